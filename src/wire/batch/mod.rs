@@ -1,0 +1,19 @@
+//! Record batches in Kafka's v2 format, the same on the wire and on disk.
+//!
+//! A batch is a 61-byte header and its records, compressed as one. The CRC covers everything
+//! from the attributes on, so the base offset and leader epoch can be stamped without it.
+
+mod builder;
+mod compression;
+mod decompress;
+mod error;
+mod header;
+mod record;
+mod validate;
+
+pub use builder::BatchBuilder;
+pub use compression::Compression;
+pub use error::BatchError;
+pub use header::{BatchHeader, HEADER_BYTES, crc_matches, stamp};
+pub use record::{Header, NewRecord, Record, Unpacked, first_at_or_after};
+pub use validate::{Batch, Rules, validate};

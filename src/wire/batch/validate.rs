@@ -1,0 +1,152 @@
+//! The checks on a batch from a producer. A batch that passes can be read by any consumer.
+
+use bytes::Bytes;
+
+use super::builder::assemble;
+use super::decompress::with_plain;
+use super::record::RawRecord;
+use super::{BatchError, BatchHeader, Compression, crc_matches};
+
+/// What a record carries when its producer gave it no time.
+const NO_TIMESTAMP: i64 = -1;
+
+/// What the topic and the request allow.
+#[derive(Debug, Clone, Copy)]
+pub struct Rules {
+    /// Applies to the batch as sent, and again if it is recompressed.
+    pub batch_bytes_max: usize,
+    pub decompressed_bytes_max: usize,
+    /// True from Produce version 7.
+    pub zstd_allowed: bool,
+    pub keys_required: bool,
+    /// The codec to store in, if the topic names one.
+    pub recompress: Option<Compression>,
+    pub log_append_time: bool,
+    pub now_ms: i64,
+    pub timestamp_before_max_ms: i64,
+    pub timestamp_after_max_ms: i64,
+}
+
+/// A batch that lacks only its base offset and leader epoch.
+#[derive(Debug, Clone)]
+pub struct Batch {
+    pub header: BatchHeader,
+    pub bytes: Bytes,
+}
+
+/// Checks that `bytes` is exactly one sound batch, and returns it untouched unless its
+/// timestamps or codec must change.
+pub fn validate(bytes: Bytes, rules: &Rules) -> Result<Batch, BatchError> {
+    let sent = BatchHeader::parse(&bytes)?;
+    let payload = sent.payload(&bytes)?;
+    if bytes.len() > sent.size {
+        return Err(BatchError::TrailingBytes(bytes.len() - sent.size));
+    }
+    check_size(&sent, rules)?;
+    if !crc_matches(&bytes) {
+        return Err(BatchError::Crc);
+    }
+    let compression = sent.compression()?;
+    if compression == Compression::Zstd && !rules.zstd_allowed {
+        return Err(BatchError::ZstdNotAllowed);
+    }
+    check_header(&sent)?;
+
+    let mut header = sent;
+    header.set_log_append_time(rules.log_append_time);
+    let recompressed = with_plain(
+        compression,
+        payload,
+        rules.decompressed_bytes_max,
+        |plain| {
+            // Some clients leave the maximum unset, and lookups by time depend on it.
+            let max_timestamp = check_records(&sent, plain, rules)?;
+            header.max_timestamp = if rules.log_append_time {
+                rules.now_ms
+            } else {
+                max_timestamp
+            };
+            let other_codec = rules.recompress.filter(|&codec| codec != compression);
+            Ok(other_codec.map(|codec| assemble(&mut header, codec, plain)))
+        },
+    )?;
+
+    let bytes = match recompressed {
+        Some(recompressed) => {
+            check_size(&header, rules)?;
+            recompressed
+        }
+        None if header == sent => bytes,
+        None => {
+            let mut copy = bytes.to_vec();
+            header.seal(&mut copy);
+            copy.into()
+        }
+    };
+    Ok(Batch { header, bytes })
+}
+
+fn check_size(header: &BatchHeader, rules: &Rules) -> Result<(), BatchError> {
+    if header.size > rules.batch_bytes_max {
+        return Err(BatchError::TooLarge {
+            size: header.size,
+            max: rules.batch_bytes_max,
+        });
+    }
+    Ok(())
+}
+
+fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
+    let (epoch, sequence) = (header.producer_epoch, header.base_sequence);
+    let has_producer = header.producer_id >= 0;
+    if header.base_offset != 0 {
+        Err(BatchError::BaseOffset(header.base_offset))
+    } else if i64::from(header.record_count) != i64::from(header.last_offset_delta) + 1 {
+        Err(header.offset_span_error())
+    } else if header.is_control() {
+        Err(BatchError::Control)
+    } else if has_producer && (epoch < 0 || sequence < 0) {
+        Err(BatchError::ProducerState { epoch, sequence })
+    } else if header.is_transactional() && !has_producer {
+        Err(BatchError::TransactionWithoutProducer)
+    } else {
+        Ok(())
+    }
+}
+
+/// Returns the largest timestamp.
+fn check_records(header: &BatchHeader, mut plain: &[u8], rules: &Rules) -> Result<i64, BatchError> {
+    let earliest = rules.now_ms.saturating_sub(rules.timestamp_before_max_ms);
+    let latest = rules.now_ms.saturating_add(rules.timestamp_after_max_ms);
+    let mut max_timestamp = NO_TIMESTAMP;
+    for index in 0..header.record_count {
+        if plain.is_empty() {
+            return Err(BatchError::RecordCount(header.record_count));
+        }
+        let record = RawRecord::take(&mut plain).ok_or(BatchError::MalformedRecord { index })?;
+        if record.offset_delta != index {
+            return Err(BatchError::OffsetDelta {
+                index,
+                delta: record.offset_delta,
+            });
+        }
+        if rules.keys_required && record.key.is_none() {
+            return Err(BatchError::MissingKey { index });
+        }
+        let timestamp = header.base_timestamp.wrapping_add(record.timestamp_delta);
+        let allowed = (earliest..=latest).contains(&timestamp) || timestamp == NO_TIMESTAMP;
+        if !allowed && !rules.log_append_time {
+            return Err(BatchError::Timestamp {
+                index,
+                timestamp,
+                earliest,
+                latest,
+            });
+        }
+        max_timestamp = max_timestamp.max(timestamp);
+    }
+    if !plain.is_empty() {
+        return Err(BatchError::RecordCount(header.record_count));
+    }
+    Ok(max_timestamp)
+}

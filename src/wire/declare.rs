@@ -1,0 +1,112 @@
+//! The macros that turn one declaration into a struct, its encoder and its decoder.
+
+/// Pairs a request with its response.
+macro_rules! api {
+    ($name:ident, key $key:literal, versions $versions:expr, flexible $flexible:expr;
+     $request:ty => $response:ty) => {
+        impl $crate::wire::Request for $request {
+            const KEY: i16 = $key;
+            const NAME: &'static str = stringify!($name);
+            const VERSIONS: std::ops::RangeInclusive<i16> = $versions;
+            const FIRST_FLEXIBLE: i16 = $flexible;
+            type Response = $response;
+        }
+    };
+}
+
+/// Expands to the expression after the semicolon if there is one, else to the fallback.
+macro_rules! given_or {
+    ($fallback:expr;) => {
+        $fallback
+    };
+    ($fallback:expr; $given:expr) => {
+        $given
+    };
+}
+
+/// Declares messages. Fields come in wire order, tagged ones by rising tag:
+///
+/// ```text
+/// name: Type [versions, null versions, tag number] = default,
+/// ```
+///
+/// All but the versions are optional. A field is left out of versions that
+/// lack it, and reads there as its default.
+macro_rules! messages {
+    ($(
+        $(#[$doc:meta])*
+        struct $name:ident {$(
+            $(#[$field_doc:meta])*
+            $field:ident: $type:ty [$versions:pat $(, null $null:pat)? $(, tag $tag:literal)?]
+            $(= $default:expr)?,
+        )*}
+    )*) => {$(
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq)]
+        pub struct $name {
+            $($(#[$field_doc])* pub $field: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: given_or!(Default::default(); $($default)?),)* }
+            }
+        }
+
+        impl $crate::wire::Message for $name {
+            fn encode(&self, writer: &mut $crate::wire::writer::Writer<'_>) {
+                use $crate::wire::field::Field;
+                let version = writer.version();
+                $(if matches!(version, $versions) && given_or!(None::<u32>; $(Some($tag))?).is_none() {
+                    let nullable = given_or!(false; $(matches!(version, $null))?);
+                    Field::write(&self.$field, writer, nullable);
+                })*
+                if !writer.is_flexible() {
+                    return;
+                }
+                let tags = writer.begin_tags();
+                $(if let Some(tag) = given_or!(None; $(Some($tag))?) {
+                    let default: $type = given_or!(Default::default(); $($default)?);
+                    if matches!(version, $versions) && self.$field != default {
+                        let nullable = given_or!(false; $(matches!(version, $null))?);
+                        writer.tagged(tags, tag, |writer| Field::write(&self.$field, writer, nullable));
+                    }
+                })*
+            }
+
+            fn decode(
+                reader: &mut $crate::wire::reader::Reader<'_>,
+            ) -> Result<Self, $crate::wire::DecodeError> {
+                use $crate::wire::field::Field;
+                let version = reader.version();
+                let mut message = Self::default();
+                $(if matches!(version, $versions) && given_or!(None::<u32>; $(Some($tag))?).is_none() {
+                    let nullable = given_or!(false; $(matches!(version, $null))?);
+                    message.$field = Field::read(reader, nullable)?;
+                })*
+                reader.tags(|tag, reader| {
+                    $(if matches!(version, $versions) && given_or!(None; $(Some($tag))?) == Some(tag) {
+                        let nullable = given_or!(false; $(matches!(version, $null))?);
+                        message.$field = Field::read(reader, nullable)?;
+                    })*
+                    Ok(())
+                })?;
+                Ok(message)
+            }
+        }
+
+        #[cfg(test)]
+        impl $crate::wire::tests::Sample for $name {
+            fn sample(rng: &mut fastrand::Rng, version: i16, _nullable: bool) -> Self {
+                let mut message = Self::default();
+                $(if matches!(version, $versions)
+                    && (given_or!(None::<u32>; $(Some($tag))?).is_none() || rng.bool())
+                {
+                    let nullable = given_or!(false; $(matches!(version, $null))?);
+                    message.$field = $crate::wire::tests::Sample::sample(rng, version, nullable);
+                })*
+                message
+            }
+        }
+    )*};
+}

@@ -1,0 +1,184 @@
+//! How each type of field is encoded.
+
+use bytes::Bytes;
+
+use super::reader::{Prefix, Reader};
+use super::writer::Writer;
+use super::{DecodeError, ErrorCode, Message, Uuid};
+
+/// Room made for an array before its elements have proved to be there.
+const ELEMENTS_RESERVED_MAX: usize = 16;
+
+/// `nullable` says whether the schema allows null in the version at hand.
+pub trait Field: Sized {
+    fn write(&self, writer: &mut Writer<'_>, nullable: bool);
+    fn read(reader: &mut Reader<'_>, nullable: bool) -> Result<Self, DecodeError>;
+}
+
+/// A field that opens with its length, and so has a null form.
+pub trait Prefixed: Field {
+    const PREFIX: Prefix;
+    fn read_body(reader: &mut Reader<'_>, len: usize) -> Result<Self, DecodeError>;
+
+    #[inline]
+    fn read_present(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        let len = reader
+            .length(Self::PREFIX)?
+            .ok_or(DecodeError::UnexpectedNull)?;
+        Self::read_body(reader, len)
+    }
+}
+
+/// Record batches in a message. Null decodes as empty, and null is never sent: librdkafka
+/// cannot parse it (KAFKA-18646).
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Records {
+    Inline(Bytes),
+    /// This many bytes, which the sender supplies where the encoder notes a [`super::Gap`].
+    Detached(usize),
+}
+
+impl Default for Records {
+    fn default() -> Self {
+        Self::Inline(Bytes::new())
+    }
+}
+
+macro_rules! fixed_width {
+    ($($type:ty: $to_bytes:expr, $from_bytes:expr;)*) => {$(
+        impl Field for $type {
+            #[inline]
+            fn write(&self, writer: &mut Writer<'_>, _: bool) {
+                writer.put(&$to_bytes(*self));
+            }
+
+            #[inline]
+            fn read(reader: &mut Reader<'_>, _: bool) -> Result<Self, DecodeError> {
+                reader.fixed().map($from_bytes)
+            }
+        }
+    )*};
+}
+
+fixed_width! {
+    i8: i8::to_be_bytes, i8::from_be_bytes;
+    i16: i16::to_be_bytes, i16::from_be_bytes;
+    i32: i32::to_be_bytes, i32::from_be_bytes;
+    i64: i64::to_be_bytes, i64::from_be_bytes;
+    bool: |flag| [u8::from(flag)], |[byte]: [u8; 1]| byte != 0;
+    Uuid: |id: Uuid| id.0, Uuid;
+    ErrorCode: |code: ErrorCode| code.0.to_be_bytes(), |bytes| ErrorCode(i16::from_be_bytes(bytes));
+}
+
+impl Field for String {
+    fn write(&self, writer: &mut Writer<'_>, _: bool) {
+        writer.string(self);
+    }
+
+    fn read(reader: &mut Reader<'_>, _: bool) -> Result<Self, DecodeError> {
+        Self::read_present(reader)
+    }
+}
+
+impl Prefixed for String {
+    const PREFIX: Prefix = Prefix::Short;
+
+    /// Like Kafka, replaces bytes that are not UTF-8, so a bad name gets its API's own error.
+    fn read_body(reader: &mut Reader<'_>, len: usize) -> Result<Self, DecodeError> {
+        if len > i16::MAX as usize {
+            return Err(DecodeError::StringTooLong);
+        }
+        Ok(String::from_utf8_lossy(reader.take(len)?).into_owned())
+    }
+}
+
+impl Field for Bytes {
+    fn write(&self, writer: &mut Writer<'_>, _: bool) {
+        writer.length(Self::PREFIX, Some(self.len()));
+        writer.put(self);
+    }
+
+    fn read(reader: &mut Reader<'_>, _: bool) -> Result<Self, DecodeError> {
+        Self::read_present(reader)
+    }
+}
+
+impl Prefixed for Bytes {
+    const PREFIX: Prefix = Prefix::Long;
+
+    #[inline]
+    fn read_body(reader: &mut Reader<'_>, len: usize) -> Result<Self, DecodeError> {
+        reader.share(len)
+    }
+}
+
+impl Field for Records {
+    fn write(&self, writer: &mut Writer<'_>, _: bool) {
+        match self {
+            Self::Inline(bytes) => bytes.write(writer, false),
+            Self::Detached(len) => {
+                writer.length(Bytes::PREFIX, Some(*len));
+                writer.gap(*len);
+            }
+        }
+    }
+
+    fn read(reader: &mut Reader<'_>, _: bool) -> Result<Self, DecodeError> {
+        Ok(Self::Inline(
+            Option::read(reader, true)?.unwrap_or_default(),
+        ))
+    }
+}
+
+impl<T: Field> Field for Vec<T> {
+    fn write(&self, writer: &mut Writer<'_>, _: bool) {
+        writer.length(Self::PREFIX, Some(self.len()));
+        for element in self {
+            element.write(writer, false);
+        }
+    }
+
+    fn read(reader: &mut Reader<'_>, _: bool) -> Result<Self, DecodeError> {
+        Self::read_present(reader)
+    }
+}
+
+impl<T: Field> Prefixed for Vec<T> {
+    const PREFIX: Prefix = Prefix::Long;
+
+    fn read_body(reader: &mut Reader<'_>, count: usize) -> Result<Self, DecodeError> {
+        reader.admit_elements(count)?;
+        let mut elements = Vec::with_capacity(count.min(ELEMENTS_RESERVED_MAX));
+        for _ in 0..count {
+            elements.push(T::read(reader, false)?);
+        }
+        Ok(elements)
+    }
+}
+
+impl<T: Prefixed> Field for Option<T> {
+    fn write(&self, writer: &mut Writer<'_>, nullable: bool) {
+        match self {
+            Some(value) => value.write(writer, false),
+            None => writer.length(T::PREFIX, (!nullable).then_some(0)),
+        }
+    }
+
+    fn read(reader: &mut Reader<'_>, nullable: bool) -> Result<Self, DecodeError> {
+        match reader.length(T::PREFIX)? {
+            Some(len) => T::read_body(reader, len).map(Some),
+            None if nullable => Ok(None),
+            None => Err(DecodeError::UnexpectedNull),
+        }
+    }
+}
+
+impl<M: Message> Field for M {
+    fn write(&self, writer: &mut Writer<'_>, _: bool) {
+        self.encode(writer);
+    }
+
+    fn read(reader: &mut Reader<'_>, _: bool) -> Result<Self, DecodeError> {
+        Self::decode(reader)
+    }
+}

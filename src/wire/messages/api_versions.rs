@@ -1,0 +1,27 @@
+//! ApiVersions: the versions of each API that a broker speaks.
+
+use crate::wire::ErrorCode;
+
+api! {
+    ApiVersions, key 18, versions 0..=4, flexible 3;
+    ApiVersionsRequest => ApiVersionsResponse
+}
+
+messages! {
+    struct ApiVersionsRequest {
+        client_software_name: String [3..],
+        client_software_version: String [3..],
+    }
+
+    struct ApiVersionsResponse {
+        error_code: ErrorCode [0..],
+        api_keys: Vec<ApiVersion> [0..],
+        throttle_time_ms: i32 [1..],
+    }
+
+    struct ApiVersion {
+        api_key: i16 [0..],
+        min_version: i16 [0..],
+        max_version: i16 [0..],
+    }
+}

@@ -1,0 +1,121 @@
+//! The framings that clients use, and the limit on decompressed size.
+
+use std::io::Write;
+
+use bytes::Bytes;
+use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
+
+use super::{RULES, batch_of};
+use crate::wire::batch::*;
+
+/// Several blocks in every codec.
+const VALUE_BYTES: usize = 200_000;
+
+/// Validates one record that `compress` has packed.
+fn check(codec: Compression, compress: impl Fn(&[u8]) -> Vec<u8>) -> Result<(), BatchError> {
+    let plain = batch_of(Compression::None, &[1], &[7; VALUE_BYTES]);
+    let mut bytes = [&plain[..HEADER_BYTES], &compress(&plain[HEADER_BYTES..])].concat();
+    let mut header = BatchHeader::parse(&plain).unwrap();
+    header.attributes = codec as i16;
+    header.seal(&mut bytes);
+    let stored = validate(
+        Bytes::from(bytes),
+        &Rules {
+            recompress: Some(Compression::None),
+            ..RULES
+        },
+    )?;
+    assert_eq!(stored.bytes, plain);
+    Ok(())
+}
+
+fn lz4(frame: FrameInfo, plain: &[u8]) -> Vec<u8> {
+    let mut encoder = FrameEncoder::with_frame_info(frame, Vec::new());
+    encoder.write_all(plain).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn raw_snappy_is_read() {
+    let raw = |plain: &[u8]| snap::raw::Encoder::new().compress_vec(plain).unwrap();
+    assert_eq!(check(Compression::Snappy, raw), Ok(()));
+}
+
+#[test]
+fn lz4_options_are_read_and_checksums_checked() {
+    let framed = |plain: &[u8]| {
+        let frame = FrameInfo::new()
+            .block_size(BlockSize::Max4MB)
+            .content_size(Some(plain.len() as u64));
+        lz4(frame.block_checksums(true).content_checksum(true), plain)
+    };
+    assert_eq!(check(Compression::Lz4, framed), Ok(()));
+    let refused = Err(BatchError::Decompression(Compression::Lz4));
+    // The header's, the block's and the content's checksum.
+    for at in [14, -9, -1_isize] {
+        let damaged = |plain: &[u8]| {
+            let mut frame = framed(plain);
+            let at = at.rem_euclid(frame.len() as isize) as usize;
+            frame[at] ^= 1;
+            frame
+        };
+        assert_eq!(check(Compression::Lz4, damaged), refused);
+    }
+    let linked = |plain: &[u8]| lz4(FrameInfo::new().block_mode(BlockMode::Linked), plain);
+    assert_eq!(check(Compression::Lz4, linked), refused);
+}
+
+#[test]
+fn a_zstd_stream_may_claim_a_window_above_the_limit() {
+    let streamed = |plain: &[u8]| {
+        let mut frame = zstd::stream::encode_all(plain, 1).unwrap();
+        frame[5] = (27 - 10) << 3; // The window descriptor: 128 MiB.
+        frame
+    };
+    assert_eq!(check(Compression::Zstd, streamed), Ok(()));
+}
+
+#[test]
+fn a_cut_or_padded_stream_is_refused() {
+    for codec in &Compression::ALL[1..] {
+        let sound = batch_of(*codec, &[1], &[7; VALUE_BYTES]).split_off(HEADER_BYTES);
+        let refused = Err(BatchError::Decompression(*codec));
+        assert_eq!(
+            check(*codec, |_| sound[..sound.len() - 1].to_vec()),
+            refused
+        );
+        assert_eq!(check(*codec, |_| [&sound[..], &[0]].concat()), refused);
+        assert_eq!(check(*codec, |_| sound.to_vec()), Ok(()));
+    }
+}
+
+#[test]
+fn the_decompressed_limit_is_exact() {
+    for value_bytes in [10, VALUE_BYTES, 3 << 20] {
+        let value = vec![7; value_bytes];
+        let size = NewRecord {
+            value: Some(&value),
+            ..Default::default()
+        }
+        .size();
+        for codec in &Compression::ALL[1..] {
+            let batch = batch_of(*codec, &[1], &value);
+            let within = |decompressed_bytes_max| {
+                validate(
+                    batch.clone(),
+                    &Rules {
+                        decompressed_bytes_max,
+                        ..RULES
+                    },
+                )
+                .map(drop)
+            };
+            assert_eq!(within(size), Ok(()), "{codec}");
+            assert_eq!(
+                within(size - 1),
+                Err(BatchError::DecompressedTooLarge(size - 1)),
+                "{codec}"
+            );
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Every API in every version, in both directions, against the oracle.
+
+use std::fmt::Debug;
+
+use bytes::{Buf, Bytes};
+use fastrand::Rng;
+use kafka_protocol::messages as oracle;
+use kafka_protocol::protocol::{self, Decodable, Encodable, HeaderVersion};
+
+use super::debug_tree::assert_same_fields;
+use super::{Sample, mutate};
+use crate::wire::{self, Output, Request, messages};
+
+const SEEDS: u64 = 24;
+const MUTATIONS: usize = 16;
+
+macro_rules! apis {
+    ($($test:ident: $request:ident,)*) => {$(
+        #[test]
+        fn $test() {
+            check::<messages::$request, oracle::$request>();
+        }
+    )*};
+}
+
+apis! {
+    api_versions: ApiVersionsRequest,
+    create_partitions: CreatePartitionsRequest,
+    create_topics: CreateTopicsRequest,
+    delete_records: DeleteRecordsRequest,
+    delete_topics: DeleteTopicsRequest,
+    describe_cluster: DescribeClusterRequest,
+    describe_configs: DescribeConfigsRequest,
+    fetch: FetchRequest,
+    find_coordinator: FindCoordinatorRequest,
+    init_producer_id: InitProducerIdRequest,
+    list_offsets: ListOffsetsRequest,
+    metadata: MetadataRequest,
+    offset_for_leader_epoch: OffsetForLeaderEpochRequest,
+    produce: ProduceRequest,
+}
+
+fn check<R, O>()
+where
+    R: Request<Response: Sample + Default + Debug + PartialEq>
+        + Sample
+        + Default
+        + Debug
+        + PartialEq,
+    O: protocol::Request<Response: Default + Debug> + Default + Debug,
+{
+    assert_eq!(R::KEY, O::KEY);
+    assert_eq!(R::VERSIONS, O::VERSIONS.min..=O::VERSIONS.max);
+    assert_same_fields(&R::default(), &O::default(), R::NAME);
+    assert_same_fields(&R::Response::default(), &O::Response::default(), R::NAME);
+
+    for (version, seed) in R::VERSIONS.flat_map(|version| (0..SEEDS).map(move |s| (version, s))) {
+        let context = format!("{} v{version} seed {seed}", R::NAME);
+        let rng = &mut Rng::with_seed(seed);
+        let id = rng.i32(..);
+
+        let request = R::sample(rng, version, false);
+        let mut out = Output::default();
+        wire::encode_request(&mut out, id, version, "client", &request);
+        let (header, frame) =
+            through_oracle::<oracle::RequestHeader, O>(out, version, &request, &context);
+        let sent = (
+            header.request_api_key,
+            header.request_api_version,
+            header.correlation_id,
+        );
+        assert_eq!(sent, (R::KEY, version, id), "{context}");
+        let decoded = wire::decode_request::<R>(frame.clone(), usize::MAX).expect(&context);
+        assert_eq!(
+            (&decoded.body, &*decoded.client_id),
+            (&request, &b"client"[..]),
+            "{context}"
+        );
+        damage(
+            rng,
+            &frame,
+            |frame| wire::decode_request::<R>(frame, 1000).is_ok(),
+            &context,
+        );
+
+        let response = R::Response::sample(rng, version, false);
+        let mut out = Output::default();
+        wire::encode_response::<R>(&mut out, id, version, &response);
+        let (header, frame) = through_oracle::<oracle::ResponseHeader, O::Response>(
+            out, version, &response, &context,
+        );
+        assert_eq!(header.correlation_id, id, "{context}");
+        let decode = |frame| wire::decode_response::<R>(frame, version, 1000);
+        assert_eq!(decode(frame.clone()), Ok((id, response)), "{context}");
+        damage(rng, &frame, |frame| decode(frame).is_ok(), &context);
+    }
+}
+
+/// The oracle must read our frame as the same fields, and write it back as the same bytes.
+fn through_oracle<H, B>(out: Output, version: i16, ours: &impl Debug, context: &str) -> (H, Bytes)
+where
+    H: Decodable + Encodable,
+    B: Decodable + Encodable + HeaderVersion + Debug,
+{
+    let mut frame = Bytes::from(out.bytes);
+    assert_eq!(frame.get_u32() as usize, frame.len(), "{context}");
+    let mut input = frame.clone();
+    let header = H::decode(&mut input, B::header_version(version)).expect(context);
+    let body = B::decode(&mut input, version).expect(context);
+    assert_same_fields(ours, &body, context);
+
+    let mut rewritten = Vec::new();
+    header
+        .encode(&mut rewritten, B::header_version(version))
+        .expect(context);
+    body.encode(&mut rewritten, version).expect(context);
+    assert_eq!(rewritten, frame, "{context}");
+    (header, rewritten.into())
+}
+
+/// A cut frame must be refused. A mutated one may decode or not, but must not panic.
+fn damage(rng: &mut Rng, frame: &Bytes, decodes: impl Fn(Bytes) -> bool, context: &str) {
+    for _ in 0..MUTATIONS {
+        assert!(
+            !decodes(frame.slice(..rng.usize(..frame.len()))),
+            "{context}"
+        );
+        let mut mutated = frame.to_vec();
+        mutate(rng, &mut mutated, 0);
+        decodes(mutated.into());
+    }
+}
