@@ -1,1 +1,44 @@
 //! Broker and topic settings.
+//!
+//! [`keys`] declares each setting once: name, format, default and help. Parsing,
+//! DescribeConfigs and the check on `docs/configuration.md` all read that table.
+//! A [`Settings`] that [`load`] returns is within every range stated there.
+
+mod address;
+mod describe;
+mod error;
+mod file;
+mod format;
+mod keys;
+mod load;
+mod names;
+mod size;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+pub use address::HostPort;
+pub use describe::{Described, Kind, Source};
+pub use error::ConfigError;
+pub use keys::{CleanupPolicy, Durability, Settings, TopicConfig};
+pub use load::{Loaded, Sources, load};
+pub use size::parse_size;
+
+/// What one topic sets for itself, by Kafka's topic key.
+pub type Overrides = BTreeMap<String, String>;
+
+impl Settings {
+    /// The broker's topic defaults with `overrides` applied. Keys must be spelled exactly,
+    /// because they are stored and compared as given.
+    pub fn topic_config(&self, overrides: &Overrides) -> Result<TopicConfig, ConfigError> {
+        let mut config = self.topic_defaults.clone();
+        for (name, text) in overrides {
+            let key = keys::TOPIC_KEYS.iter().find(|key| key.name == name);
+            let key = key.ok_or_else(|| names::unknown_topic_key(name))?;
+            (key.set)(&mut config, text).map_err(|why| ConfigError::invalid(name, text, why))?;
+        }
+        Ok(config)
+    }
+}

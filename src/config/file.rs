@@ -1,0 +1,155 @@
+//! Reads a config file into keys and values, both still text, each with its line.
+//!
+//! A file is TOML unless its name ends in `.properties`.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use toml::de::{DeTable, DeValue};
+
+use super::ConfigError;
+use super::error::quoted;
+
+const FILE_BYTES_MAX: u64 = 1 << 20;
+
+pub(super) struct Entry {
+    pub line: usize,
+    pub key: String,
+    pub value: String,
+}
+
+/// A line number and what is wrong there.
+type Fault = (usize, String);
+
+pub(super) fn place(path: &Path, line: usize) -> String {
+    format!("{}:{line}", path.to_string_lossy().escape_debug())
+}
+
+/// The entries in the order of their lines.
+pub(super) fn read(path: &Path) -> Result<Vec<Entry>, ConfigError> {
+    let unreadable = |why| ConfigError(format!("cannot read the config file {path:?}: {why}"));
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
+        .map_err(|error| unreadable(error.to_string()))?;
+    if bytes.len() as u64 > FILE_BYTES_MAX {
+        return Err(unreadable(format!("it is over {FILE_BYTES_MAX} bytes")));
+    }
+    let parse = match path.extension() {
+        Some(extension) if extension.eq_ignore_ascii_case("properties") => parse_properties,
+        _ => parse_toml,
+    };
+    decode(&bytes)
+        .and_then(|text| parse(&text))
+        .map_err(|(line, why)| ConfigError(why).at(place(path, line)))
+}
+
+/// UTF-8, or the UTF-16 that PowerShell writes, as text with LF line ends and no byte order mark.
+fn decode(bytes: &[u8]) -> Result<String, Fault> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = bytes.as_chunks();
+        let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+        text.ok().filter(|_| odd.is_empty()).ok_or(1)
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
+        _ => (str::from_utf8(bytes).map(str::to_owned))
+            .map_err(|error| line_at(bytes, error.valid_up_to())),
+    };
+    let text = text
+        .and_then(|text| match text.find('\0') {
+            Some(position) => Err(line_at(text.as_bytes(), position)),
+            None => Ok(text),
+        })
+        .map_err(|line| (line, "this is not text; save the file as UTF-8".to_owned()))?;
+    let text = text.trim_start_matches('\u{feff}');
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn line_at(text: &[u8], position: usize) -> usize {
+    1 + text.iter().take(position).filter(|b| **b == b'\n').count()
+}
+
+fn parse_toml(text: &str) -> Result<Vec<Entry>, Fault> {
+    let table = DeTable::parse(text).map_err(|error| {
+        let position = error.span().map_or(0, |span| span.start);
+        let line = line_at(text.as_bytes(), position);
+        let content = text.lines().nth(line - 1).unwrap_or_default().trim();
+        let why = format!(
+            "invalid TOML in {}: {}. Write key = 1 or key = \"text\", or end the file's name \
+             in .properties for Kafka's format",
+            quoted(content),
+            error.message().escape_debug(),
+        );
+        (line, why)
+    })?;
+    let line_ends: Vec<_> = text.match_indices('\n').map(|(end, _)| end).collect();
+    let mut entries = Vec::new();
+    // The parser limits how deep tables nest.
+    let mut tables = vec![(String::new(), table.get_ref())];
+    while let Some((prefix, table)) = tables.pop() {
+        for (name, value) in table {
+            let line = 1 + line_ends.partition_point(|end| *end < name.span().start);
+            let key = format!("{prefix}{}", name.get_ref());
+            if key.len() > KEY_BYTES_MAX {
+                return Err((line, format!("the key {} is too long", quoted(&key))));
+            }
+            if let DeValue::Table(inner) = value.get_ref() {
+                tables.push((key + ".", inner));
+            } else if let Some(value) = toml_text(value.get_ref()) {
+                entries.push(Entry { line, key, value });
+            } else {
+                let why = "takes text, a number, true, false or a flat list";
+                return Err((line, format!("{} {why}", quoted(&key))));
+            }
+        }
+    }
+    entries.sort_by_key(|entry| entry.line);
+    Ok(entries)
+}
+
+/// Keeps a long table name from being copied into each of many keys.
+const KEY_BYTES_MAX: usize = 255;
+
+/// The value as it would be written after `--set KEY=`.
+fn toml_text(value: &DeValue<'_>) -> Option<String> {
+    match value {
+        DeValue::String(text) => Some(text.to_string()),
+        DeValue::Integer(number) => Some(
+            i64::from_str_radix(number.as_str(), number.radix())
+                .map_or_else(|_| number.to_string(), |number| number.to_string()),
+        ),
+        DeValue::Float(number) => Some(number.to_string()),
+        DeValue::Boolean(flag) => Some(flag.to_string()),
+        DeValue::Datetime(time) => Some(time.to_string()),
+        DeValue::Array(items) => {
+            let items = items.iter().map(|item| toml_text(item.get_ref()));
+            Some(items.collect::<Option<Vec<_>>>()?.join(","))
+        }
+        DeValue::Table(_) => None,
+    }
+}
+
+/// The part of Java's format that broker files use: one `key=value` or `key: value` a line.
+fn parse_properties(text: &str) -> Result<Vec<Entry>, Fault> {
+    (1..)
+        .zip(text.lines().map(str::trim))
+        .filter(|(_, content)| !content.is_empty() && !content.starts_with(['#', '!']))
+        .map(|(line, content)| {
+            let fault = |why| (line, format!("{why} in {}", quoted(content)));
+            let (key, value) = (content.split_once(['=', ':']))
+                .map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()))
+                .ok_or_else(|| fault("expected key=value"))?;
+            if content.contains('\\') {
+                return Err(fault("escapes and continued lines are not supported"));
+            }
+            // Java would keep these as part of the value, which nobody means.
+            if value.starts_with(['"', '\'']) || value.contains(" #") {
+                return Err(fault("a value takes no quotes and no comment after it"));
+            }
+            Ok(Entry { line, key, value })
+        })
+        .collect()
+}

@@ -1,0 +1,170 @@
+//! Every setting. The comment above each is its help, in DescribeConfigs and in the manual.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tracing::Level;
+
+use super::HostPort;
+use super::address::Address;
+use super::format::{
+    Boolean, Choice, Cleanup, CpuList, Directory, Format, Integer, Label, Millis, Or, Replicas,
+};
+use super::size::{GIB, KIB, MIB, Size};
+use super::table::{Key, settings};
+use crate::wire::batch::Compression;
+
+const INT_MAX: i64 = i32::MAX as i64;
+const YEAR_MS: i64 = 365 * 24 * 60 * 60 * 1000;
+
+/// When an append is acknowledged and shown to consumers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// Once it would survive a power cut.
+    Synced,
+    /// Once it would survive `kill -9`.
+    Written,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CleanupPolicy {
+    Delete,
+}
+
+const LEVELS: Choice<Level> = Choice(&[
+    ("error", Level::ERROR),
+    ("warn", Level::WARN),
+    ("info", Level::INFO),
+    ("debug", Level::DEBUG),
+    ("trace", Level::TRACE),
+]);
+
+const DURABILITIES: Choice<Durability> = Choice(&[
+    ("synced", Durability::Synced),
+    ("written", Durability::Written),
+]);
+
+const TIMESTAMP_TYPES: Choice<bool> = Choice(&[("CreateTime", false), ("LogAppendTime", true)]);
+
+const CODECS: Choice<Option<Compression>> = Choice(&[
+    ("producer", None),
+    ("uncompressed", Some(Compression::None)),
+    ("gzip", Some(Compression::Gzip)),
+    ("snappy", Some(Compression::Snappy)),
+    ("lz4", Some(Compression::Lz4)),
+    ("zstd", Some(Compression::Zstd)),
+]);
+
+settings! {
+    /// One broker's settings, fixed while it runs.
+    #[derive(Clone, Debug)]
+    pub struct Settings in BROKER_KEYS {
+        /// Where the logs and metadata are kept. It is created if missing.
+        data_dir: PathBuf = "data.dir", Directory, "./data";
+        /// Where Kafka clients connect. Port 0 picks a free port.
+        listen: HostPort = "listen", Address::Local, "127.0.0.1:9092";
+        /// The address clients are told to use. With `auto`, it follows `listen`.
+        advertise: Option<HostPort> = "advertise", Or("auto", Address::Reachable), "auto";
+        /// Where health probes and metrics are served. Port 0 picks a free port.
+        http: Option<HostPort> = "http", Or("off", Address::Local), "127.0.0.1:8082";
+        /// How many shards run. With `auto`, one for each CPU in use.
+        shards: Option<usize> = "shards", Or("auto", Integer(1, 1024)), "auto";
+        /// The CPUs that shards are pinned to. With `auto`, those that affinity and cgroup allow.
+        cpus: Option<Vec<usize>> = "cpus", Or("auto", CpuList), "auto";
+        /// The memory budget of the whole broker, divided evenly among the shards.
+        memory: Option<usize> = "memory", Or("auto", Size(16 * MIB, i64::MAX)), "auto";
+        /// This broker's id.
+        node_id: i32 = "node.id", Integer(0, INT_MAX), "1";
+        /// The rack reported to clients.
+        rack: Option<String> = "rack" | "broker.rack", Or("none", Label), "none";
+        /// The least severe messages written to standard error.
+        log_level: Level = "log.level", LEVELS, "info";
+        /// Partitions of a topic created without a count.
+        num_partitions: i32 = "num.partitions", Integer(1, 100_000), "1";
+        /// Replicas of a topic created without a count. With -1, up to three, as nodes allow.
+        default_replication_factor: i16 = "default.replication.factor", Replicas, "-1";
+        /// Whether a client's request for a missing topic may create it.
+        auto_create_topics: bool = "auto.create.topics.enable", Boolean, "true";
+        /// Whether topics may be deleted.
+        delete_topic_enable: bool = "delete.topic.enable", Boolean, "true";
+        /// How often segments are checked against retention.
+        retention_check_interval: Duration =
+            "log.retention.check.interval.ms", Millis(1, YEAR_MS), "300000";
+        /// How often a checkpoint is written. Recovery reads only what lies past the last one.
+        checkpoint_interval: Duration =
+            "log.flush.offset.checkpoint.interval.ms", Millis(1, INT_MAX), "60000";
+        /// How long a partition remembers an idempotent producer that sends nothing.
+        producer_id_expiration: Duration =
+            "producer.id.expiration.ms", Millis(1, INT_MAX), "86400000";
+        /// The largest request. A shard's share of `memory` may lower it.
+        request_bytes_max: usize = "socket.request.max.bytes", Size(KIB, GIB), "100MiB";
+        /// The most record bytes in one fetch reply. A larger first batch is still sent whole.
+        fetch_bytes_max: usize = "fetch.max.bytes", Size(KIB, INT_MAX), "55MiB";
+        /// The most client connections open at once.
+        connections_max: usize = "max.connections", Integer(1, INT_MAX), "10000";
+        /// How long a connection may be idle before it is closed.
+        connection_idle_max: Duration = "connections.max.idle.ms", Millis(1, YEAR_MS), "600000";
+        /// How long a half-sent request or an unread reply may make no progress before its
+        /// connection is closed.
+        connection_stall_max: Duration = "connections.max.stall.ms", Millis(1, YEAR_MS), "30000";
+        /// The size of each shard's journal. With `auto`, half the shard's memory, at most 256MiB.
+        journal_bytes: Option<usize> = "journal.bytes", Or("auto", Size(8 * MIB, 4 * GIB)), "auto";
+        /// A partition with this much waiting is written straight to its segment, not to the
+        /// journal.
+        journal_bypass_bytes: usize = "journal.bypass.bytes", Size(4 * KIB, MIB), "128KiB";
+        /// How much one read from disk brings in for a consumer that is behind.
+        read_ahead_bytes: usize = "fetch.read.ahead.bytes", Size(64 * KIB, 2 * MIB), "1MiB";
+        /// Records are spliced to the socket from this size up. Smaller ranges go out in one
+        /// vectored write.
+        splice_bytes_min: usize = "fetch.splice.min.bytes", Size(4 * KIB, INT_MAX), "64KiB";
+    }
+    with {
+        /// What a topic gets where it sets nothing itself.
+        pub topic_defaults: TopicConfig,
+        /// The names of the keys that were set, even if to their defaults.
+        pub(crate) given: BTreeSet<&'static str>,
+    }
+}
+
+settings! {
+    /// The rules in force for one topic.
+    #[derive(Clone, Debug, PartialEq)]
+    pub struct TopicConfig in TOPIC_KEYS {
+        /// When a record is acknowledged and shown to consumers: `synced` once it would survive a
+        /// power cut, `written` once it would survive `kill -9`.
+        durability: Durability = "durability", DURABILITIES, "synced";
+        /// What happens to old segments. Compaction is not supported.
+        cleanup_policy: CleanupPolicy = "cleanup.policy" | "log.cleanup.policy", Cleanup, "delete";
+        /// A segment is deleted once its newest record is this old. With -1, never.
+        retention_ms: Option<i64> =
+            "retention.ms" | "log.retention.ms", Or("-1", Integer(0, i64::MAX)), "604800000";
+        /// A partition's oldest segments are deleted as long as this much remains. With -1, never.
+        retention_bytes: Option<u64> =
+            "retention.bytes" | "log.retention.bytes", Or("-1", Size(0, i64::MAX)), "-1";
+        /// A new segment starts before the current one would exceed this size.
+        segment_bytes: u64 = "segment.bytes" | "log.segment.bytes", Size(KIB, INT_MAX), "1GiB";
+        /// A new segment starts once the current one is this old.
+        segment_ms: i64 = "segment.ms" | "log.roll.ms", Integer(1, i64::MAX), "604800000";
+        /// The largest record batch, measured after compression.
+        max_message_bytes: usize =
+            "max.message.bytes" | "message.max.bytes", Size(0, INT_MAX), "1048588";
+        /// Whether records keep the producer's timestamp or get the broker's.
+        log_append_time: bool =
+            "message.timestamp.type" | "log.message.timestamp.type", TIMESTAMP_TYPES, "CreateTime";
+        /// How far a producer's timestamp may lie behind the broker's clock.
+        timestamp_before_max_ms: i64 =
+            "message.timestamp.before.max.ms" | "log.message.timestamp.before.max.ms",
+            Integer(0, i64::MAX), "9223372036854775807";
+        /// How far a producer's timestamp may lie ahead of the broker's clock.
+        timestamp_after_max_ms: i64 =
+            "message.timestamp.after.max.ms" | "log.message.timestamp.after.max.ms",
+            Integer(0, i64::MAX), "3600000";
+        /// The codec batches are stored in. With `producer`, each is stored as it was sent.
+        compression: Option<Compression> = "compression.type", CODECS, "producer";
+        /// The fewest in-sync replicas that accept a write with `acks=all`. With `auto`, a
+        /// majority of the topic's replicas.
+        min_insync_replicas: Option<usize> =
+            "min.insync.replicas", Or("auto", Integer(1, INT_MAX)), "auto";
+    }
+}

@@ -1,0 +1,127 @@
+//! Finds the key that a name means at broker level, or the nearest one.
+
+use super::error::{QUOTED_CHARS_MAX, quoted};
+use super::format::{Format, Integer};
+use super::keys::{BROKER_KEYS, TOPIC_KEYS};
+use super::table::Key;
+use super::{ConfigError, Settings, TopicConfig};
+
+/// Kafka's names for a time in a larger unit: the name, its key, and milliseconds to the unit.
+pub(super) const COARSE_NAMES: [(&str, &str, i64); 3] = [
+    ("log.retention.minutes", "retention.ms", 60_000),
+    ("log.retention.hours", "retention.ms", 3_600_000),
+    ("log.roll.hours", "segment.ms", 3_600_000),
+];
+
+/// Kafka settings that have a counterpart here which spelling would not find.
+const COUNTERPARTS: [(&str, &str); 7] = [
+    ("log.dir", "data.dir"),
+    ("log.dirs", "data.dir"),
+    ("listeners", "listen"),
+    ("advertised.listeners", "advertise"),
+    ("broker.id", "node.id"),
+    ("flush.messages", "durability"),
+    ("log.flush.interval.messages", "durability"),
+];
+
+#[derive(Clone, Copy)]
+enum Target {
+    Broker(&'static Key<Settings>),
+    TopicDefault(&'static Key<TopicConfig>),
+}
+
+/// One accepted name of a key.
+#[derive(Clone, Copy)]
+pub(super) struct Name {
+    pub spelling: &'static str,
+    /// What a value under this name is multiplied by.
+    pub scale: i64,
+    target: Target,
+}
+
+impl Name {
+    /// Ignores letter case, and takes `_` and `-` for dots, so that flags and variables match too.
+    pub fn find(text: &str) -> Result<Self, ConfigError> {
+        let wanted = normalise(text);
+        Self::all()
+            .find(|name| name.spelling == wanted)
+            .ok_or_else(|| unknown("setting", text, Self::all().map(|name| name.spelling)))
+    }
+
+    fn all() -> impl Iterator<Item = Self> {
+        let broker = (BROKER_KEYS.iter()).map(|k| ([k.name, k.broker_name], Target::Broker(k)));
+        let topic = (TOPIC_KEYS.iter()).map(|k| ([k.name, k.broker_name], Target::TopicDefault(k)));
+        broker.chain(topic).flat_map(|(names, target)| {
+            let coarse = (COARSE_NAMES.into_iter())
+                .filter(move |(_, key, _)| *key == names[0])
+                .map(|(spelling, _, scale)| (spelling, scale));
+            (names.map(|spelling| (spelling, 1)).into_iter())
+                .chain(coarse)
+                .map(move |(spelling, scale)| Self {
+                    spelling,
+                    scale,
+                    target,
+                })
+        })
+    }
+
+    /// The key's own name, shared by all its spellings.
+    pub fn key(self) -> &'static str {
+        match self.target {
+            Target::Broker(key) => key.name,
+            Target::TopicDefault(key) => key.name,
+        }
+    }
+
+    pub fn set(self, settings: &mut Settings, text: &str) -> Result<(), ConfigError> {
+        let invalid = |why| ConfigError::invalid(self.spelling, text, why);
+        let scaled = self.scaled(text).map_err(invalid)?;
+        match self.target {
+            Target::Broker(key) => (key.set)(settings, &scaled),
+            Target::TopicDefault(key) => (key.set)(&mut settings.topic_defaults, &scaled),
+        }
+        .map_err(invalid)?;
+        settings.given.insert(self.key());
+        Ok(())
+    }
+
+    fn scaled(self, text: &str) -> Result<String, String> {
+        if self.scale == 1 {
+            return Ok(text.to_owned());
+        }
+        let count: i64 = Integer(-1, i32::MAX.into()).parse(text)?;
+        // -1 means "never" in every unit.
+        Ok((count * self.scale).max(-1).to_string())
+    }
+}
+
+pub(super) fn unknown_topic_key(text: &str) -> ConfigError {
+    let names = TOPIC_KEYS.iter().map(|key| key.name);
+    unknown("topic setting", text, names)
+}
+
+fn normalise(text: &str) -> String {
+    (text.trim().chars().take(QUOTED_CHARS_MAX))
+        .map(|c| match c {
+            '_' | '-' => '.',
+            _ => c.to_ascii_lowercase(),
+        })
+        .collect()
+}
+
+fn unknown(what: &str, text: &str, names: impl Iterator<Item = &'static str>) -> ConfigError {
+    let wanted = normalise(text);
+    let likeness = |name: &str| {
+        if COUNTERPARTS.contains(&(&wanted, name)) {
+            return 1.0;
+        }
+        strsim::normalized_damerau_levenshtein(&wanted, name)
+    };
+    let nearest = (names.map(|name| (likeness(name), name))).max_by(|a, b| a.0.total_cmp(&b.0));
+    let hint = match nearest {
+        Some((0.7.., name)) => format!("; did you mean {name}?"),
+        Some((_, name)) => format!("; the nearest is {name}"),
+        None => String::new(),
+    };
+    ConfigError(format!("unknown {what} {}{hint}", quoted(text)))
+}

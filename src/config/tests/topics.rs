@@ -1,0 +1,86 @@
+use super::{assert_refused, load_set};
+use crate::config::{Described, Durability, Kind, Overrides, Settings, Source};
+use crate::wire::batch::Compression;
+
+fn overrides(pairs: &[(&str, &str)]) -> Overrides {
+    (pairs.iter())
+        .map(|&(key, value)| (key.to_owned(), value.to_owned()))
+        .collect()
+}
+
+fn find<'a>(all: &'a [Described], name: &str) -> (Option<&'a str>, Source, Kind) {
+    let found = all.iter().find(|entry| entry.name == name).unwrap();
+    (found.value.as_deref(), found.source, found.kind)
+}
+
+#[test]
+fn a_topic_inherits_what_it_does_not_set() {
+    let settings = load_set(&["durability=written", "message.max.bytes=2M"]).unwrap();
+    let own = overrides(&[
+        ("max.message.bytes", "100"),
+        ("retention.ms", "-1"),
+        ("compression.type", "uncompressed"),
+        ("message.timestamp.type", "LogAppendTime"),
+    ]);
+    let config = settings.topic_config(&own).unwrap();
+    assert_eq!(config.durability, Durability::Written);
+    assert_eq!(config.max_message_bytes, 100);
+    assert_eq!(config.retention_ms, None);
+    assert_eq!(config.compression, Some(Compression::None));
+    assert!(config.log_append_time);
+    assert_eq!(config.segment_bytes, 1 << 30);
+}
+
+#[test]
+fn a_topic_takes_only_exact_topic_keys_and_valid_values() {
+    let config = |key, value| Settings::default().topic_config(&overrides(&[(key, value)]));
+    for key in ["log.retention.ms", "Retention.ms", "retention_ms"] {
+        assert_refused(config(key, "1"), &[key, "did you mean retention.ms?"]);
+    }
+    assert_refused(config("segment.bytes", "1023"), &["segment.bytes", "1KiB"]);
+    assert_refused(config("cleanup.policy", "compact"), &["compaction"]);
+    let long = "é".repeat(16_000);
+    assert!(config(&long, "1").unwrap_err().to_string().len() < 400);
+}
+
+#[test]
+fn a_topic_is_described_level_by_level() {
+    let settings = load_set(&["segment.bytes=1M", "log.roll.hours=1"]).unwrap();
+    let all = settings.describe_topic(&overrides(&[("segment.bytes", "64K")]), 3);
+    for (name, value, source, kind) in [
+        ("segment.bytes", "65536", Source::Topic, Kind::Int),
+        ("segment.ms", "3600000", Source::Broker, Kind::Long),
+        ("retention.bytes", "-1", Source::Default, Kind::Long),
+        ("cleanup.policy", "delete", Source::Default, Kind::List),
+        ("min.insync.replicas", "2", Source::Default, Kind::Int),
+    ] {
+        assert_eq!(find(&all, name), (Some(value), source, kind));
+    }
+    let segment_bytes = all.iter().find(|entry| entry.name == "segment.bytes");
+    let levels = [
+        ("segment.bytes", "65536", Source::Topic),
+        ("log.segment.bytes", "1048576", Source::Broker),
+        ("log.segment.bytes", "1073741824", Source::Default),
+    ];
+    let levels = levels.map(|(name, value, source)| (name, Some(value.to_owned()), source));
+    assert_eq!(segment_bytes.unwrap().synonyms, levels);
+}
+
+#[test]
+fn the_broker_is_described_under_kafkas_names() {
+    let settings = load_set(&["num.partitions=1", "retention.ms=5"]).unwrap();
+    let all = settings.describe_broker();
+    for (name, value, source, kind) in [
+        ("num.partitions", Some("1"), Source::Broker, Kind::Int),
+        ("log.retention.ms", Some("5"), Source::Broker, Kind::Long),
+        (
+            "fetch.max.bytes",
+            Some("57671680"),
+            Source::Default,
+            Kind::Int,
+        ),
+        ("broker.rack", None, Source::Default, Kind::String),
+    ] {
+        assert_eq!(find(&all, name), (value, source, kind));
+    }
+}
