@@ -1,0 +1,96 @@
+"""Kafka's Java client, through `java/Driver.java`. One JVM serves every test."""
+
+import json
+import subprocess
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
+from typing import Any
+
+from drivers import Record, check_offsets
+from harness.jvm import SHORT_LIVED, java_command
+
+
+class JavaError(Exception):
+    """What the client threw, as `ClassName: message`."""
+
+
+def encode(data: bytes | None) -> str | None:
+    return None if data is None else b64encode(data).decode()
+
+
+def decode(text: str | None) -> bytes | None:
+    return None if text is None else b64decode(text)
+
+
+class Java:
+    sends_every_null = True
+
+    def __init__(self) -> None:
+        self._jvm: subprocess.Popen[bytes] | None = None
+
+    def close(self) -> None:
+        if self._jvm:
+            with self._jvm:
+                self._jvm.kill()
+            self._jvm = None
+
+    def call(self, operation: str, **arguments: object) -> Any:
+        self._jvm = self._jvm or subprocess.Popen(
+            java_command("Driver", *SHORT_LIVED), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        assert self._jvm.stdin
+        assert self._jvm.stdout
+        try:
+            self._jvm.stdin.write(json.dumps({"operation": operation} | arguments).encode() + b"\n")
+            self._jvm.stdin.flush()
+            reply = json.loads(self._jvm.stdout.readline())
+        except BaseException:
+            # After a timeout, the late reply would be taken for the next call's.
+            self.close()
+            raise
+        if "error" in reply:
+            raise JavaError(reply["error"])
+        return reply["result"]
+
+    def open_producer(self, address: str, codec: str = "none") -> None:
+        self.call("openProducer", address=address, codec=codec)
+
+    def send(self, topic: str, records: Sequence[Record]) -> None:
+        """Returns before the records are acknowledged."""
+        encoded = [
+            {
+                "partition": record.partition,
+                "key": encode(record.key),
+                "value": encode(record.value),
+                "headers": [{"key": k, "value": encode(v)} for k, v in record.headers],
+            }
+            for record in records
+        ]
+        self.call("send", topic=topic, records=encoded)
+
+    def await_acknowledged(self, records: Sequence[Record]) -> None:
+        """`records` are all those sent since the last such call."""
+        check_offsets(records, self.call("awaitOffsets"))
+
+    def close_producer(self) -> None:
+        self.call("closeProducer")
+
+    def produce(self, address: str, topic: str, records: Sequence[Record], codec: str) -> None:
+        self.open_producer(address, codec)
+        try:
+            self.send(topic, records)
+            self.await_acknowledged(records)
+        finally:
+            self.close_producer()
+
+    def consume(self, address: str, topic: str, partitions: int) -> list[Record]:
+        return [
+            Record(
+                r["partition"],
+                r["offset"],
+                decode(r["key"]),
+                decode(r["value"]),
+                tuple((header["key"], decode(header["value"])) for header in r["headers"]),
+            )
+            for r in self.call("consume", address=address, topic=topic, partitions=partitions)
+        ]

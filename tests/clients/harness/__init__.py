@@ -1,0 +1,1 @@
+"""Broker processes and what surrounds them, for the client tests and the benchmarks."""

@@ -1,0 +1,18 @@
+"""Command lines for the jars that `install.sh` fetches."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[3]
+CACHE = ROOT / "target" / "clients"
+
+# For a JVM whose start-up time matters more than its speed.
+SHORT_LIVED = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
+
+
+def java_command(main_class: str, *jvm_flags: str) -> list[str]:
+    return [
+        *("java", "-cp", f"{CACHE}/classes:{CACHE}/jars/*", *jvm_flags),
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+        "-Dslf4j.internal.verbosity=ERROR",
+        main_class,
+    ]

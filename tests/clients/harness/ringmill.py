@@ -1,0 +1,35 @@
+"""`ringmill serve` on ports of its own choosing."""
+
+import http.client
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from harness.process import Failure, Server
+
+
+class Ringmill(Server):
+    def __init__(
+        self, binary: Path, directory: Path, flags: Sequence[object], wrapper: Sequence[object] = ()
+    ) -> None:
+        """`wrapper` is a command that becomes the broker and so keeps its process id."""
+        super().__init__(directory)
+        self._command = [
+            *(*wrapper, binary, "serve", "--data-dir", self.data_dir),
+            *("--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", *flags),
+        ]
+
+    def start(self) -> None:
+        ready = self._spawn(self._command, r"ready kafka=(\S+) http=(\S+)\s", seconds=30)
+        self.address, self.http_address = ready.groups()
+
+    def metric(self, name: str) -> list[float]:
+        """The value of each series of one metric."""
+        with closing(http.client.HTTPConnection(self.http_address, timeout=30)) as connection:
+            connection.request("GET", "/metrics")
+            reply = connection.getresponse()
+            text = reply.read().decode()
+        if reply.status != 200:
+            raise Failure(f"/metrics answered {reply.status}: {text}")
+        return [float(value) for value in re.findall(rf"(?m)^{name}(?:{{.*}})? (\S+)$", text)]

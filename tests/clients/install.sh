@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# Sourced by the scripts that need other people's tools. Each function does nothing when its
+# work is already done, and all but Debian's packages are kept under target/clients.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+cache=$root/target/clients
+
+# need COMMAND:PACKAGE...
+need() {
+  local pair missing=()
+  for pair; do
+    command -v "${pair%%:*}" >/dev/null || missing+=("${pair#*:}")
+  done
+  ((${#missing[@]})) || return 0
+  install_packages "${missing[@]}"
+}
+
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "error: install these packages first (Debian's names): $*" >&2
+    return 1
+  fi
+  local as_root=()
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing $*" >&2
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
+}
+
+need_python() {
+  need python3:python3
+  if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+    echo "error: Python 3.11 or later is needed, and python3 is $(python3 -V)" >&2
+    return 1
+  fi
+}
+
+need_venv() {
+  local requirements=$root/tests/clients/requirements.txt
+  need_python
+  # A venv breaks when it is moved or its interpreter goes.
+  if ! cmp -s "$requirements" "$cache/venv/installed.txt" ||
+    ! grep -qF "$cache/venv" "$cache/venv/bin/pip" || [[ ! -x $cache/venv/bin/python ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    python3 -m venv --clear "$cache/venv"
+    "$cache/venv/bin/pip" install --quiet --disable-pip-version-check -r "$requirements"
+    cp "$requirements" "$cache/venv/installed.txt"
+  fi
+  PATH=$cache/venv/bin:$PATH
+}
+
+need_kafka_jars() {
+  local pom=$root/tests/clients/pom.xml
+  need javac:default-jdk-headless
+  cmp -s "$pom" "$cache/jars/installed.xml" && return
+  need mvn:maven
+  rm -rf "$cache/jars"
+  mvn --quiet --batch-mode -f "$pom" dependency:copy-dependencies -DoutputDirectory="$cache/jars"
+  cp "$pom" "$cache/jars/installed.xml"
+}
