@@ -1,0 +1,1 @@
+"""Measures ringmill beside fio and Apache Kafka, in one run on one machine."""

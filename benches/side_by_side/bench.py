@@ -1,0 +1,149 @@
+"""Runs brokers, loadgen and fio inside one scratch directory, within a limit on disk use."""
+
+import json
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from harness.process import LOG_TAIL_CHARS, Failure, Server
+from harness.ringmill import Ringmill
+from side_by_side.machine import CpuClock, settle
+from side_by_side.options import Options
+from side_by_side.workloads import Workload
+
+GB = 10**9
+SPARE_DISK_BYTES = 2 * GB
+
+
+@dataclass(frozen=True)
+class Measurement:
+    records: int
+    records_per_s: float
+    mb_per_s: float
+    cpu_seconds: float
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+class Bench:
+    def __init__(self, options: Options, scratch: Path) -> None:
+        self.options = options
+        self._scratch = scratch
+        self._tool_log = scratch / "tool.log"
+        free = shutil.disk_usage(scratch).free
+        self._disk_bytes_max = min(options.disk_gb * GB, free - SPARE_DISK_BYTES)
+        self._free_bytes_min = free - self._disk_bytes_max
+
+    @contextmanager
+    def directory(self) -> Iterator[Path]:
+        with TemporaryDirectory(dir=self._scratch) as name:
+            yield Path(name)
+
+    @contextmanager
+    def ringmill(self, *flags: object) -> Iterator[Ringmill]:
+        """A `synced` broker on an empty directory, not yet started."""
+        flags = ("--set", "durability=synced", *flags)
+        with self.directory() as place, Ringmill(self.options.ringmill, place, flags) as broker:
+            yield broker
+
+    def one_core(self) -> tuple[object, ...]:
+        return ("--shards", 1, "--cpus", self.options.broker_cpu)
+
+    def settle(self) -> None:
+        settle(self.options.settle)
+
+    @contextmanager
+    def loading(
+        self, broker: Server, workload: Workload, seconds: float, *, keep: bool = True
+    ) -> Iterator[subprocess.Popen[bytes]]:
+        """Load in the background. A topic that is kept takes the next run's load too."""
+        command = [
+            *("taskset", "--cpu-list", self.options.load_cpu, self.options.loadgen, "run"),
+            *("-b", broker.address, *workload.flags(), "--out", self._scratch / "loadgen"),
+            *("--warmup", "0s", "--duration", f"{round(seconds * 1000)}ms"),
+            *(["--topic", workload.name, "--keep-topic"] if keep else []),
+        ]
+        shutil.rmtree(self._scratch / "loadgen", ignore_errors=True)
+        with self._spawn(command) as loadgen:
+            yield loadgen
+
+    def load(
+        self, broker: Server, workload: Workload, seconds: float, *, keep: bool = True
+    ) -> Measurement:
+        clock = CpuClock(broker.pid)
+        with self.loading(broker, workload, seconds, keep=keep) as loadgen:
+            try:
+                self._finish("loadgen", loadgen)
+            except Failure as failure:
+                raise Failure(f"{failure}\nThe broker's log:\n{broker.log_tail()}") from None
+        result = json.loads((self._scratch / "loadgen/result.json").read_text())
+        if not result["acked"] or any(result[k] for k in ("lost", "duplicated", "reordered")):
+            raise Failure(f"{workload.name} did not deliver its records: {result}")
+        rates = result["records_per_s"], result["mb_per_s"]
+        return Measurement(result["acked"], *rates, clock.stop())
+
+    def measure(self, broker: Server, workload: Workload) -> Measurement:
+        """The warm-up is a run of its own, so that the CPU time covers only counted records."""
+        self.load(broker, workload, self.options.warmup)
+        self.settle()
+        return self.load(broker, workload, self.options.duration)
+
+    def fio_mb_per_s(self, size_bytes: int) -> float:
+        self.settle()
+        with self.directory() as place:
+            command = [
+                *("taskset", "--cpu-list", self.options.broker_cpu, "fio", "--name=new-file"),
+                *("--rw=write", "--direct=1", "--bs=1M", "--ioengine=io_uring", "--iodepth=8"),
+                *(f"--size={max(1, size_bytes >> 20)}M", "--end_fsync=1"),
+                *("--output-format=json", "--output=fio.json"),
+            ]
+            with self._spawn(command, place) as fio:
+                self._finish("fio", fio)
+            report = json.loads((place / "fio.json").read_text())
+        return float(report["jobs"][0]["write"]["bw_bytes"]) / 1e6
+
+    def keep_running(self, name: str, tool: subprocess.Popen[bytes], seconds: float) -> None:
+        """Waits while a tool works, and fails if it stops."""
+        for _ in range(max(1, round(seconds / 0.1))):
+            if self._has_ended(tool, 0.1):
+                raise self._failure(name, tool)
+
+    @contextmanager
+    def _spawn(
+        self, command: Sequence[object], cwd: Path | None = None
+    ) -> Iterator[subprocess.Popen[bytes]]:
+        with (
+            self._tool_log.open("wb") as log,
+            subprocess.Popen(list(map(str, command)), cwd=cwd, stdout=log, stderr=log) as tool,
+        ):
+            try:
+                yield tool
+            finally:
+                tool.kill()
+
+    def _finish(self, name: str, tool: subprocess.Popen[bytes]) -> None:
+        while not self._has_ended(tool, 0.5):
+            pass
+        if tool.returncode:
+            raise self._failure(name, tool)
+
+    def _has_ended(self, tool: subprocess.Popen[bytes], seconds: float) -> bool:
+        if shutil.disk_usage(self._scratch).free < self._free_bytes_min:
+            raise Failure(
+                f"the run needs more than {max(0, self._disk_bytes_max) / GB:.1f} GB of disk; "
+                "lower --duration or --stored-gb, or free some space and raise --disk-gb"
+            )
+        with suppress(subprocess.TimeoutExpired):
+            tool.wait(seconds)
+        return tool.returncode is not None
+
+    def _failure(self, name: str, tool: subprocess.Popen[bytes]) -> Failure:
+        output = self._tool_log.read_text(errors="replace")[-LOG_TAIL_CHARS:]
+        return Failure(f"{name} ended with status {tool.returncode}:\n{output}")

@@ -1,0 +1,89 @@
+"""Time to ready, and what the broker holds when idle and under load. It runs on every CPU."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from harness.process import wait_for
+from harness.ringmill import Ringmill
+from side_by_side import machine
+from side_by_side.bench import GB, Bench, note
+from side_by_side.report import Figure
+from side_by_side.workloads import BULK, MANY_PARTITIONS, SMALL_BATCHES, Workload
+
+MIB = 2**20
+
+# Short, so that the amount stored ends close to the amount asked for.
+FILL_ROUND_S = 1
+# The load ends with the kill, long before this.
+UNTIL_KILLED_S = 600
+# A broker that has written this much is past creating the topic.
+UNDER_LOAD_BYTES = 32 * MIB
+
+
+def start_ms(broker: Ringmill) -> float:
+    began = time.perf_counter()
+    broker.start()
+    return (time.perf_counter() - began) * 1000
+
+
+def ready(bench: Bench) -> Iterator[Figure]:
+    times = []
+    for _ in range(bench.options.repeats):
+        bench.settle()
+        with bench.ringmill() as broker:
+            times.append(start_ms(broker))
+    yield Figure("ready on an empty directory, ms", times, at_most=200)
+
+
+def recovery(bench: Bench) -> Iterator[Figure]:
+    with bench.ringmill() as broker:
+        broker.start()
+        stored = 0
+        while stored < bench.options.stored_gb * GB:
+            stored += bench.load(broker, BULK, FILL_ROUND_S).records * BULK.record_bytes
+        note(f"  {stored / GB:.1f} GB stored")
+        # Large batches bypass the journal. Small ones leave it full, to be replayed.
+        for workload in (BULK, MANY_PARTITIONS):
+            times = []
+            for _ in range(bench.options.repeats):
+                kill_under_load(bench, broker, workload)
+                times.append(start_ms(broker))
+            name = f"ready after kill -9 in {workload.name}, {stored / GB:.1f}+ GB stored, ms"
+            yield Figure(name, times, at_most=1000)
+
+
+def kill_under_load(bench: Bench, broker: Ringmill, workload: Workload) -> None:
+    bench.settle()
+    goal = machine.written_bytes(broker.pid) + UNDER_LOAD_BYTES
+    with bench.loading(broker, workload, UNTIL_KILLED_S) as loadgen:
+
+        def has_written() -> bool:
+            bench.keep_running("loadgen", loadgen, 0)
+            return machine.written_bytes(broker.pid) > goal
+
+        wait_for("the broker to write", has_written, seconds=60)
+        bench.keep_running("loadgen", loadgen, bench.options.warmup)
+        broker.kill()
+
+
+def idle(bench: Bench) -> Iterator[Figure]:
+    with bench.ringmill() as broker:
+        broker.start()
+        bench.settle()
+        before = machine.cpu_seconds(broker.pid)
+        time.sleep(bench.options.duration)
+        share = (machine.cpu_seconds(broker.pid) - before) / bench.options.duration
+        yield Figure("idle, resident MB", [machine.resident_bytes(broker.pid) / 1e6], at_most=40)
+        yield Figure("idle, % of a core", [100 * share], at_most=1)
+
+
+def memory(bench: Bench) -> Iterator[Figure]:
+    budget = bench.options.memory_mib
+    for workload in (BULK, SMALL_BATCHES, MANY_PARTITIONS):
+        with bench.ringmill("--memory", f"{budget}MiB") as broker:
+            broker.start()
+            bench.load(broker, replace(workload, consumers=4), bench.options.duration)
+            peak = machine.peak_resident_bytes(broker.pid) / MIB
+        name = f"{workload.name} with 4 consumers, peak resident MiB"
+        yield Figure(name, [peak], "--memory", [budget], at_most=1)

@@ -1,0 +1,63 @@
+"""One Apache Kafka node, broker and controller together, which never syncs its log."""
+
+import base64
+import os
+import socket
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from harness.jvm import SHORT_LIVED, java_command
+from harness.process import Failure, Server
+
+# The heap and collector that Kafka's start script chooses.
+JVM_FLAGS = (
+    *("-Xms1g", "-Xmx1g", "-XX:+UseG1GC"),
+    *("-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35"),
+    "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+)
+
+
+def free_addresses() -> tuple[str, str]:
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        return f"127.0.0.1:{a.getsockname()[1]}", f"127.0.0.1:{b.getsockname()[1]}"
+
+
+class Kafka(Server):
+    def __init__(self, directory: Path) -> None:
+        super().__init__(directory)
+        self.address, controller = free_addresses()
+        properties = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "log.dirs": self.data_dir,
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": f"1@{controller}",
+            # Kafka's fixed 100 KiB buffers are slower than those the kernel sizes.
+            "socket.send.buffer.bytes": -1,
+            "socket.receive.buffer.bytes": -1,
+            # Gives the disk back as soon as a run's topic is deleted.
+            "log.segment.delete.delay.ms": 0,
+        }
+        self._properties = directory / "server.properties"
+        self._properties.write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
+
+    def start(self) -> None:
+        self._format()
+        command = [*java_command("kafka.Kafka", *JVM_FLAGS), self._properties]
+        self._spawn(command, "Kafka Server started", seconds=300)
+
+    def pin(self, cpus: set[int]) -> None:
+        """Moves every thread. Those started later inherit the choice."""
+        for thread in Path(f"/proc/{self.pid}/task").iterdir():
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), cpus)
+
+    def _format(self) -> None:
+        cluster_id = base64.urlsafe_b64encode(b"side-by-side run").decode().rstrip("=")
+        command = java_command("kafka.tools.StorageTool", *SHORT_LIVED)
+        command += ["format", "--cluster-id", cluster_id, "--config", str(self._properties)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise Failure(f"Kafka's format step failed:\n{done.stdout}{done.stderr}")

@@ -1,0 +1,72 @@
+"""Readings from /proc, and a quiet machine between runs."""
+
+import os
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+KERNEL_THREAD_FLAG = 0x00200000
+
+
+def proc_number(pid: int, file: str, field: str) -> int:
+    return int(re.findall(rf"(?m)^{field}:\s+(\d+)", Path(f"/proc/{pid}/{file}").read_text())[0])
+
+
+def resident_bytes(pid: int) -> int:
+    return 1024 * proc_number(pid, "status", "VmRSS")
+
+
+def peak_resident_bytes(pid: int) -> int:
+    return 1024 * proc_number(pid, "status", "VmHWM")
+
+
+def written_bytes(pid: int) -> int:
+    return proc_number(pid, "io", "write_bytes")
+
+
+def stat_fields(pid: int) -> list[str]:
+    """Those after the name, which may itself hold spaces and brackets."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rsplit(b")", 1)[1].decode().split()
+
+
+def cpu_seconds(pid: int) -> float:
+    user, system = stat_fields(pid)[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+class CpuClock:
+    """CPU time of a process plus the kernel's threads, which do its writeback.
+
+    A container usually hides kernel threads. That favours Kafka.
+    """
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._start = self._read()
+
+    def stop(self) -> float:
+        os.sync()
+        return sum(now - self._start.get(pid, 0) for pid, now in self._read().items())
+
+    def _read(self) -> dict[int, float]:
+        readings = {self._pid: cpu_seconds(self._pid)}
+        for pid in (int(entry.name) for entry in Path("/proc").glob("[0-9]*")):
+            with suppress(OSError):
+                if int(stat_fields(pid)[6]) & KERNEL_THREAD_FLAG:
+                    readings[pid] = cpu_seconds(pid)
+        return readings
+
+
+def settle(seconds: float) -> None:
+    """For a while after heavy writing, a sync can stall for hundreds of milliseconds."""
+    os.sync()
+    time.sleep(seconds)
+
+
+def describe() -> str:
+    models = re.findall(r"(?m)^model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    system = os.uname()
+    cpu = models[0] if models else system.machine
+    return f"{cpu}, {len(os.sched_getaffinity(0))} CPUs, {memory:.0f} GiB, Linux {system.release}"

@@ -1,0 +1,86 @@
+"""The command line."""
+
+import argparse
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.jvm import ROOT
+
+DESCRIPTION = """Measures ringmill beside fio and Apache Kafka, and prints each figure with its
+target. Build first with `cargo build --release`. The whole run takes about ten minutes, on a
+machine that does nothing else."""
+
+
+@dataclass(frozen=True)
+class Options:
+    sections: list[str]
+    ringmill: Path
+    loadgen: Path
+    dir: Path
+    json: Path
+    duration: float
+    warmup: float
+    kafka_warmup: float
+    settle: float
+    repeats: int
+    stored_gb: float
+    disk_gb: float
+    memory_mib: int
+    broker_cpu: int
+    load_cpu: int
+
+
+def positive(text: str) -> float:
+    if not 0 < (number := float(text)) < math.inf:
+        raise ValueError(text)
+    return number
+
+
+def count(text: str) -> int:
+    positive(text)
+    return int(text)
+
+
+def path(text: str) -> Path:
+    return Path(text).absolute()
+
+
+def parse(sections: Sequence[str]) -> Options:
+    cpus = sorted(os.sched_getaffinity(0))
+    target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+    parser = argparse.ArgumentParser("benches/run", description=DESCRIPTION)
+    names = ", ".join(sections)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{names} (default: all)")
+    for flag, kind, metavar, default, meaning in (
+        ("--ringmill", path, "FILE", target / "release/ringmill", "the broker"),
+        ("--loadgen", path, "FILE", target / "release/loadgen", "the load generator"),
+        ("--dir", path, "DIR", target / "bench", "a directory on the disk to measure"),
+        ("--json", path, "FILE", target / "bench/results.json", "where every sample is saved"),
+        ("--duration", positive, "SECONDS", 10, "the length of one measurement"),
+        ("--warmup", positive, "SECONDS", 2, "load before each measurement"),
+        ("--kafka-warmup", positive, "SECONDS", 60, "load on all CPUs for Kafka's JIT, a workload"),
+        ("--settle", positive, "SECONDS", 4, "the pause after the sync between runs"),
+        ("--repeats", count, "N", 3, "measurements behind each median"),
+        ("--stored-gb", positive, "GB", 10, "data stored before the kill"),
+        ("--disk-gb", positive, "GB", 30, "give up rather than use more disk than this"),
+        ("--memory-mib", count, "MIB", 256, "the budget that the memory section checks"),
+        ("--broker-cpu", int, "CPU", cpus[0], "the CPU each broker is pinned to"),
+        ("--load-cpu", int, "CPU", cpus[-1], "the CPU loadgen is pinned to"),
+    ):
+        text = f"{meaning} (default: %(default)s)"
+        parser.add_argument(flag, type=kind, metavar=metavar, default=default, help=text)
+    arguments = parser.parse_args()
+    arguments.sections = list(dict.fromkeys(arguments.sections or sections))
+    options = Options(**vars(arguments))
+
+    if unknown := [name for name in options.sections if name not in sections]:
+        parser.error(f"no section is called {unknown[0]!r}; choose from {names}")
+    if len({options.broker_cpu, options.load_cpu} & set(cpus)) != 2:
+        parser.error(f"--broker-cpu and --load-cpu must be two different CPUs out of {cpus}")
+    for binary in (options.ringmill, options.loadgen):
+        if not (binary.is_file() and os.access(binary, os.X_OK)):
+            parser.error(f"{binary} is not an executable; run `cargo build --release`")
+    return options

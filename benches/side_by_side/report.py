@@ -1,0 +1,64 @@
+"""Figures, their targets, and the table and JSON that show them."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from statistics import median
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A target bounds the ratio where there is a baseline, and otherwise the median."""
+
+    name: str
+    samples: list[float]
+    baseline: str = ""
+    baseline_samples: list[float] = field(default_factory=list)
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def ratio(self) -> float | None:
+        base = median(self.baseline_samples or [0])
+        return median(self.samples) / base if base else None
+
+    @property
+    def met(self) -> bool | None:
+        value = self.ratio if self.baseline else median(self.samples)
+        if value is not None and self.at_least is not None:
+            return value >= self.at_least
+        if value is not None and self.at_most is not None:
+            return value <= self.at_most
+        return None
+
+    def as_json(self) -> dict[str, object]:
+        return asdict(self) | {"median": median(self.samples), "ratio": self.ratio, "met": self.met}
+
+    def cells(self) -> list[str]:
+        bounds = (("at least", self.at_least), ("at most", self.at_most))
+        times = "x" if self.baseline else ""
+        return [
+            self.name,
+            spread(self.samples),
+            f"{self.baseline} {spread(self.baseline_samples)}" if self.baseline else "",
+            "" if self.ratio is None else f"{self.ratio:.2f}x",
+            "".join(f"{words} {bound:g}{times}" for words, bound in bounds if bound is not None),
+            {True: "met", False: "MISSED", None: ""}[self.met],
+        ]
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def spread(samples: Sequence[float]) -> str:
+    low, high = number(min(samples)), number(max(samples))
+    return number(median(samples)) + ("" if low == high else f" ({low} to {high})")
+
+
+def table(figures: Sequence[Figure]) -> str:
+    """In Markdown, aligned so that it also reads as text."""
+    head = ["Median (range)", "ringmill", "Against", "Ratio", "Target", "Result"]
+    rows = [head, *(figure.cells() for figure in figures)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
