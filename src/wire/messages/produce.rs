@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::{LeaderIdAndEpoch, NodeEndpoint};
-use crate::wire::{ErrorCode, Uuid};
+use crate::wire::{ErrorCode, Records, Uuid};
 
 api! {
     Produce, key 0, versions 3..=13, flexible 9;
@@ -55,5 +55,31 @@ messages! {
     struct BatchIndexAndErrorMessage {
         batch_index: i32 [8..],
         batch_index_error_message: Option<String> [8.., null 8..],
+    }
+}
+
+api! {
+    Produce, key 0, versions 3..=13, flexible 9;
+    ProduceOutline => ProduceResponse
+}
+
+messages! {
+    /// A `ProduceRequest` that can leave gaps, for a client that builds its batches in place.
+    struct ProduceOutline {
+        transactional_id: Option<String> [3.., null 3..],
+        acks: i16 [0..],
+        timeout_ms: i32 [0..],
+        topic_data: Vec<TopicOutline> [0..],
+    }
+
+    struct TopicOutline {
+        name: String [0..=12],
+        topic_id: Uuid [13..],
+        partition_data: Vec<PartitionOutline> [0..],
+    }
+
+    struct PartitionOutline {
+        index: i32 [0..],
+        records: Records [0..],
     }
 }

@@ -40,6 +40,11 @@ apis! {
     produce: ProduceRequest,
 }
 
+#[test]
+fn produce_outline() {
+    check::<messages::ProduceOutline, oracle::ProduceRequest>();
+}
+
 fn check<R, O>()
 where
     R: Request<Response: Sample + Default + Debug + PartialEq>

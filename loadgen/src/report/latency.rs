@@ -1,0 +1,118 @@
+//! Latency histograms: one for the whole run, and one for each interval of it.
+
+use std::io::{self, Write};
+use std::time::{Duration, SystemTime};
+
+use hdrhistogram::Histogram;
+use hdrhistogram::serialization::interval_log::IntervalLogWriterBuilder;
+use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer, V2Serializer};
+use serde::Serialize;
+
+/// Longer latencies are recorded as this.
+const MICROS_MAX: u64 = 3600 * 1_000_000;
+const SIGNIFICANT_DIGITS: u8 = 3;
+/// An interval is a second, or longer where the load would have more of them than this.
+const INTERVALS_MAX: u32 = 3600;
+
+#[derive(Serialize)]
+pub struct Percentiles {
+    pub count: u64,
+    pub p50: u64,
+    pub p99: u64,
+    #[serde(rename = "p99.9")]
+    pub p99_9: u64,
+    #[serde(rename = "p99.99")]
+    pub p99_99: u64,
+    pub max: u64,
+}
+
+/// Times are counted from the end of the warm-up.
+pub struct Latencies {
+    total: Histogram<u64>,
+    current: Histogram<u64>,
+    current_start: Duration,
+    interval: Duration,
+    /// Each past interval's end and encoding. Compressing one mid-run would delay the load.
+    past: Vec<(Duration, Vec<u8>)>,
+}
+
+impl Latencies {
+    pub fn new(duration: Duration) -> Self {
+        let empty =
+            Histogram::new_with_max(MICROS_MAX, SIGNIFICANT_DIGITS).expect("the bounds are valid");
+        Self {
+            total: empty.clone(),
+            current: empty,
+            current_start: Duration::ZERO,
+            interval: (duration / INTERVALS_MAX).max(Duration::from_secs(1)),
+            past: Vec::new(),
+        }
+    }
+
+    pub fn record(&mut self, nanos: u64, count: u64) {
+        self.current
+            .saturating_record_n(nanos.div_ceil(1000), count);
+    }
+
+    /// Closes the current interval if its time is up.
+    pub fn advance(&mut self, now: Duration) {
+        if now.as_nanos() / self.interval.as_nanos()
+            > self.current_start.as_nanos() / self.interval.as_nanos()
+        {
+            self.close_interval(now);
+        }
+    }
+
+    pub fn finish(mut self, now: Duration) -> Self {
+        if !self.current.is_empty() {
+            self.close_interval(now);
+        }
+        self
+    }
+
+    fn close_interval(&mut self, now: Duration) {
+        let mut encoded = Vec::new();
+        V2Serializer::new()
+            .serialize(&self.current, &mut encoded)
+            .expect("memory takes any write");
+        self.past.push((now, encoded));
+        self.total
+            .add(&self.current)
+            .expect("the bounds are the same");
+        self.current.reset();
+        self.current_start = now;
+    }
+
+    pub fn percentiles(&self) -> Percentiles {
+        let at = |quantile| self.total.value_at_quantile(quantile);
+        Percentiles {
+            count: self.total.len(),
+            p50: at(0.5),
+            p99: at(0.99),
+            p99_9: at(0.999),
+            p99_99: at(0.9999),
+            max: self.total.max(),
+        }
+    }
+
+    /// Writes HdrHistogram's interval log format.
+    pub fn write_log(&self, out: &mut impl Write, started: SystemTime) -> io::Result<()> {
+        let mut serializer = V2DeflateSerializer::new();
+        let mut log = IntervalLogWriterBuilder::new()
+            .add_comment("Values are in microseconds; each line's maximum is in milliseconds")
+            .with_start_time(started)
+            .with_base_time(started)
+            .with_max_value_divisor(1000.0)
+            .begin_log_with(out, &mut serializer)?;
+        let mut start = Duration::ZERO;
+        for (end, encoded) in &self.past {
+            let histogram: Histogram<u64> = Deserializer::new()
+                .deserialize(&mut &encoded[..])
+                .map_err(io::Error::other)?;
+            log.write_histogram(&histogram, start, *end - start, None)
+                .map_err(io::Error::other)?;
+            start = *end;
+        }
+        Ok(())
+    }
+}

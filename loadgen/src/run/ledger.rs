@@ -1,0 +1,211 @@
+//! The checker: what was sent against what was read.
+//!
+//! Each producer numbers its records to each partition from 0. A record whose write failed may
+//! still be stored, even late, so it is never counted as lost or as out of order.
+
+use std::ops::Range;
+
+use super::ranges::Ranges;
+use crate::error::{Error, Result};
+use crate::report::Findings;
+
+const STREAMS_MAX: usize = 4_000_000;
+const RANGES_MAX: usize = 4_000_000;
+
+/// One producer's records to one partition.
+#[derive(Clone, Default)]
+struct Stream {
+    sent: u64,
+    /// One past the highest sequence read.
+    read_end: u64,
+    /// Below `read_end`, but not read.
+    skipped: Ranges,
+    unacknowledged: Ranges,
+}
+
+pub struct Ledger {
+    partitions: usize,
+    streams: Vec<Stream>,
+    /// How many ranges the streams hold.
+    ranges: usize,
+    findings: Findings,
+}
+
+impl Ledger {
+    pub fn new(producers: u32, partitions: usize) -> Result<Self> {
+        let count = producers as usize * partitions;
+        if count > STREAMS_MAX {
+            return Err(Error::Settings(format!(
+                "{producers} producers times {partitions} partitions is over the limit of {STREAMS_MAX}"
+            )));
+        }
+        Ok(Self {
+            partitions,
+            streams: vec![Stream::default(); count],
+            ranges: 0,
+            findings: Findings::default(),
+        })
+    }
+
+    fn index(&self, producer: u32, partition: i32) -> usize {
+        producer as usize * self.partitions + partition as usize
+    }
+
+    /// Hands out the next `count` sequences.
+    pub fn send(&mut self, producer: u32, partition: i32, count: u64) -> Range<u64> {
+        let index = self.index(producer, partition);
+        let sent = &mut self.streams[index].sent;
+        *sent += count;
+        *sent - count..*sent
+    }
+
+    /// Notes that a write was refused, or that its outcome is unknown.
+    pub fn fail(&mut self, producer: u32, partition: i32, sequences: Range<u64>) {
+        let index = self.index(producer, partition);
+        let set = &mut self.streams[index].unacknowledged;
+        counting(&mut self.ranges, set, |set| set.insert(sequences));
+    }
+
+    pub fn read(&mut self, producer: u32, partition: i32, sequence: u64) {
+        let index = self.index(producer, partition);
+        let Some(stream) = self
+            .streams
+            .get_mut(index)
+            .filter(|stream| sequence < stream.sent)
+        else {
+            self.findings.corrupted += 1;
+            return;
+        };
+        if sequence >= stream.read_end {
+            if sequence > stream.read_end {
+                counting(&mut self.ranges, &mut stream.skipped, |set| {
+                    set.insert(stream.read_end..sequence)
+                });
+            }
+            stream.read_end = sequence + 1;
+        } else if !counting(&mut self.ranges, &mut stream.skipped, |set| {
+            set.remove(sequence)
+        }) {
+            self.findings.duplicated += 1;
+        } else if stream.unacknowledged.count_in(sequence..sequence + 1) == 0 {
+            self.findings.reordered += 1;
+        }
+    }
+
+    pub fn read_corrupted(&mut self, records: u64) {
+        self.findings.corrupted += records;
+    }
+
+    pub fn check_size(&self) -> Result<()> {
+        if self.ranges > RANGES_MAX {
+            Err(Error::TooManyGaps(RANGES_MAX))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// With no write in flight, `lost` counts the acknowledged records not read so far.
+    pub fn findings(&self) -> Findings {
+        let lost_from = |stream: &Stream| -> u64 {
+            let unread = stream
+                .skipped
+                .iter()
+                .chain(std::iter::once(stream.read_end..stream.sent));
+            unread
+                .map(|range| range.end - range.start - stream.unacknowledged.count_in(range))
+                .sum()
+        };
+        Findings {
+            lost: self.streams.iter().map(lost_from).sum(),
+            ..self.findings
+        }
+    }
+}
+
+/// Applies `change` and keeps `total` in step with the size of `set`.
+fn counting<T>(total: &mut usize, set: &mut Ranges, change: impl FnOnce(&mut Ranges) -> T) -> T {
+    *total -= set.len();
+    let result = change(set);
+    *total += set.len();
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Lost, duplicated, reordered and corrupted, after five records were sent.
+    fn check(failed: &[u64], read: &[u64]) -> [u64; 4] {
+        let mut ledger = Ledger::new(2, 3).unwrap();
+        assert_eq!(ledger.send(1, 2, 5), 0..5);
+        failed
+            .iter()
+            .for_each(|&sequence| ledger.fail(1, 2, sequence..sequence + 1));
+        read.iter()
+            .for_each(|&sequence| ledger.read(1, 2, sequence));
+        let Findings {
+            lost,
+            duplicated,
+            reordered,
+            corrupted,
+        } = ledger.findings();
+        [lost, duplicated, reordered, corrupted]
+    }
+
+    #[test]
+    fn a_dropped_repeated_swapped_or_invented_record_is_caught() {
+        assert_eq!(check(&[], &[0, 1, 2, 3, 4]), [0, 0, 0, 0]);
+        assert_eq!(check(&[], &[0, 1, 3, 4]), [1, 0, 0, 0]);
+        assert_eq!(check(&[], &[1, 2]), [3, 0, 0, 0]);
+        assert_eq!(check(&[], &[0, 1, 2, 1, 3, 4, 4]), [0, 2, 0, 0]);
+        assert_eq!(check(&[], &[0, 2, 1, 3, 4]), [0, 0, 1, 0]);
+        assert_eq!(check(&[], &[0, 1, 2, 3, 4, u64::MAX]), [0, 0, 0, 1]);
+    }
+
+    #[test]
+    fn a_failed_write_may_be_absent_or_late_but_not_repeated() {
+        assert_eq!(check(&[1, 2, 4], &[0, 3]), [0, 0, 0, 0]);
+        assert_eq!(check(&[1], &[0, 2, 3, 1, 4]), [0, 0, 0, 0]);
+        assert_eq!(check(&[1], &[0, 1, 1, 2, 3, 4]), [0, 1, 0, 0]);
+        assert_eq!(check(&[1], &[0, 3, 4]), [1, 0, 0, 0]);
+    }
+
+    #[test]
+    fn a_record_in_the_wrong_stream_is_caught() {
+        let mut ledger = Ledger::new(2, 2).unwrap();
+        ledger.send(0, 1, 1);
+        for (producer, partition) in [(0, 0), (1, 0), (u32::MAX, 1)] {
+            ledger.read(producer, partition, 0);
+        }
+        assert_eq!(
+            (ledger.findings().lost, ledger.findings().corrupted),
+            (1, 3)
+        );
+    }
+
+    #[test]
+    fn any_history_matches_a_plain_count() {
+        for seed in 0..2000 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut failed: Vec<u64> = (0..5).filter(|_| rng.u8(..3) == 0).collect();
+            rng.shuffle(&mut failed);
+            let read: Vec<u64> = (0..rng.u8(..9)).map(|_| rng.u64(..5)).collect();
+            let lost = (0..5)
+                .filter(|n| !failed.contains(n) && !read.contains(n))
+                .count() as u64;
+            let (mut duplicated, mut reordered) = (0, 0);
+            for (at, sequence) in read.iter().enumerate() {
+                if read[..at].contains(sequence) {
+                    duplicated += 1;
+                } else if !failed.contains(sequence) && read[..at].iter().any(|n| n > sequence) {
+                    reordered += 1;
+                }
+            }
+            assert_eq!(
+                check(&failed, &read),
+                [lost, duplicated, reordered, 0],
+                "seed {seed}"
+            );
+        }
+    }
+}
