@@ -49,12 +49,15 @@ def main() -> int:
                 failures[name] = str(failure)
 
     print(f"\n{table(figures)}\n\n{machine.describe()}.\n{CONDITIONS}")
+    for warning in sorted(bench.warnings):
+        print(f"Warning: {warning}.")
     if failures:
         print(f"Failed: {', '.join(failures)}.")
     results = {
         "machine": machine.describe(),
         "options": asdict(chosen),
         "figures": [figure.as_json() for figure in figures],
+        "warnings": sorted(bench.warnings),
         "failures": failures,
     }
     chosen.json.write_text(json.dumps(results, indent=2, default=str) + "\n")
