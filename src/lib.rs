@@ -2,9 +2,22 @@
 //!
 //! The product is the `ringmill` binary. This library has no public API: the
 //! hidden modules exist for that binary, `loadgen` and the benchmarks.
+//!
+//! Imports point one way: `server` → `kafka` and `http` → `shard` → `cluster`
+//! and `partition` → `log` → `wire` and `io`.
 
 #[doc(hidden)]
+pub mod cli;
+mod cluster;
+#[doc(hidden)]
 pub mod config;
-
+mod http;
+mod io;
+mod kafka;
+mod log;
+mod metrics;
+mod partition;
+mod server;
+mod shard;
 #[doc(hidden)]
 pub mod wire;

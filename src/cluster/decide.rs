@@ -1,0 +1,296 @@
+//! Whether a requested change is allowed, and the record that makes it. No I/O.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::image::Leadership;
+use super::{Image, Record, Topic};
+use crate::config::{Overrides, Settings};
+use crate::wire::{ErrorCode, Uuid};
+
+const NAME_BYTES_MAX: usize = 249;
+const DEFAULT_REPLICAS_MAX: usize = 3;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Refusal {
+    pub(crate) code: ErrorCode,
+    pub(crate) message: String,
+}
+
+impl Refusal {
+    pub(crate) fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self {
+            code,
+            message: message.into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NewTopic {
+    pub(crate) name: String,
+    /// `None` takes the broker's default.
+    pub(crate) partitions: Option<i32>,
+    pub(crate) replication_factor: Option<i16>,
+    /// Each partition's replicas, in place of the two above.
+    pub(crate) assignment: Option<Vec<Vec<i32>>>,
+    pub(crate) overrides: Overrides,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum TopicKey {
+    Name(String),
+    Id(Uuid),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Change {
+    Create(NewTopic),
+    Delete(TopicKey),
+    /// `assignment` covers only the new partitions.
+    Grow {
+        name: String,
+        partitions: i32,
+        assignment: Option<Vec<Vec<i32>>>,
+    },
+}
+
+/// Kafka's rule for names. It is also what keeps a topic inside the data directory.
+pub(crate) fn check_topic_name(name: &str) -> Result<(), Refusal> {
+    let fault = if name.is_empty() {
+        "is empty"
+    } else if name == "." || name == ".." {
+        "cannot be '.' or '..'"
+    } else if name.len() > NAME_BYTES_MAX {
+        "is longer than 249 characters"
+    } else if !name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+    {
+        "may hold only ASCII letters, digits, '.', '_' and '-'"
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(
+        ErrorCode::INVALID_TOPIC_EXCEPTION,
+        format!("The topic name {fault}."),
+    ))
+}
+
+pub(super) struct Decider<'a> {
+    pub(super) image: &'a Image,
+    pub(super) settings: &'a Settings,
+    pub(super) partitions_max: usize,
+}
+
+impl Decider<'_> {
+    /// The record, and the topic as it then is, or last was.
+    pub(super) fn decide(
+        &self,
+        change: Change,
+        fresh_id: Uuid,
+    ) -> Result<(Record, Arc<Topic>), Refusal> {
+        let topic = match change {
+            Change::Create(new) => self.create(new, fresh_id)?,
+            Change::Grow {
+                name,
+                partitions,
+                assignment,
+            } => self.grow(name, partitions, assignment)?,
+            Change::Delete(_) if !self.settings.delete_topic_enable => {
+                return Err(Refusal::new(
+                    ErrorCode::TOPIC_DELETION_DISABLED,
+                    "delete.topic.enable is false.",
+                ));
+            }
+            Change::Delete(key) => {
+                return self
+                    .find(&key)
+                    .map(|topic| (Record::TopicDeleted(topic.id), topic.clone()));
+            }
+        };
+        let topic = Arc::new(topic);
+        Ok((Record::TopicSet(topic.clone()), topic))
+    }
+
+    fn find(&self, key: &TopicKey) -> Result<&Arc<Topic>, Refusal> {
+        let (found, code) = match key {
+            TopicKey::Name(name) => (
+                self.image.topic_named(name),
+                ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            ),
+            TopicKey::Id(id) => (self.image.topics.get(id), ErrorCode::UNKNOWN_TOPIC_ID),
+        };
+        found.ok_or_else(|| Refusal::new(code, "The topic does not exist."))
+    }
+
+    fn create(&self, new: NewTopic, id: Uuid) -> Result<Topic, Refusal> {
+        let NewTopic {
+            name, overrides, ..
+        } = new;
+        check_topic_name(&name)?;
+        if self.image.topic_ids.contains_key(&name) {
+            return Err(Refusal::new(
+                ErrorCode::TOPIC_ALREADY_EXISTS,
+                format!("Topic '{name}' already exists."),
+            ));
+        }
+        if let Some(twin) = self.twin_of(&name) {
+            let message = format!(
+                "Topic '{name}' collides with '{twin}': '.' and '_' look alike in metric names."
+            );
+            return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message));
+        }
+        self.settings
+            .topic_config(&overrides)
+            .map_err(|error| Refusal::new(ErrorCode::INVALID_CONFIG, error.to_string()))?;
+        let partitions = match new.assignment {
+            Some(assignment) => self.assigned(assignment, None)?,
+            None => {
+                let brokers = self.image.brokers.len();
+                let replicas = match (
+                    new.replication_factor,
+                    self.settings.default_replication_factor,
+                ) {
+                    (None, -1) => brokers.min(DEFAULT_REPLICAS_MAX),
+                    (asked, default) => asked.unwrap_or(default).try_into().unwrap_or(0),
+                };
+                if !(1..=brokers).contains(&replicas) {
+                    let message = format!(
+                        "The replication factor must be from 1 to {brokers}, the number of brokers."
+                    );
+                    return Err(Refusal::new(ErrorCode::INVALID_REPLICATION_FACTOR, message));
+                }
+                self.placed(
+                    new.partitions
+                        .unwrap_or(self.settings.num_partitions)
+                        .try_into()
+                        .unwrap_or(0),
+                    replicas,
+                )?
+            }
+        };
+        Ok(Topic {
+            id,
+            name,
+            overrides,
+            partitions,
+        })
+    }
+
+    fn twin_of(&self, name: &str) -> Option<&String> {
+        let prefix = &name[..name.find(['.', '_'])?];
+        let alike = |a: u8, b: u8| a == b || (b"._".contains(&a) && b"._".contains(&b));
+        let candidates = self
+            .image
+            .topic_ids
+            .range(prefix.to_owned()..)
+            .map(|(other, _)| other);
+        candidates
+            .take_while(|other| other.starts_with(prefix))
+            .find(|other| {
+                other.len() == name.len()
+                    && other.bytes().zip(name.bytes()).all(|(a, b)| alike(a, b))
+            })
+    }
+
+    fn grow(
+        &self,
+        name: String,
+        partitions: i32,
+        assignment: Option<Vec<Vec<i32>>>,
+    ) -> Result<Topic, Refusal> {
+        let topic = self.find(&TopicKey::Name(name))?;
+        let current = topic.partitions.len();
+        let added = usize::try_from(partitions)
+            .unwrap_or(0)
+            .saturating_sub(current);
+        if added == 0 {
+            let message = format!(
+                "The topic has {current} partitions, and {partitions} would be no increase."
+            );
+            return Err(Refusal::new(ErrorCode::INVALID_PARTITIONS, message));
+        }
+        let new = match assignment {
+            Some(assignment) if assignment.len() != added => {
+                let message = format!(
+                    "{added} partitions are added, but {} are assigned.",
+                    assignment.len()
+                );
+                return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
+            }
+            Some(assignment) => self.assigned(assignment, Some(topic.replication_factor()))?,
+            None => self.placed(added, topic.replication_factor())?,
+        };
+        let mut topic = Topic::clone(topic);
+        topic.partitions.extend(new);
+        Ok(topic)
+    }
+
+    fn check_room_for(&self, partitions: usize) -> Result<(), Refusal> {
+        if partitions == 0 {
+            return Err(Refusal::new(
+                ErrorCode::INVALID_PARTITIONS,
+                "A topic needs at least one partition.",
+            ));
+        }
+        if self.image.partition_count + partitions > self.partitions_max {
+            let message = format!(
+                "This would exceed the limit of {} partitions, which --memory sets.",
+                self.partitions_max
+            );
+            return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, message));
+        }
+        Ok(())
+    }
+
+    /// Deals partitions round the brokers, going on from where the last topic ended.
+    fn placed(&self, partitions: usize, replicas: usize) -> Result<Vec<Leadership>, Refusal> {
+        self.check_room_for(partitions)?;
+        let brokers = &self.image.brokers;
+        let nodes = |turn: usize| {
+            brokers
+                .keys()
+                .cycle()
+                .skip(turn % brokers.len())
+                .take(replicas)
+                .copied()
+                .collect()
+        };
+        Ok((self.image.partition_count..)
+            .take(partitions)
+            .map(nodes)
+            .map(first_leadership)
+            .collect())
+    }
+
+    fn assigned(
+        &self,
+        assignment: Vec<Vec<i32>>,
+        replicas: Option<usize>,
+    ) -> Result<Vec<Leadership>, Refusal> {
+        self.check_room_for(assignment.len())?;
+        let replicas = replicas.unwrap_or(assignment[0].len()).max(1);
+        let is_sound = |nodes: &Vec<i32>| {
+            let known: BTreeSet<_> = nodes
+                .iter()
+                .filter(|node| self.image.brokers.contains_key(node))
+                .collect();
+            nodes.len() == replicas && known.len() == replicas
+        };
+        if !assignment.iter().all(is_sound) {
+            let message = format!("Every partition needs {replicas} different brokers that exist.");
+            return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
+        }
+        Ok(assignment.into_iter().map(first_leadership).collect())
+    }
+}
+
+fn first_leadership(replicas: Vec<i32>) -> Leadership {
+    Leadership {
+        leader: replicas[0],
+        leader_epoch: 0,
+        in_sync: replicas.clone(),
+        replicas,
+    }
+}

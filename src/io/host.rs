@@ -1,0 +1,77 @@
+//! What storage and metadata may ask of a machine, real or simulated.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+
+use super::{Slice, SliceMut};
+
+/// An operation on the disk. Its error names the file.
+pub(crate) type Io<T> = LocalBoxFuture<'static, io::Result<T>>;
+
+pub(crate) struct Entry {
+    pub(crate) name: String,
+    pub(crate) size: u64,
+    pub(crate) is_dir: bool,
+}
+
+/// Where [`Host::put`] puts its bytes.
+#[derive(Clone, Copy)]
+pub(crate) enum Put {
+    /// In place of the contents, then syncs.
+    Whole,
+    /// At this position, then syncs.
+    At(u64),
+    /// At the end, with no sync.
+    Append,
+}
+
+/// A change to a directory survives a power cut only after [`Host::sync_dir`].
+pub(crate) trait Host {
+    fn spawn(&self, task: LocalBoxFuture<'static, ()>);
+    fn sleep(&self, duration: Duration) -> LocalBoxFuture<'static, ()>;
+    /// Wall-clock time since the Unix epoch.
+    fn now_ms(&self) -> i64;
+    fn random(&self) -> u64;
+
+    /// Opens a file for direct I/O.
+    fn open(&self, path: PathBuf, create: bool) -> Io<Rc<dyn File>>;
+    /// Reads a small file through the page cache; `None` if it does not exist.
+    fn get(&self, path: PathBuf) -> Io<Option<Vec<u8>>>;
+    /// Writes to a small file through the page cache, creating it if need be.
+    fn put(&self, path: PathBuf, place: Put, bytes: Vec<u8>) -> Io<()>;
+    /// Sorted by name; `None` if the directory does not exist.
+    fn list(&self, dir: PathBuf) -> Io<Option<Vec<Entry>>>;
+    /// Succeeds if the directory exists.
+    fn create_dir(&self, dir: PathBuf) -> Io<()>;
+    fn sync_dir(&self, dir: PathBuf) -> Io<()>;
+    fn rename(&self, from: PathBuf, to: PathBuf) -> Io<()>;
+    /// Removes a file or a whole tree. Succeeds if there is none.
+    fn remove(&self, path: PathBuf) -> Io<()>;
+}
+
+/// A file open for direct I/O: positions, lengths and memory are block-aligned.
+pub(crate) trait File {
+    /// Fills the buffer; the result is shorter only where the file ends.
+    fn read(self: Rc<Self>, position: u64, buffer: SliceMut) -> Io<Slice>;
+    /// Writes all of `parts`. With `durable`, this write survives a power cut; earlier ones may not.
+    fn write(self: Rc<Self>, position: u64, parts: Vec<Slice>, durable: bool) -> Io<()>;
+    /// Makes the length, and every write that completed before this call, durable.
+    fn sync(self: Rc<Self>) -> Io<()>;
+    /// Extends the file with zeros from `from` to `to`, so that writes there need not.
+    fn allocate(self: Rc<Self>, from: u64, to: u64) -> Io<()>;
+    fn truncate(self: Rc<Self>, len: u64) -> Io<()>;
+    fn size(&self) -> io::Result<u64>;
+}
+
+/// Durably replaces a small file: a crash leaves the old contents or the new.
+pub(crate) async fn replace_file(host: &dyn Host, path: &Path, bytes: Vec<u8>) -> io::Result<()> {
+    let draft = path.with_added_extension("new");
+    host.put(draft.clone(), Put::Whole, bytes).await?;
+    host.rename(draft, path.to_owned()).await?;
+    host.sync_dir(path.parent().unwrap_or(path).to_owned())
+        .await
+}

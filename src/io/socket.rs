@@ -1,0 +1,160 @@
+//! TCP on a shard: non-blocking system calls, with readiness from the ring.
+//!
+//! No buffer is lent to the kernel while waiting, so an idle connection costs none.
+
+use std::future::poll_fn;
+use std::io::{self, ErrorKind, IoSlice};
+use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::task::{Context, Poll};
+
+use rustix::event::epoll;
+use socket2::{Domain, SockRef, Type};
+
+use super::ring::Watch;
+
+const BACKLOG: i32 = 4096;
+
+pub(crate) struct Listener {
+    watch: Watch,
+    /// The ring watches this in the listener's place. A ring keeps what it watches
+    /// open for a while after a kill, and the port would be taken on restart.
+    _epoll: OwnedFd,
+    listener: TcpListener,
+}
+
+impl Listener {
+    /// Binds without `SO_REUSEPORT`, so that a second broker on the port fails.
+    pub(crate) fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
+        let address = (host, port)
+            .to_socket_addrs()?
+            .min_by_key(SocketAddr::is_ipv6);
+        let address = address.ok_or(ErrorKind::AddrNotAvailable)?;
+        let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        socket.set_nonblocking(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        Ok(socket.into())
+    }
+
+    pub(crate) fn new(listener: TcpListener) -> io::Result<Self> {
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        epoll::add(
+            &epoll,
+            &listener,
+            epoll::EventData::new_u64(0),
+            epoll::EventFlags::IN,
+        )?;
+        Ok(Self {
+            watch: Watch::new(epoll.as_raw_fd(), libc::POLLIN),
+            _epoll: epoll,
+            listener,
+        })
+    }
+
+    pub(crate) async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+        loop {
+            self.watch
+                .read_side
+                .until(|| self.watch.readable.get())
+                .await;
+            match self.listener.accept() {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.watch.readable.set(false)
+                }
+                accepted => return accepted,
+            }
+        }
+    }
+}
+
+pub(crate) struct Socket {
+    watch: Watch,
+    stream: TcpStream,
+}
+
+impl Socket {
+    pub(crate) fn new(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nonblocking(true)?;
+        stream.set_nodelay(true)?;
+        let events = libc::POLLIN | libc::POLLOUT | libc::POLLRDHUP;
+        Ok(Self {
+            watch: Watch::new(stream.as_raw_fd(), events),
+            stream,
+        })
+    }
+
+    pub(crate) fn local_address(&self) -> io::Result<SocketAddr> {
+        self.stream.local_addr()
+    }
+
+    pub(crate) fn is_readable(&self) -> bool {
+        self.watch.readable.get()
+    }
+
+    pub(crate) fn poll_readable(&self, cx: &Context<'_>) -> Poll<()> {
+        if self.is_readable() {
+            return Poll::Ready(());
+        }
+        self.watch.read_side.register(cx.waker());
+        Poll::Pending
+    }
+
+    pub(crate) async fn readable(&self) {
+        poll_fn(|cx| self.poll_readable(cx)).await;
+    }
+
+    pub(crate) fn poll_writable(&self, cx: &Context<'_>) -> Poll<()> {
+        if self.watch.writable.get() {
+            return Poll::Ready(());
+        }
+        self.watch.write_side.register(cx.waker());
+        Poll::Pending
+    }
+
+    /// Waits until the peer has closed its side.
+    pub(crate) async fn ended(&self) {
+        self.watch.read_side.until(|| self.watch.ended.get()).await;
+    }
+
+    /// Appends at most `limit` bytes, into spare capacity. `None` if nothing has
+    /// arrived, zero at the end of the stream.
+    pub(crate) fn try_read(&self, buffer: &mut Vec<u8>, limit: usize) -> io::Result<Option<usize>> {
+        let room = &mut buffer.spare_capacity_mut()[..limit];
+        let count = match SockRef::from(&self.stream).recv(room) {
+            Ok(count) => Some(count),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => None,
+            Err(error) => return Err(error),
+        };
+        // A short read drained the socket; knowing so saves a system call.
+        if count.is_none_or(|count| count < limit && !self.watch.ended.get()) {
+            self.watch.readable.set(false);
+        }
+        // SAFETY: the kernel initialised `count` bytes of the spare capacity.
+        unsafe { buffer.set_len(buffer.len() + count.unwrap_or(0)) };
+        Ok(count)
+    }
+
+    /// `None` if the socket is full. With `more`, a partial packet is held for what follows.
+    pub(crate) fn try_write(&self, parts: &[IoSlice<'_>], more: bool) -> io::Result<Option<usize>> {
+        let flags = libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 };
+        self.try_send_with(|fd| match parts {
+            [only] => SockRef::from(&fd).send_with_flags(only, flags),
+            _ => SockRef::from(&fd).send_vectored_with_flags(parts, flags),
+        })
+    }
+
+    pub(super) fn try_send_with(
+        &self,
+        send: impl FnOnce(BorrowedFd<'_>) -> io::Result<usize>,
+    ) -> io::Result<Option<usize>> {
+        match send(self.stream.as_fd()) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                self.watch.writable.set(false);
+                Ok(None)
+            }
+            sent => sent.map(Some),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The clock, and timers that bound the executor's wait on the ring.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use super::race;
+
+/// Longer waits are cut to this, so that a deadline cannot overflow.
+const WAIT_MAX: Duration = Duration::from_hours(24 * 365 * 30);
+
+type Key = (Instant, u64);
+
+thread_local! {
+    static TIMERS: RefCell<BTreeMap<Key, Waker>> = const { RefCell::new(BTreeMap::new()) };
+    static TIMERS_MADE: Cell<u64> = const { Cell::new(0) };
+}
+
+/// Wall-clock time since the Unix epoch.
+pub(crate) fn now_ms() -> i64 {
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_millis() as i64)
+}
+
+/// Waits for `duration` from the first poll.
+pub(crate) fn sleep(duration: Duration) -> impl Future<Output = ()> {
+    Sleep {
+        duration: duration.min(WAIT_MAX),
+        key: None,
+    }
+}
+
+pub(crate) async fn timeout<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+    let expiry = async {
+        sleep(limit).await;
+        None
+    };
+    race(async { Some(work.await) }, expiry).await
+}
+
+pub(super) fn time_to_next() -> Option<Duration> {
+    let next = TIMERS.with_borrow(|timers| timers.keys().next().map(|key| key.0))?;
+    Some(next.saturating_duration_since(Instant::now()))
+}
+
+pub(super) fn fire_due() {
+    let now = Instant::now();
+    TIMERS.with_borrow_mut(|timers| {
+        while let Some(due) = timers.first_entry().filter(|first| first.key().0 <= now) {
+            due.remove().wake();
+        }
+    });
+}
+
+struct Sleep {
+    duration: Duration,
+    key: Option<Key>,
+}
+
+impl Future for Sleep {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        TIMERS.with_borrow_mut(|timers| {
+            if let Some(key) = self.key {
+                let Some(waker) = timers.get_mut(&key) else {
+                    return Poll::Ready(());
+                };
+                waker.clone_from(cx.waker());
+            } else {
+                let key = (Instant::now() + self.duration, TIMERS_MADE.get());
+                TIMERS_MADE.set(key.1 + 1);
+                timers.insert(key, cx.waker().clone());
+                self.key = Some(key);
+            }
+            Poll::Pending
+        })
+    }
+}
+
+impl Drop for Sleep {
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            let _ = TIMERS.try_with(|timers| timers.borrow_mut().remove(&key));
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! CreatePartitions v0-3.
+
+use super::topic_changes::{self, error_of, name_of};
+use crate::cluster::{Change, TopicKey};
+use crate::kafka::dispatch::Context;
+use crate::wire::messages::*;
+
+pub(in crate::kafka) async fn handle(
+    context: &Context<'_>,
+    request: CreatePartitionsRequest,
+    _: i16,
+) -> CreatePartitionsResponse {
+    let requested = request.topics.into_iter().map(
+        |CreatePartitionsTopic {
+             name,
+             count,
+             assignments,
+         }| {
+            let assignment = assignments.map(|list| {
+                list.into_iter()
+                    .map(|assigned| assigned.broker_ids)
+                    .collect()
+            });
+            (
+                TopicKey::Name(name.clone()),
+                Ok(Change::Grow {
+                    name,
+                    partitions: count,
+                    assignment,
+                }),
+            )
+        },
+    );
+    let outcomes = topic_changes::apply(context, requested.collect(), request.validate_only).await;
+    let results = outcomes.into_iter().map(|(key, outcome)| {
+        let (error_code, error_message) = error_of(&outcome);
+        CreatePartitionsTopicResult {
+            name: name_of(key).unwrap_or_default(),
+            error_code,
+            error_message,
+        }
+    });
+    CreatePartitionsResponse {
+        results: results.collect(),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,50 @@
+//! DeleteRecords v0-2. The new start is durable before the reply.
+
+use crate::kafka::dispatch::Context;
+use crate::partition::Partition;
+use crate::wire::messages::*;
+
+const HIGH_WATERMARK: i64 = -1;
+
+pub(in crate::kafka) async fn handle(
+    context: &Context<'_>,
+    request: DeleteRecordsRequest,
+    _: i16,
+) -> DeleteRecordsResponse {
+    let view = context.shard.view();
+    let mut items = Vec::new();
+    for topic in &request.topics {
+        items.extend(topic.partitions.iter().map(|asked| {
+            Ok((
+                view.route(&topic.name, asked.partition_index)?,
+                asked.offset,
+            ))
+        }));
+    }
+    let work = async |partition: &Partition, offset| {
+        partition
+            .delete_before(Some(offset).filter(|offset| *offset != HIGH_WATERMARK))
+            .await
+    };
+    let mut results = context.shard.on_partitions(items, work).await.into_iter();
+
+    let answer = |topic: DeleteRecordsTopic| {
+        let partitions = topic
+            .partitions
+            .iter()
+            .zip(&mut results)
+            .map(|(asked, result)| DeleteRecordsPartitionResult {
+                partition_index: asked.partition_index,
+                low_watermark: result.unwrap_or(-1),
+                error_code: result.err().unwrap_or_default(),
+            });
+        DeleteRecordsTopicResult {
+            partitions: partitions.collect(),
+            name: topic.name,
+        }
+    };
+    DeleteRecordsResponse {
+        topics: request.topics.into_iter().map(answer).collect(),
+        ..Default::default()
+    }
+}

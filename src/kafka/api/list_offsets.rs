@@ -1,0 +1,105 @@
+//! ListOffsets v1-10. v7 adds the largest timestamp; v8 and v9 add tiered storage, which holds nothing here.
+
+use std::collections::BTreeMap;
+
+use crate::kafka::dispatch::Context;
+use crate::partition::{Located, Partition};
+use crate::wire::ErrorCode;
+use crate::wire::messages::*;
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const MAX_TIMESTAMP: i64 = -3;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+
+async fn look_up(
+    partition: &Partition,
+    timestamp: i64,
+    version: i16,
+    bytes_max: usize,
+) -> Result<Option<Located>, ErrorCode> {
+    match (timestamp, version) {
+        (0.., _) => partition.by_time(timestamp, bytes_max).await,
+        (LATEST, _) => Ok(Some(partition.latest())),
+        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Ok(Some(partition.earliest())),
+        (MAX_TIMESTAMP, 7..) => partition.newest_by_time(bytes_max).await,
+        (LATEST_TIERED, 9..) => Ok(None),
+        _ => Err(ErrorCode::UNSUPPORTED_VERSION),
+    }
+}
+
+pub(in crate::kafka) async fn handle(
+    context: &Context<'_>,
+    request: ListOffsetsRequest,
+    version: i16,
+) -> ListOffsetsResponse {
+    let view = context.shard.view();
+    let asked = || {
+        request.topics.iter().flat_map(|topic| {
+            topic
+                .partitions
+                .iter()
+                .map(|partition| (&topic.name, partition))
+        })
+    };
+    let mut times_asked = BTreeMap::new();
+    asked().for_each(|(name, partition)| {
+        *times_asked
+            .entry((name, partition.partition_index))
+            .or_insert(0) += 1
+    });
+    let items =
+        asked().map(
+            |(name, partition)| match times_asked[&(name, partition.partition_index)] {
+                1 => Ok((
+                    view.route(name, partition.partition_index)?,
+                    partition.clone(),
+                )),
+                _ => Err(ErrorCode::INVALID_REQUEST),
+            },
+        );
+    let bytes_max = context.shard.node.limits.decompressed_bytes;
+    let work = async move |partition: &Partition, asked: ListOffsetsPartition| {
+        partition.check_leader(asked.current_leader_epoch)?;
+        look_up(partition, asked.timestamp, version, bytes_max).await
+    };
+    let mut results = context
+        .shard
+        .on_partitions(items.collect(), work)
+        .await
+        .into_iter();
+
+    let answer = |topic: ListOffsetsTopic| {
+        let partitions = topic
+            .partitions
+            .iter()
+            .zip(&mut results)
+            .map(|(asked, result)| {
+                let mut reply = ListOffsetsPartitionResponse {
+                    partition_index: asked.partition_index,
+                    ..Default::default()
+                };
+                match result {
+                    Ok(Some(found)) => {
+                        (reply.offset, reply.timestamp, reply.leader_epoch) = (
+                            found.offset,
+                            found.timestamp.unwrap_or(-1),
+                            found.leader_epoch,
+                        )
+                    }
+                    Ok(None) => {}
+                    Err(code) => reply.error_code = code,
+                }
+                reply
+            });
+        ListOffsetsTopicResponse {
+            partitions: partitions.collect(),
+            name: topic.name,
+        }
+    };
+    ListOffsetsResponse {
+        topics: request.topics.into_iter().map(answer).collect(),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,143 @@
+//! Metadata v0-13. v4 lets the client forbid auto-creation; v12 allows asking by topic id.
+//!
+//! Unlike Kafka, an auto-created topic is already usable in the reply that creates it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{CLUSTER_OPERATIONS, OPERATIONS_NOT_ASKED, TOPIC_OPERATIONS};
+use crate::cluster::{Change, NewTopic, Topic, TopicKey, check_topic_name};
+use crate::kafka::dispatch::Context;
+use crate::wire::messages::*;
+use crate::wire::{ErrorCode, Uuid};
+
+pub(in crate::kafka) async fn handle(
+    context: &Context<'_>,
+    request: MetadataRequest,
+    version: i16,
+) -> MetadataResponse {
+    let shard = context.shard;
+    // v0 has no null, so there an empty list means all topics.
+    let asked = request
+        .topics
+        .filter(|topics| version > 0 || !topics.is_empty())
+        .map(distinct);
+    let may_create = request.allow_auto_topic_creation && shard.settings().auto_create_topics;
+    let refusals = match &asked {
+        Some(asked) if may_create => create_missing(context, asked).await,
+        _ => BTreeMap::new(),
+    };
+
+    let image = &shard.view().image;
+    let operations = if request.include_topic_authorized_operations {
+        TOPIC_OPERATIONS
+    } else {
+        OPERATIONS_NOT_ASKED
+    };
+    let look_up = |key| match key {
+        TopicKey::Name(name) => image
+            .topic_named(&name)
+            .map(|topic| describe(topic, operations))
+            .unwrap_or_else(|| {
+                let refusal = check_topic_name(&name)
+                    .err()
+                    .map(|refusal| refusal.code)
+                    .or(refusals.get(&name).copied());
+                MetadataResponseTopic {
+                    error_code: refusal.unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+                    name: Some(name),
+                    ..Default::default()
+                }
+            }),
+        TopicKey::Id(topic_id) => image
+            .topics
+            .get(&topic_id)
+            .map(|topic| describe(topic, operations))
+            .unwrap_or_else(|| MetadataResponseTopic {
+                error_code: ErrorCode::UNKNOWN_TOPIC_ID,
+                topic_id,
+                ..Default::default()
+            }),
+    };
+    let topics = match asked {
+        Some(asked) => asked.into_iter().map(look_up).collect(),
+        None => image
+            .topic_ids
+            .values()
+            .map(|id| describe(&image.topics[id], operations))
+            .collect(),
+    };
+    let brokers = image.brokers.values().map(|broker| MetadataResponseBroker {
+        node_id: broker.id,
+        host: context.host_of(broker),
+        port: broker.port.into(),
+        rack: broker.rack.clone(),
+    });
+    MetadataResponse {
+        brokers: brokers.collect(),
+        cluster_id: Some(shard.node.cluster_id.clone()),
+        controller_id: shard.settings().node_id,
+        topics,
+        cluster_authorized_operations: if request.include_cluster_authorized_operations {
+            CLUSTER_OPERATIONS
+        } else {
+            OPERATIONS_NOT_ASKED
+        },
+        ..Default::default()
+    }
+}
+
+/// Repeats would let a small request ask for a huge reply.
+fn distinct(topics: Vec<MetadataRequestTopic>) -> Vec<TopicKey> {
+    let mut seen = BTreeSet::new();
+    let keys = topics.into_iter().map(|topic| match topic.name {
+        Some(name) if topic.topic_id == Uuid::ZERO => TopicKey::Name(name),
+        _ => TopicKey::Id(topic.topic_id),
+    });
+    keys.filter(|key| seen.insert(key.clone())).collect()
+}
+
+/// Returns the error for each topic that could not be created.
+async fn create_missing(context: &Context<'_>, asked: &[TopicKey]) -> BTreeMap<String, ErrorCode> {
+    let view = context.shard.view();
+    let missing = asked.iter().filter_map(|key| match key {
+        TopicKey::Name(name) if view.named(name).is_err() && check_topic_name(name).is_ok() => {
+            Some(name.clone())
+        }
+        _ => None,
+    });
+    let missing: Vec<_> = missing.collect();
+    let changes = missing.iter().map(|name| {
+        Change::Create(NewTopic {
+            name: name.clone(),
+            ..NewTopic::default()
+        })
+    });
+    let outcomes = context.shard.change_topics(changes.collect(), false).await;
+    let refused = missing
+        .into_iter()
+        .zip(outcomes)
+        .filter_map(|(name, outcome)| Some((name, outcome.err()?.code)));
+    refused
+        .filter(|(_, code)| *code != ErrorCode::TOPIC_ALREADY_EXISTS)
+        .collect()
+}
+
+fn describe(topic: &Topic, topic_authorized_operations: i32) -> MetadataResponseTopic {
+    let partitions = (0..)
+        .zip(&topic.partitions)
+        .map(|(partition_index, leadership)| MetadataResponsePartition {
+            partition_index,
+            leader_id: leadership.leader,
+            leader_epoch: leadership.leader_epoch,
+            replica_nodes: leadership.replicas.clone(),
+            isr_nodes: leadership.in_sync.clone(),
+            ..Default::default()
+        });
+    MetadataResponseTopic {
+        name: Some(topic.name.clone()),
+        topic_id: topic.id,
+        partitions: partitions.collect(),
+        topic_authorized_operations,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,33 @@
+//! One handler for each API. A handler translates; the work is the shard's.
+
+pub(super) mod api_versions;
+pub(super) mod create_partitions;
+pub(super) mod create_topics;
+pub(super) mod delete_records;
+pub(super) mod delete_topics;
+pub(super) mod describe_cluster;
+pub(super) mod describe_configs;
+pub(super) mod fetch;
+pub(super) mod find_coordinator;
+pub(super) mod init_producer_id;
+pub(super) mod list_offsets;
+pub(super) mod metadata;
+pub(super) mod offset_for_leader_epoch;
+pub(super) mod produce;
+mod topic_changes;
+
+use crate::wire::ErrorCode;
+
+/// With no access control, every operation on a resource is allowed. The bits are Kafka's `AclOperation`s.
+const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+const OPERATIONS_NOT_ASKED: i32 = i32::MIN;
+
+/// Clients from before KAFKA_STORAGE_ERROR would not retry it.
+fn for_client(code: ErrorCode, knows_storage_error: bool) -> ErrorCode {
+    if code == ErrorCode::KAFKA_STORAGE_ERROR && !knows_storage_error {
+        ErrorCode::NOT_LEADER_OR_FOLLOWER
+    } else {
+        code
+    }
+}

@@ -1,0 +1,52 @@
+//! OffsetForLeaderEpoch v2-4.
+
+use crate::kafka::dispatch::Context;
+use crate::partition::Partition;
+use crate::wire::messages::*;
+
+pub(in crate::kafka) async fn handle(
+    context: &Context<'_>,
+    request: OffsetForLeaderEpochRequest,
+    _: i16,
+) -> OffsetForLeaderEpochResponse {
+    let view = &context.shard.view();
+    let items = (request.topics.iter()).flat_map(|topic| {
+        topic
+            .partitions
+            .iter()
+            .map(move |asked| Ok((view.route(&topic.topic, asked.partition)?, asked.clone())))
+    });
+    let work = async |partition: &Partition, asked: OffsetForLeaderPartition| {
+        partition.check_leader(asked.current_leader_epoch)?;
+        Ok(partition.end_of_epoch(asked.leader_epoch))
+    };
+    let mut results = context
+        .shard
+        .on_partitions(items.collect(), work)
+        .await
+        .into_iter();
+
+    let answer = |topic: OffsetForLeaderTopic| {
+        let partitions = topic
+            .partitions
+            .iter()
+            .zip(&mut results)
+            .map(|(asked, result)| {
+                let (leader_epoch, end_offset) = result.ok().flatten().unwrap_or((-1, -1));
+                EpochEndOffset {
+                    error_code: result.err().unwrap_or_default(),
+                    partition: asked.partition,
+                    leader_epoch,
+                    end_offset,
+                }
+            });
+        OffsetForLeaderTopicResult {
+            partitions: partitions.collect(),
+            topic: topic.topic,
+        }
+    };
+    OffsetForLeaderEpochResponse {
+        topics: request.topics.into_iter().map(answer).collect(),
+        ..Default::default()
+    }
+}

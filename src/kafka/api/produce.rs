@@ -1,0 +1,276 @@
+//! Produce v3-13. v7 allows zstd, v8 adds error messages, v13 names topics by id.
+//!
+//! Unlike Kafka, acks=1 waits for the topic's durability just as acks=all does.
+
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use smallvec::SmallVec;
+
+use super::for_client;
+use crate::io::{Permit, now_ms, yield_now};
+use crate::kafka::frames::Frame;
+use crate::kafka::{Fault, dispatch};
+use crate::log::BATCH_BYTES_MAX;
+use crate::shard::{Answer, Append, AppendOutcome, Route, Shard, TopicView};
+use crate::wire::batch::{self, Batch, BatchError, Compression, Rules};
+use crate::wire::messages::*;
+use crate::wire::{ErrorCode, Output, RequestHeader, encode_response};
+
+const ACKS_ALL: i16 = -1;
+const NO_TIME: i64 = -1;
+/// Marks a partition whose reply is to carry the log's time, until that is known.
+const LOG_TIME_WANTED: i64 = 0;
+/// Other tasks get a turn after this much checking. A compressed batch counts as a sixteenth at least.
+const WORK_BYTES_PER_TURN: usize = 1 << 20;
+
+/// A request whose batches are on their way to the disk.
+pub(in crate::kafka) struct PendingProduce {
+    header: RequestHeader,
+    wants_reply: bool,
+    response: ProduceResponse,
+    answers: SmallVec<[Answer<Vec<AppendOutcome>>; 2]>,
+    memory: Permit,
+}
+
+enum Rejection {
+    Code(ErrorCode),
+    Batch(BatchError),
+    Explained(ErrorCode, &'static str),
+}
+
+impl Rejection {
+    fn describe_in(self, reply: &mut PartitionProduceResponse) {
+        (reply.error_code, reply.error_message) = match self {
+            Self::Code(code) => (code, None),
+            Self::Explained(code, message) => (code, Some(message.to_owned())),
+            Self::Batch(error) => {
+                let culprit = |batch_index| BatchIndexAndErrorMessage {
+                    batch_index,
+                    batch_index_error_message: Some(error.to_string()),
+                };
+                reply
+                    .record_errors
+                    .extend(error.record_index().map(culprit));
+                (error.code(), Some(error.to_string()))
+            }
+        };
+    }
+}
+
+struct Checker {
+    acks: i16,
+    version: i16,
+    now_ms: i64,
+    decompressed_bytes_max: usize,
+}
+
+impl Checker {
+    fn check(
+        &self,
+        topic: Result<&TopicView, ErrorCode>,
+        data: PartitionProduceData,
+    ) -> Result<(Route, Batch), Rejection> {
+        if !(ACKS_ALL..=1).contains(&self.acks) {
+            return Err(Rejection::Code(ErrorCode::INVALID_REQUIRED_ACKS));
+        }
+        let topic = topic.map_err(Rejection::Code)?;
+        let route = topic.route(data.index).map_err(Rejection::Code)?;
+        let config = &topic.config;
+        let rules = Rules {
+            batch_bytes_max: config.max_message_bytes.min(BATCH_BYTES_MAX),
+            decompressed_bytes_max: self.decompressed_bytes_max,
+            zstd_allowed: self.version >= 7,
+            keys_required: false,
+            recompress: config.compression,
+            log_append_time: config.log_append_time,
+            now_ms: self.now_ms,
+            timestamp_before_max_ms: config.timestamp_before_max_ms,
+            timestamp_after_max_ms: config.timestamp_after_max_ms,
+        };
+        let batch =
+            batch::validate(data.records.unwrap_or_default(), &rules).map_err(Rejection::Batch)?;
+        if batch.header.is_transactional() {
+            return Err(Rejection::Explained(
+                ErrorCode::INVALID_TXN_STATE,
+                "This broker has no transactions.",
+            ));
+        }
+        if self.acks == ACKS_ALL {
+            let leadership = &topic.topic.partitions[data.index as usize];
+            // As in Kafka, no more are asked for than the partition has replicas.
+            let replicas = leadership.replicas.len();
+            if leadership.in_sync.len()
+                < config
+                    .min_insync_replicas
+                    .unwrap_or(replicas / 2 + 1)
+                    .min(replicas)
+            {
+                return Err(Rejection::Code(ErrorCode::NOT_ENOUGH_REPLICAS));
+            }
+        }
+        Ok((route, batch))
+    }
+}
+
+/// Checks the request's batches and sends the sound ones to their partitions.
+pub(in crate::kafka) async fn start(
+    shard: &Rc<Shard>,
+    header: RequestHeader,
+    frame: Frame,
+) -> Result<PendingProduce, Fault> {
+    let (request, mut memory) = dispatch::decode::<ProduceRequest>(shard, header, frame)?;
+    let checker = Checker {
+        acks: request.acks,
+        version: header.api_version,
+        now_ms: now_ms(),
+        decompressed_bytes_max: shard.node.limits.decompressed_bytes,
+    };
+    let view = shard.view();
+    let mut appends = Vec::with_capacity(
+        request
+            .topic_data
+            .iter()
+            .map(|topic| topic.partition_data.len())
+            .sum(),
+    );
+    let mut responses = Vec::with_capacity(request.topic_data.len());
+    let (mut work, mut rewritten_bytes) = (0, 0);
+    for TopicProduceData {
+        name,
+        topic_id,
+        partition_data,
+    } in request.topic_data
+    {
+        let topic = if header.api_version >= 13 {
+            view.with_id(topic_id)
+        } else {
+            view.named(&name)
+        }
+        .map(|topic| &**topic);
+        let mut partition_responses = Vec::with_capacity(partition_data.len());
+        for data in partition_data {
+            let mut reply = PartitionProduceResponse {
+                index: data.index,
+                base_offset: -1,
+                ..Default::default()
+            };
+            let sent = data.records.as_deref().unwrap_or_default();
+            let sent_at = sent.as_ptr();
+            let is_plain = batch::BatchHeader::parse(sent)
+                .is_ok_and(|header| matches!(header.compression(), Ok(Compression::None)));
+            work += if is_plain {
+                sent.len()
+            } else {
+                (8 * sent.len()).max(WORK_BYTES_PER_TURN / 16)
+            };
+            match checker.check(topic, data) {
+                Ok(_) if rewritten_bytes > shard.memory.requests.capacity() => {
+                    Rejection::Explained(
+                        ErrorCode::RECORD_LIST_TOO_LARGE,
+                        "The request outgrows the broker's memory when recompressed.",
+                    )
+                    .describe_in(&mut reply);
+                }
+                Ok((route, batch)) => {
+                    rewritten_bytes += if batch.bytes.as_ptr() == sent_at {
+                        0
+                    } else {
+                        batch.bytes.len()
+                    };
+                    if batch.header.has_log_append_time() {
+                        reply.log_append_time_ms = LOG_TIME_WANTED;
+                    }
+                    appends.push(Append {
+                        tag: (responses.len() as u32, partition_responses.len() as u32),
+                        route,
+                        batch,
+                    });
+                }
+                Err(rejection) => rejection.describe_in(&mut reply),
+            }
+            partition_responses.push(reply);
+            if work >= WORK_BYTES_PER_TURN {
+                work = 0;
+                yield_now().await;
+            }
+        }
+        responses.push(TopicProduceResponse {
+            name,
+            topic_id,
+            partition_responses,
+        });
+    }
+    memory.grow(rewritten_bytes);
+    let answers = shard.append(appends).await;
+    let response = ProduceResponse {
+        responses,
+        ..Default::default()
+    };
+    Ok(PendingProduce {
+        header,
+        wants_reply: request.acks != 0,
+        response,
+        answers,
+        memory,
+    })
+}
+
+impl PendingProduce {
+    pub(in crate::kafka) fn poll_committed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while let Some(answer) = self.answers.last_mut() {
+            let outcomes =
+                ready!(Pin::new(answer).poll(cx)).expect("a partition settles every append");
+            self.answers.pop();
+            for AppendOutcome {
+                tag: (topic, partition),
+                result,
+            } in outcomes
+            {
+                let reply = &mut self.response.responses[topic as usize].partition_responses
+                    [partition as usize];
+                let wants_log_time =
+                    std::mem::replace(&mut reply.log_append_time_ms, NO_TIME) == LOG_TIME_WANTED;
+                match result {
+                    Ok(appended) => {
+                        (reply.base_offset, reply.log_start_offset) =
+                            (appended.base_offset, appended.log_start_offset);
+                        reply.log_append_time_ms = if wants_log_time {
+                            appended.max_timestamp
+                        } else {
+                            NO_TIME
+                        };
+                    }
+                    Err(code) => reply.error_code = for_client(code, self.header.api_version >= 4),
+                }
+            }
+        }
+        Poll::Ready(())
+    }
+
+    /// Adds the reply, if one is due. The permit then covers only that.
+    pub(in crate::kafka) fn finish(mut self, output: &mut Output) -> Result<Permit, Fault> {
+        let before = output.bytes.len();
+        if self.wants_reply {
+            encode_response::<ProduceRequest>(
+                output,
+                self.header.correlation_id,
+                self.header.api_version,
+                &self.response,
+            );
+        } else {
+            let mut codes = self
+                .response
+                .responses
+                .iter()
+                .flat_map(|topic| &topic.partition_responses)
+                .map(|reply| reply.error_code);
+            if let Some(code) = codes.find(|code| *code != ErrorCode::NONE) {
+                return Err(Fault::Unacknowledged(code));
+            }
+        }
+        self.memory.resize(output.bytes.len() - before);
+        Ok(self.memory)
+    }
+}

@@ -1,0 +1,63 @@
+//! What CreateTopics, CreatePartitions and DeleteTopics have in common.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::cluster::{Change, Refusal, Topic, TopicKey};
+use crate::kafka::dispatch::Context;
+use crate::wire::ErrorCode;
+
+pub(super) type Outcome = Result<Arc<Topic>, Refusal>;
+
+/// One outcome for each distinct topic, in order. A topic that is listed twice is refused.
+pub(super) async fn apply(
+    context: &Context<'_>,
+    requested: Vec<(TopicKey, Result<Change, Refusal>)>,
+    validate_only: bool,
+) -> Vec<(TopicKey, Outcome)> {
+    let mut times_listed = BTreeMap::new();
+    requested
+        .iter()
+        .for_each(|(key, _)| *times_listed.entry(key.clone()).or_insert(0) += 1);
+    let (mut changes, mut verdicts) = (Vec::new(), Vec::new());
+    for (key, change) in requested {
+        match times_listed.remove(&key) {
+            Some(1) => verdicts.push((key, change.map(|change| changes.push(change)))),
+            Some(_) => verdicts.push((
+                key,
+                Err(Refusal::new(
+                    ErrorCode::INVALID_REQUEST,
+                    "The request lists this topic twice.",
+                )),
+            )),
+            None => {}
+        }
+    }
+    let mut outcomes = context
+        .shard
+        .change_topics(changes, validate_only)
+        .await
+        .into_iter();
+    let decided = |(key, verdict): (_, Result<(), _>)| {
+        (
+            key,
+            verdict.and_then(|()| outcomes.next().expect("one for each change")),
+        )
+    };
+    verdicts.into_iter().map(decided).collect()
+}
+
+pub(super) fn error_of(outcome: &Outcome) -> (ErrorCode, Option<String>) {
+    outcome
+        .as_ref()
+        .err()
+        .map(|refusal| (refusal.code, Some(refusal.message.clone())))
+        .unwrap_or_default()
+}
+
+pub(super) fn name_of(key: TopicKey) -> Option<String> {
+    match key {
+        TopicKey::Name(name) => Some(name),
+        TopicKey::Id(_) => None,
+    }
+}

@@ -1,0 +1,183 @@
+//! One client connection. Replies leave in the order of their requests.
+//!
+//! Consecutive Produce requests are pipelined: each is appended as soon as it is
+//! read, and many wait for the disk at once. Any other request first waits for
+//! all before it to be answered.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpStream};
+use std::task::{Context as TaskContext, Poll};
+
+use super::Fault;
+use super::api::produce::{self, PendingProduce};
+use super::dispatch::{self, Context};
+use super::frames::Frames;
+use super::reply::Encoded;
+use crate::io::{Event, Permit, Sender, Socket, race};
+use crate::metrics::{self, Counter};
+use crate::shard::Ticket;
+use crate::wire::messages::ProduceRequest;
+use crate::wire::{Output, Request, RequestHeader};
+
+/// Requests read and not yet answered, for one connection.
+const IN_FLIGHT_MAX: usize = 1024;
+/// A larger buffer of Produce replies is not kept between sends.
+const OUTPUT_KEPT_BYTES: usize = 2 << 10;
+
+enum Pending {
+    Produce(PendingProduce),
+    Ready(Encoded),
+}
+
+#[derive(Default)]
+struct Pipeline {
+    queue: RefCell<VecDeque<Pending>>,
+    /// Counts the queue, and replies being sent.
+    in_flight: Cell<usize>,
+    answered: Event,
+}
+
+impl Pipeline {
+    fn push(&self, pending: Pending) {
+        self.queue.borrow_mut().push_back(pending);
+        self.in_flight.update(|count| count + 1);
+    }
+
+    async fn until_at_most(&self, count: usize) {
+        self.answered.until(|| self.in_flight.get() <= count).await;
+    }
+
+    /// An empty queue needs no waker: this is polled after the reader, in the same task.
+    fn poll_front(&self, cx: &mut TaskContext<'_>) -> Poll<Pending> {
+        let is_ready = |pending: &mut Pending| match pending {
+            Pending::Produce(produce) => produce.poll_committed(cx).is_ready(),
+            Pending::Ready(_) => true,
+        };
+        self.queue
+            .borrow_mut()
+            .pop_front_if(is_ready)
+            .map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+pub(super) async fn serve(ticket: Ticket, stream: TcpStream, peer: SocketAddr) {
+    let serve = async {
+        let socket = Socket::new(stream)?;
+        let pipeline = Pipeline::default();
+        let read = async {
+            let outcome = read_requests(
+                &Context {
+                    shard: &ticket.shard,
+                    socket: &socket,
+                    ticket: &ticket,
+                },
+                &pipeline,
+            )
+            .await;
+            // What was read before the end, or before a bad request, is still answered.
+            pipeline.until_at_most(0).await;
+            outcome
+        };
+        let outcome = race(read, write_replies(&ticket, &socket, &pipeline)).await;
+        // Appends under way still use the memory that was reserved for them.
+        pipeline
+            .queue
+            .borrow_mut()
+            .retain(|pending| matches!(pending, Pending::Produce(_)));
+        drop(socket);
+        while !pipeline.queue.borrow().is_empty() {
+            poll_fn(|cx| pipeline.poll_front(cx)).await;
+        }
+        outcome
+    };
+    match serve.await {
+        Ok(()) => {}
+        Err(Fault::Socket(error))
+            if matches!(
+                error.kind(),
+                ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
+            ) =>
+        {
+            tracing::debug!(%peer, %error, "the client went away");
+        }
+        Err(fault) => {
+            tracing::warn!(%peer, "closing connection: {fault}");
+            metrics::add(Counter::ConnectionsClosedOnError, 1);
+        }
+    }
+}
+
+async fn read_requests(context: &Context<'_>, pipeline: &Pipeline) -> Result<(), Fault> {
+    let mut frames = Frames::new(context.shard, context.socket);
+    loop {
+        pipeline.until_at_most(IN_FLIGHT_MAX - 1).await;
+        let stop = async {
+            context.ticket.stopping().await;
+            Ok(None)
+        };
+        let Some(frame) = race(stop, frames.next()).await? else {
+            return Ok(());
+        };
+        metrics::add(Counter::Requests, 1);
+        let header = RequestHeader::peek(&frame.bytes).map_err(|cause| Fault::Malformed {
+            api: "Kafka",
+            cause,
+        })?;
+        if header.api_key == ProduceRequest::KEY {
+            pipeline.push(Pending::Produce(
+                produce::start(context.shard, header, frame).await?,
+            ));
+        } else {
+            pipeline.until_at_most(0).await;
+            // Boxed, so that a connection is not as large as the largest handler.
+            pipeline.push(Pending::Ready(
+                Box::pin(dispatch::answer(context, header, frame)).await?,
+            ));
+        }
+    }
+}
+
+/// Returns only on a fault. All Produce replies that are ready together go in one write.
+async fn write_replies(ticket: &Ticket, socket: &Socket, pipeline: &Pipeline) -> Result<(), Fault> {
+    let shard = &ticket.shard;
+    let mut sender = Sender::new(
+        socket,
+        &shard.splicer,
+        shard.settings().connection_stall_max,
+    );
+    let mut output = Output::default();
+    let mut memory: Vec<Permit> = Vec::new();
+    loop {
+        let mut next = poll_fn(|cx| pipeline.poll_front(cx)).await;
+        let last = loop {
+            match next {
+                Pending::Ready(encoded) => break Ok(Some(encoded)),
+                Pending::Produce(produce) => match produce.finish(&mut output) {
+                    Ok(permit) => memory.push(permit),
+                    Err(fault) => break Err(fault),
+                },
+            }
+            match poll_fn(|cx| Poll::Ready(pipeline.poll_front(cx))).await {
+                Poll::Ready(pending) => next = pending,
+                Poll::Pending => break Ok(None),
+            }
+        };
+        sender.send_bytes(&output.bytes).await?;
+        output.bytes.clear();
+        output.bytes.shrink_to(OUTPUT_KEPT_BYTES);
+        let mut answered = memory.drain(..).count();
+        if let Some(Encoded {
+            parts,
+            memory: _memory,
+        }) = last?
+        {
+            sender.send_parts(parts).await?;
+            answered += 1;
+        }
+        pipeline.in_flight.update(|count| count - answered);
+        pipeline.answered.notify();
+    }
+}

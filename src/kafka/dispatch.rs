@@ -1,0 +1,120 @@
+//! The table of APIs. ApiVersions is derived from it, so nothing is advertised without a handler.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use super::frames::Frame;
+use super::reply::{self, Encoded, Response};
+use super::{Fault, api};
+use crate::cluster::Broker;
+use crate::io::{Permit, Socket};
+use crate::shard::{Shard, Ticket};
+use crate::wire::messages::*;
+use crate::wire::{Request, RequestHeader, decode_request};
+
+/// What a decoded array element, and its part of the response, is taken to cost.
+const ELEMENT_BYTES: usize = 128;
+
+/// The connection that a request came on.
+pub(super) struct Context<'a> {
+    pub(super) shard: &'a Rc<Shard>,
+    pub(super) socket: &'a Socket,
+    pub(super) ticket: &'a Ticket,
+}
+
+impl Context<'_> {
+    /// A broker that listens on every address is reached at the one that this client used.
+    pub(super) fn host_of(&self, broker: &Broker) -> String {
+        let is_wildcard = broker
+            .host
+            .parse::<IpAddr>()
+            .is_ok_and(|ip| ip.is_unspecified());
+        let own = (is_wildcard && broker.id == self.shard.settings().node_id)
+            .then(|| self.socket.local_address().ok());
+        own.flatten().map_or_else(
+            || broker.host.clone(),
+            |address| address.ip().to_canonical().to_string(),
+        )
+    }
+}
+
+/// The permit then covers the decoded request as well.
+pub(super) fn decode<R: Request>(
+    shard: &Shard,
+    header: RequestHeader,
+    frame: Frame,
+) -> Result<(R, Permit), Fault> {
+    if !R::VERSIONS.contains(&header.api_version) {
+        return Err(Fault::Unsupported {
+            key: header.api_key,
+            version: header.api_version,
+        });
+    }
+    let Frame { bytes, mut memory } = frame;
+    let elements_max = shard.memory.requests.capacity() / ELEMENT_BYTES;
+    let decoded = decode_request::<R>(bytes, elements_max).map_err(|cause| Fault::Malformed {
+        api: R::NAME,
+        cause,
+    })?;
+    memory.grow(decoded.elements * ELEMENT_BYTES);
+    Ok((decoded.body, memory))
+}
+
+macro_rules! apis {
+    ($($request:ident => $module:ident,)*) => {
+        /// Every API but Produce, which is pipelined and so has its own path.
+        pub(super) const APIS: &[(i16, RangeInclusive<i16>)] = &[$(($request::KEY, $request::VERSIONS)),*];
+
+        async fn handle(context: &Context<'_>, header: RequestHeader, frame: Frame, spare: Permit) -> Result<Encoded, Fault> {
+            match header.api_key {
+                $($request::KEY => {
+                    let (request, _memory) = decode::<$request>(context.shard, header, frame)?;
+                    let response = api::$module::handle(context, request, header.api_version).await;
+                    Ok(reply::encode::<$request>(header, Response::from(response), spare))
+                })*
+                key => Err(Fault::Unsupported { key, version: header.api_version }),
+            }
+        }
+    };
+}
+
+apis! {
+    FetchRequest => fetch,
+    ListOffsetsRequest => list_offsets,
+    MetadataRequest => metadata,
+    FindCoordinatorRequest => find_coordinator,
+    ApiVersionsRequest => api_versions,
+    CreateTopicsRequest => create_topics,
+    DeleteTopicsRequest => delete_topics,
+    DeleteRecordsRequest => delete_records,
+    InitProducerIdRequest => init_producer_id,
+    OffsetForLeaderEpochRequest => offset_for_leader_epoch,
+    DescribeConfigsRequest => describe_configs,
+    CreatePartitionsRequest => create_partitions,
+    DescribeClusterRequest => describe_cluster,
+}
+
+pub(super) async fn answer(
+    context: &Context<'_>,
+    header: RequestHeader,
+    frame: Frame,
+) -> Result<Encoded, Fault> {
+    // Replies other than records count as request memory, so slow consumers cannot hold them up.
+    let spare = context.shard.memory.requests.take(0).await;
+    if header.api_key == ApiVersionsRequest::KEY
+        && !ApiVersionsRequest::VERSIONS.contains(&header.api_version)
+    {
+        // The oldest layout is the one that every client can read (KIP-511).
+        let header = RequestHeader {
+            api_version: 0,
+            ..header
+        };
+        return Ok(reply::encode::<ApiVersionsRequest>(
+            header,
+            api::api_versions::unsupported().into(),
+            spare,
+        ));
+    }
+    handle(context, header, frame, spare).await
+}

@@ -1,0 +1,71 @@
+//! The Kafka front door: the listener, connections, and one handler for each API.
+
+mod api;
+mod connection;
+mod dispatch;
+mod frames;
+mod reply;
+
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::io::{Listener, sleep, spawn, yield_now};
+use crate::metrics::{self, Counter};
+use crate::shard::Shard;
+use crate::wire::{DecodeError, ErrorCode};
+
+/// Running out of descriptors passes as connections close.
+const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// Why the broker ends a connection.
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error("{0}")]
+    Socket(#[from] io::Error),
+    #[error(
+        "a frame claims {claimed} bytes, and the limit is {limit} (socket.request.max.bytes, within --memory){hint}"
+    )]
+    FrameSize {
+        claimed: i32,
+        limit: usize,
+        hint: &'static str,
+    },
+    #[error("the client closed the connection in the middle of a request")]
+    CutShort,
+    #[error("the rest of a request did not arrive (connections.max.stall.ms)")]
+    Stalled,
+    #[error("malformed {api} request: {cause}")]
+    Malformed {
+        api: &'static str,
+        cause: DecodeError,
+    },
+    #[error("API key {key} version {version} is not supported")]
+    Unsupported { key: i16, version: i16 },
+    /// The only way to tell a producer that reads no replies.
+    #[error("a Produce request with acks=0 failed: {0}")]
+    Unacknowledged(ErrorCode),
+}
+
+/// Accepts connections for ever, and deals them out to the shards.
+pub(crate) async fn listen(shard: &Rc<Shard>, listener: Listener) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, peer)) => {
+                if !shard
+                    .place_connection(move |ticket| spawn(connection::serve(ticket, stream, peer)))
+                    .await
+                {
+                    let limit = shard.node.limits.connections;
+                    tracing::warn!(%peer, "closing connection: {limit} are open (max.connections, within `ulimit -n`)");
+                    metrics::add(Counter::ConnectionsClosedOnError, 1);
+                }
+                yield_now().await;
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                sleep(ACCEPT_RETRY_PAUSE).await;
+            }
+        }
+    }
+}

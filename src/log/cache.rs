@@ -1,0 +1,176 @@
+//! The shard's tail cache: chunks that all its logs append to, evicted oldest first.
+//!
+//! A large batch is placed at the same distance into a block of memory as it
+//! will have into a block of its file, so the disk can take it as it lies.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use super::state::{Log, State};
+use super::tail::Piece;
+use super::{Options, Position, Store};
+use crate::io::{Arena, BLOCK};
+use crate::wire::batch::{self, BatchHeader};
+
+/// A piece's entry in its log's list, with that list's usual slack.
+const PIECE_OVERHEAD_BYTES: usize = 3 * size_of::<Piece>();
+/// The part of a header that `batch::stamp` fills in.
+const STAMPED_BYTES: usize = 16;
+
+struct CachedChunk {
+    serial: u64,
+    logs: Vec<Rc<Log>>,
+    pieces: usize,
+    flush_requested: bool,
+}
+
+pub(super) struct TailCache {
+    arena: Arena,
+    chunks: VecDeque<CachedChunk>,
+    pieces: usize,
+}
+
+impl TailCache {
+    pub(super) fn new(options: &Options) -> Self {
+        Self {
+            arena: Arena::new(options.chunk_bytes, 2 * options.chunk_bytes),
+            chunks: VecDeque::new(),
+            pieces: 0,
+        }
+    }
+
+    /// Includes evicted chunks that replies still refer to.
+    pub(super) fn bytes(&self) -> usize {
+        self.arena.live_bytes() + self.pieces * PIECE_OVERHEAD_BYTES
+    }
+
+    /// Copies a batch to the end of a log's tail, with the offset and epoch of `header`.
+    pub(super) fn insert(
+        &mut self,
+        log: &Rc<Log>,
+        state: &mut State,
+        header: &BatchHeader,
+        bytes: &[u8],
+        in_place: bool,
+    ) {
+        let mut position = state.shape.end().position;
+        if in_place {
+            self.arena.align(position.byte as usize % BLOCK);
+        }
+        let mut stamped = [0; STAMPED_BYTES];
+        stamped.copy_from_slice(&bytes[..STAMPED_BYTES]);
+        batch::stamp(&mut stamped, header.base_offset, header.leader_epoch);
+        let mut done = 0;
+        while done < bytes.len() {
+            let mut room = self.arena.take_some(bytes.len() - done);
+            let len = room.len();
+            room.copy_from_slice(&bytes[done..done + len]);
+            let stamp = &stamped[done.min(STAMPED_BYTES)..(done + len).min(STAMPED_BYTES)];
+            room[..stamp.len()].copy_from_slice(stamp);
+            let piece = Piece {
+                position,
+                next_offset: header.next_offset(),
+                bytes: room.freeze(),
+            };
+            self.list(log, state, piece.bytes.chunk_serial());
+            position = piece.end();
+            done += len;
+            state.tail.push(header.base_offset, piece);
+        }
+    }
+
+    fn list(&mut self, log: &Rc<Log>, state: &mut State, serial: u64) {
+        if self
+            .chunks
+            .back()
+            .is_none_or(|chunk| chunk.serial != serial)
+        {
+            self.chunks.push_back(CachedChunk {
+                serial,
+                logs: Vec::new(),
+                pieces: 0,
+                flush_requested: false,
+            });
+        }
+        let chunk = self.chunks.back_mut().expect("pushed above");
+        chunk.pieces += 1;
+        self.pieces += 1;
+        if std::mem::replace(&mut state.tail.listed_in_chunk, serial) != serial {
+            chunk.logs.push(log.clone());
+        }
+    }
+
+    /// False if the disk has yet to take some of the oldest chunk.
+    fn evict_oldest(&mut self) -> bool {
+        let Some(chunk) = self.chunks.pop_front_if(|chunk| {
+            chunk
+                .logs
+                .iter()
+                .all(|log| needed_end(log, chunk.serial).is_none())
+        }) else {
+            return false;
+        };
+        for log in &chunk.logs {
+            log.state
+                .borrow_mut()
+                .tail
+                .evict_through_chunk(chunk.serial);
+        }
+        self.pieces -= chunk.pieces;
+        if self.chunks.is_empty() {
+            self.arena.release();
+        }
+        true
+    }
+
+    /// Returns to the system all that is on the disk.
+    pub(super) fn release(&mut self) {
+        while self.evict_oldest() {}
+    }
+}
+
+/// Where a log's batches in a chunk end, if some are still on their way to the disk.
+fn needed_end(log: &Log, serial: u64) -> Option<Position> {
+    let state = log.state.borrow();
+    let end = state.tail.end_through_chunk(serial)?;
+    (!log.is_removed() && end > state.written.position.min(state.routed)).then_some(end)
+}
+
+impl Store {
+    /// Whether `bytes` may be appended now. If not, the disk or a socket has to catch up first.
+    pub(crate) fn make_room(self: &Rc<Self>, bytes: usize) -> bool {
+        let Options {
+            chunk_bytes,
+            tail_cache_bytes,
+            ..
+        } = self.options;
+        let mut cache = self.cache.borrow_mut();
+        let opens_chunk = cache.arena.room() < bytes + BLOCK;
+        let needed = if opens_chunk { bytes + chunk_bytes } else { 0 };
+        while cache.bytes() + needed > tail_cache_bytes && cache.evict_oldest() {}
+        let has_room = cache.bytes() + needed <= tail_cache_bytes || cache.bytes() == 0;
+        if opens_chunk || !has_room {
+            // The older half goes to the segments now, so that it can be evicted when its time comes.
+            let mut newer_bytes = cache.bytes();
+            for chunk in &mut cache.chunks {
+                if newer_bytes + needed <= tail_cache_bytes / 2 {
+                    break;
+                }
+                newer_bytes =
+                    newer_bytes.saturating_sub(chunk_bytes + chunk.pieces * PIECE_OVERHEAD_BYTES);
+                if !std::mem::replace(&mut chunk.flush_requested, true) || !has_room {
+                    for log in &chunk.logs {
+                        if let Some(end) = needed_end(log, chunk.serial) {
+                            self.request_write(log, end);
+                        }
+                    }
+                    if !has_room {
+                        break;
+                    }
+                }
+            }
+        }
+        // A failed store refuses the append itself.
+        has_room || self.has_failed()
+    }
+}

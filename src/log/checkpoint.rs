@@ -1,0 +1,163 @@
+//! A checkpoint syncs every log's segments, stores their manifests in one file,
+//! and only then frees the journal that came before it.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use bytes::{Buf, BufMut};
+use futures_util::{StreamExt, stream};
+
+use super::encoding::{self, Malformed};
+use super::journal::Cursor;
+use super::manifest::Manifest;
+use super::store::LOGS_AT_ONCE;
+use super::{Log, LogError, Store, layout};
+use crate::io::{Budget, replace_file};
+use crate::metrics::{self, Counter};
+
+const MAGIC: [u8; 4] = *b"RMcp";
+/// A shard that falls idle checkpoints early, but no more often than this.
+const IDLE_INTERVAL_MS: i64 = 5000;
+
+/// A checkpoint file's contents.
+pub(super) struct Checkpoint {
+    /// Names the journal, and the run of it, that `replay_from` is in.
+    pub(super) nonce: u64,
+    pub(super) replay_from: Cursor,
+    pub(super) manifests: Vec<Manifest>,
+}
+
+impl Checkpoint {
+    pub(super) fn decode(mut file: &[u8]) -> Result<Self, Malformed> {
+        let body = &mut encoding::unseal(&mut file, MAGIC)?;
+        let nonce = body.try_get_u64()?;
+        let replay_from = Cursor {
+            sequence: body.try_get_u64()?,
+            distance: body.try_get_u64()?,
+        };
+        let mut manifests = Vec::new();
+        while !body.is_empty() {
+            manifests.push(Manifest::decode(body)?);
+        }
+        Ok(Self {
+            nonce,
+            replay_from,
+            manifests,
+        })
+    }
+}
+
+pub(super) struct Checkpointer {
+    pub(super) run: Cell<u64>,
+    turn: Rc<Budget>,
+    requested: Cell<bool>,
+    bytes_since: Cell<u64>,
+    last_started_ms: Cell<i64>,
+}
+
+impl Default for Checkpointer {
+    fn default() -> Self {
+        Self {
+            run: Cell::new(0),
+            turn: Budget::new(1),
+            requested: Cell::new(false),
+            bytes_since: Cell::new(0),
+            last_started_ms: Cell::new(0),
+        }
+    }
+}
+
+impl Store {
+    pub(super) fn count_towards_checkpoint(self: &Rc<Self>, bytes: usize) {
+        self.checkpointer
+            .bytes_since
+            .update(|since| since + bytes as u64);
+        if self.checkpointer.bytes_since.get() >= self.options.checkpoint_bytes {
+            self.request_checkpoint();
+        }
+    }
+
+    pub(super) fn checkpoint_if_old(self: &Rc<Self>, is_idle: bool) {
+        let interval_ms = self.options.checkpoint_interval.as_millis() as i64;
+        let interval_ms = if is_idle {
+            interval_ms.min(IDLE_INTERVAL_MS)
+        } else {
+            interval_ms
+        };
+        let age_ms = (self.host.now_ms() - self.checkpointer.last_started_ms.get()).abs();
+        if self.checkpointer.bytes_since.get() > 0 && age_ms >= interval_ms {
+            self.request_checkpoint();
+        }
+    }
+
+    /// Starts a checkpoint unless one is under way; its cause will ask again if it still holds.
+    pub(super) fn request_checkpoint(self: &Rc<Self>) {
+        if !self.has_failed() && !self.checkpointer.requested.replace(true) {
+            let store = self.clone();
+            self.host.spawn(Box::pin(async move {
+                // A failure is logged where it happens.
+                let _ = store.checkpoint().await;
+                store.checkpointer.requested.set(false);
+                store.journal.space.notify();
+            }));
+        }
+    }
+
+    pub(super) async fn checkpoint(self: &Rc<Self>) -> Result<(), LogError> {
+        let checkpointer = &self.checkpointer;
+        let _turn = checkpointer.turn.take(1).await;
+        checkpointer.bytes_since.set(0);
+        checkpointer.last_started_ms.set(self.host.now_ms());
+        // Every manifest below is taken later, so it covers all entries before this.
+        let replay_from = self.journal.head();
+
+        // All writes come before all syncs, so that one filesystem commit serves many logs.
+        let write = async |log: Rc<Log>| {
+            let manifest = log.manifest();
+            let end = manifest.shape.end().position;
+            let mut encoded = Vec::new();
+            manifest.encode(&mut encoded);
+            let is_current = log.state.borrow().frozen.is_none();
+            if is_current {
+                let _ = self.flush(&log, end, false).await;
+            }
+            (
+                log,
+                is_current.then_some((manifest.generation, end)),
+                encoded,
+            )
+        };
+        let written: Vec<_> = stream::iter(self.all_logs())
+            .map(write)
+            .buffer_unordered(LOGS_AT_ONCE)
+            .collect()
+            .await;
+        let syncs =
+            stream::iter(&written).for_each_concurrent(LOGS_AT_ONCE, async |(log, target, _)| {
+                if let Some((_, end)) =
+                    target.filter(|(generation, _)| *generation == log.state.borrow().generation)
+                {
+                    // This fails only for a removed log, or with the whole store.
+                    let _ = self.flush(log, end, true).await;
+                }
+            });
+        syncs.await;
+        self.check(Ok(()))?;
+
+        let mut bytes = Vec::new();
+        encoding::seal(&mut bytes, MAGIC, |out| {
+            out.put_u64(self.journal.nonce);
+            out.put_u64(replay_from.sequence);
+            out.put_u64(replay_from.distance);
+            written
+                .into_iter()
+                .filter(|(log, ..)| !log.is_removed())
+                .for_each(|(.., encoded)| out.put_slice(&encoded));
+        });
+        let path = layout::checkpoint(&self.data_dir, checkpointer.run.get(), self.shard);
+        self.check(replace_file(&*self.host, &path, bytes).await)?;
+        self.journal.free_before(replay_from);
+        metrics::add(Counter::Checkpoints, 1);
+        Ok(())
+    }
+}

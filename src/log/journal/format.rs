@@ -1,0 +1,138 @@
+//! The bytes of a journal: its header block, and each write with its entries.
+
+use bytes::{Buf, BufMut};
+
+use crate::log::encoding::{self, Malformed};
+use crate::log::manifest::{get_id, put_id};
+use crate::log::{LogId, Position};
+
+const FILE_MAGIC: [u8; 4] = *b"RMjn";
+const DATA: u8 = 1;
+const MARK: u8 = 2;
+const ID_BYTES: usize = 24;
+
+pub(super) const WRITE_HEADER_BYTES: usize = 32;
+pub(super) const DATA_HEADER_BYTES: usize = 1 + ID_BYTES + 16;
+pub(super) const MARK_BYTES: usize = 1 + ID_BYTES + 8;
+
+/// Fits one sector, so a torn rewrite leaves the old header or the new.
+pub(in crate::log) struct FileHeader {
+    pub(in crate::log) nonce: u64,
+    pub(super) ring_bytes: u64,
+}
+
+impl FileHeader {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        encoding::seal(&mut bytes, FILE_MAGIC, |out| {
+            out.put_u64(self.nonce);
+            out.put_u64(self.ring_bytes);
+        });
+        bytes
+    }
+
+    pub(super) fn decode(mut block: &[u8]) -> Result<Self, Malformed> {
+        let mut body = encoding::unseal(&mut block, FILE_MAGIC)?;
+        Ok(Self {
+            nonce: body.try_get_u64()?,
+            ring_bytes: body.try_get_u64()?,
+        })
+    }
+}
+
+pub(super) struct WriteHeader {
+    pub(super) nonce: u64,
+    /// With this header, without the padding to a whole block.
+    pub(super) len: usize,
+    pub(super) sequence: u64,
+    /// Writes with a lower sequence number were synced before this one began.
+    pub(super) synced: u64,
+}
+
+impl WriteHeader {
+    /// Fills in the start of a write whose entries are in place.
+    pub(super) fn finish(&self, write: &mut [u8]) {
+        let mut out = &mut write[4..];
+        out.put_u32(self.len as u32);
+        out.put_u64(self.nonce);
+        out.put_u64(self.sequence);
+        out.put_u64(self.synced);
+        let checksum = crc32c::crc32c(&write[4..self.len]);
+        write[..4].copy_from_slice(&checksum.to_be_bytes());
+        write[self.len..].fill(0);
+    }
+
+    pub(super) fn peek(block: &[u8]) -> Option<Self> {
+        let mut input = block.get(4..WRITE_HEADER_BYTES)?;
+        let (len, nonce) = (input.get_u32() as usize, input.get_u64());
+        Some(Self {
+            nonce,
+            len,
+            sequence: input.get_u64(),
+            synced: input.get_u64(),
+        })
+    }
+
+    /// The entries, if all of the write is there and intact.
+    pub(super) fn entries<'a>(&self, write: &'a [u8]) -> Option<&'a [u8]> {
+        let entries = write.get(WRITE_HEADER_BYTES..self.len)?;
+        (write[..4] == crc32c::crc32c(&write[4..self.len]).to_be_bytes()).then_some(entries)
+    }
+}
+
+/// The entry's bytes follow.
+pub(super) fn put_data_header(
+    out: &mut &mut [u8],
+    id: LogId,
+    generation: u32,
+    position: Position,
+    len: usize,
+) {
+    out.put_u8(DATA);
+    put_id(out, id, generation);
+    out.put_i64(position.segment);
+    out.put_u32(u32::try_from(position.byte).expect("segments are smaller than 4 GiB"));
+    out.put_u32(len as u32);
+}
+
+pub(super) fn put_mark(out: &mut &mut [u8], id: LogId, generation: u32, promised_offset: i64) {
+    out.put_u8(MARK);
+    put_id(out, id, generation);
+    out.put_i64(promised_offset);
+}
+
+pub(in crate::log) struct Entry<'a> {
+    pub(in crate::log) id: LogId,
+    pub(in crate::log) generation: u32,
+    pub(in crate::log) content: Content<'a>,
+}
+
+pub(in crate::log) enum Content<'a> {
+    /// Bytes that belong at a position of the log.
+    Data(Position, &'a [u8]),
+    /// The log's records below this offset are synced, here or in its segments.
+    Mark(i64),
+}
+
+impl<'a> Entry<'a> {
+    pub(in crate::log) fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
+        let kind = input.try_get_u8()?;
+        let (id, generation) = get_id(input)?;
+        let content = match kind {
+            DATA => {
+                let position = Position {
+                    segment: input.try_get_i64()?,
+                    byte: input.try_get_u32()?.into(),
+                };
+                Content::Data(position, encoding::get_sized(input)?)
+            }
+            MARK => Content::Mark(input.try_get_i64()?),
+            _ => return Err(Malformed("an entry is of an unknown kind")),
+        };
+        Ok(Self {
+            id,
+            generation,
+            content,
+        })
+    }
+}

@@ -1,0 +1,146 @@
+//! Reads back the intact writes of a journal, and notes the synced ones that are not.
+
+use std::cell::RefCell;
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::format::{FileHeader, WriteHeader};
+use super::{Cursor, RING_START, write_bytes_max};
+use crate::io::{Arena, BLOCK, File, Host, Slice, block_floor};
+
+/// After a bad block, this many largest writes' worth of blocks are tried for a later write.
+const SEARCH_WRITES: u64 = 4;
+
+/// Sequence numbers that were passed over, and where the first should have been.
+struct Gap {
+    sequences: std::ops::Range<u64>,
+    byte: u64,
+}
+
+pub(in crate::log) struct Reader {
+    file: Rc<dyn File>,
+    pub(in crate::log) header: FileHeader,
+    arena: RefCell<Arena>,
+    /// Bytes of the file from `buffer_start` on.
+    buffer: Slice,
+    buffer_start: u64,
+    ring_end: u64,
+    byte: u64,
+    bytes_left: u64,
+    /// `None` without a checkpoint: every block is then tried, and any order will do.
+    next_sequence: Option<u64>,
+    synced: u64,
+    gaps: Vec<Gap>,
+}
+
+impl Reader {
+    /// `None` for a journal that was never started.
+    pub(in crate::log) async fn open(host: &dyn Host, path: PathBuf) -> io::Result<Option<Self>> {
+        let file = host.open(path.clone(), false).await?;
+        let mut arena = Arena::new(BLOCK, 0);
+        let buffer = file.clone().read(0, arena.take_blocks(BLOCK)).await?;
+        if file.size()? <= RING_START {
+            return Ok(None);
+        }
+        let header = FileHeader::decode(&buffer).map_err(|cause| damaged(&path, 0, cause.0))?;
+        let ring_end = block_floor(file.size()?).min(RING_START + header.ring_bytes);
+        Ok(Some(Self {
+            file,
+            arena: RefCell::new(Arena::new(2 * write_bytes_max(header.ring_bytes), 0)),
+            header,
+            buffer,
+            buffer_start: 0,
+            ring_end,
+            byte: RING_START,
+            bytes_left: ring_end - RING_START,
+            next_sequence: None,
+            synced: 0,
+            gaps: Vec::new(),
+        }))
+    }
+
+    pub(in crate::log) fn start_at(&mut self, cursor: Cursor) {
+        self.byte = RING_START + cursor.distance % self.header.ring_bytes;
+        self.next_sequence = Some(cursor.sequence);
+    }
+
+    /// The entries of the next intact write.
+    pub(in crate::log) async fn next(&mut self) -> io::Result<Option<Slice>> {
+        let len_max = write_bytes_max(self.header.ring_bytes);
+        let expected_at = self.byte;
+        let mut searched = 0;
+        while self.bytes_left > 0
+            && (self.next_sequence.is_none() || searched < SEARCH_WRITES * len_max as u64)
+        {
+            if self.byte >= self.ring_end {
+                self.byte = RING_START;
+            }
+            let header = WriteHeader::peek(&self.bytes(BLOCK).await?).filter(|header| {
+                header.nonce == self.header.nonce
+                    && header.len <= len_max
+                    && Some(header.sequence) >= self.next_sequence
+            });
+            if let Some(header) = header {
+                let write = self.bytes(header.len).await?;
+                if let Some(entries) = header.entries(&write) {
+                    if let Some(expected) = self.next_sequence {
+                        self.next_sequence = Some(header.sequence + 1);
+                        self.synced = self.synced.max(header.synced);
+                        if expected < header.sequence {
+                            self.gaps.push(Gap {
+                                sequences: expected..header.sequence,
+                                byte: expected_at,
+                            });
+                        }
+                    }
+                    self.skip(header.len.next_multiple_of(BLOCK) as u64);
+                    return Ok(Some(write.slice(header.len - entries.len()..header.len)));
+                }
+            }
+            self.skip(BLOCK as u64);
+            searched += BLOCK as u64;
+        }
+        Ok(None)
+    }
+
+    /// How many synced writes were missing, and where the first was. Call after the last write.
+    pub(in crate::log) fn damage(&self) -> Option<(u64, u64)> {
+        let synced_in = |gap: &Gap| {
+            gap.sequences
+                .end
+                .min(self.synced)
+                .saturating_sub(gap.sequences.start)
+        };
+        let first = self.gaps.iter().find(|gap| synced_in(gap) > 0)?;
+        Some((self.gaps.iter().map(synced_in).sum(), first.byte))
+    }
+
+    fn skip(&mut self, bytes: u64) {
+        self.byte += bytes;
+        self.bytes_left = self.bytes_left.saturating_sub(bytes);
+    }
+
+    /// Up to `len` bytes from the current position.
+    async fn bytes(&mut self, len: usize) -> io::Result<Slice> {
+        if self.byte < self.buffer_start
+            || self.byte + len as u64 > self.buffer_start + self.buffer.len() as u64
+        {
+            let buffer = self
+                .arena
+                .borrow_mut()
+                .take_blocks(2 * write_bytes_max(self.header.ring_bytes));
+            self.buffer = self.file.clone().read(self.byte, buffer).await?;
+            self.buffer_start = self.byte;
+        }
+        let start = (self.byte - self.buffer_start) as usize;
+        Ok(self.buffer.slice(start..self.buffer.len().min(start + len)))
+    }
+}
+
+pub(in crate::log) fn damaged(path: &std::path::Path, byte: u64, cause: &str) -> io::Error {
+    io::Error::other(format!(
+        "{path:?} is damaged at byte {byte}: {cause}. It may hold acknowledged records of any partition. \
+         Restore it, or move it away to start without them"
+    ))
+}

@@ -1,0 +1,259 @@
+//! The task that writes the journal.
+
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::BufMut;
+
+use super::format::{
+    self, DATA_HEADER_BYTES, FileHeader, MARK_BYTES, WRITE_HEADER_BYTES, WriteHeader,
+};
+use super::{Cursor, Journal, RING_START, write_bytes_max};
+use crate::config::Durability;
+use crate::io::{BLOCK, File, Slice, race};
+use crate::log::state::Route;
+use crate::log::{Log, Store, layout};
+use crate::metrics::{self, Counter};
+
+/// With no write to ride on for this long, synced points get a write of their own.
+const MARKER_DELAY: Duration = Duration::from_millis(50);
+const PREPARE_STEP_BYTES: u64 = 1 << 20;
+/// The file is kept written this many times as far as it has been used.
+const PREPARE_AHEAD_FACTOR: u64 = 4;
+
+/// How many of the queued logs the next write takes, and its length.
+struct Load {
+    marks: usize,
+    logs: usize,
+    len: usize,
+}
+
+impl Journal {
+    fn has_data(&self) -> bool {
+        let mut waiting = self.waiting.borrow_mut();
+        // A log that has since bypassed the journal is no reason to write.
+        while let Some(log) = waiting.pop_front_if(|log| log.state.borrow().unrouted_bytes() == 0) {
+            log.state.borrow_mut().queued_for_journal = false;
+        }
+        !waiting.is_empty()
+    }
+
+    fn needs_marker(&self) -> bool {
+        !self.unmarked.borrow().is_empty() || self.synced.get() < self.written.get()
+    }
+
+    fn next_load(&self, len_max: usize) -> Load {
+        let marks = self.unmarked.borrow().len().min(len_max / 3 / MARK_BYTES);
+        let mut load = Load {
+            marks,
+            logs: 0,
+            len: WRITE_HEADER_BYTES + marks * MARK_BYTES,
+        };
+        for log in self.waiting.borrow().iter() {
+            let entry = match log.state.borrow().unrouted_bytes() {
+                0 => 0,
+                bytes => DATA_HEADER_BYTES + bytes,
+            };
+            if load.len + entry > len_max {
+                break;
+            }
+            load.len += entry;
+            load.logs += 1;
+        }
+        load
+    }
+
+    /// Where a write of `len` bytes would start: none straddles the end of the ring.
+    fn place(&self, len: u64) -> u64 {
+        let distance = self.head.get().distance;
+        if distance % self.ring_bytes + len > self.ring_bytes {
+            distance.next_multiple_of(self.ring_bytes)
+        } else {
+            distance
+        }
+    }
+
+    /// Fills `write` and routes the logs in it. True if one of them asks for a sync.
+    fn fill(&self, write: &mut [u8], load: &Load, sequence: u64, logs: &mut Vec<Rc<Log>>) -> bool {
+        let mut out = &mut write[WRITE_HEADER_BYTES..load.len];
+        for log in self.unmarked.borrow_mut().drain(..load.marks) {
+            let mut state = log.state.borrow_mut();
+            state.queued_for_mark = false;
+            format::put_mark(&mut out, log.id, state.generation, state.promised_offset);
+        }
+        let mut needs_sync = false;
+        for log in self.waiting.borrow_mut().drain(..load.logs) {
+            let mut state = log.state.borrow_mut();
+            state.queued_for_journal = false;
+            if state.unrouted_bytes() == 0 {
+                continue;
+            }
+            format::put_data_header(
+                &mut out,
+                log.id,
+                state.generation,
+                state.routed,
+                state.unrouted_bytes(),
+            );
+            state
+                .tail
+                .pieces_from(state.routed)
+                .for_each(|piece| out.put_slice(&piece.bytes));
+            state.route(Route::Journal { sequence });
+            needs_sync |= state.policy.durability == Durability::Synced;
+            drop(state);
+            logs.push(log);
+        }
+        let len = load.len - out.len();
+        WriteHeader {
+            nonce: self.nonce,
+            len,
+            sequence,
+            synced: self.synced.get(),
+        }
+        .finish(write);
+        needs_sync
+    }
+}
+
+impl Store {
+    /// Durably voids what the journal held, and starts writing it anew.
+    pub(in crate::log) async fn start_journal(self: &Rc<Self>) -> io::Result<()> {
+        let journal = &self.journal;
+        let file = self
+            .host
+            .open(layout::journal(&self.data_dir, self.shard), true)
+            .await?;
+        let header = FileHeader {
+            nonce: journal.nonce,
+            ring_bytes: journal.ring_bytes,
+        }
+        .encode();
+        let mut block = self.scratch.borrow_mut().take_blocks(BLOCK);
+        block.fill(0);
+        block[..header.len()].copy_from_slice(&header);
+        file.clone().write(0, vec![block.freeze()], true).await?;
+        let size = crate::io::block_floor(file.size()?).min(RING_START + journal.ring_bytes);
+        if size < file.size()? {
+            file.clone().truncate(size).await?;
+        }
+        self.host
+            .sync_dir(self.data_dir.join(layout::JOURNAL_DIR))
+            .await?;
+        self.scratch.borrow_mut().release();
+        journal.prepared.set(size);
+        self.prepare_ahead(&file, PREPARE_STEP_BYTES);
+        let store = self.clone();
+        self.host.spawn(Box::pin(async move {
+            store.note(store.write_journal(file).await)
+        }));
+        Ok(())
+    }
+
+    async fn write_journal(self: &Rc<Self>, file: Rc<dyn File>) -> io::Result<()> {
+        let journal = &self.journal;
+        let len_max = write_bytes_max(journal.ring_bytes).min(self.options.chunk_bytes);
+        let mut logs = Vec::new();
+        loop {
+            journal
+                .work
+                .until(|| journal.has_data() || journal.needs_marker())
+                .await;
+            if !journal.has_data() {
+                race(
+                    journal.work.until(|| journal.has_data()),
+                    self.host.sleep(MARKER_DELAY),
+                )
+                .await;
+            }
+            let mut next = None;
+            journal
+                .space
+                .until(|| {
+                    next = self.try_place(&file, len_max);
+                    next.is_some() || self.has_failed()
+                })
+                .await;
+            let Some((load, distance)) = next.filter(|_| !self.has_failed()) else {
+                return Ok(());
+            };
+
+            let len = load.len.next_multiple_of(BLOCK);
+            let sequence = journal.head().sequence;
+            journal.head.set(Cursor {
+                sequence: sequence + 1,
+                distance: distance + len as u64,
+            });
+            let mut write = self.scratch.borrow_mut().take_blocks(len);
+            let needs_sync =
+                journal.fill(&mut write, &load, sequence, &mut logs) || logs.is_empty();
+            // A durable write covers only itself, so unsynced ones before it take a full sync.
+            let is_enough = needs_sync && journal.synced.get() == sequence;
+            file.clone()
+                .write(
+                    RING_START + distance % journal.ring_bytes,
+                    vec![write.freeze()],
+                    is_enough,
+                )
+                .await?;
+            if needs_sync && !is_enough {
+                file.clone().sync().await?;
+            }
+            journal.written.set(sequence + 1);
+            if needs_sync {
+                journal.synced.set(sequence + 1);
+            }
+            metrics::add(Counter::JournalWrites, 1);
+            metrics::add(Counter::JournalBytes, len);
+            logs.drain(..).for_each(|log| self.advance(&log));
+            self.progress.notify();
+        }
+    }
+
+    /// The next write and its distance, if there is space. Sets off whatever makes more.
+    fn try_place(self: &Rc<Self>, file: &Rc<dyn File>, len_max: usize) -> Option<(Load, u64)> {
+        let journal = &self.journal;
+        let load = journal.next_load(len_max);
+        let len = load.len.next_multiple_of(BLOCK) as u64;
+        let distance = journal.place(len);
+        let used = distance + len - journal.freed.get();
+        if used > journal.ring_bytes / 2 {
+            self.request_checkpoint();
+        }
+        let end = RING_START + distance % journal.ring_bytes + len;
+        self.prepare_ahead(file, end);
+        (used <= journal.ring_bytes && end <= journal.prepared.get()).then_some((load, distance))
+    }
+
+    /// Writes zeros well past `end`. A sync of blocks written before needs no filesystem commit.
+    fn prepare_ahead(self: &Rc<Self>, file: &Rc<dyn File>, end: u64) {
+        let journal = &self.journal;
+        let full_size = RING_START + journal.ring_bytes;
+        if journal.prepared.get() >= full_size.min(2 * end) || journal.preparing.replace(true) {
+            return;
+        }
+        let target = full_size.min(2 * PREPARE_AHEAD_FACTOR * end);
+        let (store, file) = (self.clone(), file.clone());
+        self.host.spawn(Box::pin(async move {
+            store.note(store.write_zeros(file, target).await);
+            store.journal.preparing.set(false);
+            store.journal.space.notify();
+        }));
+    }
+
+    async fn write_zeros(&self, file: Rc<dyn File>, target: u64) -> io::Result<()> {
+        let prepared = &self.journal.prepared;
+        file.clone().allocate(prepared.get(), target).await?;
+        let zeros = Slice::zeros(PREPARE_STEP_BYTES as usize);
+        while prepared.get() < target {
+            let len = (target - prepared.get()).min(PREPARE_STEP_BYTES);
+            file.clone()
+                .write(prepared.get(), vec![zeros.slice(0..len as usize)], false)
+                .await?;
+            prepared.update(|prepared| prepared + len);
+            self.journal.space.notify();
+        }
+        Ok(())
+    }
+}

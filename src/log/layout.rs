@@ -1,0 +1,70 @@
+//! The names of everything in the data directory.
+
+use std::path::{Path, PathBuf};
+
+pub(crate) const FORMAT_FILE: &str = "format";
+pub(crate) const METADATA_FILE: &str = "metadata";
+pub(crate) const JOURNAL_DIR: &str = "journal";
+pub(super) const TRASH_DIR: &str = "trash";
+pub(super) const MANIFEST_FILE: &str = "manifest";
+/// An operator's word that a damaged log may be cut at the damage.
+pub(super) const ACCEPT_LOSS_FILE: &str = "accept-loss";
+pub(super) const TORN_MARK: &str = ".torn-";
+
+/// `topic` has passed the check on topic names, so this is one plain path component.
+pub(crate) fn partition_dir_name(topic: &str, partition: i32) -> String {
+    assert!(
+        !topic.contains('/'),
+        "topic names are checked before they reach the disk"
+    );
+    format!("{topic}-{partition}")
+}
+
+pub(super) fn is_partition_dir_name(name: &str) -> bool {
+    name.rsplit_once('-')
+        .is_some_and(|(_, partition)| partition.parse::<u32>().is_ok())
+}
+
+pub(super) fn segment(dir: &Path, base_offset: i64) -> PathBuf {
+    dir.join(format!("{base_offset:020}.log"))
+}
+
+pub(super) fn index(dir: &Path, base_offset: i64) -> PathBuf {
+    dir.join(format!("{base_offset:020}.idx"))
+}
+
+/// Where bytes cut from `byte` onwards are kept.
+pub(super) fn torn(dir: &Path, base_offset: i64, byte: u64) -> PathBuf {
+    dir.join(format!("{base_offset:020}{TORN_MARK}{byte:010}"))
+}
+
+/// The base offset in a file name with this extension.
+pub(super) fn base_offset(name: &str, extension: &str) -> Option<i64> {
+    let digits = name.strip_suffix(extension)?;
+    (digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit()))
+        .then(|| digits.parse().ok())?
+}
+
+pub(super) fn journal(data_dir: &Path, shard: usize) -> PathBuf {
+    data_dir.join(JOURNAL_DIR).join(format!("{shard}.journal"))
+}
+
+pub(super) fn journal_shard(name: &str) -> Option<usize> {
+    name.strip_suffix(".journal")?.parse().ok()
+}
+
+/// Each start of the broker is a new run, so its checkpoints overwrite none it still needs.
+pub(super) fn checkpoint(data_dir: &Path, run: u64, shard: usize) -> PathBuf {
+    data_dir
+        .join(JOURNAL_DIR)
+        .join(format!("{shard}-{run}.checkpoint"))
+}
+
+pub(super) fn checkpoint_run(name: &str) -> Option<u64> {
+    name.trim_end_matches(".new")
+        .strip_suffix(".checkpoint")?
+        .split_once('-')?
+        .1
+        .parse()
+        .ok()
+}

@@ -1,0 +1,212 @@
+//! A log's state at a point up to which its segments are synced. Recovery
+//! starts from the newest one, in the partition's directory or in a checkpoint.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::Path;
+
+use bytes::{Buf, BufMut};
+
+use super::encoding::{self, Malformed};
+use super::{LogId, Point, Position, layout};
+use crate::io::{Host, replace_file};
+
+const MAGIC: [u8; 4] = *b"RMmf";
+pub(super) const NO_TIMESTAMP: i64 = -1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Segment {
+    pub(super) base_offset: i64,
+    pub(super) size: u64,
+    pub(super) max_timestamp: i64,
+    /// By the broker's clock; meaningless while the segment is empty.
+    pub(super) first_append_ms: i64,
+    pub(super) last_append_ms: i64,
+}
+
+impl Segment {
+    pub(super) fn empty(base_offset: i64) -> Self {
+        Self {
+            base_offset,
+            size: 0,
+            max_timestamp: NO_TIMESTAMP,
+            first_append_ms: 0,
+            last_append_ms: 0,
+        }
+    }
+}
+
+/// Which segments a log has, and the offsets that they hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Shape {
+    pub(super) start_offset: i64,
+    pub(super) next_offset: i64,
+    /// Never empty. The last is the active one, and only it may have size zero and no file.
+    pub(super) segments: VecDeque<Segment>,
+}
+
+impl Shape {
+    pub(super) fn empty(offset: i64) -> Self {
+        Self {
+            start_offset: offset,
+            next_offset: offset,
+            segments: [Segment::empty(offset)].into(),
+        }
+    }
+
+    pub(super) fn active(&self) -> &Segment {
+        self.segments.back().expect("a log has a segment")
+    }
+
+    pub(super) fn active_mut(&mut self) -> &mut Segment {
+        self.segments.back_mut().expect("a log has a segment")
+    }
+
+    pub(super) fn end(&self) -> Point {
+        let active = self.active();
+        Point {
+            position: Position {
+                segment: active.base_offset,
+                byte: active.size,
+            },
+            offset: self.next_offset,
+        }
+    }
+
+    /// The index of the segment that holds `offset`, or of the nearest one.
+    pub(super) fn locate(&self, offset: i64) -> usize {
+        self.segments
+            .partition_point(|segment| segment.base_offset <= offset)
+            .saturating_sub(1)
+    }
+
+    /// Raises the start offset, and returns the segments that now lie wholly before it.
+    pub(super) fn advance_start(&mut self, offset: i64) -> Vec<Segment> {
+        self.start_offset = self.start_offset.max(offset.min(self.next_offset));
+        self.segments
+            .drain(..self.locate(self.start_offset))
+            .collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Manifest {
+    pub(super) id: LogId,
+    /// Rises with each truncation; journal entries of another generation are void.
+    pub(super) generation: u32,
+    pub(super) shape: Shape,
+    /// Records below this were synced. Above the shape's end only for a damaged log.
+    pub(super) promised_offset: i64,
+    /// The state of the log's observer.
+    pub(super) observed: Vec<u8>,
+}
+
+pub(super) fn put_id(out: &mut impl BufMut, id: LogId, generation: u32) {
+    out.put_slice(&id.topic.0);
+    out.put_i32(id.partition);
+    out.put_u32(generation);
+}
+
+pub(super) fn get_id(input: &mut &[u8]) -> Result<(LogId, u32), Malformed> {
+    let id = LogId {
+        topic: encoding::get_uuid(input)?,
+        partition: input.try_get_i32()?,
+    };
+    Ok((id, input.try_get_u32()?))
+}
+
+impl Manifest {
+    pub(super) fn empty(id: LogId, offset: i64) -> Self {
+        Self {
+            id,
+            generation: 0,
+            shape: Shape::empty(offset),
+            promised_offset: offset,
+            observed: Vec::new(),
+        }
+    }
+
+    /// Combines two manifests of one log. Either may know the later start offset.
+    pub(super) fn newest(self, other: Self) -> Self {
+        let age = |manifest: &Self| {
+            (
+                manifest.generation,
+                manifest.shape.end(),
+                manifest.promised_offset,
+            )
+        };
+        let (mut newer, older) = if age(&self) >= age(&other) {
+            (self, other)
+        } else {
+            (other, self)
+        };
+        if newer.generation == older.generation {
+            newer.shape.advance_start(older.shape.start_offset);
+        }
+        newer
+    }
+
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        put_id(out, self.id, self.generation);
+        out.put_i64(self.shape.start_offset);
+        out.put_i64(self.shape.next_offset);
+        out.put_i64(self.promised_offset);
+        encoding::put_list(out, self.shape.segments.iter(), |out, segment| {
+            out.put_i64(segment.base_offset);
+            out.put_u64(segment.size);
+            out.put_i64(segment.max_timestamp);
+            out.put_i64(segment.first_append_ms);
+            out.put_i64(segment.last_append_ms);
+        });
+        encoding::put_sized(out, |out| out.put_slice(&self.observed));
+    }
+
+    pub(super) fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let (id, generation) = get_id(input)?;
+        let (start_offset, next_offset) = (input.try_get_i64()?, input.try_get_i64()?);
+        let promised_offset = input.try_get_i64()?;
+        let segments: VecDeque<_> = encoding::get_list(input, |input| {
+            Ok(Segment {
+                base_offset: input.try_get_i64()?,
+                size: input.try_get_u64()?,
+                max_timestamp: input.try_get_i64()?,
+                first_append_ms: input.try_get_i64()?,
+                last_append_ms: input.try_get_i64()?,
+            })
+        })?;
+        if segments.is_empty() {
+            return Err(Malformed("it lists no segment"));
+        }
+        let observed = encoding::get_sized(input)?.to_vec();
+        Ok(Self {
+            id,
+            generation,
+            shape: Shape {
+                start_offset,
+                next_offset,
+                segments,
+            },
+            promised_offset,
+            observed,
+        })
+    }
+
+    pub(super) async fn save(&self, host: &dyn Host, dir: &Path) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        encoding::seal(&mut bytes, MAGIC, |out| self.encode(out));
+        replace_file(host, &dir.join(layout::MANIFEST_FILE), bytes).await
+    }
+
+    /// `None` if the file is missing or, with a warning, damaged.
+    pub(super) async fn load(host: &dyn Host, dir: &Path) -> io::Result<Option<Self>> {
+        let file = dir.join(layout::MANIFEST_FILE);
+        let Some(bytes) = host.get(file.clone()).await? else {
+            return Ok(None);
+        };
+        let manifest =
+            encoding::unseal(&mut &bytes[..], MAGIC).and_then(|mut body| Self::decode(&mut body));
+        Ok(manifest
+            .inspect_err(|cause| tracing::warn!(?file, %cause, "ignoring a damaged manifest"))
+            .ok())
+    }
+}

@@ -1,0 +1,115 @@
+//! One shard's logs on disk and in memory.
+//!
+//! An append goes into the tail cache at once. It becomes *durable* by one of
+//! two routes: the shard's journal, or a direct write to its segment. Only the
+//! contiguous durable prefix is reported. Segments catch up on journalled bytes
+//! later, and a checkpoint then frees the journal. `docs/storage-format.md`
+//! has the formats and the rules that recovery relies on.
+
+mod append;
+mod cache;
+mod checkpoint;
+mod cold;
+pub(crate) mod encoding;
+mod files;
+mod flush;
+mod gather;
+mod index;
+mod journal;
+pub(crate) mod layout;
+mod manifest;
+#[cfg(test)]
+mod power_cut;
+mod read;
+mod recovery;
+mod scan;
+mod seek;
+mod state;
+mod store;
+mod tail;
+mod trim;
+
+use std::io;
+use std::time::Duration;
+
+pub(crate) use read::{Extract, ReadLimits};
+pub(crate) use recovery::{Assigned, Recovery};
+pub(crate) use state::{Log, Observer, Policy};
+pub(crate) use store::Store;
+
+use crate::wire::Uuid;
+
+/// No batch is larger, so recovery never believes a length above it.
+pub(crate) const BATCH_BYTES_MAX: usize = 100 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct LogId {
+    pub(crate) topic: Uuid,
+    pub(crate) partition: i32,
+}
+
+/// A byte of a log: the segment, named by its base offset, and the place in its file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    segment: i64,
+    byte: u64,
+}
+
+/// A boundary between batches: where the next one starts, and its first offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Point {
+    position: Position,
+    offset: i64,
+}
+
+impl Point {
+    fn start_of(segment: i64) -> Self {
+        Self {
+            position: Position { segment, byte: 0 },
+            offset: segment,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum LogError {
+    #[error("the offset is outside the log")]
+    OutOfRange,
+    #[error("the partition is offline; the broker's log says why")]
+    Offline,
+    #[error("the partition was deleted")]
+    Removed,
+    #[error("the partition is being truncated or closed")]
+    Busy,
+}
+
+/// Why stored bytes could not be used.
+#[derive(Debug, thiserror::Error)]
+enum ReadFailure {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Damaged(#[from] scan::Damage),
+}
+
+/// The sizes that bound one shard's storage.
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    pub(crate) chunk_bytes: usize,
+    pub(crate) tail_cache_bytes: usize,
+    pub(crate) cold_cache_bytes: usize,
+    /// For gathering small batches into segment writes.
+    pub(crate) gather_bytes: usize,
+    /// A batch this large is placed so that it can be written from the tail cache as it lies.
+    pub(crate) in_place_bytes_min: usize,
+    /// A log with this much not yet in its segment writes it; one write takes up to four times as much.
+    pub(crate) segment_write_bytes: usize,
+    pub(crate) journal_bytes: u64,
+    pub(crate) journal_bypass_bytes: usize,
+    pub(crate) read_ahead_bytes: usize,
+    pub(crate) index_interval_bytes: u64,
+    pub(crate) open_files_max: usize,
+    /// Bounds what recovery has to read.
+    pub(crate) checkpoint_bytes: u64,
+    pub(crate) checkpoint_interval: Duration,
+}

@@ -1,0 +1,95 @@
+//! Matches directories to the partitions that the metadata lists.
+//!
+//! A directory is deleted only if the metadata says that its topic was; never
+//! because the metadata lacks it.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::rc::Rc;
+
+use super::{Assigned, Located};
+use crate::log::manifest::Manifest;
+use crate::log::{Store, layout};
+use crate::wire::Uuid;
+
+pub(super) async fn sweep_unlisted(
+    store: &Rc<Store>,
+    dir_names: &BTreeSet<String>,
+    deleted_topics: &BTreeSet<Uuid>,
+) -> io::Result<()> {
+    for entry in store
+        .host
+        .list(store.data_dir.clone())
+        .await?
+        .unwrap_or_default()
+    {
+        if entry.is_dir
+            && layout::is_partition_dir_name(&entry.name)
+            && !dir_names.contains(&entry.name)
+        {
+            let dir = store.data_dir.join(entry.name);
+            match Manifest::load(&*store.host, &dir).await? {
+                Some(manifest) if deleted_topics.contains(&manifest.id.topic) => {
+                    store.discard_dir(&dir).await?
+                }
+                _ => tracing::warn!(
+                    ?dir,
+                    "leaving alone a directory that belongs to no known topic"
+                ),
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Finds a log's newest manifest, or creates its directory. The caller syncs the data directory.
+pub(super) async fn locate(
+    store: &Rc<Store>,
+    log: &Assigned,
+    checkpointed: Option<Manifest>,
+    deleted_topics: &BTreeSet<Uuid>,
+) -> io::Result<Located> {
+    let host = &*store.host;
+    let dir = store.data_dir.join(&log.dir_name);
+    let mut own = Manifest::load(host, &dir).await?;
+    if let Some(other) = own.take_if(|manifest| manifest.id != log.id) {
+        if deleted_topics.contains(&other.id.topic) {
+            store.discard_dir(&dir).await?;
+        } else {
+            set_aside(store, &dir).await?;
+        }
+    }
+    if let Some(own) = own {
+        return Ok(Located {
+            dir,
+            manifest: checkpointed.into_iter().fold(own, Manifest::newest),
+        });
+    }
+    // With no manifest of its own, the segments that are there are all that is known.
+    let files = host.list(dir.clone()).await?.unwrap_or_default();
+    let first_segment = files
+        .iter()
+        .find_map(|file| layout::base_offset(&file.name, ".log"));
+    let manifest =
+        checkpointed.unwrap_or_else(|| Manifest::empty(log.id, first_segment.unwrap_or(0)));
+    host.create_dir(dir.clone()).await?;
+    manifest.save(host, &dir).await?;
+    Ok(Located { dir, manifest })
+}
+
+/// Frees a directory's name for the partition that now has it.
+pub(super) async fn set_aside(store: &Store, dir: &std::path::Path) -> io::Result<()> {
+    let aside = store
+        .data_dir
+        .join(format!("{:016x}.stray", store.host.random()));
+    match store.host.rename(dir.to_owned(), aside.clone()).await {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        renamed => renamed?,
+    }
+    tracing::warn!(
+        ?dir,
+        ?aside,
+        "moved aside a directory that belongs to no known topic"
+    );
+    store.host.sync_dir(store.data_dir.clone()).await
+}

@@ -1,0 +1,227 @@
+//! Start-up: from whatever a crash left, to logs that are synced and exact.
+//!
+//! After one [`Recovery::survey`], every shard runs these steps, and all finish
+//! one before any starts the next:
+//!
+//! 1. [`Recovery::find`] picks the newest manifest of each of its logs.
+//! 2. [`Recovery::replay`] copies journals, whoever wrote them, into the segments.
+//! 3. [`Recovery::open`] scans each log past its manifest, and checkpoints.
+//! 4. [`Recovery::finish`] voids the old journals and checkpoints.
+//!
+//! Each step can be repeated, so a crash in any of them loses nothing.
+
+mod locate;
+mod open;
+mod replay;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::checkpoint::Checkpoint;
+use super::journal::Cursor;
+use super::manifest::Manifest;
+use super::store::LOGS_AT_ONCE;
+use super::{Log, LogId, Observer, Policy, Store, layout};
+use crate::wire::Uuid;
+
+/// A log that a shard is to own.
+#[derive(Clone)]
+pub(crate) struct Assigned {
+    pub(crate) id: LogId,
+    pub(crate) dir_name: String,
+    pub(crate) policy: Policy,
+    pub(crate) observer: Rc<dyn Observer>,
+}
+
+/// A log's directory, and the manifest that its recovery starts from.
+struct Located {
+    dir: PathBuf,
+    manifest: Manifest,
+}
+
+/// What the shards share while they recover.
+pub(crate) struct Recovery {
+    shards: usize,
+    run: u64,
+    deleted_topics: BTreeSet<Uuid>,
+    /// The shard numbers of the journals on disk.
+    journals: Vec<usize>,
+    /// Where to start in the journal with a given nonce.
+    replay_from: BTreeMap<u64, Cursor>,
+    old_checkpoints: Vec<PathBuf>,
+    checkpointed: Mutex<BTreeMap<LogId, Manifest>>,
+    located: Mutex<BTreeMap<LogId, Located>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Recovery {
+    /// Reads the checkpoints, and clears away what is left of `deleted_topics`.
+    /// `dir_names` are those of all partitions that this node should hold.
+    pub(crate) async fn survey(
+        store: &Rc<Store>,
+        shards: usize,
+        dir_names: &BTreeSet<String>,
+        deleted_topics: BTreeSet<Uuid>,
+    ) -> io::Result<Self> {
+        let (host, data_dir) = (&*store.host, &store.data_dir);
+        let (journal_dir, trash_dir) = (
+            data_dir.join(layout::JOURNAL_DIR),
+            data_dir.join(layout::TRASH_DIR),
+        );
+        host.create_dir(journal_dir.clone()).await?;
+        host.create_dir(trash_dir.clone()).await?;
+        host.sync_dir(data_dir.clone()).await?;
+        for entry in host.list(trash_dir.clone()).await?.unwrap_or_default() {
+            store.remove_in_background(trash_dir.join(entry.name));
+        }
+        locate::sweep_unlisted(store, dir_names, &deleted_topics).await?;
+
+        let mut recovery = Self {
+            shards,
+            run: 1,
+            deleted_topics,
+            journals: Vec::new(),
+            replay_from: BTreeMap::new(),
+            old_checkpoints: Vec::new(),
+            checkpointed: Mutex::default(),
+            located: Mutex::default(),
+        };
+        for entry in host.list(journal_dir.clone()).await?.unwrap_or_default() {
+            recovery.journals.extend(layout::journal_shard(&entry.name));
+            let Some(run) = layout::checkpoint_run(&entry.name) else {
+                continue;
+            };
+            let file = journal_dir.join(&entry.name);
+            recovery.run = recovery.run.max(run.saturating_add(1));
+            recovery.old_checkpoints.push(file.clone());
+            if !entry.name.ends_with(".new") {
+                match Checkpoint::decode(&host.get(file.clone()).await?.unwrap_or_default()) {
+                    Ok(checkpoint) => recovery.absorb(checkpoint),
+                    Err(cause) => {
+                        tracing::warn!(?file, %cause, "ignoring a damaged checkpoint; recovery will read more")
+                    }
+                }
+            }
+        }
+        Ok(recovery)
+    }
+
+    fn absorb(&mut self, checkpoint: Checkpoint) {
+        self.replay_from
+            .insert(checkpoint.nonce, checkpoint.replay_from);
+        let mut known = lock(&self.checkpointed);
+        for manifest in checkpoint.manifests {
+            let newest = known
+                .remove(&manifest.id)
+                .into_iter()
+                .fold(manifest, Manifest::newest);
+            known.insert(newest.id, newest);
+        }
+    }
+
+    pub(crate) async fn find(&self, store: &Rc<Store>, logs: &[Assigned]) -> io::Result<()> {
+        let find = async |log: &Assigned| {
+            let checkpointed = lock(&self.checkpointed).remove(&log.id);
+            let located = locate::locate(store, log, checkpointed, &self.deleted_topics).await?;
+            lock(&self.located).insert(log.id, located);
+            Ok::<_, io::Error>(())
+        };
+        stream::iter(logs)
+            .map(find)
+            .buffer_unordered(LOGS_AT_ONCE)
+            .try_collect::<()>()
+            .await?;
+        store.host.sync_dir(store.data_dir.clone()).await
+    }
+
+    pub(crate) async fn replay(&self, store: &Rc<Store>) -> io::Result<()> {
+        for journal in self
+            .journals
+            .iter()
+            .filter(|journal| *journal % self.shards == store.shard)
+        {
+            replay::replay(self, store, layout::journal(&store.data_dir, *journal)).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the logs in the order given. A damaged one is offline; it does not stop the others.
+    pub(crate) async fn open(
+        &self,
+        store: &Rc<Store>,
+        logs: &[Assigned],
+    ) -> io::Result<Vec<Rc<Log>>> {
+        let open = async |log: &Assigned| {
+            let located = lock(&self.located)
+                .remove(&log.id)
+                .expect("`find` was given the same logs");
+            open::open(store, log, located).await
+        };
+        let opened = stream::iter(logs)
+            .map(open)
+            .buffered(LOGS_AT_ONCE)
+            .try_collect()
+            .await?;
+        store.cold.release();
+        store.checkpointer.run.set(self.run);
+        store.checkpoint().await.map_err(|_| {
+            io::Error::other("cannot write a checkpoint; the cause is logged above")
+        })?;
+        Ok(opened)
+    }
+
+    pub(crate) async fn finish(&self, store: &Rc<Store>) -> io::Result<()> {
+        if store.shard == 0 {
+            let surplus = self
+                .journals
+                .iter()
+                .filter(|journal| **journal >= self.shards);
+            let surplus = surplus.map(|journal| layout::journal(&store.data_dir, *journal));
+            for file in surplus.chain(self.old_checkpoints.iter().cloned()) {
+                store.host.remove(file).await?;
+            }
+        }
+        // This syncs the directory, so the removals above are durable too.
+        store.start_journal().await?;
+        store.host.spawn(Box::pin(store.clone().keep_house()));
+        Ok(())
+    }
+}
+
+impl Store {
+    /// Durably creates new, empty logs, and returns them in the order given.
+    /// If the disk refuses, the store has failed and so have they.
+    pub(crate) async fn create(self: &Rc<Self>, logs: &[Assigned]) -> Vec<Rc<Log>> {
+        let create = async |log: &Assigned| {
+            let dir = self.data_dir.join(&log.dir_name);
+            locate::set_aside(self, &dir).await?;
+            self.host.create_dir(dir.clone()).await?;
+            Manifest::empty(log.id, 0).save(&*self.host, &dir).await
+        };
+        self.note(
+            stream::iter(logs)
+                .map(create)
+                .buffer_unordered(LOGS_AT_ONCE)
+                .try_collect()
+                .await,
+        );
+        self.note(self.host.sync_dir(self.data_dir.clone()).await);
+        let register = |log: &Assigned| {
+            open::register(
+                self,
+                log,
+                self.data_dir.join(&log.dir_name),
+                &Manifest::empty(log.id, 0),
+            )
+        };
+        logs.iter().map(register).collect()
+    }
+}

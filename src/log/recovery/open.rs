@@ -1,0 +1,329 @@
+//! Opens one log: scans it past its manifest, and judges where the scan ends.
+//!
+//! | The sound batches end             | It is       | So                                   |
+//! |-----------------------------------|-------------|--------------------------------------|
+//! | at or after the promised offset   | a torn tail | the rest is kept aside, and cut      |
+//! | before it, or a file is too short | corruption  | nothing is changed; the log is offline |
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::{Assigned, Located};
+use crate::io::{Entry, Put, block_ceil, block_floor};
+use crate::log::flush::cut;
+use crate::log::manifest::{Manifest, Shape};
+use crate::log::scan::{Damage, Scanner};
+use crate::log::seek::take_offline;
+use crate::log::state::State;
+use crate::log::{Log, Position, ReadFailure, Store, layout};
+
+/// Cut tails kept for each log; the oldest make way.
+const TORN_FILES_MAX: usize = 8;
+
+/// The size of each segment file, by base offset.
+type Sizes = BTreeMap<i64, u64>;
+
+pub(super) fn register(
+    store: &Store,
+    assigned: &Assigned,
+    dir: PathBuf,
+    manifest: &Manifest,
+) -> Rc<Log> {
+    let state = State::at_rest(
+        store.next_serial(),
+        manifest.generation,
+        assigned.policy,
+        manifest.shape.clone(),
+    );
+    let log = Rc::new(Log::new(assigned.id, dir, assigned.observer.clone(), state));
+    store.logs.borrow_mut().insert(log.id, log.clone());
+    log
+}
+
+pub(super) async fn open(
+    store: &Rc<Store>,
+    assigned: &Assigned,
+    located: Located,
+) -> io::Result<Rc<Log>> {
+    let Located { dir, mut manifest } = located;
+    let files = store.host.list(dir.clone()).await?.unwrap_or_default();
+    let sizes: Sizes = files
+        .iter()
+        .filter_map(|file| Some((layout::base_offset(&file.name, ".log")?, file.size)))
+        .collect();
+    let start_offset = manifest.shape.start_offset;
+    let accepts_loss = files
+        .iter()
+        .any(|file| file.name == layout::ACCEPT_LOSS_FILE);
+    if accepts_loss {
+        let mut kept = sizes.range(manifest.shape.segments[0].base_offset..);
+        let first = kept
+            .next()
+            .map_or(start_offset, |(base_offset, _)| *base_offset);
+        manifest = Manifest {
+            generation: manifest.generation + 1,
+            ..Manifest::empty(assigned.id, first)
+        };
+        // They may point past the damage. The scan makes new ones.
+        for index in files
+            .iter()
+            .filter(|file| layout::base_offset(&file.name, ".idx").is_some())
+        {
+            store.host.remove(dir.join(&index.name)).await?;
+        }
+    }
+
+    let log = register(store, assigned, dir, &manifest);
+    if let Err(failure) = scan(store, &log, &manifest, &sizes).await {
+        // What replay copied here is about to leave the journal.
+        for base_offset in sizes
+            .range(manifest.shape.active().base_offset..)
+            .map(|(base_offset, _)| *base_offset)
+        {
+            store
+                .segment_file(&log, base_offset, false)
+                .await?
+                .sync()
+                .await?;
+        }
+        store.host.sync_dir(log.dir.clone()).await?;
+        let mut state = State::at_rest(
+            store.next_serial(),
+            manifest.generation,
+            assigned.policy,
+            manifest.shape.clone(),
+        );
+        state.frozen = Some(Box::new(manifest));
+        *log.state.borrow_mut() = state;
+        take_offline(&log, &failure);
+        return Ok(log);
+    }
+    let shape = {
+        let state = &mut *log.state.borrow_mut();
+        state.shape.advance_start(start_offset);
+        let mut rested = State::at_rest(
+            state.serial,
+            state.generation,
+            state.policy,
+            state.shape.clone(),
+        );
+        rested.unsaved_index = std::mem::take(&mut state.unsaved_index);
+        *state = rested;
+        state.shape.clone()
+    };
+    tidy(
+        store,
+        &log,
+        &shape,
+        manifest.shape.end().position.segment,
+        &files,
+        &sizes,
+    )
+    .await?;
+    store.save_index(&log).await?;
+    if accepts_loss {
+        log.manifest().save(&*store.host, &log.dir).await?;
+        store
+            .host
+            .remove(log.dir.join(layout::ACCEPT_LOSS_FILE))
+            .await?;
+        store.host.sync_dir(log.dir.clone()).await?;
+        tracing::warn!(dir = ?log.dir, next_offset = shape.next_offset, "loss accepted: the log ends at its first damage");
+    }
+    Ok(log)
+}
+
+/// Takes every sound batch after the manifest into the log's state.
+async fn scan(
+    store: &Store,
+    log: &Log,
+    manifest: &Manifest,
+    sizes: &Sizes,
+) -> Result<(), ReadFailure> {
+    let damage = |position: Position, cause| Damage {
+        file: layout::segment(&log.dir, position.segment),
+        byte: position.byte,
+        cause,
+    };
+    for segment in &manifest.shape.segments {
+        let byte = sizes.get(&segment.base_offset).copied().unwrap_or(0);
+        if byte < segment.size {
+            return Err(damage(
+                Position {
+                    segment: segment.base_offset,
+                    byte,
+                },
+                "the file is missing or too short",
+            )
+            .into());
+        }
+    }
+    let unreadable = |cause: crate::log::encoding::Malformed| Damage {
+        file: log.dir.join(layout::MANIFEST_FILE),
+        byte: 0,
+        cause: cause.0,
+    };
+    log.observer
+        .restore(&manifest.observed)
+        .map_err(unreadable)?;
+
+    let now_ms = store.host.now_ms();
+    let mut stop = None;
+    loop {
+        let next = log.state.borrow().shape.end();
+        let Position { segment, byte } = next.position;
+        if let Some(&limit) = sizes.get(&segment).filter(|size| **size > byte) {
+            let file = store.segment_file(log, segment, false).await?;
+            let mut scanner = Scanner {
+                file,
+                path: layout::segment(&log.dir, segment),
+                next,
+                limit,
+            };
+            // Most logs have nothing new, so the first read is small.
+            let mut step = store.options.chunk_bytes / 32;
+            stop = loop {
+                let _memory = store.gather_memory.take(step).await;
+                match scanner
+                    .next_run(&store.scratch, step.max(crate::io::BLOCK))
+                    .await
+                {
+                    Ok(Some(run)) => run.batches().for_each(|(_, header, _)| {
+                        log.state.borrow_mut().account(
+                            &header,
+                            now_ms,
+                            store.options.index_interval_bytes,
+                        );
+                        log.observer.appended(&header, now_ms);
+                    }),
+                    Ok(None) => break None,
+                    Err(ReadFailure::Damaged(damage)) => break Some(damage),
+                    Err(failure) => return Err(failure),
+                }
+                step = store.options.chunk_bytes;
+            };
+        }
+        let mut state = log.state.borrow_mut();
+        if state.shape.active().size == 0 || !sizes.contains_key(&state.shape.next_offset) {
+            let end = state.shape.end();
+            if end.offset < manifest.promised_offset {
+                return Err(stop
+                    .unwrap_or_else(|| damage(end.position, "synced records are missing"))
+                    .into());
+            }
+            return Ok(());
+        }
+        state.open_segment();
+    }
+}
+
+/// Makes the files exactly what `shape` says, durably. Segments before `scanned_from` already are.
+async fn tidy(
+    store: &Store,
+    log: &Log,
+    shape: &Shape,
+    scanned_from: i64,
+    files: &[Entry],
+    sizes: &Sizes,
+) -> io::Result<()> {
+    let host = &*store.host;
+    let first = shape.segments[0].base_offset;
+    let mut torn_files: Vec<_> = files
+        .iter()
+        .filter(|file| file.name.contains(layout::TORN_MARK))
+        .map(|file| log.dir.join(&file.name))
+        .collect();
+    for base_offset in files
+        .iter()
+        .filter_map(|file| layout::base_offset(&file.name, ".idx"))
+    {
+        if base_offset < first {
+            host.remove(layout::index(&log.dir, base_offset)).await?;
+        }
+    }
+    for (&base_offset, &size) in sizes {
+        if base_offset < first {
+            store.remove_segment(log, base_offset).await?;
+        } else if base_offset >= scanned_from {
+            let segment = shape.segments[shape.locate(base_offset)];
+            let is_kept = segment.base_offset == base_offset;
+            let len = if is_kept { segment.size } else { 0 };
+            torn_files.extend(
+                keep_aside(
+                    store,
+                    log,
+                    Position {
+                        segment: base_offset,
+                        byte: len,
+                    },
+                    size,
+                )
+                .await?,
+            );
+            if is_kept {
+                cut(&store.segment_file(log, base_offset, false).await?, len).await?;
+            } else {
+                store.remove_segment(log, base_offset).await?;
+            }
+        }
+    }
+    for old in torn_files.iter().rev().skip(TORN_FILES_MAX) {
+        host.remove(old.clone()).await?;
+    }
+    store
+        .files
+        .borrow_mut()
+        .close_before(log.state.borrow().serial, i64::MAX);
+    host.sync_dir(log.dir.clone()).await
+}
+
+/// Copies what lies between `from` and `size` to a file of its own, unless it is all zeros.
+async fn keep_aside(
+    store: &Store,
+    log: &Log,
+    from: Position,
+    size: u64,
+) -> io::Result<Option<PathBuf>> {
+    let aside = layout::torn(&log.dir, from.segment, from.byte);
+    let (mut byte, mut kept) = (from.byte, 0);
+    while byte < size {
+        let start = block_floor(byte);
+        let len = store
+            .options
+            .chunk_bytes
+            .min((block_ceil(size) - start) as usize);
+        let _memory = store.gather_memory.take(len).await;
+        let buffer = store.scratch.borrow_mut().take_blocks(len);
+        let read = store
+            .segment_file(log, from.segment, false)
+            .await?
+            .read(start, buffer)
+            .await?;
+        let bytes = read.get((byte - start) as usize..).unwrap_or_default();
+        // Folding has no early exit, so it runs at the speed of memory.
+        if bytes.iter().fold(0, |any, byte| any | byte) != 0 {
+            let used = bytes
+                .iter()
+                .rposition(|byte| *byte != 0)
+                .map_or(0, |last| last + 1);
+            store
+                .host
+                .put(
+                    aside.clone(),
+                    Put::At(byte - from.byte),
+                    bytes[..used].to_vec(),
+                )
+                .await?;
+            kept = byte - from.byte + used as u64;
+        }
+        byte = start + len as u64;
+    }
+    if kept == 0 {
+        return Ok(None);
+    }
+    let file = layout::segment(&log.dir, from.segment);
+    tracing::warn!(?file, byte = from.byte, bytes = kept, kept_in = ?aside, "cutting a torn tail");
+    Ok(Some(aside))
+}

@@ -1,0 +1,142 @@
+//! Copies a journal's entries to where they belong in the segments.
+//!
+//! A position holds the same bytes for a whole generation, so order does not
+//! matter and copying twice does no harm. Whether the result is a sound log is
+//! for the scan that follows to say; it also syncs.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::{Recovery, lock};
+use crate::io::{BLOCK, File, block_ceil, block_floor};
+use crate::log::journal::format::{Content, Entry};
+use crate::log::journal::reader::{Reader, damaged};
+use crate::log::store::LOGS_AT_ONCE;
+use crate::log::{LogId, Store, layout};
+
+/// Adjacent entries of one segment, joined.
+struct Patch {
+    byte: u64,
+    bytes: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Patches {
+    by_segment: BTreeMap<(LogId, i64), (PathBuf, Vec<Patch>)>,
+    bytes: usize,
+}
+
+pub(super) async fn replay(
+    recovery: &Recovery,
+    store: &Rc<Store>,
+    path: PathBuf,
+) -> io::Result<()> {
+    let Some(mut reader) = Reader::open(&*store.host, path.clone()).await? else {
+        return Ok(());
+    };
+    if let Some(cursor) = recovery.replay_from.get(&reader.header.nonce) {
+        reader.start_at(*cursor);
+    }
+    let mut patches = Patches::default();
+    while let Some(write) = reader.next().await? {
+        let mut entries = &write[..];
+        while !entries.is_empty() {
+            let entry = Entry::decode(&mut entries).map_err(|cause| damaged(&path, 0, cause.0))?;
+            patches.add(recovery, &entry, store.options.chunk_bytes);
+        }
+        // The tail cache is still empty, so its memory can be borrowed.
+        if patches.bytes >= store.options.tail_cache_bytes / 4 {
+            std::mem::take(&mut patches).apply(store).await?;
+        }
+    }
+    patches.apply(store).await?;
+    match reader.damage() {
+        None => {}
+        // The write after it names the partitions concerned, and the scan takes them offline.
+        Some((1, byte)) => tracing::error!(file = ?path, byte, "a synced journal write is damaged"),
+        Some((count, byte)) => {
+            return Err(damaged(
+                &path,
+                byte,
+                &format!("{count} synced writes cannot be read"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+impl Patches {
+    fn add(&mut self, recovery: &Recovery, entry: &Entry<'_>, patch_bytes_max: usize) {
+        let mut located = lock(&recovery.located);
+        let Some(log) = located
+            .get_mut(&entry.id)
+            .filter(|log| log.manifest.generation == entry.generation)
+        else {
+            return;
+        };
+        let (position, bytes) = match entry.content {
+            Content::Data(position, bytes) => (position, bytes),
+            Content::Mark(offset) => {
+                return log.manifest.promised_offset = log.manifest.promised_offset.max(offset);
+            }
+        };
+        let end = log.manifest.shape.end().position;
+        if (position.segment, position.byte + bytes.len() as u64) <= (end.segment, end.byte) {
+            return;
+        }
+        let (_, patches) = (self.by_segment.entry((entry.id, position.segment)))
+            .or_insert_with(|| (layout::segment(&log.dir, position.segment), Vec::new()));
+        match patches.last_mut() {
+            Some(last)
+                if last.byte + last.bytes.len() as u64 == position.byte
+                    && last.bytes.len() + bytes.len() <= patch_bytes_max / 2 =>
+            {
+                last.bytes.extend_from_slice(bytes);
+            }
+            _ => patches.push(Patch {
+                byte: position.byte,
+                bytes: bytes.to_vec(),
+            }),
+        }
+        self.bytes += bytes.len();
+    }
+
+    async fn apply(self, store: &Store) -> io::Result<()> {
+        let apply = async |(path, patches): (PathBuf, Vec<Patch>)| {
+            let file = store.host.open(path, true).await?;
+            for patch in patches {
+                patch.apply(store, &file).await?;
+            }
+            Ok(())
+        };
+        stream::iter(self.by_segment.into_values())
+            .map(apply)
+            .buffer_unordered(LOGS_AT_ONCE)
+            .try_collect()
+            .await
+    }
+}
+
+impl Patch {
+    /// Rewrites whole blocks, keeping what the first and the last already hold.
+    async fn apply(self, store: &Store, file: &Rc<dyn File>) -> io::Result<()> {
+        let start = block_floor(self.byte);
+        let len = (block_ceil(self.byte + self.bytes.len() as u64) - start) as usize;
+        let _memory = store.gather_memory.take(len).await;
+        let mut blocks = store.scratch.borrow_mut().take_blocks(len);
+        for edge in [0, len - BLOCK].into_iter().take(len / BLOCK) {
+            let buffer = store.scratch.borrow_mut().take_blocks(BLOCK);
+            let held = file.clone().read(start + edge as u64, buffer).await?;
+            blocks[edge..edge + BLOCK].fill(0);
+            blocks[edge..edge + held.len()].copy_from_slice(&held);
+        }
+        blocks[(self.byte - start) as usize..][..self.bytes.len()].copy_from_slice(&self.bytes);
+        file.clone()
+            .write(start, vec![blocks.freeze()], false)
+            .await
+    }
+}

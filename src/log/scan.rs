@@ -1,0 +1,141 @@
+//! Reads a segment file forwards, checking every batch.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::{BATCH_BYTES_MAX, Point, Position, ReadFailure};
+use crate::io::{Arena, File, Slice, block_ceil, block_floor};
+use crate::wire::batch::{self, BatchHeader, HEADER_BYTES};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{file:?} is damaged at byte {byte}: {cause}")]
+pub(super) struct Damage {
+    pub(super) file: PathBuf,
+    pub(super) byte: u64,
+    pub(super) cause: &'static str,
+}
+
+/// Whole, checked batches that lie together in a segment.
+#[derive(Clone)]
+pub(super) struct Run {
+    pub(super) start: Point,
+    pub(super) end: Point,
+    pub(super) bytes: Slice,
+}
+
+impl Run {
+    /// Each batch's start, header and place in `bytes`.
+    pub(super) fn batches(
+        &self,
+    ) -> impl Iterator<Item = (Point, BatchHeader, std::ops::Range<usize>)> {
+        let mut at = 0;
+        std::iter::from_fn(move || {
+            let header = BatchHeader::parse(&self.bytes[at..]).ok()?;
+            let position = Position {
+                byte: self.start.position.byte + at as u64,
+                ..self.start.position
+            };
+            at += header.size;
+            Some((
+                Point {
+                    position,
+                    offset: header.base_offset,
+                },
+                header,
+                at - header.size..at,
+            ))
+        })
+    }
+}
+
+enum Next {
+    Batch(BatchHeader),
+    /// The batch goes on past the bytes at hand, to at least this size.
+    Needs(usize),
+    Damaged(&'static str),
+}
+
+/// The checksum leaves out the base offset and the length, so they are checked apart.
+fn check(bytes: &[u8], offset: i64, bytes_left_in_segment: u64) -> Next {
+    let header = match BatchHeader::parse(bytes) {
+        _ if bytes_left_in_segment < HEADER_BYTES as u64 => {
+            return Next::Damaged("a batch is cut short");
+        }
+        _ if bytes.len() < HEADER_BYTES => return Next::Needs(HEADER_BYTES),
+        Ok(header) => header,
+        Err(_) => return Next::Damaged("there is no batch header"),
+    };
+    if header.base_offset != offset {
+        Next::Damaged("a batch has an unexpected offset")
+    } else if header.size as u64 > bytes_left_in_segment || header.size > BATCH_BYTES_MAX {
+        Next::Damaged("a batch is cut short")
+    } else if header.size > bytes.len() {
+        Next::Needs(header.size)
+    } else if batch::crc_matches(&bytes[..header.size]) {
+        Next::Batch(header)
+    } else {
+        Next::Damaged("a batch fails its checksum")
+    }
+}
+
+pub(super) struct Scanner {
+    pub(super) file: Rc<dyn File>,
+    pub(super) path: PathBuf,
+    pub(super) next: Point,
+    /// Where the segment's batches end.
+    pub(super) limit: u64,
+}
+
+impl Scanner {
+    /// Reads about `step` bytes, and at least one batch. `None` at the limit.
+    /// Sound batches before damage are returned first.
+    pub(super) async fn next_run(
+        &mut self,
+        arena: &RefCell<Arena>,
+        step: usize,
+    ) -> Result<Option<Run>, ReadFailure> {
+        let start = self.next;
+        let byte = start.position.byte;
+        if byte >= self.limit {
+            return Ok(None);
+        }
+        let from = block_floor(byte);
+        let mut until = from + step as u64;
+        loop {
+            let len = (block_ceil(until.min(self.limit)) - from) as usize;
+            let buffer = arena.borrow_mut().take_blocks(len);
+            let read = self.file.clone().read(from, buffer).await?;
+            let bytes = read.slice(((byte - from) as usize).min(read.len())..read.len());
+            let (mut at, mut offset) = (0, start.offset);
+            let stop = loop {
+                match check(&bytes[at..], offset, self.limit - byte - at as u64) {
+                    Next::Batch(header) => (at, offset) = (at + header.size, header.next_offset()),
+                    Next::Needs(_) if read.len() < len => break Err("the file is too short"),
+                    Next::Needs(size) => break Ok(size),
+                    Next::Damaged(cause) => break Err(cause),
+                }
+            };
+            if at > 0 {
+                self.next = Point {
+                    position: Position {
+                        byte: byte + at as u64,
+                        ..start.position
+                    },
+                    offset,
+                };
+                return Ok(Some(Run {
+                    start,
+                    end: self.next,
+                    bytes: bytes.slice(0..at),
+                }));
+            }
+            until = byte
+                + stop.map_err(|cause| Damage {
+                    file: self.path.clone(),
+                    byte,
+                    cause,
+                })? as u64;
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! One log in memory: its shape, its tail, and how far each stage has come.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::encoding::Malformed;
+use super::index::{IndexEntry, Indexer};
+use super::manifest::{Manifest, Segment, Shape};
+use super::tail::Tail;
+use super::{LogError, LogId, Point, Position};
+use crate::config::Durability;
+use crate::io::{Budget, Event};
+use crate::wire::batch::BatchHeader;
+
+/// State that follows a log. Appending and recovery drive it through the same calls.
+pub(crate) trait Observer {
+    fn restore(&self, snapshot: &[u8]) -> Result<(), Malformed>;
+    fn snapshot(&self) -> Vec<u8>;
+    fn appended(&self, header: &BatchHeader, now_ms: i64);
+    fn truncated(&self, next_offset: i64);
+    /// Everything below `offset` is now as durable as the log's policy asks.
+    fn durable(&self, offset: i64);
+    /// Nothing more will become durable.
+    fn stopped(&self, why: LogError);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Policy {
+    pub(crate) durability: Durability,
+    pub(crate) segment_bytes: u64,
+    pub(crate) segment_ms: i64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Route {
+    Segment,
+    Journal { sequence: u64 },
+}
+
+/// A stretch of the log on its way to the disk.
+pub(super) struct Commit {
+    pub(super) end: Point,
+    pub(super) route: Route,
+    pub(super) needs_sync: bool,
+}
+
+pub(crate) struct Log {
+    pub(super) id: LogId,
+    pub(super) dir: PathBuf,
+    pub(super) observer: Rc<dyn Observer>,
+    pub(super) state: RefCell<State>,
+    /// Set once, when the log can no longer be read or written.
+    pub(super) stopped: Cell<Option<LogError>>,
+    /// Fires when a flush task ends or makes progress.
+    pub(super) changed: Event,
+    /// Held by whatever rewrites the manifest or removes files.
+    pub(super) maintenance: Rc<Budget>,
+}
+
+pub(super) struct State {
+    /// Keys this log's entries in the shard's caches; truncation takes a new one.
+    pub(super) serial: u64,
+    pub(super) generation: u32,
+    pub(super) policy: Policy,
+    pub(super) shape: Shape,
+    pub(super) tail: Tail,
+    pub(super) indexer: Indexer,
+    /// Index entries not yet in a file, in order.
+    pub(super) unsaved_index: Vec<IndexEntry>,
+    /// Appends are refused meanwhile.
+    pub(super) paused: bool,
+    /// For a log that recovery found damaged: its manifest, which checkpoints carry unchanged.
+    pub(super) frozen: Option<Box<Manifest>>,
+
+    /// Bytes past here have no route yet. They all lie in the active segment.
+    pub(super) routed: Position,
+    pub(super) commits: VecDeque<Commit>,
+    pub(super) durable_offset: i64,
+    /// Records below this survive a power cut, by either route.
+    pub(super) promised_offset: i64,
+    pub(super) queued_for_journal: bool,
+    pub(super) queued_for_mark: bool,
+
+    pub(super) written: Point,
+    pub(super) synced: Point,
+    pub(super) write_wanted: Position,
+    pub(super) sync_wanted: Position,
+    pub(super) writing: bool,
+    pub(super) syncing: bool,
+    /// The length of the file that `written` is in.
+    pub(super) allocated: u64,
+}
+
+impl State {
+    /// The state of a log whose files are synced, and exactly as `shape` says.
+    pub(super) fn at_rest(serial: u64, generation: u32, policy: Policy, shape: Shape) -> Self {
+        let end = shape.end();
+        Self {
+            serial,
+            generation,
+            policy,
+            shape,
+            tail: Tail::default(),
+            indexer: Indexer::after(end.position.byte),
+            unsaved_index: Vec::new(),
+            paused: false,
+            frozen: None,
+            routed: end.position,
+            commits: VecDeque::new(),
+            durable_offset: end.offset,
+            promised_offset: end.offset,
+            queued_for_journal: false,
+            queued_for_mark: false,
+            written: end,
+            synced: end,
+            write_wanted: end.position,
+            sync_wanted: end.position,
+            writing: false,
+            syncing: false,
+            allocated: end.position.byte,
+        }
+    }
+
+    pub(super) fn unrouted_bytes(&self) -> usize {
+        (self.shape.active().size - self.routed.byte) as usize
+    }
+
+    /// Gives a route to all that has none.
+    pub(super) fn route(&mut self, route: Route) {
+        let end = self.shape.end();
+        let needs_sync = self.policy.durability == Durability::Synced;
+        self.commits.push_back(Commit {
+            end,
+            route,
+            needs_sync,
+        });
+        self.routed = end.position;
+    }
+
+    /// Takes a batch into the active segment's accounts.
+    pub(super) fn account(&mut self, header: &BatchHeader, now_ms: i64, index_interval: u64) {
+        let start = self.shape.end();
+        let active = self.shape.active_mut();
+        self.unsaved_index.extend(
+            self.indexer
+                .visit(start, active.max_timestamp, index_interval),
+        );
+        if active.size == 0 {
+            active.first_append_ms = now_ms;
+        }
+        active.last_append_ms = now_ms;
+        active.size += header.size as u64;
+        active.max_timestamp = active.max_timestamp.max(header.max_timestamp);
+        self.shape.next_offset = header.next_offset();
+    }
+
+    pub(super) fn open_segment(&mut self) {
+        self.shape
+            .segments
+            .push_back(Segment::empty(self.shape.next_offset));
+        self.indexer = Indexer::after(0);
+        self.routed = self.shape.end().position;
+    }
+
+    /// A segment's size, as far as it can be read from its file.
+    pub(super) fn readable_bytes(&self, segment: &Segment) -> u64 {
+        match segment.base_offset.cmp(&self.written.position.segment) {
+            std::cmp::Ordering::Less => segment.size,
+            std::cmp::Ordering::Equal => self.written.position.byte,
+            std::cmp::Ordering::Greater => 0,
+        }
+    }
+}
+
+impl Log {
+    pub(super) fn new(id: LogId, dir: PathBuf, observer: Rc<dyn Observer>, state: State) -> Self {
+        Self {
+            id,
+            dir,
+            observer,
+            state: RefCell::new(state),
+            stopped: Cell::new(None),
+            changed: Event::default(),
+            maintenance: Budget::new(1),
+        }
+    }
+
+    pub(crate) fn start_offset(&self) -> i64 {
+        self.state.borrow().shape.start_offset
+    }
+
+    pub(crate) fn next_offset(&self) -> i64 {
+        self.state.borrow().shape.next_offset
+    }
+
+    pub(crate) fn durable_offset(&self) -> i64 {
+        self.state.borrow().durable_offset
+    }
+
+    pub(crate) fn max_timestamp(&self) -> i64 {
+        let state = self.state.borrow();
+        state
+            .shape
+            .segments
+            .iter()
+            .map(|segment| segment.max_timestamp)
+            .fold(i64::MIN, i64::max)
+    }
+
+    pub(crate) fn check_online(&self) -> Result<(), LogError> {
+        self.stopped.get().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn stop(&self, why: LogError) {
+        if self.stopped.get() != Some(LogError::Removed) {
+            self.stopped.set(Some(why));
+            self.observer.stopped(why);
+            self.changed.notify();
+        }
+    }
+
+    pub(super) fn is_removed(&self) -> bool {
+        self.stopped.get() == Some(LogError::Removed)
+    }
+
+    /// The state as of the last append. It may be stored once the log is synced that far.
+    pub(super) fn manifest(&self) -> Manifest {
+        let state = self.state.borrow();
+        state
+            .frozen
+            .as_deref()
+            .cloned()
+            .unwrap_or_else(|| Manifest {
+                id: self.id,
+                generation: state.generation,
+                shape: state.shape.clone(),
+                promised_offset: state.shape.next_offset,
+                observed: self.observer.snapshot(),
+            })
+    }
+
+    /// Waits until no task is writing or syncing this log.
+    pub(super) async fn flush_tasks_ended(&self) {
+        let ended = || {
+            let state = self.state.borrow();
+            !state.writing && !state.syncing
+        };
+        self.changed.until(ended).await;
+    }
+}

@@ -1,0 +1,181 @@
+//! What one shard's logs share, and their upkeep.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::cache::TailCache;
+use super::checkpoint::Checkpointer;
+use super::cold::ColdCache;
+use super::files::OpenFiles;
+use super::journal::Journal;
+use super::{Log, LogError, LogId, Options};
+use crate::io::{Arena, Budget, Event, Host, race};
+
+const TICK: Duration = Duration::from_secs(1);
+/// After this long without appends or cold reads, the caches go back to the system.
+const IDLE_TICKS_BEFORE_RELEASE: u32 = 10;
+const TICKS_PER_FILE_SWEEP: u64 = 60;
+/// Replies on other shards give chunks back without a word, so waiting for room looks again this often.
+const ROOM_RECHECK: Duration = Duration::from_millis(2);
+/// How many logs are opened, flushed or closed side by side.
+pub(super) const LOGS_AT_ONCE: usize = 16;
+
+pub(crate) struct Store {
+    pub(super) host: Rc<dyn Host>,
+    pub(super) data_dir: PathBuf,
+    pub(super) shard: usize,
+    pub(super) options: Options,
+    pub(super) logs: RefCell<BTreeMap<LogId, Rc<Log>>>,
+    pub(super) cache: RefCell<TailCache>,
+    pub(super) cold: ColdCache,
+    /// Whole blocks for gathered segment writes and journal writes.
+    pub(super) scratch: RefCell<Arena>,
+    pub(super) gather_memory: Rc<Budget>,
+    pub(super) files: RefCell<OpenFiles>,
+    pub(super) journal: Journal,
+    pub(super) checkpointer: Checkpointer,
+    /// Fires when a write ends, which may make room in the tail cache.
+    pub(super) progress: Event,
+    serials: Cell<u64>,
+    failed: Cell<bool>,
+    was_active: Cell<bool>,
+}
+
+impl Store {
+    /// The store serves once [`super::Recovery`] has run on it.
+    pub(crate) fn new(
+        host: Rc<dyn Host>,
+        data_dir: PathBuf,
+        shard: usize,
+        options: Options,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            data_dir,
+            shard,
+            logs: RefCell::default(),
+            cache: RefCell::new(TailCache::new(&options)),
+            cold: ColdCache::new(host.clone(), &options),
+            scratch: RefCell::new(Arena::new(options.chunk_bytes, options.gather_bytes)),
+            gather_memory: Budget::new(options.gather_bytes),
+            files: RefCell::default(),
+            journal: Journal::new(host.random(), &options),
+            checkpointer: Checkpointer::default(),
+            progress: Event::default(),
+            serials: Cell::new(0),
+            failed: Cell::new(false),
+            was_active: Cell::new(false),
+            host,
+            options,
+        })
+    }
+
+    pub(crate) fn tail_cache_bytes(&self) -> usize {
+        self.cache.borrow().bytes()
+    }
+
+    pub(crate) async fn wait_for_room(self: &Rc<Self>, bytes: usize) {
+        while !self.make_room(bytes) {
+            race(
+                self.progress.until(|| self.make_room(bytes)),
+                self.host.sleep(ROOM_RECHECK),
+            )
+            .await;
+        }
+    }
+
+    pub(super) fn next_serial(&self) -> u64 {
+        self.serials.update(|serial| serial + 1);
+        self.serials.get()
+    }
+
+    pub(super) fn all_logs(&self) -> Vec<Rc<Log>> {
+        self.logs.borrow().values().cloned().collect()
+    }
+
+    pub(super) fn note_appended(self: &Rc<Self>, bytes: usize) {
+        self.was_active.set(true);
+        self.count_towards_checkpoint(bytes);
+    }
+
+    pub(super) fn note_cold_read(&self) {
+        self.was_active.set(true);
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failed.get()
+    }
+
+    /// A failed write or sync is never retried: a second try can succeed with the data gone.
+    /// The journal stays as it is, so a restart recovers all that was acknowledged.
+    pub(super) fn note(&self, outcome: io::Result<()>) {
+        let Err(error) = outcome else { return };
+        if !self.failed.replace(true) {
+            tracing::error!(
+                shard = self.shard,
+                "{error}. This shard's partitions refuse appends until the disk is fixed and the broker restarted"
+            );
+            for log in self.all_logs() {
+                log.observer.stopped(LogError::Offline);
+                log.changed.notify();
+            }
+            self.progress.notify();
+        }
+    }
+
+    pub(super) fn check(&self, outcome: io::Result<()>) -> Result<(), LogError> {
+        self.note(outcome);
+        if self.has_failed() {
+            Err(LogError::Offline)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) async fn keep_house(self: Rc<Self>) {
+        let mut idle_ticks = 0;
+        for tick in 1.. {
+            self.host
+                .sleep(TICK.min(self.options.checkpoint_interval))
+                .await;
+            idle_ticks = if self.was_active.take() {
+                0
+            } else {
+                idle_ticks + 1
+            }
+            .min(IDLE_TICKS_BEFORE_RELEASE);
+            self.checkpoint_if_old(idle_ticks > 0);
+            if idle_ticks == IDLE_TICKS_BEFORE_RELEASE {
+                self.cache.borrow_mut().release();
+                self.cold.release();
+                self.scratch.borrow_mut().release();
+            }
+            if tick % TICKS_PER_FILE_SWEEP == 0 {
+                self.files.borrow_mut().close_idle();
+            }
+        }
+    }
+
+    /// Syncs everything and leaves each segment at its exact length.
+    pub(crate) async fn close(self: &Rc<Self>) -> Result<(), LogError> {
+        for log in self.all_logs() {
+            let _turn = log.maintenance.take(1).await;
+            log.state.borrow_mut().paused = true;
+        }
+        self.checkpoint().await?;
+        let seal = async |log: Rc<Log>| {
+            log.flush_tasks_ended().await;
+            self.seal(&log).await
+        };
+        let sealed = stream::iter(self.all_logs())
+            .map(seal)
+            .buffer_unordered(LOGS_AT_ONCE)
+            .try_collect();
+        self.check(sealed.await)
+    }
+}

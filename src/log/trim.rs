@@ -1,0 +1,276 @@
+//! Removing records: from the front for retention and DeleteRecords, from the
+//! back for truncation, and whole logs.
+//!
+//! The manifest is made durable first, so no crash brings removed records back.
+
+use std::io;
+use std::rc::Rc;
+
+use super::flush::cut;
+use super::manifest::{Manifest, Segment, Shape};
+use super::seek::Target;
+use super::state::State;
+use super::{Log, LogError, Store, layout};
+use crate::metrics::{self, Counter};
+
+/// The first offset that retention keeps. Only whole segments go.
+fn retained_from(
+    shape: &Shape,
+    now_ms: i64,
+    retention_ms: Option<i64>,
+    retention_bytes: Option<u64>,
+) -> i64 {
+    let mut bytes: u64 = shape.segments.iter().map(|segment| segment.size).sum();
+    let is_kept = |segment: &&Segment| {
+        bytes -= segment.size;
+        let newest = if segment.max_timestamp >= 0 {
+            segment.max_timestamp
+        } else {
+            segment.last_append_ms
+        };
+        retention_ms.is_none_or(|limit| now_ms - newest <= limit)
+            && retention_bytes.is_none_or(|limit| bytes < limit)
+    };
+    shape
+        .segments
+        .iter()
+        .find(is_kept)
+        .map_or(shape.next_offset, |segment| segment.base_offset)
+}
+
+impl Store {
+    /// Deletes the segments that are too old or too many, but nothing from `end_offset` on.
+    pub(crate) async fn retain(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        retention_ms: Option<i64>,
+        retention_bytes: Option<u64>,
+        end_offset: i64,
+    ) -> Result<(), LogError> {
+        let offset = {
+            let shape = &log.state.borrow().shape;
+            match retained_from(shape, self.host.now_ms(), retention_ms, retention_bytes) {
+                offset if offset <= end_offset => offset,
+                _ => shape.segments[shape.locate(end_offset)].base_offset,
+            }
+        };
+        self.advance_start(log, offset).await
+    }
+
+    /// Durably makes `offset` the log's start, and deletes the segments wholly before it.
+    pub(crate) async fn advance_start(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        offset: i64,
+    ) -> Result<(), LogError> {
+        let _turn = log.maintenance.take(1).await;
+        self.check_writable(log)?;
+        if offset > log.next_offset() {
+            return Err(LogError::OutOfRange);
+        }
+        if offset <= log.start_offset() {
+            return Ok(());
+        }
+        if offset == log.next_offset() {
+            self.roll(log);
+        }
+        let mut manifest = log.manifest();
+        manifest.shape.advance_start(offset);
+        self.flush(log, manifest.shape.end().position, true).await?;
+        self.check(manifest.save(&*self.host, &log.dir).await)?;
+        let deleted = {
+            let mut state = log.state.borrow_mut();
+            self.files
+                .borrow_mut()
+                .close_before(state.serial, manifest.shape.segments[0].base_offset);
+            state.shape.advance_start(offset)
+        };
+        for segment in deleted {
+            self.check(self.remove_segment(log, segment.base_offset).await)?;
+            metrics::add(Counter::SegmentsDeleted, 1);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn remove_segment(&self, log: &Log, base_offset: i64) -> io::Result<()> {
+        self.host
+            .remove(layout::index(&log.dir, base_offset))
+            .await?;
+        self.host
+            .remove(layout::segment(&log.dir, base_offset))
+            .await
+    }
+
+    /// Durably removes the batch that holds `offset` and all after it, and starts a new generation.
+    #[cfg_attr(
+        not(test),
+        expect(
+            dead_code,
+            reason = "only a follower truncates, but the format must allow it"
+        )
+    )]
+    pub(crate) async fn truncate(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        offset: i64,
+    ) -> Result<(), LogError> {
+        let _turn = log.maintenance.take(1).await;
+        self.check_writable(log)?;
+        if offset < log.start_offset() {
+            return Err(LogError::OutOfRange);
+        }
+        if offset >= log.next_offset() {
+            return Ok(());
+        }
+        log.state.borrow_mut().paused = true;
+        self.route_to_segment(log);
+        let before = log.manifest();
+        self.flush(log, before.shape.end().position, true).await?;
+        log.flush_tasks_ended().await;
+        self.check(self.save_index(log).await)?;
+
+        let mut shape = before.shape.clone();
+        let kept = shape.locate(offset) + 1;
+        let dropped = shape.segments.split_off(kept);
+        let segment = shape.active().base_offset;
+        let serial = log.state.borrow().serial;
+        let found = self.seek(log, segment, Target::offset(offset)).await;
+        log.state.borrow_mut().paused = false;
+        let found = self
+            .judge(log, serial, segment, found)?
+            .ok_or(LogError::OutOfRange)?;
+        log.state.borrow_mut().paused = true;
+        let end = found.run.start;
+        let active = shape.active_mut();
+        (active.size, active.max_timestamp) = (end.position.byte, found.max_timestamp_before);
+        shape.next_offset = end.offset;
+        shape.start_offset = shape.start_offset.min(end.offset);
+
+        // Until the new generation is durable, checkpoints must go on describing the old one.
+        log.state.borrow_mut().frozen = Some(Box::new(before.clone()));
+        log.observer.truncated(end.offset);
+        let observed = log.observer.snapshot();
+        let after = Manifest {
+            generation: before.generation + 1,
+            shape,
+            promised_offset: end.offset,
+            observed,
+            ..before
+        };
+        let on_disk = async {
+            for base_offset in dropped
+                .iter()
+                .map(|dropped| dropped.base_offset)
+                .chain([segment])
+            {
+                self.host
+                    .remove(layout::index(&log.dir, base_offset))
+                    .await?;
+            }
+            self.host.sync_dir(log.dir.clone()).await?;
+            after.save(&*self.host, &log.dir).await?;
+            for dropped in &dropped {
+                self.host
+                    .remove(layout::segment(&log.dir, dropped.base_offset))
+                    .await?;
+            }
+            self.host.sync_dir(log.dir.clone()).await?;
+            cut(
+                &self.segment_file(log, segment, false).await?,
+                end.position.byte,
+            )
+            .await
+        };
+        self.check(on_disk.await)?;
+        self.files.borrow_mut().close_before(serial, i64::MAX);
+        let mut state = log.state.borrow_mut();
+        *state = State::at_rest(
+            self.next_serial(),
+            after.generation,
+            state.policy,
+            after.shape,
+        );
+        log.changed.notify();
+        Ok(())
+    }
+
+    /// Durably takes a deleted partition's directory away. Its files go in the background.
+    pub(crate) async fn remove(self: &Rc<Self>, log: &Rc<Log>) -> io::Result<()> {
+        log.stop(LogError::Removed);
+        self.logs.borrow_mut().remove(&log.id);
+        // A task still at work could create a file in a successor's directory.
+        let _turn = log.maintenance.take(1).await;
+        log.flush_tasks_ended().await;
+        self.files
+            .borrow_mut()
+            .close_before(log.state.borrow().serial, i64::MAX);
+        self.progress.notify();
+        self.discard_dir(&log.dir).await
+    }
+
+    pub(super) async fn discard_dir(&self, dir: &std::path::Path) -> io::Result<()> {
+        let trash = self
+            .data_dir
+            .join(layout::TRASH_DIR)
+            .join(format!("{:016x}", self.host.random()));
+        match self.host.rename(dir.to_owned(), trash.clone()).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            renamed => renamed?,
+        }
+        self.host.sync_dir(self.data_dir.clone()).await?;
+        self.remove_in_background(trash);
+        Ok(())
+    }
+
+    pub(super) fn remove_in_background(&self, path: std::path::PathBuf) {
+        let removal = self.host.remove(path);
+        self.host.spawn(Box::pin(async move {
+            if let Err(error) = removal.await {
+                tracing::warn!(%error, "a deleted partition's files stay until the next start");
+            }
+        }));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retention_drops_whole_segments_from_the_front_only() {
+        let segment = |base_offset, max_timestamp| Segment {
+            size: 100,
+            max_timestamp,
+            last_append_ms: 950,
+            ..Segment::empty(base_offset)
+        };
+        let segments = [
+            segment(0, 100),
+            segment(10, 900),
+            segment(20, 200),
+            segment(30, -1),
+        ]
+        .into();
+        let shape = Shape {
+            start_offset: 0,
+            next_offset: 40,
+            segments,
+        };
+        for (retention_ms, retention_bytes, kept_from) in [
+            (None, None, 0),
+            (Some(900), None, 0),
+            (Some(500), None, 10),
+            (Some(60), None, 30),
+            (Some(10), None, 40),
+            (None, Some(301), 0),
+            (None, Some(300), 10),
+            (None, Some(1), 30),
+            (Some(500), Some(200), 30),
+        ] {
+            assert_eq!(
+                retained_from(&shape, 1000, retention_ms, retention_bytes),
+                kept_from
+            );
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Counters and gauges. Each shard counts in its own thread, without atomics;
+//! a scrape collects one [`Sample`] from each.
+
+mod exposition;
+
+use std::cell::Cell;
+
+pub(crate) use exposition::{CONTENT_TYPE, render};
+
+macro_rules! metrics {
+    ($kind:ident { $($variant:ident = $name:literal: $help:literal,)* }) => {
+        #[derive(Clone, Copy)]
+        pub(crate) enum $kind { $($variant),* }
+
+        impl $kind {
+            /// Name and help text, in the order of the variants.
+            const ALL: &[(&str, &str)] = &[$(($name, $help)),*];
+        }
+    };
+}
+
+metrics!(Counter {
+    Requests = "requests": "Kafka requests read",
+    ConnectionsClosedOnError = "connection_errors": "Connections closed for a bad request, a stall or a limit",
+    AppendedBytes = "appended_bytes": "Bytes of record batches appended",
+    AppendedRecords = "appended_records": "Records appended",
+    JournalWrites = "journal_writes": "Group commits to the journal",
+    JournalBytes = "journal_bytes": "Bytes written to the journal",
+    SegmentWrites = "segment_writes": "Direct writes to segments",
+    SegmentBytes = "segment_bytes": "Bytes written to segments",
+    SegmentSyncs = "segment_syncs": "Syncs of segments",
+    SegmentsDeleted = "segments_deleted": "Segments removed by retention or DeleteRecords",
+    Checkpoints = "checkpoints": "Checkpoints written",
+    FetchBytes = "fetch_bytes": "Record bytes in Fetch replies",
+    FetchSplicedBytes = "fetch_spliced_bytes": "Record bytes spliced to sockets",
+    FetchCopiedBytes = "fetch_copied_bytes": "Reply bytes copied because the client read too slowly",
+    FetchColdReadBytes = "fetch_cold_read_bytes": "Bytes read from segments for clients",
+    MeshMessages = "mesh_messages": "Messages sent to other shards",
+    MeshBatches = "mesh_batches": "Batches that those messages went in",
+    Stalls = "stalls": "Times the shard had work and made no progress for half a second",
+});
+
+metrics!(Gauge {
+    Partitions = "partitions": "Partitions owned",
+    PartitionsOffline = "partitions_offline": "Partitions that refuse appends because of damage or a disk error",
+    Connections = "connections": "Open Kafka connections",
+    TailCacheBytes = "tail_cache_bytes": "Memory in the tail cache",
+    RequestMemoryBytes = "request_memory_bytes": "Memory reserved for requests",
+});
+
+thread_local! {
+    static COUNTS: [Cell<u64>; Counter::ALL.len()] = const { [const { Cell::new(0) }; Counter::ALL.len()] };
+}
+
+pub(crate) fn add(counter: Counter, amount: usize) {
+    COUNTS.with(|counts| counts[counter as usize].update(|count| count + amount as u64));
+}
+
+/// One shard's figures at one moment.
+pub(crate) struct Sample {
+    counters: [u64; Counter::ALL.len()],
+    gauges: [u64; Gauge::ALL.len()],
+}
+
+impl Sample {
+    pub(crate) fn of_this_shard() -> Self {
+        Self {
+            counters: COUNTS.with(|counts| counts.each_ref().map(Cell::get)),
+            gauges: [0; _],
+        }
+    }
+
+    pub(crate) fn set_counter(&mut self, counter: Counter, value: u64) {
+        self.counters[counter as usize] = value;
+    }
+
+    pub(crate) fn set_gauge(&mut self, gauge: Gauge, value: usize) {
+        self.gauges[gauge as usize] = value as u64;
+    }
+}

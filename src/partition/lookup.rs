@@ -1,0 +1,105 @@
+//! Finding offsets: the ends of the log, by time, and by leader epoch.
+
+use super::Partition;
+use crate::wire::{ErrorCode, batch};
+
+/// An offset, with the timestamp and leader epoch of its record where they are known.
+#[derive(Clone, Copy)]
+pub(crate) struct Located {
+    pub(crate) offset: i64,
+    pub(crate) timestamp: Option<i64>,
+    pub(crate) leader_epoch: i32,
+}
+
+impl Partition {
+    fn located(&self, offset: i64, timestamp: Option<i64>) -> Located {
+        let written_in = self
+            .ledger
+            .epochs
+            .borrow()
+            .at(offset)
+            .filter(|_| offset < self.log.next_offset());
+        Located {
+            offset,
+            timestamp,
+            leader_epoch: written_in.unwrap_or(self.leader_epoch.get()),
+        }
+    }
+
+    pub(crate) fn earliest(&self) -> Located {
+        self.located(self.start_offset(), None)
+    }
+
+    pub(crate) fn latest(&self) -> Located {
+        Located {
+            offset: self.high_watermark(),
+            timestamp: None,
+            leader_epoch: self.leader_epoch.get(),
+        }
+    }
+
+    /// The first committed record with a timestamp of at least `timestamp`.
+    pub(crate) async fn by_time(
+        &self,
+        timestamp: i64,
+        decompressed_bytes_max: usize,
+    ) -> Result<Option<Located>, ErrorCode> {
+        let mut offset = self.start_offset();
+        while let Some((header, bytes)) = self
+            .store
+            .find_by_time(&self.log, timestamp, offset)
+            .await?
+        {
+            if header.next_offset() > self.high_watermark() {
+                break;
+            }
+            // The record that gave the batch its timestamp may lie before the log's start.
+            let found = batch::first_at_or_after(
+                &bytes,
+                timestamp,
+                self.start_offset(),
+                decompressed_bytes_max,
+            );
+            if let Some((offset, timestamp)) = found.map_err(|error| error.code())? {
+                return Ok(Some(self.located(offset, Some(timestamp))));
+            }
+            offset = header.next_offset();
+        }
+        Ok(None)
+    }
+
+    /// The first record with the largest timestamp (KIP-734).
+    pub(crate) async fn newest_by_time(
+        &self,
+        decompressed_bytes_max: usize,
+    ) -> Result<Option<Located>, ErrorCode> {
+        let mut best = self
+            .by_time(self.log.max_timestamp().max(0), decompressed_bytes_max)
+            .await?;
+        if best.is_none() {
+            // That record is deleted or not yet committed, so bisect for the largest that is neither.
+            let (mut low, mut high) = (0, self.log.max_timestamp());
+            while low < high {
+                let middle = low + (high - low) / 2;
+                match self.by_time(middle, decompressed_bytes_max).await? {
+                    Some(found) => {
+                        (low, best) = (
+                            found.timestamp.unwrap_or(middle).saturating_add(1),
+                            Some(found),
+                        )
+                    }
+                    None => high = middle,
+                }
+            }
+        }
+        Ok(best)
+    }
+
+    /// The largest known epoch not above `epoch`, and the offset at which it ends.
+    pub(crate) fn end_of_epoch(&self, epoch: i32) -> Option<(i32, i64)> {
+        self.ledger
+            .epochs
+            .borrow()
+            .end_of(epoch, self.leader_epoch.get(), self.log.next_offset())
+    }
+}

@@ -1,0 +1,215 @@
+//! A partition on its leader: the rules for appending and reading, above the log.
+//!
+//! Readers and producers see only what lies below the high watermark. With one
+//! replica, that is the log's durable offset.
+
+mod epochs;
+mod ledger;
+mod lookup;
+mod producers;
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+pub(crate) use ledger::{Acknowledge, Ledger, Watcher};
+pub(crate) use lookup::Located;
+pub(crate) use producers::ProducerQuota;
+
+use self::producers::Verdict;
+use crate::config::TopicConfig;
+use crate::log::{Extract, Log, LogError, Policy, ReadLimits, Store};
+use crate::wire::ErrorCode;
+use crate::wire::batch::Batch;
+
+impl From<LogError> for ErrorCode {
+    fn from(error: LogError) -> Self {
+        match error {
+            LogError::OutOfRange => Self::OFFSET_OUT_OF_RANGE,
+            LogError::Offline => Self::KAFKA_STORAGE_ERROR,
+            LogError::Removed => Self::UNKNOWN_TOPIC_OR_PARTITION,
+            LogError::Busy => Self::NOT_LEADER_OR_FOLLOWER,
+        }
+    }
+}
+
+pub(crate) fn policy(config: &TopicConfig) -> Policy {
+    Policy {
+        durability: config.durability,
+        segment_bytes: config.segment_bytes,
+        segment_ms: config.segment_ms,
+    }
+}
+
+/// Where a batch is in the log.
+#[derive(Clone, Copy)]
+pub(crate) struct Appended {
+    pub(crate) base_offset: i64,
+    pub(crate) next_offset: i64,
+    pub(crate) max_timestamp: i64,
+    pub(crate) log_start_offset: i64,
+}
+
+pub(crate) struct Partition {
+    store: Rc<Store>,
+    log: Rc<Log>,
+    ledger: Rc<Ledger>,
+    leader_epoch: Cell<i32>,
+}
+
+impl Partition {
+    /// `ledger` is the observer that `log` was opened with.
+    pub(crate) fn lead(
+        store: Rc<Store>,
+        log: Rc<Log>,
+        ledger: Rc<Ledger>,
+        leader_epoch: i32,
+    ) -> Self {
+        ledger.high_watermark.set(log.durable_offset());
+        Self {
+            store,
+            log,
+            ledger,
+            leader_epoch: Cell::new(leader_epoch),
+        }
+    }
+
+    pub(crate) fn update(&self, config: &TopicConfig, leader_epoch: i32) {
+        self.store.set_policy(&self.log, policy(config));
+        self.leader_epoch.set(leader_epoch);
+    }
+
+    pub(crate) fn high_watermark(&self) -> i64 {
+        self.ledger.high_watermark.get()
+    }
+
+    pub(crate) fn start_offset(&self) -> i64 {
+        self.log.start_offset()
+    }
+
+    pub(crate) fn is_writable(&self) -> bool {
+        self.store.check_writable(&self.log).is_ok()
+    }
+
+    /// Checks the epoch that a client believes in; a negative one means that it has no belief (KIP-320).
+    pub(crate) fn check_leader(&self, client_epoch: i32) -> Result<(), ErrorCode> {
+        self.log.check_online()?;
+        match client_epoch.cmp(&self.leader_epoch.get()) {
+            std::cmp::Ordering::Less if client_epoch >= 0 => Err(ErrorCode::FENCED_LEADER_EPOCH),
+            std::cmp::Ordering::Greater => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
+            _ => Ok(()),
+        }
+    }
+
+    /// Appends a batch, or finds the earlier copy of it. Neither may be
+    /// acknowledged before [`Partition::when_committed`] says so.
+    pub(crate) fn append(&self, batch: &Batch, now_ms: i64) -> Result<Appended, ErrorCode> {
+        self.store.check_writable(&self.log)?;
+        let log_start_offset = self.log.start_offset();
+        let verdict = self
+            .ledger
+            .producers
+            .borrow()
+            .check(&batch.header, self.log.next_offset() == 0);
+        let (base_offset, max_timestamp) = match verdict {
+            Verdict::Refuse(code) => return Err(code),
+            Verdict::Duplicate(original) => (original.base_offset, original.max_timestamp),
+            Verdict::Append => {
+                let stored =
+                    self.store
+                        .append(&self.log, batch, self.leader_epoch.get(), now_ms)?;
+                (stored.base_offset, stored.max_timestamp)
+            }
+        };
+        let next_offset = base_offset + i64::from(batch.header.last_offset_delta) + 1;
+        Ok(Appended {
+            base_offset,
+            next_offset,
+            max_timestamp,
+            log_start_offset,
+        })
+    }
+
+    /// Settles `slot` once the high watermark reaches `offset`, or never will.
+    pub(crate) fn when_committed(&self, offset: i64, waiter: Rc<dyn Acknowledge>, slot: usize) {
+        self.ledger.when_committed(offset, waiter, slot);
+    }
+
+    /// Fires `watcher` when there is more to read, or the partition stops.
+    pub(crate) fn watch(&self, watcher: Rc<dyn Watcher>) {
+        self.ledger.watch(watcher);
+    }
+
+    fn limits(&self, bytes_max: usize, at_least_one: bool) -> ReadLimits {
+        ReadLimits {
+            end_offset: self.high_watermark(),
+            bytes_max,
+            at_least_one,
+        }
+    }
+
+    /// Committed batches from memory; `None` if they are only on disk.
+    pub(crate) fn read_tail(
+        &self,
+        offset: i64,
+        bytes_max: usize,
+    ) -> Result<Option<Extract>, ErrorCode> {
+        Ok(self.log.read_tail(offset, self.limits(bytes_max, false))?)
+    }
+
+    pub(crate) async fn read(
+        &self,
+        offset: i64,
+        bytes_max: usize,
+        at_least_one: bool,
+    ) -> Result<Extract, ErrorCode> {
+        Ok(self
+            .store
+            .read(&self.log, offset, self.limits(bytes_max, at_least_one))
+            .await?)
+    }
+
+    pub(crate) fn bytes_from_at_most(&self, offset: i64, enough: usize) -> usize {
+        self.log.bytes_from_at_most(offset, enough)
+    }
+
+    /// Durably deletes the records before `offset`, or with `None` all committed ones. Returns the new start.
+    pub(crate) async fn delete_before(&self, offset: Option<i64>) -> Result<i64, ErrorCode> {
+        self.log.check_online()?;
+        let offset = offset.unwrap_or(self.high_watermark());
+        if !(0..=self.high_watermark()).contains(&offset) {
+            return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
+        }
+        self.store.advance_start(&self.log, offset).await?;
+        self.ledger
+            .epochs
+            .borrow_mut()
+            .forget_before(self.start_offset());
+        Ok(self.start_offset())
+    }
+
+    /// Applies retention, and forgets producers last heard from before `producers_since_ms`.
+    pub(crate) async fn expire(&self, config: &TopicConfig, producers_since_ms: i64) {
+        self.ledger
+            .producers
+            .borrow_mut()
+            .expire(producers_since_ms);
+        // A log that cannot be trimmed has already said why.
+        let _ = self
+            .store
+            .retain(
+                &self.log,
+                config.retention_ms,
+                config.retention_bytes,
+                self.high_watermark(),
+            )
+            .await;
+        self.ledger
+            .epochs
+            .borrow_mut()
+            .forget_before(self.start_offset());
+    }
+
+    pub(crate) async fn remove(&self) -> std::io::Result<()> {
+        self.store.remove(&self.log).await
+    }
+}

@@ -1,0 +1,311 @@
+//! Sequence checks for idempotent producers (KIP-98).
+//!
+//! The state follows the log: it changes only in [`Producers::note`], which
+//! appending and recovery both call.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use bytes::{Buf, BufMut};
+use smallvec::SmallVec;
+
+use crate::log::encoding::{self, Malformed};
+use crate::wire::ErrorCode;
+use crate::wire::batch::BatchHeader;
+
+/// Clients keep at most this many batches in flight, and may retry any of them.
+const BATCHES_KEPT: usize = 5;
+
+/// A shard's limit on remembered producers, over all its partitions.
+pub(crate) struct ProducerQuota {
+    entries_max: usize,
+    entries: Cell<usize>,
+    partitions: Cell<usize>,
+}
+
+impl ProducerQuota {
+    pub(crate) fn new(entries_max: usize) -> Rc<Self> {
+        Rc::new(Self {
+            entries_max,
+            entries: Cell::new(0),
+            partitions: Cell::new(0),
+        })
+    }
+
+    /// A partition within its even share never pays for the others.
+    fn is_exceeded_by(&self, entries_in_partition: usize) -> bool {
+        self.entries.get() > self.entries_max
+            && entries_in_partition > (self.entries_max / self.partitions.get()).max(1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Stored {
+    first_sequence: i32,
+    last_sequence: i32,
+    pub(super) base_offset: i64,
+    pub(super) max_timestamp: i64,
+}
+
+struct Producer {
+    epoch: i16,
+    last_append_ms: i64,
+    /// Oldest first; never empty.
+    batches: SmallVec<[Stored; BATCHES_KEPT]>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Append,
+    Duplicate(Stored),
+    Refuse(ErrorCode),
+}
+
+/// Sequences wrap from 2^31-1 to 0.
+fn sequence_after(sequence: i32, steps: i32) -> i32 {
+    sequence.wrapping_add(steps) & i32::MAX
+}
+
+pub(super) struct Producers {
+    by_id: BTreeMap<i64, Producer>,
+    quota: Rc<ProducerQuota>,
+}
+
+impl Producers {
+    pub(super) fn new(quota: Rc<ProducerQuota>) -> Self {
+        quota.partitions.update(|count| count + 1);
+        Self {
+            by_id: BTreeMap::new(),
+            quota,
+        }
+    }
+
+    pub(super) fn check(&self, header: &BatchHeader, log_was_never_written: bool) -> Verdict {
+        if header.producer_id < 0 {
+            return Verdict::Append;
+        }
+        let expect = |sequence| match header.base_sequence == sequence {
+            true => Verdict::Append,
+            false => Verdict::Refuse(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER),
+        };
+        let Some(producer) = self.by_id.get(&header.producer_id) else {
+            // Its state may have expired, but not from a log that never had any (KAFKA-15591).
+            return if log_was_never_written {
+                expect(0)
+            } else {
+                Verdict::Append
+            };
+        };
+        if header.producer_epoch < producer.epoch {
+            return Verdict::Refuse(ErrorCode::INVALID_PRODUCER_EPOCH);
+        }
+        if header.producer_epoch > producer.epoch {
+            return expect(0);
+        }
+        let sequences = (
+            header.base_sequence,
+            sequence_after(header.base_sequence, header.last_offset_delta),
+        );
+        match producer
+            .batches
+            .iter()
+            .find(|stored| (stored.first_sequence, stored.last_sequence) == sequences)
+        {
+            Some(original) => Verdict::Duplicate(*original),
+            None => expect(
+                producer
+                    .batches
+                    .last()
+                    .map_or(0, |last| sequence_after(last.last_sequence, 1)),
+            ),
+        }
+    }
+
+    pub(super) fn note(&mut self, header: &BatchHeader, now_ms: i64) {
+        if header.producer_id < 0 {
+            return;
+        }
+        let producer = self.by_id.entry(header.producer_id).or_insert_with(|| {
+            self.quota.entries.update(|count| count + 1);
+            Producer {
+                epoch: header.producer_epoch,
+                last_append_ms: now_ms,
+                batches: SmallVec::new(),
+            }
+        });
+        if std::mem::replace(&mut producer.epoch, header.producer_epoch) != header.producer_epoch {
+            producer.batches.clear();
+        }
+        if producer.batches.len() == BATCHES_KEPT {
+            producer.batches.remove(0);
+        }
+        producer.last_append_ms = now_ms;
+        producer.batches.push(Stored {
+            first_sequence: header.base_sequence,
+            last_sequence: sequence_after(header.base_sequence, header.last_offset_delta),
+            base_offset: header.base_offset,
+            max_timestamp: header.max_timestamp,
+        });
+        if self.quota.is_exceeded_by(self.by_id.len()) {
+            self.forget_quietest();
+        }
+    }
+
+    /// Drops an eighth at once, which keeps the search rare.
+    fn forget_quietest(&mut self) {
+        let last_offset =
+            |producer: &Producer| producer.batches.last().map(|last| last.base_offset);
+        let mut offsets: Vec<_> = self.by_id.values().map(last_offset).collect();
+        let cutoff = *offsets.select_nth_unstable(self.by_id.len() / 8).1;
+        self.retain(|producer| last_offset(producer) > cutoff);
+    }
+
+    pub(super) fn expire(&mut self, since_ms: i64) {
+        self.retain(|producer| producer.last_append_ms >= since_ms);
+    }
+
+    pub(super) fn truncate(&mut self, next_offset: i64) {
+        self.retain(|producer| {
+            producer
+                .batches
+                .retain(|stored| stored.base_offset < next_offset);
+            !producer.batches.is_empty()
+        });
+    }
+
+    fn retain(&mut self, mut keep: impl FnMut(&mut Producer) -> bool) {
+        let before = self.by_id.len();
+        self.by_id.retain(|_, producer| keep(producer));
+        self.quota
+            .entries
+            .update(|count| count - (before - self.by_id.len()));
+    }
+
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        encoding::put_list(out, self.by_id.iter(), |out, (id, producer)| {
+            out.put_i64(*id);
+            out.put_i16(producer.epoch);
+            out.put_i64(producer.last_append_ms);
+            encoding::put_list(out, producer.batches.iter(), |out, stored| {
+                out.put_i32(stored.first_sequence);
+                out.put_i32(stored.last_sequence);
+                out.put_i64(stored.base_offset);
+                out.put_i64(stored.max_timestamp);
+            });
+        });
+    }
+
+    pub(super) fn decode(&mut self, input: &mut &[u8]) -> Result<(), Malformed> {
+        self.retain(|_| false);
+        self.by_id = encoding::get_list(input, |input| {
+            let (id, epoch, last_append_ms) = (
+                input.try_get_i64()?,
+                input.try_get_i16()?,
+                input.try_get_i64()?,
+            );
+            let batches = encoding::get_list(input, |input| {
+                Ok(Stored {
+                    first_sequence: input.try_get_i32()?,
+                    last_sequence: input.try_get_i32()?,
+                    base_offset: input.try_get_i64()?,
+                    max_timestamp: input.try_get_i64()?,
+                })
+            })?;
+            Ok((
+                id,
+                Producer {
+                    epoch,
+                    last_append_ms,
+                    batches,
+                },
+            ))
+        })?;
+        self.quota.entries.update(|count| count + self.by_id.len());
+        Ok(())
+    }
+}
+
+impl Drop for Producers {
+    fn drop(&mut self) {
+        self.retain(|_| false);
+        self.quota.partitions.update(|count| count - 1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn header(producer_id: i64, base_sequence: i32, records: i32, base_offset: i64) -> BatchHeader {
+        BatchHeader {
+            base_offset,
+            size: 100,
+            leader_epoch: 0,
+            crc: 0,
+            attributes: 0,
+            last_offset_delta: records - 1,
+            base_timestamp: 0,
+            max_timestamp: 0,
+            producer_id,
+            producer_epoch: 1,
+            base_sequence,
+            record_count: records,
+        }
+    }
+
+    #[test]
+    fn the_last_five_batches_are_recognised_through_snapshots_and_wrapping() {
+        for seed in 0..200 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let quota = ProducerQuota::new(10);
+            let mut producers = Producers::new(quota.clone());
+            let (mut sequence, mut offset, mut sent) = (i32::MAX - rng.i32(0..40), 1, Vec::new());
+            for _ in 0..20 {
+                let batch = header(7, sequence, rng.i32(1..9), offset);
+                assert_eq!(
+                    producers.check(&batch, false),
+                    Verdict::Append,
+                    "seed {seed}"
+                );
+                producers.note(&batch, 0);
+                sent.push(batch);
+                (sequence, offset) = (
+                    sequence_after(sequence, batch.record_count),
+                    batch.next_offset(),
+                );
+                if rng.bool() {
+                    let mut snapshot = Vec::new();
+                    producers.encode(&mut snapshot);
+                    producers = Producers::new(quota.clone());
+                    producers.decode(&mut &snapshot[..]).unwrap();
+                }
+                let out_of_order = Verdict::Refuse(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
+                for (age, earlier) in sent.iter().rev().enumerate() {
+                    match producers.check(earlier, false) {
+                        Verdict::Duplicate(original) => {
+                            assert!(age < 5 && original.base_offset == earlier.base_offset)
+                        }
+                        verdict => assert!(age >= 5 && verdict == out_of_order, "seed {seed}"),
+                    }
+                }
+                assert_eq!(
+                    producers.check(&header(7, sequence_after(sequence, 1), 1, 0), false),
+                    out_of_order
+                );
+            }
+            assert_eq!(quota.entries.get(), 1);
+        }
+    }
+
+    #[test]
+    fn a_flood_of_producers_is_bounded_and_spares_other_partitions() {
+        let quota = ProducerQuota::new(100);
+        let (mut flooded, mut calm) =
+            (Producers::new(quota.clone()), Producers::new(quota.clone()));
+        (0..1000).for_each(|id| flooded.note(&header(id, 0, 1, id), 0));
+        (0..50).for_each(|id| calm.note(&header(id, 0, 1, id), 0));
+        assert!(flooded.by_id.len() <= 100 && flooded.by_id.contains_key(&999));
+        assert_eq!(calm.by_id.len(), 50);
+    }
+}

@@ -1,0 +1,97 @@
+//! Why the broker cannot run. Each message names the cause and the cure.
+
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+
+use crate::config::HostPort;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ServeError {
+    #[error("cannot listen on {address}: {cause}. {cure} with {flag}")]
+    Listen {
+        address: HostPort,
+        flag: &'static str,
+        cause: io::Error,
+        cure: &'static str,
+    },
+    #[error(
+        "the data directory {0:?} is locked by another broker. Stop that one, or choose another --data-dir"
+    )]
+    Locked(PathBuf),
+    #[error(
+        "cannot write to the data directory {dir:?}: {cause}. Give this user write access, or choose another --data-dir"
+    )]
+    Unwritable { dir: PathBuf, cause: io::Error },
+    #[error(
+        "the data directory {dir:?} has format {found}, which is newer than this ringmill's format {known}. \
+         Upgrade ringmill, or choose another --data-dir"
+    )]
+    NewerFormat {
+        dir: PathBuf,
+        found: u32,
+        known: u32,
+    },
+    #[error("{0:?} is damaged, or is not ringmill's. Restore it, or choose another --data-dir")]
+    BadFormatFile(PathBuf),
+    #[error(
+        "{0:?} holds an Apache Kafka broker's data, which ringmill cannot open. Choose another --data-dir"
+    )]
+    KafkaDirectory(PathBuf),
+    #[error(
+        "the data directory {dir:?} belongs to node {owner}. Start with --node-id {owner}, or choose another --data-dir"
+    )]
+    OtherNode { dir: PathBuf, owner: i32 },
+    #[error(
+        "io_uring is not available: {0}. ringmill needs Linux 5.17 or later, with the sysctl \
+         kernel.io_uring_disabled at 0 and, in a container, a seccomp profile that allows io_uring_setup, \
+         io_uring_enter and io_uring_register"
+    )]
+    NoUring(io::Error),
+    #[error(
+        "the memlock limit is {have_kib} KiB, and io_uring needs {need_kib} KiB. Raise it with `ulimit -l`, \
+         LimitMEMLOCK= under systemd, or --ulimit memlock under Docker"
+    )]
+    Memlock { have_kib: u64, need_kib: u64 },
+    #[error(
+        "the limit on open files is {have}, and {need} are needed. Raise it with `ulimit -n`, or lower --shards"
+    )]
+    Descriptors { have: usize, need: usize },
+    #[error("this process may not run on CPU {cpu}. Choose --cpus from {allowed:?}")]
+    Cpu { cpu: usize, allowed: Vec<usize> },
+    #[error(
+        "{have_mib} MiB of memory is too little for {shards} shards. Give --memory at least {need_mib}MiB, or lower --shards"
+    )]
+    Memory {
+        have_mib: usize,
+        need_mib: usize,
+        shards: usize,
+    },
+    #[error("cannot start a shard: {cause}. {cure}")]
+    Shard {
+        cause: io::Error,
+        cure: &'static str,
+    },
+    #[error(transparent)]
+    Storage(io::Error),
+}
+
+impl ServeError {
+    pub(super) fn listen(address: &HostPort, flag: &'static str, cause: io::Error) -> Self {
+        let cure = match cause.kind() {
+            ErrorKind::AddrInUse => "Stop the program that has the port, or choose another",
+            ErrorKind::PermissionDenied => "Choose a port above 1023",
+            _ => "Choose an address of this machine",
+        };
+        Self::Listen {
+            address: address.clone(),
+            flag,
+            cause,
+            cure,
+        }
+    }
+
+    pub(super) fn shard(cause: io::Error) -> Self {
+        let cure = "Raise the limits on locked memory, open files and threads (`ulimit -l`, -n and -u), or lower --shards";
+        Self::Shard { cause, cure }
+    }
+}

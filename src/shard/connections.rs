@@ -1,0 +1,92 @@
+//! Placing client connections on shards, and ending them when the broker stops.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use slab::Slab;
+
+use super::{Shard, ShardId};
+use crate::io::Event;
+
+#[derive(Default)]
+pub(crate) struct Connections {
+    /// One event each, so that a connection's wait costs the same however many there are.
+    open: RefCell<Slab<Rc<Event>>>,
+    draining: Cell<bool>,
+    closed: Event,
+}
+
+impl Connections {
+    pub(super) fn count(&self) -> usize {
+        self.open.borrow().len()
+    }
+
+    pub(super) async fn drain(&self) {
+        self.draining.set(true);
+        self.open
+            .borrow()
+            .iter()
+            .for_each(|(_, stop)| stop.notify());
+        self.closed.until(|| self.count() == 0).await;
+    }
+}
+
+/// A connection's place on its shard.
+pub(crate) struct Ticket {
+    pub(crate) shard: Rc<Shard>,
+    key: usize,
+    stop: Rc<Event>,
+}
+
+impl Ticket {
+    /// Waits until the connection should read no more requests.
+    pub(crate) async fn stopping(&self) {
+        self.stop
+            .until(|| self.shard.connections.draining.get())
+            .await;
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let Shard {
+            connections,
+            node,
+            id,
+            ..
+        } = &*self.shard;
+        connections.open.borrow_mut().remove(self.key);
+        connections.closed.notify();
+        node.peers[id.index()].connections.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Shard {
+    /// Calls `serve` on the shard with the fewest connections. False at `max.connections`.
+    pub(crate) async fn place_connection(
+        self: &Rc<Self>,
+        serve: impl FnOnce(Ticket) + Send + 'static,
+    ) -> bool {
+        let count = |id: &ShardId| self.node.peers[id.index()].connections.load(Relaxed);
+        if self.node.shard_ids().map(|id| count(&id)).sum::<usize>() >= self.node.limits.connections
+        {
+            return false;
+        }
+        let to = self.node.shard_ids().min_by_key(count).unwrap_or(self.id);
+        self.node.peers[to.index()]
+            .connections
+            .fetch_add(1, Relaxed);
+        let admit = |shard: &Rc<Self>| {
+            let stop = Rc::<Event>::default();
+            let key = shard.connections.open.borrow_mut().insert(stop.clone());
+            serve(Ticket {
+                shard: shard.clone(),
+                key,
+                stop,
+            });
+        };
+        self.tell(to, 0, admit).await;
+        true
+    }
+}

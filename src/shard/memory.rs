@@ -1,0 +1,98 @@
+//! How `--memory` is divided, and the limits that follow from it.
+
+use std::rc::Rc;
+
+use crate::config::Settings;
+use crate::io::{Budget, HUGE_PAGE};
+use crate::log::Options;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+pub(crate) const SHARD_BYTES_MIN: usize = 32 * MIB;
+/// Code, stacks and the allocator's own needs.
+const PROCESS_OVERHEAD_BYTES: usize = 8 * MIB;
+const SHARD_OVERHEAD_BYTES: usize = 4 * MIB;
+const PARTITIONS_MAX: usize = 100_000;
+const MEMORY_PER_PARTITION: usize = 16 * KIB;
+const MEMORY_PER_PRODUCER: usize = 400;
+/// Rings, pipes, the journal, and files in use by one operation.
+pub(crate) const DESCRIPTORS_PER_SHARD: usize = 48;
+const OPEN_SEGMENTS_MAX: usize = 16_384;
+
+/// Each is for one shard, except `partitions` and `connections`.
+#[derive(Clone, Debug)]
+pub(crate) struct Limits {
+    pub(crate) store: Options,
+    /// Bytes read from sockets before it is known which requests they are.
+    pub(crate) intake_bytes: usize,
+    pub(crate) requests_bytes: usize,
+    pub(crate) replies_bytes: usize,
+    pub(crate) spliced_bytes: usize,
+    /// On their way to one other shard.
+    pub(crate) mesh_bytes: usize,
+    pub(crate) decompressed_bytes: usize,
+    pub(crate) producers: usize,
+    pub(crate) partitions: usize,
+    pub(crate) connections: usize,
+}
+
+impl Limits {
+    pub(crate) fn new(
+        settings: &Settings,
+        memory_bytes: usize,
+        shards: usize,
+        descriptors: usize,
+    ) -> Self {
+        let descriptors = descriptors.saturating_sub(DESCRIPTORS_PER_SHARD * (shards + 1));
+        let connections = settings.connections_max.min(descriptors * 3 / 4).max(1);
+        let segment_files = descriptors.saturating_sub(connections);
+        let share = memory_bytes / shards;
+        let usable = share - SHARD_OVERHEAD_BYTES - PROCESS_OVERHEAD_BYTES / shards;
+        let percent = |percent: usize| usable / 100 * percent;
+        let journal_bytes = settings.journal_bytes.unwrap_or((share / 2).min(256 * MIB));
+        Self {
+            store: Options {
+                chunk_bytes: HUGE_PAGE,
+                tail_cache_bytes: percent(38).max(3 * HUGE_PAGE),
+                cold_cache_bytes: percent(12).max(2 * HUGE_PAGE),
+                gather_bytes: percent(4).clamp(HUGE_PAGE, 16 * MIB),
+                in_place_bytes_min: 32 * KIB,
+                segment_write_bytes: MIB,
+                journal_bytes: journal_bytes as u64,
+                journal_bypass_bytes: settings.journal_bypass_bytes,
+                read_ahead_bytes: settings.read_ahead_bytes,
+                index_interval_bytes: 128 << 10,
+                open_files_max: (segment_files / shards).clamp(8, OPEN_SEGMENTS_MAX),
+                checkpoint_bytes: (journal_bytes as u64 / 2).max(128 << 20),
+                checkpoint_interval: settings.checkpoint_interval,
+            },
+            intake_bytes: percent(1),
+            requests_bytes: percent(14),
+            replies_bytes: percent(10),
+            spliced_bytes: percent(25),
+            mesh_bytes: 8 * MIB,
+            decompressed_bytes: (share / 8).min(64 * MIB),
+            producers: percent(4) / MEMORY_PER_PRODUCER,
+            partitions: (memory_bytes / MEMORY_PER_PARTITION).min(PARTITIONS_MAX),
+            connections,
+        }
+    }
+}
+
+/// The budgets that a shard's connections draw on. When one is empty, their sockets wait.
+pub(crate) struct Memory {
+    pub(crate) intake: Rc<Budget>,
+    pub(crate) requests: Rc<Budget>,
+    pub(crate) replies: Rc<Budget>,
+}
+
+impl Memory {
+    pub(super) fn new(limits: &Limits) -> Self {
+        Self {
+            intake: Budget::new(limits.intake_bytes),
+            requests: Budget::new(limits.requests_bytes),
+            replies: Budget::new(limits.replies_bytes),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Appending batches on the shards that own their partitions.
+//!
+//! Appends from one caller reach each partition in the order given: the mesh
+//! keeps order, and so does the queue for room in the tail cache.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::mesh::{ByShard, Reply};
+use super::{Answer, Route, Shard};
+use crate::io::{now_ms, spawn};
+use crate::partition::{Acknowledge, Appended};
+use crate::wire::ErrorCode;
+use crate::wire::batch::Batch;
+
+pub(crate) struct Append {
+    /// The caller's name for this append; it comes back in the outcome.
+    pub(crate) tag: (u32, u32),
+    pub(crate) route: Route,
+    pub(crate) batch: Batch,
+}
+
+pub(crate) struct AppendOutcome {
+    pub(crate) tag: (u32, u32),
+    pub(crate) result: Result<Appended, ErrorCode>,
+}
+
+/// One request's appends on one shard. It replies when all are settled.
+struct Job {
+    outcomes: RefCell<Vec<AppendOutcome>>,
+    unsettled: Cell<usize>,
+    reply: Cell<Option<Reply<Vec<AppendOutcome>>>>,
+}
+
+impl Acknowledge for Job {
+    fn settle(&self, slot: usize, outcome: Result<(), ErrorCode>) {
+        if let Err(code) = outcome {
+            self.outcomes.borrow_mut()[slot].result = Err(code);
+        }
+        self.unsettled.update(|count| count - 1);
+        if self.unsettled.get() == 0
+            && let Some(reply) = self.reply.take()
+        {
+            reply.send(self.outcomes.take());
+        }
+    }
+}
+
+/// Appends waiting for room. The memory reserved for their requests bounds them.
+#[derive(Default)]
+pub(super) struct WaitingAppends(RefCell<VecDeque<(Rc<Job>, Append)>>);
+
+impl Shard {
+    /// Returns once the appends are under way. Each answer comes when its shard's appends are committed.
+    pub(crate) async fn append(
+        self: &Rc<Self>,
+        appends: Vec<Append>,
+    ) -> SmallVec<[Answer<Vec<AppendOutcome>>; 2]> {
+        let mut answers = SmallVec::new();
+        let Some(first) = appends.first().map(|append| append.route.shard) else {
+            return answers;
+        };
+        if appends.iter().all(|append| append.route.shard == first) {
+            answers.push(self.send_appends(appends).await);
+        } else {
+            for (_, appends) in appends
+                .into_iter()
+                .map(|append| (append.route.shard, append))
+                .collect::<ByShard<_>>()
+                .0
+            {
+                answers.push(self.send_appends(appends).await);
+            }
+        }
+        answers
+    }
+
+    async fn send_appends(self: &Rc<Self>, appends: Vec<Append>) -> Answer<Vec<AppendOutcome>> {
+        let (reply, answer) = self.reply_channel();
+        let bytes = appends.iter().map(|append| append.batch.bytes.len()).sum();
+        self.tell(appends[0].route.shard, bytes, move |owner| {
+            owner.take_appends(appends, reply)
+        })
+        .await;
+        answer
+    }
+
+    fn take_appends(self: &Rc<Self>, appends: Vec<Append>, reply: Reply<Vec<AppendOutcome>>) {
+        let job = Rc::new(Job {
+            outcomes: RefCell::new(Vec::with_capacity(appends.len())),
+            unsettled: Cell::new(appends.len()),
+            reply: Cell::new(Some(reply)),
+        });
+        let now_ms = now_ms();
+        let mut waiting = self.waiting_appends.0.borrow_mut();
+        for append in appends {
+            if waiting.is_empty() {
+                if self.store.make_room(append.batch.bytes.len()) {
+                    self.append_now(&job, &append, now_ms);
+                    continue;
+                }
+                spawn(self.clone().append_waiting());
+            }
+            waiting.push_back((job.clone(), append));
+        }
+    }
+
+    async fn append_waiting(self: Rc<Self>) {
+        let waiting = &self.waiting_appends.0;
+        let next_size = || {
+            waiting
+                .borrow()
+                .front()
+                .map(|(_, append)| append.batch.bytes.len())
+        };
+        while let Some(bytes) = next_size() {
+            self.store.wait_for_room(bytes).await;
+            let (job, append) = waiting
+                .borrow_mut()
+                .pop_front()
+                .expect("only this task takes from the queue");
+            self.append_now(&job, &append, now_ms());
+        }
+    }
+
+    fn append_now(&self, job: &Rc<Job>, append: &Append, now_ms: i64) {
+        let stored = self
+            .partition(append.route.id)
+            .and_then(|partition| Ok((partition.append(&append.batch, now_ms)?, partition)));
+        let slot = job.outcomes.borrow().len();
+        let result = stored
+            .as_ref()
+            .map(|(appended, _)| *appended)
+            .map_err(|code| *code);
+        job.outcomes.borrow_mut().push(AppendOutcome {
+            tag: append.tag,
+            result,
+        });
+        match stored {
+            Ok((appended, partition)) => {
+                partition.when_committed(appended.next_offset, job.clone(), slot)
+            }
+            Err(code) => job.settle(slot, Err(code)),
+        }
+    }
+}
