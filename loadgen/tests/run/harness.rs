@@ -1,0 +1,212 @@
+//! Real `ringmill` and `loadgen` processes, and a small client to look at the broker with.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use ringmill::wire::messages::*;
+use ringmill::wire::{self, Output, Records, Request};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+const LOADGEN: &str = env!("CARGO_BIN_EXE_loadgen");
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A child that does not outlive its test.
+pub struct Process(Child);
+
+impl Process {
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn scratch_dir() -> TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(started.elapsed() < PATIENCE, "timed out waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub struct Broker {
+    pub process: Process,
+    pub address: String,
+    _data: TempDir,
+}
+
+impl Broker {
+    pub fn start() -> Self {
+        let data = scratch_dir();
+        let child = Command::new(Path::new(LOADGEN).with_file_name("ringmill"))
+            .args("serve --listen 127.0.0.1:0 --http off --shards 1 --memory 128MiB".split(' '))
+            .arg("--data-dir")
+            .arg(data.path())
+            .stderr(Stdio::piped())
+            .spawn();
+        let mut process =
+            Process(child.expect("ringmill should be beside loadgen: run `cargo build`"));
+        let log = BufReader::new(process.0.stderr.take().unwrap());
+        let (sender, ready) = mpsc::channel();
+        std::thread::spawn(move || {
+            for line in log.lines().map_while(Result::ok) {
+                eprintln!("{line}");
+                if let Some((_, rest)) = line.split_once("ready kafka=") {
+                    let _ = sender.send(rest.split(' ').next().unwrap().to_owned());
+                }
+            }
+        });
+        let address = ready
+            .recv_timeout(PATIENCE)
+            .expect("ringmill should become ready");
+        Self {
+            process,
+            address,
+            _data: data,
+        }
+    }
+
+    pub fn call<R: Request>(&self, version: i16, request: &R) -> R::Response {
+        let mut out = Output::default();
+        wire::encode_request(&mut out, 1, version, "test", request);
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.write_all(&out.bytes).unwrap();
+        let mut prefix = [0; 4];
+        stream.read_exact(&mut prefix).unwrap();
+        let mut frame = vec![0; u32::from_be_bytes(prefix) as usize];
+        stream.read_exact(&mut frame).unwrap();
+        wire::decode_response::<R>(frame.into(), version, usize::MAX)
+            .unwrap()
+            .1
+    }
+
+    pub fn topics(&self) -> Vec<String> {
+        let topics = self.call(4, &MetadataRequest::default()).topics;
+        topics.into_iter().filter_map(|topic| topic.name).collect()
+    }
+
+    /// Waits for the first batch of a partition.
+    pub fn first_batch(&self, topic: &str, partition: i32) -> Bytes {
+        let partitions = vec![FetchPartition {
+            partition,
+            partition_max_bytes: 1,
+            ..Default::default()
+        }];
+        let topics = vec![FetchTopic {
+            topic: topic.into(),
+            partitions,
+            ..Default::default()
+        }];
+        let request = FetchRequest {
+            topics,
+            ..Default::default()
+        };
+        wait_for("a batch", || {
+            match self
+                .call(11, &request)
+                .responses
+                .pop()?
+                .partitions
+                .pop()?
+                .records
+            {
+                Records::Inline(batch) if !batch.is_empty() => Some(batch),
+                _ => None,
+            }
+        })
+    }
+}
+
+pub struct Run {
+    pub process: Process,
+    out: TempDir,
+}
+
+pub struct Finished {
+    pub status: Option<i32>,
+    pub stderr: String,
+    out: TempDir,
+}
+
+impl Run {
+    pub fn start(address: &str, flags: &str) -> Self {
+        let out = scratch_dir();
+        let child = Command::new(LOADGEN)
+            .args(["run", "-b", address])
+            .args(flags.split_whitespace())
+            .arg("--out")
+            .arg(out.path())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn();
+        Self {
+            process: Process(child.unwrap()),
+            out,
+        }
+    }
+
+    pub fn finish(mut self) -> Finished {
+        let status = wait_for("loadgen to exit", || self.process.0.try_wait().unwrap()).code();
+        let stderr = std::io::read_to_string(self.process.0.stderr.take().unwrap()).unwrap();
+        Finished {
+            status,
+            stderr,
+            out: self.out,
+        }
+    }
+}
+
+impl Finished {
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.out.path().join(name)
+    }
+
+    /// A whole number in `result.json`, by JSON pointer.
+    pub fn count(&self, pointer: &str) -> u64 {
+        let text = std::fs::read(self.file("result.json")).expect(&self.stderr);
+        let result: serde_json::Value = serde_json::from_slice(&text).unwrap();
+        result
+            .pointer(pointer)
+            .and_then(|value| value.as_u64())
+            .expect(pointer)
+    }
+
+    #[track_caller]
+    pub fn assert_passed(&self) {
+        assert_eq!(self.status, Some(0), "{}", self.stderr);
+    }
+
+    #[track_caller]
+    pub fn assert_failed(&self, cause: &str) {
+        assert!(
+            matches!(self.status, Some(1 | 2)),
+            "{:?}: {}",
+            self.status,
+            self.stderr
+        );
+        assert!(
+            self.stderr.contains(cause),
+            "no {cause:?} in {}",
+            self.stderr
+        );
+    }
+}
