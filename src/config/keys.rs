@@ -72,7 +72,8 @@ settings! {
         shards: Option<usize> = "shards", Or("auto", Integer(1, 1024)), "auto";
         /// The CPUs that shards are pinned to. With `auto`, those that affinity and cgroup allow.
         cpus: Option<Vec<usize>> = "cpus", Or("auto", CpuList), "auto";
-        /// The memory budget of the whole broker, divided evenly among the shards.
+        /// The memory budget of the whole broker, divided evenly among the shards. Each needs 32MiB.
+        /// With `auto`, a quarter of the machine's memory, at most 1GiB a shard.
         memory: Option<usize> = "memory", Or("auto", Size(16 * MIB, i64::MAX)), "auto";
         /// This broker's id.
         node_id: i32 = "node.id", Integer(0, INT_MAX), "1";
