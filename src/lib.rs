@@ -19,5 +19,7 @@ mod metrics;
 mod partition;
 mod server;
 mod shard;
+#[cfg(test)]
+mod simulation;
 #[doc(hidden)]
 pub mod wire;

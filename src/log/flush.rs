@@ -221,8 +221,12 @@ impl Store {
         if !self.may_flush(log) {
             return Ok(());
         }
-        self.seal(log).await?;
+        // No other sync may start meanwhile: it could outlast the segment.
+        log.state.borrow_mut().syncing = true;
+        let sealed = self.seal(log).await;
         let mut state = log.state.borrow_mut();
+        state.syncing = false;
+        sealed?;
         let successor =
             state.shape.segments[state.shape.locate(state.written.position.segment) + 1];
         state.written = Point::start_of(successor.base_offset);

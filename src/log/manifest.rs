@@ -197,16 +197,12 @@ impl Manifest {
         replace_file(host, &dir.join(layout::MANIFEST_FILE), bytes).await
     }
 
-    /// `None` if the file is missing or, with a warning, damaged.
-    pub(super) async fn load(host: &dyn Host, dir: &Path) -> io::Result<Option<Self>> {
-        let file = dir.join(layout::MANIFEST_FILE);
-        let Some(bytes) = host.get(file.clone()).await? else {
-            return Ok(None);
-        };
-        let manifest =
-            encoding::unseal(&mut &bytes[..], MAGIC).and_then(|mut body| Self::decode(&mut body));
-        Ok(manifest
-            .inspect_err(|cause| tracing::warn!(?file, %cause, "ignoring a damaged manifest"))
-            .ok())
+    /// `None` if there is no such file.
+    pub(super) async fn load(
+        host: &dyn Host,
+        dir: &Path,
+    ) -> io::Result<Option<Result<Self, Malformed>>> {
+        let bytes = host.get(dir.join(layout::MANIFEST_FILE)).await?;
+        Ok(bytes.map(|bytes| Self::decode(&mut encoding::unseal(&mut &bytes[..], MAGIC)?)))
     }
 }

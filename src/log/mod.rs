@@ -18,8 +18,7 @@ mod index;
 mod journal;
 pub(crate) mod layout;
 mod manifest;
-#[cfg(test)]
-mod power_cut;
+
 mod read;
 mod recovery;
 mod scan;

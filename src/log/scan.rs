@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::{BATCH_BYTES_MAX, Point, Position, ReadFailure};
+use super::{BATCH_BYTES_MAX, Observer, Point, Position, ReadFailure};
 use crate::io::{Arena, File, Slice, block_ceil, block_floor};
 use crate::wire::batch::{self, BatchHeader, HEADER_BYTES};
 
@@ -56,8 +56,8 @@ enum Next {
     Damaged(&'static str),
 }
 
-/// The checksum leaves out the base offset and the length, so they are checked apart.
-fn check(bytes: &[u8], offset: i64, bytes_left_in_segment: u64) -> Next {
+/// The checksum leaves out the base offset, the length and the leader epoch, so they are checked apart.
+fn check(bytes: &[u8], offset: i64, bytes_left_in_segment: u64, observer: &dyn Observer) -> Next {
     let header = match BatchHeader::parse(bytes) {
         _ if bytes_left_in_segment < HEADER_BYTES as u64 => {
             return Next::Damaged("a batch is cut short");
@@ -68,6 +68,8 @@ fn check(bytes: &[u8], offset: i64, bytes_left_in_segment: u64) -> Next {
     };
     if header.base_offset != offset {
         Next::Damaged("a batch has an unexpected offset")
+    } else if !observer.expects_epoch(&header) {
+        Next::Damaged("a batch has an unexpected leader epoch")
     } else if header.size as u64 > bytes_left_in_segment || header.size > BATCH_BYTES_MAX {
         Next::Damaged("a batch is cut short")
     } else if header.size > bytes.len() {
@@ -82,6 +84,7 @@ fn check(bytes: &[u8], offset: i64, bytes_left_in_segment: u64) -> Next {
 pub(super) struct Scanner {
     pub(super) file: Rc<dyn File>,
     pub(super) path: PathBuf,
+    pub(super) observer: Rc<dyn Observer>,
     pub(super) next: Point,
     /// Where the segment's batches end.
     pub(super) limit: u64,
@@ -109,7 +112,12 @@ impl Scanner {
             let bytes = read.slice(((byte - from) as usize).min(read.len())..read.len());
             let (mut at, mut offset) = (0, start.offset);
             let stop = loop {
-                match check(&bytes[at..], offset, self.limit - byte - at as u64) {
+                match check(
+                    &bytes[at..],
+                    offset,
+                    self.limit - byte - at as u64,
+                    &*self.observer,
+                ) {
                     Next::Batch(header) => (at, offset) = (at + header.size, header.next_offset()),
                     Next::Needs(_) if read.len() < len => break Err("the file is too short"),
                     Next::Needs(size) => break Ok(size),

@@ -52,6 +52,7 @@ impl Store {
         Ok(Scanner {
             file,
             path: layout::segment(&log.dir, segment),
+            observer: log.observer.clone(),
             next,
             limit,
         })

@@ -18,6 +18,8 @@ use crate::wire::batch::BatchHeader;
 pub(crate) trait Observer {
     fn restore(&self, snapshot: &[u8]) -> Result<(), Malformed>;
     fn snapshot(&self) -> Vec<u8>;
+    /// Whether a batch read from disk can have this leader epoch, which its checksum leaves out.
+    fn expects_epoch(&self, header: &BatchHeader) -> bool;
     fn appended(&self, header: &BatchHeader, now_ms: i64);
     fn truncated(&self, next_offset: i64);
     /// Everything below `offset` is now as durable as the log's policy asks.

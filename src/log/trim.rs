@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::flush::cut;
 use super::manifest::{Manifest, Segment, Shape};
 use super::seek::Target;
-use super::state::State;
+use super::state::{Route, State};
 use super::{Log, LogError, Store, layout};
 use crate::metrics::{self, Counter};
 
@@ -198,6 +198,8 @@ impl Store {
     pub(crate) async fn remove(self: &Rc<Self>, log: &Rc<Log>) -> io::Result<()> {
         log.stop(LogError::Removed);
         self.logs.borrow_mut().remove(&log.id);
+        // The cache may now evict its bytes, so the journal must not come for them.
+        log.state.borrow_mut().route(Route::Segment);
         // A task still at work could create a file in a successor's directory.
         let _turn = log.maintenance.take(1).await;
         log.flush_tasks_ended().await;

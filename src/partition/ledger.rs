@@ -30,6 +30,7 @@ struct Uncommitted {
 }
 
 pub(crate) struct Ledger {
+    pub(super) leader_epoch: Cell<i32>,
     pub(super) high_watermark: Cell<i64>,
     pub(super) producers: RefCell<Producers>,
     pub(super) epochs: RefCell<Epochs>,
@@ -39,8 +40,9 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(crate) fn new(quota: Rc<ProducerQuota>) -> Rc<Self> {
+    pub(crate) fn new(quota: Rc<ProducerQuota>, leader_epoch: i32) -> Rc<Self> {
         Rc::new(Self {
+            leader_epoch: Cell::new(leader_epoch),
             high_watermark: Cell::new(0),
             producers: RefCell::new(Producers::new(quota)),
             epochs: RefCell::default(),
@@ -92,6 +94,17 @@ impl Observer for Ledger {
         self.epochs.borrow().encode(&mut out);
         self.producers.borrow().encode(&mut out);
         out
+    }
+
+    fn expects_epoch(&self, header: &BatchHeader) -> bool {
+        match self.epochs.borrow().at(header.base_offset) {
+            Some(known) if header.base_offset < self.high_watermark.get() => {
+                header.leader_epoch == known
+            }
+            earlier => {
+                (earlier.unwrap_or(0)..=self.leader_epoch.get()).contains(&header.leader_epoch)
+            }
+        }
     }
 
     fn appended(&self, header: &BatchHeader, now_ms: i64) {

@@ -22,7 +22,7 @@ impl Partition {
         Located {
             offset,
             timestamp,
-            leader_epoch: written_in.unwrap_or(self.leader_epoch.get()),
+            leader_epoch: written_in.unwrap_or(self.ledger.leader_epoch.get()),
         }
     }
 
@@ -34,7 +34,7 @@ impl Partition {
         Located {
             offset: self.high_watermark(),
             timestamp: None,
-            leader_epoch: self.leader_epoch.get(),
+            leader_epoch: self.ledger.leader_epoch.get(),
         }
     }
 
@@ -97,9 +97,10 @@ impl Partition {
 
     /// The largest known epoch not above `epoch`, and the offset at which it ends.
     pub(crate) fn end_of_epoch(&self, epoch: i32) -> Option<(i32, i64)> {
-        self.ledger
-            .epochs
-            .borrow()
-            .end_of(epoch, self.leader_epoch.get(), self.log.next_offset())
+        self.ledger.epochs.borrow().end_of(
+            epoch,
+            self.ledger.leader_epoch.get(),
+            self.log.next_offset(),
+        )
     }
 }

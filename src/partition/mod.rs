@@ -8,7 +8,6 @@ mod ledger;
 mod lookup;
 mod producers;
 
-use std::cell::Cell;
 use std::rc::Rc;
 
 pub(crate) use ledger::{Acknowledge, Ledger, Watcher};
@@ -53,29 +52,18 @@ pub(crate) struct Partition {
     store: Rc<Store>,
     log: Rc<Log>,
     ledger: Rc<Ledger>,
-    leader_epoch: Cell<i32>,
 }
 
 impl Partition {
     /// `ledger` is the observer that `log` was opened with.
-    pub(crate) fn lead(
-        store: Rc<Store>,
-        log: Rc<Log>,
-        ledger: Rc<Ledger>,
-        leader_epoch: i32,
-    ) -> Self {
+    pub(crate) fn lead(store: Rc<Store>, log: Rc<Log>, ledger: Rc<Ledger>) -> Self {
         ledger.high_watermark.set(log.durable_offset());
-        Self {
-            store,
-            log,
-            ledger,
-            leader_epoch: Cell::new(leader_epoch),
-        }
+        Self { store, log, ledger }
     }
 
     pub(crate) fn update(&self, config: &TopicConfig, leader_epoch: i32) {
         self.store.set_policy(&self.log, policy(config));
-        self.leader_epoch.set(leader_epoch);
+        self.ledger.leader_epoch.set(leader_epoch);
     }
 
     pub(crate) fn high_watermark(&self) -> i64 {
@@ -93,7 +81,7 @@ impl Partition {
     /// Checks the epoch that a client believes in; a negative one means that it has no belief (KIP-320).
     pub(crate) fn check_leader(&self, client_epoch: i32) -> Result<(), ErrorCode> {
         self.log.check_online()?;
-        match client_epoch.cmp(&self.leader_epoch.get()) {
+        match client_epoch.cmp(&self.ledger.leader_epoch.get()) {
             std::cmp::Ordering::Less if client_epoch >= 0 => Err(ErrorCode::FENCED_LEADER_EPOCH),
             std::cmp::Ordering::Greater => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
             _ => Ok(()),
@@ -116,7 +104,7 @@ impl Partition {
             Verdict::Append => {
                 let stored =
                     self.store
-                        .append(&self.log, batch, self.leader_epoch.get(), now_ms)?;
+                        .append(&self.log, batch, self.ledger.leader_epoch.get(), now_ms)?;
                 (stored.base_offset, stored.max_timestamp)
             }
         };

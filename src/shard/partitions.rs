@@ -21,7 +21,7 @@ const PARTITIONS_AT_ONCE: usize = 16;
 #[derive(Default)]
 pub(super) struct Opening {
     pub(super) logs: Vec<Assigned>,
-    leaders: Vec<(Rc<Ledger>, i32)>,
+    ledgers: Vec<Rc<Ledger>>,
 }
 
 fn leader_epoch(topic: &TopicView, id: LogId) -> i32 {
@@ -46,7 +46,7 @@ impl Shard {
                     partition.update(&topic.config, leader_epoch(topic, id));
                     continue;
                 }
-                let ledger = Ledger::new(self.producer_quota.clone());
+                let ledger = Ledger::new(self.producer_quota.clone(), leader_epoch(topic, id));
                 let dir_name = layout::partition_dir_name(&topic.topic.name, id.partition);
                 opening.logs.push(Assigned {
                     id,
@@ -54,7 +54,7 @@ impl Shard {
                     policy: partition::policy(&topic.config),
                     observer: ledger.clone(),
                 });
-                opening.leaders.push((ledger, leader_epoch(topic, id)));
+                opening.ledgers.push(ledger);
             }
         }
         opening
@@ -62,11 +62,10 @@ impl Shard {
 
     pub(super) fn lead(&self, opening: Opening, logs: Vec<Rc<Log>>) {
         let mut partitions = self.partitions.borrow_mut();
-        for ((assigned, (ledger, epoch)), log) in opening.logs.iter().zip(opening.leaders).zip(logs)
-        {
+        for ((assigned, ledger), log) in opening.logs.iter().zip(opening.ledgers).zip(logs) {
             partitions.insert(
                 assigned.id,
-                Rc::new(Partition::lead(self.store.clone(), log, ledger, epoch)),
+                Rc::new(Partition::lead(self.store.clone(), log, ledger)),
             );
         }
     }

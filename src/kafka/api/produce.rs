@@ -20,6 +20,8 @@ use crate::wire::{ErrorCode, Output, RequestHeader, encode_response};
 
 const ACKS_ALL: i16 = -1;
 const NO_TIME: i64 = -1;
+/// Kafka allows no smaller segments, so clients count on batches of this size.
+const KAFKA_SEGMENT_BYTES_MIN: u64 = 1 << 20;
 /// Marks a partition whose reply is to carry the log's time, until that is known.
 const LOG_TIME_WANTED: i64 = 0;
 /// Other tasks get a turn after this much checking. A compressed batch counts as a sixteenth at least.
@@ -91,6 +93,12 @@ impl Checker {
         };
         let batch =
             batch::validate(data.records.unwrap_or_default(), &rules).map_err(Rejection::Batch)?;
+        if batch.bytes.len() as u64 > config.segment_bytes.max(KAFKA_SEGMENT_BYTES_MIN) {
+            return Err(Rejection::Explained(
+                ErrorCode::RECORD_LIST_TOO_LARGE,
+                "The batch is larger than segment.bytes.",
+            ));
+        }
         if batch.header.is_transactional() {
             return Err(Rejection::Explained(
                 ErrorCode::INVALID_TXN_STATE,

@@ -8,6 +8,7 @@ use std::io;
 use std::rc::Rc;
 
 use super::{Assigned, Located};
+use crate::log::encoding::Malformed;
 use crate::log::manifest::Manifest;
 use crate::log::{Store, layout};
 use crate::wire::Uuid;
@@ -29,7 +30,7 @@ pub(super) async fn sweep_unlisted(
         {
             let dir = store.data_dir.join(entry.name);
             match Manifest::load(&*store.host, &dir).await? {
-                Some(manifest) if deleted_topics.contains(&manifest.id.topic) => {
+                Some(Ok(manifest)) if deleted_topics.contains(&manifest.id.topic) => {
                     store.discard_dir(&dir).await?
                 }
                 _ => tracing::warn!(
@@ -51,30 +52,42 @@ pub(super) async fn locate(
 ) -> io::Result<Located> {
     let host = &*store.host;
     let dir = store.data_dir.join(&log.dir_name);
-    let mut own = Manifest::load(host, &dir).await?;
-    if let Some(other) = own.take_if(|manifest| manifest.id != log.id) {
-        if deleted_topics.contains(&other.id.topic) {
-            store.discard_dir(&dir).await?;
-        } else {
-            set_aside(store, &dir).await?;
+    let mut fault = None;
+    match Manifest::load(host, &dir).await? {
+        Some(Ok(own)) if own.id == log.id => {
+            let manifest = checkpointed.into_iter().fold(own, Manifest::newest);
+            return Ok(Located {
+                dir,
+                manifest,
+                fault,
+            });
         }
+        Some(Ok(other)) if deleted_topics.contains(&other.id.topic) => {
+            store.discard_dir(&dir).await?
+        }
+        Some(Ok(_)) => set_aside(store, &dir).await?,
+        Some(Err(cause)) => fault = Some(cause),
+        None => {}
     }
-    if let Some(own) = own {
-        return Ok(Located {
-            dir,
-            manifest: checkpointed.into_iter().fold(own, Manifest::newest),
-        });
-    }
-    // With no manifest of its own, the segments that are there are all that is known.
     let files = host.list(dir.clone()).await?.unwrap_or_default();
     let first_segment = files
         .iter()
         .find_map(|file| layout::base_offset(&file.name, ".log"));
     let manifest =
         checkpointed.unwrap_or_else(|| Manifest::empty(log.id, first_segment.unwrap_or(0)));
+    // Only a log whose creation was cut short may lack a manifest.
+    if first_segment.is_some() || manifest.shape.next_offset > 0 {
+        fault = fault.or(Some(Malformed("the file is missing")));
+    }
     host.create_dir(dir.clone()).await?;
-    manifest.save(host, &dir).await?;
-    Ok(Located { dir, manifest })
+    if fault.is_none() {
+        manifest.save(host, &dir).await?;
+    }
+    Ok(Located {
+        dir,
+        manifest,
+        fault,
+    })
 }
 
 /// Frees a directory's name for the partition that now has it.

@@ -23,6 +23,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::checkpoint::Checkpoint;
+use super::encoding::Malformed;
 use super::journal::Cursor;
 use super::manifest::Manifest;
 use super::store::LOGS_AT_ONCE;
@@ -42,6 +43,8 @@ pub(crate) struct Assigned {
 struct Located {
     dir: PathBuf,
     manifest: Manifest,
+    /// What is wrong with the directory's own manifest, which alone records a new start or generation.
+    fault: Option<Malformed>,
 }
 
 /// What the shards share while they recover.

@@ -12,6 +12,7 @@ use std::rc::Rc;
 
 use super::{Assigned, Located};
 use crate::io::{Entry, Put, block_ceil, block_floor};
+use crate::log::encoding::Malformed;
 use crate::log::flush::cut;
 use crate::log::manifest::{Manifest, Shape};
 use crate::log::scan::{Damage, Scanner};
@@ -47,7 +48,11 @@ pub(super) async fn open(
     assigned: &Assigned,
     located: Located,
 ) -> io::Result<Rc<Log>> {
-    let Located { dir, mut manifest } = located;
+    let Located {
+        dir,
+        mut manifest,
+        fault,
+    } = located;
     let files = store.host.list(dir.clone()).await?.unwrap_or_default();
     let sizes: Sizes = files
         .iter()
@@ -76,12 +81,21 @@ pub(super) async fn open(
     }
 
     let log = register(store, assigned, dir, &manifest);
-    if let Err(failure) = scan(store, &log, &manifest, &sizes).await {
+    let scanned = match fault
+        .filter(|_| !accepts_loss)
+        .map_or_else(|| log.observer.restore(&manifest.observed), Err)
+    {
+        Ok(()) => scan(store, &log, &manifest, &sizes).await,
+        Err(Malformed(cause)) => Err(Damage {
+            file: log.dir.join(layout::MANIFEST_FILE),
+            byte: 0,
+            cause,
+        }
+        .into()),
+    };
+    if let Err(failure) = scanned {
         // What replay copied here is about to leave the journal.
-        for base_offset in sizes
-            .range(manifest.shape.active().base_offset..)
-            .map(|(base_offset, _)| *base_offset)
-        {
+        for &base_offset in sizes.keys() {
             store
                 .segment_file(&log, base_offset, false)
                 .await?
@@ -160,14 +174,6 @@ async fn scan(
             .into());
         }
     }
-    let unreadable = |cause: crate::log::encoding::Malformed| Damage {
-        file: log.dir.join(layout::MANIFEST_FILE),
-        byte: 0,
-        cause: cause.0,
-    };
-    log.observer
-        .restore(&manifest.observed)
-        .map_err(unreadable)?;
 
     let now_ms = store.host.now_ms();
     let mut stop = None;
@@ -179,6 +185,7 @@ async fn scan(
             let mut scanner = Scanner {
                 file,
                 path: layout::segment(&log.dir, segment),
+                observer: log.observer.clone(),
                 next,
                 limit,
             };

@@ -74,7 +74,7 @@ impl Patches {
         let mut located = lock(&recovery.located);
         let Some(log) = located
             .get_mut(&entry.id)
-            .filter(|log| log.manifest.generation == entry.generation)
+            .filter(|log| log.manifest.generation <= entry.generation)
         else {
             return;
         };
@@ -85,7 +85,10 @@ impl Patches {
             }
         };
         let end = log.manifest.shape.end().position;
-        if (position.segment, position.byte + bytes.len() as u64) <= (end.segment, end.byte) {
+        let is_covered =
+            (position.segment, position.byte + bytes.len() as u64) <= (end.segment, end.byte);
+        // A later generation shows that the manifest is lost. The log goes offline, but keeps these bytes.
+        if is_covered && log.manifest.generation == entry.generation {
             return;
         }
         let (_, patches) = (self.by_segment.entry((entry.id, position.segment)))

@@ -1,0 +1,359 @@
+//! The simulated [`Host`]. Every operation takes a random time, so they finish in any order.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+
+use super::content::Content;
+use super::names::{Inode, Names};
+use super::scheduler::Scheduler;
+use crate::io::{BLOCK, Entry, File, Host, Io, Put, Slice, SliceMut};
+
+/// A kind of sync that is skipped, to show that the tests depend on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LostSync {
+    /// Of files with this extension.
+    File(&'static str),
+    Directory,
+}
+
+struct Machine {
+    scheduler: Rc<Scheduler>,
+    rng: RefCell<fastrand::Rng>,
+    names: RefCell<Names>,
+    /// An inode that is not here is a directory.
+    files: RefCell<BTreeMap<Inode, Rc<RefCell<Content>>>>,
+    lost_sync: Option<LostSync>,
+    /// Counts down with each write and sync of an open file; the one that finds zero fails.
+    operations_until_error: Cell<Option<u32>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct SimHost(Rc<Machine>);
+
+impl SimHost {
+    pub(crate) fn new(seed: u64, lost_sync: Option<LostSync>) -> Self {
+        Self(Rc::new(Machine {
+            scheduler: Rc::default(),
+            rng: RefCell::new(fastrand::Rng::with_seed(seed)),
+            names: RefCell::default(),
+            files: RefCell::default(),
+            lost_sync,
+            operations_until_error: Cell::new(None),
+        }))
+    }
+
+    /// Runs `main` and all other tasks, for at most `steps_max` steps.
+    pub(crate) fn run<T: 'static>(
+        &self,
+        steps_max: u32,
+        main: impl Future<Output = T> + 'static,
+    ) -> Option<T> {
+        let outcome = Rc::new(Cell::new(None));
+        let finish = outcome.clone();
+        self.spawn(Box::pin(async move { finish.set(Some(main.await)) }));
+        (0..steps_max).find_map(|_| {
+            self.0.scheduler.step();
+            outcome.take()
+        })
+    }
+
+    /// Ends the process. The disk keeps what it was given, synced or not.
+    pub(crate) fn kill(&self) {
+        self.0.scheduler.drop_all_tasks();
+        self.0.operations_until_error.set(None);
+        self.0
+            .files
+            .borrow()
+            .values()
+            .for_each(|file| file.borrow_mut().forget_writers());
+    }
+
+    pub(crate) fn cut_power(&self) {
+        self.kill();
+        let rng = &mut self.0.rng.borrow_mut();
+        let mut chance = || [0.0, 0.1, 0.5, 0.9, 0.99][rng.usize(..5)];
+        let (for_names, for_sectors) = (chance(), chance());
+        self.0.names.borrow_mut().cut_power(rng, for_names);
+        self.0
+            .files
+            .borrow()
+            .values()
+            .for_each(|file| file.borrow_mut().cut_power(rng, for_sectors));
+    }
+
+    pub(crate) fn fail_after(&self, operations: u32) {
+        self.0.operations_until_error.set(Some(operations));
+    }
+
+    /// Changes a file's bytes behind the broker's back.
+    pub(crate) fn tamper(&self, path: &Path, edit: impl FnOnce(&mut Vec<u8>)) {
+        edit(
+            &mut self
+                .open_now(path, false)
+                .unwrap()
+                .content
+                .borrow_mut()
+                .bytes,
+        );
+    }
+
+    fn delay(&self) -> impl Future<Output = ()> + use<> {
+        let rng = &mut self.0.rng.borrow_mut();
+        let limit = if rng.u8(..20) == 0 { 5000 } else { 200 };
+        self.0.scheduler.sleep(rng.u64(1..limit))
+    }
+
+    /// `action` takes effect at some moment between the call and its return.
+    fn later<T>(&self, action: impl AsyncFnOnce(&Self) -> io::Result<T> + 'static) -> Io<T> {
+        let host = self.clone();
+        Box::pin(async move {
+            host.delay().await;
+            let outcome = action(&host).await;
+            host.delay().await;
+            outcome
+        })
+    }
+
+    fn open_now(&self, path: &Path, create: bool) -> io::Result<SimFile> {
+        let (mut names, mut files) = (self.0.names.borrow_mut(), self.0.files.borrow_mut());
+        if create && names.find(path).is_err() {
+            let inode = self.0.scheduler.next_id();
+            names.relink(inode, None, Some(path))?;
+            files.insert(inode, Rc::default());
+        }
+        let skips_sync = matches!(self.0.lost_sync, Some(LostSync::File(extension)) if path.extension() == Some(extension.as_ref()));
+        Ok(SimFile {
+            host: self.clone(),
+            content: files[&names.find(path)?].clone(),
+            skips_sync,
+        })
+    }
+
+    fn maybe_fail(&self) -> io::Result<()> {
+        let left = self.0.operations_until_error.get();
+        self.0
+            .operations_until_error
+            .set(left.and_then(|left| left.checked_sub(1)));
+        if left == Some(0) {
+            Err(io::Error::other("simulated disk error"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Host for SimHost {
+    fn spawn(&self, task: LocalBoxFuture<'static, ()>) {
+        self.0.scheduler.spawn(task);
+    }
+
+    fn sleep(&self, duration: Duration) -> LocalBoxFuture<'static, ()> {
+        Box::pin(self.0.scheduler.sleep(duration.as_micros() as u64))
+    }
+
+    fn now_ms(&self) -> i64 {
+        1_000_000 + (self.0.scheduler.now_us.get() / 1000) as i64
+    }
+
+    fn random(&self) -> u64 {
+        self.0.rng.borrow_mut().u64(..)
+    }
+
+    fn open(&self, path: PathBuf, create: bool) -> Io<Rc<dyn File>> {
+        self.later(async move |host| Ok(Rc::new(host.open_now(&path, create)?) as Rc<dyn File>))
+    }
+
+    fn get(&self, path: PathBuf) -> Io<Option<Vec<u8>>> {
+        self.later(async move |host| {
+            Ok(host
+                .open_now(&path, false)
+                .ok()
+                .map(|file| file.content.borrow().bytes.clone()))
+        })
+    }
+
+    fn put(&self, path: PathBuf, place: Put, bytes: Vec<u8>) -> Io<()> {
+        self.later(async move |host| {
+            let file = host.open_now(&path, true)?;
+            {
+                let mut content = file.content.borrow_mut();
+                if matches!(place, Put::Whole) {
+                    content.set_len(0);
+                }
+                let position = if let Put::At(position) = place {
+                    position as usize
+                } else {
+                    content.bytes.len()
+                };
+                let write = content.begin_write(position, &bytes);
+                content.end_write(write);
+            }
+            if !matches!(place, Put::Append) {
+                file.sync_now().await;
+            }
+            Ok(())
+        })
+    }
+
+    fn list(&self, dir: PathBuf) -> Io<Option<Vec<Entry>>> {
+        self.later(async move |host| {
+            let (names, files) = (host.0.names.borrow(), host.0.files.borrow());
+            let entry = |(name, inode): (&str, Inode)| {
+                let size = files
+                    .get(&inode)
+                    .map(|file| file.borrow().bytes.len() as u64);
+                Entry {
+                    name: name.to_owned(),
+                    size: size.unwrap_or(0),
+                    is_dir: size.is_none(),
+                }
+            };
+            Ok(names
+                .find(&dir)
+                .ok()
+                .map(|dir| names.list(dir).map(entry).collect()))
+        })
+    }
+
+    fn create_dir(&self, dir: PathBuf) -> Io<()> {
+        self.later(async move |host| {
+            let mut names = host.0.names.borrow_mut();
+            if names.find(&dir).is_ok() {
+                Ok(())
+            } else {
+                names.relink(host.0.scheduler.next_id(), None, Some(&dir))
+            }
+        })
+    }
+
+    fn sync_dir(&self, dir: PathBuf) -> Io<()> {
+        self.later(async move |host| {
+            let (dir, before) = (
+                host.0.names.borrow().find(&dir)?,
+                host.0.names.borrow().changes,
+            );
+            host.delay().await;
+            if host.0.lost_sync != Some(LostSync::Directory) {
+                host.0.names.borrow_mut().sync(dir, before);
+            }
+            Ok(())
+        })
+    }
+
+    fn rename(&self, from: PathBuf, to: PathBuf) -> Io<()> {
+        self.later(async move |host| {
+            let mut names = host.0.names.borrow_mut();
+            let inode = names.find(&from)?;
+            names.relink(inode, Some(&from), Some(&to))
+        })
+    }
+
+    fn remove(&self, path: PathBuf) -> Io<()> {
+        self.later(async move |host| {
+            let mut names = host.0.names.borrow_mut();
+            names
+                .find(&path)
+                .map_or(Ok(()), |inode| names.relink(inode, Some(&path), None))
+        })
+    }
+}
+
+struct SimFile {
+    host: SimHost,
+    content: Rc<RefCell<Content>>,
+    skips_sync: bool,
+}
+
+impl SimFile {
+    async fn sync_now(&self) {
+        let covered = self.content.borrow().completed();
+        self.host.delay().await;
+        if !self.skips_sync {
+            self.content.borrow_mut().sync(covered);
+        }
+    }
+}
+
+fn assert_aligned(position: u64, memory: &[u8]) {
+    let values = [position as usize, memory.len(), memory.as_ptr().addr()];
+    assert!(
+        values.iter().all(|value| value % BLOCK == 0),
+        "direct I/O is not aligned: {values:?}"
+    );
+}
+
+impl File for SimFile {
+    fn read(self: Rc<Self>, position: u64, mut buffer: SliceMut) -> Io<Slice> {
+        assert_aligned(position, &buffer);
+        self.host.clone().later(async move |_| {
+            let content = self.content.borrow();
+            let held = content.bytes.get(position as usize..).unwrap_or_default();
+            let len = held.len().min(buffer.len());
+            buffer[..len].copy_from_slice(&held[..len]);
+            Ok(buffer.freeze().slice(0..len))
+        })
+    }
+
+    fn write(self: Rc<Self>, position: u64, parts: Vec<Slice>, durable: bool) -> Io<()> {
+        parts.iter().for_each(|part| assert_aligned(position, part));
+        let host = self.host.clone();
+        Box::pin(async move {
+            host.delay().await;
+            let mut bytes = parts
+                .iter()
+                .map(|part| &part[..])
+                .collect::<Vec<_>>()
+                .concat();
+            let outcome = host.maybe_fail();
+            if outcome.is_err() {
+                bytes.truncate(bytes.len() / 2);
+            }
+            let write = self
+                .content
+                .borrow_mut()
+                .begin_write(position as usize, &bytes);
+            host.delay().await;
+            let mut content = self.content.borrow_mut();
+            content.end_write(write);
+            if durable && outcome.is_ok() && !self.skips_sync {
+                content.sync((write..=write, Vec::new()));
+            }
+            outcome
+        })
+    }
+
+    fn sync(self: Rc<Self>) -> Io<()> {
+        Box::pin(async move {
+            self.host.maybe_fail()?;
+            self.sync_now().await;
+            self.host.delay().await;
+            Ok(())
+        })
+    }
+
+    fn allocate(self: Rc<Self>, _: u64, to: u64) -> Io<()> {
+        self.host.clone().later(async move |_| {
+            let mut content = self.content.borrow_mut();
+            let len = content.bytes.len().max(to as usize);
+            content.set_len(len);
+            Ok(())
+        })
+    }
+
+    fn truncate(self: Rc<Self>, len: u64) -> Io<()> {
+        self.host.clone().later(async move |_| {
+            self.content.borrow_mut().set_len(len as usize);
+            Ok(())
+        })
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.content.borrow().bytes.len() as u64)
+    }
+}

@@ -1,0 +1,172 @@
+//! The production storage and metadata code on a simulated disk, under crashes.
+//!
+//! `SIM_SEEDS=100000` runs more seeds, and `SIM_SEED=7` repeats one.
+
+mod model;
+mod node;
+mod workload;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use self::model::World;
+use self::node::Node;
+use crate::io::Host;
+use crate::io::sim::{LostSync, SimHost};
+
+/// Far more than any round needs, so reaching it means that something hangs.
+const STEPS_MAX: u32 = 2_000_000;
+
+fn for_each_seed(default_count: u64, scenario: impl Fn(u64)) {
+    let setting = |name| {
+        std::env::var(name)
+            .ok()
+            .map(|value: String| value.parse::<u64>().unwrap())
+    };
+    let seeds = setting("SIM_SEED")
+        .map_or(0..setting("SIM_SEEDS").unwrap_or(default_count), |seed| {
+            seed..seed + 1
+        });
+    if setting("SIM_SEED").is_some() {
+        let _ = tracing_subscriber::fmt()
+            .with_test_writer()
+            .with_ansi(false)
+            .try_init();
+    }
+    for seed in seeds {
+        assert!(
+            catch_unwind(AssertUnwindSafe(|| scenario(seed))).is_ok(),
+            "repeat with SIM_SEED={seed}"
+        );
+    }
+}
+
+/// Starts the node, checks it against all that was acknowledged, and works on it.
+async fn round(world: Rc<World>, operations: u32) -> Rc<Node> {
+    let node = Node::start(&world).await.unwrap();
+    world.check_recovered(&node).await;
+    workload::run(&world, &node, operations).await;
+    node
+}
+
+fn crash_repeatedly(seed: u64, lost_sync: Option<LostSync>) {
+    let host = SimHost::new(seed, lost_sync);
+    let world = World::new(host.clone(), seed);
+    for _ in 0..world.pick(2..7) {
+        let (ending, operations) = (world.pick(0..10), world.pick(1..60) as u32);
+        let work = {
+            let (world, host) = (world.clone(), host.clone());
+            async move {
+                let node = Node::start(&world).await.unwrap();
+                world.check_recovered(&node).await;
+                if ending == 0 {
+                    world.expect_disk_error();
+                    host.fail_after(world.pick(0..40) as u32);
+                }
+                workload::run(&world, &node, operations).await;
+                if ending == 1 {
+                    node.close().await;
+                    world.note_clean_stop();
+                }
+            }
+        };
+        // Most rounds are cut short, some of them while still recovering.
+        let steps = if ending < 3 {
+            STEPS_MAX
+        } else {
+            1 << world.pick(6..13)
+        };
+        let ended = host.run(steps / 2 + world.pick(0..steps as usize / 2) as u32, work);
+        assert!(ended.is_some() || steps < STEPS_MAX, "the node hangs");
+        if world.pick(0..4) == 0 {
+            host.kill();
+        } else {
+            host.cut_power();
+            world.note_power_cut();
+        }
+    }
+    host.run(STEPS_MAX, round(world, 5))
+        .expect("the node hangs");
+    host.kill();
+}
+
+#[test]
+fn power_cuts_lose_nothing_synced_and_revive_nothing_removed() {
+    for_each_seed(3000, |seed| crash_repeatedly(seed, None));
+}
+
+#[test]
+fn without_any_one_kind_of_sync_that_test_fails() {
+    for lost in [
+        LostSync::File("journal"),
+        LostSync::File("log"),
+        LostSync::File("new"),
+        LostSync::Directory,
+    ] {
+        let fails = |seed| catch_unwind(|| crash_repeatedly(seed, Some(lost))).is_err();
+        assert!((0..100).any(fails), "nothing noticed {lost:?}");
+    }
+}
+
+/// The paths of the files in the data directory's subdirectories.
+async fn stored_files(host: SimHost) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for dir in host.list("/".into()).await.unwrap().unwrap() {
+        let dir = PathBuf::from("/").join(dir.name);
+        let entries = host.list(dir.clone()).await.unwrap().unwrap();
+        files.extend(
+            entries
+                .into_iter()
+                .filter(|entry| entry.size > 0)
+                .map(|entry| dir.join(entry.name)),
+        );
+    }
+    files
+}
+
+#[test]
+fn a_flipped_bit_is_repaired_or_reported_but_never_cut_as_a_torn_tail() {
+    let reported = std::cell::Cell::new(0);
+    for_each_seed(1000, |seed| {
+        let host = SimHost::new(seed, None);
+        let world = World::new(host.clone(), seed);
+        host.run(STEPS_MAX, round(world.clone(), 40)).unwrap();
+        // Long enough for the last synced points to be stored, too short for a checkpoint.
+        host.run(STEPS_MAX, host.sleep(Duration::from_millis(200)))
+            .unwrap();
+        host.cut_power();
+        world.note_power_cut();
+
+        let files = host.run(STEPS_MAX, stored_files(host.clone())).unwrap();
+        let file = &files[world.pick(0..files.len())];
+        host.tamper(file, |bytes| {
+            let start = world.pick(0..bytes.len());
+            let at = (start..bytes.len())
+                .chain(0..start)
+                .find(|at| bytes[*at] != 0)
+                .unwrap_or(0);
+            bytes[at] ^= 1 << world.pick(0..8);
+        });
+        let name = file.display().to_string();
+        let check = async move {
+            match Node::start(&world).await {
+                Ok(node) => world.check_damaged(&node).await,
+                Err(error) => {
+                    assert!(
+                        name.ends_with(".journal") && error.to_string().contains(&name),
+                        "{error}"
+                    );
+                    1
+                }
+            }
+        };
+        reported.set(reported.get() + host.run(STEPS_MAX, check).unwrap());
+        host.kill();
+    });
+    assert!(
+        reported.get() > 0 || std::env::var("SIM_SEED").is_ok(),
+        "no flip ever hit a record"
+    );
+}

@@ -1,0 +1,238 @@
+//! Clients that append, read, trim and truncate logs, and delete and recreate topics, all at once.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::model::{LEADER_EPOCH, World, joined};
+use super::node::{Node, Open};
+use crate::cluster::{Change, NewTopic, TopicKey};
+use crate::io::Host;
+use crate::log::{LogError, ReadLimits};
+use crate::wire::batch::{self, Batch, BatchBuilder, BatchHeader, Compression};
+
+const CLIENTS: usize = 4;
+const TOPIC_NAMES: [&str; 2] = ["red", "blue"];
+
+/// Each client does `operations` things. Returns once all that was appended is acknowledged.
+pub(super) async fn run(world: &Rc<World>, node: &Node, operations: u32) {
+    let client = async |_| {
+        for _ in 0..operations {
+            if let Err(error) = operate(world, node).await {
+                assert!(
+                    error != LogError::Offline || world.disk_may_fail.get(),
+                    "a sound log went offline"
+                );
+            }
+            if world.pick(0..2) == 0 {
+                world
+                    .host
+                    .sleep(Duration::from_micros(world.pick(1..1000) as u64))
+                    .await;
+            }
+        }
+    };
+    join_all((0..CLIENTS).map(client)).await;
+    let logs: Vec<_> = node.logs.borrow().values().cloned().collect();
+    for Open { log, tally, .. } in logs {
+        let has_failed = || tally.is_stopped.get() || tally.expected.borrow().batches.is_empty();
+        tally
+            .changed
+            .until(|| log.durable_offset() == log.next_offset() || has_failed())
+            .await;
+    }
+}
+
+async fn operate(world: &Rc<World>, node: &Node) -> Result<(), LogError> {
+    let count = node.logs.borrow().len();
+    let open = node
+        .logs
+        .borrow()
+        .values()
+        .nth(world.pick(0..count.max(1)))
+        .cloned();
+    match (open, world.pick(0..100)) {
+        (None, _) | (_, 0..2) => change_topic(world, node).await,
+        (Some(open), _) if open.tally.is_truncating.get() => {}
+        (Some(open), 2..6) => truncate(world, &open).await?,
+        (Some(open), 6..9) => trim(world, &open).await?,
+        (Some(open), 9..12) => find_by_time(world, &open).await?,
+        (Some(open), 12..25) => read(world, &open).await?,
+        (Some(open), 25..40) => append(world, &open, 4000..25_000).await?,
+        (Some(open), _) => append(world, &open, 0..700).await?,
+    }
+    Ok(())
+}
+
+async fn change_topic(world: &Rc<World>, node: &Node) {
+    let mut controller = node.controller.lock().await;
+    let name = TOPIC_NAMES[world.pick(0..TOPIC_NAMES.len())].to_owned();
+    if let Some(id) = controller.image().topic_ids.get(&name).copied() {
+        world.topics.borrow_mut().remove(&id);
+        node.change(world, &mut controller, Change::Delete(TopicKey::Id(id)))
+            .await
+            .unwrap();
+        world.topics.borrow_mut().insert(id, false);
+    }
+    if world.pick(0..5) > 0 {
+        let new = NewTopic {
+            name,
+            partitions: Some(world.pick(1..4) as i32),
+            ..NewTopic::default()
+        };
+        let topic = node
+            .change(world, &mut controller, Change::Create(new))
+            .await
+            .unwrap();
+        world.topics.borrow_mut().insert(topic.id, true);
+    }
+}
+
+fn pick_offset(world: &World, from: i64, through: i64) -> i64 {
+    world.pick(from as usize..through.max(from) as usize + 1) as i64
+}
+
+async fn append(
+    world: &World,
+    Open {
+        store, log, tally, ..
+    }: &Open,
+    sizes: std::ops::Range<usize>,
+) -> Result<(), LogError> {
+    // Equal sizes let a stale batch line up with new ones, where only the format's rules keep it out.
+    let (size, records) = if world.pick(0..2) == 0 {
+        (sizes.start, 1)
+    } else {
+        (world.pick(sizes), world.pick(1..4))
+    };
+    let mut builder = BatchBuilder::new(Compression::None);
+    for _ in 0..records {
+        builder.push(
+            world.pick(0..1000) as i64,
+            None,
+            Some(&world.noise(8 + size / records)),
+            &[],
+        );
+    }
+    let bytes = builder.finish();
+    store.wait_for_room(bytes.len()).await;
+    let batch = Batch {
+        header: BatchHeader::parse(&bytes).unwrap(),
+        bytes,
+    };
+    let header = store.append(log, &batch, LEADER_EPOCH, world.host.now_ms())?;
+    let mut stored = batch.bytes.to_vec();
+    batch::stamp(&mut stored, header.base_offset, LEADER_EPOCH);
+    let mut expected = tally.expected.borrow_mut();
+    assert_eq!(header.base_offset, expected.end());
+    expected.batches.push((header, stored.into()));
+    Ok(())
+}
+
+async fn read(
+    world: &World,
+    Open {
+        store, log, tally, ..
+    }: &Open,
+) -> Result<(), LogError> {
+    let end_offset = log.durable_offset();
+    let offset = pick_offset(world, log.start_offset(), end_offset);
+    let limits = ReadLimits {
+        end_offset,
+        bytes_max: world.pick(0..30_000),
+        at_least_one: world.pick(0..2) == 0,
+    };
+    let extract = store.read(log, offset, limits).await?;
+    let expected = tally.expected.borrow();
+    assert!(expected.check_read(offset, &joined(&extract.slices)) <= end_offset.max(offset));
+    let first = expected
+        .batches
+        .get(expected.index_of(offset))
+        .filter(|_| limits.at_least_one && offset < end_offset);
+    let first_bytes = first.map_or(0, |(_, bytes)| bytes.len());
+    assert!((first_bytes..=limits.bytes_max.max(first_bytes)).contains(&extract.bytes));
+    Ok(())
+}
+
+async fn find_by_time(
+    world: &World,
+    Open {
+        store, log, tally, ..
+    }: &Open,
+) -> Result<(), LogError> {
+    let (timestamp, start) = (world.pick(500..1000) as i64, log.start_offset());
+    let before = tally.expected.borrow().batches.clone();
+    let found = store.find_by_time(log, timestamp, start).await?;
+    let expected = tally.expected.borrow();
+    let is_undisturbed = before.len() == expected.batches.len()
+        && before.last().map(|last| &last.1) == expected.batches.last().map(|last| &last.1);
+    if is_undisturbed && log.start_offset() == start && !tally.is_truncating.get() {
+        let first = before[expected.index_of(start)..]
+            .iter()
+            .find(|(header, _)| header.max_timestamp >= timestamp);
+        assert_eq!(
+            found.map(|(_, bytes)| bytes.to_vec()),
+            first.map(|(_, bytes)| bytes.to_vec())
+        );
+    }
+    Ok(())
+}
+
+async fn trim(
+    world: &World,
+    Open {
+        store, log, tally, ..
+    }: &Open,
+) -> Result<(), LogError> {
+    let offset = pick_offset(world, log.start_offset(), log.durable_offset());
+    let ask = |start: &mut (i64, i64)| start.1 = start.1.max(offset);
+    ask(&mut tally.expected.borrow_mut().start);
+    if world.pick(0..2) == 0 {
+        store.advance_start(log, offset).await?;
+    } else {
+        store
+            .retain(log, None, Some(world.pick(0..50_000) as u64), offset)
+            .await?;
+    }
+    tally.expected.borrow_mut().start.0 = log.start_offset();
+    Ok(())
+}
+
+async fn truncate(
+    world: &World,
+    Open {
+        store, log, tally, ..
+    }: &Open,
+) -> Result<(), LogError> {
+    // A leader never cuts into what it has deleted, and neither does this.
+    let offset = {
+        let expected = tally.expected.borrow();
+        let mut whole = expected
+            .batches
+            .iter()
+            .map(|(header, _)| header)
+            .filter(|header| header.base_offset >= expected.start.1);
+        let Some(first) = whole.next() else {
+            return Ok(());
+        };
+        pick_offset(
+            world,
+            first.base_offset.max(log.next_offset() - 12),
+            log.next_offset(),
+        )
+    };
+    tally.is_truncating.set(true);
+    let outcome = store.truncate(log, offset).await;
+    tally.is_truncating.set(false);
+    outcome?;
+    let mut expected = tally.expected.borrow_mut();
+    let kept = expected.index_of(log.next_offset());
+    assert!(
+        kept <= expected.index_of(offset),
+        "the batch that holds {offset} is still there"
+    );
+    expected.batches.truncate(kept);
+    assert_eq!(log.next_offset(), expected.end());
+    Ok(())
+}
