@@ -98,6 +98,47 @@ impl Format<Duration> for Millis {
     }
 }
 
+/// Whole minutes between two bounds.
+pub(super) struct Minutes(pub i64, pub i64);
+
+impl Format<Duration> for Minutes {
+    fn kind(&self) -> Kind {
+        Integer(self.0, self.1).narrowest_kind()
+    }
+
+    fn accepts(&self) -> String {
+        Millis(self.0, self.1).accepts()
+    }
+
+    fn read(&self, text: &str) -> Option<Duration> {
+        Integer(self.0, self.1).read(text).map(Duration::from_mins)
+    }
+
+    fn show(&self, value: &Duration) -> Option<String> {
+        Some((value.as_secs() / 60).to_string())
+    }
+}
+
+pub(super) struct Ratio;
+
+impl Format<f64> for Ratio {
+    fn kind(&self) -> Kind {
+        Kind::Double
+    }
+
+    fn accepts(&self) -> String {
+        "a number from 0 to 1".to_owned()
+    }
+
+    fn read(&self, text: &str) -> Option<f64> {
+        (text.trim().parse().ok()).filter(|ratio| (0.0..=1.0).contains(ratio))
+    }
+
+    fn show(&self, ratio: &f64) -> Option<String> {
+        Some(format!("{ratio:?}"))
+    }
+}
+
 /// A value, or a word that stands for `None`.
 pub(super) struct Or<F>(pub &'static str, pub F);
 
@@ -200,31 +241,38 @@ impl Format<i16> for Replicas {
 /// Kafka's list of cleanup policies.
 pub(super) struct Cleanup;
 
-fn lists(text: &str, policy: &'static str) -> impl Iterator<Item = bool> {
-    (text.split(',')).map(move |item| item.trim().eq_ignore_ascii_case(policy))
-}
-
 impl Format<CleanupPolicy> for Cleanup {
     fn kind(&self) -> Kind {
         Kind::List
     }
 
     fn accepts(&self) -> String {
-        "delete".to_owned()
+        "a list of delete and compact".to_owned()
     }
 
     fn read(&self, text: &str) -> Option<CleanupPolicy> {
-        (lists(text, "delete").all(|found| found)).then_some(CleanupPolicy::Delete)
+        let (mut delete, mut compact) = (false, false);
+        for item in list_items(text) {
+            match &*item.to_ascii_lowercase() {
+                "delete" => delete = true,
+                "compact" => compact = true,
+                _ => return None,
+            }
+        }
+        Some(CleanupPolicy { delete, compact })
     }
 
-    fn show(&self, CleanupPolicy::Delete: &CleanupPolicy) -> Option<String> {
-        Some(self.accepts())
+    fn show(&self, policy: &CleanupPolicy) -> Option<String> {
+        let words = [
+            policy.compact.then_some("compact"),
+            policy.delete.then_some("delete"),
+        ];
+        Some(Vec::from_iter(words.into_iter().flatten()).join(","))
     }
+}
 
-    fn objection(&self, text: &str) -> Option<&'static str> {
-        (lists(text, "compact").any(|found| found))
-            .then_some("compaction is not supported; the only policy is delete")
-    }
+pub(super) fn list_items(text: &str) -> impl Iterator<Item = &str> {
+    (text.split(',').map(str::trim)).filter(|item| !item.is_empty())
 }
 
 /// CPU numbers as `taskset -c` takes them. The result is sorted, without repeats.

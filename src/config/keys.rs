@@ -9,7 +9,8 @@ use tracing::Level;
 use super::HostPort;
 use super::address::Address;
 use super::format::{
-    Boolean, Choice, Cleanup, CpuList, Directory, Format, Integer, Label, Millis, Or, Replicas,
+    Boolean, Choice, Cleanup, CpuList, Directory, Format, Integer, Label, Millis, Minutes, Or,
+    Ratio, Replicas,
 };
 use super::size::{GIB, KIB, MIB, Size};
 use super::table::{Key, settings};
@@ -27,9 +28,13 @@ pub enum Durability {
     Written,
 }
 
+/// With neither, every record is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CleanupPolicy {
-    Delete,
+pub struct CleanupPolicy {
+    /// Old segments are deleted by age and size.
+    pub delete: bool,
+    /// A record is dropped once a later one has its key.
+    pub compact: bool,
 }
 
 const LEVELS: Choice<Level> = Choice(&[
@@ -119,6 +124,48 @@ settings! {
         /// Records are spliced to the socket from this size up. Smaller ranges go out in one
         /// vectored write.
         splice_bytes_min: usize = "fetch.splice.min.bytes", Size(4 * KIB, INT_MAX), "64KiB";
+        /// How long the cleaner rests when no partition needs compacting.
+        cleaner_backoff: Duration = "log.cleaner.backoff.ms", Millis(1, YEAR_MS), "15000";
+        /// The most that compaction reads and writes in a second, over all shards.
+        cleaner_bytes_per_second: Option<u64> =
+            "log.cleaner.io.max.bytes.per.second", Or("unlimited", Size(KIB, i64::MAX)), "unlimited";
+        /// How long an empty classic group waits for more members before its first rebalance.
+        group_initial_rebalance_delay: Duration =
+            "group.initial.rebalance.delay.ms", Millis(0, INT_MAX), "50";
+        /// The shortest session timeout that a member of a classic group may ask for.
+        group_session_timeout_min: Duration =
+            "group.min.session.timeout.ms", Millis(1, INT_MAX), "6000";
+        /// The longest session timeout that a member of a classic group may ask for.
+        group_session_timeout_max: Duration =
+            "group.max.session.timeout.ms", Millis(1, INT_MAX), "1800000";
+        /// The most members of a classic group.
+        group_size_max: usize = "group.max.size", Integer(1, INT_MAX), "10000";
+        /// The largest subscription or assignment of one member of a group.
+        group_member_metadata_bytes_max: usize =
+            "group.member.metadata.max.bytes", Size(KIB, INT_MAX), "1MiB";
+        /// How long a member of a consumer group (KIP-848) may be silent before it is removed.
+        consumer_session_timeout: Duration =
+            "group.consumer.session.timeout.ms", Millis(1, INT_MAX), "45000";
+        /// How often the members of a consumer group (KIP-848) are told to send a heartbeat.
+        consumer_heartbeat_interval: Duration =
+            "group.consumer.heartbeat.interval.ms", Millis(1, INT_MAX), "5000";
+        /// The most members of a consumer group (KIP-848).
+        consumer_group_size_max: usize = "group.consumer.max.size", Integer(1, INT_MAX), "10000";
+        /// The longest text that may be committed with an offset.
+        offset_metadata_bytes_max: usize = "offset.metadata.max.bytes", Size(0, 32767), "4096";
+        /// How long committed offsets are kept once their group is empty, or no longer reads
+        /// their topic.
+        offsets_retention: Duration = "offsets.retention.minutes", Minutes(1, INT_MAX), "10080";
+        /// How often expired offsets are looked for.
+        offsets_retention_check_interval: Duration =
+            "offsets.retention.check.interval.ms", Millis(1, YEAR_MS), "600000";
+        /// The partitions that `__consumer_offsets` is created with. With `auto`, 50 or twice the
+        /// shards, whichever is more.
+        offsets_topic_partitions: Option<i32> =
+            "offsets.topic.num.partitions", Or("auto", Integer(1, 100_000)), "auto";
+        /// The `segment.bytes` that `__consumer_offsets` is created with.
+        offsets_topic_segment_bytes: u64 =
+            "offsets.topic.segment.bytes", Size(KIB, INT_MAX), "100MiB";
     }
     with {
         /// What a topic gets where it sets nothing itself.
@@ -135,7 +182,8 @@ settings! {
         /// When a record is acknowledged and shown to consumers: `synced` once it would survive a
         /// power cut, `written` once it would survive `kill -9`.
         durability: Durability = "durability", DURABILITIES, "synced";
-        /// What happens to old segments. Compaction is not supported.
+        /// What happens to old records: `delete` applies retention, and `compact` keeps the last
+        /// record of each key.
         cleanup_policy: CleanupPolicy = "cleanup.policy" | "log.cleanup.policy", Cleanup, "delete";
         /// A segment is deleted once its newest record is this old. With -1, never.
         retention_ms: Option<i64> =
@@ -143,6 +191,20 @@ settings! {
         /// A partition's oldest segments are deleted as long as this much remains. With -1, never.
         retention_bytes: Option<u64> =
             "retention.bytes" | "log.retention.bytes", Or("-1", Size(0, i64::MAX)), "-1";
+        /// How long compaction keeps a tombstone, the record that deletes a key.
+        delete_retention_ms: i64 =
+            "delete.retention.ms" | "log.cleaner.delete.retention.ms",
+            Integer(0, i64::MAX), "86400000";
+        /// A record is not compacted until it is this old.
+        min_compaction_lag_ms: i64 =
+            "min.compaction.lag.ms" | "log.cleaner.min.compaction.lag.ms", Integer(0, i64::MAX), "0";
+        /// A partition is compacted once it has an uncompacted record this old.
+        max_compaction_lag_ms: i64 =
+            "max.compaction.lag.ms" | "log.cleaner.max.compaction.lag.ms",
+            Integer(1, i64::MAX), "9223372036854775807";
+        /// A partition is compacted once this share of its closed segments is uncompacted.
+        min_cleanable_dirty_ratio: f64 =
+            "min.cleanable.dirty.ratio" | "log.cleaner.min.cleanable.ratio", Ratio, "0.5";
         /// A new segment starts before the current one would exceed this size.
         segment_bytes: u64 = "segment.bytes" | "log.segment.bytes", Size(KIB, INT_MAX), "1GiB";
         /// A new segment starts once the current one is this old.

@@ -72,6 +72,7 @@ pub fn load(sources: &Sources) -> Result<Loaded, ConfigError> {
             (name.set(&mut settings, &value)).map_err(|error| error.at(place))?;
         }
     }
+    settings.check()?;
     Ok(Loaded { settings, ignored })
 }
 

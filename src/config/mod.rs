@@ -39,6 +39,53 @@ impl Settings {
             let key = key.ok_or_else(|| names::unknown_topic_key(name))?;
             (key.set)(&mut config, text).map_err(|why| ConfigError::invalid(name, text, why))?;
         }
+        config.check()?;
         Ok(config)
     }
+
+    /// The rules that span settings.
+    fn check(&self) -> Result<(), ConfigError> {
+        ensure_at_most(
+            (
+                "group.min.session.timeout.ms",
+                self.group_session_timeout_min.as_millis(),
+            ),
+            (
+                "group.max.session.timeout.ms",
+                self.group_session_timeout_max.as_millis(),
+            ),
+        )?;
+        ensure_at_most(
+            (
+                "group.consumer.heartbeat.interval.ms",
+                self.consumer_heartbeat_interval.as_millis(),
+            ),
+            (
+                "group.consumer.session.timeout.ms",
+                self.consumer_session_timeout.as_millis(),
+            ),
+        )?;
+        self.topic_defaults.check()
+    }
+}
+
+impl TopicConfig {
+    fn check(&self) -> Result<(), ConfigError> {
+        ensure_at_most(
+            ("min.compaction.lag.ms", self.min_compaction_lag_ms),
+            ("max.compaction.lag.ms", self.max_compaction_lag_ms),
+        )
+    }
+}
+
+fn ensure_at_most<T: PartialOrd + std::fmt::Display>(
+    (low_key, low): (&str, T),
+    (high_key, high): (&str, T),
+) -> Result<(), ConfigError> {
+    if low <= high {
+        return Ok(());
+    }
+    Err(ConfigError(format!(
+        "{low_key} ({low}) must not exceed {high_key} ({high})"
+    )))
 }

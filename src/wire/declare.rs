@@ -110,3 +110,25 @@ macro_rules! messages {
         }
     )*};
 }
+
+/// Lets a field hold this struct or null. One byte comes first, negative for null.
+macro_rules! nullable {
+    ($name:ident) => {
+        impl $crate::wire::field::Field for Option<$name> {
+            fn write(&self, writer: &mut $crate::wire::writer::Writer<'_>, _: bool) {
+                self.as_ref().map_or(-1i8, |_| 1).write(writer, false);
+                if let Some(message) = self {
+                    message.write(writer, false);
+                }
+            }
+
+            fn read(
+                reader: &mut $crate::wire::reader::Reader<'_>,
+                _: bool,
+            ) -> Result<Self, $crate::wire::DecodeError> {
+                let is_present = i8::read(reader, false)? >= 0;
+                is_present.then(|| $name::read(reader, false)).transpose()
+            }
+        }
+    };
+}

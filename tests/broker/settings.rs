@@ -68,8 +68,8 @@ fn topic_settings_that_would_not_work_are_refused_by_name() {
     let broker = Setup::new(1).start();
     let mut client = broker.connect();
     for setting in [
-        ("cleanup.policy", "compact"),
-        ("cleanup.policy", "compact,delete"),
+        ("cleanup.policy", "compress"),
+        ("min.cleanable.dirty.ratio", "1.5"),
         ("durability", "never"),
         ("segment.bytes", "1023"),
     ] {

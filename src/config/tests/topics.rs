@@ -38,7 +38,19 @@ fn a_topic_takes_only_exact_topic_keys_and_valid_values() {
         assert_refused(config(key, "1"), &[key, "did you mean retention.ms?"]);
     }
     assert_refused(config("segment.bytes", "1023"), &["segment.bytes", "1KiB"]);
-    assert_refused(config("cleanup.policy", "compact"), &["compaction"]);
+    assert_refused(config("cleanup.policy", "compress"), &["cleanup.policy"]);
+    let lags = overrides(&[
+        ("min.compaction.lag.ms", "2"),
+        ("max.compaction.lag.ms", "1"),
+    ]);
+    assert_refused(
+        Settings::default().topic_config(&lags),
+        &["min.compaction.lag.ms (2)"],
+    );
+    for both in ["compact,delete", " Delete , COMPACT,delete"] {
+        let policy = config("cleanup.policy", both).unwrap().cleanup_policy;
+        assert!(policy.delete && policy.compact);
+    }
     let long = "é".repeat(16_000);
     assert!(config(&long, "1").unwrap_err().to_string().len() < 400);
 }

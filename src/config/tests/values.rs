@@ -83,7 +83,8 @@ fn a_bad_value_is_refused_with_its_key_and_the_cause() {
         ("data.dir=", "a path"),
         ("data.dir=~/data", "in full"),
         ("durability=fast", "synced or written"),
-        ("log.cleanup.policy=delete,compact", "compaction is not"),
+        ("log.cleanup.policy=delete,compress", "delete and compact"),
+        ("log.cleaner.min.cleanable.ratio=NaN", "from 0 to 1"),
         ("log.retention.hours=1.5", "whole number"),
         ("log.roll.hours=0", "at least 1"),
     ] {

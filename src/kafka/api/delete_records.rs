@@ -2,6 +2,7 @@
 
 use crate::kafka::dispatch::Context;
 use crate::partition::Partition;
+use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
 const HIGH_WATERMARK: i64 = -1;
@@ -15,10 +16,15 @@ pub(in crate::kafka) async fn handle(
     let mut items = Vec::new();
     for topic in &request.topics {
         items.extend(topic.partitions.iter().map(|asked| {
-            Ok((
-                view.route(&topic.name, asked.partition_index)?,
-                asked.offset,
-            ))
+            let topic = view.named(&topic.name)?;
+            let (route, policy) = (
+                topic.route(asked.partition_index)?,
+                topic.config.cleanup_policy,
+            );
+            if policy.compact && !policy.delete {
+                return Err(ErrorCode::POLICY_VIOLATION);
+            }
+            Ok((route, asked.offset))
         }));
     }
     let work = async |partition: &Partition, offset| {

@@ -84,7 +84,7 @@ impl Checker {
             batch_bytes_max: config.max_message_bytes.min(BATCH_BYTES_MAX),
             decompressed_bytes_max: self.decompressed_bytes_max,
             zstd_allowed: self.version >= 7,
-            keys_required: false,
+            keys_required: config.cleanup_policy.compact,
             recompress: config.compression,
             log_append_time: config.log_append_time,
             now_ms: self.now_ms,

@@ -23,6 +23,10 @@ const UNDECLARED: &[&str] = &[
     "InitProducerIdResponse.ongoing_txn_producer_epoch",
     "InitProducerIdRequest.enable_2_pc",
     "InitProducerIdRequest.keep_prepared_txn",
+    "OffsetCommitRequestTopic.topic_id",
+    "OffsetCommitResponseTopic.topic_id",
+    "OffsetFetchRequestTopics.topic_id",
+    "OffsetFetchResponseTopics.topic_id",
 ];
 
 #[derive(Debug, PartialEq)]

@@ -24,20 +24,38 @@ macro_rules! apis {
 }
 
 apis! {
+    alter_configs: AlterConfigsRequest,
     api_versions: ApiVersionsRequest,
+    consumer_group_describe: ConsumerGroupDescribeRequest,
+    consumer_group_heartbeat: ConsumerGroupHeartbeatRequest,
     create_partitions: CreatePartitionsRequest,
     create_topics: CreateTopicsRequest,
+    delete_groups: DeleteGroupsRequest,
     delete_records: DeleteRecordsRequest,
     delete_topics: DeleteTopicsRequest,
     describe_cluster: DescribeClusterRequest,
     describe_configs: DescribeConfigsRequest,
+    describe_groups: DescribeGroupsRequest,
+    describe_log_dirs: DescribeLogDirsRequest,
+    describe_producers: DescribeProducersRequest,
+    describe_topic_partitions: DescribeTopicPartitionsRequest,
     fetch: FetchRequest,
     find_coordinator: FindCoordinatorRequest,
+    heartbeat: HeartbeatRequest,
+    incremental_alter_configs: IncrementalAlterConfigsRequest,
     init_producer_id: InitProducerIdRequest,
+    join_group: JoinGroupRequest,
+    leave_group: LeaveGroupRequest,
+    list_config_resources: ListConfigResourcesRequest,
+    list_groups: ListGroupsRequest,
     list_offsets: ListOffsetsRequest,
     metadata: MetadataRequest,
+    offset_commit: OffsetCommitRequest,
+    offset_delete: OffsetDeleteRequest,
+    offset_fetch: OffsetFetchRequest,
     offset_for_leader_epoch: OffsetForLeaderEpochRequest,
     produce: ProduceRequest,
+    sync_group: SyncGroupRequest,
 }
 
 #[test]
