@@ -17,9 +17,27 @@ const PIECE_OVERHEAD_BYTES: usize = 3 * size_of::<Piece>();
 /// The part of a header that `batch::stamp` fills in.
 const STAMPED_BYTES: usize = 16;
 
+/// A log with bytes in a chunk.
+struct Listing {
+    log: Rc<Log>,
+    generation: u32,
+    /// The end of its last batch that touches the chunk.
+    end: Position,
+}
+
+impl Listing {
+    /// Whether some of those bytes are still on their way to the disk.
+    fn is_needed(&self) -> bool {
+        let state = self.log.state.borrow();
+        self.end > state.written.position.min(state.routed)
+            && state.generation == self.generation
+            && !self.log.is_removed()
+    }
+}
+
 struct CachedChunk {
     serial: u64,
-    logs: Vec<Rc<Log>>,
+    logs: Vec<Listing>,
     pieces: usize,
     flush_requested: bool,
 }
@@ -54,6 +72,10 @@ impl TailCache {
         in_place: bool,
     ) {
         let mut position = state.shape.end().position;
+        let end = Position {
+            byte: position.byte + bytes.len() as u64,
+            ..position
+        };
         if in_place {
             self.arena.align(position.byte as usize % BLOCK);
         }
@@ -72,14 +94,14 @@ impl TailCache {
                 next_offset: header.next_offset(),
                 bytes: room.freeze(),
             };
-            self.list(log, state, piece.bytes.chunk_serial());
+            self.list(log, state, piece.bytes.chunk_serial(), end);
             position = piece.end();
             done += len;
             state.tail.push(header.base_offset, piece);
         }
     }
 
-    fn list(&mut self, log: &Rc<Log>, state: &mut State, serial: u64) {
+    fn list(&mut self, log: &Rc<Log>, state: &mut State, serial: u64, end: Position) {
         if self
             .chunks
             .back()
@@ -95,22 +117,27 @@ impl TailCache {
         let chunk = self.chunks.back_mut().expect("pushed above");
         chunk.pieces += 1;
         self.pieces += 1;
-        if std::mem::replace(&mut state.tail.listed_in_chunk, serial) != serial {
-            chunk.logs.push(log.clone());
+        if state.tail.listing.0 == serial {
+            chunk.logs[state.tail.listing.1].end = end;
+        } else {
+            state.tail.listing = (serial, chunk.logs.len());
+            chunk.logs.push(Listing {
+                log: log.clone(),
+                generation: state.generation,
+                end,
+            });
         }
     }
 
     /// False if the disk has yet to take some of the oldest chunk.
     fn evict_oldest(&mut self) -> bool {
-        let Some(chunk) = self.chunks.pop_front_if(|chunk| {
-            chunk
-                .logs
-                .iter()
-                .all(|log| needed_end(log, chunk.serial).is_none())
-        }) else {
+        let Some(chunk) = self
+            .chunks
+            .pop_front_if(|chunk| !chunk.logs.iter().any(Listing::is_needed))
+        else {
             return false;
         };
-        for log in &chunk.logs {
+        for Listing { log, .. } in &chunk.logs {
             log.state
                 .borrow_mut()
                 .tail
@@ -127,13 +154,6 @@ impl TailCache {
     pub(super) fn release(&mut self) {
         while self.evict_oldest() {}
     }
-}
-
-/// Where a log's batches in a chunk end, if some are still on their way to the disk.
-fn needed_end(log: &Log, serial: u64) -> Option<Position> {
-    let state = log.state.borrow();
-    let end = state.tail.end_through_chunk(serial)?;
-    (!log.is_removed() && end > state.written.position.min(state.routed)).then_some(end)
 }
 
 impl Store {
@@ -159,10 +179,8 @@ impl Store {
                 newer_bytes =
                     newer_bytes.saturating_sub(chunk_bytes + chunk.pieces * PIECE_OVERHEAD_BYTES);
                 if !std::mem::replace(&mut chunk.flush_requested, true) || !has_room {
-                    for log in &chunk.logs {
-                        if let Some(end) = needed_end(log, chunk.serial) {
-                            self.request_write(log, end);
-                        }
+                    for listing in chunk.logs.iter().filter(|listing| listing.is_needed()) {
+                        self.request_write(&listing.log, listing.end);
                     }
                     if !has_room {
                         break;

@@ -38,6 +38,17 @@ pub(super) fn torn(dir: &Path, base_offset: i64, byte: u64) -> PathBuf {
     dir.join(format!("{base_offset:020}{TORN_MARK}{byte:010}"))
 }
 
+/// A compacted segment that takes the place of `segment` in the manifest with this revision.
+pub(super) fn compacted(dir: &Path, segment: i64, revision: u64) -> PathBuf {
+    dir.join(format!("{segment:020}.compacted-{revision}"))
+}
+
+/// The segment and revision in such a name.
+pub(super) fn compacted_parts(name: &str) -> Option<(i64, u64)> {
+    let (segment, revision) = name.split_once(".compacted-")?;
+    Some((base_offset(segment, "")?, revision.parse().ok()?))
+}
+
 /// The base offset in a file name with this extension.
 pub(super) fn base_offset(name: &str, extension: &str) -> Option<i64> {
     let digits = name.strip_suffix(extension)?;

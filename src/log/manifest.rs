@@ -25,6 +25,15 @@ pub(super) struct Segment {
 }
 
 impl Segment {
+    /// The newest record's time, or the last append's where records have none.
+    pub(super) fn newest_ms(&self) -> i64 {
+        if self.max_timestamp >= 0 {
+            self.max_timestamp
+        } else {
+            self.last_append_ms
+        }
+    }
+
     pub(super) fn empty(base_offset: i64) -> Self {
         Self {
             base_offset,
@@ -43,6 +52,12 @@ pub(super) struct Shape {
     pub(super) next_offset: i64,
     /// Never empty. The last is the active one, and only it may have size zero and no file.
     pub(super) segments: VecDeque<Segment>,
+    /// Rises each time compaction replaces segments.
+    pub(super) revision: u64,
+    /// Below this offset each key has one record at most.
+    pub(super) compacted_until: i64,
+    /// When the first compacted tombstone may go.
+    pub(super) tombstones_due_ms: Option<i64>,
 }
 
 impl Shape {
@@ -51,6 +66,9 @@ impl Shape {
             start_offset: offset,
             next_offset: offset,
             segments: [Segment::empty(offset)].into(),
+            revision: 0,
+            compacted_until: 0,
+            tombstones_due_ms: None,
         }
     }
 
@@ -126,13 +144,14 @@ impl Manifest {
         }
     }
 
-    /// Combines two manifests of one log. Either may know the later start offset.
+    /// Combines two manifests of one log. Either may know the later start or promise.
     pub(super) fn newest(self, other: Self) -> Self {
         let age = |manifest: &Self| {
             (
                 manifest.generation,
+                manifest.shape.revision,
                 manifest.shape.end(),
-                manifest.promised_offset,
+                manifest.shape.compacted_until,
             )
         };
         let (mut newer, older) = if age(&self) >= age(&other) {
@@ -142,6 +161,7 @@ impl Manifest {
         };
         if newer.generation == older.generation {
             newer.shape.advance_start(older.shape.start_offset);
+            newer.promised_offset = newer.promised_offset.max(older.promised_offset);
         }
         newer
     }
@@ -151,6 +171,9 @@ impl Manifest {
         out.put_i64(self.shape.start_offset);
         out.put_i64(self.shape.next_offset);
         out.put_i64(self.promised_offset);
+        out.put_u64(self.shape.revision);
+        out.put_i64(self.shape.compacted_until);
+        out.put_i64(self.shape.tombstones_due_ms.unwrap_or(i64::MAX));
         encoding::put_list(out, self.shape.segments.iter(), |out, segment| {
             out.put_i64(segment.base_offset);
             out.put_u64(segment.size);
@@ -165,6 +188,8 @@ impl Manifest {
         let (id, generation) = get_id(input)?;
         let (start_offset, next_offset) = (input.try_get_i64()?, input.try_get_i64()?);
         let promised_offset = input.try_get_i64()?;
+        let (revision, compacted_until) = (input.try_get_u64()?, input.try_get_i64()?);
+        let tombstones_due_ms = Some(input.try_get_i64()?).filter(|due| *due != i64::MAX);
         let segments: VecDeque<_> = encoding::get_list(input, |input| {
             Ok(Segment {
                 base_offset: input.try_get_i64()?,
@@ -185,6 +210,9 @@ impl Manifest {
                 start_offset,
                 next_offset,
                 segments,
+                revision,
+                compacted_until,
+                tombstones_due_ms,
             },
             promised_offset,
             observed,

@@ -10,6 +10,7 @@ mod append;
 mod cache;
 mod checkpoint;
 mod cold;
+mod compact;
 pub(crate) mod encoding;
 mod files;
 mod flush;
@@ -31,6 +32,7 @@ mod trim;
 use std::io;
 use std::time::Duration;
 
+pub(crate) use compact::{CleanerLimits, Compaction};
 pub(crate) use read::{Extract, ReadLimits};
 pub(crate) use recovery::{Assigned, Recovery};
 pub(crate) use state::{Log, Observer, Policy};
@@ -106,6 +108,8 @@ pub(crate) struct Options {
     pub(crate) journal_bytes: u64,
     pub(crate) journal_bypass_bytes: usize,
     pub(crate) read_ahead_bytes: usize,
+    /// The size of compaction's reads and writes.
+    pub(crate) compaction_io_bytes: usize,
     pub(crate) index_interval_bytes: u64,
     pub(crate) open_files_max: usize,
     /// Bounds what recovery has to read.

@@ -123,7 +123,16 @@ impl Store {
             has_more: true,
             ..Extract::default()
         };
-        let mut next = self.load(log, offset, limits.at_least_one).await?;
+        let generation = log.state.borrow().generation;
+        let mut next = loop {
+            match self.load(log, offset, limits.at_least_one).await {
+                // After a truncation, `limits` would be out of date.
+                Err(LogError::Busy) if log.state.borrow().generation == generation => {
+                    log.swap_ended().await?
+                }
+                loaded => break loaded?,
+            }
+        };
         while let Some(run) = next.take() {
             let took_all = extract.add_run(&run, offset, &limits);
             offset = run.end.offset;

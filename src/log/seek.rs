@@ -176,6 +176,7 @@ impl Store {
                         .map(|(_, header, range)| (header, run.bytes.slice(range))));
                 }
                 Ok(None) | Err(LogError::OutOfRange) => offset = end.offset,
+                Err(LogError::Busy) => log.swap_ended().await?,
                 Err(error) => return Err(error),
             }
         }
@@ -191,7 +192,7 @@ impl Store {
     ) -> Result<T, LogError> {
         log.check_online()?;
         let state = log.state.borrow();
-        if state.serial != serial || (state.paused && outcome.is_err()) {
+        if state.serial != serial || state.is_swapping || (state.paused && outcome.is_err()) {
             return Err(LogError::Busy);
         }
         if segment < state.shape.segments[0].base_offset {

@@ -21,6 +21,8 @@ pub(crate) trait Observer {
     /// Whether a batch read from disk can have this leader epoch, which its checksum leaves out.
     fn expects_epoch(&self, header: &BatchHeader) -> bool;
     fn appended(&self, header: &BatchHeader, now_ms: i64);
+    /// Whether the state could not be rebuilt without this batch's header, even if its records go.
+    fn needs_header(&self, header: &BatchHeader) -> bool;
     fn truncated(&self, next_offset: i64);
     /// Everything below `offset` is now as durable as the log's policy asks.
     fn durable(&self, offset: i64);
@@ -62,7 +64,7 @@ pub(crate) struct Log {
 }
 
 pub(super) struct State {
-    /// Keys this log's entries in the shard's caches; truncation takes a new one.
+    /// Keys this log's entries in the shard's caches. It changes when stored bytes do.
     pub(super) serial: u64,
     pub(super) generation: u32,
     pub(super) policy: Policy,
@@ -73,6 +75,8 @@ pub(super) struct State {
     pub(super) unsaved_index: Vec<IndexEntry>,
     /// Appends are refused meanwhile.
     pub(super) paused: bool,
+    /// The files and `shape` disagree meanwhile, so nothing may be read from disk.
+    pub(super) is_swapping: bool,
     /// For a log that recovery found damaged: its manifest, which checkpoints carry unchanged.
     pub(super) frozen: Option<Box<Manifest>>,
 
@@ -108,6 +112,7 @@ impl State {
             indexer: Indexer::after(end.position.byte),
             unsaved_index: Vec::new(),
             paused: false,
+            is_swapping: false,
             frozen: None,
             routed: end.position,
             commits: VecDeque::new(),
@@ -241,6 +246,18 @@ impl Log {
                 promised_offset: state.shape.next_offset,
                 observed: self.observer.snapshot(),
             })
+    }
+
+    /// After a read found the log busy: waits to try again, unless the cause is not compaction.
+    pub(super) async fn swap_ended(&self) -> Result<(), LogError> {
+        self.changed
+            .until(|| !self.state.borrow().is_swapping)
+            .await;
+        if self.state.borrow().paused {
+            Err(LogError::Busy)
+        } else {
+            Ok(())
+        }
     }
 
     /// Waits until no task is writing or syncing this log.

@@ -94,6 +94,19 @@ impl Store {
         self.serials.get()
     }
 
+    /// Makes the caches forget what they hold of a log's files.
+    pub(super) fn renew_serial(&self, log: &Log) -> u64 {
+        let serial = self.next_serial();
+        let old = std::mem::replace(&mut log.state.borrow_mut().serial, serial);
+        self.files.borrow_mut().close_before(old, i64::MAX);
+        serial
+    }
+
+    /// Whether clients have appended or read from disk since the last tick.
+    pub(super) fn is_busy(&self) -> bool {
+        self.was_active.get()
+    }
+
     pub(super) fn all_logs(&self) -> Vec<Rc<Log>> {
         self.logs.borrow().values().cloned().collect()
     }

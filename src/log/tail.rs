@@ -27,8 +27,8 @@ impl Piece {
 pub(super) struct Tail {
     pieces: VecDeque<Piece>,
     first_offset: i64,
-    /// The last chunk in which the cache has listed this log.
-    pub(super) listed_in_chunk: u64,
+    /// The last chunk in which the cache has listed this log, and its place in that list.
+    pub(super) listing: (u64, usize),
 }
 
 /// Adds `next` to a list of slices, as part of the last where they touch in memory.
@@ -53,7 +53,7 @@ impl Tail {
     /// The pieces that end after `position`.
     pub(super) fn pieces_from(&self, position: Position) -> impl Iterator<Item = &Piece> + Clone {
         self.pieces
-            .range(self.pieces.partition_point(|piece| piece.end() <= position)..)
+            .range(self.first_after(|piece| piece.end() <= position)..)
     }
 
     /// The batches from the one that holds `offset`: the end of each, its size and its pieces.
@@ -61,9 +61,7 @@ impl Tail {
         &self,
         offset: i64,
     ) -> impl Iterator<Item = (Point, usize, impl Iterator<Item = &Slice>)> {
-        let mut first = self
-            .pieces
-            .partition_point(|piece| piece.next_offset <= offset);
+        let mut first = self.first_after(|piece| piece.next_offset <= offset);
         std::iter::from_fn(move || {
             let head = self.pieces.get(first)?;
             let count = self
@@ -88,28 +86,42 @@ impl Tail {
         })
     }
 
-    /// How many leading pieces belong to batches that touch chunks up to `serial`.
-    fn count_through_chunk(&self, serial: u64) -> usize {
-        match self
-            .pieces
-            .partition_point(|piece| piece.bytes.chunk_serial() <= serial)
-        {
-            0 => 0,
-            count => self
-                .pieces
-                .partition_point(|piece| piece.next_offset <= self.pieces[count - 1].next_offset),
+    /// Like `partition_point`, but searches from the back, where the answer
+    /// nearly always is and the memory is warm.
+    fn first_after(&self, is_before: impl Fn(&Piece) -> bool) -> usize {
+        let (mut high, mut reach) = (self.pieces.len(), 1);
+        while reach < high && !is_before(&self.pieces[high - reach]) {
+            high -= reach;
+            reach *= 2;
         }
+        let mut low = high.saturating_sub(reach);
+        while low < high {
+            let middle = low.midpoint(high);
+            if is_before(&self.pieces[middle]) {
+                low = middle + 1
+            } else {
+                high = middle
+            }
+        }
+        low
     }
 
-    /// The end of the last batch that touches chunks up to `serial`.
-    pub(super) fn end_through_chunk(&self, serial: u64) -> Option<Position> {
-        Some(self.pieces[self.count_through_chunk(serial).checked_sub(1)?].end())
-    }
-
+    /// Evicts the batches that touch chunks up to `serial`.
     pub(super) fn evict_through_chunk(&mut self, serial: u64) {
-        let count = self.count_through_chunk(serial);
-        if let Some(last) = self.pieces.drain(..count).next_back() {
-            self.first_offset = last.next_offset;
+        self.evict_while(|piece| piece.bytes.chunk_serial() <= serial);
+    }
+
+    pub(super) fn evict_before(&mut self, offset: i64) {
+        self.evict_while(|piece| piece.next_offset <= offset);
+    }
+
+    fn evict_while(&mut self, is_old: impl Fn(&Piece) -> bool) {
+        // The rest of a batch goes with its first piece.
+        while let Some(piece) = self
+            .pieces
+            .pop_front_if(|piece| is_old(piece) || piece.next_offset == self.first_offset)
+        {
+            self.first_offset = piece.next_offset;
         }
         if self.pieces.len() <= self.pieces.capacity() / 4 {
             self.pieces.shrink_to(self.pieces.len() * 2);

@@ -23,12 +23,8 @@ fn retained_from(
     let mut bytes: u64 = shape.segments.iter().map(|segment| segment.size).sum();
     let is_kept = |segment: &&Segment| {
         bytes -= segment.size;
-        let newest = if segment.max_timestamp >= 0 {
-            segment.max_timestamp
-        } else {
-            segment.last_append_ms
-        };
-        retention_ms.is_none_or(|limit| now_ms - newest <= limit)
+
+        retention_ms.is_none_or(|limit| now_ms - segment.newest_ms() <= limit)
             && retention_bytes.is_none_or(|limit| bytes < limit)
     };
     shape
@@ -144,6 +140,7 @@ impl Store {
         let active = shape.active_mut();
         (active.size, active.max_timestamp) = (end.position.byte, found.max_timestamp_before);
         shape.next_offset = end.offset;
+        shape.compacted_until = shape.compacted_until.min(end.offset);
         shape.start_offset = shape.start_offset.min(end.offset);
 
         // Until the new generation is durable, checkpoints must go on describing the old one.
@@ -254,9 +251,9 @@ mod tests {
         ]
         .into();
         let shape = Shape {
-            start_offset: 0,
             next_offset: 40,
             segments,
+            ..Shape::empty(0)
         };
         for (retention_ms, retention_bytes, kept_from) in [
             (None, None, 0),

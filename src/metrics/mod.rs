@@ -30,6 +30,7 @@ metrics!(Counter {
     SegmentBytes = "segment_bytes": "Bytes written to segments",
     SegmentSyncs = "segment_syncs": "Syncs of segments",
     SegmentsDeleted = "segments_deleted": "Segments removed by retention or DeleteRecords",
+    Compactions = "compactions": "Compaction passes completed",
     Checkpoints = "checkpoints": "Checkpoints written",
     FetchBytes = "fetch_bytes": "Record bytes in Fetch replies",
     FetchSplicedBytes = "fetch_spliced_bytes": "Record bytes spliced to sockets",

@@ -114,6 +114,10 @@ impl Observer for Ledger {
         self.producers.borrow_mut().note(header, now_ms);
     }
 
+    fn needs_header(&self, header: &BatchHeader) -> bool {
+        self.producers.borrow().is_last_batch(header)
+    }
+
     fn truncated(&self, next_offset: i64) {
         self.epochs.borrow_mut().truncate(next_offset);
         self.producers.borrow_mut().truncate(next_offset);

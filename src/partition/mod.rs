@@ -16,7 +16,7 @@ pub(crate) use producers::ProducerQuota;
 
 use self::producers::Verdict;
 use crate::config::TopicConfig;
-use crate::log::{Extract, Log, LogError, Policy, ReadLimits, Store};
+use crate::log::{CleanerLimits, Compaction, Extract, Log, LogError, Policy, ReadLimits, Store};
 use crate::wire::ErrorCode;
 use crate::wire::batch::Batch;
 
@@ -181,6 +181,9 @@ impl Partition {
             .producers
             .borrow_mut()
             .expire(producers_since_ms);
+        if !config.cleanup_policy.delete {
+            return;
+        }
         // A log that cannot be trimmed has already said why.
         let _ = self
             .store
@@ -195,6 +198,19 @@ impl Partition {
             .epochs
             .borrow_mut()
             .forget_before(self.start_offset());
+    }
+
+    /// Runs one pass of compaction, if one is due. True if another may be.
+    pub(crate) async fn compact(&self, config: &TopicConfig, limits: CleanerLimits) -> bool {
+        let rules = Compaction {
+            delete_retention_ms: config.delete_retention_ms,
+            lag_min_ms: config.min_compaction_lag_ms,
+            lag_max_ms: config.max_compaction_lag_ms,
+            dirty_ratio_min: config.min_cleanable_dirty_ratio,
+            end_offset: self.high_watermark(),
+            limits,
+        };
+        self.store.compact(&self.log, rules).await
     }
 
     pub(crate) async fn remove(&self) -> std::io::Result<()> {

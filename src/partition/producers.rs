@@ -152,6 +152,14 @@ impl Producers {
         }
     }
 
+    pub(super) fn is_last_batch(&self, header: &BatchHeader) -> bool {
+        let last = self
+            .by_id
+            .get(&header.producer_id)
+            .and_then(|producer| producer.batches.last());
+        last.is_some_and(|last| last.base_offset == header.base_offset)
+    }
+
     /// Drops an eighth at once, which keeps the search rare.
     fn forget_quietest(&mut self) {
         let last_offset =

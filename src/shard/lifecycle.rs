@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Shard;
 use crate::cluster::{Broker, Controller, SoleVoter};
-use crate::io::{spawn, timeout};
+use crate::io::timeout;
 use crate::log::{Recovery, layout};
 
 /// How long a stop waits for replies to reach their clients.
@@ -72,7 +72,7 @@ impl Shard {
             }
             Step::Finish => {
                 recovery.finish(&self.store).await?;
-                spawn(self.expire_periodically());
+                self.start_cleaning();
             }
         }
         Ok(())

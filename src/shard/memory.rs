@@ -32,6 +32,8 @@ pub(crate) struct Limits {
     /// On their way to one other shard.
     pub(crate) mesh_bytes: usize,
     pub(crate) decompressed_bytes: usize,
+    /// For the keys of one pass of compaction.
+    pub(crate) key_map_bytes: usize,
     pub(crate) producers: usize,
     pub(crate) partitions: usize,
     pub(crate) connections: usize,
@@ -54,7 +56,7 @@ impl Limits {
         Self {
             store: Options {
                 chunk_bytes: HUGE_PAGE,
-                tail_cache_bytes: percent(38).max(3 * HUGE_PAGE),
+                tail_cache_bytes: percent(34).max(3 * HUGE_PAGE),
                 cold_cache_bytes: percent(12).max(2 * HUGE_PAGE),
                 gather_bytes: percent(4).clamp(HUGE_PAGE, 16 * MIB),
                 in_place_bytes_min: 32 * KIB,
@@ -62,6 +64,7 @@ impl Limits {
                 journal_bytes: journal_bytes as u64,
                 journal_bypass_bytes: settings.journal_bypass_bytes,
                 read_ahead_bytes: settings.read_ahead_bytes,
+                compaction_io_bytes: 256 * KIB,
                 index_interval_bytes: 128 << 10,
                 open_files_max: (segment_files / shards).clamp(8, OPEN_SEGMENTS_MAX),
                 checkpoint_bytes: (journal_bytes as u64 / 2).max(128 << 20),
@@ -73,6 +76,7 @@ impl Limits {
             spliced_bytes: percent(25),
             mesh_bytes: 8 * MIB,
             decompressed_bytes: (share / 8).min(64 * MIB),
+            key_map_bytes: percent(5),
             producers: percent(4) / MEMORY_PER_PRODUCER,
             partitions: (memory_bytes / MEMORY_PER_PARTITION).min(PARTITIONS_MAX),
             connections,

@@ -4,6 +4,7 @@
 //! holds the client's socket and reaches other shards' partitions over the mesh.
 
 mod admin;
+mod cleaner;
 mod connections;
 mod fetch;
 mod lifecycle;

@@ -9,7 +9,6 @@ use futures_util::{StreamExt, stream};
 
 use super::mesh::ByShard;
 use super::{Route, Shard, TopicView, View};
-use crate::io::{now_ms, sleep, yield_now};
 use crate::log::{Assigned, Log, LogId, layout};
 use crate::partition::{self, Ledger, Partition};
 use crate::wire::ErrorCode;
@@ -118,22 +117,6 @@ impl Shard {
         removals
             .fold(true, async |all, removed| all && removed)
             .await
-    }
-
-    pub(super) async fn expire_periodically(self: Rc<Self>) {
-        loop {
-            sleep(self.settings().retention_check_interval).await;
-            let ids: Vec<_> = self.partitions.borrow().keys().copied().collect();
-            let since_ms = now_ms()
-                .saturating_sub_unsigned(self.settings().producer_id_expiration.as_millis() as u64);
-            for id in ids {
-                let topic = self.view().with_id(id.topic).cloned();
-                if let (Ok(partition), Ok(topic)) = (self.partition(id), topic) {
-                    partition.expire(&topic.config, since_ms).await;
-                }
-                yield_now().await;
-            }
-        }
     }
 
     /// Runs `work` for each item on the shard that owns its partition. The results are in the items' order.

@@ -2,6 +2,7 @@
 //!
 //! `SIM_SEEDS=100000` runs more seeds, and `SIM_SEED=7` repeats one.
 
+mod compaction;
 mod model;
 mod node;
 mod workload;
@@ -51,6 +52,15 @@ async fn round(world: Rc<World>, operations: u32) -> Rc<Node> {
     node
 }
 
+fn crash(world: &World) {
+    if world.pick(0..4) == 0 {
+        world.host.kill();
+    } else {
+        world.host.cut_power();
+        world.note_power_cut();
+    }
+}
+
 fn crash_repeatedly(seed: u64, lost_sync: Option<LostSync>) {
     let host = SimHost::new(seed, lost_sync);
     let world = World::new(host.clone(), seed);
@@ -80,12 +90,7 @@ fn crash_repeatedly(seed: u64, lost_sync: Option<LostSync>) {
         };
         let ended = host.run(steps / 2 + world.pick(0..steps as usize / 2) as u32, work);
         assert!(ended.is_some() || steps < STEPS_MAX, "the node hangs");
-        if world.pick(0..4) == 0 {
-            host.kill();
-        } else {
-            host.cut_power();
-            world.note_power_cut();
-        }
+        crash(&world);
     }
     host.run(STEPS_MAX, round(world, 5))
         .expect("the node hangs");

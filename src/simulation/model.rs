@@ -114,6 +114,10 @@ impl Observer for Tally {
         self.seen.borrow_mut().push(header.base_offset);
     }
 
+    fn needs_header(&self, header: &BatchHeader) -> bool {
+        header.base_offset % 16 == 0
+    }
+
     fn truncated(&self, next_offset: i64) {
         self.seen
             .borrow_mut()
@@ -252,7 +256,7 @@ impl World {
     }
 }
 
-fn check_bounds(Open { log, tally, .. }: &Open) {
+pub(super) fn check_bounds(Open { log, tally, .. }: &Open) {
     let expected = &mut *tally.expected.borrow_mut();
     let (start, end) = (log.start_offset(), log.next_offset());
     assert!(

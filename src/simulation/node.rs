@@ -30,6 +30,7 @@ fn options(world: &World) -> Options {
         journal_bytes: (world.pick(17..80) * BLOCK) as u64,
         journal_bypass_bytes: world.pick(2000..9000),
         read_ahead_bytes: world.pick(1..4) * BLOCK,
+        compaction_io_bytes: BLOCK,
         index_interval_bytes: world.pick(1..3000) as u64,
         open_files_max: world.pick(2..10),
         checkpoint_bytes: world.pick(50_000..500_000) as u64,

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 
 use super::model::{LEADER_EPOCH, World, joined};
@@ -93,13 +94,7 @@ fn pick_offset(world: &World, from: i64, through: i64) -> i64 {
     world.pick(from as usize..through.max(from) as usize + 1) as i64
 }
 
-async fn append(
-    world: &World,
-    Open {
-        store, log, tally, ..
-    }: &Open,
-    sizes: std::ops::Range<usize>,
-) -> Result<(), LogError> {
+async fn append(world: &World, open: &Open, sizes: std::ops::Range<usize>) -> Result<(), LogError> {
     // Equal sizes let a stale batch line up with new ones, where only the format's rules keep it out.
     let (size, records) = if world.pick(0..2) == 0 {
         (sizes.start, 1)
@@ -115,7 +110,14 @@ async fn append(
             &[],
         );
     }
-    let bytes = builder.finish();
+    append_batch(world, open, builder.finish()).await
+}
+
+pub(super) async fn append_batch(
+    world: &World,
+    Open { store, log, tally }: &Open,
+    bytes: Bytes,
+) -> Result<(), LogError> {
     store.wait_for_room(bytes.len()).await;
     let batch = Batch {
         header: BatchHeader::parse(&bytes).unwrap(),
@@ -179,7 +181,7 @@ async fn find_by_time(
     Ok(())
 }
 
-async fn trim(
+pub(super) async fn trim(
     world: &World,
     Open {
         store, log, tally, ..

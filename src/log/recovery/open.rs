@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::{Assigned, Located};
@@ -53,7 +53,12 @@ pub(super) async fn open(
         mut manifest,
         fault,
     } = located;
-    let files = store.host.list(dir.clone()).await?.unwrap_or_default();
+    let mut files = store.host.list(dir.clone()).await?.unwrap_or_default();
+    // After a kill, the manifest that decides what is removed here may not be durable yet.
+    store.host.sync_dir(dir.clone()).await?;
+    if fault.is_none() && settle_compaction(store, &dir, &manifest, &files).await? {
+        files = store.host.list(dir.clone()).await?.unwrap_or_default();
+    }
     let sizes: Sizes = files
         .iter()
         .filter_map(|file| Some((layout::base_offset(&file.name, ".log")?, file.size)))
@@ -78,6 +83,7 @@ pub(super) async fn open(
         {
             store.host.remove(dir.join(&index.name)).await?;
         }
+        store.host.sync_dir(dir.clone()).await?;
     }
 
     let log = register(store, assigned, dir, &manifest);
@@ -102,7 +108,6 @@ pub(super) async fn open(
                 .sync()
                 .await?;
         }
-        store.host.sync_dir(log.dir.clone()).await?;
         let mut state = State::at_rest(
             store.next_serial(),
             manifest.generation,
@@ -147,6 +152,33 @@ pub(super) async fn open(
         tracing::warn!(dir = ?log.dir, next_offset = shape.next_offset, "loss accepted: the log ends at its first damage");
     }
     Ok(log)
+}
+
+/// Finishes the swap that the manifest has committed, and drops any other. True if there was one.
+async fn settle_compaction(
+    store: &Store,
+    dir: &Path,
+    manifest: &Manifest,
+    files: &[Entry],
+) -> io::Result<bool> {
+    let mut found = false;
+    for (segment, revision) in files
+        .iter()
+        .filter_map(|file| layout::compacted_parts(&file.name))
+    {
+        let draft = layout::compacted(dir, segment, revision);
+        if revision == manifest.shape.revision {
+            store
+                .host
+                .rename(draft, layout::segment(dir, segment))
+                .await?;
+        } else {
+            store.host.remove(draft).await?;
+        }
+        store.host.sync_dir(dir.to_owned()).await?;
+        found = true;
+    }
+    Ok(found)
 }
 
 /// Takes every sound batch after the manifest into the log's state.
@@ -251,11 +283,12 @@ async fn tidy(
         }
     }
     for (&base_offset, &size) in sizes {
-        if base_offset < first {
+        let segment = shape.segments[shape.locate(base_offset)];
+        let is_kept = segment.base_offset == base_offset;
+        if base_offset < first.max(scanned_from) && !is_kept {
+            // Trimming or compaction was done with it.
             store.remove_segment(log, base_offset).await?;
         } else if base_offset >= scanned_from {
-            let segment = shape.segments[shape.locate(base_offset)];
-            let is_kept = segment.base_offset == base_offset;
             let len = if is_kept { segment.size } else { 0 };
             torn_files.extend(
                 keep_aside(
@@ -273,6 +306,8 @@ async fn tidy(
                 cut(&store.segment_file(log, base_offset, false).await?, len).await?;
             } else {
                 store.remove_segment(log, base_offset).await?;
+                // Were it to come back, the log might one day grow into it.
+                host.sync_dir(log.dir.clone()).await?;
             }
         }
     }
@@ -283,7 +318,7 @@ async fn tidy(
         .files
         .borrow_mut()
         .close_before(log.state.borrow().serial, i64::MAX);
-    host.sync_dir(log.dir.clone()).await
+    Ok(())
 }
 
 /// Copies what lies between `from` and `size` to a file of its own, unless it is all zeros.

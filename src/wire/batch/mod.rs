@@ -7,6 +7,7 @@ mod builder;
 mod compression;
 mod decompress;
 mod error;
+mod filter;
 mod header;
 mod record;
 mod validate;

@@ -1,0 +1,223 @@
+//! Compaction: keeps the last record of each key in a log's closed segments.
+//!
+//! A pass maps the keys of the records not yet compacted, as many as fit in
+//! memory, then rewrites the segments up to there and swaps each one in. It
+//! works in short slices, and rests between them while clients are active.
+//!
+//! Offsets stay contiguous on disk: one empty batch stands for each run of
+//! removed ones. So reading and recovery check a compacted log like any other.
+
+mod plan;
+mod rewrite;
+mod sieve;
+mod swap;
+
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use self::plan::Plan;
+use self::sieve::Sieve;
+use super::manifest::Segment;
+use super::scan::Scanner;
+use super::{Log, LogError, Point, Store};
+use crate::io::Slice;
+use crate::metrics::{self, Counter};
+use crate::wire::batch::{BatchError, BatchHeader, Compression};
+
+/// The work between two rests: well under a millisecond, unless one batch is more.
+const SLICE_BYTES: usize = 32 << 10;
+/// A compressed byte is taken to cost this many plain ones.
+const COMPRESSED_COST: usize = 8;
+const REST_WHILE_BUSY: Duration = Duration::from_micros(500);
+
+/// A topic's rules for compaction, and the shard's limits on it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Compaction {
+    pub(crate) delete_retention_ms: i64,
+    pub(crate) lag_min_ms: i64,
+    pub(crate) lag_max_ms: i64,
+    pub(crate) dirty_ratio_min: f64,
+    /// Records from here on are not committed, and so replace nothing.
+    pub(crate) end_offset: i64,
+    pub(crate) limits: CleanerLimits,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CleanerLimits {
+    pub(crate) key_map_bytes: usize,
+    pub(crate) decompressed_bytes_max: usize,
+    pub(crate) bytes_per_second: Option<u64>,
+}
+
+/// Why a pass ended early. The log is sound either way.
+#[derive(Debug, thiserror::Error)]
+enum Abort {
+    /// The log was trimmed, truncated, closed or stopped meanwhile.
+    #[error(transparent)]
+    Overtaken(#[from] LogError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("a batch cannot be read: {0}")]
+    Batch(#[from] BatchError),
+}
+
+struct Pass<'a> {
+    store: &'a Rc<Store>,
+    log: &'a Rc<Log>,
+    rules: Compaction,
+    /// Differs from the log's once anything else has rewritten its files.
+    serial: u64,
+    bytes_since_rest: usize,
+    work_since_rest: usize,
+}
+
+impl Store {
+    /// Runs one pass if the log is due for it. True if it got further, since another may be due at once.
+    pub(crate) async fn compact(self: &Rc<Self>, log: &Rc<Log>, rules: Compaction) -> bool {
+        if self.check_writable(log).is_err() {
+            return false;
+        }
+        let now_ms = self.host.now_ms();
+        let active = *log.state.borrow().shape.active();
+        if active.size > 0 && now_ms - active.first_append_ms > rules.lag_max_ms {
+            self.roll(log);
+        }
+        let (serial, plan) = {
+            let state = log.state.borrow();
+            (
+                state.serial,
+                Plan::new(
+                    &state.shape,
+                    rules.end_offset.min(state.synced.position.segment),
+                    &rules,
+                    now_ms,
+                ),
+            )
+        };
+        let Some(plan) = plan else { return false };
+        let dirty_from = plan.dirty_from;
+        let mut pass = Pass {
+            store: self,
+            log,
+            rules,
+            serial,
+            bytes_since_rest: 0,
+            work_since_rest: 0,
+        };
+        match pass.run(plan, now_ms).await {
+            Ok(()) => return log.state.borrow().shape.compacted_until > dirty_from,
+            Err(Abort::Overtaken(_)) => {}
+            Err(cause) => tracing::warn!(dir = ?log.dir, %cause, "compaction is put off"),
+        }
+        false
+    }
+}
+
+impl Pass<'_> {
+    async fn run(&mut self, plan: Plan, now_ms: i64) -> Result<(), Abort> {
+        let mut sieve = Sieve::new(&self.rules, plan.dirty_from..plan.end_offset, now_ms);
+        for segment in plan.dirty_segments() {
+            let mut reader = self.read(segment).await?;
+            while !sieve.is_full()
+                && let Some((header, batch)) = self.next_batch(&mut reader).await?
+            {
+                sieve.learn(&header, &batch)?;
+            }
+        }
+        let segment_bytes = self.log.state.borrow().policy.segment_bytes;
+        for group in plan.groups(sieve.mapped_until(), segment_bytes) {
+            self.replace(group, &mut sieve).await?;
+        }
+        self.check_undisturbed()?;
+        let shape = &mut self.log.state.borrow_mut().shape;
+        // Tombstones in segments that this pass left alone keep their date.
+        let unvisited = shape
+            .tombstones_due_ms
+            .filter(|_| sieve.mapped_until() < shape.compacted_until);
+        shape.tombstones_due_ms = sieve.tombstones_due_ms().into_iter().chain(unvisited).min();
+        shape.compacted_until = shape.compacted_until.max(sieve.mapped_until());
+        // The next checkpoint stores this. Should it be lost, the pass is only repeated.
+        self.store.count_towards_checkpoint(1);
+        metrics::add(Counter::Compactions, 1);
+        Ok(())
+    }
+
+    fn check_undisturbed(&self) -> Result<(), LogError> {
+        self.store.check_writable(self.log)?;
+        if self.log.state.borrow().serial == self.serial {
+            Ok(())
+        } else {
+            Err(LogError::Busy)
+        }
+    }
+
+    async fn read(&self, segment: &Segment) -> Result<SegmentReader, LogError> {
+        let scanner = self
+            .store
+            .scanner(self.log, Point::start_of(segment.base_offset))
+            .await;
+        let scanner = self
+            .store
+            .judge(self.log, self.serial, segment.base_offset, scanner)?;
+        Ok(SegmentReader {
+            scanner,
+            unread: None,
+        })
+    }
+
+    async fn next_batch(
+        &mut self,
+        reader: &mut SegmentReader,
+    ) -> Result<Option<(BatchHeader, Slice)>, Abort> {
+        self.rest_if_due().await;
+        let unread = match reader.unread.take().filter(|unread| !unread.is_empty()) {
+            Some(unread) => unread,
+            None => {
+                self.check_undisturbed()?;
+                let segment = reader.scanner.next.position.segment;
+                let run = reader
+                    .scanner
+                    .next_run(&self.store.scratch, self.store.options.compaction_io_bytes)
+                    .await;
+                match self.store.judge(self.log, self.serial, segment, run)? {
+                    Some(run) => run.bytes,
+                    None => return Ok(None),
+                }
+            }
+        };
+        let header = BatchHeader::parse(&unread)?;
+        reader.unread = Some(unread.slice(header.size..unread.len()));
+        let is_plain = header.compression()? == Compression::None;
+        self.bytes_since_rest += header.size;
+        self.work_since_rest += header.size * if is_plain { 1 } else { COMPRESSED_COST };
+        Ok(Some((header, unread.slice(0..header.size))))
+    }
+
+    async fn rest_if_due(&mut self) {
+        if self.work_since_rest >= SLICE_BYTES {
+            self.work_since_rest = 0;
+            let bytes = std::mem::take(&mut self.bytes_since_rest);
+            let throttle = self
+                .rules
+                .limits
+                .bytes_per_second
+                .map(|rate| Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64));
+            let courtesy = if self.store.is_busy() {
+                REST_WHILE_BUSY
+            } else {
+                Duration::ZERO
+            };
+            self.store
+                .host
+                .sleep(courtesy.max(throttle.unwrap_or_default()))
+                .await;
+        }
+    }
+}
+
+struct SegmentReader {
+    scanner: Scanner,
+    /// Whole batches that are read and checked.
+    unread: Option<Slice>,
+}

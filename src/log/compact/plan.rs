@@ -1,0 +1,203 @@
+//! Whether a log is due for compaction, and which segments a pass covers.
+
+use super::Compaction;
+use crate::log::manifest::{Segment, Shape};
+
+#[derive(Debug)]
+pub(super) struct Plan {
+    /// Closed segments from the log's start, up to `end_offset`.
+    segments: Vec<Segment>,
+    /// The first offset that no pass has seen.
+    pub(super) dirty_from: i64,
+    pub(super) end_offset: i64,
+}
+
+impl Plan {
+    /// Only segments that end by `limit` are considered.
+    pub(super) fn new(shape: &Shape, limit: i64, rules: &Compaction, now_ms: i64) -> Option<Self> {
+        let dirty_from = shape.compacted_until.max(shape.start_offset);
+        let mut plan = Self {
+            segments: Vec::new(),
+            dirty_from,
+            end_offset: shape.start_offset,
+        };
+        let (mut dirty_bytes, mut all_bytes, mut is_overdue) = (0, 0, false);
+        for (segment, next) in shape.segments.iter().zip(shape.segments.range(1..)) {
+            let is_dirty = next.base_offset > dirty_from;
+            let is_too_new =
+                rules.lag_min_ms > 0 && now_ms - segment.newest_ms() < rules.lag_min_ms;
+            if next.base_offset > limit || (is_dirty && is_too_new) {
+                break;
+            }
+            all_bytes += segment.size;
+            if is_dirty {
+                dirty_bytes += segment.size;
+                // A pass that ran out of memory inside a segment is taken up again at once.
+                is_overdue |= now_ms - segment.first_append_ms > rules.lag_max_ms
+                    || shape.compacted_until > segment.base_offset;
+            }
+            plan.segments.push(*segment);
+            plan.end_offset = next.base_offset;
+        }
+        let is_dirty_enough =
+            dirty_bytes > 0 && dirty_bytes as f64 >= rules.dirty_ratio_min * all_bytes as f64;
+        let has_old_tombstones =
+            all_bytes > 0 && shape.tombstones_due_ms.is_some_and(|due| due <= now_ms);
+        (is_dirty_enough || is_overdue || has_old_tombstones).then_some(plan)
+    }
+
+    pub(super) fn dirty_segments(&self) -> &[Segment] {
+        let after_first = self
+            .segments
+            .partition_point(|segment| segment.base_offset <= self.dirty_from);
+        if self.dirty_from < self.end_offset {
+            &self.segments[after_first - 1..]
+        } else {
+            &[]
+        }
+    }
+
+    /// The segments that start before `until`, in runs that each become one.
+    pub(super) fn groups(
+        &self,
+        until: i64,
+        segment_bytes: u64,
+    ) -> impl Iterator<Item = &[Segment]> {
+        let mut rest = &self.segments[..self
+            .segments
+            .partition_point(|segment| segment.base_offset < until)];
+        std::iter::from_fn(move || {
+            let mut bytes = 0;
+            let fitting = rest.iter().take_while(|segment| {
+                bytes += segment.size;
+                bytes <= segment_bytes
+            });
+            rest.split_off(..fitting.count().max(1))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::log::CleanerLimits;
+
+    const RULES: Compaction = Compaction {
+        delete_retention_ms: 0,
+        lag_min_ms: 0,
+        lag_max_ms: i64::MAX,
+        dirty_ratio_min: 0.5,
+        end_offset: 0,
+        limits: CleanerLimits {
+            key_map_bytes: 0,
+            decompressed_bytes_max: 0,
+            bytes_per_second: None,
+        },
+    };
+
+    /// Four closed segments and an active one, of ten records each, written a second apart.
+    fn shape(compacted_until: i64) -> Shape {
+        let segment = |n: i64| Segment {
+            size: 100,
+            max_timestamp: n * 1000,
+            first_append_ms: n * 1000,
+            ..Segment::empty(n * 10)
+        };
+        Shape {
+            next_offset: 50,
+            compacted_until,
+            segments: (0..5).map(segment).collect(),
+            ..Shape::empty(0)
+        }
+    }
+
+    #[test]
+    fn ratio_lags_and_tombstones_decide_when_and_how_far() {
+        let end = |shape: &Shape, limit, rules| {
+            Plan::new(shape, limit, &rules, 5000).map(|plan| plan.end_offset)
+        };
+        assert_eq!(end(&shape(0), 50, RULES), Some(40));
+        assert_eq!(end(&shape(0), 25, RULES), Some(20));
+        assert_eq!(end(&shape(20), 50, RULES), Some(40));
+        assert_eq!(end(&shape(30), 50, RULES), None);
+        assert_eq!(end(&shape(35), 50, RULES), Some(40));
+        assert_eq!(
+            end(
+                &shape(30),
+                50,
+                Compaction {
+                    lag_max_ms: 1999,
+                    ..RULES
+                }
+            ),
+            Some(40)
+        );
+        assert_eq!(
+            end(
+                &shape(30),
+                50,
+                Compaction {
+                    lag_max_ms: 2000,
+                    ..RULES
+                }
+            ),
+            None
+        );
+        assert_eq!(
+            end(
+                &shape(0),
+                50,
+                Compaction {
+                    lag_min_ms: 3500,
+                    ..RULES
+                }
+            ),
+            Some(20)
+        );
+        assert_eq!(
+            end(
+                &shape(0),
+                50,
+                Compaction {
+                    lag_min_ms: 6000,
+                    ..RULES
+                }
+            ),
+            None
+        );
+        assert_eq!(
+            end(
+                &Shape {
+                    tombstones_due_ms: Some(5000),
+                    ..shape(40)
+                },
+                50,
+                RULES
+            ),
+            Some(40)
+        );
+        assert_eq!(
+            end(
+                &Shape {
+                    tombstones_due_ms: Some(5001),
+                    ..shape(40)
+                },
+                50,
+                RULES
+            ),
+            None
+        );
+    }
+
+    #[test]
+    fn segments_merge_up_to_the_segment_size() {
+        let plan = Plan::new(&shape(15), 50, &RULES, 5000).unwrap();
+        let sizes = |until, bytes| {
+            plan.groups(until, bytes)
+                .map(<[_]>::len)
+                .collect::<Vec<_>>()
+        };
+        assert_eq!((sizes(40, 350), sizes(21, 50)), (vec![3, 1], vec![1, 1, 1]));
+        assert_eq!(plan.dirty_segments()[0].base_offset, 10);
+    }
+}

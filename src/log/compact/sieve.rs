@@ -1,0 +1,147 @@
+//! Decides which records a pass keeps. No I/O.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+
+use bytes::Bytes;
+use rustc_hash::FxBuildHasher;
+
+use super::Compaction;
+use crate::wire::batch::{BatchError, BatchHeader, Record, Unpacked};
+
+/// A table entry and its share of empty slots, at worst.
+const BYTES_PER_KEY: usize = 58;
+
+/// 128 bits under secret keys, so that no client can make two keys collide.
+type Digest = [u64; 2];
+
+pub(super) enum Sifted {
+    Unchanged,
+    Rewritten(Bytes),
+    Emptied,
+}
+
+pub(super) struct Sieve {
+    hashers: [RandomState; 2],
+    last_offsets: HashMap<Digest, i64, FxBuildHasher>,
+    keys_max: usize,
+    /// The offsets whose keys are in the map. It ends sooner than planned if the map fills.
+    mapped: Range<i64>,
+    is_full: bool,
+    now_ms: i64,
+    delete_retention_ms: i64,
+    decompressed_bytes_max: usize,
+    tombstones_due_ms: Option<i64>,
+}
+
+impl Sieve {
+    pub(super) fn new(rules: &Compaction, dirty: Range<i64>, now_ms: i64) -> Self {
+        let keys_max = (rules.limits.key_map_bytes / BYTES_PER_KEY).max(1);
+        // Sized at once, since growing a large table would stall the shard.
+        let capacity = keys_max.min((dirty.end - dirty.start).max(0) as usize);
+        Self {
+            hashers: Default::default(),
+            last_offsets: HashMap::with_capacity_and_hasher(capacity, FxBuildHasher),
+            keys_max,
+            mapped: dirty,
+            is_full: false,
+            now_ms,
+            delete_retention_ms: rules.delete_retention_ms,
+            decompressed_bytes_max: rules.limits.decompressed_bytes_max,
+            tombstones_due_ms: None,
+        }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.is_full
+    }
+
+    pub(super) fn mapped_until(&self) -> i64 {
+        self.mapped.end
+    }
+
+    /// When the first of the tombstones kept so far may go.
+    pub(super) fn tombstones_due_ms(&self) -> Option<i64> {
+        self.tombstones_due_ms
+    }
+
+    fn digest(&self, key: &[u8]) -> Digest {
+        self.hashers.each_ref().map(|hasher| hasher.hash_one(key))
+    }
+
+    /// Notes the keys of the next batch.
+    pub(super) fn learn(&mut self, header: &BatchHeader, batch: &[u8]) -> Result<(), BatchError> {
+        if header.next_offset() <= self.mapped.start {
+            return Ok(());
+        }
+        for record in Unpacked::new(batch, self.decompressed_bytes_max)?.records() {
+            let record = record?;
+            let Some(key) = record.key.filter(|_| record.offset >= self.mapped.start) else {
+                continue;
+            };
+            let digest = self.digest(key);
+            if let Some(last) = self.last_offsets.get_mut(&digest) {
+                *last = record.offset;
+            } else if self.last_offsets.len() < self.keys_max {
+                self.last_offsets.insert(digest, record.offset);
+            } else {
+                (self.mapped.end, self.is_full) = (record.offset, true);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn sift(
+        &mut self,
+        header: &BatchHeader,
+        batch: &[u8],
+    ) -> Result<Sifted, BatchError> {
+        if header.record_count == 0 {
+            return Ok(Sifted::Emptied);
+        }
+        if header.base_offset >= self.mapped.end {
+            return Ok(Sifted::Unchanged);
+        }
+        // A tombstone's time starts once all that it deletes is gone, which is this pass at the earliest.
+        let is_mapped = header.next_offset() <= self.mapped.end;
+        let horizon = header
+            .delete_horizon()
+            .filter(|_| is_mapped && header.base_offset < self.mapped.start);
+        let tombstones_expired = horizon.is_some_and(|horizon| horizon <= self.now_ms);
+        let is_kept = |record: &Record<'_>| {
+            // As in Kafka, a record from before the topic was compacted goes if it has no key.
+            let is_last = |key| {
+                self.last_offsets
+                    .get(&self.digest(key))
+                    .is_none_or(|last| *last <= record.offset)
+            };
+            record.offset >= self.mapped.end
+                || (record.key.is_some_and(is_last)
+                    && !(record.value.is_none() && tombstones_expired))
+        };
+
+        let unpacked = Unpacked::new(batch, self.decompressed_bytes_max)?;
+        let (mut verdicts, mut keeps_tombstone) = (Vec::new(), false);
+        for record in unpacked.records() {
+            let record = record?;
+            let verdict = is_kept(&record);
+            keeps_tombstone |= verdict && record.value.is_none();
+            verdicts.push(verdict);
+        }
+        let fresh_horizon = self.now_ms.saturating_add(self.delete_retention_ms);
+        let horizon = (keeps_tombstone && is_mapped).then(|| horizon.unwrap_or(fresh_horizon));
+        self.tombstones_due_ms = self.tombstones_due_ms.into_iter().chain(horizon).min();
+        if !verdicts.contains(&true) {
+            return Ok(Sifted::Emptied);
+        }
+        if !verdicts.contains(&false) && horizon == header.delete_horizon() {
+            return Ok(Sifted::Unchanged);
+        }
+        let mut verdicts = verdicts.into_iter();
+        unpacked
+            .filtered(|_| verdicts.next() == Some(true), horizon)
+            .map(Sifted::Rewritten)
+    }
+}
