@@ -107,19 +107,22 @@ impl ColdCache {
     /// A turn at the disk, with memory for it. `None` if replies hold all the
     /// memory; with `insist`, waits for them and then goes ahead.
     pub(super) async fn turn(&self, insist: bool) -> Option<Permit> {
-        let turn = self.turns.take(1).await;
         let is_full = || self.arena.borrow().live_bytes() + self.chunk_bytes > self.bytes_max;
-        for _ in 0..MEMORY_WAIT_STEPS_MAX {
+        let mut steps = 0;
+        loop {
+            let turn = self.turns.take(1).await;
             while is_full() && self.evict_oldest() {}
-            if !is_full() {
-                break;
+            if !is_full() || (insist && steps == MEMORY_WAIT_STEPS_MAX) {
+                return Some(turn);
             }
             if !insist {
                 return None;
             }
+            // The replies that hold the memory may need a turn to finish.
+            drop(turn);
+            steps += 1;
             self.host.sleep(MEMORY_WAIT_STEP).await;
         }
-        Some(turn)
     }
 }
 

@@ -187,8 +187,12 @@ impl Store {
         let needed = start + bytes as u64;
         if needed > allocated {
             let ahead = needed + needed.clamp(PREALLOCATE_MIN, PREALLOCATE_MAX);
-            let target = block_ceil(ahead.min(segment_bytes)).max(needed);
-            file.clone().allocate(allocated, target).await?;
+            let mut target = block_ceil(ahead.min(segment_bytes)).max(needed);
+            if file.clone().allocate(allocated, target).await.is_err() {
+                // A nearly full disk may still have room for the write itself.
+                target = needed;
+                file.clone().allocate(allocated, target).await?;
+            }
             log.state.borrow_mut().allocated = target;
         }
         if plan.evicted_bytes > 0 {

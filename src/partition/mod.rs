@@ -102,6 +102,14 @@ impl Partition {
             Verdict::Refuse(code) => return Err(code),
             Verdict::Duplicate(original) => (original.base_offset, original.max_timestamp),
             Verdict::Append => {
+                if !self
+                    .ledger
+                    .producers
+                    .borrow_mut()
+                    .make_room_for(batch.header.producer_id, now_ms)
+                {
+                    return Err(ErrorCode::THROTTLING_QUOTA_EXCEEDED);
+                }
                 let stored =
                     self.store
                         .append(&self.log, batch, self.ledger.leader_epoch.get(), now_ms)?;

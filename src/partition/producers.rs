@@ -1,6 +1,6 @@
 //! Sequence checks for idempotent producers (KIP-98).
 //!
-//! The state follows the log: it changes only in [`Producers::note`], which
+//! The state follows the log: it grows only in [`Producers::note`], which
 //! appending and recovery both call.
 
 use std::cell::Cell;
@@ -16,12 +16,17 @@ use crate::wire::batch::BatchHeader;
 
 /// Clients keep at most this many batches in flight, and may retry any of them.
 const BATCHES_KEPT: usize = 5;
+/// By default, no common client retries a batch for longer.
+const RETRY_WINDOW_MS: i64 = 5 * 60 * 1000;
+const SWEEP_INTERVAL_MS: i64 = 1000;
+const WARNING_INTERVAL_MS: i64 = 60 * 1000;
 
 /// A shard's limit on remembered producers, over all its partitions.
 pub(crate) struct ProducerQuota {
     entries_max: usize,
     entries: Cell<usize>,
     partitions: Cell<usize>,
+    last_warning_ms: Cell<i64>,
 }
 
 impl ProducerQuota {
@@ -30,13 +35,14 @@ impl ProducerQuota {
             entries_max,
             entries: Cell::new(0),
             partitions: Cell::new(0),
+            last_warning_ms: Cell::new(0),
         })
     }
 
     /// A partition within its even share never pays for the others.
-    fn is_exceeded_by(&self, entries_in_partition: usize) -> bool {
-        self.entries.get() > self.entries_max
-            && entries_in_partition > (self.entries_max / self.partitions.get()).max(1)
+    fn is_used_up_by(&self, entries_in_partition: usize) -> bool {
+        self.entries.get() >= self.entries_max
+            && entries_in_partition >= (self.entries_max / self.partitions.get()).max(1)
     }
 }
 
@@ -69,6 +75,7 @@ fn sequence_after(sequence: i32, steps: i32) -> i32 {
 
 pub(super) struct Producers {
     by_id: BTreeMap<i64, Producer>,
+    last_sweep_ms: i64,
     quota: Rc<ProducerQuota>,
 }
 
@@ -77,6 +84,7 @@ impl Producers {
         quota.partitions.update(|count| count + 1);
         Self {
             by_id: BTreeMap::new(),
+            last_sweep_ms: 0,
             quota,
         }
     }
@@ -147,9 +155,6 @@ impl Producers {
             base_offset: header.base_offset,
             max_timestamp: header.max_timestamp,
         });
-        if self.quota.is_exceeded_by(self.by_id.len()) {
-            self.forget_quietest();
-        }
     }
 
     pub(super) fn is_last_batch(&self, header: &BatchHeader) -> bool {
@@ -160,13 +165,27 @@ impl Producers {
         last.is_some_and(|last| last.base_offset == header.base_offset)
     }
 
-    /// Drops an eighth at once, which keeps the search rare.
-    fn forget_quietest(&mut self) {
-        let last_offset =
-            |producer: &Producer| producer.batches.last().map(|last| last.base_offset);
-        let mut offsets: Vec<_> = self.by_id.values().map(last_offset).collect();
-        let cutoff = *offsets.select_nth_unstable(self.by_id.len() / 8).1;
-        self.retain(|producer| last_offset(producer) > cutoff);
+    /// Whether a batch from this producer may be noted. At the limit, producers that
+    /// can no longer be retrying make way; forgetting any other would let duplicates in.
+    pub(super) fn make_room_for(&mut self, producer_id: i64, now_ms: i64) -> bool {
+        let has_room = |producers: &Self| !producers.quota.is_used_up_by(producers.by_id.len());
+        if producer_id < 0 || has_room(self) || self.by_id.contains_key(&producer_id) {
+            return true;
+        }
+        if (now_ms - self.last_sweep_ms).abs() >= SWEEP_INTERVAL_MS {
+            self.last_sweep_ms = now_ms;
+            self.expire(now_ms - RETRY_WINDOW_MS);
+        }
+        if !has_room(self)
+            && (now_ms - self.quota.last_warning_ms.get()).abs() >= WARNING_INTERVAL_MS
+        {
+            self.quota.last_warning_ms.set(now_ms);
+            tracing::warn!(
+                limit = self.quota.entries_max,
+                "refusing new idempotent producers on this shard; raise --memory"
+            );
+        }
+        has_room(self)
     }
 
     pub(super) fn expire(&mut self, since_ms: i64) {
@@ -307,13 +326,25 @@ mod tests {
     }
 
     #[test]
-    fn a_flood_of_producers_is_bounded_and_spares_other_partitions() {
+    fn a_flood_of_producers_displaces_none_that_may_still_retry() {
         let quota = ProducerQuota::new(100);
         let (mut flooded, mut calm) =
             (Producers::new(quota.clone()), Producers::new(quota.clone()));
-        (0..1000).for_each(|id| flooded.note(&header(id, 0, 1, id), 0));
-        (0..50).for_each(|id| calm.note(&header(id, 0, 1, id), 0));
-        assert!(flooded.by_id.len() <= 100 && flooded.by_id.contains_key(&999));
-        assert_eq!(calm.by_id.len(), 50);
+        let admitted = |producers: &mut Producers, ids: std::ops::Range<i64>, now_ms| {
+            let mut admit = |id| {
+                producers
+                    .make_room_for(id, now_ms)
+                    .then(|| producers.note(&header(id, 0, 1, id), now_ms))
+            };
+            ids.filter_map(&mut admit).count()
+        };
+        assert_eq!(admitted(&mut flooded, 0..1000, 0), 100);
+        assert_eq!(admitted(&mut calm, 0..1000, 0), 50);
+        assert_eq!(admitted(&mut flooded, 90..1000, RETRY_WINDOW_MS), 10);
+        assert_eq!(
+            admitted(&mut flooded, 500..1000, RETRY_WINDOW_MS + SWEEP_INTERVAL_MS),
+            40
+        );
+        assert!(flooded.by_id.contains_key(&99) && !flooded.by_id.contains_key(&89));
     }
 }
