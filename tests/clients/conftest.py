@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 
 from drivers import Client
+from drivers.aio import Aiokafka
 from drivers.confluent import Confluent
 from drivers.java import Java
 from drivers.kafka_python import KafkaPython
 from drivers.kcat import Kcat
+from drivers.program import FRANZ_GO, SARAMA, Program
 from harness.ringmill import Ringmill
 
 
@@ -44,4 +46,12 @@ def java() -> Iterator[Java]:
 
 @pytest.fixture
 def clients(java: Java) -> dict[str, Client]:
-    return {"kcat": Kcat(), "confluent": Confluent(), "kafka_python": KafkaPython(), "java": java}
+    return {
+        "kcat": Kcat(),
+        "confluent": Confluent(),
+        "kafka_python": KafkaPython(),
+        "java": java,
+        "aiokafka": Aiokafka(),
+        "franz_go": Program(FRANZ_GO),
+        "sarama": Program(SARAMA),
+    }

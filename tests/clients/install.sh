@@ -58,3 +58,28 @@ need_kafka_jars() {
   mvn --quiet --batch-mode -f "$pom" dependency:copy-dependencies -DoutputDirectory="$cache/jars"
   cp "$pom" "$cache/jars/installed.xml"
 }
+
+need_java_programs() {
+  need_kafka_jars
+  javac -Xlint:all,-path -Werror --release 17 -proc:none -cp "$cache/jars/*" -d "$cache/classes" \
+    "$root"/tests/clients/java/*.java
+}
+
+# Go 1.21 or later fetches the toolchain that go.mod asks for. Modules go to Go's own cache.
+need_go_program() {
+  need go:golang-go
+  (cd "$root/tests/clients/go" && go build -buildvcs=false -o "$cache/go/clients" .)
+}
+
+# The program is copied to where its modules are, which keeps them out of the source tree.
+need_node_program() {
+  local source=$root/tests/clients/node
+  need node:nodejs npm:npm
+  mkdir -p "$cache/node"
+  cp "$source"/{client.js,package.json,package-lock.json} "$cache/node"
+  if ! cmp -s "$source/package-lock.json" "$cache/node/installed.json"; then
+    (cd "$cache/node" && npm ci --silent --ignore-scripts --no-audit --no-fund)
+    cp "$source/package-lock.json" "$cache/node/installed.json"
+  fi
+  PATH=$cache/node/node_modules/.bin:$PATH
+}

@@ -23,7 +23,8 @@ def numbered(offsets: Iterable[int], partition: int = 0) -> list[Record]:
 def varied(partitions: int, every_null: bool = True) -> list[Record]:
     """Keys, headers, nulls, empties and binary values, from no bytes to 200 KB."""
     rng = random.Random(1)
-    headers = (("trace", b"abc"), ("clé", "värde".encode()), ("trace", b""))
+    # KafkaJS keeps headers of one name together.
+    headers = (("trace", b"abc"), ("trace", b""), ("clé", "värde".encode()))
     null_header = (("flag", None),) if every_null else ()
     records = []
     for partition in range(partitions):

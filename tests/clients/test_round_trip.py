@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from conftest import Brokers
-from drivers import Client
+from drivers import CODECS_OF, Client
 from drivers.confluent import create_topic
 from drivers.kcat import kcat
 from harness.jvm import ROOT
@@ -27,8 +27,9 @@ def assert_stored(broker: Ringmill, topic: str, records: int, codec: str) -> Non
 
 
 @pytest.mark.parametrize("shards", [1, 2, 4], ids="{}_shards".format)
-@pytest.mark.parametrize("codec", CODECS)
-@pytest.mark.parametrize("name", ["kcat", "confluent", "kafka_python", "java"])
+@pytest.mark.parametrize(
+    ("name", "codec"), [(name, codec) for name, codecs in CODECS_OF.items() for codec in codecs]
+)
 def test_round_trip(
     brokers: Brokers, clients: dict[str, Client], name: str, codec: str, shards: int
 ) -> None:
@@ -56,7 +57,9 @@ def test_everyone_reads_what_the_broker_recompressed(
     clients["java"].produce(broker.address, "events", records, sent)
 
     for name, client in clients.items():
-        assert by_partition(client.consume(broker.address, "events", PARTITIONS)) == records, name
+        if stored in CODECS_OF[name]:
+            read = client.consume(broker.address, "events", PARTITIONS)
+            assert by_partition(read) == records, name
     assert_stored(broker, "events", len(records), stored)
 
 

@@ -1,14 +1,19 @@
-"""One interface over four Kafka clients.
+"""One interface over eight Kafka clients.
 
-Producers keep their default settings, except for the codec. Consumers assign their partitions,
-and check CRCs where the client can.
+Producers keep their default settings, except for the codec. Consumers assign their partitions
+and check CRCs, where the client can.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from harness.segments import CODECS
+
 TIMEOUT_S = 30
+
+WITH_EVERY_CODEC = ("kcat", "confluent", "kafka_python", "java", "aiokafka", "franz_go", "sarama")
+CODECS_OF = dict.fromkeys(WITH_EVERY_CODEC, CODECS)
 
 
 @dataclass(frozen=True)

@@ -2,24 +2,16 @@
 
 import json
 import subprocess
-from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from typing import Any
 
 from drivers import Record, check_offsets
+from drivers.encoding import from_json, to_json
 from harness.jvm import SHORT_LIVED, java_command
 
 
 class JavaError(Exception):
     """What the client threw, as `ClassName: message`."""
-
-
-def encode(data: bytes | None) -> str | None:
-    return None if data is None else b64encode(data).decode()
-
-
-def decode(text: str | None) -> bytes | None:
-    return None if text is None else b64decode(text)
 
 
 class Java:
@@ -57,16 +49,7 @@ class Java:
 
     def send(self, topic: str, records: Sequence[Record]) -> None:
         """Returns before the records are acknowledged."""
-        encoded = [
-            {
-                "partition": record.partition,
-                "key": encode(record.key),
-                "value": encode(record.value),
-                "headers": [{"key": k, "value": encode(v)} for k, v in record.headers],
-            }
-            for record in records
-        ]
-        self.call("send", topic=topic, records=encoded)
+        self.call("send", topic=topic, records=to_json(records))
 
     def await_acknowledged(self, records: Sequence[Record]) -> None:
         """`records` are all those sent since the last such call."""
@@ -84,13 +67,4 @@ class Java:
             self.close_producer()
 
     def consume(self, address: str, topic: str, partitions: int) -> list[Record]:
-        return [
-            Record(
-                r["partition"],
-                r["offset"],
-                decode(r["key"]),
-                decode(r["value"]),
-                tuple((header["key"], decode(header["value"])) for header in r["headers"]),
-            )
-            for r in self.call("consume", address=address, topic=topic, partitions=partitions)
-        ]
+        return from_json(self.call("consume", address=address, topic=topic, partitions=partitions))

@@ -1,0 +1,33 @@
+"""franz-go, sarama and KafkaJS. Each call runs a program, with JSON as its input and output."""
+
+import json
+import subprocess
+from collections.abc import Sequence
+from typing import Any
+
+from drivers import TIMEOUT_S, Record, check_offsets
+from drivers.encoding import from_json, to_json
+from harness.jvm import CACHE
+
+FRANZ_GO = (f"{CACHE}/go/clients", "franz-go")
+SARAMA = (f"{CACHE}/go/clients", "sarama")
+KAFKAJS = ("node", f"{CACHE}/node/client.js")
+
+
+class Program:
+    sends_every_null = True
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self._command = command
+
+    def produce(self, address: str, topic: str, records: Sequence[Record], codec: str) -> None:
+        request = {"address": address, "topic": topic, "codec": codec, "records": to_json(records)}
+        check_offsets(records, self._run("produce", request))
+
+    def consume(self, address: str, topic: str, partitions: int) -> list[Record]:
+        request = {"address": address, "topic": topic, "partitions": partitions}
+        return from_json(self._run("consume", request))
+
+    def _run(self, operation: str, request: object) -> Any:
+        command, text = [*self._command, operation], json.dumps(request).encode()
+        return json.loads(subprocess.check_output(command, input=text, timeout=TIMEOUT_S))
