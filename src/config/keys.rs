@@ -111,8 +111,8 @@ settings! {
         connections_max: usize = "max.connections", Integer(1, INT_MAX), "10000";
         /// How long a connection may be idle before it is closed.
         connection_idle_max: Duration = "connections.max.idle.ms", Millis(1, YEAR_MS), "600000";
-        /// How long a half-sent request or an unread reply may make no progress before its
-        /// connection is closed.
+        /// How long the rest of a request may take to arrive, or a reply may lie unread, before
+        /// the connection is closed.
         connection_stall_max: Duration = "connections.max.stall.ms", Millis(1, YEAR_MS), "30000";
         /// The size of each shard's journal. With `auto`, half the shard's memory, at most 256MiB.
         journal_bytes: Option<usize> = "journal.bytes", Or("auto", Size(8 * MIB, 4 * GIB)), "auto";

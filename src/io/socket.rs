@@ -93,6 +93,11 @@ impl Socket {
         self.watch.readable.get()
     }
 
+    /// How much has arrived and is not yet read.
+    pub(crate) fn waiting_bytes(&self) -> usize {
+        rustix::io::ioctl_fionread(&self.stream).map_or(0, |count| count as usize)
+    }
+
     pub(crate) fn poll_readable(&self, cx: &Context<'_>) -> Poll<()> {
         if self.is_readable() {
             return Poll::Ready(());

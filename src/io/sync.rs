@@ -56,6 +56,7 @@ pub(crate) struct Budget {
     used: Cell<usize>,
     next_ticket: Cell<u64>,
     queue: RefCell<BTreeMap<u64, Waker>>,
+    repaid: Event,
 }
 
 impl Budget {
@@ -65,6 +66,7 @@ impl Budget {
             used: Cell::new(0),
             next_ticket: Cell::new(0),
             queue: RefCell::default(),
+            repaid: Event::default(),
         })
     }
 
@@ -76,9 +78,22 @@ impl Budget {
         self.used.get()
     }
 
+    pub(crate) fn has_waiters(&self) -> bool {
+        !self.queue.borrow().is_empty()
+    }
+
+    pub(crate) fn is_overdrawn(&self) -> bool {
+        self.used.get() > self.capacity
+    }
+
+    /// Work whose size is known only afterwards waits here first, so one piece at most overdraws.
+    pub(crate) async fn until_not_overdrawn(&self) {
+        self.repaid.until(|| !self.is_overdrawn()).await;
+    }
+
     /// An amount above the capacity counts as all of it.
     pub(crate) fn try_take(self: &Rc<Self>, amount: usize) -> Option<Permit> {
-        if amount == 0 || self.queue.borrow().is_empty() {
+        if amount == 0 || !self.has_waiters() {
             self.lend(amount)
         } else {
             None
@@ -112,7 +127,10 @@ impl Budget {
     /// Returns an amount whose permit was [`Permit::keep`]-ed.
     pub(crate) fn give_back(&self, amount: usize) {
         self.used.set(self.used.get() - amount);
-        self.wake_first();
+        if !self.is_overdrawn() {
+            self.repaid.notify();
+            self.wake_first();
+        }
     }
 
     fn lend(self: &Rc<Self>, amount: usize) -> Option<Permit> {
@@ -157,6 +175,10 @@ impl Permit {
         self.budget.used.set(self.budget.used.get() + amount);
         self.budget
             .give_back(std::mem::replace(&mut self.amount, amount));
+    }
+
+    pub(crate) fn amount(&self) -> usize {
+        self.amount
     }
 
     pub(crate) fn grow(&mut self, amount: usize) {

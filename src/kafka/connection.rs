@@ -73,6 +73,7 @@ pub(super) async fn serve(ticket: Ticket, stream: TcpStream, peer: SocketAddr) {
                     shard: &ticket.shard,
                     socket: &socket,
                     ticket: &ticket,
+                    request_memory: Cell::new(None),
                 },
                 &pipeline,
             )
@@ -126,12 +127,17 @@ async fn read_requests(context: &Context<'_>, pipeline: &Pipeline) -> Result<(),
             api: "Kafka",
             cause,
         })?;
-        if header.api_key == ProduceRequest::KEY {
+        let is_produce = header.api_key == ProduceRequest::KEY;
+        if !is_produce {
+            pipeline.until_at_most(0).await;
+        }
+        // Decoding takes memory that cannot be known before.
+        context.shard.memory.requests.until_not_overdrawn().await;
+        if is_produce {
             pipeline.push(Pending::Produce(
                 produce::start(context.shard, header, frame).await?,
             ));
         } else {
-            pipeline.until_at_most(0).await;
             // Boxed, so that a connection is not as large as the largest handler.
             pipeline.push(Pending::Ready(
                 Box::pin(dispatch::answer(context, header, frame)).await?,

@@ -1,5 +1,6 @@
 //! The table of APIs. ApiVersions is derived from it, so nothing is advertised without a handler.
 
+use std::cell::Cell;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -21,9 +22,27 @@ pub(super) struct Context<'a> {
     pub(super) shard: &'a Rc<Shard>,
     pub(super) socket: &'a Socket,
     pub(super) ticket: &'a Ticket,
+    /// Covers the request being handled.
+    pub(super) request_memory: Cell<Option<Permit>>,
 }
 
 impl Context<'_> {
+    /// Moves the request out of the memory that new requests need, so that it may wait
+    /// for as long as it likes. False if there is no room for that.
+    pub(super) fn park(&self) -> bool {
+        let held = self.request_memory.take();
+        let (parked, bytes) = (
+            &self.shard.memory.parked,
+            held.as_ref().map_or(0, Permit::amount),
+        );
+        let moved = parked
+            .try_take(bytes)
+            .filter(|permit| permit.amount() == bytes);
+        let is_parked = moved.is_some();
+        self.request_memory.set(moved.or(held));
+        is_parked
+    }
+
     /// A broker that listens on every address is reached at the one that this client used.
     pub(super) fn host_of(&self, broker: &Broker) -> String {
         let is_wildcard = broker
@@ -52,7 +71,7 @@ pub(super) fn decode<R: Request>(
         });
     }
     let Frame { bytes, mut memory } = frame;
-    let elements_max = shard.memory.requests.capacity() / ELEMENT_BYTES;
+    let elements_max = shard.memory.requests.capacity() / 4 / ELEMENT_BYTES;
     let decoded = decode_request::<R>(bytes, elements_max).map_err(|cause| Fault::Malformed {
         api: R::NAME,
         cause,
@@ -69,8 +88,10 @@ macro_rules! apis {
         async fn handle(context: &Context<'_>, header: RequestHeader, frame: Frame, spare: Permit) -> Result<Encoded, Fault> {
             match header.api_key {
                 $($request::KEY => {
-                    let (request, _memory) = decode::<$request>(context.shard, header, frame)?;
+                    let (request, memory) = decode::<$request>(context.shard, header, frame)?;
+                    context.request_memory.set(Some(memory));
                     let response = api::$module::handle(context, request, header.api_version).await;
+                    context.request_memory.take();
                     Ok(reply::encode::<$request>(header, Response::from(response), spare))
                 })*
                 key => Err(Fault::Unsupported { key, version: header.api_version }),

@@ -6,12 +6,15 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 
 use super::Fault;
-use crate::io::{Permit, Socket, timeout, yield_now};
-use crate::shard::Shard;
+use crate::io::{Permit, Socket, race, sleep, timeout, yield_now};
+use crate::shard::{Memory, Shard};
 
 const PREFIX_BYTES: usize = 4;
 /// One read takes this much, however many requests that is.
 const READ_BYTES: usize = 64 << 10;
+/// While frames queue behind others that are still arriving, each one's start must take little.
+const CONGESTED_READ_BYTES: usize = 512;
+const FIRST_RECHECK: Duration = Duration::from_millis(1);
 /// What a request costs besides its bytes, until it is answered.
 const REQUEST_OVERHEAD_BYTES: usize = 512;
 
@@ -59,23 +62,24 @@ impl<'a> Frames<'a> {
             }
         }
         let claimed = self.unread.get_i32();
-        let requests = &self.shard.memory.requests;
-        let limit = self
-            .shard
-            .settings()
+        let (settings, budgets) = (self.shard.settings(), &self.shard.memory);
+        let limit = settings
             .request_bytes_max
-            .min(requests.capacity());
+            .min(budgets.arriving_large.capacity());
         let len = usize::try_from(claimed).ok().filter(|len| *len <= limit);
         let len = len.ok_or_else(|| Fault::FrameSize {
             claimed,
             limit,
             hint: hint_for(claimed.to_be_bytes()),
         })?;
-        let memory = requests.take(len + REQUEST_OVERHEAD_BYTES).await;
-        let bytes = if len <= self.unread.len() {
-            self.unread.split_to(len)
+        let cost = len + REQUEST_OVERHEAD_BYTES;
+        let (memory, bytes) = if len <= self.unread.len() {
+            (budgets.requests.take(cost).await, self.unread.split_to(len))
         } else {
-            self.read_rest(len).await?
+            let _turn = self.turn_to_arrive(len).await;
+            let memory = budgets.requests.take(cost).await;
+            let rest = timeout(settings.connection_stall_max, self.read_rest(len));
+            (memory, rest.await.ok_or(Fault::Stalled)??)
         };
         if self.unread.is_empty() {
             (self.unread, self.intake) = (Bytes::new(), None);
@@ -83,14 +87,39 @@ impl<'a> Frames<'a> {
         Ok(Some(Frame { bytes, memory }))
     }
 
-    /// False if `limit` passes first.
-    async fn wait_for_bytes(&self, limit: Duration) -> bool {
+    /// Stalled frames must not be promised all memory. One that the socket holds whole cannot stall.
+    async fn turn_to_arrive(&self, len: usize) -> Option<Permit> {
+        let Memory {
+            arriving_large,
+            arriving_small,
+            ..
+        } = &self.shard.memory;
+        let cost = len + REQUEST_OVERHEAD_BYTES;
+        let arriving = if len > READ_BYTES {
+            arriving_large
+        } else {
+            arriving_small
+        };
+        let arrived = async {
+            let mut pause = FIRST_RECHECK;
+            while cost > arriving_small.capacity()
+                || self.unread.len() + self.socket.waiting_bytes() < len
+            {
+                sleep(pause).await;
+                pause *= 2;
+            }
+            None
+        };
+        race(async { Some(arriving.take(cost).await) }, arrived).await
+    }
+
+    async fn wait_for_bytes(&self) {
         if self.socket.is_readable() {
             // A client that always has more must not keep the core.
             yield_now().await;
-            return true;
+        } else {
+            self.socket.readable().await;
         }
-        timeout(limit, self.socket.readable()).await.is_some()
     }
 
     /// False at a proper end of the connection.
@@ -103,18 +132,28 @@ impl<'a> Frames<'a> {
         } else {
             settings.connection_stall_max
         };
-        if !self.wait_for_bytes(limit).await {
+        if self.socket.is_readable() {
+            self.wait_for_bytes().await;
+        } else if timeout(limit, self.socket.readable()).await.is_none() {
             return if between_requests {
                 Ok(false)
             } else {
                 Err(Fault::Stalled)
             };
         }
-        let mut intake = self.shard.memory.intake.take(READ_BYTES).await;
+        let budgets = &self.shard.memory;
+        let mut intake = budgets.intake.take(READ_BYTES).await;
+        let is_congested =
+            budgets.arriving_large.has_waiters() || budgets.arriving_small.has_waiters();
+        let wanted = if is_congested {
+            CONGESTED_READ_BYTES
+        } else {
+            READ_BYTES
+        };
         SCRATCH.with_borrow_mut(|scratch| {
             scratch.clear();
             scratch.extend_from_slice(&self.unread);
-            match self.socket.try_read(scratch, READ_BYTES)? {
+            match self.socket.try_read(scratch, wanted)? {
                 Some(0) if between_requests => return Ok(false),
                 Some(0) => return Err(Fault::CutShort),
                 _ => self.unread = Bytes::copy_from_slice(scratch),
@@ -131,12 +170,7 @@ impl<'a> Frames<'a> {
         frame.extend_from_slice(&std::mem::take(&mut self.unread));
         self.intake = None;
         while frame.len() < len {
-            if !self
-                .wait_for_bytes(self.shard.settings().connection_stall_max)
-                .await
-            {
-                return Err(Fault::Stalled);
-            }
+            self.wait_for_bytes().await;
             let wanted = len + PREFIX_BYTES - frame.len();
             if self.socket.try_read(&mut frame, wanted)? == Some(0) {
                 return Err(Fault::CutShort);

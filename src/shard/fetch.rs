@@ -147,6 +147,10 @@ impl Shard {
                 .probe_all(wants, self.allowance(limits), may_wait)
                 .await;
             if !may_wait || is_enough(wants, &outcomes, limits.bytes_min) {
+                if self.memory.replies.is_overdrawn() {
+                    // Other fetches took the room while this one probed.
+                    continue;
+                }
                 self.fill(wants, &mut outcomes, self.allowance(limits), &mut memory)
                     .await;
                 if !may_wait || is_enough(wants, &outcomes, limits.bytes_min) {

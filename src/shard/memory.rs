@@ -27,6 +27,10 @@ pub(crate) struct Limits {
     /// Bytes read from sockets before it is known which requests they are.
     pub(crate) intake_bytes: usize,
     pub(crate) requests_bytes: usize,
+    /// Requests that wait for something to happen, such as long polls.
+    pub(crate) parked_bytes: usize,
+    /// Batches that had to be changed before they are stored.
+    pub(crate) rewritten_bytes: usize,
     pub(crate) replies_bytes: usize,
     pub(crate) spliced_bytes: usize,
     /// On their way to one other shard.
@@ -72,6 +76,8 @@ impl Limits {
             },
             intake_bytes: percent(1),
             requests_bytes: percent(14),
+            parked_bytes: percent(2),
+            rewritten_bytes: percent(3),
             replies_bytes: percent(10),
             spliced_bytes: percent(25),
             mesh_bytes: 8 * MIB,
@@ -88,6 +94,12 @@ impl Limits {
 pub(crate) struct Memory {
     pub(crate) intake: Rc<Budget>,
     pub(crate) requests: Rc<Budget>,
+    /// How much of `requests` may be promised to large frames that are still arriving.
+    pub(crate) arriving_large: Rc<Budget>,
+    /// The same for small ones. What the two leave is there for frames that arrive whole.
+    pub(crate) arriving_small: Rc<Budget>,
+    pub(crate) parked: Rc<Budget>,
+    pub(crate) rewritten: Rc<Budget>,
     pub(crate) replies: Rc<Budget>,
 }
 
@@ -96,6 +108,10 @@ impl Memory {
         Self {
             intake: Budget::new(limits.intake_bytes),
             requests: Budget::new(limits.requests_bytes),
+            arriving_large: Budget::new(limits.requests_bytes / 4 * 3),
+            arriving_small: Budget::new(limits.requests_bytes / 8),
+            parked: Budget::new(limits.parked_bytes),
+            rewritten: Budget::new(limits.rewritten_bytes),
             replies: Budget::new(limits.replies_bytes),
         }
     }

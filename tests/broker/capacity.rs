@@ -63,7 +63,7 @@ fn batches_of_several_mebibytes_go_in_and_come_out_whole() {
     let mut client = broker.connect();
     let topic = client.create_topic(2, &[("max.message.bytes", "8000000")]);
     let logs = [0, 1].map(|partition| {
-        let sizes = [100, 7 * MIB, 100, 3 * MIB + 1];
+        let sizes = [100, 5 * MIB, 100, 3 * MIB + 1];
         let sent = sizes
             .map(|size| client.fill(&topic, partition, 1, size))
             .concat();

@@ -14,6 +14,7 @@ mod crash;
 mod damage;
 mod departures;
 mod hostile;
+mod memory;
 mod monitoring;
 mod protocol;
 mod restart;

@@ -15,6 +15,8 @@ use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Records};
 
 const READ_COMMITTED: i8 = 1;
+/// The longest that a fetch waits in memory that other requests need.
+const UNPARKED_WAIT_MAX: Duration = Duration::from_millis(100);
 
 fn bytes(count: i32) -> usize {
     count.try_into().unwrap_or(0)
@@ -73,7 +75,10 @@ pub(in crate::kafka) async fn handle(
         bytes_min: bytes(request.min_bytes).min(bytes_max.max(1)),
         bytes_max,
     };
-    let wait = Duration::from_millis(bytes(request.max_wait_ms) as u64);
+    let mut wait = Duration::from_millis(bytes(request.max_wait_ms) as u64);
+    if !wait.is_zero() && !context.park() {
+        wait = wait.min(UNPARKED_WAIT_MAX);
+    }
     let patience = (!wait.is_zero()).then(|| {
         race(
             sleep(wait),

@@ -2,6 +2,7 @@
 //!
 //! Unlike Kafka, acks=1 waits for the topic's durability just as acks=all does.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -34,6 +35,7 @@ pub(in crate::kafka) struct PendingProduce {
     response: ProduceResponse,
     answers: SmallVec<[Answer<Vec<AppendOutcome>>; 2]>,
     memory: Permit,
+    rewritten: Permit,
 }
 
 enum Rejection {
@@ -128,28 +130,39 @@ pub(in crate::kafka) async fn start(
     header: RequestHeader,
     frame: Frame,
 ) -> Result<PendingProduce, Fault> {
-    let (request, mut memory) = dispatch::decode::<ProduceRequest>(shard, header, frame)?;
+    let (request, memory) = dispatch::decode::<ProduceRequest>(shard, header, frame)?;
     let checker = Checker {
         acks: request.acks,
         version: header.api_version,
         now_ms: now_ms(),
         decompressed_bytes_max: shard.node.limits.decompressed_bytes,
     };
+    let mut pending = PendingProduce {
+        header,
+        wants_reply: request.acks != 0,
+        response: ProduceResponse {
+            responses: Vec::with_capacity(request.topic_data.len()),
+            ..Default::default()
+        },
+        answers: SmallVec::new(),
+        memory,
+        rewritten: shard.memory.rewritten.take(0).await,
+    };
     let view = shard.view();
-    let mut appends = Vec::with_capacity(
-        request
-            .topic_data
-            .iter()
-            .map(|topic| topic.partition_data.len())
-            .sum(),
-    );
-    let mut responses = Vec::with_capacity(request.topic_data.len());
-    let (mut work, mut rewritten_bytes) = (0, 0);
-    for TopicProduceData {
-        name,
-        topic_id,
-        partition_data,
-    } in request.topic_data
+    let batches = request
+        .topic_data
+        .iter()
+        .map(|topic| topic.partition_data.len());
+    let mut appends = Vec::with_capacity(batches.sum());
+    let mut work = 0;
+    for (
+        topic_slot,
+        TopicProduceData {
+            name,
+            topic_id,
+            partition_data,
+        },
+    ) in request.topic_data.into_iter().enumerate()
     {
         let topic = if header.api_version >= 13 {
             view.with_id(topic_id)
@@ -157,8 +170,15 @@ pub(in crate::kafka) async fn start(
             view.named(&name)
         }
         .map(|topic| &**topic);
-        let mut partition_responses = Vec::with_capacity(partition_data.len());
-        for data in partition_data {
+        pending.response.responses.push(TopicProduceResponse {
+            name,
+            topic_id,
+            partition_responses: Vec::with_capacity(partition_data.len()),
+        });
+        for (slot, data) in partition_data.into_iter().enumerate() {
+            if shard.memory.rewritten.is_overdrawn() {
+                Box::pin(pending.make_room(shard, std::mem::take(&mut appends))).await;
+            }
             let mut reply = PartitionProduceResponse {
                 index: data.index,
                 base_offset: -1,
@@ -166,66 +186,53 @@ pub(in crate::kafka) async fn start(
             };
             let sent = data.records.as_deref().unwrap_or_default();
             let sent_at = sent.as_ptr();
-            let is_plain = batch::BatchHeader::parse(sent)
-                .is_ok_and(|header| matches!(header.compression(), Ok(Compression::None)));
-            work += if is_plain {
-                sent.len()
-            } else {
-                (8 * sent.len()).max(WORK_BYTES_PER_TURN / 16)
-            };
+            work += work_to_check(sent);
             match checker.check(topic, data) {
-                Ok(_) if rewritten_bytes > shard.memory.requests.capacity() => {
-                    Rejection::Explained(
-                        ErrorCode::RECORD_LIST_TOO_LARGE,
-                        "The request outgrows the broker's memory when recompressed.",
-                    )
-                    .describe_in(&mut reply);
-                }
                 Ok((route, batch)) => {
-                    rewritten_bytes += if batch.bytes.as_ptr() == sent_at {
-                        0
-                    } else {
-                        batch.bytes.len()
-                    };
+                    if batch.bytes.as_ptr() != sent_at {
+                        pending.rewritten.grow(batch.bytes.len());
+                    }
                     if batch.header.has_log_append_time() {
                         reply.log_append_time_ms = LOG_TIME_WANTED;
                     }
-                    appends.push(Append {
-                        tag: (responses.len() as u32, partition_responses.len() as u32),
-                        route,
-                        batch,
-                    });
+                    let tag = (topic_slot as u32, slot as u32);
+                    appends.push(Append { tag, route, batch });
                 }
                 Err(rejection) => rejection.describe_in(&mut reply),
             }
-            partition_responses.push(reply);
+            pending.response.responses[topic_slot]
+                .partition_responses
+                .push(reply);
             if work >= WORK_BYTES_PER_TURN {
                 work = 0;
                 yield_now().await;
             }
         }
-        responses.push(TopicProduceResponse {
-            name,
-            topic_id,
-            partition_responses,
-        });
     }
-    memory.grow(rewritten_bytes);
-    let answers = shard.append(appends).await;
-    let response = ProduceResponse {
-        responses,
-        ..Default::default()
-    };
-    Ok(PendingProduce {
-        header,
-        wants_reply: request.acks != 0,
-        response,
-        answers,
-        memory,
-    })
+    pending.answers = shard.append(appends).await;
+    Ok(pending)
+}
+
+fn work_to_check(batch: &[u8]) -> usize {
+    let is_plain = batch::BatchHeader::parse(batch)
+        .is_ok_and(|header| matches!(header.compression(), Ok(Compression::None)));
+    if is_plain {
+        batch.len()
+    } else {
+        (8 * batch.len()).max(WORK_BYTES_PER_TURN / 16)
+    }
 }
 
 impl PendingProduce {
+    /// Recompressing can make a request far larger. What is done so far is
+    /// stored first, so that no request waits for memory while it holds some.
+    async fn make_room(&mut self, shard: &Rc<Shard>, checked: Vec<Append>) {
+        self.answers = shard.append(checked).await;
+        poll_fn(|cx| self.poll_committed(cx)).await;
+        self.rewritten.resize(0);
+        shard.memory.rewritten.until_not_overdrawn().await;
+    }
+
     pub(in crate::kafka) fn poll_committed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         while let Some(answer) = self.answers.last_mut() {
             let outcomes =

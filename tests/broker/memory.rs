@@ -1,0 +1,103 @@
+//! No kind of client can take the memory that the others need.
+
+use std::thread;
+
+use kafka_protocol::messages::ProduceRequest;
+use kafka_protocol::records::Compression;
+
+use crate::support::{Batch, KIB, MIB, Setup, Stored, batch, request};
+
+const NEVER_MS: i32 = 3_600_000;
+
+#[test]
+fn stalled_requests_leave_room_for_whole_ones() {
+    let broker = Setup::new(1)
+        .set("connections.max.stall.ms", NEVER_MS)
+        .start();
+    let mut client = broker.connect();
+    let topic = client.create_topic(1, &[]);
+    let mut stalled = Vec::new();
+    for (claimed, sent) in [(4 * MIB, 60 * KIB), (60 * KIB, 10 * KIB)] {
+        for _ in 0..150 {
+            let mut staller = broker.connect();
+            let start = [&(claimed as i32).to_be_bytes()[..], &vec![0; sent]].concat();
+            staller.write(&start).unwrap();
+            stalled.push(staller);
+        }
+    }
+    let sent = client.fill(&topic, 0, 20, 10 * KIB);
+    client.assert_log(&topic, 0, &sent);
+    assert!(stalled[0].stays_silent());
+}
+
+#[test]
+fn a_request_that_trickles_in_is_dropped() {
+    let broker = Setup::new(1).set("connections.max.stall.ms", 500).start();
+    let mut trickler = broker.connect();
+    trickler.write(&(MIB as i32).to_be_bytes()).unwrap();
+    let kept_for = (0..300).take_while(|_| trickler.write(&[0]).is_ok() && trickler.stays_silent());
+    assert!(kept_for.count() < 300);
+    broker.wait_for_line("connections.max.stall.ms");
+}
+
+#[test]
+fn long_polls_leave_room_for_producers() {
+    let broker = Setup::new(1).start();
+    let mut client = broker.connect();
+    let (quiet, busy) = (client.create_topic(1, &[]), client.create_topic(1, &[]));
+    let poll = request::long_poll(&quiet, vec![(0, 0); 5000]).with_max_wait_ms(NEVER_MS);
+    let mut pollers: Vec<_> = (0..24).map(|_| broker.connect()).collect();
+    pollers.iter_mut().for_each(|poller| poller.send(&poll));
+    let sent = client.fill(&busy, 0, 8, 900 * KIB);
+    client.assert_log(&busy, 0, &sent);
+}
+
+#[test]
+fn batches_that_grow_when_recompressed_are_all_stored() {
+    const PRODUCERS: usize = 8;
+    const PARTITIONS: i32 = 24;
+    let broker = Setup::new(1).start();
+    let mut client = broker.connect();
+    let topic = client.create_topic(PARTITIONS, &[("compression.type", "uncompressed")]);
+    let small = Batch::of([vec![7; 900 * KIB].into()])
+        .codec(Compression::Zstd)
+        .encode();
+    let produce = request::produce(&topic, (0..PARTITIONS).map(|index| (index, small.clone())));
+    let mut producers = [(); PRODUCERS].map(|()| broker.connect());
+    producers
+        .iter_mut()
+        .for_each(|producer| producer.send(&produce));
+    for producer in &mut producers {
+        let replies = producer.receive::<ProduceRequest>().responses.remove(0);
+        assert!(
+            replies
+                .partition_responses
+                .iter()
+                .all(|reply| reply.error_code == 0)
+        );
+    }
+    for partition in 0..PARTITIONS {
+        assert_eq!(client.end_offset(&topic, partition), PRODUCERS as i64);
+    }
+}
+
+#[test]
+fn a_crowd_woken_by_one_large_batch_is_served() {
+    let broker = Setup::new(2).start();
+    let mut client = broker.connect();
+    let topic = client.create_topic(1, &[]);
+    let mut crowd: Vec<_> = (0..64).map(|_| broker.connect()).collect();
+    for consumer in &mut crowd {
+        consumer.send(&request::long_poll(&topic, [(0, 0)]));
+    }
+    let sent = batch::sized(0, 900 * KIB);
+    assert_eq!(client.produce(&topic, 0, &sent), Ok(0));
+    thread::scope(|scope| {
+        for consumer in &mut crowd {
+            scope.spawn(|| {
+                let batches = Stored::in_reply(&consumer.receive_fetched()[0]).unwrap();
+                assert!(batches[0].is(&sent));
+            });
+        }
+    });
+}
