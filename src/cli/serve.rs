@@ -96,7 +96,7 @@ impl Serve {
 
 /// With several sources, this line is how a user learns which value won.
 fn log_given(settings: &Settings) {
-    let given: Vec<_> = (settings.describe_broker().into_iter())
+    let given: Vec<_> = (settings.layers().describe_broker().into_iter())
         .filter(|setting| setting.source == Source::Broker)
         .filter_map(|setting| {
             Some(format!(

@@ -9,7 +9,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::decide::Decider;
 use super::{Broker, Change, Image, Record, Refusal, Topic};
-use crate::config::Settings;
+use crate::config::{Alteration, Settings};
 use crate::io::Host;
 use crate::wire::{ErrorCode, Uuid};
 
@@ -71,6 +71,30 @@ impl Controller {
         self.commit(&[Record::BrokerStarted(broker)]).await
     }
 
+    fn decider<'a>(&'a self, image: &'a Image) -> Decider<'a> {
+        Decider {
+            image,
+            settings: &self.settings,
+            partitions_max: self.partitions_max,
+        }
+    }
+
+    /// Alters the topic defaults of this broker, or with `None` of the cluster.
+    pub(crate) async fn alter_defaults(
+        &mut self,
+        broker: Option<i32>,
+        alteration: &Alteration,
+        validate_only: bool,
+    ) -> Result<(), Refusal> {
+        let record = self
+            .decider(&self.image)
+            .alter_defaults(broker, alteration)?;
+        if validate_only {
+            return Ok(());
+        }
+        self.commit(&[record]).await.map_err(unstored)
+    }
+
     /// Decides each change in the light of those before it, and commits the allowed ones together.
     pub(crate) async fn propose(
         &mut self,
@@ -80,22 +104,16 @@ impl Controller {
         let mut draft = Image::clone(&self.image);
         let mut records = Vec::new();
         let decide = |change| {
-            let decider = Decider {
-                image: &draft,
-                settings: &self.settings,
-                partitions_max: self.partitions_max,
-            };
-            let (record, topic) = decider.decide(change, random_id(&*self.host))?;
+            let (record, topic) = self
+                .decider(&draft)
+                .decide(change, random_id(&*self.host))?;
             draft.apply(&record);
             records.push(record);
             Ok(topic)
         };
         let mut outcomes: Vec<_> = changes.into_iter().map(decide).collect();
         if !validate_only && let Err(error) = self.commit(&records).await {
-            let refusal = Refusal::new(
-                ErrorCode::KAFKA_STORAGE_ERROR,
-                format!("The metadata cannot be stored: {error}"),
-            );
+            let refusal = unstored(error);
             outcomes
                 .iter_mut()
                 .filter(|outcome| outcome.is_ok())
@@ -123,6 +141,13 @@ impl Controller {
             .await?;
         Ok(ids)
     }
+}
+
+fn unstored(error: io::Error) -> Refusal {
+    Refusal::new(
+        ErrorCode::KAFKA_STORAGE_ERROR,
+        format!("The metadata cannot be stored: {error}"),
+    )
 }
 
 fn random_id(host: &dyn Host) -> Uuid {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::image::Leadership;
 use super::{Image, Record, Topic};
-use crate::config::{Overrides, Settings};
+use crate::config::{Alteration, Overrides, Settings};
 use crate::wire::{ErrorCode, Uuid};
 
 const NAME_BYTES_MAX: usize = 249;
@@ -53,6 +53,10 @@ pub(crate) enum Change {
         partitions: i32,
         assignment: Option<Vec<Vec<i32>>>,
     },
+    Configure {
+        name: String,
+        alteration: Alteration,
+    },
 }
 
 /// Kafka's rule for names. It is also what keeps a topic inside the data directory.
@@ -97,6 +101,12 @@ impl Decider<'_> {
                 partitions,
                 assignment,
             } => self.grow(name, partitions, assignment)?,
+            Change::Configure { name, alteration } => {
+                let mut topic = Topic::clone(self.find(&TopicKey::Name(name))?);
+                topic.overrides = (self.image.layers(self.settings))
+                    .alter_topic(&topic.overrides, &alteration)?;
+                topic
+            }
             Change::Delete(_) if !self.settings.delete_topic_enable => {
                 return Err(Refusal::new(
                     ErrorCode::TOPIC_DELETION_DISABLED,
@@ -141,9 +151,7 @@ impl Decider<'_> {
             );
             return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message));
         }
-        self.settings
-            .topic_config(&overrides)
-            .map_err(|error| Refusal::new(ErrorCode::INVALID_CONFIG, error.to_string()))?;
+        self.image.layers(self.settings).topic_config(&overrides)?;
         let partitions = match new.assignment {
             Some(assignment) => self.assigned(assignment, None)?,
             None => {

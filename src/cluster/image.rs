@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Record;
-use crate::config::Overrides;
+use crate::config::{Layers, Overrides, Settings};
 use crate::wire::Uuid;
+
+pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Broker {
@@ -33,6 +35,10 @@ pub(crate) struct Topic {
 }
 
 impl Topic {
+    pub(crate) fn is_internal(&self) -> bool {
+        self.name == OFFSETS_TOPIC
+    }
+
     pub(crate) fn replication_factor(&self) -> usize {
         self.partitions[0].replicas.len()
     }
@@ -45,6 +51,8 @@ pub(crate) struct Image {
     pub(crate) topic_ids: BTreeMap<String, Uuid>,
     /// Deleted topics whose directories may still exist.
     pub(crate) deleted: BTreeSet<Uuid>,
+    /// Topic defaults altered at run time: for one broker, or under `None` for all.
+    pub(crate) defaults: BTreeMap<Option<i32>, Overrides>,
     pub(crate) partition_count: usize,
     pub(crate) next_producer_id: i64,
 }
@@ -52,6 +60,21 @@ pub(crate) struct Image {
 impl Image {
     pub(crate) fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
         self.topics.get(self.topic_ids.get(name)?)
+    }
+
+    pub(super) fn defaults_of(&self, broker: Option<i32>) -> &Overrides {
+        self.defaults
+            .get(&broker)
+            .unwrap_or(const { &Overrides::new() })
+    }
+
+    /// What topics inherit on the broker that has `settings`.
+    pub(crate) fn layers<'a>(&'a self, settings: &'a Settings) -> Layers<'a> {
+        Layers {
+            settings,
+            cluster: self.defaults_of(None),
+            broker: self.defaults_of(Some(settings.node_id)),
+        }
     }
 
     pub(super) fn apply(&mut self, record: &Record) {
@@ -79,6 +102,9 @@ impl Image {
             }
             Record::TopicPurged(id) => drop(self.deleted.remove(id)),
             Record::ProducerIdsTaken { until } => self.next_producer_id = *until,
+            Record::DefaultsSet { broker, defaults } => {
+                self.defaults.insert(*broker, defaults.clone());
+            }
         }
     }
 
@@ -94,6 +120,14 @@ impl Image {
         (self.brokers.values().cloned().map(Record::BrokerStarted))
             .chain(self.topics.values().cloned().map(Record::TopicSet))
             .chain(self.deleted.iter().copied().map(Record::TopicDeleted))
+            .chain(
+                self.defaults
+                    .iter()
+                    .map(|(broker, defaults)| Record::DefaultsSet {
+                        broker: *broker,
+                        defaults: defaults.clone(),
+                    }),
+            )
             .chain([Record::ProducerIdsTaken {
                 until: self.next_producer_id,
             }])

@@ -3,6 +3,7 @@
 //! State changes only by committing records to a [`Quorum`] and applying them,
 //! at start-up and in service alike. A single node is a quorum of one.
 
+mod configure;
 mod controller;
 mod decide;
 mod image;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 
 use super::image::{Broker, Leadership, Topic};
+use crate::config::Overrides;
 use crate::log::encoding::{Malformed, get_list, get_text, get_uuid, put_list, put_text};
 use crate::wire::Uuid;
 
@@ -13,6 +14,7 @@ const TOPIC_SET: u8 = 2;
 const TOPIC_DELETED: u8 = 3;
 const TOPIC_PURGED: u8 = 4;
 const PRODUCER_IDS_TAKEN: u8 = 5;
+const DEFAULTS_SET: u8 = 6;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Record {
@@ -25,6 +27,22 @@ pub(crate) enum Record {
     ProducerIdsTaken {
         until: i64,
     },
+    /// Replaces the topic defaults of one broker, or with `None` of the cluster.
+    DefaultsSet {
+        broker: Option<i32>,
+        defaults: Overrides,
+    },
+}
+
+fn put_overrides(out: &mut Vec<u8>, overrides: &Overrides) {
+    put_list(out, overrides.iter(), |out, (key, value)| {
+        put_text(out, key);
+        put_text(out, value);
+    });
+}
+
+fn get_overrides(input: &mut &[u8]) -> Result<Overrides, Malformed> {
+    get_list(input, |input| Ok((get_text(input)?, get_text(input)?)))
 }
 
 fn put_nodes(out: &mut Vec<u8>, nodes: &[i32]) {
@@ -49,10 +67,7 @@ impl Record {
                 out.put_u8(TOPIC_SET);
                 out.put_slice(&topic.id.0);
                 put_text(out, &topic.name);
-                put_list(out, topic.overrides.iter(), |out, (key, value)| {
-                    put_text(out, key);
-                    put_text(out, value);
-                });
+                put_overrides(out, &topic.overrides);
                 put_list(out, topic.partitions.iter(), |out, partition| {
                     out.put_i32(partition.leader);
                     out.put_i32(partition.leader_epoch);
@@ -72,6 +87,11 @@ impl Record {
                 out.put_u8(PRODUCER_IDS_TAKEN);
                 out.put_i64(*until);
             }
+            Self::DefaultsSet { broker, defaults } => {
+                out.put_u8(DEFAULTS_SET);
+                out.put_i32(broker.unwrap_or(-1));
+                put_overrides(out, defaults);
+            }
         }
     }
 
@@ -89,6 +109,10 @@ impl Record {
             PRODUCER_IDS_TAKEN => Self::ProducerIdsTaken {
                 until: input.try_get_i64()?,
             },
+            DEFAULTS_SET => Self::DefaultsSet {
+                broker: Some(input.try_get_i32()?).filter(|id| *id >= 0),
+                defaults: get_overrides(input)?,
+            },
             _ => return Err(Malformed("a record is of an unknown kind")),
         })
     }
@@ -98,7 +122,7 @@ fn decode_topic(input: &mut &[u8]) -> Result<Topic, Malformed> {
     let topic = Topic {
         id: get_uuid(input)?,
         name: get_text(input)?,
-        overrides: get_list(input, |input| Ok((get_text(input)?, get_text(input)?)))?,
+        overrides: get_overrides(input)?,
         partitions: get_list(input, |input| {
             Ok(Leadership {
                 leader: input.try_get_i32()?,

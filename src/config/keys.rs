@@ -9,8 +9,8 @@ use tracing::Level;
 use super::HostPort;
 use super::address::Address;
 use super::format::{
-    Boolean, Choice, Cleanup, CpuList, Directory, Format, Integer, Label, Millis, Minutes, Or,
-    Ratio, Replicas,
+    Boolean, Choice, Cleanup, CpuList, Directory, Format, Integer, Label, Millis, Minutes, Never,
+    Or, Ratio, Replicas,
 };
 use super::size::{GIB, KIB, MIB, Size};
 use super::table::{Key, settings};
@@ -124,6 +124,8 @@ settings! {
         /// Records are spliced to the socket from this size up. Smaller ranges go out in one
         /// vectored write.
         splice_bytes_min: usize = "fetch.splice.min.bytes", Size(4 * KIB, INT_MAX), "64KiB";
+        /// How long a fetch session must be idle before it may be evicted to make room for another.
+        fetch_session_idle_min: Duration = "fetch.session.eviction.ms", Millis(0, YEAR_MS), "120000";
         /// How long the cleaner rests when no partition needs compacting.
         cleaner_backoff: Duration = "log.cleaner.backoff.ms", Millis(1, YEAR_MS), "15000";
         /// The most that compaction reads and writes in a second, over all shards.
@@ -182,6 +184,13 @@ settings! {
         /// When a record is acknowledged and shown to consumers: `synced` once it would survive a
         /// power cut, `written` once it would survive `kill -9`.
         durability: Durability = "durability", DURABILITIES, "synced";
+        /// The most records that may be unsynced. Below its default, it makes the topic `synced`.
+        flush_messages: i64 =
+            "flush.messages" | "log.flush.interval.messages",
+            Integer(1, i64::MAX), "9223372036854775807";
+        /// The longest that a record may be unsynced. Below its default, it makes the topic `synced`.
+        flush_ms: i64 =
+            "flush.ms" | "log.flush.interval.ms", Integer(0, i64::MAX), "9223372036854775807";
         /// What happens to old records: `delete` applies retention, and `compact` keeps the last
         /// record of each key.
         cleanup_policy: CleanupPolicy = "cleanup.policy" | "log.cleanup.policy", Cleanup, "delete";
@@ -209,6 +218,21 @@ settings! {
         segment_bytes: u64 = "segment.bytes" | "log.segment.bytes", Size(KIB, INT_MAX), "1GiB";
         /// A new segment starts once the current one is this old.
         segment_ms: i64 = "segment.ms" | "log.roll.ms", Integer(1, i64::MAX), "604800000";
+        /// Each partition takes a random time of up to this off `segment.ms`.
+        segment_jitter_ms: i64 =
+            "segment.jitter.ms" | "log.roll.jitter.ms", Integer(0, i64::MAX), "0";
+        /// A limit on a segment's index. No index reaches the lowest limit.
+        segment_index_bytes: u64 =
+            "segment.index.bytes" | "log.index.size.max.bytes", Size(MIB, INT_MAX), "10MiB";
+        /// Whether a new segment gets its whole size at once. Segments always grow in steps.
+        preallocate: bool = "preallocate" | "log.preallocate", Never, "false";
+        /// How long a segment that retention or DeleteRecords removed stays in `trash/`. A restart
+        /// ends the wait.
+        file_delete_delay: Duration =
+            "file.delete.delay.ms" | "log.segment.delete.delay.ms", Millis(0, YEAR_MS), "0";
+        /// Whether old segments move to remote storage. They never do.
+        remote_storage: bool =
+            "remote.storage.enable" | "remote.log.storage.system.enable", Never, "false";
         /// The largest record batch, measured after compression.
         max_message_bytes: usize =
             "max.message.bytes" | "message.max.bytes", Size(0, INT_MAX), "1048588";
@@ -229,5 +253,7 @@ settings! {
         /// majority of the topic's replicas.
         min_insync_replicas: Option<usize> =
             "min.insync.replicas", Or("auto", Integer(1, INT_MAX)), "auto";
+        /// Whether a replica that lacks acknowledged records may lead. It never may.
+        unclean_leader_election: bool = "unclean.leader.election.enable", Never, "false";
     }
 }

@@ -10,6 +10,7 @@ mod error;
 mod file;
 mod format;
 mod keys;
+mod layers;
 mod load;
 mod names;
 mod size;
@@ -22,27 +23,16 @@ use std::collections::BTreeMap;
 pub use address::HostPort;
 pub use describe::{Described, Kind, Source};
 pub use error::ConfigError;
+pub(crate) use error::quoted;
 pub use keys::{CleanupPolicy, Durability, Settings, TopicConfig};
+pub use layers::{Alteration, Edit, Layers};
 pub use load::{Loaded, Sources, load};
 pub use size::parse_size;
 
-/// What one topic sets for itself, by Kafka's topic key.
+/// What one level sets: a topic for itself, or a broker or the cluster for all topics.
 pub type Overrides = BTreeMap<String, String>;
 
 impl Settings {
-    /// The broker's topic defaults with `overrides` applied. Keys must be spelled exactly,
-    /// because they are stored and compared as given.
-    pub fn topic_config(&self, overrides: &Overrides) -> Result<TopicConfig, ConfigError> {
-        let mut config = self.topic_defaults.clone();
-        for (name, text) in overrides {
-            let key = keys::TOPIC_KEYS.iter().find(|key| key.name == name);
-            let key = key.ok_or_else(|| names::unknown_topic_key(name))?;
-            (key.set)(&mut config, text).map_err(|why| ConfigError::invalid(name, text, why))?;
-        }
-        config.check()?;
-        Ok(config)
-    }
-
     /// The rules that span settings.
     fn check(&self) -> Result<(), ConfigError> {
         ensure_at_most(

@@ -14,14 +14,12 @@ pub(super) const COARSE_NAMES: [(&str, &str, i64); 3] = [
 ];
 
 /// Kafka settings that have a counterpart here which spelling would not find.
-const COUNTERPARTS: [(&str, &str); 7] = [
+const COUNTERPARTS: [(&str, &str); 5] = [
     ("log.dir", "data.dir"),
     ("log.dirs", "data.dir"),
     ("listeners", "listen"),
     ("advertised.listeners", "advertise"),
     ("broker.id", "node.id"),
-    ("flush.messages", "durability"),
-    ("log.flush.interval.messages", "durability"),
 ];
 
 #[derive(Clone, Copy)]
@@ -98,6 +96,16 @@ impl Name {
 pub(super) fn unknown_topic_key(text: &str) -> ConfigError {
     let names = TOPIC_KEYS.iter().map(|key| key.name);
     unknown("topic setting", text, names)
+}
+
+/// For a name that is not exactly the broker name of a topic default.
+pub(super) fn not_dynamic(text: &str) -> ConfigError {
+    let refusal = format!("{} cannot be altered while the broker runs", quoted(text));
+    match Name::find(text).map(|name| name.target) {
+        Ok(Target::Broker(_)) => ConfigError(format!("{refusal}; set it at start-up")),
+        Ok(Target::TopicDefault(key)) => ConfigError(format!("{refusal}; use {}", key.broker_name)),
+        Err(unknown) => unknown,
+    }
 }
 
 fn normalise(text: &str) -> String {

@@ -14,7 +14,7 @@ use io_uring::opcode;
 use io_uring::types::{Fd, FsyncFlags};
 
 use super::blocking::Lane;
-use super::{BLOCK, Entry, File, Host, Io, Put, Slice, SliceMut, ring, system};
+use super::{BLOCK, Entry, File, Host, Io, Put, Slice, SliceMut, Space, ring, system};
 
 const IOVECS_MAX: usize = 1024;
 const TMPFS_MAGIC: i64 = 0x0102_1994;
@@ -152,6 +152,16 @@ impl Host for Machine {
             }
             entries.sort_by(|a, b| a.name.cmp(&b.name));
             Ok(Some(entries))
+        })
+    }
+
+    fn space(&self, dir: PathBuf) -> Io<Space> {
+        on_lane(&self.quick, "measure", dir, |dir| {
+            let blocks = rustix::fs::statvfs(dir)?;
+            Ok(Space {
+                total_bytes: blocks.f_blocks.saturating_mul(blocks.f_frsize),
+                usable_bytes: blocks.f_bavail.saturating_mul(blocks.f_frsize),
+            })
         })
     }
 

@@ -18,6 +18,13 @@ pub(crate) struct Entry {
     pub(crate) is_dir: bool,
 }
 
+/// Of a file system.
+pub(crate) struct Space {
+    pub(crate) total_bytes: u64,
+    /// What this process could still write.
+    pub(crate) usable_bytes: u64,
+}
+
 /// Where [`Host::put`] puts its bytes.
 #[derive(Clone, Copy)]
 pub(crate) enum Put {
@@ -45,6 +52,7 @@ pub(crate) trait Host {
     fn put(&self, path: PathBuf, place: Put, bytes: Vec<u8>) -> Io<()>;
     /// Sorted by name; `None` if the directory does not exist.
     fn list(&self, dir: PathBuf) -> Io<Option<Vec<Entry>>>;
+    fn space(&self, dir: PathBuf) -> Io<Space>;
     /// Succeeds if the directory exists.
     fn create_dir(&self, dir: PathBuf) -> Io<()>;
     fn sync_dir(&self, dir: PathBuf) -> Io<()>;

@@ -112,8 +112,13 @@ apis! {
     InitProducerIdRequest => init_producer_id,
     OffsetForLeaderEpochRequest => offset_for_leader_epoch,
     DescribeConfigsRequest => describe_configs,
+    AlterConfigsRequest => alter_configs,
+    DescribeLogDirsRequest => describe_log_dirs,
     CreatePartitionsRequest => create_partitions,
+    IncrementalAlterConfigsRequest => incremental_alter_configs,
     DescribeClusterRequest => describe_cluster,
+    DescribeProducersRequest => describe_producers,
+    DescribeTopicPartitionsRequest => describe_topic_partitions,
 }
 
 pub(super) async fn answer(

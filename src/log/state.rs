@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::encoding::Malformed;
 use super::index::{IndexEntry, Indexer};
@@ -35,6 +36,7 @@ pub(crate) struct Policy {
     pub(crate) durability: Durability,
     pub(crate) segment_bytes: u64,
     pub(crate) segment_ms: i64,
+    pub(crate) delete_delay: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -204,6 +206,16 @@ impl Log {
 
     pub(crate) fn durable_offset(&self) -> i64 {
         self.state.borrow().durable_offset
+    }
+
+    pub(crate) fn size_bytes(&self) -> u64 {
+        let state = self.state.borrow();
+        state
+            .shape
+            .segments
+            .iter()
+            .map(|segment| segment.size)
+            .sum()
     }
 
     pub(crate) fn max_timestamp(&self) -> i64 {

@@ -82,9 +82,31 @@ impl Store {
             state.shape.advance_start(offset)
         };
         for segment in deleted {
+            self.check(self.set_aside(log, segment.base_offset).await)?;
             self.check(self.remove_segment(log, segment.base_offset).await)?;
             metrics::add(Counter::SegmentsDeleted, 1);
         }
+        Ok(())
+    }
+
+    /// If the policy delays deletion, moves a segment to the trash for that long.
+    async fn set_aside(&self, log: &Log, base_offset: i64) -> io::Result<()> {
+        let delay = log.state.borrow().policy.delete_delay;
+        if delay.is_zero() {
+            return Ok(());
+        }
+        let name = format!("{base_offset:020}-{:016x}.log", self.host.random());
+        let trash = self.data_dir.join(layout::TRASH_DIR).join(name);
+        self.host
+            .rename(layout::segment(&log.dir, base_offset), trash.clone())
+            .await?;
+        let host = self.host.clone();
+        self.host.spawn(Box::pin(async move {
+            host.sleep(delay).await;
+            if let Err(error) = host.remove(trash).await {
+                tracing::warn!(%error, "a deleted segment stays until the next start");
+            }
+        }));
         Ok(())
     }
 

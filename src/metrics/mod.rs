@@ -36,6 +36,7 @@ metrics!(Counter {
     FetchSplicedBytes = "fetch_spliced_bytes": "Record bytes spliced to sockets",
     FetchCopiedBytes = "fetch_copied_bytes": "Reply bytes copied because the client read too slowly",
     FetchColdReadBytes = "fetch_cold_read_bytes": "Bytes read from segments for clients",
+    FetchSessionsEvicted = "fetch_sessions_evicted": "Idle fetch sessions ended to make room for others",
     MeshMessages = "mesh_messages": "Messages sent to other shards",
     MeshBatches = "mesh_batches": "Batches that those messages went in",
     Stalls = "stalls": "Times the shard had work and made no progress for half a second",
@@ -45,6 +46,7 @@ metrics!(Gauge {
     Partitions = "partitions": "Partitions owned",
     PartitionsOffline = "partitions_offline": "Partitions that refuse appends because of damage or a disk error",
     Connections = "connections": "Open Kafka connections",
+    FetchSessions = "fetch_sessions": "Open fetch sessions",
     TailCacheBytes = "tail_cache_bytes": "Memory in the tail cache",
     RequestMemoryBytes = "request_memory_bytes": "Memory reserved for requests",
 });

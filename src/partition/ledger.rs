@@ -72,7 +72,7 @@ impl Ledger {
         watchers.push(watcher);
     }
 
-    fn fire_watchers(&self) {
+    pub(super) fn fire_watchers(&self) {
         self.watchers
             .borrow_mut()
             .drain(..)

@@ -3,11 +3,13 @@
 //! Readers and producers see only what lies below the high watermark. With one
 //! replica, that is the log's durable offset.
 
+mod describe;
 mod epochs;
 mod ledger;
 mod lookup;
 mod producers;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 
 pub(crate) use ledger::{Acknowledge, Ledger, Watcher};
@@ -15,8 +17,10 @@ pub(crate) use lookup::Located;
 pub(crate) use producers::ProducerQuota;
 
 use self::producers::Verdict;
-use crate::config::TopicConfig;
-use crate::log::{CleanerLimits, Compaction, Extract, Log, LogError, Policy, ReadLimits, Store};
+use crate::config::{Durability, TopicConfig};
+use crate::log::{
+    CleanerLimits, Compaction, Extract, Log, LogError, LogId, Policy, ReadLimits, Store,
+};
 use crate::wire::ErrorCode;
 use crate::wire::batch::Batch;
 
@@ -31,11 +35,19 @@ impl From<LogError> for ErrorCode {
     }
 }
 
-pub(crate) fn policy(config: &TopicConfig) -> Policy {
+pub(crate) fn policy(config: &TopicConfig, id: LogId) -> Policy {
+    let asks_for_syncs = config.flush_messages.min(config.flush_ms) < i64::MAX;
+    let jitter_max = config.segment_jitter_ms.min(config.segment_ms - 1) as u64;
+    let draw = BuildHasherDefault::<DefaultHasher>::new().hash_one(id);
     Policy {
-        durability: config.durability,
+        durability: if asks_for_syncs {
+            Durability::Synced
+        } else {
+            config.durability
+        },
         segment_bytes: config.segment_bytes,
-        segment_ms: config.segment_ms,
+        segment_ms: config.segment_ms - (draw % (jitter_max + 1)) as i64,
+        delete_delay: config.file_delete_delay,
     }
 }
 
@@ -61,9 +73,11 @@ impl Partition {
         Self { store, log, ledger }
     }
 
-    pub(crate) fn update(&self, config: &TopicConfig, leader_epoch: i32) {
-        self.store.set_policy(&self.log, policy(config));
-        self.ledger.leader_epoch.set(leader_epoch);
+    pub(crate) fn update(&self, policy: Policy, leader_epoch: i32) {
+        self.store.set_policy(&self.log, policy);
+        if self.ledger.leader_epoch.replace(leader_epoch) != leader_epoch {
+            self.ledger.fire_watchers();
+        }
     }
 
     pub(crate) fn high_watermark(&self) -> i64 {
@@ -130,7 +144,7 @@ impl Partition {
         self.ledger.when_committed(offset, waiter, slot);
     }
 
-    /// Fires `watcher` when there is more to read, or the partition stops.
+    /// Fires `watcher` when either end of the log moves, the leader changes or the partition stops.
     pub(crate) fn watch(&self, watcher: Rc<dyn Watcher>) {
         self.ledger.watch(watcher);
     }
@@ -175,11 +189,9 @@ impl Partition {
         if !(0..=self.high_watermark()).contains(&offset) {
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
+        let start_before = self.start_offset();
         self.store.advance_start(&self.log, offset).await?;
-        self.ledger
-            .epochs
-            .borrow_mut()
-            .forget_before(self.start_offset());
+        self.note_trim(start_before);
         Ok(self.start_offset())
     }
 
@@ -192,6 +204,7 @@ impl Partition {
         if !config.cleanup_policy.delete {
             return;
         }
+        let start_before = self.start_offset();
         // A log that cannot be trimmed has already said why.
         let _ = self
             .store
@@ -202,10 +215,15 @@ impl Partition {
                 self.high_watermark(),
             )
             .await;
-        self.ledger
-            .epochs
-            .borrow_mut()
-            .forget_before(self.start_offset());
+        self.note_trim(start_before);
+    }
+
+    fn note_trim(&self, start_before: i64) {
+        let start = self.start_offset();
+        self.ledger.epochs.borrow_mut().forget_before(start);
+        if start != start_before {
+            self.ledger.fire_watchers();
+        }
     }
 
     /// Runs one pass of compaction, if one is due. True if another may be.

@@ -130,6 +130,14 @@ impl Producers {
         }
     }
 
+    /// Each producer's id and epoch, and the last sequence and timestamp that it appended.
+    pub(super) fn last_appends(&self) -> impl Iterator<Item = (i64, i16, i32, i64)> {
+        self.by_id.iter().filter_map(|(id, producer)| {
+            let last = producer.batches.last()?;
+            Some((*id, producer.epoch, last.last_sequence, last.max_timestamp))
+        })
+    }
+
     pub(super) fn note(&mut self, header: &BatchHeader, now_ms: i64) {
         if header.producer_id < 0 {
             return;

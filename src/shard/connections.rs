@@ -37,6 +37,8 @@ pub(crate) struct Ticket {
     pub(crate) shard: Rc<Shard>,
     key: usize,
     stop: Rc<Event>,
+    /// Where its fetch session rests between fetches.
+    pub(super) fetch_session: Cell<Option<u64>>,
 }
 
 impl Ticket {
@@ -50,6 +52,7 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
+        drop(self.take_fetch_session());
         let Shard {
             connections,
             node,
@@ -84,6 +87,7 @@ impl Shard {
                 shard: shard.clone(),
                 key,
                 stop,
+                fetch_session: Cell::default(),
             });
         };
         self.tell(to, 0, admit).await;

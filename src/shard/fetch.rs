@@ -50,9 +50,9 @@ pub(crate) struct Fetched {
     available: usize,
 }
 
-type Outcome = Result<Fetched, ErrorCode>;
+pub(super) type Outcome = Result<Fetched, ErrorCode>;
 
-struct ParkedFetch(RefCell<Option<Reply<()>>>);
+pub(super) struct ParkedFetch(pub(super) RefCell<Option<Reply<()>>>);
 
 impl Watcher for ParkedFetch {
     fn fire(&self) {
@@ -116,7 +116,11 @@ fn probe(partition: &Partition, want: &Want, budget: &mut usize) -> Outcome {
 }
 
 /// Whether to answer now. A partition with more than it may give counts with its limit.
-fn is_enough(wants: &[Result<Want, ErrorCode>], outcomes: &[Outcome], bytes_min: usize) -> bool {
+pub(super) fn is_enough(
+    wants: &[Result<Want, ErrorCode>],
+    outcomes: &[Outcome],
+    bytes_min: usize,
+) -> bool {
     let mut total = 0;
     for (want, outcome) in wants.iter().zip(outcomes) {
         match (want, outcome) {

@@ -7,6 +7,8 @@ mod admin;
 mod cleaner;
 mod connections;
 mod fetch;
+mod fetch_session;
+mod fetch_sessions;
 mod lifecycle;
 mod memory;
 mod mesh;
@@ -26,11 +28,14 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use connections::{Connections, Ticket};
 pub(crate) use fetch::{FetchLimits, Fetched, Want};
+pub(crate) use fetch_session::PartitionKey;
+pub(crate) use fetch_sessions::FetchSession;
 pub(crate) use memory::{DESCRIPTORS_PER_SHARD, Limits, Memory, SHARD_BYTES_MIN};
 pub(crate) use mesh::{Answer, Inbox};
 pub(crate) use produce::{Append, AppendOutcome};
 pub(crate) use view::{Route, TopicView, View};
 
+use self::fetch_sessions::FetchSessions;
 use self::mesh::Mesh;
 use self::produce::WaitingAppends;
 use crate::cluster::Controller;
@@ -99,6 +104,7 @@ pub(crate) struct Shard {
     view: RefCell<LocalView>,
     partitions: RefCell<FxHashMap<LogId, Rc<Partition>>>,
     waiting_appends: WaitingAppends,
+    fetch_sessions: FetchSessions,
     producer_quota: Rc<ProducerQuota>,
     producer_ids: Mutex<Range<i64>>,
     /// Only on the first shard. Held from a decision until every shard has its result.
@@ -128,6 +134,7 @@ impl Shard {
             view: RefCell::default(),
             partitions: RefCell::default(),
             waiting_appends: WaitingAppends::default(),
+            fetch_sessions: FetchSessions::default(),
             producer_quota: ProducerQuota::new(limits.producers),
             producer_ids: Mutex::new(0..0),
             controller: Mutex::new(None),
@@ -167,6 +174,7 @@ impl Shard {
                 .count(),
         );
         sample.set_gauge(Gauge::Connections, self.connections.count());
+        sample.set_gauge(Gauge::FetchSessions, self.fetch_sessions.count());
         sample.set_gauge(Gauge::TailCacheBytes, self.store.tail_cache_bytes());
         sample.set_gauge(Gauge::RequestMemoryBytes, self.memory.requests.used());
         sample

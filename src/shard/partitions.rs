@@ -41,8 +41,9 @@ impl Shard {
         let mut opening = Opening::default();
         for topic in view.changed_since(&self.view()) {
             for id in topic.owned_by(self.id) {
+                let policy = partition::policy(&topic.config, id);
                 if let Ok(partition) = self.partition(id) {
-                    partition.update(&topic.config, leader_epoch(topic, id));
+                    partition.update(policy, leader_epoch(topic, id));
                     continue;
                 }
                 let ledger = Ledger::new(self.producer_quota.clone(), leader_epoch(topic, id));
@@ -50,7 +51,7 @@ impl Shard {
                 opening.logs.push(Assigned {
                     id,
                     dir_name,
-                    policy: partition::policy(&topic.config),
+                    policy,
                     observer: ledger.clone(),
                 });
                 opening.ledgers.push(ledger);

@@ -103,13 +103,17 @@ impl View {
             image: image.clone(),
             ..Self::default()
         };
+        let (layers, same_defaults) = (
+            image.layers(settings),
+            image.defaults == self.image.defaults,
+        );
         for topic in image.topics.values() {
             let view = match self.by_id.get(&topic.id) {
-                Some(old) if Arc::ptr_eq(&old.topic, topic) => old.clone(),
+                Some(old) if same_defaults && Arc::ptr_eq(&old.topic, topic) => old.clone(),
                 old => {
                     let mut placed = old.map_or_else(Vec::new, |old| old.shards.clone());
                     place(&mut placed, topic.partitions.len(), &mut totals);
-                    let config = settings.topic_config(&topic.overrides).unwrap_or_else(|error| {
+                    let config = layers.topic_config(&topic.overrides).unwrap_or_else(|error| {
                         tracing::error!(topic = topic.name, %error, "keeping all records, since the topic's settings are unusable");
                         TopicConfig { retention_ms: None, retention_bytes: None, ..TopicConfig::default() }
                     });

@@ -31,7 +31,10 @@ fn every_way_to_write_a_file_gives_the_same_settings() {
     ];
     for (name, content) in files {
         let settings = load_file(name, &content).unwrap();
-        assert_eq!(settings.describe_broker(), expected.describe_broker());
+        assert_eq!(
+            settings.layers().describe_broker(),
+            expected.layers().describe_broker()
+        );
     }
 }
 

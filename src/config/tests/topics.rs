@@ -22,7 +22,7 @@ fn a_topic_inherits_what_it_does_not_set() {
         ("compression.type", "uncompressed"),
         ("message.timestamp.type", "LogAppendTime"),
     ]);
-    let config = settings.topic_config(&own).unwrap();
+    let config = settings.layers().topic_config(&own).unwrap();
     assert_eq!(config.durability, Durability::Written);
     assert_eq!(config.max_message_bytes, 100);
     assert_eq!(config.retention_ms, None);
@@ -33,7 +33,11 @@ fn a_topic_inherits_what_it_does_not_set() {
 
 #[test]
 fn a_topic_takes_only_exact_topic_keys_and_valid_values() {
-    let config = |key, value| Settings::default().topic_config(&overrides(&[(key, value)]));
+    let config = |key, value| {
+        Settings::default()
+            .layers()
+            .topic_config(&overrides(&[(key, value)]))
+    };
     for key in ["log.retention.ms", "Retention.ms", "retention_ms"] {
         assert_refused(config(key, "1"), &[key, "did you mean retention.ms?"]);
     }
@@ -44,7 +48,7 @@ fn a_topic_takes_only_exact_topic_keys_and_valid_values() {
         ("max.compaction.lag.ms", "1"),
     ]);
     assert_refused(
-        Settings::default().topic_config(&lags),
+        Settings::default().layers().topic_config(&lags),
         &["min.compaction.lag.ms (2)"],
     );
     for both in ["compact,delete", " Delete , COMPACT,delete"] {
@@ -58,7 +62,9 @@ fn a_topic_takes_only_exact_topic_keys_and_valid_values() {
 #[test]
 fn a_topic_is_described_level_by_level() {
     let settings = load_set(&["segment.bytes=1M", "log.roll.hours=1"]).unwrap();
-    let all = settings.describe_topic(&overrides(&[("segment.bytes", "64K")]), 3);
+    let all = settings
+        .layers()
+        .describe_topic(&overrides(&[("segment.bytes", "64K")]), 3);
     for (name, value, source, kind) in [
         ("segment.bytes", "65536", Source::Topic, Kind::Int),
         ("segment.ms", "3600000", Source::Broker, Kind::Long),
@@ -81,7 +87,7 @@ fn a_topic_is_described_level_by_level() {
 #[test]
 fn the_broker_is_described_under_kafkas_names() {
     let settings = load_set(&["num.partitions=1", "retention.ms=5"]).unwrap();
-    let all = settings.describe_broker();
+    let all = settings.layers().describe_broker();
     for (name, value, source, kind) in [
         ("num.partitions", Some("1"), Source::Broker, Kind::Int),
         ("log.retention.ms", Some("5"), Source::Broker, Kind::Long),

@@ -221,6 +221,10 @@ impl Host for SimHost {
         })
     }
 
+    fn space(&self, _: PathBuf) -> Io<crate::io::Space> {
+        self.later(async |_| Err(io::ErrorKind::Unsupported.into()))
+    }
+
     fn create_dir(&self, dir: PathBuf) -> Io<()> {
         self.later(async move |host| {
             let mut names = host.0.names.borrow_mut();

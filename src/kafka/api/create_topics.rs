@@ -68,6 +68,8 @@ pub(in crate::kafka) async fn handle(
         .map(|topic| (TopicKey::Name(topic.name.clone()), change(topic)))
         .collect();
     let outcomes = topic_changes::apply(context, requested, request.validate_only).await;
+    let view = context.shard.view();
+    let layers = view.image.layers(context.shard.settings());
     let topics = outcomes.into_iter().map(|(key, outcome)| {
         let (error_code, error_message) = error_of(&outcome);
         let result = CreatableTopicResult {
@@ -77,10 +79,7 @@ pub(in crate::kafka) async fn handle(
             ..Default::default()
         };
         let Ok(topic) = outcome else { return result };
-        let described = context
-            .shard
-            .settings()
-            .describe_topic(&topic.overrides, topic.replication_factor());
+        let described = layers.describe_topic(&topic.overrides, topic.replication_factor());
         let configs = described.into_iter().map(|setting| CreatableTopicConfigs {
             name: setting.name.to_owned(),
             value: setting.value,

@@ -1,43 +1,30 @@
-//! DescribeConfigs v1-4, for topics and this broker. Defaults are listed, since tools read them.
+//! DescribeConfigs v1-4, for topics, this broker and the cluster. Defaults are listed, since tools read them.
 
 use std::collections::BTreeSet;
 
-use crate::cluster::{Refusal, check_topic_name};
+use super::config_resource::Resource;
+use crate::cluster::Refusal;
 use crate::config::Described;
 use crate::kafka::dispatch::Context;
 use crate::shard::Shard;
-use crate::wire::ErrorCode;
 use crate::wire::messages::*;
-
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
 
 fn settings_of(
     shard: &Shard,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, Refusal> {
-    let (settings, name) = (shard.settings(), &resource.resource_name);
-    match resource.resource_type {
-        TOPIC => {
-            check_topic_name(name)?;
-            let view = shard.view();
+    let view = shard.view();
+    let layers = view.image.layers(shard.settings());
+    match Resource::find(shard, resource.resource_type, &resource.resource_name)? {
+        Resource::Topic(name) => {
             let topic = &view
-                .named(name)
+                .named(&name)
                 .map_err(|code| Refusal::new(code, "The topic does not exist."))?
                 .topic;
-            Ok(settings.describe_topic(&topic.overrides, topic.replication_factor()))
+            Ok(layers.describe_topic(&topic.overrides, topic.replication_factor()))
         }
-        // The empty name asks for cluster-wide settings made at run time.
-        BROKER if name.is_empty() => Ok(Vec::new()),
-        BROKER if name.parse() == Ok(settings.node_id) => Ok(settings.describe_broker()),
-        BROKER => Err(Refusal::new(
-            ErrorCode::INVALID_REQUEST,
-            format!("This is broker {}.", settings.node_id),
-        )),
-        _ => Err(Refusal::new(
-            ErrorCode::INVALID_REQUEST,
-            "Only topics and brokers have settings.",
-        )),
+        Resource::Broker(Some(_)) => Ok(layers.describe_broker()),
+        Resource::Broker(None) => Ok(layers.describe_cluster()),
     }
 }
 
@@ -46,7 +33,7 @@ pub(in crate::kafka) async fn handle(
     request: DescribeConfigsRequest,
     _: i16,
 ) -> DescribeConfigsResponse {
-    let entry = |setting: Described, read_only| {
+    let entry = |setting: Described| {
         let synonyms = setting
             .synonyms
             .into_iter()
@@ -59,7 +46,7 @@ pub(in crate::kafka) async fn handle(
         DescribeConfigsResourceResult {
             name: setting.name.to_owned(),
             value: setting.value,
-            read_only,
+            read_only: !setting.is_dynamic,
             config_source: setting.source.code(),
             is_sensitive: false,
             synonyms: synonyms.collect(),
@@ -87,9 +74,7 @@ pub(in crate::kafka) async fn handle(
                 let wanted = settings.into_iter().filter(|setting| {
                     keys.is_empty() || keys.iter().any(|key| key == setting.name)
                 });
-                result.configs = wanted
-                    .map(|setting| entry(setting, resource.resource_type == BROKER))
-                    .collect();
+                result.configs = wanted.map(entry).collect();
             }
             Err(refusal) => {
                 (result.error_code, result.error_message) = (refusal.code, Some(refusal.message))

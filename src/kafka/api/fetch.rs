@@ -1,6 +1,6 @@
-//! Fetch v4-18. v10 allows zstd, v12 detects divergence, v13 names topics by id.
+//! Fetch v4-18. v7 adds sessions, v10 allows zstd, v12 detects divergence, v13 names topics by id.
 //!
-//! There are no fetch sessions: every reply is full, with session id 0.
+//! Unlike in Kafka, a session lasts only as long as its connection, which has at most one.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::io::{Slice, race, sleep};
 use crate::kafka::dispatch::Context;
 use crate::kafka::reply::Response;
 use crate::metrics::{self, Counter};
-use crate::shard::{FetchLimits, Fetched, View, Want};
+use crate::shard::{FetchLimits, FetchSession, Fetched, PartitionKey, View, Want};
 use crate::wire::batch::Compression;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Records};
@@ -17,6 +17,10 @@ use crate::wire::{ErrorCode, Records};
 const READ_COMMITTED: i8 = 1;
 /// The longest that a fetch waits in memory that other requests need.
 const UNPARKED_WAIT_MAX: Duration = Duration::from_millis(100);
+const FIRST_VERSION_WITH_IDS: i16 = 13;
+/// These two epochs ask for a full reply, and end the session that the request names.
+const OPEN_SESSION: i32 = 0;
+const NO_SESSION: i32 = -1;
 
 fn bytes(count: i32) -> usize {
     count.try_into().unwrap_or(0)
@@ -24,20 +28,20 @@ fn bytes(count: i32) -> usize {
 
 fn want(
     view: &View,
-    topic: &FetchTopic,
+    key: &PartitionKey,
     partition: &FetchPartition,
     version: i16,
 ) -> Result<Want, ErrorCode> {
-    let topic = if version >= 13 {
-        view.with_id(topic.topic_id)
+    let topic = if version >= FIRST_VERSION_WITH_IDS {
+        view.with_id(key.topic_id)
     } else {
-        view.named(&topic.topic)
+        view.named(&key.topic)
     }?;
     if version < 10 && topic.config.compression == Some(Compression::Zstd) {
         return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE);
     }
     Ok(Want {
-        route: topic.route(partition.partition)?,
+        route: topic.route(key.partition)?,
         offset: partition.fetch_offset,
         bytes_max: bytes(partition.partition_max_bytes),
         leader_epoch: partition.current_leader_epoch,
@@ -45,31 +49,74 @@ fn want(
     })
 }
 
+fn listed(request: &FetchRequest) -> impl Iterator<Item = (PartitionKey, &FetchPartition)> {
+    request.topics.iter().flat_map(|topic| {
+        let key = PartitionKey::in_topic(&topic.topic, topic.topic_id);
+        (topic.partitions.iter()).map(move |asked| (key(asked.partition), asked))
+    })
+}
+
+/// The session that the request opens or continues, brought up to date with it.
+fn session_for(
+    context: &Context<'_>,
+    request: &FetchRequest,
+    version: i16,
+) -> Result<Option<FetchSession>, ErrorCode> {
+    let Context { shard, ticket, .. } = context;
+    let by_id = version >= FIRST_VERSION_WITH_IDS;
+    let session = match (request.session_epoch, ticket.take_fetch_session()) {
+        (OPEN_SESSION, earlier) => {
+            drop(earlier);
+            let bytes = listed(request).map(|(key, _)| key.session_bytes()).sum();
+            shard.open_fetch_session(by_id, bytes)
+        }
+        (NO_SESSION, own) => {
+            if let Some(unrelated) = own.filter(|own| own.id != request.session_id) {
+                ticket.keep_fetch_session(unrelated);
+            }
+            None
+        }
+        (_, None) => return Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND),
+        (epoch, Some(mut own)) => {
+            let fault = if own.id != request.session_id {
+                Some(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)
+            } else if own.next_epoch != epoch {
+                Some(ErrorCode::INVALID_FETCH_SESSION_EPOCH)
+            } else {
+                (own.names_topics_by_id != by_id).then_some(ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR)
+            };
+            if let Some(code) = fault {
+                ticket.keep_fetch_session(own);
+                return Err(code);
+            }
+            own.next_epoch = epoch.checked_add(1).unwrap_or(1);
+            Some(own)
+        }
+    };
+    let Some(mut session) = session else {
+        return Ok(None);
+    };
+    for (key, asked) in listed(request) {
+        session.partitions.ask(key, asked.clone());
+    }
+    for topic in
+        (request.forgotten_topics_data.iter()).filter(|_| request.session_epoch != OPEN_SESSION)
+    {
+        let key = PartitionKey::in_topic(&topic.topic, topic.topic_id);
+        (topic.partitions.iter()).for_each(|index| session.partitions.forget(&key(*index)));
+    }
+    if !shard.fit_fetch_session(&mut session) {
+        return Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND);
+    }
+    Ok(Some(session))
+}
+
 pub(in crate::kafka) async fn handle(
     context: &Context<'_>,
     request: FetchRequest,
     version: i16,
 ) -> Response<FetchResponse> {
-    // Epochs 0 and -1 ask for a full reply; any other continues a session that was never made.
-    if !(-1..=0).contains(&request.session_epoch) {
-        return FetchResponse {
-            error_code: ErrorCode::FETCH_SESSION_ID_NOT_FOUND,
-            ..Default::default()
-        }
-        .into();
-    }
     let shard = context.shard;
-    let wants: Vec<_> = {
-        let view = &shard.view();
-        (request.topics.iter())
-            .flat_map(|topic| {
-                topic
-                    .partitions
-                    .iter()
-                    .map(move |partition| want(view, topic, partition, version))
-            })
-            .collect()
-    };
     let bytes_max = bytes(request.max_bytes).min(shard.settings().fetch_bytes_max);
     let limits = FetchLimits {
         bytes_min: bytes(request.min_bytes).min(bytes_max.max(1)),
@@ -85,44 +132,67 @@ pub(in crate::kafka) async fn handle(
             race(context.socket.ended(), context.ticket.stopping()),
         )
     });
-    let (outcomes, memory) = shard.fetch(&wants, limits, patience).await;
+    let resolve =
+        |view: &View, key: &PartitionKey, asked: &FetchPartition| want(view, key, asked, version);
 
-    let mut outcomes = outcomes.into_iter();
-    let mut records = Vec::new();
-    let read_committed = request.isolation_level == READ_COMMITTED;
-    let answer = |topic: FetchTopic| {
-        let partitions = topic
-            .partitions
-            .iter()
-            .zip(&mut outcomes)
-            .map(|(partition, outcome)| {
-                let data = match outcome {
-                    Ok(fetched) => found(fetched, read_committed, &mut records),
-                    Err(code) => PartitionData {
-                        error_code: for_client(code, version >= 6),
-                        high_watermark: -1,
-                        ..Default::default()
-                    },
-                };
-                PartitionData {
-                    partition_index: partition.partition,
-                    ..data
-                }
-            });
-        FetchableTopicResponse {
-            partitions: partitions.collect(),
-            topic: topic.topic,
-            topic_id: topic.topic_id,
+    let mut body = FetchResponse::default();
+    let (outcomes, memory) = match session_for(context, &request, version) {
+        Err(error_code) => return FetchResponse { error_code, ..body }.into(),
+        // A session without partitions is over.
+        Ok(Some(session)) if session.partitions.is_empty() => return body.into(),
+        Ok(Some(mut session)) => {
+            let partitions = &mut session.partitions;
+            let fetched = shard
+                .fetch_in_session(partitions, resolve, limits, patience)
+                .await;
+            body.session_id = session.id;
+            context.ticket.keep_fetch_session(session);
+            fetched
+        }
+        Ok(None) => {
+            let (keys, wants): (Vec<_>, Vec<_>) = {
+                let view = shard.view();
+                listed(&request)
+                    .map(|(key, asked)| (key.clone(), resolve(&view, &key, asked)))
+                    .unzip()
+            };
+            let (outcomes, memory) = shard.fetch(&wants, limits, patience).await;
+            (keys.into_iter().zip(outcomes).collect(), memory)
         }
     };
-    let responses = request.topics.into_iter().map(answer).collect();
+
+    let mut records = Vec::new();
+    let read_committed = request.isolation_level == READ_COMMITTED;
+    for (key, outcome) in outcomes {
+        let data = match outcome {
+            Ok(fetched) => found(fetched, read_committed, &mut records),
+            Err(code) => PartitionData {
+                error_code: for_client(code, version >= 6),
+                high_watermark: -1,
+                ..Default::default()
+            },
+        };
+        add(&mut body.responses, key, data);
+    }
     Response {
-        body: FetchResponse {
-            responses,
-            ..Default::default()
-        },
+        body,
         records,
         memory: Some(memory),
+    }
+}
+
+/// Keeps the order of the partitions, so a topic may appear more than once.
+fn add(topics: &mut Vec<FetchableTopicResponse>, key: PartitionKey, mut data: PartitionData) {
+    data.partition_index = key.partition;
+    match topics.last_mut() {
+        Some(last) if last.topic_id == key.topic_id && last.topic == *key.topic => {
+            last.partitions.push(data)
+        }
+        _ => topics.push(FetchableTopicResponse {
+            topic: key.topic.to_string(),
+            topic_id: key.topic_id,
+            partitions: vec![data],
+        }),
     }
 }
 

@@ -46,7 +46,6 @@ apis! {
     init_producer_id: InitProducerIdRequest,
     join_group: JoinGroupRequest,
     leave_group: LeaveGroupRequest,
-    list_config_resources: ListConfigResourcesRequest,
     list_groups: ListGroupsRequest,
     list_offsets: ListOffsetsRequest,
     metadata: MetadataRequest,

@@ -103,20 +103,3 @@ fn each_partition_of_a_request_has_its_own_outcome() {
     assert_eq!(batches_from(1), Err(Code::OffsetOutOfRange));
     assert_eq!(batches_from(9), Err(Code::UnknownTopicOrPartition));
 }
-
-#[test]
-fn a_client_that_asks_for_a_session_is_answered_in_full() {
-    let (_target, mut client) = Target::start();
-    let topic = client.create_topic(2, &[]);
-    client.fill(&topic, 0, 1, 50);
-    let request = request::fetch(&topic, [(0, 0), (1, 0)]);
-    let response = client.call(&request.clone().with_session_epoch(0));
-    assert_eq!(
-        (response.error_code, response.responses[0].partitions.len()),
-        (0, 2)
-    );
-    assert!(response.session_id == 0 || is_outside());
-
-    let response = client.call(&request.with_session_id(12345).with_session_epoch(1));
-    assert_eq!(response.error_code, Code::FetchSessionIdNotFound.code());
-}

@@ -2,9 +2,12 @@
 
 mod admin;
 mod bad_batches;
+mod configs;
 mod connection;
+mod describe;
 mod fetch;
 pub mod fetch_limits;
+mod fetch_sessions;
 mod idempotence;
 mod librdkafka;
 mod long_poll;

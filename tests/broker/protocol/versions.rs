@@ -1,8 +1,14 @@
 //! Every advertised API does its job at every advertised version.
 
+mod admin;
+
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use kafka_protocol::messages::{
+    AlterConfigsRequest, DescribeLogDirsRequest, DescribeProducersRequest,
+    DescribeTopicPartitionsRequest, IncrementalAlterConfigsRequest,
+};
 use kafka_protocol::messages::{
     ApiVersionsRequest, CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest,
     DeleteTopicsRequest, DescribeClusterRequest, DescribeConfigsRequest, FetchRequest,
@@ -33,6 +39,7 @@ fn api_versions_lists_the_apis_tested_here() {
     let expected = BTreeMap::from([
         // Old librdkafka compresses nothing unless Produce v0 is listed (KAFKA-18659).
         (ProduceRequest::KEY, 0..=*range::<ProduceRequest>().1.end()),
+        range::<AlterConfigsRequest>(),
         range::<ApiVersionsRequest>(),
         range::<CreatePartitionsRequest>(),
         range::<CreateTopicsRequest>(),
@@ -40,8 +47,12 @@ fn api_versions_lists_the_apis_tested_here() {
         range::<DeleteTopicsRequest>(),
         range::<DescribeClusterRequest>(),
         range::<DescribeConfigsRequest>(),
+        range::<DescribeLogDirsRequest>(),
+        range::<DescribeProducersRequest>(),
+        range::<DescribeTopicPartitionsRequest>(),
         range::<FetchRequest>(),
         range::<FindCoordinatorRequest>(),
+        range::<IncrementalAlterConfigsRequest>(),
         range::<InitProducerIdRequest>(),
         range::<ListOffsetsRequest>(),
         range::<MetadataRequest>(),

@@ -3,10 +3,12 @@
 pub mod batch;
 mod broker;
 mod client;
+pub mod configs;
 mod http;
 mod operations;
 mod producer;
 pub mod request;
+mod session;
 mod setup;
 mod target;
 
@@ -19,6 +21,7 @@ pub use client::{Client, frame};
 pub use kafka_protocol::ResponseError as Code;
 pub use operations::{EARLIEST, LATEST, Topic, outcome, unique_name};
 pub use producer::Producer;
+pub use session::Session;
 pub use setup::Setup;
 pub use target::{Target, is_outside};
 

@@ -8,6 +8,7 @@ use kafka_protocol::messages::delete_records_request::{
 };
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -17,8 +18,10 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::{
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
     ApiVersionsRequest, CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest,
-    DeleteTopicsRequest, DescribeConfigsRequest, FetchRequest, InitProducerIdRequest,
-    ListOffsetsRequest, MetadataRequest, OffsetForLeaderEpochRequest, ProduceRequest, TopicName,
+    DeleteTopicsRequest, DescribeConfigsRequest, DescribeLogDirsRequest, DescribeProducersRequest,
+    DescribeTopicPartitionsRequest, FetchRequest, InitProducerIdRequest, ListOffsetsRequest,
+    MetadataRequest, OffsetForLeaderEpochRequest, ProduceRequest, TopicName,
+    describe_producers_request, describe_topic_partitions_request,
 };
 use kafka_protocol::protocol::StrBytes;
 
@@ -36,7 +39,7 @@ pub fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.into())
 }
 
-fn topic_name(name: &str) -> TopicName {
+pub fn topic_name(name: &str) -> TopicName {
     TopicName(text(name))
 }
 
@@ -185,6 +188,26 @@ pub fn describe_configs(resource_type: i8, name: &str) -> DescribeConfigsRequest
         .with_resource_name(text(name))
         .with_configuration_keys(None);
     DescribeConfigsRequest::default().with_resources(vec![resource])
+}
+
+pub fn log_dirs(topic: &Topic, partitions: &[i32]) -> DescribeLogDirsRequest {
+    let topic = DescribableLogDirTopic::default()
+        .with_topic(topic_name(&topic.name))
+        .with_partitions(partitions.into());
+    DescribeLogDirsRequest::default().with_topics(Some(vec![topic]))
+}
+
+pub fn topic_partitions(names: &[&str]) -> DescribeTopicPartitionsRequest {
+    use describe_topic_partitions_request::TopicRequest;
+    let topic = |name: &&str| TopicRequest::default().with_name(topic_name(name));
+    DescribeTopicPartitionsRequest::default().with_topics(names.iter().map(topic).collect())
+}
+
+pub fn producers(topic: &Topic, partition: i32) -> DescribeProducersRequest {
+    let topic = describe_producers_request::TopicRequest::default()
+        .with_name(topic_name(&topic.name))
+        .with_partition_indexes(vec![partition]);
+    DescribeProducersRequest::default().with_topics(vec![topic])
 }
 
 pub fn init_producer_id() -> InitProducerIdRequest {

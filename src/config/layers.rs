@@ -1,0 +1,155 @@
+//! The levels that decide a topic's settings, and changes to them while the broker runs.
+//!
+//! Strongest first: the topic's own, this broker's, the cluster's, and what the broker was
+//! started with. Keys must be spelled exactly, because they are stored and compared as given.
+
+use std::collections::BTreeMap;
+
+use super::format::list_items;
+use super::keys::TOPIC_KEYS;
+use super::table::Key;
+use super::{ConfigError, Kind, Overrides, Settings, TopicConfig, names};
+
+/// Values are stored as they were given.
+const VALUE_BYTES_MAX: usize = 256;
+
+static NOTHING: Overrides = Overrides::new();
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Edit {
+    Set(String),
+    Delete,
+    /// Adds items to a list.
+    Append(String),
+    Subtract(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Alteration {
+    /// Whether keys without an edit are unset.
+    pub replaces_all: bool,
+    pub edits: BTreeMap<String, Edit>,
+}
+
+/// What a topic inherits. `cluster` and `broker` hold topic defaults under their broker names.
+#[derive(Clone, Copy)]
+pub struct Layers<'a> {
+    pub settings: &'a Settings,
+    pub cluster: &'a Overrides,
+    pub broker: &'a Overrides,
+}
+
+type FindKey = fn(&str) -> Result<&'static Key<TopicConfig>, ConfigError>;
+
+fn topic_key(name: &str) -> Result<&'static Key<TopicConfig>, ConfigError> {
+    let key = TOPIC_KEYS.iter().find(|key| key.name == name);
+    key.ok_or_else(|| names::unknown_topic_key(name))
+}
+
+fn default_key(name: &str) -> Result<&'static Key<TopicConfig>, ConfigError> {
+    let key = TOPIC_KEYS.iter().find(|key| key.broker_name == name);
+    key.ok_or_else(|| names::not_dynamic(name))
+}
+
+fn apply(config: &mut TopicConfig, level: &Overrides, find: FindKey) -> Result<(), ConfigError> {
+    level.iter().try_for_each(|(name, text)| {
+        let key = find(name)?;
+        let outcome = match text.len() {
+            ..=VALUE_BYTES_MAX => (key.set)(config, text),
+            _ => Err(format!("expected at most {VALUE_BYTES_MAX} bytes")),
+        };
+        outcome.map_err(|why| ConfigError::invalid(name, text, why))
+    })
+}
+
+impl Settings {
+    /// With nothing altered at run time.
+    pub fn layers(&self) -> Layers<'_> {
+        Layers {
+            settings: self,
+            cluster: &NOTHING,
+            broker: &NOTHING,
+        }
+    }
+}
+
+impl Layers<'_> {
+    pub fn topic_config(&self, overrides: &Overrides) -> Result<TopicConfig, ConfigError> {
+        let mut config = self.inherited()?;
+        apply(&mut config, overrides, topic_key)?;
+        config.check()?;
+        Ok(config)
+    }
+
+    fn inherited(&self) -> Result<TopicConfig, ConfigError> {
+        let mut config = self.settings.topic_defaults.clone();
+        apply(&mut config, self.cluster, default_key)?;
+        apply(&mut config, self.broker, default_key)?;
+        Ok(config)
+    }
+
+    /// What a topic that sets `overrides` sets after `alteration`. The result is valid.
+    pub fn alter_topic(
+        &self,
+        overrides: &Overrides,
+        alteration: &Alteration,
+    ) -> Result<Overrides, ConfigError> {
+        let altered = alteration.applied_to(overrides, &self.inherited()?, topic_key)?;
+        self.topic_config(&altered)?;
+        Ok(altered)
+    }
+
+    /// `level` is a level of defaults above these. Each value in the result is valid by itself.
+    pub fn alter_defaults(
+        &self,
+        level: &Overrides,
+        alteration: &Alteration,
+    ) -> Result<Overrides, ConfigError> {
+        let mut inherited = self.inherited()?;
+        let altered = alteration.applied_to(level, &inherited, default_key)?;
+        apply(&mut inherited, &altered, default_key)?;
+        Ok(altered)
+    }
+}
+
+impl Alteration {
+    fn applied_to(
+        &self,
+        level: &Overrides,
+        inherited: &TopicConfig,
+        find: FindKey,
+    ) -> Result<Overrides, ConfigError> {
+        let mut altered = if self.replaces_all {
+            Overrides::new()
+        } else {
+            level.clone()
+        };
+        for (name, edit) in &self.edits {
+            let before = altered.remove(name);
+            let list = || match find(name)? {
+                key if (key.kind)() == Kind::List => {
+                    Ok(before.or_else(|| (key.get)(inherited)).unwrap_or_default())
+                }
+                _ => Err(ConfigError(format!(
+                    "{name} is not a list, so it can only be set or deleted"
+                ))),
+            };
+            let after = match edit {
+                Edit::Delete => continue,
+                Edit::Set(text) => text.clone(),
+                Edit::Append(items) => tidy_list(&format!("{},{items}", list()?), ""),
+                Edit::Subtract(items) => tidy_list(&list()?, items),
+            };
+            altered.insert(name.clone(), after);
+        }
+        Ok(altered)
+    }
+}
+
+/// The items of `list` in their order, in lower case, without repeats and without those of `except`.
+pub(super) fn tidy_list(list: &str, except: &str) -> String {
+    let mut seen: std::collections::BTreeSet<_> =
+        list_items(except).map(str::to_ascii_lowercase).collect();
+    let items = list_items(list).map(str::to_ascii_lowercase);
+    Vec::from_iter(items.filter(|item| seen.insert(item.clone()))).join(",")
+}

@@ -1,0 +1,44 @@
+//! IncrementalAlterConfigs v0-1 (KIP-339).
+
+use super::config_resource::{self, Requested, valued};
+use crate::config::Edit;
+use crate::kafka::dispatch::Context;
+use crate::wire::messages::*;
+
+const SET: i8 = 0;
+const DELETE: i8 = 1;
+const APPEND: i8 = 2;
+const SUBTRACT: i8 = 3;
+
+fn edit(config: IncrementalAlterableConfig) -> (String, Result<Edit, &'static str>) {
+    let edit = match config.config_operation {
+        SET => valued(config.value, Edit::Set),
+        DELETE => Ok(Edit::Delete),
+        APPEND => valued(config.value, Edit::Append),
+        SUBTRACT => valued(config.value, Edit::Subtract),
+        _ => Err("has an unknown operation"),
+    };
+    (config.name, edit)
+}
+
+pub(in crate::kafka) async fn handle(
+    context: &Context<'_>,
+    request: IncrementalAlterConfigsRequest,
+    _: i16,
+) -> IncrementalAlterConfigsResponse {
+    let requested = request.resources.into_iter().map(|resource| Requested {
+        kind: resource.resource_type,
+        name: resource.resource_name,
+        edits: resource.configs.into_iter().map(edit).collect(),
+    });
+    IncrementalAlterConfigsResponse {
+        responses: config_resource::alter(
+            context,
+            requested.collect(),
+            false,
+            request.validate_only,
+        )
+        .await,
+        ..Default::default()
+    }
+}

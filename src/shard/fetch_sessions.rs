@@ -1,0 +1,143 @@
+//! A shard's fetch sessions, and the limit on their memory.
+//!
+//! A session belongs to the connection that made it and ends with it; a client that reconnects is
+//! told so and makes another. Sessions hold at most a quarter of the memory for replies. When that
+//! is used up, idle sessions are evicted, and failing that the client is served without one.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Instant;
+
+use super::fetch_session::SessionPartitions;
+use super::{Shard, Ticket};
+use crate::io::Permit;
+use crate::metrics::{self, Counter};
+
+const SESSION_BYTES: usize = 2 << 10;
+const SHARE_OF_REPLIES: usize = 4;
+
+pub(crate) struct FetchSession {
+    pub(crate) id: i32,
+    pub(crate) next_epoch: i32,
+    pub(crate) names_topics_by_id: bool,
+    pub(crate) partitions: SessionPartitions,
+    usage: Rc<Cell<Usage>>,
+    bytes: usize,
+    memory: Permit,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    sessions: usize,
+    bytes: usize,
+}
+
+impl FetchSession {
+    fn charge(&mut self, bytes: usize) {
+        let before = std::mem::replace(&mut self.bytes, bytes);
+        self.usage.update(|usage| Usage {
+            bytes: usage.bytes + bytes - before,
+            ..usage
+        });
+        self.memory.resize(bytes);
+    }
+}
+
+impl Drop for FetchSession {
+    fn drop(&mut self) {
+        self.usage.update(|usage| Usage {
+            sessions: usage.sessions - 1,
+            bytes: usage.bytes - self.bytes,
+        });
+    }
+}
+
+#[derive(Default)]
+pub(super) struct FetchSessions {
+    /// Those between two fetches, longest idle first. A connection knows the key of its own.
+    idle: RefCell<BTreeMap<u64, (Instant, FetchSession)>>,
+    keys: Cell<u64>,
+    usage: Rc<Cell<Usage>>,
+}
+
+impl FetchSessions {
+    pub(super) fn count(&self) -> usize {
+        self.usage.get().sessions
+    }
+}
+
+impl Ticket {
+    /// While it is taken, a session cannot be evicted.
+    pub(crate) fn take_fetch_session(&self) -> Option<FetchSession> {
+        let key = self.fetch_session.take()?;
+        let (_, session) = self.shard.fetch_sessions.idle.borrow_mut().remove(&key)?;
+        Some(session)
+    }
+
+    pub(crate) fn keep_fetch_session(&self, session: FetchSession) {
+        let sessions = &self.shard.fetch_sessions;
+        let key = sessions.keys.replace(sessions.keys.get() + 1);
+        sessions
+            .idle
+            .borrow_mut()
+            .insert(key, (Instant::now(), session));
+        self.fetch_session.set(Some(key));
+    }
+}
+
+impl Shard {
+    /// An empty session, if there is room for one with `partition_bytes` in it.
+    pub(crate) fn open_fetch_session(
+        &self,
+        names_topics_by_id: bool,
+        partition_bytes: usize,
+    ) -> Option<FetchSession> {
+        if !self.make_room(SESSION_BYTES + partition_bytes) {
+            return None;
+        }
+        let memory = self.memory.replies.try_take(0)?;
+        let usage = self.fetch_sessions.usage.clone();
+        usage.update(|usage| Usage {
+            sessions: usage.sessions + 1,
+            ..usage
+        });
+        Some(FetchSession {
+            id: (self.host.random() as i32 & i32::MAX).max(1),
+            next_epoch: 1,
+            names_topics_by_id,
+            partitions: SessionPartitions::default(),
+            usage,
+            bytes: 0,
+            memory,
+        })
+    }
+
+    /// Accounts for the partitions that `session` now has. False if there is no room for them.
+    pub(crate) fn fit_fetch_session(&self, session: &mut FetchSession) -> bool {
+        session.charge(SESSION_BYTES + session.partitions.bytes());
+        self.make_room(0)
+    }
+
+    fn make_room(&self, bytes: usize) -> bool {
+        let sessions = &self.fetch_sessions;
+        let Some(others_max) =
+            (self.memory.replies.capacity() / SHARE_OF_REPLIES).checked_sub(bytes)
+        else {
+            return false;
+        };
+        let mut idle = sessions.idle.borrow_mut();
+        while sessions.usage.get().bytes > others_max {
+            let idle_min = self.settings().fetch_session_idle_min;
+            let Some(oldest) = idle
+                .first_entry()
+                .filter(|oldest| oldest.get().0.elapsed() >= idle_min)
+            else {
+                return false;
+            };
+            oldest.remove();
+            metrics::add(Counter::FetchSessionsEvicted, 1);
+        }
+        true
+    }
+}
