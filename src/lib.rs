@@ -3,14 +3,15 @@
 //! The product is the `ringmill` binary. This library has no public API: the
 //! hidden modules exist for that binary, `loadgen` and the benchmarks.
 //!
-//! Imports point one way: `server` → `kafka` and `http` → `shard` → `cluster`
-//! and `partition` → `log` → `wire` and `io`.
+//! Imports point one way: `server` → `kafka` and `http` → `shard` → `group` →
+//! `cluster` and `partition` → `log` → `wire` and `io`.
 
 #[doc(hidden)]
 pub mod cli;
 mod cluster;
 #[doc(hidden)]
 pub mod config;
+mod group;
 mod http;
 mod io;
 mod kafka;

@@ -114,11 +114,12 @@ impl Decider<'_> {
                 ));
             }
             Change::Delete(key) => {
-                return self
-                    .find(&key)
-                    .map(|topic| (Record::TopicDeleted(topic.id), topic.clone()));
+                let topic = self.find(&key)?;
+                topic.refuse_if_internal("delete every group")?;
+                return Ok((Record::TopicDeleted(topic.id), topic.clone()));
             }
         };
+        topic.check_fixed_settings()?;
         let topic = Arc::new(topic);
         Ok((Record::TopicSet(topic.clone()), topic))
     }
@@ -209,6 +210,7 @@ impl Decider<'_> {
         assignment: Option<Vec<Vec<i32>>>,
     ) -> Result<Topic, Refusal> {
         let topic = self.find(&TopicKey::Name(name))?;
+        topic.refuse_if_internal("part groups from their offsets")?;
         let current = topic.partitions.len();
         let added = usize::try_from(partitions)
             .unwrap_or(0)

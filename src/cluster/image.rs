@@ -7,8 +7,6 @@ use super::Record;
 use crate::config::{Layers, Overrides, Settings};
 use crate::wire::Uuid;
 
-pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Broker {
     pub(crate) id: i32,
@@ -35,10 +33,6 @@ pub(crate) struct Topic {
 }
 
 impl Topic {
-    pub(crate) fn is_internal(&self) -> bool {
-        self.name == OFFSETS_TOPIC
-    }
-
     pub(crate) fn replication_factor(&self) -> usize {
         self.partitions[0].replicas.len()
     }

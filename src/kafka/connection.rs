@@ -73,6 +73,8 @@ pub(super) async fn serve(ticket: Ticket, stream: TcpStream, peer: SocketAddr) {
                     shard: &ticket.shard,
                     socket: &socket,
                     ticket: &ticket,
+                    peer: peer.ip(),
+                    client_id: RefCell::default(),
                     request_memory: Cell::new(None),
                 },
                 &pipeline,

@@ -1,6 +1,6 @@
 //! The table of APIs. ApiVersions is derived from it, so nothing is advertised without a handler.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -9,19 +9,25 @@ use super::frames::Frame;
 use super::reply::{self, Encoded, Response};
 use super::{Fault, api};
 use crate::cluster::Broker;
+use crate::group::Client;
 use crate::io::{Permit, Socket};
 use crate::shard::{Shard, Ticket};
 use crate::wire::messages::*;
-use crate::wire::{Request, RequestHeader, decode_request};
+use crate::wire::{Decoded, Request, RequestHeader, decode_request};
 
 /// What a decoded array element, and its part of the response, is taken to cost.
 const ELEMENT_BYTES: usize = 128;
+/// How much of a client id is kept, to show with the members of groups.
+const CLIENT_ID_BYTES_MAX: usize = 1024;
 
 /// The connection that a request came on.
 pub(super) struct Context<'a> {
     pub(super) shard: &'a Rc<Shard>,
     pub(super) socket: &'a Socket,
     pub(super) ticket: &'a Ticket,
+    pub(super) peer: IpAddr,
+    /// Of the request being handled.
+    pub(super) client_id: RefCell<String>,
     /// Covers the request being handled.
     pub(super) request_memory: Cell<Option<Permit>>,
 }
@@ -41,6 +47,30 @@ impl Context<'_> {
         let is_parked = moved.is_some();
         self.request_memory.set(moved.or(held));
         is_parked
+    }
+
+    pub(super) fn request_bytes(&self) -> usize {
+        let held = self.request_memory.take();
+        let bytes = held.as_ref().map_or(0, Permit::amount);
+        self.request_memory.set(held);
+        bytes
+    }
+
+    pub(super) fn client(&self) -> Client {
+        Client {
+            id: self.client_id.borrow().clone(),
+            // Kafka's tools show it as Java writes it.
+            host: format!("/{}", self.peer.to_canonical()),
+        }
+    }
+
+    /// Copies the client id, so that nothing but the request's own fields keeps its frame.
+    fn begin<R>(&self, decoded: Decoded<R>, memory: Permit) -> R {
+        let id = String::from_utf8_lossy(&decoded.client_id);
+        id[..id.floor_char_boundary(CLIENT_ID_BYTES_MAX)]
+            .clone_into(&mut self.client_id.borrow_mut());
+        self.request_memory.set(Some(memory));
+        decoded.body
     }
 
     /// A broker that listens on every address is reached at the one that this client used.
@@ -63,7 +93,7 @@ pub(super) fn decode<R: Request>(
     shard: &Shard,
     header: RequestHeader,
     frame: Frame,
-) -> Result<(R, Permit), Fault> {
+) -> Result<(Decoded<R>, Permit), Fault> {
     if !R::VERSIONS.contains(&header.api_version) {
         return Err(Fault::Unsupported {
             key: header.api_key,
@@ -77,7 +107,7 @@ pub(super) fn decode<R: Request>(
         cause,
     })?;
     memory.grow(decoded.elements * ELEMENT_BYTES);
-    Ok((decoded.body, memory))
+    Ok((decoded, memory))
 }
 
 macro_rules! apis {
@@ -88,8 +118,8 @@ macro_rules! apis {
         async fn handle(context: &Context<'_>, header: RequestHeader, frame: Frame, spare: Permit) -> Result<Encoded, Fault> {
             match header.api_key {
                 $($request::KEY => {
-                    let (request, memory) = decode::<$request>(context.shard, header, frame)?;
-                    context.request_memory.set(Some(memory));
+                    let (decoded, memory) = decode::<$request>(context.shard, header, frame)?;
+                    let request = context.begin(decoded, memory);
                     let response = api::$module::handle(context, request, header.api_version).await;
                     context.request_memory.take();
                     Ok(reply::encode::<$request>(header, Response::from(response), spare))
@@ -104,7 +134,15 @@ apis! {
     FetchRequest => fetch,
     ListOffsetsRequest => list_offsets,
     MetadataRequest => metadata,
+    OffsetCommitRequest => offset_commit,
+    OffsetFetchRequest => offset_fetch,
     FindCoordinatorRequest => find_coordinator,
+    JoinGroupRequest => join_group,
+    HeartbeatRequest => heartbeat,
+    LeaveGroupRequest => leave_group,
+    SyncGroupRequest => sync_group,
+    DescribeGroupsRequest => describe_groups,
+    ListGroupsRequest => list_groups,
     ApiVersionsRequest => api_versions,
     CreateTopicsRequest => create_topics,
     DeleteTopicsRequest => delete_topics,
@@ -115,9 +153,13 @@ apis! {
     AlterConfigsRequest => alter_configs,
     DescribeLogDirsRequest => describe_log_dirs,
     CreatePartitionsRequest => create_partitions,
+    DeleteGroupsRequest => delete_groups,
     IncrementalAlterConfigsRequest => incremental_alter_configs,
+    OffsetDeleteRequest => offset_delete,
     DescribeClusterRequest => describe_cluster,
     DescribeProducersRequest => describe_producers,
+    ConsumerGroupHeartbeatRequest => consumer_group_heartbeat,
+    ConsumerGroupDescribeRequest => consumer_group_describe,
     DescribeTopicPartitionsRequest => describe_topic_partitions,
 }
 

@@ -37,6 +37,8 @@ metrics!(Counter {
     FetchCopiedBytes = "fetch_copied_bytes": "Reply bytes copied because the client read too slowly",
     FetchColdReadBytes = "fetch_cold_read_bytes": "Bytes read from segments for clients",
     FetchSessionsEvicted = "fetch_sessions_evicted": "Idle fetch sessions ended to make room for others",
+    OffsetCommits = "offset_commits": "Offsets committed, one for each partition",
+    Rebalances = "rebalances": "New generations of classic groups, and new assignments of consumer groups",
     MeshMessages = "mesh_messages": "Messages sent to other shards",
     MeshBatches = "mesh_batches": "Batches that those messages went in",
     Stalls = "stalls": "Times the shard had work and made no progress for half a second",
@@ -47,6 +49,8 @@ metrics!(Gauge {
     PartitionsOffline = "partitions_offline": "Partitions that refuse appends because of damage or a disk error",
     Connections = "connections": "Open Kafka connections",
     FetchSessions = "fetch_sessions": "Open fetch sessions",
+    Groups = "groups": "Groups coordinated",
+    GroupMemoryBytes = "group_memory_bytes": "Memory counted for members and committed offsets",
     TailCacheBytes = "tail_cache_bytes": "Memory in the tail cache",
     RequestMemoryBytes = "request_memory_bytes": "Memory reserved for requests",
 });

@@ -13,11 +13,16 @@ impl Shard {
     /// Returns once every shard has the new metadata, and the partitions' directories are durable.
     pub(crate) async fn change_topics(
         self: &Rc<Self>,
-        changes: Vec<Change>,
+        mut changes: Vec<Change>,
         validate_only: bool,
     ) -> Vec<Result<Arc<Topic>, Refusal>> {
         if changes.is_empty() {
             return Vec::new();
+        }
+        for change in &mut changes {
+            if let Change::Create(new) = change {
+                new.complete(self.settings(), self.node.peers.len());
+            }
         }
         let (count, bytes) = (changes.len(), size_of_val(&changes[..]));
         let propose = async move |controller: &mut Controller| {

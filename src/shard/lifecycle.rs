@@ -83,7 +83,12 @@ impl Shard {
         self.on_all(async |shard| timeout(DRAIN_MAX, shard.connections.drain()).await)
             .await;
         *self.controller.lock().await = None;
-        let closed = self.on_all(async |shard| shard.store.close().await).await;
+        let closed = self
+            .on_all(async |shard| {
+                shard.stop_groups();
+                shard.store.close().await
+            })
+            .await;
         let unclean = |_| {
             io::Error::other(
                 "some logs could not be closed, for the disk error above; the next start recovers them",

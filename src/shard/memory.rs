@@ -38,6 +38,8 @@ pub(crate) struct Limits {
     pub(crate) decompressed_bytes: usize,
     /// For the keys of one pass of compaction.
     pub(crate) key_map_bytes: usize,
+    /// Members and committed offsets.
+    pub(crate) groups_bytes: usize,
     pub(crate) producers: usize,
     pub(crate) partitions: usize,
     pub(crate) connections: usize,
@@ -83,6 +85,7 @@ impl Limits {
             mesh_bytes: 8 * MIB,
             decompressed_bytes: (share / 8).min(64 * MIB),
             key_map_bytes: percent(5),
+            groups_bytes: percent(6),
             producers: percent(4) / MEMORY_PER_PRODUCER,
             partitions: (memory_bytes / MEMORY_PER_PARTITION).min(PARTITIONS_MAX),
             connections,

@@ -9,6 +9,8 @@ mod connections;
 mod fetch;
 mod fetch_session;
 mod fetch_sessions;
+mod group_slice;
+mod groups;
 mod lifecycle;
 mod memory;
 mod mesh;
@@ -30,12 +32,14 @@ pub(crate) use connections::{Connections, Ticket};
 pub(crate) use fetch::{FetchLimits, Fetched, Want};
 pub(crate) use fetch_session::PartitionKey;
 pub(crate) use fetch_sessions::FetchSession;
+pub(crate) use groups::GroupRoute;
 pub(crate) use memory::{DESCRIPTORS_PER_SHARD, Limits, Memory, SHARD_BYTES_MIN};
 pub(crate) use mesh::{Answer, Inbox};
 pub(crate) use produce::{Append, AppendOutcome};
 pub(crate) use view::{Route, TopicView, View};
 
 use self::fetch_sessions::FetchSessions;
+use self::groups::Groups;
 use self::mesh::Mesh;
 use self::produce::WaitingAppends;
 use crate::cluster::Controller;
@@ -105,6 +109,7 @@ pub(crate) struct Shard {
     partitions: RefCell<FxHashMap<LogId, Rc<Partition>>>,
     waiting_appends: WaitingAppends,
     fetch_sessions: FetchSessions,
+    groups: Groups,
     producer_quota: Rc<ProducerQuota>,
     producer_ids: Mutex<Range<i64>>,
     /// Only on the first shard. Held from a decision until every shard has its result.
@@ -135,6 +140,7 @@ impl Shard {
             partitions: RefCell::default(),
             waiting_appends: WaitingAppends::default(),
             fetch_sessions: FetchSessions::default(),
+            groups: Groups::new(limits.groups_bytes),
             producer_quota: ProducerQuota::new(limits.producers),
             producer_ids: Mutex::new(0..0),
             controller: Mutex::new(None),
@@ -175,6 +181,8 @@ impl Shard {
         );
         sample.set_gauge(Gauge::Connections, self.connections.count());
         sample.set_gauge(Gauge::FetchSessions, self.fetch_sessions.count());
+        sample.set_gauge(Gauge::Groups, self.groups.count());
+        sample.set_gauge(Gauge::GroupMemoryBytes, self.groups.memory.used());
         sample.set_gauge(Gauge::TailCacheBytes, self.store.tail_cache_bytes());
         sample.set_gauge(Gauge::RequestMemoryBytes, self.memory.requests.used());
         sample

@@ -93,8 +93,11 @@ impl Shard {
     }
 
     pub(super) async fn adopt_everywhere(self: &Rc<Self>, view: Arc<View>) {
-        self.on_all(async move |shard| *shard.view.borrow_mut() = Rc::new(view))
-            .await;
+        self.on_all(async move |shard| {
+            *shard.view.borrow_mut() = Rc::new(view);
+            shard.update_groups();
+        })
+        .await;
     }
 
     /// False if a directory is still there.

@@ -85,10 +85,14 @@ impl Prefixed for String {
 
     /// Like Kafka, replaces bytes that are not UTF-8, so a bad name gets its API's own error.
     fn read_body(reader: &mut Reader<'_>, len: usize) -> Result<Self, DecodeError> {
-        if len > i16::MAX as usize {
+        const BYTES_MAX: usize = i16::MAX as usize;
+        if len > BYTES_MAX {
             return Err(DecodeError::StringTooLong);
         }
-        Ok(String::from_utf8_lossy(reader.take(len)?).into_owned())
+        // Replacing makes it longer, and it must still be possible to store it whole.
+        Some(String::from_utf8_lossy(reader.take(len)?).into_owned())
+            .filter(|text| text.len() <= BYTES_MAX)
+            .ok_or(DecodeError::StringTooLong)
     }
 }
 

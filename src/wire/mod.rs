@@ -10,13 +10,16 @@
 mod declare;
 
 pub mod batch;
+pub(crate) mod embedded;
 mod error_code;
 mod field;
 mod frame;
 pub mod messages;
 mod reader;
+pub(crate) mod stored;
 mod uuid;
 mod varint;
+mod versioned;
 mod writer;
 
 #[cfg(test)]
@@ -30,4 +33,5 @@ pub use frame::{
 };
 pub use reader::DecodeError;
 pub use uuid::Uuid;
+pub(crate) use versioned::Versioned;
 pub use writer::{Gap, Output};

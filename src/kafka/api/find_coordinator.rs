@@ -1,38 +1,63 @@
-//! FindCoordinator v0-6. v4 asks for many keys at once.
-//!
-//! No node coordinates groups or transactions, and the reply says so. Old
-//! librdkafka sends lz4 only to a broker that has this API.
+//! FindCoordinator v0-6. v4 asks for many keys at once. Only groups have a coordinator.
 
+use crate::cluster::Refusal;
 use crate::kafka::dispatch::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{Coordinator, FindCoordinatorRequest, FindCoordinatorResponse};
 
+const GROUP: i8 = 0;
+const FIRST_BATCHED_VERSION: i16 = 4;
+
 pub(in crate::kafka) async fn handle(
-    _: &Context<'_>,
+    context: &Context<'_>,
     request: FindCoordinatorRequest,
-    _: i16,
+    version: i16,
 ) -> FindCoordinatorResponse {
-    let error_code = ErrorCode::COORDINATOR_NOT_AVAILABLE;
-    let message = || {
-        Some(
-            "This broker has no consumer groups or transactions; assign partitions instead."
-                .to_owned(),
-        )
+    if version < FIRST_BATCHED_VERSION {
+        let found = find(context, request.key_type, request.key).await;
+        return FindCoordinatorResponse {
+            error_code: found.error_code,
+            error_message: found.error_message,
+            node_id: found.node_id,
+            host: found.host,
+            port: found.port,
+            ..Default::default()
+        };
+    }
+    let mut response = FindCoordinatorResponse::default();
+    for key in request.coordinator_keys {
+        (response.coordinators).push(find(context, request.key_type, key).await);
+    }
+    response
+}
+
+async fn find(context: &Context<'_>, key_type: i8, key: String) -> Coordinator {
+    let unavailable = |message| Refusal::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, message);
+    let node = match key_type {
+        GROUP => context.shard.find_coordinator(&key).await,
+        _ => Err(unavailable(
+            "This broker has no transactions or share groups.",
+        )),
     };
-    let coordinators = request.coordinator_keys.into_iter().map(|key| Coordinator {
-        key,
-        node_id: -1,
-        port: -1,
-        error_code,
-        error_message: message(),
-        ..Default::default()
+    let view = context.shard.view();
+    let broker = node.and_then(|id| {
+        (view.image.brokers.get(&id)).ok_or_else(|| unavailable("The group has no coordinator."))
     });
-    FindCoordinatorResponse {
-        error_code,
-        error_message: message(),
-        node_id: -1,
-        port: -1,
-        coordinators: coordinators.collect(),
-        ..Default::default()
+    match broker {
+        Ok(broker) => Coordinator {
+            key,
+            node_id: broker.id,
+            host: context.host_of(broker),
+            port: broker.port.into(),
+            ..Default::default()
+        },
+        Err(refusal) => Coordinator {
+            key,
+            node_id: -1,
+            port: -1,
+            error_code: refusal.code,
+            error_message: Some(refusal.message),
+            ..Default::default()
+        },
     }
 }

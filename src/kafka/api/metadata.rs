@@ -136,6 +136,7 @@ fn describe(topic: &Topic, topic_authorized_operations: i32) -> MetadataResponse
     MetadataResponseTopic {
         name: Some(topic.name.clone()),
         topic_id: topic.id,
+        is_internal: topic.is_internal(),
         partitions: partitions.collect(),
         topic_authorized_operations,
         ..Default::default()

@@ -3,23 +3,36 @@
 pub(super) mod alter_configs;
 pub(super) mod api_versions;
 mod config_resource;
+pub(super) mod consumer_group_describe;
+pub(super) mod consumer_group_heartbeat;
 pub(super) mod create_partitions;
 pub(super) mod create_topics;
+pub(super) mod delete_groups;
 pub(super) mod delete_records;
 pub(super) mod delete_topics;
 pub(super) mod describe_cluster;
 pub(super) mod describe_configs;
+pub(super) mod describe_groups;
 pub(super) mod describe_log_dirs;
 pub(super) mod describe_producers;
 pub(super) mod describe_topic_partitions;
 pub(super) mod fetch;
 pub(super) mod find_coordinator;
+mod group_calls;
+pub(super) mod heartbeat;
 pub(super) mod incremental_alter_configs;
 pub(super) mod init_producer_id;
+pub(super) mod join_group;
+pub(super) mod leave_group;
+pub(super) mod list_groups;
 pub(super) mod list_offsets;
 pub(super) mod metadata;
+pub(super) mod offset_commit;
+pub(super) mod offset_delete;
+pub(super) mod offset_fetch;
 pub(super) mod offset_for_leader_epoch;
 pub(super) mod produce;
+pub(super) mod sync_group;
 mod topic_changes;
 
 use crate::wire::ErrorCode;
@@ -27,6 +40,7 @@ use crate::wire::ErrorCode;
 /// With no access control, every operation on a resource is allowed. The bits are Kafka's `AclOperation`s.
 const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 const OPERATIONS_NOT_ASKED: i32 = i32::MIN;
 
 /// Clients from before KAFKA_STORAGE_ERROR would not retry it.

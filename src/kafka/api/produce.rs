@@ -81,6 +81,12 @@ impl Checker {
         }
         let topic = topic.map_err(Rejection::Code)?;
         let route = topic.route(data.index).map_err(Rejection::Code)?;
+        if topic.topic.is_internal() {
+            return Err(Rejection::Explained(
+                ErrorCode::INVALID_TOPIC_EXCEPTION,
+                "Only the broker writes to an internal topic.",
+            ));
+        }
         let config = &topic.config;
         let rules = Rules {
             batch_bytes_max: config.max_message_bytes.min(BATCH_BYTES_MAX),
@@ -130,7 +136,8 @@ pub(in crate::kafka) async fn start(
     header: RequestHeader,
     frame: Frame,
 ) -> Result<PendingProduce, Fault> {
-    let (request, memory) = dispatch::decode::<ProduceRequest>(shard, header, frame)?;
+    let (request, memory) = dispatch::decode::<ProduceRequest>(shard, header, frame)
+        .map(|(decoded, memory)| (decoded.body, memory))?;
     let checker = Checker {
         acks: request.acks,
         version: header.api_version,

@@ -1,0 +1,185 @@
+//! A group's committed offsets.
+
+use std::collections::BTreeMap;
+
+use super::record::Entry;
+use super::turn::Turn;
+use crate::wire::messages::*;
+use crate::wire::stored::OffsetValue;
+use crate::wire::{ErrorCode, Uuid};
+
+const TOPIC_BYTES: usize = 1024;
+const OFFSET_BYTES: usize = 160;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Committed {
+    pub(super) topic_id: Uuid,
+    pub(super) value: OffsetValue,
+}
+
+impl Committed {
+    fn weight(&self) -> usize {
+        OFFSET_BYTES + self.value.metadata.len()
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Offsets {
+    topics: BTreeMap<String, BTreeMap<i32, Committed>>,
+    weight: usize,
+}
+
+impl Offsets {
+    pub(super) fn is_empty(&self) -> bool {
+        self.topics.is_empty()
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        self.weight
+    }
+
+    fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
+        self.topics.get(topic)?.get(&partition)
+    }
+
+    pub(super) fn apply(&mut self, topic: &str, partition: i32, committed: Option<Committed>) {
+        if !self.topics.contains_key(topic) {
+            self.topics.insert(topic.to_owned(), BTreeMap::new());
+            self.weight += TOPIC_BYTES + topic.len();
+        }
+        let partitions = self.topics.get_mut(topic).expect("just added");
+        self.weight += committed.as_ref().map_or(0, Committed::weight);
+        let old = match committed {
+            Some(committed) => partitions.insert(partition, committed),
+            None => partitions.remove(&partition),
+        };
+        self.weight -= old.as_ref().map_or(0, Committed::weight);
+        if partitions.is_empty() {
+            self.topics.remove(topic);
+            self.weight -= TOPIC_BYTES + topic.len();
+        }
+    }
+
+    fn set(&mut self, turn: &mut Turn, topic: &str, partition: i32, committed: Option<Committed>) {
+        self.apply(topic, partition, committed.clone());
+        turn.entries.push(Entry::Offset {
+            topic: topic.to_owned(),
+            partition,
+            committed,
+        });
+    }
+
+    /// Returns each partition's outcome, in the request's order.
+    pub(super) fn commit(
+        &mut self,
+        turn: &mut Turn,
+        request: &OffsetCommitRequest,
+    ) -> Vec<ErrorCode> {
+        let env = turn.env;
+        let weight_max = self.weight + turn.offsets_room;
+        let expire_ms = match request.retention_time_ms {
+            ..0 => -1,
+            retention => env.now_ms.saturating_add(retention),
+        };
+        let mut outcomes = Vec::new();
+        for OffsetCommitRequestTopic { name, partitions } in &request.topics {
+            let topic = env.image.topic_named(name);
+            outcomes.extend(partitions.iter().map(|asked| {
+                let index = asked.partition_index;
+                let Some(topic) = topic.filter(|t| (0..t.partitions.len() as i32).contains(&index))
+                else {
+                    return ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
+                };
+                let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
+                if metadata.len() > env.settings.offset_metadata_bytes_max {
+                    return ErrorCode::OFFSET_METADATA_TOO_LARGE;
+                }
+                let committed = Committed {
+                    topic_id: topic.id,
+                    value: OffsetValue {
+                        offset: asked.committed_offset,
+                        leader_epoch: asked.committed_leader_epoch,
+                        metadata: metadata.to_owned(),
+                        commit_ms: env.now_ms,
+                        expire_ms,
+                    },
+                };
+                let freed = self.get(name, index).map_or(0, Committed::weight);
+                if committed.weight() > freed && self.weight + committed.weight() > weight_max {
+                    return ErrorCode::INVALID_COMMIT_OFFSET_SIZE;
+                }
+                self.set(turn, name, index, Some(committed));
+                ErrorCode::NONE
+            }));
+        }
+        if outcomes.contains(&ErrorCode::INVALID_COMMIT_OFFSET_SIZE) {
+            tracing::warn!(
+                group = turn.group_id,
+                "refusing new offsets: the memory for groups is used up (--memory)"
+            );
+        }
+        outcomes
+    }
+
+    /// With `None`, all that are committed.
+    pub(super) fn fetch(
+        &self,
+        asked: Option<Vec<OffsetFetchRequestTopics>>,
+    ) -> Vec<OffsetFetchResponseTopics> {
+        let asked = asked.unwrap_or_else(|| {
+            let all = |(name, partitions): (&String, &BTreeMap<i32, _>)| OffsetFetchRequestTopics {
+                name: name.clone(),
+                partition_indexes: partitions.keys().copied().collect(),
+            };
+            self.topics.iter().map(all).collect()
+        });
+        // Repeats of long metadata would let a small request ask for a huge reply.
+        let mut metadata_left = self.weight;
+        let mut fetch_one = |topic: &str, partition_index| {
+            let value = self.get(topic, partition_index).map(|found| &found.value);
+            let metadata = value.map_or("", |value| &value.metadata);
+            let left = metadata_left.checked_sub(metadata.len())?;
+            metadata_left = left;
+            Some(OffsetFetchResponsePartitions {
+                partition_index,
+                committed_offset: value.map_or(-1, |value| value.offset),
+                committed_leader_epoch: value.map_or(-1, |value| value.leader_epoch),
+                metadata: Some(metadata.to_owned()),
+                error_code: ErrorCode::NONE,
+            })
+        };
+        let fetch_topic = |topic: OffsetFetchRequestTopics| OffsetFetchResponseTopics {
+            partitions: (topic.partition_indexes.iter())
+                .map(|&index| fetch_one(&topic.name, index).unwrap_or_else(|| repeated(index)))
+                .collect(),
+            name: topic.name,
+        };
+        asked.into_iter().map(fetch_topic).collect()
+    }
+
+    pub(super) fn delete(&mut self, turn: &mut Turn, topic: &str, partition: i32) {
+        if self.get(topic, partition).is_some() {
+            self.set(turn, topic, partition, None);
+        }
+    }
+
+    pub(super) fn delete_if(&mut self, turn: &mut Turn, doomed: impl Fn(&str, &Committed) -> bool) {
+        let mut found = Vec::new();
+        for (topic, partitions) in &self.topics {
+            let chosen = partitions.iter().filter(|(_, it)| doomed(topic, it));
+            found.extend(chosen.map(|(&partition, _)| (topic.clone(), partition)));
+        }
+        for (topic, partition) in found {
+            self.set(turn, &topic, partition, None);
+        }
+    }
+}
+
+fn repeated(partition_index: i32) -> OffsetFetchResponsePartitions {
+    OffsetFetchResponsePartitions {
+        partition_index,
+        committed_offset: -1,
+        error_code: ErrorCode::INVALID_REQUEST,
+        ..Default::default()
+    }
+}
