@@ -10,9 +10,11 @@
 //! ```
 
 mod capacity;
+mod compaction;
 mod crash;
 mod damage;
 mod departures;
+mod groups;
 mod hostile;
 mod memory;
 mod monitoring;

@@ -15,7 +15,7 @@ fn log_dirs_give_the_bytes_of_the_partitions_asked_for() {
             (index, batches.iter().map(|batch| batch.len() as i64).sum())
         })
         .collect();
-    let mut sizes = |request| {
+    let mut sizes = |request: kafka_protocol::messages::DescribeLogDirsRequest| {
         let dir = client.call(&request).results.remove(0);
         assert!(
             dir.error_code == 0 && dir.log_dir.starts_with('/'),

@@ -1,7 +1,7 @@
 //! What a fetch returns at each place in and around the log.
 
 use crate::support::request::{self, BY_NAME};
-use crate::support::{Code, Stored, Target, Topic, batch, is_outside};
+use crate::support::{Code, Stored, Target, Topic, batch};
 
 #[test]
 fn an_offset_inside_a_batch_returns_that_batch_first() {

@@ -8,6 +8,7 @@ mod describe;
 mod fetch;
 pub mod fetch_limits;
 mod fetch_sessions;
+mod groups;
 mod idempotence;
 mod librdkafka;
 mod long_poll;

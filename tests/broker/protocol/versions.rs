@@ -5,21 +5,12 @@ mod admin;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use kafka_protocol::messages::{
-    AlterConfigsRequest, DescribeLogDirsRequest, DescribeProducersRequest,
-    DescribeTopicPartitionsRequest, IncrementalAlterConfigsRequest,
-};
-use kafka_protocol::messages::{
-    ApiVersionsRequest, CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest,
-    DeleteTopicsRequest, DescribeClusterRequest, DescribeConfigsRequest, FetchRequest,
-    FindCoordinatorRequest, InitProducerIdRequest, ListOffsetsRequest, MetadataRequest,
-    OffsetForLeaderEpochRequest, ProduceRequest,
-};
+use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
 use crate::support::request::{self, BY_NAME, TOPIC_RESOURCE};
 use crate::support::{
-    Batch, Code, LATEST, NODE_ID, Stored, Target, batch, is_outside, outcome, unique_name,
+    Batch, LATEST, NODE_ID, Stored, Target, batch, is_outside, outcome, unique_name,
 };
 
 /// The `kafka-protocol` crate has exactly the versions of Kafka 4.1.
@@ -57,6 +48,19 @@ fn api_versions_lists_the_apis_tested_here() {
         range::<ListOffsetsRequest>(),
         range::<MetadataRequest>(),
         range::<OffsetForLeaderEpochRequest>(),
+        // The tests of groups go through the versions of these.
+        range::<ConsumerGroupDescribeRequest>(),
+        range::<ConsumerGroupHeartbeatRequest>(),
+        range::<DeleteGroupsRequest>(),
+        range::<DescribeGroupsRequest>(),
+        range::<HeartbeatRequest>(),
+        range::<JoinGroupRequest>(),
+        range::<LeaveGroupRequest>(),
+        range::<ListGroupsRequest>(),
+        range::<OffsetCommitRequest>(),
+        range::<OffsetDeleteRequest>(),
+        range::<OffsetFetchRequest>(),
+        range::<SyncGroupRequest>(),
     ]);
     let (_target, mut client) = Target::start();
     for version in versions::<ApiVersionsRequest>() {
@@ -361,6 +365,7 @@ fn init_producer_id() {
 #[test]
 fn find_coordinator() {
     let (_target, mut client) = Target::start();
+    client.await_coordinator(&GroupId("group".into()));
     for version in versions::<FindCoordinatorRequest>() {
         let request = FindCoordinatorRequest::default();
         let found = if version < 4 {
@@ -372,11 +377,6 @@ fn find_coordinator() {
             assert_eq!(&*coordinator.key, "group");
             outcome(coordinator.error_code, coordinator.node_id.0)
         };
-        // Kafka gives the same answer until it has loaded its groups; we have none.
-        let coordinates_groups = is_outside() && found == Ok(NODE_ID);
-        assert!(
-            coordinates_groups || found == Err(Code::CoordinatorNotAvailable),
-            "{found:?}"
-        );
+        assert_eq!(found, Ok(NODE_ID));
     }
 }

@@ -4,6 +4,7 @@ pub mod batch;
 mod broker;
 mod client;
 pub mod configs;
+pub mod group;
 mod http;
 mod operations;
 mod producer;
