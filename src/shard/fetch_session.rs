@@ -188,6 +188,10 @@ impl Shard {
     ) -> (Vec<(PartitionKey, Outcome)>, Permit) {
         let mut may_wait = patience.is_some() && limits.bytes_min > 0;
         let mut gave_up = pin!(OptionFuture::from(patience).map(|_| false));
+        if !may_wait && !session.watches.is_empty() {
+            // An acknowledgement can overtake the news of its append, but this cannot.
+            self.on_all(async |_| ()).await;
+        }
         loop {
             session.collect_due();
             let wants = self.watch_due(session, &resolve).await;

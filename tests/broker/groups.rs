@@ -161,10 +161,11 @@ fn groups_and_their_members_have_limits() {
         member.sync(&[(member.id(), vec![0; 1025].into())]),
         Err(Code::MessageTooLarge)
     );
-    assert_eq!(
-        broker.lines_with("group.member.metadata.max.bytes").len(),
-        2
-    );
+    for what in ["a subscription", "an assignment"] {
+        broker.wait_for_line(&format!(
+            "{what} of over 1024 bytes (group.member.metadata.max.bytes)"
+        ));
+    }
     let _member = member.found("all");
     assert_eq!(join(&plain), Err(Code::GroupMaxSizeReached));
 
@@ -195,7 +196,7 @@ fn groups_spread_over_the_shards() {
 
 #[test]
 fn the_offsets_topic_cannot_be_changed_in_a_way_that_loses_groups() {
-    let broker = Setup::new(1).set("durability", "relaxed").start();
+    let broker = Setup::new(1).set("durability", "written").start();
     let mut client = broker.connect();
     client.new_group();
     let name = "__consumer_offsets".to_owned();

@@ -64,7 +64,10 @@ fn an_empty_request_waits_for_any_partition_of_the_session() {
         producer
             .produce(&topic, written, &batch::counted(1))
             .unwrap();
-        assert_eq!(session.receive_counts(), [(written, 1)]);
+        // Kafka may tell of the last round's high watermark only now.
+        let mut counts = session.receive_counts();
+        counts.retain(|&(_, count)| count > 0);
+        assert_eq!(counts, [(written, 1)]);
         ends[written as usize] += 1;
         moved = Some((written, ends[written as usize]));
     }
