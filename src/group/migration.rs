@@ -1,7 +1,7 @@
 //! Moving a live group from one protocol to the other.
 
 use super::classic::{Classic, EMBEDDED_ELEMENTS_MAX, Member};
-use super::consumer::{Consumers, Current, assignment_for, subscription_of};
+use super::consumer::{Consumers, Current, assignment_for, subscription_of, weight_of};
 use super::partitions::{Partitions, from_names};
 use super::record::Entry;
 use super::turn::Turn;
@@ -9,6 +9,9 @@ use crate::cluster::Image;
 use crate::wire::Versioned;
 use crate::wire::embedded::{self, Assignment};
 use crate::wire::stored::*;
+
+/// librdkafka puts data in the assignments of these, and does not need it back.
+const STOCK_ASSIGNORS: [&str; 4] = ["range", "roundrobin", "sticky", "cooperative-sticky"];
 
 /// A classic member as a consumer group sees it, what it was last assigned, and what it last
 /// said that it owns.
@@ -24,7 +27,8 @@ fn translate(
             (Assignment::parse(&member.assignment, EMBEDDED_ELEMENTS_MAX).or(Err(MALFORMED))?).1
         }
     };
-    if assignment.user_data.is_some_and(|data| !data.is_empty()) {
+    let is_stock = STOCK_ASSIGNORS.contains(&&member.protocols[0].name[..]);
+    if !is_stock && assignment.user_data.is_some_and(|data| !data.is_empty()) {
         return Err("its assignor passes data of its own to the members");
     }
     let partitions = [
@@ -55,6 +59,13 @@ pub(super) fn upgrade(classic: &mut Classic, turn: &mut Turn) -> Result<Consumer
     let members = classic.members.values();
     let members: Vec<_> =
         (members.map(|it| translate(it, turn.env.image))).collect::<Result<_, _>>()?;
+    // Checked first, since moving there and back would have every member rebalance.
+    let weights = members.iter().map(|(about, _)| weight_of("", about));
+    if members.len() >= turn.env.settings.consumer_group_size_max
+        || (!members.is_empty() && !turn.admits_member(0, weights.sum()))
+    {
+        return Err("it would exceed group.consumer.max.size or the memory for groups");
+    }
     classic.dismiss_all(turn);
     if classic.is_recorded {
         turn.entries.push(Entry::Classic(None));

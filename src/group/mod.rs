@@ -24,15 +24,12 @@ use std::time::Instant;
 use self::record::Entry;
 pub(crate) use self::record::{Batches, Change, Unreadable};
 use self::state::Group;
-use self::turn::Turn;
 pub(crate) use self::turn::{Client, Env, HeldReply, Responder};
+use self::turn::{Room, Turn};
 use crate::io::{Budget, Permit};
 use crate::wire::ErrorCode;
 use crate::wire::batch::Record;
 use crate::wire::messages::{MemberIdentity, SyncGroupRequest};
-
-/// The members of a classic group are stored as one record, which this keeps within a batch.
-const MEMBERS_BYTES_MAX: usize = 32 << 20;
 
 /// The partition of `__consumer_offsets` that holds a group, as Kafka and its tools compute it.
 pub(crate) fn partition_of(group_id: &str, partitions: usize) -> i32 {
@@ -138,13 +135,11 @@ impl Coordinator {
         };
         let group = self.groups.entry(id.clone()).or_default();
         let weight_before = group.weight(&id);
-        let room = (self.budget.capacity().saturating_sub(self.budget.used()))
-            .saturating_sub(if weight_before == 0 { id.len() } else { 0 });
+        let used = self.budget.used() + if weight_before == 0 { id.len() } else { 0 };
         let mut turn = Turn {
             env,
             group_id: &id,
-            offsets_room: room,
-            members_room: room.min(MEMBERS_BYTES_MAX.saturating_sub(group.members_weight)),
+            room: Room::new(self.budget.capacity(), used, group.members_weight),
             entries: Vec::new(),
             replies: &mut self.outbox.replies,
             wakeup: None,

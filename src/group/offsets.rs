@@ -76,7 +76,7 @@ impl Offsets {
         request: &OffsetCommitRequest,
     ) -> Vec<ErrorCode> {
         let env = turn.env;
-        let weight_max = self.weight + turn.offsets_room;
+        let weight_max = self.weight + turn.room.offsets;
         let expire_ms = match request.retention_time_ms {
             ..0 => -1,
             retention => env.now_ms.saturating_add(retention),

@@ -14,6 +14,8 @@ use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
 const PROTOCOLS_MAX: usize = 64;
+/// Each offset is stored with its group and topic, so a small request could write far more.
+const COMMIT_BYTES_MAX: usize = 8 << 20;
 const FIRST_COMMIT_VERSION_WITH_NOT_FOUND: i16 = 9;
 
 fn check_id(group_id: &str) -> Result<(), ErrorCode> {
@@ -185,6 +187,12 @@ impl Coordinator {
         request: &OffsetCommitRequest,
         version: i16,
     ) -> Result<Vec<ErrorCode>, ErrorCode> {
+        let key_bytes = |topic: &OffsetCommitRequestTopic| {
+            topic.partitions.len() * (request.group_id.len() + topic.name.len())
+        };
+        if request.topics.iter().map(key_bytes).sum::<usize>() > COMMIT_BYTES_MAX {
+            return Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
+        }
         let who = Claim {
             member_id: &request.member_id,
             instance_id: request.group_instance_id.as_deref(),

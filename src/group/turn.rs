@@ -9,6 +9,8 @@ use crate::config::Settings;
 
 /// The part of a member's id that its client chooses.
 const ID_PREFIX_BYTES_MAX: usize = 255;
+/// The members of a classic group are stored as one record, which this keeps within a batch.
+const MEMBERS_BYTES_MAX: usize = 32 << 20;
 
 /// The world outside the coordinator, at one moment.
 pub(crate) struct Env<'a> {
@@ -50,13 +52,30 @@ pub(crate) type Responder<T> = Box<dyn FnOnce(T)>;
 /// An answer that must not be sent before the changes made so far are committed.
 pub(crate) type HeldReply = Box<dyn FnOnce()>;
 
+/// How much memory may still be taken. Offsets run out first and then new members, so that
+/// the groups that exist can go on rebalancing.
+pub(super) struct Room {
+    pub(super) offsets: usize,
+    new_members: usize,
+    growth: usize,
+}
+
+impl Room {
+    /// `members_bytes` is what the members of the group at hand take.
+    pub(super) fn new(capacity: usize, used: usize, members_bytes: usize) -> Self {
+        let of_group = MEMBERS_BYTES_MAX.saturating_sub(members_bytes);
+        Self {
+            offsets: (capacity / 2).saturating_sub(used),
+            new_members: (capacity / 4 * 3).saturating_sub(used).min(of_group),
+            growth: capacity.saturating_sub(used).min(of_group),
+        }
+    }
+}
+
 pub(super) struct Turn<'a> {
     pub(super) env: &'a Env<'a>,
     pub(super) group_id: &'a str,
-    /// How much memory offsets may still take.
-    pub(super) offsets_room: usize,
-    /// The same for members.
-    pub(super) members_room: usize,
+    pub(super) room: Room,
     pub(super) entries: Vec<Entry>,
     pub(super) replies: &'a mut Vec<HeldReply>,
     /// When the group must next be looked at, if this turn knows of a time.
@@ -88,15 +107,30 @@ impl Turn<'_> {
         }
     }
 
-    /// Whether a member's share of memory may go from `before` to `after`.
+    /// Whether a member's memory may go from `before`, which is 0 for a new one, to `after`.
     pub(super) fn admits_member(&self, before: usize, after: usize) -> bool {
-        let fits = after.saturating_sub(before) <= self.members_room;
-        if !fits {
+        match before {
+            0 => self.admits("a member", after, self.room.new_members),
+            _ => self.admits_growth(before, after),
+        }
+    }
+
+    pub(super) fn admits_growth(&self, before: usize, after: usize) -> bool {
+        let more = after.saturating_sub(before);
+        self.admits(
+            "a larger subscription or assignment",
+            more,
+            self.room.growth,
+        )
+    }
+
+    fn admits(&self, what: &str, bytes: usize, room: usize) -> bool {
+        if bytes > room {
             tracing::warn!(
                 group = self.group_id,
-                "refusing a member: the memory for groups is used up (--memory)"
+                "refusing {what}: the memory for groups is used up (--memory)"
             );
         }
-        fits
+        bytes <= room
     }
 }

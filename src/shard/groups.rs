@@ -157,7 +157,11 @@ impl Shard {
         let list = async |shard: Rc<Self>| {
             let mut groups = Vec::new();
             for slice in shard.groups.slices() {
-                slice.read(|coordinator| groups.extend(coordinator.list()))?;
+                let listed = slice.read(|coordinator| groups.extend(coordinator.list()));
+                // One that is out of service must not hide the others for as long as that lasts.
+                if let Err(code @ ErrorCode::COORDINATOR_LOAD_IN_PROGRESS) = listed {
+                    return Err(code);
+                }
             }
             Ok(groups)
         };

@@ -85,7 +85,7 @@ impl Limits {
             mesh_bytes: 8 * MIB,
             decompressed_bytes: (share / 8).min(64 * MIB),
             key_map_bytes: percent(5),
-            groups_bytes: percent(6),
+            groups_bytes: percent(8),
             producers: percent(4) / MEMORY_PER_PRODUCER,
             partitions: (memory_bytes / MEMORY_PER_PARTITION).min(PARTITIONS_MAX),
             connections,

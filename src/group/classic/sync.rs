@@ -90,7 +90,7 @@ impl Classic {
             return Err(ErrorCode::MESSAGE_TOO_LARGE);
         }
         let before = self.members.values().map(|it| it.assignment.len()).sum();
-        if !turn.admits_member(before, given.values().map(|it| it.len()).sum()) {
+        if !turn.admits_growth(before, given.values().map(|it| it.len()).sum()) {
             return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
         }
         for (id, member) in &mut self.members {

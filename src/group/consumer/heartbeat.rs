@@ -1,6 +1,7 @@
 //! ConsumerGroupHeartbeat, by which a member joins, stays and leaves.
 
-use super::{Assignor, Consumers, Current, subscriptions};
+use super::pattern::Pattern;
+use super::{Assignor, Consumers, Current};
 use crate::cluster::Refusal;
 use crate::config::Settings;
 use crate::group::partitions::{Partitions, by_topic, from_topics};
@@ -70,9 +71,7 @@ pub(in crate::group) fn check_heartbeat(
         let message = "The assignors are uniform and range.";
         return Err(Refusal::new(ErrorCode::UNSUPPORTED_ASSIGNOR, message));
     }
-    if let Some(Err(error)) =
-        (request.subscribed_topic_regex.as_deref()).map(subscriptions::compile)
-    {
+    if let Some(Err(error)) = (request.subscribed_topic_regex.as_deref()).map(Pattern::new) {
         let message = format!("SubscribedTopicRegex is not a valid regular expression: {error}.");
         return Err(Refusal::new(ErrorCode::INVALID_REGULAR_EXPRESSION, message));
     }
@@ -85,7 +84,8 @@ fn explained(code: ErrorCode) -> Refusal {
         ErrorCode::FENCED_INSTANCE_ID => "Another member has this instance id now.",
         ErrorCode::UNRELEASED_INSTANCE_ID => "A member that has not left has this instance id.",
         ErrorCode::GROUP_MAX_SIZE_REACHED => {
-            "The group is full (group.consumer.max.size), or the memory for groups is."
+            "The group has too many members (group.consumer.max.size) or patterns, or the memory \
+             for groups is used up."
         }
         _ => "The member's epoch is out of date. It must give up its partitions and join again.",
     };

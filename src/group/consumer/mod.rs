@@ -7,6 +7,7 @@
 mod assignors;
 mod classic_members;
 mod heartbeat;
+mod pattern;
 mod reconcile;
 mod subscriptions;
 
@@ -29,7 +30,8 @@ use crate::cluster::Image;
 use crate::wire::ErrorCode;
 use crate::wire::stored::{EpochValue, MemberValue};
 
-const PARTITION_BYTES: usize = 64;
+/// In a target, in an assignment and among the holders.
+const PARTITION_BYTES: usize = 192;
 const TOPIC_NAME_BYTES: usize = 48;
 const FIRST_COMMIT_VERSION: i16 = 9;
 
@@ -44,7 +46,7 @@ pub(super) struct Member {
     act_by: Option<Instant>,
 }
 
-fn weight_of(id: &str, about: &MemberValue) -> usize {
+pub(super) fn weight_of(id: &str, about: &MemberValue) -> usize {
     let texts = [&about.instance_id, &about.rack_id, &about.topic_regex];
     let names = about.topic_names.iter();
     MEMBER_BYTES
@@ -162,7 +164,7 @@ impl Consumers {
 
     pub(super) fn weight(&self) -> usize {
         let weight = |(id, member): (&String, &Member)| {
-            let partitions = member.target.len() + 2 * member.current.held_count();
+            let partitions = member.target.len().max(member.current.held_count());
             weight_of(id, &member.about) + PARTITION_BYTES * partitions
         };
         self.members.iter().map(weight).sum()

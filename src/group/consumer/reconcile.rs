@@ -1,6 +1,8 @@
 //! How a member moves towards its target. It gives up partitions first, and is given only
 //! those that no other member holds.
 
+use std::collections::BTreeSet;
+
 use super::{Consumers, Member, weight_of};
 use crate::group::partitions::{PartitionId, Partitions};
 use crate::group::record::Entry;
@@ -8,6 +10,9 @@ use crate::group::turn::Turn;
 use crate::metrics::{self, Counter};
 use crate::wire::ErrorCode;
 use crate::wire::stored::MemberValue;
+
+/// Different ones in a group. Each is matched against every topic when the group changes.
+const PATTERNS_MAX: usize = 32;
 
 /// The values are those of the stored record.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -98,7 +103,13 @@ impl Consumers {
         let is_full =
             known.is_none() && self.members.len() >= turn.env.settings.consumer_group_size_max;
         let before = known.map_or(0, |member| weight_of(id, &member.about));
-        if is_full || !turn.admits_member(before, weight_of(id, about)) {
+        let others = self.members.iter().filter(|(other, _)| *other != id);
+        let patterns = others.map(|(_, it)| &it.about).chain([about]);
+        let patterns: BTreeSet<_> = patterns.filter_map(|it| it.topic_regex.as_ref()).collect();
+        if is_full
+            || patterns.len() > PATTERNS_MAX
+            || !turn.admits_member(before, weight_of(id, about))
+        {
             return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
         }
         Ok(())
@@ -165,7 +176,7 @@ impl Consumers {
             return;
         }
         self.checked_image = image;
-        let pools = self.pools(turn.env.image);
+        let pools = self.pools(turn);
         let topics_hash = super::subscriptions::hash(&pools);
         if must_raise_epoch || topics_hash != self.topics_hash {
             self.raise_epoch(turn, topics_hash);

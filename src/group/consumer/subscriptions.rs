@@ -3,15 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hasher;
 
-use regex_lite::{Regex, RegexBuilder};
 use twox_hash::XxHash64;
 
-use super::Consumers;
+use super::pattern::Pattern;
+use super::{Consumers, PARTITION_BYTES};
 use crate::cluster::Image;
+use crate::group::turn::Turn;
 use crate::wire::Uuid;
-
-/// Bounds the time that matching one name can take.
-const COMPILED_PATTERN_BYTES_MAX: usize = 256 << 10;
 
 /// The topics that the same members want.
 pub(super) struct Pool {
@@ -21,21 +19,12 @@ pub(super) struct Pool {
     pub(super) members: Vec<usize>,
 }
 
-/// The pattern must match the whole of a name.
-pub(super) fn compile(pattern: &str) -> Result<Regex, regex_lite::Error> {
-    let build =
-        |pattern: &str| (RegexBuilder::new(pattern).size_limit(COMPILED_PATTERN_BYTES_MAX)).build();
-    // Alone first, or `a)|(b` would pass.
-    build(pattern)?;
-    build(&format!("^(?:{pattern})$"))
-}
-
 fn matching<'a>(pattern: &str, image: &'a Image) -> Vec<&'a String> {
-    let Ok(regex) = compile(pattern) else {
+    let Ok(pattern) = Pattern::new(pattern) else {
         return Vec::new();
     };
     let names = image.topic_ids.keys();
-    names.filter(|name| regex.is_match(name)).collect()
+    names.filter(|name| pattern.matches(name)).collect()
 }
 
 /// Changes when a wanted topic appears, grows or goes. It is stored, so it must stay as it is.
@@ -50,41 +39,80 @@ pub(super) fn hash(pools: &[Pool]) -> i64 {
 }
 
 impl Consumers {
-    /// Each wanted name, with the positions of the members that want it.
-    fn subscribers<'a>(&'a self, image: &'a Image) -> BTreeMap<&'a String, Vec<usize>> {
-        let mut matches = BTreeMap::new();
-        let mut subscribers: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    /// Parties, which are the positions of members that ask for the same; and each wanted name,
+    /// with the parties that want it.
+    fn subscribers<'a>(
+        &'a self,
+        image: &'a Image,
+    ) -> (Vec<Vec<usize>>, BTreeMap<&'a String, Vec<usize>>) {
+        let (mut by_names, mut by_pattern) =
+            (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         for (position, member) in self.members.values().enumerate() {
-            let matched = member.about.topic_regex.as_ref().map(|pattern| {
-                &*(matches.entry(pattern)).or_insert_with(|| matching(pattern, image))
-            });
-            let matched = matched.into_iter().flatten().copied();
-            for name in member.about.topic_names.iter().chain(matched) {
-                let members = subscribers.entry(name).or_default();
-                if members.last() != Some(&position) {
-                    members.push(position);
-                }
+            by_names
+                .entry(&member.about.topic_names)
+                .or_default()
+                .push(position);
+            if let Some(pattern) = &member.about.topic_regex {
+                by_pattern.entry(pattern).or_default().push(position);
             }
         }
-        subscribers
+        let named = (by_names.into_iter()).map(|(names, party)| (names.iter().collect(), party));
+        let matched = (by_pattern.into_iter()).map(|(it, party)| (matching(it, image), party));
+        let (mut parties, mut subscribers) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for (names, party) in named.chain(matched) {
+            for name in names {
+                subscribers.entry(name).or_default().push(parties.len());
+            }
+            parties.push(party);
+        }
+        (parties, subscribers)
     }
 
     pub(in crate::group) fn subscribed_topics(&self, image: &Image) -> BTreeSet<String> {
-        self.subscribers(image).into_keys().cloned().collect()
+        self.subscribers(image).1.into_keys().cloned().collect()
     }
 
-    pub(super) fn pools(&self, image: &Image) -> Vec<Pool> {
+    pub(super) fn pools(&self, turn: &Turn) -> Vec<Pool> {
+        let (parties, subscribers) = self.subscribers(turn.env.image);
         let mut pools: BTreeMap<Vec<usize>, Vec<_>> = BTreeMap::new();
-        for (name, members) in self.subscribers(image) {
-            if let Some(topic) = image.topic_named(name) {
+        for (name, wanted_by) in subscribers {
+            if let Some(topic) = turn.env.image.topic_named(name) {
                 let partitions = topic.partitions.len() as i32;
                 pools
-                    .entry(members)
+                    .entry(wanted_by)
                     .or_default()
                     .push((topic.id, partitions));
             }
         }
-        let pool = |(members, topics)| Pool { topics, members };
-        pools.into_iter().map(pool).collect()
+        let pool = |(wanted_by, topics): (Vec<usize>, _)| {
+            let members: BTreeSet<_> = wanted_by.iter().flat_map(|&it| &parties[it]).collect();
+            let members = members.into_iter().copied().collect();
+            Pool { topics, members }
+        };
+        let mut pools: Vec<_> = pools.into_iter().map(pool).collect();
+        self.fit_in_memory(turn, &mut pools);
+        pools
+    }
+
+    /// If there is no room for more partitions, leaves only those that the group has.
+    fn fit_in_memory(&self, turn: &Turn, pools: &mut [Pool]) {
+        let targets = || self.members.values().map(|member| &member.target);
+        let before: usize = targets().map(BTreeSet::len).sum();
+        let after: usize = pools
+            .iter()
+            .flat_map(|it| &it.topics)
+            .map(|it| it.1 as usize)
+            .sum();
+        if turn.admits_growth(before * PARTITION_BYTES, after * PARTITION_BYTES) {
+            return;
+        }
+        let mut counts = BTreeMap::new();
+        for &(topic, index) in targets().flatten() {
+            let count = counts.entry(topic).or_insert(0);
+            *count = (index + 1).max(*count);
+        }
+        for (topic, count) in pools.iter_mut().flat_map(|it| &mut it.topics) {
+            *count = counts.get(topic).copied().unwrap_or(0);
+        }
     }
 }

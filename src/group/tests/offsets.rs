@@ -99,7 +99,7 @@ fn offsets_do_not_pass_to_a_new_topic_of_the_same_name() {
 
 #[test]
 fn with_memory_used_up_only_known_offsets_can_be_committed() {
-    let mut world = with_topics(64 << 10);
+    let mut world = with_topics(128 << 10);
     let outcomes = world.commit("a", 1000, -1);
     let taken = outcomes
         .iter()
@@ -112,6 +112,16 @@ fn with_memory_used_up_only_known_offsets_can_be_committed() {
             .all(|it| *it == ErrorCode::INVALID_COMMIT_OFFSET_SIZE)
     );
     assert_eq!(world.commit("a", 1000, -1), outcomes);
+
+    // There is still room for a member, though not for a thousand partitions.
+    let (mut member, mut rng) = (Member::default(), Rng::with_seed(1));
+    member.id = "member".to_owned();
+    for topics in [&["b"][..], &["a", "b"]] {
+        member.subscribe(topics.iter().map(|it| it.to_string()).collect());
+        (0..20).for_each(|_| member.step(&mut world, &mut rng, false));
+        assert_eq!(member.owned.len(), 1);
+    }
+    member.leave(&mut world);
     world.run(|it, env| it.delete_group(env, GROUP)).unwrap();
     assert_eq!(world.budget.used(), 0);
 }
