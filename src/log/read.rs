@@ -7,6 +7,7 @@ use super::state::State;
 use super::tail::push_joined;
 use super::{Log, LogError, Store};
 use crate::io::Slice;
+use crate::wire::batch::BatchHeader;
 
 #[derive(Clone, Copy)]
 pub(crate) struct ReadLimits {
@@ -26,6 +27,22 @@ pub(crate) struct Extract {
 }
 
 impl Extract {
+    /// The offset after these batches, if there are some and compaction has emptied them all.
+    pub(crate) fn end_of_gap(&self) -> Option<i64> {
+        let mut end = None;
+        for slice in &self.slices {
+            let mut rest = &slice[..];
+            while !rest.is_empty() {
+                let header = BatchHeader::parse(rest).ok()?;
+                rest = rest
+                    .get(header.size..)
+                    .filter(|_| header.record_count == 0)?;
+                end = Some(header.next_offset());
+            }
+        }
+        end
+    }
+
     /// Counts the next batch in, if the limits allow.
     fn admit(&mut self, size: usize, limits: &ReadLimits) -> bool {
         let fits =

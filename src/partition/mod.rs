@@ -24,6 +24,9 @@ use crate::log::{
 use crate::wire::ErrorCode;
 use crate::wire::batch::Batch;
 
+/// Bounds the work of one read. A gap takes several only if it spans segments or the byte limit.
+const GAPS_SKIPPED_MAX: usize = 64;
+
 impl From<LogError> for ErrorCode {
     fn from(error: LogError) -> Self {
         match error {
@@ -166,16 +169,26 @@ impl Partition {
         Ok(self.log.read_tail(offset, self.limits(bytes_max, false))?)
     }
 
+    /// Committed batches. A read that finds only a compaction gap goes on past it, because
+    /// KafkaJS would ask for the same gap for ever.
     pub(crate) async fn read(
         &self,
         offset: i64,
         bytes_max: usize,
         at_least_one: bool,
     ) -> Result<Extract, ErrorCode> {
-        Ok(self
-            .store
-            .read(&self.log, offset, self.limits(bytes_max, at_least_one))
-            .await?)
+        let read_from = |offset| {
+            let limits = self.limits(bytes_max, at_least_one);
+            self.store.read(&self.log, offset, limits)
+        };
+        let mut extract = read_from(offset).await?;
+        for _ in 0..GAPS_SKIPPED_MAX {
+            match extract.end_of_gap() {
+                Some(end) if end < self.high_watermark() => extract = read_from(end).await?,
+                _ => break,
+            }
+        }
+        Ok(extract)
     }
 
     pub(crate) fn bytes_from_at_most(&self, offset: i64, enough: usize) -> usize {
