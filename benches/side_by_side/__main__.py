@@ -9,8 +9,10 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from confluent_kafka import KafkaException
+
 from harness.process import Failure
-from side_by_side import footprint, machine, options, throughput
+from side_by_side import footprint, groups, machine, options, throughput
 from side_by_side.bench import Bench, note
 from side_by_side.report import Figure, table
 from side_by_side.workloads import MANY_PARTITIONS, SMALL_BATCHES
@@ -23,6 +25,10 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "recovery": footprint.recovery,
     "idle": footprint.idle,
     "memory": footprint.memory,
+    "first-record": groups.first_record,
+    "group-spread": groups.spread,
+    "commits": groups.commit_rate,
+    "idle-consumer": groups.idle_consumer,
 }
 
 CONDITIONS = """\
@@ -44,7 +50,7 @@ def main() -> int:
             note(name)
             try:
                 figures.extend(SECTIONS[name](bench))
-            except Failure as failure:
+            except (Failure, KafkaException) as failure:
                 note(f"error: {name}: {failure}")
                 failures[name] = str(failure)
 

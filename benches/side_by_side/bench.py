@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from harness.process import LOG_TAIL_CHARS, Failure, Server
+from harness.process import LOG_TAIL_CHARS, Failure, Server, wait_for
 from harness.ringmill import Ringmill
 from side_by_side.machine import CpuClock, settle
 from side_by_side.options import Options
@@ -116,6 +116,19 @@ class Bench:
         for _ in range(max(1, round(seconds / 0.1))):
             if self._has_ended(tool, 0.1):
                 raise self._failure(name, tool)
+
+    @contextmanager
+    def running(self, name: str, command: Sequence[object], ready: str) -> Iterator[None]:
+        """Starts a tool, waits until it prints `ready`, and fails if it stops before the block."""
+        with self._spawn(command) as tool:
+
+            def is_ready() -> bool:
+                self.keep_running(name, tool, 0)
+                return ready in self._tool_log.read_text(errors="replace")
+
+            wait_for(f"{name} to print {ready!r}", is_ready, seconds=120)
+            yield
+            self.keep_running(name, tool, 0)
 
     @contextmanager
     def _spawn(

@@ -71,11 +71,9 @@ def idle(bench: Bench) -> Iterator[Figure]:
     with bench.ringmill() as broker:
         broker.start()
         bench.settle()
-        before = machine.cpu_seconds(broker.pid)
-        time.sleep(bench.options.duration)
-        share = (machine.cpu_seconds(broker.pid) - before) / bench.options.duration
+        percentage = machine.cpu_percentage(broker.pid, bench.options.duration)
         yield Figure("idle, resident MB", [machine.resident_bytes(broker.pid) / 1e6], at_most=40)
-        yield Figure("idle, % of a core", [100 * share], at_most=1)
+        yield Figure("idle, % of a core", [percentage], at_most=1)
 
 
 def memory(bench: Bench) -> Iterator[Figure]:

@@ -35,6 +35,13 @@ def cpu_seconds(pid: int) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
+def cpu_percentage(pid: int, seconds: float) -> float:
+    """Of one core, over the next `seconds`."""
+    before = cpu_seconds(pid)
+    time.sleep(seconds)
+    return 100 * (cpu_seconds(pid) - before) / seconds
+
+
 class CpuClock:
     """CPU time of a process plus the kernel's threads, which do its writeback.
 

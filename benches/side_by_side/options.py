@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.jvm import ROOT
 
 DESCRIPTION = """Measures ringmill beside fio and Apache Kafka, and prints each figure with its
-target. Build first with `cargo build --release`. The whole run takes about ten minutes, on a
+target. Build first with `cargo build --release`. The whole run takes about twenty minutes, on a
 machine that does nothing else."""
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from harness.kafka import Kafka
 from side_by_side.bench import GB, Bench, Measurement, note
-from side_by_side.kafka import Kafka
 from side_by_side.report import Figure
 from side_by_side.workloads import BULK, Workload
 

@@ -1,4 +1,4 @@
-"""A server run as a child process. Standard library only, since the benchmarks use it too."""
+"""A server run as a child process."""
 
 import os
 import re

@@ -4,6 +4,7 @@ import base64
 import os
 import socket
 import subprocess
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,8 +15,8 @@ from harness.process import Failure, Server
 JVM_FLAGS = (
     *("-Xms1g", "-Xmx1g", "-XX:+UseG1GC"),
     *("-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35"),
-    "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
 )
+LOG_READINESS = "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info"
 
 
 def free_addresses() -> tuple[str, str]:
@@ -24,8 +25,14 @@ def free_addresses() -> tuple[str, str]:
 
 
 class Kafka(Server):
-    def __init__(self, directory: Path) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        settings: Mapping[str, object] = {},
+        jvm_flags: Sequence[str] = JVM_FLAGS,
+    ) -> None:
         super().__init__(directory)
+        self._jvm_flags = jvm_flags
         self.address, controller = free_addresses()
         properties = {
             "process.roles": "broker,controller",
@@ -39,13 +46,17 @@ class Kafka(Server):
             "socket.receive.buffer.bytes": -1,
             # Gives the disk back as soon as a run's topic is deleted.
             "log.segment.delete.delay.ms": 0,
+            # As in the server.properties that Kafka ships for one node.
+            "offsets.topic.replication.factor": 1,
+            "group.initial.rebalance.delay.ms": 0,
+            **settings,
         }
         self._properties = directory / "server.properties"
         self._properties.write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
 
     def start(self) -> None:
         self._format()
-        command = [*java_command("kafka.Kafka", *JVM_FLAGS), self._properties]
+        command = [*java_command("kafka.Kafka", *self._jvm_flags, LOG_READINESS), self._properties]
         self._spawn(command, "Kafka Server started", seconds=300)
 
     def pin(self, cpus: set[int]) -> None:
