@@ -11,8 +11,12 @@ from drivers.confluent import Confluent
 from drivers.java import Java
 from drivers.kafka_python import KafkaPython
 from drivers.kcat import Kcat
-from drivers.program import FRANZ_GO, SARAMA, Program
+from drivers.program import FRANZ_GO, KAFKAJS, SARAMA, Program
 from harness.ringmill import Ringmill
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--kafka", action="store_true", help="run test_groups.py against Apache Kafka")
 
 
 class Brokers:
@@ -54,4 +58,5 @@ def clients(java: Java) -> dict[str, Client]:
         "aiokafka": Aiokafka(),
         "franz_go": Program(FRANZ_GO),
         "sarama": Program(SARAMA),
+        "kafkajs": Program(KAFKAJS),
     }

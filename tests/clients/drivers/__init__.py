@@ -13,7 +13,7 @@ from harness.segments import CODECS
 TIMEOUT_S = 30
 
 WITH_EVERY_CODEC = ("kcat", "confluent", "kafka_python", "java", "aiokafka", "franz_go", "sarama")
-CODECS_OF = dict.fromkeys(WITH_EVERY_CODEC, CODECS)
+CODECS_OF = dict.fromkeys(WITH_EVERY_CODEC, CODECS) | {"kafkajs": ("none", "gzip")}
 
 
 @dataclass(frozen=True)
