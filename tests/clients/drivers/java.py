@@ -44,6 +44,12 @@ class Java:
             raise JavaError(reply["error"])
         return reply["result"]
 
+    def run_tool(self, name: str, arguments: Sequence[str], stdin: str = "") -> tuple[str, int]:
+        """Runs a class in `org.apache.kafka.tools`. Returns all that it printed, and its status."""
+        main = f"org.apache.kafka.tools.{name}"
+        result = self.call("tool", main=main, arguments=arguments, stdin=stdin)
+        return result["output"], result["status"]
+
     def open_producer(self, address: str, codec: str = "none") -> None:
         self.call("openProducer", address=address, codec=codec)
 

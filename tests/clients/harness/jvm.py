@@ -13,6 +13,8 @@ def java_command(main_class: str, *jvm_flags: str) -> list[str]:
     return [
         *("java", "-cp", f"{CACHE}/classes:{CACHE}/jars/*", *jvm_flags),
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+        # Keeps the log out of a tool's captured output.
+        "-Dorg.slf4j.simpleLogger.cacheOutputStream=true",
         "-Dslf4j.internal.verbosity=ERROR",
         main_class,
     ]

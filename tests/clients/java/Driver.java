@@ -7,6 +7,8 @@ import java.nio.charset.StandardCharsets;
 import java.util.Collections;
 import java.util.Map;
 import java.util.concurrent.ExecutionException;
+import org.apache.kafka.storage.internals.log.LogConfig;
+import org.slf4j.LoggerFactory;
 
 /**
  * Calls Kafka's Java client for the Python tests, which hold the assertions. Each line of standard
@@ -21,6 +23,8 @@ public final class Driver {
     private Driver() {}
 
     public static void main(String[] arguments) throws IOException {
+        // The log must find its stream before a tool's output is captured.
+        LoggerFactory.getLogger(Driver.class);
         var driver = new Driver();
         var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line = input.readLine(); line != null; line = input.readLine()) {
@@ -48,6 +52,12 @@ public final class Driver {
             case "closeProducer" -> records.closeProducer();
             case "awaitOffsets" -> {
                 return records.awaitOffsets();
+            }
+            case "tool" -> {
+                return Tools.run(request);
+            }
+            case "topicSettings" -> {
+                return LogConfig.nonInternalConfigNames();
             }
             case "consume" -> {
                 return Records.consume(address, topic, request.get("partitions").asInt());
