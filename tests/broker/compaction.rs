@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fastrand::Rng;
+use kafka_protocol::records::Record;
 
 use crate::support::batch::{self, CODECS};
 use crate::support::configs::SET;
@@ -47,13 +48,20 @@ fn write_some(client: &mut Client, topic: &Topic, rng: &mut Rng, table: &mut Tab
     );
 }
 
+/// As a consumer reads: a reply may start after a gap, or inside one.
+fn read_records(client: &mut Client, topic: &Topic) -> Vec<Record> {
+    let (mut records, mut offset, end) = (Vec::new(), 0, client.end_offset(topic, 0));
+    while offset < end {
+        let batches = client.fetch(topic, 0, offset).unwrap();
+        records.extend(batches.iter().flat_map(|it| it.records()));
+        offset = batches.last().expect("a read makes progress").next_offset();
+    }
+    records
+}
+
 /// Also returns how many records the log has.
 fn read_table(client: &mut Client, topic: &Topic) -> (Table, usize) {
-    let records: Vec<_> = client
-        .read_log(topic, 0)
-        .iter()
-        .flat_map(|it| it.records())
-        .collect();
+    let records = read_records(client, topic);
     assert!(records.is_sorted_by(|a, b| a.offset < b.offset));
     let table = records
         .iter()
@@ -119,8 +127,7 @@ fn tombstones_stay_and_young_records_wait_for_the_lag() {
     }
     let expect = |client: &mut Client, offsets: &[i64]| {
         wait_until(&format!("{offsets:?} are left"), || {
-            let batches = client.read_log(&topic, 0);
-            let records = batches.iter().flat_map(|it| it.records());
+            let records = read_records(client, &topic).into_iter();
             records.map(|it| it.offset).eq(offsets.iter().copied())
         });
     };
