@@ -40,7 +40,8 @@ pub(in crate::kafka) struct PendingProduce {
 
 enum Rejection {
     Code(ErrorCode),
-    Batch(BatchError),
+    /// The first fault, and those of later records.
+    Batch(BatchError, Vec<BatchError>),
     Explained(ErrorCode, &'static str),
 }
 
@@ -49,14 +50,18 @@ impl Rejection {
         (reply.error_code, reply.error_message) = match self {
             Self::Code(code) => (code, None),
             Self::Explained(code, message) => (code, Some(message.to_owned())),
-            Self::Batch(error) => {
-                let culprit = |batch_index| BatchIndexAndErrorMessage {
-                    batch_index,
-                    batch_index_error_message: Some(error.to_string()),
+            Self::Batch(error, later) => {
+                let culprit = |fault: BatchError| {
+                    Some(BatchIndexAndErrorMessage {
+                        batch_index: fault.record_index()?,
+                        batch_index_error_message: Some(fault.to_string()),
+                    })
                 };
-                reply
-                    .record_errors
-                    .extend(error.record_index().map(culprit));
+                reply.record_errors = [error]
+                    .into_iter()
+                    .chain(later)
+                    .filter_map(culprit)
+                    .collect();
                 (error.code(), Some(error.to_string()))
             }
         };
@@ -99,8 +104,13 @@ impl Checker {
             timestamp_before_max_ms: config.timestamp_before_max_ms,
             timestamp_after_max_ms: config.timestamp_after_max_ms,
         };
-        let batch =
-            batch::validate(data.records.unwrap_or_default(), &rules).map_err(Rejection::Batch)?;
+        let sent = data.records.unwrap_or_default();
+        let batch = batch::validate(sent.clone(), &rules).map_err(|error| {
+            let later = error
+                .record_index()
+                .map(|first| batch::faults_after(first, &sent, &rules));
+            Rejection::Batch(error, later.unwrap_or_default())
+        })?;
         if batch.bytes.len() as u64 > config.segment_bytes.max(KAFKA_SEGMENT_BYTES_MIN) {
             return Err(Rejection::Explained(
                 ErrorCode::RECORD_LIST_TOO_LARGE,

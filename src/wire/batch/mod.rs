@@ -17,4 +17,4 @@ pub use compression::Compression;
 pub use error::BatchError;
 pub use header::{BatchHeader, HEADER_BYTES, crc_matches, stamp};
 pub use record::{Header, NewRecord, Record, Unpacked, first_at_or_after};
-pub use validate::{Batch, Rules, validate};
+pub use validate::{Batch, Rules, faults_after, validate};

@@ -116,8 +116,6 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
 
 /// Returns the largest timestamp.
 fn check_records(header: &BatchHeader, mut plain: &[u8], rules: &Rules) -> Result<i64, BatchError> {
-    let earliest = rules.now_ms.saturating_sub(rules.timestamp_before_max_ms);
-    let latest = rules.now_ms.saturating_add(rules.timestamp_after_max_ms);
     let mut max_timestamp = NO_TIMESTAMP;
     for index in 0..header.record_count {
         if plain.is_empty() {
@@ -130,23 +128,57 @@ fn check_records(header: &BatchHeader, mut plain: &[u8], rules: &Rules) -> Resul
                 delta: record.offset_delta,
             });
         }
-        if rules.keys_required && record.key.is_none() {
-            return Err(BatchError::MissingKey { index });
-        }
-        let timestamp = header.base_timestamp.wrapping_add(record.timestamp_delta);
-        let allowed = (earliest..=latest).contains(&timestamp) || timestamp == NO_TIMESTAMP;
-        if !allowed && !rules.log_append_time {
-            return Err(BatchError::Timestamp {
-                index,
-                timestamp,
-                earliest,
-                latest,
-            });
-        }
+        let timestamp = check_record(header, index, &record, rules)?;
         max_timestamp = max_timestamp.max(timestamp);
     }
     if !plain.is_empty() {
         return Err(BatchError::RecordCount(header.record_count));
     }
     Ok(max_timestamp)
+}
+
+/// What the topic demands of a well-formed record. Returns its timestamp.
+#[inline]
+fn check_record(
+    header: &BatchHeader,
+    index: i32,
+    record: &RawRecord<'_>,
+    rules: &Rules,
+) -> Result<i64, BatchError> {
+    if rules.keys_required && record.key.is_none() {
+        return Err(BatchError::MissingKey { index });
+    }
+    let earliest = rules.now_ms.saturating_sub(rules.timestamp_before_max_ms);
+    let latest = rules.now_ms.saturating_add(rules.timestamp_after_max_ms);
+    let timestamp = header.base_timestamp.wrapping_add(record.timestamp_delta);
+    let allowed = (earliest..=latest).contains(&timestamp) || timestamp == NO_TIMESTAMP;
+    if !allowed && !rules.log_append_time {
+        return Err(BatchError::Timestamp {
+            index,
+            timestamp,
+            earliest,
+            latest,
+        });
+    }
+    Ok(timestamp)
+}
+
+/// For a batch that [`validate`] refused for one record: the later ones that it would refuse too.
+/// Clients then fail just those, and may send the rest again.
+pub fn faults_after(first: i32, bytes: &[u8], rules: &Rules) -> Vec<BatchError> {
+    // Keeps the reply within a few times the size of the request.
+    let faults_max = (bytes.len() / 32).min(1000);
+    let find = || {
+        let header = BatchHeader::parse(bytes)?;
+        let (codec, payload) = (header.compression()?, header.payload(bytes)?);
+        with_plain(codec, payload, rules.decompressed_bytes_max, |mut plain| {
+            let records =
+                (0..header.record_count).zip(std::iter::from_fn(|| RawRecord::take(&mut plain)));
+            let later = records.filter(|(index, _)| *index > first);
+            let faults = later
+                .filter_map(|(index, record)| check_record(&header, index, &record, rules).err());
+            Ok(faults.take(faults_max).collect())
+        })
+    };
+    find().unwrap_or_default()
 }

@@ -137,3 +137,24 @@ fn zstd_needs_produce_version_7() {
         [Code::UnsupportedCompressionType.code(), 0]
     );
 }
+
+#[test]
+fn every_record_without_a_key_is_named() {
+    let (_target, mut client) = Target::start();
+    let topic = client.create_topic(1, &[("cleanup.policy", "compact")]);
+    let mut batch = Batch::counted(10);
+    for (index, record) in batch.records.iter_mut().enumerate() {
+        record.key = (index % 4 != 1).then(|| "key".into());
+    }
+    let mut response = client.call(&request::produce(&topic, [(0, batch.encode())]));
+    let reply = response.responses[0].partition_responses.remove(0);
+    let named: Vec<_> = reply
+        .record_errors
+        .iter()
+        .map(|it| it.batch_index)
+        .collect();
+    assert_eq!(
+        (reply.error_code, named),
+        (Code::InvalidRecord.code(), vec![1, 5, 9])
+    );
+}
