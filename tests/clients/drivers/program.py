@@ -15,10 +15,9 @@ KAFKAJS = ("node", f"{CACHE}/node/client.js")
 
 
 class Program:
-    sends_every_null = True
-
     def __init__(self, command: Sequence[str]) -> None:
         self._command = command
+        self.sends_every_null = command != KAFKAJS
 
     def produce(self, address: str, topic: str, records: Sequence[Record], codec: str) -> None:
         request = {"address": address, "topic": topic, "codec": codec, "records": to_json(records)}
