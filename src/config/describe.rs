@@ -89,6 +89,19 @@ impl Layers<'_> {
         own.chain(for_topics).collect()
     }
 
+    /// The same for every group: the broker's, under a group's names for them.
+    pub fn describe_group(&self) -> Vec<Described> {
+        let of_groups = |setting: Described| {
+            let name = setting.name.strip_prefix("group.")?;
+            (name.starts_with("consumer.") && name.ends_with(".ms"))
+                .then_some(Described { name, ..setting })
+        };
+        self.describe_broker()
+            .into_iter()
+            .filter_map(of_groups)
+            .collect()
+    }
+
     /// Only what was altered for every broker.
     pub fn describe_cluster(&self) -> Vec<Described> {
         let mut all = Layers {

@@ -11,12 +11,14 @@ use crate::wire::messages::AlterConfigsResourceResponse;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const GROUP: i8 = 32;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Resource {
     Topic(String),
     /// `None` stands for every broker.
     Broker(Option<i32>),
+    Group(String),
 }
 
 pub(super) fn invalid_request(message: impl Into<String>) -> Refusal {
@@ -31,7 +33,10 @@ impl Resource {
             BROKER if name.is_empty() => Ok(Self::Broker(None)),
             BROKER if name.parse() == Ok(node_id) => Ok(Self::Broker(Some(node_id))),
             BROKER => Err(invalid_request(format!("This is broker {node_id}."))),
-            _ => Err(invalid_request("Only topics and brokers have settings.")),
+            GROUP if !name.is_empty() => Ok(Self::Group(name.to_owned())),
+            _ => Err(invalid_request(
+                "Only topics, brokers and groups have settings.",
+            )),
         }
     }
 }
@@ -108,6 +113,9 @@ pub(super) async fn alter(
                 .alter_defaults(broker, alteration, validate_only)
                 .await
                 .err(),
+            Ok((Resource::Group(_), _)) => Some(invalid_request(
+                "A group has the broker's group.consumer settings, which are set at start-up.",
+            )),
             Err(refusal) => Some(refusal),
         };
         note(&mut response, refusal);

@@ -1,4 +1,5 @@
-//! DescribeConfigs v1-4, for topics, this broker and the cluster. Defaults are listed, since tools read them.
+//! DescribeConfigs v1-4, for topics, groups, this broker and the cluster. Defaults are listed,
+//! since tools read them.
 
 use std::collections::BTreeSet;
 
@@ -24,6 +25,7 @@ fn settings_of(
             Ok(layers.describe_topic(&topic.overrides, topic.replication_factor()))
         }
         Resource::Broker(Some(_)) => Ok(layers.describe_broker()),
+        Resource::Group(_) => Ok(layers.describe_group()),
         Resource::Broker(None) => Ok(layers.describe_cluster()),
     }
 }

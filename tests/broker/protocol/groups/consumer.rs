@@ -237,3 +237,14 @@ fn a_group_of_other_than_consumers_stays_classic() {
     );
     assert_eq!(worker.heartbeat(), Ok(()));
 }
+
+#[test]
+fn a_group_has_the_brokers_timeouts() {
+    const GROUP_RESOURCE: i8 = 32;
+    let mut scene = Scene::new(1);
+    let setting = scene.client.setting(
+        (GROUP_RESOURCE, &scene.group),
+        "consumer.session.timeout.ms",
+    );
+    assert_eq!(setting.unwrap().value.as_deref(), Some("45000"));
+}
