@@ -24,3 +24,6 @@ mod shard;
 mod simulation;
 #[doc(hidden)]
 pub mod wire;
+
+#[doc(hidden)]
+pub use shard::Probe;

@@ -7,8 +7,8 @@ use super::{STATUS_FAILURE, STATUS_USAGE, fail, logging};
 use crate::config::{self, Loaded, Settings, Source, Sources};
 
 const AFTER_HELP: &str = "\
-Flags beat RINGMILL_* variables, such as RINGMILL_NUM_PARTITIONS, which beat the config file.
-Every setting is listed in docs/configuration.md.
+Flags beat RINGMILL_* variables, such as RINGMILL_NUM_PARTITIONS, which beat the config file,
+which beats the profile. Every setting is listed in docs/configuration.md.
 
 Examples:
   ringmill serve
@@ -22,6 +22,9 @@ pub(super) struct Serve {
     /// Read settings from a TOML or .properties file [env: RINGMILL_CONFIG]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Tune for a goal: balanced, throughput, latency, small, or a file [env: RINGMILL_PROFILE]
+    #[arg(long, value_name = "NAME|FILE")]
+    profile: Option<PathBuf>,
     /// Set any setting; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -84,6 +87,7 @@ impl Serve {
             ("--rack", self.rack),
         ];
         Sources {
+            profile: self.profile,
             file: self.config,
             environment: std::env::vars_os().collect(),
             assignments: self.set,

@@ -13,7 +13,7 @@ use super::error::quoted;
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
-pub(super) struct Entry {
+pub struct Entry {
     pub line: usize,
     pub key: String,
     pub value: String,
@@ -22,13 +22,17 @@ pub(super) struct Entry {
 /// A line number and what is wrong there.
 type Fault = (usize, String);
 
-pub(super) fn place(path: &Path, line: usize) -> String {
+pub fn place(path: &Path, line: usize) -> String {
     format!("{}:{line}", path.to_string_lossy().escape_debug())
 }
 
 /// The entries in the order of their lines.
-pub(super) fn read(path: &Path) -> Result<Vec<Entry>, ConfigError> {
-    let unreadable = |why| ConfigError(format!("cannot read the config file {path:?}: {why}"));
+pub fn read(path: &Path) -> Result<Vec<Entry>, ConfigError> {
+    parse(path, &read_text(path)?)
+}
+
+pub fn read_text(path: &Path) -> Result<String, ConfigError> {
+    let unreadable = |why| ConfigError(format!("cannot read the file {path:?}: {why}"));
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
@@ -36,13 +40,19 @@ pub(super) fn read(path: &Path) -> Result<Vec<Entry>, ConfigError> {
     if bytes.len() as u64 > FILE_BYTES_MAX {
         return Err(unreadable(format!("it is over {FILE_BYTES_MAX} bytes")));
     }
+    decode(&bytes).map_err(located(path))
+}
+
+fn located(path: &Path) -> impl Fn(Fault) -> ConfigError {
+    |(line, why)| ConfigError(why).at(place(path, line))
+}
+
+pub fn parse(path: &Path, text: &str) -> Result<Vec<Entry>, ConfigError> {
     let parse = match path.extension() {
         Some(extension) if extension.eq_ignore_ascii_case("properties") => parse_properties,
         _ => parse_toml,
     };
-    decode(&bytes)
-        .and_then(|text| parse(&text))
-        .map_err(|(line, why)| ConfigError(why).at(place(path, line)))
+    parse(text).map_err(located(path))
 }
 
 /// UTF-8, or the UTF-16 that PowerShell writes, as text with LF line ends and no byte order mark.

@@ -76,47 +76,36 @@ impl<T: TryFrom<i64> + ToString> Format<T> for Integer {
     }
 }
 
-/// Whole milliseconds between two bounds.
-pub(super) struct Millis(pub i64, pub i64);
+/// Declares a format of whole units of time between two bounds.
+macro_rules! time_formats {
+    ($($name:ident: $unit:expr;)*) => {$(
+        pub(super) struct $name(pub i64, pub i64);
 
-impl Format<Duration> for Millis {
-    fn kind(&self) -> Kind {
-        Integer(self.0, self.1).narrowest_kind()
-    }
+        impl Format<Duration> for $name {
+            fn kind(&self) -> Kind {
+                Integer(self.0, self.1).narrowest_kind()
+            }
 
-    fn accepts(&self) -> String {
-        Format::<u64>::accepts(&Integer(self.0, self.1))
-    }
+            fn accepts(&self) -> String {
+                Format::<u64>::accepts(&Integer(self.0, self.1))
+            }
 
-    fn read(&self, text: &str) -> Option<Duration> {
-        let millis = Integer(self.0, self.1).read(text)?;
-        Some(Duration::from_millis(millis))
-    }
+            fn read(&self, text: &str) -> Option<Duration> {
+                let count: u64 = Integer(self.0, self.1).read(text)?;
+                Some(Duration::from_micros(count * $unit))
+            }
 
-    fn show(&self, value: &Duration) -> Option<String> {
-        Some(value.as_millis().to_string())
-    }
+            fn show(&self, value: &Duration) -> Option<String> {
+                Some((value.as_micros() / $unit).to_string())
+            }
+        }
+    )*};
 }
 
-/// Whole minutes between two bounds.
-pub(super) struct Minutes(pub i64, pub i64);
-
-impl Format<Duration> for Minutes {
-    fn kind(&self) -> Kind {
-        Integer(self.0, self.1).narrowest_kind()
-    }
-
-    fn accepts(&self) -> String {
-        Millis(self.0, self.1).accepts()
-    }
-
-    fn read(&self, text: &str) -> Option<Duration> {
-        Integer(self.0, self.1).read(text).map(Duration::from_mins)
-    }
-
-    fn show(&self, value: &Duration) -> Option<String> {
-        Some((value.as_secs() / 60).to_string())
-    }
+time_formats! {
+    Micros: 1;
+    Millis: 1_000;
+    Minutes: 60_000_000;
 }
 
 pub(super) struct Ratio;

@@ -9,8 +9,8 @@ use tracing::Level;
 use super::HostPort;
 use super::address::Address;
 use super::format::{
-    Boolean, Choice, Cleanup, CpuList, Directory, Format, Integer, Label, Millis, Minutes, Never,
-    Or, Ratio, Replicas,
+    Boolean, Choice, Cleanup, CpuList, Directory, Format, Integer, Label, Micros, Millis, Minutes,
+    Never, Or, Ratio, Replicas,
 };
 use super::size::{GIB, KIB, MIB, Size};
 use super::table::{Key, settings};
@@ -114,6 +114,27 @@ settings! {
         /// How long the rest of a request may take to arrive, or a reply may lie unread, before
         /// the connection is closed.
         connection_stall_max: Duration = "connections.max.stall.ms", Millis(1, YEAR_MS), "30000";
+        /// How long an idle shard keeps looking for work before it sleeps.
+        shard_spin: Duration = "shard.spin.us", Micros(0, 100_000), "0";
+        /// How long a busy shard may go on running tasks before it turns to the kernel.
+        shard_preempt: Duration = "shard.preempt.us", Micros(0, 10_000), "0";
+        /// The send buffer of each Kafka connection. With `auto`, the kernel sizes it.
+        socket_send_bytes: Option<usize> =
+            "socket.send.buffer.bytes", Or("auto", Size(4 * KIB, GIB)), "auto";
+        /// The receive buffer of each Kafka connection. With `auto`, the kernel sizes it.
+        socket_receive_bytes: Option<usize> =
+            "socket.receive.buffer.bytes", Or("auto", Size(4 * KIB, GIB)), "auto";
+        /// The most that each shard keeps of recent records. With `auto`, and at most, 34% of its
+        /// memory.
+        tail_cache_bytes: Option<usize> =
+            "tail.cache.bytes", Or("auto", Size(6 * MIB, i64::MAX)), "auto";
+        /// A partition with this much not yet in its segment writes it. One write takes up to four
+        /// times as much.
+        segment_write_bytes: usize = "segment.write.bytes", Size(64 * KIB, MIB), "1MiB";
+        /// The most writes to segments that a shard has in flight.
+        segment_write_depth: usize = "segment.write.depth", Integer(1, 256), "256";
+        /// The least time from the start of one write to the journal to the start of the next.
+        journal_linger: Duration = "journal.linger.us", Micros(0, 100_000), "0";
         /// The size of each shard's journal. With `auto`, half the shard's memory, at most 256MiB.
         journal_bytes: Option<usize> = "journal.bytes", Or("auto", Size(8 * MIB, 4 * GIB)), "auto";
         /// A partition with this much waiting is written straight to its segment, not to the
@@ -128,6 +149,8 @@ settings! {
         fetch_session_idle_min: Duration = "fetch.session.eviction.ms", Millis(0, YEAR_MS), "120000";
         /// How long the cleaner rests when no partition needs compacting.
         cleaner_backoff: Duration = "log.cleaner.backoff.ms", Millis(1, YEAR_MS), "15000";
+        /// How long compaction rests after each 32KiB of work while clients are active.
+        cleaner_rest: Duration = "log.cleaner.rest.us", Micros(0, 1_000_000), "500";
         /// The most that compaction reads and writes in a second, over all shards.
         cleaner_bytes_per_second: Option<u64> =
             "log.cleaner.io.max.bytes.per.second", Or("unlimited", Size(KIB, i64::MAX)), "unlimited";

@@ -1,4 +1,4 @@
-//! Layers the config file, the environment and the command line over the defaults.
+//! Layers the profile, the config file, the environment and the command line over the defaults.
 //!
 //! Every value is checked, even one that a later layer replaces.
 
@@ -9,14 +9,17 @@ use std::path::{Path, PathBuf};
 
 use super::error::quoted;
 use super::names::Name;
-use super::{ConfigError, Settings, file};
+use super::{ConfigError, Settings, file, profile};
 
 const VARIABLE_PREFIX: &str = "RINGMILL_";
 const FILE_VARIABLE: &str = "RINGMILL_CONFIG";
+const PROFILE_VARIABLE: &str = "RINGMILL_PROFILE";
 
 /// Everywhere settings come from, weakest first.
 #[derive(Debug, Default)]
 pub struct Sources {
+    /// A name or a file. Without one, what `RINGMILL_PROFILE` says, if anything.
+    pub profile: Option<PathBuf>,
     /// Without one, the file that `RINGMILL_CONFIG` names, if any.
     pub file: Option<PathBuf>,
     pub environment: BTreeMap<OsString, OsString>,
@@ -49,12 +52,15 @@ impl Given {
 }
 
 pub fn load(sources: &Sources) -> Result<Loaded, ConfigError> {
-    let named_by_variable = (sources.environment.get(&OsString::from(FILE_VARIABLE)))
-        .filter(|path| !path.is_empty())
-        .map(Path::new);
-    let path = sources.file.as_deref().or(named_by_variable);
+    let named_by = |variable: &str| {
+        let value = sources.environment.get(&OsString::from(variable));
+        value.filter(|path| !path.is_empty()).map(Path::new)
+    };
+    let profile = sources.profile.as_deref().or(named_by(PROFILE_VARIABLE));
+    let path = sources.file.as_deref().or(named_by(FILE_VARIABLE));
     let mut ignored = Vec::new();
     let layers = [
+        profile.map(from_profile).transpose()?.unwrap_or_default(),
         path.map(from_file).transpose()?.unwrap_or_default(),
         from_environment(&sources.environment, &mut ignored)?,
         (sources.assignments.iter())
@@ -76,10 +82,31 @@ pub fn load(sources: &Sources) -> Result<Loaded, ConfigError> {
     Ok(Loaded { settings, ignored })
 }
 
+fn from_profile(choice: &Path) -> Result<Vec<Given>, ConfigError> {
+    let layer = from_entries(choice, profile::read(choice)?)?;
+    match layer
+        .iter()
+        .find(|given| !profile::KNOBS.contains(&given.name.key()))
+    {
+        None => Ok(layer),
+        Some(Given { name, place, .. }) => {
+            let why = format!(
+                "{} is not for tuning; set it in the config file",
+                name.spelling
+            );
+            Err(ConfigError(why).at(place))
+        }
+    }
+}
+
 fn from_file(path: &Path) -> Result<Vec<Given>, ConfigError> {
+    from_entries(path, file::read(path)?)
+}
+
+fn from_entries(path: &Path, entries: Vec<file::Entry>) -> Result<Vec<Given>, ConfigError> {
     let mut lines = BTreeMap::new();
     let mut layer = Vec::new();
-    for entry in file::read(path)? {
+    for entry in entries {
         let given = Given::new(file::place(path, entry.line), &entry.key, &entry.value)?;
         if let Some(first) = lines.insert((given.name.key(), given.name.scale), entry.line) {
             let why = format!("{} is already set on line {first}", given.name.spelling);
@@ -98,8 +125,9 @@ fn from_environment(
     for (variable, value) in environment {
         let variable = variable.to_string_lossy();
         // Compose files and unit files write an unset variable as an empty one.
-        let key = (variable.strip_prefix(VARIABLE_PREFIX))
-            .filter(|_| variable != FILE_VARIABLE && !value.is_empty());
+        let key = (variable.strip_prefix(VARIABLE_PREFIX)).filter(|_| {
+            variable != FILE_VARIABLE && variable != PROFILE_VARIABLE && !value.is_empty()
+        });
         let Some(key) = key else { continue };
         let place = variable.escape_debug().to_string();
         // An environment file saved on Windows leaves a carriage return on each value.

@@ -7,12 +7,13 @@
 mod address;
 mod describe;
 mod error;
-mod file;
+pub mod file;
 mod format;
 mod keys;
 mod layers;
 mod load;
 mod names;
+mod profile;
 mod size;
 mod table;
 #[cfg(test)]

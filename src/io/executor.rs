@@ -10,7 +10,7 @@ use std::future::poll_fn;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use glommio::{LocalExecutorBuilder, Placement, TaskQueueHandle};
 
@@ -22,6 +22,15 @@ const ROUNDS_PER_TURN_MAX: u32 = 4;
 
 thread_local! {
     static POLLS: Cell<u64> = const { Cell::new(0) };
+}
+
+/// How a shard trades CPU against latency.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Pace {
+    /// How long it keeps looking for work before it sleeps.
+    pub(crate) spin: Duration,
+    /// How long its tasks may keep it from the ring.
+    pub(crate) preempt: Duration,
 }
 
 /// Starts a task after those that are runnable now.
@@ -56,6 +65,7 @@ pub(crate) fn run_pinned(
     cpu: usize,
     fence: BorrowedFd<'_>,
     pulse: &Pulse,
+    pace: Pace,
     start: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<Infallible> {
     // glommio's own rings carry no data, so they are as small as it allows.
@@ -71,11 +81,11 @@ pub(crate) fn run_pinned(
         start()?;
         loop {
             pulse.beat();
-            if run_tasks().await {
+            if !run_tasks(pace.preempt).await {
+                ring::turn(Wait::No);
+            } else if !spin(pace.spin) {
                 let wait = timer::time_to_next().map_or(Wait::Forever, Wait::AtMost);
                 pulse.resting(|| ring::turn(wait));
-            } else {
-                ring::turn(Wait::No);
             }
             timer::fire_due();
         }
@@ -83,16 +93,35 @@ pub(crate) fn run_pinned(
 }
 
 /// Runs tasks until they have something for the kernel. True if none is left runnable.
-async fn run_tasks() -> bool {
-    for _ in 0..ROUNDS_PER_TURN_MAX {
+async fn run_tasks(preempt: Duration) -> bool {
+    let turn_ends = (!preempt.is_zero()).then(|| Instant::now() + preempt);
+    for round in 1.. {
         let polls_before = POLLS.get();
         yield_now().await;
         if POLLS.get() == polls_before {
             return true;
         }
-        if ring::has_submissions() {
+        if (round >= ROUNDS_PER_TURN_MAX || ring::has_submissions())
+            && turn_ends.is_none_or(|end| Instant::now() >= end)
+        {
             break;
         }
     }
     false
+}
+
+/// Polls the ring for at most `limit`. True if there is work.
+fn spin(limit: Duration) -> bool {
+    if limit.is_zero() {
+        return false;
+    }
+    let end = Instant::now() + timer::time_to_next().map_or(limit, |next| next.min(limit));
+    while !ring::turn(Wait::No) {
+        if Instant::now() >= end {
+            return false;
+        }
+        // The kernel's helpers for writes and syncs need this same core.
+        std::thread::yield_now();
+    }
+    true
 }

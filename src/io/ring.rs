@@ -80,11 +80,14 @@ pub(super) enum Wait {
 }
 
 /// Submits what is queued, waits for a completion if asked, and wakes the tasks concerned.
-pub(super) fn turn(wait: Wait) {
+/// True if anything completed.
+pub(super) fn turn(wait: Wait) -> bool {
     with_ring(|ring| {
         ring.enter(&wait);
+        let has_news = !ring.uring.completion().is_empty();
         ring.reap();
-    });
+        has_news
+    })
 }
 
 impl Ring {

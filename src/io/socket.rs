@@ -53,6 +53,17 @@ impl Listener {
         })
     }
 
+    /// For the connections accepted from now on. With `None`, the kernel sizes that buffer.
+    pub(crate) fn set_buffers(
+        &self,
+        send: Option<usize>,
+        receive: Option<usize>,
+    ) -> io::Result<()> {
+        let socket = SockRef::from(&self.listener);
+        send.map_or(Ok(()), |bytes| socket.set_send_buffer_size(bytes))?;
+        receive.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))
+    }
+
     pub(crate) async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         loop {
             self.watch

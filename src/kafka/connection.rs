@@ -10,6 +10,7 @@ use std::future::poll_fn;
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpStream};
 use std::task::{Context as TaskContext, Poll};
+use std::time::Instant;
 
 use super::Fault;
 use super::api::produce::{self, PendingProduce};
@@ -17,7 +18,7 @@ use super::dispatch::{self, Context};
 use super::frames::Frames;
 use super::reply::Encoded;
 use crate::io::{Event, Permit, Sender, Socket, race};
-use crate::metrics::{self, Counter};
+use crate::metrics::{self, Counter, Stage};
 use crate::shard::Ticket;
 use crate::wire::messages::ProduceRequest;
 use crate::wire::{Output, Request, RequestHeader};
@@ -157,16 +158,18 @@ async fn write_replies(ticket: &Ticket, socket: &Socket, pipeline: &Pipeline) ->
         shard.settings().connection_stall_max,
     );
     let mut output = Output::default();
-    let mut memory: Vec<Permit> = Vec::new();
+    let mut produced: Vec<(Option<Instant>, Permit)> = Vec::new();
     loop {
         let mut next = poll_fn(|cx| pipeline.poll_front(cx)).await;
         let last = loop {
             match next {
                 Pending::Ready(encoded) => break Ok(Some(encoded)),
-                Pending::Produce(produce) => match produce.finish(&mut output) {
-                    Ok(permit) => memory.push(permit),
-                    Err(fault) => break Err(fault),
-                },
+                Pending::Produce(produce) => {
+                    match (produce.settled_at, produce.finish(&mut output)) {
+                        (settled_at, Ok(memory)) => produced.push((settled_at, memory)),
+                        (_, Err(fault)) => break Err(fault),
+                    }
+                }
             }
             match poll_fn(|cx| Poll::Ready(pipeline.poll_front(cx))).await {
                 Poll::Ready(pending) => next = pending,
@@ -176,7 +179,10 @@ async fn write_replies(ticket: &Ticket, socket: &Socket, pipeline: &Pipeline) ->
         sender.send_bytes(&output.bytes).await?;
         output.bytes.clear();
         output.bytes.shrink_to(OUTPUT_KEPT_BYTES);
-        let mut answered = memory.drain(..).count();
+        let (mut answered, sent_at) = (produced.len(), Instant::now());
+        for settled_at in produced.drain(..).filter_map(|(settled_at, _)| settled_at) {
+            metrics::time(Stage::Reply, settled_at, sent_at);
+        }
         if let Some(Encoded {
             parts,
             memory: _memory,

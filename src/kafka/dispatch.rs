@@ -100,7 +100,9 @@ pub(super) fn decode<R: Request>(
             version: header.api_version,
         });
     }
-    let Frame { bytes, mut memory } = frame;
+    let Frame {
+        bytes, mut memory, ..
+    } = frame;
     let elements_max = shard.memory.requests.capacity() / 4 / ELEMENT_BYTES;
     let decoded = decode_request::<R>(bytes, elements_max).map_err(|cause| Fault::Malformed {
         api: R::NAME,

@@ -1,7 +1,7 @@
 //! Splits a socket's bytes into request frames, reserving memory before each read.
 
 use std::cell::RefCell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 
@@ -26,6 +26,8 @@ thread_local! {
 pub(super) struct Frame {
     pub(super) bytes: Bytes,
     pub(super) memory: Permit,
+    /// When its length was read.
+    pub(super) began: Instant,
 }
 
 pub(super) struct Frames<'a> {
@@ -61,7 +63,7 @@ impl<'a> Frames<'a> {
                 return Ok(None);
             }
         }
-        let claimed = self.unread.get_i32();
+        let (claimed, began) = (self.unread.get_i32(), Instant::now());
         let (settings, budgets) = (self.shard.settings(), &self.shard.memory);
         let limit = settings
             .request_bytes_max
@@ -84,7 +86,11 @@ impl<'a> Frames<'a> {
         if self.unread.is_empty() {
             (self.unread, self.intake) = (Bytes::new(), None);
         }
-        Ok(Some(Frame { bytes, memory }))
+        Ok(Some(Frame {
+            bytes,
+            memory,
+            began,
+        }))
     }
 
     /// Stalled frames must not be promised all memory. One that the socket holds whole cannot stall.

@@ -49,6 +49,12 @@ enum Fault {
 
 /// Accepts connections for ever, and deals them out to the shards.
 pub(crate) async fn listen(shard: &Rc<Shard>, listener: Listener) {
+    let settings = shard.settings();
+    if let Err(error) =
+        listener.set_buffers(settings.socket_send_bytes, settings.socket_receive_bytes)
+    {
+        tracing::warn!(%error, "cannot size the socket buffers");
+    }
     loop {
         match listener.accept().await {
             Ok((stream, peer)) => {

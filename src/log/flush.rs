@@ -154,6 +154,7 @@ impl Store {
 
     async fn write_some(self: &Rc<Self>, log: &Rc<Log>) -> io::Result<()> {
         let options = &self.options;
+        let _slot = self.write_slots.take(1).await;
         // The most that one write gathers, trimmed once the plan is known.
         let mut memory = self
             .gather_memory

@@ -105,6 +105,9 @@ pub(crate) struct Options {
     pub(crate) in_place_bytes_min: usize,
     /// A log with this much not yet in its segment writes it; one write takes up to four times as much.
     pub(crate) segment_write_bytes: usize,
+    pub(crate) segment_write_depth: usize,
+    /// The least time between the starts of two writes.
+    pub(crate) journal_linger: Duration,
     pub(crate) journal_bytes: u64,
     pub(crate) journal_bypass_bytes: usize,
     pub(crate) read_ahead_bytes: usize,

@@ -37,6 +37,7 @@ pub(crate) struct Store {
     /// Whole blocks for gathered segment writes and journal writes.
     pub(super) scratch: RefCell<Arena>,
     pub(super) gather_memory: Rc<Budget>,
+    pub(super) write_slots: Rc<Budget>,
     pub(super) files: RefCell<OpenFiles>,
     pub(super) journal: Journal,
     pub(super) checkpointer: Checkpointer,
@@ -63,6 +64,7 @@ impl Store {
             cold: ColdCache::new(host.clone(), &options),
             scratch: RefCell::new(Arena::new(options.chunk_bytes, options.gather_bytes)),
             gather_memory: Budget::new(options.gather_bytes),
+            write_slots: Budget::new(options.segment_write_depth),
             files: RefCell::default(),
             journal: Journal::new(host.random(), &options),
             checkpointer: Checkpointer::default(),

@@ -1,11 +1,13 @@
-//! Counters and gauges. Each shard counts in its own thread, without atomics;
+//! Counters, gauges and histograms. Each shard counts in its own thread, without atomics;
 //! a scrape collects one [`Sample`] from each.
 
 mod exposition;
+mod stages;
 
 use std::cell::Cell;
 
 pub(crate) use exposition::{CONTENT_TYPE, render};
+pub(crate) use stages::{Stage, time};
 
 macro_rules! metrics {
     ($kind:ident { $($variant:ident = $name:literal: $help:literal,)* }) => {
@@ -67,6 +69,7 @@ pub(crate) fn add(counter: Counter, amount: usize) {
 pub(crate) struct Sample {
     counters: [u64; Counter::ALL.len()],
     gauges: [u64; Gauge::ALL.len()],
+    stages: stages::Stages,
 }
 
 impl Sample {
@@ -74,6 +77,7 @@ impl Sample {
         Self {
             counters: COUNTS.with(|counts| counts.each_ref().map(Cell::get)),
             gauges: [0; _],
+            stages: stages::of_this_shard(),
         }
     }
 

@@ -63,6 +63,7 @@ impl Shard {
     async fn compact_periodically(self: Rc<Self>) {
         let (settings, node) = (self.settings(), &self.node);
         let limits = CleanerLimits {
+            rest_while_busy: settings.cleaner_rest,
             key_map_bytes: node.limits.key_map_bytes,
             decompressed_bytes_max: node.limits.decompressed_bytes,
             bytes_per_second: settings

@@ -62,11 +62,15 @@ impl Limits {
         Self {
             store: Options {
                 chunk_bytes: HUGE_PAGE,
-                tail_cache_bytes: percent(34).max(3 * HUGE_PAGE),
+                tail_cache_bytes: percent(34)
+                    .min(settings.tail_cache_bytes.unwrap_or(usize::MAX))
+                    .max(3 * HUGE_PAGE),
                 cold_cache_bytes: percent(12).max(2 * HUGE_PAGE),
                 gather_bytes: percent(4).clamp(HUGE_PAGE, 16 * MIB),
                 in_place_bytes_min: 32 * KIB,
-                segment_write_bytes: MIB,
+                segment_write_bytes: settings.segment_write_bytes,
+                segment_write_depth: settings.segment_write_depth,
+                journal_linger: settings.journal_linger,
                 journal_bytes: journal_bytes as u64,
                 journal_bypass_bytes: settings.journal_bypass_bytes,
                 read_ahead_bytes: settings.read_ahead_bytes,

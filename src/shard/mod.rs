@@ -15,6 +15,7 @@ mod lifecycle;
 mod memory;
 mod mesh;
 mod partitions;
+mod probe;
 mod produce;
 mod view;
 
@@ -35,7 +36,8 @@ pub(crate) use fetch_sessions::FetchSession;
 pub(crate) use groups::GroupRoute;
 pub(crate) use memory::{DESCRIPTORS_PER_SHARD, Limits, Memory, SHARD_BYTES_MIN};
 pub(crate) use mesh::{Answer, Inbox};
-pub(crate) use produce::{Append, AppendOutcome};
+pub use probe::Probe;
+pub(crate) use produce::{Append, AppendOutcome, Settled};
 pub(crate) use view::{Route, TopicView, View};
 
 use self::fetch_sessions::FetchSessions;

@@ -6,12 +6,14 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Instant;
 
 use smallvec::SmallVec;
 
 use super::mesh::{ByShard, Reply};
 use super::{Answer, Route, Shard};
 use crate::io::{now_ms, spawn};
+use crate::metrics::{self, Stage};
 use crate::partition::{Acknowledge, Appended};
 use crate::wire::ErrorCode;
 use crate::wire::batch::Batch;
@@ -28,11 +30,17 @@ pub(crate) struct AppendOutcome {
     pub(crate) result: Result<Appended, ErrorCode>,
 }
 
+pub(crate) struct Settled {
+    pub(crate) outcomes: Vec<AppendOutcome>,
+    pub(crate) at: Instant,
+}
+
 /// One request's appends on one shard. It replies when all are settled.
 struct Job {
     outcomes: RefCell<Vec<AppendOutcome>>,
     unsettled: Cell<usize>,
-    reply: Cell<Option<Reply<Vec<AppendOutcome>>>>,
+    taken_at: Instant,
+    reply: Cell<Option<Reply<Settled>>>,
 }
 
 impl Acknowledge for Job {
@@ -44,7 +52,10 @@ impl Acknowledge for Job {
         if self.unsettled.get() == 0
             && let Some(reply) = self.reply.take()
         {
-            reply.send(self.outcomes.take());
+            reply.send(Settled {
+                outcomes: self.outcomes.take(),
+                at: metrics::time(Stage::Disk, self.taken_at, Instant::now()),
+            });
         }
     }
 }
@@ -58,13 +69,14 @@ impl Shard {
     pub(crate) async fn append(
         self: &Rc<Self>,
         appends: Vec<Append>,
-    ) -> SmallVec<[Answer<Vec<AppendOutcome>>; 2]> {
+        sent_at: Instant,
+    ) -> SmallVec<[Answer<Settled>; 2]> {
         let mut answers = SmallVec::new();
         let Some(first) = appends.first().map(|append| append.route.shard) else {
             return answers;
         };
         if appends.iter().all(|append| append.route.shard == first) {
-            answers.push(self.send_appends(appends).await);
+            answers.push(self.send_appends(appends, sent_at).await);
         } else {
             for (_, appends) in appends
                 .into_iter()
@@ -72,26 +84,36 @@ impl Shard {
                 .collect::<ByShard<_>>()
                 .0
             {
-                answers.push(self.send_appends(appends).await);
+                answers.push(self.send_appends(appends, sent_at).await);
             }
         }
         answers
     }
 
-    async fn send_appends(self: &Rc<Self>, appends: Vec<Append>) -> Answer<Vec<AppendOutcome>> {
+    async fn send_appends(
+        self: &Rc<Self>,
+        appends: Vec<Append>,
+        sent_at: Instant,
+    ) -> Answer<Settled> {
         let (reply, answer) = self.reply_channel();
         let bytes = appends.iter().map(|append| append.batch.bytes.len()).sum();
         self.tell(appends[0].route.shard, bytes, move |owner| {
-            owner.take_appends(appends, reply)
+            owner.take_appends(appends, reply, sent_at)
         })
         .await;
         answer
     }
 
-    fn take_appends(self: &Rc<Self>, appends: Vec<Append>, reply: Reply<Vec<AppendOutcome>>) {
+    fn take_appends(
+        self: &Rc<Self>,
+        appends: Vec<Append>,
+        reply: Reply<Settled>,
+        sent_at: Instant,
+    ) {
         let job = Rc::new(Job {
             outcomes: RefCell::new(Vec::with_capacity(appends.len())),
             unsettled: Cell::new(appends.len()),
+            taken_at: metrics::time(Stage::Mesh, sent_at, Instant::now()),
             reply: Cell::new(Some(reply)),
         });
         let now_ms = now_ms();

@@ -125,6 +125,7 @@ fn rules(world: &World, open: &Open) -> Compaction {
         dirty_ratio_min: 0.1,
         end_offset: open.log.durable_offset(),
         limits: CleanerLimits {
+            rest_while_busy: std::time::Duration::from_millis(1),
             // Often too small for the keys, so that passes end inside a batch.
             key_map_bytes: world.pick(100..3000),
             decompressed_bytes_max: 1 << 20,

@@ -27,6 +27,8 @@ fn options(world: &World) -> Options {
         gather_bytes: 4 * chunk_bytes,
         in_place_bytes_min: BLOCK,
         segment_write_bytes: world.pick(1..5) * BLOCK,
+        segment_write_depth: world.pick(1..5),
+        journal_linger: Duration::from_micros(100 * world.pick(0..2) as u64),
         journal_bytes: (world.pick(17..80) * BLOCK) as u64,
         journal_bypass_bytes: world.pick(2000..9000),
         read_ahead_bytes: world.pick(1..4) * BLOCK,

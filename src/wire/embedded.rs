@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::Versioned;
 
-pub(crate) const PROTOCOL_TYPE: &str = "consumer";
+pub const PROTOCOL_TYPE: &str = "consumer";
 pub(crate) const LATEST_VERSION: i16 = 3;
 
 messages! {

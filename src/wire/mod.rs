@@ -10,7 +10,7 @@
 mod declare;
 
 pub mod batch;
-pub(crate) mod embedded;
+pub mod embedded;
 mod error_code;
 mod field;
 mod frame;
@@ -33,5 +33,5 @@ pub use frame::{
 };
 pub use reader::DecodeError;
 pub use uuid::Uuid;
-pub(crate) use versioned::Versioned;
+pub use versioned::Versioned;
 pub use writer::{Gap, Output};

@@ -8,7 +8,7 @@ use super::reader::Reader;
 use super::writer::Writer;
 use super::{DecodeError, Message, Output};
 
-pub(crate) trait Versioned: Message {
+pub trait Versioned: Message {
     const FIRST_FLEXIBLE: i16 = i16::MAX;
 
     fn write_to(&self, version: i16, out: &mut Output) {

@@ -3,6 +3,34 @@
 use crate::support::{Client, KIB, MIB, Setup, request, wait_until};
 
 #[test]
+fn every_produce_request_is_timed_in_each_stage() {
+    let broker = Setup::new(2).start();
+    let mut client = broker.connect();
+    let topic = client.create_topic(2, &[]);
+    client.fill(&topic, 0, 3, 50);
+    client.fill(&topic, 1, 4, 50);
+    client.ping();
+    let (_, page) = broker.http_get("/metrics");
+    for stage in ["socket", "mesh", "disk", "reply"] {
+        let total = |series: &str| -> f64 {
+            let prefix = format!("ringmill_produce_stage_seconds_{series}");
+            let lines = page
+                .lines()
+                .filter(|it| it.starts_with(&prefix) && it.contains(&format!("\"{stage}\"")));
+            lines
+                .map(|it| it.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+                .sum()
+        };
+        assert_eq!(
+            [total("count"), total("bucket{le=\"+Inf\"")],
+            [7.0; 2],
+            "{stage}"
+        );
+        assert!(total("sum") > 0.0);
+    }
+}
+
+#[test]
 fn probes_answer_and_other_paths_are_not_found() {
     let broker = Setup::new(2).start();
     for path in ["/health/live", "/health/ready", "/metrics"] {

@@ -1,6 +1,7 @@
 mod files;
 mod layers;
 mod manual;
+mod profiles;
 mod topics;
 mod values;
 

@@ -6,6 +6,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
 use smallvec::SmallVec;
 
@@ -14,7 +15,8 @@ use crate::io::{Permit, now_ms, yield_now};
 use crate::kafka::frames::Frame;
 use crate::kafka::{Fault, dispatch};
 use crate::log::BATCH_BYTES_MAX;
-use crate::shard::{Answer, Append, AppendOutcome, Route, Shard, TopicView};
+use crate::metrics::{self, Stage};
+use crate::shard::{Answer, Append, AppendOutcome, Route, Settled, Shard, TopicView};
 use crate::wire::batch::{self, Batch, BatchError, Compression, Rules};
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Output, RequestHeader, encode_response};
@@ -33,7 +35,9 @@ pub(in crate::kafka) struct PendingProduce {
     header: RequestHeader,
     wants_reply: bool,
     response: ProduceResponse,
-    answers: SmallVec<[Answer<Vec<AppendOutcome>>; 2]>,
+    answers: SmallVec<[Answer<Settled>; 2]>,
+    /// When the last of its appends so far was settled.
+    pub(in crate::kafka) settled_at: Option<Instant>,
     memory: Permit,
     rewritten: Permit,
 }
@@ -146,6 +150,7 @@ pub(in crate::kafka) async fn start(
     header: RequestHeader,
     frame: Frame,
 ) -> Result<PendingProduce, Fault> {
+    let began = frame.began;
     let (request, memory) = dispatch::decode::<ProduceRequest>(shard, header, frame)
         .map(|(decoded, memory)| (decoded.body, memory))?;
     let checker = Checker {
@@ -162,6 +167,7 @@ pub(in crate::kafka) async fn start(
             ..Default::default()
         },
         answers: SmallVec::new(),
+        settled_at: None,
         memory,
         rewritten: shard.memory.rewritten.take(0).await,
     };
@@ -226,7 +232,8 @@ pub(in crate::kafka) async fn start(
             }
         }
     }
-    pending.answers = shard.append(appends).await;
+    let checked_at = metrics::time(Stage::Socket, began, Instant::now());
+    pending.answers = shard.append(appends, checked_at).await;
     Ok(pending)
 }
 
@@ -244,7 +251,7 @@ impl PendingProduce {
     /// Recompressing can make a request far larger. What is done so far is
     /// stored first, so that no request waits for memory while it holds some.
     async fn make_room(&mut self, shard: &Rc<Shard>, checked: Vec<Append>) {
-        self.answers = shard.append(checked).await;
+        self.answers = shard.append(checked, Instant::now()).await;
         poll_fn(|cx| self.poll_committed(cx)).await;
         self.rewritten.resize(0);
         shard.memory.rewritten.until_not_overdrawn().await;
@@ -252,9 +259,10 @@ impl PendingProduce {
 
     pub(in crate::kafka) fn poll_committed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         while let Some(answer) = self.answers.last_mut() {
-            let outcomes =
+            let Settled { outcomes, at } =
                 ready!(Pin::new(answer).poll(cx)).expect("a partition settles every append");
             self.answers.pop();
+            self.settled_at = self.settled_at.max(Some(at));
             for AppendOutcome {
                 tag: (topic, partition),
                 result,

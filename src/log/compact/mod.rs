@@ -29,7 +29,6 @@ use crate::wire::batch::{BatchError, BatchHeader, Compression};
 const SLICE_BYTES: usize = 32 << 10;
 /// A compressed byte is taken to cost this many plain ones.
 const COMPRESSED_COST: usize = 8;
-const REST_WHILE_BUSY: Duration = Duration::from_micros(500);
 
 /// A topic's rules for compaction, and the shard's limits on it.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +44,8 @@ pub(crate) struct Compaction {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CleanerLimits {
+    /// The pause between slices of work while clients are active.
+    pub(crate) rest_while_busy: Duration,
     pub(crate) key_map_bytes: usize,
     pub(crate) decompressed_bytes_max: usize,
     pub(crate) bytes_per_second: Option<u64>,
@@ -204,7 +205,7 @@ impl Pass<'_> {
                 .bytes_per_second
                 .map(|rate| Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64));
             let courtesy = if self.store.is_busy() {
-                REST_WHILE_BUSY
+                self.rules.limits.rest_while_busy
             } else {
                 Duration::ZERO
             };

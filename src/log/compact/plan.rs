@@ -89,6 +89,7 @@ mod tests {
         dirty_ratio_min: 0.5,
         end_offset: 0,
         limits: CleanerLimits {
+            rest_while_busy: std::time::Duration::from_millis(1),
             key_map_bytes: 0,
             decompressed_bytes_max: 0,
             bytes_per_second: None,

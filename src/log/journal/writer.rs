@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::BufMut;
+use futures_util::future::join;
 
 use super::format::{
     self, DATA_HEADER_BYTES, FileHeader, MARK_BYTES, WRITE_HEADER_BYTES, WriteHeader,
@@ -190,24 +191,29 @@ impl Store {
                 journal.fill(&mut write, &load, sequence, &mut logs) || logs.is_empty();
             // A durable write covers only itself, so unsynced ones before it take a full sync.
             let is_enough = needs_sync && journal.synced.get() == sequence;
-            file.clone()
-                .write(
-                    RING_START + distance % journal.ring_bytes,
-                    vec![write.freeze()],
-                    is_enough,
-                )
+            let commit = async {
+                let position = RING_START + distance % journal.ring_bytes;
+                (file
+                    .clone()
+                    .write(position, vec![write.freeze()], is_enough))
                 .await?;
-            if needs_sync && !is_enough {
-                file.clone().sync().await?;
+                if needs_sync && !is_enough {
+                    file.clone().sync().await?;
+                }
+                journal.written.set(sequence + 1);
+                if needs_sync {
+                    journal.synced.set(sequence + 1);
+                }
+                metrics::add(Counter::JournalWrites, 1);
+                metrics::add(Counter::JournalBytes, len);
+                logs.drain(..).for_each(|log| self.advance(&log));
+                self.progress.notify();
+                io::Result::Ok(())
+            };
+            match self.options.journal_linger {
+                Duration::ZERO => commit.await?,
+                linger => join(commit, self.host.sleep(linger)).await.0?,
             }
-            journal.written.set(sequence + 1);
-            if needs_sync {
-                journal.synced.set(sequence + 1);
-            }
-            metrics::add(Counter::JournalWrites, 1);
-            metrics::add(Counter::JournalBytes, len);
-            logs.drain(..).for_each(|log| self.advance(&log));
-            self.progress.notify();
         }
     }
 

@@ -67,7 +67,7 @@ impl BatchBuilder {
 }
 
 /// Makes a batch of `plain` records, and brings `header` up to date with it.
-pub(super) fn assemble(header: &mut BatchHeader, compression: Compression, plain: &[u8]) -> Bytes {
+pub fn assemble(header: &mut BatchHeader, compression: Compression, plain: &[u8]) -> Bytes {
     let mut bytes = vec![0; HEADER_BYTES];
     compression.compress(plain, &mut bytes);
     header.set_compression(compression);

@@ -12,7 +12,7 @@ mod header;
 mod record;
 mod validate;
 
-pub use builder::BatchBuilder;
+pub use builder::{BatchBuilder, assemble};
 pub use compression::Compression;
 pub use error::BatchError;
 pub use header::{BatchHeader, HEADER_BYTES, crc_matches, stamp};

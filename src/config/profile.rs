@@ -1,0 +1,48 @@
+//! Tuning profiles: named sets of the settings that change speed and nothing else.
+
+use std::path::Path;
+
+use super::ConfigError;
+use super::error::quoted;
+use super::file::{self, Entry};
+
+macro_rules! built_in {
+    ($($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../tuning/", $name, ".toml")))),*]
+    };
+}
+
+const PROFILES: [(&str, &str); 4] = built_in!("balanced", "throughput", "latency", "small");
+
+/// All that a profile may set, so that none can weaken durability or change what clients see.
+pub(super) const KNOBS: [&str; 14] = [
+    "memory",
+    "shard.spin.us",
+    "shard.preempt.us",
+    "journal.bytes",
+    "journal.bypass.bytes",
+    "journal.linger.us",
+    "segment.write.bytes",
+    "segment.write.depth",
+    "tail.cache.bytes",
+    "fetch.read.ahead.bytes",
+    "fetch.splice.min.bytes",
+    "socket.send.buffer.bytes",
+    "socket.receive.buffer.bytes",
+    "log.cleaner.rest.us",
+];
+
+/// A built-in name wins over a file of that name.
+pub(super) fn read(choice: &Path) -> Result<Vec<Entry>, ConfigError> {
+    let name = choice.to_string_lossy();
+    let is_chosen = |(known, _): &&(&str, &str)| known.eq_ignore_ascii_case(name.trim());
+    match PROFILES.iter().find(is_chosen) {
+        Some((_, text)) => file::parse(choice, text),
+        None if choice.exists() => file::read(choice),
+        None => Err(ConfigError(format!(
+            "the profile {} is neither a file nor one of {}",
+            quoted(&name),
+            PROFILES.map(|(name, _)| name).join(", ")
+        ))),
+    }
+}

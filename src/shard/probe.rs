@@ -1,0 +1,146 @@
+//! Two real shards without a listener, for the micro-benchmarks to time their operations.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+
+use super::{Append, Limits, Node, Peer, Route, Shard, ShardId};
+use crate::cluster::{Broker, Change, NewTopic};
+use crate::config::Settings;
+use crate::io::{Pace, run_pinned, spawn};
+use crate::partition::Partition;
+use crate::wire::batch::Batch;
+
+const SHARDS: usize = 2;
+const MEMORY_BYTES: usize = 256 << 20;
+const DESCRIPTORS: usize = 512;
+const TOPIC: &str = "probe";
+
+/// Its shards last as long as the process. Any failure panics.
+pub struct Probe {
+    node: Arc<Node>,
+}
+
+fn route(shard: &Shard) -> Route {
+    shard.view().route(TOPIC, 0).expect("the topic was created")
+}
+
+impl Probe {
+    pub fn start(data_dir: &Path, cpus: [usize; SHARDS]) -> Self {
+        let mut settings = Settings::default();
+        settings.data_dir = data_dir.to_owned();
+        let node = Arc::new(Node {
+            limits: Limits::new(&settings, MEMORY_BYTES, SHARDS, DESCRIPTORS),
+            settings: Arc::new(settings),
+            cluster_id: String::new(),
+            direct_io: true,
+            peers: (0..SHARDS)
+                .map(|_| Peer::new().expect("a mailbox"))
+                .collect(),
+        });
+        for (id, cpu) in node.shard_ids().zip(cpus) {
+            let (node, fence) = (node.clone(), File::open(data_dir).expect("the directory"));
+            std::thread::spawn(move || {
+                let start = || Shard::start(id, node.clone()).map(drop);
+                let pulse = &node.peers[id.index()].pulse;
+                let Err(error) = run_pinned(cpu, fence.as_fd(), pulse, Pace::default(), start);
+                panic!("cannot start a shard: {error}");
+            });
+        }
+        let probe = Self { node };
+        probe.time(async |shard| {
+            let broker = Broker {
+                id: shard.settings().node_id,
+                host: String::new(),
+                port: 0,
+                rack: None,
+            };
+            shard
+                .open_node(broker)
+                .await
+                .expect("an empty directory opens");
+            let create = Change::Create(NewTopic {
+                name: TOPIC.to_owned(),
+                ..NewTopic::default()
+            });
+            shard.change_topics(vec![create], false).await;
+        });
+        probe
+    }
+
+    fn time(&self, work: impl AsyncFnOnce(Rc<Shard>) + Send + 'static) -> Duration {
+        let (done, took) = mpsc::channel();
+        self.node.peers[ShardId::FIRST.index()]
+            .inbox
+            .interrupt(move |shard| {
+                let shard = shard.clone();
+                spawn(async move {
+                    let started = Instant::now();
+                    work(shard).await;
+                    let _ = done.send(started.elapsed());
+                });
+            });
+        took.recv().expect("the shard runs")
+    }
+
+    /// In each round, `at_once` calls go to the other shard and back.
+    pub fn mesh(&self, rounds: u64, at_once: usize) -> Duration {
+        self.time(async move |shard| {
+            for _ in 0..rounds {
+                join_all((0..at_once).map(|_| shard.ask(ShardId(1), 0, async |_| ()))).await;
+            }
+        })
+    }
+
+    /// In each round, `at_once` copies are appended and synced. The log is emptied first.
+    pub fn append(&self, rounds: u64, at_once: usize, batch: Batch) -> Duration {
+        self.time(async |shard| {
+            let partition = shard
+                .partition(route(&shard).id)
+                .expect("the first shard has it");
+            partition
+                .delete_before(None)
+                .await
+                .expect("the log is online");
+        });
+        self.time(async move |shard| {
+            let append = |_| Append {
+                tag: (0, 0),
+                route: route(&shard),
+                batch: batch.clone(),
+            };
+            for _ in 0..rounds {
+                for answer in shard
+                    .append((0..at_once).map(append).collect(), Instant::now())
+                    .await
+                {
+                    let settled = answer.await.expect("every append is settled");
+                    assert!(settled.outcomes.iter().all(|it| it.result.is_ok()));
+                }
+            }
+        })
+    }
+
+    /// Each round reads one batch from somewhere in the older half of the log.
+    pub fn seek(&self, rounds: u64) -> Duration {
+        self.time(async move |shard| {
+            let partition: Rc<Partition> = shard
+                .partition(route(&shard).id)
+                .expect("the first shard has it");
+            let start = partition.start_offset();
+            let span = (partition.high_watermark() - start) as u64 / 2;
+            for _ in 0..rounds {
+                let offset = start + (shard.host.random() % span) as i64;
+                partition
+                    .read(offset, 1, true)
+                    .await
+                    .expect("the offset is in the log");
+            }
+        })
+    }
+}
