@@ -34,13 +34,32 @@ pub enum Error {
     NothingAcknowledged,
     #[error("interrupted")]
     Interrupted,
+    #[error("{0}")]
+    Broker(String),
+    #[error("the goal was not met; the best was {0}")]
+    GoalMissed(String),
+    #[error("cannot read {path:?}: {source}")]
+    Input { path: PathBuf, source: io::Error },
     #[error("cannot write {path:?}: {source}")]
     Output { path: PathBuf, source: io::Error },
     #[error("cannot wait for sockets, timers and signals: {0}")]
     EventLoop(io::Error),
 }
 
+impl From<ringmill::config::ConfigError> for Error {
+    fn from(error: ringmill::config::ConfigError) -> Self {
+        Self::Settings(error.to_string())
+    }
+}
+
 impl Error {
+    pub fn reading(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        |source| Self::Input {
+            path: path.to_owned(),
+            source,
+        }
+    }
+
     pub fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
         |source| Self::Output {
             path: path.to_owned(),

@@ -1,27 +1,42 @@
 //! A load generator for any broker that speaks the Kafka protocol.
 //!
 //! `workload` says what to send, `client` talks to brokers, `run` drives and checks the load,
-//! and `report` holds what was measured.
+//! and `report` holds what was measured. The other commands are built on those.
 
+mod broker;
 mod client;
+mod compare;
 mod error;
+mod interrupt;
+mod merge;
 mod report;
 mod run;
+mod sweep;
+mod tune;
 mod units;
 mod workload;
 
-use std::io::{self, Write};
+use std::ffi::OsString;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 
 use error::{Error, Result};
-use workload::{Target, Workload};
+use interrupt::Interrupt;
+use workload::{Chosen, Target};
+
+const EXAMPLES: &str = "\
+Examples:
+  loadgen run -b 127.0.0.1:9092 --workload latency --out mine
+  loadgen sweep --profiles balanced,latency --workload latency --out sweep
+  loadgen compare mine sweep --html report.html
+  loadgen tune --workload latency --goal 'p99<2ms' --out tuned.toml";
 
 /// A load generator for Kafka-protocol brokers.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, args_override_self = true, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -30,43 +45,77 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Produce and consume, check what is read, and report throughput and latency
-    Run(RunArgs),
+    Run(Run),
+    /// Run a workload on a fresh ringmill for each profile, and write a report
+    Sweep(sweep::Sweep),
+    /// Compare results, in a table and on a page
+    Compare(compare::Compare),
+    /// Search for the profile that best meets a goal on this machine
+    Tune(tune::Tune),
+    /// Make one result of runs that went on at once on several machines
+    Merge(merge::Merge),
 }
 
 #[derive(Args)]
-struct RunArgs {
-    #[command(flatten)]
-    target: Target,
-    #[command(flatten)]
-    workload: Workload,
+struct Run {
     /// Write result.json, produce.hlog and end-to-end.hlog here
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    load: Chosen,
+}
+
+impl Run {
+    fn run(&self, interrupt: &Interrupt) -> Result<()> {
+        if let Some(dir) = &self.out {
+            std::fs::create_dir_all(dir).map_err(Error::writing(dir))?;
+        }
+        run::run(&self.target, &self.load.workload, interrupt)?.publish(self.out.as_deref())
+    }
+}
+
+/// Puts the flags that `--workload` stands for before the user's own, which so replace them.
+fn parse() -> Result<Command> {
+    let command = Cli::parse().command;
+    let choice = match &command {
+        Command::Run(Run { load, .. })
+        | Command::Sweep(sweep::Sweep { load, .. })
+        | Command::Tune(tune::Tune { load, .. }) => load.file.as_deref(),
+        _ => None,
+    };
+    let Some(choice) = choice else {
+        return Ok(command);
+    };
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    arguments.splice(
+        2..2,
+        workload::flags_of(choice)?.into_iter().map(OsString::from),
+    );
+    Ok(Cli::parse_from(arguments).command)
+}
+
+/// A closed pipe must not cost the files or the verdict.
+fn print(text: impl std::fmt::Display) {
+    let _ = write!(std::io::stdout(), "{text}");
 }
 
 fn main() -> ExitCode {
-    let Command::Run(args) = Cli::parse().command;
-    match run_command(&args) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
-    }
-}
-
-fn run_command(args: &RunArgs) -> Result<()> {
-    if let Some(dir) = &args.out {
-        std::fs::create_dir_all(dir).map_err(Error::writing(dir))?;
-    }
-    let report = run::run(&args.target, &args.workload)?;
-    // A closed pipe must not cost the files or the verdict.
-    let _ = write!(io::stdout(), "{}", report.summary);
-    for warning in &report.summary.warnings {
-        eprintln!("warning: {warning}");
-    }
-    if let Some(dir) = &args.out {
-        report.write(dir)?;
-    }
-    report.summary.verdict()
+    let outcome = parse().and_then(|command| match command {
+        Command::Run(run) => run.run(&Interrupt::watch()?),
+        Command::Sweep(sweep) => sweep.run(&Interrupt::watch()?),
+        Command::Tune(tune) => tune.run(&Interrupt::watch()?),
+        Command::Compare(compare) => compare.run(),
+        Command::Merge(merge) => merge.run(),
+    });
+    let Err(error) = outcome else {
+        return ExitCode::SUCCESS;
+    };
+    eprintln!("error: {error}");
+    ExitCode::from(if matches!(error, Error::Settings(_)) {
+        2
+    } else {
+        1
+    })
 }

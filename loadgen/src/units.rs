@@ -17,7 +17,15 @@ fn split(text: &str) -> Option<(f64, String)> {
     ))
 }
 
+/// Of something that is held in memory.
 pub fn size(text: &str) -> Result<usize, String> {
+    match volume(text)? as usize {
+        bytes @ ..=SIZE_MAX => Ok(bytes),
+        _ => Err(format!("the limit is {} MiB", SIZE_MAX >> 20)),
+    }
+}
+
+pub fn volume(text: &str) -> Result<u64, String> {
     let expected = "expected a size such as 100, 1KiB or 1MB";
     let (number, unit) = split(text).ok_or(expected)?;
     let bytes = number
@@ -25,14 +33,18 @@ pub fn size(text: &str) -> Result<usize, String> {
             "" | "b" => 1.0,
             "k" | "kib" => 1024.0,
             "m" | "mib" => 1024.0 * 1024.0,
+            "g" | "gib" => 1024.0 * 1024.0 * 1024.0,
             "kb" => 1e3,
             "mb" => 1e6,
+            "gb" => 1e9,
             _ => return Err(expected.into()),
         };
-    if bytes > SIZE_MAX as f64 {
-        return Err(format!("the limit is {} MiB", SIZE_MAX >> 20));
-    }
-    Ok(bytes.round() as usize)
+    Ok(bytes.round() as u64)
+}
+
+/// Text from a file or a broker, without what would steer a terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {

@@ -36,6 +36,10 @@ impl Admin {
         Ok(admin)
     }
 
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
     /// The newest common version of `R` that is at most `ceiling`.
     pub fn version<R: Request>(&self, ceiling: i16) -> Result<i16> {
         let theirs = self.versions.iter().find(|api| api.api_key == R::KEY);

@@ -34,7 +34,7 @@ pub struct Leader {
     pub address: String,
     pub produce_version: i16,
     pub fetch_version: i16,
-    /// Not empty, and each below `Routes::partition_count`.
+    /// Sorted, not empty, and each below `Routes::partition_count`.
     pub partitions: Vec<i32>,
 }
 
@@ -128,7 +128,8 @@ impl Cluster {
                 .push(partition.partition_index);
         }
         let (mut leaders, mut missing) = (Vec::new(), None);
-        for (node_id, partitions) in led {
+        for (node_id, mut partitions) in led {
+            partitions.sort_unstable();
             let broker = metadata
                 .brokers
                 .iter()
@@ -149,7 +150,10 @@ impl Cluster {
     }
 
     /// Asks the first broker that answers, and fails as the last one did.
-    fn metadata(&mut self, topics: Vec<MetadataRequestTopic>) -> Result<MetadataResponse> {
+    pub(super) fn metadata(
+        &mut self,
+        topics: Vec<MetadataRequestTopic>,
+    ) -> Result<MetadataResponse> {
         let request = MetadataRequest {
             topics: Some(topics),
             allow_auto_topic_creation: false,
@@ -167,7 +171,7 @@ impl Cluster {
         Ok(reply)
     }
 
-    fn controller(&mut self) -> Result<Admin> {
+    pub(super) fn controller(&mut self) -> Result<Admin> {
         let metadata = self.metadata(Vec::new())?;
         let controller = metadata
             .brokers
@@ -238,15 +242,18 @@ impl Leader {
     }
 }
 
-fn address_of(broker: &MetadataResponseBroker) -> String {
-    if broker.host.contains(':') {
-        format!("[{}]:{}", broker.host, broker.port)
-    } else {
-        format!("{}:{}", broker.host, broker.port)
+pub(super) fn address_of(broker: &MetadataResponseBroker) -> String {
+    address(&broker.host, broker.port)
+}
+
+pub(super) fn address(host: &str, port: i32) -> String {
+    match host.contains(':') {
+        true => format!("[{host}]:{port}"),
+        false => format!("{host}:{port}"),
     }
 }
 
-fn only<T>(topics: Vec<T>) -> Result<T> {
+pub(super) fn only<T>(topics: Vec<T>) -> Result<T> {
     let [topic] = topics
         .try_into()
         .map_err(|_| Error::bad_reply("it is not about one topic"))?;

@@ -6,8 +6,9 @@ use bytes::{Bytes, BytesMut};
 use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
+use ringmill::wire::{self, Output, Request};
 
-use super::FRAME_PREFIX_BYTES;
+use super::{CLIENT_ID, FRAME_PREFIX_BYTES};
 use crate::error::Result;
 
 /// The input buffer starts at this size, and grows to the largest reply.
@@ -67,6 +68,15 @@ impl Connection {
     /// Where to append requests. Do so only while `is_flushed`, which bounds it.
     pub fn output(&mut self) -> &mut Vec<u8> {
         &mut self.output
+    }
+
+    pub fn queue<R: Request>(&mut self, correlation_id: i32, version: i16, request: &R) {
+        let mut out = Output {
+            bytes: std::mem::take(&mut self.output),
+            gaps: Vec::new(),
+        };
+        wire::encode_request(&mut out, correlation_id, version, CLIENT_ID, request);
+        self.output = out.bytes;
     }
 
     pub fn is_flushed(&self) -> bool {

@@ -3,7 +3,9 @@
 mod admin;
 mod cluster;
 mod connection;
+mod services;
 
+pub use admin::Admin;
 pub use cluster::{Cluster, Leader, Routes};
 pub use connection::Connection;
 
@@ -43,7 +45,7 @@ fn reply_len(prefix: [u8; FRAME_PREFIX_BYTES]) -> Result<usize> {
     }
 }
 
-fn connect(address: &str) -> io::Result<TcpStream> {
+pub fn connect(address: &str) -> io::Result<TcpStream> {
     let mut outcome = Err(io::Error::other("the name has no address"));
     for candidate in address.to_socket_addrs()? {
         outcome = TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT);
@@ -56,7 +58,7 @@ fn connect(address: &str) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-fn unreachable(address: &str, source: io::Error) -> Error {
+pub fn unreachable(address: &str, source: io::Error) -> Error {
     let source = match source.kind() {
         io::ErrorKind::WouldBlock => io::Error::other("it does not answer"),
         io::ErrorKind::UnexpectedEof => io::Error::other("it closed the connection"),

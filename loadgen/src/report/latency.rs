@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use hdrhistogram::Histogram;
 use hdrhistogram::serialization::interval_log::IntervalLogWriterBuilder;
 use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer, V2Serializer};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Longer latencies are recorded as this.
 const MICROS_MAX: u64 = 3600 * 1_000_000;
@@ -14,7 +14,7 @@ const SIGNIFICANT_DIGITS: u8 = 3;
 /// An interval is a second, or longer where the load would have more of them than this.
 const INTERVALS_MAX: u32 = 3600;
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Percentiles {
     pub count: u64,
     pub p50: u64,
@@ -52,6 +52,17 @@ impl Latencies {
     pub fn record(&mut self, nanos: u64, count: u64) {
         self.current
             .saturating_record_n(nanos.div_ceil(1000), count);
+    }
+
+    pub fn absorb(&mut self, other: &Histogram<u64>) {
+        for step in other.iter_recorded() {
+            (self.current).saturating_record_n(step.value_iterated_to(), step.count_at_value());
+        }
+    }
+
+    /// `None` if the closed intervals hold nothing.
+    pub fn at(&self, quantile: f64) -> Option<u64> {
+        (!self.total.is_empty()).then(|| self.total.value_at_quantile(quantile))
     }
 
     /// Closes the current interval if its time is up.

@@ -1,16 +1,19 @@
 //! What a run's records hold, and building batches of them in a socket's buffer.
 
-use bytes::{Buf, BufMut};
-use ringmill::wire::batch::{BatchHeader, HEADER_BYTES, NewRecord};
+use std::io::Read;
+
+use bytes::{Buf, BufMut, Bytes};
+use ringmill::wire::batch::{self, BatchHeader, Compression, HEADER_BYTES, NewRecord};
 
 use super::clock::Nanos;
+use super::keys::{KEY_BYTES, KeyTable};
 use crate::error::{Error, Result};
-use crate::workload::Workload;
+use crate::workload::{Keys, Workload};
 
 /// The default `max.request.size` of Kafka's clients.
 const REQUEST_BYTES_USUAL: usize = 1 << 20;
 const REQUEST_BYTES_MAX: usize = 96 << 20;
-/// Values are cut from this much random data, or a batch's worth: small enough to stay cached.
+/// Values are cut from this much data, or a batch's worth: small enough to stay cached.
 const POOL_BYTES_MIN: usize = 64 * 1024;
 
 /// The start of every record's value.
@@ -30,11 +33,34 @@ impl Stamp {
 pub struct Batches {
     run_id: u32,
     record_bytes: usize,
-    /// The size of a batch of each count of records, from none to a full one.
+    /// The size of a plain batch of each count of records, from none to a full one.
     sizes: Vec<usize>,
     pub per_request_max: usize,
+    pub compression: Compression,
+    pub keys: Option<KeyTable>,
     pool: Vec<u8>,
     pool_at: usize,
+}
+
+fn value_pool(workload: &Workload) -> Result<Vec<u8>> {
+    let mut pool = vec![0; workload.batch_size.max(POOL_BYTES_MIN) + workload.record_size];
+    let Some(path) = &workload.payload_file else {
+        let random_bytes = (workload.record_size as f64 * workload.random_share) as usize;
+        for value in pool.chunks_exact_mut(workload.record_size) {
+            fastrand::fill(&mut value[..random_bytes]);
+        }
+        return Ok(pool);
+    };
+    let mut payload = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(pool.len() as u64).read_to_end(&mut payload))
+        .map_err(Error::reading(path.as_ref()))?;
+    if payload.is_empty() {
+        return Err(Error::Settings(format!(
+            "the payload file {path:?} is empty"
+        )));
+    }
+    Ok(payload.into_iter().cycle().take(pool.len()).collect())
 }
 
 impl Batches {
@@ -46,25 +72,17 @@ impl Batches {
                 Stamp::BYTES
             )));
         }
-        let mut pool = vec![0; workload.batch_size.max(POOL_BYTES_MIN) + record_bytes];
-        fastrand::fill(&mut pool);
-
-        let value = Some(&pool[..record_bytes]);
-        let mut sizes = vec![HEADER_BYTES];
-        let mut full_bytes = HEADER_BYTES;
-        for offset_delta in 0.. {
-            let grown = full_bytes
-                + NewRecord {
-                    offset_delta,
-                    value,
-                    ..Default::default()
-                }
-                .size();
-            if offset_delta > 0 && grown > workload.batch_size {
-                break;
-            }
-            sizes.push(grown);
-            full_bytes = grown;
+        let pool = value_pool(workload)?;
+        let mut record = NewRecord {
+            key: (workload.keys != Keys::None).then_some(&[0; KEY_BYTES][..]),
+            value: Some(&pool[..record_bytes]),
+            ..Default::default()
+        };
+        let (mut sizes, mut full_bytes) = (vec![HEADER_BYTES], HEADER_BYTES);
+        while record.offset_delta == 0 || full_bytes + record.size() <= workload.batch_size {
+            full_bytes += record.size();
+            sizes.push(full_bytes);
+            record.offset_delta += 1;
         }
 
         let per_request_max = match workload.batches_per_request {
@@ -82,6 +100,8 @@ impl Batches {
             record_bytes,
             sizes,
             per_request_max,
+            compression: Compression::ALL[workload.compression as usize],
+            keys: None,
             pool,
             pool_at: 0,
         })
@@ -91,33 +111,57 @@ impl Batches {
         self.sizes.len() as u64 - 1
     }
 
-    pub fn size(&self, records: u64) -> usize {
+    pub fn plain_size(&self, records: u64) -> usize {
         self.sizes[records as usize]
     }
 
-    /// Appends a batch with one record for each stamp, of which there is at least one.
+    /// Appends a plain batch with one record for each stamp, of which there is at least one.
+    /// `header` has its time and its producer.
     pub fn write(
         &mut self,
         out: &mut Vec<u8>,
-        timestamp_ms: i64,
+        mut header: BatchHeader,
+        partition: i32,
         stamps: impl Iterator<Item = Stamp>,
     ) {
         let start = out.len();
         out.extend_from_slice(&[0; HEADER_BYTES]);
-        let mut count = 0;
-        for stamp in stamps {
+        self.write_records(out, &mut header, partition, stamps);
+        header.seal(&mut out[start..]);
+    }
+
+    pub fn compressed(
+        &mut self,
+        mut header: BatchHeader,
+        partition: i32,
+        stamps: impl Iterator<Item = Stamp>,
+    ) -> Bytes {
+        let mut plain = Vec::new();
+        self.write_records(&mut plain, &mut header, partition, stamps);
+        batch::assemble(&mut header, self.compression, &plain)
+    }
+
+    fn write_records(
+        &mut self,
+        out: &mut Vec<u8>,
+        header: &mut BatchHeader,
+        partition: i32,
+        stamps: impl Iterator<Item = Stamp>,
+    ) {
+        for (offset_delta, stamp) in (0..).zip(stamps) {
             if self.pool_at + self.record_bytes > self.pool.len() {
                 self.pool_at = 0;
             }
-            let value = Some(&self.pool[self.pool_at..][..self.record_bytes]);
-            self.pool_at += self.record_bytes;
-            NewRecord {
-                offset_delta: count,
-                value,
+            let key = self.keys.as_ref().map(|keys| keys.draw_key(partition));
+            let record = NewRecord {
+                offset_delta,
+                key: key.as_ref().map(|key| &key[..]),
+                value: Some(&self.pool[self.pool_at..][..self.record_bytes]),
                 ..Default::default()
-            }
-            .write(out);
-            count += 1;
+            };
+            record.write(out);
+            self.pool_at += self.record_bytes;
+            (header.last_offset_delta, header.record_count) = (offset_delta, offset_delta + 1);
 
             // One byte, the count of headers, follows the value.
             let value_at = out.len() - 1 - self.record_bytes;
@@ -127,14 +171,6 @@ impl Batches {
             fields.put_u64(stamp.sequence);
             fields.put_u64(stamp.intended);
         }
-        let mut header = BatchHeader {
-            last_offset_delta: count - 1,
-            record_count: count,
-            base_timestamp: timestamp_ms,
-            max_timestamp: timestamp_ms,
-            ..BatchHeader::EMPTY
-        };
-        header.seal(&mut out[start..]);
     }
 
     /// `None` for a value that this run did not write.

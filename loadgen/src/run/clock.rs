@@ -8,7 +8,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token};
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-/// Nanoseconds since the load began.
+/// Nanoseconds since the run began.
 pub type Nanos = u64;
 
 pub const MILLISECOND: Nanos = 1_000_000;

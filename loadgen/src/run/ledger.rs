@@ -8,6 +8,7 @@ use std::ops::Range;
 use super::ranges::Ranges;
 use crate::error::{Error, Result};
 use crate::report::Findings;
+use crate::workload::Workload;
 
 const STREAMS_MAX: usize = 4_000_000;
 const RANGES_MAX: usize = 4_000_000;
@@ -16,32 +17,50 @@ const RANGES_MAX: usize = 4_000_000;
 #[derive(Clone, Default)]
 struct Stream {
     sent: u64,
-    /// One past the highest sequence read.
-    read_end: u64,
-    /// Below `read_end`, but not read.
-    skipped: Ranges,
     unacknowledged: Ranges,
+}
+
+/// How much of a stream one subscription has read.
+#[derive(Clone, Default)]
+struct Cursor {
+    /// One past the highest sequence read.
+    end: u64,
+    /// Below `end`, but not read.
+    skipped: Ranges,
+}
+
+/// Where a record was read, and by which of its topic's subscriptions.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub topic: usize,
+    pub partition: i32,
+    pub subscription: usize,
 }
 
 pub struct Ledger {
     partitions: usize,
+    producers_of_topic: usize,
     streams: Vec<Stream>,
-    /// How many ranges the streams hold.
+    /// By subscription, then like `streams`.
+    cursors: Vec<Vec<Cursor>>,
+    /// How many ranges the streams and cursors hold.
     ranges: usize,
     findings: Findings,
 }
 
 impl Ledger {
-    pub fn new(producers: u32, partitions: usize) -> Result<Self> {
-        let count = producers as usize * partitions;
-        if count > STREAMS_MAX {
+    pub fn new(workload: &Workload, partitions: usize) -> Result<Self> {
+        let count = workload.all_producers() as usize * partitions;
+        if count * workload.readings().max(1) > STREAMS_MAX {
             return Err(Error::Settings(format!(
-                "{producers} producers times {partitions} partitions is over the limit of {STREAMS_MAX}"
+                "producers times partitions times subscriptions is over the limit of {STREAMS_MAX}"
             )));
         }
         Ok(Self {
             partitions,
+            producers_of_topic: workload.producers as usize,
             streams: vec![Stream::default(); count],
+            cursors: vec![vec![Cursor::default(); count]; workload.readings()],
             ranges: 0,
             findings: Findings::default(),
         })
@@ -66,24 +85,28 @@ impl Ledger {
         counting(&mut self.ranges, set, |set| set.insert(sequences));
     }
 
-    pub fn read(&mut self, producer: u32, partition: i32, sequence: u64) {
-        let index = self.index(producer, partition);
+    pub fn read(&mut self, reading: Reading, producer: u32, sequence: u64) {
+        let index = self.index(producer, reading.partition);
+        let first_producer = reading.topic * self.producers_of_topic;
+        let is_of_topic =
+            (producer as usize).wrapping_sub(first_producer) < self.producers_of_topic;
         let Some(stream) = self
             .streams
-            .get_mut(index)
-            .filter(|stream| sequence < stream.sent)
+            .get(index)
+            .filter(|it| is_of_topic && sequence < it.sent)
         else {
             self.findings.corrupted += 1;
             return;
         };
-        if sequence >= stream.read_end {
-            if sequence > stream.read_end {
-                counting(&mut self.ranges, &mut stream.skipped, |set| {
-                    set.insert(stream.read_end..sequence)
+        let cursor = &mut self.cursors[reading.subscription][index];
+        if sequence >= cursor.end {
+            if sequence > cursor.end {
+                counting(&mut self.ranges, &mut cursor.skipped, |set| {
+                    set.insert(cursor.end..sequence)
                 });
             }
-            stream.read_end = sequence + 1;
-        } else if !counting(&mut self.ranges, &mut stream.skipped, |set| {
+            cursor.end = sequence + 1;
+        } else if !counting(&mut self.ranges, &mut cursor.skipped, |set| {
             set.remove(sequence)
         }) {
             self.findings.duplicated += 1;
@@ -106,17 +129,22 @@ impl Ledger {
 
     /// With no write in flight, `lost` counts the acknowledged records not read so far.
     pub fn findings(&self) -> Findings {
-        let lost_from = |stream: &Stream| -> u64 {
-            let unread = stream
+        let lost_from = |(stream, cursor): (&Stream, &Cursor)| -> u64 {
+            let unread = cursor
                 .skipped
                 .iter()
-                .chain(std::iter::once(stream.read_end..stream.sent));
+                .chain(std::iter::once(cursor.end..stream.sent));
             unread
                 .map(|range| range.end - range.start - stream.unacknowledged.count_in(range))
                 .sum()
         };
         Findings {
-            lost: self.streams.iter().map(lost_from).sum(),
+            lost: (self
+                .cursors
+                .iter()
+                .flat_map(|it| self.streams.iter().zip(it)))
+            .map(lost_from)
+            .sum(),
             ..self.findings
         }
     }
@@ -134,15 +162,23 @@ fn counting<T>(total: &mut usize, set: &mut Ranges, change: impl FnOnce(&mut Ran
 mod tests {
     use super::*;
 
+    fn at(topic: usize, partition: i32, subscription: usize) -> Reading {
+        Reading {
+            topic,
+            partition,
+            subscription,
+        }
+    }
+
     /// Lost, duplicated, reordered and corrupted, after five records were sent.
     fn check(failed: &[u64], read: &[u64]) -> [u64; 4] {
-        let mut ledger = Ledger::new(2, 3).unwrap();
+        let mut ledger = Ledger::new(&Workload::of("--producers 2"), 3).unwrap();
         assert_eq!(ledger.send(1, 2, 5), 0..5);
         failed
             .iter()
             .for_each(|&sequence| ledger.fail(1, 2, sequence..sequence + 1));
         read.iter()
-            .for_each(|&sequence| ledger.read(1, 2, sequence));
+            .for_each(|&sequence| ledger.read(at(0, 2, 0), 1, sequence));
         let Findings {
             lost,
             duplicated,
@@ -172,14 +208,17 @@ mod tests {
 
     #[test]
     fn a_record_in_the_wrong_stream_is_caught() {
-        let mut ledger = Ledger::new(2, 2).unwrap();
+        let workload = Workload::of("--topics 2 --producers 2 --subscriptions 2");
+        let mut ledger = Ledger::new(&workload, 2).unwrap();
         ledger.send(0, 1, 1);
-        for (producer, partition) in [(0, 0), (1, 0), (u32::MAX, 1)] {
-            ledger.read(producer, partition, 0);
+        for (topic, producer, partition) in [(0, 0, 0), (0, 1, 1), (1, 0, 1), (0, u32::MAX, 1)] {
+            ledger.read(at(topic, partition, 0), producer, 0);
         }
+        // Only the second subscription reads it.
+        ledger.read(at(0, 1, 1), 0, 0);
         assert_eq!(
             (ledger.findings().lost, ledger.findings().corrupted),
-            (1, 3)
+            (1, 4)
         );
     }
 

@@ -1,4 +1,4 @@
-//! Every connection of a run, each serving one producer or one consumer at one leader.
+//! Every connection of a run. Each serves one producer or one consumer at one broker.
 
 use std::collections::HashSet;
 
@@ -6,8 +6,11 @@ use mio::event::Event;
 use mio::{Registry, Token};
 
 use super::clock::Nanos;
-use super::consumer::{FetchLink, Position};
-use super::producer::{ProduceLink, Producer};
+use super::fetch_link::FetchLink;
+use super::group_link::{GroupLink, GroupRoute};
+use super::produce_link::ProduceLink;
+use super::producer::Producer;
+use super::subscription::Subscription;
 use super::tally::Tally;
 use crate::client::{Connection, Routes};
 use crate::error::Result;
@@ -16,14 +19,16 @@ use crate::workload::Workload;
 enum Role {
     Produce(ProduceLink),
     Fetch(FetchLink),
+    Group(GroupLink),
 }
 
 impl Role {
-    /// Whether it is a producer's, and which producer's or consumer's.
-    fn owner(&self) -> (bool, usize) {
+    /// No two links to one broker have the same.
+    fn identity(&self) -> (u8, usize, usize) {
         match self {
-            Self::Produce(link) => (true, link.producer),
-            Self::Fetch(link) => (false, link.consumer),
+            Self::Produce(link) => (0, link.producer, 0),
+            Self::Fetch(link) => (1, link.subscription, link.consumer),
+            Self::Group(link) => (2, link.subscription, link.consumer),
         }
     }
 
@@ -31,90 +36,132 @@ impl Role {
         match self {
             Self::Produce(link) => link.is_waiting(),
             Self::Fetch(link) => link.is_waiting(),
+            Self::Group(link) => link.due.is_none(),
         }
     }
 }
 
 struct Link {
     connection: Connection,
+    topic: usize,
     role: Role,
     /// When it last had an event, or nothing to wait for.
     heard_at: Nanos,
 }
 
+#[derive(Default)]
 pub struct Links {
     /// Indexed by token; a failed link leaves a hole for the next.
     slots: Vec<Option<Link>>,
     /// The slot served first, which moves on so that no leader is favoured.
     first: usize,
+    /// Those of the first topic, then those of the next.
     pub producers: Vec<Producer>,
-    /// Indexed by partition.
-    pub positions: Vec<Position>,
+    pub subscriptions: Vec<Subscription>,
 }
 
 impl Links {
-    pub fn new(workload: &Workload, start_offsets: &[i64]) -> Self {
-        Self {
-            slots: Vec::new(),
-            first: 0,
-            producers: (0..workload.producers)
-                .map(|id| Producer::new(id, workload))
-                .collect(),
-            positions: start_offsets
-                .iter()
-                .map(|&offset| Position {
-                    offset,
-                    at_end_since: None,
-                })
-                .collect(),
-        }
-    }
-
-    /// Points open links at their brokers' partitions, and opens those that are missing.
+    /// Points a topic's open links at their brokers' partitions, and opens those that are missing.
     pub fn follow(
         &mut self,
-        routes: &Routes,
+        (topic, routes): (usize, &Routes),
         workload: &Workload,
         registry: &Registry,
         now: Nanos,
     ) -> Result<()> {
-        let mut open = HashSet::new();
-        for link in self.slots.iter_mut().flatten() {
+        for link in self
+            .slots
+            .iter_mut()
+            .flatten()
+            .filter(|it| it.topic == topic)
+        {
             let leader = routes
                 .leaders
                 .iter()
-                .find(|leader| leader.address == link.connection.address());
+                .find(|it| it.address == link.connection.address());
             match &mut link.role {
                 Role::Produce(role) => role.reroute(leader),
                 Role::Fetch(role) => role.reroute(leader),
+                Role::Group(_) => {}
             }
-            open.extend(leader.map(|leader| (&leader.address, link.role.owner())));
         }
-        let consumers = workload.consumers as usize;
+        let producers = workload.producers as usize;
         for leader in &routes.leaders {
-            let producing =
-                (0..self.producers.len()).map(|id| ProduceLink::new(id, routes, leader, workload));
-            let fetching = (0..consumers).map(|id| FetchLink::new(id, consumers, routes, leader));
-            let fetching = fetching.filter(FetchLink::has_partitions).map(Role::Fetch);
-            for role in producing.map(Role::Produce).chain(fetching) {
-                if open.contains(&(&leader.address, role.owner())) {
-                    continue;
-                }
-                let slot = self
-                    .slots
+            let ids = topic * producers..(topic + 1) * producers;
+            let producing = ids.map(|id| ProduceLink::new(id, routes, leader, workload));
+            let mut roles: Vec<_> = producing.map(Role::Produce).collect();
+            for (index, it) in self
+                .subscriptions
+                .iter()
+                .enumerate()
+                .filter(|(_, it)| it.topic == topic)
+            {
+                let readers = leader
+                    .partitions
                     .iter()
-                    .position(Option::is_none)
-                    .unwrap_or_else(|| {
-                        self.slots.push(None);
-                        self.slots.len() - 1
-                    });
-                let connection = Connection::open(&leader.address, registry, Token(slot))?;
-                self.slots[slot] = Some(Link {
-                    connection,
-                    role,
-                    heard_at: now,
-                });
+                    .map(|&at| it.positions[at as usize].reader);
+                let readers: HashSet<_> = readers.collect();
+                let may_read =
+                    |consumer: &usize| it.group.is_some() || readers.contains(&Some(*consumer));
+                let consumers = (0..workload.consumers as usize).filter(may_read);
+                roles.extend(
+                    consumers.map(|it| Role::Fetch(FetchLink::new(index, it, routes, leader))),
+                );
             }
+            self.open_missing((topic, &leader.address), roles, registry, now)?;
+        }
+        Ok(())
+    }
+
+    pub fn follow_group(
+        &mut self,
+        (subscription, topic_name): (usize, &str),
+        route: &GroupRoute,
+        registry: &Registry,
+        now: Nanos,
+    ) -> Result<()> {
+        let Subscription { topic, members, .. } = &self.subscriptions[subscription];
+        let is_open = |consumer: &usize| {
+            let mut links = self.slots.iter().flatten();
+            links.any(|link| link.role.identity() == (2, subscription, *consumer))
+        };
+        let missing = (0..members.len()).filter(|it| !is_open(it));
+        let roles =
+            missing.map(|it| Role::Group(GroupLink::new(subscription, it, topic_name, route)));
+        self.open_missing((*topic, &route.address), roles.collect(), registry, now)
+    }
+
+    fn open_missing(
+        &mut self,
+        (topic, address): (usize, &str),
+        roles: Vec<Role>,
+        registry: &Registry,
+        now: Nanos,
+    ) -> Result<()> {
+        let there = self
+            .slots
+            .iter()
+            .flatten()
+            .filter(|it| it.connection.address() == address);
+        let open: HashSet<_> = there.map(|link| link.role.identity()).collect();
+        for role in roles
+            .into_iter()
+            .filter(|role| !open.contains(&role.identity()))
+        {
+            let slot = self
+                .slots
+                .iter()
+                .position(Option::is_none)
+                .unwrap_or_else(|| {
+                    self.slots.push(None);
+                    self.slots.len() - 1
+                });
+            self.slots[slot] = Some(Link {
+                connection: Connection::open(address, registry, Token(slot))?,
+                topic,
+                role,
+                heard_at: now,
+            });
         }
         Ok(())
     }
@@ -128,50 +175,61 @@ impl Links {
 
     /// Reads and writes once on every link. Returns when there is more to do without an event.
     pub fn serve(&mut self, now: Nanos, tally: &mut Tally) -> Result<Nanos> {
-        let mut next_turn = Nanos::MAX;
         for slot in (self.first..self.slots.len()).chain(0..self.first) {
-            let Some(link) = &mut self.slots[slot] else {
-                continue;
-            };
-            if !link.role.is_waiting() {
-                link.heard_at = now;
-            }
-            let (sent_before, connection) = (tally.counts.sent, &mut link.connection);
-            let outcome = match &mut link.role {
-                Role::Produce(role) => {
+            let sent_before = tally.counts.sent;
+            if let Err(error) = self.serve_one(slot, now, tally) {
+                tally.tolerate(error)?;
+                if let Some(Role::Produce(role)) = self.slots[slot].take().map(|link| link.role) {
                     let producer = &mut self.producers[role.producer];
-                    let received =
-                        connection.receive(|frame| role.on_reply(frame, producer, tally));
-                    let outcome = received.and_then(|()| role.send(connection, producer, tally));
-                    if role.has_room() && connection.is_flushed() {
-                        next_turn =
-                            next_turn.min(producer.next_send(now, tally).unwrap_or(Nanos::MAX));
-                    }
-                    outcome
+                    role.abandon(producer, tally);
                 }
-                Role::Fetch(role) => connection
-                    .receive(|frame| role.on_reply(frame, &mut self.positions, tally))
-                    .and_then(|()| role.send(connection, &self.positions, tally)),
-            };
-            if connection.is_readable() {
-                next_turn = now;
             }
             if tally.counts.sent > sent_before {
                 self.first = slot + 1;
             }
-            if let Err(error) = outcome {
-                tally.tolerate(error)?;
-                if let Some(Link {
-                    role: Role::Produce(role),
-                    ..
-                }) = self.slots[slot].take()
-                {
-                    let producer = &self.producers[role.producer];
-                    role.abandon(producer, tally);
-                }
+        }
+        // Only now, since what one link sends can make it another's turn.
+        let next_turn = |link: &Link| match &link.role {
+            _ if link.connection.is_readable() => Some(now),
+            _ if !link.connection.is_flushed() => None,
+            Role::Produce(role) => role.next_send(&self.producers[role.producer], now, tally),
+            Role::Fetch(_) => None,
+            Role::Group(role) => role.due,
+        };
+        Ok(self
+            .slots
+            .iter()
+            .flatten()
+            .filter_map(next_turn)
+            .min()
+            .unwrap_or(Nanos::MAX))
+    }
+
+    fn serve_one(&mut self, slot: usize, now: Nanos, tally: &mut Tally) -> Result<()> {
+        let Some(link) = &mut self.slots[slot] else {
+            return Ok(());
+        };
+        if !link.role.is_waiting() {
+            link.heard_at = now;
+        }
+        let connection = &mut link.connection;
+        match &mut link.role {
+            Role::Produce(role) => {
+                let producer = &mut self.producers[role.producer];
+                connection.receive(|frame| role.on_reply(frame, producer, tally))?;
+                role.send(connection, producer, tally)
+            }
+            Role::Fetch(role) => {
+                let subscription = &mut self.subscriptions[role.subscription];
+                connection.receive(|frame| role.on_reply(frame, subscription, tally))?;
+                role.send(connection, subscription, now, tally)
+            }
+            Role::Group(role) => {
+                let subscription = &mut self.subscriptions[role.subscription];
+                connection.receive(|frame| role.on_reply(frame, subscription, now))?;
+                role.send(connection, subscription, now)
             }
         }
-        Ok(next_turn)
     }
 
     /// The address of a broker that has owed a reply since before `time`.
@@ -179,5 +237,13 @@ impl Links {
         let mut links = self.slots.iter().flatten();
         let silent = links.find(|link| link.role.is_waiting() && link.heard_at < time);
         silent.map(|link| link.connection.address())
+    }
+
+    /// After a wait of loadgen's own, which is no broker's silence.
+    pub fn forgive_silence(&mut self, now: Nanos) {
+        self.slots
+            .iter_mut()
+            .flatten()
+            .for_each(|link| link.heard_at = now);
     }
 }

@@ -1,128 +1,187 @@
-//! One run: make the topic, drive the load from one thread, check it, and remove the topic.
+//! One run: make the topics, drive the load from one thread, check it, and clean up.
 
 mod batches;
 mod clock;
-mod consumer;
 mod engine;
+mod fetch_link;
+mod group_link;
+mod keys;
 mod ledger;
 mod links;
+mod produce_link;
 mod producer;
+mod progress;
 mod ranges;
 mod schedule;
+mod subscription;
 mod tally;
+mod topics;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::time::Duration;
 
-use signal_hook::consts::{SIGINT, SIGTERM};
-
-use crate::client::{Cluster, Routes};
+use self::batches::Batches;
+use self::clock::{SECOND, nanos};
+use self::engine::Engine;
+use self::keys::KeyTable;
+use self::links::Links;
+use self::producer::{Pace, Producer};
+use self::schedule::Schedule;
+use self::subscription::Subscription;
+use self::tally::Tally;
+use self::topics::{Topics, patiently};
+use crate::broker::Monitor;
 use crate::error::{Error, Result};
-use crate::report::Report;
-use crate::workload::{Target, Workload};
-use batches::Batches;
-use engine::Engine;
+use crate::interrupt::Interrupt;
+use crate::report::{Measurement, Report};
+use crate::workload::{Rate, Read, Target, Workload};
 
-const PARTITIONS_DEFAULT: i32 = 8;
-const READY_TIMEOUT: Duration = Duration::from_secs(60);
-const READY_PAUSE: Duration = Duration::from_millis(50);
+/// In order.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Joining,
+    Filling,
+    WarmingUp,
+    Measuring,
+    /// Waiting for the last replies.
+    Finishing,
+    /// Reading what is left.
+    Checking,
+}
 
-pub fn run(target: &Target, workload: &Workload) -> Result<Report> {
+pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Result<Report> {
+    workload.check()?;
     let run_id = fastrand::u32(..);
-    let batches = Batches::new(workload, run_id)?;
-    let interrupt = Interrupt::watch().map_err(Error::EventLoop)?;
-    let topic = target
-        .topic
-        .clone()
-        .unwrap_or_else(|| format!("loadgen-{run_id:08x}"));
-    let mut cluster = Cluster::new(&target.bootstrap, topic);
-    let created = cluster.create_topic(
-        workload.partitions.unwrap_or(PARTITIONS_DEFAULT),
-        workload.replicas.unwrap_or(1),
-        &workload.topic_config,
-    )?;
-    if !created && (workload.replicas.is_some() || !workload.topic_config.is_empty()) {
-        eprintln!(
-            "warning: topic {:?} exists, and keeps its replicas and configs",
-            cluster.topic()
-        );
-    }
+    let mut batches = Batches::new(workload, run_id)?;
+    let monitor = Monitor::start(target)?;
+    let topic = (target.topic.clone()).unwrap_or_else(|| format!("loadgen-{run_id:08x}"));
+    let mut topics = Topics::default();
+    let ends = topics.prepare((target, &topic), workload, interrupt)?;
+    let partitions = ends[0].len();
+    let workload = &Workload {
+        partitions: Some(partitions as i32),
+        ..workload.clone()
+    };
+    batches.keys = KeyTable::new(workload, partitions);
+    let tally = Tally::new(workload, batches, partitions)?;
 
-    let report = await_leaders(&mut cluster, &interrupt).and_then(|(routes, end_offsets)| {
-        let found = routes.partition_count as i32;
-        if let Some(asked) = workload.partitions.filter(|&asked| asked != found) {
-            let topic = &routes.topic;
-            return Err(Error::Settings(format!(
-                "topic {topic:?} has {found} partitions, not {asked}"
-            )));
-        }
-        let workload = Workload {
-            partitions: Some(found),
-            ..workload.clone()
-        };
-        Engine::new(
-            &mut cluster,
-            workload,
-            batches,
-            &end_offsets,
-            target.timeout,
-        )?
-        .run(routes, &interrupt)
-    });
-
-    if created
-        && !target.keep_topic
-        && let Err(error) = cluster.delete_topic()
-    {
-        eprintln!(
-            "warning: topic {:?} is left behind: {error}",
-            cluster.topic()
-        );
+    let mut links = Links::default();
+    let first = &mut topics.clusters[0];
+    for id in 0..workload.all_producers() {
+        let identity =
+            (workload.idempotence).then(|| patiently(interrupt, || first.new_producer_id()));
+        links
+            .producers
+            .push(Producer::new(id, identity.transpose()?, &tally));
     }
-    report
+    for (topic, ends) in ends.iter().enumerate() {
+        links
+            .subscriptions
+            .extend((0..workload.readings()).map(|number| {
+                let group = (workload.consumer_groups)
+                    .then(|| format!("loadgen-{run_id:08x}-{topic}-{number}"));
+                Subscription::new((topic, number), ends, group, workload)
+            }));
+    }
+    // A broker may keep these from us, and the run does not need them.
+    let broker_settings = first.broker_settings().unwrap_or_default();
+
+    let patience = (target.timeout, interrupt);
+    let mut engine = Engine::new(&mut topics.clusters, workload, (links, tally), patience)?;
+    let outcome =
+        prepare(&mut engine, workload, target).and_then(|()| load(&mut engine, workload, &monitor));
+    engine.remove_groups();
+    let cpu_cores = outcome?;
+
+    let Engine {
+        links,
+        mut tally,
+        last_failure,
+        ..
+    } = engine;
+    tally.counts.unsent = links
+        .producers
+        .iter()
+        .map(|it| it.overdue(tally.measured.end))
+        .sum();
+    let elapsed = tally.since_warmup(tally.clock.now());
+    Ok(Report::new(Measurement {
+        label: target.label.clone(),
+        topic,
+        workload: workload.clone(),
+        started: tally.clock.start_wall + Duration::from_nanos(tally.measured.start),
+        findings: (workload.readings() > 0).then(|| tally.ledger.findings()),
+        backlog_records_per_s: tally.backlog_records_per_s(),
+        counts: tally.counts,
+        acked_while_measured: tally.acked_while_measured,
+        cpu_cores,
+        last_failure,
+        broker: monitor.finish(),
+        broker_settings,
+        produce: tally.produce.finish(elapsed),
+        end_to_end: tally.end_to_end.finish(elapsed),
+    }))
 }
 
-/// A new topic shows in Metadata, and then on its leaders, some time after it is created.
-fn await_leaders(cluster: &mut Cluster, interrupt: &Interrupt) -> Result<(Routes, Vec<i64>)> {
-    let started = Instant::now();
-    loop {
-        interrupt.check()?;
-        let attempt = cluster
-            .routes()
-            .and_then(|mut routes| match routes.missing.take() {
-                Some(error) => Err(error),
-                None => routes.end_offsets().map(|offsets| (routes, offsets)),
-            });
-        match attempt {
-            Err(Error::Refused { code, .. })
-                if code.is_retriable() && started.elapsed() < READY_TIMEOUT =>
-            {
-                std::thread::sleep(READY_PAUSE);
-            }
-            outcome => return outcome,
-        }
+fn prepare(engine: &mut Engine, workload: &Workload, target: &Target) -> Result<()> {
+    engine.drive(Stage::Joining)?;
+    // A new cluster makes its coordinators when they are first asked for.
+    engine.last_failure = None;
+    let records = workload.backlog / workload.record_size as u64;
+    let quota = Pace::Quota(records.div_ceil(workload.all_producers().into()));
+    engine
+        .links
+        .producers
+        .iter_mut()
+        .for_each(|it| it.set_pace(quota));
+    engine.drive(Stage::Filling)?;
+    let Some(command) = &target.before_load else {
+        return Ok(());
+    };
+    match Command::new("sh").arg("-c").arg(command).status() {
+        Ok(status) if status.success() => Ok(()),
+        Ok(status) => Err(Error::Settings(format!(
+            "--before-load ended with {status}"
+        ))),
+        Err(error) => Err(Error::Settings(format!(
+            "cannot run --before-load: {error}"
+        ))),
     }
 }
 
-/// The first SIGINT or SIGTERM ends the run and lets it remove its topic; a second one kills.
-struct Interrupt(Arc<AtomicBool>);
-
-impl Interrupt {
-    fn watch() -> std::io::Result<Self> {
-        let flag = Arc::<AtomicBool>::default();
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register_conditional_default(signal, Arc::clone(&flag))?;
-            signal_hook::flag::register(signal, Arc::clone(&flag))?;
-        }
-        Ok(Self(flag))
+/// Returns how much of a core loadgen used while it measured.
+fn load(engine: &mut Engine, workload: &Workload, monitor: &Monitor) -> Result<f64> {
+    let (origin, tally) = (engine.tally.clock.now(), &mut engine.tally);
+    let start = origin + nanos(workload.warmup);
+    tally.load_start = origin;
+    tally.measured = start..start + nanos(workload.duration);
+    tally.reading_start = match workload.read {
+        Read::After => tally.measured.end + SECOND / 10,
+        Read::During if workload.backlog > 0 => start,
+        Read::During => origin,
+    };
+    for (id, producer) in (0..).zip(&mut engine.links.producers) {
+        producer.set_pace(match workload.rate {
+            Rate::Max => Pace::Max,
+            Rate::PerSecond(records_per_s) => Pace::Fixed {
+                schedule: Schedule {
+                    origin,
+                    records_per_s,
+                    producers: workload.all_producers().into(),
+                    producer: id,
+                },
+                linger: nanos(workload.linger),
+            },
+        });
     }
-
-    fn check(&self) -> Result<()> {
-        if self.0.load(Ordering::Relaxed) {
-            Err(Error::Interrupted)
-        } else {
-            Ok(())
-        }
-    }
+    let mut reach_end_of = |stage| {
+        engine.drive(stage)?;
+        monitor.mark();
+        Result::Ok((engine.tally.clock.now(), clock::cpu_time()))
+    };
+    let (from, cpu_from) = reach_end_of(Stage::WarmingUp)?;
+    let (to, cpu_to) = reach_end_of(Stage::Measuring)?;
+    engine.drive(Stage::Finishing)?;
+    engine.drive(Stage::Checking)?;
+    Ok(nanos(cpu_to - cpu_from) as f64 / (to - from).max(1) as f64)
 }

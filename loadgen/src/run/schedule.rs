@@ -8,6 +8,7 @@ use super::clock::{Nanos, SECOND};
 /// The run's records are evenly spaced and dealt to the producers in turn.
 #[derive(Clone, Copy)]
 pub struct Schedule {
+    pub origin: Nanos,
     pub records_per_s: u64,
     pub producers: u64,
     pub producer: u64,
@@ -19,12 +20,12 @@ impl Schedule {
         let rate = self.records_per_s;
         (place / rate)
             .saturating_mul(SECOND)
-            .saturating_add(place % rate * SECOND / rate)
+            .saturating_add(self.origin + place % rate * SECOND / rate)
     }
 
     /// How many records have a time earlier than `time`.
     pub fn count_before(&self, time: Nanos) -> u64 {
-        let rate = self.records_per_s;
+        let (rate, time) = (self.records_per_s, time.saturating_sub(self.origin));
         let places = time / SECOND * rate + (time % SECOND * rate).div_ceil(SECOND);
         places
             .saturating_sub(self.producer)
@@ -43,6 +44,7 @@ mod tests {
             let producers = rng.u64(1..100);
             let rate_max = 10_u64.pow(rng.u32(..10));
             let schedule = Schedule {
+                origin: rng.u64(..SECOND),
                 records_per_s: rng.u64(1..=rate_max),
                 producers,
                 producer: rng.u64(..producers),
@@ -58,6 +60,7 @@ mod tests {
     fn the_producers_add_up_to_the_rate() {
         let count = |producer| {
             Schedule {
+                origin: 0,
                 records_per_s: 1000,
                 producers: 7,
                 producer,

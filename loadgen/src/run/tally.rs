@@ -4,20 +4,26 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::batches::Batches;
-use super::clock::{Clock, Nanos, nanos};
+use super::clock::{Clock, Nanos, SECOND};
 use super::ledger::Ledger;
 use crate::error::{Error, Result};
 use crate::report::{Counts, Latencies};
-use crate::workload::Workload;
+use crate::workload::{Read, Workload};
 
 pub struct Tally {
     pub clock: Clock,
+    /// What was written before this is the backlog. Like the two below, it is never, until set.
+    pub load_start: Nanos,
+    pub reading_start: Nanos,
     /// From the end of the warm-up to the end of the load.
     pub measured: Range<Nanos>,
     pub batches: Batches,
     pub ledger: Ledger,
     pub counts: Counts,
     pub acked_while_measured: u64,
+    /// Records of the backlog that were read, and when the last was.
+    backlog_read: (u64, Nanos),
+    is_read_during_load: bool,
     pub produce: Latencies,
     pub end_to_end: Latencies,
     /// A passing failure that has not yet led to a fresh look at the leaders.
@@ -28,9 +34,13 @@ impl Tally {
     pub fn new(workload: &Workload, batches: Batches, partitions: usize) -> Result<Self> {
         Ok(Self {
             clock: Clock::start(),
-            measured: nanos(workload.warmup)..nanos(workload.warmup + workload.duration),
+            load_start: Nanos::MAX,
+            reading_start: Nanos::MAX,
+            measured: Nanos::MAX..Nanos::MAX,
+            backlog_read: (0, 0),
+            is_read_during_load: workload.read == Read::During,
             batches,
-            ledger: Ledger::new(workload.producers, partitions)?,
+            ledger: Ledger::new(workload, partitions)?,
             counts: Counts::default(),
             acked_while_measured: 0,
             produce: Latencies::new(workload.duration),
@@ -60,9 +70,23 @@ impl Tally {
 
     pub fn consume(&mut self, intended: Nanos, now: Nanos) {
         self.counts.consumed += 1;
-        if intended >= self.measured.start {
+        if intended < self.load_start {
+            self.backlog_read = (self.backlog_read.0 + 1, now);
+        } else if intended >= self.measured.start && self.is_read_during_load {
             self.end_to_end.record(now.saturating_sub(intended), 1);
         }
+    }
+
+    pub fn backlog_records_per_s(&self) -> Option<f64> {
+        let (records, until) = self.backlog_read;
+        (records > 0).then(|| records as f64 * SECOND as f64 / (until - self.reading_start) as f64)
+    }
+
+    /// Closes the histograms' intervals if their time is up.
+    pub fn advance(&mut self, now: Nanos) {
+        let elapsed = self.since_warmup(now);
+        self.produce.advance(elapsed);
+        self.end_to_end.advance(elapsed);
     }
 
     /// How long ago the warm-up ended.

@@ -32,7 +32,7 @@ impl Drop for Process {
     }
 }
 
-fn scratch_dir() -> TempDir {
+pub fn scratch_dir() -> TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 
@@ -50,14 +50,24 @@ fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
 pub struct Broker {
     pub process: Process,
     pub address: String,
-    _data: TempDir,
+    data: TempDir,
 }
 
 impl Broker {
     pub fn start() -> Self {
-        let data = scratch_dir();
+        Self::start_in(scratch_dir(), "")
+    }
+
+    /// After `kill -9`, on the same port.
+    pub fn restart(self) -> Self {
+        drop(self.process);
+        Self::start_in(self.data, &format!("--listen {}", self.address))
+    }
+
+    pub fn start_in(data: TempDir, flags: &str) -> Self {
         let child = Command::new(Path::new(LOADGEN).with_file_name("ringmill"))
             .args("serve --listen 127.0.0.1:0 --http off --shards 1 --memory 128MiB".split(' '))
+            .args(flags.split_whitespace())
             .arg("--data-dir")
             .arg(data.path())
             .stderr(Stdio::piped())
@@ -80,7 +90,7 @@ impl Broker {
         Self {
             process,
             address,
-            _data: data,
+            data,
         }
     }
 
@@ -134,6 +144,19 @@ impl Broker {
             }
         })
     }
+}
+
+/// Runs loadgen in `dir`, and returns its status and all that it printed.
+pub fn loadgen(dir: &Path, arguments: &str) -> (Option<i32>, String) {
+    let output = Command::new(LOADGEN)
+        .args(arguments.split_whitespace())
+        .current_dir(dir)
+        .output()
+        .unwrap();
+    (
+        output.status.code(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
 }
 
 pub struct Run {

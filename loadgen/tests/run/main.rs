@@ -1,6 +1,9 @@
-//! `loadgen run` against a real broker.
+//! `loadgen` against a real broker.
 
+mod faults;
 mod harness;
+mod reports;
+mod shapes;
 
 use std::net::TcpListener;
 
@@ -174,6 +177,9 @@ fn a_port_that_is_no_broker_and_bad_flags_are_named() {
         ("--record-size 10", "at least 24 bytes"),
         ("--batches-per-request 1000", "over 96 MiB"),
         ("--rate 0", "--rate"),
+        ("--workload bulky", "nor one of bulk, small-batches"),
+        ("--idempotence --acks 1", "needs --acks all"),
+        ("--broker-pid 0", "/proc/0/stat"),
         ("--duration 5", "expected a duration"),
     ] {
         Run::start(&address, flags).finish().assert_failed(cause);

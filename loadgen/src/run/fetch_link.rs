@@ -1,14 +1,15 @@
-//! Consumers. Partitions are dealt out among them, with no group, and each keeps one Fetch
-//! waiting at every leader of its partitions.
+//! One consumer's requests to one leader. It keeps one Fetch waiting there.
 
 use bytes::Bytes;
+use ringmill::wire::Records;
 use ringmill::wire::batch::{self, BatchError, BatchHeader, Unpacked};
 use ringmill::wire::messages::{FetchPartition, FetchRequest, FetchTopic};
-use ringmill::wire::{self, Output, Records};
 
 use super::clock::Nanos;
+use super::ledger::Reading;
+use super::subscription::Subscription;
 use super::tally::Tally;
-use crate::client::{CLIENT_ID, Connection, Leader, Routes, decode_reply};
+use crate::client::{Connection, Leader, Routes, decode_reply};
 use crate::error::{Error, Result};
 
 const WAIT_MS: i32 = 100;
@@ -16,19 +17,11 @@ const FETCH_BYTES_MAX: i32 = 16 << 20;
 const PARTITION_BYTES_MAX: i32 = 1 << 20;
 const DECOMPRESSED_BYTES_MAX: usize = 128 << 20;
 
-/// How far a partition has been read.
-pub struct Position {
-    pub offset: i64,
-    /// When the last Fetch that found the end of the partition was sent.
-    pub at_end_since: Option<Nanos>,
-}
-
-/// One consumer's requests to one leader.
 pub struct FetchLink {
+    pub subscription: usize,
     pub consumer: usize,
-    consumers: usize,
     version: i16,
-    /// Empty after an error, until the leaders have been looked up again.
+    /// The leader's. Empty after an error, until the leaders have been looked up again.
     partitions: Vec<i32>,
     correlation_id: i32,
     /// The time and version of the request in flight.
@@ -37,7 +30,7 @@ pub struct FetchLink {
 }
 
 impl FetchLink {
-    pub fn new(consumer: usize, consumers: usize, routes: &Routes, leader: &Leader) -> Self {
+    pub fn new(subscription: usize, consumer: usize, routes: &Routes, leader: &Leader) -> Self {
         let topic = FetchTopic {
             topic: routes.topic.clone(),
             topic_id: routes.topic_id,
@@ -51,8 +44,8 @@ impl FetchLink {
             ..Default::default()
         };
         let mut link = Self {
+            subscription,
             consumer,
-            consumers,
             version: 0,
             partitions: Vec::new(),
             correlation_id: 0,
@@ -68,13 +61,8 @@ impl FetchLink {
         self.partitions.clear();
         if let Some(leader) = leader {
             self.version = leader.fetch_version;
-            let own = |partition: &&i32| **partition as usize % self.consumers == self.consumer;
-            self.partitions.extend(leader.partitions.iter().filter(own));
+            self.partitions.extend(&leader.partitions);
         }
-    }
-
-    pub fn has_partitions(&self) -> bool {
-        !self.partitions.is_empty()
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -84,31 +72,27 @@ impl FetchLink {
     pub fn send(
         &mut self,
         connection: &mut Connection,
-        positions: &[Position],
+        subscription: &Subscription,
+        now: Nanos,
         tally: &Tally,
     ) -> Result<()> {
-        if self.has_partitions() && !self.is_waiting() {
-            let wanted = &mut self.request.topics[0].partitions;
-            wanted.clear();
-            wanted.extend(self.partitions.iter().map(|&partition| FetchPartition {
+        if self.is_waiting() || now < tally.reading_start {
+            return connection.flush();
+        }
+        let wanted = &mut self.request.topics[0].partitions;
+        wanted.clear();
+        wanted.extend(self.partitions.iter().filter_map(|&partition| {
+            let position = &subscription.positions[partition as usize];
+            (position.reader == Some(self.consumer)).then(|| FetchPartition {
                 partition,
-                fetch_offset: positions[partition as usize].offset,
+                fetch_offset: position.offset,
                 partition_max_bytes: PARTITION_BYTES_MAX,
                 ..Default::default()
-            }));
+            })
+        }));
+        if !wanted.is_empty() {
             self.correlation_id = self.correlation_id.wrapping_add(1);
-            let mut out = Output {
-                bytes: std::mem::take(connection.output()),
-                gaps: Vec::new(),
-            };
-            wire::encode_request(
-                &mut out,
-                self.correlation_id,
-                self.version,
-                CLIENT_ID,
-                &self.request,
-            );
-            *connection.output() = out.bytes;
+            connection.queue(self.correlation_id, self.version, &self.request);
             self.sent = Some((tally.clock.now(), self.version));
         }
         connection.flush()
@@ -117,7 +101,7 @@ impl FetchLink {
     pub fn on_reply(
         &mut self,
         frame: Bytes,
-        positions: &mut [Position],
+        subscription: &mut Subscription,
         tally: &mut Tally,
     ) -> Result<()> {
         let now = tally.clock.now();
@@ -130,7 +114,12 @@ impl FetchLink {
         let mut last_served = None;
         for data in reply.responses.iter().flat_map(|topic| &topic.partitions) {
             let partition = data.partition_index;
-            let position = positions.get_mut(partition as usize);
+            let reading = Reading {
+                topic: subscription.topic,
+                partition,
+                subscription: subscription.number,
+            };
+            let position = subscription.positions.get_mut(partition as usize);
             let position =
                 position.ok_or_else(|| Error::bad_reply("Fetch names an unknown partition"))?;
             let action = || format!("read partition {partition} from offset {}", position.offset);
@@ -141,7 +130,7 @@ impl FetchLink {
             if let Records::Inline(records) = &data.records
                 && !records.is_empty()
             {
-                read_batches(records, partition, &mut position.offset, now, tally)
+                read_batches(records, reading, &mut position.offset, now, tally)
                     .map_err(|error| Error::BadReply(format!("partition {partition}: {error}")))?;
                 last_served = Some(partition);
             }
@@ -165,7 +154,7 @@ impl FetchLink {
 /// Checks the records from `offset` on, and moves it past them.
 fn read_batches(
     mut bytes: &[u8],
-    partition: i32,
+    reading: Reading,
     offset: &mut i64,
     now: Nanos,
     tally: &mut Tally,
@@ -187,7 +176,7 @@ fn read_batches(
                     && let Some(stamp) =
                         record.value.and_then(|value| tally.batches.stamp_of(value))
                 {
-                    tally.ledger.read(stamp.producer, partition, stamp.sequence);
+                    tally.ledger.read(reading, stamp.producer, stamp.sequence);
                     tally.consume(stamp.intended, now);
                 }
             }

@@ -1,0 +1,132 @@
+//! Where ringmill says that the time of Produce requests went.
+
+use std::io::{Read, Write};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::client;
+use crate::error::{Error, Result};
+
+const METRIC: &str = "ringmill_produce_stage_seconds_";
+const PAGE_BYTES_MAX: u64 = 64 << 20;
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StageTime {
+    pub stage: String,
+    pub mean_us: f64,
+    /// The upper bound of the bucket that holds the 99th percentile; `None` if it has none.
+    pub p99_at_most_us: Option<f64>,
+}
+
+/// Over all shards.
+#[derive(Default)]
+struct Totals {
+    stage: String,
+    seconds: f64,
+    /// Each bound, with the count up to it.
+    buckets: Vec<(f64, f64)>,
+}
+
+pub(super) struct Scrape(Vec<Totals>);
+
+fn label<'a>(labels: &'a str, name: &str) -> Option<&'a str> {
+    let mut pairs = labels.split(',').filter_map(|pair| pair.split_once('='));
+    Some(pairs.find(|(key, _)| *key == name)?.1.trim_matches('"'))
+}
+
+impl Scrape {
+    pub(super) fn take(address: &str) -> Result<Self> {
+        let get = || {
+            let mut stream = client::connect(address)?;
+            stream.set_read_timeout(Some(TIMEOUT))?;
+            stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+            std::io::read_to_string(stream.take(PAGE_BYTES_MAX))
+        };
+        let scrape = Self::parse(&get().map_err(|error| client::unreachable(address, error))?);
+        if scrape.0.is_empty() {
+            return Err(Error::Settings(format!(
+                "{address:?} does not serve ringmill's metrics"
+            )));
+        }
+        Ok(scrape)
+    }
+
+    fn parse(page: &str) -> Self {
+        let mut scrape = Self(Vec::new());
+        for line in page.lines() {
+            scrape.add(line);
+        }
+        scrape
+    }
+
+    fn add(&mut self, line: &str) -> Option<()> {
+        let (kind, rest) = line.strip_prefix(METRIC)?.split_once('{')?;
+        let (labels, value) = rest.split_once("} ")?;
+        let (stage, value) = (label(labels, "stage")?, value.parse::<f64>().ok()?);
+        if self.0.iter().all(|it| it.stage != stage) {
+            self.0.push(Totals {
+                stage: stage.to_owned(),
+                ..Totals::default()
+            });
+        }
+        let totals = self.0.iter_mut().find(|it| it.stage == stage)?;
+        if kind == "sum" {
+            totals.seconds += value;
+        }
+        let bound = label(labels, "le")?.parse().ok()?;
+        match totals.buckets.iter_mut().find(|(known, _)| *known == bound) {
+            Some((_, count)) => *count += value,
+            None => totals.buckets.push((bound, value)),
+        }
+        Some(())
+    }
+
+    pub(super) fn since(&self, earlier: &Self) -> Vec<StageTime> {
+        let difference = |(now, then): (&Totals, &Totals)| {
+            let pairs = now.buckets.iter().zip(&then.buckets);
+            let buckets: Vec<_> = pairs.map(|(now, then)| (now.0, now.1 - then.1)).collect();
+            let count = buckets.last().map(|it| it.1).filter(|count| *count > 0.0)?;
+            let (p99, _) = buckets.iter().find(|it| it.1 >= 0.99 * count)?;
+            Some(StageTime {
+                stage: now.stage.clone(),
+                mean_us: (now.seconds - then.seconds) * 1e6 / count,
+                p99_at_most_us: p99.is_finite().then(|| (p99 * 1e6).round()),
+            })
+        };
+        self.0
+            .iter()
+            .zip(&earlier.0)
+            .filter_map(difference)
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shards_are_summed_and_only_the_interval_counts() {
+        let page = |sum: f64, fast: u32, all: u32| {
+            let shard = |shard| {
+                let labels = format!("shard=\"{shard}\",stage=\"disk\"");
+                format!(
+                    "{METRIC}sum{{{labels}}} {sum}\n{METRIC}bucket{{le=\"0.001\",{labels}}} {fast}\n\
+                     {METRIC}bucket{{le=\"0.002\",{labels}}} {all}\n{METRIC}bucket{{le=\"+Inf\",{labels}}} {all}\n"
+                )
+            };
+            Scrape::parse(&(shard(0) + &shard(1)))
+        };
+        let expected = StageTime {
+            stage: "disk".to_owned(),
+            mean_us: 500.0,
+            p99_at_most_us: Some(2000.0),
+        };
+        assert_eq!(
+            page(1.5, 1980, 2000).since(&page(1.0, 1000, 1000)),
+            [expected]
+        );
+    }
+}

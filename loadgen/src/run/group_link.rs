@@ -1,0 +1,256 @@
+//! One consumer's requests to its group's coordinator: it joins, sends heartbeats and commits.
+//! It speaks the classic protocol, which every broker has.
+
+use bytes::Bytes;
+use ringmill::wire::embedded::{self, Assignment, NamedPartitions};
+use ringmill::wire::messages::*;
+use ringmill::wire::{ErrorCode, Request, Versioned};
+
+use super::clock::{MILLISECOND, Nanos};
+use super::subscription::Subscription;
+use crate::client::{Admin, Connection, decode_reply};
+use crate::error::{Error, Result};
+
+const SESSION_TIMEOUT_MS: i32 = 45_000;
+const REBALANCE_TIMEOUT_MS: i32 = 10_000;
+/// Heartbeats and commits take turns, so each goes once a second.
+const PAUSE: Nanos = 500 * MILLISECOND;
+const PROTOCOL: &str = "roundrobin";
+const ASSIGNMENT_ELEMENTS_MAX: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Join,
+    Sync,
+    Heartbeat,
+    Commit,
+}
+
+/// Where a group is coordinated.
+pub struct GroupRoute {
+    pub address: String,
+    /// By step.
+    versions: [i16; 4],
+}
+
+impl GroupRoute {
+    pub fn to(coordinator: &Admin) -> Result<Self> {
+        Ok(Self {
+            address: coordinator.address().to_owned(),
+            versions: [
+                coordinator.version::<JoinGroupRequest>(i16::MAX)?,
+                coordinator.version::<SyncGroupRequest>(i16::MAX)?,
+                coordinator.version::<HeartbeatRequest>(i16::MAX)?,
+                coordinator.version::<OffsetCommitRequest>(i16::MAX)?,
+            ],
+        })
+    }
+}
+
+pub struct GroupLink {
+    pub subscription: usize,
+    pub consumer: usize,
+    topic: String,
+    versions: [i16; 4],
+    step: Step,
+    /// `None` while the step's request is in flight.
+    pub due: Option<Nanos>,
+    correlation_id: i32,
+    joined: JoinGroupResponse,
+}
+
+impl GroupLink {
+    pub fn new(subscription: usize, consumer: usize, topic: &str, route: &GroupRoute) -> Self {
+        Self {
+            subscription,
+            consumer,
+            topic: topic.to_owned(),
+            versions: route.versions,
+            step: Step::Join,
+            due: Some(0),
+            correlation_id: 0,
+            joined: JoinGroupResponse::default(),
+        }
+    }
+
+    pub fn send(
+        &mut self,
+        connection: &mut Connection,
+        group: &mut Subscription,
+        now: Nanos,
+    ) -> Result<()> {
+        if self.due.take_if(|due| *due <= now).is_none() {
+            return connection.flush();
+        }
+        self.correlation_id = self.correlation_id.wrapping_add(1);
+        let (id, version) = (self.correlation_id, self.versions[self.step as usize]);
+        let group_id = group.group.clone().unwrap_or_default();
+        let member_id = group.members[self.consumer].id.clone();
+        let generation_id = self.joined.generation_id;
+        match self.step {
+            Step::Join => {
+                group.release(self.consumer);
+                connection.queue(id, version, &self.join(group_id, member_id));
+            }
+            Step::Sync => {
+                let request = SyncGroupRequest {
+                    group_id,
+                    generation_id,
+                    member_id,
+                    protocol_type: Some(embedded::PROTOCOL_TYPE.to_owned()),
+                    protocol_name: Some(PROTOCOL.to_owned()),
+                    assignments: self.assignments(group.positions.len()),
+                    ..Default::default()
+                };
+                connection.queue(id, version, &request);
+            }
+            Step::Heartbeat => {
+                let request = HeartbeatRequest {
+                    group_id,
+                    generation_id,
+                    member_id,
+                    ..Default::default()
+                };
+                connection.queue(id, version, &request);
+            }
+            Step::Commit => {
+                let request = OffsetCommitRequest {
+                    group_id,
+                    generation_id_or_member_epoch: generation_id,
+                    member_id,
+                    topics: vec![self.offsets(group)],
+                    ..Default::default()
+                };
+                connection.queue(id, version, &request);
+            }
+        }
+        connection.flush()
+    }
+
+    fn join(&self, group_id: String, member_id: String) -> JoinGroupRequest {
+        let subscription = embedded::Subscription {
+            topics: vec![self.topic.clone()],
+            ..Default::default()
+        };
+        JoinGroupRequest {
+            group_id,
+            session_timeout_ms: SESSION_TIMEOUT_MS,
+            rebalance_timeout_ms: REBALANCE_TIMEOUT_MS,
+            member_id,
+            protocol_type: embedded::PROTOCOL_TYPE.to_owned(),
+            protocols: vec![JoinGroupRequestProtocol {
+                name: PROTOCOL.to_owned(),
+                metadata: subscription.to_bytes(0),
+            }],
+            ..Default::default()
+        }
+    }
+
+    /// Empty unless this member is the leader.
+    fn assignments(&self, partitions: usize) -> Vec<SyncGroupRequestAssignment> {
+        let members = &self.joined.members;
+        let assign = |(seat, member): (i32, &JoinGroupResponseMember)| {
+            let assignment = Assignment {
+                assigned_partitions: vec![NamedPartitions {
+                    topic: self.topic.clone(),
+                    partitions: (seat..partitions as i32).step_by(members.len()).collect(),
+                }],
+                user_data: None,
+            };
+            SyncGroupRequestAssignment {
+                member_id: member.member_id.clone(),
+                assignment: assignment.to_bytes(0),
+            }
+        };
+        (0..).zip(members).map(assign).collect()
+    }
+
+    fn offsets(&self, group: &Subscription) -> OffsetCommitRequestTopic {
+        let own = (0..)
+            .zip(&group.positions)
+            .filter(|(_, it)| it.reader == Some(self.consumer));
+        let partitions = own.map(|(partition_index, position)| OffsetCommitRequestPartition {
+            partition_index,
+            committed_offset: position.offset,
+            ..Default::default()
+        });
+        OffsetCommitRequestTopic {
+            name: self.topic.clone(),
+            partitions: partitions.collect(),
+        }
+    }
+
+    fn decode<R: Request>(&self, frame: Bytes) -> Result<R::Response> {
+        decode_reply::<R>(
+            frame,
+            self.versions[self.step as usize],
+            self.correlation_id,
+        )
+    }
+
+    pub fn on_reply(&mut self, frame: Bytes, group: &mut Subscription, now: Nanos) -> Result<()> {
+        let (code, next, due) = match self.step {
+            Step::Join => {
+                // A copy, since the reply is kept and the connection wants its buffer back.
+                self.joined = self.decode::<JoinGroupRequest>(Bytes::copy_from_slice(&frame))?;
+                if let ErrorCode::NONE | ErrorCode::MEMBER_ID_REQUIRED = self.joined.error_code {
+                    group.members[self.consumer]
+                        .id
+                        .clone_from(&self.joined.member_id);
+                }
+                (self.joined.error_code, Step::Sync, now)
+            }
+            Step::Sync => {
+                let reply = self.decode::<SyncGroupRequest>(frame)?;
+                if reply.error_code == ErrorCode::NONE {
+                    self.take_up(&reply.assignment, group)?;
+                }
+                (reply.error_code, Step::Heartbeat, now + PAUSE)
+            }
+            Step::Heartbeat => (
+                self.decode::<HeartbeatRequest>(frame)?.error_code,
+                Step::Commit,
+                now + PAUSE,
+            ),
+            Step::Commit => {
+                let reply = self.decode::<OffsetCommitRequest>(frame)?;
+                let partitions = reply.topics.iter().flat_map(|topic| &topic.partitions);
+                let refusal = partitions
+                    .map(|it| it.error_code)
+                    .find(|it| *it != ErrorCode::NONE);
+                (refusal.unwrap_or_default(), Step::Heartbeat, now + PAUSE)
+            }
+        };
+        (self.step, self.due) = match code {
+            ErrorCode::NONE => (next, Some(due)),
+            ErrorCode::MEMBER_ID_REQUIRED
+            | ErrorCode::REBALANCE_IN_PROGRESS
+            | ErrorCode::ILLEGAL_GENERATION => (Step::Join, Some(now)),
+            ErrorCode::UNKNOWN_MEMBER_ID | ErrorCode::GROUP_ID_NOT_FOUND => {
+                group.members[self.consumer].id.clear();
+                (Step::Join, Some(now))
+            }
+            _ => return Error::check(code, &None, || "serve a consumer group".into()),
+        };
+        Ok(())
+    }
+
+    fn take_up(&self, assignment: &Bytes, group: &mut Subscription) -> Result<()> {
+        group.members[self.consumer].generation = Some(self.joined.generation_id);
+        if assignment.is_empty() {
+            return Ok(());
+        }
+        let (_, assignment) =
+            Assignment::parse(assignment, ASSIGNMENT_ELEMENTS_MAX).map_err(Error::bad_reply)?;
+        for partition in assignment
+            .assigned_partitions
+            .iter()
+            .flat_map(|it| &it.partitions)
+        {
+            if let Some(position) = group.positions.get_mut(*partition as usize) {
+                position.reader = Some(self.consumer);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+//! Consumers that between them read every record of one topic once.
+
+use super::clock::Nanos;
+use crate::workload::Workload;
+
+/// How far a partition has been read, and by whom.
+pub struct Position {
+    pub offset: i64,
+    /// When the last Fetch that found the end of the partition was sent.
+    pub at_end_since: Option<Nanos>,
+    pub reader: Option<usize>,
+}
+
+/// A consumer's place in its group. It outlasts a connection.
+#[derive(Clone, Default)]
+pub struct Member {
+    pub id: String,
+    /// While it has an assignment.
+    pub generation: Option<i32>,
+}
+
+pub struct Subscription {
+    pub topic: usize,
+    /// Among those of its topic.
+    pub number: usize,
+    /// Indexed by partition. A new reader goes on from here, not from the group's last commit,
+    /// so a rebalance causes no duplicates.
+    pub positions: Vec<Position>,
+    pub group: Option<String>,
+    pub members: Vec<Member>,
+}
+
+impl Subscription {
+    /// Without a group, the partitions are dealt out in turn.
+    pub fn new(
+        (topic, number): (usize, usize),
+        start_offsets: &[i64],
+        group: Option<String>,
+        workload: &Workload,
+    ) -> Self {
+        let consumers = workload.consumers as usize;
+        let position = |(partition, &offset)| Position {
+            offset,
+            at_end_since: None,
+            reader: group.is_none().then_some(partition % consumers),
+        };
+        Self {
+            topic,
+            number,
+            positions: start_offsets.iter().enumerate().map(position).collect(),
+            members: vec![Member::default(); if group.is_some() { consumers } else { 0 }],
+            group,
+        }
+    }
+
+    pub fn release(&mut self, consumer: usize) {
+        self.members[consumer].generation = None;
+        for position in &mut self.positions {
+            position.reader.take_if(|reader| *reader == consumer);
+        }
+    }
+
+    pub fn is_settled(&self) -> bool {
+        let is_in_step =
+            |it: &Member| it.generation.is_some() && it.generation == self.members[0].generation;
+        self.members.iter().all(is_in_step) && self.positions.iter().all(|it| it.reader.is_some())
+    }
+}

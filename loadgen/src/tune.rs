@@ -1,0 +1,235 @@
+//! `loadgen tune`: tries the knobs one at a time, keeps what wins twice, and confirms the result
+//! with fresh runs.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use crate::broker::{Rig, RigFlags};
+use crate::compare::{Spread, Verdict};
+use crate::error::{Error, Result};
+use crate::interrupt::Interrupt;
+use crate::report::Summary;
+use crate::units;
+use crate::workload::{Chosen, Rate};
+
+/// The values tried, besides each one's default.
+const KNOBS: [(&str, &[&str]); 7] = [
+    ("shard.spin.us", &["2000"]),
+    ("journal.linger.us", &["500", "2000"]),
+    ("shard.preempt.us", &["200"]),
+    ("journal.bypass.bytes", &["16KiB", "1MiB"]),
+    ("segment.write.bytes", &["256KiB"]),
+    ("segment.write.depth", &["2"]),
+    ("tail.cache.bytes", &["32MiB"]),
+];
+/// A trial must beat the best so far by this factor.
+const GAIN_MIN: f64 = 1.05;
+const CONFIRMING_RUNS: usize = 3;
+
+#[derive(Clone, Copy)]
+enum Goal {
+    Throughput,
+    /// On produce latency.
+    Bound(&'static str, Duration),
+}
+
+fn goal(text: &str) -> std::result::Result<Goal, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let expected =
+        "expected throughput, or p50, p99, p99.9 or p99.99 with a bound, as in 'p99<2ms'";
+    let Some((name, bound)) = text.split_once('<') else {
+        return (text == "throughput")
+            .then_some(Goal::Throughput)
+            .ok_or(expected.into());
+    };
+    let known = ["p50", "p99", "p99.9", "p99.99"]
+        .into_iter()
+        .find(|it| *it == name.trim());
+    Ok(Goal::Bound(known.ok_or(expected)?, units::duration(bound)?))
+}
+
+impl Goal {
+    fn figure(self, run: &Summary) -> f64 {
+        let latency = &run.produce_latency_us;
+        match self {
+            Self::Throughput => run.records_per_s,
+            Self::Bound("p50", _) => latency.p50 as f64,
+            Self::Bound("p99", _) => latency.p99 as f64,
+            Self::Bound("p99.9", _) => latency.p99_9 as f64,
+            Self::Bound(..) => latency.p99_99 as f64,
+        }
+    }
+
+    fn wants_more(self) -> bool {
+        matches!(self, Self::Throughput)
+    }
+
+    fn beats(self, figure: f64, other: f64) -> bool {
+        match self.wants_more() {
+            true => figure > other * GAIN_MIN,
+            false => figure * GAIN_MIN < other,
+        }
+    }
+
+    fn show(self, figure: f64) -> String {
+        match self {
+            Self::Throughput => format!("{figure:.0} records/s"),
+            Self::Bound(name, _) => format!("{name} {figure:.0} µs"),
+        }
+    }
+}
+
+type Choices = Vec<(&'static str, &'static str)>;
+
+fn profile_text(choices: &Choices) -> String {
+    let line = |(knob, value): &(&str, &str)| format!("{knob} = {value:?}\n");
+    choices.iter().map(line).collect()
+}
+
+#[derive(Args)]
+pub struct Tune {
+    /// throughput, or a bound on produce latency such as 'p99<2ms'
+    #[arg(long, value_parser = goal)]
+    goal: Goal,
+    /// Write the winning profile here
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    #[command(flatten)]
+    pub load: Chosen,
+    #[command(flatten)]
+    rig: RigFlags,
+}
+
+impl Tune {
+    pub fn run(&self, interrupt: &Interrupt) -> Result<()> {
+        if self.goal.wants_more() && self.load.workload.rate != Rate::Max {
+            return Err(Error::Settings("--goal throughput needs --rate max".into()));
+        }
+        // Before the long search, and without touching a profile that is there.
+        let place = self.out.parent().filter(|it| !it.as_os_str().is_empty());
+        let trial = tempfile::NamedTempFile::new_in(place.unwrap_or(".".as_ref()));
+        let trial = trial.map_err(Error::writing(&self.out))?;
+        let rig = Rig::new(&self.rig, interrupt)?;
+        let measure = |choices: &Choices| {
+            std::fs::write(&trial, profile_text(choices)).map_err(Error::writing(trial.path()))?;
+            let run = rig
+                .run(trial.path().as_os_str(), "trial", &self.load.workload)?
+                .summary;
+            run.verdict()?;
+            let figure = self.goal.figure(&run);
+            let named: Vec<_> = choices
+                .iter()
+                .map(|(knob, value)| format!("{knob}={value}"))
+                .collect();
+            let named = if named.is_empty() {
+                "balanced".to_owned()
+            } else {
+                named.join(" ")
+            };
+            eprintln!("{:>24}  {named}", self.goal.show(figure));
+            Ok(figure)
+        };
+        let winner = search(self.goal, measure)?;
+        eprintln!("confirming with fresh runs");
+        let (choices, figure, finding) = confirm(self.goal, winner, measure)?;
+        let text = format!(
+            "# Written by loadgen tune.\n# {finding}\n{}",
+            profile_text(&choices)
+        );
+        std::fs::write(&self.out, &text).map_err(Error::writing(&self.out))?;
+        crate::print(text);
+        match self.goal {
+            Goal::Bound(_, bound) if figure >= bound.as_micros() as f64 => {
+                Err(Error::GoalMissed(self.goal.show(figure)))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn search(goal: Goal, mut measure: impl FnMut(&Choices) -> Result<f64>) -> Result<Choices> {
+    let mut best = Choices::new();
+    let mut best_figure = measure(&best)?;
+    for (knob, values) in KNOBS {
+        for value in values {
+            let others = best.iter().copied().filter(|(chosen, _)| *chosen != knob);
+            let trial: Choices = others.chain([(knob, *value)]).collect();
+            if !goal.beats(measure(&trial)?, best_figure) {
+                continue;
+            }
+            // One win may be luck, or the machine may have changed since.
+            best_figure = measure(&best)?;
+            let again = measure(&trial)?;
+            if goal.beats(again, best_figure) {
+                (best, best_figure) = (trial, again);
+            }
+        }
+    }
+    Ok(best)
+}
+
+/// What to write, its figure, and a sentence on what was found.
+fn confirm(
+    goal: Goal,
+    winner: Choices,
+    mut measure: impl FnMut(&Choices) -> Result<f64>,
+) -> Result<(Choices, f64, String)> {
+    let (mut default, mut tuned) = (Vec::new(), Vec::new());
+    for _ in 0..CONFIRMING_RUNS {
+        default.push(measure(&Choices::new())?);
+        if !winner.is_empty() {
+            tuned.push(measure(&winner)?);
+        }
+    }
+    let default = Spread::of(default).expect("there were runs");
+    let shown = goal.show(default.median);
+    Ok(match Spread::of(tuned) {
+        Some(tuned) if tuned.against(&default, goal.wants_more()) == Verdict::Better => {
+            let finding = format!(
+                "In fresh runs: {}, and {shown} on balanced.",
+                goal.show(tuned.median)
+            );
+            (winner, tuned.median, finding)
+        }
+        _ => {
+            let finding =
+                format!("Nothing beat balanced by more than the noise. In fresh runs: {shown}.");
+            (Choices::new(), default.median, finding)
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_keeps_real_gains_and_drops_a_lucky_one() {
+        let mut luck = Some(2.0);
+        let measure = |choices: &Choices| {
+            let factor = |choice: &(&str, &str)| match *choice {
+                ("journal.linger.us", "500") => 1.2,
+                ("journal.linger.us", "2000") => 1.5,
+                ("shard.preempt.us", _) => luck.take().unwrap_or(1.0),
+                ("segment.write.depth", _) => 1.1,
+                _ => 0.9,
+            };
+            Ok(choices.iter().map(factor).product())
+        };
+        let expected = [("journal.linger.us", "2000"), ("segment.write.depth", "2")];
+        assert_eq!(search(Goal::Throughput, measure).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_winner_within_the_noise_is_not_written() {
+        let goal = goal(" P99 < 2ms").unwrap();
+        for (figures, expected) in [([10, 7, 12, 8, 11, 9], 1), ([10, 7, 12, 11, 11, 9], 0)] {
+            let mut figures = figures.into_iter().map(f64::from);
+            let winner = vec![("shard.spin.us", "2000")];
+            let confirmed = confirm(goal, winner, |_| Ok(figures.next().unwrap()));
+            assert_eq!(confirmed.unwrap().0.len(), expected);
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Workload files. A file's keys are the flags of `run`, so a file is read as flags that come
+//! before the user's own.
+
+use std::collections::BTreeMap;
+use std::error::Error as _;
+use std::path::Path;
+
+use clap::{Args, Command};
+use ringmill::config::file::{self, Entry};
+
+use super::{Workload, omb};
+use crate::error::{Error, Result};
+
+macro_rules! built_in {
+    ($($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../workloads/", $name, ".toml")))),*]
+    };
+}
+
+const WORKLOADS: [(&str, &str); 7] = built_in!(
+    "bulk",
+    "small-batches",
+    "many-partitions",
+    "latency",
+    "fan-out",
+    "backlog",
+    "retention"
+);
+
+/// The flags that a built-in name, or else a file, stands for.
+pub fn flags_of(choice: &Path) -> Result<Vec<String>> {
+    let name = choice.to_string_lossy();
+    let is_chosen = |(known, _): &&(&str, &str)| known.eq_ignore_ascii_case(name.trim());
+    let extension = choice.extension().unwrap_or_default().to_ascii_lowercase();
+    let settings = match WORKLOADS.iter().find(is_chosen) {
+        Some((_, text)) => own_format(choice, file::parse(choice, text)?),
+        None if !choice.exists() => {
+            let names = WORKLOADS.map(|(name, _)| name).join(", ");
+            let message = format!("the workload {name:?} is neither a file nor one of {names}");
+            return Err(Error::Settings(message));
+        }
+        None if extension == "yaml" || extension == "yml" => omb::read(choice)?,
+        None => own_format(choice, file::read(choice)?),
+    };
+    check(choice, settings)
+}
+
+/// An entry of a file, and the flag that it comes to.
+pub(super) struct Setting {
+    pub line: usize,
+    pub key: String,
+    pub flag: String,
+    pub value: String,
+}
+
+fn own_format(path: &Path, entries: Vec<Entry>) -> Vec<Setting> {
+    let setting = |Entry { line, key, value }| {
+        let (head, config) = key.split_once('.').unwrap_or((&key, ""));
+        let spelled = |text: &str| text.trim().to_ascii_lowercase().replace(['_', '.'], "-");
+        let (flag, value) = match spelled(head) {
+            flag if flag == "topic-config" && !config.is_empty() => {
+                (flag, format!("{config}={value}"))
+            }
+            flag if flag == "payload-file" => (
+                flag,
+                path.with_file_name(value).to_string_lossy().into_owned(),
+            ),
+            _ => (spelled(&key), value),
+        };
+        Setting {
+            line,
+            key,
+            flag,
+            value,
+        }
+    };
+    entries.into_iter().map(setting).collect()
+}
+
+fn check(path: &Path, settings: Vec<Setting>) -> Result<Vec<String>> {
+    let mut parser = Workload::augment_args(Command::new("workload")).no_binary_name(true);
+    let known: Vec<_> = (parser.get_arguments().filter_map(|it| it.get_long()))
+        .map(str::to_owned)
+        .collect();
+    let (mut flags, mut lines) = (Vec::new(), BTreeMap::new());
+    for Setting {
+        line,
+        key,
+        flag,
+        value,
+    } in settings
+    {
+        let fault = |why| Error::Settings(format!("{}: {why}", file::place(path, line)));
+        if !known.contains(&flag) {
+            let nearest = known.iter().min_by_key(|it| strsim::levenshtein(it, &flag));
+            let nearest = nearest.map_or("", String::as_str);
+            return Err(fault(format!(
+                "unknown key {key:?}; did you mean {nearest}?"
+            )));
+        }
+        if let Some(first) = lines
+            .insert(flag.clone(), line)
+            .filter(|_| flag != "topic-config")
+        {
+            return Err(fault(format!("{key:?} is already set on line {first}")));
+        }
+        let argument = format!("--{flag}={}", value.trim());
+        if let Err(error) = parser.try_get_matches_from_mut([&argument]) {
+            let choices = error.get(clap::error::ContextKind::ValidValue);
+            let why = (error.source().map(ToString::to_string))
+                .or(choices.map(|choices| format!("expected one of {choices}")))
+                .unwrap_or_else(|| error.kind().to_string());
+            return Err(fault(format!("invalid value {value:?} for {key:?}: {why}")));
+        }
+        flags.push(argument);
+    }
+    Ok(flags)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(name: &str, content: &str) -> std::result::Result<String, String> {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join(name), content).unwrap();
+        let flags = flags_of(&dir.path().join(name));
+        flags.map(|it| it.join(" ")).map_err(|it| it.to_string())
+    }
+
+    #[test]
+    fn every_built_in_workload_is_valid() {
+        for (name, _) in WORKLOADS {
+            assert!(!flags_of(Path::new(name)).unwrap().is_empty());
+        }
+    }
+
+    #[test]
+    fn ordinary_variations_mean_the_same() {
+        let expected = "--record-size=2KiB --topic-config=retention.ms=5";
+        for content in [
+            "record-size = \"2KiB\"\n[topic-config]\n\"retention.ms\" = 5",
+            "\u{feff}\r\n  Record_Size=' 2KiB ' # why\r\n\r\ntopic_config.retention.ms=5\r\n",
+        ] {
+            assert_eq!(read("w.toml", content).as_deref(), Ok(expected));
+        }
+    }
+
+    #[test]
+    fn an_openmessaging_workload_is_read_as_it_is() {
+        let content = "# Licence\nname: \"two topics\"\n\ntopics: 2\npartitionsPerTopic: 16\n\
+            keyDistributor: RANDOM_NANO\nmessageSize: 100\nsubscriptionsPerTopic: 3\n\
+            consumerPerSubscription: 4 # each\nproducersPerTopic: 5\nproducerRate: 0\n\
+            consumerBacklogSizeGB: 1\ntestDurationMinutes: 15\n\
+            useRandomizedPayloads: true\nrandomBytesRatio: 0.5\nrandomizedPayloadPoolSize: 1000\n";
+        let expected = "--topics=2 --partitions=16 --keys=uniform --record-size=100 \
+            --subscriptions=3 --consumers=4 --producers=5 --rate=max --backlog=1GiB \
+            --duration=15m --random-share=0.5 --consumer-groups=true --warmup=1m";
+        assert_eq!(read("w.yaml", content).as_deref(), Ok(expected));
+        let variation = format!("\u{feff}---\r\n{}", content.replace('\n', "\r\n"));
+        assert_eq!(read("w.YML", &variation).as_deref(), Ok(expected));
+    }
+
+    #[test]
+    fn a_mistake_names_the_file_the_line_and_the_key() {
+        for (name, content, expected) in [
+            (
+                "w.toml",
+                "\nproducer = 1",
+                "w.toml:2: unknown key \"producer\"; did you mean producers?",
+            ),
+            (
+                "w.toml",
+                "linger = 5",
+                "w.toml:1: invalid value \"5\" for \"linger\": expected a duration",
+            ),
+            (
+                "w.toml",
+                "keys = 'x'",
+                "for \"keys\": expected one of none, uniform, zipf",
+            ),
+            (
+                "w.toml",
+                "rate = 1\nRate = 2",
+                "w.toml:2: \"Rate\" is already set on line 1",
+            ),
+            (
+                "w.toml",
+                "before-drain = 'rm'",
+                "w.toml:1: unknown key \"before-drain\"",
+            ),
+            (
+                "w.yaml",
+                "name: a\ntopics: 0",
+                "w.yaml:2: invalid value \"0\" for \"topics\"",
+            ),
+            (
+                "w.yaml",
+                "name: a\ntopic: 1",
+                "w.yaml:2: unknown key \"topic\"",
+            ),
+            ("w.yaml", "name: a\ntopics: [1]", "w.yaml:2: "),
+            ("w.yaml", "name: \"a", "w.yaml:1: "),
+        ] {
+            let message = read(name, content).unwrap_err();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! The settings of a run: where the load goes, and what it is.
+
+mod file;
+mod omb;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Args, ValueEnum, value_parser};
+use serde::{Serialize, Serializer};
+
+pub use self::file::flags_of;
+use crate::error::Error;
+use crate::units;
+
+const RATE_MAX: u64 = 1_000_000_000;
+/// A broker remembers this many batches of an idempotent producer.
+const IDEMPOTENT_IN_FLIGHT_MAX: u32 = 5;
+const CLIENTS_MAX: u64 = 100_000;
+
+#[derive(Args)]
+pub struct Target {
+    /// Any broker of the cluster
+    #[arg(
+        short,
+        long,
+        value_name = "HOST:PORT",
+        default_value = "127.0.0.1:9092"
+    )]
+    pub bootstrap: String,
+    /// Created if missing, and then removed after the run [default: a new name]
+    #[arg(long)]
+    pub topic: Option<String>,
+    /// Leave the topic in place after the run
+    #[arg(long)]
+    pub keep_topic: bool,
+    /// Give up when a broker stays silent or away this long during the run
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = positive_duration)]
+    pub timeout: Duration,
+    /// The run's name in `compare`, where runs of one name are repeats
+    #[arg(long, value_name = "NAME")]
+    pub label: Option<String>,
+    /// Report the CPU and memory of this process, a broker on this machine
+    #[arg(long, value_name = "PID")]
+    pub broker_pid: Option<u32>,
+    /// Report where the time went, from this HTTP address of a ringmill
+    #[arg(long, value_name = "HOST:PORT")]
+    pub broker_metrics: Option<String>,
+    /// A shell command to run once the backlog is written, such as one that empties a cache
+    #[arg(long, value_name = "COMMAND")]
+    pub before_load: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Workload")]
+pub struct Chosen {
+    /// bulk, small-batches, many-partitions, latency, fan-out, backlog, retention, or a file in
+    /// TOML or OpenMessaging YAML; the flags below replace what it says
+    #[arg(long = "workload", value_name = "NAME|FILE")]
+    pub file: Option<PathBuf>,
+    #[command(flatten)]
+    pub workload: Workload,
+}
+
+#[derive(Args, Clone, Serialize)]
+pub struct Workload {
+    /// Topics, each with its own producers and consumers
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
+    pub topics: u32,
+    /// Partitions of each topic [default: 8, or those of an existing topic]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..=100_000))]
+    pub partitions: Option<i32>,
+    /// Replicas of each partition of a new topic [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+    pub replicas: Option<i16>,
+    /// A config of a new topic; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    pub topic_config: Vec<(String, String)>,
+    /// The size of each record's value
+    #[arg(long, value_name = "SIZE", default_value = "1KiB", value_parser = units::size)]
+    pub record_size: usize,
+    /// The share of each value that is random; the rest is zeros, which compress
+    #[arg(long, value_name = "0..1", default_value_t = 1.0, value_parser = share)]
+    pub random_share: f64,
+    /// Cut the values from this file instead
+    #[arg(long, value_name = "FILE")]
+    pub payload_file: Option<String>,
+    /// How keys are drawn; a key picks its partition as in the Java client
+    #[arg(long, default_value = "none", ignore_case = true)]
+    pub keys: Keys,
+    /// How many different keys there are
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=10_000_000))]
+    pub key_count: u32,
+    /// The codec of every batch
+    #[arg(long, default_value = "none", ignore_case = true)]
+    pub compression: Codec,
+    /// Number the batches, and send again those whose outcome is unknown
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, hide_possible_values = true, default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pub idempotence: bool,
+    /// The largest batch before compression; a batch always holds at least one record
+    #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = units::size)]
+    pub batch_size: usize,
+    /// The most partitions in one request [default: as many full batches as fit 1 MiB]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub batches_per_request: Option<u32>,
+    /// At a fixed rate, how long a record may wait for its batch to fill
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = units::duration)]
+    #[serde(rename = "linger_s", serialize_with = "seconds")]
+    pub linger: Duration,
+    /// The replicas that must have a record before it is acknowledged
+    #[arg(long, default_value = "all", ignore_case = true)]
+    pub acks: Acks,
+    /// Producers of each topic, each with its own connection to each leader
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
+    pub producers: u32,
+    /// Unanswered requests on one producer connection
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..=1024))]
+    pub in_flight: u32,
+    /// How many times each record is read
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(..=1000))]
+    pub subscriptions: u32,
+    /// Make each subscription a consumer group that commits its offsets
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, hide_possible_values = true, default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pub consumer_groups: bool,
+    /// When consumers read; `after` checks the records without adding to the load
+    #[arg(long, default_value = "during", ignore_case = true)]
+    pub read: Read,
+    /// Write this much first, for consumers to catch up on once the warm-up ends
+    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = units::volume)]
+    pub backlog: u64,
+    /// Consumers of each subscription, which share the partitions; 0 reads and checks nothing
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(..=10_000))]
+    pub consumers: u32,
+    /// Records a second over all producers
+    #[arg(long, value_name = "RECORDS_PER_S|max", default_value = "max", value_parser = rate)]
+    pub rate: Rate,
+    /// Load before the measurement starts
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = units::duration)]
+    #[serde(rename = "warmup_s", serialize_with = "seconds")]
+    pub warmup: Duration,
+    /// How long to measure
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = positive_duration)]
+    #[serde(rename = "duration_s", serialize_with = "seconds")]
+    pub duration: Duration,
+}
+
+impl Workload {
+    pub fn all_producers(&self) -> u32 {
+        self.topics * self.producers
+    }
+
+    /// How many times each record is read.
+    pub fn readings(&self) -> usize {
+        self.subscriptions as usize * usize::from(self.consumers > 0)
+    }
+
+    /// The rules that span flags.
+    pub fn check(&self) -> Result<(), Error> {
+        let consumers = u64::from(self.consumers) * u64::from(self.subscriptions);
+        let fault = if u64::from(self.topics) * (u64::from(self.producers) + consumers)
+            > CLIENTS_MAX
+        {
+            format!("there are over {CLIENTS_MAX} producers and consumers")
+        } else if self.idempotence
+            && (self.acks != Acks::All || self.in_flight > IDEMPOTENT_IN_FLIGHT_MAX)
+        {
+            format!(
+                "--idempotence needs --acks all and an --in-flight of at most {IDEMPOTENT_IN_FLIGHT_MAX}"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::Settings(fault))
+    }
+
+    #[cfg(test)]
+    pub fn of(flags: &str) -> Self {
+        let parser = Self::augment_args(clap::Command::new("test")).no_binary_name(true);
+        clap::FromArgMatches::from_arg_matches(&parser.get_matches_from(flags.split_whitespace()))
+            .unwrap()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Keys {
+    None,
+    Uniform,
+    Zipf,
+}
+
+/// The discriminant is the id in a batch.
+#[derive(Clone, Copy, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Codec {
+    None,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Read {
+    During,
+    After,
+}
+
+/// The discriminant is the value on the wire.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
+pub enum Acks {
+    #[value(name = "0")]
+    #[serde(rename = "0")]
+    None = 0,
+    #[value(name = "1")]
+    #[serde(rename = "1")]
+    Leader = 1,
+    #[serde(rename = "all")]
+    All = -1,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+pub enum Rate {
+    #[serde(rename = "max")]
+    Max,
+    #[serde(untagged)]
+    PerSecond(u64),
+}
+
+fn rate(text: &str) -> Result<Rate, String> {
+    match text.trim().parse() {
+        Ok(rate @ 1..=RATE_MAX) => Ok(Rate::PerSecond(rate)),
+        _ if text.trim().eq_ignore_ascii_case("max") => Ok(Rate::Max),
+        _ => Err(format!(
+            "expected max or a whole number from 1 to {RATE_MAX}"
+        )),
+    }
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    let share = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|it| (0.0..=1.0).contains(it));
+    share.ok_or("expected a number from 0 to 1")
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    match units::duration(text)? {
+        Duration::ZERO => Err("must be more than 0".into()),
+        duration => Ok(duration),
+    }
+}
+
+fn key_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
+fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(duration.as_secs_f64())
+}

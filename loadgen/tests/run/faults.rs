@@ -1,0 +1,149 @@
+//! Brokers that freeze, restart, or hand out the wrong records.
+
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::thread;
+use std::time::Duration;
+
+use ringmill::wire::batch::BatchHeader;
+use ringmill::wire::messages::FetchRequest;
+use ringmill::wire::{self, Output, Records, Request, RequestHeader};
+use rustix::process::Signal;
+
+use crate::harness::{Broker, Run, scratch_dir};
+
+/// Changes a partition's batches, which are of one record and one size.
+type Tamper = fn(&mut Vec<Vec<u8>>);
+
+fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut frame = vec![0; 4];
+    stream.read_exact(&mut frame)?;
+    frame.resize(
+        4 + u32::from_be_bytes(frame[..4].try_into().unwrap()) as usize,
+        0,
+    );
+    stream.read_exact(&mut frame[4..])?;
+    Ok(frame)
+}
+
+fn tampered(reply: Vec<u8>, header: RequestHeader, tamper: Tamper) -> Vec<u8> {
+    let body = reply[4..].to_vec().into();
+    let (id, mut response) =
+        wire::decode_response::<FetchRequest>(body, header.api_version, 100).unwrap();
+    let records = &mut response.responses[0].partitions[0].records;
+    if let Records::Inline(bytes) = records
+        && let Ok(first @ BatchHeader { base_offset: 0, .. }) = BatchHeader::parse(bytes)
+    {
+        let mut batches: Vec<_> = bytes.chunks(first.size).map(<[u8]>::to_vec).collect();
+        let offsets = batches.len() as i64;
+        tamper(&mut batches);
+        // The checksum does not cover the offset.
+        for (batch, offset) in batches.iter_mut().rev().zip((0..offsets).rev()) {
+            batch[..8].copy_from_slice(&offset.to_be_bytes());
+        }
+        *bytes = batches.concat().into();
+    }
+    let mut out = Output::default();
+    wire::encode_response::<FetchRequest>(&mut out, id, header.api_version, &response);
+    out.bytes
+}
+
+fn relay(mut client: TcpStream, mut broker: TcpStream, tamper: Tamper) -> io::Result<()> {
+    loop {
+        let request = read_frame(&mut client)?;
+        broker.write_all(&request)?;
+        let (header, mut reply) = (
+            RequestHeader::peek(&request[4..]).unwrap(),
+            read_frame(&mut broker)?,
+        );
+        if header.api_key == FetchRequest::KEY {
+            reply = tampered(reply, header, tamper);
+        }
+        client.write_all(&reply)?;
+    }
+}
+
+#[test]
+fn a_dropped_repeated_swapped_or_damaged_record_fails_the_run() {
+    let cases: [(Tamper, _); 4] = [
+        (|batches| drop(batches.remove(2)), [1, 0, 0, 0]),
+        (|batches| batches[3] = batches[2].clone(), [1, 1, 0, 0]),
+        (|batches| batches.swap(2, 3), [0, 0, 1, 0]),
+        (|batches| batches[2][100] ^= 1, [1, 0, 0, 1]),
+    ];
+    let start = |(tamper, expected)| {
+        let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = proxy.local_addr().unwrap().to_string();
+        let broker = Broker::start_in(scratch_dir(), &format!("--advertise {address}"));
+        let behind = broker.address.clone();
+        thread::spawn(move || {
+            for client in proxy.incoming().flatten() {
+                let broker = TcpStream::connect(&behind).unwrap();
+                thread::spawn(move || relay(client, broker, tamper));
+            }
+        });
+        let flags =
+            "--partitions 1 --batch-size 1 --backlog 10KiB --rate 1 --warmup 0 --duration 1ms";
+        (Run::start(&address, flags), broker, expected)
+    };
+    for (run, _broker, expected) in cases.map(start) {
+        let run = run.finish();
+        run.assert_failed("the check failed");
+        let found = ["/lost", "/duplicated", "/reordered", "/corrupted"].map(|it| run.count(it));
+        assert_eq!(found, expected);
+    }
+}
+
+/// A closed loop would delay one request by the freeze, and show nothing at p99.
+#[test]
+fn a_frozen_broker_delays_every_record_that_was_due() {
+    let broker = Broker::start();
+    let run = Run::start(
+        &broker.address,
+        "--topic t --rate 1000 --warmup 0 --duration 10s",
+    );
+    broker.first_batch("t", 0);
+    broker.process.signal(Signal::STOP);
+    thread::sleep(Duration::from_secs(1));
+    broker.process.signal(Signal::CONT);
+    let run = run.finish();
+    run.assert_passed();
+    // The slowest 1% are the first tenth of a second's records. A slow machine only adds to it.
+    assert!(run.count("/produce_latency_us/p99") >= 880_000);
+}
+
+#[test]
+fn a_run_rides_through_a_kill_and_loses_nothing() {
+    for flags in [
+        "--consumers 2",
+        "--idempotence --keys uniform --consumers 2 --consumer-groups",
+    ] {
+        let broker = Broker::start();
+        let shape =
+            "--topic t --record-size 100 --batch-size 1KiB --producers 3 --warmup 0 --duration 3s";
+        let run = Run::start(&broker.address, &format!("{shape} {flags}"));
+        broker.first_batch("t", 0);
+        broker.process.signal(Signal::STOP);
+        let _broker = broker.restart();
+        let run = run.finish();
+        run.assert_passed();
+        assert!(run.stderr.contains("requests failed"), "{}", run.stderr);
+        let [sent, acked, failed, consumed] =
+            ["/sent", "/acked", "/failed", "/consumed"].map(|it| run.count(it));
+        assert!(sent == acked + failed && (acked..=sent).contains(&consumed));
+        assert!(!flags.contains("idempotence") || failed == 0);
+    }
+}
+
+#[test]
+fn a_rate_that_cannot_be_held_is_reported() {
+    let broker = Broker::start();
+    let flags = "--rate 1000000000 --batch-size 1 --consumers 0 --warmup 0 --duration 100ms";
+    let run = Run::start(&broker.address, flags).finish();
+    assert!(
+        run.stderr.contains("the rate was not held"),
+        "{}",
+        run.stderr
+    );
+    assert_eq!(run.count("/sent") + run.count("/unsent"), 100_000_000);
+}
