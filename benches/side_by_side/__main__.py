@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -12,15 +13,14 @@ from tempfile import TemporaryDirectory
 from confluent_kafka import KafkaException
 
 from harness.process import Failure
-from side_by_side import footprint, groups, machine, options, throughput
+from side_by_side import chart, cross_check, footprint, groups, machine, options, versus, workloads
 from side_by_side.bench import Bench, note
-from side_by_side.report import Figure, table
-from side_by_side.workloads import MANY_PARTITIONS, SMALL_BATCHES
+from side_by_side.report import Figure, pairings_table, table
 
+WORKLOADS = {workload.name: workload for workload in workloads.ALL}
 SECTIONS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
-    "bulk": throughput.bulk,
-    "small-batches": partial(throughput.against_kafka, SMALL_BATCHES),
-    "many-partitions": partial(throughput.against_kafka, MANY_PARTITIONS),
+    **{name: partial(versus.compare, workload) for name, workload in WORKLOADS.items()},
+    "cross-check": cross_check.against_java,
     "ready": footprint.ready,
     "recovery": footprint.recovery,
     "idle": footprint.idle,
@@ -32,8 +32,19 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
 }
 
 CONDITIONS = """\
-ringmill syncs before it acknowledges; Kafka does not sync. For rates, each broker has one core,
-which is not Kafka's usual home, and loadgen has another."""
+Unless a column says otherwise, ringmill syncs before it acknowledges and Kafka does not. For rates,
+each broker has one core, which is not Kafka's usual home, and loadgen has another."""
+
+
+def show(figures: list[Figure], chart_file: Path) -> None:
+    if paired := [figure for figure in figures if figure.side]:
+        print(f"\n{pairings_table(paired)}")
+        leads = {f"{workload.name}, {workload.metrics[0]}" for workload in workloads.ALL}
+        defaults = [it for it in paired if (it.side, it.baseline) == versus.PAIRINGS[0]]
+        chart_file.write_text(chart.render([it for it in defaults if it.name in leads]))
+    if others := [figure for figure in figures if not figure.side or figure.at_least]:
+        print(f"\n{table(others)}")
+    print(f"\n{machine.describe()}.\n{CONDITIONS}")
 
 
 def main() -> int:
@@ -44,17 +55,21 @@ def main() -> int:
         directory.mkdir(parents=True, exist_ok=True)
     figures: list[Figure] = []
     failures: dict[str, str] = {}
-    with TemporaryDirectory(dir=chosen.dir) as scratch:
+    with TemporaryDirectory(dir=chosen.dir) as scratch, ExitStack() as cleanup:
         bench = Bench(chosen, Path(scratch))
+        cleanup.callback(bench.release_shared)
         for name in chosen.sections:
             note(name)
+            if name not in WORKLOADS:
+                bench.release_shared()
             try:
                 figures.extend(SECTIONS[name](bench))
             except (Failure, KafkaException) as failure:
                 note(f"error: {name}: {failure}")
                 failures[name] = str(failure)
+                bench.release_shared()
 
-    print(f"\n{table(figures)}\n\n{machine.describe()}.\n{CONDITIONS}")
+    show(figures, chosen.json.with_suffix(".svg"))
     for warning in sorted(bench.warnings):
         print(f"Warning: {warning}.")
     if failures:

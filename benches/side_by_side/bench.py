@@ -1,31 +1,25 @@
 """Runs brokers, loadgen and fio inside one scratch directory, within a limit on disk use."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
+from harness.kafka import Kafka
 from harness.process import LOG_TAIL_CHARS, Failure, Server, wait_for
 from harness.ringmill import Ringmill
-from side_by_side.machine import CpuClock, settle
+from side_by_side.machine import hold_memory, settle
 from side_by_side.options import Options
 from side_by_side.workloads import Workload
 
 GB = 10**9
 SPARE_DISK_BYTES = 2 * GB
-
-
-@dataclass(frozen=True)
-class Measurement:
-    records: int
-    records_per_s: float
-    mb_per_s: float
-    cpu_seconds: float
 
 
 def note(text: str) -> None:
@@ -37,11 +31,31 @@ class Bench:
         self.options = options
         # Reasons to doubt a figure: loadgen was the limit, or the broker refused some load.
         self.warnings: set[str] = set()
+        self.all_cpus = os.sched_getaffinity(0)
+        self.kafka_is_warm = False
+        self._kafka: Kafka | None = None
+        self._holds_memory = False
+        self._shared = ExitStack()
         self._scratch = scratch
         self._tool_log = scratch / "tool.log"
         free = shutil.disk_usage(scratch).free
         self._disk_bytes_max = min(options.disk_gb * GB, free - SPARE_DISK_BYTES)
         self._free_bytes_min = free - self._disk_bytes_max
+
+    def shared(self, start: Callable[["Bench"], AbstractContextManager[Kafka]]) -> Kafka:
+        """One Kafka serves the workloads, so that each gains from the warm-up of those before."""
+        if self._kafka is None:
+            self._kafka = self._shared.enter_context(start(self))
+        return self._kafka
+
+    def hold_spare_memory(self) -> None:
+        if not self._holds_memory:
+            self._shared.enter_context(hold_memory(round(self.options.free_gb * GB)))
+            self._holds_memory = True
+
+    def release_shared(self) -> None:
+        self._shared.close()
+        self._kafka, self.kafka_is_warm, self._holds_memory = None, False, False
 
     @contextmanager
     def directory(self) -> Iterator[Path]:
@@ -61,41 +75,49 @@ class Bench:
     def settle(self) -> None:
         settle(self.options.settle)
 
+    def _load_command(
+        self, broker: Server, workload: Workload, flags: Sequence[object]
+    ) -> list[object]:
+        return [
+            *("taskset", "--cpu-list", self.options.load_cpu, self.options.loadgen, "run"),
+            *("-b", broker.address, "--workload", workload.name, *flags),
+        ]
+
     @contextmanager
     def loading(
-        self, broker: Server, workload: Workload, seconds: float, *, keep: bool = True
+        self, broker: Server, workload: Workload, *flags: object
     ) -> Iterator[subprocess.Popen[bytes]]:
-        """Load in the background. A topic that is kept takes the next run's load too."""
-        command = [
-            *("taskset", "--cpu-list", self.options.load_cpu, self.options.loadgen, "run"),
-            *("-b", broker.address, *workload.flags(), "--out", self._scratch / "loadgen"),
-            *("--warmup", "0s", "--duration", f"{round(seconds * 1000)}ms"),
-            *(["--topic", workload.name, "--keep-topic"] if keep else []),
-        ]
-        shutil.rmtree(self._scratch / "loadgen", ignore_errors=True)
-        with self._spawn(command) as loadgen:
+        """Load in the background."""
+        with self._spawn(self._load_command(broker, workload, flags)) as loadgen:
             yield loadgen
 
-    def load(
-        self, broker: Server, workload: Workload, seconds: float, *, keep: bool = True
-    ) -> Measurement:
-        clock = CpuClock(broker.pid)
-        with self.loading(broker, workload, seconds, keep=keep) as loadgen:
-            try:
-                self._finish("loadgen", loadgen)
-            except Failure as failure:
-                raise Failure(f"{failure}\nThe broker's log:\n{broker.log_tail()}") from None
-        result = json.loads((self._scratch / "loadgen/result.json").read_text())
-        where = f"{workload.name} on {type(broker).__name__}"
-        self.warnings.update(f"{where}: {warning}" for warning in result["warnings"])
-        rates = result["records_per_s"], result["mb_per_s"]
-        return Measurement(result["acked"], *rates, clock.stop())
+    def loadgen(
+        self, broker: Server, workload: Workload, *flags: object, out: Path | None = None
+    ) -> dict[str, Any]:
+        """Runs to its end, and returns result.json. Warnings count only for a run that is kept."""
+        place = out or self._scratch / "loadgen"
+        try:
+            self.output_of(
+                "loadgen", self._load_command(broker, workload, (*flags, "--out", place))
+            )
+        except Failure as failure:
+            raise Failure(f"{failure}\nThe broker's log:\n{broker.log_tail()}") from None
+        result: dict[str, Any] = json.loads((place / "result.json").read_text())
+        if out:
+            where = f"{workload.name} on {result['label']}"
+            self.warnings.update(f"{where}: {warning}" for warning in result["warnings"])
+        return result
 
-    def measure(self, broker: Server, workload: Workload) -> Measurement:
-        """The warm-up is a run of its own, so that the CPU time covers only counted records."""
-        self.load(broker, workload, self.options.warmup)
-        self.settle()
-        return self.load(broker, workload, self.options.duration)
+    def write_page(self, dirs: Sequence[Path], page: Path) -> None:
+        self.output_of("loadgen", [self.options.loadgen, "compare", *dirs, "--html", page])
+
+    def output_of(self, name: str, command: Sequence[object]) -> str:
+        with self._spawn(command) as tool:
+            self._finish(name, tool)
+        return self._tool_log.read_text(errors="replace")
+
+    def wait_until_gone(self, directory: Path, pattern: str) -> None:
+        wait_for("the topic's files to go", lambda: not any(directory.glob(pattern)), seconds=120)
 
     def fio_mb_per_s(self, size_bytes: int) -> float:
         self.settle()

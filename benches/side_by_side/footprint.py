@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 
 from harness.process import wait_for
 from harness.ringmill import Ringmill
@@ -19,6 +18,12 @@ FILL_ROUND_S = 1
 UNTIL_KILLED_S = 600
 # A broker that has written this much is past creating the topic.
 UNDER_LOAD_BYTES = 32 * MIB
+
+
+def unchecked(workload: Workload, seconds: float) -> tuple[object, ...]:
+    """Flags for load that is only written, to a topic that takes the next run's too."""
+    topic = ("--topic", workload.name, "--keep-topic")
+    return (*topic, "--consumers", 0, "--warmup", 0, "--duration", f"{seconds}s")
 
 
 def start_ms(broker: Ringmill) -> float:
@@ -41,7 +46,8 @@ def recovery(bench: Bench) -> Iterator[Figure]:
         broker.start()
         stored = 0
         while stored < bench.options.stored_gb * GB:
-            stored += bench.load(broker, BULK, FILL_ROUND_S).records * BULK.record_bytes
+            result = bench.loadgen(broker, BULK, *unchecked(BULK, FILL_ROUND_S))
+            stored += result["acked"] * BULK.record_bytes
         note(f"  {stored / GB:.1f} GB stored")
         # Large batches bypass the journal. Small ones leave it full, to be replayed.
         for workload in (BULK, MANY_PARTITIONS):
@@ -56,7 +62,7 @@ def recovery(bench: Bench) -> Iterator[Figure]:
 def kill_under_load(bench: Bench, broker: Ringmill, workload: Workload) -> None:
     bench.settle()
     goal = machine.written_bytes(broker.pid) + UNDER_LOAD_BYTES
-    with bench.loading(broker, workload, UNTIL_KILLED_S) as loadgen:
+    with bench.loading(broker, workload, *unchecked(workload, UNTIL_KILLED_S)) as loadgen:
 
         def has_written() -> bool:
             bench.keep_running("loadgen", loadgen, 0)
@@ -81,7 +87,8 @@ def memory(bench: Bench) -> Iterator[Figure]:
     for workload in (BULK, SMALL_BATCHES, MANY_PARTITIONS):
         with bench.ringmill("--memory", f"{budget}MiB") as broker:
             broker.start()
-            bench.load(broker, replace(workload, consumers=4), bench.options.duration)
+            flags = unchecked(workload, bench.options.duration)
+            bench.loadgen(broker, workload, *flags, "--consumers", 4, "--read", "during")
             peak = machine.peak_resident_bytes(broker.pid) / MIB
         name = f"{workload.name} with 4 consumers, peak resident MiB"
         yield Figure(name, [peak], "--memory", [budget], at_most=1)

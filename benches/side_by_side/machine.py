@@ -1,5 +1,6 @@
 """Readings from /proc, and a quiet machine between runs."""
 
+import mmap
 import os
 import re
 import time
@@ -42,14 +43,13 @@ def cpu_percentage(pid: int, seconds: float) -> float:
     return 100 * (cpu_seconds(pid) - before) / seconds
 
 
-class CpuClock:
-    """CPU time of a process plus the kernel's threads, which do its writeback.
+class KernelClock:
+    """CPU time of the kernel's threads, which do a broker's writeback.
 
     A container usually hides kernel threads. That favours Kafka.
     """
 
-    def __init__(self, pid: int) -> None:
-        self._pid = pid
+    def __init__(self) -> None:
         self._start = self._read()
 
     def stop(self) -> float:
@@ -57,12 +57,24 @@ class CpuClock:
         return sum(now - self._start.get(pid, 0) for pid, now in self._read().items())
 
     def _read(self) -> dict[int, float]:
-        readings = {self._pid: cpu_seconds(self._pid)}
+        readings = {}
         for pid in (int(entry.name) for entry in Path("/proc").glob("[0-9]*")):
             with suppress(OSError):
                 if int(stat_fields(pid)[6]) & KERNEL_THREAD_FLAG:
                     readings[pid] = cpu_seconds(pid)
         return readings
+
+
+def hold_memory(leave_bytes: int) -> mmap.mmap:
+    """With plenty free, Kafka would never wait for the disk, and its backlog would be in memory."""
+    available = 1024 * int(
+        re.findall(r"MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text())[0]
+    )
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
+    held = mmap.mmap(-1, max(mmap.PAGESIZE, available - leave_bytes), flags=flags)
+    # Or every process that we start would first copy its page tables.
+    held.madvise(mmap.MADV_DONTFORK)
+    return held
 
 
 def settle(seconds: float) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.jvm import ROOT
 
 DESCRIPTION = """Measures ringmill beside fio and Apache Kafka, and prints each figure with its
-target. Build first with `cargo build --release`. The whole run takes about twenty minutes, on a
+target. Build first with `cargo build --release`. The whole run takes about an hour, on a
 machine that does nothing else."""
 
 
@@ -28,6 +28,7 @@ class Options:
     repeats: int
     stored_gb: float
     disk_gb: float
+    free_gb: float
     memory_mib: int
     broker_cpu: int
     load_cpu: int
@@ -66,6 +67,7 @@ def parse(sections: Sequence[str]) -> Options:
         ("--repeats", count, "N", 3, "measurements behind each median"),
         ("--stored-gb", positive, "GB", 10, "data stored before the kill"),
         ("--disk-gb", positive, "GB", 30, "give up rather than use more disk than this"),
+        ("--free-gb", positive, "GB", 5, "memory left free in the workloads; the rest is held"),
         ("--memory-mib", count, "MIB", 256, "the budget that the memory section checks"),
         ("--broker-cpu", int, "CPU", cpus[0], "the CPU each broker is pinned to"),
         ("--load-cpu", int, "CPU", cpus[-1], "the CPU loadgen is pinned to"),

@@ -15,6 +15,9 @@ class Figure:
     baseline_samples: list[float] = field(default_factory=list)
     at_least: float | None = None
     at_most: float | None = None
+    # For a workload: which ringmill this is, and what besides the broker held it back.
+    side: str = ""
+    limited_by: list[str] = field(default_factory=list)
 
     @property
     def ratio(self) -> float | None:
@@ -29,6 +32,11 @@ class Figure:
         if value is not None and self.at_most is not None:
             return value <= self.at_most
         return None
+
+    @property
+    def is_within_noise(self) -> bool:
+        ours, theirs = self.samples, self.baseline_samples
+        return min(ours) <= max(theirs) and min(theirs) <= max(ours)
 
     def as_json(self) -> dict[str, object]:
         return asdict(self) | {"median": median(self.samples), "ratio": self.ratio, "met": self.met}
@@ -56,9 +64,28 @@ def spread(samples: Sequence[float]) -> str:
 
 
 def table(figures: Sequence[Figure]) -> str:
-    """In Markdown, aligned so that it also reads as text."""
     head = ["Median (range)", "ringmill", "Against", "Ratio", "Target", "Result"]
-    rows = [head, *(figure.cells() for figure in figures)]
+    return markdown([head, *(figure.cells() for figure in figures)])
+
+
+def pairings_table(figures: Sequence[Figure]) -> str:
+    """A row for each name. Each side is shown once, and each ratio where its pair is complete."""
+    rows: dict[str, dict[str, str]] = {}
+    for figure in figures:
+        row = rows.setdefault(figure.name, {"Median (range)": figure.name})
+        row.setdefault(figure.side, spread(figure.samples))
+        row.setdefault(figure.baseline, spread(figure.baseline_samples))
+        notes = [f"{limit}-bound" for limit in figure.limited_by]
+        notes += ["within noise"] if figure.is_within_noise else []
+        ratio = ", ".join([f"{figure.ratio or 0:.2f}x", *notes])
+        row[f"{figure.side.split()[-1]} / {figure.baseline.split()[-1]}"] = ratio
+    return markdown(
+        [list(next(iter(rows.values()))), *(list(row.values()) for row in rows.values())]
+    )
+
+
+def markdown(rows: list[list[str]]) -> str:
+    """Aligned, so that it also reads as text."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)

@@ -1,4 +1,4 @@
-"""The loads, as loadgen's flags. Each sends as fast as it can, with acks=all."""
+"""loadgen's built-in workloads, and what is reported of each."""
 
 from dataclasses import dataclass
 
@@ -6,34 +6,23 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Workload:
     name: str
-    partitions: int
-    producers: int
     record_bytes: int
-    batch_bytes: int
-    batches_per_request: int = 1
-    consumers: int = 0
-
-    def flags(self) -> list[object]:
-        return [
-            *("--partitions", self.partitions, "--replicas", 1),
-            *("--producers", self.producers, "--consumers", self.consumers),
-            *("--record-size", self.record_bytes, "--batch-size", self.batch_bytes),
-            *("--batches-per-request", self.batches_per_request),
-            *("--in-flight", 5, "--acks", "all", "--rate", "max"),
-        ]
+    # Keys of `versus.METRICS`. The first is the one that the workload is about.
+    metrics: tuple[str, ...]
+    # What ringmill with syncing must reach, as a multiple of Kafka's rate without.
+    rate_ratio_min: float | None = None
 
 
-BULK = Workload("bulk", partitions=8, producers=4, record_bytes=1024, batch_bytes=250 * 1024)
+BULK = Workload("bulk", 1024, ("MB/s", "CPU-s/GB", "resident MB"))
+SMALL_BATCHES = Workload("small-batches", 100, ("records/s", "p99 µs", "CPU-s/million"), 2)
+MANY_PARTITIONS = Workload("many-partitions", 1024, ("records/s", "p99 µs", "CPU-s/million"), 2)
 
-SMALL_BATCHES = Workload(
-    "small-batches", partitions=8, producers=50, record_bytes=100, batch_bytes=100
-)
-
-MANY_PARTITIONS = Workload(
-    "many-partitions",
-    partitions=1000,
-    producers=8,
-    record_bytes=1024,
-    batch_bytes=1024,
-    batches_per_request=20,
+ALL = (
+    BULK,
+    SMALL_BATCHES,
+    MANY_PARTITIONS,
+    Workload("latency", 1024, ("p99 µs", "p50 µs", "end-to-end p99 µs")),
+    Workload("fan-out", 1024, ("CPU-s/GB", "end-to-end p99 µs")),
+    Workload("backlog", 1024, ("backlog MB/s", "p99 µs")),
+    Workload("retention", 1024, ("p99.9 µs", "p50 µs")),
 )

@@ -1,0 +1,55 @@
+"""loadgen beside Kafka's ProducerPerformance, each on one core, against the same broker."""
+
+import re
+from collections.abc import Iterator
+
+from harness.jvm import java_command
+from harness.process import Failure, Server
+from side_by_side.bench import Bench
+from side_by_side.report import Figure
+from side_by_side.workloads import Workload
+
+# One producer of 100-byte records, with the Java client's batch size and linger.
+SHAPE = ("--producers", 1, "--record-size", 100, "--batch-size", "16KiB", "--linger", "5ms")
+FIXED_RATE = 20_000
+# Enough that the JIT compiler's work is a small part of a run at full speed.
+FULL_SPEED_RECORDS = 10_000_000
+SUMMARY = r"([\d.]+) records/sec .* ([\d.]+) ms avg latency, .* 50th"
+
+
+def java_producer(bench: Bench, broker: Server, records: int, rate: int) -> float:
+    """Records a second, after as many again to warm up."""
+    output = bench.output_of(
+        "ProducerPerformance",
+        [
+            *("taskset", "--cpu-list", bench.options.load_cpu),
+            *java_command("org.apache.kafka.tools.ProducerPerformance", "-XX:+UseSerialGC"),
+            *("--bootstrap-server", broker.address, "--topic", "java", "--record-size", 100),
+            *("--num-records", 2 * records, "--warmup-records", records, "--throughput", rate),
+        ],
+    )
+    if not (found := re.findall(SUMMARY, output)):
+        raise Failure(f"ProducerPerformance gave no summary:\n{output}")
+    return float(found[-1][0])
+
+
+def loadgen(bench: Bench, broker: Server, rate: object) -> float:
+    flags = (*SHAPE, "--idempotence", "--consumers", 0, "--rate", rate)
+    length = ("--duration", f"{bench.options.duration}s")
+    result = bench.loadgen(broker, Workload("latency", 100, ()), *flags, *length)
+    return float(result["records_per_s"])
+
+
+def against_java(bench: Bench) -> Iterator[Figure]:
+    with bench.ringmill(*bench.one_core(), "--set", "num.partitions=8") as broker:
+        broker.start()
+        ours, theirs = [], []
+        for _ in range(bench.options.repeats):
+            ours.append(loadgen(bench, broker, "max"))
+            theirs.append(java_producer(bench, broker, FULL_SPEED_RECORDS // 2, -1))
+        name = "loadgen at full speed, records/s"
+        yield Figure(name, ours, "ProducerPerformance", theirs, at_least=1)
+        records = round(FIXED_RATE * bench.options.duration / 2)
+        ours = [loadgen(bench, broker, FIXED_RATE)]
+        theirs = [java_producer(bench, broker, records, FIXED_RATE)]
+        yield Figure(f"loadgen at {FIXED_RATE:,}/s, records/s", ours, "ProducerPerformance", theirs)

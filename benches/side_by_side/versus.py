@@ -1,0 +1,168 @@
+"""Each workload on ringmill and on Kafka, with and without syncing.
+
+The four take turns, so that drift hits all alike.
+"""
+
+import shlex
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from confluent_kafka.admin import AdminClient
+
+from harness.kafka import Kafka
+from harness.process import Server
+from side_by_side import machine
+from side_by_side.bench import GB, Bench, note
+from side_by_side.report import Figure
+from side_by_side.workloads import BULK, Workload
+
+# Kafka warms up in rounds, each on a topic that is then deleted, to bound the disk it fills.
+WARMUP_ROUND_S = 10
+# A result at this share of fio's rate says more about the disk than about the broker.
+DISK_BOUND = 0.8
+RETENTION_CHECKS = {"log.retention.check.interval.ms": 1000}
+
+SYNCED, WRITTEN = "ringmill synced", "ringmill written"
+KAFKA, KAFKA_SYNCED = "Kafka", "Kafka flush.messages=1"
+# Each side's default first, then the two at equal durability.
+PAIRINGS = ((SYNCED, KAFKA), (WRITTEN, KAFKA), (SYNCED, KAFKA_SYNCED))
+
+
+@dataclass(frozen=True)
+class Run:
+    result: dict[str, Any]
+    # Of the kernel's threads, which do a broker's writeback.
+    kernel_cpu_s: float
+
+    def cpu_s_per_record(self) -> float:
+        own = self.result["broker"]["cpu_cores"] / self.result["records_per_s"]
+        return float(own + self.kernel_cpu_s / self.result["acked"])
+
+
+def field(*path: str) -> Callable[[Run], float]:
+    return lambda run: float(
+        run.result[path[0]] if len(path) == 1 else run.result[path[0]][path[1]]
+    )
+
+
+METRICS: dict[str, Callable[[Run], float]] = {
+    "records/s": field("records_per_s"),
+    "MB/s": field("mb_per_s"),
+    "backlog MB/s": field("backlog_mb_per_s"),
+    "p50 µs": field("produce_latency_us", "p50"),
+    "p99 µs": field("produce_latency_us", "p99"),
+    "p99.9 µs": field("produce_latency_us", "p99.9"),
+    "end-to-end p99 µs": field("end_to_end_latency_us", "p99"),
+    "CPU-s/GB": lambda run: run.cpu_s_per_record() * GB / run.result["workload"]["record_size"],
+    "CPU-s/million": lambda run: run.cpu_s_per_record() * 1e6,
+    "resident MB": field("broker", "resident_mb"),
+}
+
+
+@contextmanager
+def running_kafka(bench: Bench) -> Iterator[Kafka]:
+    # Kafka's first look at retention would otherwise come 30 s after its start.
+    settings = RETENTION_CHECKS | {"log.initial.task.delay.ms": 0}
+    with bench.directory() as place, Kafka(place, settings) as kafka:
+        kafka.start()
+        yield kafka
+
+
+def warm_up(bench: Bench, kafka: Kafka, workload: Workload, seconds: float) -> None:
+    """On every CPU: on one, its JIT compiler competes with the load for minutes."""
+    kafka.pin(bench.all_cpus)
+    while seconds > 0:
+        flags = ("--backlog", 0, "--read", "during", "--rate", "max")
+        length = min(seconds, WARMUP_ROUND_S)
+        result = bench.loadgen(kafka, workload, *flags, "--warmup", 0, "--duration", f"{length}s")
+        note(f"  warming Kafka up: {result['records_per_s']:,.0f} records/s")
+        seconds -= length
+    kafka.pin({bench.options.broker_cpu})
+
+
+def measure(bench: Bench, broker: Server, workload: Workload, out: Path, *flags: object) -> Run:
+    logs = shlex.quote(str(broker.data_dir))
+    evict = f"find {logs} -name '*.log' -exec dd if={{}} iflag=nocache count=0 status=none ';'"
+    bench.settle()
+    kernel = machine.KernelClock()
+    result = bench.loadgen(
+        broker,
+        workload,
+        *(*flags, "--label", out.parent.name, "--broker-pid", broker.pid),
+        *("--topic", workload.name, "--keep-topic", "--duration", f"{bench.options.duration}s"),
+        *("--before-load", f"sync; {evict}; true"),
+        out=out,
+    )
+    return Run(result, kernel.stop())
+
+
+def measure_kafka(bench: Bench, kafka: Kafka, workload: Workload, out: Path) -> Run:
+    syncs = ("--topic-config", "flush.messages=1") if out.parent.name == KAFKA_SYNCED else ()
+    run = measure(bench, kafka, workload, out, *syncs)
+    # Only now, or its unwritten pages would be dropped before they cost anything.
+    admin = AdminClient({"bootstrap.servers": kafka.address})
+    admin.delete_topics([workload.name])[workload.name].result()
+    bench.wait_until_gone(kafka.data_dir, f"{workload.name}-*")
+    return run
+
+
+def measure_ringmill(bench: Bench, workload: Workload, out: Path) -> Run:
+    settings = RETENTION_CHECKS | {"durability": out.parent.name.split()[-1]}
+    flags = [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
+    # As much as Kafka's heap. Kafka has the page cache besides.
+    with bench.ringmill(*bench.one_core(), "--memory", "1GiB", *flags) as broker:
+        broker.start()
+        return measure(bench, broker, workload, out, "--broker-metrics", broker.http_address)
+
+
+def limits(runs: list[Run], fio_mb_per_s: list[float]) -> list[str]:
+    is_disk = median(map(METRICS["MB/s"], runs)) >= DISK_BOUND * median(fio_mb_per_s or [GB])
+    is_load = sum("whole core" in str(run.result["warnings"]) for run in runs) > len(runs) / 2
+    return [name for name, holds in (("disk", is_disk), ("loadgen", is_load)) if holds]
+
+
+def compare(workload: Workload, bench: Bench) -> Iterator[Figure]:
+    place = bench.options.json.parent / workload.name
+    shutil.rmtree(place, ignore_errors=True)
+    runs: dict[str, list[Run]] = {SYNCED: [], WRITTEN: [], KAFKA: [], KAFKA_SYNCED: []}
+    fio = []
+    kafka = bench.shared(running_kafka)
+    bench.hold_spare_memory()
+    # Workloads at a fixed rate run code that those before them have warmed.
+    is_warm = bench.kafka_is_warm and workload.rate_ratio_min is None and workload is not BULK
+    warm_up(bench, kafka, workload, WARMUP_ROUND_S if is_warm else bench.options.kafka_warmup)
+    bench.kafka_is_warm = True
+    for repeat in range(1, bench.options.repeats + 1):
+        for side in (KAFKA, SYNCED, KAFKA_SYNCED, WRITTEN):
+            out = place / side / str(repeat)
+            if side in (SYNCED, WRITTEN):
+                runs[side].append(measure_ringmill(bench, workload, out))
+            else:
+                runs[side].append(measure_kafka(bench, kafka, workload, out))
+            lead = workload.metrics[0]
+            note(f"  {side}: {METRICS[lead](runs[side][-1]):,.1f} {lead}")
+        if workload is BULK:
+            # The same amount, since a short write can vanish into the device's cache.
+            fio.append(bench.fio_mb_per_s(runs[SYNCED][-1].result["acked"] * BULK.record_bytes))
+            note(f"  fio: {fio[-1]:,.0f} MB/s")
+    bench.write_page([place / side for side in (KAFKA, *runs)], place / "report.html")
+
+    for metric in workload.metrics:
+        samples = {side: list(map(METRICS[metric], runs[side])) for side in runs}
+        is_rate = metric in ("records/s", "MB/s")
+        for ours, theirs in PAIRINGS:
+            is_target = is_rate and (ours, theirs) == PAIRINGS[0]
+            yield Figure(
+                *(f"{workload.name}, {metric}", samples[ours], theirs, samples[theirs]),
+                at_least=workload.rate_ratio_min if is_target else None,
+                side=ours,
+                limited_by=limits(runs[ours], fio) if is_rate else [],
+            )
+    if fio:
+        ours_mb_per_s = list(map(METRICS["MB/s"], runs[SYNCED]))
+        yield Figure("bulk against the disk, MB/s", ours_mb_per_s, "fio", fio, at_least=0.8)
