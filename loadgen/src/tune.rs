@@ -15,10 +15,9 @@ use crate::units;
 use crate::workload::{Chosen, Rate};
 
 /// The values tried, besides each one's default.
-const KNOBS: [(&str, &[&str]); 7] = [
+const KNOBS: [(&str, &[&str]); 6] = [
     ("shard.spin.us", &["2000"]),
     ("journal.linger.us", &["500", "2000"]),
-    ("shard.preempt.us", &["200"]),
     ("journal.bypass.bytes", &["16KiB", "1MiB"]),
     ("segment.write.bytes", &["256KiB"]),
     ("segment.write.depth", &["2"]),
@@ -212,7 +211,7 @@ mod tests {
             let factor = |choice: &(&str, &str)| match *choice {
                 ("journal.linger.us", "500") => 1.2,
                 ("journal.linger.us", "2000") => 1.5,
-                ("shard.preempt.us", _) => luck.take().unwrap_or(1.0),
+                ("segment.write.bytes", _) => luck.take().unwrap_or(1.0),
                 ("segment.write.depth", _) => 1.1,
                 _ => 0.9,
             };

@@ -116,8 +116,6 @@ settings! {
         connection_stall_max: Duration = "connections.max.stall.ms", Millis(1, YEAR_MS), "30000";
         /// How long an idle shard keeps looking for work before it sleeps.
         shard_spin: Duration = "shard.spin.us", Micros(0, 100_000), "0";
-        /// How long a busy shard may go on running tasks before it turns to the kernel.
-        shard_preempt: Duration = "shard.preempt.us", Micros(0, 10_000), "0";
         /// The send buffer of each Kafka connection. With `auto`, the kernel sizes it.
         socket_send_bytes: Option<usize> =
             "socket.send.buffer.bytes", Or("auto", Size(4 * KIB, GIB)), "auto";

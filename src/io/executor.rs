@@ -24,15 +24,6 @@ thread_local! {
     static POLLS: Cell<u64> = const { Cell::new(0) };
 }
 
-/// How a shard trades CPU against latency.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Pace {
-    /// How long it keeps looking for work before it sleeps.
-    pub(crate) spin: Duration,
-    /// How long its tasks may keep it from the ring.
-    pub(crate) preempt: Duration,
-}
-
 /// Starts a task after those that are runnable now.
 pub(crate) fn spawn(task: impl Future<Output = ()> + 'static) {
     let mut task = Box::pin(task);
@@ -65,7 +56,7 @@ pub(crate) fn run_pinned(
     cpu: usize,
     fence: BorrowedFd<'_>,
     pulse: &Pulse,
-    pace: Pace,
+    spin_limit: Duration,
     start: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<Infallible> {
     // glommio's own rings carry no data, so they are as small as it allows.
@@ -81,9 +72,9 @@ pub(crate) fn run_pinned(
         start()?;
         loop {
             pulse.beat();
-            if !run_tasks(pace.preempt).await {
+            if !run_tasks().await {
                 ring::turn(Wait::No);
-            } else if !spin(pace.spin) {
+            } else if !spin(spin_limit) {
                 let wait = timer::time_to_next().map_or(Wait::Forever, Wait::AtMost);
                 pulse.resting(|| ring::turn(wait));
             }
@@ -93,17 +84,14 @@ pub(crate) fn run_pinned(
 }
 
 /// Runs tasks until they have something for the kernel. True if none is left runnable.
-async fn run_tasks(preempt: Duration) -> bool {
-    let turn_ends = (!preempt.is_zero()).then(|| Instant::now() + preempt);
-    for round in 1.. {
+async fn run_tasks() -> bool {
+    for _ in 0..ROUNDS_PER_TURN_MAX {
         let polls_before = POLLS.get();
         yield_now().await;
         if POLLS.get() == polls_before {
             return true;
         }
-        if (round >= ROUNDS_PER_TURN_MAX || ring::has_submissions())
-            && turn_ends.is_none_or(|end| Instant::now() >= end)
-        {
+        if ring::has_submissions() {
             break;
         }
     }

@@ -22,7 +22,7 @@ mod timer;
 mod watchdog;
 
 pub(crate) use disk::{Machine, supports_direct_io};
-pub(crate) use executor::{Pace, run_pinned, spawn, yield_now};
+pub(crate) use executor::{run_pinned, spawn, yield_now};
 pub(crate) use host::{Entry, File, Host, Io, Put, Space, replace_file};
 pub(crate) use mailbox::Mailbox;
 pub(crate) use memory::{Arena, BLOCK, HUGE_PAGE, Slice, SliceMut, block_ceil, block_floor};

@@ -21,7 +21,7 @@ use crate::cluster::Broker;
 use crate::config::{HostPort, Settings};
 use crate::http::{self, Phase};
 use crate::io::system::StopSignals;
-use crate::io::{Listener, Pace, Watchdog, race, run_pinned, spawn};
+use crate::io::{Listener, Watchdog, race, run_pinned, spawn};
 use crate::kafka;
 use crate::shard::{Limits, Node, Peer, Shard, ShardId};
 
@@ -126,11 +126,8 @@ fn start_shard(
 ) -> Result<(), ServeError> {
     let run = move || {
         let pulse = node.peers[usize::from(id.0)].pulse.clone();
-        let pace = Pace {
-            spin: node.settings.shard_spin,
-            preempt: node.settings.shard_preempt,
-        };
-        let Err(cause) = run_pinned(cpu, fence, &pulse, pace, || {
+        let spin = node.settings.shard_spin;
+        let Err(cause) = run_pinned(cpu, fence, &pulse, spin, || {
             let shard = Shard::start(id, node)?;
             if let Some(duties) = duties {
                 spawn(lead(shard, duties));

@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use super::{Append, Limits, Node, Peer, Route, Shard, ShardId};
 use crate::cluster::{Broker, Change, NewTopic};
 use crate::config::Settings;
-use crate::io::{Pace, run_pinned, spawn};
+use crate::io::{run_pinned, spawn};
 use crate::partition::Partition;
 use crate::wire::batch::Batch;
 
@@ -48,7 +48,7 @@ impl Probe {
             std::thread::spawn(move || {
                 let start = || Shard::start(id, node.clone()).map(drop);
                 let pulse = &node.peers[id.index()].pulse;
-                let Err(error) = run_pinned(cpu, fence.as_fd(), pulse, Pace::default(), start);
+                let Err(error) = run_pinned(cpu, fence.as_fd(), pulse, Duration::ZERO, start);
                 panic!("cannot start a shard: {error}");
             });
         }

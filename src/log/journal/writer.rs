@@ -20,8 +20,10 @@ use crate::metrics::{self, Counter};
 /// With no write to ride on for this long, synced points get a write of their own.
 const MARKER_DELAY: Duration = Duration::from_millis(50);
 const PREPARE_STEP_BYTES: u64 = 1 << 20;
-/// The file is kept written this many times as far as it has been used.
-const PREPARE_AHEAD_FACTOR: u64 = 4;
+/// The file is kept written ahead by this many writes of the latest size. The next sync has to
+/// wait for those zeros too, so a light load must get them in small pieces.
+const PREPARE_AHEAD_WRITES: u64 = 32;
+const PREPARE_AHEAD_BYTES_MAX: u64 = 8 << 20;
 
 /// How many of the queued logs the next write takes, and its length.
 struct Load {
@@ -144,7 +146,7 @@ impl Store {
             .await?;
         self.scratch.borrow_mut().release();
         journal.prepared.set(size);
-        self.prepare_ahead(&file, PREPARE_STEP_BYTES);
+        self.prepare_ahead(&file, RING_START, PREPARE_STEP_BYTES);
         let store = self.clone();
         self.host.spawn(Box::pin(async move {
             store.note(store.write_journal(file).await)
@@ -228,18 +230,21 @@ impl Store {
             self.request_checkpoint();
         }
         let end = RING_START + distance % journal.ring_bytes + len;
-        self.prepare_ahead(file, end);
+        let lead = (PREPARE_AHEAD_WRITES * len).min(PREPARE_AHEAD_BYTES_MAX);
+        self.prepare_ahead(file, end, lead);
         (used <= journal.ring_bytes && end <= journal.prepared.get()).then_some((load, distance))
     }
 
-    /// Writes zeros well past `end`. A sync of blocks written before needs no filesystem commit.
-    fn prepare_ahead(self: &Rc<Self>, file: &Rc<dyn File>, end: u64) {
+    /// Writes zeros for `lead` past `end`. A sync of blocks written before needs no filesystem commit.
+    fn prepare_ahead(self: &Rc<Self>, file: &Rc<dyn File>, end: u64, lead: u64) {
         let journal = &self.journal;
         let full_size = RING_START + journal.ring_bytes;
-        if journal.prepared.get() >= full_size.min(2 * end) || journal.preparing.replace(true) {
+        if journal.prepared.get() >= full_size.min(end + lead / 2)
+            || journal.preparing.replace(true)
+        {
             return;
         }
-        let target = full_size.min(2 * PREPARE_AHEAD_FACTOR * end);
+        let target = full_size.min(end + lead);
         let (store, file) = (self.clone(), file.clone());
         self.host.spawn(Box::pin(async move {
             store.note(store.write_zeros(file, target).await);
@@ -250,7 +255,13 @@ impl Store {
 
     async fn write_zeros(&self, file: Rc<dyn File>, target: u64) -> io::Result<()> {
         let prepared = &self.journal.prepared;
-        file.clone().allocate(prepared.get(), target).await?;
+        // In large pieces, which keeps the file in few extents.
+        let allocated = target
+            .next_multiple_of(PREPARE_AHEAD_BYTES_MAX)
+            .min(RING_START + self.journal.ring_bytes);
+        if file.size()? < target {
+            file.clone().allocate(prepared.get(), allocated).await?;
+        }
         let zeros = Slice::zeros(PREPARE_STEP_BYTES as usize);
         while prepared.get() < target {
             let len = (target - prepared.get()).min(PREPARE_STEP_BYTES);
