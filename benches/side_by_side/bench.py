@@ -33,6 +33,7 @@ class Bench:
         self.warnings: set[str] = set()
         self.all_cpus = os.sched_getaffinity(0)
         self.kafka_is_warm = False
+        self.fio: list[float] = []
         self._kafka: Kafka | None = None
         self._holds_memory = False
         self._shared = ExitStack()

@@ -26,6 +26,8 @@ def bar(row: int, figure: Figure) -> str:
         if times >= 1
         else (PAR_X - length, "#d55e00", f"{1 / times:.1f}x worse")
     )
+    if figure.is_within_noise:
+        colour, words = "#999999", "within noise"
     return (
         f'<text x="12" y="{top + 15}">{escape(figure.name)}</text>'
         f'<rect x="{x:.0f}" y="{top}" width="{length:.0f}" height="20" fill="{colour}"/>'

@@ -13,12 +13,13 @@ from side_by_side.workloads import Workload
 SHAPE = ("--producers", 1, "--record-size", 100, "--batch-size", "16KiB", "--linger", "5ms")
 FIXED_RATE = 20_000
 # Enough that the JIT compiler's work is a small part of a run at full speed.
-FULL_SPEED_RECORDS = 10_000_000
+FULL_SPEED_RECORDS = 5_000_000
+FIXED_RATE_RECORDS = 200_000
 SUMMARY = r"([\d.]+) records/sec .* ([\d.]+) ms avg latency, .* 50th"
 
 
-def java_producer(bench: Bench, broker: Server, records: int, rate: int) -> float:
-    """Records a second, after as many again to warm up."""
+def java_producer(bench: Bench, broker: Server, records: int, rate: int) -> tuple[float, float]:
+    """Records a second and their mean latency in ms, after as many again to warm up."""
     output = bench.output_of(
         "ProducerPerformance",
         [
@@ -30,14 +31,15 @@ def java_producer(bench: Bench, broker: Server, records: int, rate: int) -> floa
     )
     if not (found := re.findall(SUMMARY, output)):
         raise Failure(f"ProducerPerformance gave no summary:\n{output}")
-    return float(found[-1][0])
+    return float(found[-1][0]), float(found[-1][1])
 
 
-def loadgen(bench: Bench, broker: Server, rate: object) -> float:
+def loadgen(bench: Bench, broker: Server, rate: object) -> tuple[float, float]:
+    """Records a second and their median latency in ms."""
     flags = (*SHAPE, "--idempotence", "--consumers", 0, "--rate", rate)
     length = ("--duration", f"{bench.options.duration}s")
     result = bench.loadgen(broker, Workload("latency", 100, ()), *flags, *length)
-    return float(result["records_per_s"])
+    return result["records_per_s"], result["produce_latency_us"]["p50"] / 1000
 
 
 def against_java(bench: Bench) -> Iterator[Figure]:
@@ -45,11 +47,13 @@ def against_java(bench: Bench) -> Iterator[Figure]:
         broker.start()
         ours, theirs = [], []
         for _ in range(bench.options.repeats):
-            ours.append(loadgen(bench, broker, "max"))
-            theirs.append(java_producer(bench, broker, FULL_SPEED_RECORDS // 2, -1))
+            ours.append(loadgen(bench, broker, "max")[0])
+            theirs.append(java_producer(bench, broker, FULL_SPEED_RECORDS, -1)[0])
         name = "loadgen at full speed, records/s"
         yield Figure(name, ours, "ProducerPerformance", theirs, at_least=1)
-        records = round(FIXED_RATE * bench.options.duration / 2)
-        ours = [loadgen(bench, broker, FIXED_RATE)]
-        theirs = [java_producer(bench, broker, records, FIXED_RATE)]
-        yield Figure(f"loadgen at {FIXED_RATE:,}/s, records/s", ours, "ProducerPerformance", theirs)
+        own = loadgen(bench, broker, FIXED_RATE)
+        java = java_producer(bench, broker, FIXED_RATE_RECORDS, FIXED_RATE)
+        for unit, one, other in zip(("records/s", "p50 against mean, ms"), own, java, strict=True):
+            yield Figure(
+                f"loadgen at {FIXED_RATE:,}/s, {unit}", [one], "ProducerPerformance", [other]
+            )

@@ -3,9 +3,9 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from drivers import TIMEOUT_S, Record
 from drivers.confluent import Confluent, create_topic
@@ -34,7 +34,11 @@ def create_with_one_record(broker: Server, partitions: int) -> None:
 def load_coordinators(broker: Server, groups: list[str]) -> None:
     """A real client has the offsets topic created, and waits until it is loaded."""
     create_with_one_record(broker, 1)
-    with closing(Consumer({"bootstrap.servers": broker.address, "group.id": groups[0]})) as client:
+    with (
+        closing(Consumer({"bootstrap.servers": broker.address, "group.id": groups[0]})) as client,
+        # Kafka may not be the coordinator yet, and the wait below covers that.
+        suppress(KafkaException),
+    ):
         client.committed([TopicPartition(TOPIC, 0)], TIMEOUT_S)
 
     def all_accepted() -> bool:

@@ -61,7 +61,7 @@ def parse(sections: Sequence[str]) -> Options:
         ("--dir", path, "DIR", target / "bench", "a directory on the disk to measure"),
         ("--json", path, "FILE", target / "bench/results.json", "where every sample is saved"),
         ("--duration", positive, "SECONDS", 10, "the length of one measurement"),
-        ("--warmup", positive, "SECONDS", 2, "load before each measurement"),
+        ("--warmup", positive, "SECONDS", 2, "load before a commit rate or a kill"),
         ("--kafka-warmup", positive, "SECONDS", 60, "load on all CPUs for Kafka's JIT, a workload"),
         ("--settle", positive, "SECONDS", 4, "the pause after the sync between runs"),
         ("--repeats", count, "N", 3, "measurements behind each median"),

@@ -3,6 +3,7 @@
 The four take turns, so that drift hits all alike.
 """
 
+import math
 import shlex
 import shutil
 from collections.abc import Callable, Iterator
@@ -77,7 +78,9 @@ def warm_up(bench: Bench, kafka: Kafka, workload: Workload, seconds: float) -> N
     """On every CPU: on one, its JIT compiler competes with the load for minutes."""
     kafka.pin(bench.all_cpus)
     while seconds > 0:
-        flags = ("--backlog", 0, "--read", "during", "--rate", "max")
+        # Flat out, a consumer could fall behind retention.
+        rate = () if workload.name == "retention" else ("--rate", "max")
+        flags = ("--backlog", 0, "--read", "during", *rate)
         length = min(seconds, WARMUP_ROUND_S)
         result = bench.loadgen(kafka, workload, *flags, "--warmup", 0, "--duration", f"{length}s")
         note(f"  warming Kafka up: {result['records_per_s']:,.0f} records/s")
@@ -120,8 +123,10 @@ def measure_ringmill(bench: Bench, workload: Workload, out: Path) -> Run:
         return measure(bench, broker, workload, out, "--broker-metrics", broker.http_address)
 
 
-def limits(runs: list[Run], fio_mb_per_s: list[float]) -> list[str]:
-    is_disk = median(map(METRICS["MB/s"], runs)) >= DISK_BOUND * median(fio_mb_per_s or [GB])
+def limits(runs: list[Run], metric: str, fio_mb_per_s: list[float]) -> list[str]:
+    """What besides the broker held back most of these runs. The disk is known from `bulk`."""
+    megabytes = METRICS["MB/s" if metric == "records/s" else metric]
+    is_disk = median(map(megabytes, runs)) >= DISK_BOUND * median(fio_mb_per_s or [math.inf])
     is_load = sum("whole core" in str(run.result["warnings"]) for run in runs) > len(runs) / 2
     return [name for name, holds in (("disk", is_disk), ("loadgen", is_load)) if holds]
 
@@ -149,19 +154,21 @@ def compare(workload: Workload, bench: Bench) -> Iterator[Figure]:
         if workload is BULK:
             # The same amount, since a short write can vanish into the device's cache.
             fio.append(bench.fio_mb_per_s(runs[SYNCED][-1].result["acked"] * BULK.record_bytes))
+            bench.fio = fio
             note(f"  fio: {fio[-1]:,.0f} MB/s")
     bench.write_page([place / side for side in (KAFKA, *runs)], place / "report.html")
 
     for metric in workload.metrics:
         samples = {side: list(map(METRICS[metric], runs[side])) for side in runs}
-        is_rate = metric in ("records/s", "MB/s")
+        is_rate = metric.endswith(("records/s", "MB/s"))
+        bounds = {side: limits(runs[side], metric, bench.fio) if is_rate else [] for side in runs}
         for ours, theirs in PAIRINGS:
             is_target = is_rate and (ours, theirs) == PAIRINGS[0]
             yield Figure(
                 *(f"{workload.name}, {metric}", samples[ours], theirs, samples[theirs]),
                 at_least=workload.rate_ratio_min if is_target else None,
                 side=ours,
-                limited_by=limits(runs[ours], fio) if is_rate else [],
+                limited_by=sorted({*bounds[ours], *bounds[theirs]}),
             )
     if fio:
         ours_mb_per_s = list(map(METRICS["MB/s"], runs[SYNCED]))

@@ -87,11 +87,13 @@ impl Error {
         }
     }
 
-    /// Whether a restart or a change of leader explains it.
+    /// Whether the run can go on after a fresh look at the cluster.
     pub fn may_pass(&self) -> bool {
         match self {
             Self::Unreachable { .. } => true,
-            Self::Refused { code, .. } => code.is_retriable(),
+            Self::Refused { code, .. } => {
+                code.is_retriable() || *code == ErrorCode::OFFSET_OUT_OF_RANGE
+            }
             _ => false,
         }
     }

@@ -53,8 +53,13 @@ impl Sweep {
         let (count, repeat) = (labels.len(), usize::from(self.repeat));
         let mut verdict = Ok(());
         for turn in 0..count * repeat {
-            // Each round starts one further on, so that none always follows the same.
-            let (round, place) = (turn / count, (turn + turn / count) % count);
+            // Back and forth, so that none always follows the same.
+            let (round, step) = (turn / count, turn % count);
+            let place = if round % 2 == 0 {
+                step
+            } else {
+                count - 1 - step
+            };
             let label = &labels[place];
             let report = rig.run(self.profiles[place].as_os_str(), label, &self.load.workload)?;
             report.write(&dir_of(label, round))?;

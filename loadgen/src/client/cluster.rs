@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 /// The last version of Produce and Fetch to name a topic rather than give its id.
 const LAST_VERSION_BY_NAME: i16 = 12;
 const LATEST_OFFSET: i64 = -1;
+const EARLIEST_OFFSET: i64 = -2;
 const BROKER_TIMEOUT_MS: i32 = CALL_TIMEOUT.as_millis() as i32;
 
 pub struct Cluster {
@@ -184,14 +185,22 @@ impl Cluster {
 impl Routes {
     /// The end offset of each partition. Success shows that every leader is serving.
     pub fn end_offsets(&self) -> Result<Vec<i64>> {
+        self.offsets_at(LATEST_OFFSET)
+    }
+
+    pub fn start_offsets(&self) -> Result<Vec<i64>> {
+        self.offsets_at(EARLIEST_OFFSET)
+    }
+
+    fn offsets_at(&self, timestamp: i64) -> Result<Vec<i64>> {
         let mut offsets = vec![None; self.partition_count];
         for leader in &self.leaders {
-            let latest = |&partition_index| ListOffsetsPartition {
+            let wanted = |&partition_index| ListOffsetsPartition {
                 partition_index,
-                timestamp: LATEST_OFFSET,
+                timestamp,
                 ..Default::default()
             };
-            let partitions = leader.partitions.iter().map(latest).collect();
+            let partitions = leader.partitions.iter().map(wanted).collect();
             let request = ListOffsetsRequest {
                 replica_id: -1,
                 topics: vec![ListOffsetsTopic {
@@ -204,7 +213,7 @@ impl Routes {
             for found in only(Admin::connect(&leader.address)?.call(&request)?.topics)?.partitions {
                 let index = found.partition_index;
                 Error::check(found.error_code, &None, || {
-                    format!("give the end of partition {index}")
+                    format!("give the bounds of partition {index}")
                 })?;
                 if let Some(offset) = offsets.get_mut(index as usize) {
                     *offset = Some(found.offset);

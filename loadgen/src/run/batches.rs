@@ -8,7 +8,7 @@ use ringmill::wire::batch::{self, BatchHeader, Compression, HEADER_BYTES, NewRec
 use super::clock::Nanos;
 use super::keys::{KEY_BYTES, KeyTable};
 use crate::error::{Error, Result};
-use crate::workload::{Keys, Workload};
+use crate::workload::{Keys, RECORD_BYTES_MIN, Workload};
 
 /// The default `max.request.size` of Kafka's clients.
 const REQUEST_BYTES_USUAL: usize = 1 << 20;
@@ -27,7 +27,7 @@ pub struct Stamp {
 
 impl Stamp {
     /// With the run's id, which comes first.
-    const BYTES: usize = 24;
+    const BYTES: usize = RECORD_BYTES_MIN;
 }
 
 pub struct Batches {
@@ -54,7 +54,9 @@ fn value_pool(workload: &Workload) -> Result<Vec<u8>> {
     let mut payload = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(pool.len() as u64).read_to_end(&mut payload))
-        .map_err(Error::reading(path.as_ref()))?;
+        .map_err(|error| {
+            Error::Settings(format!("cannot read the payload file {path:?}: {error}"))
+        })?;
     if payload.is_empty() {
         return Err(Error::Settings(format!(
             "the payload file {path:?} is empty"
@@ -66,12 +68,6 @@ fn value_pool(workload: &Workload) -> Result<Vec<u8>> {
 impl Batches {
     pub fn new(workload: &Workload, run_id: u32) -> Result<Self> {
         let record_bytes = workload.record_size;
-        if record_bytes < Stamp::BYTES {
-            return Err(Error::Settings(format!(
-                "--record-size must be at least {} bytes, to hold the producer, sequence and time",
-                Stamp::BYTES
-            )));
-        }
         let pool = value_pool(workload)?;
         let mut record = NewRecord {
             key: (workload.keys != Keys::None).then_some(&[0; KEY_BYTES][..]),

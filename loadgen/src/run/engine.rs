@@ -16,6 +16,8 @@ use crate::workload::Workload;
 const TICK: Nanos = 50 * MILLISECOND;
 /// The pause between looks at the leaders while something is failing.
 const REROUTE_PAUSE: Nanos = 200 * MILLISECOND;
+/// A leader that is silent for this long may have been replaced.
+const SILENCE_MAX: Nanos = 5 * SECOND;
 /// How long an acknowledged record may stay invisible at the end before it counts as lost.
 const VISIBILITY_GRACE: Nanos = 3 * SECOND;
 
@@ -150,10 +152,14 @@ impl<'a> Engine<'a> {
 
     /// After a failure, looks up the leaders again. This blocks, which shows as latency.
     fn recover(&mut self, now: Nanos) -> Result<()> {
-        if now < self.reroute_after || self.tally.trouble.take().is_none() {
+        let long_ago = now.saturating_sub(SILENCE_MAX);
+        let is_silent =
+            self.reroute_after < long_ago && self.links.silent_since(long_ago).is_some();
+        if now < self.reroute_after || (self.tally.trouble.take().is_none() && !is_silent) {
             return Ok(());
         }
         let outcome = self.route();
+        self.links.close_deserted(long_ago, &mut self.tally);
         self.reroute_after = self.tally.clock.now() + REROUTE_PAUSE;
         outcome.or_else(|error| self.tally.tolerate(error))
     }
@@ -167,10 +173,24 @@ impl<'a> Engine<'a> {
             for leader in &mut routes.leaders {
                 (leader.partitions).retain(|&it| Some(it) < self.workload.partitions);
             }
+            routes.partition_count = routes
+                .partition_count
+                .min(self.workload.partitions.unwrap_or(0) as usize);
             routes
                 .leaders
                 .retain(|leader| !leader.partitions.is_empty());
             (self.links).follow((topic, &routes), self.workload, registry, clock.now())?;
+            let of_topic = self
+                .links
+                .subscriptions
+                .iter_mut()
+                .filter(|it| it.topic == topic);
+            for subscription in of_topic.filter(|it| it.is_out_of_range && routes.missing.is_none())
+            {
+                let vanished =
+                    subscription.move_into(&routes.start_offsets()?, &routes.end_offsets()?);
+                self.tally.ledger.count_vanished(vanished);
+            }
             missing = missing.or(routes.missing);
         }
         for index in 0..self.links.subscriptions.len() {
@@ -195,7 +215,8 @@ impl<'a> Engine<'a> {
             if let Some(group) = &subscription.group
                 && let Err(error) = self.clusters[subscription.topic].delete_group(group, members)
             {
-                eprintln!("warning: group {group:?} is left behind: {error}");
+                eprintln!("warning: group {group:?} is left behind, with any after it: {error}");
+                return;
             }
         }
     }

@@ -1,9 +1,9 @@
 //! One consumer's requests to one leader. It keeps one Fetch waiting there.
 
 use bytes::Bytes;
-use ringmill::wire::Records;
 use ringmill::wire::batch::{self, BatchError, BatchHeader, Unpacked};
 use ringmill::wire::messages::{FetchPartition, FetchRequest, FetchTopic};
+use ringmill::wire::{ErrorCode, Records};
 
 use super::clock::Nanos;
 use super::ledger::Reading;
@@ -124,6 +124,7 @@ impl FetchLink {
                 position.ok_or_else(|| Error::bad_reply("Fetch names an unknown partition"))?;
             let action = || format!("read partition {partition} from offset {}", position.offset);
             if let Err(error) = Error::check(data.error_code, &None, action) {
+                subscription.is_out_of_range |= data.error_code == ErrorCode::OFFSET_OUT_OF_RANGE;
                 outcome = Err(error);
                 continue;
             }

@@ -115,6 +115,10 @@ impl Ledger {
         }
     }
 
+    pub fn count_vanished(&mut self, records: u64) {
+        self.findings.lost = self.findings.lost.saturating_add(records);
+    }
+
     pub fn read_corrupted(&mut self, records: u64) {
         self.findings.corrupted += records;
     }
@@ -144,7 +148,7 @@ impl Ledger {
                 .iter()
                 .flat_map(|it| self.streams.iter().zip(it)))
             .map(lost_from)
-            .sum(),
+            .fold(self.findings.lost, u64::saturating_add),
             ..self.findings
         }
     }

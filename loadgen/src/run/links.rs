@@ -47,6 +47,8 @@ struct Link {
     role: Role,
     /// When it last had an event, or nothing to wait for.
     heard_at: Nanos,
+    /// Its broker no longer leads any of its topic.
+    is_deserted: bool,
 }
 
 #[derive(Default)]
@@ -79,6 +81,7 @@ impl Links {
                 .leaders
                 .iter()
                 .find(|it| it.address == link.connection.address());
+            link.is_deserted = leader.is_none() && !matches!(link.role, Role::Group(_));
             match &mut link.role {
                 Role::Produce(role) => role.reroute(leader),
                 Role::Fetch(role) => role.reroute(leader),
@@ -161,6 +164,7 @@ impl Links {
                 topic,
                 role,
                 heard_at: now,
+                is_deserted: false,
             });
         }
         Ok(())
@@ -179,10 +183,7 @@ impl Links {
             let sent_before = tally.counts.sent;
             if let Err(error) = self.serve_one(slot, now, tally) {
                 tally.tolerate(error)?;
-                if let Some(Role::Produce(role)) = self.slots[slot].take().map(|link| link.role) {
-                    let producer = &mut self.producers[role.producer];
-                    role.abandon(producer, tally);
-                }
+                self.close(slot, tally);
             }
             if tally.counts.sent > sent_before {
                 self.first = slot + 1;
@@ -203,6 +204,25 @@ impl Links {
             .filter_map(next_turn)
             .min()
             .unwrap_or(Nanos::MAX))
+    }
+
+    fn close(&mut self, slot: usize, tally: &mut Tally) {
+        if let Some(Role::Produce(role)) = self.slots[slot].take().map(|link| link.role) {
+            let producer = &mut self.producers[role.producer];
+            role.abandon(producer, tally);
+        }
+    }
+
+    /// Gives up on former leaders that have owed a reply since before `time`.
+    pub fn close_deserted(&mut self, time: Nanos, tally: &mut Tally) {
+        for slot in 0..self.slots.len() {
+            if self.slots[slot]
+                .as_ref()
+                .is_some_and(|it| it.is_deserted && it.heard_at < time)
+            {
+                self.close(slot, tally);
+            }
+        }
     }
 
     fn serve_one(&mut self, slot: usize, now: Nanos, tally: &mut Tally) -> Result<()> {

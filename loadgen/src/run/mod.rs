@@ -94,16 +94,10 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
     let cpu_cores = outcome?;
 
     let Engine {
-        links,
-        mut tally,
+        tally,
         last_failure,
         ..
     } = engine;
-    tally.counts.unsent = links
-        .producers
-        .iter()
-        .map(|it| it.overdue(tally.measured.end))
-        .sum();
     let elapsed = tally.since_warmup(tally.clock.now());
     Ok(Report::new(Measurement {
         label: target.label.clone(),
@@ -182,6 +176,10 @@ fn load(engine: &mut Engine, workload: &Workload, monitor: &Monitor) -> Result<f
     let (from, cpu_from) = reach_end_of(Stage::WarmingUp)?;
     let (to, cpu_to) = reach_end_of(Stage::Measuring)?;
     engine.drive(Stage::Finishing)?;
+    let now = engine.tally.clock.now();
+    for producer in &engine.links.producers {
+        producer.give_up(now, &mut engine.tally);
+    }
     engine.drive(Stage::Checking)?;
     Ok(nanos(cpu_to - cpu_from) as f64 / (to - from).max(1) as f64)
 }

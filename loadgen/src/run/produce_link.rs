@@ -201,7 +201,8 @@ impl ProduceLink {
         let mut results = topic.partition_responses;
         // Kafka answers in an order of its own.
         results.sort_unstable_by_key(|result| result.index);
-        for batch in self.batches.drain(..request.batches) {
+        let on_link = (1..=self.batches.len()).rev();
+        for (batch, on_link) in self.batches.drain(..request.batches).zip(on_link) {
             let found = results.binary_search_by_key(&batch.partition, |result| result.index);
             let result =
                 &results[found.map_err(|_| Error::bad_reply("Produce leaves out a partition"))?];
@@ -209,7 +210,7 @@ impl ProduceLink {
                 producer.acknowledge(batch, now, tally);
                 continue;
             }
-            if !producer.expects(result.error_code, &batch) {
+            if !producer.expects(result.error_code, &batch, on_link) {
                 self.paused = true;
                 tally.tolerate(Error::Refused {
                     action: format!("write to partition {}", result.index),

@@ -78,10 +78,32 @@ impl Producer {
     }
 
     /// Records due before `time` and not yet sent.
-    pub fn overdue(&self, time: Nanos) -> u64 {
+    fn overdue(&self, time: Nanos) -> u64 {
         match self.pace {
             Pace::Fixed { schedule, .. } => schedule.count_before(time) - self.next_record,
             _ => 0,
+        }
+    }
+
+    /// Counts the records that were due and never sent. Each has waited at least until `now`, and
+    /// leaving that out would hide the worst stalls.
+    pub fn give_up(&self, now: Nanos, tally: &mut Tally) {
+        const SLICES: u64 = 1000;
+        let Pace::Fixed { schedule, .. } = self.pace else {
+            return;
+        };
+        tally.counts.unsent += self.overdue(tally.measured.end);
+        let first = self
+            .next_record
+            .max(schedule.count_before(tally.measured.start));
+        let end = schedule.count_before(tally.measured.end);
+        let step = end.saturating_sub(first).div_ceil(SLICES).max(1);
+        for start in (first..end).step_by(step as usize) {
+            let count = step.min(end - start);
+            tally.record_unsent(
+                now.saturating_sub(schedule.time_of(start + count - 1)),
+                count,
+            );
         }
     }
 
@@ -177,11 +199,13 @@ impl Producer {
         }
     }
 
-    /// Whether `code` only follows from the failure of an earlier batch.
-    pub fn expects(&self, code: ErrorCode, batch: &SentBatch) -> bool {
+    /// Whether `code` may only follow from the fate of an earlier batch: one that has failed, or one
+    /// that is not among the `on_link` batches and so is still at a former leader.
+    pub fn expects(&self, code: ErrorCode, batch: &SentBatch, on_link: usize) -> bool {
+        let mut failed = self.retries.range(..batch.first_record);
         code == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER
-            && (self.retries.range(..batch.first_record))
-                .any(|(_, it)| it.partition == batch.partition)
+            && (self.batches_in_flight > on_link
+                || failed.any(|(_, it)| it.partition == batch.partition))
     }
 
     /// The batch was refused, or its outcome is unknown.

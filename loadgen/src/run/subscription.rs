@@ -26,6 +26,8 @@ pub struct Subscription {
     /// Indexed by partition. A new reader goes on from here, not from the group's last commit,
     /// so a rebalance causes no duplicates.
     pub positions: Vec<Position>,
+    /// A position is outside its log.
+    pub is_out_of_range: bool,
     pub group: Option<String>,
     pub members: Vec<Member>,
 }
@@ -47,10 +49,23 @@ impl Subscription {
         Self {
             topic,
             number,
+            is_out_of_range: false,
             positions: start_offsets.iter().enumerate().map(position).collect(),
             members: vec![Member::default(); if group.is_some() { consumers } else { 0 }],
             group,
         }
+    }
+
+    /// Moves each position into its log. Returns how many records were read and are now gone from
+    /// the end. Those that went unread from the start are missed by the ledger itself.
+    pub fn move_into(&mut self, starts: &[i64], ends: &[i64]) -> u64 {
+        let mut vanished = 0;
+        for ((position, &start), &end) in self.positions.iter_mut().zip(starts).zip(ends) {
+            vanished += position.offset.saturating_sub(end).max(0) as u64;
+            position.offset = position.offset.max(start).min(end);
+        }
+        self.is_out_of_range = false;
+        vanished
     }
 
     pub fn release(&mut self, consumer: usize) {

@@ -38,7 +38,7 @@ impl Tally {
             reading_start: Nanos::MAX,
             measured: Nanos::MAX..Nanos::MAX,
             backlog_read: (0, 0),
-            is_read_during_load: workload.read == Read::During,
+            is_read_during_load: workload.read == Read::During && workload.readings() > 0,
             batches,
             ledger: Ledger::new(workload, partitions)?,
             counts: Counts::default(),
@@ -74,6 +74,13 @@ impl Tally {
             self.backlog_read = (self.backlog_read.0 + 1, now);
         } else if intended >= self.measured.start && self.is_read_during_load {
             self.end_to_end.record(now.saturating_sub(intended), 1);
+        }
+    }
+
+    pub fn record_unsent(&mut self, waited: Nanos, records: u64) {
+        self.produce.record(waited, records);
+        if self.is_read_during_load {
+            self.end_to_end.record(waited, records);
         }
     }
 

@@ -70,9 +70,10 @@ impl Drop for Topics {
             let cluster = &mut self.clusters[number];
             if let Err(error) = cluster.delete_topic() {
                 eprintln!(
-                    "warning: topic {:?} is left behind: {error}",
+                    "warning: topic {:?} is left behind, with any after it: {error}",
                     cluster.topic()
                 );
+                return;
             }
         }
     }

@@ -17,6 +17,7 @@ use crate::units;
 const RATE_MAX: u64 = 1_000_000_000;
 /// A broker remembers this many batches of an idempotent producer.
 const IDEMPOTENT_IN_FLIGHT_MAX: u32 = 5;
+pub const RECORD_BYTES_MIN: usize = 24;
 const CLIENTS_MAX: u64 = 100_000;
 
 #[derive(Args)]
@@ -78,7 +79,7 @@ pub struct Workload {
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     pub topic_config: Vec<(String, String)>,
     /// The size of each record's value
-    #[arg(long, value_name = "SIZE", default_value = "1KiB", value_parser = units::size)]
+    #[arg(long, value_name = "SIZE", default_value = "1KiB", value_parser = record_size)]
     pub record_size: usize,
     /// The share of each value that is random; the rest is zeros, which compress
     #[arg(long, value_name = "0..1", default_value_t = 1.0, value_parser = share)]
@@ -166,7 +167,7 @@ impl Workload {
             && (self.acks != Acks::All || self.in_flight > IDEMPOTENT_IN_FLIGHT_MAX)
         {
             format!(
-                "--idempotence needs --acks all and an --in-flight of at most {IDEMPOTENT_IN_FLIGHT_MAX}"
+                "idempotence needs acks all and an in-flight of at most {IDEMPOTENT_IN_FLIGHT_MAX}"
             )
         } else {
             return Ok(());
@@ -236,6 +237,15 @@ fn rate(text: &str) -> Result<Rate, String> {
         _ => Err(format!(
             "expected max or a whole number from 1 to {RATE_MAX}"
         )),
+    }
+}
+
+fn record_size(text: &str) -> Result<usize, String> {
+    match units::size(text)? {
+        ..RECORD_BYTES_MIN => Err(format!(
+            "must be at least {RECORD_BYTES_MIN} bytes, to hold the producer, sequence and time"
+        )),
+        bytes => Ok(bytes),
     }
 }
 

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use ringmill::wire::batch::BatchHeader;
-use ringmill::wire::messages::FetchRequest;
+use ringmill::wire::messages::*;
 use ringmill::wire::{self, Output, Records, Request, RequestHeader};
 use rustix::process::Signal;
 
@@ -146,4 +146,33 @@ fn a_rate_that_cannot_be_held_is_reported() {
         run.stderr
     );
     assert_eq!(run.count("/sent") + run.count("/unsent"), 100_000_000);
+    assert_eq!(run.count("/produce_latency_us/count"), 100_000_000);
+}
+
+#[test]
+fn records_deleted_before_they_are_read_count_as_lost() {
+    let (broker, dir) = (Broker::start(), scratch_dir());
+    let gate = dir.path().join("gate");
+    let wait = format!("until test -e '{}'; do sleep 0.01; done", gate.display());
+    let flags = "--topic t --partitions 1 --backlog 10KiB --rate 1 --warmup 0 --duration 1ms";
+    let run = Run::start_with(&broker.address, flags, &["--before-load", &wait]);
+    broker.first_batch("t", 0);
+    let topics = vec![DeleteRecordsTopic {
+        name: "t".to_owned(),
+        partitions: vec![DeleteRecordsPartition {
+            partition_index: 0,
+            offset: 4,
+        }],
+    }];
+    broker.call(
+        1,
+        &DeleteRecordsRequest {
+            topics,
+            timeout_ms: 30_000,
+        },
+    );
+    std::fs::write(gate, "").unwrap();
+    let run = run.finish();
+    run.assert_failed("4 lost");
+    assert_eq!(run.count("/consumed"), run.count("/acked") - 4);
 }

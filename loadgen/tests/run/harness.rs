@@ -172,10 +172,16 @@ pub struct Finished {
 
 impl Run {
     pub fn start(address: &str, flags: &str) -> Self {
+        Self::start_with(address, flags, &[])
+    }
+
+    /// `more` may hold spaces.
+    pub fn start_with(address: &str, flags: &str, more: &[&str]) -> Self {
         let out = scratch_dir();
         let child = Command::new(LOADGEN)
             .args(["run", "-b", address])
             .args(flags.split_whitespace())
+            .args(more)
             .arg("--out")
             .arg(out.path())
             .stdout(Stdio::null())

@@ -88,7 +88,7 @@ fn a_backlog_is_read_but_adds_to_no_latency() {
     let live = run.count("/acked") - 4096;
     assert_eq!(live + run.count("/unsent"), 20);
     assert_eq!(run.count("/consumed"), 4096 + live);
-    assert_eq!(run.count("/end_to_end_latency_us/count"), live);
+    assert_eq!(run.count("/end_to_end_latency_us/count"), 20);
     Run::start(&broker.address, "--before-load false")
         .finish()
         .assert_failed("--before-load");
