@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 
 use super::{Append, Limits, Node, Peer, Route, Shard, ShardId};
 use crate::cluster::{Broker, Change, NewTopic};
-use crate::config::Settings;
+use crate::config::{Sources, load};
 use crate::io::{run_pinned, spawn};
 use crate::partition::Partition;
 use crate::wire::batch::Batch;
@@ -32,8 +32,11 @@ fn route(shard: &Shard) -> Route {
 
 impl Probe {
     pub fn start(data_dir: &Path, cpus: [usize; SHARDS]) -> Self {
-        let mut settings = Settings::default();
-        settings.data_dir = data_dir.to_owned();
+        let sources = Sources {
+            flags: vec![("--data-dir", data_dir.display().to_string())],
+            ..Sources::default()
+        };
+        let settings = load(&sources).expect("a valid path").settings;
         let node = Arc::new(Node {
             limits: Limits::new(&settings, MEMORY_BYTES, SHARDS, DESCRIPTORS),
             settings: Arc::new(settings),
