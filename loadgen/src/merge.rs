@@ -30,10 +30,7 @@ impl Merge {
         let (starts, produce) = self.merge_logs(PRODUCE_LOG)?;
         let (_, end_to_end) = self.merge_logs(END_TO_END_LOG)?;
         let skew = (starts.end - starts.start).as_secs_f64();
-        let duration = summary
-            .workload
-            .get("duration_s")
-            .and_then(|it| it.as_f64());
+        let duration = summary.duration_s();
         if duration.is_some_and(|duration| skew > duration * SKEW_MAX) {
             let warning =
                 format!("the runs started {skew:.1} s apart, so their rates do not add up");

@@ -33,6 +33,10 @@ pub(crate) struct Topic {
 }
 
 impl Topic {
+    pub(crate) fn has_partition(&self, index: i32) -> bool {
+        (0..self.partitions.len() as i32).contains(&index)
+    }
+
     pub(crate) fn replication_factor(&self) -> usize {
         self.partitions[0].replicas.len()
     }

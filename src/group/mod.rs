@@ -21,6 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Instant;
 
+pub(crate) use self::classic::{refused_join, refused_sync};
 use self::record::Entry;
 pub(crate) use self::record::{Batches, Change, Unreadable};
 use self::state::Group;

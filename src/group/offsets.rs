@@ -86,8 +86,7 @@ impl Offsets {
             let topic = env.image.topic_named(name);
             outcomes.extend(partitions.iter().map(|asked| {
                 let index = asked.partition_index;
-                let Some(topic) = topic.filter(|t| (0..t.partitions.len() as i32).contains(&index))
-                else {
+                let Some(topic) = topic.filter(|it| it.has_partition(index)) else {
                     return ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
                 };
                 let metadata = asked.committed_metadata.as_deref().unwrap_or_default();

@@ -51,8 +51,10 @@ pub(super) fn from_names(topics: &[NamedPartitions], image: &Image) -> Partition
     let mut partitions = Partitions::new();
     for named in topics {
         if let Some(topic) = image.topic_named(&named.topic) {
-            let exists = |index: &&i32| (0..topic.partitions.len() as i32).contains(index);
-            let existing = named.partitions.iter().filter(exists);
+            let existing = named
+                .partitions
+                .iter()
+                .filter(|it| topic.has_partition(**it));
             partitions.extend(existing.map(|&index| (topic.id, index)));
         }
     }

@@ -241,8 +241,8 @@ impl Coordinator {
             }
             let wanted = (group.subscribed_topics(env.image)).ok_or(ErrorCode::NON_EMPTY_GROUP)?;
             let mut delete = |name: &String, partition_index| {
-                let count = (env.image.topic_named(name)).map_or(0, |it| it.partitions.len());
-                let error_code = if !(0..count as i32).contains(&partition_index) {
+                let topic = env.image.topic_named(name);
+                let error_code = if !topic.is_some_and(|it| it.has_partition(partition_index)) {
                     ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
                 } else if wanted.contains(name) {
                     ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC

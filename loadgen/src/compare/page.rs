@@ -49,10 +49,7 @@ fn lines(comparison: &Comparison, log_name: &str) -> Result<Lines> {
         let mut all = Latencies::new(Duration::ZERO);
         for (repeat, (dir, summary)) in runs.iter().enumerate() {
             let log = IntervalLog::read(&dir.join(log_name))?;
-            let duration = summary
-                .workload
-                .get("duration_s")
-                .and_then(|it| it.as_f64());
+            let duration = summary.duration_s();
             let (mut own, mut p99s, mut rates) =
                 (Latencies::new(Duration::ZERO), Vec::new(), Vec::new());
             for interval in &log.intervals {

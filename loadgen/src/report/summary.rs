@@ -77,6 +77,10 @@ impl Summary {
         parsed.map_err(|error| Error::reading(&path)(error.into()))
     }
 
+    pub fn duration_s(&self) -> Option<f64> {
+        self.workload.get("duration_s")?.as_f64()
+    }
+
     pub fn verdict(&self) -> Result<()> {
         if self.findings != Findings::default() {
             Err(Error::CheckFailed(self.findings.to_string()))

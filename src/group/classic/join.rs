@@ -31,7 +31,7 @@ impl Join {
     }
 }
 
-pub(in crate::group) fn refused_join(error_code: ErrorCode, member_id: &str) -> JoinGroupResponse {
+pub(crate) fn refused_join(error_code: ErrorCode, member_id: &str) -> JoinGroupResponse {
     JoinGroupResponse {
         error_code,
         generation_id: -1,

@@ -10,8 +10,9 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-pub(super) use self::join::{Join, check_protocols, refused_join};
-pub(super) use self::sync::refused_sync;
+pub(crate) use self::join::refused_join;
+pub(super) use self::join::{Join, check_protocols};
+pub(crate) use self::sync::refused_sync;
 use super::record::Entry;
 use super::turn::{Responder, Turn};
 use crate::wire::embedded::{self, Subscription};

@@ -10,7 +10,7 @@ use crate::group::turn::{Responder, Turn};
 use crate::wire::ErrorCode;
 use crate::wire::messages::{SyncGroupRequest, SyncGroupResponse};
 
-pub(in crate::group) fn refused_sync(error_code: ErrorCode) -> SyncGroupResponse {
+pub(crate) fn refused_sync(error_code: ErrorCode) -> SyncGroupResponse {
     SyncGroupResponse {
         error_code,
         ..Default::default()

@@ -1,6 +1,7 @@
 //! JoinGroup v0-9. v4 has a new member ask twice; v5 adds static members.
 
 use super::group_calls::ask_and_wait;
+use crate::group::refused_join;
 use crate::kafka::dispatch::Context;
 use crate::wire::messages::{JoinGroupRequest, JoinGroupResponse};
 
@@ -14,10 +15,7 @@ pub(in crate::kafka) async fn handle(
     let joined = ask_and_wait(context, route, move |coordinator, env, responder| {
         coordinator.join(env, (request, version), client, responder);
     });
-    joined.await.unwrap_or_else(|error_code| JoinGroupResponse {
-        error_code,
-        generation_id: -1,
-        member_id,
-        ..Default::default()
-    })
+    joined
+        .await
+        .unwrap_or_else(|code| refused_join(code, &member_id))
 }

@@ -1,6 +1,7 @@
 //! SyncGroup v0-5.
 
 use super::group_calls::ask_and_wait;
+use crate::group::refused_sync;
 use crate::kafka::dispatch::Context;
 use crate::wire::messages::{SyncGroupRequest, SyncGroupResponse};
 
@@ -13,8 +14,5 @@ pub(in crate::kafka) async fn handle(
     let synced = ask_and_wait(context, route, move |coordinator, env, responder| {
         coordinator.sync(env, &request, responder);
     });
-    synced.await.unwrap_or_else(|error_code| SyncGroupResponse {
-        error_code,
-        ..Default::default()
-    })
+    synced.await.unwrap_or_else(refused_sync)
 }
