@@ -3,6 +3,7 @@
 //! The exit status is 0 on success, 2 for a mistake in usage or settings, and 1 for any other
 //! failure. Messages go to standard error, which may be closed.
 
+mod local_cluster;
 mod logging;
 mod serve;
 
@@ -26,18 +27,29 @@ struct Cli {
 const EXAMPLES: &str = "\
 Examples:
   ringmill serve          Run a broker on 127.0.0.1:9092, with its data in ./data
-  ringmill serve --help   Show its options";
+  ringmill serve --help   Show its options
+  ringmill cluster local  Run three nodes on this machine";
 
 #[derive(Subcommand)]
 enum Command {
     /// Run the broker until SIGTERM or SIGINT
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
+    /// Work with a cluster
+    #[command(subcommand)]
+    Cluster(ClusterCommand),
+}
+
+#[derive(Subcommand)]
+enum ClusterCommand {
+    /// Run a cluster on this machine until SIGTERM or SIGINT
+    Local(local_cluster::LocalCluster),
 }
 
 /// Call this before any other thread exists: the broker sets the signal mask that all inherit.
 pub fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Serve(serve) => serve.run(),
+        Command::Cluster(ClusterCommand::Local(local)) => local.run(),
     }
 }
 

@@ -14,6 +14,7 @@ Examples:
   ringmill serve
   ringmill serve --data-dir /var/lib/ringmill --cpus 0-3 --memory 4GiB
   ringmill serve --listen 0.0.0.0:9092 --advertise broker-1.example.com:9092
+  ringmill serve --node-id 1 --listen a:9092 --cluster-listen a:9093 --seeds a:9093,b:9093,c:9093
   ringmill serve --config ringmill.toml --set num.partitions=6 --set log.level=debug";
 
 #[derive(clap::Args)]
@@ -52,7 +53,13 @@ pub(super) struct Serve {
     /// This broker's id [default: 1]
     #[arg(long, value_name = "N")]
     node_id: Option<String>,
-    /// The rack reported to clients
+    /// Where the other nodes of a cluster connect [default: off]
+    #[arg(long, value_name = "HOST:PORT")]
+    cluster_listen: Option<String>,
+    /// The cluster addresses of the founding nodes, the same on every node
+    #[arg(long, value_name = "HOST:PORT,...")]
+    seeds: Option<String>,
+    /// This broker's rack; replicas are spread over racks
     #[arg(long, value_name = "NAME")]
     rack: Option<String>,
 }
@@ -84,6 +91,8 @@ impl Serve {
             ("--cpus", self.cpus),
             ("--memory", self.memory),
             ("--node-id", self.node_id),
+            ("--cluster-listen", self.cluster_listen),
+            ("--seeds", self.seeds),
             ("--rack", self.rack),
         ];
         Sources {

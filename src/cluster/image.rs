@@ -1,26 +1,64 @@
 //! The metadata at one moment. Shards share it, and never change it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Record;
-use crate::config::{Layers, Overrides, Settings};
+use super::raft::{MemberId, member_id};
+use crate::config::{HostPort, Layers, Overrides, Settings};
+use crate::log::LogId;
+use crate::partition::Leadership;
 use crate::wire::Uuid;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Broker {
-    pub(crate) id: i32,
-    pub(crate) host: String,
-    pub(crate) port: u16,
-    pub(crate) rack: Option<String>,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum BrokerState {
+    /// Starting, silent or gone. It is in no in-sync set.
+    #[default]
+    Fenced,
+    Active,
+    /// It is handing its partitions over.
+    Leaving,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Leadership {
-    pub(crate) leader: i32,
-    pub(crate) leader_epoch: i32,
-    pub(crate) replicas: Vec<i32>,
-    pub(crate) in_sync: Vec<i32>,
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Broker {
+    pub(crate) id: i32,
+    /// For clients.
+    pub(crate) address: HostPort,
+    /// For other nodes.
+    pub(crate) peer_address: Option<HostPort>,
+    pub(crate) rack: Option<String>,
+    pub(crate) shards: u16,
+    pub(crate) partitions_max: u32,
+    /// Drawn when its data directory was new.
+    pub(crate) disk: u32,
+    /// Drawn when its process started.
+    pub(crate) process: u64,
+    /// The version in which that process registered. Kafka calls it the broker epoch.
+    pub(crate) run: u64,
+    pub(crate) state: BrokerState,
+    /// The version in which `state` was set.
+    pub(crate) since: u64,
+    /// Whether it is to vote in the quorum, if an operator has said.
+    pub(crate) votes: Option<bool>,
+}
+
+impl Broker {
+    pub(crate) fn member(&self) -> MemberId {
+        member_id(self.id, self.disk)
+    }
+
+    /// For clients. If it listens on every address, the one that other nodes use will do.
+    pub(crate) fn host(&self) -> &str {
+        let instead = self
+            .peer_address
+            .as_ref()
+            .filter(|_| self.address.is_wildcard());
+        &instead.unwrap_or(&self.address).host
+    }
+
+    pub(crate) fn is_active(&self) -> bool {
+        self.state == BrokerState::Active
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,21 +72,32 @@ pub(crate) struct Topic {
 
 impl Topic {
     pub(crate) fn has_partition(&self, index: i32) -> bool {
-        (0..self.partitions.len() as i32).contains(&index)
+        self.partition(index).is_some()
+    }
+
+    pub(crate) fn partition(&self, index: i32) -> Option<&Leadership> {
+        self.partitions.get(usize::try_from(index).ok()?)
     }
 
     pub(crate) fn replication_factor(&self) -> usize {
-        self.partitions[0].replicas.len()
+        self.partitions[0].target().len()
+    }
+
+    pub(crate) fn leaderships(&self) -> impl Iterator<Item = (LogId, &Leadership)> {
+        let topic = self.id;
+        ((0..).map(move |partition| LogId { topic, partition })).zip(&self.partitions)
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Image {
+    /// Counts the batches applied.
+    pub(crate) version: u64,
     pub(crate) brokers: BTreeMap<i32, Broker>,
     pub(crate) topics: BTreeMap<Uuid, Arc<Topic>>,
     pub(crate) topic_ids: BTreeMap<String, Uuid>,
-    /// Deleted topics whose directories may still exist.
-    pub(crate) deleted: BTreeSet<Uuid>,
+    /// Deleted topics whose directories may still exist, each with the version that deleted it.
+    pub(crate) deleted: BTreeMap<Uuid, u64>,
     /// Topic defaults altered at run time: for one broker, or under `None` for all.
     pub(crate) defaults: BTreeMap<Option<i32>, Overrides>,
     pub(crate) partition_count: usize,
@@ -60,6 +109,18 @@ impl Image {
         self.topics.get(self.topic_ids.get(name)?)
     }
 
+    pub(crate) fn leadership(&self, id: LogId) -> Option<&Leadership> {
+        self.topics.get(&id.topic)?.partition(id.partition)
+    }
+
+    pub(crate) fn leaderships(&self) -> impl Iterator<Item = (LogId, &Leadership)> {
+        self.topics.values().flat_map(|topic| topic.leaderships())
+    }
+
+    pub(crate) fn state_of(&self, node: i32) -> BrokerState {
+        (self.brokers.get(&node)).map_or(BrokerState::Fenced, |broker| broker.state)
+    }
+
     pub(super) fn defaults_of(&self, broker: Option<i32>) -> &Overrides {
         self.defaults
             .get(&broker)
@@ -68,67 +129,15 @@ impl Image {
 
     /// What topics inherit on the broker that has `settings`.
     pub(crate) fn layers<'a>(&'a self, settings: &'a Settings) -> Layers<'a> {
+        self.layers_on(settings.node_id, settings)
+    }
+
+    /// What topics inherit on `node`, taking it to have been started with `settings`.
+    pub(crate) fn layers_on<'a>(&'a self, node: i32, settings: &'a Settings) -> Layers<'a> {
         Layers {
             settings,
             cluster: self.defaults_of(None),
-            broker: self.defaults_of(Some(settings.node_id)),
+            broker: self.defaults_of(Some(node)),
         }
-    }
-
-    pub(super) fn apply(&mut self, record: &Record) {
-        match record {
-            Record::BrokerStarted(broker) => {
-                // It may have lost an unsynced tail, so it never leads in its old epoch.
-                for topic in self.topics.values_mut() {
-                    let led = Arc::make_mut(topic)
-                        .partitions
-                        .iter_mut()
-                        .filter(|partition| partition.leader == broker.id);
-                    led.for_each(|partition| partition.leader_epoch += 1);
-                }
-                self.brokers.insert(broker.id, broker.clone());
-            }
-            Record::TopicSet(topic) => {
-                self.remove_topic(topic.id);
-                self.partition_count += topic.partitions.len();
-                self.topic_ids.insert(topic.name.clone(), topic.id);
-                self.topics.insert(topic.id, topic.clone());
-            }
-            Record::TopicDeleted(id) => {
-                self.remove_topic(*id);
-                self.deleted.insert(*id);
-            }
-            Record::TopicPurged(id) => drop(self.deleted.remove(id)),
-            Record::ProducerIdsTaken { until } => self.next_producer_id = *until,
-            Record::DefaultsSet { broker, defaults } => {
-                self.defaults.insert(*broker, defaults.clone());
-            }
-        }
-    }
-
-    fn remove_topic(&mut self, id: Uuid) {
-        if let Some(topic) = self.topics.remove(&id) {
-            self.partition_count -= topic.partitions.len();
-            self.topic_ids.remove(&topic.name);
-        }
-    }
-
-    /// Records that turn an empty image into this one.
-    pub(super) fn snapshot(&self) -> Vec<Record> {
-        (self.brokers.values().cloned().map(Record::BrokerStarted))
-            .chain(self.topics.values().cloned().map(Record::TopicSet))
-            .chain(self.deleted.iter().copied().map(Record::TopicDeleted))
-            .chain(
-                self.defaults
-                    .iter()
-                    .map(|(broker, defaults)| Record::DefaultsSet {
-                        broker: *broker,
-                        defaults: defaults.clone(),
-                    }),
-            )
-            .chain([Record::ProducerIdsTaken {
-                until: self.next_producer_id,
-            }])
-            .collect()
     }
 }

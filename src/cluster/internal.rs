@@ -11,7 +11,7 @@ const FIXED_SETTINGS: [(&str, &str); 2] = [("cleanup.policy", "compact"), ("dura
 
 impl NewTopic {
     /// Fills in what the creator of an internal topic left open.
-    pub(crate) fn complete(&mut self, settings: &Settings, shards: usize) {
+    pub(super) fn complete(&mut self, settings: &Settings, shards: usize) {
         if self.name != OFFSETS_TOPIC {
             return;
         }

@@ -1,21 +1,37 @@
-//! Cluster metadata: a state machine of [`Record`]s, and the controller that decides them.
+//! Cluster metadata: an [`Image`] that Raft replicates, the controller that changes it, and this
+//! node's [`Member`]ship.
 //!
-//! State changes only by committing records to a [`Quorum`] and applying them,
-//! at start-up and in service alike. A single node is a quorum of one.
+//! The image changes only by applying committed records, at start-up and in service alike. A
+//! single node is a quorum of one.
 
-mod configure;
-mod controller;
-mod decide;
+mod admin;
+mod control;
+mod founding;
+mod heartbeat;
 mod image;
 mod internal;
+mod member;
+pub(crate) mod peer;
+mod protocol;
+mod raft;
 mod record;
-mod sole_voter;
+mod timing;
 
-pub(crate) use controller::{Controller, Quorum, id_from};
-pub(crate) use decide::{Change, NewTopic, Refusal, TopicKey, check_topic_name};
-#[cfg(test)]
-pub(crate) use image::Leadership;
-pub(crate) use image::{Broker, Image, Topic};
+pub(crate) use control::check_topic_name;
+pub(crate) use heartbeat::Local;
+pub(crate) use image::{Broker, BrokerState, Image, Topic};
 pub(crate) use internal::OFFSETS_TOPIC;
-pub(crate) use record::Record;
-pub(crate) use sole_voter::SoleVoter;
+pub(crate) use member::Member;
+pub(crate) use protocol::{Change, NewTopic, Quorum, Reassignment, Refusal, TopicKey};
+pub(crate) use timing::Timing;
+
+use crate::io::system::random_bytes;
+use crate::wire::Uuid;
+
+/// An id that is not zero and whose text does not start with '-', which tools take for a flag.
+fn random_id() -> Uuid {
+    let mut random: [u8; 16] = random_bytes();
+    random[0] &= 0x7f;
+    random[8] |= 0x80;
+    Uuid(random)
+}

@@ -1,27 +1,25 @@
-//! The changes that metadata is made of, and their stored form.
+//! The changes that metadata is made of, their effect and their stored form.
 
+use std::fmt;
 use std::sync::Arc;
 
-use bytes::{Buf, BufMut};
-
-use super::image::{Broker, Leadership, Topic};
-use crate::config::Overrides;
-use crate::log::encoding::{Malformed, get_list, get_text, get_uuid, put_list, put_text};
+use super::{Broker, BrokerState, Image, Topic, check_topic_name};
+use crate::config::{HostPort, Overrides};
+use crate::log::LogId;
+use crate::log::codec::{Codec, codec};
+use crate::log::encoding::Malformed;
+use crate::partition::Leadership;
 use crate::wire::Uuid;
 
-const BROKER_STARTED: u8 = 1;
-const TOPIC_SET: u8 = 2;
-const TOPIC_DELETED: u8 = 3;
-const TOPIC_PURGED: u8 = 4;
-const PRODUCER_IDS_TAKEN: u8 = 5;
-const DEFAULTS_SET: u8 = 6;
-
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Record {
-    BrokerStarted(Broker),
+pub(super) enum Record {
+    BrokerSet(Broker),
     /// Creates a topic, or replaces the one with its id.
     TopicSet(Arc<Topic>),
-    TopicDeleted(Uuid),
+    TopicDeleted {
+        id: Uuid,
+        version: u64,
+    },
     /// No directory of the deleted topic is left.
     TopicPurged(Uuid),
     ProducerIdsTaken {
@@ -32,108 +30,130 @@ pub(crate) enum Record {
         broker: Option<i32>,
         defaults: Overrides,
     },
+    PartitionSet(LogId, Leadership),
+    BrokerRemoved(i32),
 }
 
-fn put_overrides(out: &mut Vec<u8>, overrides: &Overrides) {
-    put_list(out, overrides.iter(), |out, (key, value)| {
-        put_text(out, key);
-        put_text(out, value);
-    });
+/// One decision. It takes effect only on the version that it was made for, so a controller that
+/// has been replaced can do no harm.
+#[derive(Clone, Debug)]
+pub(crate) struct Batch {
+    pub(super) based_on: u64,
+    pub(super) records: Arc<Vec<Record>>,
 }
 
-fn get_overrides(input: &mut &[u8]) -> Result<Overrides, Malformed> {
-    get_list(input, |input| Ok((get_text(input)?, get_text(input)?)))
+impl fmt::Display for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} records on {}", self.records.len(), self.based_on)
+    }
 }
 
-fn put_nodes(out: &mut Vec<u8>, nodes: &[i32]) {
-    put_list(out, nodes.iter(), |out, node| out.put_i32(*node));
+codec! {
+    struct HostPort { host, port }
+    enum BrokerState { 1 => Fenced, 2 => Active, 3 => Leaving }
+    struct Broker {
+        id, address, peer_address, rack, shards, partitions_max, disk, process, run, state, since,
+        votes,
+    }
+    enum Record {
+        1 => BrokerSet(broker),
+        2 => TopicSet(topic),
+        3 => TopicDeleted { id, version },
+        4 => TopicPurged(id),
+        5 => ProducerIdsTaken { until },
+        6 => DefaultsSet { broker, defaults },
+        7 => PartitionSet(id, leadership),
+        8 => BrokerRemoved(id),
+    }
+    struct Batch { based_on, records }
 }
 
-fn get_nodes(input: &mut &[u8]) -> Result<Vec<i32>, Malformed> {
-    get_list(input, |input| Ok(input.try_get_i32()?))
+impl Codec for Topic {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.id.put(out);
+        self.name.put(out);
+        self.overrides.put(out);
+        self.partitions.put(out);
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let topic = Self {
+            id: Codec::get(input)?,
+            name: Codec::get(input)?,
+            overrides: Codec::get(input)?,
+            partitions: Codec::get(input)?,
+        };
+        if topic.partitions.is_empty() || check_topic_name(&topic.name).is_err() {
+            return Err(Malformed("a topic has no partitions or an invalid name"));
+        }
+        Ok(topic)
+    }
 }
 
-impl Record {
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        match self {
-            Self::BrokerStarted(broker) => {
-                out.put_u8(BROKER_STARTED);
-                out.put_i32(broker.id);
-                put_text(out, &broker.host);
-                out.put_u16(broker.port);
-                put_text(out, broker.rack.as_deref().unwrap_or(""));
+/// Its version, and records that turn an empty image into it.
+impl Codec for Image {
+    fn put(&self, out: &mut Vec<u8>) {
+        let deleted =
+            (self.deleted.iter()).map(|(&id, &version)| Record::TopicDeleted { id, version });
+        let defaults = (self.defaults.clone().into_iter())
+            .map(|(broker, defaults)| Record::DefaultsSet { broker, defaults });
+        let until = self.next_producer_id;
+        let records = (self.brokers.values().cloned().map(Record::BrokerSet))
+            .chain(self.topics.values().cloned().map(Record::TopicSet))
+            .chain(deleted)
+            .chain(defaults)
+            .chain([Record::ProducerIdsTaken { until }]);
+        (self.version, Vec::from_iter(records)).put(out);
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let (version, records) = <(u64, Vec<Record>)>::get(input)?;
+        let mut image = Self {
+            version,
+            ..Self::default()
+        };
+        records.iter().for_each(|record| image.apply(record));
+        Ok(image)
+    }
+}
+
+impl Image {
+    pub(super) fn apply(&mut self, record: &Record) {
+        match record {
+            Record::BrokerSet(broker) => drop(self.brokers.insert(broker.id, broker.clone())),
+            Record::BrokerRemoved(id) => {
+                self.brokers.remove(id);
+                self.defaults.remove(&Some(*id));
             }
-            Self::TopicSet(topic) => {
-                out.put_u8(TOPIC_SET);
-                out.put_slice(&topic.id.0);
-                put_text(out, &topic.name);
-                put_overrides(out, &topic.overrides);
-                put_list(out, topic.partitions.iter(), |out, partition| {
-                    out.put_i32(partition.leader);
-                    out.put_i32(partition.leader_epoch);
-                    put_nodes(out, &partition.replicas);
-                    put_nodes(out, &partition.in_sync);
-                });
+            Record::TopicSet(topic) => {
+                self.remove_topic(topic.id);
+                self.partition_count += topic.partitions.len();
+                self.topic_ids.insert(topic.name.clone(), topic.id);
+                self.topics.insert(topic.id, topic.clone());
             }
-            Self::TopicDeleted(id) => {
-                out.put_u8(TOPIC_DELETED);
-                out.put_slice(&id.0);
+            Record::PartitionSet(id, leadership) => {
+                let topic = self.topics.get_mut(&id.topic).map(Arc::make_mut);
+                if let Some(old) = topic.and_then(|it| it.partitions.get_mut(id.partition as usize))
+                {
+                    old.clone_from(leadership);
+                }
             }
-            Self::TopicPurged(id) => {
-                out.put_u8(TOPIC_PURGED);
-                out.put_slice(&id.0);
+            Record::TopicDeleted { id, version } => {
+                self.remove_topic(*id);
+                self.deleted.insert(*id, *version);
             }
-            Self::ProducerIdsTaken { until } => {
-                out.put_u8(PRODUCER_IDS_TAKEN);
-                out.put_i64(*until);
-            }
-            Self::DefaultsSet { broker, defaults } => {
-                out.put_u8(DEFAULTS_SET);
-                out.put_i32(broker.unwrap_or(-1));
-                put_overrides(out, defaults);
+            Record::TopicPurged(id) => drop(self.deleted.remove(id)),
+            Record::ProducerIdsTaken { until } => self.next_producer_id = *until,
+            Record::DefaultsSet { broker, defaults } => {
+                self.defaults.insert(*broker, defaults.clone());
             }
         }
     }
 
-    pub(super) fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
-        Ok(match input.try_get_u8()? {
-            BROKER_STARTED => Self::BrokerStarted(Broker {
-                id: input.try_get_i32()?,
-                host: get_text(input)?,
-                port: input.try_get_u16()?,
-                rack: Some(get_text(input)?).filter(|rack| !rack.is_empty()),
-            }),
-            TOPIC_SET => Self::TopicSet(Arc::new(decode_topic(input)?)),
-            TOPIC_DELETED => Self::TopicDeleted(get_uuid(input)?),
-            TOPIC_PURGED => Self::TopicPurged(get_uuid(input)?),
-            PRODUCER_IDS_TAKEN => Self::ProducerIdsTaken {
-                until: input.try_get_i64()?,
-            },
-            DEFAULTS_SET => Self::DefaultsSet {
-                broker: Some(input.try_get_i32()?).filter(|id| *id >= 0),
-                defaults: get_overrides(input)?,
-            },
-            _ => return Err(Malformed("a record is of an unknown kind")),
-        })
+    fn remove_topic(&mut self, id: Uuid) {
+        if let Some(topic) = self.topics.remove(&id) {
+            self.partition_count -= topic.partitions.len();
+            self.topic_ids.remove(&topic.name);
+        }
     }
-}
-
-fn decode_topic(input: &mut &[u8]) -> Result<Topic, Malformed> {
-    let topic = Topic {
-        id: get_uuid(input)?,
-        name: get_text(input)?,
-        overrides: get_overrides(input)?,
-        partitions: get_list(input, |input| {
-            Ok(Leadership {
-                leader: input.try_get_i32()?,
-                leader_epoch: input.try_get_i32()?,
-                replicas: get_nodes(input)?,
-                in_sync: get_nodes(input)?,
-            })
-        })?,
-    };
-    if topic.partitions.is_empty() || super::check_topic_name(&topic.name).is_err() {
-        return Err(Malformed("a topic has no partitions or an invalid name"));
-    }
-    Ok(topic)
 }

@@ -8,11 +8,17 @@ use super::format::Format;
 
 const HOST_BYTES_MAX: usize = 253;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HostPort {
     /// A name or an IP address. An IPv6 address has no brackets here.
     pub host: String,
     pub port: u16,
+}
+
+impl HostPort {
+    pub(crate) fn is_wildcard(&self) -> bool {
+        (self.host.parse()).is_ok_and(|ip: IpAddr| ip.is_unspecified())
+    }
 }
 
 impl FromStr for HostPort {
@@ -76,11 +82,10 @@ impl Format<HostPort> for Address {
     }
 
     fn objection(&self, text: &str) -> Option<&'static str> {
-        let is_wildcard = |host: &str| host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
         match (text.parse::<HostPort>(), self) {
             // Without a colon it may be a word such as `off`.
             (Err(why), _) => text.contains(':').then_some(why),
-            (Ok(address), Self::Reachable) if address.port == 0 || is_wildcard(&address.host) => {
+            (Ok(address), Self::Reachable) if address.port == 0 || address.is_wildcard() => {
                 Some("clients cannot connect to port 0 or to a wildcard address")
             }
             (Ok(_), _) => None,

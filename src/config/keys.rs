@@ -12,6 +12,7 @@ use super::format::{
     Boolean, Choice, Cleanup, CpuList, Directory, Format, Integer, Label, Micros, Millis, Minutes,
     Never, Or, Ratio, Replicas,
 };
+use super::lists::{ReplicaList, Seeds, Throttled};
 use super::size::{GIB, KIB, MIB, Size};
 use super::table::{Key, settings};
 use crate::wire::batch::Compression;
@@ -82,7 +83,24 @@ settings! {
         memory: Option<usize> = "memory", Or("auto", Size(16 * MIB, i64::MAX)), "auto";
         /// This broker's id.
         node_id: i32 = "node.id", Integer(0, INT_MAX), "1";
-        /// The rack reported to clients.
+        /// Where the other nodes of a cluster connect. With `off`, the node stays alone.
+        cluster_listen: Option<HostPort> = "cluster.listen", Or("off", Address::Local), "off";
+        /// The address other nodes are told to use. With `auto`, it follows `cluster.listen`.
+        cluster_advertise: Option<HostPort> =
+            "cluster.advertise", Or("auto", Address::Reachable), "auto";
+        /// The cluster addresses of the founding nodes. Every node has the same list.
+        seeds: Vec<HostPort> = "seeds", Seeds, "";
+        /// How long a node may be silent before its partitions move on without it. Heartbeats and
+        /// the quorum's elections are timed as fractions of it.
+        node_timeout: Duration = "node.timeout.ms", Millis(200, 600_000), "2000";
+        /// How long a follower that answers may lag before it leaves the in-sync replicas.
+        replica_lag_max: Duration = "replica.lag.time.max.ms", Millis(200, INT_MAX), "30000";
+        /// Whether the controller gives partitions back to their preferred leaders.
+        leader_rebalance: bool = "auto.leader.rebalance.enable", Boolean, "true";
+        /// How often it does so.
+        leader_rebalance_seconds: u64 =
+            "leader.imbalance.check.interval.seconds", Integer(1, INT_MAX), "300";
+        /// The node's rack. Replicas are spread over racks, and consumers may read within theirs.
         rack: Option<String> = "rack" | "broker.rack", Or("none", Label), "none";
         /// The least severe messages written to standard error.
         log_level: Level = "log.level", LEVELS, "info";
@@ -183,7 +201,7 @@ settings! {
         offsets_retention_check_interval: Duration =
             "offsets.retention.check.interval.ms", Millis(1, YEAR_MS), "600000";
         /// The partitions that `__consumer_offsets` is created with. With `auto`, 50 or twice the
-        /// shards, whichever is more.
+        /// cluster's shards, whichever is more.
         offsets_topic_partitions: Option<i32> =
             "offsets.topic.num.partitions", Or("auto", Integer(1, 100_000)), "auto";
         /// The `segment.bytes` that `__consumer_offsets` is created with.
@@ -274,7 +292,17 @@ settings! {
         /// majority of the topic's replicas.
         min_insync_replicas: Option<usize> =
             "min.insync.replicas", Or("auto", Integer(1, INT_MAX)), "auto";
-        /// Whether a replica that lacks acknowledged records may lead. It never may.
-        unclean_leader_election: bool = "unclean.leader.election.enable", Never, "false";
+        /// Whether a replica that lacks acknowledged records may lead, when no other can.
+        unclean_leader_election: bool = "unclean.leader.election.enable", Boolean, "false";
+        /// The leaders that send to replicas outside the in-sync set at a limited rate.
+        leader_throttled: Throttled = "leader.replication.throttled.replicas", ReplicaList, "";
+        /// The replicas that catch up at a limited rate while they are outside the in-sync set.
+        follower_throttled: Throttled = "follower.replication.throttled.replicas", ReplicaList, "";
+        /// The bytes a second that a node's throttled leaders send, together.
+        leader_throttled_rate: u64 =
+            "leader.replication.throttled.rate", Size(1, i64::MAX), "9223372036854775807";
+        /// The bytes a second that a node's throttled followers receive, together.
+        follower_throttled_rate: u64 =
+            "follower.replication.throttled.rate", Size(1, i64::MAX), "9223372036854775807";
     }
 }

@@ -12,6 +12,8 @@ use super::{ConfigError, Kind, Overrides, Settings, TopicConfig, names};
 
 /// Values are stored as they were given.
 const VALUE_BYTES_MAX: usize = 256;
+/// A list of replicas grows with its topic, up to the longest text that Kafka's protocol has.
+const REPLICAS_BYTES_MAX: usize = i16::MAX as usize;
 
 static NOTHING: Overrides = Overrides::new();
 
@@ -54,9 +56,13 @@ fn default_key(name: &str) -> Result<&'static Key<TopicConfig>, ConfigError> {
 fn apply(config: &mut TopicConfig, level: &Overrides, find: FindKey) -> Result<(), ConfigError> {
     level.iter().try_for_each(|(name, text)| {
         let key = find(name)?;
-        let outcome = match text.len() {
-            ..=VALUE_BYTES_MAX => (key.set)(config, text),
-            _ => Err(format!("expected at most {VALUE_BYTES_MAX} bytes")),
+        let bytes_max = match name.ends_with(".throttled.replicas") {
+            true => REPLICAS_BYTES_MAX,
+            false => VALUE_BYTES_MAX,
+        };
+        let outcome = match text.len() <= bytes_max {
+            true => (key.set)(config, text),
+            false => Err(format!("expected at most {bytes_max} bytes")),
         };
         outcome.map_err(|why| ConfigError::invalid(name, text, why))
     })

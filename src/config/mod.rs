@@ -11,6 +11,7 @@ pub mod file;
 mod format;
 mod keys;
 mod layers;
+mod lists;
 mod load;
 mod names;
 mod profile;
@@ -27,6 +28,7 @@ pub use error::ConfigError;
 pub(crate) use error::quoted;
 pub use keys::{CleanupPolicy, Durability, Settings, TopicConfig};
 pub use layers::{Alteration, Edit, Layers};
+pub use lists::Throttled;
 pub use load::{Loaded, Sources, load};
 pub use size::parse_size;
 
@@ -56,7 +58,34 @@ impl Settings {
                 self.consumer_session_timeout.as_millis(),
             ),
         )?;
+        self.check_cluster()?;
         self.topic_defaults.check()
+    }
+
+    fn check_cluster(&self) -> Result<(), ConfigError> {
+        let fault = match &self.cluster_listen {
+            None if !self.seeds.is_empty() || self.cluster_advertise.is_some() => {
+                "seeds and cluster.advertise need cluster.listen (--cluster-listen)"
+            }
+            Some(listen) if self.cluster_address(listen.port).is_wildcard() => {
+                "other nodes cannot connect to a wildcard address; set cluster.advertise, or give \
+                 cluster.listen (--cluster-listen) one of this machine's addresses"
+            }
+            _ => return Ok(()),
+        };
+        Err(ConfigError(fault.to_owned()))
+    }
+
+    /// Where other nodes reach this one, once it listens on `port`.
+    pub(crate) fn cluster_address(&self, port: u16) -> HostPort {
+        let named = [&self.cluster_listen, &self.advertise]
+            .into_iter()
+            .flatten();
+        let source = named.min_by_key(|address| address.is_wildcard());
+        self.cluster_advertise.clone().unwrap_or(HostPort {
+            host: source.unwrap_or(&self.listen).host.clone(),
+            port,
+        })
     }
 }
 

@@ -47,10 +47,14 @@ pub(super) async fn respond(
 ) -> Response {
     let response = match (request.uri().path(), phase) {
         ("/health/live", _) => healthy("live"),
+        ("/health/ready", Phase::Serving) if !shard.is_listed(shard.settings().node_id) => error(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the broker is cut off from its cluster",
+        ),
         ("/health/ready", Phase::Serving) => healthy("ready"),
         ("/health/ready", Phase::Starting) => error(
             StatusCode::SERVICE_UNAVAILABLE,
-            "the broker is recovering its logs",
+            "the broker is joining its cluster or recovering its logs",
         ),
         ("/health/ready", Phase::Stopping) => {
             error(StatusCode::SERVICE_UNAVAILABLE, "the broker is stopping")

@@ -2,6 +2,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, Write};
+use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -14,7 +15,9 @@ use io_uring::opcode;
 use io_uring::types::{Fd, FsyncFlags};
 
 use super::blocking::Lane;
-use super::{BLOCK, Entry, File, Host, Io, Put, Slice, SliceMut, Space, ring, system};
+use super::link::TcpLink;
+use super::socket::resolve;
+use super::{BLOCK, Entry, File, Host, Io, Link, Put, Slice, SliceMut, Space, ring, system};
 
 const IOVECS_MAX: usize = 1024;
 const TMPFS_MAGIC: i64 = 0x0102_1994;
@@ -69,6 +72,8 @@ pub(crate) struct Machine {
     quick: Rc<Lane>,
     /// Removing a large file can take long, and must hold up nothing else.
     removals: Rc<Lane>,
+    /// So can looking up a name.
+    lookups: Rc<Lane>,
 }
 
 impl Machine {
@@ -77,6 +82,7 @@ impl Machine {
             direct_io,
             quick: Lane::new(8)?,
             removals: Lane::new(2)?,
+            lookups: Lane::new(4)?,
         })
     }
 }
@@ -96,6 +102,23 @@ impl Host for Machine {
 
     fn random(&self) -> u64 {
         u64::from_ne_bytes(system::random_bytes())
+    }
+
+    fn boot_id(&self) -> String {
+        // Where the kernel does not tell, every start counts as a new boot.
+        fs::read_to_string("/proc/sys/kernel/random/boot_id")
+            .unwrap_or_else(|_| self.random().to_string())
+    }
+
+    fn connect(&self, host: String, port: u16) -> Io<Box<dyn Link>> {
+        let lookups = self.lookups.clone();
+        Box::pin(async move {
+            let address = match host.parse() {
+                Ok(ip) => SocketAddr::new(ip, port),
+                Err(_) => lookups.run(move || resolve(&host, port)).await?,
+            };
+            TcpLink::connect(address).await
+        })
     }
 
     fn open(&self, path: PathBuf, create: bool) -> Io<Rc<dyn File>> {

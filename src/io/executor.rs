@@ -27,6 +27,10 @@ thread_local! {
 /// Starts a task after those that are runnable now.
 pub(crate) fn spawn(task: impl Future<Output = ()> + 'static) {
     let mut task = Box::pin(task);
+    #[cfg(test)]
+    if let Some(host) = super::sim::current() {
+        return super::Host::spawn(&host, task);
+    }
     let counted = poll_fn(move |cx| {
         POLLS.set(POLLS.get() + 1);
         task.as_mut().poll(cx)

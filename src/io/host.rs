@@ -1,4 +1,4 @@
-//! What storage and metadata may ask of a machine, real or simulated.
+//! What a shard may ask of a machine, real or simulated.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 
-use super::{Slice, SliceMut};
+use super::{Link, Slice, SliceMut};
 
 /// An operation on the disk. Its error names the file.
 pub(crate) type Io<T> = LocalBoxFuture<'static, io::Result<T>>;
@@ -43,6 +43,10 @@ pub(crate) trait Host {
     /// Wall-clock time since the Unix epoch.
     fn now_ms(&self) -> i64;
     fn random(&self) -> u64;
+    /// Stays the same for as long as what was written and not synced is safe.
+    fn boot_id(&self) -> String;
+    /// Has no time limit of its own.
+    fn connect(&self, host: String, port: u16) -> Io<Box<dyn Link>>;
 
     /// Opens a file for direct I/O.
     fn open(&self, path: PathBuf, create: bool) -> Io<Rc<dyn File>>;

@@ -18,6 +18,9 @@ pub(crate) struct Mailbox<T> {
     /// The receiver waits for the bell; senders ring it only then.
     waiting: AtomicBool,
     bell: OwnedFd,
+    /// A simulated shard has no ring to hear the bell with.
+    #[cfg(test)]
+    simulated_bell: tokio::sync::Notify,
 }
 
 impl<T> Mailbox<T> {
@@ -27,11 +30,15 @@ impl<T> Mailbox<T> {
             letters: SegQueue::new(),
             waiting: AtomicBool::new(false),
             bell,
+            #[cfg(test)]
+            simulated_bell: Default::default(),
         })
     }
 
     pub(crate) fn send(&self, letter: T) {
         self.letters.push(letter);
+        #[cfg(test)]
+        self.simulated_bell.notify_one();
         fence(SeqCst);
         if self.waiting.swap(false, SeqCst) {
             // Each write is an edge for the poll, so the counter is never read back.
@@ -41,6 +48,12 @@ impl<T> Mailbox<T> {
 
     /// Hands each letter to `receive`, in order, for ever.
     pub(crate) async fn serve(&self, mut receive: impl FnMut(T)) {
+        #[cfg(test)]
+        while let Some(host) = super::sim::current() {
+            self.simulated_bell.notified().await;
+            host.delay().await;
+            std::iter::from_fn(|| self.letters.pop()).for_each(&mut receive);
+        }
         let bell = Watch::new(self.bell.as_raw_fd(), libc::POLLIN);
         loop {
             let letters = std::iter::from_fn(|| self.letters.pop());

@@ -1,14 +1,15 @@
 //! The only module that names glommio or holds `unsafe`: memory, files,
 //! sockets, the clock and the executor.
 //!
-//! Storage and metadata reach the machine through [`Host`], so the same code
-//! runs on a simulated disk.
+//! The disk and other nodes are reached through [`Host`]. In tests, tasks and
+//! timers go to the simulated machine that is running, if there is one.
 #![allow(unsafe_code)]
 
 mod blocking;
 mod disk;
 mod executor;
 mod host;
+mod link;
 mod mailbox;
 mod memory;
 mod ring;
@@ -24,10 +25,11 @@ mod watchdog;
 pub(crate) use disk::{Machine, supports_direct_io};
 pub(crate) use executor::{run_pinned, spawn, yield_now};
 pub(crate) use host::{Entry, File, Host, Io, Put, Space, replace_file};
+pub(crate) use link::{Acceptor, Link};
 pub(crate) use mailbox::Mailbox;
 pub(crate) use memory::{Arena, BLOCK, HUGE_PAGE, Slice, SliceMut, block_ceil, block_floor};
 pub(crate) use send::{Part, Sender, Splicer};
 pub(crate) use socket::{Listener, Socket};
 pub(crate) use sync::{Budget, Event, Permit, race};
-pub(crate) use timer::{now_ms, sleep, timeout};
+pub(crate) use timer::{now, now_ms, sleep, timeout};
 pub(crate) use watchdog::{Pulse, Watchdog};

@@ -30,7 +30,7 @@ pub(crate) enum Part {
 }
 
 impl Part {
-    fn bytes(&self) -> &[u8] {
+    pub(super) fn bytes(&self) -> &[u8] {
         match self {
             Self::Heap(bytes) => bytes,
             Self::Shared(slice) => slice,
@@ -264,7 +264,7 @@ impl<'a> Sender<'a> {
         let stalled = || {
             io::Error::new(
                 ErrorKind::TimedOut,
-                "the client stopped reading (connections.max.stall.ms)",
+                "the other end stopped reading (connections.max.stall.ms)",
             )
         };
         timeout(self.stall_max, writable())

@@ -15,6 +15,12 @@ use super::ring::Watch;
 
 const BACKLOG: i32 = 4096;
 
+/// May block.
+pub(super) fn resolve(host: &str, port: u16) -> io::Result<SocketAddr> {
+    let addresses = (host, port).to_socket_addrs()?;
+    (addresses.min_by_key(SocketAddr::is_ipv6)).ok_or(ErrorKind::AddrNotAvailable.into())
+}
+
 pub(crate) struct Listener {
     watch: Watch,
     /// The ring watches this in the listener's place. A ring keeps what it watches
@@ -26,10 +32,7 @@ pub(crate) struct Listener {
 impl Listener {
     /// Binds without `SO_REUSEPORT`, so that a second broker on the port fails.
     pub(crate) fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
-        let address = (host, port)
-            .to_socket_addrs()?
-            .min_by_key(SocketAddr::is_ipv6);
-        let address = address.ok_or(ErrorKind::AddrNotAvailable)?;
+        let address = resolve(host, port)?;
         let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
         socket.set_nonblocking(true)?;
@@ -94,6 +97,37 @@ impl Socket {
             watch: Watch::new(stream.as_raw_fd(), events),
             stream,
         })
+    }
+
+    pub(super) async fn connect(address: SocketAddr) -> io::Result<Self> {
+        let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        // Else the port that the kernel picks could keep a node on this machine from listening.
+        socket.set_reuse_address(true)?;
+        if let Err(error) = socket.connect(&address.into())
+            && error.raw_os_error() != Some(libc::EINPROGRESS)
+        {
+            return Err(error);
+        }
+        let socket = Self::new(socket.into())?;
+        loop {
+            if let Some(error) = socket.stream.take_error()? {
+                return Err(error);
+            }
+            if socket.stream.peer_addr().is_ok() {
+                // TCP lets a socket connect to itself, if it is given the port that it calls.
+                return match socket.local_address()? == address {
+                    true => Err(ErrorKind::ConnectionRefused.into()),
+                    false => Ok(socket),
+                };
+            }
+            socket.watch.writable.set(false);
+            poll_fn(|cx| socket.poll_writable(cx)).await;
+        }
+    }
+
+    pub(super) fn into_stream(self) -> TcpStream {
+        self.stream
     }
 
     pub(crate) fn local_address(&self) -> io::Result<SocketAddr> {

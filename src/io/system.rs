@@ -1,10 +1,14 @@
 //! What the process is allowed: CPUs, memory, descriptors, io_uring and signals.
 
 use std::io;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{
+    Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
+};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 /// The CPUs that this process may run on.
@@ -77,6 +81,10 @@ pub(crate) fn probe_io_uring() -> io::Result<()> {
 }
 
 pub(crate) fn random_bytes<const N: usize>() -> [u8; N] {
+    #[cfg(test)]
+    if let Some(host) = super::sim::current() {
+        return std::array::from_fn(|_| super::Host::random(&host) as u8);
+    }
     const { assert!(N <= 256, "larger requests may come back short") };
     let mut bytes = [0; N];
     rustix::io::retry_on_intr(|| {
@@ -112,4 +120,11 @@ impl StopSignals {
         // SAFETY: both pointers are to live values, and no signal details are asked for.
         unsafe { libc::sigtimedwait(&raw const self.0, std::ptr::null_mut(), &raw const limit) > 0 }
     }
+}
+
+/// Has the child get SIGTERM when the thread that starts it ends, however that happens.
+pub(crate) fn stop_with_parent(command: &mut Command) {
+    let ask = || Ok(set_parent_process_death_signal(Some(Signal::TERM))?);
+    // SAFETY: it makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(ask) };
 }

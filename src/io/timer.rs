@@ -18,19 +18,34 @@ thread_local! {
     static TIMERS_MADE: Cell<u64> = const { Cell::new(0) };
 }
 
+pub(crate) fn now() -> Instant {
+    #[cfg(test)]
+    if let Some(host) = super::sim::current() {
+        return host.now();
+    }
+    Instant::now()
+}
+
 /// Wall-clock time since the Unix epoch.
 pub(crate) fn now_ms() -> i64 {
+    #[cfg(test)]
+    if let Some(host) = super::sim::current() {
+        return super::Host::now_ms(&host);
+    }
     SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .map_or(0, |since| since.as_millis() as i64)
 }
 
 /// Waits for `duration` from the first poll.
-pub(crate) fn sleep(duration: Duration) -> impl Future<Output = ()> {
-    Sleep {
-        duration: duration.min(WAIT_MAX),
-        key: None,
+pub(crate) async fn sleep(duration: Duration) {
+    let duration = duration.min(WAIT_MAX);
+    #[cfg(test)]
+    if let Some(host) = super::sim::current() {
+        return super::Host::sleep(&host, duration).await;
     }
+    let key = None;
+    Sleep { duration, key }.await;
 }
 
 pub(crate) async fn timeout<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {

@@ -165,7 +165,7 @@ async fn write_replies(ticket: &Ticket, socket: &Socket, pipeline: &Pipeline) ->
             match next {
                 Pending::Ready(encoded) => break Ok(Some(encoded)),
                 Pending::Produce(produce) => {
-                    match (produce.settled_at, produce.finish(&mut output)) {
+                    match (produce.settled_at, produce.finish(shard, &mut output)) {
                         (settled_at, Ok(memory)) => produced.push((settled_at, memory)),
                         (_, Err(fault)) => break Err(fault),
                     }

@@ -75,15 +75,11 @@ impl Context<'_> {
 
     /// A broker that listens on every address is reached at the one that this client used.
     pub(super) fn host_of(&self, broker: &Broker) -> String {
-        let is_wildcard = broker
-            .host
-            .parse::<IpAddr>()
-            .is_ok_and(|ip| ip.is_unspecified());
-        let own = (is_wildcard && broker.id == self.shard.settings().node_id)
-            .then(|| self.socket.local_address().ok());
-        own.flatten().map_or_else(
-            || broker.host.clone(),
-            |address| address.ip().to_canonical().to_string(),
+        let is_own = broker.address.is_wildcard() && broker.id == self.shard.settings().node_id;
+        let own = is_own.then(|| self.socket.local_address().ok()).flatten();
+        own.map_or_else(
+            || broker.host().to_owned(),
+            |it| it.ip().to_canonical().to_string(),
         )
     }
 }
@@ -156,13 +152,20 @@ apis! {
     DescribeLogDirsRequest => describe_log_dirs,
     CreatePartitionsRequest => create_partitions,
     DeleteGroupsRequest => delete_groups,
+    ElectLeadersRequest => elect_leaders,
     IncrementalAlterConfigsRequest => incremental_alter_configs,
+    AlterPartitionReassignmentsRequest => alter_partition_reassignments,
+    ListPartitionReassignmentsRequest => list_partition_reassignments,
     OffsetDeleteRequest => offset_delete,
+    DescribeQuorumRequest => describe_quorum,
     DescribeClusterRequest => describe_cluster,
     DescribeProducersRequest => describe_producers,
+    UnregisterBrokerRequest => unregister_broker,
     ConsumerGroupHeartbeatRequest => consumer_group_heartbeat,
     ConsumerGroupDescribeRequest => consumer_group_describe,
     DescribeTopicPartitionsRequest => describe_topic_partitions,
+    AddRaftVoterRequest => add_raft_voter,
+    RemoveRaftVoterRequest => remove_raft_voter,
 }
 
 pub(super) async fn answer(

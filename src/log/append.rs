@@ -114,7 +114,8 @@ impl Store {
 
     /// Reports the longest prefix whose every commit has arrived, by either route.
     pub(super) fn advance(&self, log: &Rc<Log>) {
-        if let Some(offset) = self.settle_commits(log) {
+        // The observer of a removed log may have gone on to its successor.
+        if let Some(offset) = self.settle_commits(log).filter(|_| !log.is_removed()) {
             log.observer.durable(offset);
         }
     }

@@ -103,7 +103,7 @@ impl Store {
         }
     }
 
-    pub(super) async fn checkpoint(self: &Rc<Self>) -> Result<(), LogError> {
+    pub(crate) async fn checkpoint(self: &Rc<Self>) -> Result<(), LogError> {
         let checkpointer = &self.checkpointer;
         let _turn = checkpointer.turn.take(1).await;
         checkpointer.bytes_since.set(0);

@@ -6,6 +6,8 @@ pub(crate) const FORMAT_FILE: &str = "format";
 pub(crate) const METADATA_FILE: &str = "metadata";
 pub(crate) const JOURNAL_DIR: &str = "journal";
 pub(super) const TRASH_DIR: &str = "trash";
+pub(super) const DAMAGED_DIR: &str = "damaged";
+pub(crate) const UNSYNCED_FILE: &str = "unsynced";
 pub(super) const MANIFEST_FILE: &str = "manifest";
 /// An operator's word that a damaged log may be cut at the damage.
 pub(super) const ACCEPT_LOSS_FILE: &str = "accept-loss";

@@ -9,6 +9,7 @@
 mod append;
 mod cache;
 mod checkpoint;
+pub(crate) mod codec;
 mod cold;
 mod compact;
 pub(crate) mod encoding;
@@ -19,9 +20,9 @@ mod index;
 mod journal;
 pub(crate) mod layout;
 mod manifest;
-
 mod read;
 mod recovery;
+mod remove;
 mod scan;
 mod seek;
 mod state;

@@ -22,11 +22,19 @@ pub(crate) struct ReadLimits {
 pub(crate) struct Extract {
     pub(crate) slices: Vec<Slice>,
     pub(crate) bytes: usize,
+    /// The offset after the last batch; zero if there is none.
+    pub(crate) next_offset: i64,
     /// More batches could be read at once.
     pub(crate) has_more: bool,
 }
 
 impl Extract {
+    pub(crate) fn base_offset(&self) -> Option<i64> {
+        let bytes = self.slices.iter().flat_map(|slice| slice.iter());
+        let field = bytes.take(size_of::<i64>());
+        (self.bytes > 0).then(|| field.fold(0, |offset, byte| offset << 8 | i64::from(*byte)))
+    }
+
     /// The offset after these batches, if there are some and compaction has emptied them all.
     pub(crate) fn end_of_gap(&self) -> Option<i64> {
         let mut end = None;
@@ -44,17 +52,19 @@ impl Extract {
     }
 
     /// Counts the next batch in, if the limits allow.
-    fn admit(&mut self, size: usize, limits: &ReadLimits) -> bool {
+    fn admit(&mut self, size: usize, next_offset: i64, limits: &ReadLimits) -> bool {
         let fits =
             self.bytes + size <= limits.bytes_max || (self.bytes == 0 && limits.at_least_one);
-        self.bytes += if fits { size } else { 0 };
+        if fits {
+            (self.bytes, self.next_offset) = (self.bytes + size, next_offset);
+        }
         self.has_more = !fits;
         fits
     }
 
     fn add_tail(&mut self, state: &State, offset: i64, limits: &ReadLimits) {
         for (end, size, pieces) in state.tail.batches_from(offset) {
-            if end.offset > limits.end_offset || !self.admit(size, limits) {
+            if end.offset > limits.end_offset || !self.admit(size, end.offset, limits) {
                 break;
             }
             pieces.for_each(|slice| push_joined(&mut self.slices, slice));
@@ -68,7 +78,8 @@ impl Extract {
             .batches()
             .skip_while(|(_, header, _)| header.next_offset() <= offset);
         let admitted = wanted.take_while(|(_, header, _)| {
-            header.next_offset() <= limits.end_offset && self.admit(header.size, limits)
+            header.next_offset() <= limits.end_offset
+                && self.admit(header.size, header.next_offset(), limits)
         });
         let Some((.., last)) = admitted.last() else {
             return false;

@@ -208,8 +208,8 @@ impl Store {
 
 pub(super) fn take_offline(log: &Log, failure: &ReadFailure) {
     tracing::error!(
-        "partition offline: {failure}. Its files are kept. Restore them, or create {:?} to cut the log at the \
-         damage; then restart",
+        "partition offline: {failure}. Its files are kept. If another replica can lead, this one is copied anew. \
+         Otherwise restore them, or create {:?} to cut the log at the damage; then restart",
         log.dir.join(layout::ACCEPT_LOSS_FILE)
     );
     log.stop(LogError::Offline);

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -79,6 +79,8 @@ pub(super) struct State {
     pub(super) paused: bool,
     /// The files and `shape` disagree meanwhile, so nothing may be read from disk.
     pub(super) is_swapping: bool,
+    /// The last pass of compaction kept tombstones that were due, because they lay past here.
+    pub(super) tombstones_held_from: Option<i64>,
     /// For a log that recovery found damaged: its manifest, which checkpoints carry unchanged.
     pub(super) frozen: Option<Box<Manifest>>,
 
@@ -115,6 +117,7 @@ impl State {
             unsaved_index: Vec::new(),
             paused: false,
             is_swapping: false,
+            tombstones_held_from: None,
             frozen: None,
             routed: end.position,
             commits: VecDeque::new(),
@@ -206,6 +209,14 @@ impl Log {
 
     pub(crate) fn durable_offset(&self) -> i64 {
         self.state.borrow().durable_offset
+    }
+
+    pub(crate) fn compacted_until(&self) -> i64 {
+        self.state.borrow().shape.compacted_until
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        &self.dir
     }
 
     pub(crate) fn size_bytes(&self) -> u64 {

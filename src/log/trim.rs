@@ -1,5 +1,5 @@
-//! Removing records: from the front for retention and DeleteRecords, from the
-//! back for truncation, and whole logs.
+//! Removing records: from the front for retention and DeleteRecords, and from the
+//! back for truncation.
 //!
 //! The manifest is made durable first, so no crash brings removed records back.
 
@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::flush::cut;
 use super::manifest::{Manifest, Segment, Shape};
 use super::seek::Target;
-use super::state::{Route, State};
+use super::state::State;
 use super::{Log, LogError, Store, layout};
 use crate::metrics::{self, Counter};
 
@@ -120,13 +120,6 @@ impl Store {
     }
 
     /// Durably removes the batch that holds `offset` and all after it, and starts a new generation.
-    #[cfg_attr(
-        not(test),
-        expect(
-            dead_code,
-            reason = "only a follower truncates, but the format must allow it"
-        )
-    )]
     pub(crate) async fn truncate(
         self: &Rc<Self>,
         log: &Rc<Log>,
@@ -211,45 +204,6 @@ impl Store {
         );
         log.changed.notify();
         Ok(())
-    }
-
-    /// Durably takes a deleted partition's directory away. Its files go in the background.
-    pub(crate) async fn remove(self: &Rc<Self>, log: &Rc<Log>) -> io::Result<()> {
-        log.stop(LogError::Removed);
-        self.logs.borrow_mut().remove(&log.id);
-        // The cache may now evict its bytes, so the journal must not come for them.
-        log.state.borrow_mut().route(Route::Segment);
-        // A task still at work could create a file in a successor's directory.
-        let _turn = log.maintenance.take(1).await;
-        log.flush_tasks_ended().await;
-        self.files
-            .borrow_mut()
-            .close_before(log.state.borrow().serial, i64::MAX);
-        self.progress.notify();
-        self.discard_dir(&log.dir).await
-    }
-
-    pub(super) async fn discard_dir(&self, dir: &std::path::Path) -> io::Result<()> {
-        let trash = self
-            .data_dir
-            .join(layout::TRASH_DIR)
-            .join(format!("{:016x}", self.host.random()));
-        match self.host.rename(dir.to_owned(), trash.clone()).await {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-            renamed => renamed?,
-        }
-        self.host.sync_dir(self.data_dir.clone()).await?;
-        self.remove_in_background(trash);
-        Ok(())
-    }
-
-    pub(super) fn remove_in_background(&self, path: std::path::PathBuf) {
-        let removal = self.host.remove(path);
-        self.host.spawn(Box::pin(async move {
-            if let Err(error) = removal.await {
-                tracing::warn!(%error, "a deleted partition's files stay until the next start");
-            }
-        }));
     }
 }
 

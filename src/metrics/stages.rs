@@ -11,12 +11,14 @@ pub(crate) enum Stage {
     Mesh,
     /// Until that shard's appends are durable.
     Disk,
+    /// Until the followers in sync have them too. Only appends that wait for that count.
+    Replication,
     /// Until the reply is written to the socket.
     Reply,
 }
 
 /// In the order of the variants.
-pub(super) const STAGE_NAMES: [&str; 4] = ["socket", "mesh", "disk", "reply"];
+pub(super) const STAGE_NAMES: [&str; 5] = ["socket", "mesh", "disk", "replication", "reply"];
 
 /// Bucket `n` ends at 2^n µs. The last has no end.
 pub(super) const BUCKETS: usize = 25;

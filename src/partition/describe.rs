@@ -6,12 +6,12 @@ use crate::wire::messages::ProducerState;
 
 impl Partition {
     pub(crate) fn size_bytes(&self) -> Result<u64, ErrorCode> {
-        self.log.check_online()?;
-        Ok(self.log.size_bytes())
+        self.log().check_online()?;
+        Ok(self.log().size_bytes())
     }
 
     pub(crate) fn describe_producers(&self) -> Result<Vec<ProducerState>, ErrorCode> {
-        self.log.check_online()?;
+        self.log().check_online()?;
         let producers = self.ledger.producers.borrow();
         let describe = |(producer_id, epoch, last_sequence, last_timestamp)| ProducerState {
             producer_id,

@@ -15,6 +15,10 @@ impl Epochs {
         }
     }
 
+    pub(super) fn contains(&self, epoch: i32) -> bool {
+        self.0.iter().rev().any(|(known, _)| *known == epoch)
+    }
+
     /// The epoch of the record at `offset`.
     pub(super) fn at(&self, offset: i64) -> Option<i32> {
         self.0

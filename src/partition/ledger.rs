@@ -1,18 +1,35 @@
-//! What a partition derives from its log, and who waits on it.
+//! What a partition derives from its log and its role, and who waits on it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Instant;
 
 use super::epochs::Epochs;
-use super::producers::{ProducerQuota, Producers};
+use super::follower::Follower;
+use super::leader::Leader;
+use super::producers::Producers;
+use super::{Leadership, Surroundings};
+use crate::io::Event;
+use crate::log::codec::Codec;
 use crate::log::encoding::Malformed;
-use crate::log::{LogError, Observer};
+use crate::log::{LogError, LogId, Observer};
 use crate::wire::ErrorCode;
 use crate::wire::batch::BatchHeader;
 
+/// What an append waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Acks {
+    /// The leader's disk.
+    Leader,
+    /// The high watermark, until this deadline.
+    All(Instant),
+}
+
 /// A request with appends in it.
 pub(crate) trait Acknowledge {
+    /// The leader has the batch, and now waits for its followers.
+    fn stored(&self) {}
     /// After an error the batch may or may not be in the log.
     fn settle(&self, slot: usize, outcome: Result<(), ErrorCode>);
 }
@@ -23,44 +40,127 @@ pub(crate) trait Watcher {
     fn is_over(&self) -> bool;
 }
 
-struct Uncommitted {
-    offset: i64,
-    waiter: Rc<dyn Acknowledge>,
-    slot: usize,
+pub(super) struct Waiting {
+    pub(super) offset: i64,
+    pub(super) acks: Acks,
+    pub(super) waiter: Rc<dyn Acknowledge>,
+    pub(super) slot: usize,
+}
+
+pub(super) enum Role {
+    Leader(Leader),
+    Follower(Follower),
 }
 
 pub(crate) struct Ledger {
-    pub(super) leader_epoch: Cell<i32>,
+    pub(super) id: LogId,
+    pub(super) around: Rc<Surroundings>,
+    pub(super) leadership: RefCell<Leadership>,
+    pub(super) role: RefCell<Role>,
+    pub(super) durable: Cell<i64>,
     pub(super) high_watermark: Cell<i64>,
+    pub(super) compacted_everywhere: Cell<i64>,
     pub(super) producers: RefCell<Producers>,
     pub(super) epochs: RefCell<Epochs>,
-    /// Bounded by the memory reserved for requests.
-    uncommitted: RefCell<VecDeque<Uncommitted>>,
+    /// Fires at each tick and echo, and when the role changes or a mend ends.
+    pub(super) changed: Event,
+    /// These two are bounded by the memory reserved for requests.
+    unstored: RefCell<VecDeque<Waiting>>,
+    unreplicated: RefCell<VecDeque<Waiting>>,
     watchers: RefCell<Vec<Rc<dyn Watcher>>>,
 }
 
+fn take_through(queue: &RefCell<VecDeque<Waiting>>, offset: i64) -> Option<Waiting> {
+    let mut queue = queue.borrow_mut();
+    let next = queue.pop_front_if(|waiting| waiting.offset <= offset);
+    if queue.is_empty() {
+        queue.shrink_to(16);
+    }
+    next
+}
+
 impl Ledger {
-    pub(crate) fn new(quota: Rc<ProducerQuota>, leader_epoch: i32) -> Rc<Self> {
+    pub(crate) fn new(id: LogId, around: Rc<Surroundings>, leadership: Leadership) -> Rc<Self> {
         Rc::new(Self {
-            leader_epoch: Cell::new(leader_epoch),
+            id,
+            leadership: RefCell::new(leadership),
+            role: RefCell::new(Role::Follower(Follower::default())),
+            durable: Cell::new(0),
             high_watermark: Cell::new(0),
-            producers: RefCell::new(Producers::new(quota)),
+            compacted_everywhere: Cell::new(0),
+            producers: RefCell::new(Producers::new(around.producer_quota.clone())),
             epochs: RefCell::default(),
-            uncommitted: RefCell::default(),
+            changed: Event::default(),
+            unstored: RefCell::default(),
+            unreplicated: RefCell::default(),
             watchers: RefCell::default(),
+            around,
         })
     }
 
-    pub(super) fn when_committed(&self, offset: i64, waiter: Rc<dyn Acknowledge>, slot: usize) {
-        if offset <= self.high_watermark.get() {
-            waiter.settle(slot, Ok(()));
-        } else {
-            self.uncommitted.borrow_mut().push_back(Uncommitted {
-                offset,
-                waiter,
-                slot,
-            });
+    pub(super) fn leader_epoch(&self) -> i32 {
+        self.leadership.borrow().leader_epoch
+    }
+
+    pub(super) fn as_leader<T>(
+        &self,
+        work: impl FnOnce(&mut Leader, &Leadership) -> T,
+    ) -> Option<T> {
+        match &mut *self.role.borrow_mut() {
+            Role::Leader(leader) => Some(work(leader, &self.leadership.borrow())),
+            Role::Follower(_) => None,
         }
+    }
+
+    pub(super) fn as_follower<T>(&self, work: impl FnOnce(&mut Follower) -> T) -> Option<T> {
+        match &mut *self.role.borrow_mut() {
+            Role::Follower(follower) => Some(work(follower)),
+            Role::Leader(_) => None,
+        }
+    }
+
+    pub(super) fn wait(&self, waiting: Waiting) {
+        if waiting.offset > self.durable.get() {
+            self.unstored.borrow_mut().push_back(waiting);
+        } else if waiting.acks == Acks::Leader || waiting.offset <= self.high_watermark.get() {
+            waiting.waiter.settle(waiting.slot, Ok(()));
+        } else {
+            waiting.waiter.stored();
+            self.unreplicated.borrow_mut().push_back(waiting);
+        }
+    }
+
+    /// Raises the high watermark as far as the replicas allow.
+    pub(super) fn commit(&self) {
+        let committed = |leader: &mut Leader, leadership: &Leadership| {
+            let offset = leader.committed(leadership, self.durable.get());
+            let offset = offset.filter(|offset| *offset > self.high_watermark.get())?;
+            (leader.followers.iter_mut()).for_each(|follower| follower.wake_unhurried(self.id));
+            Some(offset)
+        };
+        if let Some(offset) = self.as_leader(committed).flatten() {
+            self.high_watermark.set(offset);
+            while let Some(done) = take_through(&self.unreplicated, offset) {
+                done.waiter.settle(done.slot, Ok(()));
+            }
+            self.fire_watchers();
+        }
+    }
+
+    /// Gives up on the appends that wait for followers and that `verdict` has an error for.
+    pub(super) fn abandon(&self, verdict: impl Fn(Acks) -> Option<ErrorCode>) {
+        self.unreplicated.borrow_mut().retain(|waiting| {
+            let settle = |code| waiting.waiter.settle(waiting.slot, Err(code));
+            verdict(waiting.acks).map(settle).is_none()
+        });
+    }
+
+    pub(super) fn abandon_all(&self, code: ErrorCode) {
+        for waiting in (self.unreplicated.take().into_iter()).chain(self.unstored.take()) {
+            waiting.waiter.settle(waiting.slot, Err(code));
+        }
+        self.fire_watchers();
+        self.changed.notify();
     }
 
     pub(super) fn watch(&self, watcher: Rc<dyn Watcher>) {
@@ -78,11 +178,19 @@ impl Ledger {
             .drain(..)
             .for_each(|watcher| watcher.fire());
     }
+
+    /// A follower tells its leader how its log stands.
+    pub(super) fn owe_echo(&self) {
+        if self.as_follower(Follower::owe_echo) == Some(true) {
+            self.around.echoes.push(self.id);
+        }
+    }
 }
 
 impl Observer for Ledger {
     fn restore(&self, mut snapshot: &[u8]) -> Result<(), Malformed> {
         if !snapshot.is_empty() {
+            self.high_watermark.set(i64::get(&mut snapshot)?);
             self.epochs.borrow_mut().decode(&mut snapshot)?;
             self.producers.borrow_mut().decode(&mut snapshot)?;
         }
@@ -90,7 +198,7 @@ impl Observer for Ledger {
     }
 
     fn snapshot(&self) -> Vec<u8> {
-        let mut out = Vec::new();
+        let mut out = self.high_watermark.get().encoded();
         self.epochs.borrow().encode(&mut out);
         self.producers.borrow().encode(&mut out);
         out
@@ -98,12 +206,8 @@ impl Observer for Ledger {
 
     fn expects_epoch(&self, header: &BatchHeader) -> bool {
         match self.epochs.borrow().at(header.base_offset) {
-            Some(known) if header.base_offset < self.high_watermark.get() => {
-                header.leader_epoch == known
-            }
-            earlier => {
-                (earlier.unwrap_or(0)..=self.leader_epoch.get()).contains(&header.leader_epoch)
-            }
+            Some(known) if header.base_offset < self.durable.get() => header.leader_epoch == known,
+            earlier => (earlier.unwrap_or(0)..=self.leader_epoch()).contains(&header.leader_epoch),
         }
     }
 
@@ -121,25 +225,29 @@ impl Observer for Ledger {
     fn truncated(&self, next_offset: i64) {
         self.epochs.borrow_mut().truncate(next_offset);
         self.producers.borrow_mut().truncate(next_offset);
-        self.high_watermark.update(|offset| offset.min(next_offset));
+        for mark in [
+            &self.durable,
+            &self.high_watermark,
+            &self.compacted_everywhere,
+        ] {
+            mark.update(|offset| offset.min(next_offset));
+        }
     }
 
     fn durable(&self, offset: i64) {
-        self.high_watermark.set(offset);
-        let mut uncommitted = self.uncommitted.borrow_mut();
-        while let Some(done) = uncommitted.pop_front_if(|waiting| waiting.offset <= offset) {
-            done.waiter.settle(done.slot, Ok(()));
+        self.durable.set(offset);
+        self.commit();
+        while let Some(stored) = take_through(&self.unstored, offset) {
+            self.wait(stored);
         }
-        if uncommitted.is_empty() {
-            uncommitted.shrink_to(16);
-        }
-        self.fire_watchers();
+        self.owe_echo();
     }
 
     fn stopped(&self, why: LogError) {
-        for waiting in self.uncommitted.take() {
-            waiting.waiter.settle(waiting.slot, Err(why.into()));
+        self.abandon_all(why.into());
+        if why == LogError::Offline {
+            self.around.want_report(self.id);
+            self.owe_echo();
         }
-        self.fire_watchers();
     }
 }

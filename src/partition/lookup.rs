@@ -18,11 +18,11 @@ impl Partition {
             .epochs
             .borrow()
             .at(offset)
-            .filter(|_| offset < self.log.next_offset());
+            .filter(|_| offset < self.log().next_offset());
         Located {
             offset,
             timestamp,
-            leader_epoch: written_in.unwrap_or(self.ledger.leader_epoch.get()),
+            leader_epoch: written_in.unwrap_or(self.ledger.leader_epoch()),
         }
     }
 
@@ -30,11 +30,19 @@ impl Partition {
         self.located(self.start_offset(), None)
     }
 
+    /// A new leader's high watermark may be below one that clients have seen (KIP-207).
+    pub(crate) fn check_high_watermark_is_known(&self) -> Result<(), ErrorCode> {
+        match self.ledger.as_leader(|leader, _| leader.epoch_start) {
+            Some(start) if self.high_watermark() < start => Err(ErrorCode::OFFSET_NOT_AVAILABLE),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn latest(&self) -> Located {
         Located {
             offset: self.high_watermark(),
             timestamp: None,
-            leader_epoch: self.ledger.leader_epoch.get(),
+            leader_epoch: self.ledger.leader_epoch(),
         }
     }
 
@@ -47,7 +55,7 @@ impl Partition {
         let mut offset = self.start_offset();
         while let Some((header, bytes)) = self
             .store
-            .find_by_time(&self.log, timestamp, offset)
+            .find_by_time(&self.log(), timestamp, offset)
             .await?
         {
             if header.next_offset() > self.high_watermark() {
@@ -74,11 +82,11 @@ impl Partition {
         decompressed_bytes_max: usize,
     ) -> Result<Option<Located>, ErrorCode> {
         let mut best = self
-            .by_time(self.log.max_timestamp().max(0), decompressed_bytes_max)
+            .by_time(self.log().max_timestamp().max(0), decompressed_bytes_max)
             .await?;
         if best.is_none() {
             // That record is deleted or not yet committed, so bisect for the largest that is neither.
-            let (mut low, mut high) = (0, self.log.max_timestamp());
+            let (mut low, mut high) = (0, self.log().max_timestamp());
             while low < high {
                 let middle = low + (high - low) / 2;
                 match self.by_time(middle, decompressed_bytes_max).await? {
@@ -99,8 +107,8 @@ impl Partition {
     pub(crate) fn end_of_epoch(&self, epoch: i32) -> Option<(i32, i64)> {
         self.ledger.epochs.borrow().end_of(
             epoch,
-            self.ledger.leader_epoch.get(),
-            self.log.next_offset(),
+            self.ledger.leader_epoch(),
+            self.log().next_offset(),
         )
     }
 }

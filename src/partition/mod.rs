@@ -1,26 +1,41 @@
-//! A partition on its leader: the rules for appending and reading, above the log.
+//! One replica of a partition: the rules for appending, reading and replicating, above the log.
 //!
-//! Readers and producers see only what lies below the high watermark. With one
-//! replica, that is the log's durable offset.
+//! Consumers, and producers that ask for all replicas, see only what lies below the high
+//! watermark: the least that is durable on every replica in sync. With one replica, that is the
+//! log's durable offset.
 
 mod describe;
 mod epochs;
+mod follower;
+mod leader;
+mod leadership;
 mod ledger;
 mod lookup;
 mod producers;
+mod progress;
+mod protocol;
+mod role;
+mod sending;
+mod surroundings;
+mod upkeep;
 
+use std::cell::{Cell, RefCell};
+use std::cmp::Ordering;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 
-pub(crate) use ledger::{Acknowledge, Ledger, Watcher};
+pub(crate) use follower::Channel;
+pub(crate) use leadership::{Leadership, Move, NO_LEADER};
+pub(crate) use ledger::{Acknowledge, Acks, Ledger, Watcher};
 pub(crate) use lookup::Located;
-pub(crate) use producers::ProducerQuota;
+pub(crate) use protocol::{Echo, Order, Report, Standing};
+pub(crate) use sending::{Next, Shipment};
+pub(crate) use surroundings::{Due, Outlet, Surroundings};
 
-use self::producers::Verdict;
+use self::ledger::Waiting;
+use self::producers::{ProducerQuota, Verdict};
 use crate::config::{Durability, TopicConfig};
-use crate::log::{
-    CleanerLimits, Compaction, Extract, Log, LogError, LogId, Policy, ReadLimits, Store,
-};
+use crate::log::{Extract, Log, LogError, LogId, Policy, ReadLimits, Store};
 use crate::wire::ErrorCode;
 use crate::wire::batch::Batch;
 
@@ -38,16 +53,18 @@ impl From<LogError> for ErrorCode {
     }
 }
 
+pub(crate) fn durability(config: &TopicConfig) -> Durability {
+    match config.flush_messages.min(config.flush_ms) < i64::MAX {
+        true => Durability::Synced,
+        false => config.durability,
+    }
+}
+
 pub(crate) fn policy(config: &TopicConfig, id: LogId) -> Policy {
-    let asks_for_syncs = config.flush_messages.min(config.flush_ms) < i64::MAX;
     let jitter_max = config.segment_jitter_ms.min(config.segment_ms - 1) as u64;
     let draw = BuildHasherDefault::<DefaultHasher>::new().hash_one(id);
     Policy {
-        durability: if asks_for_syncs {
-            Durability::Synced
-        } else {
-            config.durability
-        },
+        durability: durability(config),
         segment_bytes: config.segment_bytes,
         segment_ms: config.segment_ms - (draw % (jitter_max + 1)) as i64,
         delete_delay: config.file_delete_delay,
@@ -65,22 +82,35 @@ pub(crate) struct Appended {
 
 pub(crate) struct Partition {
     store: Rc<Store>,
-    log: Rc<Log>,
+    /// A reset replaces it.
+    log: RefCell<Rc<Log>>,
     ledger: Rc<Ledger>,
+    /// The log is being cut or reset.
+    is_mending: Cell<bool>,
 }
 
 impl Partition {
     /// `ledger` is the observer that `log` was opened with.
-    pub(crate) fn lead(store: Rc<Store>, log: Rc<Log>, ledger: Rc<Ledger>) -> Self {
-        ledger.high_watermark.set(log.durable_offset());
-        Self { store, log, ledger }
+    pub(crate) fn open(store: Rc<Store>, log: Rc<Log>, ledger: Rc<Ledger>) -> Rc<Self> {
+        let (start, end) = (log.start_offset(), log.durable_offset());
+        ledger.durable.set(end);
+        (ledger.high_watermark).update(|stored| stored.min(end).max(start));
+        let partition = Rc::new(Self {
+            store,
+            log: RefCell::new(log),
+            ledger,
+            is_mending: Cell::new(false),
+        });
+        partition.take_up_role();
+        partition
     }
 
-    pub(crate) fn update(&self, policy: Policy, leader_epoch: i32) {
-        self.store.set_policy(&self.log, policy);
-        if self.ledger.leader_epoch.replace(leader_epoch) != leader_epoch {
-            self.ledger.fire_watchers();
-        }
+    fn log(&self) -> Rc<Log> {
+        self.log.borrow().clone()
+    }
+
+    pub(crate) fn set_policy(&self, policy: Policy) {
+        self.store.set_policy(&self.log(), policy);
     }
 
     pub(crate) fn high_watermark(&self) -> i64 {
@@ -88,48 +118,101 @@ impl Partition {
     }
 
     pub(crate) fn start_offset(&self) -> i64 {
-        self.log.start_offset()
+        self.log.borrow().start_offset()
+    }
+
+    pub(crate) fn next_offset(&self) -> i64 {
+        self.log.borrow().next_offset()
     }
 
     pub(crate) fn is_writable(&self) -> bool {
-        self.store.check_writable(&self.log).is_ok()
+        self.is_mending.get() || self.store.check_writable(&self.log()).is_ok()
     }
 
     /// Checks the epoch that a client believes in; a negative one means that it has no belief (KIP-320).
-    pub(crate) fn check_leader(&self, client_epoch: i32) -> Result<(), ErrorCode> {
-        self.log.check_online()?;
-        match client_epoch.cmp(&self.ledger.leader_epoch.get()) {
-            std::cmp::Ordering::Less if client_epoch >= 0 => Err(ErrorCode::FENCED_LEADER_EPOCH),
-            std::cmp::Ordering::Greater => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
+    fn check_epoch(&self, client_epoch: i32) -> Result<(), ErrorCode> {
+        if self.is_mending.get() {
+            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        }
+        self.log.borrow().check_online()?;
+        match client_epoch.cmp(&self.ledger.leader_epoch()) {
+            Ordering::Less if client_epoch >= 0 => Err(ErrorCode::FENCED_LEADER_EPOCH),
+            Ordering::Greater => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
             _ => Ok(()),
         }
     }
 
+    pub(crate) fn check_leader(&self, client_epoch: i32) -> Result<(), ErrorCode> {
+        self.check_epoch(client_epoch)?;
+        (self.leads_in().map(drop)).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+    }
+
+    /// Whether it is a follower that may serve a consumer from `offset` on (KIP-392).
+    pub(crate) fn serves_as_follower(&self, client_epoch: i32, offset: i64) -> bool {
+        let (around, leadership) = (&self.ledger.around, self.ledger.leadership.borrow());
+        leadership.leader != around.node
+            && leadership.in_sync.contains(&around.node)
+            && !around.is_cut_off.get()
+            && self.check_epoch(client_epoch).is_ok()
+            // Only the leader may tell a consumer that its offset is out of range.
+            && (self.start_offset()..=self.next_offset()).contains(&offset)
+    }
+
+    /// Whether a consumer at `offset` would be served by this leader's follower on `node`.
+    pub(crate) fn may_refer_to(&self, node: i32, offset: i64) -> bool {
+        let referable = self.ledger.as_leader(|leader, leadership| {
+            leader.in_sync(leadership).any(|follower| {
+                follower.node() == node
+                    && follower.is_responsive()
+                    && (follower.start..=follower.durable).contains(&offset)
+            })
+        });
+        referable == Some(true)
+    }
+
+    /// Whether the leader takes a batch now, apart from what its producer sent before.
+    fn admit(&self, batch: &Batch, acks: Acks, now_ms: i64) -> Result<(), ErrorCode> {
+        let ledger = &self.ledger;
+        let verdict = ledger.as_leader(|leader, leadership| {
+            if leader.is_doubtful(&ledger.around) {
+                leader.wary_until_ms = now_ms + role::WARY_MS;
+                return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+            }
+            if acks != Acks::Leader && !leader.can_commit(leadership) {
+                leader.wary_until_ms = now_ms + role::WARY_MS;
+                return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
+            }
+            // Taking it would strand the batches before it. Every client retries this error.
+            if now_ms < leader.wary_until_ms && ledger.producers.borrow().may_skip(&batch.header) {
+                return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
+            }
+            Ok(())
+        });
+        verdict.unwrap_or(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))
+    }
+
     /// Appends a batch, or finds the earlier copy of it. Neither may be
     /// acknowledged before [`Partition::when_committed`] says so.
-    pub(crate) fn append(&self, batch: &Batch, now_ms: i64) -> Result<Appended, ErrorCode> {
-        self.store.check_writable(&self.log)?;
-        let log_start_offset = self.log.start_offset();
-        let verdict = self
-            .ledger
-            .producers
-            .borrow()
-            .check(&batch.header, self.log.next_offset() == 0);
+    pub(crate) fn append(
+        &self,
+        batch: &Batch,
+        acks: Acks,
+        now_ms: i64,
+    ) -> Result<Appended, ErrorCode> {
+        let (log, producers) = (&*self.log.borrow(), &self.ledger.producers);
+        self.admit(batch, acks, now_ms)?;
+        self.store.check_writable(log)?;
+        let log_start_offset = log.start_offset();
+        let verdict = (producers.borrow()).check(&batch.header, log.next_offset() == 0);
         let (base_offset, max_timestamp) = match verdict {
             Verdict::Refuse(code) => return Err(code),
             Verdict::Duplicate(original) => (original.base_offset, original.max_timestamp),
             Verdict::Append => {
-                if !self
-                    .ledger
-                    .producers
-                    .borrow_mut()
-                    .make_room_for(batch.header.producer_id, now_ms)
-                {
+                if !(producers.borrow_mut()).make_room_for(batch.header.producer_id, now_ms) {
                     return Err(ErrorCode::THROTTLING_QUOTA_EXCEEDED);
                 }
-                let stored =
-                    self.store
-                        .append(&self.log, batch, self.ledger.leader_epoch.get(), now_ms)?;
+                let stored = (self.store).append(log, batch, self.ledger.leader_epoch(), now_ms)?;
+                self.wake_followers();
                 (stored.base_offset, stored.max_timestamp)
             }
         };
@@ -142,9 +225,23 @@ impl Partition {
         })
     }
 
-    /// Settles `slot` once the high watermark reaches `offset`, or never will.
-    pub(crate) fn when_committed(&self, offset: i64, waiter: Rc<dyn Acknowledge>, slot: usize) {
-        self.ledger.when_committed(offset, waiter, slot);
+    /// Settles `slot` once all below `offset` is where `acks` wants it, or is not going to be.
+    pub(crate) fn when_committed(
+        &self,
+        offset: i64,
+        acks: Acks,
+        waiter: Rc<dyn Acknowledge>,
+        slot: usize,
+    ) {
+        if self.leads_in().is_none() {
+            return waiter.settle(slot, Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+        }
+        self.ledger.wait(Waiting {
+            offset,
+            acks,
+            waiter,
+            slot,
+        });
     }
 
     /// Fires `watcher` when either end of the log moves, the leader changes or the partition stops.
@@ -166,7 +263,9 @@ impl Partition {
         offset: i64,
         bytes_max: usize,
     ) -> Result<Option<Extract>, ErrorCode> {
-        Ok(self.log.read_tail(offset, self.limits(bytes_max, false))?)
+        Ok(self
+            .log()
+            .read_tail(offset, self.limits(bytes_max, false))?)
     }
 
     /// Committed batches. A read that finds only a compaction gap goes on past it, because
@@ -177,9 +276,10 @@ impl Partition {
         bytes_max: usize,
         at_least_one: bool,
     ) -> Result<Extract, ErrorCode> {
+        let log = self.log();
         let read_from = |offset| {
             let limits = self.limits(bytes_max, at_least_one);
-            self.store.read(&self.log, offset, limits)
+            self.store.read(&log, offset, limits)
         };
         let mut extract = read_from(offset).await?;
         for _ in 0..GAPS_SKIPPED_MAX {
@@ -192,67 +292,6 @@ impl Partition {
     }
 
     pub(crate) fn bytes_from_at_most(&self, offset: i64, enough: usize) -> usize {
-        self.log.bytes_from_at_most(offset, enough)
-    }
-
-    /// Durably deletes the records before `offset`, or with `None` all committed ones. Returns the new start.
-    pub(crate) async fn delete_before(&self, offset: Option<i64>) -> Result<i64, ErrorCode> {
-        self.log.check_online()?;
-        let offset = offset.unwrap_or(self.high_watermark());
-        if !(0..=self.high_watermark()).contains(&offset) {
-            return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
-        }
-        let start_before = self.start_offset();
-        self.store.advance_start(&self.log, offset).await?;
-        self.note_trim(start_before);
-        Ok(self.start_offset())
-    }
-
-    /// Applies retention, and forgets producers last heard from before `producers_since_ms`.
-    pub(crate) async fn expire(&self, config: &TopicConfig, producers_since_ms: i64) {
-        self.ledger
-            .producers
-            .borrow_mut()
-            .expire(producers_since_ms);
-        if !config.cleanup_policy.delete {
-            return;
-        }
-        let start_before = self.start_offset();
-        // A log that cannot be trimmed has already said why.
-        let _ = self
-            .store
-            .retain(
-                &self.log,
-                config.retention_ms,
-                config.retention_bytes,
-                self.high_watermark(),
-            )
-            .await;
-        self.note_trim(start_before);
-    }
-
-    fn note_trim(&self, start_before: i64) {
-        let start = self.start_offset();
-        self.ledger.epochs.borrow_mut().forget_before(start);
-        if start != start_before {
-            self.ledger.fire_watchers();
-        }
-    }
-
-    /// Runs one pass of compaction, if one is due. True if another may be.
-    pub(crate) async fn compact(&self, config: &TopicConfig, limits: CleanerLimits) -> bool {
-        let rules = Compaction {
-            delete_retention_ms: config.delete_retention_ms,
-            lag_min_ms: config.min_compaction_lag_ms,
-            lag_max_ms: config.max_compaction_lag_ms,
-            dirty_ratio_min: config.min_cleanable_dirty_ratio,
-            end_offset: self.high_watermark(),
-            limits,
-        };
-        self.store.compact(&self.log, rules).await
-    }
-
-    pub(crate) async fn remove(&self) -> std::io::Result<()> {
-        self.store.remove(&self.log).await
+        self.log().bytes_from_at_most(offset, enough)
     }
 }

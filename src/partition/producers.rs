@@ -15,14 +15,16 @@ use crate::wire::ErrorCode;
 use crate::wire::batch::BatchHeader;
 
 /// Clients keep at most this many batches in flight, and may retry any of them.
-const BATCHES_KEPT: usize = 5;
+const BATCHES_IN_FLIGHT: usize = 5;
+/// A follower that cuts all of those must still know which sequence comes next.
+const BATCHES_KEPT: usize = BATCHES_IN_FLIGHT + 1;
 /// By default, no common client retries a batch for longer.
 const RETRY_WINDOW_MS: i64 = 5 * 60 * 1000;
 const SWEEP_INTERVAL_MS: i64 = 1000;
 const WARNING_INTERVAL_MS: i64 = 60 * 1000;
 
 /// A shard's limit on remembered producers, over all its partitions.
-pub(crate) struct ProducerQuota {
+pub(super) struct ProducerQuota {
     entries_max: usize,
     entries: Cell<usize>,
     partitions: Cell<usize>,
@@ -30,7 +32,7 @@ pub(crate) struct ProducerQuota {
 }
 
 impl ProducerQuota {
-    pub(crate) fn new(entries_max: usize) -> Rc<Self> {
+    pub(super) fn new(entries_max: usize) -> Rc<Self> {
         Rc::new(Self {
             entries_max,
             entries: Cell::new(0),
@@ -118,6 +120,8 @@ impl Producers {
         match producer
             .batches
             .iter()
+            .rev()
+            .take(BATCHES_IN_FLIGHT)
             .find(|stored| (stored.first_sequence, stored.last_sequence) == sequences)
         {
             Some(original) => Verdict::Duplicate(*original),
@@ -128,6 +132,13 @@ impl Producers {
                     .map_or(0, |last| sequence_after(last.last_sequence, 1)),
             ),
         }
+    }
+
+    /// Whether this is an unknown producer that does not begin at the beginning.
+    pub(super) fn may_skip(&self, header: &BatchHeader) -> bool {
+        header.producer_id >= 0
+            && header.base_sequence != 0
+            && !self.by_id.contains_key(&header.producer_id)
     }
 
     /// Each producer's id and epoch, and the last sequence and timestamp that it appended.

@@ -1,4 +1,4 @@
-//! Claims the data directory: its lock, its format version and its identity.
+//! Claims the data directory: its lock, its format version and its node.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
@@ -6,8 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::ServeError;
-use crate::cluster::id_from;
-use crate::io::{supports_direct_io, system};
+use crate::io::supports_direct_io;
 use crate::log::layout::FORMAT_FILE;
 
 const FORMAT: u32 = 1;
@@ -15,7 +14,6 @@ const LOCK_FILE: &str = "lock";
 const FENCE_WAIT_MAX: Duration = Duration::from_secs(30);
 
 pub(super) struct DataDir {
-    pub(super) cluster_id: String,
     pub(super) direct_io: bool,
     /// A second lock, which the rings hold. A killed broker's writes can outlive its
     /// process, and must not land on what the next one has recovered.
@@ -101,7 +99,6 @@ impl DataDir {
             );
         }
         Ok(Self {
-            cluster_id: field("cluster-id")?.to_owned(),
             direct_io,
             fence,
             _lock: lock,
@@ -121,12 +118,9 @@ fn create_durably(dir: &Path) -> io::Result<()> {
         .try_for_each(|created| File::open(created.join(".."))?.sync_all())
 }
 
-/// Gives a new directory its identity, and returns the format file's text.
+/// Marks a new directory as this node's, and returns the format file's text.
 fn format(dir: &Path, node_id: i32) -> io::Result<String> {
-    let text = format!(
-        "format {FORMAT}\ncluster-id {}\nnode-id {node_id}\n",
-        id_from(system::random_bytes())
-    );
+    let text = format!("format {FORMAT}\nnode-id {node_id}\n");
     let draft = dir.join(FORMAT_FILE).with_added_extension("new");
     let mut file = File::create(&draft)?;
     file.write_all(text.as_bytes())?;

@@ -13,17 +13,17 @@ use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use futures_channel::oneshot;
+use futures_util::FutureExt;
 
 use self::data_dir::DataDir;
 use self::error::ServeError;
 use self::resources::Resources;
-use crate::cluster::Broker;
 use crate::config::{HostPort, Settings};
 use crate::http::{self, Phase};
 use crate::io::system::StopSignals;
-use crate::io::{Listener, Watchdog, race, run_pinned, spawn};
+use crate::io::{Acceptor, Listener, Machine, Watchdog, race, run_pinned, spawn};
 use crate::kafka;
-use crate::shard::{Limits, Node, Peer, Shard, ShardId};
+use crate::shard::{Limits, Node, Shard, ShardId};
 
 /// How the broker ended; the first report counts.
 type Outcome = mpsc::Sender<Result<(), ServeError>>;
@@ -47,6 +47,7 @@ fn bind(address: &HostPort, flag: &'static str) -> Result<Bound, ServeError> {
 struct Duties {
     kafka: Bound,
     http: Option<Bound>,
+    cluster: Option<Bound>,
     started: Instant,
     memory_bytes: usize,
     stop: oneshot::Receiver<()>,
@@ -60,28 +61,20 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
     let resources = Resources::claim(&settings)?;
     let data_dir = DataDir::open(&settings.data_dir, settings.node_id)?;
     let kafka = bind(&settings.listen, "--listen")?;
-    let http = settings
-        .http
-        .as_ref()
-        .map(|address| bind(address, "--http"))
-        .transpose()?;
+    let bind_if_set = |address: &Option<HostPort>, flag| {
+        (address.as_ref().map(|address| bind(address, flag))).transpose()
+    };
+    let http = bind_if_set(&settings.http, "--http")?;
+    let cluster = bind_if_set(&settings.cluster_listen, "--cluster-listen")?;
 
-    let shards = resources.shard_cpus.len();
-    let node = Arc::new(Node {
-        limits: Limits::new(
-            &settings,
-            resources.memory_bytes,
-            shards,
-            resources.descriptors,
-        ),
-        settings: Arc::new(settings),
-        cluster_id: data_dir.cluster_id.clone(),
-        direct_io: data_dir.direct_io,
-        peers: (0..shards)
-            .map(|_| Peer::new())
-            .collect::<Result<_, _>>()
-            .map_err(ServeError::shard)?,
-    });
+    let (shards, direct_io) = (resources.shard_cpus.len(), data_dir.direct_io);
+    let limits = Limits::new(
+        &settings,
+        resources.memory_bytes,
+        shards,
+        resources.descriptors,
+    );
+    let node = Node::new(settings, limits, shards).map_err(ServeError::shard)?;
     // The lock must outlast every thread that writes, so only the process's end releases it.
     let fence = Box::leak(Box::new(data_dir)).fence.as_fd();
 
@@ -90,13 +83,21 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
     let mut duties = Some(Duties {
         kafka,
         http,
+        cluster,
         started,
         memory_bytes: resources.memory_bytes,
         stop: stopped,
         outcome: outcome.clone(),
     });
     for (id, cpu) in (0..).map(ShardId).zip(resources.shard_cpus) {
-        start_shard(id, cpu, fence, node.clone(), duties.take(), outcome.clone())?;
+        start_shard(
+            id,
+            cpu,
+            (fence, direct_io),
+            node.clone(),
+            duties.take(),
+            outcome.clone(),
+        )?;
     }
 
     let mut watchdog = Watchdog::new(node.peers.iter().map(|peer| peer.pulse.clone()));
@@ -119,7 +120,7 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
 fn start_shard(
     id: ShardId,
     cpu: usize,
-    fence: BorrowedFd<'static>,
+    (fence, direct_io): (BorrowedFd<'static>, bool),
     node: Arc<Node>,
     duties: Option<Duties>,
     outcome: Outcome,
@@ -128,7 +129,7 @@ fn start_shard(
         let pulse = node.peers[usize::from(id.0)].pulse.clone();
         let spin = node.settings.shard_spin;
         let Err(cause) = run_pinned(cpu, fence, &pulse, spin, || {
-            let shard = Shard::start(id, node)?;
+            let shard = Shard::start(id, node, Rc::new(Machine::new(direct_io)?));
             if let Some(duties) = duties {
                 spawn(lead(shard, duties));
             }
@@ -147,9 +148,10 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
     let Duties {
         kafka,
         http,
+        cluster,
         started,
         memory_bytes,
-        stop,
+        mut stop,
         outcome,
     } = duties;
     let settings = shard.settings();
@@ -158,7 +160,7 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
         .as_ref()
         .map_or("off".to_owned(), |http| http.address.to_string());
 
-    let HostPort { host, port } = settings.advertise.clone().unwrap_or(HostPort {
+    let address = settings.advertise.clone().unwrap_or(HostPort {
         port: kafka.address.port(),
         ..settings.listen.clone()
     });
@@ -172,18 +174,24 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
             ));
         }
         let listener = Listener::new(kafka.listener)?;
-        shard
-            .open_node(Broker {
-                id: settings.node_id,
-                host,
-                port,
-                rack: settings.rack.clone(),
-            })
-            .await?;
+        let peer_port = match cluster {
+            Some(Bound { listener, address }) => {
+                let acceptor: Box<dyn Acceptor> = Box::new(Listener::new(listener)?);
+                Some((acceptor, settings.cluster_address(address.port())))
+            }
+            None => None,
+        };
+        let cluster_address = (peer_port.as_ref()).map_or("off".into(), |it| it.1.to_string());
+        let opened = async { Some(shard.open_node(address, peer_port).await) };
+        let Some(opened) = race(opened, (&mut stop).map(|_| None)).await else {
+            return Ok(());
+        };
+        opened?;
         phase.set(Phase::Serving);
         tracing::info!(
             kafka = %kafka.address,
             http = %http_address,
+            cluster = %cluster_address,
             shards = shard.node.peers.len(),
             memory_mib = memory_bytes >> 20,
             data_dir = ?settings.data_dir,
@@ -191,13 +199,20 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
             took_ms = started.elapsed().as_millis(),
             "ready"
         );
-        race(
-            async { stop.await.unwrap_or_default() },
-            kafka::listen(&shard, listener),
-        )
-        .await;
+        let stopped = async {
+            let _ = stop.await;
+            phase.set(Phase::Stopping);
+            shard.hand_over().await;
+            Ok(())
+        };
+        let serving = async {
+            kafka::listen(&shard, listener).await;
+            Ok(())
+        };
+        let doomed = async { Err(shard.doomed().await) };
+        let ending = race(race(stopped, doomed), serving).await;
         phase.set(Phase::Stopping);
-        shard.close_node().await
+        ending.and(shard.close_node().await)
     };
     let _ = outcome.send(serve.await.map_err(ServeError::Storage));
 }

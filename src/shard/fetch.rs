@@ -32,6 +32,10 @@ pub(crate) struct Want {
     pub(crate) leader_epoch: i32,
     /// The epoch of the record before `offset`; negative if the client does not know.
     pub(crate) last_fetched_epoch: i32,
+    /// Whether the client can read from a follower (KIP-392).
+    pub(crate) may_follow: bool,
+    /// A follower in the client's rack.
+    pub(crate) nearer: Option<i32>,
 }
 
 #[derive(Clone, Copy)]
@@ -45,9 +49,18 @@ pub(crate) struct Fetched {
     pub(crate) log_start_offset: i64,
     /// The client's log differs from ours after this epoch and offset.
     pub(crate) diverging: Option<(i32, i64)>,
+    /// The client is to read from this node instead.
+    pub(crate) referral: Option<i32>,
     pub(crate) records: Extract,
     /// If `records` has more: an upper bound on what a read would give.
     available: usize,
+}
+
+impl Fetched {
+    /// Whether the client has to act on it, so that it must be sent, and at once.
+    pub(super) fn is_urgent(&self) -> bool {
+        self.diverging.is_some() || self.referral.is_some()
+    }
 }
 
 pub(super) type Outcome = Result<Fetched, ErrorCode>;
@@ -72,6 +85,7 @@ fn fetched(partition: &Partition, records: Extract, available: usize) -> Fetched
         high_watermark,
         log_start_offset,
         diverging: None,
+        referral: None,
         records,
         available,
     }
@@ -79,8 +93,13 @@ fn fetched(partition: &Partition, records: Extract, available: usize) -> Fetched
 
 /// `budget` is what this shard may still gather for the request.
 fn probe(partition: &Partition, want: &Want, budget: &mut usize) -> Outcome {
-    partition.check_leader(want.leader_epoch)?;
-    if want.last_fetched_epoch >= 0 {
+    let is_follower =
+        want.may_follow && partition.serves_as_follower(want.leader_epoch, want.offset);
+    if !is_follower {
+        partition.check_leader(want.leader_epoch)?;
+    }
+    // A follower's log may have a tail that the leader's lacks, so only the leader judges the client's.
+    if want.last_fetched_epoch >= 0 && !is_follower {
         let end = partition
             .end_of_epoch(want.last_fetched_epoch)
             .filter(|_| want.offset >= partition.start_offset());
@@ -91,6 +110,12 @@ fn probe(partition: &Partition, want: &Want, budget: &mut usize) -> Outcome {
                 ..fetched(partition, Extract::default(), 0)
             });
         }
+    }
+    if let Some(node) = (want.nearer).filter(|node| partition.may_refer_to(*node, want.offset)) {
+        return Ok(Fetched {
+            referral: Some(node),
+            ..fetched(partition, Extract::default(), 0)
+        });
     }
     let records = match partition.read_tail(want.offset, want.bytes_max.min(*budget))? {
         Some(records) if records.bytes > 0 || !records.has_more => records,
@@ -124,7 +149,7 @@ pub(super) fn is_enough(
     let mut total = 0;
     for (want, outcome) in wants.iter().zip(outcomes) {
         match (want, outcome) {
-            (Ok(_), Ok(fetched)) if fetched.diverging.is_none() => total += fetched.available,
+            (Ok(_), Ok(fetched)) if !fetched.is_urgent() => total += fetched.available,
             _ => return true,
         }
     }

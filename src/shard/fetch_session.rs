@@ -151,10 +151,7 @@ impl SessionPartitions {
                 .entries
                 .get_mut(&key)
                 .expect("a due partition has an entry");
-            let fetched = outcome
-                .as_ref()
-                .ok()
-                .filter(|fetched| fetched.diverging.is_none());
+            let fetched = outcome.as_ref().ok().filter(|fetched| !fetched.is_urgent());
             let bounds = fetched.map(|fetched| (fetched.high_watermark, fetched.log_start_offset));
             let has_records = fetched.is_some_and(|fetched| fetched.records.bytes > 0);
             if has_records {

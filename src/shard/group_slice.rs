@@ -12,13 +12,15 @@ use bytes::Bytes;
 
 use super::Shard;
 use crate::group::{Batches, Change, Coordinator, Env, Outbox, Unreadable};
-use crate::io::{Event, now_ms, sleep, spawn, timeout, yield_now};
-use crate::partition::{Acknowledge, Partition};
+use crate::io::{Event, now, now_ms, sleep, spawn, timeout, yield_now};
+use crate::partition::{Acknowledge, Acks, Partition};
 use crate::wire::ErrorCode;
 use crate::wire::batch::{Batch, BatchError, BatchHeader, Unpacked};
 
 const READ_BYTES: usize = 256 << 10;
 const CHANGE_SPLIT_BYTES_MAX: usize = 8 << 20;
+/// The default of Kafka's `offsets.commit.timeout.ms`.
+const COMMIT_WAIT_MAX: Duration = Duration::from_secs(5);
 const RELOAD_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +35,7 @@ enum Failure {
 
 pub(super) struct Slice {
     number: i32,
+    leader_epoch: i32,
     partition: Rc<Partition>,
     /// The error is what requests get meanwhile.
     coordinator: RefCell<Result<Coordinator, ErrorCode>>,
@@ -51,14 +54,20 @@ impl Acknowledge for Slice {
 }
 
 impl Slice {
-    pub(super) fn start(shard: &Rc<Shard>, number: i32, partition: Rc<Partition>) -> Rc<Self> {
+    pub(super) fn start(
+        shard: &Rc<Shard>,
+        number: i32,
+        leader_epoch: i32,
+        partition: Rc<Partition>,
+    ) -> Rc<Self> {
         // The first member of a new cluster should not have to ask twice.
-        let coordinator = match partition.high_watermark() == 0 && partition.is_writable() {
+        let coordinator = match partition.next_offset() == 0 && partition.is_writable() {
             true => Ok(Coordinator::new(shard.groups.memory.clone())),
             false => Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
         };
         let slice = Rc::new(Self {
             number,
+            leader_epoch,
             partition,
             coordinator: RefCell::new(coordinator),
             is_writing: Cell::new(false),
@@ -68,6 +77,10 @@ impl Slice {
         });
         spawn(slice.clone().run(shard.clone()));
         slice
+    }
+
+    pub(super) fn is_current(&self) -> bool {
+        self.partition.leads_in() == Some(self.leader_epoch)
     }
 
     pub(super) fn stop(&self) {
@@ -115,7 +128,7 @@ impl Slice {
             };
             let Err(failure) = outcome.await;
             self.unload();
-            if self.is_stopped.get() {
+            if self.is_stopped.get() || !self.is_current() {
                 return;
             }
             let cause = failure.to_string();
@@ -131,11 +144,13 @@ impl Slice {
         }
     }
 
-    async fn load(&self, shard: &Shard) -> Result<(), Failure> {
-        let _only_one = shard.groups.loading.lock().await;
+    async fn load(self: &Rc<Self>, shard: &Shard) -> Result<(), Failure> {
         if !self.partition.is_writable() {
             return Err(Failure::Log(ErrorCode::KAFKA_STORAGE_ERROR));
         }
+        // All that is in a leader's log will be committed, so the groups must include it.
+        (self.until_committed(self.partition.next_offset()).await).map_err(Failure::Log)?;
+        let _only_one = shard.groups.loading.lock().await;
         let mut coordinator = Coordinator::new(shard.groups.memory.clone());
         let mut offset = self.partition.start_offset();
         while offset < self.partition.high_watermark() {
@@ -189,7 +204,7 @@ impl Slice {
         }
     }
 
-    /// Even on failure, returns only when the fate of all that it appended is known.
+    /// Even on failure, it waits for all that it appended.
     async fn write(self: &Rc<Self>, shard: &Shard, changes: Vec<Change>) -> Result<(), ErrorCode> {
         let split_bytes = shard.groups.memory.capacity().min(CHANGE_SPLIT_BYTES_MAX);
         let (mut end, mut outcome) = (None, Ok(()));
@@ -203,19 +218,27 @@ impl Slice {
             }
         }
         if let Some(end) = end {
-            self.partition.when_committed(end, self.clone(), 0);
-            self.stirred.until(|| self.committed.get().is_some()).await;
+            self.until_committed(end).await?;
         }
-        self.committed.take().unwrap_or(Ok(())).and(outcome)
+        outcome
+    }
+
+    async fn until_committed(self: &Rc<Self>, offset: i64) -> Result<(), ErrorCode> {
+        let acks = Acks::All(now() + COMMIT_WAIT_MAX);
+        self.partition.when_committed(offset, acks, self.clone(), 0);
+        self.stirred.until(|| self.committed.get().is_some()).await;
+        self.committed.take().unwrap_or(Ok(()))
     }
 
     async fn append(&self, shard: &Shard, bytes: Bytes) -> Result<i64, ErrorCode> {
         shard.store.wait_for_room(bytes.len()).await;
-        if self.is_stopped.get() {
+        if self.is_stopped.get() || !self.is_current() {
             return Err(ErrorCode::NOT_COORDINATOR);
         }
         let header = BatchHeader::parse(&bytes).expect("a batch that was just built");
-        let appended = self.partition.append(&Batch { header, bytes }, now_ms())?;
+        let appended =
+            self.partition
+                .append(&Batch { header, bytes }, Acks::All(now()), now_ms())?;
         Ok(appended.next_offset)
     }
 }

@@ -1,4 +1,4 @@
-//! Reaching a group from any shard. It lives on the shard that owns its partition of
+//! Reaching a group from any shard. It lives on the shard that leads its partition of
 //! `__consumer_offsets`.
 
 use std::cell::RefCell;
@@ -10,9 +10,10 @@ use rustc_hash::FxHashMap;
 
 use super::group_slice::Slice;
 use super::{Answer, Route, Shard};
-use crate::cluster::{Change, NewTopic, OFFSETS_TOPIC, Refusal};
+use crate::cluster::{Change, Image, NewTopic, OFFSETS_TOPIC, Refusal};
 use crate::group::{self, Coordinator, Env, Responder};
 use crate::io::{Budget, now_ms};
+use crate::log::LogId;
 use crate::wire::ErrorCode;
 use crate::wire::messages::ListedGroup;
 
@@ -79,7 +80,8 @@ impl Shard {
             .map_err(unavailable)?
             .topic
             .partitions;
-        Ok(partitions[group::partition_of(group_id, partitions.len()) as usize].leader)
+        let leader = partitions[group::partition_of(group_id, partitions.len()) as usize].leader;
+        (self.is_listed(leader).then_some(leader)).ok_or_else(|| unavailable(ErrorCode::NONE))
     }
 
     pub(crate) fn group_route(&self, group_id: &str) -> GroupRoute {
@@ -135,7 +137,7 @@ impl Shard {
         };
         let (reply, answer) = self.reply_channel();
         let deliver = move |owner: &Rc<Self>| {
-            let slice = owner.slice(route.id.partition);
+            let slice = owner.slice(route.id);
             match slice.and_then(|slice| slice.read(|_| ()).map(|()| slice)) {
                 Err(code) => reply.send(Err(code)),
                 Ok(slice) => slice.change(owner, |coordinator, env| {
@@ -147,8 +149,9 @@ impl Shard {
         GroupAnswer(Ok(answer))
     }
 
-    fn slice(&self, partition: i32) -> Result<Rc<Slice>, ErrorCode> {
-        let slice = self.groups.slices.borrow().get(&partition).cloned();
+    fn slice(&self, id: LogId) -> Result<Rc<Slice>, ErrorCode> {
+        let slice = self.groups.slices.borrow().get(&id.partition).cloned();
+        (self.partition(id).ok().and_then(|it| it.leads_in())).ok_or(ErrorCode::NOT_COORDINATOR)?;
         // The caller's shard has heard of the topic before this one.
         slice.ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)
     }
@@ -169,21 +172,29 @@ impl Shard {
         lists.map(|lists| lists.into_iter().flatten().collect())
     }
 
-    /// Follows a new view.
-    pub(super) fn update_groups(self: &Rc<Self>) {
-        let view = self.view();
-        if !view.image.deleted.is_empty() {
+    pub(super) fn forget_deleted_topics(&self, before: &Image) {
+        let topics = &self.view().image.topics;
+        if before.topics.keys().any(|id| !topics.contains_key(id)) {
             for slice in self.groups.slices() {
                 slice.change(self, Coordinator::forget_deleted_topics);
             }
         }
+    }
+
+    /// Keeps one slice for each partition that this shard leads, and none from an earlier epoch.
+    pub(super) fn update_groups(self: &Rc<Self>) {
+        let (view, mut slices) = (self.view(), self.groups.slices.borrow_mut());
+        (slices.extract_if(|_, slice| !slice.is_current())).for_each(|(_, slice)| slice.stop());
         let offsets = view.named(OFFSETS_TOPIC);
-        for id in offsets.iter().flat_map(|topic| topic.owned_by(self.id)) {
-            if self.slice(id.partition).is_err()
+        for (id, _) in offsets.iter().flat_map(|topic| topic.owned_by(self.id)) {
+            if !slices.contains_key(&id.partition)
                 && let Ok(partition) = self.partition(id)
+                && let Some(epoch) = partition.leads_in()
             {
-                let slice = Slice::start(self, id.partition, partition);
-                self.groups.slices.borrow_mut().insert(id.partition, slice);
+                slices.insert(
+                    id.partition,
+                    Slice::start(self, id.partition, epoch, partition),
+                );
             }
         }
     }

@@ -84,8 +84,13 @@ impl Mesh {
             due: RefCell::default(),
             work: Event::default(),
         });
-        MESH.with(|own| assert!(own.set(mesh.clone()).is_ok(), "a thread runs one shard"));
         spawn(mesh.clone().send_batches(node));
+        // Simulated shards share a thread, so their replies need no way back.
+        #[cfg(test)]
+        if crate::io::sim::current().is_some() {
+            return mesh;
+        }
+        MESH.with(|own| assert!(own.set(mesh.clone()).is_ok(), "a thread runs one shard"));
         mesh
     }
 

@@ -15,16 +15,20 @@ mod lifecycle;
 mod memory;
 mod mesh;
 mod partitions;
+mod peers;
 mod probe;
 mod produce;
+mod publish;
+mod replication;
+mod unsynced;
 mod view;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::lock::Mutex;
 use rustc_hash::FxHashMap;
@@ -44,12 +48,15 @@ use self::fetch_sessions::FetchSessions;
 use self::groups::Groups;
 use self::mesh::Mesh;
 use self::produce::WaitingAppends;
-use crate::cluster::Controller;
+use self::replication::{Replication, Throttles};
+use self::unsynced::Unsynced;
+use crate::cluster::{Member, Timing};
 use crate::config::Settings;
-use crate::io::{Host, Machine, Pulse, Splicer, spawn};
+use crate::io::{Event, Host, Pulse, Splicer, spawn};
 use crate::log::{LogId, Store};
 use crate::metrics::{Counter, Gauge, Sample};
-use crate::partition::{Partition, ProducerQuota};
+use crate::partition::{Partition, Surroundings};
+use crate::wire::Uuid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ShardId(pub(crate) u16);
@@ -71,7 +78,7 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    pub(crate) fn new() -> io::Result<Self> {
+    fn new() -> io::Result<Self> {
         Ok(Self {
             inbox: Inbox::new()?,
             pulse: Arc::default(),
@@ -80,16 +87,26 @@ impl Peer {
     }
 }
 
-/// What all shards share. None of it changes after start-up.
+/// What all shards share.
 pub(crate) struct Node {
     pub(crate) settings: Arc<Settings>,
     pub(crate) limits: Limits,
-    pub(crate) cluster_id: String,
-    pub(crate) direct_io: bool,
     pub(crate) peers: Vec<Peer>,
+    cluster_id: OnceLock<Uuid>,
+    throttles: Throttles,
 }
 
 impl Node {
+    pub(crate) fn new(settings: Settings, limits: Limits, shards: usize) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            settings: Arc::new(settings),
+            limits,
+            peers: (0..shards).map(|_| Peer::new()).collect::<Result<_, _>>()?,
+            cluster_id: OnceLock::new(),
+            throttles: Throttles::default(),
+        }))
+    }
+
     fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
         (0..self.peers.len() as u16).map(ShardId)
     }
@@ -112,19 +129,22 @@ pub(crate) struct Shard {
     waiting_appends: WaitingAppends,
     fetch_sessions: FetchSessions,
     groups: Groups,
-    producer_quota: Rc<ProducerQuota>,
+    around: Rc<Surroundings>,
+    replication: Replication,
+    view_changed: Event,
+    controller_id: Cell<Option<i32>>,
     producer_ids: Mutex<Range<i64>>,
-    /// Only on the first shard. Held from a decision until every shard has its result.
-    controller: Mutex<Option<Controller>>,
-    /// Until every shard has removed them, deleted topics stay listed in the metadata.
-    removal_failed: Cell<bool>,
+    /// Only on the first shard, like the next.
+    member: OnceCell<Rc<Member>>,
+    /// Held while the shards take up new metadata, and taken away when the node closes.
+    unsynced: Mutex<Option<Unsynced>>,
 }
 
 impl Shard {
     /// Starts serving the mesh. The first shard then calls [`Shard::open_node`].
-    pub(crate) fn start(id: ShardId, node: Arc<Node>) -> io::Result<Rc<Self>> {
+    pub(crate) fn start(id: ShardId, node: Arc<Node>, host: Rc<dyn Host>) -> Rc<Self> {
         let (settings, limits) = (&node.settings, &node.limits);
-        let host: Rc<dyn Host> = Rc::new(Machine::new(node.direct_io)?);
+        let lag_ticks = (settings.replica_lag_max).div_duration_f64(Timing::of(settings).tick());
         let shard = Rc::new(Self {
             id,
             memory: Memory::new(limits),
@@ -143,14 +163,32 @@ impl Shard {
             waiting_appends: WaitingAppends::default(),
             fetch_sessions: FetchSessions::default(),
             groups: Groups::new(limits.groups_bytes),
-            producer_quota: ProducerQuota::new(limits.producers),
+            around: Surroundings::new(settings.node_id, limits.producers, lag_ticks.ceil() as u32),
+            replication: Replication::default(),
+            view_changed: Event::default(),
+            controller_id: Cell::new(None),
             producer_ids: Mutex::new(0..0),
-            controller: Mutex::new(None),
-            removal_failed: Cell::new(false),
+            member: OnceCell::new(),
+            unsynced: Mutex::new(None),
             node,
         });
         spawn(shard.clone().serve_mesh());
-        Ok(shard)
+        shard
+    }
+
+    fn member(&self) -> &Rc<Member> {
+        self.member
+            .get()
+            .expect("the first shard has opened the node")
+    }
+
+    #[cfg(test)]
+    pub(crate) fn applied_image(&self) -> Option<Arc<crate::cluster::Image>> {
+        self.member.get().map(|member| member.image())
+    }
+
+    fn timing(&self) -> Timing {
+        Timing::of(self.settings())
     }
 
     pub(crate) fn settings(&self) -> &Settings {
@@ -180,6 +218,20 @@ impl Shard {
                 .values()
                 .filter(|partition| !partition.is_writable())
                 .count(),
+        );
+        let led = || {
+            partitions
+                .values()
+                .filter_map(|partition| partition.shortfall())
+        };
+        sample.set_gauge(Gauge::PartitionsLed, led().count());
+        sample.set_gauge(
+            Gauge::PartitionsUnderReplicated,
+            led().filter(|it| it.0 > 0).count(),
+        );
+        sample.set_gauge(
+            Gauge::PartitionsUnderMinIsr,
+            led().filter(|it| it.1).count(),
         );
         sample.set_gauge(Gauge::Connections, self.connections.count());
         sample.set_gauge(Gauge::FetchSessions, self.fetch_sessions.count());

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
-use super::{Append, Limits, Node, Peer, Route, Shard, ShardId};
-use crate::cluster::{Broker, Change, NewTopic};
-use crate::config::{Sources, load};
-use crate::io::{run_pinned, spawn};
-use crate::partition::Partition;
+use super::{Append, Limits, Node, Route, Shard, ShardId};
+use crate::cluster::{Change, NewTopic};
+use crate::config::{HostPort, Sources, load};
+use crate::io::{Machine, run_pinned, spawn};
+use crate::partition::{Acks, Partition};
 use crate::wire::batch::Batch;
 
 const SHARDS: usize = 2;
@@ -37,19 +37,15 @@ impl Probe {
             ..Sources::default()
         };
         let settings = load(&sources).expect("a valid path").settings;
-        let node = Arc::new(Node {
-            limits: Limits::new(&settings, MEMORY_BYTES, SHARDS, DESCRIPTORS),
-            settings: Arc::new(settings),
-            cluster_id: String::new(),
-            direct_io: true,
-            peers: (0..SHARDS)
-                .map(|_| Peer::new().expect("a mailbox"))
-                .collect(),
-        });
+        let limits = Limits::new(&settings, MEMORY_BYTES, SHARDS, DESCRIPTORS);
+        let node = Node::new(settings, limits, SHARDS).expect("mailboxes");
         for (id, cpu) in node.shard_ids().zip(cpus) {
             let (node, fence) = (node.clone(), File::open(data_dir).expect("the directory"));
             std::thread::spawn(move || {
-                let start = || Shard::start(id, node.clone()).map(drop);
+                let start = || {
+                    Shard::start(id, node.clone(), Rc::new(Machine::new(true)?));
+                    Ok(())
+                };
                 let pulse = &node.peers[id.index()].pulse;
                 let Err(error) = run_pinned(cpu, fence.as_fd(), pulse, Duration::ZERO, start);
                 panic!("cannot start a shard: {error}");
@@ -57,14 +53,8 @@ impl Probe {
         }
         let probe = Self { node };
         probe.time(async |shard| {
-            let broker = Broker {
-                id: shard.settings().node_id,
-                host: String::new(),
-                port: 0,
-                rack: None,
-            };
             shard
-                .open_node(broker)
+                .open_node(HostPort::default(), None)
                 .await
                 .expect("an empty directory opens");
             let create = Change::Create(NewTopic {
@@ -107,7 +97,7 @@ impl Probe {
                 .partition(route(&shard).id)
                 .expect("the first shard has it");
             partition
-                .delete_before(None)
+                .delete_before(None, Instant::now())
                 .await
                 .expect("the log is online");
         });
@@ -116,6 +106,7 @@ impl Probe {
                 tag: (0, 0),
                 route: route(&shard),
                 batch: batch.clone(),
+                acks: Acks::Leader,
             };
             for _ in 0..rounds {
                 for answer in shard

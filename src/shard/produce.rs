@@ -14,7 +14,7 @@ use super::mesh::{ByShard, Reply};
 use super::{Answer, Route, Shard};
 use crate::io::{now_ms, spawn};
 use crate::metrics::{self, Stage};
-use crate::partition::{Acknowledge, Appended};
+use crate::partition::{Acknowledge, Acks, Appended};
 use crate::wire::ErrorCode;
 use crate::wire::batch::Batch;
 
@@ -23,6 +23,7 @@ pub(crate) struct Append {
     pub(crate) tag: (u32, u32),
     pub(crate) route: Route,
     pub(crate) batch: Batch,
+    pub(crate) acks: Acks,
 }
 
 pub(crate) struct AppendOutcome {
@@ -40,10 +41,25 @@ struct Job {
     outcomes: RefCell<Vec<AppendOutcome>>,
     unsettled: Cell<usize>,
     taken_at: Instant,
+    /// When the last append so far went on to wait for followers.
+    stored_at: Cell<Option<Instant>>,
     reply: Cell<Option<Reply<Settled>>>,
 }
 
+impl Job {
+    fn time_stages(&self) -> Instant {
+        let now = Instant::now();
+        let stored_at = self.stored_at.get();
+        metrics::time(Stage::Disk, self.taken_at, stored_at.unwrap_or(now));
+        stored_at.map_or(now, |at| metrics::time(Stage::Replication, at, now))
+    }
+}
+
 impl Acknowledge for Job {
+    fn stored(&self) {
+        self.stored_at.set(Some(Instant::now()));
+    }
+
     fn settle(&self, slot: usize, outcome: Result<(), ErrorCode>) {
         if let Err(code) = outcome {
             self.outcomes.borrow_mut()[slot].result = Err(code);
@@ -54,7 +70,7 @@ impl Acknowledge for Job {
         {
             reply.send(Settled {
                 outcomes: self.outcomes.take(),
-                at: metrics::time(Stage::Disk, self.taken_at, Instant::now()),
+                at: self.time_stages(),
             });
         }
     }
@@ -114,6 +130,7 @@ impl Shard {
             outcomes: RefCell::new(Vec::with_capacity(appends.len())),
             unsettled: Cell::new(appends.len()),
             taken_at: metrics::time(Stage::Mesh, sent_at, Instant::now()),
+            stored_at: Cell::new(None),
             reply: Cell::new(Some(reply)),
         });
         let now_ms = now_ms();
@@ -149,9 +166,12 @@ impl Shard {
     }
 
     fn append_now(&self, job: &Rc<Job>, append: &Append, now_ms: i64) {
-        let stored = self
-            .partition(append.route.id)
-            .and_then(|partition| Ok((partition.append(&append.batch, now_ms)?, partition)));
+        let stored = self.partition(append.route.id).and_then(|partition| {
+            Ok((
+                partition.append(&append.batch, append.acks, now_ms)?,
+                partition,
+            ))
+        });
         let slot = job.outcomes.borrow().len();
         let result = stored
             .as_ref()
@@ -163,7 +183,7 @@ impl Shard {
         });
         match stored {
             Ok((appended, partition)) => {
-                partition.when_committed(appended.next_offset, job.clone(), slot)
+                partition.when_committed(appended.next_offset, append.acks, job.clone(), slot)
             }
             Err(code) => job.settle(slot, Err(code)),
         }

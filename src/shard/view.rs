@@ -1,15 +1,19 @@
 //! The metadata as this node uses it: each topic with its settings resolved and
-//! its partitions placed on shards. Placement is not stored, since any shard
+//! the replicas here placed on shards. Placement is not stored, since any shard
 //! can open any log.
 
+use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::ShardId;
+use super::unsynced::Unsynced;
 use crate::cluster::{Image, Topic};
-use crate::config::{Settings, TopicConfig};
+use crate::config::{Durability, Settings, TopicConfig};
 use crate::log::LogId;
+use crate::partition::{self, Leadership};
 use crate::wire::{ErrorCode, Uuid};
 
 /// A partition, and the shard that owns it.
@@ -22,7 +26,8 @@ pub(crate) struct Route {
 pub(crate) struct TopicView {
     pub(crate) topic: Arc<Topic>,
     pub(crate) config: TopicConfig,
-    shards: Vec<ShardId>,
+    /// By partition; `None` where this node has no replica.
+    shards: Vec<Option<ShardId>>,
 }
 
 impl TopicView {
@@ -31,6 +36,7 @@ impl TopicView {
             .ok()
             .and_then(|index| self.shards.get(index));
         let shard = *shard.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+        let shard = shard.ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
         Ok(Route {
             id: LogId {
                 topic: self.topic.id,
@@ -40,14 +46,13 @@ impl TopicView {
         })
     }
 
-    pub(super) fn owned_by(&self, shard: ShardId) -> impl Iterator<Item = LogId> {
-        let owned = (0..)
-            .zip(&self.shards)
-            .filter(move |(_, owner)| **owner == shard);
-        owned.map(|(partition, _)| LogId {
-            topic: self.topic.id,
-            partition,
-        })
+    fn placed(&self) -> impl Iterator<Item = (ShardId, (LogId, &Leadership))> {
+        let all = self.shards.iter().zip(self.topic.leaderships());
+        all.filter_map(|(shard, partition)| Some(((*shard)?, partition)))
+    }
+
+    pub(super) fn owned_by(&self, shard: ShardId) -> impl Iterator<Item = (LogId, &Leadership)> {
+        (self.placed()).filter_map(move |(owner, partition)| (owner == shard).then_some(partition))
     }
 }
 
@@ -73,6 +78,25 @@ impl View {
         self.named(name)?.route(partition)
     }
 
+    /// Whether the metadata says that only other nodes hold this partition.
+    pub(super) fn has_moved_away(&self, id: LogId) -> bool {
+        let route = self
+            .with_id(id.topic)
+            .and_then(|topic| topic.route(id.partition));
+        matches!(route, Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))
+    }
+
+    pub(super) async fn list_unsynced(&self, unsynced: &mut Unsynced) -> io::Result<()> {
+        let topics = self.by_id.values().filter(|view| {
+            partition::durability(&view.config) == Durability::Written
+                && view.placed().any(|(_, (_, it))| it.replicas.len() > 1)
+        });
+        (unsynced.list(topics.map(|view| view.topic.id), |id| {
+            self.by_id.contains_key(id)
+        }))
+        .await
+    }
+
     /// The topics that are new or different since `earlier`.
     pub(super) fn changed_since<'a>(
         &'a self,
@@ -87,18 +111,18 @@ impl View {
         self.by_id.values().filter(move |view| !is_same(view))
     }
 
-    /// The view of `image`. Partitions keep their shards. A new one goes to the
-    /// shard with the fewest of its topic, and among those the fewest in all.
+    /// The view of `image`. Partitions keep their shards.
     pub(super) fn next(&self, image: Arc<Image>, settings: &Settings, shards: usize) -> Self {
-        let mut totals = vec![0usize; shards];
-        let surviving = self
-            .by_id
-            .values()
-            .filter(|old| image.topics.contains_key(&old.topic.id));
-        surviving
-            .flat_map(|old| &old.shards)
-            .for_each(|shard| totals[shard.index()] += 1);
-
+        let mut load = None;
+        let count_load = || {
+            let mut load = Load::new(shards);
+            let surviving =
+                (self.by_id.values()).filter(|it| image.topics.contains_key(&it.topic.id));
+            for (shard, (_, leadership)) in surviving.flat_map(|old| old.placed()) {
+                load.add(leadership, shard);
+            }
+            load
+        };
         let mut next = Self {
             image: image.clone(),
             ..Self::default()
@@ -112,7 +136,8 @@ impl View {
                 Some(old) if same_defaults && Arc::ptr_eq(&old.topic, topic) => old.clone(),
                 old => {
                     let mut placed = old.map_or_else(Vec::new, |old| old.shards.clone());
-                    place(&mut placed, topic.partitions.len(), &mut totals);
+                    let load = load.get_or_insert_with(count_load);
+                    load.place(&mut placed, &topic.partitions, settings.node_id);
                     let config = layers.topic_config(&topic.overrides).unwrap_or_else(|error| {
                         tracing::error!(topic = topic.name, %error, "keeping all records, since the topic's settings are unusable");
                         TopicConfig { retention_ms: None, retention_bytes: None, ..TopicConfig::default() }
@@ -131,16 +156,48 @@ impl View {
     }
 }
 
-fn place(placed: &mut Vec<ShardId>, partitions: usize, totals: &mut [usize]) {
-    let mut of_topic = vec![0usize; totals.len()];
-    placed.iter().for_each(|shard| of_topic[shard.index()] += 1);
-    while placed.len() < partitions {
-        let lightest = (0..totals.len())
-            .min_by_key(|&shard| (of_topic[shard], totals[shard]))
-            .unwrap_or(0);
-        of_topic[lightest] += 1;
-        totals[lightest] += 1;
-        placed.push(ShardId(lightest as u16));
+/// How many partitions each shard has. They are also counted by preferred leader, which spreads
+/// the leaders over the shards, and has nodes with the same partitions and shards place them alike.
+struct Load {
+    total: Vec<usize>,
+    by_leader: BTreeMap<i32, Vec<usize>>,
+}
+
+impl Load {
+    fn new(shards: usize) -> Self {
+        Self {
+            total: vec![0; shards],
+            by_leader: BTreeMap::new(),
+        }
+    }
+
+    fn of(&self, leadership: &Leadership, shard: usize) -> usize {
+        (self.by_leader.get(&leadership.replicas[0])).map_or(0, |counts| counts[shard])
+    }
+
+    fn add(&mut self, leadership: &Leadership, shard: ShardId) {
+        let counts = self.by_leader.entry(leadership.replicas[0]);
+        counts.or_insert_with(|| vec![0; self.total.len()])[shard.index()] += 1;
+        self.total[shard.index()] += 1;
+    }
+
+    /// A new partition goes to the shard with the fewest of its topic, and among those the fewest in all.
+    fn place(&mut self, placed: &mut Vec<Option<ShardId>>, partitions: &[Leadership], node: i32) {
+        let mut of_topic = Self::new(self.total.len());
+        placed.resize(partitions.len(), None);
+        for (shard, leadership) in placed.iter_mut().zip(partitions) {
+            *shard = shard.filter(|_| leadership.replicas.contains(&node));
+            shard.inspect(|shard| of_topic.add(leadership, *shard));
+        }
+        for (shard, it) in placed.iter_mut().zip(partitions) {
+            if shard.is_none() && it.replicas.contains(&node) {
+                let weight = |&at: &usize| (of_topic.of(it, at), self.of(it, at), self.total[at]);
+                let lightest = (0..self.total.len()).min_by_key(weight).unwrap_or(0);
+                let lightest = *shard.insert(ShardId(lightest as u16));
+                of_topic.add(it, lightest);
+                self.add(it, lightest);
+            }
+        }
     }
 }
 
@@ -149,18 +206,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_topic_and_the_whole_are_spread_evenly() {
+    fn each_topic_and_the_whole_are_spread_evenly_for_each_leader() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let spread = |counts: &[usize]| counts.iter().max().unwrap() - counts.iter().min().unwrap();
-        for shards in 1..10 {
-            let mut totals = vec![0; shards];
+        let is_even = |load: &Load| {
+            let spread = |it: &Vec<usize>| it.iter().max().unwrap() - it.iter().min().unwrap();
+            load.by_leader.values().all(|counts| spread(counts) <= 1)
+        };
+        for (shards, nodes) in (1..10).flat_map(|shards| [(shards, 1), (shards, 3)]) {
+            let mut load = Load::new(shards);
             for _ in 0..100 {
-                let mut placed = Vec::new();
-                place(&mut placed, rng.usize(1..20), &mut totals);
-                let of_topic: Vec<_> = (0..shards)
-                    .map(|shard| placed.iter().filter(|id| id.index() == shard).count())
-                    .collect();
-                assert!(spread(&of_topic) <= 1 && spread(&totals) <= 1);
+                let led_by = |turn: i32| Leadership::new(vec![turn % nodes, 7], Vec::new());
+                let partitions = Vec::from_iter((0..rng.i32(1..20)).map(led_by));
+                let (mut placed, mut of_topic) = (Vec::new(), Load::new(shards));
+                load.place(&mut placed, &partitions, 7);
+                for (leadership, shard) in partitions.iter().zip(placed) {
+                    of_topic.add(leadership, shard.unwrap());
+                }
+                assert!(is_even(&of_topic) && is_even(&load));
             }
         }
     }

@@ -9,7 +9,6 @@ use futures_util::future::join4;
 use super::model::{World, check_bounds, joined};
 use super::node::{Node, Open};
 use super::{STEPS_MAX, for_each_seed, workload};
-use crate::cluster::{Change, NewTopic};
 use crate::io::Host;
 use crate::io::sim::SimHost;
 use crate::log::{CleanerLimits, Compaction, ReadLimits};
@@ -97,16 +96,9 @@ fn table(records: Records) -> BTreeMap<Vec<u8>, (i64, Vec<u8>)> {
 
 async fn start_and_check(world: &Rc<World>) -> Open {
     let node = Node::start(world).await.unwrap();
-    let topic = NewTopic {
-        name: "table".into(),
-        ..NewTopic::default()
-    };
-    node.change(
-        world,
-        &mut *node.controller.lock().await,
-        Change::Create(topic),
-    )
-    .await;
+    if node.logs.borrow().is_empty() {
+        node.create(world, "table", 1).await;
+    }
     let open = node.logs.borrow().values().next().unwrap().clone();
     open.log.check_online().expect("a crash is not corruption");
     check_bounds(&open);
@@ -124,6 +116,7 @@ fn rules(world: &World, open: &Open) -> Compaction {
         lag_max_ms: world.pick(1..10) as i64,
         dirty_ratio_min: 0.1,
         end_offset: open.log.durable_offset(),
+        tombstones_end: i64::MAX,
         limits: CleanerLimits {
             rest_while_busy: std::time::Duration::from_millis(1),
             // Often too small for the keys, so that passes end inside a batch.

@@ -1,24 +1,60 @@
-//! The production storage and metadata code on a simulated disk, under crashes.
+//! The production code on simulated machines. Here, one node's storage under crashes; in
+//! [`cluster`], whole nodes on a network.
 //!
-//! `SIM_SEEDS=100000` runs more seeds, and `SIM_SEED=7` repeats one.
+//! `SIM_SEEDS=100000` runs more seeds, `SIM_FIRST=500` starts further on, and `SIM_SEED=7` repeats
+//! one with its log.
 
+mod cluster;
 mod compaction;
 mod model;
 mod node;
 mod workload;
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::time::FormatTime;
+use tracing_subscriber::prelude::*;
+
 use self::model::World;
 use self::node::Node;
 use crate::io::Host;
-use crate::io::sim::{LostSync, SimHost};
+use crate::io::sim::{self, LostSync, SimHost};
 
 /// Far more than any round needs, so reaching it means that something hangs.
 const STEPS_MAX: u32 = 2_000_000;
+
+/// A mistake that the production code makes on request, to show that the simulation finds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bug {
+    AcknowledgeBeforeReplication,
+    CutAtHighWatermark,
+}
+
+thread_local! {
+    static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) };
+}
+
+pub(crate) fn is_planted(bug: Bug) -> bool {
+    PLANTED.get() == Some(bug)
+}
+
+/// Starts each line of the log with the machine and its time.
+struct SimulatedClock;
+
+impl FormatTime for SimulatedClock {
+    fn format_time(&self, out: &mut Writer<'_>) -> std::fmt::Result {
+        sim::current().map_or(Ok(()), |it| {
+            write!(out, "{:>9} {:5}", it.now_us(), it.name())
+        })
+    }
+}
 
 fn for_each_seed(default_count: u64, scenario: impl Fn(u64)) {
     let setting = |name| {
@@ -26,15 +62,16 @@ fn for_each_seed(default_count: u64, scenario: impl Fn(u64)) {
             .ok()
             .map(|value: String| value.parse::<u64>().unwrap())
     };
-    let seeds = setting("SIM_SEED")
-        .map_or(0..setting("SIM_SEEDS").unwrap_or(default_count), |seed| {
-            seed..seed + 1
-        });
-    if setting("SIM_SEED").is_some() {
-        let _ = tracing_subscriber::fmt()
+    let first = setting("SIM_FIRST").unwrap_or(0);
+    let mut seeds = first..first + setting("SIM_SEEDS").unwrap_or(default_count);
+    if let Some(seed) = setting("SIM_SEED") {
+        seeds = seed..seed + 1;
+        let own_events = Targets::new().with_target("ringmill", Level::DEBUG);
+        let lines = tracing_subscriber::fmt::layer()
             .with_test_writer()
-            .with_ansi(false)
-            .try_init();
+            .with_ansi(false);
+        let lines = lines.with_timer(SimulatedClock).with_filter(own_events);
+        let _ = tracing_subscriber::registry().with(lines).try_init();
     }
     for seed in seeds {
         assert!(
@@ -133,7 +170,7 @@ async fn stored_files(host: SimHost) -> Vec<PathBuf> {
 
 #[test]
 fn a_flipped_bit_is_repaired_or_reported_but_never_cut_as_a_torn_tail() {
-    let reported = std::cell::Cell::new(0);
+    let reported = Cell::new(0);
     for_each_seed(1000, |seed| {
         let host = SimHost::new(seed, None);
         let world = World::new(host.clone(), seed);

@@ -1,13 +1,13 @@
 //! What the node has been told and has promised, kept where no crash can reach it.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::node::{Node, Open};
+use super::node::{Node, Open, Topic};
 use crate::config::Durability;
 use crate::io::sim::SimHost;
 use crate::io::{Event, Host};
@@ -146,8 +146,10 @@ pub(super) struct World {
     pub(super) host: SimHost,
     rng: RefCell<fastrand::Rng>,
     logs: RefCell<BTreeMap<LogId, Rc<RefCell<Expectation>>>>,
-    /// Whether each topic must exist or must not. One with a change under way is not listed.
-    pub(super) topics: RefCell<BTreeMap<Uuid, bool>>,
+    /// These two stand in for the metadata.
+    pub(super) topics: RefCell<Vec<Topic>>,
+    /// Topics whose directories may still be there.
+    pub(super) deleted: RefCell<BTreeSet<Uuid>>,
     pub(super) disk_may_fail: Cell<bool>,
 }
 
@@ -159,6 +161,7 @@ impl World {
             rng,
             logs: RefCell::default(),
             topics: RefCell::default(),
+            deleted: RefCell::default(),
             disk_may_fail: Cell::new(false),
         })
     }
@@ -215,14 +218,6 @@ impl World {
     /// Holds a node that has just started against every promise. What it has recovered becomes a promise too.
     pub(super) async fn check_recovered(&self, node: &Node) {
         self.disk_may_fail.set(false);
-        let image = node.controller.lock().await.image().clone();
-        for (id, must_exist) in self.topics.borrow().iter() {
-            assert_eq!(
-                image.topics.contains_key(id),
-                *must_exist,
-                "whether topic {id} exists"
-            );
-        }
         let logs: Vec<_> = node.logs.borrow().values().cloned().collect();
         for open in &logs {
             open.log.check_online().expect("a crash is not corruption");

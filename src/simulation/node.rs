@@ -1,41 +1,39 @@
-//! A node's storage and metadata, started and changed in the order that its shards use.
+//! A node's storage, started and changed in the order that its shards use.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
+use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use futures_util::lock::Mutex;
 
 use super::model::{Tally, World};
-use crate::cluster::{Broker, Change, Controller, SoleVoter, Topic};
-use crate::config::Settings;
 use crate::io::{BLOCK, Host};
 use crate::log::{Assigned, Log, LogId, Options, Policy, Recovery, Store, layout};
+use crate::wire::Uuid;
 
 /// Small enough for a few dozen appends to wrap the journal, evict the caches and roll segments.
-fn options(world: &World) -> Options {
+pub(super) fn options(pick: impl Fn(Range<usize>) -> usize) -> Options {
     let chunk_bytes = 4 * BLOCK;
     Options {
         chunk_bytes,
-        tail_cache_bytes: world.pick(4..12) * chunk_bytes,
-        cold_cache_bytes: world.pick(2..8) * chunk_bytes,
+        tail_cache_bytes: pick(4..12) * chunk_bytes,
+        cold_cache_bytes: pick(2..8) * chunk_bytes,
         gather_bytes: 4 * chunk_bytes,
         in_place_bytes_min: BLOCK,
-        segment_write_bytes: world.pick(1..5) * BLOCK,
-        segment_write_depth: world.pick(1..5),
-        journal_linger: Duration::from_micros(100 * world.pick(0..2) as u64),
-        journal_bytes: (world.pick(17..80) * BLOCK) as u64,
-        journal_bypass_bytes: world.pick(2000..9000),
-        read_ahead_bytes: world.pick(1..4) * BLOCK,
+        segment_write_bytes: pick(1..5) * BLOCK,
+        segment_write_depth: pick(1..5),
+        journal_linger: Duration::from_micros(100 * pick(0..2) as u64),
+        journal_bytes: (pick(17..80) * BLOCK) as u64,
+        journal_bypass_bytes: pick(2000..9000),
+        read_ahead_bytes: pick(1..4) * BLOCK,
         compaction_io_bytes: BLOCK,
-        index_interval_bytes: world.pick(1..3000) as u64,
-        open_files_max: world.pick(2..10),
-        checkpoint_bytes: world.pick(50_000..500_000) as u64,
+        index_interval_bytes: pick(1..3000) as u64,
+        open_files_max: pick(2..10),
+        checkpoint_bytes: pick(50_000..500_000) as u64,
         checkpoint_interval: Duration::from_secs(60),
     }
 }
@@ -49,7 +47,8 @@ pub(super) struct Open {
 
 pub(super) struct Node {
     stores: Vec<Rc<Store>>,
-    pub(super) controller: Mutex<Controller>,
+    /// Held while a topic is created or deleted.
+    pub(super) changing: Mutex<()>,
     pub(super) logs: RefCell<BTreeMap<LogId, Open>>,
 }
 
@@ -60,14 +59,17 @@ struct Share {
     tallies: Vec<Rc<Tally>>,
 }
 
-fn deal<'a>(
-    world: &Rc<World>,
-    topics: impl Iterator<Item = &'a Arc<Topic>>,
-    shards: usize,
-) -> Vec<Share> {
+#[derive(Clone, Copy)]
+pub(super) struct Topic {
+    pub(super) id: Uuid,
+    pub(super) name: &'static str,
+    pub(super) partitions: i32,
+}
+
+fn deal(world: &Rc<World>, topics: &[Topic], shards: usize) -> Vec<Share> {
     let mut shares = vec![Share::default(); shards];
     for topic in topics {
-        for partition in 0..topic.partitions.len() as i32 {
+        for partition in 0..topic.partitions {
             let (id, share) = (
                 LogId {
                     topic: topic.id,
@@ -82,7 +84,7 @@ fn deal<'a>(
                 segment_ms: 40,
                 delete_delay: std::time::Duration::from_millis(partition as u64 % 2 * 5),
             };
-            let dir_name = layout::partition_dir_name(&topic.name, partition);
+            let dir_name = layout::partition_dir_name(topic.name, partition);
             share.logs.push(Assigned {
                 id,
                 dir_name,
@@ -99,46 +101,36 @@ impl Node {
     /// Starts with a random number of shards.
     pub(super) async fn start(world: &Rc<World>) -> io::Result<Rc<Self>> {
         let host: Rc<dyn Host> = Rc::new(world.host.clone());
-        let (quorum, committed) = SoleVoter::open(host.clone(), Path::new("/")).await?;
-        let mut controller = Controller::new(
-            host.clone(),
-            Box::new(quorum),
-            &committed,
-            Arc::new(Settings::default()),
-            100,
-        );
-        controller
-            .register(Broker {
-                id: 1,
-                host: "localhost".into(),
-                port: 1,
-                rack: None,
-            })
-            .await?;
-        let image = controller.image().clone();
-
         let stores: Vec<_> = (0..world.pick(1..4))
-            .map(|shard| Store::new(host.clone(), "/".into(), shard, options(world)))
+            .map(|shard| {
+                Store::new(
+                    host.clone(),
+                    "/".into(),
+                    shard,
+                    options(|range| world.pick(range)),
+                )
+            })
             .collect();
-        let shares = deal(world, image.topics.values(), stores.len());
+        let shares = deal(world, &world.topics.borrow(), stores.len());
         let dir_names = shares
             .iter()
             .flat_map(|share| &share.logs)
             .map(|log| log.dir_name.clone())
             .collect();
+        let deleted = world.deleted.borrow().clone();
         let recovery =
-            Recovery::survey(&stores[0], stores.len(), &dir_names, image.deleted.clone()).await?;
+            Recovery::survey(&stores[0], stores.len(), &dir_names, deleted, &|_| false).await?;
         let shards = || stores.iter().zip(&shares);
         try_join_all(shards().map(|(store, share)| recovery.find(store, &share.logs))).await?;
         try_join_all(shards().map(|(store, _)| recovery.replay(store))).await?;
         let opened =
             try_join_all(shards().map(|(store, share)| recovery.open(store, &share.logs))).await?;
         try_join_all(shards().map(|(store, _)| recovery.finish(store))).await?;
-        controller.forget_deleted().await?;
+        world.deleted.borrow_mut().clear();
 
         let node = Rc::new(Self {
             stores,
-            controller: Mutex::new(controller),
+            changing: Mutex::new(()),
             logs: RefCell::default(),
         });
         for (shard, (share, logs)) in shares.into_iter().zip(opened).enumerate() {
@@ -162,38 +154,39 @@ impl Node {
         }
     }
 
-    /// Creates or deletes a topic; `None` if the controller refuses.
-    pub(super) async fn change(
-        &self,
-        world: &Rc<World>,
-        controller: &mut Controller,
-        change: Change,
-    ) -> Option<Arc<Topic>> {
-        let topic = controller
-            .propose(vec![change], false)
-            .await
-            .remove(0)
-            .ok()?;
-        if controller.image().deleted.contains(&topic.id) {
-            let removed: Vec<_> = self
-                .logs
-                .borrow_mut()
-                .extract_if(.., |id, _| id.topic == topic.id)
-                .collect();
-            try_join_all(removed.iter().map(|(_, open)| open.store.remove(&open.log)))
-                .await
-                .unwrap();
-            controller.forget_deleted().await.unwrap();
-        } else {
-            for (shard, share) in deal(world, [&topic].into_iter(), self.stores.len())
-                .into_iter()
-                .enumerate()
-            {
-                let logs = self.stores[shard].create(&share.logs).await;
-                self.adopt(shard, share, logs);
-            }
+    pub(super) async fn create(&self, world: &Rc<World>, name: &'static str, partitions: i32) {
+        let topic = Topic {
+            id: Uuid(u128::from(world.host.random()).to_be_bytes()),
+            name,
+            partitions,
+        };
+        world.topics.borrow_mut().push(topic);
+        for (shard, share) in deal(world, &[topic], self.stores.len())
+            .into_iter()
+            .enumerate()
+        {
+            let logs = self.stores[shard].create(&share.logs).await;
+            self.adopt(shard, share, logs);
         }
-        Some(topic)
+    }
+
+    /// Does nothing if there is no such topic.
+    pub(super) async fn delete(&self, world: &World, name: &str) {
+        let Some(topic) = world
+            .topics
+            .borrow_mut()
+            .extract_if(.., |it| it.name == name)
+            .next()
+        else {
+            return;
+        };
+        world.deleted.borrow_mut().insert(topic.id);
+        let is_its = |id: &LogId, _: &mut _| id.topic == topic.id;
+        let removed: Vec<_> = self.logs.borrow_mut().extract_if(.., is_its).collect();
+        try_join_all(removed.iter().map(|(_, open)| open.store.remove(&open.log)))
+            .await
+            .unwrap();
+        world.deleted.borrow_mut().remove(&topic.id);
     }
 
     pub(super) async fn close(&self) {

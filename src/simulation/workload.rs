@@ -8,7 +8,6 @@ use futures_util::future::join_all;
 
 use super::model::{LEADER_EPOCH, World, joined};
 use super::node::{Node, Open};
-use crate::cluster::{Change, NewTopic, TopicKey};
 use crate::io::Host;
 use crate::log::{LogError, ReadLimits};
 use crate::wire::batch::{self, Batch, BatchBuilder, BatchHeader, Compression};
@@ -67,26 +66,11 @@ async fn operate(world: &Rc<World>, node: &Node) -> Result<(), LogError> {
 }
 
 async fn change_topic(world: &Rc<World>, node: &Node) {
-    let mut controller = node.controller.lock().await;
-    let name = TOPIC_NAMES[world.pick(0..TOPIC_NAMES.len())].to_owned();
-    if let Some(id) = controller.image().topic_ids.get(&name).copied() {
-        world.topics.borrow_mut().remove(&id);
-        node.change(world, &mut controller, Change::Delete(TopicKey::Id(id)))
-            .await
-            .unwrap();
-        world.topics.borrow_mut().insert(id, false);
-    }
+    let _only_one = node.changing.lock().await;
+    let name = TOPIC_NAMES[world.pick(0..TOPIC_NAMES.len())];
+    node.delete(world, name).await;
     if world.pick(0..5) > 0 {
-        let new = NewTopic {
-            name,
-            partitions: Some(world.pick(1..4) as i32),
-            ..NewTopic::default()
-        };
-        let topic = node
-            .change(world, &mut controller, Change::Create(new))
-            .await
-            .unwrap();
-        world.topics.borrow_mut().insert(topic.id, true);
+        node.create(world, name, world.pick(1..4) as i32).await;
     }
 }
 

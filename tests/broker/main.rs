@@ -10,6 +10,7 @@
 //! ```
 
 mod capacity;
+mod cluster;
 mod compaction;
 mod crash;
 mod damage;

@@ -17,10 +17,8 @@ fn assert_listed<T>(heading: &str, keys: &[Key<T>]) {
             assert_eq!(Name::find(name).unwrap().key(), key.name, "{name} is taken");
         }
         let (names, accepts) = (names.join("`<br>`"), (key.accepts)());
-        format!(
-            "| `{names}` | `{}` | {accepts} | {} |",
-            key.default, key.help
-        )
+        let default = format!("`{}`", key.default).replace("``", "empty");
+        format!("| `{names}` | {default} | {accepts} | {} |", key.help)
     };
     let expected: Vec<_> = keys.iter().map(row).collect();
     let listed: Vec<_> = (MANUAL.lines().skip_while(|line| *line != heading).skip(1))

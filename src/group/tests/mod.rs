@@ -14,9 +14,10 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use super::{Batches, Coordinator, Env, partition_of};
-use crate::cluster::{Image, Leadership, Topic};
+use crate::cluster::{Image, Topic};
 use crate::config::{Settings, Sources, load};
 use crate::io::Budget;
+use crate::partition::Leadership;
 use crate::wire::Uuid;
 use crate::wire::batch::Unpacked;
 
@@ -98,12 +99,7 @@ impl World {
         let id = image.topic_ids.remove(name).unwrap_or(fresh);
         image.topics.remove(&id);
         if partitions > 0 {
-            let leadership = Leadership {
-                leader: 1,
-                leader_epoch: 0,
-                replicas: vec![1],
-                in_sync: vec![1],
-            };
+            let leadership = Leadership::new(vec![1], vec![1]);
             let topic = Topic {
                 id,
                 name: name.to_owned(),

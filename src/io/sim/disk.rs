@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::Duration;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use futures_util::future::LocalBoxFuture;
 
 use super::content::Content;
 use super::names::{Inode, Names};
+use super::network::Network;
 use super::scheduler::Scheduler;
-use crate::io::{BLOCK, Entry, File, Host, Io, Put, Slice, SliceMut};
+use crate::io::{BLOCK, Entry, File, Host, Io, Link, Put, Slice, SliceMut};
 
 /// A kind of sync that is skipped, to show that the tests depend on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +25,12 @@ pub(crate) enum LostSync {
 }
 
 struct Machine {
+    name: String,
     scheduler: Rc<Scheduler>,
+    network: Rc<Network>,
+    boots: Cell<u32>,
+    has_power: Cell<bool>,
+    frozen_until_us: Cell<u64>,
     rng: RefCell<fastrand::Rng>,
     names: RefCell<Names>,
     /// An inode that is not here is a directory.
@@ -38,8 +45,29 @@ pub(crate) struct SimHost(Rc<Machine>);
 
 impl SimHost {
     pub(crate) fn new(seed: u64, lost_sync: Option<LostSync>) -> Self {
+        Self::named("", seed, lost_sync, Rc::default(), Rc::default())
+    }
+
+    /// Another machine, on the same clock and network.
+    pub(crate) fn neighbour(&self, name: &str) -> Self {
+        let (scheduler, network) = (self.0.scheduler.clone(), self.0.network.clone());
+        Self::named(name, self.random(), self.0.lost_sync, scheduler, network)
+    }
+
+    fn named(
+        name: &str,
+        seed: u64,
+        lost_sync: Option<LostSync>,
+        scheduler: Rc<Scheduler>,
+        network: Rc<Network>,
+    ) -> Self {
         Self(Rc::new(Machine {
-            scheduler: Rc::default(),
+            name: name.to_owned(),
+            scheduler,
+            network,
+            boots: Cell::new(0),
+            has_power: Cell::new(true),
+            frozen_until_us: Cell::new(0),
             rng: RefCell::new(fastrand::Rng::with_seed(seed)),
             names: RefCell::default(),
             files: RefCell::default(),
@@ -57,15 +85,63 @@ impl SimHost {
         let outcome = Rc::new(Cell::new(None));
         let finish = outcome.clone();
         self.spawn(Box::pin(async move { finish.set(Some(main.await)) }));
-        (0..steps_max).find_map(|_| {
+        let outcome = (0..steps_max).find_map(|_| {
             self.0.scheduler.step();
             outcome.take()
-        })
+        });
+        Scheduler::leave();
+        outcome
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn network(&self) -> &Network {
+        &self.0.network
+    }
+
+    pub(crate) fn now_us(&self) -> u64 {
+        self.0.scheduler.now_us.get()
+    }
+
+    pub(crate) fn now(&self) -> Instant {
+        // Late enough that no deadline worked out backwards lies before the clock's start.
+        static START: LazyLock<Instant> =
+            LazyLock::new(|| Instant::now() + Duration::from_hours(1));
+        *START + Duration::from_micros(self.now_us())
+    }
+
+    /// From 0 to 1.
+    pub(super) fn chance(&self) -> f64 {
+        self.0.rng.borrow_mut().f64()
+    }
+
+    pub(super) fn has_power(&self) -> bool {
+        self.0.has_power.get()
+    }
+
+    pub(crate) fn freeze(&self, duration: Duration) {
+        (self.0.frozen_until_us).set(self.now_us() + duration.as_micros() as u64);
+    }
+
+    pub(super) fn frozen_until_us(&self) -> u64 {
+        self.0.frozen_until_us.get()
+    }
+
+    /// Leaves the machine an empty disk. Nothing may be running on it.
+    pub(crate) fn wipe(&self) {
+        drop((self.0.names.take(), self.0.files.take()));
     }
 
     /// Ends the process. The disk keeps what it was given, synced or not.
     pub(crate) fn kill(&self) {
-        self.0.scheduler.drop_all_tasks();
+        self.0.scheduler.drop_tasks_of(self);
+        self.0.frozen_until_us.set(0);
         self.0.operations_until_error.set(None);
         self.0
             .files
@@ -75,7 +151,11 @@ impl SimHost {
     }
 
     pub(crate) fn cut_power(&self) {
+        self.0.has_power.set(false);
         self.kill();
+        self.leave_network();
+        self.0.has_power.set(true);
+        self.0.boots.update(|boots| boots + 1);
         let rng = &mut self.0.rng.borrow_mut();
         let mut chance = || [0.0, 0.1, 0.5, 0.9, 0.99][rng.usize(..5)];
         let (for_names, for_sectors) = (chance(), chance());
@@ -103,7 +183,7 @@ impl SimHost {
         );
     }
 
-    fn delay(&self) -> impl Future<Output = ()> + use<> {
+    pub(crate) fn delay(&self) -> impl Future<Output = ()> + use<> {
         let rng = &mut self.0.rng.borrow_mut();
         let limit = if rng.u8(..20) == 0 { 5000 } else { 200 };
         self.0.scheduler.sleep(rng.u64(1..limit))
@@ -150,11 +230,15 @@ impl SimHost {
 
 impl Host for SimHost {
     fn spawn(&self, task: LocalBoxFuture<'static, ()>) {
-        self.0.scheduler.spawn(task);
+        self.0.scheduler.spawn(self.clone(), task);
     }
 
     fn sleep(&self, duration: Duration) -> LocalBoxFuture<'static, ()> {
-        Box::pin(self.0.scheduler.sleep(duration.as_micros() as u64))
+        Box::pin(
+            self.0
+                .scheduler
+                .sleep(duration.as_nanos().div_ceil(1000) as u64),
+        )
     }
 
     fn now_ms(&self) -> i64 {
@@ -163,6 +247,14 @@ impl Host for SimHost {
 
     fn random(&self) -> u64 {
         self.0.rng.borrow_mut().u64(..)
+    }
+
+    fn boot_id(&self) -> String {
+        self.0.boots.get().to_string()
+    }
+
+    fn connect(&self, host: String, _: u16) -> Io<Box<dyn Link>> {
+        Box::pin(self.clone().dial(host))
     }
 
     fn open(&self, path: PathBuf, create: bool) -> Io<Rc<dyn File>> {

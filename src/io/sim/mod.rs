@@ -1,9 +1,11 @@
-//! A simulated machine, driven by one seed: a clock, tasks, and a disk that
-//! drops, tears and reorders whatever was not synced when the power goes.
+//! Simulated machines, driven by one seed: a clock, tasks, a network, and disks that
+//! drop, tear and reorder whatever was not synced when the power goes.
 
 mod content;
 mod disk;
 mod names;
+mod network;
 mod scheduler;
 
 pub(crate) use disk::{LostSync, SimHost};
+pub(crate) use scheduler::current;

@@ -1,4 +1,6 @@
 //! Runs tasks first in, first out, as a shard does, on a clock that jumps to the next timer.
+//!
+//! Each task belongs to a machine, and ends or freezes with it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -8,8 +10,20 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::future::LocalBoxFuture;
+use rustc_hash::FxHashMap;
+
+use super::SimHost;
 
 type Runnable = Arc<Mutex<VecDeque<u64>>>;
+
+thread_local! {
+    static CURRENT: RefCell<Option<SimHost>> = const { RefCell::new(None) };
+}
+
+/// The machine whose task is running on this thread.
+pub(crate) fn current() -> Option<SimHost> {
+    CURRENT.try_with(|host| host.borrow().clone()).ok()?
+}
 
 struct TaskWaker(u64, Runnable);
 
@@ -19,13 +33,29 @@ impl Wake for TaskWaker {
     }
 }
 
+struct Task {
+    future: LocalBoxFuture<'static, ()>,
+    waker: Waker,
+    host: SimHost,
+}
+
 #[derive(Default)]
 pub(super) struct Scheduler {
     pub(super) now_us: Cell<u64>,
     ids: Cell<u64>,
-    tasks: RefCell<BTreeMap<u64, (LocalBoxFuture<'static, ()>, Waker)>>,
+    tasks: RefCell<FxHashMap<u64, Task>>,
     runnable: Runnable,
     timers: RefCell<BTreeMap<(u64, u64), Waker>>,
+}
+
+/// A place among the timers, given up on drop.
+struct Timer(Rc<Scheduler>, (u64, u64));
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        let waker = self.0.timers.borrow_mut().remove(&self.1);
+        drop(waker);
+    }
 }
 
 impl Scheduler {
@@ -33,23 +63,31 @@ impl Scheduler {
         self.ids.replace(self.ids.get() + 1)
     }
 
-    pub(super) fn spawn(&self, task: LocalBoxFuture<'static, ()>) {
+    pub(super) fn spawn(&self, host: SimHost, future: LocalBoxFuture<'static, ()>) {
         let id = self.next_id();
         let waker = Waker::from(Arc::new(TaskWaker(id, self.runnable.clone())));
         waker.wake_by_ref();
-        self.tasks.borrow_mut().insert(id, (task, waker));
+        let task = Task {
+            future,
+            waker,
+            host,
+        };
+        self.tasks.borrow_mut().insert(id, task);
+    }
+
+    fn wake_at(&self, key: (u64, u64), waker: &Waker) {
+        self.timers.borrow_mut().insert(key, waker.clone());
     }
 
     pub(super) fn sleep(self: &Rc<Self>, micros: u64) -> impl Future<Output = ()> + use<> {
-        let (scheduler, key) = (self.clone(), (self.now_us.get() + micros, self.next_id()));
+        let due = self.now_us.get().saturating_add(micros);
+        let timer = Timer(self.clone(), (due, self.next_id()));
         poll_fn(move |cx| {
-            if scheduler.now_us.get() >= key.0 {
+            let Timer(scheduler, key) = &timer;
+            if scheduler.now_us.get() >= due {
                 return Poll::Ready(());
             }
-            scheduler
-                .timers
-                .borrow_mut()
-                .insert(key, cx.waker().clone());
+            scheduler.wake_at(*key, cx.waker());
             Poll::Pending
         })
     }
@@ -57,32 +95,43 @@ impl Scheduler {
     /// Polls one task, or fires the next timer.
     pub(super) fn step(&self) {
         let next = self.runnable.lock().unwrap().pop_front();
-        if let Some(id) = next {
-            let Some((mut task, waker)) = self.tasks.borrow_mut().remove(&id) else {
-                return;
-            };
-            if task
-                .as_mut()
-                .poll(&mut Context::from_waker(&waker))
-                .is_pending()
-            {
-                self.tasks.borrow_mut().insert(id, (task, waker));
-            }
-        } else {
-            let ((due, _), waker) = self
-                .timers
-                .borrow_mut()
-                .pop_first()
-                .expect("every task waits for ever");
+        let Some(id) = next else {
+            let next = self.timers.borrow_mut().pop_first();
+            let ((due, _), waker) = next.expect("every task waits for ever");
             self.now_us.update(|now| now.max(due));
-            waker.wake();
+            return waker.wake();
+        };
+        let Some(mut task) = self.tasks.borrow_mut().remove(&id) else {
+            return;
+        };
+        let thaws_at = task.host.frozen_until_us();
+        CURRENT.set(Some(task.host.clone()));
+        let is_over = if thaws_at > self.now_us.get() {
+            self.wake_at((thaws_at, id), &task.waker);
+            false
+        } else {
+            let cx = &mut Context::from_waker(&task.waker);
+            task.future.as_mut().poll(cx).is_ready()
+        };
+        if !is_over {
+            self.tasks.borrow_mut().insert(id, task);
         }
     }
 
-    pub(super) fn drop_all_tasks(&self) {
-        while !self.tasks.borrow().is_empty() {
-            drop(self.tasks.take());
+    pub(super) fn drop_tasks_of(&self, host: &SimHost) {
+        let caller = CURRENT.replace(Some(host.clone()));
+        loop {
+            let mut tasks = self.tasks.borrow_mut();
+            let ended: Vec<_> = tasks.extract_if(|_, task| task.host.is(host)).collect();
+            drop(tasks);
+            if ended.is_empty() {
+                break;
+            }
         }
-        self.timers.borrow_mut().clear();
+        CURRENT.set(caller);
+    }
+
+    pub(super) fn leave() {
+        CURRENT.set(None);
     }
 }

@@ -110,7 +110,9 @@ pub(super) async fn alter(
                 None
             }
             Ok((Resource::Broker(broker), alteration)) => shard
-                .alter_defaults(broker, alteration, validate_only)
+                .with_member(0, async move |it| {
+                    it.alter_defaults(broker, alteration, validate_only).await
+                })
                 .await
                 .err(),
             Ok((Resource::Group(_), _)) => Some(invalid_request(

@@ -1,6 +1,7 @@
 //! CreatePartitions v0-3.
 
-use super::topic_changes::{self, error_of, name_of};
+use super::error_of;
+use super::topic_changes::{self, name_of};
 use crate::cluster::{Change, TopicKey};
 use crate::kafka::dispatch::Context;
 use crate::wire::messages::*;

@@ -1,6 +1,7 @@
 //! CreateTopics v2-7. From v5 the reply describes the new topic.
 
-use super::topic_changes::{self, error_of, name_of};
+use super::error_of;
+use super::topic_changes::{self, name_of};
 use crate::cluster::{Change, NewTopic, Refusal, TopicKey};
 use crate::kafka::dispatch::Context;
 use crate::wire::ErrorCode;

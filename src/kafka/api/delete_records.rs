@@ -1,5 +1,8 @@
-//! DeleteRecords v0-2. The new start is durable before the reply.
+//! DeleteRecords v0-2. The new start is durable on every replica in sync before the reply.
 
+use std::time::Duration;
+
+use crate::io::now;
 use crate::kafka::dispatch::Context;
 use crate::partition::Partition;
 use crate::wire::ErrorCode;
@@ -27,9 +30,13 @@ pub(in crate::kafka) async fn handle(
             Ok((route, asked.offset))
         }));
     }
-    let work = async |partition: &Partition, offset| {
+    let deadline = now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let work = async move |partition: &Partition, offset| {
         partition
-            .delete_before(Some(offset).filter(|offset| *offset != HIGH_WATERMARK))
+            .delete_before(
+                Some(offset).filter(|offset| *offset != HIGH_WATERMARK),
+                deadline,
+            )
             .await
     };
     let mut results = context.shard.on_partitions(items, work).await.into_iter();

@@ -1,6 +1,6 @@
 //! DeleteTopics v1-6. v6 allows naming a topic by id.
 
-use super::topic_changes::{self, error_of};
+use super::{error_of, topic_changes};
 use crate::cluster::{Change, Refusal, TopicKey};
 use crate::kafka::dispatch::Context;
 use crate::wire::messages::*;

@@ -31,16 +31,17 @@ pub(in crate::kafka) async fn handle(
         .image
         .brokers
         .values()
+        .filter(|broker| request.include_fenced_brokers || shard.is_listed(broker.id))
         .map(|broker| DescribeClusterBroker {
             broker_id: broker.id,
             host: context.host_of(broker),
-            port: broker.port.into(),
+            port: broker.address.port.into(),
             rack: broker.rack.clone(),
-            is_fenced: false,
+            is_fenced: !shard.is_listed(broker.id),
         });
     DescribeClusterResponse {
-        cluster_id: shard.node.cluster_id.clone(),
-        controller_id: shard.settings().node_id,
+        cluster_id: shard.cluster_id(),
+        controller_id: shard.controller_for_clients(),
         brokers: brokers.collect(),
         cluster_authorized_operations: if request.include_cluster_authorized_operations {
             CLUSTER_OPERATIONS

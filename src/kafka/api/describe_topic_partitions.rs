@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::TOPIC_OPERATIONS;
+use super::{TOPIC_OPERATIONS, leaders};
 use crate::cluster::{Topic, check_topic_name};
 use crate::kafka::dispatch::Context;
+use crate::shard::Shard;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
@@ -64,7 +65,7 @@ pub(in crate::kafka) async fn handle(
         } else {
             0
         };
-        let page = describe(topic, first, room);
+        let page = describe(context.shard, topic, first, room);
         let end = first + page.partitions.len();
         room -= page.partitions.len();
         response.topics.push(page);
@@ -84,7 +85,12 @@ fn refused(name: &str, error_code: ErrorCode) -> DescribeTopicPartitionsResponse
     }
 }
 
-fn describe(topic: &Topic, first: usize, count_max: usize) -> DescribeTopicPartitionsResponseTopic {
+fn describe(
+    shard: &Shard,
+    topic: &Topic,
+    first: usize,
+    count_max: usize,
+) -> DescribeTopicPartitionsResponseTopic {
     let page = topic
         .partitions
         .iter()
@@ -94,12 +100,13 @@ fn describe(topic: &Topic, first: usize, count_max: usize) -> DescribeTopicParti
     let partitions = page.map(
         |(index, leadership)| DescribeTopicPartitionsResponsePartition {
             partition_index: index as i32,
-            leader_id: leadership.leader,
+            leader_id: leaders::for_clients(shard, leadership).1,
             leader_epoch: leadership.leader_epoch,
             replica_nodes: leadership.replicas.clone(),
             isr_nodes: leadership.in_sync.clone(),
-            eligible_leader_replicas: Some(Vec::new()),
-            last_known_elr: Some(Vec::new()),
+            eligible_leader_replicas: Some(leadership.eligible.clone()),
+            last_known_elr: Some(leadership.last_known.clone()),
+            offline_replicas: leaders::offline(shard, leadership),
             ..Default::default()
         },
     );

@@ -1,13 +1,16 @@
-//! Fetch v4-18. v7 adds sessions, v10 allows zstd, v12 detects divergence, v13 names topics by id.
+//! Fetch v4-18. v7 adds sessions, v10 allows zstd, v11 allows reading from a follower,
+//! v12 detects divergence, v13 names topics by id.
 //!
 //! Unlike in Kafka, a session lasts only as long as its connection, which has at most one.
 
 use std::time::Duration;
 
 use super::for_client;
+use super::leaders::Hints;
 use crate::io::{Slice, race, sleep};
 use crate::kafka::dispatch::Context;
 use crate::kafka::reply::Response;
+use crate::log::LogId;
 use crate::metrics::{self, Counter};
 use crate::shard::{FetchLimits, FetchSession, Fetched, PartitionKey, View, Want};
 use crate::wire::batch::Compression;
@@ -26,8 +29,21 @@ fn bytes(count: i32) -> usize {
     count.try_into().unwrap_or(0)
 }
 
+/// A follower in `rack`, unless the leader is there itself.
+fn nearer(view: &View, id: LogId, rack: &str) -> Option<i32> {
+    let leadership = (!rack.is_empty()).then(|| view.image.leadership(id))??;
+    let is_near = |node: &i32| {
+        (view.image.brokers.get(node)).is_some_and(|it| it.rack.as_deref() == Some(rack))
+    };
+    let mut followers = leadership.in_sync.iter().copied();
+    followers
+        .find(is_near)
+        .filter(|_| !is_near(&leadership.leader))
+}
+
 fn want(
     view: &View,
+    rack: &str,
     key: &PartitionKey,
     partition: &FetchPartition,
     version: i16,
@@ -40,8 +56,11 @@ fn want(
     if version < 10 && topic.config.compression == Some(Compression::Zstd) {
         return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE);
     }
+    let route = topic.route(key.partition)?;
     Ok(Want {
-        route: topic.route(key.partition)?,
+        route,
+        may_follow: version >= 11,
+        nearer: nearer(view, route.id, rack),
         offset: partition.fetch_offset,
         bytes_max: bytes(partition.partition_max_bytes),
         leader_epoch: partition.current_leader_epoch,
@@ -132,8 +151,9 @@ pub(in crate::kafka) async fn handle(
             race(context.socket.ended(), context.ticket.stopping()),
         )
     });
-    let resolve =
-        |view: &View, key: &PartitionKey, asked: &FetchPartition| want(view, key, asked, version);
+    let resolve = |view: &View, key: &PartitionKey, asked: &FetchPartition| {
+        want(view, &request.rack_id, key, asked, version)
+    };
 
     let mut body = FetchResponse::default();
     let (outcomes, memory) = match session_for(context, &request, version) {
@@ -161,7 +181,7 @@ pub(in crate::kafka) async fn handle(
         }
     };
 
-    let mut records = Vec::new();
+    let (mut records, mut hints) = (Vec::new(), Hints::default());
     let read_committed = request.isolation_level == READ_COMMITTED;
     for (key, outcome) in outcomes {
         let data = match outcome {
@@ -169,11 +189,17 @@ pub(in crate::kafka) async fn handle(
             Err(code) => PartitionData {
                 error_code: for_client(code, version >= 6),
                 high_watermark: -1,
+                current_leader: hints.leader_for(
+                    shard,
+                    code,
+                    (&key.topic, key.topic_id, key.partition),
+                ),
                 ..Default::default()
             },
         };
         add(&mut body.responses, key, data);
     }
+    body.node_endpoints = hints.endpoints;
     Response {
         body,
         records,
@@ -207,6 +233,7 @@ fn found(fetched: Fetched, read_committed: bool, records: &mut Vec<Slice>) -> Pa
             .diverging
             .map(|(epoch, end_offset)| DivergingEpoch { epoch, end_offset })
             .unwrap_or_default(),
+        preferred_read_replica: fetched.referral.unwrap_or(-1),
         aborted_transactions: read_committed.then(Vec::new),
         records: Records::Detached(fetched.records.bytes),
         ..Default::default()

@@ -48,7 +48,7 @@ async fn find(context: &Context<'_>, key_type: i8, key: String) -> Coordinator {
             key,
             node_id: broker.id,
             host: context.host_of(broker),
-            port: broker.port.into(),
+            port: broker.address.port.into(),
             ..Default::default()
         },
         Err(refusal) => Coordinator {

@@ -19,6 +19,17 @@ async fn look_up(
     version: i16,
     bytes_max: usize,
 ) -> Result<Option<Located>, ErrorCode> {
+    if !matches!(timestamp, EARLIEST | EARLIEST_LOCAL | LATEST_TIERED) {
+        let known = partition.check_high_watermark_is_known();
+        // Older clients do not know the error that KIP-207 adds.
+        known.map_err(|code| {
+            if version >= 5 {
+                code
+            } else {
+                ErrorCode::LEADER_NOT_AVAILABLE
+            }
+        })?;
+    }
     match (timestamp, version) {
         (0.., _) => partition.by_time(timestamp, bytes_max).await,
         (LATEST, _) => Ok(Some(partition.latest())),

@@ -4,9 +4,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{CLUSTER_OPERATIONS, OPERATIONS_NOT_ASKED, TOPIC_OPERATIONS};
+use super::{CLUSTER_OPERATIONS, OPERATIONS_NOT_ASKED, TOPIC_OPERATIONS, leaders};
 use crate::cluster::{Change, NewTopic, Topic, TopicKey, check_topic_name};
 use crate::kafka::dispatch::Context;
+use crate::shard::Shard;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Uuid};
 
@@ -36,7 +37,7 @@ pub(in crate::kafka) async fn handle(
     let look_up = |key| match key {
         TopicKey::Name(name) => image
             .topic_named(&name)
-            .map(|topic| describe(topic, operations))
+            .map(|topic| describe(shard, topic, operations))
             .unwrap_or_else(|| {
                 let refusal = check_topic_name(&name)
                     .err()
@@ -51,7 +52,7 @@ pub(in crate::kafka) async fn handle(
         TopicKey::Id(topic_id) => image
             .topics
             .get(&topic_id)
-            .map(|topic| describe(topic, operations))
+            .map(|topic| describe(shard, topic, operations))
             .unwrap_or_else(|| MetadataResponseTopic {
                 error_code: ErrorCode::UNKNOWN_TOPIC_ID,
                 topic_id,
@@ -63,19 +64,20 @@ pub(in crate::kafka) async fn handle(
         None => image
             .topic_ids
             .values()
-            .map(|id| describe(&image.topics[id], operations))
+            .map(|id| describe(shard, &image.topics[id], operations))
             .collect(),
     };
-    let brokers = image.brokers.values().map(|broker| MetadataResponseBroker {
+    let listed = image.brokers.values().filter(|it| shard.is_listed(it.id));
+    let brokers = listed.map(|broker| MetadataResponseBroker {
         node_id: broker.id,
         host: context.host_of(broker),
-        port: broker.port.into(),
+        port: broker.address.port.into(),
         rack: broker.rack.clone(),
     });
     MetadataResponse {
         brokers: brokers.collect(),
-        cluster_id: Some(shard.node.cluster_id.clone()),
-        controller_id: shard.settings().node_id,
+        cluster_id: Some(shard.cluster_id()),
+        controller_id: shard.controller_for_clients(),
         topics,
         cluster_authorized_operations: if request.include_cluster_authorized_operations {
             CLUSTER_OPERATIONS
@@ -119,19 +121,31 @@ async fn create_missing(context: &Context<'_>, asked: &[TopicKey]) -> BTreeMap<S
         .filter_map(|(name, outcome)| Some((name, outcome.err()?.code)));
     refused
         .filter(|(_, code)| *code != ErrorCode::TOPIC_ALREADY_EXISTS)
+        .map(|(name, code)| match code {
+            ErrorCode::REQUEST_TIMED_OUT => (name, ErrorCode::LEADER_NOT_AVAILABLE),
+            _ => (name, code),
+        })
         .collect()
 }
 
-fn describe(topic: &Topic, topic_authorized_operations: i32) -> MetadataResponseTopic {
+fn describe(
+    shard: &Shard,
+    topic: &Topic,
+    topic_authorized_operations: i32,
+) -> MetadataResponseTopic {
     let partitions = (0..)
         .zip(&topic.partitions)
-        .map(|(partition_index, leadership)| MetadataResponsePartition {
-            partition_index,
-            leader_id: leadership.leader,
-            leader_epoch: leadership.leader_epoch,
-            replica_nodes: leadership.replicas.clone(),
-            isr_nodes: leadership.in_sync.clone(),
-            ..Default::default()
+        .map(|(partition_index, leadership)| {
+            let (error_code, leader_id) = leaders::for_clients(shard, leadership);
+            MetadataResponsePartition {
+                error_code,
+                partition_index,
+                leader_id,
+                leader_epoch: leadership.leader_epoch,
+                replica_nodes: leadership.replicas.clone(),
+                isr_nodes: leadership.in_sync.clone(),
+                offline_replicas: leaders::offline(shard, leadership),
+            }
         });
     MetadataResponseTopic {
         name: Some(topic.name.clone()),

@@ -1,6 +1,8 @@
 //! One handler for each API. A handler translates; the work is the shard's.
 
+pub(super) mod add_raft_voter;
 pub(super) mod alter_configs;
+pub(super) mod alter_partition_reassignments;
 pub(super) mod api_versions;
 mod config_resource;
 pub(super) mod consumer_group_describe;
@@ -15,7 +17,9 @@ pub(super) mod describe_configs;
 pub(super) mod describe_groups;
 pub(super) mod describe_log_dirs;
 pub(super) mod describe_producers;
+pub(super) mod describe_quorum;
 pub(super) mod describe_topic_partitions;
+pub(super) mod elect_leaders;
 pub(super) mod fetch;
 pub(super) mod find_coordinator;
 mod group_calls;
@@ -23,18 +27,24 @@ pub(super) mod heartbeat;
 pub(super) mod incremental_alter_configs;
 pub(super) mod init_producer_id;
 pub(super) mod join_group;
+mod leaders;
 pub(super) mod leave_group;
 pub(super) mod list_groups;
 pub(super) mod list_offsets;
+pub(super) mod list_partition_reassignments;
 pub(super) mod metadata;
 pub(super) mod offset_commit;
 pub(super) mod offset_delete;
 pub(super) mod offset_fetch;
 pub(super) mod offset_for_leader_epoch;
 pub(super) mod produce;
+pub(super) mod remove_raft_voter;
 pub(super) mod sync_group;
 mod topic_changes;
+pub(super) mod unregister_broker;
+mod voter_change;
 
+use crate::cluster::{Refusal, check_topic_name};
 use crate::wire::ErrorCode;
 
 /// With no access control, every operation on a resource is allowed. The bits are Kafka's `AclOperation`s.
@@ -50,4 +60,14 @@ fn for_client(code: ErrorCode, knows_storage_error: bool) -> ErrorCode {
     } else {
         code
     }
+}
+
+fn error_of<T>(outcome: &Result<T, Refusal>) -> (ErrorCode, Option<String>) {
+    let refusal = outcome.as_ref().err();
+    (refusal.map(|it| (it.code, Some(it.message.clone())))).unwrap_or_default()
+}
+
+/// For a name that is copied for each of its partitions. One that no topic can have becomes empty.
+fn bounded_name(name: &str) -> String {
+    check_topic_name(name).map_or(String::new(), |()| name.to_owned())
 }

@@ -1,21 +1,23 @@
 //! Produce v3-13. v7 allows zstd, v8 adds error messages, v13 names topics by id.
 //!
-//! Unlike Kafka, acks=1 waits for the topic's durability just as acks=all does.
+//! Unlike Kafka, acks=1 waits until the leader's copy is as durable as the topic asks.
 
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
 use super::for_client;
+use super::leaders::Hints;
 use crate::io::{Permit, now_ms, yield_now};
 use crate::kafka::frames::Frame;
 use crate::kafka::{Fault, dispatch};
 use crate::log::BATCH_BYTES_MAX;
 use crate::metrics::{self, Stage};
+use crate::partition::Acks;
 use crate::shard::{Answer, Append, AppendOutcome, Route, Settled, Shard, TopicView};
 use crate::wire::batch::{self, Batch, BatchError, Compression, Rules};
 use crate::wire::messages::*;
@@ -127,19 +129,6 @@ impl Checker {
                 "This broker has no transactions.",
             ));
         }
-        if self.acks == ACKS_ALL {
-            let leadership = &topic.topic.partitions[data.index as usize];
-            // As in Kafka, no more are asked for than the partition has replicas.
-            let replicas = leadership.replicas.len();
-            if leadership.in_sync.len()
-                < config
-                    .min_insync_replicas
-                    .unwrap_or(replicas / 2 + 1)
-                    .min(replicas)
-            {
-                return Err(Rejection::Code(ErrorCode::NOT_ENOUGH_REPLICAS));
-            }
-        }
         Ok((route, batch))
     }
 }
@@ -172,6 +161,10 @@ pub(in crate::kafka) async fn start(
         rewritten: shard.memory.rewritten.take(0).await,
     };
     let view = shard.view();
+    let acks = match request.acks {
+        ACKS_ALL => Acks::All(began + Duration::from_millis(request.timeout_ms.max(0) as u64)),
+        _ => Acks::Leader,
+    };
     let batches = request
         .topic_data
         .iter()
@@ -219,7 +212,12 @@ pub(in crate::kafka) async fn start(
                         reply.log_append_time_ms = LOG_TIME_WANTED;
                     }
                     let tag = (topic_slot as u32, slot as u32);
-                    appends.push(Append { tag, route, batch });
+                    appends.push(Append {
+                        tag,
+                        route,
+                        batch,
+                        acks,
+                    });
                 }
                 Err(rejection) => rejection.describe_in(&mut reply),
             }
@@ -289,10 +287,26 @@ impl PendingProduce {
         Poll::Ready(())
     }
 
+    fn point_to_leaders(&mut self, shard: &Shard) {
+        let mut hints = Hints::default();
+        for topic in &mut self.response.responses {
+            for reply in &mut topic.partition_responses {
+                let partition = (&topic.name[..], topic.topic_id, reply.index);
+                reply.current_leader = hints.leader_for(shard, reply.error_code, partition);
+            }
+        }
+        self.response.node_endpoints = hints.endpoints;
+    }
+
     /// Adds the reply, if one is due. The permit then covers only that.
-    pub(in crate::kafka) fn finish(mut self, output: &mut Output) -> Result<Permit, Fault> {
+    pub(in crate::kafka) fn finish(
+        mut self,
+        shard: &Shard,
+        output: &mut Output,
+    ) -> Result<Permit, Fault> {
         let before = output.bytes.len();
         if self.wants_reply {
+            self.point_to_leaders(shard);
             encode_response::<ProduceRequest>(
                 output,
                 self.header.correlation_id,

@@ -47,14 +47,6 @@ pub(super) async fn apply(
     verdicts.into_iter().map(decided).collect()
 }
 
-pub(super) fn error_of(outcome: &Outcome) -> (ErrorCode, Option<String>) {
-    outcome
-        .as_ref()
-        .err()
-        .map(|refusal| (refusal.code, Some(refusal.message.clone())))
-        .unwrap_or_default()
-}
-
 pub(super) fn name_of(key: TopicKey) -> Option<String> {
     match key {
         TopicKey::Name(name) => Some(name),

@@ -39,6 +39,8 @@ pub(crate) struct Compaction {
     pub(crate) dirty_ratio_min: f64,
     /// Records from here on are not committed, and so replace nothing.
     pub(crate) end_offset: i64,
+    /// Tombstones from here on stay, however old: another replica may still need them.
+    pub(crate) tombstones_end: i64,
     pub(crate) limits: CleanerLimits,
 }
 
@@ -86,15 +88,10 @@ impl Store {
         }
         let (serial, plan) = {
             let state = log.state.borrow();
-            (
-                state.serial,
-                Plan::new(
-                    &state.shape,
-                    rules.end_offset.min(state.synced.position.segment),
-                    &rules,
-                    now_ms,
-                ),
-            )
+            let limit = rules.end_offset.min(state.synced.position.segment);
+            let is_held = state.tombstones_held_from == Some(rules.tombstones_end);
+            let plan = Plan::new(&state.shape, limit, &rules, now_ms);
+            (state.serial, plan.filter(|plan| plan.is_dirty || !is_held))
         };
         let Some(plan) = plan else { return false };
         let dirty_from = plan.dirty_from;
@@ -131,7 +128,9 @@ impl Pass<'_> {
             self.replace(group, &mut sieve).await?;
         }
         self.check_undisturbed()?;
-        let shape = &mut self.log.state.borrow_mut().shape;
+        let state = &mut *self.log.state.borrow_mut();
+        state.tombstones_held_from = sieve.tombstones_held_from();
+        let shape = &mut state.shape;
         // Tombstones in segments that this pass left alone keep their date.
         let unvisited = shape
             .tombstones_due_ms

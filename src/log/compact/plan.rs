@@ -10,6 +10,8 @@ pub(super) struct Plan {
     /// The first offset that no pass has seen.
     pub(super) dirty_from: i64,
     pub(super) end_offset: i64,
+    /// Else only old tombstones call for the pass.
+    pub(super) is_dirty: bool,
 }
 
 impl Plan {
@@ -20,6 +22,7 @@ impl Plan {
             segments: Vec::new(),
             dirty_from,
             end_offset: shape.start_offset,
+            is_dirty: false,
         };
         let (mut dirty_bytes, mut all_bytes, mut is_overdue) = (0, 0, false);
         for (segment, next) in shape.segments.iter().zip(shape.segments.range(1..)) {
@@ -43,7 +46,8 @@ impl Plan {
             dirty_bytes > 0 && dirty_bytes as f64 >= rules.dirty_ratio_min * all_bytes as f64;
         let has_old_tombstones =
             all_bytes > 0 && shape.tombstones_due_ms.is_some_and(|due| due <= now_ms);
-        (is_dirty_enough || is_overdue || has_old_tombstones).then_some(plan)
+        plan.is_dirty = is_dirty_enough || is_overdue;
+        (plan.is_dirty || has_old_tombstones).then_some(plan)
     }
 
     pub(super) fn dirty_segments(&self) -> &[Segment] {
@@ -88,6 +92,7 @@ mod tests {
         lag_max_ms: i64::MAX,
         dirty_ratio_min: 0.5,
         end_offset: 0,
+        tombstones_end: i64::MAX,
         limits: CleanerLimits {
             rest_while_busy: std::time::Duration::from_millis(1),
             key_map_bytes: 0,

@@ -33,6 +33,8 @@ pub(super) struct Sieve {
     delete_retention_ms: i64,
     decompressed_bytes_max: usize,
     tombstones_due_ms: Option<i64>,
+    tombstones_end: i64,
+    has_held_tombstones: bool,
 }
 
 impl Sieve {
@@ -50,6 +52,8 @@ impl Sieve {
             delete_retention_ms: rules.delete_retention_ms,
             decompressed_bytes_max: rules.limits.decompressed_bytes_max,
             tombstones_due_ms: None,
+            tombstones_end: rules.tombstones_end,
+            has_held_tombstones: false,
         }
     }
 
@@ -64,6 +68,10 @@ impl Sieve {
     /// When the first of the tombstones kept so far may go.
     pub(super) fn tombstones_due_ms(&self) -> Option<i64> {
         self.tombstones_due_ms
+    }
+
+    pub(super) fn tombstones_held_from(&self) -> Option<i64> {
+        self.has_held_tombstones.then_some(self.tombstones_end)
     }
 
     fn digest(&self, key: &[u8]) -> Digest {
@@ -109,7 +117,9 @@ impl Sieve {
         let horizon = header
             .delete_horizon()
             .filter(|_| is_mapped && header.base_offset < self.mapped.start);
-        let tombstones_expired = horizon.is_some_and(|horizon| horizon <= self.now_ms);
+        let is_due = horizon.is_some_and(|horizon| horizon <= self.now_ms);
+        let tombstones_expired = is_due && header.next_offset() <= self.tombstones_end;
+        self.has_held_tombstones |= is_due && !tombstones_expired;
         let is_kept = |record: &Record<'_>| {
             // As in Kafka, a record from before the topic was compacted goes if it has no key.
             let is_last = |key| {

@@ -83,7 +83,13 @@ impl Journal {
         for log in self.unmarked.borrow_mut().drain(..load.marks) {
             let mut state = log.state.borrow_mut();
             state.queued_for_mark = false;
-            format::put_mark(&mut out, log.id, state.generation, state.promised_offset);
+            // A log of the same name may follow a removed one, and has promised nothing.
+            let promised = if log.is_removed() {
+                0
+            } else {
+                state.promised_offset
+            };
+            format::put_mark(&mut out, log.id, state.generation, promised);
         }
         let mut needs_sync = false;
         for log in self.waiting.borrow_mut().drain(..load.logs) {

@@ -1,7 +1,7 @@
 //! Matches directories to the partitions that the metadata lists.
 //!
-//! A directory is deleted only if the metadata says that its topic was; never
-//! because the metadata lacks it.
+//! A directory is deleted only if the metadata says that its topic was, or that
+//! other nodes hold it; never because the metadata lacks it.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -10,13 +10,13 @@ use std::rc::Rc;
 use super::{Assigned, Located};
 use crate::log::encoding::Malformed;
 use crate::log::manifest::Manifest;
-use crate::log::{Store, layout};
+use crate::log::{LogId, Store, layout};
 use crate::wire::Uuid;
 
 pub(super) async fn sweep_unlisted(
     store: &Rc<Store>,
     dir_names: &BTreeSet<String>,
-    deleted_topics: &BTreeSet<Uuid>,
+    is_obsolete: impl Fn(LogId) -> bool,
 ) -> io::Result<()> {
     for entry in store
         .host
@@ -30,9 +30,7 @@ pub(super) async fn sweep_unlisted(
         {
             let dir = store.data_dir.join(entry.name);
             match Manifest::load(&*store.host, &dir).await? {
-                Some(Ok(manifest)) if deleted_topics.contains(&manifest.id.topic) => {
-                    store.discard_dir(&dir).await?
-                }
+                Some(Ok(manifest)) if is_obsolete(manifest.id) => store.discard_dir(&dir).await?,
                 _ => tracing::warn!(
                     ?dir,
                     "leaving alone a directory that belongs to no known topic"

@@ -66,13 +66,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Recovery {
-    /// Reads the checkpoints, and clears away what is left of `deleted_topics`.
-    /// `dir_names` are those of all partitions that this node should hold.
+    /// Reads the checkpoints, and clears away what is left of `deleted_topics` and of partitions
+    /// that have `moved_away`. `dir_names` are those of all partitions that this node should hold.
     pub(crate) async fn survey(
         store: &Rc<Store>,
         shards: usize,
         dir_names: &BTreeSet<String>,
         deleted_topics: BTreeSet<Uuid>,
+        moved_away: &dyn Fn(LogId) -> bool,
     ) -> io::Result<Self> {
         let (host, data_dir) = (&*store.host, &store.data_dir);
         let (journal_dir, trash_dir) = (
@@ -85,7 +86,8 @@ impl Recovery {
         for entry in host.list(trash_dir.clone()).await?.unwrap_or_default() {
             store.remove_in_background(trash_dir.join(entry.name));
         }
-        locate::sweep_unlisted(store, dir_names, &deleted_topics).await?;
+        let is_obsolete = |id: LogId| deleted_topics.contains(&id.topic) || moved_away(id);
+        locate::sweep_unlisted(store, dir_names, is_obsolete).await?;
 
         let mut recovery = Self {
             shards,

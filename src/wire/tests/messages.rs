@@ -24,7 +24,9 @@ macro_rules! apis {
 }
 
 apis! {
+    add_raft_voter: AddRaftVoterRequest,
     alter_configs: AlterConfigsRequest,
+    alter_partition_reassignments: AlterPartitionReassignmentsRequest,
     api_versions: ApiVersionsRequest,
     consumer_group_describe: ConsumerGroupDescribeRequest,
     consumer_group_heartbeat: ConsumerGroupHeartbeatRequest,
@@ -38,7 +40,9 @@ apis! {
     describe_groups: DescribeGroupsRequest,
     describe_log_dirs: DescribeLogDirsRequest,
     describe_producers: DescribeProducersRequest,
+    describe_quorum: DescribeQuorumRequest,
     describe_topic_partitions: DescribeTopicPartitionsRequest,
+    elect_leaders: ElectLeadersRequest,
     fetch: FetchRequest,
     find_coordinator: FindCoordinatorRequest,
     heartbeat: HeartbeatRequest,
@@ -48,13 +52,16 @@ apis! {
     leave_group: LeaveGroupRequest,
     list_groups: ListGroupsRequest,
     list_offsets: ListOffsetsRequest,
+    list_partition_reassignments: ListPartitionReassignmentsRequest,
     metadata: MetadataRequest,
     offset_commit: OffsetCommitRequest,
     offset_delete: OffsetDeleteRequest,
     offset_fetch: OffsetFetchRequest,
     offset_for_leader_epoch: OffsetForLeaderEpochRequest,
     produce: ProduceRequest,
+    remove_raft_voter: RemoveRaftVoterRequest,
     sync_group: SyncGroupRequest,
+    unregister_broker: UnregisterBrokerRequest,
 }
 
 #[test]

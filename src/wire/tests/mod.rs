@@ -32,6 +32,7 @@ samples! { rng;
     bool => rng.bool(),
     i8 => rng.i8(..),
     i16 => rng.i16(..),
+    u16 => rng.u16(..),
     i32 => rng.i32(..),
     i64 => rng.i64(..),
     ErrorCode => ErrorCode(rng.i16(-2..200)),

@@ -1,6 +1,7 @@
 //! Every advertised API does its job at every advertised version.
 
 mod admin;
+mod cluster;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -48,6 +49,14 @@ fn api_versions_lists_the_apis_tested_here() {
         range::<ListOffsetsRequest>(),
         range::<MetadataRequest>(),
         range::<OffsetForLeaderEpochRequest>(),
+        range::<AlterPartitionReassignmentsRequest>(),
+        range::<DescribeQuorumRequest>(),
+        range::<ElectLeadersRequest>(),
+        range::<ListPartitionReassignmentsRequest>(),
+        // These have one version, and the tests of clusters use it.
+        range::<AddRaftVoterRequest>(),
+        range::<RemoveRaftVoterRequest>(),
+        range::<UnregisterBrokerRequest>(),
         // The tests of groups go through the versions of these.
         range::<ConsumerGroupDescribeRequest>(),
         range::<ConsumerGroupHeartbeatRequest>(),

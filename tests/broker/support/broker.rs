@@ -6,7 +6,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use super::setup::Scratch;
 use super::{Client, wait_until};
@@ -67,7 +67,11 @@ impl Process {
         status
     }
 
-    fn lines_with(&self, text: &str) -> Vec<String> {
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn lines_with(&self, text: &str) -> Vec<String> {
         let lines = self.lines.lock().unwrap();
         lines
             .iter()
@@ -149,13 +153,31 @@ impl Broker {
         );
     }
 
+    pub fn freeze(&self) {
+        self.process.signal(Signal::STOP);
+        waitpid(
+            Some(Pid::from_child(&self.process.child)),
+            WaitOptions::UNTRACED,
+        )
+        .unwrap();
+    }
+
+    pub fn thaw(&self) {
+        self.process.signal(Signal::CONT);
+    }
+
+    /// For a broker that stops by itself.
+    pub fn exit(mut self) -> (ExitStatus, String) {
+        self.process.exit()
+    }
+
     /// Stops the broker cleanly, and returns its log.
     pub fn stop(self) -> String {
         self.stop_with(Signal::TERM)
     }
 
     pub fn stop_with(mut self, signal: Signal) -> String {
-        kill_process(Pid::from_child(&self.process.child), signal).unwrap();
+        self.process.signal(signal);
         let (status, log) = self.process.exit();
         assert_eq!(status.code(), Some(0), "after {signal:?}: {status}");
         log

@@ -40,7 +40,7 @@ impl Client {
         });
     }
 
-    fn try_offsets(&mut self, group: &GroupId) -> Result<Offsets, Code> {
+    pub fn try_offsets(&mut self, group: &GroupId) -> Result<Offsets, Code> {
         let asked =
             (OffsetFetchRequestGroup::default().with_group_id(group.clone())).with_topics(None);
         let request = OffsetFetchRequest::default().with_groups(vec![asked]);

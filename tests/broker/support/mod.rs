@@ -3,6 +3,7 @@
 pub mod batch;
 mod broker;
 mod client;
+pub mod cluster;
 pub mod configs;
 pub mod group;
 mod http;

@@ -1,7 +1,8 @@
-//! Whether a change to the topic defaults is allowed, and the record that makes it. No I/O.
+//! Decisions about the topic defaults. No I/O.
 
-use super::decide::Decider;
-use super::{Record, Refusal};
+use super::draft::Draft;
+use crate::cluster::Refusal;
+use crate::cluster::record::Record;
 use crate::config::{Alteration, ConfigError, Layers, Overrides};
 use crate::wire::ErrorCode;
 
@@ -11,14 +12,15 @@ impl From<ConfigError> for Refusal {
     }
 }
 
-impl Decider<'_> {
+impl Draft<'_> {
     /// `broker` is `None` for the cluster's level. Every topic must stay valid.
     pub(super) fn alter_defaults(
-        &self,
+        &mut self,
         broker: Option<i32>,
         alteration: &Alteration,
-    ) -> Result<Record, Refusal> {
-        let now = self.image.layers(self.settings);
+    ) -> Result<(), Refusal> {
+        let node = broker.unwrap_or(self.settings.node_id);
+        let now = self.image.layers_on(node, self.settings);
         let mut beneath = self.settings.layers();
         if broker.is_some() {
             beneath.cluster = now.cluster;
@@ -43,6 +45,8 @@ impl Decider<'_> {
                 )
             })?;
         }
-        Ok(Record::DefaultsSet { broker, defaults })
+        self.record(Record::DefaultsSet { broker, defaults });
+        self.settle_all();
+        Ok(())
     }
 }

@@ -1,63 +1,17 @@
-//! Whether a requested change is allowed, and the record that makes it. No I/O.
+//! Decisions about topics: creating, growing, configuring and deleting them. No I/O.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::image::Leadership;
-use super::{Image, Record, Topic};
-use crate::config::{Alteration, Overrides, Settings};
+use super::draft::Draft;
+use super::place::Placer;
+use crate::cluster::record::Record;
+use crate::cluster::{BrokerState, Change, NewTopic, Refusal, Topic, TopicKey};
+use crate::partition::Leadership;
 use crate::wire::{ErrorCode, Uuid};
 
 const NAME_BYTES_MAX: usize = 249;
-const DEFAULT_REPLICAS_MAX: usize = 3;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Refusal {
-    pub(crate) code: ErrorCode,
-    pub(crate) message: String,
-}
-
-impl Refusal {
-    pub(crate) fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self {
-            code,
-            message: message.into(),
-        }
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct NewTopic {
-    pub(crate) name: String,
-    /// `None` takes the broker's default.
-    pub(crate) partitions: Option<i32>,
-    pub(crate) replication_factor: Option<i16>,
-    /// Each partition's replicas, in place of the two above.
-    pub(crate) assignment: Option<Vec<Vec<i32>>>,
-    pub(crate) overrides: Overrides,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum TopicKey {
-    Name(String),
-    Id(Uuid),
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum Change {
-    Create(NewTopic),
-    Delete(TopicKey),
-    /// `assignment` covers only the new partitions.
-    Grow {
-        name: String,
-        partitions: i32,
-        assignment: Option<Vec<Vec<i32>>>,
-    },
-    Configure {
-        name: String,
-        alteration: Alteration,
-    },
-}
+pub(super) const DEFAULT_REPLICAS_MAX: usize = 3;
 
 /// Kafka's rule for names. It is also what keeps a topic inside the data directory.
 pub(crate) fn check_topic_name(name: &str) -> Result<(), Refusal> {
@@ -81,21 +35,15 @@ pub(crate) fn check_topic_name(name: &str) -> Result<(), Refusal> {
     ))
 }
 
-pub(super) struct Decider<'a> {
-    pub(super) image: &'a Image,
-    pub(super) settings: &'a Settings,
-    pub(super) partitions_max: usize,
-}
-
-impl Decider<'_> {
-    /// The record, and the topic as it then is, or last was.
-    pub(super) fn decide(
-        &self,
-        change: Change,
-        fresh_id: Uuid,
-    ) -> Result<(Record, Arc<Topic>), Refusal> {
+impl Draft<'_> {
+    /// The topic as it then is, or last was.
+    pub(super) fn change(&mut self, change: Change, fresh_id: Uuid) -> Result<Arc<Topic>, Refusal> {
         let topic = match change {
-            Change::Create(new) => self.create(new, fresh_id)?,
+            Change::Create(mut new) => {
+                let shards = self.image.brokers.values().map(|it| usize::from(it.shards));
+                new.complete(self.settings, shards.sum());
+                self.create(new, fresh_id)?
+            }
             Change::Grow {
                 name,
                 partitions,
@@ -114,14 +62,15 @@ impl Decider<'_> {
                 ));
             }
             Change::Delete(key) => {
-                let topic = self.find(&key)?;
+                let topic = self.find(&key)?.clone();
                 topic.refuse_if_internal("delete every group")?;
-                return Ok((Record::TopicDeleted(topic.id), topic.clone()));
+                let (id, version) = (topic.id, self.version());
+                self.record(Record::TopicDeleted { id, version });
+                return Ok(topic);
             }
         };
         topic.check_fixed_settings()?;
-        let topic = Arc::new(topic);
-        Ok((Record::TopicSet(topic.clone()), topic))
+        Ok(self.set_topic(&topic))
     }
 
     fn find(&self, key: &TopicKey) -> Result<&Arc<Topic>, Refusal> {
@@ -244,11 +193,12 @@ impl Decider<'_> {
                 "A topic needs at least one partition.",
             ));
         }
-        if self.image.partition_count + partitions > self.partitions_max {
-            let message = format!(
-                "This would exceed the limit of {} partitions, which --memory sets.",
-                self.partitions_max
-            );
+        // Any node may come to hold a replica of each.
+        let limits = self.image.brokers.values().map(|it| it.partitions_max);
+        let limit = limits.min().unwrap_or(0) as usize;
+        if self.image.partition_count + partitions > limit {
+            let message =
+                format!("This would exceed the limit of {limit} partitions, which --memory sets.");
             return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, message));
         }
         Ok(())
@@ -257,21 +207,11 @@ impl Decider<'_> {
     /// Deals partitions round the brokers, going on from where the last topic ended.
     fn placed(&self, partitions: usize, replicas: usize) -> Result<Vec<Leadership>, Refusal> {
         self.check_room_for(partitions)?;
-        let brokers = &self.image.brokers;
-        let nodes = |turn: usize| {
-            brokers
-                .keys()
-                .cycle()
-                .skip(turn % brokers.len())
-                .take(replicas)
-                .copied()
-                .collect()
-        };
-        Ok((self.image.partition_count..)
-            .take(partitions)
-            .map(nodes)
-            .map(first_leadership)
-            .collect())
+        let placer = Placer::new(&self.image).ok_or_else(|| {
+            Refusal::new(ErrorCode::BROKER_NOT_AVAILABLE, "No broker is running.")
+        })?;
+        let turns = (self.image.partition_count..).take(partitions);
+        (turns.map(|turn| self.first_leadership(placer.replicas(turn, replicas)))).collect()
     }
 
     fn assigned(
@@ -292,15 +232,18 @@ impl Decider<'_> {
             let message = format!("Every partition needs {replicas} different brokers that exist.");
             return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
         }
-        Ok(assignment.into_iter().map(first_leadership).collect())
+        (assignment.into_iter())
+            .map(|replicas| self.first_leadership(replicas))
+            .collect()
     }
-}
 
-fn first_leadership(replicas: Vec<i32>) -> Leadership {
-    Leadership {
-        leader: replicas[0],
-        leader_epoch: 0,
-        in_sync: replicas.clone(),
-        replicas,
+    fn first_leadership(&self, replicas: Vec<i32>) -> Result<Leadership, Refusal> {
+        let mut in_sync = replicas.clone();
+        in_sync.retain(|node| self.image.state_of(*node) == BrokerState::Active);
+        if in_sync.is_empty() {
+            let message = format!("None of the brokers {replicas:?} is running.");
+            return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
+        }
+        Ok(Leadership::new(replicas, in_sync))
     }
 }

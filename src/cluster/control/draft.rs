@@ -1,0 +1,129 @@
+//! A decision in the making: its records, and the image that they lead to. No I/O.
+//!
+//! Whatever changes a partition's circumstances also settles it, so every image obeys the rules.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::elect::Ballot;
+use super::sessions::Sessions;
+use crate::cluster::record::Record;
+use crate::cluster::{Image, Topic};
+use crate::config::{Settings, TopicConfig};
+use crate::log::LogId;
+use crate::partition::Leadership;
+use crate::wire::Uuid;
+
+pub(super) struct Draft<'a> {
+    /// Shared with the shards until the first record.
+    pub(super) image: Arc<Image>,
+    pub(super) records: Vec<Record>,
+    pub(super) settings: &'a Settings,
+    pub(super) sessions: &'a Sessions,
+    /// Each topic's `min.insync.replicas` and `unclean.leader.election.enable`, by preferred leader.
+    rules: BTreeMap<(Uuid, i32), (Option<usize>, bool)>,
+}
+
+impl<'a> Draft<'a> {
+    pub(super) fn new(image: Arc<Image>, settings: &'a Settings, sessions: &'a Sessions) -> Self {
+        Self {
+            image,
+            records: Vec::new(),
+            settings,
+            sessions,
+            rules: BTreeMap::new(),
+        }
+    }
+
+    /// The version that the records will make.
+    pub(super) fn version(&self) -> u64 {
+        self.image.version + 1
+    }
+
+    pub(super) fn record(&mut self, record: Record) {
+        if matches!(record, Record::DefaultsSet { .. }) {
+            self.rules.clear();
+        }
+        Arc::make_mut(&mut self.image).apply(&record);
+        self.records.push(record);
+    }
+
+    fn settle(&mut self, topic: &Topic, id: LogId, leadership: &mut Leadership, unclean: bool) {
+        let preferred = leadership.replicas[0];
+        let rules = || {
+            let layers = self.image.layers_on(preferred, self.settings);
+            let config: TopicConfig = layers.topic_config(&topic.overrides).unwrap_or_default();
+            (config.min_insync_replicas, config.unclean_leader_election)
+        };
+        let (in_sync_min, allows_unclean) = *self
+            .rules
+            .entry((id.topic, preferred))
+            .or_insert_with(rules);
+        let leader_epoch = leadership.leader_epoch;
+        let ballot = Ballot {
+            brokers: &self.image.brokers,
+            in_sync_min,
+            allows_unclean: allows_unclean || unclean,
+            length_on: &|node| self.sessions.length_of(id, leader_epoch, node),
+        };
+        if ballot.settle(leadership) {
+            tracing::warn!(
+                topic = topic.name,
+                partition = id.partition,
+                leader = leadership.leader,
+                "electing a leader that may lack acknowledged records"
+            );
+        }
+    }
+
+    /// Changes and settles one partition. With `unclean`, as if its topic allowed such an election.
+    pub(super) fn edit_with(
+        &mut self,
+        id: LogId,
+        unclean: bool,
+        edit: impl FnOnce(&mut Leadership),
+    ) {
+        let Some(topic) = self.image.topics.get(&id.topic).cloned() else {
+            return;
+        };
+        let Some(before) = topic.partition(id.partition) else {
+            return;
+        };
+        let mut after = before.clone();
+        edit(&mut after);
+        self.settle(&topic, id, &mut after, unclean);
+        if after != *before {
+            after.revision = before.revision.wrapping_add(1);
+            // While it is shared, each record would copy the whole topic.
+            drop(topic);
+            self.record(Record::PartitionSet(id, after));
+        }
+    }
+
+    pub(super) fn edit(&mut self, id: LogId, edit: impl FnOnce(&mut Leadership)) {
+        self.edit_with(id, false, edit);
+    }
+
+    pub(super) fn edit_all(&mut self, mut edit: impl FnMut(LogId, &mut Leadership)) {
+        let ids: Vec<_> = self.image.leaderships().map(|(id, _)| id).collect();
+        for id in ids {
+            self.edit(id, |leadership| edit(id, leadership));
+        }
+    }
+
+    pub(super) fn settle_all(&mut self) {
+        self.edit_all(|_, _| {});
+    }
+
+    pub(super) fn set_topic(&mut self, unsettled: &Topic) -> Arc<Topic> {
+        self.rules.retain(|(topic, _), _| *topic != unsettled.id);
+        let mut topic = unsettled.clone();
+        for ((id, before), after) in unsettled.leaderships().zip(&mut topic.partitions) {
+            self.settle(unsettled, id, after, false);
+            after.revision = before.revision.wrapping_add(u32::from(after != before));
+        }
+        let topic = Arc::new(topic);
+        self.record(Record::TopicSet(topic.clone()));
+        topic
+    }
+}

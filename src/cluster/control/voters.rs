@@ -1,0 +1,63 @@
+//! Which members the quorum should have, and the next step towards that. No I/O.
+//!
+//! Every registered node gets the metadata log. Up to three vote, or more if they founded the
+//! cluster or an operator says so.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use openraft::ChangeMembers;
+
+use super::sessions::Sessions;
+use crate::cluster::raft::{MemberId, Membership, node_of};
+use crate::cluster::{Broker, Image};
+use crate::config::HostPort;
+
+const VOTERS_WANTED: usize = 3;
+
+pub(super) type Step = ChangeMembers<MemberId, Option<HostPort>>;
+
+/// An active node has the log up to its last change of state, so it is not far behind.
+fn wanted_voters(image: &Image, voters: &BTreeSet<MemberId>) -> BTreeSet<MemberId> {
+    let is_open = image.brokers.values().any(Broker::is_active);
+    let successor = |voter: &MemberId| match image.brokers.get(&node_of(*voter)) {
+        Some(broker) if broker.votes == Some(false) => None,
+        Some(broker) if broker.is_active() => Some(broker.member()),
+        Some(_) => Some(*voter),
+        // A founder that has yet to register.
+        None => (!is_open).then_some(*voter),
+    };
+    let mut wanted: BTreeSet<_> = voters.iter().filter_map(successor).collect();
+    for broker in image.brokers.values().filter(|broker| broker.is_active()) {
+        if broker.votes.unwrap_or(wanted.len() < VOTERS_WANTED) {
+            wanted.insert(broker.member());
+        }
+    }
+    wanted
+}
+
+pub(super) fn next_step(image: &Image, sessions: &Sessions, now: &Membership) -> Option<Step> {
+    let (configs, brokers) = (now.get_joint_config(), image.brokers.values());
+    let voters = configs.last()?;
+    if configs.len() > 1 {
+        return Some(Step::ReplaceAllVoters(voters.clone()));
+    }
+    let unlisted = brokers.filter(|it| now.get_node(&it.member()) != Some(&it.peer_address));
+    let unlisted = BTreeMap::from_iter(unlisted.map(|it| (it.member(), it.peer_address.clone())));
+    if !unlisted.is_empty() {
+        return Some(Step::SetNodes(unlisted));
+    }
+    let broker_of = |id: &MemberId| {
+        image
+            .brokers
+            .get(&node_of(*id))
+            .filter(|it| it.member() == *id)
+    };
+    let wanted = wanted_voters(image, voters);
+    let up = (wanted.iter().filter_map(broker_of))
+        .filter(|broker| broker.is_active() && sessions.is_alive(broker.id));
+    if wanted != *voters && up.count() > wanted.len() / 2 {
+        return Some(Step::ReplaceAllVoters(wanted));
+    }
+    let gone = BTreeSet::from_iter(now.learner_ids().filter(|id| broker_of(id).is_none()));
+    (!gone.is_empty()).then_some(Step::RemoveNodes(gone))
+}

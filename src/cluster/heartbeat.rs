@@ -1,0 +1,258 @@
+//! A node's life as the controller sees it: registering, heartbeats, and leaving.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use super::peer::Failure;
+use super::protocol::{Declined, Heartbeat, Registration, Request, Stage};
+use super::{BrokerState, Image, Member, Refusal};
+use crate::io::{now, race, sleep, timeout};
+use crate::log::LogId;
+use crate::log::codec::Codec;
+use crate::partition::Report;
+use crate::wire::{ErrorCode, Uuid};
+
+/// The node's shards.
+pub(crate) trait Local {
+    async fn reports(&self) -> BTreeMap<LogId, Report>;
+    /// Whether the rest of the cluster may be going on without this node.
+    async fn set_cut_off(&self, is_cut_off: bool);
+}
+
+/// No controller answered.
+struct NotFound {
+    /// A majority of the voters are silent, or follow a controller that is.
+    may_exist: bool,
+}
+
+/// Whether `node` is in sync for a partition that some active node could take over or fill in for.
+fn is_needed(image: &Image, node: i32) -> bool {
+    image.leaderships().any(|(_, leadership)| {
+        let is_able = |other: &i32| {
+            image.state_of(*other) == BrokerState::Active && !leadership.offline.contains(other)
+        };
+        leadership.in_sync.contains(&node) && leadership.replicas.iter().any(is_able)
+    })
+}
+
+impl Member {
+    /// For a request that may be repeated. It asks the likely controller, and then every node that
+    /// could be one.
+    async fn search<T: Codec>(
+        self: &Rc<Self>,
+        request: &Request,
+    ) -> Result<Result<T, Refusal>, NotFound> {
+        let (request, limit) = (Bytes::from(request.encoded()), self.timing.round_trip_max());
+        let (likely, known) = (self.likely_controller(), self.controller_id());
+        let replaced = async {
+            self.until_controller_is_not(known).await;
+            Err(Failure::Unanswered)
+        };
+        match race(self.ask(likely.as_ref(), &request, limit), replaced).await {
+            Ok(Ok(reply)) => return Ok(Ok(reply)),
+            Ok(Err(Declined::Refused(refusal))) => return Ok(Err(refusal)),
+            _ => {}
+        }
+        let (voters, others) = self.controller.with_metrics(|metrics| {
+            let stored = &metrics.membership_config;
+            let others = stored.voter_ids().filter(|id| *id != metrics.id);
+            let others = others.filter_map(|id| stored.get_node(&id)?.clone());
+            (stored.voter_ids().count(), BTreeSet::from_iter(others))
+        });
+        let mut addresses = others.clone();
+        addresses.extend(
+            self.settings
+                .seeds
+                .iter()
+                .cloned()
+                .chain(self.likely_controller()),
+        );
+        let request = &request;
+        let ask = async |address| (address, self.ask(Some(address), request, limit).await);
+        let (mut replies, mut elsewhere) =
+            (FuturesUnordered::from_iter(addresses.iter().map(ask)), 0);
+        while let Some((address, reply)) = replies.next().await {
+            match reply {
+                Ok(Ok(reply)) => return Ok(Ok(reply)),
+                Ok(Err(Declined::Refused(refusal))) => return Ok(Err(refusal)),
+                Ok(Err(Declined::NotController(None))) | Err(Failure::Absent) => {}
+                _ => elsewhere += usize::from(others.contains(address)),
+            }
+        }
+        let may_exist = elsewhere > voters / 2;
+        Err(NotFound { may_exist })
+    }
+
+    /// Waits a little, and less if the controller changes or this node takes office.
+    pub(super) async fn pause(&self) {
+        let state = || (self.controller_id(), self.controller.is_in_office());
+        let before = state();
+        let changed = self.controller.raft_changed.until(|| state() != before);
+        race(changed, sleep(self.timing.retry_pause())).await;
+    }
+
+    /// Returns this process's run, once the controller has fenced its last one. `lost` are the
+    /// topics of which it may have lost acknowledged records; `None` means any.
+    pub(crate) async fn register(self: &Rc<Self>, lost: Option<Vec<Uuid>>) -> io::Result<u64> {
+        let (mut replaces, mut refused_since) = (None, None);
+        let mut next_notice = now() + 2 * self.timing.timeout;
+        loop {
+            let request = Request::Register(Registration {
+                broker: self.broker.clone(),
+                replaces,
+                lost: lost.clone(),
+            });
+            let was_in_office = self.controller.is_in_office();
+            match self.search(&request).await {
+                Ok(Ok(Ok(run))) => {
+                    self.say(|status| (status.node, status.run) = (self.broker.id, run));
+                    return Ok(run);
+                }
+                Ok(Ok(Err(on_record))) => {
+                    replaces = on_record;
+                    continue;
+                }
+                Ok(Err(Refusal { code, message })) if code != ErrorCode::REQUEST_TIMED_OUT => {
+                    if code != ErrorCode::DUPLICATE_BROKER_REGISTRATION {
+                        return Err(io::Error::other(message));
+                    }
+                    // The other may be this node's last process, which falls silent in time.
+                    if now() > *refused_since.get_or_insert(now()) + 2 * self.timing.timeout {
+                        let cure = "Give this one another --node-id";
+                        return Err(io::Error::other(format!("{message}. {cure}")));
+                    }
+                }
+                _ if now() >= next_notice => {
+                    tracing::warn!("waiting for a quorum: most of the voters must be running");
+                    next_notice = now() + self.timing.patience();
+                }
+                _ => {}
+            }
+            if was_in_office == self.controller.is_in_office() {
+                self.pause().await;
+            }
+        }
+    }
+
+    fn say(&self, change: impl FnOnce(&mut Heartbeat)) {
+        change(&mut self.status.borrow_mut());
+        self.nudge();
+    }
+
+    /// Sends the next heartbeat at once.
+    pub(crate) fn nudge(&self) {
+        self.has_news.set(true);
+        self.changed.notify();
+    }
+
+    pub(super) fn is_serving(&self) -> bool {
+        self.status.borrow().stage != Stage::Recovering
+    }
+
+    /// Every shard now has `version`. The first call ends the recovery.
+    pub(crate) fn note_adopted(&self, version: u64, is_clean: bool) {
+        self.say(|status| {
+            status.adopted = version;
+            if is_clean {
+                status.cleaned = version;
+            }
+            if status.stage == Stage::Recovering {
+                status.stage = Stage::Serving;
+            }
+        });
+    }
+
+    pub(crate) async fn until_adopted(&self, version: u64) {
+        (self
+            .changed
+            .until(|| self.status.borrow().adopted >= version))
+        .await;
+    }
+
+    /// Waits until every shard has metadata that satisfies `condition`.
+    pub(crate) async fn until_shards_see(&self, condition: impl Fn(&Image) -> bool) {
+        let changed = &self.controller.applied.changed;
+        changed.until(|| condition(&self.image())).await;
+        self.until_adopted(self.image().version).await;
+    }
+
+    /// Runs from registration until the node is doomed.
+    pub(crate) async fn send_heartbeats(self: Rc<Self>, local: impl Local) {
+        let mut is_cut_off = false;
+        self.last_contact.set(now());
+        loop {
+            self.has_news.set(false);
+            self.status.borrow_mut().count += 1;
+            // Read first, so that the reports are at least as new as the version.
+            let mut heartbeat = self.status.borrow().clone();
+            heartbeat.reports = local.reports().await;
+            let was_cut_off = is_cut_off;
+            let outcome = self.search::<()>(&Request::Heartbeat(heartbeat)).await;
+            match &outcome {
+                Ok(Ok(())) => {
+                    self.last_contact.set(now());
+                    is_cut_off = false;
+                }
+                Ok(Err(refusal)) if refusal.code == ErrorCode::KAFKA_STORAGE_ERROR => {}
+                Ok(Err(refusal)) => return self.doom(refusal.message.clone()),
+                Err(NotFound { may_exist }) => {
+                    is_cut_off =
+                        *may_exist && now() > self.last_contact.get() + self.timing.timeout;
+                }
+            }
+            if is_cut_off != was_cut_off {
+                match is_cut_off {
+                    true => {
+                        tracing::warn!("cut off from the controller; sending clients elsewhere")
+                    }
+                    false => tracing::info!("no longer cut off"),
+                }
+                local.set_cut_off(is_cut_off).await;
+            }
+            self.changed.notify();
+            if outcome.is_ok() {
+                timeout(
+                    self.timing.tick(),
+                    self.changed.until(|| self.has_news.get()),
+                )
+                .await;
+            } else {
+                self.pause().await;
+            }
+        }
+    }
+
+    /// Hands over all that other nodes can take. It gives up if there is no controller.
+    pub(crate) async fn leave(&self) {
+        let node = self.broker.id;
+        if self.image().brokers.len() == 1 {
+            return;
+        }
+        self.say(|status| status.stage = Stage::Leaving);
+        let is_free = |it: &Image| it.state_of(node) != BrokerState::Active && !is_needed(it, node);
+        let handed_over = async {
+            self.until_shards_see(is_free).await;
+            true
+        };
+        let unheard = async {
+            let began = now();
+            let is_over = || {
+                now() > self.last_contact.get() + self.timing.timeout
+                    || now() > began + self.timing.patience()
+            };
+            while !is_over() {
+                sleep(self.timing.retry_pause()).await;
+            }
+            false
+        };
+        if !race(handed_over, unheard).await {
+            tracing::warn!("stopping without handing every partition over");
+        }
+        self.controller.step_down().await;
+    }
+}

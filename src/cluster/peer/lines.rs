@@ -1,0 +1,201 @@
+//! Calls between nodes. One connection to each carries many at once.
+//!
+//! A message is a `u64` that pairs request and reply, and then the body. A reply is an option,
+//! which is empty if the node cannot serve the request.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, ErrorKind};
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use futures_channel::oneshot;
+use futures_util::lock::Mutex;
+
+use super::{DialError, Greeting, MESSAGE_BYTES_MAX, Purpose, dial};
+use crate::cluster::Timing;
+use crate::cluster::raft::{MemberId, MetadataFile};
+use crate::config::HostPort;
+use crate::io::{Budget, Event, Host, Link, Part, race, sleep, spawn, timeout};
+use crate::log::codec::Codec;
+
+const CALLS_SERVED_AT_ONCE: usize = 256;
+/// The serving side closes a connection that has been idle for this many timeouts.
+const IDLE_TIMEOUTS: u32 = 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::cluster) enum Failure {
+    /// No member of this cluster runs there.
+    Absent,
+    Unsent,
+    /// It may have been carried out.
+    Unanswered,
+}
+
+type Caller = oneshot::Sender<Result<Bytes, Failure>>;
+
+#[derive(Default)]
+struct Line {
+    /// Callers bound these: each has one request under way, for a limited time.
+    unsent: RefCell<VecDeque<(Bytes, Caller)>>,
+    unanswered: RefCell<BTreeMap<u64, Caller>>,
+    work: Event,
+    /// Since the first request after the last reply.
+    owed_ticks: Cell<Option<u32>>,
+}
+
+pub(in crate::cluster) struct Lines {
+    host: Rc<dyn Host>,
+    timing: Timing,
+    member: MemberId,
+    file: Rc<MetadataFile>,
+    open: RefCell<BTreeMap<HostPort, Rc<Line>>>,
+}
+
+fn message(number: u64, body: Bytes) -> Vec<Part> {
+    vec![Part::Heap(number.encoded().into()), Part::Heap(body)]
+}
+
+async fn receive(link: &dyn Link) -> io::Result<(u64, Bytes)> {
+    let mut body = link.receive(MESSAGE_BYTES_MAX).await?;
+    Ok((body.try_get_u64()?, body))
+}
+
+impl Lines {
+    pub(in crate::cluster) fn new(
+        host: Rc<dyn Host>,
+        timing: Timing,
+        member: MemberId,
+        file: Rc<MetadataFile>,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            host,
+            timing,
+            member,
+            file,
+            open: RefCell::default(),
+        })
+    }
+
+    pub(in crate::cluster) fn greeting(&self, purpose: Purpose) -> Greeting {
+        Greeting {
+            cluster: self.file.identity().cluster,
+            member: self.member,
+            purpose,
+        }
+    }
+
+    pub(in crate::cluster) async fn introduce(
+        &self,
+        address: &HostPort,
+        seeds: Vec<HostPort>,
+    ) -> Result<Greeting, DialError> {
+        let own = self.greeting(Purpose::Introduction { seeds });
+        Ok(dial(&*self.host, address, &own, self.timing).await?.1)
+    }
+
+    pub(in crate::cluster) async fn call<T: Codec>(
+        self: &Rc<Self>,
+        address: &HostPort,
+        request: Bytes,
+        limit: Duration,
+    ) -> Result<T, Failure> {
+        let line = self.open.borrow().get(address).cloned();
+        let line = line.unwrap_or_else(|| {
+            let line = Rc::<Line>::default();
+            self.open.borrow_mut().insert(address.clone(), line.clone());
+            spawn(self.clone().run(address.clone(), line.clone()));
+            line
+        });
+        let (caller, reply) = oneshot::channel();
+        line.unsent.borrow_mut().push_back((request, caller));
+        line.work.notify();
+        drop(line);
+        let reply = timeout(limit, reply).await.and_then(Result::ok);
+        let reply = reply.unwrap_or(Err(Failure::Unanswered))?;
+        let body = Option::<T>::get(&mut &reply[..]);
+        body.or(Err(Failure::Unanswered))?.ok_or(Failure::Absent)
+    }
+
+    async fn run(self: Rc<Self>, address: HostPort, line: Rc<Line>) {
+        let own = self.greeting(Purpose::Calls);
+        let failure = match dial(&*self.host, &address, &own, self.timing).await {
+            Ok((link, _)) => {
+                let traffic = race(line.send_requests(&*link), line.take_replies(&*link));
+                let Err(error) = race(traffic, line.watch(self.timing)).await;
+                tracing::debug!(%address, %error, "a connection to another node ended");
+                Failure::Unsent
+            }
+            Err(DialError::Refused | DialError::Stranger) => Failure::Absent,
+            Err(DialError::Silent | DialError::Other(_)) => Failure::Unsent,
+        };
+        self.open.borrow_mut().remove(&address);
+        for (_, caller) in line.unsent.take() {
+            let _ = caller.send(Err(failure));
+        }
+    }
+}
+
+type Ended = io::Result<std::convert::Infallible>;
+
+impl Line {
+    async fn send_requests(&self, link: &dyn Link) -> Ended {
+        let mut number = 0;
+        loop {
+            self.work.until(|| !self.unsent.borrow().is_empty()).await;
+            let next = self.unsent.borrow_mut().pop_front();
+            if let Some((request, caller)) = next.filter(|(_, caller)| !caller.is_canceled()) {
+                number += 1;
+                (self.unanswered.borrow_mut()).retain(|_, caller| !caller.is_canceled());
+                self.unanswered.borrow_mut().insert(number, caller);
+                self.owed_ticks.update(|ticks| ticks.or(Some(0)));
+                link.send(message(number, request)).await?;
+            }
+        }
+    }
+
+    async fn take_replies(&self, link: &dyn Link) -> Ended {
+        loop {
+            let (number, body) = receive(link).await?;
+            self.owed_ticks.set(None);
+            if let Some(caller) = self.unanswered.borrow_mut().remove(&number) {
+                let _ = caller.send(Ok(body));
+            }
+        }
+    }
+
+    /// After a partition heals, a new connection works long before TCP would retry on the old one.
+    async fn watch(&self, timing: Timing) -> Ended {
+        while self.owed_ticks.get() < Some(Timing::TICKS_PER_TIMEOUT) {
+            sleep(timing.tick()).await;
+            self.owed_ticks.update(|ticks| Some(ticks? + 1));
+        }
+        Err(ErrorKind::TimedOut.into())
+    }
+}
+
+/// Answers each request with what `answer` gives, which is `None` if it cannot be served.
+pub(in crate::cluster) async fn serve_calls<F>(
+    link: Box<dyn Link>,
+    timing: Timing,
+    answer: impl Fn(Bytes) -> F,
+) where
+    F: Future<Output = Option<Vec<u8>>> + 'static,
+{
+    let (shared, turns) = (
+        Rc::new((link, Mutex::new(()))),
+        Budget::new(CALLS_SERVED_AT_ONCE),
+    );
+    let idle_max = timing.timeout * IDLE_TIMEOUTS;
+    while let Some(Ok((number, request))) = timeout(idle_max, receive(&*shared.0)).await {
+        let (turn, shared, answer) = (turns.take(1).await, shared.clone(), answer(request));
+        spawn(async move {
+            let answer = answer.await;
+            let body = [answer.is_some().encoded(), answer.unwrap_or_default()].concat();
+            let _held = (turn, shared.1.lock().await);
+            // The caller finds out by itself that the connection is broken.
+            let _ = shared.0.send(message(number, body.into())).await;
+        });
+    }
+}

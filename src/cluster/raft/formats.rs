@@ -1,0 +1,77 @@
+//! openraft's types in our own encoding, so that no release of it can change what is stored or sent.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest};
+use openraft::raft::{VoteRequest, VoteResponse};
+use openraft::type_config::alias::{EntryOf, LeaderIdOf, LogIdOf, SnapshotMetaOf, SnapshotOf};
+use openraft::type_config::alias::{PayloadOf, StoredMembershipOf, VoteOf};
+
+use super::{Membership, Types};
+use crate::cluster::Image;
+use crate::log::codec::{Codec, codec};
+use crate::log::encoding::Malformed;
+
+pub(super) type Entry = EntryOf<Types>;
+pub(super) type EntryId = LogIdOf<Types>;
+pub(super) type Vote = VoteOf<Types>;
+pub(super) type Snapshot = SnapshotOf<Types, Arc<Image>>;
+
+codec! {
+    struct LeaderIdOf<Types> { term, node_id }
+    struct EntryId { leader_id, index }
+    struct Vote { leader_id, committed }
+    enum PayloadOf<Types> { 1 => Blank, 2 => Normal(batch), 3 => Membership(membership) }
+    struct Entry { log_id, payload }
+    struct SnapshotMetaOf<Types> { last_log_id, last_membership }
+    struct Snapshot { meta, snapshot }
+    struct AppendEntriesRequest<Types> { vote, prev_log_id, entries, leader_commit }
+    enum AppendEntriesResponse<Types> {
+        1 => Success,
+        2 => PartialSuccess(matching),
+        3 => Conflict,
+        4 => HigherVote(vote),
+    }
+    struct VoteRequest<Types> { vote, last_log_id, leadership_transfer }
+    struct VoteResponse<Types> { vote, vote_granted, last_log_id }
+}
+
+impl Codec for Membership {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.get_joint_config().put(out);
+        BTreeMap::from_iter(self.nodes().map(|(id, address)| (*id, address.clone()))).put(out);
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let (voters, nodes): (Vec<_>, BTreeMap<_, _>) = Codec::get(input)?;
+        if voters.is_empty() && nodes.is_empty() {
+            return Ok(Self::default());
+        }
+        Self::new(voters, nodes).or(Err(Malformed("the quorum's members are inconsistent")))
+    }
+}
+
+impl Codec for StoredMembershipOf<Types> {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.log_id().put(out);
+        self.membership().put(out);
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        Ok(Self::new(Codec::get(input)?, Codec::get(input)?))
+    }
+}
+
+impl Codec for TransferLeaderRequest<Types> {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.from_leader().put(out);
+        self.to_node_id().put(out);
+        self.last_log_id().copied().put(out);
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let (from, to) = Codec::get(input)?;
+        Ok(Self::new(from, to, Codec::get(input)?))
+    }
+}

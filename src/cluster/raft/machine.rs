@@ -1,0 +1,129 @@
+//! The metadata image as openraft's state machine. A start applies the log anew to the last snapshot.
+
+use std::cell::RefCell;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::{Stream, StreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{SnapshotMetaOf, StoredMembershipOf};
+use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
+
+use super::file::Item;
+use super::formats::{Entry, EntryId, Snapshot};
+use super::{MetadataFile, Types};
+use crate::cluster::Image;
+use crate::io::Event;
+
+pub(in crate::cluster) struct Applied {
+    pub(in crate::cluster) file: Rc<MetadataFile>,
+    /// An image never changes once it is shared, so the state is its own snapshot.
+    state: RefCell<Snapshot>,
+    pub(in crate::cluster) changed: Event,
+}
+
+impl Applied {
+    pub(in crate::cluster) fn new(file: Rc<MetadataFile>) -> Rc<Self> {
+        let state = file.contents().snapshot.clone().unwrap_or(Snapshot {
+            meta: Default::default(),
+            snapshot: Arc::default(),
+        });
+        Rc::new(Self {
+            file,
+            state: RefCell::new(state),
+            changed: Event::default(),
+        })
+    }
+
+    pub(in crate::cluster) fn image(&self) -> Arc<Image> {
+        self.state.borrow().snapshot.clone()
+    }
+
+    /// True if the entry changed the image.
+    fn apply(&self, Entry { log_id, payload }: Entry) -> bool {
+        let state = &mut *self.state.borrow_mut();
+        state.meta.last_log_id = Some(log_id);
+        match payload {
+            EntryPayload::Normal(batch) if batch.based_on == state.snapshot.version => {
+                let image = Arc::make_mut(&mut state.snapshot);
+                batch.records.iter().for_each(|record| image.apply(record));
+                image.version += 1;
+                return true;
+            }
+            EntryPayload::Membership(membership) => {
+                state.meta.last_membership = StoredMembership::new(Some(log_id), membership);
+            }
+            EntryPayload::Normal(_) | EntryPayload::Blank => {}
+        }
+        false
+    }
+}
+
+pub(in crate::cluster) struct StateMachine(pub(super) Rc<Applied>);
+
+pub(in crate::cluster) struct SnapshotWriter(Rc<MetadataFile>, Snapshot);
+
+impl RaftSnapshotBuilder<Types> for SnapshotWriter {
+    type SnapshotData = Arc<Image>;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let Self(file, snapshot) = &*self;
+        // The leader may have sent a newer one meanwhile.
+        let stored = (file.contents().snapshot.as_ref()).map(|it| it.meta.last_log_id);
+        if stored < Some(snapshot.meta.last_log_id) {
+            file.store([Item::Snapshot(snapshot.clone())]).await?;
+        }
+        Ok(snapshot.clone())
+    }
+}
+
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = Arc<Image>;
+    type SnapshotBuilder = SnapshotWriter;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<EntryId>, StoredMembershipOf<Types>)> {
+        let meta = self.0.state.borrow().meta.clone();
+        Ok((meta.last_log_id, meta.last_membership))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin,
+    {
+        while let Some((entry, responder)) = entries.next().await.transpose()? {
+            let took_effect = self.0.apply(entry);
+            if let Some(responder) = responder {
+                responder.send(took_effect);
+            }
+        }
+        self.0.changed.notify();
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> SnapshotWriter {
+        SnapshotWriter(self.0.file.clone(), self.0.state.borrow().clone())
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        meta: &SnapshotMetaOf<Types>,
+        image: Arc<Image>,
+    ) -> io::Result<()> {
+        let snapshot = Snapshot {
+            meta: meta.clone(),
+            snapshot: image,
+        };
+        self.0
+            .file
+            .store([Item::Snapshot(snapshot.clone())])
+            .await?;
+        self.0.state.replace(snapshot);
+        self.0.changed.notify();
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(self.0.file.contents().snapshot.clone())
+    }
+}

@@ -1,0 +1,150 @@
+//! openraft's calls, over the lines between nodes.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::RPCOption;
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse};
+use openraft::raft::{TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse};
+use openraft::{AnyError, RaftNetworkFactory, RaftNetworkV2};
+
+use super::formats::{Snapshot, Vote};
+use super::{MemberId, Raft, Types};
+use crate::cluster::peer::Lines;
+use crate::cluster::protocol::Request;
+use crate::cluster::{Image, Timing};
+use crate::config::HostPort;
+use crate::io::race;
+use crate::log::codec::{Codec, codec};
+
+pub(in crate::cluster) enum RaftCall {
+    Append(AppendEntriesRequest<Types>),
+    Vote(VoteRequest<Types>),
+    PreVote(VoteRequest<Types>),
+    Snapshot(Vote, Snapshot),
+    Transfer(TransferLeaderRequest<Types>),
+}
+
+codec! {
+    enum RaftCall {
+        1 => Append(request),
+        2 => Vote(request),
+        3 => PreVote(request),
+        4 => Snapshot(vote, snapshot),
+        5 => Transfer(request),
+    }
+}
+
+/// The encoded reply; `None` if this member has stopped.
+pub(in crate::cluster) async fn answer(raft: &Raft, call: RaftCall) -> Option<Vec<u8>> {
+    Some(match call {
+        RaftCall::Append(request) => raft.append_entries(request).await.ok()?.encoded(),
+        RaftCall::Vote(request) => raft.vote(request).await.ok()?.encoded(),
+        RaftCall::PreVote(request) => raft.pre_vote(request).await.ok()?.encoded(),
+        RaftCall::Snapshot(vote, snapshot) => {
+            let installed = raft.install_full_snapshot(vote, snapshot).await;
+            installed.ok()?.vote.encoded()
+        }
+        RaftCall::Transfer(request) => {
+            raft.handle_transfer_leader(request).await.ok()?.ok()?;
+            Vec::new()
+        }
+    })
+}
+
+#[derive(Clone)]
+pub(super) struct Network {
+    pub(super) lines: Rc<Lines>,
+    pub(super) timing: Timing,
+}
+
+pub(super) struct Client {
+    network: Network,
+    member: MemberId,
+    address: Option<HostPort>,
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Client;
+
+    async fn new_client(&mut self, member: MemberId, address: &Option<HostPort>) -> Client {
+        Client {
+            network: self.clone(),
+            member,
+            address: address.clone(),
+        }
+    }
+}
+
+fn unreachable(cause: impl ToString) -> Unreachable<Types> {
+    Unreachable::new(&AnyError::error(cause))
+}
+
+impl Client {
+    async fn call_within<T: Codec>(
+        &self,
+        limit: Duration,
+        call: RaftCall,
+    ) -> Result<T, Unreachable<Types>> {
+        let address = (self.address.as_ref()).ok_or_else(|| unreachable("it has no address"))?;
+        let request = Request::Raft(self.member, call).encoded().into();
+        let reply = self.network.lines.call(address, request, limit).await;
+        reply.map_err(|failure| unreachable(format!("{failure:?}")))
+    }
+
+    async fn call<T: Codec>(&self, call: RaftCall) -> Result<T, RPCError<Types>> {
+        Ok(self.call_within(self.network.timing.timeout, call).await?)
+    }
+}
+
+impl RaftNetworkV2<Types> for Client {
+    type SnapshotData = Arc<Image>;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        self.call(RaftCall::Append(request)).await
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.call(RaftCall::Vote(request)).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.call(RaftCall::PreVote(request)).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + 'static,
+        option: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let call = self.call_within(option.hard_ttl(), RaftCall::Snapshot(vote, snapshot));
+        race(async { Ok(SnapshotResponse::new(call.await?)) }, async {
+            Err(cancel.await.into())
+        })
+        .await
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        self.call(RaftCall::Transfer(request)).await.map(Ok)
+    }
+}

@@ -1,0 +1,87 @@
+//! The formats of the cluster's lists: its seeds, and the replicas that are throttled.
+
+use std::collections::BTreeSet;
+
+use super::address::Address;
+use super::format::{Format, list_items};
+use super::{HostPort, Kind};
+
+const SEEDS_MAX: usize = 9;
+
+pub(super) struct Seeds;
+
+impl Format<Vec<HostPort>> for Seeds {
+    fn kind(&self) -> Kind {
+        Kind::List
+    }
+
+    fn accepts(&self) -> String {
+        format!("up to {SEEDS_MAX} different HOST:PORT, with commas between")
+    }
+
+    fn read(&self, text: &str) -> Option<Vec<HostPort>> {
+        let seeds = list_items(text).map(|item| item.to_ascii_lowercase().parse().ok());
+        let seeds: Vec<HostPort> = seeds.collect::<Option<_>>()?;
+        let distinct: BTreeSet<_> = seeds.iter().collect();
+        (distinct.len() == seeds.len() && seeds.len() <= SEEDS_MAX).then_some(seeds)
+    }
+
+    fn show(&self, seeds: &Vec<HostPort>) -> Option<String> {
+        Some(Vec::from_iter(seeds.iter().map(HostPort::to_string)).join(","))
+    }
+
+    fn objection(&self, text: &str) -> Option<&'static str> {
+        list_items(text).find_map(|item| Address::Reachable.objection(item))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Throttled {
+    All,
+    /// Each is a partition and a node.
+    Replicas(BTreeSet<(i32, i32)>),
+}
+
+impl Throttled {
+    pub(crate) fn covers(&self, partition: i32, node: i32) -> bool {
+        match self {
+            Self::All => true,
+            Self::Replicas(replicas) => replicas.contains(&(partition, node)),
+        }
+    }
+}
+
+pub(super) struct ReplicaList;
+
+impl Format<Throttled> for ReplicaList {
+    fn kind(&self) -> Kind {
+        Kind::List
+    }
+
+    fn accepts(&self) -> String {
+        "* or a list of PARTITION:NODE".to_owned()
+    }
+
+    fn read(&self, text: &str) -> Option<Throttled> {
+        if text.trim() == "*" {
+            return Some(Throttled::All);
+        }
+        let number = |text: &str| text.trim().parse().ok().filter(|number| *number >= 0);
+        let replica = |item: &str| {
+            let (partition, node) = item.split_once(':')?;
+            number(partition).zip(number(node))
+        };
+        let replicas: Option<_> = list_items(text).map(replica).collect();
+        replicas.map(Throttled::Replicas)
+    }
+
+    fn show(&self, throttled: &Throttled) -> Option<String> {
+        let Throttled::Replicas(replicas) = throttled else {
+            return Some("*".to_owned());
+        };
+        let items = replicas
+            .iter()
+            .map(|(partition, node)| format!("{partition}:{node}"));
+        Some(Vec::from_iter(items).join(","))
+    }
+}

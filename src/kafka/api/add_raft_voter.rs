@@ -1,0 +1,20 @@
+//! AddRaftVoter v0 (KIP-853). The node must have joined already, so its listeners are known and those sent are ignored.
+
+use super::{error_of, voter_change};
+use crate::kafka::dispatch::Context;
+use crate::wire::messages::*;
+
+pub(in crate::kafka) async fn handle(
+    context: &Context<'_>,
+    request: AddRaftVoterRequest,
+    _: i16,
+) -> AddRaftVoterResponse {
+    let voter = (request.voter_id, request.voter_directory_id);
+    let outcome = voter_change::apply(context, request.cluster_id, voter, true).await;
+    let (error_code, error_message) = error_of(&outcome);
+    AddRaftVoterResponse {
+        error_code,
+        error_message,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,72 @@
+//! What clients are told about leaders.
+
+use crate::partition::{Leadership, NO_LEADER};
+use crate::shard::Shard;
+use crate::wire::messages::{LeaderIdAndEpoch, NodeEndpoint};
+use crate::wire::{ErrorCode, Uuid};
+
+pub(super) fn for_clients(shard: &Shard, leadership: &Leadership) -> (ErrorCode, i32) {
+    match shard.is_listed(leadership.leader) {
+        true => (ErrorCode::NONE, leadership.leader),
+        false => (ErrorCode::LEADER_NOT_AVAILABLE, NO_LEADER),
+    }
+}
+
+pub(super) fn offline(shard: &Shard, leadership: &Leadership) -> Vec<i32> {
+    let is_offline = |node: &i32| leadership.offline.contains(node) || !shard.is_listed(*node);
+    leadership
+        .replicas
+        .iter()
+        .copied()
+        .filter(is_offline)
+        .collect()
+}
+
+/// Saves a client that has come to the wrong node a Metadata request (KIP-951).
+#[derive(Default)]
+pub(super) struct Hints {
+    pub(super) endpoints: Vec<NodeEndpoint>,
+}
+
+impl Hints {
+    /// The topic is known by its name or by its id.
+    pub(super) fn leader_for(
+        &mut self,
+        shard: &Shard,
+        code: ErrorCode,
+        (name, id, partition): (&str, Uuid, i32),
+    ) -> LeaderIdAndEpoch {
+        let mut hint = || {
+            let view = shard.view();
+            let topic = view.with_id(id).or(view.named(name)).ok()?;
+            let leadership = topic.topic.partition(partition)?;
+            let leader = view.image.brokers.get(&leadership.leader);
+            let leader = leader.filter(|it| it.id != shard.settings().node_id)?;
+            if self
+                .endpoints
+                .iter()
+                .all(|known| known.node_id != leader.id)
+            {
+                self.endpoints.push(NodeEndpoint {
+                    node_id: leader.id,
+                    host: leader.host().to_owned(),
+                    port: leader.address.port.into(),
+                    rack: leader.rack.clone(),
+                });
+            }
+            Some(LeaderIdAndEpoch {
+                leader_id: leader.id,
+                leader_epoch: leadership.leader_epoch,
+            })
+        };
+        let is_misled = [
+            ErrorCode::NOT_LEADER_OR_FOLLOWER,
+            ErrorCode::FENCED_LEADER_EPOCH,
+        ];
+        is_misled
+            .contains(&code)
+            .then(&mut hint)
+            .flatten()
+            .unwrap_or_default()
+    }
+}

@@ -1,0 +1,52 @@
+//! ListPartitionReassignments v0, from this node's metadata.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::kafka::dispatch::Context;
+use crate::wire::messages::*;
+
+fn without(nodes: &[i32], others: &[i32]) -> Vec<i32> {
+    (nodes.iter().copied().filter(|node| !others.contains(node))).collect()
+}
+
+pub(in crate::kafka) async fn handle(
+    context: &Context<'_>,
+    request: ListPartitionReassignmentsRequest,
+    _: i16,
+) -> ListPartitionReassignmentsResponse {
+    let mut asked = BTreeMap::<_, BTreeSet<i32>>::new();
+    for topic in request.topics.iter().flatten() {
+        asked
+            .entry(&topic.name)
+            .or_default()
+            .extend(&topic.partition_indexes);
+    }
+    let image = &context.shard.view().image;
+    let topics = image.topics.values().map(|topic| {
+        let is_asked = |index: &i32| {
+            request.topics.is_none() || asked.get(&topic.name).is_some_and(|it| it.contains(index))
+        };
+        let partitions = topic.leaderships().filter_map(|(id, leadership)| {
+            let moving = leadership
+                .moving
+                .as_ref()
+                .filter(|_| is_asked(&id.partition))?;
+            Some(OngoingPartitionReassignment {
+                partition_index: id.partition,
+                replicas: leadership.replicas.clone(),
+                adding_replicas: without(&moving.to, &moving.from),
+                removing_replicas: without(&moving.from, &moving.to),
+            })
+        });
+        OngoingTopicReassignment {
+            name: topic.name.clone(),
+            partitions: partitions.collect(),
+        }
+    });
+    ListPartitionReassignmentsResponse {
+        topics: topics
+            .filter(|topic| !topic.partitions.is_empty())
+            .collect(),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,117 @@
+//! A leader's rules for one epoch: what is committed, and who is in sync. No I/O.
+
+use super::progress::Progress;
+use super::{Leadership, Surroundings};
+use crate::log::LogId;
+#[cfg(test)]
+use crate::simulation::{Bug, is_planted};
+
+pub(super) struct Leader {
+    /// Where its log ended when it was elected.
+    pub(super) epoch_start: i64,
+    pub(super) followers: Vec<Progress>,
+    /// The in-sync set that it has asked for. No answer but a new revision settles that, since a
+    /// request that timed out may yet be granted (KAFKA-8836).
+    pub(super) proposal: Option<Vec<(i32, u64)>>,
+    pub(super) is_deposed: bool,
+    /// Until then, a producer's first batch may have been refused or lost, and still be on its way.
+    pub(super) wary_until_ms: i64,
+    pub(super) sessions: u64,
+}
+
+impl Leader {
+    pub(super) fn new(epoch_start: i64) -> Self {
+        Self {
+            epoch_start,
+            followers: Vec::new(),
+            proposal: None,
+            is_deposed: false,
+            wary_until_ms: 0,
+            sessions: 0,
+        }
+    }
+
+    /// Follows a new revision.
+    pub(super) fn update(&mut self, id: LogId, leadership: &Leadership, around: &Surroundings) {
+        self.proposal = None;
+        (self.followers).retain(|follower| leadership.replicas.contains(&follower.node()));
+        for &node in &leadership.replicas {
+            if node != around.node && self.follower(node).is_none() {
+                let mut follower = Progress::new(around.outlet(node));
+                follower.wake(id);
+                self.followers.push(follower);
+            }
+        }
+    }
+
+    pub(super) fn follower(&mut self, node: i32) -> Option<&mut Progress> {
+        (self.followers.iter_mut()).find(|follower| follower.node() == node)
+    }
+
+    fn is_proposed(&self, node: i32) -> bool {
+        (self.proposal.iter().flatten()).any(|(member, _)| *member == node)
+    }
+
+    /// Whether the controller may elect `node`, now or once it grants the proposal.
+    pub(super) fn vouches_for(&self, node: i32, leadership: &Leadership) -> bool {
+        leadership.vouches_for(node) || self.is_proposed(node)
+    }
+
+    pub(super) fn in_sync<'a>(
+        &'a self,
+        leadership: &'a Leadership,
+    ) -> impl Iterator<Item = &'a Progress> {
+        self.followers.iter().filter(|follower| {
+            leadership.in_sync.contains(&follower.node()) || self.is_proposed(follower.node())
+        })
+    }
+
+    /// How far the high watermark may go, given what is `durable` in the leader's own log.
+    pub(super) fn committed(&self, leadership: &Leadership, durable: i64) -> Option<i64> {
+        #[cfg(test)]
+        if is_planted(Bug::AcknowledgeBeforeReplication) {
+            return Some(durable);
+        }
+        let offsets = self.in_sync(leadership).map(|follower| follower.durable);
+        (leadership.has_enough_in_sync()).then(|| offsets.fold(durable, i64::min))
+    }
+
+    /// Judges by what it hears as well, since without a quorum the in-sync set cannot shrink.
+    pub(super) fn can_commit(&self, leadership: &Leadership) -> bool {
+        let responsive = self.in_sync(leadership).filter(|it| it.is_responsive());
+        leadership.has_enough_in_sync() && 1 + responsive.count() >= leadership.in_sync_min.into()
+    }
+
+    /// Whether another node leads by now, or may.
+    pub(super) fn is_doubtful(&self, around: &Surroundings) -> bool {
+        let is_alone = || self.followers.iter().all(|it| it.outlet.is_silent.get());
+        self.is_deposed || (around.is_cut_off.get() && !self.followers.is_empty() && is_alone())
+    }
+
+    /// Makes a proposal if the in-sync set should change. True if it did.
+    pub(super) fn review(
+        &mut self,
+        leadership: &Leadership,
+        high_watermark: i64,
+        around: &Surroundings,
+    ) -> bool {
+        let is_member = |follower: &Progress| leadership.in_sync.contains(&follower.node());
+        let has_caught_up = |follower: &Progress| {
+            follower.is_streaming()
+                && follower.durable >= high_watermark.max(self.epoch_start)
+                && follower.outlet.active_run.get() == Some(follower.run)
+        };
+        let belongs = |follower: &&Progress| {
+            follower.keeps_up(around.lag_ticks_max)
+                && (is_member(follower) || has_caught_up(follower))
+        };
+        if self.proposal.is_some()
+            || (self.followers.iter()).all(|it| belongs(&it) == is_member(it))
+        {
+            return false;
+        }
+        let members = self.followers.iter().filter(belongs);
+        self.proposal = Some(members.map(|it| (it.node(), it.run)).collect());
+        true
+    }
+}

@@ -1,0 +1,243 @@
+//! What a leader knows of one follower. No I/O.
+
+use std::rc::Rc;
+
+use super::epochs::Epochs;
+use super::protocol::{Extent, Marks, Standing};
+use super::surroundings::Outlet;
+use crate::log::LogId;
+
+/// A follower that owes an echo for this many ticks is probed again.
+const STALL_TICKS_MAX: u32 = 4;
+const UNKNOWN: i64 = -1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    ToProbe,
+    ToCut {
+        epoch: i32,
+        end: i64,
+    },
+    /// For the echo that tells where its log ends.
+    Waiting,
+    /// Until the next tick, or until it has newer metadata.
+    Resting,
+    ToReset,
+    /// Its log is a prefix of the leader's, and has been sent all below `next`.
+    Streaming {
+        next: i64,
+    },
+}
+
+/// The leader's own log, as far as a follower is measured against it.
+pub(super) struct Yardstick<'a> {
+    pub(super) epochs: &'a Epochs,
+    pub(super) leader_epoch: i32,
+    pub(super) start: i64,
+    pub(super) end: i64,
+}
+
+impl Yardstick<'_> {
+    /// What to do with a follower whose log is `extent`. One that is `vouched` for has all committed records.
+    fn measure(&self, extent: &Extent, vouched: bool) -> Phase {
+        let is_known_prefix = match extent.last_epoch {
+            Some(last) => match self.epochs.end_of(last, self.leader_epoch, self.end) {
+                Some((epoch, end)) if epoch != last || end < extent.end => {
+                    return Phase::ToCut { epoch, end };
+                }
+                // Retention may have taken the records that would prove it.
+                Some(_) => self.epochs.contains(last),
+                None => return Phase::ToReset,
+            },
+            None => extent.end <= self.start,
+        };
+        match is_known_prefix || (vouched && extent.end <= self.end) {
+            true => Phase::Streaming { next: extent.end },
+            false => Phase::ToReset,
+        }
+    }
+}
+
+pub(super) struct Progress {
+    pub(super) outlet: Rc<Outlet>,
+    pub(super) phase: Phase,
+    pub(super) session: u64,
+    /// The run of its node that the session is with.
+    pub(super) run: u64,
+    pub(super) durable: i64,
+    pub(super) start: i64,
+    pub(super) compacted: i64,
+    pub(super) told: Option<Marks>,
+    /// It is in the outlet's queue, or its records are being read from disk.
+    pub(super) is_due: bool,
+    pub(super) is_unhurried: bool,
+    is_broken: bool,
+    /// Where the leader's log ended `lag_ticks` ago.
+    lag_mark: i64,
+    lag_ticks: u32,
+    stall_ticks: u32,
+}
+
+impl Progress {
+    pub(super) fn new(outlet: Rc<Outlet>) -> Self {
+        Self {
+            outlet,
+            phase: Phase::ToProbe,
+            session: 0,
+            run: 0,
+            durable: UNKNOWN,
+            start: 0,
+            compacted: 0,
+            told: None,
+            is_due: false,
+            is_unhurried: false,
+            is_broken: false,
+            lag_mark: 0,
+            lag_ticks: 0,
+            stall_ticks: 0,
+        }
+    }
+
+    pub(super) fn node(&self) -> i32 {
+        self.outlet.node
+    }
+
+    pub(super) fn is_streaming(&self) -> bool {
+        matches!(self.phase, Phase::Streaming { .. })
+    }
+
+    pub(super) fn is_responsive(&self) -> bool {
+        !self.outlet.is_silent.get() && !self.is_broken
+    }
+
+    pub(super) fn keeps_up(&self, lag_ticks_max: u32) -> bool {
+        self.is_responsive() && self.lag_ticks <= lag_ticks_max
+    }
+
+    pub(super) fn wake(&mut self, id: LogId) {
+        if !std::mem::replace(&mut self.is_due, true) {
+            self.outlet.due.push(id);
+        }
+    }
+
+    pub(super) fn wake_unhurried(&mut self, id: LogId) {
+        if self.is_streaming() && !self.is_due && !std::mem::replace(&mut self.is_unhurried, true) {
+            self.outlet.unhurried.push(id);
+        }
+    }
+
+    pub(super) fn enter(&mut self, phase: Phase, id: LogId) {
+        (self.phase, self.stall_ticks) = (phase, 0);
+        if !matches!(phase, Phase::Waiting | Phase::Resting) {
+            self.wake(id);
+        }
+    }
+
+    /// Takes an echo of the current session.
+    pub(super) fn hear(
+        &mut self,
+        id: LogId,
+        (run, standing): (u64, Standing),
+        log: &Yardstick,
+        vouched: bool,
+    ) {
+        let phase = match (standing, self.phase) {
+            (Standing::Holds(extent), Phase::Waiting) => {
+                (self.run, self.told, self.is_broken) = (run, None, false);
+                (self.durable, self.start, self.compacted) = (UNKNOWN, 0, 0);
+                self.enter(log.measure(&extent, vouched), id);
+                return self.advance(&extent);
+            }
+            (Standing::Holds(extent), _) => return self.advance(&extent),
+            (Standing::Behind | Standing::Ahead, _) => Phase::Resting,
+            (Standing::OutOfStep, _) => Phase::ToProbe,
+            (Standing::Unfit, _) => Phase::ToReset,
+            (Standing::Failed, _) => Phase::Resting,
+        };
+        if matches!(standing, Standing::Unfit | Standing::Failed) {
+            (self.is_broken, self.durable) = (true, UNKNOWN);
+        }
+        self.enter(phase, id);
+    }
+
+    fn advance(&mut self, extent: &Extent) {
+        let Phase::Streaming { next } = self.phase else {
+            return;
+        };
+        self.durable = self.durable.max(extent.durable.min(next));
+        self.start = self.start.max(extent.start);
+        self.compacted = self.compacted.max(extent.compacted);
+        self.stall_ticks = 0;
+        if self.durable >= self.lag_mark {
+            self.lag_ticks = 0;
+        }
+    }
+
+    pub(super) fn tick(&mut self, id: LogId, log_end: i64) {
+        if self.is_streaming() && self.durable >= self.lag_mark {
+            (self.lag_mark, self.lag_ticks) = (log_end, 0);
+        } else {
+            self.lag_ticks = self.lag_ticks.saturating_add(1);
+        }
+        let is_owed = match self.phase {
+            Phase::Resting => return self.enter(Phase::ToProbe, id),
+            Phase::Waiting => true,
+            Phase::Streaming { next } => {
+                let to_trim = self.told.map_or(0, |it| it.start.min(it.high_watermark));
+                self.durable < next || self.start < to_trim.min(next)
+            }
+            Phase::ToProbe | Phase::ToCut { .. } | Phase::ToReset => false,
+        };
+        self.stall_ticks = if is_owed { self.stall_ticks + 1 } else { 0 };
+        if self.stall_ticks > STALL_TICKS_MAX {
+            self.enter(Phase::ToProbe, id);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_follower_is_cut_until_its_last_epoch_ends_within_the_leaders() {
+        let mut epochs = Epochs::default();
+        for (epoch, offset) in [(1, 0), (3, 10), (5, 30)] {
+            epochs.note(epoch, offset);
+        }
+        epochs.forget_before(15);
+        let log = Yardstick {
+            epochs: &epochs,
+            leader_epoch: 6,
+            start: 15,
+            end: 50,
+        };
+        let (cut, stream) = (
+            |epoch, end| Phase::ToCut { epoch, end },
+            |next| Phase::Streaming { next },
+        );
+        for (last_epoch, end, vouched, expected) in [
+            (Some(5), 50, false, stream(50)),
+            (Some(5), 51, true, cut(5, 50)),
+            (Some(4), 25, true, cut(3, 30)),
+            (Some(3), 35, true, cut(3, 30)),
+            (Some(3), 20, false, stream(20)),
+            (Some(1), 20, false, cut(1, 15)),
+            (Some(1), 15, true, stream(15)),
+            (Some(1), 15, false, Phase::ToReset),
+            (None, 0, false, stream(0)),
+            (None, 20, false, Phase::ToReset),
+            (None, 20, true, stream(20)),
+            (Some(7), 20, true, Phase::ToReset),
+        ] {
+            let extent = Extent {
+                last_epoch,
+                start: 0,
+                end,
+                durable: end,
+                compacted: 0,
+            };
+            assert_eq!(log.measure(&extent, vouched), expected, "{extent:?}");
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Taking up the role that the metadata gives a replica, and keeping time in it.
+
+use std::time::Instant;
+
+use super::follower::Follower;
+use super::leader::Leader;
+use super::ledger::Role;
+use super::{Acks, Leadership, NO_LEADER, Partition, Report};
+use crate::io::now_ms;
+use crate::metrics::{self, Counter};
+use crate::wire::ErrorCode;
+
+/// By default, no common client waits longer for an answer before it sends a batch again.
+pub(super) const WARY_MS: i64 = 30_000;
+
+impl Partition {
+    pub(crate) fn assign(&self, leadership: &Leadership) {
+        let ledger = &self.ledger;
+        if ledger.leadership.borrow().revision == leadership.revision {
+            return;
+        }
+        let before = ledger.leadership.replace(leadership.clone());
+        if (before.leader, before.leader_epoch) != (leadership.leader, leadership.leader_epoch) {
+            self.resign();
+        }
+        self.take_up_role();
+    }
+
+    /// Neither leads nor follows, until the next role is taken up.
+    pub(crate) fn resign(&self) {
+        *self.ledger.role.borrow_mut() = Role::Follower(Follower::default());
+        self.ledger.abandon_all(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+    }
+
+    /// A replica that is elected while it mends its log leads only once that is done.
+    pub(super) fn take_up_role(&self) {
+        let (ledger, around) = (&self.ledger, &self.ledger.around);
+        let is_elected = ledger.leadership.borrow().leader == around.node;
+        if is_elected && !self.is_mending.get() && ledger.as_follower(|_| ()).is_some() {
+            let mut leader = Leader::new(self.log().next_offset());
+            ledger.epochs.borrow_mut().truncate(leader.epoch_start);
+            if ledger.leader_epoch() > 0 && self.is_replicated() {
+                leader.wary_until_ms = now_ms() + WARY_MS;
+            }
+            *ledger.role.borrow_mut() = Role::Leader(leader);
+            metrics::add(Counter::LeaderElections, 1);
+        }
+        ledger.as_leader(|leader, leadership| leader.update(ledger.id, leadership, around));
+        ledger.commit();
+        self.review();
+        self.abandon_hopeless();
+        // A follower may no longer be in sync, and then serves no consumer.
+        ledger.fire_watchers();
+        if self.report().is_some() {
+            around.want_report(ledger.id);
+        }
+    }
+
+    pub(super) fn review(&self) {
+        let (ledger, around) = (&self.ledger, &self.ledger.around);
+        let review = |leader: &mut Leader, leadership: &Leadership| {
+            leader.review(leadership, ledger.high_watermark.get(), around)
+        };
+        if ledger.as_leader(review) == Some(true) {
+            around.want_report(ledger.id);
+        }
+    }
+
+    pub(super) fn abandon_hopeless(&self) {
+        let ledger = &self.ledger;
+        let judge = |leader: &mut Leader, leadership: &Leadership| {
+            let is_doubtful = leader.is_doubtful(&ledger.around);
+            (is_doubtful, leader.can_commit(leadership))
+        };
+        match ledger.as_leader(judge) {
+            Some((true, _)) => ledger.abandon_all(ErrorCode::NOT_LEADER_OR_FOLLOWER),
+            Some((_, false)) => {
+                ledger.abandon(|_| Some(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND))
+            }
+            _ => {}
+        }
+    }
+
+    /// Time is counted in ticks, so that a leader that was frozen does not blame its followers.
+    pub(crate) fn tick(&self, now: Instant) {
+        let ledger = &self.ledger;
+        let tick = |leader: &mut Leader, _: &Leadership| {
+            let end = self.log().next_offset();
+            (leader.followers.iter_mut()).for_each(|follower| follower.tick(ledger.id, end));
+        };
+        if ledger.as_leader(tick).is_some() {
+            self.reconsider();
+            let is_late = |acks| matches!(acks, Acks::All(deadline) if deadline <= now);
+            ledger.abandon(|acks| is_late(acks).then_some(ErrorCode::REQUEST_TIMED_OUT));
+        }
+    }
+
+    /// After a change in which nodes are active or can be heard.
+    pub(crate) fn reconsider(&self) {
+        self.review();
+        self.abandon_hopeless();
+        self.ledger.changed.notify();
+        if self.ledger.around.is_cut_off.get() {
+            self.ledger.fire_watchers();
+        }
+    }
+
+    pub(crate) fn is_replicated(&self) -> bool {
+        self.ledger.leadership.borrow().replicas.len() > 1
+    }
+
+    /// The epoch in which it leads, if it does.
+    pub(crate) fn leads_in(&self) -> Option<i32> {
+        let epoch = |leader: &mut Leader, leadership: &Leadership| {
+            (!leader.is_doubtful(&self.ledger.around)).then_some(leadership.leader_epoch)
+        };
+        self.ledger.as_leader(epoch)?
+    }
+
+    /// If it leads: how many replicas are missing from the in-sync set, and whether too many are.
+    pub(crate) fn shortfall(&self) -> Option<(usize, bool)> {
+        self.ledger.as_leader(|leader, leadership| {
+            let missing = leadership.replicas.len() - leadership.in_sync.len();
+            (missing, !leader.can_commit(leadership))
+        })
+    }
+
+    pub(crate) fn report(&self) -> Option<Report> {
+        let (node, leadership) = (self.ledger.around.node, self.ledger.leadership.borrow());
+        let is_news = !leadership.offline.contains(&node);
+        // A sole replica stays the leader, so that its clients hear of the storage error.
+        if !self.is_replicated() || self.is_mending.get() {
+            None
+        } else if self.log().check_online().is_err() {
+            (is_news || leadership.vouches_for(node)).then_some(Report::Damaged)
+        } else if self.store.has_failed() {
+            is_news.then_some(Report::Failed)
+        } else if leadership.leader == NO_LEADER {
+            let extent = self.extent();
+            Some(Report::Candidate {
+                leader_epoch: leadership.leader_epoch,
+                last_epoch: extent.last_epoch,
+                end: extent.end,
+            })
+        } else {
+            let members = self.ledger.as_leader(|it, _| it.proposal.clone())??;
+            let revision = leadership.revision;
+            Some(Report::InSync { revision, members })
+        }
+    }
+}

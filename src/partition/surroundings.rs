@@ -1,0 +1,100 @@
+//! What one shard's partitions share with the tasks that speak for them to other nodes.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
+
+use super::ProducerQuota;
+use crate::io::{Budget, Event};
+use crate::log::LogId;
+
+/// How many logs a shard cuts, resets or trims at once on its leaders' orders.
+const MENDS_AT_ONCE: usize = 8;
+
+/// Partitions with something to say. Each enters once until it has been heard.
+#[derive(Default)]
+pub(crate) struct Due {
+    ids: RefCell<VecDeque<LogId>>,
+    pub(crate) filled: Event,
+}
+
+impl Due {
+    pub(crate) fn push(&self, id: LogId) {
+        self.ids.borrow_mut().push_back(id);
+        self.filled.notify();
+    }
+
+    pub(crate) fn pop(&self) -> Option<LogId> {
+        self.ids.borrow_mut().pop_front()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ids.borrow().is_empty()
+    }
+
+    pub(crate) async fn until_filled(&self) {
+        self.filled.until(|| !self.is_empty()).await;
+    }
+}
+
+/// The way from this shard's leaders to their followers on one node.
+#[derive(Default)]
+pub(crate) struct Outlet {
+    pub(crate) node: i32,
+    pub(crate) due: Due,
+    /// Those with only new marks to tell, which can wait for company.
+    pub(crate) unhurried: Due,
+    pub(crate) is_silent: Cell<bool>,
+    /// The node's current run, if the controller would let it into an in-sync set.
+    pub(crate) active_run: Cell<Option<u64>>,
+}
+
+pub(crate) struct Surroundings {
+    pub(crate) node: i32,
+    pub(super) producer_quota: Rc<ProducerQuota>,
+    pub(super) mends: Rc<Budget>,
+    /// How many ticks a follower may lag and stay in sync.
+    pub(super) lag_ticks_max: u32,
+    /// The rest of the cluster may have moved on without this node.
+    pub(crate) is_cut_off: Cell<bool>,
+    outlets: RefCell<BTreeMap<i32, Rc<Outlet>>>,
+    /// Followers that owe their leaders an echo.
+    pub(crate) echoes: Due,
+    /// Partitions that may have a report for the controller.
+    pub(crate) reporting: RefCell<BTreeSet<LogId>>,
+    pub(crate) has_new_report: Cell<bool>,
+    pub(crate) reported: Event,
+}
+
+impl Surroundings {
+    pub(crate) fn new(node: i32, producers_max: usize, lag_ticks_max: u32) -> Rc<Self> {
+        Rc::new(Self {
+            node,
+            producer_quota: ProducerQuota::new(producers_max),
+            mends: Budget::new(MENDS_AT_ONCE),
+            lag_ticks_max,
+            is_cut_off: Cell::new(false),
+            outlets: RefCell::default(),
+            echoes: Due::default(),
+            reporting: RefCell::default(),
+            has_new_report: Cell::new(false),
+            reported: Event::default(),
+        })
+    }
+
+    pub(crate) fn outlet(&self, node: i32) -> Rc<Outlet> {
+        let new = || {
+            Rc::new(Outlet {
+                node,
+                ..Outlet::default()
+            })
+        };
+        (self.outlets.borrow_mut().entry(node).or_insert_with(new)).clone()
+    }
+
+    pub(super) fn want_report(&self, id: LogId) {
+        self.reporting.borrow_mut().insert(id);
+        self.has_new_report.set(true);
+        self.reported.notify();
+    }
+}

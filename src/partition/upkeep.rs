@@ -1,0 +1,98 @@
+//! Removing records from a replica: on request, by retention, by compaction, or all of them.
+
+use std::time::Instant;
+
+use super::Partition;
+use crate::config::TopicConfig;
+use crate::io::now;
+use crate::log::{CleanerLimits, Compaction, LogError};
+use crate::wire::ErrorCode;
+
+impl Partition {
+    /// Durably deletes the records before `offset`, or with `None` all committed ones, on every
+    /// replica in sync. Returns the new start.
+    pub(crate) async fn delete_before(
+        &self,
+        offset: Option<i64>,
+        deadline: Instant,
+    ) -> Result<i64, ErrorCode> {
+        self.check_leader(-1)?;
+        let offset = offset.unwrap_or(self.high_watermark());
+        if !(0..=self.high_watermark()).contains(&offset) {
+            return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
+        }
+        self.trim(offset).await?;
+        let is_done = || {
+            let followed = self.ledger.as_leader(|leader, leadership| {
+                (leader.in_sync(leadership)).all(|follower| follower.start >= offset)
+            });
+            followed.ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+        };
+        let is_over = || is_done() != Ok(false) || deadline <= now();
+        self.ledger.changed.until(is_over).await;
+        (is_done()?.then(|| self.start_offset())).ok_or(ErrorCode::REQUEST_TIMED_OUT)
+    }
+
+    pub(super) async fn trim(&self, offset: i64) -> Result<(), LogError> {
+        let start_before = self.start_offset();
+        self.store.advance_start(&self.log(), offset).await?;
+        self.note_trim(start_before);
+        Ok(())
+    }
+
+    /// Applies retention, and forgets producers last heard from before `producers_since_ms`.
+    pub(crate) async fn expire(&self, config: &TopicConfig, producers_since_ms: i64) {
+        self.ledger
+            .producers
+            .borrow_mut()
+            .expire(producers_since_ms);
+        // A follower keeps to its leader's start.
+        if !config.cleanup_policy.delete || self.leads_in().is_none() {
+            return;
+        }
+        let (log, start_before) = (self.log(), self.start_offset());
+        let (ms, bytes) = (config.retention_ms, config.retention_bytes);
+        // A log that cannot be trimmed has already said why.
+        let _ = (self.store.retain(&log, ms, bytes, self.high_watermark())).await;
+        self.note_trim(start_before);
+    }
+
+    fn note_trim(&self, start_before: i64) {
+        let start = self.start_offset();
+        self.ledger.epochs.borrow_mut().forget_before(start);
+        if start != start_before {
+            self.ledger.fire_watchers();
+            self.ledger.owe_echo();
+            self.wake_followers();
+        }
+    }
+
+    /// Runs one pass of compaction, if one is due. True if another may be.
+    pub(crate) async fn compact(&self, config: &TopicConfig, limits: CleanerLimits) -> bool {
+        let rules = Compaction {
+            delete_retention_ms: config.delete_retention_ms,
+            lag_min_ms: config.min_compaction_lag_ms,
+            lag_max_ms: config.max_compaction_lag_ms,
+            dirty_ratio_min: config.min_cleanable_dirty_ratio,
+            end_offset: self.high_watermark(),
+            tombstones_end: match self.is_replicated() {
+                true => self.ledger.compacted_everywhere.get(),
+                false => i64::MAX,
+            },
+            limits,
+        };
+        let got_further = self.store.compact(&self.log(), rules).await;
+        if got_further {
+            self.ledger.owe_echo();
+        }
+        if self.note_compaction() {
+            self.wake_followers();
+        }
+        got_further
+    }
+
+    pub(crate) async fn remove(&self) -> std::io::Result<()> {
+        self.ledger.changed.until(|| !self.is_mending.get()).await;
+        self.store.remove(&self.log()).await
+    }
+}

@@ -1,0 +1,55 @@
+//! The cluster port: greets other nodes, and passes each connection to whoever serves its purpose.
+
+use std::io;
+use std::rc::Rc;
+
+use super::{Shard, ShardId};
+use crate::cluster::peer::{Purpose, greet};
+use crate::io::{Acceptor, Budget, Link, sleep, spawn};
+
+/// Connections that have yet to greet. Further ones wait in the kernel's backlog.
+const GREETINGS_AT_ONCE: usize = 32;
+
+impl Shard {
+    pub(super) async fn accept_peers(self: Rc<Self>, acceptor: Box<dyn Acceptor>) {
+        let turns = Budget::new(GREETINGS_AT_ONCE);
+        loop {
+            let turn = turns.take(1).await;
+            match acceptor.accept_link().await {
+                Ok(link) => {
+                    let shard = self.clone();
+                    spawn(async move {
+                        if let Err(error) = shard.admit_peer(link).await {
+                            tracing::debug!(%error, "closing a connection to the cluster port");
+                        }
+                        drop(turn);
+                    });
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection from another node");
+                    sleep(self.timing().tick()).await;
+                }
+            }
+        }
+    }
+
+    async fn admit_peer(self: &Rc<Self>, link: Box<dyn Link>) -> io::Result<()> {
+        let own = self.member().greeting();
+        let other = greet(&*link, &own, self.timing()).await?;
+        match other.purpose {
+            _ if !own.admits(&other) => {}
+            Purpose::Introduction { .. } => {}
+            Purpose::Calls => spawn(self.member().clone().serve(link)),
+            Purpose::Replication { shard } => {
+                // Nodes with as many shards place partitions alike, and then no order crosses the mesh.
+                let (to, link) = (ShardId(shard % self.node.peers.len() as u16), link.detach());
+                let adopt = |holder: &Rc<Self>| match link() {
+                    Ok(link) => spawn(holder.clone().take_orders(link)),
+                    Err(error) => tracing::warn!(%error, "cannot use a connection from leaders"),
+                };
+                self.tell(to, 0, adopt).await;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! Replication between nodes. Each shard has one connection to each other node, on which its
+//! leaders push records and their followers' echoes come back.
+
+mod feed;
+mod intake;
+mod throttle;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+pub(crate) use throttle::Throttles;
+
+use self::feed::Feed;
+use self::intake::Intake;
+use super::{Shard, ShardId};
+use crate::cluster::Image;
+use crate::io::{now, sleep, spawn};
+use crate::log::LogId;
+use crate::log::codec::codec;
+use crate::partition::{Echo, Partition, Report};
+
+/// The most orders, or echoes, that go in one message.
+const ITEMS_MAX: usize = 4096;
+
+/// What a follower's node sends. A leader's sends a list of orders, and then their batches; with
+/// no orders, that asks for a sign of life.
+struct Echoes {
+    run: u64,
+    /// Of its metadata.
+    version: u64,
+    echoes: Vec<Echo>,
+}
+
+codec! {
+    struct Echoes { run, version, echoes }
+}
+
+#[derive(Default)]
+pub(super) struct Replication {
+    /// By the node that they lead to.
+    feeds: RefCell<BTreeMap<i32, Rc<Feed>>>,
+    intakes: RefCell<BTreeMap<u64, Rc<Intake>>>,
+    intakes_opened: Cell<u64>,
+    /// The logs are closing, so no more orders are taken.
+    pub(super) is_stopped: Cell<bool>,
+}
+
+impl Shard {
+    pub(super) fn start_replicating(self: &Rc<Self>) {
+        spawn(self.clone().keep_time());
+        spawn(self.clone().send_echoes());
+        spawn(self.clone().announce_reports());
+    }
+
+    fn for_each_partition(&self, visit: impl Fn(&Partition)) {
+        (self.partitions.borrow().values()).for_each(|partition| visit(partition));
+    }
+
+    /// Lets the leaders know which nodes may join an in-sync set.
+    pub(super) fn note_brokers(&self, image: &Image) {
+        let mut has_changed = false;
+        for broker in image.brokers.values() {
+            let run = broker.is_active().then_some(broker.run);
+            has_changed |= self.around.outlet(broker.id).active_run.replace(run) != run;
+        }
+        if has_changed {
+            self.for_each_partition(Partition::reconsider);
+        }
+    }
+
+    /// Follows a new view.
+    pub(super) fn update_replication(self: &Rc<Self>) {
+        for &node in self.view().image.brokers.keys() {
+            if node != self.around.node && !self.replication.feeds.borrow().contains_key(&node) {
+                let feed = Feed::start(self, node);
+                self.replication.feeds.borrow_mut().insert(node, feed);
+            }
+        }
+        (self.replication.intakes.borrow().values()).for_each(|intake| intake.ping());
+    }
+
+    async fn keep_time(self: Rc<Self>) {
+        let feeds = &self.replication.feeds;
+        loop {
+            self.view_changed.until(|| !feeds.borrow().is_empty()).await;
+            sleep(self.timing().tick()).await;
+            feeds.borrow().values().for_each(|feed| feed.tick(&self));
+            let now = now();
+            self.for_each_partition(|partition| partition.tick(now));
+        }
+    }
+
+    /// After a change in who can be heard.
+    pub(super) fn reconsider(self: &Rc<Self>) {
+        self.for_each_partition(Partition::reconsider);
+        self.update_groups();
+    }
+
+    async fn announce_reports(self: Rc<Self>) {
+        let around = &self.around;
+        loop {
+            around.reported.until(|| around.has_new_report.take()).await;
+            (self.tell(ShardId::FIRST, 0, |first| first.member().nudge())).await;
+        }
+    }
+
+    pub(super) fn reports(&self) -> Vec<(LogId, Report)> {
+        let mut reports = Vec::new();
+        self.around.reporting.borrow_mut().retain(|id| {
+            let report = self.partition(*id).ok().and_then(|it| it.report());
+            report.map(|report| reports.push((*id, report))).is_some()
+        });
+        reports
+    }
+}

@@ -1,0 +1,85 @@
+//! Limits the rate at which replicas outside the in-sync set catch up (KIP-73).
+//!
+//! Leaders apply both limits. A follower's is divided among the nodes that send to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::io::{now, sleep};
+use crate::log::LogId;
+use crate::shard::Shard;
+
+const TURNS_PER_SECOND: u64 = 10;
+/// So that a raised limit takes effect soon, even after one batch has exceeded a tiny one.
+const DEBT_MAX: Duration = Duration::from_secs(30);
+
+/// When each node's limit next has room. All shards share it, but only throttled records take the lock.
+#[derive(Default)]
+pub(crate) struct Throttles(Mutex<BTreeMap<i32, Instant>>);
+
+pub(super) struct Pace<'a> {
+    throttles: &'a Throttles,
+    /// A node, and its bytes a second.
+    limits: Vec<(i32, u64)>,
+}
+
+impl Pace<'_> {
+    fn free_at(&self) -> MutexGuard<'_, BTreeMap<i32, Instant>> {
+        (self.throttles.0.lock()).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits until records may go, and returns how many bytes of them.
+    pub(super) async fn next_turn(&self) -> usize {
+        let free_at = |(node, _): &(i32, u64)| self.free_at().get(node).copied();
+        let wait = self.limits.iter().filter_map(free_at).max();
+        sleep(wait.map_or(Duration::ZERO, |at| at.saturating_duration_since(now()))).await;
+        let rate = self.limits.iter().map(|(_, rate)| *rate).min();
+        (rate.unwrap_or(u64::MAX) / TURNS_PER_SECOND) as usize
+    }
+
+    pub(super) fn charge(&self, bytes: usize) {
+        let (mut free_at, now) = (self.free_at(), now());
+        for &(node, rate) in &self.limits {
+            let at = free_at.entry(node).or_insert(now);
+            let cost = Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64);
+            *at = (now.max(*at) + cost).min(now + DEBT_MAX);
+        }
+    }
+}
+
+impl Shard {
+    pub(super) fn is_throttled(&self, id: LogId, follower: i32) -> bool {
+        self.view().with_id(id.topic).is_ok_and(|topic| {
+            (topic.config.leader_throttled).covers(id.partition, self.around.node)
+                || (topic.config.follower_throttled).covers(id.partition, follower)
+        })
+    }
+
+    pub(super) fn pace(&self, id: LogId, follower: i32) -> Pace<'_> {
+        let (view, own, mut limits) = (self.view(), self.around.node, Vec::new());
+        if let Ok(topic) = view.with_id(id.topic) {
+            if topic.config.leader_throttled.covers(id.partition, own) {
+                limits.push((own, topic.config.leader_throttled_rate));
+            }
+            let layers = view.image.layers_on(follower, self.settings());
+            if topic
+                .config
+                .follower_throttled
+                .covers(id.partition, follower)
+                && let Ok(config) = layers.topic_config(&topic.topic.overrides)
+            {
+                let lagging = (view.image.leaderships()).filter(|(_, leadership)| {
+                    leadership.replicas.contains(&follower)
+                        && !leadership.in_sync.contains(&follower)
+                });
+                let senders = BTreeSet::from_iter(lagging.map(|(_, it)| it.leader))
+                    .len()
+                    .max(1);
+                limits.push((follower, config.follower_throttled_rate / senders as u64));
+            }
+        }
+        let throttles = &self.node.throttles;
+        Pace { throttles, limits }
+    }
+}

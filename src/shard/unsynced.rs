@@ -1,0 +1,73 @@
+//! The file `unsynced`: the replicated topics that may have acknowledged records which only the
+//! kernel has. If the machine starts anew while it lists one, this node's replicas of it are
+//! no longer trusted to lead.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use crate::io::{Host, replace_file};
+use crate::log::codec::Codec;
+use crate::log::{encoding, layout};
+use crate::wire::Uuid;
+
+const MAGIC: [u8; 4] = *b"RMus";
+
+pub(super) struct Unsynced {
+    host: Rc<dyn Host>,
+    path: PathBuf,
+    /// `None` while the file is the last run's.
+    listed: Option<BTreeSet<Uuid>>,
+}
+
+impl Unsynced {
+    /// Also returns the topics that may have lost records; `None` if any may have.
+    pub(super) async fn open(
+        host: Rc<dyn Host>,
+        dir: &Path,
+    ) -> io::Result<(Self, Option<Vec<Uuid>>)> {
+        let path = dir.join(layout::UNSYNCED_FILE);
+        let file = host.get(path.clone()).await?;
+        let lost = file.as_ref().map_or(Some(Vec::new()), |file| {
+            let body = &mut encoding::unseal(&mut &file[..], MAGIC).ok()?;
+            let (boot_id, topics) = <(String, Vec<Uuid>)>::get(body).ok()?;
+            Some(if boot_id == host.boot_id() {
+                Vec::new()
+            } else {
+                topics
+            })
+        });
+        let listed = file.is_none().then(BTreeSet::new);
+        Ok((Self { host, path, listed }, lost))
+    }
+
+    async fn store(&mut self, topics: BTreeSet<Uuid>) -> io::Result<()> {
+        if self.listed.as_ref() != Some(&topics) {
+            let mut bytes = Vec::new();
+            encoding::seal(&mut bytes, MAGIC, |out| {
+                self.host.boot_id().put(out);
+                topics.put(out);
+            });
+            replace_file(&*self.host, &self.path, bytes).await?;
+            self.listed = Some(topics);
+        }
+        Ok(())
+    }
+
+    /// Call it before `topics` take a record, and for the first time once recovery has synced all.
+    /// A topic stays listed for as long as it `exists`, since its old records may be unsynced.
+    pub(super) async fn list(
+        &mut self,
+        topics: impl Iterator<Item = Uuid>,
+        exists: impl Fn(&Uuid) -> bool,
+    ) -> io::Result<()> {
+        let earlier = self.listed.iter().flatten().copied().filter(exists);
+        self.store(earlier.chain(topics).collect()).await
+    }
+
+    /// Once every log is synced and closed.
+    pub(super) async fn clear(&mut self) -> io::Result<()> {
+        self.store(BTreeSet::new()).await
+    }
+}

@@ -1,0 +1,242 @@
+//! Producers, consumers and an operator. Each believes whichever node it last asked.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Instant;
+
+use futures_util::future::{Pending, join_all};
+
+use super::history::{Entry, History, Kind, LOSS, entries};
+use super::machine::Machine;
+use super::{NODE_TIMEOUT, World};
+use crate::cluster::Reassignment;
+use crate::io::{now, sleep, spawn, timeout};
+use crate::log::LogId;
+use crate::partition::{Acks, Partition};
+use crate::shard::{Append, FetchLimits, Route, Shard, Want};
+use crate::wire::ErrorCode;
+use crate::wire::batch::{Batch, BatchBuilder, BatchHeader, Compression};
+
+const IN_FLIGHT_MAX: usize = 5;
+
+pub(super) fn start(world: &Rc<World>) {
+    for history in world.histories.borrow().iter() {
+        world.busy_clients.update(|count| count + 1);
+        spawn(produce(world.clone(), history.clone()));
+        spawn(consume(world.clone(), history.clone()));
+        if history.kind != Kind::Compacted && world.one_in(2) {
+            spawn(produce_carelessly(world.clone(), history.id));
+        }
+    }
+    if world.one_in(2) {
+        spawn(operate(world.clone()));
+    }
+}
+
+fn route(shard: &Shard, id: LogId) -> Result<Route, ErrorCode> {
+    shard.view().with_id(id.topic)?.route(id.partition)
+}
+
+fn believed_leader(world: &World, id: LogId) -> Rc<Machine> {
+    let told = (world.any_machine().image()).and_then(|image| Some(image.leadership(id)?.leader));
+    let leader = world.machines.iter().find(|it| Some(it.id) == told);
+    leader.unwrap_or(world.any_machine()).clone()
+}
+
+fn new_batch(world: &World, producer: i64, sequence: i32) -> (Batch, Vec<Entry>) {
+    let (mut builder, mut entries) = (BatchBuilder::new(Compression::None), Vec::new());
+    for _ in 0..world.pick(1..4) {
+        let entry = Entry {
+            id: world.fresh_id(),
+            producer,
+            key: world.pick(0..12) as u8,
+            is_tombstone: world.one_in(4),
+        };
+        let value = vec![
+            1;
+            if world.one_in(20) {
+                5000
+            } else {
+                world.pick(0..300)
+            }
+        ];
+        let value = (!entry.is_tombstone).then_some(&value[..]);
+        builder.push(entry.id, Some(&[entry.key]), value, &[]);
+        entries.push(entry);
+    }
+    let mut bytes = builder.finish().to_vec();
+    let mut header = BatchHeader::parse(&bytes).unwrap();
+    if producer >= 0 {
+        (
+            header.producer_id,
+            header.producer_epoch,
+            header.base_sequence,
+        ) = (producer, 0, sequence);
+    }
+    header.seal(&mut bytes);
+    let bytes = bytes.into();
+    (Batch { header, bytes }, entries)
+}
+
+/// Sends the batches as one connection would, without waiting between them.
+async fn send(
+    leader: &Machine,
+    id: LogId,
+    batches: Vec<Batch>,
+    acks: Acks,
+) -> Vec<Result<i64, ErrorCode>> {
+    let work = async move |shard: Rc<Shard>| {
+        let mut answers = Vec::new();
+        for batch in batches {
+            let Ok(route) = route(&shard, id) else { break };
+            let append = Append {
+                tag: (0, 0),
+                route,
+                batch,
+                acks,
+            };
+            answers.extend(shard.append(vec![append], Instant::now()).await);
+        }
+        let settled = join_all(answers).await.into_iter().flatten();
+        Vec::from_iter(settled.map(|it| it.outcomes[0].result.map(|it| it.base_offset)))
+    };
+    let outcomes = timeout(NODE_TIMEOUT, leader.call(work)).await;
+    outcomes.flatten().unwrap_or_default()
+}
+
+/// An idempotent producer, which ends only when all that it began is acknowledged.
+async fn produce(world: Rc<World>, history: Rc<History>) {
+    let (mut producer, mut sequence) = (world.fresh_id(), 0);
+    let mut unacknowledged = VecDeque::new();
+    let (mut leader, mut is_last_sent) = (believed_leader(&world, history.id), false);
+    while !(is_last_sent && unacknowledged.is_empty()) {
+        let room = (IN_FLIGHT_MAX - unacknowledged.len()).min(world.pick(1..6));
+        for _ in 0..if is_last_sent { 0 } else { room } {
+            let (batch, entries) = new_batch(&world, producer, sequence);
+            sequence += batch.header.record_count;
+            unacknowledged.push_back((batch, entries));
+            is_last_sent = world.is_winding_down.get();
+        }
+        let batches = unacknowledged.iter().map(|(batch, _)| batch.clone());
+        let acks = Acks::All(now() + NODE_TIMEOUT / 2);
+        for outcome in send(&leader, history.id, batches.collect(), acks).await {
+            let Ok(offset) = outcome else {
+                // To librdkafka this is fatal. It would not go back to an earlier epoch's leader.
+                let newest = world
+                    .image()
+                    .leadership(history.id)
+                    .map(|it| it.leader_epoch);
+                let is_gap = outcome == Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
+                    && leader.replica(history.id).and_then(|it| it.leads_in()) == newest;
+                assert!(
+                    !is_gap || history.is_waived.get(),
+                    "{LOSS}: its producer is out of order"
+                );
+                break;
+            };
+            history.note((offset..).zip(unacknowledged.pop_front().unwrap().1));
+        }
+        if !unacknowledged.is_empty() {
+            leader = believed_leader(&world, history.id);
+            if history.is_waived.get() {
+                (producer, sequence, is_last_sent) = (world.fresh_id(), 0, false);
+                unacknowledged.clear();
+            }
+        }
+        sleep(world.some_time(NODE_TIMEOUT)).await;
+    }
+    world.busy_clients.update(|count| count - 1);
+}
+
+/// Leaves tails on leaders that no follower has.
+async fn produce_carelessly(world: Rc<World>, id: LogId) {
+    while !world.is_winding_down.get() {
+        let batches = vec![new_batch(&world, -1, -1).0];
+        send(&believed_leader(&world, id), id, batches, Acks::Leader).await;
+        sleep(world.some_time(NODE_TIMEOUT)).await;
+    }
+}
+
+/// Reads from leaders and followers, mostly near the end.
+async fn consume(world: Rc<World>, history: Rc<History>) {
+    let (id, mut offset) = (history.id, 0);
+    while !world.is_winding_down.get() {
+        if world.one_in(10) {
+            offset = world.pick(0..offset as usize + 1) as i64;
+        }
+        offset = offset.max(history.deleted_before.get());
+        let limits = FetchLimits {
+            bytes_min: 0,
+            bytes_max: world.pick(1..20_000),
+        };
+        let fetch = async move |shard: Rc<Shard>| {
+            let want = route(&shard, id).map(|route| Want {
+                route,
+                offset,
+                bytes_max: limits.bytes_max,
+                leader_epoch: -1,
+                last_fetched_epoch: -1,
+                may_follow: true,
+                nearer: None,
+            });
+            let (mut outcomes, _) = shard.fetch(&[want], limits, None::<Pending<()>>).await;
+            let records = outcomes.remove(0).ok()?.records;
+            Some((entries(&records), records.next_offset))
+        };
+        let fetched = timeout(NODE_TIMEOUT, world.any_machine().call(fetch)).await;
+        if let Some((entries, next_offset)) = fetched.flatten().flatten() {
+            history.note(entries);
+            offset = offset.max(next_offset);
+        }
+        sleep(world.some_time(NODE_TIMEOUT)).await;
+    }
+}
+
+/// Moves replicas and leaders, and deletes records.
+async fn operate(world: Rc<World>) {
+    while !world.is_winding_down.get() {
+        let count = world.histories.borrow().len();
+        let history = world.histories.borrow()[world.pick(0..count)].clone();
+        let (id, topic) = (
+            history.id,
+            world.image().topics[&history.id.topic].name.clone(),
+        );
+        let mut replicas = Vec::from_iter(world.machines.iter().map(|machine| machine.id));
+        replicas.sort_by_cached_key(|_| world.pick(0..100));
+        replicas.truncate(3);
+        let asked = Reassignment {
+            topic: topic.clone(),
+            partition: id.partition,
+            replicas: (!world.one_in(5)).then_some(replicas),
+        };
+        let (choice, offset) = (
+            world.pick(0..3),
+            world.pick(0..history.end() as usize + 1) as i64,
+        );
+        let deletes = choice == 2 && history.kind != Kind::Compacted;
+        if deletes {
+            history.deleted_before.update(|before| before.max(offset));
+        }
+        let work = async move |shard: Rc<Shard>| {
+            if deletes {
+                let deadline = now() + NODE_TIMEOUT;
+                let delete =
+                    async move |it: &Partition, ()| it.delete_before(Some(offset), deadline).await;
+                shard
+                    .on_partitions(vec![route(&shard, id).map(|it| (it, ()))], delete)
+                    .await;
+            } else if choice == 1 {
+                let partitions = vec![(topic, id.partition)];
+                shard
+                    .with_member(0, async |it| it.elect(partitions, false).await)
+                    .await;
+            } else {
+                shard
+                    .with_member(0, async |it| it.reassign(vec![asked], true).await)
+                    .await;
+            }
+        };
+        timeout(NODE_TIMEOUT, believed_leader(&world, id).call(work)).await;
+        sleep(world.some_time(4 * NODE_TIMEOUT)).await;
+    }
+}

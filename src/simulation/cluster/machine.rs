@@ -1,0 +1,138 @@
+//! One machine, and the node that runs on it from time to time.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_channel::oneshot;
+
+use super::{NODE_TIMEOUT, World};
+use crate::cluster::Image;
+use crate::config::{HostPort, Settings};
+use crate::io::sim::SimHost;
+use crate::io::{Event, Host, race};
+use crate::log::LogId;
+use crate::partition::Partition;
+use crate::shard::{Limits, Node, SHARD_BYTES_MIN, Shard, ShardId};
+use crate::simulation::node::options;
+
+const FOUNDERS: i32 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Down,
+    Starting,
+    Serving,
+    Stopping,
+    /// It has closed its logs, and its process is yet to be ended.
+    Stopped,
+}
+
+pub(super) struct Machine {
+    pub(super) id: i32,
+    pub(super) host: SimHost,
+    pub(super) state: Cell<State>,
+    state_changed: Event,
+    shards: RefCell<Vec<Rc<Shard>>>,
+}
+
+fn address(id: i32) -> HostPort {
+    let host = format!("node{id}");
+    HostPort { host, port: 1 }
+}
+
+impl Machine {
+    pub(super) fn new(neighbour: &SimHost, id: i32) -> Rc<Self> {
+        Rc::new(Self {
+            id,
+            host: neighbour.neighbour(&address(id).host),
+            state: Cell::new(State::Down),
+            state_changed: Event::default(),
+            shards: RefCell::default(),
+        })
+    }
+
+    pub(super) fn is_serving(&self) -> bool {
+        matches!(self.state.get(), State::Serving | State::Stopping)
+    }
+
+    pub(super) fn image(&self) -> Option<Arc<Image>> {
+        self.shards.borrow().first()?.applied_image()
+    }
+
+    pub(super) fn replica(&self, id: LogId) -> Option<Rc<Partition>> {
+        (self.shards.borrow().iter()).find_map(|shard| shard.partition(id).ok())
+    }
+
+    /// With a new number of shards each time. Does nothing unless the node is down.
+    pub(super) fn start(self: &Rc<Self>, world: &World) {
+        if self.state.get() != State::Down {
+            return;
+        }
+        let settings = Settings {
+            data_dir: "/".into(),
+            node_id: self.id,
+            seeds: (1..=FOUNDERS).map(address).collect(),
+            node_timeout: NODE_TIMEOUT,
+            replica_lag_max: 2 * NODE_TIMEOUT,
+            cleaner_backoff: NODE_TIMEOUT / 4,
+            cleaner_rest: Duration::ZERO,
+            ..Settings::default()
+        };
+        let shards = [1, 1, 2, 3][world.pick(0..4)];
+        let limits = Limits {
+            store: options(|range| world.pick(range)),
+            key_map_bytes: 4096,
+            ..Limits::new(&settings, shards * SHARD_BYTES_MIN, shards, 1024)
+        };
+        let node = Node::new(settings, limits, shards).unwrap();
+        self.state.set(State::Starting);
+        self.host.spawn(Box::pin(self.clone().run(node)));
+    }
+
+    async fn run(self: Rc<Self>, node: Arc<Node>) {
+        let start = |id| Shard::start(ShardId(id), node.clone(), Rc::new(self.host.clone()));
+        self.shards
+            .replace((0..node.peers.len() as u16).map(start).collect());
+        let first = self.shards.borrow()[0].clone();
+        let peer_port = Some((self.host.listen(), address(self.id)));
+        first.open_node(address(self.id), peer_port).await.unwrap();
+        self.state.set(State::Serving);
+        let asked = self
+            .state_changed
+            .until(|| self.state.get() == State::Stopping);
+        race(asked, async { panic!("{}", first.doomed().await) }).await;
+        first.hand_over().await;
+        // It fails if the disk has.
+        let _ = first.close_node().await;
+        self.state.set(State::Stopped);
+    }
+
+    pub(super) fn ask_to_stop(&self) {
+        if self.state.get() == State::Serving {
+            self.state.set(State::Stopping);
+            self.state_changed.notify();
+        }
+    }
+
+    pub(super) fn end(&self, how: fn(&SimHost)) {
+        how(&self.host);
+        self.shards.take();
+        self.state.set(State::Down);
+    }
+
+    /// Runs `work` on one of the node's shards, as a request would. `None` if the node is down or ends.
+    pub(super) fn call<T: 'static, W: AsyncFnOnce(Rc<Shard>) -> T + 'static>(
+        &self,
+        work: W,
+    ) -> impl Future<Output = Option<T>> + use<T, W> {
+        let (done, outcome) = oneshot::channel();
+        if self.is_serving() {
+            let shards = self.shards.borrow();
+            let shard = shards[self.host.random() as usize % shards.len()].clone();
+            (self.host).spawn(Box::pin(async move { drop(done.send(work(shard).await)) }));
+        }
+        async { outcome.await.ok() }
+    }
+}

@@ -1,0 +1,186 @@
+//! Whole nodes, with their shards, controller and Raft, on simulated machines and a simulated network.
+//!
+//! Each seed founds a cluster, runs clients through a few faults, ends the faults, and waits for
+//! the cluster to recover. [`history`] holds the clients to one story throughout.
+
+mod clients;
+mod faults;
+mod history;
+mod machine;
+mod verdict;
+
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::history::{History, Kind};
+use self::machine::Machine;
+use super::{Bug, PLANTED, for_each_seed};
+use crate::cluster::{Change, Image, NewTopic};
+use crate::io::sim::{LostSync, SimHost};
+use crate::io::{Host, now, race, sleep, spawn};
+use crate::shard::Shard;
+
+const STEPS_MAX: u32 = 20_000_000;
+const NODE_TIMEOUT: Duration = Duration::from_millis(400);
+/// Without faults, whatever is awaited takes a small part of this.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+struct World {
+    /// The clients' machine, which never fails.
+    host: SimHost,
+    machines: Vec<Rc<Machine>>,
+    histories: RefCell<Vec<Rc<History>>>,
+    /// The newest metadata that any node has applied.
+    newest: RefCell<Arc<Image>>,
+    is_winding_down: Cell<bool>,
+    busy_clients: Cell<usize>,
+    next_id: Cell<i64>,
+}
+
+impl World {
+    fn pick(&self, range: Range<usize>) -> usize {
+        range.start + self.host.random() as usize % range.len()
+    }
+
+    fn one_in(&self, count: usize) -> bool {
+        self.pick(0..count) == 0
+    }
+
+    fn any_machine(&self) -> &Rc<Machine> {
+        &self.machines[self.pick(0..self.machines.len())]
+    }
+
+    fn fresh_id(&self) -> i64 {
+        self.next_id.replace(self.next_id.get() + 1)
+    }
+
+    /// Up to `max`, with short times as likely as long ones.
+    fn some_time(&self, max: Duration) -> Duration {
+        (max / (1 << self.pick(0..9))).mul_f64(self.pick(50..101) as f64 / 100.0)
+    }
+
+    fn image(&self) -> Arc<Image> {
+        let newest = &mut *self.newest.borrow_mut();
+        for image in self.machines.iter().filter_map(|machine| machine.image()) {
+            if image.version > newest.version {
+                *newest = image;
+            }
+        }
+        newest.clone()
+    }
+
+    async fn until(&self, what: &str, mut condition: impl AsyncFnMut() -> bool) {
+        let deadline = now() + PATIENCE;
+        while !condition().await {
+            assert!(now() < deadline, "never: {what}\n{:#?}", self.image());
+            sleep(NODE_TIMEOUT / 20).await;
+        }
+    }
+
+    async fn create_topic(&self, name: String, kind: Kind) {
+        let new = NewTopic {
+            name,
+            partitions: Some(self.pick(1..3) as i32),
+            overrides: kind.settings(self.pick(1024..6000)),
+            ..NewTopic::default()
+        };
+        let create =
+            async |shard: Rc<Shard>| shard.change_topics(vec![Change::Create(new)], false).await;
+        let topic = self
+            .any_machine()
+            .call(create)
+            .await
+            .unwrap()
+            .remove(0)
+            .unwrap();
+        let histories = topic.leaderships().map(|(id, _)| History::new(id, kind));
+        self.histories.borrow_mut().extend(histories);
+    }
+}
+
+async fn scenario(world: Rc<World>) {
+    world
+        .machines
+        .iter()
+        .for_each(|machine| machine.start(&world));
+    let all_serve = async || world.machines.iter().all(|machine| machine.is_serving());
+    world.until("the cluster is founded", all_serve).await;
+    for number in 0..world.pick(1..3) {
+        let kind = [Kind::Synced, Kind::Synced, Kind::Written, Kind::Compacted][world.pick(0..4)];
+        world.create_topic(format!("topic{number}"), kind).await;
+    }
+    clients::start(&world);
+    spawn(verdict::watch_over(world.clone()));
+    faults::inflict(&world).await;
+    race(
+        verdict::await_recovery(&world),
+        faults::restart_the_stopped(&world),
+    )
+    .await;
+}
+
+/// Returns when it ended, by the simulated clock.
+fn run(seed: u64, lost_sync: Option<LostSync>) -> u64 {
+    /// Breaks the cycles through the tasks, even after a failed check.
+    struct Teardown(Rc<World>);
+
+    impl Drop for Teardown {
+        fn drop(&mut self) {
+            self.0
+                .machines
+                .iter()
+                .for_each(|machine| machine.end(SimHost::kill));
+            self.0.host.kill();
+        }
+    }
+
+    let host = SimHost::new(seed, lost_sync);
+    let nodes = [3, 3, 3, 4][host.random() as usize % 4];
+    let world = Teardown(Rc::new(World {
+        machines: (1..=nodes).map(|id| Machine::new(&host, id)).collect(),
+        host: host.clone(),
+        histories: RefCell::default(),
+        newest: RefCell::default(),
+        is_winding_down: Cell::new(false),
+        busy_clients: Cell::new(0),
+        next_id: Cell::new(0),
+    }));
+    let ended = host.run(STEPS_MAX, scenario(world.0.clone()));
+    ended.expect("the tasks spin, and time stands still");
+    host.now_us()
+}
+
+#[test]
+fn faults_lose_nothing_acknowledged_and_the_cluster_recovers() {
+    for_each_seed(300, |seed| _ = run(seed, None));
+}
+
+#[test]
+fn a_seed_always_tells_the_same_story() {
+    (0..5).for_each(|seed| assert_eq!(run(seed, None), run(seed, None)));
+}
+
+#[test]
+fn each_planted_bug_is_found() {
+    for (bug, lost_sync) in [
+        (Some(Bug::AcknowledgeBeforeReplication), None),
+        (Some(Bug::CutAtHighWatermark), None),
+        (None, Some(LostSync::File("journal"))),
+    ] {
+        PLANTED.set(bug);
+        let loses_records = |seed| {
+            let failure = catch_unwind(AssertUnwindSafe(|| run(seed, lost_sync))).err();
+            failure.is_some_and(|it| {
+                it.downcast_ref()
+                    .is_some_and(|it: &String| it.contains(history::LOSS))
+            })
+        };
+        let seed = (0..500).position(loses_records);
+        println!("{bug:?} {lost_sync:?} is found by seed {seed:?}");
+        assert!(seed.is_some(), "nothing noticed {bug:?} {lost_sync:?}");
+    }
+}
