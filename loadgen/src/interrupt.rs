@@ -1,27 +1,37 @@
 //! The first SIGINT or SIGTERM ends a run and lets it clean up; a second one kills.
+//! SIGUSR1 ends only the load, and the run goes on to its check.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 
 use crate::error::{Error, Result};
 
-pub struct Interrupt(Arc<AtomicBool>);
+pub struct Interrupt {
+    stop: Arc<AtomicBool>,
+    finish: Arc<AtomicBool>,
+}
 
 impl Interrupt {
     pub fn watch() -> Result<Self> {
-        let flag = Arc::<AtomicBool>::default();
+        let stop = Arc::<AtomicBool>::default();
         for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register_conditional_default(signal, Arc::clone(&flag))
-                .and_then(|_| signal_hook::flag::register(signal, Arc::clone(&flag)))
+            signal_hook::flag::register_conditional_default(signal, Arc::clone(&stop))
+                .and_then(|_| signal_hook::flag::register(signal, Arc::clone(&stop)))
                 .map_err(Error::EventLoop)?;
         }
-        Ok(Self(flag))
+        let finish = Arc::<AtomicBool>::default();
+        signal_hook::flag::register(SIGUSR1, Arc::clone(&finish)).map_err(Error::EventLoop)?;
+        Ok(Self { stop, finish })
+    }
+
+    pub fn take_finish(&self) -> bool {
+        self.finish.swap(false, Ordering::Relaxed)
     }
 
     pub fn check(&self) -> Result<()> {
-        match self.0.load(Ordering::Relaxed) {
+        match self.stop.load(Ordering::Relaxed) {
             true => Err(Error::Interrupted),
             false => Ok(()),
         }

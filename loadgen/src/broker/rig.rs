@@ -108,6 +108,7 @@ impl<'a> Rig<'a> {
         std::thread::sleep(self.flags.settle);
         let target = Target {
             bootstrap: kafka,
+            reread: false,
             topic: None,
             keep_topic: true,
             timeout: READY_TIMEOUT,

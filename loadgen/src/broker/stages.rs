@@ -84,22 +84,26 @@ impl Scrape {
     }
 
     pub(super) fn since(&self, earlier: &Self) -> Vec<StageTime> {
-        let difference = |(now, then): (&Totals, &Totals)| {
-            let pairs = now.buckets.iter().zip(&then.buckets);
-            let buckets: Vec<_> = pairs.map(|(now, then)| (now.0, now.1 - then.1)).collect();
+        let difference = |now: &Totals| {
+            // A stage may appear only with its first sample.
+            let then = earlier.0.iter().find(|it| it.stage == now.stage);
+            let before = |at| {
+                then.and_then(|it| it.buckets.get(at))
+                    .map_or(0.0, |it: &(f64, f64)| it.1)
+            };
+            let counts = now.buckets.iter().enumerate();
+            let buckets: Vec<_> = counts
+                .map(|(at, now)| (now.0, now.1 - before(at)))
+                .collect();
             let count = buckets.last().map(|it| it.1).filter(|count| *count > 0.0)?;
             let (p99, _) = buckets.iter().find(|it| it.1 >= 0.99 * count)?;
             Some(StageTime {
                 stage: now.stage.clone(),
-                mean_us: (now.seconds - then.seconds) * 1e6 / count,
+                mean_us: (now.seconds - then.map_or(0.0, |it| it.seconds)) * 1e6 / count,
                 p99_at_most_us: p99.is_finite().then(|| (p99 * 1e6).round()),
             })
         };
-        self.0
-            .iter()
-            .zip(&earlier.0)
-            .filter_map(difference)
-            .collect()
+        self.0.iter().filter_map(difference).collect()
     }
 }
 

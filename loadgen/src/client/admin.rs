@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ringmill::wire::messages::{ApiVersion, ApiVersionsRequest};
@@ -13,11 +14,27 @@ use crate::error::{Error, Result};
 /// Making or removing thousands of partitions takes a while.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// What a broker speaks.
+#[derive(Clone, Default)]
+pub struct Versions(Arc<[ApiVersion]>);
+
+impl Versions {
+    /// The newest common version of `R` that is at most `ceiling`.
+    pub fn newest<R: Request>(&self, ceiling: i16) -> Result<i16> {
+        let theirs = self.0.iter().find(|api| api.api_key == R::KEY);
+        let common = theirs.and_then(|api| {
+            (api.min_version..=api.max_version.min(ceiling))
+                .rfind(|version| R::VERSIONS.contains(version))
+        });
+        common.ok_or(Error::NoCommonVersion(R::NAME))
+    }
+}
+
 pub struct Admin {
     address: String,
     stream: TcpStream,
     correlation_id: i32,
-    versions: Vec<ApiVersion>,
+    pub versions: Versions,
 }
 
 impl Admin {
@@ -27,31 +44,17 @@ impl Admin {
             address: address.to_owned(),
             stream,
             correlation_id: 0,
-            versions: Vec::new(),
+            versions: Versions::default(),
         };
         // Every broker answers version 0, and at once.
         let reply = admin.call_at(0, &ApiVersionsRequest::default(), CONNECT_TIMEOUT)?;
         Error::check(reply.error_code, &None, || "list its API versions".into())?;
-        admin.versions = reply.api_keys;
+        admin.versions = Versions(reply.api_keys.into());
         Ok(admin)
     }
 
-    pub fn address(&self) -> &str {
-        &self.address
-    }
-
-    /// The newest common version of `R` that is at most `ceiling`.
-    pub fn version<R: Request>(&self, ceiling: i16) -> Result<i16> {
-        let theirs = self.versions.iter().find(|api| api.api_key == R::KEY);
-        let common = theirs.and_then(|api| {
-            (api.min_version..=api.max_version.min(ceiling))
-                .rfind(|version| R::VERSIONS.contains(version))
-        });
-        common.ok_or(Error::NoCommonVersion(R::NAME))
-    }
-
     pub fn call<R: Request>(&mut self, request: &R) -> Result<R::Response> {
-        self.call_at(self.version::<R>(i16::MAX)?, request, CALL_TIMEOUT)
+        self.call_at(self.versions.newest::<R>(i16::MAX)?, request, CALL_TIMEOUT)
     }
 
     fn call_at<R: Request>(

@@ -1,50 +1,32 @@
 //! One topic of a cluster: making it, finding its leaders and removing it. Every call blocks.
 
-use std::collections::BTreeMap;
-
 use ringmill::wire::messages::*;
 use ringmill::wire::{ErrorCode, Uuid};
 
 use super::admin::{Admin, CALL_TIMEOUT};
+use super::routes::{Leadership, Routes};
 use crate::error::{Error, Result};
 
-/// The last version of Produce and Fetch to name a topic rather than give its id.
-const LAST_VERSION_BY_NAME: i16 = 12;
-const LATEST_OFFSET: i64 = -1;
-const EARLIEST_OFFSET: i64 = -2;
 const BROKER_TIMEOUT_MS: i32 = CALL_TIMEOUT.as_millis() as i32;
 
 pub struct Cluster {
     topic: String,
-    /// The bootstrap address, then the brokers last heard of.
+    /// The last to answer, then the other bootstrap addresses and brokers heard of.
     addresses: Vec<String>,
 }
 
-/// Where a topic's partitions are led.
-pub struct Routes {
-    pub topic: String,
-    pub topic_id: Uuid,
-    pub partition_count: usize,
-    pub leaders: Vec<Leader>,
-    /// Why some partition is missing from `leaders`, if one is.
-    pub missing: Option<Error>,
-}
-
-#[derive(Clone, PartialEq)]
-pub struct Leader {
-    pub address: String,
-    pub produce_version: i16,
-    pub fetch_version: i16,
-    /// Sorted, not empty, and each below `Routes::partition_count`.
-    pub partitions: Vec<i32>,
-}
-
 impl Cluster {
+    /// `bootstrap` has addresses between commas.
     pub fn new(bootstrap: &str, topic: String) -> Self {
+        let addresses = bootstrap.split(',').map(|it| it.trim().to_owned());
         Self {
             topic,
-            addresses: vec![bootstrap.trim().to_owned()],
+            addresses: addresses.collect(),
         }
+    }
+
+    pub fn addresses(&self) -> &[String] {
+        &self.addresses
     }
 
     pub fn topic(&self) -> &str {
@@ -100,11 +82,7 @@ impl Cluster {
     }
 
     pub fn routes(&mut self) -> Result<Routes> {
-        let wanted = MetadataRequestTopic {
-            name: Some(self.topic.clone()),
-            topic_id: Uuid::ZERO,
-        };
-        let metadata = self.metadata(vec![wanted])?;
+        let metadata = self.metadata(&metadata_request(&[&self.topic]))?;
         let topic = only(metadata.topics)?;
         Error::check(topic.error_code, &None, || {
             format!("describe topic {:?}", self.topic)
@@ -122,58 +100,32 @@ impl Cluster {
             ));
         }
 
-        let mut led = BTreeMap::<i32, Vec<i32>>::new();
-        for partition in &topic.partitions {
-            led.entry(partition.leader_id)
-                .or_default()
-                .push(partition.partition_index);
-        }
-        let (mut leaders, mut missing) = (Vec::new(), None);
-        for (node_id, mut partitions) in led {
-            partitions.sort_unstable();
-            let broker = metadata
-                .brokers
-                .iter()
-                .find(|broker| broker.node_id == node_id);
-            match Leader::meet(broker, topic.topic_id, partitions) {
-                Ok(leader) => leaders.push(leader),
-                Err(error) if error.may_pass() => missing = Some(error),
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(Routes {
-            topic: self.topic.clone(),
-            topic_id: topic.topic_id,
-            partition_count,
-            leaders,
-            missing,
-        })
+        let mut leadership = Leadership::new(&self.topic, partition_count);
+        leadership.learn(&topic, &metadata.brokers)?;
+        leadership.routes(|address| Ok(Admin::connect(address)?.versions))
     }
 
     /// Asks the first broker that answers, and fails as the last one did.
-    pub(super) fn metadata(
-        &mut self,
-        topics: Vec<MetadataRequestTopic>,
-    ) -> Result<MetadataResponse> {
-        let request = MetadataRequest {
-            topics: Some(topics),
-            allow_auto_topic_creation: false,
-            ..Default::default()
-        };
-        let ask = |address: &String| Admin::connect(address)?.call(&request);
+    pub(super) fn metadata(&mut self, request: &MetadataRequest) -> Result<MetadataResponse> {
+        let ask = |address: &String| Admin::connect(address)?.call(request);
         let mut reply = ask(&self.addresses[0]);
-        for address in &self.addresses[1..] {
-            reply = reply.or_else(|_| ask(address));
+        for _ in 1..self.addresses.len() {
+            reply = reply.or_else(|_| {
+                self.addresses.rotate_left(1);
+                ask(&self.addresses[0])
+            });
         }
         let reply = reply?;
-        self.addresses.truncate(1);
-        self.addresses.extend(reply.brokers.iter().map(address_of));
-        self.addresses.dedup();
+        for address in reply.brokers.iter().map(address_of) {
+            if !self.addresses.contains(&address) {
+                self.addresses.push(address);
+            }
+        }
         Ok(reply)
     }
 
     pub(super) fn controller(&mut self) -> Result<Admin> {
-        let metadata = self.metadata(Vec::new())?;
+        let metadata = self.metadata(&metadata_request(&[]))?;
         let controller = metadata
             .brokers
             .iter()
@@ -182,72 +134,15 @@ impl Cluster {
     }
 }
 
-impl Routes {
-    /// The end offset of each partition. Success shows that every leader is serving.
-    pub fn end_offsets(&self) -> Result<Vec<i64>> {
-        self.offsets_at(LATEST_OFFSET)
-    }
-
-    pub fn start_offsets(&self) -> Result<Vec<i64>> {
-        self.offsets_at(EARLIEST_OFFSET)
-    }
-
-    fn offsets_at(&self, timestamp: i64) -> Result<Vec<i64>> {
-        let mut offsets = vec![None; self.partition_count];
-        for leader in &self.leaders {
-            let wanted = |&partition_index| ListOffsetsPartition {
-                partition_index,
-                timestamp,
-                ..Default::default()
-            };
-            let partitions = leader.partitions.iter().map(wanted).collect();
-            let request = ListOffsetsRequest {
-                replica_id: -1,
-                topics: vec![ListOffsetsTopic {
-                    name: self.topic.clone(),
-                    partitions,
-                }],
-                timeout_ms: BROKER_TIMEOUT_MS,
-                ..Default::default()
-            };
-            for found in only(Admin::connect(&leader.address)?.call(&request)?.topics)?.partitions {
-                let index = found.partition_index;
-                Error::check(found.error_code, &None, || {
-                    format!("give the bounds of partition {index}")
-                })?;
-                if let Some(offset) = offsets.get_mut(index as usize) {
-                    *offset = Some(found.offset);
-                }
-            }
-        }
-        let offsets: Option<_> = offsets.into_iter().collect();
-        offsets.ok_or_else(|| Error::bad_reply("ListOffsets leaves out a partition"))
-    }
-}
-
-impl Leader {
-    fn meet(
-        broker: Option<&MetadataResponseBroker>,
-        topic_id: Uuid,
-        partitions: Vec<i32>,
-    ) -> Result<Self> {
-        let address = broker.map(address_of).ok_or_else(|| Error::Refused {
-            action: format!("name the leader of partition {}", partitions[0]),
-            code: ErrorCode::LEADER_NOT_AVAILABLE,
-            message: None,
-        })?;
-        let admin = Admin::connect(&address)?;
-        let ceiling = if topic_id == Uuid::ZERO {
-            LAST_VERSION_BY_NAME
-        } else {
-            i16::MAX
-        };
-        Ok(Self {
-            address,
-            produce_version: admin.version::<ProduceOutline>(ceiling)?,
-            fetch_version: admin.version::<FetchRequest>(ceiling)?,
-            partitions,
-        })
+pub(super) fn metadata_request(topics: &[&str]) -> MetadataRequest {
+    let wanted = |name: &&str| MetadataRequestTopic {
+        name: Some((*name).to_owned()),
+        topic_id: Uuid::ZERO,
+    };
+    MetadataRequest {
+        topics: Some(topics.iter().map(wanted).collect()),
+        allow_auto_topic_creation: false,
+        ..Default::default()
     }
 }
 

@@ -3,11 +3,15 @@
 mod admin;
 mod cluster;
 mod connection;
+mod routes;
+mod scouts;
 mod services;
 
-pub use admin::Admin;
-pub use cluster::{Cluster, Leader, Routes};
+pub use admin::Versions;
+pub use cluster::Cluster;
 pub use connection::Connection;
+pub use routes::{Leader, Leadership, Routes};
+pub use scouts::{Scouts, Sighting};
 
 use std::io;
 use std::net::{TcpStream, ToSocketAddrs};

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use ringmill::wire::ErrorCode;
 use ringmill::wire::messages::*;
 
-use super::cluster::{address, address_of, only};
-use super::{Admin, Cluster};
+use super::admin::Admin;
+use super::cluster::{Cluster, address, address_of, metadata_request, only};
 use crate::error::{Error, Result};
 
 const BROKER_RESOURCE: i8 = 4;
@@ -19,31 +19,12 @@ impl Cluster {
         Ok((reply.producer_id, reply.producer_epoch))
     }
 
-    pub fn coordinator(&mut self, group: &str) -> Result<Admin> {
-        let request = FindCoordinatorRequest {
-            key: group.to_owned(),
-            coordinator_keys: vec![group.to_owned()],
-            ..Default::default()
-        };
-        let mut reply = self.controller()?.call(&request)?;
-        let (code, message, address) = match reply.coordinators.pop() {
-            Some(it) => (it.error_code, it.error_message, address(&it.host, it.port)),
-            None => (
-                reply.error_code,
-                reply.error_message,
-                address(&reply.host, reply.port),
-            ),
-        };
-        Error::check(code, &message, || "name a group's coordinator".into())?;
-        Admin::connect(&address)
-    }
-
     pub fn delete_group(
         &mut self,
         group: &str,
         members: impl Iterator<Item = String>,
     ) -> Result<()> {
-        let mut coordinator = self.coordinator(group)?;
+        let mut coordinator = Admin::connect(&find_coordinator(&mut self.controller()?, group)?)?;
         for member_id in members.filter(|id| !id.is_empty()) {
             let who = MemberIdentity {
                 member_id: member_id.clone(),
@@ -70,7 +51,7 @@ impl Cluster {
 
     /// Of one broker. It withholds those that are secret.
     pub fn broker_settings(&mut self) -> Result<BTreeMap<String, String>> {
-        let brokers = self.metadata(Vec::new())?.brokers;
+        let brokers = self.metadata(&metadata_request(&[]))?.brokers;
         let broker = brokers.iter().min_by_key(|it| it.node_id);
         let broker = broker.ok_or_else(|| Error::bad_reply("it lists no broker"))?;
         let request = DescribeConfigsRequest {
@@ -87,4 +68,24 @@ impl Cluster {
             .filter_map(|it| Some((it.name, it.value?)))
             .collect())
     }
+}
+
+/// Its address.
+pub(super) fn find_coordinator(admin: &mut Admin, group: &str) -> Result<String> {
+    let request = FindCoordinatorRequest {
+        key: group.to_owned(),
+        coordinator_keys: vec![group.to_owned()],
+        ..Default::default()
+    };
+    let mut reply = admin.call(&request)?;
+    let (code, message, address) = match reply.coordinators.pop() {
+        Some(it) => (it.error_code, it.error_message, address(&it.host, it.port)),
+        None => (
+            reply.error_code,
+            reply.error_message,
+            address(&reply.host, reply.port),
+        ),
+    };
+    Error::check(code, &message, || "name a group's coordinator".into())?;
+    Ok(address)
 }

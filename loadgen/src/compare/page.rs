@@ -121,7 +121,9 @@ fn figures(comparison: &Comparison) -> Markup {
 }
 
 fn stages(comparison: &Comparison) -> Markup {
-    let Some(named) = comparison.summaries().find(|run| !run.stages.is_empty()) else {
+    // Only a run with replicas has every stage.
+    let fullest = comparison.summaries().max_by_key(|run| run.stages.len());
+    let Some(named) = fullest.filter(|run| !run.stages.is_empty()) else {
         return html! {};
     };
     let medians = |series: &Series| {
@@ -153,7 +155,8 @@ fn stages(comparison: &Comparison) -> Markup {
         h2 { "Where the time went" }
         p {
             "The mean time of a Produce request inside the broker, in µs: arriving and being checked (socket), "
-            "reaching its partition's core (mesh), becoming durable (disk), and being answered (reply)."
+            "reaching its partition's core (mesh), becoming durable (disk), "
+            "waiting for the other replicas if there are any (replication), and being answered (reply)."
         }
         .scroll { table {
             thead { tr { th {} th {} @for (stage, colour) in named.stages.iter().zip(STAGE_COLOURS) {

@@ -14,7 +14,7 @@ use std::{fs, io};
 pub use self::interval_log::IntervalLog;
 pub use self::latency::Latencies;
 use self::summary::BrokerUsage;
-pub use self::summary::{Counts, Findings, RESULT_FILE, Summary};
+pub use self::summary::{Counts, Findings, Pause, RESULT_FILE, Summary};
 use crate::broker::Observed;
 use crate::error::{Error, Result};
 use crate::workload::{Rate, Workload};
@@ -39,6 +39,8 @@ pub struct Measurement {
     pub backlog_records_per_s: Option<f64>,
     /// `None` without consumers.
     pub findings: Option<Findings>,
+    pub longest_pause_ms: f64,
+    pub pauses: Vec<Pause>,
     pub cpu_cores: f64,
     pub last_failure: Option<String>,
     pub broker: Observed,
@@ -69,6 +71,8 @@ impl Report {
             findings: run.findings.unwrap_or_default(),
             produce_latency_us: run.produce.percentiles(),
             end_to_end_latency_us: run.end_to_end.percentiles(),
+            longest_pause_ms: run.longest_pause_ms,
+            pauses: run.pauses,
             backlog_mb_per_s: run.backlog_records_per_s.map(megabytes),
             loadgen_cpu_cores: run.cpu_cores,
             broker: run.broker.usage.map(|(cpu_cores, resident)| BrokerUsage {

@@ -27,6 +27,9 @@ pub struct Counts {
     /// Due at the fixed rate, but never sent.
     pub unsent: u64,
     pub consumed: u64,
+    /// Read in the second pass of `--reread`.
+    #[serde(default)]
+    pub reread: u64,
 }
 
 /// What the checker found, in records.
@@ -36,6 +39,25 @@ pub struct Findings {
     pub duplicated: u64,
     pub reordered: u64,
     pub corrupted: u64,
+}
+
+impl Findings {
+    /// Of two readings of the same records.
+    pub fn worst(self, other: Self) -> Self {
+        Self {
+            lost: self.lost.max(other.lost),
+            duplicated: self.duplicated.max(other.duplicated),
+            reordered: self.reordered.max(other.reordered),
+            corrupted: self.corrupted.max(other.corrupted),
+        }
+    }
+}
+
+/// A time in which records waited for some partition, and it acknowledged none.
+#[derive(Serialize, Deserialize)]
+pub struct Pause {
+    pub began_unix_ms: i64,
+    pub ms: f64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,6 +78,10 @@ pub struct Summary {
     pub findings: Findings,
     pub produce_latency_us: Percentiles,
     pub end_to_end_latency_us: Percentiles,
+    #[serde(default)]
+    pub longest_pause_ms: f64,
+    #[serde(default)]
+    pub pauses: Vec<Pause>,
     pub backlog_mb_per_s: Option<f64>,
     pub loadgen_cpu_cores: f64,
     pub broker: Option<BrokerUsage>,
@@ -110,6 +136,7 @@ impl Summary {
             (&mut counts.resent, other.counts.resent),
             (&mut counts.unsent, other.counts.unsent),
             (&mut counts.consumed, other.counts.consumed),
+            (&mut counts.reread, other.counts.reread),
             (&mut findings.lost, other.findings.lost),
             (&mut findings.duplicated, other.findings.duplicated),
             (&mut findings.reordered, other.findings.reordered),
@@ -124,6 +151,9 @@ impl Summary {
             .into_iter()
             .chain(other.backlog_mb_per_s);
         self.backlog_mb_per_s = backlogs.reduce(|sum, more| sum + more);
+        self.longest_pause_ms = self.longest_pause_ms.max(other.longest_pause_ms);
+        self.pauses.extend(other.pauses);
+        self.pauses.sort_by_key(|it| it.began_unix_ms);
         self.checked &= other.checked;
         self.loadgen_cpu_cores = self.loadgen_cpu_cores.max(other.loadgen_cpu_cores);
         // Whichever run watched the broker saw the load of all.
@@ -173,6 +203,10 @@ impl fmt::Display for Summary {
         match self.checked {
             true => writeln!(f, "check        {}", self.findings)?,
             false => writeln!(f, "check        none, as there were no consumers")?,
+        }
+        if !self.pauses.is_empty() {
+            let (count, longest) = (self.pauses.len(), self.longest_pause_ms);
+            writeln!(f, "pauses       {count}, the longest {longest:.0} ms")?;
         }
         writeln!(
             f,

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::clock::{MILLISECOND, Nanos, SECOND, Waiter, nanos};
-use super::group_link::GroupRoute;
 use super::links::Links;
 use super::progress::Progress;
+use super::router::Router;
 use super::tally::Tally;
 use super::{Interrupt, Stage};
 use crate::client::Cluster;
@@ -14,10 +14,8 @@ use crate::workload::Workload;
 
 /// How often the loop looks up from the sockets.
 const TICK: Nanos = 50 * MILLISECOND;
-/// The pause between looks at the leaders while something is failing.
-const REROUTE_PAUSE: Nanos = 200 * MILLISECOND;
-/// A leader that is silent for this long may have been replaced.
-const SILENCE_MAX: Nanos = 5 * SECOND;
+/// The same, while brokers are being asked about the leaders.
+const TICK_WHILE_LOOKING: Nanos = 5 * MILLISECOND;
 /// How long an acknowledged record may stay invisible at the end before it counts as lost.
 const VISIBILITY_GRACE: Nanos = 3 * SECOND;
 
@@ -32,10 +30,12 @@ pub struct Engine<'a> {
     pub tally: Tally,
     pub last_failure: Option<String>,
     progress_line: Progress,
-    reroute_after: Nanos,
+    router: Router,
     /// Records acknowledged or read, and when that count last rose or the stage began.
     progress: (u64, Nanos),
     failing_since: Option<Nanos>,
+    /// As of the last tick.
+    is_troubled: bool,
 }
 
 impl<'a> Engine<'a> {
@@ -45,7 +45,9 @@ impl<'a> Engine<'a> {
         (links, tally): (Links, Tally),
         (timeout, interrupt): (Duration, &'a Interrupt),
     ) -> Result<Self> {
-        let mut engine = Self {
+        let partitions = workload.partitions.unwrap_or(0) as usize;
+        Ok(Self {
+            router: Router::new(clusters, partitions, &links),
             clusters,
             workload,
             interrupt,
@@ -55,23 +57,17 @@ impl<'a> Engine<'a> {
             tally,
             last_failure: None,
             progress_line: Progress::new(workload.record_size),
-            reroute_after: 0,
             progress: (0, 0),
             failing_since: None,
-        };
-        match engine.route() {
-            // Such as a coordinator that has yet to be made.
-            Err(error @ Error::Refused { .. }) => engine.tally.tolerate(error)?,
-            outcome => outcome?,
-        }
-        Ok(engine)
+            is_troubled: true,
+        })
     }
 
     pub fn drive(&mut self, stage: Stage) -> Result<()> {
         let began = self.tally.clock.now();
         self.progress.1 = began;
         self.links.forgive_silence(began);
-        let edge = match stage {
+        let mut edge = match stage {
             Stage::WarmingUp => self.tally.measured.start,
             Stage::Measuring => self.tally.measured.end,
             _ => Nanos::MAX,
@@ -81,16 +77,24 @@ impl<'a> Engine<'a> {
             let now = self.tally.clock.now();
             if now >= next_tick {
                 self.interrupt.check()?;
+                if stage == Stage::Measuring && self.interrupt.take_finish() {
+                    edge = edge.min(now + 1);
+                    self.tally.measured.end = edge;
+                }
                 self.tally.advance(now);
                 if now >= edge || self.is_over(stage, began, now) {
                     return Ok(());
                 }
                 self.progress_line.show(stage, now, &self.tally);
                 self.watch_for_stalls(stage, now)?;
-                self.recover(now)?;
-                next_tick = edge.min(now + TICK);
+                self.recover(stage, now)?;
+                let is_looking = now < self.router.next_look;
+                next_tick = edge.min(now + if is_looking { TICK_WHILE_LOOKING } else { TICK });
             }
-            let deadline = self.links.serve(now, &mut self.tally)?.min(next_tick);
+            let mut deadline = self.links.serve(now, &mut self.tally)?.min(next_tick);
+            if self.tally.trouble.is_some() && !self.is_troubled {
+                (deadline, next_tick) = (now, now);
+            }
             let events = self.waiter.wait(self.tally.clock.now(), deadline);
             let now = self.tally.clock.now();
             (events.map_err(Error::EventLoop)?).for_each(|event| self.links.notice(event, now));
@@ -104,7 +108,9 @@ impl<'a> Engine<'a> {
             positions.all(|position| position.at_end_since >= Some(time))
         };
         match stage {
-            Stage::Joining => links.subscriptions.iter().all(|it| it.is_settled()),
+            Stage::Joining => {
+                !self.is_troubled && links.subscriptions.iter().all(|it| it.is_settled())
+            }
             Stage::WarmingUp | Stage::Measuring => false,
             Stage::Filling | Stage::Finishing => {
                 counts.sent == counts.acked + counts.failed
@@ -119,7 +125,8 @@ impl<'a> Engine<'a> {
 
     fn watch_for_stalls(&mut self, stage: Stage, now: Nanos) -> Result<()> {
         self.tally.ledger.check_size()?;
-        let done = self.tally.counts.acked + self.tally.counts.consumed;
+        let counts = &self.tally.counts;
+        let done = counts.acked + counts.consumed + counts.reread;
         if done > self.progress.0 {
             self.progress = (done, now);
             self.failing_since = None;
@@ -127,7 +134,7 @@ impl<'a> Engine<'a> {
         if let Some(error) = &self.tally.trouble {
             self.last_failure = Some(error.to_string());
             self.failing_since.get_or_insert(now);
-        } else if now > self.reroute_after + SECOND {
+        } else if !self.is_troubled && now > self.router.next_look + SECOND {
             self.failing_since = None;
         }
 
@@ -150,63 +157,19 @@ impl<'a> Engine<'a> {
         })
     }
 
-    /// After a failure, looks up the leaders again. This blocks, which shows as latency.
-    fn recover(&mut self, now: Nanos) -> Result<()> {
-        let long_ago = now.saturating_sub(SILENCE_MAX);
-        let is_silent =
-            self.reroute_after < long_ago && self.links.silent_since(long_ago).is_some();
-        if now < self.reroute_after || (self.tally.trouble.take().is_none() && !is_silent) {
-            return Ok(());
+    fn recover(&mut self, stage: Stage, now: Nanos) -> Result<()> {
+        let (links, tally) = (&mut self.links, &mut self.tally);
+        let is_loading = matches!(stage, Stage::WarmingUp | Stage::Measuring);
+        if is_loading && (self.is_troubled || tally.trouble.is_some()) {
+            let partitions = self.workload.partitions.unwrap_or(0) as usize;
+            let blocked = links.blocked_partitions(self.clusters.len() * partitions);
+            tally.pauses.review(|place| blocked[place], now);
+        } else {
+            tally.pauses.review(|_| false, now);
         }
-        let outcome = self.route();
-        self.links.close_deserted(long_ago, &mut self.tally);
-        self.reroute_after = self.tally.clock.now() + REROUTE_PAUSE;
-        outcome.or_else(|error| self.tally.tolerate(error))
-    }
-
-    fn route(&mut self) -> Result<()> {
-        let (registry, clock) = (self.waiter.registry(), &self.tally.clock);
-        let mut missing = None;
-        for (topic, cluster) in self.clusters.iter_mut().enumerate() {
-            let mut routes = cluster.routes()?;
-            // Partitions added during the run take no part in it.
-            for leader in &mut routes.leaders {
-                (leader.partitions).retain(|&it| Some(it) < self.workload.partitions);
-            }
-            routes.partition_count = routes
-                .partition_count
-                .min(self.workload.partitions.unwrap_or(0) as usize);
-            routes
-                .leaders
-                .retain(|leader| !leader.partitions.is_empty());
-            (self.links).follow((topic, &routes), self.workload, registry, clock.now())?;
-            let of_topic = self
-                .links
-                .subscriptions
-                .iter_mut()
-                .filter(|it| it.topic == topic);
-            for subscription in of_topic.filter(|it| it.is_out_of_range && routes.missing.is_none())
-            {
-                let vanished =
-                    subscription.move_into(&routes.start_offsets()?, &routes.end_offsets()?);
-                self.tally.ledger.count_vanished(vanished);
-            }
-            missing = missing.or(routes.missing);
-        }
-        for index in 0..self.links.subscriptions.len() {
-            let subscription = &self.links.subscriptions[index];
-            if let Some(group) = &subscription.group {
-                let cluster = &mut self.clusters[subscription.topic];
-                let route = GroupRoute::to(&cluster.coordinator(group)?)?;
-                (self.links).follow_group(
-                    (index, cluster.topic()),
-                    &route,
-                    registry,
-                    clock.now(),
-                )?;
-            }
-        }
-        missing.map_or(Ok(()), Err)
+        (self.router).steer((links, tally), self.workload, self.waiter.registry())?;
+        self.is_troubled = self.router.is_mending || tally.trouble.is_some();
+        Ok(())
     }
 
     pub fn remove_groups(&mut self) {

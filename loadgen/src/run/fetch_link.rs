@@ -1,5 +1,7 @@
 //! One consumer's requests to one leader. It keeps one Fetch waiting there.
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use ringmill::wire::batch::{self, BatchError, BatchHeader, Unpacked};
 use ringmill::wire::messages::{FetchPartition, FetchRequest, FetchTopic};
@@ -21,8 +23,9 @@ pub struct FetchLink {
     pub subscription: usize,
     pub consumer: usize,
     version: i16,
-    /// The leader's. Empty after an error, until the leaders have been looked up again.
-    partitions: Vec<i32>,
+    /// The leader's, with their epochs. Empty after an error, until the leaders have been looked
+    /// up again.
+    partitions: Vec<(i32, i32)>,
     correlation_id: i32,
     /// The time and version of the request in flight.
     sent: Option<(Nanos, i16)>,
@@ -61,12 +64,19 @@ impl FetchLink {
         self.partitions.clear();
         if let Some(leader) = leader {
             self.version = leader.fetch_version;
-            self.partitions.extend(&leader.partitions);
+            self.partitions.extend(leader.seats());
         }
     }
 
     pub fn is_waiting(&self) -> bool {
         self.sent.is_some()
+    }
+
+    /// Whether it awaits a partition that this broker no longer leads.
+    pub fn is_outdated(&self) -> bool {
+        let led: HashSet<_> = self.partitions.iter().map(|it| it.0).collect();
+        let mut wanted = self.request.topics[0].partitions.iter();
+        self.is_waiting() && wanted.any(|it| !led.contains(&it.partition))
     }
 
     pub fn send(
@@ -81,10 +91,11 @@ impl FetchLink {
         }
         let wanted = &mut self.request.topics[0].partitions;
         wanted.clear();
-        wanted.extend(self.partitions.iter().filter_map(|&partition| {
+        wanted.extend(self.partitions.iter().filter_map(|&(partition, epoch)| {
             let position = &subscription.positions[partition as usize];
             (position.reader == Some(self.consumer)).then(|| FetchPartition {
                 partition,
+                current_leader_epoch: epoch,
                 fetch_offset: position.offset,
                 partition_max_bytes: PARTITION_BYTES_MAX,
                 ..Default::default()
@@ -110,6 +121,9 @@ impl FetchLink {
             .take()
             .ok_or_else(|| Error::bad_reply("nothing was asked"))?;
         let reply = decode_reply::<FetchRequest>(frame, version, self.correlation_id)?;
+        if sent_at < subscription.moved_at {
+            return Ok(());
+        }
         let mut outcome = Error::check(reply.error_code, &None, || "fetch".into());
         let mut last_served = None;
         for data in reply.responses.iter().flat_map(|topic| &topic.partitions) {
@@ -124,7 +138,7 @@ impl FetchLink {
                 position.ok_or_else(|| Error::bad_reply("Fetch names an unknown partition"))?;
             let action = || format!("read partition {partition} from offset {}", position.offset);
             if let Err(error) = Error::check(data.error_code, &None, action) {
-                subscription.is_out_of_range |= data.error_code == ErrorCode::OFFSET_OUT_OF_RANGE;
+                position.is_out_of_range |= data.error_code == ErrorCode::OFFSET_OUT_OF_RANGE;
                 outcome = Err(error);
                 continue;
             }
@@ -141,7 +155,7 @@ impl FetchLink {
         if let Some(at) = self
             .partitions
             .iter()
-            .position(|&partition| Some(partition) == last_served)
+            .position(|&(partition, _)| Some(partition) == last_served)
         {
             self.partitions.rotate_left(at + 1);
         }

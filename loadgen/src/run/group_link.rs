@@ -8,7 +8,7 @@ use ringmill::wire::{ErrorCode, Request, Versioned};
 
 use super::clock::{MILLISECOND, Nanos};
 use super::subscription::Subscription;
-use crate::client::{Admin, Connection, decode_reply};
+use crate::client::{Connection, Versions, decode_reply};
 use crate::error::{Error, Result};
 
 const SESSION_TIMEOUT_MS: i32 = 45_000;
@@ -34,14 +34,14 @@ pub struct GroupRoute {
 }
 
 impl GroupRoute {
-    pub fn to(coordinator: &Admin) -> Result<Self> {
+    pub fn to(address: &str, versions: &Versions) -> Result<Self> {
         Ok(Self {
-            address: coordinator.address().to_owned(),
+            address: address.to_owned(),
             versions: [
-                coordinator.version::<JoinGroupRequest>(i16::MAX)?,
-                coordinator.version::<SyncGroupRequest>(i16::MAX)?,
-                coordinator.version::<HeartbeatRequest>(i16::MAX)?,
-                coordinator.version::<OffsetCommitRequest>(i16::MAX)?,
+                versions.newest::<JoinGroupRequest>(i16::MAX)?,
+                versions.newest::<SyncGroupRequest>(i16::MAX)?,
+                versions.newest::<HeartbeatRequest>(i16::MAX)?,
+                versions.newest::<OffsetCommitRequest>(i16::MAX)?,
             ],
         })
     }
@@ -55,6 +55,8 @@ pub struct GroupLink {
     step: Step,
     /// `None` while the step's request is in flight.
     pub due: Option<Nanos>,
+    /// Another broker is now said to be the coordinator.
+    pub is_replaced: bool,
     correlation_id: i32,
     joined: JoinGroupResponse,
 }
@@ -68,6 +70,7 @@ impl GroupLink {
             versions: route.versions,
             step: Step::Join,
             due: Some(0),
+            is_replaced: false,
             correlation_id: 0,
             joined: JoinGroupResponse::default(),
         }

@@ -123,6 +123,16 @@ impl Ledger {
         self.findings.corrupted += records;
     }
 
+    /// Forgets what was read, and returns what was found in it.
+    pub fn start_over(&mut self) -> Findings {
+        let found = self.findings();
+        for cursor in self.cursors.iter_mut().flatten() {
+            self.ranges -= std::mem::take(cursor).skipped.len();
+        }
+        self.findings = Findings::default();
+        found
+    }
+
     pub fn check_size(&self) -> Result<()> {
         if self.ranges > RANGES_MAX {
             Err(Error::TooManyGaps(RANGES_MAX))

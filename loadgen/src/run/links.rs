@@ -1,9 +1,10 @@
 //! Every connection of a run. Each serves one producer or one consumer at one broker.
 
 use std::collections::HashSet;
+use std::io::ErrorKind;
 
+use mio::Token;
 use mio::event::Event;
-use mio::{Registry, Token};
 
 use super::clock::Nanos;
 use super::fetch_link::FetchLink;
@@ -12,9 +13,11 @@ use super::produce_link::ProduceLink;
 use super::producer::Producer;
 use super::subscription::Subscription;
 use super::tally::Tally;
-use crate::client::{Connection, Routes};
+use crate::client::{self, Connection, Routes};
 use crate::error::Result;
 use crate::workload::Workload;
+
+pub type Dialer<'a> = &'a dyn Fn(&str, Token) -> Result<Connection>;
 
 enum Role {
     Produce(ProduceLink),
@@ -39,6 +42,15 @@ impl Role {
             Self::Group(link) => link.due.is_none(),
         }
     }
+
+    /// Whether it awaits something that is now another broker's to give.
+    fn is_outdated(&self) -> bool {
+        match self {
+            Self::Produce(link) => link.is_outdated(),
+            Self::Fetch(link) => link.is_outdated(),
+            Self::Group(link) => link.is_replaced,
+        }
+    }
 }
 
 struct Link {
@@ -47,8 +59,6 @@ struct Link {
     role: Role,
     /// When it last had an event, or nothing to wait for.
     heard_at: Nanos,
-    /// Its broker no longer leads any of its topic.
-    is_deserted: bool,
 }
 
 #[derive(Default)]
@@ -68,8 +78,8 @@ impl Links {
         &mut self,
         (topic, routes): (usize, &Routes),
         workload: &Workload,
-        registry: &Registry,
-        now: Nanos,
+        dial: Dialer,
+        tally: &mut Tally,
     ) -> Result<()> {
         for link in self
             .slots
@@ -81,9 +91,13 @@ impl Links {
                 .leaders
                 .iter()
                 .find(|it| it.address == link.connection.address());
-            link.is_deserted = leader.is_none() && !matches!(link.role, Role::Group(_));
             match &mut link.role {
-                Role::Produce(role) => role.reroute(leader),
+                Role::Produce(role) => {
+                    role.reroute(leader);
+                    if role.is_outdated() {
+                        self.producers[role.producer].hold();
+                    }
+                }
                 Role::Fetch(role) => role.reroute(leader),
                 Role::Group(_) => {}
             }
@@ -111,7 +125,8 @@ impl Links {
                     consumers.map(|it| Role::Fetch(FetchLink::new(index, it, routes, leader))),
                 );
             }
-            self.open_missing((topic, &leader.address), roles, registry, now)?;
+            self.open_missing((topic, &leader.address), roles, dial, tally.clock.now())
+                .or_else(|error| tally.tolerate(error))?;
         }
         Ok(())
     }
@@ -120,9 +135,16 @@ impl Links {
         &mut self,
         (subscription, topic_name): (usize, &str),
         route: &GroupRoute,
-        registry: &Registry,
+        dial: Dialer,
         now: Nanos,
     ) -> Result<()> {
+        for link in self.slots.iter_mut().flatten() {
+            if let Role::Group(role) = &mut link.role
+                && role.subscription == subscription
+            {
+                role.is_replaced = link.connection.address() != route.address;
+            }
+        }
         let Subscription { topic, members, .. } = &self.subscriptions[subscription];
         let is_open = |consumer: &usize| {
             let mut links = self.slots.iter().flatten();
@@ -131,14 +153,14 @@ impl Links {
         let missing = (0..members.len()).filter(|it| !is_open(it));
         let roles =
             missing.map(|it| Role::Group(GroupLink::new(subscription, it, topic_name, route)));
-        self.open_missing((*topic, &route.address), roles.collect(), registry, now)
+        self.open_missing((*topic, &route.address), roles.collect(), dial, now)
     }
 
     fn open_missing(
         &mut self,
         (topic, address): (usize, &str),
         roles: Vec<Role>,
-        registry: &Registry,
+        dial: Dialer,
         now: Nanos,
     ) -> Result<()> {
         let there = self
@@ -160,11 +182,10 @@ impl Links {
                     self.slots.len() - 1
                 });
             self.slots[slot] = Some(Link {
-                connection: Connection::open(address, registry, Token(slot))?,
+                connection: dial(address, Token(slot))?,
                 topic,
                 role,
                 heard_at: now,
-                is_deserted: false,
             });
         }
         Ok(())
@@ -213,16 +234,33 @@ impl Links {
         }
     }
 
-    /// Gives up on former leaders that have owed a reply since before `time`.
-    pub fn close_deserted(&mut self, time: Nanos, tally: &mut Tally) {
+    /// Gives up on former leaders and coordinators that have owed a reply since before `time`.
+    pub fn close_outdated(&mut self, time: Nanos, tally: &mut Tally) -> Result<()> {
         for slot in 0..self.slots.len() {
-            if self.slots[slot]
-                .as_ref()
-                .is_some_and(|it| it.is_deserted && it.heard_at < time)
+            if let Some(link) = &self.slots[slot]
+                && link.heard_at < time
+                && link.role.is_outdated()
             {
+                let silence = ErrorKind::WouldBlock.into();
+                tally.tolerate(client::unreachable(link.connection.address(), silence))?;
                 self.close(slot, tally);
             }
         }
+        Ok(())
+    }
+
+    /// For each of the `count` partitions of all topics, whether no producer can write to it.
+    pub fn blocked_partitions(&self, count: usize) -> Vec<bool> {
+        let mut blocked = vec![true; count];
+        for link in self.slots.iter().flatten() {
+            if let Role::Produce(role) = &link.role {
+                let first = self.producers[role.producer].first_place;
+                for &partition in role.open_partitions() {
+                    blocked[first + partition as usize] = false;
+                }
+            }
+        }
+        blocked
     }
 
     fn serve_one(&mut self, slot: usize, now: Nanos, tally: &mut Tally) -> Result<()> {

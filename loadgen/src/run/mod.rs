@@ -8,10 +8,12 @@ mod group_link;
 mod keys;
 mod ledger;
 mod links;
+mod pauses;
 mod produce_link;
 mod producer;
 mod progress;
 mod ranges;
+mod router;
 mod schedule;
 mod subscription;
 mod tally;
@@ -21,7 +23,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use self::batches::Batches;
-use self::clock::{SECOND, nanos};
+use self::clock::{MILLISECOND, SECOND, nanos};
 use self::engine::Engine;
 use self::keys::KeyTable;
 use self::links::Links;
@@ -33,7 +35,7 @@ use self::topics::{Topics, patiently};
 use crate::broker::Monitor;
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
-use crate::report::{Measurement, Report};
+use crate::report::{Findings, Measurement, Pause, Report};
 use crate::workload::{Rate, Read, Target, Workload};
 
 /// In order.
@@ -70,9 +72,12 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
     for id in 0..workload.all_producers() {
         let identity =
             (workload.idempotence).then(|| patiently(interrupt, || first.new_producer_id()));
-        links
-            .producers
-            .push(Producer::new(id, identity.transpose()?, &tally));
+        let first_place = (id / workload.producers) as usize * partitions;
+        links.producers.push(Producer::new(
+            (id, first_place),
+            identity.transpose()?,
+            &tally,
+        ));
     }
     for (topic, ends) in ends.iter().enumerate() {
         links
@@ -88,10 +93,14 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
 
     let patience = (target.timeout, interrupt);
     let mut engine = Engine::new(&mut topics.clusters, workload, (links, tally), patience)?;
-    let outcome =
-        prepare(&mut engine, workload, target).and_then(|()| load(&mut engine, workload, &monitor));
+    let outcome = prepare(&mut engine, workload, target).and_then(|()| {
+        Ok((
+            load(&mut engine, workload, &monitor)?,
+            check(&mut engine, target)?,
+        ))
+    });
     engine.remove_groups();
-    let cpu_cores = outcome?;
+    let (cpu_cores, findings) = outcome?;
 
     let Engine {
         tally,
@@ -99,12 +108,23 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
         ..
     } = engine;
     let elapsed = tally.since_warmup(tally.clock.now());
+    let milliseconds = |time| (time / 1000) as f64 / (MILLISECOND / 1000) as f64;
+    let pause = |it: &std::ops::Range<_>| Pause {
+        began_unix_ms: tally.clock.unix_ms(it.start),
+        ms: milliseconds(it.end - it.start),
+    };
     Ok(Report::new(Measurement {
         label: target.label.clone(),
         topic,
-        workload: workload.clone(),
+        workload: Workload {
+            // A signal may have cut it short.
+            duration: Duration::from_nanos(tally.measured.end - tally.measured.start),
+            ..workload.clone()
+        },
+        longest_pause_ms: milliseconds(tally.pauses.longest),
+        pauses: tally.pauses.listed.iter().map(pause).collect(),
         started: tally.clock.start_wall + Duration::from_nanos(tally.measured.start),
-        findings: (workload.readings() > 0).then(|| tally.ledger.findings()),
+        findings: (workload.readings() > 0).then_some(findings),
         backlog_records_per_s: tally.backlog_records_per_s(),
         counts: tally.counts,
         acked_while_measured: tally.acked_while_measured,
@@ -169,17 +189,31 @@ fn load(engine: &mut Engine, workload: &Workload, monitor: &Monitor) -> Result<f
         });
     }
     let mut reach_end_of = |stage| {
+        engine.tally.pauses.forget();
         engine.drive(stage)?;
         monitor.mark();
         Result::Ok((engine.tally.clock.now(), clock::cpu_time()))
     };
     let (from, cpu_from) = reach_end_of(Stage::WarmingUp)?;
     let (to, cpu_to) = reach_end_of(Stage::Measuring)?;
+    let tally = &mut engine.tally;
+    tally.reading_start = tally.reading_start.min(tally.measured.end + SECOND / 10);
     engine.drive(Stage::Finishing)?;
     let now = engine.tally.clock.now();
     for producer in &engine.links.producers {
         producer.give_up(now, &mut engine.tally);
     }
-    engine.drive(Stage::Checking)?;
     Ok(nanos(cpu_to - cpu_from) as f64 / (to - from).max(1) as f64)
+}
+
+fn check(engine: &mut Engine, target: &Target) -> Result<Findings> {
+    engine.drive(Stage::Checking)?;
+    if !target.reread {
+        return Ok(engine.tally.ledger.findings());
+    }
+    let (first, now) = (engine.tally.ledger.start_over(), engine.tally.clock.now());
+    (engine.links.subscriptions.iter_mut()).for_each(|it| it.rewind(now));
+    engine.tally.is_rereading = true;
+    engine.drive(Stage::Checking)?;
+    Ok(first.worst(engine.tally.ledger.findings()))
 }

@@ -69,8 +69,23 @@ impl ProduceLink {
     /// `None` means that this broker now leads nothing.
     pub fn reroute(&mut self, leader: Option<&Leader>) {
         self.paused = leader.is_none();
-        if let Some(leader) = leader {
-            self.leader.clone_from(leader);
+        match leader {
+            Some(leader) => self.leader.clone_from(leader),
+            None => self.leader.partitions.clear(),
+        }
+    }
+
+    /// Whether it awaits a partition that this broker no longer leads.
+    pub fn is_outdated(&self) -> bool {
+        self.batches.iter().any(|it| !self.leads(it.partition))
+    }
+
+    /// Those that it can write to now.
+    pub fn open_partitions(&self) -> &[i32] {
+        if self.paused {
+            &[]
+        } else {
+            &self.leader.partitions
         }
     }
 
@@ -118,8 +133,9 @@ impl ProduceLink {
 
     /// At least one, and each for a different partition.
     fn take_batches(&mut self, producer: &mut Producer, now: Nanos, tally: &mut Tally) {
-        if let Some(retry) = producer.take_retry() {
-            return self.batches.push_back(retry);
+        let retries = producer.take_retries(tally.batches.per_request_max, |it| self.leads(it));
+        if !retries.is_empty() {
+            return self.batches.extend(retries);
         }
         let (first, partitions) = (self.batches.len(), &self.leader.partitions);
         for _ in 0..tally.batches.per_request_max.min(partitions.len()) {
@@ -201,8 +217,7 @@ impl ProduceLink {
         let mut results = topic.partition_responses;
         // Kafka answers in an order of its own.
         results.sort_unstable_by_key(|result| result.index);
-        let on_link = (1..=self.batches.len()).rev();
-        for (batch, on_link) in self.batches.drain(..request.batches).zip(on_link) {
+        for batch in self.batches.drain(..request.batches) {
             let found = results.binary_search_by_key(&batch.partition, |result| result.index);
             let result =
                 &results[found.map_err(|_| Error::bad_reply("Produce leaves out a partition"))?];
@@ -210,7 +225,7 @@ impl ProduceLink {
                 producer.acknowledge(batch, now, tally);
                 continue;
             }
-            if !producer.expects(result.error_code, &batch, on_link) {
+            if !producer.expects(result.error_code, &batch) {
                 self.paused = true;
                 tally.tolerate(Error::Refused {
                     action: format!("write to partition {}", result.index),

@@ -2,7 +2,7 @@
 //!
 //! Only an idempotent producer sends a batch twice. So a duplicate is always the broker's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use ringmill::wire::ErrorCode;
@@ -46,20 +46,30 @@ pub struct Producer {
     id: u32,
     /// The id and epoch that a broker gave it, if it is idempotent.
     identity: Option<(i64, i16)>,
+    /// Where its topic starts among the partitions of all.
+    pub first_place: usize,
     pace: Pace,
     next_record: u64,
     /// With keys: where its next batch goes.
     drawn_partition: Option<i32>,
     batches_in_flight: usize,
-    /// By first record. They go again one at a time, and nothing new goes meanwhile.
+    /// Some batch is at a former leader. Nothing may overtake it, since a broker recognises only
+    /// a producer's last five batches.
+    is_held: bool,
+    /// By first record. They go again one request at a time, and nothing new goes meanwhile.
     retries: BTreeMap<u64, SentBatch>,
 }
 
 impl Producer {
-    pub fn new(id: u32, identity: Option<(i64, i16)>, tally: &Tally) -> Self {
+    pub fn new(
+        (id, first_place): (u32, usize),
+        identity: Option<(i64, i16)>,
+        tally: &Tally,
+    ) -> Self {
         Self {
             id,
             identity,
+            first_place,
             pace: Pace::Quota(0),
             next_record: 0,
             drawn_partition: tally
@@ -68,6 +78,7 @@ impl Producer {
                 .as_ref()
                 .map(|keys| keys.draw_partition()),
             batches_in_flight: 0,
+            is_held: false,
             retries: BTreeMap::new(),
         }
     }
@@ -75,6 +86,16 @@ impl Producer {
     /// Only while it has nothing in flight.
     pub fn set_pace(&mut self, pace: Pace) {
         (self.pace, self.next_record) = (pace, 0);
+    }
+
+    /// Stops an idempotent producer until it has nothing in flight.
+    pub fn hold(&mut self) {
+        self.is_held = self.identity.is_some() && self.batches_in_flight > 0;
+    }
+
+    fn land(&mut self) {
+        self.batches_in_flight -= 1;
+        self.is_held &= self.batches_in_flight > 0;
     }
 
     /// Records due before `time` and not yet sent.
@@ -111,6 +132,7 @@ impl Producer {
     pub fn next_send(&self, now: Nanos, tally: &Tally) -> Option<Nanos> {
         let end = tally.measured.end;
         match self.pace {
+            _ if self.is_held => None,
             _ if !self.retries.is_empty() => (self.batches_in_flight == 0).then_some(0),
             Pace::Quota(records) => (self.next_record < records).then_some(0),
             Pace::Max => (now < end).then_some(0),
@@ -130,10 +152,19 @@ impl Producer {
             .or(self.drawn_partition)
     }
 
-    pub fn take_retry(&mut self) -> Option<SentBatch> {
-        let (_, batch) = self.retries.pop_first()?;
-        self.batches_in_flight += 1;
-        Some(batch)
+    /// The oldest of each partition that `is_led`.
+    pub fn take_retries(
+        &mut self,
+        count_max: usize,
+        is_led: impl Fn(i32) -> bool,
+    ) -> Vec<SentBatch> {
+        let mut seen = HashSet::new();
+        let oldest = (self.retries).extract_if(.., |_, it| {
+            is_led(it.partition) && seen.insert(it.partition)
+        });
+        let batches: Vec<_> = oldest.map(|(_, batch)| batch).take(count_max).collect();
+        self.batches_in_flight += batches.len();
+        batches
     }
 
     /// `None` if no record is due.
@@ -163,6 +194,9 @@ impl Producer {
             .as_ref()
             .map(|keys| keys.draw_partition());
         tally.counts.sent += count;
+        tally
+            .pauses
+            .send(self.first_place + partition as usize, now);
         Some(batch)
     }
 
@@ -190,7 +224,10 @@ impl Producer {
     }
 
     pub fn acknowledge(&mut self, batch: SentBatch, now: Nanos, tally: &mut Tally) {
-        self.batches_in_flight -= 1;
+        self.land();
+        tally
+            .pauses
+            .acknowledge(self.first_place + batch.partition as usize, now);
         match self.pace {
             Pace::Fixed { .. } => {
                 (self.stamps(&batch)).for_each(|stamp| tally.acknowledge(stamp.intended, now, 1));
@@ -199,22 +236,25 @@ impl Producer {
         }
     }
 
-    /// Whether `code` may only follow from the fate of an earlier batch: one that has failed, or one
-    /// that is not among the `on_link` batches and so is still at a former leader.
-    pub fn expects(&self, code: ErrorCode, batch: &SentBatch, on_link: usize) -> bool {
+    /// Whether `code` only follows from the failure of an earlier batch.
+    pub fn expects(&self, code: ErrorCode, batch: &SentBatch) -> bool {
         let mut failed = self.retries.range(..batch.first_record);
-        code == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER
-            && (self.batches_in_flight > on_link
-                || failed.any(|(_, it)| it.partition == batch.partition))
+        matches!(
+            code,
+            ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER | ErrorCode::UNKNOWN_PRODUCER_ID
+        ) && failed.any(|(_, it)| it.partition == batch.partition)
     }
 
     /// The batch was refused, or its outcome is unknown.
     pub fn fail(&mut self, batch: SentBatch, tally: &mut Tally) {
-        self.batches_in_flight -= 1;
+        self.land();
         if self.identity.is_some() {
             tally.counts.resent += batch.records();
             self.retries.insert(batch.first_record, batch);
         } else {
+            tally
+                .pauses
+                .fail(self.first_place + batch.partition as usize);
             tally.counts.failed += batch.records();
             tally.ledger.fail(self.id, batch.partition, batch.sequences);
         }

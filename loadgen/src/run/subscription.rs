@@ -6,6 +6,9 @@ use crate::workload::Workload;
 /// How far a partition has been read, and by whom.
 pub struct Position {
     pub offset: i64,
+    /// Where the run began.
+    first_offset: i64,
+    pub is_out_of_range: bool,
     /// When the last Fetch that found the end of the partition was sent.
     pub at_end_since: Option<Nanos>,
     pub reader: Option<usize>,
@@ -26,8 +29,8 @@ pub struct Subscription {
     /// Indexed by partition. A new reader goes on from here, not from the group's last commit,
     /// so a rebalance causes no duplicates.
     pub positions: Vec<Position>,
-    /// A position is outside its log.
-    pub is_out_of_range: bool,
+    /// When the positions last jumped. A Fetch sent before then is void.
+    pub moved_at: Nanos,
     pub group: Option<String>,
     pub members: Vec<Member>,
 }
@@ -43,29 +46,44 @@ impl Subscription {
         let consumers = workload.consumers as usize;
         let position = |(partition, &offset)| Position {
             offset,
+            first_offset: offset,
+            is_out_of_range: false,
             at_end_since: None,
             reader: group.is_none().then_some(partition % consumers),
         };
         Self {
             topic,
             number,
-            is_out_of_range: false,
+            moved_at: 0,
             positions: start_offsets.iter().enumerate().map(position).collect(),
             members: vec![Member::default(); if group.is_some() { consumers } else { 0 }],
             group,
         }
     }
 
-    /// Moves each position into its log. Returns how many records were read and are now gone from
-    /// the end. Those that went unread from the start are missed by the ledger itself.
-    pub fn move_into(&mut self, starts: &[i64], ends: &[i64]) -> u64 {
+    pub fn is_out_of_range(&self) -> bool {
+        self.positions.iter().any(|it| it.is_out_of_range)
+    }
+
+    /// Moves the positions that are outside their logs. Returns how many records were read and are
+    /// now gone from the end. Those that went unread from the start are missed by the ledger itself.
+    pub fn move_into(&mut self, starts: &[i64], ends: &[i64], now: Nanos) -> u64 {
         let mut vanished = 0;
         for ((position, &start), &end) in self.positions.iter_mut().zip(starts).zip(ends) {
-            vanished += position.offset.saturating_sub(end).max(0) as u64;
-            position.offset = position.offset.max(start).min(end);
+            if std::mem::take(&mut position.is_out_of_range) {
+                vanished += position.offset.saturating_sub(end).max(0) as u64;
+                position.offset = position.offset.max(start).min(end);
+            }
         }
-        self.is_out_of_range = false;
+        self.moved_at = now;
         vanished
+    }
+
+    pub fn rewind(&mut self, now: Nanos) {
+        for position in &mut self.positions {
+            (position.offset, position.at_end_since) = (position.first_offset, None);
+        }
+        self.moved_at = now;
     }
 
     pub fn release(&mut self, consumer: usize) {

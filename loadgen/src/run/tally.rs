@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::batches::Batches;
 use super::clock::{Clock, Nanos, SECOND};
 use super::ledger::Ledger;
+use super::pauses::Pauses;
 use crate::error::{Error, Result};
 use crate::report::{Counts, Latencies};
 use crate::workload::{Read, Workload};
@@ -19,7 +20,9 @@ pub struct Tally {
     pub measured: Range<Nanos>,
     pub batches: Batches,
     pub ledger: Ledger,
+    pub pauses: Pauses,
     pub counts: Counts,
+    pub is_rereading: bool,
     pub acked_while_measured: u64,
     /// Records of the backlog that were read, and when the last was.
     backlog_read: (u64, Nanos),
@@ -41,7 +44,9 @@ impl Tally {
             is_read_during_load: workload.read == Read::During && workload.readings() > 0,
             batches,
             ledger: Ledger::new(workload, partitions)?,
+            pauses: Pauses::new(workload.topics as usize * partitions),
             counts: Counts::default(),
+            is_rereading: false,
             acked_while_measured: 0,
             produce: Latencies::new(workload.duration),
             end_to_end: Latencies::new(workload.duration),
@@ -69,6 +74,10 @@ impl Tally {
     }
 
     pub fn consume(&mut self, intended: Nanos, now: Nanos) {
+        if self.is_rereading {
+            self.counts.reread += 1;
+            return;
+        }
         self.counts.consumed += 1;
         if intended < self.load_start {
             self.backlog_read = (self.backlog_read.0 + 1, now);

@@ -22,11 +22,11 @@ const CLIENTS_MAX: u64 = 100_000;
 
 #[derive(Args)]
 pub struct Target {
-    /// Any broker of the cluster
+    /// Any brokers of the cluster
     #[arg(
         short,
         long,
-        value_name = "HOST:PORT",
+        value_name = "HOST:PORT,...",
         default_value = "127.0.0.1:9092"
     )]
     pub bootstrap: String,
@@ -36,6 +36,9 @@ pub struct Target {
     /// Leave the topic in place after the run
     #[arg(long)]
     pub keep_topic: bool,
+    /// After the check, read and check every record once more, from the start
+    #[arg(long)]
+    pub reread: bool,
     /// Give up when a broker stays silent or away this long during the run
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = positive_duration)]
     pub timeout: Duration,

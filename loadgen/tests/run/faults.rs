@@ -110,6 +110,7 @@ fn a_frozen_broker_delays_every_record_that_was_due() {
     run.assert_passed();
     // The slowest 1% are the first tenth of a second's records. A slow machine only adds to it.
     assert!(run.count("/produce_latency_us/p99") >= 880_000);
+    assert!(run.number("/longest_pause_ms") >= 900.0 && run.count("/pauses/0/began_unix_ms") > 0);
 }
 
 #[test]
@@ -133,6 +134,22 @@ fn a_run_rides_through_a_kill_and_loses_nothing() {
         assert!(sent == acked + failed && (acked..=sent).contains(&consumed));
         assert!(!flags.contains("idempotence") || failed == 0);
     }
+}
+
+#[test]
+fn a_signal_ends_the_load_and_every_record_is_read_twice() {
+    let broker = Broker::start();
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let bootstrap = format!("{},{}", silent.local_addr().unwrap(), broker.address);
+    let flags = "--topic t --rate 500 --warmup 0 --duration 1h --reread";
+    let run = Run::start(&bootstrap, flags);
+    broker.first_batch("t", 0);
+    run.process.signal(Signal::USR1);
+    let run = run.finish();
+    run.assert_passed();
+    let acked = run.count("/acked");
+    assert_eq!([run.count("/consumed"), run.count("/reread")], [acked; 2]);
+    assert!(run.number("/workload/duration_s") < 60.0);
 }
 
 #[test]

@@ -209,13 +209,17 @@ impl Finished {
         self.out.path().join(name)
     }
 
-    /// A whole number in `result.json`, by JSON pointer.
     pub fn count(&self, pointer: &str) -> u64 {
+        self.number(pointer) as u64
+    }
+
+    /// From `result.json`, by JSON pointer.
+    pub fn number(&self, pointer: &str) -> f64 {
         let text = std::fs::read(self.file("result.json")).expect(&self.stderr);
         let result: serde_json::Value = serde_json::from_slice(&text).unwrap();
         result
             .pointer(pointer)
-            .and_then(|value| value.as_u64())
+            .and_then(|value| value.as_f64())
             .expect(pointer)
     }
 
