@@ -1,1 +1,1 @@
-"""Broker processes and what surrounds them, for the client tests and the benchmarks."""
+"""Broker processes and what surrounds them, for the client and fault tests and the benchmarks."""

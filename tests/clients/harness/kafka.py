@@ -2,14 +2,14 @@
 
 import base64
 import os
-import socket
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from harness.jvm import SHORT_LIVED, java_command
-from harness.process import Failure, Server
+from harness.process import Failure, Server, free_ports
 
 # The heap and collector that Kafka's start script chooses.
 JVM_FLAGS = (
@@ -19,21 +19,21 @@ JVM_FLAGS = (
 LOG_READINESS = "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info"
 
 
-def free_addresses() -> tuple[str, str]:
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        return f"127.0.0.1:{a.getsockname()[1]}", f"127.0.0.1:{b.getsockname()[1]}"
-
-
 class Kafka(Server):
+    start_s_max = 300.0
+    clean_status = 128 + signal.SIGTERM
+
     def __init__(
         self,
         directory: Path,
         settings: Mapping[str, object] = {},
         jvm_flags: Sequence[str] = JVM_FLAGS,
+        wrapper: Sequence[object] = (),
+        listen: tuple[str, str] | None = None,
     ) -> None:
         super().__init__(directory)
-        self._jvm_flags = jvm_flags
-        self.address, controller = free_addresses()
+        self._command = [*wrapper, *java_command("kafka.Kafka", *jvm_flags, LOG_READINESS)]
+        self.address, controller = listen or (f"127.0.0.1:{port}" for port in free_ports(2))
         properties = {
             "process.roles": "broker,controller",
             "node.id": 1,
@@ -54,10 +54,10 @@ class Kafka(Server):
         self._properties = directory / "server.properties"
         self._properties.write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
 
-    def start(self) -> None:
-        self._format()
-        command = [*java_command("kafka.Kafka", *self._jvm_flags, LOG_READINESS), self._properties]
-        self._spawn(command, "Kafka Server started", seconds=300)
+    def launch(self) -> None:
+        if not self.data_dir.exists():
+            self._format()
+        self._launch([*self._command, self._properties], "Kafka Server started")
 
     def pin(self, cpus: set[int]) -> None:
         """Moves every thread. Those started later inherit the choice."""

@@ -1,4 +1,4 @@
-"""`ringmill serve` on ports of its own choosing."""
+"""`ringmill serve`, by default on ports of its own choosing."""
 
 import http.client
 import re
@@ -11,18 +11,27 @@ from harness.process import Failure, Server
 
 class Ringmill(Server):
     def __init__(
-        self, binary: Path, directory: Path, flags: Sequence[object], wrapper: Sequence[object] = ()
+        self,
+        binary: Path,
+        directory: Path,
+        flags: Sequence[object],
+        wrapper: Sequence[object] = (),
+        listen: tuple[str, str] = ("127.0.0.1:0", "127.0.0.1:0"),
     ) -> None:
         """`wrapper` is a command that becomes the broker and so keeps its process id."""
         super().__init__(directory)
         self._command = [
             *(*wrapper, binary, "serve", "--data-dir", self.data_dir),
-            *("--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", *flags),
+            *("--listen", listen[0], "--http", listen[1], *flags),
         ]
 
-    def start(self) -> None:
-        ready = self._spawn(self._command, r"ready kafka=(\S+) http=(\S+)\s", seconds=30)
+    def launch(self) -> None:
+        self._launch(self._command, r"ready kafka=(\S+) http=(\S+)\s")
+
+    def wait_until_ready(self, seconds: float) -> re.Match[str]:
+        ready = super().wait_until_ready(seconds)
         self.address, self.http_address = ready.groups()
+        return ready
 
     def metric(self, name: str) -> list[float]:
         """The value of each series of one metric."""
