@@ -1,0 +1,1 @@
+"""Faults done to a cluster of real processes, while loadgen checks every record."""

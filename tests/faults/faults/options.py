@@ -1,0 +1,83 @@
+"""The command line."""
+
+import argparse
+import os
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.jvm import ROOT
+
+DESCRIPTION = """Runs three ringmill nodes, each in a network namespace, and harms them while
+loadgen writes and checks records. Build first with `cargo build --release`. Each scenario has a
+new cluster. The status is 1 if a check fails."""
+
+
+@dataclass(frozen=True)
+class Options:
+    scenarios: list[str]
+    ringmill: Path
+    loadgen: Path
+    dir: Path
+    faults: int
+    seed: int
+    only: list[str]
+    kills: int
+    rate: int
+    set: list[str]
+    timed: bool
+    keep_data: bool
+    no_namespaces: bool
+    kafka: bool
+
+
+def count(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise ValueError(text)
+    return number
+
+
+def path(text: str) -> Path:
+    return Path(text).absolute()
+
+
+def parse(scenarios: Sequence[str], faults: Sequence[str]) -> Options:
+    target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).absolute()
+    parser = argparse.ArgumentParser("tests/faults/run", description=DESCRIPTION)
+    add = parser.add_argument
+    add("scenarios", nargs="*", metavar="SCENARIO", help=f"{', '.join(scenarios)} (default: all)")
+    for flag, kind, metavar, default, meaning in (
+        ("--ringmill", path, "FILE", target / "release/ringmill", "the broker"),
+        ("--loadgen", path, "FILE", target / "release/loadgen", "the load generator"),
+        ("--dir", path, "DIR", target / "faults", "for data, and for each scenario's last logs"),
+        ("--faults", count, "N", 100, "how many `random` makes"),
+        ("--kills", count, "N", 6, "how many `failover` makes"),
+        ("--rate", count, "N", 2000, "records of 200 bytes a second"),
+    ):
+        text = f"{meaning} (default: %(default)s)"
+        add(flag, type=kind, metavar=metavar, default=default, help=text)
+    add("--seed", type=int, default=random.randrange(10**6), help="of the faults (default: any)")
+    text = f"keep `random` to these, out of {', '.join(faults)}; may be repeated"
+    add("--only", action="append", default=[], choices=faults, metavar="FAULT", help=text)
+    text = "a setting of every node; may be repeated"
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help=text)
+    for flag, meaning in (
+        ("--timed", "also fail if a target that depends on timing is missed"),
+        ("--keep-data", "leave the nodes' data in --dir"),
+        ("--no-namespaces", "run on loopback, without the network faults"),
+        ("--kafka", "run Apache Kafka instead, which checks these tests"),
+    ):
+        add(flag, action="store_true", help=meaning)
+    arguments = parser.parse_intermixed_args()
+    arguments.scenarios = list(dict.fromkeys(arguments.scenarios or scenarios))
+    options = Options(**vars(arguments))
+
+    if unknown := [name for name in options.scenarios if name not in scenarios]:
+        parser.error(f"no scenario is called {unknown[0]!r}; choose from {', '.join(scenarios)}")
+    if malformed := [setting for setting in options.set if "=" not in setting]:
+        parser.error(f"--set takes KEY=VALUE, not {malformed[0]!r}")
+    for binary in (options.loadgen, *([] if options.kafka else [options.ringmill])):
+        if not (binary.is_file() and os.access(binary, os.X_OK)):
+            parser.error(f"{binary} is not an executable; run `cargo build --release`")
+    return options

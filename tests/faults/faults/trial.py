@@ -1,0 +1,114 @@
+"""One scenario's cluster and load, and the checks that every scenario ends with."""
+
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from typing import Any
+
+from faults.network import Network
+from faults.options import Options
+from harness.cluster import Cluster, kafka_cluster, loopback_places, ringmill_cluster
+from harness.jvm import SHORT_LIVED
+from harness.loadgen import Load, faults_found
+from harness.process import wait_for
+from harness.ringmill import Ringmill
+
+TOPIC = "faults"
+# Nodes need not have as many.
+SHARDS = {1: 2, 2: 1, 3: 2}
+# As quick to fence a node as ringmill, so that short faults move leaders.
+KAFKA_SETTINGS = {"broker.session.timeout.ms": 2000, "broker.heartbeat.interval.ms": 400}
+# Small segments, so that replicas also catch up from closed ones.
+LOAD = (
+    *("--topic", TOPIC, "--keep-topic", "--topic-config", "segment.bytes=2097152"),
+    *("--consumers", 2, "--consumer-groups", "--reread"),
+)
+# For one step of a scenario. It bounds the load, and so the disk that a stuck run fills.
+STEP_S_MAX = 30
+
+
+def note(text: str) -> None:
+    """With the time as the nodes' logs give it."""
+    print(f"{datetime.now(UTC):%H:%M:%S.%f}"[:-3], text, flush=True)
+
+
+class Trial:
+    def __init__(
+        self, name: str, options: Options, network: Network | None, cleanup: ExitStack
+    ) -> None:
+        self.options = options
+        self.network = network
+        self.directory = options.dir / name
+        self.missed: list[str] = []
+        self._cleanup = cleanup
+        for old in ("loadgen", *(f"node-{node}" for node in SHARDS)):
+            shutil.rmtree(self.directory / old, ignore_errors=True)
+        self.cluster = self._new_cluster()
+        if not options.keep_data:
+            for node in self.cluster.nodes.values():
+                cleanup.callback(node.wipe)
+        cleanup.enter_context(self.cluster)
+
+    def _new_cluster(self) -> Cluster:
+        places = self.network.places() if self.network else loopback_places()
+        settings = dict(it.split("=", 1) for it in self.options.set)
+        if self.options.kafka:
+            return kafka_cluster(self.directory, places, KAFKA_SETTINGS | settings, SHORT_LIVED)
+        return ringmill_cluster(
+            *(self.options.ringmill, self.directory, places, {"memory": "256MiB"} | settings),
+            flags_of=lambda node: ("--shards", SHARDS[node]),
+        )
+
+    def begin(self, steps: int, shape: Sequence[object]) -> None:
+        self.cluster.start()
+        self.cluster.wait_until_in_sync()
+        flags = (*LOAD, "--rate", self.options.rate, *shape)
+        place, seconds_max = self.directory / "loadgen", (steps + 5) * STEP_S_MAX
+        self._load = Load(self.options.loadgen, place, self.cluster.address, seconds_max, flags)
+        self._cleanup.enter_context(self._load).launch()
+        self._load.wait_until_ready(120)
+        self.cluster.wait_until_at_rest()
+        self.rest(1)
+
+    def rest(self, seconds: float) -> None:
+        """Fails if a process has ended by itself."""
+        time.sleep(seconds)
+        for process in (*self.cluster.nodes.values(), self._load):
+            process.check_running()
+
+    def end(self) -> dict[str, Any]:
+        """Returns loadgen's result."""
+        self.cluster.wait_until_in_sync()
+        wait_for("the under-replicated gauges to be 0", self._is_replicated, interval=0.2)
+        note("every replica is in sync")
+        self.rest(1)
+        result = self._load.finish()
+        found, acked = faults_found(result), result["acked"]
+        self.check(", ".join(f"{n} {name}" for name, n in found.items()), not any(found.values()))
+        self.check(f"{result['failed']} failed, {result['resent']} resent", result["failed"] == 0)
+        reads = result["consumed"], result["reread"]
+        self.check(
+            f"{acked} acknowledged, {reads[0]} read under load, {reads[1]} read again at the end",
+            acked > 0 and reads == (acked, acked),
+        )
+        for node in self.cluster.nodes.values():
+            node.check_running()
+        return result
+
+    def _is_replicated(self) -> bool:
+        nodes = [it for it in self.cluster.nodes.values() if isinstance(it, Ringmill)]
+        return all(set(it.metric("ringmill_partitions_under_replicated")) == {0} for it in nodes)
+
+    def check(self, figure: str, holds: bool) -> None:
+        note(f"{figure}: {'ok' if holds else 'FAILED'}")
+        if not holds:
+            self.missed.append(figure)
+
+    def target(self, figure: str, is_met: bool) -> None:
+        """A check that a slow machine could fail."""
+        if self.options.timed or is_met:
+            self.check(figure, is_met)
+        else:
+            note(f"{figure}: missed, which counts only with --timed")
