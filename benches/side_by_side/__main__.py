@@ -13,7 +13,17 @@ from tempfile import TemporaryDirectory
 from confluent_kafka import KafkaException
 
 from harness.process import Failure
-from side_by_side import chart, cross_check, footprint, groups, machine, options, versus, workloads
+from side_by_side import (
+    chart,
+    cluster,
+    cross_check,
+    footprint,
+    groups,
+    machine,
+    options,
+    versus,
+    workloads,
+)
 from side_by_side.bench import Bench, note
 from side_by_side.report import Figure, pairings_table, table
 
@@ -29,6 +39,8 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "group-spread": groups.spread,
     "commits": groups.commit_rate,
     "idle-consumer": groups.idle_consumer,
+    "cluster": cluster.against_kafka,
+    "cluster-idle": cluster.idle,
 }
 
 CONDITIONS = """\
@@ -44,7 +56,10 @@ def show(figures: list[Figure], chart_file: Path) -> None:
         chart_file.write_text(chart.render([it for it in defaults if it.name in leads]))
     if others := [figure for figure in figures if not figure.side or figure.at_least]:
         print(f"\n{table(others)}")
-    print(f"\n{machine.describe()}.\n{CONDITIONS}")
+    print(f"\n{machine.describe()}.")
+    of_cluster = {figure.name.startswith("cluster") for figure in figures}
+    for is_of_cluster in sorted(of_cluster):
+        print(cluster.CONDITIONS if is_of_cluster else CONDITIONS)
 
 
 def main() -> int:

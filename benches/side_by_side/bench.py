@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from harness.cluster import Cluster
 from harness.kafka import Kafka
 from harness.process import LOG_TAIL_CHARS, Failure, Server, wait_for
 from harness.ringmill import Ringmill
@@ -77,10 +78,14 @@ class Bench:
         settle(self.options.settle)
 
     def _load_command(
-        self, broker: Server, workload: Workload, flags: Sequence[object]
+        self, broker: Server | Cluster, workload: Workload, flags: Sequence[object]
     ) -> list[object]:
+        # A cluster leaves no CPU to spare for it.
+        pin = (
+            () if isinstance(broker, Cluster) else ("taskset", "--cpu-list", self.options.load_cpu)
+        )
         return [
-            *("taskset", "--cpu-list", self.options.load_cpu, self.options.loadgen, "run"),
+            *(*pin, self.options.loadgen, "run"),
             *("-b", broker.address, "--workload", workload.name, *flags),
         ]
 
@@ -93,7 +98,7 @@ class Bench:
             yield loadgen
 
     def loadgen(
-        self, broker: Server, workload: Workload, *flags: object, out: Path | None = None
+        self, broker: Server | Cluster, workload: Workload, *flags: object, out: Path | None = None
     ) -> dict[str, Any]:
         """Runs to its end, and returns result.json. Warnings count only for a run that is kept."""
         place = out or self._scratch / "loadgen"

@@ -36,11 +36,15 @@ def cpu_seconds(pid: int) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def cpu_percentage(pid: int, seconds: float) -> float:
+def cpu_percentages(pids: list[int], seconds: float) -> list[float]:
     """Of one core, over the next `seconds`."""
-    before = cpu_seconds(pid)
+    before = {pid: cpu_seconds(pid) for pid in pids}
     time.sleep(seconds)
-    return 100 * (cpu_seconds(pid) - before) / seconds
+    return [100 * (cpu_seconds(pid) - before[pid]) / seconds for pid in pids]
+
+
+def cpu_percentage(pid: int, seconds: float) -> float:
+    return cpu_percentages([pid], seconds)[0]
 
 
 class KernelClock:

@@ -15,6 +15,7 @@ from typing import Any
 
 from confluent_kafka.admin import AdminClient
 
+from harness.cluster import Cluster
 from harness.kafka import Kafka
 from harness.process import Server
 from side_by_side import machine
@@ -74,18 +75,17 @@ def running_kafka(bench: Bench) -> Iterator[Kafka]:
         yield kafka
 
 
-def warm_up(bench: Bench, kafka: Kafka, workload: Workload, seconds: float) -> None:
-    """On every CPU: on one, its JIT compiler competes with the load for minutes."""
-    kafka.pin(bench.all_cpus)
+def warm_up(
+    bench: Bench, kafka: Kafka | Cluster, workload: Workload, seconds: float, *more: object
+) -> None:
     while seconds > 0:
         # Flat out, a consumer could fall behind retention.
         rate = () if workload.name == "retention" else ("--rate", "max")
-        flags = ("--backlog", 0, "--read", "during", *rate)
+        flags = ("--backlog", 0, "--read", "during", *rate, *more)
         length = min(seconds, WARMUP_ROUND_S)
         result = bench.loadgen(kafka, workload, *flags, "--warmup", 0, "--duration", f"{length}s")
         note(f"  warming Kafka up: {result['records_per_s']:,.0f} records/s")
         seconds -= length
-    kafka.pin({bench.options.broker_cpu})
 
 
 def measure(bench: Bench, broker: Server, workload: Workload, out: Path, *flags: object) -> Run:
@@ -140,7 +140,10 @@ def compare(workload: Workload, bench: Bench) -> Iterator[Figure]:
     bench.hold_spare_memory()
     # Workloads at a fixed rate run code that those before them have warmed.
     is_warm = bench.kafka_is_warm and workload.rate_ratio_min is None and workload is not BULK
+    # On one CPU, its JIT compiler competes with the load for minutes.
+    kafka.pin(bench.all_cpus)
     warm_up(bench, kafka, workload, WARMUP_ROUND_S if is_warm else bench.options.kafka_warmup)
+    kafka.pin({bench.options.broker_cpu})
     bench.kafka_is_warm = True
     for repeat in range(1, bench.options.repeats + 1):
         for side in (KAFKA, SYNCED, KAFKA_SYNCED, WRITTEN):

@@ -16,12 +16,13 @@ class Workload:
 BULK = Workload("bulk", 1024, ("MB/s", "CPU-s/GB", "resident MB"))
 SMALL_BATCHES = Workload("small-batches", 100, ("records/s", "p99 µs", "CPU-s/million"), 2)
 MANY_PARTITIONS = Workload("many-partitions", 1024, ("records/s", "p99 µs", "CPU-s/million"), 2)
+LATENCY = Workload("latency", 1024, ("p99 µs", "p50 µs", "end-to-end p99 µs"))
 
 ALL = (
     BULK,
     SMALL_BATCHES,
     MANY_PARTITIONS,
-    Workload("latency", 1024, ("p99 µs", "p50 µs", "end-to-end p99 µs")),
+    LATENCY,
     Workload("fan-out", 1024, ("CPU-s/GB", "end-to-end p99 µs")),
     Workload("backlog", 1024, ("backlog MB/s", "p99 µs")),
     Workload("retention", 1024, ("p99.9 µs", "p50 µs")),

@@ -1,0 +1,139 @@
+"""Three ringmill nodes beside three Kafka brokers, with three replicas and acks=all.
+
+No node is confined to a CPU: all of them, and loadgen, share the machine.
+"""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import cycle, islice
+from pathlib import Path
+
+from harness.cluster import NODE_IDS, Cluster, kafka_cluster, loopback_places, ringmill_cluster
+from harness.loadgen import STEADY, Load, faults_found, longest_pause_s
+from harness.process import Failure
+from side_by_side import machine, versus
+from side_by_side.bench import Bench, note
+from side_by_side.report import Figure
+from side_by_side.versus import KAFKA, METRICS, SYNCED, WARMUP_ROUND_S, Run
+from side_by_side.workloads import BULK, LATENCY, MANY_PARTITIONS, SMALL_BATCHES, Workload
+
+CONDITIONS = """\
+In the cluster rows, three nodes and loadgen all share those CPUs and one disk, over loopback.
+Topics have 3 replicas, and writes use acks=all with min.insync.replicas=2. ringmill syncs before it
+acknowledges and Kafka does not. Each has its default timeouts. A pause under 0.1 s shows as 0.1."""
+
+REPORTED = {
+    SMALL_BATCHES: ("records/s", "p99 µs"),
+    BULK: ("MB/s",),
+    LATENCY: ("p50 µs", "p99 µs", "end-to-end p99 µs"),
+}
+REPLICATED = ("--replicas", len(NODE_IDS), "--acks", "all")
+FAILOVER_RATE = 1000
+# It bounds the load of a run that is stuck.
+FAILOVER_S_MAX = 300
+IDLE_PARTITIONS = 3000
+
+
+@contextmanager
+def running_ringmill(bench: Bench, **settings: object) -> Iterator[Cluster]:
+    # As much as Kafka's heap.
+    settings = {"durability": "synced", "memory": "1GiB", **settings}
+    with (
+        bench.directory() as place,
+        ringmill_cluster(bench.options.ringmill, place, loopback_places(), settings) as cluster,
+    ):
+        cluster.start()
+        cluster.wait_until_in_sync()
+        yield cluster
+
+
+@contextmanager
+def running_kafka(bench: Bench) -> Iterator[Cluster]:
+    with bench.directory() as place, kafka_cluster(place, loopback_places()) as cluster:
+        cluster.start()
+        cluster.wait_until_in_sync()
+        yield cluster
+
+
+def measure(bench: Bench, cluster: Cluster, workload: Workload, out: Path) -> Run:
+    for node in cluster.nodes.values():
+        bench.wait_until_gone(node.data_dir, "loadgen-*")
+    bench.settle()
+    flags = ("--label", f"{out.parent.name} cluster", "--duration", f"{bench.options.duration}s")
+    return Run(bench.loadgen(cluster, workload, *REPLICATED, *flags, out=out), kernel_cpu_s=0)
+
+
+def compare(bench: Bench, kafka: Cluster, workload: Workload) -> Iterator[Figure]:
+    place = bench.options.json.parent / f"cluster-{workload.name}"
+    shutil.rmtree(place, ignore_errors=True)
+    runs: dict[str, list[Run]] = {KAFKA: [], SYNCED: []}
+    lead = REPORTED[workload][0]
+    for repeat in map(str, range(1, bench.options.repeats + 1)):
+        runs[KAFKA].append(measure(bench, kafka, workload, place / KAFKA / repeat))
+        with running_ringmill(bench) as ours:
+            runs[SYNCED].append(measure(bench, ours, workload, place / SYNCED / repeat))
+        for side, done in runs.items():
+            note(f"  {workload.name}, {side}: {METRICS[lead](done[-1]):,.1f} {lead}")
+    bench.write_page([place / side for side in runs], place / "report.html")
+    for metric in REPORTED[workload]:
+        samples = {side: list(map(METRICS[metric], done)) for side, done in runs.items()}
+        yield Figure(f"cluster, {workload.name}, {metric}", samples[SYNCED], KAFKA, samples[KAFKA])
+
+
+def failover_pauses(bench: Bench, cluster: Cluster) -> list[float]:
+    """Kills the nodes in turn, so three kills include the controller."""
+    repeats, flags = bench.options.repeats, (*STEADY, "--rate", FAILOVER_RATE)
+    bench.settle()
+    with (
+        bench.directory() as place,
+        Load(
+            bench.options.loadgen, place, cluster.address, repeats * FAILOVER_S_MAX, flags
+        ) as load,
+    ):
+        load.start()
+        outages = []
+        for node in islice(cycle(NODE_IDS), repeats):
+            cluster.wait_until_at_rest()
+            time.sleep(bench.options.warmup)
+            outages.append(cluster.fail_over(node))
+        cluster.wait_until_in_sync()
+        result = load.finish()
+    if any(faults_found(result).values()):
+        raise Failure(f"the check failed after kill -9: {faults_found(result)}")
+    return [longest_pause_s(result, *outage) for outage in outages]
+
+
+def against_kafka(bench: Bench) -> Iterator[Figure]:
+    with running_kafka(bench) as kafka:
+        for workload in REPORTED:
+            # The last runs code that the others have warmed.
+            seconds = bench.options.kafka_warmup
+            seconds = min(seconds, WARMUP_ROUND_S) if workload is LATENCY else seconds
+            versus.warm_up(bench, kafka, workload, seconds, *REPLICATED)
+            # Only once Kafka's heaps have grown.
+            bench.hold_spare_memory()
+            yield from compare(bench, kafka, workload)
+        theirs = failover_pauses(bench, kafka)
+        note(f"  failover, {KAFKA}: {theirs} s")
+    with running_ringmill(bench) as cluster:
+        ours = failover_pauses(bench, cluster)
+    yield Figure("cluster, pause after kill -9 of a leader, s", ours, KAFKA, theirs)
+    yield Figure("cluster, the longest of those pauses, s", [max(ours)], at_most=3)
+
+
+def idle(bench: Bench) -> Iterator[Figure]:
+    """The partitions are written to first, so that replication has to come to rest."""
+    with running_ringmill(bench, **{"leader.imbalance.check.interval.seconds": 300}) as cluster:
+        shape = ("--partitions", IDLE_PARTITIONS, "--keep-topic", "--timeout", "90s")
+        load = ("--backlog", f"{4 * IDLE_PARTITIONS}KiB", "--warmup", 0, "--duration", "1s")
+        bench.loadgen(cluster, MANY_PARTITIONS, *REPLICATED, *shape, *load)
+        cluster.wait_until_in_sync()
+        bench.settle()
+        pids = [node.pid for node in cluster.nodes.values()]
+        percentages = machine.cpu_percentages(pids, bench.options.duration)
+        cluster.wait_until_in_sync()
+    name = f"cluster, {IDLE_PARTITIONS:,} idle partitions, % of a core"
+    yield Figure(f"{name} for each node", percentages)
+    yield Figure(f"{name} for the busiest", [max(percentages)], at_most=5)
