@@ -237,6 +237,17 @@ mod tests {
     }
 
     #[test]
+    fn a_second_reading_is_checked_afresh() {
+        let mut ledger = Ledger::new(&Workload::of("--producers 1"), 1).unwrap();
+        ledger.send(0, 0, 3);
+        (0..3).for_each(|sequence| ledger.read(at(0, 0, 0), 0, sequence));
+        let first = ledger.start_over();
+        (0..2).for_each(|sequence| ledger.read(at(0, 0, 0), 0, sequence));
+        let both = first.worst(ledger.findings());
+        assert_eq!((first.lost, both.lost, both.duplicated), (0, 1, 0));
+    }
+
+    #[test]
     fn any_history_matches_a_plain_count() {
         for seed in 0..2000 {
             let mut rng = fastrand::Rng::with_seed(seed);
