@@ -1,9 +1,9 @@
 //! `ringmill cluster local`: a cluster on this machine, as child processes, for trying things out.
 
 use std::io::{self, BufRead, BufReader, Write, stderr};
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode, Stdio};
-use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::thread::Scope;
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use crate::io::system::{StopSignals, allowed_cpus, stop_with_parent};
 const CLUSTER_PORTS: u16 = 100;
 const HTTP_PORTS: u16 = 200;
 const FOUNDERS_MAX: u16 = 3;
+const PROBE_WAIT_MAX: Duration = Duration::from_secs(1);
 const WATCH_PERIOD: Duration = Duration::from_millis(50);
 
 const AFTER_HELP: &str = "\
@@ -81,12 +82,7 @@ impl LocalCluster {
         Ok(command)
     }
 
-    fn start<'scope>(
-        &self,
-        node: u16,
-        ready: &'scope AtomicU16,
-        scope: &'scope Scope<'scope, '_>,
-    ) -> io::Result<Child> {
+    fn start<'scope>(&self, node: u16, scope: &'scope Scope<'scope, '_>) -> io::Result<Child> {
         let mut command = self.command(node)?;
         stop_with_parent(&mut command);
         let mut child = command
@@ -102,22 +98,25 @@ impl LocalCluster {
                 .map_while(Result::ok)
             {
                 say(&format!("node {node} | {line}"));
-                ready.fetch_add(line.contains(" ready kafka=").into(), Relaxed);
             }
         });
         Ok(child)
     }
 
+    fn is_ready(&self, node: u16) -> io::Result<bool> {
+        let mut stream = TcpStream::connect(self.address(node, HTTP_PORTS))?;
+        stream.set_read_timeout(Some(PROBE_WAIT_MAX))?;
+        stream.write_all(b"GET /health/ready HTTP/1.0\r\n\r\n")?;
+        let mut status = String::new();
+        BufReader::new(stream).read_line(&mut status)?;
+        Ok(status.contains(" 200 "))
+    }
+
     /// Returns at a signal, or once no node runs. It fails if one ends before all are ready.
-    fn watch(
-        &self,
-        children: &mut Vec<(u16, Child)>,
-        ready: &AtomicU16,
-        signals: &StopSignals,
-    ) -> io::Result<()> {
+    fn watch(&self, children: &mut Vec<(u16, Child)>, signals: &StopSignals) -> io::Result<()> {
         let mut is_ready = false;
         while !signals.wait(WATCH_PERIOD) && !children.is_empty() {
-            if !is_ready && ready.load(Relaxed) == self.nodes {
+            if !is_ready && (1..=self.nodes).all(|node| self.is_ready(node).unwrap_or(false)) {
                 is_ready = true;
                 say(&format!(
                     "The cluster is ready at {}",
@@ -139,14 +138,14 @@ impl LocalCluster {
     }
 
     pub(super) fn run(self) -> ExitCode {
-        let (signals, ready) = (StopSignals::block(), AtomicU16::new(0));
+        let signals = StopSignals::block();
         let outcome = std::thread::scope(|scope| {
             let mut children = Vec::new();
             let started = (1..=self.nodes).try_for_each(|node| {
-                self.start(node, &ready, scope)
+                self.start(node, scope)
                     .map(|child| children.push((node, child)))
             });
-            let outcome = started.and_then(|()| self.watch(&mut children, &ready, &signals));
+            let outcome = started.and_then(|()| self.watch(&mut children, &signals));
             // Either call fails only for a child that is gone already.
             for (_, child) in &children {
                 let _ = kill_process(Pid::from_child(child), Signal::TERM);

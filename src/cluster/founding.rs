@@ -74,10 +74,31 @@ fn judge(own: MemberId, answers: &Answers) -> io::Result<Verdict> {
 }
 
 impl Member {
-    async fn ask_seeds(&self) -> Answers {
+    /// A cluster whose only seed has lost its disk has no other way to get that node back.
+    pub(crate) fn note_stranger(&self, greeting: Greeting) {
+        if let (Some(cluster), Purpose::Calls { from }) = (greeting.cluster, greeting.purpose)
+            && self.controller.applied.file.identity().cluster.is_none()
+        {
+            self.claimed_by.set(Some(cluster));
+            self.hint.replace(from);
+        }
+    }
+
+    /// Also notes which members are at which seeds, this one included.
+    pub(super) async fn ask_seeds(&self) -> Answers {
         let seeds = &self.settings.seeds;
         let ask = async |seed: &HostPort| {
             let answer = self.controller.lines.introduce(seed, seeds.clone()).await;
+            let own = self.greeting();
+            match &answer {
+                Ok(it) if it.member == own.member && self.settings.leaves_address_open() => {
+                    self.controller.lines.set_own_address(Some(seed.clone()))
+                }
+                Ok(it) if own.admits(it) => {
+                    (self.controller.lines).found_at_seed(it.member, seed.clone())
+                }
+                _ => {}
+            }
             (seed.clone(), answer)
         };
         join_all(seeds.iter().map(ask)).await
@@ -89,16 +110,29 @@ impl Member {
         // Unlike Raft's metrics, this is right from the first moment.
         let stored = raft.with_raft_state(|it| it.membership_state.effective().clone());
         let stored = stored.await.map_err(io::Error::other)?;
-        if self.broker.peer_address.is_none() && stored.nodes().count() > 1 {
+        let (lines, is_alone) = (&self.controller.lines, stored.nodes().count() <= 1);
+        lines.follow(stored.membership());
+        if lines.own_address().is_none() && !is_alone {
             return Err(io::Error::other(format!(
                 "{:?} belongs to a cluster of several nodes. Start with --cluster-listen and --seeds",
                 self.settings.data_dir
             )));
         }
         let cluster = match file.identity().cluster {
-            Some(cluster) => self.check_cluster(cluster).await.map(|()| cluster)?,
+            Some(cluster) => self
+                .check_cluster(cluster, is_alone)
+                .await
+                .map(|()| cluster)?,
             None => self.found_or_join().await?,
         };
+        if lines
+            .own_address()
+            .is_some_and(|address| address.is_wildcard())
+        {
+            return Err(io::Error::other(
+                "other nodes cannot connect to a wildcard address, and no seed is this node. Set cluster.advertise",
+            ));
+        }
         let founders = file.identity().founders;
         if !founders.is_empty() && !raft.is_initialized().await.map_err(io::Error::other)? {
             raft.initialize(founders).await.map_err(io::Error::other)?;
@@ -121,17 +155,23 @@ impl Member {
         Ok(cluster)
     }
 
-    async fn check_cluster(&self, own: Uuid) -> io::Result<()> {
+    async fn check_cluster(&self, own: Uuid, is_alone: bool) -> io::Result<()> {
         let dir = &self.settings.data_dir;
         let mut answers = self.ask_seeds().await;
         answers.retain(|(_, it)| {
             !it.as_ref()
                 .is_ok_and(|it| it.member == self.broker.member())
         });
-        if let Some(other) = most_seeds(&answers).filter(|other| *other != own) {
+        // A member of a cluster is not stopped by one stray seed.
+        let any_other = || {
+            clusters(&answers)
+                .into_keys()
+                .find(|it| *it != own && is_alone)
+        };
+        if let Some(other) = (most_seeds(&answers).filter(|it| *it != own)).or_else(any_other) {
             return Err(io::Error::other(format!(
-                "{dir:?} belongs to cluster {own}, but the seeds to cluster {other}. Correct --seeds, \
-                 or join them with an empty --data-dir"
+                "{dir:?} belongs to cluster {own}, but the seeds to cluster {other}. Correct --seeds. Two \
+                 clusters cannot merge: the nodes of the one that you give up need empty data directories"
             )));
         }
         for (seed, answer) in answers {
@@ -149,15 +189,20 @@ impl Member {
     async fn found_or_join(&self) -> io::Result<Uuid> {
         let (file, own) = (&self.controller.applied.file, self.broker.member());
         let mut next_notice = now() + self.timing.timeout;
+        let unclaimed_at = now() + self.timing.timeout;
         let (cluster, founders) = loop {
             if self.settings.seeds.is_empty() {
                 break (
                     random_id(),
-                    [(own, self.broker.peer_address.clone())].into(),
+                    [(own, self.controller.lines.own_address())].into(),
                 );
             }
             match judge(own, &self.ask_seeds().await)? {
                 Verdict::Join(cluster) => break (cluster, BTreeMap::new()),
+                Verdict::Found(_) if let Some(cluster) = self.claimed_by.get() => {
+                    break (cluster, BTreeMap::new());
+                }
+                Verdict::Found(founders) if founders.len() == 1 && now() < unclaimed_at => {}
                 Verdict::Found(founders) => break (random_id(), founders),
                 Verdict::Wait(why) if now() >= next_notice => {
                     tracing::warn!("waiting for a cluster to join or to found: {why}");

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -10,7 +11,7 @@ use futures_util::stream::FuturesUnordered;
 
 use super::peer::Failure;
 use super::protocol::{Declined, Heartbeat, Registration, Request, Stage};
-use super::{BrokerState, Image, Member, Refusal};
+use super::{Broker, BrokerState, Image, Member, Refusal};
 use crate::io::{now, race, sleep, timeout};
 use crate::log::LogId;
 use crate::log::codec::Codec;
@@ -61,7 +62,7 @@ impl Member {
         let (voters, others) = self.controller.with_metrics(|metrics| {
             let stored = &metrics.membership_config;
             let others = stored.voter_ids().filter(|id| *id != metrics.id);
-            let others = others.filter_map(|id| stored.get_node(&id)?.clone());
+            let others = others.filter_map(|id| self.controller.lines.address_of(id));
             (stored.voter_ids().count(), BTreeSet::from_iter(others))
         });
         let mut addresses = others.clone();
@@ -100,10 +101,14 @@ impl Member {
     /// topics of which it may have lost acknowledged records; `None` means any.
     pub(crate) async fn register(self: &Rc<Self>, lost: Option<Vec<Uuid>>) -> io::Result<u64> {
         let (mut replaces, mut refused_since) = (None, None);
+        let mut next_survey = now() + self.timing.timeout / 2;
         let mut next_notice = now() + 2 * self.timing.timeout;
         loop {
             let request = Request::Register(Registration {
-                broker: self.broker.clone(),
+                broker: Broker {
+                    peer_address: self.controller.lines.own_address(),
+                    ..self.broker.clone()
+                },
                 replaces,
                 lost: lost.clone(),
             });
@@ -123,8 +128,7 @@ impl Member {
                     }
                     // The other may be this node's last process, which falls silent in time.
                     if now() > *refused_since.get_or_insert(now()) + 2 * self.timing.timeout {
-                        let cure = "Give this one another --node-id";
-                        return Err(io::Error::other(format!("{message}. {cure}")));
+                        return Err(io::Error::other(message));
                     }
                 }
                 _ if now() >= next_notice => {
@@ -133,9 +137,26 @@ impl Member {
                 }
                 _ => {}
             }
+            if now() >= next_survey {
+                self.ask_seeds().await;
+                next_survey = now() + self.timing.timeout;
+            }
             if was_in_office == self.controller.is_in_office() {
                 self.pause().await;
             }
+        }
+    }
+
+    /// Waits for the metadata that the controller sends, and says so if none comes.
+    pub(crate) async fn receive_image(&self, version: u64) -> Arc<Image> {
+        loop {
+            if let Some(image) = timeout(self.timing.patience(), self.image_from(version)).await {
+                return image;
+            }
+            let address = self.controller.lines.own_address().unwrap_or_default();
+            tracing::warn!(
+                "waiting for the metadata: the controller must be able to reach {address}"
+            );
         }
     }
 

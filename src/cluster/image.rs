@@ -40,6 +40,8 @@ pub(crate) struct Broker {
     pub(crate) since: u64,
     /// Whether it is to vote in the quorum, if an operator has said.
     pub(crate) votes: Option<bool>,
+    /// Until it has been active once, nothing counts on it.
+    pub(crate) has_served: bool,
 }
 
 impl Broker {
@@ -94,6 +96,8 @@ pub(crate) struct Image {
     /// Counts the batches applied.
     pub(crate) version: u64,
     pub(crate) brokers: BTreeMap<i32, Broker>,
+    /// The disk that each removed node had, with which it may not come back.
+    pub(crate) removed: BTreeMap<i32, u32>,
     pub(crate) topics: BTreeMap<Uuid, Arc<Topic>>,
     pub(crate) topic_ids: BTreeMap<String, Uuid>,
     /// Deleted topics whose directories may still exist, each with the version that deleted it.

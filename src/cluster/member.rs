@@ -12,10 +12,11 @@ use super::control::Controller;
 use super::peer::{Failure, Greeting, Lines, Purpose, serve_calls};
 use super::protocol::{Declined, Heartbeat, Request};
 use super::raft::{self, Applied, MetadataFile, member_id, node_of};
-use super::{Broker, Image, Timing};
+use super::{Broker, BrokerState, Image, Timing};
 use crate::config::{HostPort, Settings};
 use crate::io::{Budget, Event, Host, Link, now, race};
 use crate::log::codec::Codec;
+use crate::wire::Uuid;
 
 /// Leaves room on the line to the controller for heartbeats and for Raft.
 const ADMIN_CALLS_AT_ONCE: usize = 16;
@@ -24,7 +25,7 @@ pub(crate) struct Member {
     pub(super) settings: Arc<Settings>,
     pub(super) timing: Timing,
     pub(super) controller: Rc<Controller>,
-    /// As it registers itself.
+    /// As it registers itself, but for its cluster address, which the lines have.
     pub(super) broker: Broker,
     /// What the next heartbeat says of this node.
     pub(super) status: RefCell<Heartbeat>,
@@ -35,6 +36,8 @@ pub(crate) struct Member {
     pub(super) hint: RefCell<Option<HostPort>>,
     pub(super) last_contact: Cell<Instant>,
     pub(super) admin_turns: Rc<Budget>,
+    /// A cluster that has called this node while it belonged to none.
+    pub(super) claimed_by: Cell<Option<Uuid>>,
     doom: OnceCell<String>,
 }
 
@@ -49,6 +52,7 @@ impl Member {
         (broker.disk, broker.process) = (file.identity().disk, host.random());
         let (id, timing) = (member_id(broker.id, broker.disk), Timing::of(&settings));
         let lines = Lines::new(host, timing, id, file.clone());
+        lines.set_own_address(broker.peer_address.take());
         let applied = Applied::new(file);
         let raft = raft::start(id, timing, applied.clone(), lines.clone()).await?;
         let controller = Controller::new(settings.clone(), raft, applied, lines);
@@ -64,6 +68,7 @@ impl Member {
             hint: RefCell::default(),
             last_contact: Cell::new(now()),
             admin_turns: Budget::new(ADMIN_CALLS_AT_ONCE),
+            claimed_by: Cell::new(None),
             doom: OnceCell::new(),
         }))
     }
@@ -103,10 +108,13 @@ impl Member {
     pub(crate) async fn doomed(&self) -> io::Error {
         let stopped = async {
             // Alone, a node can serve on with the metadata that it has.
+            let is_open = || {
+                self.is_serving() && self.image().state_of(self.broker.id) == BrokerState::Active
+            };
             let must_stop = || {
                 (self.controller).with_metrics(|metrics| {
                     metrics.running_state.is_err()
-                        && (metrics.membership_config.nodes().count() > 1 || !self.is_serving())
+                        && (metrics.membership_config.nodes().count() > 1 || !is_open())
                 })
             };
             self.controller.raft_changed.until(must_stop).await;
@@ -133,7 +141,10 @@ impl Member {
         Some(match Request::get(&mut &request[..]).ok()? {
             Request::Raft(to, _) if to != self.broker.member() => return None,
             Request::Raft(_, call) => raft::answer(&controller.raft, call).await?,
-            Request::Register(request) => controller.register(request).await.encoded(),
+            Request::Register(request) => {
+                let is_own = request.broker.process == self.broker.process;
+                controller.register(request, is_own).await.encoded()
+            }
             Request::Heartbeat(heartbeat) => controller.take_heartbeat(heartbeat).encoded(),
             Request::Admin(request) => match controller.administer(request).await {
                 Ok(outcome) => [Ok::<(), Declined>(()).encoded(), outcome].concat(),

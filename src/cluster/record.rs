@@ -31,7 +31,10 @@ pub(super) enum Record {
         defaults: Overrides,
     },
     PartitionSet(LogId, Leadership),
-    BrokerRemoved(i32),
+    BrokerRemoved {
+        node: i32,
+        disk: u32,
+    },
 }
 
 /// One decision. It takes effect only on the version that it was made for, so a controller that
@@ -53,7 +56,7 @@ codec! {
     enum BrokerState { 1 => Fenced, 2 => Active, 3 => Leaving }
     struct Broker {
         id, address, peer_address, rack, shards, partitions_max, disk, process, run, state, since,
-        votes,
+        votes, has_served,
     }
     enum Record {
         1 => BrokerSet(broker),
@@ -63,7 +66,7 @@ codec! {
         5 => ProducerIdsTaken { until },
         6 => DefaultsSet { broker, defaults },
         7 => PartitionSet(id, leadership),
-        8 => BrokerRemoved(id),
+        8 => BrokerRemoved { node, disk },
     }
     struct Batch { based_on, records }
 }
@@ -97,9 +100,12 @@ impl Codec for Image {
             (self.deleted.iter()).map(|(&id, &version)| Record::TopicDeleted { id, version });
         let defaults = (self.defaults.clone().into_iter())
             .map(|(broker, defaults)| Record::DefaultsSet { broker, defaults });
+        let removed =
+            (self.removed.iter()).map(|(&node, &disk)| Record::BrokerRemoved { node, disk });
         let until = self.next_producer_id;
         let records = (self.brokers.values().cloned().map(Record::BrokerSet))
             .chain(self.topics.values().cloned().map(Record::TopicSet))
+            .chain(removed)
             .chain(deleted)
             .chain(defaults)
             .chain([Record::ProducerIdsTaken { until }]);
@@ -120,10 +126,14 @@ impl Codec for Image {
 impl Image {
     pub(super) fn apply(&mut self, record: &Record) {
         match record {
-            Record::BrokerSet(broker) => drop(self.brokers.insert(broker.id, broker.clone())),
-            Record::BrokerRemoved(id) => {
-                self.brokers.remove(id);
-                self.defaults.remove(&Some(*id));
+            Record::BrokerSet(broker) => {
+                self.removed.remove(&broker.id);
+                self.brokers.insert(broker.id, broker.clone());
+            }
+            Record::BrokerRemoved { node, disk } => {
+                self.brokers.remove(node);
+                self.defaults.remove(&Some(*node));
+                self.removed.insert(*node, *disk);
             }
             Record::TopicSet(topic) => {
                 self.remove_topic(topic.id);

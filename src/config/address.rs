@@ -16,6 +16,11 @@ pub struct HostPort {
 }
 
 impl HostPort {
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.host.eq_ignore_ascii_case("localhost")
+            || (self.host.parse()).is_ok_and(|ip: IpAddr| ip.is_loopback())
+    }
+
     pub(crate) fn is_wildcard(&self) -> bool {
         (self.host.parse()).is_ok_and(|ip: IpAddr| ip.is_unspecified())
     }

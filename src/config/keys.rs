@@ -85,7 +85,8 @@ settings! {
         node_id: i32 = "node.id", Integer(0, INT_MAX), "1";
         /// Where the other nodes of a cluster connect. With `off`, the node stays alone.
         cluster_listen: Option<HostPort> = "cluster.listen", Or("off", Address::Local), "off";
-        /// The address other nodes are told to use. With `auto`, it follows `cluster.listen`.
+        /// The address other nodes are told to use. With `auto`, it follows `cluster.listen`, or if
+        /// that is a wildcard, the seed that is this node.
         cluster_advertise: Option<HostPort> =
             "cluster.advertise", Or("auto", Address::Reachable), "auto";
         /// The cluster addresses of the founding nodes. Every node has the same list.

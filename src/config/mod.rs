@@ -67,7 +67,9 @@ impl Settings {
             None if !self.seeds.is_empty() || self.cluster_advertise.is_some() => {
                 "seeds and cluster.advertise need cluster.listen (--cluster-listen)"
             }
-            Some(listen) if self.cluster_address(listen.port).is_wildcard() => {
+            Some(listen)
+                if self.seeds.is_empty() && self.cluster_address(listen.port).is_wildcard() =>
+            {
                 "other nodes cannot connect to a wildcard address; set cluster.advertise, or give \
                  cluster.listen (--cluster-listen) one of this machine's addresses"
             }
@@ -76,11 +78,15 @@ impl Settings {
         Err(ConfigError(fault.to_owned()))
     }
 
-    /// Where other nodes reach this one, once it listens on `port`.
+    /// Whether the seed that turns out to be this node is its cluster address.
+    pub(crate) fn leaves_address_open(&self) -> bool {
+        self.cluster_advertise.is_none() && self.cluster_listen.iter().any(HostPort::is_wildcard)
+    }
+
+    /// Where other nodes reach this one once it listens on `port`, unless a seed says better.
     pub(crate) fn cluster_address(&self, port: u16) -> HostPort {
-        let named = [&self.cluster_listen, &self.advertise]
-            .into_iter()
-            .flatten();
+        let for_clients = self.advertise.iter().filter(|it| !it.is_loopback());
+        let named = self.cluster_listen.iter().chain(for_clients);
         let source = named.min_by_key(|address| address.is_wildcard());
         self.cluster_advertise.clone().unwrap_or(HostPort {
             host: source.unwrap_or(&self.listen).host.clone(),

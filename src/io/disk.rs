@@ -2,7 +2,6 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, Write};
-use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -16,7 +15,7 @@ use io_uring::types::{Fd, FsyncFlags};
 
 use super::blocking::Lane;
 use super::link::TcpLink;
-use super::socket::resolve;
+use super::resolver::Resolver;
 use super::{BLOCK, Entry, File, Host, Io, Link, Put, Slice, SliceMut, Space, ring, system};
 
 const IOVECS_MAX: usize = 1024;
@@ -72,8 +71,7 @@ pub(crate) struct Machine {
     quick: Rc<Lane>,
     /// Removing a large file can take long, and must hold up nothing else.
     removals: Rc<Lane>,
-    /// So can looking up a name.
-    lookups: Rc<Lane>,
+    resolver: Rc<Resolver>,
 }
 
 impl Machine {
@@ -82,7 +80,7 @@ impl Machine {
             direct_io,
             quick: Lane::new(8)?,
             removals: Lane::new(2)?,
-            lookups: Lane::new(4)?,
+            resolver: Resolver::new()?,
         })
     }
 }
@@ -111,14 +109,8 @@ impl Host for Machine {
     }
 
     fn connect(&self, host: String, port: u16) -> Io<Box<dyn Link>> {
-        let lookups = self.lookups.clone();
-        Box::pin(async move {
-            let address = match host.parse() {
-                Ok(ip) => SocketAddr::new(ip, port),
-                Err(_) => lookups.run(move || resolve(&host, port)).await?,
-            };
-            TcpLink::connect(address).await
-        })
+        let resolver = self.resolver.clone();
+        Box::pin(async move { TcpLink::connect(resolver.find(&host, port).await?).await })
     }
 
     fn open(&self, path: PathBuf, create: bool) -> Io<Rc<dyn File>> {

@@ -235,6 +235,7 @@ impl Partition {
             end,
             durable: self.ledger.durable.get(),
             compacted: log.compacted_until(),
+            compacted_everywhere: self.ledger.compacted_everywhere.get(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! A leader's rules for one epoch: what is committed, and who is in sync. No I/O.
 
 use super::progress::Progress;
+use super::wariness::Wariness;
 use super::{Leadership, Surroundings};
 use crate::log::LogId;
 #[cfg(test)]
@@ -14,8 +15,9 @@ pub(super) struct Leader {
     /// request that timed out may yet be granted (KAFKA-8836).
     pub(super) proposal: Option<Vec<(i32, u64)>>,
     pub(super) is_deposed: bool,
-    /// Until then, a producer's first batch may have been refused or lost, and still be on its way.
-    pub(super) wary_until_ms: i64,
+    pub(super) wariness: Wariness,
+    /// Where its own disk last stood, and for how many ticks it has owed more.
+    disk_stall: (i64, u32),
     pub(super) sessions: u64,
 }
 
@@ -26,7 +28,8 @@ impl Leader {
             followers: Vec::new(),
             proposal: None,
             is_deposed: false,
-            wary_until_ms: 0,
+            wariness: Wariness::default(),
+            disk_stall: (0, 0),
             sessions: 0,
         }
     }
@@ -42,6 +45,25 @@ impl Leader {
                 self.followers.push(follower);
             }
         }
+    }
+
+    pub(super) fn tick(&mut self, id: LogId, durable: i64, log_end: i64) {
+        (self.followers.iter_mut()).for_each(|follower| follower.tick(id, log_end));
+        let (before, ticks) = self.disk_stall;
+        let is_stalled = durable == before && durable < log_end;
+        self.disk_stall = (
+            durable,
+            if is_stalled {
+                ticks.saturating_add(1)
+            } else {
+                0
+            },
+        );
+    }
+
+    /// Its disk has hung for as long as a follower may lag, and another replica could lead.
+    pub(super) fn should_yield(&self, leadership: &Leadership, around: &Surroundings) -> bool {
+        self.disk_stall.1 > around.lag_ticks_max && leadership.in_sync.len() > 1
     }
 
     pub(super) fn follower(&mut self, node: i32) -> Option<&mut Progress> {
@@ -92,7 +114,7 @@ impl Leader {
     pub(super) fn review(
         &mut self,
         leadership: &Leadership,
-        high_watermark: i64,
+        (id, high_watermark): (LogId, i64),
         around: &Surroundings,
     ) -> bool {
         let is_member = |follower: &Progress| leadership.in_sync.contains(&follower.node());
@@ -112,6 +134,14 @@ impl Leader {
         }
         let members = self.followers.iter().filter(belongs);
         self.proposal = Some(members.map(|it| (it.node(), it.run)).collect());
+        // The high watermark now waits for them, so none may sit in a queue for catching up.
+        for follower in self
+            .followers
+            .iter()
+            .filter(|it| it.is_due && !is_member(it))
+        {
+            follower.outlet.due.push(id);
+        }
         true
     }
 }

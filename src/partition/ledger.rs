@@ -10,7 +10,7 @@ use super::follower::Follower;
 use super::leader::Leader;
 use super::producers::Producers;
 use super::{Leadership, Surroundings};
-use crate::io::Event;
+use crate::io::{Event, now_ms};
 use crate::log::codec::Codec;
 use crate::log::encoding::Malformed;
 use crate::log::{LogError, LogId, Observer};
@@ -147,12 +147,14 @@ impl Ledger {
         }
     }
 
-    /// Gives up on the appends that wait for followers and that `verdict` has an error for.
+    /// Gives up on the appends that `verdict` has an error for.
     pub(super) fn abandon(&self, verdict: impl Fn(Acks) -> Option<ErrorCode>) {
-        self.unreplicated.borrow_mut().retain(|waiting| {
-            let settle = |code| waiting.waiter.settle(waiting.slot, Err(code));
-            verdict(waiting.acks).map(settle).is_none()
-        });
+        for queue in [&self.unreplicated, &self.unstored] {
+            queue.borrow_mut().retain(|waiting| {
+                let settle = |code| waiting.waiter.settle(waiting.slot, Err(code));
+                verdict(waiting.acks).map(settle).is_none()
+            });
+        }
     }
 
     pub(super) fn abandon_all(&self, code: ErrorCode) {
@@ -191,6 +193,7 @@ impl Observer for Ledger {
     fn restore(&self, mut snapshot: &[u8]) -> Result<(), Malformed> {
         if !snapshot.is_empty() {
             self.high_watermark.set(i64::get(&mut snapshot)?);
+            self.compacted_everywhere.set(i64::get(&mut snapshot)?);
             self.epochs.borrow_mut().decode(&mut snapshot)?;
             self.producers.borrow_mut().decode(&mut snapshot)?;
         }
@@ -198,7 +201,7 @@ impl Observer for Ledger {
     }
 
     fn snapshot(&self) -> Vec<u8> {
-        let mut out = self.high_watermark.get().encoded();
+        let mut out = (self.high_watermark.get(), self.compacted_everywhere.get()).encoded();
         self.epochs.borrow().encode(&mut out);
         self.producers.borrow().encode(&mut out);
         out
@@ -219,7 +222,9 @@ impl Observer for Ledger {
     }
 
     fn needs_header(&self, header: &BatchHeader) -> bool {
-        self.producers.borrow().is_last_batch(header)
+        // A replica that copies the compacted log may lead when the producer retries.
+        let is_replicated = self.leadership.borrow().replicas.len() > 1;
+        (self.producers.borrow()).depends_on(header, is_replicated.then(now_ms))
     }
 
     fn truncated(&self, next_offset: i64) {

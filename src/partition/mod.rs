@@ -18,6 +18,7 @@ mod role;
 mod sending;
 mod surroundings;
 mod upkeep;
+mod wariness;
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;
@@ -28,7 +29,7 @@ pub(crate) use follower::Channel;
 pub(crate) use leadership::{Leadership, Move, NO_LEADER};
 pub(crate) use ledger::{Acknowledge, Acks, Ledger, Watcher};
 pub(crate) use lookup::Located;
-pub(crate) use protocol::{Echo, Order, Report, Standing};
+pub(crate) use protocol::{Echo, Extent, Order, Report, Standing};
 pub(crate) use sending::{Next, Shipment};
 pub(crate) use surroundings::{Due, Outlet, Surroundings};
 
@@ -175,15 +176,18 @@ impl Partition {
         let ledger = &self.ledger;
         let verdict = ledger.as_leader(|leader, leadership| {
             if leader.is_doubtful(&ledger.around) {
-                leader.wary_until_ms = now_ms + role::WARY_MS;
+                leader.wariness.begin(now_ms);
                 return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
             }
             if acks != Acks::Leader && !leader.can_commit(leadership) {
-                leader.wary_until_ms = now_ms + role::WARY_MS;
+                leader.wariness.begin(now_ms);
                 return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
             }
-            // Taking it would strand the batches before it. Every client retries this error.
-            if now_ms < leader.wary_until_ms && ledger.producers.borrow().may_skip(&batch.header) {
+            if leader.wariness.is_on(now_ms)
+                && ledger.producers.borrow().may_skip(&batch.header)
+                && !leader.wariness.admits(&batch.header)
+            {
+                // Every client retries this error.
                 return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
             }
             Ok(())

@@ -176,12 +176,19 @@ impl Producers {
         });
     }
 
-    pub(super) fn is_last_batch(&self, header: &BatchHeader) -> bool {
-        let last = self
-            .by_id
-            .get(&header.producer_id)
-            .and_then(|producer| producer.batches.last());
-        last.is_some_and(|last| last.base_offset == header.base_offset)
+    /// Whether it is its producer's last batch, or with `retried_at_ms` one that may then be sent again.
+    pub(super) fn depends_on(&self, header: &BatchHeader, retried_at_ms: Option<i64>) -> bool {
+        self.by_id.get(&header.producer_id).is_some_and(|producer| {
+            let may_retry =
+                retried_at_ms.is_some_and(|at| at - producer.last_append_ms < RETRY_WINDOW_MS);
+            let mut needed =
+                producer
+                    .batches
+                    .iter()
+                    .rev()
+                    .take(if may_retry { BATCHES_KEPT } else { 1 });
+            needed.any(|stored| stored.base_offset == header.base_offset)
+        })
     }
 
     /// Whether a batch from this producer may be noted. At the limit, producers that

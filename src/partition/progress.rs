@@ -35,6 +35,7 @@ pub(super) struct Yardstick<'a> {
     pub(super) leader_epoch: i32,
     pub(super) start: i64,
     pub(super) end: i64,
+    pub(super) compacted_everywhere: i64,
 }
 
 impl Yardstick<'_> {
@@ -51,7 +52,10 @@ impl Yardstick<'_> {
             },
             None => extent.end <= self.start,
         };
-        match is_known_prefix || (vouched && extent.end <= self.end) {
+        // The mark rose while its node held no replica, so it may have missed tombstones that are gone.
+        let is_outdated = extent.start < extent.end
+            && extent.end.max(extent.compacted_everywhere) < self.compacted_everywhere;
+        match (is_known_prefix && !is_outdated) || (vouched && extent.end <= self.end) {
             true => Phase::Streaming { next: extent.end },
             false => Phase::ToReset,
         }
@@ -211,6 +215,7 @@ mod tests {
             leader_epoch: 6,
             start: 15,
             end: 50,
+            compacted_everywhere: 18,
         };
         let (cut, stream) = (
             |epoch, end| Phase::ToCut { epoch, end },
@@ -222,6 +227,7 @@ mod tests {
             (Some(4), 25, true, cut(3, 30)),
             (Some(3), 35, true, cut(3, 30)),
             (Some(3), 20, false, stream(20)),
+            (Some(3), 17, false, Phase::ToReset),
             (Some(1), 20, false, cut(1, 15)),
             (Some(1), 15, true, stream(15)),
             (Some(1), 15, false, Phase::ToReset),
@@ -236,6 +242,7 @@ mod tests {
                 end,
                 durable: end,
                 compacted: 0,
+                compacted_everywhere: 0,
             };
             assert_eq!(log.measure(&extent, vouched), expected, "{extent:?}");
         }

@@ -77,6 +77,8 @@ pub(crate) struct Extent {
     pub(crate) end: i64,
     pub(crate) durable: i64,
     pub(crate) compacted: i64,
+    /// The last such mark that it was told.
+    pub(crate) compacted_everywhere: i64,
 }
 
 /// From a replica to the controller, again and again until the metadata answers it.
@@ -93,8 +95,7 @@ pub(crate) enum Report {
     /// For an election in which no replica is known to have everything.
     Candidate {
         leader_epoch: i32,
-        last_epoch: Option<i32>,
-        end: i64,
+        extent: Extent,
     },
 }
 
@@ -109,12 +110,12 @@ codec! {
     struct Marks { high_watermark, start, compacted_everywhere }
     struct Echo { id, leader_epoch, session, standing }
     enum Standing { 1 => Holds(extent), 2 => Behind, 3 => Ahead, 4 => OutOfStep, 5 => Unfit, 6 => Failed }
-    struct Extent { last_epoch, start, end, durable, compacted }
+    struct Extent { last_epoch, start, end, durable, compacted, compacted_everywhere }
     enum Report {
         1 => InSync { revision, members },
         2 => Failed,
         3 => Damaged,
-        4 => Candidate { leader_epoch, last_epoch, end },
+        4 => Candidate { leader_epoch, extent },
     }
 }
 

@@ -10,9 +10,6 @@ use crate::io::now_ms;
 use crate::metrics::{self, Counter};
 use crate::wire::ErrorCode;
 
-/// By default, no common client waits longer for an answer before it sends a batch again.
-pub(super) const WARY_MS: i64 = 30_000;
-
 impl Partition {
     pub(crate) fn assign(&self, leadership: &Leadership) {
         let ledger = &self.ledger;
@@ -39,8 +36,8 @@ impl Partition {
         if is_elected && !self.is_mending.get() && ledger.as_follower(|_| ()).is_some() {
             let mut leader = Leader::new(self.log().next_offset());
             ledger.epochs.borrow_mut().truncate(leader.epoch_start);
-            if ledger.leader_epoch() > 0 && self.is_replicated() {
-                leader.wary_until_ms = now_ms() + WARY_MS;
+            if around.is_clustered() {
+                leader.wariness.begin(now_ms());
             }
             *ledger.role.borrow_mut() = Role::Leader(leader);
             metrics::add(Counter::LeaderElections, 1);
@@ -59,7 +56,7 @@ impl Partition {
     pub(super) fn review(&self) {
         let (ledger, around) = (&self.ledger, &self.ledger.around);
         let review = |leader: &mut Leader, leadership: &Leadership| {
-            leader.review(leadership, ledger.high_watermark.get(), around)
+            leader.review(leadership, (ledger.id, ledger.high_watermark.get()), around)
         };
         if ledger.as_leader(review) == Some(true) {
             around.want_report(ledger.id);
@@ -74,9 +71,9 @@ impl Partition {
         };
         match ledger.as_leader(judge) {
             Some((true, _)) => ledger.abandon_all(ErrorCode::NOT_LEADER_OR_FOLLOWER),
-            Some((_, false)) => {
-                ledger.abandon(|_| Some(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND))
-            }
+            Some((_, false)) => ledger.abandon(|acks| {
+                (acks != Acks::Leader).then_some(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND)
+            }),
             _ => {}
         }
     }
@@ -84,9 +81,11 @@ impl Partition {
     /// Time is counted in ticks, so that a leader that was frozen does not blame its followers.
     pub(crate) fn tick(&self, now: Instant) {
         let ledger = &self.ledger;
-        let tick = |leader: &mut Leader, _: &Leadership| {
-            let end = self.log().next_offset();
-            (leader.followers.iter_mut()).for_each(|follower| follower.tick(ledger.id, end));
+        let tick = |leader: &mut Leader, leadership: &Leadership| {
+            leader.tick(ledger.id, ledger.durable.get(), self.next_offset());
+            if leader.should_yield(leadership, &ledger.around) {
+                ledger.around.want_report(ledger.id);
+            }
         };
         if ledger.as_leader(tick).is_some() {
             self.reconsider();
@@ -127,20 +126,20 @@ impl Partition {
 
     pub(crate) fn report(&self) -> Option<Report> {
         let (node, leadership) = (self.ledger.around.node, self.ledger.leadership.borrow());
+        let should_yield =
+            |it: &mut Leader, _: &_| it.should_yield(&leadership, &self.ledger.around);
         let is_news = !leadership.offline.contains(&node);
         // A sole replica stays the leader, so that its clients hear of the storage error.
         if !self.is_replicated() || self.is_mending.get() {
             None
         } else if self.log().check_online().is_err() {
             (is_news || leadership.vouches_for(node)).then_some(Report::Damaged)
-        } else if self.store.has_failed() {
+        } else if self.store.has_failed() || self.ledger.as_leader(should_yield) == Some(true) {
             is_news.then_some(Report::Failed)
         } else if leadership.leader == NO_LEADER {
-            let extent = self.extent();
             Some(Report::Candidate {
                 leader_epoch: leadership.leader_epoch,
-                last_epoch: extent.last_epoch,
-                end: extent.end,
+                extent: self.extent(),
             })
         } else {
             let members = self.ledger.as_leader(|it, _| it.proposal.clone())??;

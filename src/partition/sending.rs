@@ -219,6 +219,7 @@ impl Partition {
                     leader_epoch: echo.leader_epoch,
                     start: log.start_offset(),
                     end: log.next_offset(),
+                    compacted_everywhere: ledger.compacted_everywhere.get(),
                 };
                 follower.hear(ledger.id, (run, echo.standing), &yardstick, vouched);
             }

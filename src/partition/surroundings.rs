@@ -92,6 +92,11 @@ impl Surroundings {
         (self.outlets.borrow_mut().entry(node).or_insert_with(new)).clone()
     }
 
+    /// Whether any other node has ever been heard of.
+    pub(crate) fn is_clustered(&self) -> bool {
+        self.outlets.borrow().keys().any(|node| *node != self.node)
+    }
+
     pub(super) fn want_report(&self, id: LogId) {
         self.reporting.borrow_mut().insert(id);
         self.has_new_report.set(true);

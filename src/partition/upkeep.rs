@@ -69,6 +69,10 @@ impl Partition {
 
     /// Runs one pass of compaction, if one is due. True if another may be.
     pub(crate) async fn compact(&self, config: &TopicConfig, limits: CleanerLimits) -> bool {
+        // Before the pass, whose manifests then store the mark with what it allowed.
+        if self.note_compaction() {
+            self.wake_followers();
+        }
         let rules = Compaction {
             delete_retention_ms: config.delete_retention_ms,
             lag_min_ms: config.min_compaction_lag_ms,
@@ -84,9 +88,6 @@ impl Partition {
         let got_further = self.store.compact(&self.log(), rules).await;
         if got_further {
             self.ledger.owe_echo();
-        }
-        if self.note_compaction() {
-            self.wake_followers();
         }
         got_further
     }

@@ -149,11 +149,16 @@ impl Shard {
         GroupAnswer(Ok(answer))
     }
 
-    fn slice(&self, id: LogId) -> Result<Rc<Slice>, ErrorCode> {
-        let slice = self.groups.slices.borrow().get(&id.partition).cloned();
+    fn slice(self: &Rc<Self>, id: LogId) -> Result<Rc<Slice>, ErrorCode> {
         (self.partition(id).ok().and_then(|it| it.leads_in())).ok_or(ErrorCode::NOT_COORDINATOR)?;
+        let find = || self.groups.slices.borrow().get(&id.partition).cloned();
+        // A replica that was elected while it cut its log began to lead with no word from outside.
+        let started = || {
+            self.update_groups();
+            find()
+        };
         // The caller's shard has heard of the topic before this one.
-        slice.ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)
+        (find().or_else(started)).ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)
     }
 
     pub(crate) async fn list_groups(self: &Rc<Self>) -> Result<Vec<ListedGroup>, ErrorCode> {

@@ -75,7 +75,7 @@ impl Shard {
         let run = member.register(lost).await?;
         spawn(member.clone().send_heartbeats(self.clone()));
 
-        let view = self.next_view(member.image_from(run).await);
+        let view = self.next_view(member.receive_image(run).await);
         self.recover_all(&view).await?;
         view.list_unsynced(&mut unsynced).await?;
         *self.unsynced.lock().await = Some(unsynced);

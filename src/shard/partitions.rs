@@ -20,7 +20,11 @@ impl Shard {
             .borrow()
             .get(&id)
             .cloned()
-            .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+            .ok_or_else(|| match self.around.is_clustered() {
+                // It may have moved rather than gone, and some clients soon give up on a missing one.
+                true => ErrorCode::NOT_LEADER_OR_FOLLOWER,
+                false => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            })
     }
 
     /// Runs `work` for each item on the shard that owns its partition. The results are in the items' order.

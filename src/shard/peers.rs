@@ -37,9 +37,9 @@ impl Shard {
         let own = self.member().greeting();
         let other = greet(&*link, &own, self.timing()).await?;
         match other.purpose {
-            _ if !own.admits(&other) => {}
+            _ if !own.admits(&other) => self.member().note_stranger(other),
             Purpose::Introduction { .. } => {}
-            Purpose::Calls => spawn(self.member().clone().serve(link)),
+            Purpose::Calls { .. } => spawn(self.member().clone().serve(link)),
             Purpose::Replication { shard } => {
                 // Nodes with as many shards place partitions alike, and then no order crosses the mesh.
                 let (to, link) = (ShardId(shard % self.node.peers.len() as u16), link.detach());

@@ -85,6 +85,7 @@ impl Shard {
     }
 
     fn update_partitions(self: &Rc<Self>, view: &View) {
+        self.note_brokers(&view.image);
         for topic in view.changed_since(&self.view()) {
             for (id, leadership) in topic.owned_by(self.id) {
                 if let Ok(partition) = self.partition(id) {
@@ -93,7 +94,6 @@ impl Shard {
                 }
             }
         }
-        self.note_brokers(&view.image);
         // Before anything can append to a partition that now follows.
         self.update_groups();
     }

@@ -64,7 +64,7 @@ impl<'a> Draft<'a> {
             brokers: &self.image.brokers,
             in_sync_min,
             allows_unclean: allows_unclean || unclean,
-            length_on: &|node| self.sessions.length_of(id, leader_epoch, node),
+            extent_on: &|node| self.sessions.extent_of(id, leader_epoch, node),
         };
         if ballot.settle(leadership) {
             tracing::warn!(

@@ -4,10 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::cluster::{Broker, BrokerState};
-use crate::partition::{Leadership, NO_LEADER};
-
-/// A log's last epoch and its end, which is how logs are ranked.
-pub(super) type Length = (Option<i32>, i64);
+use crate::partition::{Extent, Leadership, NO_LEADER};
 
 pub(super) struct Ballot<'a> {
     pub(super) brokers: &'a BTreeMap<i32, Broker>,
@@ -15,7 +12,7 @@ pub(super) struct Ballot<'a> {
     pub(super) in_sync_min: Option<usize>,
     pub(super) allows_unclean: bool,
     /// What a node has reported since the partition lost its leader.
-    pub(super) length_on: &'a dyn Fn(i32) -> Option<Length>,
+    pub(super) extent_on: &'a dyn Fn(i32) -> Option<Extent>,
 }
 
 fn remove(nodes: &mut Vec<i32>, node: i32) -> bool {
@@ -164,10 +161,16 @@ impl Ballot<'_> {
         let is_best_possible = leadership.eligible.is_empty()
             && !leadership.last_known.is_empty()
             && leadership.last_known.iter().all(is_back);
-        let lengths: Option<Vec<_>> = (self.active(leadership))
-            .map(|node| Some(((self.length_on)(node)?, node)))
+        let logs: Option<Vec<_>> = (self.active(leadership))
+            .map(|node| Some(((self.extent_on)(node)?, node)))
             .collect();
-        let longest = (lengths.into_iter().flatten()).min_by_key(|(length, _)| Reverse(*length));
+        let logs = logs.unwrap_or_default();
+        // A log that retention has emptied has no epoch, but all before its start was committed.
+        let committed = logs.iter().map(|(log, _)| log.start).max();
+        let logs = logs
+            .into_iter()
+            .filter(|(log, _)| Some(log.end) >= committed);
+        let longest = logs.min_by_key(|(log, _)| Reverse((log.last_epoch, log.end)));
         let Some((_, node)) = longest.filter(|_| is_best_possible || self.allows_unclean) else {
             return false;
         };
@@ -184,11 +187,18 @@ mod tests {
     use super::*;
     use BrokerState::{Active, Fenced, Leaving};
 
-    /// Nodes 1 to 3 are in `states`. Node 2 has the highest epoch, and node 3 the most records.
-    fn settle(
+    /// Node 2 has the highest epoch, and node 3 the most records.
+    fn settle(it: &mut Leadership, states: [BrokerState; 3], unclean: bool) -> (i32, Vec<i32>) {
+        let logs = [(Some(1), 0, 10), (Some(2), 0, 5), (Some(1), 0, 20)];
+        settle_with(it, states, unclean, logs)
+    }
+
+    /// For nodes 1 to 3. A log is its last epoch, its start and its end.
+    fn settle_with(
         leadership: &mut Leadership,
         states: [BrokerState; 3],
         unclean: bool,
+        logs: [(Option<i32>, i64, i64); 3],
     ) -> (i32, Vec<i32>) {
         let broker = |(id, state)| {
             let broker = Broker {
@@ -198,13 +208,22 @@ mod tests {
             };
             (id, broker)
         };
+        let extent_on = |node| {
+            let (last_epoch, start, end) = logs[node as usize - 1];
+            Some(Extent {
+                last_epoch,
+                start,
+                end,
+                durable: end,
+                compacted: 0,
+                compacted_everywhere: 0,
+            })
+        };
         let ballot = Ballot {
             brokers: &(1..).zip(states).map(broker).collect(),
             in_sync_min: None,
             allows_unclean: unclean,
-            length_on: &|node| {
-                Some([(Some(1), 10), (Some(2), 5), (Some(1), 20)][node as usize - 1])
-            },
+            extent_on: &extent_on,
         };
         ballot.settle(leadership);
         (leadership.leader, leadership.in_sync.clone())
@@ -238,6 +257,11 @@ mod tests {
         assert_eq!(
             settle(it, [Active, Fenced, Active], false),
             (NO_LEADER, vec![])
+        );
+        let emptied = [(Some(0), 0, 10), (Some(0), 0, 10), (None, 90, 90)];
+        assert_eq!(
+            settle_with(&mut it.clone(), [Active; 3], false, emptied).0,
+            3
         );
         assert_eq!(settle(it, [Active; 3], false), (2, vec![2]));
     }

@@ -82,7 +82,7 @@ impl Controller {
     pub(super) fn other_leader(&self) -> Option<HostPort> {
         self.with_metrics(|metrics| {
             let leader = metrics.current_leader.filter(|id| *id != metrics.id)?;
-            metrics.membership_config.get_node(&leader)?.clone()
+            self.lines.address_of(leader)
         })
     }
 
@@ -102,7 +102,9 @@ impl Controller {
     }
 
     fn check_in_office(&self) -> Result<(), Declined> {
-        match self.applied.file.failure() {
+        // In a cluster this node is about to stop, and another will take over.
+        let is_alone = || self.with_metrics(|it| it.membership_config.nodes().count() <= 1);
+        match self.applied.file.failure().filter(|_| is_alone()) {
             Some(failure) => Err(Declined::Refused(Refusal::new(
                 ErrorCode::KAFKA_STORAGE_ERROR,
                 format!("The metadata cannot be stored: {failure}"),

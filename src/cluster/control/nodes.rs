@@ -25,17 +25,8 @@ impl Draft<'_> {
         if let Some(old) = old.as_ref().filter(|old| old.process == new.process) {
             return Ok(Ok(old.run));
         }
-        // Two processes cannot listen on one address, so the same address proves the old one dead.
-        if let Some(old) = old
-            .as_ref()
-            .filter(|old| old.peer_address != new.peer_address)
-            && (self.sessions.is_alive(node) && !is_own)
-        {
-            let message = format!("node {node} is already running, at {}", old.address);
-            return Err(Refusal::new(
-                ErrorCode::DUPLICATE_BROKER_REGISTRATION,
-                message,
-            ));
+        if !is_own {
+            self.check_welcome(&new)?;
         }
         let on_record = old.as_ref().map(|old| old.run);
         if request.replaces != on_record {
@@ -53,6 +44,7 @@ impl Draft<'_> {
             state: BrokerState::Fenced,
             since: run,
             votes: old.as_ref().and_then(|old| old.votes),
+            has_served: old.as_ref().is_some_and(|old| old.has_served),
             ..new
         }));
         self.edit_all(|id, leadership| {
@@ -66,10 +58,43 @@ impl Draft<'_> {
                 distrust(leadership, node);
             }
         });
-        if old.is_none() {
-            self.spread_offsets_to(node);
-        }
         Ok(Ok(run))
+    }
+
+    fn check_welcome(&self, new: &Broker) -> Result<(), Refusal> {
+        let node = new.id;
+        if self.image.removed.get(&node) == Some(&new.disk) {
+            let message = format!(
+                "node {node} was removed from the cluster. To join anew, it needs an empty --data-dir"
+            );
+            return Err(Refusal::new(ErrorCode::BROKER_ID_NOT_REGISTERED, message));
+        }
+        let alive = (self.image.brokers.values()).filter(|it| self.sessions.is_alive(it.id));
+        for Broker {
+            id,
+            disk,
+            address,
+            peer_address,
+            ..
+        } in alive
+        {
+            let message = match (*id == node, *peer_address == new.peer_address) {
+                // Its disk and its port are free, so the old process is dead.
+                (true, true) if *disk == new.disk => continue,
+                (false, false) => continue,
+                (true, _) => format!(
+                    "node {node} is already running, at {address}. Give this one another --node-id"
+                ),
+                (false, true) => format!(
+                    "node {id} has the same cluster address. Give each node its own cluster.advertise"
+                ),
+            };
+            return Err(Refusal::new(
+                ErrorCode::DUPLICATE_BROKER_REGISTRATION,
+                message,
+            ));
+        }
+        Ok(())
     }
 
     pub(super) fn broker(&self, node: i32) -> Result<Broker, Refusal> {
@@ -129,12 +154,16 @@ impl Draft<'_> {
                 (state, _) => state,
             };
             if state != broker.state {
-                let (since, broker) = (self.version(), broker.clone());
+                let is_debut = !broker.has_served;
                 self.record(Record::BrokerSet(Broker {
                     state,
-                    since,
-                    ..broker
+                    since: self.version(),
+                    has_served: true,
+                    ..broker.clone()
                 }));
+                if is_debut {
+                    self.spread_offsets_to(*node);
+                }
                 has_changed = true;
             }
         }

@@ -24,10 +24,17 @@ impl Controller {
     }
 
     async fn watch_raft(self: Rc<Self>) {
-        let mut metrics = self.raft.metrics();
+        let (mut metrics, mut asked_at) = (self.raft.metrics(), None);
         while metrics.changed().await.is_ok() {
+            let applied = self.with_metrics(|metrics| {
+                self.lines.follow(metrics.membership_config.membership());
+                metrics.last_applied
+            });
             self.raft_changed.notify();
-            if self.applied.file.bytes_since_snapshot() > SNAPSHOT_BYTES {
+            // Asking changes the metrics too, so it is done once for each entry.
+            if self.applied.file.bytes_since_snapshot() > SNAPSHOT_BYTES
+                && std::mem::replace(&mut asked_at, applied) != applied
+            {
                 // It fails only if Raft has stopped, which ends this loop.
                 let _ = self.raft.trigger().snapshot().await;
             }
@@ -101,10 +108,9 @@ impl Controller {
             let decided = self.decide(|draft| {
                 // A new cluster opens with all its founders, so that its first topics use them all.
                 let image = &draft.image;
-                let is_new = image.brokers.values().all(|it| it.since == it.run);
                 let is_complete = image.brokers.len() >= voters
                     && (draft.sessions.0.values()).all(|it| it.heartbeat.adopted > 0);
-                let may_open = !(is_new && image.topics.is_empty())
+                let may_open = image.brokers.values().any(|broker| broker.has_served)
                     || is_complete
                     || now() > began + self.timing.patience();
                 draft.review(may_open);

@@ -43,8 +43,8 @@ impl Controller {
     pub(in crate::cluster) async fn register(
         self: &Rc<Self>,
         request: Registration,
+        is_own: bool,
     ) -> Result<Result<u64, Option<u64>>, Declined> {
-        let is_own = request.broker.member() == *self.raft.node_id();
         let outcome = self.decide(|draft| draft.register(request, is_own)).await?;
         outcome.map_err(Declined::Refused)
     }
@@ -163,7 +163,8 @@ impl Controller {
             format!("No running node could vote in place of node {node}.")
         } else {
             draft.set_voting(node, votes)?;
-            return Ok(is_voter == votes);
+            // A leader that has lost its vote goes on for a moment.
+            return Ok(is_voter == votes && (votes || node != self.settings.node_id));
         };
         Err(Refusal::new(ErrorCode::INVALID_REQUEST, fault))
     }
@@ -173,7 +174,8 @@ impl Controller {
         draft.check_removable(node)?;
         let is_done = self.set_voting(draft, node, false)?;
         if is_done {
-            draft.record(Record::BrokerRemoved(node));
+            let disk = draft.broker(node)?.disk;
+            draft.record(Record::BrokerRemoved { node, disk });
         }
         Ok(is_done)
     }

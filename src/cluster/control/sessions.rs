@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::elect::Length;
 use crate::cluster::protocol::Heartbeat;
 use crate::cluster::{Image, Timing};
 use crate::log::LogId;
-use crate::partition::Report;
+use crate::partition::{Extent, Report};
 
 #[derive(Default)]
 pub(super) struct Session {
@@ -44,13 +43,12 @@ impl Sessions {
         self.0.get(&node).is_none_or(Session::is_alive)
     }
 
-    pub(super) fn length_of(&self, id: LogId, in_epoch: i32, node: i32) -> Option<Length> {
+    pub(super) fn extent_of(&self, id: LogId, in_epoch: i32, node: i32) -> Option<Extent> {
         match *self.0.get(&node)?.heartbeat.reports.get(&id)? {
             Report::Candidate {
                 leader_epoch,
-                last_epoch,
-                end,
-            } if leader_epoch == in_epoch => Some((last_epoch, end)),
+                extent,
+            } if leader_epoch == in_epoch => Some(extent),
             _ => None,
         }
     }

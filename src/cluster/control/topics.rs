@@ -110,7 +110,10 @@ impl Draft<'_> {
                     new.replication_factor,
                     self.settings.default_replication_factor,
                 ) {
-                    (None, -1) => brokers.min(DEFAULT_REPLICAS_MAX),
+                    (None, -1) => {
+                        let proven = self.image.brokers.values().filter(|it| it.has_served);
+                        proven.take(DEFAULT_REPLICAS_MAX).count()
+                    }
                     (asked, default) => asked.unwrap_or(default).try_into().unwrap_or(0),
                 };
                 if !(1..=brokers).contains(&replicas) {

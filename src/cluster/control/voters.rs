@@ -1,6 +1,6 @@
 //! Which members the quorum should have, and the next step towards that. No I/O.
 //!
-//! Every registered node gets the metadata log. Up to three vote, or more if they founded the
+//! Every registered node gets the metadata log. One votes, or three, or more if they founded the
 //! cluster or an operator says so.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,10 +27,18 @@ fn wanted_voters(image: &Image, voters: &BTreeSet<MemberId>) -> BTreeSet<MemberI
         None => (!is_open).then_some(*voter),
     };
     let mut wanted: BTreeSet<_> = voters.iter().filter_map(successor).collect();
-    for broker in image.brokers.values().filter(|broker| broker.is_active()) {
-        if broker.votes.unwrap_or(wanted.len() < VOTERS_WANTED) {
-            wanted.insert(broker.member());
-        }
+    let active = || image.brokers.values().filter(|broker| broker.is_active());
+    wanted.extend(
+        active()
+            .filter(|it| it.votes == Some(true))
+            .map(Broker::member),
+    );
+    let spare = active().filter(|it| it.votes.is_none() && !wanted.contains(&it.member()));
+    let missing = VOTERS_WANTED.saturating_sub(wanted.len());
+    let spare = Vec::from_iter(spare.map(Broker::member).take(missing));
+    // With a second voter and no third, the loss of either would stop both.
+    if spare.len() == missing || wanted.is_empty() {
+        wanted.extend(spare);
     }
     wanted
 }

@@ -23,7 +23,9 @@ pub(crate) enum Purpose {
     Introduction {
         seeds: Vec<HostPort>,
     },
-    Calls,
+    Calls {
+        from: Option<HostPort>,
+    },
     /// From the leaders on this shard.
     Replication {
         shard: u16,
@@ -39,7 +41,7 @@ pub(crate) struct Greeting {
 }
 
 codec! {
-    enum Purpose { 1 => Introduction { seeds }, 2 => Calls, 3 => Replication { shard } }
+    enum Purpose { 1 => Introduction { seeds }, 2 => Calls { from }, 3 => Replication { shard } }
     struct Greeting { cluster, member, purpose }
 }
 

@@ -15,7 +15,7 @@ use futures_util::lock::Mutex;
 
 use super::{DialError, Greeting, MESSAGE_BYTES_MAX, Purpose, dial};
 use crate::cluster::Timing;
-use crate::cluster::raft::{MemberId, MetadataFile};
+use crate::cluster::raft::{MemberId, Membership, MetadataFile};
 use crate::config::HostPort;
 use crate::io::{Budget, Event, Host, Link, Part, race, sleep, spawn, timeout};
 use crate::log::codec::Codec;
@@ -35,6 +35,9 @@ pub(in crate::cluster) enum Failure {
 
 type Caller = oneshot::Sender<Result<Bytes, Failure>>;
 
+/// Where a member is listed to be, and the seed at which it has answered since.
+type Whereabouts = (Option<HostPort>, Option<HostPort>);
+
 #[derive(Default)]
 struct Line {
     /// Callers bound these: each has one request under way, for a limited time.
@@ -50,6 +53,8 @@ pub(in crate::cluster) struct Lines {
     timing: Timing,
     member: MemberId,
     file: Rc<MetadataFile>,
+    own_address: RefCell<Option<HostPort>>,
+    addresses: RefCell<BTreeMap<MemberId, Whereabouts>>,
     open: RefCell<BTreeMap<HostPort, Rc<Line>>>,
 }
 
@@ -74,8 +79,40 @@ impl Lines {
             timing,
             member,
             file,
+            own_address: RefCell::default(),
+            addresses: RefCell::default(),
             open: RefCell::default(),
         })
+    }
+
+    pub(in crate::cluster) fn own_address(&self) -> Option<HostPort> {
+        self.own_address.borrow().clone()
+    }
+
+    pub(in crate::cluster) fn set_own_address(&self, address: Option<HostPort>) {
+        self.own_address.replace(address);
+    }
+
+    pub(in crate::cluster) fn follow(&self, membership: &Membership) {
+        let addresses = &mut *self.addresses.borrow_mut();
+        addresses.retain(|id, (listed, _)| membership.get_node(id) == Some(listed));
+        for (id, listed) in membership.nodes() {
+            addresses
+                .entry(*id)
+                .or_insert_with(|| (listed.clone(), None));
+        }
+    }
+
+    /// Only a controller can change a listed address, and electing one takes the right addresses.
+    pub(in crate::cluster) fn found_at_seed(&self, member: MemberId, seed: HostPort) {
+        if let Some((_, found)) = self.addresses.borrow_mut().get_mut(&member) {
+            *found = Some(seed);
+        }
+    }
+
+    pub(in crate::cluster) fn address_of(&self, member: MemberId) -> Option<HostPort> {
+        let (listed, found) = self.addresses.borrow().get(&member)?.clone();
+        found.or(listed)
     }
 
     pub(in crate::cluster) fn greeting(&self, purpose: Purpose) -> Greeting {
@@ -119,7 +156,9 @@ impl Lines {
     }
 
     async fn run(self: Rc<Self>, address: HostPort, line: Rc<Line>) {
-        let own = self.greeting(Purpose::Calls);
+        let own = self.greeting(Purpose::Calls {
+            from: self.own_address(),
+        });
         let failure = match dial(&*self.host, &address, &own, self.timing).await {
             Ok((link, _)) => {
                 let traffic = race(line.send_requests(&*link), line.take_replies(&*link));

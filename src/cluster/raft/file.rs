@@ -147,8 +147,8 @@ impl MetadataFile {
         let path = dir.join(layout::METADATA_FILE);
         let unusable = |fault: String| {
             io::Error::other(format!(
-                "{path:?} {fault}. It lists the topics; restore it from a backup. If other nodes \
-                 have replicas of everything, empty the data directory instead"
+                "{path:?} {fault}. It lists the topics. On a single node, restore it from a backup. In \
+                 a cluster, empty the data directory, and the node is refilled from the other replicas"
             ))
         };
         let contents = match host.get(path.clone()).await? {

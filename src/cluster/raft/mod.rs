@@ -78,6 +78,8 @@ pub(super) async fn start(
         enable_pre_vote: Some(true),
         // The commit index is not stored, so a restarted leader must learn it by an election.
         enable_leader_restore: Some(false),
+        // Else a member restored from an old copy of its disk would never catch up.
+        allow_log_reversion: Some(true),
         ..Config::default()
     };
     let config = Arc::new(config.validate().map_err(io::Error::other)?);

@@ -88,7 +88,9 @@ impl Client {
         limit: Duration,
         call: RaftCall,
     ) -> Result<T, Unreachable<Types>> {
-        let address = (self.address.as_ref()).ok_or_else(|| unreachable("it has no address"))?;
+        // openraft keeps a client when its member's address changes.
+        let address = (self.network.lines.address_of(self.member)).or(self.address.clone());
+        let address = &address.ok_or_else(|| unreachable("it has no address"))?;
         let request = Request::Raft(self.member, call).encoded().into();
         let reply = self.network.lines.call(address, request, limit).await;
         reply.map_err(|failure| unreachable(format!("{failure:?}")))

@@ -5,7 +5,6 @@
 //! throttled, are read by other tasks, so they hold up no live partition.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
@@ -32,13 +31,14 @@ pub(super) struct Feed {
     to_read: Due,
     to_read_slowly: Due,
     /// At most one for each reader.
-    read: RefCell<VecDeque<Shipment>>,
+    read: RefCell<Vec<Shipment>>,
     read_taken: Event,
     owes_ping: Cell<bool>,
     silent_ticks: Cell<u32>,
     /// Of the other node's metadata.
     version: Cell<u64>,
     ticked: Event,
+    is_connected: Cell<bool>,
     is_over: Cell<bool>,
 }
 
@@ -97,7 +97,11 @@ impl Feed {
                 Err(error) => tracing::debug!(node, %error, "cannot connect to followers"),
             }
             // Every partition starts afresh with the next connection.
-            for queue in [&self.outlet.due, &self.outlet.unhurried] {
+            self.is_connected.set(false);
+            self.read.borrow_mut().clear();
+            self.read_taken.notify();
+            let Outlet { due, unhurried, .. } = &*self.outlet;
+            for queue in [due, unhurried, &self.to_read, &self.to_read_slowly] {
                 while queue.pop().is_some() {}
             }
             sleep(timing.retry_pause()).await;
@@ -110,8 +114,7 @@ impl Feed {
     }
 
     async fn use_link(&self, shard: &Rc<Shard>, link: &dyn Link) -> io::Result<Infallible> {
-        self.read.borrow_mut().clear();
-        self.read_taken.notify();
+        self.is_connected.set(true);
         self.owes_ping.set(true);
         shard.for_each_partition(|partition| partition.probe_again(self.outlet.node, true));
         let mut ticks_at_start = self.silent_ticks.get();
@@ -138,9 +141,15 @@ impl Feed {
             if self.owes_ping.take() {
                 link.send(message(Vec::new())).await?;
             }
-            let shipments = self.gather(shard);
-            if !shipments.is_empty() {
-                link.send(message(shipments)).await?;
+            // What has been read goes first: a partition's next order continues from it.
+            let (read, live) = (self.read.take(), self.gather(shard));
+            if !read.is_empty() {
+                self.read_taken.notify();
+            }
+            for shipments in read.into_iter().map(|it| vec![it]).chain([live]) {
+                if !shipments.is_empty() {
+                    link.send(message(shipments)).await?;
+                }
             }
             if has_work() {
                 yield_now().await;
@@ -153,29 +162,21 @@ impl Feed {
         while let Some(id) = self.outlet.unhurried.pop() {
             shard.partition(id).iter().for_each(|it| it.hurry(node));
         }
-        // What has been read goes first: a partition's next order continues from it.
-        while bytes < MESSAGE_BYTES && shipments.len() < ITEMS_MAX {
-            let shipment = if let Some(read) = self.read.borrow_mut().pop_front() {
-                self.read_taken.notify();
-                read
-            } else if let Some(id) = self.outlet.due.pop() {
-                let is_throttled = || shard.is_throttled(id, node);
-                let next = (shard.partition(id)).map_or(Next::Nothing, |partition| {
-                    partition.next_for(node, MESSAGE_BYTES - bytes, is_throttled)
-                });
-                match next {
-                    Next::Send(shipment) => shipment,
-                    Next::Nothing => continue,
-                    Next::Read { is_throttled } => {
-                        self.queue_for(is_throttled).push(id);
-                        continue;
-                    }
+        while bytes < MESSAGE_BYTES
+            && shipments.len() < ITEMS_MAX
+            && let Some(id) = self.outlet.due.pop()
+        {
+            let is_throttled = || shard.is_throttled(id, node);
+            let next = (shard.partition(id))
+                .map(|it| it.next_for(node, MESSAGE_BYTES - bytes, is_throttled));
+            match next {
+                Ok(Next::Send(shipment)) => {
+                    bytes += shipment.0.bulk_bytes();
+                    shipments.push(shipment);
                 }
-            } else {
-                break;
-            };
-            bytes += shipment.0.bulk_bytes();
-            shipments.push(shipment);
+                Ok(Next::Read { is_throttled }) => self.queue_for(is_throttled).push(id),
+                Ok(Next::Nothing) | Err(_) => {}
+            }
         }
         shipments
     }
@@ -205,9 +206,10 @@ impl Feed {
             };
             if let Ok(partition) = shard.partition(id)
                 && let Some(shipment) = partition.read_for(node, bytes_max).await
+                && self.is_connected.get()
             {
                 pace.inspect(|pace| pace.charge(shipment.1.bytes));
-                self.read.borrow_mut().push_back(shipment);
+                self.read.borrow_mut().push(shipment);
                 self.outlet.due.filled.notify();
                 let taken = self.read_taken.until(|| self.read.borrow().is_empty());
                 race(taken, self.ticked.until(|| self.is_over.get())).await;

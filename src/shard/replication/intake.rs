@@ -12,14 +12,14 @@ use futures_util::future::join_all;
 
 use super::{Echoes, ITEMS_MAX};
 use crate::cluster::peer::MESSAGE_BYTES_MAX;
-use crate::io::{Event, Link, Part, race, sleep, timeout};
+use crate::io::{Event, Link, Part, race, timeout};
 use crate::log::codec::Codec;
 use crate::partition::{Channel, Echo, Order, Standing};
 use crate::shard::mesh::ByShard;
 use crate::shard::{Shard, ShardId};
 
-/// A leader asks for a sign of life at every tick, so after this many timeouts it is gone.
-const IDLE_TIMEOUTS: u32 = 5;
+/// A leader sends something at every tick. This many timeouts leave room for the largest message.
+const IDLE_TIMEOUTS: u32 = 30;
 
 #[derive(Default)]
 pub(super) struct Intake {
@@ -80,17 +80,7 @@ impl Intake {
                 link.receive(MESSAGE_BYTES_MAX),
             );
             let orders = unpack(message.await.ok_or(ErrorKind::TimedOut)??)?;
-            if orders.is_empty() {
-                self.ping();
-            }
-            // A node that waits for its disk is slow, and must not be taken for silent.
-            let signs_of_life = async {
-                loop {
-                    sleep(timing.tick()).await;
-                    self.ping();
-                }
-            };
-            race(self.deal(shard, orders, channel), signs_of_life).await;
+            self.deal(shard, orders, channel).await;
         }
     }
 
@@ -136,6 +126,7 @@ impl Shard {
         let key = replication.intakes_opened.get();
         replication.intakes_opened.set(key + 1);
         replication.intakes.borrow_mut().insert(key, intake.clone());
+        intake.ping();
         let receive = intake.receive(&self, &*link, (self.id.0, key));
         let Err(error) = race(receive, intake.send(&self, &*link)).await;
         tracing::debug!(%error, "a connection from leaders ended");

@@ -23,8 +23,8 @@ use crate::partition::{Echo, Partition, Report};
 /// The most orders, or echoes, that go in one message.
 const ITEMS_MAX: usize = 4096;
 
-/// What a follower's node sends. A leader's sends a list of orders, and then their batches; with
-/// no orders, that asks for a sign of life.
+/// What a follower's node sends. A leader's sends a list of orders, and then their batches.
+/// Both also send an empty message at every tick, so a node that is slow is not taken for silent.
 struct Echoes {
     run: u64,
     /// Of its metadata.
@@ -77,6 +77,10 @@ impl Shard {
                 self.replication.feeds.borrow_mut().insert(node, feed);
             }
         }
+        self.ping_leaders();
+    }
+
+    fn ping_leaders(&self) {
         (self.replication.intakes.borrow().values()).for_each(|intake| intake.ping());
     }
 
@@ -86,6 +90,7 @@ impl Shard {
             self.view_changed.until(|| !feeds.borrow().is_empty()).await;
             sleep(self.timing().tick()).await;
             feeds.borrow().values().for_each(|feed| feed.tick(&self));
+            self.ping_leaders();
             let now = now();
             self.for_each_partition(|partition| partition.tick(now));
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::history::Kind;
 use super::machine::{Machine, State};
@@ -55,9 +56,9 @@ impl Nemesis<'_> {
     async fn ruin_disk(&mut self, machine: &Machine) {
         let world = self.world;
         self.has_ruined_a_disk = true;
-        self.end(machine, SimHost::kill);
         self.note_forgetful(machine);
-        if world.one_in(2) {
+        if world.one_in(2) || machine.state.get() != State::Serving {
+            self.end(machine, SimHost::kill);
             return machine.host.wipe();
         }
         let (image, id) = (world.image(), world.histories.borrow()[0].id);
@@ -69,6 +70,21 @@ impl Nemesis<'_> {
             .unwrap()
             .unwrap_or_default();
         files.retain(|file| file.name.ends_with(".log") && file.size > 0);
+        // Damage to what was synced a moment before a crash cannot be told from a torn write.
+        files.pop();
+        machine.host.freeze(Duration::ZERO);
+        sleep(NODE_TIMEOUT / 4).await;
+        self.end(machine, SimHost::kill);
+        let left = machine
+            .host
+            .list(dir.clone())
+            .await
+            .unwrap()
+            .unwrap_or_default();
+        files.retain(|file| {
+            left.iter()
+                .any(|it| it.name == file.name && it.size == file.size)
+        });
         if !files.is_empty() {
             let file = dir.join(&files[world.pick(0..files.len())].name);
             machine.host.tamper(&file, |bytes| {

@@ -13,7 +13,8 @@ fn a_killed_leader_is_replaced_and_retries_are_recognised() {
     let topic = cluster.create_on(&[2, 3, 1], &[]);
     let mut leader = cluster.connect(2);
     let producer = leader.new_producer_id();
-    let sent = Vec::from_iter((0..8).map(|n| Batch::counted(1).producer(producer, 0, n).encode()));
+    let mut sent =
+        Vec::from_iter((0..8).map(|n| Batch::counted(1).producer(producer, 0, n).encode()));
     for (offset, batch) in (0..).zip(&sent[..7]) {
         assert_eq!(leader.produce(&topic, 0, batch), Ok(offset));
     }
@@ -41,6 +42,9 @@ fn a_killed_leader_is_replaced_and_retries_are_recognised() {
         assert_eq!(leader.produce(&topic, 0, batch), Ok(offset));
     }
     assert_eq!(leader.epoch_end(&topic, 0), Ok((0, 7)));
+    // It comes back, so it is the oldest that its producer has.
+    assert_eq!(leader.produce(&topic, 0, &stranger), Ok(8));
+    sent.push(stranger);
 
     cluster.start(&[2]);
     cluster.until_in_sync(&topic, &FOUNDERS);

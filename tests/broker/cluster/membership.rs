@@ -34,7 +34,9 @@ fn a_single_node_grows_into_a_cluster_with_its_data() {
     alone.stop();
 
     cluster.start(&[2]);
-    cluster.start(&[1, 3]);
+    cluster.start(&[1]);
+    cluster.until_quorum_is(&[2], &[1]);
+    cluster.start(&[3]);
     cluster.until_quorum_is(&FOUNDERS, &[]);
     cluster.any().reassign(&topic, Some(&[2, 1, 3])).unwrap();
     cluster.until_in_sync(&topic, &FOUNDERS);
@@ -104,6 +106,7 @@ fn a_node_joins_later_takes_a_vote_and_replaces_a_founder() {
         status.code() == Some(1) && log.contains("removed from the cluster"),
         "{log}"
     );
+    assert_refuses(&cluster.setup(1), "node 1 was removed");
     cluster.until_quorum_is(&[3, 4], &[2]);
     cluster.until_all_see(&[2, 3, 4]);
     cluster.leader(&topic).assert_log(&topic, 0, &sent);
@@ -116,6 +119,10 @@ fn strangers_and_twins_are_turned_away() {
     cluster.setup_alone(4, 4).start().stop();
     assert_refuses(&cluster.setup(4), "but the seeds to cluster");
     assert_refuses(&cluster.setup_at(2, 5), "node 2 is already running");
+    let copied = cluster
+        .setup_at(2, 6)
+        .set("cluster.advertise", cluster.cluster_address(2));
+    assert_refuses(&copied, "node 2 is already running");
 
     let mut rng = fastrand::Rng::with_seed(1);
     for start in [&b""[..], b"RMpr", b"RMpr\0\x01\0\x01", b"RMpr\0\x09\0\x09"] {
@@ -149,6 +156,41 @@ fn a_cluster_is_founded_only_with_every_seed() {
     std::fs::remove_dir_all(cluster.setup(3).data_dir).unwrap();
     cluster.start(&FOUNDERS);
     cluster.until_quorum_is(&FOUNDERS, &[]);
+}
+
+#[test]
+fn nodes_change_their_addresses_one_by_one_or_all_at_once() {
+    let mut cluster = Cluster::of_three();
+    let topic = cluster.create_on(&FOUNDERS, &[]);
+    let mut sent = cluster.connect(1).fill(&topic, 0, 5, 100);
+    let moved = cluster.any().quorum().unwrap().leader_id.0 % 3 + 1;
+    cluster.stop(moved);
+    let elsewhere = cluster
+        .setup(moved)
+        .set("cluster.listen", cluster.cluster_address(9));
+    cluster.nodes.insert(moved, elsewhere.start());
+    cluster.until_in_sync(&topic, &FOUNDERS);
+    sent.extend(cluster.leader(&topic).fill(&topic, 0, 5, 100));
+
+    FOUNDERS.iter().for_each(|node| cluster.kill(*node));
+    cluster.subnet = own_subnet();
+    cluster.start(&FOUNDERS);
+    cluster.until_in_sync(&topic, &FOUNDERS);
+    cluster.assert_replica(moved, &topic, 0, &sent);
+}
+
+#[test]
+fn an_only_seed_that_loses_its_disk_rejoins_and_founds_nothing() {
+    let mut cluster = Cluster::plan(Setup::new(1));
+    cluster.seeds = vec![1];
+    let mut cluster = cluster.found();
+    cluster.until_quorum_is(&FOUNDERS, &[]);
+    let topic = cluster.create_on(&FOUNDERS, &[]);
+    let sent = cluster.connect(1).fill(&topic, 0, 5, 100);
+    cluster.wipe(1);
+    cluster.until_in_sync(&topic, &[2, 3]);
+    cluster.start(&[1]);
+    cluster.assert_replica(1, &topic, 0, &sent);
 }
 
 #[test]

@@ -28,7 +28,8 @@ pub struct Cluster {
     pub nodes: BTreeMap<i32, Broker>,
     /// What all nodes share.
     pub base: Setup,
-    subnet: String,
+    pub subnet: String,
+    pub seeds: Vec<i32>,
 }
 
 pub fn ids(brokers: &[BrokerId]) -> Vec<i32> {
@@ -54,6 +55,7 @@ impl Cluster {
             nodes: BTreeMap::new(),
             base,
             subnet: own_subnet(),
+            seeds: FOUNDERS.into(),
         }
     }
 
@@ -85,7 +87,7 @@ impl Cluster {
     }
 
     pub fn setup_at(&self, id: i32, place: i32) -> Setup {
-        let seeds = FOUNDERS.map(|id| self.cluster_address(id)).join(",");
+        let seeds = Vec::from_iter(self.seeds.iter().map(|id| self.cluster_address(*id))).join(",");
         let setup = self.setup_alone(id, place).set("seeds", seeds);
         setup.set("cluster.listen", self.cluster_address(place))
     }

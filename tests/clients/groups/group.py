@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from confluent_kafka import ConsumerGroupState, ConsumerGroupTopicPartitions, KafkaException
+from confluent_kafka import ConsumerGroupState, ConsumerGroupTopicPartitions, KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 from drivers import TIMEOUT_S
@@ -154,6 +154,10 @@ class Group:
         try:
             group = self._admin.describe_consumer_groups([self.name])[self.name].result(TIMEOUT_S)
         except KafkaException as error:
+            if error.args[0].code() == KafkaError.NOT_COORDINATOR:
+                # This client would go on asking the former coordinator.
+                self._admin = AdminClient({"bootstrap.servers": self._address})
+                return None
             raise Failure(f"the group could not be described: {error}") from None
         shares = [
             (m.client_id, {f"{p.topic}:{p.partition}" for p in m.assignment.topic_partitions})
