@@ -129,16 +129,30 @@ impl Controller {
         if self.is_changing_members.get() {
             return;
         }
-        let step = self.with_metrics(|metrics| {
+        let (step, is_voter) = self.with_metrics(|metrics| {
             let membership = metrics.membership_config.membership();
-            voters::next_step(&self.applied.image(), &self.sessions.borrow(), membership)
+            let step =
+                voters::next_step(&self.applied.image(), &self.sessions.borrow(), membership);
+            (step, membership.voter_ids().any(|id| id == metrics.id))
         });
-        let Some(step) = step else { return };
+        if step.is_none() && is_voter {
+            return;
+        }
         self.is_changing_members.set(true);
         let this = self.clone();
         spawn(async move {
-            let change = this.raft.change_membership(step, true);
-            if !matches!(this.while_in_office(change).await, Some(Ok(_))) {
+            let has_changed = match step.filter(|_| is_voter) {
+                Some(step) => {
+                    let change = this.raft.change_membership(step, true);
+                    matches!(this.while_in_office(change).await, Some(Ok(_)))
+                }
+                // openraft lets a leader lead on after it has given up its vote.
+                None => {
+                    this.step_down().await;
+                    false
+                }
+            };
+            if !has_changed {
                 sleep(this.timing.retry_pause()).await;
             }
             this.is_changing_members.set(false);
