@@ -89,10 +89,13 @@ impl Draft<'_> {
                     "node {id} has the same cluster address. Give each node its own cluster.advertise"
                 ),
             };
-            return Err(Refusal::new(
-                ErrorCode::DUPLICATE_BROKER_REGISTRATION,
-                message,
-            ));
+            // A new controller takes every node to be alive at first, which proves nothing.
+            let is_heard = (self.sessions.0.get(id)).is_some_and(|it| it.heartbeat.count > 0);
+            let code = match is_heard {
+                true => ErrorCode::DUPLICATE_BROKER_REGISTRATION,
+                false => ErrorCode::REQUEST_TIMED_OUT,
+            };
+            return Err(Refusal::new(code, message));
         }
         Ok(())
     }

@@ -17,6 +17,21 @@ messages! {
         error_code: ErrorCode [0..],
         api_keys: Vec<ApiVersion> [0..],
         throttle_time_ms: i32 [1..],
+        supported_features: Vec<SupportedFeatureKey> [3.., tag 0],
+        finalized_features_epoch: i64 [3.., tag 1] = -1,
+        finalized_features: Vec<FinalizedFeatureKey> [3.., tag 2],
+    }
+
+    struct SupportedFeatureKey {
+        name: String [3..],
+        min_version: i16 [3..],
+        max_version: i16 [3..],
+    }
+
+    struct FinalizedFeatureKey {
+        name: String [3..],
+        max_version_level: i16 [3..],
+        min_version_level: i16 [3..],
     }
 
     struct ApiVersion {

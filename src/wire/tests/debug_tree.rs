@@ -9,9 +9,6 @@ use crate::wire::Uuid;
 /// Tagged fields that the oracle has and we leave out.
 const UNDECLARED: &[&str] = &[
     "unknown_tagged_fields",
-    "ApiVersionsResponse.supported_features",
-    "ApiVersionsResponse.finalized_features_epoch",
-    "ApiVersionsResponse.finalized_features",
     "ApiVersionsResponse.zk_migration_ready",
     "CreatableTopicResult.topic_config_error_code",
     "FetchRequest.cluster_id",

@@ -24,6 +24,8 @@ macro_rules! apis {
 }
 
 apis! {
+    add_offsets_to_txn: AddOffsetsToTxnRequest,
+    add_partitions_to_txn: AddPartitionsToTxnRequest,
     add_raft_voter: AddRaftVoterRequest,
     alter_configs: AlterConfigsRequest,
     alter_partition_reassignments: AlterPartitionReassignmentsRequest,
@@ -42,7 +44,9 @@ apis! {
     describe_producers: DescribeProducersRequest,
     describe_quorum: DescribeQuorumRequest,
     describe_topic_partitions: DescribeTopicPartitionsRequest,
+    describe_transactions: DescribeTransactionsRequest,
     elect_leaders: ElectLeadersRequest,
+    end_txn: EndTxnRequest,
     fetch: FetchRequest,
     find_coordinator: FindCoordinatorRequest,
     heartbeat: HeartbeatRequest,
@@ -53,6 +57,7 @@ apis! {
     list_groups: ListGroupsRequest,
     list_offsets: ListOffsetsRequest,
     list_partition_reassignments: ListPartitionReassignmentsRequest,
+    list_transactions: ListTransactionsRequest,
     metadata: MetadataRequest,
     offset_commit: OffsetCommitRequest,
     offset_delete: OffsetDeleteRequest,
@@ -61,7 +66,9 @@ apis! {
     produce: ProduceRequest,
     remove_raft_voter: RemoveRaftVoterRequest,
     sync_group: SyncGroupRequest,
+    txn_offset_commit: TxnOffsetCommitRequest,
     unregister_broker: UnregisterBrokerRequest,
+    write_txn_markers: WriteTxnMarkersRequest,
 }
 
 #[test]
