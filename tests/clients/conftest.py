@@ -1,4 +1,5 @@
 import os
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -12,11 +13,29 @@ from drivers.java import Java
 from drivers.kafka_python import KafkaPython
 from drivers.kcat import Kcat
 from drivers.program import FRANZ_GO, KAFKAJS, SARAMA, Program
+from groups.group import INTERVAL_MS
+from harness.cluster import Cluster, kafka_cluster, loopback_places, ringmill_cluster
+from harness.jvm import SHORT_LIVED
+from harness.kafka import Kafka
+from harness.process import Server
 from harness.ringmill import Ringmill
+
+CLUSTER = {
+    "shards": 1,
+    "memory": "64MiB",
+    "group.consumer.heartbeat.interval.ms": INTERVAL_MS,
+    "auto.leader.rebalance.enable": "false",
+    "transaction.state.log.num.partitions": 6,
+}
+KAFKA_CLUSTER = {
+    "default.replication.factor": 3,
+    "transaction.state.log.num.partitions": 6,
+}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--kafka", action="store_true", help="run test_groups.py against Apache Kafka")
+    parser.addoption("--kafka", action="store_true", help="check the tests against Apache Kafka")
+    parser.addoption("--kills", type=int, default=3, help="rounds of kills in test_exactly_once.py")
 
 
 class Brokers:
@@ -40,6 +59,41 @@ class Brokers:
 def brokers(tmp_path: Path) -> Iterator[Brokers]:
     with ExitStack() as cleanup:
         yield Brokers(tmp_path, cleanup)
+
+
+@pytest.fixture(scope="session")
+def shared_kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kafka]:
+    with Kafka(tmp_path_factory.mktemp("kafka"), {}, SHORT_LIVED) as kafka:
+        kafka.start()
+        yield kafka
+
+
+@pytest.fixture
+def address(brokers: Brokers, request: pytest.FixtureRequest) -> str:
+    """Of the test's own broker, or with `--kafka` of one that the tests share."""
+    shared = request.config.getoption("kafka")
+    broker: Server = request.getfixturevalue("shared_kafka") if shared else brokers.start()
+    return broker.address
+
+
+@pytest.fixture
+def name(request: pytest.FixtureRequest) -> str:
+    """Names that differ fall on different shards, and let tests share a Kafka."""
+    return f"{zlib.crc32(request.node.name.encode()):08x}"
+
+
+@pytest.fixture
+def cluster(tmp_path: Path, pytestconfig: pytest.Config) -> Iterator[Cluster]:
+    places = loopback_places()
+    if pytestconfig.getoption("kafka"):
+        cluster = kafka_cluster(tmp_path, places, KAFKA_CLUSTER, SHORT_LIVED)
+    else:
+        cluster = ringmill_cluster(Path(os.environ["BROKER_BINARY"]), tmp_path, places, CLUSTER)
+    with cluster:
+        cluster.start()
+        yield cluster
+        # pytest shows this only if the test failed.
+        print(cluster.log_tail())
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,7 @@
 """Real clients, and Kafka's tools, against three nodes."""
 
 import json
-import os
 import re
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -13,28 +11,12 @@ from drivers import Client
 from drivers.confluent import create_topic
 from drivers.java import Java
 from groups import Rebalance
-from groups.group import INTERVAL_MS, Group
-from harness.cluster import NODE_IDS, Cluster, is_led, loopback_places, ringmill_cluster
+from groups.group import Group
+from harness.cluster import NODE_IDS, Cluster, is_led
 from harness.process import wait_for
 from samples import by_partition, numbered
 
 pytestmark = pytest.mark.timeout(300)
-
-
-@pytest.fixture
-def cluster(tmp_path: Path) -> Iterator[Cluster]:
-    binary = Path(os.environ["BROKER_BINARY"])
-    settings = {
-        "shards": 1,
-        "memory": "64MiB",
-        "group.consumer.heartbeat.interval.ms": INTERVAL_MS,
-        "auto.leader.rebalance.enable": "false",
-    }
-    with ringmill_cluster(binary, tmp_path, loopback_places(), settings) as cluster:
-        cluster.start()
-        yield cluster
-        # pytest shows this only if the test failed.
-        print(cluster.log_tail())
 
 
 def test_every_client_finds_the_leaders_after_a_node_is_lost(
@@ -43,8 +25,7 @@ def test_every_client_finds_the_leaders_after_a_node_is_lost(
     records = [record for partition in range(3) for record in numbered(range(20), partition)]
     for name in clients:
         create_topic(cluster.address, name, 3)
-    cluster.kill(1)
-    cluster.wait_until("node 1 to be replaced", lambda it: it.leader in (2, 3), (2, 3))
+    cluster.replace(1)
     address = cluster.nodes[3].address
     for name, client in clients.items():
         client.produce(address, name, records, "none")
@@ -115,6 +96,8 @@ def test_kafkas_tools_move_partitions_and_remove_a_node(
     assert [voter["id"] for voter in voters] == list(NODE_IDS)
     voter = ("--controller-id", "1", "--controller-directory-id", voters[0]["directoryId"])
     run("MetadataQuorumCommand", "remove-controller", *voter)
-    assert re.search(r"(?m)^1\s.*Observer", run("MetadataQuorumCommand", "describe", "--replication"))
+    assert re.search(
+        r"(?m)^1\s.*Observer", run("MetadataQuorumCommand", "describe", "--replication")
+    )
     assert "no longer registered" in run("ClusterTool", "--id", "1", command=("unregister",))
     assert java.consume(cluster.nodes[2].address, "orders", 1) == records

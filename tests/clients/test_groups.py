@@ -1,6 +1,5 @@
 """Members come and go while records flow. `groups/history.py` has the rules they must keep."""
 
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import cache
@@ -78,10 +77,8 @@ def address(
 
 
 @pytest.fixture
-def group(address: str, tmp_path: Path, request: pytest.FixtureRequest) -> Iterator[Group]:
-    # Names that differ put the groups on different shards, and let tests share a Kafka.
-    name = f"{zlib.crc32(request.node.name.encode()):08x}-"
-    with closing(Group(address, name, tmp_path)) as group:
+def group(address: str, name: str, tmp_path: Path) -> Iterator[Group]:
+    with closing(Group(address, f"{name}-", tmp_path)) as group:
         yield group
         # pytest shows this only if the test failed.
         print(group.report())

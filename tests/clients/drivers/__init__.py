@@ -6,11 +6,13 @@ and check CRCs, where the client can.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from harness.segments import CODECS
 
 TIMEOUT_S = 30
+
+Isolation = Literal["read_committed", "read_uncommitted"]
 
 WITH_EVERY_CODEC = ("kcat", "confluent", "kafka_python", "java", "aiokafka", "franz_go", "sarama")
 CODECS_OF = dict.fromkeys(WITH_EVERY_CODEC, CODECS) | {"kafkajs": ("none", "gzip")}

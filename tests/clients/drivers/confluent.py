@@ -17,7 +17,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from drivers import TIMEOUT_S, Record, check_offsets
+from drivers import TIMEOUT_S, Isolation, Record, check_offsets
 
 
 def create_topic(
@@ -51,7 +51,9 @@ class Confluent:
         producer.flush(TIMEOUT_S)
         check_offsets(records, offsets)
 
-    def consume(self, address: str, topic: str, partitions: int) -> list[Record]:
+    def consume(
+        self, address: str, topic: str, partitions: int, isolation: Isolation = "read_committed"
+    ) -> list[Record]:
         config: dict[str, Any] = {
             "bootstrap.servers": address,
             # The client insists on a group, though it joins none.
@@ -59,6 +61,7 @@ class Confluent:
             "enable.auto.commit": False,
             "enable.partition.eof": True,
             "check.crcs": True,
+            "isolation.level": isolation,
         }
         records = []
         unfinished = set(range(partitions))

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any
 
-from drivers import Record, check_offsets
+from drivers import Isolation, Record, check_offsets
 from drivers.encoding import from_json, to_json
 from harness.jvm import SHORT_LIVED, java_command
 
@@ -72,5 +72,8 @@ class Java:
         finally:
             self.close_producer()
 
-    def consume(self, address: str, topic: str, partitions: int) -> list[Record]:
-        return from_json(self.call("consume", address=address, topic=topic, partitions=partitions))
+    def consume(
+        self, address: str, topic: str, partitions: int, isolation: Isolation = "read_uncommitted"
+    ) -> list[Record]:
+        request = {"address": address, "topic": topic, "partitions": partitions}
+        return from_json(self.call("consume", **request, isolation=isolation))

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Sequence
 from itertools import groupby
 
-from drivers import TIMEOUT_S, Record
+from drivers import TIMEOUT_S, Isolation, Record
 
 # Neither byte may occur in a key or value.
 AFTER_KEY, AFTER_RECORD = "\x1f", "\x1e"
@@ -44,9 +44,12 @@ class Kcat:
             delimiters = ("-K", AFTER_KEY, "-D", AFTER_RECORD)
             kcat(address, "-P", "-t", topic, "-z", codec, *delimiters, *flags, stdin=lines)
 
-    def consume(self, address: str, topic: str, partitions: int) -> list[Record]:
+    def consume(
+        self, address: str, topic: str, partitions: int, isolation: Isolation = "read_committed"
+    ) -> list[Record]:
         arguments = ("-C", "-t", topic, "-o", "beginning", "-e", "-q", "-X", "check.crcs=true")
-        output = io.BytesIO(kcat(address, *arguments, "-f", r"%p %o %K %S %h\n%k%s"))
+        level = f"-Xisolation.level={isolation}"
+        output = io.BytesIO(kcat(address, *arguments, level, "-f", r"%p %o %K %S %h\n%k%s"))
         records = []
         while line := output.readline():
             *numbers, headers = line.removesuffix(b"\n").split(b" ", 4)

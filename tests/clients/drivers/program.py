@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any
 
-from drivers import TIMEOUT_S, Record, check_offsets
+from drivers import TIMEOUT_S, Isolation, Record, check_offsets
 from drivers.encoding import from_json, to_json
 from harness.jvm import CACHE
 
@@ -23,9 +23,11 @@ class Program:
         request = {"address": address, "topic": topic, "codec": codec, "records": to_json(records)}
         check_offsets(records, self._run("produce", request))
 
-    def consume(self, address: str, topic: str, partitions: int) -> list[Record]:
+    def consume(
+        self, address: str, topic: str, partitions: int, isolation: Isolation = "read_uncommitted"
+    ) -> list[Record]:
         request = {"address": address, "topic": topic, "partitions": partitions}
-        return from_json(self._run("consume", request))
+        return from_json(self._run("consume", request | {"isolation": isolation}))
 
     def _run(self, operation: str, request: object) -> Any:
         command, text = [*self._command, operation], json.dumps(request).encode()

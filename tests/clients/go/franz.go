@@ -46,7 +46,17 @@ func (franzClient) produce(r request) ([]int64, error) {
 
 // consume needs every partition to hold a record, since it learns each end from a fetch.
 func (franzClient) consume(r request) ([]record, error) {
-	consumer, err := kgo.NewClient(kgo.SeedBrokers(r.Address), kgo.ConsumeTopics(r.Topic))
+	committed, level := r.Isolation == "read_committed", kgo.ReadUncommitted()
+	if committed {
+		level = kgo.ReadCommitted()
+	}
+	consumer, err := kgo.NewClient(
+		kgo.SeedBrokers(r.Address),
+		kgo.ConsumeTopics(r.Topic),
+		kgo.FetchIsolationLevel(level),
+		// A transaction's marker may be the last record.
+		kgo.KeepControlRecords(),
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -58,13 +68,19 @@ func (franzClient) consume(r request) ([]record, error) {
 			return nil, err
 		}
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
+			end := p.HighWatermark
+			if committed {
+				end = p.LastStableOffset
+			}
 			for _, item := range p.Records {
 				headers := []header{}
 				for _, h := range item.Headers {
 					headers = append(headers, header(h))
 				}
-				records = append(records, record{item.Partition, item.Offset, item.Key, item.Value, headers})
-				if item.Offset+1 == p.HighWatermark {
+				if !item.Attrs.IsControl() {
+					records = append(records, record{item.Partition, item.Offset, item.Key, item.Value, headers})
+				}
+				if item.Offset+1 == end {
 					finished++
 				}
 			}

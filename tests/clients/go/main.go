@@ -2,6 +2,7 @@
 //
 //	clients franz-go|sarama produce|consume    see drivers/program.py
 //	clients franz-go|sarama member SETTINGS    see groups/__init__.py
+//	clients franz-go transact                  see transactions/__init__.py
 package main
 
 import (
@@ -30,9 +31,9 @@ type record struct {
 }
 
 type request struct {
-	Address, Topic, Codec string
-	Partitions            int32
-	Records               []record
+	Address, Topic, Codec, Isolation string
+	Partitions                       int32
+	Records                          []record
 }
 
 type settings struct {
@@ -53,7 +54,7 @@ type client interface {
 	member(context.Context, settings) error
 }
 
-var errUsage = errors.New("usage: clients franz-go|sarama produce|consume|member [SETTINGS]")
+var errUsage = errors.New("usage: clients franz-go|sarama produce|consume|transact|member [SETTINGS]")
 
 func main() {
 	if err := run(os.Args[1:]); err != nil {
@@ -73,6 +74,8 @@ func run(arguments []string) error {
 		return answer(chosen.produce)
 	case operation == "consume":
 		return answer(chosen.consume)
+	case operation == "transact" && chosen == franzClient{}:
+		return transact()
 	case operation == "member" && len(arguments) == 3:
 		var s settings
 		if err := json.Unmarshal([]byte(arguments[2]), &s); err != nil {

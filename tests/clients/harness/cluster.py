@@ -113,12 +113,16 @@ class Cluster:
     def wait_until_at_rest(self) -> View:
         return self.wait_until("full in-sync sets under the preferred leaders", is_at_rest)
 
-    def fail_over(self, node: int) -> tuple[float, float]:
-        """Kills a node, and starts it once others have led a while. Returns those two times."""
-        killed = time.time()
+    def replace(self, node: int) -> None:
+        """Kills a node, and waits until others lead."""
         self.kill(node)
         others = set(self.nodes) - {node}
         self.wait_until(f"node {node} to be replaced", lambda it: it.leader in others, others)
+
+    def fail_over(self, node: int) -> tuple[float, float]:
+        """Kills a node, and starts it once others have led a while. Returns those two times."""
+        killed = time.time()
+        self.replace(node)
         time.sleep(1)
         restarted = time.time()
         self.start(node)
@@ -153,6 +157,8 @@ def kafka_cluster(
     common = {
         "controller.quorum.voters": ",".join(f"{at}@{it.cluster}" for at, it in places.items()),
         "offsets.topic.replication.factor": len(places),
+        "transaction.state.log.replication.factor": len(places),
+        "transaction.state.log.min.isr": len(places) // 2 + 1,
         # ringmill's default.
         "min.insync.replicas": len(places) // 2 + 1,
         **SETTINGS,

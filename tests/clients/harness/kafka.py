@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from harness.jvm import SHORT_LIVED, java_command
+from harness.jvm import SHORT_LIVED, java_command, properties
 from harness.process import Failure, Server, free_ports
 
 # The heap and collector that Kafka's start script chooses.
@@ -34,7 +34,7 @@ class Kafka(Server):
         super().__init__(directory)
         self._command = [*wrapper, *java_command("kafka.Kafka", *jvm_flags, LOG_READINESS)]
         self.address, controller = listen or (f"127.0.0.1:{port}" for port in free_ports(2))
-        properties = {
+        chosen = {
             "process.roles": "broker,controller",
             "node.id": 1,
             "log.dirs": self.data_dir,
@@ -48,11 +48,13 @@ class Kafka(Server):
             "log.segment.delete.delay.ms": 0,
             # As in the server.properties that Kafka ships for one node.
             "offsets.topic.replication.factor": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
             "group.initial.rebalance.delay.ms": 0,
             **settings,
         }
         self._properties = directory / "server.properties"
-        self._properties.write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
+        self._properties.write_text(properties(chosen))
 
     def launch(self) -> None:
         if not self.data_dir.exists():

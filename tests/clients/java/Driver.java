@@ -19,6 +19,7 @@ public final class Driver {
     static final int TIMEOUT_MS = 30_000;
 
     private final Records records = new Records();
+    private final Transactions transactions = new Transactions();
 
     private Driver() {}
 
@@ -50,6 +51,7 @@ public final class Driver {
             case "openProducer" -> records.openProducer(address, request.get("codec").asText());
             case "send" -> records.send(topic, request.get("records"));
             case "closeProducer" -> records.closeProducer();
+            case "transact" -> transactions.perform(request);
             case "awaitOffsets" -> {
                 return records.awaitOffsets();
             }
@@ -60,7 +62,8 @@ public final class Driver {
                 return LogConfig.nonInternalConfigNames();
             }
             case "consume" -> {
-                return Records.consume(address, topic, request.get("partitions").asInt());
+                int partitions = request.get("partitions").asInt();
+                return Records.consume(address, topic, partitions, request.get("isolation").asText());
             }
             default -> {
                 return AdminCalls.perform(address, operation, topic, request);

@@ -57,8 +57,9 @@ final class Records {
         sent.clear();
     }
 
-    static List<Item> consume(String address, String topic, int partitions) throws TimeoutException {
-        Map<String, Object> config = Map.of("bootstrap.servers", address);
+    static List<Item> consume(String address, String topic, int partitions, String isolation)
+            throws TimeoutException {
+        Map<String, Object> config = Map.of("bootstrap.servers", address, "isolation.level", isolation);
         var bytes = new ByteArrayDeserializer();
         var assigned =
                 IntStream.range(0, partitions).mapToObj(p -> new TopicPartition(topic, p)).toList();

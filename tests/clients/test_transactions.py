@@ -1,0 +1,158 @@
+"""Each client's transactional producer, read by the same client's consumer."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+
+import pytest
+
+from drivers import Isolation
+from drivers.confluent import Confluent, create_topic
+from drivers.java import Java
+from drivers.kcat import Kcat, kcat
+from drivers.program import FRANZ_GO, Program
+from harness.process import wait_for
+from samples import by_partition, numbered
+from transactions import Producer, Refused, Settings, Step
+from transactions.observer import Observer
+from transactions.producers import ConfluentProducer, FranzProducer, JavaProducer
+from transactions.system_librdkafka import SystemProducer
+
+PARTITIONS = 3
+# The default of transaction.max.timeout.ms.
+TIMEOUT_MS_MAX = 900_000
+FENCED = r"(?i)fenced|old epoch"
+
+Reader = Java | Confluent | Kcat | Program
+
+
+class Stage:
+    """A topic, and one client to write and read it."""
+
+    def __init__(
+        self, address: str, name: str, make: Callable[[Settings], Producer], reader: Reader
+    ) -> None:
+        self.address, self.name, self.source = address, name, f"{name}-in"
+        self.observer = Observer(address)
+        self._make, self._reader = make, reader
+        self._cleanup = ExitStack()
+        create_topic(address, name, PARTITIONS)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def producer(self, timeout_ms: int = 120_000) -> Producer:
+        producer = self._make(Settings(self.address, self.name, self.source, timeout_ms))
+        self._cleanup.callback(producer.close)
+        producer.step("init")
+        return producer
+
+    def await_markers(self) -> None:
+        self.observer.await_markers(self.name, PARTITIONS)
+
+    def expect(self, isolation: Isolation, *values: str) -> None:
+        """Each partition must show just these."""
+        records = self._reader.consume(self.address, self.name, PARTITIONS, isolation)
+        found = [(record.partition, record.value) for record in by_partition(records)]
+        assert found == [(p, value.encode()) for p in range(PARTITIONS) for value in values]
+
+
+@pytest.fixture(params=["java", "confluent", "system_librdkafka", "franz_go"])
+def stage(address: str, name: str, java: Java, request: pytest.FixtureRequest) -> Iterator[Stage]:
+    clients: dict[str, tuple[Callable[[Settings], Producer], Reader]] = {
+        "java": (partial(JavaProducer, java), java),
+        "confluent": (ConfluentProducer, Confluent()),
+        "system_librdkafka": (SystemProducer, Kcat()),
+        "franz_go": (FranzProducer, Program(FRANZ_GO)),
+    }
+    with closing(Stage(address, name, *clients[request.param])) as stage:
+        yield stage
+
+
+def write(producer: Producer, *values: str) -> None:
+    """Begins a transaction, and sends each value to every partition."""
+    producer.step("begin")
+    for value in values:
+        for partition in range(PARTITIONS):
+            producer.step("send", partition, value)
+
+
+def commit(producer: Producer, *values: str) -> None:
+    write(producer, *values)
+    producer.step("commit")
+
+
+def test_committed_records_appear_once_and_aborted_ones_never(stage: Stage) -> None:
+    producer = stage.producer()
+    write(producer, "aborted first")
+    producer.step("abort")
+    commit(producer, "a", "b")
+    commit(producer, "c")
+    write(producer, "aborted", "too")
+    producer.step("abort")
+    commit(producer, "d")
+    stage.await_markers()
+    stage.expect("read_committed", "a", "b", "c", "d")
+    stage.expect("read_uncommitted", "aborted first", "a", "b", "c", "aborted", "too", "d")
+
+
+def test_an_open_transaction_holds_the_reader_back(stage: Stage) -> None:
+    producer = stage.producer()
+    commit(producer, "before")
+    write(producer, "open")
+    for partition in range(PARTITIONS):
+        kcat(stage.address, "-P", "-t", stage.name, "-p", partition, stdin=b"plain")
+    stage.expect("read_uncommitted", "before", "open", "plain")
+    stage.expect("read_committed", "before")
+    producer.step("commit")
+    stage.await_markers()
+    stage.expect("read_committed", "before", "open", "plain")
+
+
+@pytest.mark.parametrize("step", ["send", "commit"])
+def test_a_zombie_is_fenced(stage: Stage, step: Step) -> None:
+    zombie = stage.producer()
+    commit(zombie, "before")
+    write(zombie, "left open")
+    heir = stage.producer()
+    write(heir, "after")
+    with pytest.raises(Refused, match=FENCED):
+        zombie.step(step, 0, "late")
+    heir.step("commit")
+    stage.await_markers()
+    stage.expect("read_committed", "before", "after")
+    stage.expect("read_uncommitted", "before", "left open", "after")
+
+
+def test_offsets_take_effect_only_on_commit(stage: Stage) -> None:
+    create_topic(stage.address, stage.source, 1)
+    Confluent().produce(stage.address, stage.source, numbered(range(10)), "none")
+    offsets = partial(stage.observer.offsets, stage.name, stage.source)
+    producer = stage.producer()
+
+    write(producer, "a")
+    producer.step("advance", 3)
+    assert offsets() == {}
+    producer.step("commit")
+    wait_for("the offset to be 3", lambda: offsets() == {0: 3})
+
+    write(producer, "aborted")
+    producer.step("advance", 9)
+    assert offsets() == {0: 3}
+    producer.step("abort")
+    # A transaction can write only once the one before has all its markers.
+    write(producer, "b")
+    assert offsets() == {0: 3}
+    producer.step("advance", 5)
+    producer.step("commit")
+    wait_for("the offset to be 5", lambda: offsets() == {0: 5})
+
+
+def test_a_timeout_over_the_maximum_is_refused(stage: Stage) -> None:
+    producer = stage.producer(TIMEOUT_MS_MAX)
+    write(producer, "undisturbed")
+    with pytest.raises(Refused, match=r"(?i)timeout is larger than the maximum"):
+        stage.producer(TIMEOUT_MS_MAX + 1)
+    producer.step("commit")
+    stage.await_markers()
+    stage.expect("read_committed", "undisturbed")

@@ -1,0 +1,33 @@
+"""What the broker says of offsets, whichever client is under test."""
+
+from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+
+from drivers import TIMEOUT_S
+from harness.process import wait_for
+
+
+class Observer:
+    def __init__(self, address: str) -> None:
+        self._admin = AdminClient({"bootstrap.servers": address})
+
+    def ends(self, topic: str, partitions: int, stable: bool = False) -> list[int]:
+        """The high watermarks, or the last stable offsets."""
+        level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
+        latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        asked = {TopicPartition(topic, p): latest for p in range(partitions)}
+        answers = self._admin.list_offsets(asked, isolation_level=level, request_timeout=TIMEOUT_S)
+        return [answers[partition].result().offset for partition in asked]
+
+    def await_markers(self, topic: str, partitions: int) -> None:
+        """The end of a transaction may be acknowledged before its markers are written."""
+        wait_for(
+            f"every transaction in {topic} to end",
+            lambda: self.ends(topic, partitions, stable=True) == self.ends(topic, partitions),
+        )
+
+    def offsets(self, group: str, topic: str) -> dict[int, int]:
+        """Those committed, whether or not a transaction holds newer ones."""
+        asked = [ConsumerGroupTopicPartitions(group)]
+        answer = self._admin.list_consumer_group_offsets(asked)[group].result(TIMEOUT_S)
+        return {p.partition: p.offset for p in answer.topic_partitions if p.topic == topic}
