@@ -49,20 +49,26 @@ need_venv() {
   PATH=$cache/venv/bin:$PATH
 }
 
-need_kafka_jars() {
-  local pom=$root/tests/clients/pom.xml
+# need_jars POM DIRECTORY
+need_jars() {
+  local pom=$root/tests/clients/$1 jars=$cache/$2
   need javac:default-jdk-headless
-  cmp -s "$pom" "$cache/jars/installed.xml" && return
+  cmp -s "$pom" "$jars/installed.xml" && return
   need mvn:maven
-  rm -rf "$cache/jars"
-  mvn --quiet --batch-mode -f "$pom" dependency:copy-dependencies -DoutputDirectory="$cache/jars"
-  cp "$pom" "$cache/jars/installed.xml"
+  rm -rf "$jars"
+  mvn --quiet --batch-mode -f "$pom" dependency:copy-dependencies -DoutputDirectory="$jars"
+  cp "$pom" "$jars/installed.xml"
+}
+
+need_kafka_jars() {
+  need_jars pom.xml jars
 }
 
 need_java_programs() {
   need_kafka_jars
-  javac -Xlint:all,-path -Werror --release 17 -proc:none -cp "$cache/jars/*" -d "$cache/classes" \
-    "$root"/tests/clients/java/*.java
+  need_jars applications.pom.xml application-jars
+  javac -Xlint:all,-path -Werror --release 17 -proc:none -d "$cache/classes" \
+    -cp "$cache/jars/*:$cache/application-jars/*" "$root"/tests/clients/java/*.java
 }
 
 # Go 1.21 or later fetches the toolchain that go.mod asks for. Modules go to Go's own cache.

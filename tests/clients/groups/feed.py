@@ -1,7 +1,7 @@
 """Keeps records flowing to every partition of some topics."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from confluent_kafka import KafkaError, Message, Producer
@@ -13,9 +13,10 @@ ROUND_S = 0.05
 
 
 class Feed:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, next_value: Callable[[], str] = lambda: "x") -> None:
         # Each round sends one record to each partition.
         self.rounds = 0
+        self._next_value = next_value
         self._producer = Producer({"bootstrap.servers": address, "enable.idempotence": True})
         self._partitions: list[tuple[str, int]] = []
         self._ends: dict[str, int] = {}
@@ -47,7 +48,10 @@ class Feed:
         while not self._stopping.wait(ROUND_S):
             with self._sending:
                 for topic, partition in self._partitions:
-                    self._producer.produce(topic, b"x", partition=partition, on_delivery=self._done)
+                    value = self._next_value()
+                    self._producer.produce(
+                        topic, value, partition=partition, on_delivery=self._done
+                    )
                 self._producer.flush(TIMEOUT_S)
             self.rounds += 1
 
