@@ -3,14 +3,18 @@
 //! The product is the `ringmill` binary. This library has no public API: the
 //! hidden modules exist for that binary, `loadgen` and the benchmarks.
 //!
-//! Imports point one way: `server` → `kafka` and `http` → `shard` → `group` →
-//! `cluster` and `partition` → `log` → `wire` and `io`.
+//! Imports point one way: `server` → `kafka` and `http` → `shard` → `group` and `txn` →
+//! `coordinator` → `cluster` and `partition` → `log` → `wire` and `io`.
+
+// The futures of a request nest deeply.
+#![recursion_limit = "256"]
 
 #[doc(hidden)]
 pub mod cli;
 mod cluster;
 #[doc(hidden)]
 pub mod config;
+mod coordinator;
 mod group;
 mod http;
 mod io;
@@ -18,10 +22,12 @@ mod kafka;
 mod log;
 mod metrics;
 mod partition;
+mod pattern;
 mod server;
 mod shard;
 #[cfg(test)]
 mod simulation;
+mod txn;
 #[doc(hidden)]
 pub mod wire;
 

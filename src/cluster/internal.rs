@@ -1,10 +1,13 @@
-//! The rules for `__consumer_offsets`, which keep a change of settings from losing any group.
+//! The rules for the internal topics, which keep a change of settings from losing any group or
+//! transaction.
 
 use super::{NewTopic, Refusal, Topic};
 use crate::config::Settings;
 use crate::wire::ErrorCode;
 
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub(crate) const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+pub(super) const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
 
 const PARTITIONS_MIN: usize = 50;
 const FIXED_SETTINGS: [(&str, &str); 2] = [("cleanup.policy", "compact"), ("durability", "synced")];
@@ -12,13 +15,20 @@ const FIXED_SETTINGS: [(&str, &str); 2] = [("cleanup.policy", "compact"), ("dura
 impl NewTopic {
     /// Fills in what the creator of an internal topic left open.
     pub(super) fn complete(&mut self, settings: &Settings, shards: usize) {
-        if self.name != OFFSETS_TOPIC {
-            return;
-        }
+        let (partitions, segment_bytes) = match &self.name[..] {
+            OFFSETS_TOPIC => (
+                settings.offsets_topic_partitions,
+                settings.offsets_topic_segment_bytes,
+            ),
+            TRANSACTIONS_TOPIC => (
+                settings.transactions_topic_partitions,
+                settings.transactions_topic_segment_bytes,
+            ),
+            _ => return,
+        };
         let automatic = PARTITIONS_MIN.max(2 * shards) as i32;
-        (self.partitions).get_or_insert(settings.offsets_topic_partitions.unwrap_or(automatic));
-        let segment_bytes = settings.offsets_topic_segment_bytes.to_string();
-        for (name, value) in [("segment.bytes", &segment_bytes[..])]
+        (self.partitions).get_or_insert(partitions.unwrap_or(automatic));
+        for (name, value) in [("segment.bytes", &segment_bytes.to_string()[..])]
             .iter()
             .chain(&FIXED_SETTINGS)
         {
@@ -29,7 +39,7 @@ impl NewTopic {
 
 impl Topic {
     pub(crate) fn is_internal(&self) -> bool {
-        self.name == OFFSETS_TOPIC
+        INTERNAL_TOPICS.contains(&&self.name[..])
     }
 
     pub(super) fn check_fixed_settings(&self) -> Result<(), Refusal> {
@@ -40,7 +50,7 @@ impl Topic {
             .iter()
             .find(differs)
             .map_or(Ok(()), |(name, value)| {
-                let message = format!("{name} must stay {value} for {OFFSETS_TOPIC}.");
+                let message = format!("{name} must stay {value} for {}.", self.name);
                 Err(Refusal::new(ErrorCode::INVALID_CONFIG, message))
             })
     }
@@ -50,7 +60,7 @@ impl Topic {
         if !self.is_internal() {
             return Ok(());
         }
-        let message = format!("{OFFSETS_TOPIC} is internal. That would {harm}.");
+        let message = format!("{} is internal. That would {harm}.", self.name);
         Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message))
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::future::Either;
 
 use super::control::Controller;
 use super::peer::{Failure, Greeting, Lines, Purpose, serve_calls};
@@ -132,13 +133,38 @@ impl Member {
         io::Error::other(self.doom.get().cloned().unwrap_or_default())
     }
 
-    pub(crate) async fn serve(self: Rc<Self>, link: Box<dyn Link>) {
-        serve_calls(link, self.timing, |request| self.clone().answer(request)).await;
+    /// `for_shards` answers what another node's [`Member::call_shards`] sends.
+    pub(crate) async fn serve<F>(
+        self: Rc<Self>,
+        link: Box<dyn Link>,
+        for_shards: impl Fn(Vec<u8>) -> F,
+    ) where
+        F: Future<Output = Option<Vec<u8>>> + 'static,
+    {
+        let answer = |request: Bytes| match Request::get(&mut &request[..]) {
+            Ok(Request::ForShards(body)) => Either::Left(for_shards(body)),
+            request => Either::Right(self.clone().answer(request.ok())),
+        };
+        serve_calls(link, self.timing, answer).await;
     }
 
-    async fn answer(self: Rc<Self>, request: Bytes) -> Option<Vec<u8>> {
+    /// After `None`, it may or may not have been carried out.
+    pub(crate) async fn call_shards<T: Codec>(
+        &self,
+        node: i32,
+        body: Vec<u8>,
+        limit: Duration,
+    ) -> Option<T> {
+        let lines = &self.controller.lines;
+        let address = lines.address_of(self.image().brokers.get(&node)?.member())?;
+        let request = Request::ForShards(body).encoded();
+        lines.call(&address, request.into(), limit).await.ok()
+    }
+
+    async fn answer(self: Rc<Self>, request: Option<Request>) -> Option<Vec<u8>> {
         let controller = &self.controller;
-        Some(match Request::get(&mut &request[..]).ok()? {
+        Some(match request? {
+            Request::ForShards(_) => return None,
             Request::Raft(to, _) if to != self.broker.member() => return None,
             Request::Raft(_, call) => raft::answer(&controller.raft, call).await?,
             Request::Register(request) => {
@@ -168,7 +194,10 @@ impl Member {
         limit: Duration,
     ) -> Result<Result<T, Declined>, Failure> {
         let Some(address) = address else {
-            let reply = self.clone().answer(request.clone()).await;
+            let reply = self
+                .clone()
+                .answer(Request::get(&mut &request[..]).ok())
+                .await;
             let reply = reply.and_then(|reply| Codec::get(&mut &reply[..]).ok());
             return reply.ok_or(Failure::Unanswered);
         };

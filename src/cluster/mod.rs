@@ -20,7 +20,7 @@ mod timing;
 pub(crate) use control::check_topic_name;
 pub(crate) use heartbeat::Local;
 pub(crate) use image::{Broker, BrokerState, Image, Topic};
-pub(crate) use internal::OFFSETS_TOPIC;
+pub(crate) use internal::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 pub(crate) use member::Member;
 pub(crate) use protocol::{Change, NewTopic, Quorum, Reassignment, Refusal, TopicKey};
 pub(crate) use timing::Timing;

@@ -42,6 +42,8 @@ pub(super) enum Request {
     Heartbeat(Heartbeat),
     /// The version that has the outcome, and the outcome.
     Admin(Admin),
+    /// Any node takes it, and its shards know what it means.
+    ForShards(Vec<u8>),
 }
 
 pub(super) struct Registration {
@@ -167,7 +169,7 @@ pub(crate) struct QuorumMember {
 codec! {
     struct Refusal { code, message }
     enum Declined { 1 => NotController(address), 2 => Refused(refusal) }
-    enum Request { 1 => Raft(to, call), 2 => Register(it), 3 => Heartbeat(it), 4 => Admin(it) }
+    enum Request { 1 => Raft(to, call), 2 => Register(it), 3 => Heartbeat(it), 4 => Admin(it), 5 => ForShards(it) }
     struct Registration { broker, replaces, lost }
     enum Stage { 1 => Recovering, 2 => Serving, 3 => Leaving }
     struct Heartbeat { node, run, count, stage, adopted, cleaned, reports }

@@ -208,6 +208,22 @@ settings! {
         /// The `segment.bytes` that `__consumer_offsets` is created with.
         offsets_topic_segment_bytes: u64 =
             "offsets.topic.segment.bytes", Size(KIB, INT_MAX), "100MiB";
+        /// The longest timeout that a producer may ask for its transactions.
+        transaction_timeout_max_ms: i32 = "transaction.max.timeout.ms", Integer(1, INT_MAX), "900000";
+        /// How long a transactional id is remembered after its last transaction.
+        transactional_id_expiration: Duration =
+            "transactional.id.expiration.ms", Millis(1, INT_MAX), "604800000";
+        /// How often expired transactional ids are looked for.
+        transactional_id_check_interval: Duration =
+            "transaction.remove.expired.transaction.cleanup.interval.ms",
+            Millis(1, INT_MAX), "3600000";
+        /// The partitions that `__transaction_state` is created with. With `auto`, 50 or twice the
+        /// cluster's shards, whichever is more.
+        transactions_topic_partitions: Option<i32> =
+            "transaction.state.log.num.partitions", Or("auto", Integer(1, 100_000)), "auto";
+        /// The `segment.bytes` that `__transaction_state` is created with.
+        transactions_topic_segment_bytes: u64 =
+            "transaction.state.log.segment.bytes", Size(KIB, INT_MAX), "100MiB";
     }
     with {
         /// What a topic gets where it sets nothing itself.

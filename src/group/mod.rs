@@ -1,8 +1,4 @@
-//! Consumer groups, as a state machine with no I/O and no clock.
-//!
-//! A [`Coordinator`] holds the groups of one partition of `__consumer_offsets`. An operation
-//! changes them at once and leaves [`Change`]s to be appended to that partition. No answer may
-//! be sent before they are committed. Replaying the partition gives the groups back.
+//! Consumer groups, as a [`Machine`] for one partition of `__consumer_offsets`.
 
 mod classic;
 mod consumer;
@@ -10,6 +6,7 @@ mod describe;
 mod migration;
 mod offsets;
 mod partitions;
+mod pending;
 mod record;
 mod requests;
 mod state;
@@ -21,31 +18,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Instant;
 
+use bytes::Bytes;
+
 pub(crate) use self::classic::{refused_join, refused_sync};
-use self::record::Entry;
-pub(crate) use self::record::{Batches, Change, Unreadable};
+use self::record::{Batches, Change, Entry};
 use self::state::Group;
-pub(crate) use self::turn::{Client, Env, HeldReply, Responder};
+pub(crate) use self::turn::Client;
 use self::turn::{Room, Turn};
+use crate::coordinator::{Env, HeldReply, Machine, Responder, Unreadable};
 use crate::io::{Budget, Permit};
+use crate::partition::ProducerEpoch;
 use crate::wire::ErrorCode;
-use crate::wire::batch::Record;
+use crate::wire::batch::{Marker, Record, Unpacked};
 use crate::wire::messages::{MemberIdentity, SyncGroupRequest};
 
-/// The partition of `__consumer_offsets` that holds a group, as Kafka and its tools compute it.
-pub(crate) fn partition_of(group_id: &str, partitions: usize) -> i32 {
-    let java_hash = (group_id.encode_utf16()).fold(0i32, |hash, unit| {
-        hash.wrapping_mul(31).wrapping_add(unit.into())
-    });
-    java_hash.checked_abs().unwrap_or(0) % partitions as i32
-}
-
-/// What operations have left for the caller to do.
-#[derive(Default)]
-pub(crate) struct Outbox {
-    pub(crate) changes: Vec<Change>,
-    pub(crate) replies: Vec<HeldReply>,
-}
+const CHANGE_SPLIT_BYTES_MAX: usize = 8 << 20;
 
 pub(crate) struct Coordinator {
     groups: BTreeMap<Rc<str>, Box<Group>>,
@@ -53,7 +40,10 @@ pub(crate) struct Coordinator {
     /// Shared by the coordinators of a shard. Loading may overdraw it.
     budget: Rc<Budget>,
     memory: Permit,
-    pub(crate) outbox: Outbox,
+    /// By producer, the groups that its open transaction has offsets for.
+    pending: BTreeMap<i64, BTreeSet<Rc<str>>>,
+    changes: Vec<Change>,
+    replies: Vec<HeldReply>,
 }
 
 impl Coordinator {
@@ -63,54 +53,42 @@ impl Coordinator {
             wakeups: BTreeSet::new(),
             memory: budget.try_take(0).expect("nothing can always be lent"),
             budget,
-            outbox: Outbox::default(),
+            pending: BTreeMap::new(),
+            changes: Vec::new(),
+            replies: Vec::new(),
         }
     }
 
-    /// Takes in the next record of the partition. [`Coordinator::resume`] follows the last.
-    pub(crate) fn replay(&mut self, record: &Record<'_>) -> Result<(), Unreadable> {
+    /// `producer` is that of the record's transaction, if it is in one.
+    fn replay_record(
+        &mut self,
+        record: &Record<'_>,
+        producer: Option<i64>,
+    ) -> Result<(), Unreadable> {
         let (id, entry) = Entry::read(record)?;
         if !self.groups.contains_key(&id[..]) {
             self.groups.insert(id[..].into(), Box::default());
         }
         let group = self.groups.get_mut(&id[..]).expect("just added");
-        group.replay(entry, record.timestamp);
+        group.replay(entry, producer, record.timestamp);
         if group.is_vacant() {
             self.groups.remove(&id[..]);
+        } else if let Some(producer) = producer {
+            self.pending.entry(producer).or_default().insert(id.into());
         }
         Ok(())
     }
 
-    /// Starts every member's session afresh.
-    pub(crate) fn resume(&mut self, env: &Env) {
-        let weights = self.groups.iter().map(|(id, group)| group.weight(id));
-        self.memory.resize(weights.sum());
-        self.on_each(env, Group::tick);
-        self.forget_deleted_topics(env);
+    /// The offsets in the marker's transaction take effect, or are dropped.
+    pub(crate) fn end_transaction(&mut self, env: &Env, marker: Marker) {
+        for id in self.pending.remove(&marker.producer_id).unwrap_or_default() {
+            self.on_group(env, &id, |group, _| group.offsets.resolve(&marker));
+        }
+        self.changes.push(Change::Marker(marker, env.now_ms));
     }
 
     pub(crate) fn group_count(&self) -> usize {
         self.groups.len()
-    }
-
-    pub(crate) fn next_wakeup(&self) -> Option<Instant> {
-        self.wakeups.first().map(|(at, _)| *at)
-    }
-
-    pub(crate) fn tick(&mut self, env: &Env) {
-        while self.next_wakeup().is_some_and(|at| at <= env.now)
-            && let Some((_, id)) = self.wakeups.pop_first()
-        {
-            self.on_group(env, &id, |group, turn| {
-                group.wakeup = None;
-                group.tick(turn);
-            });
-        }
-    }
-
-    /// Removes expired offsets, and then the groups that have nothing left.
-    pub(crate) fn expire(&mut self, env: &Env) {
-        self.on_each(env, Group::expire);
     }
 
     pub(crate) fn forget_deleted_topics(&mut self, env: &Env) {
@@ -142,7 +120,8 @@ impl Coordinator {
             group_id: &id,
             room: Room::new(self.budget.capacity(), used, group.members_weight),
             entries: Vec::new(),
-            replies: &mut self.outbox.replies,
+            replies: &mut self.replies,
+            producer: None,
             wakeup: None,
             members_changed: false,
         };
@@ -151,13 +130,20 @@ impl Coordinator {
             group.settle(&mut turn);
         }
         let Turn {
-            entries, wakeup, ..
+            entries,
+            wakeup,
+            producer,
+            ..
         } = turn;
         (self.memory).resize(self.memory.amount() + group.weight(&id) - weight_before);
         if !entries.is_empty() {
-            self.outbox.changes.push(Change {
+            if let Some(ProducerEpoch { id: producer, .. }) = producer {
+                self.pending.entry(producer).or_default().insert(id.clone());
+            }
+            self.changes.push(Change::Entries {
                 group: id.clone(),
                 at_ms: env.now_ms,
+                producer,
                 entries,
             });
         }
@@ -175,6 +161,63 @@ impl Coordinator {
             self.groups.remove(&id);
         }
         outcome
+    }
+}
+
+impl Machine for Coordinator {
+    fn replay(&mut self, batch: &Unpacked<'_>, bytes: &[u8]) -> Result<(), Unreadable> {
+        let header = &batch.header;
+        if let Some(marker) = Marker::read(header, bytes) {
+            for id in self.pending.remove(&marker.producer_id).unwrap_or_default() {
+                self.groups
+                    .entry(id)
+                    .and_modify(|group| group.offsets.resolve(&marker));
+            }
+            return Ok(());
+        }
+        let producer = header.is_transactional().then_some(header.producer_id);
+        (batch.records()).try_for_each(|record| self.replay_record(&record?, producer))
+    }
+
+    /// Starts every member's session afresh.
+    fn resume(&mut self, env: &Env) {
+        let weights = self.groups.iter().map(|(id, group)| group.weight(id));
+        self.memory.resize(weights.sum());
+        self.on_each(env, Group::tick);
+        self.forget_deleted_topics(env);
+    }
+
+    fn next_wakeup(&self) -> Option<Instant> {
+        self.wakeups.first().map(|(at, _)| *at)
+    }
+
+    fn tick(&mut self, env: &Env) {
+        while self.next_wakeup().is_some_and(|at| at <= env.now)
+            && let Some((_, id)) = self.wakeups.pop_first()
+        {
+            self.on_group(env, &id, |group, turn| {
+                group.wakeup = None;
+                group.tick(turn);
+            });
+        }
+    }
+
+    /// Removes expired offsets, and then the groups that have nothing left.
+    fn expire(&mut self, env: &Env) {
+        self.on_each(env, Group::expire);
+    }
+
+    fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
+    fn take_changes(&mut self, _: i64) -> Box<dyn Iterator<Item = Bytes>> {
+        let split_bytes = self.budget.capacity().min(CHANGE_SPLIT_BYTES_MAX);
+        Box::new(Batches::new(std::mem::take(&mut self.changes), split_bytes))
+    }
+
+    fn held_replies(&mut self) -> &mut Vec<HeldReply> {
+        &mut self.replies
     }
 }
 

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::pending::Pending;
 use super::record::Entry;
 use super::turn::Turn;
+use crate::wire::batch::Marker;
 use crate::wire::messages::*;
 use crate::wire::stored::OffsetValue;
 use crate::wire::{ErrorCode, Uuid};
@@ -18,7 +20,7 @@ pub(super) struct Committed {
 }
 
 impl Committed {
-    fn weight(&self) -> usize {
+    pub(super) fn weight(&self) -> usize {
         OFFSET_BYTES + self.value.metadata.len()
     }
 }
@@ -27,22 +29,48 @@ impl Committed {
 pub(super) struct Offsets {
     topics: BTreeMap<String, BTreeMap<i32, Committed>>,
     weight: usize,
+    pending: Pending,
 }
 
 impl Offsets {
     pub(super) fn is_empty(&self) -> bool {
-        self.topics.is_empty()
+        self.topics.is_empty() && self.pending.is_empty()
     }
 
     pub(super) fn weight(&self) -> usize {
-        self.weight
+        self.weight + self.pending.weight()
     }
 
     fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
         self.topics.get(topic)?.get(&partition)
     }
 
-    pub(super) fn apply(&mut self, topic: &str, partition: i32, committed: Option<Committed>) {
+    /// `producer` is that of the transaction that the offset is in.
+    pub(super) fn apply(
+        &mut self,
+        topic: &str,
+        partition: i32,
+        committed: Option<Committed>,
+        producer: Option<i64>,
+    ) {
+        match (producer, committed) {
+            (Some(producer), Some(committed)) => {
+                self.pending.add(topic, partition, producer, committed)
+            }
+            (_, committed) => {
+                self.pending.supersede(topic, partition);
+                self.store(topic, partition, committed);
+            }
+        }
+    }
+
+    pub(super) fn resolve(&mut self, marker: &Marker) {
+        for (topic, partition, committed) in self.pending.resolve(marker) {
+            self.store(&topic, partition, Some(committed));
+        }
+    }
+
+    fn store(&mut self, topic: &str, partition: i32, committed: Option<Committed>) {
         if !self.topics.contains_key(topic) {
             self.topics.insert(topic.to_owned(), BTreeMap::new());
             self.weight += TOPIC_BYTES + topic.len();
@@ -61,7 +89,12 @@ impl Offsets {
     }
 
     fn set(&mut self, turn: &mut Turn, topic: &str, partition: i32, committed: Option<Committed>) {
-        self.apply(topic, partition, committed.clone());
+        self.apply(
+            topic,
+            partition,
+            committed.clone(),
+            turn.producer.map(|it| it.id),
+        );
         turn.entries.push(Entry::Offset {
             topic: topic.to_owned(),
             partition,
@@ -76,7 +109,11 @@ impl Offsets {
         request: &OffsetCommitRequest,
     ) -> Vec<ErrorCode> {
         let env = turn.env;
-        let weight_max = self.weight + turn.room.offsets;
+        // A transaction's offsets are held twice for a moment, which must not stop a group that exists.
+        let (weight_max, pending_max) = (
+            self.weight() + turn.room.offsets,
+            self.weight() + turn.room.growth,
+        );
         let expire_ms = match request.retention_time_ms {
             ..0 => -1,
             retention => env.now_ms.saturating_add(retention),
@@ -104,7 +141,11 @@ impl Offsets {
                     },
                 };
                 let freed = self.get(name, index).map_or(0, Committed::weight);
-                if committed.weight() > freed && self.weight + committed.weight() > weight_max {
+                let limit = match committed.weight() > freed {
+                    true => Some(weight_max),
+                    false => turn.producer.map(|_| pending_max),
+                };
+                if limit.is_some_and(|limit| self.weight() + committed.weight() > limit) {
                     return ErrorCode::INVALID_COMMIT_OFFSET_SIZE;
                 }
                 self.set(turn, name, index, Some(committed));
@@ -120,10 +161,12 @@ impl Offsets {
         outcomes
     }
 
-    /// With `None`, all that are committed.
+    /// With `None`, all that are committed. With `only_stable`, one that a transaction may yet
+    /// change gets an error.
     pub(super) fn fetch(
         &self,
         asked: Option<Vec<OffsetFetchRequestTopics>>,
+        only_stable: bool,
     ) -> Vec<OffsetFetchResponseTopics> {
         let asked = asked.unwrap_or_else(|| {
             let all = |(name, partitions): (&String, &BTreeMap<i32, _>)| OffsetFetchRequestTopics {
@@ -135,6 +178,9 @@ impl Offsets {
         // Repeats of long metadata would let a small request ask for a huge reply.
         let mut metadata_left = self.weight;
         let mut fetch_one = |topic: &str, partition_index| {
+            if only_stable && self.pending.has(topic, partition_index) {
+                return Some(refused(partition_index, ErrorCode::UNSTABLE_OFFSET_COMMIT));
+            }
             let value = self.get(topic, partition_index).map(|found| &found.value);
             let metadata = value.map_or("", |value| &value.metadata);
             let left = metadata_left.checked_sub(metadata.len())?;
@@ -149,7 +195,10 @@ impl Offsets {
         };
         let fetch_topic = |topic: OffsetFetchRequestTopics| OffsetFetchResponseTopics {
             partitions: (topic.partition_indexes.iter())
-                .map(|&index| fetch_one(&topic.name, index).unwrap_or_else(|| repeated(index)))
+                .map(|&index| {
+                    fetch_one(&topic.name, index)
+                        .unwrap_or_else(|| refused(index, ErrorCode::INVALID_REQUEST))
+                })
                 .collect(),
             name: topic.name,
         };
@@ -157,28 +206,36 @@ impl Offsets {
     }
 
     pub(super) fn delete(&mut self, turn: &mut Turn, topic: &str, partition: i32) {
-        if self.get(topic, partition).is_some() {
+        if self.get(topic, partition).is_some() || self.pending.has(topic, partition) {
             self.set(turn, topic, partition, None);
         }
     }
 
     pub(super) fn delete_if(&mut self, turn: &mut Turn, doomed: impl Fn(&str, &Committed) -> bool) {
+        // A tombstone also voids what transactions have pending, so the latest value decides.
         let mut found = Vec::new();
         for (topic, partitions) in &self.topics {
-            let chosen = partitions.iter().filter(|(_, it)| doomed(topic, it));
+            let chosen = (partitions.iter())
+                .filter(|(index, it)| doomed(topic, it) && !self.pending.has(topic, **index));
             found.extend(chosen.map(|(&partition, _)| (topic.clone(), partition)));
         }
+        let pending = self
+            .pending
+            .latest()
+            .filter(|((topic, _), it)| doomed(topic, it));
+        found.extend(pending.map(|(key, _)| key.clone()));
         for (topic, partition) in found {
             self.set(turn, &topic, partition, None);
         }
     }
 }
 
-fn repeated(partition_index: i32) -> OffsetFetchResponsePartitions {
+fn refused(partition_index: i32, error_code: ErrorCode) -> OffsetFetchResponsePartitions {
     OffsetFetchResponsePartitions {
         partition_index,
         committed_offset: -1,
-        error_code: ErrorCode::INVALID_REQUEST,
+        metadata: Some(String::new()),
+        error_code,
         ..Default::default()
     }
 }

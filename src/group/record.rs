@@ -7,7 +7,9 @@ use bytes::Bytes;
 use super::consumer::{Current, Progress};
 use super::offsets::Committed;
 use super::partitions::{Partitions, by_topic, from_topics};
-use crate::wire::batch::{BatchBuilder, Record};
+use crate::coordinator::Unreadable;
+use crate::partition::ProducerEpoch;
+use crate::wire::batch::{BatchBuilder, Compression, Marker, Record};
 use crate::wire::stored::*;
 use crate::wire::{DecodeError, Output, Uuid, Versioned};
 
@@ -39,20 +41,18 @@ pub(super) enum Entry {
     Current(String, Option<Current>),
 }
 
-/// What one operation did to one group.
 #[derive(Debug)]
-pub(crate) struct Change {
-    pub(super) group: Rc<str>,
-    pub(super) at_ms: i64,
-    pub(super) entries: Vec<Entry>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Unreadable {
-    #[error("{0}")]
-    Malformed(#[from] DecodeError),
-    #[error("its kind, {0}, is unknown")]
-    Kind(i16),
+pub(super) enum Change {
+    /// What one operation did to one group.
+    Entries {
+        group: Rc<str>,
+        at_ms: i64,
+        /// Whose transaction they belong to.
+        producer: Option<ProducerEpoch>,
+        entries: Vec<Entry>,
+    },
+    /// With its time.
+    Marker(Marker, i64),
 }
 
 impl Entry {
@@ -165,18 +165,21 @@ fn current_from(value: CurrentValue) -> Current {
 const BATCH_BYTES: usize = 256 << 10;
 
 /// Packs changes into batches, one at a time, so that only one is in memory.
-pub(crate) struct Batches {
-    changes: std::vec::IntoIter<Change>,
+pub(super) struct Batches {
+    changes: std::iter::Peekable<std::vec::IntoIter<Change>>,
     open: Option<(GroupKey, i64, std::vec::IntoIter<Entry>)>,
+    /// That of the last change opened. A batch has one.
+    producer: Option<ProducerEpoch>,
     /// A crash keeps a batch whole or not at all, so a change is split only beyond this.
     split_bytes: usize,
 }
 
 impl Batches {
-    pub(crate) fn new(changes: Vec<Change>, split_bytes: usize) -> Self {
+    pub(super) fn new(changes: Vec<Change>, split_bytes: usize) -> Self {
         Self {
-            changes: changes.into_iter(),
+            changes: changes.into_iter().peekable(),
             open: None,
+            producer: None,
             split_bytes,
         }
     }
@@ -186,19 +189,33 @@ impl Iterator for Batches {
     type Item = Bytes;
 
     fn next(&mut self) -> Option<Bytes> {
-        let mut batch = BatchBuilder::new(crate::wire::batch::Compression::None);
+        let mut batch = BatchBuilder::new(Compression::None);
         let (mut bytes, mut key_out, mut value_out) = (0, Output::default(), Output::default());
         while bytes < self.split_bytes {
             let Some((key, at_ms, entries)) = &mut self.open else {
-                let Some(change) = (bytes < BATCH_BYTES).then(|| self.changes.next()).flatten()
-                else {
-                    break;
+                let fits = |next: &Change| match next {
+                    Change::Entries { producer, .. } if *producer == self.producer => {
+                        bytes < BATCH_BYTES
+                    }
+                    _ => bytes == 0,
                 };
-                let key = GroupKey {
-                    group: change.group.to_string(),
-                    ..GroupKey::default()
-                };
-                self.open = Some((key, change.at_ms, change.entries.into_iter()));
+                match self.changes.next_if(fits) {
+                    None => break,
+                    Some(Change::Marker(marker, at_ms)) => return Some(marker.to_batch(at_ms)),
+                    Some(Change::Entries {
+                        group,
+                        at_ms,
+                        producer,
+                        entries,
+                    }) => {
+                        let key = GroupKey {
+                            group: group.to_string(),
+                            ..GroupKey::default()
+                        };
+                        (self.open, self.producer) =
+                            (Some((key, at_ms, entries.into_iter())), producer);
+                    }
+                }
                 continue;
             };
             let Some(entry) = entries.next() else {
@@ -219,6 +236,9 @@ impl Iterator for Batches {
             let value = value.map(|()| &value_out.bytes[..]);
             batch.push(*at_ms, Some(&key_out.bytes), value, header.as_slice());
             bytes += key_out.bytes.len() + value_out.bytes.len();
+        }
+        if let Some(ProducerEpoch { id, epoch }) = self.producer {
+            batch = batch.producer(id, epoch, -1).transactional();
         }
         (bytes > 0).then(|| batch.finish())
     }

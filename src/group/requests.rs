@@ -10,6 +10,7 @@ use super::{Claim, Client, Coordinator, Env, Responder, migration};
 use crate::cluster::Refusal;
 use crate::config::Settings;
 use crate::metrics::{self, Counter};
+use crate::partition::ProducerEpoch;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
@@ -48,6 +49,20 @@ fn check_join(request: &JoinGroupRequest, settings: &Settings) -> Result<(), Err
         return Err(ErrorCode::MESSAGE_TOO_LARGE);
     }
     Ok(())
+}
+
+fn check_commit(request: &OffsetCommitRequest) -> Result<Claim<'_>, ErrorCode> {
+    let key_bytes = |topic: &OffsetCommitRequestTopic| {
+        topic.partitions.len() * (request.group_id.len() + topic.name.len())
+    };
+    if request.topics.iter().map(key_bytes).sum::<usize>() > COMMIT_BYTES_MAX {
+        return Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
+    }
+    Ok(Claim {
+        member_id: &request.member_id,
+        instance_id: request.group_instance_id.as_deref(),
+        generation: request.generation_id_or_member_epoch,
+    })
 }
 
 impl Coordinator {
@@ -187,17 +202,7 @@ impl Coordinator {
         request: &OffsetCommitRequest,
         version: i16,
     ) -> Result<Vec<ErrorCode>, ErrorCode> {
-        let key_bytes = |topic: &OffsetCommitRequestTopic| {
-            topic.partitions.len() * (request.group_id.len() + topic.name.len())
-        };
-        if request.topics.iter().map(key_bytes).sum::<usize>() > COMMIT_BYTES_MAX {
-            return Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
-        }
-        let who = Claim {
-            member_id: &request.member_id,
-            instance_id: request.group_instance_id.as_deref(),
-            generation: request.generation_id_or_member_epoch,
-        };
+        let who = check_commit(request)?;
         self.on_group(env, &request.group_id, |group, turn| {
             if group.is_vacant() && who.generation >= 0 {
                 return Err(match version {
@@ -215,18 +220,51 @@ impl Coordinator {
         })
     }
 
+    /// As [`Coordinator::commit`], in a transaction. A producer need not say which member it works
+    /// for, but if it does, that one must be current (KIP-447).
+    pub(crate) fn commit_pending(
+        &mut self,
+        env: &Env,
+        request: &OffsetCommitRequest,
+        producer: ProducerEpoch,
+    ) -> Result<Vec<ErrorCode>, ErrorCode> {
+        let who = check_commit(request)?;
+        self.on_group(env, &request.group_id, |group, turn| {
+            let is_named =
+                who.generation >= 0 || !who.member_id.is_empty() || who.instance_id.is_some();
+            let is_vacant = group.is_vacant();
+            let checked = match &mut group.membership {
+                _ if !is_named => Ok(()),
+                _ if is_vacant && who.generation >= 0 => Err(ErrorCode::ILLEGAL_GENERATION),
+                Membership::Classic(group) => group.check_commit(turn, &who),
+                Membership::Consumers(group) => group.check_commit(&who, i16::MAX),
+            };
+            match checked {
+                // Producers know neither of these.
+                Ok(()) | Err(ErrorCode::REBALANCE_IN_PROGRESS) => {}
+                Err(ErrorCode::STALE_MEMBER_EPOCH) => return Err(ErrorCode::ILLEGAL_GENERATION),
+                Err(code) => return Err(code),
+            }
+            turn.producer = Some(producer);
+            let outcomes = group.offsets.commit(turn, request);
+            metrics::add(Counter::OffsetCommits, turn.entries.len());
+            Ok(outcomes)
+        })
+    }
+
     pub(crate) fn fetch_offsets(
         &self,
         request: OffsetFetchRequestGroup,
+        only_stable: bool,
     ) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
         let Some(group) = self.groups.get(&request.group_id[..]) else {
-            return Ok(Offsets::default().fetch(request.topics));
+            return Ok(Offsets::default().fetch(request.topics, only_stable));
         };
         if let Membership::Consumers(group) = &group.membership {
             let member_id = request.member_id.as_deref().unwrap_or_default();
             group.check_fetch(member_id, request.member_epoch)?;
         }
-        Ok(group.offsets.fetch(request.topics))
+        Ok(group.offsets.fetch(request.topics, only_stable))
     }
 
     pub(crate) fn delete_offsets(

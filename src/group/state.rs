@@ -35,7 +35,7 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub(super) fn replay(&mut self, entry: Entry, at_ms: i64) {
+    pub(super) fn replay(&mut self, entry: Entry, producer: Option<i64>, at_ms: i64) {
         use Entry::*;
         match (entry, &mut self.membership) {
             (
@@ -45,7 +45,7 @@ impl Group {
                     committed,
                 },
                 _,
-            ) => self.offsets.apply(&topic, partition, committed),
+            ) => self.offsets.apply(&topic, partition, committed, producer),
             (Classic(Some(value)), membership) => {
                 *membership = Membership::Classic(super::classic::Classic::restore(value));
             }

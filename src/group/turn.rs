@@ -1,25 +1,14 @@
 //! What an operation on a group is given, and what it leaves behind.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::record::Entry;
-use crate::cluster::Image;
-use crate::config::Settings;
+use crate::coordinator::{Env, HeldReply, Responder};
 
 /// The part of a member's id that its client chooses.
 const ID_PREFIX_BYTES_MAX: usize = 255;
 /// The members of a classic group are stored as one record, which this keeps within a batch.
 const MEMBERS_BYTES_MAX: usize = 32 << 20;
-
-/// The world outside the coordinator, at one moment.
-pub(crate) struct Env<'a> {
-    pub(crate) now: Instant,
-    pub(crate) now_ms: i64,
-    pub(crate) settings: &'a Settings,
-    pub(crate) image: &'a Arc<Image>,
-    pub(crate) random: &'a dyn Fn() -> u64,
-}
 
 impl Env<'_> {
     pub(super) fn after_ms(&self, millis: i32) -> Instant {
@@ -46,18 +35,12 @@ pub(crate) struct Client {
     pub(crate) host: String,
 }
 
-/// Takes the answer to a request that may have to wait for other members.
-pub(crate) type Responder<T> = Box<dyn FnOnce(T)>;
-
-/// An answer that must not be sent before the changes made so far are committed.
-pub(crate) type HeldReply = Box<dyn FnOnce()>;
-
 /// How much memory may still be taken. Offsets run out first and then new members, so that
 /// the groups that exist can go on rebalancing.
 pub(super) struct Room {
     pub(super) offsets: usize,
     new_members: usize,
-    growth: usize,
+    pub(super) growth: usize,
 }
 
 impl Room {
@@ -77,6 +60,8 @@ pub(super) struct Turn<'a> {
     pub(super) group_id: &'a str,
     pub(super) room: Room,
     pub(super) entries: Vec<Entry>,
+    /// The one whose transaction the entries belong to.
+    pub(super) producer: Option<crate::partition::ProducerEpoch>,
     pub(super) replies: &'a mut Vec<HeldReply>,
     /// When the group must next be looked at, if this turn knows of a time.
     pub(super) wakeup: Option<Instant>,

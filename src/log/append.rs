@@ -56,7 +56,7 @@ impl Store {
         } else if write_due {
             self.request_write(log, end);
         }
-        log.observer.appended(&header, now_ms);
+        log.observer.appended(&header, &batch.bytes, now_ms);
         self.note_appended(size);
         metrics::add(Counter::AppendedBytes, size);
         metrics::add(Counter::AppendedRecords, header.record_count as usize);

@@ -3,7 +3,7 @@
 //! Fields follow each other in the order declared. An option is a `u8` of 0 or 1 and then its
 //! value, and an enum is its `u8` kind and then its fields.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
@@ -177,25 +177,21 @@ impl<T: Codec> Codec for Arc<T> {
     }
 }
 
-impl<T: Codec> Codec for Vec<T> {
-    fn put(&self, out: &mut Vec<u8>) {
-        encoding::put_list(out, self.iter(), |out, item| item.put(out));
-    }
+macro_rules! lists {
+    ($($List:ident $(: $Bound:ident)?),*) => {$(
+        impl<T: Codec $(+ $Bound)?> Codec for $List<T> {
+            fn put(&self, out: &mut Vec<u8>) {
+                encoding::put_list(out, self.iter(), |out, item| item.put(out));
+            }
 
-    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
-        encoding::get_list(input, T::get)
-    }
+            fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+                encoding::get_list(input, T::get)
+            }
+        }
+    )*};
 }
 
-impl<T: Codec + Ord> Codec for BTreeSet<T> {
-    fn put(&self, out: &mut Vec<u8>) {
-        encoding::put_list(out, self.iter(), |out, item| item.put(out));
-    }
-
-    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
-        encoding::get_list(input, T::get)
-    }
-}
+lists!(Vec, VecDeque, BTreeSet: Ord);
 
 impl<K: Codec + Ord, V: Codec> Codec for BTreeMap<K, V> {
     fn put(&self, out: &mut Vec<u8>) {

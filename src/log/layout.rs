@@ -35,6 +35,15 @@ pub(super) fn index(dir: &Path, base_offset: i64) -> PathBuf {
     dir.join(format!("{base_offset:020}.idx"))
 }
 
+pub(super) fn aborts(dir: &Path, last_marker_offset: i64) -> PathBuf {
+    dir.join(format!("{last_marker_offset:020}.aborts"))
+}
+
+/// The offset in such a name, or in that of one half written.
+pub(super) fn aborts_name(name: &str) -> Option<i64> {
+    base_offset(name.trim_end_matches(".new"), ".aborts")
+}
+
 /// Where bytes cut from `byte` onwards are kept.
 pub(super) fn torn(dir: &Path, base_offset: i64, byte: u64) -> PathBuf {
     dir.join(format!("{base_offset:020}{TORN_MARK}{byte:010}"))

@@ -6,6 +6,7 @@
 //! later, and a checkpoint then frees the journal. `docs/storage-format.md`
 //! has the formats and the rules that recovery relies on.
 
+mod aborts;
 mod append;
 mod cache;
 mod checkpoint;
@@ -33,6 +34,7 @@ mod trim;
 use std::io;
 use std::time::Duration;
 
+pub(crate) use aborts::{Aborted, AbortedSet, FindAborted};
 pub(crate) use compact::{CleanerLimits, Compaction};
 pub(crate) use read::{Extract, ReadLimits};
 pub(crate) use recovery::{Assigned, Recovery};

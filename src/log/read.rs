@@ -7,7 +7,7 @@ use super::state::State;
 use super::tail::push_joined;
 use super::{Log, LogError, Store};
 use crate::io::Slice;
-use crate::wire::batch::BatchHeader;
+use crate::wire::batch::{BatchHeader, HEADER_BYTES};
 
 #[derive(Clone, Copy)]
 pub(crate) struct ReadLimits {
@@ -29,26 +29,39 @@ pub(crate) struct Extract {
 }
 
 impl Extract {
+    pub(crate) fn to_vec(&self) -> Vec<u8> {
+        Vec::from_iter(self.slices.iter().map(|slice| &slice[..])).concat()
+    }
+
+    /// A batch may lie across slices.
+    pub(crate) fn headers(&self) -> impl Iterator<Item = BatchHeader> {
+        let (mut slices, mut skip) = (&self.slices[..], 0usize);
+        std::iter::from_fn(move || {
+            while let Some(rest) = skip.checked_sub(slices.first()?.len()) {
+                (slices, skip) = (&slices[1..], rest);
+            }
+            let rest = slices[0][skip..]
+                .iter()
+                .chain(slices[1..].iter().flat_map(|it| it.iter()));
+            let mut fixed = [0; HEADER_BYTES];
+            fixed
+                .iter_mut()
+                .zip(rest)
+                .for_each(|(to, from)| *to = *from);
+            let header = BatchHeader::parse(&fixed).ok()?;
+            skip += header.size;
+            Some(header)
+        })
+    }
+
     pub(crate) fn base_offset(&self) -> Option<i64> {
-        let bytes = self.slices.iter().flat_map(|slice| slice.iter());
-        let field = bytes.take(size_of::<i64>());
-        (self.bytes > 0).then(|| field.fold(0, |offset, byte| offset << 8 | i64::from(*byte)))
+        self.headers().next().map(|header| header.base_offset)
     }
 
     /// The offset after these batches, if there are some and compaction has emptied them all.
     pub(crate) fn end_of_gap(&self) -> Option<i64> {
-        let mut end = None;
-        for slice in &self.slices {
-            let mut rest = &slice[..];
-            while !rest.is_empty() {
-                let header = BatchHeader::parse(rest).ok()?;
-                rest = rest
-                    .get(header.size..)
-                    .filter(|_| header.record_count == 0)?;
-                end = Some(header.next_offset());
-            }
-        }
-        end
+        (self.bytes > 0 && self.headers().all(|it| it.record_count == 0))
+            .then_some(self.next_offset)
     }
 
     /// Counts the next batch in, if the limits allow.

@@ -21,7 +21,8 @@ pub(crate) trait Observer {
     fn snapshot(&self) -> Vec<u8>;
     /// Whether a batch read from disk can have this leader epoch, which its checksum leaves out.
     fn expects_epoch(&self, header: &BatchHeader) -> bool;
-    fn appended(&self, header: &BatchHeader, now_ms: i64);
+    /// `batch` may lack its offset and leader epoch, which `header` has.
+    fn appended(&self, header: &BatchHeader, batch: &[u8], now_ms: i64);
     /// Whether the state could not be rebuilt without this batch's header, even if its records go.
     fn needs_header(&self, header: &BatchHeader) -> bool;
     fn truncated(&self, next_offset: i64);

@@ -41,6 +41,8 @@ metrics!(Counter {
     FetchSessionsEvicted = "fetch_sessions_evicted": "Idle fetch sessions ended to make room for others",
     OffsetCommits = "offset_commits": "Offsets committed, one for each partition",
     Rebalances = "rebalances": "New generations of classic groups, and new assignments of consumer groups",
+    TransactionsCommitted = "transactions_committed": "Transactions committed, with all their markers written",
+    TransactionsAborted = "transactions_aborted": "Transactions aborted, by their producers, by successors or by timeout",
     ReplicatedBytes = "replicated_bytes": "Record bytes sent to followers",
     LeaderElections = "leader_elections": "Times a partition here became the leader",
     ReplicaTruncations = "replica_truncations": "Times a follower cut records that its leader lacked",
@@ -60,6 +62,8 @@ metrics!(Gauge {
     FetchSessions = "fetch_sessions": "Open fetch sessions",
     Groups = "groups": "Groups coordinated",
     GroupMemoryBytes = "group_memory_bytes": "Memory counted for members and committed offsets",
+    TransactionalIds = "transactional_ids": "Transactional ids coordinated",
+    TransactionsOpen = "transactions_open": "Transactions that have begun and not yet ended",
     TailCacheBytes = "tail_cache_bytes": "Memory in the tail cache",
     RequestMemoryBytes = "request_memory_bytes": "Memory reserved for requests",
 });

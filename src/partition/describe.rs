@@ -13,15 +13,11 @@ impl Partition {
     pub(crate) fn describe_producers(&self) -> Result<Vec<ProducerState>, ErrorCode> {
         self.log().check_online()?;
         let producers = self.ledger.producers.borrow();
-        let describe = |(producer_id, epoch, last_sequence, last_timestamp)| ProducerState {
-            producer_id,
-            producer_epoch: i32::from(epoch),
-            last_sequence,
-            last_timestamp,
-            // Only a transaction's marker sets it.
-            coordinator_epoch: -1,
-            ..Default::default()
+        let open_since = |id| self.ledger.transactions().open_since(id).unwrap_or(-1);
+        let complete = |it: ProducerState| ProducerState {
+            current_txn_start_offset: open_since(it.producer_id),
+            ..it
         };
-        Ok(producers.last_appends().map(describe).collect())
+        Ok(producers.describe().map(complete).collect())
     }
 }

@@ -142,8 +142,8 @@ impl Partition {
         let (log, end) = (self.log(), self.log().next_offset());
         let own = self.ledger.epochs.borrow().end_of(epoch, i32::MAX, end);
         let offset = own.map_or(leaders_end, |(_, own_end)| own_end.min(leaders_end));
-        if offset < log.compacted_until() {
-            // After an unclean election: the records to cut may have replaced some that stay.
+        if offset < (log.compacted_until()).max(self.ledger.transactions().settled_until()) {
+            // After an unclean election: the records to cut may have replaced or ended some that stay.
             return Err(LogError::OutOfRange);
         }
         self.store.truncate(&log, offset).await?;
@@ -198,6 +198,14 @@ impl Partition {
                 return self.note_trouble(Standing::OutOfStep);
             }
         }
+        // Compaction may remove a marker after a new replica has copied its transaction's records.
+        let stable = marks.start..marks.last_stable;
+        if marks.high_watermark <= log.next_offset() && ledger.transactions().any_open_from(stable)
+        {
+            tracing::warn!(dir = ?log.dir(), "this replica has missed the end of a transaction");
+            return self.note_trouble(Standing::Unfit);
+        }
+        self.file_aborted_if_due();
         let committed = marks.high_watermark.min(log.next_offset());
         if committed > ledger.high_watermark.get() {
             ledger.high_watermark.set(committed);

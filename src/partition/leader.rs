@@ -1,5 +1,6 @@
 //! A leader's rules for one epoch: what is committed, and who is in sync. No I/O.
 
+use super::gate::Gate;
 use super::progress::Progress;
 use super::wariness::Wariness;
 use super::{Leadership, Surroundings};
@@ -16,6 +17,7 @@ pub(super) struct Leader {
     pub(super) proposal: Option<Vec<(i32, u64)>>,
     pub(super) is_deposed: bool,
     pub(super) wariness: Wariness,
+    pub(super) gate: Gate,
     /// Where its own disk last stood, and for how many ticks it has owed more.
     disk_stall: (i64, u32),
     pub(super) sessions: u64,
@@ -29,6 +31,7 @@ impl Leader {
             proposal: None,
             is_deposed: false,
             wariness: Wariness::default(),
+            gate: Gate::default(),
             disk_stall: (0, 0),
             sessions: 0,
         }

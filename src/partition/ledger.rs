@@ -1,21 +1,24 @@
 //! What a partition derives from its log and its role, and who waits on it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Instant;
+
+use futures_channel::oneshot;
 
 use super::epochs::Epochs;
 use super::follower::Follower;
 use super::leader::Leader;
 use super::producers::Producers;
+use super::transactions::Transactions;
 use super::{Leadership, Surroundings};
 use crate::io::{Event, now_ms};
 use crate::log::codec::Codec;
 use crate::log::encoding::Malformed;
 use crate::log::{LogError, LogId, Observer};
 use crate::wire::ErrorCode;
-use crate::wire::batch::BatchHeader;
+use crate::wire::batch::{BatchHeader, Marker};
 
 /// What an append waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +35,13 @@ pub(crate) trait Acknowledge {
     fn stored(&self) {}
     /// After an error the batch may or may not be in the log.
     fn settle(&self, slot: usize, outcome: Result<(), ErrorCode>);
+}
+
+impl Acknowledge for Cell<Option<oneshot::Sender<Result<(), ErrorCode>>>> {
+    fn settle(&self, _: usize, outcome: Result<(), ErrorCode>) {
+        // The caller may have stopped waiting.
+        let _ = self.take().map(|caller| caller.send(outcome));
+    }
 }
 
 /// A parked fetch.
@@ -62,6 +72,9 @@ pub(crate) struct Ledger {
     pub(super) compacted_everywhere: Cell<i64>,
     pub(super) producers: RefCell<Producers>,
     pub(super) epochs: RefCell<Epochs>,
+    transactions: RefCell<Transactions>,
+    /// Aborted transactions are being written to a file.
+    pub(super) is_filing: Cell<bool>,
     /// Fires at each tick and echo, and when the role changes or a mend ends.
     pub(super) changed: Event,
     /// These two are bounded by the memory reserved for requests.
@@ -90,6 +103,8 @@ impl Ledger {
             compacted_everywhere: Cell::new(0),
             producers: RefCell::new(Producers::new(around.producer_quota.clone())),
             epochs: RefCell::default(),
+            transactions: RefCell::default(),
+            is_filing: Cell::new(false),
             changed: Event::default(),
             unstored: RefCell::default(),
             unreplicated: RefCell::default(),
@@ -100,6 +115,12 @@ impl Ledger {
 
     pub(super) fn leader_epoch(&self) -> i32 {
         self.leadership.borrow().leader_epoch
+    }
+
+    pub(super) fn transactions(&self) -> RefMut<'_, Transactions> {
+        let mut transactions = self.transactions.borrow_mut();
+        transactions.settle(self.high_watermark.get());
+        transactions
     }
 
     pub(super) fn as_leader<T>(
@@ -196,6 +217,7 @@ impl Observer for Ledger {
             self.compacted_everywhere.set(i64::get(&mut snapshot)?);
             self.epochs.borrow_mut().decode(&mut snapshot)?;
             self.producers.borrow_mut().decode(&mut snapshot)?;
+            self.transactions.replace(Codec::get(&mut snapshot)?);
         }
         Ok(())
     }
@@ -204,6 +226,7 @@ impl Observer for Ledger {
         let mut out = (self.high_watermark.get(), self.compacted_everywhere.get()).encoded();
         self.epochs.borrow().encode(&mut out);
         self.producers.borrow().encode(&mut out);
+        self.transactions().put(&mut out);
         out
     }
 
@@ -214,11 +237,15 @@ impl Observer for Ledger {
         }
     }
 
-    fn appended(&self, header: &BatchHeader, now_ms: i64) {
+    fn appended(&self, header: &BatchHeader, batch: &[u8], now_ms: i64) {
         self.epochs
             .borrow_mut()
             .note(header.leader_epoch, header.base_offset);
-        self.producers.borrow_mut().note(header, now_ms);
+        let marker = Marker::read(header, batch);
+        self.producers.borrow_mut().note(header, marker, now_ms);
+        if header.is_transactional() {
+            self.transactions().note(header, marker);
+        }
     }
 
     fn needs_header(&self, header: &BatchHeader) -> bool {
@@ -229,7 +256,10 @@ impl Observer for Ledger {
 
     fn truncated(&self, next_offset: i64) {
         self.epochs.borrow_mut().truncate(next_offset);
-        self.producers.borrow_mut().truncate(next_offset);
+        let transactions = &mut *self.transactions.borrow_mut();
+        transactions.truncate(next_offset);
+        let is_open = |id| transactions.open_since(id).is_some();
+        self.producers.borrow_mut().truncate(next_offset, is_open);
         for mark in [
             &self.durable,
             &self.high_watermark,

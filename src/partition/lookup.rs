@@ -1,6 +1,6 @@
 //! Finding offsets: the ends of the log, by time, and by leader epoch.
 
-use super::Partition;
+use super::{Isolation, Partition};
 use crate::wire::{ErrorCode, batch};
 
 /// An offset, with the timestamp and leader epoch of its record where they are known.
@@ -38,9 +38,9 @@ impl Partition {
         }
     }
 
-    pub(crate) fn latest(&self) -> Located {
+    pub(crate) fn latest(&self, isolation: Isolation) -> Located {
         Located {
-            offset: self.high_watermark(),
+            offset: self.readable_end(isolation),
             timestamp: None,
             leader_epoch: self.ledger.leader_epoch(),
         }
@@ -50,6 +50,7 @@ impl Partition {
     pub(crate) async fn by_time(
         &self,
         timestamp: i64,
+        isolation: Isolation,
         decompressed_bytes_max: usize,
     ) -> Result<Option<Located>, ErrorCode> {
         let mut offset = self.start_offset();
@@ -58,7 +59,7 @@ impl Partition {
             .find_by_time(&self.log(), timestamp, offset)
             .await?
         {
-            if header.next_offset() > self.high_watermark() {
+            if header.next_offset() > self.readable_end(isolation) {
                 break;
             }
             // The record that gave the batch its timestamp may lie before the log's start.
@@ -79,17 +80,25 @@ impl Partition {
     /// The first record with the largest timestamp (KIP-734).
     pub(crate) async fn newest_by_time(
         &self,
+        isolation: Isolation,
         decompressed_bytes_max: usize,
     ) -> Result<Option<Located>, ErrorCode> {
         let mut best = self
-            .by_time(self.log().max_timestamp().max(0), decompressed_bytes_max)
+            .by_time(
+                self.log().max_timestamp().max(0),
+                isolation,
+                decompressed_bytes_max,
+            )
             .await?;
         if best.is_none() {
             // That record is deleted or not yet committed, so bisect for the largest that is neither.
             let (mut low, mut high) = (0, self.log().max_timestamp());
             while low < high {
                 let middle = low + (high - low) / 2;
-                match self.by_time(middle, decompressed_bytes_max).await? {
+                match self
+                    .by_time(middle, isolation, decompressed_bytes_max)
+                    .await?
+                {
                     Some(found) => {
                         (low, best) = (
                             found.timestamp.unwrap_or(middle).saturating_add(1),

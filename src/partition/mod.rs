@@ -4,9 +4,12 @@
 //! watermark: the least that is durable on every replica in sync. With one replica, that is the
 //! log's durable offset.
 
+mod admission;
 mod describe;
 mod epochs;
 mod follower;
+mod gate;
+mod isolation;
 mod leader;
 mod leadership;
 mod ledger;
@@ -17,6 +20,7 @@ mod protocol;
 mod role;
 mod sending;
 mod surroundings;
+mod transactions;
 mod upkeep;
 mod wariness;
 
@@ -25,7 +29,10 @@ use std::cmp::Ordering;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 
+pub(crate) use admission::{Dispatch, ProducerEpoch};
 pub(crate) use follower::Channel;
+pub(crate) use gate::Stamp;
+pub(crate) use isolation::{Isolation, Reading};
 pub(crate) use leadership::{Leadership, Move, NO_LEADER};
 pub(crate) use ledger::{Acknowledge, Acks, Ledger, Watcher};
 pub(crate) use lookup::Located;
@@ -33,12 +40,14 @@ pub(crate) use protocol::{Echo, Extent, Order, Report, Standing};
 pub(crate) use sending::{Next, Shipment};
 pub(crate) use surroundings::{Due, Outlet, Surroundings};
 
+use futures_channel::oneshot;
+
 use self::ledger::Waiting;
-use self::producers::{ProducerQuota, Verdict};
+use self::producers::{ProducerQuota, Verdict, has_sequence};
 use crate::config::{Durability, TopicConfig};
 use crate::log::{Extract, Log, LogError, LogId, Policy, ReadLimits, Store};
 use crate::wire::ErrorCode;
-use crate::wire::batch::Batch;
+use crate::wire::batch::{Batch, BatchHeader};
 
 /// Bounds the work of one read. A gap takes several only if it spans segments or the byte limit.
 const GAPS_SKIPPED_MAX: usize = 64;
@@ -102,6 +111,8 @@ impl Partition {
             ledger,
             is_mending: Cell::new(false),
         });
+        let floor = start.max(partition.log().compacted_until());
+        partition.ledger.transactions().forget_before(floor);
         partition.take_up_role();
         partition
     }
@@ -195,6 +206,28 @@ impl Partition {
         verdict.unwrap_or(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))
     }
 
+    /// A batch was refused before it got here, and a later one must not overtake it.
+    pub(crate) fn note_refusal(&self) {
+        (self.ledger).as_leader(|leader, _| leader.wariness.begin(crate::io::now_ms()));
+    }
+
+    /// Whether a new batch fits its producer's transaction, or the lack of one.
+    fn check_transaction(&self, header: &BatchHeader) -> Result<(), ErrorCode> {
+        let (id, epoch) = (header.producer_id, header.producer_epoch);
+        if !has_sequence(header) {
+            Ok(())
+        } else if !header.is_transactional() {
+            let open = self.ledger.transactions().open_since(id);
+            open.map_or(Ok(()), |_| Err(ErrorCode::INVALID_TXN_STATE))
+        } else if self.admits(ProducerEpoch { id, epoch }) {
+            Ok(())
+        } else {
+            // A marker or an election came between. The retry asks the coordinator again.
+            self.note_refusal();
+            Err(ErrorCode::NOT_ENOUGH_REPLICAS)
+        }
+    }
+
     /// Appends a batch, or finds the earlier copy of it. Neither may be
     /// acknowledged before [`Partition::when_committed`] says so.
     pub(crate) fn append(
@@ -212,11 +245,22 @@ impl Partition {
             Verdict::Refuse(code) => return Err(code),
             Verdict::Duplicate(original) => (original.base_offset, original.max_timestamp),
             Verdict::Append => {
-                if !(producers.borrow_mut()).make_room_for(batch.header.producer_id, now_ms) {
+                self.check_transaction(&batch.header)?;
+                let is_open = |id| self.ledger.transactions().open_since(id).is_some();
+                if has_sequence(&batch.header)
+                    && !(producers.borrow_mut()).make_room_for(
+                        batch.header.producer_id,
+                        now_ms,
+                        is_open,
+                    )
+                {
                     return Err(ErrorCode::THROTTLING_QUOTA_EXCEEDED);
                 }
                 let stored = (self.store).append(log, batch, self.ledger.leader_epoch(), now_ms)?;
                 self.wake_followers();
+                if stored.is_control() {
+                    self.file_aborted_if_due();
+                }
                 (stored.base_offset, stored.max_timestamp)
             }
         };
@@ -248,28 +292,23 @@ impl Partition {
         });
     }
 
+    pub(crate) async fn until_committed(&self, offset: i64, acks: Acks) -> Result<(), ErrorCode> {
+        let (done, outcome) = oneshot::channel();
+        self.when_committed(offset, acks, Rc::new(Cell::new(Some(done))), 0);
+        (outcome.await).unwrap_or(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))
+    }
+
     /// Fires `watcher` when either end of the log moves, the leader changes or the partition stops.
     pub(crate) fn watch(&self, watcher: Rc<dyn Watcher>) {
         self.ledger.watch(watcher);
     }
 
-    fn limits(&self, bytes_max: usize, at_least_one: bool) -> ReadLimits {
+    fn limits(&self, bytes_max: usize, at_least_one: bool, isolation: Isolation) -> ReadLimits {
         ReadLimits {
-            end_offset: self.high_watermark(),
+            end_offset: self.readable_end(isolation),
             bytes_max,
             at_least_one,
         }
-    }
-
-    /// Committed batches from memory; `None` if they are only on disk.
-    pub(crate) fn read_tail(
-        &self,
-        offset: i64,
-        bytes_max: usize,
-    ) -> Result<Option<Extract>, ErrorCode> {
-        Ok(self
-            .log()
-            .read_tail(offset, self.limits(bytes_max, false))?)
     }
 
     /// Committed batches. A read that finds only a compaction gap goes on past it, because
@@ -279,16 +318,17 @@ impl Partition {
         offset: i64,
         bytes_max: usize,
         at_least_one: bool,
+        isolation: Isolation,
     ) -> Result<Extract, ErrorCode> {
         let log = self.log();
         let read_from = |offset| {
-            let limits = self.limits(bytes_max, at_least_one);
+            let limits = self.limits(bytes_max, at_least_one, isolation);
             self.store.read(&log, offset, limits)
         };
         let mut extract = read_from(offset).await?;
         for _ in 0..GAPS_SKIPPED_MAX {
             match extract.end_of_gap() {
-                Some(end) if end < self.high_watermark() => extract = read_from(end).await?,
+                Some(end) if end < self.readable_end(isolation) => extract = read_from(end).await?,
                 _ => break,
             }
         }

@@ -10,9 +10,11 @@ use std::rc::Rc;
 use bytes::{Buf, BufMut};
 use smallvec::SmallVec;
 
+use super::ProducerEpoch;
 use crate::log::encoding::{self, Malformed};
 use crate::wire::ErrorCode;
-use crate::wire::batch::BatchHeader;
+use crate::wire::batch::{BatchHeader, Marker};
+use crate::wire::messages::ProducerState;
 
 /// Clients keep at most this many batches in flight, and may retry any of them.
 const BATCHES_IN_FLIGHT: usize = 5;
@@ -59,8 +61,11 @@ pub(super) struct Stored {
 struct Producer {
     epoch: i16,
     last_append_ms: i64,
-    /// Oldest first; never empty.
+    /// Those of this epoch, oldest first.
     batches: SmallVec<[Stored; BATCHES_KEPT]>,
+    /// These two are of its last marker, or -1.
+    marker_offset: i64,
+    coordinator_epoch: i32,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -68,6 +73,11 @@ pub(super) enum Verdict {
     Append,
     Duplicate(Stored),
     Refuse(ErrorCode),
+}
+
+/// What the broker writes for a producer, its markers and its offsets, has none.
+pub(super) fn has_sequence(header: &BatchHeader) -> bool {
+    header.producer_id >= 0 && header.base_sequence >= 0
 }
 
 /// Sequences wrap from 2^31-1 to 0.
@@ -92,7 +102,7 @@ impl Producers {
     }
 
     pub(super) fn check(&self, header: &BatchHeader, log_was_never_written: bool) -> Verdict {
-        if header.producer_id < 0 {
+        if !has_sequence(header) {
             return Verdict::Append;
         }
         let expect = |sequence| match header.base_sequence == sequence {
@@ -137,19 +147,37 @@ impl Producers {
     /// Whether this is an unknown producer that does not begin at the beginning.
     pub(super) fn may_skip(&self, header: &BatchHeader) -> bool {
         header.producer_id >= 0
-            && header.base_sequence != 0
+            && header.base_sequence > 0
             && !self.by_id.contains_key(&header.producer_id)
     }
 
-    /// Each producer's id and epoch, and the last sequence and timestamp that it appended.
-    pub(super) fn last_appends(&self) -> impl Iterator<Item = (i64, i16, i32, i64)> {
-        self.by_id.iter().filter_map(|(id, producer)| {
-            let last = producer.batches.last()?;
-            Some((*id, producer.epoch, last.last_sequence, last.max_timestamp))
+    pub(super) fn check_epoch(&self, producer: ProducerEpoch) -> Result<(), ErrorCode> {
+        match self.by_id.get(&producer.id) {
+            Some(known) if producer.epoch < known.epoch => Err(ErrorCode::INVALID_PRODUCER_EPOCH),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn coordinator_epoch(&self, producer_id: i64) -> i32 {
+        (self.by_id.get(&producer_id)).map_or(-1, |it| it.coordinator_epoch)
+    }
+
+    pub(super) fn describe(&self) -> impl Iterator<Item = ProducerState> {
+        self.by_id.iter().map(|(id, producer)| {
+            let last = producer.batches.last();
+            ProducerState {
+                producer_id: *id,
+                producer_epoch: producer.epoch.into(),
+                last_sequence: last.map_or(-1, |it| it.last_sequence),
+                last_timestamp: (last.filter(|it| it.base_offset > producer.marker_offset))
+                    .map_or(producer.last_append_ms, |it| it.max_timestamp),
+                coordinator_epoch: producer.coordinator_epoch,
+                ..ProducerState::default()
+            }
         })
     }
 
-    pub(super) fn note(&mut self, header: &BatchHeader, now_ms: i64) {
+    pub(super) fn note(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
         if header.producer_id < 0 {
             return;
         }
@@ -159,15 +187,24 @@ impl Producers {
                 epoch: header.producer_epoch,
                 last_append_ms: now_ms,
                 batches: SmallVec::new(),
+                marker_offset: -1,
+                coordinator_epoch: -1,
             }
         });
         if std::mem::replace(&mut producer.epoch, header.producer_epoch) != header.producer_epoch {
             producer.batches.clear();
         }
+        producer.last_append_ms = now_ms;
+        if header.is_control() {
+            producer.marker_offset = header.base_offset;
+            marker.inspect(|it| producer.coordinator_epoch = it.coordinator_epoch);
+        }
+        if !has_sequence(header) {
+            return;
+        }
         if producer.batches.len() == BATCHES_KEPT {
             producer.batches.remove(0);
         }
-        producer.last_append_ms = now_ms;
         producer.batches.push(Stored {
             first_sequence: header.base_sequence,
             last_sequence: sequence_after(header.base_sequence, header.last_offset_delta),
@@ -176,7 +213,7 @@ impl Producers {
         });
     }
 
-    /// Whether it is its producer's last batch, or with `retried_at_ms` one that may then be sent again.
+    /// Whether it is its producer's last batch or marker, or with `retried_at_ms` one that may then be sent again.
     pub(super) fn depends_on(&self, header: &BatchHeader, retried_at_ms: Option<i64>) -> bool {
         self.by_id.get(&header.producer_id).is_some_and(|producer| {
             let may_retry =
@@ -187,20 +224,26 @@ impl Producers {
                     .iter()
                     .rev()
                     .take(if may_retry { BATCHES_KEPT } else { 1 });
-            needed.any(|stored| stored.base_offset == header.base_offset)
+            producer.marker_offset == header.base_offset
+                || needed.any(|stored| stored.base_offset == header.base_offset)
         })
     }
 
     /// Whether a batch from this producer may be noted. At the limit, producers that
     /// can no longer be retrying make way; forgetting any other would let duplicates in.
-    pub(super) fn make_room_for(&mut self, producer_id: i64, now_ms: i64) -> bool {
+    pub(super) fn make_room_for(
+        &mut self,
+        producer_id: i64,
+        now_ms: i64,
+        is_open: impl Fn(i64) -> bool,
+    ) -> bool {
         let has_room = |producers: &Self| !producers.quota.is_used_up_by(producers.by_id.len());
-        if producer_id < 0 || has_room(self) || self.by_id.contains_key(&producer_id) {
+        if has_room(self) || self.by_id.contains_key(&producer_id) {
             return true;
         }
         if (now_ms - self.last_sweep_ms).abs() >= SWEEP_INTERVAL_MS {
             self.last_sweep_ms = now_ms;
-            self.expire(now_ms - RETRY_WINDOW_MS);
+            self.expire(now_ms - RETRY_WINDOW_MS, is_open);
         }
         if !has_room(self)
             && (now_ms - self.quota.last_warning_ms.get()).abs() >= WARNING_INTERVAL_MS
@@ -214,22 +257,24 @@ impl Producers {
         has_room(self)
     }
 
-    pub(super) fn expire(&mut self, since_ms: i64) {
-        self.retain(|producer| producer.last_append_ms >= since_ms);
+    /// A producer whose transaction `is_open` stays, for an operator to find.
+    pub(super) fn expire(&mut self, since_ms: i64, is_open: impl Fn(i64) -> bool) {
+        self.retain(|id, producer| producer.last_append_ms >= since_ms || is_open(id));
     }
 
-    pub(super) fn truncate(&mut self, next_offset: i64) {
-        self.retain(|producer| {
-            producer
-                .batches
-                .retain(|stored| stored.base_offset < next_offset);
-            !producer.batches.is_empty()
+    pub(super) fn truncate(&mut self, next_offset: i64, is_open: impl Fn(i64) -> bool) {
+        self.retain(|id, producer| {
+            (producer.batches).retain(|stored| stored.base_offset < next_offset);
+            if producer.marker_offset >= next_offset {
+                producer.marker_offset = -1;
+            }
+            !producer.batches.is_empty() || producer.marker_offset >= 0 || is_open(id)
         });
     }
 
-    fn retain(&mut self, mut keep: impl FnMut(&mut Producer) -> bool) {
+    fn retain(&mut self, mut keep: impl FnMut(i64, &mut Producer) -> bool) {
         let before = self.by_id.len();
-        self.by_id.retain(|_, producer| keep(producer));
+        self.by_id.retain(|id, producer| keep(*id, producer));
         self.quota
             .entries
             .update(|count| count - (before - self.by_id.len()));
@@ -240,6 +285,8 @@ impl Producers {
             out.put_i64(*id);
             out.put_i16(producer.epoch);
             out.put_i64(producer.last_append_ms);
+            out.put_i64(producer.marker_offset);
+            out.put_i32(producer.coordinator_epoch);
             encoding::put_list(out, producer.batches.iter(), |out, stored| {
                 out.put_i32(stored.first_sequence);
                 out.put_i32(stored.last_sequence);
@@ -250,13 +297,14 @@ impl Producers {
     }
 
     pub(super) fn decode(&mut self, input: &mut &[u8]) -> Result<(), Malformed> {
-        self.retain(|_| false);
+        self.retain(|_, _| false);
         self.by_id = encoding::get_list(input, |input| {
             let (id, epoch, last_append_ms) = (
                 input.try_get_i64()?,
                 input.try_get_i16()?,
                 input.try_get_i64()?,
             );
+            let (marker_offset, coordinator_epoch) = (input.try_get_i64()?, input.try_get_i32()?);
             let batches = encoding::get_list(input, |input| {
                 Ok(Stored {
                     first_sequence: input.try_get_i32()?,
@@ -271,6 +319,8 @@ impl Producers {
                     epoch,
                     last_append_ms,
                     batches,
+                    marker_offset,
+                    coordinator_epoch,
                 },
             ))
         })?;
@@ -281,7 +331,7 @@ impl Producers {
 
 impl Drop for Producers {
     fn drop(&mut self) {
-        self.retain(|_| false);
+        self.retain(|_, _| false);
         self.quota.partitions.update(|count| count - 1);
     }
 }
@@ -321,7 +371,7 @@ mod tests {
                     Verdict::Append,
                     "seed {seed}"
                 );
-                producers.note(&batch, 0);
+                producers.note(&batch, None, 0);
                 sent.push(batch);
                 (sequence, offset) = (
                     sequence_after(sequence, batch.record_count),
@@ -359,8 +409,8 @@ mod tests {
         let admitted = |producers: &mut Producers, ids: std::ops::Range<i64>, now_ms| {
             let mut admit = |id| {
                 producers
-                    .make_room_for(id, now_ms)
-                    .then(|| producers.note(&header(id, 0, 1, id), now_ms))
+                    .make_room_for(id, now_ms, |_| false)
+                    .then(|| producers.note(&header(id, 0, 1, id), None, now_ms))
             };
             ids.filter_map(&mut admit).count()
         };

@@ -40,6 +40,7 @@ pub(crate) enum Action {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Marks {
     pub(crate) high_watermark: i64,
+    pub(crate) last_stable: i64,
     pub(crate) start: i64,
     /// Every replica has compacted this far, so none can miss a tombstone that goes from below it.
     pub(crate) compacted_everywhere: i64,
@@ -107,7 +108,7 @@ codec! {
         3 => Reset { start, producers },
         4 => Append { offset, bytes, marks },
     }
-    struct Marks { high_watermark, start, compacted_everywhere }
+    struct Marks { high_watermark, last_stable, start, compacted_everywhere }
     struct Echo { id, leader_epoch, session, standing }
     enum Standing { 1 => Holds(extent), 2 => Behind, 3 => Ahead, 4 => OutOfStep, 5 => Unfit, 6 => Failed }
     struct Extent { last_epoch, start, end, durable, compacted, compacted_everywhere }

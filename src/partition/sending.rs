@@ -53,6 +53,7 @@ impl Partition {
     fn marks(&self) -> Marks {
         Marks {
             high_watermark: self.high_watermark(),
+            last_stable: self.last_stable_offset(),
             start: self.start_offset(),
             compacted_everywhere: self.ledger.compacted_everywhere.get(),
         }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::Partition;
 use crate::config::TopicConfig;
 use crate::io::now;
-use crate::log::{CleanerLimits, Compaction, LogError};
+use crate::log::{CleanerLimits, Compaction, FindAborted, LogError};
 use crate::wire::ErrorCode;
 
 impl Partition {
@@ -36,16 +36,14 @@ impl Partition {
     pub(super) async fn trim(&self, offset: i64) -> Result<(), LogError> {
         let start_before = self.start_offset();
         self.store.advance_start(&self.log(), offset).await?;
-        self.note_trim(start_before);
+        self.note_trim(start_before).await;
         Ok(())
     }
 
     /// Applies retention, and forgets producers last heard from before `producers_since_ms`.
     pub(crate) async fn expire(&self, config: &TopicConfig, producers_since_ms: i64) {
-        self.ledger
-            .producers
-            .borrow_mut()
-            .expire(producers_since_ms);
+        let is_open = |id| self.ledger.transactions().open_since(id).is_some();
+        (self.ledger.producers.borrow_mut()).expire(producers_since_ms, is_open);
         // A follower keeps to its leader's start.
         if !config.cleanup_policy.delete || self.leads_in().is_none() {
             return;
@@ -53,17 +51,21 @@ impl Partition {
         let (log, start_before) = (self.log(), self.start_offset());
         let (ms, bytes) = (config.retention_ms, config.retention_bytes);
         // A log that cannot be trimmed has already said why.
-        let _ = (self.store.retain(&log, ms, bytes, self.high_watermark())).await;
-        self.note_trim(start_before);
+        let _ = (self
+            .store
+            .retain(&log, ms, bytes, self.last_stable_offset()))
+        .await;
+        self.note_trim(start_before).await;
     }
 
-    fn note_trim(&self, start_before: i64) {
+    async fn note_trim(&self, start_before: i64) {
         let start = self.start_offset();
         self.ledger.epochs.borrow_mut().forget_before(start);
         if start != start_before {
             self.ledger.fire_watchers();
             self.ledger.owe_echo();
             self.wake_followers();
+            self.forget_aborted().await;
         }
     }
 
@@ -78,16 +80,18 @@ impl Partition {
             lag_min_ms: config.min_compaction_lag_ms,
             lag_max_ms: config.max_compaction_lag_ms,
             dirty_ratio_min: config.min_cleanable_dirty_ratio,
-            end_offset: self.high_watermark(),
+            end_offset: self.last_stable_offset(),
             tombstones_end: match self.is_replicated() {
                 true => self.ledger.compacted_everywhere.get(),
                 false => i64::MAX,
             },
             limits,
         };
-        let got_further = self.store.compact(&self.log(), rules).await;
+        let find_aborted: FindAborted = &|offsets| Box::pin(self.find_aborted(offsets));
+        let got_further = self.store.compact(&self.log(), rules, find_aborted).await;
         if got_further {
             self.ledger.owe_echo();
+            self.forget_aborted().await;
         }
         got_further
     }

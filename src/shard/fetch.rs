@@ -14,8 +14,8 @@ use futures_util::future::{join_all, select_all};
 use super::mesh::{ByShard, Reply};
 use super::{Answer, Route, Shard};
 use crate::io::{Permit, race};
-use crate::log::Extract;
-use crate::partition::{Partition, Watcher};
+use crate::log::{Aborted, Extract};
+use crate::partition::{Isolation, Partition, Reading, Watcher};
 use crate::wire::ErrorCode;
 
 /// However short of memory the shard is, a fetch may return this much.
@@ -27,6 +27,7 @@ const SLICE_OVERHEAD_BYTES: usize = 64;
 pub(crate) struct Want {
     pub(crate) route: Route,
     pub(crate) offset: i64,
+    pub(crate) isolation: Isolation,
     pub(crate) bytes_max: usize,
     /// Negative if the client does not know.
     pub(crate) leader_epoch: i32,
@@ -46,17 +47,24 @@ pub(crate) struct FetchLimits {
 
 pub(crate) struct Fetched {
     pub(crate) high_watermark: i64,
+    pub(crate) last_stable_offset: i64,
     pub(crate) log_start_offset: i64,
     /// The client's log differs from ours after this epoch and offset.
     pub(crate) diverging: Option<(i32, i64)>,
     /// The client is to read from this node instead.
     pub(crate) referral: Option<i32>,
     pub(crate) records: Extract,
+    /// Under [`Isolation::Committed`], the transactions among `records` that the client must skip.
+    pub(crate) aborted: Vec<Aborted>,
     /// If `records` has more: an upper bound on what a read would give.
     available: usize,
 }
 
 impl Fetched {
+    fn drop_records(&mut self) {
+        (self.records, self.aborted) = Default::default();
+    }
+
     /// Whether the client has to act on it, so that it must be sent, and at once.
     pub(super) fn is_urgent(&self) -> bool {
         self.diverging.is_some() || self.referral.is_some()
@@ -79,10 +87,16 @@ impl Watcher for ParkedFetch {
     }
 }
 
-fn fetched(partition: &Partition, records: Extract, available: usize) -> Fetched {
+fn fetched(
+    partition: &Partition,
+    Reading { records, aborted }: Reading,
+    available: usize,
+) -> Fetched {
     let (high_watermark, log_start_offset) = (partition.high_watermark(), partition.start_offset());
     Fetched {
         high_watermark,
+        last_stable_offset: partition.last_stable_offset(),
+        aborted,
         log_start_offset,
         diverging: None,
         referral: None,
@@ -107,37 +121,33 @@ fn probe(partition: &Partition, want: &Want, budget: &mut usize) -> Outcome {
         if epoch < want.last_fetched_epoch || end_offset < want.offset {
             return Ok(Fetched {
                 diverging: Some((epoch, end_offset)),
-                ..fetched(partition, Extract::default(), 0)
+                ..fetched(partition, Reading::default(), 0)
             });
         }
     }
     if let Some(node) = (want.nearer).filter(|node| partition.may_refer_to(*node, want.offset)) {
         return Ok(Fetched {
             referral: Some(node),
-            ..fetched(partition, Extract::default(), 0)
+            ..fetched(partition, Reading::default(), 0)
         });
     }
-    let records = match partition.read_tail(want.offset, want.bytes_max.min(*budget))? {
-        Some(records) if records.bytes > 0 || !records.has_more => records,
+    let bytes_max = want.bytes_max.min(*budget);
+    let reading = match partition.read_tail(want.offset, bytes_max, want.isolation)? {
+        Some(reading) if reading.records.bytes > 0 || !reading.records.has_more => reading,
         _ => {
-            let unread = Extract {
-                has_more: true,
-                ..Extract::default()
-            };
-            return Ok(fetched(
-                partition,
-                unread,
-                partition.bytes_from_at_most(want.offset, want.bytes_max.max(1)),
-            ));
+            let available = partition.bytes_from_at_most(want.offset, want.bytes_max.max(1));
+            return Ok(fetched(partition, Reading::postponed(), available));
         }
     };
-    *budget -= records.bytes;
-    let available = if records.has_more {
-        want.bytes_max
-    } else {
-        records.bytes
-    };
-    Ok(fetched(partition, records, available))
+    let Extract {
+        bytes, has_more, ..
+    } = reading.records;
+    *budget -= bytes;
+    Ok(fetched(
+        partition,
+        reading,
+        if has_more { want.bytes_max } else { bytes },
+    ))
 }
 
 /// Whether to answer now. A partition with more than it may give counts with its limit.
@@ -280,7 +290,7 @@ impl Shard {
             } else if fetched.available > 0 {
                 let share = fetched.available.min(left);
                 left -= share;
-                fetched.records = Extract::default();
+                fetched.drop_records();
                 if share > 0 || is_first {
                     slots.push(slot);
                     reads.push(Ok((want.route, (*want, share, is_first))));
@@ -293,13 +303,18 @@ impl Shard {
         if !reads.is_empty() {
             let read = async |partition: &Partition,
                               (want, share, is_first): (Want, usize, bool)| {
-                let records = partition.read(want.offset, share, is_first).await?;
-                let available = if records.has_more {
-                    want.bytes_max.max(records.bytes).max(1)
-                } else {
-                    records.bytes
+                let reading = partition
+                    .read_isolated(want.offset, share, is_first, want.isolation)
+                    .await?;
+                let available = match reading.records {
+                    Extract {
+                        bytes,
+                        has_more: true,
+                        ..
+                    } => want.bytes_max.max(bytes).max(1),
+                    Extract { bytes, .. } => bytes,
                 };
-                Ok(fetched(partition, records, available))
+                Ok(fetched(partition, reading, available))
             };
             for (slot, outcome) in slots.into_iter().zip(self.on_partitions(reads, read).await) {
                 outcomes[slot] = outcome;
@@ -310,7 +325,7 @@ impl Shard {
         let (mut total, mut slices) = (0, 0);
         for fetched in outcomes.iter_mut().flatten() {
             if total > 0 && total + fetched.records.bytes > budget {
-                fetched.records = Extract::default();
+                fetched.drop_records();
             }
             total += fetched.records.bytes;
             slices += fetched.records.slices.len();

@@ -54,8 +54,8 @@ struct Entry {
     /// `None` once forgotten. The entry then stays while it is watched, so that a client that
     /// drops and adds a partition over and over makes only one watcher.
     asked: Option<FetchPartition>,
-    /// The high watermark and the log start.
-    told: Option<(i64, i64)>,
+    /// The high watermark, the last stable offset and the log start.
+    told: Option<(i64, i64, i64)>,
     /// Its place in the order in which the byte limit is dealt out.
     turn: u64,
     is_watched: bool,
@@ -152,7 +152,13 @@ impl SessionPartitions {
                 .get_mut(&key)
                 .expect("a due partition has an entry");
             let fetched = outcome.as_ref().ok().filter(|fetched| !fetched.is_urgent());
-            let bounds = fetched.map(|fetched| (fetched.high_watermark, fetched.log_start_offset));
+            let bounds = fetched.map(|it| {
+                (
+                    it.high_watermark,
+                    it.last_stable_offset,
+                    it.log_start_offset,
+                )
+            });
             let has_records = fetched.is_some_and(|fetched| fetched.records.bytes > 0);
             if has_records {
                 // To the back, so that a busy partition cannot starve the others.

@@ -157,7 +157,7 @@ impl Shard {
         let closed = self
             .on_all(async |shard| {
                 shard.replication.is_stopped.set(true);
-                shard.stop_groups();
+                shard.stop_slices();
                 shard.store.close().await
             })
             .await;

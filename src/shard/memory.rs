@@ -40,6 +40,8 @@ pub(crate) struct Limits {
     pub(crate) key_map_bytes: usize,
     /// Members and committed offsets.
     pub(crate) groups_bytes: usize,
+    /// Transactional ids, and the lists of their partitions.
+    pub(crate) transactions_bytes: usize,
     pub(crate) producers: usize,
     pub(crate) partitions: usize,
     pub(crate) connections: usize,
@@ -90,6 +92,7 @@ impl Limits {
             decompressed_bytes: (share / 8).min(64 * MIB),
             key_map_bytes: percent(5),
             groups_bytes: percent(8),
+            transactions_bytes: percent(3),
             producers: percent(4) / MEMORY_PER_PRODUCER,
             partitions: (memory_bytes / MEMORY_PER_PARTITION).min(PARTITIONS_MAX),
             connections,

@@ -6,12 +6,13 @@
 mod admin;
 mod cleaner;
 mod connections;
+mod errands;
 mod fetch;
 mod fetch_session;
 mod fetch_sessions;
-mod group_slice;
 mod groups;
 mod lifecycle;
+mod markers;
 mod memory;
 mod mesh;
 mod partitions;
@@ -20,6 +21,9 @@ mod probe;
 mod produce;
 mod publish;
 mod replication;
+mod slice;
+mod slices;
+mod transactions;
 mod unsynced;
 mod view;
 
@@ -37,26 +41,27 @@ pub(crate) use connections::{Connections, Ticket};
 pub(crate) use fetch::{FetchLimits, Fetched, Want};
 pub(crate) use fetch_session::PartitionKey;
 pub(crate) use fetch_sessions::FetchSession;
-pub(crate) use groups::GroupRoute;
 pub(crate) use memory::{DESCRIPTORS_PER_SHARD, Limits, Memory, SHARD_BYTES_MIN};
 pub(crate) use mesh::{Answer, Inbox};
 pub use probe::Probe;
 pub(crate) use produce::{Append, AppendOutcome, Settled};
+pub(crate) use slices::SliceRoute;
 pub(crate) use view::{Route, TopicView, View};
 
 use self::fetch_sessions::FetchSessions;
-use self::groups::Groups;
 use self::mesh::Mesh;
 use self::produce::WaitingAppends;
 use self::replication::{Replication, Throttles};
+use self::slices::Slices;
 use self::unsynced::Unsynced;
 use crate::cluster::{Member, Timing};
 use crate::config::Settings;
-use crate::io::{Event, Host, Pulse, Splicer, spawn};
+use crate::io::{Budget, Event, Host, Pulse, Splicer, spawn};
 use crate::log::{LogId, Store};
 use crate::metrics::{Counter, Gauge, Sample};
 use crate::partition::{Partition, Surroundings};
 use crate::wire::Uuid;
+use crate::{group, txn};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ShardId(pub(crate) u16);
@@ -128,14 +133,17 @@ pub(crate) struct Shard {
     partitions: RefCell<FxHashMap<LogId, Rc<Partition>>>,
     waiting_appends: WaitingAppends,
     fetch_sessions: FetchSessions,
-    groups: Groups,
+    groups: Slices<group::Coordinator>,
+    transactions: Slices<txn::Coordinator>,
     around: Rc<Surroundings>,
     replication: Replication,
     view_changed: Event,
     controller_id: Cell<Option<i32>>,
     producer_ids: Mutex<Range<i64>>,
-    /// Only on the first shard, like the next.
+    /// Only on the first shard, like the rest.
     member: OnceCell<Rc<Member>>,
+    /// By node and kind.
+    errand_turns: RefCell<FxHashMap<(i32, bool), Rc<Budget>>>,
     /// Held while the shards take up new metadata, and taken away when the node closes.
     unsynced: Mutex<Option<Unsynced>>,
 }
@@ -162,7 +170,9 @@ impl Shard {
             partitions: RefCell::default(),
             waiting_appends: WaitingAppends::default(),
             fetch_sessions: FetchSessions::default(),
-            groups: Groups::new(limits.groups_bytes),
+            groups: Slices::new(limits.groups_bytes),
+            transactions: Slices::new(limits.transactions_bytes),
+            errand_turns: RefCell::default(),
             around: Surroundings::new(settings.node_id, limits.producers, lag_ticks.ceil() as u32),
             replication: Replication::default(),
             view_changed: Event::default(),
@@ -235,7 +245,18 @@ impl Shard {
         );
         sample.set_gauge(Gauge::Connections, self.connections.count());
         sample.set_gauge(Gauge::FetchSessions, self.fetch_sessions.count());
-        sample.set_gauge(Gauge::Groups, self.groups.count());
+        sample.set_gauge(
+            Gauge::Groups,
+            self.groups.sum(group::Coordinator::group_count),
+        );
+        sample.set_gauge(
+            Gauge::TransactionalIds,
+            self.transactions.sum(txn::Coordinator::id_count),
+        );
+        sample.set_gauge(
+            Gauge::TransactionsOpen,
+            self.transactions.sum(txn::Coordinator::open_count),
+        );
         sample.set_gauge(Gauge::GroupMemoryBytes, self.groups.memory.used());
         sample.set_gauge(Gauge::TailCacheBytes, self.store.tail_cache_bytes());
         sample.set_gauge(Gauge::RequestMemoryBytes, self.memory.requests.used());

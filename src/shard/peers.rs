@@ -39,7 +39,12 @@ impl Shard {
         match other.purpose {
             _ if !own.admits(&other) => self.member().note_stranger(other),
             Purpose::Introduction { .. } => {}
-            Purpose::Calls { .. } => spawn(self.member().clone().serve(link)),
+            Purpose::Calls { .. } => {
+                let shard = self.clone();
+                spawn(
+                    (self.member().clone()).serve(link, move |body| shard.clone().run_errand(body)),
+                );
+            }
             Purpose::Replication { shard } => {
                 // Nodes with as many shards place partitions alike, and then no order crosses the mesh.
                 let (to, link) = (ShardId(shard % self.node.peers.len() as u16), link.detach());

@@ -131,7 +131,7 @@ impl Probe {
             for _ in 0..rounds {
                 let offset = start + (shard.host.random() % span) as i64;
                 partition
-                    .read(offset, 1, true)
+                    .read(offset, 1, true, Default::default())
                     .await
                     .expect("the offset is in the log");
             }

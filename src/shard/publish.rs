@@ -95,7 +95,7 @@ impl Shard {
             }
         }
         // Before anything can append to a partition that now follows.
-        self.update_groups();
+        self.update_slices();
     }
 
     /// The partitions that `view` adds to this shard.
@@ -133,7 +133,7 @@ impl Shard {
             shard.view_changed.notify();
             shard.update_replication();
             shard.forget_deleted_topics(&before.image);
-            shard.update_groups();
+            shard.update_slices();
         })
         .await;
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join4;
 
-use super::model::{World, check_bounds, joined};
+use super::model::{World, check_bounds};
 use super::node::{Node, Open};
 use super::{STEPS_MAX, for_each_seed, workload};
 use crate::io::Host;
@@ -70,7 +70,7 @@ async fn read_all(open: &Open) -> Option<Records> {
         if extract.is_err() && offset < open.log.start_offset() {
             return None;
         }
-        let next = unpack(&joined(&extract.unwrap().slices), offset, &mut records);
+        let next = unpack(&extract.unwrap().to_vec(), offset, &mut records);
         assert!(next > offset, "a read at {offset} makes no progress");
         offset = next;
     }
@@ -107,6 +107,14 @@ async fn start_and_check(world: &Rc<World>) -> Open {
         table(appended(&open, open.log.start_offset()))
     );
     open
+}
+
+async fn compact(world: &World, open: &Open) -> bool {
+    let none_aborted: crate::log::FindAborted = &|_| Box::pin(async { Ok(Default::default()) });
+    (open
+        .store
+        .compact(&open.log, rules(world, open), none_aborted))
+    .await
 }
 
 fn rules(world: &World, open: &Open) -> Compaction {
@@ -156,7 +164,7 @@ async fn work(world: Rc<World>) {
     };
     let compact = async {
         for _ in 0..12 {
-            open.store.compact(&open.log, rules(&world, open)).await;
+            compact(&world, open).await;
             pause(4000).await;
         }
     };
@@ -180,7 +188,7 @@ async fn settle(world: Rc<World>) {
     let open = start_and_check(&world).await;
     for _ in 0..3 {
         world.host.sleep(Duration::from_millis(100)).await;
-        while open.store.compact(&open.log, rules(&world, &open)).await {}
+        while compact(&world, &open).await {}
     }
     let (records, expected) = (
         read_all(&open).await.unwrap(),

@@ -35,6 +35,8 @@ const STEPS_MAX: u32 = 2_000_000;
 pub(crate) enum Bug {
     AcknowledgeBeforeReplication,
     CutAtHighWatermark,
+    WriteUnverified,
+    GiveUpOnMarkers,
 }
 
 thread_local! {

@@ -110,7 +110,7 @@ impl Observer for Tally {
         header.leader_epoch == LEADER_EPOCH
     }
 
-    fn appended(&self, header: &BatchHeader, _: i64) {
+    fn appended(&self, header: &BatchHeader, _: &[u8], _: i64) {
         self.seen.borrow_mut().push(header.base_offset);
     }
 
@@ -307,15 +307,7 @@ async fn check_contents(
         offset = tally
             .expected
             .borrow()
-            .check_read(offset, &joined(&extract.slices));
+            .check_read(offset, &extract.to_vec());
     }
     Ok(())
-}
-
-pub(super) fn joined(slices: &[crate::io::Slice]) -> Vec<u8> {
-    slices
-        .iter()
-        .map(|slice| &slice[..])
-        .collect::<Vec<_>>()
-        .concat()
 }

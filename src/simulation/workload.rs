@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 
-use super::model::{LEADER_EPOCH, World, joined};
+use super::model::{LEADER_EPOCH, World};
 use super::node::{Node, Open};
 use crate::io::Host;
 use crate::log::{LogError, ReadLimits};
@@ -131,7 +131,7 @@ async fn read(
     };
     let extract = store.read(log, offset, limits).await?;
     let expected = tally.expected.borrow();
-    assert!(expected.check_read(offset, &joined(&extract.slices)) <= end_offset.max(offset));
+    assert!(expected.check_read(offset, &extract.to_vec()) <= end_offset.max(offset));
     let first = expected
         .batches
         .get(expected.index_of(offset))

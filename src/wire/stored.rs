@@ -1,9 +1,11 @@
-//! The records of `__consumer_offsets`, in Kafka's layout, which lag monitors read.
+//! The records of the internal topics, in Kafka's layout, which lag monitors and its tools read.
 
 use bytes::Bytes;
 
 use super::Versioned;
-use super::messages::{ConsumerGroupHeartbeatTopicPartitions, JoinGroupRequestProtocol};
+use super::messages::{
+    ConsumerGroupHeartbeatTopicPartitions, JoinGroupRequestProtocol, TransactionTopic,
+};
 
 messages! {
     /// Its version is the kind of the record.
@@ -80,6 +82,25 @@ messages! {
         assigned: Vec<ConsumerGroupHeartbeatTopicPartitions> [0..],
         revoking: Vec<ConsumerGroupHeartbeatTopicPartitions> [0..],
     }
+
+    struct TransactionKey {
+        id: String [0..],
+    }
+
+    /// Kafka has no tags from 100 on, and skips them.
+    struct TransactionValue {
+        producer_id: i64 [0..],
+        producer_epoch: i16 [0..],
+        timeout_ms: i32 [0..],
+        status: i8 [0..],
+        partitions: Option<Vec<TransactionTopic>> [0.., null 0..],
+        updated_ms: i64 [0..],
+        started_ms: i64 [0..],
+        previous_producer_id: i64 [1.., tag 0] = -1,
+        client_version: i16 [1.., tag 2],
+        previous_epoch: i16 [1.., tag 100] = -1,
+        metadata_version: i64 [1.., tag 101],
+    }
 }
 
 nullable!(ClassicTerms);
@@ -101,4 +122,6 @@ versioned! {
     TargetEpochValue, flexible 0;
     TargetValue, flexible 0;
     CurrentValue, flexible 0;
+    TransactionKey, flexible i16::MAX;
+    TransactionValue, flexible 1;
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::draft::Draft;
 use super::elect::{elect, set_replicas};
 use super::topics::DEFAULT_REPLICAS_MAX;
-use crate::cluster::{BrokerState, OFFSETS_TOPIC, Reassignment, Refusal};
+use crate::cluster::internal::INTERNAL_TOPICS;
+use crate::cluster::{BrokerState, Reassignment, Refusal};
 use crate::log::LogId;
 use crate::partition::{Leadership, Move, NO_LEADER};
 use crate::wire::ErrorCode;
@@ -73,12 +74,11 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// Gives groups up to three replicas as the cluster grows, and the new node its share of them.
-    pub(super) fn spread_offsets_to(&mut self, node: i32) {
-        let Some(topic) = self.image.topic_named(OFFSETS_TOPIC).cloned() else {
-            return;
-        };
-        for (id, leadership) in topic.leaderships() {
+    /// Gives the internal topics up to three replicas as the cluster grows, and the new node its
+    /// share of their coordinators.
+    pub(super) fn spread_internal_topics_to(&mut self, node: i32) {
+        let topics = INTERNAL_TOPICS.map(|name| self.image.topic_named(name).cloned());
+        for (id, leadership) in topics.iter().flatten().flat_map(|it| it.leaderships()) {
             let mut to = leadership.target().to_vec();
             if to.len() < DEFAULT_REPLICAS_MAX && !to.contains(&node) {
                 to.insert(id.partition as usize % (to.len() + 1), node);

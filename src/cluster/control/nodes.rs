@@ -165,7 +165,7 @@ impl Draft<'_> {
                     ..broker.clone()
                 }));
                 if is_debut {
-                    self.spread_offsets_to(*node);
+                    self.spread_internal_topics_to(*node);
                 }
                 has_changed = true;
             }

@@ -63,7 +63,7 @@ impl Draft<'_> {
             }
             Change::Delete(key) => {
                 let topic = self.find(&key)?.clone();
-                topic.refuse_if_internal("delete every group")?;
+                topic.refuse_if_internal("delete every group or transaction in it")?;
                 let (id, version) = (topic.id, self.version());
                 self.record(Record::TopicDeleted { id, version });
                 return Ok(topic);
@@ -162,7 +162,7 @@ impl Draft<'_> {
         assignment: Option<Vec<Vec<i32>>>,
     ) -> Result<Topic, Refusal> {
         let topic = self.find(&TopicKey::Name(name))?;
-        topic.refuse_if_internal("part groups from their offsets")?;
+        topic.refuse_if_internal("part groups or transactions from their state")?;
         let current = topic.partitions.len();
         let added = usize::try_from(partitions)
             .unwrap_or(0)

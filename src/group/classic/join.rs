@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{Classic, MEMBER_BYTES, Member, Phase, Protocol, protocols_weight};
-use crate::group::turn::{Client, Responder, Turn};
+use crate::coordinator::Responder;
+use crate::group::turn::{Client, Turn};
 use crate::metrics::{self, Counter};
 use crate::wire::ErrorCode;
 use crate::wire::messages::{JoinGroupRequest, JoinGroupResponse, JoinGroupResponseMember};

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::{Classic, Phase};
+use crate::coordinator::Responder;
 use crate::group::Claim;
-use crate::group::turn::{Responder, Turn};
+use crate::group::turn::Turn;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{SyncGroupRequest, SyncGroupResponse};
 

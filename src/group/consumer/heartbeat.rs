@@ -1,12 +1,12 @@
 //! ConsumerGroupHeartbeat, by which a member joins, stays and leaves.
 
-use super::pattern::Pattern;
 use super::{Assignor, Consumers, Current};
 use crate::cluster::Refusal;
 use crate::config::Settings;
 use crate::group::partitions::{Partitions, by_topic, from_topics};
 use crate::group::record::Entry;
 use crate::group::turn::{Client, Turn};
+use crate::pattern::Pattern;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{
     ConsumerGroupHeartbeatAssignment, ConsumerGroupHeartbeatRequest as Request,

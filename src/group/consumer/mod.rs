@@ -7,7 +7,6 @@
 mod assignors;
 mod classic_members;
 mod heartbeat;
-mod pattern;
 mod reconcile;
 mod subscriptions;
 

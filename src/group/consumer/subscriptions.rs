@@ -5,10 +5,10 @@ use std::hash::Hasher;
 
 use twox_hash::XxHash64;
 
-use super::pattern::Pattern;
 use super::{Consumers, PARTITION_BYTES};
 use crate::cluster::Image;
 use crate::group::turn::Turn;
+use crate::pattern::Pattern;
 use crate::wire::Uuid;
 
 /// The topics that the same members want.

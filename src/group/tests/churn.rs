@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use super::members::Member;
 use super::{GROUP, World};
+use crate::coordinator::Machine;
 use crate::group::Coordinator;
 use crate::group::partitions::Partitions;
 

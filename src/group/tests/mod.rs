@@ -13,9 +13,10 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use fastrand::Rng;
 
-use super::{Batches, Coordinator, Env, partition_of};
+use super::{Batches, Coordinator};
 use crate::cluster::{Image, Topic};
 use crate::config::{Settings, Sources, load};
+use crate::coordinator::{Env, Machine, partition_of};
 use crate::io::Budget;
 use crate::partition::Leadership;
 use crate::wire::Uuid;
@@ -59,10 +60,10 @@ impl World {
             random: &|| self.rng.borrow_mut().u64(..),
         };
         let outcome = work(&mut self.coordinator, &env);
-        let outbox = std::mem::take(&mut self.coordinator.outbox);
+        let changes = std::mem::take(&mut self.coordinator.changes);
         let split_bytes = self.rng.borrow_mut().usize(1..2000);
-        self.log.extend(Batches::new(outbox.changes, split_bytes));
-        outbox.replies.into_iter().for_each(|send| send());
+        self.log.extend(Batches::new(changes, split_bytes));
+        self.coordinator.replies.drain(..).for_each(|send| send());
         outcome
     }
 
@@ -87,7 +88,7 @@ impl World {
             }
         }
         for record in &records {
-            self.coordinator.replay(record).unwrap();
+            self.coordinator.replay_record(record, None).unwrap();
         }
         self.run(Coordinator::resume);
     }

@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use super::members::Member;
 use super::{GROUP, World};
+use crate::coordinator::Machine;
 use crate::group::Coordinator;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
@@ -39,7 +40,7 @@ impl World {
             group_id: GROUP.to_owned(),
             ..Default::default()
         };
-        let topics = self.coordinator.fetch_offsets(request).unwrap();
+        let topics = self.coordinator.fetch_offsets(request, false).unwrap();
         topics.into_iter().map(|it| it.name).collect()
     }
 }

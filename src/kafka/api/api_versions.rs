@@ -3,8 +3,11 @@
 use std::ops::RangeInclusive;
 
 use crate::kafka::dispatch::{APIS, Context};
-use crate::wire::messages::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse, ProduceRequest};
+use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Request};
+
+/// At this level, clients that know KIP-890 raise their epoch with each transaction.
+const TRANSACTION_FEATURE: (&str, i16) = ("transaction.version", 2);
 
 fn listed(api_key: i16, versions: &RangeInclusive<i16>) -> ApiVersion {
     ApiVersion {
@@ -26,8 +29,20 @@ pub(in crate::kafka) async fn handle(
         .into_iter()
         .chain(APIS.iter().map(|(key, versions)| listed(*key, versions)))
         .collect();
+    let (name, level) = TRANSACTION_FEATURE;
     ApiVersionsResponse {
         api_keys,
+        supported_features: vec![SupportedFeatureKey {
+            name: name.to_owned(),
+            min_version: level,
+            max_version: level,
+        }],
+        finalized_features_epoch: 1,
+        finalized_features: vec![FinalizedFeatureKey {
+            name: name.to_owned(),
+            min_version_level: level,
+            max_version_level: level,
+        }],
         ..Default::default()
     }
 }

@@ -12,12 +12,12 @@ use crate::kafka::dispatch::Context;
 use crate::kafka::reply::Response;
 use crate::log::LogId;
 use crate::metrics::{self, Counter};
+use crate::partition::Isolation;
 use crate::shard::{FetchLimits, FetchSession, Fetched, PartitionKey, View, Want};
 use crate::wire::batch::Compression;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Records};
 
-const READ_COMMITTED: i8 = 1;
 /// The longest that a fetch waits in memory that other requests need.
 const UNPARKED_WAIT_MAX: Duration = Duration::from_millis(100);
 const FIRST_VERSION_WITH_IDS: i16 = 13;
@@ -43,7 +43,7 @@ fn nearer(view: &View, id: LogId, rack: &str) -> Option<i32> {
 
 fn want(
     view: &View,
-    rack: &str,
+    request: &FetchRequest,
     key: &PartitionKey,
     partition: &FetchPartition,
     version: i16,
@@ -60,7 +60,8 @@ fn want(
     Ok(Want {
         route,
         may_follow: version >= 11,
-        nearer: nearer(view, route.id, rack),
+        nearer: nearer(view, route.id, &request.rack_id),
+        isolation: Isolation::of_level(request.isolation_level),
         offset: partition.fetch_offset,
         bytes_max: bytes(partition.partition_max_bytes),
         leader_epoch: partition.current_leader_epoch,
@@ -152,7 +153,7 @@ pub(in crate::kafka) async fn handle(
         )
     });
     let resolve = |view: &View, key: &PartitionKey, asked: &FetchPartition| {
-        want(view, &request.rack_id, key, asked, version)
+        want(view, &request, key, asked, version)
     };
 
     let mut body = FetchResponse::default();
@@ -182,7 +183,7 @@ pub(in crate::kafka) async fn handle(
     };
 
     let (mut records, mut hints) = (Vec::new(), Hints::default());
-    let read_committed = request.isolation_level == READ_COMMITTED;
+    let read_committed = Isolation::of_level(request.isolation_level) == Isolation::Committed;
     for (key, outcome) in outcomes {
         let data = match outcome {
             Ok(fetched) => found(fetched, read_committed, &mut records),
@@ -225,16 +226,20 @@ fn add(topics: &mut Vec<FetchableTopicResponse>, key: PartitionKey, mut data: Pa
 fn found(fetched: Fetched, read_committed: bool, records: &mut Vec<Slice>) -> PartitionData {
     metrics::add(Counter::FetchBytes, fetched.records.bytes);
     records.extend(fetched.records.slices);
+    let aborted = fetched.aborted.iter().map(|it| AbortedTransaction {
+        producer_id: it.producer_id,
+        first_offset: it.first_offset,
+    });
     PartitionData {
         high_watermark: fetched.high_watermark,
-        last_stable_offset: fetched.high_watermark,
+        last_stable_offset: fetched.last_stable_offset,
         log_start_offset: fetched.log_start_offset,
         diverging_epoch: fetched
             .diverging
             .map(|(epoch, end_offset)| DivergingEpoch { epoch, end_offset })
             .unwrap_or_default(),
         preferred_read_replica: fetched.referral.unwrap_or(-1),
-        aborted_transactions: read_committed.then(Vec::new),
+        aborted_transactions: read_committed.then(|| aborted.collect()),
         records: Records::Detached(fetched.records.bytes),
         ..Default::default()
     }

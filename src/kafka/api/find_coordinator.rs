@@ -1,11 +1,12 @@
-//! FindCoordinator v0-6. v4 asks for many keys at once. Only groups have a coordinator.
+//! FindCoordinator v0-6. v4 asks for many keys at once.
 
-use crate::cluster::Refusal;
+use crate::cluster::{OFFSETS_TOPIC, Refusal, TRANSACTIONS_TOPIC};
 use crate::kafka::dispatch::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{Coordinator, FindCoordinatorRequest, FindCoordinatorResponse};
 
 const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
 const FIRST_BATCHED_VERSION: i16 = 4;
 
 pub(in crate::kafka) async fn handle(
@@ -34,15 +35,18 @@ pub(in crate::kafka) async fn handle(
 async fn find(context: &Context<'_>, key_type: i8, key: String) -> Coordinator {
     let unavailable = |message| Refusal::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, message);
     let node = match key_type {
-        GROUP => context.shard.find_coordinator(&key).await,
-        _ => Err(unavailable(
-            "This broker has no transactions or share groups.",
-        )),
+        GROUP => context.shard.find_coordinator(OFFSETS_TOPIC, &key).await,
+        TRANSACTION => {
+            context
+                .shard
+                .find_coordinator(TRANSACTIONS_TOPIC, &key)
+                .await
+        }
+        _ => Err(unavailable("This broker has no share groups.")),
     };
     let view = context.shard.view();
-    let broker = node.and_then(|id| {
-        (view.image.brokers.get(&id)).ok_or_else(|| unavailable("The group has no coordinator."))
-    });
+    let broker =
+        node.and_then(|id| (view.image.brokers.get(&id)).ok_or_else(|| unavailable("Ask again.")));
     match broker {
         Ok(broker) => Coordinator {
             key,

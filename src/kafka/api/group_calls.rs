@@ -5,17 +5,18 @@ use std::collections::BTreeSet;
 use futures_util::{StreamExt, stream};
 
 use super::{GROUP_OPERATIONS, OPERATIONS_NOT_ASKED};
-use crate::group::{Coordinator, Env, Responder};
+use crate::coordinator::{Env, Responder};
+use crate::group::Coordinator;
 use crate::io::race;
 use crate::kafka::dispatch::Context;
-use crate::shard::GroupRoute;
+use crate::shard::SliceRoute;
 use crate::wire::ErrorCode;
 
 const GROUPS_AT_ONCE: usize = 64;
 
 pub(super) async fn ask<T: Send + 'static>(
     context: &Context<'_>,
-    route: GroupRoute,
+    route: SliceRoute,
     work: impl FnOnce(&mut Coordinator, &Env) -> Result<T, ErrorCode> + Send + 'static,
 ) -> Result<T, ErrorCode> {
     let bytes = context.request_bytes();
@@ -25,7 +26,7 @@ pub(super) async fn ask<T: Send + 'static>(
 /// For a request that waits for the group's other members, which can take minutes.
 pub(super) async fn ask_and_wait<T: Send + 'static>(
     context: &Context<'_>,
-    route: GroupRoute,
+    route: SliceRoute,
     work: impl FnOnce(&mut Coordinator, &Env, Responder<T>) + Send + 'static,
 ) -> Result<T, ErrorCode> {
     let bytes = context.request_bytes();
@@ -44,7 +45,7 @@ pub(super) async fn ask_each<I: Send + 'static, T: Send + 'static>(
     context: &Context<'_>,
     items: Vec<I>,
     group_of: fn(&I) -> &String,
-    work: fn(&mut Coordinator, &Env, I) -> Result<T, ErrorCode>,
+    work: impl Fn(&mut Coordinator, &Env, I) -> Result<T, ErrorCode> + Copy + Send + 'static,
 ) -> Vec<(String, Result<T, ErrorCode>)> {
     let mut seen = BTreeSet::new();
     let distinct = items

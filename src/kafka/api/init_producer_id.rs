@@ -1,33 +1,37 @@
-//! InitProducerId v0-5, for idempotent producers. Like Kafka, each call gives a new id at epoch 0.
+//! InitProducerId v0-5. v3 lets a producer raise its own epoch (KIP-360); v4 adds PRODUCER_FENCED.
+//! Like Kafka, each call without a transactional id gives a new id at epoch 0.
 
+use super::transaction_calls::fenced_as;
 use crate::kafka::dispatch::Context;
+use crate::partition::ProducerEpoch;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 pub(in crate::kafka) async fn handle(
     context: &Context<'_>,
     request: InitProducerIdRequest,
-    _: i16,
+    version: i16,
 ) -> InitProducerIdResponse {
-    let outcome = match request.transactional_id.as_deref() {
-        _ if (request.producer_id == -1) != (request.producer_epoch == -1) => {
-            Err(ErrorCode::INVALID_REQUEST)
+    let (id, epoch) = (request.producer_id, request.producer_epoch);
+    let (was, timeout_ms) = (
+        (id != -1).then_some(ProducerEpoch { id, epoch }),
+        request.transaction_timeout_ms,
+    );
+    let shard = context.shard;
+    let outcome = match &request.transactional_id {
+        _ if (id == -1) != (epoch == -1) => Err(ErrorCode::INVALID_REQUEST),
+        None => (shard.new_producer_id().await).map(|id| ProducerEpoch { id, epoch: 0 }),
+        Some(id) => {
+            shard
+                .ask_transactions(id, 0, move |it, env, id| it.init(env, id, timeout_ms, was))
+                .await
         }
-        None => context.shard.new_producer_id().await,
-        Some("") => Err(ErrorCode::INVALID_REQUEST),
-        Some(_) => Err(ErrorCode::NOT_COORDINATOR),
     };
-    match outcome {
-        Ok(producer_id) => InitProducerIdResponse {
-            producer_id,
-            producer_epoch: 0,
-            ..Default::default()
-        },
-        Err(error_code) => InitProducerIdResponse {
-            error_code,
-            producer_id: -1,
-            producer_epoch: -1,
-            ..Default::default()
-        },
+    let given = outcome.unwrap_or(ProducerEpoch { id: -1, epoch: -1 });
+    InitProducerIdResponse {
+        error_code: fenced_as(outcome.err().unwrap_or_default(), version >= 4),
+        producer_id: given.id,
+        producer_epoch: given.epoch,
+        ..Default::default()
     }
 }

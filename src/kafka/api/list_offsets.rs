@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::kafka::dispatch::Context;
-use crate::partition::{Located, Partition};
+use crate::partition::{Isolation, Located, Partition};
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
@@ -16,6 +16,7 @@ const LATEST_TIERED: i64 = -5;
 async fn look_up(
     partition: &Partition,
     timestamp: i64,
+    isolation: Isolation,
     version: i16,
     bytes_max: usize,
 ) -> Result<Option<Located>, ErrorCode> {
@@ -31,10 +32,10 @@ async fn look_up(
         })?;
     }
     match (timestamp, version) {
-        (0.., _) => partition.by_time(timestamp, bytes_max).await,
-        (LATEST, _) => Ok(Some(partition.latest())),
+        (0.., _) => partition.by_time(timestamp, isolation, bytes_max).await,
+        (LATEST, _) => Ok(Some(partition.latest(isolation))),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Ok(Some(partition.earliest())),
-        (MAX_TIMESTAMP, 7..) => partition.newest_by_time(bytes_max).await,
+        (MAX_TIMESTAMP, 7..) => partition.newest_by_time(isolation, bytes_max).await,
         (LATEST_TIERED, 9..) => Ok(None),
         _ => Err(ErrorCode::UNSUPPORTED_VERSION),
     }
@@ -71,9 +72,10 @@ pub(in crate::kafka) async fn handle(
             },
         );
     let bytes_max = context.shard.node.limits.decompressed_bytes;
+    let isolation = Isolation::of_level(request.isolation_level);
     let work = async move |partition: &Partition, asked: ListOffsetsPartition| {
         partition.check_leader(asked.current_leader_epoch)?;
-        look_up(partition, asked.timestamp, version, bytes_max).await
+        look_up(partition, asked.timestamp, isolation, version, bytes_max).await
     };
     let mut results = context
         .shard

@@ -1,5 +1,7 @@
 //! One handler for each API. A handler translates; the work is the shard's.
 
+pub(super) mod add_offsets_to_txn;
+pub(super) mod add_partitions_to_txn;
 pub(super) mod add_raft_voter;
 pub(super) mod alter_configs;
 pub(super) mod alter_partition_reassignments;
@@ -19,7 +21,9 @@ pub(super) mod describe_log_dirs;
 pub(super) mod describe_producers;
 pub(super) mod describe_quorum;
 pub(super) mod describe_topic_partitions;
+pub(super) mod describe_transactions;
 pub(super) mod elect_leaders;
+pub(super) mod end_txn;
 pub(super) mod fetch;
 pub(super) mod find_coordinator;
 mod group_calls;
@@ -32,6 +36,7 @@ pub(super) mod leave_group;
 pub(super) mod list_groups;
 pub(super) mod list_offsets;
 pub(super) mod list_partition_reassignments;
+pub(super) mod list_transactions;
 pub(super) mod metadata;
 pub(super) mod offset_commit;
 pub(super) mod offset_delete;
@@ -41,8 +46,11 @@ pub(super) mod produce;
 pub(super) mod remove_raft_voter;
 pub(super) mod sync_group;
 mod topic_changes;
+mod transaction_calls;
+pub(super) mod txn_offset_commit;
 pub(super) mod unregister_broker;
 mod voter_change;
+pub(super) mod write_txn_markers;
 
 use crate::cluster::{Refusal, check_topic_name};
 use crate::wire::ErrorCode;

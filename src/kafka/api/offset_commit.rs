@@ -2,14 +2,11 @@
 
 use super::group_calls::ask;
 use crate::kafka::dispatch::Context;
+use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
-pub(in crate::kafka) async fn handle(
-    context: &Context<'_>,
-    request: OffsetCommitRequest,
-    version: i16,
-) -> OffsetCommitResponse {
-    let unanswered = |topic: &OffsetCommitRequestTopic| OffsetCommitResponseTopic {
+pub(super) fn unanswered(request: &OffsetCommitRequest) -> Vec<OffsetCommitResponseTopic> {
+    let topic = |topic: &OffsetCommitRequestTopic| OffsetCommitResponseTopic {
         name: topic.name.clone(),
         partitions: (topic.partitions.iter())
             .map(|it| OffsetCommitResponsePartition {
@@ -18,18 +15,30 @@ pub(in crate::kafka) async fn handle(
             })
             .collect(),
     };
-    let mut topics: Vec<_> = request.topics.iter().map(unanswered).collect();
+    request.topics.iter().map(topic).collect()
+}
+
+pub(super) fn fill_in(
+    topics: &mut [OffsetCommitResponseTopic],
+    outcome: Result<Vec<ErrorCode>, ErrorCode>,
+) {
+    let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+    for (slot, partition) in partitions.enumerate() {
+        partition.error_code = (outcome.as_ref()).map_or_else(|code| *code, |codes| codes[slot]);
+    }
+}
+
+pub(in crate::kafka) async fn handle(
+    context: &Context<'_>,
+    request: OffsetCommitRequest,
+    version: i16,
+) -> OffsetCommitResponse {
+    let mut topics = unanswered(&request);
     let route = context.shard.group_route(&request.group_id);
     let outcome = ask(context, route, move |coordinator, env| {
         coordinator.commit(env, &request, version)
     });
-    let outcome = outcome.await;
-    let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
-    for (slot, partition) in partitions.enumerate() {
-        partition.error_code = outcome
-            .as_ref()
-            .map_or_else(|code| *code, |codes| codes[slot]);
-    }
+    fill_in(&mut topics, outcome.await);
     OffsetCommitResponse {
         topics,
         ..Default::default()

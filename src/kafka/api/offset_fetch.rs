@@ -1,4 +1,5 @@
-//! OffsetFetch v1-9. v2 adds an error for the whole request; v8 asks about many groups.
+//! OffsetFetch v1-9. v2 adds an error for the whole request; v7 can wait for transactions (KIP-447);
+//! v8 asks about many groups.
 
 use super::group_calls::ask_each;
 use crate::kafka::dispatch::Context;
@@ -15,7 +16,7 @@ pub(in crate::kafka) async fn handle(
 ) -> OffsetFetchResponse {
     let mut response = OffsetFetchResponse::default();
     if version >= FIRST_BATCHED_VERSION {
-        response.groups = fetch(context, request.groups).await;
+        response.groups = fetch(context, request.groups, request.require_stable).await;
         return response;
     }
     let batched = |topic: &OffsetFetchRequestTopic| OffsetFetchRequestTopics {
@@ -27,7 +28,9 @@ pub(in crate::kafka) async fn handle(
         topics: (request.topics.as_ref()).map(|topics| topics.iter().map(batched).collect()),
         ..Default::default()
     };
-    let group = fetch(context, vec![asked]).await.remove(0);
+    let group = fetch(context, vec![asked], request.require_stable)
+        .await
+        .remove(0);
     response.error_code = group.error_code;
     response.topics =
         if group.error_code != ErrorCode::NONE && version < FIRST_VERSION_WITH_TOP_ERROR {
@@ -42,12 +45,13 @@ pub(in crate::kafka) async fn handle(
 async fn fetch(
     context: &Context<'_>,
     groups: Vec<OffsetFetchRequestGroup>,
+    only_stable: bool,
 ) -> Vec<OffsetFetchResponseGroup> {
     let outcomes = ask_each(
         context,
         groups,
         |it| &it.group_id,
-        |coordinator, _, asked| coordinator.fetch_offsets(asked),
+        move |coordinator, _, asked| coordinator.fetch_offsets(asked, only_stable),
     );
     let answer = |(group_id, outcome): (_, Result<_, _>)| OffsetFetchResponseGroup {
         group_id,

@@ -1,4 +1,5 @@
-//! Produce v3-13. v7 allows zstd, v8 adds error messages, v13 names topics by id.
+//! Produce v3-13. v7 allows zstd, v8 adds error messages, v11 adds TRANSACTION_ABORTABLE,
+//! v12 adds a partition to a transaction by writing to it (KIP-890), v13 names topics by id.
 //!
 //! Unlike Kafka, acks=1 waits until the leader's copy is as durable as the topic asks.
 
@@ -12,12 +13,13 @@ use smallvec::SmallVec;
 
 use super::for_client;
 use super::leaders::Hints;
+use super::transaction_calls::abortable_as;
 use crate::io::{Permit, now_ms, yield_now};
 use crate::kafka::frames::Frame;
 use crate::kafka::{Fault, dispatch};
 use crate::log::BATCH_BYTES_MAX;
 use crate::metrics::{self, Stage};
-use crate::partition::Acks;
+use crate::partition::{Acks, ProducerEpoch};
 use crate::shard::{Answer, Append, AppendOutcome, Route, Settled, Shard, TopicView};
 use crate::wire::batch::{self, Batch, BatchError, Compression, Rules};
 use crate::wire::messages::*;
@@ -36,6 +38,7 @@ const WORK_BYTES_PER_TURN: usize = 1 << 20;
 pub(in crate::kafka) struct PendingProduce {
     header: RequestHeader,
     wants_reply: bool,
+    transactional_id: Option<String>,
     response: ProduceResponse,
     answers: SmallVec<[Answer<Settled>; 2]>,
     /// When the last of its appends so far was settled.
@@ -123,12 +126,6 @@ impl Checker {
                 "The batch is larger than segment.bytes.",
             ));
         }
-        if batch.header.is_transactional() {
-            return Err(Rejection::Explained(
-                ErrorCode::INVALID_TXN_STATE,
-                "This broker has no transactions.",
-            ));
-        }
         Ok((route, batch))
     }
 }
@@ -151,6 +148,7 @@ pub(in crate::kafka) async fn start(
     let mut pending = PendingProduce {
         header,
         wants_reply: request.acks != 0,
+        transactional_id: request.transactional_id,
         response: ProduceResponse {
             responses: Vec::with_capacity(request.topic_data.len()),
             ..Default::default()
@@ -231,7 +229,7 @@ pub(in crate::kafka) async fn start(
         }
     }
     let checked_at = metrics::time(Stage::Socket, began, Instant::now());
-    pending.answers = shard.append(appends, checked_at).await;
+    pending.send(shard, appends, checked_at).await;
     Ok(pending)
 }
 
@@ -246,10 +244,61 @@ fn work_to_check(batch: &[u8]) -> usize {
 }
 
 impl PendingProduce {
+    async fn send(&mut self, shard: &Rc<Shard>, mut appends: Vec<Append>, mut sent_at: Instant) {
+        if appends.iter().any(|it| it.batch.header.is_transactional()) {
+            // The connection reads nothing meanwhile, which keeps its batches in order.
+            Box::pin(self.admit_transaction(shard, &mut appends)).await;
+            sent_at = Instant::now();
+        }
+        self.answers = shard.append(appends, sent_at).await;
+    }
+
+    /// Takes out the transactional batches that their coordinator does not vouch for.
+    async fn admit_transaction(&mut self, shard: &Rc<Shard>, appends: &mut Vec<Append>) {
+        let producer_of = |Append { batch, .. }: &Append| {
+            let (id, epoch) = (batch.header.producer_id, batch.header.producer_epoch);
+            (batch.header.is_transactional()).then_some(ProducerEpoch { id, epoch })
+        };
+        let (version, first) = (
+            self.header.api_version,
+            appends.iter().find_map(producer_of),
+        );
+        let own = appends.iter().filter(|it| producer_of(it) == first);
+        let routes = Vec::from_iter(own.map(|it| it.route));
+        let verdicts = match self.transactional_id.as_deref().zip(first) {
+            Some((id, producer)) => {
+                shard
+                    .admit_transaction(id, producer, version >= 12, &routes)
+                    .await
+            }
+            None => vec![Err(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED); routes.len()],
+        };
+        let mut verdicts = verdicts.into_iter();
+        appends.retain(|append| {
+            let verdict = match producer_of(append) {
+                None => Ok(()),
+                own if own == first => verdicts.next().unwrap_or(Ok(())),
+                Some(_) => Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING),
+            };
+            if let Err(code) = verdict {
+                let (topic, partition) = append.tag;
+                let reply = &mut self.response.responses[topic as usize].partition_responses
+                    [partition as usize];
+                reply.log_append_time_ms = NO_TIME;
+                reply.error_code = for_client(abortable_as(code, version >= 11), version >= 4);
+                if code == ErrorCode::TRANSACTION_ABORTABLE {
+                    reply.error_message =
+                        Some("The partition is not in an open transaction.".into());
+                }
+            }
+            verdict.is_ok()
+        });
+    }
+
     /// Recompressing can make a request far larger. What is done so far is
     /// stored first, so that no request waits for memory while it holds some.
     async fn make_room(&mut self, shard: &Rc<Shard>, checked: Vec<Append>) {
-        self.answers = shard.append(checked, Instant::now()).await;
+        self.send(shard, checked, Instant::now()).await;
         poll_fn(|cx| self.poll_committed(cx)).await;
         self.rewritten.resize(0);
         shard.memory.rewritten.until_not_overdrawn().await;

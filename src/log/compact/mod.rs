@@ -20,7 +20,7 @@ use self::plan::Plan;
 use self::sieve::Sieve;
 use super::manifest::Segment;
 use super::scan::Scanner;
-use super::{Log, LogError, Point, Store};
+use super::{AbortedSet, FindAborted, Log, LogError, Point, Store};
 use crate::io::Slice;
 use crate::metrics::{self, Counter};
 use crate::wire::batch::{BatchError, BatchHeader, Compression};
@@ -37,9 +37,9 @@ pub(crate) struct Compaction {
     pub(crate) lag_min_ms: i64,
     pub(crate) lag_max_ms: i64,
     pub(crate) dirty_ratio_min: f64,
-    /// Records from here on are not committed, and so replace nothing.
+    /// Records from here on are not committed, or may yet be aborted, and so replace nothing.
     pub(crate) end_offset: i64,
-    /// Tombstones from here on stay, however old: another replica may still need them.
+    /// Tombstones and markers from here on stay, however old: another replica may still need them.
     pub(crate) tombstones_end: i64,
     pub(crate) limits: CleanerLimits,
 }
@@ -69,6 +69,9 @@ struct Pass<'a> {
     store: &'a Rc<Store>,
     log: &'a Rc<Log>,
     rules: Compaction,
+    find_aborted: FindAborted<'a>,
+    /// For the batches last read.
+    aborted: AbortedSet,
     /// Differs from the log's once anything else has rewritten its files.
     serial: u64,
     bytes_since_rest: usize,
@@ -77,7 +80,12 @@ struct Pass<'a> {
 
 impl Store {
     /// Runs one pass if the log is due for it. True if it got further, since another may be due at once.
-    pub(crate) async fn compact(self: &Rc<Self>, log: &Rc<Log>, rules: Compaction) -> bool {
+    pub(crate) async fn compact<'a>(
+        self: &'a Rc<Self>,
+        log: &'a Rc<Log>,
+        rules: Compaction,
+        find_aborted: FindAborted<'a>,
+    ) -> bool {
         if self.check_writable(log).is_err() {
             return false;
         }
@@ -99,6 +107,8 @@ impl Store {
             store: self,
             log,
             rules,
+            find_aborted,
+            aborted: AbortedSet::default(),
             serial,
             bytes_since_rest: 0,
             work_since_rest: 0,
@@ -120,7 +130,9 @@ impl Pass<'_> {
             while !sieve.is_full()
                 && let Some((header, batch)) = self.next_batch(&mut reader).await?
             {
-                sieve.learn(&header, &batch)?;
+                if self.aborted.owner_of(&header).is_none() {
+                    sieve.learn(&header, &batch)?;
+                }
             }
         }
         let segment_bytes = self.log.state.borrow().policy.segment_bytes;
@@ -180,10 +192,11 @@ impl Pass<'_> {
                     .scanner
                     .next_run(&self.store.scratch, self.store.options.compaction_io_bytes)
                     .await;
-                match self.store.judge(self.log, self.serial, segment, run)? {
-                    Some(run) => run.bytes,
-                    None => return Ok(None),
-                }
+                let Some(run) = self.store.judge(self.log, self.serial, segment, run)? else {
+                    return Ok(None);
+                };
+                self.aborted = (self.find_aborted)(run.start.offset..run.end.offset).await?;
+                run.bytes
             }
         };
         let header = BatchHeader::parse(&unread)?;

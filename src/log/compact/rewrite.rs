@@ -162,7 +162,11 @@ impl Pass<'_> {
         for segment in group {
             let mut reader = self.read(segment).await?;
             while let Some((header, batch)) = self.next_batch(&mut reader).await? {
-                match sieve.sift(&header, &batch)? {
+                let sifted = match self.aborted.owner_of(&header) {
+                    Some(_) => Sifted::Emptied,
+                    None => sieve.sift(&header, &batch)?,
+                };
+                match sifted {
                     Sifted::Unchanged => writer.keep(&batch),
                     Sifted::Rewritten(batch) => {
                         is_changed = true;

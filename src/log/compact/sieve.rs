@@ -1,6 +1,6 @@
 //! Decides which records a pass keeps. No I/O.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
@@ -35,6 +35,8 @@ pub(super) struct Sieve {
     tombstones_due_ms: Option<i64>,
     tombstones_end: i64,
     has_held_tombstones: bool,
+    /// The producers whose next marker ends a transaction that still has records.
+    unmarked: BTreeSet<i64>,
 }
 
 impl Sieve {
@@ -54,6 +56,7 @@ impl Sieve {
             tombstones_due_ms: None,
             tombstones_end: rules.tombstones_end,
             has_held_tombstones: false,
+            unmarked: BTreeSet::new(),
         }
     }
 
@@ -80,7 +83,7 @@ impl Sieve {
 
     /// Notes the keys of the next batch.
     pub(super) fn learn(&mut self, header: &BatchHeader, batch: &[u8]) -> Result<(), BatchError> {
-        if header.next_offset() <= self.mapped.start {
+        if header.next_offset() <= self.mapped.start || header.is_control() {
             return Ok(());
         }
         for record in Unpacked::new(batch, self.decompressed_bytes_max)?.records() {
@@ -101,11 +104,27 @@ impl Sieve {
         Ok(())
     }
 
+    /// For each batch from the log's start, but the aborted ones.
     pub(super) fn sift(
         &mut self,
         header: &BatchHeader,
         batch: &[u8],
     ) -> Result<Sifted, BatchError> {
+        if header.is_control()
+            && self.unmarked.remove(&header.producer_id)
+            && header.record_count > 0
+        {
+            return Ok(Sifted::Unchanged);
+        }
+        let sifted = self.sift_records(header, batch)?;
+        if header.is_transactional() && !header.is_control() && !matches!(sifted, Sifted::Emptied) {
+            self.unmarked.insert(header.producer_id);
+        }
+        Ok(sifted)
+    }
+
+    /// A marker whose transaction has no records left goes the way of a tombstone.
+    fn sift_records(&mut self, header: &BatchHeader, batch: &[u8]) -> Result<Sifted, BatchError> {
         if header.record_count == 0 {
             return Ok(Sifted::Emptied);
         }
@@ -120,6 +139,7 @@ impl Sieve {
         let is_due = horizon.is_some_and(|horizon| horizon <= self.now_ms);
         let tombstones_expired = is_due && header.next_offset() <= self.tombstones_end;
         self.has_held_tombstones |= is_due && !tombstones_expired;
+        let is_tombstone = |record: &Record<'_>| record.value.is_none() || header.is_control();
         let is_kept = |record: &Record<'_>| {
             // As in Kafka, a record from before the topic was compacted goes if it has no key.
             let is_last = |key| {
@@ -128,8 +148,8 @@ impl Sieve {
                     .is_none_or(|last| *last <= record.offset)
             };
             record.offset >= self.mapped.end
-                || (record.key.is_some_and(is_last)
-                    && !(record.value.is_none() && tombstones_expired))
+                || ((header.is_control() || record.key.is_some_and(is_last))
+                    && !(is_tombstone(record) && tombstones_expired))
         };
 
         let unpacked = Unpacked::new(batch, self.decompressed_bytes_max)?;
@@ -137,7 +157,7 @@ impl Sieve {
         for record in unpacked.records() {
             let record = record?;
             let verdict = is_kept(&record);
-            keeps_tombstone |= verdict && record.value.is_none();
+            keeps_tombstone |= verdict && is_tombstone(&record);
             verdicts.push(verdict);
         }
         let fresh_horizon = self.now_ms.saturating_add(self.delete_retention_ms);

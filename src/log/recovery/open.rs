@@ -229,13 +229,13 @@ async fn scan(
                     .next_run(&store.scratch, step.max(crate::io::BLOCK))
                     .await
                 {
-                    Ok(Some(run)) => run.batches().for_each(|(_, header, _)| {
+                    Ok(Some(run)) => run.batches().for_each(|(_, header, place)| {
                         log.state.borrow_mut().account(
                             &header,
                             now_ms,
                             store.options.index_interval_bytes,
                         );
-                        log.observer.appended(&header, now_ms);
+                        log.observer.appended(&header, &run.bytes[place], now_ms);
                     }),
                     Ok(None) => break None,
                     Err(ReadFailure::Damaged(damage)) => break Some(damage),

@@ -93,13 +93,15 @@ impl Shard {
             self.ping_leaders();
             let now = now();
             self.for_each_partition(|partition| partition.tick(now));
+            // A replica that was elected while it cut its log begins to lead with no word from outside.
+            self.update_slices();
         }
     }
 
     /// After a change in who can be heard.
     pub(super) fn reconsider(self: &Rc<Self>) {
         self.for_each_partition(Partition::reconsider);
-        self.update_groups();
+        self.update_slices();
     }
 
     async fn announce_reports(self: Rc<Self>) {

@@ -12,7 +12,7 @@ use super::{NODE_TIMEOUT, World};
 use crate::cluster::Reassignment;
 use crate::io::{now, sleep, spawn, timeout};
 use crate::log::LogId;
-use crate::partition::{Acks, Partition};
+use crate::partition::{Acks, Isolation, Partition};
 use crate::shard::{Append, FetchLimits, Route, Shard, Want};
 use crate::wire::ErrorCode;
 use crate::wire::batch::{Batch, BatchBuilder, BatchHeader, Compression};
@@ -33,11 +33,24 @@ pub(super) fn start(world: &Rc<World>) {
     }
 }
 
-fn route(shard: &Shard, id: LogId) -> Result<Route, ErrorCode> {
+pub(super) fn route(shard: &Shard, id: LogId) -> Result<Route, ErrorCode> {
     shard.view().with_id(id.topic)?.route(id.partition)
 }
 
-fn believed_leader(world: &World, id: LogId) -> Rc<Machine> {
+pub(super) fn want(route: Route, offset: i64, limits: FetchLimits, isolation: Isolation) -> Want {
+    Want {
+        route,
+        offset,
+        isolation,
+        bytes_max: limits.bytes_max,
+        leader_epoch: -1,
+        last_fetched_epoch: -1,
+        may_follow: true,
+        nearer: None,
+    }
+}
+
+pub(super) fn believed_leader(world: &World, id: LogId) -> Rc<Machine> {
     let told = (world.any_machine().image()).and_then(|image| Some(image.leadership(id)?.leader));
     let leader = world.machines.iter().find(|it| Some(it.id) == told);
     leader.unwrap_or(world.any_machine()).clone()
@@ -170,15 +183,7 @@ async fn consume(world: Rc<World>, history: Rc<History>) {
             bytes_max: world.pick(1..20_000),
         };
         let fetch = async move |shard: Rc<Shard>| {
-            let want = route(&shard, id).map(|route| Want {
-                route,
-                offset,
-                bytes_max: limits.bytes_max,
-                leader_epoch: -1,
-                last_fetched_epoch: -1,
-                may_follow: true,
-                nearer: None,
-            });
+            let want = route(&shard, id).map(|it| want(it, offset, limits, Isolation::Uncommitted));
             let (mut outcomes, _) = shard.fetch(&[want], limits, None::<Pending<()>>).await;
             let records = outcomes.remove(0).ok()?.records;
             Some((entries(&records), records.next_offset))
@@ -195,12 +200,13 @@ async fn consume(world: Rc<World>, history: Rc<History>) {
 /// Moves replicas and leaders, and deletes records.
 async fn operate(world: Rc<World>) {
     while !world.is_winding_down.get() {
-        let count = world.histories.borrow().len();
-        let history = world.histories.borrow()[world.pick(0..count)].clone();
-        let (id, topic) = (
-            history.id,
-            world.image().topics[&history.id.topic].name.clone(),
-        );
+        let image = world.image();
+        let ids = Vec::from_iter(image.leaderships().map(|(id, _)| id));
+        let id = ids[world.pick(0..ids.len())];
+        let topic = image.topics[&id.topic].name.clone();
+        let history = (world.histories.borrow().iter())
+            .find(|it| it.id == id && it.kind != Kind::Compacted)
+            .cloned();
         let mut replicas = Vec::from_iter(world.machines.iter().map(|machine| machine.id));
         replicas.sort_by_cached_key(|_| world.pick(0..100));
         replicas.truncate(3);
@@ -209,16 +215,14 @@ async fn operate(world: Rc<World>) {
             partition: id.partition,
             replicas: (!world.one_in(5)).then_some(replicas),
         };
-        let (choice, offset) = (
-            world.pick(0..3),
-            world.pick(0..history.end() as usize + 1) as i64,
-        );
-        let deletes = choice == 2 && history.kind != Kind::Compacted;
-        if deletes {
+        let choice = world.pick(0..3);
+        let deletes_before = history.filter(|_| choice == 2).map(|history| {
+            let offset = world.pick(0..history.end() as usize + 1) as i64;
             history.deleted_before.update(|before| before.max(offset));
-        }
+            offset
+        });
         let work = async move |shard: Rc<Shard>| {
-            if deletes {
+            if let Some(offset) = deletes_before {
                 let deadline = now() + NODE_TIMEOUT;
                 let delete =
                     async move |it: &Partition, ()| it.delete_before(Some(offset), deadline).await;

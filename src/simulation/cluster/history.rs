@@ -6,7 +6,6 @@ use std::rc::Rc;
 
 use crate::config::Overrides;
 use crate::log::{Extract, LogId};
-use crate::simulation::model::joined;
 use crate::wire::batch::Unpacked;
 
 /// Starts the message of each check that finds a committed record gone or changed.
@@ -48,7 +47,7 @@ pub(super) struct Entry {
 
 /// The records in `extract`, each with its offset.
 pub(super) fn entries(extract: &Extract) -> Vec<(i64, Entry)> {
-    let (bytes, mut found) = (joined(&extract.slices), Vec::new());
+    let (bytes, mut found) = (extract.to_vec(), Vec::new());
     let mut rest = &bytes[..];
     while !rest.is_empty() {
         let batch = Unpacked::new(rest, 0).unwrap();

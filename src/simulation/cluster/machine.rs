@@ -78,6 +78,10 @@ impl Machine {
             replica_lag_max: 2 * NODE_TIMEOUT,
             cleaner_backoff: NODE_TIMEOUT / 4,
             cleaner_rest: Duration::ZERO,
+            offsets_topic_partitions: Some(1),
+            offsets_topic_segment_bytes: 2000,
+            transactions_topic_partitions: Some(2),
+            transactions_topic_segment_bytes: 2000,
             ..Settings::default()
         };
         let shards = [1, 1, 2, 3][world.pick(0..4)];

@@ -1,12 +1,14 @@
 //! Whole nodes, with their shards, controller and Raft, on simulated machines and a simulated network.
 //!
 //! Each seed founds a cluster, runs clients through a few faults, ends the faults, and waits for
-//! the cluster to recover. [`history`] holds the clients to one story throughout.
+//! the cluster to recover. [`history`] and [`outcomes`] hold the clients to one story throughout.
 
 mod clients;
 mod faults;
 mod history;
 mod machine;
+mod outcomes;
+mod transactors;
 mod verdict;
 
 use std::cell::{Cell, RefCell};
@@ -18,10 +20,12 @@ use std::time::Duration;
 
 use self::history::{History, Kind};
 use self::machine::Machine;
+use self::outcomes::Outcomes;
 use super::{Bug, PLANTED, for_each_seed};
-use crate::cluster::{Change, Image, NewTopic};
+use crate::cluster::{Change, Image, NewTopic, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::io::sim::{LostSync, SimHost};
 use crate::io::{Host, now, race, sleep, spawn};
+use crate::log::LogId;
 use crate::shard::Shard;
 
 const STEPS_MAX: u32 = 20_000_000;
@@ -81,10 +85,10 @@ impl World {
         }
     }
 
-    async fn create_topic(&self, name: String, kind: Kind) {
+    async fn create_topic(&self, name: String, partitions: usize, kind: Kind) -> Vec<LogId> {
         let new = NewTopic {
             name,
-            partitions: Some(self.pick(1..3) as i32),
+            partitions: Some(partitions as i32),
             overrides: kind.settings(self.pick(1024..6000)),
             ..NewTopic::default()
         };
@@ -97,8 +101,7 @@ impl World {
             .unwrap()
             .remove(0)
             .unwrap();
-        let histories = topic.leaderships().map(|(id, _)| History::new(id, kind));
-        self.histories.borrow_mut().extend(histories);
+        topic.leaderships().map(|(id, _)| id).collect()
     }
 }
 
@@ -109,18 +112,45 @@ async fn scenario(world: Rc<World>) {
         .for_each(|machine| machine.start(&world));
     let all_serve = async || world.machines.iter().all(|machine| machine.is_serving());
     world.until("the cluster is founded", all_serve).await;
-    for number in 0..world.pick(1..3) {
+    let has_transactions = world.one_in(2);
+    for number in 0..world.pick(1..if has_transactions { 2 } else { 3 }) {
         let kind = [Kind::Synced, Kind::Synced, Kind::Written, Kind::Compacted][world.pick(0..4)];
-        world.create_topic(format!("topic{number}"), kind).await;
+        let ids = world
+            .create_topic(format!("topic{number}"), world.pick(1..3), kind)
+            .await;
+        (world.histories.borrow_mut()).extend(ids.into_iter().map(|id| History::new(id, kind)));
     }
+    let outcomes = match has_transactions {
+        true => Some(start_transactions(&world).await),
+        false => None,
+    };
     clients::start(&world);
     spawn(verdict::watch_over(world.clone()));
     faults::inflict(&world).await;
-    race(
-        verdict::await_recovery(&world),
-        faults::restart_the_stopped(&world),
-    )
-    .await;
+    let recovery = async {
+        verdict::await_recovery(&world).await;
+        if let Some(outcomes) = outcomes {
+            let is_whole = async || outcomes.check_whole(&world).await.is_some();
+            world.until(outcomes::ALL_ENDED, is_whole).await;
+        }
+    };
+    race(recovery, faults::restart_the_stopped(&world)).await;
+}
+
+async fn start_transactions(world: &Rc<World>) -> Rc<Outcomes> {
+    let kind = [Kind::Synced, Kind::Compacted][world.pick(0..2)];
+    let outcomes = Outcomes::new(
+        world.create_topic(outcomes::TOPIC.into(), 2, kind).await,
+        kind,
+    );
+    // While every node is up, so that they get three replicas.
+    for topic in [OFFSETS_TOPIC, TRANSACTIONS_TOPIC] {
+        let create = async |shard: Rc<Shard>| shard.find_coordinator(topic, "").await;
+        world.any_machine().call(create).await.unwrap().unwrap();
+    }
+    transactors::start(world, &outcomes);
+    (0..2).for_each(|index| spawn(outcomes.clone().consume(world.clone(), index)));
+    outcomes
 }
 
 /// Returns when it ended, by the simulated clock.
@@ -166,20 +196,22 @@ fn a_seed_always_tells_the_same_story() {
 
 #[test]
 fn each_planted_bug_is_found() {
-    for (bug, lost_sync) in [
-        (Some(Bug::AcknowledgeBeforeReplication), None),
-        (Some(Bug::CutAtHighWatermark), None),
-        (None, Some(LostSync::File("journal"))),
+    for (bug, lost_sync, symptom) in [
+        (Some(Bug::AcknowledgeBeforeReplication), None, history::LOSS),
+        (Some(Bug::CutAtHighWatermark), None, history::LOSS),
+        (None, Some(LostSync::File("journal")), history::LOSS),
+        (Some(Bug::WriteUnverified), None, outcomes::ALL_ENDED),
+        (Some(Bug::GiveUpOnMarkers), None, outcomes::ALL_ENDED),
     ] {
         PLANTED.set(bug);
-        let loses_records = |seed| {
+        let shows_it = |seed| {
             let failure = catch_unwind(AssertUnwindSafe(|| run(seed, lost_sync))).err();
             failure.is_some_and(|it| {
                 it.downcast_ref()
-                    .is_some_and(|it: &String| it.contains(history::LOSS))
+                    .is_some_and(|it: &String| it.contains(symptom))
             })
         };
-        let seed = (0..500).position(loses_records);
+        let seed = (0..500).position(shows_it);
         println!("{bug:?} {lost_sync:?} is found by seed {seed:?}");
         assert!(seed.is_some(), "nothing noticed {bug:?} {lost_sync:?}");
     }

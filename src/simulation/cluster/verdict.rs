@@ -51,7 +51,10 @@ async fn read_whole(
         (replica.high_watermark() == replica.next_offset() && replica.next_offset() >= end)
             .then_some(())?;
         while offset < replica.high_watermark() {
-            let records = replica.read(offset, 1 << 20, true).await.ok()?;
+            let records = replica
+                .read(offset, 1 << 20, true, Default::default())
+                .await
+                .ok()?;
             log.extend(
                 entries(&records)
                     .into_iter()

@@ -27,6 +27,15 @@ impl BatchBuilder {
         self
     }
 
+    pub fn transactional(self) -> Self {
+        self.with_attributes(super::header::TRANSACTIONAL_BIT)
+    }
+
+    pub(super) fn with_attributes(mut self, bits: i16) -> Self {
+        self.header.attributes |= bits;
+        self
+    }
+
     pub fn push(
         &mut self,
         timestamp: i64,

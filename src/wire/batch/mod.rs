@@ -9,6 +9,7 @@ mod decompress;
 mod error;
 mod filter;
 mod header;
+mod marker;
 mod record;
 mod validate;
 
@@ -16,5 +17,6 @@ pub use builder::{BatchBuilder, assemble};
 pub use compression::Compression;
 pub use error::BatchError;
 pub use header::{BatchHeader, HEADER_BYTES, crc_matches, stamp};
+pub use marker::Marker;
 pub use record::{Header, NewRecord, Record, Unpacked, first_at_or_after};
 pub use validate::{Batch, Rules, faults_after, validate};

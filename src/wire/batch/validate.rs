@@ -34,6 +34,14 @@ pub struct Batch {
     pub bytes: Bytes,
 }
 
+impl Batch {
+    /// For what a [`super::BatchBuilder`] has made.
+    pub fn built(bytes: Bytes) -> Self {
+        let header = BatchHeader::parse(&bytes).expect("a batch that was just built");
+        Self { header, bytes }
+    }
+}
+
 /// Checks that `bytes` is exactly one sound batch, and returns it untouched unless its
 /// timestamps or codec must change.
 pub fn validate(bytes: Bytes, rules: &Rules) -> Result<Batch, BatchError> {

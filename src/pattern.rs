@@ -1,4 +1,4 @@
-//! Subscriptions by regular expression. A pattern is compiled to an automaton of bounded size,
+//! Regular expressions that clients send. A pattern is compiled to an automaton of bounded size,
 //! so a name costs one step a byte whatever the pattern.
 
 use std::fmt::Write;
@@ -10,10 +10,10 @@ use regex_automata::{Anchored, Input};
 
 const COMPILED_BYTES_MAX: usize = 1 << 20;
 
-pub(super) struct Pattern(dense::DFA<Vec<u32>>);
+pub(crate) struct Pattern(dense::DFA<Vec<u32>>);
 
 impl Pattern {
-    pub(super) fn new(text: &str) -> Result<Self, String> {
+    pub(crate) fn new(text: &str) -> Result<Self, String> {
         let (text, limit) = (unquoted(text), Some(COMPILED_BYTES_MAX));
         // Topic names are ASCII.
         let dialect = syntax::Config::new().unicode(false).utf8(false);
@@ -33,7 +33,7 @@ impl Pattern {
     }
 
     /// Against the whole of the name.
-    pub(super) fn matches(&self, name: &str) -> bool {
+    pub(crate) fn matches(&self, name: &str) -> bool {
         let found = self
             .0
             .try_search_fwd(&Input::new(name).anchored(Anchored::Yes));

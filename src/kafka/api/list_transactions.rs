@@ -1,0 +1,23 @@
+//! ListTransactions v0-2. v1 filters by age, and v2 by a pattern.
+
+use crate::kafka::dispatch::Context;
+use crate::txn::Filter;
+use crate::wire::messages::{ListTransactionsRequest, ListTransactionsResponse};
+
+pub(in crate::kafka) async fn handle(
+    context: &Context<'_>,
+    request: ListTransactionsRequest,
+    _: i16,
+) -> ListTransactionsResponse {
+    let mut response = ListTransactionsResponse::default();
+    let list = async {
+        let filter = Filter::new(request)?;
+        response.unknown_state_filters = filter.unknown_states();
+        context.shard.list_transactions(filter).await
+    };
+    match list.await {
+        Ok(listed) => response.transaction_states = listed,
+        Err(code) => response.error_code = code,
+    }
+    response
+}

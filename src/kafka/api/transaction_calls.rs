@@ -1,0 +1,44 @@
+//! What the handlers of transactions' APIs share.
+
+use crate::kafka::dispatch::Context;
+use crate::partition::ProducerEpoch;
+use crate::txn::{Enlistment, Partitions};
+use crate::wire::ErrorCode;
+
+/// For a client from before KIP-890, which adds partitions itself.
+pub(super) async fn enlist(
+    context: &Context<'_>,
+    transactional_id: &str,
+    producer: ProducerEpoch,
+    partitions: Partitions,
+    only_checks: bool,
+) -> Result<(), ErrorCode> {
+    let asked = Enlistment {
+        producer,
+        partitions,
+        only_checks,
+        raises_epochs: false,
+        metadata_version: context.shard.view().image.version,
+    };
+    context
+        .shard
+        .enlist(transactional_id, asked)
+        .await
+        .map(drop)
+}
+
+/// Clients from before PRODUCER_FENCED know it by another code.
+pub(super) fn fenced_as(code: ErrorCode, knows_fenced: bool) -> ErrorCode {
+    match code {
+        ErrorCode::PRODUCER_FENCED if !knows_fenced => ErrorCode::INVALID_PRODUCER_EPOCH,
+        code => code,
+    }
+}
+
+/// The same for TRANSACTION_ABORTABLE.
+pub(super) fn abortable_as(code: ErrorCode, knows_abortable: bool) -> ErrorCode {
+    match code {
+        ErrorCode::TRANSACTION_ABORTABLE if !knows_abortable => ErrorCode::INVALID_TXN_STATE,
+        code => code,
+    }
+}

@@ -1,0 +1,59 @@
+//! WriteTxnMarkers v1, with which an operator aborts a stuck transaction (KIP-664). Coordinators
+//! send their markers by the cluster port, so unlike Kafka this commits nothing.
+
+use crate::kafka::dispatch::Context;
+use crate::wire::ErrorCode;
+use crate::wire::batch::Marker;
+use crate::wire::messages::*;
+
+async fn write(context: &Context<'_>, asked: WritableTxnMarker) -> WritableTxnMarkerResult {
+    let marker = Marker {
+        producer_id: asked.producer_id,
+        producer_epoch: asked.producer_epoch,
+        commits: false,
+        coordinator_epoch: asked.coordinator_epoch,
+    };
+    let view = context.shard.view();
+    let target = |name: &str, index| match view.named(name)? {
+        _ if asked.transaction_result || marker.producer_id < 0 || marker.producer_epoch < 0 => {
+            Err(ErrorCode::INVALID_REQUEST)
+        }
+        topic if topic.topic.name == crate::cluster::TRANSACTIONS_TOPIC => {
+            Err(ErrorCode::INVALID_TOPIC_EXCEPTION)
+        }
+        topic => Ok((topic.route(index)?, None)),
+    };
+    let targets = (asked.topics.iter()).flat_map(|it| {
+        it.partition_indexes
+            .iter()
+            .map(|index| target(&it.name, *index))
+    });
+    let mut outcomes = (context.shard.write_markers(marker, targets.collect()).await).into_iter();
+    let answer = |topic: WritableTxnMarkerTopic| WritableTxnMarkerTopicResult {
+        name: topic.name,
+        partitions: (topic.partition_indexes.into_iter().zip(&mut outcomes))
+            .map(
+                |(partition_index, outcome)| WritableTxnMarkerPartitionResult {
+                    partition_index,
+                    error_code: outcome.err().unwrap_or_default(),
+                },
+            )
+            .collect(),
+    };
+    WritableTxnMarkerResult {
+        producer_id: asked.producer_id,
+        topics: asked.topics.into_iter().map(answer).collect(),
+    }
+}
+
+pub(in crate::kafka) async fn handle(
+    context: &Context<'_>,
+    request: WriteTxnMarkersRequest,
+    _: i16,
+) -> WriteTxnMarkersResponse {
+    let mut markers = Vec::new();
+    for asked in request.markers {
+        markers.push(write(context, asked).await);
+    }
+    WriteTxnMarkersResponse { markers }
+}
