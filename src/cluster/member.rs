@@ -142,7 +142,7 @@ impl Member {
         F: Future<Output = Option<Vec<u8>>> + 'static,
     {
         let answer = |request: Bytes| match Request::get(&mut &request[..]) {
-            Ok(Request::ForShards(body)) => Either::Left(for_shards(body)),
+            Ok(Request::ForShards(body)) => Either::Left(Box::pin(for_shards(body))),
             request => Either::Right(self.clone().answer(request.ok())),
         };
         serve_calls(link, self.timing, answer).await;
@@ -166,13 +166,15 @@ impl Member {
         Some(match request? {
             Request::ForShards(_) => return None,
             Request::Raft(to, _) if to != self.broker.member() => return None,
-            Request::Raft(_, call) => raft::answer(&controller.raft, call).await?,
+            Request::Raft(_, call) => Box::pin(raft::answer(&controller.raft, call)).await?,
             Request::Register(request) => {
                 let is_own = request.broker.process == self.broker.process;
-                controller.register(request, is_own).await.encoded()
+                Box::pin(controller.register(request, is_own))
+                    .await
+                    .encoded()
             }
             Request::Heartbeat(heartbeat) => controller.take_heartbeat(heartbeat).encoded(),
-            Request::Admin(request) => match controller.administer(request).await {
+            Request::Admin(request) => match Box::pin(controller.administer(request)).await {
                 Ok(outcome) => [Ok::<(), Declined>(()).encoded(), outcome].concat(),
                 Err(declined) => Err::<(), _>(declined).encoded(),
             },

@@ -56,8 +56,11 @@ pub(crate) struct Watchdog {
 }
 
 impl Watchdog {
-    /// How often [`Watchdog::check`] should be called.
+    /// How often [`Watchdog::check`] should be called, unless it says otherwise.
     pub(crate) const PERIOD: Duration = Duration::from_millis(20);
+    const IDLE_PERIOD: Duration = Duration::from_millis(100);
+    /// Timers and heartbeats alone turn a shard less often between two checks.
+    const IDLE_TURNS_MAX: u64 = 40;
 
     pub(crate) fn new(pulses: impl Iterator<Item = Arc<Pulse>>) -> Self {
         let watch = |pulse| Watched {
@@ -71,7 +74,16 @@ impl Watchdog {
         }
     }
 
-    pub(crate) fn check(&mut self, now: Instant) {
+    /// Returns when to check next.
+    pub(crate) fn check(&mut self, now: Instant) -> Duration {
+        let is_idle = self.shards.iter().all(
+            |Watched {
+                 pulse, turns_seen, ..
+             }| {
+                !pulse.working.load(Relaxed)
+                    && pulse.turns.load(Relaxed) - turns_seen < Self::IDLE_TURNS_MAX
+            },
+        );
         for (shard, watched) in self.shards.iter_mut().enumerate() {
             let pulse = &watched.pulse;
             let turns = pulse.turns.load(Relaxed);
@@ -91,6 +103,11 @@ impl Watchdog {
                 pulse.stalls.fetch_add(1, Relaxed);
                 tracing::warn!(shard, ?stuck_for, "shard has work but makes no progress");
             }
+        }
+        if is_idle {
+            Self::IDLE_PERIOD
+        } else {
+            Self::PERIOD
         }
     }
 }
@@ -118,10 +135,10 @@ mod tests {
             move |seconds| start + Duration::from_secs(seconds)
         };
         pulse.attach(wakes.clone().into());
-        pulse.resting(|| (0..3).for_each(|second| watchdog.check(at(second))));
+        pulse.resting(|| (0..3).for_each(|second| _ = watchdog.check(at(second))));
         watchdog.check(at(3));
         assert_eq!((wakes.0.load(Relaxed), pulse.stalls()), (0, 0));
-        (4..8).for_each(|second| watchdog.check(at(second)));
+        (4..8).for_each(|second| _ = watchdog.check(at(second)));
         assert_eq!((wakes.0.load(Relaxed), pulse.stalls()), (4, 1));
     }
 }

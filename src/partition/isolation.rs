@@ -104,8 +104,9 @@ impl Partition {
             return Ok(Reading::new(records, &AbortedSet::default()));
         }
         let aborted = self.find_aborted(offset..records.next_offset).await;
-        log.check_online()
-            .or(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))?;
+        if log.check_online() == Err(LogError::Removed) {
+            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        }
         // Aborted records that were read a moment before they were removed are no longer listed.
         if self.ledger.transactions().floor() > floor.max(offset) {
             return Ok(Reading::postponed());

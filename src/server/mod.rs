@@ -101,11 +101,12 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
     }
 
     let mut watchdog = Watchdog::new(node.peers.iter().map(|peer| peer.pulse.clone()));
-    while !signals.wait(Watchdog::PERIOD) {
+    let mut pause = Watchdog::PERIOD;
+    while !signals.wait(pause) {
         if let Ok(early_end) = ended.try_recv() {
             return early_end;
         }
-        watchdog.check(Instant::now());
+        pause = watchdog.check(Instant::now());
     }
     tracing::info!("stopping");
     node.peers[0].inbox.interrupt(move |_| drop(stop));

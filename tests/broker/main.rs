@@ -28,3 +28,4 @@ mod settings;
 mod shutdown;
 mod startup;
 mod support;
+mod transactions;

@@ -24,12 +24,17 @@ impl Controller {
     }
 
     async fn watch_raft(self: Rc<Self>) {
-        let (mut metrics, mut asked_at) = (self.raft.metrics(), None);
+        let (mut metrics, mut asked_at, mut was_at_rest) = (self.raft.metrics(), None, false);
         while metrics.changed().await.is_ok() {
-            let applied = self.with_metrics(|metrics| {
+            let (applied, is_at_rest) = self.with_metrics(|metrics| {
                 self.lines.follow(metrics.membership_config.membership());
-                metrics.last_applied
+                let is_alone = metrics.membership_config.nodes().count() == 1;
+                (metrics.last_applied, is_alone && metrics.state.is_leader())
             });
+            // Its ticks would be nearly all that wakes an idle node.
+            if std::mem::replace(&mut was_at_rest, is_at_rest) != is_at_rest {
+                self.raft.runtime_config().tick(!is_at_rest);
+            }
             self.raft_changed.notify();
             // Asking changes the metrics too, so it is done once for each entry.
             if self.applied.file.bytes_since_snapshot() > SNAPSHOT_BYTES

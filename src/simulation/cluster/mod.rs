@@ -105,14 +105,13 @@ impl World {
     }
 }
 
-async fn scenario(world: Rc<World>) {
+async fn scenario(world: Rc<World>, has_transactions: bool) {
     world
         .machines
         .iter()
         .for_each(|machine| machine.start(&world));
     let all_serve = async || world.machines.iter().all(|machine| machine.is_serving());
     world.until("the cluster is founded", all_serve).await;
-    let has_transactions = world.one_in(2);
     for number in 0..world.pick(1..if has_transactions { 2 } else { 3 }) {
         let kind = [Kind::Synced, Kind::Synced, Kind::Written, Kind::Compacted][world.pick(0..4)];
         let ids = world
@@ -154,7 +153,7 @@ async fn start_transactions(world: &Rc<World>) -> Rc<Outcomes> {
 }
 
 /// Returns when it ended, by the simulated clock.
-fn run(seed: u64, lost_sync: Option<LostSync>) -> u64 {
+fn run(seed: u64, has_transactions: bool, lost_sync: Option<LostSync>) -> u64 {
     /// Breaks the cycles through the tasks, even after a failed check.
     struct Teardown(Rc<World>);
 
@@ -179,19 +178,24 @@ fn run(seed: u64, lost_sync: Option<LostSync>) -> u64 {
         busy_clients: Cell::new(0),
         next_id: Cell::new(0),
     }));
-    let ended = host.run(STEPS_MAX, scenario(world.0.clone()));
+    let ended = host.run(STEPS_MAX, scenario(world.0.clone(), has_transactions));
     ended.expect("the tasks spin, and time stands still");
     host.now_us()
 }
 
 #[test]
 fn faults_lose_nothing_acknowledged_and_the_cluster_recovers() {
-    for_each_seed(300, |seed| _ = run(seed, None));
+    for_each_seed(300, |seed| _ = run(seed, false, None));
+}
+
+#[test]
+fn transactions_stay_whole_through_faults() {
+    for_each_seed(100, |seed| _ = run(seed, true, None));
 }
 
 #[test]
 fn a_seed_always_tells_the_same_story() {
-    (0..5).for_each(|seed| assert_eq!(run(seed, None), run(seed, None)));
+    (0..5).for_each(|seed| assert_eq!(run(seed, seed < 2, None), run(seed, seed < 2, None)));
 }
 
 #[test]
@@ -205,7 +209,10 @@ fn each_planted_bug_is_found() {
     ] {
         PLANTED.set(bug);
         let shows_it = |seed| {
-            let failure = catch_unwind(AssertUnwindSafe(|| run(seed, lost_sync))).err();
+            let failure = catch_unwind(AssertUnwindSafe(|| {
+                run(seed, symptom == outcomes::ALL_ENDED, lost_sync)
+            }))
+            .err();
             failure.is_some_and(|it| {
                 it.downcast_ref()
                     .is_some_and(|it: &String| it.contains(symptom))

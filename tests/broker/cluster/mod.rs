@@ -4,3 +4,4 @@ mod admin;
 mod failover;
 mod membership;
 mod repair;
+mod transactions;

@@ -15,4 +15,5 @@ mod long_poll;
 mod metadata;
 pub mod offsets;
 mod produce;
+mod transactions;
 mod versions;

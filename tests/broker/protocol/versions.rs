@@ -57,6 +57,14 @@ fn api_versions_lists_the_apis_tested_here() {
         range::<AddRaftVoterRequest>(),
         range::<RemoveRaftVoterRequest>(),
         range::<UnregisterBrokerRequest>(),
+        // The tests of transactions go through the versions of these.
+        range::<AddOffsetsToTxnRequest>(),
+        range::<AddPartitionsToTxnRequest>(),
+        range::<DescribeTransactionsRequest>(),
+        range::<EndTxnRequest>(),
+        range::<ListTransactionsRequest>(),
+        range::<TxnOffsetCommitRequest>(),
+        range::<WriteTxnMarkersRequest>(),
         // The tests of groups go through the versions of these.
         range::<ConsumerGroupDescribeRequest>(),
         range::<ConsumerGroupHeartbeatRequest>(),

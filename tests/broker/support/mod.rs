@@ -13,6 +13,7 @@ pub mod request;
 mod session;
 mod setup;
 mod target;
+pub mod transaction;
 
 use std::thread;
 use std::time::{Duration, Instant};
