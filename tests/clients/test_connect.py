@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from drivers.confluent import Confluent, create_topic
-from harness.application import Application
-from harness.cluster import PATIENCE_S
+from harness.application import PATIENCE_S, Application
 from harness.jvm import properties
 from harness.process import free_ports
 from transactions.observer import Observer
@@ -47,7 +46,7 @@ def put_connector(port: int, name: str, config: dict[str, str]) -> bool:
         return reply.status < 300
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 def test_a_file_passes_through_a_worker_that_is_killed(address: str, tmp_path: Path) -> None:
     source, sink, settings = (tmp_path / name for name in ("in", "out", "worker.properties"))
     [port] = free_ports(1)
@@ -72,7 +71,7 @@ def test_a_file_passes_through_a_worker_that_is_killed(address: str, tmp_path: P
         def pass_through(more: list[str]) -> None:
             with source.open("a") as file:
                 file.writelines(f"{line}\n" for line in more)
-            worker.wait_for(f"{more[-1]} in the sink", lambda: more[-1] in sink.read_text())
+            worker.wait_for(f"{more[-1]} in the sink", lambda: f"{more[-1]}\n" in sink.read_text())
 
         worker.launch()
         for name, config in connectors.items():

@@ -15,7 +15,9 @@ from groups.feed import Feed
 from harness.application import Application
 from harness.cluster import NODE_IDS, Cluster
 from harness.jvm import properties
+from transactions import Settings
 from transactions.output import Output
+from transactions.producers import ConfluentProducer
 
 # Every wait has a limit of its own, and --kills has none.
 pytestmark = pytest.mark.timeout(0)
@@ -26,7 +28,7 @@ WORDS = [f"word-{n}" for n in range(20)]
 WORDS_A_LINE = 5
 SPARE_KILLS = 10
 # The copier stops at the end that its input had when it started. This many outlast a round.
-BACKLOG = 50_000
+BACKLOG = 10_000
 
 STREAMS_SETTINGS = {
     "application.id": "word-count",
@@ -65,6 +67,7 @@ def run_under_faults(
         node = NODE_IDS[turn % len(NODE_IDS)]
         cluster.replace(node)
         output.await_progress()
+        output.freeze_writer_in_a_transaction()
         application.kill()
         cluster.start(node)
         if turn + 1 >= kills and output.aborted():
@@ -131,7 +134,13 @@ def test_kafkas_copier_copies_exactly(cluster: Cluster, tmp_path: Path, kills: i
     slowly = (*common, "--transaction-size", 3, "--enable-random-aborts")
     sent: list[Record] = []
 
-    def top_up() -> None:
+    def fence() -> None:
+        """The copier asks for its offset first, which waits out the transaction it left open."""
+        with closing(ConfluentProducer(Settings(cluster.address, "copier", "", 60_000))) as heir:
+            heir.step("init")
+
+    def prepare() -> None:
+        fence()
         offsets = range(len(sent), len(output.records) + BACKLOG)
         records = [Record(0, offset, None, b"%d" % offset) for offset in offsets]
         Confluent().produce(cluster.address, "in", records, "none")
@@ -141,7 +150,8 @@ def test_kafkas_copier_copies_exactly(cluster: Cluster, tmp_path: Path, kills: i
         Application(tmp_path / "copier", main_class, *slowly) as copier,
         closing(Output(cluster.address, "out", 1, copier)) as output,
     ):
-        run_under_faults(cluster, copier, output, kills, top_up)
+        run_under_faults(cluster, copier, output, kills, prepare)
+        fence()
         copier.arguments = (*common, "--transaction-size", BACKLOG // 10)
         copier.launch()
         output.wait_until("the last record", lambda: output.records[-1].value == sent[-1].value)

@@ -43,6 +43,13 @@ def test_the_topic_settings_are_those_that_the_broker_takes(brokers: Brokers, ja
             create_topic(address, "refused", 1, {name: "1"})
 
 
+def test_mirror_maker_leaves_out_the_settings_that_are_not_supported() -> None:
+    guide = (ROOT / "docs/migrating.md").read_text().replace("\\\n", "")
+    [patterns] = re.findall(r"(?m)^config.properties.exclude = (.*)", guide)
+    excluded = re.compile(re.sub(r",\s*", "|", patterns))
+    assert [name for name in settings("Not supported") if not excluded.fullmatch(name)] == []
+
+
 def test_the_clients_are_the_versions_tested() -> None:
     files = ("requirements.txt", "go/go.mod", "node/package.json", "pom.xml")
     pins = "".join((ROOT / "tests/clients" / name).read_text() for name in files)

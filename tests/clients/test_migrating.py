@@ -17,10 +17,11 @@ from harness.kafka import Kafka
 from harness.process import free_ports
 from samples import by_partition, numbered, varied
 from transactions import Settings
-from transactions.observer import Observer
+from transactions.observer import Observer, insist
 from transactions.producers import ConfluentProducer
 
 PARTITIONS = 2
+RETENTION_MS = "86400000"
 # Kafka takes these, and ringmill would refuse a topic that had them.
 LEFT_OUT = {"index.interval.bytes": "1024", "compression.gzip.level": "3", "preallocate": "true"}
 KAFKA_SETTINGS = {"offsets.topic.num.partitions": 1, "transaction.state.log.num.partitions": 1}
@@ -51,10 +52,10 @@ def write_aborted(address: str, topic: str) -> None:
 def commit(address: str, group: str, topic: str, offsets: list[int]) -> None:
     with closing(Consumer({"bootstrap.servers": address, "group.id": group})) as consumer:
         places = [TopicPartition(topic, p, offset) for p, offset in enumerate(offsets)]
-        consumer.commit(offsets=places, asynchronous=False)
+        insist("a commit", lambda: consumer.commit(offsets=places, asynchronous=False))
 
 
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(600)
 def test_mirror_maker_moves_records_settings_and_offsets(address: str, tmp_path: Path) -> None:
     client, new = Confluent(), Observer(address)
 
@@ -80,7 +81,9 @@ def test_mirror_maker_moves_records_settings_and_offsets(address: str, tmp_path:
     ):
         kafka.start()
         old = Observer(kafka.address)
-        create_topic(kafka.address, "orders", PARTITIONS, {"retention.ms": "86400000"} | LEFT_OUT)
+        create_topic(kafka.address, "orders", PARTITIONS, {"retention.ms": RETENTION_MS} | LEFT_OUT)
+        # Kafka lists a partition before it can take records.
+        old.ends("orders", PARTITIONS)
         sent = varied(PARTITIONS)
         client.produce(kafka.address, "orders", sent, "none")
         write_aborted(kafka.address, "orders")
@@ -114,6 +117,6 @@ def test_mirror_maker_moves_records_settings_and_offsets(address: str, tmp_path:
         assert all(record in again for record in contents(owed))
         topic = ConfigResource("topic", "orders")
         described = admin.describe_configs([topic])[topic].result(TIMEOUT_S)
-        assert described["retention.ms"].value == "86400000"
+        assert described["retention.ms"].value == RETENTION_MS
         on_kafka = AdminClient({"bootstrap.servers": kafka.address}).list_topics(timeout=TIMEOUT_S)
         assert set(on_kafka.topics) == {"orders", "__consumer_offsets", "__transaction_state"}

@@ -13,7 +13,9 @@ from transactions import Producer, Refused, Settings
 from transactions.observer import Observer
 from transactions.producers import JavaProducer
 
-TIMEOUT_MS = 123_000
+pytestmark = pytest.mark.timeout(300)
+
+TIMEOUT_MS = 456_000
 
 
 class Tool:

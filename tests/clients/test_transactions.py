@@ -18,6 +18,8 @@ from transactions.observer import Observer
 from transactions.producers import ConfluentProducer, FranzProducer, JavaProducer
 from transactions.system_librdkafka import SystemProducer
 
+pytestmark = pytest.mark.timeout(300)
+
 PARTITIONS = 3
 # The default of transaction.max.timeout.ms.
 TIMEOUT_MS_MAX = 900_000
@@ -41,7 +43,7 @@ class Stage:
     def close(self) -> None:
         self._cleanup.close()
 
-    def producer(self, timeout_ms: int = 120_000) -> Producer:
+    def producer(self, timeout_ms: int = 300_000) -> Producer:
         producer = self._make(Settings(self.address, self.name, self.source, timeout_ms))
         self._cleanup.callback(producer.close)
         producer.step("init")

@@ -4,9 +4,11 @@ import signal
 from collections.abc import Callable
 from pathlib import Path
 
-from harness.cluster import PATIENCE_S
 from harness.jvm import SHORT_LIVED, java_command
 from harness.process import Server, wait_for
+
+# A JVM that shares two cores with seven other tests can take a minute to start.
+PATIENCE_S = 180
 
 
 class Application(Server):

@@ -1,10 +1,30 @@
 """What the broker says of offsets, whichever client is under test."""
 
-from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, TopicPartition
+from collections.abc import Callable
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaException,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from drivers import TIMEOUT_S
-from harness.process import wait_for
+from harness.process import T, wait_for
+
+
+def insist(what: str, ask: Callable[[], T]) -> T:
+    """librdkafka gives up on a leader or a coordinator that is not ready yet."""
+
+    def attempt() -> T | None:
+        try:
+            return ask()
+        except KafkaException as error:
+            print(f"Asking for {what}: {error}")
+            return None
+
+    return wait_for(what, attempt, interval=0.1)
 
 
 class Observer:
@@ -16,8 +36,14 @@ class Observer:
         level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
         latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
         asked = {TopicPartition(topic, p): latest for p in range(partitions)}
-        answers = self._admin.list_offsets(asked, isolation_level=level, request_timeout=TIMEOUT_S)
-        return [answers[partition].result().offset for partition in asked]
+
+        def ask() -> list[int]:
+            answers = self._admin.list_offsets(
+                asked, isolation_level=level, request_timeout=TIMEOUT_S
+            )
+            return [answers[partition].result().offset for partition in asked]
+
+        return insist(f"the ends of {topic}", ask)
 
     def await_markers(self, topic: str, partitions: int) -> None:
         """The end of a transaction may be acknowledged before its markers are written."""
@@ -29,5 +55,8 @@ class Observer:
     def offsets(self, group: str, topic: str) -> dict[int, int]:
         """Those committed, whether or not a transaction holds newer ones."""
         asked = [ConsumerGroupTopicPartitions(group)]
-        answer = self._admin.list_consumer_group_offsets(asked)[group].result(TIMEOUT_S)
+        answer = insist(
+            f"the offsets of {group}",
+            lambda: self._admin.list_consumer_group_offsets(asked)[group].result(TIMEOUT_S),
+        )
         return {p.partition: p.offset for p in answer.topic_partitions if p.topic == topic}

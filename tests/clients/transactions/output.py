@@ -1,5 +1,7 @@
 """Follows what an application commits to a topic, while it and the brokers fail."""
 
+import signal
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +10,10 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPar
 from drivers import Record
 from drivers.confluent import Confluent
 from harness.application import Application
-from harness.cluster import PATIENCE_S
-from harness.process import wait_for
 from transactions.observer import Observer
+
+# Records in each partition.
+PROGRESS = 15
 
 
 class Output:
@@ -44,14 +47,27 @@ class Output:
         self._writer.wait_for(what, probe)
 
     def await_progress(self) -> None:
-        """Until each partition shows a record that was written after this call."""
-        ends = wait_for(f"the ends of {self._topic}", self._ends, PATIENCE_S, interval=0.1)
+        """Until each partition shows some records that were written after this call."""
+        ends = Observer(self._address).ends(self._topic, self._partitions)
 
         def passed() -> bool:
-            newer = {r.partition for r in self.records if r.offset >= ends[r.partition]}
-            return len(newer) == self._partitions
+            newer = Counter(r.partition for r in self.records if r.offset >= ends[r.partition])
+            return all(newer[partition] >= PROGRESS for partition in range(self._partitions))
 
         self.wait_until(f"commits to {self._topic} past {ends}", passed)
+
+    def freeze_writer_in_a_transaction(self) -> None:
+        """Its commit may already be on the way."""
+        observer, where = Observer(self._address), (self._topic, self._partitions)
+
+        def caught() -> bool:
+            self._writer.signal(signal.SIGSTOP)
+            is_open = observer.ends(*where) > observer.ends(*where, stable=True)
+            if not is_open:
+                self._writer.signal(signal.SIGCONT)
+            return is_open
+
+        self._writer.wait_for(f"an open transaction in {self._topic}", caught)
 
     def aborted(self) -> int:
         """How many records were passed over."""
@@ -60,14 +76,6 @@ class Output:
             self._address, self._topic, self._partitions, "read_uncommitted"
         )
         return sum(r.offset <= read[r.partition] for r in every) - len(self.records)
-
-    def _ends(self) -> list[int] | None:
-        """`None` while a leader is new."""
-        try:
-            return Observer(self._address).ends(self._topic, self._partitions)
-        except KafkaException as error:
-            print(error)
-            return None
 
     def _read(self) -> None:
         messages: list[Any] = self._consumer.consume(100_000, 0)
