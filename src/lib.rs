@@ -11,6 +11,8 @@
 
 #[doc(hidden)]
 pub mod cli;
+#[doc(hidden)]
+pub mod client;
 mod cluster;
 #[doc(hidden)]
 pub mod config;

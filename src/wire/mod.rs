@@ -15,6 +15,7 @@ mod error_code;
 mod field;
 mod frame;
 pub mod messages;
+pub mod partitioner;
 mod reader;
 pub(crate) mod stored;
 mod uuid;

@@ -62,6 +62,11 @@ impl BatchBuilder {
         .write(&mut self.bytes);
     }
 
+    /// Of the batch so far, before compression.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn finish(mut self) -> Bytes {
         if self.compression != Compression::None {
             return assemble(

@@ -1,0 +1,183 @@
+//! One blocking connection, in the newest versions that both sides speak. Requests may be
+//! pipelined; after an error the connection is of no further use.
+
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{Error, Result};
+use crate::wire::messages::{ApiVersion, ApiVersionsRequest};
+use crate::wire::{self, Output, Request};
+
+pub const FRAME_PREFIX_BYTES: usize = 4;
+const REPLY_BYTES_MAX: usize = 128 << 20;
+const REPLY_ELEMENTS_MAX: usize = 4 << 20;
+
+pub fn reply_len(prefix: [u8; FRAME_PREFIX_BYTES]) -> Result<usize> {
+    match u32::from_be_bytes(prefix) as usize {
+        len @ ..=REPLY_BYTES_MAX => Ok(len),
+        len => Err(Error::BadReply(format!(
+            "it claims {len} bytes; is this a plaintext Kafka port?"
+        ))),
+    }
+}
+
+/// Decodes a reply, which must be the one awaited.
+pub fn decode_reply<R: Request>(frame: Bytes, version: i16, awaited: i32) -> Result<R::Response> {
+    match wire::decode_response::<R>(frame, version, REPLY_ELEMENTS_MAX) {
+        Ok((id, reply)) if id == awaited => Ok(reply),
+        Ok((id, _)) => Err(Error::BadReply(format!(
+            "it answers request {id}, not {awaited}"
+        ))),
+        Err(error) => Err(Error::BadReply(format!("{} v{version}: {error}", R::NAME))),
+    }
+}
+
+/// What a broker speaks.
+#[derive(Clone, Default)]
+pub struct Versions(Arc<[ApiVersion]>);
+
+impl Versions {
+    /// The newest common version of `R` that is at most `ceiling`.
+    pub fn newest<R: Request>(&self, ceiling: i16) -> Result<i16> {
+        let theirs = self.0.iter().find(|api| api.api_key == R::KEY);
+        let common = theirs.and_then(|api| {
+            (api.min_version..=api.max_version.min(ceiling))
+                .rfind(|version| R::VERSIONS.contains(version))
+        });
+        common.ok_or(Error::Unsupported(R::NAME))
+    }
+}
+
+/// All that is needed to set a connection up.
+#[derive(Clone)]
+pub struct Dialer {
+    pub client_id: &'static str,
+    /// For each step of the set-up.
+    pub wait: Duration,
+}
+
+impl Dialer {
+    pub fn stream(&self, address: &str) -> io::Result<TcpStream> {
+        let mut outcome = Err(io::Error::other("the name has no address"));
+        for candidate in address.to_socket_addrs()? {
+            outcome = TcpStream::connect_timeout(&candidate, self.wait);
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        let stream = outcome?;
+        stream.set_nodelay(true)?;
+        Ok(stream)
+    }
+
+    pub fn connect(&self, address: &str) -> Result<Connection> {
+        let stream = self.stream(address);
+        let mut connection = Connection {
+            address: address.to_owned(),
+            client_id: self.client_id,
+            stream: stream.map_err(|cause| Error::unreachable(address, &cause))?,
+            correlation_id: 0,
+            versions: Versions::default(),
+        };
+        // Every broker answers version 0, and at once.
+        let ticket = connection.send(&ApiVersionsRequest::default(), 0, &[], self.wait)?;
+        let reply = connection.receive::<ApiVersionsRequest>(ticket, self.wait)?;
+        Error::check(reply.error_code, None, || "list the API versions".into())?;
+        connection.versions = Versions(reply.api_keys.into());
+        Ok(connection)
+    }
+}
+
+/// Stands for a request whose reply is still to come.
+#[derive(Clone, Copy)]
+pub(super) struct Ticket {
+    correlation_id: i32,
+    version: i16,
+}
+
+pub struct Connection {
+    address: String,
+    client_id: &'static str,
+    stream: TcpStream,
+    correlation_id: i32,
+    pub versions: Versions,
+}
+
+impl Connection {
+    pub fn call<R: Request>(
+        &mut self,
+        request: &R,
+        version_max: i16,
+        wait: Duration,
+    ) -> Result<R::Response> {
+        let ticket = self.send(request, self.versions.newest::<R>(version_max)?, &[], wait)?;
+        self.receive::<R>(ticket, wait)
+    }
+
+    /// `detached` are the bytes of the request's `Records::Detached`, in order.
+    pub(super) fn send<R: Request>(
+        &mut self,
+        request: &R,
+        version: i16,
+        detached: &[Bytes],
+        wait: Duration,
+    ) -> Result<Ticket> {
+        let correlation_id = self.correlation_id.wrapping_add(1);
+        self.correlation_id = correlation_id;
+        let mut out = Output::default();
+        wire::encode_request(&mut out, correlation_id, version, self.client_id, request);
+        let (mut parts, mut from) = (Vec::new(), 0);
+        for (gap, bytes) in out.gaps.iter().zip(detached) {
+            parts.extend([&out.bytes[from..gap.at], bytes].map(IoSlice::new));
+            from = gap.at;
+        }
+        parts.push(IoSlice::new(&out.bytes[from..]));
+        (self.write(&mut parts, wait)).map_err(|cause| self.lost(&cause))?;
+        Ok(Ticket {
+            correlation_id,
+            version,
+        })
+    }
+
+    fn write(&mut self, mut parts: &mut [IoSlice<'_>], wait: Duration) -> io::Result<()> {
+        self.stream.set_write_timeout(Some(wait))?;
+        while !parts.is_empty() {
+            match self.stream.write_vectored(parts) {
+                Ok(count) => IoSlice::advance_slices(&mut parts, count),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Replies come in the order of their requests.
+    pub(super) fn receive<R: Request>(
+        &mut self,
+        ticket: Ticket,
+        wait: Duration,
+    ) -> Result<R::Response> {
+        let mut prefix = [0; FRAME_PREFIX_BYTES];
+        (self.stream.set_read_timeout(Some(wait)))
+            .and_then(|()| self.stream.read_exact(&mut prefix))
+            .map_err(|cause| self.lost(&cause))?;
+        let mut frame = vec![0; reply_len(prefix)?];
+        (self.stream.read_exact(&mut frame)).map_err(|cause| self.lost(&cause))?;
+        decode_reply::<R>(frame.into(), ticket.version, ticket.correlation_id)
+    }
+
+    pub(super) fn lost(&self, cause: &io::Error) -> Error {
+        Error::unreachable(&self.address, cause)
+    }
+}
+
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
+    }
+}

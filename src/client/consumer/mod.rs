@@ -1,0 +1,8 @@
+//! Reading a topic, alone or as a member of a group.
+
+mod fetcher;
+mod member;
+mod records;
+
+pub(crate) use fetcher::{Fetcher, Sink};
+pub(crate) use member::Member;

@@ -1,0 +1,154 @@
+//! Picks from fetched batches the records that an application is to see. No I/O.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::ops::{ControlFlow, Range};
+
+use crate::log::BATCH_BYTES_MAX;
+use crate::wire::batch::{BatchError, BatchHeader, Record, Unpacked, crc_matches};
+use crate::wire::messages::AbortedTransaction;
+
+/// Delivers the records in `wanted`, and moves its start past all that it has dealt with. A record
+/// at which `deliver` breaks has not been delivered.
+pub(super) fn read(
+    mut bytes: &[u8],
+    mut aborted: Vec<AbortedTransaction>,
+    wanted: &mut Range<i64>,
+    mut deliver: impl FnMut(&Record<'_>) -> ControlFlow<()>,
+) -> Result<(), BatchError> {
+    aborted.sort_by_key(|it| Reverse(it.first_offset));
+    let mut aborting = BTreeSet::new();
+    while !wanted.is_empty() {
+        // A broker may cut the last batch short.
+        let header = match BatchHeader::parse(bytes) {
+            Err(BatchError::Truncated { .. }) => break,
+            parsed => parsed?,
+        };
+        let Some(batch) = bytes.split_off(..header.size) else {
+            break;
+        };
+        if !crc_matches(batch) {
+            return Err(BatchError::Crc);
+        }
+        while let Some(begun) = aborted.pop_if(|it| it.first_offset <= header.last_offset()) {
+            aborting.insert(begun.producer_id);
+        }
+        if header.is_control() {
+            aborting.remove(&header.producer_id);
+        } else if !(header.is_transactional() && aborting.contains(&header.producer_id)) {
+            for record in Unpacked::new(batch, BATCH_BYTES_MAX)?.records() {
+                let record = record?;
+                if wanted.contains(&record.offset) {
+                    if deliver(&record).is_break() {
+                        return Ok(());
+                    }
+                    wanted.start = record.offset + 1;
+                }
+            }
+        }
+        // Compaction may have taken the batch's last records, or all of them.
+        wanted.start = wanted.start.max(header.next_offset().min(wanted.end));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::batch::{Compression, NewRecord, assemble};
+
+    const TRANSACTIONAL: i16 = 0x10;
+    const CONTROL: i16 = 0x30;
+
+    /// Batches, the aborted transactions among them, and the offsets that are to be seen.
+    #[derive(Default)]
+    struct Log {
+        bytes: Vec<u8>,
+        next_offset: i64,
+        aborted: Vec<AbortedTransaction>,
+        visible: Vec<i64>,
+    }
+
+    impl Log {
+        /// Returns the offsets that compaction has left.
+        fn append(&mut self, rng: &mut fastrand::Rng, producer: i64, attributes: i16) -> Vec<i64> {
+            let span = rng.i32(1..5);
+            let kept = Vec::from_iter((0..span).filter(|_| rng.u8(..4) > 0));
+            let mut plain = Vec::new();
+            for &offset_delta in &kept {
+                let record = NewRecord {
+                    offset_delta,
+                    ..NewRecord::default()
+                };
+                record.write(&mut plain);
+            }
+            let mut header = BatchHeader {
+                base_offset: self.next_offset,
+                attributes,
+                last_offset_delta: span - 1,
+                producer_id: producer,
+                record_count: kept.len() as i32,
+                ..BatchHeader::EMPTY
+            };
+            let codec = Compression::ALL[rng.usize(..Compression::ALL.len())];
+            self.bytes.extend(assemble(&mut header, codec, &plain));
+            self.next_offset = header.next_offset();
+            Vec::from_iter(kept.iter().map(|&it| header.base_offset + i64::from(it)))
+        }
+
+        fn random(rng: &mut fastrand::Rng) -> Self {
+            let mut log = Self::default();
+            // Whether each producer's open transaction will commit.
+            let mut open = [None; 3];
+            for _ in 0..30 {
+                let producer = rng.usize(..3);
+                let producer_id = producer as i64;
+                if open[producer].is_some() && rng.bool() {
+                    log.append(rng, producer_id, CONTROL);
+                    open[producer] = None;
+                    continue;
+                }
+                if open[producer].is_none() && !*open[producer].insert(rng.bool()) {
+                    log.aborted.push(AbortedTransaction {
+                        producer_id,
+                        first_offset: log.next_offset,
+                    });
+                }
+                let offsets = log.append(rng, producer_id, TRANSACTIONAL);
+                if open[producer] == Some(true) {
+                    log.visible.extend(offsets);
+                }
+            }
+            log
+        }
+    }
+
+    #[test]
+    fn exactly_the_committed_records_in_range_are_delivered() {
+        for seed in 0..100 {
+            let rng = &mut fastrand::Rng::with_seed(seed);
+            let mut log = Log::random(rng);
+            let range = rng.i64(0..10)..rng.i64(10..=log.next_offset);
+            log.visible.retain(|offset| range.contains(offset));
+            let cut_short = log.bytes[..rng.usize(..61)].to_vec();
+            log.bytes.extend(cut_short);
+            let (mut wanted, mut seen) = (range.clone(), Vec::new());
+            let deliver = |record: &Record<'_>| {
+                seen.push(record.offset);
+                ControlFlow::Continue(())
+            };
+            read(&log.bytes, log.aborted, &mut wanted, deliver).unwrap();
+            assert_eq!((seen, wanted.start), (log.visible, range.end), "{seed}");
+        }
+    }
+
+    #[test]
+    fn a_flipped_bit_in_the_records_is_an_error() {
+        let mut log = Log::random(&mut fastrand::Rng::with_seed(1));
+        *log.bytes.last_mut().unwrap() ^= 1;
+        let outcome = read(&log.bytes, Vec::new(), &mut (0..i64::MAX), |_| {
+            ControlFlow::Continue(())
+        });
+        assert_eq!(outcome, Err(BatchError::Crc));
+    }
+}

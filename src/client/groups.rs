@@ -1,0 +1,223 @@
+//! Consumer groups from outside, and their committed offsets.
+
+use bytes::Bytes;
+
+use super::routing::Key;
+use super::{Client, Error, Offsets, Partition, Result, by_topic, only};
+use crate::wire::embedded::{Assignment, PROTOCOL_TYPE};
+use crate::wire::messages::*;
+use crate::wire::{ErrorCode, Versioned};
+
+pub(super) const EMBEDDED_ELEMENTS_MAX: usize = 1 << 20;
+/// The generation of a commit by someone who is not a member.
+const OUTSIDER: i32 = -1;
+
+pub(crate) struct Group {
+    pub(crate) coordinator: i32,
+    /// `classic` or `consumer`.
+    pub(crate) protocol: &'static str,
+    pub(crate) state: String,
+    pub(crate) assignor: String,
+    pub(crate) members: Vec<Member>,
+}
+
+pub(crate) struct Member {
+    pub(crate) id: String,
+    pub(crate) instance_id: Option<String>,
+    pub(crate) client_id: String,
+    pub(crate) host: String,
+    pub(crate) partitions: Vec<Partition>,
+}
+
+/// A member that has been given nothing may have no bytes at all.
+pub(super) fn assigned(bytes: &Bytes) -> Vec<Partition> {
+    let parsed = Assignment::parse(bytes, EMBEDDED_ELEMENTS_MAX).unwrap_or_default();
+    let topics = parsed.1.assigned_partitions.iter();
+    Vec::from_iter(topics.flat_map(|it| partitions_of(&it.topic, &it.partitions)))
+}
+
+pub(super) fn partitions_of(topic: &str, indexes: &[i32]) -> impl Iterator<Item = Partition> {
+    indexes.iter().map(|&index| Partition::new(topic, index))
+}
+
+fn check(group: &str, verb: &str, code: ErrorCode, message: Option<String>) -> Result<()> {
+    match code {
+        ErrorCode::GROUP_ID_NOT_FOUND => Err(Error::Missing(format!("group {group:?}"))),
+        _ => Error::check(code, message, || format!("{verb} group {group:?}")),
+    }
+}
+
+impl Client {
+    /// Each with its coordinator, by name.
+    pub(crate) fn groups(&mut self) -> Result<Vec<(i32, ListedGroup)>> {
+        let mut groups = self.ask_all(|it, node| {
+            let reply = it.call_node(node, &ListGroupsRequest::default())?;
+            Error::check(reply.error_code, None, || {
+                format!("list the groups of node {node}")
+            })?;
+            Ok(reply.groups)
+        })?;
+        groups.sort_by(|a, b| a.1.group_id.cmp(&b.1.group_id));
+        Ok(groups)
+    }
+
+    pub(crate) fn group(&mut self, name: &str) -> Result<Group> {
+        self.retrying(|it| {
+            let coordinator = it.coordinator(Key::Group, name)?;
+            match it.consumer_group(name, coordinator) {
+                Err(Error::Missing(_) | Error::Unsupported(_)) => {}
+                Err(error) if error.code() == Some(ErrorCode::UNSUPPORTED_VERSION) => {}
+                other => return other,
+            }
+            it.classic_group(name, coordinator)
+        })
+    }
+
+    fn consumer_group(&mut self, name: &str, coordinator: i32) -> Result<Group> {
+        let request = ConsumerGroupDescribeRequest {
+            group_ids: vec![name.to_owned()],
+            ..Default::default()
+        };
+        let group = only(self.call_node(coordinator, &request)?.groups)?;
+        check(name, "describe", group.error_code, group.error_message)?;
+        let member = |member: ConsumerGroupDescribeMember| Member {
+            partitions: (member.assignment.topic_partitions.iter())
+                .flat_map(|it| partitions_of(&it.topic_name, &it.partitions))
+                .collect(),
+            id: member.member_id,
+            instance_id: member.instance_id,
+            client_id: member.client_id,
+            host: member.client_host,
+        };
+        Ok(Group {
+            coordinator,
+            protocol: "consumer",
+            state: group.group_state,
+            assignor: group.assignor_name,
+            members: group.members.into_iter().map(member).collect(),
+        })
+    }
+
+    fn classic_group(&mut self, name: &str, coordinator: i32) -> Result<Group> {
+        let request = DescribeGroupsRequest {
+            groups: vec![name.to_owned()],
+            ..Default::default()
+        };
+        let group = only(self.call_node(coordinator, &request)?.groups)?;
+        // Before version 6 this is how an unknown group is reported.
+        let code = match (group.error_code, &*group.group_state) {
+            (ErrorCode::NONE, "Dead") => ErrorCode::GROUP_ID_NOT_FOUND,
+            (code, _) => code,
+        };
+        check(name, "describe", code, group.error_message)?;
+        let member = |member: DescribedGroupMember| Member {
+            partitions: match &*group.protocol_type {
+                PROTOCOL_TYPE => assigned(&member.member_assignment),
+                _ => Vec::new(),
+            },
+            id: member.member_id,
+            instance_id: member.group_instance_id,
+            client_id: member.client_id,
+            host: member.client_host,
+        };
+        Ok(Group {
+            coordinator,
+            protocol: "classic",
+            members: group.members.into_iter().map(member).collect(),
+            state: group.group_state,
+            assignor: group.protocol_data,
+        })
+    }
+
+    /// With `stable`, it waits for offsets that a transaction is committing (KIP-447).
+    pub(crate) fn committed(&mut self, group: &str, stable: bool) -> Result<Offsets> {
+        let request = OffsetFetchRequest {
+            group_id: group.to_owned(),
+            topics: None,
+            require_stable: stable,
+            ..Default::default()
+        };
+        self.retrying(|it| {
+            let reply = it.call_coordinator(Key::Group, group, &request)?;
+            check(group, "read the offsets of", reply.error_code, None)?;
+            let mut offsets = Offsets::new();
+            for topic in reply.topics {
+                for it in topic.partitions {
+                    check(group, "read the offsets of", it.error_code, None)?;
+                    let partition = Partition::new(&topic.name, it.partition_index);
+                    offsets.insert(partition, it.committed_offset);
+                }
+            }
+            offsets.retain(|_, offset| *offset >= 0);
+            Ok(offsets)
+        })
+    }
+
+    /// For a group without members.
+    pub(crate) fn commit(&mut self, group: &str, offsets: &Offsets) -> Result<()> {
+        self.commit_as(group, "", OUTSIDER, offsets)
+    }
+
+    pub(super) fn commit_as(
+        &mut self,
+        group: &str,
+        member: &str,
+        generation: i32,
+        offsets: &Offsets,
+    ) -> Result<()> {
+        let commits = offsets.iter().map(|(partition, &committed_offset)| {
+            let commit = OffsetCommitRequestPartition {
+                partition_index: partition.index,
+                committed_offset,
+                ..Default::default()
+            };
+            (partition, commit)
+        });
+        let request = OffsetCommitRequest {
+            group_id: group.to_owned(),
+            generation_id_or_member_epoch: generation,
+            member_id: member.to_owned(),
+            topics: by_topic(commits, |name, partitions| OffsetCommitRequestTopic {
+                name,
+                partitions,
+            }),
+            ..Default::default()
+        };
+        self.retrying(|it| {
+            let topics = it.call_coordinator(Key::Group, group, &request)?.topics;
+            let what = || format!("commit the offsets of group {group:?}");
+            (topics.iter().flat_map(|topic| &topic.partitions))
+                .try_for_each(|it| Error::check(it.error_code, None, what))
+        })
+    }
+
+    pub(crate) fn delete_group(&mut self, group: &str) -> Result<()> {
+        let request = DeleteGroupsRequest {
+            groups_names: vec![group.to_owned()],
+        };
+        self.retrying(|it| {
+            let result = only(it.call_coordinator(Key::Group, group, &request)?.results)?;
+            check(group, "delete", result.error_code, None)
+        })
+    }
+
+    pub(crate) fn delete_offsets(&mut self, group: &str, partitions: &[Partition]) -> Result<()> {
+        let doomed = partitions.iter().map(|it| {
+            let partition_index = it.index;
+            (it, OffsetDeleteRequestPartition { partition_index })
+        });
+        let request = OffsetDeleteRequest {
+            group_id: group.to_owned(),
+            topics: by_topic(doomed, |name, partitions| OffsetDeleteRequestTopic {
+                name,
+                partitions,
+            }),
+        };
+        self.retrying(|it| {
+            let reply = it.call_coordinator(Key::Group, group, &request)?;
+            let partitions = reply.topics.iter().flat_map(|topic| &topic.partitions);
+            (partitions.map(|it| it.error_code).chain([reply.error_code]))
+                .try_for_each(|code| check(group, "delete offsets of", code, None))
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! Places in logs: finding them, and moving a log's start.
+
+use std::collections::BTreeMap;
+
+use super::leaders::{Ask, answer};
+use super::routing::millis;
+use super::{Client, Offsets, Partition, Result, by_topic};
+use crate::wire::messages::*;
+
+const EARLIEST: i64 = -2;
+const LATEST: i64 = -1;
+
+/// The discriminant is the protocol's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Isolation {
+    Uncommitted = 0,
+    Committed = 1,
+}
+
+/// A place in each partition of a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Position {
+    Earliest,
+    Latest,
+    Offset(i64),
+    /// This many offsets before the end.
+    FromEnd(i64),
+    /// The first record at or after this time, in milliseconds since the epoch.
+    Time(i64),
+}
+
+fn list(timestamp: i64, isolation: Isolation) -> impl Ask<i64> {
+    move |client: &mut Client, node: i32, partitions: &[&Partition]| {
+        let wanted = |partition: &Partition| ListOffsetsPartition {
+            partition_index: partition.index,
+            timestamp,
+            ..Default::default()
+        };
+        let request = ListOffsetsRequest {
+            replica_id: -1,
+            isolation_level: isolation as i8,
+            topics: by_topic(
+                partitions.iter().map(|&it| (it, wanted(it))),
+                |name, partitions| ListOffsetsTopic { name, partitions },
+            ),
+            timeout_ms: millis(client.attempt()),
+        };
+        let mut answers = BTreeMap::new();
+        for topic in client.call_node(node, &request)?.topics {
+            answers.extend(topic.partitions.iter().map(|it| {
+                let partition = Partition::new(&topic.name, it.partition_index);
+                answer(partition, it.error_code, "list the offsets of", it.offset)
+            }));
+        }
+        Ok(answers)
+    }
+}
+
+impl Client {
+    /// The start and the end of the logs that are online.
+    pub(crate) fn bounds(&mut self, partitions: &[Partition]) -> (Offsets, Offsets) {
+        let ends = self.glance_at_leaders(partitions, list(LATEST, Isolation::Uncommitted));
+        let online = Vec::from_iter(ends.keys().cloned());
+        let starts = self.glance_at_leaders(&online, list(EARLIEST, Isolation::Uncommitted));
+        (starts, ends)
+    }
+
+    /// The offset of `position` in each partition, or the nearest one that its log has.
+    pub(crate) fn locate(
+        &mut self,
+        partitions: &[Partition],
+        position: Position,
+        isolation: Isolation,
+    ) -> Result<Offsets> {
+        let mut at = |timestamp| self.ask_leaders(partitions, list(timestamp, isolation));
+        let (mut ends, others) = match position {
+            Position::Earliest => return at(EARLIEST),
+            Position::Latest => return at(LATEST),
+            // The end is taken first, so that a record that comes in between is not passed over.
+            Position::Time(time) => (at(LATEST)?, at(time.max(0))?),
+            Position::Offset(_) | Position::FromEnd(_) => (at(LATEST)?, at(EARLIEST)?),
+        };
+        for (end, other) in ends.values_mut().zip(others.into_values()) {
+            *end = match position {
+                Position::Offset(offset) => offset.min(*end).max(other),
+                Position::FromEnd(count) => end.saturating_sub(count).max(other),
+                _ if other < 0 => *end,
+                _ => other,
+            };
+        }
+        Ok(ends)
+    }
+
+    /// Deletes the records before these offsets, and returns the logs' starts.
+    pub(crate) fn trim(&mut self, before: &Offsets) -> Result<Offsets> {
+        let ask = |client: &mut Self, node: i32, partitions: &[&Partition]| {
+            let cut = |partition: &Partition| DeleteRecordsPartition {
+                partition_index: partition.index,
+                offset: before[partition],
+            };
+            let request = DeleteRecordsRequest {
+                topics: by_topic(
+                    partitions.iter().map(|&it| (it, cut(it))),
+                    |name, partitions| DeleteRecordsTopic { name, partitions },
+                ),
+                timeout_ms: millis(client.attempt()),
+            };
+            let mut answers = BTreeMap::new();
+            for topic in client.call_node(node, &request)?.topics {
+                answers.extend(topic.partitions.iter().map(|it| {
+                    let partition = Partition::new(&topic.name, it.partition_index);
+                    answer(partition, it.error_code, "trim", it.low_watermark)
+                }));
+            }
+            Ok(answers)
+        };
+        self.ask_leaders(&Vec::from_iter(before.keys().cloned()), ask)
+    }
+}
