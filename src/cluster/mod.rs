@@ -23,6 +23,7 @@ pub(crate) use image::{Broker, BrokerState, Image, Topic};
 pub(crate) use internal::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 pub(crate) use member::Member;
 pub(crate) use protocol::{Change, NewTopic, Quorum, Reassignment, Refusal, TopicKey};
+pub(crate) use raft::stored_image;
 pub(crate) use timing::Timing;
 
 use crate::io::system::random_bytes;

@@ -59,6 +59,11 @@ impl AbortedSet {
     }
 }
 
+pub(super) fn decode(file: Option<Vec<u8>>) -> Result<Vec<Aborted>, encoding::Malformed> {
+    let bytes = file.ok_or(encoding::Malformed("the file is missing"))?;
+    Vec::get(&mut encoding::unseal(&mut &bytes[..], MAGIC)?)
+}
+
 impl Store {
     pub(crate) async fn save_aborts(
         &self,
@@ -86,10 +91,6 @@ impl Store {
         if !is_needed() {
             return Err(LogError::Busy);
         }
-        let decode = |bytes: Option<Vec<u8>>| {
-            let bytes = bytes.ok_or(encoding::Malformed("the file is missing"))?;
-            Vec::get(&mut encoding::unseal(&mut &bytes[..], MAGIC)?)
-        };
         let decoded = read.map_err(ReadFailure::from).and_then(|bytes| {
             let byte = 0;
             decode(bytes).map_err(|encoding::Malformed(cause)| Damage { file, byte, cause }.into())

@@ -89,6 +89,12 @@ pub(super) async fn append(host: &dyn Host, dir: &Path, entries: &[IndexEntry]) 
     Ok(())
 }
 
+/// False if any entry of this index file is damaged.
+pub(super) fn is_intact(file: &[u8]) -> bool {
+    let (entries, rest) = file.as_chunks();
+    rest.is_empty() && entries.iter().all(|it| IndexEntry::decode(0, it).is_some())
+}
+
 pub(super) struct Loaded {
     pub(super) entries: Vec<IndexEntry>,
     /// Entries added to this file would be out of step with it, so it has to go first.

@@ -231,6 +231,10 @@ impl Manifest {
         dir: &Path,
     ) -> io::Result<Option<Result<Self, Malformed>>> {
         let bytes = host.get(dir.join(layout::MANIFEST_FILE)).await?;
-        Ok(bytes.map(|bytes| Self::decode(&mut encoding::unseal(&mut &bytes[..], MAGIC)?)))
+        Ok(bytes.map(|bytes| Self::from_file(&bytes)))
+    }
+
+    pub(super) fn from_file(mut bytes: &[u8]) -> Result<Self, Malformed> {
+        Self::decode(&mut encoding::unseal(&mut bytes, MAGIC)?)
     }
 }

@@ -21,6 +21,7 @@ mod index;
 mod journal;
 pub(crate) mod layout;
 mod manifest;
+pub(crate) mod offline;
 mod read;
 mod recovery;
 mod remove;

@@ -49,7 +49,7 @@ impl Run {
     }
 }
 
-enum Next {
+pub(super) enum Next {
     Batch(BatchHeader),
     /// The batch goes on past the bytes at hand, to at least this size.
     Needs(usize),
@@ -57,7 +57,12 @@ enum Next {
 }
 
 /// The checksum leaves out the base offset, the length and the leader epoch, so they are checked apart.
-fn check(bytes: &[u8], offset: i64, bytes_left_in_segment: u64, observer: &dyn Observer) -> Next {
+pub(super) fn check(
+    bytes: &[u8],
+    offset: i64,
+    bytes_left_in_segment: u64,
+    expects_epoch: impl Fn(&BatchHeader) -> bool,
+) -> Next {
     let header = match BatchHeader::parse(bytes) {
         _ if bytes_left_in_segment < HEADER_BYTES as u64 => {
             return Next::Damaged("a batch is cut short");
@@ -68,7 +73,7 @@ fn check(bytes: &[u8], offset: i64, bytes_left_in_segment: u64, observer: &dyn O
     };
     if header.base_offset != offset {
         Next::Damaged("a batch has an unexpected offset")
-    } else if !observer.expects_epoch(&header) {
+    } else if !expects_epoch(&header) {
         Next::Damaged("a batch has an unexpected leader epoch")
     } else if header.size as u64 > bytes_left_in_segment || header.size > BATCH_BYTES_MAX {
         Next::Damaged("a batch is cut short")
@@ -116,7 +121,7 @@ impl Scanner {
                     &bytes[at..],
                     offset,
                     self.limit - byte - at as u64,
-                    &*self.observer,
+                    |header| self.observer.expects_epoch(header),
                 ) {
                     Next::Batch(header) => (at, offset) = (at + header.size, header.next_offset()),
                     Next::Needs(_) if read.len() < len => break Err("the file is too short"),

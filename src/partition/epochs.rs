@@ -6,7 +6,7 @@ use crate::log::encoding::{self, Malformed};
 
 /// Epoch and first offset, both rising. Only epochs that wrote are listed.
 #[derive(Default)]
-pub(super) struct Epochs(Vec<(i32, i64)>);
+pub(super) struct Epochs(pub(super) Vec<(i32, i64)>);
 
 impl Epochs {
     pub(super) fn note(&mut self, epoch: i32, base_offset: i64) {

@@ -19,6 +19,7 @@ mod progress;
 mod protocol;
 mod role;
 mod sending;
+mod stored;
 mod surroundings;
 mod transactions;
 mod upkeep;
@@ -38,6 +39,7 @@ pub(crate) use ledger::{Acknowledge, Acks, Ledger, Watcher};
 pub(crate) use lookup::Located;
 pub(crate) use protocol::{Echo, Extent, Order, Report, Standing};
 pub(crate) use sending::{Next, Shipment};
+pub(crate) use stored::read_snapshot;
 pub(crate) use surroundings::{Due, Outlet, Surroundings};
 
 use futures_channel::oneshot;

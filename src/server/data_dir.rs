@@ -10,8 +10,8 @@ use crate::io::supports_direct_io;
 use crate::log::layout::FORMAT_FILE;
 
 const FORMAT: u32 = 1;
-const LOCK_FILE: &str = "lock";
-const FENCE_WAIT_MAX: Duration = Duration::from_secs(30);
+pub(crate) const LOCK_FILE: &str = "lock";
+pub(crate) const FENCE_WAIT_MAX: Duration = Duration::from_secs(30);
 
 pub(super) struct DataDir {
     pub(super) direct_io: bool,
@@ -61,29 +61,7 @@ impl DataDir {
             }
             Err(cause) => return Err(unwritable(cause)),
         };
-        let field = |name: &str| {
-            let value = text
-                .trim_start_matches('\u{feff}')
-                .lines()
-                .find_map(|line| line.trim().strip_prefix(name)?.strip_prefix(' '));
-            value
-                .map(str::trim)
-                .ok_or_else(|| ServeError::BadFormatFile(file.clone()))
-        };
-        match field("format")?.parse() {
-            Ok(FORMAT) => {}
-            Ok(found) if found > FORMAT => {
-                return Err(ServeError::NewerFormat {
-                    dir: dir.to_owned(),
-                    found,
-                    known: FORMAT,
-                });
-            }
-            _ => return Err(ServeError::BadFormatFile(file)),
-        }
-        let owner = field("node-id")?
-            .parse()
-            .map_err(|_| ServeError::BadFormatFile(file.clone()))?;
+        let owner = owner_of(dir, &text)?;
         if owner != node_id {
             return Err(ServeError::OtherNode {
                 dir: dir.to_owned(),
@@ -104,6 +82,34 @@ impl DataDir {
             _lock: lock,
         })
     }
+}
+
+/// The node that the text of a format file names, if the format is ours.
+pub(crate) fn owner_of(dir: &Path, text: &str) -> Result<i32, ServeError> {
+    let file = dir.join(FORMAT_FILE);
+    let field = |name: &str| {
+        let value = text
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .find_map(|line| line.trim().strip_prefix(name)?.strip_prefix(' '));
+        value
+            .map(str::trim)
+            .ok_or_else(|| ServeError::BadFormatFile(file.clone()))
+    };
+    match field("format")?.parse() {
+        Ok(FORMAT) => {}
+        Ok(found) if found > FORMAT => {
+            return Err(ServeError::NewerFormat {
+                dir: dir.to_owned(),
+                found,
+                known: FORMAT,
+            });
+        }
+        _ => return Err(ServeError::BadFormatFile(file)),
+    }
+    field("node-id")?
+        .parse()
+        .map_err(|_| ServeError::BadFormatFile(file.clone()))
 }
 
 /// Creates `dir` and its missing parents, so that a power cut cannot take them away again.

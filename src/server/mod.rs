@@ -1,9 +1,9 @@
 //! `ringmill serve`: checks the surroundings, starts a thread for each shard,
 //! and then stands by as their watchdog until a signal comes.
 
-mod data_dir;
+pub(crate) mod data_dir;
 mod error;
-mod resources;
+pub(crate) mod resources;
 
 use std::cell::Cell;
 use std::net::{SocketAddr, TcpListener};

@@ -6,7 +6,7 @@ use crate::io::system;
 use crate::shard::{DESCRIPTORS_PER_SHARD, SHARD_BYTES_MIN};
 
 /// glommio refuses to start with less.
-const MEMLOCK_BYTES_MIN: u64 = 512 << 10;
+pub(crate) const MEMLOCK_BYTES_MIN: u64 = 512 << 10;
 /// Without `--memory`: a quarter of the machine's, but no more than this for each shard.
 const DEFAULT_SHARD_BYTES_MAX: usize = 1 << 30;
 

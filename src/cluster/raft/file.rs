@@ -10,9 +10,11 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use futures_channel::oneshot;
+use openraft::EntryPayload;
 
 use super::MemberId;
 use super::formats::{Entry, EntryId, Snapshot, Vote};
+use crate::cluster::Image;
 use crate::config::HostPort;
 use crate::io::{Host, Put, replace_file, spawn};
 use crate::log::codec::{Codec, codec};
@@ -118,6 +120,21 @@ impl Contents {
         }
         Ok(contents)
     }
+}
+
+/// The image that a `metadata` file leads to, if all of its entries are committed.
+pub(crate) fn stored_image(file: &[u8]) -> Result<Image, (usize, Malformed)> {
+    let contents = Contents::decode(file)?;
+    let mut image = (contents.snapshot).map_or_else(Image::default, |it| (*it.snapshot).clone());
+    for (entry, _) in contents.entries.values() {
+        if let EntryPayload::Normal(batch) = &entry.payload
+            && batch.based_on == image.version
+        {
+            batch.records.iter().for_each(|record| image.apply(record));
+            image.version += 1;
+        }
+    }
+    Ok(image)
 }
 
 fn header(len: u64) -> Vec<u8> {

@@ -14,6 +14,7 @@ use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub(crate) use file::stored_image;
 pub(super) use file::{Identity, MetadataFile};
 pub(super) use machine::Applied;
 pub(super) use network::{RaftCall, answer};

@@ -37,7 +37,13 @@ pub(in crate::log) struct Reader {
 impl Reader {
     /// `None` for a journal that was never started.
     pub(in crate::log) async fn open(host: &dyn Host, path: PathBuf) -> io::Result<Option<Self>> {
-        let file = host.open(path.clone(), false).await?;
+        Self::over(host.open(path.clone(), false).await?, path).await
+    }
+
+    pub(in crate::log) async fn over(
+        file: Rc<dyn File>,
+        path: PathBuf,
+    ) -> io::Result<Option<Self>> {
         let mut arena = Arena::new(BLOCK, 0);
         let buffer = file.clone().read(0, arena.take_blocks(BLOCK)).await?;
         if file.size()? <= RING_START {

@@ -1,0 +1,197 @@
+//! Reads a data directory as recovery would leave it, and changes nothing.
+//!
+//! After a crash the segments alone are not the log: manifests may be older than checkpoints, and
+//! acknowledged batches may be only in a journal. The steps here mirror those of `recovery`, with
+//! the journals' bytes laid over the files in memory.
+
+mod journals;
+mod segment;
+mod walk;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+pub(crate) use segment::{Visitor, read_segment};
+pub(crate) use walk::{Observed, Verdict};
+
+use self::segment::Patches;
+use super::checkpoint::Checkpoint;
+use super::encoding::Malformed;
+use super::manifest::Manifest;
+use super::{LogId, layout};
+
+/// What the metadata says of a log that this node holds.
+#[derive(Clone, Copy)]
+pub(crate) struct Listed {
+    pub(crate) id: LogId,
+    pub(crate) leader_epoch_max: i32,
+}
+
+pub(crate) struct StoredLog {
+    pub(crate) name: String,
+    dir: PathBuf,
+    manifest: Manifest,
+    /// What is wrong with the directory's own manifest.
+    fault: Option<Malformed>,
+    leader_epoch_max: i32,
+    /// What the journals hold for each segment.
+    patches: BTreeMap<i64, Patches>,
+}
+
+#[derive(Default)]
+pub(crate) struct Survey {
+    /// By topic and partition.
+    pub(crate) logs: Vec<StoredLog>,
+    /// What is wrong beyond any one log.
+    pub(crate) damage: Vec<String>,
+    /// What is odd, and costs no record.
+    pub(crate) notes: Vec<String>,
+}
+
+fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("cannot read {path:?}: {error}"))
+}
+
+/// `None` if there is no such file.
+pub(crate) fn read_if_there(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).map_err(naming(path)),
+    }
+}
+
+/// None if there is no such directory. A name that is not UTF-8 is none of ours.
+fn names_in(dir: &Path) -> io::Result<BTreeSet<String>> {
+    let entries = match fs::read_dir(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(BTreeSet::new()),
+        other => other.and_then(io::Result::<Vec<_>>::from_iter),
+    };
+    let entries = entries.map_err(naming(dir))?.into_iter();
+    Ok((entries.filter_map(|it| it.file_name().into_string().ok())).collect())
+}
+
+/// The segment files of a directory, in order.
+pub(crate) fn segments_in(dir: &Path) -> io::Result<BTreeMap<i64, PathBuf>> {
+    let segment = |name: String| Some((layout::base_offset(&name, ".log")?, dir.join(name)));
+    Ok(names_in(dir)?.into_iter().filter_map(segment).collect())
+}
+
+impl Survey {
+    /// Of every log. Without the metadata's list, each directory speaks for itself.
+    pub(crate) fn of_all(
+        data_dir: &Path,
+        listed: Option<&BTreeMap<String, Listed>>,
+    ) -> io::Result<Self> {
+        let mut names = names_in(data_dir)?;
+        names.retain(|name| layout::is_partition_dir_name(name) && data_dir.join(name).is_dir());
+        let Some(listed) = listed else {
+            return Self::of(data_dir, names.into_iter().map(|name| (name, None)));
+        };
+        let logs = listed.iter().map(|(name, it)| (name.clone(), Some(*it)));
+        let mut survey = Self::of(data_dir, logs)?;
+        for name in names.iter().filter(|name| !listed.contains_key(*name)) {
+            survey.note_stray(name);
+        }
+        Ok(survey)
+    }
+
+    /// Of the log in this directory. `None` unless it has a manifest.
+    pub(crate) fn of_one(dir: &Path) -> io::Result<Option<Self>> {
+        let dir = dir.canonicalize().map_err(naming(dir))?;
+        let name = dir.file_name().and_then(|name| name.to_str());
+        let (Some(data_dir), Some(name)) = (dir.parent(), name) else {
+            return Ok(None);
+        };
+        let survey = || Self::of(data_dir, [(name.to_owned(), None)].into_iter());
+        let has_manifest = dir.join(layout::MANIFEST_FILE).exists();
+        has_manifest.then(survey).transpose()
+    }
+
+    fn of(
+        data_dir: &Path,
+        logs: impl Iterator<Item = (String, Option<Listed>)>,
+    ) -> io::Result<Self> {
+        let mut survey = Self::default();
+        let journal_dir = data_dir.join(layout::JOURNAL_DIR);
+        let names = names_in(&journal_dir)?;
+        let (mut checkpointed, mut replay_from) = (BTreeMap::new(), BTreeMap::new());
+        for name in names.iter().filter(|name| name.ends_with(".checkpoint")) {
+            let file = journal_dir.join(name);
+            match Checkpoint::decode(&read_if_there(&file)?.unwrap_or_default()) {
+                Ok(checkpoint) => {
+                    replay_from.insert(checkpoint.nonce, checkpoint.replay_from);
+                    for manifest in checkpoint.manifests {
+                        let known = checkpointed.remove(&manifest.id).into_iter();
+                        checkpointed.insert(manifest.id, known.fold(manifest, Manifest::newest));
+                    }
+                }
+                Err(cause) => survey.notes.push(format!(
+                    "{file:?} is damaged: {cause}. The next start does without it"
+                )),
+            }
+        }
+        for (name, listed) in logs {
+            survey.locate(data_dir.join(&name), name, listed, &mut checkpointed)?;
+        }
+        let place = |log: &StoredLog| {
+            let (topic, _) = log.name.rsplit_once('-').unwrap_or_default();
+            (topic.to_owned(), log.manifest.id.partition)
+        };
+        survey.logs.sort_by_cached_key(place);
+        for shard in names.iter().filter_map(|name| layout::journal_shard(name)) {
+            let file = layout::journal(data_dir, shard);
+            let damage = journals::replay(file, &replay_from, &mut survey.logs)?;
+            survey.damage.extend(damage);
+        }
+        Ok(survey)
+    }
+
+    fn note_stray(&mut self, name: &str) {
+        self.notes.push(format!(
+            "the directory {name:?} belongs to no partition of this node, and was not checked"
+        ));
+    }
+
+    fn locate(
+        &mut self,
+        dir: PathBuf,
+        name: String,
+        listed: Option<Listed>,
+        checkpointed: &mut BTreeMap<LogId, Manifest>,
+    ) -> io::Result<()> {
+        let own = read_if_there(&dir.join(layout::MANIFEST_FILE))?;
+        let own = own.map(|bytes| Manifest::from_file(&bytes));
+        let own_id = own.as_ref().and_then(|it| Some(it.as_ref().ok()?.id));
+        let id = listed.map(|it| it.id).or(own_id).unwrap_or(LogId {
+            topic: Default::default(),
+            partition: -1,
+        });
+        let checkpointed = checkpointed.remove(&id);
+        let had_records = (checkpointed.iter()).any(|it| it.shape.next_offset > 0);
+        let (own, fault) = match own {
+            Some(Ok(own)) if own.id == id => (Some(own), None),
+            Some(Ok(_)) if had_records => (None, Some(Malformed("it is another partition's"))),
+            // That of a deleted topic, whose name has been taken again.
+            Some(Ok(_)) => {
+                self.note_stray(&name);
+                return Ok(());
+            }
+            Some(Err(cause)) => (None, Some(cause)),
+            // Only a log whose creation was cut short may lack a manifest.
+            None if !had_records && segments_in(&dir)?.is_empty() => (None, None),
+            None => (None, Some(Malformed("the file is missing"))),
+        };
+        let manifest = own.into_iter().chain(checkpointed).reduce(Manifest::newest);
+        self.logs.push(StoredLog {
+            name,
+            dir,
+            manifest: manifest.unwrap_or_else(|| Manifest::empty(id, 0)),
+            fault,
+            leader_epoch_max: listed.map_or(i32::MAX, |it| it.leader_epoch_max),
+            patches: BTreeMap::new(),
+        });
+        Ok(())
+    }
+}

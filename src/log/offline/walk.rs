@@ -1,0 +1,195 @@
+//! Reads a whole log, and judges its end by the table in `recovery::open`.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+
+use super::segment::{SegmentFile, Sequence, Visitor};
+use super::{StoredLog, names_in, read_if_there, segments_in};
+use crate::log::encoding::Malformed;
+use crate::log::scan::Damage;
+use crate::log::{aborts, index, layout};
+use crate::wire::batch::BatchHeader;
+
+/// What the state of a log's observer says of its files.
+#[derive(Default)]
+pub(crate) struct Observed {
+    /// Each leader epoch and its first offset.
+    pub(crate) epochs: Vec<(i32, i64)>,
+    pub(crate) abort_files: Vec<i64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Verdict {
+    pub(crate) start_offset: i64,
+    /// Where the sound batches end.
+    pub(crate) next_offset: i64,
+    pub(crate) segments: usize,
+    pub(crate) bytes: u64,
+    /// Records that were synced cannot be read.
+    pub(crate) damage: Option<String>,
+    pub(crate) notes: Vec<String>,
+}
+
+struct Expected {
+    next_offset: i64,
+    epochs: Vec<(i32, i64)>,
+    /// Below this offset the epochs are known exactly.
+    known_until: i64,
+    last_epoch: i32,
+    epoch_max: i32,
+}
+
+impl Sequence for Expected {
+    fn offset(&self, _: i64) -> i64 {
+        self.next_offset
+    }
+
+    fn expects_epoch(&self, header: &BatchHeader) -> bool {
+        let offset = header.base_offset;
+        match self.epochs.iter().rfind(|(_, start)| *start <= offset) {
+            Some(&(epoch, _)) if offset < self.known_until => header.leader_epoch == epoch,
+            _ => (self.last_epoch..=self.epoch_max).contains(&header.leader_epoch),
+        }
+    }
+
+    fn advance(&mut self, header: &BatchHeader) {
+        self.next_offset = header.next_offset();
+        if header.base_offset >= self.known_until {
+            self.last_epoch = header.leader_epoch;
+        }
+    }
+}
+
+impl StoredLog {
+    pub(crate) fn start_offset(&self) -> i64 {
+        self.manifest.shape.start_offset
+    }
+
+    /// Stops at the first damage.
+    pub(crate) fn walk(
+        &self,
+        read_snapshot: fn(&[u8]) -> Result<Observed, Malformed>,
+        visit: &mut Visitor<'_>,
+    ) -> io::Result<Verdict> {
+        let mut verdict = Verdict {
+            start_offset: self.start_offset(),
+            next_offset: self.start_offset(),
+            ..Verdict::default()
+        };
+        let damage = match (self.fault).map_or_else(|| read_snapshot(&self.manifest.observed), Err)
+        {
+            Ok(observed) => (self.scan(observed.epochs, &mut verdict, visit)?)
+                .or(self.check_aborts(&observed.abort_files)?),
+            Err(Malformed(cause)) => Some(Damage {
+                file: self.dir.join(layout::MANIFEST_FILE),
+                byte: 0,
+                cause,
+            }),
+        };
+        verdict.damage = damage.map(|it| it.to_string());
+        if self.dir.join(layout::ACCEPT_LOSS_FILE).exists() {
+            let note = "the next start gives up the records from the first damage on";
+            verdict.notes.push(note.to_owned());
+        }
+        Ok(verdict)
+    }
+
+    /// The file of each segment. A compacted one may be committed and not yet renamed.
+    fn files(&self) -> io::Result<BTreeMap<i64, PathBuf>> {
+        let mut files = segments_in(&self.dir)?;
+        files.extend((self.patches.keys()).map(|&it| (it, layout::segment(&self.dir, it))));
+        for name in names_in(&self.dir)? {
+            if let Some((segment, revision)) = layout::compacted_parts(&name)
+                && revision == self.manifest.shape.revision
+            {
+                files.insert(segment, self.dir.join(name));
+            }
+        }
+        Ok(files)
+    }
+
+    fn scan(
+        &self,
+        epochs: Vec<(i32, i64)>,
+        verdict: &mut Verdict,
+        visit: &mut Visitor<'_>,
+    ) -> io::Result<Option<Damage>> {
+        let (shape, files) = (&self.manifest.shape, self.files()?);
+        let open = |base_offset: i64| {
+            let path = files.get(&base_offset).cloned();
+            let path = path.unwrap_or_else(|| layout::segment(&self.dir, base_offset));
+            SegmentFile::open(path, self.patches.get(&base_offset))
+        };
+        let mut expected = Expected {
+            next_offset: shape.segments[0].base_offset,
+            epochs,
+            known_until: shape.next_offset,
+            last_epoch: 0,
+            epoch_max: self.leader_epoch_max,
+        };
+        let mut synced = shape.segments.iter().peekable();
+        let mut base_offset = expected.next_offset;
+        loop {
+            let mut file = open(base_offset)?;
+            let size = synced.next().map_or(0, |segment| segment.size);
+            let is_listed = synced.peek().is_some();
+            // Past the manifest, the log goes on for as long as its batches are sound.
+            let stop = file.scan(
+                if is_listed { size } else { u64::MAX },
+                &mut expected,
+                visit,
+            )?;
+            verdict.next_offset = expected.next_offset;
+            verdict.segments += usize::from(file.byte > 0);
+            verdict.bytes += file.byte;
+            self.check_index(base_offset, verdict)?;
+            let missing = || file.damage(file.byte, "synced records are missing");
+            if file.size < size {
+                return Ok(Some(
+                    file.damage(file.size, "the file is missing or too short"),
+                ));
+            }
+            if let Some(next) = synced.peek() {
+                if stop.is_some() || next.base_offset != expected.next_offset {
+                    return Ok(stop.or_else(|| Some(missing())));
+                }
+            } else if file.byte < size
+                || file.byte == 0
+                || !files.contains_key(&verdict.next_offset)
+            {
+                if verdict.next_offset < self.manifest.promised_offset.max(shape.next_offset) {
+                    return Ok(stop.or_else(|| Some(missing())));
+                }
+                let mut torn = file.rest()?;
+                for &later in files.keys().filter(|it| **it > base_offset) {
+                    torn += open(later)?.rest()?;
+                }
+                verdict.notes.extend((torn > 0).then(|| {
+                    format!("a torn tail of {torn} bytes ends it, which the next start sets aside")
+                }));
+                return Ok(None);
+            }
+            base_offset = expected.next_offset;
+        }
+    }
+
+    fn check_aborts(&self, names: &[i64]) -> io::Result<Option<Damage>> {
+        for file in names.iter().map(|name| layout::aborts(&self.dir, *name)) {
+            if let Err(Malformed(cause)) = aborts::decode(read_if_there(&file)?) {
+                let byte = 0;
+                return Ok(Some(Damage { file, byte, cause }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn check_index(&self, base_offset: i64, verdict: &mut Verdict) -> io::Result<()> {
+        let file = layout::index(&self.dir, base_offset);
+        if !index::is_intact(&read_if_there(&file)?.unwrap_or_default()) {
+            let note = format!("{file:?} has damaged entries, which the broker finds again");
+            verdict.notes.push(note);
+        }
+        Ok(())
+    }
+}

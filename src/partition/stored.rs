@@ -1,0 +1,23 @@
+//! Reads a ledger's snapshot without a ledger, for checking a log offline.
+
+use super::epochs::Epochs;
+use super::producers::{ProducerQuota, Producers};
+use super::transactions::Transactions;
+use crate::log::codec::Codec;
+use crate::log::encoding::Malformed;
+use crate::log::offline::Observed;
+
+pub(crate) fn read_snapshot(mut snapshot: &[u8]) -> Result<Observed, Malformed> {
+    if snapshot.is_empty() {
+        return Ok(Observed::default());
+    }
+    let _watermarks = <(i64, i64)>::get(&mut snapshot)?;
+    let mut epochs = Epochs::default();
+    epochs.decode(&mut snapshot)?;
+    Producers::new(ProducerQuota::new(usize::MAX)).decode(&mut snapshot)?;
+    let transactions = Transactions::get(&mut snapshot)?;
+    Ok(Observed {
+        epochs: epochs.0,
+        abort_files: transactions.aborted_in(&(0..i64::MAX)).1,
+    })
+}
