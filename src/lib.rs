@@ -17,6 +17,7 @@ mod cluster;
 #[doc(hidden)]
 pub mod config;
 mod coordinator;
+mod doctor;
 mod group;
 mod http;
 mod io;

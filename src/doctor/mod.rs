@@ -1,0 +1,90 @@
+//! Checks whether this machine suits the broker. It changes nothing: its one file has no name.
+
+mod disk;
+mod host;
+mod limits;
+
+use std::path::Path;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Level {
+    Ok,
+    /// The check does not apply, or this machine does not tell.
+    Skipped,
+    /// The broker runs, but slower or with less room than it could.
+    Warning,
+    /// The broker does not start, or soon stops.
+    Failure,
+}
+
+#[derive(Debug)]
+pub(crate) struct Finding {
+    pub(crate) level: Level,
+    pub(crate) text: String,
+    pub(crate) cure: Option<String>,
+}
+
+impl Finding {
+    fn ok(text: impl Into<String>) -> Self {
+        Self {
+            level: Level::Ok,
+            text: text.into(),
+            cure: None,
+        }
+    }
+
+    fn skipped(why: impl Into<String>) -> Self {
+        Self {
+            level: Level::Skipped,
+            ..Self::ok(why)
+        }
+    }
+
+    fn unless(self, is_fine: bool, level: Level, cure: impl Into<String>) -> Self {
+        match is_fine || self.level == Level::Failure {
+            true => self,
+            false => Self {
+                level,
+                text: self.text,
+                cure: Some(cure.into()),
+            },
+        }
+    }
+
+    fn warn_unless(self, is_fine: bool, cure: impl Into<String>) -> Self {
+        self.unless(is_fine, Level::Warning, cure)
+    }
+
+    fn fail_unless(self, is_fine: bool, cure: impl Into<String>) -> Self {
+        self.unless(is_fine, Level::Failure, cure)
+    }
+}
+
+/// Each check's name and finding. `data_dir` need not exist yet.
+pub(crate) fn examine(data_dir: &Path, tests_disk: bool) -> Vec<(&'static str, Finding)> {
+    let cpus = crate::io::system::allowed_cpus().unwrap_or_default();
+    let host = host::Host(Path::new("/"));
+    let shards = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut findings = vec![
+        ("kernel", host.kernel()),
+        ("io_uring", limits::io_uring(&host)),
+        ("memlock", limits::memlock()),
+        ("open files", limits::open_files(shards)),
+        ("memory", limits::memory(shards)),
+        ("cpu governor", host.governor(&cpus)),
+        ("irqs", host.irqs(cpus.len())),
+        ("huge pages", host.huge_pages()),
+        ("clock source", host.clock_source()),
+    ];
+    findings.extend(disk::examine(&host, data_dir, tests_disk));
+    findings
+}
+
+/// With three digits or so, as in `1.5 GiB`.
+pub(crate) fn size(bytes: u64) -> String {
+    let units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+    let power = bytes.checked_ilog(1024).unwrap_or(0);
+    let scaled = bytes as f64 / 1024_f64.powi(power as i32);
+    let decimals = usize::from(power > 0 && scaled < 100.0);
+    format!("{scaled:.decimals$} {}", units[power as usize])
+}
