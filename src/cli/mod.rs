@@ -1,21 +1,29 @@
 //! The `ringmill` command line.
 //!
-//! The exit status is 0 on success, 2 for a mistake in usage or settings, and 1 for any other
-//! failure. Messages go to standard error, which may be closed.
+//! Results go to standard output. Messages go to standard error, which may be closed. [`failure`]
+//! has the exit statuses.
 
-mod local_cluster;
+mod cluster;
+mod consume;
+mod doctor;
+mod failure;
+mod group;
+mod log;
 mod logging;
+mod output;
+mod parse;
+mod produce;
 mod serve;
+mod target;
+mod topic;
+mod txn;
 
-use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-const STATUS_FAILURE: u8 = 1;
-/// The same as clap's.
-const STATUS_USAGE: u8 = 2;
+use self::failure::{Outcome, STATUS_FAILURE, STATUS_USAGE, conclude, fail};
 
 #[derive(Parser)]
 #[command(name = "ringmill", version, about, after_help = EXAMPLES)]
@@ -26,35 +34,100 @@ struct Cli {
 
 const EXAMPLES: &str = "\
 Examples:
-  ringmill serve          Run a broker on 127.0.0.1:9092, with its data in ./data
-  ringmill serve --help   Show its options
-  ringmill cluster local  Run three nodes on this machine";
+  ringmill serve                        Run a broker on 127.0.0.1:9092, with its data in ./data
+  ringmill serve --help                 Show its options
+  ringmill cluster local                Run three nodes on this machine
+  ringmill topic create orders -p 6     Create a topic
+  ringmill produce orders orders.jsonl  Store each line of a file as a record
+  ringmill consume orders --exit        Print them";
+
+const COMPLETIONS_EXAMPLES: &str = "\
+Examples:
+  ringmill completions bash > ~/.local/share/bash-completion/completions/ringmill
+  ringmill completions fish > ~/.config/fish/completions/ringmill.fish
+  ringmill completions zsh > ~/.zfunc/_ringmill";
 
 #[derive(Subcommand)]
 enum Command {
     /// Run the broker until SIGTERM or SIGINT
     Serve(Box<serve::Serve>),
-    /// Work with a cluster
-    #[command(subcommand)]
-    Cluster(ClusterCommand),
-}
-
-#[derive(Subcommand)]
-enum ClusterCommand {
-    /// Run a cluster on this machine until SIGTERM or SIGINT
-    Local(local_cluster::LocalCluster),
+    /// Create, inspect, change and delete topics
+    Topic(topic::Topics),
+    /// Store each line of a file, or of standard input, as a record
+    Produce(produce::Produce),
+    /// Print a topic's records
+    Consume(consume::Consume),
+    /// Inspect consumer groups, and move or delete their offsets
+    Group(group::Groups),
+    /// Inspect a cluster, move its partitions, or run one on this machine
+    Cluster(cluster::Cluster),
+    /// Inspect and abort transactions
+    Txn(txn::Transactions),
+    /// Read and check a data directory, without a broker
+    Log(log::Logs),
+    /// Check whether this machine suits the broker
+    Doctor(doctor::Doctor),
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = COMPLETIONS_EXAMPLES)]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Call this before any other thread exists: the broker sets the signal mask that all inherit.
 pub fn main() -> ExitCode {
-    match Cli::parse().command {
-        Command::Serve(serve) => serve.run(),
-        Command::Cluster(ClusterCommand::Local(local)) => local.run(),
-    }
+    conclude(match Cli::parse().command {
+        Command::Serve(serve) => return serve.run(),
+        Command::Cluster(cluster) => return cluster.run(),
+        Command::Topic(topics) => topics.run(),
+        Command::Produce(produce) => produce.run(),
+        Command::Consume(consume) => consume.run(),
+        Command::Group(groups) => groups.run(),
+        Command::Txn(transactions) => transactions.run(),
+        Command::Log(logs) => logs.run(),
+        Command::Doctor(doctor) => doctor.run(),
+        Command::Completions { shell } => completions(shell),
+    })
 }
 
-fn fail(status: u8, error: impl Display) -> ExitCode {
-    // Unlike `eprintln!`, this survives a closed pipe; the status still tells of the failure.
-    let _ = writeln!(std::io::stderr(), "error: {error}");
-    ExitCode::from(status)
+fn completions(shell: clap_complete::Shell) -> Outcome {
+    // The generator panics if its writer fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "ringmill", &mut script);
+    Ok(output::Stdout::new().write_all(&script)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The words of the `ringmill` command in a line of shell.
+    fn words(line: &str) -> Option<Vec<&str>> {
+        let command = line
+            .trim()
+            .rsplit(" | ")
+            .find(|it| it.starts_with("ringmill "))?;
+        let words = command.split("  ").next()?.split(' ');
+        let words = words.take_while(|word| !["|", ">", "<", "--help"].contains(word));
+        Some(words.map(|word| word.trim_matches('\'')).collect())
+    }
+
+    fn assert_examples_parse(text: &str, place: &str) {
+        let examples = Vec::from_iter(text.lines().filter_map(words));
+        assert!(!examples.is_empty(), "{place} has no example");
+        for example in examples {
+            let error = Cli::try_parse_from(&example).err();
+            assert!(error.is_none(), "{example:?}: {error:?}");
+        }
+    }
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        Cli::command().debug_assert();
+        let mut commands = vec![Cli::command()];
+        while let Some(command) = commands.pop() {
+            let help = command.get_after_help().map(ToString::to_string);
+            assert_examples_parse(&help.unwrap_or_default(), command.get_name());
+            commands.extend(command.get_subcommands().cloned());
+        }
+        assert_examples_parse(include_str!("../../docs/cli.md"), "the manual");
+    }
 }

@@ -10,6 +10,7 @@
 //! ```
 
 mod capacity;
+mod cli;
 mod cluster;
 mod compaction;
 mod crash;

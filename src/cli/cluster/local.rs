@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{STATUS_FAILURE, fail};
+use crate::cli::{STATUS_FAILURE, fail};
 use crate::config::HostPort;
 use crate::io::system::{StopSignals, allowed_cpus, stop_with_parent};
 

@@ -1,0 +1,62 @@
+//! `ringmill doctor`.
+
+use std::path::PathBuf;
+
+use super::failure::{Failure, Outcome, STATUS_FAILURE};
+use super::output::{Format, Report, Table, row};
+use crate::doctor::{Finding, Level, examine};
+
+const AFTER_HELP: &str = "\
+Run it as the broker's user, in the broker's container or unit. It changes nothing. The disk test
+writes 64 MiB to a file without a name. The status is 1 if a check fails; a warning is no failure.
+
+Examples:
+  ringmill doctor
+  ringmill doctor --data-dir /var/lib/ringmill --json";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub(super) struct Doctor {
+    /// Where the broker keeps its data, or will
+    #[arg(long, value_name = "DIR", default_value = "./data")]
+    data_dir: PathBuf,
+    /// Write nothing to the disk
+    #[arg(long)]
+    no_disk_test: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn status(finding: &Finding) -> &'static str {
+    match finding.level {
+        Level::Ok => "ok",
+        Level::Skipped => "skipped",
+        Level::Warning => "warning",
+        Level::Failure => "failed",
+    }
+}
+
+impl Doctor {
+    pub(super) fn run(self) -> Outcome {
+        let findings = examine(&self.data_dir, !self.no_disk_test);
+        let cells = |(check, it): &(&str, Finding)| row![*check, status(it), &*it.text];
+        let printed = if self.format.json {
+            let rows = (findings.iter())
+                .map(|it| Vec::from_iter(cells(it).into_iter().chain(row![it.1.cure.clone()])));
+            Table::new("check status finding cure", rows).print(self.format)
+        } else {
+            // A cure is too long for a column.
+            let cures = (findings.iter())
+                .filter_map(|(check, it)| Some(format!("{check}: {}.", it.cure.as_ref()?)));
+            let checks = Table::new("check status finding", findings.iter().map(cells));
+            let report = Report::default().table("checks", checks);
+            report
+                .list("cures", "cure", cures.collect())
+                .print(self.format)
+        };
+        match findings.iter().any(|(_, it)| it.level == Level::Failure) {
+            true => Err(Failure::Reported(STATUS_FAILURE)),
+            false => printed,
+        }
+    }
+}

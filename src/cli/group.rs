@@ -1,0 +1,206 @@
+//! `ringmill group`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use clap::Subcommand;
+use serde_json::json;
+
+use super::failure::{Failure, Outcome, for_each};
+use super::output::{Format, Report, Table, counted, row};
+use super::parse::{self, POSITIONS};
+use super::target::Target;
+use crate::client::{Client, Error, Group, Isolation, Partition, Position};
+
+const EXAMPLES: &str = "\
+Examples:
+  ringmill group list
+  ringmill group describe billing
+  ringmill group seek billing --to 2h";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Groups {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the groups
+    #[command(after_help = "Examples:\n  ringmill group list --json")]
+    List,
+    /// Show a group's members, offsets and lag
+    #[command(after_help = "Examples:\n  ringmill group describe billing")]
+    Describe {
+        /// The group's id
+        #[arg(value_parser = parse::name)]
+        group: String,
+    },
+    /// Move the offsets of a group that has no members
+    Seek(Seek),
+    /// Delete groups that have no members, with their offsets
+    #[command(after_help = "\
+Examples:
+  ringmill group delete billing audit
+  ringmill group delete billing --topic orders")]
+    Delete {
+        /// The groups' ids
+        #[arg(required = true, value_name = "GROUP", value_parser = parse::name)]
+        groups: Vec<String>,
+        /// Keep the group, and delete only its offsets for this topic
+        #[arg(short, long, value_parser = parse::name)]
+        topic: Option<String>,
+    },
+}
+
+#[derive(clap::Args)]
+#[command(after_help = format!("{POSITIONS}
+
+Examples:
+  ringmill group seek billing --to earliest --dry-run
+  ringmill group seek billing --to 2026-01-31T09:00:00Z
+  ringmill group seek billing --to 1500 --topic orders --partition 0"))]
+struct Seek {
+    /// The group's id
+    #[arg(value_parser = parse::name)]
+    group: String,
+    /// The record to read next
+    #[arg(long, value_name = "POSITION", allow_hyphen_values = true, value_parser = parse::position)]
+    to: Position,
+    /// These topics, between commas [default: those that the group has offsets for]
+    #[arg(short, long, value_delimiter = ',', value_parser = parse::name)]
+    topic: Vec<String>,
+    /// Only these partitions, between commas
+    #[arg(
+        short,
+        long,
+        value_name = "N",
+        value_delimiter = ',',
+        requires = "topic"
+    )]
+    partition: Vec<i32>,
+    /// Show the new offsets, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Groups {
+    pub(super) fn run(self) -> Outcome {
+        let (client, format) = (&mut self.target.client(), self.format);
+        match self.command {
+            Command::List => list(client)?.print(format),
+            Command::Describe { group } => describe(client, &group)?.print(format),
+            Command::Seek(seek) => seek.run(client)?.print(format),
+            Command::Delete { groups, topic } => for_each(&groups, |group| {
+                let words = match &topic {
+                    None => {
+                        (client.delete_group(group)).map(|()| format!("Deleted group {group}."))
+                    }
+                    Some(topic) => {
+                        let partitions = client.topic(topic)?.all();
+                        let deleted = client.delete_offsets(group, &partitions);
+                        deleted.map(|()| format!("Deleted the offsets of {group} for {topic}."))
+                    }
+                };
+                let json = json!({ "group": group, "topic": topic, "status": "deleted" });
+                format.confirm(words?, json)
+            }),
+        }
+    }
+}
+
+fn list(client: &mut Client) -> Outcome<Table> {
+    let rows = (client.groups()?.into_iter()).map(|(node, it)| {
+        row![
+            it.group_id,
+            it.group_state,
+            it.group_type.to_lowercase(),
+            node
+        ]
+    });
+    Ok(Table::new("group state protocol coordinator", rows))
+}
+
+fn describe(client: &mut Client, name: &str) -> Outcome<Report> {
+    let (group, committed) = (client.group(name)?, client.committed(name, false)?);
+    let members = group.members.iter();
+    let owners = members.flat_map(|member| member.partitions.iter().map(move |it| (it, member)));
+    let owners = BTreeMap::from_iter(owners);
+    let partitions = BTreeSet::from_iter(committed.keys().chain(owners.keys().copied()));
+    let (starts, ends) = client.bounds(&Vec::from_iter(partitions.iter().copied().cloned()));
+    // Records that retention has deleted will never be read.
+    let lag = |partition: &Partition| {
+        let next = committed.get(partition)?.max(starts.get(partition)?);
+        Some(ends.get(partition)?.saturating_sub(*next).max(0))
+    };
+    let offsets = partitions.iter().map(|&it| {
+        row![
+            &*it.topic,
+            it.index,
+            committed.get(it).copied(),
+            ends.get(it).copied(),
+            lag(it),
+            owners.get(it).map(|member| &*member.id),
+        ]
+    });
+    let columns = "topic partition committed_offset high_watermark lag member";
+    let total = partitions.iter().filter_map(|it| lag(it));
+    Ok(Report::default()
+        .fact("group", name)
+        .fact("state", &*group.state)
+        .fact("protocol", group.protocol)
+        .fact("assignor", &*group.assignor)
+        .fact("coordinator", group.coordinator)
+        .fact("lag", total.fold(0, i64::saturating_add))
+        .table("members", members_of(&group))
+        .table("partitions", Table::new(columns, offsets)))
+}
+
+fn members_of(group: &Group) -> Table {
+    let rows = group.members.iter().map(|it| {
+        let (host, instance) = (it.host.trim_start_matches('/'), it.instance_id.as_deref());
+        row![&*it.id, &*it.client_id, host, instance, it.partitions.len()]
+    });
+    Table::new("member client_id host instance_id partitions", rows)
+}
+
+impl Seek {
+    fn run(self, client: &mut Client) -> Outcome<Table> {
+        let name = &self.group;
+        let members = match client.group(name) {
+            // Seeking makes the group, so that it can start from a chosen place.
+            Err(Error::Missing(_)) if !self.topic.is_empty() => 0,
+            group => group?.members.len(),
+        };
+        if members > 0 && !self.dry_run {
+            return Err(Failure::Other(format!(
+                "group {name:?} has {}, whose next commit would undo this. Stop them first",
+                counted(members, "member")
+            )));
+        }
+        let committed = client.committed(name, false)?;
+        let topics = match self.topic.is_empty() {
+            true => BTreeSet::from_iter(committed.keys().map(|it| &it.topic)),
+            false => BTreeSet::from_iter(&self.topic),
+        };
+        if topics.is_empty() {
+            let why = format!("group {name:?} has no offsets. Name a topic with --topic");
+            return Err(Failure::Other(why));
+        }
+        let mut partitions = Vec::new();
+        for topic in topics {
+            partitions.extend(client.topic(topic)?.select(&self.partition)?);
+        }
+        let offsets = client.locate(&partitions, self.to, Isolation::Uncommitted)?;
+        if !self.dry_run {
+            client.commit(name, &offsets)?;
+        }
+        let rows = (offsets.iter())
+            .map(|(it, &offset)| row![&*it.topic, it.index, committed.get(it).copied(), offset]);
+        Ok(Table::new("topic partition old_offset new_offset", rows))
+    }
+}

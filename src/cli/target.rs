@@ -1,0 +1,67 @@
+//! The flags that every client command has, and the client that they describe.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use super::failure::STATUS_INTERRUPTED;
+use super::parse;
+use crate::client::{Client, Dialer, Options};
+use crate::config::HostPort;
+use crate::io::system::StopSignals;
+
+const CLIENT_ID: &str = "ringmill";
+const DIAL_WAIT_MAX: Duration = Duration::from_secs(5);
+/// How long a command may take to wind down after a signal.
+const STOP_WAIT_MAX: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub(super) struct Target {
+    /// Any brokers of the cluster, between commas
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "HOST:PORT",
+        value_delimiter = ','
+    )]
+    #[arg(default_value = "127.0.0.1:9092")]
+    bootstrap: Vec<HostPort>,
+    /// How long to retry while a leader or coordinator is away
+    #[arg(long, global = true, value_name = "DURATION", value_parser = parse::duration)]
+    #[arg(default_value = "30s")]
+    timeout: Duration,
+}
+
+impl Target {
+    pub(super) fn client(&self) -> Client {
+        self.client_until(Arc::default())
+    }
+
+    /// For a command with something to finish: SIGINT or SIGTERM only asks it to stop. A second
+    /// signal ends it. Call this before any other thread exists.
+    pub(super) fn stoppable_client(&self) -> Client {
+        let (signals, stop) = (StopSignals::block(), Arc::<AtomicBool>::default());
+        let client = self.client_until(stop.clone());
+        std::thread::spawn(move || {
+            while !signals.wait(Duration::from_secs(3600)) {}
+            stop.store(true, Ordering::Relaxed);
+            signals.wait(STOP_WAIT_MAX);
+            std::process::exit(STATUS_INTERRUPTED.into());
+        });
+        client
+    }
+
+    fn client_until(&self, stop: Arc<AtomicBool>) -> Client {
+        Client::new(Options {
+            bootstrap: self.bootstrap.clone(),
+            dialer: Dialer {
+                client_id: CLIENT_ID,
+                wait: self.timeout.min(DIAL_WAIT_MAX),
+            },
+            timeout: self.timeout,
+            stop,
+        })
+    }
+}

@@ -1,0 +1,288 @@
+//! `ringmill topic`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use clap::{ArgGroup, Subcommand, value_parser};
+use serde_json::json;
+
+use super::failure::{Failure, Outcome, for_each};
+use super::output::{Cell, Format, Report, Table, counted, row};
+use super::parse::{self, POSITIONS};
+use super::target::Target;
+use crate::client::{Client, Isolation, Partition, Position, Topic};
+use crate::wire::messages::{CreatableTopic, CreatableTopicConfig};
+use crate::wire::{ErrorCode, Uuid};
+
+/// For a count, "as the broker sees fit".
+const DEFAULT: i16 = -1;
+/// The sources of a setting, by their number in the protocol.
+const SOURCES: [&str; 6] = [
+    "unknown", "topic", "broker", "cluster", "start-up", "default",
+];
+const SOURCE_TOPIC: i8 = 1;
+
+const EXAMPLES: &str = "\
+Examples:
+  ringmill topic create orders -p 6
+  ringmill topic list -b broker-1:9092
+  ringmill topic describe orders --json";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Topics {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Create topics
+    Create(Create),
+    /// List the topics
+    #[command(
+        after_help = "Examples:\n  ringmill topic list\n  ringmill topic list --internal --json"
+    )]
+    List {
+        /// Include the broker's own topics
+        #[arg(short, long)]
+        internal: bool,
+    },
+    /// Show a topic's partitions, offsets and settings
+    #[command(after_help = "Examples:\n  ringmill topic describe orders --all")]
+    Describe {
+        /// The topic
+        #[arg(value_parser = parse::name)]
+        name: String,
+        /// Show every setting, not only those that the topic sets itself
+        #[arg(short, long)]
+        all: bool,
+    },
+    /// Change a topic's settings, or add partitions
+    Alter(Alter),
+    /// Delete the records before an offset or a time
+    Trim(Trim),
+    /// Delete topics with all their records
+    #[command(after_help = "Examples:\n  ringmill topic delete orders payments")]
+    Delete {
+        /// The topics
+        #[arg(required = true, value_name = "NAME", value_parser = parse::name)]
+        names: Vec<String>,
+    },
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ringmill topic create orders
+  ringmill topic create prices -p 12 -r 3 -c cleanup.policy=compact --if-not-exists")]
+struct Create {
+    /// The topics
+    #[arg(required = true, value_name = "NAME", value_parser = parse::name)]
+    names: Vec<String>,
+    /// How many partitions it has [default: the broker's]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+    partitions: Option<i32>,
+    /// How many nodes hold each [default: the broker's]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+    replicas: Option<i16>,
+    /// Set a setting; may be repeated
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = parse::assignment)]
+    config: Vec<(String, String)>,
+    /// Succeed if the topic exists, and leave it as it is
+    #[arg(long)]
+    if_not_exists: bool,
+}
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("change").required(true).multiple(true), after_help = "\
+Examples:
+  ringmill topic alter orders -c retention.ms=86400000 --unset retention.bytes
+  ringmill topic alter orders -p 12")]
+struct Alter {
+    /// The topic
+    #[arg(value_parser = parse::name)]
+    name: String,
+    /// Raise the number of partitions to this. Keys then go to other partitions than before
+    #[arg(short, long, group = "change", value_name = "N", value_parser = value_parser!(i32).range(1..))]
+    partitions: Option<i32>,
+    /// Set a setting; may be repeated
+    #[arg(short, long, group = "change", value_name = "KEY=VALUE", value_parser = parse::assignment)]
+    config: Vec<(String, String)>,
+    /// Return a setting to its default; may be repeated
+    #[arg(long, group = "change", value_name = "KEY", value_parser = parse::name)]
+    unset: Vec<String>,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = format!("{POSITIONS}
+
+Examples:
+  ringmill topic trim orders --before 7d --dry-run
+  ringmill topic trim orders --before 1500 --partition 0
+  ringmill topic trim orders --before latest"))]
+struct Trim {
+    /// The topic
+    #[arg(value_parser = parse::name)]
+    name: String,
+    /// The first record to keep
+    #[arg(long, value_name = "POSITION", allow_hyphen_values = true, value_parser = parse::position)]
+    before: Position,
+    /// Only these partitions, between commas
+    #[arg(short, long, value_name = "N", value_delimiter = ',')]
+    partition: Vec<i32>,
+    /// Show what would be deleted, and delete nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Topics {
+    pub(super) fn run(self) -> Outcome {
+        let (client, format) = (&mut self.target.client(), self.format);
+        match self.command {
+            Command::Create(it) => for_each(&it.names, |name| it.create(client, name, format)),
+            Command::List { internal } => list(client, internal)?.print(format),
+            Command::Describe { name, all } => describe(client, &name, all)?.print(format),
+            Command::Alter(alter) => alter.run(client, format),
+            Command::Trim(trim) => trim.run(client)?.print(format),
+            Command::Delete { names } => for_each(&names, |name| {
+                client.delete_topic(name)?;
+                let json = json!({ "topic": name, "status": "deleted" });
+                format.confirm(format_args!("Deleted topic {name}."), json)
+            }),
+        }
+    }
+}
+
+impl Create {
+    fn create(&self, client: &mut Client, name: &str, format: Format) -> Outcome {
+        let config = |(name, value): &(String, String)| CreatableTopicConfig {
+            name: name.clone(),
+            value: Some(value.clone()),
+        };
+        let created = client.create_topic(CreatableTopic {
+            name: name.to_owned(),
+            num_partitions: self.partitions.unwrap_or(DEFAULT.into()),
+            replication_factor: self.replicas.unwrap_or(DEFAULT),
+            assignments: Vec::new(),
+            configs: self.config.iter().map(config).collect(),
+        });
+        let (topic, status, words) = match created {
+            Err(it) if self.if_not_exists && it.code() == Some(ErrorCode::TOPIC_ALREADY_EXISTS) => {
+                (client.topic(name)?, "exists", "There already is a")
+            }
+            created => (created?, "created", "Created"),
+        };
+        let (partitions, replicas) = (topic.partitions.len(), replicas(&topic));
+        let shape = [
+            counted(partitions, "partition"),
+            counted(replicas, "replica"),
+        ]
+        .join(" of ");
+        format.confirm(
+            format_args!("{words} topic {name}, with {shape}."),
+            json!({ "topic": name, "status": status, "partitions": partitions, "replicas": replicas }),
+        )
+    }
+}
+
+/// A partition that is being moved has more.
+fn replicas(topic: &Topic) -> usize {
+    let counts = topic.partitions.iter().map(|it| it.replica_nodes.len());
+    counts.min().unwrap_or(0)
+}
+
+fn list(client: &mut Client, with_internal: bool) -> Outcome<Table> {
+    let mut topics = client.topics()?;
+    topics.retain(|topic| with_internal || !topic.is_internal);
+    let rows = (topics.iter()).map(|it| row![&*it.name, it.partitions.len(), replicas(it)]);
+    Ok(Table::new("topic partitions replicas", rows))
+}
+
+fn describe(client: &mut Client, name: &str, all_settings: bool) -> Outcome<Report> {
+    let topic = client.topic(name)?;
+    let (starts, ends) = client.bounds(&topic.all());
+    let leaders = BTreeSet::from_iter(topic.partitions.iter().map(|it| it.leader_id));
+    let disks = BTreeMap::from_iter(leaders.iter().map(|&node| (node, client.disk(node))));
+    let partitions = topic.partitions.iter().map(|it| {
+        let partition = &Partition::new(name, it.partition_index);
+        let disk = disks[&it.leader_id].as_ref();
+        row![
+            it.partition_index,
+            Cell::known(it.leader_id),
+            Cell::known(it.leader_epoch),
+            it.replica_nodes.clone(),
+            it.isr_nodes.clone(),
+            starts.get(partition).copied(),
+            ends.get(partition).copied(),
+            disk.and_then(|disk| disk.sizes.get(partition).copied().map(Cell::bytes)),
+        ]
+    });
+    let columns = "partition leader epoch replicas in_sync start_offset high_watermark size_bytes";
+    let mut settings = client.settings(name)?;
+    settings.retain(|it| all_settings || it.config_source == SOURCE_TOPIC);
+    let settings = settings.into_iter().map(|it| {
+        let source = SOURCES
+            .get(it.config_source as usize)
+            .unwrap_or(&SOURCES[0]);
+        row![it.name, it.value, *source]
+    });
+    Ok(Report::default()
+        .fact("topic", name)
+        .fact("id", (topic.id != Uuid::ZERO).then(|| topic.id.to_string()))
+        .fact("internal", topic.is_internal)
+        .fact("replicas", replicas(&topic))
+        .table("partitions", Table::new(columns, partitions))
+        .table("configs", Table::new("setting value source", settings)))
+}
+
+impl Alter {
+    fn run(self, client: &mut Client, format: Format) -> Outcome {
+        let name = &self.name;
+        let had = client.topic(name)?.partitions.len() as i32;
+        let wanted = self.partitions.unwrap_or(had);
+        if wanted < had {
+            let why = format!("topic {name:?} has {had} partitions, and none can be removed");
+            return Err(Failure::Other(why));
+        }
+        let set = self.config.iter().map(|(key, it)| (&**key, Some(&**it)));
+        let edits = Vec::from_iter(set.chain(self.unset.iter().map(|key| (&**key, None))));
+        // Settings first, since partitions cannot be taken back if a setting is refused.
+        if !edits.is_empty() {
+            client.configure(name, &edits)?;
+        }
+        if wanted > had {
+            client.grow_topic(name, wanted)?;
+        }
+        let json = json!({ "topic": name, "status": "altered", "partitions": wanted });
+        format.confirm(format_args!("Altered topic {name}."), json)
+    }
+}
+
+impl Trim {
+    fn run(self, client: &mut Client) -> Outcome<Table> {
+        let partitions = client.topic(&self.name)?.select(&self.partition)?;
+        let starts = client.locate(&partitions, Position::Earliest, Isolation::Uncommitted)?;
+        let mut cuts = client.locate(&partitions, self.before, Isolation::Uncommitted)?;
+        // A slip of the finger must not empty a partition.
+        if let Position::Offset(offset) = self.before
+            && let Some((partition, end)) = cuts.iter().find(|(_, end)| **end < offset)
+        {
+            return Err(Failure::Other(format!(
+                "{partition} ends at offset {end}, before {offset}. Choose with --partition, or \
+                 delete every record with --before latest"
+            )));
+        }
+        if !self.dry_run {
+            cuts = client.trim(&cuts)?;
+        }
+        let rows = starts.iter().map(|(partition, &start)| {
+            let cut = cuts[partition];
+            row![partition.index, start, cut, cut.saturating_sub(start)]
+        });
+        Ok(Table::new("partition old_start new_start deleted", rows))
+    }
+}

@@ -1,0 +1,12 @@
+//! The client commands, `log` and `doctor`, as processes.
+
+mod cluster;
+mod consume;
+mod doctor;
+mod groups;
+mod log;
+mod produce;
+mod runner;
+mod topics;
+mod transactions;
+mod usage;
