@@ -19,6 +19,7 @@ from side_by_side import (
     cross_check,
     footprint,
     groups,
+    load_file,
     machine,
     options,
     versus,
@@ -31,6 +32,7 @@ WORKLOADS = {workload.name: workload for workload in workloads.ALL}
 SECTIONS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     **{name: partial(versus.compare, workload) for name, workload in WORKLOADS.items()},
     "cross-check": cross_check.against_java,
+    "load-file": load_file.against_kcat,
     "ready": footprint.ready,
     "recovery": footprint.recovery,
     "idle": footprint.idle,

@@ -27,6 +27,7 @@ class Options:
     settle: float
     repeats: int
     stored_gb: float
+    file_gb: float
     disk_gb: float
     free_gb: float
     memory_mib: int
@@ -66,6 +67,7 @@ def parse(sections: Sequence[str]) -> Options:
         ("--settle", positive, "SECONDS", 4, "the pause after the sync between runs"),
         ("--repeats", count, "N", 3, "measurements behind each median"),
         ("--stored-gb", positive, "GB", 10, "data stored before the kill"),
+        ("--file-gb", positive, "GB", 1, "the file that the load-file section produces"),
         ("--disk-gb", positive, "GB", 30, "give up rather than use more disk than this"),
         ("--free-gb", positive, "GB", 5, "memory left free in the workloads; the rest is held"),
         ("--memory-mib", count, "MIB", 256, "the budget that the memory section checks"),
