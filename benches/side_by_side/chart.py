@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from html import escape
 
 from side_by_side.report import Figure
+from side_by_side.workloads import RATES
 
 WIDTH, ROW, TOP = 760, 28, 52
 PAR_X, DOUBLING = 440, 56
@@ -14,7 +15,7 @@ BAR_MAX = 230
 def advantage(figure: Figure) -> float:
     """Above 1 where ringmill does better, whichever way the figure runs."""
     ratio = figure.ratio or 1
-    return ratio if figure.name.endswith(("records/s", "MB/s")) else 1 / ratio
+    return ratio if figure.name.endswith(RATES) else 1 / ratio
 
 
 def bar(row: int, figure: Figure) -> str:

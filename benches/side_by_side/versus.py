@@ -13,7 +13,12 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+)
 
 from harness.cluster import Cluster
 from harness.kafka import Kafka
@@ -21,7 +26,7 @@ from harness.process import Server
 from side_by_side import machine
 from side_by_side.bench import GB, Bench, note
 from side_by_side.report import Figure
-from side_by_side.workloads import BULK, Workload
+from side_by_side.workloads import BULK, RATES, TRANSACTIONS, Workload
 
 # Kafka warms up in rounds, each on a topic that is then deleted, to bound the disk it fills.
 WARMUP_ROUND_S = 10
@@ -54,12 +59,15 @@ def field(*path: str) -> Callable[[Run], float]:
 
 METRICS: dict[str, Callable[[Run], float]] = {
     "records/s": field("records_per_s"),
+    "transactions/s": field("transactions_per_s"),
     "MB/s": field("mb_per_s"),
     "backlog MB/s": field("backlog_mb_per_s"),
     "p50 µs": field("produce_latency_us", "p50"),
     "p99 µs": field("produce_latency_us", "p99"),
     "p99.9 µs": field("produce_latency_us", "p99.9"),
     "end-to-end p99 µs": field("end_to_end_latency_us", "p99"),
+    "commit p50 µs": field("commit_latency_us", "p50"),
+    "commit p99 µs": field("commit_latency_us", "p99"),
     "CPU-s/GB": lambda run: run.cpu_s_per_record() * GB / run.result["workload"]["record_size"],
     "CPU-s/million": lambda run: run.cpu_s_per_record() * 1e6,
     "resident MB": field("broker", "resident_mb"),
@@ -104,11 +112,21 @@ def measure(bench: Bench, broker: Server, workload: Workload, out: Path, *flags:
     return Run(result, kernel.stop())
 
 
+def sync_transaction_log(admin: AdminClient, is_on: bool) -> None:
+    """The decision to commit is stored there, so equal durability has to include it."""
+    operation = AlterConfigOpType.SET if is_on else AlterConfigOpType.DELETE
+    entry = ConfigEntry("flush.messages", "1", incremental_operation=operation)
+    topic = ConfigResource("topic", "__transaction_state", incremental_configs=[entry])
+    admin.incremental_alter_configs([topic])[topic].result()
+
+
 def measure_kafka(bench: Bench, kafka: Kafka, workload: Workload, out: Path) -> Run:
     syncs = ("--topic-config", "flush.messages=1") if out.parent.name == KAFKA_SYNCED else ()
+    admin = AdminClient({"bootstrap.servers": kafka.address})
+    if workload is TRANSACTIONS:
+        sync_transaction_log(admin, bool(syncs))
     run = measure(bench, kafka, workload, out, *syncs)
     # Only now, or its unwritten pages would be dropped before they cost anything.
-    admin = AdminClient({"bootstrap.servers": kafka.address})
     admin.delete_topics([workload.name])[workload.name].result()
     bench.wait_until_gone(kafka.data_dir, f"{workload.name}-*")
     return run
@@ -125,7 +143,7 @@ def measure_ringmill(bench: Bench, workload: Workload, out: Path) -> Run:
 
 def limits(runs: list[Run], metric: str, fio_mb_per_s: list[float]) -> list[str]:
     """What besides the broker held back most of these runs. The disk is known from `bulk`."""
-    megabytes = METRICS["MB/s" if metric == "records/s" else metric]
+    megabytes = METRICS[metric if metric.endswith("MB/s") else "MB/s"]
     is_disk = median(map(megabytes, runs)) >= DISK_BOUND * median(fio_mb_per_s or [math.inf])
     is_load = sum("whole core" in str(run.result["warnings"]) for run in runs) > len(runs) / 2
     return [name for name, holds in (("disk", is_disk), ("loadgen", is_load)) if holds]
@@ -139,7 +157,8 @@ def compare(workload: Workload, bench: Bench) -> Iterator[Figure]:
     kafka = bench.shared(running_kafka)
     bench.hold_spare_memory()
     # Workloads at a fixed rate run code that those before them have warmed.
-    is_warm = bench.kafka_is_warm and workload.rate_ratio_min is None and workload is not BULK
+    is_paced = workload.rate_ratio_min is None and workload not in (BULK, TRANSACTIONS)
+    is_warm = bench.kafka_is_warm and is_paced
     # On one CPU, its JIT compiler competes with the load for minutes.
     kafka.pin(bench.all_cpus)
     warm_up(bench, kafka, workload, WARMUP_ROUND_S if is_warm else bench.options.kafka_warmup)
@@ -163,7 +182,7 @@ def compare(workload: Workload, bench: Bench) -> Iterator[Figure]:
 
     for metric in workload.metrics:
         samples = {side: list(map(METRICS[metric], runs[side])) for side in runs}
-        is_rate = metric.endswith(("records/s", "MB/s"))
+        is_rate = metric.endswith(RATES)
         bounds = {side: limits(runs[side], metric, bench.fio) if is_rate else [] for side in runs}
         for ours, theirs in PAIRINGS:
             is_target = is_rate and (ours, theirs) == PAIRINGS[0]

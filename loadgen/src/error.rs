@@ -32,6 +32,8 @@ pub enum Error {
     CheckFailed(String),
     #[error("no record was acknowledged")]
     NothingAcknowledged,
+    #[error("no transaction was committed")]
+    NothingCommitted,
     #[error("interrupted")]
     Interrupted,
     #[error("{0}")]

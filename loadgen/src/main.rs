@@ -58,7 +58,7 @@ enum Command {
 
 #[derive(Args)]
 struct Run {
-    /// Write result.json, produce.hlog and end-to-end.hlog here
+    /// Write result.json and the latency logs here
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]

@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime};
 use clap::Args;
 
 use crate::error::Result;
-use crate::report::{END_TO_END_LOG, IntervalLog, Latencies, PRODUCE_LOG, Report, Summary};
+use crate::report::{
+    COMMIT_LOG, END_TO_END_LOG, IntervalLog, Latencies, PRODUCE_LOG, Report, Summary,
+};
 
 /// Rates add up only if the runs started within this share of their duration.
 const SKEW_MAX: f64 = 0.1;
@@ -24,11 +26,18 @@ pub struct Merge {
 impl Merge {
     pub fn run(&self) -> Result<()> {
         let mut summary = Summary::read(&self.dirs[0])?;
+        let mut transactional = Vec::from_iter(summary.transactions.map(|_| self.dirs[0].clone()));
         for dir in &self.dirs[1..] {
-            summary.absorb(Summary::read(dir)?);
+            let other = Summary::read(dir)?;
+            transactional.extend(other.transactions.map(|_| dir.clone()));
+            summary.absorb(other);
         }
-        let (starts, produce) = self.merge_logs(PRODUCE_LOG)?;
-        let (_, end_to_end) = self.merge_logs(END_TO_END_LOG)?;
+        let (starts, produce) = Self::merge_logs(&self.dirs, PRODUCE_LOG)?;
+        let (_, end_to_end) = Self::merge_logs(&self.dirs, END_TO_END_LOG)?;
+        let commit = match summary.transactions {
+            Some(_) => Some(Self::merge_logs(&transactional, COMMIT_LOG)?.1),
+            None => None,
+        };
         let skew = (starts.end - starts.start).as_secs_f64();
         let duration = summary.duration_s();
         if duration.is_some_and(|duration| skew > duration * SKEW_MAX) {
@@ -38,21 +47,20 @@ impl Merge {
         }
         summary.produce_latency_us = produce.percentiles();
         summary.end_to_end_latency_us = end_to_end.percentiles();
+        summary.commit_latency_us = commit.as_ref().map(Latencies::percentiles);
         let report = Report {
             summary,
             started: SystemTime::UNIX_EPOCH + starts.start,
             produce,
             end_to_end,
+            commit,
         };
         report.publish(Some(&self.out))
     }
 
     /// Lines the intervals up by the machines' clocks. Also returns the first and last start.
-    fn merge_logs(&self, name: &str) -> Result<(std::ops::Range<Duration>, Latencies)> {
-        let logs = self
-            .dirs
-            .iter()
-            .map(|dir| IntervalLog::read(&dir.join(name)));
+    fn merge_logs(dirs: &[PathBuf], name: &str) -> Result<(std::ops::Range<Duration>, Latencies)> {
+        let logs = dirs.iter().map(|dir| IntervalLog::read(&dir.join(name)));
         let logs = logs.collect::<Result<Vec<_>>>()?;
         let starts = || logs.iter().map(|log| log.started);
         let (first, last) = (

@@ -8,20 +8,21 @@ use ringmill::wire::messages::{MetadataRequest, MetadataResponse};
 
 use super::admin::{Admin, Versions};
 use super::cluster::{address_of, metadata_request};
-use super::services::find_coordinator;
+use super::services::{find_coordinator, find_transaction_coordinators};
 use crate::error::{Error, Result};
 
 /// What one broker said.
 pub struct Sighting {
     pub versions: Versions,
     pub metadata: MetadataResponse,
-    /// An address for each group.
+    /// An address for each group, then for each transactional id.
     pub coordinators: Vec<Result<String>>,
 }
 
 struct Questions {
     metadata: MetadataRequest,
     groups: Vec<String>,
+    transactional_ids: Vec<String>,
 }
 
 type Answer = (String, Result<Sighting>);
@@ -39,20 +40,36 @@ impl Questions {
         let mut admin = Admin::connect(address)?;
         let metadata = admin.call(&self.metadata)?;
         let coordinators = (self.groups.iter()).map(|group| find_coordinator(&mut admin, group));
+        let mut coordinators: Vec<_> = coordinators.collect();
+        if !self.transactional_ids.is_empty() {
+            coordinators.extend(find_transaction_coordinators(
+                &mut admin,
+                &self.transactional_ids,
+            )?);
+        }
         Ok(Sighting {
             metadata,
-            coordinators: coordinators.collect(),
+            coordinators,
             versions: admin.versions,
         })
     }
 }
 
 impl Scouts {
-    pub fn new(addresses: &[String], topics: &[&str], groups: Vec<String>) -> Self {
+    pub fn new(
+        addresses: &[String],
+        topics: &[&str],
+        groups: Vec<String>,
+        transactional_ids: Vec<String>,
+    ) -> Self {
         let (sender, answers) = mpsc::channel();
         let metadata = metadata_request(topics);
         Self {
-            questions: Arc::new(Questions { metadata, groups }),
+            questions: Arc::new(Questions {
+                metadata,
+                groups,
+                transactional_ids,
+            }),
             addresses: addresses.iter().map(|it| (it.clone(), false)).collect(),
             sender,
             answers,

@@ -1,15 +1,19 @@
-//! What a run asks of a cluster besides its topics: producer ids, groups and settings.
+//! What a run asks of a cluster besides its topics: producer ids, coordinators and settings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use ringmill::wire::ErrorCode;
 use ringmill::wire::messages::*;
 
+use super::CLIENT_ID;
 use super::admin::Admin;
 use super::cluster::{Cluster, address, address_of, metadata_request, only};
 use crate::error::{Error, Result};
 
 const BROKER_RESOURCE: i8 = 4;
+const TRANSACTION_KEY: i8 = 1;
+/// The level of the feature that stands for KIP-890.
+const TRANSACTION_VERSION_MIN: i16 = 2;
 
 impl Cluster {
     /// The id and its epoch.
@@ -17,6 +21,23 @@ impl Cluster {
         let reply = self.controller()?.call(&InitProducerIdRequest::default())?;
         Error::check(reply.error_code, &None, || "give a producer id".into())?;
         Ok((reply.producer_id, reply.producer_epoch))
+    }
+
+    pub fn check_transaction_version(&mut self) -> Result<()> {
+        let request = ApiVersionsRequest {
+            client_software_name: CLIENT_ID.to_owned(),
+            client_software_version: env!("CARGO_PKG_VERSION").to_owned(),
+        };
+        let reply = self.controller()?.call(&request)?;
+        Error::check(reply.error_code, &None, || "list its features".into())?;
+        let mut features = reply.finalized_features.iter();
+        let feature = features.find(|it| it.name == "transaction.version");
+        match feature.map_or(0, |it| it.max_version_level) {
+            TRANSACTION_VERSION_MIN.. => Ok(()),
+            level => Err(Error::Broker(format!(
+                "the cluster has transaction.version {level}, and loadgen's transactions need {TRANSACTION_VERSION_MIN}, as in Kafka 4"
+            ))),
+        }
     }
 
     pub fn delete_group(
@@ -68,6 +89,28 @@ impl Cluster {
             .filter_map(|it| Some((it.name, it.value?)))
             .collect())
     }
+}
+
+/// An address for each, from one request.
+pub(super) fn find_transaction_coordinators(
+    admin: &mut Admin,
+    ids: &[String],
+) -> Result<Vec<Result<String>>> {
+    let reply = admin.call(&FindCoordinatorRequest {
+        key_type: TRANSACTION_KEY,
+        coordinator_keys: ids.to_vec(),
+        ..Default::default()
+    })?;
+    let found: HashMap<_, _> = reply.coordinators.iter().map(|it| (&it.key, it)).collect();
+    let address_for = |id| {
+        let it =
+            (found.get(id)).ok_or_else(|| Error::bad_reply("FindCoordinator leaves out a key"))?;
+        Error::check(it.error_code, &it.error_message, || {
+            "name a transaction's coordinator".into()
+        })?;
+        Ok(address(&it.host, it.port))
+    };
+    Ok(ids.iter().map(address_for).collect())
 }
 
 /// Its address.

@@ -1,6 +1,6 @@
 //! The figures that are compared, and whether a difference is more than noise.
 
-use crate::report::Summary;
+use crate::report::{Percentiles, Summary};
 
 /// Medians closer than this factor are a tie, however steady the runs.
 const DIFFERENCE_MIN: f64 = 1.03;
@@ -34,9 +34,14 @@ macro_rules! latency {
     };
 }
 
-pub const FIGURES: [Figure; 14] = [
+fn commits(run: &Summary) -> Option<&Percentiles> {
+    run.commit_latency_us.as_ref().filter(|it| it.count > 0)
+}
+
+pub const FIGURES: [Figure; 17] = [
     more("Records/s", |run| Some(run.records_per_s)),
     more("MB/s", |run| Some(run.mb_per_s)),
+    more("Transactions/s", |run| run.transactions_per_s),
     more("Backlog read, MB/s", |run| run.backlog_mb_per_s),
     latency!("Produce p50, µs", produce_latency_us.p50),
     latency!("Produce p99, µs", produce_latency_us.p99),
@@ -45,6 +50,12 @@ pub const FIGURES: [Figure; 14] = [
     latency!("End-to-end p50, µs", end_to_end_latency_us.p50),
     latency!("End-to-end p99, µs", end_to_end_latency_us.p99),
     latency!("End-to-end p99.9, µs", end_to_end_latency_us.p99_9),
+    less("Commit p50, µs", |run| {
+        commits(run).map(|it| it.p50 as f64)
+    }),
+    less("Commit p99, µs", |run| {
+        commits(run).map(|it| it.p99 as f64)
+    }),
     less("Broker CPU, % of a core", |run| {
         Some(run.broker.as_ref()?.cpu_cores * 100.0)
     }),

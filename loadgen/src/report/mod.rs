@@ -11,16 +11,19 @@ use std::path::Path;
 use std::time::SystemTime;
 use std::{fs, io};
 
+use ringmill::wire::ErrorCode;
+
 pub use self::interval_log::IntervalLog;
-pub use self::latency::Latencies;
+pub use self::latency::{Latencies, Percentiles};
 use self::summary::BrokerUsage;
-pub use self::summary::{Counts, Findings, Pause, RESULT_FILE, Summary};
+pub use self::summary::{Counts, Findings, Pause, RESULT_FILE, Summary, TransactionCounts};
 use crate::broker::Observed;
 use crate::error::{Error, Result};
 use crate::workload::{Rate, Workload};
 
 pub const PRODUCE_LOG: &str = "produce.hlog";
 pub const END_TO_END_LOG: &str = "end-to-end.hlog";
+pub const COMMIT_LOG: &str = "commit.hlog";
 
 /// Above this share of a core, loadgen rather than the broker may set the pace.
 const CPU_CORES_BUSY: f64 = 0.9;
@@ -47,6 +50,15 @@ pub struct Measurement {
     pub broker_settings: BTreeMap<String, String>,
     pub produce: Latencies,
     pub end_to_end: Latencies,
+    pub transactions: Option<Transactions>,
+}
+
+pub struct Transactions {
+    pub counts: TransactionCounts,
+    pub committed_while_measured: u64,
+    /// Why one was last given up.
+    pub last_fence: Option<ErrorCode>,
+    pub commit: Latencies,
 }
 
 pub struct Report {
@@ -54,11 +66,14 @@ pub struct Report {
     pub started: SystemTime,
     pub produce: Latencies,
     pub end_to_end: Latencies,
+    pub commit: Option<Latencies>,
 }
 
 impl Report {
     pub fn new(run: Measurement) -> Self {
-        let records_per_s = run.acked_while_measured as f64 / run.workload.duration.as_secs_f64();
+        let per_s = |count: u64| count as f64 / run.workload.duration.as_secs_f64();
+        let records_per_s = per_s(run.acked_while_measured);
+        let transactions = run.transactions.as_ref();
         let megabytes = |records: f64| records * run.workload.record_size as f64 / 1e6;
         let workload = serde_json::to_value(&run.workload).ok();
         let summary = Summary {
@@ -71,6 +86,9 @@ impl Report {
             findings: run.findings.unwrap_or_default(),
             produce_latency_us: run.produce.percentiles(),
             end_to_end_latency_us: run.end_to_end.percentiles(),
+            transactions_per_s: transactions.map(|it| per_s(it.committed_while_measured)),
+            transactions: transactions.map(|it| it.counts),
+            commit_latency_us: transactions.map(|it| it.commit.percentiles()),
             longest_pause_ms: run.longest_pause_ms,
             pauses: run.pauses,
             backlog_mb_per_s: run.backlog_records_per_s.map(megabytes),
@@ -92,6 +110,7 @@ impl Report {
             started: run.started,
             produce: run.produce,
             end_to_end: run.end_to_end,
+            commit: run.transactions.map(|it| it.commit),
         }
     }
 
@@ -119,6 +138,9 @@ impl Report {
         write(END_TO_END_LOG, &|out| {
             self.end_to_end.write_log(out, self.started)
         })?;
+        if let Some(commit) = &self.commit {
+            write(COMMIT_LOG, &|out| commit.write_log(out, self.started))?;
+        }
         write(RESULT_FILE, &|out| {
             serde_json::to_writer_pretty(&mut *out, &self.summary)?;
             out.push(b'\n');
@@ -148,6 +170,17 @@ fn warnings(run: &Measurement, records_per_s: f64) -> Vec<String> {
     if let Some(cause) = &run.last_failure {
         warnings.push(format!(
             "requests failed, leaving {failed} records unacknowledged; the last cause: {cause}"
+        ));
+    }
+    if let Some(Transactions {
+        counts,
+        last_fence: Some(cause),
+        ..
+    }) = &run.transactions
+    {
+        warnings.push(format!(
+            "{} transactions failed and {} have an unknown outcome; the last cause: {cause}",
+            counts.failed, counts.unknown
         ));
     }
     if run.cpu_cores > CPU_CORES_BUSY {

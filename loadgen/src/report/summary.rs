@@ -32,24 +32,55 @@ pub struct Counts {
     pub reread: u64,
 }
 
-/// What the checker found, in records.
+/// Totals over the whole run, by outcome.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct TransactionCounts {
+    pub committed: u64,
+    /// On purpose.
+    pub aborted: u64,
+    /// Aborted after a fence or a timeout.
+    pub failed: u64,
+    pub unknown: u64,
+    pub committed_records: u64,
+}
+
+/// What the checker found. All but `torn_transactions` count records.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Findings {
     pub lost: u64,
     pub duplicated: u64,
     pub reordered: u64,
     pub corrupted: u64,
+    #[serde(default)]
+    pub aborted_reads: u64,
+    #[serde(default)]
+    pub torn_transactions: u64,
+    /// Committed and never read. They are in `lost` too.
+    #[serde(default)]
+    pub lost_writes: u64,
 }
 
 impl Findings {
     /// Of two readings of the same records.
     pub fn worst(self, other: Self) -> Self {
+        self.combine(other, u64::max)
+    }
+
+    fn combine(self, other: Self, by: fn(u64, u64) -> u64) -> Self {
         Self {
-            lost: self.lost.max(other.lost),
-            duplicated: self.duplicated.max(other.duplicated),
-            reordered: self.reordered.max(other.reordered),
-            corrupted: self.corrupted.max(other.corrupted),
+            lost: by(self.lost, other.lost),
+            duplicated: by(self.duplicated, other.duplicated),
+            reordered: by(self.reordered, other.reordered),
+            corrupted: by(self.corrupted, other.corrupted),
+            aborted_reads: by(self.aborted_reads, other.aborted_reads),
+            torn_transactions: by(self.torn_transactions, other.torn_transactions),
+            lost_writes: by(self.lost_writes, other.lost_writes),
         }
+    }
+
+    /// Whether reading on could mend something.
+    pub fn lacks_records(&self) -> bool {
+        self.lost > 0 || self.torn_transactions > 0
     }
 }
 
@@ -78,6 +109,10 @@ pub struct Summary {
     pub findings: Findings,
     pub produce_latency_us: Percentiles,
     pub end_to_end_latency_us: Percentiles,
+    /// `None` without transactions, like the two below.
+    pub transactions_per_s: Option<f64>,
+    pub transactions: Option<TransactionCounts>,
+    pub commit_latency_us: Option<Percentiles>,
     #[serde(default)]
     pub longest_pause_ms: f64,
     #[serde(default)]
@@ -109,12 +144,31 @@ impl Summary {
 
     pub fn verdict(&self) -> Result<()> {
         if self.findings != Findings::default() {
-            Err(Error::CheckFailed(self.findings.to_string()))
+            Err(Error::CheckFailed(self.describe_findings()))
         } else if self.counts.acked == 0 {
             Err(Error::NothingAcknowledged)
+        } else if (self.transactions)
+            .is_some_and(|it| it.committed == 0 && it.failed.max(it.unknown) > 0)
+        {
+            Err(Error::NothingCommitted)
         } else {
             Ok(())
         }
+    }
+
+    fn describe_findings(&self) -> String {
+        let found = &self.findings;
+        let mut text = format!(
+            "{} lost, {} duplicated, {} reordered, {} corrupted",
+            found.lost, found.duplicated, found.reordered, found.corrupted
+        );
+        if self.transactions.is_some() {
+            text += &format!(
+                ", {} aborted reads, {} torn transactions, {} lost writes",
+                found.aborted_reads, found.torn_transactions, found.lost_writes
+            );
+        }
+        text
     }
 
     pub fn headline(&self) -> String {
@@ -127,7 +181,9 @@ impl Summary {
 
     /// Adds a run that went on at the same time. The percentiles are left to the caller.
     pub fn absorb(&mut self, other: Self) {
-        let (counts, findings) = (&mut self.counts, &mut self.findings);
+        let counts = &mut self.counts;
+        let mut ours = self.transactions.unwrap_or_default();
+        let theirs = other.transactions.unwrap_or_default();
         for (sum, more) in [
             (&mut counts.requests, other.counts.requests),
             (&mut counts.sent, other.counts.sent),
@@ -137,20 +193,20 @@ impl Summary {
             (&mut counts.unsent, other.counts.unsent),
             (&mut counts.consumed, other.counts.consumed),
             (&mut counts.reread, other.counts.reread),
-            (&mut findings.lost, other.findings.lost),
-            (&mut findings.duplicated, other.findings.duplicated),
-            (&mut findings.reordered, other.findings.reordered),
-            (&mut findings.corrupted, other.findings.corrupted),
+            (&mut ours.committed, theirs.committed),
+            (&mut ours.aborted, theirs.aborted),
+            (&mut ours.failed, theirs.failed),
+            (&mut ours.unknown, theirs.unknown),
+            (&mut ours.committed_records, theirs.committed_records),
         ] {
             *sum = sum.saturating_add(more);
         }
+        self.findings = self.findings.combine(other.findings, u64::saturating_add);
+        self.transactions = self.transactions.or(other.transactions).map(|_| ours);
+        self.transactions_per_s = add_rates(self.transactions_per_s, other.transactions_per_s);
         self.records_per_s += other.records_per_s;
         self.mb_per_s += other.mb_per_s;
-        let backlogs = self
-            .backlog_mb_per_s
-            .into_iter()
-            .chain(other.backlog_mb_per_s);
-        self.backlog_mb_per_s = backlogs.reduce(|sum, more| sum + more);
+        self.backlog_mb_per_s = add_rates(self.backlog_mb_per_s, other.backlog_mb_per_s);
         self.longest_pause_ms = self.longest_pause_ms.max(other.longest_pause_ms);
         self.pauses.extend(other.pauses);
         self.pauses.sort_by_key(|it| it.began_unix_ms);
@@ -169,14 +225,8 @@ impl Summary {
     }
 }
 
-impl fmt::Display for Findings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} lost, {} duplicated, {} reordered, {} corrupted",
-            self.lost, self.duplicated, self.reordered, self.corrupted
-        )
-    }
+fn add_rates(one: Option<f64>, other: Option<f64>) -> Option<f64> {
+    one.into_iter().chain(other).reduce(|sum, more| sum + more)
 }
 
 impl fmt::Display for Summary {
@@ -200,8 +250,15 @@ impl fmt::Display for Summary {
             f,
             "records      {sent} sent in {requests} requests, {acked} acked, {consumed} consumed"
         )?;
+        if let Some((rate, it)) = self.transactions_per_s.zip(self.transactions) {
+            writeln!(
+                f,
+                "transactions {rate:.0}/s; {} committed, {} aborted, {} failed, {} unknown",
+                it.committed, it.aborted, it.failed, it.unknown
+            )?;
+        }
         match self.checked {
-            true => writeln!(f, "check        {}", self.findings)?,
+            true => writeln!(f, "check        {}", self.describe_findings())?,
             false => writeln!(f, "check        none, as there were no consumers")?,
         }
         if !self.pauses.is_empty() {
@@ -236,7 +293,12 @@ impl fmt::Display for Summary {
             ("produce", &self.produce_latency_us),
             ("end to end", &self.end_to_end_latency_us),
         ];
-        for (name, row) in rows.into_iter().filter(|(_, row)| row.count > 0) {
+        let commit = self.commit_latency_us.as_ref().map(|it| ("commit", it));
+        for (name, row) in rows
+            .into_iter()
+            .chain(commit)
+            .filter(|(_, row)| row.count > 0)
+        {
             let cells =
                 [row.p50, row.p99, row.p99_9, row.p99_99, row.max].map(|it| format!("{it:10}"));
             writeln!(f, "{name:12}{}", cells.concat())?;

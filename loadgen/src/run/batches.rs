@@ -8,7 +8,7 @@ use ringmill::wire::batch::{self, BatchHeader, Compression, HEADER_BYTES, NewRec
 use super::clock::Nanos;
 use super::keys::{KEY_BYTES, KeyTable};
 use crate::error::{Error, Result};
-use crate::workload::{Keys, RECORD_BYTES_MIN, Workload};
+use crate::workload::{Keys, Workload};
 
 /// The default `max.request.size` of Kafka's clients.
 const REQUEST_BYTES_USUAL: usize = 1 << 20;
@@ -16,23 +16,21 @@ const REQUEST_BYTES_MAX: usize = 96 << 20;
 /// Values are cut from this much data, or a batch's worth: small enough to stay cached.
 const POOL_BYTES_MIN: usize = 64 * 1024;
 
-/// The start of every record's value.
+/// The start of every record's value, after the run's id.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Stamp {
     pub producer: u32,
     /// Counts this producer's records to this partition.
     pub sequence: u64,
     pub intended: Nanos,
-}
-
-impl Stamp {
-    /// With the run's id, which comes first.
-    const BYTES: usize = RECORD_BYTES_MIN;
+    /// Counts this producer's transactions. Without them, it takes no room.
+    pub transaction: Option<u64>,
 }
 
 pub struct Batches {
     run_id: u32,
     record_bytes: usize,
+    pub is_transactional: bool,
     /// The size of a plain batch of each count of records, from none to a full one.
     sizes: Vec<usize>,
     pub per_request_max: usize,
@@ -94,6 +92,7 @@ impl Batches {
         Ok(Self {
             run_id,
             record_bytes,
+            is_transactional: workload.is_transactional(),
             sizes,
             per_request_max,
             compression: Compression::ALL[workload.compression as usize],
@@ -161,11 +160,14 @@ impl Batches {
 
             // One byte, the count of headers, follows the value.
             let value_at = out.len() - 1 - self.record_bytes;
-            let mut fields = &mut out[value_at..][..Stamp::BYTES];
+            let mut fields = &mut out[value_at..];
             fields.put_u32(self.run_id);
             fields.put_u32(stamp.producer);
             fields.put_u64(stamp.sequence);
             fields.put_u64(stamp.intended);
+            if let Some(number) = stamp.transaction {
+                fields.put_u64(number);
+            }
         }
     }
 
@@ -175,6 +177,7 @@ impl Batches {
             producer: value.get_u32(),
             sequence: value.get_u64(),
             intended: value.get_u64(),
+            transaction: self.is_transactional.then(|| value.get_u64()),
         })
     }
 }

@@ -108,17 +108,18 @@ impl<'a> Engine<'a> {
             positions.all(|position| position.at_end_since >= Some(time))
         };
         match stage {
+            Stage::WarmingUp | Stage::Measuring => false,
+            _ if !links.transactors().all(|it| it.is_at_rest()) => false,
             Stage::Joining => {
                 !self.is_troubled && links.subscriptions.iter().all(|it| it.is_settled())
             }
-            Stage::WarmingUp | Stage::Measuring => false,
             Stage::Filling | Stage::Finishing => {
                 counts.sent == counts.acked + counts.failed
                     && (links.producers.iter()).all(|it| it.next_send(now, &self.tally).is_none())
             }
             Stage::Checking => {
                 all_at_end_since(self.progress.1 + VISIBILITY_GRACE)
-                    || (all_at_end_since(began) && self.tally.ledger.findings().lost == 0)
+                    || (all_at_end_since(began) && !self.tally.ledger.findings().lacks_records())
             }
         }
     }
@@ -126,7 +127,8 @@ impl<'a> Engine<'a> {
     fn watch_for_stalls(&mut self, stage: Stage, now: Nanos) -> Result<()> {
         self.tally.ledger.check_size()?;
         let counts = &self.tally.counts;
-        let done = counts.acked + counts.consumed + counts.reread;
+        let done =
+            counts.acked + counts.consumed + counts.reread + self.tally.aborted_batches_dropped;
         if done > self.progress.0 {
             self.progress = (done, now);
             self.failing_since = None;
@@ -144,10 +146,19 @@ impl<'a> Engine<'a> {
             format!("the broker at {} does not answer", address.escape_debug())
         } else if self.failing_since.is_some_and(|time| time < too_long_ago) {
             self.last_failure.take().unwrap_or_default()
+        } else if is_idle
+            && !matches!(stage, Stage::WarmingUp | Stage::Measuring)
+            && let Some(stuck) = self.links.transactors().find(|it| !it.is_at_rest())
+        {
+            format!("a transaction of {} does not end", stuck.id)
         } else if is_idle && stage == Stage::Joining {
             "the consumer groups do not settle".to_owned()
         } else if is_idle && stage == Stage::Checking {
-            "the consumers cannot reach the end of every partition".to_owned()
+            let hint = match self.workload.is_transactional() {
+                true => "; a transaction may be hanging",
+                false => "",
+            };
+            format!("the consumers cannot reach the end of every partition{hint}")
         } else {
             return Ok(());
         };

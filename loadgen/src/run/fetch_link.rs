@@ -7,6 +7,7 @@ use ringmill::wire::batch::{self, BatchError, BatchHeader, Unpacked};
 use ringmill::wire::messages::{FetchPartition, FetchRequest, FetchTopic};
 use ringmill::wire::{ErrorCode, Records};
 
+use super::aborts::Aborts;
 use super::clock::Nanos;
 use super::ledger::Reading;
 use super::subscription::Subscription;
@@ -14,6 +15,7 @@ use super::tally::Tally;
 use crate::client::{Connection, Leader, Routes, decode_reply};
 use crate::error::{Error, Result};
 
+const READ_COMMITTED: i8 = 1;
 const WAIT_MS: i32 = 100;
 const FETCH_BYTES_MAX: i32 = 16 << 20;
 const PARTITION_BYTES_MAX: i32 = 1 << 20;
@@ -102,6 +104,9 @@ impl FetchLink {
             })
         }));
         if !wanted.is_empty() {
+            if tally.batches.is_transactional {
+                self.request.isolation_level = READ_COMMITTED;
+            }
             self.correlation_id = self.correlation_id.wrapping_add(1);
             connection.queue(self.correlation_id, self.version, &self.request);
             self.sent = Some((tally.clock.now(), self.version));
@@ -145,10 +150,12 @@ impl FetchLink {
             if let Records::Inline(records) = &data.records
                 && !records.is_empty()
             {
-                read_batches(records, reading, &mut position.offset, now, tally)
+                let aborts = Aborts::new(data.aborted_transactions.as_deref().unwrap_or_default());
+                read_batches((records, aborts), reading, &mut position.offset, now, tally)
                     .map_err(|error| Error::BadReply(format!("partition {partition}: {error}")))?;
                 last_served = Some(partition);
             }
+            // Not the last stable offset, so that a transaction that hangs fails the run.
             position.at_end_since = (position.offset >= data.high_watermark).then_some(sent_at);
         }
         // A full reply leaves out the last partitions, so they go first next time.
@@ -168,7 +175,7 @@ impl FetchLink {
 
 /// Checks the records from `offset` on, and moves it past them.
 fn read_batches(
-    mut bytes: &[u8],
+    (mut bytes, mut aborts): (&[u8], Aborts),
     reading: Reading,
     offset: &mut i64,
     now: Nanos,
@@ -184,6 +191,8 @@ fn read_batches(
             tally
                 .ledger
                 .read_corrupted(header.record_count.max(1) as u64);
+        } else if aborts.covers(&header, whole)? {
+            tally.aborted_batches_dropped += 1;
         } else if !header.is_control() {
             for record in Unpacked::new(whole, DECOMPRESSED_BYTES_MAX)?.records() {
                 let record = record?;
@@ -191,7 +200,14 @@ fn read_batches(
                     && let Some(stamp) =
                         record.value.and_then(|value| tally.batches.stamp_of(value))
                 {
-                    tally.ledger.read(reading, stamp.producer, stamp.sequence);
+                    if let Some(number) = stamp.transaction {
+                        let key = (stamp.producer, number);
+                        tally
+                            .ledger
+                            .read_in_transaction(reading, key, stamp.sequence);
+                    } else {
+                        tally.ledger.read(reading, stamp.producer, stamp.sequence);
+                    }
                     tally.consume(stamp.intended, now);
                 }
             }

@@ -1,6 +1,6 @@
 //! Every connection of a run. Each serves one producer or one consumer at one broker.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io::ErrorKind;
 
 use mio::Token;
@@ -13,6 +13,8 @@ use super::produce_link::ProduceLink;
 use super::producer::Producer;
 use super::subscription::Subscription;
 use super::tally::Tally;
+use super::transaction_link::{TransactionLink, TransactionRoute};
+use super::transactor::Transactor;
 use crate::client::{self, Connection, Routes};
 use crate::error::Result;
 use crate::workload::Workload;
@@ -23,6 +25,7 @@ enum Role {
     Produce(ProduceLink),
     Fetch(FetchLink),
     Group(GroupLink),
+    Transaction(TransactionLink),
 }
 
 impl Role {
@@ -32,6 +35,7 @@ impl Role {
             Self::Produce(link) => (0, link.producer, 0),
             Self::Fetch(link) => (1, link.subscription, link.consumer),
             Self::Group(link) => (2, link.subscription, link.consumer),
+            Self::Transaction(link) => (3, link.producer, 0),
         }
     }
 
@@ -40,6 +44,7 @@ impl Role {
             Self::Produce(link) => link.is_waiting(),
             Self::Fetch(link) => link.is_waiting(),
             Self::Group(link) => link.due.is_none(),
+            Self::Transaction(link) => link.is_waiting(),
         }
     }
 
@@ -49,6 +54,7 @@ impl Role {
             Self::Produce(link) => link.is_outdated(),
             Self::Fetch(link) => link.is_outdated(),
             Self::Group(link) => link.is_replaced,
+            Self::Transaction(link) => link.is_replaced,
         }
     }
 }
@@ -99,13 +105,14 @@ impl Links {
                     }
                 }
                 Role::Fetch(role) => role.reroute(leader),
-                Role::Group(_) => {}
+                Role::Group(_) | Role::Transaction(_) => {}
             }
         }
         let producers = workload.producers as usize;
         for leader in &routes.leaders {
             let ids = topic * producers..(topic + 1) * producers;
-            let producing = ids.map(|id| ProduceLink::new(id, routes, leader, workload));
+            let producing =
+                ids.map(|id| ProduceLink::new((id, &self.producers[id]), routes, leader, workload));
             let mut roles: Vec<_> = producing.map(Role::Produce).collect();
             for (index, it) in self
                 .subscriptions
@@ -154,6 +161,41 @@ impl Links {
         let roles =
             missing.map(|it| Role::Group(GroupLink::new(subscription, it, topic_name, route)));
         self.open_missing((*topic, &route.address), roles.collect(), dial, now)
+    }
+
+    /// Gives each producer one link to its coordinator, where `routes` has one for it.
+    pub fn follow_transactions(
+        &mut self,
+        mut routes: Vec<Option<TransactionRoute>>,
+        workload: &Workload,
+        dial: Dialer,
+        tally: &mut Tally,
+    ) -> Result<()> {
+        for slot in &mut self.slots {
+            if let Some(link) = slot
+                && let Role::Transaction(role) = &mut link.role
+                && let Some(route) = &routes[role.producer]
+            {
+                role.is_replaced = link.connection.address() != route.address;
+                if role.is_replaced && !role.is_waiting() {
+                    *slot = None;
+                } else {
+                    routes[role.producer] = None;
+                }
+            }
+        }
+        let mut missing = BTreeMap::<_, Vec<_>>::new();
+        for (producer, route) in routes.iter().enumerate() {
+            if let Some(route) = route {
+                let place = (producer / workload.producers as usize, &*route.address);
+                let role = Role::Transaction(TransactionLink::new(producer, route));
+                missing.entry(place).or_default().push(role);
+            }
+        }
+        missing.into_iter().try_for_each(|(place, roles)| {
+            (self.open_missing(place, roles, dial, tally.clock.now()))
+                .or_else(|error| tally.tolerate(error))
+        })
     }
 
     fn open_missing(
@@ -217,6 +259,7 @@ impl Links {
             Role::Produce(role) => role.next_send(&self.producers[role.producer], now, tally),
             Role::Fetch(_) => None,
             Role::Group(role) => role.due,
+            Role::Transaction(role) => role.next_send(&self.producers[role.producer], now, tally),
         };
         Ok(self
             .slots
@@ -287,7 +330,19 @@ impl Links {
                 connection.receive(|frame| role.on_reply(frame, subscription, now))?;
                 role.send(connection, subscription, now)
             }
+            Role::Transaction(role) => {
+                let producer = &mut self.producers[role.producer];
+                connection.receive(|frame| role.on_reply(frame, producer, tally))?;
+                role.send(connection, producer, now, tally)
+            }
         }
+    }
+
+    /// Of the producers that have transactions.
+    pub fn transactors(&self) -> impl Iterator<Item = &Transactor> {
+        self.producers
+            .iter()
+            .filter_map(|it| it.transactor.as_deref())
     }
 
     /// The address of a broker that has owed a reply since before `time`.

@@ -1,5 +1,6 @@
 //! One run: make the topics, drive the load from one thread, check it, and clean up.
 
+mod aborts;
 mod batches;
 mod clock;
 mod engine;
@@ -18,6 +19,8 @@ mod schedule;
 mod subscription;
 mod tally;
 mod topics;
+mod transaction_link;
+mod transactor;
 
 use std::process::Command;
 use std::time::Duration;
@@ -32,10 +35,11 @@ use self::schedule::Schedule;
 use self::subscription::Subscription;
 use self::tally::Tally;
 use self::topics::{Topics, patiently};
+use self::transactor::Transactor;
 use crate::broker::Monitor;
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
-use crate::report::{Findings, Measurement, Pause, Report};
+use crate::report::{Findings, Measurement, Pause, Report, Transactions};
 use crate::workload::{Rate, Read, Target, Workload};
 
 /// In order.
@@ -62,6 +66,7 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
     let partitions = ends[0].len();
     let workload = &Workload {
         partitions: Some(partitions as i32),
+        idempotence: workload.idempotence || workload.is_transactional(),
         ..workload.clone()
     };
     batches.keys = KeyTable::new(workload, partitions);
@@ -69,13 +74,18 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
 
     let mut links = Links::default();
     let first = &mut topics.clusters[0];
+    if workload.is_transactional() {
+        first.check_transaction_version()?;
+    }
     for id in 0..workload.all_producers() {
-        let identity =
-            (workload.idempotence).then(|| patiently(interrupt, || first.new_producer_id()));
+        let transactor = Transactor::new(run_id, id, workload);
+        let identity = (workload.idempotence && transactor.is_none())
+            .then(|| patiently(interrupt, || first.new_producer_id()));
         let first_place = (id / workload.producers) as usize * partitions;
         links.producers.push(Producer::new(
             (id, first_place),
             identity.transpose()?,
+            transactor,
             &tally,
         ));
     }
@@ -134,6 +144,12 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
         broker_settings,
         produce: tally.produce.finish(elapsed),
         end_to_end: tally.end_to_end.finish(elapsed),
+        transactions: workload.is_transactional().then(|| Transactions {
+            counts: tally.transactions,
+            committed_while_measured: tally.committed_while_measured,
+            last_fence: tally.last_fence,
+            commit: tally.commit.finish(elapsed),
+        }),
     }))
 }
 

@@ -41,7 +41,12 @@ pub struct ProduceLink {
 }
 
 impl ProduceLink {
-    pub fn new(producer: usize, routes: &Routes, leader: &Leader, workload: &Workload) -> Self {
+    pub fn new(
+        (producer, owner): (usize, &Producer),
+        routes: &Routes,
+        leader: &Leader,
+        workload: &Workload,
+    ) -> Self {
         let topic = TopicOutline {
             name: routes.topic.clone(),
             topic_id: routes.topic_id,
@@ -57,7 +62,7 @@ impl ProduceLink {
             requests: VecDeque::new(),
             batches: VecDeque::new(),
             outline: ProduceOutline {
-                transactional_id: None,
+                transactional_id: owner.transactor.as_ref().map(|it| it.id.clone()),
                 acks: workload.acks as i16,
                 timeout_ms: ACK_TIMEOUT_MS,
                 topic_data: vec![topic],
@@ -225,7 +230,7 @@ impl ProduceLink {
                 producer.acknowledge(batch, now, tally);
                 continue;
             }
-            if !producer.expects(result.error_code, &batch) {
+            if !producer.absorbs(result.error_code, &batch, tally) {
                 self.paused = true;
                 tally.tolerate(Error::Refused {
                     action: format!("write to partition {}", result.index),

@@ -9,12 +9,16 @@ use ringmill::wire::ErrorCode;
 use ringmill::wire::batch::BatchHeader;
 
 use super::batches::Stamp;
-use super::clock::{Nanos, SECOND};
+use super::clock::{MILLISECOND, Nanos, SECOND};
+use super::ledger::Outcome;
 use super::schedule::Schedule;
 use super::tally::Tally;
+use super::transactor::{Transactor, is_fence};
 
 /// How long after the load ends a producer may still send records that were due before.
 const CATCH_UP: Nanos = SECOND;
+/// Before asking again, when the markers of the last transaction are still being written.
+pub const BUSY_PAUSE: Nanos = 2 * MILLISECOND;
 
 #[derive(Clone, Copy)]
 pub enum Pace {
@@ -44,8 +48,9 @@ impl SentBatch {
 
 pub struct Producer {
     id: u32,
-    /// The id and epoch that a broker gave it, if it is idempotent.
+    /// The id and epoch that a broker gave it, if it is idempotent and has no transactions.
     identity: Option<(i64, i16)>,
+    pub transactor: Option<Box<Transactor>>,
     /// Where its topic starts among the partitions of all.
     pub first_place: usize,
     pace: Pace,
@@ -58,17 +63,20 @@ pub struct Producer {
     is_held: bool,
     /// By first record. They go again one request at a time, and nothing new goes meanwhile.
     retries: BTreeMap<u64, SentBatch>,
+    retry_at: Nanos,
 }
 
 impl Producer {
     pub fn new(
         (id, first_place): (u32, usize),
         identity: Option<(i64, i16)>,
+        transactor: Option<Transactor>,
         tally: &Tally,
     ) -> Self {
         Self {
             id,
             identity,
+            transactor: transactor.map(Box::new),
             first_place,
             pace: Pace::Quota(0),
             next_record: 0,
@@ -80,6 +88,7 @@ impl Producer {
             batches_in_flight: 0,
             is_held: false,
             retries: BTreeMap::new(),
+            retry_at: 0,
         }
     }
 
@@ -90,7 +99,27 @@ impl Producer {
 
     /// Stops an idempotent producer until it has nothing in flight.
     pub fn hold(&mut self) {
-        self.is_held = self.identity.is_some() && self.batches_in_flight > 0;
+        self.is_held = self.resends() && self.batches_in_flight > 0;
+    }
+
+    fn resends(&self) -> bool {
+        match &self.transactor {
+            Some(transactor) => !transactor.lacks_epoch(),
+            None => self.identity.is_some(),
+        }
+    }
+
+    /// The most records that its next batch may hold.
+    fn room(&self, tally: &Tally) -> u64 {
+        let room = self.transactor.as_ref().map_or(u64::MAX, |it| it.room());
+        room.min(tally.batches.records_max())
+    }
+
+    pub fn needs_coordinator(&self, now: Nanos, tally: &Tally) -> bool {
+        let has_more = || self.next_batch(1, now, tally).is_some();
+        self.batches_in_flight == 0
+            && self.retries.is_empty()
+            && (self.transactor.as_ref()).is_some_and(|it| it.has_question(has_more))
     }
 
     fn land(&mut self) {
@@ -130,15 +159,23 @@ impl Producer {
 
     /// When there is next a batch to send, unless that depends on a reply or it has finished.
     pub fn next_send(&self, now: Nanos, tally: &Tally) -> Option<Nanos> {
+        match self.room(tally) {
+            _ if self.is_held => None,
+            _ if !self.retries.is_empty() => (self.batches_in_flight == 0).then_some(self.retry_at),
+            0 => None,
+            room => self.next_batch(room, now, tally),
+        }
+    }
+
+    /// When the pace calls for a batch of up to `room` records.
+    fn next_batch(&self, room: u64, now: Nanos, tally: &Tally) -> Option<Nanos> {
         let end = tally.measured.end;
         match self.pace {
-            _ if self.is_held => None,
-            _ if !self.retries.is_empty() => (self.batches_in_flight == 0).then_some(0),
             Pace::Quota(records) => (self.next_record < records).then_some(0),
             Pace::Max => (now < end).then_some(0),
             Pace::Fixed { schedule, linger } => {
                 let oldest = schedule.time_of(self.next_record);
-                let full = schedule.time_of(self.next_record + tally.batches.records_max() - 1);
+                let full = schedule.time_of(self.next_record + room - 1);
                 (oldest < end && now < end + CATCH_UP).then(|| full.min(oldest + linger).min(end))
             }
         }
@@ -179,10 +216,13 @@ impl Producer {
             Pace::Max => u64::MAX,
             Pace::Fixed { .. } => self.overdue(tally.measured.end.min(now + 1)),
         };
-        let count = Some(due.min(tally.batches.records_max())).filter(|count| *count > 0)?;
+        let count = Some(due.min(self.room(tally))).filter(|count| *count > 0)?;
         let batch = SentBatch {
             partition,
-            sequences: tally.ledger.send(self.id, partition, count),
+            sequences: match &mut self.transactor {
+                Some(transactor) => transactor.add(partition, count, tally),
+                None => tally.ledger.send(self.id, partition, count),
+            },
             first_record: self.next_record,
             built_at: now,
         };
@@ -207,13 +247,17 @@ impl Producer {
         if let Some(identity) = self.identity {
             (header.producer_id, header.producer_epoch) = identity;
             header.base_sequence = batch.sequences.start as i32 & i32::MAX;
+        } else if let Some(transactor) = &self.transactor {
+            transactor.sign(&mut header, batch.partition, batch.sequences.start);
         }
         header
     }
 
     pub fn stamps(&self, batch: &SentBatch) -> impl Iterator<Item = Stamp> {
         let places = batch.sequences.clone().zip(batch.first_record..);
-        places.map(|(sequence, record)| Stamp {
+        let transaction = self.transactor.as_ref().map(|it| it.number);
+        places.map(move |(sequence, record)| Stamp {
+            transaction,
             producer: self.id,
             sequence,
             intended: match self.pace {
@@ -225,6 +269,9 @@ impl Producer {
 
     pub fn acknowledge(&mut self, batch: SentBatch, now: Nanos, tally: &mut Tally) {
         self.land();
+        if let Some(transactor) = &mut self.transactor {
+            transactor.written_at = now;
+        }
         tally
             .pauses
             .acknowledge(self.first_place + batch.partition as usize, now);
@@ -236,8 +283,28 @@ impl Producer {
         }
     }
 
+    /// Returns whether it can deal with a refusal by itself. `fail` comes next in any case.
+    pub fn absorbs(&mut self, code: ErrorCode, batch: &SentBatch, tally: &mut Tally) -> bool {
+        match &mut self.transactor {
+            // The batch's transaction has been given up.
+            Some(transactor) if transactor.lacks_epoch() => {}
+            Some(transactor) if is_fence(code) => {
+                transactor.give_up(code, Outcome::Failed, tally);
+                for batch in std::mem::take(&mut self.retries).into_values() {
+                    tally.counts.resent -= batch.records();
+                    self.write_off(batch, tally);
+                }
+            }
+            Some(_) if code == ErrorCode::CONCURRENT_TRANSACTIONS => {
+                self.retry_at = tally.clock.now() + BUSY_PAUSE;
+            }
+            _ => return self.expects(code, batch),
+        }
+        true
+    }
+
     /// Whether `code` only follows from the failure of an earlier batch.
-    pub fn expects(&self, code: ErrorCode, batch: &SentBatch) -> bool {
+    fn expects(&self, code: ErrorCode, batch: &SentBatch) -> bool {
         let mut failed = self.retries.range(..batch.first_record);
         matches!(
             code,
@@ -248,14 +315,19 @@ impl Producer {
     /// The batch was refused, or its outcome is unknown.
     pub fn fail(&mut self, batch: SentBatch, tally: &mut Tally) {
         self.land();
-        if self.identity.is_some() {
+        if self.resends() {
             tally.counts.resent += batch.records();
             self.retries.insert(batch.first_record, batch);
         } else {
-            tally
-                .pauses
-                .fail(self.first_place + batch.partition as usize);
-            tally.counts.failed += batch.records();
+            self.write_off(batch, tally);
+        }
+    }
+
+    fn write_off(&self, batch: SentBatch, tally: &mut Tally) {
+        (tally.pauses).fail(self.first_place + batch.partition as usize);
+        tally.counts.failed += batch.records();
+        // The ledger hears of a transaction as a whole.
+        if self.transactor.is_none() {
             tally.ledger.fail(self.id, batch.partition, batch.sequences);
         }
     }

@@ -10,6 +10,7 @@ use super::clock::{MILLISECOND, Nanos};
 use super::group_link::GroupRoute;
 use super::links::{Dialer, Links};
 use super::tally::Tally;
+use super::transaction_link::TransactionRoute;
 use crate::client::{self, Cluster, Connection, Leadership, Scouts, Sighting, Versions};
 use crate::error::{Error, Result};
 use crate::workload::Workload;
@@ -43,8 +44,14 @@ impl Router {
     pub fn new(clusters: &[Cluster], partitions: usize, links: &Links) -> Self {
         let names: Vec<_> = clusters.iter().map(Cluster::topic).collect();
         let groups = links.subscriptions.iter().filter_map(|it| it.group.clone());
+        let ids = links.transactors().map(|it| it.id.clone());
         Self {
-            scouts: Scouts::new(clusters[0].addresses(), &names, groups.collect()),
+            scouts: Scouts::new(
+                clusters[0].addresses(),
+                &names,
+                groups.collect(),
+                ids.collect(),
+            ),
             topics: (names.iter().map(|it| Leadership::new(it, partitions))).collect(),
             contacts: HashMap::new(),
             failures: HashMap::new(),
@@ -123,17 +130,20 @@ impl Router {
     }
 
     /// The answer has no epoch, so the brokers that answered lately vote.
-    fn coordinator(&self, group: usize, since: Nanos) -> Result<GroupRoute> {
+    fn coordinator(&self, key: usize, since: Nanos) -> Result<(&str, &Versions)> {
         let fresh = self.contacts.values().filter(|it| it.at >= since);
-        let mut votes: Vec<_> = fresh.flat_map(|it| &it.coordinators[group]).collect();
+        let mut votes: Vec<_> = fresh.flat_map(|it| &it.coordinators[key]).collect();
         fastrand::shuffle(&mut votes);
         let support = |address: &&&String| votes.iter().filter(|it| it == address).count();
-        let address = votes.iter().max_by_key(support).ok_or(Error::Refused {
-            action: "name a group's coordinator".to_owned(),
-            code: ErrorCode::COORDINATOR_NOT_AVAILABLE,
-            message: None,
-        })?;
-        GroupRoute::to(address, &self.contact(address, 0)?.versions)
+        let address = *votes
+            .iter()
+            .max_by_key(support)
+            .ok_or_else(|| Error::Refused {
+                action: "name a coordinator".to_owned(),
+                code: ErrorCode::COORDINATOR_NOT_AVAILABLE,
+                message: None,
+            })?;
+        Ok((address, &self.contact(address, 0)?.versions))
     }
 
     fn follow(
@@ -169,13 +179,21 @@ impl Router {
             }
         }
         // Either all subscriptions are groups, or none.
-        for index in (0..links.subscriptions.len()).filter(|_| workload.consumer_groups) {
+        let groups = links.subscriptions.len() * usize::from(workload.consumer_groups);
+        for index in 0..groups {
             let name = &self.topics[links.subscriptions[index].topic].topic;
             (self.coordinator(index, lately))
+                .and_then(|(address, versions)| GroupRoute::to(address, versions))
                 .and_then(|route| links.follow_group((index, name), &route, dial, now))
                 .or_else(|error| tally.tolerate(error))?;
         }
-        Ok(())
+        let routes = (groups..groups + links.transactors().count()).map(|key| {
+            (self.coordinator(key, lately))
+                .and_then(|(address, versions)| TransactionRoute::to(address, versions))
+                .map(Some)
+                .or_else(|error| tally.tolerate(error).map(|()| None))
+        });
+        links.follow_transactions(routes.collect::<Result<_>>()?, workload, dial, tally)
     }
 }
 

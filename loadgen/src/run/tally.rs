@@ -3,12 +3,14 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use ringmill::wire::ErrorCode;
+
 use super::batches::Batches;
 use super::clock::{Clock, Nanos, SECOND};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Outcome};
 use super::pauses::Pauses;
 use crate::error::{Error, Result};
-use crate::report::{Counts, Latencies};
+use crate::report::{Counts, Latencies, TransactionCounts};
 use crate::workload::{Read, Workload};
 
 pub struct Tally {
@@ -29,6 +31,12 @@ pub struct Tally {
     is_read_during_load: bool,
     pub produce: Latencies,
     pub end_to_end: Latencies,
+    pub transactions: TransactionCounts,
+    pub committed_while_measured: u64,
+    pub commit: Latencies,
+    /// Why a transaction was last given up.
+    pub last_fence: Option<ErrorCode>,
+    pub aborted_batches_dropped: u64,
     /// A passing failure that has not yet led to a fresh look at the leaders.
     pub trouble: Option<Error>,
 }
@@ -50,6 +58,11 @@ impl Tally {
             acked_while_measured: 0,
             produce: Latencies::new(workload.duration),
             end_to_end: Latencies::new(workload.duration),
+            transactions: TransactionCounts::default(),
+            committed_while_measured: 0,
+            commit: Latencies::new(workload.duration),
+            last_fence: None,
+            aborted_batches_dropped: 0,
             trouble: None,
         })
     }
@@ -70,6 +83,24 @@ impl Tally {
         }
         if intended >= self.measured.start {
             self.produce.record(now.saturating_sub(intended), records);
+        }
+    }
+
+    pub fn end_transaction(&mut self, outcome: Outcome, records: u64, written_at: Nanos) {
+        let counts = &mut self.transactions;
+        match outcome {
+            Outcome::Aborted => counts.aborted += 1,
+            Outcome::Failed => counts.failed += 1,
+            Outcome::Unknown => counts.unknown += 1,
+            Outcome::Committed => {
+                let now = self.clock.now();
+                counts.committed += 1;
+                counts.committed_records += records;
+                self.committed_while_measured += u64::from(self.measured.contains(&now));
+                if written_at >= self.measured.start {
+                    self.commit.record(now - written_at, 1);
+                }
+            }
         }
     }
 
@@ -103,6 +134,7 @@ impl Tally {
         let elapsed = self.since_warmup(now);
         self.produce.advance(elapsed);
         self.end_to_end.advance(elapsed);
+        self.commit.advance(elapsed);
     }
 
     /// How long ago the warm-up ended.

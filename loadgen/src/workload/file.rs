@@ -17,14 +17,15 @@ macro_rules! built_in {
     };
 }
 
-const WORKLOADS: [(&str, &str); 7] = built_in!(
+const WORKLOADS: [(&str, &str); 8] = built_in!(
     "bulk",
     "small-batches",
     "many-partitions",
     "latency",
     "fan-out",
     "backlog",
-    "retention"
+    "retention",
+    "transactions"
 );
 
 /// The flags that a built-in name, or else a file, stands for.

@@ -17,7 +17,10 @@ use crate::units;
 const RATE_MAX: u64 = 1_000_000_000;
 /// A broker remembers this many batches of an idempotent producer.
 const IDEMPOTENT_IN_FLIGHT_MAX: u32 = 5;
-pub const RECORD_BYTES_MIN: usize = 24;
+const RECORD_BYTES_MIN: usize = 24;
+const TRANSACTIONAL_RECORD_BYTES_MIN: usize = RECORD_BYTES_MIN + 8;
+/// As in Kafka's clients.
+pub const TRANSACTION_TIMEOUT_DEFAULT: Duration = Duration::from_secs(60);
 const CLIENTS_MAX: u64 = 100_000;
 
 #[derive(Args)]
@@ -59,8 +62,8 @@ pub struct Target {
 #[derive(Args)]
 #[command(next_help_heading = "Workload")]
 pub struct Chosen {
-    /// bulk, small-batches, many-partitions, latency, fan-out, backlog, retention, or a file in
-    /// TOML or OpenMessaging YAML; the flags below replace what it says
+    /// bulk, small-batches, many-partitions, latency, fan-out, backlog, retention, transactions,
+    /// or a file in TOML or OpenMessaging YAML; the flags below replace what it says
     #[arg(long = "workload", value_name = "NAME|FILE")]
     pub file: Option<PathBuf>,
     #[command(flatten)]
@@ -102,6 +105,19 @@ pub struct Workload {
     /// Number the batches, and send again those whose outcome is unknown
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, hide_possible_values = true, default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new())]
     pub idempotence: bool,
+    /// Write in transactions of this many records, and read only those that are committed
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000_000))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transaction_records: Option<u32>,
+    /// The share of transactions that are aborted on purpose [default: 0]
+    #[arg(long, value_name = "0..1", value_parser = share)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub abort_share: Option<f64>,
+    /// The broker aborts a transaction that is open for longer [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    #[serde(rename = "transaction_timeout_s", serialize_with = "optional_seconds")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transaction_timeout: Option<Duration>,
     /// The largest batch before compression; a batch always holds at least one record
     #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = units::size)]
     pub batch_size: usize,
@@ -154,6 +170,10 @@ impl Workload {
         self.topics * self.producers
     }
 
+    pub fn is_transactional(&self) -> bool {
+        self.transaction_records.is_some()
+    }
+
     /// How many times each record is read.
     pub fn readings(&self) -> usize {
         self.subscriptions as usize * usize::from(self.consumers > 0)
@@ -166,12 +186,20 @@ impl Workload {
             > CLIENTS_MAX
         {
             format!("there are over {CLIENTS_MAX} producers and consumers")
-        } else if self.idempotence
+        } else if (self.idempotence || self.is_transactional())
             && (self.acks != Acks::All || self.in_flight > IDEMPOTENT_IN_FLIGHT_MAX)
         {
             format!(
-                "idempotence needs acks all and an in-flight of at most {IDEMPOTENT_IN_FLIGHT_MAX}"
+                "an idempotent or transactional producer needs acks all and an in-flight of at most {IDEMPOTENT_IN_FLIGHT_MAX}"
             )
+        } else if self.is_transactional() && self.record_size < TRANSACTIONAL_RECORD_BYTES_MIN {
+            format!(
+                "transactions need a record-size of at least {TRANSACTIONAL_RECORD_BYTES_MIN} bytes"
+            )
+        } else if !self.is_transactional()
+            && (self.abort_share.is_some() || self.transaction_timeout.is_some())
+        {
+            "abort-share and transaction-timeout need transaction-records".to_owned()
         } else {
             return Ok(());
         };
@@ -271,6 +299,13 @@ fn positive_duration(text: &str) -> Result<Duration, String> {
 fn key_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
+fn optional_seconds<S: Serializer>(
+    duration: &Option<Duration>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    duration.map(|it| it.as_secs_f64()).serialize(serializer)
 }
 
 fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {

@@ -1,35 +1,21 @@
 //! Brokers that freeze, restart, or hand out the wrong records.
 
-use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::thread;
 use std::time::Duration;
 
+use ringmill::wire::Records;
 use ringmill::wire::batch::BatchHeader;
 use ringmill::wire::messages::*;
-use ringmill::wire::{self, Output, Records, Request, RequestHeader};
 use rustix::process::Signal;
 
 use crate::harness::{Broker, Run, scratch_dir};
+use crate::proxy;
 
 /// Changes a partition's batches, which are of one record and one size.
 type Tamper = fn(&mut Vec<Vec<u8>>);
 
-fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
-    let mut frame = vec![0; 4];
-    stream.read_exact(&mut frame)?;
-    frame.resize(
-        4 + u32::from_be_bytes(frame[..4].try_into().unwrap()) as usize,
-        0,
-    );
-    stream.read_exact(&mut frame[4..])?;
-    Ok(frame)
-}
-
-fn tampered(reply: Vec<u8>, header: RequestHeader, tamper: Tamper) -> Vec<u8> {
-    let body = reply[4..].to_vec().into();
-    let (id, mut response) =
-        wire::decode_response::<FetchRequest>(body, header.api_version, 100).unwrap();
+fn tampered(mut response: FetchResponse, tamper: Tamper) -> FetchResponse {
     let records = &mut response.responses[0].partitions[0].records;
     if let Records::Inline(bytes) = records
         && let Ok(first @ BatchHeader { base_offset: 0, .. }) = BatchHeader::parse(bytes)
@@ -43,24 +29,7 @@ fn tampered(reply: Vec<u8>, header: RequestHeader, tamper: Tamper) -> Vec<u8> {
         }
         *bytes = batches.concat().into();
     }
-    let mut out = Output::default();
-    wire::encode_response::<FetchRequest>(&mut out, id, header.api_version, &response);
-    out.bytes
-}
-
-fn relay(mut client: TcpStream, mut broker: TcpStream, tamper: Tamper) -> io::Result<()> {
-    loop {
-        let request = read_frame(&mut client)?;
-        broker.write_all(&request)?;
-        let (header, mut reply) = (
-            RequestHeader::peek(&request[4..]).unwrap(),
-            read_frame(&mut broker)?,
-        );
-        if header.api_key == FetchRequest::KEY {
-            reply = tampered(reply, header, tamper);
-        }
-        client.write_all(&reply)?;
-    }
+    response
 }
 
 #[test]
@@ -72,15 +41,8 @@ fn a_dropped_repeated_swapped_or_damaged_record_fails_the_run() {
         (|batches| batches[2][100] ^= 1, [1, 0, 0, 1]),
     ];
     let start = |(tamper, expected)| {
-        let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
-        let address = proxy.local_addr().unwrap().to_string();
-        let broker = Broker::start_in(scratch_dir(), &format!("--advertise {address}"));
-        let behind = broker.address.clone();
-        thread::spawn(move || {
-            for client in proxy.incoming().flatten() {
-                let broker = TcpStream::connect(&behind).unwrap();
-                thread::spawn(move || relay(client, broker, tamper));
-            }
+        let (address, broker) = proxy::start(move |request: FetchRequest, broker| {
+            Some(tampered(broker.pass(&request), tamper))
         });
         let flags =
             "--partitions 1 --batch-size 1 --backlog 10KiB --rate 1 --warmup 0 --duration 1ms";

@@ -1,6 +1,6 @@
 //! Real `ringmill` and `loadgen` processes, and a small client to look at the broker with.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -36,7 +36,7 @@ pub fn scratch_dir() -> TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 
-fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
     loop {
         if let Some(found) = check() {
@@ -45,6 +45,28 @@ fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
         assert!(started.elapsed() < PATIENCE, "timed out waiting for {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// With its length.
+pub fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut frame = vec![0; 4];
+    stream.read_exact(&mut frame)?;
+    let len = u32::from_be_bytes(frame[..4].try_into().unwrap());
+    frame.resize(4 + len as usize, 0);
+    stream.read_exact(&mut frame[4..])?;
+    Ok(frame)
+}
+
+pub fn call<R: Request>(address: &str, version: i16, request: &R) -> R::Response {
+    let mut out = Output::default();
+    wire::encode_request(&mut out, 1, version, "test", request);
+    let mut stream = TcpStream::connect(address).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.write_all(&out.bytes).unwrap();
+    let frame = Bytes::from(read_frame(&mut stream).unwrap()).slice(4..);
+    wire::decode_response::<R>(frame, version, usize::MAX)
+        .unwrap()
+        .1
 }
 
 pub struct Broker {
@@ -95,18 +117,7 @@ impl Broker {
     }
 
     pub fn call<R: Request>(&self, version: i16, request: &R) -> R::Response {
-        let mut out = Output::default();
-        wire::encode_request(&mut out, 1, version, "test", request);
-        let mut stream = TcpStream::connect(&self.address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.write_all(&out.bytes).unwrap();
-        let mut prefix = [0; 4];
-        stream.read_exact(&mut prefix).unwrap();
-        let mut frame = vec![0; u32::from_be_bytes(prefix) as usize];
-        stream.read_exact(&mut frame).unwrap();
-        wire::decode_response::<R>(frame.into(), version, usize::MAX)
-            .unwrap()
-            .1
+        call(&self.address, version, request)
     }
 
     pub fn topics(&self) -> Vec<String> {
@@ -195,7 +206,7 @@ impl Run {
 
     pub fn finish(mut self) -> Finished {
         let status = wait_for("loadgen to exit", || self.process.0.try_wait().unwrap()).code();
-        let stderr = std::io::read_to_string(self.process.0.stderr.take().unwrap()).unwrap();
+        let stderr = io::read_to_string(self.process.0.stderr.take().unwrap()).unwrap();
         Finished {
             status,
             stderr,

@@ -2,8 +2,10 @@
 
 mod faults;
 mod harness;
+mod proxy;
 mod reports;
 mod shapes;
+mod transactions;
 
 use std::net::TcpListener;
 
@@ -179,6 +181,12 @@ fn a_port_that_is_no_broker_and_bad_flags_are_named() {
         ("--rate 0", "--rate"),
         ("--workload bulky", "nor one of bulk, small-batches"),
         ("--idempotence --acks 1", "needs acks all"),
+        ("--transaction-records 1 --in-flight 6", "at most 5"),
+        ("--transaction-records 1 --record-size 31", "at least 32"),
+        ("--transaction-records 0", "--transaction-records"),
+        ("--abort-share 0.1", "need transaction-records"),
+        ("--workload transactions --abort-share 10", "from 0 to 1"),
+        ("--transaction-timeout 0", "more than 0"),
         ("--broker-pid 0", "/proc/0/stat"),
         ("--duration 5", "expected a duration"),
     ] {

@@ -25,6 +25,8 @@ class Options:
     only: list[str]
     kills: int
     rate: int
+    transactions: bool
+    transaction_timeout: int
     set: list[str]
     timed: bool
     keep_data: bool
@@ -54,6 +56,7 @@ def parse(scenarios: Sequence[str], faults: Sequence[str]) -> Options:
         ("--faults", count, "N", 100, "how many `random` makes"),
         ("--kills", count, "N", 6, "how many `failover` makes"),
         ("--rate", count, "N", 2000, "records of 200 bytes a second"),
+        ("--transaction-timeout", count, "SECONDS", 60, "a low one has --transactions time out"),
     ):
         text = f"{meaning} (default: %(default)s)"
         add(flag, type=kind, metavar=metavar, default=default, help=text)
@@ -63,6 +66,7 @@ def parse(scenarios: Sequence[str], faults: Sequence[str]) -> Options:
     text = "a setting of every node; may be repeated"
     add("--set", action="append", default=[], metavar="KEY=VALUE", help=text)
     for flag, meaning in (
+        ("--transactions", "have `random` write in transactions, and abort a fifth of them"),
         ("--timed", "also fail if a target that depends on timing is missed"),
         ("--keep-data", "leave the nodes' data in --dir"),
         ("--no-namespaces", "run on loopback, without the network faults"),
@@ -75,6 +79,13 @@ def parse(scenarios: Sequence[str], faults: Sequence[str]) -> Options:
 
     if unknown := [name for name in options.scenarios if name not in scenarios]:
         parser.error(f"no scenario is called {unknown[0]!r}; choose from {', '.join(scenarios)}")
+    if options.transactions and "random" not in options.scenarios:
+        parser.error("--transactions applies only to the scenario `random`")
+    if (
+        options.transaction_timeout != parser.get_default("transaction_timeout")
+        and not options.transactions
+    ):
+        parser.error("--transaction-timeout needs --transactions")
     if malformed := [setting for setting in options.set if "=" not in setting]:
         parser.error(f"--set takes KEY=VALUE, not {malformed[0]!r}")
     for binary in (options.loadgen, *([] if options.kafka else [options.ringmill])):

@@ -19,6 +19,8 @@ FAILOVER_S_MAX = 3
 ROLLING_PAUSE_S_MAX = 1
 # A producer waits for its slowest partition. With small topics, others write on through a fault.
 SCATTERED = ("--topics", 4, "--partitions", 2, "--producers", 2, "--linger", "20ms")
+# Keys spread each transaction's batches over its topic's partitions.
+TRANSACTIONAL = ("--transaction-records", 25, "--abort-share", 0.2, "--keys", "uniform")
 # Below and above the 2 s after which a silent node is fenced.
 BRIEF_S, LONG_S = (0.2, 1.5), (2.5, 3.5)
 STARVED_S = 5
@@ -46,7 +48,8 @@ def random(trial: Trial) -> None:
     if lacking := set(options.only) - set(kinds):
         raise Failure(f"{', '.join(sorted(lacking))} needs network namespaces")
     note(f"{options.faults} faults from --seed {options.seed}")
-    trial.begin(options.faults, SCATTERED)
+    transactional = (*TRANSACTIONAL, "--transaction-timeout", f"{options.transaction_timeout}s")
+    trial.begin(options.faults, (*SCATTERED, *(transactional if options.transactions else ())))
     names = list(islice(shuffled_rounds(options.only or list(kinds), rng), options.faults))
     for number, name in enumerate(names, 1):
         # Followers may still be catching up from the last fault.

@@ -25,6 +25,7 @@ LOAD = (
     *("--topic", TOPIC, "--keep-topic", "--topic-config", "segment.bytes=2097152"),
     *("--consumers", 2, "--consumer-groups", "--reread"),
 )
+TRANSACTION_FAULTS = ("aborted_reads", "torn_transactions", "lost_writes")
 # For one step of a scenario. It bounds the load, and so the disk that a stuck run fills.
 STEP_S_MAX = 30
 
@@ -85,17 +86,33 @@ class Trial:
         note("every replica is in sync")
         self.rest(1)
         result = self._load.finish()
-        found, acked = faults_found(result), result["acked"]
-        self.check(", ".join(f"{n} {name}" for name, n in found.items()), not any(found.values()))
-        self.check(f"{result['failed']} failed, {result['resent']} resent", result["failed"] == 0)
+        self._check_none(faults_found(result))
+        if transactions := result["transactions"]:
+            self._check_transactions(result)
+            due, kind = transactions["committed_records"], "committed"
+        else:
+            failed = result["failed"]
+            self.check(f"{failed} failed, {result['resent']} resent", failed == 0)
+            due, kind = result["acked"], "acknowledged"
         reads = result["consumed"], result["reread"]
         self.check(
-            f"{acked} acknowledged, {reads[0]} read under load, {reads[1]} read again at the end",
-            acked > 0 and reads == (acked, acked),
+            f"{due} {kind}, {reads[0]} read under load, {reads[1]} read again at the end",
+            due > 0 and reads == (due, due),
         )
         for node in self.cluster.nodes.values():
             node.check_running()
         return result
+
+    def _check_none(self, found: dict[str, int]) -> None:
+        self.check(", ".join(f"{n} {name}" for name, n in found.items()), not any(found.values()))
+
+    def _check_transactions(self, result: dict[str, Any]) -> None:
+        """A broker may abort a transaction. With no rival for the id, it must tell the outcome."""
+        self._check_none({name.replace("_", " "): result[name] for name in TRANSACTION_FAULTS})
+        counts = result["transactions"]
+        outcomes = (f"{counts[it]} {it}" for it in ("committed", "aborted", "failed", "unknown"))
+        self.check(f"transactions: {', '.join(outcomes)}", counts["unknown"] == 0)
+        note(f"the slowest commit took {result['commit_latency_us']['max'] / 1e6:.2f} s")
 
     def _is_replicated(self) -> bool:
         nodes = [it for it in self.cluster.nodes.values() if isinstance(it, Ringmill)]

@@ -3,8 +3,12 @@
 //! Each producer numbers its records to each partition from 0. A record whose write failed may
 //! still be stored, even late, so it is never counted as lost or as out of order.
 
+mod transactions;
+
 use std::ops::Range;
 
+use self::transactions::Transactions;
+pub use self::transactions::{DOOMED, Outcome};
 use super::ranges::Ranges;
 use crate::error::{Error, Result};
 use crate::report::Findings;
@@ -45,6 +49,7 @@ pub struct Ledger {
     cursors: Vec<Vec<Cursor>>,
     /// How many ranges the streams and cursors hold.
     ranges: usize,
+    transactions: Transactions,
     findings: Findings,
 }
 
@@ -62,6 +67,7 @@ impl Ledger {
             streams: vec![Stream::default(); count],
             cursors: vec![vec![Cursor::default(); count]; workload.readings()],
             ranges: 0,
+            transactions: Transactions::new(workload.transaction_records.unwrap_or(0)),
             findings: Findings::default(),
         })
     }
@@ -85,7 +91,8 @@ impl Ledger {
         counting(&mut self.ranges, set, |set| set.insert(sequences));
     }
 
-    pub fn read(&mut self, reading: Reading, producer: u32, sequence: u64) {
+    /// Returns whether the record was sent, and is new to this subscription.
+    pub fn read(&mut self, reading: Reading, producer: u32, sequence: u64) -> bool {
         let index = self.index(producer, reading.partition);
         let first_producer = reading.topic * self.producers_of_topic;
         let is_of_topic =
@@ -96,7 +103,7 @@ impl Ledger {
             .filter(|it| is_of_topic && sequence < it.sent)
         else {
             self.findings.corrupted += 1;
-            return;
+            return false;
         };
         let cursor = &mut self.cursors[reading.subscription][index];
         if sequence >= cursor.end {
@@ -110,9 +117,11 @@ impl Ledger {
             set.remove(sequence)
         }) {
             self.findings.duplicated += 1;
+            return false;
         } else if stream.unacknowledged.count_in(sequence..sequence + 1) == 0 {
             self.findings.reordered += 1;
         }
+        true
     }
 
     pub fn count_vanished(&mut self, records: u64) {
@@ -129,12 +138,13 @@ impl Ledger {
         for cursor in self.cursors.iter_mut().flatten() {
             self.ranges -= std::mem::take(cursor).skipped.len();
         }
+        self.transactions.forget_readings();
         self.findings = Findings::default();
         found
     }
 
     pub fn check_size(&self) -> Result<()> {
-        if self.ranges > RANGES_MAX {
+        if self.ranges + self.transactions.entries() > RANGES_MAX {
             Err(Error::TooManyGaps(RANGES_MAX))
         } else {
             Ok(())
@@ -152,13 +162,13 @@ impl Ledger {
                 .map(|range| range.end - range.start - stream.unacknowledged.count_in(range))
                 .sum()
         };
+        let pairs = (self.cursors.iter()).flat_map(|it| self.streams.iter().zip(it));
+        let unread = pairs.map(lost_from).fold(0, u64::saturating_add);
         Findings {
-            lost: (self
-                .cursors
-                .iter()
-                .flat_map(|it| self.streams.iter().zip(it)))
-            .map(lost_from)
-            .fold(self.findings.lost, u64::saturating_add),
+            lost: self.findings.lost.saturating_add(unread),
+            lost_writes: unread * u64::from(self.transactions.are_used()),
+            aborted_reads: self.findings.aborted_reads + self.failed_and_read(),
+            torn_transactions: self.transactions.torn(),
             ..self.findings
         }
     }
@@ -191,13 +201,15 @@ mod tests {
         failed
             .iter()
             .for_each(|&sequence| ledger.fail(1, 2, sequence..sequence + 1));
-        read.iter()
-            .for_each(|&sequence| ledger.read(at(0, 2, 0), 1, sequence));
+        for &sequence in read {
+            ledger.read(at(0, 2, 0), 1, sequence);
+        }
         let Findings {
             lost,
             duplicated,
             reordered,
             corrupted,
+            ..
         } = ledger.findings();
         [lost, duplicated, reordered, corrupted]
     }
@@ -240,9 +252,9 @@ mod tests {
     fn a_second_reading_is_checked_afresh() {
         let mut ledger = Ledger::new(&Workload::of("--producers 1"), 1).unwrap();
         ledger.send(0, 0, 3);
-        (0..3).for_each(|sequence| ledger.read(at(0, 0, 0), 0, sequence));
+        assert!((0..3).all(|sequence| ledger.read(at(0, 0, 0), 0, sequence)));
         let first = ledger.start_over();
-        (0..2).for_each(|sequence| ledger.read(at(0, 0, 0), 0, sequence));
+        assert!((0..2).all(|sequence| ledger.read(at(0, 0, 0), 0, sequence)));
         let both = first.worst(ledger.findings());
         assert_eq!((first.lost, both.lost, both.duplicated), (0, 1, 0));
     }

@@ -1,0 +1,220 @@
+//! One producer's transactions, one after another, by the protocol of KIP-890: a write adds its
+//! partition, and each end brings a new epoch, in which sequences start at 0.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use ringmill::wire::ErrorCode;
+use ringmill::wire::batch::BatchHeader;
+use ringmill::wire::messages::*;
+
+use super::clock::Nanos;
+use super::ledger::{DOOMED, Outcome};
+use super::tally::Tally;
+use crate::error::{Error, Result};
+use crate::workload::{TRANSACTION_TIMEOUT_DEFAULT, Workload};
+
+const TRANSACTIONAL_BIT: i16 = 0x10;
+
+#[derive(Clone, Copy)]
+enum Phase {
+    /// It needs an epoch. Asking for one also aborts whatever it left open.
+    Starting,
+    Writing,
+    Ending {
+        /// An earlier request may have taken effect.
+        is_repeat: bool,
+    },
+    /// A repeated commit was fenced, by a timeout or after the first took effect. An abort in the
+    /// same epoch succeeds only in the former case.
+    Probing {
+        cause: ErrorCode,
+    },
+}
+
+pub enum Question {
+    Init(InitProducerIdRequest),
+    End(EndTxnRequest),
+}
+
+pub struct Transactor {
+    pub id: String,
+    producer: u32,
+    records_max: u64,
+    abort_share: f64,
+    timeout_ms: i32,
+    identity: (i64, i16),
+    phase: Phase,
+    /// Of the transaction in hand, like all below.
+    pub number: u64,
+    /// It will be aborted on purpose.
+    is_doomed: bool,
+    records: u64,
+    /// The ledger's sequences in each partition.
+    spans: HashMap<i32, Range<u64>>,
+    /// When a write was last acknowledged, which is when a commit is due.
+    pub written_at: Nanos,
+}
+
+/// These speak of the epoch, and not of what became of its transaction.
+fn has_moved_on(code: ErrorCode) -> bool {
+    matches!(
+        code,
+        ErrorCode::PRODUCER_FENCED
+            | ErrorCode::INVALID_PRODUCER_EPOCH
+            | ErrorCode::INVALID_PRODUCER_ID_MAPPING
+    )
+}
+
+/// Whether the broker will take nothing more in this epoch.
+pub fn is_fence(code: ErrorCode) -> bool {
+    has_moved_on(code)
+        || matches!(
+            code,
+            ErrorCode::INVALID_TXN_STATE | ErrorCode::TRANSACTION_ABORTABLE
+        )
+}
+
+impl Transactor {
+    /// `None` for a workload without transactions.
+    pub fn new(run_id: u32, producer: u32, workload: &Workload) -> Option<Self> {
+        let timeout = (workload.transaction_timeout).unwrap_or(TRANSACTION_TIMEOUT_DEFAULT);
+        Some(Self {
+            records_max: workload.transaction_records?.into(),
+            id: format!("loadgen-{run_id:08x}-{producer}"),
+            producer,
+            abort_share: workload.abort_share.unwrap_or(0.0),
+            timeout_ms: timeout.as_millis().max(1) as i32,
+            identity: (-1, -1),
+            phase: Phase::Starting,
+            number: 0,
+            is_doomed: false,
+            records: 0,
+            spans: HashMap::new(),
+            written_at: 0,
+        })
+    }
+
+    /// How many more records it takes now.
+    pub fn room(&self) -> u64 {
+        match self.phase {
+            Phase::Writing => self.records_max - self.records,
+            _ => 0,
+        }
+    }
+
+    /// Whether it has an epoch, and nothing open.
+    pub fn is_at_rest(&self) -> bool {
+        self.room() == self.records_max
+    }
+
+    pub fn lacks_epoch(&self) -> bool {
+        matches!(self.phase, Phase::Starting)
+    }
+
+    /// Hands out the ledger's sequences for `count` records, which there is room for.
+    pub fn add(&mut self, partition: i32, count: u64, tally: &mut Tally) -> Range<u64> {
+        if self.records == 0 {
+            self.is_doomed = fastrand::f64() < self.abort_share;
+        }
+        self.records += count;
+        let start = match self.is_doomed {
+            true => self.spans.get(&partition).map_or(DOOMED, |it| it.end),
+            false => tally.ledger.send(self.producer, partition, count).start,
+        };
+        self.spans.entry(partition).or_insert(start..start).end += count;
+        start..start + count
+    }
+
+    /// For a batch of the transaction in hand.
+    pub fn sign(&self, header: &mut BatchHeader, partition: i32, first_sequence: u64) {
+        header.attributes |= TRANSACTIONAL_BIT;
+        (header.producer_id, header.producer_epoch) = self.identity;
+        header.base_sequence = (first_sequence - self.spans[&partition].start) as i32;
+    }
+
+    /// Only while no write is pending, like the rest below.
+    pub fn has_question(&self, has_more_records: impl FnOnce() -> bool) -> bool {
+        self.room() == 0 || (self.records > 0 && !has_more_records())
+    }
+
+    /// The same again, until it has been answered.
+    pub fn ask(&mut self) -> Question {
+        let committed = match self.phase {
+            Phase::Starting => {
+                return Question::Init(InitProducerIdRequest {
+                    transactional_id: Some(self.id.clone()),
+                    transaction_timeout_ms: self.timeout_ms,
+                    ..Default::default()
+                });
+            }
+            Phase::Probing { .. } => false,
+            Phase::Writing | Phase::Ending { .. } => {
+                let is_repeat = matches!(self.phase, Phase::Ending { .. });
+                self.phase = Phase::Ending { is_repeat };
+                !self.is_doomed
+            }
+        };
+        Question::End(EndTxnRequest {
+            transactional_id: self.id.clone(),
+            producer_id: self.identity.0,
+            producer_epoch: self.identity.1,
+            committed,
+        })
+    }
+
+    /// An error leaves the question open.
+    pub fn hear(&mut self, code: ErrorCode, identity: (i64, i16), tally: &mut Tally) -> Result<()> {
+        let check = |action: &str| Error::check(code, &None, || action.to_owned());
+        match self.phase {
+            Phase::Starting => {
+                check("start a transactional producer")?;
+                return self.begin(identity);
+            }
+            Phase::Probing { cause } if is_fence(code) => {
+                self.give_up(cause, Outcome::Unknown, tally);
+            }
+            Phase::Probing { cause } => {
+                check("abort a transaction")?;
+                self.give_up(cause, Outcome::Failed, tally);
+            }
+            Phase::Ending { is_repeat: true } if has_moved_on(code) && !self.is_doomed => {
+                self.phase = Phase::Probing { cause: code };
+            }
+            _ if is_fence(code) => self.give_up(code, Outcome::Failed, tally),
+            _ => {
+                check("end a transaction")?;
+                let outcome = match self.is_doomed {
+                    true => Outcome::Aborted,
+                    false => Outcome::Committed,
+                };
+                self.close(outcome, tally);
+                return self.begin(identity);
+            }
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, identity: (i64, i16)) -> Result<()> {
+        if identity.0 < 0 || identity.1 < 0 || identity == self.identity {
+            return Err(Error::bad_reply("it gives a transaction no new epoch"));
+        }
+        (self.identity, self.phase) = (identity, Phase::Writing);
+        Ok(())
+    }
+
+    /// After a fence.
+    pub fn give_up(&mut self, code: ErrorCode, outcome: Outcome, tally: &mut Tally) {
+        tally.last_fence = Some(code);
+        self.close(outcome, tally);
+        self.phase = Phase::Starting;
+    }
+
+    fn close(&mut self, outcome: Outcome, tally: &mut Tally) {
+        let records = std::mem::take(&mut self.records);
+        let spans = self.spans.drain().filter(|_| !self.is_doomed);
+        (tally.ledger).close((self.producer, self.number), records, spans, outcome);
+        tally.end_transaction(outcome, records, self.written_at);
+        self.number += 1;
+    }
+}
