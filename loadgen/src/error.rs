@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ringmill::client;
 use ringmill::wire::ErrorCode;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -51,6 +52,20 @@ pub enum Error {
 impl From<ringmill::config::ConfigError> for Error {
     fn from(error: ringmill::config::ConfigError) -> Self {
         Self::Settings(error.to_string())
+    }
+}
+
+impl From<client::Error> for Error {
+    fn from(error: client::Error) -> Self {
+        match error {
+            client::Error::Unreachable { address, cause } => Self::Unreachable {
+                address,
+                source: io::Error::other(cause),
+            },
+            client::Error::Unsupported(api) => Self::NoCommonVersion(api),
+            client::Error::BadReply(cause) => Self::BadReply(cause),
+            other => Self::bad_reply(other),
+        }
     }
 }
 

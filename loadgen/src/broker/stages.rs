@@ -39,7 +39,7 @@ fn label<'a>(labels: &'a str, name: &str) -> Option<&'a str> {
 impl Scrape {
     pub(super) fn take(address: &str) -> Result<Self> {
         let get = || {
-            let mut stream = client::connect(address)?;
+            let mut stream = client::DIALER.stream(address)?;
             stream.set_read_timeout(Some(TIMEOUT))?;
             stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
             std::io::read_to_string(stream.take(PAGE_BYTES_MAX))

@@ -102,7 +102,7 @@ impl Cluster {
 
         let mut leadership = Leadership::new(&self.topic, partition_count);
         leadership.learn(&topic, &metadata.brokers)?;
-        leadership.routes(|address| Ok(Admin::connect(address)?.versions))
+        leadership.routes(|address| Ok(Admin::connect(address)?.versions()))
     }
 
     /// Asks the first broker that answers, and fails as the last one did.

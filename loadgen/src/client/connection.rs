@@ -6,9 +6,10 @@ use bytes::{Bytes, BytesMut};
 use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
+use ringmill::client::{FRAME_PREFIX_BYTES, reply_len};
 use ringmill::wire::{self, Output, Request};
 
-use super::{CLIENT_ID, FRAME_PREFIX_BYTES};
+use super::{CLIENT_ID, DIALER};
 use crate::error::Result;
 
 /// The input buffer starts at this size, and grows to the largest reply.
@@ -36,7 +37,7 @@ impl Connection {
             registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
             Ok(stream)
         };
-        let stream = super::connect(address).and_then(register);
+        let stream = DIALER.stream(address).and_then(register);
         Ok(Self {
             address: address.to_owned(),
             stream: stream.map_err(|error| super::unreachable(address, error))?,
@@ -115,7 +116,7 @@ impl Connection {
         let mut start = 0;
         let mut needed = FRAME_PREFIX_BYTES;
         while let Some(&prefix) = input[start..self.filled].first_chunk() {
-            needed = FRAME_PREFIX_BYTES + super::reply_len(prefix)?;
+            needed = FRAME_PREFIX_BYTES + reply_len(prefix)?;
             if start + needed > self.filled {
                 break;
             }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use ringmill::wire::messages::*;
 use ringmill::wire::{ErrorCode, Uuid};
 
-use super::admin::{Admin, CALL_TIMEOUT, Versions};
+use super::Versions;
+use super::admin::{Admin, CALL_TIMEOUT};
 use super::cluster::{address_of, only};
 use crate::error::{Error, Result};
 

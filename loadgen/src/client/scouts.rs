@@ -6,7 +6,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use ringmill::wire::messages::{MetadataRequest, MetadataResponse};
 
-use super::admin::{Admin, Versions};
+use super::Versions;
+use super::admin::Admin;
 use super::cluster::{address_of, metadata_request};
 use super::services::{find_coordinator, find_transaction_coordinators};
 use crate::error::{Error, Result};
@@ -50,7 +51,7 @@ impl Questions {
         Ok(Sighting {
             metadata,
             coordinators,
-            versions: admin.versions,
+            versions: admin.versions(),
         })
     }
 }

@@ -184,11 +184,8 @@ impl GroupLink {
     }
 
     fn decode<R: Request>(&self, frame: Bytes) -> Result<R::Response> {
-        decode_reply::<R>(
-            frame,
-            self.versions[self.step as usize],
-            self.correlation_id,
-        )
+        let version = self.versions[self.step as usize];
+        Ok(decode_reply::<R>(frame, version, self.correlation_id)?)
     }
 
     pub fn on_reply(&mut self, frame: Bytes, group: &mut Subscription, now: Nanos) -> Result<()> {

@@ -3,6 +3,8 @@
 //! A batch's partition is drawn first, by the weight of its keys, and each record's key is then
 //! drawn from that partition's. So keys keep their distribution, and no record waits in a queue.
 
+use ringmill::wire::partitioner::partition_for_key;
+
 use crate::workload::{Keys, Workload};
 
 pub const KEY_BYTES: usize = 8;
@@ -34,11 +36,6 @@ pub struct KeyTable {
     keys: Vec<Lottery<Key>>,
 }
 
-/// As the Java client chooses it.
-fn partition_of(key: &[u8], partitions: usize) -> usize {
-    (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) as usize % partitions
-}
-
 impl KeyTable {
     pub fn new(workload: &Workload, partitions: usize) -> Option<Self> {
         let weight: fn(u32) -> f64 = match workload.keys {
@@ -49,7 +46,7 @@ impl KeyTable {
         let mut keys = vec![Lottery(Vec::new()); partitions];
         for number in 0..workload.key_count {
             let key = Key::try_from(format!("{number:08}").as_bytes()).expect("at most 8 digits");
-            keys[partition_of(&key, partitions)].add(weight(number), key);
+            keys[partition_for_key(&key, partitions)].add(weight(number), key);
         }
         let mut partitions = Lottery(Vec::new());
         for (partition, keys) in (0..).zip(&keys).filter(|(_, keys)| !keys.0.is_empty()) {
@@ -80,17 +77,11 @@ mod tests {
         for _ in 0..25_000 {
             let partition = table.draw_partition();
             let key = table.draw_key(partition);
-            assert_eq!(partition_of(&key, 3), partition as usize);
+            assert_eq!(partition_for_key(&key, 3), partition as usize);
             counts[usize::from(key[7] - b'0')] += 1;
         }
         for (count, expected) in counts.into_iter().zip([12_000, 6_000, 4_000, 3_000]) {
             assert!((count - expected).abs() < 300, "{counts:?}");
         }
-    }
-
-    #[test]
-    fn the_hash_is_the_java_clients() {
-        let expected = (-790_332_482i32 & i32::MAX) as usize;
-        assert_eq!(partition_of(b"foobar", usize::MAX), expected);
     }
 }
