@@ -77,6 +77,10 @@ impl Partition {
             Ordering::Equal if ledger.leadership.borrow().leader != NO_LEADER => {}
             _ => return Some(order.echo(Standing::Ahead)),
         }
+        if matches!(order.action, Action::Probe { revision } if revision > ledger.leadership.borrow().revision)
+        {
+            return Some(order.echo(Standing::Behind));
+        }
         let (session, is_in_step) = ledger.as_follower(|it| (it.session, it.trouble.is_none()))?;
         if let Action::Append { offset, marks, .. } = order.action {
             if order.session > session {
@@ -101,7 +105,7 @@ impl Partition {
     fn begin_session(self: &Rc<Self>, action: Action) {
         #[cfg(test)]
         let action = match (action, self.high_watermark()) {
-            (Action::Probe, end)
+            (Action::Probe { .. }, end)
                 if is_planted(Bug::CutAtHighWatermark) && end < self.next_offset() =>
             {
                 let epoch = self.ledger.leader_epoch();
@@ -109,7 +113,7 @@ impl Partition {
             }
             (action, _) => action,
         };
-        if matches!(action, Action::Probe) {
+        if matches!(action, Action::Probe { .. }) {
             // The epoch that an emptied log remembers may be one that this leader never had.
             (self.ledger.epochs.borrow_mut()).truncate(self.log().next_offset());
             return self.ledger.owe_echo();
@@ -121,7 +125,7 @@ impl Partition {
             let outcome = match action {
                 Action::Cut { epoch, end } => partition.cut(epoch, end).await,
                 Action::Reset { start, producers } => partition.reset(start, &producers).await,
-                Action::Probe | Action::Append { .. } => Ok(()),
+                Action::Probe { .. } | Action::Append { .. } => Ok(()),
             };
             if outcome == Err(LogError::OutOfRange) {
                 partition.note_trouble(Standing::Unfit);

@@ -1,7 +1,7 @@
 //! A leader's rules for one epoch: what is committed, and who is in sync. No I/O.
 
 use super::gate::Gate;
-use super::progress::Progress;
+use super::progress::{Phase, Progress};
 use super::wariness::Wariness;
 use super::{Leadership, Surroundings};
 use crate::log::LogId;
@@ -41,6 +41,9 @@ impl Leader {
     pub(super) fn update(&mut self, id: LogId, leadership: &Leadership, around: &Surroundings) {
         self.proposal = None;
         (self.followers).retain(|follower| leadership.replicas.contains(&follower.node()));
+        // What they have said may be of a log that this revision, or one before it, ends.
+        let outsiders = (self.followers.iter_mut()).filter(|it| !leadership.vouches_for(it.node()));
+        outsiders.for_each(|follower| follower.enter(Phase::ToProbe, id));
         for &node in &leadership.replicas {
             if node != around.node && self.follower(node).is_none() {
                 let mut follower = Progress::new(around.outlet(node));

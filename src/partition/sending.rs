@@ -130,7 +130,14 @@ impl Partition {
         let tail = |next| log.read_tail(next, self.unlimited(bytes_max));
         let shipment = match phase {
             Phase::Waiting | Phase::Resting => None,
-            Phase::ToProbe => self.ship(node, Action::Probe, Extract::default()),
+            Phase::ToProbe => {
+                let revision = if vouched {
+                    0
+                } else {
+                    self.ledger.leadership.borrow().revision
+                };
+                self.ship(node, Action::Probe { revision }, Extract::default())
+            }
             Phase::ToCut { epoch, end } => {
                 self.ship(node, Action::Cut { epoch, end }, Extract::default())
             }

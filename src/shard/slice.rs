@@ -122,7 +122,7 @@ impl<M: Hosted> Slice<M> {
             let cause = failure.to_string();
             if cause != last_reported && self.is_current() {
                 let (topic, partition) = (M::TOPIC, self.number);
-                tracing::error!(topic, partition, "a coordinator is out of service: {cause}");
+                tracing::warn!(topic, partition, "a coordinator is out of service: {cause}");
                 last_reported = cause;
             }
             sleep(shard.timing().timeout / 2).await;

@@ -220,7 +220,10 @@ impl Outcomes {
             let machine = |node| world.machines.iter().find(|it| it.id == node);
             let end = machine(leadership.leader)?.replica(*id)?.next_offset();
             for node in leadership.replicas {
-                copies.push((index, self.read_whole(machine(node)?, index, end).await?));
+                let read = async || self.read_whole(machine(node)?, index, end).await;
+                // Compaction may take a value and then its tombstone while one reading is under way.
+                let copy = read().await?;
+                (read().await? == copy).then(|| copies.push((index, copy)))?;
             }
         }
         (copies.iter().flat_map(|(_, it)| it.values())).for_each(|it| self.note_delivered(*it));

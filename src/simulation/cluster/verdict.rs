@@ -76,6 +76,10 @@ async fn replicas_agree(world: &World, history: &History) -> Option<()> {
     let (end, mut first) = (leader.next_offset(), None);
     for node in &leadership.replicas {
         let mut log = read_whole(machine(node), history, end).await?;
+        // Tombstones live for no time here, so one can go between the reading of a value and its own.
+        if history.kind == Kind::Compacted {
+            (read_whole(machine(node), history, end).await? == log).then_some(())?;
+        }
         history.check_whole(*node, &log);
         log.retain(|offset, _| (history.deleted_before.get()..end).contains(offset));
         let first: &BTreeMap<_, _> = first.get_or_insert(log.clone());

@@ -2,7 +2,7 @@
 
 use super::PROTOCOLS;
 use crate::support::transaction::Transactor;
-use crate::support::{Batch, Code, Target, Topic, outcome};
+use crate::support::{Batch, Code, Target, Topic, is_outside, outcome};
 
 #[test]
 fn a_zombie_is_fenced_and_its_transaction_aborted() {
@@ -149,12 +149,12 @@ fn a_transaction_that_times_out_is_aborted() {
     });
     for mut producer in producers {
         producer.await_state(client, "CompleteAbort");
-        assert_eq!(
-            producer.end(client, true),
-            Err(Code::ProducerFenced),
-            "{}",
-            producer.is_new
-        );
+        // A departure: Streams recovers from being fenced, and not from the wrong state.
+        let refusal = match producer.is_new && is_outside() {
+            true => Code::InvalidTxnState,
+            false => Code::ProducerFenced,
+        };
+        assert_eq!(producer.end(client, true), Err(refusal));
         assert_eq!(producer.end(client, false).is_ok(), producer.is_new);
     }
     assert!(client.read_settled(&topic, 0).is_empty());
