@@ -3,7 +3,8 @@
 //! The product is the `ringmill` binary. This library has no public API: the
 //! hidden modules exist for that binary, `loadgen` and the benchmarks.
 //!
-//! Imports point one way: `server` → `kafka` and `http` → `shard` → `group` and `txn` →
+//! Imports point one way: `server` → `http` and `text` → `gateway` → `kafka` →
+//! `shard` → `group` and `txn` →
 //! `coordinator` → `cluster` and `partition` → `log` → `wire` and `io`.
 
 // The futures of a request nest deeply.
@@ -18,6 +19,7 @@ mod cluster;
 pub mod config;
 mod coordinator;
 mod doctor;
+mod gateway;
 mod group;
 mod http;
 mod io;
@@ -30,6 +32,7 @@ mod server;
 mod shard;
 #[cfg(test)]
 mod simulation;
+mod text;
 mod txn;
 #[doc(hidden)]
 pub mod wire;

@@ -7,19 +7,22 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-pub(super) fn start(level: Level) {
+pub(super) fn start(level: Level, as_json: bool) {
     let colour_refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
     // openraft reports every failed call as an error. What an operator needs is logged by us.
     let of_openraft = LevelFilter::from((level == Level::TRACE).then_some(Level::DEBUG));
     let targets = (Targets::new().with_default(level)).with_target("openraft", of_openraft);
-    tracing_subscriber::fmt()
+    let lines = tracing_subscriber::fmt::layer()
         .with_writer(stderr)
-        .with_ansi(stderr().is_terminal() && !colour_refused)
-        .with_max_level(level)
         .with_target(false)
         // A failed write would be reported with `eprintln!`, which panics on a closed pipe.
-        .log_internal_errors(false)
-        .finish()
+        .log_internal_errors(false);
+    let lines = match as_json {
+        true => lines.json().flatten_event(true).boxed(),
+        false => (lines.with_ansi(stderr().is_terminal() && !colour_refused)).boxed(),
+    };
+    tracing_subscriber::registry()
+        .with(lines)
         .with(targets)
         .init();
 }

@@ -70,13 +70,18 @@ impl Serve {
             Ok(loaded) => loaded,
             Err(error) => return fail(STATUS_USAGE, error),
         };
-        logging::start(settings.log_level);
+        logging::start(settings.log_level, settings.logs_json);
         for variable in ignored {
             tracing::warn!("ignoring {variable}");
         }
         log_given(&settings);
+        let logs_json = settings.logs_json;
         match crate::server::run(settings) {
             Ok(()) => ExitCode::SUCCESS,
+            Err(error) if logs_json => {
+                tracing::error!("{error}");
+                STATUS_FAILURE.into()
+            }
             Err(error) => fail(STATUS_FAILURE, error),
         }
     }

@@ -4,11 +4,10 @@ use bytes::Bytes;
 
 use super::routing::Key;
 use super::{Client, Error, Offsets, Partition, Result, by_topic, only};
-use crate::wire::embedded::{Assignment, PROTOCOL_TYPE};
+use crate::wire::ErrorCode;
+use crate::wire::embedded::{self, PROTOCOL_TYPE};
 use crate::wire::messages::*;
-use crate::wire::{ErrorCode, Versioned};
 
-pub(super) const EMBEDDED_ELEMENTS_MAX: usize = 1 << 20;
 /// The generation of a commit by someone who is not a member.
 const OUTSIDER: i32 = -1;
 
@@ -29,11 +28,13 @@ pub(crate) struct Member {
     pub(crate) partitions: Vec<Partition>,
 }
 
-/// A member that has been given nothing may have no bytes at all.
 pub(super) fn assigned(bytes: &Bytes) -> Vec<Partition> {
-    let parsed = Assignment::parse(bytes, EMBEDDED_ELEMENTS_MAX).unwrap_or_default();
-    let topics = parsed.1.assigned_partitions.iter();
-    Vec::from_iter(topics.flat_map(|it| partitions_of(&it.topic, &it.partitions)))
+    let topics = embedded::assigned(bytes);
+    Vec::from_iter(
+        topics
+            .iter()
+            .flat_map(|it| partitions_of(&it.topic, &it.partitions)),
+    )
 }
 
 pub(super) fn partitions_of(topic: &str, indexes: &[i32]) -> impl Iterator<Item = Partition> {

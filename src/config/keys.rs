@@ -12,7 +12,7 @@ use super::format::{
     Boolean, Choice, Cleanup, CpuList, Directory, Format, Integer, Label, Micros, Millis, Minutes,
     Never, Or, Ratio, Replicas,
 };
-use super::lists::{ReplicaList, Seeds, Throttled};
+use super::lists::{Hosts, ReplicaList, Seeds, Throttled};
 use super::size::{GIB, KIB, MIB, Size};
 use super::table::{Key, settings};
 use crate::wire::batch::Compression;
@@ -46,6 +46,8 @@ const LEVELS: Choice<Level> = Choice(&[
     ("trace", Level::TRACE),
 ]);
 
+const LOG_FORMATS: Choice<bool> = Choice(&[("text", false), ("json", true)]);
+
 const DURABILITIES: Choice<Durability> = Choice(&[
     ("synced", Durability::Synced),
     ("written", Durability::Written),
@@ -72,8 +74,10 @@ settings! {
         listen: HostPort = "listen", Address::Local, "127.0.0.1:9092";
         /// The address clients are told to use. With `auto`, it follows `listen`.
         advertise: Option<HostPort> = "advertise", Or("auto", Address::Reachable), "auto";
-        /// Where health probes and metrics are served. Port 0 picks a free port.
+        /// Where the HTTP API, the console, health probes and metrics are served. Port 0 picks a free port.
         http: Option<HostPort> = "http", Or("off", Address::Local), "127.0.0.1:8082";
+        /// The names with a dot that HTTP clients may use, besides those in the broker's addresses.
+        http_allowed_hosts: Vec<String> = "http.allowed.hosts", Hosts, "";
         /// How many shards run. With `auto`, one for each CPU in use.
         shards: Option<usize> = "shards", Or("auto", Integer(1, 1024)), "auto";
         /// The CPUs that shards are pinned to. With `auto`, those that affinity and cgroup allow.
@@ -105,6 +109,8 @@ settings! {
         rack: Option<String> = "rack" | "broker.rack", Or("none", Label), "none";
         /// The least severe messages written to standard error.
         log_level: Level = "log.level", LEVELS, "info";
+        /// With `json`, each message is one JSON object on a line.
+        logs_json: bool = "log.format", LOG_FORMATS, "text";
         /// Partitions of a topic created without a count.
         num_partitions: i32 = "num.partitions", Integer(1, 100_000), "1";
         /// Replicas of a topic created without a count. With -1, up to three, as nodes allow.
@@ -131,7 +137,7 @@ settings! {
         /// How long a connection may be idle before it is closed.
         connection_idle_max: Duration = "connections.max.idle.ms", Millis(1, YEAR_MS), "600000";
         /// How long the rest of a request may take to arrive, or a reply may lie unread, before
-        /// the connection is closed.
+        /// the connection is closed. It also limits an idle HTTP connection.
         connection_stall_max: Duration = "connections.max.stall.ms", Millis(1, YEAR_MS), "30000";
         /// How long an idle shard keeps looking for work before it sleeps.
         shard_spin: Duration = "shard.spin.us", Micros(0, 100_000), "0";

@@ -1,4 +1,4 @@
-//! The formats of the cluster's lists: its seeds, and the replicas that are throttled.
+//! The formats of lists: seeds, host names, and the replicas that are throttled.
 
 use std::collections::BTreeSet;
 
@@ -32,6 +32,29 @@ impl Format<Vec<HostPort>> for Seeds {
 
     fn objection(&self, text: &str) -> Option<&'static str> {
         list_items(text).find_map(|item| Address::Reachable.objection(item))
+    }
+}
+
+pub(super) struct Hosts;
+
+impl Format<Vec<String>> for Hosts {
+    fn kind(&self) -> Kind {
+        Kind::List
+    }
+
+    fn accepts(&self) -> String {
+        "host names without ports, with commas between".to_owned()
+    }
+
+    fn read(&self, text: &str) -> Option<Vec<String>> {
+        let is_name = |item: &str| {
+            (item.bytes()).all(|it| it.is_ascii_alphanumeric() || b".-_".contains(&it))
+        };
+        (list_items(text).map(|item| is_name(item).then(|| item.to_ascii_lowercase()))).collect()
+    }
+
+    fn show(&self, hosts: &Vec<String>) -> Option<String> {
+        Some(hosts.join(","))
     }
 }
 

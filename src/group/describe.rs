@@ -9,6 +9,8 @@ use crate::cluster::Image;
 use crate::wire::embedded;
 use crate::wire::messages::*;
 
+/// An id is copied for each of its offsets.
+const LISTED_ID_BYTES_MAX: usize = 255;
 const CLASSIC_MEMBER: i8 = 0;
 const CONSUMER_MEMBER: i8 = 1;
 
@@ -35,6 +37,22 @@ impl Coordinator {
                 group_type: kind.to_owned(),
             }
         })
+    }
+
+    /// Adds whole groups while `found` is shorter than `count_max`.
+    pub(crate) fn list_offsets(
+        &self,
+        found: &mut Vec<(String, (String, i32), i64)>,
+        count_max: usize,
+    ) {
+        for (id, group) in &self.groups {
+            if found.len() < count_max && id.len() <= LISTED_ID_BYTES_MAX {
+                let owned = |(topic, index, offset): (&str, _, _)| {
+                    (id.to_string(), (topic.to_owned(), index), offset)
+                };
+                found.extend(group.offsets.all().map(owned));
+            }
+        }
     }
 
     /// `None` if there is no classic group of that id.

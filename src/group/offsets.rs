@@ -41,6 +41,13 @@ impl Offsets {
         self.weight + self.pending.weight()
     }
 
+    pub(super) fn all(&self) -> impl Iterator<Item = (&str, i32, i64)> {
+        (self.topics.iter()).flat_map(|(topic, it)| {
+            it.iter()
+                .map(|(index, it)| (&topic[..], *index, it.value.offset))
+        })
+    }
+
     fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
         self.topics.get(topic)?.get(&partition)
     }

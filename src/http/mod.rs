@@ -1,76 +1,48 @@
-//! The HTTP listener: health probes and metrics.
+//! The HTTP door: records, topics and groups as JSON, the console, health probes and metrics.
 
+mod connection;
+mod console;
+mod groups;
+mod guard;
+mod monitoring;
+mod record;
+mod records;
+mod reply;
+mod request;
 mod routes;
+mod topics;
 mod transport;
 
-use std::cell::Cell;
-use std::convert::Infallible;
-use std::net::TcpStream;
 use std::rc::Rc;
 use std::time::Duration;
 
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
+use crate::io::{Budget, Listener, sleep, spawn};
+use crate::shard::{Shard, ShardId};
 
-use self::transport::Transport;
-use crate::io::{Budget, Event, Listener, Socket, race, sleep, spawn, timeout};
-use crate::shard::Shard;
-
-const CONNECTIONS_MAX: usize = 32;
-const BUFFER_BYTES_MAX: usize = 16 << 10;
-/// A connection that completes no request for this long gives up its place.
-const IDLE_MAX: Duration = Duration::from_secs(10);
+/// Over all shards.
+const CONNECTIONS_MAX: usize = 256;
+/// Beyond those, for one probe or scrape each. Further ones wait in the kernel's backlog.
+const SPARE_CONNECTIONS_MAX: usize = 32;
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-/// What the readiness probe reports.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Phase {
-    Starting,
-    Serving,
-    Stopping,
-}
-
-pub(crate) async fn listen(shard: Rc<Shard>, listener: Listener, phase: Rc<Cell<Phase>>) {
-    let places = Budget::new(CONNECTIONS_MAX);
-    loop {
+/// Accepts connections for ever, and deals them out to the shards in turn.
+pub(crate) async fn listen(shard: Rc<Shard>, listener: Listener) {
+    let places = Budget::new(CONNECTIONS_MAX + SPARE_CONNECTIONS_MAX);
+    let full_places = Budget::new(CONNECTIONS_MAX);
+    for to in (0..shard.node.peers.len() as u16).map(ShardId).cycle() {
         let place = places.take(1).await;
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, peer)) = listener.accept().await else {
             sleep(ACCEPT_RETRY_PAUSE).await;
             continue;
         };
-        let (shard, phase) = (shard.clone(), phase.clone());
+        let (shard, full_place) = (shard.clone(), full_places.try_take(1));
+        let is_spare = full_place.is_none();
         spawn(async move {
-            serve(&shard, stream, &phase).await;
-            drop(place);
+            (shard.ask(to, 0, async move |holder| {
+                connection::serve(holder, stream, peer.ip(), is_spare).await
+            }))
+            .await;
+            drop((place, full_place));
         });
     }
-}
-
-async fn serve(shard: &Rc<Shard>, stream: TcpStream, phase: &Cell<Phase>) {
-    let Ok(socket) = Socket::new(stream) else {
-        return;
-    };
-    let (was_used, used) = (&Cell::new(false), &Event::default());
-    let service = service_fn(|request| async move {
-        let response = routes::respond(shard, phase.get(), &request).await;
-        was_used.set(true);
-        used.notify();
-        Ok::<_, Infallible>(response)
-    });
-    let connection = async {
-        let served = http1::Builder::new()
-            .max_buf_size(BUFFER_BYTES_MAX)
-            .half_close(true)
-            .serve_connection(Transport::new(socket), service);
-        if let Err(error) = served.await {
-            tracing::debug!(%error, "an HTTP connection failed");
-        }
-    };
-    race(connection, async {
-        while timeout(IDLE_MAX, used.until(|| was_used.take()))
-            .await
-            .is_some()
-        {}
-    })
-    .await;
 }

@@ -1,82 +1,200 @@
-//! What each path answers. An error is `{"detail": "..."}`.
+//! The table of routes. A test holds `openapi.json` against it.
 
-use std::rc::Rc;
-
-use bytes::Bytes;
-use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
+use hyper::header::{ALLOW, HeaderValue};
 use hyper::{Method, Request, StatusCode};
-use serde_json::json;
+use percent_encoding::percent_decode_str;
 
-use super::Phase;
-use crate::metrics;
-use crate::shard::Shard;
+use super::reply::{Outcome, Reply, Response};
+use super::request::{Call, parse_query, read_body};
+use super::{console, groups, guard, monitoring, records, topics};
+use crate::gateway::Gateway;
+use crate::metrics::{self, Counter};
 
-type Response = hyper::Response<Full<Bytes>>;
+const DESCRIPTION: &str = include_str!("openapi.json");
 
-fn reply(status: StatusCode, content_type: &'static str, body: String) -> Response {
-    let mut response = Response::new(body.into());
-    *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
+/// What a route needs before it is served.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Needs {
+    /// Not even a `Host` that the broker knows, since it tells nothing.
+    Nothing,
+    OwnSite,
+    /// And a broker that is serving.
+    Broker,
 }
 
-fn healthy(status: &str) -> Response {
-    reply(
-        StatusCode::OK,
-        "application/json",
-        json!({ "status": status }).to_string(),
-    )
+struct Route {
+    method: Method,
+    path: &'static str,
+    query: &'static [&'static str],
+    needs: Needs,
+    handle: for<'a> fn(&'a Call<'a>) -> futures_util::future::LocalBoxFuture<'a, Outcome>,
 }
 
-fn error(status: StatusCode, detail: &str) -> Response {
-    reply(
-        status,
-        "application/json",
-        json!({ "detail": detail }).to_string(),
-    )
+macro_rules! routes {
+    ($($method:ident $path:literal [$($query:literal),*] $needs:ident => $handle:path,)*) => {
+        const ROUTES: &[Route] = &[$(Route {
+            method: Method::$method,
+            path: $path,
+            query: &[$($query),*],
+            needs: Needs::$needs,
+            handle: |call| Box::pin($handle(call)),
+        }),*];
+    };
+}
+
+routes! {
+    GET "/" [] OwnSite => console::page,
+    GET "/console/{file}" [] OwnSite => console::file,
+    GET "/openapi.json" [] OwnSite => description,
+    GET "/health/live" [] Nothing => monitoring::live,
+    GET "/health/ready" [] Nothing => monitoring::ready,
+    GET "/metrics" [] OwnSite => monitoring::metrics,
+    GET "/nodes" [] Broker => monitoring::nodes,
+    GET "/nodes/{node}" [] Broker => monitoring::activity,
+    GET "/topics" [] Broker => topics::list,
+    GET "/topics/{topic}" [] Broker => topics::describe,
+    POST "/topics/{topic}" [] Broker => topics::create,
+    POST "/topics/{topic}/produce" [] Broker => records::produce,
+    GET "/topics/{topic}/consume" ["group", "offset", "ts_ms", "limit", "partition", "wait_ms", "isolation"] Broker => records::consume,
+    POST "/topics/{topic}/commit" [] Broker => groups::commit,
+    GET "/topics/{topic}/groups/{group}" [] Broker => groups::lag,
+    GET "/groups" [] Broker => groups::list,
+    GET "/groups/{group}" [] Broker => groups::describe,
+}
+
+async fn description(_: &Call<'_>) -> Outcome {
+    Ok(Reply::encoded_json(DESCRIPTION))
+}
+
+impl Route {
+    /// What `path` has in the places of the `{...}`, if it fits.
+    fn names_in(&self, path: &str) -> Option<Vec<String>> {
+        let (mut given, mut names) = (path.trim_end_matches('/').split('/'), Vec::new());
+        for expected in self.path.trim_end_matches('/').split('/') {
+            match given.next()? {
+                part if expected.starts_with('{') => {
+                    names.push(percent_decode_str(part).decode_utf8().ok()?.into())
+                }
+                part => (part == expected).then_some(())?,
+            }
+        }
+        given.next().is_none().then_some(names)
+    }
+
+    async fn serve(
+        &self,
+        gateway: &Gateway,
+        request: Request<Incoming>,
+        names: Vec<String>,
+    ) -> Outcome {
+        let (shard, (head, body)) = (&gateway.shard, request.into_parts());
+        if self.needs != Needs::Nothing {
+            guard::check(&head.headers, shard.settings())?;
+        }
+        let mut query = Default::default();
+        if self.needs == Needs::Broker {
+            monitoring::check_serving(shard)?;
+            query = parse_query(head.uri.query().unwrap_or_default(), self.query)?;
+        }
+        let (body, _memory) = match self.method {
+            Method::POST => read_body(shard, body).await?,
+            _ => Default::default(),
+        };
+        (self.handle)(&Call {
+            gateway,
+            names,
+            query,
+            body,
+        })
+        .await
+    }
 }
 
 pub(super) async fn respond(
-    shard: &Rc<Shard>,
-    phase: Phase,
-    request: &Request<Incoming>,
+    gateway: &Gateway,
+    request: Request<Incoming>,
+    is_spare: bool,
 ) -> Response {
-    let response = match (request.uri().path(), phase) {
-        ("/health/live", _) => healthy("live"),
-        ("/health/ready", Phase::Serving) if !shard.is_listed(shard.settings().node_id) => error(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the broker is cut off from its cluster",
-        ),
-        ("/health/ready", Phase::Serving) => healthy("ready"),
-        ("/health/ready", Phase::Starting) => error(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the broker is joining its cluster or recovering its logs",
-        ),
-        ("/health/ready", Phase::Stopping) => {
-            error(StatusCode::SERVICE_UNAVAILABLE, "the broker is stopping")
-        }
-        ("/metrics", _) => reply(
-            StatusCode::OK,
-            metrics::CONTENT_TYPE,
-            metrics::render(&shard.sample_all().await),
-        ),
-        _ => {
-            return error(
-                StatusCode::NOT_FOUND,
-                "no such path; there are /health/live, /health/ready and /metrics",
-            );
-        }
+    metrics::add(Counter::HttpRequests, 1);
+    let path = request.uri().path();
+    let mut fitting = Vec::from_iter(
+        ROUTES
+            .iter()
+            .filter_map(|it| Some((it, it.names_in(path)?))),
+    );
+    let method = match request.method() {
+        &Method::HEAD => &Method::GET,
+        method => method,
     };
-    if [Method::GET, Method::HEAD].contains(request.method()) {
-        return response;
+    let allowed = Vec::from_iter(fitting.iter().map(|(it, _)| it.method.as_str())).join(", ");
+    fitting.retain(|(route, _)| route.method == method);
+    let reply = match fitting.pop() {
+        Some((route, _)) if is_spare && route.needs == Needs::Broker => Reply::error(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "too many HTTP connections are open",
+        ),
+        Some((route, names)) => route
+            .serve(gateway, request, names)
+            .await
+            .unwrap_or_else(|error| error),
+        None if allowed.is_empty() => Reply::error(
+            StatusCode::NOT_FOUND,
+            "no such path; /openapi.json lists them",
+        ),
+        None => Reply::error(
+            StatusCode::METHOD_NOT_ALLOWED,
+            format!("this path takes {allowed}"),
+        ),
+    };
+    let mut response = reply.into_response(&gateway.shard).await;
+    if response.status() == StatusCode::METHOD_NOT_ALLOWED {
+        let allowed = HeaderValue::from_str(&allowed.replace("GET", "GET, HEAD"));
+        (response.headers_mut()).insert(ALLOW, allowed.expect("methods are ASCII"));
     }
-    let mut refusal = error(StatusCode::METHOD_NOT_ALLOWED, "this path takes GET");
-    refusal
-        .headers_mut()
-        .insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
-    refusal
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn the_description_has_exactly_these_routes_and_parameters() {
+        let description: Value = serde_json::from_str(DESCRIPTION).unwrap();
+        let mut described = BTreeSet::new();
+        for (path, operations) in description["paths"].as_object().unwrap() {
+            for (method, operation) in operations.as_object().unwrap() {
+                let parameters = operation["parameters"].as_array().into_iter().flatten();
+                let parameters = parameters.map(|it| match it["$ref"].as_str() {
+                    Some(pointer) => description.pointer(&pointer[1..]).unwrap(),
+                    None => it,
+                });
+                let names = parameters.map(|it| format!("{} {}", it["in"], it["name"]));
+                described.insert((
+                    method.to_uppercase(),
+                    path.clone(),
+                    BTreeSet::from_iter(names),
+                ));
+            }
+        }
+        let routed = ROUTES.iter().map(|route| {
+            let in_path = route
+                .path
+                .split('/')
+                .filter_map(|it| it.strip_prefix('{')?.strip_suffix('}'));
+            let names = (in_path.map(|name| format!("\"path\" {name:?}")))
+                .chain(route.query.iter().map(|name| format!("\"query\" {name:?}")));
+            (
+                route.method.to_string(),
+                route.path.to_owned(),
+                names.collect(),
+            )
+        });
+        assert_eq!(described, routed.collect());
+    }
 }

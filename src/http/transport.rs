@@ -1,5 +1,6 @@
 //! A shard's socket, as hyper wants it.
 
+use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -8,32 +9,40 @@ use hyper::rt::{Read, ReadBufCursor, Write};
 
 use crate::io::Socket;
 
-pub(super) struct Transport {
-    socket: Socket,
+pub(super) struct Transport<'a> {
+    socket: &'a Socket,
+    /// Set whenever bytes arrive.
+    has_read: &'a Cell<bool>,
     buffer: Vec<u8>,
 }
 
-impl Transport {
-    pub(super) fn new(socket: Socket) -> Self {
+impl<'a> Transport<'a> {
+    pub(super) fn new(socket: &'a Socket, has_read: &'a Cell<bool>) -> Self {
         Self {
             socket,
+            has_read,
             buffer: Vec::with_capacity(4096),
         }
     }
 }
 
-impl Read for Transport {
+impl Read for Transport<'_> {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         mut out: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { socket, buffer } = self.get_mut();
+        let Self {
+            socket,
+            has_read,
+            buffer,
+        } = self.get_mut();
         buffer.clear();
         let limit = out.remaining().min(buffer.capacity());
         loop {
             ready!(socket.poll_readable(cx));
             if socket.try_read(buffer, limit)?.is_some() {
+                has_read.set(!buffer.is_empty());
                 out.put_slice(buffer);
                 return Poll::Ready(Ok(()));
             }
@@ -41,15 +50,23 @@ impl Read for Transport {
     }
 }
 
-impl Write for Transport {
+impl Write for Transport<'_> {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         loop {
             ready!(self.socket.poll_writable(cx));
-            if let Some(count) = self.socket.try_write(&[IoSlice::new(bytes)], false)? {
+            if let Some(count) = self.socket.try_write(parts, false)? {
                 return Poll::Ready(Ok(count));
             }
         }

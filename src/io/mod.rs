@@ -29,6 +29,7 @@ pub(crate) use host::{Entry, File, Host, Io, Put, Space, replace_file};
 pub(crate) use link::{Acceptor, Link};
 pub(crate) use mailbox::Mailbox;
 pub(crate) use memory::{Arena, BLOCK, HUGE_PAGE, Slice, SliceMut, block_ceil, block_floor};
+pub(crate) use ring::operations_in_flight;
 pub(crate) use send::{Part, Sender, Splicer};
 pub(crate) use socket::{Listener, Socket};
 pub(crate) use sync::{Budget, Event, Permit, race};

@@ -73,6 +73,12 @@ pub(super) fn has_submissions() -> bool {
     with_ring(|ring| !ring.uring.submission().is_empty())
 }
 
+/// Reads, writes and syncs; not the watches on sockets.
+pub(crate) fn operations_in_flight() -> usize {
+    let is_running = |it: &(_, &Operation)| matches!(it.1, Operation::Running(_));
+    with_ring(|ring| ring.operations.iter().filter(is_running).count())
+}
+
 pub(super) enum Wait {
     No,
     AtMost(Duration),

@@ -30,7 +30,7 @@ pub(crate) enum Part {
 }
 
 impl Part {
-    pub(super) fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         match self {
             Self::Heap(bytes) => bytes,
             Self::Shared(slice) => slice,

@@ -14,6 +14,7 @@ use socket2::{Domain, SockRef, Type};
 use super::ring::Watch;
 
 const BACKLOG: i32 = 4096;
+const LINGER_MAX: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// May block.
 pub(super) fn resolve(host: &str, port: u16) -> io::Result<SocketAddr> {
@@ -166,6 +167,24 @@ impl Socket {
     /// Waits until the peer has closed its side.
     pub(crate) async fn ended(&self) {
         self.watch.read_side.until(|| self.watch.ended.get()).await;
+    }
+
+    /// Ends the sending, and for a while discards what arrives. Closing with bytes unread would
+    /// reset the connection, which can destroy the last reply.
+    pub(crate) async fn close_gently(&self) {
+        let discard = async {
+            self.stream.shutdown(std::net::Shutdown::Write)?;
+            let mut scrap = Vec::with_capacity(16 << 10);
+            loop {
+                self.readable().await;
+                scrap.clear();
+                if self.try_read(&mut scrap, 16 << 10)? == Some(0) {
+                    return io::Result::Ok(());
+                }
+                super::yield_now().await;
+            }
+        };
+        super::timeout(LINGER_MAX, discard).await;
     }
 
     /// Appends at most `limit` bytes, into spare capacity. `None` if nothing has

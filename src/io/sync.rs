@@ -82,6 +82,10 @@ impl Budget {
         !self.queue.borrow().is_empty()
     }
 
+    pub(crate) fn waiting_count(&self) -> usize {
+        self.queue.borrow().len()
+    }
+
     pub(crate) fn is_overdrawn(&self) -> bool {
         self.used.get() > self.capacity
     }

@@ -128,3 +128,14 @@ pub(crate) fn stop_with_parent(command: &mut Command) {
     // SAFETY: it makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(ask) };
 }
+
+pub(crate) fn resident_bytes() -> Option<u64> {
+    let sizes = std::fs::read_to_string("/proc/self/statm").ok()?;
+    let pages: u64 = sizes.split(' ').nth(1)?.parse().ok()?;
+    Some(pages * rustix::param::page_size() as u64)
+}
+
+pub(crate) fn thread_cpu_time() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    time.try_into().unwrap_or_default()
+}

@@ -12,11 +12,11 @@ use std::net::{SocketAddr, TcpStream};
 use std::task::{Context as TaskContext, Poll};
 use std::time::Instant;
 
-use super::Fault;
 use super::api::produce::{self, PendingProduce};
 use super::dispatch::{self, Context};
-use super::frames::Frames;
+use super::frames::{Frames, Opening};
 use super::reply::Encoded;
+use super::{Fault, ServeText};
 use crate::io::{Event, Permit, Sender, Socket, race};
 use crate::metrics::{self, Counter, Stage};
 use crate::shard::Ticket;
@@ -64,23 +64,30 @@ impl Pipeline {
     }
 }
 
-pub(super) async fn serve(ticket: Ticket, stream: TcpStream, peer: SocketAddr) {
+pub(super) async fn serve(
+    ticket: Ticket,
+    stream: TcpStream,
+    peer: SocketAddr,
+    serve_text: ServeText,
+) {
     let serve = async {
         let socket = Socket::new(stream)?;
+        let mut frames = Frames::new(&ticket.shard, &socket);
+        let stop = async {
+            ticket.stopping().await;
+            Ok(Opening::Nothing)
+        };
+        match race(stop, frames.opening()).await? {
+            Opening::Nothing => return Ok(()),
+            Opening::Text(unread) => {
+                return Ok(serve_text(&ticket, &socket, peer.ip(), unread).await?);
+            }
+            Opening::Frame => {}
+        }
         let pipeline = Pipeline::default();
         let read = async {
-            let outcome = read_requests(
-                &Context {
-                    shard: &ticket.shard,
-                    socket: &socket,
-                    ticket: &ticket,
-                    peer: peer.ip(),
-                    client_id: RefCell::default(),
-                    request_memory: Cell::new(None),
-                },
-                &pipeline,
-            )
-            .await;
+            let context = Context::new(&ticket.shard, peer.ip(), Some(&socket), Some(&ticket));
+            let outcome = read_requests(&context, &ticket, frames, &pipeline).await;
             // What was read before the end, or before a bad request, is still answered.
             pipeline.until_at_most(0).await;
             outcome
@@ -114,12 +121,16 @@ pub(super) async fn serve(ticket: Ticket, stream: TcpStream, peer: SocketAddr) {
     }
 }
 
-async fn read_requests(context: &Context<'_>, pipeline: &Pipeline) -> Result<(), Fault> {
-    let mut frames = Frames::new(context.shard, context.socket);
+async fn read_requests(
+    context: &Context<'_>,
+    ticket: &Ticket,
+    mut frames: Frames<'_>,
+    pipeline: &Pipeline,
+) -> Result<(), Fault> {
     loop {
         pipeline.until_at_most(IN_FLIGHT_MAX - 1).await;
         let stop = async {
-            context.ticket.stopping().await;
+            ticket.stopping().await;
             Ok(None)
         };
         let Some(frame) = race(stop, frames.next()).await? else {

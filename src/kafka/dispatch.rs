@@ -10,7 +10,7 @@ use super::reply::{self, Encoded, Response};
 use super::{Fault, api};
 use crate::cluster::Broker;
 use crate::group::Client;
-use crate::io::{Permit, Socket};
+use crate::io::{Permit, Socket, race};
 use crate::shard::{Shard, Ticket};
 use crate::wire::messages::*;
 use crate::wire::{Decoded, Request, RequestHeader, decode_request};
@@ -23,8 +23,9 @@ const CLIENT_ID_BYTES_MAX: usize = 1024;
 /// The connection that a request came on.
 pub(super) struct Context<'a> {
     pub(super) shard: &'a Rc<Shard>,
-    pub(super) socket: &'a Socket,
-    pub(super) ticket: &'a Ticket,
+    /// A request that came by another door has no socket, and a ticket only if it was forwarded.
+    socket: Option<&'a Socket>,
+    pub(super) ticket: Option<&'a Ticket>,
     pub(super) peer: IpAddr,
     /// Of the request being handled.
     pub(super) client_id: RefCell<String>,
@@ -32,7 +33,32 @@ pub(super) struct Context<'a> {
     pub(super) request_memory: Cell<Option<Permit>>,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    pub(super) fn new(
+        shard: &'a Rc<Shard>,
+        peer: IpAddr,
+        socket: Option<&'a Socket>,
+        ticket: Option<&'a Ticket>,
+    ) -> Self {
+        Self {
+            shard,
+            socket,
+            ticket,
+            peer,
+            client_id: RefCell::default(),
+            request_memory: Cell::new(None),
+        }
+    }
+
+    /// Waits until the client has gone or the broker stops.
+    pub(super) async fn cut_short(&self) {
+        match (self.socket, self.ticket) {
+            (Some(socket), Some(ticket)) => race(socket.ended(), ticket.stopping()).await,
+            (None, Some(ticket)) => ticket.stopping().await,
+            _ => std::future::pending().await,
+        }
+    }
+
     /// Moves the request out of the memory that new requests need, so that it may wait
     /// for as long as it likes. False if there is no room for that.
     pub(super) fn park(&self) -> bool {
@@ -76,7 +102,7 @@ impl Context<'_> {
     /// A broker that listens on every address is reached at the one that this client used.
     pub(super) fn host_of(&self, broker: &Broker) -> String {
         let is_own = broker.address.is_wildcard() && broker.id == self.shard.settings().node_id;
-        let own = is_own.then(|| self.socket.local_address().ok()).flatten();
+        let own = (self.socket.filter(|_| is_own)).and_then(|socket| socket.local_address().ok());
         own.map_or_else(
             || broker.host().to_owned(),
             |it| it.ip().to_canonical().to_string(),
@@ -116,10 +142,12 @@ macro_rules! apis {
         async fn handle(context: &Context<'_>, header: RequestHeader, frame: Frame, spare: Permit) -> Result<Encoded, Fault> {
             match header.api_key {
                 $($request::KEY => {
+                    let began = frame.began;
                     let (decoded, memory) = decode::<$request>(context.shard, header, frame)?;
                     let request = context.begin(decoded, memory);
                     let response = api::$module::handle(context, request, header.api_version).await;
                     context.request_memory.take();
+                    crate::metrics::time_request::<$request>(began, std::time::Instant::now());
                     Ok(reply::encode::<$request>(header, Response::from(response), spare))
                 })*
                 key => Err(Fault::Unsupported { key, version: header.api_version }),

@@ -30,6 +30,14 @@ pub(super) struct Frame {
     pub(super) began: Instant,
 }
 
+/// What a connection begins with.
+pub(super) enum Opening {
+    Nothing,
+    Frame,
+    /// All that has been read.
+    Text(Bytes),
+}
+
 pub(super) struct Frames<'a> {
     shard: &'a Shard,
     socket: &'a Socket,
@@ -40,7 +48,6 @@ pub(super) struct Frames<'a> {
 
 fn hint_for(prefix: [u8; PREFIX_BYTES]) -> &'static str {
     match &prefix {
-        b"GET " | b"POST" | b"PUT " | b"HEAD" => "; this looks like HTTP, which has its own port",
         [0x16, 0x03, ..] => "; this looks like TLS, and the listener is plaintext",
         _ => "",
     }
@@ -56,6 +63,28 @@ impl<'a> Frames<'a> {
         }
     }
 
+    fn bytes_max(&self) -> usize {
+        let in_memory = self.shard.memory.arriving_large.capacity();
+        self.shard.settings().request_bytes_max.min(in_memory)
+    }
+
+    /// One byte decides, since someone at a keyboard may send no more than a line end.
+    pub(super) async fn opening(&mut self) -> Result<Opening, Fault> {
+        const BOM_START: u8 = 0xef;
+        while self.unread.is_empty() {
+            if !self.read_some().await? {
+                return Ok(Opening::Nothing);
+            }
+        }
+        let first = self.unread[0];
+        let is_text = first.is_ascii_graphic() || first.is_ascii_whitespace() || first == BOM_START;
+        if is_text && usize::from(first) << 24 > self.bytes_max() {
+            self.intake = None;
+            return Ok(Opening::Text(std::mem::take(&mut self.unread)));
+        }
+        Ok(Opening::Frame)
+    }
+
     /// `None` when the client has closed the connection or left it idle.
     pub(super) async fn next(&mut self) -> Result<Option<Frame>, Fault> {
         while self.unread.len() < PREFIX_BYTES {
@@ -65,9 +94,7 @@ impl<'a> Frames<'a> {
         }
         let (claimed, began) = (self.unread.get_i32(), Instant::now());
         let (settings, budgets) = (self.shard.settings(), &self.shard.memory);
-        let limit = settings
-            .request_bytes_max
-            .min(budgets.arriving_large.capacity());
+        let limit = self.bytes_max();
         let len = usize::try_from(claimed).ok().filter(|len| *len <= limit);
         let len = len.ok_or_else(|| Fault::FrameSize {
             claimed,

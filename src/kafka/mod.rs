@@ -4,15 +4,19 @@ mod api;
 mod connection;
 mod dispatch;
 mod frames;
+pub(crate) mod inside;
 mod reply;
 
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::io::{Listener, sleep, spawn, yield_now};
+use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
+
+use crate::io::{Listener, Socket, sleep, spawn, yield_now};
 use crate::metrics::{self, Counter};
-use crate::shard::Shard;
+use crate::shard::{Shard, Ticket};
 use crate::wire::{DecodeError, ErrorCode};
 
 /// Running out of descriptors passes as connections close.
@@ -20,7 +24,7 @@ const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Why the broker ends a connection.
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+pub(crate) enum Fault {
     #[error("{0}")]
     Socket(#[from] io::Error),
     #[error(
@@ -47,8 +51,16 @@ enum Fault {
     Unacknowledged(ErrorCode),
 }
 
+/// Serves a connection that began with these bytes of text.
+pub(crate) type ServeText = for<'a> fn(
+    &'a Ticket,
+    &'a Socket,
+    std::net::IpAddr,
+    Bytes,
+) -> LocalBoxFuture<'a, io::Result<()>>;
+
 /// Accepts connections for ever, and deals them out to the shards.
-pub(crate) async fn listen(shard: &Rc<Shard>, listener: Listener) {
+pub(crate) async fn listen(shard: &Rc<Shard>, listener: Listener, serve_text: ServeText) {
     let settings = shard.settings();
     if let Err(error) =
         listener.set_buffers(settings.socket_send_bytes, settings.socket_receive_bytes)
@@ -59,7 +71,9 @@ pub(crate) async fn listen(shard: &Rc<Shard>, listener: Listener) {
         match listener.accept().await {
             Ok((stream, peer)) => {
                 if !shard
-                    .place_connection(move |ticket| spawn(connection::serve(ticket, stream, peer)))
+                    .place_connection(move |ticket| {
+                        spawn(connection::serve(ticket, stream, peer, serve_text))
+                    })
                     .await
                 {
                     let limit = shard.node.limits.connections;

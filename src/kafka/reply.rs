@@ -23,10 +23,10 @@ impl<T> From<T> for Response<T> {
     }
 }
 
-pub(super) struct Encoded {
-    pub(super) parts: Vec<Part>,
+pub(crate) struct Encoded {
+    pub(crate) parts: Vec<Part>,
     /// Held until the parts are sent.
-    pub(super) memory: Permit,
+    pub(crate) memory: Permit,
 }
 
 /// `spare` is used if the response brings no permit of its own.

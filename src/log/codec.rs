@@ -32,7 +32,7 @@ macro_rules! codec {
                 $($crate::log::codec::Codec::put(&self.$field, out);)*
             }
 
-            fn get(input: &mut &[u8]) -> Result<Self, $crate::log::encoding::Malformed> {
+            fn get(input: &mut &[u8]) -> std::result::Result<Self, $crate::log::encoding::Malformed> {
                 Ok(Self { $($field: $crate::log::codec::Codec::get(input)?),* })
             }
         }
@@ -52,7 +52,7 @@ macro_rules! codec {
                 )*}
             }
 
-            fn get(input: &mut &[u8]) -> Result<Self, $crate::log::encoding::Malformed> {
+            fn get(input: &mut &[u8]) -> std::result::Result<Self, $crate::log::encoding::Malformed> {
                 match <u8 as $crate::log::codec::Codec>::get(input)? {
                     $($kind => {
                         $($(let $item = $crate::log::codec::Codec::get(input)?;)*)?

@@ -1,40 +1,56 @@
 //! The text that `/metrics` serves.
 
+use std::collections::BTreeMap;
+
 use prometheus_client::encoding::{EncodeMetric, MetricEncoder, NoLabelSet};
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::{MetricType, counter, gauge};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use super::stages::{BUCKETS, STAGE_NAMES, Stages};
+use super::stages::{BUCKETS, Histogram, STAGE_NAMES};
 use super::{Counter, Gauge, Sample};
 
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-type ByShard<M> = Family<[(&'static str, usize); 1], M>;
+/// What belongs to no one shard.
+pub(crate) struct NodeFigures {
+    pub(crate) resident_bytes: Option<u64>,
+    pub(crate) memory_budget_bytes: u64,
+    /// The size of the data directory's filesystem, and what is free of it.
+    pub(crate) disk_bytes: Option<(u64, u64)>,
+    pub(crate) nodes: u64,
+    pub(crate) nodes_active: u64,
+    pub(crate) partitions_leaderless: u64,
+    /// By group and topic.
+    pub(crate) lags: BTreeMap<(String, String), i64>,
+}
 
-/// Each shard's histograms.
+type Labels = Vec<(&'static str, String)>;
+
 #[derive(Debug)]
-struct StageFamily(Vec<Stages>);
+struct Family<M>(MetricType, Vec<(Labels, M)>);
 
-impl EncodeMetric for StageFamily {
+impl<M: EncodeMetric> EncodeMetric for Family<M> {
+    fn encode(&self, mut encoder: MetricEncoder) -> std::fmt::Result {
+        (self.1.iter())
+            .try_for_each(|(labels, metric)| metric.encode(encoder.encode_family(labels)?))
+    }
+
+    fn metric_type(&self) -> MetricType {
+        self.0
+    }
+}
+
+impl EncodeMetric for Histogram {
     fn encode(&self, mut encoder: MetricEncoder) -> std::fmt::Result {
         let bound = |bucket| match bucket + 1 {
             BUCKETS => f64::INFINITY,
             _ => f64::from(1 << bucket) / 1e6,
         };
-        for (shard, stages) in self.0.iter().enumerate() {
-            for (name, histogram) in STAGE_NAMES.iter().zip(stages) {
-                let labels = [("shard", shard.to_string()), ("stage", name.to_string())];
-                let buckets: Vec<_> = (0..BUCKETS).map(bound).zip(histogram.counts).collect();
-                let (sum, count) = (
-                    histogram.sum_nanos as f64 / 1e9,
-                    histogram.counts.iter().sum(),
-                );
-                (encoder.encode_family(&labels)?)
-                    .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
-            }
-        }
-        Ok(())
+        let buckets: Vec<_> = (0..BUCKETS).map(bound).zip(self.counts).collect();
+        let (sum, count) = (self.sum_nanos as f64 / 1e9, self.counts.iter().sum());
+        encoder.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)
     }
 
     fn metric_type(&self) -> MetricType {
@@ -42,32 +58,117 @@ impl EncodeMetric for StageFamily {
     }
 }
 
-/// `samples` are in shard order.
-pub(crate) fn render(samples: &[Sample]) -> String {
-    let mut registry = Registry::with_prefix("ringmill");
+fn by_shard<M>(kind: MetricType, samples: &[Sample], metric: impl Fn(&Sample) -> M) -> Family<M> {
+    let labelled =
+        |(shard, sample): (usize, _)| (vec![("shard", shard.to_string())], metric(sample));
+    Family(kind, samples.iter().enumerate().map(labelled).collect())
+}
+
+fn register_shards(registry: &mut Registry, samples: &[Sample]) {
     for (index, (name, help)) in Counter::ALL.iter().enumerate() {
-        let family = ByShard::<counter::Counter>::default();
-        for (shard, sample) in samples.iter().enumerate() {
-            family
-                .get_or_create(&[("shard", shard)])
-                .inc_by(sample.counters[index]);
-        }
+        let family = by_shard(MetricType::Counter, samples, |it| {
+            ConstCounter::new(it.counters[index])
+        });
         registry.register(*name, *help, family);
     }
     for (index, (name, help)) in Gauge::ALL.iter().enumerate() {
-        let family = ByShard::<gauge::Gauge>::default();
-        for (shard, sample) in samples.iter().enumerate() {
-            family
-                .get_or_create(&[("shard", shard)])
-                .set(sample.gauges[index] as i64);
-        }
+        let family = by_shard(MetricType::Gauge, samples, |it| {
+            ConstGauge::new(it.gauges[index] as i64)
+        });
         registry.register(*name, *help, family);
+    }
+    let cpu = by_shard(MetricType::Counter, samples, |it| {
+        ConstCounter::new(it.cpu_time.as_secs_f64())
+    });
+    registry.register(
+        "cpu_seconds",
+        "CPU time of the shard's thread; its rate is the load",
+        cpu,
+    );
+
+    let (mut stages, mut requests) = (Vec::new(), BTreeMap::new());
+    for (shard, sample) in samples.iter().enumerate() {
+        for (name, histogram) in STAGE_NAMES.iter().zip(sample.stages) {
+            stages.push((
+                vec![("shard", shard.to_string()), ("stage", name.to_string())],
+                histogram,
+            ));
+        }
+        for (api, histogram) in &sample.requests {
+            requests
+                .entry(*api)
+                .or_insert(Histogram::EMPTY)
+                .add(histogram);
+        }
     }
     registry.register(
         "produce_stage_seconds",
-        "Time that Produce requests spend in each stage: socket, mesh, disk and reply",
-        StageFamily(samples.iter().map(|sample| sample.stages).collect()),
+        "Time that Produce requests spend in each stage: socket, mesh, disk, replication and reply",
+        Family(MetricType::Histogram, stages),
     );
+    let requests = requests
+        .into_iter()
+        .map(|(api, it)| (vec![("api", api.to_owned())], it));
+    registry.register(
+        "request_seconds",
+        "Time from a request's first bytes until its reply is ready, with any wait that it asked for",
+        Family(MetricType::Histogram, requests.collect()),
+    );
+}
+
+fn register_node(registry: &mut Registry, node: NodeFigures) {
+    let (disk_total, disk_free) = node.disk_bytes.unzip();
+    for (name, help, value) in [
+        (
+            "resident_bytes",
+            "Resident memory of the process",
+            node.resident_bytes,
+        ),
+        (
+            "memory_budget_bytes",
+            "What --memory allows",
+            Some(node.memory_budget_bytes),
+        ),
+        (
+            "disk_total_bytes",
+            "Size of the data directory's filesystem",
+            disk_total,
+        ),
+        (
+            "disk_free_bytes",
+            "What the broker could still write there",
+            disk_free,
+        ),
+        ("nodes", "Nodes registered in the cluster", Some(node.nodes)),
+        ("nodes_active", "Those that serve", Some(node.nodes_active)),
+        (
+            "partitions_leaderless",
+            "Partitions of the cluster that have no leader",
+            Some(node.partitions_leaderless),
+        ),
+    ] {
+        if let Some(value) = value {
+            registry.register(name, help, ConstGauge::new(value as i64));
+        }
+    }
+    let lags = node.lags.into_iter().map(|((group, topic), lag)| {
+        (
+            vec![("group", group), ("topic", topic)],
+            ConstGauge::new(lag),
+        )
+    });
+    registry.register(
+        "group_lag",
+        "Records after the group's commits that are still in the log; its coordinator reports it",
+        Family(MetricType::Gauge, lags.collect()),
+    );
+}
+
+/// `samples` are in shard order.
+pub(crate) fn render(samples: &[Sample], node: NodeFigures) -> String {
+    let mut registry = Registry::with_prefix("ringmill");
+    register_shards(&mut registry, samples);
+    register_node(&mut registry, node);
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)
         .expect("a String accepts every write");

@@ -1,13 +1,15 @@
 //! Counters, gauges and histograms. Each shard counts in its own thread, without atomics;
 //! a scrape collects one [`Sample`] from each.
 
+mod activity;
 mod exposition;
 mod stages;
 
 use std::cell::Cell;
 
-pub(crate) use exposition::{CONTENT_TYPE, render};
-pub(crate) use stages::{Stage, time};
+pub(crate) use activity::{Replica, activity};
+pub(crate) use exposition::{CONTENT_TYPE, NodeFigures, render};
+pub(crate) use stages::{Stage, time, time_request};
 
 macro_rules! metrics {
     ($kind:ident { $($variant:ident = $name:literal: $help:literal,)* }) => {
@@ -23,6 +25,7 @@ macro_rules! metrics {
 
 metrics!(Counter {
     Requests = "requests": "Kafka requests read",
+    HttpRequests = "http_requests": "HTTP requests read",
     ConnectionsClosedOnError = "connection_errors": "Connections closed for a bad request, a stall or a limit",
     AppendedBytes = "appended_bytes": "Bytes of record batches appended",
     AppendedRecords = "appended_records": "Records appended",
@@ -58,6 +61,7 @@ metrics!(Gauge {
     PartitionsLed = "partitions_led": "Partitions that this node leads",
     PartitionsUnderReplicated = "partitions_under_replicated": "Partitions led that have a replica out of sync",
     PartitionsUnderMinIsr = "partitions_under_min_isr": "Partitions led that refuse acks=all for want of replicas",
+    LogBytes = "log_bytes": "Bytes of record batches stored",
     Connections = "connections": "Open Kafka connections",
     FetchSessions = "fetch_sessions": "Open fetch sessions",
     Groups = "groups": "Groups coordinated",
@@ -66,6 +70,11 @@ metrics!(Gauge {
     TransactionsOpen = "transactions_open": "Transactions that have begun and not yet ended",
     TailCacheBytes = "tail_cache_bytes": "Memory in the tail cache",
     RequestMemoryBytes = "request_memory_bytes": "Memory reserved for requests",
+    ReplyMemoryBytes = "reply_memory_bytes": "Memory held by Fetch replies and sessions",
+    RequestsWaiting = "requests_waiting": "Requests that wait for memory",
+    AppendsWaiting = "appends_waiting": "Batches that wait for room in the tail cache, and so for the disk",
+    MeshWaiting = "mesh_waiting": "Calls that wait for another shard to take earlier ones",
+    DiskOperations = "disk_operations": "Reads, writes and syncs in flight",
 });
 
 thread_local! {
@@ -81,6 +90,9 @@ pub(crate) struct Sample {
     counters: [u64; Counter::ALL.len()],
     gauges: [u64; Gauge::ALL.len()],
     stages: stages::Stages,
+    /// By API.
+    requests: Vec<(&'static str, stages::Histogram)>,
+    cpu_time: std::time::Duration,
 }
 
 impl Sample {
@@ -89,6 +101,8 @@ impl Sample {
             counters: COUNTS.with(|counts| counts.each_ref().map(Cell::get)),
             gauges: [0; _],
             stages: stages::of_this_shard(),
+            requests: stages::requests_of_this_shard(),
+            cpu_time: crate::io::system::thread_cpu_time(),
         }
     }
 

@@ -1,7 +1,9 @@
-//! Where a Produce request's time goes, as one histogram for each stage.
+//! Where time goes: one histogram for each API, and one for each stage of a Produce request.
 
 use std::cell::RefCell;
 use std::time::Instant;
+
+use crate::wire::Request;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Stage {
@@ -29,12 +31,30 @@ pub(super) struct Histogram {
     pub(super) sum_nanos: u64,
 }
 
+impl Histogram {
+    pub(super) const EMPTY: Self = Self {
+        counts: [0; BUCKETS],
+        sum_nanos: 0,
+    };
+
+    fn note(&mut self, start: Instant, end: Instant) {
+        let nanos = end.saturating_duration_since(start).as_nanos() as u64;
+        self.counts[bucket_of(nanos)] += 1;
+        self.sum_nanos = self.sum_nanos.wrapping_add(nanos);
+    }
+
+    pub(super) fn add(&mut self, other: &Self) {
+        self.counts = std::array::from_fn(|bucket| self.counts[bucket] + other.counts[bucket]);
+        self.sum_nanos = self.sum_nanos.wrapping_add(other.sum_nanos);
+    }
+}
+
 pub(super) type Stages = [Histogram; STAGE_NAMES.len()];
 
 thread_local! {
-    static STAGES: RefCell<Stages> = const {
-        RefCell::new([Histogram { counts: [0; BUCKETS], sum_nanos: 0 }; _])
-    };
+    static STAGES: RefCell<Stages> = const { RefCell::new([Histogram::EMPTY; _]) };
+    /// By API key. The name is empty for one that was never used.
+    static REQUESTS: RefCell<Vec<(&'static str, Histogram)>> = const { RefCell::new(Vec::new()) };
 }
 
 fn bucket_of(nanos: u64) -> usize {
@@ -44,13 +64,28 @@ fn bucket_of(nanos: u64) -> usize {
 
 /// Returns `end`, where the next stage starts.
 pub(crate) fn time(stage: Stage, start: Instant, end: Instant) -> Instant {
-    let nanos = end.saturating_duration_since(start).as_nanos() as u64;
-    STAGES.with_borrow_mut(|stages| {
-        let histogram = &mut stages[stage as usize];
-        histogram.counts[bucket_of(nanos)] += 1;
-        histogram.sum_nanos = histogram.sum_nanos.wrapping_add(nanos);
-    });
+    STAGES.with_borrow_mut(|stages| stages[stage as usize].note(start, end));
     end
+}
+
+pub(crate) fn time_request<R: Request>(start: Instant, end: Instant) {
+    REQUESTS.with_borrow_mut(|requests| {
+        let key = R::KEY as usize;
+        if requests.len() <= key {
+            requests.resize(key + 1, ("", Histogram::EMPTY));
+        }
+        requests[key].0 = R::NAME;
+        requests[key].1.note(start, end);
+    });
+}
+
+pub(super) fn requests_of_this_shard() -> Vec<(&'static str, Histogram)> {
+    REQUESTS.with_borrow(|all| {
+        all.iter()
+            .filter(|(name, _)| !name.is_empty())
+            .copied()
+            .collect()
+    })
 }
 
 pub(super) fn of_this_shard() -> Stages {

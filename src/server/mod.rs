@@ -3,9 +3,9 @@
 
 pub(crate) mod data_dir;
 mod error;
+mod notify;
 pub(crate) mod resources;
 
-use std::cell::Cell;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
@@ -17,13 +17,13 @@ use futures_util::FutureExt;
 
 use self::data_dir::DataDir;
 use self::error::ServeError;
+use self::notify::tell_supervisor;
 use self::resources::Resources;
 use crate::config::{HostPort, Settings};
-use crate::http::{self, Phase};
 use crate::io::system::StopSignals;
 use crate::io::{Acceptor, Listener, Machine, Watchdog, race, run_pinned, spawn};
-use crate::kafka;
-use crate::shard::{Limits, Node, Shard, ShardId};
+use crate::shard::{Limits, Node, Phase, Shard, ShardId};
+use crate::{gateway, http, kafka, text};
 
 /// How the broker ended; the first report counts.
 type Outcome = mpsc::Sender<Result<(), ServeError>>;
@@ -156,7 +156,6 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
         outcome,
     } = duties;
     let settings = shard.settings();
-    let phase = Rc::new(Cell::new(Phase::Starting));
     let http_address = http
         .as_ref()
         .map_or("off".to_owned(), |http| http.address.to_string());
@@ -168,17 +167,17 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
 
     let serve = async {
         if let Some(http) = http {
-            spawn(http::listen(
-                shard.clone(),
-                Listener::new(http.listener)?,
-                phase.clone(),
-            ));
+            shard.node.http_address.get_or_init(|| http.address);
+            spawn(http::listen(shard.clone(), Listener::new(http.listener)?));
         }
         let listener = Listener::new(kafka.listener)?;
         let peer_port = match cluster {
             Some(Bound { listener, address }) => {
                 let acceptor: Box<dyn Acceptor> = Box::new(Listener::new(listener)?);
-                Some((acceptor, settings.cluster_address(address.port())))
+                Some((
+                    (acceptor, gateway::serve_forwarded as _),
+                    settings.cluster_address(address.port()),
+                ))
             }
             None => None,
         };
@@ -188,7 +187,8 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
             return Ok(());
         };
         opened?;
-        phase.set(Phase::Serving);
+        shard.node.enter(Phase::Serving);
+        tell_supervisor("READY=1");
         tracing::info!(
             kafka = %kafka.address,
             http = %http_address,
@@ -202,17 +202,18 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
         );
         let stopped = async {
             let _ = stop.await;
-            phase.set(Phase::Stopping);
+            shard.node.enter(Phase::Stopping);
+            tell_supervisor("STOPPING=1");
             shard.hand_over().await;
             Ok(())
         };
         let serving = async {
-            kafka::listen(&shard, listener).await;
+            kafka::listen(&shard, listener, text::serve).await;
             Ok(())
         };
         let doomed = async { Err(shard.doomed().await) };
         let ending = race(race(stopped, doomed), serving).await;
-        phase.set(Phase::Stopping);
+        shard.node.enter(Phase::Stopping);
         ending.and(shard.close_node().await)
     };
     let _ = outcome.send(serve.await.map_err(ServeError::Storage));

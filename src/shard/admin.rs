@@ -61,6 +61,10 @@ impl Shard {
             && !(node == self.around.node && self.is_cut_off())
     }
 
+    pub(crate) async fn until_unlisted(&self, node: i32) {
+        self.view_changed.until(|| !self.is_listed(node)).await;
+    }
+
     /// Any node takes admin requests, so while the controller is unknown this one stands in.
     pub(crate) fn controller_for_clients(&self) -> i32 {
         let known = self.controller_id.get().into_iter();

@@ -94,6 +94,24 @@ impl Shard {
             .await
     }
 
+    /// Group, partition and offset, for whole groups on this node, up to about `count_max` in all.
+    pub(crate) async fn committed_offsets(
+        self: &Rc<Self>,
+        count_max: usize,
+    ) -> Vec<(String, (String, i32), i64)> {
+        let share = count_max.div_ceil(self.node.peers.len());
+        let list = async move |shard: Rc<Self>| {
+            let mut found = Vec::new();
+            for slice in shard.groups.all() {
+                // One that is loading has nothing to tell yet.
+                let _ = slice.read(|groups| groups.list_offsets(&mut found, share));
+                crate::io::yield_now().await;
+            }
+            found
+        };
+        self.on_all(list).await.into_iter().flatten().collect()
+    }
+
     pub(super) fn forget_deleted_topics(self: &Rc<Self>, before: &Image) {
         let topics = &self.view().image.topics;
         if before.topics.keys().any(|id| !topics.contains_key(id)) {

@@ -18,7 +18,7 @@ use crate::partition::Report;
 const DRAIN_MAX: Duration = Duration::from_secs(3);
 
 /// The cluster port, and the address at which other nodes reach it.
-pub(crate) type PeerPort = (Box<dyn Acceptor>, HostPort);
+pub(crate) type PeerPort = ((Box<dyn Acceptor>, super::peers::ServeForwarded), HostPort);
 
 impl Local for Rc<Shard> {
     async fn reports(&self) -> BTreeMap<LogId, Report> {

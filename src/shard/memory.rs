@@ -20,9 +20,10 @@ const MEMORY_PER_PRODUCER: usize = 400;
 pub(crate) const DESCRIPTORS_PER_SHARD: usize = 48;
 const OPEN_SEGMENTS_MAX: usize = 16_384;
 
-/// Each is for one shard, except `partitions` and `connections`.
+/// Each is for one shard, except `memory_bytes`, `partitions` and `connections`.
 #[derive(Clone, Debug)]
 pub(crate) struct Limits {
+    pub(crate) memory_bytes: usize,
     pub(crate) store: Options,
     /// Bytes read from sockets before it is known which requests they are.
     pub(crate) intake_bytes: usize,
@@ -32,6 +33,8 @@ pub(crate) struct Limits {
     /// Batches that had to be changed before they are stored.
     pub(crate) rewritten_bytes: usize,
     pub(crate) replies_bytes: usize,
+    /// Bodies, lines and replies of the HTTP and text doors.
+    pub(crate) gateway_bytes: usize,
     pub(crate) spliced_bytes: usize,
     /// On their way to one other shard.
     pub(crate) mesh_bytes: usize,
@@ -62,6 +65,7 @@ impl Limits {
         let percent = |percent: usize| usable / 100 * percent;
         let journal_bytes = settings.journal_bytes.unwrap_or((share / 2).min(256 * MIB));
         Self {
+            memory_bytes,
             store: Options {
                 chunk_bytes: HUGE_PAGE,
                 tail_cache_bytes: percent(34)
@@ -87,6 +91,7 @@ impl Limits {
             parked_bytes: percent(2),
             rewritten_bytes: percent(3),
             replies_bytes: percent(10),
+            gateway_bytes: percent(2).max(MIB),
             spliced_bytes: percent(25),
             mesh_bytes: 8 * MIB,
             decompressed_bytes: (share / 8).min(64 * MIB),
@@ -111,6 +116,7 @@ pub(crate) struct Memory {
     pub(crate) parked: Rc<Budget>,
     pub(crate) rewritten: Rc<Budget>,
     pub(crate) replies: Rc<Budget>,
+    pub(crate) gateway: Rc<Budget>,
 }
 
 impl Memory {
@@ -123,6 +129,7 @@ impl Memory {
             parked: Budget::new(limits.parked_bytes),
             rewritten: Budget::new(limits.rewritten_bytes),
             replies: Budget::new(limits.replies_bytes),
+            gateway: Budget::new(limits.gateway_bytes),
         }
     }
 }

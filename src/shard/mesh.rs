@@ -116,6 +116,10 @@ impl Mesh {
         }
     }
 
+    pub(super) fn waiting_count(&self) -> usize {
+        self.links.iter().map(|it| it.credit.waiting_count()).sum()
+    }
+
     fn mark_due(&self, to: ShardId) {
         if !self.links[to.index()].is_due.replace(true) {
             self.due.borrow_mut().push(to);
@@ -234,7 +238,7 @@ impl Shard {
     }
 
     /// Runs `work` on shard `to` and waits for its result.
-    pub(super) async fn ask<T: Send + 'static>(
+    pub(crate) async fn ask<T: Send + 'static>(
         self: &Rc<Self>,
         to: ShardId,
         bytes: usize,

@@ -10,6 +10,7 @@ mod errands;
 mod fetch;
 mod fetch_session;
 mod fetch_sessions;
+mod figures;
 mod groups;
 mod lifecycle;
 mod markers;
@@ -29,9 +30,10 @@ mod view;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use futures_util::lock::Mutex;
@@ -58,7 +60,6 @@ use crate::cluster::{Member, Timing};
 use crate::config::Settings;
 use crate::io::{Budget, Event, Host, Pulse, Splicer, spawn};
 use crate::log::{LogId, Store};
-use crate::metrics::{Counter, Gauge, Sample};
 use crate::partition::{Partition, Surroundings};
 use crate::wire::Uuid;
 use crate::{group, txn};
@@ -92,11 +93,20 @@ impl Peer {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Starting,
+    Serving,
+    Stopping,
+}
+
 /// What all shards share.
 pub(crate) struct Node {
     pub(crate) settings: Arc<Settings>,
     pub(crate) limits: Limits,
     pub(crate) peers: Vec<Peer>,
+    pub(crate) http_address: OnceLock<SocketAddr>,
+    phase: AtomicU8,
     cluster_id: OnceLock<Uuid>,
     throttles: Throttles,
 }
@@ -107,9 +117,19 @@ impl Node {
             settings: Arc::new(settings),
             limits,
             peers: (0..shards).map(|_| Peer::new()).collect::<Result<_, _>>()?,
+            http_address: OnceLock::new(),
+            phase: AtomicU8::new(Phase::Starting as u8),
             cluster_id: OnceLock::new(),
             throttles: Throttles::default(),
         }))
+    }
+
+    pub(crate) fn phase(&self) -> Phase {
+        [Phase::Starting, Phase::Serving, Phase::Stopping][usize::from(self.phase.load(Relaxed))]
+    }
+
+    pub(crate) fn enter(&self, phase: Phase) {
+        self.phase.store(phase as u8, Relaxed);
     }
 
     fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
@@ -197,7 +217,7 @@ impl Shard {
         self.member.get().map(|member| member.image())
     }
 
-    fn timing(&self) -> Timing {
+    pub(crate) fn timing(&self) -> Timing {
         Timing::of(self.settings())
     }
 
@@ -207,59 +227,5 @@ impl Shard {
 
     pub(crate) fn view(&self) -> LocalView {
         self.view.borrow().clone()
-    }
-
-    /// Every shard's figures, in order.
-    pub(crate) async fn sample_all(self: &Rc<Self>) -> Vec<Sample> {
-        self.on_all(async |shard| shard.sample()).await
-    }
-
-    fn sample(&self) -> Sample {
-        let mut sample = Sample::of_this_shard();
-        let partitions = self.partitions.borrow();
-        sample.set_counter(
-            Counter::Stalls,
-            self.node.peers[self.id.index()].pulse.stalls(),
-        );
-        sample.set_gauge(Gauge::Partitions, partitions.len());
-        sample.set_gauge(
-            Gauge::PartitionsOffline,
-            partitions
-                .values()
-                .filter(|partition| !partition.is_writable())
-                .count(),
-        );
-        let led = || {
-            partitions
-                .values()
-                .filter_map(|partition| partition.shortfall())
-        };
-        sample.set_gauge(Gauge::PartitionsLed, led().count());
-        sample.set_gauge(
-            Gauge::PartitionsUnderReplicated,
-            led().filter(|it| it.0 > 0).count(),
-        );
-        sample.set_gauge(
-            Gauge::PartitionsUnderMinIsr,
-            led().filter(|it| it.1).count(),
-        );
-        sample.set_gauge(Gauge::Connections, self.connections.count());
-        sample.set_gauge(Gauge::FetchSessions, self.fetch_sessions.count());
-        sample.set_gauge(
-            Gauge::Groups,
-            self.groups.sum(group::Coordinator::group_count),
-        );
-        sample.set_gauge(
-            Gauge::TransactionalIds,
-            self.transactions.sum(txn::Coordinator::id_count),
-        );
-        sample.set_gauge(
-            Gauge::TransactionsOpen,
-            self.transactions.sum(txn::Coordinator::open_count),
-        );
-        sample.set_gauge(Gauge::GroupMemoryBytes, self.groups.memory.used());
-        sample.set_gauge(Gauge::TailCacheBytes, self.store.tail_cache_bytes());
-        sample.set_gauge(Gauge::RequestMemoryBytes, self.memory.requests.used());
-        sample
     }
 }

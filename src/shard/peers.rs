@@ -3,15 +3,41 @@
 use std::io;
 use std::rc::Rc;
 
-use super::{Shard, ShardId};
-use crate::cluster::peer::{Purpose, greet};
+use super::{Shard, ShardId, Ticket};
+use crate::cluster::peer::{DialError, Greeting, Purpose, dial, greet};
 use crate::io::{Acceptor, Budget, Link, sleep, spawn};
 
 /// Connections that have yet to greet. Further ones wait in the kernel's backlog.
 const GREETINGS_AT_ONCE: usize = 32;
 
+/// Serves a connection on which another node forwards a client's requests.
+pub(crate) type ServeForwarded = fn(Ticket, Box<dyn Link>);
+
 impl Shard {
-    pub(super) async fn accept_peers(self: Rc<Self>, acceptor: Box<dyn Acceptor>) {
+    pub(crate) async fn dial(
+        &self,
+        node: i32,
+        purpose: Purpose,
+    ) -> Result<Box<dyn Link>, DialError> {
+        let broker = |node| self.view().image.brokers.get(&node).cloned();
+        let (own, other) =
+            (broker(self.around.node).zip(broker(node))).ok_or(DialError::Stranger)?;
+        let greeting = Greeting {
+            cluster: self.node.cluster_id.get().copied(),
+            member: own.member(),
+            purpose,
+        };
+        let address = other.peer_address.clone().unwrap_or_default();
+        let (link, answer) = dial(&*self.host, &address, &greeting, self.timing()).await?;
+        (answer.member == other.member())
+            .then_some(link)
+            .ok_or(DialError::Stranger)
+    }
+
+    pub(super) async fn accept_peers(
+        self: Rc<Self>,
+        (acceptor, serve): (Box<dyn Acceptor>, ServeForwarded),
+    ) {
         let turns = Budget::new(GREETINGS_AT_ONCE);
         loop {
             let turn = turns.take(1).await;
@@ -19,7 +45,7 @@ impl Shard {
                 Ok(link) => {
                     let shard = self.clone();
                     spawn(async move {
-                        if let Err(error) = shard.admit_peer(link).await {
+                        if let Err(error) = shard.admit_peer(link, serve).await {
                             tracing::debug!(%error, "closing a connection to the cluster port");
                         }
                         drop(turn);
@@ -33,7 +59,11 @@ impl Shard {
         }
     }
 
-    async fn admit_peer(self: &Rc<Self>, link: Box<dyn Link>) -> io::Result<()> {
+    async fn admit_peer(
+        self: &Rc<Self>,
+        link: Box<dyn Link>,
+        serve: ServeForwarded,
+    ) -> io::Result<()> {
         let own = self.member().greeting();
         let other = greet(&*link, &own, self.timing()).await?;
         match other.purpose {
@@ -44,6 +74,16 @@ impl Shard {
                 spawn(
                     (self.member().clone()).serve(link, move |body| shard.clone().run_errand(body)),
                 );
+            }
+            // Until it serves, it would say that topics are missing.
+            Purpose::Forwarding if self.node.phase() == super::Phase::Starting => {}
+            Purpose::Forwarding => {
+                let link = link.detach();
+                let adopt = move |ticket| match link() {
+                    Ok(link) => serve(ticket, link),
+                    Err(error) => tracing::warn!(%error, "cannot use a connection from a gateway"),
+                };
+                self.place_connection(adopt).await;
             }
             Purpose::Replication { shard } => {
                 // Nodes with as many shards place partitions alike, and then no order crosses the mesh.

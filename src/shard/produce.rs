@@ -80,6 +80,12 @@ impl Acknowledge for Job {
 #[derive(Default)]
 pub(super) struct WaitingAppends(RefCell<VecDeque<(Rc<Job>, Append)>>);
 
+impl WaitingAppends {
+    pub(super) fn count(&self) -> usize {
+        self.0.borrow().len()
+    }
+}
+
 impl Shard {
     /// Returns once the appends are under way. Each answer comes when its shard's appends are committed.
     pub(crate) async fn append(

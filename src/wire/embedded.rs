@@ -29,3 +29,11 @@ messages! {
 
 impl Versioned for Subscription {}
 impl Versioned for Assignment {}
+
+pub(crate) const ELEMENTS_MAX: usize = 1 << 20;
+
+/// A member that has been given nothing may have no bytes at all.
+pub(crate) fn assigned(bytes: &Bytes) -> Vec<NamedPartitions> {
+    let (_, assignment) = Assignment::parse(bytes, ELEMENTS_MAX).unwrap_or_default();
+    assignment.assigned_partitions
+}

@@ -16,6 +16,7 @@ mod compaction;
 mod crash;
 mod damage;
 mod departures;
+mod doors;
 mod groups;
 mod hostile;
 mod memory;

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::records;
 use crate::client::connection::Ticket;
 use crate::client::routing::{Patience, millis, version_max};
 use crate::client::{Client, Connection, Error, Isolation, Offsets, Partition, Position, Result};
+use crate::log::BATCH_BYTES_MAX;
 use crate::wire::batch::Record;
+use crate::wire::batch::read_visible;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Records};
 
@@ -236,10 +237,11 @@ impl Fetcher {
         let aborted = data.aborted_transactions;
         let aborted = aborted.filter(|_| self.isolation == Isolation::Committed);
         let deliver = |record: &Record<'_>| sink.record(partition.index, record);
-        records::read(
+        read_visible(
             &bytes,
             aborted.unwrap_or_default(),
             &mut cursor.wanted,
+            BATCH_BYTES_MAX,
             deliver,
         )
         .map_err(|cause| {

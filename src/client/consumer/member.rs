@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crate::client::groups::{EMBEDDED_ELEMENTS_MAX, assigned};
+use crate::client::groups::assigned;
 use crate::client::routing::{Key, millis};
 use crate::client::{Client, Error, Offsets, Partition, Result};
 use crate::wire::embedded::{Assignment, NamedPartitions, PROTOCOL_TYPE, Subscription};
@@ -176,7 +176,7 @@ fn assign(
     let mut shares = BTreeMap::<&str, Assignment>::new();
     for member in &members {
         shares.entry(&member.member_id).or_default();
-        let parsed = Subscription::parse(&member.metadata, EMBEDDED_ELEMENTS_MAX);
+        let parsed = Subscription::parse(&member.metadata, crate::wire::embedded::ELEMENTS_MAX);
         for topic in parsed.unwrap_or_default().1.topics {
             readers.entry(topic).or_default().insert(&member.member_id);
         }

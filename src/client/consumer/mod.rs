@@ -2,7 +2,6 @@
 
 mod fetcher;
 mod member;
-mod records;
 
 pub(crate) use fetcher::{Fetcher, Sink};
 pub(crate) use member::Member;

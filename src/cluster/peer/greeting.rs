@@ -30,6 +30,8 @@ pub(crate) enum Purpose {
     Replication {
         shard: u16,
     },
+    /// For one client of the HTTP or text door.
+    Forwarding,
 }
 
 #[derive(Clone, Debug)]
@@ -41,7 +43,7 @@ pub(crate) struct Greeting {
 }
 
 codec! {
-    enum Purpose { 1 => Introduction { seeds }, 2 => Calls { from }, 3 => Replication { shard } }
+    enum Purpose { 1 => Introduction { seeds }, 2 => Calls { from }, 3 => Replication { shard }, 4 => Forwarding }
     struct Greeting { cluster, member, purpose }
 }
 

@@ -82,7 +82,9 @@ fn session_for(
     request: &FetchRequest,
     version: i16,
 ) -> Result<Option<FetchSession>, ErrorCode> {
-    let Context { shard, ticket, .. } = context;
+    let (shard, Some(ticket)) = (context.shard, context.ticket) else {
+        return Ok(None);
+    };
     let by_id = version >= FIRST_VERSION_WITH_IDS;
     let session = match (request.session_epoch, ticket.take_fetch_session()) {
         (OPEN_SESSION, earlier) => {
@@ -146,12 +148,7 @@ pub(in crate::kafka) async fn handle(
     if !wait.is_zero() && !context.park() {
         wait = wait.min(UNPARKED_WAIT_MAX);
     }
-    let patience = (!wait.is_zero()).then(|| {
-        race(
-            sleep(wait),
-            race(context.socket.ended(), context.ticket.stopping()),
-        )
-    });
+    let patience = (!wait.is_zero()).then(|| race(sleep(wait), context.cut_short()));
     let resolve = |view: &View, key: &PartitionKey, asked: &FetchPartition| {
         want(view, &request, key, asked, version)
     };
@@ -167,7 +164,9 @@ pub(in crate::kafka) async fn handle(
                 .fetch_in_session(partitions, resolve, limits, patience)
                 .await;
             body.session_id = session.id;
-            context.ticket.keep_fetch_session(session);
+            if let Some(ticket) = context.ticket {
+                ticket.keep_fetch_session(session);
+            }
             fetched
         }
         Ok(None) => {

@@ -33,7 +33,7 @@ pub(super) async fn ask_and_wait<T: Send + 'static>(
     let answer = context.shard.tell_group(route, bytes, work).await;
     context.request_memory.take();
     let cut_short = async {
-        race(context.socket.ended(), context.ticket.stopping()).await;
+        context.cut_short().await;
         Err(ErrorCode::NOT_COORDINATOR)
     };
     race(answer.get(), cut_short).await

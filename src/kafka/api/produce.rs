@@ -37,6 +37,7 @@ const WORK_BYTES_PER_TURN: usize = 1 << 20;
 /// A request whose batches are on their way to the disk.
 pub(in crate::kafka) struct PendingProduce {
     header: RequestHeader,
+    began: Instant,
     wants_reply: bool,
     transactional_id: Option<String>,
     response: ProduceResponse,
@@ -147,6 +148,7 @@ pub(in crate::kafka) async fn start(
     };
     let mut pending = PendingProduce {
         header,
+        began,
         wants_reply: request.acks != 0,
         transactional_id: request.transactional_id,
         response: ProduceResponse {
@@ -353,6 +355,8 @@ impl PendingProduce {
         shard: &Shard,
         output: &mut Output,
     ) -> Result<Permit, Fault> {
+        let ready_at = self.settled_at.unwrap_or_else(Instant::now);
+        metrics::time_request::<ProduceRequest>(self.began, ready_at);
         let before = output.bytes.len();
         if self.wants_reply {
             self.point_to_leaders(shard);

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use super::{Echoes, ITEMS_MAX};
 use crate::cluster::Timing;
-use crate::cluster::peer::{DialError, Greeting, MESSAGE_BYTES_MAX, Purpose, dial};
+use crate::cluster::peer::{DialError, MESSAGE_BYTES_MAX, Purpose};
 use crate::io::{Event, Link, Part, race, sleep, spawn, timeout, yield_now};
 use crate::log::codec::Codec;
 use crate::metrics::{self, Counter};
@@ -78,22 +78,19 @@ impl Feed {
 
     async fn stay_connected(self: Rc<Self>, shard: Rc<Shard>) {
         let (node, timing) = (self.outlet.node, shard.timing());
-        let broker = |node| shard.view().image.brokers.get(&node).cloned();
-        while let Some((own, other)) = broker(shard.around.node).zip(broker(node)) {
-            let greeting = Greeting {
-                cluster: shard.node.cluster_id.get().copied(),
-                member: own.member(),
-                purpose: Purpose::Replication { shard: shard.id.0 },
-            };
-            let address = other.peer_address.clone().unwrap_or_default();
-            match dial(&*shard.host, &address, &greeting, timing).await {
-                Ok((link, answer)) if answer.member == other.member() => {
+        while [shard.around.node, node]
+            .iter()
+            .all(|it| shard.view().image.brokers.contains_key(it))
+        {
+            match shard
+                .dial(node, Purpose::Replication { shard: shard.id.0 })
+                .await
+            {
+                Ok(link) => {
                     let Err(error) = self.use_link(&shard, &*link).await;
                     tracing::debug!(node, %error, "a connection to followers ended");
                 }
-                Ok(_) | Err(DialError::Refused | DialError::Stranger) => {
-                    self.set_silent(&shard, true)
-                }
+                Err(DialError::Refused | DialError::Stranger) => self.set_silent(&shard, true),
                 Err(error) => tracing::debug!(node, %error, "cannot connect to followers"),
             }
             // Every partition starts afresh with the next connection.

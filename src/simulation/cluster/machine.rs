@@ -100,7 +100,7 @@ impl Machine {
         self.shards
             .replace((0..node.peers.len() as u16).map(start).collect());
         let first = self.shards.borrow()[0].clone();
-        let peer_port = Some((self.host.listen(), address(self.id)));
+        let peer_port = Some(((self.host.listen(), (|_, _| {}) as _), address(self.id)));
         first.open_node(address(self.id), peer_port).await.unwrap();
         self.state.set(State::Serving);
         let asked = self

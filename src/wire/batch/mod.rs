@@ -12,6 +12,7 @@ mod header;
 mod marker;
 mod record;
 mod validate;
+mod visible;
 
 pub use builder::{BatchBuilder, assemble};
 pub use compression::Compression;
@@ -20,3 +21,4 @@ pub use header::{BatchHeader, HEADER_BYTES, crc_matches, stamp};
 pub use marker::Marker;
 pub use record::{Header, NewRecord, Record, Unpacked, first_at_or_after};
 pub use validate::{Batch, Rules, faults_after, validate};
+pub use visible::read_visible;

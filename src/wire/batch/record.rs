@@ -68,6 +68,12 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
+    /// Of its key, value and headers.
+    pub fn size(&self) -> usize {
+        let len = |field: Option<&[u8]>| field.map_or(0, <[u8]>::len);
+        len(self.key) + len(self.value) + self.headers.len()
+    }
+
     pub fn headers(&self) -> impl Iterator<Item = Header<'a>> + use<'a> {
         let mut rest = self.headers;
         std::iter::from_fn(move || take_header(&mut rest))

@@ -6,7 +6,7 @@ mod client;
 pub mod cluster;
 pub mod configs;
 pub mod group;
-mod http;
+pub mod http;
 mod operations;
 mod producer;
 pub mod request;

@@ -4,16 +4,16 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::{ControlFlow, Range};
 
-use crate::log::BATCH_BYTES_MAX;
-use crate::wire::batch::{BatchError, BatchHeader, Record, Unpacked, crc_matches};
+use super::{BatchError, BatchHeader, Record, Unpacked, crc_matches};
 use crate::wire::messages::AbortedTransaction;
 
 /// Delivers the records in `wanted`, and moves its start past all that it has dealt with. A record
 /// at which `deliver` breaks has not been delivered.
-pub(super) fn read(
+pub fn read_visible(
     mut bytes: &[u8],
     mut aborted: Vec<AbortedTransaction>,
     wanted: &mut Range<i64>,
+    decompressed_bytes_max: usize,
     mut deliver: impl FnMut(&Record<'_>) -> ControlFlow<()>,
 ) -> Result<(), BatchError> {
     aborted.sort_by_key(|it| Reverse(it.first_offset));
@@ -36,7 +36,7 @@ pub(super) fn read(
         if header.is_control() {
             aborting.remove(&header.producer_id);
         } else if !(header.is_transactional() && aborting.contains(&header.producer_id)) {
-            for record in Unpacked::new(batch, BATCH_BYTES_MAX)?.records() {
+            for record in Unpacked::new(batch, decompressed_bytes_max)?.records() {
                 let record = record?;
                 if wanted.contains(&record.offset) {
                     if deliver(&record).is_break() {
@@ -137,7 +137,7 @@ mod tests {
                 seen.push(record.offset);
                 ControlFlow::Continue(())
             };
-            read(&log.bytes, log.aborted, &mut wanted, deliver).unwrap();
+            read_visible(&log.bytes, log.aborted, &mut wanted, 1 << 20, deliver).unwrap();
             assert_eq!((seen, wanted.start), (log.visible, range.end), "{seed}");
         }
     }
@@ -146,7 +146,7 @@ mod tests {
     fn a_flipped_bit_in_the_records_is_an_error() {
         let mut log = Log::random(&mut fastrand::Rng::with_seed(1));
         *log.bytes.last_mut().unwrap() ^= 1;
-        let outcome = read(&log.bytes, Vec::new(), &mut (0..i64::MAX), |_| {
+        let outcome = read_visible(&log.bytes, Vec::new(), &mut (0..i64::MAX), 1 << 20, |_| {
             ControlFlow::Continue(())
         });
         assert_eq!(outcome, Err(BatchError::Crc));

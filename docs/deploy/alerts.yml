@@ -1,0 +1,48 @@
+# Prometheus rules. They expect a scrape job named ringmill.
+groups:
+  - name: ringmill
+    rules:
+      - alert: RingmillNodeDown
+        expr: up{job="ringmill"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.instance }} does not answer" }
+      - alert: RingmillPartitionsLeaderless
+        expr: max by (job) (ringmill_partitions_leaderless) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "{{ $value }} partitions have no leader; start their nodes" }
+      - alert: RingmillPartitionsOffline
+        expr: sum by (instance) (ringmill_partitions_offline) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.instance }} has damaged replicas or a disk error; see its log" }
+      - alert: RingmillWritesRefused
+        expr: sum by (job) (ringmill_partitions_under_min_isr) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "{{ $value }} partitions refuse acks=all for want of replicas" }
+      - alert: RingmillUnderReplicated
+        expr: sum by (job) (ringmill_partitions_under_replicated) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: "{{ $value }} partitions have a replica out of sync" }
+      - alert: RingmillDiskFilling
+        expr: ringmill_disk_free_bytes / ringmill_disk_total_bytes < 0.15
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.instance }} has {{ $value | humanizePercentage }} of its disk free" }
+      - alert: RingmillShardStalled
+        expr: increase(ringmill_stalls_total[10m]) > 0
+        labels: { severity: warning }
+        annotations: { summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} made no progress for half a second" }
+      - alert: RingmillShardSaturated
+        expr: rate(ringmill_cpu_seconds_total[5m]) > 0.9
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} has no CPU to spare, unless shard.spin.us is set" }
+      - alert: RingmillLagGrowing
+        expr: max by (group, topic) (ringmill_group_lag > 10000 and deriv(ringmill_group_lag[15m]) > 0)
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "Group {{ $labels.group }} falls behind on {{ $labels.topic }}" }

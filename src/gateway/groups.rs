@@ -1,0 +1,240 @@
+//! Groups from outside: their members, and their committed offsets.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use super::{Error, Gateway, Kind, Partition, Result, only};
+use crate::wire::embedded::{self, PROTOCOL_TYPE};
+use crate::wire::messages::*;
+use crate::wire::{ErrorCode, Request};
+
+#[derive(Serialize)]
+pub(crate) struct Group {
+    group: String,
+    coordinator: i32,
+    /// `classic` or `consumer`.
+    protocol: &'static str,
+    state: String,
+    assignor: String,
+    members: Vec<Member>,
+}
+
+#[derive(Serialize)]
+struct Member {
+    member_id: String,
+    instance_id: Option<String>,
+    client_id: String,
+    host: String,
+    /// By topic.
+    partitions: BTreeMap<String, Vec<i32>>,
+}
+
+impl Gateway {
+    /// Also returns the coordinator.
+    async fn call_coordinator<R: Request>(
+        &self,
+        group: &str,
+        version: i16,
+        request: &R,
+    ) -> Result<(i32, R::Response)> {
+        if !(1..=i16::MAX as usize).contains(&group.len()) {
+            return Err(Error::invalid("a group's name has 1 to 32767 bytes"));
+        }
+        let find = FindCoordinatorRequest {
+            key: group.to_owned(),
+            ..Default::default()
+        };
+        let found = self.call(self.own_node(), 3, &find).await?;
+        Error::check(found.error_code, found.error_message, || {
+            "find the group's coordinator".into()
+        })?;
+        Ok((
+            found.node_id,
+            self.call(found.node_id, version, request).await?,
+        ))
+    }
+
+    /// Each with its coordinator, by name.
+    pub(crate) async fn groups(&self) -> Result<Vec<(i32, ListedGroup)>> {
+        let list = async |node: i32| {
+            let reply = self.call(node, 5, &ListGroupsRequest::default()).await?;
+            Error::check(reply.error_code, None, || {
+                format!("list the groups of node {node}")
+            })?;
+            Ok(reply.groups.into_iter().map(move |group| (node, group)))
+        };
+        let lists = self.patiently(async || {
+            let nodes = Vec::from_iter(self.shard.view().image.brokers.keys().copied());
+            let listed = nodes.into_iter().filter(|node| self.shard.is_listed(*node));
+            join_all(listed.map(list))
+                .await
+                .into_iter()
+                .collect::<Result<Vec<_>>>()
+        });
+        let mut groups = Vec::from_iter(lists.await?.into_iter().flatten());
+        groups.sort_by(|(_, a), (_, b)| a.group_id.cmp(&b.group_id));
+        Ok(groups)
+    }
+
+    pub(crate) async fn group(&self, name: &str) -> Result<Group> {
+        let described = self.patiently(async || match self.consumer_group(name).await {
+            Err(Error {
+                kind: Kind::Missing,
+                ..
+            }) => self.classic_group(name).await,
+            other => other,
+        });
+        described.await.map_err(|error| match error.kind {
+            Kind::Missing => Error::new(Kind::Missing, "there is no such group"),
+            _ => error,
+        })
+    }
+
+    async fn consumer_group(&self, name: &str) -> Result<Group> {
+        let request = ConsumerGroupDescribeRequest {
+            group_ids: vec![name.to_owned()],
+            ..Default::default()
+        };
+        let (coordinator, reply) = self.call_coordinator(name, 1, &request).await?;
+        let found = only(reply.groups)?;
+        Error::check(found.error_code, found.error_message, || {
+            "describe the group".into()
+        })?;
+        let members = found.members.into_iter().map(|it| Member {
+            partitions: (it.assignment.topic_partitions.into_iter())
+                .map(|it| (it.topic_name, it.partitions))
+                .collect(),
+            member_id: it.member_id,
+            instance_id: it.instance_id,
+            client_id: it.client_id,
+            host: it.client_host,
+        });
+        Ok(Group {
+            members: members.collect(),
+            group: found.group_id,
+            protocol: "consumer",
+            state: found.group_state,
+            assignor: found.assignor_name,
+            coordinator,
+        })
+    }
+
+    async fn classic_group(&self, name: &str) -> Result<Group> {
+        let request = DescribeGroupsRequest {
+            groups: vec![name.to_owned()],
+            ..Default::default()
+        };
+        let (coordinator, reply) = self.call_coordinator(name, 6, &request).await?;
+        let found = only(reply.groups)?;
+        Error::check(found.error_code, found.error_message, || {
+            "describe the group".into()
+        })?;
+        let members = found.members.into_iter().map(|it| {
+            let assigned = (found.protocol_type == PROTOCOL_TYPE)
+                .then(|| embedded::assigned(&it.member_assignment));
+            Member {
+                partitions: (assigned.into_iter().flatten())
+                    .map(|it| (it.topic, it.partitions))
+                    .collect(),
+                member_id: it.member_id,
+                instance_id: it.group_instance_id,
+                client_id: it.client_id,
+                host: it.client_host,
+            }
+        });
+        Ok(Group {
+            members: members.collect(),
+            protocol: "classic",
+            group: found.group_id,
+            state: found.group_state,
+            assignor: found.protocol_data,
+            coordinator,
+        })
+    }
+
+    pub(crate) async fn committed(&self, group: &str) -> Result<BTreeMap<Partition, i64>> {
+        let request = OffsetFetchRequest {
+            group_id: group.to_owned(),
+            topics: None,
+            ..Default::default()
+        };
+        self.patiently(async || {
+            let (_, reply) = self.call_coordinator(group, 7, &request).await?;
+            Error::check(reply.error_code, None, || "read the group's offsets".into())?;
+            let mut offsets = BTreeMap::new();
+            for topic in reply.topics {
+                let known = topic
+                    .partitions
+                    .iter()
+                    .filter(|it| it.committed_offset >= 0);
+                offsets.extend(known.map(|it| {
+                    (
+                        (topic.name.clone(), it.partition_index),
+                        it.committed_offset,
+                    )
+                }));
+            }
+            Ok(offsets)
+        })
+        .await
+    }
+
+    pub(crate) async fn commit(
+        &self,
+        group: &str,
+        (topic, index): &Partition,
+        offset: i64,
+    ) -> Result<()> {
+        let end = self.bounds(topic, *index..index.saturating_add(1)).await?;
+        let end = only(end)?.high_watermark;
+        if !(0..=end).contains(&offset) {
+            return Err(Error::invalid(format!(
+                "offset {offset} is not between 0 and the high watermark, {end}"
+            )));
+        }
+        let partitions = vec![OffsetCommitRequestPartition {
+            partition_index: *index,
+            committed_offset: offset,
+            ..Default::default()
+        }];
+        let request = OffsetCommitRequest {
+            group_id: group.to_owned(),
+            topics: vec![OffsetCommitRequestTopic {
+                name: topic.clone(),
+                partitions,
+            }],
+            ..Default::default()
+        };
+        self.patiently(async || {
+            let (_, reply) = self.call_coordinator(group, 9, &request).await?;
+            match only(only(reply.topics)?.partitions)?.error_code {
+                ErrorCode::UNKNOWN_MEMBER_ID => Err(Error::new(
+                    Kind::Conflict,
+                    "the group has live members, and only they may commit",
+                )),
+                code => Error::check(code, None, || "commit the offset".into()),
+            }
+        })
+        .await
+    }
+
+    /// For each group that this node coordinates and each of its topics whose leaders all answer.
+    pub(crate) async fn lags(&self, offsets_max: usize) -> BTreeMap<(String, String), i64> {
+        let offsets = self.shard.committed_offsets(offsets_max).await;
+        let mut partitions =
+            Vec::from_iter(offsets.iter().map(|(_, partition, _)| partition.clone()));
+        partitions.sort();
+        partitions.dedup();
+        let (bounds, mut lags) = (self.known_bounds(&partitions).await, BTreeMap::new());
+        for (group, partition, committed) in offsets {
+            let lag = bounds.get(&partition).map(|it| it.lag(committed));
+            let sum = lags.entry((group, partition.0)).or_insert(Some(0));
+            *sum = sum.zip(lag).map(|(sum, lag)| sum + lag);
+        }
+        lags.into_iter()
+            .filter_map(|(key, sum)| Some((key, sum?)))
+            .collect()
+    }
+}

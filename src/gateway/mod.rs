@@ -1,0 +1,115 @@
+//! The operations behind the HTTP and text doors.
+//!
+//! Each is made of Kafka requests, answered by this node's handlers or by those of the node that
+//! leads the partition. So every door has the same rules and sees the same records.
+
+mod error;
+mod forward;
+mod groups;
+mod offsets;
+mod records;
+mod topics;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+pub(crate) use self::error::{Error, Kind};
+pub(crate) use self::forward::serve_forwarded;
+use self::forward::{Forwarded, Line};
+pub(crate) use self::offsets::{EARLIEST, LATEST, Partition};
+pub(crate) use self::records::{NewRecord, Place, Read};
+use crate::io::{now, sleep};
+use crate::shard::Shard;
+use crate::wire::{Output, Request, decode_response, encode_request};
+
+const CLIENT_ID: &str = "ringmill-gateway";
+/// A change of leader takes less than this many of `node.timeout.ms`.
+const PATIENCE_TIMEOUTS: u32 = 3;
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+/// One client's way in.
+pub(crate) struct Gateway {
+    pub(crate) shard: Rc<Shard>,
+    peer: IpAddr,
+    /// By node. One that is in use is not here.
+    lines: RefCell<BTreeMap<i32, Line>>,
+}
+
+impl Gateway {
+    pub(crate) fn new(shard: Rc<Shard>, peer: IpAddr) -> Self {
+        Self {
+            shard,
+            peer,
+            lines: RefCell::default(),
+        }
+    }
+
+    fn own_node(&self) -> i32 {
+        self.shard.settings().node_id
+    }
+
+    /// The versions are fixed, since the other node may run another release.
+    async fn call<R: Request>(&self, node: i32, version: i16, request: &R) -> Result<R::Response> {
+        let mut output = Output::default();
+        encode_request(&mut output, 0, version, CLIENT_ID, request);
+        let frame = Bytes::from(output.bytes).slice(size_of::<i32>()..);
+        let reply = self
+            .exchange(node, Forwarded::Kafka(self.peer.to_string()), frame)
+            .await?;
+        let body = reply.slice(size_of::<i32>().min(reply.len())..);
+        let decoded = decode_response::<R>(body, version, usize::MAX);
+        let unreadable = |cause| {
+            Error::new(
+                Kind::Unknown,
+                format!("node {node} gave an unreadable answer: {cause}"),
+            )
+        };
+        decoded.map(|(_, response)| response).map_err(unreadable)
+    }
+
+    /// The figures of a node's shards, as JSON.
+    pub(crate) async fn activity(&self, node: i32) -> Result<Bytes> {
+        if !self.shard.view().image.brokers.contains_key(&node) {
+            return Err(Error::new(
+                Kind::Missing,
+                format!("there is no node {node}"),
+            ));
+        }
+        self.exchange(node, Forwarded::Activity, Bytes::new()).await
+    }
+
+    /// Tries again after errors of these kinds, for as long as a failover may take.
+    async fn retrying<T>(
+        &self,
+        kinds: &[Kind],
+        mut attempt: impl AsyncFnMut() -> Result<T>,
+    ) -> Result<T> {
+        let timing = self.shard.timing();
+        let deadline = now() + timing.timeout * PATIENCE_TIMEOUTS;
+        loop {
+            match attempt().await {
+                Err(error) if kinds.contains(&error.kind) && now() < deadline => {
+                    sleep(timing.retry_pause()).await
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// For what does no harm if it is done twice.
+    async fn patiently<T>(&self, attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+        self.retrying(&[Kind::Unavailable, Kind::Unknown], attempt)
+            .await
+    }
+}
+
+/// The one item that a reply to a request for one has.
+fn only<T>(items: impl IntoIterator<Item = T>) -> Result<T> {
+    (items.into_iter().next())
+        .ok_or_else(|| Error::new(Kind::Unknown, "a node gave an empty answer"))
+}

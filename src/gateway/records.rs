@@ -1,0 +1,355 @@
+//! Writing and reading records.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::{Error, Gateway, Kind, Partition, Result, only};
+use crate::cluster::Topic;
+use crate::config::TopicConfig;
+use crate::io::{now, now_ms, timeout};
+use crate::wire::batch::{self, BatchBuilder, Compression, Record};
+use crate::wire::messages::*;
+use crate::wire::partitioner::partition_for_key;
+use crate::wire::{ErrorCode, Records};
+
+/// A batch is closed before the record that would take it past this.
+const BATCH_BYTES: usize = 512 << 10;
+/// About what one read delivers. A larger first record is delivered whole.
+const READ_BYTES: usize = 1 << 20;
+const PRODUCE_TIMEOUT_MS: i32 = 30_000;
+
+/// Whose turn it is among a topic's partitions, for records without a key. Topics seldom share one.
+static TURNS: [AtomicUsize; 4096] = [const { AtomicUsize::new(0) }; _];
+
+#[derive(Default)]
+pub(crate) struct NewRecord {
+    pub(crate) partition: Option<i32>,
+    pub(crate) key: Option<Vec<u8>>,
+    pub(crate) value: Option<Vec<u8>>,
+    pub(crate) headers: Vec<(String, Option<Vec<u8>>)>,
+}
+
+/// Where and when a record was stored.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Place {
+    pub(crate) partition: i32,
+    pub(crate) offset: i64,
+    pub(crate) timestamp: i64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Read {
+    pub(crate) offset: i64,
+    pub(crate) records_max: usize,
+    /// For the first record.
+    pub(crate) wait: Duration,
+    pub(crate) only_committed: bool,
+}
+
+/// Some of a request's records, by their places in it.
+struct Parcel {
+    partition: i32,
+    slots: Vec<usize>,
+    bytes: usize,
+    is_stored: bool,
+}
+
+impl NewRecord {
+    fn size(&self) -> usize {
+        let len = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len) + 16;
+        let headers = self
+            .headers
+            .iter()
+            .map(|(name, value)| name.len() + len(value));
+        len(&self.key) + len(&self.value) + headers.sum::<usize>()
+    }
+
+    fn partition_in(&self, topic: &Topic) -> i32 {
+        let (count, [.., high, low]) = (topic.partitions.len(), topic.id.0);
+        let turn = &TURNS[usize::from(u16::from_be_bytes([high, low])) % TURNS.len()];
+        self.partition.unwrap_or_else(|| match &self.key {
+            Some(key) => partition_for_key(key, count) as i32,
+            None => (turn.fetch_add(1, Relaxed) % count) as i32,
+        })
+    }
+}
+
+/// What the topic would refuse, found before any of a list is stored.
+fn check(records: &[NewRecord], config: &TopicConfig) -> Result<()> {
+    let bytes_max = config.max_message_bytes;
+    for (index, record) in records.iter().enumerate().filter(|_| records.len() > 1) {
+        if record.size() + batch::HEADER_BYTES > bytes_max {
+            return Err(Error::new(
+                Kind::TooLarge,
+                format!("records[{index}] exceeds max.message.bytes, {bytes_max}"),
+            ));
+        }
+        if config.cleanup_policy.compact && record.key.is_none() {
+            return Err(Error::invalid(format!(
+                "records[{index}] needs a key, since the topic is compacted"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn pack(records: &[NewRecord], topic: &Topic, bytes_max: usize) -> Vec<Parcel> {
+    let (mut parcels, mut open) = (Vec::<Parcel>::new(), BTreeMap::new());
+    for (slot, record) in records.iter().enumerate() {
+        let partition = record.partition_in(topic);
+        let fits = |at: &&usize| parcels[**at].bytes + record.size() <= bytes_max;
+        let at = open
+            .get(&partition)
+            .filter(fits)
+            .copied()
+            .unwrap_or_else(|| {
+                parcels.push(Parcel {
+                    partition,
+                    slots: Vec::new(),
+                    bytes: 0,
+                    is_stored: false,
+                });
+                parcels.len() - 1
+            });
+        open.insert(partition, at);
+        parcels[at].slots.push(slot);
+        parcels[at].bytes += record.size();
+    }
+    parcels
+}
+
+impl Parcel {
+    fn to_data(&self, records: &[NewRecord], timestamp: i64) -> PartitionProduceData {
+        let mut batch = BatchBuilder::new(Compression::None);
+        for record in self.slots.iter().map(|slot| &records[*slot]) {
+            let headers =
+                (record.headers.iter()).map(|(name, value)| (name.as_bytes(), value.as_deref()));
+            batch.push(
+                timestamp,
+                record.key.as_deref(),
+                record.value.as_deref(),
+                &Vec::from_iter(headers),
+            );
+        }
+        PartitionProduceData {
+            index: self.partition,
+            records: Some(batch.finish()),
+        }
+    }
+}
+
+impl Gateway {
+    /// Returns once all are committed. Nothing is sent twice that may have been stored, and an error
+    /// says how many were.
+    pub(crate) async fn produce(&self, name: &str, records: &[NewRecord]) -> Result<Vec<Place>> {
+        let topic = self.topic(name, true).await?;
+        let config = (self.shard.view().named(name))
+            .map_or_else(|_| TopicConfig::default(), |it| it.config.clone());
+        check(records, &config)?;
+        let mut parcels = pack(
+            records,
+            &topic,
+            BATCH_BYTES.min(config.max_message_bytes / 2),
+        );
+        let mut places = vec![Place::default(); records.len()];
+        let send_rest = async || loop {
+            // One batch of each partition at a time, so that none overtakes one that is refused.
+            let (mut by_leader, mut seen) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+            for parcel in parcels
+                .iter_mut()
+                .filter(|it| !it.is_stored && seen.insert(it.partition))
+            {
+                by_leader
+                    .entry(self.leader(name, parcel.partition)?)
+                    .or_default()
+                    .push(parcel);
+            }
+            if by_leader.is_empty() {
+                return Ok(());
+            }
+            for (node, parcels) in by_leader {
+                self.send(node, name, parcels, records, &mut places).await?;
+            }
+        };
+        let Err(mut error) = self.retrying(&[Kind::Unavailable], send_rest).await else {
+            return Ok(places);
+        };
+        let stored: usize = parcels
+            .iter()
+            .filter(|it| it.is_stored)
+            .map(|it| it.slots.len())
+            .sum();
+        if records.len() > 1 {
+            error.detail += &format!("; {stored} of {} records are stored", records.len());
+        }
+        if error.kind == Kind::Unknown {
+            error.detail += "; what was being written may be stored too";
+        }
+        Err(error)
+    }
+
+    async fn send(
+        &self,
+        node: i32,
+        name: &str,
+        parcels: Vec<&mut Parcel>,
+        records: &[NewRecord],
+        places: &mut [Place],
+    ) -> Result<()> {
+        let timestamp = now_ms();
+        let request = ProduceRequest {
+            acks: -1,
+            timeout_ms: PRODUCE_TIMEOUT_MS,
+            topic_data: vec![TopicProduceData {
+                name: name.to_owned(),
+                partition_data: parcels
+                    .iter()
+                    .map(|it| it.to_data(records, timestamp))
+                    .collect(),
+                ..Default::default()
+            }],
+            ..Default::default()
+        };
+        let replies = only(self.call(node, 11, &request).await?.responses)?.partition_responses;
+        only(replies.get(parcels.len() - 1))?;
+        let mut errors = Vec::new();
+        for (parcel, reply) in parcels.into_iter().zip(replies) {
+            let partition = parcel.partition;
+            let what = || format!("write to partition {partition} of {name}");
+            errors.extend(Error::check(reply.error_code, reply.error_message, what).err());
+            parcel.is_stored = reply.error_code == ErrorCode::NONE;
+            let timestamp = Some(reply.log_append_time_ms)
+                .filter(|it| *it >= 0)
+                .unwrap_or(timestamp);
+            for (offset, slot) in (reply.base_offset..).zip(&parcel.slots) {
+                places[*slot] = Place {
+                    partition,
+                    offset,
+                    timestamp,
+                };
+            }
+        }
+        // One that forbids a retry comes first.
+        let worst = errors
+            .into_iter()
+            .min_by_key(|it| (it.kind != Kind::Unknown, it.kind == Kind::Unavailable));
+        worst.map_or(Ok(()), Err)
+    }
+
+    /// Returns the offset to go on from, and the high watermark.
+    pub(crate) async fn consume(
+        &self,
+        partition: &Partition,
+        read: Read,
+        mut deliver: impl FnMut(&Record<'_>),
+    ) -> Result<(i64, i64)> {
+        let (deadline, mut wanted) = (now() + read.wait, read.offset..i64::MAX);
+        let (mut count, mut bytes, mut fetched_bytes) = (0, 0, 0);
+        let budget = &self.shard.memory.gateway;
+        let mut memory = budget.take(0).await;
+        loop {
+            let wait = || deadline.saturating_duration_since(now()) * u32::from(count == 0);
+            let fetch = async || {
+                self.fetch(
+                    partition,
+                    Read {
+                        offset: wanted.start,
+                        wait: wait(),
+                        ..read
+                    },
+                )
+                .await
+            };
+            let data = self.patiently(fetch).await?;
+            if budget.is_overdrawn() {
+                if count > 0 {
+                    return Ok((wanted.start, data.high_watermark));
+                }
+                drop(data);
+                let room = timeout(
+                    self.shard.settings().connection_stall_max,
+                    budget.until_not_overdrawn(),
+                );
+                let busy = || {
+                    Error::new(
+                        Kind::Unavailable,
+                        "unread replies use up the memory for them",
+                    )
+                };
+                room.await.ok_or_else(busy)?;
+                continue;
+            }
+            let (Records::Inline(batches), before) = (&data.records, wanted.start) else {
+                unreachable!("decoded records are inline");
+            };
+            let take = |record: &Record<'_>| {
+                if count == read.records_max || bytes >= READ_BYTES {
+                    return ControlFlow::Break(());
+                }
+                count += 1;
+                bytes += record.size();
+                deliver(record);
+                ControlFlow::Continue(())
+            };
+            let aborted = data.aborted_transactions.unwrap_or_default();
+            let decompressed_bytes_max = self.shard.node.limits.decompressed_bytes;
+            batch::read_visible(batches, aborted, &mut wanted, decompressed_bytes_max, take)
+                .map_err(|cause| {
+                    Error::new(
+                        Kind::Unknown,
+                        format!("a stored batch is unreadable: {cause}"),
+                    )
+                })?;
+            memory.resize(bytes);
+            fetched_bytes += batches.len();
+            let is_full = count == read.records_max
+                || bytes >= READ_BYTES
+                || fetched_bytes >= 16 * READ_BYTES;
+            let end = if read.only_committed {
+                data.last_stable_offset
+            } else {
+                data.high_watermark
+            };
+            let is_drained = wanted.start == before || wanted.start >= end;
+            if is_full || (is_drained && (count > 0 || deadline <= now())) {
+                return Ok((wanted.start, data.high_watermark));
+            }
+        }
+    }
+
+    async fn fetch(&self, (topic, index): &Partition, read: Read) -> Result<PartitionData> {
+        // Small records need no whole megabyte, and a first batch comes whole anyway.
+        let bytes_max = (read.records_max << 12).min(READ_BYTES) as i32;
+        let request = FetchRequest {
+            max_wait_ms: read.wait.as_micros().div_ceil(1000) as i32,
+            min_bytes: 1,
+            isolation_level: read.only_committed.into(),
+            topics: vec![FetchTopic {
+                topic: topic.clone(),
+                partitions: vec![FetchPartition {
+                    partition: *index,
+                    fetch_offset: read.offset,
+                    partition_max_bytes: bytes_max,
+                    ..Default::default()
+                }],
+                ..Default::default()
+            }],
+            ..Default::default()
+        };
+        let response = self.call(self.leader(topic, *index)?, 12, &request).await?;
+        let data = only(only(response.responses)?.partitions)?;
+        if data.error_code == ErrorCode::OFFSET_OUT_OF_RANGE {
+            let bounds = self.bounds(topic, *index..*index + 1).await?[0];
+            let (offset, start, end) = (read.offset, bounds.start, bounds.high_watermark);
+            return Err(Error::invalid(format!(
+                "offset {offset} is outside the log, which runs from {start} to {end}"
+            )));
+        }
+        Error::check(data.error_code, None, || {
+            format!("read partition {index} of {topic}")
+        })?;
+        Ok(data)
+    }
+}

@@ -1,0 +1,134 @@
+//! Creating, finding and describing topics.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Error, Gateway, Kind, Result, only};
+use crate::cluster::{Topic, check_topic_name};
+use crate::wire::ErrorCode;
+use crate::wire::messages::*;
+
+const TOPIC_RESOURCE: i8 = 2;
+
+fn check_name(name: &str) -> Result<()> {
+    check_topic_name(name).map_err(|refusal| Error::invalid(refusal.message))
+}
+
+impl Gateway {
+    /// With `None`, of every topic.
+    pub(crate) async fn metadata(
+        &self,
+        topic: Option<&str>,
+        may_create: bool,
+    ) -> Result<MetadataResponse> {
+        let named = |name: &str| {
+            vec![MetadataRequestTopic {
+                name: Some(name.to_owned()),
+                ..Default::default()
+            }]
+        };
+        let request = MetadataRequest {
+            topics: topic.map(named),
+            allow_auto_topic_creation: may_create,
+            ..Default::default()
+        };
+        self.call(self.own_node(), 12, &request).await
+    }
+
+    /// `may_create` is heeded where `auto.create.topics.enable` is set.
+    pub(crate) async fn topic(&self, name: &str, may_create: bool) -> Result<Arc<Topic>> {
+        check_name(name)?;
+        let find = || Some(self.shard.view().named(name).ok()?.topic.clone());
+        if may_create && find().is_none() {
+            let code = only(self.metadata(Some(name), true).await?.topics)?.error_code;
+            if code != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION {
+                Error::check(code, None, || format!("create topic {name}"))?;
+            }
+        }
+        find().ok_or_else(|| Error::new(Kind::Missing, format!("there is no topic {name}")))
+    }
+
+    /// False if it exists already.
+    pub(crate) async fn create_topic(
+        &self,
+        name: &str,
+        (partitions, replicas): (Option<i32>, Option<i16>),
+        configs: BTreeMap<String, String>,
+    ) -> Result<bool> {
+        check_name(name)?;
+        if configs
+            .iter()
+            .any(|(name, value)| name.len().max(value.len()) > i16::MAX as usize)
+        {
+            return Err(Error::invalid("a setting is longer than 32767 bytes"));
+        }
+        let config = |(name, value)| CreatableTopicConfig {
+            name,
+            value: Some(value),
+        };
+        let topics = vec![CreatableTopic {
+            name: name.to_owned(),
+            num_partitions: partitions.unwrap_or(-1),
+            replication_factor: replicas.unwrap_or(-1),
+            configs: configs.into_iter().map(config).collect(),
+            ..Default::default()
+        }];
+        let request = CreateTopicsRequest {
+            topics,
+            ..Default::default()
+        };
+        let result = only(self.call(self.own_node(), 7, &request).await?.topics)?;
+        if result.error_code == ErrorCode::TOPIC_ALREADY_EXISTS {
+            return Ok(false);
+        }
+        Error::check(result.error_code, result.error_message, || {
+            format!("create topic {name}")
+        })?;
+        Ok(true)
+    }
+
+    pub(crate) async fn topic_settings(
+        &self,
+        name: &str,
+    ) -> Result<Vec<DescribeConfigsResourceResult>> {
+        let resources = vec![DescribeConfigsResource {
+            resource_type: TOPIC_RESOURCE,
+            resource_name: name.to_owned(),
+            configuration_keys: None,
+        }];
+        let request = DescribeConfigsRequest {
+            resources,
+            ..Default::default()
+        };
+        let result = only(self.call(self.own_node(), 4, &request).await?.results)?;
+        Error::check(result.error_code, result.error_message, || {
+            format!("describe topic {name}")
+        })?;
+        Ok(result.configs)
+    }
+
+    /// As it is now, so that a retry follows a new one.
+    pub(super) fn leader(&self, topic: &str, partition: i32) -> Result<i32> {
+        let view = self.shard.view();
+        let missing = |what| Error::new(Kind::Missing, format!("there is no {what}"));
+        let found = &view
+            .named(topic)
+            .map_err(|_| missing(format!("topic {topic}")))?
+            .topic;
+        let count = found.partitions.len();
+        let leadership = (found.partition(partition)).ok_or_else(|| {
+            missing(format!(
+                "partition {partition}: topic {topic} has 0 to {}",
+                count - 1
+            ))
+        })?;
+        Some(leadership.leader)
+            .filter(|node| self.shard.is_listed(*node))
+            .ok_or_else(|| {
+                Error::new(
+                    Kind::Unavailable,
+                    format!("partition {partition} of {topic} has no leader"),
+                )
+            })
+    }
+}

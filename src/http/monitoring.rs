@@ -1,0 +1,87 @@
+//! Health probes, metrics, and the state of the nodes.
+
+use hyper::StatusCode;
+use serde_json::json;
+
+use super::reply::{Outcome, Reply};
+use super::request::Call;
+use crate::cluster::Broker;
+use crate::config::HostPort;
+use crate::io::system::resident_bytes;
+use crate::metrics::{self, NodeFigures};
+use crate::partition::NO_LEADER;
+use crate::shard::{Phase, Shard};
+
+/// Groups beyond this many committed offsets on a node have no lag in its metrics.
+const LAG_OFFSETS_MAX: usize = 100_000;
+
+pub(super) fn check_serving(shard: &Shard) -> Outcome<()> {
+    let detail = match shard.node.phase() {
+        Phase::Serving if shard.is_listed(shard.settings().node_id) => return Ok(()),
+        Phase::Serving => "the broker is cut off from its cluster",
+        Phase::Starting => "the broker is joining its cluster or recovering its logs",
+        Phase::Stopping => "the broker is stopping",
+    };
+    Err(Reply::error(StatusCode::SERVICE_UNAVAILABLE, detail))
+}
+
+pub(super) async fn live(_: &Call<'_>) -> Outcome {
+    Ok(Reply::json(json!({ "status": "live" })))
+}
+
+pub(super) async fn ready(call: &Call<'_>) -> Outcome {
+    check_serving(&call.gateway.shard)?;
+    Ok(Reply::json(json!({ "status": "ready" })))
+}
+
+pub(super) async fn metrics(call: &Call<'_>) -> Outcome {
+    let shard = &call.gateway.shard;
+    let lags = call.gateway.lags(LAG_OFFSETS_MAX).await;
+    let (image, space) = (shard.view().image.clone(), shard.disk_space().await.ok());
+    let node = NodeFigures {
+        resident_bytes: resident_bytes(),
+        memory_budget_bytes: shard.node.limits.memory_bytes as u64,
+        disk_bytes: space.map(|it| (it.total_bytes, it.usable_bytes)),
+        nodes: image.brokers.len() as u64,
+        nodes_active: image.brokers.values().filter(|it| it.is_active()).count() as u64,
+        partitions_leaderless: image
+            .leaderships()
+            .filter(|(_, it)| it.leader == NO_LEADER)
+            .count() as u64,
+        lags,
+    };
+    Ok(Reply::of(
+        metrics::CONTENT_TYPE,
+        metrics::render(&shard.sample_all().await, node),
+    ))
+}
+
+pub(super) async fn nodes(call: &Call<'_>) -> Outcome {
+    let shard = &call.gateway.shard;
+    let image = shard.view().image.clone();
+    let show = |it: &Broker| {
+        let leaderships = || image.leaderships().map(|(_, leadership)| leadership);
+        json!({
+            "node": it.id,
+            "state": format!("{:?}", it.state).to_lowercase(),
+            "address": HostPort { host: it.host().to_owned(), port: it.address.port }.to_string(),
+            "rack": it.rack,
+            "shards": it.shards,
+            "replicas": leaderships().filter(|of| of.replicas.contains(&it.id)).count(),
+            "leaders": leaderships().filter(|of| of.leader == it.id).count(),
+        })
+    };
+    Ok(Reply::json(json!({
+        "cluster_id": shard.cluster_id(),
+        "version": env!("CARGO_PKG_VERSION"),
+        "this_node": shard.settings().node_id,
+        "controller": shard.controller_for_clients(),
+        "nodes": Vec::from_iter(image.brokers.values().map(show)),
+    })))
+}
+
+pub(super) async fn activity(call: &Call<'_>) -> Outcome {
+    let node =
+        (call.names[0].parse()).map_err(|_| Reply::invalid("a node is named by its number"))?;
+    Ok(Reply::encoded_json(call.gateway.activity(node).await?))
+}

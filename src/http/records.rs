@@ -1,0 +1,148 @@
+//! Producing and consuming.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::record::{RECORDS_MAX, Sent, Shown, Unparsed};
+use super::reply::{Outcome, Reply};
+use super::request::Call;
+use crate::gateway::{EARLIEST, LATEST, Partition, Place, Read};
+
+const DEFAULT_LIMIT: i64 = 10;
+const WAIT_MS_MAX: i64 = 30_000;
+
+#[derive(Serialize)]
+struct Produced<'a> {
+    topic: &'a str,
+    partition: i32,
+    offset: i64,
+    record: Shown,
+}
+
+#[derive(Serialize)]
+struct Consumed<'a> {
+    topic: &'a str,
+    partition: i32,
+    group: Option<&'a str>,
+    start_offset: i64,
+    next_offset: i64,
+    high_watermark: i64,
+    messages: Vec<Shown>,
+}
+
+pub(super) async fn produce(call: &Call<'_>) -> Outcome {
+    let (topic, mut sent) = (&call.names[0], call.json::<Sent>()?);
+    let Some(Unparsed(list)) = sent.records.take() else {
+        let record = [sent.into_record().map_err(Reply::invalid)?];
+        let Place {
+            partition,
+            offset,
+            timestamp,
+        } = call.gateway.produce(topic, &record).await?[0];
+        let [it] = &record;
+        let headers = it
+            .headers
+            .iter()
+            .map(|(key, value)| (key.as_bytes(), value.as_deref()));
+        let record = Shown::new(
+            (offset, timestamp),
+            it.key.as_deref(),
+            it.value.as_deref(),
+            headers,
+        );
+        return Ok(Reply::json(Produced {
+            topic,
+            partition,
+            offset,
+            record,
+        }));
+    };
+    if !sent.is_only_a_list() || list.is_empty() {
+        return Err(Reply::invalid(format!(
+            "records must stand alone, and list 1 to {RECORDS_MAX}"
+        )));
+    }
+    let convert = |(index, json): (usize, &RawValue)| {
+        let sent = serde_json::from_str(json.get()).map_err(|error| error.to_string());
+        (sent.and_then(Sent::into_record))
+            .map_err(|fault| Reply::invalid(format!("records[{index}]: {fault}")))
+    };
+    let records = list
+        .into_iter()
+        .enumerate()
+        .map(convert)
+        .collect::<Outcome<Vec<_>>>()?;
+    let places = call.gateway.produce(topic, &records).await?;
+    let place = |it: &Place| json!({ "partition": it.partition, "offset": it.offset, "ts_ms": it.timestamp });
+    Ok(Reply::json(
+        json!({ "topic": topic, "records": Vec::from_iter(places.iter().map(place)) }),
+    ))
+}
+
+async fn start_offset(call: &Call<'_>, partition: &Partition) -> Outcome<i64> {
+    let gateway = call.gateway;
+    let timestamp = match (call.text("offset"), call.number("ts_ms", 0..=i64::MAX)?) {
+        (Some(_), Some(_)) => return Err(Reply::invalid("give offset or ts_ms, not both")),
+        (Some("latest"), _) => LATEST,
+        (Some("earliest"), _) | (None, None) => EARLIEST,
+        (Some(_), _) => return Ok(call.number("offset", 0..=i64::MAX)?.unwrap_or(0)),
+        (None, Some(timestamp)) => timestamp,
+    };
+    let found = gateway.offset_at(partition, timestamp).await?;
+    match call.text("group") {
+        // What was committed may have been deleted since.
+        Some(group) if timestamp == EARLIEST && call.text("offset").is_none() => {
+            Ok((gateway.committed(group).await?.get(partition)).map_or(found, |it| found.max(*it)))
+        }
+        _ => Ok(found),
+    }
+}
+
+pub(super) async fn consume(call: &Call<'_>) -> Outcome {
+    let index = call.number("partition", 0..=i32::MAX.into())?;
+    let records_max = call
+        .number("limit", 1..=RECORDS_MAX as i64)?
+        .unwrap_or(DEFAULT_LIMIT) as usize;
+    let wait = Duration::from_millis(call.number("wait_ms", 0..=WAIT_MS_MAX)?.unwrap_or(0) as u64);
+    let only_committed = match call.text("isolation") {
+        None | Some("read_committed") => true,
+        Some("read_uncommitted") => false,
+        Some(_) => {
+            return Err(Reply::invalid(
+                "isolation must be read_committed or read_uncommitted",
+            ));
+        }
+    };
+    let partition = call.partition(index.map(|it| it as i32)).await?;
+    let offset = start_offset(call, &partition).await?;
+    let (read, mut messages) = (
+        Read {
+            offset,
+            records_max,
+            wait,
+            only_committed,
+        },
+        Vec::new(),
+    );
+    let consumed = call.gateway.consume(&partition, read, |it| {
+        messages.push(Shown::new(
+            (it.offset, it.timestamp),
+            it.key,
+            it.value,
+            it.headers(),
+        ));
+    });
+    let (next_offset, high_watermark) = consumed.await?;
+    Ok(Reply::json(Consumed {
+        topic: &partition.0,
+        partition: partition.1,
+        group: call.text("group"),
+        start_offset: offset,
+        next_offset,
+        high_watermark,
+        messages,
+    }))
+}

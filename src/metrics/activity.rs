@@ -1,0 +1,40 @@
+//! A node's figures as JSON, from which the console draws each core.
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::stages::Histogram;
+use super::{Counter, Gauge, Sample};
+use crate::io::now_ms;
+
+#[derive(Serialize)]
+pub(crate) struct Replica {
+    pub(crate) topic: String,
+    pub(crate) partition: i32,
+    pub(crate) leads: bool,
+    pub(crate) end_offset: i64,
+}
+
+/// Both are in shard order.
+pub(crate) fn activity(samples: &[Sample], replicas: Vec<Vec<Replica>>) -> Vec<u8> {
+    let named = |names: &[(&str, &str)], values: &[u64]| {
+        Map::from_iter(
+            names
+                .iter()
+                .zip(values)
+                .map(|((name, _), value)| (name.to_string(), (*value).into())),
+        )
+    };
+    let shards = samples.iter().zip(replicas).map(|(sample, replicas)| {
+        let produce = sample.requests.iter().find(|(api, _)| *api == "Produce");
+        json!({
+            "cpu_seconds": sample.cpu_time.as_secs_f64(),
+            "counters": named(Counter::ALL, &sample.counters),
+            "gauges": named(Gauge::ALL, &sample.gauges),
+            "produce_latency": produce.map_or(Histogram::EMPTY, |(_, it)| *it).counts,
+            "replicas": replicas,
+        })
+    });
+    let activity = json!({ "ts_ms": now_ms(), "shards": shards.collect::<Value>() });
+    activity.to_string().into_bytes()
+}
