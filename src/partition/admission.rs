@@ -90,7 +90,13 @@ impl Partition {
         if marker.coordinator_epoch < producers.coordinator_epoch(id) {
             return Err(ErrorCode::TRANSACTION_COORDINATOR_FENCED);
         }
-        self.with_gate(|gate| gate.close(id, dispatch.map(|it| it.stamp)))
+        // For a stranger it ends nothing, and would only make an entry beyond the limit on producers.
+        let is_known = producers.knows(id) || self.ledger.transactions().open_since(id).is_some();
+        let is_wanted = is_known || (dispatch.is_some() && producers.has_room());
+        self.with_gate(|gate| {
+            let is_wanted = is_wanted || gate.admits_any_epoch_of(id);
+            gate.close(id, dispatch.map(|it| it.stamp)) && is_wanted
+        })
     }
 
     /// Returns once the marker is committed.

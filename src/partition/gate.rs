@@ -40,14 +40,21 @@ impl Gate {
         (self.admitted.get(&producer_id)).is_some_and(|(admitted, _)| *admitted == epoch)
     }
 
+    pub(super) fn admits_any_epoch_of(&self, producer_id: i64) -> bool {
+        self.admitted.contains_key(&producer_id)
+    }
+
+    fn has_ended_since(&self, producer_id: i64, stamp: Stamp) -> bool {
+        (self.ends.iter()).any(|ends| ends.get(&producer_id) > Some(&stamp))
+    }
+
     /// To be noted before the coordinator is asked.
     pub(super) fn round(&self) -> u64 {
         self.round
     }
 
     pub(super) fn admit(&mut self, producer_id: i64, epoch: i16, stamp: Stamp, asked_in: u64) {
-        let ended = self.ends.iter().filter_map(|ends| ends.get(&producer_id));
-        if ended.max() <= Some(&stamp) && self.round <= asked_in + 1 {
+        if !self.has_ended_since(producer_id, stamp) && self.round <= asked_in + 1 {
             let word = self.admitted.entry(producer_id).or_insert((epoch, stamp));
             if word.1 <= stamp {
                 *word = (epoch, stamp);
@@ -59,15 +66,16 @@ impl Gate {
     /// An operator's marker has no stamp.
     pub(super) fn close(&mut self, producer_id: i64, stamp: Option<Stamp>) -> bool {
         if let Some(stamp) = stamp {
-            if (self.admitted.get(&producer_id)).is_some_and(|(_, word)| *word >= stamp) {
+            if (self.admitted.get(&producer_id)).is_some_and(|(_, word)| *word >= stamp)
+                || self.has_ended_since(producer_id, stamp)
+            {
                 return false;
             }
             if self.ends[0].len() == ENDS_PER_ROUND {
                 self.ends = [BTreeMap::new(), std::mem::take(&mut self.ends[0])];
                 self.round += 1;
             }
-            let last = self.ends[0].entry(producer_id).or_insert(stamp);
-            *last = stamp.max(*last);
+            self.ends[0].insert(producer_id, stamp);
         }
         self.admitted.remove(&producer_id);
         true
@@ -91,6 +99,8 @@ mod tests {
             assert!(gate.admits(-1, 0) && !gate.admits(-1, 1));
             assert!(!gate.close(-1, Some(Stamp(1, 5))) && gate.admits(-1, 0));
             assert!(gate.close(-1, Some(Stamp(2, 0))) && !gate.admits(-1, 0));
+            // That marker may have failed to be appended. Only its own repeat may follow.
+            assert!(!gate.close(-1, Some(Stamp(1, 5))) && gate.close(-1, Some(Stamp(2, 0))));
         }
     }
 }

@@ -158,6 +158,14 @@ impl Producers {
         }
     }
 
+    pub(super) fn knows(&self, producer_id: i64) -> bool {
+        self.by_id.contains_key(&producer_id)
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        !self.quota.is_used_up_by(self.by_id.len())
+    }
+
     pub(super) fn coordinator_epoch(&self, producer_id: i64) -> i32 {
         (self.by_id.get(&producer_id)).map_or(-1, |it| it.coordinator_epoch)
     }
@@ -237,15 +245,14 @@ impl Producers {
         now_ms: i64,
         is_open: impl Fn(i64) -> bool,
     ) -> bool {
-        let has_room = |producers: &Self| !producers.quota.is_used_up_by(producers.by_id.len());
-        if has_room(self) || self.by_id.contains_key(&producer_id) {
+        if self.has_room() || self.knows(producer_id) {
             return true;
         }
         if (now_ms - self.last_sweep_ms).abs() >= SWEEP_INTERVAL_MS {
             self.last_sweep_ms = now_ms;
             self.expire(now_ms - RETRY_WINDOW_MS, is_open);
         }
-        if !has_room(self)
+        if !self.has_room()
             && (now_ms - self.quota.last_warning_ms.get()).abs() >= WARNING_INTERVAL_MS
         {
             self.quota.last_warning_ms.set(now_ms);
@@ -254,7 +261,7 @@ impl Producers {
                 "refusing new idempotent producers on this shard; raise --memory"
             );
         }
-        has_room(self)
+        self.has_room()
     }
 
     /// A producer whose transaction `is_open` stays, for an operator to find.

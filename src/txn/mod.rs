@@ -195,7 +195,7 @@ impl Coordinator {
 
 impl Machine for Coordinator {
     fn replay(&mut self, batch: &Unpacked<'_>, _: &[u8]) -> Result<(), Unreadable> {
-        for record in batch.records() {
+        for record in batch.records().filter(|_| !batch.header.is_control()) {
             let (id, transaction) = state::read(&record?)?;
             self.take(&id);
             if let Some(transaction) = transaction {

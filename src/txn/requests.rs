@@ -99,8 +99,11 @@ impl Coordinator {
         let new = (asked.partitions.iter())
             .filter(|(name, index)| !known.partitions.contains(name, *index));
         let new = Partitions::from_iter(new);
-        if !new.is_empty() {
-            if asked.only_checks {
+        // A topic that it has may have been made anew, and its marker must go to the new one.
+        let is_outdated =
+            known.phase == Phase::Open && known.metadata_version < asked.metadata_version;
+        if !new.is_empty() || is_outdated {
+            if asked.only_checks && !new.is_empty() {
                 return Err(Declined::Refused(ErrorCode::TRANSACTION_ABORTABLE));
             }
             self.check_room(id, new.weight(), self.budget.capacity())?;

@@ -33,6 +33,19 @@ fn an_open_transaction_survives_a_kill_and_goes_on() {
     producer.end(client, false).unwrap();
     let mut before_the_reply = producer.clone();
     producer.write(client, &topic, 0, "before").unwrap();
+    // A marker there would be no record that the coordinator can load.
+    let state_log = Topic {
+        name: "__transaction_state".into(),
+        ..Topic::missing()
+    };
+    assert_eq!(
+        producer.add_at(client, 3, &state_log, 0),
+        Err(Code::InvalidTopicException)
+    );
+    let mut stranger = producer.clone();
+    stranger.producer_id.0 += 1000;
+    assert_eq!(stranger.write_marker(client, &topic, false, 0), Ok(()));
+    assert_eq!(client.end_offset(&topic, 0), 3);
     producer.send_offset(client, &group, &topic, 9).unwrap();
     broker.kill();
 

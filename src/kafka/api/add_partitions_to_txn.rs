@@ -1,6 +1,7 @@
 //! AddPartitionsToTxn v0-5. v2 adds PRODUCER_FENCED; v4 names many transactions, and may only check.
 
 use super::transaction_calls::{enlist, fenced_as};
+use crate::cluster::TRANSACTIONS_TOPIC;
 use crate::kafka::dispatch::Context;
 use crate::partition::ProducerEpoch;
 use crate::txn::Partitions;
@@ -37,15 +38,16 @@ async fn add(
     version: i16,
 ) -> AddPartitionsToTxnResult {
     let view = context.shard.view();
-    let exists = |name: &str, index| {
-        view.named(name)
-            .is_ok_and(|it| it.topic.has_partition(index))
+    let check = |name: &str, index| match view.named(name) {
+        Ok(_) if name == TRANSACTIONS_TOPIC => Err(ErrorCode::INVALID_TOPIC_EXCEPTION),
+        Ok(it) if it.topic.has_partition(index) => Ok(()),
+        _ => Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
     };
     let named = || {
         (asked.topics.iter())
             .flat_map(|it| it.partitions.iter().map(|index| (&it.name[..], *index)))
     };
-    let code = if named().all(|(name, index)| exists(name, index)) {
+    let code = if named().all(|(name, index)| check(name, index).is_ok()) {
         let producer = ProducerEpoch {
             id: asked.producer_id,
             epoch: asked.producer_epoch,
@@ -66,10 +68,7 @@ async fn add(
         results_by_partition: (topic.partitions.iter())
             .map(|&partition_index| AddPartitionsToTxnPartitionResult {
                 partition_index,
-                partition_error_code: match exists(&topic.name, partition_index) {
-                    true => code,
-                    false => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-                },
+                partition_error_code: check(&topic.name, partition_index).err().unwrap_or(code),
             })
             .collect(),
         name: topic.name,

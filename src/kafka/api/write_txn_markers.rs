@@ -1,6 +1,8 @@
 //! WriteTxnMarkers v1, with which an operator aborts a stuck transaction (KIP-664). Coordinators
 //! send their markers by the cluster port, so unlike Kafka this commits nothing.
 
+use std::collections::BTreeSet;
+
 use crate::kafka::dispatch::Context;
 use crate::wire::ErrorCode;
 use crate::wire::batch::Marker;
@@ -14,7 +16,9 @@ async fn write(context: &Context<'_>, asked: WritableTxnMarker) -> WritableTxnMa
         coordinator_epoch: asked.coordinator_epoch,
     };
     let view = context.shard.view();
-    let target = |name: &str, index| match view.named(name)? {
+    let mut seen = BTreeSet::new();
+    let mut target = |name: &str, index| match view.named(name)? {
+        topic if !seen.insert((topic.topic.id, index)) => Err(ErrorCode::INVALID_REQUEST),
         _ if asked.transaction_result || marker.producer_id < 0 || marker.producer_epoch < 0 => {
             Err(ErrorCode::INVALID_REQUEST)
         }
@@ -23,12 +27,11 @@ async fn write(context: &Context<'_>, asked: WritableTxnMarker) -> WritableTxnMa
         }
         topic => Ok((topic.route(index)?, None)),
     };
-    let targets = (asked.topics.iter()).flat_map(|it| {
-        it.partition_indexes
-            .iter()
-            .map(|index| target(&it.name, *index))
-    });
-    let mut outcomes = (context.shard.write_markers(marker, targets.collect()).await).into_iter();
+    let mut targets = Vec::new();
+    for topic in &asked.topics {
+        targets.extend((topic.partition_indexes.iter()).map(|index| target(&topic.name, *index)));
+    }
+    let mut outcomes = (context.shard.write_markers(marker, targets).await).into_iter();
     let answer = |topic: WritableTxnMarkerTopic| WritableTxnMarkerTopicResult {
         name: topic.name,
         partitions: (topic.partition_indexes.into_iter().zip(&mut outcomes))
