@@ -55,18 +55,8 @@ pub(super) fn codec(text: &str) -> Result<Compression, String> {
 
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
     let expected = "expected a duration such as 500ms, 30s, 15m, 2h or 7d";
-    let text = text.trim().to_ascii_lowercase();
-    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-    let unit_ms = match &text[number.len()..] {
-        "ms" => 1,
-        "s" => 1000,
-        "m" | "min" => 60_000,
-        "h" => 3_600_000,
-        "d" => DAY_MS,
-        _ => return Err(expected.into()),
-    };
-    let count: f64 = number.trim_end().parse().map_err(|_| expected)?;
-    match (count * unit_ms as f64).round() as u64 {
+    let us = crate::config::parse_time_us(text).ok_or(expected)?;
+    match u64::try_from(us / 1000).unwrap_or(u64::MAX) {
         0 => Err("expected at least 1ms".into()),
         ms if ms > DURATION_DAYS_MAX * DAY_MS => Err(format!("the limit is {DURATION_DAYS_MAX}d")),
         ms => Ok(Duration::from_millis(ms)),

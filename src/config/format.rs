@@ -3,7 +3,6 @@
 //! Words match in any letter case, and spaces around a value do not count, except in a path.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use super::{CleanupPolicy, Kind};
 
@@ -76,38 +75,6 @@ impl<T: TryFrom<i64> + ToString> Format<T> for Integer {
     }
 }
 
-/// Declares a format of whole units of time between two bounds.
-macro_rules! time_formats {
-    ($($name:ident: $unit:expr;)*) => {$(
-        pub(super) struct $name(pub i64, pub i64);
-
-        impl Format<Duration> for $name {
-            fn kind(&self) -> Kind {
-                Integer(self.0, self.1).narrowest_kind()
-            }
-
-            fn accepts(&self) -> String {
-                Format::<u64>::accepts(&Integer(self.0, self.1))
-            }
-
-            fn read(&self, text: &str) -> Option<Duration> {
-                let count: u64 = Integer(self.0, self.1).read(text)?;
-                Some(Duration::from_micros(count * $unit))
-            }
-
-            fn show(&self, value: &Duration) -> Option<String> {
-                Some((value.as_micros() / $unit).to_string())
-            }
-        }
-    )*};
-}
-
-time_formats! {
-    Micros: 1;
-    Millis: 1_000;
-    Minutes: 60_000_000;
-}
-
 pub(super) struct Ratio;
 
 impl Format<f64> for Ratio {
@@ -156,7 +123,8 @@ impl<T, F: Format<T>> Format<Option<T>> for Or<F> {
     }
 
     fn objection(&self, text: &str) -> Option<&'static str> {
-        self.1.objection(text)
+        let is_word = text.trim().eq_ignore_ascii_case(self.0);
+        self.1.objection(text).filter(|_| !is_word)
     }
 }
 

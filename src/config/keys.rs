@@ -9,12 +9,13 @@ use tracing::Level;
 use super::HostPort;
 use super::address::Address;
 use super::format::{
-    Boolean, Choice, Cleanup, CpuList, Directory, Format, Integer, Label, Micros, Millis, Minutes,
-    Never, Or, Ratio, Replicas,
+    Boolean, Choice, Cleanup, CpuList, Directory, Format, Integer, Label, Never, Or, Ratio,
+    Replicas,
 };
 use super::lists::{Hosts, ReplicaList, Seeds, Throttled};
 use super::size::{GIB, KIB, MIB, Size};
 use super::table::{Key, settings};
+use super::time::{micros, millis, minutes, seconds};
 use crate::wire::batch::Compression;
 
 const INT_MAX: i64 = i32::MAX as i64;
@@ -97,14 +98,14 @@ settings! {
         seeds: Vec<HostPort> = "seeds", Seeds, "";
         /// How long a node may be silent before its partitions move on without it. Heartbeats and
         /// the quorum's elections are timed as fractions of it.
-        node_timeout: Duration = "node.timeout.ms", Millis(200, 600_000), "2000";
+        node_timeout: Duration = "node.timeout.ms", millis(200, 600_000), "2000";
         /// How long a follower that answers may lag before it leaves the in-sync replicas.
-        replica_lag_max: Duration = "replica.lag.time.max.ms", Millis(200, INT_MAX), "30000";
+        replica_lag_max: Duration = "replica.lag.time.max.ms", millis(200, INT_MAX), "30000";
         /// Whether the controller gives partitions back to their preferred leaders.
         leader_rebalance: bool = "auto.leader.rebalance.enable", Boolean, "true";
         /// How often it does so.
         leader_rebalance_seconds: u64 =
-            "leader.imbalance.check.interval.seconds", Integer(1, INT_MAX), "300";
+            "leader.imbalance.check.interval.seconds", seconds(1, INT_MAX), "300";
         /// The node's rack. Replicas are spread over racks, and consumers may read within theirs.
         rack: Option<String> = "rack" | "broker.rack", Or("none", Label), "none";
         /// The least severe messages written to standard error.
@@ -121,13 +122,13 @@ settings! {
         delete_topic_enable: bool = "delete.topic.enable", Boolean, "true";
         /// How often segments are checked against retention.
         retention_check_interval: Duration =
-            "log.retention.check.interval.ms", Millis(1, YEAR_MS), "300000";
+            "log.retention.check.interval.ms", millis(1, YEAR_MS), "300000";
         /// How often a checkpoint is written. Recovery reads only what lies past the last one.
         checkpoint_interval: Duration =
-            "log.flush.offset.checkpoint.interval.ms", Millis(1, INT_MAX), "60000";
+            "log.flush.offset.checkpoint.interval.ms", millis(1, INT_MAX), "60000";
         /// How long a partition remembers an idempotent producer that sends nothing.
         producer_id_expiration: Duration =
-            "producer.id.expiration.ms", Millis(1, INT_MAX), "86400000";
+            "producer.id.expiration.ms", millis(1, INT_MAX), "86400000";
         /// The largest request. A shard's share of `memory` may lower it.
         request_bytes_max: usize = "socket.request.max.bytes", Size(KIB, GIB), "100MiB";
         /// The most record bytes in one fetch reply. A larger first batch is still sent whole.
@@ -135,12 +136,12 @@ settings! {
         /// The most client connections open at once.
         connections_max: usize = "max.connections", Integer(1, INT_MAX), "10000";
         /// How long a connection may be idle before it is closed.
-        connection_idle_max: Duration = "connections.max.idle.ms", Millis(1, YEAR_MS), "600000";
+        connection_idle_max: Duration = "connections.max.idle.ms", millis(1, YEAR_MS), "600000";
         /// How long the rest of a request may take to arrive, or a reply may lie unread, before
         /// the connection is closed. It also limits an idle HTTP connection.
-        connection_stall_max: Duration = "connections.max.stall.ms", Millis(1, YEAR_MS), "30000";
+        connection_stall_max: Duration = "connections.max.stall.ms", millis(1, YEAR_MS), "30000";
         /// How long an idle shard keeps looking for work before it sleeps.
-        shard_spin: Duration = "shard.spin.us", Micros(0, 100_000), "0";
+        shard_spin: Duration = "shard.spin.us", micros(0, 100_000), "0";
         /// The send buffer of each Kafka connection. With `auto`, the kernel sizes it.
         socket_send_bytes: Option<usize> =
             "socket.send.buffer.bytes", Or("auto", Size(4 * KIB, GIB)), "auto";
@@ -157,7 +158,7 @@ settings! {
         /// The most writes to segments that a shard has in flight.
         segment_write_depth: usize = "segment.write.depth", Integer(1, 256), "256";
         /// The least time from the start of one write to the journal to the start of the next.
-        journal_linger: Duration = "journal.linger.us", Micros(0, 100_000), "0";
+        journal_linger: Duration = "journal.linger.us", micros(0, 100_000), "0";
         /// The size of each shard's journal. With `auto`, half the shard's memory, at most 256MiB.
         journal_bytes: Option<usize> = "journal.bytes", Or("auto", Size(8 * MIB, 4 * GIB)), "auto";
         /// A partition with this much waiting is written straight to its segment, not to the
@@ -169,23 +170,23 @@ settings! {
         /// vectored write.
         splice_bytes_min: usize = "fetch.splice.min.bytes", Size(4 * KIB, INT_MAX), "64KiB";
         /// How long a fetch session must be idle before it may be evicted to make room for another.
-        fetch_session_idle_min: Duration = "fetch.session.eviction.ms", Millis(0, YEAR_MS), "120000";
+        fetch_session_idle_min: Duration = "fetch.session.eviction.ms", millis(0, YEAR_MS), "120000";
         /// How long the cleaner rests when no partition needs compacting.
-        cleaner_backoff: Duration = "log.cleaner.backoff.ms", Millis(1, YEAR_MS), "15000";
+        cleaner_backoff: Duration = "log.cleaner.backoff.ms", millis(1, YEAR_MS), "15000";
         /// How long compaction rests after each 32KiB of work while clients are active.
-        cleaner_rest: Duration = "log.cleaner.rest.us", Micros(0, 1_000_000), "500";
+        cleaner_rest: Duration = "log.cleaner.rest.us", micros(0, 1_000_000), "500";
         /// The most that compaction reads and writes in a second, over all shards.
         cleaner_bytes_per_second: Option<u64> =
             "log.cleaner.io.max.bytes.per.second", Or("unlimited", Size(KIB, i64::MAX)), "unlimited";
         /// How long an empty classic group waits for more members before its first rebalance.
         group_initial_rebalance_delay: Duration =
-            "group.initial.rebalance.delay.ms", Millis(0, INT_MAX), "50";
+            "group.initial.rebalance.delay.ms", millis(0, INT_MAX), "50";
         /// The shortest session timeout that a member of a classic group may ask for.
         group_session_timeout_min: Duration =
-            "group.min.session.timeout.ms", Millis(1, INT_MAX), "6000";
+            "group.min.session.timeout.ms", millis(1, INT_MAX), "6000";
         /// The longest session timeout that a member of a classic group may ask for.
         group_session_timeout_max: Duration =
-            "group.max.session.timeout.ms", Millis(1, INT_MAX), "1800000";
+            "group.max.session.timeout.ms", millis(1, INT_MAX), "1800000";
         /// The most members of a classic group.
         group_size_max: usize = "group.max.size", Integer(1, INT_MAX), "10000";
         /// The largest subscription or assignment of one member of a group.
@@ -193,20 +194,20 @@ settings! {
             "group.member.metadata.max.bytes", Size(KIB, INT_MAX), "1MiB";
         /// How long a member of a consumer group (KIP-848) may be silent before it is removed.
         consumer_session_timeout: Duration =
-            "group.consumer.session.timeout.ms", Millis(1, INT_MAX), "45000";
+            "group.consumer.session.timeout.ms", millis(1, INT_MAX), "45000";
         /// How often the members of a consumer group (KIP-848) are told to send a heartbeat.
         consumer_heartbeat_interval: Duration =
-            "group.consumer.heartbeat.interval.ms", Millis(1, INT_MAX), "5000";
+            "group.consumer.heartbeat.interval.ms", millis(1, INT_MAX), "5000";
         /// The most members of a consumer group (KIP-848).
         consumer_group_size_max: usize = "group.consumer.max.size", Integer(1, INT_MAX), "10000";
         /// The longest text that may be committed with an offset.
         offset_metadata_bytes_max: usize = "offset.metadata.max.bytes", Size(0, 32767), "4096";
         /// How long committed offsets are kept once their group is empty, or no longer reads
         /// their topic.
-        offsets_retention: Duration = "offsets.retention.minutes", Minutes(1, INT_MAX), "10080";
+        offsets_retention: Duration = "offsets.retention.minutes", minutes(1, INT_MAX), "10080";
         /// How often expired offsets are looked for.
         offsets_retention_check_interval: Duration =
-            "offsets.retention.check.interval.ms", Millis(1, YEAR_MS), "600000";
+            "offsets.retention.check.interval.ms", millis(1, YEAR_MS), "600000";
         /// The partitions that `__consumer_offsets` is created with. With `auto`, 50 or twice the
         /// cluster's shards, whichever is more.
         offsets_topic_partitions: Option<i32> =
@@ -215,14 +216,14 @@ settings! {
         offsets_topic_segment_bytes: u64 =
             "offsets.topic.segment.bytes", Size(KIB, INT_MAX), "100MiB";
         /// The longest timeout that a producer may ask for its transactions.
-        transaction_timeout_max_ms: i32 = "transaction.max.timeout.ms", Integer(1, INT_MAX), "900000";
+        transaction_timeout_max_ms: i32 = "transaction.max.timeout.ms", millis(1, INT_MAX), "900000";
         /// How long a transactional id is remembered after its last transaction.
         transactional_id_expiration: Duration =
-            "transactional.id.expiration.ms", Millis(1, INT_MAX), "604800000";
+            "transactional.id.expiration.ms", millis(1, INT_MAX), "604800000";
         /// How often expired transactional ids are looked for.
         transactional_id_check_interval: Duration =
             "transaction.remove.expired.transaction.cleanup.interval.ms",
-            Millis(1, INT_MAX), "3600000";
+            millis(1, INT_MAX), "3600000";
         /// The partitions that `__transaction_state` is created with. With `auto`, 50 or twice the
         /// cluster's shards, whichever is more.
         transactions_topic_partitions: Option<i32> =
@@ -252,37 +253,37 @@ settings! {
             Integer(1, i64::MAX), "9223372036854775807";
         /// The longest that a record may be unsynced. Below its default, it makes the topic `synced`.
         flush_ms: i64 =
-            "flush.ms" | "log.flush.interval.ms", Integer(0, i64::MAX), "9223372036854775807";
+            "flush.ms" | "log.flush.interval.ms", millis(0, i64::MAX), "9223372036854775807";
         /// What happens to old records: `delete` applies retention, and `compact` keeps the last
         /// record of each key.
         cleanup_policy: CleanupPolicy = "cleanup.policy" | "log.cleanup.policy", Cleanup, "delete";
         /// A segment is deleted once its newest record is this old. With -1, never.
         retention_ms: Option<i64> =
-            "retention.ms" | "log.retention.ms", Or("-1", Integer(0, i64::MAX)), "604800000";
+            "retention.ms" | "log.retention.ms", Or("-1", millis(0, i64::MAX)), "604800000";
         /// A partition's oldest segments are deleted as long as this much remains. With -1, never.
         retention_bytes: Option<u64> =
             "retention.bytes" | "log.retention.bytes", Or("-1", Size(0, i64::MAX)), "-1";
         /// How long compaction keeps a tombstone, the record that deletes a key.
         delete_retention_ms: i64 =
             "delete.retention.ms" | "log.cleaner.delete.retention.ms",
-            Integer(0, i64::MAX), "86400000";
+            millis(0, i64::MAX), "86400000";
         /// A record is not compacted until it is this old.
         min_compaction_lag_ms: i64 =
-            "min.compaction.lag.ms" | "log.cleaner.min.compaction.lag.ms", Integer(0, i64::MAX), "0";
+            "min.compaction.lag.ms" | "log.cleaner.min.compaction.lag.ms", millis(0, i64::MAX), "0";
         /// A partition is compacted once it has an uncompacted record this old.
         max_compaction_lag_ms: i64 =
             "max.compaction.lag.ms" | "log.cleaner.max.compaction.lag.ms",
-            Integer(1, i64::MAX), "9223372036854775807";
+            millis(1, i64::MAX), "9223372036854775807";
         /// A partition is compacted once this share of its closed segments is uncompacted.
         min_cleanable_dirty_ratio: f64 =
             "min.cleanable.dirty.ratio" | "log.cleaner.min.cleanable.ratio", Ratio, "0.5";
         /// A new segment starts before the current one would exceed this size.
         segment_bytes: u64 = "segment.bytes" | "log.segment.bytes", Size(KIB, INT_MAX), "1GiB";
         /// A new segment starts once the current one is this old.
-        segment_ms: i64 = "segment.ms" | "log.roll.ms", Integer(1, i64::MAX), "604800000";
+        segment_ms: i64 = "segment.ms" | "log.roll.ms", millis(1, i64::MAX), "604800000";
         /// Each partition takes a random time of up to this off `segment.ms`.
         segment_jitter_ms: i64 =
-            "segment.jitter.ms" | "log.roll.jitter.ms", Integer(0, i64::MAX), "0";
+            "segment.jitter.ms" | "log.roll.jitter.ms", millis(0, i64::MAX), "0";
         /// A limit on a segment's index. No index reaches the lowest limit.
         segment_index_bytes: u64 =
             "segment.index.bytes" | "log.index.size.max.bytes", Size(MIB, INT_MAX), "10MiB";
@@ -291,7 +292,7 @@ settings! {
         /// How long a segment that retention or DeleteRecords removed stays in `trash/`. A restart
         /// ends the wait.
         file_delete_delay: Duration =
-            "file.delete.delay.ms" | "log.segment.delete.delay.ms", Millis(0, YEAR_MS), "0";
+            "file.delete.delay.ms" | "log.segment.delete.delay.ms", millis(0, YEAR_MS), "0";
         /// Whether old segments move to remote storage. They never do.
         remote_storage: bool =
             "remote.storage.enable" | "remote.log.storage.system.enable", Never, "false";
@@ -304,11 +305,11 @@ settings! {
         /// How far a producer's timestamp may lie behind the broker's clock.
         timestamp_before_max_ms: i64 =
             "message.timestamp.before.max.ms" | "log.message.timestamp.before.max.ms",
-            Integer(0, i64::MAX), "9223372036854775807";
+            millis(0, i64::MAX), "9223372036854775807";
         /// How far a producer's timestamp may lie ahead of the broker's clock.
         timestamp_after_max_ms: i64 =
             "message.timestamp.after.max.ms" | "log.message.timestamp.after.max.ms",
-            Integer(0, i64::MAX), "3600000";
+            millis(0, i64::MAX), "3600000";
         /// The codec batches are stored in. With `producer`, each is stored as it was sent.
         compression: Option<Compression> = "compression.type", CODECS, "producer";
         /// The fewest in-sync replicas that accept a write with `acks=all`. With `auto`, a

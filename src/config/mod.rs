@@ -19,6 +19,7 @@ mod size;
 mod table;
 #[cfg(test)]
 mod tests;
+mod time;
 
 use std::collections::BTreeMap;
 
@@ -31,6 +32,7 @@ pub use layers::{Alteration, Edit, Layers};
 pub use lists::Throttled;
 pub use load::{Loaded, Sources, load};
 pub use size::parse_size;
+pub(crate) use time::parse_time_us;
 
 /// What one level sets: a topic for itself, or a broker or the cluster for all topics.
 pub type Overrides = BTreeMap<String, String>;

@@ -4,7 +4,7 @@ use super::error::{QUOTED_CHARS_MAX, quoted};
 use super::format::{Format, Integer};
 use super::keys::{BROKER_KEYS, TOPIC_KEYS};
 use super::table::Key;
-use super::{ConfigError, Settings, TopicConfig};
+use super::{ConfigError, Settings, TopicConfig, parse_time_us};
 
 /// Kafka's names for a time in a larger unit: the name, its key, and milliseconds to the unit.
 pub(super) const COARSE_NAMES: [(&str, &str, i64); 3] = [
@@ -84,7 +84,7 @@ impl Name {
     }
 
     fn scaled(self, text: &str) -> Result<String, String> {
-        if self.scale == 1 {
+        if self.scale == 1 || parse_time_us(text).is_some() {
             return Ok(text.to_owned());
         }
         let count: i64 = Integer(-1, i32::MAX.into()).parse(text)?;

@@ -14,16 +14,20 @@ pub fn parse_size(text: &str) -> Option<u64> {
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let unit = unit_bytes(&text[number.len()..].to_ascii_lowercase())?;
     let number = number.trim_end();
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     // "1.024" may be a thousand and twenty-four.
-    if unit == 1 && !fraction.is_empty() {
+    if unit == 1 && number.trim_end_matches('.').contains('.') {
         return None;
     }
+    scale_decimal(number, unit)?.try_into().ok()
+}
+
+/// Multiplies a number such as `1.5` without rounding, except that a last fraction is dropped.
+pub(super) fn scale_decimal(number: &str, factor: u128) -> Option<u128> {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = [whole, fraction].concat().parse().ok()?;
     let scale = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
-    let plain = fraction.bytes().all(|byte| byte.is_ascii_digit());
-    let bytes = digits.checked_mul(unit)? / scale;
-    bytes.try_into().ok().filter(|_| plain)
+    let is_plain = fraction.bytes().all(|byte| byte.is_ascii_digit());
+    is_plain.then_some(digits.checked_mul(factor)? / scale)
 }
 
 fn unit_bytes(unit: &str) -> Option<u128> {

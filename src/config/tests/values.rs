@@ -40,6 +40,29 @@ fn sizes_take_units() {
 }
 
 #[test]
+fn times_take_units() {
+    const WEEK_MS: i64 = 604_800_000;
+    for (assignment, ms) in [
+        ("retention.ms=604800000", Some(WEEK_MS)),
+        ("retention.ms=7d", Some(WEEK_MS)),
+        ("retention.ms= 7 Days ", Some(WEEK_MS)),
+        ("log.retention.ms=1W", Some(WEEK_MS)),
+        ("log.retention.hours=168", Some(WEEK_MS)),
+        ("log.retention.hours=7d", Some(WEEK_MS)),
+        ("log.retention.minutes=90s", Some(90_000)),
+        ("retention.ms=1.5h", Some(5_400_000)),
+        ("retention.ms=2m", Some(120_000)),
+        ("retention.ms=-1", None),
+    ] {
+        let settings = load_set(&[assignment]).unwrap();
+        assert_eq!(settings.topic_defaults.retention_ms, ms, "{assignment}");
+    }
+    let settings = load_set(&["shard.spin.us=1ms", "offsets.retention.minutes=2h"]).unwrap();
+    assert_eq!(settings.shard_spin.as_micros(), 1000);
+    assert_eq!(settings.offsets_retention.as_secs(), 7200);
+}
+
+#[test]
 fn addresses_print_as_they_were_written() {
     for (text, host, port) in [
         ("127.0.0.1:0", "127.0.0.1", 0),
@@ -86,6 +109,11 @@ fn a_bad_value_is_refused_with_its_key_and_the_cause() {
         ("log.cleanup.policy=delete,compress", "delete and compact"),
         ("log.cleaner.min.cleanable.ratio=NaN", "from 0 to 1"),
         ("log.retention.hours=1.5", "whole number"),
+        ("retention.ms=7y", "such as 500ms"),
+        ("retention.ms=1.5", "such as 500ms"),
+        ("retention.ms=-7d", "such as 500ms"),
+        ("node.timeout.ms=1h", "from 200 to 600000"),
+        ("offsets.retention.minutes=90s", "not a whole number"),
         ("log.roll.hours=0", "at least 1"),
     ] {
         let (key, value) = assignment.split_once('=').unwrap();
@@ -110,7 +138,7 @@ proptest! {
 
     #[test]
     fn what_is_accepted_is_shown_in_a_form_that_reads_back(
-        text in r"\PC{0,12}|-?[0-9]{1,20}|[0-9]{0,4}\.?[0-9]{0,40} ?[kMGt]i?B?|[\[\]0-9a:,.-]{0,9}"
+        text in r"\PC{0,12}|-?[0-9]{1,20}|[0-9]{0,4}\.?[0-9]{0,40} ?([kMGt]i?B?|[mu]?s|[hdw])|[\[\]0-9a:,.-]{0,9}"
     ) {
         assert_shown_values_read_back::<Settings>(BROKER_KEYS, &text);
         assert_shown_values_read_back::<TopicConfig>(TOPIC_KEYS, &text);
