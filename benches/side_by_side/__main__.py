@@ -23,6 +23,7 @@ from side_by_side import (
     machine,
     options,
     versus,
+    watched,
     workloads,
 )
 from side_by_side.bench import Bench, note
@@ -33,6 +34,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     **{name: partial(versus.compare, workload) for name, workload in WORKLOADS.items()},
     "cross-check": cross_check.against_java,
     "load-file": load_file.against_kcat,
+    "watched": watched.against_unwatched,
     "ready": footprint.ready,
     "recovery": footprint.recovery,
     "idle": footprint.idle,
