@@ -5,11 +5,12 @@
 //!
 //! Imports point one way: `server` → `http` and `text` → `gateway` → `kafka` →
 //! `shard` → `group` and `txn` →
-//! `coordinator` → `cluster` and `partition` → `log` → `wire` and `io`.
+//! `coordinator` → `cluster` and `partition` → `auth` → `log` → `wire` and `io` → `tls`.
 
 // The futures of a request nest deeply.
 #![recursion_limit = "256"]
 
+mod auth;
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
@@ -33,6 +34,7 @@ mod shard;
 #[cfg(test)]
 mod simulation;
 mod text;
+mod tls;
 mod txn;
 #[doc(hidden)]
 pub mod wire;

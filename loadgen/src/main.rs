@@ -64,11 +64,14 @@ struct Run {
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
+    security: ringmill::client::SecurityFlags,
+    #[command(flatten)]
     load: Chosen,
 }
 
 impl Run {
     fn run(&self, interrupt: &Interrupt) -> Result<()> {
+        client::secure_with(&self.security)?;
         if let Some(dir) = &self.out {
             std::fs::create_dir_all(dir).map_err(Error::writing(dir))?;
         }

@@ -44,7 +44,9 @@ impl Failure {
         };
         // An address that a node advertises comes with words that say so.
         let hint = match &self {
-            Self::Client(client::Error::Unreachable { address, .. }) if !address.contains(' ') => {
+            Self::Client(client::Error::Unreachable { address, cause })
+                if !address.contains(' ') && !cause.ends_with('?') =>
+            {
                 ". Is a broker running there? Name one with --bootstrap"
             }
             _ => "",

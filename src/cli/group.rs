@@ -90,7 +90,7 @@ struct Seek {
 
 impl Groups {
     pub(super) fn run(self) -> Outcome {
-        let (client, format) = (&mut self.target.client(), self.format);
+        let (client, format) = (&mut self.target.client()?, self.format);
         match self.command {
             Command::List => list(client)?.print(format),
             Command::Describe { group } => describe(client, &group)?.print(format),

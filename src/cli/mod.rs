@@ -3,6 +3,7 @@
 //! Results go to standard output. Messages go to standard error, which may be closed. [`failure`]
 //! has the exit statuses.
 
+mod acl;
 mod cluster;
 mod consume;
 mod doctor;
@@ -17,6 +18,7 @@ mod serve;
 mod target;
 mod topic;
 mod txn;
+mod user;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -63,6 +65,10 @@ enum Command {
     Cluster(cluster::Cluster),
     /// Inspect and abort transactions
     Txn(txn::Transactions),
+    /// Create and delete the users who can log in
+    User(user::Users),
+    /// Say what each user may do
+    Acl(acl::Acls),
     /// Read and check a data directory, without a broker
     Log(log::Logs),
     /// Check whether this machine suits the broker
@@ -82,6 +88,8 @@ pub fn main() -> ExitCode {
         Command::Consume(consume) => consume.run(),
         Command::Group(groups) => groups.run(),
         Command::Txn(transactions) => transactions.run(),
+        Command::User(users) => users.run(),
+        Command::Acl(acls) => acls.run(),
         Command::Log(logs) => logs.run(),
         Command::Doctor(doctor) => doctor.run(),
         Command::Completions { shell } => completions(shell),

@@ -15,6 +15,7 @@ Examples:
   ringmill serve --data-dir /var/lib/ringmill --cpus 0-3 --memory 4GiB
   ringmill serve --listen 0.0.0.0:9092 --advertise broker-1.example.com:9092
   ringmill serve --node-id 1 --listen a:9092 --cluster-listen a:9093 --seeds a:9093,b:9093,c:9093
+  ringmill serve --tls-cert tls.crt --tls-key tls.key --auth sasl --admin-user admin --admin-password-file secret
   ringmill serve --config ringmill.toml --set num.partitions=6 --set log.level=debug";
 
 #[derive(clap::Args)]
@@ -62,6 +63,24 @@ pub(super) struct Serve {
     /// This broker's rack; replicas are spread over racks
     #[arg(long, value_name = "NAME")]
     rack: Option<String>,
+    /// Speak TLS on every port, with this certificate chain in PEM form
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<String>,
+    /// The certificate's private key
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<String>,
+    /// Take only clients with a certificate from one of these CAs
+    #[arg(long, value_name = "FILE")]
+    tls_client_ca: Option<String>,
+    /// Have every client log in, and enforce ACLs [default: none]
+    #[arg(long, value_name = "none|sasl")]
+    auth: Option<String>,
+    /// A user who may do everything
+    #[arg(long, value_name = "NAME")]
+    admin_user: Option<String>,
+    /// A file with that user's password
+    #[arg(long, value_name = "FILE")]
+    admin_password_file: Option<String>,
 }
 
 impl Serve {
@@ -99,6 +118,12 @@ impl Serve {
             ("--cluster-listen", self.cluster_listen),
             ("--seeds", self.seeds),
             ("--rack", self.rack),
+            ("--tls-cert", self.tls_cert),
+            ("--tls-key", self.tls_key),
+            ("--tls-client-ca", self.tls_client_ca),
+            ("--auth", self.auth),
+            ("--admin-user", self.admin_user),
+            ("--admin-password-file", self.admin_password_file),
         ];
         Sources {
             profile: self.profile,

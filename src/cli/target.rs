@@ -1,12 +1,13 @@
 //! The flags that every client command has, and the client that they describe.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::failure::STATUS_INTERRUPTED;
 use super::parse;
-use crate::client::{Client, Dialer, Options};
+use crate::client::{Client, Dialer, Options, SecurityFlags};
 use crate::config::HostPort;
 use crate::io::system::StopSignals;
 
@@ -32,36 +33,39 @@ pub(super) struct Target {
     #[arg(long, global = true, value_name = "DURATION", value_parser = parse::duration)]
     #[arg(default_value = "30s")]
     timeout: Duration,
+    #[command(flatten)]
+    security: SecurityFlags,
 }
 
 impl Target {
-    pub(super) fn client(&self) -> Client {
+    pub(super) fn client(&self) -> io::Result<Client> {
         self.client_until(Arc::default())
     }
 
     /// For a command with something to finish: SIGINT or SIGTERM only asks it to stop. A second
     /// signal ends it. Call this before any other thread exists.
-    pub(super) fn stoppable_client(&self) -> Client {
+    pub(super) fn stoppable_client(&self) -> io::Result<Client> {
         let (signals, stop) = (StopSignals::block(), Arc::<AtomicBool>::default());
-        let client = self.client_until(stop.clone());
+        let client = self.client_until(stop.clone())?;
         std::thread::spawn(move || {
             while !signals.wait(Duration::from_secs(3600)) {}
             stop.store(true, Ordering::Relaxed);
             signals.wait(STOP_WAIT_MAX);
             std::process::exit(STATUS_INTERRUPTED.into());
         });
-        client
+        Ok(client)
     }
 
-    fn client_until(&self, stop: Arc<AtomicBool>) -> Client {
-        Client::new(Options {
+    fn client_until(&self, stop: Arc<AtomicBool>) -> io::Result<Client> {
+        Ok(Client::new(Options {
             bootstrap: self.bootstrap.clone(),
             dialer: Dialer {
                 client_id: CLIENT_ID,
                 wait: self.timeout.min(DIAL_WAIT_MAX),
+                security: self.security.load()?,
             },
             timeout: self.timeout,
             stop,
-        })
+        }))
     }
 }

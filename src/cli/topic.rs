@@ -141,7 +141,7 @@ struct Trim {
 
 impl Topics {
     pub(super) fn run(self) -> Outcome {
-        let (client, format) = (&mut self.target.client(), self.format);
+        let (client, format) = (&mut self.target.client()?, self.format);
         match self.command {
             Command::Create(it) => for_each(&it.names, |name| it.create(client, name, format)),
             Command::List { internal } => list(client, internal)?.print(format),

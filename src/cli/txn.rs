@@ -90,7 +90,7 @@ struct Abort {
 
 impl Transactions {
     pub(super) fn run(self) -> Outcome {
-        let (client, format) = (&mut self.target.client(), self.format);
+        let (client, format) = (&mut self.target.client()?, self.format);
         match self.command {
             Command::List { open } => list(client, open)?.print(format),
             Command::Describe { id } => describe(client, &id)?.print(format),

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Error, Result};
+use super::{Error, Result, Security, Stream};
+use crate::tls::Session;
 use crate::wire::messages::{ApiVersion, ApiVersionsRequest};
 use crate::wire::{self, Output, Request};
 
@@ -21,7 +22,7 @@ pub fn reply_len(prefix: [u8; FRAME_PREFIX_BYTES]) -> Result<usize> {
     match u32::from_be_bytes(prefix) as usize {
         len @ ..=REPLY_BYTES_MAX => Ok(len),
         len => Err(Error::BadReply(format!(
-            "it claims {len} bytes; is this a plaintext Kafka port?"
+            "it claims {len} bytes; is this a Kafka port, and does it need --tls?"
         ))),
     }
 }
@@ -59,10 +60,11 @@ pub struct Dialer {
     pub client_id: &'static str,
     /// For each step of the set-up.
     pub wait: Duration,
+    pub security: Security,
 }
 
 impl Dialer {
-    pub fn stream(&self, address: &str) -> io::Result<TcpStream> {
+    pub fn stream(&self, address: &str) -> io::Result<Stream> {
         let mut outcome = Err(io::Error::other("the name has no address"));
         for candidate in address.to_socket_addrs()? {
             outcome = TcpStream::connect_timeout(&candidate, self.wait);
@@ -72,7 +74,12 @@ impl Dialer {
         }
         let stream = outcome?;
         stream.set_nodelay(true)?;
-        Ok(stream)
+        stream.set_read_timeout(Some(self.wait))?;
+        stream.set_write_timeout(Some(self.wait))?;
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+        let tls = (self.security.tls.clone())
+            .map(|it| Session::client(it, host.trim_matches(['[', ']'])));
+        Stream::new(stream, tls.transpose()?)
     }
 
     pub fn connect(&self, address: &str) -> Result<Connection> {
@@ -83,13 +90,25 @@ impl Dialer {
             stream: stream.map_err(|cause| Error::unreachable(address, &cause))?,
             correlation_id: 0,
             versions: Versions::default(),
+            has_account: self.security.account.is_some(),
         };
         // Every broker answers version 0, and at once.
         let ticket = connection.send(&ApiVersionsRequest::default(), 0, &[], self.wait)?;
         let reply = connection.receive::<ApiVersionsRequest>(ticket, self.wait)?;
         Error::check(reply.error_code, None, || "list the API versions".into())?;
         connection.versions = Versions(reply.api_keys.into());
+        if let Some(account) = &self.security.account {
+            connection.log_in(account, self.wait)?;
+        }
         Ok(connection)
+    }
+
+    /// For a caller that does its own framing.
+    pub fn ready_stream(&self, address: &str) -> Result<Stream> {
+        match self.security.account {
+            Some(_) => Ok(self.connect(address)?.stream),
+            None => (self.stream(address)).map_err(|cause| Error::unreachable(address, &cause)),
+        }
     }
 }
 
@@ -103,7 +122,8 @@ pub(super) struct Ticket {
 pub struct Connection {
     address: String,
     client_id: &'static str,
-    stream: TcpStream,
+    stream: Stream,
+    has_account: bool,
     correlation_id: i32,
     pub versions: Versions,
 }
@@ -145,7 +165,7 @@ impl Connection {
     }
 
     fn write(&mut self, mut parts: &mut [IoSlice<'_>], wait: Duration) -> io::Result<()> {
-        self.stream.set_write_timeout(Some(wait))?;
+        self.stream.tcp.set_write_timeout(Some(wait))?;
         while !parts.is_empty() {
             match self.stream.write_vectored(parts) {
                 Ok(count) => IoSlice::advance_slices(&mut parts, count),
@@ -163,7 +183,7 @@ impl Connection {
         wait: Duration,
     ) -> Result<R::Response> {
         let mut prefix = [0; FRAME_PREFIX_BYTES];
-        (self.stream.set_read_timeout(Some(wait)))
+        (self.stream.tcp.set_read_timeout(Some(wait)))
             .and_then(|()| self.stream.read_exact(&mut prefix))
             .map_err(|cause| self.lost(&cause))?;
         let mut frame = vec![0; reply_len(prefix)?];
@@ -172,12 +192,18 @@ impl Connection {
     }
 
     pub(super) fn lost(&self, cause: &io::Error) -> Error {
+        // That is all that a broker does with a client that should have logged in.
+        if cause.kind() == ErrorKind::UnexpectedEof && self.correlation_id == 2 && !self.has_account
+        {
+            let cause = io::Error::other("it closed the connection; does it need --user?");
+            return Error::unreachable(&self.address, &cause);
+        }
         Error::unreachable(&self.address, cause)
     }
 }
 
 impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.stream.as_fd()
+        self.stream.tcp.as_fd()
     }
 }

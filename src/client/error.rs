@@ -11,6 +11,9 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     #[error("cannot reach {address}: {cause}")]
     Unreachable { address: String, cause: String },
+    /// By TLS, at either end.
+    #[error("cannot connect securely to {address}: {cause}")]
+    Insecure { address: String, cause: String },
     #[error("the broker's reply makes no sense: {0}")]
     BadReply(String),
     #[error("the broker does not support {0} in any version that is spoken here")]
@@ -36,11 +39,17 @@ fn reason(code: ErrorCode, message: &Option<String>) -> String {
         ErrorCode::INVALID_TOPIC_EXCEPTION => {
             "a topic's name is 1 to 249 letters, digits, '.', '_' and '-'"
         }
+        ErrorCode::TOPIC_AUTHORIZATION_FAILED
+        | ErrorCode::GROUP_AUTHORIZATION_FAILED
+        | ErrorCode::CLUSTER_AUTHORIZATION_FAILED
+        | ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED => "no ACL allows it",
         ErrorCode::LEADER_NOT_AVAILABLE => "it has no leader",
         ErrorCode::NOT_ENOUGH_REPLICAS => "fewer replicas are in sync than min.insync.replicas",
         ErrorCode::OFFSET_OUT_OF_RANGE => "the offset is outside the log",
         ErrorCode::POLICY_VIOLATION => "the topic's settings forbid it",
-        ErrorCode::KAFKA_STORAGE_ERROR => "it is offline; the broker's log says why",
+        ErrorCode::KAFKA_STORAGE_ERROR => {
+            "it is offline, or its disk is full; the broker's log says why"
+        }
         ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER => "the broker has lost records sent before",
         _ => "",
     };
@@ -53,12 +62,16 @@ fn reason(code: ErrorCode, message: &Option<String>) -> String {
 
 impl Error {
     pub fn unreachable(address: &str, cause: &io::Error) -> Self {
+        let is_refusal = cause.kind() == ErrorKind::InvalidData;
         let cause = match cause.kind() {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => "it does not answer".to_owned(),
             ErrorKind::UnexpectedEof => "it closed the connection".to_owned(),
             _ => cause.to_string(),
         };
         let address = address.to_owned();
+        if is_refusal {
+            return Self::Insecure { address, cause };
+        }
         Self::Unreachable { address, cause }
     }
 

@@ -8,11 +8,15 @@ pub(crate) mod consumer;
 mod error;
 mod groups;
 mod leaders;
+mod login;
 mod nodes;
 mod offsets;
 pub(crate) mod placement;
 pub(crate) mod producer;
 mod routing;
+mod rules;
+mod security;
+mod stream;
 mod topics;
 mod transactions;
 
@@ -24,6 +28,8 @@ pub use error::{Error, Result};
 pub(crate) use groups::Group;
 pub(crate) use offsets::{Isolation, Position};
 pub(crate) use routing::{Client, Options};
+pub use security::{Security, SecurityFlags};
+pub use stream::Stream;
 pub(crate) use topics::Topic;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

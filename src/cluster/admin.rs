@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::peer::Failure;
 use super::protocol::{Admin, Declined, Request};
-use super::{Change, Member, Quorum, Reassignment, Refusal, Topic};
+use super::{Change, Member, Quorum, Reassignment, Refusal, RuleChange, Topic};
 use crate::config::Alteration;
 use crate::io::{now, race, sleep};
 use crate::log::codec::Codec;
@@ -78,6 +78,19 @@ impl Member {
     ) -> Vec<Result<Arc<Topic>, Refusal>> {
         let count = changes.len();
         let request = Admin::ChangeTopics {
+            changes,
+            validate_only,
+        };
+        for_each(count, self.administer(request).await)
+    }
+
+    pub(crate) async fn change_rules(
+        self: &Rc<Self>,
+        changes: Vec<RuleChange>,
+        validate_only: bool,
+    ) -> Vec<Result<(), Refusal>> {
+        let count = changes.len();
+        let request = Admin::ChangeRules {
             changes,
             validate_only,
         };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::raft::{MemberId, member_id};
+use crate::auth::Rules;
 use crate::config::{HostPort, Layers, Overrides, Settings};
 use crate::log::LogId;
 use crate::partition::Leadership;
@@ -24,6 +25,8 @@ pub(crate) struct Broker {
     pub(crate) id: i32,
     /// For clients.
     pub(crate) address: HostPort,
+    /// For the clients of each listener that has a name.
+    pub(crate) listeners: BTreeMap<String, HostPort>,
     /// For other nodes.
     pub(crate) peer_address: Option<HostPort>,
     pub(crate) rack: Option<String>,
@@ -49,13 +52,18 @@ impl Broker {
         member_id(self.id, self.disk)
     }
 
+    /// As it listens there. `None` stands for its first listener.
+    pub(crate) fn address_on(&self, listener: Option<&str>) -> Option<&HostPort> {
+        listener.map_or(Some(&self.address), |name| self.listeners.get(name))
+    }
+
     /// For clients. If it listens on every address, the one that other nodes use will do.
-    pub(crate) fn host(&self) -> &str {
-        let instead = self
-            .peer_address
-            .as_ref()
-            .filter(|_| self.address.is_wildcard());
-        &instead.unwrap_or(&self.address).host
+    pub(crate) fn reachable_at(&self, own: &HostPort) -> HostPort {
+        let instead = self.peer_address.as_ref().filter(|_| own.is_wildcard());
+        HostPort {
+            host: instead.unwrap_or(own).host.clone(),
+            port: own.port,
+        }
     }
 
     pub(crate) fn is_active(&self) -> bool {
@@ -104,6 +112,7 @@ pub(crate) struct Image {
     pub(crate) deleted: BTreeMap<Uuid, u64>,
     /// Topic defaults altered at run time: for one broker, or under `None` for all.
     pub(crate) defaults: BTreeMap<Option<i32>, Overrides>,
+    pub(crate) rules: Arc<Rules>,
     pub(crate) partition_count: usize,
     pub(crate) next_producer_id: i64,
 }

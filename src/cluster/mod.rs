@@ -22,7 +22,7 @@ pub(crate) use heartbeat::Local;
 pub(crate) use image::{Broker, BrokerState, Image, Topic};
 pub(crate) use internal::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 pub(crate) use member::Member;
-pub(crate) use protocol::{Change, NewTopic, Quorum, Reassignment, Refusal, TopicKey};
+pub(crate) use protocol::{Change, NewTopic, Quorum, Reassignment, Refusal, RuleChange, TopicKey};
 pub(crate) use raft::stored_image;
 pub(crate) use timing::Timing;
 

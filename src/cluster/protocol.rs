@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use super::Broker;
 use super::raft::{MemberId, RaftCall};
+use crate::auth::acl::Acl;
+use crate::auth::quota::{Direction, Entity};
+use crate::auth::scram::{Credential, Hash};
 use crate::config::{Alteration, Edit, HostPort, Overrides};
 use crate::log::LogId;
 use crate::log::codec::codec;
@@ -106,6 +109,19 @@ pub(super) enum Admin {
     SetVoting { node: i32, votes: bool },
     /// The same.
     Unregister(i32),
+    /// For each, nothing or a refusal.
+    ChangeRules {
+        changes: Vec<RuleChange>,
+        validate_only: bool,
+    },
+}
+
+/// In the edits, `None` deletes.
+pub(crate) enum RuleChange {
+    User(String, BTreeMap<Hash, Option<Credential>>),
+    AddAcl(Acl),
+    RemoveAcl(Acl),
+    Quota(Entity, BTreeMap<Direction, Option<u64>>),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -182,6 +198,13 @@ codec! {
         6 => DescribeQuorum,
         7 => SetVoting { node, votes },
         8 => Unregister(node),
+        9 => ChangeRules { changes, validate_only },
+    }
+    enum RuleChange {
+        1 => User(name, edits),
+        2 => AddAcl(acl),
+        3 => RemoveAcl(acl),
+        4 => Quota(entity, edits),
     }
     struct NewTopic { name, partitions, replication_factor, assignment, overrides }
     enum TopicKey { 1 => Name(name), 2 => Id(id) }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Broker, BrokerState, Image, Topic, check_topic_name};
+use crate::auth::Amendment;
 use crate::config::{HostPort, Overrides};
 use crate::log::LogId;
 use crate::log::codec::{Codec, codec};
@@ -35,6 +36,7 @@ pub(super) enum Record {
         node: i32,
         disk: u32,
     },
+    RulesAmended(Amendment),
 }
 
 /// One decision. It takes effect only on the version that it was made for, so a controller that
@@ -56,7 +58,7 @@ codec! {
     enum BrokerState { 1 => Fenced, 2 => Active, 3 => Leaving }
     struct Broker {
         id, address, peer_address, rack, shards, partitions_max, disk, process, run, state, since,
-        votes, has_served,
+        votes, has_served, listeners,
     }
     enum Record {
         1 => BrokerSet(broker),
@@ -67,6 +69,7 @@ codec! {
         6 => DefaultsSet { broker, defaults },
         7 => PartitionSet(id, leadership),
         8 => BrokerRemoved { node, disk },
+        9 => RulesAmended(amendment),
     }
     struct Batch { based_on, records }
 }
@@ -108,6 +111,7 @@ impl Codec for Image {
             .chain(removed)
             .chain(deleted)
             .chain(defaults)
+            .chain(self.rules.amendments().map(Record::RulesAmended))
             .chain([Record::ProducerIdsTaken { until }]);
         (self.version, Vec::from_iter(records)).put(out);
     }
@@ -152,6 +156,7 @@ impl Image {
                 self.remove_topic(*id);
                 self.deleted.insert(*id, *version);
             }
+            Record::RulesAmended(it) => Arc::make_mut(&mut self.rules).apply(it.clone()),
             Record::TopicPurged(id) => drop(self.deleted.remove(id)),
             Record::ProducerIdsTaken { until } => self.next_producer_id = *until,
             Record::DefaultsSet { broker, defaults } => {

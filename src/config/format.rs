@@ -287,11 +287,11 @@ impl Format<Vec<usize>> for CpuList {
     }
 }
 
-pub(super) struct Directory;
+pub(super) struct FilePath;
 
 const PATH_BYTES_MAX: usize = 4095;
 
-impl Format<PathBuf> for Directory {
+impl Format<PathBuf> for FilePath {
     fn accepts(&self) -> String {
         "a path".to_owned()
     }

@@ -9,10 +9,10 @@ use tracing::Level;
 use super::HostPort;
 use super::address::Address;
 use super::format::{
-    Boolean, Choice, Cleanup, CpuList, Directory, Format, Integer, Label, Never, Or, Ratio,
-    Replicas,
+    Boolean, Choice, Cleanup, CpuList, FilePath, Format, Integer, Label, Never, Or, Ratio, Replicas,
 };
-use super::lists::{Hosts, ReplicaList, Seeds, Throttled};
+use super::listeners::{ADVERTISED, ByListener, LISTENING, PROTOCOLS, Security};
+use super::lists::{Hosts, ReplicaList, Seeds, Throttled, Users};
 use super::size::{GIB, KIB, MIB, Size};
 use super::table::{Key, settings};
 use super::time::{micros, millis, minutes, seconds};
@@ -49,6 +49,10 @@ const LEVELS: Choice<Level> = Choice(&[
 
 const LOG_FORMATS: Choice<bool> = Choice(&[("text", false), ("json", true)]);
 
+const AUTHENTICATIONS: Choice<bool> = Choice(&[("none", false), ("sasl", true)]);
+
+const CLIENT_CERTS: Choice<bool> = Choice(&[("required", true), ("optional", false)]);
+
 const DURABILITIES: Choice<Durability> = Choice(&[
     ("synced", Durability::Synced),
     ("written", Durability::Written),
@@ -70,15 +74,52 @@ settings! {
     #[derive(Clone, Debug)]
     pub struct Settings in BROKER_KEYS {
         /// Where the logs and metadata are kept. It is created if missing.
-        data_dir: PathBuf = "data.dir", Directory, "./data";
+        data_dir: PathBuf = "data.dir", FilePath, "./data";
         /// Where Kafka clients connect. Port 0 picks a free port.
         listen: HostPort = "listen", Address::Local, "127.0.0.1:9092";
         /// The address clients are told to use. With `auto`, it follows `listen`.
         advertise: Option<HostPort> = "advertise", Or("auto", Address::Reachable), "auto";
+        /// Kafka listeners with names, each with its own addresses and security. They replace
+        /// `listen` unless that is set too.
+        listeners: Vec<(String, HostPort)> = "listeners", LISTENING, "";
+        /// The address that each listener's clients are told to use, if it is not the one that it
+        /// listens on.
+        advertised_listeners: Vec<(String, HostPort)> = "advertised.listeners", ADVERTISED, "";
+        /// The security of each listener that is not named after one. Without it, a listener
+        /// follows `tls.cert` and `auth`.
+        listener_protocols: Vec<(String, Security)> =
+            "listener.security.protocol.map", ByListener(":", PROTOCOLS), "";
         /// Where the HTTP API, the console, health probes and metrics are served. Port 0 picks a free port.
         http: Option<HostPort> = "http", Or("off", Address::Local), "127.0.0.1:8082";
         /// The names with a dot that HTTP clients may use, besides those in the broker's addresses.
         http_allowed_hosts: Vec<String> = "http.allowed.hosts", Hosts, "";
+        /// The node's certificate, and after it those that vouch for it, in PEM form. With one,
+        /// every port speaks TLS.
+        tls_cert: Option<PathBuf> = "tls.cert", Or("none", FilePath), "none";
+        /// The certificate's private key, in PEM form.
+        tls_key: Option<PathBuf> = "tls.key", Or("none", FilePath), "none";
+        /// The CAs of clients' certificates. With one, clients must have a certificate.
+        tls_client_ca: Option<PathBuf> = "tls.client.ca", Or("none", FilePath), "none";
+        /// With `optional`, clients that log in by password need no certificate.
+        needs_client_cert: bool = "tls.client.cert", CLIENT_CERTS, "required";
+        /// The CAs of other nodes' certificates. With `auto`, those of `tls.client.ca`, and this
+        /// node's own certificate.
+        tls_cluster_ca: Option<PathBuf> = "tls.cluster.ca", Or("auto", FilePath), "auto";
+        /// With `sasl`, every client must say who it is, and may do only what ACLs allow.
+        needs_login: bool = "auth", AUTHENTICATIONS, "none";
+        /// A user who may do everything, and is not stored in the metadata.
+        admin_user: Option<String> = "admin.user", Or("none", Label), "none";
+        /// A file with that user's password.
+        admin_password_file: Option<PathBuf> = "admin.password.file", Or("none", FilePath), "none";
+        /// Further users who may do everything.
+        super_users: Vec<String> = "super.users", Users, "";
+        /// A file with the secret by which nodes know each other. With `auto`, it is the admin's
+        /// password, if there is one.
+        cluster_secret_file: Option<PathBuf> = "cluster.secret.file", Or("auto", FilePath), "auto";
+        /// Writes are refused while the disk has less free than this. With `auto`, the journals'
+        /// size and 64MiB, at most an eighth of the filesystem.
+        disk_reserve_bytes: Option<u64> =
+            "disk.reserve.bytes", Or("auto", Size(4 * MIB, i64::MAX)), "auto";
         /// How many shards run. With `auto`, one for each CPU in use.
         shards: Option<usize> = "shards", Or("auto", Integer(1, 1024)), "auto";
         /// The CPUs that shards are pinned to. With `auto`, those that affinity and cgroup allow.
@@ -135,6 +176,9 @@ settings! {
         fetch_bytes_max: usize = "fetch.max.bytes", Size(KIB, INT_MAX), "55MiB";
         /// The most client connections open at once.
         connections_max: usize = "max.connections", Integer(1, INT_MAX), "10000";
+        /// The most Kafka connections from one address.
+        connections_per_address_max: usize =
+            "max.connections.per.ip", Integer(1, INT_MAX), "2147483647";
         /// How long a connection may be idle before it is closed.
         connection_idle_max: Duration = "connections.max.idle.ms", millis(1, YEAR_MS), "600000";
         /// How long the rest of a request may take to arrive, or a reply may lie unread, before

@@ -1,4 +1,4 @@
-//! The formats of lists: seeds, host names, and the replicas that are throttled.
+//! The formats of lists: seeds, host names, users, and the replicas that are throttled.
 
 use std::collections::BTreeSet;
 
@@ -55,6 +55,30 @@ impl Format<Vec<String>> for Hosts {
 
     fn show(&self, hosts: &Vec<String>) -> Option<String> {
         Some(hosts.join(","))
+    }
+}
+
+/// As in Kafka, with semicolons between them, since a certificate's subject has commas.
+pub(super) struct Users;
+
+impl Format<Vec<String>> for Users {
+    fn accepts(&self) -> String {
+        "User:NAME, with semicolons between".to_owned()
+    }
+
+    fn read(&self, text: &str) -> Option<Vec<String>> {
+        let items = (text.split(';').map(str::trim)).filter(|item| !item.is_empty());
+        let user = |item: &str| match item.split_once(':')? {
+            (kind, name) if kind.trim().eq_ignore_ascii_case("user") && !name.is_empty() => {
+                Some(name.trim_start().to_owned())
+            }
+            _ => None,
+        };
+        items.map(user).collect()
+    }
+
+    fn show(&self, users: &Vec<String>) -> Option<String> {
+        Some(Vec::from_iter(users.iter().map(|name| format!("User:{name}"))).join(";"))
     }
 }
 

@@ -11,6 +11,7 @@ pub mod file;
 mod format;
 mod keys;
 mod layers;
+mod listeners;
 mod lists;
 mod load;
 mod names;
@@ -29,6 +30,7 @@ pub use error::ConfigError;
 pub(crate) use error::quoted;
 pub use keys::{CleanupPolicy, Durability, Settings, TopicConfig};
 pub use layers::{Alteration, Edit, Layers};
+pub(crate) use listeners::Listener;
 pub use lists::Throttled;
 pub use load::{Loaded, Sources, load};
 pub use size::parse_size;
@@ -61,6 +63,7 @@ impl Settings {
             ),
         )?;
         self.check_cluster()?;
+        self.check_security()?;
         self.topic_defaults.check()
     }
 
@@ -87,11 +90,12 @@ impl Settings {
 
     /// Where other nodes reach this one once it listens on `port`, unless a seed says better.
     pub(crate) fn cluster_address(&self, port: u16) -> HostPort {
-        let for_clients = self.advertise.iter().filter(|it| !it.is_loopback());
+        let first = self.kafka_listeners().swap_remove(0);
+        let for_clients = first.advertise.iter().filter(|it| !it.is_loopback());
         let named = self.cluster_listen.iter().chain(for_clients);
         let source = named.min_by_key(|address| address.is_wildcard());
         self.cluster_advertise.clone().unwrap_or(HostPort {
-            host: source.unwrap_or(&self.listen).host.clone(),
+            host: source.unwrap_or(&first.listen).host.clone(),
             port,
         })
     }

@@ -17,8 +17,8 @@ pub(super) const COARSE_NAMES: [(&str, &str, i64); 3] = [
 const COUNTERPARTS: [(&str, &str); 5] = [
     ("log.dir", "data.dir"),
     ("log.dirs", "data.dir"),
-    ("listeners", "listen"),
-    ("advertised.listeners", "advertise"),
+    ("ssl.keystore.location", "tls.cert"),
+    ("ssl.truststore.location", "tls.client.ca"),
     ("broker.id", "node.id"),
 ];
 

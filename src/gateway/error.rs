@@ -5,6 +5,7 @@ use crate::wire::ErrorCode;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Invalid,
+    Forbidden,
     Missing,
     TooLarge,
     Conflict,
@@ -41,6 +42,9 @@ impl Error {
     ) -> Result<(), Self> {
         let kind = match code {
             ErrorCode::NONE => return Ok(()),
+            ErrorCode::TOPIC_AUTHORIZATION_FAILED
+            | ErrorCode::GROUP_AUTHORIZATION_FAILED
+            | ErrorCode::CLUSTER_AUTHORIZATION_FAILED => Kind::Forbidden,
             ErrorCode::GROUP_ID_NOT_FOUND => Kind::Missing,
             ErrorCode::MESSAGE_TOO_LARGE | ErrorCode::RECORD_LIST_TOO_LARGE => Kind::TooLarge,
             ErrorCode::REQUEST_TIMED_OUT

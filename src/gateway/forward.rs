@@ -3,13 +3,13 @@
 //! A message is a [`Forwarded`] and then its body. One is under way at a time.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
 use super::{Error, Gateway, Kind, Result};
+use crate::auth::Caller;
 use crate::cluster::peer::{MESSAGE_BYTES_MAX, Purpose};
 use crate::io::{Link, Part, Permit, now, race, spawn, timeout};
 use crate::log::codec::{Codec, codec};
@@ -19,17 +19,17 @@ use crate::{kafka, metrics};
 /// The serving side waits twice as long, so it never closes a line that is about to be used.
 const IDLE_MAX: Duration = Duration::from_secs(30);
 /// Longer than any request waits.
-const ANSWER_WAIT_MAX: Duration = Duration::from_secs(45);
+const ANSWER_WAIT_MAX: Duration = Duration::from_secs(60);
 const REQUEST_BYTES_MAX: usize = 16 << 20;
 
 pub(super) enum Forwarded {
-    /// From a client at this address. The body is a request without its length.
-    Kafka(String),
+    /// The body is a request without its length.
+    Kafka(Caller),
     Activity,
 }
 
 codec! {
-    enum Forwarded { 1 => Kafka(peer), 2 => Activity }
+    enum Forwarded { 1 => Kafka(caller), 2 => Activity }
 }
 
 pub(super) struct Line {
@@ -47,9 +47,8 @@ async fn answer(
     body: Bytes,
 ) -> io::Result<(Vec<Part>, Option<Permit>)> {
     match what {
-        Forwarded::Kafka(peer) => {
-            let peer = peer.parse().unwrap_or(IpAddr::V4(Ipv4Addr::UNSPECIFIED));
-            let reply = kafka::inside::answer(shard, ticket, peer, body)
+        Forwarded::Kafka(caller) => {
+            let reply = kafka::inside::answer(shard, ticket, Rc::new(caller), body)
                 .await
                 .map_err(io::Error::other)?;
             Ok((reply.parts, Some(reply.memory)))

@@ -12,7 +12,6 @@ mod topics;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -22,7 +21,9 @@ pub(crate) use self::forward::serve_forwarded;
 use self::forward::{Forwarded, Line};
 pub(crate) use self::offsets::{EARLIEST, LATEST, Partition};
 pub(crate) use self::records::{NewRecord, Place, Read};
+use crate::auth::{Caller, acl};
 use crate::io::{now, sleep};
+use crate::kafka::Access;
 use crate::shard::Shard;
 use crate::wire::{Output, Request, decode_response, encode_request};
 
@@ -35,18 +36,32 @@ pub(crate) type Result<T> = std::result::Result<T, Error>;
 /// One client's way in.
 pub(crate) struct Gateway {
     pub(crate) shard: Rc<Shard>,
-    peer: IpAddr,
+    pub(crate) caller: RefCell<Rc<Caller>>,
     /// By node. One that is in use is not here.
     lines: RefCell<BTreeMap<i32, Line>>,
 }
 
 impl Gateway {
-    pub(crate) fn new(shard: Rc<Shard>, peer: IpAddr) -> Self {
+    pub(crate) fn new(shard: Rc<Shard>, caller: Rc<Caller>) -> Self {
         Self {
             shard,
-            peer,
+            caller: RefCell::new(caller),
             lines: RefCell::default(),
         }
+    }
+
+    /// For what is read from this node's own state, and so makes no request that would be checked.
+    pub(crate) fn check_may_see(&self, kind: acl::Kind, name: &str) -> Result<()> {
+        let access = Access {
+            shard: &self.shard,
+            view: &self.shard.view(),
+            caller: &self.caller.borrow(),
+        };
+        let code = access
+            .check(acl::Operation::Describe, kind, name)
+            .err()
+            .unwrap_or_default();
+        Error::check(code, None, || format!("describe {} {name}", kind.name()))
     }
 
     fn own_node(&self) -> i32 {
@@ -58,9 +73,8 @@ impl Gateway {
         let mut output = Output::default();
         encode_request(&mut output, 0, version, CLIENT_ID, request);
         let frame = Bytes::from(output.bytes).slice(size_of::<i32>()..);
-        let reply = self
-            .exchange(node, Forwarded::Kafka(self.peer.to_string()), frame)
-            .await?;
+        let what = Forwarded::Kafka(Caller::clone(&self.caller.borrow()));
+        let reply = self.exchange(node, what, frame).await?;
         let body = reply.slice(size_of::<i32>().min(reply.len())..);
         let decoded = decode_response::<R>(body, version, usize::MAX);
         let unreadable = |cause| {

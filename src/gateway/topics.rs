@@ -38,6 +38,7 @@ impl Gateway {
     /// `may_create` is heeded where `auto.create.topics.enable` is set.
     pub(crate) async fn topic(&self, name: &str, may_create: bool) -> Result<Arc<Topic>> {
         check_name(name)?;
+        self.check_may_see(crate::auth::acl::Kind::Topic, name)?;
         let find = || Some(self.shard.view().named(name).ok()?.topic.clone());
         if may_create && find().is_none() {
             let code = only(self.metadata(Some(name), true).await?.topics)?.error_code;

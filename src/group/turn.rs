@@ -33,6 +33,8 @@ impl Env<'_> {
 pub(crate) struct Client {
     pub(crate) id: String,
     pub(crate) host: String,
+    /// `None` if no ACL restricts it.
+    pub(crate) restricted_user: Option<String>,
 }
 
 /// How much memory may still be taken. Offsets run out first and then new members, so that

@@ -9,20 +9,24 @@ use std::rc::Rc;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 
+use super::login::Arrival;
 use super::routes;
 use super::transport::Transport;
+use crate::auth::Demand;
 use crate::gateway::Gateway;
 use crate::io::{Event, Socket, race, timeout};
 use crate::shard::Shard;
+use std::time::Duration;
 
 /// Also the limit on a request's line and headers.
 const BUFFER_BYTES_MAX: usize = 16 << 10;
-const SPARE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
+const SPARE_PATIENCE: Duration = Duration::from_secs(1);
+const HANDSHAKE_MAX: Duration = Duration::from_secs(10);
 const TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nContent-Type: application/json\r\n\
     Connection: close\r\n\r\n{\"detail\":\"the request did not arrive in time\"}\n";
 
 pub(super) async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: IpAddr, is_spare: bool) {
-    let Ok(socket) = Socket::new(stream) else {
+    let Ok(mut socket) = Socket::new(stream) else {
         return;
     };
     let patience = if is_spare {
@@ -30,12 +34,25 @@ pub(super) async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: IpAddr, is_
     } else {
         shard.settings().connection_stall_max
     };
-    let gateway = &Gateway::new(shard, peer);
+    let (authority, mut has_certificate) = (&shard.node.authority, false);
+    if shard.settings().tls_cert.is_some() {
+        let secure = authority.secure(&mut socket, Demand::Optional);
+        match timeout(patience.min(HANDSHAKE_MAX), secure).await {
+            Some(Ok(is_shown)) => has_certificate = is_shown,
+            Some(Err(error)) => return tracing::debug!(%peer, %error, "an HTTP connection failed"),
+            None => return,
+        }
+    }
+    let arrival = Arrival {
+        is_spare,
+        has_certificate,
+    };
+    let gateway = &Gateway::new(shard.clone(), Rc::new(authority.visitor(&socket, peer)));
     let (is_answering, answers, changed) = (&Cell::new(false), &Cell::new(0u64), &Event::default());
     let has_read = &Cell::new(false);
     let service = service_fn(|request| async move {
         is_answering.set(true);
-        let response = Box::pin(routes::respond(gateway, request, is_spare)).await;
+        let response = Box::pin(routes::respond(gateway, request, arrival)).await;
         is_answering.set(false);
         has_read.set(false);
         answers.update(|count| count + 1);

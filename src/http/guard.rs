@@ -21,6 +21,11 @@ fn is_own_name(host: &str, settings: &Settings) -> bool {
     ]
     .into_iter()
     .flatten();
+    let named = settings
+        .listeners
+        .iter()
+        .chain(&settings.advertised_listeners);
+    let addresses = addresses.chain(named.map(|(_, address)| address));
     let mut names = (addresses.chain([&settings.listen]).map(|it| &it.host))
         .chain(&settings.http_allowed_hosts);
     host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()

@@ -4,6 +4,7 @@ mod connection;
 mod console;
 mod groups;
 mod guard;
+mod login;
 mod monitoring;
 mod record;
 mod records;

@@ -1,12 +1,16 @@
 //! Health probes, metrics, and the state of the nodes.
 
+use std::net::Ipv4Addr;
+use std::rc::Rc;
+
 use hyper::StatusCode;
 use serde_json::json;
 
 use super::reply::{Outcome, Reply};
 use super::request::Call;
+use crate::auth::acl::{CLUSTER_NAME, Kind};
+use crate::auth::{Caller, Rank};
 use crate::cluster::Broker;
-use crate::config::HostPort;
 use crate::io::system::resident_bytes;
 use crate::metrics::{self, NodeFigures};
 use crate::partition::NO_LEADER;
@@ -35,8 +39,13 @@ pub(super) async fn ready(call: &Call<'_>) -> Outcome {
 }
 
 pub(super) async fn metrics(call: &Call<'_>) -> Outcome {
+    call.gateway.check_may_see(Kind::Cluster, CLUSTER_NAME)?;
     let shard = &call.gateway.shard;
+    // Whoever may see the metrics sees them whole.
+    let broker = Caller::anonymous(Ipv4Addr::LOCALHOST.into(), Rank::Unrestricted);
+    let own = call.gateway.caller.replace(Rc::new(broker));
     let lags = call.gateway.lags(LAG_OFFSETS_MAX).await;
+    call.gateway.caller.replace(own);
     let (image, space) = (shard.view().image.clone(), shard.disk_space().await.ok());
     let node = NodeFigures {
         resident_bytes: resident_bytes(),
@@ -57,6 +66,7 @@ pub(super) async fn metrics(call: &Call<'_>) -> Outcome {
 }
 
 pub(super) async fn nodes(call: &Call<'_>) -> Outcome {
+    call.gateway.check_may_see(Kind::Cluster, CLUSTER_NAME)?;
     let shard = &call.gateway.shard;
     let image = shard.view().image.clone();
     let show = |it: &Broker| {
@@ -64,7 +74,7 @@ pub(super) async fn nodes(call: &Call<'_>) -> Outcome {
         json!({
             "node": it.id,
             "state": format!("{:?}", it.state).to_lowercase(),
-            "address": HostPort { host: it.host().to_owned(), port: it.address.port }.to_string(),
+            "address": it.reachable_at(&it.address).to_string(),
             "rack": it.rack,
             "shards": it.shards,
             "replicas": leaderships().filter(|of| of.replicas.contains(&it.id)).count(),
@@ -81,6 +91,7 @@ pub(super) async fn nodes(call: &Call<'_>) -> Outcome {
 }
 
 pub(super) async fn activity(call: &Call<'_>) -> Outcome {
+    call.gateway.check_may_see(Kind::Cluster, CLUSTER_NAME)?;
     let node =
         (call.names[0].parse()).map_err(|_| Reply::invalid("a node is named by its number"))?;
     Ok(Reply::encoded_json(call.gateway.activity(node).await?))

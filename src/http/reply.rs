@@ -88,6 +88,10 @@ impl Reply {
         ] {
             (response.headers_mut()).insert(name, HeaderValue::from_static(value));
         }
+        if self.status == StatusCode::UNAUTHORIZED {
+            let challenge = HeaderValue::from_static(r#"Basic realm="ringmill", charset="UTF-8""#);
+            (response.headers_mut()).insert(header::WWW_AUTHENTICATE, challenge);
+        }
         response
     }
 }
@@ -96,6 +100,7 @@ impl From<gateway::Error> for Reply {
     fn from(error: gateway::Error) -> Self {
         let status = match error.kind {
             Kind::Invalid => StatusCode::BAD_REQUEST,
+            Kind::Forbidden => StatusCode::FORBIDDEN,
             Kind::Missing => StatusCode::NOT_FOUND,
             Kind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Kind::Conflict => StatusCode::CONFLICT,

@@ -5,6 +5,7 @@ use hyper::header::{ALLOW, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 use percent_encoding::percent_decode_str;
 
+use super::login::{self, Arrival};
 use super::reply::{Outcome, Reply, Response};
 use super::request::{Call, parse_query, read_body};
 use super::{console, groups, guard, monitoring, records, topics};
@@ -18,6 +19,7 @@ const DESCRIPTION: &str = include_str!("openapi.json");
 enum Needs {
     /// Not even a `Host` that the broker knows, since it tells nothing.
     Nothing,
+    /// A request from no other site, by a client that has logged in if that is asked for.
     OwnSite,
     /// And a broker that is serving.
     Broker,
@@ -87,10 +89,12 @@ impl Route {
         gateway: &Gateway,
         request: Request<Incoming>,
         names: Vec<String>,
+        arrival: Arrival,
     ) -> Outcome {
         let (shard, (head, body)) = (&gateway.shard, request.into_parts());
         if self.needs != Needs::Nothing {
             guard::check(&head.headers, shard.settings())?;
+            login::check(gateway, &head.headers, arrival).await?;
         }
         let mut query = Default::default();
         if self.needs == Needs::Broker {
@@ -114,7 +118,7 @@ impl Route {
 pub(super) async fn respond(
     gateway: &Gateway,
     request: Request<Incoming>,
-    is_spare: bool,
+    arrival: Arrival,
 ) -> Response {
     metrics::add(Counter::HttpRequests, 1);
     let path = request.uri().path();
@@ -130,12 +134,12 @@ pub(super) async fn respond(
     let allowed = Vec::from_iter(fitting.iter().map(|(it, _)| it.method.as_str())).join(", ");
     fitting.retain(|(route, _)| route.method == method);
     let reply = match fitting.pop() {
-        Some((route, _)) if is_spare && route.needs == Needs::Broker => Reply::error(
+        Some((route, _)) if arrival.is_spare && route.needs == Needs::Broker => Reply::error(
             StatusCode::SERVICE_UNAVAILABLE,
             "too many HTTP connections are open",
         ),
         Some((route, names)) => route
-            .serve(gateway, request, names)
+            .serve(gateway, request, names, arrival)
             .await
             .unwrap_or_else(|error| error),
         None if allowed.is_empty() => Reply::error(

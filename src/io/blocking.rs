@@ -3,7 +3,7 @@
 //! Threads start on demand and inherit the shard's core. A lane never holds
 //! more jobs than threads: callers wait their turn on the shard.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::io;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
@@ -20,6 +20,18 @@ pub(super) struct Lane {
     jobs: mpsc::Sender<Job>,
     queue: Arc<Mutex<mpsc::Receiver<Job>>>,
     finished: Arc<Mailbox<Job>>,
+}
+
+/// Runs work that would hold up the shard for milliseconds, one piece at a time.
+pub(crate) async fn compute<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
+    thread_local!(static LANE: OnceCell<Rc<Lane>> = const { OnceCell::new() });
+    let lane = LANE.with(|lane| match lane.get() {
+        Some(lane) => Ok(lane.clone()),
+        None => Lane::new(1).map(|new| lane.get_or_init(|| new).clone()),
+    })?;
+    lane.run(|| Ok(work())).await
 }
 
 impl Lane {
@@ -68,7 +80,7 @@ impl Lane {
                 .ok()
         };
         let thread = std::thread::Builder::new()
-            .name("files".into())
+            .name("helper".into())
             .stack_size(256 << 10);
         thread.spawn(move || std::iter::from_fn(next_job).for_each(|job| job()))?;
         self.threads.set(self.threads.get() + 1);

@@ -16,7 +16,10 @@ use io_uring::types::{Fd, FsyncFlags};
 use super::blocking::Lane;
 use super::link::TcpLink;
 use super::resolver::Resolver;
-use super::{BLOCK, Entry, File, Host, Io, Link, Put, Slice, SliceMut, Space, ring, system};
+use super::space::{DiskSpace, Need, is_out_of_space};
+use super::{
+    BLOCK, Entry, File, Host, Io, Link, Put, Slice, SliceMut, Socket, Space, Warden, ring, system,
+};
 
 const IOVECS_MAX: usize = 1024;
 const TMPFS_MAGIC: i64 = 0x0102_1994;
@@ -45,42 +48,69 @@ fn unless<T>(kind: ErrorKind, result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// Hides the kind of error, since a sync that is tried again can succeed with the data gone.
+fn never_retried(synced: io::Result<()>) -> io::Result<()> {
+    synced.map_err(|error| io::Error::other(error.to_string()))
+}
+
+/// Helper threads, and the space that they fall back on.
+#[derive(Clone)]
+struct Helpers(Rc<Lane>, Option<Arc<DiskSpace>>);
+
+/// `job` runs again after it has lacked a descriptor or disk space.
 fn on_lane<T: Send + 'static>(
-    lane: &Rc<Lane>,
+    helpers: &Helpers,
     action: &'static str,
     path: PathBuf,
     job: impl Fn(&Path) -> io::Result<T> + Send + 'static,
 ) -> Io<T> {
-    let lane = lane.clone();
+    let Helpers(lane, space) = helpers.clone();
     let patient_job = move || {
-        for _ in 0..DESCRIPTOR_RETRIES {
+        let mut waits = 0..DESCRIPTOR_RETRIES;
+        let frees_space = || {
+            space
+                .as_ref()
+                .is_some_and(|it| it.give_way(Need::Bookkeeping))
+        };
+        loop {
             match job(&path) {
-                Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                Err(error)
+                    if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+                        && waits.next().is_some() =>
+                {
                     std::thread::sleep(DESCRIPTOR_RETRY_PAUSE);
                 }
+                Err(error) if is_out_of_space(&error) && frees_space() => {}
                 outcome => return outcome.map_err(|error| naming(action, &path, &error)),
             }
         }
-        job(&path).map_err(|error| naming(action, &path, &error))
     };
     Box::pin(async move { lane.run(patient_job).await })
 }
 
 pub(crate) struct Machine {
     direct_io: bool,
-    quick: Rc<Lane>,
+    space: Option<Arc<DiskSpace>>,
+    warden: Option<Arc<dyn Warden>>,
+    quick: Helpers,
     /// Removing a large file can take long, and must hold up nothing else.
-    removals: Rc<Lane>,
+    removals: Helpers,
     resolver: Rc<Resolver>,
 }
 
 impl Machine {
-    pub(crate) fn new(direct_io: bool) -> io::Result<Self> {
+    pub(crate) fn new(
+        direct_io: bool,
+        space: Option<Arc<DiskSpace>>,
+        warden: Option<Arc<dyn Warden>>,
+    ) -> io::Result<Self> {
         Ok(Self {
             direct_io,
-            quick: Lane::new(8)?,
-            removals: Lane::new(2)?,
+            quick: Helpers(Lane::new(8)?, space.clone()),
+            removals: Helpers(Lane::new(2)?, space.clone()),
             resolver: Resolver::new()?,
+            space,
+            warden,
         })
     }
 }
@@ -109,8 +139,14 @@ impl Host for Machine {
     }
 
     fn connect(&self, host: String, port: u16) -> Io<Box<dyn Link>> {
-        let resolver = self.resolver.clone();
-        Box::pin(async move { TcpLink::connect(resolver.find(&host, port).await?).await })
+        let (resolver, warden) = (self.resolver.clone(), self.warden.clone());
+        Box::pin(async move {
+            let mut socket = Socket::connect(resolver.find(&host, port).await?).await?;
+            if let Some(warden) = warden {
+                warden.call(&mut socket, &host).await?;
+            }
+            Ok(TcpLink::over(socket))
+        })
     }
 
     fn open(&self, path: PathBuf, create: bool) -> Io<Rc<dyn File>> {
@@ -143,7 +179,7 @@ impl Host for Machine {
                 Put::At(position) => (options.open(path)?, position),
             };
             file.write_all_at(&bytes, position)?;
-            file.sync_data()
+            never_retried(file.sync_data())
         })
     }
 
@@ -180,6 +216,17 @@ impl Host for Machine {
         })
     }
 
+    fn spare_bytes(&self) -> u64 {
+        self.space.as_ref().map_or(u64::MAX, |it| it.spare_bytes())
+    }
+
+    fn release_ballast(&self) -> Io<bool> {
+        let space = self.space.clone();
+        on_lane(&self.quick, "shorten", "the ballast".into(), move |_| {
+            Ok(space.as_ref().is_some_and(|it| it.give_way(Need::Records)))
+        })
+    }
+
     fn create_dir(&self, dir: PathBuf) -> Io<()> {
         on_lane(&self.quick, "create", dir, |dir| {
             unless(ErrorKind::AlreadyExists, fs::create_dir(dir)).map(drop)
@@ -188,7 +235,7 @@ impl Host for Machine {
 
     fn sync_dir(&self, dir: PathBuf) -> Io<()> {
         on_lane(&self.quick, "sync", dir, |dir| {
-            fs::File::open(dir)?.sync_all()
+            never_retried(fs::File::open(dir)?.sync_all())
         })
     }
 
@@ -212,7 +259,7 @@ impl Host for Machine {
 struct DirectFile {
     file: Arc<fs::File>,
     path: PathBuf,
-    lane: Rc<Lane>,
+    lane: Helpers,
 }
 
 impl DirectFile {

@@ -57,6 +57,10 @@ pub(crate) trait Host {
     /// Sorted by name; `None` if the directory does not exist.
     fn list(&self, dir: PathBuf) -> Io<Option<Vec<Entry>>>;
     fn space(&self, dir: PathBuf) -> Io<Space>;
+    /// How much clients may still write. At zero, the disk counts as full.
+    fn spare_bytes(&self) -> u64;
+    /// After the disk had no room for records: frees some of what was set aside. False if it cannot.
+    fn release_ballast(&self) -> Io<bool>;
     /// Succeeds if the directory exists.
     fn create_dir(&self, dir: PathBuf) -> Io<()>;
     fn sync_dir(&self, dir: PathBuf) -> Io<()>;

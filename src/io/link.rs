@@ -2,13 +2,13 @@
 
 use std::cell::RefCell;
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_util::future::LocalBoxFuture;
 
-use super::{Listener, Part, Sender, Socket, Splicer, yield_now};
+use super::{Io, Listener, Part, Sender, Socket, Splicer, yield_now};
 
 const LENGTH_BYTES: usize = 4;
 /// Small messages are read many at a time, into a buffer of this size.
@@ -27,12 +27,33 @@ pub(crate) trait Link {
 }
 
 pub(crate) trait Acceptor {
-    fn accept_link(&self) -> LocalBoxFuture<'_, io::Result<Box<dyn Link>>>;
+    /// The inner future gives the link once its caller is let in. It has no time limit of its own.
+    fn accept_link(&self) -> LocalBoxFuture<'_, io::Result<Io<Box<dyn Link>>>>;
 }
 
-impl Acceptor for Listener {
-    fn accept_link(&self) -> LocalBoxFuture<'_, io::Result<Box<dyn Link>>> {
-        Box::pin(async { TcpLink::adopt(self.accept().await?.0) })
+/// Secures a new connection between nodes, and checks who is at its other end.
+pub(crate) trait Warden: Send + Sync {
+    fn call<'a>(
+        &'a self,
+        socket: &'a mut Socket,
+        host: &'a str,
+    ) -> LocalBoxFuture<'a, io::Result<()>>;
+    fn answer<'a>(&'a self, socket: &'a mut Socket) -> LocalBoxFuture<'a, io::Result<()>>;
+}
+
+pub(crate) struct PeerListener(pub(crate) Listener, pub(crate) Option<Arc<dyn Warden>>);
+
+impl Acceptor for PeerListener {
+    fn accept_link(&self) -> LocalBoxFuture<'_, io::Result<Io<Box<dyn Link>>>> {
+        Box::pin(async {
+            let (mut socket, warden) = (Socket::new(self.0.accept().await?.0)?, self.1.clone());
+            Ok(Box::pin(async move {
+                if let Some(warden) = warden {
+                    warden.answer(&mut socket).await?;
+                }
+                Ok(TcpLink::over(socket))
+            }) as Io<_>)
+        })
     }
 }
 
@@ -45,20 +66,12 @@ pub(super) struct TcpLink {
 }
 
 impl TcpLink {
-    fn over(socket: Socket) -> Box<dyn Link> {
+    pub(super) fn over(socket: Socket) -> Box<dyn Link> {
         Box::new(Self {
             socket,
             splicer: Splicer::new(usize::MAX, 0),
             read_ahead: RefCell::default(),
         })
-    }
-
-    fn adopt(stream: TcpStream) -> io::Result<Box<dyn Link>> {
-        Socket::new(stream).map(Self::over)
-    }
-
-    pub(super) async fn connect(address: SocketAddr) -> io::Result<Box<dyn Link>> {
-        Socket::connect(address).await.map(Self::over)
     }
 
     async fn take(&self, count: usize) -> io::Result<Bytes> {
@@ -108,7 +121,7 @@ impl Link for TcpLink {
     }
 
     fn detach(self: Box<Self>) -> Detached {
-        let stream = self.socket.into_stream();
-        Box::new(move || Self::adopt(stream))
+        let adopt = self.socket.detach();
+        Box::new(move || adopt().map(Self::over))
     }
 }

@@ -18,20 +18,23 @@ mod send;
 #[cfg(test)]
 pub(crate) mod sim;
 mod socket;
+mod space;
 mod sync;
 pub(crate) mod system;
 mod timer;
 mod watchdog;
 
+pub(crate) use blocking::compute;
 pub(crate) use disk::{Machine, supports_direct_io};
 pub(crate) use executor::{run_pinned, spawn, yield_now};
 pub(crate) use host::{Entry, File, Host, Io, Put, Space, replace_file};
-pub(crate) use link::{Acceptor, Link};
+pub(crate) use link::{Acceptor, Link, PeerListener, Warden};
 pub(crate) use mailbox::Mailbox;
 pub(crate) use memory::{Arena, BLOCK, HUGE_PAGE, Slice, SliceMut, block_ceil, block_floor};
 pub(crate) use ring::operations_in_flight;
 pub(crate) use send::{Part, Sender, Splicer};
 pub(crate) use socket::{Listener, Socket};
+pub(crate) use space::{DiskSpace, is_out_of_space};
 pub(crate) use sync::{Budget, Event, Permit, race};
 pub(crate) use timer::{now, now_ms, sleep, timeout};
 pub(crate) use watchdog::{Pulse, Watchdog};

@@ -72,6 +72,10 @@ impl Splicer {
         }
     }
 
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.held.used()
+    }
+
     fn take_pipe(&self) -> Option<(Pipe, Permit)> {
         let turn = self.pipe_turns.try_take(1)?;
         let pipe = self.idle_pipes.borrow_mut().pop().or_else(|| {
@@ -129,7 +133,8 @@ impl<'a> Sender<'a> {
             .map(|slice| slice.len())
             .sum();
         let mut pipe = None;
-        if spliceable >= self.splicer.bytes_min && !self.splicer.refused.get() {
+        let may_splice = !self.splicer.refused.get() && !self.socket.is_encrypted();
+        if spliceable >= self.splicer.bytes_min && may_splice {
             self.held = self.splicer.held.try_take(spliceable);
             pipe = self.held.as_ref().and_then(|_| self.splicer.take_pipe());
         }

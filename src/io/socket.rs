@@ -1,9 +1,10 @@
-//! TCP on a shard: non-blocking system calls, with readiness from the ring.
+//! TCP on a shard, with or without TLS: non-blocking system calls, with readiness from the ring.
 //!
 //! No buffer is lent to the kernel while waiting, so an idle connection costs none.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::task::{Context, Poll};
@@ -12,6 +13,7 @@ use rustix::event::epoll;
 use socket2::{Domain, SockRef, Type};
 
 use super::ring::Watch;
+use crate::tls::Session;
 
 const BACKLOG: i32 = 4096;
 const LINGER_MAX: std::time::Duration = std::time::Duration::from_secs(2);
@@ -87,6 +89,44 @@ impl Listener {
 pub(crate) struct Socket {
     watch: Watch,
     stream: TcpStream,
+    tls: Option<Box<RefCell<Session>>>,
+}
+
+/// A socket's bytes as they travel, for TLS to work on.
+struct Wire<'a>(&'a Socket);
+
+impl Read for Wire<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self
+            .0
+            .note_read((&self.0.stream).read(buffer), buffer.len())?;
+        count.ok_or(ErrorKind::WouldBlock.into())
+    }
+}
+
+impl Write for Wire<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.0
+            .try_send(parts, false)?
+            .ok_or(ErrorKind::WouldBlock.into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn unless_blocked<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+            Ok(None)
+        }
+        outcome => outcome.map(Some),
+    }
 }
 
 impl Socket {
@@ -97,6 +137,7 @@ impl Socket {
         Ok(Self {
             watch: Watch::new(stream.as_raw_fd(), events),
             stream,
+            tls: None,
         })
     }
 
@@ -127,8 +168,35 @@ impl Socket {
         }
     }
 
-    pub(super) fn into_stream(self) -> TcpStream {
-        self.stream
+    /// For another shard to take up.
+    pub(super) fn detach(self) -> impl FnOnce() -> io::Result<Self> + Send {
+        let (stream, tls) = (self.stream, self.tls);
+        move || {
+            Ok(Self {
+                tls,
+                ..Self::new(stream)?
+            })
+        }
+    }
+
+    /// Everything after the handshake is encrypted. It has no time limit of its own.
+    pub(crate) async fn start_tls(&mut self, mut session: Session) -> io::Result<()> {
+        while unless_blocked(session.shake_hands(&mut Wire(self)))?.is_none() {
+            match session.wants_write() {
+                true => poll_fn(|cx| self.poll_writable(cx)).await,
+                false => self.readable().await,
+            }
+        }
+        self.tls = Some(Box::new(session.into()));
+        Ok(())
+    }
+
+    pub(crate) fn with_tls<T>(&self, look: impl FnOnce(&Session) -> T) -> Option<T> {
+        self.tls.as_ref().map(|session| look(&session.borrow()))
+    }
+
+    pub(super) fn is_encrypted(&self) -> bool {
+        self.tls.is_some()
     }
 
     pub(crate) fn local_address(&self) -> io::Result<SocketAddr> {
@@ -136,12 +204,13 @@ impl Socket {
     }
 
     pub(crate) fn is_readable(&self) -> bool {
-        self.watch.readable.get()
+        self.watch.readable.get() || self.with_tls(Session::is_readable) == Some(true)
     }
 
-    /// How much has arrived and is not yet read.
+    /// How much has arrived and is not yet read. With TLS it may be a little less.
     pub(crate) fn waiting_bytes(&self) -> usize {
         rustix::io::ioctl_fionread(&self.stream).map_or(0, |count| count as usize)
+            + self.with_tls(Session::held_bytes).unwrap_or(0)
     }
 
     pub(crate) fn poll_readable(&self, cx: &Context<'_>) -> Poll<()> {
@@ -173,6 +242,9 @@ impl Socket {
     /// reset the connection, which can destroy the last reply.
     pub(crate) async fn close_gently(&self) {
         let discard = async {
+            self.tls
+                .iter()
+                .for_each(|it| it.borrow_mut().close(&mut Wire(self)));
             self.stream.shutdown(std::net::Shutdown::Write)?;
             let mut scrap = Vec::with_capacity(16 << 10);
             loop {
@@ -190,23 +262,57 @@ impl Socket {
     /// Appends at most `limit` bytes, into spare capacity. `None` if nothing has
     /// arrived, zero at the end of the stream.
     pub(crate) fn try_read(&self, buffer: &mut Vec<u8>, limit: usize) -> io::Result<Option<usize>> {
-        let room = &mut buffer.spare_capacity_mut()[..limit];
-        let count = match SockRef::from(&self.stream).recv(room) {
-            Ok(count) => Some(count),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => None,
-            Err(error) => return Err(error),
-        };
-        // A short read drained the socket; knowing so saves a system call.
-        if count.is_none_or(|count| count < limit && !self.watch.ended.get()) {
-            self.watch.readable.set(false);
+        if let Some(session) = &self.tls {
+            let sink = |bytes: &[u8]| buffer.extend_from_slice(bytes);
+            return unless_blocked(session.borrow_mut().read(&mut Wire(self), limit, sink));
         }
+        let room = &mut buffer.spare_capacity_mut()[..limit];
+        let count = self.note_read(SockRef::from(&self.stream).recv(room), limit)?;
         // SAFETY: the kernel initialised `count` bytes of the spare capacity.
         unsafe { buffer.set_len(buffer.len() + count.unwrap_or(0)) };
         Ok(count)
     }
 
-    /// `None` if the socket is full. With `more`, a partial packet is held for what follows.
+    fn note_read(&self, outcome: io::Result<usize>, limit: usize) -> io::Result<Option<usize>> {
+        let count = unless_blocked(outcome)?;
+        // A short read drained the socket; knowing so saves a system call.
+        if count.is_none_or(|count| count < limit && !self.watch.ended.get()) {
+            self.watch.readable.set(false);
+        }
+        Ok(count)
+    }
+
+    /// Takes nothing beyond them.
+    pub(crate) async fn read_exactly(&self, count: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(count);
+        while let missing @ 1.. = count - bytes.len() {
+            self.readable().await;
+            if self.try_read(&mut bytes, missing)? == Some(0) {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+        }
+        Ok(bytes)
+    }
+
+    /// It has no time limit of its own.
+    pub(crate) async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            poll_fn(|cx| self.poll_writable(cx)).await;
+            bytes = &bytes[self.try_write(&[IoSlice::new(bytes)], false)?.unwrap_or(0)..];
+        }
+        Ok(())
+    }
+
+    /// `None` if the socket is full, and then the next call must begin with the same bytes. With
+    /// `more`, a partial packet is held for what follows.
     pub(crate) fn try_write(&self, parts: &[IoSlice<'_>], more: bool) -> io::Result<Option<usize>> {
+        match &self.tls {
+            Some(session) => unless_blocked(session.borrow_mut().write(&mut Wire(self), parts)),
+            None => self.try_send(parts, more),
+        }
+    }
+
+    fn try_send(&self, parts: &[IoSlice<'_>], more: bool) -> io::Result<Option<usize>> {
         let flags = libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 };
         self.try_send_with(|fd| match parts {
             [only] => SockRef::from(&fd).send_with_flags(only, flags),

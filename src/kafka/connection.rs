@@ -9,15 +9,19 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpStream};
+use std::rc::Rc;
 use std::task::{Context as TaskContext, Poll};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::api::produce::{self, PendingProduce};
-use super::dispatch::{self, Context};
-use super::frames::{Frames, Opening};
+use super::context::Context;
+use super::dispatch;
+use super::frames::{Frame, Frames, Opening};
 use super::reply::Encoded;
 use super::{Fault, ServeText};
-use crate::io::{Event, Permit, Sender, Socket, race};
+use crate::auth::{Caller, Demand, Rank};
+use crate::config::Listener;
+use crate::io::{Event, Part, Permit, Sender, Socket, now, race, timeout};
 use crate::metrics::{self, Counter, Stage};
 use crate::shard::Ticket;
 use crate::wire::messages::ProduceRequest;
@@ -27,6 +31,8 @@ use crate::wire::{Output, Request, RequestHeader};
 const IN_FLIGHT_MAX: usize = 1024;
 /// A larger buffer of Produce replies is not kept between sends.
 const OUTPUT_KEPT_BYTES: usize = 2 << 10;
+/// For TLS and SASL together.
+const ADMISSION_MAX: Duration = Duration::from_secs(10);
 
 enum Pending {
     Produce(PendingProduce),
@@ -64,35 +70,65 @@ impl Pipeline {
     }
 }
 
+/// Fails if `work` has not ended by `deadline`.
+async fn in_time<T>(
+    deadline: Option<Instant>,
+    work: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    let Some(deadline) = deadline else {
+        return work.await;
+    };
+    let outcome = timeout(deadline.saturating_duration_since(now()), work).await;
+    outcome.ok_or(Fault::Login("it took too long over TLS or SASL"))?
+}
+
 pub(super) async fn serve(
     ticket: Ticket,
-    stream: TcpStream,
-    peer: SocketAddr,
+    (stream, peer): (TcpStream, SocketAddr),
+    door: &Listener,
     serve_text: ServeText,
 ) {
     let serve = async {
-        let socket = Socket::new(stream)?;
+        let (authority, settings) = (&ticket.shard.node.authority, ticket.shard.settings());
+        let deadline = Some(now() + ADMISSION_MAX.min(settings.connection_stall_max));
+        let mut socket = Socket::new(stream)?;
+        if door.security.tls {
+            let demand = match settings.needs_client_cert || !door.security.sasl {
+                true => Demand::Required,
+                false => Demand::Optional,
+            };
+            let secure = async { Ok(authority.secure(&mut socket, demand).await?) };
+            Box::pin(in_time(deadline, secure)).await?;
+        }
+        let caller = Rc::new(match door.security.sasl {
+            true => Caller::anonymous(peer.ip(), Rank::Stranger),
+            false => authority.visitor(&socket, peer.ip()),
+        });
         let mut frames = Frames::new(&ticket.shard, &socket);
+        frames.is_from_stranger = caller.rank == Rank::Stranger;
+        let deadline = deadline.filter(|_| frames.is_from_stranger);
         let stop = async {
             ticket.stopping().await;
             Ok(Opening::Nothing)
         };
-        match race(stop, frames.opening()).await? {
+        match race(stop, in_time(deadline, frames.opening())).await? {
             Opening::Nothing => return Ok(()),
             Opening::Text(unread) => {
-                return Ok(serve_text(&ticket, &socket, peer.ip(), unread).await?);
+                return Ok(serve_text(&ticket, &socket, caller, unread).await?);
             }
             Opening::Frame => {}
         }
         let pipeline = Pipeline::default();
+        let way_in = (&socket, door.name.as_deref());
+        let context = Context::new(&ticket.shard, caller, Some(way_in), Some(&ticket));
         let read = async {
-            let context = Context::new(&ticket.shard, peer.ip(), Some(&socket), Some(&ticket));
-            let outcome = read_requests(&context, &ticket, frames, &pipeline).await;
+            let outcome = read_requests(&context, &ticket, frames, deadline, &pipeline).await;
             // What was read before the end, or before a bad request, is still answered.
             pipeline.until_at_most(0).await;
             outcome
         };
-        let outcome = race(read, write_replies(&ticket, &socket, &pipeline)).await;
+        let outcome = race(read, write_replies(&context, &socket, &pipeline)).await;
+        drop(context);
         // Appends under way still use the memory that was reserved for them.
         pipeline
             .queue
@@ -109,7 +145,7 @@ pub(super) async fn serve(
         Err(Fault::Socket(error))
             if matches!(
                 error.kind(),
-                ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
+                ErrorKind::ConnectionReset | ErrorKind::BrokenPipe | ErrorKind::UnexpectedEof
             ) =>
         {
             tracing::debug!(%peer, %error, "the client went away");
@@ -125,22 +161,38 @@ async fn read_requests(
     context: &Context<'_>,
     ticket: &Ticket,
     mut frames: Frames<'_>,
+    login_deadline: Option<Instant>,
     pipeline: &Pipeline,
 ) -> Result<(), Fault> {
     loop {
+        context.check_login()?;
         pipeline.until_at_most(IN_FLIGHT_MAX - 1).await;
+        context.until_unmuted().await;
+        frames.is_from_stranger = !context.is_logged_in();
+        let deadline = login_deadline.filter(|_| frames.is_from_stranger);
+        if deadline.is_some_and(|deadline| deadline < now()) {
+            return Err(Fault::Login("it took too long over SASL"));
+        }
         let stop = async {
             ticket.stopping().await;
             Ok(None)
         };
-        let Some(frame) = race(stop, frames.next()).await? else {
+        let Some(frame) = race(stop, in_time(deadline, frames.next())).await? else {
             return Ok(());
         };
+        if context.awaits_bare_message() {
+            let reply = Box::pin(answer_bare_message(context, frame)).await;
+            reply
+                .into_iter()
+                .for_each(|it| pipeline.push(Pending::Ready(it)));
+            continue;
+        }
         metrics::add(Counter::Requests, 1);
         let header = RequestHeader::peek(&frame.bytes).map_err(|cause| Fault::Malformed {
             api: "Kafka",
             cause,
         })?;
+        context.admit(header.api_key)?;
         let is_produce = header.api_key == ProduceRequest::KEY;
         if !is_produce {
             pipeline.until_at_most(0).await;
@@ -149,7 +201,7 @@ async fn read_requests(
         context.shard.memory.requests.until_not_overdrawn().await;
         if is_produce {
             pipeline.push(Pending::Produce(
-                produce::start(context.shard, header, frame).await?,
+                produce::start(context, header, frame).await?,
             ));
         } else {
             // Boxed, so that a connection is not as large as the largest handler.
@@ -160,9 +212,23 @@ async fn read_requests(
     }
 }
 
+/// In this form of SASL a failure has no reply: the connection just closes.
+async fn answer_bare_message(context: &Context<'_>, frame: Frame) -> Option<Encoded> {
+    let reply = context.authenticate(&frame.bytes).await.ok()?;
+    let framed = [&(reply.len() as u32).to_be_bytes(), reply.as_bytes()].concat();
+    Some(Encoded {
+        parts: vec![Part::Heap(framed.into())],
+        memory: frame.memory,
+    })
+}
+
 /// Returns only on a fault. All Produce replies that are ready together go in one write.
-async fn write_replies(ticket: &Ticket, socket: &Socket, pipeline: &Pipeline) -> Result<(), Fault> {
-    let shard = &ticket.shard;
+async fn write_replies(
+    context: &Context<'_>,
+    socket: &Socket,
+    pipeline: &Pipeline,
+) -> Result<(), Fault> {
+    let shard = context.shard;
     let mut sender = Sender::new(
         socket,
         &shard.splicer,
@@ -176,7 +242,7 @@ async fn write_replies(ticket: &Ticket, socket: &Socket, pipeline: &Pipeline) ->
             match next {
                 Pending::Ready(encoded) => break Ok(Some(encoded)),
                 Pending::Produce(produce) => {
-                    match (produce.settled_at, produce.finish(shard, &mut output)) {
+                    match (produce.settled_at, produce.finish(context, &mut output)) {
                         (settled_at, Ok(memory)) => produced.push((settled_at, memory)),
                         (_, Err(fault)) => break Err(fault),
                     }

@@ -1,121 +1,25 @@
 //! The table of APIs. ApiVersions is derived from it, so nothing is advertised without a handler.
 
-use std::cell::{Cell, RefCell};
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
-use std::rc::Rc;
 
+use super::context::Context;
 use super::frames::Frame;
+use super::guard::Guarded;
 use super::reply::{self, Encoded, Response};
 use super::{Fault, api};
-use crate::cluster::Broker;
-use crate::group::Client;
-use crate::io::{Permit, Socket, race};
-use crate::shard::{Shard, Ticket};
+use crate::auth::Rank;
+use crate::io::Permit;
 use crate::wire::messages::*;
-use crate::wire::{Decoded, Request, RequestHeader, decode_request};
+use crate::wire::{Request, RequestHeader, decode_request};
 
 /// What a decoded array element, and its part of the response, is taken to cost.
 const ELEMENT_BYTES: usize = 128;
-/// How much of a client id is kept, to show with the members of groups.
-const CLIENT_ID_BYTES_MAX: usize = 1024;
-
-/// The connection that a request came on.
-pub(super) struct Context<'a> {
-    pub(super) shard: &'a Rc<Shard>,
-    /// A request that came by another door has no socket, and a ticket only if it was forwarded.
-    socket: Option<&'a Socket>,
-    pub(super) ticket: Option<&'a Ticket>,
-    pub(super) peer: IpAddr,
-    /// Of the request being handled.
-    pub(super) client_id: RefCell<String>,
-    /// Covers the request being handled.
-    pub(super) request_memory: Cell<Option<Permit>>,
-}
-
-impl<'a> Context<'a> {
-    pub(super) fn new(
-        shard: &'a Rc<Shard>,
-        peer: IpAddr,
-        socket: Option<&'a Socket>,
-        ticket: Option<&'a Ticket>,
-    ) -> Self {
-        Self {
-            shard,
-            socket,
-            ticket,
-            peer,
-            client_id: RefCell::default(),
-            request_memory: Cell::new(None),
-        }
-    }
-
-    /// Waits until the client has gone or the broker stops.
-    pub(super) async fn cut_short(&self) {
-        match (self.socket, self.ticket) {
-            (Some(socket), Some(ticket)) => race(socket.ended(), ticket.stopping()).await,
-            (None, Some(ticket)) => ticket.stopping().await,
-            _ => std::future::pending().await,
-        }
-    }
-
-    /// Moves the request out of the memory that new requests need, so that it may wait
-    /// for as long as it likes. False if there is no room for that.
-    pub(super) fn park(&self) -> bool {
-        let held = self.request_memory.take();
-        let (parked, bytes) = (
-            &self.shard.memory.parked,
-            held.as_ref().map_or(0, Permit::amount),
-        );
-        let moved = parked
-            .try_take(bytes)
-            .filter(|permit| permit.amount() == bytes);
-        let is_parked = moved.is_some();
-        self.request_memory.set(moved.or(held));
-        is_parked
-    }
-
-    pub(super) fn request_bytes(&self) -> usize {
-        let held = self.request_memory.take();
-        let bytes = held.as_ref().map_or(0, Permit::amount);
-        self.request_memory.set(held);
-        bytes
-    }
-
-    pub(super) fn client(&self) -> Client {
-        Client {
-            id: self.client_id.borrow().clone(),
-            // Kafka's tools show it as Java writes it.
-            host: format!("/{}", self.peer.to_canonical()),
-        }
-    }
-
-    /// Copies the client id, so that nothing but the request's own fields keeps its frame.
-    fn begin<R>(&self, decoded: Decoded<R>, memory: Permit) -> R {
-        let id = String::from_utf8_lossy(&decoded.client_id);
-        id[..id.floor_char_boundary(CLIENT_ID_BYTES_MAX)]
-            .clone_into(&mut self.client_id.borrow_mut());
-        self.request_memory.set(Some(memory));
-        decoded.body
-    }
-
-    /// A broker that listens on every address is reached at the one that this client used.
-    pub(super) fn host_of(&self, broker: &Broker) -> String {
-        let is_own = broker.address.is_wildcard() && broker.id == self.shard.settings().node_id;
-        let own = (self.socket.filter(|_| is_own)).and_then(|socket| socket.local_address().ok());
-        own.map_or_else(
-            || broker.host().to_owned(),
-            |it| it.ip().to_canonical().to_string(),
-        )
-    }
-}
-
 /// The permit then covers the decoded request as well.
 pub(super) fn decode<R: Request>(
-    shard: &Shard,
+    context: &Context<'_>,
     header: RequestHeader,
     frame: Frame,
-) -> Result<(Decoded<R>, Permit), Fault> {
+) -> Result<(R, Permit), Fault> {
     if !R::VERSIONS.contains(&header.api_version) {
         return Err(Fault::Unsupported {
             key: header.api_key,
@@ -125,13 +29,38 @@ pub(super) fn decode<R: Request>(
     let Frame {
         bytes, mut memory, ..
     } = frame;
-    let elements_max = shard.memory.requests.capacity() / 4 / ELEMENT_BYTES;
+    let elements_max = context.shard.memory.requests.capacity() / 4 / ELEMENT_BYTES;
     let decoded = decode_request::<R>(bytes, elements_max).map_err(|cause| Fault::Malformed {
         api: R::NAME,
         cause,
     })?;
     memory.grow(decoded.elements * ELEMENT_BYTES);
-    Ok((decoded, memory))
+    context.note_client_id(&decoded.client_id);
+    Ok((decoded.body, memory))
+}
+
+/// Lets `handle` do the part of the request that the caller may ask for.
+async fn guarded<R: Guarded, T: Into<Response<R::Response>>>(
+    context: &Context<'_>,
+    mut request: R,
+    version: i16,
+    handle: impl AsyncFnOnce(R) -> T,
+) -> Response<R::Response> {
+    let caller = context.caller();
+    let screened = (caller.rank != Rank::Unrestricted)
+        .then(|| request.screen(context.access(&context.shard.view(), &caller), version));
+    let amend = match screened.transpose() {
+        Ok(amend) => amend,
+        Err(refusal) => return refusal.into(),
+    };
+    let mut response = handle(request).await.into();
+    if let Some(amend) = amend {
+        amend(
+            &mut response.body,
+            context.access(&context.shard.view(), &caller),
+        );
+    }
+    response
 }
 
 macro_rules! apis {
@@ -143,12 +72,14 @@ macro_rules! apis {
             match header.api_key {
                 $($request::KEY => {
                     let began = frame.began;
-                    let (decoded, memory) = decode::<$request>(context.shard, header, frame)?;
-                    let request = context.begin(decoded, memory);
-                    let response = api::$module::handle(context, request, header.api_version).await;
+                    let (request, memory) = decode::<$request>(context, header, frame)?;
+                    context.request_memory.set(Some(memory));
+                    let version = header.api_version;
+                    let handle = async |request| api::$module::handle(context, request, version).await;
+                    let response = guarded(context, request, version, handle).await;
                     context.request_memory.take();
                     crate::metrics::time_request::<$request>(began, std::time::Instant::now());
-                    Ok(reply::encode::<$request>(header, Response::from(response), spare))
+                    Ok(reply::encode::<$request>(header, response, spare))
                 })*
                 key => Err(Fault::Unsupported { key, version: header.api_version }),
             }
@@ -169,6 +100,7 @@ apis! {
     SyncGroupRequest => sync_group,
     DescribeGroupsRequest => describe_groups,
     ListGroupsRequest => list_groups,
+    SaslHandshakeRequest => sasl_handshake,
     ApiVersionsRequest => api_versions,
     CreateTopicsRequest => create_topics,
     DeleteTopicsRequest => delete_topics,
@@ -180,9 +112,13 @@ apis! {
     EndTxnRequest => end_txn,
     WriteTxnMarkersRequest => write_txn_markers,
     TxnOffsetCommitRequest => txn_offset_commit,
+    DescribeAclsRequest => describe_acls,
+    CreateAclsRequest => create_acls,
+    DeleteAclsRequest => delete_acls,
     DescribeConfigsRequest => describe_configs,
     AlterConfigsRequest => alter_configs,
     DescribeLogDirsRequest => describe_log_dirs,
+    SaslAuthenticateRequest => sasl_authenticate,
     CreatePartitionsRequest => create_partitions,
     DeleteGroupsRequest => delete_groups,
     ElectLeadersRequest => elect_leaders,
@@ -190,6 +126,10 @@ apis! {
     AlterPartitionReassignmentsRequest => alter_partition_reassignments,
     ListPartitionReassignmentsRequest => list_partition_reassignments,
     OffsetDeleteRequest => offset_delete,
+    DescribeClientQuotasRequest => describe_client_quotas,
+    AlterClientQuotasRequest => alter_client_quotas,
+    DescribeUserScramCredentialsRequest => describe_user_scram_credentials,
+    AlterUserScramCredentialsRequest => alter_user_scram_credentials,
     DescribeQuorumRequest => describe_quorum,
     DescribeClusterRequest => describe_cluster,
     DescribeProducersRequest => describe_producers,

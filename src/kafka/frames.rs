@@ -14,6 +14,8 @@ const PREFIX_BYTES: usize = 4;
 const READ_BYTES: usize = 64 << 10;
 /// While frames queue behind others that are still arriving, each one's start must take little.
 const CONGESTED_READ_BYTES: usize = 512;
+/// Room for the longest name and a long password.
+const STRANGER_BYTES_MAX: usize = 4 << 10;
 const FIRST_RECHECK: Duration = Duration::from_millis(1);
 /// What a request costs besides its bytes, until it is answered.
 const REQUEST_OVERHEAD_BYTES: usize = 512;
@@ -44,12 +46,15 @@ pub(super) struct Frames<'a> {
     unread: Bytes,
     /// Covers `unread`. It is a separate budget, so a frame never waits for memory that waits for it.
     intake: Option<Permit>,
+    /// One that has yet to log in may send only small frames, which use no budget until they are whole.
+    pub(super) is_from_stranger: bool,
 }
 
-fn hint_for(prefix: [u8; PREFIX_BYTES]) -> &'static str {
+fn hint_for(prefix: [u8; PREFIX_BYTES], is_from_stranger: bool) -> &'static str {
     match &prefix {
         [0x16, 0x03, ..] => "; this looks like TLS, and the listener is plaintext",
-        _ => "",
+        _ if is_from_stranger => " before logging in",
+        _ => " (socket.request.max.bytes, within --memory)",
     }
 }
 
@@ -60,6 +65,7 @@ impl<'a> Frames<'a> {
             socket,
             unread: Bytes::new(),
             intake: None,
+            is_from_stranger: false,
         }
     }
 
@@ -94,16 +100,23 @@ impl<'a> Frames<'a> {
         }
         let (claimed, began) = (self.unread.get_i32(), Instant::now());
         let (settings, budgets) = (self.shard.settings(), &self.shard.memory);
-        let limit = self.bytes_max();
+        let limit = if self.is_from_stranger {
+            STRANGER_BYTES_MAX
+        } else {
+            self.bytes_max()
+        };
         let len = usize::try_from(claimed).ok().filter(|len| *len <= limit);
         let len = len.ok_or_else(|| Fault::FrameSize {
             claimed,
             limit,
-            hint: hint_for(claimed.to_be_bytes()),
+            hint: hint_for(claimed.to_be_bytes(), self.is_from_stranger),
         })?;
         let cost = len + REQUEST_OVERHEAD_BYTES;
         let (memory, bytes) = if len <= self.unread.len() {
             (budgets.requests.take(cost).await, self.unread.split_to(len))
+        } else if self.is_from_stranger {
+            let bytes = self.read_rest(len).await?;
+            (budgets.requests.take(cost).await, bytes)
         } else {
             let _turn = self.turn_to_arrive(len).await;
             let memory = budgets.requests.take(cost).await;
@@ -178,7 +191,7 @@ impl<'a> Frames<'a> {
         let mut intake = budgets.intake.take(READ_BYTES).await;
         let is_congested =
             budgets.arriving_large.has_waiters() || budgets.arriving_small.has_waiters();
-        let wanted = if is_congested {
+        let wanted = if is_congested || self.is_from_stranger {
             CONGESTED_READ_BYTES
         } else {
             READ_BYTES

@@ -2,18 +2,26 @@
 
 mod api;
 mod connection;
+mod context;
 mod dispatch;
 mod frames;
+mod guard;
 pub(crate) mod inside;
+mod login;
 mod reply;
+mod throttle;
 
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 
+pub(crate) use self::guard::Access;
+use crate::auth::Caller;
+use crate::config;
 use crate::io::{Listener, Socket, sleep, spawn, yield_now};
 use crate::metrics::{self, Counter};
 use crate::shard::{Shard, Ticket};
@@ -27,9 +35,7 @@ const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub(crate) enum Fault {
     #[error("{0}")]
     Socket(#[from] io::Error),
-    #[error(
-        "a frame claims {claimed} bytes, and the limit is {limit} (socket.request.max.bytes, within --memory){hint}"
-    )]
+    #[error("a frame claims {claimed} bytes, and the limit is {limit}{hint}")]
     FrameSize {
         claimed: i32,
         limit: usize,
@@ -39,6 +45,8 @@ pub(crate) enum Fault {
     CutShort,
     #[error("the rest of a request did not arrive (connections.max.stall.ms)")]
     Stalled,
+    #[error("{0}")]
+    Login(&'static str),
     #[error("malformed {api} request: {cause}")]
     Malformed {
         api: &'static str,
@@ -52,15 +60,16 @@ pub(crate) enum Fault {
 }
 
 /// Serves a connection that began with these bytes of text.
-pub(crate) type ServeText = for<'a> fn(
-    &'a Ticket,
-    &'a Socket,
-    std::net::IpAddr,
-    Bytes,
-) -> LocalBoxFuture<'a, io::Result<()>>;
+pub(crate) type ServeText =
+    for<'a> fn(&'a Ticket, &'a Socket, Rc<Caller>, Bytes) -> LocalBoxFuture<'a, io::Result<()>>;
 
 /// Accepts connections for ever, and deals them out to the shards.
-pub(crate) async fn listen(shard: &Rc<Shard>, listener: Listener, serve_text: ServeText) {
+pub(crate) async fn listen(
+    shard: &Rc<Shard>,
+    listener: Listener,
+    door: Arc<config::Listener>,
+    serve_text: ServeText,
+) {
     let settings = shard.settings();
     if let Err(error) =
         listener.set_buffers(settings.socket_send_bytes, settings.socket_receive_bytes)
@@ -70,14 +79,27 @@ pub(crate) async fn listen(shard: &Rc<Shard>, listener: Listener, serve_text: Se
     loop {
         match listener.accept().await {
             Ok((stream, peer)) => {
-                if !shard
-                    .place_connection(move |ticket| {
-                        spawn(connection::serve(ticket, stream, peer, serve_text))
-                    })
-                    .await
-                {
-                    let limit = shard.node.limits.connections;
-                    tracing::warn!(%peer, "closing connection: {limit} are open (max.connections, within `ulimit -n`)");
+                let door = door.clone();
+                let full = match shard.admit_address(peer.ip()) {
+                    Some(place) => {
+                        let serve = move |ticket| {
+                            spawn(async move {
+                                connection::serve(ticket, (stream, peer), &door, serve_text).await;
+                                drop(place);
+                            })
+                        };
+                        (!shard.place_connection(serve).await).then_some((
+                            shard.node.limits.connections,
+                            "(max.connections, within `ulimit -n`)",
+                        ))
+                    }
+                    None => Some((
+                        settings.connections_per_address_max,
+                        "from its address (max.connections.per.ip)",
+                    )),
+                };
+                if let Some((limit, which)) = full {
+                    tracing::warn!(%peer, "closing connection: {limit} are open {which}");
                     metrics::add(Counter::ConnectionsClosedOnError, 1);
                 }
                 yield_now().await;

@@ -16,6 +16,8 @@ use crate::metrics::{self, Counter};
 
 const PREALLOCATE_MIN: u64 = 256 << 10;
 const PREALLOCATE_MAX: u64 = 32 << 20;
+/// Logs tend to grow in step, and together must not take what is left of the disk.
+const SPARE_SHARES_PER_LOG: u64 = 16;
 /// Index entries held back so that they are saved together.
 const UNSAVED_INDEX_MAX: usize = 64;
 
@@ -141,8 +143,8 @@ impl Store {
                 self.close_segment(log).await?;
             } else if index_is_due {
                 self.save_index(log).await?;
-            } else {
-                self.write_some(log).await?;
+            } else if let Err(no_room) = self.write_some(log).await? {
+                self.outwait(no_room).await?;
             }
             self.start_sync_if_due(log);
             self.advance(log);
@@ -152,42 +154,24 @@ impl Store {
         Ok(())
     }
 
-    async fn write_some(self: &Rc<Self>, log: &Rc<Log>) -> io::Result<()> {
-        let options = &self.options;
-        let _slot = self.write_slots.take(1).await;
-        // The most that one write gathers, trimmed once the plan is known.
-        let mut memory = self
-            .gather_memory
-            .take(options.segment_write_bytes + options.in_place_bytes_min)
-            .await;
-        if !self.may_flush(log) {
-            return Ok(());
-        }
-        let (written, allocated, segment_bytes, mut plan) = {
+    /// The file being written, with at least `needed` bytes allocated.
+    async fn file_with_room(&self, log: &Log, needed: u64) -> io::Result<Rc<dyn File>> {
+        let (segment, allocated, segment_bytes) = {
             let state = log.state.borrow();
             (
-                state.written.position,
+                state.written.position.segment,
                 state.allocated,
                 state.policy.segment_bytes,
-                plan(&state, options),
             )
         };
-        let start = block_floor(written.byte);
-        let bytes = (block_ceil(plan.end.position.byte) - start) as usize;
-        memory.resize(bytes.clamp(
-            options.segment_write_bytes / 16,
-            options.segment_write_bytes,
-        ));
-
-        let file = self
-            .segment_file(log, written.segment, allocated == 0)
-            .await?;
+        let file = self.segment_file(log, segment, allocated == 0).await?;
         if allocated == 0 {
             self.host.sync_dir(log.dir.clone()).await?;
         }
-        let needed = start + bytes as u64;
         if needed > allocated {
-            let ahead = needed + needed.clamp(PREALLOCATE_MIN, PREALLOCATE_MAX);
+            let share = self.host.spare_bytes()
+                / (SPARE_SHARES_PER_LOG * self.logs.borrow().len().max(1) as u64);
+            let ahead = needed + needed.clamp(PREALLOCATE_MIN, PREALLOCATE_MAX).min(share);
             let mut target = block_ceil(ahead.min(segment_bytes)).max(needed);
             if file.clone().allocate(allocated, target).await.is_err() {
                 // A nearly full disk may still have room for the write itself.
@@ -196,6 +180,34 @@ impl Store {
             }
             log.state.borrow_mut().allocated = target;
         }
+        Ok(file)
+    }
+
+    /// After the inner error, nothing has been written.
+    async fn write_some(self: &Rc<Self>, log: &Rc<Log>) -> io::Result<io::Result<()>> {
+        let options = &self.options;
+        let _slot = self.write_slots.take(1).await;
+        // The most that one write gathers, trimmed once the plan is known.
+        let mut memory = self
+            .gather_memory
+            .take(options.segment_write_bytes + options.in_place_bytes_min)
+            .await;
+        if !self.may_flush(log) {
+            return Ok(Ok(()));
+        }
+        let written = log.state.borrow().written.position;
+        let mut plan = plan(&log.state.borrow(), options);
+        let start = block_floor(written.byte);
+        let bytes = (block_ceil(plan.end.position.byte) - start) as usize;
+        memory.resize(bytes.clamp(
+            options.segment_write_bytes / 16,
+            options.segment_write_bytes,
+        ));
+
+        let file = match self.file_with_room(log, start + bytes as u64).await {
+            Ok(file) => file,
+            Err(error) => return Ok(Err(error)),
+        };
         if plan.evicted_bytes > 0 {
             let buffer = self.scratch.borrow_mut().take_blocks(BLOCK);
             let block = file.clone().read(start, buffer).await?;
@@ -217,7 +229,7 @@ impl Store {
         log.state.borrow_mut().written = plan.end;
         metrics::add(Counter::SegmentWrites, 1);
         metrics::add(Counter::SegmentBytes, bytes);
-        Ok(())
+        Ok(Ok(()))
     }
 
     /// Finishes a segment that is wholly written and has a successor.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) const FORMAT_FILE: &str = "format";
 pub(crate) const METADATA_FILE: &str = "metadata";
+pub(crate) const BALLAST_FILE: &str = "ballast";
 pub(crate) const JOURNAL_DIR: &str = "journal";
 pub(super) const TRASH_DIR: &str = "trash";
 pub(super) const DAMAGED_DIR: &str = "damaged";

@@ -38,6 +38,8 @@ pub(crate) struct Policy {
     pub(crate) segment_bytes: u64,
     pub(crate) segment_ms: i64,
     pub(crate) delete_delay: Duration,
+    /// Whether it takes records even while the disk counts as full.
+    pub(crate) uses_reserve: bool,
 }
 
 #[derive(Clone, Copy)]

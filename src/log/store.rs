@@ -15,7 +15,7 @@ use super::cold::ColdCache;
 use super::files::OpenFiles;
 use super::journal::Journal;
 use super::{Log, LogError, LogId, Options};
-use crate::io::{Arena, Budget, Event, Host, race};
+use crate::io::{Arena, Budget, Event, Host, is_out_of_space, race};
 
 const TICK: Duration = Duration::from_secs(1);
 /// After this long without appends or cold reads, the caches go back to the system.
@@ -23,6 +23,7 @@ const IDLE_TICKS_BEFORE_RELEASE: u32 = 10;
 const TICKS_PER_FILE_SWEEP: u64 = 60;
 /// Replies on other shards give chunks back without a word, so waiting for room looks again this often.
 const ROOM_RECHECK: Duration = Duration::from_millis(2);
+const SPACE_RECHECK: Duration = Duration::from_millis(100);
 /// How many logs are opened, flushed or closed side by side.
 pub(super) const LOGS_AT_ONCE: usize = 16;
 
@@ -45,6 +46,7 @@ pub(crate) struct Store {
     pub(super) progress: Event,
     serials: Cell<u64>,
     failed: Cell<bool>,
+    is_closing: Cell<bool>,
     was_active: Cell<bool>,
 }
 
@@ -71,6 +73,7 @@ impl Store {
             progress: Event::default(),
             serials: Cell::new(0),
             failed: Cell::new(false),
+            is_closing: Cell::new(false),
             was_active: Cell::new(false),
             host,
             options,
@@ -126,6 +129,26 @@ impl Store {
         self.failed.get()
     }
 
+    /// Whether the log must turn new records away until the disk has space.
+    pub(crate) fn is_full_for(&self, log: &Log) -> bool {
+        self.host.spare_bytes() == 0 && !log.state.borrow().policy.uses_reserve
+    }
+
+    /// For a failure to make room for a write, which loses nothing. If the disk was full, this
+    /// returns when another try is worthwhile.
+    pub(super) async fn outwait(&self, error: io::Error) -> io::Result<()> {
+        if !is_out_of_space(&error) {
+            return Err(error);
+        }
+        if !self.host.release_ballast().await? {
+            if self.is_closing.get() {
+                return Err(error);
+            }
+            self.host.sleep(SPACE_RECHECK).await;
+        }
+        Ok(())
+    }
+
     /// A failed write or sync is never retried: a second try can succeed with the data gone.
     /// The journal stays as it is, so a restart recovers all that was acknowledged.
     pub(super) fn note(&self, outcome: io::Result<()>) {
@@ -178,6 +201,7 @@ impl Store {
 
     /// Syncs everything and leaves each segment at its exact length.
     pub(crate) async fn close(self: &Rc<Self>) -> Result<(), LogError> {
+        self.is_closing.set(true);
         for log in self.all_logs() {
             let _turn = log.maintenance.take(1).await;
             log.state.borrow_mut().paused = true;

@@ -77,7 +77,7 @@ impl Partition {
             Ordering::Equal if ledger.leadership.borrow().leader != NO_LEADER => {}
             _ => return Some(order.echo(Standing::Ahead)),
         }
-        if matches!(order.action, Action::Probe { revision } if revision > ledger.leadership.borrow().revision)
+        if matches!(order.action, Action::Probe { revision, .. } if revision > ledger.leadership.borrow().revision)
         {
             return Some(order.echo(Standing::Behind));
         }
@@ -113,7 +113,11 @@ impl Partition {
             }
             (action, _) => action,
         };
-        if matches!(action, Action::Probe { .. }) {
+        if let Action::Probe { start, .. } = action {
+            // It gets no appends to learn the start from, and trimming is its way back.
+            if self.store.is_full_for(&self.log()) {
+                self.keep_to_start(start.min(self.high_watermark()));
+            }
             // The epoch that an emptied log remembers may be one that this leader never had.
             (self.ledger.epochs.borrow_mut()).truncate(self.log().next_offset());
             return self.ledger.owe_echo();
@@ -186,6 +190,9 @@ impl Partition {
         match offset.cmp(&log.next_offset()) {
             Ordering::Less => return,
             Ordering::Greater => return self.note_trouble(Standing::OutOfStep),
+            Ordering::Equal if self.store.is_full_for(&log) => {
+                return self.note_trouble(Standing::Failed);
+            }
             Ordering::Equal => {}
         }
         while !records.is_empty() {
@@ -216,12 +223,15 @@ impl Partition {
             ledger.fire_watchers();
         }
         (ledger.compacted_everywhere).update(|known| known.max(marks.compacted_everywhere));
+        self.keep_to_start(marks.start.min(committed));
+    }
+
+    fn keep_to_start(self: &Rc<Self>, start: i64) {
         let must_trim = |follower: &mut Follower| {
-            follower.start = marks.start.min(committed);
-            follower.start > log.start_offset()
-                && !std::mem::replace(&mut follower.is_trimming, true)
+            follower.start = start;
+            start > self.start_offset() && !std::mem::replace(&mut follower.is_trimming, true)
         };
-        if ledger.as_follower(must_trim) == Some(true) {
+        if self.ledger.as_follower(must_trim) == Some(true) {
             spawn(self.clone().follow_start());
         }
     }
@@ -259,7 +269,7 @@ impl Partition {
         })?;
         let standing = if self.is_mending.get() {
             return None;
-        } else if self.store.has_failed() {
+        } else if self.store.has_failed() || self.store.is_full_for(&self.log()) {
             Standing::Failed
         } else if self.log().check_online().is_err() {
             Standing::Unfit

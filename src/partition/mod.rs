@@ -72,7 +72,8 @@ pub(crate) fn durability(config: &TopicConfig) -> Durability {
     }
 }
 
-pub(crate) fn policy(config: &TopicConfig, id: LogId) -> Policy {
+/// An internal topic goes on when the disk is full, so that consumers can.
+pub(crate) fn policy(config: &TopicConfig, id: LogId, is_internal: bool) -> Policy {
     let jitter_max = config.segment_jitter_ms.min(config.segment_ms - 1) as u64;
     let draw = BuildHasherDefault::<DefaultHasher>::new().hash_one(id);
     Policy {
@@ -80,6 +81,7 @@ pub(crate) fn policy(config: &TopicConfig, id: LogId) -> Policy {
         segment_bytes: config.segment_bytes,
         segment_ms: config.segment_ms - (draw % (jitter_max + 1)) as i64,
         delete_delay: config.file_delete_delay,
+        uses_reserve: is_internal,
     }
 }
 
@@ -246,6 +248,11 @@ impl Partition {
         let (base_offset, max_timestamp) = match verdict {
             Verdict::Refuse(code) => return Err(code),
             Verdict::Duplicate(original) => (original.base_offset, original.max_timestamp),
+            // A marker is small, and retention waits for it.
+            Verdict::Append if self.store.is_full_for(log) && !batch.header.is_control() => {
+                self.note_refusal();
+                return Err(ErrorCode::KAFKA_STORAGE_ERROR);
+            }
             Verdict::Append => {
                 self.check_transaction(&batch.header)?;
                 let is_open = |id| self.ledger.transactions().open_since(id).is_some();

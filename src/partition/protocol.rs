@@ -19,7 +19,7 @@ pub(crate) struct Order {
 pub(crate) enum Action {
     /// For a replica that knows of this revision. One that does not may be about to learn that it
     /// was moved away before it was moved back, and to delete its log.
-    Probe { revision: u32 },
+    Probe { revision: u32, start: i64 },
     /// The leader's records of `epoch` and before end at `end` (KIP-101, KIP-279).
     Cut { epoch: i32, end: i64 },
     /// Begin anew at `start`, knowing the leader's producers.
@@ -99,7 +99,7 @@ pub(crate) enum Report {
 codec! {
     struct Order { id, leader_epoch, session, action }
     enum Action {
-        1 => Probe { revision },
+        1 => Probe { revision, start },
         2 => Cut { epoch, end },
         3 => Reset { start, producers },
         4 => Append { offset, bytes, marks },

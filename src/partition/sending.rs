@@ -136,7 +136,8 @@ impl Partition {
                 } else {
                     self.ledger.leadership.borrow().revision
                 };
-                self.ship(node, Action::Probe { revision }, Extract::default())
+                let start = log.start_offset();
+                self.ship(node, Action::Probe { revision, start }, Extract::default())
             }
             Phase::ToCut { epoch, end } => {
                 self.ship(node, Action::Cut { epoch, end }, Extract::default())

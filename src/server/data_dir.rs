@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -119,6 +120,11 @@ fn create_durably(dir: &Path) -> io::Result<()> {
         .take_while(|path| !path.as_os_str().is_empty() && !path.exists())
         .collect();
     fs::create_dir_all(dir)?;
+    if !missing.is_empty() {
+        // It holds every record, and the users' salted passwords.
+        let mode = fs::metadata(dir)?.permissions().mode();
+        fs::set_permissions(dir, fs::Permissions::from_mode(mode & !0o007))?;
+    }
     missing
         .into_iter()
         .try_for_each(|created| File::open(created.join(".."))?.sync_all())

@@ -72,7 +72,7 @@ pub(crate) enum ServeError {
         cure: &'static str,
     },
     #[error(transparent)]
-    Storage(io::Error),
+    Other(io::Error),
 }
 
 impl ServeError {

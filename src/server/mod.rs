@@ -3,6 +3,7 @@
 
 pub(crate) mod data_dir;
 mod error;
+mod exposure;
 mod notify;
 pub(crate) mod resources;
 
@@ -14,16 +15,24 @@ use std::time::Instant;
 
 use futures_channel::oneshot;
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 
 use self::data_dir::DataDir;
 use self::error::ServeError;
 use self::notify::tell_supervisor;
 use self::resources::Resources;
-use crate::config::{HostPort, Settings};
+use crate::auth::Authority;
+use crate::config::{self, HostPort, Settings};
 use crate::io::system::StopSignals;
-use crate::io::{Acceptor, Listener, Machine, Watchdog, race, run_pinned, spawn};
+use crate::io::{
+    Acceptor, DiskSpace, Listener, Machine, PeerListener, Watchdog, race, run_pinned, spawn,
+};
+use crate::log::layout::BALLAST_FILE;
 use crate::shard::{Limits, Node, Phase, Shard, ShardId};
 use crate::{gateway, http, kafka, text};
+
+/// Besides what the journals can hold, which their segments may have yet to take.
+const RESERVE_BYTES_EXTRA: u64 = 64 << 20;
 
 /// How the broker ended; the first report counts.
 type Outcome = mpsc::Sender<Result<(), ServeError>>;
@@ -45,7 +54,8 @@ fn bind(address: &HostPort, flag: &'static str) -> Result<Bound, ServeError> {
 
 /// What the first shard does besides being a shard.
 struct Duties {
-    kafka: Bound,
+    /// Never empty.
+    kafka: Vec<(config::Listener, Bound)>,
     http: Option<Bound>,
     cluster: Option<Bound>,
     started: Instant,
@@ -59,13 +69,20 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
     let started = Instant::now();
     let signals = StopSignals::block();
     let resources = Resources::claim(&settings)?;
+    let authority = Authority::load(&settings).map_err(ServeError::Other)?;
     let data_dir = DataDir::open(&settings.data_dir, settings.node_id)?;
-    let kafka = bind(&settings.listen, "--listen")?;
+    let open = |door: config::Listener| {
+        let flag = door.name.as_ref().map_or("--listen", |_| "listeners");
+        bind(&door.listen, flag).map(|bound| (door, bound))
+    };
+    let kafka: Vec<_> =
+        (settings.kafka_listeners().into_iter().map(open)).collect::<Result<_, _>>()?;
     let bind_if_set = |address: &Option<HostPort>, flag| {
         (address.as_ref().map(|address| bind(address, flag))).transpose()
     };
     let http = bind_if_set(&settings.http, "--http")?;
     let cluster = bind_if_set(&settings.cluster_listen, "--cluster-listen")?;
+    exposure::warn(&settings);
 
     let (shards, direct_io) = (resources.shard_cpus.len(), data_dir.direct_io);
     let limits = Limits::new(
@@ -74,7 +91,15 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
         shards,
         resources.descriptors,
     );
-    let node = Node::new(settings, limits, shards).map_err(ServeError::shard)?;
+    let usual_reserve = shards as u64 * limits.store.journal_bytes + RESERVE_BYTES_EXTRA;
+    let ballast = settings.data_dir.join(BALLAST_FILE);
+    let space = DiskSpace::watch(&ballast, settings.disk_reserve_bytes, usual_reserve).map_err(
+        |cause| {
+            let dir = settings.data_dir.clone();
+            ServeError::Unwritable { dir, cause }
+        },
+    )?;
+    let node = Node::new(settings, authority, limits, shards).map_err(ServeError::shard)?;
     // The lock must outlast every thread that writes, so only the process's end releases it.
     let fence = Box::leak(Box::new(data_dir)).fence.as_fd();
 
@@ -93,7 +118,7 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
         start_shard(
             id,
             cpu,
-            (fence, direct_io),
+            (fence, direct_io, space.clone()),
             node.clone(),
             duties.take(),
             outcome.clone(),
@@ -121,7 +146,7 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
 fn start_shard(
     id: ShardId,
     cpu: usize,
-    (fence, direct_io): (BorrowedFd<'static>, bool),
+    (fence, direct_io, space): (BorrowedFd<'static>, bool, Arc<DiskSpace>),
     node: Arc<Node>,
     duties: Option<Duties>,
     outcome: Outcome,
@@ -130,7 +155,8 @@ fn start_shard(
         let pulse = node.peers[usize::from(id.0)].pulse.clone();
         let spin = node.settings.shard_spin;
         let Err(cause) = run_pinned(cpu, fence, &pulse, spin, || {
-            let shard = Shard::start(id, node, Rc::new(Machine::new(direct_io)?));
+            let machine = Machine::new(direct_io, Some(space), node.authority.peers.clone())?;
+            let shard = Shard::start(id, node, Rc::new(machine));
             if let Some(duties) = duties {
                 spawn(lead(shard, duties));
             }
@@ -160,20 +186,32 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
         .as_ref()
         .map_or("off".to_owned(), |http| http.address.to_string());
 
-    let address = settings.advertise.clone().unwrap_or(HostPort {
-        port: kafka.address.port(),
-        ..settings.listen.clone()
-    });
+    let advertised = |(door, bound): &(config::Listener, Bound)| {
+        door.advertise.clone().unwrap_or(HostPort {
+            port: bound.address.port(),
+            ..door.listen.clone()
+        })
+    };
+    let named = (kafka.iter()).filter_map(|it| Some((it.0.name.clone()?, advertised(it))));
+    let (address, kafka_address) = ((advertised(&kafka[0]), named.collect()), kafka[0].1.address);
 
     let serve = async {
         if let Some(http) = http {
             shard.node.http_address.get_or_init(|| http.address);
             spawn(http::listen(shard.clone(), Listener::new(http.listener)?));
         }
-        let listener = Listener::new(kafka.listener)?;
+        let mut doors = Vec::new();
+        for (door, Bound { listener, address }) in kafka {
+            if let Some(name) = &door.name {
+                tracing::info!(%name, %address, security = %door.security.name(), "listener");
+            }
+            doors.push((Listener::new(listener)?, Arc::new(door)));
+        }
         let peer_port = match cluster {
             Some(Bound { listener, address }) => {
-                let acceptor: Box<dyn Acceptor> = Box::new(Listener::new(listener)?);
+                let warden = shard.node.authority.peers.clone();
+                let acceptor: Box<dyn Acceptor> =
+                    Box::new(PeerListener(Listener::new(listener)?, warden));
                 Some((
                     (acceptor, gateway::serve_forwarded as _),
                     settings.cluster_address(address.port()),
@@ -190,7 +228,7 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
         shard.node.enter(Phase::Serving);
         tell_supervisor("READY=1");
         tracing::info!(
-            kafka = %kafka.address,
+            kafka = %kafka_address,
             http = %http_address,
             cluster = %cluster_address,
             shards = shard.node.peers.len(),
@@ -208,7 +246,8 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
             Ok(())
         };
         let serving = async {
-            kafka::listen(&shard, listener, text::serve).await;
+            let listen = |(listener, door)| kafka::listen(&shard, listener, door, text::serve);
+            join_all(doors.into_iter().map(listen)).await;
             Ok(())
         };
         let doomed = async { Err(shard.doomed().await) };
@@ -216,5 +255,5 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
         shard.node.enter(Phase::Stopping);
         ending.and(shard.close_node().await)
     };
-    let _ = outcome.send(serve.await.map_err(ServeError::Storage));
+    let _ = outcome.send(serve.await.map_err(ServeError::Other));
 }

@@ -4,9 +4,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{Shard, ShardId};
-use crate::cluster::{BrokerState, Change, Member, Refusal, Topic};
+use crate::cluster::{
+    BrokerState, Change, Member, OFFSETS_TOPIC, Refusal, RuleChange, TRANSACTIONS_TOPIC, Topic,
+};
 use crate::io::Space;
 use crate::wire::ErrorCode;
+
+pub(crate) const DISK_FULL: &str = "The broker's disk is full.";
 
 impl Shard {
     /// Runs `work` on the first shard, which is the one that speaks to the controller.
@@ -27,14 +31,58 @@ impl Shard {
         changes: Vec<Change>,
         validate_only: bool,
     ) -> Vec<Result<Arc<Topic>, Refusal>> {
-        if changes.is_empty() {
-            return Vec::new();
-        }
-        let bytes = size_of_val(&changes[..]);
-        self.with_member(bytes, async move |it| {
-            it.change_topics(changes, validate_only).await
+        let is_full = self.is_disk_full();
+        let screen = |change| match &change {
+            Change::Create(new) if [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&&*new.name) => {
+                Ok(change)
+            }
+            Change::Create(_) | Change::Grow { .. } if is_full => {
+                Err(Refusal::new(ErrorCode::KAFKA_STORAGE_ERROR, DISK_FULL))
+            }
+            _ => Ok(change),
+        };
+        let changes = changes.into_iter().map(screen).collect();
+        self.decide(changes, async move |it, all| {
+            it.change_topics(all, validate_only).await
         })
         .await
+    }
+
+    /// Returns once every shard has the new rules. A change that is an error is its own outcome.
+    pub(crate) async fn change_rules(
+        self: &Rc<Self>,
+        changes: Vec<Result<RuleChange, Refusal>>,
+        validate_only: bool,
+    ) -> Vec<Result<(), Refusal>> {
+        self.decide(changes, async move |it, all| {
+            it.change_rules(all, validate_only).await
+        })
+        .await
+    }
+
+    /// Has `work` give an outcome for each of the changes that are not refused already.
+    async fn decide<C: Send + 'static, T: Send + 'static>(
+        self: &Rc<Self>,
+        changes: Vec<Result<C, Refusal>>,
+        work: impl AsyncFnOnce(&Rc<Member>, Vec<C>) -> Vec<Result<T, Refusal>> + Send + 'static,
+    ) -> Vec<Result<T, Refusal>> {
+        let mut sound = Vec::new();
+        let verdicts = Vec::from_iter(changes.into_iter().map(|it| it.map(|it| sound.push(it))));
+        let bytes = size_of_val(&sound[..]);
+        let mut outcomes = match sound.is_empty() {
+            true => Vec::new(),
+            false => {
+                self.with_member(bytes, async move |it| work(it, sound).await)
+                    .await
+            }
+        }
+        .into_iter();
+        let mut next = || outcomes.next().expect("one for each change");
+        Vec::from_iter(verdicts.into_iter().map(|it| it.and_then(|()| next())))
+    }
+
+    pub(crate) fn is_disk_full(&self) -> bool {
+        self.host.spare_bytes() == 0
     }
 
     pub(crate) async fn disk_space(&self) -> std::io::Result<Space> {

@@ -1,8 +1,11 @@
 //! Placing client connections on shards, and ending them when the broker stops.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use slab::Slab;
 
@@ -29,6 +32,28 @@ impl Connections {
             .iter()
             .for_each(|(_, stop)| stop.notify());
         self.closed.until(|| self.count() == 0).await;
+    }
+}
+
+/// How many connections each client address has, over all shards.
+#[derive(Default)]
+pub(super) struct ByAddress(Mutex<BTreeMap<IpAddr, usize>>);
+
+/// One of an address's connections.
+pub(crate) struct AddressPlace(Arc<ByAddress>, IpAddr);
+
+impl ByAddress {
+    fn counts(&self) -> MutexGuard<'_, BTreeMap<IpAddr, usize>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for AddressPlace {
+    fn drop(&mut self) {
+        let mut counts = self.0.counts();
+        if let Some(count @ 2..) = counts.remove(&self.1) {
+            counts.insert(self.1, count - 1);
+        }
     }
 }
 
@@ -66,6 +91,17 @@ impl Drop for Ticket {
 }
 
 impl Shard {
+    /// `None` at `max.connections.per.ip`.
+    pub(crate) fn admit_address(&self, address: IpAddr) -> Option<AddressPlace> {
+        let (all, address) = (&self.node.by_address, address.to_canonical());
+        let mut counts = all.counts();
+        let count = counts.entry(address).or_default();
+        (*count < self.settings().connections_per_address_max).then(|| {
+            *count += 1;
+            AddressPlace(all.clone(), address)
+        })
+    }
+
     /// Calls `serve` on the shard with the fewest connections. False at `max.connections`.
     pub(crate) async fn place_connection(
         self: &Rc<Self>,

@@ -40,6 +40,8 @@ impl Shard {
             (Gauge::PartitionsUnderReplicated, under_replicated),
             (Gauge::PartitionsUnderMinIsr, under_min_isr),
             (Gauge::LogBytes, sizes.sum::<u64>() as usize),
+            (Gauge::DiskFull, self.is_disk_full().into()),
+            (Gauge::SplicedHeldBytes, self.splicer.held_bytes()),
             (Gauge::Connections, self.connections.count()),
             (Gauge::FetchSessions, self.fetch_sessions.count()),
             (

@@ -43,13 +43,14 @@ impl Shard {
     /// Abandoning it is as safe as a crash.
     pub(crate) async fn open_node(
         self: &Rc<Self>,
-        address: HostPort,
+        (address, listeners): (HostPort, BTreeMap<String, HostPort>),
         peer_port: Option<PeerPort>,
     ) -> io::Result<()> {
         let (settings, (acceptor, peer_address)) = (&self.node.settings, peer_port.unzip());
         let broker = Broker {
             id: settings.node_id,
             address,
+            listeners,
             peer_address,
             rack: settings.rack.clone(),
             shards: self.node.peers.len() as u16,

@@ -39,6 +39,7 @@ use std::sync::{Arc, OnceLock};
 use futures_util::lock::Mutex;
 use rustc_hash::FxHashMap;
 
+pub(crate) use admin::DISK_FULL;
 pub(crate) use connections::{Connections, Ticket};
 pub(crate) use fetch::{FetchLimits, Fetched, Want};
 pub(crate) use fetch_session::PartitionKey;
@@ -56,6 +57,7 @@ use self::produce::WaitingAppends;
 use self::replication::{Replication, Throttles};
 use self::slices::Slices;
 use self::unsynced::Unsynced;
+use crate::auth::Authority;
 use crate::cluster::{Member, Timing};
 use crate::config::Settings;
 use crate::io::{Budget, Event, Host, Pulse, Splicer, spawn};
@@ -104,16 +106,25 @@ pub(crate) enum Phase {
 pub(crate) struct Node {
     pub(crate) settings: Arc<Settings>,
     pub(crate) limits: Limits,
+    pub(crate) authority: Authority,
     pub(crate) peers: Vec<Peer>,
     pub(crate) http_address: OnceLock<SocketAddr>,
+    by_address: Arc<connections::ByAddress>,
     phase: AtomicU8,
     cluster_id: OnceLock<Uuid>,
     throttles: Throttles,
 }
 
 impl Node {
-    pub(crate) fn new(settings: Settings, limits: Limits, shards: usize) -> io::Result<Arc<Self>> {
+    pub(crate) fn new(
+        settings: Settings,
+        authority: Authority,
+        limits: Limits,
+        shards: usize,
+    ) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self {
+            authority,
+            by_address: Arc::default(),
             settings: Arc::new(settings),
             limits,
             peers: (0..shards).map(|_| Peer::new()).collect::<Result<_, _>>()?,

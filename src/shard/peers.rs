@@ -1,14 +1,15 @@
 //! The cluster port: greets other nodes, and passes each connection to whoever serves its purpose.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
 use super::{Shard, ShardId, Ticket};
 use crate::cluster::peer::{DialError, Greeting, Purpose, dial, greet};
-use crate::io::{Acceptor, Budget, Link, sleep, spawn};
+use crate::io::{Acceptor, Budget, Io, Link, sleep, spawn, timeout};
+use crate::metrics::{self, Counter};
 
 /// Connections that have yet to greet. Further ones wait in the kernel's backlog.
-const GREETINGS_AT_ONCE: usize = 32;
+const GREETINGS_AT_ONCE: usize = 256;
 
 /// Serves a connection on which another node forwards a client's requests.
 pub(crate) type ServeForwarded = fn(Ticket, Box<dyn Link>);
@@ -42,11 +43,11 @@ impl Shard {
         loop {
             let turn = turns.take(1).await;
             match acceptor.accept_link().await {
-                Ok(link) => {
+                Ok(opening) => {
                     let shard = self.clone();
                     spawn(async move {
-                        if let Err(error) = shard.admit_peer(link, serve).await {
-                            tracing::debug!(%error, "closing a connection to the cluster port");
+                        if let Err(error) = shard.admit_peer(opening, serve).await {
+                            shard.note_turned_away(&error);
                         }
                         drop(turn);
                     });
@@ -59,11 +60,23 @@ impl Shard {
         }
     }
 
+    /// The caller logs why, and tries again many times a second.
+    fn note_turned_away(&self, error: &io::Error) {
+        if matches!(
+            error.kind(),
+            ErrorKind::PermissionDenied | ErrorKind::InvalidData
+        ) {
+            metrics::add(Counter::AuthenticationFailures, 1);
+        }
+        tracing::debug!(%error, "closing a connection to the cluster port");
+    }
+
     async fn admit_peer(
         self: &Rc<Self>,
-        link: Box<dyn Link>,
+        opening: Io<Box<dyn Link>>,
         serve: ServeForwarded,
     ) -> io::Result<()> {
+        let link = (timeout(self.timing().timeout, opening).await).ok_or(ErrorKind::TimedOut)??;
         let own = self.member().greeting();
         let other = greet(&*link, &own, self.timing()).await?;
         match other.purpose {

@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 
 use super::{Append, Limits, Node, Route, Shard, ShardId};
 use crate::cluster::{Change, NewTopic};
-use crate::config::{HostPort, Sources, load};
+use crate::config::{Sources, load};
 use crate::io::{Machine, run_pinned, spawn};
 use crate::partition::{Acks, Partition};
 use crate::wire::batch::Batch;
@@ -38,12 +38,13 @@ impl Probe {
         };
         let settings = load(&sources).expect("a valid path").settings;
         let limits = Limits::new(&settings, MEMORY_BYTES, SHARDS, DESCRIPTORS);
-        let node = Node::new(settings, limits, SHARDS).expect("mailboxes");
+        let authority = crate::auth::Authority::load(&settings).expect("it has no files to read");
+        let node = Node::new(settings, authority, limits, SHARDS).expect("mailboxes");
         for (id, cpu) in node.shard_ids().zip(cpus) {
             let (node, fence) = (node.clone(), File::open(data_dir).expect("the directory"));
             std::thread::spawn(move || {
                 let start = || {
-                    Shard::start(id, node.clone(), Rc::new(Machine::new(true)?));
+                    Shard::start(id, node.clone(), Rc::new(Machine::new(true, None, None)?));
                     Ok(())
                 };
                 let pulse = &node.peers[id.index()].pulse;
@@ -54,7 +55,7 @@ impl Probe {
         let probe = Self { node };
         probe.time(async |shard| {
             shard
-                .open_node(HostPort::default(), None)
+                .open_node(Default::default(), None)
                 .await
                 .expect("an empty directory opens");
             let create = Change::Create(NewTopic {

@@ -89,7 +89,11 @@ impl Shard {
         for topic in view.changed_since(&self.view()) {
             for (id, leadership) in topic.owned_by(self.id) {
                 if let Ok(partition) = self.partition(id) {
-                    partition.set_policy(partition::policy(&topic.config, id));
+                    partition.set_policy(partition::policy(
+                        &topic.config,
+                        id,
+                        topic.topic.is_internal(),
+                    ));
                     partition.assign(leadership);
                 }
             }
@@ -108,7 +112,7 @@ impl Shard {
                 opening.logs.push(Assigned {
                     id,
                     dir_name: layout::partition_dir_name(&topic.topic.name, id.partition),
-                    policy: partition::policy(&topic.config, id),
+                    policy: partition::policy(&topic.config, id, topic.topic.is_internal()),
                     observer: ledger.clone(),
                 });
                 opening.ledgers.push(ledger);

@@ -82,6 +82,7 @@ fn deal(world: &Rc<World>, topics: &[Topic], shards: usize) -> Vec<Share> {
                 durability: tally.durability(),
                 segment_bytes: world.pick(3000..80_000) as u64,
                 segment_ms: 40,
+                uses_reserve: false,
                 delete_delay: std::time::Duration::from_millis(partition as u64 % 2 * 5),
             };
             let dir_name = layout::partition_dir_name(topic.name, partition);

@@ -6,7 +6,7 @@ mod escape;
 
 use std::fmt::Write;
 use std::io;
-use std::net::IpAddr;
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,23 +14,30 @@ use futures_util::future::LocalBoxFuture;
 
 use self::command::Command;
 use self::escape::Field;
+use crate::auth::Caller;
 use crate::gateway::{self, Gateway, NewRecord, Read};
 use crate::io::{Permit, Sender, Socket, race, timeout, yield_now};
 use crate::shard::Ticket;
 
 const LINE_BYTES_MAX: usize = 1 << 20;
 const READ_BYTES: usize = 4 << 10;
+const OFF: &[u8] = b"ERROR the text protocol is off, since this broker has its clients log in\n";
 const RECORDS_PER_FETCH: usize = 1000;
 
 pub(crate) fn serve<'a>(
     ticket: &'a Ticket,
     socket: &'a Socket,
-    peer: IpAddr,
+    caller: Rc<Caller>,
     unread: Bytes,
 ) -> LocalBoxFuture<'a, io::Result<()>> {
     Box::pin(async move {
+        if ticket.shard.settings().needs_login {
+            socket.write_all(OFF).await?;
+            socket.close_gently().await;
+            return Ok(());
+        }
         let session = Session {
-            gateway: Gateway::new(ticket.shard.clone(), peer),
+            gateway: Gateway::new(ticket.shard.clone(), caller),
             memory: ticket.shard.memory.gateway.take(0).await,
             unread: unread.into(),
             ticket,

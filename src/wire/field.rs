@@ -66,6 +66,7 @@ fixed_width! {
     u16: u16::to_be_bytes, u16::from_be_bytes;
     i32: i32::to_be_bytes, i32::from_be_bytes;
     i64: i64::to_be_bytes, i64::from_be_bytes;
+    f64: f64::to_be_bytes, f64::from_be_bytes;
     bool: |flag| [u8::from(flag)], |[byte]: [u8; 1]| byte != 0;
     Uuid: |id: Uuid| id.0, Uuid;
     ErrorCode: |code: ErrorCode| code.0.to_be_bytes(), |bytes| ErrorCode(i16::from_be_bytes(bytes));

@@ -59,6 +59,8 @@ messages! {
         rebalance_timeout_ms: i32 [0..] = -1,
         assignor: Option<String> [0.., null 0..],
         classic: Option<ClassicTerms> [0.., null 0.., tag 0],
+        /// Not Kafka's: the user whose ACLs limit what `topic_regex` matches.
+        restricted_user: Option<String> [0.., null 0.., tag 100],
     }
 
     /// Of a member of a consumer group that speaks the classic protocol.

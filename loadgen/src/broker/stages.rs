@@ -39,9 +39,12 @@ fn label<'a>(labels: &'a str, name: &str) -> Option<&'a str> {
 impl Scrape {
     pub(super) fn take(address: &str) -> Result<Self> {
         let get = || {
-            let mut stream = client::DIALER.stream(address)?;
-            stream.set_read_timeout(Some(TIMEOUT))?;
-            stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+            let dialer = client::dialer();
+            let mut stream = dialer.stream(address)?;
+            stream.tcp.set_read_timeout(Some(TIMEOUT))?;
+            let login = dialer.security.basic_authorization();
+            let login = login.map_or(String::new(), |it| format!("Authorization: {it}\r\n"));
+            stream.write_all(format!("GET /metrics HTTP/1.0\r\n{login}\r\n").as_bytes())?;
             std::io::read_to_string(stream.take(PAGE_BYTES_MAX))
         };
         let scrape = Self::parse(&get().map_err(|error| client::unreachable(address, error))?);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ringmill::client::{Connection, Versions};
 use ringmill::wire::Request;
 
-use super::DIALER;
+use super::dialer;
 use crate::error::Result;
 
 /// Making or removing thousands of partitions takes a while.
@@ -15,7 +15,7 @@ pub struct Admin(Connection);
 
 impl Admin {
     pub fn connect(address: &str) -> Result<Self> {
-        Ok(Self(DIALER.connect(address)?))
+        Ok(Self(dialer().connect(address)?))
     }
 
     pub fn versions(&self) -> Versions {

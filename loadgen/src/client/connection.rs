@@ -1,15 +1,16 @@
 //! A non-blocking connection. One write sends all that is queued, and one read takes many replies.
 
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsRawFd;
 
 use bytes::{Bytes, BytesMut};
 use mio::event::Event;
-use mio::net::TcpStream;
+use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
-use ringmill::client::{FRAME_PREFIX_BYTES, reply_len};
+use ringmill::client::{FRAME_PREFIX_BYTES, Stream, reply_len};
 use ringmill::wire::{self, Output, Request};
 
-use super::{CLIENT_ID, DIALER};
+use super::{CLIENT_ID, dialer};
 use crate::error::Result;
 
 /// The input buffer starts at this size, and grows to the largest reply.
@@ -17,7 +18,7 @@ const INPUT_BYTES_MIN: usize = 16 * 1024;
 
 pub struct Connection {
     address: String,
-    stream: TcpStream,
+    stream: Stream,
     /// Readiness is edge-triggered, so it is remembered until a short read or write.
     readable: bool,
     writable: bool,
@@ -31,16 +32,17 @@ pub struct Connection {
 impl Connection {
     /// Blocks until connected.
     pub fn open(address: &str, registry: &Registry, token: Token) -> Result<Self> {
-        let register = |stream: std::net::TcpStream| {
-            stream.set_nonblocking(true)?;
-            let mut stream = TcpStream::from_std(stream);
-            registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
-            Ok(stream)
-        };
-        let stream = DIALER.stream(address).and_then(register);
+        let mut stream = dialer().ready_stream(address)?;
+        let (fd, interest) = (
+            stream.tcp.as_raw_fd(),
+            Interest::READABLE | Interest::WRITABLE,
+        );
+        (stream.stop_blocking())
+            .and_then(|()| registry.register(&mut SourceFd(&fd), token, interest))
+            .map_err(|error| super::unreachable(address, error))?;
         Ok(Self {
             address: address.to_owned(),
-            stream: stream.map_err(|error| super::unreachable(address, error))?,
+            stream,
             readable: false,
             writable: true,
             closing: false,

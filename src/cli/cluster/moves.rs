@@ -167,7 +167,7 @@ impl Moving {
 
 impl Rebalance {
     pub(super) fn run(self) -> Outcome {
-        let client = &mut self.moving.target.client();
+        let client = &mut self.moving.target.client()?;
         if (self.moving).run(client, |now, racks| Ok(placement::rebalance(now, racks)))? {
             let elected = counted(client.elect_preferred()?, "leader");
             say(format_args!("Changed {elected}."));
@@ -188,7 +188,7 @@ fn replicas_on(client: &mut Client, node: i32) -> Outcome<usize> {
 
 impl Drain {
     pub(super) fn run(self) -> Outcome {
-        let (client, node) = (&mut self.moving.target.client(), self.node);
+        let (client, node) = (&mut self.moving.target.client()?, self.node);
         replicas_on(client, node)?;
         let plan = |now: &Placement, racks: &Racks| {
             let targets = placement::drain(now, racks, node);
@@ -213,7 +213,7 @@ impl Drain {
 
 impl Remove {
     pub(super) fn run(self) -> Outcome {
-        let (client, node) = (&mut self.target.client(), self.node);
+        let (client, node) = (&mut self.target.client()?, self.node);
         // Kafka would remove it all the same, and its replicas with it.
         if let count @ 1.. = replicas_on(client, node)? {
             return Err(Failure::Other(format!(

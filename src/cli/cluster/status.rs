@@ -56,7 +56,7 @@ fn problem(
 
 impl Status {
     pub(super) fn run(self) -> Outcome {
-        let client = &mut self.target.client();
+        let client = &mut self.target.client()?;
         let (cluster, topics, quorum) = (client.cluster()?, client.topics()?, client.quorum());
         let partitions = || topics.iter().flat_map(|topic| &topic.partitions);
         // An older broker does not list a node that is down, but its replicas show it.

@@ -88,7 +88,7 @@ struct Reader<'a> {
 
 impl Consume {
     pub(super) fn run(self) -> Outcome {
-        let mut client = self.target.stoppable_client();
+        let mut client = self.target.stoppable_client()?;
         let topic = client.topic(&self.topic)?;
         let partitions = topic.select(&self.partition)?;
         let isolation = match self.read_uncommitted {

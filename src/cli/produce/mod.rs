@@ -228,7 +228,7 @@ impl Produce {
     pub(super) fn run(self) -> Outcome {
         let started = Instant::now();
         let mut input = Input::open(self.file.as_deref())?;
-        let mut client = self.target.stoppable_client();
+        let mut client = self.target.stoppable_client()?;
         let topic = client.topic_or_new(&self.topic)?;
         topic.select(self.partition.as_slice())?;
         let limit = limit_of(&mut client, &self.topic)?;

@@ -9,6 +9,7 @@ mod nodes;
 mod office;
 mod place;
 mod requests;
+mod rules;
 mod sessions;
 mod topics;
 mod voters;

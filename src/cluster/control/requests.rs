@@ -126,6 +126,14 @@ impl Controller {
                 draft.records.retain(|_| !validate_only);
                 outcome
             }
+            Admin::ChangeRules {
+                changes,
+                validate_only,
+            } => {
+                let outcomes = Vec::from_iter(changes.into_iter().map(|it| draft.change_rule(it)));
+                draft.records.retain(|_| !validate_only);
+                outcomes.encoded()
+            }
             Admin::TakeProducerIds => {
                 let first = draft.image.next_producer_id;
                 let until = first + PRODUCER_ID_BLOCK;

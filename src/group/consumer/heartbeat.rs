@@ -111,6 +111,7 @@ fn updated(mut about: MemberValue, request: Request, client: Client) -> MemberVa
         assignor: request.server_assignor.or(about.assignor),
         client_id: client.id,
         client_host: client.host,
+        restricted_user: client.restricted_user,
         classic: None,
         ..about
     }

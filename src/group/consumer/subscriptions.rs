@@ -2,14 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hasher;
+use std::net::{IpAddr, Ipv4Addr};
 
 use twox_hash::XxHash64;
 
 use super::{Consumers, PARTITION_BYTES};
+use crate::auth::acl::{Kind, Operation};
 use crate::cluster::Image;
 use crate::group::turn::Turn;
 use crate::pattern::Pattern;
 use crate::wire::Uuid;
+use crate::wire::stored::MemberValue;
 
 /// The topics that the same members want.
 pub(super) struct Pool {
@@ -25,6 +28,13 @@ fn matching<'a>(pattern: &str, image: &'a Image) -> Vec<&'a String> {
     };
     let names = image.topic_ids.keys();
     names.filter(|name| pattern.matches(name)).collect()
+}
+
+/// Whose ACLs say which topics a member's pattern can match.
+fn viewer(about: &MemberValue) -> Option<(&str, IpAddr)> {
+    let address = about.client_host.trim_start_matches('/').parse();
+    let address = address.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+    Some((about.restricted_user.as_ref()?, address))
 }
 
 /// Changes when a wanted topic appears, grows or goes. It is stored, so it must stay as it is.
@@ -45,19 +55,30 @@ impl Consumers {
         &'a self,
         image: &'a Image,
     ) -> (Vec<Vec<usize>>, BTreeMap<&'a String, Vec<usize>>) {
-        let (mut by_names, mut by_pattern) =
-            (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+        let (mut by_names, mut by_pattern) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
         for (position, member) in self.members.values().enumerate() {
             by_names
                 .entry(&member.about.topic_names)
                 .or_default()
                 .push(position);
             if let Some(pattern) = &member.about.topic_regex {
-                by_pattern.entry(pattern).or_default().push(position);
+                let viewers: &mut BTreeMap<_, Vec<_>> = by_pattern.entry(pattern).or_default();
+                viewers
+                    .entry(viewer(&member.about))
+                    .or_default()
+                    .push(position);
             }
         }
         let named = (by_names.into_iter()).map(|(names, party)| (names.iter().collect(), party));
-        let matched = (by_pattern.into_iter()).map(|(it, party)| (matching(it, image), party));
+        let matched = by_pattern.into_iter().flat_map(|(pattern, viewers)| {
+            let (names, acls) = (matching(pattern, image), &image.rules.acls);
+            viewers.into_iter().map(move |(viewer, party)| {
+                let is_seen = |name: &&String| {
+                    viewer.is_none_or(|who| acls.allow(who, Operation::Describe, Kind::Topic, name))
+                };
+                (Vec::from_iter(names.iter().copied().filter(is_seen)), party)
+            })
+        });
         let (mut parties, mut subscribers) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (names, party) in named.chain(matched) {
             for name in names {

@@ -58,6 +58,7 @@ pub(super) struct Member {
 
 fn client() -> Client {
     Client {
+        restricted_user: None,
         id: "client".to_owned(),
         host: "/127.0.0.1".to_owned(),
     }

@@ -245,6 +245,14 @@ impl Host for SimHost {
         1_000_000 + (self.0.scheduler.now_us.get() / 1000) as i64
     }
 
+    fn spare_bytes(&self) -> u64 {
+        u64::MAX
+    }
+
+    fn release_ballast(&self) -> Io<bool> {
+        Box::pin(async { Ok(false) })
+    }
+
     fn random(&self) -> u64 {
         self.0.rng.borrow_mut().u64(..)
     }

@@ -127,8 +127,11 @@ struct SimAcceptor {
 }
 
 impl Acceptor for SimAcceptor {
-    fn accept_link(&self) -> LocalBoxFuture<'_, io::Result<Box<dyn Link>>> {
-        Box::pin(async { Ok(Box::new(self.arrivals.lock().await.next().await.unwrap()) as _) })
+    fn accept_link(&self) -> LocalBoxFuture<'_, io::Result<crate::io::Io<Box<dyn Link>>>> {
+        Box::pin(async {
+            let link: Box<dyn Link> = Box::new(self.arrivals.lock().await.next().await.unwrap());
+            Ok(Box::pin(async { Ok(link) }) as _)
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::transaction_calls::{enlist, fenced_as};
 use crate::cluster::OFFSETS_TOPIC;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::partition::ProducerEpoch;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};

@@ -1,7 +1,7 @@
 //! AddRaftVoter v0 (KIP-853). The node must have joined already, so its listeners are known and those sent are ignored.
 
 use super::{error_of, voter_change};
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::messages::*;
 
 pub(in crate::kafka) async fn handle(

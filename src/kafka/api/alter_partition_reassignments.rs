@@ -2,7 +2,7 @@
 
 use super::{bounded_name, error_of};
 use crate::cluster::Reassignment;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::messages::*;
 
 pub(in crate::kafka) async fn handle(

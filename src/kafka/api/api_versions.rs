@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use crate::kafka::dispatch::{APIS, Context};
+use crate::kafka::context::Context;
+use crate::kafka::dispatch::APIS;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Request};
 

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use crate::cluster::{Change, Refusal, check_topic_name};
 use crate::config::{Alteration, Edit};
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::shard::Shard;
 use crate::wire::ErrorCode;
 use crate::wire::messages::AlterConfigsResourceResponse;
 
-const TOPIC: i8 = 2;
+pub(in crate::kafka) const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
-const GROUP: i8 = 32;
+pub(in crate::kafka) const GROUP: i8 = 32;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Resource {

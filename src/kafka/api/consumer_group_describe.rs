@@ -1,7 +1,7 @@
 //! ConsumerGroupDescribe v0-1. On GROUP_ID_NOT_FOUND, clients go on to try DescribeGroups.
 
 use super::group_calls::{ask_each, operations};
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 

@@ -1,7 +1,7 @@
 //! ConsumerGroupHeartbeat v0-1. v1 adds patterns, and has the member choose its id.
 
 use super::group_calls::ask;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
 pub(in crate::kafka) async fn handle(

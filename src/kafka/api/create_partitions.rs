@@ -3,7 +3,7 @@
 use super::error_of;
 use super::topic_changes::{self, name_of};
 use crate::cluster::{Change, TopicKey};
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::messages::*;
 
 pub(in crate::kafka) async fn handle(

@@ -1,7 +1,7 @@
 //! DeleteGroups v0-2.
 
 use super::group_calls::ask_each;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::messages::{DeletableGroupResult, DeleteGroupsRequest, DeleteGroupsResponse};
 
 pub(in crate::kafka) async fn handle(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::io::now;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::partition::Partition;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;

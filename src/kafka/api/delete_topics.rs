@@ -2,7 +2,7 @@
 
 use super::{error_of, topic_changes};
 use crate::cluster::{Change, Refusal, TopicKey};
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Uuid};
 

@@ -1,7 +1,7 @@
 //! DescribeCluster v0-2. There is no separate endpoint for controllers.
 
 use super::{CLUSTER_OPERATIONS, OPERATIONS_NOT_ASKED};
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
@@ -32,12 +32,15 @@ pub(in crate::kafka) async fn handle(
         .brokers
         .values()
         .filter(|broker| request.include_fenced_brokers || shard.is_listed(broker.id))
-        .map(|broker| DescribeClusterBroker {
-            broker_id: broker.id,
-            host: context.host_of(broker),
-            port: broker.address.port.into(),
-            rack: broker.rack.clone(),
-            is_fenced: !shard.is_listed(broker.id),
+        .filter_map(|broker| {
+            let (host, port) = context.endpoint(broker)?;
+            Some(DescribeClusterBroker {
+                broker_id: broker.id,
+                host,
+                port,
+                rack: broker.rack.clone(),
+                is_fenced: !shard.is_listed(broker.id),
+            })
         });
     DescribeClusterResponse {
         cluster_id: shard.cluster_id(),

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::config_resource::Resource;
 use crate::cluster::Refusal;
 use crate::config::Described;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::shard::Shard;
 use crate::wire::messages::*;
 

@@ -1,7 +1,7 @@
 //! DescribeGroups v0-6. Before v6, a group that does not exist is "Dead" and no error.
 
 use super::group_calls::{ask_each, operations};
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{DescribeGroupsRequest, DescribeGroupsResponse, DescribedGroup};
 

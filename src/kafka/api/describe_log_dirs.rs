@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::partition::Partition;
 use crate::wire::messages::*;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::cluster::check_topic_name;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::partition::Partition;
 use crate::wire::messages::*;
 

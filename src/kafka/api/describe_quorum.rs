@@ -1,7 +1,7 @@
 //! DescribeQuorum v0-2. Offsets count the entries of the metadata log, and the epoch is Raft's term.
 
 use crate::cluster::Quorum;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{TOPIC_OPERATIONS, leaders};
+use crate::auth::acl::Kind;
 use crate::cluster::{Topic, check_topic_name};
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::shard::Shard;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
@@ -17,7 +18,8 @@ pub(in crate::kafka) async fn handle(
     request: DescribeTopicPartitionsRequest,
     _: i16,
 ) -> DescribeTopicPartitionsResponse {
-    let image = &context.shard.view().image;
+    let (view, caller) = (context.shard.view(), context.caller());
+    let (image, access) = (&view.image, context.access(&view, &caller));
     let mut response = DescribeTopicPartitionsResponse::default();
     let asked: BTreeSet<_> = request.topics.iter().map(|topic| &topic.name).collect();
     if let Some(cursor) = &request.cursor
@@ -41,7 +43,7 @@ pub(in crate::kafka) async fn handle(
     let mut room = request
         .response_partition_limit
         .clamp(1, PAGE_PARTITIONS_MAX) as usize;
-    for name in names {
+    for name in names.filter(|name| access.shows(Kind::Topic, name)) {
         let resume_at = |index: usize| {
             Some(Cursor {
                 topic_name: name.clone(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::txn::Declined;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{bounded_name, error_of};
 use crate::cluster::Topic;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 

@@ -2,7 +2,7 @@
 //! waits for the outcome to be committed, and not for the markers.
 
 use super::transaction_calls::fenced_as;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::partition::ProducerEpoch;
 use crate::wire::messages::{EndTxnRequest, EndTxnResponse};
 

@@ -7,8 +7,11 @@ use std::time::Duration;
 
 use super::for_client;
 use super::leaders::Hints;
+use crate::auth::acl::Operation;
+use crate::auth::quota::Direction;
 use crate::io::{Slice, race, sleep};
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
+use crate::kafka::guard::Access;
 use crate::kafka::reply::Response;
 use crate::log::LogId;
 use crate::metrics::{self, Counter};
@@ -42,17 +45,14 @@ fn nearer(view: &View, id: LogId, rack: &str) -> Option<i32> {
 }
 
 fn want(
-    view: &View,
+    access: Access<'_>,
     request: &FetchRequest,
     key: &PartitionKey,
     partition: &FetchPartition,
     version: i16,
 ) -> Result<Want, ErrorCode> {
-    let topic = if version >= FIRST_VERSION_WITH_IDS {
-        view.with_id(key.topic_id)
-    } else {
-        view.named(&key.topic)
-    }?;
+    let id = (version >= FIRST_VERSION_WITH_IDS).then_some(key.topic_id);
+    let topic = access.topic(Operation::Read, &key.topic, id)?;
     if version < 10 && topic.config.compression == Some(Compression::Zstd) {
         return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE);
     }
@@ -60,7 +60,7 @@ fn want(
     Ok(Want {
         route,
         may_follow: version >= 11,
-        nearer: nearer(view, route.id, &request.rack_id),
+        nearer: nearer(access.view, route.id, &request.rack_id),
         isolation: Isolation::of_level(request.isolation_level),
         offset: partition.fetch_offset,
         bytes_max: bytes(partition.partition_max_bytes),
@@ -138,8 +138,11 @@ pub(in crate::kafka) async fn handle(
     request: FetchRequest,
     version: i16,
 ) -> Response<FetchResponse> {
-    let shard = context.shard;
-    let bytes_max = bytes(request.max_bytes).min(shard.settings().fetch_bytes_max);
+    let (shard, caller) = (context.shard, context.caller());
+    // A second's worth, so that a client with a quota gets a steady flow.
+    let quota = (context.meter(Direction::Fetch)).map_or(u64::MAX, |it| it.bytes_per_second);
+    let bytes_max =
+        (bytes(request.max_bytes).min(shard.settings().fetch_bytes_max)).min(quota as usize);
     let limits = FetchLimits {
         bytes_min: bytes(request.min_bytes).min(bytes_max.max(1)),
         bytes_max,
@@ -150,7 +153,7 @@ pub(in crate::kafka) async fn handle(
     }
     let patience = (!wait.is_zero()).then(|| race(sleep(wait), context.cut_short()));
     let resolve = |view: &View, key: &PartitionKey, asked: &FetchPartition| {
-        want(view, &request, key, asked, version)
+        want(context.access(view, &caller), &request, key, asked, version)
     };
 
     let mut body = FetchResponse::default();
@@ -190,7 +193,7 @@ pub(in crate::kafka) async fn handle(
                 error_code: for_client(code, version >= 6),
                 high_watermark: -1,
                 current_leader: hints.leader_for(
-                    shard,
+                    context,
                     code,
                     (&key.topic, key.topic_id, key.partition),
                 ),
@@ -200,6 +203,8 @@ pub(in crate::kafka) async fn handle(
         add(&mut body.responses, key, data);
     }
     body.node_endpoints = hints.endpoints;
+    let sent = records.iter().map(|slice| slice.len()).sum();
+    body.throttle_time_ms = context.charge(Direction::Fetch, sent);
     Response {
         body,
         records,

@@ -1,7 +1,7 @@
 //! FindCoordinator v0-6. v4 asks for many keys at once.
 
 use crate::cluster::{OFFSETS_TOPIC, Refusal, TRANSACTIONS_TOPIC};
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{Coordinator, FindCoordinatorRequest, FindCoordinatorResponse};
 
@@ -45,14 +45,20 @@ async fn find(context: &Context<'_>, key_type: i8, key: String) -> Coordinator {
         _ => Err(unavailable("This broker has no share groups.")),
     };
     let view = context.shard.view();
-    let broker =
-        node.and_then(|id| (view.image.brokers.get(&id)).ok_or_else(|| unavailable("Ask again.")));
-    match broker {
-        Ok(broker) => Coordinator {
+    let found = node.and_then(|id| {
+        let broker = (view.image.brokers.get(&id)).ok_or_else(|| unavailable("Ask again."))?;
+        let endpoint = context.endpoint(broker);
+        Ok((
+            id,
+            endpoint.ok_or_else(|| unavailable("The coordinator lacks this listener."))?,
+        ))
+    });
+    match found {
+        Ok((node_id, (host, port))) => Coordinator {
             key,
-            node_id: broker.id,
-            host: context.host_of(broker),
-            port: broker.address.port.into(),
+            node_id,
+            host,
+            port,
             ..Default::default()
         },
         Err(refusal) => Coordinator {

@@ -8,7 +8,7 @@ use super::{GROUP_OPERATIONS, OPERATIONS_NOT_ASKED};
 use crate::coordinator::{Env, Responder};
 use crate::group::Coordinator;
 use crate::io::race;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::shard::SliceRoute;
 use crate::wire::ErrorCode;
 

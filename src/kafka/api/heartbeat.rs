@@ -1,7 +1,7 @@
 //! Heartbeat v0-4.
 
 use super::group_calls::ask;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{HeartbeatRequest, HeartbeatResponse};
 

@@ -2,7 +2,7 @@
 
 use super::config_resource::{self, Requested, valued};
 use crate::config::Edit;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::messages::*;
 
 const SET: i8 = 0;

@@ -2,7 +2,7 @@
 //! Like Kafka, each call without a transactional id gives a new id at epoch 0.
 
 use super::transaction_calls::fenced_as;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::partition::ProducerEpoch;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{InitProducerIdRequest, InitProducerIdResponse};

@@ -2,7 +2,7 @@
 
 use super::group_calls::ask_and_wait;
 use crate::group::refused_join;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::messages::{JoinGroupRequest, JoinGroupResponse};
 
 pub(in crate::kafka) async fn handle(

@@ -1,5 +1,6 @@
 //! What clients are told about leaders.
 
+use crate::kafka::context::Context;
 use crate::partition::{Leadership, NO_LEADER};
 use crate::shard::Shard;
 use crate::wire::messages::{LeaderIdAndEpoch, NodeEndpoint};
@@ -32,12 +33,12 @@ impl Hints {
     /// The topic is known by its name or by its id.
     pub(super) fn leader_for(
         &mut self,
-        shard: &Shard,
+        context: &Context<'_>,
         code: ErrorCode,
         (name, id, partition): (&str, Uuid, i32),
     ) -> LeaderIdAndEpoch {
         let mut hint = || {
-            let view = shard.view();
+            let (shard, view) = (context.shard, context.shard.view());
             let topic = view.with_id(id).or(view.named(name)).ok()?;
             let leadership = topic.topic.partition(partition)?;
             let leader = view.image.brokers.get(&leadership.leader);
@@ -47,10 +48,11 @@ impl Hints {
                 .iter()
                 .all(|known| known.node_id != leader.id)
             {
+                let (host, port) = context.endpoint(leader)?;
                 self.endpoints.push(NodeEndpoint {
                     node_id: leader.id,
-                    host: leader.host().to_owned(),
-                    port: leader.address.port.into(),
+                    host,
+                    port,
                     rack: leader.rack.clone(),
                 });
             }

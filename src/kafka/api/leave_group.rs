@@ -1,7 +1,7 @@
 //! LeaveGroup v0-5. v3 removes many members at once.
 
 use super::group_calls::ask;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::messages::*;
 
 const FIRST_BATCHED_VERSION: i16 = 3;

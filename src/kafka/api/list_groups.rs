@@ -1,6 +1,6 @@
 //! ListGroups v0-5. v4 filters by state, v5 by type.
 
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::messages::{ListGroupsRequest, ListGroupsResponse};
 
 pub(in crate::kafka) async fn handle(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::partition::{Isolation, Located, Partition};
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;

@@ -1,6 +1,6 @@
 //! ListTransactions v0-2. v1 filters by age, and v2 by a pattern.
 
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::txn::Filter;
 use crate::wire::messages::{ListTransactionsRequest, ListTransactionsResponse};
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{CLUSTER_OPERATIONS, OPERATIONS_NOT_ASKED, TOPIC_OPERATIONS, leaders};
 use crate::cluster::{Change, NewTopic, Topic, TopicKey, check_topic_name};
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::shard::Shard;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Uuid};
@@ -68,11 +68,14 @@ pub(in crate::kafka) async fn handle(
             .collect(),
     };
     let listed = image.brokers.values().filter(|it| shard.is_listed(it.id));
-    let brokers = listed.map(|broker| MetadataResponseBroker {
-        node_id: broker.id,
-        host: context.host_of(broker),
-        port: broker.address.port.into(),
-        rack: broker.rack.clone(),
+    let brokers = listed.filter_map(|broker| {
+        let (host, port) = context.endpoint(broker)?;
+        Some(MetadataResponseBroker {
+            node_id: broker.id,
+            host,
+            port,
+            rack: broker.rack.clone(),
+        })
     });
     MetadataResponse {
         brokers: brokers.collect(),

@@ -1,19 +1,26 @@
 //! One handler for each API. A handler translates; the work is the shard's.
 
+mod acl_filter;
 pub(super) mod add_offsets_to_txn;
 pub(super) mod add_partitions_to_txn;
 pub(super) mod add_raft_voter;
+pub(super) mod alter_client_quotas;
 pub(super) mod alter_configs;
 pub(super) mod alter_partition_reassignments;
+pub(super) mod alter_user_scram_credentials;
 pub(super) mod api_versions;
-mod config_resource;
+pub(super) mod config_resource;
 pub(super) mod consumer_group_describe;
 pub(super) mod consumer_group_heartbeat;
+pub(super) mod create_acls;
 pub(super) mod create_partitions;
 pub(super) mod create_topics;
+pub(super) mod delete_acls;
 pub(super) mod delete_groups;
 pub(super) mod delete_records;
 pub(super) mod delete_topics;
+pub(super) mod describe_acls;
+pub(super) mod describe_client_quotas;
 pub(super) mod describe_cluster;
 pub(super) mod describe_configs;
 pub(super) mod describe_groups;
@@ -22,6 +29,7 @@ pub(super) mod describe_producers;
 pub(super) mod describe_quorum;
 pub(super) mod describe_topic_partitions;
 pub(super) mod describe_transactions;
+pub(super) mod describe_user_scram_credentials;
 pub(super) mod elect_leaders;
 pub(super) mod end_txn;
 pub(super) mod fetch;
@@ -44,6 +52,8 @@ pub(super) mod offset_fetch;
 pub(super) mod offset_for_leader_epoch;
 pub(super) mod produce;
 pub(super) mod remove_raft_voter;
+pub(super) mod sasl_authenticate;
+pub(super) mod sasl_handshake;
 pub(super) mod sync_group;
 mod topic_changes;
 mod transaction_calls;
@@ -55,7 +65,7 @@ pub(super) mod write_txn_markers;
 use crate::cluster::{Refusal, check_topic_name};
 use crate::wire::ErrorCode;
 
-/// With no access control, every operation on a resource is allowed. The bits are Kafka's `AclOperation`s.
+/// Every operation on each kind of resource, as bits. The guard clears those that are not allowed.
 const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;

@@ -1,7 +1,7 @@
 //! OffsetCommit v2-9. The reply waits until the offsets are durable.
 
 use super::group_calls::ask;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 

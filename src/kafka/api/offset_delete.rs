@@ -1,7 +1,7 @@
 //! OffsetDelete v0.
 
 use super::group_calls::ask;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 pub(in crate::kafka) async fn handle(

@@ -2,7 +2,7 @@
 //! v8 asks about many groups.
 
 use super::group_calls::ask_each;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
@@ -24,22 +24,33 @@ pub(in crate::kafka) async fn handle(
         partition_indexes: topic.partition_indexes.clone(),
     };
     let asked = OffsetFetchRequestGroup {
-        group_id: request.group_id,
+        group_id: request.group_id.clone(),
         topics: (request.topics.as_ref()).map(|topics| topics.iter().map(batched).collect()),
         ..Default::default()
     };
     let group = fetch(context, vec![asked], request.require_stable)
         .await
         .remove(0);
-    response.error_code = group.error_code;
-    response.topics =
-        if group.error_code != ErrorCode::NONE && version < FIRST_VERSION_WITH_TOP_ERROR {
-            let topics = request.topics.into_iter().flatten();
-            topics.map(|it| refused(it, group.error_code)).collect()
-        } else {
-            group.topics.into_iter().map(unbatched).collect()
-        };
+    if group.error_code != ErrorCode::NONE {
+        return refused_whole(&request, group.error_code, version);
+    }
+    response.topics = group.topics.into_iter().map(unbatched).collect();
     response
+}
+
+/// For a request about one group.
+pub(in crate::kafka) fn refused_whole(
+    request: &OffsetFetchRequest,
+    error_code: ErrorCode,
+    version: i16,
+) -> OffsetFetchResponse {
+    let topics =
+        (request.topics.iter().flatten()).filter(|_| version < FIRST_VERSION_WITH_TOP_ERROR);
+    OffsetFetchResponse {
+        topics: topics.map(|it| refused(it.clone(), error_code)).collect(),
+        error_code,
+        ..Default::default()
+    }
 }
 
 async fn fetch(

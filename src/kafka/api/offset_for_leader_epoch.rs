@@ -1,6 +1,6 @@
 //! OffsetForLeaderEpoch v2-4.
 
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::partition::Partition;
 use crate::wire::messages::*;
 

@@ -6,7 +6,7 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context as TaskContext, Poll, ready};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
@@ -14,13 +14,16 @@ use smallvec::SmallVec;
 use super::for_client;
 use super::leaders::Hints;
 use super::transaction_calls::abortable_as;
+use crate::auth::acl::Operation;
+use crate::auth::quota::Direction;
 use crate::io::{Permit, now_ms, yield_now};
+use crate::kafka::context::Context;
 use crate::kafka::frames::Frame;
 use crate::kafka::{Fault, dispatch};
 use crate::log::BATCH_BYTES_MAX;
 use crate::metrics::{self, Stage};
 use crate::partition::{Acks, ProducerEpoch};
-use crate::shard::{Answer, Append, AppendOutcome, Route, Settled, Shard, TopicView};
+use crate::shard::{Answer, Append, AppendOutcome, DISK_FULL, Route, Settled, Shard, TopicView};
 use crate::wire::batch::{self, Batch, BatchError, Compression, Rules};
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Output, RequestHeader, encode_response};
@@ -133,13 +136,12 @@ impl Checker {
 
 /// Checks the request's batches and sends the sound ones to their partitions.
 pub(in crate::kafka) async fn start(
-    shard: &Rc<Shard>,
+    context: &Context<'_>,
     header: RequestHeader,
     frame: Frame,
 ) -> Result<PendingProduce, Fault> {
-    let began = frame.began;
-    let (request, memory) = dispatch::decode::<ProduceRequest>(shard, header, frame)
-        .map(|(decoded, memory)| (decoded.body, memory))?;
+    let (shard, began, request_bytes) = (context.shard, frame.began, frame.bytes.len());
+    let (request, memory) = dispatch::decode::<ProduceRequest>(context, header, frame)?;
     let checker = Checker {
         acks: request.acks,
         version: header.api_version,
@@ -153,6 +155,7 @@ pub(in crate::kafka) async fn start(
         transactional_id: request.transactional_id,
         response: ProduceResponse {
             responses: Vec::with_capacity(request.topic_data.len()),
+            throttle_time_ms: context.charge(Direction::Produce, request_bytes),
             ..Default::default()
         },
         answers: SmallVec::new(),
@@ -160,7 +163,10 @@ pub(in crate::kafka) async fn start(
         memory,
         rewritten: shard.memory.rewritten.take(0).await,
     };
-    let view = shard.view();
+    let (view, caller) = (shard.view(), context.caller());
+    let access = context.access(&view, &caller);
+    let may_transact =
+        (pending.transactional_id.as_ref()).map_or(Ok(()), |id| access.check_transaction(id));
     let acks = match request.acks {
         ACKS_ALL => Acks::All(began + Duration::from_millis(request.timeout_ms.max(0) as u64)),
         _ => Acks::Leader,
@@ -180,12 +186,8 @@ pub(in crate::kafka) async fn start(
         },
     ) in request.topic_data.into_iter().enumerate()
     {
-        let topic = if header.api_version >= 13 {
-            view.with_id(topic_id)
-        } else {
-            view.named(&name)
-        }
-        .map(|topic| &**topic);
+        let id = (header.api_version >= 13).then_some(topic_id);
+        let topic = may_transact.and_then(|()| Ok(&**access.topic(Operation::Write, &name, id)?));
         pending.response.responses.push(TopicProduceResponse {
             name,
             topic_id,
@@ -306,7 +308,7 @@ impl PendingProduce {
         shard.memory.rewritten.until_not_overdrawn().await;
     }
 
-    pub(in crate::kafka) fn poll_committed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    pub(in crate::kafka) fn poll_committed(&mut self, cx: &mut TaskContext<'_>) -> Poll<()> {
         while let Some(answer) = self.answers.last_mut() {
             let Settled { outcomes, at } =
                 ready!(Pin::new(answer).poll(cx)).expect("a partition settles every append");
@@ -338,12 +340,17 @@ impl PendingProduce {
         Poll::Ready(())
     }
 
-    fn point_to_leaders(&mut self, shard: &Shard) {
+    fn explain_errors(&mut self, context: &Context<'_>) {
         let mut hints = Hints::default();
         for topic in &mut self.response.responses {
             for reply in &mut topic.partition_responses {
                 let partition = (&topic.name[..], topic.topic_id, reply.index);
-                reply.current_leader = hints.leader_for(shard, reply.error_code, partition);
+                reply.current_leader = hints.leader_for(context, reply.error_code, partition);
+                if reply.error_code == ErrorCode::KAFKA_STORAGE_ERROR
+                    && context.shard.is_disk_full()
+                {
+                    reply.error_message = Some(DISK_FULL.to_owned());
+                }
             }
         }
         self.response.node_endpoints = hints.endpoints;
@@ -352,14 +359,14 @@ impl PendingProduce {
     /// Adds the reply, if one is due. The permit then covers only that.
     pub(in crate::kafka) fn finish(
         mut self,
-        shard: &Shard,
+        context: &Context<'_>,
         output: &mut Output,
     ) -> Result<Permit, Fault> {
         let ready_at = self.settled_at.unwrap_or_else(Instant::now);
         metrics::time_request::<ProduceRequest>(self.began, ready_at);
         let before = output.bytes.len();
         if self.wants_reply {
-            self.point_to_leaders(shard);
+            self.explain_errors(context);
             encode_response::<ProduceRequest>(
                 output,
                 self.header.correlation_id,

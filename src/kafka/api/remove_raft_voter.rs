@@ -1,7 +1,7 @@
 //! RemoveRaftVoter v0 (KIP-853). The node goes on as a broker, and is not made a voter again unasked.
 
 use super::{error_of, voter_change};
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::messages::*;
 
 pub(in crate::kafka) async fn handle(

@@ -2,7 +2,7 @@
 
 use super::group_calls::ask_and_wait;
 use crate::group::refused_sync;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::messages::{SyncGroupRequest, SyncGroupResponse};
 
 pub(in crate::kafka) async fn handle(

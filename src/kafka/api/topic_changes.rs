@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::cluster::{Change, Refusal, Topic, TopicKey};
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 
 pub(super) type Outcome = Result<Arc<Topic>, Refusal>;

@@ -1,6 +1,6 @@
 //! What the handlers of transactions' APIs share.
 
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::partition::ProducerEpoch;
 use crate::txn::{Enlistment, Partitions};
 use crate::wire::ErrorCode;

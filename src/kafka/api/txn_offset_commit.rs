@@ -2,7 +2,7 @@
 
 use super::offset_commit::{fill_in, unanswered};
 use super::transaction_calls::abortable_as;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::partition::ProducerEpoch;
 use crate::wire::messages::*;
 

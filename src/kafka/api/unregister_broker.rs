@@ -1,7 +1,7 @@
 //! UnregisterBroker v0. Unlike Kafka, it refuses a node that still has replicas.
 
 use super::error_of;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::messages::*;
 
 pub(in crate::kafka) async fn handle(

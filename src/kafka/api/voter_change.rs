@@ -1,7 +1,7 @@
 //! What AddRaftVoter and RemoveRaftVoter have in common.
 
 use crate::cluster::Refusal;
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::{ErrorCode, Uuid};
 
 pub(super) async fn apply(

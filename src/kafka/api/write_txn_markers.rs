@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::kafka::dispatch::Context;
+use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::batch::Marker;
 use crate::wire::messages::*;

@@ -265,8 +265,10 @@ impl Store {
         let allocated = target
             .next_multiple_of(PREPARE_AHEAD_BYTES_MAX)
             .min(RING_START + self.journal.ring_bytes);
-        if file.size()? < target {
-            file.clone().allocate(prepared.get(), allocated).await?;
+        while file.size()? < target
+            && let Err(error) = file.clone().allocate(prepared.get(), allocated).await
+        {
+            self.outwait(error).await?;
         }
         let zeros = Slice::zeros(PREPARE_STEP_BYTES as usize);
         while prepared.get() < target {

@@ -90,7 +90,8 @@ impl Machine {
             key_map_bytes: 4096,
             ..Limits::new(&settings, shards * SHARD_BYTES_MIN, shards, 1024)
         };
-        let node = Node::new(settings, limits, shards).unwrap();
+        let authority = crate::auth::Authority::load(&settings).unwrap();
+        let node = Node::new(settings, authority, limits, shards).unwrap();
         self.state.set(State::Starting);
         self.host.spawn(Box::pin(self.clone().run(node)));
     }
@@ -101,7 +102,10 @@ impl Machine {
             .replace((0..node.peers.len() as u16).map(start).collect());
         let first = self.shards.borrow()[0].clone();
         let peer_port = Some(((self.host.listen(), (|_, _| {}) as _), address(self.id)));
-        first.open_node(address(self.id), peer_port).await.unwrap();
+        first
+            .open_node((address(self.id), Default::default()), peer_port)
+            .await
+            .unwrap();
         self.state.set(State::Serving);
         let asked = self
             .state_changed

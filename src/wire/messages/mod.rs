@@ -1,13 +1,15 @@
-//! Kafka's requests and responses, one file for each API, under the names in Kafka's schemas.
+//! Kafka's requests and responses, a file for each API or family, under the names in Kafka's schemas.
 //!
 //! Tagged fields that nothing here uses are not declared; decoding skips them.
 
+mod acls;
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod add_raft_voter;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod api_versions;
+mod client_quotas;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod create_partitions;
@@ -44,17 +46,21 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod remove_raft_voter;
+mod sasl;
 mod sync_group;
 mod txn_offset_commit;
 mod unregister_broker;
+mod user_scram_credentials;
 mod write_txn_markers;
 
+pub use acls::*;
 pub use add_offsets_to_txn::*;
 pub use add_partitions_to_txn::*;
 pub use add_raft_voter::*;
 pub use alter_configs::*;
 pub use alter_partition_reassignments::*;
 pub use api_versions::*;
+pub use client_quotas::*;
 pub use consumer_group_describe::*;
 pub use consumer_group_heartbeat::*;
 pub use create_partitions::*;
@@ -91,7 +97,9 @@ pub use offset_fetch::*;
 pub use offset_for_leader_epoch::*;
 pub use produce::*;
 pub use remove_raft_voter::*;
+pub use sasl::*;
 pub use sync_group::*;
 pub use txn_offset_commit::*;
 pub use unregister_broker::*;
+pub use user_scram_credentials::*;
 pub use write_txn_markers::*;

@@ -35,6 +35,7 @@ samples! { rng;
     u16 => rng.u16(..),
     i32 => rng.i32(..),
     i64 => rng.i64(..),
+    f64 => rng.i32(..).into(),
     ErrorCode => ErrorCode(rng.i16(-2..200)),
     Uuid => Uuid(rng.u128(..).to_be_bytes()),
     String => text(rng),

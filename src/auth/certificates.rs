@@ -1,0 +1,128 @@
+//! The node's TLS settings, which follow their files while it runs.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use rustls::server::NoClientAuth;
+use rustls::{ClientConfig, ServerConfig};
+
+use crate::config::Settings;
+use crate::tls::{Identity, Trust, client_config, read_certificates, read_small, server_config};
+
+const RECHECK: Duration = Duration::from_secs(1);
+
+/// Of a client's certificate, where there is a CA to check it by.
+#[derive(Clone, Copy)]
+pub(crate) enum Demand {
+    Required,
+    Optional,
+}
+
+pub(super) struct Configs {
+    required: Arc<ServerConfig>,
+    optional: Arc<ServerConfig>,
+    pub(super) answering_peers: Arc<ServerConfig>,
+    pub(super) calling_peers: Arc<ClientConfig>,
+}
+
+impl Configs {
+    pub(super) fn for_clients(&self, demand: Demand) -> Arc<ServerConfig> {
+        match demand {
+            Demand::Required => self.required.clone(),
+            Demand::Optional => self.optional.clone(),
+        }
+    }
+}
+
+struct Files {
+    certificate: PathBuf,
+    key: PathBuf,
+    client_ca: Option<PathBuf>,
+    cluster_ca: Option<PathBuf>,
+}
+
+impl Files {
+    fn contents(&self) -> Vec<Option<Vec<u8>>> {
+        let all = [&self.certificate, &self.key].into_iter();
+        let all = all.chain(&self.client_ca).chain(&self.cluster_ca);
+        all.map(|path| read_small(path).ok()).collect()
+    }
+
+    fn load(&self) -> io::Result<Arc<Configs>> {
+        let identity = Identity::read(&self.certificate, &self.key)?;
+        let read = |path: &Option<PathBuf>| path.as_deref().map(read_certificates).transpose();
+        let client_ca = read(&self.client_ca)?;
+        let peers = Trust::of(read(&self.cluster_ca)?.unwrap_or_else(|| {
+            // Not the rest of the chain, which may be that of a public CA.
+            [
+                client_ca.as_deref().unwrap_or_default(),
+                &identity.chain()[..1],
+            ]
+            .concat()
+        }))?;
+        let clients = client_ca.map(Trust::of).transpose()?;
+        let for_clients = |is_optional| match &clients {
+            Some(trust) => server_config(&identity, trust.for_clients(is_optional)?),
+            None => server_config(&identity, Arc::new(NoClientAuth)),
+        };
+        Ok(Arc::new(Configs {
+            required: for_clients(false)?,
+            optional: for_clients(true)?,
+            answering_peers: server_config(&identity, peers.clone())?,
+            calling_peers: client_config(peers, Some(&identity))?,
+        }))
+    }
+}
+
+pub(super) struct Certificates(RwLock<Arc<Configs>>);
+
+impl Certificates {
+    pub(super) fn watch(settings: &Settings) -> io::Result<Option<Arc<Self>>> {
+        let Some((certificate, key)) = settings.tls_cert.clone().zip(settings.tls_key.clone())
+        else {
+            return Ok(None);
+        };
+        let files = Files {
+            certificate,
+            key,
+            client_ca: settings.tls_client_ca.clone(),
+            cluster_ca: settings.tls_cluster_ca.clone(),
+        };
+        let mut judged = files.contents();
+        let certificates = Arc::new(Self(RwLock::new(files.load()?)));
+        let shared = certificates.clone();
+        let follow = move || {
+            let mut before = judged.clone();
+            loop {
+                std::thread::sleep(RECHECK);
+                let now = files.contents();
+                // Files that are replaced together are not replaced at once.
+                if now == before && now != judged {
+                    shared.reload(&files);
+                    judged.clone_from(&now);
+                }
+                before = now;
+            }
+        };
+        std::thread::Builder::new()
+            .name("certificates".into())
+            .spawn(follow)?;
+        Ok(Some(certificates))
+    }
+
+    fn reload(&self, files: &Files) {
+        match files.load() {
+            Ok(configs) => {
+                *self.0.write().unwrap_or_else(PoisonError::into_inner) = configs;
+                tracing::info!("new connections use the changed certificates");
+            }
+            Err(error) => tracing::warn!("keeping the earlier certificates: {error}"),
+        }
+    }
+
+    pub(super) fn current(&self) -> Arc<Configs> {
+        (self.0.read().unwrap_or_else(PoisonError::into_inner)).clone()
+    }
+}

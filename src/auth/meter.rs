@@ -1,0 +1,85 @@
+//! Measures clients against their quotas. All shards share a meter, without a lock once they have it.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::quota::Allowance;
+
+/// A client that has been quiet may use this much of its quota at once.
+const BURST_US: i64 = 1_000_000;
+/// Less than clients wait for a reply. What is still owed slows later requests.
+const THROTTLE_MAX: Duration = Duration::from_secs(20);
+const DEBT_US_MAX: i64 = 3_600_000_000;
+/// Beyond these, clients with the same rate share one.
+const METERS_MAX: usize = 10_000;
+
+pub(crate) struct Meter {
+    pub(crate) bytes_per_second: u64,
+    made: Instant,
+    /// Since `made`: when all that was charged will have been earned.
+    paid_at_us: AtomicI64,
+}
+
+impl Meter {
+    fn new(bytes_per_second: u64, made: Instant) -> Self {
+        Self {
+            bytes_per_second,
+            made,
+            paid_at_us: AtomicI64::new(-BURST_US),
+        }
+    }
+
+    /// Returns how long the client must now pause.
+    pub(crate) fn charge(&self, bytes: usize, now: Instant) -> Duration {
+        let now_us = now.saturating_duration_since(self.made).as_micros() as i64;
+        let cost_us = (bytes as u64 * 1_000_000).div_ceil(self.bytes_per_second.max(1)) as i64;
+        let after =
+            |before: i64| (before.max(now_us - BURST_US) + cost_us).min(now_us + DEBT_US_MAX);
+        let owed_us = after(self.paid_at_us.update(Relaxed, Relaxed, after)) - now_us;
+        Duration::from_micros(owed_us.max(0) as u64).min(THROTTLE_MAX)
+    }
+}
+
+/// By a keyed hash of their allowance, since names can be long.
+#[derive(Default)]
+pub(super) struct Meters(Mutex<HashMap<u64, Arc<Meter>>>, RandomState);
+
+impl Meters {
+    pub(super) fn find(&self, allowance: &Allowance<'_>, now: Instant) -> Arc<Meter> {
+        let mut meters = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut key = self.1.hash_one(allowance);
+        if meters.len() >= METERS_MAX && !meters.contains_key(&key) {
+            meters.retain(|_, it| Arc::strong_count(it) > 1 || !it.charge(0, now).is_zero());
+            if meters.len() >= METERS_MAX {
+                key = self.1.hash_one((allowance.direction, allowance.rate));
+            }
+        }
+        let new = || Arc::new(Meter::new(allowance.rate, now));
+        meters.entry(key).or_insert_with(new).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_that_pauses_as_told_gets_its_rate_and_one_burst() {
+        let (mut rng, start) = (fastrand::Rng::with_seed(1), Instant::now());
+        let (meter, mut now, mut total) = (Meter::new(100_000, start), start, 0);
+        for bytes in (0..1000).map(|_| rng.usize(1..50_000)) {
+            total += bytes;
+            now += meter.charge(bytes, now);
+        }
+        let earned = (now - start).as_secs_f64() * 100_000.0;
+        assert!((total as f64 - earned - 100_000.0).abs() < 200.0);
+
+        now += Duration::from_secs(600);
+        assert_eq!(meter.charge(100_000, now), Duration::ZERO);
+        assert_eq!(meter.charge(50_000, now), Duration::from_millis(500));
+        assert_eq!(meter.charge(1 << 30, now), THROTTLE_MAX);
+    }
+}

@@ -1,0 +1,158 @@
+//! Who a client is, what it may do, and how fast.
+//!
+//! [`Rules`] are part of the cluster's metadata. The [`Authority`] is what one node was started
+//! with. A front door makes a [`Caller`] of each client, and `kafka::guard` holds each of its
+//! requests against the rules.
+
+pub(crate) mod acl;
+mod authority;
+mod certificates;
+mod meter;
+mod peers;
+pub(crate) mod quota;
+pub(crate) mod sasl;
+pub(crate) mod scram;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use self::acl::{Acl, Acls};
+pub(crate) use self::authority::{Authority, read_password};
+pub(crate) use self::certificates::Demand;
+pub(crate) use self::meter::Meter;
+use self::quota::{Entity, Rates};
+use self::scram::{Credential, Hash};
+use crate::log::codec::{Codec, codec};
+use crate::log::encoding::Malformed;
+
+/// What stands before a user's name in a principal.
+pub(crate) const USER_PREFIX: &str = "User:";
+/// Of a user, a client id or a resource. A certificate's subject can be long.
+pub(crate) const NAME_BYTES_MAX: usize = 512;
+const ANONYMOUS: &str = "ANONYMOUS";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rank {
+    /// It has yet to log in, and may do nothing.
+    Stranger,
+    /// It may do what the ACLs allow.
+    Restricted,
+    Unrestricted,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Caller {
+    pub(crate) user: String,
+    pub(crate) address: IpAddr,
+    pub(crate) rank: Rank,
+    /// Whether it logged in as one of [`Rules::users`], and so must leave when that is deleted.
+    pub(crate) is_stored: bool,
+}
+
+impl Caller {
+    pub(crate) fn anonymous(address: IpAddr, rank: Rank) -> Self {
+        Self {
+            user: ANONYMOUS.to_owned(),
+            address: address.to_canonical(),
+            rank,
+            is_stored: false,
+        }
+    }
+
+    pub(crate) fn identity(&self) -> (&str, IpAddr) {
+        (&self.user, self.address)
+    }
+
+    pub(crate) fn is_deleted(&self, rules: &Rules) -> bool {
+        self.is_stored && !rules.users.contains_key(&self.user)
+    }
+}
+
+pub(crate) type Credentials = BTreeMap<Hash, Credential>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Rules {
+    /// None is without credentials.
+    pub(crate) users: BTreeMap<String, Credentials>,
+    pub(crate) acls: Acls,
+    /// None is without rates.
+    pub(crate) quotas: BTreeMap<Entity, Rates>,
+}
+
+/// One change to the rules.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Amendment {
+    /// With no credentials, the user is deleted.
+    User(String, Credentials),
+    AclAdded(Acl),
+    AclRemoved(Acl),
+    /// With no rates, the quota is deleted.
+    Quota(Entity, Rates),
+}
+
+impl Rules {
+    pub(crate) fn apply(&mut self, amendment: Amendment) {
+        match amendment {
+            Amendment::User(name, it) if it.is_empty() => drop(self.users.remove(&name)),
+            Amendment::User(name, credentials) => drop(self.users.insert(name, credentials)),
+            Amendment::AclAdded(acl) => self.acls.insert(acl),
+            Amendment::AclRemoved(acl) => self.acls.remove(&acl),
+            Amendment::Quota(entity, it) if it.is_empty() => drop(self.quotas.remove(&entity)),
+            Amendment::Quota(entity, rates) => drop(self.quotas.insert(entity, rates)),
+        }
+    }
+
+    /// What turns no rules into these.
+    pub(crate) fn amendments(&self) -> impl Iterator<Item = Amendment> {
+        let users = (self.users.iter()).map(|(name, it)| Amendment::User(name.clone(), it.clone()));
+        let quotas = (self.quotas.iter()).map(|(of, it)| Amendment::Quota(of.clone(), it.clone()));
+        users
+            .chain(self.acls.iter().map(Amendment::AclAdded))
+            .chain(quotas)
+    }
+}
+
+impl Codec for IpAddr {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.to_string().put(out);
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        (String::get(input)?.parse()).or(Err(Malformed("an IP address is invalid")))
+    }
+}
+
+codec! {
+    enum Rank { 1 => Stranger, 2 => Restricted, 3 => Unrestricted }
+    struct Caller { user, address, rank, is_stored }
+    enum Amendment {
+        1 => User(name, credentials),
+        2 => AclAdded(acl),
+        3 => AclRemoved(acl),
+        4 => Quota(entity, rates),
+    }
+}
+
+/// Declares an enum whose variants have Kafka's numbers, and names for people.
+macro_rules! coded {
+    ($(#[$doc:meta])* $Name:ident { $($Variant:ident = $code:literal $name:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub(crate) enum $Name { $($Variant = $code),* }
+
+        impl $Name {
+            pub(crate) const ALL: &[Self] = &[$(Self::$Variant),*];
+
+            pub(crate) fn from_code(code: i8) -> Option<Self> {
+                Self::ALL.iter().copied().find(|it| *it as i8 == code)
+            }
+
+            pub(crate) fn name(self) -> &'static str {
+                match self { $(Self::$Variant => $name),* }
+            }
+        }
+
+        $crate::log::codec::codec!(enum $Name { $($code => $Variant),* });
+    };
+}
+use coded;

@@ -1,0 +1,107 @@
+//! How nodes prove to each other that they belong to the cluster, before they say anything else.
+//!
+//! With certificates, both ends show one. With a secret, the caller sends a mark and a nonce, the
+//! other its nonce, and then each a keyed hash of both nonces and of the TLS session, if any. The
+//! caller goes first, so that calling the port yields nothing to guess the secret from.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use futures_util::future::LocalBoxFuture;
+
+use super::certificates::Certificates;
+use super::scram::{Hash, ITERATIONS, is_same};
+use crate::io::system::random_bytes;
+use crate::io::{Socket, Warden};
+use crate::tls::Session;
+
+const MARK: &[u8] = b"RMau";
+/// Of a nonce and of a proof.
+const TOKEN_BYTES: usize = 32;
+
+pub(super) struct Peers {
+    certificates: Option<Arc<Certificates>>,
+    key: Option<Vec<u8>>,
+}
+
+fn refused(why: &str) -> io::Error {
+    io::Error::new(ErrorKind::PermissionDenied, why)
+}
+
+fn hung_up(error: io::Error) -> io::Error {
+    match error.kind() {
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => {
+            io::Error::other("it hung up; do both nodes have the same secret and TLS settings?")
+        }
+        _ => error,
+    }
+}
+
+impl Peers {
+    pub(super) fn guard(
+        certificates: Option<Arc<Certificates>>,
+        secret: Option<Vec<u8>>,
+    ) -> Option<Arc<dyn Warden>> {
+        let key = secret.map(|it| Hash::Sha256.salted(&it, b"ringmill cluster", *ITERATIONS.end()));
+        (certificates.is_some() || key.is_some()).then(|| Arc::new(Self { certificates, key }) as _)
+    }
+}
+
+/// The caller's, then the other's.
+fn proofs(key: &[u8], socket: &Socket, nonces: [&[u8]; 2]) -> io::Result<[Vec<u8>; 2]> {
+    let session = socket.with_tls(Session::fingerprint).transpose()?;
+    let session = session.unwrap_or_default();
+    Ok([1, 2]
+        .map(|side| Hash::Sha256.sign(key, &[&[side], nonces[0], nonces[1], &session].concat())))
+}
+
+async fn expect(socket: &Socket, proof: &[u8]) -> io::Result<()> {
+    match is_same(&socket.read_exactly(TOKEN_BYTES).await?, proof) {
+        true => Ok(()),
+        false => Err(refused("it has another cluster secret")),
+    }
+}
+
+impl Warden for Peers {
+    fn call<'a>(
+        &'a self,
+        socket: &'a mut Socket,
+        host: &'a str,
+    ) -> LocalBoxFuture<'a, io::Result<()>> {
+        let call = async move {
+            if let Some(certificates) = &self.certificates {
+                let config = certificates.current().calling_peers.clone();
+                socket.start_tls(Session::client(config, host)?).await?;
+            }
+            let Some(key) = &self.key else { return Ok(()) };
+            let nonce = random_bytes::<TOKEN_BYTES>();
+            socket.write_all(&[MARK, &nonce].concat()).await?;
+            let other = socket.read_exactly(TOKEN_BYTES).await?;
+            let [own, expected] = proofs(key, socket, [&nonce, &other])?;
+            socket.write_all(&own).await?;
+            expect(socket, &expected).await
+        };
+        Box::pin(async { call.await.map_err(hung_up) })
+    }
+
+    fn answer<'a>(&'a self, socket: &'a mut Socket) -> LocalBoxFuture<'a, io::Result<()>> {
+        Box::pin(async move {
+            if let Some(certificates) = &self.certificates {
+                let config = certificates.current().answering_peers.clone();
+                socket.start_tls(Session::server(config)?).await?;
+            }
+            let Some(key) = &self.key else { return Ok(()) };
+            if socket.read_exactly(MARK.len()).await? != MARK {
+                return Err(refused("it has no cluster secret, or other TLS settings"));
+            }
+            let (other, nonce) = (
+                socket.read_exactly(TOKEN_BYTES).await?,
+                random_bytes::<TOKEN_BYTES>(),
+            );
+            socket.write_all(&nonce).await?;
+            let [expected, own] = proofs(key, socket, [&other, &nonce])?;
+            expect(socket, &expected).await?;
+            socket.write_all(&own).await
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! Byte-rate quotas, and which of them applies to a client.
+
+use std::collections::BTreeMap;
+
+use super::Rules;
+use crate::log::codec::codec;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Direction {
+    Produce,
+    Fetch,
+}
+
+impl Direction {
+    pub(crate) const ALL: [Self; 2] = [Self::Produce, Self::Fetch];
+
+    /// Kafka's name for its quota.
+    pub(crate) fn key(self) -> &'static str {
+        match self {
+            Self::Produce => "producer_byte_rate",
+            Self::Fetch => "consumer_byte_rate",
+        }
+    }
+}
+
+/// Bytes a second, on each node.
+pub(crate) type Rates = BTreeMap<Direction, u64>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Scope {
+    /// All share the quota.
+    #[default]
+    Unsaid,
+    /// Each that has no quota of its own gets one like this.
+    Each,
+    Named(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Entity {
+    pub(crate) user: Scope,
+    pub(crate) client: Scope,
+}
+
+codec! {
+    enum Direction { 1 => Produce, 2 => Fetch }
+    enum Scope { 1 => Unsaid, 2 => Each, 3 => Named(name) }
+    struct Entity { user, client }
+}
+
+/// Clients with equal allowances share one meter.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Allowance<'a> {
+    pub(super) direction: Direction,
+    pub(super) user: Option<&'a str>,
+    pub(super) client: Option<&'a str>,
+    pub(super) rate: u64,
+}
+
+impl Rules {
+    /// The most specific quota, in Kafka's order.
+    pub(super) fn allowance<'a>(
+        &self,
+        direction: Direction,
+        user: &'a str,
+        client: &'a str,
+    ) -> Option<Allowance<'a>> {
+        let scopes = |name: &str| [Scope::Named(name.to_owned()), Scope::Each, Scope::Unsaid];
+        let mut entities = scopes(user).into_iter().flat_map(|user| {
+            scopes(client).map(|client| Entity {
+                user: user.clone(),
+                client,
+            })
+        });
+        entities.find_map(|entity| {
+            Some(Allowance {
+                rate: *self.quotas.get(&entity)?.get(&direction)?,
+                user: (entity.user != Scope::Unsaid).then_some(user),
+                client: (entity.client != Scope::Unsaid).then_some(client),
+                direction,
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Scope::{Each, Unsaid};
+    use super::*;
+
+    #[test]
+    fn quotas_apply_in_kafkas_order() {
+        let named = |name: &str| Scope::Named(name.into());
+        let order = [
+            (named("ann"), named("app")),
+            (named("ann"), Each),
+            (named("ann"), Unsaid),
+            (Each, named("app")),
+            (Each, Each),
+            (Each, Unsaid),
+            (Unsaid, named("app")),
+            (Unsaid, Each),
+        ];
+        let mut rules = Rules::default();
+        for (rate, (user, client)) in (1..).zip(order.into_iter().rev()) {
+            let shared_by = (user != Unsaid, client != Unsaid);
+            (rules.quotas).insert(Entity { user, client }, [(Direction::Fetch, rate)].into());
+            let found = rules.allowance(Direction::Fetch, "ann", "app").unwrap();
+            assert_eq!(found.rate, rate);
+            assert_eq!((found.user.is_some(), found.client.is_some()), shared_by);
+            assert_eq!(rules.allowance(Direction::Produce, "ann", "app"), None);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The broker's side of a SASL exchange.
+
+use std::net::IpAddr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+
+use super::scram::{Challenge, Hash, Opening};
+use super::{Authority, Caller, Rules};
+use crate::io::system::random_bytes;
+
+/// The same whether or not the user exists.
+const WRONG: &str = "the user name or the password is wrong";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mechanism {
+    Scram(Hash),
+    Plain,
+}
+
+impl Mechanism {
+    pub(crate) const ALL: [Self; 3] = [
+        Self::Scram(Hash::Sha256),
+        Self::Scram(Hash::Sha512),
+        Self::Plain,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Scram(hash) => hash.name(),
+            Self::Plain => "PLAIN",
+        }
+    }
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        (Self::ALL.into_iter()).find(|it| it.name().eq_ignore_ascii_case(name))
+    }
+}
+
+pub(crate) fn new_nonce() -> String {
+    BASE64.encode(random_bytes::<24>())
+}
+
+/// Waits for the client's next message.
+pub(crate) enum Exchange {
+    Chosen(Mechanism),
+    Challenged(String, Box<Challenge>),
+}
+
+pub(crate) enum Step {
+    Next(Exchange),
+    Done(Caller),
+}
+
+/// RFC 4616.
+fn parse_plain(message: &[u8]) -> Result<(&str, &[u8]), &'static str> {
+    match Vec::from_iter(message.splitn(4, |byte| *byte == 0))[..] {
+        [acting_as, user, password] if acting_as.is_empty() || acting_as == user => {
+            Ok((str::from_utf8(user).or(Err(WRONG))?, password))
+        }
+        [_, _, _] => Err("a user cannot act as another"),
+        _ => Err("a PLAIN message is malformed"),
+    }
+}
+
+impl Exchange {
+    /// Returns the reply too. An error quotes nothing that was sent.
+    pub(crate) async fn step(
+        self,
+        message: &[u8],
+        address: IpAddr,
+        (authority, rules): (&Authority, &Rules),
+    ) -> Result<(Step, String), &'static str> {
+        match self {
+            Self::Chosen(Mechanism::Plain) => {
+                let (user, password) = parse_plain(message)?;
+                let caller = authority.log_in(rules, user, password, address).await;
+                Ok((Step::Done(caller.ok_or(WRONG)?), String::new()))
+            }
+            Self::Chosen(Mechanism::Scram(hash)) => {
+                let opening = Opening::parse(message)?;
+                let credential = authority.credential(rules, &opening.user, hash);
+                let (challenge, reply) = opening.challenge(hash, credential, &new_nonce());
+                let next = Self::Challenged(opening.user, Box::new(challenge));
+                Ok((Step::Next(next), reply))
+            }
+            Self::Challenged(user, challenge) => {
+                let reply = challenge.judge(message)?.ok_or(WRONG)?;
+                Ok((Step::Done(authority.user(&user, address)), reply))
+            }
+        }
+    }
+}

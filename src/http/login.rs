@@ -1,0 +1,72 @@
+//! Who is behind an HTTP request.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use hyper::header::AUTHORIZATION;
+use hyper::{HeaderMap, StatusCode};
+
+use super::reply::{Outcome, Reply};
+use crate::gateway::Gateway;
+use crate::io::sleep;
+use crate::metrics::{self, Counter};
+
+/// Slows down the guessing of passwords.
+const FAILURE_PAUSE: Duration = Duration::from_millis(100);
+
+/// What is known of a connection before its first request.
+#[derive(Clone, Copy)]
+pub(super) struct Arrival {
+    /// It is beyond the limit, and may only ask for a probe or metrics.
+    pub(super) is_spare: bool,
+    pub(super) has_certificate: bool,
+}
+
+/// RFC 7617.
+fn basic(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {
+    let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let mut decoded = BASE64
+        .decode(encoded.trim())
+        .ok()
+        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let password = decoded.split_off(decoded.iter().position(|byte| *byte == b':')? + 1);
+    decoded.pop();
+    Some((String::from_utf8(decoded).ok()?, password))
+}
+
+/// Makes the gateway act for the request's user. Each request on a connection names its own.
+pub(super) async fn check(gateway: &Gateway, headers: &HeaderMap, arrival: Arrival) -> Outcome<()> {
+    let (shard, settings) = (&gateway.shard, gateway.shard.settings());
+    // TLS lets it in without one, since health probes have none.
+    if settings.tls_client_ca.is_some() && settings.needs_client_cert && !arrival.has_certificate {
+        return Err(Reply::error(
+            StatusCode::FORBIDDEN,
+            "a client certificate is needed",
+        ));
+    }
+    if !settings.needs_login {
+        return Ok(());
+    }
+    let refuse = |detail| Reply::error(StatusCode::UNAUTHORIZED, detail);
+    let (user, password) =
+        basic(headers).ok_or_else(|| refuse("log in with HTTP Basic authentication"))?;
+    let (rules, address) = (
+        shard.view().image.rules.clone(),
+        gateway.caller.borrow().address,
+    );
+    let Some(caller) = (shard
+        .node
+        .authority
+        .log_in(&rules, &user, &password, address))
+    .await
+    else {
+        metrics::add(Counter::AuthenticationFailures, 1);
+        tracing::warn!(peer = %address, "an HTTP request has a wrong user name or password");
+        sleep(FAILURE_PAUSE).await;
+        return Err(refuse("the user name or the password is wrong"));
+    };
+    gateway.caller.replace(Rc::new(caller));
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! What a handler knows of the connection that its request came on.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use super::guard::Access;
+use super::login::Login;
+use super::throttle::Throttle;
+use crate::auth::{Caller, Rank};
+use crate::cluster::Broker;
+use crate::group::Client;
+use crate::io::{Permit, Socket, race};
+use crate::shard::{Shard, Ticket, View};
+
+/// How much of a client id is kept, to show with the members of groups.
+const CLIENT_ID_BYTES_MAX: usize = 1024;
+
+pub(super) struct Context<'a> {
+    pub(super) shard: &'a Rc<Shard>,
+    /// A request that came by another door has no socket, and a ticket only if it was forwarded.
+    socket: Option<&'a Socket>,
+    pub(super) ticket: Option<&'a Ticket>,
+    /// `None` is the node's first.
+    listener: Option<&'a str>,
+    pub(super) caller: RefCell<Rc<Caller>>,
+    pub(super) login: RefCell<Login>,
+    pub(super) throttle: RefCell<Throttle>,
+    /// Of the request being handled.
+    pub(super) client_id: RefCell<String>,
+    /// Covers the request being handled.
+    pub(super) request_memory: Cell<Option<Permit>>,
+}
+
+impl<'a> Context<'a> {
+    pub(super) fn new(
+        shard: &'a Rc<Shard>,
+        caller: Rc<Caller>,
+        way_in: Option<(&'a Socket, Option<&'a str>)>,
+        ticket: Option<&'a Ticket>,
+    ) -> Self {
+        Self {
+            shard,
+            socket: way_in.map(|(socket, _)| socket),
+            ticket,
+            listener: way_in.and_then(|(_, listener)| listener),
+            login: RefCell::new(match caller.rank {
+                Rank::Stranger => Login::Due,
+                _ => Login::Done,
+            }),
+            caller: RefCell::new(caller),
+            throttle: RefCell::default(),
+            client_id: RefCell::default(),
+            request_memory: Cell::new(None),
+        }
+    }
+
+    /// Waits until the client has gone or the broker stops.
+    pub(super) async fn cut_short(&self) {
+        match (self.socket, self.ticket) {
+            (Some(socket), Some(ticket)) => race(socket.ended(), ticket.stopping()).await,
+            (None, Some(ticket)) => ticket.stopping().await,
+            _ => std::future::pending().await,
+        }
+    }
+
+    /// Moves the request out of the memory that new requests need, so that it may wait
+    /// for as long as it likes. False if there is no room for that.
+    pub(super) fn park(&self) -> bool {
+        let held = self.request_memory.take();
+        let (parked, bytes) = (
+            &self.shard.memory.parked,
+            held.as_ref().map_or(0, Permit::amount),
+        );
+        let moved = parked
+            .try_take(bytes)
+            .filter(|permit| permit.amount() == bytes);
+        let is_parked = moved.is_some();
+        self.request_memory.set(moved.or(held));
+        is_parked
+    }
+
+    pub(super) fn request_bytes(&self) -> usize {
+        let held = self.request_memory.take();
+        let bytes = held.as_ref().map_or(0, Permit::amount);
+        self.request_memory.set(held);
+        bytes
+    }
+
+    pub(super) fn caller(&self) -> Rc<Caller> {
+        self.caller.borrow().clone()
+    }
+
+    pub(super) fn access<'b>(&'b self, view: &'b View, caller: &'b Caller) -> Access<'b> {
+        Access {
+            shard: self.shard,
+            view,
+            caller,
+        }
+    }
+
+    pub(super) fn client(&self) -> Client {
+        let caller = self.caller.borrow();
+        Client {
+            id: self.client_id.borrow().clone(),
+            // Kafka's tools show it as Java writes it.
+            host: format!("/{}", caller.address),
+            restricted_user: (caller.rank != Rank::Unrestricted).then(|| caller.user.clone()),
+        }
+    }
+
+    /// Copies it, so that nothing but the request's own fields keeps its frame.
+    pub(super) fn note_client_id(&self, id: &[u8]) {
+        let known = &mut *self.client_id.borrow_mut();
+        if known.as_bytes() != id {
+            let id = String::from_utf8_lossy(id);
+            id[..id.floor_char_boundary(CLIENT_ID_BYTES_MAX)].clone_into(known);
+        }
+    }
+
+    /// The host and port at which this client reaches a broker, if that has its listener. One that
+    /// listens on every address is reached at the one that this client used.
+    pub(super) fn endpoint(&self, broker: &Broker) -> Option<(String, i32)> {
+        let address = broker.address_on(self.listener)?;
+        let is_own = address.is_wildcard() && broker.id == self.shard.settings().node_id;
+        let own = (self.socket.filter(|_| is_own)).and_then(|socket| socket.local_address().ok());
+        let host = own.map_or_else(
+            || broker.reachable_at(address).host,
+            |it| it.ip().to_canonical().to_string(),
+        );
+        Some((host, address.port.into()))
+    }
+}

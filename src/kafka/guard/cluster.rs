@@ -1,0 +1,181 @@
+//! The APIs that are about the cluster, its settings and its rules.
+
+use std::collections::BTreeSet;
+
+use super::{Access, Guarded, Screened, amend, denial, pass, refusal, whole};
+use crate::auth::acl::Operation::{self, *};
+use crate::auth::acl::{CLUSTER_NAME, Kind};
+use crate::kafka::api::config_resource::{GROUP, TOPIC};
+use crate::wire::ErrorCode;
+use crate::wire::messages::*;
+
+const DENIED: ErrorCode = ErrorCode::CLUSTER_AUTHORIZATION_FAILED;
+
+macro_rules! open_to_all {
+    ($($Request:ident),*) => {$(
+        impl Guarded for $Request {
+            fn screen(&mut self, _: Access<'_>, _: i16) -> Screened<Self> {
+                pass()
+            }
+        }
+    )*};
+}
+
+open_to_all!(
+    ApiVersionsRequest,
+    SaslHandshakeRequest,
+    SaslAuthenticateRequest
+);
+
+whole! {
+    DescribeLogDirsRequest => DescribeLogDirsResponse: |_, access| access.check_cluster(Describe);
+    DescribeQuorumRequest => DescribeQuorumResponse: |_, access| access.check_cluster(Describe);
+    ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse: |_, access| access.check_cluster(Describe);
+    DescribeAclsRequest => DescribeAclsResponse: |_, access| access.check_cluster(Describe);
+    DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse: |_, access| access.check_cluster(Describe);
+    DescribeClientQuotasRequest => DescribeClientQuotasResponse: |_, access| access.check_cluster(DescribeConfigs);
+    AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse: |_, access| access.check_cluster(Alter);
+    UnregisterBrokerRequest => UnregisterBrokerResponse: |_, access| access.check_cluster(Alter);
+    AddRaftVoterRequest => AddRaftVoterResponse: |_, access| access.check_cluster(Alter);
+    RemoveRaftVoterRequest => RemoveRaftVoterResponse: |_, access| access.check_cluster(Alter);
+}
+
+/// For requests that are refused as a whole, with an error for each of their items.
+macro_rules! itemised {
+    ($($Request:ident => $Response:ident: $operation:ident, $field:ident |$request:ident| $items:expr;)*) => {$(
+        impl Guarded for $Request {
+            fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+                let $request = self;
+                access.check_cluster($operation).map_err(|_| $Response {
+                    $field: $items.collect(),
+                    ..Default::default()
+                })?;
+                pass()
+            }
+        }
+    )*};
+}
+
+itemised! {
+    CreateAclsRequest => CreateAclsResponse: Alter, results |it| {
+        it.creations.iter().map(|_| refusal!(AclCreationResult)(DENIED))
+    };
+    DeleteAclsRequest => DeleteAclsResponse: Alter, filter_results |it| {
+        it.filters.iter().map(|_| refusal!(DeleteAclsFilterResult)(DENIED))
+    };
+    AlterClientQuotasRequest => AlterClientQuotasResponse: AlterConfigs, entries |it| {
+        it.entries.drain(..).map(|it| AlteredQuota {
+            entity: it.entity,
+            ..refusal!(AlteredQuota)(DENIED)
+        })
+    };
+    AlterUserScramCredentialsRequest => AlterUserScramCredentialsResponse: Alter, results |it| {
+        let deleted = it.deletions.drain(..).map(|it| it.name);
+        let users = BTreeSet::from_iter(deleted.chain(it.upsertions.drain(..).map(|it| it.name)));
+        users.into_iter().map(|user| AlteredUser {
+            user,
+            ..refusal!(AlteredUser)(DENIED)
+        })
+    };
+}
+
+impl Guarded for ElectLeadersRequest {
+    fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+        let partition = |partition_id| PartitionResult {
+            partition_id,
+            ..refusal!(PartitionResult)(DENIED)
+        };
+        let topic = |it: ElectionTopic| ReplicaElectionResult {
+            topic: it.topic,
+            partition_result: it.partitions.into_iter().map(partition).collect(),
+        };
+        access
+            .check_cluster(Alter)
+            .map_err(|code| ElectLeadersResponse {
+                replica_election_results: self
+                    .topic_partitions
+                    .take()
+                    .into_iter()
+                    .flatten()
+                    .map(topic)
+                    .collect(),
+                ..refusal!(ElectLeadersResponse)(code)
+            })?;
+        pass()
+    }
+}
+
+impl Guarded for DescribeClusterRequest {
+    /// It tells no more than Metadata does.
+    fn screen(&mut self, _: Access<'_>, _: i16) -> Screened<Self> {
+        amend(|response: &mut DescribeClusterResponse, access| {
+            access.narrow(
+                &mut response.cluster_authorized_operations,
+                Kind::Cluster,
+                CLUSTER_NAME,
+            );
+        })
+    }
+}
+
+impl Guarded for FindCoordinatorRequest {
+    fn screen(&mut self, access: Access<'_>, version: i16) -> Screened<Self> {
+        let kind = match self.key_type {
+            1 => Kind::TransactionalId,
+            _ => Kind::Group,
+        };
+        if version < 4 {
+            access
+                .check(Describe, kind, &self.key)
+                .map_err(|code| FindCoordinatorResponse {
+                    node_id: -1,
+                    port: -1,
+                    ..refusal!(FindCoordinatorResponse)(code)
+                })?;
+        }
+        let denied = access.take_denied(&mut self.coordinator_keys, (Describe, kind), |it| it);
+        let refused = denied.into_iter().map(move |key| Coordinator {
+            key,
+            node_id: -1,
+            port: -1,
+            ..refusal!(Coordinator)(denial(kind))
+        });
+        amend(|response: &mut FindCoordinatorResponse, _| response.coordinators.extend(refused))
+    }
+}
+
+impl Access<'_> {
+    fn check_settings(self, operation: Operation, kind: i8, name: &str) -> Result<(), ErrorCode> {
+        match kind {
+            TOPIC => self.check(operation, Kind::Topic, name),
+            GROUP => self.check(operation, Kind::Group, name),
+            _ => self.check_cluster(operation),
+        }
+    }
+}
+
+macro_rules! settings {
+    ($($Request:ident => $Response:ident: $operation:ident, $field:ident of $Answer:ident;)*) => {$(
+        impl Guarded for $Request {
+            fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+                let mut refused = Vec::new();
+                self.resources.retain(|it| {
+                    let verdict = access.check_settings($operation, it.resource_type, &it.resource_name);
+                    refused.extend(verdict.err().map(|code| $Answer {
+                        resource_type: it.resource_type,
+                        resource_name: it.resource_name.clone(),
+                        ..refusal!($Answer)(code)
+                    }));
+                    verdict.is_ok()
+                });
+                amend(|response: &mut $Response, _| response.$field.extend(refused))
+            }
+        }
+    )*};
+}
+
+settings! {
+    DescribeConfigsRequest => DescribeConfigsResponse: DescribeConfigs, results of DescribeConfigsResult;
+    AlterConfigsRequest => AlterConfigsResponse: AlterConfigs, responses of AlterConfigsResourceResponse;
+    IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse: AlterConfigs, responses of AlterConfigsResourceResponse;
+}

@@ -1,0 +1,122 @@
+//! Whose certificates are believed: those that the given ones have signed, and the given ones
+//! themselves. Without the latter, what `openssl req -x509` makes would be refused for being a CA's.
+
+use std::io;
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
+
+#[derive(Debug)]
+pub(crate) struct Trust {
+    roots: Arc<RootCertStore>,
+    given: Vec<CertificateDer<'static>>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Trust {
+    pub(crate) fn of(given: Vec<CertificateDer<'static>>) -> io::Result<Arc<Self>> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(given.iter().cloned());
+        if roots.is_empty() {
+            return Err(io::Error::other("none of the CA certificates can be used"));
+        }
+        Ok(Arc::new(Self {
+            roots: Arc::new(roots),
+            given,
+            algorithms: super::provider().signature_verification_algorithms,
+        }))
+    }
+
+    /// For a listener. With `is_optional`, a client may also come without a certificate.
+    pub(crate) fn for_clients(&self, is_optional: bool) -> io::Result<Arc<dyn ClientCertVerifier>> {
+        let builder =
+            WebPkiClientVerifier::builder_with_provider(self.roots.clone(), super::provider());
+        let builder = match is_optional {
+            true => builder.allow_unauthenticated(),
+            false => builder,
+        };
+        builder.build().map_err(io::Error::other)
+    }
+
+    fn check_server(
+        &self,
+        own: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        if self.given.contains(own) {
+            return Ok(());
+        }
+        let (own, algorithms) = (ParsedCertificate::try_from(own)?, self.algorithms.all);
+        verify_server_cert_signed_by_trust_anchor(&own, &self.roots, chain, now, algorithms)
+    }
+}
+
+/// Both of rustls's traits ask for these.
+macro_rules! signature_checks {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            self.algorithms.supported_schemes()
+        }
+    };
+}
+
+impl ServerCertVerifier for Trust {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        self.check_server(own, chain, now)?;
+        verify_server_name(&ParsedCertificate::try_from(own)?, name)?;
+        Ok(ServerCertVerified::assertion())
+    }
+
+    signature_checks!();
+}
+
+/// For the cluster port, where the caller must have a server's certificate too.
+impl ClientCertVerifier for Trust {
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        self.check_server(own, chain, now)?;
+        Ok(ClientCertVerified::assertion())
+    }
+
+    signature_checks!();
+}
