@@ -1,7 +1,7 @@
 //! A Kafka-compatible log broker: thread-per-core, on io_uring.
 //!
 //! The product is the `ringmill` binary. This library has no public API: the
-//! hidden modules exist for that binary, `loadgen` and the benchmarks.
+//! hidden modules exist for that binary, `loadgen`, the benchmarks and the fuzzer.
 //!
 //! Imports point one way: `server` → `http` and `text` → `gateway` → `kafka` →
 //! `shard` → `group` and `txn` →
@@ -20,6 +20,8 @@ mod cluster;
 pub mod config;
 mod coordinator;
 mod doctor;
+#[doc(hidden)]
+pub mod fuzzing;
 mod gateway;
 mod group;
 mod http;

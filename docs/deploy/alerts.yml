@@ -36,6 +36,10 @@ groups:
         expr: increase(ringmill_stalls_total[10m]) > 0
         labels: { severity: warning }
         annotations: { summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} made no progress for half a second" }
+      - alert: RingmillDiskFull
+        expr: max by (instance) (ringmill_disk_full) > 0
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.instance }} refuses writes until its disk has space" }
       - alert: RingmillShardSaturated
         expr: rate(ringmill_cpu_seconds_total[5m]) > 0.9
         for: 15m

@@ -12,7 +12,7 @@ use futures_util::future::LocalBoxFuture;
 use super::certificates::Certificates;
 use super::scram::{Hash, ITERATIONS, is_same};
 use crate::io::system::random_bytes;
-use crate::io::{Socket, Warden};
+use crate::io::{Socket, Warden, hung_up};
 use crate::tls::Session;
 
 const MARK: &[u8] = b"RMau";
@@ -26,15 +26,6 @@ pub(super) struct Peers {
 
 fn refused(why: &str) -> io::Error {
     io::Error::new(ErrorKind::PermissionDenied, why)
-}
-
-fn hung_up(error: io::Error) -> io::Error {
-    match error.kind() {
-        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => {
-            io::Error::other("it hung up; do both nodes have the same secret and TLS settings?")
-        }
-        _ => error,
-    }
 }
 
 impl Peers {

@@ -53,7 +53,7 @@ pub(crate) enum Step {
 }
 
 /// RFC 4616.
-fn parse_plain(message: &[u8]) -> Result<(&str, &[u8]), &'static str> {
+pub(crate) fn parse_plain(message: &[u8]) -> Result<(&str, &[u8]), &'static str> {
     match Vec::from_iter(message.splitn(4, |byte| *byte == 0))[..] {
         [acting_as, user, password] if acting_as.is_empty() || acting_as == user => {
             Ok((str::from_utf8(user).or(Err(WRONG))?, password))

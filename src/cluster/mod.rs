@@ -36,3 +36,10 @@ fn random_id() -> Uuid {
     random[8] |= 0x80;
     Uuid(random)
 }
+
+pub(crate) fn fuzz_message(message: &[u8]) {
+    use crate::log::codec::Codec;
+    let _ = peer::Greeting::decode(message);
+    let _ = protocol::Request::get(&mut &message[..]);
+    let _ = Image::get(&mut &message[..]);
+}

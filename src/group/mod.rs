@@ -266,3 +266,7 @@ fn leaving_id(
 fn code_of(outcome: Result<(), ErrorCode>) -> ErrorCode {
     outcome.err().unwrap_or_default()
 }
+
+pub(crate) fn fuzz_record(stored: &crate::wire::batch::Record<'_>) {
+    let _ = record::Entry::read(stored);
+}

@@ -41,6 +41,18 @@ pub(crate) trait Warden: Send + Sync {
     fn answer<'a>(&'a self, socket: &'a mut Socket) -> LocalBoxFuture<'a, io::Result<()>>;
 }
 
+/// For an error while a link opens.
+pub(crate) fn hung_up(error: io::Error) -> io::Error {
+    match error.kind() {
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::InvalidData
+            if !error.to_string().starts_with("TLS") =>
+        {
+            io::Error::other("it hung up; do both nodes have the same secret and TLS settings?")
+        }
+        _ => error,
+    }
+}
+
 pub(crate) struct PeerListener(pub(crate) Listener, pub(crate) Option<Arc<dyn Warden>>);
 
 impl Acceptor for PeerListener {

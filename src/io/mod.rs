@@ -28,7 +28,7 @@ pub(crate) use blocking::compute;
 pub(crate) use disk::{Machine, supports_direct_io};
 pub(crate) use executor::{run_pinned, spawn, yield_now};
 pub(crate) use host::{Entry, File, Host, Io, Put, Space, replace_file};
-pub(crate) use link::{Acceptor, Link, PeerListener, Warden};
+pub(crate) use link::{Acceptor, Link, PeerListener, Warden, hung_up};
 pub(crate) use mailbox::Mailbox;
 pub(crate) use memory::{Arena, BLOCK, HUGE_PAGE, Slice, SliceMut, block_ceil, block_floor};
 pub(crate) use ring::operations_in_flight;

@@ -68,6 +68,15 @@ macro_rules! apis {
         /// Every API but Produce, which is pipelined and so has its own path.
         pub(super) const APIS: &[(i16, RangeInclusive<i16>)] = &[$(($request::KEY, $request::VERSIONS)),*];
 
+        /// For the fuzzer.
+        pub(crate) fn decode_any(frame: bytes::Bytes) {
+            const ELEMENTS_MAX: usize = 10_000;
+            match RequestHeader::peek(&frame).map(|header| header.api_key) {
+                $(Ok($request::KEY) => drop(decode_request::<$request>(frame, ELEMENTS_MAX)),)*
+                _ => drop(decode_request::<ProduceRequest>(frame, ELEMENTS_MAX)),
+            }
+        }
+
         async fn handle(context: &Context<'_>, header: RequestHeader, frame: Frame, spare: Permit) -> Result<Encoded, Fault> {
             match header.api_key {
                 $($request::KEY => {

@@ -19,6 +19,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 
+pub(crate) use self::dispatch::decode_any;
 pub(crate) use self::guard::Access;
 use crate::auth::Caller;
 use crate::config;

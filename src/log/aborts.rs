@@ -14,7 +14,7 @@ use super::{Log, LogError, ReadFailure, Store, encoding, layout};
 use crate::io::replace_file;
 use crate::wire::batch::BatchHeader;
 
-const MAGIC: [u8; 4] = *b"RMab";
+pub(super) const MAGIC: [u8; 4] = *b"RMab";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Aborted {

@@ -15,7 +15,7 @@ use super::{Log, LogError, Store, layout};
 use crate::io::{Budget, replace_file};
 use crate::metrics::{self, Counter};
 
-const MAGIC: [u8; 4] = *b"RMcp";
+pub(super) const MAGIC: [u8; 4] = *b"RMcp";
 /// A shard that falls idle checkpoints early, but no more often than this.
 const IDLE_INTERVAL_MS: i64 = 5000;
 

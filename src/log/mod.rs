@@ -16,6 +16,7 @@ mod compact;
 pub(crate) mod encoding;
 mod files;
 mod flush;
+pub(crate) mod fuzz;
 mod gather;
 mod index;
 mod journal;

@@ -240,3 +240,10 @@ impl Shard {
         self.view.borrow().clone()
     }
 }
+
+pub(crate) fn fuzz_message(message: &[u8]) {
+    use crate::log::codec::Codec;
+    let _ = Vec::<crate::partition::Order>::get(&mut &message[..]);
+    let _ = Vec::<crate::partition::Echo>::get(&mut &message[..]);
+    let _ = errands::Errand::get(&mut &message[..]);
+}

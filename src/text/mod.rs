@@ -47,6 +47,12 @@ pub(crate) fn serve<'a>(
     })
 }
 
+/// No field of a reply may break its line or pass for two.
+pub(crate) fn fuzz(line: &[u8]) {
+    let _ = Command::parse(line);
+    assert!(!Field(Some(line)).to_string().contains(['\n', '\r', ',']));
+}
+
 struct Session<'a> {
     gateway: Gateway,
     ticket: &'a Ticket,

@@ -19,7 +19,10 @@ pub(crate) use self::trust::Trust;
 
 /// AES-128 comes first because it is the fastest, and brokers insist on their own order.
 fn provider() -> Arc<CryptoProvider> {
-    #[allow(deprecated, reason = "it lacks post-quantum key exchange, as the manual says")]
+    #[allow(
+        deprecated,
+        reason = "it lacks post-quantum key exchange, as the manual says"
+    )]
     let mut provider = rustls::crypto::ring::default_provider();
     let fastest = [
         cipher_suite::TLS13_AES_128_GCM_SHA256,

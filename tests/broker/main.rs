@@ -25,6 +25,7 @@ mod protocol;
 mod reconfigure;
 mod restart;
 mod retention;
+mod security;
 mod sessions;
 mod settings;
 mod shutdown;

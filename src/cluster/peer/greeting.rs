@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use crate::cluster::Timing;
 use crate::cluster::raft::{MemberId, node_of};
 use crate::config::HostPort;
-use crate::io::{Host, Link, Part, timeout};
+use crate::io::{Host, Link, Part, hung_up, timeout};
 use crate::log::codec::{Codec, codec};
 use crate::wire::Uuid;
 
@@ -86,7 +86,7 @@ impl Greeting {
         link.send(vec![Part::Heap(bytes.into())]).await
     }
 
-    fn decode(bytes: &[u8]) -> io::Result<Self> {
+    pub(in crate::cluster) fn decode(bytes: &[u8]) -> io::Result<Self> {
         let foreign = || io::Error::other("that is not a ringmill node's cluster port");
         let input = &mut bytes.strip_prefix(MARK).ok_or_else(foreign)?;
         let (oldest, newest) = <(u16, u16)>::get(input).map_err(|_| foreign())?;
@@ -112,7 +112,7 @@ pub(crate) async fn dial(
     let attempt = async {
         let link = host.connect(address.host.clone(), address.port).await?;
         own.send(&*link).await?;
-        let other = Greeting::decode(&link.receive(BYTES_MAX).await?)?;
+        let other = Greeting::decode(&link.receive(BYTES_MAX).await.map_err(hung_up)?)?;
         match own.admits(&other) || matches!(own.purpose, Purpose::Introduction { .. }) {
             true => Ok((link, other)),
             false => Err(DialError::Stranger),

@@ -2,6 +2,7 @@
 
 use bytes::{Buf, BufMut};
 
+use crate::io::BLOCK;
 use crate::log::encoding::{self, Malformed};
 use crate::log::manifest::{get_id, put_id};
 use crate::log::{LogId, Position};
@@ -9,20 +10,21 @@ use crate::log::{LogId, Position};
 const FILE_MAGIC: [u8; 4] = *b"RMjn";
 const DATA: u8 = 1;
 const MARK: u8 = 2;
+const RING_BYTES: std::ops::Range<u64> = 4 * BLOCK as u64..1 << 48;
 const ID_BYTES: usize = 24;
 
-pub(super) const WRITE_HEADER_BYTES: usize = 32;
+pub(in crate::log) const WRITE_HEADER_BYTES: usize = 32;
 pub(super) const DATA_HEADER_BYTES: usize = 1 + ID_BYTES + 16;
 pub(super) const MARK_BYTES: usize = 1 + ID_BYTES + 8;
 
 /// Fits one sector, so a torn rewrite leaves the old header or the new.
 pub(in crate::log) struct FileHeader {
     pub(in crate::log) nonce: u64,
-    pub(super) ring_bytes: u64,
+    pub(in crate::log) ring_bytes: u64,
 }
 
 impl FileHeader {
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub(in crate::log) fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         encoding::seal(&mut bytes, FILE_MAGIC, |out| {
             out.put_u64(self.nonce);
@@ -33,17 +35,17 @@ impl FileHeader {
 
     pub(super) fn decode(mut block: &[u8]) -> Result<Self, Malformed> {
         let mut body = encoding::unseal(&mut block, FILE_MAGIC)?;
-        Ok(Self {
-            nonce: body.try_get_u64()?,
-            ring_bytes: body.try_get_u64()?,
-        })
+        let (nonce, ring_bytes) = (body.try_get_u64()?, body.try_get_u64()?);
+        (RING_BYTES.contains(&ring_bytes) && ring_bytes.is_multiple_of(BLOCK as u64))
+            .then_some(Self { nonce, ring_bytes })
+            .ok_or(Malformed("its size is impossible"))
     }
 }
 
-pub(super) struct WriteHeader {
+pub(in crate::log) struct WriteHeader {
     pub(super) nonce: u64,
     /// With this header, without the padding to a whole block.
-    pub(super) len: usize,
+    pub(in crate::log) len: usize,
     pub(super) sequence: u64,
     /// Writes with a lower sequence number were synced before this one began.
     pub(super) synced: u64,
@@ -51,7 +53,7 @@ pub(super) struct WriteHeader {
 
 impl WriteHeader {
     /// Fills in the start of a write whose entries are in place.
-    pub(super) fn finish(&self, write: &mut [u8]) {
+    pub(in crate::log) fn finish(&self, write: &mut [u8]) {
         let mut out = &mut write[4..];
         out.put_u32(self.len as u32);
         out.put_u64(self.nonce);
@@ -62,7 +64,7 @@ impl WriteHeader {
         write[self.len..].fill(0);
     }
 
-    pub(super) fn peek(block: &[u8]) -> Option<Self> {
+    pub(in crate::log) fn peek(block: &[u8]) -> Option<Self> {
         let mut input = block.get(4..WRITE_HEADER_BYTES)?;
         let (len, nonce) = (input.get_u32() as usize, input.get_u64());
         Some(Self {

@@ -6,7 +6,7 @@ mod doctor;
 mod groups;
 mod log;
 mod produce;
-mod runner;
+pub mod runner;
 mod topics;
 mod transactions;
 mod usage;

@@ -65,6 +65,16 @@ fn api_versions_lists_the_apis_tested_here() {
         range::<ListTransactionsRequest>(),
         range::<TxnOffsetCommitRequest>(),
         range::<WriteTxnMarkersRequest>(),
+        // And the tests of security through these.
+        range::<AlterClientQuotasRequest>(),
+        range::<AlterUserScramCredentialsRequest>(),
+        range::<CreateAclsRequest>(),
+        range::<DeleteAclsRequest>(),
+        range::<DescribeAclsRequest>(),
+        range::<DescribeClientQuotasRequest>(),
+        range::<DescribeUserScramCredentialsRequest>(),
+        range::<SaslAuthenticateRequest>(),
+        range::<SaslHandshakeRequest>(),
         // The tests of groups go through the versions of these.
         range::<ConsumerGroupDescribeRequest>(),
         range::<ConsumerGroupHeartbeatRequest>(),

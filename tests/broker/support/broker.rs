@@ -129,6 +129,10 @@ impl Broker {
         }
     }
 
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.process.child)
+    }
+
     pub fn connect(&self) -> Client {
         Client::connect(self.kafka)
     }

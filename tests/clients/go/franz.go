@@ -19,8 +19,7 @@ var franzCodecs = map[string]kgo.CompressionCodec{
 }
 
 func (franzClient) produce(r request) ([]int64, error) {
-	producer, err := kgo.NewClient(
-		kgo.SeedBrokers(r.Address),
+	producer, err := r.connect(
 		kgo.ProducerBatchCompression(franzCodecs[r.Codec]),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 	)
@@ -50,8 +49,7 @@ func (franzClient) consume(r request) ([]record, error) {
 	if committed {
 		level = kgo.ReadCommitted()
 	}
-	consumer, err := kgo.NewClient(
-		kgo.SeedBrokers(r.Address),
+	consumer, err := r.connect(
 		kgo.ConsumeTopics(r.Topic),
 		kgo.FetchIsolationLevel(level),
 		// A transaction's marker may be the last record.

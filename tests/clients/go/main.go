@@ -34,6 +34,7 @@ type request struct {
 	Address, Topic, Codec, Isolation string
 	Partitions                       int32
 	Records                          []record
+	Login                            *login
 }
 
 type settings struct {

@@ -1,0 +1,117 @@
+use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, GroupId};
+
+use super::*;
+use crate::support::{batch, request, wait_until};
+
+#[test]
+fn prefixes_hosts_and_denials_outlast_a_kill() {
+    let setup = with_logins(Setup::new(2));
+    let broker = setup.start().with_user("ann").with_user("bob");
+    for words in [
+        "acl add * write,create --topic app- --prefix",
+        "acl add ann all --topic app-secret --deny",
+        "acl add bob write --topic app- --prefix --deny --host 127.0.0.1",
+        "acl add ann write --topic app-log --deny --host 192.0.2.1",
+    ] {
+        broker.administer(words);
+    }
+    broker.kill();
+    let broker = setup.start();
+    let produce = |user, topic| broker.run_as(user, &format!("produce {topic}"), "line\n");
+    produce("ann", "app-log").ok();
+    for (user, topic) in [("ann", "app-secret"), ("ann", "other"), ("bob", "app-log")] {
+        produce(user, topic).fails(1, "no ACL allows it");
+    }
+    assert_eq!(
+        broker.administer("topic list").lines().count(),
+        2,
+        "only app-log is created"
+    );
+    assert_eq!(broker.administer("acl list bob").lines().count(), 2);
+    broker.administer("acl delete bob write --topic app- --prefix --deny --host 127.0.0.1");
+    produce("bob", "app-log").ok();
+    broker
+        .run_as("admin", "acl add ann read -t t --host example.com", "")
+        .fails(1, "an IP address");
+    broker
+        .run_as("ann", "acl add ann all --cluster", "")
+        .fails(1, "no ACL allows it");
+}
+
+#[test]
+fn a_request_is_served_for_the_topics_that_are_allowed_and_no_other() {
+    let broker = guarded_broker();
+    let (mut admin, mut ann) = (broker.connect_as("admin"), broker.connect_as("ann"));
+    let topics = ["hidden", "open"].map(|name| admin.create_named(name, 1, &[]).unwrap());
+    admin.allow_only(&[(WRITE, TOPIC, "open")]);
+    let [mut both, other] = topics
+        .each_ref()
+        .map(|it| request::produce(it, [(0, batch::counted(1))]));
+    both.topic_data.extend(other.topic_data);
+    let replies = ann.call(&both).responses;
+    let codes = Vec::from_iter(
+        replies
+            .iter()
+            .map(|it| it.partition_responses[0].error_code),
+    );
+    assert_eq!(codes, [Code::TopicAuthorizationFailed.code(), 0]);
+    assert_eq!(topics.each_ref().map(|it| admin.end_offset(it, 0)), [0, 1]);
+    // Whether a topic exists is no business of hers.
+    assert_eq!(ann.describe("hidden").err(), ann.describe("missing").err());
+}
+
+#[test]
+fn a_fetch_session_ends_with_its_acl() {
+    let broker = guarded_broker();
+    let (mut admin, mut ann) = (broker.connect_as("admin"), broker.connect_as("ann"));
+    let topic = admin.create_named("t", 1, &[]).unwrap();
+    admin.allow_only(&[(READ, TOPIC, "t")]);
+    let session = ann
+        .call(&request::fetch(&topic, [(0, 0)]).with_session_epoch(0))
+        .session_id;
+    admin.allow_only(&[]);
+    admin.fill(&topic, 0, 1, 50);
+    let next = request::fetch(&topic, [])
+        .with_session_id(session)
+        .with_session_epoch(1);
+    let partition = ann.fetch_with(&next).remove(0);
+    assert_eq!(partition.error_code, Code::TopicAuthorizationFailed.code());
+    assert!(partition.records.unwrap_or_default().is_empty());
+}
+
+#[test]
+fn a_pattern_matches_only_the_topics_that_its_member_may_see() {
+    let broker = guarded_broker();
+    let (mut admin, mut ann) = (broker.connect_as("admin"), broker.connect_as("ann"));
+    let [_, open] = ["t-hidden", "t-open"].map(|name| admin.create_named(name, 1, &[]).unwrap());
+    admin.allow_only(&[(READ, TOPIC, "t-open"), (READ, GROUP, "g")]);
+    let group = GroupId(text("g"));
+    admin.await_coordinator(&group);
+    let joining = (ConsumerGroupHeartbeatRequest::default().with_group_id(group))
+        .with_member_id(text("member"))
+        .with_rebalance_timeout_ms(60_000)
+        .with_subscribed_topic_regex(Some(text("t-.*")))
+        .with_topic_partitions(Some(Vec::new()));
+    let mut assigned = Vec::new();
+    wait_until("she has an assignment", || {
+        let topics = ann
+            .call(&joining)
+            .assignment
+            .into_iter()
+            .flat_map(|it| it.topic_partitions);
+        assigned = topics.map(|it| it.topic_id).collect();
+        !assigned.is_empty()
+    });
+    assert_eq!(assigned, [open.id]);
+}
+
+#[test]
+fn without_logins_there_are_no_acls() {
+    let broker = Setup::new(1).start();
+    let mut command = ringmill(&format!("acl add ann read -t t -b {}", broker.kafka));
+    Running::new(&mut command).finish().fails(1, "--auth sasl");
+    assert_eq!(
+        broker.connect().log_in("ann", "x"),
+        Err(Code::IllegalSaslState)
+    );
+}

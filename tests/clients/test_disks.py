@@ -1,0 +1,226 @@
+"""Small real filesystems that fill up or fail. Mounting them needs root."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+from confluent_kafka import KafkaError, Message, Producer, TopicPartition
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+)
+
+from conftest import CLUSTER
+from drivers import TIMEOUT_S
+from drivers.confluent import Confluent, create_topic
+from harness.cluster import loopback_places, ringmill_cluster
+from harness.process import wait_for
+from harness.ringmill import Ringmill
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
+
+BINARY = Path(os.environ["BROKER_BINARY"])
+MIB = 2**20
+SETTINGS = {
+    "journal.bytes": "8MiB",
+    "disk.reserve.bytes": "16MiB",
+    "segment.bytes": "4MiB",
+    "log.retention.check.interval.ms": 100,
+}
+FLAGS = ["--shards=2", "--memory=128MiB", *(f"--set={k}={v}" for k, v in SETTINGS.items())]
+PARTITIONS = 4
+
+
+class Disk:
+    """XFS is at least 300 MB, so most of it is taken at the start."""
+
+    def __init__(self, directory: Path, kind: str) -> None:
+        self.path, self._image = directory / "node-3", directory / "image"
+        self.path.mkdir()
+        with self._image.open("wb") as image:
+            image.truncate(320 * MIB)
+        no_share_for_root = ["-m", "0"] if kind == "ext4" else []
+        subprocess.run([f"mkfs.{kind}", "-q", *no_share_for_root, self._image], check=True)
+
+    @contextmanager
+    def mounted(self) -> Iterator[None]:
+        subprocess.run(["mount", "-o", "loop", self._image, self.path], check=True)
+        try:
+            if not (self.path / "taken").exists():
+                self.take("taken", leave=96 * MIB)
+            yield
+        finally:
+            subprocess.run(["umount", "--lazy", self.path], check=True)
+
+    def take(self, name: str, leave: int = 0) -> None:
+        with (self.path / name).open("wb") as file:
+            size, step = 0, 64 * MIB
+            while step >= 4096:
+                free = os.statvfs(self.path)
+                try:
+                    if free.f_bavail * free.f_frsize - step < leave:
+                        raise OSError
+                    os.posix_fallocate(file.fileno(), size, step)
+                    size += step
+                except OSError:
+                    step //= 2
+            with suppress(OSError):
+                os.fsync(file.fileno())
+
+    def fail(self) -> None:
+        """From now on all I/O fails, and what was not synced is lost."""
+        subprocess.run(["xfs_io", "-x", "-c", "shutdown", self.path], check=True)
+
+
+@pytest.fixture(params=["ext4", "xfs"])
+def disk(tmp_path: Path, request: pytest.FixtureRequest) -> Disk:
+    return Disk(tmp_path, request.param)
+
+
+class Writer:
+    """Remembers what was acknowledged. Small records take the journal, and large ones do not."""
+
+    def __init__(self, address: str, topic: str) -> None:
+        self.topic = topic
+        self.acknowledged: dict[tuple[int, int], bytes] = {}
+        self._producer = Producer({"bootstrap.servers": address, "retries": 0})
+
+    def write(self) -> set[int]:
+        """Writes a little to each partition, and returns the codes of the errors."""
+        errors = set()
+
+        def delivered(error: KafkaError | None, message: Message) -> None:
+            if error:
+                errors.add(error.code())
+            else:
+                place = (message.partition() or 0, message.offset() or 0)
+                self.acknowledged[place] = (message.value() or b"")[:16]
+
+        for partition in range(PARTITIONS):
+            value = os.urandom(16) * (30_000 if partition % 2 else 3_000)
+            self._producer.produce(self.topic, value, partition=partition, on_delivery=delivered)
+        assert self._producer.flush(TIMEOUT_S) == 0
+        return errors
+
+    def fill(self) -> None:
+        assert wait_for("a refusal", self.write, interval=0) == {KafkaError.KAFKA_STORAGE_ERROR}
+
+    def resume(self) -> None:
+        wait_for("writes to be taken", lambda: not self.write())
+
+    def check(self, address: str) -> None:
+        records = Confluent().consume(address, self.topic, PARTITIONS)
+        stored = {(it.partition, it.offset): (it.value or b"")[:16] for it in records}
+        assert self.acknowledged
+        assert self.acknowledged.items() <= stored.items()
+
+
+def writer(address: str, topic: str) -> Writer:
+    create_topic(address, topic, PARTITIONS)
+    return Writer(address, topic)
+
+
+def free_space(address: str, topic: str, how: str) -> None:
+    admin = AdminClient({"bootstrap.servers": address})
+    if how == "topic":
+        admin.delete_topics([topic])[topic].result(TIMEOUT_S)
+    elif how == "records":
+        ends = [TopicPartition(topic, partition, -1) for partition in range(PARTITIONS)]
+        for deletion in admin.delete_records(ends).values():
+            deletion.result(TIMEOUT_S)
+    else:
+        entry = ConfigEntry("retention.ms", "1", incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource("topic", topic, incremental_configs=[entry])
+        admin.incremental_alter_configs([resource])[resource].result(TIMEOUT_S)
+
+
+@pytest.mark.parametrize("how", ["topic", "records", "retention"])
+def test_fill_read_delete_resume(disk: Disk, how: str) -> None:
+    with disk.mounted(), Ringmill(BINARY, disk.path.parent, [*FLAGS, "--data-dir", disk.path]) as it:
+        it.start()
+        kept, bulk = writer(it.address, "kept"), writer(it.address, "bulk")
+        assert not kept.write()
+        bulk.fill()
+        # Another program takes the reserve too.
+        disk.take("rest")
+        assert it.metric("ringmill_disk_full") == [1, 1]
+        bulk.check(it.address)
+        if how == "records":
+            it.kill()
+            it.start()
+            kept = Writer(it.address, "kept")
+        free_space(it.address, "bulk", how)
+        kept.resume()
+        it.kill()
+        it.start()
+        kept.check(it.address)
+
+
+def test_writes_under_way_wait_out_a_disk_that_another_program_fills(disk: Disk) -> None:
+    with disk.mounted(), Ringmill(BINARY, disk.path.parent, [*FLAGS, "--data-dir", disk.path]) as it:
+        it.start()
+        busy = writer(it.address, "busy")
+        for _ in range(3):
+            busy.resume()
+            disk.take("rest")
+            busy.fill()
+            busy.check(it.address)
+            (disk.path / "rest").unlink()
+        busy.resume()
+        it.stop()
+        it.start()
+        busy.check(it.address)
+
+
+def test_nothing_is_acknowledged_after_the_disk_fails(disk: Disk) -> None:
+    with Ringmill(BINARY, disk.path.parent, [*FLAGS, "--data-dir", disk.path]) as broker:
+        with disk.mounted():
+            broker.start()
+            busy = writer(broker.address, "busy")
+            assert not any(busy.write() for _ in range(10))
+            disk.fail()
+            before = len(busy.acknowledged)
+            busy.fill()
+            busy.fill()
+            assert len(busy.acknowledged) == before
+            assert sum(broker.metric("ringmill_partitions_offline")) == PARTITIONS
+            broker.kill()
+        with disk.mounted():
+            broker.start()
+            busy.check(broker.address)
+            broker.kill()
+
+
+@pytest.mark.parametrize("harm", ["full", "failed"])
+def test_a_cluster_goes_on_without_a_nodes_disk(tmp_path: Path, harm: str) -> None:
+    disk = Disk(tmp_path, "ext4")
+    settings = CLUSTER | SETTINGS
+
+    def on_disk(node: int) -> list[object]:
+        return ["--data-dir", disk.path] if node == 3 else []
+
+    nodes = ringmill_cluster(BINARY, tmp_path / "nodes", loopback_places(), settings, on_disk)
+    with disk.mounted(), nodes as cluster:
+        cluster.start()
+        busy = writer(cluster.address, "busy")
+
+        def has_dropped_it() -> bool:
+            busy.write()
+            view = cluster.wait_until("leaders", lambda it: it.leader >= 0)
+            is_out = (3 not in it.in_sync for it in view.partitions.values() if it.leader != 3)
+            leads = any(it.leader == 3 for it in view.partitions.values())
+            return all(is_out) and (harm == "full" or not leads)
+
+        if harm == "failed":
+            disk.fail()
+        wait_for("node 3 to leave the in-sync sets", has_dropped_it, 60, interval=0)
+        busy.check(cluster.address)
+        if harm == "full":
+            free_space(cluster.address, "busy", "records")
+            cluster.wait_until_in_sync()
+        busy.resume()
