@@ -89,4 +89,4 @@ def test_the_readmes_benchmarks(tmp_path: Path) -> None:
         *(f"--dir={tmp_path}", f"--json={tmp_path / 'results.json'}"),
     ]
     paths = {"PYTHONPATH": f"{ROOT / 'benches'}:{ROOT / 'tests/clients'}"}
-    assert "| Ready" in subprocess.check_output(command, text=True, env=os.environ | paths)
+    assert "| ready" in subprocess.check_output(command, text=True, env=os.environ | paths)
