@@ -175,7 +175,8 @@ impl Ballot<'_> {
             return false;
         };
         leadership.eligible.clear();
-        leadership.last_known.clear();
+        // Until others have caught up, they are the best that is left if this one's disk is lost.
+        leadership.last_known.retain(|_| is_best_possible);
         admit(leadership, node);
         elect(leadership, node);
         !is_best_possible
@@ -264,6 +265,8 @@ mod tests {
             3
         );
         assert_eq!(settle(it, [Active; 3], false), (2, vec![2]));
+        forget(it, 2);
+        assert_eq!(settle(it, [Active, Fenced, Active], false), (3, vec![3]));
     }
 
     #[test]
