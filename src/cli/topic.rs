@@ -172,9 +172,15 @@ impl Create {
         });
         let (topic, status, words) = match created {
             Err(it) if self.if_not_exists && it.code() == Some(ErrorCode::TOPIC_ALREADY_EXISTS) => {
-                (client.topic(name)?, "exists", "There already is a")
+                (Some(client.topic(name)?), "exists", "There already is a")
             }
             created => (created?, "created", "Created"),
+        };
+        let Some(topic) = topic else {
+            return format.confirm(
+                format_args!("{words} topic {name}."),
+                json!({ "topic": name, "status": status }),
+            );
         };
         let (partitions, replicas) = (topic.partitions.len(), replicas(&topic));
         let shape = [

@@ -122,7 +122,8 @@ impl Client {
         })
     }
 
-    pub(crate) fn create_topic(&mut self, topic: CreatableTopic) -> Result<Topic> {
+    /// `None` if the user may create the topic but not describe it.
+    pub(crate) fn create_topic(&mut self, topic: CreatableTopic) -> Result<Option<Topic>> {
         let name = topic.name.clone();
         let request = CreateTopicsRequest {
             topics: vec![topic],
@@ -133,7 +134,10 @@ impl Client {
             let result = only(it.call_controller(&request)?.topics)?;
             check(&name, "create", result.error_code, result.error_message)
         })?;
-        self.await_partitions(&name, 1)
+        match self.await_partitions(&name, 1) {
+            Err(it) if it.code() == Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED) => Ok(None),
+            described => described.map(Some),
+        }
     }
 
     pub(crate) fn delete_topic(&mut self, name: &str) -> Result<()> {

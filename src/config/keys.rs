@@ -192,7 +192,7 @@ settings! {
         /// The receive buffer of each Kafka connection. With `auto`, the kernel sizes it.
         socket_receive_bytes: Option<usize> =
             "socket.receive.buffer.bytes", Or("auto", Size(4 * KIB, GIB)), "auto";
-        /// The most that each shard keeps of recent records. With `auto`, and at most, 34% of its
+        /// The most that each shard keeps of recent records. With `auto`, and at most, 24% of its
         /// memory.
         tail_cache_bytes: Option<usize> =
             "tail.cache.bytes", Or("auto", Size(6 * MIB, i64::MAX)), "auto";

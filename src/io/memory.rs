@@ -81,6 +81,9 @@ impl Drop for Mapping {
     }
 }
 
+/// Its pool's address, and its serial number there.
+pub(super) type ChunkId = (usize, u64);
+
 struct Pool {
     chunk_bytes: usize,
     live_bytes: AtomicUsize,
@@ -268,6 +271,12 @@ impl Slice {
     /// How far into a block of memory the first byte lies.
     pub(crate) fn phase(&self) -> usize {
         self.start as usize % BLOCK
+    }
+
+    /// With its size.
+    pub(super) fn chunk(&self) -> (ChunkId, usize) {
+        let pool = Arc::as_ptr(&self.chunk.pool).addr();
+        ((pool, self.chunk.serial), self.chunk.len)
     }
 
     pub(super) fn mark_spliced(&self) {

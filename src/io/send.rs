@@ -1,26 +1,21 @@
 //! Sends replies without copying record bytes: large ranges are spliced, and
 //! everything else goes out in vectored writes.
 
-use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
-use rustix::pipe::{
-    IoSliceRaw, PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice, vmsplice,
-};
+use rustix::pipe::{IoSliceRaw, SpliceFlags, splice, vmsplice};
 use smallvec::SmallVec;
 
-use super::{BLOCK, Budget, Permit, Slice, Socket, timeout};
+use super::splicer::{Loan, Pipe, Splicer};
+use super::{BLOCK, Permit, Slice, Socket, timeout};
 use crate::metrics::{self, Counter};
 
 const IOVECS_MAX: usize = 1024;
-const PIPES_MAX: usize = 8;
-const PIPE_BYTES: usize = 1 << 20;
 /// After this long a slow reader gets a private copy, so that it pins no chunk.
 const PIN_MAX: Duration = Duration::from_millis(250);
 
@@ -46,48 +41,6 @@ impl Part {
     }
 }
 
-struct Pipe {
-    reader: OwnedFd,
-    writer: OwnedFd,
-}
-
-/// A shard's pipes, and its limit on spliced bytes that sockets may still hold.
-pub(crate) struct Splicer {
-    bytes_min: usize,
-    held: Rc<Budget>,
-    idle_pipes: RefCell<Vec<Pipe>>,
-    pipe_turns: Rc<Budget>,
-    /// Set if the system forbids `vmsplice`, as some container profiles do.
-    refused: Cell<bool>,
-}
-
-impl Splicer {
-    pub(crate) fn new(bytes_min: usize, held_bytes_max: usize) -> Self {
-        Self {
-            bytes_min,
-            held: Budget::new(held_bytes_max),
-            idle_pipes: RefCell::default(),
-            pipe_turns: Budget::new(PIPES_MAX),
-            refused: Cell::new(false),
-        }
-    }
-
-    pub(crate) fn held_bytes(&self) -> usize {
-        self.held.used()
-    }
-
-    fn take_pipe(&self) -> Option<(Pipe, Permit)> {
-        let turn = self.pipe_turns.try_take(1)?;
-        let pipe = self.idle_pipes.borrow_mut().pop().or_else(|| {
-            let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
-            // A pipe that may not grow still works, in smaller steps.
-            let _ = fcntl_setpipe_size(&writer, PIPE_BYTES);
-            Some(Pipe { reader, writer })
-        })?;
-        Some((pipe, turn))
-    }
-}
-
 /// The sending side of one connection.
 pub(crate) struct Sender<'a> {
     socket: &'a Socket,
@@ -95,8 +48,18 @@ pub(crate) struct Sender<'a> {
     stall_max: Duration,
     parts: VecDeque<Part>,
     blocked_since: Option<Instant>,
-    /// Covers the last spliced reply, which the peer has read by the time it gets another.
-    held: Option<Permit>,
+    /// What the socket may still hold, and when that was last added to.
+    lent: Option<(Vec<Rc<Loan>>, Instant)>,
+}
+
+impl Drop for Sender<'_> {
+    /// A socket that is closed in the usual way keeps its pages for a peer that may never read.
+    fn drop(&mut self) {
+        let is_stale = |(_, since): &(_, Instant)| since.elapsed() >= self.stall_max;
+        if self.lent.as_ref().is_some_and(is_stale) && !self.socket.is_all_delivered() {
+            self.socket.reset_on_close();
+        }
+    }
 }
 
 impl<'a> Sender<'a> {
@@ -107,12 +70,12 @@ impl<'a> Sender<'a> {
             stall_max,
             parts: VecDeque::new(),
             blocked_since: None,
-            held: None,
+            lent: None,
         }
     }
 
     pub(crate) async fn send_bytes(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        self.held = None;
+        self.end_loans();
         while !bytes.is_empty() {
             match self.socket.try_write(&[IoSlice::new(bytes)], false)? {
                 Some(count) => bytes = &bytes[count..],
@@ -122,22 +85,35 @@ impl<'a> Sender<'a> {
         Ok(())
     }
 
+    fn end_loans(&mut self) {
+        self.lent.take_if(|_| self.socket.is_all_delivered());
+    }
+
+    /// `None` if the parts are to be copied.
+    fn prepare_splice(&mut self) -> Option<(Pipe, Permit)> {
+        let spliceable = || self.parts.iter().filter_map(Part::spliceable);
+        let bytes: usize = spliceable().map(|slice| slice.len()).sum();
+        if bytes < self.splicer.bytes_min
+            || self.splicer.refused.get()
+            || self.socket.is_encrypted()
+        {
+            return None;
+        }
+        let loans = spliceable().map(|slice| self.splicer.lend(slice));
+        let mut loans: Vec<_> = loans.collect::<Option<_>>()?;
+        let pipe = self.splicer.take_pipe()?;
+        loans.extend(self.lent.take().into_iter().flat_map(|(older, _)| older));
+        loans.sort_unstable_by_key(Rc::as_ptr);
+        loans.dedup_by(|a, b| Rc::ptr_eq(a, b));
+        self.lent = Some((loans, Instant::now()));
+        Some(pipe)
+    }
+
     pub(crate) async fn send_parts(&mut self, parts: Vec<Part>) -> io::Result<()> {
-        self.held = None;
+        self.end_loans();
         self.blocked_since = None;
         self.parts = parts.into();
-        let spliceable: usize = self
-            .parts
-            .iter()
-            .filter_map(Part::spliceable)
-            .map(|slice| slice.len())
-            .sum();
-        let mut pipe = None;
-        let may_splice = !self.splicer.refused.get() && !self.socket.is_encrypted();
-        if spliceable >= self.splicer.bytes_min && may_splice {
-            self.held = self.splicer.held.try_take(spliceable);
-            pipe = self.held.as_ref().and_then(|_| self.splicer.take_pipe());
-        }
+        let pipe = self.prepare_splice();
         while !self.parts.is_empty() {
             match &pipe {
                 Some((pipe, _)) if self.starts_large_range(0) => self.splice_some(pipe).await?,
@@ -146,10 +122,9 @@ impl<'a> Sender<'a> {
         }
         self.parts = VecDeque::new();
         // Only an empty pipe is reused: on an error it is dropped with what it holds.
-        self.splicer
-            .idle_pipes
-            .borrow_mut()
-            .extend(pipe.map(|(pipe, _)| pipe));
+        if let Some((pipe, _)) = pipe {
+            self.splicer.return_pipe(pipe);
+        }
         Ok(())
     }
 

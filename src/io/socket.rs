@@ -213,6 +213,20 @@ impl Socket {
             + self.with_tls(Session::held_bytes).unwrap_or(0)
     }
 
+    /// Whether the other machine has acknowledged all that was sent.
+    pub(super) fn is_all_delivered(&self) -> bool {
+        let mut queued: libc::c_int = 0;
+        // SAFETY: this request writes one `int` to the address given.
+        let status =
+            unsafe { libc::ioctl(self.stream.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) };
+        status != 0 || queued == 0
+    }
+
+    /// What is unsent at that time is dropped.
+    pub(super) fn reset_on_close(&self) {
+        let _ = SockRef::from(&self.stream).set_linger(Some(std::time::Duration::ZERO));
+    }
+
     pub(crate) fn poll_readable(&self, cx: &Context<'_>) -> Poll<()> {
         if self.is_readable() {
             return Poll::Ready(());

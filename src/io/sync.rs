@@ -3,18 +3,38 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker};
 
 /// Runs both futures until one ends; `first` wins a tie.
-pub(crate) async fn race<T>(first: impl Future<Output = T>, second: impl Future<Output = T>) -> T {
-    let (mut first, mut second) = (pin!(first), pin!(second));
-    poll_fn(|cx| match first.as_mut().poll(cx) {
-        Poll::Pending => second.as_mut().poll(cx),
-        ready => ready,
-    })
-    .await
+pub(crate) fn race<T>(
+    first: impl Future<Output = T>,
+    second: impl Future<Output = T>,
+) -> impl Future<Output = T> {
+    Race { first, second }
+}
+
+pin_project_lite::pin_project! {
+    /// An `async fn` would hold each future twice, and nested races would double that again.
+    struct Race<A, B> {
+        #[pin]
+        second: B,
+        #[pin]
+        first: A,
+    }
+}
+
+impl<A: Future, B: Future<Output = A::Output>> Future for Race<A, B> {
+    type Output = A::Output;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<A::Output> {
+        let both = self.project();
+        match both.first.poll(cx) {
+            Poll::Pending => both.second.poll(cx),
+            ready => ready,
+        }
+    }
 }
 
 /// Tells waiters to look at their condition again.

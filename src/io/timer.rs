@@ -6,6 +6,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use futures_util::FutureExt;
+
 use super::race;
 
 /// Longer waits are cut to this, so that a deadline cannot overflow.
@@ -48,12 +50,11 @@ pub(crate) async fn sleep(duration: Duration) {
     Sleep { duration, key }.await;
 }
 
-pub(crate) async fn timeout<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
-    let expiry = async {
-        sleep(limit).await;
-        None
-    };
-    race(async { Some(work.await) }, expiry).await
+pub(crate) fn timeout<T>(
+    limit: Duration,
+    work: impl Future<Output = T>,
+) -> impl Future<Output = Option<T>> {
+    race(work.map(Some), sleep(limit).map(|()| None))
 }
 
 pub(super) fn time_to_next() -> Option<Duration> {

@@ -21,7 +21,7 @@ use super::reply::Encoded;
 use super::{Fault, ServeText};
 use crate::auth::{Caller, Demand, Rank};
 use crate::config::Listener;
-use crate::io::{Event, Part, Permit, Sender, Socket, now, race, timeout};
+use crate::io::{Event, Part, Permit, Sender, Socket, now, race, sleep};
 use crate::metrics::{self, Counter, Stage};
 use crate::shard::Ticket;
 use crate::wire::messages::ProduceRequest;
@@ -71,15 +71,17 @@ impl Pipeline {
 }
 
 /// Fails if `work` has not ended by `deadline`.
-async fn in_time<T>(
+fn in_time<T>(
     deadline: Option<Instant>,
     work: impl Future<Output = Result<T, Fault>>,
-) -> Result<T, Fault> {
-    let Some(deadline) = deadline else {
-        return work.await;
-    };
-    let outcome = timeout(deadline.saturating_duration_since(now()), work).await;
-    outcome.ok_or(Fault::Login("it took too long over TLS or SASL"))?
+) -> impl Future<Output = Result<T, Fault>> {
+    race(work, async move {
+        match deadline {
+            Some(deadline) => sleep(deadline.saturating_duration_since(now())).await,
+            None => std::future::pending().await,
+        }
+        Err(Fault::Login("it took too long over TLS or SASL"))
+    })
 }
 
 pub(super) async fn serve(

@@ -91,7 +91,7 @@ pub(crate) async fn listen(
                         };
                         (!shard.place_connection(serve).await).then_some((
                             shard.node.limits.connections,
-                            "(max.connections, within `ulimit -n`)",
+                            "(max.connections, within `ulimit -n` and --memory)",
                         ))
                     }
                     None => Some((

@@ -15,6 +15,7 @@ const PROCESS_OVERHEAD_BYTES: usize = 8 * MIB;
 const SHARD_OVERHEAD_BYTES: usize = 4 * MIB;
 const PARTITIONS_MAX: usize = 100_000;
 const MEMORY_PER_PARTITION: usize = 16 * KIB;
+const MEMORY_PER_CONNECTION: usize = 32 * KIB;
 const MEMORY_PER_PRODUCER: usize = 400;
 /// Rings, pipes, the journal, and files in use by one operation.
 pub(crate) const DESCRIPTORS_PER_SHARD: usize = 48;
@@ -58,7 +59,10 @@ impl Limits {
         descriptors: usize,
     ) -> Self {
         let descriptors = descriptors.saturating_sub(DESCRIPTORS_PER_SHARD * (shards + 1));
-        let connections = settings.connections_max.min(descriptors * 3 / 4).max(1);
+        let connections = (settings.connections_max)
+            .min(memory_bytes / MEMORY_PER_CONNECTION)
+            .min(descriptors * 3 / 4)
+            .max(1);
         let segment_files = descriptors.saturating_sub(connections);
         let share = memory_bytes / shards;
         let usable = share - SHARD_OVERHEAD_BYTES - PROCESS_OVERHEAD_BYTES / shards;
@@ -68,10 +72,10 @@ impl Limits {
             memory_bytes,
             store: Options {
                 chunk_bytes: HUGE_PAGE,
-                tail_cache_bytes: percent(34)
+                tail_cache_bytes: percent(24)
                     .min(settings.tail_cache_bytes.unwrap_or(usize::MAX))
                     .max(3 * HUGE_PAGE),
-                cold_cache_bytes: percent(12).max(2 * HUGE_PAGE),
+                cold_cache_bytes: percent(10).max(2 * HUGE_PAGE),
                 gather_bytes: percent(4).clamp(HUGE_PAGE, 16 * MIB),
                 in_place_bytes_min: 32 * KIB,
                 segment_write_bytes: settings.segment_write_bytes,
@@ -90,9 +94,9 @@ impl Limits {
             requests_bytes: percent(14),
             parked_bytes: percent(2),
             rewritten_bytes: percent(3),
-            replies_bytes: percent(10),
+            replies_bytes: percent(9),
             gateway_bytes: percent(2).max(MIB),
-            spliced_bytes: percent(25),
+            spliced_bytes: percent(9).max(2 * HUGE_PAGE),
             mesh_bytes: 8 * MIB,
             decompressed_bytes: (share / 8).min(64 * MIB),
             key_map_bytes: percent(5),

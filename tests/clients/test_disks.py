@@ -55,7 +55,9 @@ class Disk:
                 self.take("taken", leave=96 * MIB)
             yield
         finally:
-            subprocess.run(["umount", "--lazy", self.path], check=True)
+            # A killed broker's ring keeps its files open for a moment.
+            umount: list[str | Path] = ["umount", "--quiet", self.path]
+            wait_for("the unmount", lambda: subprocess.run(umount, check=False).returncode == 0)
 
     def take(self, name: str, leave: int = 0) -> None:
         with (self.path / name).open("wb") as file:
@@ -141,7 +143,10 @@ def free_space(address: str, topic: str, how: str) -> None:
 
 @pytest.mark.parametrize("how", ["topic", "records", "retention"])
 def test_fill_read_delete_resume(disk: Disk, how: str) -> None:
-    with disk.mounted(), Ringmill(BINARY, disk.path.parent, [*FLAGS, "--data-dir", disk.path]) as it:
+    with (
+        disk.mounted(),
+        Ringmill(BINARY, disk.path.parent, [*FLAGS, "--data-dir", disk.path]) as it,
+    ):
         it.start()
         kept, bulk = writer(it.address, "kept"), writer(it.address, "bulk")
         assert not kept.write()
@@ -162,7 +167,10 @@ def test_fill_read_delete_resume(disk: Disk, how: str) -> None:
 
 
 def test_writes_under_way_wait_out_a_disk_that_another_program_fills(disk: Disk) -> None:
-    with disk.mounted(), Ringmill(BINARY, disk.path.parent, [*FLAGS, "--data-dir", disk.path]) as it:
+    with (
+        disk.mounted(),
+        Ringmill(BINARY, disk.path.parent, [*FLAGS, "--data-dir", disk.path]) as it,
+    ):
         it.start()
         busy = writer(it.address, "busy")
         for _ in range(3):
@@ -211,7 +219,7 @@ def test_a_cluster_goes_on_without_a_nodes_disk(tmp_path: Path, harm: str) -> No
 
         def has_dropped_it() -> bool:
             busy.write()
-            view = cluster.wait_until("leaders", lambda it: it.leader >= 0)
+            view = cluster.wait_until("leaders", lambda it: it.leader >= 0, among=(1, 2))
             is_out = (3 not in it.in_sync for it in view.partitions.values() if it.leader != 3)
             leads = any(it.leader == 3 for it in view.partitions.values())
             return all(is_out) and (harm == "full" or not leads)

@@ -106,7 +106,9 @@ def test_every_client_writes_and_reads(secured: Secured, java: Java, mechanism: 
     producer = Producer({**settings, "enable.idempotence": True})
     producer.produce("t", VALUE)
     assert producer.flush(TIMEOUT_S) == 0
-    with closing(Consumer({**settings, "group.id": "g", "auto.offset.reset": "earliest"})) as reader:
+    with closing(
+        Consumer({**settings, "group.id": "g", "auto.offset.reset": "earliest"})
+    ) as reader:
         reader.subscribe(["t"])
         message = reader.poll(TIMEOUT_S)
         assert message
@@ -153,7 +155,9 @@ def test_kafkas_tools_manage_users_acls_and_quotas(secured: Secured, java: Java)
     ann = "--entity-type users --entity-name ann"
     credential = f"SCRAM-SHA-512=[iterations=8192,password={PASSWORD}]"
     assert "Completed" in tool("ConfigCommand", f"{ann} --alter --add-config {credential}")
-    assert "Completed" in tool("ConfigCommand", f"{ann} --alter --add-config producer_byte_rate=5000")
+    assert "Completed" in tool(
+        "ConfigCommand", f"{ann} --alter --add-config producer_byte_rate=5000"
+    )
     each_client = "--entity-type clients --entity-default"
     tool("ConfigCommand", f"{each_client} --alter --add-config consumer_byte_rate=7000")
     described = tool("ConfigCommand", "--entity-type users --describe")
@@ -161,7 +165,7 @@ def test_kafkas_tools_manage_users_acls_and_quotas(secured: Secured, java: Java)
     assert "'ann' are SCRAM-SHA-512=iterations=8192" in described
     assert "consumer_byte_rate=7000.0" in tool("ConfigCommand", f"{each_client} --describe")
 
-    assert "Authorization failed" in tool("TopicCommand", "--create --topic app-1", "ann")
+    assert "authorization failed" in tool("TopicCommand", "--create --topic app-1", "ann")
     rule = "--allow-principal User:ann --producer --topic app- --resource-pattern-type prefixed"
     tool("AclCommand", f"--add {rule}")
     assert "Created" in tool("TopicCommand", "--create --topic app-1", "ann")
@@ -191,7 +195,9 @@ def test_a_certificate_names_a_user(brokers: Brokers, ca: Authority, tmp_path: P
     output(BINARY, "acl", "add", r"CN=app,O=Shop\, Inc", "create", "--cluster", *admin, *own)
     output(BINARY, "topic", "create", "t", *app)
     forged = serving(Authority(tmp_path / "other"))
-    assert "securely" in run(BINARY, "topic", "list", "-b", by_certificate, *trusting, *forged).stderr
+    assert (
+        "securely" in run(BINARY, "topic", "list", "-b", by_certificate, *trusting, *forged).stderr
+    )
 
     curl = ["curl", "-s", "--cacert", ca.certificate, "-u", f"admin:{PASSWORD}"]
     url = f"https://{broker.http_address}"

@@ -311,9 +311,12 @@ impl Table {
 
     fn cluster(&mut self, topic: &Topic) {
         let (describe, alter) = (&[on_cluster(DESCRIBE)], &[on_cluster(ALTER)]);
-        self.row(
+        // The older versions have no error code.
+        self.row_where(
+            ..,
             describe,
-            DescribeLogDirsRequest::default().with_topics(None),
+            |reply| reply.contains("results: []"),
+            |_| DescribeLogDirsRequest::default().with_topics(None),
         );
         self.row(describe, DescribeQuorumRequest::default());
         self.row(describe, ListPartitionReassignmentsRequest::default());
