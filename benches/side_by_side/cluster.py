@@ -34,6 +34,8 @@ FAILOVER_RATE = 1000
 # It bounds the load of a run that is stuck.
 FAILOVER_S_MAX = 300
 IDLE_PARTITIONS = 3000
+# A node writes a checkpoint soon after a load ends, which is no part of being idle.
+REST_S = 10
 
 
 @contextmanager
@@ -130,7 +132,7 @@ def idle(bench: Bench) -> Iterator[Figure]:
         load = ("--backlog", f"{4 * IDLE_PARTITIONS}KiB", "--warmup", 0, "--duration", "1s")
         bench.loadgen(cluster, MANY_PARTITIONS, *REPLICATED, *shape, *load)
         cluster.wait_until_in_sync()
-        bench.settle()
+        time.sleep(REST_S)
         pids = [node.pid for node in cluster.nodes.values()]
         percentages = machine.cpu_percentages(pids, bench.options.duration)
         cluster.wait_until_in_sync()

@@ -5,18 +5,19 @@ use std::convert::Infallible;
 use std::io::IoSlice;
 use std::net::{IpAddr, TcpStream};
 use std::rc::Rc;
+use std::time::Duration;
 
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 
 use super::login::Arrival;
 use super::routes;
 use super::transport::Transport;
-use crate::auth::Demand;
+use crate::auth::{Demand, Rank};
 use crate::gateway::Gateway;
 use crate::io::{Event, Socket, race, timeout};
 use crate::shard::Shard;
-use std::time::Duration;
 
 /// Also the limit on a request's line and headers.
 const BUFFER_BYTES_MAX: usize = 16 << 10;
@@ -52,7 +53,11 @@ pub(super) async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: IpAddr, is_
     let has_read = &Cell::new(false);
     let service = service_fn(|request| async move {
         is_answering.set(true);
-        let response = Box::pin(routes::respond(gateway, request, arrival)).await;
+        let mut response = Box::pin(routes::respond(gateway, request, arrival)).await;
+        // Else strangers could keep every place by asking now and then.
+        if gateway.shard.settings().needs_login && gateway.caller.borrow().rank == Rank::Stranger {
+            (response.headers_mut()).insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         is_answering.set(false);
         has_read.set(false);
         answers.update(|count| count + 1);

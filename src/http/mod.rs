@@ -36,6 +36,10 @@ pub(crate) async fn listen(shard: Rc<Shard>, listener: Listener) {
             sleep(ACCEPT_RETRY_PAUSE).await;
             continue;
         };
+        let Some(of_address) = shard.admit_address(peer.ip()) else {
+            tracing::warn!(%peer, "closing an HTTP connection (max.connections.per.ip)");
+            continue;
+        };
         let (shard, full_place) = (shard.clone(), full_places.try_take(1));
         let is_spare = full_place.is_none();
         spawn(async move {
@@ -43,7 +47,7 @@ pub(crate) async fn listen(shard: Rc<Shard>, listener: Listener) {
                 connection::serve(holder, stream, peer.ip(), is_spare).await
             }))
             .await;
-            drop((place, full_place));
+            drop((place, full_place, of_address));
         });
     }
 }

@@ -70,18 +70,15 @@ impl Pipeline {
     }
 }
 
-/// Fails if `work` has not ended by `deadline`.
-fn in_time<T>(
-    deadline: Option<Instant>,
-    work: impl Future<Output = Result<T, Fault>>,
-) -> impl Future<Output = Result<T, Fault>> {
-    race(work, async move {
-        match deadline {
-            Some(deadline) => sleep(deadline.saturating_duration_since(now())).await,
-            None => std::future::pending().await,
-        }
-        Err(Fault::Login("it took too long over TLS or SASL"))
-    })
+/// Ends at `deadline`, unless the client has been admitted by then.
+async fn too_late<T>(deadline: Instant, is_admitted: impl Fn() -> bool) -> Result<T, Fault> {
+    if !is_admitted() {
+        sleep(deadline.saturating_duration_since(now())).await;
+    }
+    if is_admitted() {
+        std::future::pending::<()>().await;
+    }
+    Err(Fault::Login("it took too long over TLS or SASL"))
 }
 
 pub(super) async fn serve(
@@ -92,7 +89,7 @@ pub(super) async fn serve(
 ) {
     let serve = async {
         let (authority, settings) = (&ticket.shard.node.authority, ticket.shard.settings());
-        let deadline = Some(now() + ADMISSION_MAX.min(settings.connection_stall_max));
+        let deadline = now() + ADMISSION_MAX.min(settings.connection_stall_max);
         let mut socket = Socket::new(stream)?;
         if door.security.tls {
             let demand = match settings.needs_client_cert || !door.security.sasl {
@@ -100,7 +97,7 @@ pub(super) async fn serve(
                 false => Demand::Optional,
             };
             let secure = async { Ok(authority.secure(&mut socket, demand).await?) };
-            Box::pin(in_time(deadline, secure)).await?;
+            Box::pin(race(secure, too_late(deadline, || false))).await?;
         }
         let caller = Rc::new(match door.security.sasl {
             true => Caller::anonymous(peer.ip(), Rank::Stranger),
@@ -108,12 +105,15 @@ pub(super) async fn serve(
         });
         let mut frames = Frames::new(&ticket.shard, &socket);
         frames.is_from_stranger = caller.rank == Rank::Stranger;
-        let deadline = deadline.filter(|_| frames.is_from_stranger);
         let stop = async {
             ticket.stopping().await;
             Ok(Opening::Nothing)
         };
-        match race(stop, in_time(deadline, frames.opening())).await? {
+        let opening = race(
+            frames.opening(),
+            too_late(deadline, || caller.rank != Rank::Stranger),
+        );
+        match race(stop, opening).await? {
             Opening::Nothing => return Ok(()),
             Opening::Text(unread) => {
                 return Ok(serve_text(&ticket, &socket, caller, unread).await?);
@@ -124,12 +124,13 @@ pub(super) async fn serve(
         let way_in = (&socket, door.name.as_deref());
         let context = Context::new(&ticket.shard, caller, Some(way_in), Some(&ticket));
         let read = async {
-            let outcome = read_requests(&context, &ticket, frames, deadline, &pipeline).await;
+            let outcome = read_requests(&context, &ticket, frames, &pipeline).await;
             // What was read before the end, or before a bad request, is still answered.
             pipeline.until_at_most(0).await;
             outcome
         };
-        let outcome = race(read, write_replies(&context, &socket, &pipeline)).await;
+        let talk = race(read, write_replies(&context, &socket, &pipeline));
+        let outcome = race(talk, too_late(deadline, || context.is_logged_in())).await;
         drop(context);
         // Appends under way still use the memory that was reserved for them.
         pipeline
@@ -163,7 +164,6 @@ async fn read_requests(
     context: &Context<'_>,
     ticket: &Ticket,
     mut frames: Frames<'_>,
-    login_deadline: Option<Instant>,
     pipeline: &Pipeline,
 ) -> Result<(), Fault> {
     loop {
@@ -171,15 +171,11 @@ async fn read_requests(
         pipeline.until_at_most(IN_FLIGHT_MAX - 1).await;
         context.until_unmuted().await;
         frames.is_from_stranger = !context.is_logged_in();
-        let deadline = login_deadline.filter(|_| frames.is_from_stranger);
-        if deadline.is_some_and(|deadline| deadline < now()) {
-            return Err(Fault::Login("it took too long over SASL"));
-        }
         let stop = async {
             ticket.stopping().await;
             Ok(None)
         };
-        let Some(frame) = race(stop, in_time(deadline, frames.next())).await? else {
+        let Some(frame) = race(stop, frames.next()).await? else {
             return Ok(());
         };
         if context.awaits_bare_message() {

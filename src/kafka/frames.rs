@@ -17,6 +17,8 @@ const CONGESTED_READ_BYTES: usize = 512;
 /// Room for the longest name and a long password.
 const STRANGER_BYTES_MAX: usize = 4 << 10;
 const FIRST_RECHECK: Duration = Duration::from_millis(1);
+/// With TLS, a frame can seem to have arrived while its last bytes are missing.
+const ARRIVED_PATIENCE: Duration = Duration::from_millis(500);
 /// What a request costs besides its bytes, until it is answered.
 const REQUEST_OVERHEAD_BYTES: usize = 512;
 
@@ -118,9 +120,13 @@ impl<'a> Frames<'a> {
             let bytes = self.read_rest(len).await?;
             (budgets.requests.take(cost).await, bytes)
         } else {
-            let _turn = self.turn_to_arrive(len).await;
+            let turn = self.turn_to_arrive(len).await;
+            let patience = turn.as_ref().map_or(ARRIVED_PATIENCE, |_| Duration::MAX);
             let memory = budgets.requests.take(cost).await;
-            let rest = timeout(settings.connection_stall_max, self.read_rest(len));
+            let rest = timeout(
+                patience.min(settings.connection_stall_max),
+                self.read_rest(len),
+            );
             (memory, rest.await.ok_or(Fault::Stalled)??)
         };
         if self.unread.is_empty() {

@@ -5,13 +5,20 @@
 
 use std::io;
 use std::rc::Rc;
+use std::time::Duration;
 
+use futures_util::FutureExt;
+
+use super::checkpoint::Checkpoint;
 use super::flush::cut;
 use super::manifest::{Manifest, Segment, Shape};
 use super::seek::Target;
 use super::state::State;
 use super::{Log, LogError, Store, layout};
+use crate::io::race;
 use crate::metrics::{self, Counter};
+
+const FULL_DISK_PATIENCE: Duration = Duration::from_millis(250);
 
 /// The first offset that retention keeps. Only whole segments go.
 fn retained_from(
@@ -70,9 +77,50 @@ impl Store {
         if offset == log.next_offset() {
             self.roll(log);
         }
-        let mut manifest = log.manifest();
+        while log.start_offset() < offset {
+            let latest = log.manifest();
+            let flush = self.flush(log, latest.shape.end().position, true);
+            if let Some(flushed) = race(flush.map(Some), self.until_stuck()).await {
+                flushed?;
+                return self.store_start(log, latest, offset).await;
+            }
+            // The flush may be waiting for the very space that this frees.
+            let stored = self.stored_manifest(log).await.ok_or(LogError::Busy)?;
+            let reach = offset.min(stored.shape.active().base_offset);
+            if reach <= log.start_offset() {
+                return Err(LogError::Busy);
+            }
+            self.store_start(log, stored, reach).await?;
+        }
+        Ok(())
+    }
+
+    async fn until_stuck<T>(&self) -> Option<T> {
+        loop {
+            self.host.sleep(FULL_DISK_PATIENCE).await;
+            if self.host.spare_bytes() == 0 {
+                return None;
+            }
+        }
+    }
+
+    /// The one that recovery would start from.
+    async fn stored_manifest(&self, log: &Log) -> Option<Manifest> {
+        let own = Manifest::load(&*self.host, &log.dir).await.ok()??.ok()?;
+        let path = layout::checkpoint(&self.data_dir, self.checkpointer.run.get(), self.shard);
+        let checkpoint = Checkpoint::decode(&self.host.get(path).await.ok()??).ok()?;
+        let listed = (checkpoint.manifests.into_iter()).filter(|it| it.id == log.id);
+        Some(listed.fold(own, Manifest::newest))
+    }
+
+    /// The log must be synced as far as `manifest` goes.
+    async fn store_start(
+        &self,
+        log: &Log,
+        mut manifest: Manifest,
+        offset: i64,
+    ) -> Result<(), LogError> {
         manifest.shape.advance_start(offset);
-        self.flush(log, manifest.shape.end().position, true).await?;
         self.check(manifest.save(&*self.host, &log.dir).await)?;
         let deleted = {
             let mut state = log.state.borrow_mut();

@@ -12,6 +12,8 @@ use x509_cert::der::Decode;
 /// How much rustls reads at a time by itself.
 const SMALL_READ_BYTES: usize = 4 << 10;
 const READ_BYTES_MAX: usize = 256 << 10;
+/// rustls would hold four times as much for a stranger.
+const HANDSHAKE_BYTES_MAX: usize = 16 << 10;
 /// Of plaintext, encrypted and sent together.
 const PIECE_BYTES: usize = 64 << 10;
 
@@ -79,6 +81,13 @@ impl Session {
             // The alert tells the other end why.
             self.decrypt(count)
                 .inspect_err(|_| drop(self.flush(wire)))?;
+            let is_server = matches!(self.tls, Connection::Server(_));
+            if !self.tls.is_handshaking() {
+                self.undecrypted = self.undecrypted.min(count);
+            } else if is_server && self.undecrypted > HANDSHAKE_BYTES_MAX {
+                let cause = "TLS: the client's side of the handshake is over 16 KiB";
+                return Err(io::Error::new(ErrorKind::InvalidData, cause));
+            }
         }
     }
 

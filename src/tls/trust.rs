@@ -10,7 +10,12 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_t
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
+    SignatureScheme,
+};
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
 
 #[derive(Debug)]
 pub(crate) struct Trust {
@@ -51,10 +56,22 @@ impl Trust {
         now: UnixTime,
     ) -> Result<(), Error> {
         if self.given.contains(own) {
-            return Ok(());
+            return check_dates(own, now);
         }
         let (own, algorithms) = (ParsedCertificate::try_from(own)?, self.algorithms.all);
         verify_server_cert_signed_by_trust_anchor(&own, &self.roots, chain, now, algorithms)
+    }
+}
+
+fn check_dates(certificate: &CertificateDer<'_>, now: UnixTime) -> Result<(), Error> {
+    let parsed = Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)?;
+    let (dates, now) = (parsed.tbs_certificate.validity, now.as_secs());
+    if now < dates.not_before.to_unix_duration().as_secs() {
+        Err(CertificateError::NotValidYet.into())
+    } else if now > dates.not_after.to_unix_duration().as_secs() {
+        Err(CertificateError::Expired.into())
+    } else {
+        Ok(())
     }
 }
 

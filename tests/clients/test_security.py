@@ -244,6 +244,24 @@ def test_mistakes_are_named(brokers: Brokers, ca: Authority, tmp_path: Path) -> 
     assert "holds no whole certificate" in run(*listing, "--tls-ca", ca.key()).stderr
 
 
+def test_a_certificate_that_is_trusted_by_itself_expires(brokers: Brokers, ca: Authority) -> None:
+    output("openssl", "x509", "-in", ca.certificate, "-key", ca.key(), "-days", 0, "-out", ca.certificate.with_name("old"))
+    old = ca.certificate.with_name("old")
+    broker = brokers.start("--tls-cert", old, "--tls-key", ca.key())
+    listing = [BINARY, "topic", "list", "-b", broker.address, "--tls-ca", old]
+    wait_for("a refusal", lambda: "Expired" in run(*listing).stderr)
+
+
+def test_an_endless_handshake_is_cut_short(brokers: Brokers, ca: Authority) -> None:
+    broker = brokers.start(*serving(ca))
+    host, port = broker.address.split(":")
+    hello = b"\x01\x00\xff\x00" + bytes(20_000)
+    pieces = (hello[at : at + 1000] for at in range(0, 20_000, 1000))
+    with socket.create_connection((host, int(port)), TIMEOUT_S) as connection:
+        connection.sendall(b"".join(b"\x16\x03\x01\x03\xe8" + piece for piece in pieces))
+        wait_for("the broker's word", lambda: "over 16 KiB" in broker.log_tail())
+
+
 def test_a_cluster_replicates_over_tls_under_load(ca: Authority, tmp_path: Path) -> None:
     flags = [*with_admin(tmp_path), "--set", f"tls.cluster.ca={ca.certificate}"]
     settings = CLUSTER | {"shards": 2, "memory": "128MiB"}

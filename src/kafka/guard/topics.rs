@@ -104,8 +104,12 @@ impl Guarded for CreateTopicsRequest {
         }));
         amend(|response: &mut CreateTopicsResponse, access| {
             for it in &mut response.topics {
-                it.configs
-                    .take_if(|_| !access.allows(DescribeConfigs, Topic, &it.name));
+                if it.error_code == ErrorCode::NONE
+                    && !access.allows(DescribeConfigs, Topic, &it.name)
+                {
+                    (it.num_partitions, it.replication_factor) = (-1, -1);
+                    (it.configs, it.topic_config_error_code) = (None, DENIED);
+                }
             }
             response.topics.extend(refused);
         })

@@ -14,6 +14,8 @@ use crate::wire::batch::BatchHeader;
 
 /// Syncing as it goes keeps each flush of the device short, and producers wait for those too.
 const WRITES_PER_SYNC: u32 = 8;
+/// Only so much is written on a disk that is nearly full, which lets the internal topics shrink.
+const SMALL_DRAFT_BYTES: u64 = 4 << 20;
 
 /// A new segment, synced under a temporary name.
 pub(super) struct Rewritten {
@@ -105,6 +107,9 @@ impl Writer<'_> {
             self.unwritten.len() / step * step
         };
         for bytes in self.unwritten[..len].chunks(step) {
+            if position > SMALL_DRAFT_BYTES && self.store.host.spare_bytes() < SMALL_DRAFT_BYTES {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
             let mut blocks = self
                 .store
                 .scratch

@@ -45,6 +45,7 @@ messages! {
         num_partitions: i32 [5..] = -1,
         replication_factor: i16 [5..] = -1,
         configs: Option<Vec<CreatableTopicConfigs>> [5.., null 5..],
+        topic_config_error_code: ErrorCode [5.., tag 0],
     }
 
     struct CreatableTopicConfigs {

@@ -61,6 +61,26 @@ fn a_request_is_served_for_the_topics_that_are_allowed_and_no_other() {
 }
 
 #[test]
+fn creating_a_topic_does_not_reveal_its_settings() {
+    let broker = guarded_broker();
+    broker
+        .connect_as("admin")
+        .allow_only(&[(CREATE, TOPIC, "t")]);
+    let reply = broker
+        .connect_as("ann")
+        .call(&request::create_topic("t", 1, &[]));
+    let it = &reply.topics[0];
+    assert_eq!(
+        (it.error_code, it.num_partitions, &it.configs),
+        (0, -1, &None)
+    );
+    assert_eq!(
+        it.topic_config_error_code,
+        Code::TopicAuthorizationFailed.code()
+    );
+}
+
+#[test]
 fn a_fetch_session_ends_with_its_acl() {
     let broker = guarded_broker();
     let (mut admin, mut ann) = (broker.connect_as("admin"), broker.connect_as("ann"));

@@ -110,6 +110,15 @@ fn each_is_refused_without_a_login_and_without_its_acls() {
 }
 
 #[test]
+fn a_stranger_cannot_keep_a_connection() {
+    let broker = guarded_broker();
+    let mut stream = std::net::TcpStream::connect(broker.http).unwrap();
+    let request = "GET /health/live HTTP/1.1\r\nHost: localhost\r\n\r\n";
+    std::io::Write::write_all(&mut stream, request.repeat(2).as_bytes()).unwrap();
+    assert_eq!(rest_of(stream).matches(" 200 ").count(), 1);
+}
+
+#[test]
 fn writing_and_seeing_are_not_reading() {
     let broker = guarded_broker();
     broker.administer("topic create t");
