@@ -176,7 +176,7 @@ settings! {
         fetch_bytes_max: usize = "fetch.max.bytes", Size(KIB, INT_MAX), "55MiB";
         /// The most client connections open at once.
         connections_max: usize = "max.connections", Integer(1, INT_MAX), "10000";
-        /// The most Kafka connections from one address.
+        /// The most Kafka and HTTP connections from one address.
         connections_per_address_max: usize =
             "max.connections.per.ip", Integer(1, INT_MAX), "2147483647";
         /// How long a connection may be idle before it is closed.
@@ -186,6 +186,10 @@ settings! {
         connection_stall_max: Duration = "connections.max.stall.ms", millis(1, YEAR_MS), "30000";
         /// How long an idle shard keeps looking for work before it sleeps.
         shard_spin: Duration = "shard.spin.us", micros(0, 100_000), "0";
+        /// How often the shards' loads are compared, so that hot partitions and their connections
+        /// can move between them. With `off`, neither moves.
+        balance_interval: Option<Duration> =
+            "shard.balance.interval.ms", Or("off", millis(10, YEAR_MS)), "1000";
         /// The send buffer of each Kafka connection. With `auto`, the kernel sizes it.
         socket_send_bytes: Option<usize> =
             "socket.send.buffer.bytes", Or("auto", Size(4 * KIB, GIB)), "auto";

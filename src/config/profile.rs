@@ -15,9 +15,10 @@ macro_rules! built_in {
 const PROFILES: [(&str, &str); 4] = built_in!("balanced", "throughput", "latency", "small");
 
 /// All that a profile may set, so that none can weaken durability or change what clients see.
-pub(super) const KNOBS: [&str; 13] = [
+pub(super) const KNOBS: [&str; 14] = [
     "memory",
     "shard.spin.us",
+    "shard.balance.interval.ms",
     "journal.bytes",
     "journal.bypass.bytes",
     "journal.linger.us",

@@ -169,7 +169,7 @@ impl Socket {
     }
 
     /// For another shard to take up.
-    pub(super) fn detach(self) -> impl FnOnce() -> io::Result<Self> + Send {
+    pub(crate) fn detach(self) -> impl FnOnce() -> io::Result<Self> + Send {
         let (stream, tls) = (self.stream, self.tls);
         move || {
             Ok(Self {
@@ -220,6 +220,11 @@ impl Socket {
         let status =
             unsafe { libc::ioctl(self.stream.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) };
         status != 0 || queued == 0
+    }
+
+    /// Tells the other end at once, though the socket is closed only later.
+    pub(crate) fn hang_up(&self) {
+        let _ = self.stream.shutdown(std::net::Shutdown::Both);
     }
 
     /// What is unsent at that time is dropped.

@@ -7,23 +7,18 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::io::ErrorKind;
-use std::net::{SocketAddr, TcpStream};
-use std::rc::Rc;
 use std::task::{Context as TaskContext, Poll};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::api::produce::{self, PendingProduce};
 use super::context::Context;
-use super::dispatch;
-use super::frames::{Frame, Frames, Opening};
+use super::frames::{Frame, Frames};
 use super::reply::Encoded;
-use super::{Fault, ServeText};
-use crate::auth::{Caller, Demand, Rank};
-use crate::config::Listener;
-use crate::io::{Event, Part, Permit, Sender, Socket, now, race, sleep};
+use super::visit::too_late;
+use super::{Fault, dispatch};
+use crate::io::{Event, Part, Permit, Sender, Socket, race};
 use crate::metrics::{self, Counter, Stage};
-use crate::shard::Ticket;
+use crate::shard::{ShardId, Ticket};
 use crate::wire::messages::ProduceRequest;
 use crate::wire::{Output, Request, RequestHeader};
 
@@ -31,8 +26,6 @@ use crate::wire::{Output, Request, RequestHeader};
 const IN_FLIGHT_MAX: usize = 1024;
 /// A larger buffer of Produce replies is not kept between sends.
 const OUTPUT_KEPT_BYTES: usize = 2 << 10;
-/// For TLS and SASL together.
-const ADMISSION_MAX: Duration = Duration::from_secs(10);
 
 enum Pending {
     Produce(PendingProduce),
@@ -70,113 +63,53 @@ impl Pipeline {
     }
 }
 
-/// Ends at `deadline`, unless the client has been admitted by then.
-async fn too_late<T>(deadline: Instant, is_admitted: impl Fn() -> bool) -> Result<T, Fault> {
-    if !is_admitted() {
-        sleep(deadline.saturating_duration_since(now())).await;
-    }
-    if is_admitted() {
-        std::future::pending::<()>().await;
-    }
-    Err(Fault::Login("it took too long over TLS or SASL"))
-}
-
-pub(super) async fn serve(
-    ticket: Ticket,
-    (stream, peer): (TcpStream, SocketAddr),
-    door: &Listener,
-    serve_text: ServeText,
-) {
-    let serve = async {
-        let (authority, settings) = (&ticket.shard.node.authority, ticket.shard.settings());
-        let deadline = now() + ADMISSION_MAX.min(settings.connection_stall_max);
-        let mut socket = Socket::new(stream)?;
-        if door.security.tls {
-            let demand = match settings.needs_client_cert || !door.security.sasl {
-                true => Demand::Required,
-                false => Demand::Optional,
-            };
-            let secure = async { Ok(authority.secure(&mut socket, demand).await?) };
-            Box::pin(race(secure, too_late(deadline, || false))).await?;
-        }
-        let caller = Rc::new(match door.security.sasl {
-            true => Caller::anonymous(peer.ip(), Rank::Stranger),
-            false => authority.visitor(&socket, peer.ip()),
-        });
-        let mut frames = Frames::new(&ticket.shard, &socket);
-        frames.is_from_stranger = caller.rank == Rank::Stranger;
-        let stop = async {
-            ticket.stopping().await;
-            Ok(Opening::Nothing)
-        };
-        let opening = race(
-            frames.opening(),
-            too_late(deadline, || caller.rank != Rank::Stranger),
-        );
-        match race(stop, opening).await? {
-            Opening::Nothing => return Ok(()),
-            Opening::Text(unread) => {
-                return Ok(serve_text(&ticket, &socket, caller, unread).await?);
-            }
-            Opening::Frame => {}
-        }
-        let pipeline = Pipeline::default();
-        let way_in = (&socket, door.name.as_deref());
-        let context = Context::new(&ticket.shard, caller, Some(way_in), Some(&ticket));
-        let read = async {
-            let outcome = read_requests(&context, &ticket, frames, &pipeline).await;
-            // What was read before the end, or before a bad request, is still answered.
-            pipeline.until_at_most(0).await;
-            outcome
-        };
-        let talk = race(read, write_replies(&context, &socket, &pipeline));
-        let outcome = race(talk, too_late(deadline, || context.is_logged_in())).await;
-        drop(context);
-        // Appends under way still use the memory that was reserved for them.
-        pipeline
-            .queue
-            .borrow_mut()
-            .retain(|pending| matches!(pending, Pending::Produce(_)));
-        drop(socket);
-        while !pipeline.queue.borrow().is_empty() {
-            poll_fn(|cx| pipeline.poll_front(cx)).await;
-        }
+/// Serves requests until the connection ends, or is better off on the shard returned.
+pub(super) async fn converse(
+    context: &Context<'_>,
+    (ticket, socket): (&Ticket, &Socket),
+    frames: &mut Frames<'_>,
+    login_deadline: Instant,
+) -> Result<Option<ShardId>, Fault> {
+    let pipeline = Pipeline::default();
+    let read = async {
+        let outcome = read_requests(context, ticket, frames, &pipeline).await;
+        // What was read before the end, or before a bad request, is still answered.
+        pipeline.until_at_most(0).await;
         outcome
     };
-    match serve.await {
-        Ok(()) => {}
-        Err(Fault::Socket(error))
-            if matches!(
-                error.kind(),
-                ErrorKind::ConnectionReset | ErrorKind::BrokenPipe | ErrorKind::UnexpectedEof
-            ) =>
-        {
-            tracing::debug!(%peer, %error, "the client went away");
-        }
-        Err(fault) => {
-            tracing::warn!(%peer, "closing connection: {fault}");
-            metrics::add(Counter::ConnectionsClosedOnError, 1);
-        }
+    let talk = race(read, write_replies(context, socket, &pipeline));
+    let outcome = race(talk, too_late(login_deadline, || context.is_logged_in())).await;
+    // Appends under way still use the memory that was reserved for them.
+    (pipeline.queue.borrow_mut()).retain(|pending| matches!(pending, Pending::Produce(_)));
+    if !pipeline.queue.borrow().is_empty() {
+        socket.hang_up();
     }
+    while !pipeline.queue.borrow().is_empty() {
+        poll_fn(|cx| pipeline.poll_front(cx)).await;
+    }
+    outcome
 }
 
 async fn read_requests(
     context: &Context<'_>,
     ticket: &Ticket,
-    mut frames: Frames<'_>,
+    frames: &mut Frames<'_>,
     pipeline: &Pipeline,
-) -> Result<(), Fault> {
+) -> Result<Option<ShardId>, Fault> {
     loop {
         context.check_login()?;
         pipeline.until_at_most(IN_FLIGHT_MAX - 1).await;
         context.until_unmuted().await;
+        if let Some(to) = ticket.better_shard() {
+            return Ok(Some(to));
+        }
         frames.is_from_stranger = !context.is_logged_in();
         let stop = async {
             ticket.stopping().await;
             Ok(None)
         };
         let Some(frame) = race(stop, frames.next()).await? else {
-            return Ok(());
+            return Ok(None);
         };
         if context.awaits_bare_message() {
             let reply = Box::pin(answer_bare_message(context, frame)).await;
@@ -221,11 +154,11 @@ async fn answer_bare_message(context: &Context<'_>, frame: Frame) -> Option<Enco
 }
 
 /// Returns only on a fault. All Produce replies that are ready together go in one write.
-async fn write_replies(
+async fn write_replies<T>(
     context: &Context<'_>,
     socket: &Socket,
     pipeline: &Pipeline,
-) -> Result<(), Fault> {
+) -> Result<T, Fault> {
     let shard = context.shard;
     let mut sender = Sender::new(
         socket,

@@ -10,7 +10,7 @@ use crate::auth::{Caller, Rank};
 use crate::cluster::Broker;
 use crate::group::Client;
 use crate::io::{Permit, Socket, race};
-use crate::shard::{Shard, Ticket, View};
+use crate::shard::{Shard, ShardId, Ticket, View};
 
 /// How much of a client id is kept, to show with the members of groups.
 const CLIENT_ID_BYTES_MAX: usize = 1024;
@@ -77,6 +77,10 @@ impl<'a> Context<'a> {
         let is_parked = moved.is_some();
         self.request_memory.set(moved.or(held));
         is_parked
+    }
+
+    pub(super) fn note_visit(&self, owner: ShardId) {
+        self.ticket.inspect(|ticket| ticket.note_visit(owner));
     }
 
     pub(super) fn request_bytes(&self) -> usize {

@@ -38,8 +38,7 @@ pub(super) struct Frame {
 pub(super) enum Opening {
     Nothing,
     Frame,
-    /// All that has been read.
-    Text(Bytes),
+    Text,
 }
 
 pub(super) struct Frames<'a> {
@@ -61,14 +60,20 @@ fn hint_for(prefix: [u8; PREFIX_BYTES], is_from_stranger: bool) -> &'static str 
 }
 
 impl<'a> Frames<'a> {
-    pub(super) fn new(shard: &'a Shard, socket: &'a Socket) -> Self {
+    pub(super) fn new(shard: &'a Shard, socket: &'a Socket, unread: Bytes) -> Self {
+        let mut intake = shard.memory.intake.try_take(0);
+        intake.iter_mut().for_each(|it| it.grow(unread.len()));
         Self {
             shard,
             socket,
-            unread: Bytes::new(),
-            intake: None,
+            unread,
+            intake,
             is_from_stranger: false,
         }
+    }
+
+    pub(super) fn into_unread(self) -> Bytes {
+        self.unread
     }
 
     fn bytes_max(&self) -> usize {
@@ -87,8 +92,7 @@ impl<'a> Frames<'a> {
         let first = self.unread[0];
         let is_text = first.is_ascii_graphic() || first.is_ascii_whitespace() || first == BOM_START;
         if is_text && usize::from(first) << 24 > self.bytes_max() {
-            self.intake = None;
-            return Ok(Opening::Text(std::mem::take(&mut self.unread)));
+            return Ok(Opening::Text);
         }
         Ok(Opening::Frame)
     }

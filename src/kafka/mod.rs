@@ -10,6 +10,7 @@ pub(crate) mod inside;
 mod login;
 mod reply;
 mod throttle;
+mod visit;
 
 use std::io;
 use std::rc::Rc;
@@ -21,6 +22,7 @@ use futures_util::future::LocalBoxFuture;
 
 pub(crate) use self::dispatch::decode_any;
 pub(crate) use self::guard::Access;
+use self::visit::Visit;
 use crate::auth::Caller;
 use crate::config;
 use crate::io::{Listener, Socket, sleep, spawn, yield_now};
@@ -83,12 +85,8 @@ pub(crate) async fn listen(
                 let door = door.clone();
                 let full = match shard.admit_address(peer.ip()) {
                     Some(place) => {
-                        let serve = move |ticket| {
-                            spawn(async move {
-                                connection::serve(ticket, (stream, peer), &door, serve_text).await;
-                                drop(place);
-                            })
-                        };
+                        let visit = Visit { peer, door, _place: place };
+                        let serve = move |ticket| spawn(visit.begin(ticket, stream, serve_text));
                         (!shard.place_connection(serve).await).then_some((
                             shard.node.limits.connections,
                             "(max.connections, within `ulimit -n` and --memory)",

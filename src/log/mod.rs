@@ -18,6 +18,7 @@ mod files;
 mod flush;
 pub(crate) mod fuzz;
 mod gather;
+mod handover;
 mod index;
 mod journal;
 pub(crate) mod layout;
@@ -38,6 +39,7 @@ use std::time::Duration;
 
 pub(crate) use aborts::{Aborted, AbortedSet, FindAborted};
 pub(crate) use compact::{CleanerLimits, Compaction};
+pub(crate) use handover::Released;
 pub(crate) use read::{Extract, ReadLimits};
 pub(crate) use recovery::{Assigned, Recovery};
 pub(crate) use state::{Log, Observer, Policy};

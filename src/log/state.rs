@@ -104,6 +104,8 @@ pub(super) struct State {
     pub(super) syncing: bool,
     /// The length of the file that `written` is in.
     pub(super) allocated: u64,
+    /// Where the log ended when it was last saved for a move.
+    pub(super) saved_end: Option<Point>,
 }
 
 impl State {
@@ -135,6 +137,7 @@ impl State {
             writing: false,
             syncing: false,
             allocated: end.position.byte,
+            saved_end: None,
         }
     }
 

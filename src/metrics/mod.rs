@@ -53,6 +53,8 @@ metrics!(Counter {
     LeaderElections = "leader_elections": "Times a partition here became the leader",
     ReplicaTruncations = "replica_truncations": "Times a follower cut records that its leader lacked",
     ReplicaResets = "replica_resets": "Times a follower began anew at its leader's start",
+    PartitionsMoved = "partitions_moved": "Partitions taken over from a busier shard",
+    ConnectionsMoved = "connections_moved": "Connections taken over from another shard",
     MeshMessages = "mesh_messages": "Messages sent to other shards",
     MeshBatches = "mesh_batches": "Batches that those messages went in",
     Stalls = "stalls": "Times the shard had work and made no progress for half a second",

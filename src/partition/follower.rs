@@ -31,6 +31,10 @@ pub(super) struct Follower {
 }
 
 impl Follower {
+    pub(super) fn out_of_queue(self) -> Self {
+        Self { owes_echo: false, ..self }
+    }
+
     /// True if it must now join the queue.
     pub(super) fn owe_echo(&mut self) -> bool {
         self.channel.is_some() && !std::mem::replace(&mut self.owes_echo, true)
@@ -195,6 +199,7 @@ impl Partition {
             }
             Ordering::Equal => {}
         }
+        self.note_work(records.len());
         while !records.is_empty() {
             let batch = next_batch(&mut records, log.next_offset());
             let Some(batch) = batch.filter(|batch| ledger.expects_epoch(&batch.header)) else {

@@ -151,6 +151,10 @@ impl Ledger {
         }
     }
 
+    pub(super) fn has_waiters(&self) -> bool {
+        !self.unstored.borrow().is_empty() || !self.unreplicated.borrow().is_empty()
+    }
+
     /// Raises the high watermark as far as the replicas allow.
     pub(super) fn commit(&self) {
         let committed = |leader: &mut Leader, leadership: &Leadership| {

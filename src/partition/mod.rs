@@ -14,6 +14,7 @@ mod leader;
 mod leadership;
 mod ledger;
 mod lookup;
+mod parcel;
 mod producers;
 mod progress;
 mod protocol;
@@ -37,6 +38,7 @@ pub(crate) use isolation::{Isolation, Reading};
 pub(crate) use leadership::{Leadership, Move, NO_LEADER};
 pub(crate) use ledger::{Acknowledge, Acks, Ledger, Watcher};
 pub(crate) use lookup::Located;
+pub(crate) use parcel::Parcel;
 pub(crate) use protocol::{Echo, Extent, Order, Report, Standing};
 pub(crate) use sending::{Next, Shipment};
 pub(crate) use stored::read_snapshot;
@@ -53,6 +55,8 @@ use crate::wire::batch::{Batch, BatchHeader};
 
 /// Bounds the work of one read. A gap takes several only if it spans segments or the byte limit.
 const GAPS_SKIPPED_MAX: usize = 64;
+/// An append or a read costs about as much as copying and writing this much.
+const OPERATION_WORK: usize = 4 << 10;
 
 impl From<LogError> for ErrorCode {
     fn from(error: LogError) -> Self {
@@ -101,6 +105,8 @@ pub(crate) struct Partition {
     ledger: Rc<Ledger>,
     /// The log is being cut or reset.
     is_mending: Cell<bool>,
+    /// What it has cost its shard lately, counted as bytes appended.
+    pub(crate) work: Cell<u64>,
 }
 
 impl Partition {
@@ -114,6 +120,7 @@ impl Partition {
             log: RefCell::new(log),
             ledger,
             is_mending: Cell::new(false),
+            work: Cell::new(0),
         });
         let floor = start.max(partition.log().compacted_until());
         partition.ledger.transactions().forget_before(floor);
@@ -123,6 +130,10 @@ impl Partition {
 
     fn log(&self) -> Rc<Log> {
         self.log.borrow().clone()
+    }
+
+    pub(crate) fn note_work(&self, bytes: usize) {
+        self.work.update(|work| work.saturating_add((OPERATION_WORK + bytes) as u64));
     }
 
     pub(crate) fn set_policy(&self, policy: Policy) {
@@ -266,6 +277,7 @@ impl Partition {
                     return Err(ErrorCode::THROTTLING_QUOTA_EXCEEDED);
                 }
                 let stored = (self.store).append(log, batch, self.ledger.leader_epoch(), now_ms)?;
+                self.note_work(stored.size);
                 self.wake_followers();
                 if stored.is_control() {
                     self.file_aborted_if_due();

@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use slab::Slab;
 
-use super::{Shard, ShardId};
+use super::balance::Traffic;
+use super::{FetchSession, Shard, ShardId};
 use crate::io::Event;
 
 #[derive(Default)]
@@ -64,6 +65,7 @@ pub(crate) struct Ticket {
     stop: Rc<Event>,
     /// Where its fetch session rests between fetches.
     pub(super) fetch_session: Cell<Option<u64>>,
+    pub(super) traffic: Cell<Traffic>,
 }
 
 impl Ticket {
@@ -72,6 +74,17 @@ impl Ticket {
         self.stop
             .until(|| self.shard.connections.draining.get())
             .await;
+    }
+
+    /// Calls `serve` on another shard, with a ticket that has the same fetch session.
+    pub(crate) async fn exchange(self, to: ShardId, serve: impl FnOnce(Self) + Send + 'static) {
+        let (shard, session) = (self.shard.clone(), self.take_fetch_session().map(FetchSession::pack));
+        drop(self);
+        let arrive = |ticket: Self| {
+            session.into_iter().for_each(|it| ticket.unpack_fetch_session(it));
+            serve(ticket);
+        };
+        shard.issue_ticket(to, arrive).await;
     }
 }
 
@@ -113,6 +126,11 @@ impl Shard {
             return false;
         }
         let to = self.node.shard_ids().min_by_key(count).unwrap_or(self.id);
+        self.issue_ticket(to, serve).await;
+        true
+    }
+
+    async fn issue_ticket(self: &Rc<Self>, to: ShardId, serve: impl FnOnce(Ticket) + Send + 'static) {
         self.node.peers[to.index()]
             .connections
             .fetch_add(1, Relaxed);
@@ -124,9 +142,9 @@ impl Shard {
                 key,
                 stop,
                 fetch_session: Cell::default(),
+                traffic: Cell::default(),
             });
         };
         self.tell(to, 0, admit).await;
-        true
     }
 }

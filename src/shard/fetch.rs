@@ -12,7 +12,7 @@ use std::rc::Rc;
 use futures_util::future::{join_all, select_all};
 
 use super::mesh::{ByShard, Reply};
-use super::{Answer, Route, Shard};
+use super::{Answer, Route, Shard, ShardId};
 use crate::io::{Permit, race};
 use crate::log::{Aborted, Extract};
 use crate::partition::{Isolation, Partition, Reading, Watcher};
@@ -46,6 +46,8 @@ pub(crate) struct FetchLimits {
 }
 
 pub(crate) struct Fetched {
+    /// The shard that has the partition.
+    pub(crate) owner: ShardId,
     pub(crate) high_watermark: i64,
     pub(crate) last_stable_offset: i64,
     pub(crate) log_start_offset: i64,
@@ -93,7 +95,11 @@ fn fetched(
     available: usize,
 ) -> Fetched {
     let (high_watermark, log_start_offset) = (partition.high_watermark(), partition.start_offset());
+    if records.bytes > 0 {
+        partition.note_work(0);
+    }
     Fetched {
+        owner: ShardId::FIRST,
         high_watermark,
         last_stable_offset: partition.last_stable_offset(),
         aborted,
@@ -170,7 +176,7 @@ impl Shard {
     /// Waits for `bytes_min` until `patience` ends. The permit covers the records until they are sent.
     pub(crate) async fn fetch(
         self: &Rc<Self>,
-        wants: &[Result<Want, ErrorCode>],
+        wants: &mut [Result<Want, ErrorCode>],
         limits: FetchLimits,
         patience: Option<impl Future<Output = ()>>,
     ) -> (Vec<Outcome>, Permit) {
@@ -193,6 +199,11 @@ impl Shard {
                 self.fill(wants, &mut outcomes, self.allowance(limits), &mut memory)
                     .await;
                 if !may_wait || is_enough(wants, &outcomes, limits.bytes_min) {
+                    for (want, outcome) in wants.iter().zip(&mut outcomes) {
+                        if let (Ok(want), Ok(fetched)) = (want, outcome) {
+                            fetched.owner = want.route.shard;
+                        }
+                    }
                     return (outcomes, memory);
                 }
             }
@@ -220,10 +231,11 @@ impl Shard {
     /// With `watch`, also returns for each shard an answer that comes when one of its partitions changes.
     async fn probe_all(
         self: &Rc<Self>,
-        wants: &[Result<Want, ErrorCode>],
+        wants: &mut [Result<Want, ErrorCode>],
         budget: usize,
         watch: bool,
     ) -> (Vec<Outcome>, Vec<Answer<()>>) {
+        let _passage = self.pass(wants, |it| Some(&mut it.as_mut().ok()?.route)).await;
         let routed = wants
             .iter()
             .enumerate()

@@ -83,7 +83,25 @@ pub(crate) struct SessionPartitions {
     bytes: usize,
 }
 
+/// Each with its topic's name and id, in the order of their turns.
+pub(super) type PackedPartitions = Vec<(String, Uuid, FetchPartition)>;
+
 impl SessionPartitions {
+    pub(super) fn pack(&self) -> PackedPartitions {
+        let mut entries = Vec::from_iter(&self.entries);
+        entries.sort_by_key(|(_, entry)| entry.turn);
+        let pack = |(key, entry): (&PartitionKey, &Entry)| {
+            Some((key.topic.to_string(), key.topic_id, entry.asked.clone()?))
+        };
+        entries.into_iter().filter_map(pack).collect()
+    }
+
+    pub(super) fn unpack(&mut self, packed: PackedPartitions) {
+        for (name, topic_id, asked) in packed {
+            self.ask(PartitionKey::in_topic(&name, topic_id)(asked.partition), asked);
+        }
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.asked_count == 0
     }
@@ -197,8 +215,8 @@ impl Shard {
         }
         loop {
             session.collect_due();
-            let wants = self.watch_due(session, &resolve).await;
-            let (outcomes, memory) = self.fetch(&wants, limits, None::<Pending<()>>).await;
+            let mut wants = self.watch_due(session, &resolve).await;
+            let (outcomes, memory) = self.fetch(&mut wants, limits, None::<Pending<()>>).await;
             if !may_wait || (!wants.is_empty() && is_enough(&wants, &outcomes, limits.bytes_min)) {
                 return (session.tell(outcomes), memory);
             }

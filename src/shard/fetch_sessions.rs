@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Instant;
 
-use super::fetch_session::SessionPartitions;
+use super::fetch_session::{PackedPartitions, SessionPartitions};
 use super::{Shard, Ticket};
 use crate::io::Permit;
 use crate::metrics::{self, Counter};
@@ -33,7 +33,24 @@ struct Usage {
     bytes: usize,
 }
 
+/// A session on its way to another shard.
+pub(super) struct PackedSession {
+    id: i32,
+    next_epoch: i32,
+    names_topics_by_id: bool,
+    partitions: PackedPartitions,
+}
+
 impl FetchSession {
+    pub(super) fn pack(self) -> PackedSession {
+        PackedSession {
+            id: self.id,
+            next_epoch: self.next_epoch,
+            names_topics_by_id: self.names_topics_by_id,
+            partitions: self.partitions.pack(),
+        }
+    }
+
     fn charge(&mut self, bytes: usize) {
         let before = std::mem::replace(&mut self.bytes, bytes);
         self.usage.update(|usage| Usage {
@@ -73,6 +90,17 @@ impl Ticket {
         let key = self.fetch_session.take()?;
         let (_, session) = self.shard.fetch_sessions.idle.borrow_mut().remove(&key)?;
         Some(session)
+    }
+
+    /// Without room for it here, it is as good as evicted.
+    pub(super) fn unpack_fetch_session(&self, packed: PackedSession) {
+        if let Some(mut session) = self.shard.open_fetch_session(packed.names_topics_by_id, 0) {
+            (session.id, session.next_epoch) = (packed.id, packed.next_epoch);
+            session.partitions.unpack(packed.partitions);
+            if self.shard.fit_fetch_session(&mut session) {
+                self.keep_fetch_session(session);
+            }
+        }
     }
 
     pub(crate) fn keep_fetch_session(&self, session: FetchSession) {

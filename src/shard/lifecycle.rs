@@ -84,6 +84,9 @@ impl Shard {
         member.note_adopted(view.image.version, true);
         spawn(self.clone().follow_metadata());
         spawn(self.clone().follow_controller());
+        if let Some(interval) = settings.balance_interval.filter(|_| self.node.peers.len() > 1) {
+            spawn(self.clone().balance(interval));
+        }
         let is_active = |image: &Image| image.state_of(settings.node_id) == BrokerState::Active;
         member.until_shards_see(is_active).await;
         Ok(())

@@ -141,8 +141,9 @@ impl Shard {
     pub(crate) async fn write_markers(
         self: &Rc<Self>,
         marker: Marker,
-        targets: Vec<Result<(Route, Option<Dispatch>), ErrorCode>>,
+        mut targets: Vec<Result<(Route, Option<Dispatch>), ErrorCode>>,
     ) -> Vec<Result<(), ErrorCode>> {
+        let _passage = self.pass(&mut targets, |it| Some(&mut it.as_mut().ok()?.0)).await;
         let mut outcomes = Vec::from_iter(targets.iter().map(|it| it.map(drop)));
         let routed = (targets.into_iter().enumerate())
             .filter_map(|(slot, it)| Some((it.ok()?.0.shard, (slot, it.ok()?))));

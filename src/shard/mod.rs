@@ -4,6 +4,7 @@
 //! holds the client's socket and reaches other shards' partitions over the mesh.
 
 mod admin;
+mod balance;
 mod cleaner;
 mod connections;
 mod errands;
@@ -16,6 +17,7 @@ mod lifecycle;
 mod markers;
 mod memory;
 mod mesh;
+mod moves;
 mod partitions;
 mod peers;
 mod probe;
@@ -25,6 +27,7 @@ mod replication;
 mod slice;
 mod slices;
 mod transactions;
+mod transit;
 mod unsynced;
 mod view;
 
@@ -35,12 +38,13 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use futures_util::lock::Mutex;
 use rustc_hash::FxHashMap;
 
 pub(crate) use admin::DISK_FULL;
-pub(crate) use connections::{Connections, Ticket};
+pub(crate) use connections::{AddressPlace, Connections, Ticket};
 pub(crate) use fetch::{FetchLimits, Fetched, Want};
 pub(crate) use fetch_session::PartitionKey;
 pub(crate) use fetch_sessions::FetchSession;
@@ -56,6 +60,7 @@ use self::mesh::Mesh;
 use self::produce::WaitingAppends;
 use self::replication::{Replication, Throttles};
 use self::slices::Slices;
+use self::transit::Transit;
 use self::unsynced::Unsynced;
 use crate::auth::Authority;
 use crate::cluster::{Member, Timing};
@@ -83,6 +88,7 @@ pub(crate) struct Peer {
     pub(crate) inbox: Inbox,
     pub(crate) pulse: Arc<Pulse>,
     connections: AtomicUsize,
+    standing: balance::Standing,
 }
 
 impl Peer {
@@ -91,6 +97,7 @@ impl Peer {
             inbox: Inbox::new()?,
             pulse: Arc::default(),
             connections: AtomicUsize::new(0),
+            standing: balance::Standing::default(),
         })
     }
 }
@@ -162,6 +169,11 @@ pub(crate) struct Shard {
     store: Rc<Store>,
     view: RefCell<LocalView>,
     partitions: RefCell<FxHashMap<LogId, Rc<Partition>>>,
+    transit: Transit,
+    /// Its journal and checkpoint may speak of a partition that another shard now has.
+    has_given_away: Cell<bool>,
+    /// With the CPU time that it had used by then.
+    last_weighed: Cell<Option<(Instant, Duration)>>,
     waiting_appends: WaitingAppends,
     fetch_sessions: FetchSessions,
     groups: Slices<group::Coordinator>,
@@ -175,7 +187,7 @@ pub(crate) struct Shard {
     member: OnceCell<Rc<Member>>,
     /// By node and kind.
     errand_turns: RefCell<FxHashMap<(i32, bool), Rc<Budget>>>,
-    /// Held while the shards take up new metadata, and taken away when the node closes.
+    /// Held while the shards take up new metadata or move a partition, and taken away when the node closes.
     unsynced: Mutex<Option<Unsynced>>,
 }
 
@@ -199,6 +211,9 @@ impl Shard {
             host,
             view: RefCell::default(),
             partitions: RefCell::default(),
+            transit: Transit::default(),
+            has_given_away: Cell::new(false),
+            last_weighed: Cell::new(None),
             waiting_appends: WaitingAppends::default(),
             fetch_sessions: FetchSessions::default(),
             groups: Slices::new(limits.groups_bytes),

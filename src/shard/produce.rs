@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 use super::mesh::{ByShard, Reply};
 use super::{Answer, Route, Shard};
 use crate::io::{now_ms, spawn};
+use crate::log::LogId;
 use crate::metrics::{self, Stage};
 use crate::partition::{Acknowledge, Acks, Appended};
 use crate::wire::ErrorCode;
@@ -84,15 +85,20 @@ impl WaitingAppends {
     pub(super) fn count(&self) -> usize {
         self.0.borrow().len()
     }
+
+    pub(super) fn has_any_for(&self, id: LogId) -> bool {
+        self.0.borrow().iter().any(|(_, it)| it.route.id == id)
+    }
 }
 
 impl Shard {
     /// Returns once the appends are under way. Each answer comes when its shard's appends are committed.
     pub(crate) async fn append(
         self: &Rc<Self>,
-        appends: Vec<Append>,
+        mut appends: Vec<Append>,
         sent_at: Instant,
     ) -> SmallVec<[Answer<Settled>; 2]> {
+        let _passage = self.pass(&mut appends, |it| Some(&mut it.route)).await;
         let mut answers = SmallVec::new();
         let Some(first) = appends.first().map(|append| append.route.shard) else {
             return answers;

@@ -36,8 +36,9 @@ impl Shard {
         let (member, mut is_clean) = (self.member(), true);
         loop {
             let version = self.view().image.version;
-            let view = self.next_view(member.image_from(version + 1).await);
+            let image = member.image_from(version + 1).await;
             let mut unsynced = self.unsynced.lock().await;
+            let view = self.next_view(image);
             let Some(unsynced) = &mut *unsynced else {
                 return;
             };
@@ -162,6 +163,7 @@ impl Shard {
             .buffer_unordered(PARTITIONS_AT_ONCE);
         let all_removed = removals.fold(true, async |all, it| all && it).await;
         // Should one come back, neither journal nor checkpoint may speak of its old log.
+        let any_moved = any_moved || (self.has_given_away.get() && view.gives_up_any(&self.view()));
         all_removed && (!any_moved || self.store.checkpoint().await.is_ok())
     }
 }

@@ -23,6 +23,7 @@ pub(crate) struct Route {
     pub(crate) shard: ShardId,
 }
 
+#[derive(Clone)]
 pub(crate) struct TopicView {
     pub(crate) topic: Arc<Topic>,
     pub(crate) config: TopicConfig,
@@ -56,7 +57,7 @@ impl TopicView {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct View {
     pub(crate) image: Arc<Image>,
     by_name: FxHashMap<String, Arc<TopicView>>,
@@ -78,12 +79,31 @@ impl View {
         self.named(name)?.route(partition)
     }
 
+    pub(crate) fn route_of(&self, id: LogId) -> Result<Route, ErrorCode> {
+        self.with_id(id.topic)?.route(id.partition)
+    }
+
     /// Whether the metadata says that only other nodes hold this partition.
     pub(super) fn has_moved_away(&self, id: LogId) -> bool {
-        let route = self
-            .with_id(id.topic)
-            .and_then(|topic| topic.route(id.partition));
-        matches!(route, Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))
+        matches!(self.route_of(id), Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))
+    }
+
+    /// Whether this node has lost a replica to another since `earlier`.
+    pub(super) fn gives_up_any(&self, earlier: &Self) -> bool {
+        (earlier.changed_since(self).flat_map(|it| it.placed())).any(|(_, (id, _))| self.has_moved_away(id))
+    }
+
+    /// The same, but for one partition of this node.
+    pub(super) fn with_move(&self, id: LogId, to: ShardId) -> Self {
+        let (mut next, mut topic) = (self.clone(), TopicView::clone(&self.by_id[&id.topic]));
+        topic.shards[id.partition as usize] = Some(to);
+        next.insert(Arc::new(topic));
+        next
+    }
+
+    fn insert(&mut self, view: Arc<TopicView>) {
+        self.by_name.insert(view.topic.name.clone(), view.clone());
+        self.by_id.insert(view.topic.id, view);
     }
 
     pub(super) async fn list_unsynced(&self, unsynced: &mut Unsynced) -> io::Result<()> {
@@ -149,8 +169,7 @@ impl View {
                     })
                 }
             };
-            next.by_name.insert(topic.name.clone(), view.clone());
-            next.by_id.insert(topic.id, view);
+            next.insert(view);
         }
         next
     }

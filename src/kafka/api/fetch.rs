@@ -173,13 +173,13 @@ pub(in crate::kafka) async fn handle(
             fetched
         }
         Ok(None) => {
-            let (keys, wants): (Vec<_>, Vec<_>) = {
+            let (keys, mut wants): (Vec<_>, Vec<_>) = {
                 let view = shard.view();
                 listed(&request)
                     .map(|(key, asked)| (key.clone(), resolve(&view, &key, asked)))
                     .unzip()
             };
-            let (outcomes, memory) = shard.fetch(&wants, limits, patience).await;
+            let (outcomes, memory) = shard.fetch(&mut wants, limits, patience).await;
             (keys.into_iter().zip(outcomes).collect(), memory)
         }
     };
@@ -188,7 +188,12 @@ pub(in crate::kafka) async fn handle(
     let read_committed = Isolation::of_level(request.isolation_level) == Isolation::Committed;
     for (key, outcome) in outcomes {
         let data = match outcome {
-            Ok(fetched) => found(fetched, read_committed, &mut records),
+            Ok(fetched) => {
+                if fetched.records.bytes > 0 {
+                    context.note_visit(fetched.owner);
+                }
+                found(fetched, read_committed, &mut records)
+            }
             Err(code) => PartitionData {
                 error_code: for_client(code, version >= 6),
                 high_watermark: -1,

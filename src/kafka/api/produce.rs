@@ -213,6 +213,7 @@ pub(in crate::kafka) async fn start(
                     if batch.header.has_log_append_time() {
                         reply.log_append_time_ms = LOG_TIME_WANTED;
                     }
+                    context.note_visit(route.shard);
                     let tag = (topic_slot as u32, slot as u32);
                     appends.push(Append {
                         tag,

@@ -88,12 +88,13 @@ impl Intake {
     async fn deal(&self, shard: &Rc<Shard>, orders: Vec<(Order, Bytes)>, channel: Channel) {
         let view = shard.view();
         let routed = orders.into_iter().filter_map(|(order, records)| {
-            let topic = view.with_id(order.id.topic);
-            let route = topic.and_then(|topic| topic.route(order.id.partition));
+            let route = view.route_of(order.id);
             let route = route.inspect_err(|_| self.add([order.echo(Standing::Behind)]));
-            Some((route.ok()?.shard, (order, records)))
+            Some((route.ok()?, (order, records)))
         });
-        let calls = ByShard::from_iter(routed)
+        let mut routed = Vec::from_iter(routed);
+        let _passage = shard.pass(&mut routed, |it| Some(&mut it.0)).await;
+        let calls = ByShard::from_iter(routed.into_iter().map(|(route, it)| (route.shard, it)))
             .0
             .into_iter()
             .map(|(to, orders)| {

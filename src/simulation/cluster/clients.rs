@@ -13,7 +13,7 @@ use crate::cluster::Reassignment;
 use crate::io::{now, sleep, spawn, timeout};
 use crate::log::LogId;
 use crate::partition::{Acks, Isolation, Partition};
-use crate::shard::{Append, FetchLimits, Route, Shard, Want};
+use crate::shard::{Append, FetchLimits, Route, Shard, ShardId, Want};
 use crate::wire::ErrorCode;
 use crate::wire::batch::{Batch, BatchBuilder, BatchHeader, Compression};
 
@@ -31,10 +31,29 @@ pub(super) fn start(world: &Rc<World>) {
     if world.one_in(2) {
         spawn(operate(world.clone()));
     }
+    if world.one_in(2) {
+        spawn(move_between_shards(world.clone()));
+    }
+}
+
+async fn move_between_shards(world: Rc<World>) {
+    while !world.is_winding_down.get() {
+        sleep(world.some_time(NODE_TIMEOUT)).await;
+        let ids = Vec::from_iter(world.image().leaderships().map(|(id, _)| id));
+        let (id, draw) = (ids[world.pick(0..ids.len())], world.pick(0..6));
+        let work = async move |shard: Rc<Shard>| {
+            let to = ShardId((draw % shard.node.peers.len()) as u16);
+            let lead = async move |first: Rc<Shard>| first.move_partition(id, to).await;
+            shard.ask(ShardId::FIRST, 0, lead).await
+        };
+        if world.any_machine().call(work).await == Some(true) {
+            world.moves.update(|count| count + 1);
+        }
+    }
 }
 
 pub(super) fn route(shard: &Shard, id: LogId) -> Result<Route, ErrorCode> {
-    shard.view().with_id(id.topic)?.route(id.partition)
+    shard.view().route_of(id)
 }
 
 pub(super) fn want(route: Route, offset: i64, limits: FetchLimits, isolation: Isolation) -> Want {
@@ -184,7 +203,7 @@ async fn consume(world: Rc<World>, history: Rc<History>) {
         };
         let fetch = async move |shard: Rc<Shard>| {
             let want = route(&shard, id).map(|it| want(it, offset, limits, Isolation::Uncommitted));
-            let (mut outcomes, _) = shard.fetch(&[want], limits, None::<Pending<()>>).await;
+            let (mut outcomes, _) = shard.fetch(&mut [want], limits, None::<Pending<()>>).await;
             let records = outcomes.remove(0).ok()?.records;
             Some((entries(&records), records.next_offset))
         };

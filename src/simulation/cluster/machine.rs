@@ -77,6 +77,7 @@ impl Machine {
             node_timeout: NODE_TIMEOUT,
             replica_lag_max: 2 * NODE_TIMEOUT,
             cleaner_backoff: NODE_TIMEOUT / 4,
+            balance_interval: None,
             cleaner_rest: Duration::ZERO,
             offsets_topic_partitions: Some(1),
             offsets_topic_segment_bytes: 2000,

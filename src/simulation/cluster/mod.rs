@@ -43,6 +43,8 @@ struct World {
     is_winding_down: Cell<bool>,
     busy_clients: Cell<usize>,
     next_id: Cell<i64>,
+    /// Of partitions between shards.
+    moves: Cell<usize>,
 }
 
 impl World {
@@ -152,8 +154,8 @@ async fn start_transactions(world: &Rc<World>) -> Rc<Outcomes> {
     outcomes
 }
 
-/// Returns when it ended, by the simulated clock.
-fn run(seed: u64, has_transactions: bool, lost_sync: Option<LostSync>) -> u64 {
+/// Returns when it ended, by the simulated clock, and how many partitions changed shards.
+fn run(seed: u64, has_transactions: bool, lost_sync: Option<LostSync>) -> (u64, usize) {
     /// Breaks the cycles through the tasks, even after a failed check.
     struct Teardown(Rc<World>);
 
@@ -177,10 +179,11 @@ fn run(seed: u64, has_transactions: bool, lost_sync: Option<LostSync>) -> u64 {
         is_winding_down: Cell::new(false),
         busy_clients: Cell::new(0),
         next_id: Cell::new(0),
+        moves: Cell::new(0),
     }));
     let ended = host.run(STEPS_MAX, scenario(world.0.clone(), has_transactions));
     ended.expect("the tasks spin, and time stands still");
-    host.now_us()
+    (host.now_us(), world.0.moves.get())
 }
 
 #[test]
@@ -191,6 +194,11 @@ fn faults_lose_nothing_acknowledged_and_the_cluster_recovers() {
 #[test]
 fn transactions_stay_whole_through_faults() {
     for_each_seed(100, |seed| _ = run(seed, true, None));
+}
+
+#[test]
+fn partitions_do_change_shards() {
+    assert!((0..50).any(|seed| run(seed, false, None).1 > 2));
 }
 
 #[test]

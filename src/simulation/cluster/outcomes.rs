@@ -149,7 +149,7 @@ impl Outcomes {
             let fetch = async move |shard: Rc<Shard>| {
                 let want =
                     route(&shard, id).map(|it| want(it, offset, limits, Isolation::Committed));
-                let (mut outcomes, _) = shard.fetch(&[want], limits, None::<Pending<()>>).await;
+                let (mut outcomes, _) = shard.fetch(&mut [want], limits, None::<Pending<()>>).await;
                 let fetched = outcomes.remove(0).ok()?;
                 Some((
                     delivered(&fetched.records, &fetched.aborted),

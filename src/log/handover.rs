@@ -1,0 +1,79 @@
+//! Passing a log to another shard's store. Its files stay as they are.
+//!
+//! The log's own manifest covers all that the first shard's journal and checkpoint say of it,
+//! so recovery needs no word of the move.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::manifest::Manifest;
+use super::state::State;
+use super::{Log, LogError, LogId, Observer, Policy, Store};
+
+/// A log that no store has.
+pub(crate) struct Released {
+    dir: PathBuf,
+    manifest: Manifest,
+    policy: Policy,
+    allocated: u64,
+}
+
+impl Released {
+    pub(crate) fn id(&self) -> LogId {
+        self.manifest.id
+    }
+}
+
+impl Store {
+    pub(crate) async fn sync(self: &Rc<Self>, log: &Rc<Log>) -> Result<(), LogError> {
+        self.check_writable(log)?;
+        self.route_to_segment(log);
+        let end = log.state.borrow().shape.end().position;
+        self.flush(log, end, true).await
+    }
+
+    /// Syncs the log, and stores its index and its manifest.
+    pub(crate) async fn save(self: &Rc<Self>, log: &Rc<Log>) -> Result<(), LogError> {
+        let _turn = log.maintenance.take(1).await;
+        let manifest = log.manifest();
+        self.sync(log).await?;
+        log.flush_tasks_ended().await;
+        self.check(self.save_index(log).await)?;
+        self.check(manifest.save(&*self.host, &log.dir).await)?;
+        log.state.borrow_mut().saved_end = Some(manifest.shape.end());
+        Ok(())
+    }
+
+    /// `None` if anything has been appended since [`Store::save`], or is at work on the files.
+    pub(crate) fn release(&self, log: &Rc<Log>) -> Option<Released> {
+        self.check_writable(log).ok()?;
+        let _turn = log.maintenance.try_take(1)?;
+        let state = log.state.borrow();
+        if state.saved_end != Some(state.shape.end()) || state.writing || state.syncing {
+            return None;
+        }
+        let released = Released {
+            dir: log.dir.clone(),
+            manifest: log.manifest(),
+            policy: state.policy,
+            allocated: state.allocated,
+        };
+        self.files.borrow_mut().close_before(state.serial, i64::MAX);
+        drop(state);
+        log.stop(LogError::Removed);
+        self.logs.borrow_mut().remove(&log.id);
+        Some(released)
+    }
+
+    pub(crate) fn adopt(&self, released: Released, observer: Rc<dyn Observer>) -> Rc<Log> {
+        let Released { dir, manifest, policy, allocated } = released;
+        (observer.restore(&manifest.observed)).expect("a snapshot from this process is sound");
+        let state = State {
+            allocated,
+            ..State::at_rest(self.next_serial(), manifest.generation, policy, manifest.shape)
+        };
+        let log = Rc::new(Log::new(manifest.id, dir, observer, state));
+        self.logs.borrow_mut().insert(log.id, log.clone());
+        log
+    }
+}

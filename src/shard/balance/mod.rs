@@ -1,0 +1,73 @@
+//! Evens out the shards' work: hot partitions move to lighter shards, and connections follow.
+
+mod following;
+mod plan;
+
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+pub(super) use following::{Standing, Traffic};
+
+use self::plan::{Load, plan};
+use super::Shard;
+use crate::io::system::thread_cpu_time;
+use crate::io::{now, sleep};
+
+/// How many of a shard's partitions are considered.
+const CANDIDATES_MAX: usize = 64;
+/// A burst that is over sooner moves nothing.
+const UNEVEN_ROUNDS_MIN: u32 = 3;
+/// In bytes a second, with their overhead. Below it a shard is too idle to need help.
+const WORK_MIN: f64 = (2 << 20) as f64;
+/// Each round forgets one part in this many of a partition's work.
+const MEMORY_ROUNDS: u64 = 4;
+
+impl Shard {
+    /// Runs on the first shard.
+    pub(super) async fn balance(self: Rc<Self>, interval: Duration) {
+        let floor = (WORK_MIN * interval.as_secs_f64()) as u64 * MEMORY_ROUNDS;
+        let mut uneven_rounds = 0;
+        loop {
+            sleep(interval).await;
+            let moves = plan(self.on_all(async |shard| shard.weigh()).await, floor);
+            uneven_rounds = if moves.is_empty() { 0 } else { uneven_rounds + 1 };
+            if uneven_rounds >= UNEVEN_ROUNDS_MIN {
+                for (id, to) in moves {
+                    let has_moved = self.move_partition(id, to).await;
+                    tracing::debug!(?id, to = to.0, has_moved, "moving a hot partition");
+                }
+                uneven_rounds = 0;
+            }
+        }
+    }
+
+    fn weigh(&self) -> Load {
+        self.publish_standing(now(), thread_cpu_time());
+        let (view, mut load) = (self.view(), Load::default());
+        for (id, partition) in self.partitions.borrow().iter() {
+            let work = partition.work.get();
+            if work > 0 {
+                partition.work.set(work - work.div_ceil(MEMORY_ROUNDS));
+                load.total += work;
+                // A coordinator lives beside its partition, and cannot move.
+                if view.with_id(id.topic).is_ok_and(|it| !it.topic.is_internal()) {
+                    load.movable.push((work, *id));
+                }
+            }
+        }
+        if load.movable.len() > CANDIDATES_MAX {
+            load.movable.select_nth_unstable_by(CANDIDATES_MAX, |a, b| b.cmp(a));
+            load.movable.truncate(CANDIDATES_MAX);
+        }
+        load
+    }
+
+    fn publish_standing(&self, at: Instant, cpu_time: Duration) {
+        let own = &self.node.peers[self.id.index()];
+        if let Some((then, before)) = self.last_weighed.replace(Some((at, cpu_time))) {
+            let busy = (cpu_time.saturating_sub(before)).div_duration_f64(at - then);
+            (own.standing).renew((busy * 100.0) as usize, own.connections.load(Relaxed));
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Moving a partition to another shard, led by the first. Only its state moves, and no record.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Shard, ShardId};
+use crate::io::{sleep, timeout};
+use crate::log::LogId;
+use crate::metrics::{self, Counter};
+use crate::partition::{Parcel, Partition};
+
+/// For each step that clients wait through. A partition that is not ready by then stays.
+const PAUSE_MAX: Duration = Duration::from_millis(100);
+const REST_RECHECK: Duration = Duration::from_micros(250);
+
+impl Shard {
+    /// False if it stays where it is.
+    pub(crate) async fn move_partition(self: &Rc<Self>, id: LogId, to: ShardId) -> bool {
+        // A rehearsal, which holds nobody back, finds most obstacles and leaves little to sync.
+        if !self.all_agree(async move |it| it.rehearse(id).await).await {
+            return false;
+        }
+        let metadata_turn = self.unsynced.lock().await;
+        let view = self.view();
+        let is_movable = view.with_id(id.topic).is_ok_and(|it| !it.topic.is_internal());
+        let from = view.route_of(id).ok().map(|route| route.shard);
+        let Some(from) = from.filter(|from| *from != to && is_movable && metadata_turn.is_some()) else {
+            return false;
+        };
+        let mut parcel = None;
+        if self.all_agree(async move |it| it.stop_sending(id, from).await).await {
+            parcel = self.ask(from, 0, async move |owner| owner.send_off(id).await).await;
+        }
+        let has_moved = parcel.is_some();
+        if let Some(parcel) = parcel {
+            self.ask(to, 0, async move |owner| owner.take_in(id, parcel)).await;
+            self.adopt_everywhere(Arc::new(view.with_move(id, to))).await;
+        }
+        self.on_all(async |shard| shard.transit.hold_back(None)).await;
+        has_moved
+    }
+
+    async fn all_agree(
+        self: &Rc<Self>,
+        step: impl AsyncFnOnce(Rc<Self>) -> Option<()> + Clone + Send + 'static,
+    ) -> bool {
+        !self.on_all(step).await.contains(&None)
+    }
+
+    async fn rehearse(&self, id: LogId) -> Option<()> {
+        if self.store.has_failed() || self.is_disk_full() {
+            return None;
+        }
+        timeout(PAUSE_MAX, self.transit.earlier_ended()).await?;
+        if let Ok(partition) = self.partition(id) {
+            timeout(10 * PAUSE_MAX, partition.sync()).await?.ok()?;
+            self.when(|| is_unshared(&partition)).await?;
+        }
+        Some(())
+    }
+
+    async fn when(&self, condition: impl Fn() -> bool) -> Option<()> {
+        let wait = async {
+            while !condition() {
+                sleep(REST_RECHECK).await;
+            }
+        };
+        timeout(PAUSE_MAX, wait).await
+    }
+
+    /// Returns once `owner` has taken all that this shard sent for the partition.
+    async fn stop_sending(self: &Rc<Self>, id: LogId, owner: ShardId) -> Option<()> {
+        self.transit.hold_back(Some(id));
+        timeout(PAUSE_MAX, self.transit.earlier_ended()).await?;
+        self.ask(owner, 0, async |_| ()).await;
+        Some(())
+    }
+
+    async fn send_off(&self, id: LogId) -> Option<Parcel> {
+        let partition = self.partition(id).ok()?;
+        let is_free = || is_unshared(&partition) && !self.waiting_appends.has_any_for(id);
+        self.when(is_free).await?;
+        timeout(PAUSE_MAX, partition.sync()).await?.ok()?;
+        self.when(|| is_free() && partition.is_at_rest()).await?;
+        partition.save().await.ok()?;
+        // Retention or an echo may have come between.
+        let parcel = is_free().then(|| partition.pack())??;
+        self.partitions.borrow_mut().remove(&id);
+        self.has_given_away.set(true);
+        Some(parcel)
+    }
+
+    fn take_in(&self, id: LogId, parcel: Parcel) {
+        let partition = Partition::unpack(parcel, self.store.clone(), self.around.clone());
+        self.partitions.borrow_mut().insert(id, partition);
+        metrics::add(Counter::PartitionsMoved, 1);
+    }
+}
+
+/// Only its shard's list and the caller have it, so no task is at work on it.
+fn is_unshared(partition: &Rc<Partition>) -> bool {
+    Rc::strong_count(partition) == 2
+}
