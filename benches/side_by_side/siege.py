@@ -76,7 +76,9 @@ def besieged(bench: Bench) -> Iterator[Figure]:
             connect(request(18, 0, b""))
         for at in range(DEAF):
             connect(b"".join(fetch(at % PARTITIONS, written * at // DEAF) for _ in range(8)))
-        unsent = {connect(struct.pack(">i", STALLED_BYTES)): STALLED_BYTES // 2 for _ in range(STALLED)}
+        unsent = {
+            connect(struct.pack(">i", STALLED_BYTES)): STALLED_BYTES // 2 for _ in range(STALLED)
+        }
         bombers = [connect(b"") for _ in range(BOMBERS)]
         owed = dict.fromkeys(bombers, b"")
 

@@ -176,7 +176,7 @@ settings! {
         fetch_bytes_max: usize = "fetch.max.bytes", Size(KIB, INT_MAX), "55MiB";
         /// The most client connections open at once.
         connections_max: usize = "max.connections", Integer(1, INT_MAX), "10000";
-        /// The most Kafka connections from one address.
+        /// The most Kafka and HTTP connections from one address.
         connections_per_address_max: usize =
             "max.connections.per.ip", Integer(1, INT_MAX), "2147483647";
         /// How long a connection may be idle before it is closed.

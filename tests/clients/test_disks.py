@@ -187,29 +187,30 @@ def test_writes_under_way_wait_out_a_disk_that_another_program_fills(disk: Disk)
 
 def test_deletion_frees_the_space_that_accepted_records_wait_for(disk: Disk) -> None:
     """The small records are only in the journal, and are more than the ballast makes room for."""
-    flags = [*FLAGS, "--set=disk.reserve.bytes=1MiB", "--data-dir", disk.path]
-    with disk.mounted(), Ringmill(BINARY, disk.path.parent, flags) as it:
-        it.start()
-        create_topic(it.address, "t", 1)
-        producer = Producer({"bootstrap.servers": it.address, "linger.ms": 0})
+    flags = [*FLAGS, "--set=disk.reserve.bytes=4MiB", "--data-dir", disk.path]
+    with disk.mounted(), Ringmill(BINARY, disk.path.parent, flags) as broker:
 
         def write(count: int, size: int) -> None:
-            for _ in range(count):
-                producer.produce("t", os.urandom(size))
+            producer = Producer({"bootstrap.servers": broker.address, "linger.ms": 0})
+            for partition in [*range(PARTITIONS)] * count:
+                producer.produce("t", os.urandom(size), partition=partition)
                 assert producer.flush(TIMEOUT_S) == 0
 
-        write(25, 500_000)
-        it.stop()
-        it.start()
-        producer = Producer({"bootstrap.servers": it.address, "linger.ms": 0})
+        broker.start()
+        create_topic(broker.address, "t", PARTITIONS)
+        write(10, 500_000)
+        broker.stop()
+        broker.start()
         write(30, 30_000)
         disk.take("rest")
-        admin = AdminClient({"bootstrap.servers": it.address})
-        for deletion in admin.delete_records([TopicPartition("t", 0, 20)]).values():
-            assert deletion.result(TIMEOUT_S).low_watermark == 20
-        it.kill()
-        it.start()
-        assert [it.offset for it in Confluent().consume(it.address, "t", 1)] == list(range(20, 55))
+        admin = AdminClient({"bootstrap.servers": broker.address})
+        starts = [TopicPartition("t", partition, 9) for partition in range(PARTITIONS)]
+        for deletion in admin.delete_records(starts).values():
+            assert deletion.result(TIMEOUT_S).low_watermark == 9
+        broker.kill()
+        broker.start()
+        offsets = [it.offset for it in Confluent().consume(broker.address, "t", PARTITIONS)]
+        assert sorted(offsets) == sorted([*range(9, 40)] * PARTITIONS)
 
 
 def test_nothing_is_acknowledged_after_the_disk_fails(disk: Disk) -> None:

@@ -245,7 +245,18 @@ def test_mistakes_are_named(brokers: Brokers, ca: Authority, tmp_path: Path) -> 
 
 
 def test_a_certificate_that_is_trusted_by_itself_expires(brokers: Brokers, ca: Authority) -> None:
-    output("openssl", "x509", "-in", ca.certificate, "-key", ca.key(), "-days", 0, "-out", ca.certificate.with_name("old"))
+    output(
+        "openssl",
+        "x509",
+        "-in",
+        ca.certificate,
+        "-key",
+        ca.key(),
+        "-days",
+        0,
+        "-out",
+        ca.certificate.with_name("old"),
+    )
     old = ca.certificate.with_name("old")
     broker = brokers.start("--tls-cert", old, "--tls-key", ca.key())
     listing = [BINARY, "topic", "list", "-b", broker.address, "--tls-ca", old]

@@ -44,7 +44,7 @@ fn a_port_that_is_closed_silent_or_not_kafkas() {
             let _ = stream.read_to_end(&mut Vec::new());
         }
     });
-    cli.run("topic list").fails(1, "plaintext Kafka port");
+    cli.run("topic list").fails(1, "is this a Kafka port");
     cli.run("topic list").fails(1, "makes no sense");
     (cli.run("topic list --timeout 50ms")).fails(3, "does not answer");
     server.join().unwrap();
