@@ -37,6 +37,7 @@ class Bench:
         self.fio: list[float] = []
         self._kafka: Kafka | None = None
         self._holds_memory = False
+        self._load_cpus = str(options.load_cpu)
         self._shared = ExitStack()
         self._scratch = scratch
         self._tool_log = scratch / "tool.log"
@@ -77,13 +78,19 @@ class Bench:
     def settle(self) -> None:
         settle(self.options.settle)
 
+    @contextmanager
+    def loading_on(self, cpus: Sequence[int]) -> Iterator[None]:
+        usual, self._load_cpus = self._load_cpus, ",".join(map(str, cpus))
+        try:
+            yield
+        finally:
+            self._load_cpus = usual
+
     def _load_command(
         self, broker: Server | Cluster, workload: Workload, flags: Sequence[object]
     ) -> list[object]:
         # A cluster leaves no CPU to spare for it.
-        pin = (
-            () if isinstance(broker, Cluster) else ("taskset", "--cpu-list", self.options.load_cpu)
-        )
+        pin = () if isinstance(broker, Cluster) else ("taskset", "--cpu-list", self._load_cpus)
         return [
             *(*pin, self.options.loadgen, "run"),
             *("-b", broker.address, "--workload", workload.name, *flags),
@@ -119,7 +126,7 @@ class Bench:
 
     def output_of(self, name: str, command: Sequence[object]) -> str:
         with self._spawn(command) as tool:
-            self._finish(name, tool)
+            self.finish(name, tool)
         return self._tool_log.read_text(errors="replace")
 
     def wait_until_gone(self, directory: Path, pattern: str) -> None:
@@ -135,7 +142,7 @@ class Bench:
                 *("--output-format=json", "--output=fio.json"),
             ]
             with self._spawn(command, place) as fio:
-                self._finish("fio", fio)
+                self.finish("fio", fio)
             report = json.loads((place / "fio.json").read_text())
         return float(report["jobs"][0]["write"]["bw_bytes"]) / 1e6
 
@@ -171,7 +178,7 @@ class Bench:
             finally:
                 tool.kill()
 
-    def _finish(self, name: str, tool: subprocess.Popen[bytes]) -> None:
+    def finish(self, name: str, tool: subprocess.Popen[bytes]) -> None:
         while not self._has_ended(tool, 0.5):
             pass
         if tool.returncode:

@@ -85,7 +85,11 @@ pub(crate) async fn listen(
                 let door = door.clone();
                 let full = match shard.admit_address(peer.ip()) {
                     Some(place) => {
-                        let visit = Visit { peer, door, _place: place };
+                        let visit = Visit {
+                            peer,
+                            door,
+                            _place: place,
+                        };
                         let serve = move |ticket| spawn(visit.begin(ticket, stream, serve_text));
                         (!shard.place_connection(serve).await).then_some((
                             shard.node.limits.connections,

@@ -35,7 +35,10 @@ struct Pause {
 }
 
 /// Ends at `deadline`, unless the client has been admitted by then.
-pub(super) async fn too_late<T>(deadline: Instant, is_admitted: impl Fn() -> bool) -> Result<T, Fault> {
+pub(super) async fn too_late<T>(
+    deadline: Instant,
+    is_admitted: impl Fn() -> bool,
+) -> Result<T, Fault> {
     if !is_admitted() {
         sleep(deadline.saturating_duration_since(now())).await;
     }
@@ -84,18 +87,32 @@ impl Visit {
             ticket.stopping().await;
             Ok(Opening::Nothing)
         };
-        let opening = race(stop, race(frames.opening(), too_late(deadline, || !is_stranger))).await?;
+        let opening = race(
+            stop,
+            race(frames.opening(), too_late(deadline, || !is_stranger)),
+        )
+        .await?;
         let unread = frames.into_unread();
         match opening {
             Opening::Nothing => {}
             Opening::Text => serve_text(ticket, &socket, Rc::new(caller), unread).await?,
-            Opening::Frame => return Ok(Some(Pause { socket, caller, unread })),
+            Opening::Frame => {
+                return Ok(Some(Pause {
+                    socket,
+                    caller,
+                    unread,
+                }));
+            }
         }
         Ok(None)
     }
 
     async fn go_on(self, ticket: Ticket, pause: Pause, deadline: Instant) {
-        let Pause { socket, caller, unread } = pause;
+        let Pause {
+            socket,
+            caller,
+            unread,
+        } = pause;
         let way_in = (&socket, self.door.name.as_deref());
         let context = Context::new(&ticket.shard, Rc::new(caller), Some(way_in), Some(&ticket));
         let mut frames = Frames::new(&ticket.shard, &socket, unread);
@@ -103,17 +120,39 @@ impl Visit {
         let (caller, unread) = (Caller::clone(&context.caller()), frames.into_unread());
         drop(context);
         match outcome {
-            Ok(Some(to)) => Box::pin(self.move_to(to, ticket, Pause { socket, caller, unread })).await,
+            Ok(Some(to)) => {
+                Box::pin(self.move_to(
+                    to,
+                    ticket,
+                    Pause {
+                        socket,
+                        caller,
+                        unread,
+                    },
+                ))
+                .await
+            }
             Ok(None) => {}
             Err(fault) => self.report(fault),
         }
     }
 
     async fn move_to(self, to: ShardId, ticket: Ticket, pause: Pause) {
-        let Pause { socket, caller, unread } = pause;
+        let Pause {
+            socket,
+            caller,
+            unread,
+        } = pause;
         let attach = socket.detach();
         let arrive = move |ticket| match attach() {
-            Ok(socket) => self.resume(ticket, Pause { socket, caller, unread }),
+            Ok(socket) => self.resume(
+                ticket,
+                Pause {
+                    socket,
+                    caller,
+                    unread,
+                },
+            ),
             Err(error) => self.report(error.into()),
         };
         ticket.exchange(to, arrive).await;
@@ -128,7 +167,9 @@ impl Visit {
         use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
         let peer = self.peer;
         match fault {
-            Fault::Socket(error) if matches!(error.kind(), ConnectionReset | BrokenPipe | UnexpectedEof) => {
+            Fault::Socket(error)
+                if matches!(error.kind(), ConnectionReset | BrokenPipe | UnexpectedEof) =>
+            {
                 tracing::debug!(%peer, %error, "the client went away");
             }
             fault => {

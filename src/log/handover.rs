@@ -66,11 +66,21 @@ impl Store {
     }
 
     pub(crate) fn adopt(&self, released: Released, observer: Rc<dyn Observer>) -> Rc<Log> {
-        let Released { dir, manifest, policy, allocated } = released;
+        let Released {
+            dir,
+            manifest,
+            policy,
+            allocated,
+        } = released;
         (observer.restore(&manifest.observed)).expect("a snapshot from this process is sound");
         let state = State {
             allocated,
-            ..State::at_rest(self.next_serial(), manifest.generation, policy, manifest.shape)
+            ..State::at_rest(
+                self.next_serial(),
+                manifest.generation,
+                policy,
+                manifest.shape,
+            )
         };
         let log = Rc::new(Log::new(manifest.id, dir, observer, state));
         self.logs.borrow_mut().insert(log.id, log.clone());

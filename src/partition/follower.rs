@@ -32,7 +32,10 @@ pub(super) struct Follower {
 
 impl Follower {
     pub(super) fn out_of_queue(self) -> Self {
-        Self { owes_echo: false, ..self }
+        Self {
+            owes_echo: false,
+            ..self
+        }
     }
 
     /// True if it must now join the queue.

@@ -50,6 +50,7 @@ use self::ledger::Waiting;
 use self::producers::{ProducerQuota, Verdict, has_sequence};
 use crate::config::{Durability, TopicConfig};
 use crate::log::{Extract, Log, LogError, LogId, Policy, ReadLimits, Store};
+use crate::metrics::{self, Counter};
 use crate::wire::ErrorCode;
 use crate::wire::batch::{Batch, BatchHeader};
 
@@ -133,7 +134,9 @@ impl Partition {
     }
 
     pub(crate) fn note_work(&self, bytes: usize) {
-        self.work.update(|work| work.saturating_add((OPERATION_WORK + bytes) as u64));
+        let more = OPERATION_WORK + bytes;
+        self.work.update(|work| work.saturating_add(more as u64));
+        metrics::add(Counter::PartitionWork, more);
     }
 
     pub(crate) fn set_policy(&self, policy: Policy) {

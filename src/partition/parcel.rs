@@ -50,8 +50,14 @@ impl Partition {
 
     /// `None` unless it is at rest, and as it was at [`Partition::save`]. Else this is its end here.
     pub(crate) fn pack(&self) -> Option<Parcel> {
-        let log = self.is_at_rest().then(|| self.store.release(&self.log()))??;
-        let role = match self.ledger.role.replace(Role::Follower(Follower::default())) {
+        let log = self
+            .is_at_rest()
+            .then(|| self.store.release(&self.log()))??;
+        let role = match self
+            .ledger
+            .role
+            .replace(Role::Follower(Follower::default()))
+        {
             Role::Follower(follower) => PackedRole::Follower(follower.out_of_queue()),
             Role::Leader(leader) => PackedRole::Leader {
                 epoch_start: leader.epoch_start,
@@ -73,7 +79,12 @@ impl Partition {
         let log = store.adopt(parcel.log, ledger.clone());
         ledger.role.replace(match parcel.role {
             PackedRole::Follower(follower) => Role::Follower(follower),
-            PackedRole::Leader { epoch_start, sessions, wariness, gate } => {
+            PackedRole::Leader {
+                epoch_start,
+                sessions,
+                wariness,
+                gate,
+            } => {
                 let mut leader = Leader::new(epoch_start);
                 (leader.sessions, leader.wariness, leader.gate) = (sessions, wariness, gate);
                 Role::Leader(leader)

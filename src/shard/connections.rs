@@ -78,10 +78,15 @@ impl Ticket {
 
     /// Calls `serve` on another shard, with a ticket that has the same fetch session.
     pub(crate) async fn exchange(self, to: ShardId, serve: impl FnOnce(Self) + Send + 'static) {
-        let (shard, session) = (self.shard.clone(), self.take_fetch_session().map(FetchSession::pack));
+        let (shard, session) = (
+            self.shard.clone(),
+            self.take_fetch_session().map(FetchSession::pack),
+        );
         drop(self);
         let arrive = |ticket: Self| {
-            session.into_iter().for_each(|it| ticket.unpack_fetch_session(it));
+            session
+                .into_iter()
+                .for_each(|it| ticket.unpack_fetch_session(it));
             serve(ticket);
         };
         shard.issue_ticket(to, arrive).await;
@@ -130,7 +135,11 @@ impl Shard {
         true
     }
 
-    async fn issue_ticket(self: &Rc<Self>, to: ShardId, serve: impl FnOnce(Ticket) + Send + 'static) {
+    async fn issue_ticket(
+        self: &Rc<Self>,
+        to: ShardId,
+        serve: impl FnOnce(Ticket) + Send + 'static,
+    ) {
         self.node.peers[to.index()]
             .connections
             .fetch_add(1, Relaxed);

@@ -235,7 +235,9 @@ impl Shard {
         budget: usize,
         watch: bool,
     ) -> (Vec<Outcome>, Vec<Answer<()>>) {
-        let _passage = self.pass(wants, |it| Some(&mut it.as_mut().ok()?.route)).await;
+        let _passage = self
+            .pass(wants, |it| Some(&mut it.as_mut().ok()?.route))
+            .await;
         let routed = wants
             .iter()
             .enumerate()

@@ -98,7 +98,10 @@ impl SessionPartitions {
 
     pub(super) fn unpack(&mut self, packed: PackedPartitions) {
         for (name, topic_id, asked) in packed {
-            self.ask(PartitionKey::in_topic(&name, topic_id)(asked.partition), asked);
+            self.ask(
+                PartitionKey::in_topic(&name, topic_id)(asked.partition),
+                asked,
+            );
         }
     }
 

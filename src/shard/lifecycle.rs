@@ -84,7 +84,12 @@ impl Shard {
         member.note_adopted(view.image.version, true);
         spawn(self.clone().follow_metadata());
         spawn(self.clone().follow_controller());
-        if let Some(interval) = settings.balance_interval.filter(|_| self.node.peers.len() > 1) {
+        if let Some(interval) = settings
+            .balance_interval
+            .filter(|_| self.node.peers.len() > 1)
+        {
+            self.on_all(async move |shard| spawn(shard.weigh_periodically(interval)))
+                .await;
             spawn(self.clone().balance(interval));
         }
         let is_active = |image: &Image| image.state_of(settings.node_id) == BrokerState::Active;

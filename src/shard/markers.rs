@@ -143,7 +143,9 @@ impl Shard {
         marker: Marker,
         mut targets: Vec<Result<(Route, Option<Dispatch>), ErrorCode>>,
     ) -> Vec<Result<(), ErrorCode>> {
-        let _passage = self.pass(&mut targets, |it| Some(&mut it.as_mut().ok()?.0)).await;
+        let _passage = self
+            .pass(&mut targets, |it| Some(&mut it.as_mut().ok()?.0))
+            .await;
         let mut outcomes = Vec::from_iter(targets.iter().map(|it| it.map(drop)));
         let routed = (targets.into_iter().enumerate())
             .filter_map(|(slot, it)| Some((it.ok()?.0.shard, (slot, it.ok()?))));

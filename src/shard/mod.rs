@@ -38,7 +38,6 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
 
 use futures_util::lock::Mutex;
 use rustc_hash::FxHashMap;
@@ -89,6 +88,7 @@ pub(crate) struct Peer {
     pub(crate) pulse: Arc<Pulse>,
     connections: AtomicUsize,
     standing: balance::Standing,
+    load: std::sync::Mutex<balance::Load>,
 }
 
 impl Peer {
@@ -97,7 +97,8 @@ impl Peer {
             inbox: Inbox::new()?,
             pulse: Arc::default(),
             connections: AtomicUsize::new(0),
-            standing: balance::Standing::default(),
+            standing: Default::default(),
+            load: Default::default(),
         })
     }
 }
@@ -172,8 +173,6 @@ pub(crate) struct Shard {
     transit: Transit,
     /// Its journal and checkpoint may speak of a partition that another shard now has.
     has_given_away: Cell<bool>,
-    /// With the CPU time that it had used by then.
-    last_weighed: Cell<Option<(Instant, Duration)>>,
     waiting_appends: WaitingAppends,
     fetch_sessions: FetchSessions,
     groups: Slices<group::Coordinator>,
@@ -213,7 +212,6 @@ impl Shard {
             partitions: RefCell::default(),
             transit: Transit::default(),
             has_given_away: Cell::new(false),
-            last_weighed: Cell::new(None),
             waiting_appends: WaitingAppends::default(),
             fetch_sessions: FetchSessions::default(),
             groups: Slices::new(limits.groups_bytes),

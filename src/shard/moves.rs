@@ -23,21 +23,32 @@ impl Shard {
         }
         let metadata_turn = self.unsynced.lock().await;
         let view = self.view();
-        let is_movable = view.with_id(id.topic).is_ok_and(|it| !it.topic.is_internal());
+        let is_movable = view
+            .with_id(id.topic)
+            .is_ok_and(|it| !it.topic.is_internal());
         let from = view.route_of(id).ok().map(|route| route.shard);
-        let Some(from) = from.filter(|from| *from != to && is_movable && metadata_turn.is_some()) else {
+        let Some(from) = from.filter(|from| *from != to && is_movable && metadata_turn.is_some())
+        else {
             return false;
         };
         let mut parcel = None;
-        if self.all_agree(async move |it| it.stop_sending(id, from).await).await {
-            parcel = self.ask(from, 0, async move |owner| owner.send_off(id).await).await;
+        if self
+            .all_agree(async move |it| it.stop_sending(id, from).await)
+            .await
+        {
+            parcel = self
+                .ask(from, 0, async move |owner| owner.send_off(id).await)
+                .await;
         }
         let has_moved = parcel.is_some();
         if let Some(parcel) = parcel {
-            self.ask(to, 0, async move |owner| owner.take_in(id, parcel)).await;
-            self.adopt_everywhere(Arc::new(view.with_move(id, to))).await;
+            self.ask(to, 0, async move |owner| owner.take_in(id, parcel))
+                .await;
+            self.adopt_everywhere(Arc::new(view.with_move(id, to)))
+                .await;
         }
-        self.on_all(async |shard| shard.transit.hold_back(None)).await;
+        self.on_all(async |shard| shard.transit.hold_back(None))
+            .await;
         has_moved
     }
 

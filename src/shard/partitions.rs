@@ -33,7 +33,9 @@ impl Shard {
         mut items: Vec<Result<(Route, I), ErrorCode>>,
         work: impl AsyncFn(&Partition, I) -> Result<T, ErrorCode> + Clone + Send + 'static,
     ) -> Vec<Result<T, ErrorCode>> {
-        let _passage = self.pass(&mut items, |it| Some(&mut it.as_mut().ok()?.0)).await;
+        let _passage = self
+            .pass(&mut items, |it| Some(&mut it.as_mut().ok()?.0))
+            .await;
         let mut results = Vec::with_capacity(items.len());
         let routed = items.into_iter().enumerate().filter_map(|(slot, item)| {
             results.push(Err(item.as_ref().err().copied().unwrap_or_default()));

@@ -90,7 +90,8 @@ impl View {
 
     /// Whether this node has lost a replica to another since `earlier`.
     pub(super) fn gives_up_any(&self, earlier: &Self) -> bool {
-        (earlier.changed_since(self).flat_map(|it| it.placed())).any(|(_, (id, _))| self.has_moved_away(id))
+        (earlier.changed_since(self).flat_map(|it| it.placed()))
+            .any(|(_, (id, _))| self.has_moved_away(id))
     }
 
     /// The same, but for one partition of this node.

@@ -9,6 +9,7 @@
 //! E2E_BOOTSTRAP=127.0.0.1:9092 cargo test --test broker protocol::
 //! ```
 
+mod balance;
 mod capacity;
 mod cli;
 mod cluster;

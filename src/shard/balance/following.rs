@@ -26,7 +26,9 @@ impl Traffic {
         if self.lead == 0 {
             self.favourite = shard.0;
         }
-        self.lead = self.lead.saturating_add_signed(if self.favourite == shard.0 { 1 } else { -1 });
+        self.lead = self
+            .lead
+            .saturating_add_signed(if self.favourite == shard.0 { 1 } else { -1 });
         self.visits = self.visits.saturating_add(1);
         self
     }
@@ -48,7 +50,8 @@ pub(in crate::shard) struct Standing {
 impl Standing {
     pub(super) fn renew(&self, busy: usize, connections: usize) {
         self.busy.store(busy, Relaxed);
-        self.arrivals.store(ARRIVALS_MIN.max(connections / 8), Relaxed);
+        self.arrivals
+            .store(ARRIVALS_MIN.max(connections / 8), Relaxed);
     }
 }
 
@@ -94,10 +97,14 @@ mod tests {
     fn the_favourite_has_most_of_the_visits() {
         let mut rng = fastrand::Rng::with_seed(1);
         for share in 0..=100 {
-            let mut visits = Vec::from_iter((0..100).map(|at| if at < share { 7 } else { rng.u16(0..3) }));
+            let mut visits =
+                Vec::from_iter((0..100).map(|at| if at < share { 7 } else { rng.u16(0..3) }));
             rng.shuffle(&mut visits);
             let vote = |traffic: Traffic, at| traffic.with(ShardId(at));
-            let favourite = visits.into_iter().fold(Traffic::default(), vote).favourite();
+            let favourite = visits
+                .into_iter()
+                .fold(Traffic::default(), vote)
+                .favourite();
             assert!(share < 75 || favourite == Some(7));
             assert!(share >= 50 || favourite != Some(7));
         }

@@ -5,11 +5,13 @@ mod plan;
 
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 pub(super) use following::{Standing, Traffic};
+pub(super) use plan::Load;
 
-use self::plan::{Load, plan};
+use self::plan::plan;
 use super::Shard;
 use crate::io::system::thread_cpu_time;
 use crate::io::{now, sleep};
@@ -23,15 +25,36 @@ const WORK_MIN: f64 = (2 << 20) as f64;
 /// Each round forgets one part in this many of a partition's work.
 const MEMORY_ROUNDS: u64 = 4;
 
+fn lock(load: &Mutex<Load>) -> MutexGuard<'_, Load> {
+    load.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Shard {
+    /// Each shard leaves its figures where the others can read them, so an idle node sends nothing.
+    pub(super) async fn weigh_periodically(self: Rc<Self>, interval: Duration) {
+        let own = &self.node.peers[self.id.index()];
+        loop {
+            let (began, cpu_time) = (now(), thread_cpu_time());
+            sleep(interval).await;
+            let busy = (thread_cpu_time().saturating_sub(cpu_time)).div_duration_f64(now() - began);
+            (own.standing).renew((busy * 100.0) as usize, own.connections.load(Relaxed));
+            *lock(&own.load) = self.weigh();
+        }
+    }
+
     /// Runs on the first shard.
     pub(super) async fn balance(self: Rc<Self>, interval: Duration) {
         let floor = (WORK_MIN * interval.as_secs_f64()) as u64 * MEMORY_ROUNDS;
         let mut uneven_rounds = 0;
         loop {
             sleep(interval).await;
-            let moves = plan(self.on_all(async |shard| shard.weigh()).await, floor);
-            uneven_rounds = if moves.is_empty() { 0 } else { uneven_rounds + 1 };
+            let loads = self.node.peers.iter().map(|it| lock(&it.load).clone());
+            let moves = plan(loads.collect(), floor);
+            uneven_rounds = if moves.is_empty() {
+                0
+            } else {
+                uneven_rounds + 1
+            };
             if uneven_rounds >= UNEVEN_ROUNDS_MIN {
                 for (id, to) in moves {
                     let has_moved = self.move_partition(id, to).await;
@@ -43,7 +66,6 @@ impl Shard {
     }
 
     fn weigh(&self) -> Load {
-        self.publish_standing(now(), thread_cpu_time());
         let (view, mut load) = (self.view(), Load::default());
         for (id, partition) in self.partitions.borrow().iter() {
             let work = partition.work.get();
@@ -51,23 +73,19 @@ impl Shard {
                 partition.work.set(work - work.div_ceil(MEMORY_ROUNDS));
                 load.total += work;
                 // A coordinator lives beside its partition, and cannot move.
-                if view.with_id(id.topic).is_ok_and(|it| !it.topic.is_internal()) {
+                if view
+                    .with_id(id.topic)
+                    .is_ok_and(|it| !it.topic.is_internal())
+                {
                     load.movable.push((work, *id));
                 }
             }
         }
         if load.movable.len() > CANDIDATES_MAX {
-            load.movable.select_nth_unstable_by(CANDIDATES_MAX, |a, b| b.cmp(a));
+            load.movable
+                .select_nth_unstable_by(CANDIDATES_MAX, |a, b| b.cmp(a));
             load.movable.truncate(CANDIDATES_MAX);
         }
         load
-    }
-
-    fn publish_standing(&self, at: Instant, cpu_time: Duration) {
-        let own = &self.node.peers[self.id.index()];
-        if let Some((then, before)) = self.last_weighed.replace(Some((at, cpu_time))) {
-            let busy = (cpu_time.saturating_sub(before)).div_duration_f64(at - then);
-            (own.standing).renew((busy * 100.0) as usize, own.connections.load(Relaxed));
-        }
     }
 }

@@ -10,7 +10,7 @@ const MOVES_MAX: usize = 8;
 const GAP_TOLERATED: u64 = 12;
 
 #[derive(Clone, Default)]
-pub(super) struct Load {
+pub(in crate::shard) struct Load {
     pub(super) total: u64,
     pub(super) movable: Vec<(u64, LogId)>,
 }
