@@ -260,7 +260,11 @@ impl Partition {
         let log_start_offset = log.start_offset();
         let verdict = (producers.borrow()).check(&batch.header, log.next_offset() == 0);
         let (base_offset, max_timestamp) = match verdict {
-            Verdict::Refuse(code) => return Err(code),
+            Verdict::Refuse(code) => {
+                let (header, end) = (&batch.header, log.next_offset());
+                tracing::debug!(dir = ?log.dir(), %code, ?header, end, "refusing a producer's batch");
+                return Err(code);
+            }
             Verdict::Duplicate(original) => (original.base_offset, original.max_timestamp),
             // A marker is small, and retention waits for it.
             Verdict::Append if self.store.is_full_for(log) && !batch.header.is_control() => {

@@ -41,6 +41,13 @@ impl Shard {
                 .await;
         }
         let has_moved = parcel.is_some();
+        tracing::debug!(
+            ?id,
+            from = from.0,
+            to = to.0,
+            has_moved,
+            "moving a partition"
+        );
         if let Some(parcel) = parcel {
             self.ask(to, 0, async move |owner| owner.take_in(id, parcel))
                 .await;

@@ -57,8 +57,7 @@ impl Shard {
             };
             if uneven_rounds >= UNEVEN_ROUNDS_MIN {
                 for (id, to) in moves {
-                    let has_moved = self.move_partition(id, to).await;
-                    tracing::debug!(?id, to = to.0, has_moved, "moving a hot partition");
+                    self.move_partition(id, to).await;
                 }
                 uneven_rounds = 0;
             }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::clients::{believed_leader, route};
 use super::outcomes::{GROUP_PARTITION, Outcome, Outcomes, TOPIC, Written};
 use super::{NODE_TIMEOUT, World};
-use crate::cluster::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::cluster::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::io::{now, sleep, spawn, timeout};
 use crate::log::LogId;
 use crate::partition::{Acks, ProducerEpoch};
@@ -220,7 +220,7 @@ impl Transactor {
         batch: Batch,
     ) -> impl AsyncFnOnce(Rc<Shard>) -> Result<i64, ErrorCode> + Clone + use<> {
         let (id, producer, is_new) = (self.id.clone(), self.producer, self.is_new);
-        let partition = self.outcomes.partitions[index];
+        let (partition, world) = (self.outcomes.partitions[index], self.world.clone());
         async move |shard: Rc<Shard>| {
             let (route, acks) = (
                 route(&shard, partition)?,
@@ -241,7 +241,15 @@ impl Transactor {
                 .await
                 .remove(0)
                 .await;
-            settled.unwrap().outcomes[0].result.map(|it| it.base_offset)
+            let result = settled.unwrap().outcomes[0].result;
+            // A real client would not have gone back to an earlier epoch's leader.
+            let epoch_in = |image: &Image| image.leadership(partition).map(|it| it.leader_epoch);
+            if result.err() == Some(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
+                && epoch_in(&shard.view().image) < epoch_in(&world.image())
+            {
+                return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+            }
+            result.map(|it| it.base_offset)
         }
     }
 
