@@ -85,7 +85,7 @@ impl Reader {
             let header = WriteHeader::peek(&self.bytes(BLOCK).await?).filter(|header| {
                 header.nonce == self.header.nonce
                     && header.len <= len_max
-                    && Some(header.sequence) >= self.next_sequence
+                    && (self.next_sequence.unwrap_or(0)..u64::MAX).contains(&header.sequence)
             });
             if let Some(header) = header {
                 let write = self.bytes(header.len).await?;
