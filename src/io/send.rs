@@ -85,6 +85,11 @@ impl<'a> Sender<'a> {
         Ok(())
     }
 
+    /// Whether the socket may still hold spliced pages, which only this counts.
+    pub(crate) fn has_loans(&self) -> bool {
+        self.lent.is_some()
+    }
+
     fn end_loans(&mut self) {
         self.lent.take_if(|_| self.socket.is_all_delivered());
     }

@@ -214,7 +214,7 @@ impl Socket {
     }
 
     /// Whether the other machine has acknowledged all that was sent.
-    pub(super) fn is_all_delivered(&self) -> bool {
+    pub(crate) fn is_all_delivered(&self) -> bool {
         let mut queued: libc::c_int = 0;
         // SAFETY: this request writes one `int` to the address given.
         let status =

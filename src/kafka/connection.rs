@@ -8,7 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::task::{Context as TaskContext, Poll};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::api::produce::{self, PendingProduce};
 use super::context::Context;
@@ -16,7 +16,7 @@ use super::frames::{Frame, Frames};
 use super::reply::Encoded;
 use super::visit::too_late;
 use super::{Fault, dispatch};
-use crate::io::{Event, Part, Permit, Sender, Socket, race};
+use crate::io::{Event, Part, Permit, Sender, Socket, race, timeout};
 use crate::metrics::{self, Counter, Stage};
 use crate::shard::{ShardId, Ticket};
 use crate::wire::messages::ProduceRequest;
@@ -26,6 +26,7 @@ use crate::wire::{Output, Request, RequestHeader};
 const IN_FLIGHT_MAX: usize = 1024;
 /// A larger buffer of Produce replies is not kept between sends.
 const OUTPUT_KEPT_BYTES: usize = 2 << 10;
+const NEXT_FETCH_PATIENCE: Duration = Duration::from_millis(20);
 
 enum Pending {
     Produce(PendingProduce),
@@ -38,6 +39,7 @@ struct Pipeline {
     /// Counts the queue, and replies being sent.
     in_flight: Cell<usize>,
     answered: Event,
+    has_spliced: Cell<bool>,
 }
 
 impl Pipeline {
@@ -72,7 +74,7 @@ pub(super) async fn converse(
 ) -> Result<Option<ShardId>, Fault> {
     let pipeline = Pipeline::default();
     let read = async {
-        let outcome = read_requests(context, ticket, frames, &pipeline).await;
+        let outcome = read_requests(context, (ticket, socket), frames, &pipeline).await;
         // What was read before the end, or before a bad request, is still answered.
         pipeline.until_at_most(0).await;
         outcome
@@ -90,9 +92,15 @@ pub(super) async fn converse(
     outcome
 }
 
+/// A consumer has done so by the time it asks again.
+async fn has_taken_its_replies(socket: &Socket) -> bool {
+    timeout(NEXT_FETCH_PATIENCE, socket.readable()).await;
+    socket.is_all_delivered()
+}
+
 async fn read_requests(
     context: &Context<'_>,
-    ticket: &Ticket,
+    (ticket, socket): (&Ticket, &Socket),
     frames: &mut Frames<'_>,
     pipeline: &Pipeline,
 ) -> Result<Option<ShardId>, Fault> {
@@ -101,7 +109,10 @@ async fn read_requests(
         pipeline.until_at_most(IN_FLIGHT_MAX - 1).await;
         context.until_unmuted().await;
         if let Some(to) = ticket.better_shard() {
-            return Ok(Some(to));
+            pipeline.until_at_most(0).await;
+            if !pipeline.has_spliced.get() || has_taken_its_replies(socket).await {
+                return Ok(Some(to));
+            }
         }
         frames.is_from_stranger = !context.is_logged_in();
         let stop = async {
@@ -199,6 +210,7 @@ async fn write_replies<T>(
             sender.send_parts(parts).await?;
             answered += 1;
         }
+        pipeline.has_spliced.set(sender.has_loans());
         pipeline.in_flight.update(|count| count - answered);
         pipeline.answered.notify();
     }

@@ -38,7 +38,14 @@ impl Store {
         let manifest = log.manifest();
         self.sync(log).await?;
         log.flush_tasks_ended().await;
-        self.check(self.save_index(log).await)?;
+        // Appends may resume meanwhile, and their writer saves the index too.
+        log.state.borrow_mut().writing = true;
+        let indexed = self.save_index(log).await;
+        log.state.borrow_mut().writing = false;
+        let wanted = log.state.borrow().write_wanted;
+        self.request_write(log, wanted);
+        log.changed.notify();
+        self.check(indexed)?;
         self.check(manifest.save(&*self.host, &log.dir).await)?;
         log.state.borrow_mut().saved_end = Some(manifest.shape.end());
         Ok(())

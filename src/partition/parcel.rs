@@ -38,11 +38,17 @@ impl Partition {
         self.store.save(&self.log()).await
     }
 
+    /// Whether it is a leader that waits for the controller's word.
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        self.ledger
+            .as_leader(|it, _| it.proposal.is_some() || it.is_deposed)
+            == Some(true)
+    }
+
     /// Whether nobody waits for it, and it waits for nobody.
     pub(crate) fn is_at_rest(&self) -> bool {
         let ledger = &self.ledger;
-        let is_in_doubt = ledger.as_leader(|it, _| it.proposal.is_some() || it.is_deposed);
-        is_in_doubt != Some(true)
+        !self.is_in_doubt()
             && !self.is_mending.get()
             && !ledger.is_filing.get()
             && !ledger.has_waiters()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Shard, ShardId};
-use crate::io::{sleep, timeout};
+use crate::io::{sleep, spawn, timeout};
 use crate::log::LogId;
 use crate::metrics::{self, Counter};
 use crate::partition::{Parcel, Partition};
@@ -73,7 +73,8 @@ impl Shard {
         timeout(PAUSE_MAX, self.transit.earlier_ended()).await?;
         if let Ok(partition) = self.partition(id) {
             timeout(10 * PAUSE_MAX, partition.sync()).await?.ok()?;
-            self.when(|| is_unshared(&partition)).await?;
+            self.when(|| is_unshared(&partition) && !partition.is_in_doubt())
+                .await?;
         }
         Some(())
     }
@@ -92,7 +93,7 @@ impl Shard {
         self.transit.hold_back(Some(id));
         timeout(PAUSE_MAX, self.transit.earlier_ended()).await?;
         self.ask(owner, 0, async |_| ()).await;
-        Some(())
+        (!self.store.has_failed()).then_some(())
     }
 
     async fn send_off(&self, id: LogId) -> Option<Parcel> {
@@ -101,7 +102,10 @@ impl Shard {
         self.when(is_free).await?;
         timeout(PAUSE_MAX, partition.sync()).await?.ok()?;
         self.when(|| is_free() && partition.is_at_rest()).await?;
-        partition.save().await.ok()?;
+        // A task of its own, since a manifest must not be abandoned while it is being replaced.
+        let ((saved, outcome), saver) = (self.reply_channel(), partition.clone());
+        spawn(async move { saved.send(saver.save().await) });
+        timeout(PAUSE_MAX, outcome).await??.ok()?;
         // Retention or an echo may have come between.
         let parcel = is_free().then(|| partition.pack())??;
         self.partitions.borrow_mut().remove(&id);

@@ -24,6 +24,16 @@ struct Period {
     on_drop: Cell<Option<oneshot::Sender<()>>>,
 }
 
+impl Drop for Period {
+    /// In a loop, since a hung disk can make the chain too long for the stack.
+    fn drop(&mut self) {
+        let mut next = self.next.take();
+        while let Some(period) = next.and_then(|it| Rc::into_inner(it.0)) {
+            next = period.next.take();
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Transit {
     moving: Cell<Option<LogId>>,
@@ -79,7 +89,7 @@ mod tests {
     fn a_wait_covers_passages_that_an_abandoned_one_left_and_no_later_ones() {
         let transit = Transit::default();
         let oldest = transit.current.borrow().clone();
-        assert!(transit.earlier_ended().now_or_never().is_none());
+        assert!((0..100_000).all(|_| transit.earlier_ended().now_or_never().is_none()));
         let mut wait = Box::pin(transit.earlier_ended());
         assert!((&mut wait).now_or_never().is_none());
         let _later = transit.current.borrow().clone();

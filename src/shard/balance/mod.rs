@@ -20,6 +20,8 @@ use crate::io::{now, sleep};
 const CANDIDATES_MAX: usize = 64;
 /// A burst that is over sooner moves nothing.
 const UNEVEN_ROUNDS_MIN: u32 = 3;
+/// A move that fails may have made clients wait for nothing.
+const ROUNDS_AFTER_FAILURE: u32 = 5;
 /// In bytes a second, with their overhead. Below it a shard is too idle to need help.
 const WORK_MIN: f64 = (2 << 20) as f64;
 /// Each round forgets one part in this many of a partition's work.
@@ -57,7 +59,10 @@ impl Shard {
             };
             if uneven_rounds >= UNEVEN_ROUNDS_MIN {
                 for (id, to) in moves {
-                    self.move_partition(id, to).await;
+                    if !self.move_partition(id, to).await {
+                        sleep(ROUNDS_AFTER_FAILURE * interval).await;
+                        break;
+                    }
                 }
                 uneven_rounds = 0;
             }
