@@ -3,9 +3,7 @@
 //! The product is the `ringmill` binary. This library has no public API: the
 //! hidden modules exist for that binary, `loadgen`, the benchmarks and the fuzzer.
 //!
-//! Imports point one way: `server` → `http` and `text` → `gateway` → `kafka` →
-//! `shard` → `group` and `txn` →
-//! `coordinator` → `cluster` and `partition` → `auth` → `log` → `wire` and `io` → `tls`.
+//! `docs/architecture.md` has the modules, and the order in which they may import each other.
 
 // The futures of a request nest deeply.
 #![recursion_limit = "256"]

@@ -26,6 +26,7 @@ from side_by_side import (
     options,
     shards,
     siege,
+    soak,
     versus,
     watched,
     workloads,
@@ -39,9 +40,8 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "cross-check": cross_check.against_java,
     "load-file": load_file.against_kcat,
     "watched": watched.against_unwatched,
-    "ready": footprint.ready,
+    "footprint": footprint.against_kafka,
     "recovery": footprint.recovery,
-    "idle": footprint.idle,
     "memory": footprint.memory,
     "balance": shards.balance,
     "scaling": shards.scaling,
@@ -55,6 +55,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "idle-consumer": groups.idle_consumer,
     "cluster": cluster.against_kafka,
     "cluster-idle": cluster.idle,
+    "soak": soak.with_retention,
 }
 
 CONDITIONS = """\
@@ -68,7 +69,7 @@ def show(figures: list[Figure], chart_file: Path) -> None:
         leads = {f"{workload.name}, {workload.metrics[0]}" for workload in workloads.ALL}
         defaults = [it for it in paired if (it.side, it.baseline) == versus.PAIRINGS[0]]
         chart_file.write_text(chart.render([it for it in defaults if it.name in leads]))
-    if others := [figure for figure in figures if not figure.side or figure.at_least]:
+    if others := [figure for figure in figures if not figure.side]:
         print(f"\n{table(others)}")
     print(f"\n{machine.describe()}.")
     of_cluster = {figure.name.startswith("cluster") for figure in figures}

@@ -16,8 +16,17 @@ from harness.process import Failure
 from side_by_side import machine, versus
 from side_by_side.bench import Bench, note
 from side_by_side.report import Figure
-from side_by_side.versus import KAFKA, METRICS, SYNCED, WARMUP_ROUND_S, Run
-from side_by_side.workloads import BULK, LATENCY, MANY_PARTITIONS, SMALL_BATCHES, Workload
+from side_by_side.versus import METRICS, WARMUP_ROUND_S, Run
+from side_by_side.workloads import (
+    BULK,
+    KAFKA,
+    LATENCY,
+    MANY_PARTITIONS,
+    RATES,
+    SMALL_BATCHES,
+    SYNCED,
+    Workload,
+)
 
 CONDITIONS = """\
 In the cluster rows, three nodes and loadgen all share those CPUs and one disk, over loopback.
@@ -29,6 +38,7 @@ REPORTED = {
     BULK: ("MB/s",),
     LATENCY: ("p50 µs", "p99 µs", "end-to-end p99 µs"),
 }
+RATE_RATIO_MIN = 2
 REPLICATED = ("--replicas", len(NODE_IDS), "--acks", "all")
 FAILOVER_RATE = 1000
 # It bounds the load of a run that is stuck.
@@ -81,7 +91,10 @@ def compare(bench: Bench, kafka: Cluster, workload: Workload) -> Iterator[Figure
     bench.write_page([place / side for side in runs], place / "report.html")
     for metric in REPORTED[workload]:
         samples = {side: list(map(METRICS[metric], done)) for side, done in runs.items()}
-        yield Figure(f"cluster, {workload.name}, {metric}", samples[SYNCED], KAFKA, samples[KAFKA])
+        yield Figure(
+            *(f"cluster, {workload.name}, {metric}", samples[SYNCED], KAFKA, samples[KAFKA]),
+            at_least=RATE_RATIO_MIN if metric.endswith(RATES) else None,
+        )
 
 
 def failover_pauses(bench: Bench, cluster: Cluster) -> list[float]:

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Iterator
 
-from harness.process import wait_for
+from harness.kafka import Kafka
+from harness.process import Server, wait_for
 from harness.ringmill import Ringmill
 from side_by_side import machine
 from side_by_side.bench import GB, Bench, note
 from side_by_side.report import Figure
-from side_by_side.workloads import BULK, MANY_PARTITIONS, SMALL_BATCHES, Workload
+from side_by_side.workloads import BULK, KAFKA, MANY_PARTITIONS, SMALL_BATCHES, Workload
 
 MIB = 2**20
 
@@ -26,19 +27,40 @@ def unchecked(workload: Workload, seconds: float) -> tuple[object, ...]:
     return (*topic, "--consumers", 0, "--warmup", 0, "--duration", f"{seconds}s")
 
 
-def start_ms(broker: Ringmill) -> float:
+def start_ms(broker: Server) -> float:
     began = time.perf_counter()
     broker.start()
     return (time.perf_counter() - began) * 1000
 
 
-def ready(bench: Bench) -> Iterator[Figure]:
-    times = []
+def at_rest(bench: Bench, broker: Server) -> tuple[float, float, float]:
+    """Milliseconds to ready, and then the idle broker's resident MB and percentage of a core."""
+    bench.settle()
+    ready_ms = start_ms(broker)
+    bench.settle()
+    percentage = machine.cpu_percentage(broker.pid, bench.options.duration)
+    return ready_ms, machine.resident_bytes(broker.pid) / 1e6, percentage
+
+
+def against_kafka(bench: Bench) -> Iterator[Figure]:
+    ours, theirs = [], []
     for _ in range(bench.options.repeats):
-        bench.settle()
+        with bench.directory() as place, Kafka(place) as kafka:
+            # A separate step, which its start-up time leaves out.
+            kafka.format()
+            theirs.append(at_rest(bench, kafka))
         with bench.ringmill() as broker:
-            times.append(start_ms(broker))
-    yield Figure("ready on an empty directory, ms", times, at_most=200)
+            ours.append(at_rest(bench, broker))
+    # The most that each may be, by itself and against Kafka.
+    targets = {
+        "ready on an empty directory, ms": (200, 1 / 30),
+        "idle, resident MB": (40, 1 / 10),
+        "idle, % of a core": (1, None),
+    }
+    for column, (name, (most, ratio)) in enumerate(targets.items()):
+        own, other = ([run[column] for run in runs] for runs in (ours, theirs))
+        yield Figure(name, own, at_most=most)
+        yield Figure(name, own, KAFKA, other, at_most=ratio)
 
 
 def recovery(bench: Bench) -> Iterator[Figure]:
@@ -71,15 +93,6 @@ def kill_under_load(bench: Bench, broker: Ringmill, workload: Workload) -> None:
         wait_for("the broker to write", has_written, seconds=60)
         bench.keep_running("loadgen", loadgen, bench.options.warmup)
         broker.kill()
-
-
-def idle(bench: Bench) -> Iterator[Figure]:
-    with bench.ringmill() as broker:
-        broker.start()
-        bench.settle()
-        percentage = machine.cpu_percentage(broker.pid, bench.options.duration)
-        yield Figure("idle, resident MB", [machine.resident_bytes(broker.pid) / 1e6], at_most=40)
-        yield Figure("idle, % of a core", [percentage], at_most=1)
 
 
 def memory(bench: Bench) -> Iterator[Figure]:

@@ -26,6 +26,10 @@ def written_bytes(pid: int) -> int:
     return proc_number(pid, "io", "write_bytes")
 
 
+def open_files(pid: int) -> int:
+    return len(list(Path(f"/proc/{pid}/fd").iterdir()))
+
+
 def stat_fields(pid: int) -> list[str]:
     """Those after the name, which may itself hold spaces and brackets."""
     return Path(f"/proc/{pid}/stat").read_bytes().rsplit(b")", 1)[1].decode().split()

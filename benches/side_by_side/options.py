@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.jvm import ROOT
 
 DESCRIPTION = """Measures ringmill beside fio and Apache Kafka, and prints each figure with its
-target. Build first with `cargo build --release`. The whole run takes about an hour, on a
+target. Build first with `cargo build --release`. The whole run takes about three hours, on a
 machine that does nothing else."""
 
 
@@ -26,6 +26,7 @@ class Options:
     kafka_warmup: float
     settle: float
     repeats: int
+    soak_minutes: int
     stored_gb: float
     file_gb: float
     disk_gb: float
@@ -65,7 +66,8 @@ def parse(sections: Sequence[str]) -> Options:
         ("--warmup", positive, "SECONDS", 2, "load before a commit rate or a kill"),
         ("--kafka-warmup", positive, "SECONDS", 60, "load on all CPUs for Kafka's JIT, a workload"),
         ("--settle", positive, "SECONDS", 4, "the pause after the sync between runs"),
-        ("--repeats", count, "N", 3, "measurements behind each median"),
+        ("--repeats", count, "N", 5, "measurements behind each median"),
+        ("--soak-minutes", count, "N", 30, "the length of the soak section"),
         ("--stored-gb", positive, "GB", 10, "data stored before the kill"),
         ("--file-gb", positive, "GB", 1, "the file that the load-file section produces"),
         ("--disk-gb", positive, "GB", 30, "give up rather than use more disk than this"),

@@ -49,7 +49,7 @@ class Figure:
             spread(self.samples),
             f"{self.baseline} {spread(self.baseline_samples)}" if self.baseline else "",
             "" if self.ratio is None else f"{self.ratio:.2f}x",
-            "".join(f"{words} {bound:g}{times}" for words, bound in bounds if bound is not None),
+            "".join(f"{words} {bound:.3g}{times}" for words, bound in bounds if bound is not None),
             {True: "met", False: "MISSED", None: ""}[self.met],
         ]
 

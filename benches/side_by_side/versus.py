@@ -23,10 +23,23 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 from harness.cluster import Cluster
 from harness.kafka import Kafka
 from harness.process import Server
+from harness.ringmill import Ringmill
 from side_by_side import machine
 from side_by_side.bench import GB, Bench, note
 from side_by_side.report import Figure
-from side_by_side.workloads import BULK, RATES, TRANSACTIONS, Workload
+from side_by_side.workloads import (
+    BULK,
+    FIO,
+    KAFKA,
+    KAFKA_SYNCED,
+    RATES,
+    RETENTION,
+    SYNCED,
+    TRANSACTIONS,
+    UNDELETED,
+    WRITTEN,
+    Workload,
+)
 
 # Kafka warms up in rounds, each on a topic that is then deleted, to bound the disk it fills.
 WARMUP_ROUND_S = 10
@@ -34,8 +47,6 @@ WARMUP_ROUND_S = 10
 DISK_BOUND = 0.8
 RETENTION_CHECKS = {"log.retention.check.interval.ms": 1000}
 
-SYNCED, WRITTEN = "ringmill synced", "ringmill written"
-KAFKA, KAFKA_SYNCED = "Kafka", "Kafka flush.messages=1"
 # Each side's default first, then the two at equal durability.
 PAIRINGS = ((SYNCED, KAFKA), (WRITTEN, KAFKA), (SYNCED, KAFKA_SYNCED))
 
@@ -88,7 +99,7 @@ def warm_up(
 ) -> None:
     while seconds > 0:
         # Flat out, a consumer could fall behind retention.
-        rate = () if workload.name == "retention" else ("--rate", "max")
+        rate = () if workload is RETENTION else ("--rate", "max")
         flags = ("--backlog", 0, "--read", "during", *rate, *more)
         length = min(seconds, WARMUP_ROUND_S)
         result = bench.loadgen(kafka, workload, *flags, "--warmup", 0, "--duration", f"{length}s")
@@ -132,13 +143,22 @@ def measure_kafka(bench: Bench, kafka: Kafka, workload: Workload, out: Path) -> 
     return run
 
 
-def measure_ringmill(bench: Bench, workload: Workload, out: Path) -> Run:
-    settings = RETENTION_CHECKS | {"durability": out.parent.name.split()[-1]}
+@contextmanager
+def running_ringmill(bench: Bench, side: str) -> Iterator[Ringmill]:
+    settings = RETENTION_CHECKS | {"durability": "written" if side == WRITTEN else "synced"}
     flags = [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
     # As much as Kafka's heap. Kafka has the page cache besides.
     with bench.ringmill(*bench.one_core(), "--memory", "1GiB", *flags) as broker:
         broker.start()
-        return measure(bench, broker, workload, out, "--broker-metrics", broker.http_address)
+        yield broker
+
+
+def measure_ringmill(bench: Bench, workload: Workload, out: Path) -> Run:
+    side = out.parent.name
+    keeps = ("--topic-config", "retention.bytes=-1") if side == UNDELETED else ()
+    with running_ringmill(bench, side) as broker:
+        metrics = ("--broker-metrics", broker.http_address)
+        return measure(bench, broker, workload, out, *metrics, *keeps)
 
 
 def limits(runs: list[Run], metric: str, fio_mb_per_s: list[float]) -> list[str]:
@@ -153,24 +173,27 @@ def compare(workload: Workload, bench: Bench) -> Iterator[Figure]:
     place = bench.options.json.parent / workload.name
     shutil.rmtree(place, ignore_errors=True)
     runs: dict[str, list[Run]] = {SYNCED: [], WRITTEN: [], KAFKA: [], KAFKA_SYNCED: []}
+    turns = [KAFKA, SYNCED, KAFKA_SYNCED, WRITTEN]
+    if workload is RETENTION:
+        turns.append(UNDELETED)
+        runs[UNDELETED] = []
     fio = []
     kafka = bench.shared(running_kafka)
     bench.hold_spare_memory()
     # Workloads at a fixed rate run code that those before them have warmed.
-    is_paced = workload.rate_ratio_min is None and workload not in (BULK, TRANSACTIONS)
-    is_warm = bench.kafka_is_warm and is_paced
+    is_warm = bench.kafka_is_warm and workload.is_paced
     # On one CPU, its JIT compiler competes with the load for minutes.
     kafka.pin(bench.all_cpus)
     warm_up(bench, kafka, workload, WARMUP_ROUND_S if is_warm else bench.options.kafka_warmup)
     kafka.pin({bench.options.broker_cpu})
     bench.kafka_is_warm = True
     for repeat in range(1, bench.options.repeats + 1):
-        for side in (KAFKA, SYNCED, KAFKA_SYNCED, WRITTEN):
+        for side in turns:
             out = place / side / str(repeat)
-            if side in (SYNCED, WRITTEN):
-                runs[side].append(measure_ringmill(bench, workload, out))
-            else:
+            if side in (KAFKA, KAFKA_SYNCED):
                 runs[side].append(measure_kafka(bench, kafka, workload, out))
+            else:
+                runs[side].append(measure_ringmill(bench, workload, out))
             lead = workload.metrics[0]
             note(f"  {side}: {METRICS[lead](runs[side][-1]):,.1f} {lead}")
         if workload is BULK:
@@ -178,20 +201,25 @@ def compare(workload: Workload, bench: Bench) -> Iterator[Figure]:
             fio.append(bench.fio_mb_per_s(runs[SYNCED][-1].result["acked"] * BULK.record_bytes))
             bench.fio = fio
             note(f"  fio: {fio[-1]:,.0f} MB/s")
-    bench.write_page([place / side for side in (KAFKA, *runs)], place / "report.html")
+    bench.write_page([place / side for side in turns], place / "report.html")
+    yield from figures(workload, runs, fio, bench.fio)
 
+
+def figures(
+    workload: Workload, runs: dict[str, list[Run]], own_fio: list[float], any_fio: list[float]
+) -> Iterator[Figure]:
     for metric in workload.metrics:
-        samples = {side: list(map(METRICS[metric], runs[side])) for side in runs}
-        is_rate = metric.endswith(RATES)
-        bounds = {side: limits(runs[side], metric, bench.fio) if is_rate else [] for side in runs}
+        name, is_rate = f"{workload.name}, {metric}", metric.endswith(RATES)
+        samples = {side: list(map(METRICS[metric], runs[side])) for side in runs} | {FIO: own_fio}
+        bounds = {side: limits(runs[side], metric, any_fio) if is_rate else [] for side in runs}
         for ours, theirs in PAIRINGS:
-            is_target = is_rate and (ours, theirs) == PAIRINGS[0]
+            limited_by = sorted({*bounds[ours], *bounds[theirs]})
             yield Figure(
-                *(f"{workload.name}, {metric}", samples[ours], theirs, samples[theirs]),
-                at_least=workload.rate_ratio_min if is_target else None,
-                side=ours,
-                limited_by=sorted({*bounds[ours], *bounds[theirs]}),
+                name, samples[ours], theirs, samples[theirs], side=ours, limited_by=limited_by
             )
-    if fio:
-        ours_mb_per_s = list(map(METRICS["MB/s"], runs[SYNCED]))
-        yield Figure("bulk against the disk, MB/s", ours_mb_per_s, "fio", fio, at_least=0.8)
+        for target in (it for it in workload.targets if it.metric == metric):
+            yield Figure(
+                *(name, samples[SYNCED], target.against, samples[target.against]),
+                at_least=target.ratio if is_rate else None,
+                at_most=None if is_rate else target.ratio,
+            )

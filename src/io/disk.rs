@@ -7,6 +7,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
@@ -18,7 +19,7 @@ use super::link::TcpLink;
 use super::resolver::Resolver;
 use super::space::{DiskSpace, Need, is_out_of_space};
 use super::{
-    BLOCK, Entry, File, Host, Io, Link, Put, Slice, SliceMut, Socket, Space, Warden, ring, system,
+    BLOCK, Entry, File, Host, Io, Link, Put, Slice, SliceMut, Socket, Space, Warden, removal, ring, system,
 };
 
 const IOVECS_MAX: usize = 1024;
@@ -95,6 +96,7 @@ pub(crate) struct Machine {
     quick: Helpers,
     /// Removing a large file can take long, and must hold up nothing else.
     removals: Helpers,
+    written_bytes: Arc<AtomicU64>,
     resolver: Rc<Resolver>,
 }
 
@@ -108,6 +110,7 @@ impl Machine {
             direct_io,
             quick: Helpers(Lane::new(8)?, space.clone()),
             removals: Helpers(Lane::new(2)?, space.clone()),
+            written_bytes: Arc::default(),
             resolver: Resolver::new()?,
             space,
             warden,
@@ -156,10 +159,10 @@ impl Host for Machine {
         let opening = on_lane(&self.quick, "open", path.clone(), move |path| {
             options.open(path)
         });
-        let lane = self.quick.clone();
+        let (lane, written_bytes) = (self.quick.clone(), self.written_bytes.clone());
         Box::pin(async move {
             let file = Arc::new(opening.await?);
-            Ok(Rc::new(DirectFile { file, path, lane }) as Rc<dyn File>)
+            Ok(Rc::new(DirectFile { file, path, lane, written_bytes }) as Rc<dyn File>)
         })
     }
 
@@ -246,12 +249,9 @@ impl Host for Machine {
     }
 
     fn remove(&self, path: PathBuf) -> Io<()> {
-        on_lane(&self.removals, "remove", path, |path| {
-            let removed = match fs::remove_file(path) {
-                Err(error) if error.kind() == ErrorKind::IsADirectory => fs::remove_dir_all(path),
-                other => other,
-            };
-            unless(ErrorKind::NotFound, removed).map(drop)
+        let written = self.written_bytes.clone();
+        on_lane(&self.removals, "remove", path, move |path| {
+            unless(ErrorKind::NotFound, removal::remove(path, &written)).map(drop)
         })
     }
 }
@@ -260,6 +260,7 @@ struct DirectFile {
     file: Arc<fs::File>,
     path: PathBuf,
     lane: Helpers,
+    written_bytes: Arc<AtomicU64>,
 }
 
 impl DirectFile {
@@ -318,6 +319,7 @@ impl File for DirectFile {
                 };
                 let mut count = self.check("write", result.and_then(nonzero))?;
                 position += count as u64;
+                self.written_bytes.fetch_add(count as u64, Relaxed);
                 parts.retain_mut(|part| {
                     let done = count.min(part.len());
                     count -= done;

@@ -149,6 +149,10 @@ impl Arena {
         self.pool.live_bytes.load(Relaxed)
     }
 
+    pub(crate) fn has_spare_chunk(&self) -> bool {
+        !self.pool.free.is_empty()
+    }
+
     /// The bytes left in the current chunk.
     pub(crate) fn room(&self) -> usize {
         self.current

@@ -12,6 +12,7 @@ mod host;
 mod link;
 mod mailbox;
 mod memory;
+mod removal;
 mod resolver;
 mod ring;
 mod send;

@@ -13,7 +13,8 @@ const PREFIX_BYTES: usize = 4;
 /// One read takes this much, however many requests that is.
 const READ_BYTES: usize = 64 << 10;
 /// While frames queue behind others that are still arriving, each one's start must take little.
-const CONGESTED_READ_BYTES: usize = 512;
+/// And what is read of a large frame before its length is known has to be copied.
+const SHORT_READ_BYTES: usize = 512;
 /// Room for the longest name and a long password.
 const STRANGER_BYTES_MAX: usize = 4 << 10;
 const FIRST_RECHECK: Duration = Duration::from_millis(1);
@@ -47,6 +48,7 @@ pub(super) struct Frames<'a> {
     unread: Bytes,
     /// Covers `unread`. It is a separate budget, so a frame never waits for memory that waits for it.
     intake: Option<Permit>,
+    last_was_large: bool,
     /// One that has yet to log in may send only small frames, which use no budget until they are whole.
     pub(super) is_from_stranger: bool,
 }
@@ -68,6 +70,7 @@ impl<'a> Frames<'a> {
             socket,
             unread,
             intake,
+            last_was_large: false,
             is_from_stranger: false,
         }
     }
@@ -117,6 +120,7 @@ impl<'a> Frames<'a> {
             limit,
             hint: hint_for(claimed.to_be_bytes(), self.is_from_stranger),
         })?;
+        self.last_was_large = len > READ_BYTES / 4;
         let cost = len + REQUEST_OVERHEAD_BYTES;
         let (memory, bytes) = if len <= self.unread.len() {
             (budgets.requests.take(cost).await, self.unread.split_to(len))
@@ -201,8 +205,8 @@ impl<'a> Frames<'a> {
         let mut intake = budgets.intake.take(READ_BYTES).await;
         let is_congested =
             budgets.arriving_large.has_waiters() || budgets.arriving_small.has_waiters();
-        let wanted = if is_congested || self.is_from_stranger {
-            CONGESTED_READ_BYTES
+        let wanted = if is_congested || self.is_from_stranger || self.last_was_large {
+            SHORT_READ_BYTES
         } else {
             READ_BYTES
         };

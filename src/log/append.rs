@@ -54,7 +54,7 @@ impl Store {
         if bypass {
             self.route_to_segment(log);
         } else if write_due {
-            self.request_write(log, end);
+            self.catch_up(log, end);
         }
         log.observer.appended(&header, &batch.bytes, now_ms);
         self.note_appended(size);
@@ -89,14 +89,19 @@ impl Store {
         if state.shape.active().size == 0 {
             return;
         }
-        if state.unrouted_bytes() > 0 {
+        let is_awaited = state.unrouted_bytes() > 0;
+        if is_awaited {
             state.route(Route::Segment);
         }
         state.open_segment();
         let end = state.shape.end().position;
         drop(state);
         // Passing into the new segment syncs the old one.
-        self.request_write(log, end);
+        if is_awaited {
+            self.request_write(log, end);
+        } else {
+            self.catch_up(log, end);
+        }
     }
 
     /// Sends all that has no route yet straight to the segment, with whatever precedes it.

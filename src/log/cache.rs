@@ -162,12 +162,20 @@ impl Store {
         let Options {
             chunk_bytes,
             tail_cache_bytes,
+            recent_bytes,
             ..
         } = self.options;
         let mut cache = self.cache.borrow_mut();
         let opens_chunk = cache.arena.room() < bytes + BLOCK;
         let needed = if opens_chunk { bytes + chunk_bytes } else { 0 };
         while cache.bytes() + needed > tail_cache_bytes && cache.evict_oldest() {}
+        if opens_chunk && !self.has_lagging_readers() {
+            // Reusing a chunk is cheaper than touching new memory.
+            while !cache.arena.has_spare_chunk()
+                && cache.bytes() > recent_bytes
+                && cache.evict_oldest()
+            {}
+        }
         let has_room = cache.bytes() + needed <= tail_cache_bytes || cache.bytes() == 0;
         if opens_chunk || !has_room {
             // The older half goes to the segments now, so that it can be evicted when its time comes.
@@ -180,7 +188,11 @@ impl Store {
                     newer_bytes.saturating_sub(chunk_bytes + chunk.pieces * PIECE_OVERHEAD_BYTES);
                 if !std::mem::replace(&mut chunk.flush_requested, true) || !has_room {
                     for listing in chunk.logs.iter().filter(|listing| listing.is_needed()) {
-                        self.request_write(&listing.log, listing.end);
+                        if has_room {
+                            self.catch_up(&listing.log, listing.end);
+                        } else {
+                            self.request_write(&listing.log, listing.end);
+                        }
                     }
                     if !has_room {
                         break;

@@ -11,13 +11,14 @@ use super::encoding::{self, Malformed};
 use super::journal::Cursor;
 use super::manifest::Manifest;
 use super::store::LOGS_AT_ONCE;
-use super::{Log, LogError, Store, layout};
-use crate::io::{Budget, replace_file};
+use super::{Log, LogError, Position, Store, layout};
+use crate::io::{Budget, replace_file, yield_now};
 use crate::metrics::{self, Counter};
 
 pub(super) const MAGIC: [u8; 4] = *b"RMcp";
 /// A shard that falls idle checkpoints early, but no more often than this.
 const IDLE_INTERVAL_MS: i64 = 5000;
+const MANIFESTS_PER_TURN: usize = 128;
 
 /// A checkpoint file's contents.
 pub(super) struct Checkpoint {
@@ -44,6 +45,22 @@ impl Checkpoint {
             replay_from,
             manifests,
         })
+    }
+}
+
+/// A log's manifest, and how far the log must be synced before that may be stored.
+struct Target {
+    log: Rc<Log>,
+    generation: u32,
+    end: Option<Position>,
+    manifest: Vec<u8>,
+}
+
+impl Target {
+    fn unsynced_end(&self) -> Option<Position> {
+        let state = self.log.state.borrow();
+        // Truncation syncs all that came before it.
+        (self.end).filter(|end| state.generation == self.generation && state.synced.position < *end)
     }
 }
 
@@ -103,6 +120,26 @@ impl Store {
         }
     }
 
+    /// All at the start, so that a log which is written meanwhile need not be written again.
+    async fn take_manifests(&self) -> Vec<Target> {
+        let mut targets = Vec::new();
+        for log in self.all_logs() {
+            let (manifest, mut encoded) = (log.manifest(), Vec::new());
+            manifest.encode(&mut encoded);
+            let is_current = log.state.borrow().frozen.is_none();
+            targets.push(Target {
+                log,
+                generation: manifest.generation,
+                end: is_current.then(|| manifest.shape.end().position),
+                manifest: encoded,
+            });
+            if targets.len() % MANIFESTS_PER_TURN == 0 {
+                yield_now().await;
+            }
+        }
+        targets
+    }
+
     pub(crate) async fn checkpoint(self: &Rc<Self>) -> Result<(), LogError> {
         let checkpointer = &self.checkpointer;
         let _turn = checkpointer.turn.take(1).await;
@@ -111,37 +148,26 @@ impl Store {
         // Every manifest below is taken later, so it covers all entries before this.
         let replay_from = self.journal.head();
 
+        let targets = self.take_manifests().await;
         // All writes come before all syncs, so that one filesystem commit serves many logs.
-        let write = async |log: Rc<Log>| {
-            let manifest = log.manifest();
-            let end = manifest.shape.end().position;
-            let mut encoded = Vec::new();
-            manifest.encode(&mut encoded);
-            let is_current = log.state.borrow().frozen.is_none();
-            if is_current {
-                let _ = self.flush(&log, end, false).await;
+        // Either fails only for a removed log, or with the whole store.
+        let each = || stream::iter(&targets);
+        let write = async |target: &Target| {
+            if let Some(end) = target.unsynced_end() {
+                self.catch_up(&target.log, end);
+                let _ = self.until_flushed(&target.log, end, false).await;
             }
-            (
-                log,
-                is_current.then_some((manifest.generation, end)),
-                encoded,
-            )
         };
-        let written: Vec<_> = stream::iter(self.all_logs())
-            .map(write)
-            .buffer_unordered(LOGS_AT_ONCE)
-            .collect()
-            .await;
-        let syncs =
-            stream::iter(&written).for_each_concurrent(LOGS_AT_ONCE, async |(log, target, _)| {
-                if let Some((_, end)) =
-                    target.filter(|(generation, _)| *generation == log.state.borrow().generation)
-                {
-                    // This fails only for a removed log, or with the whole store.
-                    let _ = self.flush(log, end, true).await;
-                }
-            });
-        syncs.await;
+        each().for_each_concurrent(LOGS_AT_ONCE, write).await;
+        let sync = async |target: &Target| {
+            if target.unsynced_end().is_some() {
+                self.pace(0).await;
+            }
+            if let Some(end) = target.unsynced_end() {
+                let _ = self.flush(&target.log, end, true).await;
+            }
+        };
+        each().for_each_concurrent(LOGS_AT_ONCE, sync).await;
         self.check(Ok(()))?;
 
         let mut bytes = Vec::new();
@@ -149,10 +175,9 @@ impl Store {
             out.put_u64(self.journal.nonce);
             out.put_u64(replay_from.sequence);
             out.put_u64(replay_from.distance);
-            written
-                .into_iter()
-                .filter(|(log, ..)| !log.is_removed())
-                .for_each(|(.., encoded)| out.put_slice(&encoded));
+            for target in targets.iter().filter(|it| !it.log.is_removed()) {
+                out.put_slice(&target.manifest);
+            }
         });
         let path = layout::checkpoint(&self.data_dir, checkpointer.run.get(), self.shard);
         self.check(replace_file(&*self.host, &path, bytes).await)?;

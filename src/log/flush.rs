@@ -71,6 +71,18 @@ fn plan(state: &State, options: &Options) -> Plan {
 impl Store {
     pub(super) fn request_write(self: &Rc<Self>, log: &Rc<Log>, through: Position) {
         let mut state = log.state.borrow_mut();
+        let may_be_paced = state.writing && !state.is_awaited();
+        state.write_awaited = state.write_awaited.max(through);
+        drop(state);
+        if may_be_paced {
+            log.changed.notify();
+        }
+        self.catch_up(log, through);
+    }
+
+    /// Asks for a write that nobody waits for, and so is paced.
+    pub(super) fn catch_up(self: &Rc<Self>, log: &Rc<Log>, through: Position) {
+        let mut state = log.state.borrow_mut();
         state.write_wanted = state.write_wanted.max(through);
         if state.written.position < through && !std::mem::replace(&mut state.writing, true) {
             let (store, log) = (self.clone(), log.clone());
@@ -103,6 +115,15 @@ impl Store {
         } else {
             self.request_write(log, through)
         }
+        self.until_flushed(log, through, sync).await
+    }
+
+    pub(super) async fn until_flushed(
+        &self,
+        log: &Log,
+        through: Position,
+        sync: bool,
+    ) -> Result<(), LogError> {
         let generation = log.state.borrow().generation;
         let arrived = || {
             let state = log.state.borrow();
@@ -120,13 +141,13 @@ impl Store {
         }
     }
 
-    fn may_flush(&self, log: &Log) -> bool {
+    pub(super) fn may_flush(&self, log: &Log) -> bool {
         !self.has_failed() && !log.is_removed()
     }
 
     async fn write_while_wanted(self: &Rc<Self>, log: &Rc<Log>) -> io::Result<()> {
         while self.may_flush(log) {
-            let (segment_is_complete, index_is_due) = {
+            let (bytes_left, index_is_due) = {
                 let state = log.state.borrow();
                 let Position { segment, byte } = state.written.position;
                 if state.written.position >= state.write_wanted {
@@ -137,13 +158,13 @@ impl Store {
                     .unsaved_index
                     .get(UNSAVED_INDEX_MAX)
                     .is_some_and(|entry| entry.point < state.synced);
-                (byte == size, due)
+                ((size - byte) as usize, due)
             };
-            if segment_is_complete {
+            if bytes_left == 0 {
                 self.close_segment(log).await?;
             } else if index_is_due {
                 self.save_index(log).await?;
-            } else if let Err(no_room) = self.write_some(log).await? {
+            } else if let Err(no_room) = self.write_some(log, bytes_left).await? {
                 self.outwait(no_room).await?;
             }
             self.start_sync_if_due(log);
@@ -184,8 +205,9 @@ impl Store {
     }
 
     /// After the inner error, nothing has been written.
-    async fn write_some(self: &Rc<Self>, log: &Rc<Log>) -> io::Result<io::Result<()>> {
+    async fn write_some(self: &Rc<Self>, log: &Rc<Log>, bytes_left: usize) -> io::Result<io::Result<()>> {
         let options = &self.options;
+        self.pace_write(log, bytes_left).await;
         let _slot = self.write_slots.take(1).await;
         // The most that one write gathers, trimmed once the plan is known.
         let mut memory = self
@@ -225,8 +247,23 @@ impl Store {
             &mut self.scratch.borrow_mut(),
         );
         drop(plan.slices);
-        file.write(start, parts, false).await?;
-        log.state.borrow_mut().written = plan.end;
+        let (is_awaited, is_durable) = {
+            let state = log.state.borrow();
+            // A durable write saves a trip to the kernel, but covers only itself.
+            let is_enough = state.synced == state.written && !state.syncing;
+            (state.is_awaited(), is_enough && written < state.sync_wanted)
+        };
+        file.write(start, parts, is_durable).await?;
+        let mut state = log.state.borrow_mut();
+        state.written = plan.end;
+        if is_durable && !self.has_failed() {
+            state.synced = plan.end;
+            metrics::add(Counter::SegmentSyncs, 1);
+        }
+        drop(state);
+        if is_awaited {
+            self.earn(bytes);
+        }
         metrics::add(Counter::SegmentWrites, 1);
         metrics::add(Counter::SegmentBytes, bytes);
         Ok(Ok(()))
@@ -234,6 +271,7 @@ impl Store {
 
     /// Finishes a segment that is wholly written and has a successor.
     async fn close_segment(self: &Rc<Self>, log: &Rc<Log>) -> io::Result<()> {
+        self.pace_write(log, 0).await;
         log.changed.until(|| !log.state.borrow().syncing).await;
         if !self.may_flush(log) {
             return Ok(());

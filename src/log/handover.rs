@@ -43,7 +43,7 @@ impl Store {
         let indexed = self.save_index(log).await;
         log.state.borrow_mut().writing = false;
         let wanted = log.state.borrow().write_wanted;
-        self.request_write(log, wanted);
+        self.catch_up(log, wanted);
         log.changed.notify();
         self.check(indexed)?;
         self.check(manifest.save(&*self.host, &log.dir).await)?;

@@ -24,6 +24,7 @@ mod journal;
 pub(crate) mod layout;
 mod manifest;
 pub(crate) mod offline;
+mod pace;
 mod read;
 mod recovery;
 mod remove;
@@ -105,6 +106,8 @@ enum ReadFailure {
 pub(crate) struct Options {
     pub(crate) chunk_bytes: usize,
     pub(crate) tail_cache_bytes: usize,
+    /// All that the tail cache keeps of what is on the disk, while no reader is behind.
+    pub(crate) recent_bytes: usize,
     pub(crate) cold_cache_bytes: usize,
     /// For gathering small batches into segment writes.
     pub(crate) gather_bytes: usize,

@@ -99,6 +99,8 @@ pub(super) struct State {
     pub(super) written: Point,
     pub(super) synced: Point,
     pub(super) write_wanted: Position,
+    /// The part of `write_wanted` that someone waits for.
+    pub(super) write_awaited: Position,
     pub(super) sync_wanted: Position,
     pub(super) writing: bool,
     pub(super) syncing: bool,
@@ -133,6 +135,7 @@ impl State {
             written: end,
             synced: end,
             write_wanted: end.position,
+            write_awaited: end.position,
             sync_wanted: end.position,
             writing: false,
             syncing: false,
@@ -143,6 +146,10 @@ impl State {
 
     pub(super) fn unrouted_bytes(&self) -> usize {
         (self.shape.active().size - self.routed.byte) as usize
+    }
+
+    pub(super) fn is_awaited(&self) -> bool {
+        self.written.position < self.write_awaited
     }
 
     /// Gives a route to all that has none.

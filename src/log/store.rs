@@ -14,12 +14,15 @@ use super::checkpoint::Checkpointer;
 use super::cold::ColdCache;
 use super::files::OpenFiles;
 use super::journal::Journal;
+use super::pace::Pacer;
 use super::{Log, LogError, LogId, Options};
 use crate::io::{Arena, Budget, Event, Host, is_out_of_space, race};
 
 const TICK: Duration = Duration::from_secs(1);
 /// After this long without appends or cold reads, the caches go back to the system.
 const IDLE_TICKS_BEFORE_RELEASE: u32 = 10;
+/// How long after a cold read the tail cache may still grow to its limit.
+const LAGGING_TICKS: u32 = 600;
 const TICKS_PER_FILE_SWEEP: u64 = 60;
 /// Replies on other shards give chunks back without a word, so waiting for room looks again this often.
 const ROOM_RECHECK: Duration = Duration::from_millis(2);
@@ -42,12 +45,15 @@ pub(crate) struct Store {
     pub(super) files: RefCell<OpenFiles>,
     pub(super) journal: Journal,
     pub(super) checkpointer: Checkpointer,
+    pub(super) pacer: Pacer,
     /// Fires when a write ends, which may make room in the tail cache.
     pub(super) progress: Event,
     serials: Cell<u64>,
     failed: Cell<bool>,
     is_closing: Cell<bool>,
     was_active: Cell<bool>,
+    /// Counts down from the last cold read.
+    lagging_ticks: Cell<u32>,
 }
 
 impl Store {
@@ -70,11 +76,13 @@ impl Store {
             files: RefCell::default(),
             journal: Journal::new(host.random(), &options),
             checkpointer: Checkpointer::default(),
+            pacer: Pacer::default(),
             progress: Event::default(),
             serials: Cell::new(0),
             failed: Cell::new(false),
             is_closing: Cell::new(false),
             was_active: Cell::new(false),
+            lagging_ticks: Cell::new(0),
             host,
             options,
         })
@@ -123,6 +131,11 @@ impl Store {
 
     pub(super) fn note_cold_read(&self) {
         self.was_active.set(true);
+        self.lagging_ticks.set(LAGGING_TICKS);
+    }
+
+    pub(super) fn has_lagging_readers(&self) -> bool {
+        self.lagging_ticks.get() > 0
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -187,6 +200,7 @@ impl Store {
                 idle_ticks + 1
             }
             .min(IDLE_TICKS_BEFORE_RELEASE);
+            self.lagging_ticks.update(|ticks| ticks.saturating_sub(1));
             self.checkpoint_if_old(idle_ticks > 0);
             if idle_ticks == IDLE_TICKS_BEFORE_RELEASE {
                 self.cache.borrow_mut().release();

@@ -75,6 +75,7 @@ impl Limits {
                 tail_cache_bytes: percent(24)
                     .min(settings.tail_cache_bytes.unwrap_or(usize::MAX))
                     .max(3 * HUGE_PAGE),
+                recent_bytes: 32 * MIB,
                 cold_cache_bytes: percent(10).max(2 * HUGE_PAGE),
                 gather_bytes: percent(4).clamp(HUGE_PAGE, 16 * MIB),
                 in_place_bytes_min: 32 * KIB,

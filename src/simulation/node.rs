@@ -21,6 +21,7 @@ pub(super) fn options(pick: impl Fn(Range<usize>) -> usize) -> Options {
     Options {
         chunk_bytes,
         tail_cache_bytes: pick(4..12) * chunk_bytes,
+        recent_bytes: 2 * chunk_bytes,
         cold_cache_bytes: pick(2..8) * chunk_bytes,
         gather_bytes: 4 * chunk_bytes,
         in_place_bytes_min: BLOCK,

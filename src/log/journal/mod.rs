@@ -85,6 +85,10 @@ impl Journal {
         self.head.get()
     }
 
+    pub(super) fn is_nearly_full(&self) -> bool {
+        self.head.get().distance - self.freed.get() > self.ring_bytes / 8 * 7
+    }
+
     pub(super) fn holds(&self, sequence: u64, synced: bool) -> bool {
         sequence
             < if synced {

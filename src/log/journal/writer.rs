@@ -20,9 +20,9 @@ use crate::metrics::{self, Counter};
 /// With no write to ride on for this long, synced points get a write of their own.
 const MARKER_DELAY: Duration = Duration::from_millis(50);
 const PREPARE_STEP_BYTES: u64 = 1 << 20;
-/// The file is kept written ahead by this many writes of the latest size. The next sync has to
-/// wait for those zeros too, so a light load must get them in small pieces.
-const PREPARE_AHEAD_WRITES: u64 = 32;
+/// Zeros are written for this many writes of the latest size at once, and the file is kept as far
+/// ahead. The next sync has to wait for them too, so a light load must get them in small pieces.
+const PREPARE_AHEAD_WRITES: u64 = 16;
 const PREPARE_AHEAD_BYTES_MAX: u64 = 8 << 20;
 
 /// How many of the queued logs the next write takes, and its length.
@@ -152,7 +152,7 @@ impl Store {
             .await?;
         self.scratch.borrow_mut().release();
         journal.prepared.set(size);
-        self.prepare_ahead(&file, RING_START, PREPARE_STEP_BYTES);
+        self.prepare_ahead(&file, RING_START, PREPARE_STEP_BYTES / 2);
         let store = self.clone();
         self.host.spawn(Box::pin(async move {
             store.note(store.write_journal(file).await)
@@ -214,7 +214,10 @@ impl Store {
                 }
                 metrics::add(Counter::JournalWrites, 1);
                 metrics::add(Counter::JournalBytes, len);
-                logs.drain(..).for_each(|log| self.advance(&log));
+                if !logs.is_empty() {
+                    logs.drain(..).for_each(|log| self.advance(&log));
+                    self.earn(len);
+                }
                 self.progress.notify();
                 io::Result::Ok(())
             };
@@ -241,16 +244,16 @@ impl Store {
         (used <= journal.ring_bytes && end <= journal.prepared.get()).then_some((load, distance))
     }
 
-    /// Writes zeros for `lead` past `end`. A sync of blocks written before needs no filesystem commit.
+    /// Keeps `lead` past `end` written. A sync of blocks written before needs no filesystem commit.
     fn prepare_ahead(self: &Rc<Self>, file: &Rc<dyn File>, end: u64, lead: u64) {
         let journal = &self.journal;
         let full_size = RING_START + journal.ring_bytes;
-        if journal.prepared.get() >= full_size.min(end + lead / 2)
+        if journal.prepared.get() >= full_size.min(end + lead)
             || journal.preparing.replace(true)
         {
             return;
         }
-        let target = full_size.min(end + lead);
+        let target = full_size.min(end + lead + lead.min(PREPARE_STEP_BYTES));
         let (store, file) = (self.clone(), file.clone());
         self.host.spawn(Box::pin(async move {
             store.note(store.write_zeros(file, target).await);

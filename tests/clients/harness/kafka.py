@@ -58,7 +58,7 @@ class Kafka(Server):
 
     def launch(self) -> None:
         if not self.data_dir.exists():
-            self._format()
+            self.format()
         self._launch([*self._command, self._properties], "Kafka Server started")
 
     def pin(self, cpus: set[int]) -> None:
@@ -67,7 +67,7 @@ class Kafka(Server):
             with suppress(ProcessLookupError):
                 os.sched_setaffinity(int(thread.name), cpus)
 
-    def _format(self) -> None:
+    def format(self) -> None:
         cluster_id = base64.urlsafe_b64encode(b"side-by-side run").decode().rstrip("=")
         command = java_command("kafka.tools.StorageTool", *SHORT_LIVED)
         command += ["format", "--cluster-id", cluster_id, "--config", str(self._properties)]
