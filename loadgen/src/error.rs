@@ -17,6 +17,8 @@ pub enum Error {
     Unreachable { address: String, source: io::Error },
     #[error("the broker sent a bad reply: {0}")]
     BadReply(String),
+    #[error("{0}")]
+    Client(String),
     #[error("the broker speaks no version of {0} that loadgen does")]
     NoCommonVersion(&'static str),
     #[error("the broker refused to {action}: {code}{}", quoted(message))]
@@ -64,7 +66,7 @@ impl From<client::Error> for Error {
             },
             client::Error::Unsupported(api) => Self::NoCommonVersion(api),
             client::Error::BadReply(cause) => Self::BadReply(cause),
-            other => Self::bad_reply(other),
+            other => Self::Client(other.to_string()),
         }
     }
 }

@@ -72,10 +72,10 @@ pub(crate) type Credentials = BTreeMap<Hash, Credential>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Rules {
-    /// None is without credentials.
+    /// Every user has a credential.
     pub(crate) users: BTreeMap<String, Credentials>,
     pub(crate) acls: Acls,
-    /// None is without rates.
+    /// Every quota has a rate.
     pub(crate) quotas: BTreeMap<Entity, Rates>,
 }
 

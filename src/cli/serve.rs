@@ -39,7 +39,7 @@ pub(super) struct Serve {
     /// The address clients are told to use [default: follows --listen]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
-    /// Where health probes and metrics are served [default: 127.0.0.1:8082]
+    /// Where the HTTP API, the console, health probes and metrics are served [default: 127.0.0.1:8082]
     #[arg(long, value_name = "HOST:PORT|off")]
     http: Option<String>,
     /// How many shards run [default: one for each CPU]

@@ -10,6 +10,7 @@ use super::output::{Cell, Format, Report, Table, counted, row};
 use super::parse::{self, POSITIONS};
 use super::target::Target;
 use crate::client::{Client, Isolation, Partition, Position, Topic};
+use crate::wire::messages::SET_ON_TOPIC;
 use crate::wire::messages::{CreatableTopic, CreatableTopicConfig};
 use crate::wire::{ErrorCode, Uuid};
 
@@ -19,7 +20,6 @@ const DEFAULT: i16 = -1;
 const SOURCES: [&str; 6] = [
     "unknown", "topic", "broker", "cluster", "start-up", "default",
 ];
-const SOURCE_TOPIC: i8 = 1;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -229,7 +229,7 @@ fn describe(client: &mut Client, name: &str, all_settings: bool) -> Outcome<Repo
     });
     let columns = "partition leader epoch replicas in_sync start_offset high_watermark size_bytes";
     let mut settings = client.settings(name)?;
-    settings.retain(|it| all_settings || it.config_source == SOURCE_TOPIC);
+    settings.retain(|it| all_settings || it.config_source == SET_ON_TOPIC);
     let settings = settings.into_iter().map(|it| {
         let source = SOURCES
             .get(it.config_source as usize)

@@ -1,6 +1,6 @@
-//! A blocking Kafka client, for the command line. It works against any Kafka broker.
+//! A blocking Kafka client, for the command line and loadgen. It works against any Kafka broker.
 //!
-//! Every connection is made by [`Dialer::connect`]. An operation of [`Client`] finds the node that
+//! Every connection is made by a [`Dialer`]. An operation of [`Client`] finds the node that
 //! it needs, and retries what may pass by itself for as long as [`Options::timeout`].
 
 mod connection;

@@ -8,7 +8,6 @@ use super::{Client, Error, Partition, Result, by_topic};
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
-const METADATA_TOPIC: &str = "__cluster_metadata";
 const PREFERRED_ELECTION: i8 = 0;
 
 pub(crate) struct Node {

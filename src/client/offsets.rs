@@ -7,9 +7,6 @@ use super::routing::millis;
 use super::{Client, Offsets, Partition, Result, by_topic};
 use crate::wire::messages::*;
 
-const EARLIEST: i64 = -2;
-const LATEST: i64 = -1;
-
 /// The discriminant is the protocol's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Isolation {

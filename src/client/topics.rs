@@ -7,9 +7,6 @@ use super::{Client, Error, Partition, Result, only};
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Uuid};
 
-const TOPIC_RESOURCE: i8 = 2;
-const SET: i8 = 0;
-const DELETE: i8 = 1;
 /// Kafka says that a topic is unknown both while it creates it and where it never will.
 const CREATION_WAIT: Duration = Duration::from_secs(3);
 
@@ -196,7 +193,7 @@ impl Client {
     pub(crate) fn configure(&mut self, name: &str, edits: &[(&str, Option<&str>)]) -> Result<()> {
         let edit = |&(key, value): &(&str, Option<&str>)| IncrementalAlterableConfig {
             name: key.to_owned(),
-            config_operation: value.map_or(DELETE, |_| SET),
+            config_operation: value.map_or(CONFIG_DELETE, |_| CONFIG_SET),
             value: value.map(str::to_owned),
         };
         let request = IncrementalAlterConfigsRequest {

@@ -1,20 +1,15 @@
 //! A node's life as the controller sees it: registering, heartbeats, and leaving.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-
-use super::peer::Failure;
-use super::protocol::{Declined, Heartbeat, Registration, Request, Stage};
+use super::protocol::{Heartbeat, Registration, Request, Stage};
+use super::search::NotFound;
 use super::{Broker, BrokerState, Image, Member, Refusal};
 use crate::io::{now, race, sleep, timeout};
 use crate::log::LogId;
-use crate::log::codec::Codec;
 use crate::partition::Report;
 use crate::wire::{ErrorCode, Uuid};
 
@@ -23,12 +18,6 @@ pub(crate) trait Local {
     async fn reports(&self) -> BTreeMap<LogId, Report>;
     /// Whether the rest of the cluster may be going on without this node.
     async fn set_cut_off(&self, is_cut_off: bool);
-}
-
-/// No controller answered.
-struct NotFound {
-    /// A majority of the voters are silent, or follow a controller that is.
-    may_exist: bool,
 }
 
 /// Whether `node` is in sync for a partition that some active node could take over or fill in for.
@@ -42,61 +31,6 @@ fn is_needed(image: &Image, node: i32) -> bool {
 }
 
 impl Member {
-    /// For a request that may be repeated. It asks the likely controller, and then every node that
-    /// could be one.
-    async fn search<T: Codec>(
-        self: &Rc<Self>,
-        request: &Request,
-    ) -> Result<Result<T, Refusal>, NotFound> {
-        let (request, limit) = (Bytes::from(request.encoded()), self.timing.round_trip_max());
-        let (likely, known) = (self.likely_controller(), self.controller_id());
-        let replaced = async {
-            self.until_controller_is_not(known).await;
-            Err(Failure::Unanswered)
-        };
-        match race(self.ask(likely.as_ref(), &request, limit), replaced).await {
-            Ok(Ok(reply)) => return Ok(Ok(reply)),
-            Ok(Err(Declined::Refused(refusal))) => return Ok(Err(refusal)),
-            _ => {}
-        }
-        let (voters, others) = self.controller.with_metrics(|metrics| {
-            let stored = &metrics.membership_config;
-            let others = stored.voter_ids().filter(|id| *id != metrics.id);
-            let others = others.filter_map(|id| self.controller.lines.address_of(id));
-            (stored.voter_ids().count(), BTreeSet::from_iter(others))
-        });
-        let mut addresses = others.clone();
-        addresses.extend(
-            self.settings
-                .seeds
-                .iter()
-                .cloned()
-                .chain(self.likely_controller()),
-        );
-        let request = &request;
-        let ask = async |address| (address, self.ask(Some(address), request, limit).await);
-        let (mut replies, mut elsewhere) =
-            (FuturesUnordered::from_iter(addresses.iter().map(ask)), 0);
-        while let Some((address, reply)) = replies.next().await {
-            match reply {
-                Ok(Ok(reply)) => return Ok(Ok(reply)),
-                Ok(Err(Declined::Refused(refusal))) => return Ok(Err(refusal)),
-                Ok(Err(Declined::NotController(None))) | Err(Failure::Absent) => {}
-                _ => elsewhere += usize::from(others.contains(address)),
-            }
-        }
-        let may_exist = elsewhere > voters / 2;
-        Err(NotFound { may_exist })
-    }
-
-    /// Waits a little, and less if the controller changes or this node takes office.
-    pub(super) async fn pause(&self) {
-        let state = || (self.controller_id(), self.controller.is_in_office());
-        let before = state();
-        let changed = self.controller.raft_changed.until(|| state() != before);
-        race(changed, sleep(self.timing.retry_pause())).await;
-    }
-
     /// Returns this process's run, once the controller has fenced its last one. `lost` are the
     /// topics of which it may have lost acknowledged records; `None` means any.
     pub(crate) async fn register(self: &Rc<Self>, lost: Option<Vec<Uuid>>) -> io::Result<u64> {

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::future::Either;
 
 use super::control::Controller;
-use super::peer::{Failure, Greeting, Lines, Purpose, serve_calls};
+use super::peer::{Greeting, Lines, Purpose, serve_calls};
 use super::protocol::{Declined, Heartbeat, Request};
 use super::raft::{self, Applied, MetadataFile, member_id, node_of};
 use super::{Broker, BrokerState, Image, Timing};
@@ -161,7 +161,7 @@ impl Member {
         lines.call(&address, request.into(), limit).await.ok()
     }
 
-    async fn answer(self: Rc<Self>, request: Option<Request>) -> Option<Vec<u8>> {
+    pub(super) async fn answer(self: Rc<Self>, request: Option<Request>) -> Option<Vec<u8>> {
         let controller = &self.controller;
         Some(match request? {
             Request::ForShards(_) => return None,
@@ -179,36 +179,5 @@ impl Member {
                 Err(declined) => Err::<(), _>(declined).encoded(),
             },
         })
-    }
-
-    /// Where to look for the controller first. `None` is this node.
-    pub(super) fn likely_controller(&self) -> Option<HostPort> {
-        let is_own = self.controller_id() == Some(self.broker.id);
-        let hint = || self.hint.borrow().clone().filter(|_| !is_own);
-        self.controller.other_leader().or_else(hint)
-    }
-
-    /// Asks the node at `address`, or with `None` this one.
-    pub(super) async fn ask<T: Codec>(
-        self: &Rc<Self>,
-        address: Option<&HostPort>,
-        request: &Bytes,
-        limit: Duration,
-    ) -> Result<Result<T, Declined>, Failure> {
-        let Some(address) = address else {
-            let reply = self
-                .clone()
-                .answer(Request::get(&mut &request[..]).ok())
-                .await;
-            let reply = reply.and_then(|reply| Codec::get(&mut &reply[..]).ok());
-            return reply.ok_or(Failure::Unanswered);
-        };
-        let reply = (self.controller.lines.call(address, request.clone(), limit)).await?;
-        match &reply {
-            Err(Declined::NotController(None)) => {}
-            Err(Declined::NotController(other)) => self.hint.borrow_mut().clone_from(other),
-            _ => *self.hint.borrow_mut() = Some(address.clone()),
-        }
-        Ok(reply)
     }
 }

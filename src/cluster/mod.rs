@@ -15,6 +15,7 @@ pub(crate) mod peer;
 mod protocol;
 mod raft;
 mod record;
+mod search;
 mod timing;
 
 pub(crate) use control::check_topic_name;

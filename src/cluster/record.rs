@@ -47,6 +47,19 @@ pub(crate) struct Batch {
     pub(super) records: Arc<Vec<Record>>,
 }
 
+impl Batch {
+    /// True if it took effect.
+    pub(super) fn apply_to(&self, image: &mut Arc<Image>) -> bool {
+        let is_current = self.based_on == image.version;
+        if is_current {
+            let image = Arc::make_mut(image);
+            self.records.iter().for_each(|record| image.apply(record));
+            image.version += 1;
+        }
+        is_current
+    }
+}
+
 impl fmt::Display for Batch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} records on {}", self.records.len(), self.based_on)

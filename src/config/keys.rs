@@ -94,7 +94,7 @@ settings! {
         /// The names with a dot that HTTP clients may use, besides those in the broker's addresses.
         http_allowed_hosts: Vec<String> = "http.allowed.hosts", Hosts, "";
         /// The node's certificate, and after it those that vouch for it, in PEM form. With one,
-        /// every port speaks TLS.
+        /// every port speaks TLS, unless its listener says otherwise.
         tls_cert: Option<PathBuf> = "tls.cert", Or("none", FilePath), "none";
         /// The certificate's private key, in PEM form.
         tls_key: Option<PathBuf> = "tls.key", Or("none", FilePath), "none";
@@ -126,7 +126,7 @@ settings! {
         cpus: Option<Vec<usize>> = "cpus", Or("auto", CpuList), "auto";
         /// The memory budget of the whole broker, divided evenly among the shards. Each needs 32MiB.
         /// With `auto`, a quarter of the machine's memory, at most 1GiB a shard.
-        memory: Option<usize> = "memory", Or("auto", Size(16 * MIB, i64::MAX)), "auto";
+        memory: Option<usize> = "memory", Or("auto", Size(32 * MIB, i64::MAX)), "auto";
         /// This broker's id.
         node_id: i32 = "node.id", Integer(0, INT_MAX), "1";
         /// Where the other nodes of a cluster connect. With `off`, the node stays alone.
@@ -174,7 +174,7 @@ settings! {
         request_bytes_max: usize = "socket.request.max.bytes", Size(KIB, GIB), "100MiB";
         /// The most record bytes in one fetch reply. A larger first batch is still sent whole.
         fetch_bytes_max: usize = "fetch.max.bytes", Size(KIB, INT_MAX), "55MiB";
-        /// The most client connections open at once.
+        /// The most Kafka and text connections open at once.
         connections_max: usize = "max.connections", Integer(1, INT_MAX), "10000";
         /// The most Kafka and HTTP connections from one address.
         connections_per_address_max: usize =
@@ -211,7 +211,7 @@ settings! {
         journal_bytes: Option<usize> = "journal.bytes", Or("auto", Size(8 * MIB, 4 * GIB)), "auto";
         /// A partition with this much waiting is written straight to its segment, not to the
         /// journal.
-        journal_bypass_bytes: usize = "journal.bypass.bytes", Size(4 * KIB, MIB), "128KiB";
+        journal_bypass_bytes: usize = "journal.bypass.bytes", Size(4 * KIB, MIB), "64KiB";
         /// How much one read from disk brings in for a consumer that is behind.
         read_ahead_bytes: usize = "fetch.read.ahead.bytes", Size(64 * KIB, 2 * MIB), "1MiB";
         /// Records are spliced to the socket from this size up. Smaller ranges go out in one

@@ -87,6 +87,16 @@ impl Layers<'_> {
         Ok(config)
     }
 
+    /// For stored settings. Levels that were each valid can conflict, and then the minimum lag wins.
+    pub(crate) fn in_force(&self, overrides: &Overrides) -> Result<TopicConfig, ConfigError> {
+        let mut config = self.inherited()?;
+        apply(&mut config, overrides, topic_key)?;
+        config.max_compaction_lag_ms = config
+            .max_compaction_lag_ms
+            .max(config.min_compaction_lag_ms);
+        Ok(config)
+    }
+
     fn inherited(&self) -> Result<TopicConfig, ConfigError> {
         let mut config = self.settings.topic_defaults.clone();
         apply(&mut config, self.cluster, default_key)?;

@@ -77,6 +77,12 @@ impl Format<Vec<String>> for Users {
         items.map(user).collect()
     }
 
+    fn objection(&self, text: &str) -> Option<&'static str> {
+        let is_user = |it: &str| it.trim_start().to_ascii_lowercase().starts_with("user:");
+        (text.split(',').skip(1).any(is_user))
+            .then_some("write one text, with semicolons between the users")
+    }
+
     fn show(&self, users: &Vec<String>) -> Option<String> {
         Some(Vec::from_iter(users.iter().map(|name| format!("User:{name}"))).join(";"))
     }

@@ -4,9 +4,8 @@ use std::io::ErrorKind;
 
 use super::host::Host;
 use super::{Finding, size};
-use crate::io::system;
-use crate::server::resources::MEMLOCK_BYTES_MIN;
-use crate::shard::{DESCRIPTORS_PER_SHARD, SHARD_BYTES_MIN};
+use crate::io::system::{self, MEMLOCK_BYTES_MIN};
+use crate::shard::{SHARD_BYTES_MIN, descriptors_min};
 
 const OPEN_FILES_ADVISED: u64 = 65_536;
 const SHARD_BYTES_ADVISED: usize = 1 << 30;
@@ -48,10 +47,7 @@ pub(super) fn open_files(shards: usize) -> Finding {
          nofile under Docker. Each connection and active partition takes one"
     );
     Finding::ok(format!("up to {limit}"))
-        .fail_unless(
-            limit >= (DESCRIPTORS_PER_SHARD * (shards + 2)) as u64,
-            &cure,
-        )
+        .fail_unless(limit >= descriptors_min(shards) as u64, &cure)
         .warn_unless(limit >= OPEN_FILES_ADVISED, cure)
 }
 

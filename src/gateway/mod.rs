@@ -19,7 +19,7 @@ use bytes::Bytes;
 pub(crate) use self::error::{Error, Kind};
 pub(crate) use self::forward::serve_forwarded;
 use self::forward::{Forwarded, Line};
-pub(crate) use self::offsets::{EARLIEST, LATEST, Partition};
+pub(crate) use self::offsets::Partition;
 pub(crate) use self::records::{NewRecord, Place, Read};
 use crate::auth::{Caller, acl};
 use crate::io::{now, sleep};

@@ -9,9 +9,6 @@ use crate::io::timeout;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
-pub(crate) const LATEST: i64 = -1;
-pub(crate) const EARLIEST: i64 = -2;
-
 /// A topic's name and an index.
 pub(crate) type Partition = (String, i32);
 
@@ -30,7 +27,12 @@ impl Bounds {
 
 impl Gateway {
     /// Asks each leader once, and leaves out the partitions that get no answer.
-    async fn look_up(&self, partitions: &[Partition], timestamp: i64) -> BTreeMap<Partition, i64> {
+    async fn look_up(
+        &self,
+        partitions: &[Partition],
+        timestamp: i64,
+        only_committed: bool,
+    ) -> BTreeMap<Partition, i64> {
         let mut by_leader = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
         for (topic, index) in partitions {
             if let Ok(node) = self.leader(topic, *index) {
@@ -54,6 +56,7 @@ impl Gateway {
             };
             let request = ListOffsetsRequest {
                 replica_id: -1,
+                isolation_level: only_committed.into(),
                 topics: topics.into_iter().map(topic).collect(),
                 ..Default::default()
             };
@@ -78,8 +81,8 @@ impl Gateway {
         &self,
         partitions: &[Partition],
     ) -> BTreeMap<Partition, Bounds> {
-        let starts = self.look_up(partitions, EARLIEST).await;
-        let ends = self.look_up(partitions, LATEST).await.into_iter();
+        let starts = self.look_up(partitions, EARLIEST, false).await;
+        let ends = self.look_up(partitions, LATEST, false).await.into_iter();
         let both = ends.filter_map(|(partition, high_watermark)| {
             let start = *starts.get(&partition)?;
             Some((
@@ -114,10 +117,15 @@ impl Gateway {
     }
 
     /// The first offset at or after a time, which is the end if all are older; or one of the ends.
-    pub(crate) async fn offset_at(&self, partition: &Partition, timestamp: i64) -> Result<i64> {
+    pub(crate) async fn offset_at(
+        &self,
+        partition: &Partition,
+        timestamp: i64,
+        only_committed: bool,
+    ) -> Result<i64> {
         let partitions = std::slice::from_ref(partition);
         let find = async |timestamp| {
-            let found = self.look_up(partitions, timestamp).await;
+            let found = self.look_up(partitions, timestamp, only_committed).await;
             found
                 .get(partition)
                 .copied()

@@ -8,8 +8,6 @@ use crate::cluster::{Topic, check_topic_name};
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
-const TOPIC_RESOURCE: i8 = 2;
-
 fn check_name(name: &str) -> Result<()> {
     check_topic_name(name).map_err(|refusal| Error::invalid(refusal.message))
 }

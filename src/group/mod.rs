@@ -1,5 +1,6 @@
 //! Consumer groups, as a [`Machine`] for one partition of `__consumer_offsets`.
 
+mod batches;
 mod classic;
 mod consumer;
 mod describe;
@@ -20,8 +21,9 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
+use self::batches::{Batches, Change};
 pub(crate) use self::classic::{refused_join, refused_sync};
-use self::record::{Batches, Change, Entry};
+use self::record::Entry;
 use self::state::Group;
 pub(crate) use self::turn::Client;
 use self::turn::{Room, Turn};

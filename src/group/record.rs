@@ -1,15 +1,12 @@
 //! Changes to a group, and their form as records of `__consumer_offsets`.
 
-use std::rc::Rc;
-
 use bytes::Bytes;
 
 use super::consumer::{Current, Progress};
 use super::offsets::Committed;
 use super::partitions::{Partitions, by_topic, from_topics};
 use crate::coordinator::Unreadable;
-use crate::partition::ProducerEpoch;
-use crate::wire::batch::{BatchBuilder, Compression, Marker, Record};
+use crate::wire::batch::Record;
 use crate::wire::stored::*;
 use crate::wire::{DecodeError, Output, Uuid, Versioned};
 
@@ -23,7 +20,7 @@ const CURRENT: i16 = 8;
 
 /// Tells an offset from one in an earlier topic of the same name. As a header, it leaves
 /// the value in the version that every lag monitor reads.
-const TOPIC_ID_HEADER: &[u8] = b"topic.id";
+pub(super) const TOPIC_ID_HEADER: &[u8] = b"topic.id";
 
 /// One record. `None` is a tombstone; a `String` is a member's id.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,22 +38,8 @@ pub(super) enum Entry {
     Current(String, Option<Current>),
 }
 
-#[derive(Debug)]
-pub(super) enum Change {
-    /// What one operation did to one group.
-    Entries {
-        group: Rc<str>,
-        at_ms: i64,
-        /// Whose transaction they belong to.
-        producer: Option<ProducerEpoch>,
-        entries: Vec<Entry>,
-    },
-    /// With its time.
-    Marker(Marker, i64),
-}
-
 impl Entry {
-    fn write_key(&self, key: &mut GroupKey, out: &mut Output) {
+    pub(super) fn write_key(&self, key: &mut GroupKey, out: &mut Output) {
         let (kind, member_id) = match self {
             Self::Offset {
                 topic, partition, ..
@@ -77,7 +60,7 @@ impl Entry {
     }
 
     /// `None` for a tombstone.
-    fn write_value(&self, out: &mut Output) -> Option<()> {
+    pub(super) fn write_value(&self, out: &mut Output) -> Option<()> {
         match self {
             Self::Offset { committed, .. } => {
                 let value = &committed.as_ref()?.value;
@@ -158,88 +141,5 @@ fn current_from(value: CurrentValue) -> Current {
         },
         assigned: from_topics(&value.assigned),
         revoking: from_topics(&value.revoking),
-    }
-}
-
-/// A batch is closed after the change that takes it past this.
-const BATCH_BYTES: usize = 256 << 10;
-
-/// Packs changes into batches, one at a time, so that only one is in memory.
-pub(super) struct Batches {
-    changes: std::iter::Peekable<std::vec::IntoIter<Change>>,
-    open: Option<(GroupKey, i64, std::vec::IntoIter<Entry>)>,
-    /// That of the last change opened. A batch has one.
-    producer: Option<ProducerEpoch>,
-    /// A crash keeps a batch whole or not at all, so a change is split only beyond this.
-    split_bytes: usize,
-}
-
-impl Batches {
-    pub(super) fn new(changes: Vec<Change>, split_bytes: usize) -> Self {
-        Self {
-            changes: changes.into_iter().peekable(),
-            open: None,
-            producer: None,
-            split_bytes,
-        }
-    }
-}
-
-impl Iterator for Batches {
-    type Item = Bytes;
-
-    fn next(&mut self) -> Option<Bytes> {
-        let mut batch = BatchBuilder::new(Compression::None);
-        let (mut bytes, mut key_out, mut value_out) = (0, Output::default(), Output::default());
-        while bytes < self.split_bytes {
-            let Some((key, at_ms, entries)) = &mut self.open else {
-                let fits = |next: &Change| match next {
-                    Change::Entries { producer, .. } if *producer == self.producer => {
-                        bytes < BATCH_BYTES
-                    }
-                    _ => bytes == 0,
-                };
-                match self.changes.next_if(fits) {
-                    None => break,
-                    Some(Change::Marker(marker, at_ms)) => return Some(marker.to_batch(at_ms)),
-                    Some(Change::Entries {
-                        group,
-                        at_ms,
-                        producer,
-                        entries,
-                    }) => {
-                        let key = GroupKey {
-                            group: group.to_string(),
-                            ..GroupKey::default()
-                        };
-                        (self.open, self.producer) =
-                            (Some((key, at_ms, entries.into_iter())), producer);
-                    }
-                }
-                continue;
-            };
-            let Some(entry) = entries.next() else {
-                self.open = None;
-                continue;
-            };
-            key_out.clear();
-            value_out.clear();
-            entry.write_key(key, &mut key_out);
-            let value = entry.write_value(&mut value_out);
-            let header = match &entry {
-                Entry::Offset {
-                    committed: Some(committed),
-                    ..
-                } => Some((TOPIC_ID_HEADER, Some(&committed.topic_id.0[..]))),
-                _ => None,
-            };
-            let value = value.map(|()| &value_out.bytes[..]);
-            batch.push(*at_ms, Some(&key_out.bytes), value, header.as_slice());
-            bytes += key_out.bytes.len() + value_out.bytes.len();
-        }
-        if let Some(ProducerEpoch { id, epoch }) = self.producer {
-            batch = batch.producer(id, epoch, -1).transactional();
-        }
-        (bytes > 0).then(|| batch.finish())
     }
 }

@@ -19,7 +19,7 @@ const FAILURE_PAUSE: Duration = Duration::from_millis(100);
 /// What is known of a connection before its first request.
 #[derive(Clone, Copy)]
 pub(super) struct Arrival {
-    /// It is beyond the limit, and may only ask for a probe or metrics.
+    /// It is beyond the limit, and may not use routes that need the broker.
     pub(super) is_spare: bool,
     pub(super) has_certificate: bool,
 }

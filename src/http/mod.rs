@@ -32,9 +32,13 @@ pub(crate) async fn listen(shard: Rc<Shard>, listener: Listener) {
     let full_places = Budget::new(CONNECTIONS_MAX);
     for to in (0..shard.node.peers.len() as u16).map(ShardId).cycle() {
         let place = places.take(1).await;
-        let Ok((stream, peer)) = listener.accept().await else {
-            sleep(ACCEPT_RETRY_PAUSE).await;
-            continue;
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept an HTTP connection");
+                sleep(ACCEPT_RETRY_PAUSE).await;
+                continue;
+            }
         };
         let Some(of_address) = shard.admit_address(peer.ip()) else {
             tracing::warn!(%peer, "closing an HTTP connection (max.connections.per.ip)");

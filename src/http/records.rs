@@ -9,7 +9,8 @@ use serde_json::value::RawValue;
 use super::record::{RECORDS_MAX, Sent, Shown, Unparsed};
 use super::reply::{Outcome, Reply};
 use super::request::Call;
-use crate::gateway::{EARLIEST, LATEST, Partition, Place, Read};
+use crate::gateway::{Partition, Place, Read};
+use crate::wire::messages::{EARLIEST, LATEST};
 
 const DEFAULT_LIMIT: i64 = 10;
 const WAIT_MS_MAX: i64 = 30_000;
@@ -82,7 +83,11 @@ pub(super) async fn produce(call: &Call<'_>) -> Outcome {
     ))
 }
 
-async fn start_offset(call: &Call<'_>, partition: &Partition) -> Outcome<i64> {
+async fn start_offset(
+    call: &Call<'_>,
+    partition: &Partition,
+    only_committed: bool,
+) -> Outcome<i64> {
     let gateway = call.gateway;
     let timestamp = match (call.text("offset"), call.number("ts_ms", 0..=i64::MAX)?) {
         (Some(_), Some(_)) => return Err(Reply::invalid("give offset or ts_ms, not both")),
@@ -91,7 +96,9 @@ async fn start_offset(call: &Call<'_>, partition: &Partition) -> Outcome<i64> {
         (Some(_), _) => return Ok(call.number("offset", 0..=i64::MAX)?.unwrap_or(0)),
         (None, Some(timestamp)) => timestamp,
     };
-    let found = gateway.offset_at(partition, timestamp).await?;
+    let found = gateway
+        .offset_at(partition, timestamp, only_committed)
+        .await?;
     match call.text("group") {
         // What was committed may have been deleted since.
         Some(group) if timestamp == EARLIEST && call.text("offset").is_none() => {
@@ -117,7 +124,7 @@ pub(super) async fn consume(call: &Call<'_>) -> Outcome {
         }
     };
     let partition = call.partition(index.map(|it| it as i32)).await?;
-    let offset = start_offset(call, &partition).await?;
+    let offset = start_offset(call, &partition, only_committed).await?;
     let (read, mut messages) = (
         Read {
             offset,

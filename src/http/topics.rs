@@ -7,10 +7,7 @@ use serde_json::{Value, json};
 
 use super::reply::{Outcome, Reply};
 use super::request::Call;
-use crate::wire::messages::{MetadataResponsePartition, MetadataResponseTopic};
-
-/// Kafka's number for a setting that the topic itself has.
-const SET_ON_TOPIC: i8 = 1;
+use crate::wire::messages::{MetadataResponsePartition, MetadataResponseTopic, SET_ON_TOPIC};
 
 const BODY_BYTES_MAX: usize = 64 << 10;
 

@@ -19,7 +19,8 @@ use super::link::TcpLink;
 use super::resolver::Resolver;
 use super::space::{DiskSpace, Need, is_out_of_space};
 use super::{
-    BLOCK, Entry, File, Host, Io, Link, Put, Slice, SliceMut, Socket, Space, Warden, removal, ring, system,
+    BLOCK, Entry, File, Host, Io, Link, Put, Slice, SliceMut, Socket, Space, Warden, removal, ring,
+    system,
 };
 
 const IOVECS_MAX: usize = 1024;
@@ -162,7 +163,12 @@ impl Host for Machine {
         let (lane, written_bytes) = (self.quick.clone(), self.written_bytes.clone());
         Box::pin(async move {
             let file = Arc::new(opening.await?);
-            Ok(Rc::new(DirectFile { file, path, lane, written_bytes }) as Rc<dyn File>)
+            Ok(Rc::new(DirectFile {
+                file,
+                path,
+                lane,
+                written_bytes,
+            }) as Rc<dyn File>)
         })
     }
 

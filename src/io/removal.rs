@@ -64,7 +64,8 @@ fn shrink(nameless: &File, written: &AtomicU64) -> io::Result<()> {
 /// The kernel grants a write lease only on a file that nothing else has open.
 fn is_sole_user(file: &File) -> bool {
     // SAFETY: this command takes an integer and touches no memory.
-    let lease = |kind: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) };
+    let lease =
+        |kind: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) };
     lease(libc::F_WRLCK) == 0 && lease(libc::F_UNLCK) == 0
 }
 
@@ -96,7 +97,12 @@ mod tests {
         let at = |name: &str| place.path().join(name);
         fs::create_dir_all(at("tree/inner")).unwrap();
         fs::create_dir(at("outside")).unwrap();
-        for name in ["tree/inner/read", "tree/linked", "tree/alone", "outside/target"] {
+        for name in [
+            "tree/inner/read",
+            "tree/linked",
+            "tree/alone",
+            "outside/target",
+        ] {
             large_file(&at(name));
         }
         let reader = File::open(at("tree/inner/read")).unwrap();

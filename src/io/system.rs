@@ -11,6 +11,9 @@ use rustix::process::{
 };
 use rustix::thread::{CpuSet, sched_getaffinity};
 
+/// glommio refuses to start with less.
+pub(crate) const MEMLOCK_BYTES_MIN: u64 = 512 << 10;
+
 /// The CPUs that this process may run on.
 pub(crate) fn allowed_cpus() -> io::Result<Vec<usize>> {
     let allowed = sched_getaffinity(None)?;

@@ -193,6 +193,16 @@ macro_rules! lists {
 
 lists!(Vec, VecDeque, BTreeSet: Ord);
 
+impl<A: smallvec::Array<Item: Codec>> Codec for smallvec::SmallVec<A> {
+    fn put(&self, out: &mut Vec<u8>) {
+        encoding::put_list(out, self.iter(), |out, item| item.put(out));
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        encoding::get_list(input, A::Item::get)
+    }
+}
+
 impl<K: Codec + Ord, V: Codec> Codec for BTreeMap<K, V> {
     fn put(&self, out: &mut Vec<u8>) {
         encoding::put_list(out, self.iter(), |out, (key, value)| {

@@ -205,7 +205,11 @@ impl Store {
     }
 
     /// After the inner error, nothing has been written.
-    async fn write_some(self: &Rc<Self>, log: &Rc<Log>, bytes_left: usize) -> io::Result<io::Result<()>> {
+    async fn write_some(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        bytes_left: usize,
+    ) -> io::Result<io::Result<()>> {
         let options = &self.options;
         self.pace_write(log, bytes_left).await;
         let _slot = self.write_slots.take(1).await;

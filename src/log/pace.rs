@@ -81,3 +81,51 @@ impl Store {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use futures_util::future::join_all;
+
+    use super::*;
+    use crate::io::Host;
+    use crate::io::sim::SimHost;
+    use crate::simulation::node::options;
+
+    /// When each of `count` usual writes may start, in milliseconds after some writes of that size.
+    fn starts_ms(earned: usize, count: usize) -> Vec<u64> {
+        let host = SimHost::new(1, None);
+        let store = Store::new(Rc::new(host.clone()), "/".into(), 0, options(|it| it.start));
+        let (clock, usual) = (host.clone(), store.options.segment_write_bytes);
+        let work = async move {
+            clock.sleep(Duration::from_secs(1)).await;
+            (0..earned).for_each(|_| store.earn(usual));
+            let (began, starts) = (clock.now_us(), RefCell::new(Vec::new()));
+            let write = async |_| {
+                store.pace(usual).await;
+                starts.borrow_mut().push((clock.now_us() - began) / 1000);
+            };
+            join_all((0..count).map(write)).await;
+            starts.take()
+        };
+        host.run(10_000, work).expect("it ends")
+    }
+
+    #[test]
+    fn a_quiet_shard_is_not_paced() {
+        assert_eq!(starts_ms(0, 20), [0; 20]);
+    }
+
+    #[test]
+    fn a_write_pays_for_its_share_and_credit_is_not_saved_up() {
+        for earned in [1, 50] {
+            assert_eq!(starts_ms(earned, 5), [0, 0, 0, 10, 20]);
+        }
+    }
+
+    #[test]
+    fn all_goes_ahead_once_appends_have_stopped() {
+        assert_eq!(starts_ms(1, 100).last(), Some(&(QUIET_MS as u64)));
+    }
+}

@@ -1,12 +1,12 @@
 //! The offset at which each leader epoch's records begin (KIP-101).
 
-use bytes::{Buf, BufMut};
-
-use crate::log::encoding::{self, Malformed};
+use crate::log::codec::codec;
 
 /// Epoch and first offset, both rising. Only epochs that wrote are listed.
 #[derive(Default)]
 pub(super) struct Epochs(pub(super) Vec<(i32, i64)>);
+
+codec! { struct Epochs { 0 } }
 
 impl Epochs {
     pub(super) fn note(&mut self, epoch: i32, base_offset: i64) {
@@ -50,20 +50,6 @@ impl Epochs {
             self.0.drain(..current);
             self.0[0].1 = start_offset;
         }
-    }
-
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        encoding::put_list(out, self.0.iter(), |out, (epoch, start)| {
-            out.put_i32(*epoch);
-            out.put_i64(*start);
-        });
-    }
-
-    pub(super) fn decode(&mut self, input: &mut &[u8]) -> Result<(), Malformed> {
-        self.0 = encoding::get_list(input, |input| {
-            Ok((input.try_get_i32()?, input.try_get_i64()?))
-        })?;
-        Ok(())
     }
 }
 

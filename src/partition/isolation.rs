@@ -1,4 +1,4 @@
-//! What a reader of committed records may see, and which records it must skip.
+//! Reading: what a consumer may see at each isolation level, and which records it must skip.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -6,8 +6,11 @@ use std::rc::Rc;
 use super::transactions::overlapping;
 use super::{Ledger, Partition};
 use crate::io::spawn;
-use crate::log::{Aborted, AbortedSet, Extract, Log, LogError, Store};
+use crate::log::{Aborted, AbortedSet, Extract, Log, LogError, ReadLimits, Store};
 use crate::wire::ErrorCode;
+
+/// Bounds the work of one read. A gap takes several only if it spans segments or the byte limit.
+const GAPS_SKIPPED_MAX: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Isolation {
@@ -56,6 +59,42 @@ impl Reading {
 }
 
 impl Partition {
+    fn limits(&self, bytes_max: usize, at_least_one: bool, isolation: Isolation) -> ReadLimits {
+        ReadLimits {
+            end_offset: self.readable_end(isolation),
+            bytes_max,
+            at_least_one,
+        }
+    }
+
+    /// Committed batches. A read that finds only a compaction gap goes on past it, because
+    /// KafkaJS would ask for the same gap for ever.
+    pub(crate) async fn read(
+        &self,
+        offset: i64,
+        bytes_max: usize,
+        at_least_one: bool,
+        isolation: Isolation,
+    ) -> Result<Extract, ErrorCode> {
+        let log = self.log();
+        let read_from = |offset| {
+            let limits = self.limits(bytes_max, at_least_one, isolation);
+            self.store.read(&log, offset, limits)
+        };
+        let mut extract = read_from(offset).await?;
+        for _ in 0..GAPS_SKIPPED_MAX {
+            match extract.end_of_gap() {
+                Some(end) if end < self.readable_end(isolation) => extract = read_from(end).await?,
+                _ => break,
+            }
+        }
+        Ok(extract)
+    }
+
+    pub(crate) fn bytes_from_at_most(&self, offset: i64, enough: usize) -> usize {
+        self.log().bytes_from_at_most(offset, enough)
+    }
+
     pub(crate) fn last_stable_offset(&self) -> i64 {
         let first_unstable = self.ledger.transactions().first_unstable_offset();
         let bound = first_unstable.map_or(i64::MAX, |first| first.max(self.start_offset()));

@@ -219,7 +219,7 @@ impl Observer for Ledger {
         if !snapshot.is_empty() {
             self.high_watermark.set(i64::get(&mut snapshot)?);
             self.compacted_everywhere.set(i64::get(&mut snapshot)?);
-            self.epochs.borrow_mut().decode(&mut snapshot)?;
+            self.epochs.replace(Codec::get(&mut snapshot)?);
             self.producers.borrow_mut().decode(&mut snapshot)?;
             self.transactions.replace(Codec::get(&mut snapshot)?);
         }
@@ -228,7 +228,7 @@ impl Observer for Ledger {
 
     fn snapshot(&self) -> Vec<u8> {
         let mut out = (self.high_watermark.get(), self.compacted_everywhere.get()).encoded();
-        self.epochs.borrow().encode(&mut out);
+        self.epochs.borrow().put(&mut out);
         self.producers.borrow().encode(&mut out);
         self.transactions().put(&mut out);
         out

@@ -7,11 +7,11 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use bytes::{Buf, BufMut};
 use smallvec::SmallVec;
 
 use super::ProducerEpoch;
-use crate::log::encoding::{self, Malformed};
+use crate::log::codec::{Codec, codec};
+use crate::log::encoding::Malformed;
 use crate::wire::ErrorCode;
 use crate::wire::batch::{BatchHeader, Marker};
 use crate::wire::messages::ProducerState;
@@ -288,52 +288,20 @@ impl Producers {
     }
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        encoding::put_list(out, self.by_id.iter(), |out, (id, producer)| {
-            out.put_i64(*id);
-            out.put_i16(producer.epoch);
-            out.put_i64(producer.last_append_ms);
-            out.put_i64(producer.marker_offset);
-            out.put_i32(producer.coordinator_epoch);
-            encoding::put_list(out, producer.batches.iter(), |out, stored| {
-                out.put_i32(stored.first_sequence);
-                out.put_i32(stored.last_sequence);
-                out.put_i64(stored.base_offset);
-                out.put_i64(stored.max_timestamp);
-            });
-        });
+        self.by_id.put(out);
     }
 
     pub(super) fn decode(&mut self, input: &mut &[u8]) -> Result<(), Malformed> {
         self.retain(|_, _| false);
-        self.by_id = encoding::get_list(input, |input| {
-            let (id, epoch, last_append_ms) = (
-                input.try_get_i64()?,
-                input.try_get_i16()?,
-                input.try_get_i64()?,
-            );
-            let (marker_offset, coordinator_epoch) = (input.try_get_i64()?, input.try_get_i32()?);
-            let batches = encoding::get_list(input, |input| {
-                Ok(Stored {
-                    first_sequence: input.try_get_i32()?,
-                    last_sequence: input.try_get_i32()?,
-                    base_offset: input.try_get_i64()?,
-                    max_timestamp: input.try_get_i64()?,
-                })
-            })?;
-            Ok((
-                id,
-                Producer {
-                    epoch,
-                    last_append_ms,
-                    batches,
-                    marker_offset,
-                    coordinator_epoch,
-                },
-            ))
-        })?;
+        self.by_id = Codec::get(input)?;
         self.quota.entries.update(|count| count + self.by_id.len());
         Ok(())
     }
+}
+
+codec! {
+    struct Stored { first_sequence, last_sequence, base_offset, max_timestamp }
+    struct Producer { epoch, last_append_ms, marker_offset, coordinator_epoch, batches }
 }
 
 impl Drop for Producers {

@@ -62,7 +62,7 @@ pub(crate) enum Standing {
     OutOfStep,
     /// Its log is damaged, or cannot be cut that far. Only a reset helps.
     Unfit,
-    /// Its disk has failed.
+    /// Its disk has failed or is full.
     Failed,
 }
 

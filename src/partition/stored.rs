@@ -12,8 +12,7 @@ pub(crate) fn read_snapshot(mut snapshot: &[u8]) -> Result<Observed, Malformed> 
         return Ok(Observed::default());
     }
     let _watermarks = <(i64, i64)>::get(&mut snapshot)?;
-    let mut epochs = Epochs::default();
-    epochs.decode(&mut snapshot)?;
+    let epochs = Epochs::get(&mut snapshot)?;
     Producers::new(ProducerQuota::new(usize::MAX)).decode(&mut snapshot)?;
     let transactions = Transactions::get(&mut snapshot)?;
     Ok(Observed {

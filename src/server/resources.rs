@@ -2,11 +2,9 @@
 
 use super::ServeError;
 use crate::config::Settings;
-use crate::io::system;
-use crate::shard::{DESCRIPTORS_PER_SHARD, SHARD_BYTES_MIN};
+use crate::io::system::{self, MEMLOCK_BYTES_MIN};
+use crate::shard::{SHARD_BYTES_MIN, descriptors_min};
 
-/// glommio refuses to start with less.
-pub(crate) const MEMLOCK_BYTES_MIN: u64 = 512 << 10;
 /// Without `--memory`: a quarter of the machine's, but no more than this for each shard.
 const DEFAULT_SHARD_BYTES_MAX: usize = 1 << 30;
 
@@ -59,7 +57,7 @@ impl Resources {
         let descriptors = usize::try_from(system::raise_open_files_limit())
             .unwrap_or(usize::MAX)
             .min(1 << 30);
-        let need = DESCRIPTORS_PER_SHARD * (shards + 2);
+        let need = descriptors_min(shards);
         if descriptors < need {
             return Err(ServeError::Descriptors {
                 have: descriptors,

@@ -12,6 +12,7 @@ use std::time::Instant;
 use super::fetch_session::{PackedPartitions, SessionPartitions};
 use super::{Shard, Ticket};
 use crate::io::Permit;
+use crate::io::now;
 use crate::metrics::{self, Counter};
 
 const SESSION_BYTES: usize = 2 << 10;
@@ -106,10 +107,7 @@ impl Ticket {
     pub(crate) fn keep_fetch_session(&self, session: FetchSession) {
         let sessions = &self.shard.fetch_sessions;
         let key = sessions.keys.replace(sessions.keys.get() + 1);
-        sessions
-            .idle
-            .borrow_mut()
-            .insert(key, (Instant::now(), session));
+        sessions.idle.borrow_mut().insert(key, (now(), session));
         self.fetch_session.set(Some(key));
     }
 }
@@ -159,7 +157,7 @@ impl Shard {
             let idle_min = self.settings().fetch_session_idle_min;
             let Some(oldest) = idle
                 .first_entry()
-                .filter(|oldest| oldest.get().0.elapsed() >= idle_min)
+                .filter(|oldest| now() - oldest.get().0 >= idle_min)
             else {
                 return false;
             };

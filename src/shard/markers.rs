@@ -6,7 +6,6 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 
 use super::errands::Errand;
-use super::mesh::ByShard;
 use super::slice::Slice;
 use super::{Route, Shard};
 use crate::cluster::OFFSETS_TOPIC;
@@ -141,30 +140,13 @@ impl Shard {
     pub(crate) async fn write_markers(
         self: &Rc<Self>,
         marker: Marker,
-        mut targets: Vec<Result<(Route, Option<Dispatch>), ErrorCode>>,
+        targets: Vec<Result<(Route, Option<Dispatch>), ErrorCode>>,
     ) -> Vec<Result<(), ErrorCode>> {
-        let _passage = self
-            .pass(&mut targets, |it| Some(&mut it.as_mut().ok()?.0))
-            .await;
-        let mut outcomes = Vec::from_iter(targets.iter().map(|it| it.map(drop)));
-        let routed = (targets.into_iter().enumerate())
-            .filter_map(|(slot, it)| Some((it.ok()?.0.shard, (slot, it.ok()?))));
-        let calls = ByShard::from_iter(routed)
-            .0
-            .into_iter()
-            .map(|(to, targets)| {
-                self.ask(to, size_of_val(&targets[..]), async move |owner| {
-                    // All at once, so that they share a write.
-                    let write = async |(slot, (route, dispatch))| {
-                        (slot, owner.write_own_marker(marker, route, dispatch).await)
-                    };
-                    join_all(targets.into_iter().map(write)).await
-                })
-            });
-        for (slot, outcome) in join_all(calls).await.into_iter().flatten() {
-            outcomes[slot] = outcome;
-        }
-        outcomes
+        let write = async move |owner: &Rc<Self>, route, dispatch| {
+            owner.write_own_marker(marker, route, dispatch).await
+        };
+        // All at once, so that they share a write.
+        self.on_owners(targets, usize::MAX, write).await
     }
 
     async fn write_own_marker(

@@ -18,8 +18,13 @@ const MEMORY_PER_PARTITION: usize = 16 * KIB;
 const MEMORY_PER_CONNECTION: usize = 32 * KIB;
 const MEMORY_PER_PRODUCER: usize = 400;
 /// Rings, pipes, the journal, and files in use by one operation.
-pub(crate) const DESCRIPTORS_PER_SHARD: usize = 48;
+const DESCRIPTORS_PER_SHARD: usize = 48;
 const OPEN_SEGMENTS_MAX: usize = 16_384;
+
+/// Enough for the shards, the process, and a few connections and segments.
+pub(crate) fn descriptors_min(shards: usize) -> usize {
+    DESCRIPTORS_PER_SHARD * (shards + 2)
+}
 
 /// Each is for one shard, except `memory_bytes`, `partitions` and `connections`.
 #[derive(Clone, Debug)]

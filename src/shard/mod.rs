@@ -18,56 +18,55 @@ mod markers;
 mod memory;
 mod mesh;
 mod moves;
+mod node;
 mod partitions;
 mod peers;
+mod placement;
 mod probe;
 mod produce;
 mod publish;
 mod replication;
 mod slice;
 mod slices;
+mod status;
 mod transactions;
 mod transit;
 mod unsynced;
 mod view;
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::io;
-use std::net::SocketAddr;
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use futures_util::lock::Mutex;
 use rustc_hash::FxHashMap;
 
-pub(crate) use admin::DISK_FULL;
 pub(crate) use connections::{AddressPlace, Connections, Ticket};
 pub(crate) use fetch::{FetchLimits, Fetched, Want};
 pub(crate) use fetch_session::PartitionKey;
 pub(crate) use fetch_sessions::FetchSession;
-pub(crate) use memory::{DESCRIPTORS_PER_SHARD, Limits, Memory, SHARD_BYTES_MIN};
+pub(crate) use memory::{Limits, Memory, SHARD_BYTES_MIN, descriptors_min};
 pub(crate) use mesh::{Answer, Inbox};
+pub(crate) use node::{Node, Phase};
 pub use probe::Probe;
 pub(crate) use produce::{Append, AppendOutcome, Settled};
 pub(crate) use slices::SliceRoute;
+pub(crate) use status::DISK_FULL;
 pub(crate) use view::{Route, TopicView, View};
 
 use self::fetch_sessions::FetchSessions;
 use self::mesh::Mesh;
 use self::produce::WaitingAppends;
-use self::replication::{Replication, Throttles};
+use self::replication::Replication;
 use self::slices::Slices;
 use self::transit::Transit;
 use self::unsynced::Unsynced;
-use crate::auth::Authority;
 use crate::cluster::{Member, Timing};
 use crate::config::Settings;
-use crate::io::{Budget, Event, Host, Pulse, Splicer, spawn};
+use crate::io::{Budget, Event, Host, Splicer, spawn};
 use crate::log::{LogId, Store};
 use crate::partition::{Partition, Surroundings};
-use crate::wire::Uuid;
 use crate::{group, txn};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,80 +78,6 @@ impl ShardId {
 
     fn index(self) -> usize {
         self.0.into()
-    }
-}
-
-/// What other threads may touch of a shard.
-pub(crate) struct Peer {
-    pub(crate) inbox: Inbox,
-    pub(crate) pulse: Arc<Pulse>,
-    connections: AtomicUsize,
-    standing: balance::Standing,
-    load: std::sync::Mutex<balance::Load>,
-}
-
-impl Peer {
-    fn new() -> io::Result<Self> {
-        Ok(Self {
-            inbox: Inbox::new()?,
-            pulse: Arc::default(),
-            connections: AtomicUsize::new(0),
-            standing: Default::default(),
-            load: Default::default(),
-        })
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Phase {
-    Starting,
-    Serving,
-    Stopping,
-}
-
-/// What all shards share.
-pub(crate) struct Node {
-    pub(crate) settings: Arc<Settings>,
-    pub(crate) limits: Limits,
-    pub(crate) authority: Authority,
-    pub(crate) peers: Vec<Peer>,
-    pub(crate) http_address: OnceLock<SocketAddr>,
-    by_address: Arc<connections::ByAddress>,
-    phase: AtomicU8,
-    cluster_id: OnceLock<Uuid>,
-    throttles: Throttles,
-}
-
-impl Node {
-    pub(crate) fn new(
-        settings: Settings,
-        authority: Authority,
-        limits: Limits,
-        shards: usize,
-    ) -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            authority,
-            by_address: Arc::default(),
-            settings: Arc::new(settings),
-            limits,
-            peers: (0..shards).map(|_| Peer::new()).collect::<Result<_, _>>()?,
-            http_address: OnceLock::new(),
-            phase: AtomicU8::new(Phase::Starting as u8),
-            cluster_id: OnceLock::new(),
-            throttles: Throttles::default(),
-        }))
-    }
-
-    pub(crate) fn phase(&self) -> Phase {
-        [Phase::Starting, Phase::Serving, Phase::Stopping][usize::from(self.phase.load(Relaxed))]
-    }
-
-    pub(crate) fn enter(&self, phase: Phase) {
-        self.phase.store(phase as u8, Relaxed);
-    }
-
-    fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
-        (0..self.peers.len() as u16).map(ShardId)
     }
 }
 
@@ -182,7 +107,7 @@ pub(crate) struct Shard {
     view_changed: Event,
     controller_id: Cell<Option<i32>>,
     producer_ids: Mutex<Range<i64>>,
-    /// Only on the first shard, like the rest.
+    /// This and the fields below are used only on the first shard.
     member: OnceCell<Rc<Member>>,
     /// By node and kind.
     errand_turns: RefCell<FxHashMap<(i32, bool), Rc<Budget>>>,

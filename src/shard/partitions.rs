@@ -30,8 +30,21 @@ impl Shard {
     /// Runs `work` for each item on the shard that owns its partition. The results are in the items' order.
     pub(crate) async fn on_partitions<I: Send + 'static, T: Send + 'static>(
         self: &Rc<Self>,
-        mut items: Vec<Result<(Route, I), ErrorCode>>,
+        items: Vec<Result<(Route, I), ErrorCode>>,
         work: impl AsyncFn(&Partition, I) -> Result<T, ErrorCode> + Clone + Send + 'static,
+    ) -> Vec<Result<T, ErrorCode>> {
+        let one = async move |owner: &Rc<Self>, route: Route, item| {
+            work(&*owner.partition(route.id)?, item).await
+        };
+        self.on_owners(items, PARTITIONS_AT_ONCE, one).await
+    }
+
+    /// Each owner works on at most `at_once` of its items side by side.
+    pub(super) async fn on_owners<I: Send + 'static, T: Send + 'static>(
+        self: &Rc<Self>,
+        mut items: Vec<Result<(Route, I), ErrorCode>>,
+        at_once: usize,
+        work: impl AsyncFn(&Rc<Self>, Route, I) -> Result<T, ErrorCode> + Clone + Send + 'static,
     ) -> Vec<Result<T, ErrorCode>> {
         let _passage = self
             .pass(&mut items, |it| Some(&mut it.as_mut().ok()?.0))
@@ -40,26 +53,16 @@ impl Shard {
         let routed = items.into_iter().enumerate().filter_map(|(slot, item)| {
             results.push(Err(item.as_ref().err().copied().unwrap_or_default()));
             item.ok()
-                .map(|(route, item)| (route.shard, (slot, route.id, item)))
+                .map(|(route, item)| (route.shard, (slot, route, item)))
         });
-        let calls = routed
-            .collect::<ByShard<_>>()
-            .0
-            .into_iter()
-            .map(|(to, items)| {
-                let work = work.clone();
-                self.ask(to, size_of_val(&items[..]), async move |shard| {
-                    let one = async |(slot, id, item)| match shard.partition(id) {
-                        Ok(partition) => (slot, work(&partition, item).await),
-                        Err(code) => (slot, Err(code)),
-                    };
-                    stream::iter(items)
-                        .map(one)
-                        .buffer_unordered(PARTITIONS_AT_ONCE)
-                        .collect::<Vec<_>>()
-                        .await
-                })
-            });
+        let calls = ByShard::from_iter(routed).0.into_iter().map(|(to, items)| {
+            let work = work.clone();
+            self.ask(to, size_of_val(&items[..]), async move |owner| {
+                let one = async |(slot, route, item)| (slot, work(&owner, route, item).await);
+                let results = stream::iter(items).map(one).buffer_unordered(at_once);
+                results.collect::<Vec<_>>().await
+            })
+        });
         for (slot, result) in join_all(calls).await.into_iter().flatten() {
             results[slot] = result;
         }

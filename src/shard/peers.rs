@@ -96,7 +96,10 @@ impl Shard {
                     Ok(link) => serve(ticket, link),
                     Err(error) => tracing::warn!(%error, "cannot use a connection from a gateway"),
                 };
-                self.place_connection(adopt).await;
+                if !self.place_connection(adopt).await {
+                    tracing::warn!("closing a connection from a gateway (max.connections)");
+                    metrics::add(Counter::ConnectionsClosedOnError, 1);
+                }
             }
             Purpose::Replication { shard } => {
                 // Nodes with as many shards place partitions alike, and then no order crosses the mesh.

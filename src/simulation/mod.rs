@@ -7,7 +7,7 @@
 mod cluster;
 mod compaction;
 mod model;
-mod node;
+pub(crate) mod node;
 mod workload;
 
 use std::cell::Cell;

@@ -16,7 +16,7 @@ use crate::log::{Assigned, Log, LogId, Options, Policy, Recovery, Store, layout}
 use crate::wire::Uuid;
 
 /// Small enough for a few dozen appends to wrap the journal, evict the caches and roll segments.
-pub(super) fn options(pick: impl Fn(Range<usize>) -> usize) -> Options {
+pub(crate) fn options(pick: impl Fn(Range<usize>) -> usize) -> Options {
     let chunk_bytes = 4 * BLOCK;
     Options {
         chunk_bytes,

@@ -16,7 +16,7 @@ use self::command::Command;
 use self::escape::Field;
 use crate::auth::Caller;
 use crate::gateway::{self, Gateway, NewRecord, Read};
-use crate::io::{Permit, Sender, Socket, race, timeout, yield_now};
+use crate::io::{Permit, Sender, Socket, now, race, timeout, yield_now};
 use crate::shard::Ticket;
 
 const LINE_BYTES_MAX: usize = 1 << 20;
@@ -97,6 +97,8 @@ impl Session<'_> {
     /// `None` at the end of the connection. A line over the limit is cut just after it.
     async fn next_line(&mut self) -> io::Result<Option<Vec<u8>>> {
         let (shard, mut searched) = (&self.ticket.shard, 0);
+        // A long line holds memory that others need, so the whole of it has one time limit.
+        let mut deadline = None;
         loop {
             if let Some(at) = self.unread[searched..]
                 .iter()
@@ -106,21 +108,23 @@ impl Session<'_> {
                 return Ok(Some(std::mem::replace(&mut self.unread, rest)));
             }
             searched = self.unread.len();
-            if searched > READ_BYTES && self.memory.amount() == 0 {
-                self.memory = shard.memory.gateway.take(LINE_BYTES_MAX).await;
-            }
-            let limit = match searched > READ_BYTES {
-                true => shard.settings().connection_stall_max,
-                false => shard.settings().connection_idle_max,
+            let limit = if searched > READ_BYTES {
+                let stall_max = shard.settings().connection_stall_max;
+                *deadline.get_or_insert_with(|| now() + stall_max) - now()
+            } else {
+                shard.settings().connection_idle_max
             };
             let stop = async {
                 self.ticket.stopping().await;
                 None
             };
-            if race(stop, timeout(limit, self.socket.readable()))
-                .await
-                .is_none()
-            {
+            let ready = async {
+                if searched > READ_BYTES && self.memory.amount() == 0 {
+                    self.memory = shard.memory.gateway.take(LINE_BYTES_MAX).await;
+                }
+                self.socket.readable().await;
+            };
+            if race(stop, timeout(limit, ready)).await.is_none() {
                 return Ok(None);
             }
             self.unread.reserve(READ_BYTES);

@@ -228,3 +228,12 @@ fn the_offsets_topic_cannot_be_changed_in_a_way_that_loses_groups() {
     }
     client.edit(topic.resource(), &[(SET, "segment.bytes", "1000000")]);
 }
+
+#[test]
+fn a_topic_named_much_like_the_coordinators_own_does_not_keep_it_out() {
+    let broker = Setup::new(1).start();
+    let mut client = broker.connect();
+    client.create_named("__consumer.offsets", 1, &[]).unwrap();
+    client.new_group();
+    assert!(client.describe("__consumer_offsets").unwrap().is_internal);
+}

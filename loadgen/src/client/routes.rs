@@ -12,8 +12,6 @@ use crate::error::{Error, Result};
 
 /// The last version of Produce and Fetch to name a topic rather than give its id.
 const LAST_VERSION_BY_NAME: i16 = 12;
-const LATEST_OFFSET: i64 = -1;
-const EARLIEST_OFFSET: i64 = -2;
 
 /// The newest that any broker has said. One that was frozen or cut off may be behind.
 pub struct Leadership {
@@ -135,11 +133,11 @@ impl Leader {
 impl Routes {
     /// The end offset of each partition. Success shows that every leader is serving.
     pub fn end_offsets(&self) -> Result<Vec<i64>> {
-        self.offsets_at(LATEST_OFFSET)
+        self.offsets_at(LATEST)
     }
 
     pub fn start_offsets(&self) -> Result<Vec<i64>> {
-        self.offsets_at(EARLIEST_OFFSET)
+        self.offsets_at(EARLIEST)
     }
 
     fn offsets_at(&self, timestamp: i64) -> Result<Vec<i64>> {

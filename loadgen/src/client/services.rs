@@ -10,7 +10,6 @@ use super::admin::Admin;
 use super::cluster::{Cluster, address, address_of, metadata_request, only};
 use crate::error::{Error, Result};
 
-const BROKER_RESOURCE: i8 = 4;
 const TRANSACTION_KEY: i8 = 1;
 /// The level of the feature that stands for KIP-890.
 const TRANSACTION_VERSION_MIN: i16 = 2;

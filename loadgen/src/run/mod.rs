@@ -57,6 +57,9 @@ enum Stage {
 
 pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Result<Report> {
     workload.check()?;
+    if target.reread && workload.readings() == 0 {
+        return Err(Error::Settings("--reread needs consumers".to_owned()));
+    }
     let run_id = fastrand::u32(..);
     let mut batches = Batches::new(workload, run_id)?;
     let monitor = Monitor::start(target)?;

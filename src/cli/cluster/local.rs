@@ -1,6 +1,6 @@
 //! `ringmill cluster local`: a cluster on this machine, as child processes, for trying things out.
 
-use std::io::{self, BufRead, BufReader, Write, stderr};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode, Stdio};
@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::cli::output::say;
 use crate::cli::{STATUS_FAILURE, fail};
 use crate::config::HostPort;
 use crate::io::system::{StopSignals, allowed_cpus, stop_with_parent};
@@ -22,7 +23,7 @@ const WATCH_PERIOD: Duration = Duration::from_millis(50);
 
 const AFTER_HELP: &str = "\
 Each node has one shard and 256MiB. Its cluster port is its Kafka port plus 100, and its HTTP port
-that plus 200. Kill a node to watch the others take over. Ctrl-C stops them all.
+its Kafka port plus 200. Kill a node to watch the others take over. Ctrl-C stops them all.
 
 Examples:
   ringmill cluster local
@@ -46,11 +47,6 @@ pub(super) struct LocalCluster {
     /// Set a setting on every node; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-}
-
-/// Unlike `eprintln!`, it does not panic on a closed pipe.
-fn say(line: &str) {
-    let _ = stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 impl LocalCluster {
@@ -89,7 +85,7 @@ impl LocalCluster {
             .stdin(Stdio::null())
             .stderr(Stdio::piped())
             .spawn()?;
-        say(&format!("node {node} is process {}", child.id()));
+        say(format!("node {node} is process {}", child.id()));
         let log = child.stderr.take().map(BufReader::new);
         scope.spawn(move || {
             for line in log
@@ -97,7 +93,7 @@ impl LocalCluster {
                 .flat_map(BufRead::lines)
                 .map_while(Result::ok)
             {
-                say(&format!("node {node} | {line}"));
+                say(format!("node {node} | {line}"));
             }
         });
         Ok(child)
@@ -118,7 +114,7 @@ impl LocalCluster {
         while !signals.wait(WATCH_PERIOD) && !children.is_empty() {
             if !is_ready && (1..=self.nodes).all(|node| self.is_ready(node).unwrap_or(false)) {
                 is_ready = true;
-                say(&format!(
+                say(format!(
                     "The cluster is ready at {}",
                     self.addresses(self.nodes, 0)
                 ));
@@ -129,7 +125,7 @@ impl LocalCluster {
                     return Err(io::Error::other(format!("node {node} could not start")));
                 }
                 let command = self.command(node)?;
-                say(&format!(
+                say(format!(
                     "node {node} has ended. To start it again, run: {command:?}"
                 ));
             }

@@ -18,6 +18,7 @@ use super::target::Target;
 use crate::client::producer::{Producer, Record};
 use crate::client::{Client, Error};
 use crate::log::BATCH_BYTES_MAX;
+use crate::wire::batch::SEGMENT_BYTES_MIN;
 use crate::wire::batch::{Compression, Header};
 
 /// Kafka's, for a topic whose settings may not be read.
@@ -77,26 +78,33 @@ pub(super) struct Produce {
     target: Target,
 }
 
-/// The largest batch that a topic takes, and the setting that says so.
-fn limit_of(client: &mut Client, topic: &str) -> Outcome<(usize, &'static str)> {
+#[derive(Clone, Copy)]
+struct Limit {
+    /// The largest batch that the topic takes, and the setting that says so.
+    bytes: usize,
+    setting: &'static str,
+    /// What fits in a segment. Only a batch of one record goes beyond it.
+    batch_bytes: usize,
+}
+
+fn limit_of(client: &mut Client, topic: &str) -> Outcome<Limit> {
     let settings = match client.settings(topic) {
         Err(Error::Refused { .. } | Error::Unsupported(_)) => Vec::new(),
         settings => settings?,
     };
-    let limits = ["max.message.bytes", "segment.bytes"].map(|name| {
-        let value = settings.iter().find(|it| it.name == name);
-        Some((
-            value?
-                .value
-                .as_ref()?
-                .parse::<usize>()
-                .ok()?
-                .min(BATCH_BYTES_MAX),
-            name,
-        ))
-    });
-    let least = limits.into_iter().flatten().min();
-    Ok(least.unwrap_or((DEFAULT_LIMIT_BYTES, "max.message.bytes")))
+    let size = |name| {
+        let value = settings.iter().find(|it| it.name == name)?.value.as_ref()?;
+        Some(value.parse::<usize>().ok()?.min(BATCH_BYTES_MAX))
+    };
+    let message = size("max.message.bytes").unwrap_or(DEFAULT_LIMIT_BYTES);
+    let segment = size("segment.bytes").unwrap_or(BATCH_BYTES_MAX);
+    let (bytes, setting) =
+        (message, "max.message.bytes").min((segment.max(SEGMENT_BYTES_MIN), "segment.bytes"));
+    Ok(Limit {
+        bytes,
+        setting,
+        batch_bytes: bytes.min(segment),
+    })
 }
 
 /// Turns lines into records.
@@ -105,7 +113,7 @@ struct Loader<'a> {
     producer: Producer,
     separator: Option<Finder<'a>>,
     headers: Vec<Header<'a>>,
-    limit: (usize, &'static str),
+    limit: Limit,
     now_ms: i64,
     skipped: u64,
     /// How many lines lack the separator, and the first of them.
@@ -145,7 +153,7 @@ impl Loader<'_> {
             value: Some(value).filter(|it| !(it.is_empty() && self.flags.tombstones)),
             headers: &self.headers,
         };
-        if record.size_alone() > self.limit.0 {
+        if record.size_alone() > self.limit.bytes {
             return self.refuse(number);
         }
         Ok(self.producer.push(&record)?)
@@ -153,7 +161,7 @@ impl Loader<'_> {
 
     #[cold]
     fn refuse(&mut self, number: u64) -> Outcome {
-        let (bytes, setting) = self.limit;
+        let Limit { bytes, setting, .. } = self.limit;
         let why = format!(
             "line {number} is too long: with its framing, a record may have {bytes} bytes (the \
              topic's {setting})"
@@ -168,7 +176,7 @@ impl Loader<'_> {
     }
 
     fn load(&mut self, input: &mut Input) -> Outcome {
-        let mut lines = Lines::new(self.limit.0, self.flags.verbatim);
+        let mut lines = Lines::new(self.limit.bytes, self.flags.verbatim);
         let mut progress = Progress::new(!input.is_terminal());
         // When the oldest record that may be unsent was read.
         let mut unsent_since = None;
@@ -235,7 +243,13 @@ impl Produce {
         let headers = self.header.iter();
         let mut loader = Loader {
             flags: &self,
-            producer: Producer::new(client, &topic, self.partition, self.compression, limit.0)?,
+            producer: Producer::new(
+                client,
+                &topic,
+                self.partition,
+                self.compression,
+                limit.batch_bytes,
+            )?,
             separator: self.key_separator.as_ref().map(Finder::new),
             headers: Vec::from_iter(headers.map(|(key, it)| (key.as_bytes(), Some(it.as_bytes())))),
             limit,

@@ -3,6 +3,7 @@
 //! Whatever changes a partition's circumstances also settles it, so every image obeys the rules.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::elect::Ballot;
@@ -48,11 +49,18 @@ impl<'a> Draft<'a> {
         self.records.push(record);
     }
 
+    pub(super) fn are_distinct_brokers(&self, nodes: &[i32]) -> bool {
+        let known = nodes
+            .iter()
+            .filter(|node| self.image.brokers.contains_key(node));
+        BTreeSet::from_iter(known).len() == nodes.len()
+    }
+
     fn settle(&mut self, topic: &Topic, id: LogId, leadership: &mut Leadership, unclean: bool) {
         let preferred = leadership.replicas[0];
         let rules = || {
             let layers = self.image.layers_on(preferred, self.settings);
-            let config: TopicConfig = layers.topic_config(&topic.overrides).unwrap_or_default();
+            let config: TopicConfig = layers.in_force(&topic.overrides).unwrap_or_default();
             (config.min_insync_replicas, config.unclean_leader_election)
         };
         let (in_sync_min, allows_unclean) = *self

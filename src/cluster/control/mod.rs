@@ -1,5 +1,5 @@
 //! The controller: the one writer of metadata. It runs on every node, and is in office on the
-//! quorum's leader. The other files here make its decisions, without I/O.
+//! quorum's leader. `office` and `requests` drive it; the other files make its decisions, without I/O.
 
 mod configure;
 mod draft;
@@ -145,8 +145,7 @@ impl Controller {
         let write = self.raft.client_write(Batch { based_on, records });
         match self.while_in_office(write).await {
             Some(Ok(written)) if written.data => {
-                self.has_news.set(true);
-                self.heard.notify();
+                self.nudge();
                 Ok(outcome)
             }
             Some(Ok(_)) => Err(Declined::NotController(None)),

@@ -1,7 +1,5 @@
 //! Moving a partition's replicas or its leadership on purpose. No I/O.
 
-use std::collections::BTreeSet;
-
 use super::draft::Draft;
 use super::elect::{elect, set_replicas};
 use super::topics::DEFAULT_REPLICAS_MAX;
@@ -52,10 +50,7 @@ impl Draft<'_> {
                 ));
             }
         };
-        let known = to
-            .iter()
-            .filter(|node| self.image.brokers.contains_key(node));
-        if to.is_empty() || BTreeSet::from_iter(known).len() < to.len() {
+        if to.is_empty() || !self.are_distinct_brokers(&to) {
             return Err(invalid("A partition needs different brokers that exist."));
         }
         if !may_resize && to.len() != from.len() {

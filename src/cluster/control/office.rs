@@ -18,6 +18,12 @@ const SUSPECT_TICKS: u32 = 2;
 const SNAPSHOT_BYTES: usize = 8 << 20;
 
 impl Controller {
+    /// Has it look for decisions to make at once.
+    pub(super) fn nudge(&self) {
+        self.has_news.set(true);
+        self.heard.notify();
+    }
+
     pub(in crate::cluster) fn start(self: &Rc<Self>) {
         spawn(self.clone().watch_raft());
         spawn(self.clone().hold_offices());
@@ -81,8 +87,7 @@ impl Controller {
                     spawn(self.clone().look_for(broker.clone()));
                 }
             }
-            self.has_news.set(true);
-            self.heard.notify();
+            self.nudge();
             sleep(self.timing.tick()).await;
         }
     }
@@ -95,8 +100,7 @@ impl Controller {
             && (session.heartbeat.run == broker.run && session.silent_ticks > SUSPECT_TICKS)
         {
             session.end();
-            self.has_news.set(true);
-            self.heard.notify();
+            self.nudge();
         }
     }
 
@@ -161,8 +165,7 @@ impl Controller {
                 sleep(this.timing.retry_pause()).await;
             }
             this.is_changing_members.set(false);
-            this.has_news.set(true);
-            this.heard.notify();
+            this.nudge();
         });
     }
 

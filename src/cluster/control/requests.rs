@@ -61,8 +61,7 @@ impl Controller {
             Some(session) if session.heartbeat.run == heartbeat.run => {
                 if heartbeat.count > session.heartbeat.count {
                     (session.heartbeat, session.silent_ticks) = (heartbeat, 0);
-                    self.has_news.set(true);
-                    self.heard.notify();
+                    self.nudge();
                 }
                 Ok(())
             }

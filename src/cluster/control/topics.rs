@@ -1,10 +1,10 @@
 //! Decisions about topics: creating, growing, configuring and deleting them. No I/O.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::draft::Draft;
 use super::place::Placer;
+use crate::cluster::internal::INTERNAL_TOPICS;
 use crate::cluster::record::Record;
 use crate::cluster::{BrokerState, Change, NewTopic, Refusal, Topic, TopicKey};
 use crate::partition::Leadership;
@@ -95,7 +95,11 @@ impl Draft<'_> {
                 format!("Topic '{name}' already exists."),
             ));
         }
-        if let Some(twin) = self.twin_of(&name) {
+        // A client's topic must not keep the coordinators from having theirs.
+        if let Some(twin) = self
+            .twin_of(&name)
+            .filter(|_| !INTERNAL_TOPICS.contains(&&*name))
+        {
             let message = format!(
                 "Topic '{name}' collides with '{twin}': '.' and '_' look alike in metric names."
             );
@@ -224,13 +228,8 @@ impl Draft<'_> {
     ) -> Result<Vec<Leadership>, Refusal> {
         self.check_room_for(assignment.len())?;
         let replicas = replicas.unwrap_or(assignment[0].len()).max(1);
-        let is_sound = |nodes: &Vec<i32>| {
-            let known: BTreeSet<_> = nodes
-                .iter()
-                .filter(|node| self.image.brokers.contains_key(node))
-                .collect();
-            nodes.len() == replicas && known.len() == replicas
-        };
+        let is_sound =
+            |nodes: &Vec<i32>| nodes.len() == replicas && self.are_distinct_brokers(nodes);
         if !assignment.iter().all(is_sound) {
             let message = format!("Every partition needs {replicas} different brokers that exist.");
             return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures_channel::oneshot;
 use openraft::EntryPayload;
@@ -125,16 +126,13 @@ impl Contents {
 /// The image that a `metadata` file leads to, if all of its entries are committed.
 pub(crate) fn stored_image(file: &[u8]) -> Result<Image, (usize, Malformed)> {
     let contents = Contents::decode(file)?;
-    let mut image = (contents.snapshot).map_or_else(Image::default, |it| (*it.snapshot).clone());
+    let mut image = (contents.snapshot).map_or_else(Arc::default, |it| it.snapshot);
     for (entry, _) in contents.entries.values() {
-        if let EntryPayload::Normal(batch) = &entry.payload
-            && batch.based_on == image.version
-        {
-            batch.records.iter().for_each(|record| image.apply(record));
-            image.version += 1;
+        if let EntryPayload::Normal(batch) = &entry.payload {
+            batch.apply_to(&mut image);
         }
     }
-    Ok(image)
+    Ok(Arc::unwrap_or_clone(image))
 }
 
 fn header(len: u64) -> Vec<u8> {

@@ -45,16 +45,11 @@ impl Applied {
         let state = &mut *self.state.borrow_mut();
         state.meta.last_log_id = Some(log_id);
         match payload {
-            EntryPayload::Normal(batch) if batch.based_on == state.snapshot.version => {
-                let image = Arc::make_mut(&mut state.snapshot);
-                batch.records.iter().for_each(|record| image.apply(record));
-                image.version += 1;
-                return true;
-            }
+            EntryPayload::Normal(batch) => return batch.apply_to(&mut state.snapshot),
             EntryPayload::Membership(membership) => {
                 state.meta.last_membership = StoredMembership::new(Some(log_id), membership);
             }
-            EntryPayload::Normal(_) | EntryPayload::Blank => {}
+            EntryPayload::Blank => {}
         }
         false
     }

@@ -102,3 +102,16 @@ fn the_broker_is_described_under_kafkas_names() {
         assert_eq!(find(&all, name), (value, source, kind));
     }
 }
+
+#[test]
+fn stored_settings_hold_on_a_broker_whose_default_conflicts_with_one() {
+    let settings = load_set(&["log.cleaner.min.compaction.lag.ms=2000"]).unwrap();
+    let own = overrides(&[
+        ("max.compaction.lag.ms", "1000"),
+        ("min.insync.replicas", "3"),
+    ]);
+    assert!(settings.layers().topic_config(&own).is_err());
+    let config = settings.layers().in_force(&own).unwrap();
+    assert_eq!(config.min_insync_replicas, Some(3));
+    assert_eq!(config.max_compaction_lag_ms, config.min_compaction_lag_ms);
+}

@@ -88,9 +88,13 @@ fn a_bad_value_is_refused_with_its_key_and_the_cause() {
     for (assignment, cause) in [
         ("shards=0", "from 1 to 1024, or auto"),
         ("shards=1025", "from 1 to 1024"),
-        ("memory=512", "at least 16MiB"),
+        ("memory=512", "at least 32MiB"),
         ("memory=1,5GB", "without commas"),
         ("journal.bypass.bytes=2M", "from 4KiB to 1MiB"),
+        (
+            "super.users=User:ann,User:bob",
+            "semicolons between the users",
+        ),
         ("cpus=3-1", "such as 0-3,8"),
         ("cpus=0-99999999999", "up to 1023"),
         ("default.replication.factor=0", "from 1 to 32767, or -1"),

@@ -178,7 +178,7 @@ impl Consumers {
         self.checked_image = image;
         let pools = self.pools(turn);
         let topics_hash = super::subscriptions::hash(&pools);
-        if must_raise_epoch || topics_hash != self.topics_hash {
+        if must_raise_epoch || topics_hash != self.topics_hash || self.has_unwanted_target(&pools) {
             self.raise_epoch(turn, topics_hash);
         }
         if self.epoch == self.target_epoch {

@@ -49,6 +49,17 @@ pub(super) fn hash(pools: &[Pool]) -> i64 {
 }
 
 impl Consumers {
+    /// A member can lose its right to a topic that others still want, which [`hash`] does not show.
+    pub(super) fn has_unwanted_target(&self, pools: &[Pool]) -> bool {
+        let takers: BTreeMap<_, _> = (pools.iter())
+            .flat_map(|pool| pool.topics.iter().map(|(id, _)| (id, &pool.members)))
+            .collect();
+        self.members.values().enumerate().any(|(position, member)| {
+            let mut lists = member.target.iter().filter_map(|(id, _)| takers.get(id));
+            lists.any(|members| members.binary_search(&position).is_err())
+        })
+    }
+
     /// Parties, which are the positions of members that ask for the same; and each wanted name,
     /// with the parties that want it.
     fn subscribers<'a>(

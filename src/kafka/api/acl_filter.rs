@@ -1,6 +1,6 @@
 //! What the handlers of the ACL APIs share.
 
-use super::config_resource::invalid_request;
+use super::invalid_request;
 use crate::auth::USER_PREFIX;
 use crate::auth::acl::{Acl, Kind, Operation, Pattern, Permission};
 use crate::cluster::Refusal;

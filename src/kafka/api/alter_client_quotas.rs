@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::config_resource::invalid_request;
 use super::describe_client_quotas::{CLIENT, USER};
 use super::error_of;
+use super::invalid_request;
 use crate::auth::NAME_BYTES_MAX;
 use crate::auth::quota::{Direction, Entity, Scope};
 use crate::cluster::RuleChange;

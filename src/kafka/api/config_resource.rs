@@ -2,16 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::invalid_request;
 use crate::cluster::{Change, Refusal, check_topic_name};
 use crate::config::{Alteration, Edit};
 use crate::kafka::context::Context;
 use crate::shard::Shard;
-use crate::wire::ErrorCode;
-use crate::wire::messages::AlterConfigsResourceResponse;
-
-pub(in crate::kafka) const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
-pub(in crate::kafka) const GROUP: i8 = 32;
+use crate::wire::messages::*;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Resource {
@@ -21,19 +17,15 @@ pub(super) enum Resource {
     Group(String),
 }
 
-pub(super) fn invalid_request(message: impl Into<String>) -> Refusal {
-    Refusal::new(ErrorCode::INVALID_REQUEST, message)
-}
-
 impl Resource {
     pub(super) fn find(shard: &Shard, kind: i8, name: &str) -> Result<Self, Refusal> {
         let node_id = shard.settings().node_id;
         match kind {
-            TOPIC => check_topic_name(name).map(|()| Self::Topic(name.to_owned())),
-            BROKER if name.is_empty() => Ok(Self::Broker(None)),
-            BROKER if name.parse() == Ok(node_id) => Ok(Self::Broker(Some(node_id))),
-            BROKER => Err(invalid_request(format!("This is broker {node_id}."))),
-            GROUP if !name.is_empty() => Ok(Self::Group(name.to_owned())),
+            TOPIC_RESOURCE => check_topic_name(name).map(|()| Self::Topic(name.to_owned())),
+            BROKER_RESOURCE if name.is_empty() => Ok(Self::Broker(None)),
+            BROKER_RESOURCE if name.parse() == Ok(node_id) => Ok(Self::Broker(Some(node_id))),
+            BROKER_RESOURCE => Err(invalid_request(format!("This is broker {node_id}."))),
+            GROUP_RESOURCE if !name.is_empty() => Ok(Self::Group(name.to_owned())),
             _ => Err(invalid_request(
                 "Only topics, brokers and groups have settings.",
             )),

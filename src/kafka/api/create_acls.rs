@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use super::acl_filter::check_enforced;
-use super::config_resource::invalid_request;
 use super::error_of;
+use super::invalid_request;
 use crate::auth::acl::{Acl, CLUSTER_NAME, EVERY, Grant, Kind, Operation, Pattern, Permission};
 use crate::auth::{NAME_BYTES_MAX, USER_PREFIX};
 use crate::cluster::{Refusal, RuleChange};

@@ -1,7 +1,7 @@
 //! DescribeClientQuotas v0-1.
 
-use super::config_resource::invalid_request;
 use super::error_of;
+use super::invalid_request;
 use crate::auth::quota::{Entity, Rates, Scope};
 use crate::cluster::Refusal;
 use crate::kafka::context::Context;

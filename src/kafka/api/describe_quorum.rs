@@ -5,9 +5,6 @@ use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
-/// What Kafka's clients call the metadata log. It has one partition.
-const METADATA_TOPIC: &str = "__cluster_metadata";
-
 fn describe(quorum: &Quorum) -> QuorumPartition {
     let replicas = |votes| {
         let members = quorum.members.iter().filter(|member| member.votes == votes);

@@ -5,17 +5,12 @@ use crate::config::Edit;
 use crate::kafka::context::Context;
 use crate::wire::messages::*;
 
-const SET: i8 = 0;
-const DELETE: i8 = 1;
-const APPEND: i8 = 2;
-const SUBTRACT: i8 = 3;
-
 fn edit(config: IncrementalAlterableConfig) -> (String, Result<Edit, &'static str>) {
     let edit = match config.config_operation {
-        SET => valued(config.value, Edit::Set),
-        DELETE => Ok(Edit::Delete),
-        APPEND => valued(config.value, Edit::Append),
-        SUBTRACT => valued(config.value, Edit::Subtract),
+        CONFIG_SET => valued(config.value, Edit::Set),
+        CONFIG_DELETE => Ok(Edit::Delete),
+        CONFIG_APPEND => valued(config.value, Edit::Append),
+        CONFIG_SUBTRACT => valued(config.value, Edit::Subtract),
         _ => Err("has an unknown operation"),
     };
     (config.name, edit)

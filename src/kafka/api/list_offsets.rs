@@ -7,8 +7,6 @@ use crate::partition::{Isolation, Located, Partition};
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
-const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;

@@ -9,7 +9,7 @@ pub(super) mod alter_configs;
 pub(super) mod alter_partition_reassignments;
 pub(super) mod alter_user_scram_credentials;
 pub(super) mod api_versions;
-pub(super) mod config_resource;
+mod config_resource;
 pub(super) mod consumer_group_describe;
 pub(super) mod consumer_group_heartbeat;
 pub(super) mod create_acls;
@@ -51,6 +51,7 @@ pub(super) mod offset_delete;
 pub(super) mod offset_fetch;
 pub(super) mod offset_for_leader_epoch;
 pub(super) mod produce;
+mod produce_check;
 pub(super) mod remove_raft_voter;
 pub(super) mod sasl_authenticate;
 pub(super) mod sasl_handshake;
@@ -88,4 +89,8 @@ fn error_of<T>(outcome: &Result<T, Refusal>) -> (ErrorCode, Option<String>) {
 /// For a name that is copied for each of its partitions. One that no topic can have becomes empty.
 fn bounded_name(name: &str) -> String {
     check_topic_name(name).map_or(String::new(), |()| name.to_owned())
+}
+
+fn invalid_request(message: impl Into<String>) -> Refusal {
+    Refusal::new(ErrorCode::INVALID_REQUEST, message)
 }

@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 use super::for_client;
 use super::leaders::Hints;
+use super::produce_check::{ACKS_ALL, Checker};
 use super::transaction_calls::abortable_as;
 use crate::auth::acl::Operation;
 use crate::auth::quota::Direction;
@@ -20,18 +21,14 @@ use crate::io::{Permit, now_ms, yield_now};
 use crate::kafka::context::Context;
 use crate::kafka::frames::Frame;
 use crate::kafka::{Fault, dispatch};
-use crate::log::BATCH_BYTES_MAX;
 use crate::metrics::{self, Stage};
 use crate::partition::{Acks, ProducerEpoch};
-use crate::shard::{Answer, Append, AppendOutcome, DISK_FULL, Route, Settled, Shard, TopicView};
-use crate::wire::batch::{self, Batch, BatchError, Compression, Rules};
+use crate::shard::{Answer, Append, AppendOutcome, DISK_FULL, Settled, Shard};
+use crate::wire::batch::{self, Compression};
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Output, RequestHeader, encode_response};
 
-const ACKS_ALL: i16 = -1;
 const NO_TIME: i64 = -1;
-/// Kafka allows no smaller segments, so clients count on batches of this size.
-const KAFKA_SEGMENT_BYTES_MIN: u64 = 1 << 20;
 /// Marks a partition whose reply is to carry the log's time, until that is known.
 const LOG_TIME_WANTED: i64 = 0;
 /// Other tasks get a turn after this much checking. A compressed batch counts as a sixteenth at least.
@@ -49,89 +46,6 @@ pub(in crate::kafka) struct PendingProduce {
     pub(in crate::kafka) settled_at: Option<Instant>,
     memory: Permit,
     rewritten: Permit,
-}
-
-enum Rejection {
-    Code(ErrorCode),
-    /// The first fault, and those of later records.
-    Batch(BatchError, Vec<BatchError>),
-    Explained(ErrorCode, &'static str),
-}
-
-impl Rejection {
-    fn describe_in(self, reply: &mut PartitionProduceResponse) {
-        (reply.error_code, reply.error_message) = match self {
-            Self::Code(code) => (code, None),
-            Self::Explained(code, message) => (code, Some(message.to_owned())),
-            Self::Batch(error, later) => {
-                let culprit = |fault: BatchError| {
-                    Some(BatchIndexAndErrorMessage {
-                        batch_index: fault.record_index()?,
-                        batch_index_error_message: Some(fault.to_string()),
-                    })
-                };
-                reply.record_errors = [error]
-                    .into_iter()
-                    .chain(later)
-                    .filter_map(culprit)
-                    .collect();
-                (error.code(), Some(error.to_string()))
-            }
-        };
-    }
-}
-
-struct Checker {
-    acks: i16,
-    version: i16,
-    now_ms: i64,
-    decompressed_bytes_max: usize,
-}
-
-impl Checker {
-    fn check(
-        &self,
-        topic: Result<&TopicView, ErrorCode>,
-        data: PartitionProduceData,
-    ) -> Result<(Route, Batch), Rejection> {
-        if !(ACKS_ALL..=1).contains(&self.acks) {
-            return Err(Rejection::Code(ErrorCode::INVALID_REQUIRED_ACKS));
-        }
-        let topic = topic.map_err(Rejection::Code)?;
-        let route = topic.route(data.index).map_err(Rejection::Code)?;
-        if topic.topic.is_internal() {
-            return Err(Rejection::Explained(
-                ErrorCode::INVALID_TOPIC_EXCEPTION,
-                "Only the broker writes to an internal topic.",
-            ));
-        }
-        let config = &topic.config;
-        let rules = Rules {
-            batch_bytes_max: config.max_message_bytes.min(BATCH_BYTES_MAX),
-            decompressed_bytes_max: self.decompressed_bytes_max,
-            zstd_allowed: self.version >= 7,
-            keys_required: config.cleanup_policy.compact,
-            recompress: config.compression,
-            log_append_time: config.log_append_time,
-            now_ms: self.now_ms,
-            timestamp_before_max_ms: config.timestamp_before_max_ms,
-            timestamp_after_max_ms: config.timestamp_after_max_ms,
-        };
-        let sent = data.records.unwrap_or_default();
-        let batch = batch::validate(sent.clone(), &rules).map_err(|error| {
-            let later = error
-                .record_index()
-                .map(|first| batch::faults_after(first, &sent, &rules));
-            Rejection::Batch(error, later.unwrap_or_default())
-        })?;
-        if batch.bytes.len() as u64 > config.segment_bytes.max(KAFKA_SEGMENT_BYTES_MIN) {
-            return Err(Rejection::Explained(
-                ErrorCode::RECORD_LIST_TOO_LARGE,
-                "The batch is larger than segment.bytes.",
-            ));
-        }
-        Ok((route, batch))
-    }
 }
 
 /// Checks the request's batches and sends the sound ones to their partitions.

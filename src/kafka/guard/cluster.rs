@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use super::{Access, Guarded, Screened, amend, denial, pass, refusal, whole};
 use crate::auth::acl::Operation::{self, *};
 use crate::auth::acl::{CLUSTER_NAME, Kind};
-use crate::kafka::api::config_resource::{GROUP, TOPIC};
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
@@ -147,8 +146,8 @@ impl Guarded for FindCoordinatorRequest {
 impl Access<'_> {
     fn check_settings(self, operation: Operation, kind: i8, name: &str) -> Result<(), ErrorCode> {
         match kind {
-            TOPIC => self.check(operation, Kind::Topic, name),
-            GROUP => self.check(operation, Kind::Group, name),
+            TOPIC_RESOURCE => self.check(operation, Kind::Topic, name),
+            GROUP_RESOURCE => self.check(operation, Kind::Group, name),
             _ => self.check_cluster(operation),
         }
     }

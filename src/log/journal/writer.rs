@@ -248,9 +248,7 @@ impl Store {
     fn prepare_ahead(self: &Rc<Self>, file: &Rc<dyn File>, end: u64, lead: u64) {
         let journal = &self.journal;
         let full_size = RING_START + journal.ring_bytes;
-        if journal.prepared.get() >= full_size.min(end + lead)
-            || journal.preparing.replace(true)
-        {
+        if journal.prepared.get() >= full_size.min(end + lead) || journal.preparing.replace(true) {
             return;
         }
         let target = full_size.min(end + lead + lead.min(PREPARE_STEP_BYTES));

@@ -67,7 +67,7 @@ impl Shard {
                 .config
                 .follower_throttled
                 .covers(id.partition, follower)
-                && let Ok(config) = layers.topic_config(&topic.topic.overrides)
+                && let Ok(config) = layers.in_force(&topic.topic.overrides)
             {
                 let lagging = (view.image.leaderships()).filter(|(_, leadership)| {
                     leadership.replicas.contains(&follower)

@@ -22,3 +22,6 @@ pub use marker::Marker;
 pub use record::{Header, NewRecord, Record, Unpacked, first_at_or_after};
 pub use validate::{Batch, Rules, faults_after, validate};
 pub use visible::read_visible;
+
+/// Kafka allows no smaller segments, so clients count on batches of this size.
+pub(crate) const SEGMENT_BYTES_MIN: usize = 1 << 20;

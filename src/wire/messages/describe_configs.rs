@@ -2,6 +2,12 @@
 
 use crate::wire::ErrorCode;
 
+pub const TOPIC_RESOURCE: i8 = 2;
+pub const BROKER_RESOURCE: i8 = 4;
+pub const GROUP_RESOURCE: i8 = 32;
+/// The source of a setting that the topic itself has.
+pub const SET_ON_TOPIC: i8 = 1;
+
 api! {
     DescribeConfigs, key 32, versions 1..=4, flexible 4;
     DescribeConfigsRequest => DescribeConfigsResponse

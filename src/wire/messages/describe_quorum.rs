@@ -3,6 +3,9 @@
 
 use crate::wire::{ErrorCode, Uuid};
 
+/// What Kafka's clients call the metadata log. It has one partition.
+pub const METADATA_TOPIC: &str = "__cluster_metadata";
+
 api! {
     DescribeQuorum, key 55, versions 0..=2, flexible 0;
     DescribeQuorumRequest => DescribeQuorumResponse

@@ -2,6 +2,11 @@
 
 use super::AlterConfigsResourceResponse;
 
+pub const CONFIG_SET: i8 = 0;
+pub const CONFIG_DELETE: i8 = 1;
+pub const CONFIG_APPEND: i8 = 2;
+pub const CONFIG_SUBTRACT: i8 = 3;
+
 api! {
     IncrementalAlterConfigs, key 44, versions 0..=1, flexible 1;
     IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse

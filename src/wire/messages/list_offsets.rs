@@ -2,6 +2,10 @@
 
 use crate::wire::ErrorCode;
 
+/// Timestamps that stand for the two ends of a partition.
+pub const LATEST: i64 = -1;
+pub const EARLIEST: i64 = -2;
+
 api! {
     ListOffsets, key 2, versions 1..=10, flexible 6;
     ListOffsetsRequest => ListOffsetsResponse

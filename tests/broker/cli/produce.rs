@@ -98,6 +98,15 @@ fn a_line_over_the_limit_is_named_and_those_before_it_are_stored() {
 }
 
 #[test]
+fn small_segments_take_lines_as_long_as_the_broker_does() {
+    let (_target, mut client, cli) = Cli::start();
+    let topic = client.create_topic(1, &[("segment.bytes", "65536")]);
+    let line = "x".repeat(100_000);
+    cli.pipe(&line, &format!("produce {}", topic.name)).ok();
+    assert_eq!(values(&mut client, &topic), [line.as_bytes()]);
+}
+
+#[test]
 fn a_line_that_the_broker_refuses_is_named() {
     let (_target, mut client, cli) = Cli::start();
     let topic = client.create_topic(1, &[("cleanup.policy", "compact")]);

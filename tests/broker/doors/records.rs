@@ -146,6 +146,11 @@ fn a_long_poll_ends_with_the_first_committed_record() {
         column(&all["messages"], "value"),
         json!(["aborted", "committed"])
     );
+    producer.write(client, &topic, 0, "still open").unwrap();
+    for (isolation, start) in [("read_committed", 4), ("read_uncommitted", 5)] {
+        let page = broker.get(&format!("{path}?offset=latest&isolation={isolation}"));
+        assert_eq!(page["start_offset"], start, "{isolation}");
+    }
 }
 
 #[test]

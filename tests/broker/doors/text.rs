@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use serde_json::json;
 
 use crate::support::http::{open, reply_on};
-use crate::support::{MIB, Setup};
+use crate::support::{MIB, Setup, wait_until};
 
 /// Without the timestamps.
 fn undated(reply: &str) -> Vec<String> {
@@ -91,4 +91,12 @@ fn neither_an_http_request_nor_the_rest_of_a_long_line_runs_as_a_command() {
         broker.text(format!("PRODUCE t 0 k {}\n", &long[1000..])),
         "OK 0\n"
     );
+}
+
+#[test]
+fn a_long_line_has_one_time_limit_however_it_trickles_in() {
+    let broker = Setup::new(1).set("connections.max.stall.ms", 500).start();
+    let line = format!("PRODUCE t 0 k {}", "x".repeat(10_000));
+    let mut stream = open(broker.kafka, line.as_bytes());
+    wait_until("it is closed", || stream.write_all(b"x").is_err());
 }

@@ -1,4 +1,6 @@
-use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, GroupId};
+use kafka_protocol::messages::{
+    ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest, GroupId,
+};
 
 use super::*;
 use crate::support::{batch, request, wait_until};
@@ -123,6 +125,44 @@ fn a_pattern_matches_only_the_topics_that_its_member_may_see() {
         !assigned.is_empty()
     });
     assert_eq!(assigned, [open.id]);
+}
+
+#[test]
+fn a_member_that_loses_a_topic_leaves_its_partitions_to_those_that_keep_it() {
+    let broker = guarded_broker();
+    let mut admin = broker.connect_as("admin");
+    admin.create_named("t", 4, &[]).unwrap();
+    admin.allow_only(&[(READ, TOPIC, "t"), (READ, GROUP, "g")]);
+    let group = GroupId(text("g"));
+    admin.await_coordinator(&group);
+    let heartbeat = |user| {
+        (ConsumerGroupHeartbeatRequest::default().with_group_id(group.clone()))
+            .with_member_id(text(user))
+    };
+    let [_, epoch] = ["ann", "admin"].map(|user| {
+        let joining = (heartbeat(user).with_rebalance_timeout_ms(60_000))
+            .with_subscribed_topic_regex(Some(text("t.*")))
+            .with_topic_partitions(Some(Vec::new()));
+        broker.connect_as(user).call(&joining).member_epoch
+    });
+    let mut beat = heartbeat("admin").with_member_epoch(epoch);
+    let mut await_targets = |admin: &mut Client, wanted: [usize; 2]| {
+        wait_until("the targets are as wanted", || {
+            beat.member_epoch = admin.call(&beat).member_epoch;
+            let describe =
+                ConsumerGroupDescribeRequest::default().with_group_ids(vec![group.clone()]);
+            let members = admin.call(&describe).groups.remove(0).members;
+            let targets = members
+                .iter()
+                .map(|it| &it.target_assignment.topic_partitions);
+            targets
+                .map(|it| it.iter().map(|it| it.partitions.len()).sum::<usize>())
+                .eq(wanted)
+        })
+    };
+    await_targets(&mut admin, [2, 2]);
+    admin.allow_only(&[(READ, GROUP, "g")]);
+    await_targets(&mut admin, [4, 0]);
 }
 
 #[test]

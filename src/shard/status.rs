@@ -1,0 +1,48 @@
+//! How this node stands: its disk, and what clients are told of the cluster.
+
+use super::Shard;
+use crate::cluster::BrokerState;
+use crate::io::Space;
+
+pub(crate) const DISK_FULL: &str = "The broker's disk is full.";
+
+impl Shard {
+    pub(crate) fn is_disk_full(&self) -> bool {
+        self.host.spare_bytes() == 0
+    }
+
+    pub(crate) async fn disk_space(&self) -> std::io::Result<Space> {
+        self.host.space(self.settings().data_dir.clone()).await
+    }
+
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.around.is_cut_off.get()
+    }
+
+    /// Whether clients are told of `node`. One that is cut off leaves itself out, as the rest of
+    /// the cluster does, so that its clients go and ask there.
+    pub(crate) fn is_listed(&self, node: i32) -> bool {
+        self.view().image.state_of(node) != BrokerState::Fenced
+            && !(node == self.around.node && self.is_cut_off())
+    }
+
+    pub(crate) async fn until_unlisted(&self, node: i32) {
+        self.view_changed.until(|| !self.is_listed(node)).await;
+    }
+
+    /// Any node takes admin requests, so while the controller is unknown this one stands in.
+    pub(crate) fn controller_for_clients(&self) -> i32 {
+        let known = self.controller_id.get().into_iter();
+        let mut candidates = known.chain([self.around.node]);
+        candidates.find(|node| self.is_listed(*node)).unwrap_or(-1)
+    }
+
+    pub(crate) fn cluster_id(&self) -> String {
+        self.node
+            .cluster_id
+            .get()
+            .copied()
+            .unwrap_or_default()
+            .to_string()
+    }
+}
