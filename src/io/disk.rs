@@ -17,10 +17,10 @@ use io_uring::types::{Fd, FsyncFlags};
 use super::blocking::Lane;
 use super::link::TcpLink;
 use super::resolver::Resolver;
+use super::shredder::Shredder;
 use super::space::{DiskSpace, Need, is_out_of_space};
 use super::{
-    BLOCK, Entry, File, Host, Io, Link, Put, Slice, SliceMut, Socket, Space, Warden, removal, ring,
-    system,
+    BLOCK, Entry, File, Host, Io, Link, Put, Slice, SliceMut, Socket, Space, Warden, ring, system,
 };
 
 const IOVECS_MAX: usize = 1024;
@@ -95,8 +95,8 @@ pub(crate) struct Machine {
     space: Option<Arc<DiskSpace>>,
     warden: Option<Arc<dyn Warden>>,
     quick: Helpers,
-    /// Removing a large file can take long, and must hold up nothing else.
-    removals: Helpers,
+    /// Discarding takes long, and must hold up nothing else.
+    discards: Helpers,
     written_bytes: Arc<AtomicU64>,
     resolver: Rc<Resolver>,
 }
@@ -110,7 +110,7 @@ impl Machine {
         Ok(Self {
             direct_io,
             quick: Helpers(Lane::new(8)?, space.clone()),
-            removals: Helpers(Lane::new(2)?, space.clone()),
+            discards: Helpers(Lane::new(1)?, space.clone()),
             written_bytes: Arc::default(),
             resolver: Resolver::new()?,
             space,
@@ -255,9 +255,22 @@ impl Host for Machine {
     }
 
     fn remove(&self, path: PathBuf) -> Io<()> {
-        let written = self.written_bytes.clone();
-        on_lane(&self.removals, "remove", path, move |path| {
-            unless(ErrorKind::NotFound, removal::remove(path, &written)).map(drop)
+        on_lane(&self.quick, "remove", path, |path| {
+            let removed = match fs::remove_file(path) {
+                Err(error) if error.kind() == ErrorKind::IsADirectory => fs::remove_dir_all(path),
+                other => other,
+            };
+            unless(ErrorKind::NotFound, removed).map(drop)
+        })
+    }
+
+    fn discard(&self, path: PathBuf) -> Io<()> {
+        let shredder = Shredder {
+            written_bytes: self.written_bytes.clone(),
+            space: self.space.clone(),
+        };
+        on_lane(&self.discards, "remove", path, move |path| {
+            unless(ErrorKind::NotFound, shredder.remove(path)).map(drop)
         })
     }
 }

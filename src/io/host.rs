@@ -67,6 +67,10 @@ pub(crate) trait Host {
     fn rename(&self, from: PathBuf, to: PathBuf) -> Io<()>;
     /// Removes a file or a whole tree. Succeeds if there is none.
     fn remove(&self, path: PathBuf) -> Io<()>;
+    /// The same, but slowly enough not to hold up syncs. Nothing should wait for it.
+    fn discard(&self, path: PathBuf) -> Io<()> {
+        self.remove(path)
+    }
 }
 
 /// A file open for direct I/O: positions, lengths and memory are block-aligned.

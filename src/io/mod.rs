@@ -12,10 +12,10 @@ mod host;
 mod link;
 mod mailbox;
 mod memory;
-mod removal;
 mod resolver;
 mod ring;
 mod send;
+mod shredder;
 #[cfg(test)]
 pub(crate) mod sim;
 mod socket;

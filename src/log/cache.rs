@@ -42,6 +42,12 @@ struct CachedChunk {
     flush_requested: bool,
 }
 
+impl CachedChunk {
+    fn bytes(&self, chunk_bytes: usize) -> usize {
+        chunk_bytes + self.pieces * PIECE_OVERHEAD_BYTES
+    }
+}
+
 pub(super) struct TailCache {
     arena: Arena,
     chunks: VecDeque<CachedChunk>,
@@ -150,6 +156,16 @@ impl TailCache {
         true
     }
 
+    /// Whether the disk has yet to take some of the chunk that this many bytes have followed.
+    fn is_needed_at(&self, bytes: usize, chunk_bytes: usize) -> bool {
+        let mut newer_bytes = 0;
+        let chunk = self.chunks.iter().rfind(|chunk| {
+            newer_bytes += chunk.bytes(chunk_bytes);
+            newer_bytes > bytes
+        });
+        chunk.is_some_and(|chunk| chunk.logs.iter().any(Listing::is_needed))
+    }
+
     /// Returns to the system all that is on the disk.
     pub(super) fn release(&mut self) {
         while self.evict_oldest() {}
@@ -178,14 +194,15 @@ impl Store {
         }
         let has_room = cache.bytes() + needed <= tail_cache_bytes || cache.bytes() == 0;
         if opens_chunk || !has_room {
+            let is_short = cache.is_needed_at(tail_cache_bytes / 4 * 3, chunk_bytes);
+            self.pacer.is_cache_short.set(is_short);
             // The older half goes to the segments now, so that it can be evicted when its time comes.
             let mut newer_bytes = cache.bytes();
             for chunk in &mut cache.chunks {
                 if newer_bytes + needed <= tail_cache_bytes / 2 {
                     break;
                 }
-                newer_bytes =
-                    newer_bytes.saturating_sub(chunk_bytes + chunk.pieces * PIECE_OVERHEAD_BYTES);
+                newer_bytes = newer_bytes.saturating_sub(chunk.bytes(chunk_bytes));
                 if !std::mem::replace(&mut chunk.flush_requested, true) || !has_room {
                     for listing in chunk.logs.iter().filter(|listing| listing.is_needed()) {
                         if has_room {

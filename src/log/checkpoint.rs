@@ -113,7 +113,7 @@ impl Store {
             let store = self.clone();
             self.host.spawn(Box::pin(async move {
                 // A failure is logged where it happens.
-                let _ = store.checkpoint().await;
+                let _ = store.paced_checkpoint().await;
                 store.checkpointer.requested.set(false);
                 store.journal.space.notify();
             }));
@@ -141,6 +141,11 @@ impl Store {
     }
 
     pub(crate) async fn checkpoint(self: &Rc<Self>) -> Result<(), LogError> {
+        let _haste = self.pacer.hurry();
+        self.paced_checkpoint().await
+    }
+
+    async fn paced_checkpoint(self: &Rc<Self>) -> Result<(), LogError> {
         let checkpointer = &self.checkpointer;
         let _turn = checkpointer.turn.take(1).await;
         checkpointer.bytes_since.set(0);

@@ -14,8 +14,8 @@ use crate::io::{Budget, Event, race};
 const SHARE: i64 = 3;
 /// A shard with no append for this long is not paced.
 const QUIET_MS: i64 = 100;
-/// However light the load, one write's worth of work goes ahead this often.
-const PATIENCE: Duration = Duration::from_millis(10);
+/// However light the load, a usual write's worth of work goes ahead this often.
+const PATIENCE_MS: i64 = 10;
 /// A sync, or a write however small, counts as this part of a usual write.
 const OPERATIONS_PER_WRITE: usize = 16;
 
@@ -23,7 +23,12 @@ pub(super) struct Pacer {
     /// In bytes. Work starts while it is positive, and may overdraw it.
     credit: Cell<i64>,
     earned_ms: Cell<i64>,
+    topped_up_ms: Cell<i64>,
     earned: Event,
+    /// Those who wait for paced work hold a copy.
+    haste: Rc<()>,
+    /// The tail cache is filling with bytes that are in no segment.
+    pub(super) is_cache_short: Cell<bool>,
     line: Rc<Budget>,
 }
 
@@ -32,13 +37,22 @@ impl Default for Pacer {
         Self {
             credit: Cell::new(0),
             earned_ms: Cell::new(0),
+            topped_up_ms: Cell::new(0),
             earned: Event::default(),
+            haste: Rc::new(()),
+            is_cache_short: Cell::new(false),
             line: Budget::new(1),
         }
     }
 }
 
 impl Pacer {
+    /// Nothing is paced while the result lives.
+    pub(super) fn hurry(&self) -> impl Sized + use<> {
+        self.earned.notify();
+        self.haste.clone()
+    }
+
     /// Credit is not saved up, since it would then be spent in a burst.
     fn grant(&self, bytes: i64) {
         self.credit.update(|credit| credit.min(0) + bytes);
@@ -56,6 +70,8 @@ impl Store {
     fn is_paced(&self) -> bool {
         (self.host.now_ms() - self.pacer.earned_ms.get()).abs() < QUIET_MS
             && !self.journal.is_nearly_full()
+            && !self.pacer.is_cache_short.get()
+            && Rc::strong_count(&self.pacer.haste) == 1
     }
 
     /// Waits for a turn to write `bytes` to the log's segment, or until someone needs them there.
@@ -70,7 +86,10 @@ impl Store {
         let may_start = || pacer.credit.get() > 0 || !self.is_paced();
         while !may_start() {
             let out_of_patience = async {
-                self.host.sleep(PATIENCE).await;
+                let since = (self.host.now_ms() - pacer.topped_up_ms.get()).abs();
+                let left = Duration::from_millis((PATIENCE_MS - since).max(0) as u64);
+                self.host.sleep(left).await;
+                pacer.topped_up_ms.set(self.host.now_ms());
                 pacer.grant(usual as i64);
             };
             race(pacer.earned.until(may_start), out_of_patience).await;
@@ -93,14 +112,17 @@ mod tests {
     use crate::io::sim::SimHost;
     use crate::simulation::node::options;
 
-    /// When each of `count` usual writes may start, in milliseconds after some writes of that size.
-    fn starts_ms(earned: usize, count: usize) -> Vec<u64> {
+    /// When each of `count` usual writes may start, in milliseconds after `prepare`.
+    fn starts_ms<T: 'static>(
+        count: usize,
+        prepare: impl FnOnce(&Store, usize) -> T + 'static,
+    ) -> Vec<u64> {
         let host = SimHost::new(1, None);
         let store = Store::new(Rc::new(host.clone()), "/".into(), 0, options(|it| it.start));
         let (clock, usual) = (host.clone(), store.options.segment_write_bytes);
         let work = async move {
             clock.sleep(Duration::from_secs(1)).await;
-            (0..earned).for_each(|_| store.earn(usual));
+            let _kept = prepare(&store, usual);
             let (began, starts) = (clock.now_us(), RefCell::new(Vec::new()));
             let write = async |_| {
                 store.pace(usual).await;
@@ -113,19 +135,23 @@ mod tests {
     }
 
     #[test]
-    fn a_quiet_shard_is_not_paced() {
-        assert_eq!(starts_ms(0, 20), [0; 20]);
+    fn nothing_is_paced_on_a_quiet_shard_or_in_a_hurry() {
+        assert_eq!(starts_ms(20, |_, _| ()), [0; 20]);
+        let hurried = starts_ms(20, |store, usual| (store.earn(usual), store.pacer.hurry()));
+        assert_eq!(hurried, [0; 20]);
     }
 
     #[test]
     fn a_write_pays_for_its_share_and_credit_is_not_saved_up() {
-        for earned in [1, 50] {
-            assert_eq!(starts_ms(earned, 5), [0, 0, 0, 10, 20]);
+        for writes in [1, 50] {
+            let earn = move |store: &Store, usual| (0..writes).for_each(|_| store.earn(usual));
+            assert_eq!(starts_ms(6, earn), [0, 0, 0, 0, 10, 20]);
         }
     }
 
     #[test]
     fn all_goes_ahead_once_appends_have_stopped() {
-        assert_eq!(starts_ms(1, 100).last(), Some(&(QUIET_MS as u64)));
+        let starts = starts_ms(100, |store, usual| store.earn(usual));
+        assert_eq!(starts.last(), Some(&(QUIET_MS as u64)));
     }
 }

@@ -101,7 +101,7 @@ impl Store {
     }
 
     pub(super) fn remove_in_background(&self, path: PathBuf) {
-        let removal = self.host.remove(path);
+        let removal = self.host.discard(path);
         self.host.spawn(Box::pin(async move {
             if let Err(error) = removal.await {
                 tracing::warn!(%error, "a deleted partition's files stay until the next start");

@@ -137,21 +137,24 @@ impl Store {
         Ok(())
     }
 
-    /// If the policy delays deletion, moves a segment to the trash for that long.
+    /// Moves a segment to the trash, from where it goes in the background after the policy's delay.
     async fn set_aside(&self, log: &Log, base_offset: i64) -> io::Result<()> {
         let delay = log.state.borrow().policy.delete_delay;
-        if delay.is_zero() {
+        // A full disk may have no room for another name.
+        if delay.is_zero() && self.host.spare_bytes() == 0 {
             return Ok(());
         }
         let name = format!("{base_offset:020}-{:016x}.log", self.host.random());
         let trash = self.data_dir.join(layout::TRASH_DIR).join(name);
-        self.host
-            .rename(layout::segment(&log.dir, base_offset), trash.clone())
-            .await?;
+        let segment = layout::segment(&log.dir, base_offset);
+        match self.host.rename(segment, trash.clone()).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            renamed => renamed?,
+        }
         let host = self.host.clone();
         self.host.spawn(Box::pin(async move {
             host.sleep(delay).await;
-            if let Err(error) = host.remove(trash).await {
+            if let Err(error) = host.discard(trash).await {
                 tracing::warn!(%error, "a deleted segment stays until the next start");
             }
         }));
