@@ -15,7 +15,7 @@ from harness.cluster import Cluster
 from harness.kafka import Kafka
 from harness.process import LOG_TAIL_CHARS, Failure, Server, wait_for
 from harness.ringmill import Ringmill
-from side_by_side.machine import hold_memory, settle
+from side_by_side.machine import fill_cache_command, hold_memory, settle
 from side_by_side.options import Options
 from side_by_side.workloads import Workload
 
@@ -76,7 +76,21 @@ class Bench:
         return ("--shards", 1, "--cpus", self.options.broker_cpu)
 
     def settle(self) -> None:
-        settle(self.options.settle)
+        if not settle(self._scratch / "probe", self.options.settle):
+            self.warnings.add("the disk still stalled when a run began")
+
+    @contextmanager
+    def cache_filled(self, workload: Workload) -> Iterator[str]:
+        """For Kafka: leaves no memory free, as on a server that has been up a while.
+
+        A virtual machine may hand free memory to its host, and the next use of each page is then
+        slow. Gives the shell command that fills the cache again.
+        """
+        holes = self._scratch / "holes"
+        command = fill_cache_command(holes) if workload.uses_much_cache else "true"
+        self.output_of("filling the page cache", ["sh", "-c", command])
+        yield command
+        holes.unlink(missing_ok=True)
 
     @contextmanager
     def loading_on(self, cpus: Sequence[int]) -> Iterator[None]:

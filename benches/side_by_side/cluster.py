@@ -83,7 +83,8 @@ def compare(bench: Bench, kafka: Cluster, workload: Workload) -> Iterator[Figure
     runs: dict[str, list[Run]] = {KAFKA: [], SYNCED: []}
     lead = REPORTED[workload][0]
     for repeat in map(str, range(1, bench.options.repeats + 1)):
-        runs[KAFKA].append(measure(bench, kafka, workload, place / KAFKA / repeat))
+        with bench.cache_filled(workload):
+            runs[KAFKA].append(measure(bench, kafka, workload, place / KAFKA / repeat))
         with running_ringmill(bench) as ours:
             runs[SYNCED].append(measure(bench, ours, workload, place / SYNCED / repeat))
         for side, done in runs.items():

@@ -33,14 +33,16 @@ def against_kafka(bench: Bench) -> Iterator[Figure]:
         flags = (*tls, "--read", "during", "--duration", f"{bench.options.duration}s")
         with Kafka(place, settings, listen=(address, controller)) as kafka:
             kafka.start()
+            bench.hold_spare_memory()
             for workload, unit in ((BULK, "mb_per_s"), (SMALL_BATCHES, "records_per_s")):
                 kafka.pin(bench.all_cpus)
                 warm_up(bench, kafka, workload, bench.options.kafka_warmup, *tls)
                 kafka.pin({bench.options.broker_cpu})
                 own, theirs = [], []
                 for _ in range(bench.options.repeats):
-                    bench.settle()
-                    theirs.append(bench.loadgen(kafka, workload, *flags)[unit])
+                    with bench.cache_filled(workload):
+                        bench.settle()
+                        theirs.append(bench.loadgen(kafka, workload, *flags)[unit])
                     with bench.ringmill(*ours) as broker:
                         broker.start()
                         bench.settle()

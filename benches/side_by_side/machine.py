@@ -3,11 +3,15 @@
 import mmap
 import os
 import re
+import shlex
 import time
 from contextlib import suppress
 from pathlib import Path
 
 KERNEL_THREAD_FLAG = 0x00200000
+# A sync this slow has stalled.
+STALL_S = 0.04
+STALLS_S_MAX = 60
 
 
 def proc_number(pid: int, file: str, field: str) -> int:
@@ -85,10 +89,30 @@ def hold_memory(leave_bytes: int) -> mmap.mmap:
     return held
 
 
-def settle(seconds: float) -> None:
-    """For a while after heavy writing, a sync can stall for hundreds of milliseconds."""
+def fill_cache_command(file: Path) -> str:
+    """For a shell: fills all free memory with clean pages, by reading a file of holes."""
+    name, size = shlex.quote(str(file)), "$(awk '/^MemFree/ {print $2}' /proc/meminfo)K"
+    read = f"dd if={name} of=/dev/null bs=1M status=none"
+    return f"rm -f {name} && truncate --size {size} {name} && {read}"
+
+
+def settle(probe: Path, seconds: float) -> bool:
+    """Waits until no sync has stalled for `seconds`, and returns whether that came about.
+
+    Syncs stall after heavy writing, and while a virtual machine hands freed memory to its host.
+    """
     os.sync()
-    time.sleep(seconds)
+    began = calm_since = time.monotonic()
+    with probe.open("wb", buffering=0) as file:
+        while (now := time.monotonic()) < calm_since + seconds:
+            if now > began + seconds + STALLS_S_MAX:
+                return False
+            os.pwrite(file.fileno(), b"\0", 0)
+            os.fdatasync(file.fileno())
+            if time.monotonic() - now > STALL_S:
+                calm_since = time.monotonic()
+            time.sleep(STALL_S / 4)
+    return True
 
 
 def describe() -> str:

@@ -65,7 +65,7 @@ def parse(sections: Sequence[str]) -> Options:
         ("--duration", positive, "SECONDS", 10, "the length of one measurement"),
         ("--warmup", positive, "SECONDS", 2, "load before a commit rate or a kill"),
         ("--kafka-warmup", positive, "SECONDS", 60, "load on all CPUs for Kafka's JIT, a workload"),
-        ("--settle", positive, "SECONDS", 4, "the pause after the sync between runs"),
+        ("--settle", positive, "SECONDS", 4, "how long the disk must be calm before a run"),
         ("--repeats", count, "N", 5, "measurements behind each median"),
         ("--soak-minutes", count, "N", 30, "the length of the soak section"),
         ("--stored-gb", positive, "GB", 10, "data stored before the kill"),

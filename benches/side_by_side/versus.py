@@ -28,6 +28,7 @@ from side_by_side import machine
 from side_by_side.bench import GB, Bench, note
 from side_by_side.report import Figure
 from side_by_side.workloads import (
+    BACKLOG,
     BULK,
     FIO,
     KAFKA,
@@ -108,8 +109,6 @@ def warm_up(
 
 
 def measure(bench: Bench, broker: Server, workload: Workload, out: Path, *flags: object) -> Run:
-    logs = shlex.quote(str(broker.data_dir))
-    evict = f"find {logs} -name '*.log' -exec dd if={{}} iflag=nocache count=0 status=none ';'"
     bench.settle()
     kernel = machine.KernelClock()
     result = bench.loadgen(
@@ -117,7 +116,6 @@ def measure(bench: Bench, broker: Server, workload: Workload, out: Path, *flags:
         workload,
         *(*flags, "--label", out.parent.name, "--broker-pid", broker.pid),
         *("--topic", workload.name, "--keep-topic", "--duration", f"{bench.options.duration}s"),
-        *("--before-load", f"sync; {evict}; true"),
         out=out,
     )
     return Run(result, kernel.stop())
@@ -136,7 +134,11 @@ def measure_kafka(bench: Bench, kafka: Kafka, workload: Workload, out: Path) -> 
     admin = AdminClient({"bootstrap.servers": kafka.address})
     if workload is TRANSACTIONS:
         sync_transaction_log(admin, bool(syncs))
-    run = measure(bench, kafka, workload, out, *syncs)
+    logs = shlex.quote(str(kafka.data_dir))
+    evict = f"find {logs} -name '*.log' -exec dd if={{}} iflag=nocache count=0 status=none ';'"
+    with bench.cache_filled(workload) as refill:
+        cooling = ("--before-load", f"sync; {evict}; {refill}") if workload is BACKLOG else ()
+        run = measure(bench, kafka, workload, out, *syncs, *cooling)
     # Only now, or its unwritten pages would be dropped before they cost anything.
     admin.delete_topics([workload.name])[workload.name].result()
     bench.wait_until_gone(kafka.data_dir, f"{workload.name}-*")
@@ -158,7 +160,7 @@ def measure_ringmill(bench: Bench, workload: Workload, out: Path) -> Run:
     keeps = ("--topic-config", "retention.bytes=-1") if side == UNDELETED else ()
     with running_ringmill(bench, side) as broker:
         metrics = ("--broker-metrics", broker.http_address)
-        return measure(bench, broker, workload, out, *metrics, *keeps)
+        return measure(bench, broker, workload, out, *metrics, *keeps, "--before-load", "sync")
 
 
 def limits(runs: list[Run], metric: str, fio_mb_per_s: list[float]) -> list[str]:
@@ -173,7 +175,7 @@ def compare(workload: Workload, bench: Bench) -> Iterator[Figure]:
     place = bench.options.json.parent / workload.name
     shutil.rmtree(place, ignore_errors=True)
     runs: dict[str, list[Run]] = {SYNCED: [], WRITTEN: [], KAFKA: [], KAFKA_SYNCED: []}
-    turns = [KAFKA, SYNCED, KAFKA_SYNCED, WRITTEN]
+    turns = [KAFKA, KAFKA_SYNCED, SYNCED, WRITTEN]
     if workload is RETENTION:
         turns.append(UNDELETED)
         runs[UNDELETED] = []

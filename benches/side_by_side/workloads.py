@@ -28,6 +28,7 @@ class Workload:
     metrics: tuple[str, ...]
     targets: tuple[Target, ...] = ()
     is_paced: bool = False
+    uses_much_cache: bool = False
 
 
 BULK = Workload(
@@ -35,6 +36,7 @@ BULK = Workload(
     1024,
     ("MB/s", "CPU-s/GB", "resident MB"),
     (Target("MB/s", 1.5), Target("MB/s", 0.9, FIO), Target("CPU-s/GB", 0.25)),
+    uses_much_cache=True,
 )
 SMALL_BATCHES = Workload(
     "small-batches",
@@ -47,6 +49,7 @@ MANY_PARTITIONS = Workload(
     1024,
     ("records/s", "p99 µs", "CPU-s/million"),
     (Target("records/s", 4), Target("records/s", 25, KAFKA_SYNCED)),
+    uses_much_cache=True,
 )
 LATENCY = Workload(
     "latency",
@@ -56,7 +59,12 @@ LATENCY = Workload(
     is_paced=True,
 )
 FAN_OUT = Workload(
-    "fan-out", 1024, ("CPU-s/GB", "end-to-end p99 µs"), (Target("CPU-s/GB", 0.25),), is_paced=True
+    "fan-out",
+    1024,
+    ("CPU-s/GB", "end-to-end p99 µs"),
+    (Target("CPU-s/GB", 0.25),),
+    is_paced=True,
+    uses_much_cache=True,
 )
 BACKLOG = Workload(
     "backlog",
@@ -64,6 +72,7 @@ BACKLOG = Workload(
     ("backlog MB/s", "p99 µs"),
     (Target("backlog MB/s", 1), Target("p99 µs", 1)),
     is_paced=True,
+    uses_much_cache=True,
 )
 RETENTION = Workload(
     "retention",
