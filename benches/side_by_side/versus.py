@@ -33,6 +33,7 @@ from side_by_side.workloads import (
     FIO,
     KAFKA,
     KAFKA_SYNCED,
+    LATENCY,
     RATES,
     RETENTION,
     SYNCED,
@@ -160,7 +161,7 @@ def measure_ringmill(bench: Bench, workload: Workload, out: Path) -> Run:
     keeps = ("--topic-config", "retention.bytes=-1") if side == UNDELETED else ()
     with running_ringmill(bench, side) as broker:
         metrics = ("--broker-metrics", broker.http_address)
-        return measure(bench, broker, workload, out, *metrics, *keeps, "--before-load", "sync")
+        return measure(bench, broker, workload, out, *metrics, *keeps)
 
 
 def limits(runs: list[Run], metric: str, fio_mb_per_s: list[float]) -> list[str]:
@@ -182,11 +183,14 @@ def compare(workload: Workload, bench: Bench) -> Iterator[Figure]:
     fio = []
     kafka = bench.shared(running_kafka)
     bench.hold_spare_memory()
-    # Workloads at a fixed rate run code that those before them have warmed.
-    is_warm = bench.kafka_is_warm and workload.is_paced
+    # Workloads at a fixed rate run code that those before them have warmed, but in `latency`
+    # the little that is left to compile would make up the tail.
+    is_warm = bench.kafka_is_warm and workload.is_paced and workload is not LATENCY
     # On one CPU, its JIT compiler competes with the load for minutes.
     kafka.pin(bench.all_cpus)
     warm_up(bench, kafka, workload, WARMUP_ROUND_S if is_warm else bench.options.kafka_warmup)
+    if workload is LATENCY:
+        bench.loadgen(kafka, workload, "--duration", f"{bench.options.kafka_warmup}s")
     kafka.pin({bench.options.broker_cpu})
     bench.kafka_is_warm = True
     for repeat in range(1, bench.options.repeats + 1):
