@@ -84,7 +84,8 @@ def test_the_readme(terminal: Terminal, tmp_path: Path) -> None:
 
 def test_the_readmes_benchmarks(tmp_path: Path) -> None:
     command = [
-        *(sys.executable, "-m", "side_by_side", "ready", "--repeats=1", "--settle=0.1"),
+        *(sys.executable, "-m", "side_by_side", "footprint"),
+        *("--repeats=1", "--settle=0.1", "--duration=0.1"),
         *(f"--{name}={BINARIES / name}" for name in ("ringmill", "loadgen")),
         *(f"--dir={tmp_path}", f"--json={tmp_path / 'results.json'}"),
     ]
