@@ -99,6 +99,7 @@ class Group:
     def settle(self) -> Any:
         """Waits until the members share the partitions evenly, as the broker says they do, and
         consume and commit new records with nothing moving. Returns the broker's description."""
+        self._forget_coordinator()
         deadline = time.monotonic() + PATIENCE_S
         while time.monotonic() < deadline:
             self._wait("the members and the broker to agree on even shares", self._agreement)
@@ -156,14 +157,9 @@ class Group:
     def _agreement(self) -> Any:
         if not self.history.is_shared_evenly(set(self._members), self._partitions):
             return None
-        try:
-            group = self._admin.describe_consumer_groups([self.name])[self.name].result(TIMEOUT_S)
-        except KafkaException as error:
-            if error.args[0].code() == KafkaError.NOT_COORDINATOR:
-                # This client would go on asking the former coordinator.
-                self._admin = AdminClient({"bootstrap.servers": self._address})
-                return None
-            raise Failure(f"the group could not be described: {error}") from None
+        group = self._answer(self._admin.describe_consumer_groups([self.name]))
+        if not group:
+            return None
         shares = [
             (m.client_id, {f"{p.topic}:{p.partition}" for p in m.assignment.topic_partitions})
             for m in group.members
@@ -186,6 +182,21 @@ class Group:
 
     def _has_committed(self, ends: dict[str, int]) -> bool:
         asked = self._admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(self.name)])
-        found = asked[self.name].result(TIMEOUT_S).topic_partitions
-        commits = {f"{p.topic}:{p.partition}": p.offset for p in found}
+        if not (found := self._answer(asked)):
+            return False
+        commits = {f"{p.topic}:{p.partition}": p.offset for p in found.topic_partitions}
         return all(commits.get(partition, 0) >= end for partition, end in ends.items())
+
+    def _answer(self, asked: dict[str, Any]) -> Any:
+        """None if the coordinator has moved."""
+        try:
+            return asked[self.name].result(TIMEOUT_S)
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.NOT_COORDINATOR:
+                raise Failure(f"the coordinator did not answer: {error}") from None
+            self._forget_coordinator()
+            return None
+
+    def _forget_coordinator(self) -> None:
+        """librdkafka goes on asking a former one, and hangs on one that it saw go down."""
+        self._admin = AdminClient({"bootstrap.servers": self._address})
