@@ -264,6 +264,7 @@ impl Partition {
             start: log.start_offset(),
             end,
             durable: self.ledger.durable.get(),
+            high_watermark: self.high_watermark(),
             compacted: log.compacted_until(),
             compacted_everywhere: self.ledger.compacted_everywhere.get(),
         }

@@ -69,6 +69,7 @@ pub(super) struct Progress {
     /// The run of its node that the session is with.
     pub(super) run: u64,
     pub(super) durable: i64,
+    high_watermark: i64,
     pub(super) start: i64,
     pub(super) compacted: i64,
     pub(super) told: Option<Marks>,
@@ -90,6 +91,7 @@ impl Progress {
             session: 0,
             run: 0,
             durable: UNKNOWN,
+            high_watermark: 0,
             start: 0,
             compacted: 0,
             told: None,
@@ -169,6 +171,7 @@ impl Progress {
             return;
         };
         self.durable = self.durable.max(extent.durable.min(next));
+        self.high_watermark = extent.high_watermark;
         self.start = self.start.max(extent.start);
         self.compacted = self.compacted.max(extent.compacted);
         self.stall_ticks = 0;
@@ -187,8 +190,10 @@ impl Progress {
             Phase::Resting => return self.enter(Phase::ToProbe, id),
             Phase::Waiting => true,
             Phase::Streaming { next } => {
-                let to_trim = self.told.map_or(0, |it| it.start.min(it.high_watermark));
-                self.durable < next || self.start < to_trim.min(next)
+                // Marks that travel alone get no echo, so only a probe shows that they arrived.
+                let committed = self.told.map_or(0, |it| it.high_watermark.min(next));
+                let to_trim = self.told.map_or(0, |it| it.start.min(committed));
+                self.durable < next || self.high_watermark < committed || self.start < to_trim
             }
             Phase::ToProbe | Phase::ToCut { .. } | Phase::ToReset => false,
         };
@@ -202,6 +207,37 @@ impl Progress {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::wire::Uuid;
+
+    #[test]
+    fn an_idle_follower_is_probed_until_it_has_the_high_watermark() {
+        let id = LogId {
+            topic: Uuid::default(),
+            partition: 0,
+        };
+        let streaming = Phase::Streaming { next: 9 };
+        for (high_watermark, expected) in [(8, Phase::ToProbe), (9, streaming)] {
+            let mut follower = Progress::new(Rc::default());
+            follower.phase = streaming;
+            follower.told = Some(Marks {
+                high_watermark: 9,
+                last_stable: 9,
+                start: 0,
+                compacted_everywhere: 0,
+            });
+            follower.advance(&Extent {
+                last_epoch: Some(1),
+                start: 0,
+                end: 9,
+                durable: 9,
+                high_watermark,
+                compacted: 0,
+                compacted_everywhere: 0,
+            });
+            (0..=STALL_TICKS_MAX).for_each(|_| follower.tick(id, 9));
+            assert_eq!(follower.phase, expected);
+        }
+    }
 
     #[test]
     fn a_follower_is_cut_until_its_last_epoch_ends_within_the_leaders() {
@@ -241,6 +277,7 @@ mod tests {
                 start: 0,
                 end,
                 durable: end,
+                high_watermark: 0,
                 compacted: 0,
                 compacted_everywhere: 0,
             };

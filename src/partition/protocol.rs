@@ -73,6 +73,7 @@ pub(crate) struct Extent {
     pub(crate) start: i64,
     pub(crate) end: i64,
     pub(crate) durable: i64,
+    pub(crate) high_watermark: i64,
     pub(crate) compacted: i64,
     /// The last such mark that it was told.
     pub(crate) compacted_everywhere: i64,
@@ -107,7 +108,7 @@ codec! {
     struct Marks { high_watermark, last_stable, start, compacted_everywhere }
     struct Echo { id, leader_epoch, session, standing }
     enum Standing { 1 => Holds(extent), 2 => Behind, 3 => Ahead, 4 => OutOfStep, 5 => Unfit, 6 => Failed }
-    struct Extent { last_epoch, start, end, durable, compacted, compacted_everywhere }
+    struct Extent { last_epoch, start, end, durable, high_watermark, compacted, compacted_everywhere }
     enum Report {
         1 => InSync { revision, members },
         2 => Failed,

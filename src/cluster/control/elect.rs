@@ -216,6 +216,7 @@ mod tests {
                 start,
                 end,
                 durable: end,
+                high_watermark: 0,
                 compacted: 0,
                 compacted_everywhere: 0,
             })
