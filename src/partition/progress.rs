@@ -72,6 +72,7 @@ pub(super) struct Progress {
     high_watermark: i64,
     pub(super) start: i64,
     pub(super) compacted: i64,
+    compacted_everywhere: i64,
     pub(super) told: Option<Marks>,
     /// It is in the outlet's queue, or its records are being read from disk.
     pub(super) is_due: bool,
@@ -94,6 +95,7 @@ impl Progress {
             high_watermark: 0,
             start: 0,
             compacted: 0,
+            compacted_everywhere: 0,
             told: None,
             is_due: false,
             is_unhurried: false,
@@ -172,12 +174,21 @@ impl Progress {
         };
         self.durable = self.durable.max(extent.durable.min(next));
         self.high_watermark = extent.high_watermark;
+        self.compacted_everywhere = extent.compacted_everywhere;
         self.start = self.start.max(extent.start);
         self.compacted = self.compacted.max(extent.compacted);
         self.stall_ticks = 0;
         if self.durable >= self.lag_mark {
             self.lag_ticks = 0;
         }
+    }
+
+    /// Marks that travel alone get no echo, so only a probe shows that they arrived.
+    fn lacks(&self, marks: Marks, next: i64) -> bool {
+        let committed = marks.high_watermark.min(next);
+        self.high_watermark < committed
+            || self.start < marks.start.min(committed)
+            || self.compacted_everywhere < marks.compacted_everywhere
     }
 
     pub(super) fn tick(&mut self, id: LogId, log_end: i64) {
@@ -190,10 +201,7 @@ impl Progress {
             Phase::Resting => return self.enter(Phase::ToProbe, id),
             Phase::Waiting => true,
             Phase::Streaming { next } => {
-                // Marks that travel alone get no echo, so only a probe shows that they arrived.
-                let committed = self.told.map_or(0, |it| it.high_watermark.min(next));
-                let to_trim = self.told.map_or(0, |it| it.start.min(committed));
-                self.durable < next || self.high_watermark < committed || self.start < to_trim
+                self.durable < next || self.told.is_some_and(|marks| self.lacks(marks, next))
             }
             Phase::ToProbe | Phase::ToCut { .. } | Phase::ToReset => false,
         };
@@ -210,29 +218,34 @@ mod tests {
     use crate::wire::Uuid;
 
     #[test]
-    fn an_idle_follower_is_probed_until_it_has_the_high_watermark() {
+    fn an_idle_follower_is_probed_until_it_has_every_mark() {
         let id = LogId {
             topic: Uuid::default(),
             partition: 0,
         };
         let streaming = Phase::Streaming { next: 9 };
-        for (high_watermark, expected) in [(8, Phase::ToProbe), (9, streaming)] {
+        for (high_watermark, start, compacted_everywhere, expected) in [
+            (8, 2, 5, Phase::ToProbe),
+            (9, 1, 5, Phase::ToProbe),
+            (9, 2, 4, Phase::ToProbe),
+            (9, 2, 5, streaming),
+        ] {
             let mut follower = Progress::new(Rc::default());
             follower.phase = streaming;
             follower.told = Some(Marks {
                 high_watermark: 9,
                 last_stable: 9,
-                start: 0,
-                compacted_everywhere: 0,
+                start: 2,
+                compacted_everywhere: 5,
             });
             follower.advance(&Extent {
                 last_epoch: Some(1),
-                start: 0,
+                start,
                 end: 9,
                 durable: 9,
                 high_watermark,
-                compacted: 0,
-                compacted_everywhere: 0,
+                compacted: 5,
+                compacted_everywhere,
             });
             (0..=STALL_TICKS_MAX).for_each(|_| follower.tick(id, 9));
             assert_eq!(follower.phase, expected);
