@@ -118,7 +118,8 @@ mod tests {
         prepare: impl FnOnce(&Store, usize) -> T + 'static,
     ) -> Vec<u64> {
         let host = SimHost::new(1, None);
-        let store = Store::new(Rc::new(host.clone()), "/".into(), 0, options(|it| it.start));
+        let (disk, least) = (Rc::new(host.clone()), options(|it| it.start));
+        let store = Store::new(disk, "/".into(), 0, least, Default::default());
         let (clock, usual) = (host.clone(), store.options.segment_write_bytes);
         let work = async move {
             clock.sleep(Duration::from_secs(1)).await;

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::manifest::Manifest;
 use super::state::{Route, State};
@@ -27,6 +28,8 @@ impl Store {
     /// Durably takes a partition's directory away. Its files go in the background.
     pub(crate) async fn remove(self: &Rc<Self>, log: &Rc<Log>) -> io::Result<()> {
         self.retire(log).await;
+        let successor = log.state.borrow().generation + 1;
+        self.first_generation.fetch_max(successor, Relaxed);
         self.discard_dir(&log.dir).await
     }
 

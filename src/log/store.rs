@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -48,6 +50,9 @@ pub(crate) struct Store {
     pub(super) pacer: Pacer,
     /// Fires when a write ends, which may make room in the tail cache.
     pub(super) progress: Event,
+    /// What new logs start at, on all shards. It is above that of every log removed in this run,
+    /// which a failed shard's checkpoint and journal may describe until the next.
+    pub(super) first_generation: Arc<AtomicU32>,
     serials: Cell<u64>,
     failed: Cell<bool>,
     is_closing: Cell<bool>,
@@ -63,6 +68,7 @@ impl Store {
         data_dir: PathBuf,
         shard: usize,
         options: Options,
+        first_generation: Arc<AtomicU32>,
     ) -> Rc<Self> {
         Rc::new(Self {
             data_dir,
@@ -78,6 +84,7 @@ impl Store {
             checkpointer: Checkpointer::default(),
             pacer: Pacer::default(),
             progress: Event::default(),
+            first_generation,
             serials: Cell::new(0),
             failed: Cell::new(false),
             is_closing: Cell::new(false),

@@ -131,6 +131,7 @@ impl Shard {
                 settings.data_dir.clone(),
                 id.index(),
                 limits.store.clone(),
+                node.first_generation.clone(),
             ),
             host,
             view: RefCell::default(),

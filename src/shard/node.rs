@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::replication::Throttles;
@@ -50,6 +50,7 @@ pub(crate) struct Node {
     phase: AtomicU8,
     pub(super) cluster_id: OnceLock<Uuid>,
     pub(super) throttles: Throttles,
+    pub(super) first_generation: Arc<AtomicU32>,
 }
 
 impl Node {
@@ -69,6 +70,7 @@ impl Node {
             phase: AtomicU8::new(Phase::Starting as u8),
             cluster_id: OnceLock::new(),
             throttles: Throttles::default(),
+            first_generation: Arc::default(),
         }))
     }
 

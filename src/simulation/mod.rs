@@ -142,6 +142,24 @@ fn power_cuts_lose_nothing_synced_and_revive_nothing_removed() {
 }
 
 #[test]
+fn a_log_that_returns_is_not_mixed_up_with_the_one_that_left() {
+    for_each_seed(200, |seed| {
+        let host = SimHost::new(seed, None);
+        let world = World::new(host.clone(), seed);
+        let before = world.clone();
+        let work = async move {
+            let node = round(before.clone(), 30).await;
+            node.give_up_and_take_back(&before).await;
+            workload::run(&before, &node, 3).await;
+        };
+        host.run(STEPS_MAX, work).unwrap();
+        crash(&world);
+        host.run(STEPS_MAX, round(world, 5)).unwrap();
+        host.kill();
+    });
+}
+
+#[test]
 fn without_any_one_kind_of_sync_that_test_fails() {
     for lost in [
         LostSync::File("journal"),

@@ -196,6 +196,10 @@ impl World {
             .clone()
     }
 
+    pub(super) fn forget_logs(&self) {
+        self.logs.take();
+    }
+
     fn each_log(&self, change: impl Fn(&mut Expectation)) {
         self.logs
             .borrow()

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -103,6 +104,7 @@ impl Node {
     /// Starts with a random number of shards.
     pub(super) async fn start(world: &Rc<World>) -> io::Result<Rc<Self>> {
         let host: Rc<dyn Host> = Rc::new(world.host.clone());
+        let first_generation = Arc::default();
         let stores: Vec<_> = (0..world.pick(1..4))
             .map(|shard| {
                 Store::new(
@@ -110,6 +112,7 @@ impl Node {
                     "/".into(),
                     shard,
                     options(|range| world.pick(range)),
+                    Arc::clone(&first_generation),
                 )
             })
             .collect();
@@ -163,6 +166,10 @@ impl Node {
             partitions,
         };
         world.topics.borrow_mut().push(topic);
+        self.create_logs(world, topic).await;
+    }
+
+    async fn create_logs(&self, world: &Rc<World>, topic: Topic) {
         for (shard, share) in deal(world, &[topic], self.stores.len())
             .into_iter()
             .enumerate()
@@ -183,12 +190,26 @@ impl Node {
             return;
         };
         world.deleted.borrow_mut().insert(topic.id);
+        self.remove_logs(topic).await;
+        world.deleted.borrow_mut().remove(&topic.id);
+    }
+
+    /// As when replicas move to another node and back, and no checkpoint can be written between.
+    pub(super) async fn give_up_and_take_back(&self, world: &Rc<World>) {
+        let topics = world.topics.borrow().clone();
+        world.forget_logs();
+        for topic in topics {
+            self.remove_logs(topic).await;
+            self.create_logs(world, topic).await;
+        }
+    }
+
+    async fn remove_logs(&self, topic: Topic) {
         let is_its = |id: &LogId, _: &mut _| id.topic == topic.id;
         let removed: Vec<_> = self.logs.borrow_mut().extract_if(.., is_its).collect();
         try_join_all(removed.iter().map(|(_, open)| open.store.remove(&open.log)))
             .await
             .unwrap();
-        world.deleted.borrow_mut().remove(&topic.id);
     }
 
     pub(super) async fn close(&self) {

@@ -18,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -205,11 +206,16 @@ impl Store {
     /// Durably creates new, empty logs, and returns them in the order given.
     /// If the disk refuses, the store has failed and so have they.
     pub(crate) async fn create(self: &Rc<Self>, logs: &[Assigned]) -> Vec<Rc<Log>> {
+        let generation = self.first_generation.load(Relaxed);
+        let empty = |log: &Assigned| Manifest {
+            generation,
+            ..Manifest::empty(log.id, 0)
+        };
         let create = async |log: &Assigned| {
             let dir = self.data_dir.join(&log.dir_name);
             locate::set_aside(self, &dir).await?;
             self.host.create_dir(dir.clone()).await?;
-            Manifest::empty(log.id, 0).save(&*self.host, &dir).await
+            empty(log).save(&*self.host, &dir).await
         };
         self.note(
             stream::iter(logs)
@@ -220,12 +226,7 @@ impl Store {
         );
         self.note(self.host.sync_dir(self.data_dir.clone()).await);
         let register = |log: &Assigned| {
-            open::register(
-                self,
-                log,
-                self.data_dir.join(&log.dir_name),
-                &Manifest::empty(log.id, 0),
-            )
+            open::register(self, log, self.data_dir.join(&log.dir_name), &empty(log))
         };
         logs.iter().map(register).collect()
     }
