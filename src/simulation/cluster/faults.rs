@@ -94,6 +94,12 @@ impl Nemesis<'_> {
         }
     }
 
+    fn fail_disk(&mut self, machine: &Machine) {
+        self.note_forgetful(machine);
+        machine.has_disk_error.set(true);
+        machine.host.fail_after(self.world.pick(0..20) as u32);
+    }
+
     fn cut_network(&self, victim: &Machine) {
         let (world, (inward, outward)) = (
             self.world,
@@ -111,7 +117,7 @@ impl Nemesis<'_> {
 
     async fn strike(&mut self) {
         let (world, victim) = (self.world, self.victim());
-        let fault = world.pick(0..16);
+        let fault = world.pick(0..18);
         tracing::info!(fault, node = victim.id, "a fault");
         match fault {
             0..3 => self.end(&victim, SimHost::kill),
@@ -126,6 +132,7 @@ impl Nemesis<'_> {
                 .network()
                 .trouble
                 .set([0.01, 0.05, 0.2][world.pick(0..3)]),
+            12 | 13 if victim.state.get() == State::Serving => self.fail_disk(&victim),
             _ => self.cut_network(&victim),
         }
     }
@@ -138,6 +145,11 @@ impl Nemesis<'_> {
         }
         if heals() {
             network.trouble.set(0.0);
+        }
+        for machine in world.machines.iter().filter(|it| it.has_disk_error.get()) {
+            if all || world.one_in(4) {
+                self.end(machine, SimHost::kill);
+            }
         }
         (world.machines.iter().filter(|_| heals())).for_each(|machine| machine.start(world));
     }

@@ -25,7 +25,7 @@ pub(super) enum State {
     Starting,
     Serving,
     Stopping,
-    /// It has closed its logs, and its process is yet to be ended.
+    /// It has closed its logs or given up, and its process is yet to be ended.
     Stopped,
 }
 
@@ -33,6 +33,8 @@ pub(super) struct Machine {
     pub(super) id: i32,
     pub(super) host: SimHost,
     pub(super) state: Cell<State>,
+    /// A write or a sync of this run has failed, or will.
+    pub(super) has_disk_error: Cell<bool>,
     state_changed: Event,
     shards: RefCell<Vec<Rc<Shard>>>,
 }
@@ -48,6 +50,7 @@ impl Machine {
             id,
             host: neighbour.neighbour(&address(id).host),
             state: Cell::new(State::Down),
+            has_disk_error: Cell::new(false),
             state_changed: Event::default(),
             shards: RefCell::default(),
         })
@@ -111,10 +114,17 @@ impl Machine {
         let asked = self
             .state_changed
             .until(|| self.state.get() == State::Stopping);
-        race(asked, async { panic!("{}", first.doomed().await) }).await;
-        first.hand_over().await;
-        // It fails if the disk has.
-        let _ = first.close_node().await;
+        let stop = async {
+            asked.await;
+            first.hand_over().await;
+            // It fails if the disk has.
+            let _ = first.close_node().await;
+        };
+        let exit = async {
+            let cause = first.doomed().await;
+            assert!(self.has_disk_error.get(), "{cause}");
+        };
+        race(stop, exit).await;
         self.state.set(State::Stopped);
     }
 
@@ -128,6 +138,7 @@ impl Machine {
     pub(super) fn end(&self, how: fn(&SimHost)) {
         how(&self.host);
         self.shards.take();
+        self.has_disk_error.set(false);
         self.state.set(State::Down);
     }
 
