@@ -4,7 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 
-use crate::support::{Broker, Client, KIB, Session, Setup, Topic, batch, request, wait_until};
+use crate::support::{
+    Broker, Client, KIB, Session, Setup, Stored, Topic, batch, request, wait_until,
+};
 
 const IN_FLIGHT: usize = 16;
 
@@ -34,11 +36,17 @@ fn produce_until(
     sent
 }
 
-fn consume_until(mut client: Client, topic: &Topic, partition: i32, is_over: &AtomicBool) {
-    let mut offset = 0;
+/// A lost wake-up fails it, since its fetches would outwait the client. Partition 0 is read
+/// in a session.
+fn consume_until(client: Client, topic: &Topic, partition: i32, is_over: &AtomicBool) {
+    let (mut session, mut offset) = (Session::open(client, topic, 1), 0);
     while !is_over.load(Relaxed) {
-        let poll = request::long_poll(topic, [(partition, offset)]).with_max_wait_ms(100);
-        for stored in crate::support::Stored::in_reply(&client.fetch_with(&poll)[0]).unwrap() {
+        let poll = request::long_poll(topic, [(partition, offset)]);
+        let fetched = match partition {
+            0 => session.call(poll).unwrap(),
+            _ => session.client.fetch_with(&poll),
+        };
+        for stored in fetched.iter().flat_map(|it| Stored::in_reply(it).unwrap()) {
             assert_eq!(stored.base_offset(), offset);
             offset += 1;
         }
@@ -71,7 +79,12 @@ fn hot_partitions_that_share_a_shard_part_without_an_error_and_outlast_a_kill() 
             (broker.metric("ringmill_appended_records_total").iter()).all(|count| *count > 200)
         });
         drop(end);
-        producers.map(|producer| producer.join().unwrap())
+        let mut logs = producers.map(|producer| producer.join().unwrap());
+        // One more wakes each reader.
+        for (partition, log) in hot.into_iter().zip(&mut logs) {
+            log.extend(broker.connect().fill(topic, partition, 1, 10));
+        }
+        logs
     });
     assert!(broker.metric_total("ringmill_partitions_moved_total") > 0);
     let check = |broker: &Broker| {

@@ -145,6 +145,38 @@ def test_every_client_writes_and_reads(secured: Secured, java: Java, mechanism: 
     assert everything == f"{VALUE.decode()}\nkcat\npython\n\njava\nours\n"
 
 
+def test_a_connection_moves_to_its_partitions_shard_with_its_tls_and_login(
+    brokers: Brokers, ca: Authority, tmp_path: Path
+) -> None:
+    eager = ("--set", "shard.balance.interval.ms=20", "--set", "super.users=User:ann")
+    broker = brokers.start(*serving(ca), *with_admin(tmp_path), *eager)
+    secured, errors = Secured(broker, ca.certificate), []
+    output(BINARY, "topic", "create", "t", "-p", 2, *secured.flags("admin"))
+    output(BINARY, "user", "set", "ann", *secured.flags("admin"), given=PASSWORD)
+    settings = secured.for_librdkafka("SCRAM-SHA-256")
+    single = {"batch.num.messages": 1, "retries": 0, "socket.nagle.disable": True}
+    producer = Producer({**settings, **single, "error_cb": errors.append})
+
+    def write(partition: int) -> None:
+        for _ in range(300):
+            producer.produce("t", b"x", partition=partition, on_delivery=note)
+        assert producer.flush(TIMEOUT_S) == 0
+
+    def note(error: object, _: object) -> None:
+        errors.extend([error] if error else [])
+
+    def has_moved() -> bool:
+        write(0)
+        write(1)
+        curl = ("curl", "-s", "--cacert", ca.certificate, "-u", f"admin:{PASSWORD}")
+        page = output(*curl, f"https://{broker.http_address}/metrics")
+        return bool(re.search(r"(?m)^ringmill_connections_moved_total\S* [1-9]", page))
+
+    wait_for("the connection to move", has_moved)
+    write(0)
+    assert errors == []
+
+
 def test_kafkas_tools_manage_users_acls_and_quotas(secured: Secured, java: Java) -> None:
     def tool(name: str, words: str, user: str = "admin") -> str:
         printed, status = java.run_tool(

@@ -11,7 +11,7 @@ use std::time::Duration;
 pub(super) use following::{Standing, Traffic};
 pub(super) use plan::Load;
 
-use self::plan::plan;
+use self::plan::{MOVES_MAX, plan};
 use super::Shard;
 use crate::io::system::thread_cpu_time;
 use crate::io::{now, sleep};
@@ -47,19 +47,21 @@ impl Shard {
     /// Runs on the first shard.
     pub(super) async fn balance(self: Rc<Self>, interval: Duration) {
         let floor = (WORK_MIN * interval.as_secs_f64()) as u64 * MEMORY_ROUNDS;
-        let mut uneven_rounds = 0;
+        let (mut uneven_rounds, mut stuck) = (0, Vec::new());
         loop {
             sleep(interval).await;
             let loads = self.node.peers.iter().map(|it| lock(&it.load).clone());
-            let moves = plan(loads.collect(), floor);
-            uneven_rounds = if moves.is_empty() {
-                0
-            } else {
-                uneven_rounds + 1
-            };
+            let moves = plan(loads.collect(), floor, &stuck);
+            uneven_rounds += 1;
+            if moves.is_empty() {
+                uneven_rounds = 0;
+                stuck.clear();
+            }
             if uneven_rounds >= UNEVEN_ROUNDS_MIN {
                 for (id, to) in moves {
                     if !self.move_partition(id, to).await {
+                        stuck.insert(0, id);
+                        stuck.truncate(MOVES_MAX);
                         sleep(ROUNDS_AFTER_FAILURE * interval).await;
                         break;
                     }

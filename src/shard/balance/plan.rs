@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use crate::log::LogId;
 use crate::shard::ShardId;
 
-const MOVES_MAX: usize = 8;
+pub(super) const MOVES_MAX: usize = 8;
 /// In percent of the heavier shard's work.
 const GAP_TOLERATED: u64 = 12;
 
@@ -26,8 +26,11 @@ impl Load {
     }
 }
 
-/// A shard with less than `floor` gives nothing away.
-pub(super) fn plan(mut loads: Vec<Load>, floor: u64) -> Vec<(LogId, ShardId)> {
+/// A shard with less than `floor` gives nothing away, and the `stuck` partitions stay.
+pub(super) fn plan(mut loads: Vec<Load>, floor: u64, stuck: &[LogId]) -> Vec<(LogId, ShardId)> {
+    for load in &mut loads {
+        load.movable.retain(|(_, id)| !stuck.contains(id));
+    }
     let next = || {
         let mut shards = Vec::from_iter(0..loads.len());
         shards.sort_by_key(|at| Reverse(loads[*at].total));
@@ -57,7 +60,7 @@ mod tests {
                 loads[*at].total += work;
                 loads[*at].movable.push((*work, LogId { topic, partition }));
             }
-            let moves = plan(loads.clone(), 1000);
+            let moves = plan(loads.clone(), 1000, &[]);
             if moves.is_empty() {
                 return (loads.iter().map(|it| it.total).collect(), moved);
             }
@@ -78,6 +81,19 @@ mod tests {
             let (least, most) = (totals.iter().min().unwrap(), totals.iter().max().unwrap());
             assert!(least * 10 >= most * 8, "{totals:?}");
         }
+    }
+
+    #[test]
+    fn another_moves_in_place_of_one_that_is_stuck() {
+        let topic = Uuid::ZERO;
+        let [hot, warm] = [0, 1].map(|partition| LogId { topic, partition });
+        let busy = Load {
+            total: 10_000,
+            movable: vec![(5000, hot), (3000, warm)],
+        };
+        let moves = |stuck| plan(vec![busy.clone(), Load::default()], 1000, stuck);
+        assert_eq!(moves(&[]), [(hot, ShardId(1))]);
+        assert_eq!(moves(std::slice::from_ref(&hot)), [(warm, ShardId(1))]);
     }
 
     #[test]
