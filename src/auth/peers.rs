@@ -10,12 +10,14 @@ use std::sync::Arc;
 use futures_util::future::LocalBoxFuture;
 
 use super::certificates::Certificates;
-use super::scram::{Hash, ITERATIONS, is_same};
+use super::scram::{Hash, is_same};
 use crate::io::system::random_bytes;
 use crate::io::{Socket, Warden, hung_up};
 use crate::tls::Session;
 
+/// Also the version: another exchange, or another way to make the key, needs another mark.
 const MARK: &[u8] = b"RMau";
+const KEY_ITERATIONS: u32 = 16384;
 /// Of a nonce and of a proof.
 const TOKEN_BYTES: usize = 32;
 
@@ -28,12 +30,16 @@ fn refused(why: &str) -> io::Error {
     io::Error::new(ErrorKind::PermissionDenied, why)
 }
 
+fn key_of(secret: &[u8]) -> Vec<u8> {
+    Hash::Sha256.salted(secret, b"ringmill cluster", KEY_ITERATIONS)
+}
+
 impl Peers {
     pub(super) fn guard(
         certificates: Option<Arc<Certificates>>,
         secret: Option<Vec<u8>>,
     ) -> Option<Arc<dyn Warden>> {
-        let key = secret.map(|it| Hash::Sha256.salted(&it, b"ringmill cluster", *ITERATIONS.end()));
+        let key = secret.as_deref().map(key_of);
         (certificates.is_some() || key.is_some()).then(|| Arc::new(Self { certificates, key }) as _)
     }
 }
@@ -94,5 +100,15 @@ impl Warden for Peers {
             expect(socket, &expected).await?;
             socket.write_all(&own).await
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    /// Or a cluster could not be upgraded one node at a time.
+    #[test]
+    fn a_secret_gives_the_key_that_released_nodes_make() {
+        let start = 0xc3d96b85d9c6fb1ecccad3f3e18f0c28_u128;
+        assert_eq!(super::key_of(b"secret")[..16], start.to_be_bytes());
     }
 }
