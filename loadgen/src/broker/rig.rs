@@ -31,6 +31,9 @@ pub struct RigFlags {
     /// Where its data goes, on the disk to be measured; each run's is removed
     #[arg(long, value_name = "DIR", default_value = ".")]
     data_dir: PathBuf,
+    /// The name of the topic on it [default: a new name]
+    #[arg(long)]
+    topic: Option<String>,
     /// The CPU for the load; the broker gets the others [default: the last]
     #[arg(long, value_name = "N")]
     load_cpu: Option<usize>,
@@ -109,7 +112,7 @@ impl<'a> Rig<'a> {
         let target = Target {
             bootstrap: kafka,
             reread: false,
-            topic: None,
+            topic: self.flags.topic.clone(),
             keep_topic: true,
             timeout: READY_TIMEOUT,
             label: Some(label.to_owned()),

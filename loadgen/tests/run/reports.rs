@@ -32,7 +32,9 @@ fn a_sweep_takes_turns_writes_a_page_and_leaves_no_data() {
     fs::write(dir.join("<b>.toml"), "\u{feff}Shard.Spin.US = 7\r\n").unwrap();
     let output = succeed(
         dir,
-        &format!("sweep --profiles balanced,<b>.toml --repeat 2 --out out {BRIEF} {RIG}"),
+        &format!(
+            "sweep --profiles balanced,<b>.toml --repeat 2 --topic t7 --out out {BRIEF} {RIG}"
+        ),
     );
     let turns = output
         .lines()
@@ -43,6 +45,10 @@ fn a_sweep_takes_turns_writes_a_page_and_leaves_no_data() {
     );
     assert!(output.contains("balanced (2)") && output.contains("Broker resident, MB"));
     assert_eq!(names_in(dir), ["<b>.toml", "out"]);
+
+    let result = fs::read(dir.join("out/balanced/1/result.json")).unwrap();
+    let result: serde_json::Value = serde_json::from_slice(&result).unwrap();
+    assert_eq!(result["topic"], "t7");
 
     let page = fs::read_to_string(dir.join("out/report.html")).unwrap();
     for expected in [
