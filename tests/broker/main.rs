@@ -24,6 +24,7 @@ mod memory;
 mod monitoring;
 mod protocol;
 mod reconfigure;
+mod released;
 mod restart;
 mod retention;
 mod security;

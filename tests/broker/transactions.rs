@@ -5,12 +5,12 @@ use std::fs;
 use crate::support::transaction::Transactor;
 use crate::support::{Batch, Client, Code, LATEST, Setup, Topic, request, wait_until};
 
-fn is_aborts_file(name: &str) -> bool {
+pub fn is_aborts_file(name: &str) -> bool {
     name.ends_with(".aborts")
 }
 
 /// Many producers abort side by side, which shares their syncs.
-fn abort_many(connect: impl Fn() -> Client + Sync, topic: &Topic) {
+pub fn abort_many(connect: impl Fn() -> Client + Sync, topic: &Topic) {
     let abort = || {
         let client = &mut connect();
         let mut producer = Transactor::new(client, true);

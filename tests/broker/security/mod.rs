@@ -57,7 +57,7 @@ fn basic(user: &str, password: &str) -> String {
 }
 
 /// With the user `admin`, whose password file is as Notepad would save it.
-fn with_logins(setup: Setup) -> Setup {
+pub fn with_logins(setup: Setup) -> Setup {
     let file = setup.parent_dir().join("password");
     fs::write(&file, format!("\u{feff}{}\r\n", password("admin"))).unwrap();
     (setup.set("auth", "sasl").set("admin.user", "admin"))
@@ -121,7 +121,7 @@ impl Client {
 }
 
 impl Broker {
-    fn connect_as(&self, user: &str) -> Client {
+    pub fn connect_as(&self, user: &str) -> Client {
         let mut client = self.connect();
         client.log_in(user, &password(user)).unwrap();
         client
@@ -134,11 +134,11 @@ impl Broker {
         running.finish()
     }
 
-    fn administer(&self, words: &str) -> String {
+    pub fn administer(&self, words: &str) -> String {
         self.run_as("admin", words, "").ok().text()
     }
 
-    fn with_user(self, user: &str) -> Self {
+    pub fn with_user(self, user: &str) -> Self {
         self.run_as("admin", &format!("user set {user}"), &password(user))
             .ok();
         self

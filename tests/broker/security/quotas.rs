@@ -9,7 +9,7 @@ use crate::support::{KIB, Topic, batch, request};
 const RATE: usize = 100 * KIB;
 
 impl Client {
-    fn set_quota(
+    pub fn set_quota(
         &mut self,
         (kind, name): (&str, Option<&str>),
         key: &str,
