@@ -9,7 +9,8 @@ use super::failure::{Failure, Outcome, for_each};
 use super::output::{Format, Report, Table, counted, row};
 use super::parse::{self, POSITIONS};
 use super::target::Target;
-use crate::client::{Client, Error, Group, Isolation, Partition, Position};
+use crate::client::{Client, Error, Isolation, Partition, Position};
+use crate::wire::described::{Group, Member};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -128,9 +129,9 @@ fn list(client: &mut Client) -> Outcome<Table> {
 fn describe(client: &mut Client, name: &str) -> Outcome<Report> {
     let (group, committed) = (client.group(name)?, client.committed(name, false)?);
     let members = group.members.iter();
-    let owners = members.flat_map(|member| member.partitions.iter().map(move |it| (it, member)));
+    let owners = members.flat_map(|member| owned_by(member).map(move |it| (it, member)));
     let owners = BTreeMap::from_iter(owners);
-    let partitions = BTreeSet::from_iter(committed.keys().chain(owners.keys().copied()));
+    let partitions = BTreeSet::from_iter(committed.keys().chain(owners.keys()));
     let (starts, ends) = client.bounds(&Vec::from_iter(partitions.iter().copied().cloned()));
     // Records that retention has deleted will never be read.
     let lag = |partition: &Partition| {
@@ -144,28 +145,34 @@ fn describe(client: &mut Client, name: &str) -> Outcome<Report> {
             committed.get(it).copied(),
             ends.get(it).copied(),
             lag(it),
-            owners.get(it).map(|member| &*member.id),
+            owners.get(it).map(|member| &*member.member_id),
         ]
     });
-    let columns = "topic partition committed_offset high_watermark lag member";
-    let total = partitions.iter().filter_map(|it| lag(it));
+    let columns = "topic partition committed_offset high_watermark lag member_id";
+    // Unknown while any part is, since too low a figure would hide an outage.
+    let total = (committed.keys()).try_fold(0i64, |sum, it| Some(sum.saturating_add(lag(it)?)));
     Ok(Report::default()
         .fact("group", name)
         .fact("state", &*group.state)
         .fact("protocol", group.protocol)
         .fact("assignor", &*group.assignor)
         .fact("coordinator", group.coordinator)
-        .fact("lag", total.fold(0, i64::saturating_add))
+        .fact("lag", total)
         .table("members", members_of(&group))
-        .table("partitions", Table::new(columns, offsets)))
+        .table("offsets", Table::new(columns, offsets)))
+}
+
+fn owned_by(member: &Member) -> impl Iterator<Item = Partition> {
+    let topics = member.partitions.iter();
+    topics.flat_map(|(topic, indexes)| indexes.iter().map(|&it| Partition::new(topic, it)))
 }
 
 fn members_of(group: &Group) -> Table {
     let rows = group.members.iter().map(|it| {
-        let (host, instance) = (it.host.trim_start_matches('/'), it.instance_id.as_deref());
-        row![&*it.id, &*it.client_id, host, instance, it.partitions.len()]
+        let (instance, count) = (it.instance_id.as_deref(), owned_by(it).count());
+        row![&*it.member_id, &*it.client_id, &*it.host, instance, count]
     });
-    Table::new("member client_id host instance_id partitions", rows)
+    Table::new("member_id client_id host instance_id partition_count", rows)
 }
 
 impl Seek {

@@ -190,7 +190,7 @@ impl Create {
         .join(" of ");
         format.confirm(
             format_args!("{words} topic {name}, with {shape}."),
-            json!({ "topic": name, "status": status, "partitions": partitions, "replicas": replicas }),
+            json!({ "topic": name, "status": status, "partition_count": partitions, "replication_factor": replicas }),
         )
     }
 }
@@ -205,7 +205,7 @@ fn list(client: &mut Client, with_internal: bool) -> Outcome<Table> {
     let mut topics = client.topics()?;
     topics.retain(|topic| with_internal || !topic.is_internal);
     let rows = (topics.iter()).map(|it| row![&*it.name, it.partitions.len(), replicas(it)]);
-    Ok(Table::new("topic partitions replicas", rows))
+    Ok(Table::new("topic partition_count replication_factor", rows))
 }
 
 fn describe(client: &mut Client, name: &str, all_settings: bool) -> Outcome<Report> {
@@ -227,7 +227,8 @@ fn describe(client: &mut Client, name: &str, all_settings: bool) -> Outcome<Repo
             disk.and_then(|disk| disk.sizes.get(partition).copied().map(Cell::bytes)),
         ]
     });
-    let columns = "partition leader epoch replicas in_sync start_offset high_watermark size_bytes";
+    let columns =
+        "partition leader leader_epoch replicas in_sync start_offset high_watermark size_bytes";
     let mut settings = client.settings(name)?;
     settings.retain(|it| all_settings || it.config_source == SET_ON_TOPIC);
     let settings = settings.into_iter().map(|it| {
@@ -240,7 +241,7 @@ fn describe(client: &mut Client, name: &str, all_settings: bool) -> Outcome<Repo
         .fact("topic", name)
         .fact("id", (topic.id != Uuid::ZERO).then(|| topic.id.to_string()))
         .fact("internal", topic.is_internal)
-        .fact("replicas", replicas(&topic))
+        .fact("replication_factor", replicas(&topic))
         .table("partitions", Table::new(columns, partitions))
         .table("configs", Table::new("setting value source", settings)))
 }
@@ -263,7 +264,7 @@ impl Alter {
         if wanted > had {
             client.grow_topic(name, wanted)?;
         }
-        let json = json!({ "topic": name, "status": "altered", "partitions": wanted });
+        let json = json!({ "topic": name, "status": "altered", "partition_count": wanted });
         format.confirm(format_args!("Altered topic {name}."), json)
     }
 }

@@ -155,7 +155,8 @@ fn producers(client: &mut Client, topic: &str, indexes: &[i32]) -> Outcome<Table
             ]
         })
     });
-    let columns = "partition producer_id epoch last_sequence last_write_ms txn_start_offset";
+    let columns =
+        "partition producer_id producer_epoch last_sequence last_write_ms txn_start_offset";
     Ok(Table::new(columns, rows))
 }
 

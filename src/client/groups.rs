@@ -5,28 +5,12 @@ use bytes::Bytes;
 use super::routing::Key;
 use super::{Client, Error, Offsets, Partition, Result, by_topic, only};
 use crate::wire::ErrorCode;
-use crate::wire::embedded::{self, PROTOCOL_TYPE};
+use crate::wire::described::Group;
+use crate::wire::embedded;
 use crate::wire::messages::*;
 
 /// The generation of a commit by someone who is not a member.
 const OUTSIDER: i32 = -1;
-
-pub(crate) struct Group {
-    pub(crate) coordinator: i32,
-    /// `classic` or `consumer`.
-    pub(crate) protocol: &'static str,
-    pub(crate) state: String,
-    pub(crate) assignor: String,
-    pub(crate) members: Vec<Member>,
-}
-
-pub(crate) struct Member {
-    pub(crate) id: String,
-    pub(crate) instance_id: Option<String>,
-    pub(crate) client_id: String,
-    pub(crate) host: String,
-    pub(crate) partitions: Vec<Partition>,
-}
 
 pub(super) fn assigned(bytes: &Bytes) -> Vec<Partition> {
     let topics = embedded::assigned(bytes);
@@ -80,23 +64,13 @@ impl Client {
             ..Default::default()
         };
         let group = only(self.call_node(coordinator, &request)?.groups)?;
-        check(name, "describe", group.error_code, group.error_message)?;
-        let member = |member: ConsumerGroupDescribeMember| Member {
-            partitions: (member.assignment.topic_partitions.iter())
-                .flat_map(|it| partitions_of(&it.topic_name, &it.partitions))
-                .collect(),
-            id: member.member_id,
-            instance_id: member.instance_id,
-            client_id: member.client_id,
-            host: member.client_host,
-        };
-        Ok(Group {
-            coordinator,
-            protocol: "consumer",
-            state: group.group_state,
-            assignor: group.assignor_name,
-            members: group.members.into_iter().map(member).collect(),
-        })
+        check(
+            name,
+            "describe",
+            group.error_code,
+            group.error_message.clone(),
+        )?;
+        Ok(Group::of_consumers(group, coordinator))
     }
 
     fn classic_group(&mut self, name: &str, coordinator: i32) -> Result<Group> {
@@ -110,24 +84,8 @@ impl Client {
             (ErrorCode::NONE, "Dead") => ErrorCode::GROUP_ID_NOT_FOUND,
             (code, _) => code,
         };
-        check(name, "describe", code, group.error_message)?;
-        let member = |member: DescribedGroupMember| Member {
-            partitions: match &*group.protocol_type {
-                PROTOCOL_TYPE => assigned(&member.member_assignment),
-                _ => Vec::new(),
-            },
-            id: member.member_id,
-            instance_id: member.group_instance_id,
-            client_id: member.client_id,
-            host: member.client_host,
-        };
-        Ok(Group {
-            coordinator,
-            protocol: "classic",
-            members: group.members.into_iter().map(member).collect(),
-            state: group.group_state,
-            assignor: group.protocol_data,
-        })
+        check(name, "describe", code, group.error_message.clone())?;
+        Ok(Group::of_classic(group, coordinator))
     }
 
     /// With `stable`, it waits for offsets that a transaction is committing (KIP-447).

@@ -25,7 +25,6 @@ use std::fmt;
 
 pub use connection::{Connection, Dialer, FRAME_PREFIX_BYTES, Versions, decode_reply, reply_len};
 pub use error::{Error, Result};
-pub(crate) use groups::Group;
 pub(crate) use offsets::{Isolation, Position};
 pub(crate) use routing::{Client, Options};
 pub use security::{Security, SecurityFlags};

@@ -3,33 +3,11 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
-use serde::Serialize;
 
 use super::{Error, Gateway, Kind, Partition, Result, only};
-use crate::wire::embedded::{self, PROTOCOL_TYPE};
+use crate::wire::described::Group;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Request};
-
-#[derive(Serialize)]
-pub(crate) struct Group {
-    group: String,
-    coordinator: i32,
-    /// `classic` or `consumer`.
-    protocol: &'static str,
-    state: String,
-    assignor: String,
-    members: Vec<Member>,
-}
-
-#[derive(Serialize)]
-struct Member {
-    member_id: String,
-    instance_id: Option<String>,
-    client_id: String,
-    host: String,
-    /// By topic.
-    partitions: BTreeMap<String, Vec<i32>>,
-}
 
 impl Gateway {
     /// Also returns the coordinator.
@@ -99,26 +77,10 @@ impl Gateway {
         };
         let (coordinator, reply) = self.call_coordinator(name, 1, &request).await?;
         let found = only(reply.groups)?;
-        Error::check(found.error_code, found.error_message, || {
+        Error::check(found.error_code, found.error_message.clone(), || {
             "describe the group".into()
         })?;
-        let members = found.members.into_iter().map(|it| Member {
-            partitions: (it.assignment.topic_partitions.into_iter())
-                .map(|it| (it.topic_name, it.partitions))
-                .collect(),
-            member_id: it.member_id,
-            instance_id: it.instance_id,
-            client_id: it.client_id,
-            host: it.client_host,
-        });
-        Ok(Group {
-            members: members.collect(),
-            group: found.group_id,
-            protocol: "consumer",
-            state: found.group_state,
-            assignor: found.assignor_name,
-            coordinator,
-        })
+        Ok(Group::of_consumers(found, coordinator))
     }
 
     async fn classic_group(&self, name: &str) -> Result<Group> {
@@ -128,30 +90,10 @@ impl Gateway {
         };
         let (coordinator, reply) = self.call_coordinator(name, 6, &request).await?;
         let found = only(reply.groups)?;
-        Error::check(found.error_code, found.error_message, || {
+        Error::check(found.error_code, found.error_message.clone(), || {
             "describe the group".into()
         })?;
-        let members = found.members.into_iter().map(|it| {
-            let assigned = (found.protocol_type == PROTOCOL_TYPE)
-                .then(|| embedded::assigned(&it.member_assignment));
-            Member {
-                partitions: (assigned.into_iter().flatten())
-                    .map(|it| (it.topic, it.partitions))
-                    .collect(),
-                member_id: it.member_id,
-                instance_id: it.group_instance_id,
-                client_id: it.client_id,
-                host: it.client_host,
-            }
-        });
-        Ok(Group {
-            members: members.collect(),
-            protocol: "classic",
-            group: found.group_id,
-            state: found.group_state,
-            assignor: found.protocol_data,
-            coordinator,
-        })
+        Ok(Group::of_classic(found, coordinator))
     }
 
     pub(crate) async fn committed(&self, group: &str) -> Result<BTreeMap<Partition, i64>> {

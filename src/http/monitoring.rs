@@ -10,7 +10,7 @@ use super::reply::{Outcome, Reply};
 use super::request::Call;
 use crate::auth::acl::{CLUSTER_NAME, Kind};
 use crate::auth::{Caller, Rank};
-use crate::cluster::Broker;
+use crate::cluster::{Broker, BrokerState};
 use crate::io::system::resident_bytes;
 use crate::metrics::{self, NodeFigures};
 use crate::partition::NO_LEADER;
@@ -70,10 +70,15 @@ pub(super) async fn nodes(call: &Call<'_>) -> Outcome {
     let shard = &call.gateway.shard;
     let image = shard.view().image.clone();
     let show = |it: &Broker| {
+        let state = match it.state {
+            BrokerState::Fenced => "fenced",
+            BrokerState::Active => "active",
+            BrokerState::Leaving => "leaving",
+        };
         let leaderships = || image.leaderships().map(|(_, leadership)| leadership);
         json!({
             "node": it.id,
-            "state": format!("{:?}", it.state).to_lowercase(),
+            "state": state,
             "address": it.reachable_at(&it.address).to_string(),
             "rack": it.rack,
             "shards": it.shards,

@@ -52,7 +52,8 @@ fn summary(topic: &MetadataResponseTopic) -> Value {
         "id": topic.topic_id.to_string(),
         "internal": topic.is_internal,
         "partition_count": topic.partitions.len(),
-        "replication_factor": topic.partitions.first().map(|it| it.replica_nodes.len()),
+        // A partition that is being moved has more.
+        "replication_factor": topic.partitions.iter().map(|it| it.replica_nodes.len()).min(),
         "under_replicated": count(|it| it.isr_nodes.len() < it.replica_nodes.len()),
         "offline": count(|it| it.leader_id < 0),
     })

@@ -140,7 +140,11 @@ fn register_node(registry: &mut Registry, node: NodeFigures) {
             disk_free,
         ),
         ("nodes", "Nodes registered in the cluster", Some(node.nodes)),
-        ("nodes_active", "Those that serve", Some(node.nodes_active)),
+        (
+            "nodes_active",
+            "Nodes of the cluster that serve",
+            Some(node.nodes_active),
+        ),
         (
             "partitions_leaderless",
             "Partitions of the cluster that have no leader",

@@ -10,6 +10,7 @@
 mod declare;
 
 pub mod batch;
+pub(crate) mod described;
 pub mod embedded;
 mod error_code;
 mod field;

@@ -75,3 +75,20 @@ fn every_line_is_stored_and_read_once_though_its_leader_is_killed() {
     let described = cli.json(&format!("topic describe {alone}"));
     assert_eq!(column(&described["partitions"], "leader"), json!([null]));
 }
+
+#[test]
+fn a_groups_lag_is_unknown_while_one_of_its_partitions_has_no_leader() {
+    let mut cluster = Cluster::of_three();
+    let cli = Cli(cluster.nodes[&1].kafka);
+    for node in [1, 2] {
+        let name = cluster.create_on(&[node], &[]).name;
+        cli.pipe("line\n", &format!("produce {name}")).ok();
+        cli.text(&format!("group seek reader --to 0 --topic {name}"));
+    }
+    assert_eq!(cli.json("group describe reader")["lag"], 2);
+    cluster.kill(2);
+    cluster.until_all_see(&[1, 3]);
+    let described = cli.json("group describe reader");
+    assert_eq!(column(&described["offsets"], "lag"), json!([1, null]));
+    assert_eq!(described["lag"], json!(null));
+}

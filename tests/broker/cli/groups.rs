@@ -56,7 +56,7 @@ fn members_share_the_partitions_and_hand_them_on() {
     wait_until("each has a partition", || {
         let described = cli.run(&format!("group describe {group} --json"));
         described.status == Some(0)
-            && column(&described.json()["members"], "partitions") == json!([1, 1])
+            && column(&described.json()["members"], "partition_count") == json!([1, 1])
     });
     let produce = |text: &str| {
         for partition in 0..2 {
@@ -110,7 +110,7 @@ fn it_joins_librdkafka_under_either_protocol() {
             other.poll(Duration::ZERO);
             let described = cli.json(&format!("group describe {group}"));
             assert_eq!(described["protocol"], protocol);
-            column(&described["members"], "partitions") == json!([1, 1])
+            column(&described["members"], "partition_count") == json!([1, 1])
         });
         consuming.interrupt().ok();
     }

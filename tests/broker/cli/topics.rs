@@ -17,7 +17,7 @@ fn a_topic_is_created_altered_and_deleted() {
         cli.json(&format!("{create} --if-not-exists"))["status"],
         "exists"
     );
-    let row = json!({"topic": name, "partitions": 2, "replicas": 1});
+    let row = json!({"topic": name, "partition_count": 2, "replication_factor": 1});
     assert!(cli.json("topic list").as_array().unwrap().contains(&row));
 
     let alter = format!("topic alter {name}");
