@@ -150,7 +150,8 @@ def test_a_connection_moves_to_its_partitions_shard_with_its_tls_and_login(
 ) -> None:
     eager = ("--set", "shard.balance.interval.ms=20", "--set", "super.users=User:ann")
     broker = brokers.start(*serving(ca), *with_admin(tmp_path), *eager)
-    secured, errors = Secured(broker, ca.certificate), []
+    secured = Secured(broker, ca.certificate)
+    errors: list[object] = []
     output(BINARY, "topic", "create", "t", "-p", 2, *secured.flags("admin"))
     output(BINARY, "user", "set", "ann", *secured.flags("admin"), given=PASSWORD)
     settings = secured.for_librdkafka("SCRAM-SHA-256")
