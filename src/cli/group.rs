@@ -9,7 +9,7 @@ use super::failure::{Failure, Outcome, for_each};
 use super::output::{Format, Report, Table, counted, row};
 use super::parse::{self, POSITIONS};
 use super::target::Target;
-use crate::client::{Client, Error, Isolation, Partition, Position};
+use crate::client::{Client, Error, Isolation, Partition, Position, partitions_of};
 use crate::wire::described::{Group, Member};
 
 const EXAMPLES: &str = "\
@@ -164,7 +164,7 @@ fn describe(client: &mut Client, name: &str) -> Outcome<Report> {
 
 fn owned_by(member: &Member) -> impl Iterator<Item = Partition> {
     let topics = member.partitions.iter();
-    topics.flat_map(|(topic, indexes)| indexes.iter().map(|&it| Partition::new(topic, it)))
+    topics.flat_map(|(topic, indexes)| partitions_of(topic, indexes))
 }
 
 fn members_of(group: &Group) -> Table {

@@ -10,8 +10,9 @@ use super::output::{Cell, Format, Report, Table, counted, row};
 use super::parse::{self, POSITIONS};
 use super::target::Target;
 use crate::client::{Client, Isolation, Partition, Position, Topic};
-use crate::wire::messages::SET_ON_TOPIC;
-use crate::wire::messages::{CreatableTopic, CreatableTopicConfig};
+use crate::wire::messages::{
+    CreatableTopic, CreatableTopicConfig, SET_ON_TOPIC, replication_factor,
+};
 use crate::wire::{ErrorCode, Uuid};
 
 /// For a count, "as the broker sees fit".
@@ -195,10 +196,8 @@ impl Create {
     }
 }
 
-/// A partition that is being moved has more.
 fn replicas(topic: &Topic) -> usize {
-    let counts = topic.partitions.iter().map(|it| it.replica_nodes.len());
-    counts.min().unwrap_or(0)
+    replication_factor(&topic.partitions).unwrap_or(0)
 }
 
 fn list(client: &mut Client, with_internal: bool) -> Outcome<Table> {

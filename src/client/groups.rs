@@ -21,7 +21,7 @@ pub(super) fn assigned(bytes: &Bytes) -> Vec<Partition> {
     )
 }
 
-pub(super) fn partitions_of(topic: &str, indexes: &[i32]) -> impl Iterator<Item = Partition> {
+pub(crate) fn partitions_of(topic: &str, indexes: &[i32]) -> impl Iterator<Item = Partition> {
     indexes.iter().map(|&index| Partition::new(topic, index))
 }
 

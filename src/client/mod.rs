@@ -25,6 +25,7 @@ use std::fmt;
 
 pub use connection::{Connection, Dialer, FRAME_PREFIX_BYTES, Versions, decode_reply, reply_len};
 pub use error::{Error, Result};
+pub(crate) use groups::partitions_of;
 pub(crate) use offsets::{Isolation, Position};
 pub(crate) use routing::{Client, Options};
 pub use security::{Security, SecurityFlags};

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use super::reply::{Outcome, Reply};
 use super::request::Call;
-use crate::wire::messages::{MetadataResponsePartition, MetadataResponseTopic, SET_ON_TOPIC};
+use crate::wire::messages::{
+    MetadataResponsePartition, MetadataResponseTopic, SET_ON_TOPIC, replication_factor,
+};
 
 const BODY_BYTES_MAX: usize = 64 << 10;
 
@@ -52,8 +54,7 @@ fn summary(topic: &MetadataResponseTopic) -> Value {
         "id": topic.topic_id.to_string(),
         "internal": topic.is_internal,
         "partition_count": topic.partitions.len(),
-        // A partition that is being moved has more.
-        "replication_factor": topic.partitions.iter().map(|it| it.replica_nodes.len()).min(),
+        "replication_factor": replication_factor(&topic.partitions),
         "under_replicated": count(|it| it.isr_nodes.len() < it.replica_nodes.len()),
         "offline": count(|it| it.leader_id < 0),
     })

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{JoinGroupRequest, OffsetCommitRequest};
 
 use crate::support::configs::{self, DELETE, SET};
 use crate::support::group::{ClassicMember, Consumer, OFFSETS_VERSION, commit};
-use crate::support::{Code, Setup, Topic, frame, outcome, request, wait_until};
+use crate::support::{Code, Setup, frame, outcome, request, wait_until};
 
 #[test]
 fn stable_groups_survive_a_kill_and_a_change_of_shards() {
@@ -199,9 +199,7 @@ fn the_offsets_topic_cannot_be_changed_in_a_way_that_loses_groups() {
     let broker = Setup::new(1).set("durability", "written").start();
     let mut client = broker.connect();
     client.new_group();
-    let name = "__consumer_offsets".to_owned();
-    let id = client.describe(&name).unwrap().topic_id;
-    let topic = Topic { name, id };
+    let topic = client.topic("__consumer_offsets");
     assert_eq!(
         client.delete_topic(&topic),
         Err(Code::InvalidTopicException)

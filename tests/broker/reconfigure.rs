@@ -2,12 +2,11 @@
 
 use std::fs;
 
-use crate::support::configs::{self, SET, source};
+use crate::support::configs::{self, CLUSTER, SET, source};
 use crate::support::request::BROKER_RESOURCE;
 use crate::support::{Code, KIB, Setup, batch, wait_until};
 
 const THIS_BROKER: (i8, &str) = (BROKER_RESOURCE, "1");
-const CLUSTER: (i8, &str) = (BROKER_RESOURCE, "");
 
 #[test]
 fn every_level_survives_kills() {

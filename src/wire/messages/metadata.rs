@@ -56,3 +56,8 @@ messages! {
         offline_replicas: Vec<i32> [5..],
     }
 }
+
+/// The fewest replicas, since a partition that is being moved has more.
+pub(crate) fn replication_factor(partitions: &[MetadataResponsePartition]) -> Option<usize> {
+    partitions.iter().map(|it| it.replica_nodes.len()).min()
+}

@@ -1,11 +1,10 @@
 //! AlterConfigs and IncrementalAlterConfigs.
 
-use crate::support::configs::{self, APPEND, DELETE, SET, SUBTRACT, source};
+use crate::support::configs::{self, APPEND, CLUSTER, DELETE, SET, SUBTRACT, source};
 use crate::support::request::{BROKER_RESOURCE, TOPIC_RESOURCE};
 use crate::support::{Code, Target, Topic, batch, outcome};
 
 const THIS_BROKER: (i8, &str) = (BROKER_RESOURCE, "1");
-const CLUSTER: (i8, &str) = (BROKER_RESOURCE, "");
 
 #[test]
 fn an_edit_takes_effect_on_every_partition_and_leaves_other_settings() {

@@ -3,14 +3,13 @@
 use bytes::Bytes;
 use kafka_protocol::messages::{DescribeClientQuotasRequest, GroupId, TransactionalId};
 
-use crate::support::configs::{SET, source};
+use crate::support::configs::{CLUSTER, SET, source};
 use crate::support::group::{ClassicMember, Consumer, commit};
-use crate::support::request::{self, BROKER_RESOURCE};
+use crate::support::request;
 use crate::support::transaction::Transactor;
 use crate::support::{Batch, Broker, Client, Code, KIB, Setup, Topic, wait_until};
 use crate::transactions::{abort_many, is_aborts_file};
 
-const CLUSTER: (i8, &str) = (BROKER_RESOURCE, "");
 const FIRST_TIMESTAMP: i64 = 1_700_000_000_000;
 const START: i32 = 3;
 /// The batches of `plain` before a clean stop, and before the kill that follows.
@@ -40,12 +39,6 @@ fn transactor(name: &'static str) -> Transactor {
     let mut transactor = Transactor::unknown(true);
     transactor.id = TransactionalId(name.into());
     transactor
-}
-
-fn topic(client: &mut Client, name: &str) -> Topic {
-    let id = client.describe(name).unwrap().topic_id;
-    let name = name.into();
-    Topic { name, id }
 }
 
 pub fn write(setup: &Setup) {
@@ -114,7 +107,7 @@ pub fn check(broker: &Broker) {
     let quotas = client.call(&DescribeClientQuotasRequest::default()).entries;
     assert_eq!(quotas.unwrap()[0].values[0].value, 5e6);
 
-    let plain = topic(client, "plain");
+    let plain = client.topic("plain");
     client.expect_setting(plain.resource(), "segment.bytes", "300000", source::TOPIC);
     let log = client.read_log(&plain, 0);
     let producer_id = log[0].records()[0].producer_id;
@@ -141,7 +134,7 @@ pub fn check(broker: &Broker) {
     let refusal = ann.call(&request::metadata(&["mixed"])).topics[0].error_code;
     assert_eq!(refusal, Code::TopicAuthorizationFailed.code());
 
-    let [compacted, mixed] = ["compacted", "mixed"].map(|name| topic(client, name));
+    let [compacted, mixed] = ["compacted", "mixed"].map(|name| client.topic(name));
     transactor("ended").await_state(client, "CompleteCommit");
     transactor("open").await_state(client, "CompleteAbort");
     assert_eq!(client.read_settled(&compacted, 0), ["b=1", "a=2"]);

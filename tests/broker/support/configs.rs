@@ -6,7 +6,7 @@ use kafka_protocol::messages::{
     incremental_alter_configs_request,
 };
 
-use super::request::{self, TOPIC_RESOURCE, text};
+use super::request::{self, BROKER_RESOURCE, TOPIC_RESOURCE, text};
 use super::{Client, Code, Topic, outcome};
 
 pub const SET: i8 = 0;
@@ -25,6 +25,8 @@ pub mod source {
 
 /// A type and a name.
 pub type Resource<'a> = (i8, &'a str);
+/// The defaults of every broker.
+pub const CLUSTER: Resource = (BROKER_RESOURCE, "");
 /// An operation, a key and a value.
 pub type Edit<'a> = (i8, &'a str, &'a str);
 

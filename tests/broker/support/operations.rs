@@ -95,6 +95,12 @@ impl Client {
         outcome(topic.error_code, topic)
     }
 
+    pub fn topic(&mut self, name: &str) -> Topic {
+        let id = self.describe(name).unwrap().topic_id;
+        let name = name.into();
+        Topic { name, id }
+    }
+
     pub fn leader_epoch(&mut self, topic: &Topic) -> i32 {
         self.describe(&topic.name).unwrap().partitions[0].leader_epoch
     }
