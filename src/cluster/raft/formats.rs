@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest};
+use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest};
 use openraft::raft::{VoteRequest, VoteResponse};
 use openraft::type_config::alias::{EntryOf, LeaderIdOf, LogIdOf, SnapshotMetaOf, SnapshotOf};
 use openraft::type_config::alias::{PayloadOf, StoredMembershipOf, VoteOf};
@@ -18,6 +18,13 @@ pub(super) type EntryId = LogIdOf<Types>;
 pub(super) type Vote = VoteOf<Types>;
 pub(super) type Snapshot = SnapshotOf<Types, Arc<Image>>;
 
+pub(super) enum AppendResponse {
+    Success,
+    PartialSuccess(Option<EntryId>),
+    Conflict,
+    HigherVote(Vote),
+}
+
 codec! {
     struct LeaderIdOf<Types> { term, node_id }
     struct EntryId { leader_id, index }
@@ -27,7 +34,7 @@ codec! {
     struct SnapshotMetaOf<Types> { last_log_id, last_membership }
     struct Snapshot { meta, snapshot }
     struct AppendEntriesRequest<Types> { vote, prev_log_id, entries, leader_commit }
-    enum AppendEntriesResponse<Types> {
+    enum AppendResponse {
         1 => Success,
         2 => PartialSuccess(matching),
         3 => Conflict,

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse};
+use openraft::raft::{AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse};
 use openraft::raft::{TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse};
 use openraft::{AnyError, RaftNetworkFactory, RaftNetworkV2};
 
-use super::formats::{Snapshot, Vote};
+use super::formats::{AppendResponse, EntryId, Snapshot, Vote};
 use super::{MemberId, Raft, Types};
 use crate::cluster::peer::Lines;
 use crate::cluster::protocol::Request;
@@ -37,10 +37,23 @@ codec! {
     }
 }
 
+fn last_of(request: &AppendEntriesRequest<Types>) -> Option<EntryId> {
+    (request.entries.last().map(|entry| entry.log_id)).or(request.prev_log_id)
+}
+
 /// The encoded reply; `None` if this member has stopped.
 pub(in crate::cluster) async fn answer(raft: &Raft, call: RaftCall) -> Option<Vec<u8>> {
     Some(match call {
-        RaftCall::Append(request) => raft.append_entries(request).await.ok()?.encoded(),
+        RaftCall::Append(request) => {
+            let last = last_of(&request);
+            match raft.append_entries(request).await.ok()? {
+                Ok(matching) if matching == last => AppendResponse::Success,
+                Ok(matching) => AppendResponse::PartialSuccess(matching),
+                Err(AppendError::Conflict { .. }) => AppendResponse::Conflict,
+                Err(AppendError::HigherVote(vote)) => AppendResponse::HigherVote(vote),
+            }
+            .encoded()
+        }
         RaftCall::Vote(request) => raft.vote(request).await.ok()?.encoded(),
         RaftCall::PreVote(request) => raft.pre_vote(request).await.ok()?.encoded(),
         RaftCall::Snapshot(vote, snapshot) => {
@@ -108,8 +121,17 @@ impl RaftNetworkV2<Types> for Client {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        self.call(RaftCall::Append(request)).await
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let (previous, last) = (request.prev_log_id, last_of(&request));
+        Ok(match self.call(RaftCall::Append(request)).await? {
+            AppendResponse::Success => Ok(last),
+            AppendResponse::PartialSuccess(matching) => Ok(matching),
+            AppendResponse::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
+            AppendResponse::Conflict => {
+                let log_id = previous.ok_or_else(|| unreachable("nothing can conflict"))?;
+                Err(AppendError::Conflict { log_id, hint: None })
+            }
+        })
     }
 
     async fn vote(
