@@ -66,6 +66,7 @@ pub(super) fn next_step(image: &Image, sessions: &Sessions, now: &Membership) ->
     if wanted != *voters && up.count() > wanted.len() / 2 {
         return Some(Step::ReplaceAllVoters(wanted));
     }
-    let gone = BTreeSet::from_iter(now.learner_ids().filter(|id| broker_of(id).is_none()));
+    let learners = now.non_write_voter_ids();
+    let gone = BTreeSet::from_iter(learners.filter(|id| broker_of(id).is_none()));
     (!gone.is_empty()).then_some(Step::RemoveNodes(gone))
 }

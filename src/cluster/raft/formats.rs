@@ -25,6 +25,34 @@ pub(super) enum AppendResponse {
     HigherVote(Vote),
 }
 
+pub(in crate::cluster) struct Candidacy {
+    pub(super) vote: Vote,
+    pub(super) last_log_id: Option<EntryId>,
+    /// The last term's leader has asked for this election, so its lease does not hold it up.
+    is_transfer: bool,
+}
+
+impl From<VoteRequest<Types>> for Candidacy {
+    fn from(request: VoteRequest<Types>) -> Self {
+        Self {
+            vote: request.vote,
+            last_log_id: request.last_log_id,
+            is_transfer: request.leadership_transfer_from.is_some(),
+        }
+    }
+}
+
+impl Candidacy {
+    /// For a voter whose vote is `own`.
+    pub(super) fn request(self, own: Vote) -> VoteRequest<Types> {
+        let is_next = self.vote.leader_id.term.checked_sub(1) == Some(own.leader_id.term);
+        VoteRequest {
+            leadership_transfer_from: (self.is_transfer && is_next).then_some(own),
+            ..VoteRequest::new(self.vote, self.last_log_id)
+        }
+    }
+}
+
 codec! {
     struct LeaderIdOf<Types> { term, node_id }
     struct EntryId { leader_id, index }
@@ -40,7 +68,7 @@ codec! {
         3 => Conflict,
         4 => HigherVote(vote),
     }
-    struct VoteRequest<Types> { vote, last_log_id, leadership_transfer }
+    struct Candidacy { vote, last_log_id, is_transfer }
     struct VoteResponse<Types> { vote, vote_granted, last_log_id }
 }
 

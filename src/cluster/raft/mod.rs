@@ -67,13 +67,14 @@ pub(super) async fn start(
 ) -> io::Result<Raft> {
     let timeout_ms = timing.timeout.as_millis() as u64;
     let pause_ms = timing.retry_pause().as_millis();
+    let backoff = format!("{pause_ms}ms {}ms ...{}ms", 2 * pause_ms, 4 * pause_ms);
     let config = Config {
         heartbeat_interval: timeout_ms / 16,
         // A follower first lets the leader's lease run out, which lasts as long as the maximum.
         election_timeout_min: timeout_ms / 5,
         election_timeout_max: timeout_ms * 2 / 5,
         install_snapshot_timeout: timeout_ms * 10,
-        backoff: format!("{pause_ms}ms {}ms ...{}ms", 2 * pause_ms, 4 * pause_ms),
+        backoff: Some(backoff),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_PER_SNAPSHOT),
         max_in_snapshot_log_to_keep: ENTRIES_PER_SNAPSHOT / 16,
         enable_pre_vote: Some(true),

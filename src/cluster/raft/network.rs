@@ -4,13 +4,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse};
 use openraft::raft::{TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse};
 use openraft::{AnyError, RaftNetworkFactory, RaftNetworkV2};
 
-use super::formats::{AppendResponse, EntryId, Snapshot, Vote};
+use super::formats::{AppendResponse, Candidacy, EntryId, Snapshot, Vote};
 use super::{MemberId, Raft, Types};
 use crate::cluster::peer::Lines;
 use crate::cluster::protocol::Request;
@@ -21,8 +22,8 @@ use crate::log::codec::{Codec, codec};
 
 pub(in crate::cluster) enum RaftCall {
     Append(AppendEntriesRequest<Types>),
-    Vote(VoteRequest<Types>),
-    PreVote(VoteRequest<Types>),
+    Vote(Candidacy),
+    PreVote(Candidacy),
     Snapshot(Vote, Snapshot),
     Transfer(TransferLeaderRequest<Types>),
 }
@@ -43,6 +44,7 @@ fn last_of(request: &AppendEntriesRequest<Types>) -> Option<EntryId> {
 
 /// The encoded reply; `None` if this member has stopped.
 pub(in crate::cluster) async fn answer(raft: &Raft, call: RaftCall) -> Option<Vec<u8>> {
+    let own = || raft.metrics().borrow_watched().vote;
     Some(match call {
         RaftCall::Append(request) => {
             let last = last_of(&request);
@@ -54,8 +56,8 @@ pub(in crate::cluster) async fn answer(raft: &Raft, call: RaftCall) -> Option<Ve
             }
             .encoded()
         }
-        RaftCall::Vote(request) => raft.vote(request).await.ok()?.encoded(),
-        RaftCall::PreVote(request) => raft.pre_vote(request).await.ok()?.encoded(),
+        RaftCall::Vote(it) => raft.vote(it.request(own())).await.ok()?.encoded(),
+        RaftCall::PreVote(it) => raft.pre_vote(it.request(own())).await.ok()?.encoded(),
         RaftCall::Snapshot(vote, snapshot) => {
             let installed = raft.install_full_snapshot(vote, snapshot).await;
             installed.ok()?.vote.encoded()
@@ -139,7 +141,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call(RaftCall::Vote(request)).await
+        self.call(RaftCall::Vote(request.into())).await
     }
 
     async fn pre_vote(
@@ -147,7 +149,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call(RaftCall::PreVote(request)).await
+        self.call(RaftCall::PreVote(request.into())).await
     }
 
     async fn full_snapshot(

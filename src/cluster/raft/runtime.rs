@@ -20,6 +20,14 @@ impl openraft::Instant for Moment {
     fn now() -> Self {
         Self(io::now())
     }
+
+    fn checked_add(&self, duration: Duration) -> Option<Self> {
+        self.0.checked_add(duration).map(Self)
+    }
+
+    fn checked_sub(&self, duration: Duration) -> Option<Self> {
+        self.0.checked_sub(duration).map(Self)
+    }
 }
 
 impl Add<Duration> for Moment {
