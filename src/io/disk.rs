@@ -20,7 +20,8 @@ use super::resolver::Resolver;
 use super::shredder::Shredder;
 use super::space::{DiskSpace, Need, is_out_of_space};
 use super::{
-    BLOCK, Entry, File, Host, Io, Link, Put, Slice, SliceMut, Socket, Space, Warden, ring, system,
+    BLOCK, Entry, File, Host, Io, Link, Put, Slice, SliceMut, Socket, Space, Warden, retry, ring,
+    system,
 };
 
 const IOVECS_MAX: usize = 1024;
@@ -59,7 +60,7 @@ fn never_retried(synced: io::Result<()>) -> io::Result<()> {
 #[derive(Clone)]
 struct Helpers(Rc<Lane>, Option<Arc<DiskSpace>>);
 
-/// `job` runs again after it has lacked a descriptor or disk space.
+/// `job` runs again after it has lacked a descriptor, disk space or an inode.
 fn on_lane<T: Send + 'static>(
     helpers: &Helpers,
     action: &'static str,
@@ -302,7 +303,7 @@ impl File for DirectFile {
                 let entry = entry.offset(position + filled as u64).build();
                 let result;
                 // SAFETY: `buffer` keeps its chunk mapped, and `self` the descriptor open.
-                (result, (buffer, _)) = unsafe { ring::run(entry, (buffer, self.clone())) }.await;
+                (result, (buffer, _)) = unsafe { retry::run(entry, (buffer, self.clone())) }.await;
                 match self.check("read", result)? {
                     0 => break,
                     count => filled += count,
@@ -328,7 +329,7 @@ impl File for DirectFile {
                 // SAFETY: the iovecs are on the heap, `parts` keep their chunks mapped, and
                 // `self` the descriptor open.
                 (result, (parts, ..)) =
-                    unsafe { ring::run(entry.build(), (parts, iovecs, self.clone())) }.await;
+                    unsafe { retry::run(entry.build(), (parts, iovecs, self.clone())) }.await;
                 let nonzero = |count| {
                     if count == 0 {
                         Err(ErrorKind::WriteZero.into())
@@ -370,7 +371,7 @@ impl File for DirectFile {
                 .offset(from)
                 .build();
             // SAFETY: `self` keeps the descriptor open.
-            let (result, file) = unsafe { ring::run(entry, self) }.await;
+            let (result, file) = unsafe { retry::run(entry, self) }.await;
             // Without fallocate the writes extend the file, which is only slower.
             unless(ErrorKind::Unsupported, file.check("extend", result)).map(drop)
         })

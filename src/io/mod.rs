@@ -13,6 +13,7 @@ mod link;
 mod mailbox;
 mod memory;
 mod resolver;
+mod retry;
 mod ring;
 mod send;
 mod shredder;

@@ -207,10 +207,19 @@ impl Store {
 }
 
 pub(super) fn take_offline(log: &Log, failure: &ReadFailure) {
+    let cure = match failure {
+        // Bytes that could not be read may well be sound, and cutting the log would lose them.
+        ReadFailure::Io(error) if error.kind() != std::io::ErrorKind::NotFound => {
+            "fix what keeps them from being read".to_owned()
+        }
+        _ => format!(
+            "restore them, or create {:?} to cut the log at the damage",
+            log.dir.join(layout::ACCEPT_LOSS_FILE)
+        ),
+    };
     tracing::error!(
         "partition offline: {failure}. Its files are kept. If another replica can lead, this one is copied anew. \
-         Otherwise restore them, or create {:?} to cut the log at the damage; then restart",
-        log.dir.join(layout::ACCEPT_LOSS_FILE)
+         Otherwise {cure}; then restart"
     );
     log.stop(LogError::Offline);
 }
