@@ -6,7 +6,7 @@ use std::rc::Rc;
 use futures_channel::oneshot;
 
 use super::ledger::Waiting;
-use super::producers::{Verdict, has_sequence};
+use super::producers::{RETRY_WINDOW_MS, Verdict, has_sequence};
 use super::{Acknowledge, Acks, Partition, ProducerEpoch};
 use crate::wire::ErrorCode;
 use crate::wire::batch::{Batch, BatchHeader};
@@ -67,6 +67,27 @@ impl Partition {
         }
     }
 
+    /// Refuses a producer that there is no room for, and then what it sent after that batch.
+    fn check_producer_limit(&self, header: &BatchHeader, now_ms: i64) -> Result<(), ErrorCode> {
+        let producers = self.ledger.producers.borrow();
+        if !has_sequence(header) || producers.knows(header.producer_id) {
+            return Ok(());
+        }
+        let has_room = producers.has_room_for(header.producer_id, now_ms);
+        // Room comes as producers expire, so a refusal must outlast those of its own age.
+        let since_ms = (producers.expired_before_ms()).saturating_sub(RETRY_WINDOW_MS);
+        let is_admitted = self.ledger.as_leader(|leader, _| {
+            let throttled = &mut leader.wariness.throttled;
+            throttled.expire(since_ms);
+            throttled.admits(header, has_room, now_ms)
+        });
+        match is_admitted {
+            Some(true) => Ok(()),
+            Some(false) => Err(ErrorCode::THROTTLING_QUOTA_EXCEEDED),
+            None => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
+        }
+    }
+
     /// Appends a batch, or finds the earlier copy of it. Neither may be
     /// acknowledged before [`Partition::when_committed`] says so.
     pub(crate) fn append(
@@ -94,16 +115,7 @@ impl Partition {
             }
             Verdict::Append => {
                 self.check_transaction(&batch.header)?;
-                let is_open = |id| self.ledger.transactions().open_since(id).is_some();
-                if has_sequence(&batch.header)
-                    && !(producers.borrow_mut()).make_room_for(
-                        batch.header.producer_id,
-                        now_ms,
-                        is_open,
-                    )
-                {
-                    return Err(ErrorCode::THROTTLING_QUOTA_EXCEEDED);
-                }
+                self.check_producer_limit(&batch.header, now_ms)?;
                 let stored = (self.store).append(log, batch, self.ledger.leader_epoch(), now_ms)?;
                 self.note_work(stored.size);
                 self.wake_followers();

@@ -21,8 +21,7 @@ const BATCHES_IN_FLIGHT: usize = 5;
 /// A follower that cuts all of those must still know which sequence comes next.
 const BATCHES_KEPT: usize = BATCHES_IN_FLIGHT + 1;
 /// By default, no common client retries a batch for longer.
-const RETRY_WINDOW_MS: i64 = 5 * 60 * 1000;
-const SWEEP_INTERVAL_MS: i64 = 1000;
+pub(super) const RETRY_WINDOW_MS: i64 = 5 * 60 * 1000;
 const WARNING_INTERVAL_MS: i64 = 60 * 1000;
 
 /// A shard's limit on remembered producers, over all its partitions.
@@ -87,7 +86,8 @@ fn sequence_after(sequence: i32, steps: i32) -> i32 {
 
 pub(super) struct Producers {
     by_id: BTreeMap<i64, Producer>,
-    last_sweep_ms: i64,
+    /// Producers last heard from before this have expired.
+    expired_before_ms: i64,
     quota: Rc<ProducerQuota>,
 }
 
@@ -96,7 +96,7 @@ impl Producers {
         quota.partitions.update(|count| count + 1);
         Self {
             by_id: BTreeMap::new(),
-            last_sweep_ms: 0,
+            expired_before_ms: 0,
             quota,
         }
     }
@@ -237,36 +237,30 @@ impl Producers {
         })
     }
 
-    /// Whether a batch from this producer may be noted. At the limit, producers that
-    /// can no longer be retrying make way; forgetting any other would let duplicates in.
-    pub(super) fn make_room_for(
-        &mut self,
-        producer_id: i64,
-        now_ms: i64,
-        is_open: impl Fn(i64) -> bool,
-    ) -> bool {
+    /// Whether a batch from this producer may be noted. None makes way for it before it expires:
+    /// a client may retry for as long as it likes, and a forgotten one's retry is stored twice.
+    pub(super) fn has_room_for(&self, producer_id: i64, now_ms: i64) -> bool {
         if self.has_room() || self.knows(producer_id) {
             return true;
         }
-        if (now_ms - self.last_sweep_ms).abs() >= SWEEP_INTERVAL_MS {
-            self.last_sweep_ms = now_ms;
-            self.expire(now_ms - RETRY_WINDOW_MS, is_open);
-        }
-        if !self.has_room()
-            && (now_ms - self.quota.last_warning_ms.get()).abs() >= WARNING_INTERVAL_MS
-        {
+        if (now_ms - self.quota.last_warning_ms.get()).abs() >= WARNING_INTERVAL_MS {
             self.quota.last_warning_ms.set(now_ms);
             tracing::warn!(
                 limit = self.quota.entries_max,
-                "refusing new idempotent producers on this shard; raise --memory"
+                "refusing new idempotent producers on this shard; raise --memory, or lower producer.id.expiration.ms"
             );
         }
-        self.has_room()
+        false
     }
 
     /// A producer whose transaction `is_open` stays, for an operator to find.
     pub(super) fn expire(&mut self, since_ms: i64, is_open: impl Fn(i64) -> bool) {
+        self.expired_before_ms = since_ms;
         self.retain(|id, producer| producer.last_append_ms >= since_ms || is_open(id));
+    }
+
+    pub(super) fn expired_before_ms(&self) -> i64 {
+        self.expired_before_ms
     }
 
     pub(super) fn truncate(&mut self, next_offset: i64, is_open: impl Fn(i64) -> bool) {
@@ -377,25 +371,27 @@ mod tests {
     }
 
     #[test]
-    fn a_flood_of_producers_displaces_none_that_may_still_retry() {
+    fn a_flood_of_producers_displaces_none_before_it_expires() {
+        const HOUR_MS: i64 = 3_600_000;
         let quota = ProducerQuota::new(100);
         let (mut flooded, mut calm) =
             (Producers::new(quota.clone()), Producers::new(quota.clone()));
         let admitted = |producers: &mut Producers, ids: std::ops::Range<i64>, now_ms| {
             let mut admit = |id| {
-                producers
-                    .make_room_for(id, now_ms, |_| false)
+                (producers.has_room_for(id, now_ms))
                     .then(|| producers.note(&header(id, 0, 1, id), None, now_ms))
             };
             ids.filter_map(&mut admit).count()
         };
         assert_eq!(admitted(&mut flooded, 0..1000, 0), 100);
         assert_eq!(admitted(&mut calm, 0..1000, 0), 50);
-        assert_eq!(admitted(&mut flooded, 90..1000, RETRY_WINDOW_MS), 10);
-        assert_eq!(
-            admitted(&mut flooded, 500..1000, RETRY_WINDOW_MS + SWEEP_INTERVAL_MS),
-            40
-        );
-        assert!(flooded.by_id.contains_key(&99) && !flooded.by_id.contains_key(&89));
+        assert_eq!(admitted(&mut flooded, 90..1000, HOUR_MS), 10);
+        assert_eq!(admitted(&mut flooded, 500..1000, 23 * HOUR_MS), 0);
+        let retry = flooded.check(&header(89, 0, 1, 0), false);
+        assert!(matches!(retry, Verdict::Duplicate(it) if it.base_offset == 89));
+
+        flooded.expire(HOUR_MS, |_| false);
+        assert_eq!(admitted(&mut flooded, 500..1000, 25 * HOUR_MS), 40);
+        assert!(flooded.knows(99) && !flooded.knows(89));
     }
 }

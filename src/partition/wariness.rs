@@ -4,8 +4,11 @@
 //! a while it refuses such a batch once. Clients retry their oldest batch first: if this one comes
 //! back, none was before it.
 
+mod throttled;
+
 use std::collections::BTreeMap;
 
+use self::throttled::ThrottledProducers;
 use crate::wire::batch::BatchHeader;
 
 /// By default, no common client waits longer for an answer before it sends a batch again.
@@ -18,6 +21,8 @@ pub(super) struct Wariness {
     until_ms: i64,
     /// Each producer's lowest sequence that was refused.
     refused: BTreeMap<i64, i32>,
+    /// These wait for room, which can take far longer than the wariness lasts.
+    pub(super) throttled: ThrottledProducers,
 }
 
 impl Wariness {

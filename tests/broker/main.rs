@@ -22,6 +22,7 @@ mod groups;
 mod hostile;
 mod memory;
 mod monitoring;
+mod producer_limit;
 mod protocol;
 mod reconfigure;
 mod released;
