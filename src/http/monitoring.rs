@@ -18,6 +18,8 @@ use crate::shard::{Phase, Shard};
 
 /// Groups beyond this many committed offsets on a node have no lag in its metrics.
 const LAG_OFFSETS_MAX: usize = 100_000;
+/// How many of the replicas that are out of sync a probe names.
+const NAMED_MAX: usize = 5;
 
 pub(super) fn check_serving(shard: &Shard) -> Outcome<()> {
     let detail = match shard.node.phase() {
@@ -36,6 +38,37 @@ pub(super) async fn live(_: &Call<'_>) -> Outcome {
 pub(super) async fn ready(call: &Call<'_>) -> Outcome {
     check_serving(&call.gateway.shard)?;
     Ok(Reply::json(json!({ "status": "ready" })))
+}
+
+/// A node serves only once it has the image in which this process became active. So the ISRs that
+/// an earlier process was in never count.
+pub(super) async fn replicated(call: &Call<'_>) -> Outcome {
+    let shard = &call.gateway.shard;
+    check_serving(shard)?;
+    let (image, node) = (shard.view().image.clone(), shard.settings().node_id);
+    let outside = || {
+        let partitions = image.topics.values().flat_map(|topic| {
+            (topic.partitions.iter().enumerate()).map(|(index, it)| (&topic.name, index, it))
+        });
+        partitions.filter(|(.., it)| it.replicas.contains(&node) && !it.in_sync.contains(&node))
+    };
+    let count = outside().count();
+    let mut detail = match count {
+        0 => return Ok(Reply::json(json!({ "status": "replicated" }))),
+        1 => "1 replica on this node is not in its ISR".to_owned(),
+        _ => format!("{count} replicas on this node are not in their ISRs"),
+    };
+    let may_see =
+        |topic| call.is_admitted && call.gateway.check_may_see(Kind::Topic, topic).is_ok();
+    let names: Vec<_> = (outside().take(NAMED_MAX))
+        .filter(|(topic, ..)| may_see(topic.as_str()))
+        .map(|(topic, index, _)| format!("{topic}-{index}"))
+        .collect();
+    if !names.is_empty() {
+        let more = if names.len() < count { ", ..." } else { "" };
+        detail = format!("{detail}: {}{more}", names.join(", "));
+    }
+    Err(Reply::error(StatusCode::SERVICE_UNAVAILABLE, detail))
 }
 
 pub(super) async fn metrics(call: &Call<'_>) -> Outcome {

@@ -20,6 +20,8 @@ const BOM: &[u8] = "\u{feff}".as_bytes();
 
 pub(super) struct Call<'a> {
     pub(super) gateway: &'a Gateway,
+    /// It comes from no other site, and has logged in if that is asked for. A probe may not have.
+    pub(super) is_admitted: bool,
     /// What stood in the places of the route's `{...}`, in order.
     pub(super) names: Vec<String>,
     pub(super) query: BTreeMap<String, String>,

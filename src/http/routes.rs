@@ -19,6 +19,8 @@ const DESCRIPTION: &str = include_str!("openapi.json");
 enum Needs {
     /// Not even a `Host` that the broker knows, since it tells nothing.
     Nothing,
+    /// Nothing either, but it tells more to a request that has what `OwnSite` needs.
+    OptionalLogin,
     /// A request from no other site, by a client that has logged in if that is asked for.
     OwnSite,
     /// And a broker that is serving.
@@ -51,6 +53,7 @@ routes! {
     GET "/openapi.json" [] OwnSite => description,
     GET "/health/live" [] Nothing => monitoring::live,
     GET "/health/ready" [] Nothing => monitoring::ready,
+    GET "/health/replicated" [] OptionalLogin => monitoring::replicated,
     GET "/metrics" [] OwnSite => monitoring::metrics,
     GET "/nodes" [] Broker => monitoring::nodes,
     GET "/nodes/{node}" [] Broker => monitoring::activity,
@@ -92,10 +95,15 @@ impl Route {
         arrival: Arrival,
     ) -> Outcome {
         let (shard, (head, body)) = (&gateway.shard, request.into_parts());
-        if self.needs != Needs::Nothing {
+        let admission = async {
             guard::check(&head.headers, shard.settings())?;
-            login::check(gateway, &head.headers, arrival).await?;
-        }
+            login::check(gateway, &head.headers, arrival).await
+        };
+        let is_admitted = match self.needs {
+            Needs::Nothing => false,
+            Needs::OptionalLogin => admission.await.is_ok(),
+            Needs::OwnSite | Needs::Broker => admission.await.map(|()| true)?,
+        };
         let mut query = Default::default();
         if self.needs == Needs::Broker {
             monitoring::check_serving(shard)?;
@@ -107,6 +115,7 @@ impl Route {
         };
         (self.handle)(&Call {
             gateway,
+            is_admitted,
             names,
             query,
             body,

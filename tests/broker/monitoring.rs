@@ -33,7 +33,12 @@ fn every_produce_request_is_timed_in_each_stage() {
 #[test]
 fn probes_answer_and_other_paths_are_not_found() {
     let broker = Setup::new(2).start();
-    for path in ["/health/live", "/health/ready", "/metrics"] {
+    for path in [
+        "/health/live",
+        "/health/ready",
+        "/health/replicated",
+        "/metrics",
+    ] {
         assert_eq!(broker.http_get(path).0, 200, "{path}");
     }
     for path in ["/nothing", "/health", "/metrics/more", "/\"quoted\\"] {

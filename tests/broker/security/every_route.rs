@@ -7,7 +7,11 @@ use serde_json::Value;
 use super::*;
 use crate::support::http::{reply_on, rest_of};
 
-const PROBES: [&str; 2] = ["GET /health/live", "GET /health/ready"];
+const PROBES: [&str; 3] = [
+    "GET /health/live",
+    "GET /health/ready",
+    "GET /health/replicated",
+];
 const COMMIT: &str = r#"{"group": "g", "next_offset": 0}"#;
 const SEE_TOPIC: Need = (DESCRIBE, TOPIC, "t");
 const SEE_GROUP: Need = (DESCRIBE, GROUP, "g");

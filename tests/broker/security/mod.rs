@@ -7,6 +7,7 @@ mod every_api;
 mod every_route;
 mod limits;
 mod login;
+mod probes;
 mod quotas;
 
 use std::fs;

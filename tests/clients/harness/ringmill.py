@@ -33,12 +33,18 @@ class Ringmill(Server):
         self.address, self.http_address = ready.groups()
         return ready
 
+    def _get(self, path: str) -> tuple[int, str]:
+        with closing(http.client.HTTPConnection(self.http_address, timeout=30)) as connection:
+            connection.request("GET", path)
+            reply = connection.getresponse()
+            return reply.status, reply.read().decode()
+
+    def is_replicated(self) -> bool:
+        return self._get("/health/replicated")[0] == 200
+
     def metric(self, name: str) -> list[float]:
         """The value of each series of one metric."""
-        with closing(http.client.HTTPConnection(self.http_address, timeout=30)) as connection:
-            connection.request("GET", "/metrics")
-            reply = connection.getresponse()
-            text = reply.read().decode()
-        if reply.status != 200:
-            raise Failure(f"/metrics answered {reply.status}: {text}")
+        status, text = self._get("/metrics")
+        if status != 200:
+            raise Failure(f"/metrics answered {status}: {text}")
         return [float(value) for value in re.findall(rf"(?m)^{name}(?:{{.*}})? (\S+)$", text)]

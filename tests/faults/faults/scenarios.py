@@ -10,10 +10,11 @@ from random import Random
 from faults import harms
 from faults.harms import Blow
 from faults.trial import TOPIC, Trial, note
-from harness.cluster import NODE_IDS, is_led
+from harness.cluster import NODE_IDS, PATIENCE_S, is_led
 from harness.loadgen import PAUSE_FLOOR_S, STEADY, longest_pause_s
 from harness.metadata import View
-from harness.process import Failure, Server
+from harness.process import Failure, Server, wait_for
+from harness.ringmill import Ringmill
 
 FAILOVER_S_MAX = 3
 ROLLING_PAUSE_S_MAX = 1
@@ -97,6 +98,10 @@ def rolling(trial: Trial) -> None:
         note(f"restart node {number}")
         node.stop()
         trial.cluster.start(number)
+        if isinstance(node, Ringmill):
+            wait_for(f"node {number} to be replicated", node.is_replicated, PATIENCE_S)
+        else:
+            trial.cluster.wait_until_in_sync()
     trial.cluster.wait_until_at_rest()
     pause = longest_pause_s(trial.end(), began, time.time())
     figure = f"the longest pause was {seconds(pause)}, target {ROLLING_PAUSE_S_MAX} s"
