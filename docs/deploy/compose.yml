@@ -6,6 +6,9 @@ x-node: &node
     context: ../..
     dockerfile: docs/deploy/Dockerfile
   environment:
+    # No logins: the ports are published only on this machine's loopback, and other containers
+    # reach them only on this project's network. See security.md before you change either.
+    RINGMILL_AUTH: none
     RINGMILL_SEEDS: node1:7000,node2:7000,node3:7000
     RINGMILL_SHARDS: "2"
     RINGMILL_MEMORY: 512MiB

@@ -10,11 +10,13 @@ const AFTER_HELP: &str = "\
 Flags beat RINGMILL_* variables, such as RINGMILL_NUM_PARTITIONS, which beat the config file,
 which beats the profile. Every setting is listed in docs/configuration.md.
 
+Listening beyond loopback takes a login, or --auth none on a network that you trust.
+
 Examples:
   ringmill serve
   ringmill serve --data-dir /var/lib/ringmill --cpus 0-3 --memory 4GiB
-  ringmill serve --listen 0.0.0.0:9092 --advertise broker-1.example.com:9092
-  ringmill serve --node-id 1 --listen a:9092 --cluster-listen a:9093 --seeds a:9093,b:9093,c:9093
+  ringmill serve --auth none --listen 0.0.0.0:9092 --advertise broker-1.example.com:9092
+  ringmill serve --auth none --node-id 1 --listen a:9092 --cluster-listen a:9093 --seeds a:9093,b:9093,c:9093
   ringmill serve --tls-cert tls.crt --tls-key tls.key --auth sasl --admin-user admin --admin-password-file secret
   ringmill serve --config ringmill.toml --set num.partitions=6 --set log.level=debug";
 
@@ -72,7 +74,7 @@ pub(super) struct Serve {
     /// Take only clients with a certificate from one of these CAs
     #[arg(long, value_name = "FILE")]
     tls_client_ca: Option<String>,
-    /// Have every client log in, and enforce ACLs [default: none]
+    /// With sasl, clients log in and ACLs are enforced; with none, anyone may connect, even beyond loopback
     #[arg(long, value_name = "none|sasl")]
     auth: Option<String>,
     /// A user who may do everything

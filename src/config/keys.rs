@@ -105,7 +105,8 @@ settings! {
         /// The CAs of other nodes' certificates. With `auto`, those of `tls.client.ca`, and this
         /// node's own certificate.
         tls_cluster_ca: Option<PathBuf> = "tls.cluster.ca", Or("auto", FilePath), "auto";
-        /// With `sasl`, every client must say who it is, and may do only what ACLs allow.
+        /// With `sasl`, every client must say who it is, and may do only what ACLs allow. A port
+        /// beyond loopback with no login is refused, unless this is set to `none` explicitly.
         needs_login: bool = "auth", AUTHENTICATIONS, "none";
         /// A user who may do everything, and is not stored in the metadata.
         admin_user: Option<String> = "admin.user", Or("none", Label), "none";

@@ -9,6 +9,7 @@ mod blocking;
 mod disk;
 mod executor;
 mod host;
+mod inodes;
 mod link;
 mod mailbox;
 mod memory;

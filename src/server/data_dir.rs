@@ -1,37 +1,40 @@
 //! Claims the data directory: its lock, its format version and its node.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirEntry, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::ServeError;
-use crate::io::supports_direct_io;
-use crate::log::layout::FORMAT_FILE;
+use crate::io::{is_out_of_space, supports_direct_io};
+use crate::log::layout::{FORMAT_FILE, JOURNAL_DIR, METADATA_FILE};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+const FORMAT_OLDEST: u32 = 1;
+const FORMAT_DRAFT: &str = "format.new";
+const FORMAT_BYTES_MAX: u64 = 64;
 pub(crate) const LOCK_FILE: &str = "lock";
 pub(crate) const FENCE_WAIT_MAX: Duration = Duration::from_secs(30);
 
-pub(super) struct DataDir {
-    pub(super) direct_io: bool,
+/// Keeps brokers and offline commands out of a data directory until it is dropped.
+pub(crate) struct DirLock {
     /// A second lock, which the rings hold. A killed broker's writes can outlive its
     /// process, and must not land on what the next one has recovered.
-    pub(super) fence: File,
+    pub(crate) fence: File,
     _lock: File,
 }
 
-impl DataDir {
-    pub(super) fn open(dir: &Path, node_id: i32) -> Result<Self, ServeError> {
-        let unwritable = |cause| ServeError::Unwritable {
-            dir: dir.to_owned(),
-            cause,
-        };
+impl DirLock {
+    /// `dir` must exist, and be ringmill's or unused. Nothing is created in any other.
+    pub(crate) fn take(dir: &Path) -> Result<Self, ServeError> {
+        let unwritable = |cause| ServeError::unwritable(dir, cause);
         if dir.join("meta.properties").exists() {
             return Err(ServeError::KafkaDirectory(dir.to_owned()));
         }
-        create_durably(dir).map_err(unwritable)?;
+        if read_format(dir)?.is_none() {
+            check_unused(dir)?;
+        }
         let lock = File::options()
             .write(true)
             .create(true)
@@ -53,64 +56,120 @@ impl DataDir {
             }
             std::thread::sleep(Duration::from_millis(1));
         }
+        Ok(Self { fence, _lock: lock })
+    }
+}
 
-        let file = dir.join(FORMAT_FILE);
-        let text = match fs::read(&file) {
-            Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                format(dir, node_id).map_err(unwritable)?
+pub(crate) struct DataDir {
+    pub(crate) direct_io: bool,
+    pub(crate) lock: DirLock,
+}
+
+impl DataDir {
+    /// Afterwards the directory has the current format, which earlier releases refuse.
+    pub(crate) fn open(dir: &Path, node_id: i32) -> Result<Self, ServeError> {
+        let unwritable = |cause| ServeError::unwritable(dir, cause);
+        create_durably(dir).map_err(unwritable)?;
+        let lock = DirLock::take(dir)?;
+        match read_format(dir)? {
+            None => write_format(dir, node_id).map_err(unwritable)?,
+            Some(Format { owner, .. }) if owner != node_id => {
+                let dir = dir.to_owned();
+                return Err(ServeError::OtherNode { dir, owner });
             }
-            Err(cause) => return Err(unwritable(cause)),
-        };
-        let owner = owner_of(dir, &text)?;
-        if owner != node_id {
-            return Err(ServeError::OtherNode {
-                dir: dir.to_owned(),
-                owner,
-            });
+            Some(Format { version, .. }) if version < FORMAT => {
+                upgrade_format(dir, node_id).map_err(unwritable)?;
+                tracing::info!(
+                    ?dir,
+                    "the data directory now has format {FORMAT}, which earlier releases cannot open"
+                );
+            }
+            Some(_) => {}
         }
 
-        let direct_io = supports_direct_io(&file);
+        let direct_io = supports_direct_io(&dir.join(FORMAT_FILE));
         if !direct_io {
             tracing::warn!(
                 ?dir,
                 "this filesystem has no direct I/O, so data goes through the page cache; ext4 and XFS have it"
             );
         }
-        Ok(Self {
-            direct_io,
-            fence,
-            _lock: lock,
-        })
+        Ok(Self { direct_io, lock })
     }
 }
 
-/// The node that the text of a format file names, if the format is ours.
-pub(crate) fn owner_of(dir: &Path, text: &str) -> Result<i32, ServeError> {
-    let file = dir.join(FORMAT_FILE);
-    let field = |name: &str| {
-        let value = text
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .find_map(|line| line.trim().strip_prefix(name)?.strip_prefix(' '));
-        value
-            .map(str::trim)
-            .ok_or_else(|| ServeError::BadFormatFile(file.clone()))
-    };
-    match field("format")?.parse() {
-        Ok(FORMAT) => {}
-        Ok(found) if found > FORMAT => {
-            return Err(ServeError::NewerFormat {
-                dir: dir.to_owned(),
-                found,
-                known: FORMAT,
+/// Whether `mkfs` made it, or a first start that was cut short.
+fn is_harmless(entry: &DirEntry) -> bool {
+    entry
+        .metadata()
+        .is_ok_and(|it| match entry.file_name().to_str() {
+            Some("lost+found") => it.is_dir(),
+            Some(LOCK_FILE) => it.is_file() && it.len() == 0,
+            Some(FORMAT_DRAFT) => it.is_file() && it.len() <= FORMAT_BYTES_MAX,
+            _ => false,
+        })
+}
+
+/// Recovery deletes and replaces files by their names, so it must never meet someone else's.
+fn check_unused(dir: &Path) -> Result<(), ServeError> {
+    let unwritable = |cause| ServeError::unwritable(dir, cause);
+    for entry in fs::read_dir(dir).map_err(unwritable)? {
+        let entry = entry.map_err(unwritable)?;
+        if !is_harmless(&entry) {
+            let was_ours = dir.join(METADATA_FILE).is_file() || dir.join(JOURNAL_DIR).is_dir();
+            let (dir, name) = (dir.to_owned(), entry.file_name());
+            return Err(match was_ours {
+                true => ServeError::LostFormatFile { dir, known: FORMAT },
+                false => ServeError::ForeignDirectory { dir, name },
             });
         }
-        _ => return Err(ServeError::BadFormatFile(file)),
     }
-    field("node-id")?
-        .parse()
-        .map_err(|_| ServeError::BadFormatFile(file.clone()))
+    Ok(())
+}
+
+/// What a format file says.
+struct Format {
+    version: u32,
+    owner: i32,
+}
+
+impl Format {
+    fn parse(dir: &Path, text: &str) -> Result<Self, ServeError> {
+        let bad = || ServeError::BadFormatFile(dir.join(FORMAT_FILE));
+        let field = |name: &str| {
+            let value = text
+                .trim_start_matches('\u{feff}')
+                .lines()
+                .find_map(|line| line.trim().strip_prefix(name)?.strip_prefix(' '));
+            value.map(str::trim).ok_or_else(bad)
+        };
+        let version = match field("format")?.parse() {
+            Ok(found @ FORMAT_OLDEST..=FORMAT) => found,
+            Ok(found) if found > FORMAT => {
+                return Err(ServeError::NewerFormat {
+                    dir: dir.to_owned(),
+                    found,
+                    known: FORMAT,
+                });
+            }
+            _ => return Err(bad()),
+        };
+        let owner = field("node-id")?.parse().map_err(|_| bad())?;
+        Ok(Self { version, owner })
+    }
+}
+
+fn read_format(dir: &Path) -> Result<Option<Format>, ServeError> {
+    match fs::read(dir.join(FORMAT_FILE)) {
+        Ok(bytes) => Format::parse(dir, &String::from_utf8_lossy(&bytes)).map(Some),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(cause) => Err(ServeError::unwritable(dir, cause)),
+    }
+}
+
+/// The node that the text of a format file names, if this release opens that format.
+pub(crate) fn owner_of(dir: &Path, text: &str) -> Result<i32, ServeError> {
+    Format::parse(dir, text).map(|format| format.owner)
 }
 
 /// Creates `dir` and its missing parents, so that a power cut cannot take them away again.
@@ -130,14 +189,29 @@ fn create_durably(dir: &Path) -> io::Result<()> {
         .try_for_each(|created| File::open(created.join(".."))?.sync_all())
 }
 
-/// Marks a new directory as this node's, and returns the format file's text.
-fn format(dir: &Path, node_id: i32) -> io::Result<String> {
-    let text = format!("format {FORMAT}\nnode-id {node_id}\n");
-    let draft = dir.join(FORMAT_FILE).with_added_extension("new");
+fn format_text(node_id: i32) -> String {
+    format!("format {FORMAT}\nnode-id {node_id}\n")
+}
+
+/// Durably marks the directory as this node's.
+fn write_format(dir: &Path, node_id: i32) -> io::Result<()> {
+    let draft = dir.join(FORMAT_DRAFT);
     let mut file = File::create(&draft)?;
-    file.write_all(text.as_bytes())?;
+    file.write_all(format_text(node_id).as_bytes())?;
     file.sync_all()?;
     fs::rename(draft, dir.join(FORMAT_FILE))?;
-    File::open(dir)?.sync_all()?;
-    Ok(text)
+    File::open(dir)?.sync_all()
+}
+
+/// A full disk has no room for a draft. In place, one digit changes, which a crash cannot tear.
+fn upgrade_format(dir: &Path, node_id: i32) -> io::Result<()> {
+    let (path, text) = (dir.join(FORMAT_FILE), format_text(node_id));
+    match write_format(dir, node_id) {
+        Err(error) if is_out_of_space(&error) && path.metadata()?.len() == text.len() as u64 => {
+            let mut file = File::options().write(true).open(path)?;
+            file.write_all(text.as_bytes())?;
+            file.sync_all()
+        }
+        outcome => outcome,
+    }
 }

@@ -1,12 +1,23 @@
 //! Why the broker cannot run. Each message names the cause and the cure.
 
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::config::HostPort;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ServeError {
+    #[error(
+        "{setting} is {address}, which is beyond loopback, and anyone who reaches it could {harm}. \
+         {cure}, or listen on 127.0.0.1. If you trust all who can reach it, say so with --auth none"
+    )]
+    Exposed {
+        setting: String,
+        address: HostPort,
+        harm: &'static str,
+        cure: &'static str,
+    },
     #[error("cannot listen on {address}: {cause}. {cure} with {flag}")]
     Listen {
         address: HostPort,
@@ -33,6 +44,17 @@ pub(crate) enum ServeError {
     },
     #[error("{0:?} is damaged, or is not ringmill's. Restore it, or choose another --data-dir")]
     BadFormatFile(PathBuf),
+    #[error(
+        "the data directory {dir:?} is not ringmill's: it holds {name:?}, and no `format` file. \
+         Choose a --data-dir that is empty or does not exist yet"
+    )]
+    ForeignDirectory { dir: PathBuf, name: OsString },
+    #[error(
+        "the data directory {dir:?} is not empty, and has no `format` file. If it is ringmill's, write \
+         that file back with the two lines `format {known}` and `node-id N`, where N is the --node-id \
+         that it ran with. Otherwise choose a --data-dir that is empty or does not exist yet"
+    )]
+    LostFormatFile { dir: PathBuf, known: u32 },
     #[error(
         "{0:?} holds an Apache Kafka broker's data, which ringmill cannot open. Choose another --data-dir"
     )]
@@ -88,6 +110,11 @@ impl ServeError {
             cause,
             cure,
         }
+    }
+
+    pub(super) fn unwritable(dir: &Path, cause: io::Error) -> Self {
+        let dir = dir.to_owned();
+        Self::Unwritable { dir, cause }
     }
 
     pub(super) fn shard(cause: io::Error) -> Self {

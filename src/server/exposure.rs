@@ -1,33 +1,58 @@
-//! Warns of ports that other machines can reach, and that do not protect themselves.
+//! Refuses ports that other machines can reach with no login, unless the operator asks for them.
 
+use super::ServeError;
 use crate::config::{HostPort, Settings};
 
-pub(super) fn warn(settings: &Settings) {
-    let (has_tls, has_ca) = (
-        settings.tls_cert.is_some(),
-        settings.tls_client_ca.is_some(),
-    );
-    let for_clients = |address: &HostPort, is_encrypted: bool| match (
-        settings.needs_login,
-        is_encrypted,
-    ) {
-        _ if address.is_loopback() => {}
-        (false, _) if !(is_encrypted && has_ca) => tracing::warn!(
-            "anyone who can reach {address} can read, write and delete everything; turn on --auth sasl"
-        ),
-        (true, false) => tracing::warn!(
-            "records and PLAIN or HTTP passwords reach {address} unencrypted; turn on TLS with --tls-cert"
-        ),
-        _ => {}
+/// A port with no login is only warned of if `auth` was set to `none`. Its default is no consent.
+pub(super) fn check(settings: &Settings) -> Result<(), ServeError> {
+    let has_consent = !settings.needs_login && settings.given.contains("auth");
+    let open = |setting: String, address: &HostPort, harm, cure| {
+        if !has_consent {
+            return Err(ServeError::Exposed {
+                setting,
+                address: address.clone(),
+                harm,
+                cure,
+            });
+        }
+        tracing::warn!("anyone who can reach {address} can {harm}. {cure}");
+        Ok(())
     };
-    for door in settings.kafka_listeners() {
-        for_clients(&door.listen, door.security.tls);
+    let has_tls = settings.tls_cert.is_some();
+    let needs_certificate = settings.tls_client_ca.is_some() && settings.needs_client_cert;
+
+    let kafka = settings.kafka_listeners().into_iter().map(|it| {
+        let setting = (it.name).map_or("--listen".to_owned(), |name| format!("listener {name}"));
+        (setting, it.listen, it.security.tls)
+    });
+    let http = (settings.http.clone()).map(|address| ("--http".to_owned(), address, has_tls));
+    for (setting, address, is_encrypted) in kafka.chain(http) {
+        // With auth=sasl, the settings have no listener that lets a stranger in.
+        match (settings.needs_login, is_encrypted) {
+            _ if address.is_loopback() => {}
+            (true, true) => {}
+            (true, false) => tracing::warn!(
+                "records and PLAIN or HTTP passwords reach {address} unencrypted; turn on TLS with --tls-cert"
+            ),
+            (false, true) if needs_certificate => {}
+            (false, _) => open(
+                setting,
+                &address,
+                "read, write and delete everything",
+                "Turn on --auth sasl, or TLS with --tls-client-ca",
+            )?,
+        }
     }
-    (settings.http.iter()).for_each(|address| for_clients(address, has_tls));
-    let is_guarded = has_tls || settings.needs_login || settings.cluster_secret_file.is_some();
-    for address in (settings.cluster_listen.iter()).filter(|it| !it.is_loopback() && !is_guarded) {
-        tracing::warn!(
-            "anyone who can reach {address} can pose as a node; set cluster.secret.file"
-        );
+
+    let has_secret =
+        settings.cluster_secret_file.is_some() || settings.admin_password_file.is_some();
+    match &settings.cluster_listen {
+        Some(address) if !(address.is_loopback() || has_tls || has_secret) => open(
+            "--cluster-listen".to_owned(),
+            address,
+            "pose as a node",
+            "Set cluster.secret.file or --tls-cert",
+        ),
+        _ => Ok(()),
     }
 }

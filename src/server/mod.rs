@@ -68,6 +68,7 @@ struct Duties {
 pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
     let started = Instant::now();
     let signals = StopSignals::block();
+    exposure::check(&settings)?;
     let resources = Resources::claim(&settings)?;
     let authority = Authority::load(&settings).map_err(ServeError::Other)?;
     let data_dir = DataDir::open(&settings.data_dir, settings.node_id)?;
@@ -82,7 +83,6 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
     };
     let http = bind_if_set(&settings.http, "--http")?;
     let cluster = bind_if_set(&settings.cluster_listen, "--cluster-listen")?;
-    exposure::warn(&settings);
 
     let (shards, direct_io) = (resources.shard_cpus.len(), data_dir.direct_io);
     let limits = Limits::new(
@@ -93,15 +93,11 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
     );
     let usual_reserve = shards as u64 * limits.store.journal_bytes + RESERVE_BYTES_EXTRA;
     let ballast = settings.data_dir.join(BALLAST_FILE);
-    let space = DiskSpace::watch(&ballast, settings.disk_reserve_bytes, usual_reserve).map_err(
-        |cause| {
-            let dir = settings.data_dir.clone();
-            ServeError::Unwritable { dir, cause }
-        },
-    )?;
+    let space = DiskSpace::watch(&ballast, settings.disk_reserve_bytes, usual_reserve, shards)
+        .map_err(|cause| ServeError::unwritable(&settings.data_dir, cause))?;
     let node = Node::new(settings, authority, limits, shards).map_err(ServeError::shard)?;
     // The lock must outlast every thread that writes, so only the process's end releases it.
-    let fence = Box::leak(Box::new(data_dir)).fence.as_fd();
+    let fence = Box::leak(Box::new(data_dir)).lock.fence.as_fd();
 
     let (outcome, ended) = mpsc::channel();
     let (stop, stopped) = oneshot::channel();

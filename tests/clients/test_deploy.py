@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -64,6 +65,17 @@ def test_the_compose_files_nodes_run_under_the_seccomp_profile(tmp_path: Path) -
         output(*ringmill, "log", "verify", nodes[0].data_dir)
 
 
+def test_the_image_lets_nobody_in_unasked(tmp_path: Path) -> None:
+    dockerfile = (DEPLOY / "Dockerfile").read_text()
+    variables = " ".join(re.findall(r"(?m)^ENV (.*)", dockerfile)).split()
+    [arguments] = re.findall(r"(?m)^CMD (.*)", dockerfile)
+    with private_network(tmp_path) as inside:
+        command = [*inside, *variables, "RINGMILL_DATA_DIR=data", BINARY, *json.loads(arguments)]
+        ended = subprocess.run(map_str(command), capture_output=True, text=True, timeout=TIMEOUT_S)
+    assert ended.returncode == 1
+    assert "--auth none" in ended.stderr
+
+
 def test_a_call_that_the_profile_lacks_is_noticed(tmp_path: Path) -> None:
     lacking = tmp_path / "lacking.json"
     lacking.write_text((DEPLOY / "seccomp.json").read_text().replace('"io_uring_setup",', ""))
@@ -80,7 +92,7 @@ def test_a_wildcard_is_never_advertised(tmp_path: Path, wildcard: str) -> None:
             command = [
                 *(*inside, BINARY, "serve", "--shards", 1, "--data-dir", at, "--node-id", at),
                 *("--listen", f"{wildcard}:909{at}", "--http", f"{wildcard}:808{at}"),
-                *("--cluster-listen", f"{wildcard}:700{at}", "--seeds", seeds),
+                *("--cluster-listen", f"{wildcard}:700{at}", "--seeds", seeds, "--auth", "none"),
             ]
             node = Command(tmp_path / f"log-{at}", command, "ready kafka=")
             nodes.append(cleanup.enter_context(node))

@@ -1,7 +1,10 @@
 """Small real filesystems that fill up or fail. Mounting them needs root."""
 
+import errno
+import json
 import os
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,6 +22,8 @@ from conftest import CLUSTER
 from drivers import TIMEOUT_S
 from drivers.confluent import Confluent, create_topic
 from harness.cluster import loopback_places, ringmill_cluster
+from harness.jvm import ROOT
+from harness.namespace import map_str
 from harness.process import wait_for
 from harness.ringmill import Ringmill
 
@@ -36,16 +41,24 @@ FLAGS = ["--shards=2", "--memory=128MiB", *(f"--set={k}={v}" for k, v in SETTING
 PARTITIONS = 4
 
 
+def unmount(path: Path) -> None:
+    """A killed broker's ring keeps its files open for a moment."""
+    umount: list[str | Path] = ["umount", "--quiet", path]
+    wait_for("the unmount", lambda: subprocess.run(umount, check=False).returncode == 0)
+
+
 class Disk:
     """XFS is at least 300 MB, so most of it is taken at the start."""
 
     def __init__(self, directory: Path, kind: str) -> None:
         self.path, self._image = directory / "node-3", directory / "image"
+        self.data_dir = self.path / "data"
         self.path.mkdir()
         with self._image.open("wb") as image:
             image.truncate(320 * MIB)
-        no_share_for_root = ["-m", "0"] if kind == "ext4" else []
-        subprocess.run([f"mkfs.{kind}", "-q", *no_share_for_root, self._image], check=True)
+        # No share for root, and few inodes.
+        shape = ["-i", "maxpct=1"] if kind == "xfs" else ["-m", "0", "-N", "2048"]
+        subprocess.run([f"mkfs.{kind}", "-q", *shape, self._image], check=True)
 
     @contextmanager
     def mounted(self) -> Iterator[None]:
@@ -55,9 +68,7 @@ class Disk:
                 self.take("taken", leave=96 * MIB)
             yield
         finally:
-            # A killed broker's ring keeps its files open for a moment.
-            umount: list[str | Path] = ["umount", "--quiet", self.path]
-            wait_for("the unmount", lambda: subprocess.run(umount, check=False).returncode == 0)
+            unmount(self.path)
 
     def take(self, name: str, leave: int = 0) -> None:
         with (self.path / name).open("wb") as file:
@@ -73,6 +84,15 @@ class Disk:
                     step //= 2
             with suppress(OSError):
                 os.fsync(file.fileno())
+
+    def take_inodes(self) -> None:
+        while True:
+            try:
+                (self.path / f"inode.{os.urandom(8).hex()}").touch()
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
+                return
 
     def fail(self) -> None:
         """From now on all I/O fails, and what was not synced is lost."""
@@ -145,7 +165,7 @@ def free_space(address: str, topic: str, how: str) -> None:
 def test_fill_read_delete_resume(disk: Disk, how: str) -> None:
     with (
         disk.mounted(),
-        Ringmill(BINARY, disk.path.parent, [*FLAGS, "--data-dir", disk.path]) as it,
+        Ringmill(BINARY, disk.path.parent, [*FLAGS, "--data-dir", disk.data_dir]) as it,
     ):
         it.start()
         kept, bulk = writer(it.address, "kept"), writer(it.address, "bulk")
@@ -169,7 +189,7 @@ def test_fill_read_delete_resume(disk: Disk, how: str) -> None:
 def test_writes_under_way_wait_out_a_disk_that_another_program_fills(disk: Disk) -> None:
     with (
         disk.mounted(),
-        Ringmill(BINARY, disk.path.parent, [*FLAGS, "--data-dir", disk.path]) as it,
+        Ringmill(BINARY, disk.path.parent, [*FLAGS, "--data-dir", disk.data_dir]) as it,
     ):
         it.start()
         busy = writer(it.address, "busy")
@@ -187,7 +207,7 @@ def test_writes_under_way_wait_out_a_disk_that_another_program_fills(disk: Disk)
 
 def test_deletion_frees_the_space_that_accepted_records_wait_for(disk: Disk) -> None:
     """The small records are only in the journal, and are more than the ballast makes room for."""
-    flags = [*FLAGS, "--set=disk.reserve.bytes=4MiB", "--data-dir", disk.path]
+    flags = [*FLAGS, "--set=disk.reserve.bytes=4MiB", "--data-dir", disk.data_dir]
     with disk.mounted(), Ringmill(BINARY, disk.path.parent, flags) as broker:
 
         def write(count: int, size: int) -> None:
@@ -213,8 +233,166 @@ def test_deletion_frees_the_space_that_accepted_records_wait_for(disk: Disk) -> 
         assert sorted(offsets) == sorted([*range(9, 40)] * PARTITIONS)
 
 
+def problems(address: str) -> list[str]:
+    status = [BINARY, "cluster", "status", "--json", "-b", address]
+    return list(json.loads(subprocess.check_output(map_str(status)))["problems"])
+
+
+@pytest.mark.parametrize("how", ["topic", "records", "retention"])
+def test_a_disk_without_inodes_is_full_and_can_be_freed(disk: Disk, how: str) -> None:
+    flags = [*FLAGS, "--set=segment.bytes=256KiB", "--data-dir", disk.data_dir]
+    with disk.mounted(), Ringmill(BINARY, disk.path.parent, flags) as broker:
+        broker.start()
+        kept, bulk = writer(broker.address, "kept"), writer(broker.address, "bulk")
+        assert not any(bulk.write() for _ in range(40))
+        assert not kept.write()
+        assert problems(broker.address) == []
+        disk.take_inodes()
+        wait_for("the disk to count as full", lambda: broker.metric("ringmill_disk_full") == [1, 1])
+        bulk.fill()
+        for _ in range(2):
+            broker.kill()
+            disk.take_inodes()
+            broker.start()
+        bulk.check(broker.address)
+        assert problems(broker.address) == ["node 1 has a full disk"]
+
+        def segment_bytes() -> int:
+            with suppress(FileNotFoundError):
+                return sum(it.stat().st_size for it in disk.data_dir.rglob("*.log"))
+            return sys.maxsize
+
+        assert segment_bytes() > 32 * MIB
+        disk.take_inodes()
+        free_space(broker.address, "bulk", how)
+        wait_for("the segments to go", lambda: segment_bytes() < 8 * MIB)
+        assert sum(broker.metric("ringmill_partitions_offline")) == 0
+        # The segments had fewer inodes than the reserve and the ballast lack.
+        for file in disk.path.glob("inode.*"):
+            file.unlink()
+        Writer(broker.address, "kept").resume()
+        assert problems(broker.address) == []
+        kept.check(broker.address)
+
+
+def test_a_full_directory_of_format_1_is_upgraded(disk: Disk) -> None:
+    flags = [*FLAGS, "--data-dir", disk.data_dir]
+    with disk.mounted(), Ringmill(BINARY, disk.path.parent, flags) as broker:
+        broker.start()
+        broker.stop()
+        (disk.data_dir / "format").write_text("format 1\nnode-id 1\n")
+        disk.take_inodes()
+        broker.start()
+        assert (disk.data_dir / "format").read_text() == "format 2\nnode-id 1\n"
+
+
+def test_a_filesystem_without_fallocate(tmp_path: Path) -> None:
+    disk = Disk(tmp_path, "ext3")
+    flags = [*FLAGS, "--data-dir", disk.data_dir]
+    with disk.mounted(), Ringmill(BINARY, tmp_path, flags) as broker:
+        probe = ["fallocate", "--length=4096", disk.path / "probe"]
+        assert b"not supported" in subprocess.run(map_str(probe), capture_output=True).stderr
+        (disk.path / "taken").unlink()
+        doctor = [BINARY, "doctor", "--data-dir", disk.data_dir]
+        findings = subprocess.run(map_str(doctor), capture_output=True, text=True).stdout
+        assert "MB/s" in findings
+        assert "failed" not in findings
+        disk.take("taken", leave=96 * MIB)
+        broker.start()
+        kept, bulk = writer(broker.address, "kept"), writer(broker.address, "bulk")
+        assert not kept.write()
+        bulk.fill()
+        broker.kill()
+        disk.take("rest")
+        broker.start()
+        bulk.check(broker.address)
+        free_space(broker.address, "bulk", "records")
+        Writer(broker.address, "kept").resume()
+        kept.check(broker.address)
+
+
+class Flaky:
+    """A filesystem that answers some calls on segments and journals with errors."""
+
+    def __init__(self, directory: Path) -> None:
+        self.path, self._directory = directory / "mounted", directory
+        self._faults, self._output = directory / "faults.json", directory / "failures"
+
+    @contextmanager
+    def mounted(self) -> Iterator[None]:
+        backing = self._directory / "backing"
+        backing.mkdir()
+        self.path.mkdir()
+        self.answer()
+        program = [sys.executable, "-P", ROOT / "tests/clients/harness/flaky.py"]
+        command = map_str([*program, backing, self.path, self._faults])
+        with self._output.open("w") as output, subprocess.Popen(command, stdout=output) as daemon:
+            try:
+                wait_for("the mount", self.path.is_mount)
+                yield
+            finally:
+                daemon.terminate()
+
+    def answer(self, **answers: list[str | None]) -> None:
+        draft = self._faults.with_suffix(".new")
+        draft.write_text(json.dumps(answers))
+        draft.rename(self._faults)
+
+    def failures(self) -> set[str]:
+        return set(self._output.read_text().splitlines())
+
+
+@pytest.fixture
+def flaky(tmp_path: Path) -> Iterator[tuple[Flaky, Ringmill]]:
+    disk = Flaky(tmp_path)
+    with disk.mounted(), Ringmill(BINARY, tmp_path, [*FLAGS, "--data-dir", disk.path]) as broker:
+        yield disk, broker
+
+
+@pytest.mark.parametrize("error", ["EAGAIN", "EINTR"])
+def test_reads_and_writes_that_the_kernel_puts_off_are_repeated(
+    flaky: tuple[Flaky, Ringmill], error: str
+) -> None:
+    disk, broker = flaky
+    # A large transfer is several calls, which must all succeed.
+    answers = [error, error, error, *[None] * 20]
+    disk.answer(read=answers, write=answers, fallocate=[error, error, None])
+    broker.start()
+    busy = writer(broker.address, "busy")
+    assert not any(busy.write() for _ in range(5))
+    broker.kill()
+    broker.start()
+    busy.check(broker.address)
+    assert sum(broker.metric("ringmill_partitions_offline")) == 0
+    assert disk.failures() == {f"{call} {error}" for call in ("read", "write", "fallocate")}
+
+
+@pytest.mark.parametrize("error", ["EIO", "EAGAIN"])
+def test_a_lasting_read_error_is_not_called_damage(
+    flaky: tuple[Flaky, Ringmill], error: str
+) -> None:
+    disk, broker = flaky
+    broker.start()
+    busy = writer(broker.address, "busy")
+    assert not busy.write()
+    broker.stop()
+    broker.start()
+    disk.answer(read=[error])
+    consume = [BINARY, "consume", "busy", "-b", broker.address]
+    with subprocess.Popen(map_str(consume), stdout=subprocess.DEVNULL) as consumer:
+        try:
+            wait_for("the error", lambda: "partition offline" in broker.log_tail(), 60)
+        finally:
+            consumer.kill()
+    assert "accept-loss" not in broker.log_path.read_text()
+    broker.kill()
+    disk.answer()
+    broker.start()
+    busy.check(broker.address)
+
+
 def test_nothing_is_acknowledged_after_the_disk_fails(disk: Disk) -> None:
-    with Ringmill(BINARY, disk.path.parent, [*FLAGS, "--data-dir", disk.path]) as broker:
+    with Ringmill(BINARY, disk.path.parent, [*FLAGS, "--data-dir", disk.data_dir]) as broker:
         with disk.mounted():
             broker.start()
             busy = writer(broker.address, "busy")
@@ -238,7 +416,7 @@ def test_a_cluster_goes_on_without_a_nodes_disk(tmp_path: Path, harm: str) -> No
     settings = CLUSTER | SETTINGS
 
     def on_disk(node: int) -> list[object]:
-        return ["--data-dir", disk.path] if node == 3 else []
+        return ["--data-dir", disk.data_dir] if node == 3 else []
 
     nodes = ringmill_cluster(BINARY, tmp_path / "nodes", loopback_places(), settings, on_disk)
     with disk.mounted(), nodes as cluster:

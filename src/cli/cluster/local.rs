@@ -38,9 +38,12 @@ pub(super) struct LocalCluster {
     /// Holds one directory for each node
     #[arg(long, value_name = "DIR", default_value = "./cluster-data")]
     data_dir: PathBuf,
-    /// The address that the nodes listen on
+    /// The address that the nodes listen on; one beyond loopback takes --auth none
     #[arg(long, default_value = "127.0.0.1")]
     host: String,
+    /// Let in anyone who can reach --host
+    #[arg(long, value_name = "none", value_parser = ["none"], hide_possible_values = true)]
+    auth: Option<String>,
     /// The first node's Kafka port; the others follow it
     #[arg(long, default_value_t = 9092, value_parser = clap::value_parser!(u16).range(1..=65_000))]
     port: u16,
@@ -74,6 +77,7 @@ impl LocalCluster {
                 &self.addresses(self.nodes.min(FOUNDERS_MAX), CLUSTER_PORTS),
             ])
             .args(["--set", &format!("cpus={cpu}"), "--set", "memory=256MiB"])
+            .args(self.auth.iter().flat_map(|auth| ["--auth", auth]))
             .args(self.set.iter().flat_map(|setting| ["--set", setting]));
         Ok(command)
     }

@@ -12,8 +12,8 @@ use crate::wire::messages::MetadataResponsePartition;
 const NAMED_MAX: usize = 5;
 
 const AFTER_HELP: &str = "\
-A cluster is healthy if its quorum has a leader, every node is up, and every partition has a leader
-and all its replicas in sync.
+A cluster is healthy if its quorum has a leader, every node is up and has disk space, and every
+partition has a leader and all its replicas in sync.
 
 Examples:
   ringmill cluster status
@@ -70,6 +70,8 @@ impl Status {
             let is_up = node.is_some_and(|it| it.is_up);
             problems.extend((!is_up).then(|| format!("node {id} is down")));
             let disk = is_up.then(|| client.disk(id)).flatten();
+            let is_full = disk.as_ref().is_some_and(|it| it.free_bytes == Some(0));
+            problems.extend(is_full.then(|| format!("node {id} has a full disk")));
             let used =
                 (disk.as_ref()).map(|it| it.sizes.values().copied().fold(0, i64::saturating_add));
             let voters = quorum.as_ref().ok().map(|it| &it.current_voters);

@@ -1,6 +1,7 @@
 //! DescribeLogDirs v1-4. v4 adds the size of the file system.
 //!
-//! As in Kafka, a partition that is unknown or offline is left out.
+//! As in Kafka, a partition that is unknown or offline is left out. Unlike there, a disk that
+//! counts as full has no usable bytes, whatever its reserve holds.
 
 use std::collections::BTreeSet;
 
@@ -60,6 +61,9 @@ pub(in crate::kafka) async fn handle(
         let signed = |bytes: u64| bytes.try_into().unwrap_or(i64::MAX);
         result.total_bytes = signed(space.total_bytes);
         result.usable_bytes = signed(space.usable_bytes);
+    }
+    if shard.is_disk_full() {
+        result.usable_bytes = 0;
     }
     DescribeLogDirsResponse {
         results: vec![result],

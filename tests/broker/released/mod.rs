@@ -57,7 +57,7 @@ fn write_an_archive() {
         .set("log.cleaner.backoff.ms", 1);
     contents::write(&setup);
     let archive = Path::new(env!("CARGO_TARGET_TMPDIR")).join("format.tar.gz");
-    let flags = ["--exclude=ballast", "--numeric-owner", "-czf"];
+    let flags = ["--exclude=ballast*", "--numeric-owner", "-czf"];
     tar(&setup, &flags, &archive, &["."]);
     println!("wrote {}", archive.display());
 }

@@ -220,7 +220,7 @@ fn an_open_door_beyond_loopback_draws_a_warning() {
     assert!(!setup.start().stop().contains(WARNING));
     setup.http = "0.0.0.0:0".into();
     assert!(
-        setup
+        (setup.clone().set("auth", "none"))
             .start()
             .stop()
             .contains(&format!("{WARNING} 0.0.0.0:0"))

@@ -57,8 +57,10 @@ class Trial:
         settings = dict(it.split("=", 1) for it in self.options.set)
         if self.options.kafka:
             return kafka_cluster(self.directory, places, KAFKA_SETTINGS | settings, SHORT_LIVED)
+        # In their namespaces, the nodes listen beyond loopback.
+        usual = {"memory": "256MiB", "auth": "none"}
         return ringmill_cluster(
-            *(self.options.ringmill, self.directory, places, {"memory": "256MiB"} | settings),
+            *(self.options.ringmill, self.directory, places, usual | settings),
             flags_of=lambda node: ("--shards", SHARDS[node]),
         )
 
