@@ -6,6 +6,7 @@
 mod acl;
 mod cluster;
 mod consume;
+mod data_dir;
 mod doctor;
 mod failure;
 mod group;

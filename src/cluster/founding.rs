@@ -1,21 +1,25 @@
 //! How a node comes to belong to a cluster, and notices that it belongs to the wrong one.
 //!
 //! A new node joins the cluster of any seed that has one. A cluster is founded only when *all* seeds
-//! say that they have none, so a node that has lost its disk never founds a second.
+//! say that they have none, so a node that has lost its disk never founds a second. A seed that is
+//! the only one could not tell, so it founds none: the operator starts it once without seeds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use futures_util::future::join_all;
 
-use super::peer::{DialError, Greeting, Purpose};
+use super::peer::{DialError, Greeting, Lines, Purpose};
 use super::raft::{Identity, MemberId};
 use super::{Member, random_id};
 use crate::config::HostPort;
 use crate::io::{now, race, sleep};
 use crate::wire::Uuid;
 
-type Answers = Vec<(HostPort, Result<Greeting, DialError>)>;
+pub(super) type Answers = Vec<(HostPort, Result<Greeting, DialError>)>;
+
+const SOLE_SEED: &str = "this node is the only seed, and has no data. If it belongs to a cluster, \
+    start the other nodes. To found a new one, start it once without --seeds";
 
 enum Verdict {
     Join(Uuid),
@@ -68,141 +72,93 @@ fn judge(own: MemberId, answers: &Answers) -> io::Result<Verdict> {
         founders.insert(greeting.member, Some(seed.clone()));
     }
     Ok(match founders.keys().next() == Some(&own) {
+        true if founders.len() == 1 => Verdict::Wait(SOLE_SEED.into()),
         true => Verdict::Found(founders),
         false => Verdict::Wait("the seed with the lowest node id is about to found it".into()),
     })
 }
 
-impl Member {
-    /// A cluster whose only seed has lost its disk has no other way to get that node back.
-    pub(crate) fn note_stranger(&self, greeting: Greeting) {
-        if let (Some(cluster), Purpose::Calls { from }) = (greeting.cluster, greeting.purpose)
-            && self.controller.applied.file.identity().cluster.is_none()
-        {
-            self.claimed_by.set(Some(cluster));
-            self.hint.replace(from);
-        }
-    }
-
+impl Lines {
     /// Also notes which members are at which seeds, this one included.
     pub(super) async fn ask_seeds(&self) -> Answers {
-        let seeds = &self.settings.seeds;
         let ask = async |seed: &HostPort| {
-            let answer = self.controller.lines.introduce(seed, seeds.clone()).await;
-            let own = self.greeting();
+            let answer = self.introduce(seed).await;
             match &answer {
-                Ok(it) if it.member == own.member && self.settings.leaves_address_open() => {
-                    self.controller.lines.set_own_address(Some(seed.clone()))
+                Ok(it)
+                    if it.process == Some(self.process) && self.settings.leaves_address_open() =>
+                {
+                    self.set_own_address(Some(seed.clone()))
                 }
-                Ok(it) if own.admits(it) => {
-                    (self.controller.lines).found_at_seed(it.member, seed.clone())
+                Ok(it) if self.is_of_this_cluster(it) => {
+                    self.found_at_seed(it.member, seed.clone())
                 }
                 _ => {}
             }
             (seed.clone(), answer)
         };
-        join_all(seeds.iter().map(ask)).await
+        join_all(self.settings.seeds.iter().map(ask)).await
     }
 
-    /// Returns the cluster's id, once the node has one. Its cluster port must be open.
+    pub(super) fn is_of_this_cluster(&self, other: &Greeting) -> bool {
+        other.cluster.is_some() && other.cluster == self.file.identity().cluster
+    }
+
+    /// Returns the cluster's id, once the node has one and may start Raft. Its cluster port must be open.
     pub(crate) async fn find_cluster(&self) -> io::Result<Uuid> {
-        let (file, raft) = (&self.controller.applied.file, &self.controller.raft);
-        // Unlike Raft's metrics, this is right from the first moment.
-        let stored = raft.with_raft_state(|it| it.membership_state.effective().clone());
-        let stored = stored.await.map_err(io::Error::other)?;
-        let (lines, is_alone) = (&self.controller.lines, stored.nodes().count() <= 1);
-        lines.follow(stored.membership());
-        if lines.own_address().is_none() && !is_alone {
+        let membership = self.file.membership();
+        let is_alone = membership.nodes().count() <= 1;
+        self.follow(&membership);
+        if self.own_address().is_none() && !is_alone {
             return Err(io::Error::other(format!(
-                "{:?} belongs to a cluster of several nodes. Start with --cluster-listen and --seeds",
+                "{:?} belongs to a cluster of several nodes. Start with --cluster-listen and --seeds, \
+                 or make it a cluster of its own with `ringmill cluster recover`",
                 self.settings.data_dir
             )));
         }
-        let cluster = match file.identity().cluster {
-            Some(cluster) => self
-                .check_cluster(cluster, is_alone)
-                .await
-                .map(|()| cluster)?,
+        let cluster = match self.file.identity().cluster {
+            Some(cluster) => self.rejoin(cluster, &membership).await.map(|()| cluster)?,
             None => self.found_or_join().await?,
         };
-        if lines
-            .own_address()
-            .is_some_and(|address| address.is_wildcard())
-        {
+        if self.own_address().is_some_and(|it| it.is_wildcard()) {
             return Err(io::Error::other(
                 "other nodes cannot connect to a wildcard address, and no seed is this node. Set cluster.advertise",
             ));
         }
-        let founders = file.identity().founders;
-        if !founders.is_empty() && !raft.is_initialized().await.map_err(io::Error::other)? {
-            raft.initialize(founders).await.map_err(io::Error::other)?;
-            // The others take the cluster's id within a pause, and only then vote.
-            let has_leader = || self.controller_id().is_some();
-            let elected = self.controller.raft_changed.until(has_leader);
-            race(elected, sleep(2 * self.timing.retry_pause())).await;
-            if !has_leader() {
-                raft.trigger()
-                    .elect(false)
-                    .await
-                    .map_err(io::Error::other)?;
-            }
-        } else if stored.voter_ids().eq([self.broker.member()]) {
-            raft.trigger()
-                .elect(false)
-                .await
-                .map_err(io::Error::other)?;
-        }
         Ok(cluster)
     }
 
-    async fn check_cluster(&self, own: Uuid, is_alone: bool) -> io::Result<()> {
-        let dir = &self.settings.data_dir;
-        let mut answers = self.ask_seeds().await;
-        answers.retain(|(_, it)| {
-            !it.as_ref()
-                .is_ok_and(|it| it.member == self.broker.member())
-        });
-        // A member of a cluster is not stopped by one stray seed.
-        let any_other = || {
-            clusters(&answers)
-                .into_keys()
-                .find(|it| *it != own && is_alone)
-        };
-        if let Some(other) = (most_seeds(&answers).filter(|it| *it != own)).or_else(any_other) {
-            return Err(io::Error::other(format!(
-                "{dir:?} belongs to cluster {own}, but the seeds to cluster {other}. Correct --seeds. Two \
-                 clusters cannot merge: the nodes of the one that you give up need empty data directories"
-            )));
+    pub(super) fn check_cluster(
+        &self,
+        own: Uuid,
+        is_alone: bool,
+        answers: &Answers,
+    ) -> io::Result<()> {
+        let is_own =
+            |it: &Result<Greeting, _>| it.as_ref().is_ok_and(|it| it.member == self.member());
+        let seeds = answers.iter().filter(|(_, it)| !is_own(it)).count();
+        // A member of a cluster is not stopped by one stray seed, even if it has no other.
+        let outweighs = |count: usize| is_alone || count > (seeds / 2).max(1);
+        let mut others = clusters(answers).into_iter().filter(|(it, _)| *it != own);
+        match others.find(|(_, count)| outweighs(*count)) {
+            None => Ok(()),
+            Some((other, _)) => Err(io::Error::other(format!(
+                "{:?} belongs to cluster {own}, but the seeds to cluster {other}. Correct --seeds. Two \
+                 clusters cannot merge: the nodes of the one that you give up need empty data directories",
+                self.settings.data_dir
+            ))),
         }
-        for (seed, answer) in answers {
-            if let Some(other) = answer
-                .ok()
-                .and_then(|it| it.cluster)
-                .filter(|it| *it != own)
-            {
-                tracing::warn!(%seed, cluster = %other, "ignoring a seed of another cluster");
-            }
-        }
-        Ok(())
     }
 
     async fn found_or_join(&self) -> io::Result<Uuid> {
-        let (file, own) = (&self.controller.applied.file, self.broker.member());
+        let (file, own) = (&self.file, self.member());
         let mut next_notice = now() + self.timing.timeout;
-        let unclaimed_at = now() + self.timing.timeout;
         let (cluster, founders) = loop {
             if self.settings.seeds.is_empty() {
-                break (
-                    random_id(),
-                    [(own, self.controller.lines.own_address())].into(),
-                );
+                break (random_id(), [(own, self.own_address())].into());
             }
             match judge(own, &self.ask_seeds().await)? {
                 Verdict::Join(cluster) => break (cluster, BTreeMap::new()),
-                Verdict::Found(_) if let Some(cluster) = self.claimed_by.get() => {
-                    break (cluster, BTreeMap::new());
-                }
-                Verdict::Found(founders) if founders.len() == 1 && now() < unclaimed_at => {}
+                _ if let Some(cluster) = self.claimed_by.get() => break (cluster, BTreeMap::new()),
                 Verdict::Found(founders) => break (random_id(), founders),
                 Verdict::Wait(why) if now() >= next_notice => {
                     tracing::warn!("waiting for a cluster to join or to found: {why}");
@@ -218,5 +174,25 @@ impl Member {
             ..file.identity()
         };
         file.set_identity(identity).await.map(|()| cluster)
+    }
+}
+
+impl Member {
+    /// Has Raft elect a leader at once where there is nobody to wait for.
+    pub(super) async fn start_first_election(&self) -> io::Result<()> {
+        let (file, raft) = (&self.controller.applied.file, &self.controller.raft);
+        let (founders, has_leader) = (file.identity().founders, || self.controller_id().is_some());
+        if !founders.is_empty() && !raft.is_initialized().await.map_err(io::Error::other)? {
+            raft.initialize(founders).await.map_err(io::Error::other)?;
+            // The others take the cluster's id within a pause, and only then vote.
+            let elected = self.controller.raft_changed.until(has_leader);
+            race(elected, sleep(2 * self.timing.retry_pause())).await;
+            if has_leader() {
+                return Ok(());
+            }
+        } else if !file.membership().voter_ids().eq([self.broker.member()]) {
+            return Ok(());
+        }
+        raft.trigger().elect(false).await.map_err(io::Error::other)
     }
 }

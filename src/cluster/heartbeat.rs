@@ -7,15 +7,17 @@ use std::sync::Arc;
 
 use super::protocol::{Heartbeat, Registration, Request, Stage};
 use super::search::NotFound;
-use super::{Broker, BrokerState, Image, Member, Refusal};
+use super::{Broker, BrokerState, Image, Member, MetadataVersion, Refusal};
 use crate::io::{now, race, sleep, timeout};
 use crate::log::LogId;
+use crate::log::superblock::Superblock;
 use crate::partition::Report;
 use crate::wire::{ErrorCode, Uuid};
 
 /// The node's shards.
 pub(crate) trait Local {
     async fn reports(&self) -> BTreeMap<LogId, Report>;
+    fn is_full(&self) -> bool;
     /// Whether the rest of the cluster may be going on without this node.
     async fn set_cut_off(&self, is_cut_off: bool);
 }
@@ -37,19 +39,40 @@ impl Member {
         let (mut replaces, mut refused_since) = (None, None);
         let mut next_survey = now() + self.timing.timeout / 2;
         let mut next_notice = now() + 2 * self.timing.timeout;
+        let (lines, superblock) = (&self.controller.lines, self.superblock());
+        let before = superblock.get();
         loop {
+            if lines.admission.rejection.get().is_some() {
+                return Err(io::Error::other(format!(
+                    "{:?} is an old copy. Start the node again, and it is refilled",
+                    self.settings.data_dir
+                )));
+            }
             let request = Request::Register(Registration {
                 broker: Broker {
-                    peer_address: self.controller.lines.own_address(),
+                    peer_address: lines.own_address(),
                     ..self.broker.clone()
                 },
                 replaces,
                 lost: lost.clone(),
+                metadata_version: MetadataVersion::LATEST,
+                previous_epoch: before.broker_epoch,
+                registration_id: before.registration_id,
+                stopped_cleanly: lines.admission.stopped_cleanly,
+                next_producer_id: lines.admission.stored.next_producer_id,
             });
             let was_in_office = self.controller.is_in_office();
             match self.search(&request).await {
                 Ok(Ok(Ok(run))) => {
-                    self.say(|status| (status.node, status.run) = (self.broker.id, run));
+                    let begin = |it: &mut Superblock| {
+                        (it.broker_epoch, it.registration_id, it.closed_at) =
+                            (Some(run), None, None)
+                    };
+                    superblock.update(begin).await?;
+                    self.say(|status| {
+                        (status.node, status.run) = (self.broker.id, run);
+                        status.metadata_version = MetadataVersion::LATEST;
+                    });
                     return Ok(run);
                 }
                 Ok(Ok(Err(on_record))) => {
@@ -72,7 +95,7 @@ impl Member {
                 _ => {}
             }
             if now() >= next_survey {
-                self.ask_seeds().await;
+                lines.ask_seeds().await;
                 next_survey = now() + self.timing.timeout;
             }
             if was_in_office == self.controller.is_in_office() {
@@ -129,10 +152,14 @@ impl Member {
         .await;
     }
 
-    /// Waits until every shard has metadata that satisfies `condition`.
-    pub(crate) async fn until_shards_see(&self, condition: impl Fn(&Image) -> bool) {
+    pub(crate) async fn until_applied(&self, condition: impl Fn(&Image) -> bool) {
         let changed = &self.controller.applied.changed;
         changed.until(|| condition(&self.image())).await;
+    }
+
+    /// Waits until every shard has metadata that satisfies `condition`.
+    pub(crate) async fn until_shards_see(&self, condition: impl Fn(&Image) -> bool) {
+        self.until_applied(condition).await;
         self.until_adopted(self.image().version).await;
     }
 
@@ -146,6 +173,7 @@ impl Member {
             // Read first, so that the reports are at least as new as the version.
             let mut heartbeat = self.status.borrow().clone();
             heartbeat.reports = local.reports().await;
+            heartbeat.is_full = local.is_full();
             let was_cut_off = is_cut_off;
             let outcome = self.search::<()>(&Request::Heartbeat(heartbeat)).await;
             match &outcome {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::MetadataVersion;
 use super::raft::{MemberId, member_id};
 use crate::auth::Rules;
 use crate::config::{HostPort, Layers, Overrides, Settings};
@@ -45,6 +46,10 @@ pub(crate) struct Broker {
     pub(crate) votes: Option<bool>,
     /// Until it has been active once, nothing counts on it.
     pub(crate) has_served: bool,
+    /// What its directory had drawn for this registration.
+    pub(crate) registration_id: Option<u64>,
+    /// Its disk takes no more records.
+    pub(crate) is_full: bool,
 }
 
 impl Broker {
@@ -68,6 +73,21 @@ impl Broker {
 
     pub(crate) fn is_active(&self) -> bool {
         self.state == BrokerState::Active
+    }
+
+    pub(crate) fn takes_records(&self) -> bool {
+        self.is_active() && !self.is_full
+    }
+
+    /// Whether this registration is that of a directory, or an earlier one. If not, the node has
+    /// run on another directory since, or this is an old copy.
+    pub(super) fn is_known_to(
+        &self,
+        broker_epoch: Option<u64>,
+        registration_id: Option<u64>,
+    ) -> bool {
+        broker_epoch >= Some(self.run)
+            || (registration_id.is_some() && registration_id == self.registration_id)
     }
 }
 
@@ -103,6 +123,7 @@ impl Topic {
 pub(crate) struct Image {
     /// Counts the batches applied.
     pub(crate) version: u64,
+    pub(crate) metadata_version: MetadataVersion,
     pub(crate) brokers: BTreeMap<i32, Broker>,
     /// The disk that each removed node had, with which it may not come back.
     pub(crate) removed: BTreeMap<i32, u32>,

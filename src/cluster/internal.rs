@@ -9,8 +9,18 @@ pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub(crate) const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 pub(super) const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
 
-const PARTITIONS_MIN: usize = 50;
-const FIXED_SETTINGS: [(&str, &str); 2] = [("cleanup.policy", "compact"), ("durability", "synced")];
+pub(super) const PARTITIONS_MIN: usize = 50;
+pub(super) const FIXED_SETTINGS: [(&str, &str); 2] =
+    [("cleanup.policy", "compact"), ("durability", "synced")];
+
+/// How many replicas a topic should have, if it is internal.
+pub(super) fn replication_factor(topic: &str, settings: &Settings) -> Option<usize> {
+    match topic {
+        OFFSETS_TOPIC => Some(settings.offsets_topic_replicas),
+        TRANSACTIONS_TOPIC => Some(settings.transactions_topic_replicas),
+        _ => None,
+    }
+}
 
 impl NewTopic {
     /// Fills in what the creator of an internal topic left open.

@@ -10,14 +10,14 @@ use bytes::Bytes;
 use futures_util::future::Either;
 
 use super::control::Controller;
-use super::peer::{Greeting, Lines, Purpose, serve_calls};
+use super::peer::{Greeting, Lines, serve_calls};
 use super::protocol::{Declined, Heartbeat, Request};
-use super::raft::{self, Applied, MetadataFile, member_id, node_of};
+use super::raft::{self, Applied, node_of};
 use super::{Broker, BrokerState, Image, Timing};
-use crate::config::{HostPort, Settings};
-use crate::io::{Budget, Event, Host, Link, now, race};
+use crate::config::Settings;
+use crate::io::{Budget, Event, Link, now, race};
 use crate::log::codec::Codec;
-use crate::wire::Uuid;
+use crate::log::superblock::SuperblockFile;
 
 /// Leaves room on the line to the controller for heartbeats and for Raft.
 const ADMIN_CALLS_AT_ONCE: usize = 16;
@@ -33,32 +33,22 @@ pub(crate) struct Member {
     pub(super) has_news: Cell<bool>,
     /// Fires when `status` changes, a heartbeat ends, or the node is doomed.
     pub(super) changed: Event,
-    /// Where the controller was last said or found to be.
-    pub(super) hint: RefCell<Option<HostPort>>,
     pub(super) last_contact: Cell<Instant>,
     pub(super) admin_turns: Rc<Budget>,
-    /// A cluster that has called this node while it belonged to none.
-    pub(super) claimed_by: Cell<Option<Uuid>>,
     doom: OnceCell<String>,
 }
 
 impl Member {
-    /// Opens the metadata and starts Raft, which does nothing until the node belongs to a cluster.
-    pub(crate) async fn start(
-        host: Rc<dyn Host>,
-        settings: Arc<Settings>,
-        mut broker: Broker,
-    ) -> io::Result<Rc<Self>> {
-        let file = MetadataFile::open(host.clone(), &settings.data_dir).await?;
-        (broker.disk, broker.process) = (file.identity().disk, host.random());
-        let (id, timing) = (member_id(broker.id, broker.disk), Timing::of(&settings));
-        let lines = Lines::new(host, timing, id, file.clone());
-        lines.set_own_address(broker.peer_address.take());
-        let applied = Applied::new(file);
+    /// Starts Raft, once [`Lines::find_cluster`] has returned.
+    pub(crate) async fn start(lines: Rc<Lines>, mut broker: Broker) -> io::Result<Rc<Self>> {
+        (broker.disk, broker.process) = (lines.file.identity().disk, lines.process);
+        let (id, timing, settings) = (lines.member(), lines.timing, lines.settings.clone());
+        let applied = Applied::new(lines.file.clone());
+        lines.admission.applied.get_or_init(|| applied.clone());
         let raft = raft::start(id, timing, applied.clone(), lines.clone()).await?;
         let controller = Controller::new(settings.clone(), raft, applied, lines);
         controller.start();
-        Ok(Rc::new(Self {
+        let member = Rc::new(Self {
             settings,
             timing,
             controller,
@@ -66,16 +56,28 @@ impl Member {
             status: RefCell::default(),
             has_news: Cell::new(false),
             changed: Event::default(),
-            hint: RefCell::default(),
             last_contact: Cell::new(now()),
             admin_turns: Budget::new(ADMIN_CALLS_AT_ONCE),
-            claimed_by: Cell::new(None),
             doom: OnceCell::new(),
-        }))
+        });
+        member.start_first_election().await?;
+        Ok(member)
     }
 
     pub(crate) fn image(&self) -> Arc<Image> {
         self.controller.applied.image()
+    }
+
+    pub(crate) fn superblock(&self) -> &SuperblockFile {
+        &self.controller.applied.file.superblock
+    }
+
+    /// This process as it has registered.
+    pub(crate) fn registration(&self) -> Broker {
+        Broker {
+            run: self.status.borrow().run,
+            ..self.broker.clone()
+        }
     }
 
     pub(crate) async fn image_from(&self, version: u64) -> Arc<Image> {
@@ -92,12 +94,6 @@ impl Member {
     pub(crate) async fn until_controller_is_not(&self, known: Option<i32>) {
         let changed = &self.controller.raft_changed;
         changed.until(|| self.controller_id() != known).await;
-    }
-
-    /// How it answers a caller.
-    pub(crate) fn greeting(&self) -> Greeting {
-        let seeds = self.settings.seeds.clone();
-        (self.controller.lines).greeting(Purpose::Introduction { seeds })
     }
 
     /// The node must stop, for this reason.
@@ -133,17 +129,28 @@ impl Member {
         io::Error::other(self.doom.get().cloned().unwrap_or_default())
     }
 
-    /// `for_shards` answers what another node's [`Member::call_shards`] sends.
+    /// `for_shards` answers what another node's [`Member::call_shards`] sends. A `caller` that is
+    /// not the registered process of its node may only take part in Raft, and register.
     pub(crate) async fn serve<F>(
         self: Rc<Self>,
-        link: Box<dyn Link>,
+        (link, caller): (Box<dyn Link>, Greeting),
         for_shards: impl Fn(Vec<u8>) -> F,
     ) where
         F: Future<Output = Option<Vec<u8>>> + 'static,
     {
-        let answer = |request: Bytes| match Request::get(&mut &request[..]) {
-            Ok(Request::ForShards(body)) => Either::Left(Box::pin(for_shards(body))),
-            request => Either::Right(self.clone().answer(request.ok())),
+        let may_ask = |request: &Request| {
+            let image = self.image();
+            let on_record = image.brokers.get(&caller.node());
+            match request {
+                Request::Raft(..) | Request::Register(_) => true,
+                // The controller tells a process that it has been replaced.
+                Request::Heartbeat(it) if on_record.is_none_or(|known| known.run != it.run) => true,
+                _ => on_record.is_some_and(|it| caller.is_from(it)),
+            }
+        };
+        let answer = |request: Bytes| match Request::get(&mut &request[..]).ok().filter(may_ask) {
+            Some(Request::ForShards(body)) => Either::Left(Box::pin(for_shards(body))),
+            request => Either::Right(self.clone().answer(request)),
         };
         serve_calls(link, self.timing, answer).await;
     }
@@ -166,7 +173,17 @@ impl Member {
         Some(match request? {
             Request::ForShards(_) => return None,
             Request::Raft(to, _) if to != self.broker.member() => return None,
-            Request::Raft(_, call) => Box::pin(raft::answer(&controller.raft, call)).await?,
+            Request::Raft(_, call) if call.contradicts(&controller.applied) => {
+                self.doom(format!(
+                    "the other voters have lost metadata that {:?} holds as committed. Stop them and \
+                     run `ringmill cluster recover` on it, or empty it to give that up",
+                    self.settings.data_dir
+                ));
+                return None;
+            }
+            Request::Raft(_, call) => {
+                Box::pin(raft::answer(&controller.raft, &controller.lines, call)).await?
+            }
             Request::Register(request) => {
                 let is_own = request.broker.process == self.broker.process;
                 Box::pin(controller.register(request, is_own))

@@ -15,8 +15,11 @@ pub(crate) mod peer;
 mod protocol;
 mod raft;
 mod record;
+pub(crate) mod recover;
+mod rejoin;
 mod search;
 mod timing;
+mod version;
 
 pub(crate) use control::check_topic_name;
 pub(crate) use heartbeat::Local;
@@ -24,8 +27,9 @@ pub(crate) use image::{Broker, BrokerState, Image, Topic};
 pub(crate) use internal::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 pub(crate) use member::Member;
 pub(crate) use protocol::{Change, NewTopic, Quorum, Reassignment, Refusal, RuleChange, TopicKey};
-pub(crate) use raft::stored_image;
+pub(crate) use raft::StoredMetadata;
 pub(crate) use timing::Timing;
+pub(crate) use version::MetadataVersion;
 
 use crate::io::system::random_bytes;
 use crate::wire::Uuid;
@@ -40,7 +44,7 @@ fn random_id() -> Uuid {
 
 pub(crate) fn fuzz_message(message: &[u8]) {
     use crate::log::codec::Codec;
-    let _ = peer::Greeting::decode(message);
+    let _ = peer::Greeting::decode(message, MetadataVersion::default());
     let _ = protocol::Request::get(&mut &message[..]);
     let _ = Image::get(&mut &message[..]);
 }

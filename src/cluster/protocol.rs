@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Broker;
 use super::raft::{MemberId, RaftCall};
+use super::{Broker, MetadataVersion};
 use crate::auth::acl::Acl;
 use crate::auth::quota::{Direction, Entity};
 use crate::auth::scram::{Credential, Hash};
@@ -55,6 +55,14 @@ pub(super) struct Registration {
     pub(super) replaces: Option<u64>,
     /// The topics of which it may have lost acknowledged records. `None` means any.
     pub(super) lost: Option<Vec<Uuid>>,
+    /// The latest that it knows.
+    pub(super) metadata_version: MetadataVersion,
+    /// These two are its superblock's, and show whether its directory is the current one.
+    pub(super) previous_epoch: Option<u64>,
+    pub(super) registration_id: Option<u64>,
+    pub(super) stopped_cleanly: bool,
+    /// By its own copy of the metadata, which may outlast entries that other disks have lost.
+    pub(super) next_producer_id: i64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -77,6 +85,9 @@ pub(super) struct Heartbeat {
     /// It has no directory of a topic deleted up to this version.
     pub(super) cleaned: u64,
     pub(super) reports: BTreeMap<LogId, Report>,
+    /// The latest that it knows.
+    pub(super) metadata_version: MetadataVersion,
+    pub(super) is_full: bool,
 }
 
 pub(super) enum Admin {
@@ -186,9 +197,18 @@ codec! {
     struct Refusal { code, message }
     enum Declined { 1 => NotController(address), 2 => Refused(refusal) }
     enum Request { 1 => Raft(to, call), 2 => Register(it), 3 => Heartbeat(it), 4 => Admin(it), 5 => ForShards(it) }
-    struct Registration { broker, replaces, lost }
+    struct Registration { broker, replaces, lost } trailer {
+        1 => metadata_version,
+        2 => previous_epoch,
+        3 => registration_id,
+        4 => stopped_cleanly,
+        5 => next_producer_id,
+    }
     enum Stage { 1 => Recovering, 2 => Serving, 3 => Leaving }
-    struct Heartbeat { node, run, count, stage, adopted, cleaned, reports }
+    struct Heartbeat { node, run, count, stage, adopted, cleaned, reports } trailer {
+        1 => metadata_version,
+        2 => is_full,
+    }
     enum Admin {
         1 => ChangeTopics { changes, validate_only },
         2 => AlterDefaults { broker, alteration, validate_only },

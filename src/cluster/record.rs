@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Broker, BrokerState, Image, Topic, check_topic_name};
+use super::{Broker, BrokerState, Image, MetadataVersion, Topic, check_topic_name};
 use crate::auth::Amendment;
 use crate::config::{HostPort, Overrides};
 use crate::log::LogId;
@@ -37,6 +37,7 @@ pub(super) enum Record {
         disk: u32,
     },
     RulesAmended(Amendment),
+    MetadataVersionSet(MetadataVersion),
 }
 
 /// One decision. It takes effect only on the version that it was made for, so a controller that
@@ -72,7 +73,7 @@ codec! {
     struct Broker {
         id, address, peer_address, rack, shards, partitions_max, disk, process, run, state, since,
         votes, has_served, listeners,
-    }
+    } tags { 1 => registration_id, 2 => is_full }
     enum Record {
         1 => BrokerSet(broker),
         2 => TopicSet(topic),
@@ -83,6 +84,7 @@ codec! {
         7 => PartitionSet(id, leadership),
         8 => BrokerRemoved { node, disk },
         9 => RulesAmended(amendment),
+        10 => MetadataVersionSet(version),
     }
     struct Batch { based_on, records }
 }
@@ -119,12 +121,14 @@ impl Codec for Image {
         let removed =
             (self.removed.iter()).map(|(&node, &disk)| Record::BrokerRemoved { node, disk });
         let until = self.next_producer_id;
+        let raised = Some(self.metadata_version).filter(|it| *it > MetadataVersion::default());
         let records = (self.brokers.values().cloned().map(Record::BrokerSet))
             .chain(self.topics.values().cloned().map(Record::TopicSet))
             .chain(removed)
             .chain(deleted)
             .chain(defaults)
             .chain(self.rules.amendments().map(Record::RulesAmended))
+            .chain(raised.map(Record::MetadataVersionSet))
             .chain([Record::ProducerIdsTaken { until }]);
         (self.version, Vec::from_iter(records)).put(out);
     }
@@ -170,6 +174,7 @@ impl Image {
                 self.deleted.insert(*id, *version);
             }
             Record::RulesAmended(it) => Arc::make_mut(&mut self.rules).apply(it.clone()),
+            Record::MetadataVersionSet(version) => self.metadata_version = *version,
             Record::TopicPurged(id) => drop(self.deleted.remove(id)),
             Record::ProducerIdsTaken { until } => self.next_producer_id = *until,
             Record::DefaultsSet { broker, defaults } => {

@@ -80,7 +80,14 @@ impl Member {
     /// Where to look for the controller first. `None` is this node.
     pub(super) fn likely_controller(&self) -> Option<HostPort> {
         let is_own = self.controller_id() == Some(self.broker.id);
-        let hint = || self.hint.borrow().clone().filter(|_| !is_own);
+        let hint = || {
+            self.controller
+                .lines
+                .hint
+                .borrow()
+                .clone()
+                .filter(|_| !is_own)
+        };
         self.controller.other_leader().or_else(hint)
     }
 
@@ -102,8 +109,13 @@ impl Member {
         let reply = (self.controller.lines.call(address, request.clone(), limit)).await?;
         match &reply {
             Err(Declined::NotController(None)) => {}
-            Err(Declined::NotController(other)) => self.hint.borrow_mut().clone_from(other),
-            _ => *self.hint.borrow_mut() = Some(address.clone()),
+            // It means the process that this one has replaced.
+            Err(Declined::NotController(other))
+                if *other == self.controller.lines.own_address() => {}
+            Err(Declined::NotController(other)) => {
+                self.controller.lines.hint.borrow_mut().clone_from(other)
+            }
+            _ => *self.controller.lines.hint.borrow_mut() = Some(address.clone()),
         }
         Ok(reply)
     }

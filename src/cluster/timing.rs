@@ -33,6 +33,11 @@ impl Timing {
         self.timeout / 40
     }
 
+    /// How long voters that start together wait for the last of them.
+    pub(super) fn grace(self) -> Duration {
+        self.timeout * 2
+    }
+
     /// How long a node waits for the controller, or for another node with its id to fall silent.
     pub(super) fn patience(self) -> Duration {
         self.timeout * 5

@@ -157,6 +157,7 @@ settings! {
         /// Partitions of a topic created without a count.
         num_partitions: i32 = "num.partitions", Integer(1, 100_000), "1";
         /// Replicas of a topic created without a count. With -1, up to three, as nodes allow.
+        /// The internal topics have settings of their own.
         default_replication_factor: i16 = "default.replication.factor", Replicas, "-1";
         /// Whether a client's request for a missing topic may create it.
         auto_create_topics: bool = "auto.create.topics.enable", Boolean, "true";
@@ -261,6 +262,8 @@ settings! {
         /// cluster's shards, whichever is more.
         offsets_topic_partitions: Option<i32> =
             "offsets.topic.num.partitions", Or("auto", Integer(1, 100_000)), "auto";
+        /// The replicas of `__consumer_offsets`, as far as nodes allow. It is raised to this.
+        offsets_topic_replicas: usize = "offsets.topic.replication.factor", Integer(1, 32_767), "3";
         /// The `segment.bytes` that `__consumer_offsets` is created with.
         offsets_topic_segment_bytes: u64 =
             "offsets.topic.segment.bytes", Size(KIB, INT_MAX), "100MiB";
@@ -277,6 +280,9 @@ settings! {
         /// cluster's shards, whichever is more.
         transactions_topic_partitions: Option<i32> =
             "transaction.state.log.num.partitions", Or("auto", Integer(1, 100_000)), "auto";
+        /// The replicas of `__transaction_state`, as far as nodes allow. It is raised to this.
+        transactions_topic_replicas: usize =
+            "transaction.state.log.replication.factor", Integer(1, 32_767), "3";
         /// The `segment.bytes` that `__transaction_state` is created with.
         transactions_topic_segment_bytes: u64 =
             "transaction.state.log.segment.bytes", Size(KIB, INT_MAX), "100MiB";

@@ -160,10 +160,17 @@ impl Group {
         }
     }
 
+    /// Only a deletion that the image tells of removes offsets from the log. Those of a topic that
+    /// is merely missing are not served, and stay there for the next coordinator to judge.
     pub(super) fn forget_deleted_topics(&mut self, turn: &mut Turn) {
-        let topics = &turn.env.image.topics;
-        (self.offsets).delete_if(turn, |_, committed| {
-            !topics.contains_key(&committed.topic_id)
-        });
+        let image = turn.env.image;
+        (self.offsets).delete_if(turn, |_, it| image.deleted.contains_key(&it.topic_id));
+        let recorded = turn.entries.len();
+        (self.offsets).delete_if(turn, |_, it| !image.topics.contains_key(&it.topic_id));
+        #[cfg(test)]
+        if crate::simulation::is_planted(crate::simulation::Bug::DecideOnOldImage) {
+            return;
+        }
+        turn.entries.truncate(recorded);
     }
 }

@@ -122,6 +122,7 @@ pub(super) async fn nodes(call: &Call<'_>) -> Outcome {
     Ok(Reply::json(json!({
         "cluster_id": shard.cluster_id(),
         "version": env!("CARGO_PKG_VERSION"),
+        "metadata_version": image.metadata_version.0,
         "this_node": shard.settings().node_id,
         "controller": shard.controller_for_clients(),
         "nodes": Vec::from_iter(image.brokers.values().map(show)),

@@ -41,6 +41,7 @@ impl Store {
             .borrow_mut()
             .insert(log, &mut state, &header, &batch.bytes, in_place);
         state.account(&header, now_ms, self.options.index_interval_bytes);
+        state.assert_invariants();
         let end = state.shape.end().position;
         let requested = state.write_wanted.max(state.written.position);
         let write_due = requested.segment == end.segment
@@ -145,6 +146,8 @@ impl Store {
         {
             self.journal.queue_mark(log.clone());
         }
+        assert!(state.durable_offset >= durable_before);
+        state.assert_invariants();
         (state.durable_offset > durable_before).then_some(state.durable_offset)
     }
 }

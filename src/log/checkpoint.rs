@@ -66,6 +66,8 @@ impl Target {
 
 pub(super) struct Checkpointer {
     pub(super) run: Cell<u64>,
+    /// Where the last one's replay would start.
+    pub(super) last_sequence: Cell<u64>,
     turn: Rc<Budget>,
     requested: Cell<bool>,
     bytes_since: Cell<u64>,
@@ -76,6 +78,7 @@ impl Default for Checkpointer {
     fn default() -> Self {
         Self {
             run: Cell::new(0),
+            last_sequence: Cell::new(0),
             turn: Budget::new(1),
             requested: Cell::new(false),
             bytes_since: Cell::new(0),
@@ -185,7 +188,13 @@ impl Store {
             }
         });
         let path = layout::checkpoint(&self.data_dir, checkpointer.run.get(), self.shard);
-        self.check(replace_file(&*self.host, &path, bytes).await)?;
+        let on_disk = async {
+            (self.update_header(|it| it.checkpoint_begun = replay_from.sequence)).await?;
+            replace_file(&*self.host, &path, bytes).await?;
+            self.update_header(|it| it.replay_from = replay_from).await
+        };
+        self.check(on_disk.await)?;
+        checkpointer.last_sequence.set(replay_from.sequence);
         self.journal.free_before(replay_from);
         metrics::add(Counter::Checkpoints, 1);
         Ok(())

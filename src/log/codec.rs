@@ -2,6 +2,14 @@
 //!
 //! Fields follow each other in the order declared. An option is a `u8` of 0 or 1 and then its
 //! value, and an enum is its `u8` kind and then its fields.
+//!
+//! A struct grows by *tagged fields*, as in Kafka (KIP-482): a list of `u16` tag and sized value
+//! after the fixed fields. One that has its default is left out, and an unknown one is skipped.
+//!
+//! | Declared with | The list is there | For |
+//! |---|---|---|
+//! | `trailer` | If any bytes are left | What ends a message. Every release can read it |
+//! | `tags` | If [`TAGGED`] precedes the struct | The rest. The cluster's metadata version must allow each tag |
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -23,9 +31,72 @@ pub(crate) trait Codec: Sized {
     }
 }
 
+/// No struct with `tags` can begin with this byte: each begins with a topic's id, whose first bit
+/// is 0, or with a node's.
+pub(crate) const TAGGED: u8 = 0xfe;
+
+#[derive(Default)]
+pub(crate) struct Tags(BTreeMap<u16, Vec<u8>>);
+
+impl Tags {
+    pub(crate) fn set<T: Codec + Default + PartialEq>(&mut self, tag: u16, value: &T) {
+        if *value != T::default() {
+            self.0.insert(tag, value.encoded());
+        }
+    }
+
+    pub(crate) fn value<T: Codec + Default>(&self, tag: u16) -> Result<T, Malformed> {
+        (self.0.get(&tag)).map_or(Ok(T::default()), |bytes| T::get(&mut &bytes[..]))
+    }
+
+    /// `fields` writes the fixed ones. `mark` goes before them, if there are tagged ones.
+    pub(crate) fn put(&self, out: &mut Vec<u8>, mark: &[u8], fields: impl FnOnce(&mut Vec<u8>)) {
+        if self.0.is_empty() {
+            return fields(out);
+        }
+        out.put_slice(mark);
+        fields(out);
+        self.0.put(out);
+    }
+
+    pub(crate) fn get_if(is_there: bool, input: &mut &[u8]) -> Result<Self, Malformed> {
+        let list = is_there.then(|| Codec::get(input)).transpose()?;
+        Ok(Self(list.unwrap_or_default()))
+    }
+}
+
 /// Implements [`Codec`] for `struct Name { a, b }` and `enum Name { 1 => A, 2 => B(x), 3 => C { y } }`.
+/// A struct may go on with `tags { 1 => c }` or `trailer { 1 => c }`.
 macro_rules! codec {
     () => {};
+    (struct $Name:ty { $($field:ident),* $(,)? } tags $tags:tt $($rest:tt)*) => {
+        $crate::log::codec::codec!(@tagged $Name, [$crate::log::codec::TAGGED], { $($field),* } $tags);
+        $crate::log::codec::codec!($($rest)*);
+    };
+    (struct $Name:ty { $($field:ident),* $(,)? } trailer $tags:tt $($rest:tt)*) => {
+        $crate::log::codec::codec!(@tagged $Name, [], { $($field),* } $tags);
+        $crate::log::codec::codec!($($rest)*);
+    };
+    (@tagged $Name:ty, $mark:expr, { $($field:ident),* } { $($tag:literal => $tagged:ident),* $(,)? }) => {
+        impl $crate::log::codec::Codec for $Name {
+            fn put(&self, out: &mut Vec<u8>) {
+                let mut tags = $crate::log::codec::Tags::default();
+                $(tags.set($tag, &self.$tagged);)*
+                tags.put(out, &$mark, |out| {
+                    $($crate::log::codec::Codec::put(&self.$field, out);)*
+                });
+            }
+
+            fn get(input: &mut &[u8]) -> std::result::Result<Self, $crate::log::encoding::Malformed> {
+                let mark: &[u8] = &$mark;
+                let is_marked = input.strip_prefix(mark).inspect(|rest| *input = rest).is_some();
+                $(let $field = $crate::log::codec::Codec::get(input)?;)*
+                let has_tags = if mark.is_empty() { !input.is_empty() } else { is_marked };
+                let tags = $crate::log::codec::Tags::get_if(has_tags, input)?;
+                Ok(Self { $($field,)* $($tagged: tags.value($tag)?),* })
+            }
+        }
+    };
     (struct $Name:ty { $($field:tt),* $(,)? } $($rest:tt)*) => {
         impl $crate::log::codec::Codec for $Name {
             fn put(&self, out: &mut Vec<u8>) {
@@ -213,5 +284,61 @@ impl<K: Codec + Ord, V: Codec> Codec for BTreeMap<K, V> {
 
     fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
         encoding::get_list(input, <(K, V)>::get)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Clone, Debug, Default, PartialEq)]
+    struct Item<const RELEASE: u8> {
+        node: i32,
+        list: Vec<i32>,
+        flag: bool,
+    }
+
+    #[derive(Debug, PartialEq)]
+    struct Message {
+        node: i32,
+        flag: bool,
+    }
+
+    codec! {
+        struct Item<2> { node } tags { 1 => list, 2 => flag }
+        struct Item<3> { node } tags { 7 => list, 2 => flag }
+        struct Message { node } trailer { 1 => flag }
+    }
+
+    #[test]
+    fn tagged_fields_cost_nothing_until_set_and_unknown_ones_are_skipped() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let items = Vec::from_iter((0..3).map(|_| Item::<3> {
+                node: [-1, 0, i32::MAX][rng.usize(..3)],
+                list: vec![-1; rng.usize(..3)],
+                flag: rng.bool(),
+            }));
+            let bytes = items.encoded();
+            assert_eq!(Codec::get(&mut &bytes[..]), Ok(items.clone()));
+            let older = Vec::<Item<2>>::get(&mut &bytes[..]).unwrap();
+            for (old, new) in older.iter().zip(&items) {
+                assert_eq!(
+                    (old.node, old.flag, old.list.len()),
+                    (new.node, new.flag, 0)
+                );
+                assert_eq!(old.encoded() == old.node.encoded(), !old.flag);
+            }
+        }
+    }
+
+    #[test]
+    fn a_trailer_follows_the_fields_that_every_release_reads() {
+        for flag in [false, true] {
+            let message = Message { node: 5, flag };
+            let bytes = message.encoded();
+            assert_eq!((i32::get(&mut &bytes[..]), bytes.len() > 4), (Ok(5), flag));
+            assert_eq!(Message::get(&mut &bytes[..]), Ok(message));
+        }
     }
 }

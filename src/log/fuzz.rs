@@ -6,11 +6,13 @@ use std::rc::Rc;
 use futures_util::FutureExt;
 
 use super::checkpoint::{self, Checkpoint};
+use super::codec::Codec;
 use super::journal::Cursor;
 use super::journal::format::{Entry, FileHeader, WRITE_HEADER_BYTES, WriteHeader};
 use super::journal::reader::Reader;
 use super::manifest::Manifest;
 use super::scan::{Next, check};
+use super::superblock::Superblock;
 use super::{aborts, encoding, index};
 use crate::io::{BLOCK, File, Io, Slice, SliceMut};
 use crate::wire::batch::BatchHeader;
@@ -31,6 +33,8 @@ pub(crate) fn segment(mut bytes: &[u8], mut visit: impl FnMut(&BatchHeader, &[u8
 
 pub(crate) fn side_files(input: &[u8]) {
     index::is_intact(input);
+    let _ = Superblock::get(&mut &input[..]);
+    let _ = FileHeader::get(&mut &input[..]);
     if let Ok(list) = aborts::decode(Some(sealed(aborts::MAGIC, input))) {
         aborts::AbortedSet::from(list).owner_of(&BatchHeader::EMPTY);
     }
@@ -91,6 +95,7 @@ pub(crate) fn journal(input: &[u8]) {
     let mut file = FileHeader {
         nonce: 0,
         ring_bytes,
+        ..FileHeader::default()
     }
     .encode();
     for piece in writes.chunks(128) {

@@ -4,6 +4,9 @@ use std::path::{Path, PathBuf};
 
 pub(crate) const FORMAT_FILE: &str = "format";
 pub(crate) const METADATA_FILE: &str = "metadata";
+/// The last `metadata` that was found to be an old copy, or that `cluster recover` replaced.
+pub(crate) const OLD_METADATA_FILE: &str = "metadata.old";
+pub(crate) const SUPERBLOCK_FILE: &str = "superblock";
 pub(crate) const BALLAST_FILE: &str = "ballast";
 pub(crate) const JOURNAL_DIR: &str = "journal";
 pub(super) const TRASH_DIR: &str = "trash";
@@ -23,9 +26,14 @@ pub(crate) fn partition_dir_name(topic: &str, partition: i32) -> String {
     format!("{topic}-{partition}")
 }
 
-pub(super) fn is_partition_dir_name(name: &str) -> bool {
+pub(crate) fn is_partition_dir_name(name: &str) -> bool {
     name.rsplit_once('-')
         .is_some_and(|(_, partition)| partition.parse::<u32>().is_ok())
+}
+
+/// Whether a new directory gets this name only after it has got `metadata`.
+pub(crate) fn follows_metadata(name: &str) -> bool {
+    [SUPERBLOCK_FILE, JOURNAL_DIR].contains(&name) || is_partition_dir_name(name)
 }
 
 pub(super) fn segment(dir: &Path, base_offset: i64) -> PathBuf {
@@ -48,6 +56,16 @@ pub(super) fn aborts_name(name: &str) -> Option<i64> {
 /// Where bytes cut from `byte` onwards are kept.
 pub(super) fn torn(dir: &Path, base_offset: i64, byte: u64) -> PathBuf {
     dir.join(format!("{base_offset:020}{TORN_MARK}{byte:010}"))
+}
+
+/// Where the batches from `offset` on are kept when a truncation ends `generation`.
+pub(super) fn truncated(dir: &Path, offset: i64, generation: u32) -> PathBuf {
+    dir.join(format!("{offset:020}.truncated-{generation}"))
+}
+
+/// The generation in such a name.
+pub(super) fn truncated_generation(name: &str) -> Option<u32> {
+    name.split_once(".truncated-")?.1.parse().ok()
 }
 
 /// A compacted segment that takes the place of `segment` in the manifest with this revision.

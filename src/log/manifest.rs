@@ -13,6 +13,8 @@ use crate::io::{Host, replace_file};
 
 const MAGIC: [u8; 4] = *b"RMmf";
 pub(super) const NO_TIMESTAMP: i64 = -1;
+/// A new generation is in the manifest before it is in any journal.
+pub(super) const OLDER_THAN_THE_JOURNAL: Malformed = Malformed("it is older than the journal");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Segment {

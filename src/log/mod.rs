@@ -32,8 +32,10 @@ mod scan;
 mod seek;
 mod state;
 mod store;
+pub(crate) mod superblock;
 mod tail;
 mod trim;
+mod truncated;
 
 use std::io;
 use std::time::Duration;
@@ -42,7 +44,7 @@ pub(crate) use aborts::{Aborted, AbortedSet, FindAborted};
 pub(crate) use compact::{CleanerLimits, Compaction};
 pub(crate) use handover::Released;
 pub(crate) use read::{Extract, ReadLimits};
-pub(crate) use recovery::{Assigned, Recovery};
+pub(crate) use recovery::{Assigned, Recovery, check_journals};
 pub(crate) use state::{Log, Observer, Policy};
 pub(crate) use store::Store;
 

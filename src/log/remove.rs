@@ -34,11 +34,12 @@ impl Store {
     }
 
     /// Durably replaces a log with an empty one that starts at `offset`. `observed` is called once
-    /// the old one is at rest, and gives the observer's new state. A damaged log's files are kept.
+    /// the old one is at rest, and gives the observer's new state. The old files are kept if the log
+    /// is damaged, or `may_be_last_copy` of some records.
     pub(crate) async fn renew(
         self: &Rc<Self>,
         old: &Rc<Log>,
-        offset: i64,
+        (offset, may_be_last_copy): (i64, bool),
         observed: impl FnOnce() -> Vec<u8>,
     ) -> Result<Rc<Log>, LogError> {
         self.check(Ok(()))?;
@@ -53,7 +54,7 @@ impl Store {
             ..Manifest::empty(old.id, offset)
         };
         let on_disk = async {
-            match is_damaged {
+            match is_damaged || may_be_last_copy {
                 true => self.keep_damaged(&old.dir).await?,
                 false => self.discard_dir(&old.dir).await?,
             }
@@ -84,7 +85,7 @@ impl Store {
         self.host.rename(dir.to_owned(), kept.clone()).await?;
         tracing::warn!(
             ?kept,
-            "set a damaged replica aside; delete it when you like"
+            "set a replica aside that is damaged or differs from its leader; delete it when you like"
         );
         self.host.sync_dir(self.data_dir.clone()).await
     }

@@ -30,6 +30,13 @@ pub(crate) trait Observer {
     fn durable(&self, offset: i64);
     /// Nothing more will become durable.
     fn stopped(&self, why: LogError);
+    /// The journal notes it now and then, so that after a crash it is newer than the snapshot's.
+    fn high_watermark(&self) -> i64 {
+        0
+    }
+    fn restore_high_watermark(&self, _: i64) {}
+    /// An operator has given up some of the log's records.
+    fn shortened(&self) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -167,6 +174,8 @@ impl State {
     /// Takes a batch into the active segment's accounts.
     pub(super) fn account(&mut self, header: &BatchHeader, now_ms: i64, index_interval: u64) {
         let start = self.shape.end();
+        assert_eq!(header.base_offset, start.offset, "offsets have no gaps");
+        assert!(header.last_offset_delta >= 0, "a batch takes an offset");
         let active = self.shape.active_mut();
         self.unsaved_index.extend(
             self.indexer
@@ -179,6 +188,19 @@ impl State {
         active.size += header.size as u64;
         active.max_timestamp = active.max_timestamp.max(header.max_timestamp);
         self.shape.next_offset = header.next_offset();
+    }
+
+    /// Each stage follows the one before it. Recovery relies on all of this.
+    pub(super) fn assert_invariants(&self) {
+        let (shape, end) = (&self.shape, self.shape.end());
+        assert!(shape.start_offset <= end.offset && shape.compacted_until <= end.offset);
+        assert!(self.synced <= self.written && self.written <= end);
+        assert!(self.routed.segment == end.position.segment && self.routed <= end.position);
+        assert!(self.durable_offset <= end.offset && self.promised_offset <= end.offset);
+        let pending = self.commits.front().zip(self.commits.back());
+        assert!(pending.is_none_or(|(first, last)| {
+            self.durable_offset <= first.end.offset && first.end <= last.end && last.end <= end
+        }));
     }
 
     pub(super) fn open_segment(&mut self) {

@@ -220,8 +220,9 @@ impl Store {
         }
     }
 
-    /// Syncs everything and leaves each segment at its exact length.
-    pub(crate) async fn close(self: &Rc<Self>) -> Result<(), LogError> {
+    /// Syncs everything and leaves each segment at its exact length. Returns the sequence number
+    /// at which the journal is void.
+    pub(crate) async fn close(self: &Rc<Self>) -> Result<u64, LogError> {
         self.is_closing.set(true);
         for log in self.all_logs() {
             let _turn = log.maintenance.take(1).await;
@@ -236,6 +237,7 @@ impl Store {
             .map(seal)
             .buffer_unordered(LOGS_AT_ONCE)
             .try_collect();
-        self.check(sealed.await)
+        self.check(sealed.await)?;
+        Ok(self.checkpointer.last_sequence.get())
     }
 }

@@ -171,6 +171,7 @@ impl Store {
     }
 
     /// Durably removes the batch that holds `offset` and all after it, and starts a new generation.
+    /// What it removes is kept in a file beside the segments.
     pub(crate) async fn truncate(
         self: &Rc<Self>,
         log: &Rc<Log>,
@@ -203,6 +204,7 @@ impl Store {
             .ok_or(LogError::OutOfRange)?;
         log.state.borrow_mut().paused = true;
         let end = found.run.start;
+        self.keep_truncated(log, &before, end).await;
         let active = shape.active_mut();
         (active.size, active.max_timestamp) = (end.position.byte, found.max_timestamp_before);
         shape.next_offset = end.offset;

@@ -52,6 +52,7 @@ metrics!(Counter {
     ReplicatedBytes = "replicated_bytes": "Record bytes sent to followers",
     LeaderElections = "leader_elections": "Times a partition here became the leader",
     ReplicaTruncations = "replica_truncations": "Times a follower cut records that its leader lacked",
+    ReplicaTruncationsRefused = "replica_truncations_refused": "Times a follower kept committed records that its leader lacked",
     ReplicaResets = "replica_resets": "Times a follower began anew at its leader's start",
     PartitionWork = "partition_work": "What balancing evens out: bytes appended, and 4,096 for each append or read",
     PartitionsMoved = "partitions_moved": "Partitions taken over from a busier shard",

@@ -10,7 +10,12 @@ codec! { struct Epochs { 0 } }
 
 impl Epochs {
     pub(super) fn note(&mut self, epoch: i32, base_offset: i64) {
-        if self.0.last().is_none_or(|(last, _)| *last < epoch) {
+        let last = self.0.last().copied();
+        assert!(
+            last.is_none_or(|(last, start)| last <= epoch && start <= base_offset),
+            "leader epochs never fall: {epoch} at {base_offset} follows {last:?}"
+        );
+        if last.is_none_or(|(last, _)| last < epoch) {
             self.0.push((epoch, base_offset));
         }
     }

@@ -129,6 +129,9 @@ impl Partition {
             (self.ledger.epochs.borrow_mut()).truncate(self.log().next_offset());
             return self.ledger.owe_echo();
         }
+        if !self.may_obey(&action) {
+            return self.refuse();
+        }
         self.is_mending.set(true);
         let partition = self.clone();
         spawn(async move {
@@ -153,23 +156,73 @@ impl Partition {
         self.ledger.owe_echo();
     }
 
+    /// Up to where this log agrees with a leader's whose records of `epoch` end at `leaders_end`.
+    fn agrees_until(&self, epoch: i32, leaders_end: i64) -> i64 {
+        let own = (self.ledger.epochs.borrow()).end_of(epoch, i32::MAX, self.next_offset());
+        own.map_or(leaders_end, |(_, own_end)| own_end.min(leaders_end))
+    }
+
+    /// The leader epoch of the last record that is known to be committed, if it still has one.
+    fn committed_epoch(&self) -> Option<i32> {
+        let last = Some(self.high_watermark() - 1).filter(|it| *it >= self.start_offset())?;
+        self.ledger.epochs.borrow().at(last)
+    }
+
+    fn may_have_been_given_up(&self, committed_epoch: i32) -> bool {
+        committed_epoch < self.ledger.leadership.borrow().unclean_epoch
+    }
+
+    /// Only an unclean election gives up committed records.
+    fn may_obey(&self, action: &Action) -> bool {
+        #[cfg(test)]
+        if is_planted(Bug::CutCommitted) {
+            return true;
+        }
+        let is_protected = |epoch: &i32| {
+            self.ledger.around.knows_unclean_epochs.get()
+                && !self.is_damaged()
+                && !self.may_have_been_given_up(*epoch)
+        };
+        (self.committed_epoch().filter(is_protected)).is_none_or(|committed| match *action {
+            Action::Cut { epoch, end } => self.agrees_until(epoch, end) >= self.high_watermark(),
+            _ => committed <= self.ledger.leader_epoch(),
+        })
+    }
+
+    fn refuse(&self) {
+        let (ledger, epoch) = (&self.ledger, self.ledger.leader_epoch());
+        let (first, last) = ledger.refused_in.get().unzip();
+        if last != Some(epoch) {
+            ledger.refused_in.set(Some((first.unwrap_or(epoch), epoch)));
+            ledger.around.want_report(ledger.id);
+            metrics::add(Counter::ReplicaTruncationsRefused, 1);
+            tracing::error!(
+                dir = ?self.log().dir(),
+                high_watermark = self.high_watermark(),
+                leader = ledger.leadership.borrow().leader,
+                "the leader lacks committed records that this replica has, so it keeps them and does \
+                 not follow. If that lasts, copy them, and then create `accept-loss` there and restart"
+            );
+        }
+        self.note_trouble(Standing::Failed);
+    }
+
     async fn cut(&self, epoch: i32, leaders_end: i64) -> Result<(), LogError> {
-        let (log, end) = (self.log(), self.log().next_offset());
-        let own = self.ledger.epochs.borrow().end_of(epoch, i32::MAX, end);
-        let offset = own.map_or(leaders_end, |(_, own_end)| own_end.min(leaders_end));
+        let (log, offset) = (self.log(), self.agrees_until(epoch, leaders_end));
+        if offset < self.high_watermark() && self.committed_epoch().is_some() {
+            let (dir, offsets) = (log.dir(), offset..self.high_watermark());
+            tracing::error!(
+                ?dir,
+                ?offsets,
+                "giving up committed records after an unclean election"
+            );
+        }
         if offset < (log.compacted_until()).max(self.ledger.transactions().settled_until()) {
             // After an unclean election: the records to cut may have replaced or ended some that stay.
             return Err(LogError::OutOfRange);
         }
         self.store.truncate(&log, offset).await?;
         metrics::add(Counter::ReplicaTruncations, 1);
-        let (dir, to) = (log.dir(), log.next_offset());
-        tracing::info!(
-            ?dir,
-            from = end,
-            to,
-            "cut records that the leader does not have"
-        );
         Ok(())
     }
 
@@ -177,6 +230,8 @@ impl Partition {
         let (ledger, old) = (&self.ledger, self.log());
         let dir = old.dir();
         tracing::info!(?dir, start, "copying the partition anew from its leader");
+        let may_be_last_copy = old.next_offset() > start
+            && (self.committed_epoch()).is_some_and(|it| self.may_have_been_given_up(it));
         let observed = || {
             ledger.truncated(0);
             // If they cannot be read, the producers are as unknown as expired ones.
@@ -186,8 +241,11 @@ impl Partition {
             ledger.high_watermark.set(start);
             ledger.snapshot()
         };
-        self.log
-            .replace(self.store.renew(&old, start, observed).await?);
+        self.log.replace(
+            self.store
+                .renew(&old, (start, may_be_last_copy), observed)
+                .await?,
+        );
         metrics::add(Counter::ReplicaResets, 1);
         Ok(())
     }
@@ -224,12 +282,14 @@ impl Partition {
             tracing::warn!(dir = ?log.dir(), "this replica has missed the end of a transaction");
             return self.note_trouble(Standing::Unfit);
         }
+        ledger.refused_in.set(None);
         self.file_aborted_if_due();
         let committed = marks.high_watermark.min(log.next_offset());
         if committed > ledger.high_watermark.get() {
             ledger.high_watermark.set(committed);
             ledger.fire_watchers();
         }
+        assert!(ledger.high_watermark.get().max(ledger.durable.get()) <= log.next_offset());
         (ledger.compacted_everywhere).update(|known| known.max(marks.compacted_everywhere));
         self.keep_to_start(marks.start.min(committed));
     }
@@ -280,7 +340,7 @@ impl Partition {
             return None;
         } else if self.store.has_failed() || self.store.is_full_for(&self.log()) {
             Standing::Failed
-        } else if self.log().check_online().is_err() {
+        } else if self.is_damaged() {
             Standing::Unfit
         } else {
             trouble.unwrap_or_else(|| Standing::Holds(self.extent()))

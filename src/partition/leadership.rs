@@ -1,5 +1,7 @@
 //! Who holds a partition and who leads it. The controller decides this, and every replica follows it.
 
+use std::collections::BTreeMap;
+
 use crate::log::codec::codec;
 
 pub(crate) const NO_LEADER: i32 = -1;
@@ -31,6 +33,14 @@ pub(crate) struct Leadership {
     /// Their logs cannot be used, though their nodes run.
     pub(crate) offline: Vec<i32>,
     pub(crate) moving: Option<Move>,
+    /// They would be eligible, had they not been restarted without a clean stop. They have all
+    /// that is committed unless their disk has failed them unnoticed, so none is believed alone.
+    pub(crate) restarted: Vec<i32>,
+    /// They would be among the above, had their nodes come back with the same directory. Each
+    /// has the broker epoch by which that directory is known, should it return.
+    pub(crate) replaced: BTreeMap<i32, u64>,
+    /// The last leader epoch whose leader may have lacked committed records.
+    pub(crate) unclean_epoch: i32,
 }
 
 codec! {
@@ -38,7 +48,7 @@ codec! {
     struct Leadership {
         leader, leader_epoch, revision, replicas, in_sync, in_sync_min, eligible, last_known,
         offline, moving,
-    }
+    } tags { 1 => restarted, 2 => replaced, 3 => unclean_epoch }
 }
 
 impl Leadership {
@@ -59,6 +69,11 @@ impl Leadership {
     /// Whether `node` is known to have every committed record.
     pub(crate) fn vouches_for(&self, node: i32) -> bool {
         self.in_sync.contains(&node) || self.eligible.contains(&node)
+    }
+
+    /// Whether it has every committed record, as far as anyone has noticed.
+    pub(crate) fn is_complete(&self, node: i32) -> bool {
+        self.vouches_for(node) || self.restarted.contains(&node)
     }
 
     /// The replicas once any move is over.

@@ -75,6 +75,10 @@ pub(crate) struct Ledger {
     transactions: RefCell<Transactions>,
     /// Aborted transactions are being written to a file.
     pub(super) is_filing: Cell<bool>,
+    /// An operator gave up some of its records, and the controller has yet to take note.
+    pub(super) is_shortened: Cell<bool>,
+    /// The first and the last leader epoch in which it would not cut committed records.
+    pub(super) refused_in: Cell<Option<(i32, i32)>>,
     /// Fires at each tick and echo, and when the role changes or a mend ends.
     pub(super) changed: Event,
     /// These two are bounded by the memory reserved for requests.
@@ -105,6 +109,8 @@ impl Ledger {
             epochs: RefCell::default(),
             transactions: RefCell::default(),
             is_filing: Cell::new(false),
+            is_shortened: Cell::new(false),
+            refused_in: Cell::new(None),
             changed: Event::default(),
             unstored: RefCell::default(),
             unreplicated: RefCell::default(),
@@ -164,6 +170,7 @@ impl Ledger {
             Some(offset)
         };
         if let Some(offset) = self.as_leader(committed).flatten() {
+            assert!(offset <= self.durable.get(), "only what is durable commits");
             self.high_watermark.set(offset);
             while let Some(done) = take_through(&self.unreplicated, offset) {
                 done.waiter.settle(done.slot, Ok(()));
@@ -242,6 +249,10 @@ impl Observer for Ledger {
     }
 
     fn appended(&self, header: &BatchHeader, batch: &[u8], now_ms: i64) {
+        assert!(
+            header.base_offset >= self.high_watermark.get().max(self.durable.get()),
+            "an append replaces nothing that is durable or committed"
+        );
         self.epochs
             .borrow_mut()
             .note(header.leader_epoch, header.base_offset);
@@ -288,5 +299,17 @@ impl Observer for Ledger {
             self.around.want_report(self.id);
             self.owe_echo();
         }
+    }
+
+    fn high_watermark(&self) -> i64 {
+        self.high_watermark.get()
+    }
+
+    fn restore_high_watermark(&self, offset: i64) {
+        self.high_watermark.update(|known| known.max(offset));
+    }
+
+    fn shortened(&self) {
+        self.is_shortened.set(true);
     }
 }

@@ -142,6 +142,10 @@ impl Partition {
         self.log.borrow().next_offset()
     }
 
+    pub(crate) fn is_damaged(&self) -> bool {
+        self.log().check_online().is_err()
+    }
+
     pub(crate) fn is_writable(&self) -> bool {
         self.is_mending.get() || self.store.check_writable(&self.log()).is_ok()
     }

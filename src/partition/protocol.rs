@@ -62,7 +62,7 @@ pub(crate) enum Standing {
     OutOfStep,
     /// Its log is damaged, or cannot be cut that far. Only a reset helps.
     Unfit,
-    /// Its disk has failed or is full.
+    /// Its disk has failed or is full, or it will not give up committed records.
     Failed,
 }
 
@@ -95,6 +95,12 @@ pub(crate) enum Report {
         leader_epoch: i32,
         extent: Extent,
     },
+    /// An operator has given up some of its records. Since metadata version 2, like the next.
+    Shortened,
+    /// It has committed records that this epoch's leader lacks.
+    LeaderIsShort {
+        leader_epoch: i32,
+    },
 }
 
 codec! {
@@ -114,6 +120,8 @@ codec! {
         2 => Failed,
         3 => Damaged,
         4 => Candidate { leader_epoch, extent },
+        5 => Shortened,
+        6 => LeaderIsShort { leader_epoch },
     }
 }
 

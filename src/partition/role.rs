@@ -129,18 +129,27 @@ impl Partition {
         let should_yield =
             |it: &mut Leader, _: &_| it.should_yield(&leadership, &self.ledger.around);
         let is_news = !leadership.offline.contains(&node);
+        let may_say_more = self.ledger.around.knows_unclean_epochs.get();
+        (self.ledger.is_shortened).update(|it| it && may_say_more && leadership.is_complete(node));
+        let leader_epoch = leadership.leader_epoch;
         // A sole replica stays the leader, so that its clients hear of the storage error.
         if !self.is_replicated() || self.is_mending.get() {
             None
-        } else if self.log().check_online().is_err() {
-            (is_news || leadership.vouches_for(node)).then_some(Report::Damaged)
+        } else if self.is_damaged() {
+            (is_news || leadership.is_complete(node)).then_some(Report::Damaged)
         } else if self.store.has_failed() || self.ledger.as_leader(should_yield) == Some(true) {
             is_news.then_some(Report::Failed)
+        } else if self.ledger.is_shortened.get() {
+            Some(Report::Shortened)
         } else if leadership.leader == NO_LEADER {
+            let extent = self.extent();
             Some(Report::Candidate {
-                leader_epoch: leadership.leader_epoch,
-                extent: self.extent(),
+                leader_epoch,
+                extent,
             })
+        // Only once: if the election that follows goes against it, so would the next.
+        } else if self.ledger.refused_in.get() == Some((leader_epoch, leader_epoch)) {
+            Some(Report::LeaderIsShort { leader_epoch })
         } else {
             let members = self.ledger.as_leader(|it, _| it.proposal.clone())??;
             let revision = leadership.revision;

@@ -57,6 +57,8 @@ pub(crate) struct Surroundings {
     pub(super) lag_ticks_max: u32,
     /// The rest of the cluster may have moved on without this node.
     pub(crate) is_cut_off: Cell<bool>,
+    /// Whether the metadata tells of unclean elections, as it does from version 2.
+    pub(crate) knows_unclean_epochs: Cell<bool>,
     outlets: RefCell<BTreeMap<i32, Rc<Outlet>>>,
     /// Followers that owe their leaders an echo.
     pub(crate) echoes: Due,
@@ -74,6 +76,7 @@ impl Surroundings {
             mends: Budget::new(MENDS_AT_ONCE),
             lag_ticks_max,
             is_cut_off: Cell::new(false),
+            knows_unclean_epochs: Cell::new(false),
             outlets: RefCell::default(),
             echoes: Due::default(),
             reporting: RefCell::default(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{DISK_FULL, Shard, ShardId};
 use crate::cluster::{
-    Change, Member, OFFSETS_TOPIC, Refusal, RuleChange, TRANSACTIONS_TOPIC, Topic,
+    Broker, Change, Member, OFFSETS_TOPIC, Refusal, RuleChange, TRANSACTIONS_TOPIC, Topic,
 };
 use crate::wire::ErrorCode;
 
@@ -28,7 +28,8 @@ impl Shard {
         changes: Vec<Change>,
         validate_only: bool,
     ) -> Vec<Result<Arc<Topic>, Refusal>> {
-        let is_full = self.is_disk_full();
+        let has_room = |it: &Broker| it.id != self.around.node && it.takes_records();
+        let is_full = self.is_disk_full() && !self.view().image.brokers.values().any(has_room);
         let screen = |change| match &change {
             Change::Create(new) if [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&&*new.name) => {
                 Ok(change)

@@ -8,11 +8,15 @@ use std::time::Duration;
 
 use super::unsynced::Unsynced;
 use super::{Shard, View};
+use crate::cluster::peer::Lines;
 use crate::cluster::{Broker, BrokerState, Image, Local, Member};
 use crate::config::HostPort;
 use crate::io::{Acceptor, race, spawn, timeout};
-use crate::log::{LogId, Recovery, layout};
+use crate::log::superblock::{Superblock, SuperblockFile};
+use crate::log::{LogId, Recovery, check_journals, layout};
 use crate::partition::Report;
+#[cfg(test)]
+use crate::simulation::{Bug, is_planted};
 
 /// How long a stop waits for replies to reach their clients.
 const DRAIN_MAX: Duration = Duration::from_secs(3);
@@ -27,6 +31,10 @@ impl Local for Rc<Shard> {
         }
         let reports = self.on_all(async |shard| Shard::reports(&shard)).await;
         reports.into_iter().flatten().collect()
+    }
+
+    fn is_full(&self) -> bool {
+        self.is_disk_full()
     }
 
     async fn set_cut_off(&self, is_cut_off: bool) {
@@ -51,34 +59,71 @@ impl Shard {
             id: settings.node_id,
             address,
             listeners,
-            peer_address,
             rack: settings.rack.clone(),
             shards: self.node.peers.len() as u16,
             partitions_max: self.node.limits.partitions as u32,
             ..Broker::default()
         };
-        let member = Member::start(self.host.clone(), settings.clone(), broker).await?;
-        let member = self.member.get_or_init(|| member);
+        let (superblock, stopped_cleanly) = self.check_directory().await?;
+        let opened = (superblock.clone(), stopped_cleanly);
+        let lines = Lines::open(self.host.clone(), settings.clone(), opened, peer_address).await?;
         if let Some(acceptor) = acceptor {
-            spawn(self.clone().accept_peers(acceptor));
+            spawn(self.clone().accept_peers(lines.clone(), acceptor));
         }
-        race(self.join_and_recover(member), async {
+        let cluster_id = lines.find_cluster().await?;
+        self.node.cluster_id.get_or_init(|| cluster_id);
+        let member = Member::start(lines, broker).await?;
+        let member = self.member.get_or_init(|| member);
+        race(self.join_and_recover(member, superblock), async {
             Err(member.doomed().await)
         })
         .await
     }
 
-    async fn join_and_recover(self: &Rc<Self>, member: &Rc<Member>) -> io::Result<()> {
+    /// Changes nothing. Also returns whether the directory is as a clean stop left it.
+    async fn check_directory(&self) -> io::Result<(Rc<SuperblockFile>, bool)> {
+        let (settings, dir) = (self.settings(), &self.settings().data_dir);
+        let file = SuperblockFile::open(self.host.clone(), dir).await?;
+        let superblock = file.get();
+        if superblock.needs_auth_setting && !settings.given.contains("auth") {
+            return Err(io::Error::other(format!(
+                "{dir:?} was recovered from a cluster with logins. Start with --auth sasl, or open it to all with --auth none"
+            )));
+        }
+        #[cfg(test)]
+        if is_planted(Bug::TrustOldFile) {
+            return Ok((file, superblock.closed_at.is_some()));
+        }
+        let is_whole = check_journals(&*self.host, dir, &superblock).await?;
+        Ok((file, is_whole && superblock.closed_at.is_some()))
+    }
+
+    async fn join_and_recover(
+        self: &Rc<Self>,
+        member: &Rc<Member>,
+        superblock: Rc<SuperblockFile>,
+    ) -> io::Result<()> {
         let settings = self.settings();
-        let cluster_id = member.find_cluster().await?;
-        self.node.cluster_id.get_or_init(|| cluster_id);
-        let (mut unsynced, lost) = Unsynced::open(self.host.clone(), &settings.data_dir).await?;
+        let (mut unsynced, lost) =
+            Unsynced::open(self.host.clone(), &settings.data_dir, &superblock.get()).await?;
         let run = member.register(lost).await?;
+        self.node.registration.get_or_init(|| member.registration());
         spawn(member.clone().send_heartbeats(self.clone()));
 
         let view = self.next_view(member.receive_image(run).await);
-        self.recover_all(&view).await?;
+        let journals_run = self.recover_all(&view, &superblock).await?;
         view.list_unsynced(&mut unsynced).await?;
+        let start = |it: &mut Superblock| {
+            (it.run, it.journals) = (journals_run, self.node.peers.len() as u16);
+            (it.accepts_loss, it.needs_auth_setting) = (false, false);
+            it.needed_login = settings.needs_login;
+        };
+        superblock.update(start).await?;
+        self.on_all(async |shard| {
+            shard.start_replicating();
+            shard.start_cleaning();
+        })
+        .await;
         *self.unsynced.lock().await = Some(unsynced);
         self.adopt_everywhere(view.clone()).await;
         member.note_adopted(view.image.version, true);
@@ -97,7 +142,12 @@ impl Shard {
         Ok(())
     }
 
-    async fn recover_all(self: &Rc<Self>, view: &Arc<View>) -> io::Result<()> {
+    /// Returns the run that the new journals are of.
+    async fn recover_all(
+        self: &Rc<Self>,
+        view: &Arc<View>,
+        superblock: &SuperblockFile,
+    ) -> io::Result<u64> {
         let (image, node) = (&view.image, self.around.node);
         let held = image
             .leaderships()
@@ -107,7 +157,7 @@ impl Shard {
         };
         let recovery = Recovery::survey(
             &self.store,
-            self.node.peers.len(),
+            (self.node.peers.len(), &superblock.get()),
             &held.map(dir_name).collect(),
             image.deleted.keys().copied().collect(),
             &|id| view.has_moved_away(id),
@@ -115,13 +165,18 @@ impl Shard {
         .await?;
         let recovery = Arc::new(recovery);
         for step in [Step::Find, Step::Replay, Step::Open, Step::Finish] {
+            if matches!(step, Step::Finish) {
+                // All that they held is in the segments.
+                let void = |it: &mut Superblock| (it.run, it.journals) = (recovery.run, 0);
+                superblock.update(void).await?;
+            }
             let (recovery, view) = (recovery.clone(), view.clone());
             let outcomes = self
                 .on_all(async move |shard| shard.recover(step, &recovery, &view).await)
                 .await;
             outcomes.into_iter().collect::<io::Result<()>>()?;
         }
-        Ok(())
+        Ok(recovery.run)
     }
 
     async fn recover(
@@ -139,11 +194,7 @@ impl Shard {
                 self.note_brokers(&view.image);
                 self.take_over(opening, logs);
             }
-            Step::Finish => {
-                recovery.finish(&self.store).await?;
-                self.start_replicating();
-                self.start_cleaning();
-            }
+            Step::Finish => recovery.finish(&self.store).await?,
         }
         Ok(())
     }
@@ -170,15 +221,17 @@ impl Shard {
                 shard.store.close().await
             })
             .await;
-        if closed.iter().any(Result::is_err) {
+        let Ok(closed_at) = closed.into_iter().sum() else {
             return Err(io::Error::other(
                 "some logs could not be closed, for the disk error above; the next start recovers them",
             ));
-        }
-        match unsynced {
-            Some(mut unsynced) => unsynced.clear().await,
-            None => Ok(()),
-        }
+        };
+        let Some(mut unsynced) = unsynced else {
+            return Ok(());
+        };
+        unsynced.clear().await?;
+        let superblock = self.member().superblock();
+        superblock.update(|it| it.closed_at = Some(closed_at)).await
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use super::replication::Throttles;
 use super::{Inbox, Limits, ShardId, balance, connections};
 use crate::auth::Authority;
+use crate::cluster::Broker;
 use crate::config::Settings;
 use crate::io::Pulse;
 use crate::wire::Uuid;
@@ -49,6 +50,8 @@ pub(crate) struct Node {
     pub(super) by_address: Arc<connections::ByAddress>,
     phase: AtomicU8,
     pub(super) cluster_id: OnceLock<Uuid>,
+    /// This process, which the metadata may know to have been replaced.
+    pub(super) registration: OnceLock<Broker>,
     pub(super) throttles: Throttles,
     pub(super) first_generation: Arc<AtomicU32>,
 }
@@ -69,6 +72,7 @@ impl Node {
             http_address: OnceLock::new(),
             phase: AtomicU8::new(Phase::Starting as u8),
             cluster_id: OnceLock::new(),
+            registration: OnceLock::new(),
             throttles: Throttles::default(),
             first_generation: Arc::default(),
         }))

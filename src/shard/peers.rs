@@ -4,9 +4,12 @@ use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
 use super::{Shard, ShardId, Ticket};
-use crate::cluster::peer::{DialError, Greeting, Purpose, dial, greet};
+use crate::cluster::Image;
+use crate::cluster::peer::{DialError, Greeting, Lines, Purpose, dial};
 use crate::io::{Acceptor, Budget, Io, Link, sleep, spawn, timeout};
 use crate::metrics::{self, Counter};
+#[cfg(test)]
+use crate::simulation::{Bug, is_planted};
 
 /// Connections that have yet to greet. Further ones wait in the kernel's backlog.
 const GREETINGS_AT_ONCE: usize = 256;
@@ -20,23 +23,55 @@ impl Shard {
         node: i32,
         purpose: Purpose,
     ) -> Result<Box<dyn Link>, DialError> {
-        let broker = |node| self.view().image.brokers.get(&node).cloned();
-        let (own, other) =
-            (broker(self.around.node).zip(broker(node))).ok_or(DialError::Stranger)?;
+        let image = self.view().image.clone();
+        let (own, other) = (self.node.registration.get(), image.brokers.get(&node));
+        let (own, other) = own.zip(other).ok_or(DialError::Stranger)?;
         let greeting = Greeting {
             cluster: self.node.cluster_id.get().copied(),
             member: own.member(),
             purpose,
+            process: Some(own.process),
+            directory: None,
+            rejection: None,
         };
-        let address = other.peer_address.clone().unwrap_or_default();
-        let (link, answer) = dial(&*self.host, &address, &greeting, self.timing()).await?;
-        (answer.member == other.member())
+        let (address, version) = (
+            other.peer_address.clone().unwrap_or_default(),
+            image.metadata_version,
+        );
+        let (link, answer) =
+            dial(&*self.host, &address, (&greeting, version), self.timing()).await?;
+        answer
+            .is_from(other)
             .then_some(link)
             .ok_or(DialError::Stranger)
     }
 
+    /// The caller may have heard of its registration a moment before this node.
+    async fn is_registered(&self, caller: &Greeting) -> bool {
+        #[cfg(test)]
+        if is_planted(Bug::ObeyAnyIncarnation) {
+            return true;
+        }
+        let Some(member) = self.member.get() else {
+            return false;
+        };
+        let knows_it = |image: &Image| {
+            image
+                .brokers
+                .get(&caller.node())
+                .is_some_and(|it| caller.is_from(it))
+        };
+        (timeout(
+            self.timing().round_trip_max(),
+            member.until_applied(knows_it),
+        )
+        .await)
+            .is_some()
+    }
+
     pub(super) async fn accept_peers(
         self: Rc<Self>,
+        lines: Rc<Lines>,
         (acceptor, serve): (Box<dyn Acceptor>, ServeForwarded),
     ) {
         let turns = Budget::new(GREETINGS_AT_ONCE);
@@ -44,9 +79,9 @@ impl Shard {
             let turn = turns.take(1).await;
             match acceptor.accept_link().await {
                 Ok(opening) => {
-                    let shard = self.clone();
+                    let (shard, lines) = (self.clone(), lines.clone());
                     spawn(async move {
-                        if let Err(error) = shard.admit_peer(opening, serve).await {
+                        if let Err(error) = shard.admit_peer(&lines, opening, serve).await {
                             shard.note_turned_away(&error);
                         }
                         drop(turn);
@@ -73,21 +108,24 @@ impl Shard {
 
     async fn admit_peer(
         self: &Rc<Self>,
+        lines: &Lines,
         opening: Io<Box<dyn Link>>,
         serve: ServeForwarded,
     ) -> io::Result<()> {
         let link = (timeout(self.timing().timeout, opening).await).ok_or(ErrorKind::TimedOut)??;
-        let own = self.member().greeting();
-        let other = greet(&*link, &own, self.timing()).await?;
+        let Some(other) = lines.accept(&*link).await? else {
+            return Ok(());
+        };
         match other.purpose {
-            _ if !own.admits(&other) => self.member().note_stranger(other),
             Purpose::Introduction { .. } => {}
             Purpose::Calls { .. } => {
-                let shard = self.clone();
-                spawn(
-                    (self.member().clone()).serve(link, move |body| shard.clone().run_errand(body)),
-                );
+                // Raft starts only once the node has heard from the others.
+                if let Some(member) = self.member.get().cloned() {
+                    let shard = self.clone();
+                    spawn(member.serve((link, other), move |body| shard.clone().run_errand(body)));
+                }
             }
+            _ if !self.is_registered(&other).await => {}
             // Until it serves, it would say that topics are missing.
             Purpose::Forwarding if self.node.phase() == super::Phase::Starting => {}
             Purpose::Forwarding => {

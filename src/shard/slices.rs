@@ -16,6 +16,8 @@ use crate::coordinator::{Env, Machine, Responder, partition_of};
 use crate::io::{Budget, now, now_ms};
 use crate::log::LogId;
 use crate::partition::Partition;
+#[cfg(test)]
+use crate::simulation::{Bug, is_planted};
 use crate::wire::ErrorCode;
 use crate::{group, txn};
 
@@ -61,11 +63,19 @@ impl<M: Hosted> Slices<M> {
         let (view, mut slices) = (shard.view(), self.by_partition.borrow_mut());
         (slices.extract_if(.., |_, slice| !slice.is_current())).for_each(|(_, slice)| slice.stop());
         let topic = view.named(M::TOPIC);
-        for (id, _) in topic.iter().flat_map(|topic| topic.owned_by(shard.id)) {
+        for (id, leadership) in topic.iter().flat_map(|topic| topic.owned_by(shard.id)) {
             if !slices.contains_key(&id.partition)
                 && let Ok(partition) = shard.partition(id)
                 && let Some(epoch) = partition.leads_in()
             {
+                // A replica leads before its shard has the image that elected it, and the last
+                // coordinator may have known of topics that an older image lacks.
+                let has_image = epoch == leadership.leader_epoch;
+                #[cfg(test)]
+                let has_image = has_image || is_planted(Bug::DecideOnOldImage);
+                if !has_image {
+                    continue;
+                }
                 slices.insert(
                     id.partition,
                     Slice::start(shard, id.partition, epoch, partition),

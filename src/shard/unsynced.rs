@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use crate::io::{Host, replace_file};
 use crate::log::codec::Codec;
+use crate::log::superblock::Superblock;
 use crate::log::{encoding, layout};
 use crate::wire::Uuid;
 
@@ -26,10 +27,13 @@ impl Unsynced {
     pub(super) async fn open(
         host: Rc<dyn Host>,
         dir: &Path,
+        superblock: &Superblock,
     ) -> io::Result<(Self, Option<Vec<Uuid>>)> {
         let path = dir.join(layout::UNSYNCED_FILE);
         let file = host.get(path.clone()).await?;
-        let lost = file.as_ref().map_or(Some(Vec::new()), |file| {
+        // Each start writes it before the superblock names any journal.
+        let if_missing = (superblock.journals == 0).then(Vec::new);
+        let lost = file.as_ref().map_or(if_missing, |file| {
             let body = &mut encoding::unseal(&mut &file[..], MAGIC).ok()?;
             let (boot_id, topics) = <(String, Vec<Uuid>)>::get(body).ok()?;
             Some(if boot_id == host.boot_id() {
@@ -38,7 +42,7 @@ impl Unsynced {
                 topics
             })
         });
-        let listed = file.is_none().then(BTreeSet::new);
+        let listed = None;
         Ok((Self { host, path, listed }, lost))
     }
 

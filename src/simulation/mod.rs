@@ -30,6 +30,9 @@ use crate::io::sim::{self, LostSync, SimHost};
 /// Far more than any round needs, so reaching it means that something hangs.
 const STEPS_MAX: u32 = 2_000_000;
 
+/// A run ends once this many seeds have failed.
+const FAILURES_MAX: usize = 20;
+
 /// A mistake that the production code makes on request, to show that the simulation finds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Bug {
@@ -37,6 +40,15 @@ pub(crate) enum Bug {
     CutAtHighWatermark,
     WriteUnverified,
     GiveUpOnMarkers,
+    TrustOneDisk,
+    CutCommitted,
+    TrustOldCopy,
+    TrustOldFile,
+    VoteAtOnce,
+    ObeyAnyIncarnation,
+    DecideOnOldImage,
+    LeadWithoutData,
+    LeadWhenFull,
 }
 
 thread_local! {
@@ -75,12 +87,12 @@ fn for_each_seed(default_count: u64, scenario: impl Fn(u64)) {
         let lines = lines.with_timer(SimulatedClock).with_filter(own_events);
         let _ = tracing_subscriber::registry().with(lines).try_init();
     }
-    for seed in seeds {
-        assert!(
-            catch_unwind(AssertUnwindSafe(|| scenario(seed))).is_ok(),
-            "repeat with SIM_SEED={seed}"
-        );
-    }
+    let fails = |seed: &u64| catch_unwind(AssertUnwindSafe(|| scenario(*seed))).is_err();
+    let failed = seeds
+        .filter(fails)
+        .inspect(|seed| println!("repeat with SIM_SEED={seed}"));
+    let failed = Vec::from_iter(failed.take(FAILURES_MAX));
+    assert!(failed.is_empty(), "seeds {failed:?} fail");
 }
 
 /// Starts the node, checks it against all that was acknowledged, and works on it.

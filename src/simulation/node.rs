@@ -123,8 +123,9 @@ impl Node {
             .map(|log| log.dir_name.clone())
             .collect();
         let deleted = world.deleted.borrow().clone();
+        let layout = (stores.len(), &Default::default());
         let recovery =
-            Recovery::survey(&stores[0], stores.len(), &dir_names, deleted, &|_| false).await?;
+            Recovery::survey(&stores[0], layout, &dir_names, deleted, &|_| false).await?;
         let shards = || stores.iter().zip(&shares);
         try_join_all(shards().map(|(store, share)| recovery.find(store, &share.logs))).await?;
         try_join_all(shards().map(|(store, _)| recovery.replay(store))).await?;

@@ -18,6 +18,7 @@ mod crash;
 mod damage;
 mod departures;
 mod doors;
+mod files;
 mod groups;
 mod hostile;
 mod memory;

@@ -2,6 +2,7 @@
 
 mod local;
 mod moves;
+mod recover;
 mod status;
 
 use std::process::ExitCode;
@@ -33,6 +34,8 @@ enum Command {
     Drain(moves::Drain),
     /// Take a drained node out of the cluster for good
     Remove(moves::Remove),
+    /// Make a stopped node's directory, or a backup, a cluster of its own
+    Recover(recover::Recover),
     /// Run a cluster on this machine until SIGTERM or SIGINT
     Local(local::LocalCluster),
 }
@@ -44,6 +47,7 @@ impl Cluster {
             Command::Rebalance(rebalance) => rebalance.run(),
             Command::Drain(drain) => drain.run(),
             Command::Remove(remove) => remove.run(),
+            Command::Recover(recover) => recover.run(),
             Command::Local(local) => return local.run(),
         })
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::elect::Ballot;
 use super::sessions::Sessions;
 use crate::cluster::record::Record;
-use crate::cluster::{Image, Topic};
+use crate::cluster::{Image, MetadataVersion, Topic};
 use crate::config::{Settings, TopicConfig};
 use crate::log::LogId;
 use crate::partition::Leadership;
@@ -39,6 +39,11 @@ impl<'a> Draft<'a> {
     /// The version that the records will make.
     pub(super) fn version(&self) -> u64 {
         self.image.version + 1
+    }
+
+    /// Whether every node can read the tagged fields of brokers and partitions.
+    pub(super) fn has_tags(&self) -> bool {
+        self.image.metadata_version >= MetadataVersion::V2
     }
 
     pub(super) fn record(&mut self, record: Record) {
@@ -72,6 +77,7 @@ impl<'a> Draft<'a> {
             brokers: &self.image.brokers,
             in_sync_min,
             allows_unclean: allows_unclean || unclean,
+            has_tags: self.has_tags(),
             extent_on: &|node| self.sessions.extent_of(id, leader_epoch, node),
         };
         if ballot.settle(leadership) {

@@ -2,9 +2,8 @@
 
 use super::draft::Draft;
 use super::elect::{elect, set_replicas};
-use super::topics::DEFAULT_REPLICAS_MAX;
-use crate::cluster::internal::INTERNAL_TOPICS;
-use crate::cluster::{BrokerState, Reassignment, Refusal};
+use crate::cluster::internal::{INTERNAL_TOPICS, replication_factor};
+use crate::cluster::{Broker, Reassignment, Refusal};
 use crate::log::LogId;
 use crate::partition::{Leadership, Move, NO_LEADER};
 use crate::wire::ErrorCode;
@@ -59,7 +58,7 @@ impl Draft<'_> {
         }
         let mut after = leadership.clone();
         begin_move(&mut after, to);
-        let has_complete_copy = |it: &Leadership| it.replicas.iter().any(|n| it.vouches_for(*n));
+        let has_complete_copy = |it: &Leadership| it.replicas.iter().any(|n| it.is_complete(*n));
         if has_complete_copy(leadership) && !has_complete_copy(&after) {
             return Err(invalid(
                 "That would drop the only replicas that have every record.",
@@ -69,15 +68,31 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// Gives the internal topics up to three replicas as the cluster grows, and the new node its
-    /// share of their coordinators.
-    pub(super) fn spread_internal_topics_to(&mut self, node: i32) {
-        let topics = INTERNAL_TOPICS.map(|name| self.image.topic_named(name).cloned());
-        for (id, leadership) in topics.iter().flatten().flat_map(|it| it.leaderships()) {
-            let mut to = leadership.target().to_vec();
-            if to.len() < DEFAULT_REPLICAS_MAX && !to.contains(&node) {
-                to.insert(id.partition as usize % (to.len() + 1), node);
-                self.edit(id, |leadership| begin_move(leadership, to));
+    /// Gives the internal topics as many replicas as their settings ask for and the nodes allow,
+    /// and each new node its share of their coordinators.
+    pub(super) fn raise_internal_replication(&mut self) {
+        let able = self.image.brokers.values().filter(|it| it.takes_records());
+        let able = Vec::from_iter(able.map(|it| it.id));
+        for name in INTERNAL_TOPICS {
+            let wanted = replication_factor(name, self.settings).unwrap_or(0);
+            let topic = self.image.topic_named(name).cloned();
+            let partitions = topic.iter().flat_map(|it| it.leaderships());
+            for (id, leadership) in partitions.filter(|(_, it)| it.target().len() < wanted) {
+                let (mut to, turn) = (leadership.target().to_vec(), id.partition as usize);
+                let mut spare = able.clone();
+                spare.retain(|node| !to.contains(node));
+                while to.len() < wanted && !spare.is_empty() {
+                    let is_rack_mate = |node: &i32| {
+                        let rack = |node: &i32| self.image.brokers.get(node).map(|it| &it.rack);
+                        to.iter().any(|other| rack(other) == rack(node))
+                    };
+                    let places = (turn..turn + spare.len()).map(|it| it % spare.len());
+                    let best = places.min_by_key(|it| is_rack_mate(&spare[*it]));
+                    to.insert(turn % (to.len() + 1), spare.remove(best.unwrap_or(0)));
+                }
+                if to != leadership.target() {
+                    self.edit(id, |leadership| begin_move(leadership, to));
+                }
             }
         }
     }
@@ -85,7 +100,8 @@ impl Draft<'_> {
     /// The preferred leader, if it could take over.
     fn fit_preferred(&self, leadership: &Leadership) -> Option<i32> {
         Some(leadership.replicas[0]).filter(|node| {
-            leadership.in_sync.contains(node) && self.image.state_of(*node) == BrokerState::Active
+            leadership.in_sync.contains(node)
+                && (self.image.brokers.get(node)).is_some_and(Broker::takes_records)
         })
     }
 
@@ -118,7 +134,7 @@ impl Draft<'_> {
                 return Ok(());
             }
             (false, None) => {
-                let message = "The preferred leader is down or not in sync.";
+                let message = "The preferred leader is down, full or not in sync.";
                 (ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE, message)
             }
         };

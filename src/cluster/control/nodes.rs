@@ -1,12 +1,14 @@
 //! Decisions about nodes: registering them, and acting on their heartbeats and their silence. No I/O.
 
 use super::draft::Draft;
-use super::elect::{admit, distrust, forget, retire};
+use super::elect::{admit, contest, distrust, doubt, forget, replace, retire};
 use crate::cluster::protocol::{Registration, Stage};
 use crate::cluster::record::Record;
-use crate::cluster::{Broker, BrokerState, Refusal};
+use crate::cluster::{Broker, BrokerState, MetadataVersion, Refusal};
 use crate::log::LogId;
-use crate::partition::Report;
+use crate::partition::{NO_LEADER, Report};
+#[cfg(test)]
+use crate::simulation::{Bug, is_planted};
 use crate::wire::ErrorCode;
 
 /// While a node is down, deleted topics are remembered for it, up to this many.
@@ -19,25 +21,35 @@ impl Draft<'_> {
         request: Registration,
         is_own: bool,
     ) -> Result<Result<u64, Option<u64>>, Refusal> {
-        let (new, lost) = (request.broker, request.lost);
-        let (node, run) = (new.id, self.version());
+        let (node, run) = (request.broker.id, self.version());
         let old = self.image.brokers.get(&node).cloned();
-        if let Some(old) = old.as_ref().filter(|old| old.process == new.process) {
+        if let Some(old) = old
+            .as_ref()
+            .filter(|it| it.process == request.broker.process)
+        {
             return Ok(Ok(old.run));
         }
+        if request.metadata_version < self.image.metadata_version {
+            let message =
+                format!("node {node} is of an older release than the cluster. Upgrade it");
+            return Err(Refusal::new(ErrorCode::UNSUPPORTED_VERSION, message));
+        }
         if !is_own {
-            self.check_welcome(&new)?;
+            self.check_welcome(&request.broker)?;
         }
         let on_record = old.as_ref().map(|old| old.run);
         if request.replaces != on_record {
             return Ok(Err(on_record));
         }
-        let is_wiped = old.as_ref().is_some_and(|old| old.disk != new.disk);
-        if is_wiped {
-            tracing::warn!(
-                node,
-                "a node is back without its data, and will be refilled"
-            );
+        if old
+            .as_ref()
+            .is_some_and(|old| old.state != BrokerState::Fenced)
+        {
+            if !self.knows_who_is_alive() {
+                let message = "the controller has yet to hear from every node";
+                return Err(Refusal::new(ErrorCode::REQUEST_TIMED_OUT, message));
+            }
+            self.fence_the_dead();
         }
         self.record(Record::BrokerSet(Broker {
             run,
@@ -45,20 +57,87 @@ impl Draft<'_> {
             since: run,
             votes: old.as_ref().and_then(|old| old.votes),
             has_served: old.as_ref().is_some_and(|old| old.has_served),
-            ..new
+            registration_id: request.registration_id.filter(|_| self.has_tags()),
+            is_full: false,
+            ..request.broker.clone()
         }));
+        if request.next_producer_id > self.image.next_producer_id {
+            let until = request.next_producer_id;
+            self.record(Record::ProducerIdsTaken { until });
+        }
+        match old {
+            Some(old) => self.judge_replicas(&old, &request),
+            None => self.settle_all(),
+        }
+        Ok(Ok(run))
+    }
+
+    /// Decides how far the replicas of a node that has started anew are believed.
+    fn judge_replicas(&mut self, old: &Broker, request: &Registration) {
+        let (node, epoch, has_tags) = (old.id, request.previous_epoch, self.has_tags());
+        let is_current = old.is_known_to(epoch, request.registration_id)
+            || (!has_tags && old.disk == request.broker.disk);
+        let is_clean = request.stopped_cleanly && epoch >= Some(old.run);
+        #[cfg(test)]
+        let is_current = is_current || (is_planted(Bug::TrustOldCopy) && epoch.is_some());
+        #[cfg(test)]
+        let is_clean = is_clean
+            || is_planted(Bug::TrustOneDisk)
+            || (is_planted(Bug::TrustOldCopy) && request.stopped_cleanly);
+        if !is_current {
+            tracing::warn!(
+                node,
+                "a node is back without its data, or with an old copy, and will be refilled"
+            );
+        }
         self.edit_all(|id, leadership| {
             leadership.offline.retain(|other| *other != node);
-            if is_wiped {
-                forget(leadership, node);
-            } else if lost
-                .as_ref()
-                .is_none_or(|topics| topics.contains(&id.topic))
-            {
+            match (is_current, has_tags) {
+                (false, false) => forget(leadership, node),
+                (false, true) => replace(leadership, node, old.run, epoch),
+                (true, true) if !is_clean => doubt(leadership, node),
+                (true, _) => {}
+            }
+            if (request.lost.as_ref()).is_none_or(|topics| topics.contains(&id.topic)) {
                 distrust(leadership, node);
             }
         });
-        Ok(Ok(run))
+    }
+
+    /// A new controller does not. If it took nodes that died together out of sync one by one, it
+    /// would think that the last of them alone has every record.
+    fn knows_who_is_alive(&self) -> bool {
+        let is_known = |broker: &Broker| {
+            let session = self.sessions.0.get(&broker.id);
+            broker.state == BrokerState::Fenced
+                || session.is_none_or(|it| it.is_confirmed || !it.is_alive())
+        };
+        self.image.brokers.values().all(is_known)
+    }
+
+    /// True if there were any. The caller settles the partitions.
+    fn fence_the_dead(&mut self) -> bool {
+        let is_dead =
+            |it: &&Broker| it.state != BrokerState::Fenced && !self.sessions.is_alive(it.id);
+        let dead = Vec::from_iter(self.image.brokers.values().filter(is_dead).cloned());
+        for broker in &dead {
+            self.record(Record::BrokerSet(Broker {
+                state: BrokerState::Fenced,
+                since: self.version(),
+                ..broker.clone()
+            }));
+        }
+        !dead.is_empty()
+    }
+
+    /// Once every node knows the latest. A node that is down holds it back.
+    pub(super) fn raise_metadata_version(&mut self) {
+        let mut sessions = self.sessions.0.values();
+        if self.image.metadata_version < MetadataVersion::LATEST
+            && sessions.all(|it| it.heartbeat.metadata_version >= MetadataVersion::LATEST)
+        {
+            self.record(Record::MetadataVersionSet(MetadataVersion::LATEST));
+        }
     }
 
     fn check_welcome(&self, new: &Broker) -> Result<(), Refusal> {
@@ -139,14 +218,13 @@ impl Draft<'_> {
                 self.take_report(node, *id, report);
             }
         }
-        let mut has_changed = false;
-        for (node, session) in &sessions.0 {
+        let mut has_changed = self.knows_who_is_alive() && self.fence_the_dead();
+        for (node, session) in sessions.0.iter().filter(|(_, it)| it.is_alive()) {
             let Some(broker) = self.image.brokers.get(node) else {
                 continue;
             };
             let heartbeat = &session.heartbeat;
             let state = match (broker.state, heartbeat.stage) {
-                _ if !session.is_alive() => BrokerState::Fenced,
                 (BrokerState::Active, Stage::Leaving) => BrokerState::Leaving,
                 // It must have let go of all that it led.
                 (BrokerState::Fenced, Stage::Serving)
@@ -156,20 +234,27 @@ impl Draft<'_> {
                 }
                 (state, _) => state,
             };
-            if state != broker.state {
-                let is_debut = !broker.has_served;
+            let is_full = match heartbeat.count {
+                0 => broker.is_full,
+                _ => heartbeat.is_full && self.has_tags(),
+            };
+            if (state, is_full) != (broker.state, broker.is_full) {
+                let is_same = state == broker.state;
                 self.record(Record::BrokerSet(Broker {
                     state,
-                    since: self.version(),
-                    has_served: true,
+                    since: if is_same {
+                        broker.since
+                    } else {
+                        self.version()
+                    },
+                    has_served: broker.has_served || !is_same,
+                    is_full,
                     ..broker.clone()
                 }));
-                if is_debut {
-                    self.spread_internal_topics_to(*node);
-                }
                 has_changed = true;
             }
         }
+        self.raise_internal_replication();
         if has_changed {
             self.settle_all();
         }
@@ -183,6 +268,12 @@ impl Draft<'_> {
         match report {
             _ if !leadership.replicas.contains(&node) => {}
             Report::Candidate { .. } => self.edit(id, |_| {}),
+            Report::Shortened => self.edit(id, |leadership| distrust(leadership, node)),
+            Report::LeaderIsShort { leader_epoch } => {
+                if leadership.leader_epoch == *leader_epoch && leadership.leader != NO_LEADER {
+                    self.edit(id, |leadership| contest(leadership, node));
+                }
+            }
             Report::Failed | Report::Damaged => self.edit(id, |leadership| {
                 if *report == Report::Damaged {
                     distrust(leadership, node);

@@ -12,8 +12,6 @@ use crate::cluster::raft::node_of;
 use crate::cluster::{Broker, BrokerState, Timing};
 use crate::io::{now, race, sleep, spawn};
 
-/// A node that has missed a heartbeat is called, to see whether its process is still there.
-const SUSPECT_TICKS: u32 = 2;
 /// Bounds the metadata log in memory when its entries are large.
 const SNAPSHOT_BYTES: usize = 8 << 20;
 
@@ -83,7 +81,7 @@ impl Controller {
             for (node, session) in &mut self.sessions.borrow_mut().0 {
                 let broker = &image.brokers[node];
                 session.silent_ticks = session.silent_ticks.saturating_add(u32::from(*node != own));
-                if session.is_alive() && session.silent_ticks > SUSPECT_TICKS {
+                if *node != own && session.is_alive() && session.is_in_doubt() {
                     spawn(self.clone().look_for(broker.clone()));
                 }
             }
@@ -92,14 +90,24 @@ impl Controller {
         }
     }
 
-    /// A refused connection proves sooner than silence does that a process has died.
+    /// A refused connection, or another process at its address, proves sooner than silence does
+    /// that a node's process has died.
     async fn look_for(self: Rc<Self>, broker: Broker) {
-        if let Some(address) = &broker.peer_address
-            && let Err(DialError::Refused) = self.lines.introduce(address, Vec::new()).await
-            && let Some(session) = self.sessions.borrow_mut().0.get_mut(&broker.id)
-            && (session.heartbeat.run == broker.run && session.silent_ticks > SUSPECT_TICKS)
+        let Some(address) = &broker.peer_address else {
+            return;
+        };
+        let is_there = match self.lines.introduce(address).await {
+            Ok(answer) => answer.is_from(&broker),
+            Err(DialError::Refused) => false,
+            Err(_) => return,
+        };
+        if let Some(session) = self.sessions.borrow_mut().0.get_mut(&broker.id)
+            && (session.heartbeat.run == broker.run && session.is_in_doubt())
         {
-            session.end();
+            match is_there {
+                true => session.is_confirmed = true,
+                false => session.end(),
+            }
             self.nudge();
         }
     }
@@ -122,6 +130,9 @@ impl Controller {
                 let may_open = image.brokers.values().any(|broker| broker.has_served)
                     || is_complete
                     || now() > began + self.timing.patience();
+                if image.brokers.len() >= voters {
+                    draft.raise_metadata_version();
+                }
                 draft.review(may_open);
                 if rebalance {
                     draft.restore_preferred_leaders();

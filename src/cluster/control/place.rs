@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::cluster::{Broker, Image};
 
 pub(super) struct Placer<'a> {
-    /// The active nodes, taking the racks in turn.
+    /// The active nodes that have room, or else all active ones, taking the racks in turn.
     active: Vec<&'a Broker>,
     /// Used only where the active ones are too few.
     others: Vec<&'a Broker>,
@@ -14,8 +14,9 @@ pub(super) struct Placer<'a> {
 impl<'a> Placer<'a> {
     /// `None` if no node is active.
     pub(super) fn new(image: &'a Image) -> Option<Self> {
-        let (mut active, others): (Vec<_>, _) =
-            image.brokers.values().partition(|it| it.is_active());
+        let any_has_room = image.brokers.values().any(Broker::takes_records);
+        let is_first_choice = |it: &&Broker| it.is_active() && !(it.is_full && any_has_room);
+        let (mut active, others): (Vec<_>, _) = image.brokers.values().partition(is_first_choice);
         let mut seen_in_rack = BTreeMap::new();
         active.sort_by_cached_key(|broker| {
             let seen = seen_in_rack.entry(&broker.rack).or_insert(0);
@@ -37,7 +38,8 @@ impl<'a> Placer<'a> {
         while chosen.len() < count
             && let Some(best) = (0..rest.len()).min_by_key(|&index| {
                 let rack_mates = chosen.iter().filter(|it| it.rack == rest[index].rack);
-                (!rest[index].is_active(), rack_mates.count())
+                let broker = rest[index];
+                (broker.is_full, !broker.is_active(), rack_mates.count())
             })
         {
             chosen.push(rest.remove(best));

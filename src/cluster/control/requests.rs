@@ -45,6 +45,17 @@ impl Controller {
         request: Registration,
         is_own: bool,
     ) -> Result<Result<u64, Option<u64>>, Declined> {
+        let (new, image) = (&request.broker, self.applied.image());
+        // Its directory and its port were free, so the old process is dead.
+        if let Some(old) = image.brokers.get(&new.id)
+            && (request.replaces == Some(old.run) && old.process != new.process)
+            && (is_own || (old.disk, &old.peer_address) == (new.disk, &new.peer_address))
+            && let Some(session) = self.sessions.borrow_mut().0.get_mut(&old.id)
+            && (session.heartbeat.run == old.run && !session.is_confirmed)
+        {
+            session.end();
+        }
+        drop(image);
         let outcome = self.decide(|draft| draft.register(request, is_own)).await?;
         outcome.map_err(Declined::Refused)
     }
@@ -61,6 +72,7 @@ impl Controller {
             Some(session) if session.heartbeat.run == heartbeat.run => {
                 if heartbeat.count > session.heartbeat.count {
                     (session.heartbeat, session.silent_ticks) = (heartbeat, 0);
+                    session.is_confirmed = true;
                     self.nudge();
                 }
                 Ok(())

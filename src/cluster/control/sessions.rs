@@ -7,11 +7,16 @@ use crate::cluster::{Image, Timing};
 use crate::log::LogId;
 use crate::partition::{Extent, Report};
 
+/// By then a node has missed a heartbeat.
+const SUSPECT_TICKS: u32 = 2;
+
 #[derive(Default)]
 pub(super) struct Session {
     /// Empty until the first one comes.
     pub(super) heartbeat: Heartbeat,
     pub(super) silent_ticks: u32,
+    /// Its process has answered this controller, and is not just taken to be alive.
+    pub(super) is_confirmed: bool,
 }
 
 #[derive(Default)]
@@ -20,6 +25,11 @@ pub(super) struct Sessions(pub(super) BTreeMap<i32, Session>);
 impl Session {
     pub(super) fn is_alive(&self) -> bool {
         self.silent_ticks <= Timing::TICKS_PER_TIMEOUT
+    }
+
+    /// Such a node is called, to see whether its process is still there.
+    pub(super) fn is_in_doubt(&self) -> bool {
+        !self.is_confirmed || self.silent_ticks > SUSPECT_TICKS
     }
 
     /// For a node whose process is known to be gone.

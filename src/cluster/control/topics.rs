@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::draft::Draft;
 use super::place::Placer;
-use crate::cluster::internal::INTERNAL_TOPICS;
+use crate::cluster::internal::{INTERNAL_TOPICS, replication_factor};
 use crate::cluster::record::Record;
 use crate::cluster::{BrokerState, Change, NewTopic, Refusal, Topic, TopicKey};
 use crate::partition::Leadership;
 use crate::wire::{ErrorCode, Uuid};
 
 const NAME_BYTES_MAX: usize = 249;
-pub(super) const DEFAULT_REPLICAS_MAX: usize = 3;
+const DEFAULT_REPLICAS_MAX: usize = 3;
 
 /// Kafka's rule for names. It is also what keeps a topic inside the data directory.
 pub(crate) fn check_topic_name(name: &str) -> Result<(), Refusal> {
@@ -110,15 +110,15 @@ impl Draft<'_> {
             Some(assignment) => self.assigned(assignment, None)?,
             None => {
                 let brokers = self.image.brokers.len();
-                let replicas = match (
-                    new.replication_factor,
-                    self.settings.default_replication_factor,
-                ) {
-                    (None, -1) => {
+                let default = self.settings.default_replication_factor;
+                let at_most = replication_factor(&name, self.settings)
+                    .or((default == -1).then_some(DEFAULT_REPLICAS_MAX));
+                let replicas = match (new.replication_factor, at_most) {
+                    (None, Some(at_most)) => {
                         let proven = self.image.brokers.values().filter(|it| it.has_served);
-                        proven.take(DEFAULT_REPLICAS_MAX).count()
+                        proven.take(at_most).count()
                     }
-                    (asked, default) => asked.unwrap_or(default).try_into().unwrap_or(0),
+                    (asked, _) => asked.unwrap_or(default).try_into().unwrap_or(0),
                 };
                 if !(1..=brokers).contains(&replicas) {
                     let message = format!(

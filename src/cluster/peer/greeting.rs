@@ -1,20 +1,19 @@
 //! The first message in each direction: who is speaking, and in which versions.
 //!
 //! Its mark and the two version numbers never change their place. Nodes that share no version
-//! do not talk, and others use the highest that they share.
+//! do not talk. The oldest that a node speaks is its cluster's metadata version.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
-use std::ops::RangeInclusive;
 
-use crate::cluster::Timing;
-use crate::cluster::raft::{MemberId, node_of};
+use crate::cluster::raft::{EntryId, LeaderId, MemberId, node_of};
+use crate::cluster::{Broker, MetadataVersion, Timing};
 use crate::config::HostPort;
 use crate::io::{Host, Link, Part, hung_up, timeout};
 use crate::log::codec::{Codec, codec};
 use crate::wire::Uuid;
 
 const MARK: &[u8] = b"RMpr";
-const VERSIONS: RangeInclusive<u16> = 1..=1;
 const BYTES_MAX: usize = 4 << 10;
 
 #[derive(Clone, Debug)]
@@ -40,11 +39,50 @@ pub(crate) struct Greeting {
     pub(crate) cluster: Option<Uuid>,
     pub(crate) member: MemberId,
     pub(crate) purpose: Purpose,
+    /// Kafka's incarnation id. A node of version 1 sends none, nor any of the rest.
+    pub(crate) process: Option<u64>,
+    /// For an introduction and for calls, which come before the process is registered.
+    pub(crate) directory: Option<Directory>,
+    /// Only in an answer.
+    pub(crate) rejection: Option<Rejection>,
+}
+
+/// How a node's directory stands, and where the node is.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Directory {
+    pub(in crate::cluster) broker_epoch: Option<u64>,
+    /// `None` once the process is registered.
+    pub(in crate::cluster) registration_id: Option<u64>,
+    pub(in crate::cluster) vote: Option<LeaderId>,
+    pub(in crate::cluster) last_entry: Option<EntryId>,
+    /// These two say how its last process ended. If it was not active, the cluster went on without it.
+    pub(in crate::cluster) stopped_cleanly: bool,
+    pub(in crate::cluster) was_active: bool,
+    pub(in crate::cluster) address: Option<HostPort>,
+    /// Checksums, which keep the greeting short.
+    pub(in crate::cluster) seeds: BTreeSet<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rejection {
+    /// The node has registered since its directory was last used.
+    StaleEpoch,
+    /// Its directory lacks entries that it has acknowledged.
+    LostEntries,
+    /// It has another address and other seeds, so it is part of a copy of the cluster.
+    OtherSeeds,
 }
 
 codec! {
     enum Purpose { 1 => Introduction { seeds }, 2 => Calls { from }, 3 => Replication { shard }, 4 => Forwarding }
-    struct Greeting { cluster, member, purpose }
+    struct Greeting { cluster, member, purpose } trailer { 1 => process, 2 => directory, 3 => rejection }
+    struct Directory { stopped_cleanly, was_active, address, seeds } trailer {
+        1 => broker_epoch,
+        2 => registration_id,
+        3 => vote,
+        4 => last_entry,
+    }
+    enum Rejection { 1 => StaleEpoch, 2 => LostEntries, 3 => OtherSeeds }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -79,23 +117,30 @@ impl Greeting {
         self.cluster.is_some() && self.cluster == other.cluster
     }
 
-    async fn send(&self, link: &dyn Link) -> io::Result<()> {
+    /// Whether this is the process that `broker` is the registration of.
+    pub(crate) fn is_from(&self, broker: &Broker) -> bool {
+        self.member == broker.member() && self.process.is_none_or(|it| it == broker.process)
+    }
+
+    async fn send(&self, link: &dyn Link, oldest: MetadataVersion) -> io::Result<()> {
         let mut bytes = MARK.to_vec();
-        (*VERSIONS.start(), *VERSIONS.end()).put(&mut bytes);
+        (oldest, MetadataVersion::LATEST).put(&mut bytes);
         self.put(&mut bytes);
         link.send(vec![Part::Heap(bytes.into())]).await
     }
 
-    pub(in crate::cluster) fn decode(bytes: &[u8]) -> io::Result<Self> {
+    pub(in crate::cluster) fn decode(
+        bytes: &[u8],
+        own_oldest: MetadataVersion,
+    ) -> io::Result<Self> {
         let foreign = || io::Error::other("that is not a ringmill node's cluster port");
         let input = &mut bytes.strip_prefix(MARK).ok_or_else(foreign)?;
         let (oldest, newest) = <(u16, u16)>::get(input).map_err(|_| foreign())?;
-        if oldest > *VERSIONS.end() || newest < *VERSIONS.start() {
+        let (own_oldest, own_newest) = (own_oldest.0, MetadataVersion::LATEST.0);
+        if oldest > own_newest || newest < own_oldest {
             return Err(io::Error::other(format!(
-                "it speaks versions {oldest} to {newest} of the cluster's protocol, and this node {} \
-                 to {}; upgrade one release at a time",
-                VERSIONS.start(),
-                VERSIONS.end()
+                "it speaks versions {oldest} to {newest} of the cluster's protocol, and this node \
+                 {own_oldest} to {own_newest}; upgrade one release at a time"
             )));
         }
         Self::get(input).map_err(|_| foreign())
@@ -106,13 +151,13 @@ impl Greeting {
 pub(crate) async fn dial(
     host: &dyn Host,
     address: &HostPort,
-    own: &Greeting,
+    (own, version): (&Greeting, MetadataVersion),
     timing: Timing,
 ) -> Result<(Box<dyn Link>, Greeting), DialError> {
     let attempt = async {
         let link = host.connect(address.host.clone(), address.port).await?;
-        own.send(&*link).await?;
-        let other = Greeting::decode(&link.receive(BYTES_MAX).await.map_err(hung_up)?)?;
+        own.send(&*link, version).await?;
+        let other = Greeting::decode(&link.receive(BYTES_MAX).await.map_err(hung_up)?, version)?;
         match own.admits(&other) || matches!(own.purpose, Purpose::Introduction { .. }) {
             true => Ok((link, other)),
             false => Err(DialError::Stranger),
@@ -121,11 +166,16 @@ pub(crate) async fn dial(
     (timeout(timing.round_trip_max(), attempt).await).unwrap_or(Err(DialError::Silent))
 }
 
-/// Answers a caller's greeting.
-pub(crate) async fn greet(link: &dyn Link, own: &Greeting, timing: Timing) -> io::Result<Greeting> {
+/// Answers a caller's greeting with what `answer` makes of it. Returns both.
+pub(super) async fn greet(
+    link: &dyn Link,
+    (version, timing): (MetadataVersion, Timing),
+    answer: impl FnOnce(Option<&Greeting>) -> Greeting,
+) -> io::Result<(Greeting, Greeting)> {
     let received = timeout(timing.timeout, link.receive(BYTES_MAX)).await;
-    let other = Greeting::decode(&received.ok_or(ErrorKind::TimedOut)??);
+    let other = Greeting::decode(&received.ok_or(ErrorKind::TimedOut)??, version);
     // Even a caller of another version is answered, so that it can tell its operator why.
-    own.send(link).await?;
-    other
+    let own = answer(other.as_ref().ok());
+    own.send(link, version).await?;
+    Ok((other?, own))
 }

@@ -7,18 +7,22 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_channel::oneshot;
 use futures_util::lock::Mutex;
 
-use super::{DialError, Greeting, MESSAGE_BYTES_MAX, Purpose, dial};
+use super::admission::Admission;
+use super::{DialError, Greeting, MESSAGE_BYTES_MAX, Purpose, Rejection, dial};
 use crate::cluster::Timing;
 use crate::cluster::raft::{MemberId, Membership, MetadataFile};
-use crate::config::HostPort;
+use crate::config::{HostPort, Settings};
 use crate::io::{Budget, Event, Host, Link, Part, race, sleep, spawn, timeout};
 use crate::log::codec::Codec;
+use crate::log::superblock::SuperblockFile;
+use crate::wire::Uuid;
 
 const CALLS_SERVED_AT_ONCE: usize = 256;
 /// The serving side closes a connection that has been idle for this many timeouts.
@@ -48,11 +52,17 @@ struct Line {
     owed_ticks: Cell<Option<u32>>,
 }
 
-pub(in crate::cluster) struct Lines {
+pub(crate) struct Lines {
     host: Rc<dyn Host>,
-    timing: Timing,
-    member: MemberId,
-    file: Rc<MetadataFile>,
+    pub(in crate::cluster) settings: Arc<Settings>,
+    pub(in crate::cluster) timing: Timing,
+    pub(in crate::cluster) process: u64,
+    pub(in crate::cluster) file: Rc<MetadataFile>,
+    pub(in crate::cluster) admission: Admission,
+    /// Where the controller was last said or found to be.
+    pub(in crate::cluster) hint: RefCell<Option<HostPort>>,
+    /// A cluster that has called this node.
+    pub(in crate::cluster) claimed_by: Cell<Option<Uuid>>,
     own_address: RefCell<Option<HostPort>>,
     addresses: RefCell<BTreeMap<MemberId, Whereabouts>>,
     open: RefCell<BTreeMap<HostPort, Rc<Line>>>,
@@ -68,21 +78,29 @@ async fn receive(link: &dyn Link) -> io::Result<(u64, Bytes)> {
 }
 
 impl Lines {
-    pub(in crate::cluster) fn new(
+    /// Opens the metadata. `stopped_cleanly` is what the directory shows of the last process.
+    pub(crate) async fn open(
         host: Rc<dyn Host>,
-        timing: Timing,
-        member: MemberId,
-        file: Rc<MetadataFile>,
-    ) -> Rc<Self> {
-        Rc::new(Self {
+        settings: Arc<Settings>,
+        (superblock, stopped_cleanly): (Rc<SuperblockFile>, bool),
+        own_address: Option<HostPort>,
+    ) -> io::Result<Rc<Self>> {
+        let file = MetadataFile::open(host.clone(), &settings.data_dir, superblock.clone()).await?;
+        let (process, registration_id) = (host.random(), host.random());
+        (superblock.update(|it| _ = it.registration_id.get_or_insert(registration_id))).await?;
+        Ok(Rc::new(Self {
             host,
-            timing,
-            member,
+            timing: Timing::of(&settings),
+            settings,
+            process,
+            admission: Admission::new(file.image(), stopped_cleanly),
             file,
-            own_address: RefCell::default(),
+            hint: RefCell::default(),
+            claimed_by: Cell::new(None),
+            own_address: RefCell::new(own_address),
             addresses: RefCell::default(),
             open: RefCell::default(),
-        })
+        }))
     }
 
     pub(in crate::cluster) fn own_address(&self) -> Option<HostPort> {
@@ -94,6 +112,7 @@ impl Lines {
     }
 
     pub(in crate::cluster) fn follow(&self, membership: &Membership) {
+        (self.admission).retain(|id| membership.get_node(id).is_some());
         let addresses = &mut *self.addresses.borrow_mut();
         addresses.retain(|id, (listed, _)| membership.get_node(id) == Some(listed));
         for (id, listed) in membership.nodes() {
@@ -115,21 +134,28 @@ impl Lines {
         found.or(listed)
     }
 
-    pub(in crate::cluster) fn greeting(&self, purpose: Purpose) -> Greeting {
-        Greeting {
-            cluster: self.file.identity().cluster,
-            member: self.member,
-            purpose,
+    async fn dial(
+        &self,
+        address: &HostPort,
+        purpose: Purpose,
+    ) -> Result<(Box<dyn Link>, Greeting), DialError> {
+        let (own, version) = (self.greeting(purpose), self.admission.metadata_version());
+        let (link, answer) = dial(&*self.host, address, (&own, version), self.timing).await?;
+        // A copy of the cluster has no say on this directory.
+        if let Some(why @ (Rejection::StaleEpoch | Rejection::LostEntries)) = answer.rejection
+            && (own.member == self.member() && self.judge(&answer) != Some(Rejection::OtherSeeds))
+        {
+            self.admission.rejection.set(Some(why));
         }
+        Ok((link, answer))
     }
 
     pub(in crate::cluster) async fn introduce(
         &self,
         address: &HostPort,
-        seeds: Vec<HostPort>,
     ) -> Result<Greeting, DialError> {
-        let own = self.greeting(Purpose::Introduction { seeds });
-        Ok(dial(&*self.host, address, &own, self.timing).await?.1)
+        let seeds = self.settings.seeds.clone();
+        Ok(self.dial(address, Purpose::Introduction { seeds }).await?.1)
     }
 
     pub(in crate::cluster) async fn call<T: Codec>(
@@ -156,11 +182,13 @@ impl Lines {
     }
 
     async fn run(self: Rc<Self>, address: HostPort, line: Rc<Line>) {
-        let own = self.greeting(Purpose::Calls {
-            from: self.own_address(),
-        });
-        let failure = match dial(&*self.host, &address, &own, self.timing).await {
-            Ok((link, _)) => {
+        let from = self.own_address();
+        let failure = match self.dial(&address, Purpose::Calls { from }).await {
+            Ok((_, answer)) if answer.rejection.or(self.judge(&answer)).is_some() => {
+                Failure::Absent
+            }
+            Ok((link, answer)) => {
+                self.admission.note_answer(&answer);
                 let traffic = race(line.send_requests(&*link), line.take_replies(&*link));
                 let Err(error) = race(traffic, line.watch(self.timing)).await;
                 tracing::debug!(%address, %error, "a connection to another node ended");

@@ -1,10 +1,13 @@
 //! Connections between nodes: how they open, and calls over them.
 
+mod admission;
 mod greeting;
 mod lines;
 
-pub(crate) use greeting::{DialError, Greeting, Purpose, dial, greet};
-pub(super) use lines::{Failure, Lines, serve_calls};
+pub(crate) use greeting::{DialError, Greeting, Purpose, dial};
+pub(super) use greeting::{Directory, Rejection};
+pub(crate) use lines::Lines;
+pub(super) use lines::{Failure, serve_calls};
 
 use crate::log::BATCH_BYTES_MAX;
 

@@ -1,7 +1,8 @@
 //! The file `metadata`: this member's identity, vote, log and snapshot, all also held in memory.
 //!
 //! A write appends its items, syncs, and then stores the new length in the file's header. Bytes
-//! past that length were never acknowledged; damage before it stops the start-up.
+//! past that length were never acknowledged; damage before it stops the start-up. The header also
+//! counts the writes, and so does the superblock, which gives an old copy of this file away.
 
 use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::collections::BTreeMap;
@@ -13,14 +14,17 @@ use std::sync::Arc;
 use futures_channel::oneshot;
 use openraft::EntryPayload;
 
-use super::MemberId;
-use super::formats::{Entry, EntryId, Snapshot, Vote};
+use super::formats::{Entry, EntryId, LeaderId, Snapshot, Vote};
+use super::{MemberId, Membership};
 use crate::cluster::Image;
 use crate::config::HostPort;
 use crate::io::{Host, Put, replace_file, spawn};
 use crate::log::codec::{Codec, codec};
 use crate::log::encoding::{self, Malformed};
 use crate::log::layout;
+use crate::log::superblock::{SuperblockFile, refusal};
+#[cfg(test)]
+use crate::simulation::{Bug, is_planted};
 use crate::wire::Uuid;
 
 const HEADER_MAGIC: [u8; 4] = *b"RMmd";
@@ -48,7 +52,14 @@ pub(super) enum Item {
     Snapshot(Snapshot),
 }
 
+struct Header {
+    len: u64,
+    /// Zero in format 1.
+    writes: u64,
+}
+
 codec! {
+    struct Header { len } trailer { 1 => writes }
     struct Identity { disk, cluster, founders }
     enum Item {
         1 => Identity(identity),
@@ -62,7 +73,9 @@ codec! {
 
 #[derive(Default)]
 pub(super) struct Contents {
-    identity: Identity,
+    /// As the file was read.
+    pub(super) writes: u64,
+    pub(super) identity: Identity,
     pub(super) vote: Option<Vote>,
     /// By index, each with its stored size.
     pub(super) entries: BTreeMap<u64, (Entry, usize)>,
@@ -72,7 +85,7 @@ pub(super) struct Contents {
 }
 
 impl Contents {
-    fn apply(&mut self, item: Item, bytes: usize) {
+    pub(super) fn apply(&mut self, item: Item, bytes: usize) {
         match item {
             Item::Identity(identity) => self.identity = identity,
             Item::Vote(vote) => self.vote = Some(vote),
@@ -91,7 +104,7 @@ impl Contents {
         }
     }
 
-    fn encode(&self) -> Vec<u8> {
+    pub(super) fn encode(&self, writes: u64) -> Vec<u8> {
         let entries = self.entries.values().map(|(entry, _)| entry.clone());
         let items = std::iter::once(Item::Identity(self.identity.clone()))
             .chain(self.vote.map(Item::Vote))
@@ -100,18 +113,27 @@ impl Contents {
             .chain(entries.map(Item::Entry));
         let mut bytes = Vec::new();
         items.for_each(|item| encoding::seal(&mut bytes, ITEM_MAGIC, |out| item.put(out)));
-        bytes
+        [header((HEADER_BYTES + bytes.len()) as u64, writes), bytes].concat()
     }
 
-    /// On failure, also the byte at which the unreadable part begins.
-    fn decode(file: &[u8]) -> Result<Self, (usize, Malformed)> {
-        let len =
-            encoding::unseal(&mut &file[..], HEADER_MAGIC).and_then(|mut it| u64::get(&mut it));
-        let len = len.map_err(|cause| (0, cause))? as usize;
+    /// The error says what is wrong with the file at `path`.
+    pub(super) fn decode(path: &Path, file: &[u8]) -> Result<Self, String> {
+        Self::decode_items(file)
+            .map_err(|(byte, cause)| format!("{path:?} is damaged at byte {byte}: {cause}"))
+    }
+
+    fn decode_items(file: &[u8]) -> Result<Self, (usize, Malformed)> {
+        let header = encoding::unseal(&mut &file[..], HEADER_MAGIC);
+        let header = header.and_then(|mut it| Header::get(&mut it));
+        let Header { len, writes } = header.map_err(|cause| (0, cause))?;
+        let len = len as usize;
         let mut items = file
             .get(HEADER_BYTES..len)
             .ok_or((file.len(), Malformed("it ends too early")))?;
-        let mut contents = Self::default();
+        let mut contents = Self {
+            writes,
+            ..Self::default()
+        };
         while !items.is_empty() {
             let byte = len - items.len();
             let item =
@@ -121,23 +143,44 @@ impl Contents {
         }
         Ok(contents)
     }
-}
 
-/// The image that a `metadata` file leads to, if all of its entries are committed.
-pub(crate) fn stored_image(file: &[u8]) -> Result<Image, (usize, Malformed)> {
-    let contents = Contents::decode(file)?;
-    let mut image = (contents.snapshot).map_or_else(Arc::default, |it| it.snapshot);
-    for (entry, _) in contents.entries.values() {
-        if let EntryPayload::Normal(batch) = &entry.payload {
-            batch.apply_to(&mut image);
+    /// What it leads to, if all of its entries are committed.
+    pub(super) fn image(&self) -> Image {
+        let mut image =
+            (self.snapshot.as_ref()).map_or_else(Arc::default, |it| it.snapshot.clone());
+        for (entry, _) in self.entries.values() {
+            if let EntryPayload::Normal(batch) = &entry.payload {
+                batch.apply_to(&mut image);
+            }
         }
+        Arc::unwrap_or_clone(image)
     }
-    Ok(Arc::unwrap_or_clone(image))
+
+    /// The newest, which in Raft counts as soon as it is in the log.
+    pub(super) fn membership(&self) -> Membership {
+        let snapshot = self.snapshot.as_ref().map(|it| &it.meta);
+        let later = self.entries.values().rev().map(|(entry, _)| entry);
+        let logged = later
+            .take_while(|it| Some(it.log_id) > snapshot.and_then(|it| it.last_log_id))
+            .find_map(|entry| match &entry.payload {
+                EntryPayload::Membership(membership) => Some(membership),
+                _ => None,
+            });
+        let membership = logged.or(snapshot.map(|it| it.last_membership.membership()));
+        membership.cloned().unwrap_or_default()
+    }
 }
 
-fn header(len: u64) -> Vec<u8> {
+/// What a start says of a file that the superblock has seen written more often.
+pub(super) fn outdated(path: &Path) -> String {
+    format!("{path:?} is older than the files beside it")
+}
+
+fn header(len: u64, writes: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
-    encoding::seal(&mut bytes, HEADER_MAGIC, |out| len.put(out));
+    encoding::seal(&mut bytes, HEADER_MAGIC, |out| {
+        Header { len, writes }.put(out)
+    });
     bytes.resize(HEADER_BYTES, 0);
     bytes
 }
@@ -147,6 +190,7 @@ type Callback = Box<dyn FnOnce(io::Result<()>)>;
 pub(in crate::cluster) struct MetadataFile {
     host: Rc<dyn Host>,
     path: PathBuf,
+    pub(in crate::cluster) superblock: Rc<SuperblockFile>,
     contents: RefCell<Contents>,
     /// What is in `contents` and not yet on its way to the disk, and who waits for it.
     queued: RefCell<(Vec<u8>, Vec<Callback>)>,
@@ -158,29 +202,41 @@ pub(in crate::cluster) struct MetadataFile {
 }
 
 impl MetadataFile {
-    pub(in crate::cluster) async fn open(host: Rc<dyn Host>, dir: &Path) -> io::Result<Rc<Self>> {
-        let path = dir.join(layout::METADATA_FILE);
-        let unusable = |fault: String| {
-            io::Error::other(format!(
-                "{path:?} {fault}. It lists the topics. On a single node, restore it from a backup. In \
-                 a cluster, empty the data directory, and the node is refilled from the other replicas"
-            ))
-        };
+    pub(in crate::cluster) async fn open(
+        host: Rc<dyn Host>,
+        dir: &Path,
+        superblock: Rc<SuperblockFile>,
+    ) -> io::Result<Rc<Self>> {
+        let (path, expected) = (dir.join(layout::METADATA_FILE), superblock.get());
         let contents = match host.get(path.clone()).await? {
-            Some(file) => Contents::decode(&file)
-                .map_err(|(byte, cause)| unusable(format!("is damaged at byte {byte}: {cause}")))?,
-            None if host.list(dir.join(layout::JOURNAL_DIR)).await?.is_some() => {
-                return Err(unusable("is missing".into()));
-            }
+            Some(file) => Contents::decode(&path, &file).map_err(refusal)?,
             None => {
+                let names = host.list(dir.to_owned()).await?.unwrap_or_default();
+                if names.iter().any(|it| layout::follows_metadata(&it.name)) {
+                    return Err(refusal(format!("{path:?} is missing")));
+                }
                 let mut contents = Contents::default();
                 contents.identity.disk = host.random() as u32;
                 contents
             }
         };
+        (expected.fault_beside(dir, contents.writes)).map_or(Ok(()), |it| Err(refusal(it)))?;
+        let (writes, is_outdated) = (contents.writes, contents.writes < expected.metadata_writes);
+        #[cfg(test)]
+        let is_outdated = is_outdated && !is_planted(Bug::TrustOldFile);
+        if is_outdated && contents.membership().voter_ids().count() <= 1 {
+            return Err(refusal(outdated(&path)));
+        }
+        if writes > expected.metadata_writes {
+            // After a kill, what was read may not be durable yet.
+            host.put(path.clone(), Put::At(0), Vec::new()).await?;
+            host.sync_dir(dir.to_owned()).await?;
+            superblock.update(|it| it.metadata_writes = writes).await?;
+        }
         let file = Rc::new(Self {
             host,
             path,
+            superblock,
             contents: RefCell::new(contents),
             queued: RefCell::default(),
             is_writing: Cell::new(false),
@@ -188,9 +244,51 @@ impl MetadataFile {
             rewrite_at_len: Cell::new(0),
             failure: OnceCell::new(),
         });
-        // This also syncs what a killed process left unsynced.
-        file.store([]).await?;
+        if is_outdated {
+            tracing::warn!("{}, so it is fetched anew", outdated(&file.path));
+            file.become_new_member().await?;
+        } else {
+            // This also syncs what a killed process left unsynced.
+            file.store([]).await?;
+        }
         Ok(file)
+    }
+
+    /// Forgets all but the cluster's id, so that the node never votes as its old self. Raft must
+    /// not be running.
+    pub(in crate::cluster) async fn become_new_member(self: &Rc<Self>) -> io::Result<()> {
+        let old = self.contents().encode(self.contents().writes);
+        let kept = self.path.with_file_name(layout::OLD_METADATA_FILE);
+        replace_file(&*self.host, &kept, old).await?;
+        let identity = Identity {
+            disk: self.host.random() as u32,
+            cluster: self.identity().cluster,
+            founders: BTreeMap::new(),
+        };
+        self.contents.take();
+        self.rewrite_at_len.set(0);
+        self.set_identity(identity).await
+    }
+
+    /// As the stored entries have it, committed or not.
+    pub(in crate::cluster) fn image(&self) -> Image {
+        self.contents().image()
+    }
+
+    pub(in crate::cluster) fn membership(&self) -> Membership {
+        self.contents().membership()
+    }
+
+    /// Whom it has last voted for, and its last entry.
+    pub(in crate::cluster) fn position(&self) -> (Option<LeaderId>, Option<EntryId>) {
+        let contents = self.contents();
+        let last = contents.entries.values().next_back();
+        let snapshot = contents
+            .snapshot
+            .as_ref()
+            .and_then(|it| it.meta.last_log_id);
+        let last = last.map(|(entry, _)| entry.log_id).max(snapshot);
+        (contents.vote.map(|it| it.leader_id), last)
     }
 
     pub(super) fn contents(&self) -> Ref<'_, Contents> {
@@ -254,17 +352,20 @@ impl MetadataFile {
     }
 
     async fn write(&self, bytes: Vec<u8>) -> io::Result<()> {
-        let position = self.len.get();
+        let (position, writes) = (self.len.get(), self.superblock.get().metadata_writes + 1);
         if position >= self.rewrite_at_len.get() {
-            let items = self.contents().encode();
-            let len = (HEADER_BYTES + items.len()) as u64;
-            self.len.set(len);
-            self.rewrite_at_len.set(2 * len + SLACK_BYTES);
-            return replace_file(&*self.host, &self.path, [header(len), items].concat()).await;
+            let file = self.contents().encode(writes);
+            self.len.set(file.len() as u64);
+            self.rewrite_at_len.set(2 * self.len.get() + SLACK_BYTES);
+            replace_file(&*self.host, &self.path, file).await?;
+        } else {
+            self.len.set(position + bytes.len() as u64);
+            (self.host.put(self.path.clone(), Put::At(position), bytes)).await?;
+            let header = header(self.len.get(), writes);
+            self.host.put(self.path.clone(), Put::At(0), header).await?;
         }
-        self.len.set(position + bytes.len() as u64);
-        (self.host.put(self.path.clone(), Put::At(position), bytes)).await?;
-        let header = header(self.len.get());
-        self.host.put(self.path.clone(), Put::At(0), header).await
+        self.superblock
+            .update(|it| it.metadata_writes = writes)
+            .await
     }
 }

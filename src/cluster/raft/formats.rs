@@ -14,7 +14,8 @@ use crate::log::codec::{Codec, codec};
 use crate::log::encoding::Malformed;
 
 pub(super) type Entry = EntryOf<Types>;
-pub(super) type EntryId = LogIdOf<Types>;
+pub(crate) type EntryId = LogIdOf<Types>;
+pub(crate) type LeaderId = LeaderIdOf<Types>;
 pub(super) type Vote = VoteOf<Types>;
 pub(super) type Snapshot = SnapshotOf<Types, Arc<Image>>;
 
@@ -54,7 +55,7 @@ impl Candidacy {
 }
 
 codec! {
-    struct LeaderIdOf<Types> { term, node_id }
+    struct LeaderId { term, node_id }
     struct EntryId { leader_id, index }
     struct Vote { leader_id, committed }
     enum PayloadOf<Types> { 1 => Blank, 2 => Normal(batch), 3 => Membership(membership) }

@@ -40,6 +40,14 @@ impl Applied {
         self.state.borrow().snapshot.clone()
     }
 
+    /// Whether the log that has this entry cannot be the one that was applied here.
+    pub(super) fn contradicts(&self, entry: EntryId) -> bool {
+        self.state.borrow().meta.last_log_id.is_some_and(|last| {
+            (entry.index == last.index && entry != last)
+                || (entry.index < last.index && entry.leader_id > last.leader_id)
+        })
+    }
+
     /// True if the entry changed the image.
     fn apply(&self, Entry { log_id, payload }: Entry) -> bool {
         let state = &mut *self.state.borrow_mut();

@@ -6,6 +6,7 @@ mod formats;
 mod log;
 mod machine;
 mod network;
+mod offline;
 mod runtime;
 #[cfg(test)]
 mod tests;
@@ -14,10 +15,12 @@ use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(crate) use file::stored_image;
 pub(super) use file::{Identity, MetadataFile};
+pub(super) use formats::{EntryId, LeaderId};
 pub(super) use machine::Applied;
 pub(super) use network::{RaftCall, answer};
+pub(crate) use offline::StoredMetadata;
+pub(super) use offline::sole_voter_file;
 use openraft::{Config, SnapshotPolicy};
 
 use super::Timing;
@@ -80,8 +83,6 @@ pub(super) async fn start(
         enable_pre_vote: Some(true),
         // The commit index is not stored, so a restarted leader must learn it by an election.
         enable_leader_restore: Some(false),
-        // Else a member restored from an old copy of its disk would never catch up.
-        allow_log_reversion: Some(true),
         ..Config::default()
     };
     let config = Arc::new(config.validate().map_err(io::Error::other)?);

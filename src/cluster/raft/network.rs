@@ -12,7 +12,7 @@ use openraft::raft::{TransferLeaderRequest, TransferLeaderResponse, VoteRequest,
 use openraft::{AnyError, RaftNetworkFactory, RaftNetworkV2};
 
 use super::formats::{AppendResponse, Candidacy, EntryId, Snapshot, Vote};
-use super::{MemberId, Raft, Types};
+use super::{Applied, MemberId, Raft, Types};
 use crate::cluster::peer::Lines;
 use crate::cluster::protocol::Request;
 use crate::cluster::{Image, Timing};
@@ -42,8 +42,25 @@ fn last_of(request: &AppendEntriesRequest<Types>) -> Option<EntryId> {
     (request.entries.last().map(|entry| entry.log_id)).or(request.prev_log_id)
 }
 
-/// The encoded reply; `None` if this member has stopped.
-pub(in crate::cluster) async fn answer(raft: &Raft, call: RaftCall) -> Option<Vec<u8>> {
+impl RaftCall {
+    /// Whether it is from a leader whose log lacks what is committed here. That takes a voter
+    /// whose disk has gone back in time, and another that was away meanwhile.
+    pub(in crate::cluster) fn contradicts(&self, applied: &Applied) -> bool {
+        let Self::Append(request) = self else {
+            return false;
+        };
+        let entries = request.entries.iter().map(|entry| entry.log_id);
+        Some(request.vote.leader_id) >= applied.file.position().0
+            && (request.prev_log_id.into_iter().chain(entries)).any(|it| applied.contradicts(it))
+    }
+}
+
+/// The encoded reply; `None` if this member has stopped, or keeps its vote back.
+pub(in crate::cluster) async fn answer(
+    raft: &Raft,
+    lines: &Lines,
+    call: RaftCall,
+) -> Option<Vec<u8>> {
     let own = || raft.metrics().borrow_watched().vote;
     Some(match call {
         RaftCall::Append(request) => {
@@ -55,6 +72,9 @@ pub(in crate::cluster) async fn answer(raft: &Raft, call: RaftCall) -> Option<Ve
                 Err(AppendError::HigherVote(vote)) => AppendResponse::HigherVote(vote),
             }
             .encoded()
+        }
+        RaftCall::Vote(it) | RaftCall::PreVote(it) if !lines.may_lead(it.last_log_id) => {
+            return None;
         }
         RaftCall::Vote(it) => raft.vote(it.request(own())).await.ok()?.encoded(),
         RaftCall::PreVote(it) => raft.pre_vote(it.request(own())).await.ok()?.encoded(),
@@ -98,6 +118,11 @@ fn unreachable(cause: impl ToString) -> Unreachable<Types> {
 }
 
 impl Client {
+    fn check_may_lead(&self, request: &VoteRequest<Types>) -> Result<(), Unreachable<Types>> {
+        let may_lead = self.network.lines.may_lead(request.last_log_id);
+        (may_lead.then_some(())).ok_or_else(|| unreachable("another voter's log is longer"))
+    }
+
     async fn call_within<T: Codec>(
         &self,
         limit: Duration,
@@ -125,9 +150,19 @@ impl RaftNetworkV2<Types> for Client {
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
         let (previous, last) = (request.prev_log_id, last_of(&request));
+        let (lines, leader) = (&self.network.lines, request.vote.leader_id);
+        let had = lines.acknowledged_by(self.member, leader);
+        let has = |last| {
+            lines.note_acknowledged(self.member, leader, last);
+            Ok(last)
+        };
         Ok(match self.call(RaftCall::Append(request)).await? {
-            AppendResponse::Success => Ok(last),
-            AppendResponse::PartialSuccess(matching) => Ok(matching),
+            AppendResponse::Success => has(last),
+            AppendResponse::PartialSuccess(matching) => has(matching),
+            // openraft takes it for granted that no log gets shorter.
+            AppendResponse::Conflict if previous <= had => {
+                return Err(unreachable("it has lost entries").into());
+            }
             AppendResponse::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
             AppendResponse::Conflict => {
                 let log_id = previous.ok_or_else(|| unreachable("nothing can conflict"))?;
@@ -141,6 +176,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.check_may_lead(&request)?;
         self.call(RaftCall::Vote(request.into())).await
     }
 
@@ -149,6 +185,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.check_may_lead(&request)?;
         self.call(RaftCall::PreVote(request.into())).await
     }
 

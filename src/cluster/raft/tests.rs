@@ -11,6 +11,7 @@ use super::machine::StateMachine;
 use super::{Applied, MetadataFile, Types};
 use crate::io::Host;
 use crate::io::sim::{self, SimHost};
+use crate::log::superblock::SuperblockFile;
 
 struct NewDirectory;
 
@@ -19,7 +20,8 @@ impl StoreBuilder<Types, RaftLog, StateMachine> for NewDirectory {
         let host = Rc::new(sim::current().unwrap());
         let dir = PathBuf::from(format!("/{}", host.random()));
         host.create_dir(dir.clone()).await.unwrap();
-        let file = MetadataFile::open(host, &dir).await.unwrap();
+        let superblock = SuperblockFile::open(host.clone(), &dir).await.unwrap();
+        let file = MetadataFile::open(host, &dir, superblock).await.unwrap();
         Ok(((), RaftLog(file.clone()), StateMachine(Applied::new(file))))
     }
 }

@@ -38,6 +38,13 @@ pub(super) struct Content {
 }
 
 impl Content {
+    pub(super) fn durable(bytes: Vec<u8>) -> Self {
+        Self {
+            bytes,
+            ..Self::default()
+        }
+    }
+
     fn sector(&self, index: usize) -> [u8; SECTOR] {
         let mut sector = [0; SECTOR];
         let held = self.bytes.get(index * SECTOR..).unwrap_or_default();

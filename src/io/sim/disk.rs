@@ -24,24 +24,27 @@ pub(crate) enum LostSync {
     Directory,
 }
 
-struct Machine {
+pub(super) struct Machine {
     name: String,
-    scheduler: Rc<Scheduler>,
+    pub(super) scheduler: Rc<Scheduler>,
     network: Rc<Network>,
     boots: Cell<u32>,
     has_power: Cell<bool>,
     frozen_until_us: Cell<u64>,
     rng: RefCell<fastrand::Rng>,
-    names: RefCell<Names>,
+    pub(super) names: RefCell<Names>,
     /// An inode that is not here is a directory.
-    files: RefCell<BTreeMap<Inode, Rc<RefCell<Content>>>>,
+    pub(super) files: RefCell<BTreeMap<Inode, Rc<RefCell<Content>>>>,
     lost_sync: Option<LostSync>,
     /// Counts down with each write and sync of an open file; the one that finds zero fails.
     operations_until_error: Cell<Option<u32>>,
+    is_full: Cell<bool>,
+    /// How much longer it takes to create a directory.
+    create_dir_delay: Cell<Duration>,
 }
 
 #[derive(Clone)]
-pub(crate) struct SimHost(Rc<Machine>);
+pub(crate) struct SimHost(pub(super) Rc<Machine>);
 
 impl SimHost {
     pub(crate) fn new(seed: u64, lost_sync: Option<LostSync>) -> Self {
@@ -73,6 +76,8 @@ impl SimHost {
             files: RefCell::default(),
             lost_sync,
             operations_until_error: Cell::new(None),
+            is_full: Cell::new(false),
+            create_dir_delay: Cell::default(),
         }))
     }
 
@@ -171,6 +176,14 @@ impl SimHost {
         self.0.operations_until_error.set(Some(operations));
     }
 
+    pub(crate) fn set_full(&self, is_full: bool) {
+        self.0.is_full.set(is_full);
+    }
+
+    pub(crate) fn delay_create_dir(&self, by: Duration) {
+        self.0.create_dir_delay.set(by);
+    }
+
     /// Changes a file's bytes behind the broker's back.
     pub(crate) fn tamper(&self, path: &Path, edit: impl FnOnce(&mut Vec<u8>)) {
         edit(
@@ -246,7 +259,7 @@ impl Host for SimHost {
     }
 
     fn spare_bytes(&self) -> u64 {
-        u64::MAX
+        if self.0.is_full.get() { 0 } else { u64::MAX }
     }
 
     fn release_ballast(&self) -> Io<bool> {
@@ -327,6 +340,9 @@ impl Host for SimHost {
 
     fn create_dir(&self, dir: PathBuf) -> Io<()> {
         self.later(async move |host| {
+            if host.0.names.borrow().find(&dir).is_err() {
+                host.sleep(host.0.create_dir_delay.get()).await;
+            }
             let mut names = host.0.names.borrow_mut();
             if names.find(&dir).is_ok() {
                 Ok(())

@@ -2,10 +2,12 @@
 //! drop, tear and reorder whatever was not synced when the power goes.
 
 mod content;
+mod copy;
 mod disk;
 mod names;
 mod network;
 mod scheduler;
 
+pub(crate) use copy::DiskCopy;
 pub(crate) use disk::{LostSync, SimHost};
 pub(crate) use scheduler::current;

@@ -101,6 +101,11 @@ impl Names {
             .for_each(|change| change.apply(&mut self.durable));
     }
 
+    pub(super) fn sync_all(&mut self) {
+        self.unsynced.clear();
+        self.durable = self.current.clone();
+    }
+
     pub(super) fn cut_power(&mut self, rng: &mut fastrand::Rng, chance: f64) {
         self.unsynced
             .drain(..)

@@ -28,6 +28,10 @@ pub(crate) struct Network {
 }
 
 impl Network {
+    pub(crate) fn is_sound(&self) -> bool {
+        self.cuts.borrow().is_empty() && self.trouble.get() == 0.0
+    }
+
     fn is_cut(&self, from: &str, to: &str) -> bool {
         (self.cuts.borrow().iter()).any(|cut| cut.0 == from && cut.1 == to)
     }

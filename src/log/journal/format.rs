@@ -2,7 +2,9 @@
 
 use bytes::{Buf, BufMut};
 
+use super::Cursor;
 use crate::io::BLOCK;
+use crate::log::codec::{Codec, codec};
 use crate::log::encoding::{self, Malformed};
 use crate::log::manifest::{get_id, put_id};
 use crate::log::{LogId, Position};
@@ -10,34 +12,50 @@ use crate::log::{LogId, Position};
 const FILE_MAGIC: [u8; 4] = *b"RMjn";
 const DATA: u8 = 1;
 const MARK: u8 = 2;
+const MARK_WITH_HIGH_WATERMARK: u8 = 3;
 const RING_BYTES: std::ops::Range<u64> = 4 * BLOCK as u64..1 << 48;
 const ID_BYTES: usize = 24;
 
 pub(in crate::log) const WRITE_HEADER_BYTES: usize = 32;
 pub(super) const DATA_HEADER_BYTES: usize = 1 + ID_BYTES + 16;
-pub(super) const MARK_BYTES: usize = 1 + ID_BYTES + 8;
+pub(super) const MARK_BYTES: usize = 1 + ID_BYTES + 16;
 
-/// Fits one sector, so a torn rewrite leaves the old header or the new.
+/// Fits one sector, so a torn rewrite leaves the old header or the new. All but the first two
+/// fields tie the journal to the files beside it, and are zero in format 1.
+#[derive(Clone, Copy, Default)]
 pub(in crate::log) struct FileHeader {
     pub(in crate::log) nonce: u64,
     pub(in crate::log) ring_bytes: u64,
+    pub(in crate::log) run: u64,
+    /// The file has been synced with this length.
+    pub(in crate::log) file_bytes: u64,
+    /// No checkpoint has a higher sequence number.
+    pub(in crate::log) checkpoint_begun: u64,
+    /// That of the last checkpoint which is known to be durable.
+    pub(in crate::log) replay_from: Cursor,
+}
+
+codec! {
+    struct Cursor { sequence, distance }
+    struct FileHeader { nonce, ring_bytes } trailer {
+        1 => run,
+        2 => file_bytes,
+        3 => checkpoint_begun,
+        4 => replay_from,
+    }
 }
 
 impl FileHeader {
     pub(in crate::log) fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
-        encoding::seal(&mut bytes, FILE_MAGIC, |out| {
-            out.put_u64(self.nonce);
-            out.put_u64(self.ring_bytes);
-        });
+        encoding::seal(&mut bytes, FILE_MAGIC, |out| self.put(out));
         bytes
     }
 
-    pub(super) fn decode(mut block: &[u8]) -> Result<Self, Malformed> {
-        let mut body = encoding::unseal(&mut block, FILE_MAGIC)?;
-        let (nonce, ring_bytes) = (body.try_get_u64()?, body.try_get_u64()?);
-        (RING_BYTES.contains(&ring_bytes) && ring_bytes.is_multiple_of(BLOCK as u64))
-            .then_some(Self { nonce, ring_bytes })
+    pub(in crate::log) fn decode(mut block: &[u8]) -> Result<Self, Malformed> {
+        let header = Self::get(&mut encoding::unseal(&mut block, FILE_MAGIC)?)?;
+        (RING_BYTES.contains(&header.ring_bytes) && header.ring_bytes.is_multiple_of(BLOCK as u64))
+            .then_some(header)
             .ok_or(Malformed("its size is impossible"))
     }
 }
@@ -97,10 +115,18 @@ pub(super) fn put_data_header(
     out.put_u32(len as u32);
 }
 
-pub(super) fn put_mark(out: &mut &mut [u8], id: LogId, generation: u32, promised_offset: i64) {
-    out.put_u8(MARK);
+pub(super) fn put_mark(out: &mut &mut [u8], id: LogId, generation: u32, mark: Mark) {
+    out.put_u8(MARK_WITH_HIGH_WATERMARK);
     put_id(out, id, generation);
-    out.put_i64(promised_offset);
+    out.put_i64(mark.promised_offset);
+    out.put_i64(mark.high_watermark);
+}
+
+#[derive(Clone, Copy, Default)]
+pub(in crate::log) struct Mark {
+    /// The log's records below this offset are synced, here or in its segments.
+    pub(in crate::log) promised_offset: i64,
+    pub(in crate::log) high_watermark: i64,
 }
 
 pub(in crate::log) struct Entry<'a> {
@@ -112,8 +138,7 @@ pub(in crate::log) struct Entry<'a> {
 pub(in crate::log) enum Content<'a> {
     /// Bytes that belong at a position of the log.
     Data(Position, &'a [u8]),
-    /// The log's records below this offset are synced, here or in its segments.
-    Mark(i64),
+    Mark(Mark),
 }
 
 impl<'a> Entry<'a> {
@@ -128,7 +153,14 @@ impl<'a> Entry<'a> {
                 };
                 Content::Data(position, encoding::get_sized(input)?)
             }
-            MARK => Content::Mark(input.try_get_i64()?),
+            MARK | MARK_WITH_HIGH_WATERMARK => Content::Mark(Mark {
+                promised_offset: input.try_get_i64()?,
+                high_watermark: if kind == MARK {
+                    0
+                } else {
+                    input.try_get_i64()?
+                },
+            }),
             _ => return Err(Malformed("an entry is of an unknown kind")),
         };
         Ok(Self {

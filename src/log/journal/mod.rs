@@ -5,6 +5,7 @@
 //! meanwhile forms the next write.
 
 pub(super) mod format;
+mod header;
 pub(super) mod reader;
 mod writer;
 
@@ -12,8 +13,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use futures_util::lock::Mutex;
+
+use self::format::FileHeader;
 use super::{Log, Options};
-use crate::io::{BLOCK, Event, block_floor};
+use crate::io::{BLOCK, Event, File, block_floor};
 
 /// No write is larger, whatever the journal's size.
 const WRITE_BYTES_MAX: u64 = 2 << 20;
@@ -32,6 +36,8 @@ pub(super) struct Journal {
     /// Random for each run, so that neither older writes nor record contents can pass for a write.
     pub(super) nonce: u64,
     ring_bytes: u64,
+    /// The file and what its header says, once the journal has started.
+    header: Mutex<Option<(Rc<dyn File>, FileHeader)>>,
     bypass_bytes: usize,
     head: Cell<Cursor>,
     /// Space before this distance may be reused.
@@ -62,6 +68,7 @@ impl Journal {
         Self {
             nonce,
             ring_bytes,
+            header: Mutex::new(None),
             bypass_bytes: options.journal_bypass_bytes.min(entry_bytes_max),
             head: Cell::default(),
             freed: Cell::new(0),

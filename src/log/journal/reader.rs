@@ -1,6 +1,7 @@
 //! Reads back the intact writes of a journal, and notes the synced ones that are not.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -11,6 +12,8 @@ use crate::io::{Arena, BLOCK, File, Host, Slice, block_floor};
 
 /// After a bad block, this many largest writes' worth of blocks are tried for a later write.
 const SEARCH_WRITES: u64 = 4;
+
+pub(in crate::log) const AT_STAKE: &str = "It may hold acknowledged records of any partition";
 
 /// Sequence numbers that were passed over, and where the first should have been.
 struct Gap {
@@ -64,6 +67,15 @@ impl Reader {
             synced: 0,
             gaps: Vec::new(),
         }))
+    }
+
+    /// Starts where the newest checkpoint says, of those found and the one that the header knows.
+    pub(in crate::log) fn skip_checkpointed(&mut self, by_nonce: &BTreeMap<u64, Cursor>) {
+        let own = (self.header.run > 0).then_some(self.header.replay_from);
+        let cursors = by_nonce.get(&self.header.nonce).copied().into_iter();
+        if let Some(cursor) = cursors.chain(own).max_by_key(|it| it.sequence) {
+            self.start_at(cursor);
+        }
     }
 
     pub(in crate::log) fn start_at(&mut self, cursor: Cursor) {
@@ -145,8 +157,6 @@ impl Reader {
 }
 
 pub(in crate::log) fn damaged(path: &std::path::Path, byte: u64, cause: &str) -> io::Error {
-    io::Error::other(format!(
-        "{path:?} is damaged at byte {byte}: {cause}. It may hold acknowledged records of any partition. \
-         Restore it, or move it away to start without them"
-    ))
+    let fault = format!("{path:?} is damaged at byte {byte}: {cause}. {AT_STAKE}");
+    io::Error::new(io::ErrorKind::InvalidData, fault)
 }

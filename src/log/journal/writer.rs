@@ -7,9 +7,7 @@ use std::time::Duration;
 use bytes::BufMut;
 use futures_util::future::join;
 
-use super::format::{
-    self, DATA_HEADER_BYTES, FileHeader, MARK_BYTES, WRITE_HEADER_BYTES, WriteHeader,
-};
+use super::format::{self, DATA_HEADER_BYTES, MARK_BYTES, Mark, WRITE_HEADER_BYTES, WriteHeader};
 use super::{Cursor, Journal, RING_START, write_bytes_max};
 use crate::config::Durability;
 use crate::io::{BLOCK, File, Slice, race};
@@ -84,12 +82,14 @@ impl Journal {
             let mut state = log.state.borrow_mut();
             state.queued_for_mark = false;
             // A log of the same name may follow a removed one, and has promised nothing.
-            let promised = if log.is_removed() {
-                0
-            } else {
-                state.promised_offset
+            let mark = match log.is_removed() {
+                true => Mark::default(),
+                false => Mark {
+                    promised_offset: state.promised_offset,
+                    high_watermark: log.observer.high_watermark(),
+                },
             };
-            format::put_mark(&mut out, log.id, state.generation, promised);
+            format::put_mark(&mut out, log.id, state.generation, mark);
         }
         let mut needs_sync = false;
         for log in self.waiting.borrow_mut().drain(..load.logs) {
@@ -134,18 +134,13 @@ impl Store {
             .host
             .open(layout::journal(&self.data_dir, self.shard), true)
             .await?;
-        let header = FileHeader {
-            nonce: journal.nonce,
-            ring_bytes: journal.ring_bytes,
-        }
-        .encode();
-        let mut block = self.scratch.borrow_mut().take_blocks(BLOCK);
-        block.fill(0);
-        block[..header.len()].copy_from_slice(&header);
-        file.clone().write(0, vec![block.freeze()], true).await?;
+        self.start_header().await?;
         let size = crate::io::block_floor(file.size()?).min(RING_START + journal.ring_bytes);
         if size < file.size()? {
             file.clone().truncate(size).await?;
+        }
+        if size > RING_START {
+            self.store_file_bytes(size).await?;
         }
         self.host
             .sync_dir(self.data_dir.join(layout::JOURNAL_DIR))
@@ -266,11 +261,13 @@ impl Store {
         let allocated = target
             .next_multiple_of(PREPARE_AHEAD_BYTES_MAX)
             .min(RING_START + self.journal.ring_bytes);
+        let size_before = file.size()?;
         while file.size()? < target
             && let Err(error) = file.clone().allocate(prepared.get(), allocated).await
         {
             self.outwait(error).await?;
         }
+        let size = file.size()?;
         let zeros = Slice::zeros(PREPARE_STEP_BYTES as usize);
         while prepared.get() < target {
             let len = (target - prepared.get()).min(PREPARE_STEP_BYTES);
@@ -279,6 +276,9 @@ impl Store {
                 .await?;
             prepared.update(|prepared| prepared + len);
             self.journal.space.notify();
+        }
+        if size > size_before {
+            self.store_file_bytes(size).await?;
         }
         Ok(())
     }

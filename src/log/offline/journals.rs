@@ -3,17 +3,20 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use futures_util::FutureExt;
 
 use super::segment::read_at;
-use super::{StoredLog, naming};
-use crate::io::{File, Io, Slice, SliceMut};
+use super::{StoredLog, names_in, naming, read_if_there};
+use crate::io::{BLOCK, File, Io, Slice, SliceMut};
 use crate::log::journal::Cursor;
 use crate::log::journal::format::{Content, Entry};
 use crate::log::journal::reader::{Reader, damaged};
+use crate::log::layout;
+use crate::log::manifest::OLDER_THAN_THE_JOURNAL;
+use crate::log::recovery::journals::Files;
 
 /// Its operations are done when first polled, so they need neither an executor nor io_uring.
 struct ReadOnly(fs::File, PathBuf);
@@ -51,6 +54,25 @@ impl File for ReadOnly {
     }
 }
 
+/// As a start reads them to check them.
+pub(super) fn files(data_dir: &Path) -> io::Result<Files> {
+    let (dir, mut files) = (data_dir.join(layout::JOURNAL_DIR), Files::new());
+    for name in names_in(&dir)? {
+        let path = dir.join(&name);
+        if layout::journal_shard(&name).is_some() {
+            let (file, mut block) = (fs::File::open(&path), vec![0; BLOCK]);
+            let read = file.and_then(|it| Ok((it.metadata()?.len(), read_at(&it, &mut block, 0)?)));
+            let (len, filled) = read.map_err(naming(&path))?;
+            block.truncate(filled);
+            files.insert(path, (len, block));
+        } else if layout::checkpoint_run(&name).is_some() {
+            let bytes = read_if_there(&path)?.unwrap_or_default();
+            files.insert(path, (bytes.len() as u64, bytes));
+        }
+    }
+    Ok(files)
+}
+
 /// Returns what is wrong with the journal, if anything.
 pub(super) fn replay(
     path: PathBuf,
@@ -64,9 +86,7 @@ pub(super) fn replay(
         let Some(mut reader) = Reader::over(file, path.clone()).await? else {
             return Ok(());
         };
-        if let Some(cursor) = replay_from.get(&reader.header.nonce) {
-            reader.start_at(*cursor);
-        }
+        reader.skip_checkpointed(replay_from);
         while let Some(write) = reader.next().await? {
             let mut entries = &write[..];
             while !entries.is_empty() {
@@ -88,11 +108,14 @@ pub(super) fn replay(
 impl StoredLog {
     fn take(&mut self, entry: &Entry<'_>) {
         let manifest = &mut self.manifest;
+        if manifest.generation < entry.generation {
+            self.fault.get_or_insert(OLDER_THAN_THE_JOURNAL);
+        }
         let end = manifest.shape.end().position;
         match entry.content {
             _ if entry.generation < manifest.generation => {}
-            Content::Mark(offset) => {
-                manifest.promised_offset = manifest.promised_offset.max(offset)
+            Content::Mark(mark) => {
+                manifest.promised_offset = manifest.promised_offset.max(mark.promised_offset)
             }
             Content::Data(at, bytes) => {
                 let is_covered =

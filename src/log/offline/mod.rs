@@ -20,6 +20,8 @@ use self::segment::Patches;
 use super::checkpoint::Checkpoint;
 use super::encoding::Malformed;
 use super::manifest::Manifest;
+use super::recovery::journals::faults;
+use super::superblock::Superblock;
 use super::{LogId, layout};
 
 /// What the metadata says of a log that this node holds.
@@ -63,7 +65,7 @@ pub(crate) fn read_if_there(path: &Path) -> io::Result<Option<Vec<u8>>> {
 }
 
 /// None if there is no such directory. A name that is not UTF-8 is none of ours.
-fn names_in(dir: &Path) -> io::Result<BTreeSet<String>> {
+pub(crate) fn names_in(dir: &Path) -> io::Result<BTreeSet<String>> {
     let entries = match fs::read_dir(dir) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(BTreeSet::new()),
         other => other.and_then(io::Result::<Vec<_>>::from_iter),
@@ -97,6 +99,22 @@ impl Survey {
         Ok(survey)
     }
 
+    /// Adds the journals and checkpoints that are missing or old. True if records may be gone.
+    pub(crate) fn check_journals(
+        &mut self,
+        data_dir: &Path,
+        superblock: &Superblock,
+    ) -> io::Result<bool> {
+        let found = faults(data_dir, superblock, &journals::files(data_dir)?);
+        // Replaying has found a damaged header too.
+        (self.damage).retain(|known| !found.journals.contains(known));
+        self.damage.extend(found.journals);
+        let may_have_lost = !self.damage.is_empty();
+        let harmless = |fault| format!("{fault}. The next start does without it");
+        (self.damage).extend(found.checkpoints.into_iter().map(harmless));
+        Ok(may_have_lost)
+    }
+
     /// Of the log in this directory. `None` unless it has a manifest.
     pub(crate) fn of_one(dir: &Path) -> io::Result<Option<Self>> {
         let dir = dir.canonicalize().map_err(naming(dir))?;
@@ -118,18 +136,13 @@ impl Survey {
         let names = names_in(&journal_dir)?;
         let (mut checkpointed, mut replay_from) = (BTreeMap::new(), BTreeMap::new());
         for name in names.iter().filter(|name| name.ends_with(".checkpoint")) {
-            let file = journal_dir.join(name);
-            match Checkpoint::decode(&read_if_there(&file)?.unwrap_or_default()) {
-                Ok(checkpoint) => {
-                    replay_from.insert(checkpoint.nonce, checkpoint.replay_from);
-                    for manifest in checkpoint.manifests {
-                        let known = checkpointed.remove(&manifest.id).into_iter();
-                        checkpointed.insert(manifest.id, known.fold(manifest, Manifest::newest));
-                    }
+            let file = read_if_there(&journal_dir.join(name))?.unwrap_or_default();
+            if let Ok(checkpoint) = Checkpoint::decode(&file) {
+                replay_from.insert(checkpoint.nonce, checkpoint.replay_from);
+                for manifest in checkpoint.manifests {
+                    let known = checkpointed.remove(&manifest.id).into_iter();
+                    checkpointed.insert(manifest.id, known.fold(manifest, Manifest::newest));
                 }
-                Err(cause) => survey.notes.push(format!(
-                    "{file:?} is damaged: {cause}. The next start does without it"
-                )),
             }
         }
         for (name, listed) in logs {

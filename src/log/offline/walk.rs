@@ -8,7 +8,7 @@ use super::segment::{SegmentFile, Sequence, Visitor};
 use super::{StoredLog, names_in, read_if_there, segments_in};
 use crate::log::encoding::Malformed;
 use crate::log::scan::Damage;
-use crate::log::{aborts, index, layout};
+use crate::log::{LogId, aborts, index, layout};
 use crate::wire::batch::BatchHeader;
 
 /// What the state of a log's observer says of its files.
@@ -64,6 +64,15 @@ impl Sequence for Expected {
 impl StoredLog {
     pub(crate) fn start_offset(&self) -> i64 {
         self.manifest.shape.start_offset
+    }
+
+    /// Its partition is -1 if nothing tells.
+    pub(crate) fn id(&self) -> LogId {
+        self.manifest.id
+    }
+
+    pub(crate) fn was_compacted(&self) -> bool {
+        self.manifest.shape.compacted_until > 0
     }
 
     /// Stops at the first damage.

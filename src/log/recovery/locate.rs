@@ -58,6 +58,7 @@ pub(super) async fn locate(
                 dir,
                 manifest,
                 fault,
+                high_watermark: 0,
             });
         }
         Some(Ok(other)) if deleted_topics.contains(&other.id.topic) => {
@@ -85,6 +86,7 @@ pub(super) async fn locate(
         dir,
         manifest,
         fault,
+        high_watermark: 0,
     })
 }
 

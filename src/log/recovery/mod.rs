@@ -10,6 +10,7 @@
 //!
 //! Each step can be repeated, so a crash in any of them loses nothing.
 
+pub(super) mod journals;
 mod locate;
 mod open;
 mod replay;
@@ -23,11 +24,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+pub(crate) use self::journals::check_journals;
 use super::checkpoint::Checkpoint;
 use super::encoding::Malformed;
 use super::journal::Cursor;
 use super::manifest::Manifest;
 use super::store::LOGS_AT_ONCE;
+use super::superblock::{Superblock, refusal};
 use super::{Log, LogId, Observer, Policy, Store, layout};
 use crate::wire::Uuid;
 
@@ -46,12 +49,15 @@ struct Located {
     manifest: Manifest,
     /// What is wrong with the directory's own manifest, which alone records a new start or generation.
     fault: Option<Malformed>,
+    /// The highest that the journals have.
+    high_watermark: i64,
 }
 
 /// What the shards share while they recover.
 pub(crate) struct Recovery {
     shards: usize,
-    run: u64,
+    pub(crate) run: u64,
+    accepts_loss: bool,
     deleted_topics: BTreeSet<Uuid>,
     /// The shard numbers of the journals on disk.
     journals: Vec<usize>,
@@ -71,7 +77,7 @@ impl Recovery {
     /// that have `moved_away`. `dir_names` are those of all partitions that this node should hold.
     pub(crate) async fn survey(
         store: &Rc<Store>,
-        shards: usize,
+        (shards, superblock): (usize, &Superblock),
         dir_names: &BTreeSet<String>,
         deleted_topics: BTreeSet<Uuid>,
         moved_away: &dyn Fn(LogId) -> bool,
@@ -92,7 +98,8 @@ impl Recovery {
 
         let mut recovery = Self {
             shards,
-            run: 1,
+            run: superblock.run.saturating_add(1),
+            accepts_loss: superblock.accepts_loss,
             deleted_topics,
             journals: Vec::new(),
             replay_from: BTreeMap::new(),
@@ -108,13 +115,11 @@ impl Recovery {
             let file = journal_dir.join(&entry.name);
             recovery.run = recovery.run.max(run.saturating_add(1));
             recovery.old_checkpoints.push(file.clone());
-            if !entry.name.ends_with(".new") {
-                match Checkpoint::decode(&host.get(file.clone()).await?.unwrap_or_default()) {
-                    Ok(checkpoint) => recovery.absorb(checkpoint),
-                    Err(cause) => {
-                        tracing::warn!(?file, %cause, "ignoring a damaged checkpoint; recovery will read more")
-                    }
-                }
+            if !entry.name.ends_with(".new")
+                && let Ok(checkpoint) =
+                    Checkpoint::decode(&host.get(file).await?.unwrap_or_default())
+            {
+                recovery.absorb(checkpoint);
             }
         }
         Ok(recovery)
@@ -154,7 +159,15 @@ impl Recovery {
             .iter()
             .filter(|journal| *journal % self.shards == store.shard)
         {
-            replay::replay(self, store, layout::journal(&store.data_dir, *journal)).await?;
+            match replay::replay(self, store, layout::journal(&store.data_dir, *journal)).await {
+                Err(damage) if damage.kind() == io::ErrorKind::InvalidData => {
+                    if !self.accepts_loss {
+                        return Err(refusal(damage.to_string()));
+                    }
+                    tracing::warn!("loss accepted: {damage}");
+                }
+                outcome => outcome?,
+            }
         }
         Ok(())
     }

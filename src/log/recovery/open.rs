@@ -52,6 +52,7 @@ pub(super) async fn open(
         dir,
         mut manifest,
         fault,
+        high_watermark,
     } = located;
     let mut files = store.host.list(dir.clone()).await?.unwrap_or_default();
     // After a kill, the manifest that decides what is removed here may not be durable yet.
@@ -142,7 +143,10 @@ pub(super) async fn open(
     )
     .await?;
     store.save_index(&log).await?;
-    if accepts_loss {
+    if !accepts_loss {
+        (log.observer).restore_high_watermark(high_watermark.min(shape.next_offset));
+    } else {
+        log.observer.shortened();
         log.manifest().save(&*store.host, &log.dir).await?;
         store
             .host

@@ -15,6 +15,7 @@ use super::{Recovery, lock};
 use crate::io::{BLOCK, File, block_ceil, block_floor};
 use crate::log::journal::format::{Content, Entry};
 use crate::log::journal::reader::{Reader, damaged};
+use crate::log::manifest::OLDER_THAN_THE_JOURNAL;
 use crate::log::store::LOGS_AT_ONCE;
 use crate::log::{LogId, Store, layout};
 
@@ -38,9 +39,7 @@ pub(super) async fn replay(
     let Some(mut reader) = Reader::open(&*store.host, path.clone()).await? else {
         return Ok(());
     };
-    if let Some(cursor) = recovery.replay_from.get(&reader.header.nonce) {
-        reader.start_at(*cursor);
-    }
+    reader.skip_checkpointed(&recovery.replay_from);
     let mut patches = Patches::default();
     while let Some(write) = reader.next().await? {
         let mut entries = &write[..];
@@ -78,10 +77,15 @@ impl Patches {
         else {
             return;
         };
+        if log.manifest.generation < entry.generation {
+            log.fault.get_or_insert(OLDER_THAN_THE_JOURNAL);
+        }
         let (position, bytes) = match entry.content {
             Content::Data(position, bytes) => (position, bytes),
-            Content::Mark(offset) => {
-                return log.manifest.promised_offset = log.manifest.promised_offset.max(offset);
+            Content::Mark(mark) => {
+                let promised = &mut log.manifest.promised_offset;
+                *promised = mark.promised_offset.max(*promised);
+                return log.high_watermark = log.high_watermark.max(mark.high_watermark);
             }
         };
         let end = log.manifest.shape.end().position;

@@ -14,7 +14,7 @@ pub(crate) use throttle::Throttles;
 use self::feed::Feed;
 use self::intake::Intake;
 use super::{Shard, ShardId};
-use crate::cluster::Image;
+use crate::cluster::{Image, MetadataVersion};
 use crate::io::{now, sleep, spawn};
 use crate::log::LogId;
 use crate::log::codec::codec;
@@ -59,6 +59,7 @@ impl Shard {
 
     /// Lets the leaders know which nodes may join an in-sync set.
     pub(super) fn note_brokers(&self, image: &Image) {
+        (self.around.knows_unclean_epochs).set(image.metadata_version >= MetadataVersion::V2);
         let mut has_changed = false;
         for broker in image.brokers.values() {
             let run = broker.is_active().then_some(broker.run);

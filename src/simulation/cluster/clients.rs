@@ -137,8 +137,8 @@ async fn send(
 }
 
 /// An idempotent producer, which ends only when all that it began is acknowledged.
-async fn produce(world: Rc<World>, history: Rc<History>) {
-    let (mut producer, mut sequence) = (world.fresh_id(), 0);
+pub(super) async fn produce(world: Rc<World>, history: Rc<History>) {
+    let (mut producer, mut sequence, mut generation) = (world.fresh_id(), 0, 0);
     let mut unacknowledged = VecDeque::new();
     let (mut leader, mut is_last_sent) = (believed_leader(&world, history.id), false);
     while !(is_last_sent && unacknowledged.is_empty()) {
@@ -151,7 +151,14 @@ async fn produce(world: Rc<World>, history: Rc<History>) {
         }
         let batches = unacknowledged.iter().map(|(batch, _)| batch.clone());
         let acks = Acks::All(now() + NODE_TIMEOUT / 2);
-        for outcome in send(&leader, history.id, batches.collect(), acks).await {
+        let mut outcomes = send(&leader, history.id, batches.collect(), acks).await;
+        world.image();
+        if std::mem::replace(&mut generation, history.generation.get()) != generation {
+            (producer, sequence, is_last_sent) = (world.fresh_id(), 0, false);
+            unacknowledged.clear();
+            outcomes.clear();
+        }
+        for outcome in outcomes {
             let Ok(offset) = outcome else {
                 // To librdkafka this is fatal. It would not go back to an earlier epoch's leader.
                 let newest = world
@@ -196,6 +203,7 @@ async fn consume(world: Rc<World>, history: Rc<History>) {
         if world.one_in(10) {
             offset = world.pick(0..offset as usize + 1) as i64;
         }
+        let generation = history.generation.get();
         offset = offset.max(history.deleted_before.get());
         let limits = FetchLimits {
             bytes_min: 0,
@@ -208,8 +216,11 @@ async fn consume(world: Rc<World>, history: Rc<History>) {
             Some((entries(&records), records.next_offset))
         };
         let fetched = timeout(NODE_TIMEOUT, world.any_machine().call(fetch)).await;
-        if let Some((entries, next_offset)) = fetched.flatten().flatten() {
-            history.note(entries);
+        world.image();
+        if generation != history.generation.get() {
+            offset = 0;
+        } else if let Some((entries, next_offset)) = fetched.flatten().flatten() {
+            history.note_read(offset..offset.max(next_offset), entries);
             offset = offset.max(next_offset);
         }
         sleep(world.some_time(NODE_TIMEOUT)).await;
@@ -234,7 +245,8 @@ async fn operate(world: Rc<World>) {
             partition: id.partition,
             replicas: (!world.one_in(5)).then_some(replicas),
         };
-        let choice = world.pick(0..3);
+        let is_sole = history.as_ref().is_some_and(|it| it.kind == Kind::Sole);
+        let choice = world.pick(usize::from(is_sole)..3);
         let deletes_before = history.filter(|_| choice == 2).map(|history| {
             let offset = world.pick(0..history.end() as usize + 1) as i64;
             history.deleted_before.update(|before| before.max(offset));

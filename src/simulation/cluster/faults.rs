@@ -1,23 +1,28 @@
 //! What goes wrong. Faults overlap, and some come while the cluster still deals with the last.
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::history::Kind;
 use super::machine::{Machine, State};
+use super::ruin::{self, RUINS, Ruin};
 use super::{NODE_TIMEOUT, World};
+use crate::cluster::OFFSETS_TOPIC;
 use crate::io::sim::SimHost;
-use crate::io::{Host, race, sleep};
-use crate::log::layout::partition_dir_name;
+use crate::io::{race, sleep};
+use crate::log::superblock::CURE;
+
+/// Those that a test may ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    Ruin(Ruin),
+    ImageLag,
+}
 
 struct Nemesis<'a> {
     world: &'a Rc<World>,
-    /// The nodes that may have lost records which were only written.
-    forgetful: BTreeSet<i32>,
     /// Two replicas in sync are sure to survive one lost or damaged disk, and no more.
     has_ruined_a_disk: bool,
+    next_fault: Option<Fault>,
 }
 
 impl Nemesis<'_> {
@@ -33,69 +38,7 @@ impl Nemesis<'_> {
         machine.unwrap_or(world.any_machine()).clone()
     }
 
-    fn end(&self, machine: &Machine, how: fn(&SimHost)) {
-        // It may be the only one that has applied the newest.
-        self.world.image();
-        machine.end(how);
-    }
-
-    fn note_forgetful(&mut self, machine: &Machine) {
-        self.forgetful.insert(machine.id);
-        for history in self.world.histories.borrow().iter() {
-            history
-                .is_waived
-                .set(history.kind == Kind::Written && self.forgetful.len() > 1);
-        }
-    }
-
-    fn cut_power(&mut self, machine: &Machine) {
-        self.end(machine, SimHost::cut_power);
-        self.note_forgetful(machine);
-    }
-
-    async fn ruin_disk(&mut self, machine: &Machine) {
-        let world = self.world;
-        self.has_ruined_a_disk = true;
-        self.note_forgetful(machine);
-        if world.one_in(2) || machine.state.get() != State::Serving {
-            self.end(machine, SimHost::kill);
-            return machine.host.wipe();
-        }
-        let (image, id) = (world.image(), world.histories.borrow()[0].id);
-        let dir = PathBuf::from("/").join(partition_dir_name(&image.topics[&id.topic].name, 0));
-        let mut files = machine
-            .host
-            .list(dir.clone())
-            .await
-            .unwrap()
-            .unwrap_or_default();
-        files.retain(|file| file.name.ends_with(".log") && file.size > 0);
-        // Damage to what was synced a moment before a crash cannot be told from a torn write.
-        files.pop();
-        machine.host.freeze(Duration::ZERO);
-        sleep(NODE_TIMEOUT / 4).await;
-        self.end(machine, SimHost::kill);
-        let left = machine
-            .host
-            .list(dir.clone())
-            .await
-            .unwrap()
-            .unwrap_or_default();
-        files.retain(|file| {
-            left.iter()
-                .any(|it| it.name == file.name && it.size == file.size)
-        });
-        if !files.is_empty() {
-            let file = dir.join(&files[world.pick(0..files.len())].name);
-            machine.host.tamper(&file, |bytes| {
-                let at = world.pick(0..bytes.len().min(1000));
-                bytes[at] ^= 1 << world.pick(0..8);
-            });
-        }
-    }
-
-    fn fail_disk(&mut self, machine: &Machine) {
-        self.note_forgetful(machine);
+    fn fail_disk(&self, machine: &Machine) {
         machine.has_disk_error.set(true);
         machine.host.fail_after(self.world.pick(0..20) as u32);
     }
@@ -115,18 +58,48 @@ impl Nemesis<'_> {
         }
     }
 
+    /// A node takes up metadata in order, so new partitions hold back the news that it leads.
+    async fn let_image_lag(&self, victim: &Machine) {
+        let (world, image) = (self.world, self.world.image());
+        let coordinator = image
+            .topic_named(OFFSETS_TOPIC)
+            .map(|it| it.partitions[0].leader);
+        let coordinator = world.machines.iter().find(|it| Some(it.id) == coordinator);
+        let (victim, lag) = (
+            coordinator.map_or(victim, |it| it),
+            NODE_TIMEOUT * world.pick(1..5) as u32,
+        );
+        let others = world.machines.iter().filter(|it| it.id != victim.id);
+        others.for_each(|machine| machine.host.delay_create_dir(lag));
+        world.wants_topics.set(true);
+        sleep(lag.mul_f64(world.pick(40..100) as f64 / 100.0)).await;
+        world.wants_topics.set(false);
+        match world.one_in(2) {
+            true => victim.ask_to_stop(),
+            false => world.end(victim, SimHost::kill),
+        }
+    }
+
     async fn strike(&mut self) {
         let (world, victim) = (self.world, self.victim());
-        let fault = world.pick(0..18);
+        let (fault, ruin) = match self.next_fault.take() {
+            Some(Fault::Ruin(ruin)) => (18, ruin),
+            Some(Fault::ImageLag) => (22, Ruin::Wipe),
+            None => (world.pick(0..24), RUINS[world.pick(0..RUINS.len())]),
+        };
         tracing::info!(fault, node = victim.id, "a fault");
         match fault {
-            0..3 => self.end(&victim, SimHost::kill),
-            3..5 => self.cut_power(&victim),
-            5 => (world.machines.iter()).for_each(|machine| self.end(machine, SimHost::kill)),
-            6 => (world.machines.iter()).for_each(|machine| self.cut_power(machine)),
+            0..3 => world.end(&victim, SimHost::kill),
+            3..5 => world.cut_power(&victim),
+            5 => (world.machines.iter()).for_each(|machine| world.end(machine, SimHost::kill)),
+            6 => (world.machines.iter()).for_each(|machine| world.cut_power(machine)),
             7 => victim.ask_to_stop(),
             8 => victim.host.freeze(world.some_time(4 * NODE_TIMEOUT)),
-            9 if !self.has_ruined_a_disk => self.ruin_disk(&victim).await,
+            9 | 18..21 if !std::mem::replace(&mut self.has_ruined_a_disk, true) => {
+                ruin::inflict(world, &victim, ruin).await;
+            }
+            21 => victim.host.set_full(true),
+            22 | 23 => self.let_image_lag(&victim).await,
             10 | 11 => world
                 .host
                 .network()
@@ -148,10 +121,14 @@ impl Nemesis<'_> {
         }
         for machine in world.machines.iter().filter(|it| it.has_disk_error.get()) {
             if all || world.one_in(4) {
-                self.end(machine, SimHost::kill);
+                world.end(machine, SimHost::kill);
             }
         }
-        (world.machines.iter().filter(|_| heals())).for_each(|machine| machine.start(world));
+        for machine in world.machines.iter().filter(|_| heals()) {
+            machine.host.set_full(false);
+            machine.host.delay_create_dir(Duration::ZERO);
+            machine.start(world);
+        }
     }
 
     async fn rage(&mut self) {
@@ -170,11 +147,11 @@ impl Nemesis<'_> {
 }
 
 /// Returns once the faults are over.
-pub(super) async fn inflict(world: &Rc<World>) {
+pub(super) async fn inflict(world: &Rc<World>, first: Option<Fault>) {
     let mut nemesis = Nemesis {
         world,
-        forgetful: BTreeSet::new(),
         has_ruined_a_disk: false,
+        next_fault: first,
     };
     race(nemesis.rage(), restart_the_stopped(world)).await;
     tracing::info!("the faults are over");
@@ -189,14 +166,29 @@ pub(super) async fn restart_the_stopped(world: &World) {
             .iter()
             .filter(|it| it.state.get() == State::Stopped)
         {
-            world.image();
-            // After a clean stop, even this loses nothing.
-            machine.end(if world.one_in(2) {
-                SimHost::kill
-            } else {
-                SimHost::cut_power
-            });
+            let (cause, has_failed) = (machine.exit_cause.take(), machine.has_disk_error.get());
+            match world.one_in(2) {
+                true => world.end(machine, SimHost::kill),
+                // After a clean stop, even this loses nothing.
+                false if cause.is_none() && !has_failed => world.end(machine, SimHost::cut_power),
+                false => world.cut_power(machine),
+            }
+            if let Some(cause) = cause.filter(|_| !has_failed) {
+                do_as_told(machine, &cause);
+            }
             machine.start(world);
         }
+    }
+}
+
+/// As an operator would, after a node has given up.
+fn do_as_told(machine: &Machine, cause: &str) {
+    tracing::info!(node = machine.id, cause, "a node has given up");
+    assert!(machine.is_ruined.get(), "node {}: {cause}", machine.id);
+    if cause.ends_with(CURE) {
+        machine.host.wipe();
+    } else {
+        let may_pass = ["Start the node again", "is already running"];
+        assert!(may_pass.iter().any(|it| cause.contains(it)), "{cause}");
     }
 }

@@ -2,8 +2,11 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
+use super::excuses::{Excuse, excuse};
+use crate::cluster::Image;
 use crate::config::Overrides;
 use crate::log::{Extract, LogId};
 use crate::wire::batch::Unpacked;
@@ -16,12 +19,14 @@ pub(super) enum Kind {
     Synced,
     Written,
     Compacted,
+    /// With one replica.
+    Sole,
 }
 
 impl Kind {
     pub(super) fn settings(self, segment_bytes: usize) -> Overrides {
         let own: &[_] = match self {
-            Self::Synced => &[],
+            Self::Synced | Self::Sole => &[],
             Self::Written => &[("durability", "written")],
             Self::Compacted => &[
                 ("cleanup.policy", "compact"),
@@ -72,8 +77,19 @@ pub(super) struct History {
     pub(super) committed: RefCell<BTreeMap<i64, Entry>>,
     /// Records before this may have been deleted on request.
     pub(super) deleted_before: Cell<i64>,
-    /// The faults have gone beyond what the topic's durability promises to survive.
+    /// What a reader of a compacted topic did not get, and a later record must account for.
+    passed_over: RefCell<BTreeMap<i64, Entry>>,
+    /// The nodes that may have lost records, and are yet to be back in sync. Each has the version
+    /// of the metadata at that time, and whether it may not know of its loss.
+    forgetful: RefCell<BTreeMap<i32, (u64, bool)>>,
+    unclean_epoch: Cell<i32>,
+    /// The faults have gone beyond what the topic promises to survive, and its replicas are yet
+    /// to agree on what is left.
     pub(super) is_waived: Cell<bool>,
+    /// Rises when a waiver begins and when it ends, which voids the answers under way.
+    pub(super) generation: Cell<u32>,
+    /// Producers with lower ids wrote during a waiver, or before one.
+    pub(super) first_producer: Cell<i64>,
 }
 
 impl History {
@@ -83,8 +99,84 @@ impl History {
             kind,
             committed: RefCell::default(),
             deleted_before: Cell::new(0),
+            passed_over: RefCell::default(),
+            forgetful: RefCell::default(),
+            unclean_epoch: Cell::new(0),
             is_waived: Cell::new(false),
+            generation: Cell::new(0),
+            first_producer: Cell::new(0),
         })
+    }
+
+    /// A node has lost power, or with `is_ruin` what its disk held.
+    pub(super) fn note_fault(&self, image: &Image, node: i32, is_ruin: bool) {
+        let is_replica = image.leadership(self.id).unwrap().replicas.contains(&node);
+        if is_replica && (is_ruin || self.kind == Kind::Written) {
+            let forgetful = &mut *self.forgetful.borrow_mut();
+            let was_ruin = forgetful.get(&node).is_some_and(|it| it.1);
+            forgetful.insert(node, (image.version, is_ruin || was_ruin));
+        }
+    }
+
+    /// As many copies may be gone as `min.insync.replicas` asks for.
+    pub(super) fn is_beyond_promise(&self) -> bool {
+        self.forgetful.borrow().len() >= if self.kind == Kind::Sole { 1 } else { 2 }
+    }
+
+    /// Call it with the newest image before each check. `next_id` is the next that a producer can have.
+    pub(super) fn follow(&self, image: &Image, next_id: i64) {
+        let leadership = image.leadership(self.id).unwrap();
+        let is_unclean =
+            self.unclean_epoch.replace(leadership.unclean_epoch) < leadership.unclean_epoch;
+        assert!(
+            !is_unclean || self.is_beyond_promise() || self.is_waived.get(),
+            "{LOSS}: an unclean election: {leadership:?}"
+        );
+        // A disk that has failed unnoticed passes for sound, so such an election counts as clean.
+        let is_unnoticed =
+            self.kind == Kind::Written && self.forgetful.borrow().values().any(|it| it.1);
+        if self.is_beyond_promise() && (is_unclean || is_unnoticed) {
+            if !self.is_waived.replace(true) {
+                excuse(match self.kind {
+                    Kind::Sole => Excuse::SoleReplicaLost,
+                    _ => Excuse::TwoUnsyncedCopiesLost,
+                });
+            }
+            self.generation.update(|it| it + 1);
+        }
+        self.forgetful.borrow_mut().retain(|node, (version, _)| {
+            let is_back = image.brokers[node].run > *version && leadership.in_sync.contains(node);
+            !(is_back || !leadership.replicas.contains(node)) || !leadership.has_enough_in_sync()
+        });
+        let agree = leadership.in_sync.len() == leadership.replicas.len();
+        if agree && self.forgetful.borrow().is_empty() && self.is_waived.replace(false) {
+            self.generation.update(|it| it + 1);
+            self.first_producer.set(next_id);
+            drop((self.committed.take(), self.passed_over.take()));
+        }
+    }
+
+    /// A reader has been given `records` for these offsets.
+    pub(super) fn note_read(&self, offsets: Range<i64>, records: Vec<(i64, Entry)>) {
+        let offsets = offsets
+            .start
+            .max(self.deleted_before.get())
+            .min(offsets.end)..offsets.end;
+        for (at, entry) in self
+            .committed
+            .borrow()
+            .range(offsets)
+            .filter(|_| !self.is_waived.get())
+        {
+            if !records.iter().any(|(read, _)| read == at) {
+                assert!(
+                    self.kind == Kind::Compacted,
+                    "{LOSS}: a reader passed over {at}"
+                );
+                self.passed_over.borrow_mut().insert(*at, *entry);
+            }
+        }
+        self.note(records);
     }
 
     pub(super) fn end(&self) -> i64 {
@@ -104,28 +196,32 @@ impl History {
 
     /// Holds one replica's whole log against all that was committed.
     pub(super) fn check_whole(&self, node: i32, log: &BTreeMap<i64, Entry>) {
-        if self.is_waived.get() {
-            return;
-        }
         self.note(log.clone());
         let committed = self.committed.borrow();
         let mut last_ids = BTreeMap::new();
-        for entry in committed.values().filter(|entry| entry.producer >= 0) {
+        for entry in committed
+            .values()
+            .filter(|it| it.producer >= self.first_producer.get())
+        {
             let last = last_ids.insert(entry.producer, entry.id);
             assert!(
                 last < Some(entry.id),
                 "{entry:?} is repeated or out of order"
             );
         }
-        if self.kind == Kind::Compacted {
-            return assert_eq!(table(log), table(&committed), "{LOSS} on node {node}");
-        }
-        for offset in committed.range(self.deleted_before.get()..).map(|it| it.0) {
+        let missing = committed.range(self.deleted_before.get()..);
+        let missing = missing.filter(|(offset, _)| !log.contains_key(offset));
+        for (offset, entry) in missing.chain(&*self.passed_over.borrow()) {
+            let mut later = committed.range(offset + 1..).map(|(_, it)| it.key);
+            let is_obsolete = entry.is_tombstone || later.any(|key| key == entry.key);
             assert!(
-                log.contains_key(offset),
+                self.kind == Kind::Compacted && is_obsolete,
                 "{LOSS}: {offset} of {:?} on node {node}",
                 self.id
             );
+        }
+        if self.kind == Kind::Compacted {
+            assert_eq!(table(log), table(&committed), "{LOSS} on node {node}");
         }
     }
 }

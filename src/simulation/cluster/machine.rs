@@ -35,22 +35,31 @@ pub(super) struct Machine {
     pub(super) state: Cell<State>,
     /// A write or a sync of this run has failed, or will.
     pub(super) has_disk_error: Cell<bool>,
+    /// Its disk has lost or changed something that was synced.
+    pub(super) is_ruined: Cell<bool>,
+    /// Why its process gave up, if it did.
+    pub(super) exit_cause: RefCell<Option<String>>,
+    /// The first part of its host name, and of its seeds'.
+    network: &'static str,
     state_changed: Event,
     shards: RefCell<Vec<Rc<Shard>>>,
 }
 
-fn address(id: i32) -> HostPort {
-    let host = format!("node{id}");
+fn address(network: &str, id: i32) -> HostPort {
+    let host = format!("{network}{id}");
     HostPort { host, port: 1 }
 }
 
 impl Machine {
-    pub(super) fn new(neighbour: &SimHost, id: i32) -> Rc<Self> {
+    pub(super) fn new(neighbour: &SimHost, network: &'static str, id: i32) -> Rc<Self> {
         Rc::new(Self {
             id,
-            host: neighbour.neighbour(&address(id).host),
+            host: neighbour.neighbour(&address(network, id).host),
             state: Cell::new(State::Down),
             has_disk_error: Cell::new(false),
+            is_ruined: Cell::new(false),
+            exit_cause: RefCell::default(),
+            network,
             state_changed: Event::default(),
             shards: RefCell::default(),
         })
@@ -76,12 +85,13 @@ impl Machine {
         let settings = Settings {
             data_dir: "/".into(),
             node_id: self.id,
-            seeds: (1..=FOUNDERS).map(address).collect(),
+            seeds: (1..=FOUNDERS).map(|id| address(self.network, id)).collect(),
             node_timeout: NODE_TIMEOUT,
             replica_lag_max: 2 * NODE_TIMEOUT,
             cleaner_backoff: NODE_TIMEOUT / 4,
             balance_interval: None,
             cleaner_rest: Duration::ZERO,
+            default_replication_factor: 1,
             offsets_topic_partitions: Some(1),
             offsets_topic_segment_bytes: 2000,
             transactions_topic_partitions: Some(2),
@@ -105,11 +115,15 @@ impl Machine {
         self.shards
             .replace((0..node.peers.len() as u16).map(start).collect());
         let first = self.shards.borrow()[0].clone();
-        let peer_port = Some(((self.host.listen(), (|_, _| {}) as _), address(self.id)));
-        first
-            .open_node((address(self.id), Default::default()), peer_port)
+        let address = address(self.network, self.id);
+        let peer_port = Some(((self.host.listen(), (|_, _| {}) as _), address.clone()));
+        if let Err(cause) = first
+            .open_node((address, Default::default()), peer_port)
             .await
-            .unwrap();
+        {
+            self.exit_cause.replace(Some(cause.to_string()));
+            return self.state.set(State::Stopped);
+        }
         self.state.set(State::Serving);
         let asked = self
             .state_changed
@@ -122,7 +136,7 @@ impl Machine {
         };
         let exit = async {
             let cause = first.doomed().await;
-            assert!(self.has_disk_error.get(), "{cause}");
+            self.exit_cause.replace(Some(cause.to_string()));
         };
         race(stop, exit).await;
         self.state.set(State::Stopped);
@@ -138,6 +152,7 @@ impl Machine {
     pub(super) fn end(&self, how: fn(&SimHost)) {
         how(&self.host);
         self.shards.take();
+        self.exit_cause.take();
         self.has_disk_error.set(false);
         self.state.set(State::Down);
     }

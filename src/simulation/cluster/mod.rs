@@ -4,24 +4,31 @@
 //! the cluster to recover. [`history`] and [`outcomes`] hold the clients to one story throughout.
 
 mod clients;
+mod excuses;
 mod faults;
+mod groups;
 mod history;
 mod machine;
 mod outcomes;
+mod planted;
+mod rollback;
+mod ruin;
 mod transactors;
 mod verdict;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::excuses::Tally;
+use self::faults::Fault;
 use self::history::{History, Kind};
 use self::machine::Machine;
 use self::outcomes::Outcomes;
-use super::{Bug, PLANTED, for_each_seed};
+use super::for_each_seed;
 use crate::cluster::{Change, Image, NewTopic, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::io::sim::{LostSync, SimHost};
 use crate::io::{Host, now, race, sleep, spawn};
@@ -29,17 +36,35 @@ use crate::log::LogId;
 use crate::shard::Shard;
 
 const STEPS_MAX: u32 = 20_000_000;
+const METADATA_LOSS: &str = "committed metadata is lost";
 const NODE_TIMEOUT: Duration = Duration::from_millis(400);
 /// Without faults, whatever is awaited takes a small part of this.
 const PATIENCE: Duration = Duration::from_secs(20);
+
+/// What is not left to the seed.
+#[derive(Clone, Copy, Debug, Default)]
+struct Plan {
+    has_transactions: bool,
+    has_sole_replicas: bool,
+    lost_sync: Option<LostSync>,
+    first_fault: Option<Fault>,
+}
 
 struct World {
     /// The clients' machine, which never fails.
     host: SimHost,
     machines: Vec<Rc<Machine>>,
+    /// Those of a copy of the cluster, while one runs.
+    copies: RefCell<Vec<Rc<Machine>>>,
     histories: RefCell<Vec<Rc<History>>>,
-    /// The newest metadata that any node has applied.
-    newest: RefCell<Arc<Image>>,
+    /// By version, the metadata that nodes have applied.
+    images: RefCell<BTreeMap<u64, Arc<Image>>>,
+    /// The version that each machine was last seen with.
+    versions: RefCell<BTreeMap<i32, u64>>,
+    /// The metadata is known to have lost entries, which a node that is starting may still have.
+    is_rolled_back: Cell<bool>,
+    /// Has the groups' members create topics as fast as they can.
+    wants_topics: Cell<bool>,
     is_winding_down: Cell<bool>,
     busy_clients: Cell<usize>,
     next_id: Cell<i64>,
@@ -69,14 +94,48 @@ impl World {
         (max / (1 << self.pick(0..9))).mul_f64(self.pick(50..101) as f64 / 100.0)
     }
 
+    /// The newest metadata that any node has applied. The histories follow it.
     fn image(&self) -> Arc<Image> {
-        let newest = &mut *self.newest.borrow_mut();
-        for image in self.machines.iter().filter_map(|machine| machine.image()) {
-            if image.version > newest.version {
-                *newest = image;
+        let (images, versions) = (
+            &mut *self.images.borrow_mut(),
+            &mut *self.versions.borrow_mut(),
+        );
+        let machines =
+            (self.machines.iter()).filter(|it| it.is_serving() || !self.is_rolled_back.get());
+        for (node, image) in machines.filter_map(|it| Some((it.id, it.image()?))) {
+            if versions.insert(node, image.version) != Some(image.version) {
+                let known = images.entry(image.version).or_insert_with(|| image.clone());
+                assert!(
+                    *known == image,
+                    "{METADATA_LOSS}: version {} differs",
+                    image.version
+                );
             }
         }
-        newest.clone()
+        let newest = images.values().next_back().cloned().unwrap_or_default();
+        (self.histories.borrow().iter()).for_each(|it| it.follow(&newest, self.next_id.get()));
+        newest
+    }
+
+    fn end(&self, machine: &Machine, how: fn(&SimHost)) {
+        // It may be the only one that has applied the newest.
+        self.image();
+        machine.end(how);
+    }
+
+    fn cut_power(&self, machine: &Machine) {
+        self.end(machine, SimHost::cut_power);
+        self.note_fault(machine, false);
+    }
+
+    fn note_fault(&self, machine: &Machine, is_ruin: bool) {
+        let image = self.image();
+        (self.histories.borrow().iter()).for_each(|it| it.note_fault(&image, machine.id, is_ruin));
+    }
+
+    fn heal_network(&self) {
+        self.host.network().cuts.borrow_mut().clear();
+        self.host.network().trouble.set(0.0);
     }
 
     async fn until(&self, what: &str, mut condition: impl AsyncFnMut() -> bool) {
@@ -91,6 +150,7 @@ impl World {
         let new = NewTopic {
             name,
             partitions: Some(partitions as i32),
+            replication_factor: (kind != Kind::Sole).then_some(3),
             overrides: kind.settings(self.pick(1024..6000)),
             ..NewTopic::default()
         };
@@ -107,15 +167,21 @@ impl World {
     }
 }
 
-async fn scenario(world: Rc<World>, has_transactions: bool) {
-    world
-        .machines
-        .iter()
-        .for_each(|machine| machine.start(&world));
+async fn found(world: &World) {
+    (world.machines.iter()).for_each(|machine| machine.start(world));
     let all_serve = async || world.machines.iter().all(|machine| machine.is_serving());
     world.until("the cluster is founded", all_serve).await;
+}
+
+async fn scenario(world: Rc<World>, plan: Plan) {
+    let has_transactions = plan.has_transactions;
+    found(&world).await;
     for number in 0..world.pick(1..if has_transactions { 2 } else { 3 }) {
-        let kind = [Kind::Synced, Kind::Synced, Kind::Written, Kind::Compacted][world.pick(0..4)];
+        use Kind::{Compacted, Sole, Synced, Written};
+        let kind = [
+            Synced, Synced, Synced, Written, Written, Compacted, Compacted, Sole,
+        ][world.pick(0..8)];
+        let kind = if plan.has_sole_replicas { Sole } else { kind };
         let ids = world
             .create_topic(format!("topic{number}"), world.pick(1..3), kind)
             .await;
@@ -125,17 +191,41 @@ async fn scenario(world: Rc<World>, has_transactions: bool) {
         true => Some(start_transactions(&world).await),
         false => None,
     };
+    if world.one_in(2) || plan.first_fault == Some(Fault::ImageLag) {
+        create_internal_topic(&world, OFFSETS_TOPIC).await;
+        groups::start(&world);
+    }
     clients::start(&world);
     spawn(verdict::watch_over(world.clone()));
-    faults::inflict(&world).await;
+    faults::inflict(&world, plan.first_fault).await;
     let recovery = async {
         verdict::await_recovery(&world).await;
         if let Some(outcomes) = outcomes {
             let is_whole = async || outcomes.check_whole(&world).await.is_some();
             world.until(outcomes::ALL_ENDED, is_whole).await;
         }
+        if world.one_in(8) {
+            verdict::fill_a_disk(&world).await;
+        }
     };
     race(recovery, faults::restart_the_stopped(&world)).await;
+}
+
+/// Topics get one replica by default here, which must not reach these.
+async fn create_internal_topic(world: &World, topic: &'static str) {
+    let create = async |shard: Rc<Shard>| shard.find_coordinator(topic, "").await;
+    world.any_machine().call(create).await.unwrap().unwrap();
+    let replicas = world
+        .image()
+        .topic_named(topic)
+        .unwrap()
+        .replication_factor();
+    assert_eq!(
+        replicas,
+        3,
+        "{}: it has too few replicas",
+        groups::OFFSET_LOSS
+    );
 }
 
 async fn start_transactions(world: &Rc<World>) -> Rc<Outcomes> {
@@ -144,90 +234,89 @@ async fn start_transactions(world: &Rc<World>) -> Rc<Outcomes> {
         world.create_topic(outcomes::TOPIC.into(), 2, kind).await,
         kind,
     );
-    // While every node is up, so that they get three replicas.
-    for topic in [OFFSETS_TOPIC, TRANSACTIONS_TOPIC] {
-        let create = async |shard: Rc<Shard>| shard.find_coordinator(topic, "").await;
-        world.any_machine().call(create).await.unwrap().unwrap();
-    }
+    create_internal_topic(world, OFFSETS_TOPIC).await;
+    create_internal_topic(world, TRANSACTIONS_TOPIC).await;
     transactors::start(world, &outcomes);
     (0..2).for_each(|index| spawn(outcomes.clone().consume(world.clone(), index)));
     outcomes
 }
 
 /// Returns when it ended, by the simulated clock, and how many partitions changed shards.
-fn run(seed: u64, has_transactions: bool, lost_sync: Option<LostSync>) -> (u64, usize) {
+fn run(seed: u64, plan: Plan) -> (u64, usize) {
+    run_with(SimHost::new(seed, plan.lost_sync), move |world| {
+        scenario(world, plan)
+    })
+}
+
+fn run_with<F: Future<Output = ()> + 'static>(
+    host: SimHost,
+    main: impl FnOnce(Rc<World>) -> F,
+) -> (u64, usize) {
     /// Breaks the cycles through the tasks, even after a failed check.
     struct Teardown(Rc<World>);
 
     impl Drop for Teardown {
         fn drop(&mut self) {
-            self.0
-                .machines
-                .iter()
-                .for_each(|machine| machine.end(SimHost::kill));
+            let copies = self.0.copies.take();
+            (self.0.machines.iter().chain(&copies)).for_each(|it| it.end(SimHost::kill));
             self.0.host.kill();
         }
     }
 
-    let host = SimHost::new(seed, lost_sync);
     let nodes = [3, 3, 3, 4][host.random() as usize % 4];
     let world = Teardown(Rc::new(World {
-        machines: (1..=nodes).map(|id| Machine::new(&host, id)).collect(),
+        machines: (1..=nodes)
+            .map(|id| Machine::new(&host, "node", id))
+            .collect(),
         host: host.clone(),
         histories: RefCell::default(),
-        newest: RefCell::default(),
+        copies: RefCell::default(),
+        images: RefCell::default(),
+        versions: RefCell::default(),
+        is_rolled_back: Cell::new(false),
+        wants_topics: Cell::new(false),
         is_winding_down: Cell::new(false),
         busy_clients: Cell::new(0),
         next_id: Cell::new(0),
         moves: Cell::new(0),
     }));
-    let ended = host.run(STEPS_MAX, scenario(world.0.clone(), has_transactions));
+    let ended = host.run(STEPS_MAX, main(world.0.clone()));
     ended.expect("the tasks spin, and time stands still");
     (host.now_us(), world.0.moves.get())
 }
 
+fn plan(has_transactions: bool) -> Plan {
+    Plan {
+        has_transactions,
+        ..Plan::default()
+    }
+}
+
+fn run_seeds(count: u64, has_transactions: bool) {
+    let tally = RefCell::new(Tally::default());
+    for_each_seed(count, |seed| {
+        run(seed, plan(has_transactions));
+        tally.borrow_mut().end_seed();
+    });
+    tally.borrow().check();
+}
+
 #[test]
 fn faults_lose_nothing_acknowledged_and_the_cluster_recovers() {
-    for_each_seed(300, |seed| _ = run(seed, false, None));
+    run_seeds(300, false);
 }
 
 #[test]
 fn transactions_stay_whole_through_faults() {
-    for_each_seed(100, |seed| _ = run(seed, true, None));
+    run_seeds(100, true);
 }
 
 #[test]
 fn partitions_do_change_shards() {
-    assert!((0..50).any(|seed| run(seed, false, None).1 > 2));
+    assert!((0..50).any(|seed| run(seed, plan(false)).1 > 2));
 }
 
 #[test]
 fn a_seed_always_tells_the_same_story() {
-    (0..5).for_each(|seed| assert_eq!(run(seed, seed < 2, None), run(seed, seed < 2, None)));
-}
-
-#[test]
-fn each_planted_bug_is_found() {
-    for (bug, lost_sync, symptom) in [
-        (Some(Bug::AcknowledgeBeforeReplication), None, history::LOSS),
-        (Some(Bug::CutAtHighWatermark), None, history::LOSS),
-        (None, Some(LostSync::File("journal")), history::LOSS),
-        (Some(Bug::WriteUnverified), None, outcomes::ALL_ENDED),
-        (Some(Bug::GiveUpOnMarkers), None, outcomes::ALL_ENDED),
-    ] {
-        PLANTED.set(bug);
-        let shows_it = |seed| {
-            let failure = catch_unwind(AssertUnwindSafe(|| {
-                run(seed, symptom == outcomes::ALL_ENDED, lost_sync)
-            }))
-            .err();
-            failure.is_some_and(|it| {
-                it.downcast_ref()
-                    .is_some_and(|it: &String| it.contains(symptom))
-            })
-        };
-        let seed = (0..500).position(shows_it);
-        println!("{bug:?} {lost_sync:?} is found by seed {seed:?}");
-        assert!(seed.is_some(), "nothing noticed {bug:?} {lost_sync:?}");
-    }
+    (0..5).for_each(|seed| assert_eq!(run(seed, plan(seed < 2)), run(seed, plan(seed < 2))));
 }

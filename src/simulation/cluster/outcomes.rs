@@ -126,6 +126,18 @@ impl Outcomes {
         *outcome = Outcome::Committed;
     }
 
+    /// Whether compaction may have removed a committed record.
+    fn is_obsolete(&self, (index, at): (usize, i64), record: &Written) -> bool {
+        let (acknowledged, transactions) = (self.acknowledged.borrow(), self.transactions.borrow());
+        let mut later = acknowledged
+            .range((index, at + 1)..(index + 1, 0))
+            .map(|(_, it)| it);
+        let replaces = |it: &Written| {
+            it.key == record.key && transactions[it.transaction].0 != Outcome::Aborted
+        };
+        self.kind == Kind::Compacted && (record.is_tombstone || later.any(replaces))
+    }
+
     fn committed(&self) -> Records {
         let (transactions, mut records) = (
             self.transactions.borrow(),
@@ -162,7 +174,7 @@ impl Outcomes {
                 let passed = (index, offset)..(index, offset.max(next_offset));
                 for ((_, at), record) in self.committed().range(passed) {
                     let is_there =
-                        self.kind == Kind::Compacted || records.contains(&(*at, *record));
+                        records.contains(&(*at, *record)) || self.is_obsolete((index, *at), record);
                     assert!(is_there, "{LOSS}: a reader passed over {record:?} at {at}");
                 }
                 offset = offset.max(next_offset);

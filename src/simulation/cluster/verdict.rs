@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::excuses::{Excuse, excuse};
 use super::history::{Entry, History, Kind, LOSS, entries, table};
 use super::machine::{Machine, State};
 use super::{NODE_TIMEOUT, World};
@@ -10,6 +11,8 @@ use crate::cluster::Broker;
 use crate::io::sleep;
 use crate::partition::NO_LEADER;
 use crate::shard::Shard;
+
+pub(super) const HANDED_OVER: &str = "a full node has handed its partitions over";
 
 /// At any moment, each replica that could be elected must have all that is committed.
 pub(super) async fn watch_over(world: Rc<World>) {
@@ -23,20 +26,35 @@ pub(super) async fn watch_over(world: Rc<World>) {
             .filter(|it| !it.is_waived.get())
         {
             let (leadership, end) = (image.leadership(history.id).unwrap(), history.end());
-            for machine in world
-                .machines
-                .iter()
-                .filter(|it| leadership.vouches_for(it.id))
-            {
-                let replica = machine.replica(history.id).filter(|it| it.is_writable());
-                let (node, has) = (machine.id, replica.map_or(end, |it| it.next_offset()));
-                assert!(
-                    has >= end,
-                    "{LOSS}: node {node} ends at {has}, not {end}: {leadership:?}"
-                );
+            for machine in &world.machines {
+                let (node, is_ruined) = (machine.id, machine.is_ruined.get());
+                // A restarted replica is not believed alone, for just that reason.
+                let is_believed =
+                    leadership.vouches_for(node) || (leadership.is_complete(node) && !is_ruined);
+                let replica = machine.replica(history.id).filter(|_| is_believed);
+                if let Some(short) = replica.filter(|it| it.next_offset() < end) {
+                    assert!(
+                        is_ruined && short.is_damaged(),
+                        "{LOSS}: node {node} ends at {}, not {end}: {leadership:?}",
+                        short.next_offset()
+                    );
+                    excuse(Excuse::DamageNotYetReported);
+                }
             }
         }
     }
+}
+
+/// Once the cluster has recovered.
+pub(super) async fn fill_a_disk(world: &World) {
+    let machine = world.any_machine();
+    machine.host.set_full(true);
+    let has_handed_over = async || {
+        let image = world.image();
+        let mut partitions = image.leaderships().map(|(_, it)| it);
+        partitions.all(|it| it.leader != machine.id || it.replicas.len() == 1)
+    };
+    world.until(HANDED_OVER, has_handed_over).await;
 }
 
 /// `None` unless the replica has committed all that it has, and that is at least `end`.
@@ -67,10 +85,10 @@ async fn read_whole(
     machine.call(read).await?
 }
 
-async fn replicas_agree(world: &World, history: &History) -> Option<()> {
+pub(super) async fn replicas_agree(world: &World, history: &History) -> Option<()> {
     let leadership = world.image().leadership(history.id)?.clone();
     let is_whole = leadership.in_sync.len() == leadership.replicas.len();
-    (is_whole && leadership.moving.is_none()).then_some(())?;
+    (is_whole && leadership.moving.is_none() && !history.is_waived.get()).then_some(())?;
     let machine = |node: &i32| world.machines.iter().find(|it| it.id == *node).unwrap();
     let leader = machine(&leadership.leader).replica(history.id)?;
     let (end, mut first) = (leader.next_offset(), None);
@@ -91,12 +109,13 @@ async fn replicas_agree(world: &World, history: &History) -> Option<()> {
     Some(())
 }
 
-/// Beyond the promise, a damaged replica may be the only one left, and an operator must step in.
-async fn elect_where_waived(world: &World) {
+/// Beyond the promise, damaged or empty replicas may be all that is left, and an operator must step in.
+async fn elect_where_lost(world: &World) {
     let (image, histories) = (world.image(), world.histories.borrow().clone());
-    for history in histories.iter().filter(|it| it.is_waived.get()) {
+    for history in histories.iter().filter(|it| it.is_beyond_promise()) {
         let leadership = image.leadership(history.id).unwrap();
-        if leadership.leader == NO_LEADER && !leadership.offline.is_empty() {
+        let is_lost = |node| leadership.offline.contains(node) || !leadership.is_complete(*node);
+        if leadership.leader == NO_LEADER && leadership.replicas.iter().all(is_lost) {
             let name = image.topics[&history.id.topic].name.clone();
             let partitions = vec![(name, history.id.partition)];
             let elect = async |shard: Rc<Shard>| {
@@ -120,7 +139,7 @@ pub(super) async fn await_recovery(world: &World) {
     world.until("every node serves", is_up).await;
     world.is_winding_down.set(true);
     let is_acknowledged = async || {
-        elect_where_waived(world).await;
+        elect_where_lost(world).await;
         world.busy_clients.get() == 0
     };
     world
@@ -129,7 +148,7 @@ pub(super) async fn await_recovery(world: &World) {
     let histories = world.histories.borrow().clone();
     for history in histories {
         let agree = async || {
-            elect_where_waived(world).await;
+            elect_where_lost(world).await;
             replicas_agree(world, &history).await.is_some()
         };
         world.until("every replica is in sync", agree).await;

@@ -83,7 +83,7 @@ fn without_a_majority_acks_all_is_refused_and_the_old_leader_cuts_its_tail() {
     cluster.start(&[1]);
     cluster.until_in_sync(&topic, &FOUNDERS);
     cluster.assert_replica(1, &topic, 0, &sent);
-    cluster.nodes[&1].wait_for_line("cut records that the leader does not have");
+    cluster.nodes[&1].wait_for_line("cutting records that the leader does not have");
 }
 
 #[test]

@@ -4,23 +4,15 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::process::Command;
 
+use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::{
-    AddRaftVoterRequest, RemoveRaftVoterRequest, UnregisterBrokerRequest,
+    AddRaftVoterRequest, FindCoordinatorRequest, RemoveRaftVoterRequest, UnregisterBrokerRequest,
 };
 use rustix::process::Signal;
 
 use crate::support::cluster::{Cluster, FOUNDERS, ids, own_subnet};
 use crate::support::group::commit;
 use crate::support::{Client, Code, Process, Setup, frame, outcome, request, wait_until};
-
-#[track_caller]
-fn assert_refuses(setup: &Setup, why: &str) {
-    let (status, log) = Process::spawn(setup.command()).exit();
-    assert!(
-        status.code() == Some(1) && log.contains(why),
-        "{status}: {log}"
-    );
-}
 
 #[test]
 fn a_single_node_grows_into_a_cluster_with_its_data() {
@@ -62,10 +54,9 @@ fn a_single_node_grows_into_a_cluster_with_its_data() {
             .next()
             .is_some_and(|offsets| offsets[&(topic.name.clone(), 0)] == 7)
     });
-    assert_refuses(
-        &cluster.setup_alone(2, 2),
-        "Start with --cluster-listen and --seeds",
-    );
+    cluster
+        .setup_alone(2, 2)
+        .assert_refuses("Start with --cluster-listen and --seeds");
 }
 
 #[test]
@@ -106,7 +97,7 @@ fn a_node_joins_later_takes_a_vote_and_replaces_a_founder() {
         status.code() == Some(1) && log.contains("removed from the cluster"),
         "{log}"
     );
-    assert_refuses(&cluster.setup(1), "node 1 was removed");
+    cluster.setup(1).assert_refuses("node 1 was removed");
     cluster.until_quorum_is(&[3, 4], &[2]);
     cluster.until_all_see(&[2, 3, 4]);
     cluster.leader(&topic).assert_log(&topic, 0, &sent);
@@ -117,12 +108,14 @@ fn strangers_and_twins_are_turned_away() {
     let cluster = Cluster::of_three();
     let topic = cluster.create_on(&FOUNDERS, &[]);
     cluster.setup_alone(4, 4).start().stop();
-    assert_refuses(&cluster.setup(4), "but the seeds to cluster");
-    assert_refuses(&cluster.setup_at(2, 5), "node 2 is already running");
+    cluster.setup(4).assert_refuses("but the seeds to cluster");
+    cluster
+        .setup_at(2, 5)
+        .assert_refuses("node 2 is already running");
     let copied = cluster
         .setup_at(2, 6)
         .set("cluster.advertise", cluster.cluster_address(2));
-    assert_refuses(&copied, "node 2 is already running");
+    copied.assert_refuses("node 2 is already running");
 
     let mut rng = fastrand::Rng::with_seed(1);
     for start in [&b""[..], b"RMpr", b"RMpr\0\x01\0\x01", b"RMpr\0\x09\0\x09"] {
@@ -147,7 +140,7 @@ fn a_cluster_is_founded_only_with_every_seed() {
     wait_until("it names the missing seed", || {
         !early[0].lines_with(&missing).is_empty()
     });
-    assert_refuses(&cluster.setup_at(2, 3), "are both node 2");
+    cluster.setup_at(2, 3).assert_refuses("are both node 2");
     for process in &mut early {
         assert!(process.lines_with("ready").is_empty());
         process.signal(Signal::TERM);
@@ -180,17 +173,46 @@ fn nodes_change_their_addresses_one_by_one_or_all_at_once() {
 }
 
 #[test]
-fn an_only_seed_that_loses_its_disk_rejoins_and_founds_nothing() {
+fn an_only_seed_founds_nothing_and_rejoins_when_it_has_lost_its_disk() {
     let mut cluster = Cluster::plan(Setup::new(1));
-    cluster.seeds = vec![1];
+    cluster.found_with_one_seed();
     let mut cluster = cluster.found();
     cluster.until_quorum_is(&FOUNDERS, &[]);
     let topic = cluster.create_on(&FOUNDERS, &[]);
     let sent = cluster.connect(1).fill(&topic, 0, 5, 100);
+    [2, 3].into_iter().for_each(|node| cluster.kill(node));
     cluster.wipe(1);
-    cluster.until_in_sync(&topic, &[2, 3]);
-    cluster.start(&[1]);
+
+    let mut alone = Process::spawn(cluster.setup(1).command());
+    wait_until("it says how to found a cluster", || {
+        !alone.lines_with("start it once without --seeds").is_empty()
+    });
+    alone.signal(Signal::TERM);
+    assert!(!alone.exit().1.contains("ready"));
+    cluster.start(&FOUNDERS);
     cluster.assert_replica(1, &topic, 0, &sent);
+}
+
+#[test]
+fn internal_topics_have_their_own_replication_factor_and_are_raised_to_it() {
+    let settings = Setup::new(1).set("default.replication.factor", 1);
+    let mut cluster = Cluster::plan(settings.set("offsets.topic.replication.factor", 2)).found();
+    let find = FindCoordinatorRequest::default().with_coordinator_keys(vec!["key".into()]);
+    for key_type in [0, 1] {
+        cluster.any().call(&find.clone().with_key_type(key_type));
+    }
+    let until_it_has = |cluster: &Cluster, topic: &str, replicas: usize| {
+        cluster.until_all("it has its replicas", |client| {
+            let has_them = |it: &MetadataResponsePartition| it.isr_nodes.len() == replicas;
+            (client.describe(topic)).is_ok_and(|it| it.partitions.iter().all(has_them))
+        });
+    };
+    until_it_has(&cluster, "__consumer_offsets", 2);
+    until_it_has(&cluster, "__transaction_state", 3);
+    FOUNDERS.iter().for_each(|node| cluster.kill(*node));
+    cluster.base = cluster.base.set("offsets.topic.replication.factor", 3);
+    cluster.start(&FOUNDERS);
+    until_it_has(&cluster, "__consumer_offsets", 3);
 }
 
 #[test]

@@ -1,7 +1,10 @@
 //! Clusters of real processes. The nodes have one, two and three shards.
 
 mod admin;
+mod disks;
 mod failover;
 mod membership;
+mod old_image;
+mod recover;
 mod repair;
 mod transactions;

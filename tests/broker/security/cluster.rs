@@ -35,7 +35,7 @@ fn a_node_without_the_secret_cannot_join() {
         file.display().to_string()
     };
     let mut cluster = Cluster::plan(base.clone().set("cluster.secret.file", secret("right")));
-    cluster.seeds = vec![1];
+    cluster.found_with_one_seed();
     cluster.start(&[1]);
     for (id, file) in [(2, secret("wrong")), (3, "auto".into())] {
         let failures = || cluster.nodes[&1].metric_total("ringmill_authentication_failures_total");
@@ -53,7 +53,7 @@ fn a_node_without_the_secret_cannot_join() {
 #[test]
 fn each_listener_gives_its_clients_its_own_addresses() {
     let mut cluster = Cluster::plan(Setup::new(1));
-    cluster.seeds = vec![1];
+    cluster.found_with_one_seed();
     for id in [1, 2] {
         let setup = (cluster.setup(id).set(
             "listeners",

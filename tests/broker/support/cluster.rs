@@ -69,6 +69,12 @@ impl Cluster {
         self
     }
 
+    /// Node 1 is that seed, and is left stopped.
+    pub fn found_with_one_seed(&mut self) {
+        self.seeds = vec![1];
+        self.setup_alone(1, 1).start().stop();
+    }
+
     pub fn cluster_address(&self, place: i32) -> String {
         format!("{}.{place}:19093", self.subnet)
     }

@@ -1,5 +1,6 @@
 //! What the tests share: broker processes, a blocking Kafka client and record batches.
 
+pub mod backup;
 pub mod batch;
 mod broker;
 mod client;

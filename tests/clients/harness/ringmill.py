@@ -1,6 +1,7 @@
 """`ringmill serve`, by default on ports of its own choosing."""
 
 import http.client
+import json
 import re
 from collections.abc import Sequence
 from contextlib import closing
@@ -20,13 +21,16 @@ class Ringmill(Server):
     ) -> None:
         """`wrapper` is a command that becomes the broker and so keeps its process id."""
         super().__init__(directory)
-        self._command = [
-            *(*wrapper, binary, "serve", "--data-dir", self.data_dir),
+        self.binary = binary
+        self._wrapper = wrapper
+        self._arguments = [
+            *("serve", "--data-dir", self.data_dir),
             *("--listen", listen[0], "--http", listen[1], *flags),
         ]
 
     def launch(self) -> None:
-        self._launch(self._command, r"ready kafka=(\S+) http=(\S+)\s")
+        command = [*self._wrapper, self.binary, *self._arguments]
+        self._launch(command, r"ready kafka=(\S+) http=(\S+)\s")
 
     def wait_until_ready(self, seconds: float) -> re.Match[str]:
         ready = super().wait_until_ready(seconds)
@@ -41,6 +45,10 @@ class Ringmill(Server):
 
     def is_replicated(self) -> bool:
         return self._get("/health/replicated")[0] == 200
+
+    def metadata_version(self) -> int:
+        """A release that does not tell has the first."""
+        return int(json.loads(self._get("/nodes")[1]).get("metadata_version", 1))
 
     def metric(self, name: str) -> list[float]:
         """The value of each series of one metric."""

@@ -18,6 +18,7 @@ new cluster. The status is 1 if a check fails."""
 class Options:
     scenarios: list[str]
     ringmill: Path
+    earlier: Path | None
     loadgen: Path
     dir: Path
     faults: int
@@ -63,10 +64,12 @@ def parse(scenarios: Sequence[str], faults: Sequence[str]) -> Options:
     add("--seed", type=int, default=random.randrange(10**6), help="of the faults (default: any)")
     text = f"keep `random` to these, out of {', '.join(faults)}; may be repeated"
     add("--only", action="append", default=[], choices=faults, metavar="FAULT", help=text)
+    text = "an earlier release of the broker, which `upgrade` starts with"
+    add("--from", dest="earlier", type=path, metavar="FILE", help=text)
     text = "a setting of every node; may be repeated"
     add("--set", action="append", default=[], metavar="KEY=VALUE", help=text)
     for flag, meaning in (
-        ("--transactions", "have `random` write in transactions, and abort a fifth of them"),
+        ("--transactions", "have `random` and `upgrade` use transactions, and abort a fifth"),
         ("--timed", "also fail if a target that depends on timing is missed"),
         ("--keep-data", "leave the nodes' data in --dir"),
         ("--no-namespaces", "run on loopback, without the network faults"),
@@ -74,13 +77,16 @@ def parse(scenarios: Sequence[str], faults: Sequence[str]) -> Options:
     ):
         add(flag, action="store_true", help=meaning)
     arguments = parser.parse_intermixed_args()
-    arguments.scenarios = list(dict.fromkeys(arguments.scenarios or scenarios))
+    possible = [name for name in scenarios if name != "upgrade" or arguments.earlier]
+    arguments.scenarios = list(dict.fromkeys(arguments.scenarios or possible))
     options = Options(**vars(arguments))
 
     if unknown := [name for name in options.scenarios if name not in scenarios]:
         parser.error(f"no scenario is called {unknown[0]!r}; choose from {', '.join(scenarios)}")
-    if options.transactions and "random" not in options.scenarios:
-        parser.error("--transactions applies only to the scenario `random`")
+    if ("upgrade" in options.scenarios) != bool(options.earlier and not options.kafka):
+        parser.error("the scenario `upgrade` and --from go together, and not with --kafka")
+    if options.transactions and not {"random", "upgrade"} & set(options.scenarios):
+        parser.error("--transactions applies only to the scenarios `random` and `upgrade`")
     if (
         options.transaction_timeout != parser.get_default("transaction_timeout")
         and not options.transactions

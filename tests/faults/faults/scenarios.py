@@ -108,6 +108,31 @@ def rolling(trial: Trial) -> None:
     trial.target(figure, pause <= ROLLING_PAUSE_S_MAX)
 
 
+def upgrade(trial: Trial) -> None:
+    """At each mix of releases, each node is also killed once, so that each controls and leads."""
+    cluster, options = trial.cluster, trial.options
+    nodes = {at: it for at, it in cluster.nodes.items() if isinstance(it, Ringmill)}
+    for node in nodes.values():
+        node.binary = options.earlier or node.binary
+    trial.begin(len(nodes) ** 2, (*SCATTERED, *(TRANSACTIONAL if options.transactions else ())))
+    first = {it.metadata_version() for it in nodes.values()}
+    for number, node in nodes.items():
+        versions = {it.metadata_version() for it in nodes.values()}
+        trial.check(f"metadata version {versions} while an old node is left", versions == first)
+        note(f"upgrade node {number}")
+        node.stop()
+        node.binary = options.ringmill
+        cluster.start(number)
+        wait_for(f"node {number} to be replicated", node.is_replicated, PATIENCE_S)
+        for victim in nodes:
+            note(f"kill node {victim}")
+            cluster.fail_over(victim)
+            cluster.wait_until_at_rest()
+    trial.end()
+    versions = {it.metadata_version() for it in nodes.values()}
+    trial.check(f"metadata version {versions} at the end", min(versions) > max(first))
+
+
 def stutter(node: Server, stopped_s: float, running_s: float, times: int) -> None:
     for _ in range(times):
         node.signal(signal.SIGSTOP)
@@ -145,5 +170,5 @@ def calm(trial: Trial) -> None:
 
 
 ALL: dict[str, Callable[[Trial], None]] = {
-    scenario.__name__: scenario for scenario in (random, failover, rolling, calm)
+    scenario.__name__: scenario for scenario in (random, failover, rolling, upgrade, calm)
 }

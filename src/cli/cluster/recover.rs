@@ -1,0 +1,197 @@
+//! `ringmill cluster recover`.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::{Path, PathBuf};
+
+use crate::cli::data_dir::{hold_still, listed, node_of, walk_all};
+use crate::cli::failure::{Failure, Outcome};
+use crate::cli::output::{Format, Report, Table, row};
+use crate::cluster::recover::{FoundLog, Highest, found_cluster, rebuild};
+use crate::cluster::{Image, StoredMetadata};
+use crate::config::Durability;
+use crate::log::layout;
+use crate::log::offline::{StoredLog, Survey, read_if_there};
+use crate::log::superblock::Superblock;
+use crate::server::data_dir::DataDir;
+
+const AFTER_HELP: &str = "\
+Use it when most voters' disks are lost, on a backup, or on a single node with a damaged file. It
+first says what the directory has, and changes nothing without --yes. The new cluster has a new id,
+and this node as its only voter. Other nodes join it with empty directories.
+
+  whole         has all that was acknowledged while this directory was in use
+  may be short  was out of sync, or may have lost its last records
+  missing       had no replica here, and starts empty
+  damaged       stays offline until you create `accept-loss` in its directory
+
+Examples:
+  ringmill cluster recover --data-dir /var/lib/ringmill
+  ringmill cluster recover --data-dir /var/lib/ringmill --yes";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub(super) struct Recover {
+    /// The directory that survived. No broker may be running on it
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// Go ahead
+    #[arg(long)]
+    yes: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+const REBUILT: [&str; 2] = [
+    "topics and partitions are taken from the directories here. One that had no replica on this node \
+     cannot be brought back, and a topic may have fewer partitions than it had",
+    "topic settings, defaults, users, ACLs and quotas are lost, or as an old copy has them. Check \
+     them. Until you set its retention again, no topic deletes a record",
+];
+
+fn found(log: &StoredLog) -> Option<FoundLog> {
+    let (topic, partition) = log.name.rsplit_once('-')?;
+    Some(FoundLog {
+        topic: topic.to_owned(),
+        partition: partition.parse().ok()?,
+        topic_id: Some(log.id())
+            .filter(|it| it.partition >= 0)
+            .map(|it| it.topic),
+        was_compacted: log.was_compacted(),
+    })
+}
+
+/// What a directory has, and the metadata that fits it.
+struct Plan {
+    image: Image,
+    highest: Highest,
+    partitions: Table,
+    notes: Vec<String>,
+}
+
+impl Plan {
+    fn new(dir: &Path, node: i32, stored: &StoredMetadata) -> Outcome<Self> {
+        let mut image = stored.image.clone().unwrap_or_default();
+        let mut notes =
+            Vec::from_iter(stored.fault.iter().chain(&stored.superblock_fault).cloned());
+        if stored.fault.is_some() {
+            let logs = Survey::of_all(dir, None)?.logs;
+            rebuild(&mut image, &Vec::from_iter(logs.iter().filter_map(found)));
+            notes.extend(REBUILT.map(str::to_owned));
+        }
+        let mut survey = Survey::of_all(dir, Some(&listed(&image, |_| Some(i32::MAX))))?;
+        let may_have_lost = survey.check_journals(dir, &stored.superblock)? || !notes.is_empty();
+        notes.extend(survey.damage.into_iter().chain(survey.notes));
+        let mut highest = Highest::default();
+        let (verdicts, _) = walk_all(&survey.logs, |id, header| {
+            highest.leader_epochs.insert(id, header.leader_epoch);
+            highest.producer_id = highest.producer_id.max(header.producer_id);
+        });
+        let settings = Default::default();
+        let mut rows = Vec::new();
+        for (log, verdict) in survey.logs.iter().zip(verdicts) {
+            let topic = &image.topics[&log.id().topic];
+            let config = image.layers_on(node, &settings).in_force(&topic.overrides);
+            let is_synced = stored.superblock.closed_at.is_some()
+                || config.is_ok_and(|it| it.durability == Durability::Synced);
+            let is_complete = image
+                .leadership(log.id())
+                .is_some_and(|it| it.is_complete(node));
+            let status = match verdict.damage {
+                Some(_) => "damaged",
+                None if !dir.join(&log.name).exists() => "missing",
+                None if is_complete && is_synced && !may_have_lost => "whole",
+                None => "may be short",
+            };
+            rows.push(row![
+                &*log.name,
+                verdict.start_offset,
+                verdict.next_offset,
+                status
+            ]);
+            notes.extend(verdict.damage.map(|it| format!("{}: {it}", log.name)));
+        }
+        Ok(Self {
+            image,
+            highest,
+            partitions: Table::new("partition start_offset end_offset status", rows),
+            notes,
+        })
+    }
+}
+
+fn replace_file(dir: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
+    let path = dir.join(name);
+    let replace = || {
+        let draft = path.with_added_extension("new");
+        let mut file = File::create(&draft)?;
+        // The broker must be able to write what root has recovered.
+        let owner = fs::metadata(dir.join(layout::FORMAT_FILE))?;
+        if rustix::process::geteuid().is_root() {
+            fchown(&file, Some(owner.uid()), Some(owner.gid()))?;
+        }
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        fs::rename(draft, &path)?;
+        File::open(dir)?.sync_all()
+    };
+    replace().map_err(|error| io::Error::other(format!("cannot write {path:?}: {error}")))
+}
+
+impl Recover {
+    pub(super) fn run(self) -> Outcome {
+        let (dir, node) = (&self.data_dir, node_of(&self.data_dir)?);
+        let claim = || DataDir::open(dir, node).map_err(|error| Failure::Other(error.to_string()));
+        let _locks = match self.yes {
+            true => (Some(claim()?), None),
+            false => (None, Some(hold_still(dir)?)),
+        };
+        let stored = StoredMetadata::read(dir)?;
+        let mut plan = Plan::new(dir, node, &stored)?;
+        let before = &stored.superblock;
+        // A directory that cannot tell may have been guarded.
+        let may_have_forgotten = stored.fault.is_some() && before.run == 0;
+        let was_guarded = before.needed_login
+            || before.needs_auth_setting
+            || may_have_forgotten
+            || plan.image.rules.acls.count() + plan.image.rules.users.len() > 0 && before.run == 0;
+        plan.notes.extend(was_guarded.then(|| {
+            "clients may have had to log in, so the node starts only if `auth` is set".to_owned()
+        }));
+        let mut cluster = None;
+        if self.yes {
+            let epoch = before.broker_epoch.unwrap_or(0);
+            // By two, so that the node does not start unless both files are replaced.
+            let writes = before.metadata_writes.max(stored.writes).saturating_add(2);
+            let (id, file) = found_cluster(plan.image, (node, epoch), &plan.highest, writes);
+            if let Some(old) = read_if_there(&dir.join(layout::METADATA_FILE))? {
+                replace_file(dir, layout::OLD_METADATA_FILE, &old)?;
+            }
+            let superblock = Superblock {
+                metadata_writes: writes,
+                broker_epoch: Some(epoch),
+                run: before.run,
+                accepts_loss: true,
+                needs_auth_setting: was_guarded,
+                ..Superblock::default()
+            };
+            replace_file(dir, layout::METADATA_FILE, &file)?;
+            replace_file(dir, layout::SUPERBLOCK_FILE, &superblock.encode())?;
+            cluster = Some(id.to_string());
+        }
+        Report::default()
+            .fact("node", node)
+            .fact("old_cluster_id", stored.cluster.map(|it| it.to_string()))
+            .fact("cluster_id", cluster)
+            .table("partitions", plan.partitions)
+            .list("notes", "note", plan.notes)
+            .print(self.format)?;
+        match self.yes {
+            true => Ok(()),
+            false => Err(Failure::Other(
+                "nothing was changed. Add --yes to go ahead".into(),
+            )),
+        }
+    }
+}

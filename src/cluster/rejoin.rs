@@ -1,0 +1,173 @@
+//! What a node that has run before finds out from the others, before it votes again.
+//!
+//! Its directory may be an old copy, which looks sound by itself. If another node can show that,
+//! this one becomes a new member. If none can, it still helps elect no shorter log than it has seen.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use futures_util::future::{join, join_all};
+
+use super::peer::{Directory, Greeting, Lines, Rejection};
+use super::raft::{MemberId, Membership, node_of};
+use crate::config::HostPort;
+use crate::io::{now, sleep};
+use crate::log::superblock::Superblock;
+#[cfg(test)]
+use crate::simulation::{Bug, is_planted};
+use crate::wire::Uuid;
+
+/// One round of introductions.
+#[derive(Default)]
+struct Survey {
+    /// A registered node has answered, so the quorum has not been down all at once.
+    is_running: bool,
+    /// The voters that can vote, this one included.
+    present: BTreeMap<MemberId, Directory>,
+    /// The voters' nodes that have answered, with whatever directory.
+    heard: BTreeSet<i32>,
+}
+
+impl Survey {
+    /// All but one knew that the cluster was going on without them, and that one cannot show
+    /// that its disk has all that was committed since.
+    fn rests_on_one_disk(&self) -> bool {
+        let mut active = self.present.values().filter(|it| it.was_active);
+        self.present.len() > 1
+            && active.next().is_some_and(|it| !it.stopped_cleanly)
+            && active.next().is_none()
+    }
+}
+
+impl Lines {
+    pub(super) async fn rejoin(&self, cluster: Uuid, membership: &Membership) -> io::Result<()> {
+        let voters = BTreeSet::from_iter(membership.voter_ids());
+        let nodes = BTreeSet::from_iter(voters.iter().copied().map(node_of));
+        let is_alone = membership.nodes().count() <= 1;
+        let (mut majority_since, mut next_notice) = (None, now() + self.timing.timeout);
+        loop {
+            let members = membership
+                .nodes()
+                .filter_map(|(id, _)| self.address_of(*id));
+            let mut others = BTreeSet::from_iter(members.chain(self.hint.borrow().clone()));
+            others.retain(|it| !self.settings.seeds.contains(it) && !is_alone);
+            let ask = async |it: &HostPort| (it.clone(), self.introduce(it).await);
+            let (mut answers, more) =
+                join(self.ask_seeds(), join_all(others.iter().map(ask))).await;
+            self.check_cluster(cluster, is_alone, &answers)?;
+            answers.extend(more);
+            let answers = answers
+                .into_iter()
+                .filter_map(|(at, it)| Some((at, it.ok()?)));
+            let survey = self.survey(&voters, answers)?;
+            if let Some(why) = self.admission.rejection.get() {
+                return self.give_up_membership(why, &voters).await;
+            }
+            let has_majority = survey.present.len() > voters.len() / 2;
+            let since =
+                *majority_since.insert(majority_since.filter(|_| has_majority).unwrap_or(now()));
+            let has_waited = now() > since + self.timing.grace();
+            #[cfg(test)]
+            if is_planted(Bug::VoteAtOnce) {
+                return Ok(());
+            }
+            if survey.is_running
+                || survey.heard.is_superset(&nodes)
+                || (has_waited && !survey.rests_on_one_disk())
+            {
+                let logs = survey.present.values().map(|it| it.last_entry);
+                self.note_longest_log(logs.max().flatten());
+                return Ok(());
+            }
+            if now() >= next_notice {
+                let absent = Vec::from_iter(nodes.difference(&survey.heard));
+                let why = match (has_majority, survey.rests_on_one_disk()) {
+                    (false, _) => "waiting for a quorum: most of the voters must be running",
+                    (true, false) => "waiting a moment for the other voters",
+                    (true, true) => {
+                        "waiting for another voter: only one of those here can have the \
+                        newest metadata, and it crashed. If no other will come, run `ringmill cluster recover` on it"
+                    }
+                };
+                tracing::warn!(?absent, "{why}");
+                next_notice = now() + self.timing.patience();
+            }
+            sleep(self.timing.retry_pause()).await;
+        }
+    }
+
+    fn survey(
+        &self,
+        voters: &BTreeSet<MemberId>,
+        answers: impl Iterator<Item = (HostPort, Greeting)>,
+    ) -> io::Result<Survey> {
+        let (own, mut survey) = (self.member(), Survey::default());
+        survey.heard.insert(node_of(own));
+        survey
+            .present
+            .extend(voters.contains(&own).then(|| (own, self.directory())));
+        for (address, answer) in answers.filter(|(_, it)| it.process != Some(self.process)) {
+            let is_ours = self.is_of_this_cluster(&answer);
+            #[cfg(test)]
+            let own = if is_planted(Bug::ObeyAnyIncarnation) {
+                0
+            } else {
+                own
+            };
+            if is_ours && answer.node() == node_of(own) {
+                return Err(io::Error::other(format!(
+                    "node {} is already running, at {address}, so {:?} is a copy. To make it a \
+                     cluster of its own, run `ringmill cluster recover`",
+                    answer.node(),
+                    self.settings.data_dir
+                )));
+            }
+            let verdicts = [answer.rejection, self.judge(&answer).filter(|_| is_ours)];
+            if verdicts.contains(&Some(Rejection::OtherSeeds)) {
+                continue;
+            }
+            survey.heard.insert(answer.node());
+            if is_ours && verdicts[1].is_none() {
+                // A node of version 1 tells nothing, and would not wait for this one.
+                let directory = answer.directory.unwrap_or_default();
+                survey.is_running |= directory.registration_id.is_none();
+                (survey.present).extend(
+                    voters
+                        .contains(&answer.member)
+                        .then_some((answer.member, directory)),
+                );
+            }
+        }
+        Ok(survey)
+    }
+
+    async fn give_up_membership(
+        &self,
+        why: Rejection,
+        voters: &BTreeSet<MemberId>,
+    ) -> io::Result<()> {
+        let dir = &self.settings.data_dir;
+        if voters.iter().eq([&self.member()]) {
+            return Err(io::Error::other(format!(
+                "{dir:?} is an old copy, and no other node votes. Put the newest directory back, or run \
+                 `ringmill cluster recover` on the best that is left"
+            )));
+        }
+        tracing::warn!(
+            ?dir,
+            ?why,
+            "this is an old copy of the directory. The node joins as a new member, and is refilled"
+        );
+        if why == Rejection::LostEntries {
+            // The copy is of the last run, so its epoch would pass.
+            let registration_id = Some(self.process);
+            let forget = |it: &mut Superblock| {
+                (it.broker_epoch, it.registration_id) = (None, registration_id)
+            };
+            self.file.superblock.update(forget).await?;
+        }
+        self.file.become_new_member().await?;
+        self.admission.rejection.set(None);
+        Ok(())
+    }
+}

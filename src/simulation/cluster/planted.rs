@@ -1,0 +1,87 @@
+//! Undoes one safeguard at a time, and checks that the simulation notices.
+//!
+//! Where a bug needs a rare fault, that fault comes first, so that a few seeds are enough.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::faults::Fault;
+use super::groups::OFFSET_LOSS;
+use super::history::LOSS;
+use super::outcomes::ALL_ENDED;
+use super::ruin::Ruin;
+use super::verdict::HANDED_OVER;
+use super::{METADATA_LOSS, Plan, plan, rollback, run};
+use crate::io::sim::LostSync;
+use crate::log::superblock::CURE;
+use crate::simulation::{Bug, PLANTED};
+
+const SEEDS_MAX: u64 = 1000;
+
+#[track_caller]
+fn assert_noticed(bug: Option<Bug>, symptoms: &[&str], run: impl Fn(u64)) {
+    PLANTED.set(bug);
+    let shows_it = |seed| {
+        let failure = catch_unwind(AssertUnwindSafe(|| run(seed))).err();
+        let message = failure.and_then(|it| it.downcast::<String>().ok());
+        message.is_some_and(|it| symptoms.iter().any(|symptom| it.contains(symptom)))
+    };
+    let seed = (0..SEEDS_MAX).position(shows_it);
+    println!("{bug:?} is found by seed {seed:?}");
+    assert!(seed.is_some(), "nothing noticed {bug:?}");
+}
+
+fn after(fault: Fault) -> Plan {
+    Plan {
+        first_fault: Some(fault),
+        ..Plan::default()
+    }
+}
+
+/// Other replicas would make good what one node fails to notice.
+fn alone(ruin: Ruin) -> Plan {
+    Plan {
+        has_sole_replicas: true,
+        ..after(Fault::Ruin(ruin))
+    }
+}
+
+macro_rules! planted {
+    ($($name:ident: $bug:ident, $plan:expr, $symptoms:expr;)*) => {$(
+        #[test]
+        fn $name() {
+            assert_noticed(Some(Bug::$bug), &$symptoms, |seed| _ = run(seed, $plan));
+        }
+    )*};
+}
+
+const ANY_LOSS: [&str; 3] = [LOSS, OFFSET_LOSS, METADATA_LOSS];
+
+planted! {
+    acknowledging_before_replication: AcknowledgeBeforeReplication, plan(false), [LOSS];
+    cutting_at_the_high_watermark: CutAtHighWatermark, plan(false), [LOSS];
+    taking_a_transactional_batch_unverified: WriteUnverified, plan(true), [ALL_ENDED];
+    giving_up_on_a_marker: GiveUpOnMarkers, plan(true), [ALL_ENDED];
+    believing_one_disk_after_a_crash: TrustOneDisk, after(Fault::Ruin(Ruin::FlipInLastWrite)), [LOSS];
+    believing_an_old_directory: TrustOldCopy, after(Fault::Ruin(Ruin::OldDirectory)), [LOSS];
+    voting_before_hearing_the_others: VoteAtOnce, after(Fault::Ruin(Ruin::OldDirectory)), ANY_LOSS;
+    obeying_any_incarnation: ObeyAnyIncarnation, after(Fault::Ruin(Ruin::CopyOfCluster)), ANY_LOSS;
+    believing_an_old_file: TrustOldFile, alone(Ruin::OldFile), ANY_LOSS;
+    doing_without_a_missing_file: TrustOldFile, alone(Ruin::MissingFile), ANY_LOSS;
+    leading_without_the_volume: LeadWithoutData, alone(Ruin::Unmount), [LOSS];
+    deciding_on_an_old_image: DecideOnOldImage, after(Fault::ImageLag), [OFFSET_LOSS];
+    leading_with_a_full_disk: LeadWhenFull, plan(false), [HANDED_OVER];
+}
+
+#[test]
+fn cutting_committed_records() {
+    assert_noticed(Some(Bug::CutCommitted), &[LOSS], rollback::run);
+}
+
+#[test]
+fn skipping_the_journals_syncs() {
+    let plan = Plan {
+        lost_sync: Some(LostSync::File("journal")),
+        ..Plan::default()
+    };
+    assert_noticed(None, &[LOSS, CURE], |seed| _ = run(seed, plan));
+}

@@ -1,0 +1,81 @@
+//! The one old copy that no node can tell from a current directory: another voter has been away
+//! since before it was made, and the third is down. The two go on from the past. When the third
+//! returns, it must give up nothing that is committed.
+
+use std::rc::Rc;
+
+use super::history::{History, Kind};
+use super::machine::{Machine, State};
+use super::{NODE_TIMEOUT, World, clients, found, run_with, verdict};
+use crate::io::sim::SimHost;
+use crate::io::{sleep, spawn};
+use crate::simulation::for_each_seed;
+
+async fn write_some(world: &Rc<World>, history: &Rc<History>) {
+    world.is_winding_down.set(true);
+    world.busy_clients.set(1);
+    spawn(clients::produce(world.clone(), history.clone()));
+    let is_done = async || world.busy_clients.get() == 0;
+    world.until("the writes are acknowledged", is_done).await;
+    // Until the journals have the high watermark.
+    sleep(NODE_TIMEOUT / 2).await;
+}
+
+async fn stop(world: &World, machine: &Machine) {
+    machine.ask_to_stop();
+    let has_stopped = async || machine.state.get() == State::Stopped;
+    world.until("a node stops", has_stopped).await;
+    world.end(machine, SimHost::kill);
+}
+
+async fn scenario(world: Rc<World>) {
+    found(&world).await;
+    let id = world.create_topic("topic".into(), 1, Kind::Synced).await[0];
+    let history = History::new(id, Kind::Synced);
+    let first = world.pick(0..3);
+    let [away, restored, current] = [0, 1, 2].map(|it| &world.machines[(first + it) % 3]);
+    write_some(&world, &history).await;
+    // A fourth node would know better.
+    (world.machines[3..].iter()).for_each(|it| world.end(it, SimHost::kill));
+    let stops_cleanly = world.one_in(2);
+    for machine in [away, restored] {
+        match stops_cleanly {
+            true => stop(&world, machine).await,
+            false => world.end(machine, SimHost::kill),
+        }
+    }
+    let copy = restored.host.copy_disk();
+    restored.start(&world);
+    write_some(&world, &history).await;
+
+    [restored, current]
+        .iter()
+        .for_each(|it| world.end(it, SimHost::kill));
+    restored.host.restore_disk(&copy);
+    world.is_rolled_back.set(true);
+    drop((world.images.take(), world.versions.take()));
+    [away, restored].iter().for_each(|it| it.start(&world));
+    let both_serve = async || away.is_serving() && restored.is_serving();
+    world.until("two nodes serve", both_serve).await;
+    sleep(world.some_time(4 * NODE_TIMEOUT)).await;
+
+    current.start(&world);
+    let is_over = async || {
+        let cause = current.exit_cause.borrow().clone();
+        // Its snapshot has entries that the others lack, so it stays as it is, for an operator.
+        cause.is_some_and(|it| it.contains("have lost metadata"))
+            || verdict::replicas_agree(&world, &history).await.is_some()
+    };
+    world
+        .until("the third node's records are back", is_over)
+        .await;
+}
+
+pub(super) fn run(seed: u64) {
+    run_with(SimHost::new(seed, None), scenario);
+}
+
+#[test]
+fn the_node_that_has_the_committed_records_keeps_them() {
+    for_each_seed(40, run);
+}
