@@ -17,6 +17,10 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations: { summary: "{{ $labels.instance }} has damaged replicas or a disk error; see its log" }
+      - alert: RingmillLeaderLackedRecords
+        expr: sum by (instance) (increase(ringmill_replica_truncations_refused_total[1h])) > 0
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.instance }} has committed records that a leader lacked; see its log" }
       - alert: RingmillWritesRefused
         expr: sum by (job) (ringmill_partitions_under_min_isr) > 0
         for: 1m
