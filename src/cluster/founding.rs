@@ -190,7 +190,7 @@ impl Member {
             if has_leader() {
                 return Ok(());
             }
-        } else if !file.membership().voter_ids().eq([self.broker.member()]) {
+        } else if !self.controller.lines.is_sole_voter() {
             return Ok(());
         }
         raft.trigger().elect(false).await.map_err(io::Error::other)

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::protocol::{Heartbeat, Registration, Request, Stage};
+use super::recover::PRODUCER_IDS_SKIPPED;
 use super::search::NotFound;
 use super::{Broker, BrokerState, Image, Member, MetadataVersion, Refusal};
 use crate::io::{now, race, sleep, timeout};
@@ -41,7 +42,13 @@ impl Member {
         let mut next_notice = now() + 2 * self.timing.timeout;
         let (lines, superblock) = (&self.controller.lines, self.superblock());
         let before = superblock.get();
+        // The original may have issued producer ids since, and so may another copy.
+        let skipped = match lines.is_copy() {
+            true => PRODUCER_IDS_SKIPPED * (1 + (lines.process % 1024) as i64),
+            false => 0,
+        };
         loop {
+            lines.check_sole_voter().await?;
             if lines.admission.rejection.get().is_some() {
                 return Err(io::Error::other(format!(
                     "{:?} is an old copy. Start the node again, and it is refilled",
@@ -58,15 +65,20 @@ impl Member {
                 metadata_version: MetadataVersion::LATEST,
                 previous_epoch: before.broker_epoch,
                 registration_id: before.registration_id,
-                stopped_cleanly: lines.admission.stopped_cleanly,
-                next_producer_id: lines.admission.stored.next_producer_id,
+                stopped_cleanly: lines.directory().stopped_cleanly,
+                next_producer_id: lines
+                    .admission
+                    .stored
+                    .next_producer_id
+                    .saturating_add(skipped),
             });
             let was_in_office = self.controller.is_in_office();
             match self.search(&request).await {
                 Ok(Ok(Ok(run))) => {
                     let begin = |it: &mut Superblock| {
                         (it.broker_epoch, it.registration_id, it.closed_at) =
-                            (Some(run), None, None)
+                            (Some(run), None, None);
+                        it.file_id = Some(lines.admission.file_id);
                     };
                     superblock.update(begin).await?;
                     self.say(|status| {
@@ -168,6 +180,9 @@ impl Member {
         let mut is_cut_off = false;
         self.last_contact.set(now());
         loop {
+            if let Err(cause) = self.controller.lines.check_sole_voter().await {
+                return self.doom(cause.to_string());
+            }
             self.has_news.set(false);
             self.status.borrow_mut().count += 1;
             // Read first, so that the reports are at least as new as the version.

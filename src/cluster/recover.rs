@@ -15,7 +15,9 @@ use crate::wire::Uuid;
 
 /// The old cluster may have gone on without this directory, and its clients may come here.
 const LEADER_EPOCHS_SKIPPED: i32 = 1000;
-const PRODUCER_IDS_SKIPPED: i64 = 1 << 32;
+pub(super) const PRODUCER_IDS_SKIPPED: i64 = 1 << 32;
+/// A client has made up any higher one, and there would be no room after it.
+const PRODUCER_ID_ISSUED_MAX: i64 = 1 << 62;
 /// An open transaction waits for the version that knew its topics.
 const VERSIONS_SKIPPED: u64 = 1 << 32;
 /// A directory with a higher number is no partition's.
@@ -33,8 +35,21 @@ pub(crate) struct FoundLog {
 /// The highest numbers in the logs' batches.
 #[derive(Default)]
 pub(crate) struct Highest {
-    pub(crate) leader_epochs: BTreeMap<LogId, i32>,
-    pub(crate) producer_id: i64,
+    leader_epochs: BTreeMap<LogId, i32>,
+    producer_id: i64,
+}
+
+impl Highest {
+    pub(crate) fn note_leader_epoch(&mut self, id: LogId, epoch: i32) {
+        let highest = self.leader_epochs.entry(id).or_default();
+        *highest = epoch.max(*highest);
+    }
+
+    pub(crate) fn note_producer_id(&mut self, id: i64) {
+        if id <= PRODUCER_ID_ISSUED_MAX {
+            self.producer_id = self.producer_id.max(id);
+        }
+    }
 }
 
 /// Adds to an image that is old, or empty, the topics and partitions that have directories. No

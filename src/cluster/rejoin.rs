@@ -26,9 +26,15 @@ struct Survey {
     present: BTreeMap<MemberId, Directory>,
     /// The voters' nodes that have answered, with whatever directory.
     heard: BTreeSet<i32>,
+    /// The voters, none of them a copy, that never had the registration which this node has stored for them.
+    behind: BTreeSet<MemberId>,
 }
 
 impl Survey {
+    fn originals(&self) -> usize {
+        self.present.values().filter(|it| !it.is_copy).count()
+    }
+
     /// All but one knew that the cluster was going on without them, and that one cannot show
     /// that its disk has all that was committed since.
     fn rests_on_one_disk(&self) -> bool {
@@ -55,13 +61,20 @@ impl Lines {
             let (mut answers, more) =
                 join(self.ask_seeds(), join_all(others.iter().map(ask))).await;
             self.check_cluster(cluster, is_alone, &answers)?;
+            let have_seeds_answered = answers.iter().all(|(_, it)| it.is_ok());
             answers.extend(more);
             let answers = answers
                 .into_iter()
                 .filter_map(|(at, it)| Some((at, it.ok()?)));
             let survey = self.survey(&voters, answers)?;
             if let Some(why) = self.admission.rejection.get() {
-                return self.give_up_membership(why, &voters).await;
+                return self.give_up_membership(why).await;
+            }
+            if self.is_copy() && survey.behind.len() > voters.len() / 2 {
+                return Err(io::Error::other(format!(
+                    "{:?} has run in a copy of the cluster. Put this node's own directory back, or start it with an empty one",
+                    self.settings.data_dir
+                )));
             }
             let has_majority = survey.present.len() > voters.len() / 2;
             let since =
@@ -71,10 +84,20 @@ impl Lines {
             if is_planted(Bug::VoteAtOnce) {
                 return Ok(());
             }
-            if survey.is_running
-                || survey.heard.is_superset(&nodes)
-                || (has_waited && !survey.rests_on_one_disk())
-            {
+            let have_all_answered = survey.heard.is_superset(&nodes);
+            let may_go_on = match (self.is_copy(), self.is_sole_voter()) {
+                // The cluster may have grown since. Then its nodes are among the seeds, or call.
+                (true, true) => {
+                    self.settings.seeds.is_empty() || (have_seeds_answered && has_waited)
+                }
+                (true, false) => have_all_answered || survey.originals() > voters.len() / 2,
+                (false, _) => {
+                    have_all_answered
+                        || survey.is_running
+                        || (has_waited && !survey.rests_on_one_disk())
+                }
+            };
+            if may_go_on {
                 let logs = survey.present.values().map(|it| it.last_entry);
                 self.note_longest_log(logs.max().flatten());
                 return Ok(());
@@ -83,6 +106,10 @@ impl Lines {
                 let absent = Vec::from_iter(nodes.difference(&survey.heard));
                 let why = match (has_majority, survey.rests_on_one_disk()) {
                     (false, _) => "waiting for a quorum: most of the voters must be running",
+                    _ if self.is_copy() => {
+                        "waiting for the other voters and seeds: this directory is a copy, and may be old. \
+                        If they will not come, run `ringmill cluster recover` on the best directory"
+                    }
                     (true, false) => "waiting a moment for the other voters",
                     (true, true) => {
                         "waiting for another voter: only one of those here can have the \
@@ -127,6 +154,13 @@ impl Lines {
                 continue;
             }
             survey.heard.insert(answer.node());
+            if is_ours
+                && voters.contains(&answer.member)
+                && !answer.is_copy()
+                && self.admission.is_ahead_of(&answer)
+            {
+                survey.behind.insert(answer.member);
+            }
             if is_ours && verdicts[1].is_none() {
                 // A node of version 1 tells nothing, and would not wait for this one.
                 let directory = answer.directory.unwrap_or_default();
@@ -141,18 +175,24 @@ impl Lines {
         Ok(survey)
     }
 
-    async fn give_up_membership(
-        &self,
-        why: Rejection,
-        voters: &BTreeSet<MemberId>,
-    ) -> io::Result<()> {
-        let dir = &self.settings.data_dir;
-        if voters.iter().eq([&self.member()]) {
-            return Err(io::Error::other(format!(
-                "{dir:?} is an old copy, and no other node votes. Put the newest directory back, or run \
-                 `ringmill cluster recover` on the best that is left"
-            )));
+    /// Stops a sole voter that has been found to be an old copy. Its next start waits for the others.
+    pub(super) async fn check_sole_voter(&self) -> io::Result<()> {
+        if self.admission.rejection.get().is_none() || !self.is_sole_voter() {
+            return Ok(());
         }
+        let other_id = Some(!self.admission.file_id);
+        (self.file.superblock.update(|it| it.file_id = other_id)).await?;
+        Err(io::Error::other(format!(
+            "{:?} is an old copy, in which no other node votes. Put the newest directory back. If that is \
+             lost and the cluster has other voters by now, start with an empty one. Otherwise run \
+             `ringmill cluster recover` on the best that is left",
+            self.settings.data_dir
+        )))
+    }
+
+    async fn give_up_membership(&self, why: Rejection) -> io::Result<()> {
+        self.check_sole_voter().await?;
+        let dir = &self.settings.data_dir;
         tracing::warn!(
             ?dir,
             ?why,

@@ -3,12 +3,12 @@
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::future::LocalBoxFuture;
 use io_uring::opcode;
@@ -176,6 +176,16 @@ impl Host for Machine {
     fn get(&self, path: PathBuf) -> Io<Option<Vec<u8>>> {
         on_lane(&self.quick, "read", path, |path| {
             unless(ErrorKind::NotFound, fs::read(path))
+        })
+    }
+
+    fn file_id(&self, path: PathBuf) -> Io<u64> {
+        on_lane(&self.quick, "inspect", path, |path| {
+            let details = fs::metadata(path)?;
+            // Inode numbers are used again, and not every filesystem keeps the time of birth.
+            let born = details.created().unwrap_or(UNIX_EPOCH);
+            let born = born.duration_since(UNIX_EPOCH).unwrap_or_default();
+            Ok(details.ino().rotate_left(32) ^ born.as_nanos() as u64)
         })
     }
 

@@ -54,6 +54,8 @@ pub(crate) trait Host {
     fn get(&self, path: PathBuf) -> Io<Option<Vec<u8>>>;
     /// Writes to a small file through the page cache, creating it if need be.
     fn put(&self, path: PathBuf, place: Put, bytes: Vec<u8>) -> Io<()>;
+    /// Stays the same when the file is written or renamed. A copy of it has another.
+    fn file_id(&self, path: PathBuf) -> Io<u64>;
     /// Sorted by name; `None` if the directory does not exist.
     fn list(&self, dir: PathBuf) -> Io<Option<Vec<Entry>>>;
     fn space(&self, dir: PathBuf) -> Io<Space>;

@@ -115,15 +115,19 @@ impl Scanner {
             let buffer = arena.borrow_mut().take_blocks(len);
             let read = self.file.clone().read(from, buffer).await?;
             let bytes = read.slice(((byte - from) as usize).min(read.len())..read.len());
-            let (mut at, mut offset) = (0, start.offset);
+            // The observer has yet to hear of this run's earlier batches.
+            let (mut at, mut offset, mut epoch) = (0, start.offset, i32::MIN);
             let stop = loop {
                 match check(
                     &bytes[at..],
                     offset,
                     self.limit - byte - at as u64,
-                    |header| self.observer.expects_epoch(header),
+                    |header| header.leader_epoch >= epoch && self.observer.expects_epoch(header),
                 ) {
-                    Next::Batch(header) => (at, offset) = (at + header.size, header.next_offset()),
+                    Next::Batch(header) => {
+                        at += header.size;
+                        (offset, epoch) = (header.next_offset(), header.leader_epoch);
+                    }
                     Next::Needs(_) if read.len() < len => break Err("the file is too short"),
                     Next::Needs(size) => break Ok(size),
                     Next::Damaged(cause) => break Err(cause),

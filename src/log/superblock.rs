@@ -43,6 +43,8 @@ pub(crate) struct Superblock {
     pub(crate) needed_login: bool,
     /// `cluster recover` has made this cluster from a guarded one, and it has yet to start.
     pub(crate) needs_auth_setting: bool,
+    /// Of this file when the node last registered. If it has another, the directory is a copy.
+    pub(crate) file_id: Option<u64>,
 }
 
 codec! {
@@ -55,6 +57,7 @@ codec! {
         6 => accepts_loss,
         7 => needed_login,
         8 => needs_auth_setting,
+        9 => file_id,
     }
 }
 
@@ -108,6 +111,11 @@ impl SuperblockFile {
 
     pub(crate) fn get(&self) -> Superblock {
         self.stored.borrow().clone()
+    }
+
+    /// The file must exist.
+    pub(crate) async fn file_id(&self) -> io::Result<u64> {
+        self.host.file_id(self.path.clone()).await
     }
 
     /// The change shows once it is durable.

@@ -113,6 +113,13 @@ impl Partition {
                 self.note_refusal();
                 return Err(ErrorCode::KAFKA_STORAGE_ERROR);
             }
+            // Only metadata that has gone back in time elects a leader in an earlier epoch.
+            Verdict::Append
+                if self.ledger.epochs.borrow().at(i64::MAX) > Some(self.ledger.leader_epoch()) =>
+            {
+                tracing::error!(dir = ?log.dir(), "the log has a later leader epoch than the metadata");
+                return Err(ErrorCode::KAFKA_STORAGE_ERROR);
+            }
             Verdict::Append => {
                 self.check_transaction(&batch.header)?;
                 self.check_producer_limit(&batch.header, now_ms)?;

@@ -43,6 +43,7 @@ pub(crate) enum Bug {
     TrustOneDisk,
     CutCommitted,
     TrustOldCopy,
+    TrustCopiedFiles,
     TrustOldFile,
     VoteAtOnce,
     ObeyAnyIncarnation,

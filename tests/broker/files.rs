@@ -42,13 +42,13 @@ impl Scene {
     }
 
     /// Does each harm to a fresh copy of the directory, and then calls `check`.
-    fn harm(&self, name: &str, backups: usize, check: impl Fn(&str)) {
+    fn harm(&self, name: &str, backups: &[PathBuf], check: impl Fn(&str)) {
         let (sound, path) = (self.setup.back_up(), self.setup.data_dir.join(name));
         let mut harms: Vec<(&str, Box<dyn Fn()>)> = vec![("missing", Box::new(|| remove(&path)))];
         if path.is_file() {
             harms.push(("empty", Box::new(|| fs::write(&path, "").unwrap())));
         }
-        for backup in self.backups.iter().rev().take(backups) {
+        for backup in backups {
             harms.push(("old", Box::new(|| self.setup.restore(backup, name))));
         }
         for (what, harm) in harms {
@@ -68,7 +68,9 @@ fn the_broker_does_not_start_without_a_file_that_may_hold_what_was_acknowledged(
     for end in ENDS {
         let scene = Scene::new(end);
         for name in ["metadata", "superblock", "journal", "journal/0.journal"] {
-            scene.harm(name, 2, |_| scene.setup.assert_refuses(name));
+            // With its checkpoint, the journal of a crashed run looks like that of an earlier crash.
+            let backups = &scene.backups[..if name == "journal" { 1 } else { 2 }];
+            scene.harm(name, backups, |_| scene.setup.assert_refuses(name));
         }
         log("verify", &scene.setup.data_dir).ok();
         let broker = scene.setup.start();
@@ -80,7 +82,10 @@ fn the_broker_does_not_start_without_a_file_that_may_hold_what_was_acknowledged(
 fn it_loses_nothing_without_a_file_that_holds_no_record() {
     for end in ENDS {
         let scene = Scene::new(end);
-        for (name, backups) in [("journal/0-2.checkpoint", 1), ("unsynced", 0)] {
+        for (name, backups) in [
+            ("journal/0-2.checkpoint", &scene.backups[1..]),
+            ("unsynced", &[]),
+        ] {
             scene.harm(name, backups, |_| {
                 let broker = scene.setup.start();
                 broker.connect().assert_log(&scene.topic, 0, &scene.sent);

@@ -72,13 +72,14 @@ impl LocalCluster {
             .args(["--listen", &self.address(node, 0)])
             .args(["--http", &self.address(node, HTTP_PORTS)])
             .args(["--cluster-listen", &self.address(node, CLUSTER_PORTS)])
-            .args([
-                "--seeds",
-                &self.addresses(self.nodes.min(FOUNDERS_MAX), CLUSTER_PORTS),
-            ])
             .args(["--set", &format!("cpus={cpu}"), "--set", "memory=256MiB"])
             .args(self.auth.iter().flat_map(|auth| ["--auth", auth]))
             .args(self.set.iter().flat_map(|setting| ["--set", setting]));
+        // A sole seed would wait for a cluster to join.
+        if self.nodes > 1 {
+            let founders = self.addresses(self.nodes.min(FOUNDERS_MAX), CLUSTER_PORTS);
+            command.args(["--seeds", &founders]);
+        }
         Ok(command)
     }
 

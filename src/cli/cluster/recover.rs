@@ -85,12 +85,13 @@ impl Plan {
         notes.extend(survey.damage.into_iter().chain(survey.notes));
         let mut highest = Highest::default();
         let (verdicts, _) = walk_all(&survey.logs, |id, header| {
-            highest.leader_epochs.insert(id, header.leader_epoch);
-            highest.producer_id = highest.producer_id.max(header.producer_id);
+            highest.note_leader_epoch(id, header.leader_epoch);
+            highest.note_producer_id(header.producer_id);
         });
         let settings = Default::default();
         let mut rows = Vec::new();
         for (log, verdict) in survey.logs.iter().zip(verdicts) {
+            highest.note_leader_epoch(log.id(), verdict.leader_epoch);
             let topic = &image.topics[&log.id().topic];
             let config = image.layers_on(node, &settings).in_force(&topic.overrides);
             let is_synced = stored.superblock.closed_at.is_some()

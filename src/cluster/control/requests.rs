@@ -147,7 +147,7 @@ impl Controller {
             }
             Admin::TakeProducerIds => {
                 let first = draft.image.next_producer_id;
-                let until = first + PRODUCER_ID_BLOCK;
+                let until = first.saturating_add(PRODUCER_ID_BLOCK);
                 draft.record(Record::ProducerIdsTaken { until });
                 (first, until).encoded()
             }

@@ -31,12 +31,14 @@ pub(in crate::cluster) struct Admission {
     /// Without its topics: what the stored entries said at start-up, committed or not.
     pub(in crate::cluster) stored: Image,
     pub(in crate::cluster) applied: OnceCell<Rc<Applied>>,
-    pub(in crate::cluster) stopped_cleanly: bool,
+    stopped_cleanly: bool,
+    /// Of the superblock.
+    pub(in crate::cluster) file_id: u64,
     /// The process that last answered as each member. These two have one entry for each in the quorum.
     processes: RefCell<BTreeMap<MemberId, Option<u64>>>,
     acknowledged: RefCell<BTreeMap<MemberId, Acknowledged>>,
     /// The longest log that a voter had when this node started, and until when that counts.
-    longest_log: Cell<Option<(EntryId, Instant)>>,
+    longest_log: Cell<Option<(EntryId, Option<Instant>)>>,
     /// What another node has found wrong with this one's directory.
     pub(in crate::cluster) rejection: Cell<Option<Rejection>>,
 }
@@ -46,17 +48,19 @@ fn checksum(address: &HostPort) -> u32 {
 }
 
 impl Admission {
-    pub(super) fn new(stored: Image, stopped_cleanly: bool) -> Self {
+    pub(super) fn new(stored: Image, stopped_cleanly: bool, file_id: u64) -> Self {
         let stored = Image {
             version: stored.version,
             metadata_version: stored.metadata_version,
             brokers: stored.brokers,
+            removed: stored.removed,
             next_producer_id: stored.next_producer_id,
             ..Image::default()
         };
         Self {
             stored,
             stopped_cleanly,
+            file_id,
             ..Self::default()
         }
     }
@@ -76,6 +80,24 @@ impl Admission {
         broker.filter(|it| it.member() == other.member)
     }
 
+    /// Whether the node has registered later than `other`'s directory knows.
+    pub(in crate::cluster) fn is_ahead_of(&self, other: &Greeting) -> bool {
+        let both = self.registration_of(other).zip(other.directory.as_ref());
+        self.metadata_version() >= MetadataVersion::V2
+            && both.is_some_and(|(broker, it)| {
+                !broker.is_known_to(it.broker_epoch, it.registration_id)
+            })
+    }
+
+    /// Whether `other` has registered later than this node knows.
+    fn is_behind(&self, other: &Greeting) -> bool {
+        let epoch = other.directory.as_ref().and_then(|it| it.broker_epoch);
+        self.with_newest(|image| {
+            epoch > image.brokers.get(&other.node()).map(|it| it.run)
+                && !image.removed.contains_key(&other.node())
+        })
+    }
+
     pub(super) fn note_answer(&self, answer: &Greeting) {
         (self.processes.borrow_mut()).insert(answer.member, answer.process);
     }
@@ -91,6 +113,18 @@ impl Lines {
         member_id(self.settings.node_id, self.file.identity().disk)
     }
 
+    pub(in crate::cluster) fn is_copy(&self) -> bool {
+        #[cfg(test)]
+        if is_planted(Bug::TrustCopiedFiles) {
+            return false;
+        }
+        (self.file.superblock.get().file_id).is_some_and(|it| it != self.admission.file_id)
+    }
+
+    pub(in crate::cluster) fn is_sole_voter(&self) -> bool {
+        self.file.membership().voter_ids().eq([self.member()])
+    }
+
     pub(in crate::cluster) fn directory(&self) -> Directory {
         let (superblock, admission) = (self.file.superblock.get(), &self.admission);
         let (vote, last_entry) = self.file.position();
@@ -100,7 +134,9 @@ impl Lines {
             registration_id: superblock.registration_id,
             vote,
             last_entry,
-            stopped_cleanly: admission.stopped_cleanly,
+            stopped_cleanly: admission.stopped_cleanly && !self.is_copy(),
+            is_copy: self.is_copy(),
+            is_sole_voter: self.is_sole_voter(),
             was_active: own.is_some_and(Broker::is_active),
             address: self.own_address(),
             seeds: self.settings.seeds.iter().map(checksum).collect(),
@@ -148,11 +184,11 @@ impl Lines {
         if is_planted(Bug::TrustOldCopy) {
             return None;
         }
-        // One that is registered has been through all this.
-        directory.registration_id?;
-        let is_stale =
-            |it: Broker| !it.is_known_to(directory.broker_epoch, directory.registration_id);
-        if admission.metadata_version() >= MetadataVersion::V2 && on_record.is_some_and(is_stale) {
+        // One that is registered has been through all this, unless it had nobody to ask.
+        if directory.registration_id.is_none() && !directory.is_sole_voter {
+            return None;
+        }
+        if admission.is_ahead_of(other) {
             return Some(Rejection::StaleEpoch);
         }
         let acknowledged = *admission.acknowledged.borrow().get(&other.member)?;
@@ -175,6 +211,14 @@ impl Lines {
         };
         let version = self.admission.metadata_version();
         let (other, own) = greet(link, (version, self.timing), answer).await?;
+        // A sole voter has every entry. If it lacks one, the others voted after it was copied.
+        if own.admits(&other)
+            && self.is_sole_voter()
+            && self.admission.is_behind(&other)
+            && !(other.directory.as_ref()).is_some_and(|it| it.is_copy || self.has_other_seeds(it))
+        {
+            self.admission.rejection.set(Some(Rejection::LostEntries));
+        }
         if let Some(why) = own.rejection {
             tracing::debug!(node = other.node(), ?why, "turning a node away");
             return Ok(None);
@@ -243,14 +287,15 @@ impl Lines {
     }
 
     /// For a while, no candidate with a shorter log gets this node's vote. If its disk has lost
-    /// entries that it had acknowledged, they are in that log.
+    /// entries that it had acknowledged, they are in that log. A copy never gives in.
     pub(in crate::cluster) fn note_longest_log(&self, last_entry: Option<EntryId>) {
-        let until = now() + self.timing.grace();
+        let until = (!self.is_copy()).then(|| now() + self.timing.grace());
         (self.admission.longest_log).set(last_entry.map(|entry| (entry, until)));
     }
 
     pub(in crate::cluster) fn may_lead(&self, last_entry: Option<EntryId>) -> bool {
-        (self.admission.longest_log.get())
-            .is_none_or(|(longest, until)| last_entry >= Some(longest) || now() > until)
+        (self.admission.longest_log.get()).is_none_or(|(longest, until)| {
+            last_entry >= Some(longest) || until.is_some_and(|it| now() > it)
+        })
     }
 }

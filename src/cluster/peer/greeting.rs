@@ -58,6 +58,9 @@ pub(crate) struct Directory {
     /// These two say how its last process ended. If it was not active, the cluster went on without it.
     pub(in crate::cluster) stopped_cleanly: bool,
     pub(in crate::cluster) was_active: bool,
+    /// Its files were copied since it last registered, so it may be of any age.
+    pub(in crate::cluster) is_copy: bool,
+    pub(in crate::cluster) is_sole_voter: bool,
     pub(in crate::cluster) address: Option<HostPort>,
     /// Checksums, which keep the greeting short.
     pub(in crate::cluster) seeds: BTreeSet<u32>,
@@ -81,6 +84,8 @@ codec! {
         2 => registration_id,
         3 => vote,
         4 => last_entry,
+        5 => is_copy,
+        6 => is_sole_voter,
     }
     enum Rejection { 1 => StaleEpoch, 2 => LostEntries, 3 => OtherSeeds }
 }
@@ -110,6 +115,10 @@ impl From<io::Error> for DialError {
 impl Greeting {
     pub(crate) fn node(&self) -> i32 {
         node_of(self.member)
+    }
+
+    pub(in crate::cluster) fn is_copy(&self) -> bool {
+        self.directory.as_ref().is_some_and(|it| it.is_copy)
     }
 
     /// Whether the connection goes on after the greetings.

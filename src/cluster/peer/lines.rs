@@ -88,12 +88,13 @@ impl Lines {
         let file = MetadataFile::open(host.clone(), &settings.data_dir, superblock.clone()).await?;
         let (process, registration_id) = (host.random(), host.random());
         (superblock.update(|it| _ = it.registration_id.get_or_insert(registration_id))).await?;
+        let file_id = superblock.file_id().await?;
         Ok(Rc::new(Self {
             host,
             timing: Timing::of(&settings),
             settings,
             process,
-            admission: Admission::new(file.image(), stopped_cleanly),
+            admission: Admission::new(file.image(), stopped_cleanly, file_id),
             file,
             hint: RefCell::default(),
             claimed_by: Cell::new(None),
@@ -141,9 +142,11 @@ impl Lines {
     ) -> Result<(Box<dyn Link>, Greeting), DialError> {
         let (own, version) = (self.greeting(purpose), self.admission.metadata_version());
         let (link, answer) = dial(&*self.host, address, (&own, version), self.timing).await?;
-        // A copy of the cluster has no say on this directory.
+        // A copy of the cluster has no say on this directory, nor has a part of one that was brought back.
+        let has_say = self.judge(&answer) != Some(Rejection::OtherSeeds)
+            && (self.is_copy() || !answer.is_copy());
         if let Some(why @ (Rejection::StaleEpoch | Rejection::LostEntries)) = answer.rejection
-            && (own.member == self.member() && self.judge(&answer) != Some(Rejection::OtherSeeds))
+            && (own.member == self.member() && has_say)
         {
             self.admission.rejection.set(Some(why));
         }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use super::SimHost;
 use super::content::Content;
+use crate::io::Host;
 
 /// By path, each file's bytes, and `None` for a directory.
 #[derive(Clone, Default)]
@@ -35,6 +36,11 @@ impl SimHost {
             }
         }
         copy
+    }
+
+    /// As when each file has been copied, where [`Self::restore_disk`] rolls the volume back.
+    pub(crate) fn renew_file_ids(&self) {
+        self.0.file_id.set(self.random());
     }
 
     /// Nothing may be running on the machine. What has no directory to be in is left out.

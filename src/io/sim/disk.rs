@@ -35,6 +35,8 @@ pub(super) struct Machine {
     pub(super) names: RefCell<Names>,
     /// An inode that is not here is a directory.
     pub(super) files: RefCell<BTreeMap<Inode, Rc<RefCell<Content>>>>,
+    /// One for all files.
+    pub(super) file_id: Cell<u64>,
     lost_sync: Option<LostSync>,
     /// Counts down with each write and sync of an open file; the one that finds zero fails.
     operations_until_error: Cell<Option<u32>>,
@@ -74,6 +76,7 @@ impl SimHost {
             rng: RefCell::new(fastrand::Rng::with_seed(seed)),
             names: RefCell::default(),
             files: RefCell::default(),
+            file_id: Cell::new(seed),
             lost_sync,
             operations_until_error: Cell::new(None),
             is_full: Cell::new(false),
@@ -289,6 +292,10 @@ impl Host for SimHost {
                 .ok()
                 .map(|file| file.content.borrow().bytes.clone()))
         })
+    }
+
+    fn file_id(&self, _: PathBuf) -> Io<u64> {
+        self.later(async move |host| Ok(host.0.file_id.get()))
     }
 
     fn put(&self, path: PathBuf, place: Put, bytes: Vec<u8>) -> Io<()> {

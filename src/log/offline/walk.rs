@@ -24,6 +24,8 @@ pub(crate) struct Verdict {
     pub(crate) start_offset: i64,
     /// Where the sound batches end.
     pub(crate) next_offset: i64,
+    /// The last that the manifest knows, whose records may be gone.
+    pub(crate) leader_epoch: i32,
     pub(crate) segments: usize,
     pub(crate) bytes: u64,
     /// Records that were synced cannot be read.
@@ -130,6 +132,7 @@ impl StoredLog {
             let path = path.unwrap_or_else(|| layout::segment(&self.dir, base_offset));
             SegmentFile::open(path, self.patches.get(&base_offset))
         };
+        verdict.leader_epoch = epochs.last().map_or(0, |(epoch, _)| *epoch);
         let mut expected = Expected {
             next_offset: shape.segments[0].base_offset,
             epochs,

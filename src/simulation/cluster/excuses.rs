@@ -12,9 +12,9 @@ pub(super) enum Excuse {
     SoleReplicaLost,
     /// A replica that could be elected is short, on a ruined disk, and has been found damaged.
     DamageNotYetReported,
-    /// An old copy of a directory is restored while another voter lacks some of the metadata. So
+    /// A volume is rolled back to a snapshot while another voter lacks some of the metadata. So
     /// all voters are started: those two alone could not be told from a sound majority.
-    RestoredWithAllVoters,
+    RolledBackWithAllVoters,
 }
 
 thread_local! {

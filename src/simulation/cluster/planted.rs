@@ -78,6 +78,15 @@ fn cutting_committed_records() {
 }
 
 #[test]
+fn taking_a_copy_for_the_original() {
+    assert_noticed(
+        Some(Bug::TrustCopiedFiles),
+        &[rollback::COPY_WAITS],
+        rollback::run,
+    );
+}
+
+#[test]
 fn skipping_the_journals_syncs() {
     let plan = Plan {
         lost_sync: Some(LostSync::File("journal")),

@@ -1,6 +1,6 @@
-//! The one old copy that no node can tell from a current directory: another voter has been away
-//! since before it was made, and the third is down. The two go on from the past. When the third
-//! returns, it must give up nothing that is committed.
+//! A directory goes back in time while another voter has been away since before, and the third is
+//! down. If its files were copied, it waits for the third. If its volume was rolled back, no node can
+//! tell, and the two go on from the past. The third must then give up nothing that is committed.
 
 use std::rc::Rc;
 
@@ -10,6 +10,8 @@ use super::{NODE_TIMEOUT, World, clients, found, run_with, verdict};
 use crate::io::sim::SimHost;
 use crate::io::{sleep, spawn};
 use crate::simulation::for_each_seed;
+
+pub(super) const COPY_WAITS: &str = "a copy makes no majority with one other voter";
 
 async fn write_some(world: &Rc<World>, history: &Rc<History>) {
     world.is_winding_down.set(true);
@@ -52,12 +54,19 @@ async fn scenario(world: Rc<World>) {
         .iter()
         .for_each(|it| world.end(it, SimHost::kill));
     restored.host.restore_disk(&copy);
-    world.is_rolled_back.set(true);
-    drop((world.images.take(), world.versions.take()));
+    let is_copied_by_file = world.one_in(3);
     [away, restored].iter().for_each(|it| it.start(&world));
-    let both_serve = async || away.is_serving() && restored.is_serving();
-    world.until("two nodes serve", both_serve).await;
-    sleep(world.some_time(4 * NODE_TIMEOUT)).await;
+    if is_copied_by_file {
+        restored.host.renew_file_ids();
+        sleep(8 * NODE_TIMEOUT).await;
+        assert!(!away.is_serving(), "{COPY_WAITS}");
+    } else {
+        world.is_rolled_back.set(true);
+        drop((world.images.take(), world.versions.take()));
+        let both_serve = async || away.is_serving() && restored.is_serving();
+        world.until("two nodes serve", both_serve).await;
+        sleep(world.some_time(4 * NODE_TIMEOUT)).await;
+    }
 
     current.start(&world);
     let is_over = async || {

@@ -223,10 +223,14 @@ impl Scene<'_> {
             |it: &Rc<Machine>| it.image().map(|it| it.version) == Some(world.image().version);
         let is_calm = world.host.network().is_sound() && self.others().all(is_current);
         self.crash_and_edit(|disk| *disk = old);
-        if is_calm {
+        let is_copied_by_file = world.one_in(2);
+        if is_copied_by_file {
+            victim.host.renew_file_ids();
+        }
+        if is_calm || is_copied_by_file {
             return;
         }
-        excuse(Excuse::RestoredWithAllVoters);
+        excuse(Excuse::RolledBackWithAllVoters);
         world.heal_network();
         world
             .machines

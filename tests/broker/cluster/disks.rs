@@ -1,6 +1,7 @@
 //! One disk that is short, old, absent or full costs the cluster nothing.
 
 use std::fs;
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
@@ -101,8 +102,9 @@ fn an_old_copy_from_the_same_run_is_outvoted() {
     }
 }
 
-#[test]
-fn a_follower_keeps_committed_records_that_its_leader_lacks_and_then_leads() {
+/// All are stopped. Node 3 never saw the run of node 1 that the backup lacks.
+fn cluster_with_a_backup_that_only_node_2_knows_to_be_old() -> (Cluster, Topic, Vec<Bytes>, PathBuf)
+{
     let (mut cluster, topic, mut sent) = cluster_with_records();
     cluster.stop(3);
     cluster.stop(1);
@@ -111,9 +113,85 @@ fn a_follower_keeps_committed_records_that_its_leader_lacks_and_then_leads() {
     cluster.until_in_sync(&topic, &[1, 2]);
     sent.extend(cluster.leader(&topic).fill(&topic, 0, 5, 100));
     [2, 1].into_iter().for_each(|node| _ = cluster.stop(node));
+    (cluster, topic, sent, backup)
+}
 
-    // Node 3 never saw the run that the copy lacks.
+#[test]
+fn a_copy_waits_for_the_voter_that_may_know_better() {
+    let (mut cluster, topic, sent, backup) =
+        cluster_with_a_backup_that_only_node_2_knows_to_be_old();
     cluster.setup(1).restore(&backup, "");
+    let waiting = [1, 3].map(|node| Process::spawn(cluster.setup(node).command()));
+    wait_until("the copy waits, and so the other has no quorum", || {
+        !waiting[0].lines_with("this directory is a copy").is_empty()
+            && !waiting[1].lines_with("waiting for a quorum").is_empty()
+    });
+    drop(waiting);
+    cluster.start(&FOUNDERS);
+    assert_everywhere(&cluster, &topic, &sent);
+}
+
+#[test]
+fn a_copy_from_before_the_cluster_grew_does_not_overrule_the_others() {
+    let mut cluster = Cluster::plan(Setup::new(1).set("node.timeout.ms", 1000));
+    cluster.setup_alone(1, 1).start().stop();
+    let backup = cluster.setup(1).back_up();
+    cluster.start(&FOUNDERS);
+    cluster.until_quorum_is(&FOUNDERS, &[]);
+    let topic = cluster.create_on(&FOUNDERS, &[]);
+    let sent = cluster.leader(&topic).fill(&topic, 0, 5, 100);
+    kill_all(&mut cluster);
+
+    // Nothing shows that a volume was rolled back, so it serves until the others are there.
+    cluster.setup(1).roll_back(&backup);
+    cluster.start(&[1]);
+    cluster.start(&[2, 3]);
+    cluster.nodes[&1].wait_for_line("is an old copy");
+    cluster.kill(1);
+    cluster.setup(1).assert_refuses("is an old copy");
+    cluster.setup(1).restore(&backup, "");
+    cluster.setup(1).assert_refuses("is an old copy");
+    remove(&cluster.setup(1).data_dir);
+    cluster.start(&[1]);
+    assert_everywhere(&cluster, &topic, &sent);
+}
+
+#[test]
+fn a_directory_that_has_run_in_a_copy_of_the_cluster_is_refused() {
+    let (mut cluster, topic, sent) = cluster_with_records();
+    kill_all(&mut cluster);
+    let backups = FOUNDERS.map(|node| cluster.setup(node).back_up());
+    let originals = FOUNDERS.map(|node| cluster.setup(node).data_dir.with_extension("own"));
+    for (node, (backup, original)) in FOUNDERS.iter().zip(backups.iter().zip(&originals)) {
+        fs::rename(cluster.setup(*node).data_dir, original).unwrap();
+        fs::rename(backup, cluster.setup(*node).data_dir).unwrap();
+    }
+    cluster.start(&FOUNDERS);
+    cluster.until_in_sync(&topic, &FOUNDERS);
+    kill_all(&mut cluster);
+    let foreign = cluster.setup(3).back_up();
+    cluster.setup(3).restore(&foreign, "");
+    for (node, original) in [1, 2].into_iter().zip(originals) {
+        remove(&cluster.setup(node).data_dir);
+        fs::rename(original, cluster.setup(node).data_dir).unwrap();
+    }
+
+    let mut foreign = Process::spawn(cluster.setup(3).command());
+    cluster.start(&[1, 2]);
+    assert!(
+        foreign
+            .exit()
+            .1
+            .contains("has run in a copy of the cluster")
+    );
+    cluster.leader(&topic).assert_log(&topic, 0, &sent);
+}
+
+#[test]
+fn a_follower_keeps_committed_records_that_its_leader_lacks_and_then_leads() {
+    let (mut cluster, topic, sent, backup) =
+        cluster_with_a_backup_that_only_node_2_knows_to_be_old();
+    cluster.setup(1).roll_back(&backup);
     cluster.start(&[1, 3]);
     cluster.leader(&topic).assert_log(&topic, 0, &sent[..5]);
     cluster.start(&[2]);

@@ -33,6 +33,18 @@ impl Setup {
         copy(&backup.join(name), path.components().as_path());
     }
 
+    /// As going back to a snapshot of the volume does, this keeps the superblock's inode.
+    pub fn roll_back(&self, backup: &Path) {
+        let (path, kept) = (
+            self.data_dir.join("superblock"),
+            self.parent_dir().join(unique_name()),
+        );
+        fs::rename(&path, &kept).unwrap();
+        self.restore(backup, "");
+        fs::copy(&path, &kept).unwrap();
+        fs::rename(kept, path).unwrap();
+    }
+
     /// The broker exits with this in its message.
     #[track_caller]
     pub fn assert_refuses(&self, why: &str) {
