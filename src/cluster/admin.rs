@@ -36,7 +36,7 @@ impl Member {
         );
         let (began, no_quorum) = (
             now(),
-            "There is no controller: most voters must be running.",
+            "There is no controller: most voters must be running, with their data.",
         );
         let (version, outcome) = loop {
             let likely = self.likely_controller();

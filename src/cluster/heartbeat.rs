@@ -101,7 +101,10 @@ impl Member {
                     }
                 }
                 _ if now() >= next_notice => {
-                    tracing::warn!("waiting for a quorum: most of the voters must be running");
+                    tracing::warn!(
+                        "waiting for a quorum: most of the voters must be running, each on its own \
+                    directory. If those are lost, see `ringmill cluster recover --help`"
+                    );
                     next_notice = now() + self.timing.patience();
                 }
                 _ => {}

@@ -17,6 +17,10 @@ use crate::log::superblock::Superblock;
 use crate::simulation::{Bug, is_planted};
 use crate::wire::Uuid;
 
+/// If the voters that start have gone back in time, an absent one has entries of the next terms.
+/// Raft would take those for the same as the new ones.
+const TERMS_SKIPPED: u64 = 1000;
+
 /// One round of introductions.
 #[derive(Default)]
 struct Survey {
@@ -98,6 +102,9 @@ impl Lines {
                 }
             };
             if may_go_on {
+                if !have_all_answered && !survey.is_running && voters.contains(&self.member()) {
+                    self.file.skip_terms(self.member(), TERMS_SKIPPED).await?;
+                }
                 let logs = survey.present.values().map(|it| it.last_entry);
                 self.note_longest_log(logs.max().flatten());
                 return Ok(());

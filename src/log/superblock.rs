@@ -18,9 +18,10 @@ const MAGIC: [u8; 4] = *b"RMsb";
 const SECTOR_BYTES: usize = 512;
 
 /// Ends each message about a directory whose files disagree.
-pub(crate) const CURE: &str = "Put the newest copy of that file back, if there is one. Otherwise, \
-    in a cluster, empty the data directory, and the node is refilled from the other replicas. If \
-    there are none, `ringmill cluster recover` goes on with what is left";
+pub(crate) const CURE: &str = "If you moved or replaced that file, undo it. Otherwise `ringmill cluster \
+    recover` shows what is left, and can go on with it as a cluster of its own. A node of a cluster \
+    can start on an empty directory instead, but keep this one: only partitions that have other \
+    replicas are refilled";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Superblock {

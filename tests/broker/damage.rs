@@ -230,9 +230,10 @@ fn damage_to_synced_bytes_past_the_checkpoint_is_found_at_start_up() {
 #[test]
 fn a_leader_epoch_that_falls_past_the_checkpoint_is_damage() {
     let scene = Scene::killed();
-    // By itself, the batch before could be of the epoch that the restart begins.
     let position = scene.position_of(VICTIM - 1) + at::LEADER_EPOCH + 3;
     scene.overwrite(position, &[fs::read(&scene.segment).unwrap()[position] + 1]);
+    // After a restart there is such an epoch, so it is the next batch that stands out.
+    scene.setup.start().kill();
     let broker = scene.setup.start();
     scene.assert_damage_is_logged(&broker);
     let mut client = broker.connect();

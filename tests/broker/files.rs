@@ -9,6 +9,8 @@ use crate::cli::runner::{log, ringmill, run};
 use crate::support::backup::remove;
 use crate::support::{Broker, Setup, Topic, wait_until};
 
+type Harm<'a> = (&'a str, Box<dyn Fn() + 'a>);
+
 struct Scene {
     setup: Setup,
     topic: Topic,
@@ -44,7 +46,7 @@ impl Scene {
     /// Does each harm to a fresh copy of the directory, and then calls `check`.
     fn harm(&self, name: &str, backups: &[PathBuf], check: impl Fn(&str)) {
         let (sound, path) = (self.setup.back_up(), self.setup.data_dir.join(name));
-        let mut harms: Vec<(&str, Box<dyn Fn()>)> = vec![("missing", Box::new(|| remove(&path)))];
+        let mut harms: Vec<Harm> = vec![("missing", Box::new(|| remove(&path)))];
         if path.is_file() {
             harms.push(("empty", Box::new(|| fs::write(&path, "").unwrap())));
         }

@@ -96,7 +96,7 @@ fn check_copyable(client: &mut Client, targets: &Placement) -> Outcome {
         for (partition, state) in topic.all().iter().zip(&topic.partitions) {
             if state.leader_id < 0 && targets.contains_key(partition) {
                 return Err(Failure::Other(format!(
-                    "{partition} has no leader to copy it from. Start one of its nodes, or delete the topic"
+                    "{partition} has no leader to copy it from. Start one of its nodes with its data, or delete the topic"
                 )));
             }
         }

@@ -47,8 +47,11 @@ const REBUILT: [&str; 2] = [
     "topics and partitions are taken from the directories here. One that had no replica on this node \
      cannot be brought back, and a topic may have fewer partitions than it had",
     "topic settings, defaults, users, ACLs and quotas are lost, or as an old copy has them. Check \
-     them. Until you set its retention again, no topic deletes a record",
+     them, `cleanup.policy` first. Until you set its retention again, no topic deletes a record",
 ];
+
+const NEXT_STEPS: &str = "start this node, and then the others on empty directories with this one as \
+    their seed. Every topic has one replica now: add more with kafka-reassign-partitions";
 
 fn found(log: &StoredLog) -> Option<FoundLog> {
     let (topic, partition) = log.name.rsplit_once('-')?;
@@ -180,6 +183,7 @@ impl Recover {
             replace_file(dir, layout::METADATA_FILE, &file)?;
             replace_file(dir, layout::SUPERBLOCK_FILE, &superblock.encode())?;
             cluster = Some(id.to_string());
+            plan.notes.push(NEXT_STEPS.to_owned());
         }
         Report::default()
             .fact("node", node)

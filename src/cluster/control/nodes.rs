@@ -87,7 +87,8 @@ impl Draft<'_> {
         if !is_current {
             tracing::warn!(
                 node,
-                "a node is back without its data, or with an old copy, and will be refilled"
+                "a node is back without its data, or with an old copy. It is refilled from the other \
+                 replicas, and a partition that has none stays without a leader"
             );
         }
         self.edit_all(|id, leadership| {

@@ -211,13 +211,16 @@ impl Lines {
         };
         let version = self.admission.metadata_version();
         let (other, own) = greet(link, (version, self.timing), answer).await?;
-        // A sole voter has every entry. If it lacks one, the others voted after it was copied.
-        if own.admits(&other)
-            && self.is_sole_voter()
-            && self.admission.is_behind(&other)
-            && !(other.directory.as_ref()).is_some_and(|it| it.is_copy || self.has_other_seeds(it))
-        {
-            self.admission.rejection.set(Some(Rejection::LostEntries));
+        if own.admits(&other) && self.is_sole_voter() {
+            // It has every entry, unless it is a copy from before the others could vote.
+            let has_say =
+                |it: &Directory| !self.has_other_seeds(it) && (self.is_copy() || !it.is_copy);
+            if self.admission.is_behind(&other) && other.directory.as_ref().is_some_and(has_say) {
+                self.admission.rejection.set(Some(Rejection::LostEntries));
+            }
+            if self.admission.rejection.get().is_some() {
+                return Ok(None);
+            }
         }
         if let Some(why) = own.rejection {
             tracing::debug!(node = other.node(), ?why, "turning a node away");

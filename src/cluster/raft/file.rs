@@ -270,6 +270,17 @@ impl MetadataFile {
         self.set_identity(identity).await
     }
 
+    /// As if `member` had stood in so many elections. Raft must not be running.
+    pub(in crate::cluster) async fn skip_terms(
+        self: &Rc<Self>,
+        member: MemberId,
+        count: u64,
+    ) -> io::Result<()> {
+        let term = self.position().0.map_or(0, |it| it.term);
+        self.store([Item::Vote(Vote::new(term + count, member))])
+            .await
+    }
+
     /// As the stored entries have it, committed or not.
     pub(in crate::cluster) fn image(&self) -> Image {
         self.contents().image()

@@ -46,12 +46,19 @@ impl RaftCall {
     /// Whether it is from a leader whose log lacks what is committed here. That takes a voter
     /// whose disk has gone back in time, and another that was away meanwhile.
     pub(in crate::cluster) fn contradicts(&self, applied: &Applied) -> bool {
-        let Self::Append(request) = self else {
-            return false;
+        let (vote, entries) = match self {
+            Self::Append(request) => {
+                let entries = request.entries.iter().map(|entry| entry.log_id);
+                (
+                    request.vote,
+                    Vec::from_iter(request.prev_log_id.into_iter().chain(entries)),
+                )
+            }
+            Self::Snapshot(vote, snapshot) => (*vote, Vec::from_iter(snapshot.meta.last_log_id)),
+            Self::Vote(_) | Self::PreVote(_) | Self::Transfer(_) => return false,
         };
-        let entries = request.entries.iter().map(|entry| entry.log_id);
-        Some(request.vote.leader_id) >= applied.file.position().0
-            && (request.prev_log_id.into_iter().chain(entries)).any(|it| applied.contradicts(it))
+        Some(vote.leader_id) >= applied.file.position().0
+            && entries.into_iter().any(|it| applied.contradicts(it))
     }
 }
 

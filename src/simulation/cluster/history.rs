@@ -146,7 +146,8 @@ impl History {
         }
         self.forgetful.borrow_mut().retain(|node, (version, _)| {
             let is_back = image.brokers[node].run > *version && leadership.in_sync.contains(node);
-            !(is_back || !leadership.replicas.contains(node)) || !leadership.has_enough_in_sync()
+            let is_awaited = !is_back && leadership.replicas.contains(node);
+            is_awaited || !leadership.has_enough_in_sync()
         });
         let agree = leadership.in_sync.len() == leadership.replicas.len();
         if agree && self.forgetful.borrow().is_empty() && self.is_waived.replace(false) {

@@ -147,7 +147,7 @@ fn a_copy_from_before_the_cluster_grew_does_not_overrule_the_others() {
     cluster.start(&[1]);
     cluster.start(&[2, 3]);
     cluster.nodes[&1].wait_for_line("is an old copy");
-    cluster.kill(1);
+    cluster.nodes.remove(&1);
     cluster.setup(1).assert_refuses("is an old copy");
     cluster.setup(1).restore(&backup, "");
     cluster.setup(1).assert_refuses("is an old copy");
