@@ -102,6 +102,8 @@ pub(super) struct State {
     pub(super) promised_offset: i64,
     pub(super) queued_for_journal: bool,
     pub(super) queued_for_mark: bool,
+    /// As the last mark has it.
+    pub(super) marked_high_watermark: i64,
 
     pub(super) written: Point,
     pub(super) synced: Point,
@@ -139,6 +141,7 @@ impl State {
             promised_offset: end.offset,
             queued_for_journal: false,
             queued_for_mark: false,
+            marked_high_watermark: 0,
             written: end,
             synced: end,
             write_wanted: end.position,

@@ -80,6 +80,9 @@ impl Partition {
 
     /// Time is counted in ticks, so that a leader that was frozen does not blame its followers.
     pub(crate) fn tick(&self, now: Instant) {
+        if self.is_replicated() {
+            self.store.mark_high_watermark(&self.log());
+        }
         let ledger = &self.ledger;
         let tick = |leader: &mut Leader, leadership: &Leadership| {
             leader.tick(ledger.id, ledger.durable.get(), self.next_offset());

@@ -89,6 +89,7 @@ impl Journal {
                     high_watermark: log.observer.high_watermark(),
                 },
             };
+            state.marked_high_watermark = mark.high_watermark;
             format::put_mark(&mut out, log.id, state.generation, mark);
         }
         let mut needs_sync = false;
@@ -127,6 +128,17 @@ impl Journal {
 }
 
 impl Store {
+    /// Marks follow writes, so a high watermark that rises after the last of them needs its own.
+    pub(crate) fn mark_high_watermark(&self, log: &Rc<Log>) {
+        let is_news = log.observer.high_watermark() > log.state.borrow().marked_high_watermark;
+        if is_news
+            && self.check_writable(log).is_ok()
+            && !std::mem::replace(&mut log.state.borrow_mut().queued_for_mark, true)
+        {
+            self.journal.queue_mark(log.clone());
+        }
+    }
+
     /// Durably voids what the journal held, and starts writing it anew.
     pub(in crate::log) async fn start_journal(self: &Rc<Self>) -> io::Result<()> {
         let journal = &self.journal;
