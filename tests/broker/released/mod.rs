@@ -16,7 +16,7 @@ use crate::cli::runner::{log, run};
 use crate::security::with_logins;
 use crate::support::Setup;
 
-const ARCHIVES: [&str; 1] = ["format-1.tar.gz"];
+const ARCHIVES: [&str; 2] = ["format-1.tar.gz", "format-2.tar.gz"];
 
 /// The archives grow old, and nothing in them may expire while a test looks.
 fn setup(shards: usize) -> Setup {
