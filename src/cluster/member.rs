@@ -150,6 +150,11 @@ impl Member {
         };
         let answer = |request: Bytes| match Request::get(&mut &request[..]).ok().filter(may_ask) {
             Some(Request::ForShards(body)) => Either::Left(Box::pin(for_shards(body))),
+            Some(Request::Raft(to, _)) if to != self.broker.member() => {
+                // It is for the member that this one replaces, and from a node that is still there.
+                self.controller.lines.note_caller(&caller);
+                Either::Right(self.clone().answer(None))
+            }
             request => Either::Right(self.clone().answer(request)),
         };
         serve_calls(link, self.timing, answer).await;
@@ -172,7 +177,6 @@ impl Member {
         let controller = &self.controller;
         Some(match request? {
             Request::ForShards(_) => return None,
-            Request::Raft(to, _) if to != self.broker.member() => return None,
             Request::Raft(_, call) if call.contradicts(&controller.applied) => {
                 self.doom(format!(
                     "the other voters have lost metadata that {:?} holds as committed. Stop them and \

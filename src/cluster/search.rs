@@ -80,14 +80,8 @@ impl Member {
     /// Where to look for the controller first. `None` is this node.
     pub(super) fn likely_controller(&self) -> Option<HostPort> {
         let is_own = self.controller_id() == Some(self.broker.id);
-        let hint = || {
-            self.controller
-                .lines
-                .hint
-                .borrow()
-                .clone()
-                .filter(|_| !is_own)
-        };
+        let lines = &self.controller.lines;
+        let hint = || lines.hint.borrow().clone().filter(|_| !is_own);
         self.controller.other_leader().or_else(hint)
     }
 

@@ -226,21 +226,26 @@ impl Lines {
             tracing::debug!(node = other.node(), ?why, "turning a node away");
             return Ok(None);
         }
-        if let Purpose::Calls { from } = &other.purpose {
-            if own.admits(&other) && self.has_living_twin(&other).await {
-                return Ok(None);
-            }
-            // A node whose only seed is itself has no other way to find its cluster again.
-            let is_looking = self.file.superblock.get().registration_id.is_some();
-            if is_looking
-                && (own.cluster.is_none() || own.admits(&other))
-                && !(other.directory.as_ref()).is_some_and(|it| self.has_other_seeds(it))
-            {
-                self.claimed_by.update(|known| other.cluster.or(known));
-                self.hint.replace(from.clone());
-            }
+        let is_call = matches!(other.purpose, Purpose::Calls { .. });
+        if is_call && own.admits(&other) && self.has_living_twin(&other).await {
+            return Ok(None);
         }
+        self.note_caller(&other);
         Ok(own.admits(&other).then_some(other))
+    }
+
+    /// A node whose only seed is itself has no other way to find its cluster again.
+    pub(in crate::cluster) fn note_caller(&self, other: &Greeting) {
+        let is_looking = self.file.superblock.get().registration_id.is_some();
+        if let Purpose::Calls { from } = &other.purpose
+            && is_looking
+            && other.process != Some(self.process)
+            && (self.file.identity().cluster.is_none() || self.is_of_this_cluster(other))
+            && !(other.directory.as_ref()).is_some_and(|it| self.has_other_seeds(it))
+        {
+            self.claimed_by.update(|known| other.cluster.or(known));
+            self.hint.replace(from.clone());
+        }
     }
 
     /// Whether the caller runs on a copy of a directory whose own node answers where it is registered.
