@@ -190,6 +190,10 @@ impl Controller {
 
     /// Its vote goes first, since a node stops as soon as it is removed.
     fn unregister(&self, draft: &mut Draft, node: i32) -> Result<bool, Refusal> {
+        // The client asks again if the node that it asked was the one to stop.
+        if draft.image.removed.contains_key(&node) {
+            return Ok(true);
+        }
         draft.check_removable(node)?;
         let is_done = self.set_voting(draft, node, false)?;
         if is_done {

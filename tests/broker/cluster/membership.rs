@@ -97,6 +97,7 @@ fn a_node_joins_later_takes_a_vote_and_replaces_a_founder() {
         status.code() == Some(1) && log.contains("removed from the cluster"),
         "{log}"
     );
+    assert_eq!(client.call(&unregister).error_code, 0, "a retry succeeds");
     cluster.setup(1).assert_refuses("node 1 was removed");
     cluster.until_quorum_is(&[3, 4], &[2]);
     cluster.until_all_see(&[2, 3, 4]);
