@@ -154,12 +154,11 @@ impl Recover {
         let stored = StoredMetadata::read(dir)?;
         let mut plan = Plan::new(dir, node, &stored)?;
         let before = &stored.superblock;
-        // A directory that cannot tell may have been guarded.
-        let may_have_forgotten = stored.fault.is_some() && before.run == 0;
-        let was_guarded = before.needed_login
-            || before.needs_auth_setting
-            || may_have_forgotten
-            || plan.image.rules.acls.count() + plan.image.rules.users.len() > 0 && before.run == 0;
+        // Without a superblock, lost metadata or any user or ACL may mean that it was guarded.
+        let rules = &plan.image.rules;
+        let may_have_rules = stored.fault.is_some() || rules.acls.count() + rules.users.len() > 0;
+        let was_guarded =
+            before.needed_login || before.needs_auth_setting || (before.run == 0 && may_have_rules);
         plan.notes.extend(was_guarded.then(|| {
             "clients may have had to log in, so the node starts only if `auth` is set".to_owned()
         }));
