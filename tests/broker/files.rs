@@ -67,11 +67,12 @@ const ENDS: [fn(Broker); 2] = [Broker::kill, |broker| drop(broker.stop())];
 
 #[test]
 fn the_broker_does_not_start_without_a_file_that_may_hold_what_was_acknowledged() {
-    for end in ENDS {
+    for (end, has_crashed) in ENDS.into_iter().zip([true, false]) {
         let scene = Scene::new(end);
         for name in ["metadata", "superblock", "journal", "journal/0.journal"] {
             // With its checkpoint, the journal of a crashed run looks like that of an earlier crash.
-            let backups = &scene.backups[..if name == "journal" { 1 } else { 2 }];
+            let is_unnoticed = has_crashed && name == "journal";
+            let backups = &scene.backups[..if is_unnoticed { 1 } else { 2 }];
             scene.harm(name, backups, |_| scene.setup.assert_refuses(name));
         }
         log("verify", &scene.setup.data_dir).ok();
