@@ -75,7 +75,12 @@ impl Member {
             let was_in_office = self.controller.is_in_office();
             match self.search(&request).await {
                 Ok(Ok(Ok(run))) => {
+                    let is_refilled = lines.is_copy() && !lines.is_sole_voter();
                     let begin = |it: &mut Superblock| {
+                        // A copy's files may have been read at different moments, which does no harm then.
+                        if is_refilled {
+                            it.journal_ends = Default::default();
+                        }
                         (it.broker_epoch, it.registration_id, it.closed_at) =
                             (Some(run), None, None);
                         it.file_id = Some(lines.admission.file_id);

@@ -141,10 +141,8 @@ impl Store {
             }
         }
         state.promised_offset = state.promised_offset.max(state.synced.offset);
-        if state.promised_offset > promised_before
-            && !std::mem::replace(&mut state.queued_for_mark, true)
-        {
-            self.journal.queue_mark(log.clone());
+        if state.promised_offset > promised_before {
+            self.journal.queue_mark(log, state);
         }
         assert!(state.durable_offset >= durable_before);
         state.assert_invariants();

@@ -11,6 +11,7 @@ use std::rc::Rc;
 use futures_util::lock::Mutex;
 
 use super::codec::{Codec, codec};
+use super::journal::reader::AT_STAKE;
 use super::{encoding, layout};
 use crate::io::{Host, Put, replace_file};
 
@@ -22,6 +23,31 @@ pub(crate) const CURE: &str = "If you moved or replaced that file, undo it. Othe
     recover` shows what is left, and can go on with it as a cluster of its own. A node of a cluster \
     can start on an empty directory instead, but keep this one: only partitions that have other \
     replicas are refilled";
+
+/// The journals' next sequence numbers. Beyond this many, several share a sum, to fit the sector.
+const JOURNAL_SUMS_MAX: usize = 32;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct JournalEnds {
+    sums: Vec<u64>,
+}
+
+impl JournalEnds {
+    pub(crate) fn add(&mut self, shard: usize, next_sequence: u64) {
+        let at = shard % JOURNAL_SUMS_MAX;
+        self.sums.resize(self.sums.len().max(at + 1), 0);
+        self.sums[at] = self.sums[at].saturating_add(next_sequence);
+    }
+
+    /// What is wrong with journals that were `found` to end before these.
+    pub(in crate::log) fn fault_in(&self, data_dir: &Path, found: &Self) -> Option<String> {
+        let is_short = |at: &usize| found.sums.get(*at).unwrap_or(&0) < &self.sums[*at];
+        let path = layout::journal(data_dir, (0..self.sums.len()).find(is_short)?);
+        Some(format!(
+            "{path:?} is older than the files beside it. {AT_STAKE}"
+        ))
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Superblock {
@@ -44,8 +70,10 @@ pub(crate) struct Superblock {
     pub(crate) needed_login: bool,
     /// `cluster recover` has made this cluster from a guarded one, and it has yet to start.
     pub(crate) needs_auth_setting: bool,
-    /// Of this file when the node last registered. If it has another, the directory is a copy.
+    /// What [`SuperblockFile::file_id`] gave when the node last registered. A copy gives another.
     pub(crate) file_id: Option<u64>,
+    /// How far the journals of this run are known to reach.
+    pub(crate) journal_ends: JournalEnds,
 }
 
 codec! {
@@ -59,7 +87,9 @@ codec! {
         7 => needed_login,
         8 => needs_auth_setting,
         9 => file_id,
+        10 => journal_ends,
     }
+    struct JournalEnds { sums }
 }
 
 impl Superblock {
@@ -114,9 +144,12 @@ impl SuperblockFile {
         self.stored.borrow().clone()
     }
 
-    /// The file must exist.
+    /// A copy has a new inode for this file, or was written over the old files. The second shows
+    /// on `format`, which the broker does not write as it runs. Both files must exist.
     pub(crate) async fn file_id(&self) -> io::Result<u64> {
-        self.host.file_id(self.path.clone()).await
+        let format = self.path.with_file_name(layout::FORMAT_FILE);
+        let changed_ns = self.host.status(format).await?.changed_ns;
+        Ok(self.host.status(self.path.clone()).await?.id ^ changed_ns.rotate_left(16))
     }
 
     /// The change shows once it is durable.

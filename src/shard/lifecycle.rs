@@ -11,8 +11,8 @@ use super::{Shard, View};
 use crate::cluster::peer::Lines;
 use crate::cluster::{Broker, BrokerState, Image, Local, Member};
 use crate::config::HostPort;
-use crate::io::{Acceptor, race, spawn, timeout};
-use crate::log::superblock::{Superblock, SuperblockFile};
+use crate::io::{Acceptor, race, sleep, spawn, timeout};
+use crate::log::superblock::{JournalEnds, Superblock, SuperblockFile};
 use crate::log::{LogId, Recovery, check_journals, layout};
 use crate::partition::Report;
 #[cfg(test)]
@@ -129,6 +129,7 @@ impl Shard {
         member.note_adopted(view.image.version, true);
         spawn(self.clone().follow_metadata());
         spawn(self.clone().follow_controller());
+        spawn(self.clone().store_journal_ends(superblock));
         if let Some(interval) = settings
             .balance_interval
             .filter(|_| self.node.peers.len() > 1)
@@ -140,6 +141,22 @@ impl Shard {
         let is_active = |image: &Image| image.state_of(settings.node_id) == BrokerState::Active;
         member.until_shards_see(is_active).await;
         Ok(())
+    }
+
+    /// A journal that is put back from earlier in this run looks sound by itself.
+    async fn store_journal_ends(self: Rc<Self>, superblock: Rc<SuperblockFile>) {
+        loop {
+            sleep(self.settings().node_timeout / 4).await;
+            let mut ends = JournalEnds::default();
+            let all = self.on_all(async |shard| shard.store.journal_end()).await;
+            (all.into_iter().enumerate()).for_each(|(shard, end)| ends.add(shard, end));
+            if ends != superblock.get().journal_ends
+                && let Err(error) = superblock.update(|it| it.journal_ends = ends).await
+            {
+                // What it had still holds.
+                tracing::debug!(%error, "cannot write the superblock");
+            }
+        }
     }
 
     /// Returns the run that the new journals are of.
@@ -167,7 +184,10 @@ impl Shard {
         for step in [Step::Find, Step::Replay, Step::Open, Step::Finish] {
             if matches!(step, Step::Finish) {
                 // All that they held is in the segments.
-                let void = |it: &mut Superblock| (it.run, it.journals) = (recovery.run, 0);
+                let void = |it: &mut Superblock| {
+                    (it.run, it.journals) = (recovery.run, 0);
+                    it.journal_ends = JournalEnds::default();
+                };
                 superblock.update(void).await?;
             }
             let (recovery, view) = (recovery.clone(), view.clone());

@@ -32,8 +32,15 @@ impl Scene {
         // A crash can leave the superblock one write behind the metadata, but not two.
         let [topic, _] = [1, 1].map(|partitions| client.create_topic(partitions, &[]));
         let checkpoints = || broker.metric_total("ringmill_checkpoints_total");
-        let (before, sent) = (checkpoints(), client.fill(&topic, 0, 5, 100));
+        let (before, mut sent) = (checkpoints(), client.fill(&topic, 0, 5, 100));
         wait_until("a checkpoint", || checkpoints() > before);
+        // Now only the journal's end changes the superblock. The second change has all of the above.
+        let superblock = || fs::read(setup.data_dir.join("superblock")).unwrap();
+        for _ in 0..2 {
+            let before = superblock();
+            sent.extend(client.fill(&topic, 0, 1, 100));
+            wait_until("the superblock has a later end", || superblock() != before);
+        }
         end(broker);
         Self {
             setup,
@@ -67,13 +74,10 @@ const ENDS: [fn(Broker); 2] = [Broker::kill, |broker| drop(broker.stop())];
 
 #[test]
 fn the_broker_does_not_start_without_a_file_that_may_hold_what_was_acknowledged() {
-    for (end, has_crashed) in ENDS.into_iter().zip([true, false]) {
+    for end in ENDS {
         let scene = Scene::new(end);
         for name in ["metadata", "superblock", "journal", "journal/0.journal"] {
-            // With its checkpoint, the journal of a crashed run looks like that of an earlier crash.
-            let is_unnoticed = has_crashed && name == "journal";
-            let backups = &scene.backups[..if is_unnoticed { 1 } else { 2 }];
-            scene.harm(name, backups, |_| scene.setup.assert_refuses(name));
+            scene.harm(name, &scene.backups, |_| scene.setup.assert_refuses(name));
         }
         log("verify", &scene.setup.data_dir).ok();
         let broker = scene.setup.start();

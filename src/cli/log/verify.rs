@@ -60,6 +60,7 @@ impl Verify {
             logs,
             mut damage,
             mut notes,
+            ..
         } = survey(&self.data_dir)?;
         let ((verdicts, bytes), mut rows) = (walk_all(&logs, |_, _| {}), Vec::new());
         for (log, verdict) in logs.iter().zip(verdicts) {

@@ -16,6 +16,7 @@ use std::rc::Rc;
 use futures_util::lock::Mutex;
 
 use self::format::FileHeader;
+use super::state::State;
 use super::{Log, Options};
 use crate::io::{BLOCK, Event, File, block_floor};
 
@@ -110,9 +111,11 @@ impl Journal {
         self.work.notify();
     }
 
-    pub(super) fn queue_mark(&self, log: Rc<Log>) {
-        self.unmarked.borrow_mut().push_back(log);
-        self.work.notify();
+    pub(super) fn queue_mark(&self, log: &Rc<Log>, state: &mut State) {
+        if !std::mem::replace(&mut state.queued_for_mark, true) {
+            self.unmarked.borrow_mut().push_back(log.clone());
+            self.work.notify();
+        }
     }
 
     pub(super) fn free_before(&self, cursor: Cursor) {

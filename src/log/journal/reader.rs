@@ -134,6 +134,11 @@ impl Reader {
         Some((self.gaps.iter().map(synced_in).sum(), first.byte))
     }
 
+    /// That of the write after the last one read.
+    pub(in crate::log) fn next_sequence(&self) -> u64 {
+        self.next_sequence.unwrap_or(0)
+    }
+
     fn skip(&mut self, bytes: u64) {
         self.byte += bytes;
         self.bytes_left = self.bytes_left.saturating_sub(bytes);

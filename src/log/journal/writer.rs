@@ -128,14 +128,16 @@ impl Journal {
 }
 
 impl Store {
+    /// The journal reaches this sequence number after any crash, even if its last write is damaged.
+    pub(crate) fn journal_end(&self) -> u64 {
+        self.journal.synced.get().saturating_sub(1)
+    }
+
     /// Marks follow writes, so a high watermark that rises after the last of them needs its own.
     pub(crate) fn mark_high_watermark(&self, log: &Rc<Log>) {
         let is_news = log.observer.high_watermark() > log.state.borrow().marked_high_watermark;
-        if is_news
-            && self.check_writable(log).is_ok()
-            && !std::mem::replace(&mut log.state.borrow_mut().queued_for_mark, true)
-        {
-            self.journal.queue_mark(log.clone());
+        if is_news && self.check_writable(log).is_ok() {
+            self.journal.queue_mark(log, &mut log.state.borrow_mut());
         }
     }
 

@@ -17,6 +17,7 @@ use crate::log::journal::reader::{Reader, damaged};
 use crate::log::layout;
 use crate::log::manifest::OLDER_THAN_THE_JOURNAL;
 use crate::log::recovery::journals::Files;
+use crate::log::superblock::JournalEnds;
 
 /// Its operations are done when first polled, so they need neither an executor nor io_uring.
 struct ReadOnly(fs::File, PathBuf);
@@ -75,10 +76,12 @@ pub(super) fn files(data_dir: &Path) -> io::Result<Files> {
 
 /// Returns what is wrong with the journal, if anything.
 pub(super) fn replay(
-    path: PathBuf,
+    (data_dir, shard): (&Path, usize),
     replay_from: &BTreeMap<u64, Cursor>,
     logs: &mut [StoredLog],
+    ends: &mut JournalEnds,
 ) -> io::Result<Option<String>> {
+    let path = layout::journal(data_dir, shard);
     let file = fs::File::open(&path).map_err(naming(&path))?;
     let mut logs = BTreeMap::from_iter(logs.iter_mut().map(|log| (log.manifest.id, log)));
     let read_all = async {
@@ -96,6 +99,7 @@ pub(super) fn replay(
                 }
             }
         }
+        ends.add(shard, reader.next_sequence());
         reader.damage().map_or(Ok(()), |(count, byte)| {
             let cause = format!("{count} of its synced writes cannot be read");
             Err(damaged(&path, byte, &cause))

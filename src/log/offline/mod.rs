@@ -21,7 +21,7 @@ use super::checkpoint::Checkpoint;
 use super::encoding::Malformed;
 use super::manifest::Manifest;
 use super::recovery::journals::faults;
-use super::superblock::Superblock;
+use super::superblock::{JournalEnds, Superblock};
 use super::{LogId, layout};
 
 /// What the metadata says of a log that this node holds.
@@ -44,6 +44,7 @@ pub(crate) struct StoredLog {
 
 #[derive(Default)]
 pub(crate) struct Survey {
+    journal_ends: JournalEnds,
     /// By topic and partition.
     pub(crate) logs: Vec<StoredLog>,
     /// What is wrong beyond any one log.
@@ -108,6 +109,13 @@ impl Survey {
         let found = faults(data_dir, superblock, &journals::files(data_dir)?);
         // Replaying has found a damaged header too.
         (self.damage).retain(|known| !found.journals.contains(known));
+        if found.journals.is_empty() && self.damage.is_empty() && !superblock.accepts_loss {
+            (self.damage).extend(
+                superblock
+                    .journal_ends
+                    .fault_in(data_dir, &self.journal_ends),
+            );
+        }
         self.damage.extend(found.journals);
         let may_have_lost = !self.damage.is_empty();
         let harmless = |fault| format!("{fault}. The next start does without it");
@@ -154,8 +162,8 @@ impl Survey {
         };
         survey.logs.sort_by_cached_key(place);
         for shard in names.iter().filter_map(|name| layout::journal_shard(name)) {
-            let file = layout::journal(data_dir, shard);
-            let damage = journals::replay(file, &replay_from, &mut survey.logs)?;
+            let (logs, ends) = (&mut survey.logs, &mut survey.journal_ends);
+            let damage = journals::replay((data_dir, shard), &replay_from, logs, ends)?;
             survey.damage.extend(damage);
         }
         Ok(survey)

@@ -30,7 +30,7 @@ use super::encoding::Malformed;
 use super::journal::Cursor;
 use super::manifest::Manifest;
 use super::store::LOGS_AT_ONCE;
-use super::superblock::{Superblock, refusal};
+use super::superblock::{JournalEnds, Superblock, refusal};
 use super::{Log, LogId, Observer, Policy, Store, layout};
 use crate::wire::Uuid;
 
@@ -64,6 +64,8 @@ pub(crate) struct Recovery {
     /// Where to start in the journal with a given nonce.
     replay_from: BTreeMap<u64, Cursor>,
     old_checkpoints: Vec<PathBuf>,
+    stored_ends: JournalEnds,
+    found_ends: Mutex<JournalEnds>,
     checkpointed: Mutex<BTreeMap<LogId, Manifest>>,
     located: Mutex<BTreeMap<LogId, Located>>,
 }
@@ -104,6 +106,8 @@ impl Recovery {
             journals: Vec::new(),
             replay_from: BTreeMap::new(),
             old_checkpoints: Vec::new(),
+            stored_ends: superblock.journal_ends.clone(),
+            found_ends: Mutex::default(),
             checkpointed: Mutex::default(),
             located: Mutex::default(),
         };
@@ -159,7 +163,7 @@ impl Recovery {
             .iter()
             .filter(|journal| *journal % self.shards == store.shard)
         {
-            match replay::replay(self, store, layout::journal(&store.data_dir, *journal)).await {
+            match replay::replay(self, store, *journal).await {
                 Err(damage) if damage.kind() == io::ErrorKind::InvalidData => {
                     if !self.accepts_loss {
                         return Err(refusal(damage.to_string()));
@@ -178,6 +182,10 @@ impl Recovery {
         store: &Rc<Store>,
         logs: &[Assigned],
     ) -> io::Result<Vec<Rc<Log>>> {
+        let fault = (self.stored_ends).fault_in(&store.data_dir, &lock(&self.found_ends));
+        if let Some(fault) = fault.filter(|_| !self.accepts_loss) {
+            return Err(refusal(fault));
+        }
         let open = async |log: &Assigned| {
             let located = lock(&self.located)
                 .remove(&log.id)

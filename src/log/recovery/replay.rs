@@ -31,11 +31,8 @@ struct Patches {
     bytes: usize,
 }
 
-pub(super) async fn replay(
-    recovery: &Recovery,
-    store: &Rc<Store>,
-    path: PathBuf,
-) -> io::Result<()> {
+pub(super) async fn replay(recovery: &Recovery, store: &Rc<Store>, shard: usize) -> io::Result<()> {
+    let path = layout::journal(&store.data_dir, shard);
     let Some(mut reader) = Reader::open(&*store.host, path.clone()).await? else {
         return Ok(());
     };
@@ -53,6 +50,7 @@ pub(super) async fn replay(
         }
     }
     patches.apply(store).await?;
+    lock(&recovery.found_ends).add(shard, reader.next_sequence());
     match reader.damage() {
         None => {}
         // The write after it names the partitions concerned, and the scan takes them offline.

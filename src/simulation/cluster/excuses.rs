@@ -10,6 +10,9 @@ pub(super) enum Excuse {
     TwoUnsyncedCopiesLost,
     /// Its disk was wiped, and an operator elected it all the same.
     SoleReplicaLost,
+    /// The fault would have taken records of a sole replica, which nothing can bring back. So a
+    /// milder one took its place.
+    SoleReplicaSpared,
     /// A replica that could be elected is short, on a ruined disk, and has been found damaged.
     DamageNotYetReported,
     /// A volume is rolled back to a snapshot while another voter lacks some of the metadata. So

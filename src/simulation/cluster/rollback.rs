@@ -4,7 +4,7 @@
 
 use std::rc::Rc;
 
-use super::history::{History, Kind};
+use super::history::{History, Kind, LOSS};
 use super::machine::{Machine, State};
 use super::{NODE_TIMEOUT, World, clients, found, run_with, verdict};
 use crate::io::sim::SimHost;
@@ -28,6 +28,47 @@ async fn stop(world: &World, machine: &Machine) {
     let has_stopped = async || machine.state.get() == State::Stopped;
     world.until("a node stops", has_stopped).await;
     world.end(machine, SimHost::kill);
+}
+
+/// Its snapshot has entries that the others lack, so it stays as it is, for an operator.
+fn has_given_up(machine: &Machine) -> bool {
+    (machine.exit_cause.borrow().as_ref()).is_some_and(|it| it.contains("have lost metadata"))
+}
+
+/// Both sides then have committed records at the same offsets, and each must keep its own.
+async fn write_on_the_past(world: &Rc<World>, current: &Rc<Machine>, history: &History) {
+    let fork = History::new(history.id, history.kind);
+    write_some(world, &fork).await;
+    current.start(world);
+    let has_started = async || has_given_up(current) || current.is_serving();
+    world.until("the third node starts", has_started).await;
+    sleep(8 * NODE_TIMEOUT).await;
+    for machine in world.machines.iter().filter(|it| it.is_serving()) {
+        let own = if machine.id == current.id {
+            history
+        } else {
+            &fork
+        };
+        if let Some(log) = verdict::read_whole(machine, own, 0).await {
+            own.check_whole(machine.id, &log);
+        } else {
+            assert!(
+                machine.replica(own.id).is_none(),
+                "{LOSS}: node {} has none to read",
+                machine.id
+            );
+        }
+    }
+    let in_sync = world
+        .image()
+        .leadership(history.id)
+        .unwrap()
+        .in_sync
+        .clone();
+    assert!(
+        !in_sync.contains(&current.id) || in_sync.len() == 1,
+        "replicas that differ are in sync"
+    );
 }
 
 async fn scenario(world: Rc<World>) {
@@ -66,15 +107,16 @@ async fn scenario(world: Rc<World>) {
         let both_serve = async || away.is_serving() && restored.is_serving();
         world.until("two nodes serve", both_serve).await;
         sleep(world.some_time(4 * NODE_TIMEOUT)).await;
+        let is_led = || world.image().leadership(id).unwrap().has_enough_in_sync();
+        if world.one_in(2) && is_led() && world.image().leadership(id).unwrap().leader != current.id
+        {
+            return write_on_the_past(&world, current, &history).await;
+        }
     }
 
     current.start(&world);
-    let is_over = async || {
-        let cause = current.exit_cause.borrow().clone();
-        // Its snapshot has entries that the others lack, so it stays as it is, for an operator.
-        cause.is_some_and(|it| it.contains("have lost metadata"))
-            || verdict::replicas_agree(&world, &history).await.is_some()
-    };
+    let is_over =
+        async || has_given_up(current) || verdict::replicas_agree(&world, &history).await.is_some();
     world
         .until("the third node's records are back", is_over)
         .await;

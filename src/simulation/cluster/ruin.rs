@@ -59,6 +59,7 @@ pub(super) async fn inflict(world: &Rc<World>, victim: &Rc<Machine>, mut ruin: R
         ]
         .contains(&ruin)
     {
+        excuse(Excuse::SoleReplicaSpared);
         ruin = Ruin::Unmount;
     }
     tracing::info!(?ruin, node = victim.id, "a ruin");
@@ -92,6 +93,13 @@ impl Scene<'_> {
         (self.world.machines.iter()).filter(|it| it.id != self.victim.id)
     }
 
+    fn spares_sole_replica(&self) -> bool {
+        if self.holds_only_copy {
+            excuse(Excuse::SoleReplicaSpared);
+        }
+        self.holds_only_copy
+    }
+
     /// Half of the time the other nodes crash too, so that no process is left to know better.
     fn crash_and_edit(&self, edit: impl FnOnce(&mut DiskCopy)) {
         if self.world.one_in(2) {
@@ -116,7 +124,7 @@ impl Scene<'_> {
             it.starts_with("/journal")
                 || (it.components().count() == 2 && !it.to_string_lossy().contains('-'))
         };
-        let wants_shared = self.world.one_in(2) || self.holds_only_copy;
+        let wants_shared = self.world.one_in(2) || self.spares_sole_replica();
         let paths = Vec::from_iter(disk.0.keys().filter(|it| is_shared(it) || !wants_shared));
         let path = paths.get(self.world.pick(0..paths.len().max(1)));
         tracing::info!(?path, "ruining");
@@ -192,8 +200,11 @@ impl Scene<'_> {
     /// Copies the directory while it runs, after a crash or after a clean stop, and has it go on.
     async fn copy_and_go_on(&self) -> DiskCopy {
         let (world, victim) = (self.world, self.victim);
-        // A journal that goes back to a moment after its last checkpoint looks sound.
-        let how = world.pick(0..3 - usize::from(self.holds_only_copy));
+        let how = match world.pick(0..3) {
+            // A journal that goes back only a moment looks sound.
+            2 if self.spares_sole_replica() => 1,
+            how => how,
+        };
         if how == 0 {
             victim.ask_to_stop();
             while victim.state.get() == State::Stopping {

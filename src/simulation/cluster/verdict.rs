@@ -58,7 +58,7 @@ pub(super) async fn fill_a_disk(world: &World) {
 }
 
 /// `None` unless the replica has committed all that it has, and that is at least `end`.
-async fn read_whole(
+pub(super) async fn read_whole(
     machine: &Machine,
     history: &History,
     end: i64,

@@ -1,7 +1,7 @@
 //! One disk that is short, old, absent or full costs the cluster nothing.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
@@ -118,9 +118,18 @@ fn cluster_with_a_backup_that_only_node_2_knows_to_be_old() -> (Cluster, Topic, 
 
 #[test]
 fn a_copy_waits_for_the_voter_that_may_know_better() {
+    assert_a_copy_waits(|setup, backup| setup.restore(backup, ""));
+}
+
+#[test]
+fn so_does_a_copy_that_was_written_over_the_old_files() {
+    assert_a_copy_waits(Setup::overwrite);
+}
+
+fn assert_a_copy_waits(restore: fn(&Setup, &Path)) {
     let (mut cluster, topic, sent, backup) =
         cluster_with_a_backup_that_only_node_2_knows_to_be_old();
-    cluster.setup(1).restore(&backup, "");
+    restore(&cluster.setup(1), &backup);
     let waiting = [1, 3].map(|node| Process::spawn(cluster.setup(node).command()));
     wait_until("the copy waits, and so the other has no quorum", || {
         !waiting[0].lines_with("this directory is a copy").is_empty()

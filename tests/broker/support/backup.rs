@@ -33,16 +33,28 @@ impl Setup {
         copy(&backup.join(name), path.components().as_path());
     }
 
-    /// As going back to a snapshot of the volume does, this keeps the superblock's inode.
+    /// Writes the backup over the files that are there, which keep their inodes.
+    pub fn overwrite(&self, backup: &Path) {
+        self.clear_for_backup();
+        copy(&backup.join("."), &self.data_dir);
+    }
+
+    /// As going back to a snapshot of the volume does, this leaves no trace of a copy.
     pub fn roll_back(&self, backup: &Path) {
-        let (path, kept) = (
-            self.data_dir.join("superblock"),
-            self.parent_dir().join(unique_name()),
-        );
-        fs::rename(&path, &kept).unwrap();
-        self.restore(backup, "");
-        fs::copy(&path, &kept).unwrap();
-        fs::rename(kept, path).unwrap();
+        self.clear_for_backup();
+        for entry in fs::read_dir(backup).unwrap().map(Result::unwrap) {
+            if entry.file_name() != "format" {
+                copy(&entry.path(), &self.data_dir);
+            }
+        }
+    }
+
+    fn clear_for_backup(&self) {
+        for entry in fs::read_dir(&self.data_dir).unwrap().map(Result::unwrap) {
+            if entry.file_name() != "format" && entry.file_name() != "superblock" {
+                remove(&entry.path());
+            }
+        }
     }
 
     /// The broker exits with this in its message.
