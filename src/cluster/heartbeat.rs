@@ -47,6 +47,18 @@ impl Member {
             true => PRODUCER_IDS_SKIPPED * (1 + (lines.process % 1024) as i64),
             false => 0,
         };
+        let stored = &lines.admission.stored;
+        let may_be_old = lines.is_copy() && before.closed_at.is_none();
+        if may_be_old {
+            tracing::warn!(
+                dir = ?self.settings.data_dir,
+                "this directory was copied without a clean stop, so it lacks whatever was written after that"
+            );
+        }
+        // A single node has nothing better, and is started on a copy on purpose.
+        let is_copy_of_running = may_be_old
+            && stored.brokers.len() > 1
+            && stored.metadata_version >= MetadataVersion::V2;
         loop {
             lines.check_sole_voter().await?;
             if lines.admission.rejection.get().is_some() {
@@ -66,26 +78,21 @@ impl Member {
                 previous_epoch: before.broker_epoch,
                 registration_id: before.registration_id,
                 stopped_cleanly: lines.directory().stopped_cleanly,
-                next_producer_id: lines
-                    .admission
-                    .stored
-                    .next_producer_id
-                    .saturating_add(skipped),
+                next_producer_id: stored.next_producer_id.saturating_add(skipped),
+                is_copy_of_running,
             });
             let was_in_office = self.controller.is_in_office();
             match self.search(&request).await {
                 Ok(Ok(Ok(run))) => {
-                    let is_refilled = lines.is_copy() && !lines.is_sole_voter();
                     let begin = |it: &mut Superblock| {
-                        // A copy's files may have been read at different moments, which does no harm then.
-                        if is_refilled {
+                        // Its files may be of different moments, and no log of it is believed alone.
+                        if is_copy_of_running {
                             it.journal_ends = Default::default();
                         }
                         (it.broker_epoch, it.registration_id, it.closed_at) =
                             (Some(run), None, None);
-                        it.file_id = Some(lines.admission.file_id);
                     };
-                    superblock.update(begin).await?;
+                    superblock.renew(begin).await?;
                     self.say(|status| {
                         (status.node, status.run) = (self.broker.id, run);
                         status.metadata_version = MetadataVersion::LATEST;

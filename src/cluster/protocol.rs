@@ -63,6 +63,8 @@ pub(super) struct Registration {
     pub(super) stopped_cleanly: bool,
     /// By its own copy of the metadata, which may outlast entries that other disks have lost.
     pub(super) next_producer_id: i64,
+    /// Its directory was copied without a clean stop, so its logs may be short whatever its epoch.
+    pub(super) is_copy_of_running: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -203,6 +205,7 @@ codec! {
         3 => registration_id,
         4 => stopped_cleanly,
         5 => next_producer_id,
+        6 => is_copy_of_running,
     }
     enum Stage { 1 => Recovering, 2 => Serving, 3 => Leaving }
     struct Heartbeat { node, run, count, stage, adopted, cleaned, reports } trailer {

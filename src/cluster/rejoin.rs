@@ -19,7 +19,9 @@ use crate::wire::Uuid;
 
 /// If the voters that start have gone back in time, an absent one has entries of the next terms.
 /// Raft would take those for the same as the new ones.
-const TERMS_SKIPPED: u64 = 1000;
+/// The count is random, since that one may have skipped terms too.
+const TERMS_SKIPPED_MIN: u64 = 1000;
+const TERMS_SKIPPED_SPREAD: u64 = 1 << 20;
 
 /// One round of introductions.
 #[derive(Default)]
@@ -103,7 +105,8 @@ impl Lines {
             };
             if may_go_on {
                 if !have_all_answered && !survey.is_running && voters.contains(&self.member()) {
-                    self.file.skip_terms(self.member(), TERMS_SKIPPED).await?;
+                    let count = TERMS_SKIPPED_MIN + self.process % TERMS_SKIPPED_SPREAD;
+                    self.file.skip_terms(self.member(), count).await?;
                 }
                 let logs = survey.present.values().map(|it| it.last_entry);
                 self.note_longest_log(logs.max().flatten());
@@ -115,7 +118,8 @@ impl Lines {
                     (false, _) => "waiting for a quorum: most of the voters must be running",
                     _ if self.is_copy() => {
                         "waiting for the other voters and seeds: this directory is a copy, and may be old. \
-                        If they will not come, run `ringmill cluster recover` on the best directory"
+                        A voter whose disk is lost can start on an empty directory. If they will not come, run \
+                        `ringmill cluster recover` on the best directory"
                     }
                     (true, false) => "waiting a moment for the other voters",
                     (true, true) => {
@@ -187,8 +191,7 @@ impl Lines {
         if self.admission.rejection.get().is_none() || !self.is_sole_voter() {
             return Ok(());
         }
-        let other_id = Some(!self.admission.file_id);
-        (self.file.superblock.update(|it| it.file_id = other_id)).await?;
+        self.file.superblock.mark_as_copy().await?;
         Err(io::Error::other(format!(
             "{:?} is an old copy, in which no other node votes. Put the newest directory back. If that is \
              lost and the cluster has other voters by now, start with an empty one. Otherwise run \

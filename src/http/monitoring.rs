@@ -53,6 +53,13 @@ pub(super) async fn replicated(call: &Call<'_>) -> Outcome {
         partitions.filter(|(.., it)| it.replicas.contains(&node) && !it.in_sync.contains(&node))
     };
     let count = outside().count();
+    // A single node's damaged replica stays in its ISR.
+    if count == 0
+        && let offline @ 1.. = shard.count_damaged().await
+    {
+        let detail = format!("replicas on this node that are damaged, and so offline: {offline}");
+        return Err(Reply::error(StatusCode::SERVICE_UNAVAILABLE, detail));
+    }
     let mut detail = match count {
         0 => return Ok(Reply::json(json!({ "status": "replicated" }))),
         1 => "1 replica on this node is not in its ISR".to_owned(),

@@ -15,7 +15,6 @@ use io_uring::opcode;
 use io_uring::types::{Fd, FsyncFlags};
 
 use super::blocking::Lane;
-use super::host::FileStatus;
 use super::link::TcpLink;
 use super::resolver::Resolver;
 use super::shredder::Shredder;
@@ -180,17 +179,13 @@ impl Host for Machine {
         })
     }
 
-    fn status(&self, path: PathBuf) -> Io<FileStatus> {
+    fn file_id(&self, path: PathBuf) -> Io<u64> {
         on_lane(&self.quick, "inspect", path, |path| {
             let details = fs::metadata(path)?;
             // Inode numbers are used again, and not every filesystem keeps the time of birth.
             let born = details.created().unwrap_or(UNIX_EPOCH);
             let born = born.duration_since(UNIX_EPOCH).unwrap_or_default();
-            let changed = Duration::new(details.ctime() as u64, details.ctime_nsec() as u32);
-            Ok(FileStatus {
-                id: details.ino().rotate_left(32) ^ born.as_nanos() as u64,
-                changed_ns: changed.as_nanos() as u64,
-            })
+            Ok(details.ino().rotate_left(32) ^ born.as_nanos() as u64)
         })
     }
 

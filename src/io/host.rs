@@ -54,7 +54,8 @@ pub(crate) trait Host {
     fn get(&self, path: PathBuf) -> Io<Option<Vec<u8>>>;
     /// Writes to a small file through the page cache, creating it if need be.
     fn put(&self, path: PathBuf, place: Put, bytes: Vec<u8>) -> Io<()>;
-    fn status(&self, path: PathBuf) -> Io<FileStatus>;
+    /// Stays the same when the file is written or renamed. A copy of it has another.
+    fn file_id(&self, path: PathBuf) -> Io<u64>;
     /// Sorted by name; `None` if the directory does not exist.
     fn list(&self, dir: PathBuf) -> Io<Option<Vec<Entry>>>;
     fn space(&self, dir: PathBuf) -> Io<Space>;
@@ -72,13 +73,6 @@ pub(crate) trait Host {
     fn discard(&self, path: PathBuf) -> Io<()> {
         self.remove(path)
     }
-}
-
-pub(crate) struct FileStatus {
-    /// Stays the same when the file is written or renamed. A copy of it has another.
-    pub(crate) id: u64,
-    /// The `ctime`, which no tool can set back.
-    pub(crate) changed_ns: u64,
 }
 
 /// A file open for direct I/O: positions, lengths and memory are block-aligned.

@@ -13,7 +13,7 @@ use futures_util::lock::Mutex;
 use super::codec::{Codec, codec};
 use super::journal::reader::AT_STAKE;
 use super::{encoding, layout};
-use crate::io::{Host, Put, replace_file};
+use crate::io::{Host, Put, is_out_of_space, replace_file};
 
 const MAGIC: [u8; 4] = *b"RMsb";
 const SECTOR_BYTES: usize = 512;
@@ -70,7 +70,7 @@ pub(crate) struct Superblock {
     pub(crate) needed_login: bool,
     /// `cluster recover` has made this cluster from a guarded one, and it has yet to start.
     pub(crate) needs_auth_setting: bool,
-    /// What [`SuperblockFile::file_id`] gave when the node last registered. A copy gives another.
+    /// Of this file, which is made anew when the node registers. If it has another, it is a copy.
     pub(crate) file_id: Option<u64>,
     /// How far the journals of this run are known to reach.
     pub(crate) journal_ends: JournalEnds,
@@ -123,6 +123,7 @@ pub(crate) struct SuperblockFile {
     path: PathBuf,
     stored: RefCell<Superblock>,
     exists: Cell<bool>,
+    file_id: Cell<u64>,
     writing: Mutex<()>,
 }
 
@@ -131,7 +132,12 @@ impl SuperblockFile {
         let path = data_dir.join(layout::SUPERBLOCK_FILE);
         let file = host.get(path.clone()).await?;
         let stored = Superblock::decode(data_dir, file.as_deref());
+        let file_id = match file {
+            Some(_) => host.file_id(path.clone()).await?,
+            None => 0,
+        };
         Ok(Rc::new(Self {
+            file_id: Cell::new(file_id),
             stored: RefCell::new(stored.map_err(refusal)?),
             exists: Cell::new(file.is_some()),
             writing: Mutex::new(()),
@@ -144,12 +150,42 @@ impl SuperblockFile {
         self.stored.borrow().clone()
     }
 
-    /// A copy has a new inode for this file, or was written over the old files. The second shows
-    /// on `format`, which the broker does not write as it runs. Both files must exist.
-    pub(crate) async fn file_id(&self) -> io::Result<u64> {
-        let format = self.path.with_file_name(layout::FORMAT_FILE);
-        let changed_ns = self.host.status(format).await?.changed_ns;
-        Ok(self.host.status(self.path.clone()).await?.id ^ changed_ns.rotate_left(16))
+    /// Whether the file was copied here, or written over that of a later run.
+    pub(crate) fn is_copy(&self) -> bool {
+        (self.stored.borrow().file_id).is_some_and(|it| it != self.file_id.get())
+    }
+
+    /// From now on it counts as a copy.
+    pub(crate) async fn mark_as_copy(&self) -> io::Result<()> {
+        self.update(|it| it.file_id = Some(!self.file_id.get()))
+            .await
+    }
+
+    /// As [`Self::update`], but into a new file that has its own id in it. The old one must exist.
+    pub(crate) async fn renew(&self, change: impl FnOnce(&mut Superblock)) -> io::Result<()> {
+        let _turn = self.writing.lock().await;
+        let (host, draft, mut next) = (
+            &self.host,
+            self.path.with_added_extension("new"),
+            self.get(),
+        );
+        change(&mut next);
+        let has_room = match host.put(draft.clone(), Put::Whole, next.encode()).await {
+            Err(error) if is_out_of_space(&error) => false,
+            outcome => outcome.map(|()| true)?,
+        };
+        let path = if has_room { draft } else { self.path.clone() };
+        let file_id = host.file_id(path.clone()).await?;
+        next.file_id = Some(file_id);
+        host.put(path.clone(), Put::At(0), next.encode()).await?;
+        if has_room {
+            host.rename(path, self.path.clone()).await?;
+            host.sync_dir(self.path.parent().unwrap_or(&self.path).to_owned())
+                .await?;
+        }
+        self.file_id.set(file_id);
+        self.stored.replace(next);
+        Ok(())
     }
 
     /// The change shows once it is durable.

@@ -16,6 +16,16 @@ impl Shard {
         self.on_all(async |shard| shard.sample()).await
     }
 
+    /// On all shards.
+    pub(crate) async fn count_damaged(self: &Rc<Self>) -> usize {
+        let count = async |shard: Rc<Self>| {
+            (shard.partitions.borrow().values())
+                .filter(|it| it.is_damaged())
+                .count()
+        };
+        self.on_all(count).await.into_iter().sum()
+    }
+
     fn sample(&self) -> Sample {
         let mut sample = Sample::of_this_shard();
         sample.set_counter(

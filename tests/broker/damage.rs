@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 
+use crate::cli::runner::{ringmill, run};
 use crate::protocol::offsets::Timeline;
 use crate::support::batch::{self, at};
 use crate::support::{Broker, Code, KIB, Setup, Topic};
@@ -147,6 +148,10 @@ impl Scene {
                 Err(Code::KafkaStorageError)
             );
             self.assert_damage_is_logged(&broker);
+            assert_eq!(broker.http_get("/health/replicated").0, 503);
+            let status = format!("cluster status --check -b {}", broker.kafka);
+            let status = run(&mut ringmill(&status)).fails(1, "").text();
+            assert!(status.contains("1 partition offline"), "{status}");
             client.assert_log(&self.topic, 1, &self.bystanders);
             let other = client.create_topic(1, &[]);
             assert_eq!(client.produce(&other, 0, &batch::counted(1)), Ok(0));

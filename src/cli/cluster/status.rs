@@ -72,6 +72,15 @@ impl Status {
             let disk = is_up.then(|| client.disk(id)).flatten();
             let is_full = disk.as_ref().is_some_and(|it| it.free_bytes == Some(0));
             problems.extend(is_full.then(|| format!("node {id} has a full disk")));
+            // In a cluster, an offline replica loses its leadership. A single node only leaves it out here.
+            let is_alone = cluster.nodes.len() == 1;
+            let listed = disk.as_ref().filter(|_| is_alone).map(|it| it.sizes.len());
+            if let Some(offline @ 1..) = listed.map(|it| partitions().count().saturating_sub(it)) {
+                problems.push(format!(
+                    "node {id} has {} offline",
+                    counted(offline, "partition")
+                ));
+            }
             let used =
                 (disk.as_ref()).map(|it| it.sizes.values().copied().fold(0, i64::saturating_add));
             let voters = quorum.as_ref().ok().map(|it| &it.current_voters);

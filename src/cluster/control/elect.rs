@@ -9,7 +9,11 @@ use crate::partition::{Extent, Leadership, NO_LEADER};
 use crate::simulation::{Bug, is_planted};
 
 /// A replica that is away may have written in epochs that the metadata lost along with a disk.
-const EPOCHS_SKIPPED: i32 = 100;
+/// The count is random, since its own election may have skipped some too.
+const EPOCHS_SKIPPED_MIN: i32 = 100;
+const EPOCHS_SKIPPED_SPREAD: u64 = 1 << 14;
+/// No epochs are skipped above this, so that they never run out.
+const EPOCH_SKIPPING_MAX: i32 = 1 << 30;
 
 pub(super) struct Ballot<'a> {
     pub(super) brokers: &'a BTreeMap<i32, Broker>,
@@ -274,8 +278,10 @@ impl Ballot<'_> {
             // Until others have caught up, they are the best that is left if this one's disk is lost.
             leadership.last_known.retain(|_| is_best_possible);
         }
-        if active.len() < leadership.replicas.len() {
-            leadership.leader_epoch += EPOCHS_SKIPPED;
+        if active.len() < leadership.replicas.len() && leadership.leader_epoch < EPOCH_SKIPPING_MAX
+        {
+            let random = self.brokers[&node].process % EPOCHS_SKIPPED_SPREAD;
+            leadership.leader_epoch += EPOCHS_SKIPPED_MIN + random as i32;
         }
         admit(leadership, node);
         elect(leadership, node);
@@ -355,7 +361,7 @@ mod tests {
         assert_eq!(settle(it, [Active, Fenced, Active], false), (3, vec![3]));
         assert_eq!(
             (it.leader_epoch, &it.eligible),
-            (2 + EPOCHS_SKIPPED, &vec![2])
+            (2 + EPOCHS_SKIPPED_MIN, &vec![2])
         );
     }
 

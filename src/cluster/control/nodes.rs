@@ -87,13 +87,19 @@ impl Draft<'_> {
         if !is_current {
             tracing::warn!(
                 node,
-                "a node is back without its data, or with an old copy. It is refilled from the other \
-                 replicas, and a partition that has none stays without a leader"
+                "a node is back with another directory than it last had. Replicas that may lack records \
+                 are refilled, or stay without a leader if no other node has them"
             );
         }
         self.edit_all(|id, leadership| {
             leadership.offline.retain(|other| *other != node);
+            let may_know = |it: &i32| {
+                *it != node && (leadership.is_complete(*it) || leadership.last_known.contains(it))
+            };
+            let is_unverifiable =
+                request.is_copy_of_running && !leadership.replicas.iter().any(may_know);
             match (is_current, has_tags) {
+                _ if is_unverifiable => replace(leadership, node, old.run, None),
                 (false, false) => forget(leadership, node),
                 (false, true) => replace(leadership, node, old.run, epoch),
                 (true, true) if !is_clean => doubt(leadership, node),

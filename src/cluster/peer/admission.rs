@@ -32,8 +32,6 @@ pub(in crate::cluster) struct Admission {
     pub(in crate::cluster) stored: Image,
     pub(in crate::cluster) applied: OnceCell<Rc<Applied>>,
     stopped_cleanly: bool,
-    /// Of the superblock.
-    pub(in crate::cluster) file_id: u64,
     /// The process that last answered as each member. These two have one entry for each in the quorum.
     processes: RefCell<BTreeMap<MemberId, Option<u64>>>,
     acknowledged: RefCell<BTreeMap<MemberId, Acknowledged>>,
@@ -48,7 +46,7 @@ fn checksum(address: &HostPort) -> u32 {
 }
 
 impl Admission {
-    pub(super) fn new(stored: Image, stopped_cleanly: bool, file_id: u64) -> Self {
+    pub(super) fn new(stored: Image, stopped_cleanly: bool) -> Self {
         let stored = Image {
             version: stored.version,
             metadata_version: stored.metadata_version,
@@ -60,7 +58,6 @@ impl Admission {
         Self {
             stored,
             stopped_cleanly,
-            file_id,
             ..Self::default()
         }
     }
@@ -118,7 +115,7 @@ impl Lines {
         if is_planted(Bug::TrustCopiedFiles) {
             return false;
         }
-        (self.file.superblock.get().file_id).is_some_and(|it| it != self.admission.file_id)
+        self.file.superblock.is_copy()
     }
 
     pub(in crate::cluster) fn is_sole_voter(&self) -> bool {

@@ -88,13 +88,12 @@ impl Lines {
         let file = MetadataFile::open(host.clone(), &settings.data_dir, superblock.clone()).await?;
         let (process, registration_id) = (host.random(), host.random());
         (superblock.update(|it| _ = it.registration_id.get_or_insert(registration_id))).await?;
-        let file_id = superblock.file_id().await?;
         Ok(Rc::new(Self {
             host,
             timing: Timing::of(&settings),
             settings,
             process,
-            admission: Admission::new(file.image(), stopped_cleanly, file_id),
+            admission: Admission::new(file.image(), stopped_cleanly),
             file,
             hint: RefCell::default(),
             claimed_by: Cell::new(None),

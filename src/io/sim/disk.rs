@@ -14,7 +14,6 @@ use super::content::Content;
 use super::names::{Inode, Names};
 use super::network::Network;
 use super::scheduler::Scheduler;
-use crate::io::host::FileStatus;
 use crate::io::{BLOCK, Entry, File, Host, Io, Link, Put, Slice, SliceMut};
 
 /// A kind of sync that is skipped, to show that the tests depend on it.
@@ -295,9 +294,8 @@ impl Host for SimHost {
         })
     }
 
-    fn status(&self, _: PathBuf) -> Io<FileStatus> {
-        let id = self.0.file_id.get();
-        self.later(async move |_| Ok(FileStatus { id, changed_ns: 0 }))
+    fn file_id(&self, _: PathBuf) -> Io<u64> {
+        self.later(async move |host| Ok(host.0.file_id.get()))
     }
 
     fn put(&self, path: PathBuf, place: Put, bytes: Vec<u8>) -> Io<()> {

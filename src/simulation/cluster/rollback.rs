@@ -81,14 +81,19 @@ async fn scenario(world: Rc<World>) {
     // A fourth node would know better.
     (world.machines[3..].iter()).for_each(|it| world.end(it, SimHost::kill));
     let stops_cleanly = world.one_in(2);
-    for machine in [away, restored] {
+    // Then the history that is lost also begins with two voters that start alone.
+    let restarts_current = world.one_in(2);
+    for machine in [away, restored]
+        .into_iter()
+        .chain(restarts_current.then_some(current))
+    {
         match stops_cleanly {
             true => stop(&world, machine).await,
             false => world.end(machine, SimHost::kill),
         }
     }
     let copy = restored.host.copy_disk();
-    restored.start(&world);
+    [restored, current].iter().for_each(|it| it.start(&world));
     write_some(&world, &history).await;
 
     [restored, current]

@@ -51,14 +51,7 @@ pub(super) async fn inflict(world: &Rc<World>, victim: &Rc<Machine>, mut ruin: R
         holds_only_copy,
     };
     // With no other copy, these cannot be noticed, or cannot be made good.
-    if holds_only_copy
-        && [
-            Ruin::FlipInSegment,
-            Ruin::FlipInLastWrite,
-            Ruin::OldDirectory,
-        ]
-        .contains(&ruin)
-    {
+    if holds_only_copy && [Ruin::FlipInSegment, Ruin::FlipInLastWrite].contains(&ruin) {
         excuse(Excuse::SoleReplicaSpared);
         ruin = Ruin::Unmount;
     }
@@ -76,7 +69,7 @@ pub(super) async fn inflict(world: &Rc<World>, victim: &Rc<Machine>, mut ruin: R
             }
         }),
         Ruin::OldFile => {
-            let old = scene.copy_and_go_on().await;
+            let old = scene.copy_and_go_on(false).await;
             scene.crash_and_edit(|disk| disk.take_from(&old, &scene.any_path(disk)));
         }
         Ruin::OldDirectory => scene.restore_directory().await,
@@ -198,11 +191,11 @@ impl Scene<'_> {
     }
 
     /// Copies the directory while it runs, after a crash or after a clean stop, and has it go on.
-    async fn copy_and_go_on(&self) -> DiskCopy {
+    async fn copy_and_go_on(&self, is_restored_whole: bool) -> DiskCopy {
         let (world, victim) = (self.world, self.victim);
         let how = match world.pick(0..3) {
             // A journal that goes back only a moment looks sound.
-            2 if self.spares_sole_replica() => 1,
+            2 if !is_restored_whole && self.spares_sole_replica() => 1,
             how => how,
         };
         if how == 0 {
@@ -226,7 +219,7 @@ impl Scene<'_> {
 
     async fn restore_directory(&self) {
         let (world, victim) = (self.world, self.victim);
-        let old = self.copy_and_go_on().await;
+        let old = self.copy_and_go_on(true).await;
         world.end(victim, SimHost::kill);
         // Long enough for its last acknowledgements to take effect.
         sleep(NODE_TIMEOUT / 16).await;
@@ -234,7 +227,7 @@ impl Scene<'_> {
             |it: &Rc<Machine>| it.image().map(|it| it.version) == Some(world.image().version);
         let is_calm = world.host.network().is_sound() && self.others().all(is_current);
         self.crash_and_edit(|disk| *disk = old);
-        let is_copied_by_file = world.one_in(2);
+        let is_copied_by_file = world.one_in(2) || self.spares_sole_replica();
         if is_copied_by_file {
             victim.host.renew_file_ids();
         }

@@ -287,6 +287,30 @@ fn a_sole_replica_without_its_volume_does_not_lead_and_is_whole_when_that_return
 }
 
 #[test]
+fn a_sole_replica_does_not_lead_on_a_copy_from_the_same_run() {
+    let (mut cluster, ..) = cluster_with_records();
+    let topic = cluster.create_on(&[1], &[]);
+    let mut sent = cluster.connect(1).fill(&topic, 0, 5, 100);
+    let setup = cluster.setup(1);
+    cluster.nodes[&1].freeze();
+    let backup = setup.back_up();
+    cluster.nodes[&1].thaw();
+    sent.extend(cluster.leader(&topic).fill(&topic, 0, 5, 100));
+    cluster.kill(1);
+    let own = setup.data_dir.with_extension("own");
+    fs::rename(&setup.data_dir, &own).unwrap();
+    fs::rename(backup, &setup.data_dir).unwrap();
+    cluster.start(&[1]);
+    assert!(!is_led(&mut cluster.connect(1), &topic));
+
+    cluster.stop(1);
+    remove(&setup.data_dir);
+    fs::rename(own, &setup.data_dir).unwrap();
+    cluster.start(&[1]);
+    cluster.leader(&topic).assert_log(&topic, 0, &sent);
+}
+
+#[test]
 fn a_node_with_an_old_metadata_file_fetches_it_anew_and_keeps_its_logs() {
     let (mut cluster, ..) = cluster_with_records();
     cluster.stop(1);

@@ -23,6 +23,11 @@ impl Setup {
     pub fn back_up(&self) -> PathBuf {
         let backup = self.parent_dir().join(unique_name());
         copy(&self.data_dir, &backup);
+        // Keeps the inode, for `roll_back`.
+        let superblock = self.data_dir.join("superblock");
+        if superblock.exists() {
+            fs::hard_link(superblock, backup.with_extension("inode")).unwrap();
+        }
         backup
     }
 
@@ -33,28 +38,24 @@ impl Setup {
         copy(&backup.join(name), path.components().as_path());
     }
 
-    /// Writes the backup over the files that are there, which keep their inodes.
+    /// Writes the backup over the superblock that is there, which keeps its inode.
     pub fn overwrite(&self, backup: &Path) {
-        self.clear_for_backup();
+        for entry in fs::read_dir(&self.data_dir).unwrap().map(Result::unwrap) {
+            if entry.file_name() != "superblock" {
+                remove(&entry.path());
+            }
+        }
         copy(&backup.join("."), &self.data_dir);
     }
 
     /// As going back to a snapshot of the volume does, this leaves no trace of a copy.
     pub fn roll_back(&self, backup: &Path) {
-        self.clear_for_backup();
-        for entry in fs::read_dir(backup).unwrap().map(Result::unwrap) {
-            if entry.file_name() != "format" {
-                copy(&entry.path(), &self.data_dir);
-            }
-        }
-    }
-
-    fn clear_for_backup(&self) {
-        for entry in fs::read_dir(&self.data_dir).unwrap().map(Result::unwrap) {
-            if entry.file_name() != "format" && entry.file_name() != "superblock" {
-                remove(&entry.path());
-            }
-        }
+        fs::rename(
+            backup.with_extension("inode"),
+            self.data_dir.join("superblock"),
+        )
+        .unwrap();
+        self.overwrite(backup);
     }
 
     /// The broker exits with this in its message.
