@@ -1,8 +1,6 @@
 """Runs the chosen sections. The status is 1 if one could not run; a missed target is no error."""
 
 import json
-import signal
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -12,43 +10,44 @@ from tempfile import TemporaryDirectory
 
 from confluent_kafka import KafkaException
 
-from harness.process import Failure
+from harness.cli import run_main
+from harness.errors import Failure
 from side_by_side import (
     chart,
     cluster,
+    comparison,
     cross_check,
-    encrypted,
     footprint,
     groups,
     growth,
     load_file,
     machine,
+    monitoring,
     options,
+    overload,
     shards,
-    siege,
     soak,
-    versus,
-    watched,
+    tls,
     workloads,
 )
 from side_by_side.bench import Bench, note
-from side_by_side.report import Figure, pairings_table, table
+from side_by_side.report import Measurement, pairings_table, table
 
 WORKLOADS = {workload.name: workload for workload in workloads.ALL}
-SECTIONS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
-    **{name: partial(versus.compare, workload) for name, workload in WORKLOADS.items()},
+SECTIONS: dict[str, Callable[[Bench], Iterator[Measurement]]] = {
+    **{name: partial(comparison.compare, workload) for name, workload in WORKLOADS.items()},
     "cross-check": cross_check.against_java,
     "load-file": load_file.against_kcat,
-    "watched": watched.against_unwatched,
+    "watched": monitoring.against_unmonitored,
     "footprint": footprint.against_kafka,
     "recovery": footprint.recovery,
     "memory": footprint.memory,
     "balance": shards.balance,
     "scaling": shards.scaling,
     "many-shards": shards.many,
-    "siege": siege.besieged,
+    "siege": overload.under_overload,
     "growth": growth.tenfold,
-    "tls": encrypted.against_kafka,
+    "tls": tls.against_kafka,
     "first-record": groups.first_record,
     "group-spread": groups.spread,
     "commits": groups.commit_rate,
@@ -63,27 +62,25 @@ Unless a column says otherwise, ringmill syncs before it acknowledges and Kafka 
 each broker has one core, which is not Kafka's usual home, and loadgen has another."""
 
 
-def show(figures: list[Figure], chart_file: Path) -> None:
-    if paired := [figure for figure in figures if figure.side]:
+def show(measurements: list[Measurement], chart_file: Path) -> None:
+    if paired := [measurement for measurement in measurements if measurement.side]:
         print(f"\n{pairings_table(paired)}")
         leads = {f"{workload.name}, {workload.metrics[0]}" for workload in workloads.ALL}
-        defaults = [it for it in paired if (it.side, it.baseline) == versus.PAIRINGS[0]]
+        defaults = [it for it in paired if (it.side, it.baseline) == comparison.PAIRINGS[0]]
         chart_file.write_text(chart.render([it for it in defaults if it.name in leads]))
-    if others := [figure for figure in figures if not figure.side]:
+    if others := [measurement for measurement in measurements if not measurement.side]:
         print(f"\n{table(others)}")
     print(f"\n{machine.describe()}.")
-    of_cluster = {figure.name.startswith("cluster") for figure in figures}
+    of_cluster = {measurement.name.startswith("cluster") for measurement in measurements}
     for is_of_cluster in sorted(of_cluster):
         print(cluster.CONDITIONS if is_of_cluster else CONDITIONS)
 
 
 def main() -> int:
     chosen = options.parse(list(SECTIONS))
-    # Unwinding is what stops the brokers and deletes their data.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     for directory in (chosen.dir, chosen.json.parent):
         directory.mkdir(parents=True, exist_ok=True)
-    figures: list[Figure] = []
+    measurements: list[Measurement] = []
     failures: dict[str, str] = {}
     with TemporaryDirectory(dir=chosen.dir) as scratch, ExitStack() as cleanup:
         bench = Bench(chosen, Path(scratch))
@@ -93,13 +90,13 @@ def main() -> int:
             if name not in WORKLOADS:
                 bench.release_shared()
             try:
-                figures.extend(SECTIONS[name](bench))
+                measurements.extend(SECTIONS[name](bench))
             except (Failure, KafkaException) as failure:
                 note(f"error: {name}: {failure}")
                 failures[name] = str(failure)
                 bench.release_shared()
 
-    show(figures, chosen.json.with_suffix(".svg"))
+    show(measurements, chosen.json.with_suffix(".svg"))
     for warning in sorted(bench.warnings):
         print(f"Warning: {warning}.")
     if failures:
@@ -107,7 +104,7 @@ def main() -> int:
     results = {
         "machine": machine.describe(),
         "options": asdict(chosen),
-        "figures": [figure.as_json() for figure in figures],
+        "figures": [measurement.as_json() for measurement in measurements],
         "warnings": sorted(bench.warnings),
         "failures": failures,
     }
@@ -117,9 +114,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except OSError as error:
-        sys.exit(f"error: {error}")
+    run_main(main)

@@ -11,10 +11,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from harness.cluster import Cluster
-from harness.kafka import Kafka
-from harness.process import LOG_TAIL_CHARS, Failure, Server, wait_for
-from harness.ringmill import Ringmill
+from harness.brokers.cluster import Cluster
+from harness.brokers.kafka import Kafka
+from harness.brokers.ringmill import Ringmill
+from harness.errors import Failure
+from harness.process.command import map_str, read_tail
+from harness.process.loadgen import read_result
+from harness.process.server import Server
+from harness.wait import wait_for
 from side_by_side.machine import fill_cache_command, hold_memory, settle
 from side_by_side.options import Options
 from side_by_side.workloads import Workload
@@ -30,7 +34,7 @@ def note(text: str) -> None:
 class Bench:
     def __init__(self, options: Options, scratch: Path) -> None:
         self.options = options
-        # Reasons to doubt a figure: loadgen was the limit, or the broker refused some load.
+        # Reasons to doubt a measurement: loadgen was the limit, or the broker refused some load.
         self.warnings: set[str] = set()
         self.all_cpus = os.sched_getaffinity(0)
         self.kafka_is_warm = False
@@ -69,7 +73,7 @@ class Bench:
     def ringmill(self, *flags: object) -> Iterator[Ringmill]:
         """A `synced` broker on an empty directory, not yet started."""
         flags = ("--set", "durability=synced", *flags)
-        with self.directory() as place, Ringmill(self.options.ringmill, place, flags) as broker:
+        with self.directory() as path, Ringmill(self.options.ringmill, path, flags) as broker:
             yield broker
 
     def one_core(self) -> tuple[object, ...]:
@@ -122,14 +126,12 @@ class Bench:
         self, broker: Server | Cluster, workload: Workload, *flags: object, out: Path | None = None
     ) -> dict[str, Any]:
         """Runs to its end, and returns result.json. Warnings count only for a run that is kept."""
-        place = out or self._scratch / "loadgen"
+        path = out or self._scratch / "loadgen"
         try:
-            self.output_of(
-                "loadgen", self._load_command(broker, workload, (*flags, "--out", place))
-            )
+            self.output_of("loadgen", self._load_command(broker, workload, (*flags, "--out", path)))
         except Failure as failure:
             raise Failure(f"{failure}\nThe broker's log:\n{broker.log_tail()}") from None
-        result: dict[str, Any] = json.loads((place / "result.json").read_text())
+        result = read_result(path)
         if out:
             where = f"{workload.name} on {result['label']}"
             self.warnings.update(f"{where}: {warning}" for warning in result["warnings"])
@@ -148,16 +150,16 @@ class Bench:
 
     def fio_mb_per_s(self, size_bytes: int) -> float:
         self.settle()
-        with self.directory() as place:
+        with self.directory() as path:
             command = [
                 *("taskset", "--cpu-list", self.options.broker_cpu, "fio", "--name=new-file"),
                 *("--rw=write", "--direct=1", "--bs=1M", "--ioengine=io_uring", "--iodepth=8"),
                 *(f"--size={max(1, size_bytes >> 20)}M", "--end_fsync=1"),
                 *("--output-format=json", "--output=fio.json"),
             ]
-            with self._spawn(command, place) as fio:
+            with self._spawn(command, path) as fio:
                 self.finish("fio", fio)
-            report = json.loads((place / "fio.json").read_text())
+            report = json.loads((path / "fio.json").read_text())
         return float(report["jobs"][0]["write"]["bw_bytes"]) / 1e6
 
     def keep_running(self, name: str, tool: subprocess.Popen[bytes], seconds: float) -> None:
@@ -185,7 +187,7 @@ class Bench:
     ) -> Iterator[subprocess.Popen[bytes]]:
         with (
             self._tool_log.open("wb") as log,
-            subprocess.Popen(list(map(str, command)), cwd=cwd, stdout=log, stderr=log) as tool,
+            subprocess.Popen(map_str(command), cwd=cwd, stdout=log, stderr=log) as tool,
         ):
             try:
                 yield tool
@@ -209,5 +211,4 @@ class Bench:
         return tool.returncode is not None
 
     def _failure(self, name: str, tool: subprocess.Popen[bytes]) -> Failure:
-        output = self._tool_log.read_text(errors="replace")[-LOG_TAIL_CHARS:]
-        return Failure(f"{name} ended with status {tool.returncode}:\n{output}")
+        return Failure(f"{name} ended with status {tool.returncode}:\n{read_tail(self._tool_log)}")

@@ -10,13 +10,14 @@ from contextlib import contextmanager
 from itertools import cycle, islice
 from pathlib import Path
 
-from harness.cluster import NODE_IDS, Cluster, kafka_cluster, loopback_places, ringmill_cluster
-from harness.loadgen import STEADY, Load, faults_found, longest_pause_s
-from harness.process import Failure
-from side_by_side import machine, versus
+from harness.brokers.addresses import NODE_IDS, loopback_addresses
+from harness.brokers.cluster import Cluster, kafka_cluster, ringmill_cluster
+from harness.errors import Failure
+from harness.process.loadgen import KEYED_LOAD, Loadgen, longest_pause_s, record_errors
+from side_by_side import comparison, machine
 from side_by_side.bench import Bench, note
-from side_by_side.report import Figure
-from side_by_side.versus import METRICS, WARMUP_ROUND_S, Run
+from side_by_side.comparison import METRICS, WARMUP_ROUND_S, Run
+from side_by_side.report import Measurement
 from side_by_side.workloads import (
     BULK,
     KAFKA,
@@ -45,7 +46,7 @@ FAILOVER_RATE = 1000
 FAILOVER_S_MAX = 300
 IDLE_PARTITIONS = 3000
 # A node writes a checkpoint soon after a load ends, which is no part of being idle.
-REST_S = 10
+CHECKPOINT_WAIT_S = 10
 
 
 @contextmanager
@@ -53,8 +54,10 @@ def running_ringmill(bench: Bench, **settings: object) -> Iterator[Cluster]:
     # As much as Kafka's heap.
     settings = {"durability": "synced", "memory": "1GiB", **settings}
     with (
-        bench.directory() as place,
-        ringmill_cluster(bench.options.ringmill, place, loopback_places(), settings) as cluster,
+        bench.directory() as directory,
+        ringmill_cluster(
+            bench.options.ringmill, directory, loopback_addresses(), settings
+        ) as cluster,
     ):
         cluster.start()
         cluster.wait_until_in_sync()
@@ -63,7 +66,7 @@ def running_ringmill(bench: Bench, **settings: object) -> Iterator[Cluster]:
 
 @contextmanager
 def running_kafka(bench: Bench) -> Iterator[Cluster]:
-    with bench.directory() as place, kafka_cluster(place, loopback_places()) as cluster:
+    with bench.directory() as directory, kafka_cluster(directory, loopback_addresses()) as cluster:
         cluster.start()
         cluster.wait_until_in_sync()
         yield cluster
@@ -77,22 +80,22 @@ def measure(bench: Bench, cluster: Cluster, workload: Workload, out: Path) -> Ru
     return Run(bench.loadgen(cluster, workload, *REPLICATED, *flags, out=out), kernel_cpu_s=0)
 
 
-def compare(bench: Bench, kafka: Cluster, workload: Workload) -> Iterator[Figure]:
-    place = bench.options.json.parent / f"cluster-{workload.name}"
-    shutil.rmtree(place, ignore_errors=True)
+def compare(bench: Bench, kafka: Cluster, workload: Workload) -> Iterator[Measurement]:
+    directory = bench.options.json.parent / f"cluster-{workload.name}"
+    shutil.rmtree(directory, ignore_errors=True)
     runs: dict[str, list[Run]] = {KAFKA: [], SYNCED: []}
     lead = REPORTED[workload][0]
     for repeat in map(str, range(1, bench.options.repeats + 1)):
         with bench.cache_filled(workload):
-            runs[KAFKA].append(measure(bench, kafka, workload, place / KAFKA / repeat))
+            runs[KAFKA].append(measure(bench, kafka, workload, directory / KAFKA / repeat))
         with running_ringmill(bench) as ours:
-            runs[SYNCED].append(measure(bench, ours, workload, place / SYNCED / repeat))
+            runs[SYNCED].append(measure(bench, ours, workload, directory / SYNCED / repeat))
         for side, done in runs.items():
             note(f"  {workload.name}, {side}: {METRICS[lead](done[-1]):,.1f} {lead}")
-    bench.write_page([place / side for side in runs], place / "report.html")
+    bench.write_page([directory / side for side in runs], directory / "report.html")
     for metric in REPORTED[workload]:
         samples = {side: list(map(METRICS[metric], done)) for side, done in runs.items()}
-        yield Figure(
+        yield Measurement(
             *(f"cluster, {workload.name}, {metric}", samples[SYNCED], KAFKA, samples[KAFKA]),
             at_least=RATE_RATIO_MIN if metric.endswith(RATES) else None,
         )
@@ -100,34 +103,34 @@ def compare(bench: Bench, kafka: Cluster, workload: Workload) -> Iterator[Figure
 
 def failover_pauses(bench: Bench, cluster: Cluster) -> list[float]:
     """Kills the nodes in turn, so three kills include the controller."""
-    repeats, flags = bench.options.repeats, (*STEADY, "--rate", FAILOVER_RATE)
+    repeats, flags = bench.options.repeats, (*KEYED_LOAD, "--rate", FAILOVER_RATE)
     bench.settle()
     with (
-        bench.directory() as place,
-        Load(
-            bench.options.loadgen, place, cluster.address, repeats * FAILOVER_S_MAX, flags
+        bench.directory() as directory,
+        Loadgen(
+            bench.options.loadgen, directory, cluster.address, repeats * FAILOVER_S_MAX, flags
         ) as load,
     ):
         load.start()
         outages = []
         for node in islice(cycle(NODE_IDS), repeats):
-            cluster.wait_until_at_rest()
+            cluster.wait_until_balanced()
             time.sleep(bench.options.warmup)
             outages.append(cluster.fail_over(node))
         cluster.wait_until_in_sync()
         result = load.finish()
-    if any(faults_found(result).values()):
-        raise Failure(f"the check failed after kill -9: {faults_found(result)}")
+    if any(record_errors(result).values()):
+        raise Failure(f"the check failed after kill -9: {record_errors(result)}")
     return [longest_pause_s(result, *outage) for outage in outages]
 
 
-def against_kafka(bench: Bench) -> Iterator[Figure]:
+def against_kafka(bench: Bench) -> Iterator[Measurement]:
     with running_kafka(bench) as kafka:
         for workload in REPORTED:
             # The last runs code that the others have warmed.
             seconds = bench.options.kafka_warmup
             seconds = min(seconds, WARMUP_ROUND_S) if workload is LATENCY else seconds
-            versus.warm_up(bench, kafka, workload, seconds, *REPLICATED)
+            comparison.warm_up(bench, kafka, workload, seconds, *REPLICATED)
             # Only once Kafka's heaps have grown.
             bench.hold_spare_memory()
             yield from compare(bench, kafka, workload)
@@ -135,21 +138,21 @@ def against_kafka(bench: Bench) -> Iterator[Figure]:
         note(f"  failover, {KAFKA}: {theirs} s")
     with running_ringmill(bench) as cluster:
         ours = failover_pauses(bench, cluster)
-    yield Figure("cluster, pause after kill -9 of a leader, s", ours, KAFKA, theirs)
-    yield Figure("cluster, the longest of those pauses, s", [max(ours)], at_most=3)
+    yield Measurement("cluster, pause after kill -9 of a leader, s", ours, KAFKA, theirs)
+    yield Measurement("cluster, the longest of those pauses, s", [max(ours)], at_most=3)
 
 
-def idle(bench: Bench) -> Iterator[Figure]:
-    """The partitions are written to first, so that replication has to come to rest."""
+def idle(bench: Bench) -> Iterator[Measurement]:
+    """The partitions are written to first, so that replication has to go idle."""
     with running_ringmill(bench, **{"leader.imbalance.check.interval.seconds": 300}) as cluster:
         shape = ("--partitions", IDLE_PARTITIONS, "--keep-topic", "--timeout", "90s")
         load = ("--backlog", f"{4 * IDLE_PARTITIONS}KiB", "--warmup", 0, "--duration", "1s")
         bench.loadgen(cluster, MANY_PARTITIONS, *REPLICATED, *shape, *load)
         cluster.wait_until_in_sync()
-        time.sleep(REST_S)
+        time.sleep(CHECKPOINT_WAIT_S)
         pids = [node.pid for node in cluster.nodes.values()]
         percentages = machine.cpu_percentages(pids, bench.options.duration)
         cluster.wait_until_in_sync()
     name = f"cluster, {IDLE_PARTITIONS:,} idle partitions, % of a core"
-    yield Figure(f"{name} for each node", percentages)
-    yield Figure(f"{name} for the busiest", [max(percentages)], at_most=5)
+    yield Measurement(f"{name} for each node", percentages)
+    yield Measurement(f"{name} for the busiest", [max(percentages)], at_most=5)

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from harness.jvm import java_command
-from harness.process import Failure, Server
+from harness.errors import Failure
+from harness.process.jvm import java_command
+from harness.process.server import Server
 from side_by_side.bench import Bench
-from side_by_side.report import Figure
+from side_by_side.report import Measurement
 from side_by_side.workloads import Workload
 
 # One producer of 100-byte records, with the Java client's batch size and linger.
@@ -42,7 +43,7 @@ def loadgen(bench: Bench, broker: Server, rate: object) -> tuple[float, float]:
     return result["records_per_s"], result["produce_latency_us"]["p50"] / 1000
 
 
-def against_java(bench: Bench) -> Iterator[Figure]:
+def against_java(bench: Bench) -> Iterator[Measurement]:
     with bench.ringmill(*bench.one_core(), "--set", "num.partitions=8") as broker:
         broker.start()
         ours, theirs = [], []
@@ -50,10 +51,10 @@ def against_java(bench: Bench) -> Iterator[Figure]:
             ours.append(loadgen(bench, broker, "max")[0])
             theirs.append(java_producer(bench, broker, FULL_SPEED_RECORDS, -1)[0])
         name = "loadgen at full speed, records/s"
-        yield Figure(name, ours, "ProducerPerformance", theirs, at_least=1)
+        yield Measurement(name, ours, "ProducerPerformance", theirs, at_least=1)
         own = loadgen(bench, broker, FIXED_RATE)
         java = java_producer(bench, broker, FIXED_RATE_RECORDS, FIXED_RATE)
         for unit, one, other in zip(("records/s", "p50 against mean, ms"), own, java, strict=True):
-            yield Figure(
+            yield Measurement(
                 f"loadgen at {FIXED_RATE:,}/s, {unit}", [one], "ProducerPerformance", [other]
             )

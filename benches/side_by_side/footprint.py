@@ -3,12 +3,13 @@
 import time
 from collections.abc import Iterator
 
-from harness.kafka import Kafka
-from harness.process import Server, wait_for
-from harness.ringmill import Ringmill
+from harness.brokers.kafka import Kafka
+from harness.brokers.ringmill import Ringmill
+from harness.process.server import Server
+from harness.wait import wait_for
 from side_by_side import machine
 from side_by_side.bench import GB, Bench, note
-from side_by_side.report import Figure
+from side_by_side.report import Measurement
 from side_by_side.workloads import BULK, KAFKA, MANY_PARTITIONS, SMALL_BATCHES, Workload
 
 MIB = 2**20
@@ -21,7 +22,7 @@ UNTIL_KILLED_S = 600
 UNDER_LOAD_BYTES = 32 * MIB
 
 
-def unchecked(workload: Workload, seconds: float) -> tuple[object, ...]:
+def write_only_flags(workload: Workload, seconds: float) -> tuple[object, ...]:
     """Flags for load that is only written, to a topic that takes the next run's too."""
     topic = ("--topic", workload.name, "--keep-topic")
     return (*topic, "--consumers", 0, "--warmup", 0, "--duration", f"{seconds}s")
@@ -33,7 +34,7 @@ def start_ms(broker: Server) -> float:
     return (time.perf_counter() - began) * 1000
 
 
-def at_rest(bench: Bench, broker: Server) -> tuple[float, float, float]:
+def startup_and_idle(bench: Bench, broker: Server) -> tuple[float, float, float]:
     """Milliseconds to ready, and then the idle broker's resident MB and percentage of a core."""
     bench.settle()
     ready_ms = start_ms(broker)
@@ -42,15 +43,15 @@ def at_rest(bench: Bench, broker: Server) -> tuple[float, float, float]:
     return ready_ms, machine.resident_bytes(broker.pid) / 1e6, percentage
 
 
-def against_kafka(bench: Bench) -> Iterator[Figure]:
+def against_kafka(bench: Bench) -> Iterator[Measurement]:
     ours, theirs = [], []
     for _ in range(bench.options.repeats):
-        with bench.directory() as place, Kafka(place) as kafka:
+        with bench.directory() as directory, Kafka(directory) as kafka:
             # A separate step, which its start-up time leaves out.
             kafka.format()
-            theirs.append(at_rest(bench, kafka))
+            theirs.append(startup_and_idle(bench, kafka))
         with bench.ringmill() as broker:
-            ours.append(at_rest(bench, broker))
+            ours.append(startup_and_idle(bench, broker))
     # The most that each may be, by itself and against Kafka.
     targets = {
         "ready on an empty directory, ms": (200, 1 / 30),
@@ -59,16 +60,16 @@ def against_kafka(bench: Bench) -> Iterator[Figure]:
     }
     for column, (name, (most, ratio)) in enumerate(targets.items()):
         own, other = ([run[column] for run in runs] for runs in (ours, theirs))
-        yield Figure(name, own, at_most=most)
-        yield Figure(name, own, KAFKA, other, at_most=ratio)
+        yield Measurement(name, own, at_most=most)
+        yield Measurement(name, own, KAFKA, other, at_most=ratio)
 
 
-def recovery(bench: Bench) -> Iterator[Figure]:
+def recovery(bench: Bench) -> Iterator[Measurement]:
     with bench.ringmill() as broker:
         broker.start()
         stored = 0
         while stored < bench.options.stored_gb * GB:
-            result = bench.loadgen(broker, BULK, *unchecked(BULK, FILL_ROUND_S))
+            result = bench.loadgen(broker, BULK, *write_only_flags(BULK, FILL_ROUND_S))
             stored += result["acked"] * BULK.record_bytes
         note(f"  {stored / GB:.1f} GB stored")
         # Large batches bypass the journal. Small ones leave it full, to be replayed.
@@ -78,13 +79,13 @@ def recovery(bench: Bench) -> Iterator[Figure]:
                 kill_under_load(bench, broker, workload)
                 times.append(start_ms(broker))
             name = f"ready after kill -9 in {workload.name}, {stored / GB:.1f}+ GB stored, ms"
-            yield Figure(name, times, at_most=1000)
+            yield Measurement(name, times, at_most=1000)
 
 
 def kill_under_load(bench: Bench, broker: Ringmill, workload: Workload) -> None:
     bench.settle()
     goal = machine.written_bytes(broker.pid) + UNDER_LOAD_BYTES
-    with bench.loading(broker, workload, *unchecked(workload, UNTIL_KILLED_S)) as loadgen:
+    with bench.loading(broker, workload, *write_only_flags(workload, UNTIL_KILLED_S)) as loadgen:
 
         def has_written() -> bool:
             bench.keep_running("loadgen", loadgen, 0)
@@ -95,13 +96,13 @@ def kill_under_load(bench: Bench, broker: Ringmill, workload: Workload) -> None:
         broker.kill()
 
 
-def memory(bench: Bench) -> Iterator[Figure]:
+def memory(bench: Bench) -> Iterator[Measurement]:
     budget = bench.options.memory_mib
     for workload in (BULK, SMALL_BATCHES, MANY_PARTITIONS):
         with bench.ringmill("--memory", f"{budget}MiB") as broker:
             broker.start()
-            flags = unchecked(workload, bench.options.duration)
+            flags = write_only_flags(workload, bench.options.duration)
             bench.loadgen(broker, workload, *flags, "--consumers", 4, "--read", "during")
             peak = machine.peak_resident_bytes(broker.pid) / MIB
         name = f"{workload.name} with 4 consumers, peak resident MiB"
-        yield Figure(name, [peak], "--memory", [budget], at_most=1)
+        yield Measurement(name, [peak], "--memory", [budget], at_most=1)

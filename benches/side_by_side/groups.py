@@ -7,14 +7,16 @@ from contextlib import closing, contextmanager, suppress
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from drivers import TIMEOUT_S, Record
-from drivers.confluent import Confluent, create_topic
-from harness.jvm import SHORT_LIVED, java_command
-from harness.kafka import Kafka
-from harness.process import Failure, Server, wait_for
+from harness.brokers.kafka import Kafka
+from harness.errors import Failure
+from harness.process.jvm import SHORT_LIVED, java_command
+from harness.process.server import Server
+from harness.protocol.confluent import create_topic, produce_records
+from harness.protocol.records import Record
+from harness.wait import TIMEOUT_S, wait_for
 from side_by_side import commits, machine
 from side_by_side.bench import Bench, note
-from side_by_side.report import Figure
+from side_by_side.report import Measurement
 
 TOPIC = "events"
 GROUPS = 1000
@@ -23,12 +25,12 @@ COMMITTERS = [f"committer-{n}" for n in range(200)]
 # Above this share of its core, the committing process may be what limits the rate.
 LOAD_SHARE_MAX = 0.8
 QUIET_PARTITIONS = 1000
-GREETING = "the only record"
+VALUE = "the only record"
 
 
 def create_with_one_record(broker: Server, partitions: int) -> None:
     create_topic(broker.address, TOPIC, partitions)
-    Confluent().produce(broker.address, TOPIC, [Record(0, 0, None, GREETING.encode())], "none")
+    produce_records(broker.address, TOPIC, [Record(0, 0, None, VALUE.encode())], "none")
 
 
 def load_coordinators(broker: Server, groups: list[str]) -> None:
@@ -51,7 +53,7 @@ def load_coordinators(broker: Server, groups: list[str]) -> None:
     wait_for("every group's first commit to be accepted", all_accepted, interval=0.1)
 
 
-def first_record(bench: Bench) -> Iterator[Figure]:
+def first_record(bench: Bench) -> Iterator[Measurement]:
     for protocol in ("classic", "consumer"):
         times = []
         for _ in range(bench.options.repeats):
@@ -60,7 +62,9 @@ def first_record(bench: Bench) -> Iterator[Figure]:
                 broker.start()
                 create_with_one_record(broker, 1)
                 times.append(first_record_ms(broker, protocol))
-        yield Figure(f"first group, subscribe to first record, {protocol}, ms", times, at_most=300)
+        yield Measurement(
+            f"first group, subscribe to first record, {protocol}, ms", times, at_most=300
+        )
 
 
 def first_record_ms(broker: Server, protocol: str) -> float:
@@ -75,7 +79,7 @@ def first_record_ms(broker: Server, protocol: str) -> float:
         return (time.perf_counter() - began) * 1000
 
 
-def spread(bench: Bench) -> Iterator[Figure]:
+def spread(bench: Bench) -> Iterator[Measurement]:
     shards = max(SHARDS_MIN, len(os.sched_getaffinity(0)))
     with bench.ringmill("--shards", shards) as broker:
         broker.start()
@@ -84,7 +88,7 @@ def spread(bench: Bench) -> Iterator[Figure]:
         counts = broker.metric("ringmill_groups")
     note(f"  groups on each shard: {[round(count) for count in counts]}")
     name = f"{GROUPS:,} groups on {shards} shards, most on one"
-    yield Figure(name, [max(counts)], "even share", [GROUPS / shards], at_most=1.2)
+    yield Measurement(name, [max(counts)], "even share", [GROUPS / shards], at_most=1.2)
 
 
 @contextmanager
@@ -98,9 +102,9 @@ def pinned(cpu: int) -> Iterator[None]:
         os.sched_setaffinity(0, before)
 
 
-def commit_rate(bench: Bench) -> Iterator[Figure]:
+def commit_rate(bench: Bench) -> Iterator[Measurement]:
     ours, theirs = [], []
-    with bench.directory() as place, Kafka(place) as kafka:
+    with bench.directory() as directory, Kafka(directory) as kafka:
         kafka.start()
         load_coordinators(kafka, COMMITTERS)
         note("  warming Kafka up")
@@ -113,7 +117,7 @@ def commit_rate(bench: Bench) -> Iterator[Figure]:
                 load_coordinators(broker, COMMITTERS)
                 ours.append(commits_per_s(bench, broker))
             note(f"  ringmill {ours[-1]:,.0f} commits/s, Kafka {theirs[-1]:,.0f}")
-    yield Figure(f"offset commits/s, {len(COMMITTERS)} groups", ours, "Kafka", theirs)
+    yield Measurement(f"offset commits/s, {len(COMMITTERS)} groups", ours, "Kafka", theirs)
 
 
 def commits_per_s(bench: Bench, broker: Server) -> float:
@@ -130,8 +134,8 @@ def commits_per_s(bench: Bench, broker: Server) -> float:
     return count / seconds
 
 
-def idle_consumer(bench: Bench) -> Iterator[Figure]:
-    with bench.directory() as place, Kafka(place) as kafka:
+def idle_consumer(bench: Bench) -> Iterator[Measurement]:
+    with bench.directory() as directory, Kafka(directory) as kafka:
         kafka.start()
         with quiet_consumer(bench, kafka):
             note("  warming Kafka up")
@@ -143,7 +147,7 @@ def idle_consumer(bench: Bench) -> Iterator[Figure]:
         with quiet_consumer(bench, broker):
             ours = idle_percentages(bench, broker)
     name = f"idle Java consumer of {QUIET_PARTITIONS:,} partitions, % of a core"
-    yield Figure(name, ours, "Kafka", theirs)
+    yield Measurement(name, ours, "Kafka", theirs)
 
 
 @contextmanager
@@ -156,7 +160,7 @@ def quiet_consumer(bench: Bench, broker: Server) -> Iterator[None]:
         *("--bootstrap-server", broker.address, "--topic", TOPIC),
         *("--group", "idle", "--from-beginning"),
     ]
-    with bench.running("the console consumer", command, ready=GREETING):
+    with bench.running("the console consumer", command, ready=VALUE):
         yield
 
 

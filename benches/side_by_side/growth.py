@@ -1,16 +1,16 @@
 """What ten times the partitions, connections or stored bytes cost."""
 
-import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
-from harness.ringmill import Ringmill
+from harness.brokers.ringmill import Ringmill
+from harness.net.sockets import connect
+from harness.protocol.wire import API_VERSIONS, encode_request
 from side_by_side import machine
 from side_by_side.bench import GB, Bench
-from side_by_side.footprint import start_ms, unchecked
-from side_by_side.report import Figure
-from side_by_side.siege import allow_many_files, request
+from side_by_side.footprint import start_ms, write_only_flags
+from side_by_side.report import Measurement
 from side_by_side.workloads import BULK
 
 FACTOR = 10
@@ -34,12 +34,11 @@ def partitions(bench: Bench, broker: Ringmill, count: int) -> Costs:
 
 
 def connections(_: Bench, broker: Ringmill, count: int) -> Costs:
-    host, port = broker.address.split(":")
     with ExitStack() as held:
         before, began = resident_mb(broker), time.perf_counter()
         for _connection in range(count):
-            connection = held.enter_context(socket.create_connection((host, int(port))))
-            connection.sendall(request(18, 0, b""))
+            connection = held.enter_context(connect(broker.address))
+            connection.sendall(encode_request(API_VERSIONS, 0))
             connection.recv(4096)
         elapsed_ms = (time.perf_counter() - began) * 1000
         return {"ms to open and answer": elapsed_ms, "added MB": resident_mb(broker) - before}
@@ -48,27 +47,29 @@ def connections(_: Bench, broker: Ringmill, count: int) -> Costs:
 def stored_gb(bench: Bench, broker: Ringmill, count: int) -> Costs:
     stored = 0
     while stored < count * GB:
-        stored += bench.loadgen(broker, BULK, *unchecked(BULK, 0.5))["acked"] * BULK.record_bytes
+        stored += (
+            bench.loadgen(broker, BULK, *write_only_flags(BULK, 0.5))["acked"] * BULK.record_bytes
+        )
     return after_a_kill(broker)
 
 
-WORKS: dict[str, tuple[Callable[[Bench, Ringmill, int], Costs], int]] = {
+DIMENSIONS: dict[str, tuple[Callable[[Bench, Ringmill, int], Costs], int]] = {
     "partitions": (partitions, 1000),
     "connections": (connections, 900),
     "GB stored": (stored_gb, 1),
 }
 
 
-def tenfold(bench: Bench) -> Iterator[Figure]:
-    allow_many_files()
-    for what, (work, usual) in WORKS.items():
+def tenfold(bench: Bench) -> Iterator[Measurement]:
+    machine.allow_many_files()
+    for what, (measure, usual) in DIMENSIONS.items():
         costs: dict[int, list[Costs]] = {usual: [], FACTOR * usual: []}
         for count in [*costs] * bench.options.repeats:
             bench.settle()
             with bench.ringmill("--memory", "1GiB") as broker:
                 broker.start()
-                costs[count].append(work(bench, broker, count))
+                costs[count].append(measure(bench, broker, count))
         for name in costs[usual][0]:
             few, many = ([run[name] for run in runs] for runs in costs.values())
             title = f"{FACTOR * usual:,} {what}, {name}"
-            yield Figure(title, many, f"{usual:,}:", few, at_most=FACTOR)
+            yield Measurement(title, many, f"{usual:,}:", few, at_most=FACTOR)

@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness.process import Failure, Server
+from harness.errors import Failure
+from harness.process.server import Server
 from side_by_side.bench import GB, Bench
-from side_by_side.report import Figure
+from side_by_side.report import Measurement
 
 LINE_BYTES = 100
 BLOCK_LINES = 10_000
@@ -53,10 +54,10 @@ def seconds_to_load(bench: Bench, broker: Server, tool: str, file: Path, lines: 
     return seconds
 
 
-def against_kcat(bench: Bench) -> Iterator[Figure]:
+def against_kcat(bench: Bench) -> Iterator[Measurement]:
     rates: dict[str, list[float]] = {tool: [] for tool in (OURS, *KCATS)}
-    with bench.directory() as place:
-        file = place / "lines.txt"
+    with bench.directory() as directory:
+        file = directory / "lines.txt"
         lines = write_lines(file, bench.options.file_gb * GB)
         for tool in [*rates] * bench.options.repeats:
             with bench.ringmill(*bench.one_core()) as broker:
@@ -65,4 +66,4 @@ def against_kcat(bench: Bench) -> Iterator[Figure]:
             rates[tool].append(lines * LINE_BYTES / 1e6 / seconds)
     name = f"{OURS}, {bench.options.file_gb:g} GB of {LINE_BYTES}-byte lines, MB/s"
     for tool in KCATS:
-        yield Figure(name, rates[OURS], tool, rates[tool], at_least=1)
+        yield Measurement(name, rates[OURS], tool, rates[tool], at_least=1)

@@ -3,6 +3,7 @@
 import mmap
 import os
 import re
+import resource
 import shlex
 import time
 from contextlib import suppress
@@ -34,6 +35,18 @@ def open_files(pid: int) -> int:
     return len(list(Path(f"/proc/{pid}/fd").iterdir()))
 
 
+def unmapped_bytes() -> int:
+    """Of the whole machine: pages that no process maps any more, and that sockets still hold."""
+    lines = (line.split() for line in Path("/proc/meminfo").read_text().splitlines())
+    kib = {name.rstrip(":"): int(value) for name, value, *_ in lines}
+    return (kib["Active(anon)"] + kib["Inactive(anon)"] - kib["AnonPages"] - kib["Shmem"]) * 1024
+
+
+def allow_many_files() -> None:
+    _, files_max = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))
+
+
 def stat_fields(pid: int) -> list[str]:
     """Those after the name, which may itself hold spaces and brackets."""
     return Path(f"/proc/{pid}/stat").read_bytes().rsplit(b")", 1)[1].decode().split()
@@ -55,7 +68,7 @@ def cpu_percentage(pid: int, seconds: float) -> float:
     return cpu_percentages([pid], seconds)[0]
 
 
-class KernelClock:
+class KernelCpuTimer:
     """CPU time of the kernel's threads, which do a broker's writeback.
 
     A container usually hides kernel threads. That favours Kafka.
@@ -102,15 +115,15 @@ def settle(probe: Path, seconds: float) -> bool:
     Syncs stall after heavy writing, and while a virtual machine hands freed memory to its host.
     """
     os.sync()
-    began = calm_since = time.monotonic()
+    began = last_stall = time.monotonic()
     with probe.open("wb", buffering=0) as file:
-        while (now := time.monotonic()) < calm_since + seconds:
+        while (now := time.monotonic()) < last_stall + seconds:
             if now > began + seconds + STALLS_S_MAX:
                 return False
             os.pwrite(file.fileno(), b"\0", 0)
             os.fdatasync(file.fileno())
             if time.monotonic() - now > STALL_S:
-                calm_since = time.monotonic()
+                last_stall = time.monotonic()
             time.sleep(STALL_S / 4)
     return True
 

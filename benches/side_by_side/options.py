@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.jvm import ROOT
+from harness.cli import BINARY_FLAGS, add_flags, count, path, require_executables
+from harness.paths import TARGET
 
 DESCRIPTION = """Measures ringmill beside fio and Apache Kafka, and prints each figure with its
 target. Build first with `cargo build --release`. The whole run takes about three hours, on a
@@ -42,26 +43,16 @@ def positive(text: str) -> float:
     return number
 
 
-def count(text: str) -> int:
-    positive(text)
-    return int(text)
-
-
-def path(text: str) -> Path:
-    return Path(text).absolute()
-
-
 def parse(sections: Sequence[str]) -> Options:
     cpus = sorted(os.sched_getaffinity(0))
-    target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
     parser = argparse.ArgumentParser("benches/run", description=DESCRIPTION)
     names = ", ".join(sections)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{names} (default: all)")
-    for flag, kind, metavar, default, meaning in (
-        ("--ringmill", path, "FILE", target / "release/ringmill", "the broker"),
-        ("--loadgen", path, "FILE", target / "release/loadgen", "the load generator"),
-        ("--dir", path, "DIR", target / "bench", "a directory on the disk to measure"),
-        ("--json", path, "FILE", target / "bench/results.json", "where every sample is saved"),
+    add_flags(
+        parser,
+        *BINARY_FLAGS,
+        ("--dir", path, "DIR", TARGET / "bench", "a directory on the disk to measure"),
+        ("--json", path, "FILE", TARGET / "bench/results.json", "where every sample is saved"),
         ("--duration", positive, "SECONDS", 10, "the length of one measurement"),
         ("--warmup", positive, "SECONDS", 2, "load before a commit rate or a kill"),
         ("--kafka-warmup", positive, "SECONDS", 60, "load on all CPUs for Kafka's JIT, a workload"),
@@ -75,9 +66,7 @@ def parse(sections: Sequence[str]) -> Options:
         ("--memory-mib", count, "MIB", 256, "the budget that the memory section checks"),
         ("--broker-cpu", int, "CPU", cpus[0], "the CPU each broker is pinned to"),
         ("--load-cpu", int, "CPU", cpus[-1], "the CPU loadgen is pinned to"),
-    ):
-        text = f"{meaning} (default: %(default)s)"
-        parser.add_argument(flag, type=kind, metavar=metavar, default=default, help=text)
+    )
     arguments = parser.parse_args()
     arguments.sections = list(dict.fromkeys(arguments.sections or sections))
     options = Options(**vars(arguments))
@@ -86,7 +75,5 @@ def parse(sections: Sequence[str]) -> Options:
         parser.error(f"no section is called {unknown[0]!r}; choose from {names}")
     if len({options.broker_cpu, options.load_cpu} & set(cpus)) != 2:
         parser.error(f"--broker-cpu and --load-cpu must be two different CPUs out of {cpus}")
-    for binary in (options.ringmill, options.loadgen):
-        if not (binary.is_file() and os.access(binary, os.X_OK)):
-            parser.error(f"{binary} is not an executable; run `cargo build --release`")
+    require_executables(parser, (options.ringmill, options.loadgen))
     return options

@@ -1,4 +1,4 @@
-"""Figures, their targets, and the table and JSON that show them."""
+"""Measurements, their targets, and the table and JSON that show them."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -6,7 +6,7 @@ from statistics import median
 
 
 @dataclass(frozen=True)
-class Figure:
+class Measurement:
     """A target bounds the ratio where there is a baseline, and otherwise the median."""
 
     name: str
@@ -63,22 +63,22 @@ def spread(samples: Sequence[float]) -> str:
     return number(median(samples)) + ("" if low == high else f" ({low} to {high})")
 
 
-def table(figures: Sequence[Figure]) -> str:
+def table(measurements: Sequence[Measurement]) -> str:
     head = ["Median (range)", "ringmill", "Against", "Ratio", "Target", "Result"]
-    return markdown([head, *(figure.cells() for figure in figures)])
+    return markdown([head, *(measurement.cells() for measurement in measurements)])
 
 
-def pairings_table(figures: Sequence[Figure]) -> str:
+def pairings_table(measurements: Sequence[Measurement]) -> str:
     """A row for each name. Each side is shown once, and each ratio where its pair is complete."""
     rows: dict[str, dict[str, str]] = {}
-    for figure in figures:
-        row = rows.setdefault(figure.name, {"Median (range)": figure.name})
-        row.setdefault(figure.side, spread(figure.samples))
-        row.setdefault(figure.baseline, spread(figure.baseline_samples))
-        notes = [f"{limit}-bound" for limit in figure.limited_by]
-        notes += ["within noise"] if figure.is_within_noise else []
-        ratio = ", ".join([f"{figure.ratio or 0:.2f}x", *notes])
-        row[f"{figure.side.split()[-1]} / {figure.baseline.split()[-1]}"] = ratio
+    for measurement in measurements:
+        row = rows.setdefault(measurement.name, {"Median (range)": measurement.name})
+        row.setdefault(measurement.side, spread(measurement.samples))
+        row.setdefault(measurement.baseline, spread(measurement.baseline_samples))
+        notes = [f"{limit}-bound" for limit in measurement.limited_by]
+        notes += ["within noise"] if measurement.is_within_noise else []
+        ratio = ", ".join([f"{measurement.ratio or 0:.2f}x", *notes])
+        row[f"{measurement.side.split()[-1]} / {measurement.baseline.split()[-1]}"] = ratio
     return markdown(
         [list(next(iter(rows.values()))), *(list(row.values()) for row in rows.values())]
     )

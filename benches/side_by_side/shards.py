@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from side_by_side import machine
 from side_by_side.bench import Bench
 from side_by_side.footprint import start_ms
-from side_by_side.report import Figure
+from side_by_side.report import Measurement
 from side_by_side.workloads import BULK, MANY_PARTITIONS, SMALL_BATCHES
 
 BALANCING_S = 12
@@ -14,7 +14,7 @@ ZIPF = ("--keys", "zipf", "--key-count", 32, "--partitions", 16, "--record-size"
 MANY_SHARDS = 64
 
 
-def balance(bench: Bench) -> Iterator[Figure]:
+def balance(bench: Bench) -> Iterator[Measurement]:
     """Four shards, at a rate that two CPUs can serve."""
     shares: dict[object, list[float]] = {1000: [], "off": []}
     for interval in [*shares] * bench.options.repeats:
@@ -32,11 +32,11 @@ def balance(bench: Bench) -> Iterator[Figure]:
         works = [late - early for early, late in zip(before, after, strict=True)]
         shares[interval].append(100 * min(works) / max(works))
     name = "zipf on 4 shards, the lightest's work in % of the heaviest's"
-    yield Figure(name, shares[1000], at_least=80)
-    yield Figure(f"{name}, with nothing moved", shares["off"])
+    yield Measurement(name, shares[1000], at_least=80)
+    yield Measurement(f"{name}, with nothing moved", shares["off"])
 
 
-def scaling(bench: Bench) -> Iterator[Figure]:
+def scaling(bench: Bench) -> Iterator[Measurement]:
     """The broker gets up to half of the CPUs, but at least two, and loadgen gets the rest."""
     cpus = sorted(bench.all_cpus)
     most = max(2, len(cpus) // 2)
@@ -52,14 +52,16 @@ def scaling(bench: Bench) -> Iterator[Figure]:
                 rates[count].append(bench.loadgen(broker, workload, *load)["records_per_s"])
         for count in counts[1:]:
             name = f"{workload.name} on {count} shards, records/s"
-            yield Figure(name, rates[count], "one shard:", rates[1])
+            yield Measurement(name, rates[count], "one shard:", rates[1])
 
 
-def many(bench: Bench) -> Iterator[Figure]:
+def many(bench: Bench) -> Iterator[Measurement]:
     with bench.ringmill("--shards", MANY_SHARDS) as broker:
-        yield Figure(f"{MANY_SHARDS} shards, ready on an empty directory, ms", [start_ms(broker)])
+        yield Measurement(
+            f"{MANY_SHARDS} shards, ready on an empty directory, ms", [start_ms(broker)]
+        )
         time.sleep(bench.options.settle)
         percentage = machine.cpu_percentage(broker.pid, bench.options.duration)
         resident_mb = machine.resident_bytes(broker.pid) / 1e6
-        yield Figure(f"{MANY_SHARDS} shards, idle, resident MB", [resident_mb])
-        yield Figure(f"{MANY_SHARDS} shards, idle, % of a core", [percentage])
+        yield Measurement(f"{MANY_SHARDS} shards, idle, resident MB", [resident_mb])
+        yield Measurement(f"{MANY_SHARDS} shards, idle, % of a core", [percentage])

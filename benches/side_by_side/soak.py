@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from harness.process import Failure
-from side_by_side import machine, versus
+from harness.errors import Failure
+from side_by_side import comparison, machine
 from side_by_side.bench import Bench, note
-from side_by_side.report import Figure
+from side_by_side.report import Measurement
 from side_by_side.workloads import RETENTION, SYNCED
 
 ROUND_S = 60
@@ -13,11 +13,11 @@ ROUND_S = 60
 DRIFT_MAX = {"p99.9 µs": 1.5, "resident MB": 1.1, "open files": 1.1}
 
 
-def with_retention(bench: Bench) -> Iterator[Figure]:
+def with_retention(bench: Bench) -> Iterator[Measurement]:
     rounds: list[dict[str, float]] = []
     topic = ("--topic", RETENTION.name, "--keep-topic")
     bench.settle()
-    with versus.running_ringmill(bench, SYNCED) as broker:
+    with comparison.running_ringmill(bench, SYNCED) as broker:
         load = (*topic, "--warmup", 0, "--duration", f"{ROUND_S}s", "--broker-pid", broker.pid)
         deleted = 0.0
         for minute in range(1, bench.options.soak_minutes + 1):
@@ -36,4 +36,4 @@ def with_retention(bench: Bench) -> Iterator[Figure]:
     for name, drift_max in DRIFT_MAX.items():
         samples = [readings[name] for readings in rounds]
         title = f"soak, {name} in the last {third} minutes"
-        yield Figure(title, samples[-third:], "the first:", samples[:third], at_most=drift_max)
+        yield Measurement(title, samples[-third:], "the first:", samples[:third], at_most=drift_max)

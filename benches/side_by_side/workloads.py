@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-# The ends of the names of figures where more is better.
+# The ends of the names of measurements where more is better.
 RATES = ("records/s", "transactions/s", "MB/s")
 
 SYNCED, WRITTEN = "ringmill synced", "ringmill written"
@@ -24,7 +24,7 @@ class Target:
 class Workload:
     name: str
     record_bytes: int
-    # Keys of `versus.METRICS`. The first is the one that the workload is about.
+    # Keys of `comparison.METRICS`. The first is the one that the workload is about.
     metrics: tuple[str, ...]
     targets: tuple[Target, ...] = ()
     is_paced: bool = False

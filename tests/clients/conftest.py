@@ -1,4 +1,3 @@
-import os
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -14,11 +13,13 @@ from drivers.kafka_python import KafkaPython
 from drivers.kcat import Kcat
 from drivers.program import FRANZ_GO, KAFKAJS, SARAMA, Program
 from groups.group import INTERVAL_MS
-from harness.cluster import Cluster, kafka_cluster, loopback_places, ringmill_cluster
-from harness.jvm import SHORT_LIVED
-from harness.kafka import Kafka
-from harness.process import Server
-from harness.ringmill import Ringmill
+from harness.brokers.addresses import loopback_addresses
+from harness.brokers.cluster import Cluster, kafka_cluster, ringmill_cluster
+from harness.brokers.kafka import Kafka
+from harness.brokers.ringmill import Ringmill
+from harness.paths import broker_binary
+from harness.process.jvm import SHORT_LIVED
+from harness.process.server import Server
 
 CLUSTER = {
     "shards": 1,
@@ -46,9 +47,8 @@ class Brokers:
         self._cleanup = cleanup
 
     def start(self, *flags: object, shards: int = 2, wrapper: Sequence[object] = ()) -> Ringmill:
-        binary = Path(os.environ["BROKER_BINARY"])
         flags = ("--shards", shards, "--memory", "256MiB", *flags)
-        broker = Ringmill(binary, self._directory, flags, wrapper)
+        broker = Ringmill(broker_binary(), self._directory, flags, wrapper)
         # pytest shows this only if the test failed.
         self._cleanup.callback(lambda: print(f"The broker's log:\n{broker.log_tail()}"))
         self._cleanup.enter_context(broker).start()
@@ -84,11 +84,11 @@ def name(request: pytest.FixtureRequest) -> str:
 
 @pytest.fixture
 def cluster(tmp_path: Path, pytestconfig: pytest.Config) -> Iterator[Cluster]:
-    places = loopback_places()
+    addresses = loopback_addresses()
     if pytestconfig.getoption("kafka"):
-        cluster = kafka_cluster(tmp_path, places, KAFKA_CLUSTER, SHORT_LIVED)
+        cluster = kafka_cluster(tmp_path, addresses, KAFKA_CLUSTER, SHORT_LIVED)
     else:
-        cluster = ringmill_cluster(Path(os.environ["BROKER_BINARY"]), tmp_path, places, CLUSTER)
+        cluster = ringmill_cluster(broker_binary(), tmp_path, addresses, CLUSTER)
     with cluster:
         cluster.start()
         yield cluster

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterable
 
-from drivers import Record
+from harness.protocol.records import Record
 
 # Clients send a batch as it is when compression would not shrink it. Any batch of the records
 # below that is larger than this does shrink.

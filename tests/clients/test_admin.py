@@ -8,7 +8,7 @@ import pytest
 
 from conftest import Brokers
 from drivers.java import Java, JavaError
-from harness.ringmill import Ringmill
+from harness.brokers.ringmill import Ringmill
 from samples import numbered
 
 Admin = Callable[..., Any]

@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 
 from drivers import Client
-from drivers.confluent import create_topic
 from drivers.java import Java
 from groups import Rebalance
 from groups.group import Group
-from harness.cluster import NODE_IDS, Cluster, is_led
-from harness.process import wait_for
+from harness.brokers.addresses import NODE_IDS
+from harness.brokers.cluster import Cluster
+from harness.protocol.confluent import create_topic
+from harness.protocol.metadata import has_leader
+from harness.wait import wait_for
 from samples import by_partition, numbered
 
 pytestmark = pytest.mark.timeout(300)
@@ -25,7 +27,7 @@ def test_every_client_finds_the_leaders_after_a_node_is_lost(
     records = [record for partition in range(3) for record in numbered(range(20), partition)]
     for name in clients:
         create_topic(cluster.address, name, 3)
-    cluster.replace(1)
+    cluster.kill_and_await_leaders(1)
     address = cluster.nodes[3].address
     for name, client in clients.items():
         client.produce(address, name, records, "none")
@@ -88,7 +90,7 @@ def test_kafkas_tools_move_partitions_and_remove_a_node(
     assert "throttled" not in run("ConfigCommand", "--describe", "--entity-type", "brokers")
 
     run("LeaderElectionCommand", "--election-type", "preferred", "--all-topic-partitions")
-    assert cluster.wait_until("a leader", is_led).partitions["orders", 0].leader == 3
+    assert cluster.wait_until("a leader", has_leader).partitions["orders", 0].leader == 3
 
     voters = json.loads(
         re.findall(r"Voters:\s*(.*)", run("MetadataQuorumCommand", "describe", "--status"))[0]

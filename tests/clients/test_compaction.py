@@ -9,12 +9,14 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from conftest import Brokers
-from drivers import CODECS_OF, TIMEOUT_S, Client, Record
-from drivers.confluent import Confluent, create_topic
+from drivers import CODECS_OF, Client
+from drivers.confluent import Confluent
 from drivers.java import Java
-from harness.process import wait_for
-from harness.ringmill import Ringmill
-from harness.segments import CODECS, segment_files, stored_batches
+from harness.brokers.ringmill import Ringmill
+from harness.protocol.confluent import create_topic
+from harness.protocol.records import Record
+from harness.protocol.segments import CODECS, segment_files, stored_batches
+from harness.wait import TIMEOUT_S, wait_for
 
 TOPIC = "latest"
 # Most clients' default limit on one partition's share of a fetch.

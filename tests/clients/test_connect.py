@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from drivers.confluent import Confluent, create_topic
-from harness.application import PATIENCE_S, Application
-from harness.jvm import properties
-from harness.process import free_ports
-from transactions.observer import Observer
+from drivers.confluent import Confluent
+from harness.net.sockets import free_ports
+from harness.process.application import APPLICATION_TIMEOUT_S, Application
+from harness.process.jvm import properties
+from harness.protocol.confluent import create_topic
+from transactions.offsets import OffsetReader
 
 TEXT = "org.apache.kafka.connect.storage.StringConverter"
 WORKER = {
@@ -35,13 +36,15 @@ WORKER = {
 
 def put_connector(port: int, name: str, config: dict[str, str]) -> bool:
     """False while the worker is starting or rebalancing."""
-    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_S)) as link:
+    with closing(
+        http.client.HTTPConnection("127.0.0.1", port, timeout=APPLICATION_TIMEOUT_S)
+    ) as connection:
         try:
             body, headers = json.dumps(config), {"Content-Type": "application/json"}
-            link.request("PUT", f"/connectors/{name}/config", body, headers)
+            connection.request("PUT", f"/connectors/{name}/config", body, headers)
         except ConnectionRefusedError:
             return False
-        reply = link.getresponse()
+        reply = connection.getresponse()
         assert reply.status in (200, 201, 404, 409), reply.read()
         return reply.status < 300
 
@@ -50,8 +53,8 @@ def put_connector(port: int, name: str, config: dict[str, str]) -> bool:
 def test_a_file_passes_through_a_worker_that_is_killed(address: str, tmp_path: Path) -> None:
     source, sink, settings = (tmp_path / name for name in ("in", "out", "worker.properties"))
     [port] = free_ports(1)
-    places = {"bootstrap.servers": address, "listeners": f"http://127.0.0.1:{port}"}
-    settings.write_text(properties(WORKER | places))
+    addresses = {"bootstrap.servers": address, "listeners": f"http://127.0.0.1:{port}"}
+    settings.write_text(properties(WORKER | addresses))
     connectors = {
         "source": {
             "connector.class": "FileStreamSource",
@@ -83,6 +86,6 @@ def test_a_file_passes_through_a_worker_that_is_killed(address: str, tmp_path: P
         pass_through(lines[100:])
 
     assert [r.value for r in Confluent().consume(address, "lines", 1)] == [*map(str.encode, lines)]
-    assert Observer(address).ends("lines", 1) > [len(lines)], "there are no markers"
+    assert OffsetReader(address).ends("lines", 1) > [len(lines)], "there are no markers"
     # A sink may repeat what it had not committed.
     assert list(dict.fromkeys(sink.read_text().splitlines())) == lines

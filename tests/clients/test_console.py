@@ -11,10 +11,10 @@ from confluent_kafka import Consumer, Producer
 from playwright.sync_api import Page, expect, sync_playwright
 
 from conftest import Brokers
-from drivers import TIMEOUT_S
-from drivers.confluent import create_topic
-from harness.cluster import Cluster
-from harness.ringmill import Ringmill
+from harness.brokers.cluster import Cluster
+from harness.brokers.ringmill import Ringmill
+from harness.protocol.confluent import create_topic
+from harness.wait import TIMEOUT_S
 
 MARKUP = "<img src=x onerror=document.title='driven'>"
 
@@ -33,7 +33,7 @@ def page() -> Iterator[Page]:
         assert page.locator("img").count() == 0
 
 
-def photograph(page: Page, name: str) -> None:
+def screenshot(page: Page, name: str) -> None:
     if directory := os.environ.get("SCREENSHOTS"):
         page.screenshot(path=f"{directory}/{name}.png", full_page=True)
 
@@ -74,7 +74,7 @@ def test_topics_records_and_groups(page: Page, brokers: Brokers) -> None:
     page.fill("[name=value]", MARKUP)
     page.get_by_role("button", name="Produce").click()
     expect(keys.first).to_have_text(MARKUP)
-    photograph(page, "topic")
+    screenshot(page, "topic")
 
     settings = {"bootstrap.servers": broker.address, "group.id": MARKUP, "client.id": "reader"}
     settings |= {"auto.offset.reset": "earliest", "enable.auto.commit": "false"}
@@ -88,7 +88,7 @@ def test_topics_records_and_groups(page: Page, brokers: Brokers) -> None:
         expect(page.locator("h1")).to_have_text(MARKUP)
         expect(page.locator(".figure", has_text="Lag")).to_have_text("Lag60")
         expect(page.locator(".card", has_text="Members")).to_contain_text("events 0")
-        photograph(page, "group")
+        screenshot(page, "group")
 
     broker.kill()
     expect(page.locator("#trouble")).to_have_text("The broker does not answer.")
@@ -109,7 +109,7 @@ def test_the_picture_of_a_cluster_follows_its_load_and_its_nodes(
     while not (page.locator(".replica.busy").count() and "s" in latency.inner_text()):
         producer.produce("busy", "value", partition=0)
         assert producer.flush(TIMEOUT_S) == 0
-    photograph(page, "cluster")
+    screenshot(page, "cluster")
 
     cluster.nodes[3].kill()
     expect(page.locator(".figure", has_text="Nodes active")).to_contain_text("2 of 3")

@@ -1,7 +1,6 @@
 """The files in docs/deploy, as far as they can be run without Docker, and wildcard listeners."""
 
 import json
-import os
 import re
 import shlex
 import signal
@@ -13,18 +12,19 @@ from pathlib import Path
 import pytest
 import yaml
 
-from drivers import TIMEOUT_S
-from harness.jvm import ROOT
-from harness.namespace import Command, map_str, private_network
-from harness.process import wait_for
+from harness.net.namespace import private_network
+from harness.paths import ROOT, broker_binary
+from harness.process.command import map_str
+from harness.process.server import Command
+from harness.wait import TIMEOUT_S, wait_for
 
 DEPLOY = ROOT / "docs/deploy"
 HOSTS = "".join(f"127.0.0.1{node} node{node}\n" for node in (1, 2, 3))
-BINARY = Path(os.environ["BROKER_BINARY"])
+BINARY = broker_binary()
 
 
 def confined(profile: Path = DEPLOY / "seccomp.json") -> list[object]:
-    return [sys.executable, "-P", ROOT / "tests/clients/harness/seccomp.py", profile]
+    return [sys.executable, "-m", "harness.process.seccomp", profile]
 
 
 def output(*command: object, given: str = "") -> str:

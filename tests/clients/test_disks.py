@@ -19,17 +19,19 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 
 from conftest import CLUSTER
-from drivers import TIMEOUT_S
-from drivers.confluent import Confluent, create_topic
-from harness.cluster import loopback_places, ringmill_cluster
-from harness.jvm import ROOT
-from harness.namespace import map_str
-from harness.process import wait_for
-from harness.ringmill import Ringmill
+from drivers.confluent import Confluent
+from harness.brokers.addresses import loopback_addresses
+from harness.brokers.cluster import ringmill_cluster
+from harness.brokers.ringmill import Ringmill, set_flags
+from harness.paths import broker_binary
+from harness.process.command import map_str
+from harness.protocol.confluent import create_topic
+from harness.protocol.metadata import has_leader
+from harness.wait import TIMEOUT_S, wait_for
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
 
-BINARY = Path(os.environ["BROKER_BINARY"])
+BINARY = broker_binary()
 MIB = 2**20
 SETTINGS = {
     "journal.bytes": "8MiB",
@@ -37,7 +39,7 @@ SETTINGS = {
     "segment.bytes": "4MiB",
     "log.retention.check.interval.ms": 100,
 }
-FLAGS = ["--shards=2", "--memory=128MiB", *(f"--set={k}={v}" for k, v in SETTINGS.items())]
+FLAGS = ["--shards=2", "--memory=128MiB", *set_flags(SETTINGS)]
 PARTITIONS = 4
 
 
@@ -120,8 +122,8 @@ class Writer:
             if error:
                 errors.add(error.code())
             else:
-                place = (message.partition() or 0, message.offset() or 0)
-                self.acknowledged[place] = (message.value() or b"")[:16]
+                position = (message.partition() or 0, message.offset() or 0)
+                self.acknowledged[position] = (message.value() or b"")[:16]
 
         for partition in range(PARTITIONS):
             value = os.urandom(16) * (30_000 if partition % 2 else 3_000)
@@ -311,7 +313,7 @@ def test_a_filesystem_without_fallocate(tmp_path: Path) -> None:
         kept.check(broker.address)
 
 
-class Flaky:
+class FlakyFilesystem:
     """A filesystem that answers some calls on segments and journals with errors."""
 
     def __init__(self, directory: Path) -> None:
@@ -324,7 +326,7 @@ class Flaky:
         backing.mkdir()
         self.path.mkdir()
         self.answer()
-        program = [sys.executable, "-P", ROOT / "tests/clients/harness/flaky.py"]
+        program = [sys.executable, "-m", "harness.flaky_fs"]
         command = map_str([*program, backing, self.path, self._faults])
         with self._output.open("w") as output, subprocess.Popen(command, stdout=output) as daemon:
             try:
@@ -343,15 +345,15 @@ class Flaky:
 
 
 @pytest.fixture
-def flaky(tmp_path: Path) -> Iterator[tuple[Flaky, Ringmill]]:
-    disk = Flaky(tmp_path)
+def flaky(tmp_path: Path) -> Iterator[tuple[FlakyFilesystem, Ringmill]]:
+    disk = FlakyFilesystem(tmp_path)
     with disk.mounted(), Ringmill(BINARY, tmp_path, [*FLAGS, "--data-dir", disk.path]) as broker:
         yield disk, broker
 
 
 @pytest.mark.parametrize("error", ["EAGAIN", "EINTR"])
 def test_reads_and_writes_that_the_kernel_puts_off_are_repeated(
-    flaky: tuple[Flaky, Ringmill], error: str
+    flaky: tuple[FlakyFilesystem, Ringmill], error: str
 ) -> None:
     disk, broker = flaky
     # A large transfer is several calls, which must all succeed.
@@ -369,7 +371,7 @@ def test_reads_and_writes_that_the_kernel_puts_off_are_repeated(
 
 @pytest.mark.parametrize("error", ["EIO", "EAGAIN"])
 def test_a_lasting_read_error_is_not_called_damage(
-    flaky: tuple[Flaky, Ringmill], error: str
+    flaky: tuple[FlakyFilesystem, Ringmill], error: str
 ) -> None:
     disk, broker = flaky
     broker.start()
@@ -410,31 +412,31 @@ def test_nothing_is_acknowledged_after_the_disk_fails(disk: Disk) -> None:
             broker.kill()
 
 
-@pytest.mark.parametrize("harm", ["full", "failed"])
-def test_a_cluster_goes_on_without_a_nodes_disk(tmp_path: Path, harm: str) -> None:
+@pytest.mark.parametrize("fault", ["full", "failed"])
+def test_a_cluster_goes_on_without_a_nodes_disk(tmp_path: Path, fault: str) -> None:
     disk = Disk(tmp_path, "ext4")
     settings = CLUSTER | SETTINGS
 
     def on_disk(node: int) -> list[object]:
         return ["--data-dir", disk.data_dir] if node == 3 else []
 
-    nodes = ringmill_cluster(BINARY, tmp_path / "nodes", loopback_places(), settings, on_disk)
+    nodes = ringmill_cluster(BINARY, tmp_path / "nodes", loopback_addresses(), settings, on_disk)
     with disk.mounted(), nodes as cluster:
         cluster.start()
         busy = writer(cluster.address, "busy")
 
         def has_dropped_it() -> bool:
             busy.write()
-            view = cluster.wait_until("leaders", lambda it: it.leader >= 0, among=(1, 2))
-            is_out = (3 not in it.in_sync for it in view.partitions.values() if it.leader != 3)
-            leads = any(it.leader == 3 for it in view.partitions.values())
-            return all(is_out) and (harm == "full" or not leads)
+            metadata = cluster.wait_until("leaders", has_leader, among=(1, 2))
+            is_out = (3 not in it.isr for it in metadata.partitions.values() if it.leader != 3)
+            leads = any(it.leader == 3 for it in metadata.partitions.values())
+            return all(is_out) and (fault == "full" or not leads)
 
-        if harm == "failed":
+        if fault == "failed":
             disk.fail()
-        wait_for("node 3 to leave the in-sync sets", has_dropped_it, 60, interval=0)
+        wait_for("node 3 to leave the ISRs", has_dropped_it, 60, interval=0)
         busy.check(cluster.address)
-        if harm == "full":
+        if fault == "full":
             free_space(cluster.address, "busy", "records")
             cluster.wait_until_in_sync()
         busy.resume()

@@ -8,13 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from drivers import Record
-from drivers.confluent import Confluent, create_topic
+from drivers.confluent import Confluent
 from drivers.kcat import kcat
-from groups.feed import Feed
-from harness.application import Application
-from harness.cluster import NODE_IDS, Cluster
-from harness.jvm import properties
+from groups.producer import BackgroundProducer
+from harness.brokers.addresses import NODE_IDS
+from harness.brokers.cluster import Cluster
+from harness.process.application import Application
+from harness.process.jvm import properties
+from harness.protocol.confluent import create_topic
+from harness.protocol.records import Record
 from transactions import Settings
 from transactions.output import Output
 from transactions.producers import ConfluentProducer
@@ -65,7 +67,7 @@ def run_under_faults(
         cluster.wait_until_in_sync()
         output.await_progress()
         node = NODE_IDS[turn % len(NODE_IDS)]
-        cluster.replace(node)
+        cluster.kill_and_await_leaders(node)
         output.await_progress()
         output.freeze_writer_in_a_transaction()
         application.kill()
@@ -90,13 +92,13 @@ def test_a_streams_word_count_is_exact(cluster: Cluster, tmp_path: Path, kills: 
         Application(tmp_path / "streams", "WordCount", *arguments) as streams,
         closing(Output(cluster.address, "counts", PARTITIONS, streams)) as output,
     ):
-        feed = Feed(cluster.address, line)
+        producer = BackgroundProducer(cluster.address, line)
         try:
-            feed.add("lines", PARTITIONS)
+            producer.add("lines", PARTITIONS)
             run_under_faults(cluster, streams, output, kills)
         finally:
-            feed.stop()
-        assert sum(feed.ends().values()) * WORDS_A_LINE == sent.total()
+            producer.stop()
+        assert sum(producer.ends().values()) * WORDS_A_LINE == sent.total()
 
         # These follow every other word, on each way from an input to an output partition.
         last = [f"last-{word}" for word in WORDS]
@@ -136,8 +138,10 @@ def test_kafkas_copier_copies_exactly(cluster: Cluster, tmp_path: Path, kills: i
 
     def fence() -> None:
         """The copier asks for its offset first, which waits out the transaction it left open."""
-        with closing(ConfluentProducer(Settings(cluster.address, "copier", "", 60_000))) as heir:
-            heir.step("init")
+        with closing(
+            ConfluentProducer(Settings(cluster.address, "copier", "", 60_000))
+        ) as successor:
+            successor.step("init")
 
     def prepare() -> None:
         fence()

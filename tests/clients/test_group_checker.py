@@ -7,14 +7,14 @@ import pytest
 from groups.history import Event, History, Violation
 from groups.programs import kcat_event
 from groups.timeline import Timeline
-from harness.process import wait_for
+from harness.wait import wait_for
 
 START = "a assign t:0 t:1; a record t:0 0; a record t:0 1; broker committed t:0 1"
 
 
-def follow(story: str) -> History:
+def follow(steps: str) -> History:
     history = History()
-    for step in f"{START}; {story}".split("; "):
+    for step in f"{START}; {steps}".split("; "):
         history.apply(Event(0, *step.split(" ", 1)))
     return history
 
@@ -27,7 +27,7 @@ def test_a_released_partition_may_be_read_again_from_its_commit(release: str) ->
 
 
 @pytest.mark.parametrize(
-    ("story", "complaint"),
+    ("steps", "message"),
     [
         ("b assign t:0", "a still owns t:0"),
         ("a revoke t:1; b assign t:1 t:0", "a still owns t:0"),
@@ -39,9 +39,9 @@ def test_a_released_partition_may_be_read_again_from_its_commit(release: str) ->
         ("a panic", "no event"),
     ],
 )
-def test_a_broken_rule_is_found(story: str, complaint: str) -> None:
-    with pytest.raises(Violation, match=complaint):
-        follow(story)
+def test_a_broken_rule_is_found(steps: str, message: str) -> None:
+    with pytest.raises(Violation, match=message):
+        follow(steps)
 
 
 def test_records_that_nobody_consumed_are_found() -> None:
@@ -49,7 +49,7 @@ def test_records_that_nobody_consumed_are_found() -> None:
 
 
 @pytest.mark.parametrize(
-    ("story", "even"),
+    ("steps", "even"),
     [
         ("b assign t:2 t:3", True),
         ("b assign t:2", False),
@@ -59,8 +59,8 @@ def test_records_that_nobody_consumed_are_found() -> None:
         ("b assign t:2; c assign t:3", False),
     ],
 )
-def test_only_even_and_complete_shares_count_as_settled(story: str, even: bool) -> None:
-    assert follow(story).is_shared_evenly({"a", "b"}, {"t:0", "t:1", "t:2", "t:3"}) == even
+def test_only_even_and_complete_shares_count_as_settled(steps: str, even: bool) -> None:
+    assert follow(steps).is_shared_evenly({"a", "b"}, {"t:0", "t:1", "t:2", "t:3"}) == even
 
 
 def test_lines_keep_the_order_in_which_they_were_finished() -> None:

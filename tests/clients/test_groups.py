@@ -8,13 +8,14 @@ from pathlib import Path
 import pytest
 
 from conftest import Brokers
-from drivers.confluent import create_topic
 from groups import Rebalance
 from groups.group import INTERVAL_MS, LONG_SESSION_MS, SHORT_SESSION_MS, Group
 from groups.history import Violation
 from groups.programs import PROGRAMS, Program
-from harness.jvm import SHORT_LIVED
-from harness.kafka import Kafka
+from harness.brokers.kafka import Kafka
+from harness.brokers.ringmill import set_flags
+from harness.process.jvm import SHORT_LIVED
+from harness.protocol.confluent import create_topic
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -73,7 +74,7 @@ def address(
     if pytestconfig.getoption("kafka"):
         return kafka(consumer_session_ms).address
     settings = broker_settings(consumer_session_ms)
-    return brokers.start(*(f"--set={key}={value}" for key, value in settings.items())).address
+    return brokers.start(*set_flags(settings)).address
 
 
 @pytest.fixture

@@ -7,13 +7,13 @@ from functools import partial
 import pytest
 
 from conftest import Brokers
-from drivers.confluent import create_topic
 from drivers.java import Java
 from drivers.kcat import kcat
-from harness.process import wait_for
-from harness.proxy import Proxy
-from harness.ringmill import Ringmill
-from harness.segments import stored_batches
+from harness.brokers.ringmill import Ringmill
+from harness.net.proxy import Proxy
+from harness.protocol.confluent import create_topic
+from harness.protocol.segments import stored_batches
+from harness.wait import wait_for
 from samples import numbered
 
 # The producer's default, and the number of batches a broker must remember.

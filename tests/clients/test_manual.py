@@ -7,10 +7,10 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 
 from conftest import Brokers
-from drivers import TIMEOUT_S
-from drivers.confluent import create_topic
 from drivers.java import Java
-from harness.jvm import ROOT
+from harness.paths import ROOT
+from harness.protocol.confluent import create_topic
+from harness.wait import TIMEOUT_S
 
 MANUAL = (ROOT / "docs/compatibility.md").read_text()
 

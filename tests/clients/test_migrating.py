@@ -9,15 +9,18 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 
-from drivers import TIMEOUT_S, Record
-from drivers.confluent import Confluent, create_topic
-from harness.application import Application
-from harness.jvm import ROOT, SHORT_LIVED
-from harness.kafka import Kafka
-from harness.process import free_ports
+from drivers.confluent import Confluent
+from harness.brokers.kafka import Kafka
+from harness.net.sockets import free_ports
+from harness.paths import ROOT
+from harness.process.application import Application
+from harness.process.jvm import SHORT_LIVED
+from harness.protocol.confluent import create_topic
+from harness.protocol.records import Record
+from harness.wait import TIMEOUT_S
 from samples import by_partition, numbered, varied
 from transactions import Settings
-from transactions.observer import Observer, insist
+from transactions.offsets import OffsetReader, retry
 from transactions.producers import ConfluentProducer
 
 PARTITIONS = 2
@@ -46,18 +49,18 @@ def write_aborted(address: str, topic: str) -> None:
         producer.step("begin")
         producer.step("send", 0, "aborted")
         producer.step("abort")
-    Observer(address).await_markers(topic, PARTITIONS)
+    OffsetReader(address).await_markers(topic, PARTITIONS)
 
 
 def commit(address: str, group: str, topic: str, offsets: list[int]) -> None:
     with closing(Consumer({"bootstrap.servers": address, "group.id": group})) as consumer:
-        places = [TopicPartition(topic, p, offset) for p, offset in enumerate(offsets)]
-        insist("a commit", lambda: consumer.commit(offsets=places, asynchronous=False))
+        positions = [TopicPartition(topic, p, offset) for p, offset in enumerate(offsets)]
+        retry("a commit", lambda: consumer.commit(offsets=positions, asynchronous=False))
 
 
 @pytest.mark.timeout(600)
 def test_mirror_maker_moves_records_settings_and_offsets(address: str, tmp_path: Path) -> None:
-    client, new = Confluent(), Observer(address)
+    client, new = Confluent(), OffsetReader(address)
 
     def unread(group: str) -> list[Record] | None:
         """What the group would read from ringmill."""
@@ -80,7 +83,7 @@ def test_mirror_maker_moves_records_settings_and_offsets(address: str, tmp_path:
         Application(tmp_path / "mirror", main_class, settings, "--clusters", "ringmill") as mirror,
     ):
         kafka.start()
-        old = Observer(kafka.address)
+        old = OffsetReader(kafka.address)
         create_topic(kafka.address, "orders", PARTITIONS, {"retention.ms": RETENTION_MS} | LEFT_OUT)
         # Kafka lists a partition before it can take records.
         old.ends("orders", PARTITIONS)

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from drivers import TIMEOUT_S
-from harness.jvm import ROOT
-from harness.namespace import Command, private_network
+from harness.net.namespace import private_network
+from harness.paths import ROOT, broker_binary
+from harness.process.server import Command
+from harness.wait import TIMEOUT_S
 
 README = (ROOT / "README.md").read_text()
-BINARIES = Path(os.environ["BROKER_BINARY"]).parent
+BINARIES = broker_binary().parent
 SERVERS = ("ringmill serve", "ringmill cluster local")
 
 
@@ -89,5 +90,4 @@ def test_the_readmes_benchmarks(tmp_path: Path) -> None:
         *(f"--{name}={BINARIES / name}" for name in ("ringmill", "loadgen")),
         *(f"--dir={tmp_path}", f"--json={tmp_path / 'results.json'}"),
     ]
-    paths = {"PYTHONPATH": f"{ROOT / 'benches'}:{ROOT / 'tests/clients'}"}
-    assert "| ready" in subprocess.check_output(command, text=True, env=os.environ | paths)
+    assert "| ready" in subprocess.check_output(command, text=True, cwd=ROOT / "benches")

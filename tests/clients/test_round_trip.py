@@ -1,17 +1,16 @@
 """What a client writes, it reads back, and the segments hold it in the right codec."""
 
-import os
 from pathlib import Path
 
 import pytest
 
 from conftest import Brokers
 from drivers import CODECS_OF, Client
-from drivers.confluent import create_topic
 from drivers.kcat import kcat
-from harness.jvm import ROOT
-from harness.ringmill import Ringmill
-from harness.segments import CODECS, stored_batches
+from harness.brokers.ringmill import Ringmill
+from harness.paths import ROOT, broker_binary
+from harness.protocol.confluent import create_topic
+from harness.protocol.segments import CODECS, stored_batches
 from samples import INCOMPRESSIBLE_BYTES_MAX, by_partition, varied
 
 # Enough for every shard to own one.
@@ -77,7 +76,7 @@ def test_a_binary_file_comes_back_through_kcat_after_a_restart(
     brokers: Brokers, tmp_path: Path
 ) -> None:
     piece_bytes = 900_001
-    with Path(os.environ["BROKER_BINARY"]).open("rb") as executable:
+    with broker_binary().open("rb") as executable:
         content = executable.read(20 * piece_bytes)
     pieces = []
     for start in range(0, len(content), piece_bytes):

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import socket
 import ssl
 import subprocess
 from collections.abc import Iterator
@@ -16,17 +15,22 @@ from confluent_kafka import Consumer, Producer
 from kafka import KafkaConsumer, KafkaProducer
 
 from conftest import CLUSTER, Brokers
-from drivers import TIMEOUT_S
 from drivers.java import Java
 from drivers.program import FRANZ_GO
-from harness.certificates import Authority
-from harness.cluster import loopback_places, ringmill_cluster
-from harness.jvm import ROOT, properties
-from harness.namespace import Command, map_str, private_network
-from harness.process import wait_for
-from harness.ringmill import Ringmill
+from harness.brokers.addresses import loopback_addresses
+from harness.brokers.cluster import ringmill_cluster
+from harness.brokers.ringmill import Ringmill
+from harness.net.certificates import CertificateAuthority
+from harness.net.namespace import private_network
+from harness.net.sockets import connect, split_address
+from harness.paths import ROOT, broker_binary
+from harness.process.command import map_str
+from harness.process.jvm import properties
+from harness.process.loadgen import read_result
+from harness.process.server import Command
+from harness.wait import TIMEOUT_S, wait_for
 
-BINARY = Path(os.environ["BROKER_BINARY"])
+BINARY = broker_binary()
 PASSWORD = "pass-w0rd"
 # More than one TLS record, and more than one piece of a write.
 VALUE = b"0123456789" * 30_000
@@ -46,22 +50,22 @@ def output(*command: object, given: str = "") -> str:
 
 
 @pytest.fixture
-def ca(tmp_path: Path) -> Authority:
-    return Authority(tmp_path / "ca")
+def ca(tmp_path: Path) -> CertificateAuthority:
+    return CertificateAuthority(tmp_path / "ca")
 
 
-def serving(ca: Authority, name: str = "broker") -> list[object]:
+def tls_flags(ca: CertificateAuthority, name: str = "broker") -> list[object]:
     certificate, key = ca.issue(name)
     return ["--tls-cert", certificate, "--tls-key", key]
 
 
-def with_admin(directory: Path) -> list[object]:
+def admin_flags(directory: Path) -> list[object]:
     (directory / "password").write_text(PASSWORD)
     return ["--auth=sasl", "--admin-user=admin", "--admin-password-file", directory / "password"]
 
 
 @dataclass
-class Secured:
+class SecuredBroker:
     broker: Ringmill
     ca: Path
 
@@ -89,14 +93,14 @@ class Secured:
 
 
 @pytest.fixture
-def secured(brokers: Brokers, ca: Authority, tmp_path: Path) -> Iterator[Secured]:
-    broker = brokers.start(*serving(ca), *with_admin(tmp_path))
-    yield Secured(broker, ca.certificate)
+def secured(brokers: Brokers, ca: CertificateAuthority, tmp_path: Path) -> Iterator[SecuredBroker]:
+    broker = brokers.start(*tls_flags(ca), *admin_flags(tmp_path))
+    yield SecuredBroker(broker, ca.certificate)
     assert PASSWORD not in broker.log_path.read_text()
 
 
 @pytest.mark.parametrize("mechanism", ["SCRAM-SHA-256", "SCRAM-SHA-512", "PLAIN"])
-def test_every_client_writes_and_reads(secured: Secured, java: Java, mechanism: str) -> None:
+def test_every_client_writes_and_reads(secured: SecuredBroker, java: Java, mechanism: str) -> None:
     admin, address = secured.flags("admin"), secured.broker.address
     output(BINARY, "topic", "create", "t", *admin)
     output(BINARY, "user", "set", "ann", *admin, given=PASSWORD)
@@ -146,11 +150,11 @@ def test_every_client_writes_and_reads(secured: Secured, java: Java, mechanism: 
 
 
 def test_a_connection_moves_to_its_partitions_shard_with_its_tls_and_login(
-    brokers: Brokers, ca: Authority, tmp_path: Path
+    brokers: Brokers, ca: CertificateAuthority, tmp_path: Path
 ) -> None:
     eager = ("--set", "shard.balance.interval.ms=20", "--set", "super.users=User:ann")
-    broker = brokers.start(*serving(ca), *with_admin(tmp_path), *eager)
-    secured = Secured(broker, ca.certificate)
+    broker = brokers.start(*tls_flags(ca), *admin_flags(tmp_path), *eager)
+    secured = SecuredBroker(broker, ca.certificate)
     errors: list[object] = []
     output(BINARY, "topic", "create", "t", "-p", 2, *secured.flags("admin"))
     output(BINARY, "user", "set", "ann", *secured.flags("admin"), given=PASSWORD)
@@ -178,7 +182,7 @@ def test_a_connection_moves_to_its_partitions_shard_with_its_tls_and_login(
     assert errors == []
 
 
-def test_kafkas_tools_manage_users_acls_and_quotas(secured: Secured, java: Java) -> None:
+def test_kafkas_tools_manage_users_acls_and_quotas(secured: SecuredBroker, java: Java) -> None:
     def tool(name: str, words: str, user: str = "admin") -> str:
         printed, status = java.run_tool(
             name, [*secured.for_java(user, "SCRAM-SHA-512"), *words.split()]
@@ -213,12 +217,14 @@ def test_kafkas_tools_manage_users_acls_and_quotas(secured: Secured, java: Java)
     assert "Authentication failed" in tool("TopicCommand", "--list", "ann")
 
 
-def test_a_certificate_names_a_user(brokers: Brokers, ca: Authority, tmp_path: Path) -> None:
+def test_a_certificate_names_a_user(
+    brokers: Brokers, ca: CertificateAuthority, tmp_path: Path
+) -> None:
     flags = ["--tls-client-ca", ca.certificate, "--set=listeners=SSL://127.0.0.1:0"]
-    broker = brokers.start(*serving(ca), *with_admin(tmp_path), *flags)
+    broker = brokers.start(*tls_flags(ca), *admin_flags(tmp_path), *flags)
     [by_certificate] = re.findall(r"name=SSL address=(\S+)", broker.log_path.read_text())
     trusting = ["--tls-ca", ca.certificate]
-    own = serving(ca, "own")
+    own = tls_flags(ca, "own")
     admin = ["-b", broker.address, *trusting, "--user", "admin"]
     assert "certificate is needed" in run(BINARY, "topic", "list", *admin).stderr
 
@@ -227,7 +233,7 @@ def test_a_certificate_names_a_user(brokers: Brokers, ca: Authority, tmp_path: P
     assert "no ACL allows it" in run(BINARY, "topic", "create", "t", *app).stderr
     output(BINARY, "acl", "add", r"CN=app,O=Shop\, Inc", "create", "--cluster", *admin, *own)
     output(BINARY, "topic", "create", "t", *app)
-    forged = serving(Authority(tmp_path / "other"))
+    forged = tls_flags(CertificateAuthority(tmp_path / "other"))
     assert (
         "securely" in run(BINARY, "topic", "list", "-b", by_certificate, *trusting, *forged).stderr
     )
@@ -239,21 +245,23 @@ def test_a_certificate_names_a_user(brokers: Brokers, ca: Authority, tmp_path: P
     assert '"t"' in output(*curl, "--cert", certificate, "--key", key, f"{url}/topics")
 
 
-def test_certificates_are_replaced_without_a_restart(brokers: Brokers, ca: Authority) -> None:
-    broker = brokers.start(*serving(ca))
-    host, port = broker.address.split(":")
+def test_certificates_are_replaced_without_a_restart(
+    brokers: Brokers, ca: CertificateAuthority
+) -> None:
+    broker = brokers.start(*tls_flags(ca))
+    host, _ = split_address(broker.address)
     context = ssl.create_default_context(cafile=ca.certificate)
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
 
-    def connect() -> ssl.SSLSocket:
-        plain = socket.create_connection((host, int(port)), TIMEOUT_S)
+    def connect_tls() -> ssl.SSLSocket:
+        plain = connect(broker.address, TIMEOUT_S)
         return context.wrap_socket(plain, server_hostname=host)
 
     def shows(name: str) -> bool:
-        with connect() as connection:
+        with connect_tls() as connection:
             return name in str(connection.getpeercert())
 
-    with connect() as old:
+    with connect_tls() as old:
         _, key = ca.issue("broker", "/CN=renewed")
         wait_for("the new certificate", lambda: shows("renewed"), interval=0.2)
         key.write_bytes(ca.key().read_bytes())
@@ -263,7 +271,7 @@ def test_certificates_are_replaced_without_a_restart(brokers: Brokers, ca: Autho
         assert old.recv(100) == b"OK 0\n"
 
 
-def test_mistakes_are_named(brokers: Brokers, ca: Authority, tmp_path: Path) -> None:
+def test_mistakes_are_named(brokers: Brokers, ca: CertificateAuthority, tmp_path: Path) -> None:
     # Signed by itself, and saved on Windows.
     for file in (ca.certificate, ca.key()):
         file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b" \r\n"))
@@ -271,13 +279,15 @@ def test_mistakes_are_named(brokers: Brokers, ca: Authority, tmp_path: Path) -> 
     listing = [BINARY, "topic", "list", "-b", broker.address]
     output(*listing, "--tls-ca", ca.certificate)
     assert "does it need --tls?" in run(*listing).stderr
-    wait_for("the broker's word", lambda: "does not speak TLS" in broker.log_tail())
-    other = Authority(tmp_path / "other").certificate
+    wait_for("the broker to log it", lambda: "does not speak TLS" in broker.log_tail())
+    other = CertificateAuthority(tmp_path / "other").certificate
     assert "invalid peer certificate" in run(*listing, "--tls-ca", other).stderr
     assert "holds no whole certificate" in run(*listing, "--tls-ca", ca.key()).stderr
 
 
-def test_a_certificate_that_is_trusted_by_itself_expires(brokers: Brokers, ca: Authority) -> None:
+def test_a_certificate_that_is_trusted_by_itself_expires(
+    brokers: Brokers, ca: CertificateAuthority
+) -> None:
     output(
         "openssl",
         "x509",
@@ -296,28 +306,31 @@ def test_a_certificate_that_is_trusted_by_itself_expires(brokers: Brokers, ca: A
     wait_for("a refusal", lambda: "Expired" in run(*listing).stderr)
 
 
-def test_an_endless_handshake_is_cut_short(brokers: Brokers, ca: Authority) -> None:
-    broker = brokers.start(*serving(ca))
-    host, port = broker.address.split(":")
+def test_an_endless_handshake_is_cut_short(brokers: Brokers, ca: CertificateAuthority) -> None:
+    broker = brokers.start(*tls_flags(ca))
     hello = b"\x01\x00\xff\x00" + bytes(20_000)
     pieces = (hello[at : at + 1000] for at in range(0, 20_000, 1000))
-    with socket.create_connection((host, int(port)), TIMEOUT_S) as connection:
+    with connect(broker.address, TIMEOUT_S) as connection:
         connection.sendall(b"".join(b"\x16\x03\x01\x03\xe8" + piece for piece in pieces))
-        wait_for("the broker's word", lambda: "over 16 KiB" in broker.log_tail())
+        wait_for("the broker to log it", lambda: "over 16 KiB" in broker.log_tail())
 
 
-def test_a_cluster_replicates_over_tls_under_load(ca: Authority, tmp_path: Path) -> None:
-    flags = [*with_admin(tmp_path), "--set", f"tls.cluster.ca={ca.certificate}"]
+def test_a_cluster_replicates_over_tls_under_load(ca: CertificateAuthority, tmp_path: Path) -> None:
+    flags = [*admin_flags(tmp_path), "--set", f"tls.cluster.ca={ca.certificate}"]
     settings = CLUSTER | {"shards": 2, "memory": "128MiB"}
     with ringmill_cluster(
-        BINARY, tmp_path, loopback_places(), settings, lambda at: [*flags, *serving(ca, str(at))]
+        BINARY,
+        tmp_path,
+        loopback_addresses(),
+        settings,
+        lambda at: [*flags, *tls_flags(ca, str(at))],
     ) as cluster:
         cluster.start()
         admin = ["-b", cluster.address, "--tls-ca", ca.certificate, "--user", "admin"]
         load = ["--replicas=3", "--record-size=200KiB", "--rate=100", "--warmup=0", "--duration=2s"]
         metrics = ["--broker-metrics", cluster.nodes[1].http_address]  # type: ignore[attr-defined]
         output(BINARY.with_name("loadgen"), "run", *admin, *load, *metrics, "--out", tmp_path)
-    result = json.loads((tmp_path / "result.json").read_text())
+    result = read_result(tmp_path)
     assert result["consumed"] >= result["acked"] > 0
 
 

@@ -6,12 +6,13 @@ import subprocess
 from pathlib import Path
 
 from conftest import Brokers
-from drivers import Record
-from drivers.confluent import Confluent, create_topic
+from drivers.confluent import Confluent
 from drivers.java import Java
-from harness.jvm import SHORT_LIVED, java_command
-from harness.process import wait_for
-from harness.segments import CODECS, segment_files
+from harness.process.jvm import SHORT_LIVED, java_command
+from harness.protocol.confluent import create_topic
+from harness.protocol.records import Record
+from harness.protocol.segments import CODECS, segment_files
+from harness.wait import wait_for
 from samples import numbered
 
 SPLICED = "ringmill_fetch_spliced_bytes_total"

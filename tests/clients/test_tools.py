@@ -7,8 +7,9 @@ import pytest
 
 from conftest import Brokers
 from drivers.java import Java
-from harness.jvm import SHORT_LIVED
-from harness.kafka import Kafka
+from harness.brokers.kafka import Kafka
+from harness.brokers.ringmill import set_flags
+from harness.process.jvm import SHORT_LIVED
 from tools import script
 from tools.session import Session
 
@@ -23,7 +24,7 @@ def test_the_tools_print_what_they_print_against_kafka(
         kafka.start()
         theirs = Session(java, kafka)
         script.run_all(theirs, tmp_path)
-    ours = Session(java, brokers.start(*(f"--set={k}={v}" for k, v in SETTINGS.items())))
+    ours = Session(java, brokers.start(*set_flags(SETTINGS)))
     script.run_all(ours, tmp_path)
 
     difference = unified_diff(theirs.transcript, ours.transcript, "Kafka", "ringmill", lineterm="")

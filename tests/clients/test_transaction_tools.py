@@ -6,11 +6,12 @@ from contextlib import closing
 
 import pytest
 
-from drivers.confluent import Confluent, create_topic
+from drivers.confluent import Confluent
 from drivers.java import Java
-from harness.process import wait_for
+from harness.protocol.confluent import create_topic
+from harness.wait import wait_for
 from transactions import Producer, Refused, Settings
-from transactions.observer import Observer
+from transactions.offsets import OffsetReader
 from transactions.producers import JavaProducer
 
 pytestmark = pytest.mark.timeout(300)
@@ -67,7 +68,7 @@ def producer(java: Java, address: str, name: str) -> Iterator[Producer]:
 
 def values(address: str, topic: str) -> list[bytes | None]:
     """Those committed, once no transaction is open."""
-    Observer(address).await_markers(topic, 1)
+    OffsetReader(address).await_markers(topic, 1)
     return [record.value for record in Confluent().consume(address, topic, 1)]
 
 
@@ -101,7 +102,7 @@ def test_a_transaction_is_listed_and_described(tool: Tool, producer: Producer, n
 
 @pytest.mark.usefixtures("producer")
 def test_abort_frees_a_partition(tool: Tool, address: str, name: str) -> None:
-    assert Observer(address).ends(name, 1, stable=True) == [2]
+    assert OffsetReader(address).ends(name, 1, stable=True) == [2]
     tool.run("abort", *tool.partition, "--start-offset", "2")
     assert tool.producer()["CurrentTransactionStartOffset"] == "None"
     assert values(address, name) == [b"committed"]

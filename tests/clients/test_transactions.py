@@ -7,14 +7,15 @@ from functools import partial
 import pytest
 
 from drivers import Isolation
-from drivers.confluent import Confluent, create_topic
+from drivers.confluent import Confluent
 from drivers.java import Java
 from drivers.kcat import Kcat, kcat
 from drivers.program import FRANZ_GO, Program
-from harness.process import wait_for
+from harness.protocol.confluent import create_topic
+from harness.wait import wait_for
 from samples import by_partition, numbered
 from transactions import Producer, Refused, Settings, Step
-from transactions.observer import Observer
+from transactions.offsets import OffsetReader
 from transactions.producers import ConfluentProducer, FranzProducer, JavaProducer
 from transactions.system_librdkafka import SystemProducer
 
@@ -28,14 +29,14 @@ FENCED = r"(?i)fenced|old epoch"
 Reader = Java | Confluent | Kcat | Program
 
 
-class Stage:
+class Topic:
     """A topic, and one client to write and read it."""
 
     def __init__(
         self, address: str, name: str, make: Callable[[Settings], Producer], reader: Reader
     ) -> None:
         self.address, self.name, self.source = address, name, f"{name}-in"
-        self.observer = Observer(address)
+        self.offset_reader = OffsetReader(address)
         self._make, self._reader = make, reader
         self._cleanup = ExitStack()
         create_topic(address, name, PARTITIONS)
@@ -50,7 +51,7 @@ class Stage:
         return producer
 
     def await_markers(self) -> None:
-        self.observer.await_markers(self.name, PARTITIONS)
+        self.offset_reader.await_markers(self.name, PARTITIONS)
 
     def expect(self, isolation: Isolation, *values: str) -> None:
         """Each partition must show just these."""
@@ -60,15 +61,15 @@ class Stage:
 
 
 @pytest.fixture(params=["java", "confluent", "system_librdkafka", "franz_go"])
-def stage(address: str, name: str, java: Java, request: pytest.FixtureRequest) -> Iterator[Stage]:
+def topic(address: str, name: str, java: Java, request: pytest.FixtureRequest) -> Iterator[Topic]:
     clients: dict[str, tuple[Callable[[Settings], Producer], Reader]] = {
         "java": (partial(JavaProducer, java), java),
         "confluent": (ConfluentProducer, Confluent()),
         "system_librdkafka": (SystemProducer, Kcat()),
         "franz_go": (FranzProducer, Program(FRANZ_GO)),
     }
-    with closing(Stage(address, name, *clients[request.param])) as stage:
-        yield stage
+    with closing(Topic(address, name, *clients[request.param])) as topic:
+        yield topic
 
 
 def write(producer: Producer, *values: str) -> None:
@@ -84,8 +85,8 @@ def commit(producer: Producer, *values: str) -> None:
     producer.step("commit")
 
 
-def test_committed_records_appear_once_and_aborted_ones_never(stage: Stage) -> None:
-    producer = stage.producer()
+def test_committed_records_appear_once_and_aborted_ones_never(topic: Topic) -> None:
+    producer = topic.producer()
     write(producer, "aborted first")
     producer.step("abort")
     commit(producer, "a", "b")
@@ -93,44 +94,44 @@ def test_committed_records_appear_once_and_aborted_ones_never(stage: Stage) -> N
     write(producer, "aborted", "too")
     producer.step("abort")
     commit(producer, "d")
-    stage.await_markers()
-    stage.expect("read_committed", "a", "b", "c", "d")
-    stage.expect("read_uncommitted", "aborted first", "a", "b", "c", "aborted", "too", "d")
+    topic.await_markers()
+    topic.expect("read_committed", "a", "b", "c", "d")
+    topic.expect("read_uncommitted", "aborted first", "a", "b", "c", "aborted", "too", "d")
 
 
-def test_an_open_transaction_holds_the_reader_back(stage: Stage) -> None:
-    producer = stage.producer()
+def test_an_open_transaction_holds_the_reader_back(topic: Topic) -> None:
+    producer = topic.producer()
     commit(producer, "before")
     write(producer, "open")
     for partition in range(PARTITIONS):
-        kcat(stage.address, "-P", "-t", stage.name, "-p", partition, stdin=b"plain")
-    stage.expect("read_uncommitted", "before", "open", "plain")
-    stage.expect("read_committed", "before")
+        kcat(topic.address, "-P", "-t", topic.name, "-p", partition, stdin=b"plain")
+    topic.expect("read_uncommitted", "before", "open", "plain")
+    topic.expect("read_committed", "before")
     producer.step("commit")
-    stage.await_markers()
-    stage.expect("read_committed", "before", "open", "plain")
+    topic.await_markers()
+    topic.expect("read_committed", "before", "open", "plain")
 
 
 @pytest.mark.parametrize("step", ["send", "commit"])
-def test_a_zombie_is_fenced(stage: Stage, step: Step) -> None:
-    zombie = stage.producer()
+def test_a_zombie_is_fenced(topic: Topic, step: Step) -> None:
+    zombie = topic.producer()
     commit(zombie, "before")
     write(zombie, "left open")
-    heir = stage.producer()
-    write(heir, "after")
+    successor = topic.producer()
+    write(successor, "after")
     with pytest.raises(Refused, match=FENCED):
         zombie.step(step, 0, "late")
-    heir.step("commit")
-    stage.await_markers()
-    stage.expect("read_committed", "before", "after")
-    stage.expect("read_uncommitted", "before", "left open", "after")
+    successor.step("commit")
+    topic.await_markers()
+    topic.expect("read_committed", "before", "after")
+    topic.expect("read_uncommitted", "before", "left open", "after")
 
 
-def test_offsets_take_effect_only_on_commit(stage: Stage) -> None:
-    create_topic(stage.address, stage.source, 1)
-    Confluent().produce(stage.address, stage.source, numbered(range(10)), "none")
-    offsets = partial(stage.observer.offsets, stage.name, stage.source)
-    producer = stage.producer()
+def test_offsets_take_effect_only_on_commit(topic: Topic) -> None:
+    create_topic(topic.address, topic.source, 1)
+    Confluent().produce(topic.address, topic.source, numbered(range(10)), "none")
+    offsets = partial(topic.offset_reader.offsets, topic.name, topic.source)
+    producer = topic.producer()
 
     write(producer, "a")
     producer.step("advance", 3)
@@ -150,11 +151,11 @@ def test_offsets_take_effect_only_on_commit(stage: Stage) -> None:
     wait_for("the offset to be 5", lambda: offsets() == {0: 5})
 
 
-def test_a_timeout_over_the_maximum_is_refused(stage: Stage) -> None:
-    producer = stage.producer(TIMEOUT_MS_MAX)
+def test_a_timeout_over_the_maximum_is_refused(topic: Topic) -> None:
+    producer = topic.producer(TIMEOUT_MS_MAX)
     write(producer, "undisturbed")
     with pytest.raises(Refused, match=r"(?i)timeout is larger than the maximum"):
-        stage.producer(TIMEOUT_MS_MAX + 1)
+        topic.producer(TIMEOUT_MS_MAX + 1)
     producer.step("commit")
-    stage.await_markers()
-    stage.expect("read_committed", "undisturbed")
+    topic.await_markers()
+    topic.expect("read_committed", "undisturbed")

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
-from drivers import TIMEOUT_S, Record, check_offsets
+from harness.protocol.records import Record, check_offsets
+from harness.wait import TIMEOUT_S
 
 
 class Aiokafka:

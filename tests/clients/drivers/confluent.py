@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 from confluent_kafka import (
@@ -10,46 +9,20 @@ from confluent_kafka import (
     Consumer,
     KafkaError,
     KafkaException,
-    Message,
-    Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient
-from confluent_kafka.cimpl import NewTopic
 
-from drivers import TIMEOUT_S, Isolation, Record, check_offsets
-
-
-def create_topic(
-    address: str, topic: str, partitions: int, config: dict[str, str] | None = None
-) -> None:
-    admin = AdminClient({"bootstrap.servers": address})
-    admin.create_topics([NewTopic(topic, partitions, config=config or {})])[topic].result(TIMEOUT_S)
+from drivers import Isolation
+from harness.protocol.confluent import produce_records
+from harness.protocol.records import Record
+from harness.wait import TIMEOUT_S
 
 
 class Confluent:
     sends_every_null = True
 
     def produce(self, address: str, topic: str, records: Sequence[Record], codec: str) -> None:
-        producer = Producer({"bootstrap.servers": address, "compression.type": codec})
-        offsets: list[int | None] = [None] * len(records)
-
-        def delivered(index: int, error: KafkaError | None, message: Message) -> None:
-            if error:
-                raise KafkaException(error)
-            offsets[index] = message.offset()
-
-        for index, record in enumerate(records):
-            producer.produce(
-                topic,
-                partition=record.partition,
-                key=record.key,
-                value=record.value,
-                headers=list(record.headers),
-                on_delivery=partial(delivered, index),
-            )
-        producer.flush(TIMEOUT_S)
-        check_offsets(records, offsets)
+        produce_records(address, topic, records, codec)
 
     def consume(
         self, address: str, topic: str, partitions: int, isolation: Isolation = "read_committed"

@@ -4,7 +4,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from typing import Any
 
-from drivers import Record
+from harness.protocol.records import Record
 
 
 def encode(data: bytes | None) -> str | None:

@@ -5,9 +5,10 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any
 
-from drivers import Isolation, Record, check_offsets
+from drivers import Isolation
 from drivers.encoding import from_json, to_json
-from harness.jvm import SHORT_LIVED, java_command
+from harness.process.jvm import SHORT_LIVED, java_command
+from harness.protocol.records import Record, check_offsets
 
 
 class JavaError(Exception):

@@ -5,8 +5,8 @@ from contextlib import closing
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
-from drivers import TIMEOUT_S, Record, check_offsets
-from harness.process import wait_for
+from harness.protocol.records import Record, check_offsets
+from harness.wait import TIMEOUT_S, wait_for
 
 
 class KafkaPython:

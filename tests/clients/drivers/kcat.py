@@ -5,14 +5,17 @@ import subprocess
 from collections.abc import Sequence
 from itertools import groupby
 
-from drivers import TIMEOUT_S, Isolation, Record
+from drivers import Isolation
+from harness.process.command import map_str
+from harness.protocol.records import Record
+from harness.wait import TIMEOUT_S
 
 # Neither byte may occur in a key or value.
 AFTER_KEY, AFTER_RECORD = "\x1f", "\x1e"
 
 
 def kcat(address: str, *arguments: object, stdin: bytes = b"") -> bytes:
-    command = ["kcat", "-b", address, *map(str, arguments)]
+    command = map_str(["kcat", "-b", address, *arguments])
     return subprocess.run(
         command, input=stdin, stdout=subprocess.PIPE, timeout=TIMEOUT_S, check=True
     ).stdout

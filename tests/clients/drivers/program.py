@@ -5,9 +5,11 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any
 
-from drivers import TIMEOUT_S, Isolation, Record, check_offsets
+from drivers import Isolation
 from drivers.encoding import from_json, to_json
-from harness.jvm import CACHE
+from harness.paths import CACHE
+from harness.protocol.records import Record, check_offsets
+from harness.wait import TIMEOUT_S
 
 FRANZ_GO = (f"{CACHE}/go/clients", "franz-go")
 SARAMA = (f"{CACHE}/go/clients", "sarama")

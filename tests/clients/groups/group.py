@@ -16,25 +16,26 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient
 
-from drivers import TIMEOUT_S
-from drivers.confluent import create_topic
 from groups import Rebalance, Settings
-from groups.feed import ROUND_S, Feed
 from groups.history import History
+from groups.producer import ROUND_S, BackgroundProducer
 from groups.programs import PROGRAMS, Program
 from groups.timeline import Timeline
-from harness.jvm import ROOT
-from harness.process import LOG_TAIL_CHARS, Failure, wait_for
+from harness.errors import Failure
+from harness.paths import ROOT
+from harness.process.command import read_tail
+from harness.protocol.confluent import create_topic
+from harness.wait import TIMEOUT_S, wait_for
 
 PARTITIONS = 6
 INTERVAL_MS = 300
-PATIENCE_S = 60
+GROUP_TIMEOUT_S = 60
 # For a member that will be killed. A live one that missed it would be a second owner.
 SHORT_SESSION_MS = 6_000
-# Longer than our patience, so a timeout cannot hide a leave that did not work.
+# Longer than any wait here, so a timeout cannot hide a leave that did not work.
 LONG_SESSION_MS = 100_000
 # A settled group stays as it is for this many rounds of records: three heartbeats.
-CALM_ROUNDS = round(3 * INTERVAL_MS / 1000 / ROUND_S)
+STABLE_ROUNDS = round(3 * INTERVAL_MS / 1000 / ROUND_S)
 
 
 class Group:
@@ -45,18 +46,18 @@ class Group:
         self._directory = directory
         self._admin = AdminClient({"bootstrap.servers": address})
         self._timeline = Timeline()
-        self._notes = self._timeline.writer("broker")
-        self._feed = Feed(address)
+        self._broker_events = self._timeline.writer("broker")
+        self._producer = BackgroundProducer(address)
         self._partitions: set[str] = set()
         self._members: dict[str, subprocess.Popen[bytes]] = {}
         self._programs: dict[str, Program] = {}
         self._last_described = "nothing"
 
     def add_topic(self, topic: str) -> None:
-        """Creates a topic that the group must consume, and feeds it."""
+        """Creates a topic that the group must consume, and produces to it."""
         create_topic(self._address, topic, PARTITIONS)
         self._partitions |= {f"{topic}:{partition}" for partition in range(PARTITIONS)}
-        self._feed.add(topic, PARTITIONS)
+        self._producer.add(topic, PARTITIONS)
 
     def join(
         self,
@@ -88,7 +89,7 @@ class Group:
     def leave(self, name: str) -> None:
         with ExitStack() as pause:
             if self._programs[name].drops_last_record:
-                pause.enter_context(self._feed.paused())
+                pause.enter_context(self._producer.paused())
                 self._wait_until_consumed()
             if status := self._end(name, signal.SIGTERM):
                 raise Failure(f"member {name} left with status {status}")
@@ -100,18 +101,18 @@ class Group:
         """Waits until the members share the partitions evenly, as the broker says they do, and
         consume and commit new records with nothing moving. Returns the broker's description."""
         self._forget_coordinator()
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + GROUP_TIMEOUT_S
         while time.monotonic() < deadline:
             self._wait("the members and the broker to agree on even shares", self._agreement)
-            if (commits := self._commits_while_calm()) and (described := self._agreement()):
+            if (commits := self._commits_while_stable()) and (described := self._agreement()):
                 for partition, offset in commits.items():
-                    self._notes.send(f"committed {partition} {offset}\n".encode())
+                    self._broker_events.send(f"committed {partition} {offset}\n".encode())
                 return described
-        raise Failure(f"the group was still rebalancing after {PATIENCE_S} s")
+        raise Failure(f"the group was still rebalancing after {GROUP_TIMEOUT_S} s")
 
     def finish(self) -> None:
         """Waits until every record is consumed, and ends the members."""
-        self._feed.stop()
+        self._producer.stop()
         self._wait_until_consumed()
         for name in list(self._members):
             self.kill(name)
@@ -120,19 +121,19 @@ class Group:
     def close(self) -> None:
         for name in list(self._members):
             self.kill(name)
-        self._feed.stop()
+        self._producer.stop()
         self._timeline.close()
 
     def report(self) -> str:
         logs = sorted(self._directory.glob("member-*.log"))
-        tails = (f"{p.name}:\n{p.read_text(errors='replace')[-LOG_TAIL_CHARS:]}" for p in logs)
+        tails = (f"{p.name}:\n{read_tail(p)}" for p in logs)
         described = f"The broker last described: {self._last_described}"
         return "\n".join([*map(str, self.history.moves), described, *tails])
 
     def _end(self, name: str, how: signal.Signals) -> int:
         member = self._members[name]
         member.send_signal(how)
-        status = member.wait(PATIENCE_S)
+        status = member.wait(GROUP_TIMEOUT_S)
         del self._members[name]
         # A kill can cut a line short, so this one has a writer of its own.
         self._timeline.writer(name).send(b"exit\n")
@@ -147,10 +148,10 @@ class Group:
                     raise Failure(f"member {name} exited with status {status}")
             return condition()
 
-        wait_for(what, probe, PATIENCE_S, interval=0.1)
+        wait_for(what, probe, GROUP_TIMEOUT_S, interval=0.1)
 
     def _wait_until_consumed(self) -> None:
-        ends = self._feed.ends()
+        ends = self._producer.ends()
         assert set(ends) == self._partitions
         self._wait("every record to be consumed", lambda: not self.history.missing(ends))
 
@@ -168,11 +169,11 @@ class Group:
         agrees = sorted(shares) == sorted(self.history.shares().items())
         return group if agrees and group.state == ConsumerGroupState.STABLE else None
 
-    def _commits_while_calm(self) -> dict[str, int] | None:
+    def _commits_while_stable(self) -> dict[str, int] | None:
         """Offsets that the group went on to commit, or None if a partition moved first."""
-        moves, rounds = len(self.history.moves), self._feed.rounds + CALM_ROUNDS
-        self._wait("records to be produced", lambda: self._feed.rounds >= rounds)
-        ends = self._feed.ends()
+        moves, rounds = len(self.history.moves), self._producer.rounds + STABLE_ROUNDS
+        self._wait("records to be produced", lambda: self._producer.rounds >= rounds)
+        ends = self._producer.ends()
 
         def moved() -> bool:
             return len(self.history.moves) > moves

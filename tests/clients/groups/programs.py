@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 
 from drivers.program import FRANZ_GO, KAFKAJS, SARAMA
 from groups import Rebalance, Settings
-from harness.jvm import SHORT_LIVED, java_command
+from harness.process.jvm import SHORT_LIVED, java_command
 from python.member import librdkafka_config
 
 

@@ -4,9 +4,10 @@ import re
 import shlex
 import time
 
-from drivers import TIMEOUT_S
 from drivers.java import Java
-from harness.process import Failure, Server
+from harness.errors import Failure
+from harness.process.server import Server
+from harness.wait import TIMEOUT_S
 
 MAIN_CLASSES = {
     "topics": "TopicCommand",
@@ -29,7 +30,7 @@ VARYING = (
     (r'(?<="topicId":")(?!A{22})[\w-]{22}', "ID"),
     # Reflection's frames change as the JVM warms up.
     (r"(?m)^\tat .*", ""),
-    # From a setting that `harness/kafka.py` gives Kafka.
+    # From a setting that `harness/brokers/kafka.py` gives Kafka.
     (r",file\.delete\.delay\.ms=0", ""),
     # Columns are as wide as their ids.
     (r"[ \t]+", " "),
@@ -63,7 +64,7 @@ class Session:
         """Runs a command once. Its output must match `shows`, so two failures cannot agree."""
         self._record(command, shows, self._call(command, stdin))
 
-    def look(self, command: str, shows: str, *, sort: bool = False) -> None:
+    def poll(self, command: str, shows: str, *, sort: bool = False) -> None:
         """Repeats a command until it matches, as Kafka shows a change some time after making it."""
         deadline = time.monotonic() + TIMEOUT_S
         while not re.search(shows, output := self._call(command, sort=sort)):

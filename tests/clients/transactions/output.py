@@ -7,10 +7,10 @@ from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 
-from drivers import Record
 from drivers.confluent import Confluent
-from harness.application import Application
-from transactions.observer import Observer
+from harness.process.application import Application
+from harness.protocol.records import Record
+from transactions.offsets import OffsetReader
 
 # Records in each partition.
 PROGRESS = 15
@@ -48,7 +48,7 @@ class Output:
 
     def await_progress(self) -> None:
         """Until each partition shows some records that were written after this call."""
-        ends = Observer(self._address).ends(self._topic, self._partitions)
+        ends = OffsetReader(self._address).ends(self._topic, self._partitions)
 
         def passed() -> bool:
             newer = Counter(r.partition for r in self.records if r.offset >= ends[r.partition])
@@ -58,11 +58,11 @@ class Output:
 
     def freeze_writer_in_a_transaction(self) -> None:
         """Its commit may already be on the way."""
-        observer, where = Observer(self._address), (self._topic, self._partitions)
+        offset_reader, where = OffsetReader(self._address), (self._topic, self._partitions)
 
         def caught() -> bool:
             self._writer.signal(signal.SIGSTOP)
-            is_open = observer.ends(*where) > observer.ends(*where, stable=True)
+            is_open = offset_reader.ends(*where) > offset_reader.ends(*where, stable=True)
             if not is_open:
                 self._writer.signal(signal.SIGCONT)
             return is_open

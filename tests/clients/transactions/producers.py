@@ -7,9 +7,9 @@ from contextlib import closing
 import confluent_kafka
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from drivers import TIMEOUT_S
 from drivers.java import Java, JavaError
 from drivers.program import FRANZ_GO
+from harness.wait import TIMEOUT_S
 from transactions import Producer, Refused, Settings, Step
 
 

@@ -5,7 +5,7 @@ from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
 from functools import cache
 from typing import Any
 
-from drivers import TIMEOUT_S
+from harness.wait import TIMEOUT_S
 from transactions import Producer, Refused, Settings, Step
 from transactions.producers import librdkafka_config
 

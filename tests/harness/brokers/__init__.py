@@ -1,0 +1,1 @@
+"""ringmill and Apache Kafka, as single nodes and as clusters."""

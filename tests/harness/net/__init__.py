@@ -1,0 +1,1 @@
+"""Sockets, network namespaces and TLS certificates."""

@@ -1,0 +1,1 @@
+"""Kafka's requests, records and segment files."""
