@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use bytes::Bytes;
 
 use crate::auth::scram::{Credential, Hash, Opening};
-use crate::log::codec::Codec;
+use crate::codec::Codec;
 use crate::wire::batch::{self, BatchHeader, Compression, Marker, Rules, Unpacked};
 
 const DECOMPRESSED_BYTES_MAX: usize = 1 << 20;
@@ -97,7 +97,7 @@ pub fn segments(input: &[u8]) {
         unpacked
             .records()
             .map_while(Result::ok)
-            .for_each(|it| crate::group::fuzz_record(&it));
+            .for_each(|it| crate::coordinator::group::fuzz_record(&it));
     };
     crate::log::fuzz::segment(&segment, read);
     crate::log::fuzz::segment(input, read);
@@ -121,13 +121,13 @@ pub fn journal(input: &[u8]) {
 /// Checkpoints and manifests, and the producers and transactions that they hold.
 pub fn checkpoints(input: &[u8]) {
     crate::log::fuzz::checkpoint(input);
-    let _ = crate::partition::read_snapshot(input);
+    let _ = crate::replica::read_snapshot(input);
 }
 
 /// All that nodes send each other, which includes the metadata's records.
 pub fn peer_messages(input: &[u8]) {
     match input.split_first() {
-        Some((0, message)) => crate::cluster::fuzz_message(message),
+        Some((0, message)) => crate::controller::fuzz_message(message),
         Some((1, message)) => crate::shard::fuzz_message(message),
         Some((_, mut message)) => drop(crate::auth::Caller::get(&mut message)),
         None => {}

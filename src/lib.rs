@@ -13,29 +13,28 @@ mod auth;
 pub mod cli;
 #[doc(hidden)]
 pub mod client;
-mod cluster;
+mod codec;
 #[doc(hidden)]
 pub mod config;
+mod controller;
 mod coordinator;
 mod doctor;
 #[doc(hidden)]
 pub mod fuzzing;
 mod gateway;
-mod group;
 mod http;
 mod io;
 mod kafka;
 mod log;
+mod metadata;
 mod metrics;
-mod partition;
-mod pattern;
+mod replica;
 mod server;
 mod shard;
 #[cfg(test)]
 mod simulation;
 mod text;
 mod tls;
-mod txn;
 #[doc(hidden)]
 pub mod wire;
 

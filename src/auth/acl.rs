@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::ops::Bound;
 
 use super::coded;
-use crate::log::codec::codec;
+use crate::codec::codec;
 
 /// As a name, a user or a host.
 pub(crate) const EVERY: &str = "*";

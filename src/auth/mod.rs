@@ -5,10 +5,10 @@
 //! requests against the rules.
 
 pub(crate) mod acl;
-mod authority;
+mod authenticator;
 mod certificates;
 mod meter;
-mod peers;
+mod peer_authenticator;
 pub(crate) mod quota;
 pub(crate) mod sasl;
 pub(crate) mod scram;
@@ -17,13 +17,13 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use self::acl::{Acl, Acls};
-pub(crate) use self::authority::{Authority, read_password};
 pub(crate) use self::certificates::Demand;
 pub(crate) use self::meter::Meter;
 use self::quota::{Entity, Rates};
 use self::scram::{Credential, Hash};
-use crate::log::codec::{Codec, codec};
-use crate::log::encoding::Malformed;
+use crate::codec::encoding::Malformed;
+use crate::codec::{Codec, codec};
+pub(crate) use authenticator::{Authority, read_password};
 
 /// What stands before a user's name in a principal.
 pub(crate) const USER_PREFIX: &str = "User:";
@@ -152,7 +152,7 @@ macro_rules! coded {
             }
         }
 
-        $crate::log::codec::codec!(enum $Name { $($code => $Variant),* });
+        $crate::codec::codec!(enum $Name { $($code => $Variant),* });
     };
 }
 use coded;

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use super::failure::{Failure, Outcome};
 use super::output::{Progress, size};
-use crate::cluster::Image;
 use crate::log::offline::{Listed, StoredLog, Verdict, read_if_there};
 use crate::log::{LogId, layout};
-use crate::partition::{Leadership, read_snapshot};
+use crate::metadata::Image;
+use crate::replica::{Leadership, read_snapshot};
 use crate::server::data_dir::{FENCE_WAIT_MAX, LOCK_FILE, owner_of};
 use crate::wire::batch::BatchHeader;
 

@@ -21,6 +21,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod time;
+mod timing;
 
 use std::collections::BTreeMap;
 
@@ -35,6 +36,7 @@ pub use lists::Throttled;
 pub use load::{Loaded, Sources, load};
 pub use size::parse_size;
 pub(crate) use time::parse_time_us;
+pub(crate) use timing::Timing;
 
 /// What one level sets: a topic for itself, or a broker or the cluster for all topics.
 pub type Overrides = BTreeMap<String, String>;

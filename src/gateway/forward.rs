@@ -10,9 +10,9 @@ use bytes::Bytes;
 
 use super::{Error, Gateway, Kind, Result};
 use crate::auth::Caller;
-use crate::cluster::peer::{MESSAGE_BYTES_MAX, Purpose};
+use crate::codec::{Codec, codec};
+use crate::controller::peer::{MESSAGE_BYTES_MAX, Purpose};
 use crate::io::{Link, Part, Permit, now, race, spawn, timeout};
-use crate::log::codec::{Codec, codec};
 use crate::shard::{Shard, Ticket};
 use crate::{kafka, metrics};
 
@@ -48,7 +48,7 @@ async fn answer(
 ) -> io::Result<(Vec<Part>, Option<Permit>)> {
     match what {
         Forwarded::Kafka(caller) => {
-            let reply = kafka::inside::answer(shard, ticket, Rc::new(caller), body)
+            let reply = kafka::local::answer(shard, ticket, Rc::new(caller), body)
                 .await
                 .map_err(io::Error::other)?;
             Ok((reply.parts, Some(reply.memory)))

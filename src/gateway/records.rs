@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::{Error, Gateway, Kind, Partition, Result, only};
-use crate::cluster::Topic;
 use crate::config::TopicConfig;
 use crate::io::{now, now_ms, timeout};
+use crate::metadata::Topic;
 use crate::wire::batch::{self, BatchBuilder, Compression, Record};
 use crate::wire::messages::*;
 use crate::wire::partitioner::partition_for_key;

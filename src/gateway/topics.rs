@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Error, Gateway, Kind, Result, only};
-use crate::cluster::{Topic, check_topic_name};
+use crate::controller::check_topic_name;
+use crate::metadata::Topic;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 

@@ -10,10 +10,10 @@ use super::reply::{Outcome, Reply};
 use super::request::Call;
 use crate::auth::acl::{CLUSTER_NAME, Kind};
 use crate::auth::{Caller, Rank};
-use crate::cluster::{Broker, BrokerState};
 use crate::io::system::resident_bytes;
+use crate::metadata::{Broker, BrokerState};
 use crate::metrics::{self, NodeFigures};
-use crate::partition::NO_LEADER;
+use crate::replica::NO_LEADER;
 use crate::shard::{Phase, Shard};
 
 /// Groups beyond this many committed offsets on a node have no lag in its metrics.

@@ -3,13 +3,13 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::guard::Access;
-use super::login::Login;
+use super::authorizer::Access;
+use super::sasl::Login;
 use super::throttle::Throttle;
 use crate::auth::{Caller, Rank};
-use crate::cluster::Broker;
-use crate::group::Client;
+use crate::coordinator::group::Client;
 use crate::io::{Permit, Socket, race};
+use crate::metadata::Broker;
 use crate::shard::{Shard, ShardId, Ticket, View};
 
 /// How much of a client id is kept, to show with the members of groups.

@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
+use super::authorizer::Guarded;
 use super::context::Context;
 use super::frames::Frame;
-use super::guard::Guarded;
 use super::reply::{self, Encoded, Response};
 use super::{Fault, api};
 use crate::auth::Rank;

@@ -1,16 +1,16 @@
 //! The Kafka front door: the listener, connections, and one handler for each API.
 
 mod api;
+mod authorizer;
 mod connection;
 mod context;
 mod dispatch;
 mod frames;
-mod guard;
-pub(crate) mod inside;
-mod login;
+pub(crate) mod local;
+mod pipeline;
 mod reply;
+mod sasl;
 mod throttle;
-mod visit;
 
 use std::io;
 use std::rc::Rc;
@@ -20,15 +20,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 
+use self::connection::Visit;
 pub(crate) use self::dispatch::decode_any;
-pub(crate) use self::guard::Access;
-use self::visit::Visit;
 use crate::auth::Caller;
 use crate::config;
 use crate::io::{Listener, Socket, sleep, spawn, yield_now};
 use crate::metrics::{self, Counter};
 use crate::shard::{Shard, Ticket};
 use crate::wire::{DecodeError, ErrorCode};
+pub(crate) use authorizer::Access;
 
 /// Running out of descriptors passes as connections close.
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);

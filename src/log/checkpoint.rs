@@ -7,11 +7,11 @@ use std::rc::Rc;
 use bytes::{Buf, BufMut};
 use futures_util::{StreamExt, stream};
 
-use super::encoding::{self, Malformed};
 use super::journal::Cursor;
+use super::manager::LOGS_AT_ONCE;
 use super::manifest::Manifest;
-use super::store::LOGS_AT_ONCE;
 use super::{Log, LogError, Position, Store, layout};
+use crate::codec::encoding::{self, Malformed};
 use crate::io::{Budget, replace_file, yield_now};
 use crate::metrics::{self, Counter};
 

@@ -6,14 +6,14 @@ use std::rc::Rc;
 use futures_util::FutureExt;
 
 use super::checkpoint::{self, Checkpoint};
-use super::codec::Codec;
 use super::journal::Cursor;
 use super::journal::format::{Entry, FileHeader, WRITE_HEADER_BYTES, WriteHeader};
 use super::journal::reader::Reader;
 use super::manifest::Manifest;
-use super::scan::{Next, check};
+use super::segment::scan::{Next, check};
+use super::segment::{aborts, index};
 use super::superblock::Superblock;
-use super::{aborts, encoding, index};
+use crate::codec::{Codec, encoding};
 use crate::io::{BLOCK, File, Io, Slice, SliceMut};
 use crate::wire::batch::BatchHeader;
 

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use bytes::{Buf, BufMut};
 
-use super::encoding::{self, Malformed};
 use super::{LogId, Point, Position, layout};
+use crate::codec::encoding::{self, Malformed};
 use crate::io::{Host, replace_file};
 
 const MAGIC: [u8; 4] = *b"RMmf";

@@ -6,48 +6,36 @@
 //! later, and a checkpoint then frees the journal. `docs/storage-format.md`
 //! has the formats and the rules that recovery relies on.
 
-mod aborts;
-mod append;
-mod cache;
 mod checkpoint;
-pub(crate) mod codec;
-mod cold;
 mod compact;
-pub(crate) mod encoding;
-mod files;
-mod flush;
 pub(crate) mod fuzz;
-mod gather;
-mod handover;
-mod index;
+mod handoff;
 mod journal;
 pub(crate) mod layout;
+mod manager;
 mod manifest;
 pub(crate) mod offline;
-mod pace;
 mod read;
 mod recovery;
 mod remove;
-mod scan;
-mod seek;
+mod segment;
 mod state;
-mod store;
 pub(crate) mod superblock;
-mod tail;
 mod trim;
-mod truncated;
+mod write;
 
 use std::io;
 use std::time::Duration;
 
-pub(crate) use aborts::{Aborted, AbortedSet, FindAborted};
 pub(crate) use compact::{CleanerLimits, Compaction};
-pub(crate) use handover::Released;
+pub(crate) use handoff::Released;
+pub(crate) use manager::Store;
 pub(crate) use read::{Extract, ReadLimits};
 pub(crate) use recovery::{Assigned, Recovery, check_journals};
+pub(crate) use segment::aborts::{Aborted, AbortedSet, FindAborted};
 pub(crate) use state::{Log, Observer, Policy};
-pub(crate) use store::Store;
 
+use crate::codec::codec;
 use crate::wire::Uuid;
 
 /// No batch is larger, so recovery never believes a length above it.
@@ -58,6 +46,8 @@ pub(crate) struct LogId {
     pub(crate) topic: Uuid,
     pub(crate) partition: i32,
 }
+
+codec! { struct LogId { topic, partition } }
 
 /// A byte of a log: the segment, named by its base offset, and the place in its file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -100,7 +90,7 @@ enum ReadFailure {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
-    Damaged(#[from] scan::Damage),
+    Damaged(#[from] segment::scan::Damage),
 }
 
 /// The sizes that bound one shard's storage.

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::encoding::Malformed;
-use super::index::{IndexEntry, Indexer};
 use super::manifest::{Manifest, Segment, Shape};
-use super::tail::Tail;
+use super::segment::index::{IndexEntry, Indexer};
+use super::write::tail::Tail;
 use super::{LogError, LogId, Point, Position};
+use crate::codec::encoding::Malformed;
 use crate::config::Durability;
 use crate::io::{Budget, Event};
 use crate::wire::batch::BatchHeader;

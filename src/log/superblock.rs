@@ -10,9 +10,9 @@ use std::rc::Rc;
 
 use futures_util::lock::Mutex;
 
-use super::codec::{Codec, codec};
 use super::journal::reader::AT_STAKE;
-use super::{encoding, layout};
+use super::layout;
+use crate::codec::{Codec, codec, encoding};
 use crate::io::{Host, Put, is_out_of_space, replace_file};
 
 const MAGIC: [u8; 4] = *b"RMsb";
@@ -40,7 +40,7 @@ impl JournalEnds {
     }
 
     /// What is wrong with journals that were `found` to end before these.
-    pub(in crate::log) fn fault_in(&self, data_dir: &Path, found: &Self) -> Option<String> {
+    pub(super) fn fault_in(&self, data_dir: &Path, found: &Self) -> Option<String> {
         let is_short = |at: &usize| found.sums.get(*at).unwrap_or(&0) < &self.sums[*at];
         let path = layout::journal(data_dir, (0..self.sums.len()).find(is_short)?);
         Some(format!(

@@ -10,10 +10,10 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::checkpoint::Checkpoint;
-use super::flush::cut;
 use super::manifest::{Manifest, Segment, Shape};
-use super::seek::Target;
+use super::read::seek::Target;
 use super::state::State;
+use super::write::flush::cut;
 use super::{Log, LogError, Store, layout};
 use crate::io::race;
 use crate::metrics::{self, Counter};

@@ -4,9 +4,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{DISK_FULL, Shard, ShardId};
-use crate::cluster::{
-    Broker, Change, Member, OFFSETS_TOPIC, Refusal, RuleChange, TRANSACTIONS_TOPIC, Topic,
-};
+use crate::controller::{Change, Member, Refusal, RuleChange};
+use crate::metadata::{Broker, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use crate::wire::ErrorCode;
 
 impl Shard {

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use super::unsynced::Unsynced;
 use super::{Shard, View};
-use crate::cluster::peer::Lines;
-use crate::cluster::{Broker, BrokerState, Image, Local, Member};
 use crate::config::HostPort;
+use crate::controller::peer::Lines;
+use crate::controller::{Local, Member};
 use crate::io::{Acceptor, race, sleep, spawn, timeout};
 use crate::log::superblock::{JournalEnds, Superblock, SuperblockFile};
 use crate::log::{LogId, Recovery, check_journals, layout};
-use crate::partition::Report;
+use crate::metadata::{Broker, BrokerState, Image};
+use crate::replica::Report;
 #[cfg(test)]
 use crate::simulation::{Bug, is_planted};
 

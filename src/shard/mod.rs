@@ -5,32 +5,22 @@
 
 mod admin;
 mod balance;
-mod cleaner;
 mod connections;
-mod errands;
+mod coordinators;
 mod fetch;
-mod fetch_session;
-mod fetch_sessions;
-mod figures;
-mod groups;
 mod lifecycle;
-mod markers;
 mod memory;
 mod mesh;
+mod metrics;
 mod moves;
-mod node;
-mod partitions;
 mod peers;
 mod placement;
 mod probe;
-mod produce;
 mod publish;
+mod replicas;
 mod replication;
-mod slice;
-mod slices;
+mod shared;
 mod status;
-mod transactions;
-mod transit;
 mod unsynced;
 mod view;
 
@@ -43,31 +33,31 @@ use futures_util::lock::Mutex;
 use rustc_hash::FxHashMap;
 
 pub(crate) use connections::{AddressPlace, Connections, Ticket};
+pub(crate) use coordinators::SliceRoute;
+pub(crate) use fetch::session::PartitionKey;
+pub(crate) use fetch::session_cache::FetchSession;
 pub(crate) use fetch::{FetchLimits, Fetched, Want};
-pub(crate) use fetch_session::PartitionKey;
-pub(crate) use fetch_sessions::FetchSession;
 pub(crate) use memory::{Limits, Memory, SHARD_BYTES_MIN, descriptors_min};
 pub(crate) use mesh::{Answer, Inbox};
-pub(crate) use node::{Node, Phase};
 pub use probe::Probe;
-pub(crate) use produce::{Append, AppendOutcome, Settled};
-pub(crate) use slices::SliceRoute;
+pub(crate) use replicas::append::{Append, AppendOutcome, Settled};
+pub(crate) use shared::{Node, Phase};
 pub(crate) use status::DISK_FULL;
 pub(crate) use view::{Route, TopicView, View};
 
-use self::fetch_sessions::FetchSessions;
+use self::coordinators::Slices;
+use self::fetch::session_cache::FetchSessions;
 use self::mesh::Mesh;
-use self::produce::WaitingAppends;
+use self::replicas::append::WaitingAppends;
+use self::replicas::barrier::Transit;
 use self::replication::Replication;
-use self::slices::Slices;
-use self::transit::Transit;
 use self::unsynced::Unsynced;
-use crate::cluster::{Member, Timing};
-use crate::config::Settings;
+use crate::config::{Settings, Timing};
+use crate::controller::Member;
+use crate::coordinator::{group, txn};
 use crate::io::{Budget, Event, Host, Splicer, spawn};
 use crate::log::{LogId, Store};
-use crate::partition::{Partition, Surroundings};
-use crate::{group, txn};
+use crate::replica::{Partition, Surroundings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ShardId(pub(crate) u16);
@@ -163,7 +153,7 @@ impl Shard {
     }
 
     #[cfg(test)]
-    pub(crate) fn applied_image(&self) -> Option<Arc<crate::cluster::Image>> {
+    pub(crate) fn applied_image(&self) -> Option<Arc<crate::metadata::Image>> {
         self.member.get().map(|member| member.image())
     }
 
@@ -181,8 +171,8 @@ impl Shard {
 }
 
 pub(crate) fn fuzz_message(message: &[u8]) {
-    use crate::log::codec::Codec;
-    let _ = Vec::<crate::partition::Order>::get(&mut &message[..]);
-    let _ = Vec::<crate::partition::Echo>::get(&mut &message[..]);
-    let _ = errands::Errand::get(&mut &message[..]);
+    use crate::codec::Codec;
+    let _ = Vec::<crate::replica::Order>::get(&mut &message[..]);
+    let _ = Vec::<crate::replica::Echo>::get(&mut &message[..]);
+    let _ = coordinators::txn_rpc::Errand::get(&mut &message[..]);
 }

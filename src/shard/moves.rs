@@ -8,7 +8,7 @@ use super::{Shard, ShardId};
 use crate::io::{sleep, spawn, timeout};
 use crate::log::LogId;
 use crate::metrics::{self, Counter};
-use crate::partition::{Parcel, Partition};
+use crate::replica::{Parcel, Partition};
 
 /// For each step that clients wait through. A partition that is not ready by then stays.
 const PAUSE_MAX: Duration = Duration::from_millis(100);

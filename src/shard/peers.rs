@@ -4,9 +4,9 @@ use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
 use super::{Shard, ShardId, Ticket};
-use crate::cluster::Image;
-use crate::cluster::peer::{DialError, Greeting, Lines, Purpose, dial};
+use crate::controller::peer::{DialError, Greeting, Lines, Purpose, dial};
 use crate::io::{Acceptor, Budget, Io, Link, sleep, spawn, timeout};
+use crate::metadata::Image;
 use crate::metrics::{self, Counter};
 #[cfg(test)]
 use crate::simulation::{Bug, is_planted};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::ShardId;
-use crate::partition::Leadership;
+use crate::replica::Leadership;
 
 /// How many partitions each shard has. They are also counted by preferred leader, which spreads
 /// the leaders over the shards, and has nodes with the same partitions and shards place them alike.

@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 
 use super::{Append, Limits, Node, Route, Shard, ShardId};
-use crate::cluster::{Change, NewTopic};
 use crate::config::{Sources, load};
+use crate::controller::{Change, NewTopic};
 use crate::io::{Machine, run_pinned, spawn};
-use crate::partition::{Acks, Partition};
+use crate::replica::{Acks, Partition};
 use crate::wire::batch::Batch;
 
 const SHARDS: usize = 2;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-use super::partitions::PARTITIONS_AT_ONCE;
+use super::replicas::PARTITIONS_AT_ONCE;
 use super::{Shard, View};
-use crate::cluster::Image;
 use crate::log::{Assigned, Log, LogId, layout};
-use crate::partition::{self, Ledger, Partition};
+use crate::metadata::Image;
+use crate::replica::{self, Ledger, Partition};
 
 /// Logs that a shard is about to open, with their observers.
 #[derive(Default)]
@@ -90,7 +90,7 @@ impl Shard {
         for topic in view.changed_since(&self.view()) {
             for (id, leadership) in topic.owned_by(self.id) {
                 if let Ok(partition) = self.partition(id) {
-                    partition.set_policy(partition::policy(
+                    partition.set_policy(replica::policy(
                         &topic.config,
                         id,
                         topic.topic.is_internal(),
@@ -113,7 +113,7 @@ impl Shard {
                 opening.logs.push(Assigned {
                     id,
                     dir_name: layout::partition_dir_name(&topic.topic.name, id.partition),
-                    policy: partition::policy(&topic.config, id, topic.topic.is_internal()),
+                    policy: replica::policy(&topic.config, id, topic.topic.is_internal()),
                     observer: ledger.clone(),
                 });
                 opening.ledgers.push(ledger);

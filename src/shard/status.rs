@@ -1,8 +1,8 @@
 //! How this node stands: its disk, and what clients are told of the cluster.
 
 use super::Shard;
-use crate::cluster::BrokerState;
 use crate::io::Space;
+use crate::metadata::BrokerState;
 
 pub(crate) const DISK_FULL: &str = "The broker's disk is full.";
 

@@ -7,10 +7,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use crate::codec::{Codec, encoding};
 use crate::io::{Host, replace_file};
-use crate::log::codec::Codec;
+use crate::log::layout;
 use crate::log::superblock::Superblock;
-use crate::log::{encoding, layout};
 use crate::wire::Uuid;
 
 const MAGIC: [u8; 4] = *b"RMus";

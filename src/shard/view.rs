@@ -10,10 +10,10 @@ use rustc_hash::FxHashMap;
 use super::ShardId;
 use super::placement::Placement;
 use super::unsynced::Unsynced;
-use crate::cluster::{Image, Topic};
 use crate::config::{Durability, Settings, TopicConfig};
 use crate::log::LogId;
-use crate::partition::{self, Leadership};
+use crate::metadata::{Image, Topic};
+use crate::replica::{self, Leadership};
 use crate::wire::{ErrorCode, Uuid};
 
 /// A partition, and the shard that owns it.
@@ -109,7 +109,7 @@ impl View {
 
     pub(super) async fn list_unsynced(&self, unsynced: &mut Unsynced) -> io::Result<()> {
         let topics = self.by_id.values().filter(|view| {
-            partition::durability(&view.config) == Durability::Written
+            replica::durability(&view.config) == Durability::Written
                 && view.placed().any(|(_, (_, it))| it.replicas.len() > 1)
         });
         (unsynced.list(topics.map(|view| view.topic.id), |id| {

@@ -8,10 +8,10 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::node::{Node, Open, Topic};
+use crate::codec::encoding::Malformed;
 use crate::config::Durability;
 use crate::io::sim::SimHost;
 use crate::io::{Event, Host};
-use crate::log::encoding::Malformed;
 use crate::log::{LogError, LogId, Observer, ReadLimits};
 use crate::wire::Uuid;
 use crate::wire::batch::BatchHeader;

@@ -15,8 +15,8 @@ use subtle::ConstantTimeEq;
 
 pub(crate) use self::exchange::{Challenge, Client, Opening};
 use super::coded;
+use crate::codec::codec;
 use crate::io::system::random_bytes;
-use crate::log::codec::codec;
 
 /// What Kafka accepts.
 pub(crate) const ITERATIONS: RangeInclusive<u32> = 4096..=16384;

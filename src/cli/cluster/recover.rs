@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use crate::cli::data_dir::{hold_still, listed, node_of, walk_all};
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::output::{Format, Report, Table, row};
-use crate::cluster::recover::{FoundLog, Highest, found_cluster, rebuild};
-use crate::cluster::{Image, StoredMetadata};
 use crate::config::Durability;
+use crate::controller::StoredMetadata;
+use crate::controller::recover::{FoundLog, Highest, found_cluster, rebuild};
 use crate::log::layout;
 use crate::log::offline::{StoredLog, Survey, read_if_there};
 use crate::log::superblock::Superblock;
+use crate::metadata::Image;
 use crate::server::data_dir::DataDir;
 
 const AFTER_HELP: &str = "\

@@ -11,7 +11,7 @@ use crate::cli::output::{
 };
 use crate::log::BATCH_BYTES_MAX;
 use crate::log::offline::{Survey, Visitor, read_segment, segments_in};
-use crate::partition::read_snapshot;
+use crate::replica::read_snapshot;
 use crate::wire::batch::{BatchError, BatchHeader, Marker, Record, Unpacked};
 
 const HEADING: &str = "      OFFSET  RECORDS    POSITION     BYTES  EPOCH  CODEC   TIME                      PRODUCER";

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use crate::cli::data_dir::{hold_still, listed, node_of, walk_all};
 use crate::cli::failure::{Failure, Outcome, STATUS_FAILURE};
 use crate::cli::output::{Cell, Format, Report, Table, row};
-use crate::cluster::{Image, StoredMetadata};
+use crate::controller::StoredMetadata;
 use crate::log::layout;
 use crate::log::offline::Survey;
+use crate::metadata::Image;
 
 const AFTER_HELP: &str = "\
 It reads the directory as the next start would, journals included, and then every batch. What a

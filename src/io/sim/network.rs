@@ -15,7 +15,7 @@ use futures_util::future::{LocalBoxFuture, pending};
 use futures_util::{StreamExt, lock};
 
 use super::{SimHost, current};
-use crate::io::link::Detached;
+use crate::io::net::link::Detached;
 use crate::io::{Acceptor, Host, Link, Part, race};
 
 #[derive(Default)]

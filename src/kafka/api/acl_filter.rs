@@ -3,7 +3,7 @@
 use super::invalid_request;
 use crate::auth::USER_PREFIX;
 use crate::auth::acl::{Acl, Kind, Operation, Pattern, Permission};
-use crate::cluster::Refusal;
+use crate::controller::Refusal;
 use crate::shard::Shard;
 use crate::wire::ErrorCode;
 use crate::wire::messages::AclFilter;

@@ -1,9 +1,9 @@
 //! AddOffsetsToTxn v0-4. It adds the group's partition of `__consumer_offsets`.
 
 use super::transaction_calls::{enlist, fenced_as};
-use crate::cluster::OFFSETS_TOPIC;
 use crate::kafka::context::Context;
-use crate::partition::ProducerEpoch;
+use crate::metadata::OFFSETS_TOPIC;
+use crate::replica::ProducerEpoch;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
 

@@ -1,10 +1,10 @@
 //! AddPartitionsToTxn v0-5. v2 adds PRODUCER_FENCED; v4 names many transactions, and may only check.
 
 use super::transaction_calls::{enlist, fenced_as};
-use crate::cluster::TRANSACTIONS_TOPIC;
+use crate::coordinator::txn::Partitions;
 use crate::kafka::context::Context;
-use crate::partition::ProducerEpoch;
-use crate::txn::Partitions;
+use crate::metadata::TRANSACTIONS_TOPIC;
+use crate::replica::ProducerEpoch;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::describe_client_quotas::{CLIENT, USER};
-use super::error_of;
-use super::invalid_request;
+use super::{error_of, invalid_request};
 use crate::auth::NAME_BYTES_MAX;
 use crate::auth::quota::{Direction, Entity, Scope};
-use crate::cluster::RuleChange;
+use crate::controller::RuleChange;
 use crate::kafka::context::Context;
 use crate::wire::messages::*;
 

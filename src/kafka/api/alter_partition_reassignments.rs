@@ -1,7 +1,7 @@
 //! AlterPartitionReassignments v0-1. v1 can forbid a change of the replication factor.
 
 use super::{bounded_name, error_of};
-use crate::cluster::Reassignment;
+use crate::controller::Reassignment;
 use crate::kafka::context::Context;
 use crate::wire::messages::*;
 

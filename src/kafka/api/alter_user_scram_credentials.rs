@@ -7,7 +7,7 @@ use super::error_of;
 use crate::auth::NAME_BYTES_MAX;
 use crate::auth::acl::EVERY;
 use crate::auth::scram::{Credential, Hash, ITERATIONS};
-use crate::cluster::{Refusal, RuleChange};
+use crate::controller::{Refusal, RuleChange};
 use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::invalid_request;
-use crate::cluster::{Change, Refusal, check_topic_name};
 use crate::config::{Alteration, Edit};
+use crate::controller::check_topic_name;
+use crate::controller::{Change, Refusal};
 use crate::kafka::context::Context;
 use crate::shard::Shard;
 use crate::wire::messages::*;

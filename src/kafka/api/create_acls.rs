@@ -3,11 +3,10 @@
 use std::net::IpAddr;
 
 use super::acl_filter::check_enforced;
-use super::error_of;
-use super::invalid_request;
+use super::{error_of, invalid_request};
 use crate::auth::acl::{Acl, CLUSTER_NAME, EVERY, Grant, Kind, Operation, Pattern, Permission};
 use crate::auth::{NAME_BYTES_MAX, USER_PREFIX};
-use crate::cluster::{Refusal, RuleChange};
+use crate::controller::{Refusal, RuleChange};
 use crate::kafka::context::Context;
 use crate::wire::messages::*;
 

@@ -2,7 +2,7 @@
 
 use super::error_of;
 use super::topic_changes::{self, name_of};
-use crate::cluster::{Change, TopicKey};
+use crate::controller::{Change, TopicKey};
 use crate::kafka::context::Context;
 use crate::wire::messages::*;
 

@@ -3,7 +3,7 @@
 use super::acl_filter::{check_enforced, matcher};
 use super::error_of;
 use crate::auth::USER_PREFIX;
-use crate::cluster::RuleChange;
+use crate::controller::RuleChange;
 use crate::io::yield_now;
 use crate::kafka::context::Context;
 use crate::wire::messages::*;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::io::now;
 use crate::kafka::context::Context;
-use crate::partition::Partition;
+use crate::replica::Partition;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 

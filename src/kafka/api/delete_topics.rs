@@ -1,7 +1,7 @@
 //! DeleteTopics v1-6. v6 allows naming a topic by id.
 
 use super::{error_of, topic_changes};
-use crate::cluster::{Change, Refusal, TopicKey};
+use crate::controller::{Change, Refusal, TopicKey};
 use crate::kafka::context::Context;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Uuid};

@@ -1,9 +1,8 @@
 //! DescribeClientQuotas v0-1.
 
-use super::error_of;
-use super::invalid_request;
+use super::{error_of, invalid_request};
 use crate::auth::quota::{Entity, Rates, Scope};
-use crate::cluster::Refusal;
+use crate::controller::Refusal;
 use crate::kafka::context::Context;
 use crate::wire::messages::*;
 

@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 
 use super::config_resource::Resource;
-use crate::cluster::Refusal;
 use crate::config::Described;
+use crate::controller::Refusal;
 use crate::kafka::context::Context;
 use crate::shard::Shard;
 use crate::wire::messages::*;

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use crate::kafka::context::Context;
-use crate::partition::Partition;
+use crate::replica::Partition;
 use crate::wire::messages::*;
 
 pub(in crate::kafka) async fn handle(

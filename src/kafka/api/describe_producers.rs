@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::cluster::check_topic_name;
+use crate::controller::check_topic_name;
 use crate::kafka::context::Context;
-use crate::partition::Partition;
+use crate::replica::Partition;
 use crate::wire::messages::*;
 
 pub(in crate::kafka) async fn handle(

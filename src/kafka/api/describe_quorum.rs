@@ -1,6 +1,6 @@
 //! DescribeQuorum v0-2. Offsets count the entries of the metadata log, and the epoch is Raft's term.
 
-use crate::cluster::Quorum;
+use crate::controller::Quorum;
 use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use super::{TOPIC_OPERATIONS, leaders};
 use crate::auth::acl::Kind;
-use crate::cluster::{Topic, check_topic_name};
+use crate::controller::check_topic_name;
 use crate::kafka::context::Context;
+use crate::metadata::Topic;
 use crate::shard::Shard;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::coordinator::txn::Declined;
 use crate::kafka::context::Context;
-use crate::txn::Declined;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 

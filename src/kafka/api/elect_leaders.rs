@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{bounded_name, error_of};
-use crate::cluster::Topic;
 use crate::kafka::context::Context;
+use crate::metadata::Topic;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 

@@ -1,7 +1,8 @@
 //! FindCoordinator v0-6. v4 asks for many keys at once.
 
-use crate::cluster::{OFFSETS_TOPIC, Refusal, TRANSACTIONS_TOPIC};
+use crate::controller::Refusal;
 use crate::kafka::context::Context;
+use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::wire::ErrorCode;
 use crate::wire::messages::{Coordinator, FindCoordinatorRequest, FindCoordinatorResponse};
 

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use futures_util::{StreamExt, stream};
 
 use super::{GROUP_OPERATIONS, OPERATIONS_NOT_ASKED};
+use crate::coordinator::group::Coordinator;
 use crate::coordinator::{Env, Responder};
-use crate::group::Coordinator;
 use crate::io::race;
 use crate::kafka::context::Context;
 use crate::shard::SliceRoute;

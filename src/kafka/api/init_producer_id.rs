@@ -3,7 +3,7 @@
 
 use super::transaction_calls::fenced_as;
 use crate::kafka::context::Context;
-use crate::partition::ProducerEpoch;
+use crate::replica::ProducerEpoch;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{InitProducerIdRequest, InitProducerIdResponse};
 

@@ -1,7 +1,7 @@
 //! JoinGroup v0-9. v4 has a new member ask twice; v5 adds static members.
 
 use super::group_calls::ask_and_wait;
-use crate::group::refused_join;
+use crate::coordinator::group::refused_join;
 use crate::kafka::context::Context;
 use crate::wire::messages::{JoinGroupRequest, JoinGroupResponse};
 

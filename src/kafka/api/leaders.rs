@@ -1,7 +1,7 @@
 //! What clients are told about leaders.
 
 use crate::kafka::context::Context;
-use crate::partition::{Leadership, NO_LEADER};
+use crate::replica::{Leadership, NO_LEADER};
 use crate::shard::Shard;
 use crate::wire::messages::{LeaderIdAndEpoch, NodeEndpoint};
 use crate::wire::{ErrorCode, Uuid};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::kafka::context::Context;
-use crate::partition::{Isolation, Located, Partition};
+use crate::replica::{Isolation, Located, Partition};
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 

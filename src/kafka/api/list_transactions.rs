@@ -1,7 +1,7 @@
 //! ListTransactions v0-2. v1 filters by age, and v2 by a pattern.
 
+use crate::coordinator::txn::Filter;
 use crate::kafka::context::Context;
-use crate::txn::Filter;
 use crate::wire::messages::{ListTransactionsRequest, ListTransactionsResponse};
 
 pub(in crate::kafka) async fn handle(

@@ -5,8 +5,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{CLUSTER_OPERATIONS, OPERATIONS_NOT_ASKED, TOPIC_OPERATIONS, leaders};
-use crate::cluster::{Change, NewTopic, Topic, TopicKey, check_topic_name};
+use crate::controller::check_topic_name;
+use crate::controller::{Change, NewTopic, TopicKey};
 use crate::kafka::context::Context;
+use crate::metadata::Topic;
 use crate::shard::Shard;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Uuid};

@@ -63,7 +63,8 @@ pub(super) mod unregister_broker;
 mod voter_change;
 pub(super) mod write_txn_markers;
 
-use crate::cluster::{Refusal, check_topic_name};
+use crate::controller::Refusal;
+use crate::controller::check_topic_name;
 use crate::wire::ErrorCode;
 
 /// Every operation on each kind of resource, as bits. The guard clears those that are not allowed.

@@ -1,7 +1,7 @@
 //! OffsetForLeaderEpoch v2-4.
 
 use crate::kafka::context::Context;
-use crate::partition::Partition;
+use crate::replica::Partition;
 use crate::wire::messages::*;
 
 pub(in crate::kafka) async fn handle(

@@ -22,7 +22,7 @@ use crate::kafka::context::Context;
 use crate::kafka::frames::Frame;
 use crate::kafka::{Fault, dispatch};
 use crate::metrics::{self, Stage};
-use crate::partition::{Acks, ProducerEpoch};
+use crate::replica::{Acks, ProducerEpoch};
 use crate::shard::{Answer, Append, AppendOutcome, DISK_FULL, Settled, Shard};
 use crate::wire::batch::{self, Compression};
 use crate::wire::messages::*;

@@ -1,7 +1,7 @@
 //! SyncGroup v0-5.
 
 use super::group_calls::ask_and_wait;
-use crate::group::refused_sync;
+use crate::coordinator::group::refused_sync;
 use crate::kafka::context::Context;
 use crate::wire::messages::{SyncGroupRequest, SyncGroupResponse};
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::cluster::{Change, Refusal, Topic, TopicKey};
+use crate::controller::{Change, Refusal, TopicKey};
 use crate::kafka::context::Context;
+use crate::metadata::Topic;
 use crate::wire::ErrorCode;
 
 pub(super) type Outcome = Result<Arc<Topic>, Refusal>;

@@ -1,8 +1,8 @@
 //! What the handlers of transactions' APIs share.
 
+use crate::coordinator::txn::{Enlistment, Partitions};
 use crate::kafka::context::Context;
-use crate::partition::ProducerEpoch;
-use crate::txn::{Enlistment, Partitions};
+use crate::replica::ProducerEpoch;
 use crate::wire::ErrorCode;
 
 /// For a client from before KIP-890, which adds partitions itself.

@@ -3,7 +3,7 @@
 use super::offset_commit::{fill_in, unanswered};
 use super::transaction_calls::abortable_as;
 use crate::kafka::context::Context;
-use crate::partition::ProducerEpoch;
+use crate::replica::ProducerEpoch;
 use crate::wire::messages::*;
 
 fn as_plain(topic: TxnOffsetCommitRequestTopic) -> OffsetCommitRequestTopic {

@@ -1,6 +1,6 @@
 //! What AddRaftVoter and RemoveRaftVoter have in common.
 
-use crate::cluster::Refusal;
+use crate::controller::Refusal;
 use crate::kafka::context::Context;
 use crate::wire::{ErrorCode, Uuid};
 

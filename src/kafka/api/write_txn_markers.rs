@@ -22,7 +22,7 @@ async fn write(context: &Context<'_>, asked: WritableTxnMarker) -> WritableTxnMa
         _ if asked.transaction_result || marker.producer_id < 0 || marker.producer_epoch < 0 => {
             Err(ErrorCode::INVALID_REQUEST)
         }
-        topic if topic.topic.name == crate::cluster::TRANSACTIONS_TOPIC => {
+        topic if topic.topic.name == crate::metadata::TRANSACTIONS_TOPIC => {
             Err(ErrorCode::INVALID_TOPIC_EXCEPTION)
         }
         topic => Ok((topic.route(index)?, None)),

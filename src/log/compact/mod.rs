@@ -7,19 +7,19 @@
 //! Offsets stay contiguous on disk: one empty batch stands for each run of
 //! removed ones. So reading and recovery check a compacted log like any other.
 
+mod offset_map;
 mod plan;
 mod rewrite;
-mod sieve;
 mod swap;
 
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
+use self::offset_map::Sieve;
 use self::plan::Plan;
-use self::sieve::Sieve;
 use super::manifest::Segment;
-use super::scan::Scanner;
+use super::segment::scan::Scanner;
 use super::{AbortedSet, FindAborted, Log, LogError, Point, Store};
 use crate::io::Slice;
 use crate::metrics::{self, Counter};

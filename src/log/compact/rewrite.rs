@@ -3,12 +3,12 @@
 use std::io;
 use std::rc::Rc;
 
-use super::sieve::{Sieve, Sifted};
+use super::offset_map::{Sieve, Sifted};
 use super::{Abort, Pass};
 use crate::io::{BLOCK, File};
-use crate::log::flush::cut;
-use crate::log::index::{IndexEntry, Indexer};
 use crate::log::manifest::{NO_TIMESTAMP, Segment};
+use crate::log::segment::index::{IndexEntry, Indexer};
+use crate::log::write::flush::cut;
 use crate::log::{Point, Position, Store};
 use crate::wire::batch::BatchHeader;
 

@@ -6,11 +6,12 @@
 
 use std::path::Path;
 
+use super::offset_map::Sieve;
 use super::rewrite::Rewritten;
-use super::sieve::Sieve;
 use super::{Abort, Pass};
 use crate::log::manifest::{Segment, Shape};
-use crate::log::{LogError, index, layout};
+use crate::log::segment::index;
+use crate::log::{LogError, layout};
 
 fn substitute(shape: &mut Shape, count: usize, segment: Segment) {
     let first = shape.locate(segment.base_offset);

@@ -3,9 +3,9 @@
 use bytes::{Buf, BufMut};
 
 use super::Cursor;
+use crate::codec::encoding::{self, Malformed};
+use crate::codec::{Codec, codec};
 use crate::io::BLOCK;
-use crate::log::codec::{Codec, codec};
-use crate::log::encoding::{self, Malformed};
 use crate::log::manifest::{get_id, put_id};
 use crate::log::{LogId, Position};
 

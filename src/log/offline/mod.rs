@@ -18,11 +18,11 @@ pub(crate) use walk::{Observed, Verdict};
 
 use self::segment::Patches;
 use super::checkpoint::Checkpoint;
-use super::encoding::Malformed;
 use super::manifest::Manifest;
 use super::recovery::journals::faults;
 use super::superblock::{JournalEnds, Superblock};
 use super::{LogId, layout};
+use crate::codec::encoding::Malformed;
 
 /// What the metadata says of a log that this node holds.
 #[derive(Clone, Copy)]

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Survey, naming};
 use crate::log::layout;
-use crate::log::scan::{Damage, Next, check};
+use crate::log::segment::scan::{Damage, Next, check};
 use crate::wire::batch::BatchHeader;
 
 const STEP_BYTES: usize = 1 << 20;

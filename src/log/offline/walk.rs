@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use super::segment::{SegmentFile, Sequence, Visitor};
 use super::{StoredLog, names_in, read_if_there, segments_in};
-use crate::log::encoding::Malformed;
-use crate::log::scan::Damage;
-use crate::log::{LogId, aborts, index, layout};
+use crate::codec::encoding::Malformed;
+use crate::log::segment::scan::Damage;
+use crate::log::segment::{aborts, index};
+use crate::log::{LogId, layout};
 use crate::wire::batch::BatchHeader;
 
 /// What the state of a log's observer says of its files.

@@ -8,7 +8,7 @@ use std::io;
 use std::rc::Rc;
 
 use super::{Assigned, Located};
-use crate::log::encoding::Malformed;
+use crate::codec::encoding::Malformed;
 use crate::log::manifest::Manifest;
 use crate::log::{LogId, Store, layout};
 use crate::wire::Uuid;

@@ -26,12 +26,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 pub(crate) use self::journals::check_journals;
 use super::checkpoint::Checkpoint;
-use super::encoding::Malformed;
 use super::journal::Cursor;
+use super::manager::LOGS_AT_ONCE;
 use super::manifest::Manifest;
-use super::store::LOGS_AT_ONCE;
 use super::superblock::{JournalEnds, Superblock, refusal};
 use super::{Log, LogId, Observer, Policy, Store, layout};
+use crate::codec::encoding::Malformed;
 use crate::wire::Uuid;
 
 /// A log that a shard is to own.

@@ -11,13 +11,13 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::{Assigned, Located};
+use crate::codec::encoding::Malformed;
 use crate::io::{Entry, Put, block_ceil, block_floor};
-use crate::log::encoding::Malformed;
-use crate::log::flush::cut;
 use crate::log::manifest::{Manifest, Shape};
-use crate::log::scan::{Damage, Scanner};
-use crate::log::seek::take_offline;
+use crate::log::read::seek::take_offline;
+use crate::log::segment::scan::{Damage, Scanner};
 use crate::log::state::State;
+use crate::log::write::flush::cut;
 use crate::log::{Log, Position, ReadFailure, Store, layout};
 
 /// Cut tails kept for each log; the oldest make way.

@@ -15,8 +15,8 @@ use super::{Recovery, lock};
 use crate::io::{BLOCK, File, block_ceil, block_floor};
 use crate::log::journal::format::{Content, Entry};
 use crate::log::journal::reader::{Reader, damaged};
+use crate::log::manager::LOGS_AT_ONCE;
 use crate::log::manifest::OLDER_THAN_THE_JOURNAL;
-use crate::log::store::LOGS_AT_ONCE;
 use crate::log::{LogId, Store, layout};
 
 /// Adjacent entries of one segment, joined.

@@ -1,6 +1,6 @@
 //! Evens out the shards' work: hot partitions move to lighter shards, and connections follow.
 
-mod following;
+mod connections;
 mod plan;
 
 use std::rc::Rc;
@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-pub(super) use following::{Standing, Traffic};
+pub(super) use connections::{Standing, Traffic};
 pub(super) use plan::Load;
 
 use self::plan::{MOVES_MAX, plan};

@@ -1,8 +1,8 @@
 //! Replication between nodes. Each shard has one connection to each other node, on which its
 //! leaders push records and their followers' echoes come back.
 
-mod feed;
-mod intake;
+mod receiver;
+mod sender;
 mod throttle;
 
 use std::cell::{Cell, RefCell};
@@ -11,14 +11,14 @@ use std::rc::Rc;
 
 pub(crate) use throttle::Throttles;
 
-use self::feed::Feed;
-use self::intake::Intake;
+use self::receiver::Intake;
+use self::sender::Feed;
 use super::{Shard, ShardId};
-use crate::cluster::{Image, MetadataVersion};
+use crate::codec::codec;
 use crate::io::{now, sleep, spawn};
 use crate::log::LogId;
-use crate::log::codec::codec;
-use crate::partition::{Echo, Partition, Report};
+use crate::metadata::{Image, MetadataVersion};
+use crate::replica::{Echo, Partition, Report};
 
 /// The most orders, or echoes, that go in one message.
 const ITEMS_MAX: usize = 4096;

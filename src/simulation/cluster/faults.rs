@@ -3,13 +3,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::disk_faults::{self, RUINS, Ruin};
 use super::machine::{Machine, State};
-use super::ruin::{self, RUINS, Ruin};
 use super::{NODE_TIMEOUT, World};
-use crate::cluster::OFFSETS_TOPIC;
 use crate::io::sim::SimHost;
 use crate::io::{race, sleep};
 use crate::log::superblock::CURE;
+use crate::metadata::OFFSETS_TOPIC;
 
 /// Those that a test may ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,7 +96,7 @@ impl Nemesis<'_> {
             7 => victim.ask_to_stop(),
             8 => victim.host.freeze(world.some_time(4 * NODE_TIMEOUT)),
             9 | 18..21 if !std::mem::replace(&mut self.has_ruined_a_disk, true) => {
-                ruin::inflict(world, &victim, ruin).await;
+                disk_faults::inflict(world, &victim, ruin).await;
             }
             21 => victim.host.set_full(true),
             22 | 23 => self.let_image_lag(&victim).await,

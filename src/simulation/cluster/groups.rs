@@ -6,10 +6,11 @@ use std::rc::Rc;
 
 use super::transactors::{Address, ask};
 use super::{NODE_TIMEOUT, World};
-use crate::cluster::{Change, NewTopic, OFFSETS_TOPIC};
+use crate::controller::{Change, NewTopic};
+use crate::coordinator::group::{Client, Coordinator};
 use crate::coordinator::{Env, Responder};
-use crate::group::{Client, Coordinator};
 use crate::io::{sleep, spawn, timeout};
+use crate::metadata::OFFSETS_TOPIC;
 use crate::shard::Shard;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;

@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::excuses::{Excuse, excuse};
-use crate::cluster::Image;
 use crate::config::Overrides;
 use crate::log::{Extract, LogId};
+use crate::metadata::Image;
 use crate::wire::batch::Unpacked;
 
 /// Starts the message of each check that finds a committed record gone or changed.

@@ -8,12 +8,12 @@ use std::time::Duration;
 use futures_channel::oneshot;
 
 use super::{NODE_TIMEOUT, World};
-use crate::cluster::Image;
 use crate::config::{HostPort, Settings};
 use crate::io::sim::SimHost;
 use crate::io::{Event, Host, race};
 use crate::log::LogId;
-use crate::partition::Partition;
+use crate::metadata::Image;
+use crate::replica::Partition;
 use crate::shard::{Limits, Node, SHARD_BYTES_MIN, Shard, ShardId};
 use crate::simulation::node::options;
 

@@ -3,7 +3,9 @@
 //! Each seed founds a cluster, runs clients through a few faults, ends the faults, and waits for
 //! the cluster to recover. [`history`] and [`outcomes`] hold the clients to one story throughout.
 
+mod checks;
 mod clients;
+mod disk_faults;
 mod excuses;
 mod faults;
 mod groups;
@@ -12,9 +14,7 @@ mod machine;
 mod outcomes;
 mod planted;
 mod rollback;
-mod ruin;
 mod transactors;
-mod verdict;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -29,10 +29,11 @@ use self::history::{History, Kind};
 use self::machine::Machine;
 use self::outcomes::Outcomes;
 use super::for_each_seed;
-use crate::cluster::{Change, Image, NewTopic, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::controller::{Change, NewTopic};
 use crate::io::sim::{LostSync, SimHost};
 use crate::io::{Host, now, race, sleep, spawn};
 use crate::log::LogId;
+use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::shard::Shard;
 
 const STEPS_MAX: u32 = 20_000_000;
@@ -196,16 +197,16 @@ async fn scenario(world: Rc<World>, plan: Plan) {
         groups::start(&world);
     }
     clients::start(&world);
-    spawn(verdict::watch_over(world.clone()));
+    spawn(checks::watch_over(world.clone()));
     faults::inflict(&world, plan.first_fault).await;
     let recovery = async {
-        verdict::await_recovery(&world).await;
+        checks::await_recovery(&world).await;
         if let Some(outcomes) = outcomes {
             let is_whole = async || outcomes.check_whole(&world).await.is_some();
             world.until(outcomes::ALL_ENDED, is_whole).await;
         }
         if world.one_in(8) {
-            verdict::fill_a_disk(&world).await;
+            checks::fill_a_disk(&world).await;
         }
     };
     race(recovery, faults::restart_the_stopped(&world)).await;

@@ -4,12 +4,12 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::checks::HANDED_OVER;
+use super::disk_faults::Ruin;
 use super::faults::Fault;
 use super::groups::OFFSET_LOSS;
 use super::history::LOSS;
 use super::outcomes::ALL_ENDED;
-use super::ruin::Ruin;
-use super::verdict::HANDED_OVER;
 use super::{METADATA_LOSS, Plan, plan, rollback, run};
 use crate::io::sim::LostSync;
 use crate::log::superblock::CURE;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::history::{History, Kind, LOSS};
 use super::machine::{Machine, State};
-use super::{NODE_TIMEOUT, World, clients, found, run_with, verdict};
+use super::{NODE_TIMEOUT, World, checks, clients, found, run_with};
 use crate::io::sim::SimHost;
 use crate::io::{sleep, spawn};
 use crate::simulation::for_each_seed;
@@ -49,7 +49,7 @@ async fn write_on_the_past(world: &Rc<World>, current: &Rc<Machine>, history: &H
         } else {
             &fork
         };
-        if let Some(log) = verdict::read_whole(machine, own, 0).await {
+        if let Some(log) = checks::read_whole(machine, own, 0).await {
             own.check_whole(machine.id, &log);
         } else {
             assert!(
@@ -121,7 +121,7 @@ async fn scenario(world: Rc<World>) {
 
     current.start(&world);
     let is_over =
-        async || has_given_up(current) || verdict::replicas_agree(&world, &history).await.is_some();
+        async || has_given_up(current) || checks::replicas_agree(&world, &history).await.is_some();
     world
         .until("the third node's records are back", is_over)
         .await;

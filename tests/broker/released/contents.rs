@@ -3,12 +3,11 @@
 use bytes::Bytes;
 use kafka_protocol::messages::{DescribeClientQuotasRequest, GroupId, TransactionalId};
 
+use crate::coordinators::transactions::{abort_many, is_aborts_file};
 use crate::support::configs::{CLUSTER, SET, source};
 use crate::support::group::{ClassicMember, Consumer, commit};
-use crate::support::request;
 use crate::support::transaction::Transactor;
-use crate::support::{Batch, Broker, Client, Code, KIB, Setup, Topic, wait_until};
-use crate::transactions::{abort_many, is_aborts_file};
+use crate::support::{Batch, Broker, Client, Code, KIB, Setup, Topic, request, wait_until};
 
 const FIRST_TIMESTAMP: i64 = 1_700_000_000_000;
 const START: i32 = 3;

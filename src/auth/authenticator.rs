@@ -1,0 +1,176 @@
+//! What a node knows of its callers apart from the metadata: its certificates, its admin, its
+//! cluster's secret, and how much each client has moved.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::certificates::Certificates;
+use super::meter::{Meter, Meters};
+use super::peer_authenticator::Peers;
+use super::quota::Direction;
+use super::scram::{Credential, Hash, ITERATIONS, is_same};
+use super::{Caller, Credentials, Demand, Rank, Rules};
+use crate::config::Settings;
+use crate::io::system::random_bytes;
+use crate::io::{Socket, Warden, compute, now};
+use crate::tls::{Session, read_small};
+
+/// Of passwords that were lately found right.
+const VERIFIED_MAX: usize = 10_000;
+
+pub(crate) struct Authority {
+    is_enforcing: bool,
+    super_users: BTreeSet<String>,
+    admin: Option<(String, Credentials)>,
+    certificates: Option<Arc<Certificates>>,
+    pub(crate) peers: Option<Arc<dyn Warden>>,
+    /// Drawn at start-up, for decoys and for `verified`.
+    key: [u8; 32],
+    verified: Mutex<HashMap<String, Vec<u8>>>,
+    meters: Meters,
+}
+
+/// The one line of a file, without the spaces around it.
+pub(crate) fn read_password(path: &Path) -> io::Result<Vec<u8>> {
+    let text = read_small(path)?;
+    let fault = match text.trim_ascii() {
+        [] => "is empty",
+        line if line.contains(&b'\n') || line.contains(&b'\r') => "has more than one line",
+        line if line.contains(&0) => "has a zero byte",
+        line => return Ok(line.to_vec()),
+    };
+    Err(io::Error::other(format!("the secret in {path:?} {fault}")))
+}
+
+impl Authority {
+    pub(crate) fn load(settings: &Settings) -> io::Result<Self> {
+        let read = |path: &Option<_>| Option::as_deref(path).map(read_password).transpose();
+        let (key, password) = (random_bytes(), read(&settings.admin_password_file)?);
+        let admin = (settings.admin_user.clone().zip(password.as_ref())).map(|(name, password)| {
+            let credential = |&hash: &Hash| {
+                let salt = salt_for(&key, &name, hash);
+                (
+                    hash,
+                    Credential::of_password(hash, password, salt, *ITERATIONS.start()),
+                )
+            };
+            let credentials = Hash::ALL.iter().map(credential).collect();
+            (name, credentials)
+        });
+        let certificates = Certificates::watch(settings)?;
+        let secret = read(&settings.cluster_secret_file)?.or(password);
+        let super_users = settings.super_users.iter().chain(&settings.admin_user);
+        Ok(Self {
+            is_enforcing: settings.needs_login,
+            super_users: super_users.cloned().collect(),
+            peers: (settings.cluster_listen.as_ref())
+                .and_then(|_| Peers::guard(certificates.clone(), secret)),
+            admin,
+            certificates,
+            key,
+            verified: Mutex::default(),
+            meters: Meters::default(),
+        })
+    }
+
+    /// Starts TLS on a client's connection. True if the client has a certificate.
+    pub(crate) async fn secure(&self, socket: &mut Socket, demand: Demand) -> io::Result<bool> {
+        let certificates = self
+            .certificates
+            .as_ref()
+            .ok_or(io::ErrorKind::Unsupported)?;
+        let session = Session::server(certificates.current().for_clients(demand))?;
+        socket.start_tls(session).await?;
+        Ok(socket.with_tls(Session::has_certificate) == Some(true))
+    }
+
+    fn named(&self, user: &str, address: IpAddr) -> Caller {
+        let rank = match self.is_enforcing && !self.super_users.contains(user) {
+            true => Rank::Restricted,
+            false => Rank::Unrestricted,
+        };
+        Caller {
+            user: user.to_owned(),
+            ..Caller::anonymous(address, rank)
+        }
+    }
+
+    /// One that is not asked for a password: it is its certificate's subject, if it has one.
+    pub(crate) fn visitor(&self, socket: &Socket, address: IpAddr) -> Caller {
+        match socket.with_tls(Session::subject).flatten() {
+            Some(subject) if !subject.is_empty() => self.named(&subject, address),
+            _ if self.is_enforcing => Caller::anonymous(address, Rank::Stranger),
+            _ => Caller::anonymous(address, Rank::Unrestricted),
+        }
+    }
+
+    /// One that has given its password.
+    pub(super) fn user(&self, user: &str, address: IpAddr) -> Caller {
+        Caller {
+            is_stored: !self.is_admin(user),
+            ..self.named(user, address)
+        }
+    }
+
+    pub(crate) fn is_admin(&self, user: &str) -> bool {
+        (self.admin.as_ref()).is_some_and(|(name, _)| name == user)
+    }
+
+    fn credentials<'a>(&'a self, rules: &'a Rules, user: &str) -> Option<&'a Credentials> {
+        match &self.admin {
+            Some((name, credentials)) if name == user => Some(credentials),
+            _ => rules.users.get(user),
+        }
+    }
+
+    /// An unknown user gets one that no password fits, so that names cannot be probed for.
+    pub(super) fn credential(&self, rules: &Rules, user: &str, hash: Hash) -> Credential {
+        let known = self.credentials(rules, user).and_then(|it| it.get(&hash));
+        known.cloned().unwrap_or_else(|| {
+            let (salted, salt) = (random_bytes::<32>(), salt_for(&self.key, user, hash));
+            Credential::of_salted(hash, &salted, salt, *ITERATIONS.start())
+        })
+    }
+
+    /// Hashing takes milliseconds, so a helper thread does it, and a right password is remembered.
+    pub(crate) async fn log_in(
+        &self,
+        rules: &Rules,
+        user: &str,
+        password: &[u8],
+        address: IpAddr,
+    ) -> Option<Caller> {
+        let hashes = self.credentials(rules, user).into_iter().flatten();
+        let hash = hashes.map(|(hash, _)| *hash).next().unwrap_or(Hash::Sha256);
+        let credential = self.credential(rules, user, hash);
+        let mark = Hash::Sha256.sign(&self.key, &[&credential.stored_key, password].concat());
+        let verified = || self.verified.lock().unwrap_or_else(PoisonError::into_inner);
+        if !verified().get(user).is_some_and(|it| is_same(it, &mark)) {
+            let password = password.to_vec();
+            let is_right = compute(move || credential.accepts(hash, &password)).await;
+            is_right.ok().filter(|is_right| *is_right)?;
+            let mut verified = verified();
+            if verified.len() >= VERIFIED_MAX {
+                verified.clear();
+            }
+            verified.insert(user.to_owned(), mark);
+        }
+        Some(self.user(user, address))
+    }
+
+    pub(crate) fn meter(
+        &self,
+        rules: &Rules,
+        direction: Direction,
+        (user, client): (&str, &str),
+    ) -> Option<Arc<Meter>> {
+        Some((self.meters).find(&rules.allowance(direction, user, client)?, now()))
+    }
+}
+
+fn salt_for(key: &[u8], user: &str, hash: Hash) -> Vec<u8> {
+    hash.sign(key, user.as_bytes())[..24].to_vec()
+}

@@ -1,0 +1,202 @@
+//! What the controller does unasked: watching the nodes, and keeping the quorum in shape.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+
+use super::Controller;
+use crate::config::Timing;
+use crate::controller::decision::sessions::Sessions;
+use crate::controller::decision::voters;
+use crate::controller::peer::DialError;
+use crate::controller::raft::node_of;
+use crate::io::{now, race, sleep, spawn};
+use crate::metadata::{Broker, BrokerState};
+
+/// Bounds the metadata log in memory when its entries are large.
+const SNAPSHOT_BYTES: usize = 8 << 20;
+
+impl Controller {
+    /// Has it look for decisions to make at once.
+    pub(in crate::controller) fn nudge(&self) {
+        self.has_news.set(true);
+        self.heard.notify();
+    }
+
+    pub(in crate::controller) fn start(self: &Rc<Self>) {
+        spawn(self.clone().watch_raft());
+        spawn(self.clone().hold_offices());
+    }
+
+    async fn watch_raft(self: Rc<Self>) {
+        let (mut metrics, mut asked_at, mut was_at_rest) = (self.raft.metrics(), None, false);
+        while metrics.changed().await.is_ok() {
+            let (applied, is_at_rest) = self.with_metrics(|metrics| {
+                self.lines.follow(metrics.membership_config.membership());
+                let is_alone = metrics.membership_config.nodes().count() == 1;
+                (metrics.last_applied, is_alone && metrics.state.is_leader())
+            });
+            // Its ticks would be nearly all that wakes an idle node.
+            if std::mem::replace(&mut was_at_rest, is_at_rest) != is_at_rest {
+                self.raft.runtime_config().tick(!is_at_rest);
+            }
+            self.raft_changed.notify();
+            // Asking changes the metrics too, so it is done once for each entry.
+            if self.applied.file.bytes_since_snapshot() > SNAPSHOT_BYTES
+                && std::mem::replace(&mut asked_at, applied) != applied
+            {
+                // It fails only if Raft has stopped, which ends this loop.
+                let _ = self.raft.trigger().snapshot().await;
+            }
+        }
+        self.raft_changed.notify();
+    }
+
+    async fn hold_offices(self: Rc<Self>) {
+        loop {
+            let mut predecessor = None;
+            let leads = || {
+                let other = self.with_metrics(|it| it.current_leader.filter(|id| *id != it.id));
+                predecessor = other.or(predecessor);
+                self.leading_term().is_some()
+            };
+            self.raft_changed.until(leads).await;
+            let mut sessions = Sessions::default();
+            sessions.follow(&self.applied.image());
+            // Its silence is what led to the election, unless it handed over.
+            if let Some(session) = predecessor.and_then(|id| sessions.0.get_mut(&node_of(id))) {
+                session.silent_ticks = Timing::TICKS_PER_TIMEOUT / 2;
+            }
+            self.sessions.replace(sessions);
+            self.term.set(self.leading_term());
+            self.raft_changed.notify();
+            (self.while_in_office(race(self.keep_time(), self.govern()))).await;
+            self.term.set(None);
+        }
+    }
+
+    async fn keep_time(self: &Rc<Self>) {
+        loop {
+            let (image, own) = (self.applied.image(), self.settings.node_id);
+            self.sessions.borrow_mut().follow(&image);
+            for (node, session) in &mut self.sessions.borrow_mut().0 {
+                let broker = &image.brokers[node];
+                session.silent_ticks = session.silent_ticks.saturating_add(u32::from(*node != own));
+                if *node != own && session.is_alive() && session.is_in_doubt() {
+                    spawn(self.clone().look_for(broker.clone()));
+                }
+            }
+            self.nudge();
+            sleep(self.timing.tick()).await;
+        }
+    }
+
+    /// A refused connection, or another process at its address, proves sooner than silence does
+    /// that a node's process has died.
+    async fn look_for(self: Rc<Self>, broker: Broker) {
+        let Some(address) = &broker.peer_address else {
+            return;
+        };
+        let is_there = match self.lines.introduce(address).await {
+            Ok(answer) => answer.is_from(&broker),
+            Err(DialError::Refused) => false,
+            Err(_) => return,
+        };
+        if let Some(session) = self.sessions.borrow_mut().0.get_mut(&broker.id)
+            && (session.heartbeat.run == broker.run && session.is_in_doubt())
+        {
+            match is_there {
+                true => session.is_confirmed = true,
+                false => session.end(),
+            }
+            self.nudge();
+        }
+    }
+
+    async fn govern(self: &Rc<Self>) {
+        let (began, settings) = (now(), &self.settings);
+        let rebalance_interval = Duration::from_secs(settings.leader_rebalance_seconds);
+        let mut next_rebalance = began + rebalance_interval;
+        // This node's settings may differ from the last controller's.
+        let _ = self.decide(|draft| draft.settle_all()).await;
+        loop {
+            self.heard.until(|| self.has_news.take()).await;
+            let voters = self.with_metrics(|it| it.membership_config.voter_ids().count());
+            let rebalance = settings.leader_rebalance && now() >= next_rebalance;
+            let decided = self.decide(|draft| {
+                // A new cluster opens with all its founders, so that its first topics use them all.
+                let image = &draft.image;
+                let is_complete = image.brokers.len() >= voters
+                    && (draft.sessions.0.values()).all(|it| it.heartbeat.adopted > 0);
+                let may_open = image.brokers.values().any(|broker| broker.has_served)
+                    || is_complete
+                    || now() > began + self.timing.patience();
+                if image.brokers.len() >= voters {
+                    draft.raise_metadata_version();
+                }
+                draft.review(may_open);
+                if rebalance {
+                    draft.restore_preferred_leaders();
+                }
+            });
+            if decided.await.is_ok() && rebalance {
+                next_rebalance = now() + rebalance_interval;
+            }
+            self.mend_quorum();
+        }
+    }
+
+    pub(in crate::controller) fn mend_quorum(self: &Rc<Self>) {
+        if self.is_changing_members.get() {
+            return;
+        }
+        let (step, is_voter) = self.with_metrics(|metrics| {
+            let membership = metrics.membership_config.membership();
+            let step =
+                voters::next_step(&self.applied.image(), &self.sessions.borrow(), membership);
+            (step, membership.voter_ids().any(|id| id == metrics.id))
+        });
+        if step.is_none() && is_voter {
+            return;
+        }
+        self.is_changing_members.set(true);
+        let this = self.clone();
+        spawn(async move {
+            let has_changed = match step.filter(|_| is_voter) {
+                Some(step) => {
+                    let change = this.raft.change_membership(step, true);
+                    matches!(this.while_in_office(change).await, Some(Ok(_)))
+                }
+                // openraft lets a leader lead on after it has given up its vote.
+                None => {
+                    this.step_down().await;
+                    false
+                }
+            };
+            if !has_changed {
+                sleep(this.timing.retry_pause()).await;
+            }
+            this.is_changing_members.set(false);
+            this.nudge();
+        });
+    }
+
+    /// Passes the quorum's leadership to another active voter, if this node has it.
+    pub(in crate::controller) async fn step_down(&self) {
+        let image = self.applied.image();
+        let heir = self.with_metrics(|metrics| {
+            let is_fit =
+                |id: &u64| *id != metrics.id && image.state_of(node_of(*id)) == BrokerState::Active;
+            let progress = metrics.replication.as_ref()?;
+            let voters = metrics.membership_config.voter_ids().filter(is_fit);
+            voters.max_by_key(|id| progress.get(id).copied().flatten())
+        });
+        if let Some(heir) = heir
+            && self.raft.trigger().transfer_leader(heir).await.is_ok()
+        {
+            let succeeded = self.raft_changed.until(|| self.other_leader().is_some());
+            race(succeeded, sleep(self.timing.round_trip_max())).await;
+        }
+    }
+}

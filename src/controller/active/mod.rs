@@ -1,0 +1,150 @@
+//! The controller: the one writer of metadata. It runs on every node, and is active on the quorum's
+//! leader. It commits what [`super::decision`] decides.
+
+mod duties;
+mod requests;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use openraft::Instant;
+use openraft::async_runtime::WatchReceiver;
+
+use super::Refusal;
+use super::decision::draft::Draft;
+use super::decision::sessions::Sessions;
+use super::peer::Lines;
+use super::protocol::Declined;
+use super::raft::{Applied, Metrics, Raft};
+use crate::config::{HostPort, Settings, Timing};
+use crate::io::{Budget, Event, race, sleep};
+use crate::metadata::record::Batch;
+use crate::wire::ErrorCode;
+
+pub(super) struct Controller {
+    pub(super) settings: Arc<Settings>,
+    pub(super) timing: Timing,
+    pub(super) raft: Raft,
+    pub(super) applied: Rc<Applied>,
+    pub(super) lines: Rc<Lines>,
+    /// Fires when Raft's state changes.
+    pub(super) raft_changed: Event,
+    /// The term that `sessions` are of.
+    term: Cell<Option<u64>>,
+    sessions: RefCell<Sessions>,
+    /// Held from the start of a decision until it is applied.
+    turn: Rc<Budget>,
+    has_news: Cell<bool>,
+    /// Fires with each heartbeat.
+    heard: Event,
+    is_changing_members: Cell<bool>,
+}
+
+impl Controller {
+    pub(super) fn new(
+        settings: Arc<Settings>,
+        raft: Raft,
+        applied: Rc<Applied>,
+        lines: Rc<Lines>,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            timing: Timing::of(&settings),
+            settings,
+            raft,
+            applied,
+            lines,
+            raft_changed: Event::default(),
+            term: Cell::new(None),
+            sessions: RefCell::default(),
+            turn: Budget::new(1),
+            has_news: Cell::new(false),
+            heard: Event::default(),
+            is_changing_members: Cell::new(false),
+        })
+    }
+
+    pub(super) fn with_metrics<T>(&self, read: impl FnOnce(&Metrics) -> T) -> T {
+        read(&self.raft.metrics().borrow_watched())
+    }
+
+    /// The address of the quorum's leader, if that is another node.
+    pub(super) fn other_leader(&self) -> Option<HostPort> {
+        self.with_metrics(|metrics| {
+            let leader = metrics.current_leader.filter(|id| *id != metrics.id)?;
+            self.lines.address_of(leader)
+        })
+    }
+
+    /// The term in which this node leads, has applied all that went before, and is heard.
+    fn leading_term(&self) -> Option<u64> {
+        self.with_metrics(|metrics| {
+            let is_heard = metrics.membership_config.voter_ids().eq([metrics.id])
+                || (metrics.last_quorum_acked).is_some_and(|at| at.elapsed() < self.timing.timeout);
+            let is_current = metrics.last_applied?.leader_id == metrics.vote.leader_id;
+            let is_running = metrics.running_state.is_ok() && metrics.state.is_leader();
+            (is_running && is_current && is_heard).then_some(metrics.current_term)
+        })
+    }
+
+    pub(super) fn is_in_office(&self) -> bool {
+        self.term.get().is_some() && self.term.get() == self.leading_term()
+    }
+
+    fn check_in_office(&self) -> Result<(), Declined> {
+        // In a cluster this node is about to stop, and another will take over.
+        let is_alone = || self.with_metrics(|it| it.membership_config.nodes().count() <= 1);
+        match self.applied.file.failure().filter(|_| is_alone()) {
+            Some(failure) => Err(Declined::Refused(Refusal::new(
+                ErrorCode::KAFKA_STORAGE_ERROR,
+                format!("The metadata cannot be stored: {failure}"),
+            ))),
+            None if self.is_in_office() => Ok(()),
+            None => Err(Declined::NotController(self.other_leader())),
+        }
+    }
+
+    /// Waits for `work`, unless this node leaves office first.
+    async fn while_in_office<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let deposed = async {
+            while self.is_in_office() {
+                let left = self.raft_changed.until(|| !self.is_in_office());
+                race(left, sleep(self.timing.tick())).await;
+            }
+            None
+        };
+        race(async { Some(work.await) }, deposed).await
+    }
+
+    /// Makes a decision, and returns once it is committed and applied here.
+    async fn decide<T>(&self, decide: impl FnOnce(&mut Draft) -> T) -> Result<T, Declined> {
+        let _turn = self.turn.take(1).await;
+        self.check_in_office()?;
+        let image = self.applied.image();
+        self.sessions.borrow_mut().follow(&image);
+        let (based_on, outcome, records) = {
+            let sessions = self.sessions.borrow();
+            let mut draft = Draft::new(image, &self.settings, &sessions);
+            (draft.image.version, decide(&mut draft), draft.records)
+        };
+        if records.is_empty() {
+            return Ok(outcome);
+        }
+        let records = Arc::new(records);
+        let write = self.raft.client_write(Batch { based_on, records });
+        match self.while_in_office(write).await {
+            Some(Ok(written)) if written.data => {
+                self.nudge();
+                Ok(outcome)
+            }
+            Some(Ok(_)) => Err(Declined::NotController(None)),
+            _ => match self.check_in_office() {
+                Err(failed @ Declined::Refused(_)) => Err(failed),
+                _ => Err(Declined::Refused(Refusal::new(
+                    ErrorCode::REQUEST_TIMED_OUT,
+                    "The controller lost its quorum. The change may or may not take effect.",
+                ))),
+            },
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! What the controller is asked: by nodes for themselves, and for their clients.
+
+use std::rc::Rc;
+
+use openraft::Instant;
+
+use super::Controller;
+use crate::codec::Codec;
+use crate::controller::decision::draft::Draft;
+use crate::controller::protocol::{Admin, Declined, Heartbeat, Quorum, QuorumMember, Registration};
+use crate::controller::raft::{Metrics, directory_of, node_of};
+use crate::controller::{Refusal, random_id};
+use crate::io::{now_ms, timeout};
+use crate::metadata::record::Record;
+use crate::wire::ErrorCode;
+
+const PRODUCER_ID_BLOCK: i64 = 1000;
+
+fn describe(metrics: &Metrics) -> Quorum {
+    let stored = &metrics.membership_config;
+    let members = stored.nodes().map(|(id, address)| {
+        let matched = (metrics.replication.as_ref()).and_then(|it| *it.get(id)?);
+        let heard = (metrics.heartbeat.as_ref()).and_then(|it| *it.get(id)?);
+        let silence = heard.map(|at| at.elapsed().as_millis() as i64);
+        QuorumMember {
+            node: node_of(*id),
+            directory: directory_of(*id),
+            address: address.clone(),
+            votes: stored.voter_ids().any(|voter| voter == *id),
+            entries: matched.map_or(0, |last| last.index + 1),
+            last_heard_ms: ((*id == metrics.id).then_some(0).or(silence)).map(|ms| now_ms() - ms),
+        }
+    });
+    Quorum {
+        leader: node_of(metrics.id),
+        term: metrics.current_term,
+        committed: metrics.last_applied.map_or(0, |last| last.index + 1),
+        members: members.collect(),
+    }
+}
+
+impl Controller {
+    pub(in crate::controller) async fn register(
+        self: &Rc<Self>,
+        request: Registration,
+        is_own: bool,
+    ) -> Result<Result<u64, Option<u64>>, Declined> {
+        let (new, image) = (&request.broker, self.applied.image());
+        // Its directory and its port were free, so the old process is dead.
+        if let Some(old) = image.brokers.get(&new.id)
+            && (request.replaces == Some(old.run) && old.process != new.process)
+            && (is_own || (old.disk, &old.peer_address) == (new.disk, &new.peer_address))
+            && let Some(session) = self.sessions.borrow_mut().0.get_mut(&old.id)
+            && (session.heartbeat.run == old.run && !session.is_confirmed)
+        {
+            session.end();
+        }
+        drop(image);
+        let outcome = self.decide(|draft| draft.register(request, is_own)).await?;
+        outcome.map_err(Declined::Refused)
+    }
+
+    pub(in crate::controller) fn take_heartbeat(
+        &self,
+        heartbeat: Heartbeat,
+    ) -> Result<(), Declined> {
+        self.check_in_office()?;
+        let (image, node) = (self.applied.image(), heartbeat.node);
+        let sessions = &mut *self.sessions.borrow_mut();
+        sessions.follow(&image);
+        let refuse = |code, message| Err(Declined::Refused(Refusal::new(code, message)));
+        match sessions.0.get_mut(&node) {
+            // A later controller has registered it.
+            _ if heartbeat.run > image.version => Err(Declined::NotController(None)),
+            Some(session) if session.heartbeat.run == heartbeat.run => {
+                if heartbeat.count > session.heartbeat.count {
+                    (session.heartbeat, session.silent_ticks) = (heartbeat, 0);
+                    session.is_confirmed = true;
+                    self.nudge();
+                }
+                Ok(())
+            }
+            Some(_) => refuse(
+                ErrorCode::STALE_BROKER_EPOCH,
+                format!("another process has registered as node {node}"),
+            ),
+            None => refuse(
+                ErrorCode::BROKER_ID_NOT_REGISTERED,
+                format!("node {node} has been removed from the cluster"),
+            ),
+        }
+    }
+
+    /// The encoded version and outcome.
+    pub(in crate::controller) async fn administer(
+        self: &Rc<Self>,
+        request: Admin,
+    ) -> Result<Vec<u8>, Declined> {
+        let is_for_all = !matches!(request, Admin::TakeProducerIds);
+        let decide = |draft: &mut Draft| {
+            let outcome = self.decide_admin(draft, request);
+            (outcome, is_for_all && !draft.records.is_empty())
+        };
+        let (outcome, must_spread) = self.decide(decide).await?;
+        let version = self.applied.image().version;
+        if must_spread {
+            // So a client may go straight to any node. One that is slow is not waited for long.
+            let has_spread = || {
+                let (image, sessions) = (self.applied.image(), self.sessions.borrow());
+                let mut active = image.brokers.values().filter(|it| it.is_active());
+                active.all(|it| {
+                    sessions
+                        .0
+                        .get(&it.id)
+                        .is_none_or(|it| it.heartbeat.adopted >= version)
+                })
+            };
+            timeout(self.timing.timeout / 2, self.heard.until(has_spread)).await;
+        }
+        Ok([version.encoded(), outcome].concat())
+    }
+
+    fn decide_admin(&self, draft: &mut Draft, request: Admin) -> Vec<u8> {
+        match request {
+            Admin::ChangeTopics {
+                changes,
+                validate_only,
+            } => {
+                let outcomes = changes.into_iter().map(|it| draft.change(it, random_id()));
+                let outcomes = Vec::from_iter(outcomes).encoded();
+                draft.records.retain(|_| !validate_only);
+                outcomes
+            }
+            Admin::AlterDefaults {
+                broker,
+                alteration,
+                validate_only,
+            } => {
+                let outcome = draft.alter_defaults(broker, &alteration).encoded();
+                draft.records.retain(|_| !validate_only);
+                outcome
+            }
+            Admin::ChangeRules {
+                changes,
+                validate_only,
+            } => {
+                let outcomes = Vec::from_iter(changes.into_iter().map(|it| draft.change_rule(it)));
+                draft.records.retain(|_| !validate_only);
+                outcomes.encoded()
+            }
+            Admin::TakeProducerIds => {
+                let first = draft.image.next_producer_id;
+                let until = first.saturating_add(PRODUCER_ID_BLOCK);
+                draft.record(Record::ProducerIdsTaken { until });
+                (first, until).encoded()
+            }
+            Admin::Reassign { moves, may_resize } => {
+                Vec::from_iter(moves.into_iter().map(|it| draft.reassign(it, may_resize))).encoded()
+            }
+            Admin::Elect {
+                partitions,
+                unclean,
+            } => {
+                let elect = |(name, index): &(String, i32)| draft.elect(name, *index, unclean);
+                Vec::from_iter(partitions.iter().map(elect)).encoded()
+            }
+            Admin::DescribeQuorum => self.with_metrics(describe).encoded(),
+            Admin::SetVoting { node, votes } => self.set_voting(draft, node, votes).encoded(),
+            Admin::Unregister(node) => self.unregister(draft, node).encoded(),
+        }
+    }
+
+    /// True once the quorum is as asked.
+    fn set_voting(&self, draft: &mut Draft, node: i32, votes: bool) -> Result<bool, Refusal> {
+        let is_voter = self.with_metrics(|metrics| {
+            let mut voters = metrics.committed_membership_config.voter_ids();
+            voters.any(|voter| node_of(voter) == node)
+        });
+        let broker = draft.broker(node)?;
+        let has_heir = (draft.image.brokers.values())
+            .any(|other| other.id != node && other.is_active() && other.votes != Some(false));
+        let fault = if votes && !broker.is_active() {
+            format!("Node {node} is not running, so it cannot become a voter.")
+        } else if !votes && is_voter && !has_heir {
+            format!("No running node could vote in place of node {node}.")
+        } else {
+            draft.set_voting(node, votes)?;
+            // A leader that has lost its vote goes on for a moment.
+            return Ok(is_voter == votes && (votes || node != self.settings.node_id));
+        };
+        Err(Refusal::new(ErrorCode::INVALID_REQUEST, fault))
+    }
+
+    /// Its vote goes first, since a node stops as soon as it is removed.
+    fn unregister(&self, draft: &mut Draft, node: i32) -> Result<bool, Refusal> {
+        // The client asks again if the node that it asked was the one to stop.
+        if draft.image.removed.contains_key(&node) {
+            return Ok(true);
+        }
+        draft.check_removable(node)?;
+        let is_done = self.set_voting(draft, node, false)?;
+        if is_done {
+            let disk = draft.broker(node)?.disk;
+            draft.record(Record::BrokerRemoved { node, disk });
+        }
+        Ok(is_done)
+    }
+}

@@ -1,0 +1,147 @@
+//! A decision in the making: its records, and the image that they lead to. No I/O.
+//!
+//! Whatever changes a partition's circumstances also settles it, so every image obeys the rules.
+
+use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::election::Ballot;
+use super::sessions::Sessions;
+use crate::config::{Settings, TopicConfig};
+use crate::log::LogId;
+use crate::metadata::record::Record;
+use crate::metadata::{Image, MetadataVersion, Topic};
+use crate::replica::Leadership;
+use crate::wire::Uuid;
+
+pub(in crate::controller) struct Draft<'a> {
+    /// Shared with the shards until the first record.
+    pub(in crate::controller) image: Arc<Image>,
+    pub(in crate::controller) records: Vec<Record>,
+    pub(in crate::controller) settings: &'a Settings,
+    pub(in crate::controller) sessions: &'a Sessions,
+    /// Each topic's `min.insync.replicas` and `unclean.leader.election.enable`, by preferred leader.
+    rules: BTreeMap<(Uuid, i32), (Option<usize>, bool)>,
+}
+
+impl<'a> Draft<'a> {
+    pub(in crate::controller) fn new(
+        image: Arc<Image>,
+        settings: &'a Settings,
+        sessions: &'a Sessions,
+    ) -> Self {
+        Self {
+            image,
+            records: Vec::new(),
+            settings,
+            sessions,
+            rules: BTreeMap::new(),
+        }
+    }
+
+    /// The version that the records will make.
+    pub(in crate::controller) fn version(&self) -> u64 {
+        self.image.version + 1
+    }
+
+    /// Whether every node can read the tagged fields of brokers and partitions.
+    pub(in crate::controller) fn has_tags(&self) -> bool {
+        self.image.metadata_version >= MetadataVersion::V2
+    }
+
+    pub(in crate::controller) fn record(&mut self, record: Record) {
+        if matches!(record, Record::DefaultsSet { .. }) {
+            self.rules.clear();
+        }
+        Arc::make_mut(&mut self.image).apply(&record);
+        self.records.push(record);
+    }
+
+    pub(in crate::controller) fn are_distinct_brokers(&self, nodes: &[i32]) -> bool {
+        let known = nodes
+            .iter()
+            .filter(|node| self.image.brokers.contains_key(node));
+        BTreeSet::from_iter(known).len() == nodes.len()
+    }
+
+    fn settle(&mut self, topic: &Topic, id: LogId, leadership: &mut Leadership, unclean: bool) {
+        let preferred = leadership.replicas[0];
+        let rules = || {
+            let layers = self.image.layers_on(preferred, self.settings);
+            let config: TopicConfig = layers.in_force(&topic.overrides).unwrap_or_default();
+            (config.min_insync_replicas, config.unclean_leader_election)
+        };
+        let (in_sync_min, allows_unclean) = *self
+            .rules
+            .entry((id.topic, preferred))
+            .or_insert_with(rules);
+        let leader_epoch = leadership.leader_epoch;
+        let ballot = Ballot {
+            brokers: &self.image.brokers,
+            in_sync_min,
+            allows_unclean: allows_unclean || unclean,
+            has_tags: self.has_tags(),
+            extent_on: &|node| self.sessions.extent_of(id, leader_epoch, node),
+        };
+        if ballot.settle(leadership) {
+            tracing::warn!(
+                topic = topic.name,
+                partition = id.partition,
+                leader = leadership.leader,
+                "electing a leader that may lack acknowledged records"
+            );
+        }
+    }
+
+    /// Changes and settles one partition. With `unclean`, as if its topic allowed such an election.
+    pub(in crate::controller) fn edit_with(
+        &mut self,
+        id: LogId,
+        unclean: bool,
+        edit: impl FnOnce(&mut Leadership),
+    ) {
+        let Some(topic) = self.image.topics.get(&id.topic).cloned() else {
+            return;
+        };
+        let Some(before) = topic.partition(id.partition) else {
+            return;
+        };
+        let mut after = before.clone();
+        edit(&mut after);
+        self.settle(&topic, id, &mut after, unclean);
+        if after != *before {
+            after.revision = before.revision.wrapping_add(1);
+            // While it is shared, each record would copy the whole topic.
+            drop(topic);
+            self.record(Record::PartitionSet(id, after));
+        }
+    }
+
+    pub(in crate::controller) fn edit(&mut self, id: LogId, edit: impl FnOnce(&mut Leadership)) {
+        self.edit_with(id, false, edit);
+    }
+
+    pub(in crate::controller) fn edit_all(&mut self, mut edit: impl FnMut(LogId, &mut Leadership)) {
+        let ids: Vec<_> = self.image.leaderships().map(|(id, _)| id).collect();
+        for id in ids {
+            self.edit(id, |leadership| edit(id, leadership));
+        }
+    }
+
+    pub(in crate::controller) fn settle_all(&mut self) {
+        self.edit_all(|_, _| {});
+    }
+
+    pub(in crate::controller) fn set_topic(&mut self, unsettled: &Topic) -> Arc<Topic> {
+        self.rules.retain(|(topic, _), _| *topic != unsettled.id);
+        let mut topic = unsettled.clone();
+        for ((id, before), after) in unsettled.leaderships().zip(&mut topic.partitions) {
+            self.settle(unsettled, id, after, false);
+            after.revision = before.revision.wrapping_add(u32::from(after != before));
+        }
+        let topic = Arc::new(topic);
+        self.record(Record::TopicSet(topic.clone()));
+        topic
+    }
+}

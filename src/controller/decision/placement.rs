@@ -1,0 +1,89 @@
+//! Which nodes a new partition goes to. No I/O.
+
+use std::collections::BTreeMap;
+
+use crate::metadata::{Broker, Image};
+
+pub(in crate::controller) struct Placer<'a> {
+    /// The active nodes that have room, or else all active ones, taking the racks in turn.
+    active: Vec<&'a Broker>,
+    /// Used only where the active ones are too few.
+    others: Vec<&'a Broker>,
+}
+
+impl<'a> Placer<'a> {
+    /// `None` if no node is active.
+    pub(in crate::controller) fn new(image: &'a Image) -> Option<Self> {
+        let any_has_room = image.brokers.values().any(Broker::takes_records);
+        let is_first_choice = |it: &&Broker| it.is_active() && !(it.is_full && any_has_room);
+        let (mut active, others): (Vec<_>, _) = image.brokers.values().partition(is_first_choice);
+        let mut seen_in_rack = BTreeMap::new();
+        active.sort_by_cached_key(|broker| {
+            let seen = seen_in_rack.entry(&broker.rack).or_insert(0);
+            *seen += 1;
+            *seen
+        });
+        (!active.is_empty()).then_some(Self { active, others })
+    }
+
+    /// Leaders go round the nodes. Each round shifts their followers, so that the partitions of a
+    /// failed node fall to all the others.
+    pub(in crate::controller) fn replicas(&self, turn: usize, count: usize) -> Vec<i32> {
+        let mut rest = self.active.clone();
+        rest.rotate_left(turn % self.active.len());
+        let mut chosen = vec![rest.remove(0)];
+        let shift = (turn / self.active.len()).checked_rem(rest.len());
+        rest.rotate_left(shift.unwrap_or(0));
+        rest.extend(&self.others);
+        while chosen.len() < count
+            && let Some(best) = (0..rest.len()).min_by_key(|&index| {
+                let rack_mates = chosen.iter().filter(|it| it.rack == rest[index].rack);
+                let broker = rest[index];
+                (broker.is_full, !broker.is_active(), rack_mates.count())
+            })
+        {
+            chosen.push(rest.remove(best));
+        }
+        chosen.iter().map(|broker| broker.id).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::metadata::BrokerState;
+
+    #[test]
+    fn replicas_span_racks_and_load_is_even() {
+        for (nodes, racks) in [(3, 1), (3, 3), (4, 2), (5, 1), (6, 3), (9, 3)] {
+            let mut image = Image::default();
+            for id in 0..nodes {
+                let broker = Broker {
+                    id,
+                    rack: Some((id / (nodes / racks)).to_string()),
+                    state: BrokerState::Active,
+                    ..Broker::default()
+                };
+                image.brokers.insert(id, broker);
+            }
+            let placer = Placer::new(&image).unwrap();
+            let turns = 0..(nodes * (nodes - 1)) as usize;
+            let placed: Vec<_> = turns.map(|turn| placer.replicas(turn, 3)).collect();
+            for replicas in &placed {
+                let spanned =
+                    BTreeSet::from_iter(replicas.iter().map(|id| &image.brokers[id].rack));
+                assert_eq!(spanned.len() as i32, racks.min(3), "{replicas:?}");
+                assert_eq!(BTreeSet::from_iter(replicas).len(), 3);
+            }
+            for id in 0..nodes {
+                let led = placed.iter().filter(|replicas| replicas[0] == id);
+                let held = placed.iter().filter(|replicas| replicas.contains(&id));
+                assert_eq!(held.count() as i32, 3 * (nodes - 1));
+                assert_eq!(led.clone().count() as i32, nodes - 1);
+                assert!(BTreeSet::from_iter(led.map(|replicas| replicas[1])).len() > 1);
+            }
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Decisions about users, ACLs and quotas. No I/O.
+
+use std::collections::BTreeMap;
+
+use super::draft::Draft;
+use crate::auth::Amendment;
+use crate::controller::{Refusal, RuleChange};
+use crate::metadata::record::Record;
+use crate::wire::ErrorCode;
+
+const USERS_MAX: usize = 10_000;
+const ACLS_MAX: usize = 50_000;
+const QUOTAS_MAX: usize = 10_000;
+
+fn edited<K: Ord + Clone, V: Clone>(
+    before: Option<&BTreeMap<K, V>>,
+    edits: BTreeMap<K, Option<V>>,
+) -> BTreeMap<K, V> {
+    let mut after = before.cloned().unwrap_or_default();
+    after.retain(|key, _| !edits.contains_key(key));
+    after.extend((edits.into_iter()).filter_map(|(key, value)| Some((key, value?))));
+    after
+}
+
+fn check_room(is_new: bool, count: usize, limit: usize, what: &str) -> Result<(), Refusal> {
+    (!is_new || count < limit).then_some(()).ok_or_else(|| {
+        let message = format!("A cluster has at most {limit} {what}.");
+        Refusal::new(ErrorCode::POLICY_VIOLATION, message)
+    })
+}
+
+impl Draft<'_> {
+    pub(in crate::controller) fn change_rule(&mut self, change: RuleChange) -> Result<(), Refusal> {
+        let rules = &self.image.rules;
+        let amendment = match change {
+            RuleChange::User(name, edits) => {
+                let before = rules.users.get(&name);
+                let has = |hash| before.is_some_and(|it| it.contains_key(hash));
+                if edits.iter().any(|(hash, new)| new.is_none() && !has(hash)) {
+                    let message = "There is no such credential.";
+                    return Err(Refusal::new(ErrorCode::RESOURCE_NOT_FOUND, message));
+                }
+                check_room(before.is_none(), rules.users.len(), USERS_MAX, "users")?;
+                Amendment::User(name, edited(before, edits))
+            }
+            RuleChange::AddAcl(acl) if rules.acls.contains(&acl) => return Ok(()),
+            RuleChange::AddAcl(acl) => {
+                check_room(true, rules.acls.count(), ACLS_MAX, "ACLs")?;
+                Amendment::AclAdded(acl)
+            }
+            RuleChange::RemoveAcl(acl) => Amendment::AclRemoved(acl),
+            RuleChange::Quota(entity, edits) => {
+                let before = rules.quotas.get(&entity);
+                check_room(before.is_none(), rules.quotas.len(), QUOTAS_MAX, "quotas")?;
+                Amendment::Quota(entity, edited(before, edits))
+            }
+        };
+        self.record(Record::RulesAmended(amendment));
+        Ok(())
+    }
+}

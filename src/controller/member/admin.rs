@@ -1,0 +1,173 @@
+//! Administration from any node. A call returns once every shard here has its outcome.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::codec::Codec;
+use crate::config::Alteration;
+use crate::controller::peer::Failure;
+use crate::controller::protocol::{Admin, Declined, Request};
+use crate::controller::{Change, Member, Quorum, Reassignment, Refusal, RuleChange};
+use crate::io::{now, race, sleep};
+use crate::metadata::Topic;
+use crate::wire::ErrorCode;
+
+fn timed_out(message: &str) -> Refusal {
+    Refusal::new(ErrorCode::REQUEST_TIMED_OUT, message)
+}
+
+fn for_each<T: Clone>(
+    count: usize,
+    outcomes: Result<Vec<Result<T, Refusal>>, Refusal>,
+) -> Vec<Result<T, Refusal>> {
+    let mut outcomes = outcomes.unwrap_or_else(|refusal| vec![Err(refusal); count]);
+    outcomes.resize(count, Err(timed_out("The controller gave no answer.")));
+    outcomes
+}
+
+impl Member {
+    async fn administer<T: Codec>(self: &Rc<Self>, request: Admin) -> Result<T, Refusal> {
+        let _turn = self.admin_turns.take(1).await;
+        let (request, patience) = (
+            Bytes::from(Request::Admin(request).encoded()),
+            self.timing.patience(),
+        );
+        let (began, no_quorum) = (
+            now(),
+            "There is no controller: most voters must be running, with their data.",
+        );
+        let (version, outcome) = loop {
+            let likely = self.likely_controller();
+            let unheard = async {
+                while likely.is_none() || now() < self.last_contact.get() + patience {
+                    sleep(self.timing.tick()).await;
+                }
+                Err(Failure::Unanswered)
+            };
+            match race(self.ask(likely.as_ref(), &request, 3 * patience), unheard).await {
+                Ok(Ok(reply)) => break reply,
+                Ok(Err(Declined::Refused(refusal))) => return Err(refusal),
+                Err(Failure::Unanswered) => {
+                    let message = "The controller gave no answer. The change may yet take effect.";
+                    return Err(timed_out(message));
+                }
+                _ if now() > began.min(self.last_contact.get()) + patience / 2 => {
+                    return Err(timed_out(no_quorum));
+                }
+                _ => self.pause().await,
+            }
+        };
+        // Without a controller the outcome may never reach this node, but it stands.
+        let unheard = async {
+            while self.image().version >= version || now() < self.last_contact.get() + patience {
+                sleep(self.timing.tick()).await;
+            }
+        };
+        race(self.until_adopted(version), unheard).await;
+        Ok(outcome)
+    }
+
+    /// Each change is decided in the light of those before it. An outcome is the topic as it then
+    /// is, or last was.
+    pub(crate) async fn change_topics(
+        self: &Rc<Self>,
+        changes: Vec<Change>,
+        validate_only: bool,
+    ) -> Vec<Result<Arc<Topic>, Refusal>> {
+        let count = changes.len();
+        let request = Admin::ChangeTopics {
+            changes,
+            validate_only,
+        };
+        for_each(count, self.administer(request).await)
+    }
+
+    pub(crate) async fn change_rules(
+        self: &Rc<Self>,
+        changes: Vec<RuleChange>,
+        validate_only: bool,
+    ) -> Vec<Result<(), Refusal>> {
+        let count = changes.len();
+        let request = Admin::ChangeRules {
+            changes,
+            validate_only,
+        };
+        for_each(count, self.administer(request).await)
+    }
+
+    /// Alters the topic defaults of one broker, or with `None` of the cluster.
+    pub(crate) async fn alter_defaults(
+        self: &Rc<Self>,
+        broker: Option<i32>,
+        alteration: Alteration,
+        validate_only: bool,
+    ) -> Result<(), Refusal> {
+        let request = Admin::AlterDefaults {
+            broker,
+            alteration,
+            validate_only,
+        };
+        self.administer(request).await?
+    }
+
+    /// Ids that have never been given out, and never will be again.
+    pub(crate) async fn take_producer_ids(self: &Rc<Self>) -> Result<Range<i64>, Refusal> {
+        let (first, end) = self.administer(Admin::TakeProducerIds).await?;
+        Ok(first..end)
+    }
+
+    pub(crate) async fn reassign(
+        self: &Rc<Self>,
+        moves: Vec<Reassignment>,
+        may_resize: bool,
+    ) -> Vec<Result<(), Refusal>> {
+        let count = moves.len();
+        for_each(
+            count,
+            self.administer(Admin::Reassign { moves, may_resize }).await,
+        )
+    }
+
+    pub(crate) async fn elect(
+        self: &Rc<Self>,
+        partitions: Vec<(String, i32)>,
+        unclean: bool,
+    ) -> Vec<Result<(), Refusal>> {
+        let count = partitions.len();
+        let request = Admin::Elect {
+            partitions,
+            unclean,
+        };
+        for_each(count, self.administer(request).await)
+    }
+
+    pub(crate) async fn describe_quorum(self: &Rc<Self>) -> Result<Quorum, Refusal> {
+        self.administer(Admin::DescribeQuorum).await
+    }
+
+    async fn until_done(self: &Rc<Self>, request: impl Fn() -> Admin) -> Result<(), Refusal> {
+        let deadline = now() + self.timing.patience();
+        while now() < deadline {
+            match self.administer::<Result<bool, Refusal>>(request()).await {
+                Ok(Ok(true)) => return Ok(()),
+                Ok(Err(refusal)) => return Err(refusal),
+                // The change of voters may itself replace the controller.
+                Ok(Ok(false)) | Err(_) => self.pause().await,
+            }
+        }
+        Err(timed_out(
+            "The voters change once most of the new ones are running.",
+        ))
+    }
+
+    pub(crate) async fn set_voting(self: &Rc<Self>, node: i32, votes: bool) -> Result<(), Refusal> {
+        self.until_done(|| Admin::SetVoting { node, votes }).await
+    }
+
+    pub(crate) async fn unregister(self: &Rc<Self>, node: i32) -> Result<(), Refusal> {
+        self.until_done(|| Admin::Unregister(node)).await
+    }
+}

@@ -1,0 +1,306 @@
+//! Which process is listened to as a member of the cluster.
+//!
+//! After a restart a process must take part in Raft before it can register. So each greeting shows
+//! how its directory stands, and both ends hold that against what they know of the member.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::io;
+use std::rc::Rc;
+use std::time::Instant;
+
+use super::handshake::greet;
+use super::{Directory, Greeting, Lines, Purpose, Rejection};
+use crate::config::HostPort;
+use crate::controller::raft::{Applied, EntryId, LeaderId, MemberId, member_id};
+use crate::io::{Link, now};
+use crate::metadata::{Broker, Image, MetadataVersion};
+#[cfg(test)]
+use crate::simulation::{Bug, is_planted};
+
+/// The last entry that a member has acknowledged to this node.
+#[derive(Clone, Copy)]
+struct Acknowledged {
+    process: Option<u64>,
+    leader: LeaderId,
+    entry: Option<EntryId>,
+}
+
+#[derive(Default)]
+pub(in crate::controller) struct Admission {
+    /// Without its topics: what the stored entries said at start-up, committed or not.
+    pub(in crate::controller) stored: Image,
+    pub(in crate::controller) applied: OnceCell<Rc<Applied>>,
+    stopped_cleanly: bool,
+    /// The process that last answered as each member. These two have one entry for each in the quorum.
+    processes: RefCell<BTreeMap<MemberId, Option<u64>>>,
+    acknowledged: RefCell<BTreeMap<MemberId, Acknowledged>>,
+    /// The longest log that a voter had when this node started, and until when that counts.
+    longest_log: Cell<Option<(EntryId, Option<Instant>)>>,
+    /// What another node has found wrong with this one's directory.
+    pub(in crate::controller) rejection: Cell<Option<Rejection>>,
+}
+
+fn checksum(address: &HostPort) -> u32 {
+    crc32c::crc32c(address.to_string().as_bytes())
+}
+
+impl Admission {
+    pub(super) fn new(stored: Image, stopped_cleanly: bool) -> Self {
+        let stored = Image {
+            version: stored.version,
+            metadata_version: stored.metadata_version,
+            brokers: stored.brokers,
+            removed: stored.removed,
+            next_producer_id: stored.next_producer_id,
+            ..Image::default()
+        };
+        Self {
+            stored,
+            stopped_cleanly,
+            ..Self::default()
+        }
+    }
+
+    fn with_newest<T>(&self, read: impl FnOnce(&Image) -> T) -> T {
+        let applied = self.applied.get().map(|it| it.image());
+        let applied = applied.filter(|it| it.version >= self.stored.version);
+        read(applied.as_deref().unwrap_or(&self.stored))
+    }
+
+    pub(super) fn metadata_version(&self) -> MetadataVersion {
+        self.with_newest(|image| image.metadata_version)
+    }
+
+    fn registration_of(&self, other: &Greeting) -> Option<Broker> {
+        let broker = self.with_newest(|image| image.brokers.get(&other.node()).cloned());
+        broker.filter(|it| it.member() == other.member)
+    }
+
+    /// Whether the node has registered later than `other`'s directory knows.
+    pub(in crate::controller) fn is_ahead_of(&self, other: &Greeting) -> bool {
+        let both = self.registration_of(other).zip(other.directory.as_ref());
+        self.metadata_version() >= MetadataVersion::V2
+            && both.is_some_and(|(broker, it)| {
+                !broker.is_known_to(it.broker_epoch, it.registration_id)
+            })
+    }
+
+    /// Whether `other` has registered later than this node knows.
+    fn is_behind(&self, other: &Greeting) -> bool {
+        let epoch = other.directory.as_ref().and_then(|it| it.broker_epoch);
+        self.with_newest(|image| {
+            epoch > image.brokers.get(&other.node()).map(|it| it.run)
+                && !image.removed.contains_key(&other.node())
+        })
+    }
+
+    pub(super) fn note_answer(&self, answer: &Greeting) {
+        (self.processes.borrow_mut()).insert(answer.member, answer.process);
+    }
+
+    pub(super) fn retain(&self, is_member: impl Fn(&MemberId) -> bool) {
+        self.processes.borrow_mut().retain(|id, _| is_member(id));
+        self.acknowledged.borrow_mut().retain(|id, _| is_member(id));
+    }
+}
+
+impl Lines {
+    pub(in crate::controller) fn member(&self) -> MemberId {
+        member_id(self.settings.node_id, self.file.identity().disk)
+    }
+
+    pub(in crate::controller) fn is_copy(&self) -> bool {
+        #[cfg(test)]
+        if is_planted(Bug::TrustCopiedFiles) {
+            return false;
+        }
+        self.file.superblock.is_copy()
+    }
+
+    pub(in crate::controller) fn is_sole_voter(&self) -> bool {
+        self.file.membership().voter_ids().eq([self.member()])
+    }
+
+    pub(in crate::controller) fn directory(&self) -> Directory {
+        let (superblock, admission) = (self.file.superblock.get(), &self.admission);
+        let (vote, last_entry) = self.file.position();
+        let own = admission.stored.brokers.get(&self.settings.node_id);
+        Directory {
+            broker_epoch: superblock.broker_epoch,
+            registration_id: superblock.registration_id,
+            vote,
+            last_entry,
+            stopped_cleanly: admission.stopped_cleanly && !self.is_copy(),
+            is_copy: self.is_copy(),
+            is_sole_voter: self.is_sole_voter(),
+            was_active: own.is_some_and(Broker::is_active),
+            address: self.own_address(),
+            seeds: self.settings.seeds.iter().map(checksum).collect(),
+        }
+    }
+
+    pub(in crate::controller) fn greeting(&self, purpose: Purpose) -> Greeting {
+        Greeting {
+            cluster: self.file.identity().cluster,
+            member: self.member(),
+            purpose,
+            process: Some(self.process),
+            directory: Some(self.directory()),
+            rejection: None,
+        }
+    }
+
+    fn has_other_seeds(&self, other: &Directory) -> bool {
+        let mut own = self
+            .settings
+            .seeds
+            .iter()
+            .cloned()
+            .chain(self.own_address());
+        !other.seeds.is_empty()
+            && !own.any(|it| other.seeds.contains(&checksum(&it)) || other.address == Some(it))
+    }
+
+    /// For the greeting of a node with this cluster's id.
+    pub(in crate::controller) fn judge(&self, other: &Greeting) -> Option<Rejection> {
+        let (directory, admission) = (other.directory.as_ref()?, &self.admission);
+        let on_record = admission.registration_of(other);
+        #[cfg(test)]
+        if is_planted(Bug::ObeyAnyIncarnation) {
+            return None;
+        }
+        if other.process == Some(self.process) {
+            return None;
+        }
+        let has_moved = (on_record.as_ref()).is_some_and(|it| it.peer_address != directory.address);
+        if has_moved && self.has_other_seeds(directory) {
+            return Some(Rejection::OtherSeeds);
+        }
+        #[cfg(test)]
+        if is_planted(Bug::TrustOldCopy) {
+            return None;
+        }
+        // One that is registered has been through all this, unless it had nobody to ask.
+        if directory.registration_id.is_none() && !directory.is_sole_voter {
+            return None;
+        }
+        if admission.is_ahead_of(other) {
+            return Some(Rejection::StaleEpoch);
+        }
+        let acknowledged = *admission.acknowledged.borrow().get(&other.member)?;
+        // A later leader may have had it cut them.
+        (acknowledged.process != other.process
+            && directory.vote <= Some(acknowledged.leader)
+            && directory.last_entry < acknowledged.entry)
+            .then_some(Rejection::LostEntries)
+    }
+
+    /// Answers a caller. Returns its greeting if the connection may go on.
+    pub(crate) async fn accept(&self, link: &dyn Link) -> io::Result<Option<Greeting>> {
+        let seeds = self.settings.seeds.clone();
+        let answer = |other: Option<&Greeting>| {
+            let own = self.greeting(Purpose::Introduction { seeds });
+            let rejection = other
+                .filter(|it| own.admits(it))
+                .and_then(|it| self.judge(it));
+            Greeting { rejection, ..own }
+        };
+        let version = self.admission.metadata_version();
+        let (other, own) = greet(link, (version, self.timing), answer).await?;
+        if own.admits(&other) && self.is_sole_voter() {
+            // It has every entry, unless it is a copy from before the others could vote.
+            let has_say =
+                |it: &Directory| !self.has_other_seeds(it) && (self.is_copy() || !it.is_copy);
+            if self.admission.is_behind(&other) && other.directory.as_ref().is_some_and(has_say) {
+                self.admission.rejection.set(Some(Rejection::LostEntries));
+            }
+            if self.admission.rejection.get().is_some() {
+                return Ok(None);
+            }
+        }
+        if let Some(why) = own.rejection {
+            tracing::debug!(node = other.node(), ?why, "turning a node away");
+            return Ok(None);
+        }
+        let is_call = matches!(other.purpose, Purpose::Calls { .. });
+        if is_call && own.admits(&other) && self.has_living_twin(&other).await {
+            return Ok(None);
+        }
+        self.note_caller(&other);
+        Ok(own.admits(&other).then_some(other))
+    }
+
+    /// A node whose only seed is itself has no other way to find its cluster again.
+    pub(in crate::controller) fn note_caller(&self, other: &Greeting) {
+        let is_looking = self.file.superblock.get().registration_id.is_some();
+        if let Purpose::Calls { from } = &other.purpose
+            && is_looking
+            && other.process != Some(self.process)
+            && (self.file.identity().cluster.is_none() || self.is_of_this_cluster(other))
+            && !(other.directory.as_ref()).is_some_and(|it| self.has_other_seeds(it))
+        {
+            self.claimed_by.update(|known| other.cluster.or(known));
+            self.hint.replace(from.clone());
+        }
+    }
+
+    /// Whether the caller runs on a copy of a directory whose own node answers where it is registered.
+    async fn has_living_twin(&self, other: &Greeting) -> bool {
+        #[cfg(test)]
+        if is_planted(Bug::ObeyAnyIncarnation) {
+            return false;
+        }
+        let is_registered =
+            (other.directory.as_ref()).is_none_or(|it| it.registration_id.is_none());
+        let on_record = self.admission.registration_of(other);
+        let Some(broker) = on_record.filter(|it| !other.is_from(it) && !is_registered) else {
+            return false;
+        };
+        let Some(address) = &broker.peer_address else {
+            return false;
+        };
+        let answer = self.introduce(address).await;
+        answer.is_ok_and(|it| it.member == other.member && it.process != other.process)
+    }
+
+    pub(in crate::controller) fn acknowledged_by(
+        &self,
+        member: MemberId,
+        leader: LeaderId,
+    ) -> Option<EntryId> {
+        let acknowledged = *self.admission.acknowledged.borrow().get(&member)?;
+        acknowledged.entry.filter(|_| acknowledged.leader == leader)
+    }
+
+    pub(in crate::controller) fn note_acknowledged(
+        &self,
+        member: MemberId,
+        leader: LeaderId,
+        entry: Option<EntryId>,
+    ) {
+        let admission = &self.admission;
+        let acknowledged = Acknowledged {
+            process: admission.processes.borrow().get(&member).copied().flatten(),
+            leader,
+            entry: entry.max(self.acknowledged_by(member, leader)),
+        };
+        admission
+            .acknowledged
+            .borrow_mut()
+            .insert(member, acknowledged);
+    }
+
+    /// For a while, no candidate with a shorter log gets this node's vote. If its disk has lost
+    /// entries that it had acknowledged, they are in that log. A copy never gives in.
+    pub(in crate::controller) fn note_longest_log(&self, last_entry: Option<EntryId>) {
+        let until = (!self.is_copy()).then(|| now() + self.timing.grace());
+        (self.admission.longest_log).set(last_entry.map(|entry| (entry, until)));
+    }
+
+    pub(in crate::controller) fn may_lead(&self, last_entry: Option<EntryId>) -> bool {
+        (self.admission.longest_log.get()).is_none_or(|(longest, until)| {
+            last_entry >= Some(longest) || until.is_some_and(|it| now() > it)
+        })
+    }
+}

@@ -1,0 +1,198 @@
+//! How a node comes to belong to a cluster, and notices that it belongs to the wrong one.
+//!
+//! A new node joins the cluster of any seed that has one. A cluster is founded only when *all* seeds
+//! say that they have none, so a node that has lost its disk never founds a second. A seed that is
+//! the only one could not tell, so it founds none: the operator starts it once without seeds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use futures_util::future::join_all;
+
+use super::{DialError, Greeting, Lines, Purpose};
+use crate::config::HostPort;
+use crate::controller::raft::{Identity, MemberId};
+use crate::controller::{Member, random_id};
+use crate::io::{now, race, sleep};
+use crate::wire::Uuid;
+
+pub(in crate::controller) type Answers = Vec<(HostPort, Result<Greeting, DialError>)>;
+
+const SOLE_SEED: &str = "this node is the only seed, and has no data. If it belongs to a cluster, \
+    start the other nodes. To found a new one, start it once without --seeds";
+
+enum Verdict {
+    Join(Uuid),
+    Found(BTreeMap<MemberId, Option<HostPort>>),
+    Wait(String),
+}
+
+/// How many of the seeds belong to each cluster.
+fn clusters(answers: &Answers) -> BTreeMap<Uuid, usize> {
+    let mut counts = BTreeMap::new();
+    for cluster in (answers.iter()).filter_map(|(_, answer)| answer.as_ref().ok()?.cluster) {
+        *counts.entry(cluster).or_default() += 1;
+    }
+    counts
+}
+
+fn most_seeds(answers: &Answers) -> Option<Uuid> {
+    let mut counts = clusters(answers).into_iter();
+    (counts.find(|(_, count)| *count > answers.len() / 2)).map(|(cluster, _)| cluster)
+}
+
+fn judge(own: MemberId, answers: &Answers) -> io::Result<Verdict> {
+    let known = clusters(answers);
+    let only = known.keys().next().copied().filter(|_| known.len() == 1);
+    if let Some(cluster) = only.or(most_seeds(answers)) {
+        return Ok(Verdict::Join(cluster));
+    }
+    if !known.is_empty() {
+        return Ok(Verdict::Wait(
+            "the seeds belong to different clusters".into(),
+        ));
+    }
+    let own_seeds = BTreeSet::from_iter(answers.iter().map(|(seed, _)| seed));
+    let (mut founders, mut nodes) = (BTreeMap::new(), BTreeMap::new());
+    for (seed, answer) in answers {
+        let greeting = match answer {
+            Ok(greeting) => greeting,
+            Err(error) => return Ok(Verdict::Wait(format!("seed {seed}: {error}"))),
+        };
+        if let Some(twin) = nodes.insert(greeting.node(), seed) {
+            return Err(io::Error::other(format!(
+                "the seeds {twin} and {seed} are both node {}. Give each its own --node-id",
+                greeting.node()
+            )));
+        }
+        if !matches!(&greeting.purpose, Purpose::Introduction { seeds } if BTreeSet::from_iter(seeds) == own_seeds)
+        {
+            return Ok(Verdict::Wait(format!("seed {seed} has other --seeds")));
+        }
+        founders.insert(greeting.member, Some(seed.clone()));
+    }
+    Ok(match founders.keys().next() == Some(&own) {
+        true if founders.len() == 1 => Verdict::Wait(SOLE_SEED.into()),
+        true => Verdict::Found(founders),
+        false => Verdict::Wait("the seed with the lowest node id is about to found it".into()),
+    })
+}
+
+impl Lines {
+    /// Also notes which members are at which seeds, this one included.
+    pub(in crate::controller) async fn ask_seeds(&self) -> Answers {
+        let ask = async |seed: &HostPort| {
+            let answer = self.introduce(seed).await;
+            match &answer {
+                Ok(it)
+                    if it.process == Some(self.process) && self.settings.leaves_address_open() =>
+                {
+                    self.set_own_address(Some(seed.clone()))
+                }
+                Ok(it) if self.is_of_this_cluster(it) => {
+                    self.found_at_seed(it.member, seed.clone())
+                }
+                _ => {}
+            }
+            (seed.clone(), answer)
+        };
+        join_all(self.settings.seeds.iter().map(ask)).await
+    }
+
+    pub(in crate::controller) fn is_of_this_cluster(&self, other: &Greeting) -> bool {
+        other.cluster.is_some() && other.cluster == self.file.identity().cluster
+    }
+
+    /// Returns the cluster's id, once the node has one and may start Raft. Its cluster port must be open.
+    pub(crate) async fn find_cluster(&self) -> io::Result<Uuid> {
+        let membership = self.file.membership();
+        let is_alone = membership.nodes().count() <= 1;
+        self.follow(&membership);
+        if self.own_address().is_none() && !is_alone {
+            return Err(io::Error::other(format!(
+                "{:?} belongs to a cluster of several nodes. Start with --cluster-listen and --seeds, \
+                 or make it a cluster of its own with `ringmill cluster recover`",
+                self.settings.data_dir
+            )));
+        }
+        let cluster = match self.file.identity().cluster {
+            Some(cluster) => self.rejoin(cluster, &membership).await.map(|()| cluster)?,
+            None => self.found_or_join().await?,
+        };
+        if self.own_address().is_some_and(|it| it.is_wildcard()) {
+            return Err(io::Error::other(
+                "other nodes cannot connect to a wildcard address, and no seed is this node. Set cluster.advertise",
+            ));
+        }
+        Ok(cluster)
+    }
+
+    pub(in crate::controller) fn check_cluster(
+        &self,
+        own: Uuid,
+        is_alone: bool,
+        answers: &Answers,
+    ) -> io::Result<()> {
+        let is_own =
+            |it: &Result<Greeting, _>| it.as_ref().is_ok_and(|it| it.member == self.member());
+        let seeds = answers.iter().filter(|(_, it)| !is_own(it)).count();
+        // A member of a cluster is not stopped by one stray seed, even if it has no other.
+        let outweighs = |count: usize| is_alone || count > (seeds / 2).max(1);
+        let mut others = clusters(answers).into_iter().filter(|(it, _)| *it != own);
+        match others.find(|(_, count)| outweighs(*count)) {
+            None => Ok(()),
+            Some((other, _)) => Err(io::Error::other(format!(
+                "{:?} belongs to cluster {own}, but the seeds to cluster {other}. Correct --seeds. Two \
+                 clusters cannot merge: the nodes of the one that you give up need empty data directories",
+                self.settings.data_dir
+            ))),
+        }
+    }
+
+    async fn found_or_join(&self) -> io::Result<Uuid> {
+        let (file, own) = (&self.file, self.member());
+        let mut next_notice = now() + self.timing.timeout;
+        let (cluster, founders) = loop {
+            if self.settings.seeds.is_empty() {
+                break (random_id(), [(own, self.own_address())].into());
+            }
+            match judge(own, &self.ask_seeds().await)? {
+                Verdict::Join(cluster) => break (cluster, BTreeMap::new()),
+                _ if let Some(cluster) = self.claimed_by.get() => break (cluster, BTreeMap::new()),
+                Verdict::Found(founders) => break (random_id(), founders),
+                Verdict::Wait(why) if now() >= next_notice => {
+                    tracing::warn!("waiting for a cluster to join or to found: {why}");
+                    next_notice = now() + self.timing.patience();
+                }
+                Verdict::Wait(_) => {}
+            }
+            sleep(self.timing.retry_pause()).await;
+        };
+        let identity = Identity {
+            cluster: Some(cluster),
+            founders,
+            ..file.identity()
+        };
+        file.set_identity(identity).await.map(|()| cluster)
+    }
+}
+
+impl Member {
+    /// Has Raft elect a leader at once where there is nobody to wait for.
+    pub(in crate::controller) async fn start_first_election(&self) -> io::Result<()> {
+        let (file, raft) = (&self.controller.applied.file, &self.controller.raft);
+        let (founders, has_leader) = (file.identity().founders, || self.controller_id().is_some());
+        if !founders.is_empty() && !raft.is_initialized().await.map_err(io::Error::other)? {
+            raft.initialize(founders).await.map_err(io::Error::other)?;
+            // The others take the cluster's id within a pause, and only then vote.
+            let elected = self.controller.raft_changed.until(has_leader);
+            race(elected, sleep(2 * self.timing.retry_pause())).await;
+            if has_leader() {
+                return Ok(());
+            }
+        } else if !self.controller.lines.is_sole_voter() {
+            return Ok(());
+        }
+        raft.trigger().elect(false).await.map_err(io::Error::other)
+    }
+}

@@ -1,0 +1,172 @@
+//! The metadata of a new cluster that has one node, made from what that node's directory holds. No I/O.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::decision::internal_topics::{FIXED_SETTINGS, PARTITIONS_MIN};
+use super::raft::sole_voter_file;
+use super::random_id;
+use crate::config::Overrides;
+use crate::controller::check_topic_name;
+use crate::io::system::random_bytes;
+use crate::log::LogId;
+use crate::metadata::INTERNAL_TOPICS;
+use crate::metadata::record::Record;
+use crate::metadata::{Broker, Image, MetadataVersion, Topic};
+use crate::replica::{Leadership, NO_LEADER};
+use crate::wire::Uuid;
+
+/// The old cluster may have gone on without this directory, and its clients may come here.
+const LEADER_EPOCHS_SKIPPED: i32 = 1000;
+pub(super) const PRODUCER_IDS_SKIPPED: i64 = 1 << 32;
+/// A client has made up any higher one, and there would be no room after it.
+const PRODUCER_ID_ISSUED_MAX: i64 = 1 << 62;
+/// An open transaction waits for the version that knew its topics.
+const VERSIONS_SKIPPED: u64 = 1 << 32;
+/// A directory with a higher number is no partition's.
+const PARTITIONS_MAX: i32 = 100_000;
+
+/// A partition's directory.
+pub(crate) struct FoundLog {
+    pub(crate) topic: String,
+    pub(crate) partition: i32,
+    /// `None` if its manifest is lost.
+    pub(crate) topic_id: Option<Uuid>,
+    pub(crate) was_compacted: bool,
+}
+
+/// The highest numbers in the logs' batches.
+#[derive(Default)]
+pub(crate) struct Highest {
+    leader_epochs: BTreeMap<LogId, i32>,
+    producer_id: i64,
+}
+
+impl Highest {
+    pub(crate) fn note_leader_epoch(&mut self, id: LogId, epoch: i32) {
+        let highest = self.leader_epochs.entry(id).or_default();
+        *highest = epoch.max(*highest);
+    }
+
+    pub(crate) fn note_producer_id(&mut self, id: i64) {
+        if id <= PRODUCER_ID_ISSUED_MAX {
+            self.producer_id = self.producer_id.max(id);
+        }
+    }
+}
+
+/// Adds to an image that is old, or empty, the topics and partitions that have directories. No
+/// topic deletes a record afterwards, since the retention that it last had is unknown.
+pub(crate) fn rebuild(image: &mut Image, logs: &[FoundLog]) {
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    let is_sound =
+        |it: &&FoundLog| check_topic_name(&it.topic).is_ok() && it.partition < PARTITIONS_MAX;
+    (logs.iter().filter(is_sound)).for_each(|log| by_name.entry(&log.topic).or_default().push(log));
+    for (name, logs) in by_name {
+        let known = image.topic_named(name).cloned();
+        let id = logs.iter().find_map(|log| log.topic_id);
+        let id = (id.or(known.as_ref().map(|it| it.id))).unwrap_or_else(random_id);
+        // A copy of a partition's directory under another name is no topic.
+        if image.topics.get(&id).is_some_and(|it| it.name != *name) {
+            continue;
+        }
+        if let Some(earlier) = known.as_ref().filter(|it| it.id != id) {
+            let (id, version) = (earlier.id, image.version);
+            image.apply(&Record::TopicDeleted { id, version });
+        }
+        let mut topic = known.filter(|it| it.id == id).map_or_else(
+            || Topic {
+                id,
+                name: name.clone(),
+                overrides: settings_for(name, &logs),
+                partitions: Vec::new(),
+            },
+            Arc::unwrap_or_clone,
+        );
+        let mut count = logs
+            .iter()
+            .map(|log| log.partition as usize + 1)
+            .fold(0, usize::max);
+        // Groups and transactions are found by this number, which gaps leave open.
+        if topic.partitions.is_empty() && INTERNAL_TOPICS.contains(&&name[..]) && logs.len() < count
+        {
+            count = count.max(PARTITIONS_MIN);
+        }
+        (topic.partitions).resize(count.max(topic.partitions.len()), Leadership::default());
+        image.deleted.remove(&id);
+        image.apply(&Record::TopicSet(Arc::new(topic)));
+    }
+    for topic in image.topics.values_mut().filter(|it| !it.is_internal()) {
+        for name in ["retention.ms", "retention.bytes"] {
+            (Arc::make_mut(topic).overrides).insert(name.into(), "-1".into());
+        }
+    }
+}
+
+fn settings_for(name: &str, logs: &[&FoundLog]) -> Overrides {
+    let settings = match (
+        INTERNAL_TOPICS.contains(&name),
+        logs.iter().any(|it| it.was_compacted),
+    ) {
+        (true, _) => &FIXED_SETTINGS[..],
+        (false, true) => &[("cleanup.policy", "compact")],
+        // The default might be to compact.
+        (false, false) => &[("cleanup.policy", "delete")],
+    };
+    (settings
+        .iter()
+        .map(|(name, value)| (name.to_string(), value.to_string())))
+    .collect()
+}
+
+/// Returns the new cluster's id and its file `metadata`, in which `node` has the one replica of
+/// every partition, and is registered in `broker_epoch`.
+pub(crate) fn found_cluster(
+    mut image: Image,
+    (node, broker_epoch): (i32, u64),
+    highest: &Highest,
+    writes: u64,
+) -> (Uuid, Vec<u8>) {
+    let disk = u32::from_ne_bytes(random_bytes());
+    let broker = Broker {
+        id: node,
+        disk,
+        run: broker_epoch,
+        has_served: true,
+        ..Broker::default()
+    };
+    image.version = image
+        .version
+        .max(broker_epoch)
+        .saturating_add(VERSIONS_SKIPPED);
+    image.metadata_version = MetadataVersion::LATEST;
+    image.next_producer_id =
+        (image.next_producer_id.max(highest.producer_id)).saturating_add(PRODUCER_IDS_SKIPPED);
+    (image.brokers, image.removed) = ([(node, broker)].into(), BTreeMap::new());
+    image
+        .defaults
+        .retain(|broker, _| broker.is_none_or(|it| it == node));
+    for topic in image.topics.values_mut().map(Arc::make_mut) {
+        for (partition, leadership) in (0..).zip(&mut topic.partitions) {
+            let id = LogId {
+                topic: topic.id,
+                partition,
+            };
+            let last = highest.leader_epochs.get(&id).copied().unwrap_or(0);
+            let leader_epoch =
+                (leadership.leader_epoch.max(last)).saturating_add(LEADER_EPOCHS_SKIPPED);
+            *leadership = Leadership {
+                leader: NO_LEADER,
+                leader_epoch,
+                eligible: vec![node],
+                unclean_epoch: leader_epoch,
+                ..Leadership::new(vec![node], Vec::new())
+            };
+        }
+    }
+    let cluster = random_id();
+    (
+        cluster,
+        sole_voter_file(cluster, (node, disk), image, writes),
+    )
+}

@@ -1,0 +1,304 @@
+//! A group on the classic protocol, in which the members compute the assignment.
+//!
+//! Only its outcomes are recorded: each completed rebalance, and becoming empty.
+
+mod join;
+mod sync;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::context::Turn;
+use super::record::Entry;
+use crate::coordinator::Responder;
+use crate::wire::embedded::{self, Subscription};
+use crate::wire::messages::*;
+use crate::wire::stored::{ClassicGroupValue, ClassicMemberValue};
+use crate::wire::{ErrorCode, Versioned};
+pub(crate) use join::refused_join;
+pub(super) use join::{Join, check_protocols};
+pub(crate) use sync::refused_sync;
+
+pub(super) type Protocol = JoinGroupRequestProtocol;
+
+pub(super) const MEMBER_BYTES: usize = 1024;
+const PROTOCOL_BYTES: usize = 128;
+/// Of a subscription or an assignment that the broker has to read.
+pub(super) const EMBEDDED_ELEMENTS_MAX: usize = 200_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Phase {
+    #[default]
+    Empty,
+    /// Waiting for the members to join.
+    Preparing {
+        deadline: Instant,
+        /// A group that was empty waits for more members than it knows of.
+        gather_until: Option<Instant>,
+    },
+    /// Waiting for the leader's assignment.
+    Completing,
+    Stable,
+}
+
+#[derive(Default)]
+pub(super) struct Member {
+    pub(super) instance_id: Option<String>,
+    pub(super) client_id: String,
+    pub(super) client_host: String,
+    pub(super) rebalance_timeout_ms: i32,
+    pub(super) session_timeout_ms: i32,
+    /// In order of preference. Never empty.
+    pub(super) protocols: Vec<Protocol>,
+    pub(super) assignment: Bytes,
+    joining: Option<Responder<JoinGroupResponse>>,
+    syncing: Option<Responder<SyncGroupResponse>>,
+    /// `None` until the first tick after loading.
+    expires: Option<Instant>,
+    sync_by: Option<Instant>,
+}
+
+pub(super) fn protocols_weight(protocols: &[Protocol]) -> usize {
+    let weight = |it: &Protocol| PROTOCOL_BYTES + it.name.len() + it.metadata.len();
+    protocols.iter().map(weight).sum()
+}
+
+impl Member {
+    pub(super) fn metadata(&self, protocol: &str) -> Option<&Bytes> {
+        let found = self.protocols.iter().find(|it| it.name == protocol);
+        found.map(|it| &it.metadata)
+    }
+
+    fn heard(&mut self, turn: &mut Turn) {
+        self.expires = Some(turn.wake_after_ms(self.session_timeout_ms));
+    }
+
+    /// Ends the requests that it waits in.
+    fn dismiss(&mut self, turn: &mut Turn, id: &str, code: ErrorCode) {
+        if let Some(responder) = self.joining.take() {
+            turn.reply(responder, refused_join(code, id));
+        }
+        if let Some(responder) = self.syncing.take() {
+            turn.reply(responder, refused_sync(code));
+        }
+    }
+
+    fn weight(&self) -> usize {
+        MEMBER_BYTES
+            + 2 * self.instance_id.as_ref().map_or(0, String::len)
+            + self.client_id.len()
+            + protocols_weight(&self.protocols)
+            + self.assignment.len()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Classic {
+    pub(super) phase: Phase,
+    pub(super) generation: i32,
+    /// Empty if the group has only ever been used for its offsets.
+    pub(super) protocol_type: String,
+    pub(super) protocol: Option<String>,
+    leader: Option<String>,
+    /// When the last rebalance ended.
+    pub(super) since_ms: i64,
+    pub(super) members: BTreeMap<String, Member>,
+    /// The ids of static members, by instance id.
+    instances: BTreeMap<String, String>,
+    /// Ids handed out with MEMBER_ID_REQUIRED, and until when they hold.
+    promised: BTreeMap<String, Instant>,
+    pub(super) is_recorded: bool,
+}
+
+impl Classic {
+    /// With members and no leader, the group rebalances at its first tick.
+    pub(super) fn restore(value: ClassicGroupValue) -> Self {
+        let mut group = Self {
+            generation: value.generation,
+            protocol_type: value.protocol_type,
+            protocol: value.protocol,
+            leader: value.leader,
+            since_ms: value.since_ms,
+            is_recorded: true,
+            ..Self::default()
+        };
+        for stored in value.members {
+            let member = Member {
+                instance_id: stored.instance_id,
+                client_id: stored.client_id,
+                client_host: stored.client_host,
+                rebalance_timeout_ms: stored.rebalance_timeout_ms,
+                session_timeout_ms: stored.session_timeout_ms,
+                protocols: vec![Protocol {
+                    name: group.protocol.clone().unwrap_or_default(),
+                    metadata: Bytes::copy_from_slice(&stored.subscription),
+                }],
+                assignment: Bytes::copy_from_slice(&stored.assignment),
+                ..Member::default()
+            };
+            group.insert(stored.member_id, member);
+            group.phase = Phase::Stable;
+        }
+        group
+    }
+
+    fn record(&mut self, turn: &mut Turn) {
+        let members = self.members.iter().map(|(id, member)| ClassicMemberValue {
+            member_id: id.clone(),
+            instance_id: member.instance_id.clone(),
+            client_id: member.client_id.clone(),
+            client_host: member.client_host.clone(),
+            rebalance_timeout_ms: member.rebalance_timeout_ms,
+            session_timeout_ms: member.session_timeout_ms,
+            subscription: self.metadata_of(member),
+            assignment: member.assignment.clone(),
+        });
+        turn.entries.push(Entry::Classic(Some(ClassicGroupValue {
+            protocol_type: self.protocol_type.clone(),
+            generation: self.generation,
+            protocol: self.protocol.clone(),
+            leader: self.leader.clone(),
+            since_ms: self.since_ms,
+            members: members.collect(),
+        })));
+        self.is_recorded = true;
+    }
+
+    /// What the member sent for the group's protocol.
+    pub(super) fn metadata_of(&self, member: &Member) -> Bytes {
+        let chosen = self.protocol.as_ref().and_then(|it| member.metadata(it));
+        chosen.cloned().unwrap_or_default()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.members.is_empty() && self.promised.is_empty()
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        let members = self.members.values().map(Member::weight).sum::<usize>();
+        self.protocol_type.len() + members + self.promised.len() * MEMBER_BYTES
+    }
+
+    /// `None` if that cannot be told.
+    pub(super) fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
+        let mut topics = BTreeSet::new();
+        for member in self.members.values() {
+            (self.protocol_type == embedded::PROTOCOL_TYPE).then_some(())?;
+            let metadata = &member.protocols[0].metadata;
+            let (_, subscription) = Subscription::parse(metadata, EMBEDDED_ELEMENTS_MAX).ok()?;
+            topics.extend(subscription.topics);
+        }
+        Some(topics)
+    }
+
+    fn insert(&mut self, id: String, member: Member) {
+        if let Some(instance) = &member.instance_id {
+            self.instances.insert(instance.clone(), id.clone());
+        }
+        self.members.insert(id, member);
+    }
+
+    fn remove(&mut self, turn: &mut Turn, id: &str, code: ErrorCode) -> Option<Member> {
+        let mut member = self.members.remove(id)?;
+        member.dismiss(turn, id, code);
+        if let Some(instance) = &member.instance_id {
+            self.instances.remove(instance);
+        }
+        turn.members_changed = true;
+        Some(member)
+    }
+
+    /// Ends every waiting request, because the group is about to be replaced.
+    pub(super) fn dismiss_all(&mut self, turn: &mut Turn) {
+        for (id, member) in &mut self.members {
+            member.dismiss(turn, id, ErrorCode::REBALANCE_IN_PROGRESS);
+        }
+    }
+
+    fn find(&mut self, id: &str, instance: Option<&str>) -> Result<&mut Member, ErrorCode> {
+        super::check_instance(&self.instances, id, instance)?;
+        self.members.get_mut(id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
+    }
+
+    fn find_current(&mut self, who: &super::Claim) -> Result<&mut Member, ErrorCode> {
+        let is_current = who.generation == self.generation;
+        let member = self.find(who.member_id, who.instance_id)?;
+        is_current
+            .then_some(member)
+            .ok_or(ErrorCode::ILLEGAL_GENERATION)
+    }
+
+    pub(super) fn heartbeat(
+        &mut self,
+        turn: &mut Turn,
+        who: &super::Claim,
+    ) -> Result<(), ErrorCode> {
+        self.find_current(who)?.heard(turn);
+        match self.phase {
+            Phase::Preparing { .. } => Err(ErrorCode::REBALANCE_IN_PROGRESS),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check_commit(
+        &mut self,
+        turn: &mut Turn,
+        who: &super::Claim,
+    ) -> Result<(), ErrorCode> {
+        if who.generation < 0 && self.members.is_empty() {
+            return Ok(());
+        }
+        self.find_current(who)?.heard(turn);
+        match self.phase {
+            // It has the new generation, but not yet its partitions.
+            Phase::Completing => Err(ErrorCode::REBALANCE_IN_PROGRESS),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn leave(&mut self, turn: &mut Turn, leaving: &[MemberIdentity]) -> Vec<ErrorCode> {
+        let count = self.members.len();
+        let outcomes = leaving.iter().map(|who| {
+            if self.promised.remove(&who.member_id).is_some() {
+                return Ok(());
+            }
+            let id = super::leaving_id(&self.instances, who)?;
+            let removed = self.remove(turn, &id, ErrorCode::UNKNOWN_MEMBER_ID);
+            removed.map(drop).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
+        });
+        let outcomes = outcomes.map(super::code_of).collect();
+        turn.members_changed = true;
+        if self.members.len() < count {
+            self.rebalance(turn);
+        }
+        self.try_complete_join(turn);
+        outcomes
+    }
+
+    /// Acts on the deadlines that have passed, and asks to be woken for the rest.
+    pub(super) fn tick(&mut self, turn: &mut Turn) {
+        self.promised.retain(|_, until| !turn.is_past(*until));
+        let mut overdue = Vec::new();
+        for (id, member) in &mut self.members {
+            // Its connection is busy with the waiting request, so it cannot send heartbeats.
+            if member.joining.is_some() || member.syncing.is_some() {
+                continue;
+            }
+            let expires =
+                *(member.expires).get_or_insert(turn.env.after_ms(member.session_timeout_ms));
+            if turn.is_past(expires) || member.sync_by.is_some_and(|by| turn.is_past(by)) {
+                overdue.push(id.clone());
+            }
+        }
+        for id in &overdue {
+            tracing::info!(group = turn.group_id, member = id, "a member timed out");
+            self.remove(turn, id, ErrorCode::UNKNOWN_MEMBER_ID);
+        }
+        if !overdue.is_empty() || (self.phase == Phase::Stable && self.leader.is_none()) {
+            self.rebalance(turn);
+        }
+        self.try_complete_join(turn);
+    }
+}

@@ -1,0 +1,272 @@
+//! The server-side assignors. Each gives every partition of a wanted topic to exactly one
+//! member that wants it.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+
+use super::subscriptions::Pool;
+use super::{Consumers, Member};
+use crate::coordinator::group::partitions::{PartitionId, Partitions};
+
+/// One pass evens out members with the same subscription. Mixed ones may take several.
+const BALANCING_PASSES_MAX: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::coordinator::group) enum Assignor {
+    /// Even counts, moving as few partitions as it can.
+    Uniform,
+    /// A run of each topic, so that equal topics are split alike and can be joined.
+    Range,
+}
+
+impl Assignor {
+    pub(super) fn named(name: &str) -> Option<Self> {
+        let mut all = [Self::Uniform, Self::Range].into_iter();
+        all.find(|it| it.name() == name)
+    }
+
+    pub(in crate::coordinator::group) fn name(self) -> &'static str {
+        match self {
+            Self::Uniform => "uniform",
+            Self::Range => "range",
+        }
+    }
+
+    /// A new target for each of `members`.
+    pub(super) fn assign(self, members: &[&Member], pools: &[Pool]) -> Vec<Partitions> {
+        match self {
+            Self::Uniform => uniform(members, pools),
+            Self::Range => range(members, pools),
+        }
+    }
+}
+
+impl Consumers {
+    /// The one that most members ask for.
+    pub(in crate::coordinator::group) fn assignor(&self) -> Assignor {
+        let votes = |assignor: Assignor| {
+            let asked = self.members.values().map(|it| it.about.assignor.as_deref());
+            asked.filter(|it| *it == Some(assignor.name())).count()
+        };
+        match votes(Assignor::Range) > votes(Assignor::Uniform) {
+            true => Assignor::Range,
+            false => Assignor::Uniform,
+        }
+    }
+}
+
+fn range(members: &[&Member], pools: &[Pool]) -> Vec<Partitions> {
+    let mut targets = vec![Partitions::new(); members.len()];
+    for pool in pools {
+        // By instance id, so that static members keep their runs when their member ids change.
+        let mut order = pool.members.clone();
+        order.sort_by_key(|&position| {
+            let instance = &members[position].about.instance_id;
+            (instance.is_none(), instance)
+        });
+        let takers = order.len() as i32;
+        for &(topic, count) in &pool.topics {
+            let start = |rank: i32| rank * (count / takers) + rank.min(count % takers);
+            for (rank, &position) in (0..count).zip(&order) {
+                targets[position].extend((start(rank)..start(rank + 1)).map(|it| (topic, it)));
+            }
+        }
+    }
+    targets
+}
+
+/// What each member of a pool has of it, in the order of `Pool::members`.
+type Hands = Vec<Vec<PartitionId>>;
+
+fn uniform(members: &[&Member], pools: &[Pool]) -> Vec<Partitions> {
+    let mut earlier = FxHashMap::default();
+    for (position, member) in members.iter().enumerate() {
+        earlier.extend(member.target.iter().map(|it| (*it, position)));
+    }
+    let mut pools: Vec<_> = pools.iter().collect();
+    pools.sort_by_key(|pool| pool.members.len());
+    let mut loads = vec![0; members.len()];
+    let kept: Vec<_> = (pools.iter())
+        .map(|pool| keep(pool, &earlier, &mut loads))
+        .collect();
+    let mut dealt: Vec<_> = (pools.iter().zip(kept))
+        .map(|(pool, (hands, loose))| (*pool, deal(pool, hands, loose, &mut loads)))
+        .collect();
+    for _ in 0..BALANCING_PASSES_MAX {
+        let passes = dealt.iter_mut();
+        if passes.fold(0, |moves, (pool, hands)| {
+            moves + balance(pool, hands, &mut loads)
+        }) == 0
+        {
+            break;
+        }
+    }
+    let mut targets = vec![Partitions::new(); members.len()];
+    for (pool, hands) in dealt {
+        for (&position, hand) in pool.members.iter().zip(hands) {
+            targets[position].extend(hand);
+        }
+    }
+    targets
+}
+
+/// Leaves partitions with the members that had them and still want them. Also returns the rest.
+fn keep(
+    pool: &Pool,
+    earlier: &FxHashMap<PartitionId, usize>,
+    loads: &mut [usize],
+) -> (Hands, Vec<PartitionId>) {
+    let (mut hands, mut loose) = (vec![Vec::new(); pool.members.len()], Vec::new());
+    for &(topic, count) in &pool.topics {
+        for partition in (0..count).map(|index| (topic, index)) {
+            let owner = earlier.get(&partition);
+            match owner.and_then(|owner| pool.members.binary_search(owner).ok()) {
+                Some(seat) => {
+                    hands[seat].push(partition);
+                    loads[pool.members[seat]] += 1;
+                }
+                None => loose.push(partition),
+            }
+        }
+    }
+    // A hand is given away from its end, and should give of every topic.
+    for hand in &mut hands {
+        hand.sort_by_key(|&(_, index)| index);
+    }
+    (hands, loose)
+}
+
+/// Each seat of a pool, by the load of its member.
+fn seats_by_load(pool: &Pool, loads: &[usize]) -> BTreeSet<(usize, usize)> {
+    pool.members.iter().map(|&it| loads[it]).zip(0..).collect()
+}
+
+fn deal(pool: &Pool, mut hands: Hands, loose: Vec<PartitionId>, loads: &mut [usize]) -> Hands {
+    let mut seats = seats_by_load(pool, loads);
+    for partition in loose {
+        let (load, seat) = seats.pop_first().expect("a pool has members");
+        hands[seat].push(partition);
+        loads[pool.members[seat]] += 1;
+        seats.insert((load + 1, seat));
+    }
+    hands
+}
+
+/// Moves partitions from the most loaded members to the least. Returns how many.
+fn balance(pool: &Pool, hands: &mut Hands, loads: &mut [usize]) -> usize {
+    let mut seats = seats_by_load(pool, loads);
+    let mut moves = 0;
+    while let (Some(&(least, taker)), Some(&(most, giver))) = (seats.first(), seats.last())
+        && most > least + 1
+    {
+        seats.pop_last();
+        let Some(partition) = hands[giver].pop() else {
+            continue;
+        };
+        seats.pop_first();
+        hands[taker].push(partition);
+        loads[pool.members[giver]] -= 1;
+        loads[pool.members[taker]] += 1;
+        seats.extend([(most - 1, giver), (least + 1, taker)]);
+        moves += 1;
+    }
+    moves
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::Uuid;
+
+    fn pool(topics: &[(u8, i32)], members: impl IntoIterator<Item = usize>) -> Pool {
+        Pool {
+            topics: topics.iter().map(|&(id, n)| (Uuid([id; 16]), n)).collect(),
+            members: members.into_iter().collect(),
+        }
+    }
+
+    fn assign(assignor: Assignor, earlier: &[Partitions], pools: &[Pool]) -> Vec<Partitions> {
+        let member = |target: &Partitions| Member {
+            target: target.clone(),
+            ..Member::default()
+        };
+        let members: Vec<_> = earlier.iter().map(member).collect();
+        let targets = assignor.assign(&members.iter().collect::<Vec<_>>(), pools);
+        let mut given = 0;
+        for pool in pools {
+            for &(topic, count) in &pool.topics {
+                for index in 0..count {
+                    let has_it = |it: &&usize| targets[**it].contains(&(topic, index));
+                    assert_eq!(pool.members.iter().filter(has_it).count(), 1);
+                    given += 1;
+                }
+            }
+        }
+        assert_eq!(targets.iter().map(Partitions::len).sum::<usize>(), given);
+        targets
+    }
+
+    #[test]
+    fn uniform_is_even_and_moves_only_what_a_newcomer_takes() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..100 {
+            let topics: Vec<_> = (0..rng.u8(1..5)).map(|id| (id, rng.i32(1..30))).collect();
+            let mut targets = Vec::new();
+            for count in 1..12 {
+                targets.push(Partitions::new());
+                let next = assign(Assignor::Uniform, &targets, &[pool(&topics, 0..count)]);
+                let sizes = || next.iter().map(Partitions::len);
+                assert!(sizes().max().unwrap() - sizes().min().unwrap() <= 1);
+                assert!((0..count - 1).all(|old| next[old].is_subset(&targets[old])));
+                targets = next;
+            }
+        }
+    }
+
+    #[test]
+    fn uniform_leaves_no_move_that_would_even_out_mixed_subscriptions() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        let mut targets = vec![Partitions::new(); 6];
+        for _ in 0..500 {
+            let mut random_pool = |id| {
+                let (count, first) = (rng.i32(1..20), rng.usize(..6));
+                pool(
+                    &[(id, count)],
+                    (first..6).filter(|&it| it == first || rng.bool()),
+                )
+            };
+            let pools: Vec<_> = (0..4).map(&mut random_pool).collect();
+            targets = assign(Assignor::Uniform, &targets, &pools);
+            for pool in &pools {
+                let least = pool
+                    .members
+                    .iter()
+                    .map(|&it| targets[it].len())
+                    .min()
+                    .unwrap();
+                let holds_some =
+                    |target: &&Partitions| target.iter().any(|it| it.0 == pool.topics[0].0);
+                assert!(
+                    targets
+                        .iter()
+                        .filter(holds_some)
+                        .all(|it| it.len() <= least + 1)
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn range_splits_equal_topics_alike() {
+        let none = vec![Partitions::new(); 3];
+        let targets = assign(
+            Assignor::Range,
+            &none,
+            &[pool(&[(1, 4), (2, 4), (3, 1)], 0..3)],
+        );
+        let numbers = |target: &Partitions| target.iter().map(|it| it.1).collect::<Vec<_>>();
+        let numbers: Vec<_> = targets.iter().map(numbers).collect();
+        assert_eq!(numbers, [vec![0, 1, 0, 1, 0], vec![2, 2], vec![3, 3]]);
+    }
+}

@@ -1,0 +1,138 @@
+//! Groups as operators see them.
+
+use super::Coordinator;
+use super::classic::{Classic, Phase};
+use super::consumer::Member;
+use super::partitions::{Partitions, by_topic};
+use super::state::Membership;
+use crate::metadata::Image;
+use crate::wire::embedded;
+use crate::wire::messages::*;
+
+/// An id is copied for each of its offsets.
+const LISTED_ID_BYTES_MAX: usize = 255;
+const CLASSIC_MEMBER: i8 = 0;
+const CONSUMER_MEMBER: i8 = 1;
+
+fn state_name(group: &Classic) -> &'static str {
+    match group.phase {
+        Phase::Empty => "Empty",
+        Phase::Preparing { .. } => "PreparingRebalance",
+        Phase::Completing => "CompletingRebalance",
+        Phase::Stable => "Stable",
+    }
+}
+
+impl Coordinator {
+    pub(crate) fn list(&self) -> impl Iterator<Item = ListedGroup> {
+        self.groups.iter().map(|(id, group)| {
+            let (protocol_type, state, kind) = match &group.membership {
+                Membership::Classic(it) => (&it.protocol_type[..], state_name(it), "classic"),
+                Membership::Consumers(it) => (embedded::PROTOCOL_TYPE, it.state_name(), "consumer"),
+            };
+            ListedGroup {
+                group_id: id.to_string(),
+                protocol_type: protocol_type.to_owned(),
+                group_state: state.to_owned(),
+                group_type: kind.to_owned(),
+            }
+        })
+    }
+
+    /// Adds whole groups while `found` is shorter than `count_max`.
+    pub(crate) fn list_offsets(
+        &self,
+        found: &mut Vec<(String, (String, i32), i64)>,
+        count_max: usize,
+    ) {
+        for (id, group) in &self.groups {
+            if found.len() < count_max && id.len() <= LISTED_ID_BYTES_MAX {
+                let owned = |(topic, index, offset): (&str, _, _)| {
+                    (id.to_string(), (topic.to_owned(), index), offset)
+                };
+                found.extend(group.offsets.all().map(owned));
+            }
+        }
+    }
+
+    /// `None` if there is no classic group of that id.
+    pub(crate) fn describe_classic(&self, group_id: &str) -> Option<DescribedGroup> {
+        let Membership::Classic(group) = &self.groups.get(group_id)?.membership else {
+            return None;
+        };
+        // During a rebalance the protocol and the assignment are not settled.
+        let is_stable = group.phase == Phase::Stable;
+        let members = group.members.iter().map(|(id, member)| {
+            let settled = is_stable.then(|| (group.metadata_of(member), member.assignment.clone()));
+            let (member_metadata, member_assignment) = settled.unwrap_or_default();
+            DescribedGroupMember {
+                member_id: id.clone(),
+                group_instance_id: member.instance_id.clone(),
+                client_id: member.client_id.clone(),
+                client_host: member.client_host.clone(),
+                member_metadata,
+                member_assignment,
+            }
+        });
+        Some(DescribedGroup {
+            group_id: group_id.to_owned(),
+            group_state: state_name(group).to_owned(),
+            protocol_type: group.protocol_type.clone(),
+            protocol_data: (group.protocol.clone().filter(|_| is_stable)).unwrap_or_default(),
+            members: members.collect(),
+            ..Default::default()
+        })
+    }
+
+    /// `None` if there is no consumer group of that id.
+    pub(crate) fn describe_consumers(
+        &self,
+        group_id: &str,
+        image: &Image,
+    ) -> Option<ConsumerGroupDescribedGroup> {
+        let Membership::Consumers(group) = &self.groups.get(group_id)?.membership else {
+            return None;
+        };
+        Some(ConsumerGroupDescribedGroup {
+            group_id: group_id.to_owned(),
+            group_state: group.state_name().to_owned(),
+            group_epoch: group.epoch,
+            assignment_epoch: group.target_epoch,
+            assignor_name: group.assignor().name().to_owned(),
+            members: (group.members.iter())
+                .map(|(id, member)| describe_member(id, member, image))
+                .collect(),
+            ..Default::default()
+        })
+    }
+}
+
+fn describe_member(id: &str, member: &Member, image: &Image) -> ConsumerGroupDescribeMember {
+    let about = member.about.clone();
+    ConsumerGroupDescribeMember {
+        member_id: id.to_owned(),
+        instance_id: about.instance_id,
+        rack_id: about.rack_id,
+        member_epoch: member.current.epoch,
+        client_id: about.client_id,
+        client_host: about.client_host,
+        subscribed_topic_names: about.topic_names,
+        subscribed_topic_regex: about.topic_regex,
+        assignment: describe_partitions(&member.current.assigned, image),
+        target_assignment: describe_partitions(&member.target, image),
+        member_type: about.classic.map_or(CONSUMER_MEMBER, |_| CLASSIC_MEMBER),
+    }
+}
+
+fn describe_partitions(partitions: &Partitions, image: &Image) -> ConsumerGroupDescribeAssignment {
+    let topics = by_topic(partitions).into_iter().filter_map(|topic| {
+        Some(ConsumerGroupDescribeTopicPartitions {
+            topic_id: topic.topic_id,
+            topic_name: image.topics.get(&topic.topic_id)?.name.clone(),
+            partitions: topic.partitions,
+        })
+    });
+    ConsumerGroupDescribeAssignment {
+        topic_partitions: topics.collect(),
+    }
+}

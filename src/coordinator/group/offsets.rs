@@ -1,0 +1,248 @@
+//! A group's committed offsets.
+
+use std::collections::BTreeMap;
+
+use super::context::Turn;
+use super::pending::Pending;
+use super::record::Entry;
+use crate::wire::batch::Marker;
+use crate::wire::messages::*;
+use crate::wire::stored::OffsetValue;
+use crate::wire::{ErrorCode, Uuid};
+
+const TOPIC_BYTES: usize = 1024;
+const OFFSET_BYTES: usize = 160;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Committed {
+    pub(super) topic_id: Uuid,
+    pub(super) value: OffsetValue,
+}
+
+impl Committed {
+    pub(super) fn weight(&self) -> usize {
+        OFFSET_BYTES + self.value.metadata.len()
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Offsets {
+    topics: BTreeMap<String, BTreeMap<i32, Committed>>,
+    weight: usize,
+    pending: Pending,
+}
+
+impl Offsets {
+    pub(super) fn is_empty(&self) -> bool {
+        self.topics.is_empty() && self.pending.is_empty()
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        self.weight + self.pending.weight()
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = (&str, i32, i64)> {
+        (self.topics.iter()).flat_map(|(topic, it)| {
+            it.iter()
+                .map(|(index, it)| (&topic[..], *index, it.value.offset))
+        })
+    }
+
+    fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
+        self.topics.get(topic)?.get(&partition)
+    }
+
+    /// `producer` is that of the transaction that the offset is in.
+    pub(super) fn apply(
+        &mut self,
+        topic: &str,
+        partition: i32,
+        committed: Option<Committed>,
+        producer: Option<i64>,
+    ) {
+        match (producer, committed) {
+            (Some(producer), Some(committed)) => {
+                self.pending.add(topic, partition, producer, committed)
+            }
+            (_, committed) => {
+                self.pending.supersede(topic, partition);
+                self.store(topic, partition, committed);
+            }
+        }
+    }
+
+    pub(super) fn resolve(&mut self, marker: &Marker) {
+        for (topic, partition, committed) in self.pending.resolve(marker) {
+            self.store(&topic, partition, Some(committed));
+        }
+    }
+
+    fn store(&mut self, topic: &str, partition: i32, committed: Option<Committed>) {
+        if !self.topics.contains_key(topic) {
+            self.topics.insert(topic.to_owned(), BTreeMap::new());
+            self.weight += TOPIC_BYTES + topic.len();
+        }
+        let partitions = self.topics.get_mut(topic).expect("just added");
+        self.weight += committed.as_ref().map_or(0, Committed::weight);
+        let old = match committed {
+            Some(committed) => partitions.insert(partition, committed),
+            None => partitions.remove(&partition),
+        };
+        self.weight -= old.as_ref().map_or(0, Committed::weight);
+        if partitions.is_empty() {
+            self.topics.remove(topic);
+            self.weight -= TOPIC_BYTES + topic.len();
+        }
+    }
+
+    fn set(&mut self, turn: &mut Turn, topic: &str, partition: i32, committed: Option<Committed>) {
+        self.apply(
+            topic,
+            partition,
+            committed.clone(),
+            turn.producer.map(|it| it.id),
+        );
+        turn.entries.push(Entry::Offset {
+            topic: topic.to_owned(),
+            partition,
+            committed,
+        });
+    }
+
+    /// Returns each partition's outcome, in the request's order.
+    pub(super) fn commit(
+        &mut self,
+        turn: &mut Turn,
+        request: &OffsetCommitRequest,
+    ) -> Vec<ErrorCode> {
+        let env = turn.env;
+        // A transaction's offsets are held twice for a moment, which must not stop a group that exists.
+        let (weight_max, pending_max) = (
+            self.weight() + turn.room.offsets,
+            self.weight() + turn.room.growth,
+        );
+        let expire_ms = match request.retention_time_ms {
+            ..0 => -1,
+            retention => env.now_ms.saturating_add(retention),
+        };
+        let mut outcomes = Vec::new();
+        for OffsetCommitRequestTopic { name, partitions } in &request.topics {
+            let topic = env.image.topic_named(name);
+            outcomes.extend(partitions.iter().map(|asked| {
+                let index = asked.partition_index;
+                let Some(topic) = topic.filter(|it| it.has_partition(index)) else {
+                    return ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
+                };
+                let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
+                if metadata.len() > env.settings.offset_metadata_bytes_max {
+                    return ErrorCode::OFFSET_METADATA_TOO_LARGE;
+                }
+                let committed = Committed {
+                    topic_id: topic.id,
+                    value: OffsetValue {
+                        offset: asked.committed_offset,
+                        leader_epoch: asked.committed_leader_epoch,
+                        metadata: metadata.to_owned(),
+                        commit_ms: env.now_ms,
+                        expire_ms,
+                    },
+                };
+                let freed = self.get(name, index).map_or(0, Committed::weight);
+                let limit = match committed.weight() > freed {
+                    true => Some(weight_max),
+                    false => turn.producer.map(|_| pending_max),
+                };
+                if limit.is_some_and(|limit| self.weight() + committed.weight() > limit) {
+                    return ErrorCode::INVALID_COMMIT_OFFSET_SIZE;
+                }
+                self.set(turn, name, index, Some(committed));
+                ErrorCode::NONE
+            }));
+        }
+        if outcomes.contains(&ErrorCode::INVALID_COMMIT_OFFSET_SIZE) {
+            tracing::warn!(
+                group = turn.group_id,
+                "refusing new offsets: the memory for groups is used up (--memory)"
+            );
+        }
+        outcomes
+    }
+
+    /// With `None`, all that are committed. With `only_stable`, one that a transaction may yet
+    /// change gets an error.
+    pub(super) fn fetch(
+        &self,
+        asked: Option<Vec<OffsetFetchRequestTopics>>,
+        only_stable: bool,
+    ) -> Vec<OffsetFetchResponseTopics> {
+        let asked = asked.unwrap_or_else(|| {
+            let all = |(name, partitions): (&String, &BTreeMap<i32, _>)| OffsetFetchRequestTopics {
+                name: name.clone(),
+                partition_indexes: partitions.keys().copied().collect(),
+            };
+            self.topics.iter().map(all).collect()
+        });
+        // Repeats of long metadata would let a small request ask for a huge reply.
+        let mut metadata_left = self.weight;
+        let mut fetch_one = |topic: &str, partition_index| {
+            if only_stable && self.pending.has(topic, partition_index) {
+                return Some(refused(partition_index, ErrorCode::UNSTABLE_OFFSET_COMMIT));
+            }
+            let value = self.get(topic, partition_index).map(|found| &found.value);
+            let metadata = value.map_or("", |value| &value.metadata);
+            let left = metadata_left.checked_sub(metadata.len())?;
+            metadata_left = left;
+            Some(OffsetFetchResponsePartitions {
+                partition_index,
+                committed_offset: value.map_or(-1, |value| value.offset),
+                committed_leader_epoch: value.map_or(-1, |value| value.leader_epoch),
+                metadata: Some(metadata.to_owned()),
+                error_code: ErrorCode::NONE,
+            })
+        };
+        let fetch_topic = |topic: OffsetFetchRequestTopics| OffsetFetchResponseTopics {
+            partitions: (topic.partition_indexes.iter())
+                .map(|&index| {
+                    fetch_one(&topic.name, index)
+                        .unwrap_or_else(|| refused(index, ErrorCode::INVALID_REQUEST))
+                })
+                .collect(),
+            name: topic.name,
+        };
+        asked.into_iter().map(fetch_topic).collect()
+    }
+
+    pub(super) fn delete(&mut self, turn: &mut Turn, topic: &str, partition: i32) {
+        if self.get(topic, partition).is_some() || self.pending.has(topic, partition) {
+            self.set(turn, topic, partition, None);
+        }
+    }
+
+    pub(super) fn delete_if(&mut self, turn: &mut Turn, doomed: impl Fn(&str, &Committed) -> bool) {
+        // A tombstone also voids what transactions have pending, so the latest value decides.
+        let mut found = Vec::new();
+        for (topic, partitions) in &self.topics {
+            let chosen = (partitions.iter())
+                .filter(|(index, it)| doomed(topic, it) && !self.pending.has(topic, **index));
+            found.extend(chosen.map(|(&partition, _)| (topic.clone(), partition)));
+        }
+        let pending = self
+            .pending
+            .latest()
+            .filter(|((topic, _), it)| doomed(topic, it));
+        found.extend(pending.map(|(key, _)| key.clone()));
+        for (topic, partition) in found {
+            self.set(turn, &topic, partition, None);
+        }
+    }
+}
+
+fn refused(partition_index: i32, error_code: ErrorCode) -> OffsetFetchResponsePartitions {
+    OffsetFetchResponsePartitions {
+        partition_index,
+        committed_offset: -1,
+        metadata: Some(String::new()),
+        error_code,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,322 @@
+//! Each request that acts on a group: its checks, and the protocol that serves it.
+
+use bytes::Bytes;
+
+use super::classic::{Join, refused_join, refused_sync};
+use super::consumer::check_heartbeat;
+use super::offsets::Offsets;
+use super::state::Membership;
+use super::{Claim, Client, Coordinator, Env, Responder, migration};
+use crate::config::Settings;
+use crate::controller::Refusal;
+use crate::metrics::{self, Counter};
+use crate::replica::ProducerEpoch;
+use crate::wire::ErrorCode;
+use crate::wire::messages::*;
+
+const PROTOCOLS_MAX: usize = 64;
+/// Each offset is stored with its group and topic, so a small request could write far more.
+const COMMIT_BYTES_MAX: usize = 8 << 20;
+const FIRST_COMMIT_VERSION_WITH_NOT_FOUND: i16 = 9;
+
+fn check_id(group_id: &str) -> Result<(), ErrorCode> {
+    match group_id {
+        "" => Err(ErrorCode::INVALID_GROUP_ID),
+        _ => Ok(()),
+    }
+}
+
+fn check_join(request: &JoinGroupRequest, settings: &Settings) -> Result<(), ErrorCode> {
+    check_id(&request.group_id)?;
+    let sessions = settings.group_session_timeout_min.as_millis()
+        ..=settings.group_session_timeout_max.as_millis();
+    if !u128::try_from(request.session_timeout_ms).is_ok_and(|it| sessions.contains(&it)) {
+        return Err(ErrorCode::INVALID_SESSION_TIMEOUT);
+    }
+    if request.protocol_type.is_empty() || !(1..=PROTOCOLS_MAX).contains(&request.protocols.len()) {
+        return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
+    }
+    let bytes_max = settings.group_member_metadata_bytes_max;
+    if request
+        .protocols
+        .iter()
+        .any(|it| it.metadata.len() > bytes_max)
+    {
+        tracing::warn!(
+            group = request.group_id,
+            "refusing a subscription of over {bytes_max} bytes (group.member.metadata.max.bytes)"
+        );
+        return Err(ErrorCode::MESSAGE_TOO_LARGE);
+    }
+    Ok(())
+}
+
+fn check_commit(request: &OffsetCommitRequest) -> Result<Claim<'_>, ErrorCode> {
+    let key_bytes = |topic: &OffsetCommitRequestTopic| {
+        topic.partitions.len() * (request.group_id.len() + topic.name.len())
+    };
+    if request.topics.iter().map(key_bytes).sum::<usize>() > COMMIT_BYTES_MAX {
+        return Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
+    }
+    Ok(Claim {
+        member_id: &request.member_id,
+        instance_id: request.group_instance_id.as_deref(),
+        generation: request.generation_id_or_member_epoch,
+    })
+}
+
+impl Coordinator {
+    pub(crate) fn join(
+        &mut self,
+        env: &Env,
+        (mut request, version): (JoinGroupRequest, i16),
+        client: Client,
+        responder: Responder<JoinGroupResponse>,
+    ) {
+        let checked = check_join(&request, env.settings);
+        let id = std::mem::take(&mut request.group_id);
+        self.on_group(env, &id, |group, turn| {
+            let member_id = request.member_id.clone();
+            if let Err(code) = checked {
+                return turn.reply(responder, refused_join(code, &member_id));
+            }
+            if request.rebalance_timeout_ms < 0 {
+                request.rebalance_timeout_ms = request.session_timeout_ms;
+            }
+            // Copies, so that the request's buffer is not kept.
+            for protocol in &mut request.protocols {
+                protocol.metadata = Bytes::copy_from_slice(&protocol.metadata);
+            }
+            if matches!(&group.membership, Membership::Consumers(it) if it.members.is_empty()) {
+                group.erase_membership(turn);
+            }
+            let join = Join {
+                request,
+                version,
+                client,
+            };
+            match &mut group.membership {
+                Membership::Classic(group) => group.join(turn, join, responder),
+                Membership::Consumers(group) => {
+                    let joined = group.classic_join(turn, join);
+                    let response = joined.unwrap_or_else(|code| refused_join(code, &member_id));
+                    turn.reply(responder, response);
+                }
+            }
+        });
+    }
+
+    pub(crate) fn sync(
+        &mut self,
+        env: &Env,
+        request: &SyncGroupRequest,
+        responder: Responder<SyncGroupResponse>,
+    ) {
+        self.on_group(env, &request.group_id, |group, turn| {
+            match (check_id(&request.group_id), &mut group.membership) {
+                (Err(code), _) => turn.reply(responder, refused_sync(code)),
+                (_, Membership::Classic(group)) => group.sync(turn, request, responder),
+                (_, Membership::Consumers(group)) => {
+                    let response = group.classic_sync(turn, request);
+                    turn.reply(responder, response.unwrap_or_else(refused_sync));
+                }
+            }
+        });
+    }
+
+    pub(crate) fn heartbeat(
+        &mut self,
+        env: &Env,
+        request: &HeartbeatRequest,
+    ) -> Result<(), ErrorCode> {
+        check_id(&request.group_id)?;
+        let who = Claim {
+            member_id: &request.member_id,
+            instance_id: request.group_instance_id.as_deref(),
+            generation: request.generation_id,
+        };
+        self.on_group(env, &request.group_id, |group, turn| {
+            match &mut group.membership {
+                Membership::Classic(group) => group.heartbeat(turn, &who),
+                Membership::Consumers(group) => group.classic_heartbeat(turn, &who),
+            }
+        })
+    }
+
+    /// Returns each member's outcome.
+    pub(crate) fn leave(
+        &mut self,
+        env: &Env,
+        group_id: &str,
+        leaving: &[MemberIdentity],
+    ) -> Result<Vec<ErrorCode>, ErrorCode> {
+        check_id(group_id)?;
+        Ok(
+            self.on_group(env, group_id, |group, turn| match &mut group.membership {
+                Membership::Classic(group) => group.leave(turn, leaving),
+                Membership::Consumers(group) => group.classic_leave(turn, leaving),
+            }),
+        )
+    }
+
+    pub(crate) fn consumer_heartbeat(
+        &mut self,
+        env: &Env,
+        (mut request, version): (ConsumerGroupHeartbeatRequest, i16),
+        client: Client,
+    ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+        check_heartbeat(&request, version, env.settings)?;
+        let id = std::mem::take(&mut request.group_id);
+        self.on_group(env, &id, |group, turn| {
+            let is_vacant = group.is_vacant();
+            let classic = match &mut group.membership {
+                Membership::Consumers(group) => return group.heartbeat(turn, request, client),
+                Membership::Classic(classic) if request.member_epoch == 0 => classic,
+                Membership::Classic(_) if is_vacant && request.member_epoch > 0 => {
+                    let message = "The group does not exist.";
+                    return Err(Refusal::new(ErrorCode::GROUP_ID_NOT_FOUND, message));
+                }
+                Membership::Classic(_) => {
+                    let message = "The member is not in the group.";
+                    return Err(Refusal::new(ErrorCode::UNKNOWN_MEMBER_ID, message));
+                }
+            };
+            let mut upgraded = migration::upgrade(classic, turn).map_err(|why| {
+                let message = format!("The group is a classic one, and must stay so: {why}.");
+                Refusal::new(ErrorCode::GROUP_ID_NOT_FOUND, message)
+            })?;
+            let response = upgraded.heartbeat(turn, request, client);
+            group.membership = match upgraded.members.is_empty() {
+                true => Membership::default(),
+                false => Membership::Consumers(upgraded),
+            };
+            turn.members_changed = true;
+            response
+        })
+    }
+
+    /// Returns each partition's outcome, in the request's order.
+    pub(crate) fn commit(
+        &mut self,
+        env: &Env,
+        request: &OffsetCommitRequest,
+        version: i16,
+    ) -> Result<Vec<ErrorCode>, ErrorCode> {
+        let who = check_commit(request)?;
+        self.on_group(env, &request.group_id, |group, turn| {
+            if group.is_vacant() && who.generation >= 0 {
+                return Err(match version {
+                    FIRST_COMMIT_VERSION_WITH_NOT_FOUND.. => ErrorCode::GROUP_ID_NOT_FOUND,
+                    _ => ErrorCode::ILLEGAL_GENERATION,
+                });
+            }
+            match &mut group.membership {
+                Membership::Classic(group) => group.check_commit(turn, &who)?,
+                Membership::Consumers(group) => group.check_commit(&who, version)?,
+            }
+            let outcomes = group.offsets.commit(turn, request);
+            metrics::add(Counter::OffsetCommits, turn.entries.len());
+            Ok(outcomes)
+        })
+    }
+
+    /// As [`Coordinator::commit`], in a transaction. A producer need not say which member it works
+    /// for, but if it does, that one must be current (KIP-447).
+    pub(crate) fn commit_pending(
+        &mut self,
+        env: &Env,
+        request: &OffsetCommitRequest,
+        producer: ProducerEpoch,
+    ) -> Result<Vec<ErrorCode>, ErrorCode> {
+        let who = check_commit(request)?;
+        self.on_group(env, &request.group_id, |group, turn| {
+            let is_named =
+                who.generation >= 0 || !who.member_id.is_empty() || who.instance_id.is_some();
+            let is_vacant = group.is_vacant();
+            let checked = match &mut group.membership {
+                _ if !is_named => Ok(()),
+                _ if is_vacant && who.generation >= 0 => Err(ErrorCode::ILLEGAL_GENERATION),
+                Membership::Classic(group) => group.check_commit(turn, &who),
+                Membership::Consumers(group) => group.check_commit(&who, i16::MAX),
+            };
+            match checked {
+                // Producers know neither of these.
+                Ok(()) | Err(ErrorCode::REBALANCE_IN_PROGRESS) => {}
+                Err(ErrorCode::STALE_MEMBER_EPOCH) => return Err(ErrorCode::ILLEGAL_GENERATION),
+                Err(code) => return Err(code),
+            }
+            turn.producer = Some(producer);
+            let outcomes = group.offsets.commit(turn, request);
+            metrics::add(Counter::OffsetCommits, turn.entries.len());
+            Ok(outcomes)
+        })
+    }
+
+    pub(crate) fn fetch_offsets(
+        &self,
+        request: OffsetFetchRequestGroup,
+        only_stable: bool,
+    ) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
+        let Some(group) = self.groups.get(&request.group_id[..]) else {
+            return Ok(Offsets::default().fetch(request.topics, only_stable));
+        };
+        if let Membership::Consumers(group) = &group.membership {
+            let member_id = request.member_id.as_deref().unwrap_or_default();
+            group.check_fetch(member_id, request.member_epoch)?;
+        }
+        Ok(group.offsets.fetch(request.topics, only_stable))
+    }
+
+    pub(crate) fn delete_offsets(
+        &mut self,
+        env: &Env,
+        request: &OffsetDeleteRequest,
+    ) -> Result<Vec<OffsetDeleteResponseTopic>, ErrorCode> {
+        check_id(&request.group_id)?;
+        self.on_group(env, &request.group_id, |group, turn| {
+            if group.is_vacant() {
+                return Err(ErrorCode::GROUP_ID_NOT_FOUND);
+            }
+            let wanted = (group.subscribed_topics(env.image)).ok_or(ErrorCode::NON_EMPTY_GROUP)?;
+            let mut delete = |name: &String, partition_index| {
+                let topic = env.image.topic_named(name);
+                let error_code = if !topic.is_some_and(|it| it.has_partition(partition_index)) {
+                    ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+                } else if wanted.contains(name) {
+                    ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC
+                } else {
+                    group.offsets.delete(turn, name, partition_index);
+                    ErrorCode::NONE
+                };
+                OffsetDeleteResponsePartition {
+                    partition_index,
+                    error_code,
+                }
+            };
+            let topics = request
+                .topics
+                .iter()
+                .map(|topic| OffsetDeleteResponseTopic {
+                    name: topic.name.clone(),
+                    partitions: (topic.partitions.iter())
+                        .map(|it| delete(&topic.name, it.partition_index))
+                        .collect(),
+                });
+            Ok(topics.collect())
+        })
+    }
+
+    pub(crate) fn delete_group(&mut self, env: &Env, group_id: &str) -> Result<(), ErrorCode> {
+        self.on_group(env, group_id, |group, turn| {
+            if group.is_vacant() {
+                return Err(ErrorCode::GROUP_ID_NOT_FOUND);
+            }
+            if group.has_members() {
+                return Err(ErrorCode::NON_EMPTY_GROUP);
+            }
+            group.offsets.delete_if(turn, |_, _| true);
+            group.erase_membership(turn);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! The coordinator under a clock, topics and a log of the test's own.
+
+mod churn;
+mod members;
+mod offsets;
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use fastrand::Rng;
+
+use super::{Batches, Coordinator};
+use crate::config::{Settings, Sources, load};
+use crate::coordinator::{Env, Machine, partition_of};
+use crate::io::Budget;
+use crate::metadata::{Image, Topic};
+use crate::replica::Leadership;
+use crate::wire::Uuid;
+use crate::wire::batch::Unpacked;
+
+const GROUP: &str = "group";
+
+struct World {
+    coordinator: Coordinator,
+    budget: Rc<Budget>,
+    settings: Settings,
+    image: Arc<Image>,
+    log: Vec<Bytes>,
+    started: Instant,
+    elapsed: Duration,
+    rng: RefCell<Rng>,
+}
+
+impl World {
+    fn new(seed: u64, memory_bytes: usize) -> Self {
+        let budget = Budget::new(memory_bytes);
+        Self {
+            coordinator: Coordinator::new(budget.clone()),
+            budget,
+            settings: load(&Sources::default()).unwrap().settings,
+            image: Arc::default(),
+            log: Vec::new(),
+            started: Instant::now(),
+            elapsed: Duration::ZERO,
+            rng: Rng::with_seed(seed).into(),
+        }
+    }
+
+    /// Runs an operation, commits its changes and sends the replies.
+    fn run<T>(&mut self, work: impl FnOnce(&mut Coordinator, &Env) -> T) -> T {
+        let env = Env {
+            now: self.started + self.elapsed,
+            now_ms: self.elapsed.as_millis() as i64,
+            settings: &self.settings,
+            image: &self.image,
+            random: &|| self.rng.borrow_mut().u64(..),
+        };
+        let outcome = work(&mut self.coordinator, &env);
+        let changes = std::mem::take(&mut self.coordinator.changes);
+        let split_bytes = self.rng.borrow_mut().usize(1..2000);
+        self.log.extend(Batches::new(changes, split_bytes));
+        self.coordinator.replies.drain(..).for_each(|send| send());
+        outcome
+    }
+
+    fn pass(&mut self, time: Duration) {
+        self.elapsed += time;
+        self.run(Coordinator::tick);
+    }
+
+    /// Starts again from the log, less a random part of what compaction may remove.
+    fn restart(&mut self) {
+        self.coordinator = Coordinator::new(self.budget.clone());
+        let batches: Vec<_> = (self.log.iter().map(|it| Unpacked::new(it, 0).unwrap())).collect();
+        let mut records: Vec<_> = (batches.iter().flat_map(Unpacked::records))
+            .map(Result::unwrap)
+            .collect();
+        let cleaned = self.rng.borrow_mut().usize(..=records.len());
+        let mut seen = BTreeSet::new();
+        for index in (0..cleaned).rev() {
+            let record = &records[index];
+            if !seen.insert(record.key) || (record.value.is_none() && index < cleaned / 2) {
+                records.remove(index);
+            }
+        }
+        for record in &records {
+            self.coordinator.replay_record(record, None).unwrap();
+        }
+        self.run(Coordinator::resume);
+    }
+
+    /// Creates or grows a topic; with no partitions, deletes it.
+    fn set_topic(&mut self, name: &str, partitions: usize) {
+        let mut image = Image::clone(&self.image);
+        let fresh = Uuid(self.rng.borrow_mut().u128(..).to_be_bytes());
+        let id = image.topic_ids.remove(name).unwrap_or(fresh);
+        image.topics.remove(&id);
+        if partitions > 0 {
+            let leadership = Leadership::new(vec![1], vec![1]);
+            let topic = Topic {
+                id,
+                name: name.to_owned(),
+                overrides: Default::default(),
+                partitions: vec![leadership; partitions],
+            };
+            image.topics.insert(id, topic.into());
+            image.topic_ids.insert(name.to_owned(), id);
+        }
+        self.image = image.into();
+    }
+}
+
+#[test]
+fn a_group_is_placed_by_its_java_hash() {
+    // The last hashes to the one number that has no absolute value.
+    let placed =
+        ["", "a", "my-group", "grüße-😀", "polygenelubricants"].map(|id| partition_of(id, 50));
+    assert_eq!(placed, [0, 47, 12, 27, 0]);
+}

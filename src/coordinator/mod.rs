@@ -1,0 +1,66 @@
+//! What the coordinators of groups and of transactions share.
+//!
+//! Each is a state machine for one partition of an internal topic, with no I/O and no clock. An
+//! operation changes it at once and leaves batches to be appended to that partition. No answer may
+//! be sent before they are committed. Replaying the partition gives the state back.
+
+pub(crate) mod group;
+pub(crate) mod pattern;
+pub(crate) mod txn;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use crate::config::Settings;
+use crate::metadata::Image;
+use crate::wire::DecodeError;
+use crate::wire::batch::{BatchError, Unpacked};
+
+/// The partition that holds a group or a transactional id, as Kafka and its tools compute it.
+pub(crate) fn partition_of(key: &str, partitions: usize) -> i32 {
+    let java_hash = (key.encode_utf16()).fold(0i32, |hash, unit| {
+        hash.wrapping_mul(31).wrapping_add(unit.into())
+    });
+    java_hash.checked_abs().unwrap_or(0) % partitions as i32
+}
+
+/// The world outside a coordinator, at one moment.
+pub(crate) struct Env<'a> {
+    pub(crate) now: Instant,
+    pub(crate) now_ms: i64,
+    pub(crate) settings: &'a Settings,
+    pub(crate) image: &'a Arc<Image>,
+    pub(crate) random: &'a dyn Fn() -> u64,
+}
+
+/// Takes the answer to a request, which may come later.
+pub(crate) type Responder<T> = Box<dyn FnOnce(T)>;
+
+/// What must not happen before the changes made so far are committed.
+pub(crate) type HeldReply = Box<dyn FnOnce()>;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unreadable {
+    #[error("{0}")]
+    Batch(#[from] BatchError),
+    #[error("a record is malformed: {0}")]
+    Malformed(#[from] DecodeError),
+    #[error("a record's kind, {0}, is unknown")]
+    Kind(i16),
+}
+
+pub(crate) trait Machine: 'static {
+    /// Takes in the partition's next batch, which starts `bytes`. [`Machine::resume`] follows the last.
+    fn replay(&mut self, batch: &Unpacked<'_>, bytes: &[u8]) -> Result<(), Unreadable>;
+    fn resume(&mut self, env: &Env);
+    fn next_wakeup(&self) -> Option<Instant>;
+    fn tick(&mut self, env: &Env);
+    /// Removes what has been unused for too long.
+    fn expire(&mut self, env: &Env);
+    fn has_changes(&self) -> bool;
+    /// The batches are built one at a time, so that only one is in memory.
+    fn take_changes(&mut self, now_ms: i64) -> Box<dyn Iterator<Item = Bytes>>;
+    fn held_replies(&mut self) -> &mut Vec<HeldReply>;
+}

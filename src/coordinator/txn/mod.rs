@@ -1,0 +1,269 @@
+//! Transactions, as a [`Machine`] for one partition of `__transaction_state`.
+//!
+//! A transaction ends in two steps. Its outcome is committed here, as a [`Decision`]. The shard
+//! then writes a marker to each of its partitions, and reports back. Whoever loads a transaction
+//! between the two steps takes the second again.
+
+mod describe;
+mod partitions;
+mod requests;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use self::state::{Phase, Transaction};
+use super::{Env, HeldReply, Machine, Unreadable};
+use crate::io::{Budget, Permit};
+use crate::metrics::{self, Counter};
+use crate::replica::Stamp;
+use crate::wire::batch::{BatchBuilder, Compression, Marker, Unpacked};
+pub(crate) use describe::Filter;
+pub(crate) use partitions::Partitions;
+pub(crate) use requests::{Declined, Enlistment};
+
+/// A batch is closed after the record that takes it past this.
+const BATCH_BYTES: usize = 256 << 10;
+/// Requests that wait for one transaction to end. Further ones are told to ask again.
+const WAITING_MAX: usize = 64;
+
+/// For the whole process, so that stamps go on rising when a coordinator is loaded again.
+static DECISIONS: AtomicU64 = AtomicU64::new(0);
+
+/// An outcome whose markers are yet to be written.
+pub(crate) struct Decision {
+    pub(crate) id: Rc<str>,
+    pub(crate) marker: Marker,
+    pub(crate) stamp: Stamp,
+    pub(crate) partitions: Partitions,
+    /// Metadata of this version or later knows of their topics.
+    pub(crate) metadata_version: u64,
+}
+
+struct Ending {
+    stamp: Stamp,
+    waiting: Vec<Box<dyn FnOnce()>>,
+}
+
+pub(crate) struct Coordinator {
+    leader_epoch: i32,
+    by_id: BTreeMap<Rc<str>, Transaction>,
+    /// When each open transaction times out.
+    deadlines: BTreeSet<(i64, Rc<str>)>,
+    ending: BTreeMap<Rc<str>, Ending>,
+    wakeup: Option<Instant>,
+    spare_producer_id: Option<i64>,
+    /// Shared by the coordinators of a shard. Loading may overdraw it.
+    budget: Rc<Budget>,
+    memory: Permit,
+    /// Only the last state of each is written.
+    changed: BTreeSet<Rc<str>>,
+    decisions: Vec<Decision>,
+    replies: Vec<HeldReply>,
+}
+
+impl Coordinator {
+    pub(crate) fn new(budget: Rc<Budget>, leader_epoch: i32) -> Self {
+        Self {
+            leader_epoch,
+            by_id: BTreeMap::new(),
+            deadlines: BTreeSet::new(),
+            ending: BTreeMap::new(),
+            wakeup: None,
+            spare_producer_id: None,
+            memory: budget.try_take(0).expect("nothing can always be lent"),
+            budget,
+            changed: BTreeSet::new(),
+            decisions: Vec::new(),
+            replies: Vec::new(),
+        }
+    }
+
+    pub(crate) fn id_count(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub(crate) fn open_count(&self) -> usize {
+        self.deadlines.len() + self.ending.len()
+    }
+
+    /// Answers [`Declined::NeedsProducerId`].
+    pub(crate) fn supply(&mut self, producer_id: i64) {
+        self.spare_producer_id = Some(producer_id);
+    }
+
+    /// Their markers may be written once the changes so far are committed.
+    pub(crate) fn take_decisions(&mut self) -> Vec<Decision> {
+        std::mem::take(&mut self.decisions)
+    }
+
+    pub(crate) fn is_ending(&self, id: &str, stamp: Stamp) -> bool {
+        self.ending.get(id).is_some_and(|it| it.stamp == stamp)
+    }
+
+    /// For [`Declined::Ending`]: what to run once the transaction has ended, if there is room.
+    pub(crate) fn waiting_for(&mut self, id: &str) -> Option<&mut Vec<Box<dyn FnOnce()>>> {
+        let waiting = &mut self.ending.get_mut(id)?.waiting;
+        (waiting.len() < WAITING_MAX).then_some(waiting)
+    }
+
+    /// Every marker of this id's decision is committed.
+    pub(crate) fn complete(&mut self, env: &Env, id: &str) {
+        // Woken first, so that the next transaction's start shares this change's write.
+        (self.ending.remove(id).into_iter().flat_map(|it| it.waiting)).for_each(|wake| wake());
+        self.edit(env, id, |transaction| {
+            if let Phase::Ending { commits } = transaction.phase {
+                transaction.phase = Phase::Ended { commits };
+                transaction.partitions = Partitions::default();
+                let counter = [Counter::TransactionsAborted, Counter::TransactionsCommitted];
+                metrics::add(counter[usize::from(commits)], 1);
+            }
+        });
+    }
+
+    fn stamp(&self) -> Stamp {
+        Stamp(self.leader_epoch, DECISIONS.load(Ordering::Relaxed))
+    }
+
+    fn take(&mut self, id: &str) -> Option<(Rc<str>, Transaction)> {
+        let (id, transaction) = self.by_id.remove_entry(id)?;
+        (self.memory).resize(self.memory.amount() - transaction.weight(&id));
+        if let Some(deadline) = transaction.deadline_ms() {
+            self.deadlines.remove(&(deadline, id.clone()));
+        }
+        Some((id, transaction))
+    }
+
+    fn put(&mut self, id: Rc<str>, transaction: Transaction) {
+        self.memory.grow(transaction.weight(&id));
+        (self.deadlines).extend(transaction.deadline_ms().map(|at| (at, id.clone())));
+        self.by_id.insert(id, transaction);
+    }
+
+    /// Every change but a removal goes through here. An unknown id starts from the default.
+    fn edit(&mut self, env: &Env, id: &str, work: impl FnOnce(&mut Transaction)) {
+        let (id, mut transaction) = self
+            .take(id)
+            .unwrap_or_else(|| (id.into(), Transaction::default()));
+        work(&mut transaction);
+        transaction.updated_ms = env.now_ms;
+        if let Some(deadline) = transaction.deadline_ms() {
+            self.wake_by(env, deadline);
+        }
+        self.put(id.clone(), transaction);
+        self.announce(&id);
+        self.changed.insert(id);
+    }
+
+    /// It only ever moves sooner, so that a stream of short transactions sets no timers.
+    fn wake_by(&mut self, env: &Env, deadline_ms: i64) {
+        let wait_ms = deadline_ms
+            .saturating_sub(env.now_ms)
+            .clamp(0, i32::MAX.into());
+        let at = env.now + Duration::from_millis(wait_ms as u64);
+        self.wakeup = Some(self.wakeup.map_or(at, |other| other.min(at)));
+    }
+
+    fn announce(&mut self, id: &Rc<str>) {
+        let transaction = &self.by_id[id];
+        let Phase::Ending { commits } = transaction.phase else {
+            return;
+        };
+        DECISIONS.fetch_add(1, Ordering::Relaxed);
+        let (stamp, waiting) = (self.stamp(), Vec::new());
+        self.ending.insert(id.clone(), Ending { stamp, waiting });
+        self.decisions.push(Decision {
+            id: id.clone(),
+            marker: Marker {
+                producer_id: transaction.producer.id,
+                producer_epoch: transaction.producer.epoch,
+                commits,
+                coordinator_epoch: self.leader_epoch,
+            },
+            stamp,
+            partitions: transaction.partitions.clone(),
+            metadata_version: transaction.metadata_version,
+        });
+    }
+}
+
+impl Machine for Coordinator {
+    fn replay(&mut self, batch: &Unpacked<'_>, _: &[u8]) -> Result<(), Unreadable> {
+        for record in batch.records().filter(|_| !batch.header.is_control()) {
+            let (id, transaction) = state::read(&record?)?;
+            self.take(&id);
+            if let Some(transaction) = transaction {
+                self.put(id.into(), transaction);
+            }
+        }
+        Ok(())
+    }
+
+    fn resume(&mut self, env: &Env) {
+        for id in Vec::from_iter(self.by_id.keys().cloned()) {
+            self.announce(&id);
+        }
+        self.tick(env);
+    }
+
+    fn next_wakeup(&self) -> Option<Instant> {
+        self.wakeup
+    }
+
+    fn tick(&mut self, env: &Env) {
+        self.wakeup.take_if(|at| *at <= env.now);
+        while let Some((deadline, id)) = self.deadlines.first().cloned() {
+            if deadline > env.now_ms {
+                if self.wakeup.is_none() {
+                    self.wake_by(env, deadline);
+                }
+                break;
+            }
+            tracing::info!(
+                transactional_id = &*id,
+                "aborting a transaction that timed out"
+            );
+            self.edit(env, &id, |it| it.fence(it.raises_epochs));
+        }
+    }
+
+    fn expire(&mut self, env: &Env) {
+        let since_ms = env.now_ms - env.settings.transactional_id_expiration.as_millis() as i64;
+        let is_idle = |it: &Transaction| it.is_at_rest() && it.updated_ms <= since_ms;
+        let idle = self.by_id.iter().filter(|(_, it)| is_idle(it));
+        for id in Vec::from_iter(idle.map(|(id, _)| id.clone())) {
+            self.take(&id);
+            self.changed.insert(id);
+        }
+    }
+
+    fn has_changes(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
+    fn take_changes(&mut self, at_ms: i64) -> Box<dyn Iterator<Item = Bytes>> {
+        let changed = std::mem::take(&mut self.changed).into_iter();
+        let records = changed.map(|id| state::write(&id, self.by_id.get(&id)));
+        let mut records = Vec::from_iter(records).into_iter();
+        Box::new(std::iter::from_fn(move || {
+            let (mut batch, mut bytes) = (BatchBuilder::new(Compression::None), 0);
+            while bytes < BATCH_BYTES
+                && let Some((key, value)) = records.next()
+            {
+                batch.push(at_ms, Some(&key), value.as_deref(), &[]);
+                bytes += key.len() + value.map_or(0, |it| it.len());
+            }
+            (bytes > 0).then(|| batch.finish())
+        }))
+    }
+
+    fn held_replies(&mut self) -> &mut Vec<HeldReply> {
+        &mut self.replies
+    }
+}

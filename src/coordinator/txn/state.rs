@@ -1,0 +1,162 @@
+//! What is known of one transactional id, and its form as a record of `__transaction_state`.
+
+use bytes::Bytes;
+
+use super::Partitions;
+use crate::coordinator::Unreadable;
+use crate::replica::ProducerEpoch;
+use crate::wire::Versioned;
+use crate::wire::batch::Record;
+use crate::wire::stored::{TransactionKey, TransactionValue};
+
+const ID_BYTES: usize = 320;
+/// Kafka's number for the protocol of KIP-890.
+const EPOCH_RAISING_VERSION: i16 = 2;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Phase {
+    #[default]
+    Empty,
+    Open,
+    /// Decided, with markers yet to be written.
+    Ending {
+        commits: bool,
+    },
+    Ended {
+        commits: bool,
+    },
+}
+
+impl Phase {
+    /// With Kafka's names, in the order of its numbers.
+    pub(super) const ALL: [(Self, &str); 6] = [
+        (Self::Empty, "Empty"),
+        (Self::Open, "Ongoing"),
+        (Self::Ending { commits: true }, "PrepareCommit"),
+        (Self::Ending { commits: false }, "PrepareAbort"),
+        (Self::Ended { commits: true }, "CompleteCommit"),
+        (Self::Ended { commits: false }, "CompleteAbort"),
+    ];
+
+    fn number(self) -> usize {
+        Self::ALL.iter().take_while(|(it, _)| *it != self).count()
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        Self::ALL[self.number()].1
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Transaction {
+    /// No producer is given the last epoch, which is kept for markers.
+    pub(super) producer: ProducerEpoch,
+    /// Who it was before the epoch last rose, if that one may still be asking for its successor.
+    pub(super) predecessor: Option<ProducerEpoch>,
+    pub(super) phase: Phase,
+    pub(super) partitions: Partitions,
+    pub(super) metadata_version: u64,
+    /// Whether its client speaks KIP-890, and has a new epoch for each transaction.
+    pub(super) raises_epochs: bool,
+    pub(super) timeout_ms: i32,
+    pub(super) started_ms: i64,
+    pub(super) updated_ms: i64,
+}
+
+impl Default for Transaction {
+    fn default() -> Self {
+        Self {
+            producer: ProducerEpoch { id: -1, epoch: -1 },
+            predecessor: None,
+            phase: Phase::Empty,
+            partitions: Partitions::default(),
+            metadata_version: 0,
+            raises_epochs: false,
+            timeout_ms: 0,
+            started_ms: -1,
+            updated_ms: -1,
+        }
+    }
+}
+
+impl Transaction {
+    pub(super) fn weight(&self, id: &str) -> usize {
+        ID_BYTES + 2 * id.len() + self.partitions.weight()
+    }
+
+    pub(super) fn is_at_rest(&self) -> bool {
+        matches!(self.phase, Phase::Empty | Phase::Ended { .. })
+    }
+
+    pub(super) fn deadline_ms(&self) -> Option<i64> {
+        (self.phase == Phase::Open).then(|| self.started_ms.saturating_add(self.timeout_ms.into()))
+    }
+
+    pub(super) fn raise_epoch(&mut self, may_follow: bool) {
+        self.predecessor = may_follow.then_some(self.producer);
+        self.producer.epoch = self.producer.epoch.saturating_add(1);
+    }
+
+    /// Aborts it in a new epoch, so that its partitions refuse what its producer still sends.
+    pub(super) fn fence(&mut self, may_follow: bool) {
+        self.raise_epoch(may_follow);
+        self.phase = Phase::Ending { commits: false };
+    }
+}
+
+/// The key and the value. `None` gives a tombstone.
+pub(super) fn write(id: &str, transaction: Option<&Transaction>) -> (Bytes, Option<Bytes>) {
+    let value = transaction.map(|it| TransactionValue {
+        producer_id: it.producer.id,
+        producer_epoch: it.producer.epoch,
+        timeout_ms: it.timeout_ms,
+        status: it.phase.number() as i8,
+        partitions: (it.phase != Phase::Empty).then(|| it.partitions.by_topic()),
+        updated_ms: it.updated_ms,
+        started_ms: it.started_ms,
+        previous_producer_id: it.predecessor.map_or(-1, |it| it.id),
+        client_version: if it.raises_epochs {
+            EPOCH_RAISING_VERSION
+        } else {
+            0
+        },
+        previous_epoch: it.predecessor.map_or(-1, |it| it.epoch),
+        metadata_version: it.metadata_version as i64,
+    });
+    let key = TransactionKey { id: id.to_owned() };
+    (key.to_bytes(0), value.map(|value| value.to_bytes(1)))
+}
+
+pub(super) fn read(record: &Record<'_>) -> Result<(String, Option<Transaction>), Unreadable> {
+    let key = Bytes::copy_from_slice(record.key.unwrap_or_default());
+    let (kind, TransactionKey { id }) = TransactionKey::parse(&key, 0)?;
+    if kind != 0 {
+        return Err(Unreadable::Kind(kind));
+    }
+    let Some(value) = record.value else {
+        return Ok((id, None));
+    };
+    let (_, value) = TransactionValue::parse(&Bytes::copy_from_slice(value), usize::MAX)?;
+    let phase = Phase::ALL.get(value.status as usize);
+    let topics = value.partitions.iter().flatten();
+    let transaction = Transaction {
+        producer: ProducerEpoch {
+            id: value.producer_id,
+            epoch: value.producer_epoch,
+        },
+        predecessor: (value.previous_producer_id >= 0).then_some(ProducerEpoch {
+            id: value.previous_producer_id,
+            epoch: value.previous_epoch,
+        }),
+        phase: phase.ok_or(Unreadable::Kind(value.status.into()))?.0,
+        partitions: (topics
+            .flat_map(|it| it.partitions.iter().map(|index| (&it.topic[..], *index))))
+        .collect(),
+        metadata_version: value.metadata_version as u64,
+        raises_epochs: value.client_version >= EPOCH_RAISING_VERSION,
+        timeout_ms: value.timeout_ms,
+        started_ms: value.started_ms,
+        updated_ms: value.updated_ms,
+    };
+    Ok((id, Some(transaction)))
+}

@@ -1,0 +1,4 @@
+//! The shard's io_uring.
+
+pub(super) mod retry;
+pub(super) mod ring;

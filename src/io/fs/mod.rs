@@ -1,0 +1,6 @@
+//! Files and free space on a real machine.
+
+pub(super) mod deleter;
+pub(super) mod disk;
+pub(super) mod inodes;
+pub(super) mod space;

@@ -1,0 +1,113 @@
+//! A shard's pipes, and its limit on the memory that sockets keep alive after a splice.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::rc::{Rc, Weak};
+
+use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
+
+use crate::io::memory::ChunkId;
+use crate::io::{Budget, Permit, Slice};
+
+const PIPES_MAX: usize = 8;
+const PIPE_BYTES: usize = 1 << 20;
+
+pub(in crate::io) struct Pipe {
+    pub(in crate::io) reader: OwnedFd,
+    pub(in crate::io) writer: OwnedFd,
+}
+
+type Loans = RefCell<BTreeMap<ChunkId, Weak<Loan>>>;
+
+/// A chunk that sockets may hold a part of. It counts once and whole, since a huge page is freed
+/// only whole.
+pub(in crate::io) struct Loan {
+    chunk: ChunkId,
+    among: Rc<Loans>,
+    _memory: Permit,
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.among.borrow_mut().remove(&self.chunk);
+    }
+}
+
+pub(crate) struct Splicer {
+    pub(in crate::io) bytes_min: usize,
+    held: Rc<Budget>,
+    loans: Rc<Loans>,
+    idle_pipes: RefCell<Vec<Pipe>>,
+    pipe_turns: Rc<Budget>,
+    /// Set if the system forbids `vmsplice`, as some container profiles do.
+    pub(in crate::io) refused: Cell<bool>,
+}
+
+impl Splicer {
+    pub(crate) fn new(bytes_min: usize, held_bytes_max: usize) -> Self {
+        Self {
+            bytes_min,
+            held: Budget::new(held_bytes_max),
+            loans: Rc::default(),
+            idle_pipes: RefCell::default(),
+            pipe_turns: Budget::new(PIPES_MAX),
+            refused: Cell::new(false),
+        }
+    }
+
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.held.used()
+    }
+
+    /// `None` if the limit leaves no room for its chunk.
+    pub(in crate::io) fn lend(&self, slice: &Slice) -> Option<Rc<Loan>> {
+        let (chunk, chunk_bytes) = slice.chunk();
+        if let Some(loan) = self.loans.borrow().get(&chunk) {
+            return loan.upgrade();
+        }
+        let loan = Rc::new(Loan {
+            _memory: self.held.try_take(chunk_bytes)?,
+            chunk,
+            among: self.loans.clone(),
+        });
+        self.loans.borrow_mut().insert(chunk, Rc::downgrade(&loan));
+        Some(loan)
+    }
+
+    pub(in crate::io) fn take_pipe(&self) -> Option<(Pipe, Permit)> {
+        let turn = self.pipe_turns.try_take(1)?;
+        let pipe = self.idle_pipes.borrow_mut().pop().or_else(|| {
+            let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
+            // A pipe that may not grow still works, in smaller steps.
+            let _ = fcntl_setpipe_size(&writer, PIPE_BYTES);
+            Some(Pipe { reader, writer })
+        })?;
+        Some((pipe, turn))
+    }
+
+    /// It must be empty.
+    pub(in crate::io) fn return_pipe(&self, pipe: Pipe) {
+        self.idle_pipes.borrow_mut().push(pipe);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::io::{Arena, BLOCK};
+
+    #[test]
+    fn a_chunk_counts_once_and_whole_until_its_last_loan_ends() {
+        let splicer = Splicer::new(BLOCK, 4 * BLOCK);
+        let mut arena = Arena::new(2 * BLOCK, 0);
+        let slices: Vec<_> = (0..5).map(|_| arena.take_blocks(BLOCK).freeze()).collect();
+        let mut loans: Vec<_> = slices.iter().map_while(|it| splicer.lend(it)).collect();
+        assert_eq!((loans.len(), splicer.held_bytes()), (4, 4 * BLOCK));
+        drop(slices);
+        for (left, blocks) in [(3, 4), (2, 2), (1, 2), (0, 0)] {
+            loans.truncate(left);
+            assert_eq!(splicer.held_bytes(), blocks * BLOCK);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Helper threads for the system calls that the ring cannot do on every kernel.
+//!
+//! Threads start on demand and inherit the shard's core. A lane never holds
+//! more jobs than threads: callers wait their turn on the shard.
+
+use std::cell::{Cell, OnceCell};
+use std::io;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+
+use futures_channel::oneshot;
+
+use crate::io::{Budget, Mailbox, spawn};
+
+type Job = Box<dyn FnOnce() + Send>;
+
+pub(in crate::io) struct Lane {
+    turns: Rc<Budget>,
+    threads: Cell<usize>,
+    jobs: mpsc::Sender<Job>,
+    queue: Arc<Mutex<mpsc::Receiver<Job>>>,
+    finished: Arc<Mailbox<Job>>,
+}
+
+/// Runs work that would hold up the shard for milliseconds, one piece at a time.
+pub(crate) async fn compute<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
+    thread_local!(static LANE: OnceCell<Rc<Lane>> = const { OnceCell::new() });
+    let lane = LANE.with(|lane| match lane.get() {
+        Some(lane) => Ok(lane.clone()),
+        None => Lane::new(1).map(|new| lane.get_or_init(|| new).clone()),
+    })?;
+    lane.run(|| Ok(work())).await
+}
+
+impl Lane {
+    pub(in crate::io) fn new(threads_max: usize) -> io::Result<Rc<Self>> {
+        let (jobs, queue) = mpsc::channel();
+        let finished = Arc::new(Mailbox::<Job>::new()?);
+        let mailbox = finished.clone();
+        spawn(async move { mailbox.serve(|deliver| deliver()).await });
+        Ok(Rc::new(Self {
+            turns: Budget::new(threads_max),
+            threads: Cell::new(0),
+            jobs,
+            queue: Arc::new(Mutex::new(queue)),
+            finished,
+        }))
+    }
+
+    pub(in crate::io) async fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let _turn = self.turns.take(1).await;
+        if self.threads.get() < self.turns.used()
+            && let Err(error) = self.add_thread()
+            && self.threads.get() == 0
+        {
+            return Err(error);
+        }
+        let (reply, outcome) = oneshot::channel();
+        let finished = self.finished.clone();
+        // The outcome goes through the mailbox because wakers belong to the shard's thread.
+        let _ = self.jobs.send(Box::new(move || {
+            let outcome = job();
+            finished.send(Box::new(move || drop(reply.send(outcome))));
+        }));
+        outcome.await.map_err(io::Error::other)?
+    }
+
+    fn add_thread(&self) -> io::Result<()> {
+        let queue = self.queue.clone();
+        let next_job = move || {
+            queue
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .recv()
+                .ok()
+        };
+        let thread = std::thread::Builder::new()
+            .name("helper".into())
+            .stack_size(256 << 10);
+        thread.spawn(move || std::iter::from_fn(next_job).for_each(|job| job()))?;
+        self.threads.set(self.threads.get() + 1);
+        Ok(())
+    }
+}

@@ -1,0 +1,8 @@
+//! Tasks, timers and waiting on one shard, and the threads that help it.
+
+pub(super) mod blocking;
+pub(super) mod executor;
+pub(super) mod mailbox;
+pub(super) mod sync;
+pub(super) mod timer;
+pub(super) mod watchdog;

@@ -1,0 +1,118 @@
+//! A connection's way from stranger to user.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Fault;
+use super::context::Context;
+use crate::auth::sasl::{Exchange, Mechanism, Step};
+use crate::controller::Refusal;
+use crate::io::sleep;
+use crate::metrics::{self, Counter};
+use crate::wire::messages::{ApiVersionsRequest, SaslAuthenticateRequest, SaslHandshakeRequest};
+use crate::wire::{ErrorCode, Request};
+
+/// Slows down the guessing of passwords.
+const FAILURE_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(super) enum Login {
+    /// It is over, or none is needed.
+    #[default]
+    Done,
+    Due,
+    /// With `true`, messages come in bare frames, as before KIP-152.
+    Underway(Exchange, bool),
+    /// The connection closes once it has been told.
+    Failed(&'static str),
+}
+
+impl Context<'_> {
+    pub(super) fn is_logged_in(&self) -> bool {
+        matches!(*self.login.borrow(), Login::Done)
+    }
+
+    pub(super) fn awaits_bare_message(&self) -> bool {
+        matches!(*self.login.borrow(), Login::Underway(_, true))
+    }
+
+    pub(super) fn check_login(&self) -> Result<(), Fault> {
+        match *self.login.borrow() {
+            Login::Failed(why) => Err(Fault::Login(why)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the connection may send this kind of request at all.
+    pub(super) fn admit(&self, api_key: i16) -> Result<(), Fault> {
+        match api_key {
+            _ if self
+                .caller
+                .borrow()
+                .is_deleted(&self.shard.view().image.rules) =>
+            {
+                Err(Fault::Login("its user has been deleted"))
+            }
+            ApiVersionsRequest::KEY | SaslHandshakeRequest::KEY | SaslAuthenticateRequest::KEY => {
+                Ok(())
+            }
+            _ if self.is_logged_in() => Ok(()),
+            _ => Err(Fault::Login("it sent a request without logging in by SASL")),
+        }
+    }
+
+    fn out_of_turn(&self, login: Login) -> ErrorCode {
+        if !matches!(login, Login::Done) {
+            (self.login).replace(Login::Failed("a SASL request came out of turn"));
+        }
+        ErrorCode::ILLEGAL_SASL_STATE
+    }
+
+    pub(super) fn choose_mechanism(&self, name: &str, is_bare: bool) -> Result<(), ErrorCode> {
+        match (self.login.take(), Mechanism::named(name)) {
+            (Login::Due, Some(mechanism)) => {
+                (self.login).replace(Login::Underway(Exchange::Chosen(mechanism), is_bare));
+                Ok(())
+            }
+            (Login::Due, None) => {
+                (self.login).replace(Login::Failed("its SASL mechanism is not supported"));
+                Err(ErrorCode::UNSUPPORTED_SASL_MECHANISM)
+            }
+            (login, _) => Err(self.out_of_turn(login)),
+        }
+    }
+
+    /// Takes the client's next message, and returns the reply.
+    pub(super) async fn authenticate(&self, message: &[u8]) -> Result<String, Refusal> {
+        let (exchange, is_bare) = match self.login.take() {
+            Login::Underway(exchange, is_bare) => (exchange, is_bare),
+            login => {
+                return Err(Refusal::new(
+                    self.out_of_turn(login),
+                    "No login is under way.",
+                ));
+            }
+        };
+        self.login.replace(Login::Failed("its login was cut short"));
+        let (view, address) = (self.shard.view(), self.caller.borrow().address);
+        let judges = (&self.shard.node.authority, &*view.image.rules);
+        match exchange.step(message, address, judges).await {
+            Ok((Step::Next(exchange), reply)) => {
+                self.login.replace(Login::Underway(exchange, is_bare));
+                Ok(reply)
+            }
+            Ok((Step::Done(caller), reply)) => {
+                self.caller.replace(Rc::new(caller));
+                self.login.replace(Login::Done);
+                Ok(reply)
+            }
+            Err(why) => {
+                metrics::add(Counter::AuthenticationFailures, 1);
+                self.login.replace(Login::Failed(why));
+                sleep(FAILURE_PAUSE).await;
+                let message = format!("Authentication failed: {why}.");
+                Err(Refusal::new(ErrorCode::SASL_AUTHENTICATION_FAILED, message))
+            }
+        }
+    }
+}

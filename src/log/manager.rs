@@ -1,0 +1,243 @@
+//! What one shard's logs share, and their upkeep.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::checkpoint::Checkpointer;
+use super::journal::Journal;
+use super::read::cold_cache::ColdCache;
+use super::segment::files::OpenFiles;
+use super::write::pace::Pacer;
+use super::write::tail_cache::TailCache;
+use super::{Log, LogError, LogId, Options};
+use crate::io::{Arena, Budget, Event, Host, is_out_of_space, race};
+
+const TICK: Duration = Duration::from_secs(1);
+/// After this long without appends or cold reads, the caches go back to the system.
+const IDLE_TICKS_BEFORE_RELEASE: u32 = 10;
+/// How long after a cold read the tail cache may still grow to its limit.
+const LAGGING_TICKS: u32 = 600;
+const TICKS_PER_FILE_SWEEP: u64 = 60;
+/// Replies on other shards give chunks back without a word, so waiting for room looks again this often.
+const ROOM_RECHECK: Duration = Duration::from_millis(2);
+const SPACE_RECHECK: Duration = Duration::from_millis(100);
+/// How many logs are opened, flushed or closed side by side.
+pub(super) const LOGS_AT_ONCE: usize = 16;
+
+pub(crate) struct Store {
+    pub(super) host: Rc<dyn Host>,
+    pub(super) data_dir: PathBuf,
+    pub(super) shard: usize,
+    pub(super) options: Options,
+    pub(super) logs: RefCell<BTreeMap<LogId, Rc<Log>>>,
+    pub(super) cache: RefCell<TailCache>,
+    pub(super) cold: ColdCache,
+    /// Whole blocks for gathered segment writes and journal writes.
+    pub(super) scratch: RefCell<Arena>,
+    pub(super) gather_memory: Rc<Budget>,
+    pub(super) write_slots: Rc<Budget>,
+    pub(super) files: RefCell<OpenFiles>,
+    pub(super) journal: Journal,
+    pub(super) checkpointer: Checkpointer,
+    pub(super) pacer: Pacer,
+    /// Fires when a write ends, which may make room in the tail cache.
+    pub(super) progress: Event,
+    /// What new logs start at, on all shards. It is above that of every log removed in this run,
+    /// which a failed shard's checkpoint and journal may describe until the next.
+    pub(super) first_generation: Arc<AtomicU32>,
+    serials: Cell<u64>,
+    failed: Cell<bool>,
+    is_closing: Cell<bool>,
+    was_active: Cell<bool>,
+    /// Counts down from the last cold read.
+    lagging_ticks: Cell<u32>,
+}
+
+impl Store {
+    /// The store serves once [`super::Recovery`] has run on it.
+    pub(crate) fn new(
+        host: Rc<dyn Host>,
+        data_dir: PathBuf,
+        shard: usize,
+        options: Options,
+        first_generation: Arc<AtomicU32>,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            data_dir,
+            shard,
+            logs: RefCell::default(),
+            cache: RefCell::new(TailCache::new(&options)),
+            cold: ColdCache::new(host.clone(), &options),
+            scratch: RefCell::new(Arena::new(options.chunk_bytes, options.gather_bytes)),
+            gather_memory: Budget::new(options.gather_bytes),
+            write_slots: Budget::new(options.segment_write_depth),
+            files: RefCell::default(),
+            journal: Journal::new(host.random(), &options),
+            checkpointer: Checkpointer::default(),
+            pacer: Pacer::default(),
+            progress: Event::default(),
+            first_generation,
+            serials: Cell::new(0),
+            failed: Cell::new(false),
+            is_closing: Cell::new(false),
+            was_active: Cell::new(false),
+            lagging_ticks: Cell::new(0),
+            host,
+            options,
+        })
+    }
+
+    pub(crate) fn tail_cache_bytes(&self) -> usize {
+        self.cache.borrow().bytes()
+    }
+
+    pub(crate) async fn wait_for_room(self: &Rc<Self>, bytes: usize) {
+        while !self.make_room(bytes) {
+            race(
+                self.progress.until(|| self.make_room(bytes)),
+                self.host.sleep(ROOM_RECHECK),
+            )
+            .await;
+        }
+    }
+
+    pub(super) fn next_serial(&self) -> u64 {
+        self.serials.update(|serial| serial + 1);
+        self.serials.get()
+    }
+
+    /// Makes the caches forget what they hold of a log's files.
+    pub(super) fn renew_serial(&self, log: &Log) -> u64 {
+        let serial = self.next_serial();
+        let old = std::mem::replace(&mut log.state.borrow_mut().serial, serial);
+        self.files.borrow_mut().close_before(old, i64::MAX);
+        serial
+    }
+
+    /// Whether clients have appended or read from disk since the last tick.
+    pub(super) fn is_busy(&self) -> bool {
+        self.was_active.get()
+    }
+
+    pub(super) fn all_logs(&self) -> Vec<Rc<Log>> {
+        self.logs.borrow().values().cloned().collect()
+    }
+
+    pub(super) fn note_appended(self: &Rc<Self>, bytes: usize) {
+        self.was_active.set(true);
+        self.count_towards_checkpoint(bytes);
+    }
+
+    pub(super) fn note_cold_read(&self) {
+        self.was_active.set(true);
+        self.lagging_ticks.set(LAGGING_TICKS);
+    }
+
+    pub(super) fn has_lagging_readers(&self) -> bool {
+        self.lagging_ticks.get() > 0
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failed.get()
+    }
+
+    /// Whether the log must turn new records away until the disk has space.
+    pub(crate) fn is_full_for(&self, log: &Log) -> bool {
+        self.host.spare_bytes() == 0 && !log.state.borrow().policy.uses_reserve
+    }
+
+    /// For a failure to make room for a write, which loses nothing. If the disk was full, this
+    /// returns when another try is worthwhile.
+    pub(super) async fn outwait(&self, error: io::Error) -> io::Result<()> {
+        if !is_out_of_space(&error) {
+            return Err(error);
+        }
+        if !self.host.release_ballast().await? {
+            if self.is_closing.get() {
+                return Err(error);
+            }
+            self.host.sleep(SPACE_RECHECK).await;
+        }
+        Ok(())
+    }
+
+    /// A failed write or sync is never retried: a second try can succeed with the data gone.
+    /// The journal stays as it is, so a restart recovers all that was acknowledged.
+    pub(super) fn note(&self, outcome: io::Result<()>) {
+        let Err(error) = outcome else { return };
+        if !self.failed.replace(true) {
+            tracing::error!(
+                shard = self.shard,
+                "{error}. This shard's partitions refuse appends until the disk is fixed and the broker restarted"
+            );
+            for log in self.all_logs() {
+                log.observer.stopped(LogError::Offline);
+                log.changed.notify();
+            }
+            self.progress.notify();
+        }
+    }
+
+    pub(super) fn check(&self, outcome: io::Result<()>) -> Result<(), LogError> {
+        self.note(outcome);
+        if self.has_failed() {
+            Err(LogError::Offline)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) async fn keep_house(self: Rc<Self>) {
+        let mut idle_ticks = 0;
+        for tick in 1.. {
+            self.host
+                .sleep(TICK.min(self.options.checkpoint_interval))
+                .await;
+            idle_ticks = if self.was_active.take() {
+                0
+            } else {
+                idle_ticks + 1
+            }
+            .min(IDLE_TICKS_BEFORE_RELEASE);
+            self.lagging_ticks.update(|ticks| ticks.saturating_sub(1));
+            self.checkpoint_if_old(idle_ticks > 0);
+            if idle_ticks == IDLE_TICKS_BEFORE_RELEASE {
+                self.cache.borrow_mut().release();
+                self.cold.release();
+                self.scratch.borrow_mut().release();
+            }
+            if tick % TICKS_PER_FILE_SWEEP == 0 {
+                self.files.borrow_mut().close_idle();
+            }
+        }
+    }
+
+    /// Syncs everything and leaves each segment at its exact length. Returns the sequence number
+    /// at which the journal is void.
+    pub(crate) async fn close(self: &Rc<Self>) -> Result<u64, LogError> {
+        self.is_closing.set(true);
+        for log in self.all_logs() {
+            let _turn = log.maintenance.take(1).await;
+            log.state.borrow_mut().paused = true;
+        }
+        self.checkpoint().await?;
+        let seal = async |log: Rc<Log>| {
+            log.flush_tasks_ended().await;
+            self.seal(&log).await
+        };
+        let sealed = stream::iter(self.all_logs())
+            .map(seal)
+            .buffer_unordered(LOGS_AT_ONCE)
+            .try_collect();
+        self.check(sealed.await)?;
+        Ok(self.checkpointer.last_sequence.get())
+    }
+}

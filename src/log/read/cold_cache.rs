@@ -1,0 +1,242 @@
+//! Reads that miss the tail cache. They have their own memory and a few turns
+//! at the disk, so a backlog neither evicts the tail nor crowds out appends.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::seek::Target;
+use crate::io::{Arena, Budget, Event, Host, Permit};
+use crate::log::segment::scan::{Damage, Run};
+use crate::log::{Log, LogError, Options, Point, ReadFailure, Store, layout};
+
+const READS_IN_FLIGHT_MAX: usize = 4;
+const MEMORY_WAIT_STEP: Duration = Duration::from_millis(2);
+/// Replies let go of chunks well within this many steps.
+const MEMORY_WAIT_STEPS_MAX: u32 = 500;
+
+/// A log's serial and an offset.
+type Key = (u64, i64);
+
+struct Window {
+    run: Run,
+    /// Read ahead, and not yet asked for.
+    unclaimed: bool,
+}
+
+pub(in crate::log) struct ColdCache {
+    host: Rc<dyn Host>,
+    pub(in crate::log) arena: RefCell<Arena>,
+    bytes_max: usize,
+    chunk_bytes: usize,
+    turns: Rc<Budget>,
+    /// Keyed by the offset that follows each window.
+    windows: RefCell<BTreeMap<Key, Window>>,
+    oldest_first: RefCell<VecDeque<Key>>,
+    unclaimed_bytes: Cell<usize>,
+    loading: RefCell<BTreeSet<Key>>,
+    loaded: Event,
+}
+
+impl ColdCache {
+    pub(in crate::log) fn new(host: Rc<dyn Host>, options: &Options) -> Self {
+        let chunks = options.cold_cache_bytes / options.chunk_bytes;
+        Self {
+            host,
+            arena: RefCell::new(Arena::new(options.chunk_bytes, options.cold_cache_bytes)),
+            bytes_max: options.cold_cache_bytes,
+            chunk_bytes: options.chunk_bytes,
+            turns: Budget::new((chunks / 4).clamp(1, READS_IN_FLIGHT_MAX)),
+            windows: RefCell::default(),
+            oldest_first: RefCell::default(),
+            unclaimed_bytes: Cell::new(0),
+            loading: RefCell::default(),
+            loaded: Event::default(),
+        }
+    }
+
+    /// The cached run that holds `offset`.
+    pub(in crate::log) fn get(&self, serial: u64, offset: i64) -> Option<Run> {
+        let mut windows = self.windows.borrow_mut();
+        let (_, window) = windows
+            .range_mut((serial, offset + 1)..=(serial, i64::MAX))
+            .next()?;
+        (window.run.start.offset <= offset).then(|| {
+            self.claim(window);
+            window.run.clone()
+        })
+    }
+
+    fn claim(&self, window: &mut Window) {
+        if std::mem::take(&mut window.unclaimed) {
+            self.unclaimed_bytes
+                .update(|bytes| bytes - window.run.bytes.len());
+        }
+    }
+
+    fn insert(&self, serial: u64, run: Run, unclaimed: bool) {
+        let key = (serial, run.end.offset);
+        self.unclaimed_bytes
+            .update(|bytes| bytes + if unclaimed { run.bytes.len() } else { 0 });
+        match self
+            .windows
+            .borrow_mut()
+            .insert(key, Window { run, unclaimed })
+        {
+            Some(mut replaced) => self.claim(&mut replaced),
+            None => self.oldest_first.borrow_mut().push_back(key),
+        }
+    }
+
+    fn evict_oldest(&self) -> bool {
+        let Some(key) = self.oldest_first.borrow_mut().pop_front() else {
+            return false;
+        };
+        if let Some(mut window) = self.windows.borrow_mut().remove(&key) {
+            self.claim(&mut window);
+        }
+        true
+    }
+
+    pub(in crate::log) fn release(&self) {
+        while self.evict_oldest() {}
+        self.arena.borrow_mut().release();
+    }
+
+    /// A turn at the disk, with memory for it. `None` if replies hold all the
+    /// memory; with `insist`, waits for them and then goes ahead.
+    pub(in crate::log) async fn turn(&self, insist: bool) -> Option<Permit> {
+        let is_full = || self.arena.borrow().live_bytes() + self.chunk_bytes > self.bytes_max;
+        let mut steps = 0;
+        loop {
+            let turn = self.turns.take(1).await;
+            while is_full() && self.evict_oldest() {}
+            if !is_full() || (insist && steps == MEMORY_WAIT_STEPS_MAX) {
+                return Some(turn);
+            }
+            if !insist {
+                return None;
+            }
+            // The replies that hold the memory may need a turn to finish.
+            drop(turn);
+            steps += 1;
+            self.host.sleep(MEMORY_WAIT_STEP).await;
+        }
+    }
+}
+
+/// Marks a read as under way, so that a second reader waits for it.
+struct Loading(Rc<Store>, Key);
+
+impl Loading {
+    fn start(store: &Rc<Store>, key: Key) -> Self {
+        store.cold.loading.borrow_mut().insert(key);
+        Self(store.clone(), key)
+    }
+}
+
+impl Drop for Loading {
+    fn drop(&mut self) {
+        self.0.cold.loading.borrow_mut().remove(&self.1);
+        self.0.cold.loaded.notify();
+    }
+}
+
+impl Store {
+    /// The run that holds `offset`, which is written but not in the tail. `None` for want of memory.
+    pub(in crate::log) async fn load(
+        self: &Rc<Self>,
+        log: &Log,
+        offset: i64,
+        insist: bool,
+    ) -> Result<Option<Run>, LogError> {
+        let key = (log.state.borrow().serial, offset);
+        self.cold
+            .loaded
+            .until(|| !self.cold.loading.borrow().contains(&key))
+            .await;
+        if let Some(run) = self.cold.get(key.0, offset) {
+            return Ok(Some(run));
+        }
+        let _loading = Loading::start(self, key);
+        let known = self
+            .cold
+            .windows
+            .borrow()
+            .get(&key)
+            .map(|before| before.run.end);
+        let run = self.read_at(log, key, known, insist).await?;
+        Ok(run.inspect(|run| self.cold.insert(key.0, run.clone(), false)))
+    }
+
+    /// Starts reading what follows `end`, unless it is at hand or too much read-ahead lies unused.
+    pub(in crate::log) fn read_ahead(self: &Rc<Self>, log: &Rc<Log>, end: Point) {
+        let state = log.state.borrow();
+        let (cold, key) = (&self.cold, (state.serial, end.offset));
+        let loading = cold.loading.borrow().len();
+        let is_cached = || {
+            let windows = cold.windows.borrow();
+            let next = windows.range((key.0, key.1 + 1)..=(key.0, i64::MAX)).next();
+            next.is_some_and(|(_, window)| window.run.start.offset <= end.offset)
+        };
+        if end.offset >= state.written.offset
+            || state.tail.holds(end.offset)
+            || cold.unclaimed_bytes.get() + (loading + 1) * self.options.read_ahead_bytes
+                > cold.bytes_max / 2
+            || cold.loading.borrow().contains(&key)
+            || is_cached()
+        {
+            return;
+        }
+        let (loading, log) = (Loading::start(self, key), log.clone());
+        self.host.spawn(Box::pin(async move {
+            let store = &loading.0;
+            if let Ok(Some(run)) = store.read_at(&log, key, Some(end), false).await {
+                store.cold.insert(key.0, run, true);
+            }
+        }));
+    }
+
+    /// `known` is where the batch before `offset` ends, if an earlier read found that.
+    async fn read_at(
+        &self,
+        log: &Log,
+        (serial, offset): Key,
+        known: Option<Point>,
+        insist: bool,
+    ) -> Result<Option<Run>, LogError> {
+        let Some(_turn) = self.cold.turn(insist).await else {
+            return Ok(None);
+        };
+        let segment = {
+            let shape = &log.state.borrow().shape;
+            if offset < shape.start_offset {
+                return Err(LogError::OutOfRange);
+            }
+            shape.segments[shape.locate(offset)].base_offset
+        };
+        let known = if offset == segment {
+            Some(Point::start_of(segment))
+        } else {
+            known
+        };
+        let read = async {
+            let run = match known {
+                Some(start) => self.read_run(&mut self.scanner(log, start).await?).await?,
+                None => self
+                    .seek(log, segment, Target::offset(offset))
+                    .await?
+                    .map(|found| found.run),
+            };
+            let byte = known.map_or(0, |start| start.position.byte);
+            let missing = || Damage {
+                file: layout::segment(&log.dir, segment),
+                byte,
+                cause: "a batch is missing",
+            };
+            Ok::<_, ReadFailure>(run.ok_or_else(missing)?)
+        };
+        self.judge(log, serial, segment, read.await).map(Some)
+    }
+}

@@ -1,0 +1,196 @@
+//! Reading whole batches as slices of the caches; no record byte is copied.
+
+pub(super) mod cold_cache;
+pub(super) mod seek;
+
+use std::rc::Rc;
+
+use super::segment::scan::Run;
+use super::state::State;
+use super::write::tail::push_joined;
+use super::{Log, LogError, Store};
+use crate::io::Slice;
+use crate::wire::batch::{BatchHeader, HEADER_BYTES};
+
+#[derive(Clone, Copy)]
+pub(crate) struct ReadLimits {
+    /// Batches from this offset on are not for the reader's eyes.
+    pub(crate) end_offset: i64,
+    pub(crate) bytes_max: usize,
+    /// Return the first batch even if it exceeds `bytes_max` (KIP-74).
+    pub(crate) at_least_one: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Extract {
+    pub(crate) slices: Vec<Slice>,
+    pub(crate) bytes: usize,
+    /// The offset after the last batch; zero if there is none.
+    pub(crate) next_offset: i64,
+    /// More batches could be read at once.
+    pub(crate) has_more: bool,
+}
+
+impl Extract {
+    pub(crate) fn to_vec(&self) -> Vec<u8> {
+        Vec::from_iter(self.slices.iter().map(|slice| &slice[..])).concat()
+    }
+
+    /// A batch may lie across slices.
+    pub(crate) fn headers(&self) -> impl Iterator<Item = BatchHeader> {
+        let (mut slices, mut skip) = (&self.slices[..], 0usize);
+        std::iter::from_fn(move || {
+            while let Some(rest) = skip.checked_sub(slices.first()?.len()) {
+                (slices, skip) = (&slices[1..], rest);
+            }
+            let rest = slices[0][skip..]
+                .iter()
+                .chain(slices[1..].iter().flat_map(|it| it.iter()));
+            let mut fixed = [0; HEADER_BYTES];
+            fixed
+                .iter_mut()
+                .zip(rest)
+                .for_each(|(to, from)| *to = *from);
+            let header = BatchHeader::parse(&fixed).ok()?;
+            skip += header.size;
+            Some(header)
+        })
+    }
+
+    pub(crate) fn base_offset(&self) -> Option<i64> {
+        self.headers().next().map(|header| header.base_offset)
+    }
+
+    /// The offset after these batches, if there are some and compaction has emptied them all.
+    pub(crate) fn end_of_gap(&self) -> Option<i64> {
+        (self.bytes > 0 && self.headers().all(|it| it.record_count == 0))
+            .then_some(self.next_offset)
+    }
+
+    /// Counts the next batch in, if the limits allow.
+    fn admit(&mut self, size: usize, next_offset: i64, limits: &ReadLimits) -> bool {
+        let fits =
+            self.bytes + size <= limits.bytes_max || (self.bytes == 0 && limits.at_least_one);
+        if fits {
+            (self.bytes, self.next_offset) = (self.bytes + size, next_offset);
+        }
+        self.has_more = !fits;
+        fits
+    }
+
+    fn add_tail(&mut self, state: &State, offset: i64, limits: &ReadLimits) {
+        for (end, size, pieces) in state.tail.batches_from(offset) {
+            if end.offset > limits.end_offset || !self.admit(size, end.offset, limits) {
+                break;
+            }
+            pieces.for_each(|slice| push_joined(&mut self.slices, slice));
+        }
+    }
+
+    /// False if the limits ended the read inside `run`.
+    fn add_run(&mut self, run: &Run, offset: i64, limits: &ReadLimits) -> bool {
+        let bytes_before = self.bytes;
+        let wanted = run
+            .batches()
+            .skip_while(|(_, header, _)| header.next_offset() <= offset);
+        let admitted = wanted.take_while(|(_, header, _)| {
+            header.next_offset() <= limits.end_offset
+                && self.admit(header.size, header.next_offset(), limits)
+        });
+        let Some((.., last)) = admitted.last() else {
+            return false;
+        };
+        self.slices.push(
+            run.bytes
+                .slice(last.end - (self.bytes - bytes_before)..last.end),
+        );
+        last.end == run.bytes.len()
+    }
+}
+
+impl Log {
+    fn check_readable(&self, offset: i64) -> Result<(), LogError> {
+        self.check_online()?;
+        let shape = &self.state.borrow().shape;
+        if (shape.start_offset..=shape.next_offset).contains(&offset) {
+            Ok(())
+        } else {
+            Err(LogError::OutOfRange)
+        }
+    }
+
+    /// Reads from the tail cache. `None` if the disk is needed.
+    pub(crate) fn read_tail(
+        &self,
+        offset: i64,
+        limits: ReadLimits,
+    ) -> Result<Option<Extract>, LogError> {
+        self.check_readable(offset)?;
+        let state = self.state.borrow();
+        let mut extract = Extract::default();
+        if offset < limits.end_offset {
+            if !state.tail.holds(offset) {
+                return Ok(None);
+            }
+            extract.add_tail(&state, offset, &limits);
+        }
+        Ok(Some(extract))
+    }
+
+    /// At least the bytes from `offset` on, counted no further than `enough`.
+    pub(crate) fn bytes_from_at_most(&self, offset: i64, enough: usize) -> usize {
+        let shape = &self.state.borrow().shape;
+        let mut total = 0;
+        for segment in shape.segments.range(shape.locate(offset)..) {
+            total += segment.size as usize;
+            if total >= enough {
+                return enough;
+            }
+        }
+        total
+    }
+}
+
+impl Store {
+    /// Reads from the caches, going to the disk at most once.
+    pub(crate) async fn read(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        mut offset: i64,
+        limits: ReadLimits,
+    ) -> Result<Extract, LogError> {
+        if let Some(extract) = log.read_tail(offset, limits)? {
+            return Ok(extract);
+        }
+        self.note_cold_read();
+        let mut extract = Extract {
+            has_more: true,
+            ..Extract::default()
+        };
+        let generation = log.state.borrow().generation;
+        let mut next = loop {
+            match self.load(log, offset, limits.at_least_one).await {
+                // After a truncation, `limits` would be out of date.
+                Err(LogError::Busy) if log.state.borrow().generation == generation => {
+                    log.swap_ended().await?
+                }
+                loaded => break loaded?,
+            }
+        };
+        while let Some(run) = next.take() {
+            let took_all = extract.add_run(&run, offset, &limits);
+            offset = run.end.offset;
+            let state = log.state.borrow();
+            if took_all && state.tail.holds(offset) {
+                extract.add_tail(&state, offset, &limits);
+            } else if took_all && offset < limits.end_offset {
+                extract.has_more = true;
+                next = self.cold.get(state.serial, offset);
+            }
+            if next.is_none() {
+                self.read_ahead(log, run.end);
+            }
+        }
+        Ok(extract)
+    }
+}

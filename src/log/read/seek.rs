@@ -1,0 +1,232 @@
+//! Finding a batch on disk by offset or by time: the index, then a scan.
+
+use std::rc::Rc;
+
+use crate::io::Slice;
+use crate::log::manifest::NO_TIMESTAMP;
+use crate::log::segment::index::{self, IndexEntry, Indexer};
+use crate::log::segment::scan::{Run, Scanner};
+use crate::log::{Log, LogError, Point, ReadFailure, Store, layout};
+use crate::metrics::{self, Counter};
+use crate::wire::batch::BatchHeader;
+
+/// The first batch that reaches `offset` and has a timestamp of at least `timestamp`.
+#[derive(Clone, Copy)]
+pub(in crate::log) struct Target {
+    pub(in crate::log) offset: i64,
+    pub(in crate::log) timestamp: i64,
+}
+
+impl Target {
+    pub(in crate::log) fn offset(offset: i64) -> Self {
+        Self {
+            offset,
+            timestamp: i64::MIN,
+        }
+    }
+
+    fn matches(&self, header: &BatchHeader) -> bool {
+        header.next_offset() > self.offset && header.max_timestamp >= self.timestamp
+    }
+
+    /// Whether no batch before `entry` can match.
+    fn lies_after(&self, entry: &IndexEntry) -> bool {
+        entry.point.offset <= self.offset || entry.max_timestamp_before < self.timestamp
+    }
+}
+
+pub(in crate::log) struct Found {
+    /// Starts with the batch sought.
+    pub(in crate::log) run: Run,
+    pub(in crate::log) max_timestamp_before: i64,
+}
+
+impl Store {
+    pub(in crate::log) async fn scanner(
+        &self,
+        log: &Log,
+        next: Point,
+    ) -> Result<Scanner, ReadFailure> {
+        let segment = next.position.segment;
+        let limit = {
+            let state = log.state.borrow();
+            state.readable_bytes(&state.shape.segments[state.shape.locate(segment)])
+        };
+        let file = self.segment_file(log, segment, false).await?;
+        Ok(Scanner {
+            file,
+            path: layout::segment(&log.dir, segment),
+            observer: log.observer.clone(),
+            next,
+            limit,
+        })
+    }
+
+    pub(in crate::log) async fn read_run(
+        &self,
+        scanner: &mut Scanner,
+    ) -> Result<Option<Run>, ReadFailure> {
+        let run = scanner
+            .next_run(&self.cold.arena, self.options.read_ahead_bytes)
+            .await?;
+        metrics::add(
+            Counter::FetchColdReadBytes,
+            run.as_ref().map_or(0, |run| run.bytes.len()),
+        );
+        Ok(run)
+    }
+
+    /// Searches the written part of one segment.
+    pub(in crate::log) async fn seek(
+        &self,
+        log: &Log,
+        segment: i64,
+        target: Target,
+    ) -> Result<Option<Found>, ReadFailure> {
+        let serial = log.state.borrow().serial;
+        let saved = index::load(&*self.host, &log.dir, segment).await?;
+        let first = IndexEntry {
+            point: Point::start_of(segment),
+            max_timestamp_before: NO_TIMESTAMP,
+        };
+        let nearest = {
+            let state = log.state.borrow();
+            let usable = |entry: &&IndexEntry| {
+                entry.point.position.segment == segment
+                    && entry.point < state.written
+                    && target.lies_after(entry)
+            };
+            saved
+                .entries
+                .iter()
+                .chain(&state.unsaved_index)
+                .filter(usable)
+                .fold(first, |a, b| a.max(*b))
+        };
+        let mut scanner = self.scanner(log, nearest.point).await?;
+        let mut max_timestamp_before = nearest.max_timestamp_before;
+        // Twice the interval, so that a scan adds entries only where some are missing.
+        let interval = 2 * self.options.index_interval_bytes;
+        let mut indexer = Indexer::after(nearest.point.position.byte);
+        let (mut learned, mut found) = (Vec::new(), None);
+        while found.is_none()
+            && let Some(run) = self.read_run(&mut scanner).await?
+        {
+            for (start, header, range) in run.batches() {
+                learned.extend(indexer.visit(start, max_timestamp_before, interval));
+                if target.matches(&header) {
+                    let bytes = run.bytes.slice(range.start..run.bytes.len());
+                    found = Some(Found {
+                        run: Run {
+                            start,
+                            end: run.end,
+                            bytes,
+                        },
+                        max_timestamp_before,
+                    });
+                    break;
+                }
+                max_timestamp_before = max_timestamp_before.max(header.max_timestamp);
+            }
+        }
+        if let Some(_turn) = log.maintenance.try_take(1).filter(|_| !learned.is_empty()) {
+            let still_there = {
+                let state = log.state.borrow();
+                learned.retain(|entry| entry.point < state.synced);
+                state.serial == serial && state.shape.segments[0].base_offset <= segment
+            };
+            if still_there && log.check_online().is_ok() {
+                if saved.is_ragged {
+                    self.host.remove(layout::index(&log.dir, segment)).await?;
+                }
+                // The index is only a shortcut; a read need not fail with it.
+                let _ = index::append(&*self.host, &log.dir, &learned).await;
+            }
+        }
+        Ok(found)
+    }
+
+    /// The first batch with a record at or after `offset` and a timestamp of at least `timestamp`.
+    pub(crate) async fn find_by_time(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        timestamp: i64,
+        mut offset: i64,
+    ) -> Result<Option<(BatchHeader, Slice)>, LogError> {
+        loop {
+            log.check_online()?;
+            let (serial, segment, end) = {
+                let state = log.state.borrow();
+                let shape = &state.shape;
+                offset = offset.max(shape.start_offset);
+                let mut later = shape.segments.range(shape.locate(offset)..);
+                let Some(segment) = later.find(|segment| segment.max_timestamp >= timestamp) else {
+                    return Ok(None);
+                };
+                let end = later
+                    .next()
+                    .map_or(shape.end(), |next| Point::start_of(next.base_offset));
+                if offset >= end.offset || segment.size == 0 {
+                    return Ok(None);
+                }
+                (state.serial, segment.base_offset, end)
+            };
+            // Writing the tail out first leaves one place to search.
+            self.flush(log, end.position, false).await?;
+            let _turn = self.cold.turn(true).await;
+            let outcome = self.seek(log, segment, Target { offset, timestamp }).await;
+            match self.judge(log, serial, segment, outcome) {
+                Ok(Some(Found { run, .. })) => {
+                    return Ok(run
+                        .batches()
+                        .next()
+                        .map(|(_, header, range)| (header, run.bytes.slice(range))));
+                }
+                Ok(None) | Err(LogError::OutOfRange) => offset = end.offset,
+                Err(LogError::Busy) => log.swap_ended().await?,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Decides what a read of `segment` means, now that the log may have changed under it.
+    pub(in crate::log) fn judge<T>(
+        &self,
+        log: &Log,
+        serial: u64,
+        segment: i64,
+        outcome: Result<T, ReadFailure>,
+    ) -> Result<T, LogError> {
+        log.check_online()?;
+        let state = log.state.borrow();
+        if state.serial != serial || state.is_swapping || (state.paused && outcome.is_err()) {
+            return Err(LogError::Busy);
+        }
+        if segment < state.shape.segments[0].base_offset {
+            return Err(LogError::OutOfRange);
+        }
+        drop(state);
+        outcome.map_err(|failure| {
+            take_offline(log, &failure);
+            LogError::Offline
+        })
+    }
+}
+
+pub(in crate::log) fn take_offline(log: &Log, failure: &ReadFailure) {
+    let cure = match failure {
+        // Bytes that could not be read may well be sound, and cutting the log would lose them.
+        ReadFailure::Io(error) if error.kind() != std::io::ErrorKind::NotFound => {
+            "fix what keeps them from being read".to_owned()
+        }
+        _ => format!(
+            "restore them, or create {:?} to cut the log at the damage",
+            log.dir.join(layout::ACCEPT_LOSS_FILE)
+        ),
+    };
+    tracing::error!(
+        "partition offline: {failure}. Its files are kept. If another replica can lead, this one is copied anew. \
+         Otherwise {cure}; then restart"
+    );
+    log.stop(LogError::Offline);
+}

@@ -1,0 +1,122 @@
+//! A segment's sparse index by offset and by time.
+//!
+//! Each entry stands alone, with its own checksum, so any subset in any order
+//! is a valid index. Lost entries only lengthen a scan, which finds them again.
+
+use std::io;
+use std::path::Path;
+
+use bytes::{Buf, BufMut};
+
+use crate::io::{Host, Put};
+use crate::log::{Point, Position, layout};
+
+const VERSION: u32 = 1;
+/// Divides a sector, so that a torn append damages only whole entries.
+const ENTRY_BYTES: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::log) struct IndexEntry {
+    pub(in crate::log) point: Point,
+    /// The largest timestamp in the segment before `point`.
+    pub(in crate::log) max_timestamp_before: i64,
+}
+
+/// Picks the batches that get an entry.
+pub(in crate::log) struct Indexer {
+    last_byte: u64,
+}
+
+impl Indexer {
+    pub(in crate::log) fn after(byte: u64) -> Self {
+        Self { last_byte: byte }
+    }
+
+    pub(in crate::log) fn visit(
+        &mut self,
+        point: Point,
+        max_timestamp_before: i64,
+        interval: u64,
+    ) -> Option<IndexEntry> {
+        (point.position.byte >= self.last_byte + interval).then(|| {
+            self.last_byte = point.position.byte;
+            IndexEntry {
+                point,
+                max_timestamp_before,
+            }
+        })
+    }
+}
+
+impl IndexEntry {
+    fn encode(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.put_i64(self.point.offset);
+        out.put_u64(self.point.position.byte);
+        out.put_i64(self.max_timestamp_before);
+        out.put_u32(VERSION);
+        out.put_u32(crc32c::crc32c(&out[start..]));
+    }
+
+    fn decode(segment: i64, entry: &[u8; ENTRY_BYTES]) -> Option<Self> {
+        let mut input = &entry[..];
+        let (offset, byte, max_timestamp_before) =
+            (input.get_i64(), input.get_u64(), input.get_i64());
+        let is_sound = input.get_u32() == VERSION
+            && input.get_u32() == crc32c::crc32c(&entry[..ENTRY_BYTES - 4]);
+        is_sound.then_some(Self {
+            point: Point {
+                position: Position { segment, byte },
+                offset,
+            },
+            max_timestamp_before,
+        })
+    }
+}
+
+/// Adds entries, in order, to their segments' index files.
+pub(in crate::log) async fn append(
+    host: &dyn Host,
+    dir: &Path,
+    entries: &[IndexEntry],
+) -> io::Result<()> {
+    for entries in entries.chunk_by(|a, b| a.point.position.segment == b.point.position.segment) {
+        let mut bytes = Vec::with_capacity(entries.len() * ENTRY_BYTES);
+        entries.iter().for_each(|entry| entry.encode(&mut bytes));
+        host.put(
+            layout::index(dir, entries[0].point.position.segment),
+            Put::Append,
+            bytes,
+        )
+        .await?;
+    }
+    Ok(())
+}
+
+/// False if any entry of this index file is damaged.
+pub(in crate::log) fn is_intact(file: &[u8]) -> bool {
+    let (entries, rest) = file.as_chunks();
+    rest.is_empty() && entries.iter().all(|it| IndexEntry::decode(0, it).is_some())
+}
+
+pub(in crate::log) struct Loaded {
+    pub(in crate::log) entries: Vec<IndexEntry>,
+    /// Entries added to this file would be out of step with it, so it has to go first.
+    pub(in crate::log) is_ragged: bool,
+}
+
+pub(in crate::log) async fn load(host: &dyn Host, dir: &Path, segment: i64) -> io::Result<Loaded> {
+    let bytes = host
+        .get(layout::index(dir, segment))
+        .await?
+        .unwrap_or_default();
+    let (entries, rest) = bytes.as_chunks();
+    let entries = entries
+        .iter()
+        .filter_map(|entry| IndexEntry::decode(segment, entry))
+        .collect();
+    Ok(Loaded {
+        entries,
+        is_ragged: !rest.is_empty(),
+    })
+}

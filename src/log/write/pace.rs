@@ -1,0 +1,158 @@
+//! Spreads out the writes that nobody waits for.
+//!
+//! A sync waits for all that the device has taken before it, so a burst of catching up would show
+//! in the latency of appends. Such work is paid for by the writes that appends do wait for.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::io::{Budget, Event, race};
+use crate::log::{Log, Store};
+
+/// Journalled bytes are written once more, and a checkpoint has to end well before the journal is full.
+const SHARE: i64 = 3;
+/// A shard with no append for this long is not paced.
+const QUIET_MS: i64 = 100;
+/// However light the load, a usual write's worth of work goes ahead this often.
+const PATIENCE_MS: i64 = 10;
+/// A sync, or a write however small, counts as this part of a usual write.
+const OPERATIONS_PER_WRITE: usize = 16;
+
+pub(in crate::log) struct Pacer {
+    /// In bytes. Work starts while it is positive, and may overdraw it.
+    credit: Cell<i64>,
+    earned_ms: Cell<i64>,
+    topped_up_ms: Cell<i64>,
+    earned: Event,
+    /// Those who wait for paced work hold a copy.
+    haste: Rc<()>,
+    /// The tail cache is filling with bytes that are in no segment.
+    pub(in crate::log) is_cache_short: Cell<bool>,
+    line: Rc<Budget>,
+}
+
+impl Default for Pacer {
+    fn default() -> Self {
+        Self {
+            credit: Cell::new(0),
+            earned_ms: Cell::new(0),
+            topped_up_ms: Cell::new(0),
+            earned: Event::default(),
+            haste: Rc::new(()),
+            is_cache_short: Cell::new(false),
+            line: Budget::new(1),
+        }
+    }
+}
+
+impl Pacer {
+    /// Nothing is paced while the result lives.
+    pub(in crate::log) fn hurry(&self) -> impl Sized + use<> {
+        self.earned.notify();
+        self.haste.clone()
+    }
+
+    /// Credit is not saved up, since it would then be spent in a burst.
+    fn grant(&self, bytes: i64) {
+        self.credit.update(|credit| credit.min(0) + bytes);
+    }
+}
+
+impl Store {
+    /// After a write that appends were waiting for.
+    pub(in crate::log) fn earn(&self, bytes: usize) {
+        self.pacer.grant(SHARE * bytes as i64);
+        self.pacer.earned_ms.set(self.host.now_ms());
+        self.pacer.earned.notify();
+    }
+
+    fn is_paced(&self) -> bool {
+        (self.host.now_ms() - self.pacer.earned_ms.get()).abs() < QUIET_MS
+            && !self.journal.is_nearly_full()
+            && !self.pacer.is_cache_short.get()
+            && Rc::strong_count(&self.pacer.haste) == 1
+    }
+
+    /// Waits for a turn to write `bytes` to the log's segment, or until someone needs them there.
+    pub(in crate::log) async fn pace_write(&self, log: &Log, bytes: usize) {
+        let is_needed = || log.state.borrow().is_awaited() || !self.may_flush(log);
+        race(log.changed.until(is_needed), self.pace(bytes)).await;
+    }
+
+    pub(in crate::log) async fn pace(&self, bytes: usize) {
+        let (pacer, usual) = (&self.pacer, self.options.segment_write_bytes);
+        let _turn = pacer.line.take(1).await;
+        let may_start = || pacer.credit.get() > 0 || !self.is_paced();
+        while !may_start() {
+            let out_of_patience = async {
+                let since = (self.host.now_ms() - pacer.topped_up_ms.get()).abs();
+                let left = Duration::from_millis((PATIENCE_MS - since).max(0) as u64);
+                self.host.sleep(left).await;
+                pacer.topped_up_ms.set(self.host.now_ms());
+                pacer.grant(usual as i64);
+            };
+            race(pacer.earned.until(may_start), out_of_patience).await;
+        }
+        if self.is_paced() {
+            let cost = bytes.clamp(usual / OPERATIONS_PER_WRITE, usual);
+            pacer.credit.update(|credit| credit - cost as i64);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use futures_util::future::join_all;
+
+    use super::*;
+    use crate::io::Host;
+    use crate::io::sim::SimHost;
+    use crate::simulation::node::options;
+
+    /// When each of `count` usual writes may start, in milliseconds after `prepare`.
+    fn starts_ms<T: 'static>(
+        count: usize,
+        prepare: impl FnOnce(&Store, usize) -> T + 'static,
+    ) -> Vec<u64> {
+        let host = SimHost::new(1, None);
+        let (disk, least) = (Rc::new(host.clone()), options(|it| it.start));
+        let store = Store::new(disk, "/".into(), 0, least, Default::default());
+        let (clock, usual) = (host.clone(), store.options.segment_write_bytes);
+        let work = async move {
+            clock.sleep(Duration::from_secs(1)).await;
+            let _kept = prepare(&store, usual);
+            let (began, starts) = (clock.now_us(), RefCell::new(Vec::new()));
+            let write = async |_| {
+                store.pace(usual).await;
+                starts.borrow_mut().push((clock.now_us() - began) / 1000);
+            };
+            join_all((0..count).map(write)).await;
+            starts.take()
+        };
+        host.run(10_000, work).expect("it ends")
+    }
+
+    #[test]
+    fn nothing_is_paced_on_a_quiet_shard_or_in_a_hurry() {
+        assert_eq!(starts_ms(20, |_, _| ()), [0; 20]);
+        let hurried = starts_ms(20, |store, usual| (store.earn(usual), store.pacer.hurry()));
+        assert_eq!(hurried, [0; 20]);
+    }
+
+    #[test]
+    fn a_write_pays_for_its_share_and_credit_is_not_saved_up() {
+        for writes in [1, 50] {
+            let earn = move |store: &Store, usual| (0..writes).for_each(|_| store.earn(usual));
+            assert_eq!(starts_ms(6, earn), [0, 0, 0, 0, 10, 20]);
+        }
+    }
+
+    #[test]
+    fn all_goes_ahead_once_appends_have_stopped() {
+        let starts = starts_ms(100, |store, usual| store.earn(usual));
+        assert_eq!(starts.last(), Some(&(QUIET_MS as u64)));
+    }
+}

@@ -1,0 +1,184 @@
+//! The metadata at one moment. Shards share it, and never change it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::MetadataVersion;
+use crate::auth::Rules;
+use crate::config::{HostPort, Layers, Overrides, Settings};
+use crate::log::LogId;
+use crate::replica::Leadership;
+use crate::wire::Uuid;
+
+/// A node id and its directory id. A node that loses its disk is a new member of the quorum, so it
+/// can never vote as its old self.
+pub(crate) type MemberId = u64;
+
+pub(crate) fn member_id(node: i32, disk: u32) -> MemberId {
+    (node as u64) << 32 | u64::from(disk)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum BrokerState {
+    /// Starting, silent or gone. It is in no in-sync set.
+    #[default]
+    Fenced,
+    Active,
+    /// It is handing its partitions over.
+    Leaving,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Broker {
+    pub(crate) id: i32,
+    /// For clients.
+    pub(crate) address: HostPort,
+    /// For the clients of each listener that has a name.
+    pub(crate) listeners: BTreeMap<String, HostPort>,
+    /// For other nodes.
+    pub(crate) peer_address: Option<HostPort>,
+    pub(crate) rack: Option<String>,
+    pub(crate) shards: u16,
+    pub(crate) partitions_max: u32,
+    /// Drawn when its data directory was new.
+    pub(crate) disk: u32,
+    /// Drawn when its process started.
+    pub(crate) process: u64,
+    /// The version in which that process registered. Kafka calls it the broker epoch.
+    pub(crate) run: u64,
+    pub(crate) state: BrokerState,
+    /// The version in which `state` was set.
+    pub(crate) since: u64,
+    /// Whether it is to vote in the quorum, if an operator has said.
+    pub(crate) votes: Option<bool>,
+    /// Until it has been active once, nothing counts on it.
+    pub(crate) has_served: bool,
+    /// What its directory had drawn for this registration.
+    pub(crate) registration_id: Option<u64>,
+    /// Its disk takes no more records.
+    pub(crate) is_full: bool,
+}
+
+impl Broker {
+    pub(crate) fn member(&self) -> MemberId {
+        member_id(self.id, self.disk)
+    }
+
+    /// As it listens there. `None` stands for its first listener.
+    pub(crate) fn address_on(&self, listener: Option<&str>) -> Option<&HostPort> {
+        listener.map_or(Some(&self.address), |name| self.listeners.get(name))
+    }
+
+    /// For clients. If it listens on every address, the one that other nodes use will do.
+    pub(crate) fn reachable_at(&self, own: &HostPort) -> HostPort {
+        let instead = self.peer_address.as_ref().filter(|_| own.is_wildcard());
+        HostPort {
+            host: instead.unwrap_or(own).host.clone(),
+            port: own.port,
+        }
+    }
+
+    pub(crate) fn is_active(&self) -> bool {
+        self.state == BrokerState::Active
+    }
+
+    pub(crate) fn takes_records(&self) -> bool {
+        self.is_active() && !self.is_full
+    }
+
+    /// Whether this registration is that of a directory, or an earlier one. If not, the node has
+    /// run on another directory since, or this is an old copy.
+    pub(crate) fn is_known_to(
+        &self,
+        broker_epoch: Option<u64>,
+        registration_id: Option<u64>,
+    ) -> bool {
+        broker_epoch >= Some(self.run)
+            || (registration_id.is_some() && registration_id == self.registration_id)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Topic {
+    pub(crate) id: Uuid,
+    pub(crate) name: String,
+    pub(crate) overrides: Overrides,
+    /// Never empty.
+    pub(crate) partitions: Vec<Leadership>,
+}
+
+impl Topic {
+    pub(crate) fn has_partition(&self, index: i32) -> bool {
+        self.partition(index).is_some()
+    }
+
+    pub(crate) fn partition(&self, index: i32) -> Option<&Leadership> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    pub(crate) fn replication_factor(&self) -> usize {
+        self.partitions[0].target().len()
+    }
+
+    pub(crate) fn leaderships(&self) -> impl Iterator<Item = (LogId, &Leadership)> {
+        let topic = self.id;
+        ((0..).map(move |partition| LogId { topic, partition })).zip(&self.partitions)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Image {
+    /// Counts the batches applied.
+    pub(crate) version: u64,
+    pub(crate) metadata_version: MetadataVersion,
+    pub(crate) brokers: BTreeMap<i32, Broker>,
+    /// The disk that each removed node had, with which it may not come back.
+    pub(crate) removed: BTreeMap<i32, u32>,
+    pub(crate) topics: BTreeMap<Uuid, Arc<Topic>>,
+    pub(crate) topic_ids: BTreeMap<String, Uuid>,
+    /// Deleted topics whose directories may still exist, each with the version that deleted it.
+    pub(crate) deleted: BTreeMap<Uuid, u64>,
+    /// Topic defaults altered at run time: for one broker, or under `None` for all.
+    pub(crate) defaults: BTreeMap<Option<i32>, Overrides>,
+    pub(crate) rules: Arc<Rules>,
+    pub(crate) partition_count: usize,
+    pub(crate) next_producer_id: i64,
+}
+
+impl Image {
+    pub(crate) fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topics.get(self.topic_ids.get(name)?)
+    }
+
+    pub(crate) fn leadership(&self, id: LogId) -> Option<&Leadership> {
+        self.topics.get(&id.topic)?.partition(id.partition)
+    }
+
+    pub(crate) fn leaderships(&self) -> impl Iterator<Item = (LogId, &Leadership)> {
+        self.topics.values().flat_map(|topic| topic.leaderships())
+    }
+
+    pub(crate) fn state_of(&self, node: i32) -> BrokerState {
+        (self.brokers.get(&node)).map_or(BrokerState::Fenced, |broker| broker.state)
+    }
+
+    pub(crate) fn defaults_of(&self, broker: Option<i32>) -> &Overrides {
+        self.defaults
+            .get(&broker)
+            .unwrap_or(const { &Overrides::new() })
+    }
+
+    /// What topics inherit on the broker that has `settings`.
+    pub(crate) fn layers<'a>(&'a self, settings: &'a Settings) -> Layers<'a> {
+        self.layers_on(settings.node_id, settings)
+    }
+
+    /// What topics inherit on `node`, taking it to have been started with `settings`.
+    pub(crate) fn layers_on<'a>(&'a self, node: i32, settings: &'a Settings) -> Layers<'a> {
+        Layers {
+            settings,
+            cluster: self.defaults_of(None),
+            broker: self.defaults_of(Some(node)),
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The changes that metadata is made of, their effect and their stored form.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Broker, BrokerState, Image, MetadataVersion, Topic, topic_name_fault};
+use crate::auth::Amendment;
+use crate::codec::encoding::Malformed;
+use crate::codec::{Codec, codec};
+use crate::config::{HostPort, Overrides};
+use crate::log::LogId;
+use crate::replica::Leadership;
+use crate::wire::Uuid;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Record {
+    BrokerSet(Broker),
+    /// Creates a topic, or replaces the one with its id.
+    TopicSet(Arc<Topic>),
+    TopicDeleted {
+        id: Uuid,
+        version: u64,
+    },
+    /// No directory of the deleted topic is left.
+    TopicPurged(Uuid),
+    ProducerIdsTaken {
+        until: i64,
+    },
+    /// Replaces the topic defaults of one broker, or with `None` of the cluster.
+    DefaultsSet {
+        broker: Option<i32>,
+        defaults: Overrides,
+    },
+    PartitionSet(LogId, Leadership),
+    BrokerRemoved {
+        node: i32,
+        disk: u32,
+    },
+    RulesAmended(Amendment),
+    MetadataVersionSet(MetadataVersion),
+}
+
+/// One decision. It takes effect only on the version that it was made for, so a controller that
+/// has been replaced can do no harm.
+#[derive(Clone, Debug)]
+pub(crate) struct Batch {
+    pub(crate) based_on: u64,
+    pub(crate) records: Arc<Vec<Record>>,
+}
+
+impl Batch {
+    /// True if it took effect.
+    pub(crate) fn apply_to(&self, image: &mut Arc<Image>) -> bool {
+        let is_current = self.based_on == image.version;
+        if is_current {
+            let image = Arc::make_mut(image);
+            self.records.iter().for_each(|record| image.apply(record));
+            image.version += 1;
+        }
+        is_current
+    }
+}
+
+impl fmt::Display for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} records on {}", self.records.len(), self.based_on)
+    }
+}
+
+codec! {
+    struct HostPort { host, port }
+    enum BrokerState { 1 => Fenced, 2 => Active, 3 => Leaving }
+    struct Broker {
+        id, address, peer_address, rack, shards, partitions_max, disk, process, run, state, since,
+        votes, has_served, listeners,
+    } tags { 1 => registration_id, 2 => is_full }
+    enum Record {
+        1 => BrokerSet(broker),
+        2 => TopicSet(topic),
+        3 => TopicDeleted { id, version },
+        4 => TopicPurged(id),
+        5 => ProducerIdsTaken { until },
+        6 => DefaultsSet { broker, defaults },
+        7 => PartitionSet(id, leadership),
+        8 => BrokerRemoved { node, disk },
+        9 => RulesAmended(amendment),
+        10 => MetadataVersionSet(version),
+    }
+    struct Batch { based_on, records }
+}
+
+impl Codec for Topic {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.id.put(out);
+        self.name.put(out);
+        self.overrides.put(out);
+        self.partitions.put(out);
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let topic = Self {
+            id: Codec::get(input)?,
+            name: Codec::get(input)?,
+            overrides: Codec::get(input)?,
+            partitions: Codec::get(input)?,
+        };
+        if topic.partitions.is_empty() || topic_name_fault(&topic.name).is_some() {
+            return Err(Malformed("a topic has no partitions or an invalid name"));
+        }
+        Ok(topic)
+    }
+}
+
+/// Its version, and records that turn an empty image into it.
+impl Codec for Image {
+    fn put(&self, out: &mut Vec<u8>) {
+        let deleted =
+            (self.deleted.iter()).map(|(&id, &version)| Record::TopicDeleted { id, version });
+        let defaults = (self.defaults.clone().into_iter())
+            .map(|(broker, defaults)| Record::DefaultsSet { broker, defaults });
+        let removed =
+            (self.removed.iter()).map(|(&node, &disk)| Record::BrokerRemoved { node, disk });
+        let until = self.next_producer_id;
+        let raised = Some(self.metadata_version).filter(|it| *it > MetadataVersion::default());
+        let records = (self.brokers.values().cloned().map(Record::BrokerSet))
+            .chain(self.topics.values().cloned().map(Record::TopicSet))
+            .chain(removed)
+            .chain(deleted)
+            .chain(defaults)
+            .chain(self.rules.amendments().map(Record::RulesAmended))
+            .chain(raised.map(Record::MetadataVersionSet))
+            .chain([Record::ProducerIdsTaken { until }]);
+        (self.version, Vec::from_iter(records)).put(out);
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let (version, records) = <(u64, Vec<Record>)>::get(input)?;
+        let mut image = Self {
+            version,
+            ..Self::default()
+        };
+        records.iter().for_each(|record| image.apply(record));
+        Ok(image)
+    }
+}
+
+impl Image {
+    pub(crate) fn apply(&mut self, record: &Record) {
+        match record {
+            Record::BrokerSet(broker) => {
+                self.removed.remove(&broker.id);
+                self.brokers.insert(broker.id, broker.clone());
+            }
+            Record::BrokerRemoved { node, disk } => {
+                self.brokers.remove(node);
+                self.defaults.remove(&Some(*node));
+                self.removed.insert(*node, *disk);
+            }
+            Record::TopicSet(topic) => {
+                self.remove_topic(topic.id);
+                self.partition_count += topic.partitions.len();
+                self.topic_ids.insert(topic.name.clone(), topic.id);
+                self.topics.insert(topic.id, topic.clone());
+            }
+            Record::PartitionSet(id, leadership) => {
+                let topic = self.topics.get_mut(&id.topic).map(Arc::make_mut);
+                if let Some(old) = topic.and_then(|it| it.partitions.get_mut(id.partition as usize))
+                {
+                    old.clone_from(leadership);
+                }
+            }
+            Record::TopicDeleted { id, version } => {
+                self.remove_topic(*id);
+                self.deleted.insert(*id, *version);
+            }
+            Record::RulesAmended(it) => Arc::make_mut(&mut self.rules).apply(it.clone()),
+            Record::MetadataVersionSet(version) => self.metadata_version = *version,
+            Record::TopicPurged(id) => drop(self.deleted.remove(id)),
+            Record::ProducerIdsTaken { until } => self.next_producer_id = *until,
+            Record::DefaultsSet { broker, defaults } => {
+                self.defaults.insert(*broker, defaults.clone());
+            }
+        }
+    }
+
+    fn remove_topic(&mut self, id: Uuid) {
+        if let Some(topic) = self.topics.remove(&id) {
+            self.partition_count -= topic.partitions.len();
+            self.topic_ids.remove(&topic.name);
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! A leader's appends: whether a batch is taken, and when it is acknowledged.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use futures_channel::oneshot;
+
+use super::producer::state::{RETRY_WINDOW_MS, Verdict, has_sequence};
+use super::state::Waiting;
+use super::{Acknowledge, Acks, Partition, ProducerEpoch};
+use crate::wire::ErrorCode;
+use crate::wire::batch::{Batch, BatchHeader};
+
+/// Where a batch is in the log.
+#[derive(Clone, Copy)]
+pub(crate) struct Appended {
+    pub(crate) base_offset: i64,
+    pub(crate) next_offset: i64,
+    pub(crate) max_timestamp: i64,
+    pub(crate) log_start_offset: i64,
+}
+
+impl Partition {
+    /// Whether the leader takes a batch now, apart from what its producer sent before.
+    fn admit(&self, batch: &Batch, acks: Acks, now_ms: i64) -> Result<(), ErrorCode> {
+        let ledger = &self.ledger;
+        let verdict = ledger.as_leader(|leader, leadership| {
+            if leader.is_doubtful(&ledger.around) {
+                leader.wariness.begin(now_ms);
+                return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+            }
+            if acks != Acks::Leader && !leader.can_commit(leadership) {
+                leader.wariness.begin(now_ms);
+                return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
+            }
+            if leader.wariness.is_on(now_ms)
+                && ledger.producers.borrow().may_skip(&batch.header)
+                && !leader.wariness.admits(&batch.header)
+            {
+                // Every client retries this error.
+                return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
+            }
+            Ok(())
+        });
+        verdict.unwrap_or(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))
+    }
+
+    /// A batch was refused before it got here, and a later one must not overtake it.
+    pub(crate) fn note_refusal(&self) {
+        (self.ledger).as_leader(|leader, _| leader.wariness.begin(crate::io::now_ms()));
+    }
+
+    /// Whether a new batch fits its producer's transaction, or the lack of one.
+    fn check_transaction(&self, header: &BatchHeader) -> Result<(), ErrorCode> {
+        let (id, epoch) = (header.producer_id, header.producer_epoch);
+        if !has_sequence(header) {
+            Ok(())
+        } else if !header.is_transactional() {
+            let open = self.ledger.transactions().open_since(id);
+            open.map_or(Ok(()), |_| Err(ErrorCode::INVALID_TXN_STATE))
+        } else if self.admits(ProducerEpoch { id, epoch }) {
+            Ok(())
+        } else {
+            // A marker or an election came between. The retry asks the coordinator again.
+            self.note_refusal();
+            Err(ErrorCode::NOT_ENOUGH_REPLICAS)
+        }
+    }
+
+    /// Refuses a producer that there is no room for, and then what it sent after that batch.
+    fn check_producer_limit(&self, header: &BatchHeader, now_ms: i64) -> Result<(), ErrorCode> {
+        let producers = self.ledger.producers.borrow();
+        if !has_sequence(header) || producers.knows(header.producer_id) {
+            return Ok(());
+        }
+        let has_room = producers.has_room_for(header.producer_id, now_ms);
+        // Room comes as producers expire, so a refusal must outlast those of its own age.
+        let since_ms = (producers.expired_before_ms()).saturating_sub(RETRY_WINDOW_MS);
+        let is_admitted = self.ledger.as_leader(|leader, _| {
+            let throttled = &mut leader.wariness.throttled;
+            throttled.expire(since_ms);
+            throttled.admits(header, has_room, now_ms)
+        });
+        match is_admitted {
+            Some(true) => Ok(()),
+            Some(false) => Err(ErrorCode::THROTTLING_QUOTA_EXCEEDED),
+            None => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
+        }
+    }
+
+    /// Appends a batch, or finds the earlier copy of it. Neither may be
+    /// acknowledged before [`Partition::when_committed`] says so.
+    pub(crate) fn append(
+        &self,
+        batch: &Batch,
+        acks: Acks,
+        now_ms: i64,
+    ) -> Result<Appended, ErrorCode> {
+        let (log, producers) = (&*self.log.borrow(), &self.ledger.producers);
+        self.admit(batch, acks, now_ms)?;
+        self.store.check_writable(log)?;
+        let log_start_offset = log.start_offset();
+        let verdict = (producers.borrow()).check(&batch.header, log.next_offset() == 0);
+        let (base_offset, max_timestamp) = match verdict {
+            Verdict::Refuse(code) => {
+                let (header, end) = (&batch.header, log.next_offset());
+                tracing::debug!(dir = ?log.dir(), %code, ?header, end, "refusing a producer's batch");
+                return Err(code);
+            }
+            Verdict::Duplicate(original) => (original.base_offset, original.max_timestamp),
+            // A marker is small, and retention waits for it.
+            Verdict::Append if self.store.is_full_for(log) && !batch.header.is_control() => {
+                self.note_refusal();
+                return Err(ErrorCode::KAFKA_STORAGE_ERROR);
+            }
+            // Only metadata that has gone back in time elects a leader in an earlier epoch.
+            Verdict::Append
+                if self.ledger.epochs.borrow().at(i64::MAX) > Some(self.ledger.leader_epoch()) =>
+            {
+                tracing::error!(dir = ?log.dir(), "the log has a later leader epoch than the metadata");
+                return Err(ErrorCode::KAFKA_STORAGE_ERROR);
+            }
+            Verdict::Append => {
+                self.check_transaction(&batch.header)?;
+                self.check_producer_limit(&batch.header, now_ms)?;
+                let stored = (self.store).append(log, batch, self.ledger.leader_epoch(), now_ms)?;
+                self.note_work(stored.size);
+                self.wake_followers();
+                if stored.is_control() {
+                    self.file_aborted_if_due();
+                }
+                (stored.base_offset, stored.max_timestamp)
+            }
+        };
+        let next_offset = base_offset + i64::from(batch.header.last_offset_delta) + 1;
+        Ok(Appended {
+            base_offset,
+            next_offset,
+            max_timestamp,
+            log_start_offset,
+        })
+    }
+
+    /// Settles `slot` once all below `offset` is where `acks` wants it, or is not going to be.
+    pub(crate) fn when_committed(
+        &self,
+        offset: i64,
+        acks: Acks,
+        waiter: Rc<dyn Acknowledge>,
+        slot: usize,
+    ) {
+        if self.leads_in().is_none() {
+            return waiter.settle(slot, Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+        }
+        self.ledger.wait(Waiting {
+            offset,
+            acks,
+            waiter,
+            slot,
+        });
+    }
+
+    pub(crate) async fn until_committed(&self, offset: i64, acks: Acks) -> Result<(), ErrorCode> {
+        let (done, outcome) = oneshot::channel();
+        self.when_committed(offset, acks, Rc::new(Cell::new(Some(done))), 0);
+        (outcome.await).unwrap_or(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))
+    }
+}

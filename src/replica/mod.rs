@@ -1,0 +1,190 @@
+//! One replica of a partition: the rules for appending, reading and replicating, above the log.
+//!
+//! Consumers, and producers that ask for all replicas, see only what lies below the high
+//! watermark: the least that is durable on every replica in sync. With one replica, that is the
+//! log's durable offset.
+
+mod append;
+mod context;
+mod describe;
+mod handoff;
+mod list_offsets;
+mod producer;
+mod read;
+mod registration;
+mod replication;
+mod retention;
+mod role;
+mod snapshot;
+mod state;
+mod txn;
+
+use std::cell::{Cell, RefCell};
+use std::cmp::Ordering;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::rc::Rc;
+
+pub(crate) use append::Appended;
+pub(crate) use context::{Due, Outlet, Surroundings};
+pub(crate) use handoff::Parcel;
+pub(crate) use list_offsets::Located;
+pub(crate) use read::{Isolation, Reading};
+pub(crate) use registration::{Leadership, Move, NO_LEADER};
+pub(crate) use replication::follower::Channel;
+pub(crate) use replication::protocol::{Echo, Extent, Order, Report, Standing};
+pub(crate) use replication::sending::{Next, Shipment};
+pub(crate) use snapshot::read_snapshot;
+pub(crate) use state::{Acknowledge, Acks, Ledger, Watcher};
+pub(crate) use txn::verification::{Dispatch, ProducerEpoch};
+pub(crate) use txn::verifier::Stamp;
+
+use self::producer::state::ProducerQuota;
+use crate::config::{Durability, TopicConfig};
+use crate::log::{Log, LogError, LogId, Policy, Store};
+use crate::metrics::{self, Counter};
+use crate::wire::ErrorCode;
+
+/// An append or a read costs about as much as copying and writing this much.
+const OPERATION_WORK: usize = 4 << 10;
+
+impl From<LogError> for ErrorCode {
+    fn from(error: LogError) -> Self {
+        match error {
+            LogError::OutOfRange => Self::OFFSET_OUT_OF_RANGE,
+            LogError::Offline => Self::KAFKA_STORAGE_ERROR,
+            LogError::Removed => Self::UNKNOWN_TOPIC_OR_PARTITION,
+            LogError::Busy => Self::NOT_LEADER_OR_FOLLOWER,
+        }
+    }
+}
+
+pub(crate) fn durability(config: &TopicConfig) -> Durability {
+    match config.flush_messages.min(config.flush_ms) < i64::MAX {
+        true => Durability::Synced,
+        false => config.durability,
+    }
+}
+
+/// An internal topic goes on when the disk is full, so that consumers can.
+pub(crate) fn policy(config: &TopicConfig, id: LogId, is_internal: bool) -> Policy {
+    let jitter_max = config.segment_jitter_ms.min(config.segment_ms - 1) as u64;
+    let draw = BuildHasherDefault::<DefaultHasher>::new().hash_one(id);
+    Policy {
+        durability: durability(config),
+        segment_bytes: config.segment_bytes,
+        segment_ms: config.segment_ms - (draw % (jitter_max + 1)) as i64,
+        delete_delay: config.file_delete_delay,
+        uses_reserve: is_internal,
+    }
+}
+
+pub(crate) struct Partition {
+    store: Rc<Store>,
+    /// A reset replaces it.
+    log: RefCell<Rc<Log>>,
+    ledger: Rc<Ledger>,
+    /// The log is being cut or reset.
+    is_mending: Cell<bool>,
+    /// What it has cost its shard lately, counted as bytes appended.
+    pub(crate) work: Cell<u64>,
+}
+
+impl Partition {
+    /// `ledger` is the observer that `log` was opened with.
+    pub(crate) fn open(store: Rc<Store>, log: Rc<Log>, ledger: Rc<Ledger>) -> Rc<Self> {
+        let (start, end) = (log.start_offset(), log.durable_offset());
+        ledger.durable.set(end);
+        (ledger.high_watermark).update(|stored| stored.min(end).max(start));
+        let partition = Rc::new(Self {
+            store,
+            log: RefCell::new(log),
+            ledger,
+            is_mending: Cell::new(false),
+            work: Cell::new(0),
+        });
+        let floor = start.max(partition.log().compacted_until());
+        partition.ledger.transactions().forget_before(floor);
+        partition.take_up_role();
+        partition
+    }
+
+    fn log(&self) -> Rc<Log> {
+        self.log.borrow().clone()
+    }
+
+    pub(crate) fn note_work(&self, bytes: usize) {
+        let more = OPERATION_WORK + bytes;
+        self.work.update(|work| work.saturating_add(more as u64));
+        metrics::add(Counter::PartitionWork, more);
+    }
+
+    pub(crate) fn set_policy(&self, policy: Policy) {
+        self.store.set_policy(&self.log(), policy);
+    }
+
+    pub(crate) fn high_watermark(&self) -> i64 {
+        self.ledger.high_watermark.get()
+    }
+
+    pub(crate) fn start_offset(&self) -> i64 {
+        self.log.borrow().start_offset()
+    }
+
+    pub(crate) fn next_offset(&self) -> i64 {
+        self.log.borrow().next_offset()
+    }
+
+    pub(crate) fn is_damaged(&self) -> bool {
+        self.log().check_online().is_err()
+    }
+
+    pub(crate) fn is_writable(&self) -> bool {
+        self.is_mending.get() || self.store.check_writable(&self.log()).is_ok()
+    }
+
+    /// Checks the epoch that a client believes in; a negative one means that it has no belief (KIP-320).
+    fn check_epoch(&self, client_epoch: i32) -> Result<(), ErrorCode> {
+        if self.is_mending.get() {
+            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        }
+        self.log.borrow().check_online()?;
+        match client_epoch.cmp(&self.ledger.leader_epoch()) {
+            Ordering::Less if client_epoch >= 0 => Err(ErrorCode::FENCED_LEADER_EPOCH),
+            Ordering::Greater => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn check_leader(&self, client_epoch: i32) -> Result<(), ErrorCode> {
+        self.check_epoch(client_epoch)?;
+        (self.leads_in().map(drop)).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+    }
+
+    /// Whether it is a follower that may serve a consumer from `offset` on (KIP-392).
+    pub(crate) fn serves_as_follower(&self, client_epoch: i32, offset: i64) -> bool {
+        let (around, leadership) = (&self.ledger.around, self.ledger.leadership.borrow());
+        leadership.leader != around.node
+            && leadership.in_sync.contains(&around.node)
+            && !around.is_cut_off.get()
+            && self.check_epoch(client_epoch).is_ok()
+            // Only the leader may tell a consumer that its offset is out of range.
+            && (self.start_offset()..=self.next_offset()).contains(&offset)
+    }
+
+    /// Whether a consumer at `offset` would be served by this leader's follower on `node`.
+    pub(crate) fn may_refer_to(&self, node: i32, offset: i64) -> bool {
+        let referable = self.ledger.as_leader(|leader, leadership| {
+            leader.in_sync(leadership).any(|follower| {
+                follower.node() == node
+                    && follower.is_responsive()
+                    && (follower.start..=follower.durable).contains(&offset)
+            })
+        });
+        referable == Some(true)
+    }
+
+    /// Fires `watcher` when either end of the log moves, the leader changes or the partition stops.
+    pub(crate) fn watch(&self, watcher: Rc<dyn Watcher>) {
+        self.ledger.watch(watcher);
+    }
+}

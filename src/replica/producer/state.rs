@@ -1,0 +1,410 @@
+//! Sequence checks for idempotent producers (KIP-98).
+//!
+//! The state follows the log: it grows only in [`Producers::note`], which
+//! appending and recovery both call.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use crate::codec::encoding::Malformed;
+use crate::codec::{Codec, codec};
+use crate::replica::ProducerEpoch;
+use crate::wire::ErrorCode;
+use crate::wire::batch::{BatchHeader, Marker};
+use crate::wire::messages::ProducerState;
+
+/// Clients keep at most this many batches in flight, and may retry any of them.
+const BATCHES_IN_FLIGHT: usize = 5;
+/// A follower that cuts all of those must still know which sequence comes next.
+const BATCHES_KEPT: usize = BATCHES_IN_FLIGHT + 1;
+/// By default, no common client retries a batch for longer.
+pub(in crate::replica) const RETRY_WINDOW_MS: i64 = 5 * 60 * 1000;
+const WARNING_INTERVAL_MS: i64 = 60 * 1000;
+
+/// A shard's limit on remembered producers, over all its partitions.
+pub(in crate::replica) struct ProducerQuota {
+    entries_max: usize,
+    entries: Cell<usize>,
+    partitions: Cell<usize>,
+    last_warning_ms: Cell<i64>,
+}
+
+impl ProducerQuota {
+    pub(in crate::replica) fn new(entries_max: usize) -> Rc<Self> {
+        Rc::new(Self {
+            entries_max,
+            entries: Cell::new(0),
+            partitions: Cell::new(0),
+            last_warning_ms: Cell::new(0),
+        })
+    }
+
+    /// A partition within its even share never pays for the others.
+    fn is_used_up_by(&self, entries_in_partition: usize) -> bool {
+        self.entries.get() >= self.entries_max
+            && entries_in_partition >= (self.entries_max / self.partitions.get()).max(1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::replica) struct Stored {
+    first_sequence: i32,
+    last_sequence: i32,
+    pub(in crate::replica) base_offset: i64,
+    pub(in crate::replica) max_timestamp: i64,
+}
+
+struct Producer {
+    epoch: i16,
+    last_append_ms: i64,
+    /// Those of this epoch, oldest first.
+    batches: SmallVec<[Stored; BATCHES_KEPT]>,
+    /// These two are of its last marker, or -1.
+    marker_offset: i64,
+    coordinator_epoch: i32,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(in crate::replica) enum Verdict {
+    Append,
+    Duplicate(Stored),
+    Refuse(ErrorCode),
+}
+
+/// What the broker writes for a producer, its markers and its offsets, has none.
+pub(in crate::replica) fn has_sequence(header: &BatchHeader) -> bool {
+    header.producer_id >= 0 && header.base_sequence >= 0
+}
+
+/// Sequences wrap from 2^31-1 to 0.
+fn sequence_after(sequence: i32, steps: i32) -> i32 {
+    sequence.wrapping_add(steps) & i32::MAX
+}
+
+pub(in crate::replica) struct Producers {
+    by_id: BTreeMap<i64, Producer>,
+    /// Producers last heard from before this have expired.
+    expired_before_ms: i64,
+    quota: Rc<ProducerQuota>,
+}
+
+impl Producers {
+    pub(in crate::replica) fn new(quota: Rc<ProducerQuota>) -> Self {
+        quota.partitions.update(|count| count + 1);
+        Self {
+            by_id: BTreeMap::new(),
+            expired_before_ms: 0,
+            quota,
+        }
+    }
+
+    pub(in crate::replica) fn check(
+        &self,
+        header: &BatchHeader,
+        log_was_never_written: bool,
+    ) -> Verdict {
+        if !has_sequence(header) {
+            return Verdict::Append;
+        }
+        let expect = |sequence| match header.base_sequence == sequence {
+            true => Verdict::Append,
+            false => Verdict::Refuse(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER),
+        };
+        let Some(producer) = self.by_id.get(&header.producer_id) else {
+            // Its state may have expired, but not from a log that never had any (KAFKA-15591).
+            return if log_was_never_written {
+                expect(0)
+            } else {
+                Verdict::Append
+            };
+        };
+        if header.producer_epoch < producer.epoch {
+            return Verdict::Refuse(ErrorCode::INVALID_PRODUCER_EPOCH);
+        }
+        if header.producer_epoch > producer.epoch {
+            return expect(0);
+        }
+        let sequences = (
+            header.base_sequence,
+            sequence_after(header.base_sequence, header.last_offset_delta),
+        );
+        match producer
+            .batches
+            .iter()
+            .rev()
+            .take(BATCHES_IN_FLIGHT)
+            .find(|stored| (stored.first_sequence, stored.last_sequence) == sequences)
+        {
+            Some(original) => Verdict::Duplicate(*original),
+            None => expect(
+                producer
+                    .batches
+                    .last()
+                    .map_or(0, |last| sequence_after(last.last_sequence, 1)),
+            ),
+        }
+    }
+
+    /// Whether this is an unknown producer that does not begin at the beginning.
+    pub(in crate::replica) fn may_skip(&self, header: &BatchHeader) -> bool {
+        header.producer_id >= 0
+            && header.base_sequence > 0
+            && !self.by_id.contains_key(&header.producer_id)
+    }
+
+    pub(in crate::replica) fn check_epoch(&self, producer: ProducerEpoch) -> Result<(), ErrorCode> {
+        match self.by_id.get(&producer.id) {
+            Some(known) if producer.epoch < known.epoch => Err(ErrorCode::INVALID_PRODUCER_EPOCH),
+            _ => Ok(()),
+        }
+    }
+
+    pub(in crate::replica) fn knows(&self, producer_id: i64) -> bool {
+        self.by_id.contains_key(&producer_id)
+    }
+
+    pub(in crate::replica) fn has_room(&self) -> bool {
+        !self.quota.is_used_up_by(self.by_id.len())
+    }
+
+    pub(in crate::replica) fn coordinator_epoch(&self, producer_id: i64) -> i32 {
+        (self.by_id.get(&producer_id)).map_or(-1, |it| it.coordinator_epoch)
+    }
+
+    pub(in crate::replica) fn describe(&self) -> impl Iterator<Item = ProducerState> {
+        self.by_id.iter().map(|(id, producer)| {
+            let last = producer.batches.last();
+            ProducerState {
+                producer_id: *id,
+                producer_epoch: producer.epoch.into(),
+                last_sequence: last.map_or(-1, |it| it.last_sequence),
+                last_timestamp: (last.filter(|it| it.base_offset > producer.marker_offset))
+                    .map_or(producer.last_append_ms, |it| it.max_timestamp),
+                coordinator_epoch: producer.coordinator_epoch,
+                ..ProducerState::default()
+            }
+        })
+    }
+
+    pub(in crate::replica) fn note(
+        &mut self,
+        header: &BatchHeader,
+        marker: Option<Marker>,
+        now_ms: i64,
+    ) {
+        if header.producer_id < 0 {
+            return;
+        }
+        let producer = self.by_id.entry(header.producer_id).or_insert_with(|| {
+            self.quota.entries.update(|count| count + 1);
+            Producer {
+                epoch: header.producer_epoch,
+                last_append_ms: now_ms,
+                batches: SmallVec::new(),
+                marker_offset: -1,
+                coordinator_epoch: -1,
+            }
+        });
+        if std::mem::replace(&mut producer.epoch, header.producer_epoch) != header.producer_epoch {
+            producer.batches.clear();
+        }
+        producer.last_append_ms = now_ms;
+        if header.is_control() {
+            producer.marker_offset = header.base_offset;
+            marker.inspect(|it| producer.coordinator_epoch = it.coordinator_epoch);
+        }
+        if !has_sequence(header) {
+            return;
+        }
+        if producer.batches.len() == BATCHES_KEPT {
+            producer.batches.remove(0);
+        }
+        producer.batches.push(Stored {
+            first_sequence: header.base_sequence,
+            last_sequence: sequence_after(header.base_sequence, header.last_offset_delta),
+            base_offset: header.base_offset,
+            max_timestamp: header.max_timestamp,
+        });
+    }
+
+    /// Whether it is its producer's last batch or marker, or with `retried_at_ms` one that may then be sent again.
+    pub(in crate::replica) fn depends_on(
+        &self,
+        header: &BatchHeader,
+        retried_at_ms: Option<i64>,
+    ) -> bool {
+        self.by_id.get(&header.producer_id).is_some_and(|producer| {
+            let may_retry =
+                retried_at_ms.is_some_and(|at| at - producer.last_append_ms < RETRY_WINDOW_MS);
+            let mut needed =
+                producer
+                    .batches
+                    .iter()
+                    .rev()
+                    .take(if may_retry { BATCHES_KEPT } else { 1 });
+            producer.marker_offset == header.base_offset
+                || needed.any(|stored| stored.base_offset == header.base_offset)
+        })
+    }
+
+    /// Whether a batch from this producer may be noted. None makes way for it before it expires:
+    /// a client may retry for as long as it likes, and a forgotten one's retry is stored twice.
+    pub(in crate::replica) fn has_room_for(&self, producer_id: i64, now_ms: i64) -> bool {
+        if self.has_room() || self.knows(producer_id) {
+            return true;
+        }
+        if (now_ms - self.quota.last_warning_ms.get()).abs() >= WARNING_INTERVAL_MS {
+            self.quota.last_warning_ms.set(now_ms);
+            tracing::warn!(
+                limit = self.quota.entries_max,
+                "refusing new idempotent producers on this shard; raise --memory, or lower producer.id.expiration.ms"
+            );
+        }
+        false
+    }
+
+    /// A producer whose transaction `is_open` stays, for an operator to find.
+    pub(in crate::replica) fn expire(&mut self, since_ms: i64, is_open: impl Fn(i64) -> bool) {
+        self.expired_before_ms = since_ms;
+        self.retain(|id, producer| producer.last_append_ms >= since_ms || is_open(id));
+    }
+
+    pub(in crate::replica) fn expired_before_ms(&self) -> i64 {
+        self.expired_before_ms
+    }
+
+    pub(in crate::replica) fn truncate(&mut self, next_offset: i64, is_open: impl Fn(i64) -> bool) {
+        self.retain(|id, producer| {
+            (producer.batches).retain(|stored| stored.base_offset < next_offset);
+            if producer.marker_offset >= next_offset {
+                producer.marker_offset = -1;
+            }
+            !producer.batches.is_empty() || producer.marker_offset >= 0 || is_open(id)
+        });
+    }
+
+    fn retain(&mut self, mut keep: impl FnMut(i64, &mut Producer) -> bool) {
+        let before = self.by_id.len();
+        self.by_id.retain(|id, producer| keep(*id, producer));
+        self.quota
+            .entries
+            .update(|count| count - (before - self.by_id.len()));
+    }
+
+    pub(in crate::replica) fn encode(&self, out: &mut Vec<u8>) {
+        self.by_id.put(out);
+    }
+
+    pub(in crate::replica) fn decode(&mut self, input: &mut &[u8]) -> Result<(), Malformed> {
+        self.retain(|_, _| false);
+        self.by_id = Codec::get(input)?;
+        self.quota.entries.update(|count| count + self.by_id.len());
+        Ok(())
+    }
+}
+
+codec! {
+    struct Stored { first_sequence, last_sequence, base_offset, max_timestamp }
+    struct Producer { epoch, last_append_ms, marker_offset, coordinator_epoch, batches }
+}
+
+impl Drop for Producers {
+    fn drop(&mut self) {
+        self.retain(|_, _| false);
+        self.quota.partitions.update(|count| count - 1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn header(producer_id: i64, base_sequence: i32, records: i32, base_offset: i64) -> BatchHeader {
+        BatchHeader {
+            base_offset,
+            size: 100,
+            leader_epoch: 0,
+            crc: 0,
+            attributes: 0,
+            last_offset_delta: records - 1,
+            base_timestamp: 0,
+            max_timestamp: 0,
+            producer_id,
+            producer_epoch: 1,
+            base_sequence,
+            record_count: records,
+        }
+    }
+
+    #[test]
+    fn the_last_five_batches_are_recognised_through_snapshots_and_wrapping() {
+        for seed in 0..200 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let quota = ProducerQuota::new(10);
+            let mut producers = Producers::new(quota.clone());
+            let (mut sequence, mut offset, mut sent) = (i32::MAX - rng.i32(0..40), 1, Vec::new());
+            for _ in 0..20 {
+                let batch = header(7, sequence, rng.i32(1..9), offset);
+                assert_eq!(
+                    producers.check(&batch, false),
+                    Verdict::Append,
+                    "seed {seed}"
+                );
+                producers.note(&batch, None, 0);
+                sent.push(batch);
+                (sequence, offset) = (
+                    sequence_after(sequence, batch.record_count),
+                    batch.next_offset(),
+                );
+                if rng.bool() {
+                    let mut snapshot = Vec::new();
+                    producers.encode(&mut snapshot);
+                    producers = Producers::new(quota.clone());
+                    producers.decode(&mut &snapshot[..]).unwrap();
+                }
+                let out_of_order = Verdict::Refuse(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
+                for (age, earlier) in sent.iter().rev().enumerate() {
+                    match producers.check(earlier, false) {
+                        Verdict::Duplicate(original) => {
+                            assert!(age < 5 && original.base_offset == earlier.base_offset)
+                        }
+                        verdict => assert!(age >= 5 && verdict == out_of_order, "seed {seed}"),
+                    }
+                }
+                assert_eq!(
+                    producers.check(&header(7, sequence_after(sequence, 1), 1, 0), false),
+                    out_of_order
+                );
+            }
+            assert_eq!(quota.entries.get(), 1);
+        }
+    }
+
+    #[test]
+    fn a_flood_of_producers_displaces_none_before_it_expires() {
+        const HOUR_MS: i64 = 3_600_000;
+        let quota = ProducerQuota::new(100);
+        let (mut flooded, mut calm) =
+            (Producers::new(quota.clone()), Producers::new(quota.clone()));
+        let admitted = |producers: &mut Producers, ids: std::ops::Range<i64>, now_ms| {
+            let mut admit = |id| {
+                (producers.has_room_for(id, now_ms))
+                    .then(|| producers.note(&header(id, 0, 1, id), None, now_ms))
+            };
+            ids.filter_map(&mut admit).count()
+        };
+        assert_eq!(admitted(&mut flooded, 0..1000, 0), 100);
+        assert_eq!(admitted(&mut calm, 0..1000, 0), 50);
+        assert_eq!(admitted(&mut flooded, 90..1000, HOUR_MS), 10);
+        assert_eq!(admitted(&mut flooded, 500..1000, 23 * HOUR_MS), 0);
+        let retry = flooded.check(&header(89, 0, 1, 0), false);
+        assert!(matches!(retry, Verdict::Duplicate(it) if it.base_offset == 89));
+
+        flooded.expire(HOUR_MS, |_| false);
+        assert_eq!(admitted(&mut flooded, 500..1000, 25 * HOUR_MS), 40);
+        assert!(flooded.knows(99) && !flooded.knows(89));
+    }
+}

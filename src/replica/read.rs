@@ -1,0 +1,200 @@
+//! Reading: what a consumer may see at each isolation level, and which records it must skip.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::txn::index::overlapping;
+use super::{Ledger, Partition};
+use crate::io::spawn;
+use crate::log::{Aborted, AbortedSet, Extract, Log, LogError, ReadLimits, Store};
+use crate::wire::ErrorCode;
+
+/// Bounds the work of one read. A gap takes several only if it spans segments or the byte limit.
+const GAPS_SKIPPED_MAX: usize = 64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Isolation {
+    /// Everything below the high watermark.
+    #[default]
+    Uncommitted,
+    /// Only what lies before the first open transaction.
+    Committed,
+}
+
+impl Isolation {
+    pub(crate) fn of_level(level: i8) -> Self {
+        match level {
+            1 => Self::Committed,
+            _ => Self::Uncommitted,
+        }
+    }
+}
+
+/// Batches, and the aborted transactions that have records among them.
+#[derive(Default)]
+pub(crate) struct Reading {
+    pub(crate) records: Extract,
+    pub(crate) aborted: Vec<Aborted>,
+}
+
+impl Reading {
+    /// A client skips a producer's records until it meets the marker, which compaction may have
+    /// removed along with the records. So a transaction with none here is not listed.
+    fn new(records: Extract, overlapping: &AbortedSet) -> Self {
+        let mut aborted = Vec::new();
+        if !overlapping.is_empty() {
+            aborted.extend(records.headers().filter_map(|it| overlapping.owner_of(&it)));
+            aborted.sort_unstable_by_key(|it| it.first_offset);
+            aborted.dedup();
+        }
+        Self { records, aborted }
+    }
+
+    /// There is more, which the next read will give.
+    pub(crate) fn postponed() -> Self {
+        let mut nothing = Self::default();
+        nothing.records.has_more = true;
+        nothing
+    }
+}
+
+impl Partition {
+    fn limits(&self, bytes_max: usize, at_least_one: bool, isolation: Isolation) -> ReadLimits {
+        ReadLimits {
+            end_offset: self.readable_end(isolation),
+            bytes_max,
+            at_least_one,
+        }
+    }
+
+    /// Committed batches. A read that finds only a compaction gap goes on past it, because
+    /// KafkaJS would ask for the same gap for ever.
+    pub(crate) async fn read(
+        &self,
+        offset: i64,
+        bytes_max: usize,
+        at_least_one: bool,
+        isolation: Isolation,
+    ) -> Result<Extract, ErrorCode> {
+        let log = self.log();
+        let read_from = |offset| {
+            let limits = self.limits(bytes_max, at_least_one, isolation);
+            self.store.read(&log, offset, limits)
+        };
+        let mut extract = read_from(offset).await?;
+        for _ in 0..GAPS_SKIPPED_MAX {
+            match extract.end_of_gap() {
+                Some(end) if end < self.readable_end(isolation) => extract = read_from(end).await?,
+                _ => break,
+            }
+        }
+        Ok(extract)
+    }
+
+    pub(crate) fn bytes_from_at_most(&self, offset: i64, enough: usize) -> usize {
+        self.log().bytes_from_at_most(offset, enough)
+    }
+
+    pub(crate) fn last_stable_offset(&self) -> i64 {
+        let first_unstable = self.ledger.transactions().first_unstable_offset();
+        let bound = first_unstable.map_or(i64::MAX, |first| first.max(self.start_offset()));
+        bound.min(self.high_watermark())
+    }
+
+    pub(crate) fn readable_end(&self, isolation: Isolation) -> i64 {
+        match isolation {
+            Isolation::Uncommitted => self.high_watermark(),
+            Isolation::Committed => self.last_stable_offset(),
+        }
+    }
+
+    /// From memory; `None` if the disk is needed.
+    pub(crate) fn read_tail(
+        &self,
+        offset: i64,
+        bytes_max: usize,
+        isolation: Isolation,
+    ) -> Result<Option<Reading>, ErrorCode> {
+        let limits = self.limits(bytes_max, false, isolation);
+        let Some(records) = self.log().read_tail(offset, limits)? else {
+            return Ok(None);
+        };
+        let (aborted, files) = match isolation {
+            Isolation::Committed if records.bytes > 0 => {
+                (self.ledger.transactions()).aborted_in(&(offset..records.next_offset))
+            }
+            _ => Default::default(),
+        };
+        Ok((files.is_empty()).then(|| Reading::new(records, &aborted.into())))
+    }
+
+    pub(crate) async fn read_isolated(
+        &self,
+        offset: i64,
+        bytes_max: usize,
+        at_least_one: bool,
+        isolation: Isolation,
+    ) -> Result<Reading, ErrorCode> {
+        let (log, floor) = (self.log(), self.ledger.transactions().floor());
+        let records = self
+            .read(offset, bytes_max, at_least_one, isolation)
+            .await?;
+        if isolation == Isolation::Uncommitted || records.bytes == 0 {
+            return Ok(Reading::new(records, &AbortedSet::default()));
+        }
+        let aborted = self.find_aborted(offset..records.next_offset).await;
+        if log.check_online() == Err(LogError::Removed) {
+            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        }
+        // Aborted records that were read a moment before they were removed are no longer listed.
+        if self.ledger.transactions().floor() > floor.max(offset) {
+            return Ok(Reading::postponed());
+        }
+        Ok(Reading::new(records, &aborted?))
+    }
+
+    pub(super) async fn find_aborted(&self, offsets: Range<i64>) -> Result<AbortedSet, LogError> {
+        let (mut found, files) = self.ledger.transactions().aborted_in(&offsets);
+        let log = self.log();
+        for name in files {
+            let is_needed = || name >= self.ledger.transactions().floor();
+            let list = self.store.load_aborts(&log, name, is_needed).await?;
+            found.extend(overlapping(&list, &offsets));
+        }
+        Ok(found.into())
+    }
+
+    /// Call it after appending a marker.
+    pub(super) fn file_aborted_if_due(&self) {
+        let is_due = self.ledger.transactions().to_file().is_some();
+        if is_due && !self.ledger.is_filing.replace(true) {
+            spawn(file_aborted(
+                self.store.clone(),
+                self.log(),
+                self.ledger.clone(),
+            ));
+        }
+    }
+
+    /// Lets go of the aborted transactions whose records are deleted or compacted away.
+    pub(super) async fn forget_aborted(&self) {
+        let log = self.log();
+        let floor = log.start_offset().max(log.compacted_until());
+        if self.ledger.transactions().forget_before(floor) {
+            // Files that stay go with the next that do.
+            let _ = self.store.remove_aborts(&log, floor).await;
+        }
+    }
+}
+
+async fn file_aborted(store: Rc<Store>, log: Rc<Log>, ledger: Rc<Ledger>) {
+    let due = || ledger.transactions().to_file().map(<[_]>::to_vec);
+    while let Some(list) = due() {
+        let saved = store.save_aborts(&log, list[list.len() - 1].marker_offset, &list);
+        if saved.await.and(log.check_online()).is_err() {
+            break;
+        }
+        ledger.transactions().note_filed(&list);
+    }
+    ledger.is_filing.set(false);
+}

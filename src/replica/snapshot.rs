@@ -1,0 +1,22 @@
+//! Reads a ledger's snapshot without a ledger, for checking a log offline.
+
+use super::producer::state::{ProducerQuota, Producers};
+use super::replication::leader_epochs::Epochs;
+use super::txn::index::Transactions;
+use crate::codec::Codec;
+use crate::codec::encoding::Malformed;
+use crate::log::offline::Observed;
+
+pub(crate) fn read_snapshot(mut snapshot: &[u8]) -> Result<Observed, Malformed> {
+    if snapshot.is_empty() {
+        return Ok(Observed::default());
+    }
+    let _watermarks = <(i64, i64)>::get(&mut snapshot)?;
+    let epochs = Epochs::get(&mut snapshot)?;
+    Producers::new(ProducerQuota::new(usize::MAX)).decode(&mut snapshot)?;
+    let transactions = Transactions::get(&mut snapshot)?;
+    Ok(Observed {
+        epochs: epochs.0,
+        abort_files: transactions.aborted_in(&(0..i64::MAX)).1,
+    })
+}

@@ -1,0 +1,315 @@
+//! What a partition derives from its log and its role, and who waits on it.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Instant;
+
+use futures_channel::oneshot;
+
+use super::producer::state::Producers;
+use super::replication::follower::Follower;
+use super::replication::leader::Leader;
+use super::replication::leader_epochs::Epochs;
+use super::txn::index::Transactions;
+use super::{Leadership, Surroundings};
+use crate::codec::Codec;
+use crate::codec::encoding::Malformed;
+use crate::io::{Event, now_ms};
+use crate::log::{LogError, LogId, Observer};
+use crate::wire::ErrorCode;
+use crate::wire::batch::{BatchHeader, Marker};
+
+/// What an append waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Acks {
+    /// The leader's disk.
+    Leader,
+    /// The high watermark, until this deadline.
+    All(Instant),
+}
+
+/// A request with appends in it.
+pub(crate) trait Acknowledge {
+    /// The leader has the batch, and now waits for its followers.
+    fn stored(&self) {}
+    /// After an error the batch may or may not be in the log.
+    fn settle(&self, slot: usize, outcome: Result<(), ErrorCode>);
+}
+
+impl Acknowledge for Cell<Option<oneshot::Sender<Result<(), ErrorCode>>>> {
+    fn settle(&self, _: usize, outcome: Result<(), ErrorCode>) {
+        // The caller may have stopped waiting.
+        let _ = self.take().map(|caller| caller.send(outcome));
+    }
+}
+
+/// A parked fetch.
+pub(crate) trait Watcher {
+    fn fire(&self);
+    fn is_over(&self) -> bool;
+}
+
+pub(super) struct Waiting {
+    pub(super) offset: i64,
+    pub(super) acks: Acks,
+    pub(super) waiter: Rc<dyn Acknowledge>,
+    pub(super) slot: usize,
+}
+
+pub(super) enum Role {
+    Leader(Leader),
+    Follower(Follower),
+}
+
+pub(crate) struct Ledger {
+    pub(super) id: LogId,
+    pub(super) around: Rc<Surroundings>,
+    pub(super) leadership: RefCell<Leadership>,
+    pub(super) role: RefCell<Role>,
+    pub(super) durable: Cell<i64>,
+    pub(super) high_watermark: Cell<i64>,
+    pub(super) compacted_everywhere: Cell<i64>,
+    pub(super) producers: RefCell<Producers>,
+    pub(super) epochs: RefCell<Epochs>,
+    transactions: RefCell<Transactions>,
+    /// Aborted transactions are being written to a file.
+    pub(super) is_filing: Cell<bool>,
+    /// An operator gave up some of its records, and the controller has yet to take note.
+    pub(super) is_shortened: Cell<bool>,
+    /// The first and the last leader epoch in which it would not cut committed records.
+    pub(super) refused_in: Cell<Option<(i32, i32)>>,
+    /// Fires at each tick and echo, and when the role changes or a mend ends.
+    pub(super) changed: Event,
+    /// These two are bounded by the memory reserved for requests.
+    unstored: RefCell<VecDeque<Waiting>>,
+    unreplicated: RefCell<VecDeque<Waiting>>,
+    watchers: RefCell<Vec<Rc<dyn Watcher>>>,
+}
+
+fn take_through(queue: &RefCell<VecDeque<Waiting>>, offset: i64) -> Option<Waiting> {
+    let mut queue = queue.borrow_mut();
+    let next = queue.pop_front_if(|waiting| waiting.offset <= offset);
+    if queue.is_empty() {
+        queue.shrink_to(16);
+    }
+    next
+}
+
+impl Ledger {
+    pub(crate) fn new(id: LogId, around: Rc<Surroundings>, leadership: Leadership) -> Rc<Self> {
+        Rc::new(Self {
+            id,
+            leadership: RefCell::new(leadership),
+            role: RefCell::new(Role::Follower(Follower::default())),
+            durable: Cell::new(0),
+            high_watermark: Cell::new(0),
+            compacted_everywhere: Cell::new(0),
+            producers: RefCell::new(Producers::new(around.producer_quota.clone())),
+            epochs: RefCell::default(),
+            transactions: RefCell::default(),
+            is_filing: Cell::new(false),
+            is_shortened: Cell::new(false),
+            refused_in: Cell::new(None),
+            changed: Event::default(),
+            unstored: RefCell::default(),
+            unreplicated: RefCell::default(),
+            watchers: RefCell::default(),
+            around,
+        })
+    }
+
+    pub(super) fn leader_epoch(&self) -> i32 {
+        self.leadership.borrow().leader_epoch
+    }
+
+    pub(super) fn transactions(&self) -> RefMut<'_, Transactions> {
+        let mut transactions = self.transactions.borrow_mut();
+        transactions.settle(self.high_watermark.get());
+        transactions
+    }
+
+    pub(super) fn as_leader<T>(
+        &self,
+        work: impl FnOnce(&mut Leader, &Leadership) -> T,
+    ) -> Option<T> {
+        match &mut *self.role.borrow_mut() {
+            Role::Leader(leader) => Some(work(leader, &self.leadership.borrow())),
+            Role::Follower(_) => None,
+        }
+    }
+
+    pub(super) fn as_follower<T>(&self, work: impl FnOnce(&mut Follower) -> T) -> Option<T> {
+        match &mut *self.role.borrow_mut() {
+            Role::Follower(follower) => Some(work(follower)),
+            Role::Leader(_) => None,
+        }
+    }
+
+    pub(super) fn wait(&self, waiting: Waiting) {
+        if waiting.offset > self.durable.get() {
+            self.unstored.borrow_mut().push_back(waiting);
+        } else if waiting.acks == Acks::Leader || waiting.offset <= self.high_watermark.get() {
+            waiting.waiter.settle(waiting.slot, Ok(()));
+        } else {
+            waiting.waiter.stored();
+            self.unreplicated.borrow_mut().push_back(waiting);
+        }
+    }
+
+    pub(super) fn has_waiters(&self) -> bool {
+        !self.unstored.borrow().is_empty() || !self.unreplicated.borrow().is_empty()
+    }
+
+    /// Raises the high watermark as far as the replicas allow.
+    pub(super) fn commit(&self) {
+        let committed = |leader: &mut Leader, leadership: &Leadership| {
+            let offset = leader.committed(leadership, self.durable.get());
+            let offset = offset.filter(|offset| *offset > self.high_watermark.get())?;
+            (leader.followers.iter_mut()).for_each(|follower| follower.wake_unhurried(self.id));
+            Some(offset)
+        };
+        if let Some(offset) = self.as_leader(committed).flatten() {
+            assert!(offset <= self.durable.get(), "only what is durable commits");
+            self.high_watermark.set(offset);
+            while let Some(done) = take_through(&self.unreplicated, offset) {
+                done.waiter.settle(done.slot, Ok(()));
+            }
+            self.fire_watchers();
+        }
+    }
+
+    /// Gives up on the appends that `verdict` has an error for.
+    pub(super) fn abandon(&self, verdict: impl Fn(Acks) -> Option<ErrorCode>) {
+        for queue in [&self.unreplicated, &self.unstored] {
+            queue.borrow_mut().retain(|waiting| {
+                let settle = |code| waiting.waiter.settle(waiting.slot, Err(code));
+                verdict(waiting.acks).map(settle).is_none()
+            });
+        }
+    }
+
+    pub(super) fn abandon_all(&self, code: ErrorCode) {
+        for waiting in (self.unreplicated.take().into_iter()).chain(self.unstored.take()) {
+            waiting.waiter.settle(waiting.slot, Err(code));
+        }
+        self.fire_watchers();
+        self.changed.notify();
+    }
+
+    pub(super) fn watch(&self, watcher: Rc<dyn Watcher>) {
+        let mut watchers = self.watchers.borrow_mut();
+        // On a quiet partition nothing else clears out the fetches that have timed out.
+        if watchers.len() == watchers.capacity() {
+            watchers.retain(|watcher| !watcher.is_over());
+        }
+        watchers.push(watcher);
+    }
+
+    pub(super) fn fire_watchers(&self) {
+        self.watchers
+            .borrow_mut()
+            .drain(..)
+            .for_each(|watcher| watcher.fire());
+    }
+
+    /// A follower tells its leader how its log stands.
+    pub(super) fn owe_echo(&self) {
+        if self.as_follower(Follower::owe_echo) == Some(true) {
+            self.around.echoes.push(self.id);
+        }
+    }
+}
+
+impl Observer for Ledger {
+    fn restore(&self, mut snapshot: &[u8]) -> Result<(), Malformed> {
+        if !snapshot.is_empty() {
+            self.high_watermark.set(i64::get(&mut snapshot)?);
+            self.compacted_everywhere.set(i64::get(&mut snapshot)?);
+            self.epochs.replace(Codec::get(&mut snapshot)?);
+            self.producers.borrow_mut().decode(&mut snapshot)?;
+            self.transactions.replace(Codec::get(&mut snapshot)?);
+        }
+        Ok(())
+    }
+
+    fn snapshot(&self) -> Vec<u8> {
+        let mut out = (self.high_watermark.get(), self.compacted_everywhere.get()).encoded();
+        self.epochs.borrow().put(&mut out);
+        self.producers.borrow().encode(&mut out);
+        self.transactions().put(&mut out);
+        out
+    }
+
+    fn expects_epoch(&self, header: &BatchHeader) -> bool {
+        match self.epochs.borrow().at(header.base_offset) {
+            Some(known) if header.base_offset < self.durable.get() => header.leader_epoch == known,
+            earlier => (earlier.unwrap_or(0)..=self.leader_epoch()).contains(&header.leader_epoch),
+        }
+    }
+
+    fn appended(&self, header: &BatchHeader, batch: &[u8], now_ms: i64) {
+        assert!(
+            header.base_offset >= self.high_watermark.get().max(self.durable.get()),
+            "an append replaces nothing that is durable or committed"
+        );
+        self.epochs
+            .borrow_mut()
+            .note(header.leader_epoch, header.base_offset);
+        let marker = Marker::read(header, batch);
+        self.producers.borrow_mut().note(header, marker, now_ms);
+        if header.is_transactional() {
+            self.transactions().note(header, marker);
+        }
+    }
+
+    fn needs_header(&self, header: &BatchHeader) -> bool {
+        // A replica that copies the compacted log may lead when the producer retries.
+        let is_replicated = self.leadership.borrow().replicas.len() > 1;
+        (self.producers.borrow()).depends_on(header, is_replicated.then(now_ms))
+    }
+
+    fn truncated(&self, next_offset: i64) {
+        self.epochs.borrow_mut().truncate(next_offset);
+        let transactions = &mut *self.transactions.borrow_mut();
+        transactions.truncate(next_offset);
+        let is_open = |id| transactions.open_since(id).is_some();
+        self.producers.borrow_mut().truncate(next_offset, is_open);
+        for mark in [
+            &self.durable,
+            &self.high_watermark,
+            &self.compacted_everywhere,
+        ] {
+            mark.update(|offset| offset.min(next_offset));
+        }
+    }
+
+    fn durable(&self, offset: i64) {
+        self.durable.set(offset);
+        self.commit();
+        while let Some(stored) = take_through(&self.unstored, offset) {
+            self.wait(stored);
+        }
+        self.owe_echo();
+    }
+
+    fn stopped(&self, why: LogError) {
+        self.abandon_all(why.into());
+        if why == LogError::Offline {
+            self.around.want_report(self.id);
+            self.owe_echo();
+        }
+    }
+
+    fn high_watermark(&self) -> i64 {
+        self.high_watermark.get()
+    }
+
+    fn restore_high_watermark(&self, offset: i64) {
+        self.high_watermark.update(|known| known.max(offset));
+    }
+
+    fn shortened(&self) {
+        self.is_shortened.set(true);
+    }
+}

@@ -1,0 +1,238 @@
+//! The transactions in one log: which are open, and which were aborted. No I/O.
+//!
+//! Like the producers, they follow the log. A transaction is *settled* once its marker lies below
+//! the high watermark. Until then it holds the last stable offset back, and a cut can reopen it.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+
+use crate::codec::codec;
+use crate::log::Aborted;
+use crate::wire::batch::{BatchHeader, Marker};
+
+/// This many aborted transactions leave memory together, for a file.
+const ABORTS_PER_FILE: usize = if cfg!(test) { 4 } else { 1024 };
+
+struct Ended {
+    /// Its span, whichever way it ended.
+    span: Aborted,
+    commits: bool,
+}
+
+/// A file of aborted transactions.
+#[derive(Clone, Copy)]
+struct Filed {
+    first_offset: i64,
+    last_marker_offset: i64,
+}
+
+#[derive(Default)]
+pub(in crate::replica) struct Transactions {
+    /// By producer, the first offset.
+    open: BTreeMap<i64, i64>,
+    /// Not yet settled, in the order of their markers, like the next two.
+    ended: VecDeque<Ended>,
+    filed: Vec<Filed>,
+    aborted: Vec<Aborted>,
+    /// The first offsets of the open and the ended.
+    unstable: BTreeSet<i64>,
+    /// The offset after the last settled marker.
+    settled_until: i64,
+    /// The records of transactions aborted before this are gone, and so are their entries.
+    floor: i64,
+}
+
+codec! {
+    struct Ended { span, commits }
+    struct Filed { first_offset, last_marker_offset }
+    struct Transactions { open, ended, filed, aborted, unstable, settled_until, floor }
+}
+
+impl Transactions {
+    pub(in crate::replica) fn note(&mut self, header: &BatchHeader, marker: Option<Marker>) {
+        let (producer_id, offset) = (header.producer_id, header.base_offset);
+        if let Some(Marker { commits, .. }) = marker {
+            let ended = self.open.remove(&producer_id).map(|first_offset| Aborted {
+                producer_id,
+                first_offset,
+                marker_offset: offset,
+            });
+            self.ended.extend(ended.map(|span| Ended { span, commits }));
+        // Compaction may leave the header of a batch whose marker it removes.
+        } else if header.record_count > 0 && !header.is_control() {
+            self.unstable
+                .insert(*self.open.entry(producer_id).or_insert(offset));
+        }
+    }
+
+    pub(in crate::replica) fn settle(&mut self, high_watermark: i64) {
+        let is_settled = |it: &mut Ended| it.span.marker_offset < high_watermark;
+        while let Some(Ended { span, commits }) = self.ended.pop_front_if(is_settled) {
+            self.unstable.remove(&span.first_offset);
+            self.settled_until = span.marker_offset + 1;
+            self.aborted.extend((!commits).then_some(span));
+        }
+    }
+
+    pub(in crate::replica) fn first_unstable_offset(&self) -> Option<i64> {
+        self.unstable.first().copied()
+    }
+
+    pub(in crate::replica) fn open_since(&self, producer_id: i64) -> Option<i64> {
+        self.open.get(&producer_id).copied()
+    }
+
+    /// Whether an open transaction begins within `offsets`.
+    pub(in crate::replica) fn any_open_from(&self, offsets: Range<i64>) -> bool {
+        self.first_unstable_offset()
+            .is_some_and(|first| first < offsets.end)
+            && self.open.values().any(|first| offsets.contains(first))
+    }
+
+    /// No cut below this can be undone here.
+    pub(in crate::replica) fn settled_until(&self) -> i64 {
+        self.settled_until
+    }
+
+    pub(in crate::replica) fn truncate(&mut self, next_offset: i64) {
+        if next_offset < self.settled_until || next_offset == 0 {
+            // Only a reset goes that far, and it keeps no record.
+            *self = Self::default();
+        }
+        let is_cut = |it: &mut Ended| it.span.marker_offset >= next_offset;
+        while let Some(Ended { span, .. }) = self.ended.pop_back_if(is_cut) {
+            self.open.insert(span.producer_id, span.first_offset);
+        }
+        self.open.retain(|_, first| *first < next_offset);
+        self.unstable.split_off(&next_offset);
+    }
+
+    pub(in crate::replica) fn floor(&self) -> i64 {
+        self.floor
+    }
+
+    /// True if a file is no longer needed.
+    pub(in crate::replica) fn forget_before(&mut self, offset: i64) -> bool {
+        let files = (self.filed).partition_point(|it| it.last_marker_offset < offset);
+        let entries = (self.aborted).partition_point(|it| it.marker_offset < offset);
+        self.filed.drain(..files);
+        self.aborted.drain(..entries);
+        self.floor = self.floor.max(offset);
+        files > 0
+    }
+
+    /// The aborted transactions in memory that overlap `offsets`, and the files with any others.
+    pub(in crate::replica) fn aborted_in(&self, offsets: &Range<i64>) -> (Vec<Aborted>, Vec<i64>) {
+        let passed = (self.filed).partition_point(|it| it.last_marker_offset < offsets.start);
+        let files = (self.filed[passed..].iter()).filter(|it| it.first_offset < offsets.end);
+        (
+            overlapping(&self.aborted, offsets).collect(),
+            files.map(|it| it.last_marker_offset).collect(),
+        )
+    }
+
+    /// What the next file should hold, if one is due.
+    pub(in crate::replica) fn to_file(&self) -> Option<&[Aborted]> {
+        self.aborted.get(..ABORTS_PER_FILE)
+    }
+
+    pub(in crate::replica) fn note_filed(&mut self, list: &[Aborted]) {
+        // Some may have been forgotten while the file was written.
+        if let Some(last) = list.last().filter(|_| self.aborted.starts_with(list)) {
+            let firsts = self.aborted.drain(..list.len()).map(|it| it.first_offset);
+            self.filed.push(Filed {
+                first_offset: firsts.fold(i64::MAX, i64::min),
+                last_marker_offset: last.marker_offset,
+            });
+            self.aborted.shrink_to_fit();
+        }
+    }
+}
+
+/// `list` is in the order of the markers.
+pub(in crate::replica) fn overlapping(
+    list: &[Aborted],
+    offsets: &Range<i64>,
+) -> impl Iterator<Item = Aborted> {
+    let passed = list.partition_point(|it| it.marker_offset < offsets.start);
+    (list[passed..].iter().copied()).filter(|it| it.first_offset < offsets.end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec::Codec;
+
+    /// A batch of one record, or a marker that commits or not.
+    type Step = (i64, Option<bool>);
+
+    fn note(transactions: &mut Transactions, base_offset: i64, (producer_id, end): Step) {
+        let header = BatchHeader {
+            base_offset,
+            producer_id,
+            record_count: 1,
+            ..BatchHeader::EMPTY
+        };
+        let marker = end.map(|commits| Marker {
+            producer_id,
+            producer_epoch: 0,
+            commits,
+            coordinator_epoch: 0,
+        });
+        transactions.note(&header, marker);
+    }
+
+    /// The marker that follows the batch at `offset`: its offset, and whether it commits.
+    fn end_of(log: &[Step], offset: usize) -> Option<(i64, bool)> {
+        let mut later = (offset as i64..).zip(&log[offset..]);
+        later.find_map(|(at, (producer, end))| {
+            Some((at, end.filter(|_| *producer == log[offset].0)?))
+        })
+    }
+
+    #[test]
+    fn they_agree_with_the_log_through_cuts_files_and_snapshots() {
+        for seed in 0..300 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut state, mut files) = (Transactions::default(), BTreeMap::new());
+            let (mut log, mut high_watermark) = (Vec::<Step>::new(), 0);
+            for _ in 0..150 {
+                let end = log.len() as i64;
+                match rng.u8(0..12) {
+                    0 => {
+                        log.truncate(rng.i64(high_watermark..=end) as usize);
+                        state.truncate(log.len() as i64);
+                    }
+                    1 | 2 => high_watermark = rng.i64(high_watermark..=end),
+                    3 => state = Codec::get(&mut &state.encoded()[..]).unwrap(),
+                    _ => {
+                        log.push((rng.i64(0..3), rng.bool().then(|| rng.u8(0..3) == 0)));
+                        note(&mut state, end, log[end as usize]);
+                    }
+                }
+                state.settle(high_watermark);
+                if let Some(list) = state.to_file().map(<[_]>::to_vec) {
+                    state.note_filed(&list);
+                    files.insert(list[list.len() - 1].marker_offset, list);
+                }
+
+                let records = || (0..log.len()).filter(|at| log[*at].1.is_none());
+                let unstable = records()
+                    .find(|at| end_of(&log, *at).is_none_or(|(end, _)| end >= high_watermark));
+                let expected = unstable.map(|at| at as i64);
+                assert_eq!(state.first_unstable_offset(), expected, "seed {seed}");
+                for at in records().take_while(|at| unstable != Some(*at)) {
+                    let offsets = at as i64..at as i64 + 1;
+                    let (mut found, names) = state.aborted_in(&offsets);
+                    found.extend(
+                        names
+                            .iter()
+                            .flat_map(|it| overlapping(&files[it], &offsets)),
+                    );
+                    let is_listed = found.iter().any(|it| it.producer_id == log[at].0);
+                    assert_eq!(is_listed, !end_of(&log, at).unwrap().1, "seed {seed}");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Which producers a leader takes transactional batches from (KIP-890). No I/O.
+//!
+//! A batch that followed its transaction's marker would hold readers back for ever. So a producer
+//! needs its coordinator's word that the transaction is open and has this partition, and the marker
+//! takes that word back. Either may arrive late; their [`Stamp`]s tell which the coordinator gave
+//! last. A new leader starts with no words, and both are void outside the epoch they were meant for.
+
+use std::collections::BTreeMap;
+
+use crate::codec::codec;
+#[cfg(test)]
+use crate::simulation::{Bug, is_planted};
+
+/// A word is void once the markers of between one and two times this many producers have passed it.
+const ENDS_PER_ROUND: usize = 512;
+
+/// A coordinator's leader epoch, and then a count that rises with each transaction it ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Stamp(pub(crate) i32, pub(crate) u64);
+
+codec! {
+    struct Stamp { 0, 1 }
+}
+
+#[derive(Default)]
+pub(in crate::replica) struct Gate {
+    /// By producer, its epoch and the stamp of the word. Each waits for a marker that is sure to come.
+    admitted: BTreeMap<i64, (i16, Stamp)>,
+    /// By producer, its last marker: in this round and in the one before.
+    ends: [BTreeMap<i64, Stamp>; 2],
+    round: u64,
+}
+
+impl Gate {
+    pub(in crate::replica) fn admits(&self, producer_id: i64, epoch: i16) -> bool {
+        #[cfg(test)]
+        if is_planted(Bug::WriteUnverified) {
+            return true;
+        }
+        (self.admitted.get(&producer_id)).is_some_and(|(admitted, _)| *admitted == epoch)
+    }
+
+    pub(in crate::replica) fn admits_any_epoch_of(&self, producer_id: i64) -> bool {
+        self.admitted.contains_key(&producer_id)
+    }
+
+    fn has_ended_since(&self, producer_id: i64, stamp: Stamp) -> bool {
+        (self.ends.iter()).any(|ends| ends.get(&producer_id) > Some(&stamp))
+    }
+
+    /// To be noted before the coordinator is asked.
+    pub(in crate::replica) fn round(&self) -> u64 {
+        self.round
+    }
+
+    pub(in crate::replica) fn admit(
+        &mut self,
+        producer_id: i64,
+        epoch: i16,
+        stamp: Stamp,
+        asked_in: u64,
+    ) {
+        if !self.has_ended_since(producer_id, stamp) && self.round <= asked_in + 1 {
+            let word = self.admitted.entry(producer_id).or_insert((epoch, stamp));
+            if word.1 <= stamp {
+                *word = (epoch, stamp);
+            }
+        }
+    }
+
+    /// False for a repeat of an earlier transaction's marker, which must not end the present one.
+    /// An operator's marker has no stamp.
+    pub(in crate::replica) fn close(&mut self, producer_id: i64, stamp: Option<Stamp>) -> bool {
+        if let Some(stamp) = stamp {
+            if (self.admitted.get(&producer_id)).is_some_and(|(_, word)| *word >= stamp)
+                || self.has_ended_since(producer_id, stamp)
+            {
+                return false;
+            }
+            if self.ends[0].len() == ENDS_PER_ROUND {
+                self.ends = [BTreeMap::new(), std::mem::take(&mut self.ends[0])];
+                self.round += 1;
+            }
+            self.ends[0].insert(producer_id, stamp);
+        }
+        self.admitted.remove(&producer_id);
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_word_opens_nothing_and_a_late_marker_ends_nothing() {
+        for others in [0, ENDS_PER_ROUND - 1, ENDS_PER_ROUND, 3 * ENDS_PER_ROUND] {
+            let mut gate = Gate::default();
+            assert!(gate.close(-1, Some(Stamp(1, 5))));
+            (0..others as i64).for_each(|other| _ = gate.close(other, Some(Stamp(1, 6))));
+            gate.admit(-1, 0, Stamp(1, 4), 0);
+            assert!(!gate.admits(-1, 0), "after {others} others");
+
+            gate.admit(-1, 0, Stamp(1, 5), gate.round());
+            assert!(gate.admits(-1, 0) && !gate.admits(-1, 1));
+            assert!(!gate.close(-1, Some(Stamp(1, 5))) && gate.admits(-1, 0));
+            assert!(gate.close(-1, Some(Stamp(2, 0))) && !gate.admits(-1, 0));
+            // That marker may have failed to be appended. Only its own repeat may follow.
+            assert!(!gate.close(-1, Some(Stamp(1, 5))) && gate.close(-1, Some(Stamp(2, 0))));
+        }
+    }
+}

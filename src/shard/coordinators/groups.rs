@@ -1,0 +1,123 @@
+//! Operations on groups, from any shard.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::{Hosted, SliceAnswer, SliceRoute, Slices};
+use crate::config::Settings;
+use crate::coordinator::group::Coordinator;
+use crate::coordinator::{Env, Responder};
+use crate::metadata::{Image, OFFSETS_TOPIC};
+use crate::replica::ProducerEpoch;
+use crate::shard::Shard;
+use crate::wire::ErrorCode;
+use crate::wire::messages::{ListedGroup, OffsetCommitRequest};
+
+impl Hosted for Coordinator {
+    const TOPIC: &str = OFFSETS_TOPIC;
+
+    fn slices(shard: &Shard) -> &Slices<Self> {
+        &shard.groups
+    }
+
+    fn empty(shard: &Shard, _: i32) -> Self {
+        Self::new(shard.groups.memory.clone())
+    }
+
+    fn expiry_interval(settings: &Settings) -> Duration {
+        settings.offsets_retention_check_interval
+    }
+}
+
+impl Shard {
+    pub(crate) fn group_route(&self, group_id: &str) -> SliceRoute {
+        self.slice_route(OFFSETS_TOPIC, group_id)
+    }
+
+    /// Returns once `work` has run, so the request no longer takes up memory while it waits.
+    pub(crate) async fn tell_group<T: Send + 'static>(
+        self: &Rc<Self>,
+        route: SliceRoute,
+        bytes: usize,
+        work: impl FnOnce(&mut Coordinator, &Env, Responder<T>) + Send + 'static,
+    ) -> SliceAnswer<T> {
+        let (taken, has_run) = self.reply_channel::<()>();
+        let answer = self.send_to_slice(route, bytes, move |coordinator, env, _, responder| {
+            work(coordinator, env, responder);
+            drop(taken);
+        });
+        let answer = answer.await;
+        has_run.await;
+        answer
+    }
+
+    /// Returns once everything that `work` saw or changed is committed.
+    pub(crate) async fn ask_group<T: Send + 'static>(
+        self: &Rc<Self>,
+        route: SliceRoute,
+        bytes: usize,
+        work: impl FnOnce(&mut Coordinator, &Env) -> T + Send + 'static,
+    ) -> Result<T, ErrorCode> {
+        (self.ask_slice(route, bytes, |coordinator, env, _| work(coordinator, env))).await
+    }
+
+    /// Stores offsets that take effect when the producer's transaction commits. With `enlists`,
+    /// the group's partition is added to the transaction; else it must be in it.
+    pub(crate) async fn commit_in_transaction(
+        self: &Rc<Self>,
+        (transactional_id, producer): (&str, ProducerEpoch),
+        enlists: bool,
+        request: OffsetCommitRequest,
+        bytes: usize,
+    ) -> Result<Vec<ErrorCode>, ErrorCode> {
+        let route = self.group_route(&request.group_id)?;
+        let mut admitted =
+            (self.admit_transaction(transactional_id, producer, enlists, &[route])).await;
+        admitted.remove(0).map_err(|code| match code {
+            ErrorCode::NOT_ENOUGH_REPLICAS => ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
+            code if code.is_retriable() => ErrorCode::NOT_COORDINATOR,
+            code => code,
+        })?;
+        self.ask_slice(
+            Ok(route),
+            bytes,
+            move |groups: &mut Coordinator, env, partition| match partition.admits(producer) {
+                true => groups.commit_pending(env, &request, producer),
+                false => Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
+            },
+        )
+        .await?
+    }
+
+    pub(crate) async fn list_groups(self: &Rc<Self>) -> Result<Vec<ListedGroup>, ErrorCode> {
+        self.list_slices(|it: &Coordinator, _| it.list().collect())
+            .await
+    }
+
+    /// Group, partition and offset, for whole groups on this node, up to about `count_max` in all.
+    pub(crate) async fn committed_offsets(
+        self: &Rc<Self>,
+        count_max: usize,
+    ) -> Vec<(String, (String, i32), i64)> {
+        let share = count_max.div_ceil(self.node.peers.len());
+        let list = async move |shard: Rc<Self>| {
+            let mut found = Vec::new();
+            for slice in shard.groups.all() {
+                // One that is loading has nothing to tell yet.
+                let _ = slice.read(|groups| groups.list_offsets(&mut found, share));
+                crate::io::yield_now().await;
+            }
+            found
+        };
+        self.on_all(list).await.into_iter().flatten().collect()
+    }
+
+    pub(in crate::shard) fn forget_deleted_topics(self: &Rc<Self>, before: &Image) {
+        let topics = &self.view().image.topics;
+        if before.topics.keys().any(|id| !topics.contains_key(id)) {
+            for slice in self.groups.all() {
+                slice.change(self, Coordinator::forget_deleted_topics);
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Carries a transaction's outcome to each of its partitions, on this node and on others.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use futures_util::future::join_all;
+
+use super::slice::Slice;
+use super::txn_rpc::Errand;
+use crate::coordinator::txn::{self, Decision};
+use crate::coordinator::{Env, group};
+use crate::io::{now, race, sleep};
+use crate::log::LogId;
+use crate::metadata::OFFSETS_TOPIC;
+use crate::replica::{Acks, Dispatch, Partition, Stamp};
+use crate::shard::{Route, Shard};
+#[cfg(test)]
+use crate::simulation::{Bug, is_planted};
+use crate::wire::ErrorCode;
+use crate::wire::batch::Marker;
+
+/// A partition, and the leader epoch that its marker is meant for.
+pub(in crate::shard) type Target = (LogId, i32);
+
+/// Whether the partition needs this marker no more. It is fenced only by a later one.
+fn is_done(outcome: Result<(), ErrorCode>) -> bool {
+    matches!(
+        outcome,
+        Ok(()) | Err(ErrorCode::INVALID_PRODUCER_EPOCH | ErrorCode::TRANSACTION_COORDINATOR_FENCED)
+    )
+}
+
+impl Shard {
+    /// Runs once the decision is committed, until every marker is or another coordinator takes over.
+    pub(in crate::shard) async fn finish_transaction(
+        self: Rc<Self>,
+        slice: Rc<Slice<txn::Coordinator>>,
+        decision: Decision,
+    ) {
+        let Decision {
+            id,
+            marker,
+            stamp,
+            mut partitions,
+            metadata_version,
+        } = decision;
+        while slice.read(|it| it.is_ending(&id, stamp)) == Ok(true) {
+            if partitions.is_empty() {
+                return slice.change(&self, |it, env| it.complete(env, &id));
+            }
+            let view = self.view();
+            // Before that, a topic that is missing may not have been deleted.
+            if view.image.version >= metadata_version {
+                let mut by_leader = BTreeMap::<_, Vec<_>>::new();
+                partitions.retain(|name, index| {
+                    let topic = view.named(name).ok().map(|it| &it.topic);
+                    let found = topic.and_then(|it| Some((it.id, it.partition(index)?)));
+                    let target = found.map(|(topic, it)| {
+                        (
+                            it.leader,
+                            (
+                                LogId {
+                                    topic,
+                                    partition: index,
+                                },
+                                it.leader_epoch,
+                            ),
+                        )
+                    });
+                    (target.map(|(node, target)| by_leader.entry(node).or_default().push(target)))
+                        .is_some()
+                });
+                let send = |(node, targets)| self.send_markers(node, marker, stamp, targets);
+                let done = join_all(by_leader.into_iter().map(send)).await;
+                for id in done.into_iter().flatten() {
+                    partitions.remove(&view.image.topics[&id.topic].name, id.partition);
+                }
+            }
+            #[cfg(test)]
+            if is_planted(Bug::GiveUpOnMarkers) {
+                partitions.retain(|_, _| false);
+            }
+            if !partitions.is_empty() {
+                let is_new = || self.view().image.version > view.image.version;
+                race(
+                    self.view_changed.until(is_new),
+                    sleep(self.timing().retry_pause()),
+                )
+                .await;
+            }
+        }
+    }
+
+    /// Returns the partitions that are done.
+    async fn send_markers(
+        self: &Rc<Self>,
+        node: i32,
+        marker: Marker,
+        stamp: Stamp,
+        targets: Vec<Target>,
+    ) -> Vec<LogId> {
+        if node == self.around.node {
+            return self.take_markers(marker, stamp, targets).await;
+        }
+        let errand = Errand::Mark {
+            marker,
+            stamp,
+            targets,
+        };
+        self.send_errand(node, errand).await.unwrap_or_default()
+    }
+
+    pub(in crate::shard) async fn take_markers(
+        self: &Rc<Self>,
+        marker: Marker,
+        stamp: Stamp,
+        targets: Vec<Target>,
+    ) -> Vec<LogId> {
+        let view = self.view();
+        let routed = targets.iter().map(|&(id, leader_epoch)| {
+            let route = view.with_id(id.topic)?.route(id.partition)?;
+            Ok((
+                route,
+                Some(Dispatch {
+                    stamp,
+                    leader_epoch,
+                }),
+            ))
+        });
+        let outcomes = self.write_markers(marker, routed.collect()).await;
+        let done = targets
+            .into_iter()
+            .zip(outcomes)
+            .filter(|(_, it)| is_done(*it));
+        done.map(|((id, _), _)| id).collect()
+    }
+
+    /// Returns once the markers are committed. The outcomes are in the targets' order.
+    pub(crate) async fn write_markers(
+        self: &Rc<Self>,
+        marker: Marker,
+        targets: Vec<Result<(Route, Option<Dispatch>), ErrorCode>>,
+    ) -> Vec<Result<(), ErrorCode>> {
+        let write = async move |owner: &Rc<Self>, route, dispatch| {
+            owner.write_own_marker(marker, route, dispatch).await
+        };
+        // All at once, so that they share a write.
+        self.on_owners(targets, usize::MAX, write).await
+    }
+
+    async fn write_own_marker(
+        self: &Rc<Self>,
+        marker: Marker,
+        route: Route,
+        dispatch: Option<Dispatch>,
+    ) -> Result<(), ErrorCode> {
+        if self.view().with_id(route.id.topic)?.topic.name != OFFSETS_TOPIC {
+            let acks = Acks::All(now() + self.timing().timeout / 2);
+            return self
+                .partition(route.id)?
+                .write_marker(marker, dispatch, acks)
+                .await;
+        }
+        // Only the groups' coordinator appends there, in the order of its own changes.
+        let end = move |groups: &mut group::Coordinator, env: &Env, partition: &Partition| {
+            if partition.accept_marker(&marker, dispatch)? {
+                groups.end_transaction(env, marker);
+            }
+            Ok(())
+        };
+        self.ask_slice(Ok(route), 0, end).await?
+    }
+}

@@ -1,0 +1,243 @@
+//! Runs the coordinator of one partition of an internal topic: loads it, keeps its time, and
+//! commits its changes before its answers leave.
+//!
+//! Changes made while one round is being committed share the next. If a round fails, the state
+//! in memory is ahead of the log, so it is dropped and loaded again.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::Hosted;
+use crate::coordinator::{Env, Unreadable};
+use crate::io::{Event, now, now_ms, sleep, spawn, timeout, yield_now};
+use crate::replica::{Acks, Isolation, Partition};
+use crate::shard::Shard;
+use crate::wire::ErrorCode;
+use crate::wire::batch::{Batch, Unpacked};
+
+const READ_BYTES: usize = 256 << 10;
+/// The default of Kafka's `offsets.commit.timeout.ms`.
+const COMMIT_WAIT_MAX: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("its log gives {0}")]
+    Log(ErrorCode),
+    #[error("the batch at offset {0} is unreadable: {1}")]
+    Batch(i64, Unreadable),
+}
+
+pub(crate) struct Slice<M> {
+    number: i32,
+    leader_epoch: i32,
+    pub(in crate::shard) partition: Rc<Partition>,
+    /// The error is what requests get meanwhile.
+    machine: RefCell<Result<M, ErrorCode>>,
+    is_writing: Cell<bool>,
+    is_stopped: Cell<bool>,
+    stirred: Event,
+}
+
+impl<M: Hosted> Slice<M> {
+    pub(in crate::shard) fn start(
+        shard: &Rc<Shard>,
+        number: i32,
+        leader_epoch: i32,
+        partition: Rc<Partition>,
+    ) -> Rc<Self> {
+        // The first client of a new cluster should not have to ask twice.
+        let machine = match partition.next_offset() == 0 && partition.is_writable() {
+            true => Ok(M::empty(shard, leader_epoch)),
+            false => Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
+        };
+        let slice = Rc::new(Self {
+            number,
+            leader_epoch,
+            partition,
+            machine: RefCell::new(machine),
+            is_writing: Cell::new(false),
+            is_stopped: Cell::new(false),
+            stirred: Event::default(),
+        });
+        spawn(slice.clone().run(shard.clone()));
+        slice
+    }
+
+    pub(in crate::shard) fn is_current(&self) -> bool {
+        self.partition.leads_in() == Some(self.leader_epoch)
+    }
+
+    pub(in crate::shard) fn stop(&self) {
+        self.is_stopped.set(true);
+        self.unload();
+    }
+
+    fn unload(&self) {
+        drop((self.machine).replace(Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)));
+        self.stirred.notify();
+    }
+
+    pub(in crate::shard) fn read<T>(&self, work: impl FnOnce(&M) -> T) -> Result<T, ErrorCode> {
+        self.machine
+            .borrow()
+            .as_ref()
+            .map(work)
+            .map_err(|code| *code)
+    }
+
+    /// Does nothing unless the coordinator is loaded.
+    pub(in crate::shard) fn change(
+        self: &Rc<Self>,
+        shard: &Rc<Shard>,
+        work: impl FnOnce(&mut M, &Env),
+    ) {
+        let Ok(machine) = &mut *self.machine.borrow_mut() else {
+            return;
+        };
+        let wakeup = machine.next_wakeup();
+        shard.with_env(|env| work(machine, env));
+        machine.follow_up(shard, self);
+        let has_changes = machine.has_changes();
+        if !has_changes && !self.is_writing.get() {
+            machine.held_replies().drain(..).for_each(|send| send());
+        }
+        if has_changes || machine.next_wakeup() != wakeup {
+            self.stirred.notify();
+        }
+    }
+
+    async fn run(self: Rc<Self>, shard: Rc<Shard>) {
+        let mut last_reported = String::new();
+        loop {
+            let outcome = async {
+                if self.read(|_| ()).is_err() {
+                    self.load(&shard).await?;
+                }
+                self.serve(&shard).await.map_err(Failure::Log)
+            };
+            let Err(failure) = outcome.await;
+            self.unload();
+            if self.is_stopped.get() {
+                return;
+            }
+            let cause = failure.to_string();
+            if cause != last_reported && self.is_current() {
+                let (topic, partition) = (M::TOPIC, self.number);
+                tracing::warn!(topic, partition, "a coordinator is out of service: {cause}");
+                last_reported = cause;
+            }
+            sleep(shard.timing().timeout / 2).await;
+        }
+    }
+
+    async fn load(self: &Rc<Self>, shard: &Rc<Shard>) -> Result<(), Failure> {
+        let partition = &self.partition;
+        if !partition.is_writable() {
+            return Err(Failure::Log(ErrorCode::KAFKA_STORAGE_ERROR));
+        }
+        // All that is in a leader's log will be committed, so the state must include it.
+        (self.until_committed(partition.next_offset()).await).map_err(Failure::Log)?;
+        let _only_one = M::slices(shard).loading.lock().await;
+        let mut machine = M::empty(shard, self.leader_epoch);
+        let mut offset = partition.start_offset();
+        while offset < partition.high_watermark() {
+            let read = partition.read(offset, READ_BYTES, true, Isolation::Uncommitted);
+            let records = read.await.map_err(Failure::Log)?;
+            replay(&mut machine, &records.to_vec(), offset)?;
+            offset = offset.max(records.next_offset);
+            yield_now().await;
+        }
+        if !self.is_stopped.get() {
+            *self.machine.borrow_mut() = Ok(machine);
+            self.change(shard, M::resume);
+        }
+        Ok(())
+    }
+
+    async fn serve(
+        self: &Rc<Self>,
+        shard: &Rc<Shard>,
+    ) -> Result<std::convert::Infallible, ErrorCode> {
+        let expiry_interval = M::expiry_interval(shard.settings());
+        let mut next_expiry = now() + expiry_interval;
+        loop {
+            let wakeup = self.read(M::next_wakeup)?;
+            let has_work = || match &mut *self.machine.borrow_mut() {
+                Ok(it) => {
+                    it.has_changes() || !it.held_replies().is_empty() || it.next_wakeup() != wakeup
+                }
+                Err(_) => true,
+            };
+            let pause = (wakeup.map_or(next_expiry, |at| at.min(next_expiry)))
+                .saturating_duration_since(now());
+            timeout(pause, self.stirred.until(has_work)).await;
+
+            self.change(shard, |machine, env| {
+                machine.tick(env);
+                if next_expiry <= env.now {
+                    machine.expire(env);
+                    next_expiry = env.now + expiry_interval;
+                }
+            });
+            let (batches, replies) = match &mut *self.machine.borrow_mut() {
+                Ok(it) => (it.take_changes(now_ms()), std::mem::take(it.held_replies())),
+                Err(code) => return Err(*code),
+            };
+            self.is_writing.set(true);
+            let written = self.write(shard, batches).await;
+            self.is_writing.set(false);
+            written?;
+            replies.into_iter().for_each(|send| send());
+        }
+    }
+
+    /// Even on failure, it waits for all that it appended.
+    async fn write(
+        &self,
+        shard: &Shard,
+        batches: impl Iterator<Item = Bytes>,
+    ) -> Result<(), ErrorCode> {
+        let (mut end, mut outcome) = (None, Ok(()));
+        for bytes in batches {
+            match self.append(shard, bytes).await {
+                Ok(next_offset) => end = Some(next_offset),
+                Err(code) => {
+                    outcome = Err(code);
+                    break;
+                }
+            }
+        }
+        if let Some(end) = end {
+            self.until_committed(end).await?;
+        }
+        outcome
+    }
+
+    async fn until_committed(&self, offset: i64) -> Result<(), ErrorCode> {
+        let acks = Acks::All(now() + COMMIT_WAIT_MAX);
+        self.partition.until_committed(offset, acks).await
+    }
+
+    async fn append(&self, shard: &Shard, bytes: Bytes) -> Result<i64, ErrorCode> {
+        shard.store.wait_for_room(bytes.len()).await;
+        if self.is_stopped.get() || !self.is_current() {
+            return Err(ErrorCode::NOT_COORDINATOR);
+        }
+        let appended = (self.partition).append(&Batch::built(bytes), Acks::All(now()), now_ms())?;
+        Ok(appended.next_offset)
+    }
+}
+
+fn replay(machine: &mut impl Hosted, mut batches: &[u8], mut offset: i64) -> Result<(), Failure> {
+    while !batches.is_empty() {
+        // A coordinator compresses nothing.
+        let batch =
+            Unpacked::new(batches, 0).map_err(|cause| Failure::Batch(offset, cause.into()))?;
+        (machine.replay(&batch, batches)).map_err(|cause| Failure::Batch(offset, cause))?;
+        (offset, batches) = (batch.header.next_offset(), &batches[batch.header.size..]);
+    }
+    Ok(())
+}

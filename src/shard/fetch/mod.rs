@@ -1,0 +1,352 @@
+//! Reading many partitions, across shards, within one byte limit.
+//!
+//! A *probe* asks each shard what it has. What is in its tail cache comes back
+//! at once, as references. The caller's shard then deals out the limit in the
+//! order of the request, and only what needs the disk or a shorter cut costs a
+//! second trip. With too little to send, the fetch parks on its partitions.
+
+pub(super) mod session;
+pub(super) mod session_cache;
+
+use std::cell::RefCell;
+use std::pin::pin;
+use std::rc::Rc;
+
+use futures_util::future::{join_all, select_all};
+
+use super::mesh::{ByShard, Reply};
+use super::{Answer, Route, Shard, ShardId};
+use crate::io::{Permit, race};
+use crate::log::{Aborted, Extract};
+use crate::replica::{Isolation, Partition, Reading, Watcher};
+use crate::wire::ErrorCode;
+
+/// However short of memory the shard is, a fetch may return this much.
+const ALLOWANCE_MIN: usize = 64 << 10;
+/// A slice, and its place in the reply.
+const SLICE_OVERHEAD_BYTES: usize = 64;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Want {
+    pub(crate) route: Route,
+    pub(crate) offset: i64,
+    pub(crate) isolation: Isolation,
+    pub(crate) bytes_max: usize,
+    /// Negative if the client does not know.
+    pub(crate) leader_epoch: i32,
+    /// The epoch of the record before `offset`; negative if the client does not know.
+    pub(crate) last_fetched_epoch: i32,
+    /// Whether the client can read from a follower (KIP-392).
+    pub(crate) may_follow: bool,
+    /// A follower in the client's rack.
+    pub(crate) nearer: Option<i32>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct FetchLimits {
+    pub(crate) bytes_min: usize,
+    pub(crate) bytes_max: usize,
+}
+
+pub(crate) struct Fetched {
+    /// The shard that has the partition.
+    pub(crate) owner: ShardId,
+    pub(crate) high_watermark: i64,
+    pub(crate) last_stable_offset: i64,
+    pub(crate) log_start_offset: i64,
+    /// The client's log differs from ours after this epoch and offset.
+    pub(crate) diverging: Option<(i32, i64)>,
+    /// The client is to read from this node instead.
+    pub(crate) referral: Option<i32>,
+    pub(crate) records: Extract,
+    /// Under [`Isolation::Committed`], the transactions among `records` that the client must skip.
+    pub(crate) aborted: Vec<Aborted>,
+    /// If `records` has more: an upper bound on what a read would give.
+    available: usize,
+}
+
+impl Fetched {
+    fn drop_records(&mut self) {
+        (self.records, self.aborted) = Default::default();
+    }
+
+    /// Whether the client has to act on it, so that it must be sent, and at once.
+    pub(super) fn is_urgent(&self) -> bool {
+        self.diverging.is_some() || self.referral.is_some()
+    }
+}
+
+pub(super) type Outcome = Result<Fetched, ErrorCode>;
+
+pub(super) struct ParkedFetch(pub(super) RefCell<Option<Reply<()>>>);
+
+impl Watcher for ParkedFetch {
+    fn fire(&self) {
+        if let Some(reply) = self.0.take() {
+            reply.send(());
+        }
+    }
+
+    fn is_over(&self) -> bool {
+        self.0.borrow().as_ref().is_none_or(Reply::is_unwanted)
+    }
+}
+
+fn fetched(
+    partition: &Partition,
+    Reading { records, aborted }: Reading,
+    available: usize,
+) -> Fetched {
+    let (high_watermark, log_start_offset) = (partition.high_watermark(), partition.start_offset());
+    if records.bytes > 0 {
+        partition.note_work(0);
+    }
+    Fetched {
+        owner: ShardId::FIRST,
+        high_watermark,
+        last_stable_offset: partition.last_stable_offset(),
+        aborted,
+        log_start_offset,
+        diverging: None,
+        referral: None,
+        records,
+        available,
+    }
+}
+
+/// `budget` is what this shard may still gather for the request.
+fn probe(partition: &Partition, want: &Want, budget: &mut usize) -> Outcome {
+    let is_follower =
+        want.may_follow && partition.serves_as_follower(want.leader_epoch, want.offset);
+    if !is_follower {
+        partition.check_leader(want.leader_epoch)?;
+    }
+    // A follower's log may have a tail that the leader's lacks, so only the leader judges the client's.
+    if want.last_fetched_epoch >= 0 && !is_follower {
+        let end = partition
+            .end_of_epoch(want.last_fetched_epoch)
+            .filter(|_| want.offset >= partition.start_offset());
+        let (epoch, end_offset) = end.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
+        if epoch < want.last_fetched_epoch || end_offset < want.offset {
+            return Ok(Fetched {
+                diverging: Some((epoch, end_offset)),
+                ..fetched(partition, Reading::default(), 0)
+            });
+        }
+    }
+    if let Some(node) = (want.nearer).filter(|node| partition.may_refer_to(*node, want.offset)) {
+        return Ok(Fetched {
+            referral: Some(node),
+            ..fetched(partition, Reading::default(), 0)
+        });
+    }
+    let bytes_max = want.bytes_max.min(*budget);
+    let reading = match partition.read_tail(want.offset, bytes_max, want.isolation)? {
+        Some(reading) if reading.records.bytes > 0 || !reading.records.has_more => reading,
+        _ => {
+            let available = partition.bytes_from_at_most(want.offset, want.bytes_max.max(1));
+            return Ok(fetched(partition, Reading::postponed(), available));
+        }
+    };
+    let Extract {
+        bytes, has_more, ..
+    } = reading.records;
+    *budget -= bytes;
+    Ok(fetched(
+        partition,
+        reading,
+        if has_more { want.bytes_max } else { bytes },
+    ))
+}
+
+/// Whether to answer now. A partition with more than it may give counts with its limit.
+pub(super) fn is_enough(
+    wants: &[Result<Want, ErrorCode>],
+    outcomes: &[Outcome],
+    bytes_min: usize,
+) -> bool {
+    let mut total = 0;
+    for (want, outcome) in wants.iter().zip(outcomes) {
+        match (want, outcome) {
+            (Ok(_), Ok(fetched)) if !fetched.is_urgent() => total += fetched.available,
+            _ => return true,
+        }
+    }
+    total >= bytes_min || wants.is_empty()
+}
+
+impl Shard {
+    /// Waits for `bytes_min` until `patience` ends. The permit covers the records until they are sent.
+    pub(crate) async fn fetch(
+        self: &Rc<Self>,
+        wants: &mut [Result<Want, ErrorCode>],
+        limits: FetchLimits,
+        patience: Option<impl Future<Output = ()>>,
+    ) -> (Vec<Outcome>, Permit) {
+        let mut may_wait = patience.is_some();
+        let mut patience = pin!(async {
+            if let Some(patience) = patience {
+                patience.await;
+            }
+        });
+        loop {
+            let mut memory = self.memory.replies.take(1).await;
+            let (mut outcomes, changes) = self
+                .probe_all(wants, self.allowance(limits), may_wait)
+                .await;
+            if !may_wait || is_enough(wants, &outcomes, limits.bytes_min) {
+                if self.memory.replies.is_overdrawn() {
+                    // Other fetches took the room while this one probed.
+                    continue;
+                }
+                self.fill(wants, &mut outcomes, self.allowance(limits), &mut memory)
+                    .await;
+                if !may_wait || is_enough(wants, &outcomes, limits.bytes_min) {
+                    for (want, outcome) in wants.iter().zip(&mut outcomes) {
+                        if let (Ok(want), Ok(fetched)) = (want, outcome) {
+                            fetched.owner = want.route.shard;
+                        }
+                    }
+                    return (outcomes, memory);
+                }
+            }
+            drop((outcomes, memory));
+            let gave_up = async {
+                patience.as_mut().await;
+                false
+            };
+            let changed = async {
+                select_all(changes).await;
+                true
+            };
+            may_wait = race(gave_up, changed).await;
+        }
+    }
+
+    /// Each fetch gets at most half of what is free, so a few slow readers cannot take it all.
+    fn allowance(&self, limits: FetchLimits) -> usize {
+        let replies = &self.memory.replies;
+        limits
+            .bytes_max
+            .min((replies.capacity().saturating_sub(replies.used()) / 2).max(ALLOWANCE_MIN))
+    }
+
+    /// With `watch`, also returns for each shard an answer that comes when one of its partitions changes.
+    async fn probe_all(
+        self: &Rc<Self>,
+        wants: &mut [Result<Want, ErrorCode>],
+        budget: usize,
+        watch: bool,
+    ) -> (Vec<Outcome>, Vec<Answer<()>>) {
+        let _passage = self
+            .pass(wants, |it| Some(&mut it.as_mut().ok()?.route))
+            .await;
+        let routed = wants
+            .iter()
+            .enumerate()
+            .filter_map(|(slot, want)| want.ok().map(|want| (want.route.shard, (slot, want))));
+        let mut changes = Vec::new();
+        let calls = routed
+            .collect::<ByShard<_>>()
+            .0
+            .into_iter()
+            .map(|(to, wants)| {
+                let (changed, change) = watch.then(|| self.reply_channel()).unzip();
+                changes.extend(change);
+                self.ask(to, size_of_val(&wants[..]), async move |owner| {
+                    owner.probe_own(wants, budget, changed)
+                })
+            });
+        let probed = join_all(calls).await;
+        let mut outcomes: Vec<Outcome> = wants
+            .iter()
+            .map(|want| Err(want.err().unwrap_or_default()))
+            .collect();
+        for (slot, outcome) in probed.into_iter().flatten() {
+            outcomes[slot] = outcome;
+        }
+        (outcomes, changes)
+    }
+
+    fn probe_own(
+        &self,
+        wants: Vec<(usize, Want)>,
+        mut budget: usize,
+        changed: Option<Reply<()>>,
+    ) -> Vec<(usize, Outcome)> {
+        let parked = changed.map(|reply| Rc::new(ParkedFetch(RefCell::new(Some(reply)))));
+        let mut one = |want: Want| {
+            let partition = self.partition(want.route.id)?;
+            if let Some(parked) = &parked {
+                partition.watch(parked.clone());
+            }
+            probe(&partition, &want, &mut budget)
+        };
+        wants
+            .into_iter()
+            .map(|(slot, want)| (slot, one(want)))
+            .collect()
+    }
+
+    /// Deals `budget` out in order, and reads what the probe could not supply.
+    async fn fill(
+        self: &Rc<Self>,
+        wants: &[Result<Want, ErrorCode>],
+        outcomes: &mut [Outcome],
+        budget: usize,
+        memory: &mut Permit,
+    ) {
+        let (mut left, mut is_first) = (budget, true);
+        let (mut slots, mut reads) = (Vec::new(), Vec::new());
+        for (slot, (want, outcome)) in wants.iter().zip(outcomes.iter_mut()).enumerate() {
+            let (Ok(want), Ok(fetched)) = (want, outcome) else {
+                continue;
+            };
+            if (1..=left).contains(&fetched.records.bytes) {
+                left -= fetched.records.bytes;
+            } else if fetched.available > 0 {
+                let share = fetched.available.min(left);
+                left -= share;
+                fetched.drop_records();
+                if share > 0 || is_first {
+                    slots.push(slot);
+                    reads.push(Ok((want.route, (*want, share, is_first))));
+                }
+            }
+            is_first &= fetched.available == 0;
+        }
+        memory.resize(budget - left);
+
+        if !reads.is_empty() {
+            let read = async |partition: &Partition,
+                              (want, share, is_first): (Want, usize, bool)| {
+                let reading = partition
+                    .read_isolated(want.offset, share, is_first, want.isolation)
+                    .await?;
+                let available = match reading.records {
+                    Extract {
+                        bytes,
+                        has_more: true,
+                        ..
+                    } => want.bytes_max.max(bytes).max(1),
+                    Extract { bytes, .. } => bytes,
+                };
+                Ok(fetched(partition, reading, available))
+            };
+            for (slot, outcome) in slots.into_iter().zip(self.on_partitions(reads, read).await) {
+                outcomes[slot] = outcome;
+            }
+        }
+
+        // A first batch above its share comes out of the later partitions' shares.
+        let (mut total, mut slices) = (0, 0);
+        for fetched in outcomes.iter_mut().flatten() {
+            if total > 0 && total + fetched.records.bytes > budget {
+                fetched.drop_records();
+            }
+            total += fetched.records.bytes;
+            slices += fetched.records.slices.len();
+        }
+        memory.resize(total + slices * SLICE_OVERHEAD_BYTES);
+    }
+}

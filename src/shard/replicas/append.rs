@@ -1,0 +1,203 @@
+//! Appending batches on the shards that own their partitions.
+//!
+//! Appends from one caller reach each partition in the order given: the mesh
+//! keeps order, and so does the queue for room in the tail cache.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Instant;
+
+use smallvec::SmallVec;
+
+use crate::io::{now_ms, spawn};
+use crate::log::LogId;
+use crate::metrics::{self, Stage};
+use crate::replica::{Acknowledge, Acks, Appended};
+use crate::shard::mesh::{ByShard, Reply};
+use crate::shard::{Answer, Route, Shard};
+use crate::wire::ErrorCode;
+use crate::wire::batch::Batch;
+
+pub(crate) struct Append {
+    /// The caller's name for this append; it comes back in the outcome.
+    pub(crate) tag: (u32, u32),
+    pub(crate) route: Route,
+    pub(crate) batch: Batch,
+    pub(crate) acks: Acks,
+}
+
+pub(crate) struct AppendOutcome {
+    pub(crate) tag: (u32, u32),
+    pub(crate) result: Result<Appended, ErrorCode>,
+}
+
+pub(crate) struct Settled {
+    pub(crate) outcomes: Vec<AppendOutcome>,
+    pub(crate) at: Instant,
+}
+
+/// One request's appends on one shard. It replies when all are settled.
+struct Job {
+    outcomes: RefCell<Vec<AppendOutcome>>,
+    unsettled: Cell<usize>,
+    taken_at: Instant,
+    /// When the last append so far went on to wait for followers.
+    stored_at: Cell<Option<Instant>>,
+    reply: Cell<Option<Reply<Settled>>>,
+}
+
+impl Job {
+    fn time_stages(&self) -> Instant {
+        let now = Instant::now();
+        let stored_at = self.stored_at.get();
+        metrics::time(Stage::Disk, self.taken_at, stored_at.unwrap_or(now));
+        stored_at.map_or(now, |at| metrics::time(Stage::Replication, at, now))
+    }
+}
+
+impl Acknowledge for Job {
+    fn stored(&self) {
+        self.stored_at.set(Some(Instant::now()));
+    }
+
+    fn settle(&self, slot: usize, outcome: Result<(), ErrorCode>) {
+        if let Err(code) = outcome {
+            self.outcomes.borrow_mut()[slot].result = Err(code);
+        }
+        self.unsettled.update(|count| count - 1);
+        if self.unsettled.get() == 0
+            && let Some(reply) = self.reply.take()
+        {
+            reply.send(Settled {
+                outcomes: self.outcomes.take(),
+                at: self.time_stages(),
+            });
+        }
+    }
+}
+
+/// Appends waiting for room. The memory reserved for their requests bounds them.
+#[derive(Default)]
+pub(in crate::shard) struct WaitingAppends(RefCell<VecDeque<(Rc<Job>, Append)>>);
+
+impl WaitingAppends {
+    pub(in crate::shard) fn count(&self) -> usize {
+        self.0.borrow().len()
+    }
+
+    pub(in crate::shard) fn has_any_for(&self, id: LogId) -> bool {
+        self.0.borrow().iter().any(|(_, it)| it.route.id == id)
+    }
+}
+
+impl Shard {
+    /// Returns once the appends are under way. Each answer comes when its shard's appends are committed.
+    pub(crate) async fn append(
+        self: &Rc<Self>,
+        mut appends: Vec<Append>,
+        sent_at: Instant,
+    ) -> SmallVec<[Answer<Settled>; 2]> {
+        let _passage = self.pass(&mut appends, |it| Some(&mut it.route)).await;
+        let mut answers = SmallVec::new();
+        let Some(first) = appends.first().map(|append| append.route.shard) else {
+            return answers;
+        };
+        if appends.iter().all(|append| append.route.shard == first) {
+            answers.push(self.send_appends(appends, sent_at).await);
+        } else {
+            for (_, appends) in appends
+                .into_iter()
+                .map(|append| (append.route.shard, append))
+                .collect::<ByShard<_>>()
+                .0
+            {
+                answers.push(self.send_appends(appends, sent_at).await);
+            }
+        }
+        answers
+    }
+
+    async fn send_appends(
+        self: &Rc<Self>,
+        appends: Vec<Append>,
+        sent_at: Instant,
+    ) -> Answer<Settled> {
+        let (reply, answer) = self.reply_channel();
+        let bytes = appends.iter().map(|append| append.batch.bytes.len()).sum();
+        self.tell(appends[0].route.shard, bytes, move |owner| {
+            owner.take_appends(appends, reply, sent_at)
+        })
+        .await;
+        answer
+    }
+
+    fn take_appends(
+        self: &Rc<Self>,
+        appends: Vec<Append>,
+        reply: Reply<Settled>,
+        sent_at: Instant,
+    ) {
+        let job = Rc::new(Job {
+            outcomes: RefCell::new(Vec::with_capacity(appends.len())),
+            unsettled: Cell::new(appends.len()),
+            taken_at: metrics::time(Stage::Mesh, sent_at, Instant::now()),
+            stored_at: Cell::new(None),
+            reply: Cell::new(Some(reply)),
+        });
+        let now_ms = now_ms();
+        let mut waiting = self.waiting_appends.0.borrow_mut();
+        for append in appends {
+            if waiting.is_empty() {
+                if self.store.make_room(append.batch.bytes.len()) {
+                    self.append_now(&job, &append, now_ms);
+                    continue;
+                }
+                spawn(self.clone().append_waiting());
+            }
+            waiting.push_back((job.clone(), append));
+        }
+    }
+
+    async fn append_waiting(self: Rc<Self>) {
+        let waiting = &self.waiting_appends.0;
+        let next_size = || {
+            waiting
+                .borrow()
+                .front()
+                .map(|(_, append)| append.batch.bytes.len())
+        };
+        while let Some(bytes) = next_size() {
+            self.store.wait_for_room(bytes).await;
+            let (job, append) = waiting
+                .borrow_mut()
+                .pop_front()
+                .expect("only this task takes from the queue");
+            self.append_now(&job, &append, now_ms());
+        }
+    }
+
+    fn append_now(&self, job: &Rc<Job>, append: &Append, now_ms: i64) {
+        let stored = self.partition(append.route.id).and_then(|partition| {
+            Ok((
+                partition.append(&append.batch, append.acks, now_ms)?,
+                partition,
+            ))
+        });
+        let slot = job.outcomes.borrow().len();
+        let result = stored
+            .as_ref()
+            .map(|(appended, _)| *appended)
+            .map_err(|code| *code);
+        job.outcomes.borrow_mut().push(AppendOutcome {
+            tag: append.tag,
+            result,
+        });
+        match stored {
+            Ok((appended, partition)) => {
+                partition.when_committed(appended.next_offset, append.acks, job.clone(), slot)
+            }
+            Err(code) => job.settle(slot, Err(code)),
+        }
+    }
+}

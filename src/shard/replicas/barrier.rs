@@ -1,0 +1,99 @@
+//! Holds back operations on a partition while it moves between shards.
+//!
+//! They wait on the shard that they start from, before they are sent. So a connection's appends
+//! stay in order, and nothing reaches a shard that the partition has left.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use futures_channel::oneshot;
+
+use crate::io::Event;
+use crate::log::LogId;
+use crate::shard::{Route, Shard};
+
+/// Held by an operation for as long as its routes must stay true.
+#[derive(Clone, Default)]
+pub(in crate::shard) struct Passage(Rc<Period>);
+
+/// Shared by the operations that began between two calls of [`Transit::earlier_ended`].
+#[derive(Default)]
+struct Period {
+    /// A period lasts at least as long as those before it.
+    next: Cell<Option<Passage>>,
+    on_drop: Cell<Option<oneshot::Sender<()>>>,
+}
+
+impl Drop for Period {
+    /// In a loop, since a hung disk can make the chain too long for the stack.
+    fn drop(&mut self) {
+        let mut next = self.next.take();
+        while let Some(period) = next.and_then(|it| Rc::into_inner(it.0)) {
+            next = period.next.take();
+        }
+    }
+}
+
+#[derive(Default)]
+pub(in crate::shard) struct Transit {
+    moving: Cell<Option<LogId>>,
+    changed: Event,
+    current: RefCell<Passage>,
+}
+
+impl Transit {
+    pub(in crate::shard) fn hold_back(&self, id: Option<LogId>) {
+        self.moving.set(id);
+        self.changed.notify();
+    }
+
+    /// Waits for every [`Passage`] that has been given out so far.
+    pub(in crate::shard) async fn earlier_ended(&self) {
+        let (on_drop, dropped) = oneshot::channel();
+        let Passage(period) = self.current.take();
+        period.next.set(Some(self.current.borrow().clone()));
+        period.on_drop.set(Some(on_drop));
+        drop(period);
+        let _ = dropped.await;
+    }
+}
+
+impl Shard {
+    /// Waits until none of the items' partitions is moving, and brings their routes up to date.
+    pub(in crate::shard) async fn pass<T>(
+        &self,
+        items: &mut [T],
+        route_of: fn(&mut T) -> Option<&mut Route>,
+    ) -> Passage {
+        let transit = &self.transit;
+        while let Some(id) = transit.moving.get()
+            && items.iter_mut().filter_map(route_of).any(|it| it.id == id)
+        {
+            (transit.changed.until(|| transit.moving.get() != Some(id))).await;
+        }
+        let view = self.view();
+        for route in items.iter_mut().filter_map(route_of) {
+            *route = view.route_of(route.id).unwrap_or(*route);
+        }
+        transit.current.borrow().clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_wait_covers_passages_that_an_abandoned_one_left_and_no_later_ones() {
+        let transit = Transit::default();
+        let oldest = transit.current.borrow().clone();
+        assert!((0..100_000).all(|_| transit.earlier_ended().now_or_never().is_none()));
+        let mut wait = Box::pin(transit.earlier_ended());
+        assert!((&mut wait).now_or_never().is_none());
+        let _later = transit.current.borrow().clone();
+        drop(oldest);
+        assert!(wait.now_or_never().is_some());
+    }
+}

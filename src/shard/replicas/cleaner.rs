@@ -1,0 +1,85 @@
+//! A shard's background work on its partitions: retention and compaction, one partition at a time.
+
+use std::rc::Rc;
+
+use crate::config::TopicConfig;
+use crate::io::{now_ms, sleep, spawn, yield_now};
+use crate::log::CleanerLimits;
+use crate::replica::Partition;
+use crate::shard::Shard;
+
+impl Shard {
+    pub(in crate::shard) fn start_cleaning(self: Rc<Self>) {
+        spawn(self.clone().expire_periodically());
+        spawn(self.compact_periodically());
+    }
+
+    async fn visit_partitions(
+        &self,
+        wanted: fn(&TopicConfig) -> bool,
+        mut visit: impl AsyncFnMut(&Partition, &TopicConfig),
+    ) {
+        let is_wanted = |topic| {
+            self.view()
+                .with_id(topic)
+                .is_ok_and(|topic| wanted(&topic.config))
+        };
+        let ids: Vec<_> = self
+            .partitions
+            .borrow()
+            .keys()
+            .filter(|id| is_wanted(id.topic))
+            .copied()
+            .collect();
+        for id in ids {
+            // The topic may have changed or gone while earlier ones were visited.
+            let topic = self
+                .view()
+                .with_id(id.topic)
+                .ok()
+                .filter(|topic| wanted(&topic.config))
+                .cloned();
+            if let (Ok(partition), Some(topic)) = (self.partition(id), topic) {
+                visit(&partition, &topic.config).await;
+            }
+            yield_now().await;
+        }
+    }
+
+    async fn expire_periodically(self: Rc<Self>) {
+        let settings = self.settings();
+        loop {
+            sleep(settings.retention_check_interval).await;
+            let since_ms = now_ms()
+                .saturating_sub_unsigned(settings.producer_id_expiration.as_millis() as u64);
+            self.visit_partitions(
+                |_| true,
+                async |partition, config| partition.expire(config, since_ms).await,
+            )
+            .await;
+        }
+    }
+
+    async fn compact_periodically(self: Rc<Self>) {
+        let (settings, node) = (self.settings(), &self.node);
+        let limits = CleanerLimits {
+            rest_while_busy: settings.cleaner_rest,
+            key_map_bytes: node.limits.key_map_bytes,
+            decompressed_bytes_max: node.limits.decompressed_bytes,
+            bytes_per_second: settings
+                .cleaner_bytes_per_second
+                .map(|rate| rate / node.peers.len() as u64),
+        };
+        let mut more_may_be_due = false;
+        loop {
+            if !std::mem::take(&mut more_may_be_due) {
+                sleep(settings.cleaner_backoff).await;
+            }
+            let compact = async |partition: &Partition, config: &TopicConfig| {
+                more_may_be_due |= partition.compact(config, limits).await
+            };
+            self.visit_partitions(|config| config.cleanup_policy.compact, compact)
+                .await;
+        }
+    }
+}

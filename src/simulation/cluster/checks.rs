@@ -1,0 +1,156 @@
+//! The checks that look inside the replicas.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::excuses::{Excuse, excuse};
+use super::history::{Entry, History, Kind, LOSS, entries, table};
+use super::machine::{Machine, State};
+use super::{NODE_TIMEOUT, World};
+use crate::io::sleep;
+use crate::metadata::Broker;
+use crate::replica::NO_LEADER;
+use crate::shard::Shard;
+
+pub(super) const HANDED_OVER: &str = "a full node has handed its partitions over";
+
+/// At any moment, each replica that could be elected must have all that is committed.
+pub(super) async fn watch_over(world: Rc<World>) {
+    loop {
+        sleep(world.some_time(NODE_TIMEOUT / 8)).await;
+        let image = world.image();
+        for history in world
+            .histories
+            .borrow()
+            .iter()
+            .filter(|it| !it.is_waived.get())
+        {
+            let (leadership, end) = (image.leadership(history.id).unwrap(), history.end());
+            for machine in &world.machines {
+                let (node, is_ruined) = (machine.id, machine.is_ruined.get());
+                // A restarted replica is not believed alone, for just that reason.
+                let is_believed =
+                    leadership.vouches_for(node) || (leadership.is_complete(node) && !is_ruined);
+                let replica = machine.replica(history.id).filter(|_| is_believed);
+                if let Some(short) = replica.filter(|it| it.next_offset() < end) {
+                    assert!(
+                        is_ruined && short.is_damaged(),
+                        "{LOSS}: node {node} ends at {}, not {end}: {leadership:?}",
+                        short.next_offset()
+                    );
+                    excuse(Excuse::DamageNotYetReported);
+                }
+            }
+        }
+    }
+}
+
+/// Once the cluster has recovered.
+pub(super) async fn fill_a_disk(world: &World) {
+    let machine = world.any_machine();
+    machine.host.set_full(true);
+    let has_handed_over = async || {
+        let image = world.image();
+        let mut partitions = image.leaderships().map(|(_, it)| it);
+        partitions.all(|it| it.leader != machine.id || it.replicas.len() == 1)
+    };
+    world.until(HANDED_OVER, has_handed_over).await;
+}
+
+/// `None` unless the replica has committed all that it has, and that is at least `end`.
+pub(super) async fn read_whole(
+    machine: &Machine,
+    history: &History,
+    end: i64,
+) -> Option<BTreeMap<i64, Entry>> {
+    let replica = machine.replica(history.id)?;
+    let read = async move |_| {
+        let (mut log, mut offset) = (BTreeMap::new(), replica.start_offset());
+        (replica.high_watermark() == replica.next_offset() && replica.next_offset() >= end)
+            .then_some(())?;
+        while offset < replica.high_watermark() {
+            let records = replica
+                .read(offset, 1 << 20, true, Default::default())
+                .await
+                .ok()?;
+            log.extend(
+                entries(&records)
+                    .into_iter()
+                    .filter(|(at, _)| *at >= offset),
+            );
+            offset = records.next_offset;
+        }
+        Some(log)
+    };
+    machine.call(read).await?
+}
+
+pub(super) async fn replicas_agree(world: &World, history: &History) -> Option<()> {
+    let leadership = world.image().leadership(history.id)?.clone();
+    let is_whole = leadership.in_sync.len() == leadership.replicas.len();
+    (is_whole && leadership.moving.is_none() && !history.is_waived.get()).then_some(())?;
+    let machine = |node: &i32| world.machines.iter().find(|it| it.id == *node).unwrap();
+    let leader = machine(&leadership.leader).replica(history.id)?;
+    let (end, mut first) = (leader.next_offset(), None);
+    for node in &leadership.replicas {
+        let mut log = read_whole(machine(node), history, end).await?;
+        // Tombstones live for no time here, so one can go between the reading of a value and its own.
+        if history.kind == Kind::Compacted {
+            (read_whole(machine(node), history, end).await? == log).then_some(())?;
+        }
+        history.check_whole(*node, &log);
+        log.retain(|offset, _| (history.deleted_before.get()..end).contains(offset));
+        let first: &BTreeMap<_, _> = first.get_or_insert(log.clone());
+        match history.kind {
+            Kind::Compacted => assert_eq!(table(first), table(&log), "replicas differ"),
+            _ => assert_eq!(*first, log, "replicas differ"),
+        }
+    }
+    Some(())
+}
+
+/// Beyond the promise, damaged or empty replicas may be all that is left, and an operator must step in.
+async fn elect_where_lost(world: &World) {
+    let (image, histories) = (world.image(), world.histories.borrow().clone());
+    for history in histories.iter().filter(|it| it.is_beyond_promise()) {
+        let leadership = image.leadership(history.id).unwrap();
+        let is_lost = |node| leadership.offline.contains(node) || !leadership.is_complete(*node);
+        if leadership.leader == NO_LEADER && leadership.replicas.iter().all(is_lost) {
+            let name = image.topics[&history.id.topic].name.clone();
+            let partitions = vec![(name, history.id.partition)];
+            let elect = async |shard: Rc<Shard>| {
+                shard
+                    .with_member(0, async |it| it.elect(partitions, true).await)
+                    .await
+            };
+            world.any_machine().call(elect).await;
+        }
+    }
+}
+
+pub(super) async fn await_recovery(world: &World) {
+    let is_up = async || {
+        world
+            .machines
+            .iter()
+            .all(|it| it.state.get() == State::Serving)
+            && world.image().brokers.values().all(Broker::is_active)
+    };
+    world.until("every node serves", is_up).await;
+    world.is_winding_down.set(true);
+    let is_acknowledged = async || {
+        elect_where_lost(world).await;
+        world.busy_clients.get() == 0
+    };
+    world
+        .until("every write is acknowledged", is_acknowledged)
+        .await;
+    let histories = world.histories.borrow().clone();
+    for history in histories {
+        let agree = async || {
+            elect_where_lost(world).await;
+            replicas_agree(world, &history).await.is_some()
+        };
+        world.until("every replica is in sync", agree).await;
+    }
+}

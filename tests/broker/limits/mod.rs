@@ -1,0 +1,6 @@
+//! What happens at the limits of memory, and with hostile input.
+
+mod fetch_sessions;
+mod hostile;
+mod memory;
+mod producer_limit;

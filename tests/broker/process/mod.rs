@@ -1,0 +1,7 @@
+//! Starting, configuring, watching and stopping the broker.
+
+mod monitoring;
+mod reconfigure;
+mod settings;
+mod shutdown;
+mod startup;
