@@ -129,7 +129,7 @@ pub fn peer_messages(input: &[u8]) {
     match input.split_first() {
         Some((0, message)) => crate::controller::fuzz_message(message),
         Some((1, message)) => crate::shard::fuzz_message(message),
-        Some((_, mut message)) => drop(crate::auth::Caller::get(&mut message)),
+        Some((_, mut message)) => drop(crate::auth::Principal::get(&mut message)),
         None => {}
     }
 }

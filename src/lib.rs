@@ -28,6 +28,8 @@ mod kafka;
 mod log;
 mod metadata;
 mod metrics;
+#[cfg(test)]
+mod planted;
 mod replica;
 mod server;
 mod shard;

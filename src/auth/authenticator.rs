@@ -9,24 +9,24 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::certificates::Certificates;
 use super::meter::{Meter, Meters};
-use super::peer_authenticator::Peers;
+use super::peer_authenticator::SecretAuthenticator;
 use super::quota::Direction;
 use super::scram::{Credential, Hash, ITERATIONS, is_same};
-use super::{Caller, Credentials, Demand, Rank, Rules};
+use super::{Credentials, Demand, Principal, Rank, SecurityMetadata};
 use crate::config::Settings;
 use crate::io::system::random_bytes;
-use crate::io::{Socket, Warden, compute, now};
+use crate::io::{PeerAuthenticator, Socket, compute, now};
 use crate::tls::{Session, read_small};
 
 /// Of passwords that were lately found right.
 const VERIFIED_MAX: usize = 10_000;
 
-pub(crate) struct Authority {
+pub(crate) struct Authenticator {
     is_enforcing: bool,
     super_users: BTreeSet<String>,
     admin: Option<(String, Credentials)>,
     certificates: Option<Arc<Certificates>>,
-    pub(crate) peers: Option<Arc<dyn Warden>>,
+    pub(crate) peers: Option<Arc<dyn PeerAuthenticator>>,
     /// Drawn at start-up, for decoys and for `verified`.
     key: [u8; 32],
     verified: Mutex<HashMap<String, Vec<u8>>>,
@@ -45,7 +45,7 @@ pub(crate) fn read_password(path: &Path) -> io::Result<Vec<u8>> {
     Err(io::Error::other(format!("the secret in {path:?} {fault}")))
 }
 
-impl Authority {
+impl Authenticator {
     pub(crate) fn load(settings: &Settings) -> io::Result<Self> {
         let read = |path: &Option<_>| Option::as_deref(path).map(read_password).transpose();
         let (key, password) = (random_bytes(), read(&settings.admin_password_file)?);
@@ -67,7 +67,7 @@ impl Authority {
             is_enforcing: settings.needs_login,
             super_users: super_users.cloned().collect(),
             peers: (settings.cluster_listen.as_ref())
-                .and_then(|_| Peers::guard(certificates.clone(), secret)),
+                .and_then(|_| SecretAuthenticator::guard(certificates.clone(), secret)),
             admin,
             certificates,
             key,
@@ -87,29 +87,29 @@ impl Authority {
         Ok(socket.with_tls(Session::has_certificate) == Some(true))
     }
 
-    fn named(&self, user: &str, address: IpAddr) -> Caller {
+    fn named(&self, user: &str, address: IpAddr) -> Principal {
         let rank = match self.is_enforcing && !self.super_users.contains(user) {
             true => Rank::Restricted,
             false => Rank::Unrestricted,
         };
-        Caller {
+        Principal {
             user: user.to_owned(),
-            ..Caller::anonymous(address, rank)
+            ..Principal::anonymous(address, rank)
         }
     }
 
     /// One that is not asked for a password: it is its certificate's subject, if it has one.
-    pub(crate) fn visitor(&self, socket: &Socket, address: IpAddr) -> Caller {
+    pub(crate) fn visitor(&self, socket: &Socket, address: IpAddr) -> Principal {
         match socket.with_tls(Session::subject).flatten() {
             Some(subject) if !subject.is_empty() => self.named(&subject, address),
-            _ if self.is_enforcing => Caller::anonymous(address, Rank::Stranger),
-            _ => Caller::anonymous(address, Rank::Unrestricted),
+            _ if self.is_enforcing => Principal::anonymous(address, Rank::Unauthenticated),
+            _ => Principal::anonymous(address, Rank::Unrestricted),
         }
     }
 
     /// One that has given its password.
-    pub(super) fn user(&self, user: &str, address: IpAddr) -> Caller {
-        Caller {
+    pub(super) fn user(&self, user: &str, address: IpAddr) -> Principal {
+        Principal {
             is_stored: !self.is_admin(user),
             ..self.named(user, address)
         }
@@ -119,7 +119,11 @@ impl Authority {
         (self.admin.as_ref()).is_some_and(|(name, _)| name == user)
     }
 
-    fn credentials<'a>(&'a self, rules: &'a Rules, user: &str) -> Option<&'a Credentials> {
+    fn credentials<'a>(
+        &'a self,
+        rules: &'a SecurityMetadata,
+        user: &str,
+    ) -> Option<&'a Credentials> {
         match &self.admin {
             Some((name, credentials)) if name == user => Some(credentials),
             _ => rules.users.get(user),
@@ -127,7 +131,12 @@ impl Authority {
     }
 
     /// An unknown user gets one that no password fits, so that names cannot be probed for.
-    pub(super) fn credential(&self, rules: &Rules, user: &str, hash: Hash) -> Credential {
+    pub(super) fn credential(
+        &self,
+        rules: &SecurityMetadata,
+        user: &str,
+        hash: Hash,
+    ) -> Credential {
         let known = self.credentials(rules, user).and_then(|it| it.get(&hash));
         known.cloned().unwrap_or_else(|| {
             let (salted, salt) = (random_bytes::<32>(), salt_for(&self.key, user, hash));
@@ -138,11 +147,11 @@ impl Authority {
     /// Hashing takes milliseconds, so a helper thread does it, and a right password is remembered.
     pub(crate) async fn log_in(
         &self,
-        rules: &Rules,
+        rules: &SecurityMetadata,
         user: &str,
         password: &[u8],
         address: IpAddr,
-    ) -> Option<Caller> {
+    ) -> Option<Principal> {
         let hashes = self.credentials(rules, user).into_iter().flatten();
         let hash = hashes.map(|(hash, _)| *hash).next().unwrap_or(Hash::Sha256);
         let credential = self.credential(rules, user, hash);
@@ -163,7 +172,7 @@ impl Authority {
 
     pub(crate) fn meter(
         &self,
-        rules: &Rules,
+        rules: &SecurityMetadata,
         direction: Direction,
         (user, client): (&str, &str),
     ) -> Option<Arc<Meter>> {

@@ -1,7 +1,7 @@
 //! Who a client is, what it may do, and how fast.
 //!
-//! [`Rules`] are part of the cluster's metadata. The [`Authority`] is what one node was started
-//! with. A front door makes a [`Caller`] of each client, and `kafka::guard` holds each of its
+//! [`SecurityMetadata`] are part of the cluster's metadata. The [`Authenticator`] is what one node was started
+//! with. A front door makes a [`Principal`] of each client, and `kafka::guard` holds each of its
 //! requests against the rules.
 
 pub(crate) mod acl;
@@ -23,7 +23,7 @@ use self::quota::{Entity, Rates};
 use self::scram::{Credential, Hash};
 use crate::codec::encoding::Malformed;
 use crate::codec::{Codec, codec};
-pub(crate) use authenticator::{Authority, read_password};
+pub(crate) use authenticator::{Authenticator, read_password};
 
 /// What stands before a user's name in a principal.
 pub(crate) const USER_PREFIX: &str = "User:";
@@ -34,22 +34,22 @@ const ANONYMOUS: &str = "ANONYMOUS";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Rank {
     /// It has yet to log in, and may do nothing.
-    Stranger,
+    Unauthenticated,
     /// It may do what the ACLs allow.
     Restricted,
     Unrestricted,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Caller {
+pub(crate) struct Principal {
     pub(crate) user: String,
     pub(crate) address: IpAddr,
     pub(crate) rank: Rank,
-    /// Whether it logged in as one of [`Rules::users`], and so must leave when that is deleted.
+    /// Whether it logged in as one of [`SecurityMetadata::users`], and so must leave when that is deleted.
     pub(crate) is_stored: bool,
 }
 
-impl Caller {
+impl Principal {
     pub(crate) fn anonymous(address: IpAddr, rank: Rank) -> Self {
         Self {
             user: ANONYMOUS.to_owned(),
@@ -63,7 +63,7 @@ impl Caller {
         (&self.user, self.address)
     }
 
-    pub(crate) fn is_deleted(&self, rules: &Rules) -> bool {
+    pub(crate) fn is_deleted(&self, rules: &SecurityMetadata) -> bool {
         self.is_stored && !rules.users.contains_key(&self.user)
     }
 }
@@ -71,7 +71,7 @@ impl Caller {
 pub(crate) type Credentials = BTreeMap<Hash, Credential>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Rules {
+pub(crate) struct SecurityMetadata {
     /// Every user has a credential.
     pub(crate) users: BTreeMap<String, Credentials>,
     pub(crate) acls: Acls,
@@ -81,7 +81,7 @@ pub(crate) struct Rules {
 
 /// One change to the rules.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Amendment {
+pub(crate) enum SecurityRecord {
     /// With no credentials, the user is deleted.
     User(String, Credentials),
     AclAdded(Acl),
@@ -90,24 +90,26 @@ pub(crate) enum Amendment {
     Quota(Entity, Rates),
 }
 
-impl Rules {
-    pub(crate) fn apply(&mut self, amendment: Amendment) {
-        match amendment {
-            Amendment::User(name, it) if it.is_empty() => drop(self.users.remove(&name)),
-            Amendment::User(name, credentials) => drop(self.users.insert(name, credentials)),
-            Amendment::AclAdded(acl) => self.acls.insert(acl),
-            Amendment::AclRemoved(acl) => self.acls.remove(&acl),
-            Amendment::Quota(entity, it) if it.is_empty() => drop(self.quotas.remove(&entity)),
-            Amendment::Quota(entity, rates) => drop(self.quotas.insert(entity, rates)),
+impl SecurityMetadata {
+    pub(crate) fn apply(&mut self, record: SecurityRecord) {
+        match record {
+            SecurityRecord::User(name, it) if it.is_empty() => drop(self.users.remove(&name)),
+            SecurityRecord::User(name, credentials) => drop(self.users.insert(name, credentials)),
+            SecurityRecord::AclAdded(acl) => self.acls.insert(acl),
+            SecurityRecord::AclRemoved(acl) => self.acls.remove(&acl),
+            SecurityRecord::Quota(entity, it) if it.is_empty() => drop(self.quotas.remove(&entity)),
+            SecurityRecord::Quota(entity, rates) => drop(self.quotas.insert(entity, rates)),
         }
     }
 
     /// What turns no rules into these.
-    pub(crate) fn amendments(&self) -> impl Iterator<Item = Amendment> {
-        let users = (self.users.iter()).map(|(name, it)| Amendment::User(name.clone(), it.clone()));
-        let quotas = (self.quotas.iter()).map(|(of, it)| Amendment::Quota(of.clone(), it.clone()));
+    pub(crate) fn records(&self) -> impl Iterator<Item = SecurityRecord> {
+        let users =
+            (self.users.iter()).map(|(name, it)| SecurityRecord::User(name.clone(), it.clone()));
+        let quotas =
+            (self.quotas.iter()).map(|(of, it)| SecurityRecord::Quota(of.clone(), it.clone()));
         users
-            .chain(self.acls.iter().map(Amendment::AclAdded))
+            .chain(self.acls.iter().map(SecurityRecord::AclAdded))
             .chain(quotas)
     }
 }
@@ -123,9 +125,9 @@ impl Codec for IpAddr {
 }
 
 codec! {
-    enum Rank { 1 => Stranger, 2 => Restricted, 3 => Unrestricted }
-    struct Caller { user, address, rank, is_stored }
-    enum Amendment {
+    enum Rank { 1 => Unauthenticated, 2 => Restricted, 3 => Unrestricted }
+    struct Principal { user, address, rank, is_stored }
+    enum SecurityRecord {
         1 => User(name, credentials),
         2 => AclAdded(acl),
         3 => AclRemoved(acl),

@@ -12,7 +12,7 @@ use futures_util::future::LocalBoxFuture;
 use super::certificates::Certificates;
 use super::scram::{Hash, is_same};
 use crate::io::system::random_bytes;
-use crate::io::{Socket, Warden, hung_up};
+use crate::io::{PeerAuthenticator, Socket, hung_up};
 use crate::tls::Session;
 
 /// Also the version: another exchange, or another way to make the key, needs another mark.
@@ -21,7 +21,7 @@ const KEY_ITERATIONS: u32 = 16384;
 /// Of a nonce and of a proof.
 const TOKEN_BYTES: usize = 32;
 
-pub(super) struct Peers {
+pub(super) struct SecretAuthenticator {
     certificates: Option<Arc<Certificates>>,
     key: Option<Vec<u8>>,
 }
@@ -34,11 +34,11 @@ fn key_of(secret: &[u8]) -> Vec<u8> {
     Hash::Sha256.salted(secret, b"ringmill cluster", KEY_ITERATIONS)
 }
 
-impl Peers {
+impl SecretAuthenticator {
     pub(super) fn guard(
         certificates: Option<Arc<Certificates>>,
         secret: Option<Vec<u8>>,
-    ) -> Option<Arc<dyn Warden>> {
+    ) -> Option<Arc<dyn PeerAuthenticator>> {
         let key = secret.as_deref().map(key_of);
         (certificates.is_some() || key.is_some()).then(|| Arc::new(Self { certificates, key }) as _)
     }
@@ -59,7 +59,7 @@ async fn expect(socket: &Socket, proof: &[u8]) -> io::Result<()> {
     }
 }
 
-impl Warden for Peers {
+impl PeerAuthenticator for SecretAuthenticator {
     fn call<'a>(
         &'a self,
         socket: &'a mut Socket,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Rules;
+use super::SecurityMetadata;
 use crate::codec::codec;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -57,7 +57,7 @@ pub(super) struct Allowance<'a> {
     pub(super) rate: u64,
 }
 
-impl Rules {
+impl SecurityMetadata {
     /// The most specific quota, in Kafka's order.
     pub(super) fn allowance<'a>(
         &self,
@@ -101,7 +101,7 @@ mod tests {
             (Unsaid, named("app")),
             (Unsaid, Each),
         ];
-        let mut rules = Rules::default();
+        let mut rules = SecurityMetadata::default();
         for (rate, (user, client)) in (1..).zip(order.into_iter().rev()) {
             let shared_by = (user != Unsaid, client != Unsaid);
             (rules.quotas).insert(Entity { user, client }, [(Direction::Fetch, rate)].into());

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
 use super::scram::{Challenge, Hash, Opening};
-use super::{Authority, Caller, Rules};
+use super::{Authenticator, Principal, SecurityMetadata};
 use crate::io::system::random_bytes;
 
 /// The same whether or not the user exists.
@@ -49,7 +49,7 @@ pub(crate) enum Exchange {
 
 pub(crate) enum Step {
     Next(Exchange),
-    Done(Caller),
+    Done(Principal),
 }
 
 /// RFC 4616.
@@ -69,24 +69,24 @@ impl Exchange {
         self,
         message: &[u8],
         address: IpAddr,
-        (authority, rules): (&Authority, &Rules),
+        (authenticator, rules): (&Authenticator, &SecurityMetadata),
     ) -> Result<(Step, String), &'static str> {
         match self {
             Self::Chosen(Mechanism::Plain) => {
                 let (user, password) = parse_plain(message)?;
-                let caller = authority.log_in(rules, user, password, address).await;
-                Ok((Step::Done(caller.ok_or(WRONG)?), String::new()))
+                let principal = authenticator.log_in(rules, user, password, address).await;
+                Ok((Step::Done(principal.ok_or(WRONG)?), String::new()))
             }
             Self::Chosen(Mechanism::Scram(hash)) => {
                 let opening = Opening::parse(message)?;
-                let credential = authority.credential(rules, &opening.user, hash);
+                let credential = authenticator.credential(rules, &opening.user, hash);
                 let (challenge, reply) = opening.challenge(hash, credential, &new_nonce());
                 let next = Self::Challenged(opening.user, Box::new(challenge));
                 Ok((Step::Next(next), reply))
             }
             Self::Challenged(user, challenge) => {
                 let reply = challenge.judge(message)?.ok_or(WRONG)?;
-                Ok((Step::Done(authority.user(&user, address)), reply))
+                Ok((Step::Done(authenticator.user(&user, address)), reply))
             }
         }
     }

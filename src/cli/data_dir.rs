@@ -10,7 +10,7 @@ use super::output::{Progress, size};
 use crate::log::offline::{Listed, StoredLog, Verdict, read_if_there};
 use crate::log::{LogId, layout};
 use crate::metadata::Image;
-use crate::replica::{Leadership, read_snapshot};
+use crate::replica::{PartitionRegistration, read_snapshot};
 use crate::server::data_dir::{FENCE_WAIT_MAX, LOCK_FILE, owner_of};
 use crate::wire::batch::BatchHeader;
 
@@ -48,11 +48,11 @@ pub(super) fn node_of(dir: &Path) -> Outcome<i32> {
 /// leader epoch that their batches can have.
 pub(super) fn listed(
     image: &Image,
-    epoch_max: impl Fn(&Leadership) -> Option<i32>,
+    epoch_max: impl Fn(&PartitionRegistration) -> Option<i32>,
 ) -> BTreeMap<String, Listed> {
-    let entry = |(id, leadership): (LogId, _)| {
+    let entry = |(id, registration): (LogId, _)| {
         let name = layout::partition_dir_name(&image.topics[&id.topic].name, id.partition);
-        let leader_epoch_max = epoch_max(leadership)?;
+        let leader_epoch_max = epoch_max(registration)?;
         Some((
             name,
             Listed {
@@ -61,7 +61,7 @@ pub(super) fn listed(
             },
         ))
     };
-    image.leaderships().filter_map(entry).collect()
+    image.partitions().filter_map(entry).collect()
 }
 
 /// Reads every batch. Returns each log's verdict, and the bytes read.

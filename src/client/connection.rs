@@ -114,7 +114,7 @@ impl Dialer {
 
 /// Stands for a request whose reply is still to come.
 #[derive(Clone, Copy)]
-pub(super) struct Ticket {
+pub(super) struct PendingReply {
     correlation_id: i32,
     version: i16,
 }
@@ -146,7 +146,7 @@ impl Connection {
         version: i16,
         detached: &[Bytes],
         wait: Duration,
-    ) -> Result<Ticket> {
+    ) -> Result<PendingReply> {
         let correlation_id = self.correlation_id.wrapping_add(1);
         self.correlation_id = correlation_id;
         let mut out = Output::default();
@@ -158,7 +158,7 @@ impl Connection {
         }
         parts.push(IoSlice::new(&out.bytes[from..]));
         (self.write(&mut parts, wait)).map_err(|cause| self.lost(&cause))?;
-        Ok(Ticket {
+        Ok(PendingReply {
             correlation_id,
             version,
         })
@@ -179,7 +179,7 @@ impl Connection {
     /// Replies come in the order of their requests.
     pub(super) fn receive<R: Request>(
         &mut self,
-        ticket: Ticket,
+        ticket: PendingReply,
         wait: Duration,
     ) -> Result<R::Response> {
         let mut prefix = [0; FRAME_PREFIX_BYTES];

@@ -92,8 +92,8 @@ macro_rules! codec {
                 let mark: &[u8] = &$mark;
                 let is_marked = input.strip_prefix(mark).inspect(|rest| *input = rest).is_some();
                 $(let $field = $crate::codec::Codec::get(input)?;)*
-                let has_tags = if mark.is_empty() { !input.is_empty() } else { is_marked };
-                let tags = $crate::codec::Tags::get_if(has_tags, input)?;
+                let has_tagged_fields = if mark.is_empty() { !input.is_empty() } else { is_marked };
+                let tags = $crate::codec::Tags::get_if(has_tagged_fields, input)?;
                 Ok(Self { $($field,)* $($tagged: tags.value($tag)?),* })
             }
         }

@@ -39,7 +39,7 @@ impl Timing {
     }
 
     /// How long a node waits for the controller, or for another node with its id to fall silent.
-    pub(crate) fn patience(self) -> Duration {
+    pub(crate) fn request_timeout(self) -> Duration {
         self.timeout * 5
     }
 }

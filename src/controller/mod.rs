@@ -12,8 +12,10 @@ mod raft;
 pub(crate) mod recover;
 
 pub(crate) use decision::topics::check_topic_name;
-pub(crate) use member::{Local, Member};
-pub(crate) use protocol::{Change, NewTopic, Quorum, Reassignment, Refusal, RuleChange, TopicKey};
+pub(crate) use member::{ClusterMember, LocalShards};
+pub(crate) use protocol::{
+    Change, NewTopic, Quorum, ReassignmentRequest, Refusal, SecurityChange, TopicKey,
+};
 pub(crate) use raft::StoredMetadata;
 
 use crate::io::system::random_bytes;
@@ -30,7 +32,7 @@ fn random_id() -> Uuid {
 
 pub(crate) fn fuzz_message(message: &[u8]) {
     use crate::codec::Codec;
-    let _ = peer::Greeting::decode(message, MetadataVersion::default());
+    let _ = peer::Handshake::decode(message, MetadataVersion::default());
     let _ = protocol::Request::get(&mut &message[..]);
     let _ = Image::get(&mut &message[..]);
 }

@@ -10,7 +10,7 @@ use crate::codec::codec;
 use crate::config::{Alteration, Edit, HostPort, Overrides};
 use crate::log::LogId;
 use crate::metadata::{Broker, MetadataVersion};
-use crate::replica::Report;
+use crate::replica::AlterPartition;
 use crate::wire::{ErrorCode, Uuid};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ pub(super) enum Request {
     /// As openraft has it. A node refuses one that is meant for its former disk.
     Raft(MemberId, RaftCall),
     /// `Result<u64, Option<u64>>`: the run, or else what `replaces` should have been.
-    Register(Registration),
+    Register(RegistrationRequest),
     /// Nothing.
     Heartbeat(Heartbeat),
     /// The version that has the outcome, and the outcome.
@@ -49,7 +49,7 @@ pub(super) enum Request {
     ForShards(Vec<u8>),
 }
 
-pub(super) struct Registration {
+pub(super) struct RegistrationRequest {
     pub(super) broker: Broker,
     /// The run on record, which keeps a dead process's late request from replacing a live one.
     pub(super) replaces: Option<u64>,
@@ -79,14 +79,14 @@ pub(super) enum Stage {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Heartbeat {
     pub(super) node: i32,
-    pub(super) run: u64,
+    pub(super) broker_epoch: u64,
     pub(super) count: u64,
     pub(super) stage: Stage,
     /// The version that all its shards have.
     pub(super) adopted: u64,
     /// It has no directory of a topic deleted up to this version.
     pub(super) cleaned: u64,
-    pub(super) reports: BTreeMap<LogId, Report>,
+    pub(super) reports: BTreeMap<LogId, AlterPartition>,
     /// The latest that it knows.
     pub(super) metadata_version: MetadataVersion,
     pub(super) is_full: bool,
@@ -108,7 +108,7 @@ pub(super) enum Admin {
     TakeProducerIds,
     /// For each, nothing or a refusal.
     Reassign {
-        moves: Vec<Reassignment>,
+        moves: Vec<ReassignmentRequest>,
         may_resize: bool,
     },
     /// For each, nothing or a refusal.
@@ -123,14 +123,14 @@ pub(super) enum Admin {
     /// The same.
     Unregister(i32),
     /// For each, nothing or a refusal.
-    ChangeRules {
-        changes: Vec<RuleChange>,
+    ChangeSecurity {
+        changes: Vec<SecurityChange>,
         validate_only: bool,
     },
 }
 
 /// In the edits, `None` deletes.
-pub(crate) enum RuleChange {
+pub(crate) enum SecurityChange {
     User(String, BTreeMap<Hash, Option<Credential>>),
     AddAcl(Acl),
     RemoveAcl(Acl),
@@ -170,7 +170,7 @@ pub(crate) enum Change {
     },
 }
 
-pub(crate) struct Reassignment {
+pub(crate) struct ReassignmentRequest {
     pub(crate) topic: String,
     pub(crate) partition: i32,
     /// `None` cancels the move under way.
@@ -199,7 +199,7 @@ codec! {
     struct Refusal { code, message }
     enum Declined { 1 => NotController(address), 2 => Refused(refusal) }
     enum Request { 1 => Raft(to, call), 2 => Register(it), 3 => Heartbeat(it), 4 => Admin(it), 5 => ForShards(it) }
-    struct Registration { broker, replaces, lost } trailer {
+    struct RegistrationRequest { broker, replaces, lost } trailer {
         1 => metadata_version,
         2 => previous_epoch,
         3 => registration_id,
@@ -208,7 +208,7 @@ codec! {
         6 => is_copy_of_running,
     }
     enum Stage { 1 => Recovering, 2 => Serving, 3 => Leaving }
-    struct Heartbeat { node, run, count, stage, adopted, cleaned, reports } trailer {
+    struct Heartbeat { node, broker_epoch, count, stage, adopted, cleaned, reports } trailer {
         1 => metadata_version,
         2 => is_full,
     }
@@ -221,9 +221,9 @@ codec! {
         6 => DescribeQuorum,
         7 => SetVoting { node, votes },
         8 => Unregister(node),
-        9 => ChangeRules { changes, validate_only },
+        9 => ChangeSecurity { changes, validate_only },
     }
-    enum RuleChange {
+    enum SecurityChange {
         1 => User(name, edits),
         2 => AddAcl(acl),
         3 => RemoveAcl(acl),
@@ -239,7 +239,7 @@ codec! {
     }
     struct Alteration { replaces_all, edits }
     enum Edit { 1 => Set(text), 2 => Delete, 3 => Append(text), 4 => Subtract(text) }
-    struct Reassignment { topic, partition, replicas }
+    struct ReassignmentRequest { topic, partition, replicas }
     struct Quorum { leader, term, committed, members }
     struct QuorumMember { node, directory, address, votes, entries, last_heard_ms }
 }

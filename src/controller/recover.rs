@@ -13,7 +13,7 @@ use crate::log::LogId;
 use crate::metadata::INTERNAL_TOPICS;
 use crate::metadata::record::Record;
 use crate::metadata::{Broker, Image, MetadataVersion, Topic};
-use crate::replica::{Leadership, NO_LEADER};
+use crate::replica::{NO_LEADER, PartitionRegistration};
 use crate::wire::Uuid;
 
 /// The old cluster may have gone on without this directory, and its clients may come here.
@@ -92,7 +92,10 @@ pub(crate) fn rebuild(image: &mut Image, logs: &[FoundLog]) {
         {
             count = count.max(PARTITIONS_MIN);
         }
-        (topic.partitions).resize(count.max(topic.partitions.len()), Leadership::default());
+        (topic.partitions).resize(
+            count.max(topic.partitions.len()),
+            PartitionRegistration::default(),
+        );
         image.deleted.remove(&id);
         image.apply(&Record::TopicSet(Arc::new(topic)));
     }
@@ -121,17 +124,17 @@ fn settings_for(name: &str, logs: &[&FoundLog]) -> Overrides {
 
 /// Returns the new cluster's id and its file `metadata`, in which `node` has the one replica of
 /// every partition, and is registered in `broker_epoch`.
-pub(crate) fn found_cluster(
+pub(crate) fn bootstrap_cluster(
     mut image: Image,
     (node, broker_epoch): (i32, u64),
     highest: &Highest,
     writes: u64,
 ) -> (Uuid, Vec<u8>) {
-    let disk = u32::from_ne_bytes(random_bytes());
+    let directory_id = u32::from_ne_bytes(random_bytes());
     let broker = Broker {
         id: node,
-        disk,
-        run: broker_epoch,
+        directory_id,
+        broker_epoch,
         has_served: true,
         ..Broker::default()
     };
@@ -147,26 +150,26 @@ pub(crate) fn found_cluster(
         .defaults
         .retain(|broker, _| broker.is_none_or(|it| it == node));
     for topic in image.topics.values_mut().map(Arc::make_mut) {
-        for (partition, leadership) in (0..).zip(&mut topic.partitions) {
+        for (partition, registration) in (0..).zip(&mut topic.partitions) {
             let id = LogId {
                 topic: topic.id,
                 partition,
             };
             let last = highest.leader_epochs.get(&id).copied().unwrap_or(0);
             let leader_epoch =
-                (leadership.leader_epoch.max(last)).saturating_add(LEADER_EPOCHS_SKIPPED);
-            *leadership = Leadership {
+                (registration.leader_epoch.max(last)).saturating_add(LEADER_EPOCHS_SKIPPED);
+            *registration = PartitionRegistration {
                 leader: NO_LEADER,
                 leader_epoch,
-                eligible: vec![node],
+                elr: vec![node],
                 unclean_epoch: leader_epoch,
-                ..Leadership::new(vec![node], Vec::new())
+                ..PartitionRegistration::new(vec![node], Vec::new())
             };
         }
     }
     let cluster = random_id();
     (
         cluster,
-        sole_voter_file(cluster, (node, disk), image, writes),
+        sole_voter_file(cluster, (node, directory_id), image, writes),
     )
 }

@@ -51,8 +51,8 @@ pub(crate) enum Unreadable {
     Kind(i16),
 }
 
-pub(crate) trait Machine: 'static {
-    /// Takes in the partition's next batch, which starts `bytes`. [`Machine::resume`] follows the last.
+pub(crate) trait StateMachine: 'static {
+    /// Takes in the partition's next batch, which starts `bytes`. [`StateMachine::resume`] follows the last.
     fn replay(&mut self, batch: &Unpacked<'_>, bytes: &[u8]) -> Result<(), Unreadable>;
     fn resume(&mut self, env: &Env);
     fn next_wakeup(&self) -> Option<Instant>;

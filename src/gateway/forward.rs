@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::{Error, Gateway, Kind, Result};
-use crate::auth::Caller;
+use crate::auth::Principal;
 use crate::codec::{Codec, codec};
 use crate::controller::peer::{MESSAGE_BYTES_MAX, Purpose};
 use crate::io::{Link, Part, Permit, now, race, spawn, timeout};
-use crate::shard::{Shard, Ticket};
+use crate::shard::{ConnectionSlot, Shard};
 use crate::{kafka, metrics};
 
 /// The serving side waits twice as long, so it never closes a line that is about to be used.
@@ -24,31 +24,31 @@ const REQUEST_BYTES_MAX: usize = 16 << 20;
 
 pub(super) enum Forwarded {
     /// The body is a request without its length.
-    Kafka(Caller),
+    Kafka(Principal),
     Activity,
 }
 
 codec! {
-    enum Forwarded { 1 => Kafka(caller), 2 => Activity }
+    enum Forwarded { 1 => Kafka(principal), 2 => Activity }
 }
 
 pub(super) struct Line {
     link: Box<dyn Link>,
     /// Of the node at the other end.
-    run: u64,
+    broker_epoch: u64,
     last_used: Instant,
 }
 
 /// The permit covers the parts.
 async fn answer(
     shard: &Rc<Shard>,
-    ticket: Option<&Ticket>,
+    slot: Option<&ConnectionSlot>,
     what: Forwarded,
     body: Bytes,
 ) -> io::Result<(Vec<Part>, Option<Permit>)> {
     match what {
-        Forwarded::Kafka(caller) => {
-            let reply = kafka::local::answer(shard, ticket, Rc::new(caller), body)
+        Forwarded::Kafka(principal) => {
+            let reply = kafka::local::answer(shard, slot, Rc::new(principal), body)
                 .await
                 .map_err(io::Error::other)?;
             Ok((reply.parts, Some(reply.memory)))
@@ -97,29 +97,32 @@ impl Gateway {
                 format!("node {node} cannot be reached: {why}"),
             )
         };
-        let run = (self.shard.view().image.brokers.get(&node)).map(|broker| broker.run);
-        let run = (run.filter(|_| self.shard.is_listed(node)))
+        let broker_epoch =
+            (self.shard.view().image.brokers.get(&node)).map(|broker| broker.broker_epoch);
+        let broker_epoch = (broker_epoch.filter(|_| self.shard.is_listed(node)))
             .ok_or_else(|| unreachable("it is down".into()))?;
         let kept = self.lines.borrow_mut().remove(&node);
-        if let Some(line) = kept.filter(|it| it.run == run && now() < it.last_used + IDLE_MAX) {
+        if let Some(line) =
+            kept.filter(|it| it.broker_epoch == broker_epoch && now() < it.last_used + IDLE_MAX)
+        {
             return Ok(line);
         }
         let link = self.shard.dial(node, Purpose::Forwarding).await;
         let link = link.map_err(|error| unreachable(error.to_string()))?;
         Ok(Line {
             link,
-            run,
+            broker_epoch,
             last_used: now(),
         })
     }
 }
 
 /// Serves another node's gateway.
-pub(crate) fn serve_forwarded(ticket: Ticket, link: Box<dyn Link>) {
+pub(crate) fn serve_forwarded(slot: ConnectionSlot, link: Box<dyn Link>) {
     spawn(async move {
         let serve = async || loop {
             let stop = async {
-                ticket.stopping().await;
+                slot.stopping().await;
                 None
             };
             let message = race(stop, timeout(2 * IDLE_MAX, link.receive(REQUEST_BYTES_MAX)))
@@ -127,10 +130,9 @@ pub(crate) fn serve_forwarded(ticket: Ticket, link: Box<dyn Link>) {
                 .ok()?;
             let mut rest = &message[..];
             let what = Forwarded::get(&mut rest).ok()?;
-            let (parts, _memory) =
-                answer(&ticket.shard, Some(&ticket), what, message.slice_ref(rest))
-                    .await
-                    .ok()?;
+            let (parts, _memory) = answer(&slot.shard, Some(&slot), what, message.slice_ref(rest))
+                .await
+                .ok()?;
             link.send(parts).await.ok()?;
         };
         let _: Option<()> = serve().await;

@@ -21,7 +21,7 @@ pub(crate) use self::forward::serve_forwarded;
 use self::forward::{Forwarded, Line};
 pub(crate) use self::offsets::Partition;
 pub(crate) use self::records::{NewRecord, Place, Read};
-use crate::auth::{Caller, acl};
+use crate::auth::{Principal, acl};
 use crate::io::{now, sleep};
 use crate::kafka::Access;
 use crate::shard::Shard;
@@ -36,16 +36,16 @@ pub(crate) type Result<T> = std::result::Result<T, Error>;
 /// One client's way in.
 pub(crate) struct Gateway {
     pub(crate) shard: Rc<Shard>,
-    pub(crate) caller: RefCell<Rc<Caller>>,
+    pub(crate) principal: RefCell<Rc<Principal>>,
     /// By node. One that is in use is not here.
     lines: RefCell<BTreeMap<i32, Line>>,
 }
 
 impl Gateway {
-    pub(crate) fn new(shard: Rc<Shard>, caller: Rc<Caller>) -> Self {
+    pub(crate) fn new(shard: Rc<Shard>, principal: Rc<Principal>) -> Self {
         Self {
             shard,
-            caller: RefCell::new(caller),
+            principal: RefCell::new(principal),
             lines: RefCell::default(),
         }
     }
@@ -55,7 +55,7 @@ impl Gateway {
         let access = Access {
             shard: &self.shard,
             view: &self.shard.view(),
-            caller: &self.caller.borrow(),
+            principal: &self.principal.borrow(),
         };
         let code = access
             .check(acl::Operation::Describe, kind, name)
@@ -73,7 +73,7 @@ impl Gateway {
         let mut output = Output::default();
         encode_request(&mut output, 0, version, CLIENT_ID, request);
         let frame = Bytes::from(output.bytes).slice(size_of::<i32>()..);
-        let what = Forwarded::Kafka(Caller::clone(&self.caller.borrow()));
+        let what = Forwarded::Kafka(Principal::clone(&self.principal.borrow()));
         let reply = self.exchange(node, what, frame).await?;
         let body = reply.slice(size_of::<i32>().min(reply.len())..);
         let decoded = decode_response::<R>(body, version, usize::MAX);

@@ -49,7 +49,7 @@ pub(crate) struct Read {
 }
 
 /// Some of a request's records, by their places in it.
-struct Parcel {
+struct RecordGroup {
     partition: i32,
     slots: Vec<usize>,
     bytes: usize,
@@ -95,32 +95,32 @@ fn check(records: &[NewRecord], config: &TopicConfig) -> Result<()> {
     Ok(())
 }
 
-fn pack(records: &[NewRecord], topic: &Topic, bytes_max: usize) -> Vec<Parcel> {
-    let (mut parcels, mut open) = (Vec::<Parcel>::new(), BTreeMap::new());
+fn pack(records: &[NewRecord], topic: &Topic, bytes_max: usize) -> Vec<RecordGroup> {
+    let (mut groups, mut open) = (Vec::<RecordGroup>::new(), BTreeMap::new());
     for (slot, record) in records.iter().enumerate() {
         let partition = record.partition_in(topic);
-        let fits = |at: &&usize| parcels[**at].bytes + record.size() <= bytes_max;
+        let fits = |at: &&usize| groups[**at].bytes + record.size() <= bytes_max;
         let at = open
             .get(&partition)
             .filter(fits)
             .copied()
             .unwrap_or_else(|| {
-                parcels.push(Parcel {
+                groups.push(RecordGroup {
                     partition,
                     slots: Vec::new(),
                     bytes: 0,
                     is_stored: false,
                 });
-                parcels.len() - 1
+                groups.len() - 1
             });
         open.insert(partition, at);
-        parcels[at].slots.push(slot);
-        parcels[at].bytes += record.size();
+        groups[at].slots.push(slot);
+        groups[at].bytes += record.size();
     }
-    parcels
+    groups
 }
 
-impl Parcel {
+impl RecordGroup {
     fn to_data(&self, records: &[NewRecord], timestamp: i64) -> PartitionProduceData {
         let mut batch = BatchBuilder::new(Compression::None);
         for record in self.slots.iter().map(|slot| &records[*slot]) {
@@ -148,7 +148,7 @@ impl Gateway {
         let config = (self.shard.view().named(name))
             .map_or_else(|_| TopicConfig::default(), |it| it.config.clone());
         check(records, &config)?;
-        let mut parcels = pack(
+        let mut groups = pack(
             records,
             &topic,
             BATCH_BYTES.min(config.max_message_bytes / 2),
@@ -157,26 +157,26 @@ impl Gateway {
         let send_rest = async || loop {
             // One batch of each partition at a time, so that none overtakes one that is refused.
             let (mut by_leader, mut seen) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
-            for parcel in parcels
+            for group in groups
                 .iter_mut()
                 .filter(|it| !it.is_stored && seen.insert(it.partition))
             {
                 by_leader
-                    .entry(self.leader(name, parcel.partition)?)
+                    .entry(self.leader(name, group.partition)?)
                     .or_default()
-                    .push(parcel);
+                    .push(group);
             }
             if by_leader.is_empty() {
                 return Ok(());
             }
-            for (node, parcels) in by_leader {
-                self.send(node, name, parcels, records, &mut places).await?;
+            for (node, groups) in by_leader {
+                self.send(node, name, groups, records, &mut places).await?;
             }
         };
         let Err(mut error) = self.retrying(&[Kind::Unavailable], send_rest).await else {
             return Ok(places);
         };
-        let stored: usize = parcels
+        let stored: usize = groups
             .iter()
             .filter(|it| it.is_stored)
             .map(|it| it.slots.len())
@@ -194,7 +194,7 @@ impl Gateway {
         &self,
         node: i32,
         name: &str,
-        parcels: Vec<&mut Parcel>,
+        groups: Vec<&mut RecordGroup>,
         records: &[NewRecord],
         places: &mut [Place],
     ) -> Result<()> {
@@ -204,7 +204,7 @@ impl Gateway {
             timeout_ms: PRODUCE_TIMEOUT_MS,
             topic_data: vec![TopicProduceData {
                 name: name.to_owned(),
-                partition_data: parcels
+                partition_data: groups
                     .iter()
                     .map(|it| it.to_data(records, timestamp))
                     .collect(),
@@ -213,17 +213,17 @@ impl Gateway {
             ..Default::default()
         };
         let replies = only(self.call(node, 11, &request).await?.responses)?.partition_responses;
-        only(replies.get(parcels.len() - 1))?;
+        only(replies.get(groups.len() - 1))?;
         let mut errors = Vec::new();
-        for (parcel, reply) in parcels.into_iter().zip(replies) {
-            let partition = parcel.partition;
+        for (group, reply) in groups.into_iter().zip(replies) {
+            let partition = group.partition;
             let what = || format!("write to partition {partition} of {name}");
             errors.extend(Error::check(reply.error_code, reply.error_message, what).err());
-            parcel.is_stored = reply.error_code == ErrorCode::NONE;
+            group.is_stored = reply.error_code == ErrorCode::NONE;
             let timestamp = Some(reply.log_append_time_ms)
                 .filter(|it| *it >= 0)
                 .unwrap_or(timestamp);
-            for (offset, slot) in (reply.base_offset..).zip(&parcel.slots) {
+            for (offset, slot) in (reply.base_offset..).zip(&group.slots) {
                 places[*slot] = Place {
                     partition,
                     offset,

@@ -116,13 +116,13 @@ impl Gateway {
             .map_err(|_| missing(format!("topic {topic}")))?
             .topic;
         let count = found.partitions.len();
-        let leadership = (found.partition(partition)).ok_or_else(|| {
+        let registration = (found.partition(partition)).ok_or_else(|| {
             missing(format!(
                 "partition {partition}: topic {topic} has 0 to {}",
                 count - 1
             ))
         })?;
-        Some(leadership.leader)
+        Some(registration.leader)
             .filter(|node| self.shard.is_listed(*node))
             .ok_or_else(|| {
                 Error::new(

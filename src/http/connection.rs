@@ -35,9 +35,9 @@ pub(super) async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: IpAddr, is_
     } else {
         shard.settings().connection_stall_max
     };
-    let (authority, mut has_certificate) = (&shard.node.authority, false);
+    let (authenticator, mut has_certificate) = (&shard.node.authenticator, false);
     if shard.settings().tls_cert.is_some() {
-        let secure = authority.secure(&mut socket, Demand::Optional);
+        let secure = authenticator.secure(&mut socket, Demand::Optional);
         match timeout(patience.min(HANDSHAKE_MAX), secure).await {
             Some(Ok(is_shown)) => has_certificate = is_shown,
             Some(Err(error)) => return tracing::debug!(%peer, %error, "an HTTP connection failed"),
@@ -48,14 +48,16 @@ pub(super) async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: IpAddr, is_
         is_spare,
         has_certificate,
     };
-    let gateway = &Gateway::new(shard.clone(), Rc::new(authority.visitor(&socket, peer)));
+    let gateway = &Gateway::new(shard.clone(), Rc::new(authenticator.visitor(&socket, peer)));
     let (is_answering, answers, changed) = (&Cell::new(false), &Cell::new(0u64), &Event::default());
     let has_read = &Cell::new(false);
     let service = service_fn(|request| async move {
         is_answering.set(true);
         let mut response = Box::pin(routes::respond(gateway, request, arrival)).await;
         // Else strangers could keep every place by asking now and then.
-        if gateway.shard.settings().needs_login && gateway.caller.borrow().rank == Rank::Stranger {
+        if gateway.shard.settings().needs_login
+            && gateway.principal.borrow().rank == Rank::Unauthenticated
+        {
             (response.headers_mut()).insert(CONNECTION, HeaderValue::from_static("close"));
         }
         is_answering.set(false);

@@ -39,14 +39,14 @@ pub(super) async fn lag(call: &Call<'_>) -> Outcome {
     let partitions = Vec::from_iter(indexes.zip(bounds).map(|(index, bounds)| {
         let commit = committed.get(&(topic.clone(), index));
         let offset = commit.copied().unwrap_or(bounds.start);
-        let figures = [offset, bounds.high_watermark, bounds.lag(offset)];
-        sums = std::array::from_fn(|at| sums[at].saturating_add(figures[at]));
+        let metrics = [offset, bounds.high_watermark, bounds.lag(offset)];
+        sums = std::array::from_fn(|at| sums[at].saturating_add(metrics[at]));
         json!({
             "partition": index,
             "has_commit": commit.is_some(),
-            "committed_offset": figures[0],
-            "high_watermark": figures[1],
-            "lag": figures[2],
+            "committed_offset": metrics[0],
+            "high_watermark": metrics[1],
+            "lag": metrics[2],
         })
     }));
     Ok(Reply::json(json!({

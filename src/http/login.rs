@@ -54,11 +54,11 @@ pub(super) async fn check(gateway: &Gateway, headers: &HeaderMap, arrival: Arriv
         basic(headers).ok_or_else(|| refuse("log in with HTTP Basic authentication"))?;
     let (rules, address) = (
         shard.view().image.rules.clone(),
-        gateway.caller.borrow().address,
+        gateway.principal.borrow().address,
     );
-    let Some(caller) = (shard
+    let Some(principal) = (shard
         .node
-        .authority
+        .authenticator
         .log_in(&rules, &user, &password, address))
     .await
     else {
@@ -67,6 +67,6 @@ pub(super) async fn check(gateway: &Gateway, headers: &HeaderMap, arrival: Arriv
         sleep(FAILURE_PAUSE).await;
         return Err(refuse("the user name or the password is wrong"));
     };
-    gateway.caller.replace(Rc::new(caller));
+    gateway.principal.replace(Rc::new(principal));
     Ok(())
 }

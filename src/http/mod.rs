@@ -30,7 +30,7 @@ const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub(crate) async fn listen(shard: Rc<Shard>, listener: Listener) {
     let places = Budget::new(CONNECTIONS_MAX + SPARE_CONNECTIONS_MAX);
     let full_places = Budget::new(CONNECTIONS_MAX);
-    for to in (0..shard.node.peers.len() as u16).map(ShardId).cycle() {
+    for to in (0..shard.node.shards.len() as u16).map(ShardId).cycle() {
         let place = places.take(1).await;
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,

@@ -9,10 +9,10 @@ use serde_json::json;
 use super::reply::{Outcome, Reply};
 use super::request::Call;
 use crate::auth::acl::{CLUSTER_NAME, Kind};
-use crate::auth::{Caller, Rank};
+use crate::auth::{Principal, Rank};
 use crate::io::system::resident_bytes;
 use crate::metadata::{Broker, BrokerState};
-use crate::metrics::{self, NodeFigures};
+use crate::metrics::{self, NodeMetrics};
 use crate::replica::NO_LEADER;
 use crate::shard::{Phase, Shard};
 
@@ -50,7 +50,7 @@ pub(super) async fn replicated(call: &Call<'_>) -> Outcome {
         let partitions = image.topics.values().flat_map(|topic| {
             (topic.partitions.iter().enumerate()).map(|(index, it)| (&topic.name, index, it))
         });
-        partitions.filter(|(.., it)| it.replicas.contains(&node) && !it.in_sync.contains(&node))
+        partitions.filter(|(.., it)| it.replicas.contains(&node) && !it.isr.contains(&node))
     };
     let count = outside().count();
     // A single node's damaged replica stays in its ISR.
@@ -82,19 +82,19 @@ pub(super) async fn metrics(call: &Call<'_>) -> Outcome {
     call.gateway.check_may_see(Kind::Cluster, CLUSTER_NAME)?;
     let shard = &call.gateway.shard;
     // Whoever may see the metrics sees them whole.
-    let broker = Caller::anonymous(Ipv4Addr::LOCALHOST.into(), Rank::Unrestricted);
-    let own = call.gateway.caller.replace(Rc::new(broker));
+    let broker = Principal::anonymous(Ipv4Addr::LOCALHOST.into(), Rank::Unrestricted);
+    let own = call.gateway.principal.replace(Rc::new(broker));
     let lags = call.gateway.lags(LAG_OFFSETS_MAX).await;
-    call.gateway.caller.replace(own);
+    call.gateway.principal.replace(own);
     let (image, space) = (shard.view().image.clone(), shard.disk_space().await.ok());
-    let node = NodeFigures {
+    let node = NodeMetrics {
         resident_bytes: resident_bytes(),
         memory_budget_bytes: shard.node.limits.memory_bytes as u64,
         disk_bytes: space.map(|it| (it.total_bytes, it.usable_bytes)),
         nodes: image.brokers.len() as u64,
         nodes_active: image.brokers.values().filter(|it| it.is_active()).count() as u64,
         partitions_leaderless: image
-            .leaderships()
+            .partitions()
             .filter(|(_, it)| it.leader == NO_LEADER)
             .count() as u64,
         lags,
@@ -115,15 +115,15 @@ pub(super) async fn nodes(call: &Call<'_>) -> Outcome {
             BrokerState::Active => "active",
             BrokerState::Leaving => "leaving",
         };
-        let leaderships = || image.leaderships().map(|(_, leadership)| leadership);
+        let partitions = || image.partitions().map(|(_, registration)| registration);
         json!({
             "node": it.id,
             "state": state,
             "address": it.reachable_at(&it.address).to_string(),
             "rack": it.rack,
             "shards": it.shards,
-            "replicas": leaderships().filter(|of| of.replicas.contains(&it.id)).count(),
-            "leaders": leaderships().filter(|of| of.leader == it.id).count(),
+            "replicas": partitions().filter(|of| of.replicas.contains(&it.id)).count(),
+            "leaders": partitions().filter(|of| of.leader == it.id).count(),
         })
     };
     Ok(Reply::json(json!({

@@ -38,8 +38,8 @@ pub(super) async fn create(call: &Call<'_>) -> Outcome {
         other => (name, other.to_string()),
     };
     let configs = new.configs.into_iter().flatten().map(as_text).collect();
-    let shape = (new.partitions, new.replication_factor);
-    let is_new = call.gateway.create_topic(topic, shape, configs).await?;
+    let segments = (new.partitions, new.replication_factor);
+    let is_new = call.gateway.create_topic(topic, segments, configs).await?;
     Ok(Reply::json(
         json!({ "topic": topic, "status": "created", "existed": !is_new }),
     ))

@@ -10,27 +10,27 @@ use bytes::Bytes;
 
 use super::context::Context;
 use super::frames::{Frames, Opening};
-use super::pipeline::converse;
+use super::pipeline::serve;
 use super::{Fault, ServeText};
-use crate::auth::{Caller, Demand, Rank};
+use crate::auth::{Demand, Principal, Rank};
 use crate::config::Listener;
 use crate::io::{Socket, now, race, sleep, spawn};
 use crate::metrics::{self, Counter};
-use crate::shard::{AddressPlace, ShardId, Ticket};
+use crate::shard::{AddressPlace, ConnectionSlot, ShardId};
 
 /// For TLS and SASL together.
 const ADMISSION_MAX: Duration = Duration::from_secs(10);
 
-pub(super) struct Visit {
+pub(super) struct Connection {
     pub(super) peer: SocketAddr,
-    pub(super) door: Arc<Listener>,
+    pub(super) listener_config: Arc<Listener>,
     pub(super) _place: AddressPlace,
 }
 
 /// A connection between two requests.
 struct Pause {
     socket: Socket,
-    caller: Caller,
+    principal: Principal,
     unread: Bytes,
 }
 
@@ -48,11 +48,16 @@ pub(super) async fn too_late<T>(
     Err(Fault::Login("it took too long over TLS or SASL"))
 }
 
-impl Visit {
-    pub(super) async fn begin(self, ticket: Ticket, stream: TcpStream, serve_text: ServeText) {
-        let deadline = now() + ADMISSION_MAX.min(ticket.shard.settings().connection_stall_max);
-        match self.admit(&ticket, stream, deadline, serve_text).await {
-            Ok(Some(pause)) => spawn(self.go_on(ticket, pause, deadline)),
+impl Connection {
+    pub(super) async fn begin(
+        self,
+        slot: ConnectionSlot,
+        stream: TcpStream,
+        serve_text: ServeText,
+    ) {
+        let deadline = now() + ADMISSION_MAX.min(slot.shard.settings().connection_stall_max);
+        match self.admit(&slot, stream, deadline, serve_text).await {
+            Ok(Some(pause)) => spawn(self.go_on(slot, pause, deadline)),
             Ok(None) => {}
             Err(fault) => self.report(fault),
         }
@@ -61,30 +66,30 @@ impl Visit {
     /// `None` if the connection has ended without a Kafka request.
     async fn admit(
         &self,
-        ticket: &Ticket,
+        slot: &ConnectionSlot,
         stream: TcpStream,
         deadline: Instant,
         serve_text: ServeText,
     ) -> Result<Option<Pause>, Fault> {
-        let (shard, security) = (&ticket.shard, self.door.security);
+        let (shard, security) = (&slot.shard, self.listener_config.security);
         let mut socket = Socket::new(stream)?;
         if security.tls {
             let demand = match shard.settings().needs_client_cert || !security.sasl {
                 true => Demand::Required,
                 false => Demand::Optional,
             };
-            let secure = async { Ok(shard.node.authority.secure(&mut socket, demand).await?) };
+            let secure = async { Ok(shard.node.authenticator.secure(&mut socket, demand).await?) };
             race(secure, too_late(deadline, || false)).await?;
         }
-        let caller = match security.sasl {
-            true => Caller::anonymous(self.peer.ip(), Rank::Stranger),
-            false => shard.node.authority.visitor(&socket, self.peer.ip()),
+        let principal = match security.sasl {
+            true => Principal::anonymous(self.peer.ip(), Rank::Unauthenticated),
+            false => shard.node.authenticator.visitor(&socket, self.peer.ip()),
         };
-        let is_stranger = caller.rank == Rank::Stranger;
+        let is_stranger = principal.rank == Rank::Unauthenticated;
         let mut frames = Frames::new(shard, &socket, Bytes::new());
         frames.is_from_stranger = is_stranger;
         let stop = async {
-            ticket.stopping().await;
+            slot.stopping().await;
             Ok(Opening::Nothing)
         };
         let opening = race(
@@ -95,11 +100,11 @@ impl Visit {
         let unread = frames.into_unread();
         match opening {
             Opening::Nothing => {}
-            Opening::Text => serve_text(ticket, &socket, Rc::new(caller), unread).await?,
+            Opening::Text => serve_text(slot, &socket, Rc::new(principal), unread).await?,
             Opening::Frame => {
                 return Ok(Some(Pause {
                     socket,
-                    caller,
+                    principal,
                     unread,
                 }));
             }
@@ -107,26 +112,26 @@ impl Visit {
         Ok(None)
     }
 
-    async fn go_on(self, ticket: Ticket, pause: Pause, deadline: Instant) {
+    async fn go_on(self, slot: ConnectionSlot, pause: Pause, deadline: Instant) {
         let Pause {
             socket,
-            caller,
+            principal,
             unread,
         } = pause;
-        let way_in = (&socket, self.door.name.as_deref());
-        let context = Context::new(&ticket.shard, Rc::new(caller), Some(way_in), Some(&ticket));
-        let mut frames = Frames::new(&ticket.shard, &socket, unread);
-        let outcome = converse(&context, (&ticket, &socket), &mut frames, deadline).await;
-        let (caller, unread) = (Caller::clone(&context.caller()), frames.into_unread());
+        let way_in = (&socket, self.listener_config.name.as_deref());
+        let context = Context::new(&slot.shard, Rc::new(principal), Some(way_in), Some(&slot));
+        let mut frames = Frames::new(&slot.shard, &socket, unread);
+        let outcome = serve(&context, (&slot, &socket), &mut frames, deadline).await;
+        let (principal, unread) = (Principal::clone(&context.principal()), frames.into_unread());
         drop(context);
         match outcome {
             Ok(Some(to)) => {
                 Box::pin(self.move_to(
                     to,
-                    ticket,
+                    slot,
                     Pause {
                         socket,
-                        caller,
+                        principal,
                         unread,
                     },
                 ))
@@ -137,30 +142,30 @@ impl Visit {
         }
     }
 
-    async fn move_to(self, to: ShardId, ticket: Ticket, pause: Pause) {
+    async fn move_to(self, to: ShardId, slot: ConnectionSlot, pause: Pause) {
         let Pause {
             socket,
-            caller,
+            principal,
             unread,
         } = pause;
         let attach = socket.detach();
-        let arrive = move |ticket| match attach() {
+        let arrive = move |slot| match attach() {
             Ok(socket) => self.resume(
-                ticket,
+                slot,
                 Pause {
                     socket,
-                    caller,
+                    principal,
                     unread,
                 },
             ),
             Err(error) => self.report(error.into()),
         };
-        ticket.exchange(to, arrive).await;
+        slot.exchange(to, arrive).await;
     }
 
-    fn resume(self, ticket: Ticket, pause: Pause) {
+    fn resume(self, slot: ConnectionSlot, pause: Pause) {
         metrics::add(Counter::ConnectionsMoved, 1);
-        spawn(self.go_on(ticket, pause, now()));
+        spawn(self.go_on(slot, pause, now()));
     }
 
     fn report(&self, fault: Fault) {

@@ -6,11 +6,11 @@ use std::rc::Rc;
 use super::authorizer::Access;
 use super::sasl::Login;
 use super::throttle::Throttle;
-use crate::auth::{Caller, Rank};
+use crate::auth::{Principal, Rank};
 use crate::coordinator::group::Client;
 use crate::io::{Permit, Socket, race};
 use crate::metadata::Broker;
-use crate::shard::{Shard, ShardId, Ticket, View};
+use crate::shard::{ConnectionSlot, Shard, ShardId, View};
 
 /// How much of a client id is kept, to show with the members of groups.
 const CLIENT_ID_BYTES_MAX: usize = 1024;
@@ -19,10 +19,10 @@ pub(super) struct Context<'a> {
     pub(super) shard: &'a Rc<Shard>,
     /// A request that came by another door has no socket, and a ticket only if it was forwarded.
     socket: Option<&'a Socket>,
-    pub(super) ticket: Option<&'a Ticket>,
+    pub(super) slot: Option<&'a ConnectionSlot>,
     /// `None` is the node's first.
     listener: Option<&'a str>,
-    pub(super) caller: RefCell<Rc<Caller>>,
+    pub(super) principal: RefCell<Rc<Principal>>,
     pub(super) login: RefCell<Login>,
     pub(super) throttle: RefCell<Throttle>,
     /// Of the request being handled.
@@ -34,20 +34,20 @@ pub(super) struct Context<'a> {
 impl<'a> Context<'a> {
     pub(super) fn new(
         shard: &'a Rc<Shard>,
-        caller: Rc<Caller>,
+        principal: Rc<Principal>,
         way_in: Option<(&'a Socket, Option<&'a str>)>,
-        ticket: Option<&'a Ticket>,
+        slot: Option<&'a ConnectionSlot>,
     ) -> Self {
         Self {
             shard,
             socket: way_in.map(|(socket, _)| socket),
-            ticket,
+            slot,
             listener: way_in.and_then(|(_, listener)| listener),
-            login: RefCell::new(match caller.rank {
-                Rank::Stranger => Login::Due,
+            login: RefCell::new(match principal.rank {
+                Rank::Unauthenticated => Login::Due,
                 _ => Login::Done,
             }),
-            caller: RefCell::new(caller),
+            principal: RefCell::new(principal),
             throttle: RefCell::default(),
             client_id: RefCell::default(),
             request_memory: Cell::new(None),
@@ -56,9 +56,9 @@ impl<'a> Context<'a> {
 
     /// Waits until the client has gone or the broker stops.
     pub(super) async fn cut_short(&self) {
-        match (self.socket, self.ticket) {
-            (Some(socket), Some(ticket)) => race(socket.ended(), ticket.stopping()).await,
-            (None, Some(ticket)) => ticket.stopping().await,
+        match (self.socket, self.slot) {
+            (Some(socket), Some(slot)) => race(socket.ended(), slot.stopping()).await,
+            (None, Some(slot)) => slot.stopping().await,
             _ => std::future::pending().await,
         }
     }
@@ -79,8 +79,8 @@ impl<'a> Context<'a> {
         is_parked
     }
 
-    pub(super) fn note_visit(&self, owner: ShardId) {
-        self.ticket.inspect(|ticket| ticket.note_visit(owner));
+    pub(super) fn note_request_for(&self, owner: ShardId) {
+        self.slot.inspect(|slot| slot.note_request_for(owner));
     }
 
     pub(super) fn request_bytes(&self) -> usize {
@@ -90,25 +90,25 @@ impl<'a> Context<'a> {
         bytes
     }
 
-    pub(super) fn caller(&self) -> Rc<Caller> {
-        self.caller.borrow().clone()
+    pub(super) fn principal(&self) -> Rc<Principal> {
+        self.principal.borrow().clone()
     }
 
-    pub(super) fn access<'b>(&'b self, view: &'b View, caller: &'b Caller) -> Access<'b> {
+    pub(super) fn access<'b>(&'b self, view: &'b View, principal: &'b Principal) -> Access<'b> {
         Access {
             shard: self.shard,
             view,
-            caller,
+            principal,
         }
     }
 
     pub(super) fn client(&self) -> Client {
-        let caller = self.caller.borrow();
+        let principal = self.principal.borrow();
         Client {
             id: self.client_id.borrow().clone(),
             // Kafka's tools show it as Java writes it.
-            host: format!("/{}", caller.address),
-            restricted_user: (caller.rank != Rank::Unrestricted).then(|| caller.user.clone()),
+            host: format!("/{}", principal.address),
+            restricted_user: (principal.rank != Rank::Unrestricted).then(|| principal.user.clone()),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::authorizer::Guarded;
+use super::authorizer::Authorize;
 use super::context::Context;
 use super::frames::Frame;
 use super::reply::{self, Encoded, Response};
@@ -40,15 +40,15 @@ pub(super) fn decode<R: Request>(
 }
 
 /// Lets `handle` do the part of the request that the caller may ask for.
-async fn guarded<R: Guarded, T: Into<Response<R::Response>>>(
+async fn guarded<R: Authorize, T: Into<Response<R::Response>>>(
     context: &Context<'_>,
     mut request: R,
     version: i16,
     handle: impl AsyncFnOnce(R) -> T,
 ) -> Response<R::Response> {
-    let caller = context.caller();
-    let screened = (caller.rank != Rank::Unrestricted)
-        .then(|| request.screen(context.access(&context.shard.view(), &caller), version));
+    let principal = context.principal();
+    let screened = (principal.rank != Rank::Unrestricted)
+        .then(|| request.authorize(context.access(&context.shard.view(), &principal), version));
     let amend = match screened.transpose() {
         Ok(amend) => amend,
         Err(refusal) => return refusal.into(),
@@ -57,7 +57,7 @@ async fn guarded<R: Guarded, T: Into<Response<R::Response>>>(
     if let Some(amend) = amend {
         amend(
             &mut response.body,
-            context.access(&context.shard.view(), &caller),
+            context.access(&context.shard.view(), &principal),
         );
     }
     response

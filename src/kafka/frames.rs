@@ -47,7 +47,7 @@ pub(super) struct Frames<'a> {
     socket: &'a Socket,
     unread: Bytes,
     /// Covers `unread`. It is a separate budget, so a frame never waits for memory that waits for it.
-    intake: Option<Permit>,
+    receiver: Option<Permit>,
     last_was_large: bool,
     /// One that has yet to log in may send only small frames, which use no budget until they are whole.
     pub(super) is_from_stranger: bool,
@@ -63,13 +63,13 @@ fn hint_for(prefix: [u8; PREFIX_BYTES], is_from_stranger: bool) -> &'static str 
 
 impl<'a> Frames<'a> {
     pub(super) fn new(shard: &'a Shard, socket: &'a Socket, unread: Bytes) -> Self {
-        let mut intake = shard.memory.intake.try_take(0);
-        intake.iter_mut().for_each(|it| it.grow(unread.len()));
+        let mut receiver = shard.memory.receiver.try_take(0);
+        receiver.iter_mut().for_each(|it| it.grow(unread.len()));
         Self {
             shard,
             socket,
             unread,
-            intake,
+            receiver,
             last_was_large: false,
             is_from_stranger: false,
         }
@@ -138,7 +138,7 @@ impl<'a> Frames<'a> {
             (memory, rest.await.ok_or(Fault::Stalled)??)
         };
         if self.unread.is_empty() {
-            (self.unread, self.intake) = (Bytes::new(), None);
+            (self.unread, self.receiver) = (Bytes::new(), None);
         }
         Ok(Some(Frame {
             bytes,
@@ -186,7 +186,7 @@ impl<'a> Frames<'a> {
     async fn read_some(&mut self) -> Result<bool, Fault> {
         let settings = self.shard.settings();
         let between_requests = self.unread.is_empty();
-        self.intake = None;
+        self.receiver = None;
         let limit = if between_requests {
             settings.connection_idle_max
         } else {
@@ -202,7 +202,7 @@ impl<'a> Frames<'a> {
             };
         }
         let budgets = &self.shard.memory;
-        let mut intake = budgets.intake.take(READ_BYTES).await;
+        let mut receiver = budgets.receiver.take(READ_BYTES).await;
         let is_congested =
             budgets.arriving_large.has_waiters() || budgets.arriving_small.has_waiters();
         let wanted = if is_congested || self.is_from_stranger || self.last_was_large {
@@ -218,8 +218,8 @@ impl<'a> Frames<'a> {
                 Some(0) => return Err(Fault::CutShort),
                 _ => self.unread = Bytes::copy_from_slice(scratch),
             }
-            intake.resize(scratch.len());
-            self.intake = Some(intake);
+            receiver.resize(scratch.len());
+            self.receiver = Some(receiver);
             Ok(true)
         })
     }
@@ -228,7 +228,7 @@ impl<'a> Frames<'a> {
     async fn read_rest(&mut self, len: usize) -> Result<Bytes, Fault> {
         let mut frame = Vec::with_capacity(len + PREFIX_BYTES);
         frame.extend_from_slice(&std::mem::take(&mut self.unread));
-        self.intake = None;
+        self.receiver = None;
         while frame.len() < len {
             self.wait_for_bytes().await;
             let wanted = len + PREFIX_BYTES - frame.len();

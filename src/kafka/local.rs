@@ -11,17 +11,17 @@ use super::context::Context;
 use super::frames::Frame;
 use super::reply::Encoded;
 use super::{Fault, dispatch};
-use crate::auth::Caller;
+use crate::auth::Principal;
 use crate::io::Part;
-use crate::shard::{Shard, Ticket};
+use crate::shard::{ConnectionSlot, Shard};
 use crate::wire::messages::ProduceRequest;
 use crate::wire::{Output, Request, RequestHeader};
 
 /// `bytes` lacks its length, and the reply has one. A client over its quota is kept waiting here.
 pub(crate) async fn answer(
     shard: &Rc<Shard>,
-    ticket: Option<&Ticket>,
-    caller: Rc<Caller>,
+    slot: Option<&ConnectionSlot>,
+    principal: Rc<Principal>,
     bytes: Bytes,
 ) -> Result<Encoded, Fault> {
     let api = "forwarded";
@@ -32,7 +32,7 @@ pub(crate) async fn answer(
         began: Instant::now(),
         bytes,
     };
-    let context = &Context::new(shard, caller, None, ticket);
+    let context = &Context::new(shard, principal, None, slot);
     context.admit(header.api_key)?;
     let reply = if header.api_key == ProduceRequest::KEY {
         let mut pending = Box::pin(produce::start(context, header, frame)).await?;

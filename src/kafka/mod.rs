@@ -20,13 +20,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 
-use self::connection::Visit;
+use self::connection::Connection;
 pub(crate) use self::dispatch::decode_any;
-use crate::auth::Caller;
+use crate::auth::Principal;
 use crate::config;
 use crate::io::{Listener, Socket, sleep, spawn, yield_now};
 use crate::metrics::{self, Counter};
-use crate::shard::{Shard, Ticket};
+use crate::shard::{ConnectionSlot, Shard};
 use crate::wire::{DecodeError, ErrorCode};
 pub(crate) use authorizer::Access;
 
@@ -63,14 +63,18 @@ pub(crate) enum Fault {
 }
 
 /// Serves a connection that began with these bytes of text.
-pub(crate) type ServeText =
-    for<'a> fn(&'a Ticket, &'a Socket, Rc<Caller>, Bytes) -> LocalBoxFuture<'a, io::Result<()>>;
+pub(crate) type ServeText = for<'a> fn(
+    &'a ConnectionSlot,
+    &'a Socket,
+    Rc<Principal>,
+    Bytes,
+) -> LocalBoxFuture<'a, io::Result<()>>;
 
 /// Accepts connections for ever, and deals them out to the shards.
 pub(crate) async fn listen(
     shard: &Rc<Shard>,
     listener: Listener,
-    door: Arc<config::Listener>,
+    listener_config: Arc<config::Listener>,
     serve_text: ServeText,
 ) {
     let settings = shard.settings();
@@ -82,15 +86,15 @@ pub(crate) async fn listen(
     loop {
         match listener.accept().await {
             Ok((stream, peer)) => {
-                let door = door.clone();
+                let listener_config = listener_config.clone();
                 let full = match shard.admit_address(peer.ip()) {
                     Some(place) => {
-                        let visit = Visit {
+                        let connection = Connection {
                             peer,
-                            door,
+                            listener_config,
                             _place: place,
                         };
-                        let serve = move |ticket| spawn(visit.begin(ticket, stream, serve_text));
+                        let serve = move |slot| spawn(connection.begin(slot, stream, serve_text));
                         (!shard.place_connection(serve).await).then_some((
                             shard.node.limits.connections,
                             "(max.connections, within `ulimit -n` and --memory)",

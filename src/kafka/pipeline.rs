@@ -18,7 +18,7 @@ use super::reply::Encoded;
 use super::{Fault, dispatch};
 use crate::io::{Event, Part, Permit, Sender, Socket, race, timeout};
 use crate::metrics::{self, Counter, Stage};
-use crate::shard::{ShardId, Ticket};
+use crate::shard::{ConnectionSlot, ShardId};
 use crate::wire::messages::ProduceRequest;
 use crate::wire::{Output, Request, RequestHeader};
 
@@ -66,15 +66,15 @@ impl Pipeline {
 }
 
 /// Serves requests until the connection ends, or is better off on the shard returned.
-pub(super) async fn converse(
+pub(super) async fn serve(
     context: &Context<'_>,
-    (ticket, socket): (&Ticket, &Socket),
+    (slot, socket): (&ConnectionSlot, &Socket),
     frames: &mut Frames<'_>,
     login_deadline: Instant,
 ) -> Result<Option<ShardId>, Fault> {
     let pipeline = Pipeline::default();
     let read = async {
-        let outcome = read_requests(context, (ticket, socket), frames, &pipeline).await;
+        let outcome = read_requests(context, (slot, socket), frames, &pipeline).await;
         // What was read before the end, or before a bad request, is still answered.
         pipeline.until_at_most(0).await;
         outcome
@@ -100,7 +100,7 @@ async fn has_taken_its_replies(socket: &Socket) -> bool {
 
 async fn read_requests(
     context: &Context<'_>,
-    (ticket, socket): (&Ticket, &Socket),
+    (slot, socket): (&ConnectionSlot, &Socket),
     frames: &mut Frames<'_>,
     pipeline: &Pipeline,
 ) -> Result<Option<ShardId>, Fault> {
@@ -108,7 +108,7 @@ async fn read_requests(
         context.check_login()?;
         pipeline.until_at_most(IN_FLIGHT_MAX - 1).await;
         context.until_unmuted().await;
-        if let Some(to) = ticket.better_shard() {
+        if let Some(to) = slot.better_shard() {
             pipeline.until_at_most(0).await;
             if !pipeline.has_spliced.get() || has_taken_its_replies(socket).await {
                 return Ok(Some(to));
@@ -116,7 +116,7 @@ async fn read_requests(
         }
         frames.is_from_stranger = !context.is_logged_in();
         let stop = async {
-            ticket.stopping().await;
+            slot.stopping().await;
             Ok(None)
         };
         let Some(frame) = race(stop, frames.next()).await? else {

@@ -47,7 +47,7 @@ impl Context<'_> {
     pub(super) fn admit(&self, api_key: i16) -> Result<(), Fault> {
         match api_key {
             _ if self
-                .caller
+                .principal
                 .borrow()
                 .is_deleted(&self.shard.view().image.rules) =>
             {
@@ -94,15 +94,15 @@ impl Context<'_> {
             }
         };
         self.login.replace(Login::Failed("its login was cut short"));
-        let (view, address) = (self.shard.view(), self.caller.borrow().address);
-        let judges = (&self.shard.node.authority, &*view.image.rules);
+        let (view, address) = (self.shard.view(), self.principal.borrow().address);
+        let judges = (&self.shard.node.authenticator, &*view.image.rules);
         match exchange.step(message, address, judges).await {
             Ok((Step::Next(exchange), reply)) => {
                 self.login.replace(Login::Underway(exchange, is_bare));
                 Ok(reply)
             }
-            Ok((Step::Done(caller), reply)) => {
-                self.caller.replace(Rc::new(caller));
+            Ok((Step::Done(principal), reply)) => {
+                self.principal.replace(Rc::new(principal));
                 self.login.replace(Login::Done);
                 Ok(reply)
             }

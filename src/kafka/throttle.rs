@@ -30,8 +30,8 @@ impl Context<'_> {
         let known = &mut self.throttle.borrow_mut().meters[direction as usize];
         known.take_if(|(at, of, _)| *at != version || *of != *client);
         let look_up = || {
-            let who = (&self.caller.borrow().user[..], &client[..]);
-            let meter = self.shard.node.authority.meter(rules, direction, who);
+            let who = (&self.principal.borrow().user[..], &client[..]);
+            let meter = self.shard.node.authenticator.meter(rules, direction, who);
             (version, client.clone(), meter)
         };
         known.get_or_insert_with(look_up).2.clone()
@@ -56,8 +56,8 @@ impl Context<'_> {
         if let Some(end) = muted_until {
             // Not when the client has closed its side, since it may have left requests behind.
             let stopping = async {
-                match self.ticket {
-                    Some(ticket) => ticket.stopping().await,
+                match self.slot {
+                    Some(slot) => slot.stopping().await,
                     None => std::future::pending().await,
                 }
             };

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use super::journal::Cursor;
 use super::manager::LOGS_AT_ONCE;
 use super::manifest::Manifest;
-use super::{Log, LogError, Position, Store, layout};
+use super::{Log, LogError, LogManager, Position, layout};
 use crate::codec::encoding::{self, Malformed};
 use crate::io::{Budget, replace_file, yield_now};
 use crate::metrics::{self, Counter};
@@ -87,7 +87,7 @@ impl Default for Checkpointer {
     }
 }
 
-impl Store {
+impl LogManager {
     pub(super) fn count_towards_checkpoint(self: &Rc<Self>, bytes: usize) {
         self.checkpointer
             .bytes_since
@@ -113,12 +113,12 @@ impl Store {
     /// Starts a checkpoint unless one is under way; its cause will ask again if it still holds.
     pub(super) fn request_checkpoint(self: &Rc<Self>) {
         if !self.has_failed() && !self.checkpointer.requested.replace(true) {
-            let store = self.clone();
+            let log_manager = self.clone();
             self.host.spawn(Box::pin(async move {
                 // A failure is logged where it happens.
-                let _ = store.paced_checkpoint().await;
-                store.checkpointer.requested.set(false);
-                store.journal.space.notify();
+                let _ = log_manager.paced_checkpoint().await;
+                log_manager.checkpointer.requested.set(false);
+                log_manager.journal.space.notify();
             }));
         }
     }
@@ -133,7 +133,7 @@ impl Store {
             targets.push(Target {
                 log,
                 generation: manifest.generation,
-                end: is_current.then(|| manifest.shape.end().position),
+                end: is_current.then(|| manifest.segments.end().position),
                 manifest: encoded,
             });
             if targets.len() % MANIFESTS_PER_TURN == 0 {

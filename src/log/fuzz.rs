@@ -46,7 +46,7 @@ pub(crate) fn checkpoint(input: &[u8]) {
         return;
     };
     if let Some(mut newest) = checkpoint.manifests.into_iter().reduce(Manifest::newest) {
-        newest.shape.advance_start(newest.shape.end().offset);
+        newest.segments.advance_start(newest.segments.end().offset);
     }
 }
 

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use super::manifest::Manifest;
 use super::state::State;
-use super::{Log, LogError, LogId, Observer, Policy, Store};
+use super::{Log, LogError, LogId, LogManager, Observer, Policy};
 
 /// A log that no store has.
 pub(crate) struct Released {
@@ -24,11 +24,11 @@ impl Released {
     }
 }
 
-impl Store {
+impl LogManager {
     pub(crate) async fn sync(self: &Rc<Self>, log: &Rc<Log>) -> Result<(), LogError> {
         self.check_writable(log)?;
         self.route_to_segment(log);
-        let end = log.state.borrow().shape.end().position;
+        let end = log.state.borrow().segments.end().position;
         self.flush(log, end, true).await
     }
 
@@ -47,16 +47,16 @@ impl Store {
         log.changed.notify();
         self.check(indexed)?;
         self.check(manifest.save(&*self.host, &log.dir).await)?;
-        log.state.borrow_mut().saved_end = Some(manifest.shape.end());
+        log.state.borrow_mut().saved_end = Some(manifest.segments.end());
         Ok(())
     }
 
-    /// `None` if anything has been appended since [`Store::save`], or is at work on the files.
+    /// `None` if anything has been appended since [`LogManager::save`], or is at work on the files.
     pub(crate) fn release(&self, log: &Rc<Log>) -> Option<Released> {
         self.check_writable(log).ok()?;
         let _turn = log.maintenance.try_take(1)?;
         let state = log.state.borrow();
-        if state.saved_end != Some(state.shape.end()) || state.writing || state.syncing {
+        if state.saved_end != Some(state.segments.end()) || state.writing || state.syncing {
             return None;
         }
         let released = Released {
@@ -86,7 +86,7 @@ impl Store {
                 self.next_serial(),
                 manifest.generation,
                 policy,
-                manifest.shape,
+                manifest.segments,
             )
         };
         let log = Rc::new(Log::new(manifest.id, dir, observer, state));

@@ -69,14 +69,14 @@ pub(super) fn truncated_generation(name: &str) -> Option<u32> {
 }
 
 /// A compacted segment that takes the place of `segment` in the manifest with this revision.
-pub(super) fn compacted(dir: &Path, segment: i64, revision: u64) -> PathBuf {
-    dir.join(format!("{segment:020}.compacted-{revision}"))
+pub(super) fn compacted(dir: &Path, segment: i64, partition_epoch: u64) -> PathBuf {
+    dir.join(format!("{segment:020}.compacted-{partition_epoch}"))
 }
 
 /// The segment and revision in such a name.
 pub(super) fn compacted_parts(name: &str) -> Option<(i64, u64)> {
-    let (segment, revision) = name.split_once(".compacted-")?;
-    Some((base_offset(segment, "")?, revision.parse().ok()?))
+    let (segment, partition_epoch) = name.split_once(".compacted-")?;
+    Some((base_offset(segment, "")?, partition_epoch.parse().ok()?))
 }
 
 /// The base offset in a file name with this extension.

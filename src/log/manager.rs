@@ -32,7 +32,7 @@ const SPACE_RECHECK: Duration = Duration::from_millis(100);
 /// How many logs are opened, flushed or closed side by side.
 pub(super) const LOGS_AT_ONCE: usize = 16;
 
-pub(crate) struct Store {
+pub(crate) struct LogManager {
     pub(super) host: Rc<dyn Host>,
     pub(super) data_dir: PathBuf,
     pub(super) shard: usize,
@@ -61,7 +61,7 @@ pub(crate) struct Store {
     lagging_ticks: Cell<u32>,
 }
 
-impl Store {
+impl LogManager {
     /// The store serves once [`super::Recovery`] has run on it.
     pub(crate) fn new(
         host: Rc<dyn Host>,
@@ -156,7 +156,7 @@ impl Store {
 
     /// For a failure to make room for a write, which loses nothing. If the disk was full, this
     /// returns when another try is worthwhile.
-    pub(super) async fn outwait(&self, error: io::Error) -> io::Result<()> {
+    pub(super) async fn wait_for_space(&self, error: io::Error) -> io::Result<()> {
         if !is_out_of_space(&error) {
             return Err(error);
         }
@@ -195,7 +195,7 @@ impl Store {
         }
     }
 
-    pub(super) async fn keep_house(self: Rc<Self>) {
+    pub(super) async fn run_maintenance(self: Rc<Self>) {
         let mut idle_ticks = 0;
         for tick in 1.. {
             self.host

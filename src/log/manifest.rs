@@ -49,37 +49,37 @@ impl Segment {
 
 /// Which segments a log has, and the offsets that they hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Shape {
+pub(super) struct SegmentList {
     pub(super) start_offset: i64,
     pub(super) next_offset: i64,
     /// Never empty. The last is the active one, and only it may have size zero and no file.
-    pub(super) segments: VecDeque<Segment>,
+    pub(super) all: VecDeque<Segment>,
     /// Rises each time compaction replaces segments.
-    pub(super) revision: u64,
+    pub(super) partition_epoch: u64,
     /// Below this offset each key has one record at most.
     pub(super) compacted_until: i64,
     /// When the first compacted tombstone may go.
     pub(super) tombstones_due_ms: Option<i64>,
 }
 
-impl Shape {
+impl SegmentList {
     pub(super) fn empty(offset: i64) -> Self {
         Self {
             start_offset: offset,
             next_offset: offset,
-            segments: [Segment::empty(offset)].into(),
-            revision: 0,
+            all: [Segment::empty(offset)].into(),
+            partition_epoch: 0,
             compacted_until: 0,
             tombstones_due_ms: None,
         }
     }
 
     pub(super) fn active(&self) -> &Segment {
-        self.segments.back().expect("a log has a segment")
+        self.all.back().expect("a log has a segment")
     }
 
     pub(super) fn active_mut(&mut self) -> &mut Segment {
-        self.segments.back_mut().expect("a log has a segment")
+        self.all.back_mut().expect("a log has a segment")
     }
 
     pub(super) fn end(&self) -> Point {
@@ -95,7 +95,7 @@ impl Shape {
 
     /// The index of the segment that holds `offset`, or of the nearest one.
     pub(super) fn locate(&self, offset: i64) -> usize {
-        self.segments
+        self.all
             .partition_point(|segment| segment.base_offset <= offset)
             .saturating_sub(1)
     }
@@ -103,9 +103,7 @@ impl Shape {
     /// Raises the start offset, and returns the segments that now lie wholly before it.
     pub(super) fn advance_start(&mut self, offset: i64) -> Vec<Segment> {
         self.start_offset = self.start_offset.max(offset.min(self.next_offset));
-        self.segments
-            .drain(..self.locate(self.start_offset))
-            .collect()
+        self.all.drain(..self.locate(self.start_offset)).collect()
     }
 }
 
@@ -114,7 +112,7 @@ pub(super) struct Manifest {
     pub(super) id: LogId,
     /// Rises with each truncation; journal entries of another generation are void.
     pub(super) generation: u32,
-    pub(super) shape: Shape,
+    pub(super) segments: SegmentList,
     /// Records below this were synced. Above the shape's end only for a damaged log.
     pub(super) promised_offset: i64,
     /// The state of the log's observer.
@@ -140,7 +138,7 @@ impl Manifest {
         Self {
             id,
             generation: 0,
-            shape: Shape::empty(offset),
+            segments: SegmentList::empty(offset),
             promised_offset: offset,
             observed: Vec::new(),
         }
@@ -151,9 +149,9 @@ impl Manifest {
         let age = |manifest: &Self| {
             (
                 manifest.generation,
-                manifest.shape.revision,
-                manifest.shape.end(),
-                manifest.shape.compacted_until,
+                manifest.segments.partition_epoch,
+                manifest.segments.end(),
+                manifest.segments.compacted_until,
             )
         };
         let (mut newer, older) = if age(&self) >= age(&other) {
@@ -162,7 +160,7 @@ impl Manifest {
             (other, self)
         };
         if newer.generation == older.generation {
-            newer.shape.advance_start(older.shape.start_offset);
+            newer.segments.advance_start(older.segments.start_offset);
             newer.promised_offset = newer.promised_offset.max(older.promised_offset);
         }
         newer
@@ -170,13 +168,13 @@ impl Manifest {
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         put_id(out, self.id, self.generation);
-        out.put_i64(self.shape.start_offset);
-        out.put_i64(self.shape.next_offset);
+        out.put_i64(self.segments.start_offset);
+        out.put_i64(self.segments.next_offset);
         out.put_i64(self.promised_offset);
-        out.put_u64(self.shape.revision);
-        out.put_i64(self.shape.compacted_until);
-        out.put_i64(self.shape.tombstones_due_ms.unwrap_or(i64::MAX));
-        encoding::put_list(out, self.shape.segments.iter(), |out, segment| {
+        out.put_u64(self.segments.partition_epoch);
+        out.put_i64(self.segments.compacted_until);
+        out.put_i64(self.segments.tombstones_due_ms.unwrap_or(i64::MAX));
+        encoding::put_list(out, self.segments.all.iter(), |out, segment| {
             out.put_i64(segment.base_offset);
             out.put_u64(segment.size);
             out.put_i64(segment.max_timestamp);
@@ -190,7 +188,7 @@ impl Manifest {
         let (id, generation) = get_id(input)?;
         let (start_offset, next_offset) = (input.try_get_i64()?, input.try_get_i64()?);
         let promised_offset = input.try_get_i64()?;
-        let (revision, compacted_until) = (input.try_get_u64()?, input.try_get_i64()?);
+        let (partition_epoch, compacted_until) = (input.try_get_u64()?, input.try_get_i64()?);
         let tombstones_due_ms = Some(input.try_get_i64()?).filter(|due| *due != i64::MAX);
         let segments: VecDeque<_> = encoding::get_list(input, |input| {
             Ok(Segment {
@@ -208,11 +206,11 @@ impl Manifest {
         Ok(Self {
             id,
             generation,
-            shape: Shape {
+            segments: SegmentList {
                 start_offset,
                 next_offset,
-                segments,
-                revision,
+                all: segments,
+                partition_epoch,
                 compacted_until,
                 tombstones_due_ms,
             },

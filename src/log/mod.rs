@@ -29,8 +29,8 @@ use std::time::Duration;
 
 pub(crate) use compact::{CleanerLimits, Compaction};
 pub(crate) use handoff::Released;
-pub(crate) use manager::Store;
-pub(crate) use read::{Extract, ReadLimits};
+pub(crate) use manager::LogManager;
+pub(crate) use read::{ReadLimits, Records};
 pub(crate) use recovery::{Assigned, Recovery, check_journals};
 pub(crate) use segment::aborts::{Aborted, AbortedSet, FindAborted};
 pub(crate) use state::{Log, Observer, Policy};

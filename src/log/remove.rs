@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::manifest::Manifest;
 use super::state::{Route, State};
-use super::{Log, LogError, Store, layout};
+use super::{Log, LogError, LogManager, layout};
 
-impl Store {
+impl LogManager {
     /// Returns once no task works on the log's files.
     async fn retire(&self, log: &Rc<Log>) {
         log.stop(LogError::Removed);
@@ -68,7 +68,7 @@ impl Store {
             self.next_serial(),
             manifest.generation,
             policy,
-            manifest.shape,
+            manifest.segments,
         );
         let log = Log::new(old.id, old.dir.clone(), old.observer.clone(), state);
         let log = Rc::new(log);

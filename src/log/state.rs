@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::manifest::{Manifest, Segment, Shape};
+use super::manifest::{Manifest, Segment, SegmentList};
 use super::segment::index::{IndexEntry, Indexer};
 use super::write::tail::Tail;
 use super::{LogError, LogId, Point, Position};
@@ -80,7 +80,7 @@ pub(super) struct State {
     pub(super) serial: u64,
     pub(super) generation: u32,
     pub(super) policy: Policy,
-    pub(super) shape: Shape,
+    pub(super) segments: SegmentList,
     pub(super) tail: Tail,
     pub(super) indexer: Indexer,
     /// Index entries not yet in a file, in order.
@@ -121,13 +121,18 @@ pub(super) struct State {
 
 impl State {
     /// The state of a log whose files are synced, and exactly as `shape` says.
-    pub(super) fn at_rest(serial: u64, generation: u32, policy: Policy, shape: Shape) -> Self {
-        let end = shape.end();
+    pub(super) fn at_rest(
+        serial: u64,
+        generation: u32,
+        policy: Policy,
+        segments: SegmentList,
+    ) -> Self {
+        let end = segments.end();
         Self {
             serial,
             generation,
             policy,
-            shape,
+            segments,
             tail: Tail::default(),
             indexer: Indexer::after(end.position.byte),
             unsaved_index: Vec::new(),
@@ -155,7 +160,7 @@ impl State {
     }
 
     pub(super) fn unrouted_bytes(&self) -> usize {
-        (self.shape.active().size - self.routed.byte) as usize
+        (self.segments.active().size - self.routed.byte) as usize
     }
 
     pub(super) fn is_awaited(&self) -> bool {
@@ -164,7 +169,7 @@ impl State {
 
     /// Gives a route to all that has none.
     pub(super) fn route(&mut self, route: Route) {
-        let end = self.shape.end();
+        let end = self.segments.end();
         let needs_sync = self.policy.durability == Durability::Synced;
         self.commits.push_back(Commit {
             end,
@@ -176,10 +181,10 @@ impl State {
 
     /// Takes a batch into the active segment's accounts.
     pub(super) fn account(&mut self, header: &BatchHeader, now_ms: i64, index_interval: u64) {
-        let start = self.shape.end();
+        let start = self.segments.end();
         assert_eq!(header.base_offset, start.offset, "offsets have no gaps");
         assert!(header.last_offset_delta >= 0, "a batch takes an offset");
-        let active = self.shape.active_mut();
+        let active = self.segments.active_mut();
         self.unsaved_index.extend(
             self.indexer
                 .visit(start, active.max_timestamp, index_interval),
@@ -190,13 +195,13 @@ impl State {
         active.last_append_ms = now_ms;
         active.size += header.size as u64;
         active.max_timestamp = active.max_timestamp.max(header.max_timestamp);
-        self.shape.next_offset = header.next_offset();
+        self.segments.next_offset = header.next_offset();
     }
 
     /// Each stage follows the one before it. Recovery relies on all of this.
     pub(super) fn assert_invariants(&self) {
-        let (shape, end) = (&self.shape, self.shape.end());
-        assert!(shape.start_offset <= end.offset && shape.compacted_until <= end.offset);
+        let (segments, end) = (&self.segments, self.segments.end());
+        assert!(segments.start_offset <= end.offset && segments.compacted_until <= end.offset);
         assert!(self.synced <= self.written && self.written <= end);
         assert!(self.routed.segment == end.position.segment && self.routed <= end.position);
         assert!(self.durable_offset <= end.offset && self.promised_offset <= end.offset);
@@ -207,11 +212,11 @@ impl State {
     }
 
     pub(super) fn open_segment(&mut self) {
-        self.shape
-            .segments
-            .push_back(Segment::empty(self.shape.next_offset));
+        self.segments
+            .all
+            .push_back(Segment::empty(self.segments.next_offset));
         self.indexer = Indexer::after(0);
-        self.routed = self.shape.end().position;
+        self.routed = self.segments.end().position;
     }
 
     /// A segment's size, as far as it can be read from its file.
@@ -238,11 +243,11 @@ impl Log {
     }
 
     pub(crate) fn start_offset(&self) -> i64 {
-        self.state.borrow().shape.start_offset
+        self.state.borrow().segments.start_offset
     }
 
     pub(crate) fn next_offset(&self) -> i64 {
-        self.state.borrow().shape.next_offset
+        self.state.borrow().segments.next_offset
     }
 
     pub(crate) fn durable_offset(&self) -> i64 {
@@ -250,7 +255,7 @@ impl Log {
     }
 
     pub(crate) fn compacted_until(&self) -> i64 {
-        self.state.borrow().shape.compacted_until
+        self.state.borrow().segments.compacted_until
     }
 
     pub(crate) fn dir(&self) -> &Path {
@@ -259,19 +264,14 @@ impl Log {
 
     pub(crate) fn size_bytes(&self) -> u64 {
         let state = self.state.borrow();
-        state
-            .shape
-            .segments
-            .iter()
-            .map(|segment| segment.size)
-            .sum()
+        state.segments.all.iter().map(|segment| segment.size).sum()
     }
 
     pub(crate) fn max_timestamp(&self) -> i64 {
         let state = self.state.borrow();
         state
-            .shape
             .segments
+            .all
             .iter()
             .map(|segment| segment.max_timestamp)
             .fold(i64::MIN, i64::max)
@@ -303,8 +303,8 @@ impl Log {
             .unwrap_or_else(|| Manifest {
                 id: self.id,
                 generation: state.generation,
-                shape: state.shape.clone(),
-                promised_offset: state.shape.next_offset,
+                segments: state.segments.clone(),
+                promised_offset: state.segments.next_offset,
                 observed: self.observer.snapshot(),
             })
     }

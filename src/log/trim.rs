@@ -10,11 +10,11 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::checkpoint::Checkpoint;
-use super::manifest::{Manifest, Segment, Shape};
+use super::manifest::{Manifest, Segment, SegmentList};
 use super::read::seek::Target;
 use super::state::State;
 use super::write::flush::cut;
-use super::{Log, LogError, Store, layout};
+use super::{Log, LogError, LogManager, layout};
 use crate::io::race;
 use crate::metrics::{self, Counter};
 
@@ -22,26 +22,26 @@ const FULL_DISK_PATIENCE: Duration = Duration::from_millis(250);
 
 /// The first offset that retention keeps. Only whole segments go.
 fn retained_from(
-    shape: &Shape,
+    segments: &SegmentList,
     now_ms: i64,
     retention_ms: Option<i64>,
     retention_bytes: Option<u64>,
 ) -> i64 {
-    let mut bytes: u64 = shape.segments.iter().map(|segment| segment.size).sum();
+    let mut bytes: u64 = segments.all.iter().map(|segment| segment.size).sum();
     let is_kept = |segment: &&Segment| {
         bytes -= segment.size;
 
         retention_ms.is_none_or(|limit| now_ms - segment.newest_ms() <= limit)
             && retention_bytes.is_none_or(|limit| bytes < limit)
     };
-    shape
-        .segments
+    segments
+        .all
         .iter()
         .find(is_kept)
-        .map_or(shape.next_offset, |segment| segment.base_offset)
+        .map_or(segments.next_offset, |segment| segment.base_offset)
 }
 
-impl Store {
+impl LogManager {
     /// Deletes the segments that are too old or too many, but nothing from `end_offset` on.
     pub(crate) async fn retain(
         self: &Rc<Self>,
@@ -51,10 +51,10 @@ impl Store {
         end_offset: i64,
     ) -> Result<(), LogError> {
         let offset = {
-            let shape = &log.state.borrow().shape;
-            match retained_from(shape, self.host.now_ms(), retention_ms, retention_bytes) {
+            let segments = &log.state.borrow().segments;
+            match retained_from(segments, self.host.now_ms(), retention_ms, retention_bytes) {
                 offset if offset <= end_offset => offset,
-                _ => shape.segments[shape.locate(end_offset)].base_offset,
+                _ => segments.all[segments.locate(end_offset)].base_offset,
             }
         };
         self.advance_start(log, offset).await
@@ -79,14 +79,14 @@ impl Store {
         }
         while log.start_offset() < offset {
             let latest = log.manifest();
-            let flush = self.flush(log, latest.shape.end().position, true);
+            let flush = self.flush(log, latest.segments.end().position, true);
             if let Some(flushed) = race(flush.map(Some), self.until_stuck()).await {
                 flushed?;
                 return self.store_start(log, latest, offset).await;
             }
             // The flush may be waiting for the very space that this frees.
             let stored = self.stored_manifest(log).await.ok_or(LogError::Busy)?;
-            let reach = offset.min(stored.shape.active().base_offset);
+            let reach = offset.min(stored.segments.active().base_offset);
             if reach <= log.start_offset() {
                 return Err(LogError::Busy);
             }
@@ -120,14 +120,14 @@ impl Store {
         mut manifest: Manifest,
         offset: i64,
     ) -> Result<(), LogError> {
-        manifest.shape.advance_start(offset);
+        manifest.segments.advance_start(offset);
         self.check(manifest.save(&*self.host, &log.dir).await)?;
         let deleted = {
             let mut state = log.state.borrow_mut();
             self.files
                 .borrow_mut()
-                .close_before(state.serial, manifest.shape.segments[0].base_offset);
-            state.shape.advance_start(offset)
+                .close_before(state.serial, manifest.segments.all[0].base_offset);
+            state.segments.advance_start(offset)
         };
         for segment in deleted {
             self.check(self.set_aside(log, segment.base_offset).await)?;
@@ -188,14 +188,15 @@ impl Store {
         log.state.borrow_mut().paused = true;
         self.route_to_segment(log);
         let before = log.manifest();
-        self.flush(log, before.shape.end().position, true).await?;
+        self.flush(log, before.segments.end().position, true)
+            .await?;
         log.flush_tasks_ended().await;
         self.check(self.save_index(log).await)?;
 
-        let mut shape = before.shape.clone();
-        let kept = shape.locate(offset) + 1;
-        let dropped = shape.segments.split_off(kept);
-        let segment = shape.active().base_offset;
+        let mut segments = before.segments.clone();
+        let kept = segments.locate(offset) + 1;
+        let dropped = segments.all.split_off(kept);
+        let segment = segments.active().base_offset;
         let serial = log.state.borrow().serial;
         let found = self.seek(log, segment, Target::offset(offset)).await;
         log.state.borrow_mut().paused = false;
@@ -205,11 +206,11 @@ impl Store {
         log.state.borrow_mut().paused = true;
         let end = found.run.start;
         self.keep_truncated(log, &before, end).await;
-        let active = shape.active_mut();
+        let active = segments.active_mut();
         (active.size, active.max_timestamp) = (end.position.byte, found.max_timestamp_before);
-        shape.next_offset = end.offset;
-        shape.compacted_until = shape.compacted_until.min(end.offset);
-        shape.start_offset = shape.start_offset.min(end.offset);
+        segments.next_offset = end.offset;
+        segments.compacted_until = segments.compacted_until.min(end.offset);
+        segments.start_offset = segments.start_offset.min(end.offset);
 
         // Until the new generation is durable, checkpoints must go on describing the old one.
         log.state.borrow_mut().frozen = Some(Box::new(before.clone()));
@@ -217,7 +218,7 @@ impl Store {
         let observed = log.observer.snapshot();
         let after = Manifest {
             generation: before.generation + 1,
-            shape,
+            segments,
             promised_offset: end.offset,
             observed,
             ..before
@@ -253,7 +254,7 @@ impl Store {
             self.next_serial(),
             after.generation,
             state.policy,
-            after.shape,
+            after.segments,
         );
         log.changed.notify();
         Ok(())
@@ -279,10 +280,10 @@ mod tests {
             segment(30, -1),
         ]
         .into();
-        let shape = Shape {
+        let segments = SegmentList {
             next_offset: 40,
-            segments,
-            ..Shape::empty(0)
+            all: segments,
+            ..SegmentList::empty(0)
         };
         for (retention_ms, retention_bytes, kept_from) in [
             (None, None, 0),
@@ -296,7 +297,7 @@ mod tests {
             (Some(500), Some(200), 30),
         ] {
             assert_eq!(
-                retained_from(&shape, 1000, retention_ms, retention_bytes),
+                retained_from(&segments, 1000, retention_ms, retention_bytes),
                 kept_from
             );
         }

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::MetadataVersion;
-use crate::auth::Rules;
+use crate::auth::SecurityMetadata;
 use crate::config::{HostPort, Layers, Overrides, Settings};
 use crate::log::LogId;
-use crate::replica::Leadership;
+use crate::replica::PartitionRegistration;
 use crate::wire::Uuid;
 
 /// A node id and its directory id. A node that loses its disk is a new member of the quorum, so it
 /// can never vote as its old self.
 pub(crate) type MemberId = u64;
 
-pub(crate) fn member_id(node: i32, disk: u32) -> MemberId {
-    (node as u64) << 32 | u64::from(disk)
+pub(crate) fn member_id(node: i32, directory_id: u32) -> MemberId {
+    (node as u64) << 32 | u64::from(directory_id)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,11 +41,11 @@ pub(crate) struct Broker {
     pub(crate) shards: u16,
     pub(crate) partitions_max: u32,
     /// Drawn when its data directory was new.
-    pub(crate) disk: u32,
+    pub(crate) directory_id: u32,
     /// Drawn when its process started.
-    pub(crate) process: u64,
+    pub(crate) incarnation_id: u64,
     /// The version in which that process registered. Kafka calls it the broker epoch.
-    pub(crate) run: u64,
+    pub(crate) broker_epoch: u64,
     pub(crate) state: BrokerState,
     /// The version in which `state` was set.
     pub(crate) since: u64,
@@ -61,7 +61,7 @@ pub(crate) struct Broker {
 
 impl Broker {
     pub(crate) fn member(&self) -> MemberId {
-        member_id(self.id, self.disk)
+        member_id(self.id, self.directory_id)
     }
 
     /// As it listens there. `None` stands for its first listener.
@@ -93,7 +93,7 @@ impl Broker {
         broker_epoch: Option<u64>,
         registration_id: Option<u64>,
     ) -> bool {
-        broker_epoch >= Some(self.run)
+        broker_epoch >= Some(self.broker_epoch)
             || (registration_id.is_some() && registration_id == self.registration_id)
     }
 }
@@ -104,7 +104,7 @@ pub(crate) struct Topic {
     pub(crate) name: String,
     pub(crate) overrides: Overrides,
     /// Never empty.
-    pub(crate) partitions: Vec<Leadership>,
+    pub(crate) partitions: Vec<PartitionRegistration>,
 }
 
 impl Topic {
@@ -112,7 +112,7 @@ impl Topic {
         self.partition(index).is_some()
     }
 
-    pub(crate) fn partition(&self, index: i32) -> Option<&Leadership> {
+    pub(crate) fn partition(&self, index: i32) -> Option<&PartitionRegistration> {
         self.partitions.get(usize::try_from(index).ok()?)
     }
 
@@ -120,7 +120,7 @@ impl Topic {
         self.partitions[0].target().len()
     }
 
-    pub(crate) fn leaderships(&self) -> impl Iterator<Item = (LogId, &Leadership)> {
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = (LogId, &PartitionRegistration)> {
         let topic = self.id;
         ((0..).map(move |partition| LogId { topic, partition })).zip(&self.partitions)
     }
@@ -140,7 +140,7 @@ pub(crate) struct Image {
     pub(crate) deleted: BTreeMap<Uuid, u64>,
     /// Topic defaults altered at run time: for one broker, or under `None` for all.
     pub(crate) defaults: BTreeMap<Option<i32>, Overrides>,
-    pub(crate) rules: Arc<Rules>,
+    pub(crate) rules: Arc<SecurityMetadata>,
     pub(crate) partition_count: usize,
     pub(crate) next_producer_id: i64,
 }
@@ -150,12 +150,12 @@ impl Image {
         self.topics.get(self.topic_ids.get(name)?)
     }
 
-    pub(crate) fn leadership(&self, id: LogId) -> Option<&Leadership> {
+    pub(crate) fn partition(&self, id: LogId) -> Option<&PartitionRegistration> {
         self.topics.get(&id.topic)?.partition(id.partition)
     }
 
-    pub(crate) fn leaderships(&self) -> impl Iterator<Item = (LogId, &Leadership)> {
-        self.topics.values().flat_map(|topic| topic.leaderships())
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = (LogId, &PartitionRegistration)> {
+        self.topics.values().flat_map(|topic| topic.partitions())
     }
 
     pub(crate) fn state_of(&self, node: i32) -> BrokerState {

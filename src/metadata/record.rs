@@ -4,12 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Broker, BrokerState, Image, MetadataVersion, Topic, topic_name_fault};
-use crate::auth::Amendment;
+use crate::auth::SecurityRecord;
 use crate::codec::encoding::Malformed;
 use crate::codec::{Codec, codec};
 use crate::config::{HostPort, Overrides};
 use crate::log::LogId;
-use crate::replica::Leadership;
+use crate::replica::PartitionRegistration;
 use crate::wire::Uuid;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,12 +31,12 @@ pub(crate) enum Record {
         broker: Option<i32>,
         defaults: Overrides,
     },
-    PartitionSet(LogId, Leadership),
+    PartitionSet(LogId, PartitionRegistration),
     BrokerRemoved {
         node: i32,
-        disk: u32,
+        directory_id: u32,
     },
-    RulesAmended(Amendment),
+    SecurityChanged(SecurityRecord),
     MetadataVersionSet(MetadataVersion),
 }
 
@@ -71,7 +71,7 @@ codec! {
     struct HostPort { host, port }
     enum BrokerState { 1 => Fenced, 2 => Active, 3 => Leaving }
     struct Broker {
-        id, address, peer_address, rack, shards, partitions_max, disk, process, run, state, since,
+        id, address, peer_address, rack, shards, partitions_max, directory_id, incarnation_id, broker_epoch, state, since,
         votes, has_served, listeners,
     } tags { 1 => registration_id, 2 => is_full }
     enum Record {
@@ -81,9 +81,9 @@ codec! {
         4 => TopicPurged(id),
         5 => ProducerIdsTaken { until },
         6 => DefaultsSet { broker, defaults },
-        7 => PartitionSet(id, leadership),
-        8 => BrokerRemoved { node, disk },
-        9 => RulesAmended(amendment),
+        7 => PartitionSet(id, registration),
+        8 => BrokerRemoved { node, directory_id },
+        9 => SecurityChanged(record),
         10 => MetadataVersionSet(version),
     }
     struct Batch { based_on, records }
@@ -118,8 +118,8 @@ impl Codec for Image {
             (self.deleted.iter()).map(|(&id, &version)| Record::TopicDeleted { id, version });
         let defaults = (self.defaults.clone().into_iter())
             .map(|(broker, defaults)| Record::DefaultsSet { broker, defaults });
-        let removed =
-            (self.removed.iter()).map(|(&node, &disk)| Record::BrokerRemoved { node, disk });
+        let removed = (self.removed.iter())
+            .map(|(&node, &directory_id)| Record::BrokerRemoved { node, directory_id });
         let until = self.next_producer_id;
         let raised = Some(self.metadata_version).filter(|it| *it > MetadataVersion::default());
         let records = (self.brokers.values().cloned().map(Record::BrokerSet))
@@ -127,7 +127,7 @@ impl Codec for Image {
             .chain(removed)
             .chain(deleted)
             .chain(defaults)
-            .chain(self.rules.amendments().map(Record::RulesAmended))
+            .chain(self.rules.records().map(Record::SecurityChanged))
             .chain(raised.map(Record::MetadataVersionSet))
             .chain([Record::ProducerIdsTaken { until }]);
         (self.version, Vec::from_iter(records)).put(out);
@@ -151,10 +151,10 @@ impl Image {
                 self.removed.remove(&broker.id);
                 self.brokers.insert(broker.id, broker.clone());
             }
-            Record::BrokerRemoved { node, disk } => {
+            Record::BrokerRemoved { node, directory_id } => {
                 self.brokers.remove(node);
                 self.defaults.remove(&Some(*node));
-                self.removed.insert(*node, *disk);
+                self.removed.insert(*node, *directory_id);
             }
             Record::TopicSet(topic) => {
                 self.remove_topic(topic.id);
@@ -162,18 +162,18 @@ impl Image {
                 self.topic_ids.insert(topic.name.clone(), topic.id);
                 self.topics.insert(topic.id, topic.clone());
             }
-            Record::PartitionSet(id, leadership) => {
+            Record::PartitionSet(id, registration) => {
                 let topic = self.topics.get_mut(&id.topic).map(Arc::make_mut);
                 if let Some(old) = topic.and_then(|it| it.partitions.get_mut(id.partition as usize))
                 {
-                    old.clone_from(leadership);
+                    old.clone_from(registration);
                 }
             }
             Record::TopicDeleted { id, version } => {
                 self.remove_topic(*id);
                 self.deleted.insert(*id, *version);
             }
-            Record::RulesAmended(it) => Arc::make_mut(&mut self.rules).apply(it.clone()),
+            Record::SecurityChanged(it) => Arc::make_mut(&mut self.rules).apply(it.clone()),
             Record::MetadataVersionSet(version) => self.metadata_version = *version,
             Record::TopicPurged(id) => drop(self.deleted.remove(id)),
             Record::ProducerIdsTaken { until } => self.next_producer_id = *until,

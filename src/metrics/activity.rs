@@ -8,7 +8,7 @@ use super::{Counter, Gauge, Sample};
 use crate::io::now_ms;
 
 #[derive(Serialize)]
-pub(crate) struct Replica {
+pub(crate) struct ReplicaSample {
     pub(crate) topic: String,
     pub(crate) partition: i32,
     pub(crate) leads: bool,
@@ -16,7 +16,7 @@ pub(crate) struct Replica {
 }
 
 /// Both are in shard order.
-pub(crate) fn activity(samples: &[Sample], replicas: Vec<Vec<Replica>>) -> Vec<u8> {
+pub(crate) fn activity(samples: &[Sample], replicas: Vec<Vec<ReplicaSample>>) -> Vec<u8> {
     let named = |names: &[(&str, &str)], values: &[u64]| {
         Map::from_iter(
             names

@@ -14,7 +14,7 @@ use super::{Counter, Gauge, Sample};
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// What belongs to no one shard.
-pub(crate) struct NodeFigures {
+pub(crate) struct NodeMetrics {
     pub(crate) resident_bytes: Option<u64>,
     pub(crate) memory_budget_bytes: u64,
     /// The size of the data directory's filesystem, and what is free of it.
@@ -116,7 +116,7 @@ fn register_shards(registry: &mut Registry, samples: &[Sample]) {
     );
 }
 
-fn register_node(registry: &mut Registry, node: NodeFigures) {
+fn register_node(registry: &mut Registry, node: NodeMetrics) {
     let (disk_total, disk_free) = node.disk_bytes.unzip();
     for (name, help, value) in [
         (
@@ -169,7 +169,7 @@ fn register_node(registry: &mut Registry, node: NodeFigures) {
 }
 
 /// `samples` are in shard order.
-pub(crate) fn render(samples: &[Sample], node: NodeFigures) -> String {
+pub(crate) fn render(samples: &[Sample], node: NodeMetrics) -> String {
     let mut registry = Registry::with_prefix("ringmill");
     register_shards(&mut registry, samples);
     register_node(&mut registry, node);

@@ -7,8 +7,8 @@ mod stages;
 
 use std::cell::Cell;
 
-pub(crate) use activity::{Replica, activity};
-pub(crate) use exposition::{CONTENT_TYPE, NodeFigures, render};
+pub(crate) use activity::{ReplicaSample, activity};
+pub(crate) use exposition::{CONTENT_TYPE, NodeMetrics, render};
 pub(crate) use stages::{Stage, time, time_request};
 
 macro_rules! metrics {

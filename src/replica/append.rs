@@ -7,7 +7,7 @@ use futures_channel::oneshot;
 
 use super::producer::state::{RETRY_WINDOW_MS, Verdict, has_sequence};
 use super::state::Waiting;
-use super::{Acknowledge, Acks, Partition, ProducerEpoch};
+use super::{Acknowledge, Acks, ProducerEpoch, Replica};
 use crate::wire::ErrorCode;
 use crate::wire::batch::{Batch, BatchHeader};
 
@@ -20,22 +20,22 @@ pub(crate) struct Appended {
     pub(crate) log_start_offset: i64,
 }
 
-impl Partition {
+impl Replica {
     /// Whether the leader takes a batch now, apart from what its producer sent before.
     fn admit(&self, batch: &Batch, acks: Acks, now_ms: i64) -> Result<(), ErrorCode> {
-        let ledger = &self.ledger;
-        let verdict = ledger.as_leader(|leader, leadership| {
-            if leader.is_doubtful(&ledger.around) {
-                leader.wariness.begin(now_ms);
+        let state = &self.state;
+        let verdict = state.as_leader(|leader, registration| {
+            if leader.is_doubtful(&state.context) {
+                leader.producer_guard.begin(now_ms);
                 return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
             }
-            if acks != Acks::Leader && !leader.can_commit(leadership) {
-                leader.wariness.begin(now_ms);
+            if acks != Acks::Leader && !leader.can_commit(registration) {
+                leader.producer_guard.begin(now_ms);
                 return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
             }
-            if leader.wariness.is_on(now_ms)
-                && ledger.producers.borrow().may_skip(&batch.header)
-                && !leader.wariness.admits(&batch.header)
+            if leader.producer_guard.is_on(now_ms)
+                && state.producers.borrow().may_skip(&batch.header)
+                && !leader.producer_guard.admits(&batch.header)
             {
                 // Every client retries this error.
                 return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
@@ -47,7 +47,7 @@ impl Partition {
 
     /// A batch was refused before it got here, and a later one must not overtake it.
     pub(crate) fn note_refusal(&self) {
-        (self.ledger).as_leader(|leader, _| leader.wariness.begin(crate::io::now_ms()));
+        (self.state).as_leader(|leader, _| leader.producer_guard.begin(crate::io::now_ms()));
     }
 
     /// Whether a new batch fits its producer's transaction, or the lack of one.
@@ -56,7 +56,7 @@ impl Partition {
         if !has_sequence(header) {
             Ok(())
         } else if !header.is_transactional() {
-            let open = self.ledger.transactions().open_since(id);
+            let open = self.state.transactions().open_since(id);
             open.map_or(Ok(()), |_| Err(ErrorCode::INVALID_TXN_STATE))
         } else if self.admits(ProducerEpoch { id, epoch }) {
             Ok(())
@@ -69,15 +69,15 @@ impl Partition {
 
     /// Refuses a producer that there is no room for, and then what it sent after that batch.
     fn check_producer_limit(&self, header: &BatchHeader, now_ms: i64) -> Result<(), ErrorCode> {
-        let producers = self.ledger.producers.borrow();
+        let producers = self.state.producers.borrow();
         if !has_sequence(header) || producers.knows(header.producer_id) {
             return Ok(());
         }
         let has_room = producers.has_room_for(header.producer_id, now_ms);
         // Room comes as producers expire, so a refusal must outlast those of its own age.
         let since_ms = (producers.expired_before_ms()).saturating_sub(RETRY_WINDOW_MS);
-        let is_admitted = self.ledger.as_leader(|leader, _| {
-            let throttled = &mut leader.wariness.throttled;
+        let is_admitted = self.state.as_leader(|leader, _| {
+            let throttled = &mut leader.producer_guard.throttled;
             throttled.expire(since_ms);
             throttled.admits(header, has_room, now_ms)
         });
@@ -89,16 +89,16 @@ impl Partition {
     }
 
     /// Appends a batch, or finds the earlier copy of it. Neither may be
-    /// acknowledged before [`Partition::when_committed`] says so.
+    /// acknowledged before [`Replica::when_committed`] says so.
     pub(crate) fn append(
         &self,
         batch: &Batch,
         acks: Acks,
         now_ms: i64,
     ) -> Result<Appended, ErrorCode> {
-        let (log, producers) = (&*self.log.borrow(), &self.ledger.producers);
+        let (log, producers) = (&*self.log.borrow(), &self.state.producers);
         self.admit(batch, acks, now_ms)?;
-        self.store.check_writable(log)?;
+        self.log_manager.check_writable(log)?;
         let log_start_offset = log.start_offset();
         let verdict = (producers.borrow()).check(&batch.header, log.next_offset() == 0);
         let (base_offset, max_timestamp) = match verdict {
@@ -109,13 +109,13 @@ impl Partition {
             }
             Verdict::Duplicate(original) => (original.base_offset, original.max_timestamp),
             // A marker is small, and retention waits for it.
-            Verdict::Append if self.store.is_full_for(log) && !batch.header.is_control() => {
+            Verdict::Append if self.log_manager.is_full_for(log) && !batch.header.is_control() => {
                 self.note_refusal();
                 return Err(ErrorCode::KAFKA_STORAGE_ERROR);
             }
             // Only metadata that has gone back in time elects a leader in an earlier epoch.
             Verdict::Append
-                if self.ledger.epochs.borrow().at(i64::MAX) > Some(self.ledger.leader_epoch()) =>
+                if self.state.epochs.borrow().at(i64::MAX) > Some(self.state.leader_epoch()) =>
             {
                 tracing::error!(dir = ?log.dir(), "the log has a later leader epoch than the metadata");
                 return Err(ErrorCode::KAFKA_STORAGE_ERROR);
@@ -123,7 +123,8 @@ impl Partition {
             Verdict::Append => {
                 self.check_transaction(&batch.header)?;
                 self.check_producer_limit(&batch.header, now_ms)?;
-                let stored = (self.store).append(log, batch, self.ledger.leader_epoch(), now_ms)?;
+                let stored =
+                    (self.log_manager).append(log, batch, self.state.leader_epoch(), now_ms)?;
                 self.note_work(stored.size);
                 self.wake_followers();
                 if stored.is_control() {
@@ -152,7 +153,7 @@ impl Partition {
         if self.leads_in().is_none() {
             return waiter.settle(slot, Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
         }
-        self.ledger.wait(Waiting {
+        self.state.wait(Waiting {
             offset,
             acks,
             waiter,

@@ -9,16 +9,16 @@ use crate::io::{Budget, Event};
 use crate::log::LogId;
 
 /// How many logs a shard cuts, resets or trims at once on its leaders' orders.
-const MENDS_AT_ONCE: usize = 8;
+const REPAIRS_AT_ONCE: usize = 8;
 
 /// Partitions with something to say. Each enters once until it has been heard.
 #[derive(Default)]
-pub(crate) struct Due {
+pub(crate) struct ReplicaQueue {
     ids: RefCell<VecDeque<LogId>>,
     pub(crate) filled: Event,
 }
 
-impl Due {
+impl ReplicaQueue {
     pub(crate) fn push(&self, id: LogId) {
         self.ids.borrow_mut().push_back(id);
         self.filled.notify();
@@ -39,65 +39,73 @@ impl Due {
 
 /// The way from this shard's leaders to their followers on one node.
 #[derive(Default)]
-pub(crate) struct Outlet {
+pub(crate) struct PeerQueue {
     pub(crate) node: i32,
-    pub(crate) due: Due,
+    pub(crate) due: ReplicaQueue,
     /// Those with only new marks to tell, which can wait for company.
-    pub(crate) unhurried: Due,
+    pub(crate) deferred: ReplicaQueue,
     pub(crate) is_silent: Cell<bool>,
     /// The node's current run, if the controller would let it into an in-sync set.
-    pub(crate) active_run: Cell<Option<u64>>,
+    pub(crate) active_broker_epoch: Cell<Option<u64>>,
 }
 
-pub(crate) struct Surroundings {
+pub(crate) struct ReplicaContext {
     pub(crate) node: i32,
     pub(super) producer_quota: Rc<ProducerQuota>,
-    pub(super) mends: Rc<Budget>,
+    pub(super) repairs: Rc<Budget>,
     /// How many ticks a follower may lag and stay in sync.
     pub(super) lag_ticks_max: u32,
     /// The rest of the cluster may have moved on without this node.
-    pub(crate) is_cut_off: Cell<bool>,
+    pub(crate) is_isolated: Cell<bool>,
     /// Whether the metadata tells of unclean elections, as it does from version 2.
     pub(crate) knows_unclean_epochs: Cell<bool>,
-    outlets: RefCell<BTreeMap<i32, Rc<Outlet>>>,
+    peer_queues: RefCell<BTreeMap<i32, Rc<PeerQueue>>>,
     /// Followers that owe their leaders an echo.
-    pub(crate) echoes: Due,
+    pub(crate) responses: ReplicaQueue,
     /// Partitions that may have a report for the controller.
     pub(crate) reporting: RefCell<BTreeSet<LogId>>,
     pub(crate) has_new_report: Cell<bool>,
     pub(crate) reported: Event,
 }
 
-impl Surroundings {
+impl ReplicaContext {
     pub(crate) fn new(node: i32, producers_max: usize, lag_ticks_max: u32) -> Rc<Self> {
         Rc::new(Self {
             node,
             producer_quota: ProducerQuota::new(producers_max),
-            mends: Budget::new(MENDS_AT_ONCE),
+            repairs: Budget::new(REPAIRS_AT_ONCE),
             lag_ticks_max,
-            is_cut_off: Cell::new(false),
+            is_isolated: Cell::new(false),
             knows_unclean_epochs: Cell::new(false),
-            outlets: RefCell::default(),
-            echoes: Due::default(),
+            peer_queues: RefCell::default(),
+            responses: ReplicaQueue::default(),
             reporting: RefCell::default(),
             has_new_report: Cell::new(false),
             reported: Event::default(),
         })
     }
 
-    pub(crate) fn outlet(&self, node: i32) -> Rc<Outlet> {
+    pub(crate) fn peer_queue(&self, node: i32) -> Rc<PeerQueue> {
         let new = || {
-            Rc::new(Outlet {
+            Rc::new(PeerQueue {
                 node,
-                ..Outlet::default()
+                ..PeerQueue::default()
             })
         };
-        (self.outlets.borrow_mut().entry(node).or_insert_with(new)).clone()
+        (self
+            .peer_queues
+            .borrow_mut()
+            .entry(node)
+            .or_insert_with(new))
+        .clone()
     }
 
     /// Whether any other node has ever been heard of.
     pub(crate) fn is_clustered(&self) -> bool {
-        self.outlets.borrow().keys().any(|node| *node != self.node)
+        self.peer_queues
+            .borrow()
+            .keys()
+            .any(|node| *node != self.node)
     }
 
     pub(super) fn want_report(&self, id: LogId) {

@@ -1,10 +1,10 @@
 //! What a partition tells operators about itself.
 
-use super::Partition;
+use super::Replica;
 use crate::wire::ErrorCode;
 use crate::wire::messages::ProducerState;
 
-impl Partition {
+impl Replica {
     pub(crate) fn size_bytes(&self) -> Result<u64, ErrorCode> {
         self.log().check_online()?;
         Ok(self.log().size_bytes())
@@ -12,8 +12,8 @@ impl Partition {
 
     pub(crate) fn describe_producers(&self) -> Result<Vec<ProducerState>, ErrorCode> {
         self.log().check_online()?;
-        let producers = self.ledger.producers.borrow();
-        let open_since = |id| self.ledger.transactions().open_since(id).unwrap_or(-1);
+        let producers = self.state.producers.borrow();
+        let open_since = |id| self.state.transactions().open_since(id).unwrap_or(-1);
         let complete = |it: ProducerState| ProducerState {
             current_txn_start_offset: open_since(it.producer_id),
             ..it

@@ -2,17 +2,17 @@
 
 use std::rc::Rc;
 
-use super::producer::guard::Wariness;
+use super::producer::guard::UnknownProducerGuard;
 use super::replication::follower::Follower;
 use super::replication::leader::Leader;
 use super::state::Role;
-use super::txn::verifier::Gate;
-use super::{Leadership, Ledger, Partition, Surroundings};
-use crate::log::{LogError, Released, Store};
+use super::txn::verifier::TxnVerifier;
+use super::{PartitionRegistration, Replica, ReplicaContext, ReplicaState};
+use crate::log::{LogError, LogManager, Released};
 
-pub(crate) struct Parcel {
+pub(crate) struct ReplicaHandoff {
     log: Released,
-    leadership: Leadership,
+    registration: PartitionRegistration,
     role: PackedRole,
     work: u64,
 }
@@ -22,86 +22,87 @@ enum PackedRole {
     Leader {
         epoch_start: i64,
         sessions: u64,
-        wariness: Wariness,
-        gate: Gate,
+        producer_guard: UnknownProducerGuard,
+        verifier: TxnVerifier,
     },
     Follower(Follower),
 }
 
-impl Partition {
+impl Replica {
     /// Syncs all that has been appended into the segments.
     pub(crate) async fn sync(&self) -> Result<(), LogError> {
-        self.store.sync(&self.log()).await
+        self.log_manager.sync(&self.log()).await
     }
 
     pub(crate) async fn save(&self) -> Result<(), LogError> {
-        self.store.save(&self.log()).await
+        self.log_manager.save(&self.log()).await
     }
 
     /// Whether it is a leader that waits for the controller's word.
     pub(crate) fn is_in_doubt(&self) -> bool {
-        self.ledger
+        self.state
             .as_leader(|it, _| it.proposal.is_some() || it.is_deposed)
             == Some(true)
     }
 
     /// Whether nobody waits for it, and it waits for nobody.
     pub(crate) fn is_at_rest(&self) -> bool {
-        let ledger = &self.ledger;
+        let state = &self.state;
         !self.is_in_doubt()
-            && !self.is_mending.get()
-            && !ledger.is_filing.get()
-            && !ledger.has_waiters()
+            && !self.is_repairing.get()
+            && !state.is_filing.get()
+            && !state.has_waiters()
     }
 
-    /// `None` unless it is at rest, and as it was at [`Partition::save`]. Else this is its end here.
-    pub(crate) fn pack(&self) -> Option<Parcel> {
+    /// `None` unless it is at rest, and as it was at [`Replica::save`]. Else this is its end here.
+    pub(crate) fn pack(&self) -> Option<ReplicaHandoff> {
         let log = self
             .is_at_rest()
-            .then(|| self.store.release(&self.log()))??;
-        let role = match self
-            .ledger
-            .role
-            .replace(Role::Follower(Follower::default()))
-        {
+            .then(|| self.log_manager.release(&self.log()))??;
+        let role = match self.state.role.replace(Role::Follower(Follower::default())) {
             Role::Follower(follower) => PackedRole::Follower(follower.out_of_queue()),
             Role::Leader(leader) => PackedRole::Leader {
                 epoch_start: leader.epoch_start,
                 sessions: leader.sessions,
-                wariness: leader.wariness,
-                gate: leader.gate,
+                producer_guard: leader.producer_guard,
+                verifier: leader.verifier,
             },
         };
-        Some(Parcel {
+        Some(ReplicaHandoff {
             log,
-            leadership: self.ledger.leadership.borrow().clone(),
+            registration: self.state.registration.borrow().clone(),
             role,
             work: self.work.get(),
         })
     }
 
-    pub(crate) fn unpack(parcel: Parcel, store: Rc<Store>, around: Rc<Surroundings>) -> Rc<Self> {
-        let ledger = Ledger::new(parcel.log.id(), around, parcel.leadership);
-        let log = store.adopt(parcel.log, ledger.clone());
-        ledger.role.replace(match parcel.role {
+    pub(crate) fn unpack(
+        handoff: ReplicaHandoff,
+        log_manager: Rc<LogManager>,
+        context: Rc<ReplicaContext>,
+    ) -> Rc<Self> {
+        let state = ReplicaState::new(handoff.log.id(), context, handoff.registration);
+        let log = log_manager.adopt(handoff.log, state.clone());
+        state.role.replace(match handoff.role {
             PackedRole::Follower(follower) => Role::Follower(follower),
             PackedRole::Leader {
                 epoch_start,
                 sessions,
-                wariness,
-                gate,
+                producer_guard,
+                verifier,
             } => {
                 let mut leader = Leader::new(epoch_start);
-                (leader.sessions, leader.wariness, leader.gate) = (sessions, wariness, gate);
+                (leader.sessions, leader.producer_guard, leader.verifier) =
+                    (sessions, producer_guard, verifier);
                 Role::Leader(leader)
             }
         });
-        let partition = Self::open(store, log, ledger.clone());
-        partition.work.set(parcel.work);
-        ledger.owe_echo();
+        let partition = Self::open(log_manager, log, state.clone());
+        partition.work.set(handoff.work);
+        state.owe_response();
         // Its report, if it has one, was listed on the other shard.
         if partition.report().is_some() {
-            ledger.around.want_report(ledger.id);
+            state.context.want_report(state.id);
         }
         partition
     }

@@ -1,48 +1,48 @@
 //! Finding offsets: the ends of the log, by time, and by leader epoch.
 
-use super::{Isolation, Partition};
+use super::{Isolation, Replica};
 use crate::wire::{ErrorCode, batch};
 
 /// An offset, with the timestamp and leader epoch of its record where they are known.
 #[derive(Clone, Copy)]
-pub(crate) struct Located {
+pub(crate) struct OffsetAndTimestamp {
     pub(crate) offset: i64,
     pub(crate) timestamp: Option<i64>,
     pub(crate) leader_epoch: i32,
 }
 
-impl Partition {
-    fn located(&self, offset: i64, timestamp: Option<i64>) -> Located {
+impl Replica {
+    fn located(&self, offset: i64, timestamp: Option<i64>) -> OffsetAndTimestamp {
         let written_in = self
-            .ledger
+            .state
             .epochs
             .borrow()
             .at(offset)
             .filter(|_| offset < self.log().next_offset());
-        Located {
+        OffsetAndTimestamp {
             offset,
             timestamp,
-            leader_epoch: written_in.unwrap_or(self.ledger.leader_epoch()),
+            leader_epoch: written_in.unwrap_or(self.state.leader_epoch()),
         }
     }
 
-    pub(crate) fn earliest(&self) -> Located {
+    pub(crate) fn earliest(&self) -> OffsetAndTimestamp {
         self.located(self.start_offset(), None)
     }
 
     /// A new leader's high watermark may be below one that clients have seen (KIP-207).
     pub(crate) fn check_high_watermark_is_known(&self) -> Result<(), ErrorCode> {
-        match self.ledger.as_leader(|leader, _| leader.epoch_start) {
+        match self.state.as_leader(|leader, _| leader.epoch_start) {
             Some(start) if self.high_watermark() < start => Err(ErrorCode::OFFSET_NOT_AVAILABLE),
             _ => Ok(()),
         }
     }
 
-    pub(crate) fn latest(&self, isolation: Isolation) -> Located {
-        Located {
+    pub(crate) fn latest(&self, isolation: Isolation) -> OffsetAndTimestamp {
+        OffsetAndTimestamp {
             offset: self.readable_end(isolation),
             timestamp: None,
-            leader_epoch: self.ledger.leader_epoch(),
+            leader_epoch: self.state.leader_epoch(),
         }
     }
 
@@ -52,10 +52,10 @@ impl Partition {
         timestamp: i64,
         isolation: Isolation,
         decompressed_bytes_max: usize,
-    ) -> Result<Option<Located>, ErrorCode> {
+    ) -> Result<Option<OffsetAndTimestamp>, ErrorCode> {
         let mut offset = self.start_offset();
         while let Some((header, bytes)) = self
-            .store
+            .log_manager
             .find_by_time(&self.log(), timestamp, offset)
             .await?
         {
@@ -82,7 +82,7 @@ impl Partition {
         &self,
         isolation: Isolation,
         decompressed_bytes_max: usize,
-    ) -> Result<Option<Located>, ErrorCode> {
+    ) -> Result<Option<OffsetAndTimestamp>, ErrorCode> {
         let mut best = self
             .by_time(
                 self.log().max_timestamp().max(0),
@@ -114,9 +114,9 @@ impl Partition {
 
     /// The largest known epoch not above `epoch`, and the offset at which it ends.
     pub(crate) fn end_of_epoch(&self, epoch: i32) -> Option<(i32, i64)> {
-        self.ledger.epochs.borrow().end_of(
+        self.state.epochs.borrow().end_of(
             epoch,
-            self.ledger.leader_epoch(),
+            self.state.leader_epoch(),
             self.log().next_offset(),
         )
     }

@@ -25,22 +25,24 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 
 pub(crate) use append::Appended;
-pub(crate) use context::{Due, Outlet, Surroundings};
-pub(crate) use handoff::Parcel;
-pub(crate) use list_offsets::Located;
-pub(crate) use read::{Isolation, Reading};
-pub(crate) use registration::{Leadership, Move, NO_LEADER};
-pub(crate) use replication::follower::Channel;
-pub(crate) use replication::protocol::{Echo, Extent, Order, Report, Standing};
-pub(crate) use replication::sending::{Next, Shipment};
+pub(crate) use context::{PeerQueue, ReplicaContext, ReplicaQueue};
+pub(crate) use handoff::ReplicaHandoff;
+pub(crate) use list_offsets::OffsetAndTimestamp;
+pub(crate) use read::{Isolation, ReadResult};
+pub(crate) use registration::{NO_LEADER, PartitionRegistration, Reassignment};
+pub(crate) use replication::follower::ReceiverId;
+pub(crate) use replication::protocol::{
+    AlterPartition, FollowerStatus, LogOffsets, ReplicateRequest, ReplicateResponse,
+};
+pub(crate) use replication::sending::{Next, OutboundBatch};
 pub(crate) use snapshot::read_snapshot;
-pub(crate) use state::{Acknowledge, Acks, Ledger, Watcher};
-pub(crate) use txn::verification::{Dispatch, ProducerEpoch};
-pub(crate) use txn::verifier::Stamp;
+pub(crate) use state::{Acknowledge, Acks, ReplicaState, Watcher};
+pub(crate) use txn::verification::{MarkerOrigin, ProducerEpoch};
+pub(crate) use txn::verifier::VerificationToken;
 
 use self::producer::state::ProducerQuota;
 use crate::config::{Durability, TopicConfig};
-use crate::log::{Log, LogError, LogId, Policy, Store};
+use crate::log::{Log, LogError, LogId, LogManager, Policy};
 use crate::metrics::{self, Counter};
 use crate::wire::ErrorCode;
 
@@ -78,32 +80,36 @@ pub(crate) fn policy(config: &TopicConfig, id: LogId, is_internal: bool) -> Poli
     }
 }
 
-pub(crate) struct Partition {
-    store: Rc<Store>,
+pub(crate) struct Replica {
+    log_manager: Rc<LogManager>,
     /// A reset replaces it.
     log: RefCell<Rc<Log>>,
-    ledger: Rc<Ledger>,
+    state: Rc<ReplicaState>,
     /// The log is being cut or reset.
-    is_mending: Cell<bool>,
+    is_repairing: Cell<bool>,
     /// What it has cost its shard lately, counted as bytes appended.
     pub(crate) work: Cell<u64>,
 }
 
-impl Partition {
+impl Replica {
     /// `ledger` is the observer that `log` was opened with.
-    pub(crate) fn open(store: Rc<Store>, log: Rc<Log>, ledger: Rc<Ledger>) -> Rc<Self> {
+    pub(crate) fn open(
+        log_manager: Rc<LogManager>,
+        log: Rc<Log>,
+        state: Rc<ReplicaState>,
+    ) -> Rc<Self> {
         let (start, end) = (log.start_offset(), log.durable_offset());
-        ledger.durable.set(end);
-        (ledger.high_watermark).update(|stored| stored.min(end).max(start));
+        state.durable.set(end);
+        (state.high_watermark).update(|stored| stored.min(end).max(start));
         let partition = Rc::new(Self {
-            store,
+            log_manager,
             log: RefCell::new(log),
-            ledger,
-            is_mending: Cell::new(false),
+            state,
+            is_repairing: Cell::new(false),
             work: Cell::new(0),
         });
         let floor = start.max(partition.log().compacted_until());
-        partition.ledger.transactions().forget_before(floor);
+        partition.state.transactions().forget_before(floor);
         partition.take_up_role();
         partition
     }
@@ -119,11 +125,11 @@ impl Partition {
     }
 
     pub(crate) fn set_policy(&self, policy: Policy) {
-        self.store.set_policy(&self.log(), policy);
+        self.log_manager.set_policy(&self.log(), policy);
     }
 
     pub(crate) fn high_watermark(&self) -> i64 {
-        self.ledger.high_watermark.get()
+        self.state.high_watermark.get()
     }
 
     pub(crate) fn start_offset(&self) -> i64 {
@@ -139,16 +145,16 @@ impl Partition {
     }
 
     pub(crate) fn is_writable(&self) -> bool {
-        self.is_mending.get() || self.store.check_writable(&self.log()).is_ok()
+        self.is_repairing.get() || self.log_manager.check_writable(&self.log()).is_ok()
     }
 
     /// Checks the epoch that a client believes in; a negative one means that it has no belief (KIP-320).
     fn check_epoch(&self, client_epoch: i32) -> Result<(), ErrorCode> {
-        if self.is_mending.get() {
+        if self.is_repairing.get() {
             return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
         }
         self.log.borrow().check_online()?;
-        match client_epoch.cmp(&self.ledger.leader_epoch()) {
+        match client_epoch.cmp(&self.state.leader_epoch()) {
             Ordering::Less if client_epoch >= 0 => Err(ErrorCode::FENCED_LEADER_EPOCH),
             Ordering::Greater => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
             _ => Ok(()),
@@ -162,29 +168,29 @@ impl Partition {
 
     /// Whether it is a follower that may serve a consumer from `offset` on (KIP-392).
     pub(crate) fn serves_as_follower(&self, client_epoch: i32, offset: i64) -> bool {
-        let (around, leadership) = (&self.ledger.around, self.ledger.leadership.borrow());
-        leadership.leader != around.node
-            && leadership.in_sync.contains(&around.node)
-            && !around.is_cut_off.get()
+        let (context, registration) = (&self.state.context, self.state.registration.borrow());
+        registration.leader != context.node
+            && registration.isr.contains(&context.node)
+            && !context.is_isolated.get()
             && self.check_epoch(client_epoch).is_ok()
             // Only the leader may tell a consumer that its offset is out of range.
             && (self.start_offset()..=self.next_offset()).contains(&offset)
     }
 
     /// Whether a consumer at `offset` would be served by this leader's follower on `node`.
-    pub(crate) fn may_refer_to(&self, node: i32, offset: i64) -> bool {
-        let referable = self.ledger.as_leader(|leader, leadership| {
-            leader.in_sync(leadership).any(|follower| {
+    pub(crate) fn may_be_read_replica(&self, node: i32, offset: i64) -> bool {
+        let can_serve = self.state.as_leader(|leader, registration| {
+            leader.isr(registration).any(|follower| {
                 follower.node() == node
                     && follower.is_responsive()
                     && (follower.start..=follower.durable).contains(&offset)
             })
         });
-        referable == Some(true)
+        can_serve == Some(true)
     }
 
     /// Fires `watcher` when either end of the log moves, the leader changes or the partition stops.
     pub(crate) fn watch(&self, watcher: Rc<dyn Watcher>) {
-        self.ledger.watch(watcher);
+        self.state.watch(watcher);
     }
 }

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::txn::index::overlapping;
-use super::{Ledger, Partition};
+use super::{Replica, ReplicaState};
 use crate::io::spawn;
-use crate::log::{Aborted, AbortedSet, Extract, Log, LogError, ReadLimits, Store};
+use crate::log::{Aborted, AbortedSet, Log, LogError, LogManager, ReadLimits, Records};
 use crate::wire::ErrorCode;
 
 /// Bounds the work of one read. A gap takes several only if it spans segments or the byte limit.
@@ -32,15 +32,15 @@ impl Isolation {
 
 /// Batches, and the aborted transactions that have records among them.
 #[derive(Default)]
-pub(crate) struct Reading {
-    pub(crate) records: Extract,
+pub(crate) struct ReadResult {
+    pub(crate) records: Records,
     pub(crate) aborted: Vec<Aborted>,
 }
 
-impl Reading {
+impl ReadResult {
     /// A client skips a producer's records until it meets the marker, which compaction may have
     /// removed along with the records. So a transaction with none here is not listed.
-    fn new(records: Extract, overlapping: &AbortedSet) -> Self {
+    fn new(records: Records, overlapping: &AbortedSet) -> Self {
         let mut aborted = Vec::new();
         if !overlapping.is_empty() {
             aborted.extend(records.headers().filter_map(|it| overlapping.owner_of(&it)));
@@ -58,7 +58,7 @@ impl Reading {
     }
 }
 
-impl Partition {
+impl Replica {
     fn limits(&self, bytes_max: usize, at_least_one: bool, isolation: Isolation) -> ReadLimits {
         ReadLimits {
             end_offset: self.readable_end(isolation),
@@ -75,11 +75,11 @@ impl Partition {
         bytes_max: usize,
         at_least_one: bool,
         isolation: Isolation,
-    ) -> Result<Extract, ErrorCode> {
+    ) -> Result<Records, ErrorCode> {
         let log = self.log();
         let read_from = |offset| {
             let limits = self.limits(bytes_max, at_least_one, isolation);
-            self.store.read(&log, offset, limits)
+            self.log_manager.read(&log, offset, limits)
         };
         let mut extract = read_from(offset).await?;
         for _ in 0..GAPS_SKIPPED_MAX {
@@ -96,7 +96,7 @@ impl Partition {
     }
 
     pub(crate) fn last_stable_offset(&self) -> i64 {
-        let first_unstable = self.ledger.transactions().first_unstable_offset();
+        let first_unstable = self.state.transactions().first_unstable_offset();
         let bound = first_unstable.map_or(i64::MAX, |first| first.max(self.start_offset()));
         bound.min(self.high_watermark())
     }
@@ -114,18 +114,18 @@ impl Partition {
         offset: i64,
         bytes_max: usize,
         isolation: Isolation,
-    ) -> Result<Option<Reading>, ErrorCode> {
+    ) -> Result<Option<ReadResult>, ErrorCode> {
         let limits = self.limits(bytes_max, false, isolation);
         let Some(records) = self.log().read_tail(offset, limits)? else {
             return Ok(None);
         };
         let (aborted, files) = match isolation {
             Isolation::Committed if records.bytes > 0 => {
-                (self.ledger.transactions()).aborted_in(&(offset..records.next_offset))
+                (self.state.transactions()).aborted_in(&(offset..records.next_offset))
             }
             _ => Default::default(),
         };
-        Ok((files.is_empty()).then(|| Reading::new(records, &aborted.into())))
+        Ok((files.is_empty()).then(|| ReadResult::new(records, &aborted.into())))
     }
 
     pub(crate) async fn read_isolated(
@@ -134,31 +134,31 @@ impl Partition {
         bytes_max: usize,
         at_least_one: bool,
         isolation: Isolation,
-    ) -> Result<Reading, ErrorCode> {
-        let (log, floor) = (self.log(), self.ledger.transactions().floor());
+    ) -> Result<ReadResult, ErrorCode> {
+        let (log, floor) = (self.log(), self.state.transactions().floor());
         let records = self
             .read(offset, bytes_max, at_least_one, isolation)
             .await?;
         if isolation == Isolation::Uncommitted || records.bytes == 0 {
-            return Ok(Reading::new(records, &AbortedSet::default()));
+            return Ok(ReadResult::new(records, &AbortedSet::default()));
         }
         let aborted = self.find_aborted(offset..records.next_offset).await;
         if log.check_online() == Err(LogError::Removed) {
             return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
         }
         // Aborted records that were read a moment before they were removed are no longer listed.
-        if self.ledger.transactions().floor() > floor.max(offset) {
-            return Ok(Reading::postponed());
+        if self.state.transactions().floor() > floor.max(offset) {
+            return Ok(ReadResult::postponed());
         }
-        Ok(Reading::new(records, &aborted?))
+        Ok(ReadResult::new(records, &aborted?))
     }
 
     pub(super) async fn find_aborted(&self, offsets: Range<i64>) -> Result<AbortedSet, LogError> {
-        let (mut found, files) = self.ledger.transactions().aborted_in(&offsets);
+        let (mut found, files) = self.state.transactions().aborted_in(&offsets);
         let log = self.log();
         for name in files {
-            let is_needed = || name >= self.ledger.transactions().floor();
-            let list = self.store.load_aborts(&log, name, is_needed).await?;
+            let is_needed = || name >= self.state.transactions().floor();
+            let list = self.log_manager.load_aborts(&log, name, is_needed).await?;
             found.extend(overlapping(&list, &offsets));
         }
         Ok(found.into())
@@ -166,12 +166,12 @@ impl Partition {
 
     /// Call it after appending a marker.
     pub(super) fn file_aborted_if_due(&self) {
-        let is_due = self.ledger.transactions().to_file().is_some();
-        if is_due && !self.ledger.is_filing.replace(true) {
+        let is_due = self.state.transactions().to_file().is_some();
+        if is_due && !self.state.is_filing.replace(true) {
             spawn(file_aborted(
-                self.store.clone(),
+                self.log_manager.clone(),
                 self.log(),
-                self.ledger.clone(),
+                self.state.clone(),
             ));
         }
     }
@@ -180,21 +180,21 @@ impl Partition {
     pub(super) async fn forget_aborted(&self) {
         let log = self.log();
         let floor = log.start_offset().max(log.compacted_until());
-        if self.ledger.transactions().forget_before(floor) {
+        if self.state.transactions().forget_before(floor) {
             // Files that stay go with the next that do.
-            let _ = self.store.remove_aborts(&log, floor).await;
+            let _ = self.log_manager.remove_aborts(&log, floor).await;
         }
     }
 }
 
-async fn file_aborted(store: Rc<Store>, log: Rc<Log>, ledger: Rc<Ledger>) {
-    let due = || ledger.transactions().to_file().map(<[_]>::to_vec);
+async fn file_aborted(log_manager: Rc<LogManager>, log: Rc<Log>, state: Rc<ReplicaState>) {
+    let due = || state.transactions().to_file().map(<[_]>::to_vec);
     while let Some(list) = due() {
-        let saved = store.save_aborts(&log, list[list.len() - 1].marker_offset, &list);
+        let saved = log_manager.save_aborts(&log, list[list.len() - 1].marker_offset, &list);
         if saved.await.and(log.check_online()).is_err() {
             break;
         }
-        ledger.transactions().note_filed(&list);
+        state.transactions().note_filed(&list);
     }
-    ledger.is_filing.set(false);
+    state.is_filing.set(false);
 }

@@ -2,13 +2,13 @@
 
 use std::time::Instant;
 
-use super::Partition;
+use super::Replica;
 use crate::config::TopicConfig;
 use crate::io::now;
 use crate::log::{CleanerLimits, Compaction, FindAborted, LogError};
 use crate::wire::ErrorCode;
 
-impl Partition {
+impl Replica {
     /// Durably deletes the records before `offset`, or with `None` all committed ones, on every
     /// replica in sync. Returns the new start.
     pub(crate) async fn delete_before(
@@ -23,27 +23,27 @@ impl Partition {
         }
         self.trim(offset).await?;
         let is_done = || {
-            let followed = self.ledger.as_leader(|leader, leadership| {
-                (leader.in_sync(leadership)).all(|follower| follower.start >= offset)
+            let followed = self.state.as_leader(|leader, registration| {
+                (leader.isr(registration)).all(|follower| follower.start >= offset)
             });
             followed.ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)
         };
         let is_over = || is_done() != Ok(false) || deadline <= now();
-        self.ledger.changed.until(is_over).await;
+        self.state.changed.until(is_over).await;
         (is_done()?.then(|| self.start_offset())).ok_or(ErrorCode::REQUEST_TIMED_OUT)
     }
 
     pub(super) async fn trim(&self, offset: i64) -> Result<(), LogError> {
         let start_before = self.start_offset();
-        self.store.advance_start(&self.log(), offset).await?;
+        self.log_manager.advance_start(&self.log(), offset).await?;
         self.note_trim(start_before).await;
         Ok(())
     }
 
     /// Applies retention, and forgets producers last heard from before `producers_since_ms`.
     pub(crate) async fn expire(&self, config: &TopicConfig, producers_since_ms: i64) {
-        let is_open = |id| self.ledger.transactions().open_since(id).is_some();
-        (self.ledger.producers.borrow_mut()).expire(producers_since_ms, is_open);
+        let is_open = |id| self.state.transactions().open_since(id).is_some();
+        (self.state.producers.borrow_mut()).expire(producers_since_ms, is_open);
         // A follower keeps to its leader's start.
         if !config.cleanup_policy.delete || self.leads_in().is_none() {
             return;
@@ -52,7 +52,7 @@ impl Partition {
         let (ms, bytes) = (config.retention_ms, config.retention_bytes);
         // A log that cannot be trimmed has already said why.
         let _ = (self
-            .store
+            .log_manager
             .retain(&log, ms, bytes, self.last_stable_offset()))
         .await;
         self.note_trim(start_before).await;
@@ -60,10 +60,10 @@ impl Partition {
 
     async fn note_trim(&self, start_before: i64) {
         let start = self.start_offset();
-        self.ledger.epochs.borrow_mut().forget_before(start);
+        self.state.epochs.borrow_mut().forget_before(start);
         if start != start_before {
-            self.ledger.fire_watchers();
-            self.ledger.owe_echo();
+            self.state.fire_watchers();
+            self.state.owe_response();
             self.wake_followers();
             self.forget_aborted().await;
         }
@@ -82,22 +82,25 @@ impl Partition {
             dirty_ratio_min: config.min_cleanable_dirty_ratio,
             end_offset: self.last_stable_offset(),
             tombstones_end: match self.is_replicated() {
-                true => self.ledger.compacted_everywhere.get(),
+                true => self.state.compacted_everywhere.get(),
                 false => i64::MAX,
             },
             limits,
         };
         let find_aborted: FindAborted = &|offsets| Box::pin(self.find_aborted(offsets));
-        let got_further = self.store.compact(&self.log(), rules, find_aborted).await;
+        let got_further = self
+            .log_manager
+            .compact(&self.log(), rules, find_aborted)
+            .await;
         if got_further {
-            self.ledger.owe_echo();
+            self.state.owe_response();
             self.forget_aborted().await;
         }
         got_further
     }
 
     pub(crate) async fn remove(&self) -> std::io::Result<()> {
-        self.ledger.changed.until(|| !self.is_mending.get()).await;
-        self.store.remove(&self.log()).await
+        self.state.changed.until(|| !self.is_repairing.get()).await;
+        self.log_manager.remove(&self.log()).await
     }
 }

@@ -5,19 +5,20 @@ use std::time::Instant;
 use super::replication::follower::Follower;
 use super::replication::leader::Leader;
 use super::state::Role;
-use super::{Acks, Leadership, NO_LEADER, Partition, Report};
+use super::{Acks, AlterPartition, NO_LEADER, PartitionRegistration, Replica};
 use crate::io::now_ms;
 use crate::metrics::{self, Counter};
 use crate::wire::ErrorCode;
 
-impl Partition {
-    pub(crate) fn assign(&self, leadership: &Leadership) {
-        let ledger = &self.ledger;
-        if ledger.leadership.borrow().revision == leadership.revision {
+impl Replica {
+    pub(crate) fn assign(&self, registration: &PartitionRegistration) {
+        let state = &self.state;
+        if state.registration.borrow().partition_epoch == registration.partition_epoch {
             return;
         }
-        let before = ledger.leadership.replace(leadership.clone());
-        if (before.leader, before.leader_epoch) != (leadership.leader, leadership.leader_epoch) {
+        let before = state.registration.replace(registration.clone());
+        if (before.leader, before.leader_epoch) != (registration.leader, registration.leader_epoch)
+        {
             self.resign();
         }
         self.take_up_role();
@@ -25,53 +26,57 @@ impl Partition {
 
     /// Neither leads nor follows, until the next role is taken up.
     pub(crate) fn resign(&self) {
-        *self.ledger.role.borrow_mut() = Role::Follower(Follower::default());
-        self.ledger.abandon_all(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        *self.state.role.borrow_mut() = Role::Follower(Follower::default());
+        self.state.abandon_all(ErrorCode::NOT_LEADER_OR_FOLLOWER);
     }
 
     /// A replica that is elected while it mends its log leads only once that is done.
     pub(super) fn take_up_role(&self) {
-        let (ledger, around) = (&self.ledger, &self.ledger.around);
-        let is_elected = ledger.leadership.borrow().leader == around.node;
-        if is_elected && !self.is_mending.get() && ledger.as_follower(|_| ()).is_some() {
+        let (state, context) = (&self.state, &self.state.context);
+        let is_elected = state.registration.borrow().leader == context.node;
+        if is_elected && !self.is_repairing.get() && state.as_follower(|_| ()).is_some() {
             let mut leader = Leader::new(self.log().next_offset());
-            ledger.epochs.borrow_mut().truncate(leader.epoch_start);
-            if around.is_clustered() {
-                leader.wariness.begin(now_ms());
+            state.epochs.borrow_mut().truncate(leader.epoch_start);
+            if context.is_clustered() {
+                leader.producer_guard.begin(now_ms());
             }
-            *ledger.role.borrow_mut() = Role::Leader(leader);
+            *state.role.borrow_mut() = Role::Leader(leader);
             metrics::add(Counter::LeaderElections, 1);
         }
-        ledger.as_leader(|leader, leadership| leader.update(ledger.id, leadership, around));
-        ledger.commit();
+        state.as_leader(|leader, registration| leader.update(state.id, registration, context));
+        state.commit();
         self.review();
         self.abandon_hopeless();
         // A follower may no longer be in sync, and then serves no consumer.
-        ledger.fire_watchers();
+        state.fire_watchers();
         if self.report().is_some() {
-            around.want_report(ledger.id);
+            context.want_report(state.id);
         }
     }
 
     pub(super) fn review(&self) {
-        let (ledger, around) = (&self.ledger, &self.ledger.around);
-        let review = |leader: &mut Leader, leadership: &Leadership| {
-            leader.review(leadership, (ledger.id, ledger.high_watermark.get()), around)
+        let (state, context) = (&self.state, &self.state.context);
+        let review = |leader: &mut Leader, registration: &PartitionRegistration| {
+            leader.review(
+                registration,
+                (state.id, state.high_watermark.get()),
+                context,
+            )
         };
-        if ledger.as_leader(review) == Some(true) {
-            around.want_report(ledger.id);
+        if state.as_leader(review) == Some(true) {
+            context.want_report(state.id);
         }
     }
 
     pub(super) fn abandon_hopeless(&self) {
-        let ledger = &self.ledger;
-        let judge = |leader: &mut Leader, leadership: &Leadership| {
-            let is_doubtful = leader.is_doubtful(&ledger.around);
-            (is_doubtful, leader.can_commit(leadership))
+        let state = &self.state;
+        let judge = |leader: &mut Leader, registration: &PartitionRegistration| {
+            let is_doubtful = leader.is_doubtful(&state.context);
+            (is_doubtful, leader.can_commit(registration))
         };
-        match ledger.as_leader(judge) {
-            Some((true, _)) => ledger.abandon_all(ErrorCode::NOT_LEADER_OR_FOLLOWER),
-            Some((_, false)) => ledger.abandon(|acks| {
+        match state.as_leader(judge) {
+            Some((true, _)) => state.abandon_all(ErrorCode::NOT_LEADER_OR_FOLLOWER),
+            Some((_, false)) => state.abandon(|acks| {
                 (acks != Acks::Leader).then_some(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND)
             }),
             _ => {}
@@ -81,19 +86,19 @@ impl Partition {
     /// Time is counted in ticks, so that a leader that was frozen does not blame its followers.
     pub(crate) fn tick(&self, now: Instant) {
         if self.is_replicated() {
-            self.store.mark_high_watermark(&self.log());
+            self.log_manager.mark_high_watermark(&self.log());
         }
-        let ledger = &self.ledger;
-        let tick = |leader: &mut Leader, leadership: &Leadership| {
-            leader.tick(ledger.id, ledger.durable.get(), self.next_offset());
-            if leader.should_yield(leadership, &ledger.around) {
-                ledger.around.want_report(ledger.id);
+        let state = &self.state;
+        let tick = |leader: &mut Leader, registration: &PartitionRegistration| {
+            leader.tick(state.id, state.durable.get(), self.next_offset());
+            if leader.should_yield(registration, &state.context) {
+                state.context.want_report(state.id);
             }
         };
-        if ledger.as_leader(tick).is_some() {
+        if state.as_leader(tick).is_some() {
             self.reconsider();
             let is_late = |acks| matches!(acks, Acks::All(deadline) if deadline <= now);
-            ledger.abandon(|acks| is_late(acks).then_some(ErrorCode::REQUEST_TIMED_OUT));
+            state.abandon(|acks| is_late(acks).then_some(ErrorCode::REQUEST_TIMED_OUT));
         }
     }
 
@@ -101,62 +106,66 @@ impl Partition {
     pub(crate) fn reconsider(&self) {
         self.review();
         self.abandon_hopeless();
-        self.ledger.changed.notify();
-        if self.ledger.around.is_cut_off.get() {
-            self.ledger.fire_watchers();
+        self.state.changed.notify();
+        if self.state.context.is_isolated.get() {
+            self.state.fire_watchers();
         }
     }
 
     pub(crate) fn is_replicated(&self) -> bool {
-        self.ledger.leadership.borrow().replicas.len() > 1
+        self.state.registration.borrow().replicas.len() > 1
     }
 
     /// The epoch in which it leads, if it does.
     pub(crate) fn leads_in(&self) -> Option<i32> {
-        let epoch = |leader: &mut Leader, leadership: &Leadership| {
-            (!leader.is_doubtful(&self.ledger.around)).then_some(leadership.leader_epoch)
+        let epoch = |leader: &mut Leader, registration: &PartitionRegistration| {
+            (!leader.is_doubtful(&self.state.context)).then_some(registration.leader_epoch)
         };
-        self.ledger.as_leader(epoch)?
+        self.state.as_leader(epoch)?
     }
 
     /// If it leads: how many replicas are missing from the in-sync set, and whether too many are.
     pub(crate) fn shortfall(&self) -> Option<(usize, bool)> {
-        self.ledger.as_leader(|leader, leadership| {
-            let missing = leadership.replicas.len() - leadership.in_sync.len();
-            (missing, !leader.can_commit(leadership))
+        self.state.as_leader(|leader, registration| {
+            let missing = registration.replicas.len() - registration.isr.len();
+            (missing, !leader.can_commit(registration))
         })
     }
 
-    pub(crate) fn report(&self) -> Option<Report> {
-        let (node, leadership) = (self.ledger.around.node, self.ledger.leadership.borrow());
+    pub(crate) fn report(&self) -> Option<AlterPartition> {
+        let (node, registration) = (self.state.context.node, self.state.registration.borrow());
         let should_yield =
-            |it: &mut Leader, _: &_| it.should_yield(&leadership, &self.ledger.around);
-        let is_news = !leadership.offline.contains(&node);
-        let may_say_more = self.ledger.around.knows_unclean_epochs.get();
-        (self.ledger.is_shortened).update(|it| it && may_say_more && leadership.is_complete(node));
-        let leader_epoch = leadership.leader_epoch;
+            |it: &mut Leader, _: &_| it.should_yield(&registration, &self.state.context);
+        let is_news = !registration.offline.contains(&node);
+        let may_say_more = self.state.context.knows_unclean_epochs.get();
+        (self.state.is_shortened).update(|it| it && may_say_more && registration.is_complete(node));
+        let leader_epoch = registration.leader_epoch;
         // A sole replica stays the leader, so that its clients hear of the storage error.
-        if !self.is_replicated() || self.is_mending.get() {
+        if !self.is_replicated() || self.is_repairing.get() {
             None
         } else if self.is_damaged() {
-            (is_news || leadership.is_complete(node)).then_some(Report::Damaged)
-        } else if self.store.has_failed() || self.ledger.as_leader(should_yield) == Some(true) {
-            is_news.then_some(Report::Failed)
-        } else if self.ledger.is_shortened.get() {
-            Some(Report::Shortened)
-        } else if leadership.leader == NO_LEADER {
-            let extent = self.extent();
-            Some(Report::Candidate {
+            (is_news || registration.is_complete(node)).then_some(AlterPartition::Damaged)
+        } else if self.log_manager.has_failed() || self.state.as_leader(should_yield) == Some(true)
+        {
+            is_news.then_some(AlterPartition::Failed)
+        } else if self.state.is_shortened.get() {
+            Some(AlterPartition::Shortened)
+        } else if registration.leader == NO_LEADER {
+            let log_offsets = self.log_offsets();
+            Some(AlterPartition::Candidate {
                 leader_epoch,
-                extent,
+                log_offsets,
             })
         // Only once: if the election that follows goes against it, so would the next.
-        } else if self.ledger.refused_in.get() == Some((leader_epoch, leader_epoch)) {
-            Some(Report::LeaderIsShort { leader_epoch })
+        } else if self.state.refused_in.get() == Some((leader_epoch, leader_epoch)) {
+            Some(AlterPartition::LeaderIsShort { leader_epoch })
         } else {
-            let members = self.ledger.as_leader(|it, _| it.proposal.clone())??;
-            let revision = leadership.revision;
-            Some(Report::InSync { revision, members })
+            let members = self.state.as_leader(|it, _| it.proposal.clone())??;
+            let partition_epoch = registration.partition_epoch;
+            Some(AlterPartition::Isr {
+                partition_epoch,
+                members,
+            })
         }
     }
 }

@@ -12,7 +12,7 @@ use super::replication::follower::Follower;
 use super::replication::leader::Leader;
 use super::replication::leader_epochs::Epochs;
 use super::txn::index::Transactions;
-use super::{Leadership, Surroundings};
+use super::{PartitionRegistration, ReplicaContext};
 use crate::codec::Codec;
 use crate::codec::encoding::Malformed;
 use crate::io::{Event, now_ms};
@@ -62,10 +62,10 @@ pub(super) enum Role {
     Follower(Follower),
 }
 
-pub(crate) struct Ledger {
+pub(crate) struct ReplicaState {
     pub(super) id: LogId,
-    pub(super) around: Rc<Surroundings>,
-    pub(super) leadership: RefCell<Leadership>,
+    pub(super) context: Rc<ReplicaContext>,
+    pub(super) registration: RefCell<PartitionRegistration>,
     pub(super) role: RefCell<Role>,
     pub(super) durable: Cell<i64>,
     pub(super) high_watermark: Cell<i64>,
@@ -96,16 +96,20 @@ fn take_through(queue: &RefCell<VecDeque<Waiting>>, offset: i64) -> Option<Waiti
     next
 }
 
-impl Ledger {
-    pub(crate) fn new(id: LogId, around: Rc<Surroundings>, leadership: Leadership) -> Rc<Self> {
+impl ReplicaState {
+    pub(crate) fn new(
+        id: LogId,
+        context: Rc<ReplicaContext>,
+        registration: PartitionRegistration,
+    ) -> Rc<Self> {
         Rc::new(Self {
             id,
-            leadership: RefCell::new(leadership),
+            registration: RefCell::new(registration),
             role: RefCell::new(Role::Follower(Follower::default())),
             durable: Cell::new(0),
             high_watermark: Cell::new(0),
             compacted_everywhere: Cell::new(0),
-            producers: RefCell::new(Producers::new(around.producer_quota.clone())),
+            producers: RefCell::new(Producers::new(context.producer_quota.clone())),
             epochs: RefCell::default(),
             transactions: RefCell::default(),
             is_filing: Cell::new(false),
@@ -115,12 +119,12 @@ impl Ledger {
             unstored: RefCell::default(),
             unreplicated: RefCell::default(),
             watchers: RefCell::default(),
-            around,
+            context,
         })
     }
 
     pub(super) fn leader_epoch(&self) -> i32 {
-        self.leadership.borrow().leader_epoch
+        self.registration.borrow().leader_epoch
     }
 
     pub(super) fn transactions(&self) -> RefMut<'_, Transactions> {
@@ -131,10 +135,10 @@ impl Ledger {
 
     pub(super) fn as_leader<T>(
         &self,
-        work: impl FnOnce(&mut Leader, &Leadership) -> T,
+        work: impl FnOnce(&mut Leader, &PartitionRegistration) -> T,
     ) -> Option<T> {
         match &mut *self.role.borrow_mut() {
-            Role::Leader(leader) => Some(work(leader, &self.leadership.borrow())),
+            Role::Leader(leader) => Some(work(leader, &self.registration.borrow())),
             Role::Follower(_) => None,
         }
     }
@@ -163,10 +167,10 @@ impl Ledger {
 
     /// Raises the high watermark as far as the replicas allow.
     pub(super) fn commit(&self) {
-        let committed = |leader: &mut Leader, leadership: &Leadership| {
-            let offset = leader.committed(leadership, self.durable.get());
+        let committed = |leader: &mut Leader, registration: &PartitionRegistration| {
+            let offset = leader.committed(registration, self.durable.get());
             let offset = offset.filter(|offset| *offset > self.high_watermark.get())?;
-            (leader.followers.iter_mut()).for_each(|follower| follower.wake_unhurried(self.id));
+            (leader.followers.iter_mut()).for_each(|follower| follower.wake_deferred(self.id));
             Some(offset)
         };
         if let Some(offset) = self.as_leader(committed).flatten() {
@@ -214,14 +218,14 @@ impl Ledger {
     }
 
     /// A follower tells its leader how its log stands.
-    pub(super) fn owe_echo(&self) {
-        if self.as_follower(Follower::owe_echo) == Some(true) {
-            self.around.echoes.push(self.id);
+    pub(super) fn owe_response(&self) {
+        if self.as_follower(Follower::owe_response) == Some(true) {
+            self.context.responses.push(self.id);
         }
     }
 }
 
-impl Observer for Ledger {
+impl Observer for ReplicaState {
     fn restore(&self, mut snapshot: &[u8]) -> Result<(), Malformed> {
         if !snapshot.is_empty() {
             self.high_watermark.set(i64::get(&mut snapshot)?);
@@ -265,7 +269,7 @@ impl Observer for Ledger {
 
     fn needs_header(&self, header: &BatchHeader) -> bool {
         // A replica that copies the compacted log may lead when the producer retries.
-        let is_replicated = self.leadership.borrow().replicas.len() > 1;
+        let is_replicated = self.registration.borrow().replicas.len() > 1;
         (self.producers.borrow()).depends_on(header, is_replicated.then(now_ms))
     }
 
@@ -290,14 +294,14 @@ impl Observer for Ledger {
         while let Some(stored) = take_through(&self.unstored, offset) {
             self.wait(stored);
         }
-        self.owe_echo();
+        self.owe_response();
     }
 
     fn stopped(&self, why: LogError) {
         self.abandon_all(why.into());
         if why == LogError::Offline {
-            self.around.want_report(self.id);
-            self.owe_echo();
+            self.context.want_report(self.id);
+            self.owe_response();
         }
     }
 

@@ -19,13 +19,13 @@ use futures_util::future::join_all;
 
 use self::data_dir::DataDir;
 use self::error::ServeError;
-use self::notify::tell_supervisor;
+use self::notify::notify_systemd;
 use self::resources::Resources;
-use crate::auth::Authority;
+use crate::auth::Authenticator;
 use crate::config::{self, HostPort, Settings};
 use crate::io::system::StopSignals;
 use crate::io::{
-    Acceptor, DiskSpace, Listener, Machine, PeerListener, Watchdog, race, run_pinned, spawn,
+    Acceptor, DiskSpace, LinuxHost, Listener, PeerListener, Watchdog, race, run_pinned, spawn,
 };
 use crate::log::layout::BALLAST_FILE;
 use crate::shard::{Limits, Node, Phase, Shard, ShardId};
@@ -70,11 +70,14 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
     let signals = StopSignals::block();
     exposure::check(&settings)?;
     let resources = Resources::claim(&settings)?;
-    let authority = Authority::load(&settings).map_err(ServeError::Other)?;
+    let authenticator = Authenticator::load(&settings).map_err(ServeError::Other)?;
     let data_dir = DataDir::open(&settings.data_dir, settings.node_id)?;
-    let open = |door: config::Listener| {
-        let flag = door.name.as_ref().map_or("--listen", |_| "listeners");
-        bind(&door.listen, flag).map(|bound| (door, bound))
+    let open = |listener_config: config::Listener| {
+        let flag = listener_config
+            .name
+            .as_ref()
+            .map_or("--listen", |_| "listeners");
+        bind(&listener_config.listen, flag).map(|bound| (listener_config, bound))
     };
     let kafka: Vec<_> =
         (settings.kafka_listeners().into_iter().map(open)).collect::<Result<_, _>>()?;
@@ -91,11 +94,11 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
         shards,
         resources.descriptors,
     );
-    let usual_reserve = shards as u64 * limits.store.journal_bytes + RESERVE_BYTES_EXTRA;
+    let usual_reserve = shards as u64 * limits.log_options.journal_bytes + RESERVE_BYTES_EXTRA;
     let ballast = settings.data_dir.join(BALLAST_FILE);
     let space = DiskSpace::watch(&ballast, settings.disk_reserve_bytes, usual_reserve, shards)
         .map_err(|cause| ServeError::unwritable(&settings.data_dir, cause))?;
-    let node = Node::new(settings, authority, limits, shards).map_err(ServeError::shard)?;
+    let node = Node::new(settings, authenticator, limits, shards).map_err(ServeError::shard)?;
     // The lock must outlast every thread that writes, so only the process's end releases it.
     let fence = Box::leak(Box::new(data_dir)).lock.fence.as_fd();
 
@@ -121,7 +124,7 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
         )?;
     }
 
-    let mut watchdog = Watchdog::new(node.peers.iter().map(|peer| peer.pulse.clone()));
+    let mut watchdog = Watchdog::new(node.shards.iter().map(|peer| peer.liveness.clone()));
     let mut pause = Watchdog::PERIOD;
     while !signals.wait(pause) {
         if let Ok(early_end) = ended.try_recv() {
@@ -130,7 +133,7 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
         pause = watchdog.check(Instant::now());
     }
     tracing::info!("stopping");
-    node.peers[0].inbox.interrupt(move |_| drop(stop));
+    node.shards[0].inbox.interrupt(move |_| drop(stop));
     loop {
         if let Ok(end) = ended.recv_timeout(Watchdog::PERIOD) {
             return end.inspect(|()| tracing::info!("stopped"));
@@ -148,10 +151,10 @@ fn start_shard(
     outcome: Outcome,
 ) -> Result<(), ServeError> {
     let run = move || {
-        let pulse = node.peers[usize::from(id.0)].pulse.clone();
+        let liveness = node.shards[usize::from(id.0)].liveness.clone();
         let spin = node.settings.shard_spin;
-        let Err(cause) = run_pinned(cpu, fence, &pulse, spin, || {
-            let machine = Machine::new(direct_io, Some(space), node.authority.peers.clone())?;
+        let Err(cause) = run_pinned(cpu, fence, &liveness, spin, || {
+            let machine = LinuxHost::new(direct_io, Some(space), node.authenticator.peers.clone())?;
             let shard = Shard::start(id, node, Rc::new(machine));
             if let Some(duties) = duties {
                 spawn(lead(shard, duties));
@@ -182,10 +185,10 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
         .as_ref()
         .map_or("off".to_owned(), |http| http.address.to_string());
 
-    let advertised = |(door, bound): &(config::Listener, Bound)| {
-        door.advertise.clone().unwrap_or(HostPort {
+    let advertised = |(listener_config, bound): &(config::Listener, Bound)| {
+        listener_config.advertise.clone().unwrap_or(HostPort {
             port: bound.address.port(),
-            ..door.listen.clone()
+            ..listener_config.listen.clone()
         })
     };
     let named = (kafka.iter()).filter_map(|it| Some((it.0.name.clone()?, advertised(it))));
@@ -196,18 +199,18 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
             shard.node.http_address.get_or_init(|| http.address);
             spawn(http::listen(shard.clone(), Listener::new(http.listener)?));
         }
-        let mut doors = Vec::new();
-        for (door, Bound { listener, address }) in kafka {
-            if let Some(name) = &door.name {
-                tracing::info!(%name, %address, security = %door.security.name(), "listener");
+        let mut listeners = Vec::new();
+        for (listener_config, Bound { listener, address }) in kafka {
+            if let Some(name) = &listener_config.name {
+                tracing::info!(%name, %address, security = %listener_config.security.name(), "listener");
             }
-            doors.push((Listener::new(listener)?, Arc::new(door)));
+            listeners.push((Listener::new(listener)?, Arc::new(listener_config)));
         }
         let peer_port = match cluster {
             Some(Bound { listener, address }) => {
-                let warden = shard.node.authority.peers.clone();
+                let authenticator = shard.node.authenticator.peers.clone();
                 let acceptor: Box<dyn Acceptor> =
-                    Box::new(PeerListener(Listener::new(listener)?, warden));
+                    Box::new(PeerListener(Listener::new(listener)?, authenticator));
                 Some((
                     (acceptor, gateway::serve_forwarded as _),
                     settings.cluster_address(address.port()),
@@ -222,12 +225,12 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
         };
         opened?;
         shard.node.enter(Phase::Serving);
-        tell_supervisor("READY=1");
+        notify_systemd("READY=1");
         tracing::info!(
             kafka = %kafka_address,
             http = %http_address,
             cluster = %cluster_address,
-            shards = shard.node.peers.len(),
+            shards = shard.node.shards.len(),
             memory_mib = memory_bytes >> 20,
             data_dir = ?settings.data_dir,
             partitions = shard.view().image.partition_count,
@@ -237,17 +240,19 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
         let stopped = async {
             let _ = stop.await;
             shard.node.enter(Phase::Stopping);
-            tell_supervisor("STOPPING=1");
+            notify_systemd("STOPPING=1");
             shard.hand_over().await;
             Ok(())
         };
         let serving = async {
-            let listen = |(listener, door)| kafka::listen(&shard, listener, door, text::serve);
-            join_all(doors.into_iter().map(listen)).await;
+            let listen = |(listener, listener_config)| {
+                kafka::listen(&shard, listener, listener_config, text::serve)
+            };
+            join_all(listeners.into_iter().map(listen)).await;
             Ok(())
         };
-        let doomed = async { Err(shard.doomed().await) };
-        let ending = race(race(stopped, doomed), serving).await;
+        let until_failed = async { Err(shard.until_failed().await) };
+        let ending = race(race(stopped, until_failed), serving).await;
         shard.node.enter(Phase::Stopping);
         ending.and(shard.close_node().await)
     };

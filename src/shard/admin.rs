@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{DISK_FULL, Shard, ShardId};
-use crate::controller::{Change, Member, Refusal, RuleChange};
+use crate::controller::{Change, ClusterMember, Refusal, SecurityChange};
 use crate::metadata::{Broker, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use crate::wire::ErrorCode;
 
@@ -13,7 +13,7 @@ impl Shard {
     pub(crate) async fn with_member<T: Send + 'static>(
         self: &Rc<Self>,
         bytes: usize,
-        work: impl AsyncFnOnce(&Rc<Member>) -> T + Send + 'static,
+        work: impl AsyncFnOnce(&Rc<ClusterMember>) -> T + Send + 'static,
     ) -> T {
         (self.ask(ShardId::FIRST, bytes, async move |first| {
             work(first.member()).await
@@ -27,9 +27,9 @@ impl Shard {
         changes: Vec<Change>,
         validate_only: bool,
     ) -> Vec<Result<Arc<Topic>, Refusal>> {
-        let has_room = |it: &Broker| it.id != self.around.node && it.takes_records();
+        let has_room = |it: &Broker| it.id != self.context.node && it.takes_records();
         let is_full = self.is_disk_full() && !self.view().image.brokers.values().any(has_room);
-        let screen = |change| match &change {
+        let authorize = |change| match &change {
             Change::Create(new) if [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&&*new.name) => {
                 Ok(change)
             }
@@ -38,7 +38,7 @@ impl Shard {
             }
             _ => Ok(change),
         };
-        let changes = changes.into_iter().map(screen).collect();
+        let changes = changes.into_iter().map(authorize).collect();
         self.decide(changes, async move |it, all| {
             it.change_topics(all, validate_only).await
         })
@@ -46,13 +46,13 @@ impl Shard {
     }
 
     /// Returns once every shard has the new rules. A change that is an error is its own outcome.
-    pub(crate) async fn change_rules(
+    pub(crate) async fn change_security(
         self: &Rc<Self>,
-        changes: Vec<Result<RuleChange, Refusal>>,
+        changes: Vec<Result<SecurityChange, Refusal>>,
         validate_only: bool,
     ) -> Vec<Result<(), Refusal>> {
         self.decide(changes, async move |it, all| {
-            it.change_rules(all, validate_only).await
+            it.change_security(all, validate_only).await
         })
         .await
     }
@@ -61,7 +61,7 @@ impl Shard {
     async fn decide<C: Send + 'static, T: Send + 'static>(
         self: &Rc<Self>,
         changes: Vec<Result<C, Refusal>>,
-        work: impl AsyncFnOnce(&Rc<Member>, Vec<C>) -> Vec<Result<T, Refusal>> + Send + 'static,
+        work: impl AsyncFnOnce(&Rc<ClusterMember>, Vec<C>) -> Vec<Result<T, Refusal>> + Send + 'static,
     ) -> Vec<Result<T, Refusal>> {
         let mut sound = Vec::new();
         let verdicts = Vec::from_iter(changes.into_iter().map(|it| it.map(|it| sound.push(it))));

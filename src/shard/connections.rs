@@ -59,7 +59,7 @@ impl Drop for AddressPlace {
 }
 
 /// A connection's place on its shard.
-pub(crate) struct Ticket {
+pub(crate) struct ConnectionSlot {
     pub(crate) shard: Rc<Shard>,
     key: usize,
     stop: Rc<Event>,
@@ -68,7 +68,7 @@ pub(crate) struct Ticket {
     pub(super) traffic: Cell<Traffic>,
 }
 
-impl Ticket {
+impl ConnectionSlot {
     /// Waits until the connection should read no more requests.
     pub(crate) async fn stopping(&self) {
         self.stop
@@ -83,17 +83,17 @@ impl Ticket {
             self.take_fetch_session().map(FetchSession::pack),
         );
         drop(self);
-        let arrive = |ticket: Self| {
+        let arrive = |slot: Self| {
             session
                 .into_iter()
-                .for_each(|it| ticket.unpack_fetch_session(it));
-            serve(ticket);
+                .for_each(|it| slot.unpack_fetch_session(it));
+            serve(slot);
         };
-        shard.issue_ticket(to, arrive).await;
+        shard.open_slot(to, arrive).await;
     }
 }
 
-impl Drop for Ticket {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
         drop(self.take_fetch_session());
         let Shard {
@@ -104,7 +104,7 @@ impl Drop for Ticket {
         } = &*self.shard;
         connections.open.borrow_mut().remove(self.key);
         connections.closed.notify();
-        node.peers[id.index()].connections.fetch_sub(1, Relaxed);
+        node.shards[id.index()].connections.fetch_sub(1, Relaxed);
     }
 }
 
@@ -123,30 +123,30 @@ impl Shard {
     /// Calls `serve` on the shard with the fewest connections. False at `max.connections`.
     pub(crate) async fn place_connection(
         self: &Rc<Self>,
-        serve: impl FnOnce(Ticket) + Send + 'static,
+        serve: impl FnOnce(ConnectionSlot) + Send + 'static,
     ) -> bool {
-        let count = |id: &ShardId| self.node.peers[id.index()].connections.load(Relaxed);
+        let count = |id: &ShardId| self.node.shards[id.index()].connections.load(Relaxed);
         if self.node.shard_ids().map(|id| count(&id)).sum::<usize>() >= self.node.limits.connections
         {
             return false;
         }
         let to = self.node.shard_ids().min_by_key(count).unwrap_or(self.id);
-        self.issue_ticket(to, serve).await;
+        self.open_slot(to, serve).await;
         true
     }
 
-    async fn issue_ticket(
+    async fn open_slot(
         self: &Rc<Self>,
         to: ShardId,
-        serve: impl FnOnce(Ticket) + Send + 'static,
+        serve: impl FnOnce(ConnectionSlot) + Send + 'static,
     ) {
-        self.node.peers[to.index()]
+        self.node.shards[to.index()]
             .connections
             .fetch_add(1, Relaxed);
         let admit = |shard: &Rc<Self>| {
             let stop = Rc::<Event>::default();
             let key = shard.connections.open.borrow_mut().insert(stop.clone());
-            serve(Ticket {
+            serve(ConnectionSlot {
                 shard: shard.clone(),
                 key,
                 stop,

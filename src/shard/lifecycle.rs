@@ -9,15 +9,15 @@ use std::time::Duration;
 use super::unsynced::Unsynced;
 use super::{Shard, View};
 use crate::config::HostPort;
-use crate::controller::peer::Lines;
-use crate::controller::{Local, Member};
+use crate::controller::peer::Peers;
+use crate::controller::{ClusterMember, LocalShards};
 use crate::io::{Acceptor, race, sleep, spawn, timeout};
 use crate::log::superblock::{JournalEnds, Superblock, SuperblockFile};
 use crate::log::{LogId, Recovery, check_journals, layout};
 use crate::metadata::{Broker, BrokerState, Image};
-use crate::replica::Report;
 #[cfg(test)]
-use crate::simulation::{Bug, is_planted};
+use crate::planted::{Bug, is_planted};
+use crate::replica::AlterPartition;
 
 /// How long a stop waits for replies to reach their clients.
 const DRAIN_MAX: Duration = Duration::from_secs(3);
@@ -25,8 +25,8 @@ const DRAIN_MAX: Duration = Duration::from_secs(3);
 /// The cluster port, and the address at which other nodes reach it.
 pub(crate) type PeerPort = ((Box<dyn Acceptor>, super::peers::ServeForwarded), HostPort);
 
-impl Local for Rc<Shard> {
-    async fn reports(&self) -> BTreeMap<LogId, Report> {
+impl LocalShards for Rc<Shard> {
+    async fn reports(&self) -> BTreeMap<LogId, AlterPartition> {
         if self.view().image.brokers.len() <= 1 {
             return BTreeMap::new();
         }
@@ -38,9 +38,9 @@ impl Local for Rc<Shard> {
         self.is_disk_full()
     }
 
-    async fn set_cut_off(&self, is_cut_off: bool) {
+    async fn set_isolated(&self, is_isolated: bool) {
         self.on_all(async move |shard| {
-            shard.around.is_cut_off.set(is_cut_off);
+            shard.context.is_isolated.set(is_isolated);
             shard.reconsider();
         })
         .await;
@@ -61,22 +61,22 @@ impl Shard {
             address,
             listeners,
             rack: settings.rack.clone(),
-            shards: self.node.peers.len() as u16,
+            shards: self.node.shards.len() as u16,
             partitions_max: self.node.limits.partitions as u32,
             ..Broker::default()
         };
         let (superblock, stopped_cleanly) = self.check_directory().await?;
         let opened = (superblock.clone(), stopped_cleanly);
-        let lines = Lines::open(self.host.clone(), settings.clone(), opened, peer_address).await?;
+        let peers = Peers::open(self.host.clone(), settings.clone(), opened, peer_address).await?;
         if let Some(acceptor) = acceptor {
-            spawn(self.clone().accept_peers(lines.clone(), acceptor));
+            spawn(self.clone().accept_peers(peers.clone(), acceptor));
         }
-        let cluster_id = lines.find_cluster().await?;
+        let cluster_id = peers.find_cluster().await?;
         self.node.cluster_id.get_or_init(|| cluster_id);
-        let member = Member::start(lines, broker).await?;
+        let member = ClusterMember::start(peers, broker).await?;
         let member = self.member.get_or_init(|| member);
         race(self.join_and_recover(member, superblock), async {
-            Err(member.doomed().await)
+            Err(member.until_failed().await)
         })
         .await
     }
@@ -101,7 +101,7 @@ impl Shard {
 
     async fn join_and_recover(
         self: &Rc<Self>,
-        member: &Rc<Member>,
+        member: &Rc<ClusterMember>,
         superblock: Rc<SuperblockFile>,
     ) -> io::Result<()> {
         let settings = self.settings();
@@ -115,7 +115,7 @@ impl Shard {
         let journals_run = self.recover_all(&view, &superblock).await?;
         view.list_unsynced(&mut unsynced).await?;
         let start = |it: &mut Superblock| {
-            (it.run, it.journals) = (journals_run, self.node.peers.len() as u16);
+            (it.run, it.journals) = (journals_run, self.node.shards.len() as u16);
             (it.accepts_loss, it.needs_auth_setting) = (false, false);
             it.needed_login = settings.needs_login;
         };
@@ -133,7 +133,7 @@ impl Shard {
         spawn(self.clone().store_journal_ends(superblock));
         if let Some(interval) = settings
             .balance_interval
-            .filter(|_| self.node.peers.len() > 1)
+            .filter(|_| self.node.shards.len() > 1)
         {
             self.on_all(async move |shard| spawn(shard.weigh_periodically(interval)))
                 .await;
@@ -149,7 +149,9 @@ impl Shard {
         loop {
             sleep(self.settings().node_timeout / 4).await;
             let mut ends = JournalEnds::default();
-            let all = self.on_all(async |shard| shard.store.journal_end()).await;
+            let all = self
+                .on_all(async |shard| shard.log_manager.journal_end())
+                .await;
             (all.into_iter().enumerate()).for_each(|(shard, end)| ends.add(shard, end));
             if ends != superblock.get().journal_ends
                 && let Err(error) = superblock.update(|it| it.journal_ends = ends).await
@@ -166,16 +168,16 @@ impl Shard {
         view: &Arc<View>,
         superblock: &SuperblockFile,
     ) -> io::Result<u64> {
-        let (image, node) = (&view.image, self.around.node);
+        let (image, node) = (&view.image, self.context.node);
         let held = image
-            .leaderships()
+            .partitions()
             .filter(|(_, it)| it.replicas.contains(&node));
         let dir_name = |(id, _): (LogId, _)| {
             layout::partition_dir_name(&image.topics[&id.topic].name, id.partition)
         };
         let recovery = Recovery::survey(
-            &self.store,
-            (self.node.peers.len(), &superblock.get()),
+            &self.log_manager,
+            (self.node.shards.len(), &superblock.get()),
             &held.map(dir_name).collect(),
             image.deleted.keys().copied().collect(),
             &|id| view.has_moved_away(id),
@@ -207,22 +209,26 @@ impl Shard {
         view: &View,
     ) -> io::Result<()> {
         match step {
-            Step::Find => recovery.find(&self.store, &self.missing(view).logs).await?,
-            Step::Replay => recovery.replay(&self.store).await?,
+            Step::Find => {
+                recovery
+                    .find(&self.log_manager, &self.missing(view).logs)
+                    .await?
+            }
+            Step::Replay => recovery.replay(&self.log_manager).await?,
             Step::Open => {
                 let opening = self.missing(view);
-                let logs = recovery.open(&self.store, &opening.logs).await?;
+                let logs = recovery.open(&self.log_manager, &opening.logs).await?;
                 self.note_brokers(&view.image);
                 self.take_over(opening, logs);
             }
-            Step::Finish => recovery.finish(&self.store).await?,
+            Step::Finish => recovery.finish(&self.log_manager).await?,
         }
         Ok(())
     }
 
     /// Returns if the node can no longer be part of its cluster, and must stop.
-    pub(crate) async fn doomed(&self) -> io::Error {
-        self.member().doomed().await
+    pub(crate) async fn until_failed(&self) -> io::Error {
+        self.member().until_failed().await
     }
 
     /// Passes leadership to other nodes. Clients are served meanwhile.
@@ -239,7 +245,7 @@ impl Shard {
             .on_all(async |shard| {
                 shard.replication.is_stopped.set(true);
                 shard.stop_slices();
-                shard.store.close().await
+                shard.log_manager.close().await
             })
             .await;
         let Ok(closed_at) = closed.into_iter().sum() else {

@@ -30,9 +30,9 @@ pub(crate) fn descriptors_min(shards: usize) -> usize {
 #[derive(Clone, Debug)]
 pub(crate) struct Limits {
     pub(crate) memory_bytes: usize,
-    pub(crate) store: Options,
+    pub(crate) log_options: Options,
     /// Bytes read from sockets before it is known which requests they are.
-    pub(crate) intake_bytes: usize,
+    pub(crate) receiver_bytes: usize,
     pub(crate) requests_bytes: usize,
     /// Requests that wait for something to happen, such as long polls.
     pub(crate) parked_bytes: usize,
@@ -75,7 +75,7 @@ impl Limits {
         let journal_bytes = settings.journal_bytes.unwrap_or((share / 2).min(256 * MIB));
         Self {
             memory_bytes,
-            store: Options {
+            log_options: Options {
                 chunk_bytes: HUGE_PAGE,
                 tail_cache_bytes: percent(24)
                     .min(settings.tail_cache_bytes.unwrap_or(usize::MAX))
@@ -96,7 +96,7 @@ impl Limits {
                 checkpoint_bytes: (journal_bytes as u64 / 2).max(128 << 20),
                 checkpoint_interval: settings.checkpoint_interval,
             },
-            intake_bytes: percent(1),
+            receiver_bytes: percent(1),
             requests_bytes: percent(14),
             parked_bytes: percent(2),
             rewritten_bytes: percent(3),
@@ -117,7 +117,7 @@ impl Limits {
 
 /// The budgets that a shard's connections draw on. When one is empty, their sockets wait.
 pub(crate) struct Memory {
-    pub(crate) intake: Rc<Budget>,
+    pub(crate) receiver: Rc<Budget>,
     pub(crate) requests: Rc<Budget>,
     /// How much of `requests` may be promised to large frames that are still arriving.
     pub(crate) arriving_large: Rc<Budget>,
@@ -132,7 +132,7 @@ pub(crate) struct Memory {
 impl Memory {
     pub(super) fn new(limits: &Limits) -> Self {
         Self {
-            intake: Budget::new(limits.intake_bytes),
+            receiver: Budget::new(limits.receiver_bytes),
             requests: Budget::new(limits.requests_bytes),
             arriving_large: Budget::new(limits.requests_bytes / 4 * 3),
             arriving_small: Budget::new(limits.requests_bytes / 8),

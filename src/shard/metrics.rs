@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::Shard;
 use crate::coordinator::{group, txn};
 use crate::io::operations_in_flight;
-use crate::metrics::{Counter, Gauge, Replica, Sample};
+use crate::metrics::{Counter, Gauge, ReplicaSample, Sample};
 
 /// How many of a shard's replicas are listed.
 const REPLICAS_LISTED_MAX: usize = 256;
@@ -30,7 +30,7 @@ impl Shard {
         let mut sample = Sample::of_this_shard();
         sample.set_counter(
             Counter::Stalls,
-            self.node.peers[self.id.index()].pulse.stalls(),
+            self.node.shards[self.id.index()].liveness.stalls(),
         );
         let (mut offline, mut led, mut under_replicated, mut under_min_isr) = (0, 0, 0, 0);
         let partitions = self.partitions.borrow();
@@ -56,18 +56,18 @@ impl Shard {
             (Gauge::FetchSessions, self.fetch_sessions.count()),
             (
                 Gauge::Groups,
-                self.groups.sum(group::Coordinator::group_count),
+                self.groups.sum(group::GroupCoordinator::group_count),
             ),
             (Gauge::GroupMemoryBytes, self.groups.memory.used()),
             (
                 Gauge::TransactionalIds,
-                self.transactions.sum(txn::Coordinator::id_count),
+                self.transactions.sum(txn::TxnCoordinator::id_count),
             ),
             (
                 Gauge::TransactionsOpen,
-                self.transactions.sum(txn::Coordinator::open_count),
+                self.transactions.sum(txn::TxnCoordinator::open_count),
             ),
-            (Gauge::TailCacheBytes, self.store.tail_cache_bytes()),
+            (Gauge::TailCacheBytes, self.log_manager.tail_cache_bytes()),
             (Gauge::RequestMemoryBytes, self.memory.requests.used()),
             (Gauge::ReplyMemoryBytes, self.memory.replies.used()),
             (Gauge::RequestsWaiting, self.memory.requests.waiting_count()),
@@ -81,12 +81,12 @@ impl Shard {
     }
 
     /// In shard order, without those of the internal topics.
-    pub(crate) async fn list_replicas(self: &Rc<Self>) -> Vec<Vec<Replica>> {
+    pub(crate) async fn list_replicas(self: &Rc<Self>) -> Vec<Vec<ReplicaSample>> {
         self.on_all(async |shard| {
             let (view, partitions) = (shard.view(), shard.partitions.borrow());
             let listed = partitions.iter().filter_map(|(id, partition)| {
                 let topic = &view.with_id(id.topic).ok()?.topic;
-                (!topic.is_internal()).then(|| Replica {
+                (!topic.is_internal()).then(|| ReplicaSample {
                     topic: topic.name.clone(),
                     partition: id.partition,
                     leads: partition.leads_in().is_some(),

@@ -32,11 +32,11 @@ use std::sync::Arc;
 use futures_util::lock::Mutex;
 use rustc_hash::FxHashMap;
 
-pub(crate) use connections::{AddressPlace, Connections, Ticket};
-pub(crate) use coordinators::SliceRoute;
+pub(crate) use connections::{AddressPlace, ConnectionSlot, Connections};
+pub(crate) use coordinators::CoordinatorRoute;
 pub(crate) use fetch::session::PartitionKey;
 pub(crate) use fetch::session_cache::FetchSession;
-pub(crate) use fetch::{FetchLimits, Fetched, Want};
+pub(crate) use fetch::{FetchLimits, Fetched, PartitionFetch};
 pub(crate) use memory::{Limits, Memory, SHARD_BYTES_MIN, descriptors_min};
 pub(crate) use mesh::{Answer, Inbox};
 pub use probe::Probe;
@@ -45,19 +45,19 @@ pub(crate) use shared::{Node, Phase};
 pub(crate) use status::DISK_FULL;
 pub(crate) use view::{Route, TopicView, View};
 
-use self::coordinators::Slices;
+use self::coordinators::CoordinatorRuntime;
 use self::fetch::session_cache::FetchSessions;
 use self::mesh::Mesh;
 use self::replicas::append::WaitingAppends;
-use self::replicas::barrier::Transit;
+use self::replicas::barrier::MigrationBarrier;
 use self::replication::Replication;
 use self::unsynced::Unsynced;
 use crate::config::{Settings, Timing};
-use crate::controller::Member;
+use crate::controller::ClusterMember;
 use crate::coordinator::{group, txn};
 use crate::io::{Budget, Event, Host, Splicer, spawn};
-use crate::log::{LogId, Store};
-use crate::replica::{Partition, Surroundings};
+use crate::log::{LogId, LogManager};
+use crate::replica::{Replica, ReplicaContext};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ShardId(pub(crate) u16);
@@ -82,25 +82,25 @@ pub(crate) struct Shard {
     pub(crate) connections: Connections,
     host: Rc<dyn Host>,
     mesh: Rc<Mesh>,
-    store: Rc<Store>,
+    log_manager: Rc<LogManager>,
     view: RefCell<LocalView>,
-    partitions: RefCell<FxHashMap<LogId, Rc<Partition>>>,
-    transit: Transit,
+    partitions: RefCell<FxHashMap<LogId, Rc<Replica>>>,
+    barrier: MigrationBarrier,
     /// Its journal and checkpoint may speak of a partition that another shard now has.
     has_given_away: Cell<bool>,
     waiting_appends: WaitingAppends,
     fetch_sessions: FetchSessions,
-    groups: Slices<group::Coordinator>,
-    transactions: Slices<txn::Coordinator>,
-    around: Rc<Surroundings>,
+    groups: CoordinatorRuntime<group::GroupCoordinator>,
+    transactions: CoordinatorRuntime<txn::TxnCoordinator>,
+    context: Rc<ReplicaContext>,
     replication: Replication,
     view_changed: Event,
     controller_id: Cell<Option<i32>>,
     producer_ids: Mutex<Range<i64>>,
     /// This and the fields below are used only on the first shard.
-    member: OnceCell<Rc<Member>>,
+    member: OnceCell<Rc<ClusterMember>>,
     /// By node and kind.
-    errand_turns: RefCell<FxHashMap<(i32, bool), Rc<Budget>>>,
+    txn_rpc_turns: RefCell<FxHashMap<(i32, bool), Rc<Budget>>>,
     /// Held while the shards take up new metadata or move a partition, and taken away when the node closes.
     unsynced: Mutex<Option<Unsynced>>,
 }
@@ -116,24 +116,28 @@ impl Shard {
             splicer: Splicer::new(settings.splice_bytes_min, limits.spliced_bytes),
             connections: Connections::default(),
             mesh: Mesh::start(id, node.clone()),
-            store: Store::new(
+            log_manager: LogManager::new(
                 host.clone(),
                 settings.data_dir.clone(),
                 id.index(),
-                limits.store.clone(),
+                limits.log_options.clone(),
                 node.first_generation.clone(),
             ),
             host,
             view: RefCell::default(),
             partitions: RefCell::default(),
-            transit: Transit::default(),
+            barrier: MigrationBarrier::default(),
             has_given_away: Cell::new(false),
             waiting_appends: WaitingAppends::default(),
             fetch_sessions: FetchSessions::default(),
-            groups: Slices::new(limits.groups_bytes),
-            transactions: Slices::new(limits.transactions_bytes),
-            errand_turns: RefCell::default(),
-            around: Surroundings::new(settings.node_id, limits.producers, lag_ticks.ceil() as u32),
+            groups: CoordinatorRuntime::new(limits.groups_bytes),
+            transactions: CoordinatorRuntime::new(limits.transactions_bytes),
+            txn_rpc_turns: RefCell::default(),
+            context: ReplicaContext::new(
+                settings.node_id,
+                limits.producers,
+                lag_ticks.ceil() as u32,
+            ),
             replication: Replication::default(),
             view_changed: Event::default(),
             controller_id: Cell::new(None),
@@ -146,7 +150,7 @@ impl Shard {
         shard
     }
 
-    fn member(&self) -> &Rc<Member> {
+    fn member(&self) -> &Rc<ClusterMember> {
         self.member
             .get()
             .expect("the first shard has opened the node")
@@ -172,7 +176,7 @@ impl Shard {
 
 pub(crate) fn fuzz_message(message: &[u8]) {
     use crate::codec::Codec;
-    let _ = Vec::<crate::replica::Order>::get(&mut &message[..]);
-    let _ = Vec::<crate::replica::Echo>::get(&mut &message[..]);
-    let _ = coordinators::txn_rpc::Errand::get(&mut &message[..]);
+    let _ = Vec::<crate::replica::ReplicateRequest>::get(&mut &message[..]);
+    let _ = Vec::<crate::replica::ReplicateResponse>::get(&mut &message[..]);
+    let _ = coordinators::txn_rpc::TxnRpc::get(&mut &message[..]);
 }

@@ -8,7 +8,7 @@ use super::{Shard, ShardId};
 use crate::io::{sleep, spawn, timeout};
 use crate::log::LogId;
 use crate::metrics::{self, Counter};
-use crate::replica::{Parcel, Partition};
+use crate::replica::{Replica, ReplicaHandoff};
 
 /// For each step that clients wait through. A partition that is not ready by then stays.
 const PAUSE_MAX: Duration = Duration::from_millis(100);
@@ -31,16 +31,16 @@ impl Shard {
         else {
             return false;
         };
-        let mut parcel = None;
+        let mut handoff = None;
         if self
             .all_agree(async move |it| it.stop_sending(id, from).await)
             .await
         {
-            parcel = self
+            handoff = self
                 .ask(from, 0, async move |owner| owner.send_off(id).await)
                 .await;
         }
-        let has_moved = parcel.is_some();
+        let has_moved = handoff.is_some();
         tracing::debug!(
             ?id,
             from = from.0,
@@ -48,13 +48,13 @@ impl Shard {
             has_moved,
             "moving a partition"
         );
-        if let Some(parcel) = parcel {
-            self.ask(to, 0, async move |owner| owner.take_in(id, parcel))
+        if let Some(handoff) = handoff {
+            self.ask(to, 0, async move |owner| owner.take_in(id, handoff))
                 .await;
             self.adopt_everywhere(Arc::new(view.with_move(id, to)))
                 .await;
         }
-        self.on_all(async |shard| shard.transit.hold_back(None))
+        self.on_all(async |shard| shard.barrier.hold_back(None))
             .await;
         has_moved
     }
@@ -67,10 +67,10 @@ impl Shard {
     }
 
     async fn rehearse(&self, id: LogId) -> Option<()> {
-        if self.store.has_failed() || self.is_disk_full() {
+        if self.log_manager.has_failed() || self.is_disk_full() {
             return None;
         }
-        timeout(PAUSE_MAX, self.transit.earlier_ended()).await?;
+        timeout(PAUSE_MAX, self.barrier.earlier_ended()).await?;
         if let Ok(partition) = self.partition(id) {
             timeout(10 * PAUSE_MAX, partition.sync()).await?.ok()?;
             self.when(|| is_unshared(&partition) && !partition.is_in_doubt())
@@ -90,13 +90,13 @@ impl Shard {
 
     /// Returns once `owner` has taken all that this shard sent for the partition.
     async fn stop_sending(self: &Rc<Self>, id: LogId, owner: ShardId) -> Option<()> {
-        self.transit.hold_back(Some(id));
-        timeout(PAUSE_MAX, self.transit.earlier_ended()).await?;
+        self.barrier.hold_back(Some(id));
+        timeout(PAUSE_MAX, self.barrier.earlier_ended()).await?;
         self.ask(owner, 0, async |_| ()).await;
-        (!self.store.has_failed()).then_some(())
+        (!self.log_manager.has_failed()).then_some(())
     }
 
-    async fn send_off(&self, id: LogId) -> Option<Parcel> {
+    async fn send_off(&self, id: LogId) -> Option<ReplicaHandoff> {
         let partition = self.partition(id).ok()?;
         let is_free = || is_unshared(&partition) && !self.waiting_appends.has_any_for(id);
         self.when(is_free).await?;
@@ -107,20 +107,20 @@ impl Shard {
         spawn(async move { saved.send(saver.save().await) });
         timeout(PAUSE_MAX, outcome).await??.ok()?;
         // Retention or an echo may have come between.
-        let parcel = is_free().then(|| partition.pack())??;
+        let handoff = is_free().then(|| partition.pack())??;
         self.partitions.borrow_mut().remove(&id);
         self.has_given_away.set(true);
-        Some(parcel)
+        Some(handoff)
     }
 
-    fn take_in(&self, id: LogId, parcel: Parcel) {
-        let partition = Partition::unpack(parcel, self.store.clone(), self.around.clone());
+    fn take_in(&self, id: LogId, handoff: ReplicaHandoff) {
+        let partition = Replica::unpack(handoff, self.log_manager.clone(), self.context.clone());
         self.partitions.borrow_mut().insert(id, partition);
         metrics::add(Counter::PartitionsMoved, 1);
     }
 }
 
 /// Only its shard's list and the caller have it, so no task is at work on it.
-fn is_unshared(partition: &Rc<Partition>) -> bool {
+fn is_unshared(partition: &Rc<Replica>) -> bool {
     Rc::strong_count(partition) == 2
 }

@@ -3,19 +3,19 @@
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
-use super::{Shard, ShardId, Ticket};
-use crate::controller::peer::{DialError, Greeting, Lines, Purpose, dial};
+use super::{ConnectionSlot, Shard, ShardId};
+use crate::controller::peer::{DialError, Handshake, Peers, Purpose, dial};
 use crate::io::{Acceptor, Budget, Io, Link, sleep, spawn, timeout};
 use crate::metadata::Image;
 use crate::metrics::{self, Counter};
 #[cfg(test)]
-use crate::simulation::{Bug, is_planted};
+use crate::planted::{Bug, is_planted};
 
 /// Connections that have yet to greet. Further ones wait in the kernel's backlog.
-const GREETINGS_AT_ONCE: usize = 256;
+const HANDSHAKES_AT_ONCE: usize = 256;
 
 /// Serves a connection on which another node forwards a client's requests.
-pub(crate) type ServeForwarded = fn(Ticket, Box<dyn Link>);
+pub(crate) type ServeForwarded = fn(ConnectionSlot, Box<dyn Link>);
 
 impl Shard {
     pub(crate) async fn dial(
@@ -25,12 +25,12 @@ impl Shard {
     ) -> Result<Box<dyn Link>, DialError> {
         let image = self.view().image.clone();
         let (own, other) = (self.node.registration.get(), image.brokers.get(&node));
-        let (own, other) = own.zip(other).ok_or(DialError::Stranger)?;
-        let greeting = Greeting {
+        let (own, other) = own.zip(other).ok_or(DialError::OtherCluster)?;
+        let handshake = Handshake {
             cluster: self.node.cluster_id.get().copied(),
             member: own.member(),
             purpose,
-            process: Some(own.process),
+            incarnation_id: Some(own.incarnation_id),
             directory: None,
             rejection: None,
         };
@@ -39,15 +39,15 @@ impl Shard {
             image.metadata_version,
         );
         let (link, answer) =
-            dial(&*self.host, &address, (&greeting, version), self.timing()).await?;
+            dial(&*self.host, &address, (&handshake, version), self.timing()).await?;
         answer
             .is_from(other)
             .then_some(link)
-            .ok_or(DialError::Stranger)
+            .ok_or(DialError::OtherCluster)
     }
 
     /// The caller may have heard of its registration a moment before this node.
-    async fn is_registered(&self, caller: &Greeting) -> bool {
+    async fn is_registered(&self, caller: &Handshake) -> bool {
         #[cfg(test)]
         if is_planted(Bug::ObeyAnyIncarnation) {
             return true;
@@ -71,17 +71,17 @@ impl Shard {
 
     pub(super) async fn accept_peers(
         self: Rc<Self>,
-        lines: Rc<Lines>,
+        peers: Rc<Peers>,
         (acceptor, serve): (Box<dyn Acceptor>, ServeForwarded),
     ) {
-        let turns = Budget::new(GREETINGS_AT_ONCE);
+        let turns = Budget::new(HANDSHAKES_AT_ONCE);
         loop {
             let turn = turns.take(1).await;
             match acceptor.accept_link().await {
                 Ok(opening) => {
-                    let (shard, lines) = (self.clone(), lines.clone());
+                    let (shard, peers) = (self.clone(), peers.clone());
                     spawn(async move {
-                        if let Err(error) = shard.admit_peer(&lines, opening, serve).await {
+                        if let Err(error) = shard.admit_peer(&peers, opening, serve).await {
                             shard.note_turned_away(&error);
                         }
                         drop(turn);
@@ -108,12 +108,12 @@ impl Shard {
 
     async fn admit_peer(
         self: &Rc<Self>,
-        lines: &Lines,
+        peers: &Peers,
         opening: Io<Box<dyn Link>>,
         serve: ServeForwarded,
     ) -> io::Result<()> {
         let link = (timeout(self.timing().timeout, opening).await).ok_or(ErrorKind::TimedOut)??;
-        let Some(other) = lines.accept(&*link).await? else {
+        let Some(other) = peers.accept(&*link).await? else {
             return Ok(());
         };
         match other.purpose {
@@ -122,7 +122,7 @@ impl Shard {
                 // Raft starts only once the node has heard from the others.
                 if let Some(member) = self.member.get().cloned() {
                     let shard = self.clone();
-                    spawn(member.serve((link, other), move |body| shard.clone().run_errand(body)));
+                    spawn(member.serve((link, other), move |body| shard.clone().run_txn_rpc(body)));
                 }
             }
             _ if !self.is_registered(&other).await => {}
@@ -130,8 +130,8 @@ impl Shard {
             Purpose::Forwarding if self.node.phase() == super::Phase::Starting => {}
             Purpose::Forwarding => {
                 let link = link.detach();
-                let adopt = move |ticket| match link() {
-                    Ok(link) => serve(ticket, link),
+                let adopt = move |slot| match link() {
+                    Ok(link) => serve(slot, link),
                     Err(error) => tracing::warn!(%error, "cannot use a connection from a gateway"),
                 };
                 if !self.place_connection(adopt).await {
@@ -141,9 +141,12 @@ impl Shard {
             }
             Purpose::Replication { shard } => {
                 // Nodes with as many shards place partitions alike, and then no order crosses the mesh.
-                let (to, link) = (ShardId(shard % self.node.peers.len() as u16), link.detach());
+                let (to, link) = (
+                    ShardId(shard % self.node.shards.len() as u16),
+                    link.detach(),
+                );
                 let adopt = |holder: &Rc<Self>| match link() {
-                    Ok(link) => spawn(holder.clone().take_orders(link)),
+                    Ok(link) => spawn(holder.clone().receive_replication(link)),
                     Err(error) => tracing::warn!(%error, "cannot use a connection from leaders"),
                 };
                 self.tell(to, 0, adopt).await;

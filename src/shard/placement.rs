@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::ShardId;
-use crate::replica::Leadership;
+use crate::replica::PartitionRegistration;
 
 /// How many partitions each shard has. They are also counted by preferred leader, which spreads
 /// the leaders over the shards, and has nodes with the same partitions and shards place them alike.
@@ -20,12 +20,12 @@ impl Placement {
         }
     }
 
-    fn of(&self, leadership: &Leadership, shard: usize) -> usize {
-        (self.by_leader.get(&leadership.replicas[0])).map_or(0, |counts| counts[shard])
+    fn of(&self, registration: &PartitionRegistration, shard: usize) -> usize {
+        (self.by_leader.get(&registration.replicas[0])).map_or(0, |counts| counts[shard])
     }
 
-    pub(super) fn add(&mut self, leadership: &Leadership, shard: ShardId) {
-        let counts = self.by_leader.entry(leadership.replicas[0]);
+    pub(super) fn add(&mut self, registration: &PartitionRegistration, shard: ShardId) {
+        let counts = self.by_leader.entry(registration.replicas[0]);
         counts.or_insert_with(|| vec![0; self.total.len()])[shard.index()] += 1;
         self.total[shard.index()] += 1;
     }
@@ -34,14 +34,14 @@ impl Placement {
     pub(super) fn place(
         &mut self,
         placed: &mut Vec<Option<ShardId>>,
-        partitions: &[Leadership],
+        partitions: &[PartitionRegistration],
         node: i32,
     ) {
         let mut of_topic = Self::new(self.total.len());
         placed.resize(partitions.len(), None);
-        for (shard, leadership) in placed.iter_mut().zip(partitions) {
-            *shard = shard.filter(|_| leadership.replicas.contains(&node));
-            shard.inspect(|shard| of_topic.add(leadership, *shard));
+        for (shard, registration) in placed.iter_mut().zip(partitions) {
+            *shard = shard.filter(|_| registration.replicas.contains(&node));
+            shard.inspect(|shard| of_topic.add(registration, *shard));
         }
         for (shard, it) in placed.iter_mut().zip(partitions) {
             if shard.is_none() && it.replicas.contains(&node) {
@@ -69,12 +69,13 @@ mod tests {
         for (shards, nodes) in (1..10).flat_map(|shards| [(shards, 1), (shards, 3)]) {
             let mut load = Placement::new(shards);
             for _ in 0..100 {
-                let led_by = |turn: i32| Leadership::new(vec![turn % nodes, 7], Vec::new());
+                let led_by =
+                    |turn: i32| PartitionRegistration::new(vec![turn % nodes, 7], Vec::new());
                 let partitions = Vec::from_iter((0..rng.i32(1..20)).map(led_by));
                 let (mut placed, mut of_topic) = (Vec::new(), Placement::new(shards));
                 load.place(&mut placed, &partitions, 7);
-                for (leadership, shard) in partitions.iter().zip(placed) {
-                    of_topic.add(leadership, shard.unwrap());
+                for (registration, shard) in partitions.iter().zip(placed) {
+                    of_topic.add(registration, shard.unwrap());
                 }
                 assert!(is_even(&of_topic) && is_even(&load));
             }

@@ -12,8 +12,8 @@ use futures_util::future::join_all;
 use super::{Append, Limits, Node, Route, Shard, ShardId};
 use crate::config::{Sources, load};
 use crate::controller::{Change, NewTopic};
-use crate::io::{Machine, run_pinned, spawn};
-use crate::replica::{Acks, Partition};
+use crate::io::{LinuxHost, run_pinned, spawn};
+use crate::replica::{Acks, Replica};
 use crate::wire::batch::Batch;
 
 const SHARDS: usize = 2;
@@ -38,17 +38,18 @@ impl Probe {
         };
         let settings = load(&sources).expect("a valid path").settings;
         let limits = Limits::new(&settings, MEMORY_BYTES, SHARDS, DESCRIPTORS);
-        let authority = crate::auth::Authority::load(&settings).expect("it has no files to read");
-        let node = Node::new(settings, authority, limits, SHARDS).expect("mailboxes");
+        let authenticator =
+            crate::auth::Authenticator::load(&settings).expect("it has no files to read");
+        let node = Node::new(settings, authenticator, limits, SHARDS).expect("mailboxes");
         for (id, cpu) in node.shard_ids().zip(cpus) {
             let (node, fence) = (node.clone(), File::open(data_dir).expect("the directory"));
             std::thread::spawn(move || {
                 let start = || {
-                    Shard::start(id, node.clone(), Rc::new(Machine::new(true, None, None)?));
+                    Shard::start(id, node.clone(), Rc::new(LinuxHost::new(true, None, None)?));
                     Ok(())
                 };
-                let pulse = &node.peers[id.index()].pulse;
-                let Err(error) = run_pinned(cpu, fence.as_fd(), pulse, Duration::ZERO, start);
+                let liveness = &node.shards[id.index()].liveness;
+                let Err(error) = run_pinned(cpu, fence.as_fd(), liveness, Duration::ZERO, start);
                 panic!("cannot start a shard: {error}");
             });
         }
@@ -69,7 +70,7 @@ impl Probe {
 
     fn time(&self, work: impl AsyncFnOnce(Rc<Shard>) + Send + 'static) -> Duration {
         let (done, took) = mpsc::channel();
-        self.node.peers[ShardId::FIRST.index()]
+        self.node.shards[ShardId::FIRST.index()]
             .inbox
             .interrupt(move |shard| {
                 let shard = shard.clone();
@@ -124,7 +125,7 @@ impl Probe {
     /// Each round reads one batch from somewhere in the older half of the log.
     pub fn seek(&self, rounds: u64) -> Duration {
         self.time(async move |shard| {
-            let partition: Rc<Partition> = shard
+            let partition: Rc<Replica> = shard
                 .partition(route(&shard).id)
                 .expect("the first shard has it");
             let start = partition.start_offset();

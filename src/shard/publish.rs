@@ -9,13 +9,13 @@ use super::replicas::PARTITIONS_AT_ONCE;
 use super::{Shard, View};
 use crate::log::{Assigned, Log, LogId, layout};
 use crate::metadata::Image;
-use crate::replica::{self, Ledger, Partition};
+use crate::replica::{self, Replica, ReplicaState};
 
 /// Logs that a shard is about to open, with their observers.
 #[derive(Default)]
 pub(super) struct Opening {
     pub(super) logs: Vec<Assigned>,
-    ledgers: Vec<Rc<Ledger>>,
+    states: Vec<Rc<ReplicaState>>,
 }
 
 fn log_changes(before: &Image, after: &Image) {
@@ -28,7 +28,7 @@ fn log_changes(before: &Image, after: &Image) {
 
 impl Shard {
     pub(super) fn next_view(&self, image: Arc<Image>) -> Arc<View> {
-        Arc::new((self.view()).next(image, self.settings(), self.node.peers.len()))
+        Arc::new((self.view()).next(image, self.settings(), self.node.shards.len()))
     }
 
     /// Runs on the first shard until the node closes. It skips versions when it falls behind.
@@ -43,7 +43,7 @@ impl Shard {
                 return;
             };
             if let Err(error) = view.list_unsynced(unsynced).await {
-                return member.doom(error.to_string());
+                return member.fail(error.to_string());
             }
             log_changes(&self.view().image, &view.image);
             // Until every shard has removed them, deleted topics stay listed for the next start.
@@ -76,7 +76,7 @@ impl Shard {
         self.on_all(async move |shard| {
             let opening = shard.missing(&second);
             if !opening.logs.is_empty() {
-                let logs = shard.store.create(&opening.logs).await;
+                let logs = shard.log_manager.create(&opening.logs).await;
                 shard.take_over(opening, logs);
             }
         })
@@ -88,14 +88,14 @@ impl Shard {
     fn update_partitions(self: &Rc<Self>, view: &View) {
         self.note_brokers(&view.image);
         for topic in view.changed_since(&self.view()) {
-            for (id, leadership) in topic.owned_by(self.id) {
+            for (id, registration) in topic.owned_by(self.id) {
                 if let Ok(partition) = self.partition(id) {
                     partition.set_policy(replica::policy(
                         &topic.config,
                         id,
                         topic.topic.is_internal(),
                     ));
-                    partition.assign(leadership);
+                    partition.assign(registration);
                 }
             }
         }
@@ -108,15 +108,15 @@ impl Shard {
         let mut opening = Opening::default();
         for topic in view.changed_since(&self.view()) {
             let owned = topic.owned_by(self.id);
-            for (id, leadership) in owned.filter(|(id, _)| self.partition(*id).is_err()) {
-                let ledger = Ledger::new(id, self.around.clone(), leadership.clone());
+            for (id, registration) in owned.filter(|(id, _)| self.partition(*id).is_err()) {
+                let state = ReplicaState::new(id, self.context.clone(), registration.clone());
                 opening.logs.push(Assigned {
                     id,
                     dir_name: layout::partition_dir_name(&topic.topic.name, id.partition),
                     policy: replica::policy(&topic.config, id, topic.topic.is_internal()),
-                    observer: ledger.clone(),
+                    observer: state.clone(),
                 });
-                opening.ledgers.push(ledger);
+                opening.states.push(state);
             }
         }
         opening
@@ -124,10 +124,10 @@ impl Shard {
 
     pub(super) fn take_over(&self, opening: Opening, logs: Vec<Rc<Log>>) {
         let mut partitions = self.partitions.borrow_mut();
-        for ((assigned, ledger), log) in opening.logs.iter().zip(opening.ledgers).zip(logs) {
+        for ((assigned, state), log) in opening.logs.iter().zip(opening.states).zip(logs) {
             partitions.insert(
                 assigned.id,
-                Partition::open(self.store.clone(), log, ledger),
+                Replica::open(self.log_manager.clone(), log, state),
             );
         }
     }
@@ -151,7 +151,7 @@ impl Shard {
         let obsolete: Vec<_> = (self.partitions.borrow_mut().extract_if(is_obsolete)).collect();
         let moved = obsolete.iter().filter(|(id, _)| view.has_moved_away(*id));
         let any_moved = moved.map(|(_, partition)| partition.resign()).count() > 0;
-        let remove = async |(_, partition): (_, Rc<Partition>)| {
+        let remove = async |(_, partition): (_, Rc<Replica>)| {
             partition
                 .remove()
                 .await
@@ -164,6 +164,6 @@ impl Shard {
         let all_removed = removals.fold(true, async |all, it| all && it).await;
         // Should one come back, neither journal nor checkpoint may speak of its old log.
         let any_moved = any_moved || (self.has_given_away.get() && view.gives_up_any(&self.view()));
-        all_removed && (!any_moved || self.store.checkpoint().await.is_ok())
+        all_removed && (!any_moved || self.log_manager.checkpoint().await.is_ok())
     }
 }

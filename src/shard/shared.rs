@@ -7,28 +7,28 @@ use std::sync::{Arc, OnceLock};
 
 use super::replication::Throttles;
 use super::{Inbox, Limits, ShardId, balance, connections};
-use crate::auth::Authority;
+use crate::auth::Authenticator;
 use crate::config::Settings;
-use crate::io::Pulse;
+use crate::io::Liveness;
 use crate::metadata::Broker;
 use crate::wire::Uuid;
 
 /// What other threads may touch of a shard.
-pub(crate) struct Peer {
+pub(crate) struct ShardHandle {
     pub(crate) inbox: Inbox,
-    pub(crate) pulse: Arc<Pulse>,
+    pub(crate) liveness: Arc<Liveness>,
     pub(super) connections: AtomicUsize,
-    pub(super) standing: balance::Standing,
+    pub(super) utilization: balance::Utilization,
     pub(super) load: std::sync::Mutex<balance::Load>,
 }
 
-impl Peer {
+impl ShardHandle {
     fn new() -> io::Result<Self> {
         Ok(Self {
             inbox: Inbox::new()?,
-            pulse: Arc::default(),
+            liveness: Arc::default(),
             connections: AtomicUsize::new(0),
-            standing: Default::default(),
+            utilization: Default::default(),
             load: Default::default(),
         })
     }
@@ -44,8 +44,8 @@ pub(crate) enum Phase {
 pub(crate) struct Node {
     pub(crate) settings: Arc<Settings>,
     pub(crate) limits: Limits,
-    pub(crate) authority: Authority,
-    pub(crate) peers: Vec<Peer>,
+    pub(crate) authenticator: Authenticator,
+    pub(crate) shards: Vec<ShardHandle>,
     pub(crate) http_address: OnceLock<SocketAddr>,
     pub(super) by_address: Arc<connections::ByAddress>,
     phase: AtomicU8,
@@ -59,16 +59,18 @@ pub(crate) struct Node {
 impl Node {
     pub(crate) fn new(
         settings: Settings,
-        authority: Authority,
+        authenticator: Authenticator,
         limits: Limits,
         shards: usize,
     ) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            authority,
+            authenticator,
             by_address: Arc::default(),
             settings: Arc::new(settings),
             limits,
-            peers: (0..shards).map(|_| Peer::new()).collect::<Result<_, _>>()?,
+            shards: (0..shards)
+                .map(|_| ShardHandle::new())
+                .collect::<Result<_, _>>()?,
             http_address: OnceLock::new(),
             phase: AtomicU8::new(Phase::Starting as u8),
             cluster_id: OnceLock::new(),
@@ -87,6 +89,6 @@ impl Node {
     }
 
     pub(super) fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
-        (0..self.peers.len() as u16).map(ShardId)
+        (0..self.shards.len() as u16).map(ShardId)
     }
 }

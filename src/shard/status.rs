@@ -15,15 +15,15 @@ impl Shard {
         self.host.space(self.settings().data_dir.clone()).await
     }
 
-    pub(crate) fn is_cut_off(&self) -> bool {
-        self.around.is_cut_off.get()
+    pub(crate) fn is_isolated(&self) -> bool {
+        self.context.is_isolated.get()
     }
 
     /// Whether clients are told of `node`. One that is cut off leaves itself out, as the rest of
     /// the cluster does, so that its clients go and ask there.
     pub(crate) fn is_listed(&self, node: i32) -> bool {
         self.view().image.state_of(node) != BrokerState::Fenced
-            && !(node == self.around.node && self.is_cut_off())
+            && !(node == self.context.node && self.is_isolated())
     }
 
     pub(crate) async fn until_unlisted(&self, node: i32) {
@@ -33,7 +33,7 @@ impl Shard {
     /// Any node takes admin requests, so while the controller is unknown this one stands in.
     pub(crate) fn controller_for_clients(&self) -> i32 {
         let known = self.controller_id.get().into_iter();
-        let mut candidates = known.chain([self.around.node]);
+        let mut candidates = known.chain([self.context.node]);
         candidates.find(|node| self.is_listed(*node)).unwrap_or(-1)
     }
 

@@ -13,7 +13,7 @@ use super::unsynced::Unsynced;
 use crate::config::{Durability, Settings, TopicConfig};
 use crate::log::LogId;
 use crate::metadata::{Image, Topic};
-use crate::replica::{self, Leadership};
+use crate::replica::{self, PartitionRegistration};
 use crate::wire::{ErrorCode, Uuid};
 
 /// A partition, and the shard that owns it.
@@ -47,12 +47,15 @@ impl TopicView {
         })
     }
 
-    fn placed(&self) -> impl Iterator<Item = (ShardId, (LogId, &Leadership))> {
-        let all = self.shards.iter().zip(self.topic.leaderships());
+    fn placed(&self) -> impl Iterator<Item = (ShardId, (LogId, &PartitionRegistration))> {
+        let all = self.shards.iter().zip(self.topic.partitions());
         all.filter_map(|(shard, partition)| Some(((*shard)?, partition)))
     }
 
-    pub(super) fn owned_by(&self, shard: ShardId) -> impl Iterator<Item = (LogId, &Leadership)> {
+    pub(super) fn owned_by(
+        &self,
+        shard: ShardId,
+    ) -> impl Iterator<Item = (LogId, &PartitionRegistration)> {
         (self.placed()).filter_map(move |(owner, partition)| (owner == shard).then_some(partition))
     }
 }
@@ -139,8 +142,8 @@ impl View {
             let mut load = Placement::new(shards);
             let surviving =
                 (self.by_id.values()).filter(|it| image.topics.contains_key(&it.topic.id));
-            for (shard, (_, leadership)) in surviving.flat_map(|old| old.placed()) {
-                load.add(leadership, shard);
+            for (shard, (_, registration)) in surviving.flat_map(|old| old.placed()) {
+                load.add(registration, shard);
             }
             load
         };

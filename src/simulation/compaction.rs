@@ -56,7 +56,7 @@ async fn read_all(open: &Open) -> Option<Records> {
     let mut records = Records::new();
     while offset < end_offset {
         let extract = open
-            .store
+            .log_manager
             .read(
                 &open.log,
                 offset,
@@ -112,7 +112,7 @@ async fn start_and_check(world: &Rc<World>) -> Open {
 async fn compact(world: &World, open: &Open) -> bool {
     let none_aborted: crate::log::FindAborted = &|_| Box::pin(async { Ok(Default::default()) });
     (open
-        .store
+        .log_manager
         .compact(&open.log, rules(world, open), none_aborted))
     .await
 }

@@ -33,33 +33,6 @@ const STEPS_MAX: u32 = 2_000_000;
 /// A run ends once this many seeds have failed.
 const FAILURES_MAX: usize = 20;
 
-/// A mistake that the production code makes on request, to show that the simulation finds it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Bug {
-    AcknowledgeBeforeReplication,
-    CutAtHighWatermark,
-    WriteUnverified,
-    GiveUpOnMarkers,
-    TrustOneDisk,
-    CutCommitted,
-    TrustOldCopy,
-    TrustCopiedFiles,
-    TrustOldFile,
-    VoteAtOnce,
-    ObeyAnyIncarnation,
-    DecideOnOldImage,
-    LeadWithoutData,
-    LeadWhenFull,
-}
-
-thread_local! {
-    static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) };
-}
-
-pub(crate) fn is_planted(bug: Bug) -> bool {
-    PLANTED.get() == Some(bug)
-}
-
 /// Starts each line of the log with the machine and its time.
 struct SimulatedClock;
 

@@ -290,13 +290,16 @@ pub(super) fn check_bounds(Open { log, tally, .. }: &Open) {
 
 async fn check_contents(
     Open {
-        store, log, tally, ..
+        log_manager,
+        log,
+        tally,
+        ..
     }: &Open,
 ) -> Result<(), LogError> {
     log.check_online()?;
     let (mut offset, end_offset) = (log.start_offset(), log.next_offset());
     while offset < end_offset {
-        let extract = store
+        let extract = log_manager
             .read(
                 log,
                 offset,

@@ -13,7 +13,7 @@ use futures_util::lock::Mutex;
 
 use super::model::{Tally, World};
 use crate::io::{BLOCK, Host};
-use crate::log::{Assigned, Log, LogId, Options, Policy, Recovery, Store, layout};
+use crate::log::{Assigned, Log, LogId, LogManager, Options, Policy, Recovery, layout};
 use crate::wire::Uuid;
 
 /// Small enough for a few dozen appends to wrap the journal, evict the caches and roll segments.
@@ -42,13 +42,13 @@ pub(crate) fn options(pick: impl Fn(Range<usize>) -> usize) -> Options {
 
 #[derive(Clone)]
 pub(super) struct Open {
-    pub(super) store: Rc<Store>,
+    pub(super) log_manager: Rc<LogManager>,
     pub(super) log: Rc<Log>,
     pub(super) tally: Rc<Tally>,
 }
 
 pub(super) struct Node {
-    stores: Vec<Rc<Store>>,
+    log_managers: Vec<Rc<LogManager>>,
     /// Held while a topic is created or deleted.
     pub(super) changing: Mutex<()>,
     pub(super) logs: RefCell<BTreeMap<LogId, Open>>,
@@ -105,9 +105,9 @@ impl Node {
     pub(super) async fn start(world: &Rc<World>) -> io::Result<Rc<Self>> {
         let host: Rc<dyn Host> = Rc::new(world.host.clone());
         let first_generation = Arc::default();
-        let stores: Vec<_> = (0..world.pick(1..4))
+        let log_managers: Vec<_> = (0..world.pick(1..4))
             .map(|shard| {
-                Store::new(
+                LogManager::new(
                     host.clone(),
                     "/".into(),
                     shard,
@@ -116,26 +116,29 @@ impl Node {
                 )
             })
             .collect();
-        let shares = deal(world, &world.topics.borrow(), stores.len());
+        let shares = deal(world, &world.topics.borrow(), log_managers.len());
         let dir_names = shares
             .iter()
             .flat_map(|share| &share.logs)
             .map(|log| log.dir_name.clone())
             .collect();
         let deleted = world.deleted.borrow().clone();
-        let layout = (stores.len(), &Default::default());
+        let layout = (log_managers.len(), &Default::default());
         let recovery =
-            Recovery::survey(&stores[0], layout, &dir_names, deleted, &|_| false).await?;
-        let shards = || stores.iter().zip(&shares);
-        try_join_all(shards().map(|(store, share)| recovery.find(store, &share.logs))).await?;
-        try_join_all(shards().map(|(store, _)| recovery.replay(store))).await?;
-        let opened =
-            try_join_all(shards().map(|(store, share)| recovery.open(store, &share.logs))).await?;
-        try_join_all(shards().map(|(store, _)| recovery.finish(store))).await?;
+            Recovery::survey(&log_managers[0], layout, &dir_names, deleted, &|_| false).await?;
+        let shards = || log_managers.iter().zip(&shares);
+        try_join_all(shards().map(|(log_manager, share)| recovery.find(log_manager, &share.logs)))
+            .await?;
+        try_join_all(shards().map(|(log_manager, _)| recovery.replay(log_manager))).await?;
+        let opened = try_join_all(
+            shards().map(|(log_manager, share)| recovery.open(log_manager, &share.logs)),
+        )
+        .await?;
+        try_join_all(shards().map(|(log_manager, _)| recovery.finish(log_manager))).await?;
         world.deleted.borrow_mut().clear();
 
         let node = Rc::new(Self {
-            stores,
+            log_managers,
             changing: Mutex::new(()),
             logs: RefCell::default(),
         });
@@ -152,7 +155,7 @@ impl Node {
             self.logs.borrow_mut().insert(
                 id,
                 Open {
-                    store: self.stores[shard].clone(),
+                    log_manager: self.log_managers[shard].clone(),
                     log,
                     tally,
                 },
@@ -171,11 +174,11 @@ impl Node {
     }
 
     async fn create_logs(&self, world: &Rc<World>, topic: Topic) {
-        for (shard, share) in deal(world, &[topic], self.stores.len())
+        for (shard, share) in deal(world, &[topic], self.log_managers.len())
             .into_iter()
             .enumerate()
         {
-            let logs = self.stores[shard].create(&share.logs).await;
+            let logs = self.log_managers[shard].create(&share.logs).await;
             self.adopt(shard, share, logs);
         }
     }
@@ -208,13 +211,17 @@ impl Node {
     async fn remove_logs(&self, topic: Topic) {
         let is_its = |id: &LogId, _: &mut _| id.topic == topic.id;
         let removed: Vec<_> = self.logs.borrow_mut().extract_if(.., is_its).collect();
-        try_join_all(removed.iter().map(|(_, open)| open.store.remove(&open.log)))
-            .await
-            .unwrap();
+        try_join_all(
+            removed
+                .iter()
+                .map(|(_, open)| open.log_manager.remove(&open.log)),
+        )
+        .await
+        .unwrap();
     }
 
     pub(super) async fn close(&self) {
-        try_join_all(self.stores.iter().map(Store::close))
+        try_join_all(self.log_managers.iter().map(LogManager::close))
             .await
             .unwrap();
     }

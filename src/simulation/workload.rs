@@ -99,15 +99,19 @@ async fn append(world: &World, open: &Open, sizes: std::ops::Range<usize>) -> Re
 
 pub(super) async fn append_batch(
     world: &World,
-    Open { store, log, tally }: &Open,
+    Open {
+        log_manager,
+        log,
+        tally,
+    }: &Open,
     bytes: Bytes,
 ) -> Result<(), LogError> {
-    store.wait_for_room(bytes.len()).await;
+    log_manager.wait_for_room(bytes.len()).await;
     let batch = Batch {
         header: BatchHeader::parse(&bytes).unwrap(),
         bytes,
     };
-    let header = store.append(log, &batch, LEADER_EPOCH, world.host.now_ms())?;
+    let header = log_manager.append(log, &batch, LEADER_EPOCH, world.host.now_ms())?;
     let mut stored = batch.bytes.to_vec();
     batch::stamp(&mut stored, header.base_offset, LEADER_EPOCH);
     let mut expected = tally.expected.borrow_mut();
@@ -119,7 +123,10 @@ pub(super) async fn append_batch(
 async fn read(
     world: &World,
     Open {
-        store, log, tally, ..
+        log_manager,
+        log,
+        tally,
+        ..
     }: &Open,
 ) -> Result<(), LogError> {
     let end_offset = log.durable_offset();
@@ -129,7 +136,7 @@ async fn read(
         bytes_max: world.pick(0..30_000),
         at_least_one: world.pick(0..2) == 0,
     };
-    let extract = store.read(log, offset, limits).await?;
+    let extract = log_manager.read(log, offset, limits).await?;
     let expected = tally.expected.borrow();
     assert!(expected.check_read(offset, &extract.to_vec()) <= end_offset.max(offset));
     let first = expected
@@ -144,12 +151,15 @@ async fn read(
 async fn find_by_time(
     world: &World,
     Open {
-        store, log, tally, ..
+        log_manager,
+        log,
+        tally,
+        ..
     }: &Open,
 ) -> Result<(), LogError> {
     let (timestamp, start) = (world.pick(500..1000) as i64, log.start_offset());
     let before = tally.expected.borrow().batches.clone();
-    let found = store.find_by_time(log, timestamp, start).await?;
+    let found = log_manager.find_by_time(log, timestamp, start).await?;
     let expected = tally.expected.borrow();
     let is_undisturbed = before.len() == expected.batches.len()
         && before.last().map(|last| &last.1) == expected.batches.last().map(|last| &last.1);
@@ -168,16 +178,19 @@ async fn find_by_time(
 pub(super) async fn trim(
     world: &World,
     Open {
-        store, log, tally, ..
+        log_manager,
+        log,
+        tally,
+        ..
     }: &Open,
 ) -> Result<(), LogError> {
     let offset = pick_offset(world, log.start_offset(), log.durable_offset());
     let ask = |start: &mut (i64, i64)| start.1 = start.1.max(offset);
     ask(&mut tally.expected.borrow_mut().start);
     if world.pick(0..2) == 0 {
-        store.advance_start(log, offset).await?;
+        log_manager.advance_start(log, offset).await?;
     } else {
-        store
+        log_manager
             .retain(log, None, Some(world.pick(0..50_000) as u64), offset)
             .await?;
     }
@@ -188,7 +201,10 @@ pub(super) async fn trim(
 async fn truncate(
     world: &World,
     Open {
-        store, log, tally, ..
+        log_manager,
+        log,
+        tally,
+        ..
     }: &Open,
 ) -> Result<(), LogError> {
     // A leader never cuts into what it has deleted, and neither does this.
@@ -209,7 +225,7 @@ async fn truncate(
         )
     };
     tally.is_truncating.set(true);
-    let outcome = store.truncate(log, offset).await;
+    let outcome = log_manager.truncate(log, offset).await;
     tally.is_truncating.set(false);
     outcome?;
     let mut expected = tally.expected.borrow_mut();

@@ -14,10 +14,10 @@ use futures_util::future::LocalBoxFuture;
 
 use self::command::Command;
 use self::escape::Field;
-use crate::auth::Caller;
+use crate::auth::Principal;
 use crate::gateway::{self, Gateway, NewRecord, Read};
 use crate::io::{Permit, Sender, Socket, now, race, timeout, yield_now};
-use crate::shard::Ticket;
+use crate::shard::ConnectionSlot;
 
 const LINE_BYTES_MAX: usize = 1 << 20;
 const READ_BYTES: usize = 4 << 10;
@@ -25,22 +25,22 @@ const OFF: &[u8] = b"ERROR the text protocol is off, since this broker has its c
 const RECORDS_PER_FETCH: usize = 1000;
 
 pub(crate) fn serve<'a>(
-    ticket: &'a Ticket,
+    slot: &'a ConnectionSlot,
     socket: &'a Socket,
-    caller: Rc<Caller>,
+    principal: Rc<Principal>,
     unread: Bytes,
 ) -> LocalBoxFuture<'a, io::Result<()>> {
     Box::pin(async move {
-        if ticket.shard.settings().needs_login {
+        if slot.shard.settings().needs_login {
             socket.write_all(OFF).await?;
             socket.close_gently().await;
             return Ok(());
         }
         let session = Session {
-            gateway: Gateway::new(ticket.shard.clone(), caller),
-            memory: ticket.shard.memory.gateway.take(0).await,
+            gateway: Gateway::new(slot.shard.clone(), principal),
+            memory: slot.shard.memory.gateway.take(0).await,
             unread: unread.into(),
-            ticket,
+            slot,
             socket,
         };
         session.run().await
@@ -55,7 +55,7 @@ pub(crate) fn fuzz(line: &[u8]) {
 
 struct Session<'a> {
     gateway: Gateway,
-    ticket: &'a Ticket,
+    slot: &'a ConnectionSlot,
     socket: &'a Socket,
     unread: Vec<u8>,
     /// Covers a long line, and then its reply.
@@ -64,7 +64,7 @@ struct Session<'a> {
 
 impl Session<'_> {
     async fn run(mut self) -> io::Result<()> {
-        let shard = &self.ticket.shard;
+        let shard = &self.slot.shard;
         let mut sender = Sender::new(
             self.socket,
             &shard.splicer,
@@ -96,7 +96,7 @@ impl Session<'_> {
 
     /// `None` at the end of the connection. A line over the limit is cut just after it.
     async fn next_line(&mut self) -> io::Result<Option<Vec<u8>>> {
-        let (shard, mut searched) = (&self.ticket.shard, 0);
+        let (shard, mut searched) = (&self.slot.shard, 0);
         // A long line holds memory that others need, so the whole of it has one time limit.
         let mut deadline = None;
         loop {
@@ -115,7 +115,7 @@ impl Session<'_> {
                 shard.settings().connection_idle_max
             };
             let stop = async {
-                self.ticket.stopping().await;
+                self.slot.stopping().await;
                 None
             };
             let ready = async {
@@ -193,7 +193,7 @@ impl Session<'_> {
     }
 
     fn pointer_to_http(&self) -> String {
-        let detail = match self.ticket.shard.node.http_address.get() {
+        let detail = match self.slot.shard.node.http_address.get() {
             Some(address) => format!("this is the Kafka port; HTTP is on port {}", address.port()),
             None => "this is the Kafka port, and HTTP is turned off (--http)".to_owned(),
         };

@@ -10,7 +10,7 @@ use crate::cli::failure::{Failure, Outcome};
 use crate::cli::output::{Format, Report, Table, row};
 use crate::config::Durability;
 use crate::controller::StoredMetadata;
-use crate::controller::recover::{FoundLog, Highest, found_cluster, rebuild};
+use crate::controller::recover::{FoundLog, Highest, bootstrap_cluster, rebuild};
 use crate::log::layout;
 use crate::log::offline::{StoredLog, Survey, read_if_there};
 use crate::log::superblock::Superblock;
@@ -101,7 +101,7 @@ impl Plan {
             let is_synced = stored.superblock.closed_at.is_some()
                 || config.is_ok_and(|it| it.durability == Durability::Synced);
             let is_complete = image
-                .leadership(log.id())
+                .partition(log.id())
                 .is_some_and(|it| it.is_complete(node));
             let status = match verdict.damage {
                 Some(_) => "damaged",
@@ -168,7 +168,7 @@ impl Recover {
             let epoch = before.broker_epoch.unwrap_or(0);
             // By two, so that the node does not start unless both files are replaced.
             let writes = before.metadata_writes.max(stored.writes).saturating_add(2);
-            let (id, file) = found_cluster(plan.image, (node, epoch), &plan.highest, writes);
+            let (id, file) = bootstrap_cluster(plan.image, (node, epoch), &plan.highest, writes);
             if let Some(old) = read_if_there(&dir.join(layout::METADATA_FILE))? {
                 replace_file(dir, layout::OLD_METADATA_FILE, &old)?;
             }

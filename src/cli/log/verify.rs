@@ -29,13 +29,13 @@ pub(super) struct Verify {
 fn survey(dir: &Path) -> Outcome<Survey> {
     let (node, stored) = (node_of(dir)?, StoredMetadata::read(dir)?);
     let held = |image: &Image| {
-        listed(image, |leadership| {
+        listed(image, |registration| {
             // In a cluster, a node's own copy of the metadata may be behind.
             let epoch_max = match image.brokers.len() {
-                1 => leadership.leader_epoch.saturating_add(1),
+                1 => registration.leader_epoch.saturating_add(1),
                 _ => i32::MAX,
             };
-            leadership.replicas.contains(&node).then_some(epoch_max)
+            registration.replicas.contains(&node).then_some(epoch_max)
         })
     };
     let current = stored.image.as_ref().filter(|_| stored.fault.is_none());

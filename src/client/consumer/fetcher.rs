@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::client::connection::Ticket;
+use crate::client::connection::PendingReply;
 use crate::client::routing::{Patience, millis, version_max};
 use crate::client::{Client, Connection, Error, Isolation, Offsets, Partition, Position, Result};
 use crate::log::BATCH_BYTES_MAX;
@@ -41,7 +41,7 @@ struct Cursor {
 
 struct Pending {
     connection: Connection,
-    ticket: Ticket,
+    ticket: PendingReply,
     since: Instant,
 }
 

@@ -7,7 +7,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 
 use super::lane::{IN_FLIGHT_MAX, Lane, Outcome};
-use crate::client::connection::Ticket;
+use crate::client::connection::PendingReply;
 use crate::client::routing::{REPLY_GRACE, millis, version_max};
 use crate::client::{Client, Connection, Error, Result};
 use crate::wire::Records;
@@ -20,7 +20,7 @@ const REQUEST_BYTES_MAX: usize = 1 << 20;
 struct Link {
     connection: Connection,
     /// Each request with its partitions, in rising order.
-    in_flight: VecDeque<(Ticket, Vec<usize>)>,
+    in_flight: VecDeque<(PendingReply, Vec<usize>)>,
 }
 
 pub(super) struct Sender {

@@ -19,21 +19,21 @@ const SNAPSHOT_BYTES: usize = 8 << 20;
 
 impl Controller {
     /// Has it look for decisions to make at once.
-    pub(in crate::controller) fn nudge(&self) {
+    pub(in crate::controller) fn wake(&self) {
         self.has_news.set(true);
         self.heard.notify();
     }
 
     pub(in crate::controller) fn start(self: &Rc<Self>) {
         spawn(self.clone().watch_raft());
-        spawn(self.clone().hold_offices());
+        spawn(self.clone().lead_when_elected());
     }
 
     async fn watch_raft(self: Rc<Self>) {
         let (mut metrics, mut asked_at, mut was_at_rest) = (self.raft.metrics(), None, false);
         while metrics.changed().await.is_ok() {
             let (applied, is_at_rest) = self.with_metrics(|metrics| {
-                self.lines.follow(metrics.membership_config.membership());
+                self.peers.follow(metrics.membership_config.membership());
                 let is_alone = metrics.membership_config.nodes().count() == 1;
                 (metrics.last_applied, is_alone && metrics.state.is_leader())
             });
@@ -53,7 +53,7 @@ impl Controller {
         self.raft_changed.notify();
     }
 
-    async fn hold_offices(self: Rc<Self>) {
+    async fn lead_when_elected(self: Rc<Self>) {
         loop {
             let mut predecessor = None;
             let leads = || {
@@ -71,7 +71,7 @@ impl Controller {
             self.sessions.replace(sessions);
             self.term.set(self.leading_term());
             self.raft_changed.notify();
-            (self.while_in_office(race(self.keep_time(), self.govern()))).await;
+            (self.while_active(race(self.keep_time(), self.manage_cluster()))).await;
             self.term.set(None);
         }
     }
@@ -87,7 +87,7 @@ impl Controller {
                     spawn(self.clone().look_for(broker.clone()));
                 }
             }
-            self.nudge();
+            self.wake();
             sleep(self.timing.tick()).await;
         }
     }
@@ -98,23 +98,23 @@ impl Controller {
         let Some(address) = &broker.peer_address else {
             return;
         };
-        let is_there = match self.lines.introduce(address).await {
+        let is_there = match self.peers.introduce(address).await {
             Ok(answer) => answer.is_from(&broker),
             Err(DialError::Refused) => false,
             Err(_) => return,
         };
         if let Some(session) = self.sessions.borrow_mut().0.get_mut(&broker.id)
-            && (session.heartbeat.run == broker.run && session.is_in_doubt())
+            && (session.heartbeat.broker_epoch == broker.broker_epoch && session.is_in_doubt())
         {
             match is_there {
                 true => session.is_confirmed = true,
                 false => session.end(),
             }
-            self.nudge();
+            self.wake();
         }
     }
 
-    async fn govern(self: &Rc<Self>) {
+    async fn manage_cluster(self: &Rc<Self>) {
         let (began, settings) = (now(), &self.settings);
         let rebalance_interval = Duration::from_secs(settings.leader_rebalance_seconds);
         let mut next_rebalance = began + rebalance_interval;
@@ -131,7 +131,7 @@ impl Controller {
                     && (draft.sessions.0.values()).all(|it| it.heartbeat.adopted > 0);
                 let may_open = image.brokers.values().any(|broker| broker.has_served)
                     || is_complete
-                    || now() > began + self.timing.patience();
+                    || now() > began + self.timing.request_timeout();
                 if image.brokers.len() >= voters {
                     draft.raise_metadata_version();
                 }
@@ -143,11 +143,11 @@ impl Controller {
             if decided.await.is_ok() && rebalance {
                 next_rebalance = now() + rebalance_interval;
             }
-            self.mend_quorum();
+            self.repair_quorum();
         }
     }
 
-    pub(in crate::controller) fn mend_quorum(self: &Rc<Self>) {
+    pub(in crate::controller) fn repair_quorum(self: &Rc<Self>) {
         if self.is_changing_members.get() {
             return;
         }
@@ -166,7 +166,7 @@ impl Controller {
             let has_changed = match step.filter(|_| is_voter) {
                 Some(step) => {
                     let change = this.raft.change_membership(step, true);
-                    matches!(this.while_in_office(change).await, Some(Ok(_)))
+                    matches!(this.while_active(change).await, Some(Ok(_)))
                 }
                 // openraft lets a leader lead on after it has given up its vote.
                 None => {
@@ -178,7 +178,7 @@ impl Controller {
                 sleep(this.timing.retry_pause()).await;
             }
             this.is_changing_members.set(false);
-            this.nudge();
+            this.wake();
         });
     }
 

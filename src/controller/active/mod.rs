@@ -14,7 +14,7 @@ use openraft::async_runtime::WatchReceiver;
 use super::Refusal;
 use super::decision::draft::Draft;
 use super::decision::sessions::Sessions;
-use super::peer::Lines;
+use super::peer::Peers;
 use super::protocol::Declined;
 use super::raft::{Applied, Metrics, Raft};
 use crate::config::{HostPort, Settings, Timing};
@@ -27,7 +27,7 @@ pub(super) struct Controller {
     pub(super) timing: Timing,
     pub(super) raft: Raft,
     pub(super) applied: Rc<Applied>,
-    pub(super) lines: Rc<Lines>,
+    pub(super) peers: Rc<Peers>,
     /// Fires when Raft's state changes.
     pub(super) raft_changed: Event,
     /// The term that `sessions` are of.
@@ -46,14 +46,14 @@ impl Controller {
         settings: Arc<Settings>,
         raft: Raft,
         applied: Rc<Applied>,
-        lines: Rc<Lines>,
+        peers: Rc<Peers>,
     ) -> Rc<Self> {
         Rc::new(Self {
             timing: Timing::of(&settings),
             settings,
             raft,
             applied,
-            lines,
+            peers,
             raft_changed: Event::default(),
             term: Cell::new(None),
             sessions: RefCell::default(),
@@ -72,7 +72,7 @@ impl Controller {
     pub(super) fn other_leader(&self) -> Option<HostPort> {
         self.with_metrics(|metrics| {
             let leader = metrics.current_leader.filter(|id| *id != metrics.id)?;
-            self.lines.address_of(leader)
+            self.peers.address_of(leader)
         })
     }
 
@@ -87,11 +87,11 @@ impl Controller {
         })
     }
 
-    pub(super) fn is_in_office(&self) -> bool {
+    pub(super) fn is_active(&self) -> bool {
         self.term.get().is_some() && self.term.get() == self.leading_term()
     }
 
-    fn check_in_office(&self) -> Result<(), Declined> {
+    fn check_active(&self) -> Result<(), Declined> {
         // In a cluster this node is about to stop, and another will take over.
         let is_alone = || self.with_metrics(|it| it.membership_config.nodes().count() <= 1);
         match self.applied.file.failure().filter(|_| is_alone()) {
@@ -99,16 +99,16 @@ impl Controller {
                 ErrorCode::KAFKA_STORAGE_ERROR,
                 format!("The metadata cannot be stored: {failure}"),
             ))),
-            None if self.is_in_office() => Ok(()),
+            None if self.is_active() => Ok(()),
             None => Err(Declined::NotController(self.other_leader())),
         }
     }
 
     /// Waits for `work`, unless this node leaves office first.
-    async fn while_in_office<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+    async fn while_active<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let deposed = async {
-            while self.is_in_office() {
-                let left = self.raft_changed.until(|| !self.is_in_office());
+            while self.is_active() {
+                let left = self.raft_changed.until(|| !self.is_active());
                 race(left, sleep(self.timing.tick())).await;
             }
             None
@@ -119,7 +119,7 @@ impl Controller {
     /// Makes a decision, and returns once it is committed and applied here.
     async fn decide<T>(&self, decide: impl FnOnce(&mut Draft) -> T) -> Result<T, Declined> {
         let _turn = self.turn.take(1).await;
-        self.check_in_office()?;
+        self.check_active()?;
         let image = self.applied.image();
         self.sessions.borrow_mut().follow(&image);
         let (based_on, outcome, records) = {
@@ -132,13 +132,13 @@ impl Controller {
         }
         let records = Arc::new(records);
         let write = self.raft.client_write(Batch { based_on, records });
-        match self.while_in_office(write).await {
+        match self.while_active(write).await {
             Some(Ok(written)) if written.data => {
-                self.nudge();
+                self.wake();
                 Ok(outcome)
             }
             Some(Ok(_)) => Err(Declined::NotController(None)),
-            _ => match self.check_in_office() {
+            _ => match self.check_active() {
                 Err(failed @ Declined::Refused(_)) => Err(failed),
                 _ => Err(Declined::Refused(Refusal::new(
                     ErrorCode::REQUEST_TIMED_OUT,

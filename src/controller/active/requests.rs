@@ -7,7 +7,9 @@ use openraft::Instant;
 use super::Controller;
 use crate::codec::Codec;
 use crate::controller::decision::draft::Draft;
-use crate::controller::protocol::{Admin, Declined, Heartbeat, Quorum, QuorumMember, Registration};
+use crate::controller::protocol::{
+    Admin, Declined, Heartbeat, Quorum, QuorumMember, RegistrationRequest,
+};
 use crate::controller::raft::{Metrics, directory_of, node_of};
 use crate::controller::{Refusal, random_id};
 use crate::io::{now_ms, timeout};
@@ -42,16 +44,18 @@ fn describe(metrics: &Metrics) -> Quorum {
 impl Controller {
     pub(in crate::controller) async fn register(
         self: &Rc<Self>,
-        request: Registration,
+        request: RegistrationRequest,
         is_own: bool,
     ) -> Result<Result<u64, Option<u64>>, Declined> {
         let (new, image) = (&request.broker, self.applied.image());
         // Its directory and its port were free, so the old process is dead.
         if let Some(old) = image.brokers.get(&new.id)
-            && (request.replaces == Some(old.run) && old.process != new.process)
-            && (is_own || (old.disk, &old.peer_address) == (new.disk, &new.peer_address))
+            && (request.replaces == Some(old.broker_epoch)
+                && old.incarnation_id != new.incarnation_id)
+            && (is_own
+                || (old.directory_id, &old.peer_address) == (new.directory_id, &new.peer_address))
             && let Some(session) = self.sessions.borrow_mut().0.get_mut(&old.id)
-            && (session.heartbeat.run == old.run && !session.is_confirmed)
+            && (session.heartbeat.broker_epoch == old.broker_epoch && !session.is_confirmed)
         {
             session.end();
         }
@@ -64,19 +68,19 @@ impl Controller {
         &self,
         heartbeat: Heartbeat,
     ) -> Result<(), Declined> {
-        self.check_in_office()?;
+        self.check_active()?;
         let (image, node) = (self.applied.image(), heartbeat.node);
         let sessions = &mut *self.sessions.borrow_mut();
         sessions.follow(&image);
         let refuse = |code, message| Err(Declined::Refused(Refusal::new(code, message)));
         match sessions.0.get_mut(&node) {
             // A later controller has registered it.
-            _ if heartbeat.run > image.version => Err(Declined::NotController(None)),
-            Some(session) if session.heartbeat.run == heartbeat.run => {
+            _ if heartbeat.broker_epoch > image.version => Err(Declined::NotController(None)),
+            Some(session) if session.heartbeat.broker_epoch == heartbeat.broker_epoch => {
                 if heartbeat.count > session.heartbeat.count {
                     (session.heartbeat, session.silent_ticks) = (heartbeat, 0);
                     session.is_confirmed = true;
-                    self.nudge();
+                    self.wake();
                 }
                 Ok(())
             }
@@ -140,11 +144,12 @@ impl Controller {
                 draft.records.retain(|_| !validate_only);
                 outcome
             }
-            Admin::ChangeRules {
+            Admin::ChangeSecurity {
                 changes,
                 validate_only,
             } => {
-                let outcomes = Vec::from_iter(changes.into_iter().map(|it| draft.change_rule(it)));
+                let outcomes =
+                    Vec::from_iter(changes.into_iter().map(|it| draft.change_security(it)));
                 draft.records.retain(|_| !validate_only);
                 outcomes.encoded()
             }
@@ -200,8 +205,8 @@ impl Controller {
         draft.check_removable(node)?;
         let is_done = self.set_voting(draft, node, false)?;
         if is_done {
-            let disk = draft.broker(node)?.disk;
-            draft.record(Record::BrokerRemoved { node, disk });
+            let directory_id = draft.broker(node)?.directory_id;
+            draft.record(Record::BrokerRemoved { node, directory_id });
         }
         Ok(is_done)
     }

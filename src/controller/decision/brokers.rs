@@ -1,15 +1,17 @@
 //! Decisions about nodes: registering them, and acting on their heartbeats and their silence. No I/O.
 
 use super::draft::Draft;
-use super::election::{admit, contest, distrust, doubt, forget, replace, retire};
+use super::election::{
+    add_to_isr, compare_all_logs, forget, mark_last_known, mark_restarted, move_to_elr, replace,
+};
 use crate::controller::Refusal;
-use crate::controller::protocol::{Registration, Stage};
+use crate::controller::protocol::{RegistrationRequest, Stage};
 use crate::log::LogId;
 use crate::metadata::record::Record;
 use crate::metadata::{Broker, BrokerState, MetadataVersion};
-use crate::replica::{NO_LEADER, Report};
 #[cfg(test)]
-use crate::simulation::{Bug, is_planted};
+use crate::planted::{Bug, is_planted};
+use crate::replica::{AlterPartition, NO_LEADER};
 use crate::wire::ErrorCode;
 
 /// While a node is down, deleted topics are remembered for it, up to this many.
@@ -19,16 +21,16 @@ impl Draft<'_> {
     /// The new run, or else what the request should have said that it replaces.
     pub(in crate::controller) fn register(
         &mut self,
-        request: Registration,
+        request: RegistrationRequest,
         is_own: bool,
     ) -> Result<Result<u64, Option<u64>>, Refusal> {
-        let (node, run) = (request.broker.id, self.version());
+        let (node, broker_epoch) = (request.broker.id, self.version());
         let old = self.image.brokers.get(&node).cloned();
         if let Some(old) = old
             .as_ref()
-            .filter(|it| it.process == request.broker.process)
+            .filter(|it| it.incarnation_id == request.broker.incarnation_id)
         {
-            return Ok(Ok(old.run));
+            return Ok(Ok(old.broker_epoch));
         }
         if request.metadata_version < self.image.metadata_version {
             let message =
@@ -36,9 +38,9 @@ impl Draft<'_> {
             return Err(Refusal::new(ErrorCode::UNSUPPORTED_VERSION, message));
         }
         if !is_own {
-            self.check_welcome(&request.broker)?;
+            self.check_registration(&request.broker)?;
         }
-        let on_record = old.as_ref().map(|old| old.run);
+        let on_record = old.as_ref().map(|old| old.broker_epoch);
         if request.replaces != on_record {
             return Ok(Err(on_record));
         }
@@ -53,12 +55,12 @@ impl Draft<'_> {
             self.fence_the_dead();
         }
         self.record(Record::BrokerSet(Broker {
-            run,
+            broker_epoch,
             state: BrokerState::Fenced,
-            since: run,
+            since: broker_epoch,
             votes: old.as_ref().and_then(|old| old.votes),
             has_served: old.as_ref().is_some_and(|old| old.has_served),
-            registration_id: request.registration_id.filter(|_| self.has_tags()),
+            registration_id: request.registration_id.filter(|_| self.has_tagged_fields()),
             is_full: false,
             ..request.broker.clone()
         }));
@@ -70,15 +72,16 @@ impl Draft<'_> {
             Some(old) => self.judge_replicas(&old, &request),
             None => self.settle_all(),
         }
-        Ok(Ok(run))
+        Ok(Ok(broker_epoch))
     }
 
     /// Decides how far the replicas of a node that has started anew are believed.
-    fn judge_replicas(&mut self, old: &Broker, request: &Registration) {
-        let (node, epoch, has_tags) = (old.id, request.previous_epoch, self.has_tags());
+    fn judge_replicas(&mut self, old: &Broker, request: &RegistrationRequest) {
+        let (node, epoch, has_tagged_fields) =
+            (old.id, request.previous_epoch, self.has_tagged_fields());
         let is_current = old.is_known_to(epoch, request.registration_id)
-            || (!has_tags && old.disk == request.broker.disk);
-        let is_clean = request.stopped_cleanly && epoch >= Some(old.run);
+            || (!has_tagged_fields && old.directory_id == request.broker.directory_id);
+        let is_clean = request.stopped_cleanly && epoch >= Some(old.broker_epoch);
         #[cfg(test)]
         let is_current = is_current || (is_planted(Bug::TrustOldCopy) && epoch.is_some());
         #[cfg(test)]
@@ -92,22 +95,23 @@ impl Draft<'_> {
                  are refilled, or stay without a leader if no other node has them"
             );
         }
-        self.edit_all(|id, leadership| {
-            leadership.offline.retain(|other| *other != node);
+        self.edit_all(|id, registration| {
+            registration.offline.retain(|other| *other != node);
             let may_know = |it: &i32| {
-                *it != node && (leadership.is_complete(*it) || leadership.last_known.contains(it))
+                *it != node
+                    && (registration.is_complete(*it) || registration.last_known_elr.contains(it))
             };
             let is_unverifiable =
-                request.is_copy_of_running && !leadership.replicas.iter().any(may_know);
-            match (is_current, has_tags) {
-                _ if is_unverifiable => replace(leadership, node, old.run, None),
-                (false, false) => forget(leadership, node),
-                (false, true) => replace(leadership, node, old.run, epoch),
-                (true, true) if !is_clean => doubt(leadership, node),
+                request.is_copy_of_running && !registration.replicas.iter().any(may_know);
+            match (is_current, has_tagged_fields) {
+                _ if is_unverifiable => replace(registration, node, old.broker_epoch, None),
+                (false, false) => forget(registration, node),
+                (false, true) => replace(registration, node, old.broker_epoch, epoch),
+                (true, true) if !is_clean => mark_restarted(registration, node),
                 (true, _) => {}
             }
             if (request.lost.as_ref()).is_none_or(|topics| topics.contains(&id.topic)) {
-                distrust(leadership, node);
+                mark_last_known(registration, node);
             }
         });
     }
@@ -148,9 +152,9 @@ impl Draft<'_> {
         }
     }
 
-    fn check_welcome(&self, new: &Broker) -> Result<(), Refusal> {
+    fn check_registration(&self, new: &Broker) -> Result<(), Refusal> {
         let node = new.id;
-        if self.image.removed.get(&node) == Some(&new.disk) {
+        if self.image.removed.get(&node) == Some(&new.directory_id) {
             let message = format!(
                 "node {node} was removed from the cluster. To join anew, it needs an empty --data-dir"
             );
@@ -159,7 +163,7 @@ impl Draft<'_> {
         let alive = (self.image.brokers.values()).filter(|it| self.sessions.is_alive(it.id));
         for Broker {
             id,
-            disk,
+            directory_id,
             address,
             peer_address,
             ..
@@ -167,7 +171,7 @@ impl Draft<'_> {
         {
             let message = match (*id == node, *peer_address == new.peer_address) {
                 // Its disk and its port are free, so the old process is dead.
-                (true, true) if *disk == new.disk => continue,
+                (true, true) if *directory_id == new.directory_id => continue,
                 (false, false) => continue,
                 (true, _) => format!(
                     "node {node} is already running, at {address}. Give this one another --node-id"
@@ -208,7 +212,7 @@ impl Draft<'_> {
     }
 
     pub(in crate::controller) fn check_removable(&self, node: i32) -> Result<(), Refusal> {
-        let partitions = self.image.leaderships();
+        let partitions = self.image.partitions();
         match partitions
             .filter(|(_, it)| it.replicas.contains(&node))
             .count()
@@ -248,7 +252,7 @@ impl Draft<'_> {
             };
             let is_full = match heartbeat.count {
                 0 => broker.is_full,
-                _ => heartbeat.is_full && self.has_tags(),
+                _ => heartbeat.is_full && self.has_tagged_fields(),
             };
             if (state, is_full) != (broker.state, broker.is_full) {
                 let is_same = state == broker.state;
@@ -273,49 +277,55 @@ impl Draft<'_> {
         self.forget_deleted();
     }
 
-    fn take_report(&mut self, node: i32, id: LogId, report: &Report) {
-        let Some(leadership) = self.image.leadership(id) else {
+    fn take_report(&mut self, node: i32, id: LogId, report: &AlterPartition) {
+        let Some(registration) = self.image.partition(id) else {
             return;
         };
         match report {
-            _ if !leadership.replicas.contains(&node) => {}
-            Report::Candidate { .. } => self.edit(id, |_| {}),
-            Report::Shortened => self.edit(id, |leadership| distrust(leadership, node)),
-            Report::LeaderIsShort { leader_epoch } => {
-                if leadership.leader_epoch == *leader_epoch && leadership.leader != NO_LEADER {
-                    self.edit(id, |leadership| contest(leadership, node));
+            _ if !registration.replicas.contains(&node) => {}
+            AlterPartition::Candidate { .. } => self.edit(id, |_| {}),
+            AlterPartition::Shortened => {
+                self.edit(id, |registration| mark_last_known(registration, node))
+            }
+            AlterPartition::LeaderIsShort { leader_epoch } => {
+                if registration.leader_epoch == *leader_epoch && registration.leader != NO_LEADER {
+                    self.edit(id, |registration| compare_all_logs(registration, node));
                 }
             }
-            Report::Failed | Report::Damaged => self.edit(id, |leadership| {
-                if *report == Report::Damaged {
-                    distrust(leadership, node);
+            AlterPartition::Failed | AlterPartition::Damaged => self.edit(id, |registration| {
+                if *report == AlterPartition::Damaged {
+                    mark_last_known(registration, node);
                 }
-                if !leadership.offline.contains(&node) {
-                    leadership.offline.push(node);
+                if !registration.offline.contains(&node) {
+                    registration.offline.push(node);
                 }
             }),
-            Report::InSync { revision, members }
-                if (leadership.leader, leadership.revision) == (node, *revision) =>
+            AlterPartition::Isr {
+                partition_epoch,
+                members,
+            } if (registration.leader, registration.partition_epoch)
+                == (node, *partition_epoch) =>
             {
-                let may_join = |(member, run): &&(i32, u64)| {
+                let may_join = |(member, broker_epoch): &&(i32, u64)| {
                     let broker = self.image.brokers.get(member);
-                    broker.is_some_and(|broker| broker.is_active() && broker.run == *run)
-                        && leadership.replicas.contains(member)
-                        && !leadership.in_sync.contains(member)
+                    broker.is_some_and(|broker| {
+                        broker.is_active() && broker.broker_epoch == *broker_epoch
+                    }) && registration.replicas.contains(member)
+                        && !registration.isr.contains(member)
                 };
                 let joining: Vec<_> = members.iter().filter(may_join).map(|it| it.0).collect();
-                self.edit(id, |leadership| {
-                    for member in leadership.in_sync.clone() {
+                self.edit(id, |registration| {
+                    for member in registration.isr.clone() {
                         if member != node && members.iter().all(|kept| kept.0 != member) {
-                            retire(leadership, member);
+                            move_to_elr(registration, member);
                         }
                     }
-                    (joining.into_iter()).for_each(|member| admit(leadership, member));
+                    (joining.into_iter()).for_each(|member| add_to_isr(registration, member));
                     // Even a refusal is a new revision, which voids late copies of the proposal.
-                    leadership.revision = revision.wrapping_add(1);
+                    registration.partition_epoch = partition_epoch.wrapping_add(1);
                 });
             }
-            Report::InSync { .. } => {}
+            AlterPartition::Isr { .. } => {}
         }
     }
 

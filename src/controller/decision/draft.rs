@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::election::Ballot;
+use super::election::Election;
 use super::sessions::Sessions;
 use crate::config::{Settings, TopicConfig};
 use crate::log::LogId;
 use crate::metadata::record::Record;
 use crate::metadata::{Image, MetadataVersion, Topic};
-use crate::replica::Leadership;
+use crate::replica::PartitionRegistration;
 use crate::wire::Uuid;
 
 pub(in crate::controller) struct Draft<'a> {
@@ -46,7 +46,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Whether every node can read the tagged fields of brokers and partitions.
-    pub(in crate::controller) fn has_tags(&self) -> bool {
+    pub(in crate::controller) fn has_tagged_fields(&self) -> bool {
         self.image.metadata_version >= MetadataVersion::V2
     }
 
@@ -65,30 +65,36 @@ impl<'a> Draft<'a> {
         BTreeSet::from_iter(known).len() == nodes.len()
     }
 
-    fn settle(&mut self, topic: &Topic, id: LogId, leadership: &mut Leadership, unclean: bool) {
-        let preferred = leadership.replicas[0];
+    fn settle(
+        &mut self,
+        topic: &Topic,
+        id: LogId,
+        registration: &mut PartitionRegistration,
+        unclean: bool,
+    ) {
+        let preferred = registration.replicas[0];
         let rules = || {
             let layers = self.image.layers_on(preferred, self.settings);
             let config: TopicConfig = layers.in_force(&topic.overrides).unwrap_or_default();
             (config.min_insync_replicas, config.unclean_leader_election)
         };
-        let (in_sync_min, allows_unclean) = *self
+        let (min_isr, allows_unclean) = *self
             .rules
             .entry((id.topic, preferred))
             .or_insert_with(rules);
-        let leader_epoch = leadership.leader_epoch;
-        let ballot = Ballot {
+        let leader_epoch = registration.leader_epoch;
+        let election = Election {
             brokers: &self.image.brokers,
-            in_sync_min,
+            min_isr,
             allows_unclean: allows_unclean || unclean,
-            has_tags: self.has_tags(),
-            extent_on: &|node| self.sessions.extent_of(id, leader_epoch, node),
+            has_tagged_fields: self.has_tagged_fields(),
+            log_offsets_on: &|node| self.sessions.log_offsets_of(id, leader_epoch, node),
         };
-        if ballot.settle(leadership) {
+        if election.settle(registration) {
             tracing::warn!(
                 topic = topic.name,
                 partition = id.partition,
-                leader = leadership.leader,
+                leader = registration.leader,
                 "electing a leader that may lack acknowledged records"
             );
         }
@@ -99,7 +105,7 @@ impl<'a> Draft<'a> {
         &mut self,
         id: LogId,
         unclean: bool,
-        edit: impl FnOnce(&mut Leadership),
+        edit: impl FnOnce(&mut PartitionRegistration),
     ) {
         let Some(topic) = self.image.topics.get(&id.topic).cloned() else {
             return;
@@ -111,21 +117,28 @@ impl<'a> Draft<'a> {
         edit(&mut after);
         self.settle(&topic, id, &mut after, unclean);
         if after != *before {
-            after.revision = before.revision.wrapping_add(1);
+            after.partition_epoch = before.partition_epoch.wrapping_add(1);
             // While it is shared, each record would copy the whole topic.
             drop(topic);
             self.record(Record::PartitionSet(id, after));
         }
     }
 
-    pub(in crate::controller) fn edit(&mut self, id: LogId, edit: impl FnOnce(&mut Leadership)) {
+    pub(in crate::controller) fn edit(
+        &mut self,
+        id: LogId,
+        edit: impl FnOnce(&mut PartitionRegistration),
+    ) {
         self.edit_with(id, false, edit);
     }
 
-    pub(in crate::controller) fn edit_all(&mut self, mut edit: impl FnMut(LogId, &mut Leadership)) {
-        let ids: Vec<_> = self.image.leaderships().map(|(id, _)| id).collect();
+    pub(in crate::controller) fn edit_all(
+        &mut self,
+        mut edit: impl FnMut(LogId, &mut PartitionRegistration),
+    ) {
+        let ids: Vec<_> = self.image.partitions().map(|(id, _)| id).collect();
         for id in ids {
-            self.edit(id, |leadership| edit(id, leadership));
+            self.edit(id, |registration| edit(id, registration));
         }
     }
 
@@ -136,9 +149,11 @@ impl<'a> Draft<'a> {
     pub(in crate::controller) fn set_topic(&mut self, unsettled: &Topic) -> Arc<Topic> {
         self.rules.retain(|(topic, _), _| *topic != unsettled.id);
         let mut topic = unsettled.clone();
-        for ((id, before), after) in unsettled.leaderships().zip(&mut topic.partitions) {
+        for ((id, before), after) in unsettled.partitions().zip(&mut topic.partitions) {
             self.settle(unsettled, id, after, false);
-            after.revision = before.revision.wrapping_add(u32::from(after != before));
+            after.partition_epoch = before
+                .partition_epoch
+                .wrapping_add(u32::from(after != before));
         }
         let topic = Arc::new(topic);
         self.record(Record::TopicSet(topic.clone()));

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::metadata::{Broker, BrokerState};
-use crate::replica::{Extent, Leadership, NO_LEADER};
 #[cfg(test)]
-use crate::simulation::{Bug, is_planted};
+use crate::planted::{Bug, is_planted};
+use crate::replica::{LogOffsets, NO_LEADER, PartitionRegistration};
 
 /// A replica that is away may have written in epochs that the metadata lost along with a disk.
 /// The count is random, since its own election may have skipped some too.
@@ -15,15 +15,15 @@ const EPOCHS_SKIPPED_SPREAD: u64 = 1 << 14;
 /// No epochs are skipped above this, so that they never run out.
 const EPOCH_SKIPPING_MAX: i32 = 1 << 30;
 
-pub(in crate::controller) struct Ballot<'a> {
+pub(in crate::controller) struct Election<'a> {
     pub(in crate::controller) brokers: &'a BTreeMap<i32, Broker>,
     /// `None` is a majority.
-    pub(in crate::controller) in_sync_min: Option<usize>,
+    pub(in crate::controller) min_isr: Option<usize>,
     pub(in crate::controller) allows_unclean: bool,
     /// Whether the metadata version has room for a partition's tagged fields.
-    pub(in crate::controller) has_tags: bool,
+    pub(in crate::controller) has_tagged_fields: bool,
     /// What a node has reported since the partition lost its leader.
-    pub(in crate::controller) extent_on: &'a dyn Fn(i32) -> Option<Extent>,
+    pub(in crate::controller) log_offsets_on: &'a dyn Fn(i32) -> Option<LogOffsets>,
 }
 
 fn remove(nodes: &mut Vec<i32>, node: i32) -> bool {
@@ -32,91 +32,97 @@ fn remove(nodes: &mut Vec<i32>, node: i32) -> bool {
     nodes.len() < before
 }
 
-/// Takes `node` out of sync. It has all that is committed, and the next [`Ballot::settle`] knows
+/// Takes `node` out of sync. It has all that is committed, and the next [`Election::settle`] knows
 /// whether that stays so.
-pub(in crate::controller) fn retire(leadership: &mut Leadership, node: i32) {
-    if remove(&mut leadership.in_sync, node) {
-        leadership.eligible.push(node);
+pub(in crate::controller) fn move_to_elr(registration: &mut PartitionRegistration, node: i32) {
+    if remove(&mut registration.isr, node) {
+        registration.elr.push(node);
     }
 }
 
-pub(in crate::controller) fn admit(leadership: &mut Leadership, node: i32) {
-    forget(leadership, node);
-    leadership.in_sync.push(node);
+pub(in crate::controller) fn add_to_isr(registration: &mut PartitionRegistration, node: i32) {
+    forget(registration, node);
+    registration.isr.push(node);
 }
 
 /// For a replica whose process ended without a clean stop.
-pub(in crate::controller) fn doubt(leadership: &mut Leadership, node: i32) {
-    if remove(&mut leadership.in_sync, node) | remove(&mut leadership.eligible, node) {
-        leadership.restarted.push(node);
+pub(in crate::controller) fn mark_restarted(registration: &mut PartitionRegistration, node: i32) {
+    if remove(&mut registration.isr, node) | remove(&mut registration.elr, node) {
+        registration.restarted.push(node);
     }
 }
 
 /// For a replica that may have lost some of what it had.
-pub(in crate::controller) fn distrust(leadership: &mut Leadership, node: i32) {
-    doubt(leadership, node);
-    if remove(&mut leadership.restarted, node) {
-        leadership.last_known.push(node);
+pub(in crate::controller) fn mark_last_known(registration: &mut PartitionRegistration, node: i32) {
+    mark_restarted(registration, node);
+    if remove(&mut registration.restarted, node) {
+        registration.last_known_elr.push(node);
     }
 }
 
 /// For a replica that has lost everything, or is no more.
-pub(in crate::controller) fn forget(leadership: &mut Leadership, node: i32) {
-    distrust(leadership, node);
-    remove(&mut leadership.last_known, node);
-    remove(&mut leadership.offline, node);
-    leadership.replaced.remove(&node);
+pub(in crate::controller) fn forget(registration: &mut PartitionRegistration, node: i32) {
+    mark_last_known(registration, node);
+    remove(&mut registration.last_known_elr, node);
+    remove(&mut registration.offline, node);
+    registration.replaced.remove(&node);
 }
 
 /// For a node that is back with another directory than the one of broker epoch `gone`. That which
 /// it has now was last used in `present`, and may be one that went missing before.
 pub(in crate::controller) fn replace(
-    leadership: &mut Leadership,
+    registration: &mut PartitionRegistration,
     node: i32,
     gone: u64,
     present: Option<u64>,
 ) {
-    let missing = leadership.replaced.get(&node).copied();
-    let missing = missing.or(leadership.is_complete(node).then_some(gone));
-    forget(leadership, node);
+    let missing = registration.replaced.get(&node).copied();
+    let missing = missing.or(registration.is_complete(node).then_some(gone));
+    forget(registration, node);
     match missing {
-        Some(_) if missing == present => leadership.restarted.push(node),
-        Some(epoch) => drop(leadership.replaced.insert(node, epoch)),
+        Some(_) if missing == present => registration.restarted.push(node),
+        Some(epoch) => drop(registration.replaced.insert(node, epoch)),
         None => {}
     }
 }
 
 /// For a replica that has committed records which the leader lacks. All logs are compared anew.
-pub(in crate::controller) fn contest(leadership: &mut Leadership, node: i32) {
-    for other in leadership.replicas.clone() {
-        distrust(leadership, other);
+pub(in crate::controller) fn compare_all_logs(registration: &mut PartitionRegistration, node: i32) {
+    for other in registration.replicas.clone() {
+        mark_last_known(registration, other);
     }
-    forget(leadership, node);
-    leadership.restarted.push(node);
+    forget(registration, node);
+    registration.restarted.push(node);
 }
 
-pub(in crate::controller) fn set_replicas(leadership: &mut Leadership, replicas: Vec<i32>) {
-    for node in std::mem::replace(&mut leadership.replicas, replicas) {
-        if !leadership.replicas.contains(&node) {
-            forget(leadership, node);
+pub(in crate::controller) fn set_replicas(
+    registration: &mut PartitionRegistration,
+    replicas: Vec<i32>,
+) {
+    for node in std::mem::replace(&mut registration.replicas, replicas) {
+        if !registration.replicas.contains(&node) {
+            forget(registration, node);
         }
     }
 }
 
-pub(in crate::controller) fn elect(leadership: &mut Leadership, node: i32) {
-    leadership.leader = node;
-    leadership.leader_epoch += 1;
+pub(in crate::controller) fn elect(registration: &mut PartitionRegistration, node: i32) {
+    registration.leader = node;
+    registration.leader_epoch += 1;
 }
 
-impl Ballot<'_> {
-    fn state(&self, leadership: &Leadership, node: i32) -> BrokerState {
-        let broker = (self.brokers.get(&node)).filter(|_| !leadership.offline.contains(&node));
+impl Election<'_> {
+    fn state(&self, registration: &PartitionRegistration, node: i32) -> BrokerState {
+        let broker = (self.brokers.get(&node)).filter(|_| !registration.offline.contains(&node));
         broker.map_or(BrokerState::Fenced, |broker| broker.state)
     }
 
-    fn active<'a>(&'a self, leadership: &'a Leadership) -> impl Iterator<Item = i32> + 'a {
-        let replicas = leadership.replicas.iter().copied();
-        replicas.filter(|node| self.state(leadership, *node) == BrokerState::Active)
+    fn active<'a>(
+        &'a self,
+        registration: &'a PartitionRegistration,
+    ) -> impl Iterator<Item = i32> + 'a {
+        let replicas = registration.replicas.iter().copied();
+        replicas.filter(|node| self.state(registration, *node) == BrokerState::Active)
     }
 
     fn is_full(&self, node: i32) -> bool {
@@ -128,8 +134,8 @@ impl Ballot<'_> {
     }
 
     /// The active replicas in sync, those with room on their disks first.
-    fn fit(&self, leadership: &Leadership) -> Vec<i32> {
-        let fit = (self.active(leadership)).filter(|node| leadership.in_sync.contains(node));
+    fn fit(&self, registration: &PartitionRegistration) -> Vec<i32> {
+        let fit = (self.active(registration)).filter(|node| registration.isr.contains(node));
         let mut fit = Vec::from_iter(fit);
         fit.sort_by_key(|node| self.is_full(*node));
         fit
@@ -137,101 +143,113 @@ impl Ballot<'_> {
 
     /// As in Kafka, no more are asked for than there are replicas.
     fn minimum_of(&self, replicas: &[i32]) -> usize {
-        (self.in_sync_min.unwrap_or(replicas.len() / 2 + 1)).min(replicas.len())
+        (self.min_isr.unwrap_or(replicas.len() / 2 + 1)).min(replicas.len())
     }
 
     /// Makes a leadership obey every rule. True if that took an unclean election.
-    pub(in crate::controller) fn settle(&self, leadership: &mut Leadership) -> bool {
-        for node in leadership.in_sync.clone() {
-            if self.state(leadership, node) == BrokerState::Fenced {
-                retire(leadership, node);
+    pub(in crate::controller) fn settle(&self, registration: &mut PartitionRegistration) -> bool {
+        for node in registration.isr.clone() {
+            if self.state(registration, node) == BrokerState::Fenced {
+                move_to_elr(registration, node);
             }
         }
-        self.finish_move(leadership);
-        let serving = (leadership.moving.as_ref()).map_or(&leadership.replicas, |it| &it.from);
-        leadership.in_sync_min = self.minimum_of(serving) as u16;
+        self.finish_move(registration);
+        let serving =
+            (registration.reassignment.as_ref()).map_or(&registration.replicas, |it| &it.from);
+        registration.min_isr = self.minimum_of(serving) as u16;
 
-        if !leadership.in_sync.contains(&leadership.leader) {
-            leadership.leader = NO_LEADER;
+        if !registration.isr.contains(&registration.leader) {
+            registration.leader = NO_LEADER;
         }
         let mut was_unclean = false;
-        if self.state(leadership, leadership.leader) != BrokerState::Active {
-            match (self.fit(leadership).first(), leadership.in_sync.first()) {
-                (Some(&node), _) => elect(leadership, node),
+        if self.state(registration, registration.leader) != BrokerState::Active {
+            match (self.fit(registration).first(), registration.isr.first()) {
+                (Some(&node), _) => elect(registration, node),
                 // A node that is leaving leads for as long as no other can.
-                _ if leadership.leader != NO_LEADER => {}
-                (None, Some(&leaving)) => elect(leadership, leaving),
-                (None, None) => was_unclean = self.elect_from_outside(leadership),
+                _ if registration.leader != NO_LEADER => {}
+                (None, Some(&leaving)) => elect(registration, leaving),
+                (None, None) => was_unclean = self.elect_from_outside(registration),
             }
-        } else if self.is_full(leadership.leader) {
-            let fit = self.fit(leadership);
+        } else if self.is_full(registration.leader) {
+            let fit = self.fit(registration);
             // A full follower drops out of sync, so the others must be enough.
-            let last_needed = fit.get(usize::from(leadership.in_sync_min).saturating_sub(1));
+            let last_needed = fit.get(usize::from(registration.min_isr).saturating_sub(1));
             if last_needed.is_some_and(|node| !self.is_full(*node)) {
-                elect(leadership, fit[0]);
+                elect(registration, fit[0]);
             }
         }
-        self.release_leaving(leadership);
+        self.release_leaving(registration);
 
-        if leadership.leader != NO_LEADER {
+        if registration.leader != NO_LEADER {
             // They are about to be copied anew.
-            (leadership.last_known).retain(|node| !leadership.offline.contains(node));
+            (registration.last_known_elr).retain(|node| !registration.offline.contains(node));
         }
-        if leadership.has_enough_in_sync() {
+        if registration.has_min_isr() {
             // The high watermark moves on without them.
-            leadership.eligible.clear();
-            leadership.restarted.clear();
-            leadership.last_known.clear();
-            leadership.replaced.clear();
+            registration.elr.clear();
+            registration.restarted.clear();
+            registration.last_known_elr.clear();
+            registration.replaced.clear();
         }
         was_unclean
     }
 
-    fn finish_move(&self, leadership: &mut Leadership) {
-        let Some(moving) = &leadership.moving else {
+    fn finish_move(&self, registration: &mut PartitionRegistration) {
+        let Some(reassignment) = &registration.reassignment else {
             return;
         };
-        let is_in_sync = |node: &&i32| leadership.in_sync.contains(node);
-        let mut added = moving.to.iter().filter(|node| !moving.from.contains(node));
-        let removes_none = moving.from.iter().all(|node| moving.to.contains(node));
+        let is_in_sync = |node: &&i32| registration.isr.contains(node);
+        let mut added = reassignment
+            .to
+            .iter()
+            .filter(|node| !reassignment.from.contains(node));
+        let removes_none = reassignment
+            .from
+            .iter()
+            .all(|node| reassignment.to.contains(node));
         let enough_stay =
-            moving.to.iter().filter(is_in_sync).count() >= self.minimum_of(&moving.to);
+            reassignment.to.iter().filter(is_in_sync).count() >= self.minimum_of(&reassignment.to);
         if added.all(|node| is_in_sync(&node)) && (removes_none || enough_stay) {
-            let target = moving.to.clone();
-            leadership.moving = None;
-            set_replicas(leadership, target);
+            let target = reassignment.to.clone();
+            registration.reassignment = None;
+            set_replicas(registration, target);
         }
     }
 
     /// A leaving follower stays while writes need it and another replica is on its way back.
-    fn release_leaving(&self, leadership: &mut Leadership) {
-        for node in leadership.in_sync.clone() {
-            let is_needed = leadership.in_sync.len() <= leadership.in_sync_min.into()
-                && (self.active(leadership)).any(|other| !leadership.in_sync.contains(&other));
-            if self.state(leadership, node) == BrokerState::Leaving
-                && node != leadership.leader
+    fn release_leaving(&self, registration: &mut PartitionRegistration) {
+        for node in registration.isr.clone() {
+            let is_needed = registration.isr.len() <= registration.min_isr.into()
+                && (self.active(registration)).any(|other| !registration.isr.contains(&other));
+            if self.state(registration, node) == BrokerState::Leaving
+                && node != registration.leader
                 && !is_needed
             {
-                retire(leadership, node);
+                move_to_elr(registration, node);
             }
         }
     }
 
-    fn is_back(&self, leadership: &Leadership, node: i32) -> bool {
-        self.state(leadership, node) == BrokerState::Active
+    fn is_back(&self, registration: &PartitionRegistration, node: i32) -> bool {
+        self.state(registration, node) == BrokerState::Active
     }
 
     /// Whether the restarted replicas that are back have every committed record between them,
     /// even if one disk has lost some. That takes the word of two disks, or of all that could know.
-    fn has_enough_candidates(&self, leadership: &Leadership) -> bool {
-        let (restarted, last_known) = (&leadership.restarted, &leadership.last_known);
-        let is_back = |node: &&i32| self.is_back(leadership, **node);
-        let is_damaged = |node: &&i32| leadership.offline.contains(node);
+    fn has_enough_candidates(&self, registration: &PartitionRegistration) -> bool {
+        let (restarted, last_known_elr) = (&registration.restarted, &registration.last_known_elr);
+        let is_back = |node: &&i32| self.is_back(registration, **node);
+        let is_damaged = |node: &&i32| registration.offline.contains(node);
         let sound = restarted.iter().filter(is_back).count();
-        let lossy = last_known.iter().filter(|it| is_back(it) || is_damaged(it));
-        let (heard, all) = (sound + lossy.count(), restarted.len() + last_known.len());
-        let is_everyone = heard == all && leadership.eligible.is_empty();
-        sound > 0 && (heard + leadership.replaced.len() > 1 || is_everyone)
+        let lossy = last_known_elr
+            .iter()
+            .filter(|it| is_back(it) || is_damaged(it));
+        let (heard, all) = (
+            sound + lossy.count(),
+            restarted.len() + last_known_elr.len(),
+        );
+        let is_everyone = heard == all && registration.elr.is_empty();
+        sound > 0 && (heard + registration.replaced.len() > 1 || is_everyone)
     }
 
     /// The one with the highest leader epoch and then the longest log, once all have told theirs.
@@ -241,7 +259,7 @@ impl Ballot<'_> {
         }
         let logs = nodes
             .iter()
-            .map(|node| Some(((self.extent_on)(*node)?, *node)));
+            .map(|node| Some(((self.log_offsets_on)(*node)?, *node)));
         let logs: Vec<_> = logs.collect::<Option<_>>()?;
         // A log that retention has emptied has no epoch, but all before its start was committed.
         let committed = logs.iter().map(|(log, _)| log.start).max();
@@ -251,23 +269,24 @@ impl Ballot<'_> {
     }
 
     /// With no replica in sync. True if the one elected may lack committed records.
-    fn elect_from_outside(&self, leadership: &mut Leadership) -> bool {
-        let active = Vec::from_iter(self.active(leadership));
-        let (restarted, last_known) = (&leadership.restarted, &leadership.last_known);
-        let eligible = active.iter().find(|it| leadership.eligible.contains(it));
+    fn elect_from_outside(&self, registration: &mut PartitionRegistration) -> bool {
+        let active = Vec::from_iter(self.active(registration));
+        let (restarted, last_known_elr) = (&registration.restarted, &registration.last_known_elr);
+        let elr = active.iter().find(|it| registration.elr.contains(it));
         #[cfg(test)]
-        let eligible = eligible.or(active
+        let elr = elr.or(active
             .first()
-            .filter(|_| is_planted(Bug::LeadWithoutData) && leadership.replicas.len() == 1));
-        let is_clean = eligible.is_some() || self.has_enough_candidates(leadership);
-        let is_best_possible = (leadership.eligible.is_empty() && restarted.is_empty())
-            && !last_known.is_empty()
-            && last_known.iter().all(|node| active.contains(node));
-        let winner = match eligible {
+            .filter(|_| is_planted(Bug::LeadWithoutData) && registration.replicas.len() == 1));
+        let is_clean = elr.is_some() || self.has_enough_candidates(registration);
+        let is_best_possible = (registration.elr.is_empty() && restarted.is_empty())
+            && !last_known_elr.is_empty()
+            && last_known_elr.iter().all(|node| active.contains(node));
+        let winner = match elr {
             Some(node) => Some(*node),
             // Another replica's higher epoch may be that of records which were never committed.
             None if is_clean => {
-                let is_candidate = |it: &&i32| restarted.contains(it) || last_known.contains(it);
+                let is_candidate =
+                    |it: &&i32| restarted.contains(it) || last_known_elr.contains(it);
                 self.most_complete(&Vec::from_iter(active.iter().filter(is_candidate).copied()))
             }
             None if is_best_possible || self.allows_unclean => self.most_complete(&active),
@@ -277,21 +296,22 @@ impl Ballot<'_> {
             return false;
         };
         if !is_clean {
-            leadership.eligible.clear();
-            leadership.restarted.clear();
-            leadership.replaced.clear();
+            registration.elr.clear();
+            registration.restarted.clear();
+            registration.replaced.clear();
             // Until others have caught up, they are the best that is left if this one's disk is lost.
-            leadership.last_known.retain(|_| is_best_possible);
+            registration.last_known_elr.retain(|_| is_best_possible);
         }
-        if active.len() < leadership.replicas.len() && leadership.leader_epoch < EPOCH_SKIPPING_MAX
+        if active.len() < registration.replicas.len()
+            && registration.leader_epoch < EPOCH_SKIPPING_MAX
         {
-            let random = self.brokers[&node].process % EPOCHS_SKIPPED_SPREAD;
-            leadership.leader_epoch += EPOCHS_SKIPPED_MIN + random as i32;
+            let random = self.brokers[&node].incarnation_id % EPOCHS_SKIPPED_SPREAD;
+            registration.leader_epoch += EPOCHS_SKIPPED_MIN + random as i32;
         }
-        admit(leadership, node);
-        elect(leadership, node);
-        if !is_clean && self.has_tags {
-            leadership.unclean_epoch = leadership.leader_epoch;
+        add_to_isr(registration, node);
+        elect(registration, node);
+        if !is_clean && self.has_tagged_fields {
+            registration.unclean_epoch = registration.leader_epoch;
         }
         !is_clean && !is_best_possible
     }
@@ -303,14 +323,18 @@ mod tests {
     use BrokerState::{Active, Fenced, Leaving};
 
     /// Node 2 has the highest epoch, and node 3 the most records.
-    fn settle(it: &mut Leadership, states: [BrokerState; 3], unclean: bool) -> (i32, Vec<i32>) {
+    fn settle(
+        it: &mut PartitionRegistration,
+        states: [BrokerState; 3],
+        unclean: bool,
+    ) -> (i32, Vec<i32>) {
         let logs = [(Some(1), 0, 10), (Some(2), 0, 5), (Some(1), 0, 20)];
         settle_with(it, states, unclean, logs)
     }
 
     /// For nodes 1 to 3. A log is its last epoch, its start and its end.
     fn settle_with(
-        leadership: &mut Leadership,
+        registration: &mut PartitionRegistration,
         states: [BrokerState; 3],
         unclean: bool,
         logs: [(Option<i32>, i64, i64); 3],
@@ -323,9 +347,9 @@ mod tests {
             };
             (id, broker)
         };
-        let extent_on = |node| {
+        let log_offsets_on = |node| {
             let (last_epoch, start, end) = logs[node as usize - 1];
-            Some(Extent {
+            Some(LogOffsets {
                 last_epoch,
                 start,
                 end,
@@ -335,19 +359,19 @@ mod tests {
                 compacted_everywhere: 0,
             })
         };
-        let ballot = Ballot {
+        let election = Election {
             brokers: &(1..).zip(states).map(broker).collect(),
-            in_sync_min: None,
+            min_isr: None,
             allows_unclean: unclean,
-            has_tags: true,
-            extent_on: &extent_on,
+            has_tagged_fields: true,
+            log_offsets_on: &log_offsets_on,
         };
-        ballot.settle(leadership);
-        (leadership.leader, leadership.in_sync.clone())
+        election.settle(registration);
+        (registration.leader, registration.isr.clone())
     }
 
-    fn all_in_sync() -> Leadership {
-        Leadership::new(vec![1, 2, 3], vec![1, 2, 3])
+    fn all_in_sync() -> PartitionRegistration {
+        PartitionRegistration::new(vec![1, 2, 3], vec![1, 2, 3])
     }
 
     #[test]
@@ -365,7 +389,7 @@ mod tests {
         );
         assert_eq!(settle(it, [Active, Fenced, Active], false), (3, vec![3]));
         assert_eq!(
-            (it.leader_epoch, &it.eligible),
+            (it.leader_epoch, &it.elr),
             (2 + EPOCHS_SKIPPED_MIN, &vec![2])
         );
     }
@@ -373,7 +397,7 @@ mod tests {
     #[test]
     fn when_all_lost_power_the_last_in_sync_are_awaited_and_the_highest_epoch_wins() {
         let it = &mut all_in_sync();
-        (1..=3).for_each(|node| distrust(it, node));
+        (1..=3).for_each(|node| mark_last_known(it, node));
         assert_eq!(
             settle(it, [Active, Fenced, Active], false),
             (NO_LEADER, vec![])
@@ -391,7 +415,7 @@ mod tests {
     #[test]
     fn after_a_crash_no_single_disk_decides() {
         let it = &mut all_in_sync();
-        (1..=3).for_each(|node| doubt(it, node));
+        (1..=3).for_each(|node| mark_restarted(it, node));
         assert_eq!(settle(it, [Active, Fenced, Fenced], false).0, NO_LEADER);
         let unclean = &mut it.clone();
         assert_eq!(settle(unclean, [Active, Fenced, Fenced], true).0, 1);
@@ -403,15 +427,15 @@ mod tests {
 
     #[test]
     fn a_replica_that_was_out_of_sync_is_no_candidate_whatever_its_epoch() {
-        let it = &mut Leadership::new(vec![1, 2, 3], vec![1, 3]);
-        [1, 3].into_iter().for_each(|node| doubt(it, node));
+        let it = &mut PartitionRegistration::new(vec![1, 2, 3], vec![1, 3]);
+        [1, 3].into_iter().for_each(|node| mark_restarted(it, node));
         assert_eq!(settle(it, [Active, Active, Fenced], false).0, NO_LEADER);
         assert_eq!(settle(it, [Active; 3], false).0, 3);
     }
 
     #[test]
     fn a_sole_replica_leads_again_only_with_its_own_directory() {
-        let it = &mut Leadership::new(vec![1], vec![1]);
+        let it = &mut PartitionRegistration::new(vec![1], vec![1]);
         for (gone, present, leader) in [
             (5, None, NO_LEADER),
             (8, Some(4), NO_LEADER),
@@ -427,7 +451,7 @@ mod tests {
 
     #[test]
     fn a_leaving_node_waits_for_a_returning_one() {
-        let it = &mut Leadership::new(vec![1, 2, 3], vec![1, 2]);
+        let it = &mut PartitionRegistration::new(vec![1, 2, 3], vec![1, 2]);
         assert_eq!(
             settle(it, [Leaving, Active, Active], false),
             (2, vec![1, 2])
@@ -436,7 +460,7 @@ mod tests {
             settle(&mut it.clone(), [Leaving, Active, Fenced], false),
             (2, vec![2])
         );
-        admit(it, 3);
+        add_to_isr(it, 3);
         assert_eq!(
             settle(it, [Leaving, Active, Active], false),
             (2, vec![2, 3])

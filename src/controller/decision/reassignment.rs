@@ -3,27 +3,32 @@
 use super::draft::Draft;
 use super::election::{elect, set_replicas};
 use super::internal_topics::replication_factor;
-use crate::controller::{Reassignment, Refusal};
+use crate::controller::{ReassignmentRequest, Refusal};
 use crate::log::LogId;
 use crate::metadata::Broker;
 use crate::metadata::INTERNAL_TOPICS;
-use crate::replica::{Leadership, Move, NO_LEADER};
+use crate::replica::{NO_LEADER, PartitionRegistration, Reassignment};
 use crate::wire::ErrorCode;
 
 /// The replicas before any move under way.
-fn origin(leadership: &Leadership) -> &Vec<i32> {
-    (leadership.moving.as_ref()).map_or(&leadership.replicas, |moving| &moving.from)
+fn origin(registration: &PartitionRegistration) -> &Vec<i32> {
+    (registration.reassignment.as_ref())
+        .map_or(&registration.replicas, |reassignment| &reassignment.from)
 }
 
-fn begin_move(leadership: &mut Leadership, to: Vec<i32>) {
-    let from = origin(leadership).clone();
+fn begin_move(registration: &mut PartitionRegistration, to: Vec<i32>) {
+    let from = origin(registration).clone();
     let leaving = from.iter().filter(|node| !to.contains(node));
-    set_replicas(leadership, to.iter().chain(leaving).copied().collect());
-    leadership.moving = Some(Move { from, to });
+    set_replicas(registration, to.iter().chain(leaving).copied().collect());
+    registration.reassignment = Some(Reassignment { from, to });
 }
 
 impl Draft<'_> {
-    fn find_partition(&self, name: &str, partition: i32) -> Result<(LogId, &Leadership), Refusal> {
+    fn find_partition(
+        &self,
+        name: &str,
+        partition: i32,
+    ) -> Result<(LogId, &PartitionRegistration), Refusal> {
         let found = self.image.topic_named(name).and_then(|it| {
             let topic = it.id;
             Some((LogId { topic, partition }, it.partition(partition)?))
@@ -34,15 +39,15 @@ impl Draft<'_> {
 
     pub(in crate::controller) fn reassign(
         &mut self,
-        asked: Reassignment,
+        asked: ReassignmentRequest,
         may_resize: bool,
     ) -> Result<(), Refusal> {
-        let (id, leadership) = self.find_partition(&asked.topic, asked.partition)?;
+        let (id, registration) = self.find_partition(&asked.topic, asked.partition)?;
         let invalid = |message| Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message);
-        let from = origin(leadership);
+        let from = origin(registration);
         let to = match asked.replicas {
             Some(to) => to,
-            None if leadership.moving.is_some() => from.clone(),
+            None if registration.reassignment.is_some() => from.clone(),
             None => {
                 let message = "The partition is not being reassigned.";
                 return Err(Refusal::new(
@@ -58,15 +63,16 @@ impl Draft<'_> {
             let message = "That would change the replication factor.";
             return Err(Refusal::new(ErrorCode::INVALID_REPLICATION_FACTOR, message));
         }
-        let mut after = leadership.clone();
+        let mut after = registration.clone();
         begin_move(&mut after, to);
-        let has_complete_copy = |it: &Leadership| it.replicas.iter().any(|n| it.is_complete(*n));
-        if has_complete_copy(leadership) && !has_complete_copy(&after) {
+        let has_complete_copy =
+            |it: &PartitionRegistration| it.replicas.iter().any(|n| it.is_complete(*n));
+        if has_complete_copy(registration) && !has_complete_copy(&after) {
             return Err(invalid(
                 "That would drop the only replicas that have every record.",
             ));
         }
-        self.edit(id, |leadership| *leadership = after);
+        self.edit(id, |registration| *registration = after);
         Ok(())
     }
 
@@ -78,9 +84,9 @@ impl Draft<'_> {
         for name in INTERNAL_TOPICS {
             let wanted = replication_factor(name, self.settings).unwrap_or(0);
             let topic = self.image.topic_named(name).cloned();
-            let partitions = topic.iter().flat_map(|it| it.leaderships());
-            for (id, leadership) in partitions.filter(|(_, it)| it.target().len() < wanted) {
-                let (mut to, turn) = (leadership.target().to_vec(), id.partition as usize);
+            let partitions = topic.iter().flat_map(|it| it.partitions());
+            for (id, registration) in partitions.filter(|(_, it)| it.target().len() < wanted) {
+                let (mut to, turn) = (registration.target().to_vec(), id.partition as usize);
                 let mut spare = able.clone();
                 spare.retain(|node| !to.contains(node));
                 while to.len() < wanted && !spare.is_empty() {
@@ -92,17 +98,17 @@ impl Draft<'_> {
                     let best = places.min_by_key(|it| is_rack_mate(&spare[*it]));
                     to.insert(turn % (to.len() + 1), spare.remove(best.unwrap_or(0)));
                 }
-                if to != leadership.target() {
-                    self.edit(id, |leadership| begin_move(leadership, to));
+                if to != registration.target() {
+                    self.edit(id, |registration| begin_move(registration, to));
                 }
             }
         }
     }
 
     /// The preferred leader, if it could take over.
-    fn fit_preferred(&self, leadership: &Leadership) -> Option<i32> {
-        Some(leadership.replicas[0]).filter(|node| {
-            leadership.in_sync.contains(node)
+    fn fit_preferred(&self, registration: &PartitionRegistration) -> Option<i32> {
+        Some(registration.replicas[0]).filter(|node| {
+            registration.isr.contains(node)
                 && (self.image.brokers.get(node)).is_some_and(Broker::takes_records)
         })
     }
@@ -113,9 +119,9 @@ impl Draft<'_> {
         partition: i32,
         unclean: bool,
     ) -> Result<(), Refusal> {
-        let (id, leadership) = self.find_partition(name, partition)?;
-        let (code, message) = match (unclean, self.fit_preferred(leadership)) {
-            (true, _) if leadership.leader != NO_LEADER => (
+        let (id, registration) = self.find_partition(name, partition)?;
+        let (code, message) = match (unclean, self.fit_preferred(registration)) {
+            (true, _) if registration.leader != NO_LEADER => (
                 ErrorCode::ELECTION_NOT_NEEDED,
                 "The partition has a leader.",
             ),
@@ -127,12 +133,12 @@ impl Draft<'_> {
                 let message = "No replica is up, or one has yet to tell what it holds.";
                 (ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE, message)
             }
-            _ if leadership.leader == leadership.replicas[0] => (
+            _ if registration.leader == registration.replicas[0] => (
                 ErrorCode::ELECTION_NOT_NEEDED,
                 "The preferred leader leads.",
             ),
             (false, Some(node)) => {
-                self.edit(id, |leadership| elect(leadership, node));
+                self.edit(id, |registration| elect(registration, node));
                 return Ok(());
             }
             (false, None) => {
@@ -144,12 +150,12 @@ impl Draft<'_> {
     }
 
     pub(in crate::controller) fn restore_preferred_leaders(&mut self) {
-        let misled = self.image.leaderships().filter_map(|(id, leadership)| {
-            let node = self.fit_preferred(leadership)?;
-            (node != leadership.leader).then_some((id, node))
+        let misled = self.image.partitions().filter_map(|(id, registration)| {
+            let node = self.fit_preferred(registration)?;
+            (node != registration.leader).then_some((id, node))
         });
         for (id, node) in Vec::from_iter(misled) {
-            self.edit(id, |leadership| elect(leadership, node));
+            self.edit(id, |registration| elect(registration, node));
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::draft::Draft;
-use crate::auth::Amendment;
-use crate::controller::{Refusal, RuleChange};
+use crate::auth::SecurityRecord;
+use crate::controller::{Refusal, SecurityChange};
 use crate::metadata::record::Record;
 use crate::wire::ErrorCode;
 
@@ -30,10 +30,13 @@ fn check_room(is_new: bool, count: usize, limit: usize, what: &str) -> Result<()
 }
 
 impl Draft<'_> {
-    pub(in crate::controller) fn change_rule(&mut self, change: RuleChange) -> Result<(), Refusal> {
+    pub(in crate::controller) fn change_security(
+        &mut self,
+        change: SecurityChange,
+    ) -> Result<(), Refusal> {
         let rules = &self.image.rules;
-        let amendment = match change {
-            RuleChange::User(name, edits) => {
+        let record = match change {
+            SecurityChange::User(name, edits) => {
                 let before = rules.users.get(&name);
                 let has = |hash| before.is_some_and(|it| it.contains_key(hash));
                 if edits.iter().any(|(hash, new)| new.is_none() && !has(hash)) {
@@ -41,21 +44,21 @@ impl Draft<'_> {
                     return Err(Refusal::new(ErrorCode::RESOURCE_NOT_FOUND, message));
                 }
                 check_room(before.is_none(), rules.users.len(), USERS_MAX, "users")?;
-                Amendment::User(name, edited(before, edits))
+                SecurityRecord::User(name, edited(before, edits))
             }
-            RuleChange::AddAcl(acl) if rules.acls.contains(&acl) => return Ok(()),
-            RuleChange::AddAcl(acl) => {
+            SecurityChange::AddAcl(acl) if rules.acls.contains(&acl) => return Ok(()),
+            SecurityChange::AddAcl(acl) => {
                 check_room(true, rules.acls.count(), ACLS_MAX, "ACLs")?;
-                Amendment::AclAdded(acl)
+                SecurityRecord::AclAdded(acl)
             }
-            RuleChange::RemoveAcl(acl) => Amendment::AclRemoved(acl),
-            RuleChange::Quota(entity, edits) => {
+            SecurityChange::RemoveAcl(acl) => SecurityRecord::AclRemoved(acl),
+            SecurityChange::Quota(entity, edits) => {
                 let before = rules.quotas.get(&entity);
                 check_room(before.is_none(), rules.quotas.len(), QUOTAS_MAX, "quotas")?;
-                Amendment::Quota(entity, edited(before, edits))
+                SecurityRecord::Quota(entity, edited(before, edits))
             }
         };
-        self.record(Record::RulesAmended(amendment));
+        self.record(Record::SecurityChanged(record));
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use crate::config::Timing;
 use crate::controller::protocol::Heartbeat;
 use crate::log::LogId;
 use crate::metadata::Image;
-use crate::replica::{Extent, Report};
+use crate::replica::{AlterPartition, LogOffsets};
 
 /// By then a node has missed a heartbeat.
 const SUSPECT_TICKS: u32 = 2;
@@ -43,10 +43,11 @@ impl Sessions {
     /// Keeps one session for the current run of each broker.
     pub(in crate::controller) fn follow(&mut self, image: &Image) {
         self.0.retain(|node, session| {
-            (image.brokers.get(node)).is_some_and(|broker| broker.run == session.heartbeat.run)
+            (image.brokers.get(node))
+                .is_some_and(|broker| broker.broker_epoch == session.heartbeat.broker_epoch)
         });
         for broker in image.brokers.values() {
-            self.0.entry(broker.id).or_default().heartbeat.run = broker.run;
+            self.0.entry(broker.id).or_default().heartbeat.broker_epoch = broker.broker_epoch;
         }
     }
 
@@ -54,17 +55,17 @@ impl Sessions {
         self.0.get(&node).is_none_or(Session::is_alive)
     }
 
-    pub(in crate::controller) fn extent_of(
+    pub(in crate::controller) fn log_offsets_of(
         &self,
         id: LogId,
         in_epoch: i32,
         node: i32,
-    ) -> Option<Extent> {
+    ) -> Option<LogOffsets> {
         match *self.0.get(&node)?.heartbeat.reports.get(&id)? {
-            Report::Candidate {
+            AlterPartition::Candidate {
                 leader_epoch,
-                extent,
-            } if leader_epoch == in_epoch => Some(extent),
+                log_offsets,
+            } if leader_epoch == in_epoch => Some(log_offsets),
             _ => None,
         }
     }

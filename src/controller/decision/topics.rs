@@ -10,7 +10,7 @@ use crate::metadata::INTERNAL_TOPICS;
 use crate::metadata::record::Record;
 use crate::metadata::topic_name_fault;
 use crate::metadata::{BrokerState, Topic};
-use crate::replica::Leadership;
+use crate::replica::PartitionRegistration;
 use crate::wire::{ErrorCode, Uuid};
 
 const DEFAULT_REPLICAS_MAX: usize = 3;
@@ -88,7 +88,7 @@ impl Draft<'_> {
         }
         // A client's topic must not keep the coordinators from having theirs.
         if let Some(twin) = self
-            .twin_of(&name)
+            .colliding_topic(&name)
             .filter(|_| !INTERNAL_TOPICS.contains(&&*name))
         {
             let message = format!(
@@ -134,7 +134,7 @@ impl Draft<'_> {
         })
     }
 
-    fn twin_of(&self, name: &str) -> Option<&String> {
+    fn colliding_topic(&self, name: &str) -> Option<&String> {
         let prefix = &name[..name.find(['.', '_'])?];
         let alike = |a: u8, b: u8| a == b || (b"._".contains(&a) && b"._".contains(&b));
         let candidates = self
@@ -203,20 +203,24 @@ impl Draft<'_> {
     }
 
     /// Deals partitions round the brokers, going on from where the last topic ended.
-    fn placed(&self, partitions: usize, replicas: usize) -> Result<Vec<Leadership>, Refusal> {
+    fn placed(
+        &self,
+        partitions: usize,
+        replicas: usize,
+    ) -> Result<Vec<PartitionRegistration>, Refusal> {
         self.check_room_for(partitions)?;
         let placer = Placer::new(&self.image).ok_or_else(|| {
             Refusal::new(ErrorCode::BROKER_NOT_AVAILABLE, "No broker is running.")
         })?;
         let turns = (self.image.partition_count..).take(partitions);
-        (turns.map(|turn| self.first_leadership(placer.replicas(turn, replicas)))).collect()
+        (turns.map(|turn| self.first_registration(placer.replicas(turn, replicas)))).collect()
     }
 
     fn assigned(
         &self,
         assignment: Vec<Vec<i32>>,
         replicas: Option<usize>,
-    ) -> Result<Vec<Leadership>, Refusal> {
+    ) -> Result<Vec<PartitionRegistration>, Refusal> {
         self.check_room_for(assignment.len())?;
         let replicas = replicas.unwrap_or(assignment[0].len()).max(1);
         let is_sound =
@@ -226,17 +230,17 @@ impl Draft<'_> {
             return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
         }
         (assignment.into_iter())
-            .map(|replicas| self.first_leadership(replicas))
+            .map(|replicas| self.first_registration(replicas))
             .collect()
     }
 
-    fn first_leadership(&self, replicas: Vec<i32>) -> Result<Leadership, Refusal> {
-        let mut in_sync = replicas.clone();
-        in_sync.retain(|node| self.image.state_of(*node) == BrokerState::Active);
-        if in_sync.is_empty() {
+    fn first_registration(&self, replicas: Vec<i32>) -> Result<PartitionRegistration, Refusal> {
+        let mut isr = replicas.clone();
+        isr.retain(|node| self.image.state_of(*node) == BrokerState::Active);
+        if isr.is_empty() {
             let message = format!("None of the brokers {replicas:?} is running.");
             return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
         }
-        Ok(Leadership::new(replicas, in_sync))
+        Ok(PartitionRegistration::new(replicas, isr))
     }
 }

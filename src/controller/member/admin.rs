@@ -10,7 +10,9 @@ use crate::codec::Codec;
 use crate::config::Alteration;
 use crate::controller::peer::Failure;
 use crate::controller::protocol::{Admin, Declined, Request};
-use crate::controller::{Change, Member, Quorum, Reassignment, Refusal, RuleChange};
+use crate::controller::{
+    Change, ClusterMember, Quorum, ReassignmentRequest, Refusal, SecurityChange,
+};
 use crate::io::{now, race, sleep};
 use crate::metadata::Topic;
 use crate::wire::ErrorCode;
@@ -28,12 +30,12 @@ fn for_each<T: Clone>(
     outcomes
 }
 
-impl Member {
+impl ClusterMember {
     async fn administer<T: Codec>(self: &Rc<Self>, request: Admin) -> Result<T, Refusal> {
         let _turn = self.admin_turns.take(1).await;
-        let (request, patience) = (
+        let (request, request_timeout) = (
             Bytes::from(Request::Admin(request).encoded()),
-            self.timing.patience(),
+            self.timing.request_timeout(),
         );
         let (began, no_quorum) = (
             now(),
@@ -42,19 +44,24 @@ impl Member {
         let (version, outcome) = loop {
             let likely = self.likely_controller();
             let unheard = async {
-                while likely.is_none() || now() < self.last_contact.get() + patience {
+                while likely.is_none() || now() < self.last_contact.get() + request_timeout {
                     sleep(self.timing.tick()).await;
                 }
                 Err(Failure::Unanswered)
             };
-            match race(self.ask(likely.as_ref(), &request, 3 * patience), unheard).await {
+            match race(
+                self.ask(likely.as_ref(), &request, 3 * request_timeout),
+                unheard,
+            )
+            .await
+            {
                 Ok(Ok(reply)) => break reply,
                 Ok(Err(Declined::Refused(refusal))) => return Err(refusal),
                 Err(Failure::Unanswered) => {
                     let message = "The controller gave no answer. The change may yet take effect.";
                     return Err(timed_out(message));
                 }
-                _ if now() > began.min(self.last_contact.get()) + patience / 2 => {
+                _ if now() > began.min(self.last_contact.get()) + request_timeout / 2 => {
                     return Err(timed_out(no_quorum));
                 }
                 _ => self.pause().await,
@@ -62,7 +69,9 @@ impl Member {
         };
         // Without a controller the outcome may never reach this node, but it stands.
         let unheard = async {
-            while self.image().version >= version || now() < self.last_contact.get() + patience {
+            while self.image().version >= version
+                || now() < self.last_contact.get() + request_timeout
+            {
                 sleep(self.timing.tick()).await;
             }
         };
@@ -85,13 +94,13 @@ impl Member {
         for_each(count, self.administer(request).await)
     }
 
-    pub(crate) async fn change_rules(
+    pub(crate) async fn change_security(
         self: &Rc<Self>,
-        changes: Vec<RuleChange>,
+        changes: Vec<SecurityChange>,
         validate_only: bool,
     ) -> Vec<Result<(), Refusal>> {
         let count = changes.len();
-        let request = Admin::ChangeRules {
+        let request = Admin::ChangeSecurity {
             changes,
             validate_only,
         };
@@ -121,7 +130,7 @@ impl Member {
 
     pub(crate) async fn reassign(
         self: &Rc<Self>,
-        moves: Vec<Reassignment>,
+        moves: Vec<ReassignmentRequest>,
         may_resize: bool,
     ) -> Vec<Result<(), Refusal>> {
         let count = moves.len();
@@ -149,7 +158,7 @@ impl Member {
     }
 
     async fn until_done(self: &Rc<Self>, request: impl Fn() -> Admin) -> Result<(), Refusal> {
-        let deadline = now() + self.timing.patience();
+        let deadline = now() + self.timing.request_timeout();
         while now() < deadline {
             match self.administer::<Result<bool, Refusal>>(request()).await {
                 Ok(Ok(true)) => return Ok(()),

@@ -6,50 +6,50 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::search::NotFound;
-use crate::controller::protocol::{Heartbeat, Registration, Request, Stage};
+use crate::controller::protocol::{Heartbeat, RegistrationRequest, Request, Stage};
 use crate::controller::recover::PRODUCER_IDS_SKIPPED;
-use crate::controller::{Member, Refusal};
+use crate::controller::{ClusterMember, Refusal};
 use crate::io::{now, race, sleep, timeout};
 use crate::log::LogId;
 use crate::log::superblock::Superblock;
 use crate::metadata::{Broker, BrokerState, Image, MetadataVersion};
-use crate::replica::Report;
+use crate::replica::AlterPartition;
 use crate::wire::{ErrorCode, Uuid};
 
 /// The node's shards.
-pub(crate) trait Local {
-    async fn reports(&self) -> BTreeMap<LogId, Report>;
+pub(crate) trait LocalShards {
+    async fn reports(&self) -> BTreeMap<LogId, AlterPartition>;
     fn is_full(&self) -> bool;
     /// Whether the rest of the cluster may be going on without this node.
-    async fn set_cut_off(&self, is_cut_off: bool);
+    async fn set_isolated(&self, is_isolated: bool);
 }
 
 /// Whether `node` is in sync for a partition that some active node could take over or fill in for.
 fn is_needed(image: &Image, node: i32) -> bool {
-    image.leaderships().any(|(_, leadership)| {
+    image.partitions().any(|(_, registration)| {
         let is_able = |other: &i32| {
-            image.state_of(*other) == BrokerState::Active && !leadership.offline.contains(other)
+            image.state_of(*other) == BrokerState::Active && !registration.offline.contains(other)
         };
-        leadership.in_sync.contains(&node) && leadership.replicas.iter().any(is_able)
+        registration.isr.contains(&node) && registration.replicas.iter().any(is_able)
     })
 }
 
-impl Member {
+impl ClusterMember {
     /// Returns this process's run, once the controller has fenced its last one. `lost` are the
     /// topics of which it may have lost acknowledged records; `None` means any.
     pub(crate) async fn register(self: &Rc<Self>, lost: Option<Vec<Uuid>>) -> io::Result<u64> {
         let (mut replaces, mut refused_since) = (None, None);
         let mut next_survey = now() + self.timing.timeout / 2;
         let mut next_notice = now() + 2 * self.timing.timeout;
-        let (lines, superblock) = (&self.controller.lines, self.superblock());
+        let (peers, superblock) = (&self.controller.peers, self.superblock());
         let before = superblock.get();
         // The original may have issued producer ids since, and so may another copy.
-        let skipped = match lines.is_copy() {
-            true => PRODUCER_IDS_SKIPPED * (1 + (lines.process % 1024) as i64),
+        let skipped = match peers.is_copy() {
+            true => PRODUCER_IDS_SKIPPED * (1 + (peers.incarnation_id % 1024) as i64),
             false => 0,
         };
-        let stored = &lines.admission.stored;
-        let may_be_old = lines.is_copy() && before.closed_at.is_none();
+        let stored = &peers.admission.stored;
+        let may_be_old = peers.is_copy() && before.closed_at.is_none();
         if may_be_old {
             tracing::warn!(
                 dir = ?self.settings.data_dir,
@@ -61,16 +61,16 @@ impl Member {
             && stored.brokers.len() > 1
             && stored.metadata_version >= MetadataVersion::V2;
         loop {
-            lines.check_sole_voter().await?;
-            if lines.admission.rejection.get().is_some() {
+            peers.check_sole_voter().await?;
+            if peers.admission.rejection.get().is_some() {
                 return Err(io::Error::other(format!(
                     "{:?} is an old copy. Start the node again, and it is refilled",
                     self.settings.data_dir
                 )));
             }
-            let request = Request::Register(Registration {
+            let request = Request::Register(RegistrationRequest {
                 broker: Broker {
-                    peer_address: lines.own_address(),
+                    peer_address: peers.own_address(),
                     ..self.broker.clone()
                 },
                 replaces,
@@ -78,27 +78,27 @@ impl Member {
                 metadata_version: MetadataVersion::LATEST,
                 previous_epoch: before.broker_epoch,
                 registration_id: before.registration_id,
-                stopped_cleanly: lines.directory().stopped_cleanly,
+                stopped_cleanly: peers.directory().stopped_cleanly,
                 next_producer_id: stored.next_producer_id.saturating_add(skipped),
                 is_copy_of_running,
             });
-            let was_in_office = self.controller.is_in_office();
+            let was_active = self.controller.is_active();
             match self.search(&request).await {
-                Ok(Ok(Ok(run))) => {
+                Ok(Ok(Ok(broker_epoch))) => {
                     let begin = |it: &mut Superblock| {
                         // Its files may be of different moments, and no log of it is believed alone.
                         if is_copy_of_running {
                             it.journal_ends = Default::default();
                         }
                         (it.broker_epoch, it.registration_id, it.closed_at) =
-                            (Some(run), None, None);
+                            (Some(broker_epoch), None, None);
                     };
                     superblock.renew(begin).await?;
                     self.say(|status| {
-                        (status.node, status.run) = (self.broker.id, run);
+                        (status.node, status.broker_epoch) = (self.broker.id, broker_epoch);
                         status.metadata_version = MetadataVersion::LATEST;
                     });
-                    return Ok(run);
+                    return Ok(broker_epoch);
                 }
                 Ok(Ok(Err(on_record))) => {
                     replaces = on_record;
@@ -118,15 +118,15 @@ impl Member {
                         "waiting for a quorum: most of the voters must be running, each on its own \
                     directory. If those are lost, see `ringmill cluster recover --help`"
                     );
-                    next_notice = now() + self.timing.patience();
+                    next_notice = now() + self.timing.request_timeout();
                 }
                 _ => {}
             }
             if now() >= next_survey {
-                lines.ask_seeds().await;
+                peers.ask_seeds().await;
                 next_survey = now() + self.timing.timeout;
             }
-            if was_in_office == self.controller.is_in_office() {
+            if was_active == self.controller.is_active() {
                 self.pause().await;
             }
         }
@@ -135,10 +135,12 @@ impl Member {
     /// Waits for the metadata that the controller sends, and says so if none comes.
     pub(crate) async fn receive_image(&self, version: u64) -> Arc<Image> {
         loop {
-            if let Some(image) = timeout(self.timing.patience(), self.image_from(version)).await {
+            if let Some(image) =
+                timeout(self.timing.request_timeout(), self.image_from(version)).await
+            {
                 return image;
             }
-            let address = self.controller.lines.own_address().unwrap_or_default();
+            let address = self.controller.peers.own_address().unwrap_or_default();
             tracing::warn!(
                 "waiting for the metadata: the controller must be able to reach {address}"
             );
@@ -147,11 +149,11 @@ impl Member {
 
     fn say(&self, change: impl FnOnce(&mut Heartbeat)) {
         change(&mut self.status.borrow_mut());
-        self.nudge();
+        self.wake();
     }
 
     /// Sends the next heartbeat at once.
-    pub(crate) fn nudge(&self) {
+    pub(crate) fn wake(&self) {
         self.has_news.set(true);
         self.changed.notify();
     }
@@ -192,12 +194,12 @@ impl Member {
     }
 
     /// Runs from registration until the node is doomed.
-    pub(crate) async fn send_heartbeats(self: Rc<Self>, local: impl Local) {
-        let mut is_cut_off = false;
+    pub(crate) async fn send_heartbeats(self: Rc<Self>, local: impl LocalShards) {
+        let mut is_isolated = false;
         self.last_contact.set(now());
         loop {
-            if let Err(cause) = self.controller.lines.check_sole_voter().await {
-                return self.doom(cause.to_string());
+            if let Err(cause) = self.controller.peers.check_sole_voter().await {
+                return self.fail(cause.to_string());
             }
             self.has_news.set(false);
             self.status.borrow_mut().count += 1;
@@ -205,28 +207,28 @@ impl Member {
             let mut heartbeat = self.status.borrow().clone();
             heartbeat.reports = local.reports().await;
             heartbeat.is_full = local.is_full();
-            let was_cut_off = is_cut_off;
+            let was_cut_off = is_isolated;
             let outcome = self.search::<()>(&Request::Heartbeat(heartbeat)).await;
             match &outcome {
                 Ok(Ok(())) => {
                     self.last_contact.set(now());
-                    is_cut_off = false;
+                    is_isolated = false;
                 }
                 Ok(Err(refusal)) if refusal.code == ErrorCode::KAFKA_STORAGE_ERROR => {}
-                Ok(Err(refusal)) => return self.doom(refusal.message.clone()),
+                Ok(Err(refusal)) => return self.fail(refusal.message.clone()),
                 Err(NotFound { may_exist }) => {
-                    is_cut_off =
+                    is_isolated =
                         *may_exist && now() > self.last_contact.get() + self.timing.timeout;
                 }
             }
-            if is_cut_off != was_cut_off {
-                match is_cut_off {
+            if is_isolated != was_cut_off {
+                match is_isolated {
                     true => {
                         tracing::warn!("cut off from the controller; sending clients elsewhere")
                     }
                     false => tracing::info!("no longer cut off"),
                 }
-                local.set_cut_off(is_cut_off).await;
+                local.set_isolated(is_isolated).await;
             }
             self.changed.notify();
             if outcome.is_ok() {
@@ -257,7 +259,7 @@ impl Member {
             let began = now();
             let is_over = || {
                 now() > self.last_contact.get() + self.timing.timeout
-                    || now() > began + self.timing.patience()
+                    || now() > began + self.timing.request_timeout()
             };
             while !is_over() {
                 sleep(self.timing.retry_pause()).await;

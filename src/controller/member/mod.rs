@@ -4,7 +4,7 @@ mod admin;
 mod heartbeat;
 mod search;
 
-pub(crate) use heartbeat::Local;
+pub(crate) use heartbeat::LocalShards;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
@@ -16,7 +16,7 @@ use bytes::Bytes;
 use futures_util::future::Either;
 
 use super::active::Controller;
-use super::peer::{Greeting, Lines, serve_calls};
+use super::peer::{Handshake, Peers, serve_calls};
 use super::protocol::{Declined, Heartbeat, Request};
 use super::raft::{self, Applied, node_of};
 use crate::codec::Codec;
@@ -28,7 +28,7 @@ use crate::metadata::{Broker, BrokerState, Image};
 /// Leaves room on the line to the controller for heartbeats and for Raft.
 const ADMIN_CALLS_AT_ONCE: usize = 16;
 
-pub(crate) struct Member {
+pub(crate) struct ClusterMember {
     pub(super) settings: Arc<Settings>,
     pub(super) timing: Timing,
     pub(super) controller: Rc<Controller>,
@@ -41,18 +41,19 @@ pub(crate) struct Member {
     pub(super) changed: Event,
     pub(super) last_contact: Cell<Instant>,
     pub(super) admin_turns: Rc<Budget>,
-    doom: OnceCell<String>,
+    fail: OnceCell<String>,
 }
 
-impl Member {
-    /// Starts Raft, once [`Lines::find_cluster`] has returned.
-    pub(crate) async fn start(lines: Rc<Lines>, mut broker: Broker) -> io::Result<Rc<Self>> {
-        (broker.disk, broker.process) = (lines.file.identity().disk, lines.process);
-        let (id, timing, settings) = (lines.member(), lines.timing, lines.settings.clone());
-        let applied = Applied::new(lines.file.clone());
-        lines.admission.applied.get_or_init(|| applied.clone());
-        let raft = raft::start(id, timing, applied.clone(), lines.clone()).await?;
-        let controller = Controller::new(settings.clone(), raft, applied, lines);
+impl ClusterMember {
+    /// Starts Raft, once [`Peers::find_cluster`] has returned.
+    pub(crate) async fn start(peers: Rc<Peers>, mut broker: Broker) -> io::Result<Rc<Self>> {
+        (broker.directory_id, broker.incarnation_id) =
+            (peers.file.identity().directory_id, peers.incarnation_id);
+        let (id, timing, settings) = (peers.member(), peers.timing, peers.settings.clone());
+        let applied = Applied::new(peers.file.clone());
+        peers.admission.applied.get_or_init(|| applied.clone());
+        let raft = raft::start(id, timing, applied.clone(), peers.clone()).await?;
+        let controller = Controller::new(settings.clone(), raft, applied, peers);
         controller.start();
         let member = Rc::new(Self {
             settings,
@@ -64,7 +65,7 @@ impl Member {
             changed: Event::default(),
             last_contact: Cell::new(now()),
             admin_turns: Budget::new(ADMIN_CALLS_AT_ONCE),
-            doom: OnceCell::new(),
+            fail: OnceCell::new(),
         });
         member.start_first_election().await?;
         Ok(member)
@@ -81,7 +82,7 @@ impl Member {
     /// This process as it has registered.
     pub(crate) fn registration(&self) -> Broker {
         Broker {
-            run: self.status.borrow().run,
+            broker_epoch: self.status.borrow().broker_epoch,
             ..self.broker.clone()
         }
     }
@@ -103,12 +104,12 @@ impl Member {
     }
 
     /// The node must stop, for this reason.
-    pub(crate) fn doom(&self, reason: String) {
-        self.doom.get_or_init(|| reason);
+    pub(crate) fn fail(&self, reason: String) {
+        self.fail.get_or_init(|| reason);
         self.changed.notify();
     }
 
-    pub(crate) async fn doomed(&self) -> io::Error {
+    pub(crate) async fn until_failed(&self) -> io::Error {
         let stopped = async {
             // Alone, a node can serve on with the metadata that it has.
             let is_open = || {
@@ -126,20 +127,20 @@ impl Member {
                 .with_metrics(|it| it.running_state.clone().err());
             let fault = (self.controller.applied.file.failure().cloned())
                 .or(fault.map(|fault| fault.to_string()));
-            self.doom(format!(
+            self.fail(format!(
                 "cannot keep the metadata: {}",
                 fault.unwrap_or_default()
             ));
         };
-        race(self.changed.until(|| self.doom.get().is_some()), stopped).await;
-        io::Error::other(self.doom.get().cloned().unwrap_or_default())
+        race(self.changed.until(|| self.fail.get().is_some()), stopped).await;
+        io::Error::other(self.fail.get().cloned().unwrap_or_default())
     }
 
-    /// `for_shards` answers what another node's [`Member::call_shards`] sends. A `caller` that is
+    /// `for_shards` answers what another node's [`ClusterMember::call_shards`] sends. A `caller` that is
     /// not the registered process of its node may only take part in Raft, and register.
     pub(crate) async fn serve<F>(
         self: Rc<Self>,
-        (link, caller): (Box<dyn Link>, Greeting),
+        (link, caller): (Box<dyn Link>, Handshake),
         for_shards: impl Fn(Vec<u8>) -> F,
     ) where
         F: Future<Output = Option<Vec<u8>>> + 'static,
@@ -150,7 +151,11 @@ impl Member {
             match request {
                 Request::Raft(..) | Request::Register(_) => true,
                 // The controller tells a process that it has been replaced.
-                Request::Heartbeat(it) if on_record.is_none_or(|known| known.run != it.run) => true,
+                Request::Heartbeat(it)
+                    if on_record.is_none_or(|known| known.broker_epoch != it.broker_epoch) =>
+                {
+                    true
+                }
                 _ => on_record.is_some_and(|it| caller.is_from(it)),
             }
         };
@@ -158,7 +163,7 @@ impl Member {
             Some(Request::ForShards(body)) => Either::Left(Box::pin(for_shards(body))),
             Some(Request::Raft(to, _)) if to != self.broker.member() => {
                 // It is for the member that this one replaces, and from a node that is still there.
-                self.controller.lines.note_caller(&caller);
+                self.controller.peers.note_caller(&caller);
                 Either::Right(self.clone().answer(None))
             }
             request => Either::Right(self.clone().answer(request)),
@@ -173,10 +178,10 @@ impl Member {
         body: Vec<u8>,
         limit: Duration,
     ) -> Option<T> {
-        let lines = &self.controller.lines;
-        let address = lines.address_of(self.image().brokers.get(&node)?.member())?;
+        let peers = &self.controller.peers;
+        let address = peers.address_of(self.image().brokers.get(&node)?.member())?;
         let request = Request::ForShards(body).encoded();
-        lines.call(&address, request.into(), limit).await.ok()
+        peers.call(&address, request.into(), limit).await.ok()
     }
 
     pub(super) async fn answer(self: Rc<Self>, request: Option<Request>) -> Option<Vec<u8>> {
@@ -184,7 +189,7 @@ impl Member {
         Some(match request? {
             Request::ForShards(_) => return None,
             Request::Raft(_, call) if call.contradicts(&controller.applied) => {
-                self.doom(format!(
+                self.fail(format!(
                     "the other voters have lost metadata that {:?} holds as committed. Stop them and \
                      run `ringmill cluster recover` on it, or empty it to give that up",
                     self.settings.data_dir
@@ -192,10 +197,10 @@ impl Member {
                 return None;
             }
             Request::Raft(_, call) => {
-                Box::pin(raft::answer(&controller.raft, &controller.lines, call)).await?
+                Box::pin(raft::answer(&controller.raft, &controller.peers, call)).await?
             }
             Request::Register(request) => {
-                let is_own = request.broker.process == self.broker.process;
+                let is_own = request.broker.incarnation_id == self.broker.incarnation_id;
                 Box::pin(controller.register(request, is_own))
                     .await
                     .encoded()

@@ -12,7 +12,7 @@ use crate::codec::Codec;
 use crate::config::HostPort;
 use crate::controller::peer::Failure;
 use crate::controller::protocol::{Declined, Request};
-use crate::controller::{Member, Refusal};
+use crate::controller::{ClusterMember, Refusal};
 use crate::io::{race, sleep};
 
 /// No controller answered.
@@ -21,7 +21,7 @@ pub(in crate::controller) struct NotFound {
     pub(in crate::controller) may_exist: bool,
 }
 
-impl Member {
+impl ClusterMember {
     /// For a request that may be repeated. It asks the likely controller, and then every node that
     /// could be one.
     pub(in crate::controller) async fn search<T: Codec>(
@@ -42,7 +42,7 @@ impl Member {
         let (voters, others) = self.controller.with_metrics(|metrics| {
             let stored = &metrics.membership_config;
             let others = stored.voter_ids().filter(|id| *id != metrics.id);
-            let others = others.filter_map(|id| self.controller.lines.address_of(id));
+            let others = others.filter_map(|id| self.controller.peers.address_of(id));
             (stored.voter_ids().count(), BTreeSet::from_iter(others))
         });
         let mut addresses = others.clone();
@@ -71,7 +71,7 @@ impl Member {
 
     /// Waits a little, and less if the controller changes or this node takes office.
     pub(in crate::controller) async fn pause(&self) {
-        let state = || (self.controller_id(), self.controller.is_in_office());
+        let state = || (self.controller_id(), self.controller.is_active());
         let before = state();
         let changed = self.controller.raft_changed.until(|| state() != before);
         race(changed, sleep(self.timing.retry_pause())).await;
@@ -80,8 +80,8 @@ impl Member {
     /// Where to look for the controller first. `None` is this node.
     pub(in crate::controller) fn likely_controller(&self) -> Option<HostPort> {
         let is_own = self.controller_id() == Some(self.broker.id);
-        let lines = &self.controller.lines;
-        let hint = || lines.hint.borrow().clone().filter(|_| !is_own);
+        let peers = &self.controller.peers;
+        let hint = || peers.hint.borrow().clone().filter(|_| !is_own);
         self.controller.other_leader().or_else(hint)
     }
 
@@ -100,16 +100,16 @@ impl Member {
             let reply = reply.and_then(|reply| Codec::get(&mut &reply[..]).ok());
             return reply.ok_or(Failure::Unanswered);
         };
-        let reply = (self.controller.lines.call(address, request.clone(), limit)).await?;
+        let reply = (self.controller.peers.call(address, request.clone(), limit)).await?;
         match &reply {
             Err(Declined::NotController(None)) => {}
             // It means the process that this one has replaced.
             Err(Declined::NotController(other))
-                if *other == self.controller.lines.own_address() => {}
+                if *other == self.controller.peers.own_address() => {}
             Err(Declined::NotController(other)) => {
-                self.controller.lines.hint.borrow_mut().clone_from(other)
+                self.controller.peers.hint.borrow_mut().clone_from(other)
             }
-            _ => *self.controller.lines.hint.borrow_mut() = Some(address.clone()),
+            _ => *self.controller.peers.hint.borrow_mut() = Some(address.clone()),
         }
         Ok(reply)
     }

@@ -9,19 +9,19 @@ use std::io;
 use std::rc::Rc;
 use std::time::Instant;
 
-use super::handshake::greet;
-use super::{Directory, Greeting, Lines, Purpose, Rejection};
+use super::handshake::answer_handshake;
+use super::{Directory, Handshake, Peers, Purpose, Rejection};
 use crate::config::HostPort;
 use crate::controller::raft::{Applied, EntryId, LeaderId, MemberId, member_id};
 use crate::io::{Link, now};
 use crate::metadata::{Broker, Image, MetadataVersion};
 #[cfg(test)]
-use crate::simulation::{Bug, is_planted};
+use crate::planted::{Bug, is_planted};
 
 /// The last entry that a member has acknowledged to this node.
 #[derive(Clone, Copy)]
 struct Acknowledged {
-    process: Option<u64>,
+    incarnation_id: Option<u64>,
     leader: LeaderId,
     entry: Option<EntryId>,
 }
@@ -33,7 +33,7 @@ pub(in crate::controller) struct Admission {
     pub(in crate::controller) applied: OnceCell<Rc<Applied>>,
     stopped_cleanly: bool,
     /// The process that last answered as each member. These two have one entry for each in the quorum.
-    processes: RefCell<BTreeMap<MemberId, Option<u64>>>,
+    incarnation_ids: RefCell<BTreeMap<MemberId, Option<u64>>>,
     acknowledged: RefCell<BTreeMap<MemberId, Acknowledged>>,
     /// The longest log that a voter had when this node started, and until when that counts.
     longest_log: Cell<Option<(EntryId, Option<Instant>)>>,
@@ -72,13 +72,13 @@ impl Admission {
         self.with_newest(|image| image.metadata_version)
     }
 
-    fn registration_of(&self, other: &Greeting) -> Option<Broker> {
+    fn registration_of(&self, other: &Handshake) -> Option<Broker> {
         let broker = self.with_newest(|image| image.brokers.get(&other.node()).cloned());
         broker.filter(|it| it.member() == other.member)
     }
 
     /// Whether the node has registered later than `other`'s directory knows.
-    pub(in crate::controller) fn is_ahead_of(&self, other: &Greeting) -> bool {
+    pub(in crate::controller) fn is_ahead_of(&self, other: &Handshake) -> bool {
         let both = self.registration_of(other).zip(other.directory.as_ref());
         self.metadata_version() >= MetadataVersion::V2
             && both.is_some_and(|(broker, it)| {
@@ -87,27 +87,29 @@ impl Admission {
     }
 
     /// Whether `other` has registered later than this node knows.
-    fn is_behind(&self, other: &Greeting) -> bool {
+    fn is_behind(&self, other: &Handshake) -> bool {
         let epoch = other.directory.as_ref().and_then(|it| it.broker_epoch);
         self.with_newest(|image| {
-            epoch > image.brokers.get(&other.node()).map(|it| it.run)
+            epoch > image.brokers.get(&other.node()).map(|it| it.broker_epoch)
                 && !image.removed.contains_key(&other.node())
         })
     }
 
-    pub(super) fn note_answer(&self, answer: &Greeting) {
-        (self.processes.borrow_mut()).insert(answer.member, answer.process);
+    pub(super) fn note_answer(&self, answer: &Handshake) {
+        (self.incarnation_ids.borrow_mut()).insert(answer.member, answer.incarnation_id);
     }
 
     pub(super) fn retain(&self, is_member: impl Fn(&MemberId) -> bool) {
-        self.processes.borrow_mut().retain(|id, _| is_member(id));
+        self.incarnation_ids
+            .borrow_mut()
+            .retain(|id, _| is_member(id));
         self.acknowledged.borrow_mut().retain(|id, _| is_member(id));
     }
 }
 
-impl Lines {
+impl Peers {
     pub(in crate::controller) fn member(&self) -> MemberId {
-        member_id(self.settings.node_id, self.file.identity().disk)
+        member_id(self.settings.node_id, self.file.identity().directory_id)
     }
 
     pub(in crate::controller) fn is_copy(&self) -> bool {
@@ -140,12 +142,12 @@ impl Lines {
         }
     }
 
-    pub(in crate::controller) fn greeting(&self, purpose: Purpose) -> Greeting {
-        Greeting {
+    pub(in crate::controller) fn handshake(&self, purpose: Purpose) -> Handshake {
+        Handshake {
             cluster: self.file.identity().cluster,
             member: self.member(),
             purpose,
-            process: Some(self.process),
+            incarnation_id: Some(self.incarnation_id),
             directory: Some(self.directory()),
             rejection: None,
         }
@@ -163,14 +165,14 @@ impl Lines {
     }
 
     /// For the greeting of a node with this cluster's id.
-    pub(in crate::controller) fn judge(&self, other: &Greeting) -> Option<Rejection> {
+    pub(in crate::controller) fn judge(&self, other: &Handshake) -> Option<Rejection> {
         let (directory, admission) = (other.directory.as_ref()?, &self.admission);
         let on_record = admission.registration_of(other);
         #[cfg(test)]
         if is_planted(Bug::ObeyAnyIncarnation) {
             return None;
         }
-        if other.process == Some(self.process) {
+        if other.incarnation_id == Some(self.incarnation_id) {
             return None;
         }
         let has_moved = (on_record.as_ref()).is_some_and(|it| it.peer_address != directory.address);
@@ -190,24 +192,24 @@ impl Lines {
         }
         let acknowledged = *admission.acknowledged.borrow().get(&other.member)?;
         // A later leader may have had it cut them.
-        (acknowledged.process != other.process
+        (acknowledged.incarnation_id != other.incarnation_id
             && directory.vote <= Some(acknowledged.leader)
             && directory.last_entry < acknowledged.entry)
             .then_some(Rejection::LostEntries)
     }
 
     /// Answers a caller. Returns its greeting if the connection may go on.
-    pub(crate) async fn accept(&self, link: &dyn Link) -> io::Result<Option<Greeting>> {
+    pub(crate) async fn accept(&self, link: &dyn Link) -> io::Result<Option<Handshake>> {
         let seeds = self.settings.seeds.clone();
-        let answer = |other: Option<&Greeting>| {
-            let own = self.greeting(Purpose::Introduction { seeds });
+        let answer = |other: Option<&Handshake>| {
+            let own = self.handshake(Purpose::Introduction { seeds });
             let rejection = other
                 .filter(|it| own.admits(it))
                 .and_then(|it| self.judge(it));
-            Greeting { rejection, ..own }
+            Handshake { rejection, ..own }
         };
         let version = self.admission.metadata_version();
-        let (other, own) = greet(link, (version, self.timing), answer).await?;
+        let (other, own) = answer_handshake(link, (version, self.timing), answer).await?;
         if own.admits(&other) && self.is_sole_voter() {
             // It has every entry, unless it is a copy from before the others could vote.
             let has_say =
@@ -224,7 +226,7 @@ impl Lines {
             return Ok(None);
         }
         let is_call = matches!(other.purpose, Purpose::Calls { .. });
-        if is_call && own.admits(&other) && self.has_living_twin(&other).await {
+        if is_call && own.admits(&other) && self.has_running_duplicate(&other).await {
             return Ok(None);
         }
         self.note_caller(&other);
@@ -232,11 +234,11 @@ impl Lines {
     }
 
     /// A node whose only seed is itself has no other way to find its cluster again.
-    pub(in crate::controller) fn note_caller(&self, other: &Greeting) {
+    pub(in crate::controller) fn note_caller(&self, other: &Handshake) {
         let is_looking = self.file.superblock.get().registration_id.is_some();
         if let Purpose::Calls { from } = &other.purpose
             && is_looking
-            && other.process != Some(self.process)
+            && other.incarnation_id != Some(self.incarnation_id)
             && (self.file.identity().cluster.is_none() || self.is_of_this_cluster(other))
             && !(other.directory.as_ref()).is_some_and(|it| self.has_other_seeds(it))
         {
@@ -246,7 +248,7 @@ impl Lines {
     }
 
     /// Whether the caller runs on a copy of a directory whose own node answers where it is registered.
-    async fn has_living_twin(&self, other: &Greeting) -> bool {
+    async fn has_running_duplicate(&self, other: &Handshake) -> bool {
         #[cfg(test)]
         if is_planted(Bug::ObeyAnyIncarnation) {
             return false;
@@ -261,7 +263,8 @@ impl Lines {
             return false;
         };
         let answer = self.introduce(address).await;
-        answer.is_ok_and(|it| it.member == other.member && it.process != other.process)
+        answer
+            .is_ok_and(|it| it.member == other.member && it.incarnation_id != other.incarnation_id)
     }
 
     pub(in crate::controller) fn acknowledged_by(
@@ -281,7 +284,12 @@ impl Lines {
     ) {
         let admission = &self.admission;
         let acknowledged = Acknowledged {
-            process: admission.processes.borrow().get(&member).copied().flatten(),
+            incarnation_id: admission
+                .incarnation_ids
+                .borrow()
+                .get(&member)
+                .copied()
+                .flatten(),
             leader,
             entry: entry.max(self.acknowledged_by(member, leader)),
         };

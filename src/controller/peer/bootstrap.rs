@@ -9,14 +9,14 @@ use std::io;
 
 use futures_util::future::join_all;
 
-use super::{DialError, Greeting, Lines, Purpose};
+use super::{DialError, Handshake, Peers, Purpose};
 use crate::config::HostPort;
 use crate::controller::raft::{Identity, MemberId};
-use crate::controller::{Member, random_id};
+use crate::controller::{ClusterMember, random_id};
 use crate::io::{now, race, sleep};
 use crate::wire::Uuid;
 
-pub(in crate::controller) type Answers = Vec<(HostPort, Result<Greeting, DialError>)>;
+pub(in crate::controller) type Answers = Vec<(HostPort, Result<Handshake, DialError>)>;
 
 const SOLE_SEED: &str = "this node is the only seed, and has no data. If it belongs to a cluster, \
     start the other nodes. To found a new one, start it once without --seeds";
@@ -55,21 +55,21 @@ fn judge(own: MemberId, answers: &Answers) -> io::Result<Verdict> {
     let own_seeds = BTreeSet::from_iter(answers.iter().map(|(seed, _)| seed));
     let (mut founders, mut nodes) = (BTreeMap::new(), BTreeMap::new());
     for (seed, answer) in answers {
-        let greeting = match answer {
-            Ok(greeting) => greeting,
+        let handshake = match answer {
+            Ok(handshake) => handshake,
             Err(error) => return Ok(Verdict::Wait(format!("seed {seed}: {error}"))),
         };
-        if let Some(twin) = nodes.insert(greeting.node(), seed) {
+        if let Some(twin) = nodes.insert(handshake.node(), seed) {
             return Err(io::Error::other(format!(
                 "the seeds {twin} and {seed} are both node {}. Give each its own --node-id",
-                greeting.node()
+                handshake.node()
             )));
         }
-        if !matches!(&greeting.purpose, Purpose::Introduction { seeds } if BTreeSet::from_iter(seeds) == own_seeds)
+        if !matches!(&handshake.purpose, Purpose::Introduction { seeds } if BTreeSet::from_iter(seeds) == own_seeds)
         {
             return Ok(Verdict::Wait(format!("seed {seed} has other --seeds")));
         }
-        founders.insert(greeting.member, Some(seed.clone()));
+        founders.insert(handshake.member, Some(seed.clone()));
     }
     Ok(match founders.keys().next() == Some(&own) {
         true if founders.len() == 1 => Verdict::Wait(SOLE_SEED.into()),
@@ -78,14 +78,15 @@ fn judge(own: MemberId, answers: &Answers) -> io::Result<Verdict> {
     })
 }
 
-impl Lines {
+impl Peers {
     /// Also notes which members are at which seeds, this one included.
     pub(in crate::controller) async fn ask_seeds(&self) -> Answers {
         let ask = async |seed: &HostPort| {
             let answer = self.introduce(seed).await;
             match &answer {
                 Ok(it)
-                    if it.process == Some(self.process) && self.settings.leaves_address_open() =>
+                    if it.incarnation_id == Some(self.incarnation_id)
+                        && self.settings.leaves_address_open() =>
                 {
                     self.set_own_address(Some(seed.clone()))
                 }
@@ -99,7 +100,7 @@ impl Lines {
         join_all(self.settings.seeds.iter().map(ask)).await
     }
 
-    pub(in crate::controller) fn is_of_this_cluster(&self, other: &Greeting) -> bool {
+    pub(in crate::controller) fn is_of_this_cluster(&self, other: &Handshake) -> bool {
         other.cluster.is_some() && other.cluster == self.file.identity().cluster
     }
 
@@ -117,7 +118,7 @@ impl Lines {
         }
         let cluster = match self.file.identity().cluster {
             Some(cluster) => self.rejoin(cluster, &membership).await.map(|()| cluster)?,
-            None => self.found_or_join().await?,
+            None => self.bootstrap_or_join().await?,
         };
         if self.own_address().is_some_and(|it| it.is_wildcard()) {
             return Err(io::Error::other(
@@ -134,7 +135,7 @@ impl Lines {
         answers: &Answers,
     ) -> io::Result<()> {
         let is_own =
-            |it: &Result<Greeting, _>| it.as_ref().is_ok_and(|it| it.member == self.member());
+            |it: &Result<Handshake, _>| it.as_ref().is_ok_and(|it| it.member == self.member());
         let seeds = answers.iter().filter(|(_, it)| !is_own(it)).count();
         // A member of a cluster is not stopped by one stray seed, even if it has no other.
         let outweighs = |count: usize| is_alone || count > (seeds / 2).max(1);
@@ -149,7 +150,7 @@ impl Lines {
         }
     }
 
-    async fn found_or_join(&self) -> io::Result<Uuid> {
+    async fn bootstrap_or_join(&self) -> io::Result<Uuid> {
         let (file, own) = (&self.file, self.member());
         let mut next_notice = now() + self.timing.timeout;
         let (cluster, founders) = loop {
@@ -162,7 +163,7 @@ impl Lines {
                 Verdict::Found(founders) => break (random_id(), founders),
                 Verdict::Wait(why) if now() >= next_notice => {
                     tracing::warn!("waiting for a cluster to join or to found: {why}");
-                    next_notice = now() + self.timing.patience();
+                    next_notice = now() + self.timing.request_timeout();
                 }
                 Verdict::Wait(_) => {}
             }
@@ -177,7 +178,7 @@ impl Lines {
     }
 }
 
-impl Member {
+impl ClusterMember {
     /// Has Raft elect a leader at once where there is nobody to wait for.
     pub(in crate::controller) async fn start_first_election(&self) -> io::Result<()> {
         let (file, raft) = (&self.controller.applied.file, &self.controller.raft);
@@ -190,7 +191,7 @@ impl Member {
             if has_leader() {
                 return Ok(());
             }
-        } else if !self.controller.lines.is_sole_voter() {
+        } else if !self.controller.peers.is_sole_voter() {
             return Ok(());
         }
         raft.trigger().elect(false).await.map_err(io::Error::other)

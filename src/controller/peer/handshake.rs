@@ -34,13 +34,13 @@ pub(crate) enum Purpose {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Greeting {
+pub(crate) struct Handshake {
     /// `None` from a node that belongs to no cluster yet.
     pub(crate) cluster: Option<Uuid>,
     pub(crate) member: MemberId,
     pub(crate) purpose: Purpose,
     /// Kafka's incarnation id. A node of version 1 sends none, nor any of the rest.
-    pub(crate) process: Option<u64>,
+    pub(crate) incarnation_id: Option<u64>,
     /// For an introduction and for calls, which come before the process is registered.
     pub(crate) directory: Option<Directory>,
     /// Only in an answer.
@@ -78,7 +78,7 @@ pub(crate) enum Rejection {
 
 codec! {
     enum Purpose { 1 => Introduction { seeds }, 2 => Calls { from }, 3 => Replication { shard }, 4 => Forwarding }
-    struct Greeting { cluster, member, purpose } trailer { 1 => process, 2 => directory, 3 => rejection }
+    struct Handshake { cluster, member, purpose } trailer { 1 => incarnation_id, 2 => directory, 3 => rejection }
     struct Directory { stopped_cleanly, was_active, address, seeds } trailer {
         1 => broker_epoch,
         2 => registration_id,
@@ -98,7 +98,7 @@ pub(crate) enum DialError {
     #[error("it does not answer")]
     Silent,
     #[error("it belongs to another cluster, or to none yet")]
-    Stranger,
+    OtherCluster,
     #[error("{0}")]
     Other(io::Error),
 }
@@ -112,7 +112,7 @@ impl From<io::Error> for DialError {
     }
 }
 
-impl Greeting {
+impl Handshake {
     pub(crate) fn node(&self) -> i32 {
         node_of(self.member)
     }
@@ -128,7 +128,10 @@ impl Greeting {
 
     /// Whether this is the process that `broker` is the registration of.
     pub(crate) fn is_from(&self, broker: &Broker) -> bool {
-        self.member == broker.member() && self.process.is_none_or(|it| it == broker.process)
+        self.member == broker.member()
+            && self
+                .incarnation_id
+                .is_none_or(|it| it == broker.incarnation_id)
     }
 
     async fn send(&self, link: &dyn Link, oldest: MetadataVersion) -> io::Result<()> {
@@ -160,29 +163,29 @@ impl Greeting {
 pub(crate) async fn dial(
     host: &dyn Host,
     address: &HostPort,
-    (own, version): (&Greeting, MetadataVersion),
+    (own, version): (&Handshake, MetadataVersion),
     timing: Timing,
-) -> Result<(Box<dyn Link>, Greeting), DialError> {
+) -> Result<(Box<dyn Link>, Handshake), DialError> {
     let attempt = async {
         let link = host.connect(address.host.clone(), address.port).await?;
         own.send(&*link, version).await?;
-        let other = Greeting::decode(&link.receive(BYTES_MAX).await.map_err(hung_up)?, version)?;
+        let other = Handshake::decode(&link.receive(BYTES_MAX).await.map_err(hung_up)?, version)?;
         match own.admits(&other) || matches!(own.purpose, Purpose::Introduction { .. }) {
             true => Ok((link, other)),
-            false => Err(DialError::Stranger),
+            false => Err(DialError::OtherCluster),
         }
     };
     (timeout(timing.round_trip_max(), attempt).await).unwrap_or(Err(DialError::Silent))
 }
 
 /// Answers a caller's greeting with what `answer` makes of it. Returns both.
-pub(super) async fn greet(
+pub(super) async fn answer_handshake(
     link: &dyn Link,
     (version, timing): (MetadataVersion, Timing),
-    answer: impl FnOnce(Option<&Greeting>) -> Greeting,
-) -> io::Result<(Greeting, Greeting)> {
+    answer: impl FnOnce(Option<&Handshake>) -> Handshake,
+) -> io::Result<(Handshake, Handshake)> {
     let received = timeout(timing.timeout, link.receive(BYTES_MAX)).await;
-    let other = Greeting::decode(&received.ok_or(ErrorKind::TimedOut)??, version);
+    let other = Handshake::decode(&received.ok_or(ErrorKind::TimedOut)??, version);
     // Even a caller of another version is answered, so that it can tell its operator why.
     let own = answer(other.as_ref().ok());
     own.send(link, version).await?;

@@ -6,9 +6,9 @@ mod handshake;
 mod peers;
 mod rejoin;
 
-pub(crate) use handshake::{DialError, Greeting, Purpose, dial};
+pub(crate) use handshake::{DialError, Handshake, Purpose, dial};
 pub(super) use handshake::{Directory, Rejection};
-pub(crate) use peers::Lines;
+pub(crate) use peers::Peers;
 pub(super) use peers::{Failure, serve_calls};
 
 use crate::log::BATCH_BYTES_MAX;

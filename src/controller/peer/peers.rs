@@ -15,7 +15,7 @@ use futures_channel::oneshot;
 use futures_util::lock::Mutex;
 
 use super::admission::Admission;
-use super::{DialError, Greeting, MESSAGE_BYTES_MAX, Purpose, Rejection, dial};
+use super::{DialError, Handshake, MESSAGE_BYTES_MAX, Purpose, Rejection, dial};
 use crate::codec::Codec;
 use crate::config::{HostPort, Settings, Timing};
 use crate::controller::raft::{MemberId, Membership, MetadataFile};
@@ -36,26 +36,26 @@ pub(in crate::controller) enum Failure {
     Unanswered,
 }
 
-type Caller = oneshot::Sender<Result<Bytes, Failure>>;
+type Principal = oneshot::Sender<Result<Bytes, Failure>>;
 
 /// Where a member is listed to be, and the seed at which it has answered since.
-type Whereabouts = (Option<HostPort>, Option<HostPort>);
+type MemberAddresses = (Option<HostPort>, Option<HostPort>);
 
 #[derive(Default)]
 struct Line {
     /// Callers bound these: each has one request under way, for a limited time.
-    unsent: RefCell<VecDeque<(Bytes, Caller)>>,
-    unanswered: RefCell<BTreeMap<u64, Caller>>,
+    unsent: RefCell<VecDeque<(Bytes, Principal)>>,
+    unanswered: RefCell<BTreeMap<u64, Principal>>,
     work: Event,
     /// Since the first request after the last reply.
     owed_ticks: Cell<Option<u32>>,
 }
 
-pub(crate) struct Lines {
+pub(crate) struct Peers {
     host: Rc<dyn Host>,
     pub(in crate::controller) settings: Arc<Settings>,
     pub(in crate::controller) timing: Timing,
-    pub(in crate::controller) process: u64,
+    pub(in crate::controller) incarnation_id: u64,
     pub(in crate::controller) file: Rc<MetadataFile>,
     pub(in crate::controller) admission: Admission,
     /// Where the controller was last said or found to be.
@@ -63,7 +63,7 @@ pub(crate) struct Lines {
     /// A cluster that has called this node.
     pub(in crate::controller) claimed_by: Cell<Option<Uuid>>,
     own_address: RefCell<Option<HostPort>>,
-    addresses: RefCell<BTreeMap<MemberId, Whereabouts>>,
+    addresses: RefCell<BTreeMap<MemberId, MemberAddresses>>,
     open: RefCell<BTreeMap<HostPort, Rc<Line>>>,
 }
 
@@ -76,7 +76,7 @@ async fn receive(link: &dyn Link) -> io::Result<(u64, Bytes)> {
     Ok((body.try_get_u64()?, body))
 }
 
-impl Lines {
+impl Peers {
     /// Opens the metadata. `stopped_cleanly` is what the directory shows of the last process.
     pub(crate) async fn open(
         host: Rc<dyn Host>,
@@ -85,13 +85,13 @@ impl Lines {
         own_address: Option<HostPort>,
     ) -> io::Result<Rc<Self>> {
         let file = MetadataFile::open(host.clone(), &settings.data_dir, superblock.clone()).await?;
-        let (process, registration_id) = (host.random(), host.random());
+        let (incarnation_id, registration_id) = (host.random(), host.random());
         (superblock.update(|it| _ = it.registration_id.get_or_insert(registration_id))).await?;
         Ok(Rc::new(Self {
             host,
             timing: Timing::of(&settings),
             settings,
-            process,
+            incarnation_id,
             admission: Admission::new(file.image(), stopped_cleanly),
             file,
             hint: RefCell::default(),
@@ -137,8 +137,8 @@ impl Lines {
         &self,
         address: &HostPort,
         purpose: Purpose,
-    ) -> Result<(Box<dyn Link>, Greeting), DialError> {
-        let (own, version) = (self.greeting(purpose), self.admission.metadata_version());
+    ) -> Result<(Box<dyn Link>, Handshake), DialError> {
+        let (own, version) = (self.handshake(purpose), self.admission.metadata_version());
         let (link, answer) = dial(&*self.host, address, (&own, version), self.timing).await?;
         // A copy of the cluster has no say on this directory, nor has a part of one that was brought back.
         let has_say = self.judge(&answer) != Some(Rejection::OtherSeeds)
@@ -154,7 +154,7 @@ impl Lines {
     pub(in crate::controller) async fn introduce(
         &self,
         address: &HostPort,
-    ) -> Result<Greeting, DialError> {
+    ) -> Result<Handshake, DialError> {
         let seeds = self.settings.seeds.clone();
         Ok(self.dial(address, Purpose::Introduction { seeds }).await?.1)
     }
@@ -195,7 +195,7 @@ impl Lines {
                 tracing::debug!(%address, %error, "a connection to another node ended");
                 Failure::Unsent
             }
-            Err(DialError::Refused | DialError::Stranger) => Failure::Absent,
+            Err(DialError::Refused | DialError::OtherCluster) => Failure::Absent,
             Err(DialError::Silent | DialError::Other(_)) => Failure::Unsent,
         };
         self.open.borrow_mut().remove(&address);

@@ -8,13 +8,13 @@ use std::io;
 
 use futures_util::future::{join, join_all};
 
-use super::{Directory, Greeting, Lines, Rejection};
+use super::{Directory, Handshake, Peers, Rejection};
 use crate::config::HostPort;
 use crate::controller::raft::{MemberId, Membership, node_of};
 use crate::io::{now, sleep};
 use crate::log::superblock::Superblock;
 #[cfg(test)]
-use crate::simulation::{Bug, is_planted};
+use crate::planted::{Bug, is_planted};
 use crate::wire::Uuid;
 
 /// If the voters that start have gone back in time, an absent one has entries of the next terms.
@@ -51,7 +51,7 @@ impl Survey {
     }
 }
 
-impl Lines {
+impl Peers {
     pub(in crate::controller) async fn rejoin(
         &self,
         cluster: Uuid,
@@ -109,7 +109,7 @@ impl Lines {
             };
             if may_go_on {
                 if !have_all_answered && !survey.is_running && voters.contains(&self.member()) {
-                    let count = TERMS_SKIPPED_MIN + self.process % TERMS_SKIPPED_SPREAD;
+                    let count = TERMS_SKIPPED_MIN + self.incarnation_id % TERMS_SKIPPED_SPREAD;
                     self.file.skip_terms(self.member(), count).await?;
                 }
                 let logs = survey.present.values().map(|it| it.last_entry);
@@ -132,7 +132,7 @@ impl Lines {
                     }
                 };
                 tracing::warn!(?absent, "{why}");
-                next_notice = now() + self.timing.patience();
+                next_notice = now() + self.timing.request_timeout();
             }
             sleep(self.timing.retry_pause()).await;
         }
@@ -141,14 +141,16 @@ impl Lines {
     fn survey(
         &self,
         voters: &BTreeSet<MemberId>,
-        answers: impl Iterator<Item = (HostPort, Greeting)>,
+        answers: impl Iterator<Item = (HostPort, Handshake)>,
     ) -> io::Result<Survey> {
         let (own, mut survey) = (self.member(), Survey::default());
         survey.heard.insert(node_of(own));
         survey
             .present
             .extend(voters.contains(&own).then(|| (own, self.directory())));
-        for (address, answer) in answers.filter(|(_, it)| it.process != Some(self.process)) {
+        for (address, answer) in
+            answers.filter(|(_, it)| it.incarnation_id != Some(self.incarnation_id))
+        {
             let is_ours = self.is_of_this_cluster(&answer);
             #[cfg(test)]
             let own = if is_planted(Bug::ObeyAnyIncarnation) {
@@ -214,7 +216,7 @@ impl Lines {
         );
         if why == Rejection::LostEntries {
             // The copy is of the last run, so its epoch would pass.
-            let registration_id = Some(self.process);
+            let registration_id = Some(self.incarnation_id);
             let forget = |it: &mut Superblock| {
                 (it.broker_epoch, it.registration_id) = (None, registration_id)
             };

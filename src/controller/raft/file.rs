@@ -24,7 +24,7 @@ use crate::log::layout;
 use crate::log::superblock::{SuperblockFile, refusal};
 use crate::metadata::Image;
 #[cfg(test)]
-use crate::simulation::{Bug, is_planted};
+use crate::planted::{Bug, is_planted};
 use crate::wire::Uuid;
 
 const HEADER_MAGIC: [u8; 4] = *b"RMmd";
@@ -36,7 +36,7 @@ const SLACK_BYTES: u64 = if cfg!(test) { 2 << 10 } else { 64 << 10 };
 
 #[derive(Clone, Default)]
 pub(in crate::controller) struct Identity {
-    pub(in crate::controller) disk: u32,
+    pub(in crate::controller) directory_id: u32,
     /// `None` until it founds or joins a cluster.
     pub(in crate::controller) cluster: Option<Uuid>,
     /// Only on the node that founded the cluster: the first voters.
@@ -60,7 +60,7 @@ struct Header {
 
 codec! {
     struct Header { len } trailer { 1 => writes }
-    struct Identity { disk, cluster, founders }
+    struct Identity { directory_id, cluster, founders }
     enum Item {
         1 => Identity(identity),
         2 => Vote(vote),
@@ -216,7 +216,7 @@ impl MetadataFile {
                     return Err(refusal(format!("{path:?} is missing")));
                 }
                 let mut contents = Contents::default();
-                contents.identity.disk = host.random() as u32;
+                contents.identity.directory_id = host.random() as u32;
                 contents
             }
         };
@@ -261,7 +261,7 @@ impl MetadataFile {
         let kept = self.path.with_file_name(layout::OLD_METADATA_FILE);
         replace_file(&*self.host, &kept, old).await?;
         let identity = Identity {
-            disk: self.host.random() as u32,
+            directory_id: self.host.random() as u32,
             cluster: self.identity().cluster,
             founders: BTreeMap::new(),
         };

@@ -24,7 +24,7 @@ pub(crate) use offline::StoredMetadata;
 pub(super) use offline::sole_voter_file;
 use openraft::{Config, SnapshotPolicy};
 
-use super::peer::Lines;
+use super::peer::Peers;
 use crate::config::{HostPort, Timing};
 use crate::metadata::record::Batch;
 use crate::wire::Uuid;
@@ -58,7 +58,7 @@ pub(super) async fn start(
     id: MemberId,
     timing: Timing,
     applied: Rc<Applied>,
-    lines: Rc<Lines>,
+    peers: Rc<Peers>,
 ) -> io::Result<Raft> {
     let timeout_ms = timing.timeout.as_millis() as u64;
     let pause_ms = timing.retry_pause().as_millis();
@@ -79,7 +79,7 @@ pub(super) async fn start(
     };
     let config = Arc::new(config.validate().map_err(io::Error::other)?);
     let log = log::RaftLog(applied.file.clone());
-    let network = network::Network { lines, timing };
+    let network = network::Network { peers, timing };
     (Raft::new(id, config, network, log, machine::StateMachine(applied)).await)
         .map_err(io::Error::other)
 }

@@ -15,7 +15,7 @@ use super::formats::{AppendResponse, Candidacy, EntryId, Snapshot, Vote};
 use super::{Applied, MemberId, Raft, Types};
 use crate::codec::{Codec, codec};
 use crate::config::{HostPort, Timing};
-use crate::controller::peer::Lines;
+use crate::controller::peer::Peers;
 use crate::controller::protocol::Request;
 use crate::io::race;
 use crate::metadata::Image;
@@ -65,7 +65,7 @@ impl RaftCall {
 /// The encoded reply; `None` if this member has stopped, or keeps its vote back.
 pub(in crate::controller) async fn answer(
     raft: &Raft,
-    lines: &Lines,
+    peers: &Peers,
     call: RaftCall,
 ) -> Option<Vec<u8>> {
     let own = || raft.metrics().borrow_watched().vote;
@@ -80,7 +80,7 @@ pub(in crate::controller) async fn answer(
             }
             .encoded()
         }
-        RaftCall::Vote(it) | RaftCall::PreVote(it) if !lines.may_lead(it.last_log_id) => {
+        RaftCall::Vote(it) | RaftCall::PreVote(it) if !peers.may_lead(it.last_log_id) => {
             return None;
         }
         RaftCall::Vote(it) => raft.vote(it.request(own())).await.ok()?.encoded(),
@@ -98,7 +98,7 @@ pub(in crate::controller) async fn answer(
 
 #[derive(Clone)]
 pub(super) struct Network {
-    pub(super) lines: Rc<Lines>,
+    pub(super) peers: Rc<Peers>,
     pub(super) timing: Timing,
 }
 
@@ -126,7 +126,7 @@ fn unreachable(cause: impl ToString) -> Unreachable<Types> {
 
 impl Client {
     fn check_may_lead(&self, request: &VoteRequest<Types>) -> Result<(), Unreachable<Types>> {
-        let may_lead = self.network.lines.may_lead(request.last_log_id);
+        let may_lead = self.network.peers.may_lead(request.last_log_id);
         (may_lead.then_some(())).ok_or_else(|| unreachable("another voter's log is longer"))
     }
 
@@ -136,10 +136,10 @@ impl Client {
         call: RaftCall,
     ) -> Result<T, Unreachable<Types>> {
         // openraft keeps a client when its member's address changes.
-        let address = (self.network.lines.address_of(self.member)).or(self.address.clone());
+        let address = (self.network.peers.address_of(self.member)).or(self.address.clone());
         let address = &address.ok_or_else(|| unreachable("it has no address"))?;
         let request = Request::Raft(self.member, call).encoded().into();
-        let reply = self.network.lines.call(address, request, limit).await;
+        let reply = self.network.peers.call(address, request, limit).await;
         reply.map_err(|failure| unreachable(format!("{failure:?}")))
     }
 
@@ -157,10 +157,10 @@ impl RaftNetworkV2<Types> for Client {
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
         let (previous, last) = (request.prev_log_id, last_of(&request));
-        let (lines, leader) = (&self.network.lines, request.vote.leader_id);
-        let had = lines.acknowledged_by(self.member, leader);
+        let (peers, leader) = (&self.network.peers, request.vote.leader_id);
+        let had = peers.acknowledged_by(self.member, leader);
         let has = |last| {
-            lines.note_acknowledged(self.member, leader, last);
+            peers.note_acknowledged(self.member, leader, last);
             Ok(last)
         };
         Ok(match self.call(RaftCall::Append(request)).await? {

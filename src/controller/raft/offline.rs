@@ -64,11 +64,11 @@ impl StoredMetadata {
 /// The file of a cluster that has `image`, and whose only voter is `node` with this `disk`.
 pub(in crate::controller) fn sole_voter_file(
     cluster: Uuid,
-    (node, disk): (i32, u32),
+    (node, directory_id): (i32, u32),
     image: Image,
     writes: u64,
 ) -> Vec<u8> {
-    let member = member_id(node, disk);
+    let member = member_id(node, directory_id);
     let leader_id = LeaderId {
         term: 1,
         node_id: member,
@@ -82,7 +82,7 @@ pub(in crate::controller) fn sole_voter_file(
     let mut contents = Contents::default();
     for item in [
         Item::Identity(Identity {
-            disk,
+            directory_id,
             cluster: Some(cluster),
             founders: BTreeMap::new(),
         }),

@@ -57,7 +57,7 @@ impl Room {
     }
 }
 
-pub(super) struct Turn<'a> {
+pub(super) struct OperationContext<'a> {
     pub(super) env: &'a Env<'a>,
     pub(super) group_id: &'a str,
     pub(super) room: Room,
@@ -71,7 +71,7 @@ pub(super) struct Turn<'a> {
     pub(super) members_changed: bool,
 }
 
-impl Turn<'_> {
+impl OperationContext<'_> {
     pub(super) fn reply<T: 'static>(&mut self, responder: Responder<T>, value: T) {
         self.replies.push(Box::new(move || responder(value)));
     }

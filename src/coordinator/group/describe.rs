@@ -1,6 +1,6 @@
 //! Groups as operators see them.
 
-use super::Coordinator;
+use super::GroupCoordinator;
 use super::classic::{Classic, Phase};
 use super::consumer::Member;
 use super::partitions::{Partitions, by_topic};
@@ -23,7 +23,7 @@ fn state_name(group: &Classic) -> &'static str {
     }
 }
 
-impl Coordinator {
+impl GroupCoordinator {
     pub(crate) fn list(&self) -> impl Iterator<Item = ListedGroup> {
         self.groups.iter().map(|(id, group)| {
             let (protocol_type, state, kind) = match &group.membership {

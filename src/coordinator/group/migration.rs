@@ -2,7 +2,7 @@
 
 use super::classic::{Classic, EMBEDDED_ELEMENTS_MAX, Member};
 use super::consumer::{Consumers, Current, assignment_for, subscription_of, weight_of};
-use super::context::Turn;
+use super::context::OperationContext;
 use super::partitions::{Partitions, from_names};
 use super::record::Entry;
 use crate::metadata::Image;
@@ -52,23 +52,26 @@ fn translate(
 }
 
 /// The error says why the group cannot move, and then nothing has changed.
-pub(super) fn upgrade(classic: &mut Classic, turn: &mut Turn) -> Result<Consumers, &'static str> {
+pub(super) fn upgrade(
+    classic: &mut Classic,
+    context: &mut OperationContext,
+) -> Result<Consumers, &'static str> {
     if !classic.members.is_empty() && classic.protocol_type != embedded::PROTOCOL_TYPE {
         return Err("its members are not consumers");
     }
     let members = classic.members.values();
     let members: Vec<_> =
-        (members.map(|it| translate(it, turn.env.image))).collect::<Result<_, _>>()?;
+        (members.map(|it| translate(it, context.env.image))).collect::<Result<_, _>>()?;
     // Checked first, since moving there and back would have every member rebalance.
     let weights = members.iter().map(|(about, _)| weight_of("", about));
-    if members.len() >= turn.env.settings.consumer_group_size_max
-        || (!members.is_empty() && !turn.admits_member(0, weights.sum()))
+    if members.len() >= context.env.settings.consumer_group_size_max
+        || (!members.is_empty() && !context.admits_member(0, weights.sum()))
     {
         return Err("it would exceed group.consumer.max.size or the memory for groups");
     }
-    classic.dismiss_all(turn);
+    classic.dismiss_all(context);
     if classic.is_recorded {
-        turn.entries.push(Entry::Classic(None));
+        context.entries.push(Entry::Classic(None));
     }
     let mut group = Consumers::default();
     if members.is_empty() {
@@ -88,25 +91,25 @@ pub(super) fn upgrade(classic: &mut Classic, turn: &mut Turn) -> Result<Consumer
         epoch,
         ..EpochValue::default()
     };
-    group.write(turn, Entry::Epoch(Some(value)));
+    group.write(context, Entry::Epoch(Some(value)));
     for ((id, (about, _)), assigned) in classic.members.keys().zip(members).zip(held) {
-        group.write(turn, Entry::Member(id.clone(), Some(Box::new(about))));
-        group.write(turn, Entry::Target(id.clone(), Some(assigned.clone())));
+        group.write(context, Entry::Member(id.clone(), Some(Box::new(about))));
+        group.write(context, Entry::Target(id.clone(), Some(assigned.clone())));
         let current = Current {
             epoch,
             previous_epoch: epoch,
             assigned,
             ..Current::default()
         };
-        group.write(turn, Entry::Current(id.clone(), Some(current)));
+        group.write(context, Entry::Current(id.clone(), Some(current)));
     }
-    group.write(turn, Entry::TargetEpoch(Some(epoch)));
-    group.tick(turn);
+    group.write(context, Entry::TargetEpoch(Some(epoch)));
+    group.tick(context);
     Ok(group)
 }
 
 /// Makes a classic group of one that has only classic members left, and has it rebalance.
-pub(super) fn downgrade(group: &mut Consumers, turn: &mut Turn) -> Option<Classic> {
+pub(super) fn downgrade(group: &mut Consumers, context: &mut OperationContext) -> Option<Classic> {
     let all_terms = group.members.values().map(|it| it.about.classic.as_ref());
     let all_terms: Vec<_> = all_terms.collect::<Option<_>>()?;
     let metadata = |terms: &ClassicTerms, name: &str| {
@@ -127,7 +130,7 @@ pub(super) fn downgrade(group: &mut Consumers, turn: &mut Turn) -> Option<Classi
         assignment: assignment_for(
             terms,
             &member.current.held().copied().collect(),
-            turn.env.image,
+            context.env.image,
         ),
     });
     let value = ClassicGroupValue {
@@ -136,12 +139,12 @@ pub(super) fn downgrade(group: &mut Consumers, turn: &mut Turn) -> Option<Classi
         protocol: Some(protocol.clone()),
         // So that it rebalances even if the broker stops first.
         leader: None,
-        since_ms: turn.env.now_ms,
+        since_ms: context.env.now_ms,
         members: members.collect(),
     };
-    group.erase(turn);
-    turn.entries.push(Entry::Classic(Some(value.clone())));
+    group.erase(context);
+    context.entries.push(Entry::Classic(Some(value.clone())));
     let mut classic = Classic::restore(value);
-    classic.tick(turn);
+    classic.tick(context);
     Some(classic)
 }

@@ -1,4 +1,4 @@
-//! Consumer groups, as a [`Machine`] for one partition of `__consumer_offsets`.
+//! Consumer groups, as a [`StateMachine`] for one partition of `__consumer_offsets`.
 
 mod batches;
 mod classic;
@@ -22,10 +22,10 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use self::batches::{Batches, Change};
-use self::context::{Room, Turn};
+use self::context::{OperationContext, Room};
 use self::record::Entry;
 use self::state::Group;
-use super::{Env, HeldReply, Machine, Responder, Unreadable};
+use super::{Env, HeldReply, Responder, StateMachine, Unreadable};
 use crate::io::{Budget, Permit};
 use crate::replica::ProducerEpoch;
 use crate::wire::ErrorCode;
@@ -36,7 +36,7 @@ pub(crate) use context::Client;
 
 const CHANGE_SPLIT_BYTES_MAX: usize = 8 << 20;
 
-pub(crate) struct Coordinator {
+pub(crate) struct GroupCoordinator {
     groups: BTreeMap<Rc<str>, Box<Group>>,
     wakeups: BTreeSet<(Instant, Rc<str>)>,
     /// Shared by the coordinators of a shard. Loading may overdraw it.
@@ -48,7 +48,7 @@ pub(crate) struct Coordinator {
     replies: Vec<HeldReply>,
 }
 
-impl Coordinator {
+impl GroupCoordinator {
     pub(crate) fn new(budget: Rc<Budget>) -> Self {
         Self {
             groups: BTreeMap::new(),
@@ -97,7 +97,7 @@ impl Coordinator {
         self.on_each(env, Group::forget_deleted_topics);
     }
 
-    fn on_each(&mut self, env: &Env, work: fn(&mut Group, &mut Turn)) {
+    fn on_each(&mut self, env: &Env, work: fn(&mut Group, &mut OperationContext)) {
         for id in self.groups.keys().cloned().collect::<Vec<_>>() {
             self.on_group(env, &id, work);
         }
@@ -108,7 +108,7 @@ impl Coordinator {
         &mut self,
         env: &Env,
         id: &str,
-        work: impl FnOnce(&mut Group, &mut Turn) -> T,
+        work: impl FnOnce(&mut Group, &mut OperationContext) -> T,
     ) -> T {
         let id = match self.groups.get_key_value(id) {
             Some((known, _)) => known.clone(),
@@ -117,7 +117,7 @@ impl Coordinator {
         let group = self.groups.entry(id.clone()).or_default();
         let weight_before = group.weight(&id);
         let used = self.budget.used() + if weight_before == 0 { id.len() } else { 0 };
-        let mut turn = Turn {
+        let mut context = OperationContext {
             env,
             group_id: &id,
             room: Room::new(self.budget.capacity(), used, group.members_weight),
@@ -127,16 +127,16 @@ impl Coordinator {
             wakeup: None,
             members_changed: false,
         };
-        let outcome = work(group, &mut turn);
-        if turn.members_changed {
-            group.settle(&mut turn);
+        let outcome = work(group, &mut context);
+        if context.members_changed {
+            group.settle(&mut context);
         }
-        let Turn {
+        let OperationContext {
             entries,
             wakeup,
             producer,
             ..
-        } = turn;
+        } = context;
         (self.memory).resize(self.memory.amount() + group.weight(&id) - weight_before);
         if !entries.is_empty() {
             if let Some(ProducerEpoch { id: producer, .. }) = producer {
@@ -166,7 +166,7 @@ impl Coordinator {
     }
 }
 
-impl Machine for Coordinator {
+impl StateMachine for GroupCoordinator {
     fn replay(&mut self, batch: &Unpacked<'_>, bytes: &[u8]) -> Result<(), Unreadable> {
         let header = &batch.header;
         if let Some(marker) = Marker::read(header, bytes) {
@@ -197,9 +197,9 @@ impl Machine for Coordinator {
         while self.next_wakeup().is_some_and(|at| at <= env.now)
             && let Some((_, id)) = self.wakeups.pop_first()
         {
-            self.on_group(env, &id, |group, turn| {
+            self.on_group(env, &id, |group, context| {
                 group.wakeup = None;
-                group.tick(turn);
+                group.tick(context);
             });
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::context::Turn;
+use super::context::OperationContext;
 use super::pending::Pending;
 use super::record::Entry;
 use crate::wire::batch::Marker;
@@ -95,14 +95,20 @@ impl Offsets {
         }
     }
 
-    fn set(&mut self, turn: &mut Turn, topic: &str, partition: i32, committed: Option<Committed>) {
+    fn set(
+        &mut self,
+        context: &mut OperationContext,
+        topic: &str,
+        partition: i32,
+        committed: Option<Committed>,
+    ) {
         self.apply(
             topic,
             partition,
             committed.clone(),
-            turn.producer.map(|it| it.id),
+            context.producer.map(|it| it.id),
         );
-        turn.entries.push(Entry::Offset {
+        context.entries.push(Entry::Offset {
             topic: topic.to_owned(),
             partition,
             committed,
@@ -112,14 +118,14 @@ impl Offsets {
     /// Returns each partition's outcome, in the request's order.
     pub(super) fn commit(
         &mut self,
-        turn: &mut Turn,
+        context: &mut OperationContext,
         request: &OffsetCommitRequest,
     ) -> Vec<ErrorCode> {
-        let env = turn.env;
+        let env = context.env;
         // A transaction's offsets are held twice for a moment, which must not stop a group that exists.
         let (weight_max, pending_max) = (
-            self.weight() + turn.room.offsets,
-            self.weight() + turn.room.growth,
+            self.weight() + context.room.offsets,
+            self.weight() + context.room.growth,
         );
         let expire_ms = match request.retention_time_ms {
             ..0 => -1,
@@ -150,18 +156,18 @@ impl Offsets {
                 let freed = self.get(name, index).map_or(0, Committed::weight);
                 let limit = match committed.weight() > freed {
                     true => Some(weight_max),
-                    false => turn.producer.map(|_| pending_max),
+                    false => context.producer.map(|_| pending_max),
                 };
                 if limit.is_some_and(|limit| self.weight() + committed.weight() > limit) {
                     return ErrorCode::INVALID_COMMIT_OFFSET_SIZE;
                 }
-                self.set(turn, name, index, Some(committed));
+                self.set(context, name, index, Some(committed));
                 ErrorCode::NONE
             }));
         }
         if outcomes.contains(&ErrorCode::INVALID_COMMIT_OFFSET_SIZE) {
             tracing::warn!(
-                group = turn.group_id,
+                group = context.group_id,
                 "refusing new offsets: the memory for groups is used up (--memory)"
             );
         }
@@ -212,27 +218,31 @@ impl Offsets {
         asked.into_iter().map(fetch_topic).collect()
     }
 
-    pub(super) fn delete(&mut self, turn: &mut Turn, topic: &str, partition: i32) {
+    pub(super) fn delete(&mut self, context: &mut OperationContext, topic: &str, partition: i32) {
         if self.get(topic, partition).is_some() || self.pending.has(topic, partition) {
-            self.set(turn, topic, partition, None);
+            self.set(context, topic, partition, None);
         }
     }
 
-    pub(super) fn delete_if(&mut self, turn: &mut Turn, doomed: impl Fn(&str, &Committed) -> bool) {
+    pub(super) fn delete_if(
+        &mut self,
+        context: &mut OperationContext,
+        until_failed: impl Fn(&str, &Committed) -> bool,
+    ) {
         // A tombstone also voids what transactions have pending, so the latest value decides.
         let mut found = Vec::new();
         for (topic, partitions) in &self.topics {
             let chosen = (partitions.iter())
-                .filter(|(index, it)| doomed(topic, it) && !self.pending.has(topic, **index));
+                .filter(|(index, it)| until_failed(topic, it) && !self.pending.has(topic, **index));
             found.extend(chosen.map(|(&partition, _)| (topic.clone(), partition)));
         }
         let pending = self
             .pending
             .latest()
-            .filter(|((topic, _), it)| doomed(topic, it));
+            .filter(|((topic, _), it)| until_failed(topic, it));
         found.extend(pending.map(|(key, _)| key.clone()));
         for (topic, partition) in found {
-            self.set(turn, &topic, partition, None);
+            self.set(context, &topic, partition, None);
         }
     }
 }

@@ -6,7 +6,7 @@ use super::classic::{Join, refused_join, refused_sync};
 use super::consumer::check_heartbeat;
 use super::offsets::Offsets;
 use super::state::Membership;
-use super::{Claim, Client, Coordinator, Env, Responder, migration};
+use super::{Claim, Client, Env, GroupCoordinator, Responder, migration};
 use crate::config::Settings;
 use crate::controller::Refusal;
 use crate::metrics::{self, Counter};
@@ -65,7 +65,7 @@ fn check_commit(request: &OffsetCommitRequest) -> Result<Claim<'_>, ErrorCode> {
     })
 }
 
-impl Coordinator {
+impl GroupCoordinator {
     pub(crate) fn join(
         &mut self,
         env: &Env,
@@ -75,10 +75,10 @@ impl Coordinator {
     ) {
         let checked = check_join(&request, env.settings);
         let id = std::mem::take(&mut request.group_id);
-        self.on_group(env, &id, |group, turn| {
+        self.on_group(env, &id, |group, context| {
             let member_id = request.member_id.clone();
             if let Err(code) = checked {
-                return turn.reply(responder, refused_join(code, &member_id));
+                return context.reply(responder, refused_join(code, &member_id));
             }
             if request.rebalance_timeout_ms < 0 {
                 request.rebalance_timeout_ms = request.session_timeout_ms;
@@ -88,7 +88,7 @@ impl Coordinator {
                 protocol.metadata = Bytes::copy_from_slice(&protocol.metadata);
             }
             if matches!(&group.membership, Membership::Consumers(it) if it.members.is_empty()) {
-                group.erase_membership(turn);
+                group.erase_membership(context);
             }
             let join = Join {
                 request,
@@ -96,11 +96,11 @@ impl Coordinator {
                 client,
             };
             match &mut group.membership {
-                Membership::Classic(group) => group.join(turn, join, responder),
+                Membership::Classic(group) => group.join(context, join, responder),
                 Membership::Consumers(group) => {
-                    let joined = group.classic_join(turn, join);
+                    let joined = group.classic_join(context, join);
                     let response = joined.unwrap_or_else(|code| refused_join(code, &member_id));
-                    turn.reply(responder, response);
+                    context.reply(responder, response);
                 }
             }
         });
@@ -112,13 +112,13 @@ impl Coordinator {
         request: &SyncGroupRequest,
         responder: Responder<SyncGroupResponse>,
     ) {
-        self.on_group(env, &request.group_id, |group, turn| {
+        self.on_group(env, &request.group_id, |group, context| {
             match (check_id(&request.group_id), &mut group.membership) {
-                (Err(code), _) => turn.reply(responder, refused_sync(code)),
-                (_, Membership::Classic(group)) => group.sync(turn, request, responder),
+                (Err(code), _) => context.reply(responder, refused_sync(code)),
+                (_, Membership::Classic(group)) => group.sync(context, request, responder),
                 (_, Membership::Consumers(group)) => {
-                    let response = group.classic_sync(turn, request);
-                    turn.reply(responder, response.unwrap_or_else(refused_sync));
+                    let response = group.classic_sync(context, request);
+                    context.reply(responder, response.unwrap_or_else(refused_sync));
                 }
             }
         });
@@ -135,10 +135,10 @@ impl Coordinator {
             instance_id: request.group_instance_id.as_deref(),
             generation: request.generation_id,
         };
-        self.on_group(env, &request.group_id, |group, turn| {
+        self.on_group(env, &request.group_id, |group, context| {
             match &mut group.membership {
-                Membership::Classic(group) => group.heartbeat(turn, &who),
-                Membership::Consumers(group) => group.classic_heartbeat(turn, &who),
+                Membership::Classic(group) => group.heartbeat(context, &who),
+                Membership::Consumers(group) => group.classic_heartbeat(context, &who),
             }
         })
     }
@@ -151,12 +151,12 @@ impl Coordinator {
         leaving: &[MemberIdentity],
     ) -> Result<Vec<ErrorCode>, ErrorCode> {
         check_id(group_id)?;
-        Ok(
-            self.on_group(env, group_id, |group, turn| match &mut group.membership {
-                Membership::Classic(group) => group.leave(turn, leaving),
-                Membership::Consumers(group) => group.classic_leave(turn, leaving),
-            }),
-        )
+        Ok(self.on_group(env, group_id, |group, context| {
+            match &mut group.membership {
+                Membership::Classic(group) => group.leave(context, leaving),
+                Membership::Consumers(group) => group.classic_leave(context, leaving),
+            }
+        }))
     }
 
     pub(crate) fn consumer_heartbeat(
@@ -167,10 +167,10 @@ impl Coordinator {
     ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
         check_heartbeat(&request, version, env.settings)?;
         let id = std::mem::take(&mut request.group_id);
-        self.on_group(env, &id, |group, turn| {
+        self.on_group(env, &id, |group, context| {
             let is_vacant = group.is_vacant();
             let classic = match &mut group.membership {
-                Membership::Consumers(group) => return group.heartbeat(turn, request, client),
+                Membership::Consumers(group) => return group.heartbeat(context, request, client),
                 Membership::Classic(classic) if request.member_epoch == 0 => classic,
                 Membership::Classic(_) if is_vacant && request.member_epoch > 0 => {
                     let message = "The group does not exist.";
@@ -181,16 +181,16 @@ impl Coordinator {
                     return Err(Refusal::new(ErrorCode::UNKNOWN_MEMBER_ID, message));
                 }
             };
-            let mut upgraded = migration::upgrade(classic, turn).map_err(|why| {
+            let mut upgraded = migration::upgrade(classic, context).map_err(|why| {
                 let message = format!("The group is a classic one, and must stay so: {why}.");
                 Refusal::new(ErrorCode::GROUP_ID_NOT_FOUND, message)
             })?;
-            let response = upgraded.heartbeat(turn, request, client);
+            let response = upgraded.heartbeat(context, request, client);
             group.membership = match upgraded.members.is_empty() {
                 true => Membership::default(),
                 false => Membership::Consumers(upgraded),
             };
-            turn.members_changed = true;
+            context.members_changed = true;
             response
         })
     }
@@ -203,7 +203,7 @@ impl Coordinator {
         version: i16,
     ) -> Result<Vec<ErrorCode>, ErrorCode> {
         let who = check_commit(request)?;
-        self.on_group(env, &request.group_id, |group, turn| {
+        self.on_group(env, &request.group_id, |group, context| {
             if group.is_vacant() && who.generation >= 0 {
                 return Err(match version {
                     FIRST_COMMIT_VERSION_WITH_NOT_FOUND.. => ErrorCode::GROUP_ID_NOT_FOUND,
@@ -211,16 +211,16 @@ impl Coordinator {
                 });
             }
             match &mut group.membership {
-                Membership::Classic(group) => group.check_commit(turn, &who)?,
+                Membership::Classic(group) => group.check_commit(context, &who)?,
                 Membership::Consumers(group) => group.check_commit(&who, version)?,
             }
-            let outcomes = group.offsets.commit(turn, request);
-            metrics::add(Counter::OffsetCommits, turn.entries.len());
+            let outcomes = group.offsets.commit(context, request);
+            metrics::add(Counter::OffsetCommits, context.entries.len());
             Ok(outcomes)
         })
     }
 
-    /// As [`Coordinator::commit`], in a transaction. A producer need not say which member it works
+    /// As [`GroupCoordinator::commit`], in a transaction. A producer need not say which member it works
     /// for, but if it does, that one must be current (KIP-447).
     pub(crate) fn commit_pending(
         &mut self,
@@ -229,14 +229,14 @@ impl Coordinator {
         producer: ProducerEpoch,
     ) -> Result<Vec<ErrorCode>, ErrorCode> {
         let who = check_commit(request)?;
-        self.on_group(env, &request.group_id, |group, turn| {
+        self.on_group(env, &request.group_id, |group, context| {
             let is_named =
                 who.generation >= 0 || !who.member_id.is_empty() || who.instance_id.is_some();
             let is_vacant = group.is_vacant();
             let checked = match &mut group.membership {
                 _ if !is_named => Ok(()),
                 _ if is_vacant && who.generation >= 0 => Err(ErrorCode::ILLEGAL_GENERATION),
-                Membership::Classic(group) => group.check_commit(turn, &who),
+                Membership::Classic(group) => group.check_commit(context, &who),
                 Membership::Consumers(group) => group.check_commit(&who, i16::MAX),
             };
             match checked {
@@ -245,9 +245,9 @@ impl Coordinator {
                 Err(ErrorCode::STALE_MEMBER_EPOCH) => return Err(ErrorCode::ILLEGAL_GENERATION),
                 Err(code) => return Err(code),
             }
-            turn.producer = Some(producer);
-            let outcomes = group.offsets.commit(turn, request);
-            metrics::add(Counter::OffsetCommits, turn.entries.len());
+            context.producer = Some(producer);
+            let outcomes = group.offsets.commit(context, request);
+            metrics::add(Counter::OffsetCommits, context.entries.len());
             Ok(outcomes)
         })
     }
@@ -273,7 +273,7 @@ impl Coordinator {
         request: &OffsetDeleteRequest,
     ) -> Result<Vec<OffsetDeleteResponseTopic>, ErrorCode> {
         check_id(&request.group_id)?;
-        self.on_group(env, &request.group_id, |group, turn| {
+        self.on_group(env, &request.group_id, |group, context| {
             if group.is_vacant() {
                 return Err(ErrorCode::GROUP_ID_NOT_FOUND);
             }
@@ -285,7 +285,7 @@ impl Coordinator {
                 } else if wanted.contains(name) {
                     ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC
                 } else {
-                    group.offsets.delete(turn, name, partition_index);
+                    group.offsets.delete(context, name, partition_index);
                     ErrorCode::NONE
                 };
                 OffsetDeleteResponsePartition {
@@ -307,15 +307,15 @@ impl Coordinator {
     }
 
     pub(crate) fn delete_group(&mut self, env: &Env, group_id: &str) -> Result<(), ErrorCode> {
-        self.on_group(env, group_id, |group, turn| {
+        self.on_group(env, group_id, |group, context| {
             if group.is_vacant() {
                 return Err(ErrorCode::GROUP_ID_NOT_FOUND);
             }
             if group.has_members() {
                 return Err(ErrorCode::NON_EMPTY_GROUP);
             }
-            group.offsets.delete_if(turn, |_, _| true);
-            group.erase_membership(turn);
+            group.offsets.delete_if(context, |_, _| true);
+            group.erase_membership(context);
             Ok(())
         })
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::classic::{Classic, Phase};
 use super::consumer::Consumers;
-use super::context::Turn;
+use super::context::OperationContext;
 use super::migration;
 use super::offsets::Offsets;
 use super::record::Entry;
@@ -91,9 +91,9 @@ impl Group {
     }
 
     /// Follows any change of members.
-    pub(super) fn settle(&mut self, turn: &mut Turn) {
+    pub(super) fn settle(&mut self, context: &mut OperationContext) {
         if let Membership::Consumers(group) = &mut self.membership
-            && let Some(classic) = migration::downgrade(group, turn)
+            && let Some(classic) = migration::downgrade(group, context)
         {
             self.membership = Membership::Classic(classic);
         }
@@ -103,11 +103,11 @@ impl Group {
         };
     }
 
-    pub(super) fn tick(&mut self, turn: &mut Turn) {
-        turn.members_changed = true;
+    pub(super) fn tick(&mut self, context: &mut OperationContext) {
+        context.members_changed = true;
         match &mut self.membership {
-            Membership::Classic(group) => group.tick(turn),
-            Membership::Consumers(group) => group.tick(turn),
+            Membership::Classic(group) => group.tick(context),
+            Membership::Consumers(group) => group.tick(context),
         }
     }
 
@@ -120,20 +120,20 @@ impl Group {
     }
 
     /// For a group without members.
-    pub(super) fn erase_membership(&mut self, turn: &mut Turn) {
+    pub(super) fn erase_membership(&mut self, context: &mut OperationContext) {
         match std::mem::take(&mut self.membership) {
             Membership::Classic(group) if group.is_recorded => {
-                turn.entries.push(Entry::Classic(None))
+                context.entries.push(Entry::Classic(None))
             }
             Membership::Classic(_) => {}
-            Membership::Consumers(mut group) => group.erase(turn),
+            Membership::Consumers(mut group) => group.erase(context),
         }
-        turn.members_changed = true;
+        context.members_changed = true;
     }
 
     /// An offset's retention runs from its commit, or from when the group became empty if that
     /// is later. It does not run while a member wants the topic.
-    pub(super) fn expire(&mut self, turn: &mut Turn) {
+    pub(super) fn expire(&mut self, context: &mut OperationContext) {
         let since_ms = match &self.membership {
             Membership::Classic(group) => match group.phase {
                 Phase::Empty if group.is_empty() => group.since_ms,
@@ -143,12 +143,12 @@ impl Group {
             Membership::Consumers(group) if group.members.is_empty() => group.since_ms,
             Membership::Consumers(_) => 0,
         };
-        let env = turn.env;
+        let env = context.env;
         let Some(wanted) = self.subscribed_topics(env.image) else {
             return;
         };
         let retention_ms = env.settings.offsets_retention.as_millis() as i64;
-        self.offsets.delete_if(turn, |topic, committed| {
+        self.offsets.delete_if(context, |topic, committed| {
             let expires_ms = match committed.value.expire_ms {
                 ..0 => (committed.value.commit_ms.max(since_ms)).saturating_add(retention_ms),
                 chosen => chosen,
@@ -156,21 +156,21 @@ impl Group {
             expires_ms <= env.now_ms && !wanted.contains(topic)
         });
         if self.offsets.is_empty() && !self.has_members() {
-            self.erase_membership(turn);
+            self.erase_membership(context);
         }
     }
 
     /// Only a deletion that the image tells of removes offsets from the log. Those of a topic that
     /// is merely missing are not served, and stay there for the next coordinator to judge.
-    pub(super) fn forget_deleted_topics(&mut self, turn: &mut Turn) {
-        let image = turn.env.image;
-        (self.offsets).delete_if(turn, |_, it| image.deleted.contains_key(&it.topic_id));
-        let recorded = turn.entries.len();
-        (self.offsets).delete_if(turn, |_, it| !image.topics.contains_key(&it.topic_id));
+    pub(super) fn forget_deleted_topics(&mut self, context: &mut OperationContext) {
+        let image = context.env.image;
+        (self.offsets).delete_if(context, |_, it| image.deleted.contains_key(&it.topic_id));
+        let recorded = context.entries.len();
+        (self.offsets).delete_if(context, |_, it| !image.topics.contains_key(&it.topic_id));
         #[cfg(test)]
-        if crate::simulation::is_planted(crate::simulation::Bug::DecideOnOldImage) {
+        if crate::planted::is_planted(crate::planted::Bug::DecideOnOldImage) {
             return;
         }
-        turn.entries.truncate(recorded);
+        context.entries.truncate(recorded);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Coordinator;
+use super::TxnCoordinator;
 use super::state::Phase;
 use crate::coordinator::Env;
 use crate::coordinator::pattern::Pattern;
@@ -43,7 +43,7 @@ impl Filter {
     }
 }
 
-impl Coordinator {
+impl TxnCoordinator {
     pub(crate) fn list(&self, env: &Env, filter: &Filter) -> Vec<ListedTransaction> {
         let Filter {
             states,

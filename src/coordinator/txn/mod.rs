@@ -1,4 +1,4 @@
-//! Transactions, as a [`Machine`] for one partition of `__transaction_state`.
+//! Transactions, as a [`StateMachine`] for one partition of `__transaction_state`.
 //!
 //! A transaction ends in two steps. Its outcome is committed here, as a [`Decision`]. The shard
 //! then writes a marker to each of its partitions, and reports back. Whoever loads a transaction
@@ -19,14 +19,14 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use self::state::{Phase, Transaction};
-use super::{Env, HeldReply, Machine, Unreadable};
+use super::{Env, HeldReply, StateMachine, Unreadable};
 use crate::io::{Budget, Permit};
 use crate::metrics::{self, Counter};
-use crate::replica::Stamp;
+use crate::replica::VerificationToken;
 use crate::wire::batch::{BatchBuilder, Compression, Marker, Unpacked};
 pub(crate) use describe::Filter;
 pub(crate) use partitions::Partitions;
-pub(crate) use requests::{Declined, Enlistment};
+pub(crate) use requests::{AddPartitionsToTxn, Declined};
 
 /// A batch is closed after the record that takes it past this.
 const BATCH_BYTES: usize = 256 << 10;
@@ -40,18 +40,18 @@ static DECISIONS: AtomicU64 = AtomicU64::new(0);
 pub(crate) struct Decision {
     pub(crate) id: Rc<str>,
     pub(crate) marker: Marker,
-    pub(crate) stamp: Stamp,
+    pub(crate) token: VerificationToken,
     pub(crate) partitions: Partitions,
     /// Metadata of this version or later knows of their topics.
     pub(crate) metadata_version: u64,
 }
 
 struct Ending {
-    stamp: Stamp,
+    token: VerificationToken,
     waiting: Vec<Box<dyn FnOnce()>>,
 }
 
-pub(crate) struct Coordinator {
+pub(crate) struct TxnCoordinator {
     leader_epoch: i32,
     by_id: BTreeMap<Rc<str>, Transaction>,
     /// When each open transaction times out.
@@ -68,7 +68,7 @@ pub(crate) struct Coordinator {
     replies: Vec<HeldReply>,
 }
 
-impl Coordinator {
+impl TxnCoordinator {
     pub(crate) fn new(budget: Rc<Budget>, leader_epoch: i32) -> Self {
         Self {
             leader_epoch,
@@ -103,8 +103,8 @@ impl Coordinator {
         std::mem::take(&mut self.decisions)
     }
 
-    pub(crate) fn is_ending(&self, id: &str, stamp: Stamp) -> bool {
-        self.ending.get(id).is_some_and(|it| it.stamp == stamp)
+    pub(crate) fn is_ending(&self, id: &str, token: VerificationToken) -> bool {
+        self.ending.get(id).is_some_and(|it| it.token == token)
     }
 
     /// For [`Declined::Ending`]: what to run once the transaction has ended, if there is room.
@@ -127,8 +127,8 @@ impl Coordinator {
         });
     }
 
-    fn stamp(&self) -> Stamp {
-        Stamp(self.leader_epoch, DECISIONS.load(Ordering::Relaxed))
+    fn token(&self) -> VerificationToken {
+        VerificationToken(self.leader_epoch, DECISIONS.load(Ordering::Relaxed))
     }
 
     fn take(&mut self, id: &str) -> Option<(Rc<str>, Transaction)> {
@@ -176,8 +176,8 @@ impl Coordinator {
             return;
         };
         DECISIONS.fetch_add(1, Ordering::Relaxed);
-        let (stamp, waiting) = (self.stamp(), Vec::new());
-        self.ending.insert(id.clone(), Ending { stamp, waiting });
+        let (token, waiting) = (self.token(), Vec::new());
+        self.ending.insert(id.clone(), Ending { token, waiting });
         self.decisions.push(Decision {
             id: id.clone(),
             marker: Marker {
@@ -186,14 +186,14 @@ impl Coordinator {
                 commits,
                 coordinator_epoch: self.leader_epoch,
             },
-            stamp,
+            token,
             partitions: transaction.partitions.clone(),
             metadata_version: transaction.metadata_version,
         });
     }
 }
 
-impl Machine for Coordinator {
+impl StateMachine for TxnCoordinator {
     fn replay(&mut self, batch: &Unpacked<'_>, _: &[u8]) -> Result<(), Unreadable> {
         for record in batch.records().filter(|_| !batch.header.is_control()) {
             let (id, transaction) = state::read(&record?)?;

@@ -2,10 +2,10 @@
 //! a new producer first has the old one's transaction aborted.
 
 use super::state::{Phase, Transaction};
-use super::{Coordinator, Partitions};
+use super::{Partitions, TxnCoordinator};
 use crate::codec::codec;
 use crate::coordinator::Env;
-use crate::replica::{ProducerEpoch, Stamp};
+use crate::replica::{ProducerEpoch, VerificationToken};
 use crate::wire::ErrorCode;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ const WRONG_STATE: Declined = Declined::Refused(ErrorCode::INVALID_TXN_STATE);
 const UNKNOWN: Declined = Declined::Refused(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
 
 /// Partitions for a producer's transaction.
-pub(crate) struct Enlistment {
+pub(crate) struct AddPartitionsToTxn {
     pub(crate) producer: ProducerEpoch,
     pub(crate) partitions: Partitions,
     /// They must be in it already.
@@ -33,10 +33,10 @@ pub(crate) struct Enlistment {
 }
 
 codec! {
-    struct Enlistment { producer, partitions, only_checks, raises_epochs, metadata_version }
+    struct AddPartitionsToTxn { producer, partitions, only_checks, raises_epochs, metadata_version }
 }
 
-impl Coordinator {
+impl TxnCoordinator {
     /// InitProducerId. A producer that says who it `was` asks for a new epoch for itself (KIP-360).
     pub(crate) fn init(
         &mut self,
@@ -85,12 +85,12 @@ impl Coordinator {
     }
 
     /// The stamp lets the partitions admit the producer.
-    pub(crate) fn enlist(
+    pub(crate) fn add_partitions(
         &mut self,
         env: &Env,
         id: &str,
-        asked: &Enlistment,
-    ) -> Result<Stamp, Declined> {
+        asked: &AddPartitionsToTxn,
+    ) -> Result<VerificationToken, Declined> {
         let known = self.by_id.get(id).ok_or(UNKNOWN)?;
         check_producer(known, asked.producer)?;
         if matches!(known.phase, Phase::Ending { .. }) {
@@ -116,7 +116,7 @@ impl Coordinator {
                 it.raises_epochs = asked.raises_epochs;
             });
         }
-        Ok(self.stamp())
+        Ok(self.token())
     }
 
     /// EndTxn before KIP-890. A late repeat of it can end the producer's next transaction.

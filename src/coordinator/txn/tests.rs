@@ -12,7 +12,7 @@ const TIMEOUT_MS: i32 = 1000;
 const FENCED: Declined = Declined::Refused(ErrorCode::PRODUCER_FENCED);
 
 struct World {
-    coordinator: Coordinator,
+    coordinator: TxnCoordinator,
     budget: Rc<Budget>,
     log: Vec<Bytes>,
     undelivered: Vec<Decision>,
@@ -25,7 +25,7 @@ impl World {
     fn new(memory_bytes: usize) -> Self {
         let budget = Budget::new(memory_bytes);
         Self {
-            coordinator: Coordinator::new(budget.clone(), 0),
+            coordinator: TxnCoordinator::new(budget.clone(), 0),
             budget,
             log: Vec::new(),
             undelivered: Vec::new(),
@@ -35,7 +35,7 @@ impl World {
         }
     }
 
-    fn run<T>(&mut self, work: impl FnOnce(&mut Coordinator, &Env) -> T) -> T {
+    fn run<T>(&mut self, work: impl FnOnce(&mut TxnCoordinator, &Env) -> T) -> T {
         thread_local!(static SETTINGS: Settings = Settings::default());
         let outcome = SETTINGS.with(|settings| {
             let env = Env {
@@ -54,10 +54,10 @@ impl World {
 
     fn deliver(&mut self) {
         for Decision {
-            id, marker, stamp, ..
+            id, marker, token, ..
         } in std::mem::take(&mut self.undelivered)
         {
-            assert!(self.coordinator.is_ending(&id, stamp));
+            assert!(self.coordinator.is_ending(&id, token));
             self.delivered.push(marker);
             self.run(|it, env| it.complete(env, &id));
         }
@@ -66,7 +66,7 @@ impl World {
     /// Does what the shard does for a request that cannot go on at once.
     fn ask<T>(
         &mut self,
-        work: impl Fn(&mut Coordinator, &Env) -> Result<T, Declined>,
+        work: impl Fn(&mut TxnCoordinator, &Env) -> Result<T, Declined>,
     ) -> Result<T, Declined> {
         loop {
             let before = self.coordinator.by_id.clone();
@@ -86,7 +86,8 @@ impl World {
 
     fn restart(&mut self) {
         let before = std::mem::take(&mut self.coordinator.by_id);
-        self.coordinator = Coordinator::new(self.budget.clone(), self.coordinator.leader_epoch + 1);
+        self.coordinator =
+            TxnCoordinator::new(self.budget.clone(), self.coordinator.leader_epoch + 1);
         for batch in &self.log {
             (self
                 .coordinator
@@ -95,22 +96,26 @@ impl World {
         }
         assert_eq!(self.coordinator.by_id, before);
         self.undelivered.clear();
-        self.run(Coordinator::resume);
+        self.run(TxnCoordinator::resume);
     }
 
     fn init(&mut self, id: &str, was: Option<ProducerEpoch>) -> Result<ProducerEpoch, Declined> {
         self.ask(|it, env| it.init(env, id, TIMEOUT_MS, was))
     }
 
-    fn enlist(&mut self, producer: ProducerEpoch, index: i32) -> Result<Stamp, Declined> {
-        let asked = Enlistment {
+    fn add_partitions(
+        &mut self,
+        producer: ProducerEpoch,
+        index: i32,
+    ) -> Result<VerificationToken, Declined> {
+        let asked = AddPartitionsToTxn {
             producer,
             partitions: Partitions::from_iter([("topic", index)]),
             only_checks: false,
             raises_epochs: true,
             metadata_version: 1,
         };
-        self.ask(|it, env| it.enlist(env, ID, &asked))
+        self.ask(|it, env| it.add_partitions(env, ID, &asked))
     }
 
     fn end(&mut self, producer: ProducerEpoch, commits: bool) -> Result<ProducerEpoch, Declined> {
@@ -127,14 +132,14 @@ fn each_transaction_ends_once_as_its_producer_was_told_through_restarts_and_new_
         let mut producer = world.init(ID, None).unwrap();
         let (mut former, mut expected) = (Vec::new(), BTreeSet::new());
         for _ in 0..20 {
-            let stamp = world.enlist(producer, rng.i32(0..3)).unwrap();
+            let token = world.add_partitions(producer, rng.i32(0..3)).unwrap();
             let (commits, way) = (rng.bool(), rng.u8(0..6));
             if rng.bool() {
                 world.restart();
             }
             if way == 0 {
                 world.now_ms += i64::from(TIMEOUT_MS);
-                world.run(Coordinator::tick);
+                world.run(TxnCoordinator::tick);
                 assert_eq!(world.end(producer, true), Err(FENCED));
             }
             let mut finish = |world: &mut World| {
@@ -143,7 +148,7 @@ fn each_transaction_ends_once_as_its_producer_was_told_through_restarts_and_new_
                     1 => world.init(ID, Some(producer)),
                     _ => world.end(producer, commits),
                 };
-                assert!(world.undelivered.iter().all(|it| it.stamp > stamp));
+                assert!(world.undelivered.iter().all(|it| it.token > token));
                 if rng.bool() {
                     world.restart();
                 }
@@ -155,7 +160,7 @@ fn each_transaction_ends_once_as_its_producer_was_told_through_restarts_and_new_
             expected.insert((producer.id, producer.epoch + 1, commits && way > 1));
             former.push(std::mem::replace(&mut producer, next));
             let zombie = former[rng.usize(..former.len())];
-            assert!(world.enlist(zombie, 9).is_err(), "seed {seed}");
+            assert!(world.add_partitions(zombie, 9).is_err(), "seed {seed}");
         }
         world.deliver();
         let found =
@@ -169,11 +174,11 @@ fn each_transaction_ends_once_as_its_producer_was_told_through_restarts_and_new_
 fn a_new_producer_fences_the_old_one_for_good() {
     let mut world = World::new(1 << 20);
     let old = world.init(ID, None).unwrap();
-    world.enlist(old, 0).unwrap();
+    world.add_partitions(old, 0).unwrap();
     let new = world.init(ID, None).unwrap();
     assert!(!world.delivered[0].commits && new.epoch > world.delivered[0].producer_epoch);
     assert_eq!(world.end(old, false), Err(FENCED));
-    world.enlist(new, 0).unwrap();
+    world.add_partitions(new, 0).unwrap();
     assert_eq!(world.init(ID, Some(old)), Err(FENCED));
     assert_eq!(world.coordinator.open_count(), 1);
 }
@@ -187,14 +192,14 @@ fn idle_ids_expire_and_give_their_memory_back() {
         .count();
     assert!((5..20).contains(&others));
     // Those that exist can still work.
-    world.enlist(producer, 0).unwrap();
+    world.add_partitions(producer, 0).unwrap();
 
     world.now_ms += Settings::default().transactional_id_expiration.as_millis() as i64;
-    world.run(Coordinator::expire);
+    world.run(TxnCoordinator::expire);
     assert_eq!(world.coordinator.id_count(), 1);
     world.restart();
     world.deliver();
     world.now_ms *= 2;
-    world.run(Coordinator::expire);
+    world.run(TxnCoordinator::expire);
     assert_eq!((world.coordinator.id_count(), world.budget.used()), (0, 0));
 }

@@ -22,13 +22,13 @@ const REST_MAX: Duration = Duration::from_millis(50);
 const F_SETSIG: libc::c_int = 10;
 
 #[derive(Default)]
-pub(in crate::io) struct Shredder {
+pub(in crate::io) struct FileDeleter {
     /// By this shard. Removal must outrun them.
     pub(in crate::io) written_bytes: Arc<AtomicU64>,
     pub(in crate::io) space: Option<Arc<DiskSpace>>,
 }
 
-impl Shredder {
+impl FileDeleter {
     /// A file, or a directory with all that it holds. Symbolic links are not followed. Blocks.
     pub(in crate::io) fn remove(&self, path: &Path) -> io::Result<()> {
         let details = match fs::symlink_metadata(path) {
@@ -104,7 +104,7 @@ mod tests {
         let path = place.path().join("alone");
         let file = large_file(&path);
         fs::remove_file(&path).unwrap();
-        Shredder::default().shrink(&file).unwrap();
+        FileDeleter::default().shrink(&file).unwrap();
         assert_eq!(file.metadata().unwrap().len(), 1);
     }
 
@@ -127,13 +127,13 @@ mod tests {
         std::os::unix::fs::symlink(at("outside/target"), at("tree/to-file")).unwrap();
         std::os::unix::fs::symlink(at("outside"), at("tree/to-directory")).unwrap();
 
-        Shredder::default().remove(&at("tree")).unwrap();
+        FileDeleter::default().remove(&at("tree")).unwrap();
         assert!(!at("tree").exists());
         assert_eq!(reader.metadata().unwrap().len(), LARGE);
         for name in ["backup", "outside/target"] {
             assert_eq!(fs::metadata(at(name)).unwrap().len(), LARGE, "{name}");
         }
-        Shredder::default()
+        FileDeleter::default()
             .remove(&at("tree"))
             .expect("what is gone needs no removing");
     }

@@ -14,14 +14,15 @@ use futures_util::future::LocalBoxFuture;
 use io_uring::opcode;
 use io_uring::types::{Fd, FsyncFlags};
 
-use super::deleter::Shredder;
+use super::deleter::FileDeleter;
 use super::space::{DiskSpace, Need, is_out_of_space};
 use crate::io::driver::{retry, ring};
 use crate::io::net::link::TcpLink;
 use crate::io::net::resolver::Resolver;
 use crate::io::runtime::blocking::Lane;
 use crate::io::{
-    BLOCK, Entry, File, Host, Io, Link, Put, Slice, SliceMut, Socket, Space, Warden, system,
+    BLOCK, Entry, File, Host, Io, Link, PeerAuthenticator, Put, Slice, SliceMut, Socket, Space,
+    system,
 };
 
 const IOVECS_MAX: usize = 1024;
@@ -91,10 +92,10 @@ fn on_lane<T: Send + 'static>(
     Box::pin(async move { lane.run(patient_job).await })
 }
 
-pub(crate) struct Machine {
+pub(crate) struct LinuxHost {
     direct_io: bool,
     space: Option<Arc<DiskSpace>>,
-    warden: Option<Arc<dyn Warden>>,
+    authenticator: Option<Arc<dyn PeerAuthenticator>>,
     quick: Helpers,
     /// Discarding takes long, and must hold up nothing else.
     discards: Helpers,
@@ -102,11 +103,11 @@ pub(crate) struct Machine {
     resolver: Rc<Resolver>,
 }
 
-impl Machine {
+impl LinuxHost {
     pub(crate) fn new(
         direct_io: bool,
         space: Option<Arc<DiskSpace>>,
-        warden: Option<Arc<dyn Warden>>,
+        authenticator: Option<Arc<dyn PeerAuthenticator>>,
     ) -> io::Result<Self> {
         Ok(Self {
             direct_io,
@@ -115,12 +116,12 @@ impl Machine {
             written_bytes: Arc::default(),
             resolver: Resolver::new()?,
             space,
-            warden,
+            authenticator,
         })
     }
 }
 
-impl Host for Machine {
+impl Host for LinuxHost {
     fn spawn(&self, task: LocalBoxFuture<'static, ()>) {
         crate::io::spawn(task);
     }
@@ -144,11 +145,11 @@ impl Host for Machine {
     }
 
     fn connect(&self, host: String, port: u16) -> Io<Box<dyn Link>> {
-        let (resolver, warden) = (self.resolver.clone(), self.warden.clone());
+        let (resolver, authenticator) = (self.resolver.clone(), self.authenticator.clone());
         Box::pin(async move {
             let mut socket = Socket::connect(resolver.find(&host, port).await?).await?;
-            if let Some(warden) = warden {
-                warden.call(&mut socket, &host).await?;
+            if let Some(authenticator) = authenticator {
+                authenticator.call(&mut socket, &host).await?;
             }
             Ok(TcpLink::over(socket))
         })
@@ -276,12 +277,12 @@ impl Host for Machine {
     }
 
     fn discard(&self, path: PathBuf) -> Io<()> {
-        let shredder = Shredder {
+        let deleter = FileDeleter {
             written_bytes: self.written_bytes.clone(),
             space: self.space.clone(),
         };
         on_lane(&self.discards, "remove", path, move |path| {
-            unless(ErrorKind::NotFound, shredder.remove(path)).map(drop)
+            unless(ErrorKind::NotFound, deleter.remove(path)).map(drop)
         })
     }
 }

@@ -32,7 +32,7 @@ pub(crate) trait Acceptor {
 }
 
 /// Secures a new connection between nodes, and checks who is at its other end.
-pub(crate) trait Warden: Send + Sync {
+pub(crate) trait PeerAuthenticator: Send + Sync {
     fn call<'a>(
         &'a self,
         socket: &'a mut Socket,
@@ -53,15 +53,19 @@ pub(crate) fn hung_up(error: io::Error) -> io::Error {
     }
 }
 
-pub(crate) struct PeerListener(pub(crate) Listener, pub(crate) Option<Arc<dyn Warden>>);
+pub(crate) struct PeerListener(
+    pub(crate) Listener,
+    pub(crate) Option<Arc<dyn PeerAuthenticator>>,
+);
 
 impl Acceptor for PeerListener {
     fn accept_link(&self) -> LocalBoxFuture<'_, io::Result<Io<Box<dyn Link>>>> {
         Box::pin(async {
-            let (mut socket, warden) = (Socket::new(self.0.accept().await?.0)?, self.1.clone());
+            let (mut socket, authenticator) =
+                (Socket::new(self.0.accept().await?.0)?, self.1.clone());
             Ok(Box::pin(async move {
-                if let Some(warden) = warden {
-                    warden.answer(&mut socket).await?;
+                if let Some(authenticator) = authenticator {
+                    authenticator.answer(&mut socket).await?;
                 }
                 Ok(TcpLink::over(socket))
             }) as Io<_>)

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use glommio::{LocalExecutorBuilder, Placement, TaskQueueHandle};
 
 use super::timer;
-use crate::io::Pulse;
+use crate::io::Liveness;
 use crate::io::driver::ring::{self, Wait};
 
 /// How many rounds of tasks may run before the ring is asked for news.
@@ -60,7 +60,7 @@ pub(crate) async fn yield_now() {
 pub(crate) fn run_pinned(
     cpu: usize,
     fence: BorrowedFd<'_>,
-    pulse: &Pulse,
+    liveness: &Liveness,
     spin_limit: Duration,
     start: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<Infallible> {
@@ -73,15 +73,15 @@ pub(crate) fn run_pinned(
         .map_err(|error| io::Error::other(error.to_string()))?;
     ring::start(cpu, fence)?;
     executor.run(async {
-        pulse.attach(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
+        liveness.attach(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
         start()?;
         loop {
-            pulse.beat();
+            liveness.beat();
             if !run_tasks().await {
                 ring::turn(Wait::No);
             } else if !spin(spin_limit) {
                 let wait = timer::time_to_next().map_or(Wait::Forever, Wait::AtMost);
-                pulse.resting(|| ring::turn(wait));
+                liveness.resting(|| ring::turn(wait));
             }
             timer::fire_due();
         }

@@ -17,7 +17,7 @@ pub(crate) struct Mailbox<T> {
     letters: SegQueue<T>,
     /// The receiver waits for the bell; senders ring it only then.
     waiting: AtomicBool,
-    bell: OwnedFd,
+    eventfd: OwnedFd,
     /// A simulated shard has no ring to hear the bell with.
     #[cfg(test)]
     simulated_bell: tokio::sync::Notify,
@@ -25,11 +25,11 @@ pub(crate) struct Mailbox<T> {
 
 impl<T> Mailbox<T> {
     pub(crate) fn new() -> io::Result<Self> {
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let eventfd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         Ok(Self {
             letters: SegQueue::new(),
             waiting: AtomicBool::new(false),
-            bell,
+            eventfd,
             #[cfg(test)]
             simulated_bell: Default::default(),
         })
@@ -42,7 +42,7 @@ impl<T> Mailbox<T> {
         fence(SeqCst);
         if self.waiting.swap(false, SeqCst) {
             // Each write is an edge for the poll, so the counter is never read back.
-            rustix::io::write(&self.bell, &1u64.to_ne_bytes()).expect("the counter has 64 bits");
+            rustix::io::write(&self.eventfd, &1u64.to_ne_bytes()).expect("the counter has 64 bits");
         }
     }
 
@@ -54,15 +54,15 @@ impl<T> Mailbox<T> {
             host.delay().await;
             std::iter::from_fn(|| self.letters.pop()).for_each(&mut receive);
         }
-        let bell = Watch::new(self.bell.as_raw_fd(), libc::POLLIN);
+        let eventfd = Watch::new(self.eventfd.as_raw_fd(), libc::POLLIN);
         loop {
             let letters = std::iter::from_fn(|| self.letters.pop());
             letters.take(LETTERS_PER_TURN_MAX).for_each(&mut receive);
-            bell.readable.set(false);
+            eventfd.readable.set(false);
             self.waiting.store(true, SeqCst);
             fence(SeqCst);
             if self.letters.is_empty() {
-                bell.read_side.until(|| bell.readable.get()).await;
+                eventfd.read_side.until(|| eventfd.readable.get()).await;
             } else {
                 yield_now().await;
             }

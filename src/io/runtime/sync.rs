@@ -128,21 +128,21 @@ impl Budget {
         if let Some(permit) = self.try_take(amount) {
             return permit;
         }
-        let ticket = Ticket {
+        let place = QueuePlace {
             budget: self,
             number: self.next_ticket.get(),
         };
-        self.next_ticket.set(ticket.number + 1);
+        self.next_ticket.set(place.number + 1);
         poll_fn(|cx| {
             let mut queue = self.queue.borrow_mut();
             let is_first = queue
                 .keys()
                 .next()
-                .is_none_or(|first| *first == ticket.number);
+                .is_none_or(|first| *first == place.number);
             if let Some(permit) = is_first.then(|| self.lend(amount)).flatten() {
                 return Poll::Ready(permit);
             }
-            queue.insert(ticket.number, cx.waker().clone());
+            queue.insert(place.number, cx.waker().clone());
             Poll::Pending
         })
         .await
@@ -176,12 +176,12 @@ impl Budget {
 }
 
 /// A place in a budget's queue, given up on drop so that waiting can be cancelled.
-struct Ticket<'a> {
+struct QueuePlace<'a> {
     budget: &'a Budget,
     number: u64,
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for QueuePlace<'_> {
     fn drop(&mut self) {
         self.budget.queue.borrow_mut().remove(&self.number);
         self.budget.wake_first();

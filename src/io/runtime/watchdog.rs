@@ -13,14 +13,14 @@ const STALL_REPORTED_AFTER: Duration = Duration::from_millis(500);
 /// One shard's signs of life, on a cache line of their own.
 #[derive(Default)]
 #[repr(align(128))]
-pub(crate) struct Pulse {
+pub(crate) struct Liveness {
     turns: AtomicU64,
     working: AtomicBool,
     stalls: AtomicU64,
     waker: OnceLock<Waker>,
 }
 
-impl Pulse {
+impl Liveness {
     pub(crate) fn stalls(&self) -> u64 {
         self.stalls.load(Relaxed)
     }
@@ -45,7 +45,7 @@ impl Pulse {
 }
 
 struct Watched {
-    pulse: Arc<Pulse>,
+    liveness: Arc<Liveness>,
     turns_seen: u64,
     stuck_since: Option<Instant>,
     reported: bool,
@@ -62,15 +62,15 @@ impl Watchdog {
     /// Timers and heartbeats alone turn a shard less often between two checks.
     const IDLE_TURNS_MAX: u64 = 40;
 
-    pub(crate) fn new(pulses: impl Iterator<Item = Arc<Pulse>>) -> Self {
-        let watch = |pulse| Watched {
-            pulse,
+    pub(crate) fn new(livenesses: impl Iterator<Item = Arc<Liveness>>) -> Self {
+        let watch = |liveness| Watched {
+            liveness,
             turns_seen: 0,
             stuck_since: None,
             reported: false,
         };
         Self {
-            shards: pulses.map(watch).collect(),
+            shards: livenesses.map(watch).collect(),
         }
     }
 
@@ -78,29 +78,31 @@ impl Watchdog {
     pub(crate) fn check(&mut self, now: Instant) -> Duration {
         let is_idle = self.shards.iter().all(
             |Watched {
-                 pulse, turns_seen, ..
+                 liveness,
+                 turns_seen,
+                 ..
              }| {
-                !pulse.working.load(Relaxed)
-                    && pulse.turns.load(Relaxed) - turns_seen < Self::IDLE_TURNS_MAX
+                !liveness.working.load(Relaxed)
+                    && liveness.turns.load(Relaxed) - turns_seen < Self::IDLE_TURNS_MAX
             },
         );
         for (shard, watched) in self.shards.iter_mut().enumerate() {
-            let pulse = &watched.pulse;
-            let turns = pulse.turns.load(Relaxed);
+            let liveness = &watched.liveness;
+            let turns = liveness.turns.load(Relaxed);
             if std::mem::replace(&mut watched.turns_seen, turns) != turns
-                || !pulse.working.load(Relaxed)
+                || !liveness.working.load(Relaxed)
             {
                 watched.stuck_since = None;
                 watched.reported = false;
                 continue;
             }
-            if let Some(waker) = pulse.waker.get() {
+            if let Some(waker) = liveness.waker.get() {
                 waker.wake_by_ref();
             }
             let stuck_for = now - *watched.stuck_since.get_or_insert(now);
             if stuck_for >= STALL_REPORTED_AFTER && !std::mem::replace(&mut watched.reported, true)
             {
-                pulse.stalls.fetch_add(1, Relaxed);
+                liveness.stalls.fetch_add(1, Relaxed);
                 tracing::warn!(shard, ?stuck_for, "shard has work but makes no progress");
             }
         }
@@ -128,17 +130,20 @@ mod tests {
 
     #[test]
     fn only_a_stuck_shard_is_woken_and_reported_once() {
-        let (pulse, wakes) = (Arc::<Pulse>::default(), Arc::new(Wakes(AtomicU64::new(0))));
-        let mut watchdog = Watchdog::new([pulse.clone()].into_iter());
+        let (liveness, wakes) = (
+            Arc::<Liveness>::default(),
+            Arc::new(Wakes(AtomicU64::new(0))),
+        );
+        let mut watchdog = Watchdog::new([liveness.clone()].into_iter());
         let at = {
             let start = Instant::now();
             move |seconds| start + Duration::from_secs(seconds)
         };
-        pulse.attach(wakes.clone().into());
-        pulse.resting(|| (0..3).for_each(|second| _ = watchdog.check(at(second))));
+        liveness.attach(wakes.clone().into());
+        liveness.resting(|| (0..3).for_each(|second| _ = watchdog.check(at(second))));
         watchdog.check(at(3));
-        assert_eq!((wakes.0.load(Relaxed), pulse.stalls()), (0, 0));
+        assert_eq!((wakes.0.load(Relaxed), liveness.stalls()), (0, 0));
         (4..8).for_each(|second| _ = watchdog.check(at(second)));
-        assert_eq!((wakes.0.load(Relaxed), pulse.stalls()), (4, 1));
+        assert_eq!((wakes.0.load(Relaxed), liveness.stalls()), (4, 1));
     }
 }

@@ -24,7 +24,7 @@ pub(crate) enum LostSync {
     Directory,
 }
 
-pub(super) struct Machine {
+pub(super) struct SimMachine {
     name: String,
     pub(super) scheduler: Rc<Scheduler>,
     network: Rc<Network>,
@@ -46,7 +46,7 @@ pub(super) struct Machine {
 }
 
 #[derive(Clone)]
-pub(crate) struct SimHost(pub(super) Rc<Machine>);
+pub(crate) struct SimHost(pub(super) Rc<SimMachine>);
 
 impl SimHost {
     pub(crate) fn new(seed: u64, lost_sync: Option<LostSync>) -> Self {
@@ -66,7 +66,7 @@ impl SimHost {
         scheduler: Rc<Scheduler>,
         network: Rc<Network>,
     ) -> Self {
-        Self(Rc::new(Machine {
+        Self(Rc::new(SimMachine {
             name: name.to_owned(),
             scheduler,
             network,

@@ -1,6 +1,6 @@
 //! AddOffsetsToTxn v0-4. It adds the group's partition of `__consumer_offsets`.
 
-use super::transaction_calls::{enlist, fenced_as};
+use super::transaction_calls::{add_partitions, fenced_as};
 use crate::kafka::context::Context;
 use crate::metadata::OFFSETS_TOPIC;
 use crate::replica::ProducerEpoch;
@@ -23,7 +23,7 @@ pub(in crate::kafka) async fn handle(
             epoch: request.producer_epoch,
         };
         let partitions = [(OFFSETS_TOPIC, index)].into_iter().collect();
-        enlist(
+        add_partitions(
             context,
             &request.transactional_id,
             producer,

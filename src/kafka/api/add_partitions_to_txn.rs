@@ -1,6 +1,6 @@
 //! AddPartitionsToTxn v0-5. v2 adds PRODUCER_FENCED; v4 names many transactions, and may only check.
 
-use super::transaction_calls::{enlist, fenced_as};
+use super::transaction_calls::{add_partitions, fenced_as};
 use crate::coordinator::txn::Partitions;
 use crate::kafka::context::Context;
 use crate::metadata::TRANSACTIONS_TOPIC;
@@ -53,7 +53,7 @@ async fn add(
             epoch: asked.producer_epoch,
         };
         let partitions = Partitions::from_iter(named());
-        let outcome = enlist(
+        let outcome = add_partitions(
             context,
             &asked.transactional_id,
             producer,

@@ -6,11 +6,11 @@ use super::describe_client_quotas::{CLIENT, USER};
 use super::{error_of, invalid_request};
 use crate::auth::NAME_BYTES_MAX;
 use crate::auth::quota::{Direction, Entity, Scope};
-use crate::controller::RuleChange;
+use crate::controller::SecurityChange;
 use crate::kafka::context::Context;
 use crate::wire::messages::*;
 
-fn parse(asked: &QuotaAlteration) -> Result<RuleChange, &'static str> {
+fn parse(asked: &QuotaAlteration) -> Result<SecurityChange, &'static str> {
     const SCOPES: &str = "A quota is for a user, a client-id or both.";
     let mut entity = Entity::default();
     for part in &asked.entity {
@@ -37,7 +37,7 @@ fn parse(asked: &QuotaAlteration) -> Result<RuleChange, &'static str> {
         }
     }
     (entity != Entity::default())
-        .then_some(RuleChange::Quota(entity, edits))
+        .then_some(SecurityChange::Quota(entity, edits))
         .ok_or(SCOPES)
 }
 
@@ -51,7 +51,7 @@ pub(in crate::kafka) async fn handle(
         .iter()
         .map(|it| parse(it).map_err(invalid_request));
     let outcomes = (context.shard)
-        .change_rules(changes.collect(), request.validate_only)
+        .change_security(changes.collect(), request.validate_only)
         .await;
     let entries = request
         .entries

@@ -1,7 +1,7 @@
 //! AlterPartitionReassignments v0-1. v1 can forbid a change of the replication factor.
 
 use super::{bounded_name, error_of};
-use crate::controller::Reassignment;
+use crate::controller::ReassignmentRequest;
 use crate::kafka::context::Context;
 use crate::wire::messages::*;
 
@@ -12,7 +12,7 @@ pub(in crate::kafka) async fn handle(
 ) -> AlterPartitionReassignmentsResponse {
     let may_resize = request.allow_replication_factor_change;
     let moves = request.topics.iter().flat_map(|topic| {
-        topic.partitions.iter().map(|asked| Reassignment {
+        topic.partitions.iter().map(|asked| ReassignmentRequest {
             topic: bounded_name(&topic.name),
             partition: asked.partition_index,
             replicas: asked.replicas.clone(),

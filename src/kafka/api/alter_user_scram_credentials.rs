@@ -7,7 +7,7 @@ use super::error_of;
 use crate::auth::NAME_BYTES_MAX;
 use crate::auth::acl::EVERY;
 use crate::auth::scram::{Credential, Hash, ITERATIONS};
-use crate::controller::{Refusal, RuleChange};
+use crate::controller::{Refusal, SecurityChange};
 use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
@@ -41,7 +41,7 @@ fn credential(hash: Hash, new: ScramCredentialUpsertion) -> Result<Credential, R
     ))
 }
 
-fn change(context: &Context<'_>, user: &str, asked: Vec<Asked>) -> Result<RuleChange, Refusal> {
+fn change(context: &Context<'_>, user: &str, asked: Vec<Asked>) -> Result<SecurityChange, Refusal> {
     if !(1..=NAME_BYTES_MAX).contains(&user.len())
         || user == EVERY
         || user.contains(char::is_control)
@@ -52,7 +52,7 @@ fn change(context: &Context<'_>, user: &str, asked: Vec<Asked>) -> Result<RuleCh
     }
     let mut edits = BTreeMap::new();
     for (mechanism, new) in asked {
-        if new.is_some() && context.shard.node.authority.is_admin(user) {
+        if new.is_some() && context.shard.node.authenticator.is_admin(user) {
             return Err(unacceptable(
                 "The admin's password is in its --admin-password-file.",
             ));
@@ -68,7 +68,7 @@ fn change(context: &Context<'_>, user: &str, asked: Vec<Asked>) -> Result<RuleCh
             return Err(Refusal::new(ErrorCode::DUPLICATE_RESOURCE, message));
         }
     }
-    Ok(RuleChange::User(user.to_owned(), edits))
+    Ok(SecurityChange::User(user.to_owned(), edits))
 }
 
 pub(in crate::kafka) async fn handle(
@@ -87,7 +87,10 @@ pub(in crate::kafka) async fn handle(
         (by_user.entry(it.name.clone()).or_default()).push((it.mechanism, Some(it)));
     }
     let changes = (by_user.iter_mut()).map(|(user, it)| change(context, user, std::mem::take(it)));
-    let outcomes = context.shard.change_rules(changes.collect(), false).await;
+    let outcomes = context
+        .shard
+        .change_security(changes.collect(), false)
+        .await;
     let results = by_user.into_keys().zip(outcomes).map(|(user, outcome)| {
         let (error_code, error_message) = error_of(&outcome);
         AlteredUser {

@@ -6,7 +6,7 @@ use super::acl_filter::check_enforced;
 use super::{error_of, invalid_request};
 use crate::auth::acl::{Acl, CLUSTER_NAME, EVERY, Grant, Kind, Operation, Pattern, Permission};
 use crate::auth::{NAME_BYTES_MAX, USER_PREFIX};
-use crate::controller::{Refusal, RuleChange};
+use crate::controller::{Refusal, SecurityChange};
 use crate::kafka::context::Context;
 use crate::wire::messages::*;
 
@@ -47,10 +47,12 @@ pub(in crate::kafka) async fn handle(
 ) -> CreateAclsResponse {
     let change = |asked| -> Result<_, Refusal> {
         check_enforced(context.shard)?;
-        Ok(RuleChange::AddAcl(parse(asked).map_err(invalid_request)?))
+        Ok(SecurityChange::AddAcl(
+            parse(asked).map_err(invalid_request)?,
+        ))
     };
     let changes = request.creations.into_iter().map(change).collect();
-    let outcomes = context.shard.change_rules(changes, false).await;
+    let outcomes = context.shard.change_security(changes, false).await;
     let results = outcomes.iter().map(error_of);
     CreateAclsResponse {
         results: Vec::from_iter(

@@ -3,7 +3,7 @@
 use super::acl_filter::{check_enforced, matcher};
 use super::error_of;
 use crate::auth::USER_PREFIX;
-use crate::controller::RuleChange;
+use crate::controller::SecurityChange;
 use crate::io::yield_now;
 use crate::kafka::context::Context;
 use crate::wire::messages::*;
@@ -22,9 +22,9 @@ pub(in crate::kafka) async fn handle(
         yield_now().await;
     }
     let removals = matched.iter().flatten().flatten();
-    let removals = removals.map(|acl| Ok(RuleChange::RemoveAcl(acl.clone())));
+    let removals = removals.map(|acl| Ok(SecurityChange::RemoveAcl(acl.clone())));
     let mut outcomes = shard
-        .change_rules(removals.collect(), false)
+        .change_security(removals.collect(), false)
         .await
         .into_iter();
     let mut response = DeleteAclsResponse::default();

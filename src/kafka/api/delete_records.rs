@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::io::now;
 use crate::kafka::context::Context;
-use crate::replica::Partition;
+use crate::replica::Replica;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
@@ -31,7 +31,7 @@ pub(in crate::kafka) async fn handle(
         }));
     }
     let deadline = now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
-    let work = async move |partition: &Partition, offset| {
+    let work = async move |partition: &Replica, offset| {
         partition
             .delete_before(
                 Some(offset).filter(|offset| *offset != HIGH_WATERMARK),

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use crate::kafka::context::Context;
-use crate::replica::Partition;
+use crate::replica::Replica;
 use crate::wire::messages::*;
 
 pub(in crate::kafka) async fn handle(
@@ -27,7 +27,7 @@ pub(in crate::kafka) async fn handle(
     let items = asked
         .iter()
         .map(|(name, index)| Ok((view.route(name, *index)?, ())));
-    let size = async |partition: &Partition, ()| partition.size_bytes();
+    let size = async |partition: &Replica, ()| partition.size_bytes();
     let sizes = shard.on_partitions(items.collect(), size).await;
 
     let mut topics: Vec<DescribeLogDirsTopic> = Vec::new();

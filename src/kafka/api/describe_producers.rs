@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::controller::check_topic_name;
 use crate::kafka::context::Context;
-use crate::replica::Partition;
+use crate::replica::Replica;
 use crate::wire::messages::*;
 
 pub(in crate::kafka) async fn handle(
@@ -32,7 +32,7 @@ pub(in crate::kafka) async fn handle(
                 .map(|index| Ok((topic?.route(*index)?, ()))),
         );
     }
-    let describe = async |partition: &Partition, ()| partition.describe_producers();
+    let describe = async |partition: &Replica, ()| partition.describe_producers();
     let mut results = context
         .shard
         .on_partitions(items, describe)

@@ -19,8 +19,8 @@ pub(in crate::kafka) async fn handle(
     request: DescribeTopicPartitionsRequest,
     _: i16,
 ) -> DescribeTopicPartitionsResponse {
-    let (view, caller) = (context.shard.view(), context.caller());
-    let (image, access) = (&view.image, context.access(&view, &caller));
+    let (view, principal) = (context.shard.view(), context.principal());
+    let (image, access) = (&view.image, context.access(&view, &principal));
     let mut response = DescribeTopicPartitionsResponse::default();
     let asked: BTreeSet<_> = request.topics.iter().map(|topic| &topic.name).collect();
     if let Some(cursor) = &request.cursor
@@ -101,15 +101,15 @@ fn describe(
         .skip(first)
         .take(count_max);
     let partitions = page.map(
-        |(index, leadership)| DescribeTopicPartitionsResponsePartition {
+        |(index, registration)| DescribeTopicPartitionsResponsePartition {
             partition_index: index as i32,
-            leader_id: leaders::for_clients(shard, leadership).1,
-            leader_epoch: leadership.leader_epoch,
-            replica_nodes: leadership.replicas.clone(),
-            isr_nodes: leadership.in_sync.clone(),
-            eligible_leader_replicas: Some(leadership.eligible.clone()),
-            last_known_elr: Some(leadership.last_known.clone()),
-            offline_replicas: leaders::offline(shard, leadership),
+            leader_id: leaders::for_clients(shard, registration).1,
+            leader_epoch: registration.leader_epoch,
+            replica_nodes: registration.replicas.clone(),
+            isr_nodes: registration.isr.clone(),
+            eligible_leader_replicas: Some(registration.elr.clone()),
+            last_known_elr: Some(registration.last_known_elr.clone()),
+            offline_replicas: leaders::offline(shard, registration),
             ..Default::default()
         },
     );

@@ -16,7 +16,7 @@ use crate::kafka::reply::Response;
 use crate::log::LogId;
 use crate::metrics::{self, Counter};
 use crate::replica::Isolation;
-use crate::shard::{FetchLimits, FetchSession, Fetched, PartitionKey, View, Want};
+use crate::shard::{FetchLimits, FetchSession, Fetched, PartitionFetch, PartitionKey, View};
 use crate::wire::batch::Compression;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Records};
@@ -33,34 +33,34 @@ fn bytes(count: i32) -> usize {
 }
 
 /// A follower in `rack`, unless the leader is there itself.
-fn nearer(view: &View, id: LogId, rack: &str) -> Option<i32> {
-    let leadership = (!rack.is_empty()).then(|| view.image.leadership(id))??;
+fn rack_replica(view: &View, id: LogId, rack: &str) -> Option<i32> {
+    let registration = (!rack.is_empty()).then(|| view.image.partition(id))??;
     let is_near = |node: &i32| {
         (view.image.brokers.get(node)).is_some_and(|it| it.rack.as_deref() == Some(rack))
     };
-    let mut followers = leadership.in_sync.iter().copied();
+    let mut followers = registration.isr.iter().copied();
     followers
         .find(is_near)
-        .filter(|_| !is_near(&leadership.leader))
+        .filter(|_| !is_near(&registration.leader))
 }
 
-fn want(
+fn fetch(
     access: Access<'_>,
     request: &FetchRequest,
     key: &PartitionKey,
     partition: &FetchPartition,
     version: i16,
-) -> Result<Want, ErrorCode> {
+) -> Result<PartitionFetch, ErrorCode> {
     let id = (version >= FIRST_VERSION_WITH_IDS).then_some(key.topic_id);
     let topic = access.topic(Operation::Read, &key.topic, id)?;
     if version < 10 && topic.config.compression == Some(Compression::Zstd) {
         return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE);
     }
     let route = topic.route(key.partition)?;
-    Ok(Want {
+    Ok(PartitionFetch {
         route,
         may_follow: version >= 11,
-        nearer: nearer(access.view, route.id, &request.rack_id),
+        rack_replica: rack_replica(access.view, route.id, &request.rack_id),
         isolation: Isolation::of_level(request.isolation_level),
         offset: partition.fetch_offset,
         bytes_max: bytes(partition.partition_max_bytes),
@@ -82,11 +82,11 @@ fn session_for(
     request: &FetchRequest,
     version: i16,
 ) -> Result<Option<FetchSession>, ErrorCode> {
-    let (shard, Some(ticket)) = (context.shard, context.ticket) else {
+    let (shard, Some(slot)) = (context.shard, context.slot) else {
         return Ok(None);
     };
     let by_id = version >= FIRST_VERSION_WITH_IDS;
-    let session = match (request.session_epoch, ticket.take_fetch_session()) {
+    let session = match (request.session_epoch, slot.take_fetch_session()) {
         (OPEN_SESSION, earlier) => {
             drop(earlier);
             let bytes = listed(request).map(|(key, _)| key.session_bytes()).sum();
@@ -94,7 +94,7 @@ fn session_for(
         }
         (NO_SESSION, own) => {
             if let Some(unrelated) = own.filter(|own| own.id != request.session_id) {
-                ticket.keep_fetch_session(unrelated);
+                slot.keep_fetch_session(unrelated);
             }
             None
         }
@@ -108,7 +108,7 @@ fn session_for(
                 (own.names_topics_by_id != by_id).then_some(ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR)
             };
             if let Some(code) = fault {
-                ticket.keep_fetch_session(own);
+                slot.keep_fetch_session(own);
                 return Err(code);
             }
             own.next_epoch = epoch.checked_add(1).unwrap_or(1);
@@ -138,7 +138,7 @@ pub(in crate::kafka) async fn handle(
     request: FetchRequest,
     version: i16,
 ) -> Response<FetchResponse> {
-    let (shard, caller) = (context.shard, context.caller());
+    let (shard, principal) = (context.shard, context.principal());
     // A second's worth, so that a client with a quota gets a steady flow.
     let quota = (context.meter(Direction::Fetch)).map_or(u64::MAX, |it| it.bytes_per_second);
     let bytes_max =
@@ -151,9 +151,15 @@ pub(in crate::kafka) async fn handle(
     if !wait.is_zero() && !context.park() {
         wait = wait.min(UNPARKED_WAIT_MAX);
     }
-    let patience = (!wait.is_zero()).then(|| race(sleep(wait), context.cut_short()));
+    let max_wait = (!wait.is_zero()).then(|| race(sleep(wait), context.cut_short()));
     let resolve = |view: &View, key: &PartitionKey, asked: &FetchPartition| {
-        want(context.access(view, &caller), &request, key, asked, version)
+        fetch(
+            context.access(view, &principal),
+            &request,
+            key,
+            asked,
+            version,
+        )
     };
 
     let mut body = FetchResponse::default();
@@ -164,22 +170,22 @@ pub(in crate::kafka) async fn handle(
         Ok(Some(mut session)) => {
             let partitions = &mut session.partitions;
             let fetched = shard
-                .fetch_in_session(partitions, resolve, limits, patience)
+                .fetch_in_session(partitions, resolve, limits, max_wait)
                 .await;
             body.session_id = session.id;
-            if let Some(ticket) = context.ticket {
-                ticket.keep_fetch_session(session);
+            if let Some(slot) = context.slot {
+                slot.keep_fetch_session(session);
             }
             fetched
         }
         Ok(None) => {
-            let (keys, mut wants): (Vec<_>, Vec<_>) = {
+            let (keys, mut fetches): (Vec<_>, Vec<_>) = {
                 let view = shard.view();
                 listed(&request)
                     .map(|(key, asked)| (key.clone(), resolve(&view, &key, asked)))
                     .unzip()
             };
-            let (outcomes, memory) = shard.fetch(&mut wants, limits, patience).await;
+            let (outcomes, memory) = shard.fetch(&mut fetches, limits, max_wait).await;
             (keys.into_iter().zip(outcomes).collect(), memory)
         }
     };
@@ -190,7 +196,7 @@ pub(in crate::kafka) async fn handle(
         let data = match outcome {
             Ok(fetched) => {
                 if fetched.records.bytes > 0 {
-                    context.note_visit(fetched.owner);
+                    context.note_request_for(fetched.owner);
                 }
                 found(fetched, read_committed, &mut records)
             }
@@ -247,7 +253,7 @@ fn found(fetched: Fetched, read_committed: bool, records: &mut Vec<Slice>) -> Pa
             .diverging
             .map(|(epoch, end_offset)| DivergingEpoch { epoch, end_offset })
             .unwrap_or_default(),
-        preferred_read_replica: fetched.referral.unwrap_or(-1),
+        preferred_read_replica: fetched.preferred_read_replica.unwrap_or(-1),
         aborted_transactions: read_committed.then(|| aborted.collect()),
         records: Records::Detached(fetched.records.bytes),
         ..Default::default()

@@ -5,19 +5,19 @@ use std::collections::BTreeSet;
 use futures_util::{StreamExt, stream};
 
 use super::{GROUP_OPERATIONS, OPERATIONS_NOT_ASKED};
-use crate::coordinator::group::Coordinator;
+use crate::coordinator::group::GroupCoordinator;
 use crate::coordinator::{Env, Responder};
 use crate::io::race;
 use crate::kafka::context::Context;
-use crate::shard::SliceRoute;
+use crate::shard::CoordinatorRoute;
 use crate::wire::ErrorCode;
 
 const GROUPS_AT_ONCE: usize = 64;
 
 pub(super) async fn ask<T: Send + 'static>(
     context: &Context<'_>,
-    route: SliceRoute,
-    work: impl FnOnce(&mut Coordinator, &Env) -> Result<T, ErrorCode> + Send + 'static,
+    route: CoordinatorRoute,
+    work: impl FnOnce(&mut GroupCoordinator, &Env) -> Result<T, ErrorCode> + Send + 'static,
 ) -> Result<T, ErrorCode> {
     let bytes = context.request_bytes();
     context.shard.ask_group(route, bytes, work).await?
@@ -26,8 +26,8 @@ pub(super) async fn ask<T: Send + 'static>(
 /// For a request that waits for the group's other members, which can take minutes.
 pub(super) async fn ask_and_wait<T: Send + 'static>(
     context: &Context<'_>,
-    route: SliceRoute,
-    work: impl FnOnce(&mut Coordinator, &Env, Responder<T>) + Send + 'static,
+    route: CoordinatorRoute,
+    work: impl FnOnce(&mut GroupCoordinator, &Env, Responder<T>) + Send + 'static,
 ) -> Result<T, ErrorCode> {
     let bytes = context.request_bytes();
     let answer = context.shard.tell_group(route, bytes, work).await;
@@ -45,7 +45,7 @@ pub(super) async fn ask_each<I: Send + 'static, T: Send + 'static>(
     context: &Context<'_>,
     items: Vec<I>,
     group_of: fn(&I) -> &String,
-    work: impl Fn(&mut Coordinator, &Env, I) -> Result<T, ErrorCode> + Copy + Send + 'static,
+    work: impl Fn(&mut GroupCoordinator, &Env, I) -> Result<T, ErrorCode> + Copy + Send + 'static,
 ) -> Vec<(String, Result<T, ErrorCode>)> {
     let mut seen = BTreeSet::new();
     let distinct = items
@@ -53,7 +53,8 @@ pub(super) async fn ask_each<I: Send + 'static, T: Send + 'static>(
         .filter(|it| seen.insert(group_of(it).clone()));
     let ask_one = async |item: I| {
         let (shard, id) = (context.shard, group_of(&item).clone());
-        let work = move |coordinator: &mut Coordinator, env: &Env| work(coordinator, env, item);
+        let work =
+            move |coordinator: &mut GroupCoordinator, env: &Env| work(coordinator, env, item);
         let outcome = shard
             .ask_group(shard.group_route(&id), id.len(), work)
             .await;

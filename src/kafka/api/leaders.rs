@@ -1,21 +1,21 @@
 //! What clients are told about leaders.
 
 use crate::kafka::context::Context;
-use crate::replica::{Leadership, NO_LEADER};
+use crate::replica::{NO_LEADER, PartitionRegistration};
 use crate::shard::Shard;
 use crate::wire::messages::{LeaderIdAndEpoch, NodeEndpoint};
 use crate::wire::{ErrorCode, Uuid};
 
-pub(super) fn for_clients(shard: &Shard, leadership: &Leadership) -> (ErrorCode, i32) {
-    match shard.is_listed(leadership.leader) {
-        true => (ErrorCode::NONE, leadership.leader),
+pub(super) fn for_clients(shard: &Shard, registration: &PartitionRegistration) -> (ErrorCode, i32) {
+    match shard.is_listed(registration.leader) {
+        true => (ErrorCode::NONE, registration.leader),
         false => (ErrorCode::LEADER_NOT_AVAILABLE, NO_LEADER),
     }
 }
 
-pub(super) fn offline(shard: &Shard, leadership: &Leadership) -> Vec<i32> {
-    let is_offline = |node: &i32| leadership.offline.contains(node) || !shard.is_listed(*node);
-    leadership
+pub(super) fn offline(shard: &Shard, registration: &PartitionRegistration) -> Vec<i32> {
+    let is_offline = |node: &i32| registration.offline.contains(node) || !shard.is_listed(*node);
+    registration
         .replicas
         .iter()
         .copied()
@@ -40,8 +40,8 @@ impl Hints {
         let mut hint = || {
             let (shard, view) = (context.shard, context.shard.view());
             let topic = view.with_id(id).or(view.named(name)).ok()?;
-            let leadership = topic.topic.partition(partition)?;
-            let leader = view.image.brokers.get(&leadership.leader);
+            let registration = topic.topic.partition(partition)?;
+            let leader = view.image.brokers.get(&registration.leader);
             let leader = leader.filter(|it| it.id != shard.settings().node_id)?;
             if self
                 .endpoints
@@ -58,7 +58,7 @@ impl Hints {
             }
             Some(LeaderIdAndEpoch {
                 leader_id: leader.id,
-                leader_epoch: leadership.leader_epoch,
+                leader_epoch: registration.leader_epoch,
             })
         };
         let is_misled = [

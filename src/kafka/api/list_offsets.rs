@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::kafka::context::Context;
-use crate::replica::{Isolation, Located, Partition};
+use crate::replica::{Isolation, OffsetAndTimestamp, Replica};
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
@@ -12,12 +12,12 @@ const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
 
 async fn look_up(
-    partition: &Partition,
+    partition: &Replica,
     timestamp: i64,
     isolation: Isolation,
     version: i16,
     bytes_max: usize,
-) -> Result<Option<Located>, ErrorCode> {
+) -> Result<Option<OffsetAndTimestamp>, ErrorCode> {
     if !matches!(timestamp, EARLIEST | EARLIEST_LOCAL | LATEST_TIERED) {
         let known = partition.check_high_watermark_is_known();
         // Older clients do not know the error that KIP-207 adds.
@@ -71,7 +71,7 @@ pub(in crate::kafka) async fn handle(
         );
     let bytes_max = context.shard.node.limits.decompressed_bytes;
     let isolation = Isolation::of_level(request.isolation_level);
-    let work = async move |partition: &Partition, asked: ListOffsetsPartition| {
+    let work = async move |partition: &Replica, asked: ListOffsetsPartition| {
         partition.check_leader(asked.current_leader_epoch)?;
         look_up(partition, asked.timestamp, isolation, version, bytes_max).await
     };

@@ -26,16 +26,16 @@ pub(in crate::kafka) async fn handle(
         let is_asked = |index: &i32| {
             request.topics.is_none() || asked.get(&topic.name).is_some_and(|it| it.contains(index))
         };
-        let partitions = topic.leaderships().filter_map(|(id, leadership)| {
-            let moving = leadership
-                .moving
+        let partitions = topic.partitions().filter_map(|(id, registration)| {
+            let reassignment = registration
+                .reassignment
                 .as_ref()
                 .filter(|_| is_asked(&id.partition))?;
             Some(OngoingPartitionReassignment {
                 partition_index: id.partition,
-                replicas: leadership.replicas.clone(),
-                adding_replicas: without(&moving.to, &moving.from),
-                removing_replicas: without(&moving.from, &moving.to),
+                replicas: registration.replicas.clone(),
+                adding_replicas: without(&reassignment.to, &reassignment.from),
+                removing_replicas: without(&reassignment.from, &reassignment.to),
             })
         });
         OngoingTopicReassignment {

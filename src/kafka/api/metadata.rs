@@ -140,16 +140,16 @@ fn describe(
 ) -> MetadataResponseTopic {
     let partitions = (0..)
         .zip(&topic.partitions)
-        .map(|(partition_index, leadership)| {
-            let (error_code, leader_id) = leaders::for_clients(shard, leadership);
+        .map(|(partition_index, registration)| {
+            let (error_code, leader_id) = leaders::for_clients(shard, registration);
             MetadataResponsePartition {
                 error_code,
                 partition_index,
                 leader_id,
-                leader_epoch: leadership.leader_epoch,
-                replica_nodes: leadership.replicas.clone(),
-                isr_nodes: leadership.in_sync.clone(),
-                offline_replicas: leaders::offline(shard, leadership),
+                leader_epoch: registration.leader_epoch,
+                replica_nodes: registration.replicas.clone(),
+                isr_nodes: registration.isr.clone(),
+                offline_replicas: leaders::offline(shard, registration),
             }
         });
     MetadataResponseTopic {

@@ -1,7 +1,7 @@
 //! OffsetForLeaderEpoch v2-4.
 
 use crate::kafka::context::Context;
-use crate::replica::Partition;
+use crate::replica::Replica;
 use crate::wire::messages::*;
 
 pub(in crate::kafka) async fn handle(
@@ -16,7 +16,7 @@ pub(in crate::kafka) async fn handle(
             .iter()
             .map(move |asked| Ok((view.route(&topic.topic, asked.partition)?, asked.clone())))
     });
-    let work = async |partition: &Partition, asked: OffsetForLeaderPartition| {
+    let work = async |partition: &Replica, asked: OffsetForLeaderPartition| {
         partition.check_leader(asked.current_leader_epoch)?;
         Ok(partition.end_of_epoch(asked.leader_epoch))
     };

@@ -77,8 +77,8 @@ pub(in crate::kafka) async fn start(
         memory,
         rewritten: shard.memory.rewritten.take(0).await,
     };
-    let (view, caller) = (shard.view(), context.caller());
-    let access = context.access(&view, &caller);
+    let (view, principal) = (shard.view(), context.principal());
+    let access = context.access(&view, &principal);
     let may_transact =
         (pending.transactional_id.as_ref()).map_or(Ok(()), |id| access.check_transaction(id));
     let acks = match request.acks {
@@ -127,7 +127,7 @@ pub(in crate::kafka) async fn start(
                     if batch.header.has_log_append_time() {
                         reply.log_append_time_ms = LOG_TIME_WANTED;
                     }
-                    context.note_visit(route.shard);
+                    context.note_request_for(route.shard);
                     let tag = (topic_slot as u32, slot as u32);
                     appends.push(Append {
                         tag,
@@ -166,14 +166,14 @@ impl PendingProduce {
     async fn send(&mut self, shard: &Rc<Shard>, mut appends: Vec<Append>, mut sent_at: Instant) {
         if appends.iter().any(|it| it.batch.header.is_transactional()) {
             // The connection reads nothing meanwhile, which keeps its batches in order.
-            Box::pin(self.admit_transaction(shard, &mut appends)).await;
+            Box::pin(self.verify_transaction(shard, &mut appends)).await;
             sent_at = Instant::now();
         }
         self.answers = shard.append(appends, sent_at).await;
     }
 
     /// Takes out the transactional batches that their coordinator does not vouch for.
-    async fn admit_transaction(&mut self, shard: &Rc<Shard>, appends: &mut Vec<Append>) {
+    async fn verify_transaction(&mut self, shard: &Rc<Shard>, appends: &mut Vec<Append>) {
         let producer_of = |Append { batch, .. }: &Append| {
             let (id, epoch) = (batch.header.producer_id, batch.header.producer_epoch);
             (batch.header.is_transactional()).then_some(ProducerEpoch { id, epoch })
@@ -187,7 +187,7 @@ impl PendingProduce {
         let verdicts = match self.transactional_id.as_deref().zip(first) {
             Some((id, producer)) => {
                 shard
-                    .admit_transaction(id, producer, version >= 12, &routes)
+                    .verify_transaction(id, producer, version >= 12, &routes)
                     .await
             }
             None => vec![Err(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED); routes.len()],

@@ -1,19 +1,19 @@
 //! What the handlers of transactions' APIs share.
 
-use crate::coordinator::txn::{Enlistment, Partitions};
+use crate::coordinator::txn::{AddPartitionsToTxn, Partitions};
 use crate::kafka::context::Context;
 use crate::replica::ProducerEpoch;
 use crate::wire::ErrorCode;
 
 /// For a client from before KIP-890, which adds partitions itself.
-pub(super) async fn enlist(
+pub(super) async fn add_partitions(
     context: &Context<'_>,
     transactional_id: &str,
     producer: ProducerEpoch,
     partitions: Partitions,
     only_checks: bool,
 ) -> Result<(), ErrorCode> {
-    let asked = Enlistment {
+    let asked = AddPartitionsToTxn {
         producer,
         partitions,
         only_checks,
@@ -22,7 +22,7 @@ pub(super) async fn enlist(
     };
     context
         .shard
-        .enlist(transactional_id, asked)
+        .add_partitions(transactional_id, asked)
         .await
         .map(drop)
 }

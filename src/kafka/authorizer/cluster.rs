@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Access, Guarded, Screened, amend, denial, pass, refusal, whole};
+use super::{Access, Authorize, Authorized, amend, denial, pass, refusal, whole};
 use crate::auth::acl::Operation::{self, *};
 use crate::auth::acl::{CLUSTER_NAME, Kind};
 use crate::wire::ErrorCode;
@@ -12,8 +12,8 @@ const DENIED: ErrorCode = ErrorCode::CLUSTER_AUTHORIZATION_FAILED;
 
 macro_rules! open_to_all {
     ($($Request:ident),*) => {$(
-        impl Guarded for $Request {
-            fn screen(&mut self, _: Access<'_>, _: i16) -> Screened<Self> {
+        impl Authorize for $Request {
+            fn authorize(&mut self, _: Access<'_>, _: i16) -> Authorized<Self> {
                 pass()
             }
         }
@@ -42,8 +42,8 @@ whole! {
 /// For requests that are refused as a whole, with an error for each of their items.
 macro_rules! itemised {
     ($($Request:ident => $Response:ident: $operation:ident, $field:ident |$request:ident| $items:expr;)*) => {$(
-        impl Guarded for $Request {
-            fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+        impl Authorize for $Request {
+            fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
                 let $request = self;
                 access.check_cluster($operation).map_err(|_| $Response {
                     $field: $items.collect(),
@@ -78,8 +78,8 @@ itemised! {
     };
 }
 
-impl Guarded for ElectLeadersRequest {
-    fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+impl Authorize for ElectLeadersRequest {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
         let partition = |partition_id| PartitionResult {
             partition_id,
             ..refusal!(PartitionResult)(DENIED)
@@ -104,9 +104,9 @@ impl Guarded for ElectLeadersRequest {
     }
 }
 
-impl Guarded for DescribeClusterRequest {
+impl Authorize for DescribeClusterRequest {
     /// It tells no more than Metadata does.
-    fn screen(&mut self, _: Access<'_>, _: i16) -> Screened<Self> {
+    fn authorize(&mut self, _: Access<'_>, _: i16) -> Authorized<Self> {
         amend(|response: &mut DescribeClusterResponse, access| {
             access.narrow(
                 &mut response.cluster_authorized_operations,
@@ -117,8 +117,8 @@ impl Guarded for DescribeClusterRequest {
     }
 }
 
-impl Guarded for FindCoordinatorRequest {
-    fn screen(&mut self, access: Access<'_>, version: i16) -> Screened<Self> {
+impl Authorize for FindCoordinatorRequest {
+    fn authorize(&mut self, access: Access<'_>, version: i16) -> Authorized<Self> {
         let kind = match self.key_type {
             1 => Kind::TransactionalId,
             _ => Kind::Group,
@@ -155,8 +155,8 @@ impl Access<'_> {
 
 macro_rules! settings {
     ($($Request:ident => $Response:ident: $operation:ident, $field:ident of $Answer:ident;)*) => {$(
-        impl Guarded for $Request {
-            fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+        impl Authorize for $Request {
+            fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
                 let mut refused = Vec::new();
                 self.resources.retain(|it| {
                     let verdict = access.check_settings($operation, it.resource_type, &it.resource_name);

@@ -1,7 +1,7 @@
 //! The APIs that are about groups.
 
 use super::topics::DENIED as TOPIC_DENIED;
-use super::{Access, Guarded, Screened, amend, pass, refusal, whole};
+use super::{Access, Authorize, Authorized, amend, pass, refusal, whole};
 use crate::auth::acl::Kind::{Group, Topic};
 use crate::auth::acl::Operation::*;
 use crate::wire::ErrorCode;
@@ -48,8 +48,8 @@ pub(super) fn refuse_commits<T>(
     refused
 }
 
-impl Guarded for OffsetCommitRequest {
-    fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+impl Authorize for OffsetCommitRequest {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
         let verdict = access.check(Read, Group, &self.group_id);
         let topics = refuse_commits(access, verdict, &mut self.topics, |it| {
             (
@@ -69,14 +69,14 @@ impl Guarded for OffsetCommitRequest {
 
 /// A topic that was asked for by name is refused, and any other left out.
 macro_rules! hide_offsets {
-    ($access:expr, $topics:expr, $is_named:expr, $Partition:ident) => {
+    ($access:expr, $topics:expr, $is_named:expr, $Replica:ident) => {
         $topics.retain_mut(|topic| {
             let is_shown = $access.shows(Topic, &topic.name);
             for it in topic.partitions.iter_mut().filter(|_| !is_shown) {
-                *it = $Partition {
+                *it = $Replica {
                     partition_index: it.partition_index,
                     committed_offset: -1,
-                    ..refusal!($Partition)(TOPIC_DENIED)
+                    ..refusal!($Replica)(TOPIC_DENIED)
                 };
             }
             is_shown || $is_named
@@ -84,8 +84,8 @@ macro_rules! hide_offsets {
     };
 }
 
-impl Guarded for OffsetFetchRequest {
-    fn screen(&mut self, access: Access<'_>, version: i16) -> Screened<Self> {
+impl Authorize for OffsetFetchRequest {
+    fn authorize(&mut self, access: Access<'_>, version: i16) -> Authorized<Self> {
         if version < 8 && access.check(Describe, Group, &self.group_id).is_err() {
             return Err(crate::kafka::api::offset_fetch::refused_whole(
                 self, DENIED, version,
@@ -124,8 +124,8 @@ impl Guarded for OffsetFetchRequest {
     }
 }
 
-impl Guarded for OffsetDeleteRequest {
-    fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+impl Authorize for OffsetDeleteRequest {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
         (access.check(Delete, Group, &self.group_id)).map_err(refusal!(OffsetDeleteResponse))?;
         let denied = access.take_denied(&mut self.topics, (Read, Topic), |it| &it.name);
         let partition = |it: OffsetDeleteRequestPartition| OffsetDeleteResponsePartition {
@@ -140,8 +140,8 @@ impl Guarded for OffsetDeleteRequest {
     }
 }
 
-impl Guarded for ListGroupsRequest {
-    fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+impl Authorize for ListGroupsRequest {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
         let sees_all = access.allows_on_cluster(Describe);
         amend(move |response: &mut ListGroupsResponse, access| {
             (response.groups).retain(|it| sees_all || access.shows(Group, &it.group_id));
@@ -149,8 +149,8 @@ impl Guarded for ListGroupsRequest {
     }
 }
 
-impl Guarded for DescribeGroupsRequest {
-    fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+impl Authorize for DescribeGroupsRequest {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
         let denied = access.take_denied(&mut self.groups, (Describe, Group), |it| it);
         amend(|response: &mut DescribeGroupsResponse, access| {
             for it in &mut response.groups {
@@ -166,8 +166,8 @@ impl Guarded for DescribeGroupsRequest {
     }
 }
 
-impl Guarded for ConsumerGroupDescribeRequest {
-    fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+impl Authorize for ConsumerGroupDescribeRequest {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
         let denied = access.take_denied(&mut self.group_ids, (Describe, Group), |it| it);
         let refused = |group_id, code| ConsumerGroupDescribedGroup {
             group_id,
@@ -193,8 +193,8 @@ impl Guarded for ConsumerGroupDescribeRequest {
     }
 }
 
-impl Guarded for DeleteGroupsRequest {
-    fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+impl Authorize for DeleteGroupsRequest {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
         let denied = access.take_denied(&mut self.groups_names, (Delete, Group), |it| it);
         let refused = denied.into_iter().map(|group_id| DeletableGroupResult {
             group_id,

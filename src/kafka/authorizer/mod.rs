@@ -1,5 +1,5 @@
 //! Holds requests against the ACLs. Every front door's requests pass through here, and
-//! `dispatch` takes no API that is not [`Guarded`].
+//! `dispatch` takes no API that is not [`Authorize`].
 //!
 //! The operations that each request needs, and the errors, are Kafka's.
 
@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::auth::acl::{CLUSTER_NAME, Kind, Operation};
-use crate::auth::{Caller, Rank};
+use crate::auth::{Principal, Rank};
 use crate::metrics::{self, Counter};
 use crate::shard::{Shard, TopicView, View};
 use crate::wire::{ErrorCode, Request, Uuid};
@@ -22,7 +22,7 @@ use crate::wire::{ErrorCode, Request, Uuid};
 pub(crate) struct Access<'a> {
     pub(crate) shard: &'a Rc<Shard>,
     pub(crate) view: &'a View,
-    pub(crate) caller: &'a Caller,
+    pub(crate) principal: &'a Principal,
 }
 
 /// Completes a response with the refusals of what was taken out of its request, and removes what
@@ -30,11 +30,11 @@ pub(crate) struct Access<'a> {
 pub(super) type Amend<T> = Box<dyn FnOnce(&mut T, Access<'_>)>;
 
 /// `Err` is the whole response to a request that is not to be handled.
-type Screened<R> = Result<Amend<<R as Request>::Response>, <R as Request>::Response>;
+type Authorized<R> = Result<Amend<<R as Request>::Response>, <R as Request>::Response>;
 
-pub(super) trait Guarded: Request {
+pub(super) trait Authorize: Request {
     /// Takes out of the request what the caller may not do. An unrestricted caller skips this.
-    fn screen(&mut self, access: Access<'_>, version: i16) -> Screened<Self>;
+    fn authorize(&mut self, access: Access<'_>, version: i16) -> Authorized<Self>;
 }
 
 fn amend<T, E>(change: impl FnOnce(&mut T, Access<'_>) + 'static) -> Result<Amend<T>, E> {
@@ -59,8 +59,8 @@ use refusal;
 /// For requests that are allowed or refused as a whole.
 macro_rules! whole {
     ($($Request:ident => $Response:ident: |$request:pat_param, $access:ident| $verdict:expr;)*) => {$(
-        impl Guarded for $Request {
-            fn screen(&mut self, $access: Access<'_>, _: i16) -> Screened<Self> {
+        impl Authorize for $Request {
+            fn authorize(&mut self, $access: Access<'_>, _: i16) -> Authorized<Self> {
                 let $request = &*self;
                 $verdict.map_err(refusal!($Response))?;
                 pass()
@@ -82,11 +82,11 @@ fn denial(kind: Kind) -> ErrorCode {
 impl<'a> Access<'a> {
     /// For leaving things out of a list, which is no refusal.
     fn allows(self, operation: Operation, kind: Kind, name: &str) -> bool {
-        let (acls, who) = (&self.view.image.rules.acls, self.caller.identity());
-        match self.caller.rank {
+        let (acls, who) = (&self.view.image.rules.acls, self.principal.identity());
+        match self.principal.rank {
             Rank::Unrestricted => true,
             Rank::Restricted => acls.allow(who, operation, kind, name),
-            Rank::Stranger => false,
+            Rank::Unauthenticated => false,
         }
     }
 
@@ -108,7 +108,7 @@ impl<'a> Access<'a> {
             return Ok(());
         }
         metrics::add(Counter::AuthorizationFailures, 1);
-        let (user, address) = self.caller.identity();
+        let (user, address) = self.principal.identity();
         let name = &name[..name.floor_char_boundary(crate::auth::NAME_BYTES_MAX)];
         let (operation, kind_name) = (operation.name(), kind.name());
         tracing::debug!(?user, %address, "denying {operation} on {kind_name} {name:?}");

@@ -1,6 +1,6 @@
 //! The APIs that are about topics.
 
-use super::{Access, Guarded, Screened, amend, pass, refusal};
+use super::{Access, Authorize, Authorized, amend, pass, refusal};
 use crate::auth::acl::CLUSTER_NAME;
 use crate::auth::acl::Kind::{self, Topic};
 use crate::auth::acl::Operation::{self, *};
@@ -24,15 +24,15 @@ impl Access<'_> {
     }
 }
 
-impl Guarded for FetchRequest {
+impl Authorize for FetchRequest {
     /// A session's topics are not in the request, so the handler calls [`Access::topic`].
-    fn screen(&mut self, _: Access<'_>, _: i16) -> Screened<Self> {
+    fn authorize(&mut self, _: Access<'_>, _: i16) -> Authorized<Self> {
         pass()
     }
 }
 
-impl Guarded for MetadataRequest {
-    fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+impl Authorize for MetadataRequest {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
         let may_create =
             self.allow_auto_topic_creation && access.shard.settings().auto_create_topics;
         let is_denied = |it: &mut MetadataRequestTopic| {
@@ -66,9 +66,9 @@ impl Guarded for MetadataRequest {
     }
 }
 
-impl Guarded for DescribeTopicPartitionsRequest {
+impl Authorize for DescribeTopicPartitionsRequest {
     /// The handler leaves out what may not be seen, since it has to fill pages.
-    fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
         let denied = access.take_denied(&mut self.topics, (Describe, Topic), |it| &it.name);
         let topics =
             Vec::from_iter(
@@ -95,8 +95,8 @@ impl Guarded for DescribeTopicPartitionsRequest {
     }
 }
 
-impl Guarded for CreateTopicsRequest {
-    fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+impl Authorize for CreateTopicsRequest {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
         let denied = (self.topics).extract_if(.., |it| access.check_creation(&it.name).is_err());
         let refused = Vec::from_iter(denied.map(|it| CreatableTopicResult {
             name: it.name,
@@ -116,8 +116,8 @@ impl Guarded for CreateTopicsRequest {
     }
 }
 
-impl Guarded for DeleteTopicsRequest {
-    fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+impl Authorize for DeleteTopicsRequest {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
         let by_name = access.take_denied(&mut self.topic_names, (Delete, Topic), |it| it);
         let others = (self.topics).extract_if(.., |it| {
             access.denies(Delete, it.name.as_ref(), it.topic_id)
@@ -133,8 +133,8 @@ impl Guarded for DeleteTopicsRequest {
     }
 }
 
-impl Guarded for CreatePartitionsRequest {
-    fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+impl Authorize for CreatePartitionsRequest {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
         let denied = access.take_denied(&mut self.topics, (Alter, Topic), |it| &it.name);
         let refused = denied.into_iter().map(|it| CreatePartitionsTopicResult {
             name: it.name,
@@ -148,8 +148,8 @@ impl Guarded for CreatePartitionsRequest {
 macro_rules! by_partition {
     ($($Request:ident => $Response:ident, $Answer:ident: $operation:ident on $name:ident,
         $partitions:ident |$asked:ident| $refused:expr;)*) => {$(
-        impl Guarded for $Request {
-            fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+        impl Authorize for $Request {
+            fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
                 let denied = access.take_denied(&mut self.topics, ($operation, Topic), |it| &it.$name);
                 let refused = denied.into_iter().map(|it| $Answer {
                     $name: it.$name,

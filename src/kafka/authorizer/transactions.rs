@@ -1,7 +1,7 @@
 //! The APIs that are about producers and their transactions.
 
 use super::groups::refuse_commits;
-use super::{Access, Guarded, Screened, amend, pass, refusal, whole};
+use super::{Access, Authorize, Authorized, amend, pass, refusal, whole};
 use crate::auth::Rank;
 use crate::auth::acl::Kind::{Group, Topic, TransactionalId};
 use crate::auth::acl::Operation::*;
@@ -16,8 +16,8 @@ impl Access<'_> {
     /// Whoever may write to some topic may do so idempotently (KIP-679).
     fn check_idempotence(self) -> Result<(), ErrorCode> {
         let acls = &self.view.image.rules.acls;
-        match self.caller.rank == Rank::Restricted
-            && acls.allow_any(self.caller.identity(), Write, Topic)
+        match self.principal.rank == Rank::Restricted
+            && acls.allow_any(self.principal.identity(), Write, Topic)
         {
             true => Ok(()),
             false => self.check_cluster(IdempotentWrite),
@@ -36,8 +36,8 @@ whole! {
     EndTxnRequest => EndTxnResponse: |it, access| access.check_transaction(&it.transactional_id);
 }
 
-impl Guarded for AddPartitionsToTxnRequest {
-    fn screen(&mut self, access: Access<'_>, version: i16) -> Screened<Self> {
+impl Authorize for AddPartitionsToTxnRequest {
+    fn authorize(&mut self, access: Access<'_>, version: i16) -> Authorized<Self> {
         // Later versions are for brokers.
         if version >= 4 {
             (access.check_cluster(ClusterAction)).map_err(refusal!(AddPartitionsToTxnResponse))?;
@@ -69,8 +69,8 @@ impl Guarded for AddPartitionsToTxnRequest {
     }
 }
 
-impl Guarded for TxnOffsetCommitRequest {
-    fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+impl Authorize for TxnOffsetCommitRequest {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
         let verdict = (access.check_transaction(&self.transactional_id))
             .and_then(|()| access.check(Read, Group, &self.group_id));
         let topics = refuse_commits(access, verdict, &mut self.topics, |it| {
@@ -91,8 +91,8 @@ impl Guarded for TxnOffsetCommitRequest {
     }
 }
 
-impl Guarded for WriteTxnMarkersRequest {
-    fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+impl Authorize for WriteTxnMarkersRequest {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
         if access.allows_on_cluster(Alter) || access.check_cluster(ClusterAction).is_ok() {
             return pass();
         }
@@ -114,8 +114,8 @@ impl Guarded for WriteTxnMarkersRequest {
     }
 }
 
-impl Guarded for DescribeTransactionsRequest {
-    fn screen(&mut self, access: Access<'_>, _: i16) -> Screened<Self> {
+impl Authorize for DescribeTransactionsRequest {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
         let denied = access.take_denied(
             &mut self.transactional_ids,
             (Describe, TransactionalId),
@@ -136,8 +136,8 @@ impl Guarded for DescribeTransactionsRequest {
     }
 }
 
-impl Guarded for ListTransactionsRequest {
-    fn screen(&mut self, _: Access<'_>, _: i16) -> Screened<Self> {
+impl Authorize for ListTransactionsRequest {
+    fn authorize(&mut self, _: Access<'_>, _: i16) -> Authorized<Self> {
         amend(|response: &mut ListTransactionsResponse, access| {
             (response.transaction_states)
                 .retain(|it| access.shows(TransactionalId, &it.transactional_id));

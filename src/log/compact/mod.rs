@@ -16,11 +16,11 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use self::offset_map::Sieve;
+use self::offset_map::OffsetMap;
 use self::plan::Plan;
 use super::manifest::Segment;
 use super::segment::scan::Scanner;
-use super::{AbortedSet, FindAborted, Log, LogError, Point, Store};
+use super::{AbortedSet, FindAborted, Log, LogError, LogManager, Point};
 use crate::io::Slice;
 use crate::metrics::{self, Counter};
 use crate::wire::batch::{BatchError, BatchHeader, Compression};
@@ -66,7 +66,7 @@ enum Abort {
 }
 
 struct Pass<'a> {
-    store: &'a Rc<Store>,
+    log_manager: &'a Rc<LogManager>,
     log: &'a Rc<Log>,
     rules: Compaction,
     find_aborted: FindAborted<'a>,
@@ -78,7 +78,7 @@ struct Pass<'a> {
     work_since_rest: usize,
 }
 
-impl Store {
+impl LogManager {
     /// Runs one pass if the log is due for it. True if it got further, since another may be due at once.
     pub(crate) async fn compact<'a>(
         self: &'a Rc<Self>,
@@ -90,7 +90,7 @@ impl Store {
             return false;
         }
         let now_ms = self.host.now_ms();
-        let active = *log.state.borrow().shape.active();
+        let active = *log.state.borrow().segments.active();
         if active.size > 0 && now_ms - active.first_append_ms > rules.lag_max_ms {
             self.roll(log);
         }
@@ -98,13 +98,13 @@ impl Store {
             let state = log.state.borrow();
             let limit = rules.end_offset.min(state.synced.position.segment);
             let is_held = state.tombstones_held_from == Some(rules.tombstones_end);
-            let plan = Plan::new(&state.shape, limit, &rules, now_ms);
+            let plan = Plan::new(&state.segments, limit, &rules, now_ms);
             (state.serial, plan.filter(|plan| plan.is_dirty || !is_held))
         };
         let Some(plan) = plan else { return false };
         let dirty_from = plan.dirty_from;
         let mut pass = Pass {
-            store: self,
+            log_manager: self,
             log,
             rules,
             find_aborted,
@@ -114,7 +114,7 @@ impl Store {
             work_since_rest: 0,
         };
         match pass.run(plan, now_ms).await {
-            Ok(()) => return log.state.borrow().shape.compacted_until > dirty_from,
+            Ok(()) => return log.state.borrow().segments.compacted_until > dirty_from,
             Err(Abort::Overtaken(_)) => {}
             Err(cause) => tracing::warn!(dir = ?log.dir, %cause, "compaction is put off"),
         }
@@ -124,39 +124,43 @@ impl Store {
 
 impl Pass<'_> {
     async fn run(&mut self, plan: Plan, now_ms: i64) -> Result<(), Abort> {
-        let mut sieve = Sieve::new(&self.rules, plan.dirty_from..plan.end_offset, now_ms);
+        let mut offset_map = OffsetMap::new(&self.rules, plan.dirty_from..plan.end_offset, now_ms);
         for segment in plan.dirty_segments() {
             let mut reader = self.read(segment).await?;
-            while !sieve.is_full()
+            while !offset_map.is_full()
                 && let Some((header, batch)) = self.next_batch(&mut reader).await?
             {
                 if self.aborted.owner_of(&header).is_none() {
-                    sieve.learn(&header, &batch)?;
+                    offset_map.learn(&header, &batch)?;
                 }
             }
         }
         let segment_bytes = self.log.state.borrow().policy.segment_bytes;
-        for group in plan.groups(sieve.mapped_until(), segment_bytes) {
-            self.replace(group, &mut sieve).await?;
+        for group in plan.groups(offset_map.mapped_until(), segment_bytes) {
+            self.replace(group, &mut offset_map).await?;
         }
         self.check_undisturbed()?;
         let state = &mut *self.log.state.borrow_mut();
-        state.tombstones_held_from = sieve.tombstones_held_from();
-        let shape = &mut state.shape;
+        state.tombstones_held_from = offset_map.tombstones_held_from();
+        let segments = &mut state.segments;
         // Tombstones in segments that this pass left alone keep their date.
-        let unvisited = shape
+        let unvisited = segments
             .tombstones_due_ms
-            .filter(|_| sieve.mapped_until() < shape.compacted_until);
-        shape.tombstones_due_ms = sieve.tombstones_due_ms().into_iter().chain(unvisited).min();
-        shape.compacted_until = shape.compacted_until.max(sieve.mapped_until());
+            .filter(|_| offset_map.mapped_until() < segments.compacted_until);
+        segments.tombstones_due_ms = offset_map
+            .tombstones_due_ms()
+            .into_iter()
+            .chain(unvisited)
+            .min();
+        segments.compacted_until = segments.compacted_until.max(offset_map.mapped_until());
         // The next checkpoint stores this. Should it be lost, the pass is only repeated.
-        self.store.count_towards_checkpoint(1);
+        self.log_manager.count_towards_checkpoint(1);
         metrics::add(Counter::Compactions, 1);
         Ok(())
     }
 
     fn check_undisturbed(&self) -> Result<(), LogError> {
-        self.store.check_writable(self.log)?;
+        self.log_manager.check_writable(self.log)?;
         if self.log.state.borrow().serial == self.serial {
             Ok(())
         } else {
@@ -166,12 +170,12 @@ impl Pass<'_> {
 
     async fn read(&self, segment: &Segment) -> Result<SegmentReader, LogError> {
         let scanner = self
-            .store
+            .log_manager
             .scanner(self.log, Point::start_of(segment.base_offset))
             .await;
-        let scanner = self
-            .store
-            .judge(self.log, self.serial, segment.base_offset, scanner)?;
+        let scanner =
+            self.log_manager
+                .judge(self.log, self.serial, segment.base_offset, scanner)?;
         Ok(SegmentReader {
             scanner,
             unread: None,
@@ -190,9 +194,15 @@ impl Pass<'_> {
                 let segment = reader.scanner.next.position.segment;
                 let run = reader
                     .scanner
-                    .next_run(&self.store.scratch, self.store.options.compaction_io_bytes)
+                    .next_range(
+                        &self.log_manager.scratch,
+                        self.log_manager.options.compaction_io_bytes,
+                    )
                     .await;
-                let Some(run) = self.store.judge(self.log, self.serial, segment, run)? else {
+                let Some(run) = self
+                    .log_manager
+                    .judge(self.log, self.serial, segment, run)?
+                else {
                     return Ok(None);
                 };
                 self.aborted = (self.find_aborted)(run.start.offset..run.end.offset).await?;
@@ -216,12 +226,12 @@ impl Pass<'_> {
                 .limits
                 .bytes_per_second
                 .map(|rate| Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64));
-            let courtesy = if self.store.is_busy() {
+            let courtesy = if self.log_manager.is_busy() {
                 self.rules.limits.rest_while_busy
             } else {
                 Duration::ZERO
             };
-            self.store
+            self.log_manager
                 .host
                 .sleep(courtesy.max(throttle.unwrap_or_default()))
                 .await;

@@ -16,13 +16,13 @@ const BYTES_PER_KEY: usize = 58;
 /// 128 bits under secret keys, so that no client can make two keys collide.
 type Digest = [u64; 2];
 
-pub(super) enum Sifted {
+pub(super) enum Filtered {
     Unchanged,
     Rewritten(Bytes),
     Emptied,
 }
 
-pub(super) struct Sieve {
+pub(super) struct OffsetMap {
     hashers: [RandomState; 2],
     last_offsets: HashMap<Digest, i64, FxBuildHasher>,
     keys_max: usize,
@@ -39,7 +39,7 @@ pub(super) struct Sieve {
     unmarked: BTreeSet<i64>,
 }
 
-impl Sieve {
+impl OffsetMap {
     pub(super) fn new(rules: &Compaction, dirty: Range<i64>, now_ms: i64) -> Self {
         let keys_max = (rules.limits.key_map_bytes / BYTES_PER_KEY).max(1);
         // Sized at once, since growing a large table would stall the shard.
@@ -105,31 +105,36 @@ impl Sieve {
     }
 
     /// For each batch from the log's start, but the aborted ones.
-    pub(super) fn sift(
+    pub(super) fn filter(
         &mut self,
         header: &BatchHeader,
         batch: &[u8],
-    ) -> Result<Sifted, BatchError> {
+    ) -> Result<Filtered, BatchError> {
         if header.is_control()
             && self.unmarked.remove(&header.producer_id)
             && header.record_count > 0
         {
-            return Ok(Sifted::Unchanged);
+            return Ok(Filtered::Unchanged);
         }
-        let sifted = self.sift_records(header, batch)?;
-        if header.is_transactional() && !header.is_control() && !matches!(sifted, Sifted::Emptied) {
+        let sifted = self.filter_records(header, batch)?;
+        if header.is_transactional() && !header.is_control() && !matches!(sifted, Filtered::Emptied)
+        {
             self.unmarked.insert(header.producer_id);
         }
         Ok(sifted)
     }
 
     /// A marker whose transaction has no records left goes the way of a tombstone.
-    fn sift_records(&mut self, header: &BatchHeader, batch: &[u8]) -> Result<Sifted, BatchError> {
+    fn filter_records(
+        &mut self,
+        header: &BatchHeader,
+        batch: &[u8],
+    ) -> Result<Filtered, BatchError> {
         if header.record_count == 0 {
-            return Ok(Sifted::Emptied);
+            return Ok(Filtered::Emptied);
         }
         if header.base_offset >= self.mapped.end {
-            return Ok(Sifted::Unchanged);
+            return Ok(Filtered::Unchanged);
         }
         // A tombstone's time starts once all that it deletes is gone, which is this pass at the earliest.
         let is_mapped = header.next_offset() <= self.mapped.end;
@@ -164,14 +169,14 @@ impl Sieve {
         let horizon = (keeps_tombstone && is_mapped).then(|| horizon.unwrap_or(fresh_horizon));
         self.tombstones_due_ms = self.tombstones_due_ms.into_iter().chain(horizon).min();
         if !verdicts.contains(&true) {
-            return Ok(Sifted::Emptied);
+            return Ok(Filtered::Emptied);
         }
         if !verdicts.contains(&false) && horizon == header.delete_horizon() {
-            return Ok(Sifted::Unchanged);
+            return Ok(Filtered::Unchanged);
         }
         let mut verdicts = verdicts.into_iter();
         unpacked
             .filtered(|_| verdicts.next() == Some(true), horizon)
-            .map(Sifted::Rewritten)
+            .map(Filtered::Rewritten)
     }
 }

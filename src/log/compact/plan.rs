@@ -1,7 +1,7 @@
 //! Whether a log is due for compaction, and which segments a pass covers.
 
 use super::Compaction;
-use crate::log::manifest::{Segment, Shape};
+use crate::log::manifest::{Segment, SegmentList};
 
 #[derive(Debug)]
 pub(super) struct Plan {
@@ -16,16 +16,21 @@ pub(super) struct Plan {
 
 impl Plan {
     /// Only segments that end by `limit` are considered.
-    pub(super) fn new(shape: &Shape, limit: i64, rules: &Compaction, now_ms: i64) -> Option<Self> {
-        let dirty_from = shape.compacted_until.max(shape.start_offset);
+    pub(super) fn new(
+        segments: &SegmentList,
+        limit: i64,
+        rules: &Compaction,
+        now_ms: i64,
+    ) -> Option<Self> {
+        let dirty_from = segments.compacted_until.max(segments.start_offset);
         let mut plan = Self {
             segments: Vec::new(),
             dirty_from,
-            end_offset: shape.start_offset,
+            end_offset: segments.start_offset,
             is_dirty: false,
         };
         let (mut dirty_bytes, mut all_bytes, mut is_overdue) = (0, 0, false);
-        for (segment, next) in shape.segments.iter().zip(shape.segments.range(1..)) {
+        for (segment, next) in segments.all.iter().zip(segments.all.range(1..)) {
             let is_dirty = next.base_offset > dirty_from;
             let is_too_new =
                 rules.lag_min_ms > 0 && now_ms - segment.newest_ms() < rules.lag_min_ms;
@@ -37,7 +42,7 @@ impl Plan {
                 dirty_bytes += segment.size;
                 // A pass that ran out of memory inside a segment is taken up again at once.
                 is_overdue |= now_ms - segment.first_append_ms > rules.lag_max_ms
-                    || shape.compacted_until > segment.base_offset;
+                    || segments.compacted_until > segment.base_offset;
             }
             plan.segments.push(*segment);
             plan.end_offset = next.base_offset;
@@ -45,7 +50,7 @@ impl Plan {
         let is_dirty_enough =
             dirty_bytes > 0 && dirty_bytes as f64 >= rules.dirty_ratio_min * all_bytes as f64;
         let has_old_tombstones =
-            all_bytes > 0 && shape.tombstones_due_ms.is_some_and(|due| due <= now_ms);
+            all_bytes > 0 && segments.tombstones_due_ms.is_some_and(|due| due <= now_ms);
         plan.is_dirty = is_dirty_enough || is_overdue;
         (plan.is_dirty || has_old_tombstones).then_some(plan)
     }
@@ -102,34 +107,34 @@ mod tests {
     };
 
     /// Four closed segments and an active one, of ten records each, written a second apart.
-    fn shape(compacted_until: i64) -> Shape {
+    fn segments(compacted_until: i64) -> SegmentList {
         let segment = |n: i64| Segment {
             size: 100,
             max_timestamp: n * 1000,
             first_append_ms: n * 1000,
             ..Segment::empty(n * 10)
         };
-        Shape {
+        SegmentList {
             next_offset: 50,
             compacted_until,
-            segments: (0..5).map(segment).collect(),
-            ..Shape::empty(0)
+            all: (0..5).map(segment).collect(),
+            ..SegmentList::empty(0)
         }
     }
 
     #[test]
     fn ratio_lags_and_tombstones_decide_when_and_how_far() {
-        let end = |shape: &Shape, limit, rules| {
-            Plan::new(shape, limit, &rules, 5000).map(|plan| plan.end_offset)
+        let end = |segments: &SegmentList, limit, rules| {
+            Plan::new(segments, limit, &rules, 5000).map(|plan| plan.end_offset)
         };
-        assert_eq!(end(&shape(0), 50, RULES), Some(40));
-        assert_eq!(end(&shape(0), 25, RULES), Some(20));
-        assert_eq!(end(&shape(20), 50, RULES), Some(40));
-        assert_eq!(end(&shape(30), 50, RULES), None);
-        assert_eq!(end(&shape(35), 50, RULES), Some(40));
+        assert_eq!(end(&segments(0), 50, RULES), Some(40));
+        assert_eq!(end(&segments(0), 25, RULES), Some(20));
+        assert_eq!(end(&segments(20), 50, RULES), Some(40));
+        assert_eq!(end(&segments(30), 50, RULES), None);
+        assert_eq!(end(&segments(35), 50, RULES), Some(40));
         assert_eq!(
             end(
-                &shape(30),
+                &segments(30),
                 50,
                 Compaction {
                     lag_max_ms: 1999,
@@ -140,7 +145,7 @@ mod tests {
         );
         assert_eq!(
             end(
-                &shape(30),
+                &segments(30),
                 50,
                 Compaction {
                     lag_max_ms: 2000,
@@ -151,7 +156,7 @@ mod tests {
         );
         assert_eq!(
             end(
-                &shape(0),
+                &segments(0),
                 50,
                 Compaction {
                     lag_min_ms: 3500,
@@ -162,7 +167,7 @@ mod tests {
         );
         assert_eq!(
             end(
-                &shape(0),
+                &segments(0),
                 50,
                 Compaction {
                     lag_min_ms: 6000,
@@ -173,9 +178,9 @@ mod tests {
         );
         assert_eq!(
             end(
-                &Shape {
+                &SegmentList {
                     tombstones_due_ms: Some(5000),
-                    ..shape(40)
+                    ..segments(40)
                 },
                 50,
                 RULES
@@ -184,9 +189,9 @@ mod tests {
         );
         assert_eq!(
             end(
-                &Shape {
+                &SegmentList {
                     tombstones_due_ms: Some(5001),
-                    ..shape(40)
+                    ..segments(40)
                 },
                 50,
                 RULES
@@ -197,7 +202,7 @@ mod tests {
 
     #[test]
     fn segments_merge_up_to_the_segment_size() {
-        let plan = Plan::new(&shape(15), 50, &RULES, 5000).unwrap();
+        let plan = Plan::new(&segments(15), 50, &RULES, 5000).unwrap();
         let sizes = |until, bytes| {
             plan.groups(until, bytes)
                 .map(<[_]>::len)

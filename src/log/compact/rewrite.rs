@@ -3,13 +3,13 @@
 use std::io;
 use std::rc::Rc;
 
-use super::offset_map::{Sieve, Sifted};
+use super::offset_map::{Filtered, OffsetMap};
 use super::{Abort, Pass};
 use crate::io::{BLOCK, File};
 use crate::log::manifest::{NO_TIMESTAMP, Segment};
 use crate::log::segment::index::{IndexEntry, Indexer};
 use crate::log::write::flush::cut;
-use crate::log::{Point, Position, Store};
+use crate::log::{LogManager, Point, Position};
 use crate::wire::batch::BatchHeader;
 
 /// Syncing as it goes keeps each flush of the device short, and producers wait for those too.
@@ -25,7 +25,7 @@ pub(super) struct Rewritten {
 }
 
 struct Writer<'a> {
-    store: &'a Store,
+    log_manager: &'a LogManager,
     file: Rc<dyn File>,
     done: Rewritten,
     indexer: Indexer,
@@ -89,7 +89,7 @@ impl Writer<'_> {
         index.extend(self.indexer.visit(
             start,
             segment.max_timestamp,
-            self.store.options.index_interval_bytes,
+            self.log_manager.options.index_interval_bytes,
         ));
         segment.size += batch.len() as u64;
         segment.max_timestamp = segment.max_timestamp.max(header.max_timestamp);
@@ -99,7 +99,7 @@ impl Writer<'_> {
 
     /// Writes the whole steps that are ready, or with `all` everything. Returns how much that was.
     async fn write(&mut self, all: bool) -> io::Result<usize> {
-        let step = self.store.options.compaction_io_bytes;
+        let step = self.log_manager.options.compaction_io_bytes;
         let mut position = self.done.segment.size - self.unwritten.len() as u64;
         let len = if all {
             self.unwritten.len()
@@ -107,11 +107,13 @@ impl Writer<'_> {
             self.unwritten.len() / step * step
         };
         for bytes in self.unwritten[..len].chunks(step) {
-            if position > SMALL_DRAFT_BYTES && self.store.host.spare_bytes() < SMALL_DRAFT_BYTES {
+            if position > SMALL_DRAFT_BYTES
+                && self.log_manager.host.spare_bytes() < SMALL_DRAFT_BYTES
+            {
                 return Err(io::ErrorKind::StorageFull.into());
             }
             let mut blocks = self
-                .store
+                .log_manager
                 .scratch
                 .borrow_mut()
                 .take_blocks(bytes.len().next_multiple_of(BLOCK));
@@ -137,7 +139,7 @@ impl Pass<'_> {
     pub(super) async fn rewrite(
         &mut self,
         group: &[Segment],
-        sieve: &mut Sieve,
+        offset_map: &mut OffsetMap,
         file: Rc<dyn File>,
     ) -> Result<Option<Rewritten>, Abort> {
         let last_append_ms = group
@@ -151,7 +153,7 @@ impl Pass<'_> {
             ..group[0]
         };
         let mut writer = Writer {
-            store: self.store,
+            log_manager: self.log_manager,
             file,
             done: Rewritten {
                 segment,
@@ -168,16 +170,16 @@ impl Pass<'_> {
             let mut reader = self.read(segment).await?;
             while let Some((header, batch)) = self.next_batch(&mut reader).await? {
                 let sifted = match self.aborted.owner_of(&header) {
-                    Some(_) => Sifted::Emptied,
-                    None => sieve.sift(&header, &batch)?,
+                    Some(_) => Filtered::Emptied,
+                    None => offset_map.filter(&header, &batch)?,
                 };
                 match sifted {
-                    Sifted::Unchanged => writer.keep(&batch),
-                    Sifted::Rewritten(batch) => {
+                    Filtered::Unchanged => writer.keep(&batch),
+                    Filtered::Rewritten(batch) => {
                         is_changed = true;
                         writer.keep(&batch);
                     }
-                    Sifted::Emptied => {
+                    Filtered::Emptied => {
                         is_changed |= header.record_count > 0;
                         if self.log.observer.needs_header(&header) {
                             writer.keep(&header.without_records());

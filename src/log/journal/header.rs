@@ -5,9 +5,9 @@ use std::io;
 
 use super::format::FileHeader;
 use crate::io::BLOCK;
-use crate::log::{Store, layout};
+use crate::log::{LogManager, layout};
 
-impl Store {
+impl LogManager {
     /// Durably voids what the file held.
     pub(super) async fn start_header(&self) -> io::Result<()> {
         // Opened apart, since the kernel tells each opening of a failed write only once, and the

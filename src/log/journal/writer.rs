@@ -12,7 +12,7 @@ use super::{Cursor, Journal, RING_START, write_bytes_max};
 use crate::config::Durability;
 use crate::io::{BLOCK, File, Slice, race};
 use crate::log::state::Route;
-use crate::log::{Log, Store, layout};
+use crate::log::{Log, LogManager, layout};
 use crate::metrics::{self, Counter};
 
 /// With no write to ride on for this long, synced points get a write of their own.
@@ -127,7 +127,7 @@ impl Journal {
     }
 }
 
-impl Store {
+impl LogManager {
     /// The journal reaches this sequence number after any crash, even if its last write is damaged.
     pub(crate) fn journal_end(&self) -> u64 {
         self.journal.synced.get().saturating_sub(1)
@@ -162,9 +162,9 @@ impl Store {
         self.scratch.borrow_mut().release();
         journal.prepared.set(size);
         self.prepare_ahead(&file, RING_START, PREPARE_STEP_BYTES / 2);
-        let store = self.clone();
+        let log_manager = self.clone();
         self.host.spawn(Box::pin(async move {
-            store.note(store.write_journal(file).await)
+            log_manager.note(log_manager.write_journal(file).await)
         }));
         Ok(())
     }
@@ -261,11 +261,11 @@ impl Store {
             return;
         }
         let target = full_size.min(end + lead + lead.min(PREPARE_STEP_BYTES));
-        let (store, file) = (self.clone(), file.clone());
+        let (log_manager, file) = (self.clone(), file.clone());
         self.host.spawn(Box::pin(async move {
-            store.note(store.write_zeros(file, target).await);
-            store.journal.preparing.set(false);
-            store.journal.space.notify();
+            log_manager.note(log_manager.write_zeros(file, target).await);
+            log_manager.journal.preparing.set(false);
+            log_manager.journal.space.notify();
         }));
     }
 
@@ -279,7 +279,7 @@ impl Store {
         while file.size()? < target
             && let Err(error) = file.clone().allocate(prepared.get(), allocated).await
         {
-            self.outwait(error).await?;
+            self.wait_for_space(error).await?;
         }
         let size = file.size()?;
         let zeros = Slice::zeros(PREPARE_STEP_BYTES as usize);

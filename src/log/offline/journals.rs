@@ -115,7 +115,7 @@ impl StoredLog {
         if manifest.generation < entry.generation {
             self.fault.get_or_insert(OLDER_THAN_THE_JOURNAL);
         }
-        let end = manifest.shape.end().position;
+        let end = manifest.segments.end().position;
         match entry.content {
             _ if entry.generation < manifest.generation => {}
             Content::Mark(mark) => {

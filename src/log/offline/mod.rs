@@ -190,7 +190,7 @@ impl Survey {
             partition: -1,
         });
         let checkpointed = checkpointed.remove(&id);
-        let had_records = (checkpointed.iter()).any(|it| it.shape.next_offset > 0);
+        let had_records = (checkpointed.iter()).any(|it| it.segments.next_offset > 0);
         let (own, fault) = match own {
             Some(Ok(own)) if own.id == id => (Some(own), None),
             Some(Ok(_)) if had_records => (None, Some(Malformed("it is another partition's"))),

@@ -66,7 +66,7 @@ impl Sequence for Expected {
 
 impl StoredLog {
     pub(crate) fn start_offset(&self) -> i64 {
-        self.manifest.shape.start_offset
+        self.manifest.segments.start_offset
     }
 
     /// Its partition is -1 if nothing tells.
@@ -75,7 +75,7 @@ impl StoredLog {
     }
 
     pub(crate) fn was_compacted(&self) -> bool {
-        self.manifest.shape.compacted_until > 0
+        self.manifest.segments.compacted_until > 0
     }
 
     /// Stops at the first damage.
@@ -112,8 +112,8 @@ impl StoredLog {
         let mut files = segments_in(&self.dir)?;
         files.extend((self.patches.keys()).map(|&it| (it, layout::segment(&self.dir, it))));
         for name in names_in(&self.dir)? {
-            if let Some((segment, revision)) = layout::compacted_parts(&name)
-                && revision == self.manifest.shape.revision
+            if let Some((segment, partition_epoch)) = layout::compacted_parts(&name)
+                && partition_epoch == self.manifest.segments.partition_epoch
             {
                 files.insert(segment, self.dir.join(name));
             }
@@ -127,7 +127,7 @@ impl StoredLog {
         verdict: &mut Verdict,
         visit: &mut Visitor<'_>,
     ) -> io::Result<Option<Damage>> {
-        let (shape, files) = (&self.manifest.shape, self.files()?);
+        let (segments, files) = (&self.manifest.segments, self.files()?);
         let open = |base_offset: i64| {
             let path = files.get(&base_offset).cloned();
             let path = path.unwrap_or_else(|| layout::segment(&self.dir, base_offset));
@@ -135,13 +135,13 @@ impl StoredLog {
         };
         verdict.leader_epoch = epochs.last().map_or(0, |(epoch, _)| *epoch);
         let mut expected = Expected {
-            next_offset: shape.segments[0].base_offset,
+            next_offset: segments.all[0].base_offset,
             epochs,
-            known_until: shape.next_offset,
+            known_until: segments.next_offset,
             last_epoch: 0,
             epoch_max: self.leader_epoch_max,
         };
-        let mut synced = shape.segments.iter().peekable();
+        let mut synced = segments.all.iter().peekable();
         let mut base_offset = expected.next_offset;
         loop {
             let mut file = open(base_offset)?;
@@ -171,7 +171,7 @@ impl StoredLog {
                 || file.byte == 0
                 || !files.contains_key(&verdict.next_offset)
             {
-                if verdict.next_offset < self.manifest.promised_offset.max(shape.next_offset) {
+                if verdict.next_offset < self.manifest.promised_offset.max(segments.next_offset) {
                     return Ok(stop.or_else(|| Some(missing())));
                 }
                 let mut torn = file.rest()?;

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::seek::Target;
 use crate::io::{Arena, Budget, Event, Host, Permit};
-use crate::log::segment::scan::{Damage, Run};
-use crate::log::{Log, LogError, Options, Point, ReadFailure, Store, layout};
+use crate::log::segment::scan::{BatchRange, Damage};
+use crate::log::{Log, LogError, LogManager, Options, Point, ReadFailure, layout};
 
 const READS_IN_FLIGHT_MAX: usize = 4;
 const MEMORY_WAIT_STEP: Duration = Duration::from_millis(2);
@@ -20,7 +20,7 @@ const MEMORY_WAIT_STEPS_MAX: u32 = 500;
 type Key = (u64, i64);
 
 struct Window {
-    run: Run,
+    run: BatchRange,
     /// Read ahead, and not yet asked for.
     unclaimed: bool,
 }
@@ -57,7 +57,7 @@ impl ColdCache {
     }
 
     /// The cached run that holds `offset`.
-    pub(in crate::log) fn get(&self, serial: u64, offset: i64) -> Option<Run> {
+    pub(in crate::log) fn get(&self, serial: u64, offset: i64) -> Option<BatchRange> {
         let mut windows = self.windows.borrow_mut();
         let (_, window) = windows
             .range_mut((serial, offset + 1)..=(serial, i64::MAX))
@@ -75,7 +75,7 @@ impl ColdCache {
         }
     }
 
-    fn insert(&self, serial: u64, run: Run, unclaimed: bool) {
+    fn insert(&self, serial: u64, run: BatchRange, unclaimed: bool) {
         let key = (serial, run.end.offset);
         self.unclaimed_bytes
             .update(|bytes| bytes + if unclaimed { run.bytes.len() } else { 0 });
@@ -127,12 +127,12 @@ impl ColdCache {
 }
 
 /// Marks a read as under way, so that a second reader waits for it.
-struct Loading(Rc<Store>, Key);
+struct Loading(Rc<LogManager>, Key);
 
 impl Loading {
-    fn start(store: &Rc<Store>, key: Key) -> Self {
-        store.cold.loading.borrow_mut().insert(key);
-        Self(store.clone(), key)
+    fn start(log_manager: &Rc<LogManager>, key: Key) -> Self {
+        log_manager.cold.loading.borrow_mut().insert(key);
+        Self(log_manager.clone(), key)
     }
 }
 
@@ -143,14 +143,14 @@ impl Drop for Loading {
     }
 }
 
-impl Store {
+impl LogManager {
     /// The run that holds `offset`, which is written but not in the tail. `None` for want of memory.
     pub(in crate::log) async fn load(
         self: &Rc<Self>,
         log: &Log,
         offset: i64,
         insist: bool,
-    ) -> Result<Option<Run>, LogError> {
+    ) -> Result<Option<BatchRange>, LogError> {
         let key = (log.state.borrow().serial, offset);
         self.cold
             .loaded
@@ -191,9 +191,9 @@ impl Store {
         }
         let (loading, log) = (Loading::start(self, key), log.clone());
         self.host.spawn(Box::pin(async move {
-            let store = &loading.0;
-            if let Ok(Some(run)) = store.read_at(&log, key, Some(end), false).await {
-                store.cold.insert(key.0, run, true);
+            let log_manager = &loading.0;
+            if let Ok(Some(run)) = log_manager.read_at(&log, key, Some(end), false).await {
+                log_manager.cold.insert(key.0, run, true);
             }
         }));
     }
@@ -205,16 +205,16 @@ impl Store {
         (serial, offset): Key,
         known: Option<Point>,
         insist: bool,
-    ) -> Result<Option<Run>, LogError> {
+    ) -> Result<Option<BatchRange>, LogError> {
         let Some(_turn) = self.cold.turn(insist).await else {
             return Ok(None);
         };
         let segment = {
-            let shape = &log.state.borrow().shape;
-            if offset < shape.start_offset {
+            let segments = &log.state.borrow().segments;
+            if offset < segments.start_offset {
                 return Err(LogError::OutOfRange);
             }
-            shape.segments[shape.locate(offset)].base_offset
+            segments.all[segments.locate(offset)].base_offset
         };
         let known = if offset == segment {
             Some(Point::start_of(segment))
@@ -223,7 +223,10 @@ impl Store {
         };
         let read = async {
             let run = match known {
-                Some(start) => self.read_run(&mut self.scanner(log, start).await?).await?,
+                Some(start) => {
+                    self.read_range(&mut self.scanner(log, start).await?)
+                        .await?
+                }
                 None => self
                     .seek(log, segment, Target::offset(offset))
                     .await?

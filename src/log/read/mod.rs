@@ -5,10 +5,10 @@ pub(super) mod seek;
 
 use std::rc::Rc;
 
-use super::segment::scan::Run;
+use super::segment::scan::BatchRange;
 use super::state::State;
 use super::write::tail::push_joined;
-use super::{Log, LogError, Store};
+use super::{Log, LogError, LogManager};
 use crate::io::Slice;
 use crate::wire::batch::{BatchHeader, HEADER_BYTES};
 
@@ -22,7 +22,7 @@ pub(crate) struct ReadLimits {
 }
 
 #[derive(Default)]
-pub(crate) struct Extract {
+pub(crate) struct Records {
     pub(crate) slices: Vec<Slice>,
     pub(crate) bytes: usize,
     /// The offset after the last batch; zero if there is none.
@@ -31,7 +31,7 @@ pub(crate) struct Extract {
     pub(crate) has_more: bool,
 }
 
-impl Extract {
+impl Records {
     pub(crate) fn to_vec(&self) -> Vec<u8> {
         Vec::from_iter(self.slices.iter().map(|slice| &slice[..])).concat()
     }
@@ -88,7 +88,7 @@ impl Extract {
     }
 
     /// False if the limits ended the read inside `run`.
-    fn add_run(&mut self, run: &Run, offset: i64, limits: &ReadLimits) -> bool {
+    fn add_range(&mut self, run: &BatchRange, offset: i64, limits: &ReadLimits) -> bool {
         let bytes_before = self.bytes;
         let wanted = run
             .batches()
@@ -111,8 +111,8 @@ impl Extract {
 impl Log {
     fn check_readable(&self, offset: i64) -> Result<(), LogError> {
         self.check_online()?;
-        let shape = &self.state.borrow().shape;
-        if (shape.start_offset..=shape.next_offset).contains(&offset) {
+        let segments = &self.state.borrow().segments;
+        if (segments.start_offset..=segments.next_offset).contains(&offset) {
             Ok(())
         } else {
             Err(LogError::OutOfRange)
@@ -124,10 +124,10 @@ impl Log {
         &self,
         offset: i64,
         limits: ReadLimits,
-    ) -> Result<Option<Extract>, LogError> {
+    ) -> Result<Option<Records>, LogError> {
         self.check_readable(offset)?;
         let state = self.state.borrow();
-        let mut extract = Extract::default();
+        let mut extract = Records::default();
         if offset < limits.end_offset {
             if !state.tail.holds(offset) {
                 return Ok(None);
@@ -139,9 +139,9 @@ impl Log {
 
     /// At least the bytes from `offset` on, counted no further than `enough`.
     pub(crate) fn bytes_from_at_most(&self, offset: i64, enough: usize) -> usize {
-        let shape = &self.state.borrow().shape;
+        let segments = &self.state.borrow().segments;
         let mut total = 0;
-        for segment in shape.segments.range(shape.locate(offset)..) {
+        for segment in segments.all.range(segments.locate(offset)..) {
             total += segment.size as usize;
             if total >= enough {
                 return enough;
@@ -151,21 +151,21 @@ impl Log {
     }
 }
 
-impl Store {
+impl LogManager {
     /// Reads from the caches, going to the disk at most once.
     pub(crate) async fn read(
         self: &Rc<Self>,
         log: &Rc<Log>,
         mut offset: i64,
         limits: ReadLimits,
-    ) -> Result<Extract, LogError> {
+    ) -> Result<Records, LogError> {
         if let Some(extract) = log.read_tail(offset, limits)? {
             return Ok(extract);
         }
         self.note_cold_read();
-        let mut extract = Extract {
+        let mut extract = Records {
             has_more: true,
-            ..Extract::default()
+            ..Records::default()
         };
         let generation = log.state.borrow().generation;
         let mut next = loop {
@@ -178,7 +178,7 @@ impl Store {
             }
         };
         while let Some(run) = next.take() {
-            let took_all = extract.add_run(&run, offset, &limits);
+            let took_all = extract.add_range(&run, offset, &limits);
             offset = run.end.offset;
             let state = log.state.borrow();
             if took_all && state.tail.holds(offset) {

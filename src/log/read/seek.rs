@@ -5,8 +5,8 @@ use std::rc::Rc;
 use crate::io::Slice;
 use crate::log::manifest::NO_TIMESTAMP;
 use crate::log::segment::index::{self, IndexEntry, Indexer};
-use crate::log::segment::scan::{Run, Scanner};
-use crate::log::{Log, LogError, Point, ReadFailure, Store, layout};
+use crate::log::segment::scan::{BatchRange, Scanner};
+use crate::log::{Log, LogError, LogManager, Point, ReadFailure, layout};
 use crate::metrics::{self, Counter};
 use crate::wire::batch::BatchHeader;
 
@@ -37,11 +37,11 @@ impl Target {
 
 pub(in crate::log) struct Found {
     /// Starts with the batch sought.
-    pub(in crate::log) run: Run,
+    pub(in crate::log) run: BatchRange,
     pub(in crate::log) max_timestamp_before: i64,
 }
 
-impl Store {
+impl LogManager {
     pub(in crate::log) async fn scanner(
         &self,
         log: &Log,
@@ -50,7 +50,7 @@ impl Store {
         let segment = next.position.segment;
         let limit = {
             let state = log.state.borrow();
-            state.readable_bytes(&state.shape.segments[state.shape.locate(segment)])
+            state.readable_bytes(&state.segments.all[state.segments.locate(segment)])
         };
         let file = self.segment_file(log, segment, false).await?;
         Ok(Scanner {
@@ -62,12 +62,12 @@ impl Store {
         })
     }
 
-    pub(in crate::log) async fn read_run(
+    pub(in crate::log) async fn read_range(
         &self,
         scanner: &mut Scanner,
-    ) -> Result<Option<Run>, ReadFailure> {
+    ) -> Result<Option<BatchRange>, ReadFailure> {
         let run = scanner
-            .next_run(&self.cold.arena, self.options.read_ahead_bytes)
+            .next_range(&self.cold.arena, self.options.read_ahead_bytes)
             .await?;
         metrics::add(
             Counter::FetchColdReadBytes,
@@ -110,14 +110,14 @@ impl Store {
         let mut indexer = Indexer::after(nearest.point.position.byte);
         let (mut learned, mut found) = (Vec::new(), None);
         while found.is_none()
-            && let Some(run) = self.read_run(&mut scanner).await?
+            && let Some(run) = self.read_range(&mut scanner).await?
         {
             for (start, header, range) in run.batches() {
                 learned.extend(indexer.visit(start, max_timestamp_before, interval));
                 if target.matches(&header) {
                     let bytes = run.bytes.slice(range.start..run.bytes.len());
                     found = Some(Found {
-                        run: Run {
+                        run: BatchRange {
                             start,
                             end: run.end,
                             bytes,
@@ -133,7 +133,7 @@ impl Store {
             let still_there = {
                 let state = log.state.borrow();
                 learned.retain(|entry| entry.point < state.synced);
-                state.serial == serial && state.shape.segments[0].base_offset <= segment
+                state.serial == serial && state.segments.all[0].base_offset <= segment
             };
             if still_there && log.check_online().is_ok() {
                 if saved.is_ragged {
@@ -157,15 +157,15 @@ impl Store {
             log.check_online()?;
             let (serial, segment, end) = {
                 let state = log.state.borrow();
-                let shape = &state.shape;
-                offset = offset.max(shape.start_offset);
-                let mut later = shape.segments.range(shape.locate(offset)..);
+                let segments = &state.segments;
+                offset = offset.max(segments.start_offset);
+                let mut later = segments.all.range(segments.locate(offset)..);
                 let Some(segment) = later.find(|segment| segment.max_timestamp >= timestamp) else {
                     return Ok(None);
                 };
                 let end = later
                     .next()
-                    .map_or(shape.end(), |next| Point::start_of(next.base_offset));
+                    .map_or(segments.end(), |next| Point::start_of(next.base_offset));
                 if offset >= end.offset || segment.size == 0 {
                     return Ok(None);
                 }
@@ -202,7 +202,7 @@ impl Store {
         if state.serial != serial || state.is_swapping || (state.paused && outcome.is_err()) {
             return Err(LogError::Busy);
         }
-        if segment < state.shape.segments[0].base_offset {
+        if segment < state.segments.all[0].base_offset {
             return Err(LogError::OutOfRange);
         }
         drop(state);

@@ -10,17 +10,17 @@ use std::rc::Rc;
 use super::{Assigned, Located};
 use crate::codec::encoding::Malformed;
 use crate::log::manifest::Manifest;
-use crate::log::{LogId, Store, layout};
+use crate::log::{LogId, LogManager, layout};
 use crate::wire::Uuid;
 
 pub(super) async fn sweep_unlisted(
-    store: &Rc<Store>,
+    log_manager: &Rc<LogManager>,
     dir_names: &BTreeSet<String>,
     is_obsolete: impl Fn(LogId) -> bool,
 ) -> io::Result<()> {
-    for entry in store
+    for entry in log_manager
         .host
-        .list(store.data_dir.clone())
+        .list(log_manager.data_dir.clone())
         .await?
         .unwrap_or_default()
     {
@@ -28,9 +28,11 @@ pub(super) async fn sweep_unlisted(
             && layout::is_partition_dir_name(&entry.name)
             && !dir_names.contains(&entry.name)
         {
-            let dir = store.data_dir.join(entry.name);
-            match Manifest::load(&*store.host, &dir).await? {
-                Some(Ok(manifest)) if is_obsolete(manifest.id) => store.discard_dir(&dir).await?,
+            let dir = log_manager.data_dir.join(entry.name);
+            match Manifest::load(&*log_manager.host, &dir).await? {
+                Some(Ok(manifest)) if is_obsolete(manifest.id) => {
+                    log_manager.discard_dir(&dir).await?
+                }
                 _ => tracing::warn!(
                     ?dir,
                     "leaving alone a directory that belongs to no known topic"
@@ -43,13 +45,13 @@ pub(super) async fn sweep_unlisted(
 
 /// Finds a log's newest manifest, or creates its directory. The caller syncs the data directory.
 pub(super) async fn locate(
-    store: &Rc<Store>,
+    log_manager: &Rc<LogManager>,
     log: &Assigned,
     checkpointed: Option<Manifest>,
     deleted_topics: &BTreeSet<Uuid>,
 ) -> io::Result<Located> {
-    let host = &*store.host;
-    let dir = store.data_dir.join(&log.dir_name);
+    let host = &*log_manager.host;
+    let dir = log_manager.data_dir.join(&log.dir_name);
     let mut fault = None;
     match Manifest::load(host, &dir).await? {
         Some(Ok(own)) if own.id == log.id => {
@@ -62,9 +64,9 @@ pub(super) async fn locate(
             });
         }
         Some(Ok(other)) if deleted_topics.contains(&other.id.topic) => {
-            store.discard_dir(&dir).await?
+            log_manager.discard_dir(&dir).await?
         }
-        Some(Ok(_)) => set_aside(store, &dir).await?,
+        Some(Ok(_)) => set_aside(log_manager, &dir).await?,
         Some(Err(cause)) => fault = Some(cause),
         None => {}
     }
@@ -75,7 +77,7 @@ pub(super) async fn locate(
     let manifest =
         checkpointed.unwrap_or_else(|| Manifest::empty(log.id, first_segment.unwrap_or(0)));
     // Only a log whose creation was cut short may lack a manifest.
-    if first_segment.is_some() || manifest.shape.next_offset > 0 {
+    if first_segment.is_some() || manifest.segments.next_offset > 0 {
         fault = fault.or(Some(Malformed("the file is missing")));
     }
     host.create_dir(dir.clone()).await?;
@@ -91,11 +93,11 @@ pub(super) async fn locate(
 }
 
 /// Frees a directory's name for the partition that now has it.
-pub(super) async fn set_aside(store: &Store, dir: &std::path::Path) -> io::Result<()> {
-    let aside = store
+pub(super) async fn set_aside(log_manager: &LogManager, dir: &std::path::Path) -> io::Result<()> {
+    let aside = log_manager
         .data_dir
-        .join(format!("{:016x}.stray", store.host.random()));
-    match store.host.rename(dir.to_owned(), aside.clone()).await {
+        .join(format!("{:016x}.stray", log_manager.host.random()));
+    match log_manager.host.rename(dir.to_owned(), aside.clone()).await {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         renamed => renamed?,
     }
@@ -104,5 +106,8 @@ pub(super) async fn set_aside(store: &Store, dir: &std::path::Path) -> io::Resul
         ?aside,
         "moved aside a directory that belongs to no known topic"
     );
-    store.host.sync_dir(store.data_dir.clone()).await
+    log_manager
+        .host
+        .sync_dir(log_manager.data_dir.clone())
+        .await
 }

@@ -30,7 +30,7 @@ use super::journal::Cursor;
 use super::manager::LOGS_AT_ONCE;
 use super::manifest::Manifest;
 use super::superblock::{JournalEnds, Superblock, refusal};
-use super::{Log, LogId, Observer, Policy, Store, layout};
+use super::{Log, LogId, LogManager, Observer, Policy, layout};
 use crate::codec::encoding::Malformed;
 use crate::wire::Uuid;
 
@@ -78,13 +78,13 @@ impl Recovery {
     /// Reads the checkpoints, and clears away what is left of `deleted_topics` and of partitions
     /// that have `moved_away`. `dir_names` are those of all partitions that this node should hold.
     pub(crate) async fn survey(
-        store: &Rc<Store>,
+        log_manager: &Rc<LogManager>,
         (shards, superblock): (usize, &Superblock),
         dir_names: &BTreeSet<String>,
         deleted_topics: BTreeSet<Uuid>,
         moved_away: &dyn Fn(LogId) -> bool,
     ) -> io::Result<Self> {
-        let (host, data_dir) = (&*store.host, &store.data_dir);
+        let (host, data_dir) = (&*log_manager.host, &log_manager.data_dir);
         let (journal_dir, trash_dir) = (
             data_dir.join(layout::JOURNAL_DIR),
             data_dir.join(layout::TRASH_DIR),
@@ -93,10 +93,10 @@ impl Recovery {
         host.create_dir(trash_dir.clone()).await?;
         host.sync_dir(data_dir.clone()).await?;
         for entry in host.list(trash_dir.clone()).await?.unwrap_or_default() {
-            store.remove_in_background(trash_dir.join(entry.name));
+            log_manager.remove_in_background(trash_dir.join(entry.name));
         }
         let is_obsolete = |id: LogId| deleted_topics.contains(&id.topic) || moved_away(id);
-        locate::sweep_unlisted(store, dir_names, is_obsolete).await?;
+        locate::sweep_unlisted(log_manager, dir_names, is_obsolete).await?;
 
         let mut recovery = Self {
             shards,
@@ -142,10 +142,15 @@ impl Recovery {
         }
     }
 
-    pub(crate) async fn find(&self, store: &Rc<Store>, logs: &[Assigned]) -> io::Result<()> {
+    pub(crate) async fn find(
+        &self,
+        log_manager: &Rc<LogManager>,
+        logs: &[Assigned],
+    ) -> io::Result<()> {
         let find = async |log: &Assigned| {
             let checkpointed = lock(&self.checkpointed).remove(&log.id);
-            let located = locate::locate(store, log, checkpointed, &self.deleted_topics).await?;
+            let located =
+                locate::locate(log_manager, log, checkpointed, &self.deleted_topics).await?;
             lock(&self.located).insert(log.id, located);
             Ok::<_, io::Error>(())
         };
@@ -154,16 +159,19 @@ impl Recovery {
             .buffer_unordered(LOGS_AT_ONCE)
             .try_collect::<()>()
             .await?;
-        store.host.sync_dir(store.data_dir.clone()).await
+        log_manager
+            .host
+            .sync_dir(log_manager.data_dir.clone())
+            .await
     }
 
-    pub(crate) async fn replay(&self, store: &Rc<Store>) -> io::Result<()> {
+    pub(crate) async fn replay(&self, log_manager: &Rc<LogManager>) -> io::Result<()> {
         for journal in self
             .journals
             .iter()
-            .filter(|journal| *journal % self.shards == store.shard)
+            .filter(|journal| *journal % self.shards == log_manager.shard)
         {
-            match replay::replay(self, store, *journal).await {
+            match replay::replay(self, log_manager, *journal).await {
                 Err(damage) if damage.kind() == io::ErrorKind::InvalidData => {
                     if !self.accepts_loss {
                         return Err(refusal(damage.to_string()));
@@ -179,10 +187,10 @@ impl Recovery {
     /// Returns the logs in the order given. A damaged one is offline; it does not stop the others.
     pub(crate) async fn open(
         &self,
-        store: &Rc<Store>,
+        log_manager: &Rc<LogManager>,
         logs: &[Assigned],
     ) -> io::Result<Vec<Rc<Log>>> {
-        let fault = (self.stored_ends).fault_in(&store.data_dir, &lock(&self.found_ends));
+        let fault = (self.stored_ends).fault_in(&log_manager.data_dir, &lock(&self.found_ends));
         if let Some(fault) = fault.filter(|_| !self.accepts_loss) {
             return Err(refusal(fault));
         }
@@ -190,40 +198,42 @@ impl Recovery {
             let located = lock(&self.located)
                 .remove(&log.id)
                 .expect("`find` was given the same logs");
-            open::open(store, log, located).await
+            open::open(log_manager, log, located).await
         };
         let opened = stream::iter(logs)
             .map(open)
             .buffered(LOGS_AT_ONCE)
             .try_collect()
             .await?;
-        store.cold.release();
-        store.checkpointer.run.set(self.run);
-        store.checkpoint().await.map_err(|_| {
+        log_manager.cold.release();
+        log_manager.checkpointer.run.set(self.run);
+        log_manager.checkpoint().await.map_err(|_| {
             io::Error::other("cannot write a checkpoint; the cause is logged above")
         })?;
         Ok(opened)
     }
 
-    pub(crate) async fn finish(&self, store: &Rc<Store>) -> io::Result<()> {
-        if store.shard == 0 {
+    pub(crate) async fn finish(&self, log_manager: &Rc<LogManager>) -> io::Result<()> {
+        if log_manager.shard == 0 {
             let surplus = self
                 .journals
                 .iter()
                 .filter(|journal| **journal >= self.shards);
-            let surplus = surplus.map(|journal| layout::journal(&store.data_dir, *journal));
+            let surplus = surplus.map(|journal| layout::journal(&log_manager.data_dir, *journal));
             for file in surplus.chain(self.old_checkpoints.iter().cloned()) {
-                store.host.remove(file).await?;
+                log_manager.host.remove(file).await?;
             }
         }
         // This syncs the directory, so the removals above are durable too.
-        store.start_journal().await?;
-        store.host.spawn(Box::pin(store.clone().keep_house()));
+        log_manager.start_journal().await?;
+        log_manager
+            .host
+            .spawn(Box::pin(log_manager.clone().run_maintenance()));
         Ok(())
     }
 }
 
-impl Store {
+impl LogManager {
     /// Durably creates new, empty logs, and returns them in the order given.
     /// If the disk refuses, the store has failed and so have they.
     pub(crate) async fn create(self: &Rc<Self>, logs: &[Assigned]) -> Vec<Rc<Log>> {

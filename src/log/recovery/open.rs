@@ -13,12 +13,12 @@ use std::rc::Rc;
 use super::{Assigned, Located};
 use crate::codec::encoding::Malformed;
 use crate::io::{Entry, Put, block_ceil, block_floor};
-use crate::log::manifest::{Manifest, Shape};
+use crate::log::manifest::{Manifest, SegmentList};
 use crate::log::read::seek::take_offline;
 use crate::log::segment::scan::{Damage, Scanner};
 use crate::log::state::State;
 use crate::log::write::flush::cut;
-use crate::log::{Log, Position, ReadFailure, Store, layout};
+use crate::log::{Log, LogManager, Position, ReadFailure, layout};
 
 /// Cut tails kept for each log; the oldest make way.
 const TORN_FILES_MAX: usize = 8;
@@ -27,24 +27,24 @@ const TORN_FILES_MAX: usize = 8;
 type Sizes = BTreeMap<i64, u64>;
 
 pub(super) fn register(
-    store: &Store,
+    log_manager: &LogManager,
     assigned: &Assigned,
     dir: PathBuf,
     manifest: &Manifest,
 ) -> Rc<Log> {
     let state = State::at_rest(
-        store.next_serial(),
+        log_manager.next_serial(),
         manifest.generation,
         assigned.policy,
-        manifest.shape.clone(),
+        manifest.segments.clone(),
     );
     let log = Rc::new(Log::new(assigned.id, dir, assigned.observer.clone(), state));
-    store.logs.borrow_mut().insert(log.id, log.clone());
+    log_manager.logs.borrow_mut().insert(log.id, log.clone());
     log
 }
 
 pub(super) async fn open(
-    store: &Rc<Store>,
+    log_manager: &Rc<LogManager>,
     assigned: &Assigned,
     located: Located,
 ) -> io::Result<Rc<Log>> {
@@ -54,22 +54,30 @@ pub(super) async fn open(
         fault,
         high_watermark,
     } = located;
-    let mut files = store.host.list(dir.clone()).await?.unwrap_or_default();
+    let mut files = log_manager
+        .host
+        .list(dir.clone())
+        .await?
+        .unwrap_or_default();
     // After a kill, the manifest that decides what is removed here may not be durable yet.
-    store.host.sync_dir(dir.clone()).await?;
-    if fault.is_none() && settle_compaction(store, &dir, &manifest, &files).await? {
-        files = store.host.list(dir.clone()).await?.unwrap_or_default();
+    log_manager.host.sync_dir(dir.clone()).await?;
+    if fault.is_none() && settle_compaction(log_manager, &dir, &manifest, &files).await? {
+        files = log_manager
+            .host
+            .list(dir.clone())
+            .await?
+            .unwrap_or_default();
     }
     let sizes: Sizes = files
         .iter()
         .filter_map(|file| Some((layout::base_offset(&file.name, ".log")?, file.size)))
         .collect();
-    let start_offset = manifest.shape.start_offset;
+    let start_offset = manifest.segments.start_offset;
     let accepts_loss = files
         .iter()
         .any(|file| file.name == layout::ACCEPT_LOSS_FILE);
     if accepts_loss {
-        let mut kept = sizes.range(manifest.shape.segments[0].base_offset..);
+        let mut kept = sizes.range(manifest.segments.all[0].base_offset..);
         let first = kept
             .next()
             .map_or(start_offset, |(base_offset, _)| *base_offset);
@@ -82,17 +90,17 @@ pub(super) async fn open(
             .iter()
             .filter(|file| layout::base_offset(&file.name, ".idx").is_some())
         {
-            store.host.remove(dir.join(&index.name)).await?;
+            log_manager.host.remove(dir.join(&index.name)).await?;
         }
-        store.host.sync_dir(dir.clone()).await?;
+        log_manager.host.sync_dir(dir.clone()).await?;
     }
 
-    let log = register(store, assigned, dir, &manifest);
+    let log = register(log_manager, assigned, dir, &manifest);
     let scanned = match fault
         .filter(|_| !accepts_loss)
         .map_or_else(|| log.observer.restore(&manifest.observed), Err)
     {
-        Ok(()) => scan(store, &log, &manifest, &sizes).await,
+        Ok(()) => scan(log_manager, &log, &manifest, &sizes).await,
         Err(Malformed(cause)) => Err(Damage {
             file: log.dir.join(layout::MANIFEST_FILE),
             byte: 0,
@@ -103,83 +111,83 @@ pub(super) async fn open(
     if let Err(failure) = scanned {
         // What replay copied here is about to leave the journal.
         for &base_offset in sizes.keys() {
-            store
+            log_manager
                 .segment_file(&log, base_offset, false)
                 .await?
                 .sync()
                 .await?;
         }
         let mut state = State::at_rest(
-            store.next_serial(),
+            log_manager.next_serial(),
             manifest.generation,
             assigned.policy,
-            manifest.shape.clone(),
+            manifest.segments.clone(),
         );
         state.frozen = Some(Box::new(manifest));
         *log.state.borrow_mut() = state;
         take_offline(&log, &failure);
         return Ok(log);
     }
-    let shape = {
+    let segments = {
         let state = &mut *log.state.borrow_mut();
-        state.shape.advance_start(start_offset);
+        state.segments.advance_start(start_offset);
         let mut rested = State::at_rest(
             state.serial,
             state.generation,
             state.policy,
-            state.shape.clone(),
+            state.segments.clone(),
         );
         rested.unsaved_index = std::mem::take(&mut state.unsaved_index);
         *state = rested;
-        state.shape.clone()
+        state.segments.clone()
     };
     tidy(
-        store,
+        log_manager,
         &log,
-        &shape,
-        manifest.shape.end().position.segment,
+        &segments,
+        manifest.segments.end().position.segment,
         &files,
         &sizes,
     )
     .await?;
-    store.save_index(&log).await?;
+    log_manager.save_index(&log).await?;
     if !accepts_loss {
-        (log.observer).restore_high_watermark(high_watermark.min(shape.next_offset));
+        (log.observer).restore_high_watermark(high_watermark.min(segments.next_offset));
     } else {
         log.observer.shortened();
-        log.manifest().save(&*store.host, &log.dir).await?;
-        store
+        log.manifest().save(&*log_manager.host, &log.dir).await?;
+        log_manager
             .host
             .remove(log.dir.join(layout::ACCEPT_LOSS_FILE))
             .await?;
-        store.host.sync_dir(log.dir.clone()).await?;
-        tracing::warn!(dir = ?log.dir, next_offset = shape.next_offset, "loss accepted: the log ends at its first damage");
+        log_manager.host.sync_dir(log.dir.clone()).await?;
+        tracing::warn!(dir = ?log.dir, next_offset = segments.next_offset, "loss accepted: the log ends at its first damage");
     }
     Ok(log)
 }
 
 /// Finishes the swap that the manifest has committed, and drops any other. True if there was one.
 async fn settle_compaction(
-    store: &Store,
+    log_manager: &LogManager,
     dir: &Path,
     manifest: &Manifest,
     files: &[Entry],
 ) -> io::Result<bool> {
     let mut found = false;
-    for (segment, revision) in files
+    for (segment, partition_epoch) in files
         .iter()
         .filter_map(|file| layout::compacted_parts(&file.name))
     {
-        let draft = layout::compacted(dir, segment, revision);
-        if revision == manifest.shape.revision {
-            store
+        let draft = layout::compacted(dir, segment, partition_epoch);
+        if partition_epoch == manifest.segments.partition_epoch {
+            log_manager
                 .host
                 .rename(draft, layout::segment(dir, segment))
                 .await?;
         } else {
-            store.host.remove(draft).await?;
+            log_manager.host.remove(draft).await?;
         }
-        store.host.sync_dir(dir.to_owned()).await?;
+        log_manager.host.sync_dir(dir.to_owned()).await?;
         found = true;
     }
     Ok(found)
@@ -187,7 +195,7 @@ async fn settle_compaction(
 
 /// Takes every sound batch after the manifest into the log's state.
 async fn scan(
-    store: &Store,
+    log_manager: &LogManager,
     log: &Log,
     manifest: &Manifest,
     sizes: &Sizes,
@@ -197,7 +205,7 @@ async fn scan(
         byte: position.byte,
         cause,
     };
-    for segment in &manifest.shape.segments {
+    for segment in &manifest.segments.all {
         let byte = sizes.get(&segment.base_offset).copied().unwrap_or(0);
         if byte < segment.size {
             return Err(damage(
@@ -211,13 +219,13 @@ async fn scan(
         }
     }
 
-    let now_ms = store.host.now_ms();
+    let now_ms = log_manager.host.now_ms();
     let mut stop = None;
     loop {
-        let next = log.state.borrow().shape.end();
+        let next = log.state.borrow().segments.end();
         let Position { segment, byte } = next.position;
         if let Some(&limit) = sizes.get(&segment).filter(|size| **size > byte) {
-            let file = store.segment_file(log, segment, false).await?;
+            let file = log_manager.segment_file(log, segment, false).await?;
             let mut scanner = Scanner {
                 file,
                 path: layout::segment(&log.dir, segment),
@@ -226,18 +234,18 @@ async fn scan(
                 limit,
             };
             // Most logs have nothing new, so the first read is small.
-            let mut step = store.options.chunk_bytes / 32;
+            let mut step = log_manager.options.chunk_bytes / 32;
             stop = loop {
-                let _memory = store.gather_memory.take(step).await;
+                let _memory = log_manager.gather_memory.take(step).await;
                 match scanner
-                    .next_run(&store.scratch, step.max(crate::io::BLOCK))
+                    .next_range(&log_manager.scratch, step.max(crate::io::BLOCK))
                     .await
                 {
                     Ok(Some(run)) => run.batches().for_each(|(_, header, place)| {
                         log.state.borrow_mut().account(
                             &header,
                             now_ms,
-                            store.options.index_interval_bytes,
+                            log_manager.options.index_interval_bytes,
                         );
                         log.observer.appended(&header, &run.bytes[place], now_ms);
                     }),
@@ -245,12 +253,12 @@ async fn scan(
                     Err(ReadFailure::Damaged(damage)) => break Some(damage),
                     Err(failure) => return Err(failure),
                 }
-                step = store.options.chunk_bytes;
+                step = log_manager.options.chunk_bytes;
             };
         }
         let mut state = log.state.borrow_mut();
-        if state.shape.active().size == 0 || !sizes.contains_key(&state.shape.next_offset) {
-            let end = state.shape.end();
+        if state.segments.active().size == 0 || !sizes.contains_key(&state.segments.next_offset) {
+            let end = state.segments.end();
             if end.offset < manifest.promised_offset {
                 return Err(stop
                     .unwrap_or_else(|| damage(end.position, "synced records are missing"))
@@ -264,15 +272,15 @@ async fn scan(
 
 /// Makes the files exactly what `shape` says, durably. Segments before `scanned_from` already are.
 async fn tidy(
-    store: &Store,
+    log_manager: &LogManager,
     log: &Log,
-    shape: &Shape,
+    segments: &SegmentList,
     scanned_from: i64,
     files: &[Entry],
     sizes: &Sizes,
 ) -> io::Result<()> {
-    let host = &*store.host;
-    let first = shape.segments[0].base_offset;
+    let host = &*log_manager.host;
+    let first = segments.all[0].base_offset;
     let mut torn_files: Vec<_> = files
         .iter()
         .filter(|file| file.name.contains(layout::TORN_MARK))
@@ -287,16 +295,16 @@ async fn tidy(
         }
     }
     for (&base_offset, &size) in sizes {
-        let segment = shape.segments[shape.locate(base_offset)];
+        let segment = segments.all[segments.locate(base_offset)];
         let is_kept = segment.base_offset == base_offset;
         if base_offset < first.max(scanned_from) && !is_kept {
             // Trimming or compaction was done with it.
-            store.remove_segment(log, base_offset).await?;
+            log_manager.remove_segment(log, base_offset).await?;
         } else if base_offset >= scanned_from {
             let len = if is_kept { segment.size } else { 0 };
             torn_files.extend(
                 keep_aside(
-                    store,
+                    log_manager,
                     log,
                     Position {
                         segment: base_offset,
@@ -307,9 +315,13 @@ async fn tidy(
                 .await?,
             );
             if is_kept {
-                cut(&store.segment_file(log, base_offset, false).await?, len).await?;
+                cut(
+                    &log_manager.segment_file(log, base_offset, false).await?,
+                    len,
+                )
+                .await?;
             } else {
-                store.remove_segment(log, base_offset).await?;
+                log_manager.remove_segment(log, base_offset).await?;
                 // Were it to come back, the log might one day grow into it.
                 host.sync_dir(log.dir.clone()).await?;
             }
@@ -318,7 +330,7 @@ async fn tidy(
     for old in torn_files.iter().rev().skip(TORN_FILES_MAX) {
         host.remove(old.clone()).await?;
     }
-    store
+    log_manager
         .files
         .borrow_mut()
         .close_before(log.state.borrow().serial, i64::MAX);
@@ -327,7 +339,7 @@ async fn tidy(
 
 /// Copies what lies between `from` and `size` to a file of its own, unless it is all zeros.
 async fn keep_aside(
-    store: &Store,
+    log_manager: &LogManager,
     log: &Log,
     from: Position,
     size: u64,
@@ -336,13 +348,13 @@ async fn keep_aside(
     let (mut byte, mut kept) = (from.byte, 0);
     while byte < size {
         let start = block_floor(byte);
-        let len = store
+        let len = log_manager
             .options
             .chunk_bytes
             .min((block_ceil(size) - start) as usize);
-        let _memory = store.gather_memory.take(len).await;
-        let buffer = store.scratch.borrow_mut().take_blocks(len);
-        let read = store
+        let _memory = log_manager.gather_memory.take(len).await;
+        let buffer = log_manager.scratch.borrow_mut().take_blocks(len);
+        let read = log_manager
             .segment_file(log, from.segment, false)
             .await?
             .read(start, buffer)
@@ -354,7 +366,7 @@ async fn keep_aside(
                 .iter()
                 .rposition(|byte| *byte != 0)
                 .map_or(0, |last| last + 1);
-            store
+            log_manager
                 .host
                 .put(
                     aside.clone(),

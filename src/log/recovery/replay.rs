@@ -17,7 +17,7 @@ use crate::log::journal::format::{Content, Entry};
 use crate::log::journal::reader::{Reader, damaged};
 use crate::log::manager::LOGS_AT_ONCE;
 use crate::log::manifest::OLDER_THAN_THE_JOURNAL;
-use crate::log::{LogId, Store, layout};
+use crate::log::{LogId, LogManager, layout};
 
 /// Adjacent entries of one segment, joined.
 struct Patch {
@@ -31,9 +31,13 @@ struct Patches {
     bytes: usize,
 }
 
-pub(super) async fn replay(recovery: &Recovery, store: &Rc<Store>, shard: usize) -> io::Result<()> {
-    let path = layout::journal(&store.data_dir, shard);
-    let Some(mut reader) = Reader::open(&*store.host, path.clone()).await? else {
+pub(super) async fn replay(
+    recovery: &Recovery,
+    log_manager: &Rc<LogManager>,
+    shard: usize,
+) -> io::Result<()> {
+    let path = layout::journal(&log_manager.data_dir, shard);
+    let Some(mut reader) = Reader::open(&*log_manager.host, path.clone()).await? else {
         return Ok(());
     };
     reader.skip_checkpointed(&recovery.replay_from);
@@ -42,14 +46,14 @@ pub(super) async fn replay(recovery: &Recovery, store: &Rc<Store>, shard: usize)
         let mut entries = &write[..];
         while !entries.is_empty() {
             let entry = Entry::decode(&mut entries).map_err(|cause| damaged(&path, 0, cause.0))?;
-            patches.add(recovery, &entry, store.options.chunk_bytes);
+            patches.add(recovery, &entry, log_manager.options.chunk_bytes);
         }
         // The tail cache is still empty, so its memory can be borrowed.
-        if patches.bytes >= store.options.tail_cache_bytes / 4 {
-            std::mem::take(&mut patches).apply(store).await?;
+        if patches.bytes >= log_manager.options.tail_cache_bytes / 4 {
+            std::mem::take(&mut patches).apply(log_manager).await?;
         }
     }
-    patches.apply(store).await?;
+    patches.apply(log_manager).await?;
     lock(&recovery.found_ends).add(shard, reader.next_sequence());
     match reader.damage() {
         None => {}
@@ -86,7 +90,7 @@ impl Patches {
                 return log.high_watermark = log.high_watermark.max(mark.high_watermark);
             }
         };
-        let end = log.manifest.shape.end().position;
+        let end = log.manifest.segments.end().position;
         let is_covered =
             (position.segment, position.byte + bytes.len() as u64) <= (end.segment, end.byte);
         // A later generation shows that the manifest is lost. The log goes offline, but keeps these bytes.
@@ -110,11 +114,11 @@ impl Patches {
         self.bytes += bytes.len();
     }
 
-    async fn apply(self, store: &Store) -> io::Result<()> {
+    async fn apply(self, log_manager: &LogManager) -> io::Result<()> {
         let apply = async |(path, patches): (PathBuf, Vec<Patch>)| {
-            let file = store.host.open(path, true).await?;
+            let file = log_manager.host.open(path, true).await?;
             for patch in patches {
-                patch.apply(store, &file).await?;
+                patch.apply(log_manager, &file).await?;
             }
             Ok(())
         };
@@ -128,13 +132,13 @@ impl Patches {
 
 impl Patch {
     /// Rewrites whole blocks, keeping what the first and the last already hold.
-    async fn apply(self, store: &Store, file: &Rc<dyn File>) -> io::Result<()> {
+    async fn apply(self, log_manager: &LogManager, file: &Rc<dyn File>) -> io::Result<()> {
         let start = block_floor(self.byte);
         let len = (block_ceil(self.byte + self.bytes.len() as u64) - start) as usize;
-        let _memory = store.gather_memory.take(len).await;
-        let mut blocks = store.scratch.borrow_mut().take_blocks(len);
+        let _memory = log_manager.gather_memory.take(len).await;
+        let mut blocks = log_manager.scratch.borrow_mut().take_blocks(len);
         for edge in [0, len - BLOCK].into_iter().take(len / BLOCK) {
-            let buffer = store.scratch.borrow_mut().take_blocks(BLOCK);
+            let buffer = log_manager.scratch.borrow_mut().take_blocks(BLOCK);
             let held = file.clone().read(start + edge as u64, buffer).await?;
             blocks[edge..edge + BLOCK].fill(0);
             blocks[edge..edge + held.len()].copy_from_slice(&held);

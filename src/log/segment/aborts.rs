@@ -11,7 +11,7 @@ use super::scan::Damage;
 use crate::codec::{Codec, codec, encoding};
 use crate::io::replace_file;
 use crate::log::read::seek::take_offline;
-use crate::log::{Log, LogError, ReadFailure, Store, layout};
+use crate::log::{Log, LogError, LogManager, ReadFailure, layout};
 use crate::wire::batch::BatchHeader;
 
 pub(in crate::log) const MAGIC: [u8; 4] = *b"RMab";
@@ -64,7 +64,7 @@ pub(in crate::log) fn decode(file: Option<Vec<u8>>) -> Result<Vec<Aborted>, enco
     Vec::get(&mut encoding::unseal(&mut &bytes[..], MAGIC)?)
 }
 
-impl Store {
+impl LogManager {
     pub(crate) async fn save_aborts(
         &self,
         log: &Log,
@@ -110,7 +110,8 @@ impl Store {
         let _turn = log.maintenance.take(1).await;
         self.check_writable(log)?;
         let manifest = log.manifest();
-        self.flush(log, manifest.shape.end().position, true).await?;
+        self.flush(log, manifest.segments.end().position, true)
+            .await?;
         let on_disk = async {
             manifest.save(&*self.host, &log.dir).await?;
             for file in self.host.list(log.dir.clone()).await?.unwrap_or_default() {

@@ -5,7 +5,7 @@ use std::io;
 use std::rc::Rc;
 
 use crate::io::File;
-use crate::log::{Log, Store, layout};
+use crate::log::{Log, LogManager, layout};
 
 /// A log's serial and a segment's base offset.
 type Key = (u64, i64);
@@ -51,7 +51,7 @@ impl OpenFiles {
     }
 }
 
-impl Store {
+impl LogManager {
     pub(in crate::log) async fn segment_file(
         &self,
         log: &Log,

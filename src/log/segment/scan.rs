@@ -18,13 +18,13 @@ pub(in crate::log) struct Damage {
 
 /// Whole, checked batches that lie together in a segment.
 #[derive(Clone)]
-pub(in crate::log) struct Run {
+pub(in crate::log) struct BatchRange {
     pub(in crate::log) start: Point,
     pub(in crate::log) end: Point,
     pub(in crate::log) bytes: Slice,
 }
 
-impl Run {
+impl BatchRange {
     /// Each batch's start, header and place in `bytes`.
     pub(in crate::log) fn batches(
         &self,
@@ -98,11 +98,11 @@ pub(in crate::log) struct Scanner {
 impl Scanner {
     /// Reads about `step` bytes, and at least one batch. `None` at the limit.
     /// Sound batches before damage are returned first.
-    pub(in crate::log) async fn next_run(
+    pub(in crate::log) async fn next_range(
         &mut self,
         arena: &RefCell<Arena>,
         step: usize,
-    ) -> Result<Option<Run>, ReadFailure> {
+    ) -> Result<Option<BatchRange>, ReadFailure> {
         let start = self.next;
         let byte = start.position.byte;
         if byte >= self.limit {
@@ -141,7 +141,7 @@ impl Scanner {
                     },
                     offset,
                 };
-                return Ok(Some(Run {
+                return Ok(Some(BatchRange {
                     start,
                     end: self.next,
                     bytes: bytes.slice(0..at),

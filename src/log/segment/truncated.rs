@@ -5,16 +5,16 @@ use std::path::Path;
 
 use crate::io::{Put, block_ceil, block_floor};
 use crate::log::manifest::Manifest;
-use crate::log::{Log, Point, Store, layout};
+use crate::log::{Log, LogManager, Point, layout};
 
 const FILE_BYTES_MAX: u64 = 64 << 20;
 /// For each log; the oldest make way.
 const FILES_MAX: usize = 4;
 
-impl Store {
+impl LogManager {
     /// Copies the batches from `from` on to a file of their own. They must be in the segments.
     pub(in crate::log) async fn keep_truncated(&self, log: &Log, before: &Manifest, from: Point) {
-        let (dir, offsets) = (&log.dir, from.offset..before.shape.next_offset);
+        let (dir, offsets) = (&log.dir, from.offset..before.segments.next_offset);
         let kept_in = layout::truncated(dir, from.offset, before.generation);
         match self.copy_tail(log, before, from, &kept_in).await {
             Ok((kept_bytes, bytes)) => tracing::warn!(
@@ -50,8 +50,8 @@ impl Store {
         }
 
         let (limit, mut kept, mut total) = (FILE_BYTES_MAX.min(self.host.spare_bytes()), 0, 0);
-        let (segments, mut byte) = (&before.shape.segments, from.position.byte);
-        for segment in segments.range(before.shape.locate(from.position.segment)..) {
+        let (segments, mut byte) = (&before.segments.all, from.position.byte);
+        for segment in segments.range(before.segments.locate(from.position.segment)..) {
             total += segment.size - byte;
             let end = segment.size.min(byte + limit - kept);
             while byte < end {

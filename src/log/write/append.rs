@@ -4,13 +4,13 @@ use std::rc::Rc;
 
 use crate::config::Durability;
 use crate::log::state::{Log, Route};
-use crate::log::{LogError, Policy, Store};
+use crate::log::{LogError, LogManager, Policy};
 use crate::metrics::{self, Counter};
 use crate::wire::batch::{Batch, BatchHeader};
 
-impl Store {
+impl LogManager {
     /// Appends a validated batch and returns its header as stored. The log's
-    /// observer hears when it is durable. Ask [`Store::make_room`] first.
+    /// observer hears when it is durable. Ask [`LogManager::make_room`] first.
     pub(crate) fn append(
         self: &Rc<Self>,
         log: &Rc<Log>,
@@ -22,7 +22,7 @@ impl Store {
         let size = batch.bytes.len();
         let needs_roll = {
             let state = log.state.borrow();
-            let (active, policy) = (state.shape.active(), state.policy);
+            let (active, policy) = (state.segments.active(), state.policy);
             active.size + size as u64 > policy.segment_bytes
                 || now_ms - active.first_append_ms > policy.segment_ms
         };
@@ -32,7 +32,7 @@ impl Store {
 
         let mut state = log.state.borrow_mut();
         let header = BatchHeader {
-            base_offset: state.shape.next_offset,
+            base_offset: state.segments.next_offset,
             leader_epoch,
             ..batch.header
         };
@@ -42,7 +42,7 @@ impl Store {
             .insert(log, &mut state, &header, &batch.bytes, in_place);
         state.account(&header, now_ms, self.options.index_interval_bytes);
         state.assert_invariants();
-        let end = state.shape.end().position;
+        let end = state.segments.end().position;
         let requested = state.write_wanted.max(state.written.position);
         let write_due = requested.segment == end.segment
             && end.byte - requested.byte >= self.options.segment_write_bytes as u64;
@@ -87,7 +87,7 @@ impl Store {
     /// Closes the active segment, unless it is empty.
     pub(in crate::log) fn roll(self: &Rc<Self>, log: &Rc<Log>) {
         let mut state = log.state.borrow_mut();
-        if state.shape.active().size == 0 {
+        if state.segments.active().size == 0 {
             return;
         }
         let is_awaited = state.unrouted_bytes() > 0;
@@ -95,7 +95,7 @@ impl Store {
             state.route(Route::Segment);
         }
         state.open_segment();
-        let end = state.shape.end().position;
+        let end = state.segments.end().position;
         drop(state);
         // Passing into the new segment syncs the old one.
         if is_awaited {

@@ -12,7 +12,7 @@ use super::tail::push_joined;
 use crate::io::{BLOCK, File, Slice, block_ceil, block_floor};
 use crate::log::segment::index;
 use crate::log::state::{Log, State};
-use crate::log::{LogError, Options, Point, Position, Store, layout};
+use crate::log::{LogError, LogManager, Options, Point, Position, layout};
 use crate::metrics::{self, Counter};
 
 const PREALLOCATE_MIN: u64 = 256 << 10;
@@ -69,7 +69,7 @@ fn plan(state: &State, options: &Options) -> Plan {
     }
 }
 
-impl Store {
+impl LogManager {
     pub(in crate::log) fn request_write(self: &Rc<Self>, log: &Rc<Log>, through: Position) {
         let mut state = log.state.borrow_mut();
         let may_be_paced = state.writing && !state.is_awaited();
@@ -86,11 +86,11 @@ impl Store {
         let mut state = log.state.borrow_mut();
         state.write_wanted = state.write_wanted.max(through);
         if state.written.position < through && !std::mem::replace(&mut state.writing, true) {
-            let (store, log) = (self.clone(), log.clone());
+            let (log_manager, log) = (self.clone(), log.clone());
             self.host.spawn(Box::pin(async move {
-                let outcome = store.write_while_wanted(&log).await;
+                let outcome = log_manager.write_while_wanted(&log).await;
                 log.state.borrow_mut().writing = false;
-                store.note(outcome);
+                log_manager.note(outcome);
                 log.changed.notify();
             }));
         }
@@ -154,7 +154,7 @@ impl Store {
                 if state.written.position >= state.write_wanted {
                     break;
                 }
-                let size = state.shape.segments[state.shape.locate(segment)].size;
+                let size = state.segments.all[state.segments.locate(segment)].size;
                 let due = state
                     .unsaved_index
                     .get(UNSAVED_INDEX_MAX)
@@ -166,7 +166,7 @@ impl Store {
             } else if index_is_due {
                 self.save_index(log).await?;
             } else if let Err(no_room) = self.write_some(log, bytes_left).await? {
-                self.outwait(no_room).await?;
+                self.wait_for_space(no_room).await?;
             }
             self.start_sync_if_due(log);
             self.advance(log);
@@ -288,7 +288,7 @@ impl Store {
         state.syncing = false;
         sealed?;
         let successor =
-            state.shape.segments[state.shape.locate(state.written.position.segment) + 1];
+            state.segments.all[state.segments.locate(state.written.position.segment) + 1];
         state.written = Point::start_of(successor.base_offset);
         state.synced = state.written;
         state.allocated = 0;
@@ -329,11 +329,11 @@ impl Store {
         if sync_target(log).is_some()
             && !std::mem::replace(&mut log.state.borrow_mut().syncing, true)
         {
-            let (store, log) = (self.clone(), log.clone());
+            let (log_manager, log) = (self.clone(), log.clone());
             self.host.spawn(Box::pin(async move {
-                let outcome = store.sync_while_wanted(&log).await;
+                let outcome = log_manager.sync_while_wanted(&log).await;
                 log.state.borrow_mut().syncing = false;
-                store.note(outcome);
+                log_manager.note(outcome);
                 log.changed.notify();
             }));
         }

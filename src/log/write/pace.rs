@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::io::{Budget, Event, race};
-use crate::log::{Log, Store};
+use crate::log::{Log, LogManager};
 
 /// Journalled bytes are written once more, and a checkpoint has to end well before the journal is full.
 const SHARE: i64 = 3;
@@ -59,7 +59,7 @@ impl Pacer {
     }
 }
 
-impl Store {
+impl LogManager {
     /// After a write that appends were waiting for.
     pub(in crate::log) fn earn(&self, bytes: usize) {
         self.pacer.grant(SHARE * bytes as i64);
@@ -115,18 +115,18 @@ mod tests {
     /// When each of `count` usual writes may start, in milliseconds after `prepare`.
     fn starts_ms<T: 'static>(
         count: usize,
-        prepare: impl FnOnce(&Store, usize) -> T + 'static,
+        prepare: impl FnOnce(&LogManager, usize) -> T + 'static,
     ) -> Vec<u64> {
         let host = SimHost::new(1, None);
         let (disk, least) = (Rc::new(host.clone()), options(|it| it.start));
-        let store = Store::new(disk, "/".into(), 0, least, Default::default());
-        let (clock, usual) = (host.clone(), store.options.segment_write_bytes);
+        let log_manager = LogManager::new(disk, "/".into(), 0, least, Default::default());
+        let (clock, usual) = (host.clone(), log_manager.options.segment_write_bytes);
         let work = async move {
             clock.sleep(Duration::from_secs(1)).await;
-            let _kept = prepare(&store, usual);
+            let _kept = prepare(&log_manager, usual);
             let (began, starts) = (clock.now_us(), RefCell::new(Vec::new()));
             let write = async |_| {
-                store.pace(usual).await;
+                log_manager.pace(usual).await;
                 starts.borrow_mut().push((clock.now_us() - began) / 1000);
             };
             join_all((0..count).map(write)).await;
@@ -138,21 +138,25 @@ mod tests {
     #[test]
     fn nothing_is_paced_on_a_quiet_shard_or_in_a_hurry() {
         assert_eq!(starts_ms(20, |_, _| ()), [0; 20]);
-        let hurried = starts_ms(20, |store, usual| (store.earn(usual), store.pacer.hurry()));
+        let hurried = starts_ms(20, |log_manager, usual| {
+            (log_manager.earn(usual), log_manager.pacer.hurry())
+        });
         assert_eq!(hurried, [0; 20]);
     }
 
     #[test]
     fn a_write_pays_for_its_share_and_credit_is_not_saved_up() {
         for writes in [1, 50] {
-            let earn = move |store: &Store, usual| (0..writes).for_each(|_| store.earn(usual));
+            let earn = move |log_manager: &LogManager, usual| {
+                (0..writes).for_each(|_| log_manager.earn(usual))
+            };
             assert_eq!(starts_ms(6, earn), [0, 0, 0, 0, 10, 20]);
         }
     }
 
     #[test]
     fn all_goes_ahead_once_appends_have_stopped() {
-        let starts = starts_ms(100, |store, usual| store.earn(usual));
+        let starts = starts_ms(100, |log_manager, usual| log_manager.earn(usual));
         assert_eq!(starts.last(), Some(&(QUIET_MS as u64)));
     }
 }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::tail::Piece;
 use crate::io::{Arena, BLOCK};
 use crate::log::state::{Log, State};
-use crate::log::{Options, Position, Store};
+use crate::log::{LogManager, Options, Position};
 use crate::wire::batch::{self, BatchHeader};
 
 /// A piece's entry in its log's list, with that list's usual slack.
@@ -77,7 +77,7 @@ impl TailCache {
         bytes: &[u8],
         in_place: bool,
     ) {
-        let mut position = state.shape.end().position;
+        let mut position = state.segments.end().position;
         let end = Position {
             byte: position.byte + bytes.len() as u64,
             ..position
@@ -172,7 +172,7 @@ impl TailCache {
     }
 }
 
-impl Store {
+impl LogManager {
     /// Whether `bytes` may be appended now. If not, the disk or a socket has to catch up first.
     pub(crate) fn make_room(self: &Rc<Self>, bytes: usize) -> bool {
         let Options {

@@ -15,7 +15,7 @@ const WARY_MS: i64 = 30_000;
 const REMEMBERED_MAX: usize = 64;
 
 #[derive(Default)]
-pub(in crate::replica) struct Wariness {
+pub(in crate::replica) struct UnknownProducerGuard {
     until_ms: i64,
     /// Each producer's lowest sequence that was refused.
     refused: BTreeMap<i64, i32>,
@@ -23,7 +23,7 @@ pub(in crate::replica) struct Wariness {
     pub(in crate::replica) throttled: ThrottledProducers,
 }
 
-impl Wariness {
+impl UnknownProducerGuard {
     /// A batch may just have been refused or lost.
     pub(in crate::replica) fn begin(&mut self, now_ms: i64) {
         self.until_ms = now_ms + WARY_MS;

@@ -2,11 +2,11 @@
 
 use super::progress::{Phase, Progress};
 use crate::log::LogId;
-use crate::replica::producer::guard::Wariness;
-use crate::replica::txn::verifier::Gate;
-use crate::replica::{Leadership, Surroundings};
 #[cfg(test)]
-use crate::simulation::{Bug, is_planted};
+use crate::planted::{Bug, is_planted};
+use crate::replica::producer::guard::UnknownProducerGuard;
+use crate::replica::txn::verifier::TxnVerifier;
+use crate::replica::{PartitionRegistration, ReplicaContext};
 
 pub(in crate::replica) struct Leader {
     /// Where its log ended when it was elected.
@@ -16,8 +16,8 @@ pub(in crate::replica) struct Leader {
     /// request that timed out may yet be granted (KAFKA-8836).
     pub(in crate::replica) proposal: Option<Vec<(i32, u64)>>,
     pub(in crate::replica) is_deposed: bool,
-    pub(in crate::replica) wariness: Wariness,
-    pub(in crate::replica) gate: Gate,
+    pub(in crate::replica) producer_guard: UnknownProducerGuard,
+    pub(in crate::replica) verifier: TxnVerifier,
     /// Where its own disk last stood, and for how many ticks it has owed more.
     disk_stall: (i64, u32),
     pub(in crate::replica) sessions: u64,
@@ -30,8 +30,8 @@ impl Leader {
             followers: Vec::new(),
             proposal: None,
             is_deposed: false,
-            wariness: Wariness::default(),
-            gate: Gate::default(),
+            producer_guard: UnknownProducerGuard::default(),
+            verifier: TxnVerifier::default(),
             disk_stall: (0, 0),
             sessions: 0,
         }
@@ -41,17 +41,18 @@ impl Leader {
     pub(in crate::replica) fn update(
         &mut self,
         id: LogId,
-        leadership: &Leadership,
-        around: &Surroundings,
+        registration: &PartitionRegistration,
+        context: &ReplicaContext,
     ) {
         self.proposal = None;
-        (self.followers).retain(|follower| leadership.replicas.contains(&follower.node()));
+        (self.followers).retain(|follower| registration.replicas.contains(&follower.node()));
         // What they have said may be of a log that this revision, or one before it, ends.
-        let outsiders = (self.followers.iter_mut()).filter(|it| !leadership.vouches_for(it.node()));
+        let outsiders =
+            (self.followers.iter_mut()).filter(|it| !registration.is_in_isr_or_elr(it.node()));
         outsiders.for_each(|follower| follower.enter(Phase::ToProbe, id));
-        for &node in &leadership.replicas {
-            if node != around.node && self.follower(node).is_none() {
-                let mut follower = Progress::new(around.outlet(node));
+        for &node in &registration.replicas {
+            if node != context.node && self.follower(node).is_none() {
+                let mut follower = Progress::new(context.peer_queue(node));
                 follower.wake(id);
                 self.followers.push(follower);
             }
@@ -75,10 +76,10 @@ impl Leader {
     /// Its disk has hung for as long as a follower may lag, and another replica could lead.
     pub(in crate::replica) fn should_yield(
         &self,
-        leadership: &Leadership,
-        around: &Surroundings,
+        registration: &PartitionRegistration,
+        context: &ReplicaContext,
     ) -> bool {
-        self.disk_stall.1 > around.lag_ticks_max && leadership.in_sync.len() > 1
+        self.disk_stall.1 > context.lag_ticks_max && registration.isr.len() > 1
     }
 
     pub(in crate::replica) fn follower(&mut self, node: i32) -> Option<&mut Progress> {
@@ -90,60 +91,68 @@ impl Leader {
     }
 
     /// Whether the controller may elect `node`, now or once it grants the proposal.
-    pub(in crate::replica) fn vouches_for(&self, node: i32, leadership: &Leadership) -> bool {
-        leadership.vouches_for(node) || self.is_proposed(node)
+    pub(in crate::replica) fn is_in_isr_or_elr(
+        &self,
+        node: i32,
+        registration: &PartitionRegistration,
+    ) -> bool {
+        registration.is_in_isr_or_elr(node) || self.is_proposed(node)
     }
 
-    pub(in crate::replica) fn in_sync<'a>(
+    pub(in crate::replica) fn isr<'a>(
         &'a self,
-        leadership: &'a Leadership,
+        registration: &'a PartitionRegistration,
     ) -> impl Iterator<Item = &'a Progress> {
         self.followers.iter().filter(|follower| {
-            leadership.in_sync.contains(&follower.node()) || self.is_proposed(follower.node())
+            registration.isr.contains(&follower.node()) || self.is_proposed(follower.node())
         })
     }
 
     /// How far the high watermark may go, given what is `durable` in the leader's own log.
     pub(in crate::replica) fn committed(
         &self,
-        leadership: &Leadership,
+        registration: &PartitionRegistration,
         durable: i64,
     ) -> Option<i64> {
         #[cfg(test)]
         if is_planted(Bug::AcknowledgeBeforeReplication) {
             return Some(durable);
         }
-        let offsets = self.in_sync(leadership).map(|follower| follower.durable);
-        (leadership.has_enough_in_sync()).then(|| offsets.fold(durable, i64::min))
+        let offsets = self.isr(registration).map(|follower| follower.durable);
+        (registration.has_min_isr()).then(|| offsets.fold(durable, i64::min))
     }
 
     /// Judges by what it hears as well, since without a quorum the in-sync set cannot shrink.
-    pub(in crate::replica) fn can_commit(&self, leadership: &Leadership) -> bool {
-        let responsive = self.in_sync(leadership).filter(|it| it.is_responsive());
-        leadership.has_enough_in_sync() && 1 + responsive.count() >= leadership.in_sync_min.into()
+    pub(in crate::replica) fn can_commit(&self, registration: &PartitionRegistration) -> bool {
+        let responsive = self.isr(registration).filter(|it| it.is_responsive());
+        registration.has_min_isr() && 1 + responsive.count() >= registration.min_isr.into()
     }
 
     /// Whether another node leads by now, or may.
-    pub(in crate::replica) fn is_doubtful(&self, around: &Surroundings) -> bool {
-        let is_alone = || self.followers.iter().all(|it| it.outlet.is_silent.get());
-        self.is_deposed || (around.is_cut_off.get() && !self.followers.is_empty() && is_alone())
+    pub(in crate::replica) fn is_doubtful(&self, context: &ReplicaContext) -> bool {
+        let is_alone = || {
+            self.followers
+                .iter()
+                .all(|it| it.peer_queue.is_silent.get())
+        };
+        self.is_deposed || (context.is_isolated.get() && !self.followers.is_empty() && is_alone())
     }
 
     /// Makes a proposal if the in-sync set should change. True if it did.
     pub(in crate::replica) fn review(
         &mut self,
-        leadership: &Leadership,
+        registration: &PartitionRegistration,
         (id, high_watermark): (LogId, i64),
-        around: &Surroundings,
+        context: &ReplicaContext,
     ) -> bool {
-        let is_member = |follower: &Progress| leadership.in_sync.contains(&follower.node());
+        let is_member = |follower: &Progress| registration.isr.contains(&follower.node());
         let has_caught_up = |follower: &Progress| {
             follower.is_streaming()
                 && follower.durable >= high_watermark.max(self.epoch_start)
-                && follower.outlet.active_run.get() == Some(follower.run)
+                && follower.peer_queue.active_broker_epoch.get() == Some(follower.run)
         };
         let belongs = |follower: &&Progress| {
-            follower.keeps_up(around.lag_ticks_max)
+            follower.keeps_up(context.lag_ticks_max)
                 && (is_member(follower) || has_caught_up(follower))
         };
         if self.proposal.is_some()
@@ -159,7 +168,7 @@ impl Leader {
             .iter()
             .filter(|it| it.is_due && !is_member(it))
         {
-            follower.outlet.due.push(id);
+            follower.peer_queue.due.push(id);
         }
         true
     }

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use super::leader_epochs::Epochs;
-use super::protocol::{Extent, Marks, Standing};
+use super::protocol::{FollowerStatus, LogOffsets, Watermarks};
 use crate::log::LogId;
-use crate::replica::context::Outlet;
+use crate::replica::context::PeerQueue;
 
 /// A follower that owes an echo for this many ticks is probed again.
 const STALL_TICKS_MAX: u32 = 4;
@@ -30,7 +30,7 @@ pub(in crate::replica) enum Phase {
 }
 
 /// The leader's own log, as far as a follower is measured against it.
-pub(in crate::replica) struct Yardstick<'a> {
+pub(in crate::replica) struct LeaderOffsets<'a> {
     pub(in crate::replica) epochs: &'a Epochs,
     pub(in crate::replica) leader_epoch: i32,
     pub(in crate::replica) start: i64,
@@ -38,32 +38,34 @@ pub(in crate::replica) struct Yardstick<'a> {
     pub(in crate::replica) compacted_everywhere: i64,
 }
 
-impl Yardstick<'_> {
+impl LeaderOffsets<'_> {
     /// What to do with a follower whose log is `extent`. One that is `vouched` for has all committed records.
-    fn measure(&self, extent: &Extent, vouched: bool) -> Phase {
-        let is_known_prefix = match extent.last_epoch {
+    fn measure(&self, log_offsets: &LogOffsets, vouched: bool) -> Phase {
+        let is_known_prefix = match log_offsets.last_epoch {
             Some(last) => match self.epochs.end_of(last, self.leader_epoch, self.end) {
-                Some((epoch, end)) if epoch != last || end < extent.end => {
+                Some((epoch, end)) if epoch != last || end < log_offsets.end => {
                     return Phase::ToCut { epoch, end };
                 }
                 // Retention may have taken the records that would prove it.
                 Some(_) => self.epochs.contains(last),
                 None => return Phase::ToReset,
             },
-            None => extent.end <= self.start,
+            None => log_offsets.end <= self.start,
         };
         // The mark rose while its node held no replica, so it may have missed tombstones that are gone.
-        let is_outdated = extent.start < extent.end
-            && extent.end.max(extent.compacted_everywhere) < self.compacted_everywhere;
-        match (is_known_prefix && !is_outdated) || (vouched && extent.end <= self.end) {
-            true => Phase::Streaming { next: extent.end },
+        let is_outdated = log_offsets.start < log_offsets.end
+            && log_offsets.end.max(log_offsets.compacted_everywhere) < self.compacted_everywhere;
+        match (is_known_prefix && !is_outdated) || (vouched && log_offsets.end <= self.end) {
+            true => Phase::Streaming {
+                next: log_offsets.end,
+            },
             false => Phase::ToReset,
         }
     }
 }
 
 pub(in crate::replica) struct Progress {
-    pub(in crate::replica) outlet: Rc<Outlet>,
+    pub(in crate::replica) peer_queue: Rc<PeerQueue>,
     pub(in crate::replica) phase: Phase,
     pub(in crate::replica) session: u64,
     /// The run of its node that the session is with.
@@ -73,7 +75,7 @@ pub(in crate::replica) struct Progress {
     pub(in crate::replica) start: i64,
     pub(in crate::replica) compacted: i64,
     compacted_everywhere: i64,
-    pub(in crate::replica) told: Option<Marks>,
+    pub(in crate::replica) told: Option<Watermarks>,
     /// It is in the outlet's queue, or its records are being read from disk.
     pub(in crate::replica) is_due: bool,
     pub(in crate::replica) is_unhurried: bool,
@@ -85,9 +87,9 @@ pub(in crate::replica) struct Progress {
 }
 
 impl Progress {
-    pub(in crate::replica) fn new(outlet: Rc<Outlet>) -> Self {
+    pub(in crate::replica) fn new(peer_queue: Rc<PeerQueue>) -> Self {
         Self {
-            outlet,
+            peer_queue,
             phase: Phase::ToProbe,
             session: 0,
             run: 0,
@@ -107,7 +109,7 @@ impl Progress {
     }
 
     pub(in crate::replica) fn node(&self) -> i32 {
-        self.outlet.node
+        self.peer_queue.node
     }
 
     pub(in crate::replica) fn is_streaming(&self) -> bool {
@@ -115,7 +117,7 @@ impl Progress {
     }
 
     pub(in crate::replica) fn is_responsive(&self) -> bool {
-        !self.outlet.is_silent.get() && !self.is_broken
+        !self.peer_queue.is_silent.get() && !self.is_broken
     }
 
     pub(in crate::replica) fn keeps_up(&self, lag_ticks_max: u32) -> bool {
@@ -124,13 +126,13 @@ impl Progress {
 
     pub(in crate::replica) fn wake(&mut self, id: LogId) {
         if !std::mem::replace(&mut self.is_due, true) {
-            self.outlet.due.push(id);
+            self.peer_queue.due.push(id);
         }
     }
 
-    pub(in crate::replica) fn wake_unhurried(&mut self, id: LogId) {
+    pub(in crate::replica) fn wake_deferred(&mut self, id: LogId) {
         if self.is_streaming() && !self.is_due && !std::mem::replace(&mut self.is_unhurried, true) {
-            self.outlet.unhurried.push(id);
+            self.peer_queue.deferred.push(id);
         }
     }
 
@@ -142,41 +144,43 @@ impl Progress {
     }
 
     /// Takes an echo of the current session.
-    pub(in crate::replica) fn hear(
+    pub(in crate::replica) fn handle_response(
         &mut self,
         id: LogId,
-        (run, standing): (u64, Standing),
-        log: &Yardstick,
+        (run, status): (u64, FollowerStatus),
+        log: &LeaderOffsets,
         vouched: bool,
     ) {
-        let phase = match (standing, self.phase) {
-            (Standing::Holds(extent), Phase::Waiting) => {
+        let phase = match (status, self.phase) {
+            (FollowerStatus::Following(log_offsets), Phase::Waiting) => {
                 (self.run, self.told, self.is_broken) = (run, None, false);
                 (self.durable, self.start, self.compacted) = (UNKNOWN, 0, 0);
-                self.enter(log.measure(&extent, vouched), id);
-                return self.advance(&extent);
+                self.enter(log.measure(&log_offsets, vouched), id);
+                return self.advance(&log_offsets);
             }
-            (Standing::Holds(extent), _) => return self.advance(&extent),
-            (Standing::Behind | Standing::Ahead, _) => Phase::Resting,
-            (Standing::OutOfStep, _) => Phase::ToProbe,
-            (Standing::Unfit, _) => Phase::ToReset,
-            (Standing::Failed, _) => Phase::Resting,
+            (FollowerStatus::Following(log_offsets), _) => return self.advance(&log_offsets),
+            (FollowerStatus::UnknownLeaderEpoch | FollowerStatus::FencedLeaderEpoch, _) => {
+                Phase::Resting
+            }
+            (FollowerStatus::OffsetMismatch, _) => Phase::ToProbe,
+            (FollowerStatus::NeedsReset, _) => Phase::ToReset,
+            (FollowerStatus::Failed, _) => Phase::Resting,
         };
-        if matches!(standing, Standing::Unfit | Standing::Failed) {
+        if matches!(status, FollowerStatus::NeedsReset | FollowerStatus::Failed) {
             (self.is_broken, self.durable) = (true, UNKNOWN);
         }
         self.enter(phase, id);
     }
 
-    fn advance(&mut self, extent: &Extent) {
+    fn advance(&mut self, log_offsets: &LogOffsets) {
         let Phase::Streaming { next } = self.phase else {
             return;
         };
-        self.durable = self.durable.max(extent.durable.min(next));
-        self.high_watermark = extent.high_watermark;
-        self.compacted_everywhere = extent.compacted_everywhere;
-        self.start = self.start.max(extent.start);
-        self.compacted = self.compacted.max(extent.compacted);
+        self.durable = self.durable.max(log_offsets.durable.min(next));
+        self.high_watermark = log_offsets.high_watermark;
+        self.compacted_everywhere = log_offsets.compacted_everywhere;
+        self.start = self.start.max(log_offsets.start);
+        self.compacted = self.compacted.max(log_offsets.compacted);
         self.stall_ticks = 0;
         if self.durable >= self.lag_mark {
             self.lag_ticks = 0;
@@ -184,11 +188,11 @@ impl Progress {
     }
 
     /// Marks that travel alone get no echo, so only a probe shows that they arrived.
-    fn lacks(&self, marks: Marks, next: i64) -> bool {
-        let committed = marks.high_watermark.min(next);
+    fn lacks(&self, watermarks: Watermarks, next: i64) -> bool {
+        let committed = watermarks.high_watermark.min(next);
         self.high_watermark < committed
-            || self.start < marks.start.min(committed)
-            || self.compacted_everywhere < marks.compacted_everywhere
+            || self.start < watermarks.start.min(committed)
+            || self.compacted_everywhere < watermarks.compacted_everywhere
     }
 
     pub(in crate::replica) fn tick(&mut self, id: LogId, log_end: i64) {
@@ -201,7 +205,10 @@ impl Progress {
             Phase::Resting => return self.enter(Phase::ToProbe, id),
             Phase::Waiting => true,
             Phase::Streaming { next } => {
-                self.durable < next || self.told.is_some_and(|marks| self.lacks(marks, next))
+                self.durable < next
+                    || self
+                        .told
+                        .is_some_and(|watermarks| self.lacks(watermarks, next))
             }
             Phase::ToProbe | Phase::ToCut { .. } | Phase::ToReset => false,
         };
@@ -232,13 +239,13 @@ mod tests {
         ] {
             let mut follower = Progress::new(Rc::default());
             follower.phase = streaming;
-            follower.told = Some(Marks {
+            follower.told = Some(Watermarks {
                 high_watermark: 9,
                 last_stable: 9,
                 start: 2,
                 compacted_everywhere: 5,
             });
-            follower.advance(&Extent {
+            follower.advance(&LogOffsets {
                 last_epoch: Some(1),
                 start,
                 end: 9,
@@ -259,25 +266,25 @@ mod tests {
             epochs.note(epoch, offset);
         }
         epochs.forget_before(15);
-        let log = Yardstick {
+        let log = LeaderOffsets {
             epochs: &epochs,
             leader_epoch: 6,
             start: 15,
             end: 50,
             compacted_everywhere: 18,
         };
-        let (cut, stream) = (
+        let (truncate, stream) = (
             |epoch, end| Phase::ToCut { epoch, end },
             |next| Phase::Streaming { next },
         );
         for (last_epoch, end, vouched, expected) in [
             (Some(5), 50, false, stream(50)),
-            (Some(5), 51, true, cut(5, 50)),
-            (Some(4), 25, true, cut(3, 30)),
-            (Some(3), 35, true, cut(3, 30)),
+            (Some(5), 51, true, truncate(5, 50)),
+            (Some(4), 25, true, truncate(3, 30)),
+            (Some(3), 35, true, truncate(3, 30)),
             (Some(3), 20, false, stream(20)),
             (Some(3), 17, false, Phase::ToReset),
-            (Some(1), 20, false, cut(1, 15)),
+            (Some(1), 20, false, truncate(1, 15)),
             (Some(1), 15, true, stream(15)),
             (Some(1), 15, false, Phase::ToReset),
             (None, 0, false, stream(0)),
@@ -285,7 +292,7 @@ mod tests {
             (None, 20, true, stream(20)),
             (Some(7), 20, true, Phase::ToReset),
         ] {
-            let extent = Extent {
+            let log_offsets = LogOffsets {
                 last_epoch,
                 start: 0,
                 end,
@@ -294,7 +301,11 @@ mod tests {
                 compacted: 0,
                 compacted_everywhere: 0,
             };
-            assert_eq!(log.measure(&extent, vouched), expected, "{extent:?}");
+            assert_eq!(
+                log.measure(&log_offsets, vouched),
+                expected,
+                "{log_offsets:?}"
+            );
         }
     }
 }

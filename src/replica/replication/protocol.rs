@@ -8,7 +8,7 @@ use crate::log::LogId;
 
 /// From a leader to a follower.
 #[derive(Debug)]
-pub(crate) struct Order {
+pub(crate) struct ReplicateRequest {
     pub(crate) id: LogId,
     pub(crate) leader_epoch: i32,
     pub(crate) session: u64,
@@ -19,22 +19,22 @@ pub(crate) struct Order {
 pub(crate) enum Action {
     /// For a replica that knows of this revision. One that does not may be about to learn that it
     /// was moved away before it was moved back, and to delete its log.
-    Probe { revision: u32, start: i64 },
+    Probe { partition_epoch: u32, start: i64 },
     /// The leader's records of `epoch` and before end at `end` (KIP-101, KIP-279).
-    Cut { epoch: i32, end: i64 },
+    Truncate { epoch: i32, end: i64 },
     /// Begin anew at `start`, knowing the leader's producers.
     Reset { start: i64, producers: Vec<u8> },
     /// The batches travel after the orders. There may be none.
     Append {
         offset: i64,
         bytes: u32,
-        marks: Marks,
+        watermarks: Watermarks,
     },
 }
 
 /// Offsets that a leader decides for all replicas.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Marks {
+pub(crate) struct Watermarks {
     pub(crate) high_watermark: i64,
     pub(crate) last_stable: i64,
     pub(crate) start: i64,
@@ -44,30 +44,30 @@ pub(crate) struct Marks {
 
 /// From a follower to its leader.
 #[derive(Debug)]
-pub(crate) struct Echo {
+pub(crate) struct ReplicateResponse {
     pub(crate) id: LogId,
     pub(crate) leader_epoch: i32,
     pub(crate) session: u64,
-    pub(crate) standing: Standing,
+    pub(crate) status: FollowerStatus,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Standing {
-    Holds(Extent),
+pub(crate) enum FollowerStatus {
+    Following(LogOffsets),
     /// It has yet to hear of this epoch or this partition.
-    Behind,
+    UnknownLeaderEpoch,
     /// It knows that this leader has been replaced.
-    Ahead,
+    FencedLeaderEpoch,
     /// An append did not fit its log.
-    OutOfStep,
+    OffsetMismatch,
     /// Its log is damaged, or cannot be cut that far. Only a reset helps.
-    Unfit,
+    NeedsReset,
     /// Its disk has failed or is full, or it will not give up committed records.
     Failed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Extent {
+pub(crate) struct LogOffsets {
     /// That of the last record, if there is one.
     pub(crate) last_epoch: Option<i32>,
     pub(crate) start: i64,
@@ -81,10 +81,10 @@ pub(crate) struct Extent {
 
 /// From a replica to the controller, again and again until the metadata answers it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Report {
+pub(crate) enum AlterPartition {
     /// Each member comes with the run of its node that the leader has seen (KIP-903).
-    InSync {
-        revision: u32,
+    Isr {
+        partition_epoch: u32,
         members: Vec<(i32, u64)>,
     },
     /// It can take no more records, and has lost none.
@@ -93,7 +93,7 @@ pub(crate) enum Report {
     /// For an election in which no replica is known to have everything.
     Candidate {
         leader_epoch: i32,
-        extent: Extent,
+        log_offsets: LogOffsets,
     },
     /// An operator has given up some of its records. Since metadata version 2, like the next.
     Shortened,
@@ -104,28 +104,28 @@ pub(crate) enum Report {
 }
 
 codec! {
-    struct Order { id, leader_epoch, session, action }
+    struct ReplicateRequest { id, leader_epoch, session, action }
     enum Action {
-        1 => Probe { revision, start },
-        2 => Cut { epoch, end },
+        1 => Probe { partition_epoch, start },
+        2 => Truncate { epoch, end },
         3 => Reset { start, producers },
-        4 => Append { offset, bytes, marks },
+        4 => Append { offset, bytes, watermarks },
     }
-    struct Marks { high_watermark, last_stable, start, compacted_everywhere }
-    struct Echo { id, leader_epoch, session, standing }
-    enum Standing { 1 => Holds(extent), 2 => Behind, 3 => Ahead, 4 => OutOfStep, 5 => Unfit, 6 => Failed }
-    struct Extent { last_epoch, start, end, durable, high_watermark, compacted, compacted_everywhere }
-    enum Report {
-        1 => InSync { revision, members },
+    struct Watermarks { high_watermark, last_stable, start, compacted_everywhere }
+    struct ReplicateResponse { id, leader_epoch, session, status }
+    enum FollowerStatus { 1 => Following(log_offsets), 2 => UnknownLeaderEpoch, 3 => FencedLeaderEpoch, 4 => OffsetMismatch, 5 => NeedsReset, 6 => Failed }
+    struct LogOffsets { last_epoch, start, end, durable, high_watermark, compacted, compacted_everywhere }
+    enum AlterPartition {
+        1 => Isr { partition_epoch, members },
         2 => Failed,
         3 => Damaged,
-        4 => Candidate { leader_epoch, extent },
+        4 => Candidate { leader_epoch, log_offsets },
         5 => Shortened,
         6 => LeaderIsShort { leader_epoch },
     }
 }
 
-impl Order {
+impl ReplicateRequest {
     pub(crate) fn record_bytes(&self) -> usize {
         match self.action {
             Action::Append { bytes, .. } => bytes as usize,
@@ -141,12 +141,12 @@ impl Order {
         }
     }
 
-    pub(crate) fn echo(&self, standing: Standing) -> Echo {
-        Echo {
+    pub(crate) fn response(&self, status: FollowerStatus) -> ReplicateResponse {
+        ReplicateResponse {
             id: self.id,
             leader_epoch: self.leader_epoch,
             session: self.session,
-            standing,
+            status,
         }
     }
 }

@@ -1,9 +1,9 @@
 //! A leader's part in transactions: admitting their producers, and writing their markers.
 
-use super::verifier::{Gate, Stamp};
+use super::verifier::{TxnVerifier, VerificationToken};
 use crate::codec::codec;
 use crate::io::now_ms;
-use crate::replica::{Acks, Partition};
+use crate::replica::{Acks, Replica};
 use crate::wire::ErrorCode;
 use crate::wire::batch::{Batch, Marker};
 
@@ -15,15 +15,15 @@ pub(crate) struct ProducerEpoch {
 
 /// How a leader stood when it found that it must ask a coordinator.
 #[derive(Clone, Copy)]
-pub(crate) struct Inquiry {
+pub(crate) struct PendingVerification {
     leader_epoch: i32,
     round: u64,
 }
 
 /// Where a marker comes from and which leader it is for. An operator's has none.
 #[derive(Clone, Copy)]
-pub(crate) struct Dispatch {
-    pub(crate) stamp: Stamp,
+pub(crate) struct MarkerOrigin {
+    pub(crate) token: VerificationToken,
     pub(crate) leader_epoch: i32,
 }
 
@@ -32,23 +32,23 @@ codec! {
     struct Marker { producer_id, producer_epoch, commits, coordinator_epoch }
 }
 
-impl Partition {
-    fn with_gate<T>(&self, work: impl FnOnce(&mut Gate) -> T) -> Result<T, ErrorCode> {
-        (self.ledger.as_leader(|leader, _| work(&mut leader.gate)))
+impl Replica {
+    fn with_verifier<T>(&self, work: impl FnOnce(&mut TxnVerifier) -> T) -> Result<T, ErrorCode> {
+        (self.state.as_leader(|leader, _| work(&mut leader.verifier)))
             .ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)
     }
 
     /// `None` if the producer may write in its transaction already.
-    pub(crate) fn inquiry_about(
+    pub(crate) fn begin_verification(
         &self,
         producer: ProducerEpoch,
-    ) -> Result<Option<Inquiry>, ErrorCode> {
+    ) -> Result<Option<PendingVerification>, ErrorCode> {
         self.check_leader(-1)?;
-        self.ledger.producers.borrow().check_epoch(producer)?;
-        let leader_epoch = self.ledger.leader_epoch();
-        self.with_gate(|gate| {
-            let round = gate.round();
-            (!gate.admits(producer.id, producer.epoch)).then_some(Inquiry {
+        self.state.producers.borrow().check_epoch(producer)?;
+        let leader_epoch = self.state.leader_epoch();
+        self.with_verifier(|verifier| {
+            let round = verifier.round();
+            (!verifier.admits(producer.id, producer.epoch)).then_some(PendingVerification {
                 leader_epoch,
                 round,
             })
@@ -56,23 +56,24 @@ impl Partition {
     }
 
     pub(crate) fn admits(&self, producer: ProducerEpoch) -> bool {
-        self.with_gate(|gate| gate.admits(producer.id, producer.epoch)) == Ok(true)
+        self.with_verifier(|verifier| verifier.admits(producer.id, producer.epoch)) == Ok(true)
     }
 
     /// Takes a coordinator's word that the producer's transaction is open and has this partition.
-    pub(crate) fn admit_producer(&self, producer: ProducerEpoch, inquiry: Inquiry, stamp: Stamp) {
+    pub(crate) fn complete_verification(
+        &self,
+        producer: ProducerEpoch,
+        verification: PendingVerification,
+        token: VerificationToken,
+    ) {
         // A coordinator may not know yet that it has been replaced.
-        let is_replaced = stamp.0
-            < self
-                .ledger
-                .producers
-                .borrow()
-                .coordinator_epoch(producer.id);
-        if !is_replaced && inquiry.leader_epoch == self.ledger.leader_epoch() {
-            let admit =
-                |gate: &mut Gate| gate.admit(producer.id, producer.epoch, stamp, inquiry.round);
+        let is_replaced = token.0 < self.state.producers.borrow().coordinator_epoch(producer.id);
+        if !is_replaced && verification.leader_epoch == self.state.leader_epoch() {
+            let admit = |verifier: &mut TxnVerifier| {
+                verifier.admit(producer.id, producer.epoch, token, verification.round)
+            };
             // A replica that no longer leads refuses the batch.
-            let _ = self.with_gate(admit);
+            let _ = self.with_verifier(admit);
         }
     }
 
@@ -81,21 +82,21 @@ impl Partition {
     pub(crate) fn accept_marker(
         &self,
         marker: &Marker,
-        dispatch: Option<Dispatch>,
+        dispatch: Option<MarkerOrigin>,
     ) -> Result<bool, ErrorCode> {
         self.check_leader(dispatch.map_or(-1, |it| it.leader_epoch))?;
         let (id, epoch) = (marker.producer_id, marker.producer_epoch);
-        let producers = self.ledger.producers.borrow();
+        let producers = self.state.producers.borrow();
         producers.check_epoch(ProducerEpoch { id, epoch })?;
         if marker.coordinator_epoch < producers.coordinator_epoch(id) {
             return Err(ErrorCode::TRANSACTION_COORDINATOR_FENCED);
         }
         // For a stranger it ends nothing, and would only make an entry beyond the limit on producers.
-        let is_known = producers.knows(id) || self.ledger.transactions().open_since(id).is_some();
+        let is_known = producers.knows(id) || self.state.transactions().open_since(id).is_some();
         let is_wanted = is_known || (dispatch.is_some() && producers.has_room());
-        self.with_gate(|gate| {
-            let is_wanted = is_wanted || gate.admits_any_epoch_of(id);
-            gate.close(id, dispatch.map(|it| it.stamp)) && is_wanted
+        self.with_verifier(|verifier| {
+            let is_wanted = is_wanted || verifier.admits_any_epoch_of(id);
+            verifier.close(id, dispatch.map(|it| it.token)) && is_wanted
         })
     }
 
@@ -103,11 +104,11 @@ impl Partition {
     pub(crate) async fn write_marker(
         &self,
         marker: Marker,
-        dispatch: Option<Dispatch>,
+        dispatch: Option<MarkerOrigin>,
         acks: Acks,
     ) -> Result<(), ErrorCode> {
         let batch = Batch::built(marker.to_batch(now_ms()));
-        self.store.wait_for_room(batch.bytes.len()).await;
+        self.log_manager.wait_for_room(batch.bytes.len()).await;
         if self.accept_marker(&marker, dispatch)? {
             self.append(&batch, acks, now_ms())?;
         }

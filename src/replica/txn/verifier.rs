@@ -2,36 +2,36 @@
 //!
 //! A batch that followed its transaction's marker would hold readers back for ever. So a producer
 //! needs its coordinator's word that the transaction is open and has this partition, and the marker
-//! takes that word back. Either may arrive late; their [`Stamp`]s tell which the coordinator gave
+//! takes that word back. Either may arrive late; their [`VerificationToken`]s tell which the coordinator gave
 //! last. A new leader starts with no words, and both are void outside the epoch they were meant for.
 
 use std::collections::BTreeMap;
 
 use crate::codec::codec;
 #[cfg(test)]
-use crate::simulation::{Bug, is_planted};
+use crate::planted::{Bug, is_planted};
 
 /// A word is void once the markers of between one and two times this many producers have passed it.
 const ENDS_PER_ROUND: usize = 512;
 
 /// A coordinator's leader epoch, and then a count that rises with each transaction it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Stamp(pub(crate) i32, pub(crate) u64);
+pub(crate) struct VerificationToken(pub(crate) i32, pub(crate) u64);
 
 codec! {
-    struct Stamp { 0, 1 }
+    struct VerificationToken { 0, 1 }
 }
 
 #[derive(Default)]
-pub(in crate::replica) struct Gate {
+pub(in crate::replica) struct TxnVerifier {
     /// By producer, its epoch and the stamp of the word. Each waits for a marker that is sure to come.
-    admitted: BTreeMap<i64, (i16, Stamp)>,
+    admitted: BTreeMap<i64, (i16, VerificationToken)>,
     /// By producer, its last marker: in this round and in the one before.
-    ends: [BTreeMap<i64, Stamp>; 2],
+    ends: [BTreeMap<i64, VerificationToken>; 2],
     round: u64,
 }
 
-impl Gate {
+impl TxnVerifier {
     pub(in crate::replica) fn admits(&self, producer_id: i64, epoch: i16) -> bool {
         #[cfg(test)]
         if is_planted(Bug::WriteUnverified) {
@@ -44,8 +44,8 @@ impl Gate {
         self.admitted.contains_key(&producer_id)
     }
 
-    fn has_ended_since(&self, producer_id: i64, stamp: Stamp) -> bool {
-        (self.ends.iter()).any(|ends| ends.get(&producer_id) > Some(&stamp))
+    fn has_ended_since(&self, producer_id: i64, token: VerificationToken) -> bool {
+        (self.ends.iter()).any(|ends| ends.get(&producer_id) > Some(&token))
     }
 
     /// To be noted before the coordinator is asked.
@@ -57,23 +57,27 @@ impl Gate {
         &mut self,
         producer_id: i64,
         epoch: i16,
-        stamp: Stamp,
+        token: VerificationToken,
         asked_in: u64,
     ) {
-        if !self.has_ended_since(producer_id, stamp) && self.round <= asked_in + 1 {
-            let word = self.admitted.entry(producer_id).or_insert((epoch, stamp));
-            if word.1 <= stamp {
-                *word = (epoch, stamp);
+        if !self.has_ended_since(producer_id, token) && self.round <= asked_in + 1 {
+            let word = self.admitted.entry(producer_id).or_insert((epoch, token));
+            if word.1 <= token {
+                *word = (epoch, token);
             }
         }
     }
 
     /// False for a repeat of an earlier transaction's marker, which must not end the present one.
     /// An operator's marker has no stamp.
-    pub(in crate::replica) fn close(&mut self, producer_id: i64, stamp: Option<Stamp>) -> bool {
-        if let Some(stamp) = stamp {
-            if (self.admitted.get(&producer_id)).is_some_and(|(_, word)| *word >= stamp)
-                || self.has_ended_since(producer_id, stamp)
+    pub(in crate::replica) fn close(
+        &mut self,
+        producer_id: i64,
+        token: Option<VerificationToken>,
+    ) -> bool {
+        if let Some(token) = token {
+            if (self.admitted.get(&producer_id)).is_some_and(|(_, word)| *word >= token)
+                || self.has_ended_since(producer_id, token)
             {
                 return false;
             }
@@ -81,7 +85,7 @@ impl Gate {
                 self.ends = [BTreeMap::new(), std::mem::take(&mut self.ends[0])];
                 self.round += 1;
             }
-            self.ends[0].insert(producer_id, stamp);
+            self.ends[0].insert(producer_id, token);
         }
         self.admitted.remove(&producer_id);
         true
@@ -95,18 +99,22 @@ mod tests {
     #[test]
     fn a_late_word_opens_nothing_and_a_late_marker_ends_nothing() {
         for others in [0, ENDS_PER_ROUND - 1, ENDS_PER_ROUND, 3 * ENDS_PER_ROUND] {
-            let mut gate = Gate::default();
-            assert!(gate.close(-1, Some(Stamp(1, 5))));
-            (0..others as i64).for_each(|other| _ = gate.close(other, Some(Stamp(1, 6))));
-            gate.admit(-1, 0, Stamp(1, 4), 0);
-            assert!(!gate.admits(-1, 0), "after {others} others");
+            let mut verifier = TxnVerifier::default();
+            assert!(verifier.close(-1, Some(VerificationToken(1, 5))));
+            (0..others as i64)
+                .for_each(|other| _ = verifier.close(other, Some(VerificationToken(1, 6))));
+            verifier.admit(-1, 0, VerificationToken(1, 4), 0);
+            assert!(!verifier.admits(-1, 0), "after {others} others");
 
-            gate.admit(-1, 0, Stamp(1, 5), gate.round());
-            assert!(gate.admits(-1, 0) && !gate.admits(-1, 1));
-            assert!(!gate.close(-1, Some(Stamp(1, 5))) && gate.admits(-1, 0));
-            assert!(gate.close(-1, Some(Stamp(2, 0))) && !gate.admits(-1, 0));
+            verifier.admit(-1, 0, VerificationToken(1, 5), verifier.round());
+            assert!(verifier.admits(-1, 0) && !verifier.admits(-1, 1));
+            assert!(!verifier.close(-1, Some(VerificationToken(1, 5))) && verifier.admits(-1, 0));
+            assert!(verifier.close(-1, Some(VerificationToken(2, 0))) && !verifier.admits(-1, 0));
             // That marker may have failed to be appended. Only its own repeat may follow.
-            assert!(!gate.close(-1, Some(Stamp(1, 5))) && gate.close(-1, Some(Stamp(2, 0))));
+            assert!(
+                !verifier.close(-1, Some(VerificationToken(1, 5)))
+                    && verifier.close(-1, Some(VerificationToken(2, 0)))
+            );
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::shard::{ShardId, Ticket};
+use crate::shard::{ConnectionSlot, ShardId};
 
 /// A connection is judged after this many appends and reads.
-const VISITS_PER_VERDICT: u32 = 256;
+const REQUESTS_PER_DECISION: u32 = 256;
 /// These three are in percent of a core.
 const SATURATED: usize = 90;
 const ROOM_UP_TO: usize = 80;
@@ -16,7 +16,7 @@ const ARRIVALS_MIN: usize = 4;
 /// Finds the shard that most of a connection's traffic is for, by Boyer and Moore's vote.
 #[derive(Clone, Copy, Default)]
 pub(in crate::shard) struct Traffic {
-    visits: u32,
+    requests: u32,
     favourite: u16,
     lead: u32,
 }
@@ -29,25 +29,25 @@ impl Traffic {
         self.lead = self
             .lead
             .saturating_add_signed(if self.favourite == shard.0 { 1 } else { -1 });
-        self.visits = self.visits.saturating_add(1);
+        self.requests = self.requests.saturating_add(1);
         self
     }
 
     /// It has at least half of the visits, and one with three quarters is always found.
     fn favourite(self) -> Option<usize> {
-        (self.lead >= self.visits / 2).then_some(self.favourite.into())
+        (self.lead >= self.requests / 2).then_some(self.favourite.into())
     }
 }
 
 /// What a shard tells the others in each round.
 #[derive(Default)]
-pub(in crate::shard) struct Standing {
+pub(in crate::shard) struct Utilization {
     busy: AtomicUsize,
     /// How many more connections it takes before their cost is known.
     arrivals: AtomicUsize,
 }
 
-impl Standing {
+impl Utilization {
     pub(super) fn renew(&self, busy: usize, connections: usize) {
         self.busy.store(busy, Relaxed);
         self.arrivals
@@ -68,22 +68,22 @@ fn destination(busy: &[usize], own: usize, cost: usize, favourite: Option<usize>
     }
 }
 
-impl Ticket {
-    pub(crate) fn note_visit(&self, shard: ShardId) {
+impl ConnectionSlot {
+    pub(crate) fn note_request_for(&self, shard: ShardId) {
         self.traffic.update(|traffic| traffic.with(shard));
     }
 
     /// Ask it between requests.
     pub(crate) fn better_shard(&self) -> Option<ShardId> {
-        if self.traffic.get().visits < VISITS_PER_VERDICT {
+        if self.traffic.get().requests < REQUESTS_PER_DECISION {
             return None;
         }
         let favourite = self.traffic.take().favourite();
-        let (peers, own) = (&self.shard.node.peers, self.shard.id.index());
-        let busy = Vec::from_iter(peers.iter().map(|it| it.standing.busy.load(Relaxed)));
+        let (peers, own) = (&self.shard.node.shards, self.shard.id.index());
+        let busy = Vec::from_iter(peers.iter().map(|it| it.utilization.busy.load(Relaxed)));
         let cost = busy[own] / self.shard.connections.count().max(1);
         let to = destination(&busy, own, cost, favourite)?;
-        let arrivals = &peers[to].standing.arrivals;
+        let arrivals = &peers[to].utilization.arrivals;
         (arrivals.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))).ok()?;
         Some(ShardId(to as u16))
     }
@@ -97,11 +97,11 @@ mod tests {
     fn the_favourite_has_most_of_the_visits() {
         let mut rng = fastrand::Rng::with_seed(1);
         for share in 0..=100 {
-            let mut visits =
+            let mut requests =
                 Vec::from_iter((0..100).map(|at| if at < share { 7 } else { rng.u16(0..3) }));
-            rng.shuffle(&mut visits);
+            rng.shuffle(&mut requests);
             let vote = |traffic: Traffic, at| traffic.with(ShardId(at));
-            let favourite = visits
+            let favourite = requests
                 .into_iter()
                 .fold(Traffic::default(), vote)
                 .favourite();

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-pub(super) use connections::{Standing, Traffic};
+pub(super) use connections::{Traffic, Utilization};
 pub(super) use plan::Load;
 
 use self::plan::{MOVES_MAX, plan};
@@ -34,12 +34,12 @@ fn lock(load: &Mutex<Load>) -> MutexGuard<'_, Load> {
 impl Shard {
     /// Each shard leaves its figures where the others can read them, so an idle node sends nothing.
     pub(super) async fn weigh_periodically(self: Rc<Self>, interval: Duration) {
-        let own = &self.node.peers[self.id.index()];
+        let own = &self.node.shards[self.id.index()];
         loop {
             let (began, cpu_time) = (now(), thread_cpu_time());
             sleep(interval).await;
             let busy = (thread_cpu_time().saturating_sub(cpu_time)).div_duration_f64(now() - began);
-            (own.standing).renew((busy * 100.0) as usize, own.connections.load(Relaxed));
+            (own.utilization).renew((busy * 100.0) as usize, own.connections.load(Relaxed));
             *lock(&own.load) = self.weigh();
         }
     }
@@ -50,7 +50,7 @@ impl Shard {
         let (mut uneven_rounds, mut stuck) = (0, Vec::new());
         loop {
             sleep(interval).await;
-            let loads = self.node.peers.iter().map(|it| lock(&it.load).clone());
+            let loads = self.node.shards.iter().map(|it| lock(&it.load).clone());
             let moves = plan(loads.collect(), floor, &stuck);
             uneven_rounds += 1;
             if moves.is_empty() {

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{Hosted, SliceAnswer, SliceRoute, Slices};
+use super::{CoordinatorAnswer, CoordinatorRoute, CoordinatorRuntime, Hosted};
 use crate::config::Settings;
-use crate::coordinator::group::Coordinator;
+use crate::coordinator::group::GroupCoordinator;
 use crate::coordinator::{Env, Responder};
 use crate::metadata::{Image, OFFSETS_TOPIC};
 use crate::replica::ProducerEpoch;
@@ -13,10 +13,10 @@ use crate::shard::Shard;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{ListedGroup, OffsetCommitRequest};
 
-impl Hosted for Coordinator {
+impl Hosted for GroupCoordinator {
     const TOPIC: &str = OFFSETS_TOPIC;
 
-    fn slices(shard: &Shard) -> &Slices<Self> {
+    fn slices(shard: &Shard) -> &CoordinatorRuntime<Self> {
         &shard.groups
     }
 
@@ -30,17 +30,17 @@ impl Hosted for Coordinator {
 }
 
 impl Shard {
-    pub(crate) fn group_route(&self, group_id: &str) -> SliceRoute {
+    pub(crate) fn group_route(&self, group_id: &str) -> CoordinatorRoute {
         self.slice_route(OFFSETS_TOPIC, group_id)
     }
 
     /// Returns once `work` has run, so the request no longer takes up memory while it waits.
     pub(crate) async fn tell_group<T: Send + 'static>(
         self: &Rc<Self>,
-        route: SliceRoute,
+        route: CoordinatorRoute,
         bytes: usize,
-        work: impl FnOnce(&mut Coordinator, &Env, Responder<T>) + Send + 'static,
-    ) -> SliceAnswer<T> {
+        work: impl FnOnce(&mut GroupCoordinator, &Env, Responder<T>) + Send + 'static,
+    ) -> CoordinatorAnswer<T> {
         let (taken, has_run) = self.reply_channel::<()>();
         let answer = self.send_to_slice(route, bytes, move |coordinator, env, _, responder| {
             work(coordinator, env, responder);
@@ -54,9 +54,9 @@ impl Shard {
     /// Returns once everything that `work` saw or changed is committed.
     pub(crate) async fn ask_group<T: Send + 'static>(
         self: &Rc<Self>,
-        route: SliceRoute,
+        route: CoordinatorRoute,
         bytes: usize,
-        work: impl FnOnce(&mut Coordinator, &Env) -> T + Send + 'static,
+        work: impl FnOnce(&mut GroupCoordinator, &Env) -> T + Send + 'static,
     ) -> Result<T, ErrorCode> {
         (self.ask_slice(route, bytes, |coordinator, env, _| work(coordinator, env))).await
     }
@@ -66,13 +66,13 @@ impl Shard {
     pub(crate) async fn commit_in_transaction(
         self: &Rc<Self>,
         (transactional_id, producer): (&str, ProducerEpoch),
-        enlists: bool,
+        adds_partitions: bool,
         request: OffsetCommitRequest,
         bytes: usize,
     ) -> Result<Vec<ErrorCode>, ErrorCode> {
         let route = self.group_route(&request.group_id)?;
         let mut admitted =
-            (self.admit_transaction(transactional_id, producer, enlists, &[route])).await;
+            (self.verify_transaction(transactional_id, producer, adds_partitions, &[route])).await;
         admitted.remove(0).map_err(|code| match code {
             ErrorCode::NOT_ENOUGH_REPLICAS => ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
             code if code.is_retriable() => ErrorCode::NOT_COORDINATOR,
@@ -81,7 +81,7 @@ impl Shard {
         self.ask_slice(
             Ok(route),
             bytes,
-            move |groups: &mut Coordinator, env, partition| match partition.admits(producer) {
+            move |groups: &mut GroupCoordinator, env, partition| match partition.admits(producer) {
                 true => groups.commit_pending(env, &request, producer),
                 false => Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
             },
@@ -90,7 +90,7 @@ impl Shard {
     }
 
     pub(crate) async fn list_groups(self: &Rc<Self>) -> Result<Vec<ListedGroup>, ErrorCode> {
-        self.list_slices(|it: &Coordinator, _| it.list().collect())
+        self.list_slices(|it: &GroupCoordinator, _| it.list().collect())
             .await
     }
 
@@ -99,7 +99,7 @@ impl Shard {
         self: &Rc<Self>,
         count_max: usize,
     ) -> Vec<(String, (String, i32), i64)> {
-        let share = count_max.div_ceil(self.node.peers.len());
+        let share = count_max.div_ceil(self.node.shards.len());
         let list = async move |shard: Rc<Self>| {
             let mut found = Vec::new();
             for slice in shard.groups.all() {
@@ -116,7 +116,7 @@ impl Shard {
         let topics = &self.view().image.topics;
         if before.topics.keys().any(|id| !topics.contains_key(id)) {
             for slice in self.groups.all() {
-                slice.change(self, Coordinator::forget_deleted_topics);
+                slice.change(self, GroupCoordinator::forget_deleted_topics);
             }
         }
     }

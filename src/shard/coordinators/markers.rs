@@ -5,17 +5,17 @@ use std::rc::Rc;
 
 use futures_util::future::join_all;
 
-use super::slice::Slice;
-use super::txn_rpc::Errand;
+use super::slice::CoordinatorSlice;
+use super::txn_rpc::TxnRpc;
 use crate::coordinator::txn::{self, Decision};
 use crate::coordinator::{Env, group};
 use crate::io::{now, race, sleep};
 use crate::log::LogId;
 use crate::metadata::OFFSETS_TOPIC;
-use crate::replica::{Acks, Dispatch, Partition, Stamp};
-use crate::shard::{Route, Shard};
 #[cfg(test)]
-use crate::simulation::{Bug, is_planted};
+use crate::planted::{Bug, is_planted};
+use crate::replica::{Acks, MarkerOrigin, Replica, VerificationToken};
+use crate::shard::{Route, Shard};
 use crate::wire::ErrorCode;
 use crate::wire::batch::Marker;
 
@@ -34,17 +34,17 @@ impl Shard {
     /// Runs once the decision is committed, until every marker is or another coordinator takes over.
     pub(in crate::shard) async fn finish_transaction(
         self: Rc<Self>,
-        slice: Rc<Slice<txn::Coordinator>>,
+        slice: Rc<CoordinatorSlice<txn::TxnCoordinator>>,
         decision: Decision,
     ) {
         let Decision {
             id,
             marker,
-            stamp,
+            token,
             mut partitions,
             metadata_version,
         } = decision;
-        while slice.read(|it| it.is_ending(&id, stamp)) == Ok(true) {
+        while slice.read(|it| it.is_ending(&id, token)) == Ok(true) {
             if partitions.is_empty() {
                 return slice.change(&self, |it, env| it.complete(env, &id));
             }
@@ -70,7 +70,7 @@ impl Shard {
                     (target.map(|(node, target)| by_leader.entry(node).or_default().push(target)))
                         .is_some()
                 });
-                let send = |(node, targets)| self.send_markers(node, marker, stamp, targets);
+                let send = |(node, targets)| self.send_markers(node, marker, token, targets);
                 let done = join_all(by_leader.into_iter().map(send)).await;
                 for id in done.into_iter().flatten() {
                     partitions.remove(&view.image.topics[&id.topic].name, id.partition);
@@ -96,24 +96,24 @@ impl Shard {
         self: &Rc<Self>,
         node: i32,
         marker: Marker,
-        stamp: Stamp,
+        token: VerificationToken,
         targets: Vec<Target>,
     ) -> Vec<LogId> {
-        if node == self.around.node {
-            return self.take_markers(marker, stamp, targets).await;
+        if node == self.context.node {
+            return self.take_markers(marker, token, targets).await;
         }
-        let errand = Errand::Mark {
+        let txn_rpc = TxnRpc::Mark {
             marker,
-            stamp,
+            token,
             targets,
         };
-        self.send_errand(node, errand).await.unwrap_or_default()
+        self.send_txn_rpc(node, txn_rpc).await.unwrap_or_default()
     }
 
     pub(in crate::shard) async fn take_markers(
         self: &Rc<Self>,
         marker: Marker,
-        stamp: Stamp,
+        token: VerificationToken,
         targets: Vec<Target>,
     ) -> Vec<LogId> {
         let view = self.view();
@@ -121,8 +121,8 @@ impl Shard {
             let route = view.with_id(id.topic)?.route(id.partition)?;
             Ok((
                 route,
-                Some(Dispatch {
-                    stamp,
+                Some(MarkerOrigin {
+                    token,
                     leader_epoch,
                 }),
             ))
@@ -139,7 +139,7 @@ impl Shard {
     pub(crate) async fn write_markers(
         self: &Rc<Self>,
         marker: Marker,
-        targets: Vec<Result<(Route, Option<Dispatch>), ErrorCode>>,
+        targets: Vec<Result<(Route, Option<MarkerOrigin>), ErrorCode>>,
     ) -> Vec<Result<(), ErrorCode>> {
         let write = async move |owner: &Rc<Self>, route, dispatch| {
             owner.write_own_marker(marker, route, dispatch).await
@@ -152,7 +152,7 @@ impl Shard {
         self: &Rc<Self>,
         marker: Marker,
         route: Route,
-        dispatch: Option<Dispatch>,
+        dispatch: Option<MarkerOrigin>,
     ) -> Result<(), ErrorCode> {
         if self.view().with_id(route.id.topic)?.topic.name != OFFSETS_TOPIC {
             let acks = Acks::All(now() + self.timing().timeout / 2);
@@ -162,7 +162,7 @@ impl Shard {
                 .await;
         }
         // Only the groups' coordinator appends there, in the order of its own changes.
-        let end = move |groups: &mut group::Coordinator, env: &Env, partition: &Partition| {
+        let end = move |groups: &mut group::GroupCoordinator, env: &Env, partition: &Replica| {
             if partition.accept_marker(&marker, dispatch)? {
                 groups.end_transaction(env, marker);
             }

@@ -14,37 +14,37 @@ use std::time::Duration;
 
 use futures_util::lock::Mutex;
 
-use self::slice::Slice;
+use self::slice::CoordinatorSlice;
 use super::{Answer, Route, Shard};
 use crate::config::Settings;
 use crate::controller::{Change, NewTopic, Refusal};
-use crate::coordinator::{Env, Machine, Responder, group, partition_of, txn};
+use crate::coordinator::{Env, Responder, StateMachine, group, partition_of, txn};
 use crate::io::{Budget, now, now_ms};
 use crate::log::LogId;
-use crate::replica::Partition;
 #[cfg(test)]
-use crate::simulation::{Bug, is_planted};
+use crate::planted::{Bug, is_planted};
+use crate::replica::Replica;
 use crate::wire::ErrorCode;
 
 /// A kind of coordinator, as a shard runs it.
-pub(crate) trait Hosted: Machine + Sized {
+pub(crate) trait Hosted: StateMachine + Sized {
     const TOPIC: &str;
 
-    fn slices(shard: &Shard) -> &Slices<Self>;
+    fn slices(shard: &Shard) -> &CoordinatorRuntime<Self>;
     fn empty(shard: &Shard, leader_epoch: i32) -> Self;
     fn expiry_interval(settings: &Settings) -> Duration;
     /// Follows each operation.
-    fn follow_up(&mut self, _: &Rc<Shard>, _: &Rc<Slice<Self>>) {}
+    fn follow_up(&mut self, _: &Rc<Shard>, _: &Rc<CoordinatorSlice<Self>>) {}
 }
 
-pub(crate) struct Slices<M> {
-    by_partition: RefCell<BTreeMap<i32, Rc<Slice<M>>>>,
+pub(crate) struct CoordinatorRuntime<M> {
+    by_partition: RefCell<BTreeMap<i32, Rc<CoordinatorSlice<M>>>>,
     pub(super) memory: Rc<Budget>,
     /// Slices load one at a time, which bounds the memory for reading.
     pub(super) loading: Mutex<()>,
 }
 
-impl<M: Hosted> Slices<M> {
+impl<M: Hosted> CoordinatorRuntime<M> {
     pub(super) fn new(bytes: usize) -> Self {
         Self {
             by_partition: RefCell::default(),
@@ -53,7 +53,7 @@ impl<M: Hosted> Slices<M> {
         }
     }
 
-    pub(super) fn all(&self) -> Vec<Rc<Slice<M>>> {
+    pub(super) fn all(&self) -> Vec<Rc<CoordinatorSlice<M>>> {
         self.by_partition.borrow().values().cloned().collect()
     }
 
@@ -68,14 +68,14 @@ impl<M: Hosted> Slices<M> {
         let (view, mut slices) = (shard.view(), self.by_partition.borrow_mut());
         (slices.extract_if(.., |_, slice| !slice.is_current())).for_each(|(_, slice)| slice.stop());
         let topic = view.named(M::TOPIC);
-        for (id, leadership) in topic.iter().flat_map(|topic| topic.owned_by(shard.id)) {
+        for (id, registration) in topic.iter().flat_map(|topic| topic.owned_by(shard.id)) {
             if !slices.contains_key(&id.partition)
                 && let Ok(partition) = shard.partition(id)
                 && let Some(epoch) = partition.leads_in()
             {
                 // A replica leads before its shard has the image that elected it, and the last
                 // coordinator may have known of topics that an older image lacks.
-                let has_image = epoch == leadership.leader_epoch;
+                let has_image = epoch == registration.leader_epoch;
                 #[cfg(test)]
                 let has_image = has_image || is_planted(Bug::DecideOnOldImage);
                 if !has_image {
@@ -83,7 +83,7 @@ impl<M: Hosted> Slices<M> {
                 }
                 slices.insert(
                     id.partition,
-                    Slice::start(shard, id.partition, epoch, partition),
+                    CoordinatorSlice::start(shard, id.partition, epoch, partition),
                 );
             }
         }
@@ -91,12 +91,12 @@ impl<M: Hosted> Slices<M> {
 }
 
 /// The way to one key's coordinator, if that is on this node.
-pub(crate) type SliceRoute = Result<Route, ErrorCode>;
+pub(crate) type CoordinatorRoute = Result<Route, ErrorCode>;
 
 /// The answer to a request that a coordinator has taken.
-pub(crate) struct SliceAnswer<T>(Result<Answer<Result<T, ErrorCode>>, ErrorCode>);
+pub(crate) struct CoordinatorAnswer<T>(Result<Answer<Result<T, ErrorCode>>, ErrorCode>);
 
-impl<T> SliceAnswer<T> {
+impl<T> CoordinatorAnswer<T> {
     pub(crate) async fn get(self) -> Result<T, ErrorCode> {
         // A slice that cannot write drops its state, and with it the requests that wait.
         self.0?.await.unwrap_or(Err(ErrorCode::NOT_COORDINATOR))
@@ -136,7 +136,7 @@ impl Shard {
         Some((partition, partitions[partition as usize].leader))
     }
 
-    pub(super) fn slice_route(&self, topic: &str, key: &str) -> SliceRoute {
+    pub(super) fn slice_route(&self, topic: &str, key: &str) -> CoordinatorRoute {
         let found = self.coordinator_of(topic, key);
         (found.and_then(|(partition, _)| self.view().route(topic, partition).ok()))
             .ok_or(ErrorCode::NOT_COORDINATOR)
@@ -145,33 +145,33 @@ impl Shard {
     /// Returns once everything that `work` saw or changed is committed.
     pub(super) async fn ask_slice<M: Hosted, T: Send + 'static>(
         self: &Rc<Self>,
-        route: SliceRoute,
+        route: CoordinatorRoute,
         bytes: usize,
-        work: impl FnOnce(&mut M, &Env, &Partition) -> T + Send + 'static,
+        work: impl FnOnce(&mut M, &Env, &Replica) -> T + Send + 'static,
     ) -> Result<T, ErrorCode> {
-        let answer = self.send_to_slice(route, bytes, move |machine, env, partition, responder| {
-            let outcome = work(machine, env, partition);
-            (machine.held_replies()).push(Box::new(move || responder(outcome)));
+        let answer = self.send_to_slice(route, bytes, move |state, env, partition, responder| {
+            let outcome = work(state, env, partition);
+            (state.held_replies()).push(Box::new(move || responder(outcome)));
         });
         answer.await.get().await
     }
 
     pub(super) async fn send_to_slice<M: Hosted, T: Send + 'static>(
         self: &Rc<Self>,
-        route: SliceRoute,
+        route: CoordinatorRoute,
         bytes: usize,
-        work: impl FnOnce(&mut M, &Env, &Partition, Responder<T>) + Send + 'static,
-    ) -> SliceAnswer<T> {
+        work: impl FnOnce(&mut M, &Env, &Replica, Responder<T>) + Send + 'static,
+    ) -> CoordinatorAnswer<T> {
         let route = match route {
             Ok(route) => route,
-            Err(code) => return SliceAnswer(Err(code)),
+            Err(code) => return CoordinatorAnswer(Err(code)),
         };
         let (reply, answer) = self.reply_channel();
         let deliver = move |owner: &Rc<Self>| match owner.loaded_slice::<M>(route.id) {
             Err(code) => reply.send(Err(code)),
-            Ok(slice) => slice.change(owner, |machine, env| {
+            Ok(slice) => slice.change(owner, |state, env| {
                 work(
-                    machine,
+                    state,
                     env,
                     &slice.partition,
                     Box::new(|it| reply.send(Ok(it))),
@@ -179,13 +179,13 @@ impl Shard {
             }),
         };
         self.tell(route.shard, bytes, deliver).await;
-        SliceAnswer(Ok(answer))
+        CoordinatorAnswer(Ok(answer))
     }
 
     pub(super) fn loaded_slice<M: Hosted>(
         self: &Rc<Self>,
         id: LogId,
-    ) -> Result<Rc<Slice<M>>, ErrorCode> {
+    ) -> Result<Rc<CoordinatorSlice<M>>, ErrorCode> {
         (self.partition(id).ok().and_then(|it| it.leads_in())).ok_or(ErrorCode::NOT_COORDINATOR)?;
         let find = || {
             M::slices(self)
@@ -225,8 +225,8 @@ impl Shard {
 
     pub(super) fn update_slices(self: &Rc<Self>) {
         if !self.replication.is_stopped.get() {
-            group::Coordinator::slices(self).update(self);
-            txn::Coordinator::slices(self).update(self);
+            group::GroupCoordinator::slices(self).update(self);
+            txn::TxnCoordinator::slices(self).update(self);
         }
     }
 

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use super::Hosted;
 use crate::coordinator::{Env, Unreadable};
 use crate::io::{Event, now, now_ms, sleep, spawn, timeout, yield_now};
-use crate::replica::{Acks, Isolation, Partition};
+use crate::replica::{Acks, Isolation, Replica};
 use crate::shard::Shard;
 use crate::wire::ErrorCode;
 use crate::wire::batch::{Batch, Unpacked};
@@ -30,26 +30,26 @@ enum Failure {
     Batch(i64, Unreadable),
 }
 
-pub(crate) struct Slice<M> {
+pub(crate) struct CoordinatorSlice<M> {
     number: i32,
     leader_epoch: i32,
-    pub(in crate::shard) partition: Rc<Partition>,
+    pub(in crate::shard) partition: Rc<Replica>,
     /// The error is what requests get meanwhile.
-    machine: RefCell<Result<M, ErrorCode>>,
+    state: RefCell<Result<M, ErrorCode>>,
     is_writing: Cell<bool>,
     is_stopped: Cell<bool>,
     stirred: Event,
 }
 
-impl<M: Hosted> Slice<M> {
+impl<M: Hosted> CoordinatorSlice<M> {
     pub(in crate::shard) fn start(
         shard: &Rc<Shard>,
         number: i32,
         leader_epoch: i32,
-        partition: Rc<Partition>,
+        partition: Rc<Replica>,
     ) -> Rc<Self> {
         // The first client of a new cluster should not have to ask twice.
-        let machine = match partition.next_offset() == 0 && partition.is_writable() {
+        let state = match partition.next_offset() == 0 && partition.is_writable() {
             true => Ok(M::empty(shard, leader_epoch)),
             false => Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
         };
@@ -57,7 +57,7 @@ impl<M: Hosted> Slice<M> {
             number,
             leader_epoch,
             partition,
-            machine: RefCell::new(machine),
+            state: RefCell::new(state),
             is_writing: Cell::new(false),
             is_stopped: Cell::new(false),
             stirred: Event::default(),
@@ -76,16 +76,12 @@ impl<M: Hosted> Slice<M> {
     }
 
     fn unload(&self) {
-        drop((self.machine).replace(Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)));
+        drop((self.state).replace(Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)));
         self.stirred.notify();
     }
 
     pub(in crate::shard) fn read<T>(&self, work: impl FnOnce(&M) -> T) -> Result<T, ErrorCode> {
-        self.machine
-            .borrow()
-            .as_ref()
-            .map(work)
-            .map_err(|code| *code)
+        self.state.borrow().as_ref().map(work).map_err(|code| *code)
     }
 
     /// Does nothing unless the coordinator is loaded.
@@ -94,17 +90,17 @@ impl<M: Hosted> Slice<M> {
         shard: &Rc<Shard>,
         work: impl FnOnce(&mut M, &Env),
     ) {
-        let Ok(machine) = &mut *self.machine.borrow_mut() else {
+        let Ok(state) = &mut *self.state.borrow_mut() else {
             return;
         };
-        let wakeup = machine.next_wakeup();
-        shard.with_env(|env| work(machine, env));
-        machine.follow_up(shard, self);
-        let has_changes = machine.has_changes();
+        let wakeup = state.next_wakeup();
+        shard.with_env(|env| work(state, env));
+        state.follow_up(shard, self);
+        let has_changes = state.has_changes();
         if !has_changes && !self.is_writing.get() {
-            machine.held_replies().drain(..).for_each(|send| send());
+            state.held_replies().drain(..).for_each(|send| send());
         }
-        if has_changes || machine.next_wakeup() != wakeup {
+        if has_changes || state.next_wakeup() != wakeup {
             self.stirred.notify();
         }
     }
@@ -141,17 +137,17 @@ impl<M: Hosted> Slice<M> {
         // All that is in a leader's log will be committed, so the state must include it.
         (self.until_committed(partition.next_offset()).await).map_err(Failure::Log)?;
         let _only_one = M::slices(shard).loading.lock().await;
-        let mut machine = M::empty(shard, self.leader_epoch);
+        let mut state = M::empty(shard, self.leader_epoch);
         let mut offset = partition.start_offset();
         while offset < partition.high_watermark() {
             let read = partition.read(offset, READ_BYTES, true, Isolation::Uncommitted);
             let records = read.await.map_err(Failure::Log)?;
-            replay(&mut machine, &records.to_vec(), offset)?;
+            replay(&mut state, &records.to_vec(), offset)?;
             offset = offset.max(records.next_offset);
             yield_now().await;
         }
         if !self.is_stopped.get() {
-            *self.machine.borrow_mut() = Ok(machine);
+            *self.state.borrow_mut() = Ok(state);
             self.change(shard, M::resume);
         }
         Ok(())
@@ -165,7 +161,7 @@ impl<M: Hosted> Slice<M> {
         let mut next_expiry = now() + expiry_interval;
         loop {
             let wakeup = self.read(M::next_wakeup)?;
-            let has_work = || match &mut *self.machine.borrow_mut() {
+            let has_work = || match &mut *self.state.borrow_mut() {
                 Ok(it) => {
                     it.has_changes() || !it.held_replies().is_empty() || it.next_wakeup() != wakeup
                 }
@@ -175,14 +171,14 @@ impl<M: Hosted> Slice<M> {
                 .saturating_duration_since(now());
             timeout(pause, self.stirred.until(has_work)).await;
 
-            self.change(shard, |machine, env| {
-                machine.tick(env);
+            self.change(shard, |state, env| {
+                state.tick(env);
                 if next_expiry <= env.now {
-                    machine.expire(env);
+                    state.expire(env);
                     next_expiry = env.now + expiry_interval;
                 }
             });
-            let (batches, replies) = match &mut *self.machine.borrow_mut() {
+            let (batches, replies) = match &mut *self.state.borrow_mut() {
                 Ok(it) => (it.take_changes(now_ms()), std::mem::take(it.held_replies())),
                 Err(code) => return Err(*code),
             };
@@ -222,7 +218,7 @@ impl<M: Hosted> Slice<M> {
     }
 
     async fn append(&self, shard: &Shard, bytes: Bytes) -> Result<i64, ErrorCode> {
-        shard.store.wait_for_room(bytes.len()).await;
+        shard.log_manager.wait_for_room(bytes.len()).await;
         if self.is_stopped.get() || !self.is_current() {
             return Err(ErrorCode::NOT_COORDINATOR);
         }
@@ -231,12 +227,12 @@ impl<M: Hosted> Slice<M> {
     }
 }
 
-fn replay(machine: &mut impl Hosted, mut batches: &[u8], mut offset: i64) -> Result<(), Failure> {
+fn replay(state: &mut impl Hosted, mut batches: &[u8], mut offset: i64) -> Result<(), Failure> {
     while !batches.is_empty() {
         // A coordinator compresses nothing.
         let batch =
             Unpacked::new(batches, 0).map_err(|cause| Failure::Batch(offset, cause.into()))?;
-        (machine.replay(&batch, batches)).map_err(|cause| Failure::Batch(offset, cause))?;
+        (state.replay(&batch, batches)).map_err(|cause| Failure::Batch(offset, cause))?;
         (offset, batches) = (batch.header.next_offset(), &batches[batch.header.size..]);
     }
     Ok(())

@@ -6,23 +6,23 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::slice::Slice;
-use super::txn_rpc::Errand;
-use super::{Hosted, Slices};
+use super::slice::CoordinatorSlice;
+use super::txn_rpc::TxnRpc;
+use super::{CoordinatorRuntime, Hosted};
 use crate::config::Settings;
-use crate::coordinator::txn::{Coordinator, Declined, Enlistment, Filter, Partitions};
-use crate::coordinator::{Env, Machine};
+use crate::coordinator::txn::{AddPartitionsToTxn, Declined, Filter, Partitions, TxnCoordinator};
+use crate::coordinator::{Env, StateMachine};
 use crate::io::{now, spawn, timeout};
 use crate::metadata::TRANSACTIONS_TOPIC;
-use crate::replica::{Partition, ProducerEpoch, Stamp};
+use crate::replica::{ProducerEpoch, Replica, VerificationToken};
 use crate::shard::{Route, Shard};
 use crate::wire::ErrorCode;
 use crate::wire::messages::ListedTransaction;
 
-impl Hosted for Coordinator {
+impl Hosted for TxnCoordinator {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
 
-    fn slices(shard: &Shard) -> &Slices<Self> {
+    fn slices(shard: &Shard) -> &CoordinatorRuntime<Self> {
         &shard.transactions
     }
 
@@ -34,7 +34,7 @@ impl Hosted for Coordinator {
         settings.transactional_id_check_interval
     }
 
-    fn follow_up(&mut self, shard: &Rc<Shard>, slice: &Rc<Slice<Self>>) {
+    fn follow_up(&mut self, shard: &Rc<Shard>, slice: &Rc<CoordinatorSlice<Self>>) {
         for decision in self.take_decisions() {
             let finish = shard.clone().finish_transaction(slice.clone(), decision);
             self.held_replies().push(Box::new(|| spawn(finish)));
@@ -49,7 +49,7 @@ impl Shard {
         self: &Rc<Self>,
         transactional_id: &str,
         bytes: usize,
-        work: impl Fn(&mut Coordinator, &Env, &str) -> Result<T, Declined> + Send + 'static,
+        work: impl Fn(&mut TxnCoordinator, &Env, &str) -> Result<T, Declined> + Send + 'static,
     ) -> Result<T, ErrorCode> {
         if transactional_id.is_empty() {
             return Err(ErrorCode::INVALID_REQUEST);
@@ -59,7 +59,7 @@ impl Shard {
         self.ask(route.shard, bytes, async move |owner| {
             let deadline = now() + owner.timing().round_trip_max();
             loop {
-                let slice = owner.loaded_slice::<Coordinator>(route.id)?;
+                let slice = owner.loaded_slice::<TxnCoordinator>(route.id)?;
                 let (reply, answer) = owner.reply_channel();
                 let mut is_answered = false;
                 slice.change(&owner, |coordinator, env| {
@@ -95,31 +95,33 @@ impl Shard {
     }
 
     /// For a coordinator on this node.
-    pub(crate) async fn enlist(
+    pub(crate) async fn add_partitions(
         self: &Rc<Self>,
         transactional_id: &str,
-        asked: Enlistment,
-    ) -> Result<Stamp, ErrorCode> {
+        asked: AddPartitionsToTxn,
+    ) -> Result<VerificationToken, ErrorCode> {
         let bytes = asked.partitions.len() * size_of::<Route>();
-        let enlist = move |it: &mut Coordinator, env: &Env, id: &str| it.enlist(env, id, &asked);
-        self.ask_transactions(transactional_id, bytes, enlist).await
+        let add_partitions =
+            move |it: &mut TxnCoordinator, env: &Env, id: &str| it.add_partitions(env, id, &asked);
+        self.ask_transactions(transactional_id, bytes, add_partitions)
+            .await
     }
 
     /// Has each partition take the producer's transactional batches, if its coordinator agrees.
     /// With `enlists` they are added to the transaction; else they must be in it. A fault that may
     /// pass gives NOT_ENOUGH_REPLICAS, which every producer retries.
-    pub(crate) async fn admit_transaction(
+    pub(crate) async fn verify_transaction(
         self: &Rc<Self>,
         transactional_id: &str,
         producer: ProducerEpoch,
-        enlists: bool,
+        adds_partitions: bool,
         routes: &[Route],
     ) -> Vec<Result<(), ErrorCode>> {
-        let inquire = async move |partition: &Partition, ()| partition.inquiry_about(producer);
+        let begin = async move |partition: &Replica, ()| partition.begin_verification(producer);
         let items = routes.iter().map(|route| Ok((*route, ())));
-        let inquiries = self.on_partitions(items.collect(), inquire).await;
+        let verifications = self.on_partitions(items.collect(), begin).await;
         let pending =
-            (routes.iter().zip(&inquiries)).filter_map(|(route, it)| Some((*route, it.ok()??)));
+            (routes.iter().zip(&verifications)).filter_map(|(route, it)| Some((*route, it.ok()??)));
         let pending = Vec::from_iter(pending);
         let mut verdict = Ok(());
         if !pending.is_empty() {
@@ -128,20 +130,25 @@ impl Shard {
             let named = ids.iter().filter_map(|id| {
                 Some((&view.with_id(id.topic).ok()?.topic.name[..], id.partition))
             });
-            let asked = Enlistment {
+            let asked = AddPartitionsToTxn {
                 producer,
                 partitions: Partitions::from_iter(named),
-                only_checks: !enlists,
-                raises_epochs: enlists,
+                only_checks: !adds_partitions,
+                raises_epochs: adds_partitions,
                 metadata_version: view.image.version,
             };
             let word = match asked.partitions.len() == ids.len() {
-                true => (self.enlist_anywhere(transactional_id, asked).boxed_local()).await,
+                true => {
+                    (self
+                        .add_partitions_anywhere(transactional_id, asked)
+                        .boxed_local())
+                    .await
+                }
                 false => Err(ErrorCode::UNKNOWN_TOPIC_ID),
             };
-            let admit = async move |partition: &Partition, inquiry| {
+            let admit = async move |partition: &Replica, verification| {
                 match word {
-                    Ok(stamp) => partition.admit_producer(producer, inquiry, stamp),
+                    Ok(token) => partition.complete_verification(producer, verification, token),
                     Err(_) => partition.note_refusal(),
                 }
                 Ok(())
@@ -155,22 +162,22 @@ impl Shard {
                 code => code,
             });
         }
-        (inquiries
+        (verifications
             .into_iter()
-            .map(|inquiry| inquiry?.map_or(Ok(()), |_| verdict)))
+            .map(|verification| verification?.map_or(Ok(()), |_| verdict)))
         .collect()
     }
 
-    async fn enlist_anywhere(
+    async fn add_partitions_anywhere(
         self: &Rc<Self>,
         id: &str,
-        asked: Enlistment,
-    ) -> Result<Stamp, ErrorCode> {
+        asked: AddPartitionsToTxn,
+    ) -> Result<VerificationToken, ErrorCode> {
         let found = self.coordinator_of(TRANSACTIONS_TOPIC, id);
         match found.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)? {
-            (_, node) if node == self.around.node => self.enlist(id, asked).await,
+            (_, node) if node == self.context.node => self.add_partitions(id, asked).await,
             (_, node) => {
-                self.send_errand(node, Errand::Enlist(id.to_owned(), asked))
+                self.send_txn_rpc(node, TxnRpc::AddPartitions(id.to_owned(), asked))
                     .await?
             }
         }
@@ -181,7 +188,7 @@ impl Shard {
         filter: Filter,
     ) -> Result<Vec<ListedTransaction>, ErrorCode> {
         let filter = std::sync::Arc::new(filter);
-        self.list_slices(move |it: &Coordinator, env| it.list(env, &filter))
+        self.list_slices(move |it: &TxnCoordinator, env| it.list(env, &filter))
             .await
     }
 }

@@ -17,8 +17,8 @@ use futures_util::future::{join_all, select_all};
 use super::mesh::{ByShard, Reply};
 use super::{Answer, Route, Shard, ShardId};
 use crate::io::{Permit, race};
-use crate::log::{Aborted, Extract};
-use crate::replica::{Isolation, Partition, Reading, Watcher};
+use crate::log::{Aborted, Records};
+use crate::replica::{Isolation, ReadResult, Replica, Watcher};
 use crate::wire::ErrorCode;
 
 /// However short of memory the shard is, a fetch may return this much.
@@ -27,7 +27,7 @@ const ALLOWANCE_MIN: usize = 64 << 10;
 const SLICE_OVERHEAD_BYTES: usize = 64;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Want {
+pub(crate) struct PartitionFetch {
     pub(crate) route: Route,
     pub(crate) offset: i64,
     pub(crate) isolation: Isolation,
@@ -39,7 +39,7 @@ pub(crate) struct Want {
     /// Whether the client can read from a follower (KIP-392).
     pub(crate) may_follow: bool,
     /// A follower in the client's rack.
-    pub(crate) nearer: Option<i32>,
+    pub(crate) rack_replica: Option<i32>,
 }
 
 #[derive(Clone, Copy)]
@@ -57,8 +57,8 @@ pub(crate) struct Fetched {
     /// The client's log differs from ours after this epoch and offset.
     pub(crate) diverging: Option<(i32, i64)>,
     /// The client is to read from this node instead.
-    pub(crate) referral: Option<i32>,
-    pub(crate) records: Extract,
+    pub(crate) preferred_read_replica: Option<i32>,
+    pub(crate) records: Records,
     /// Under [`Isolation::Committed`], the transactions among `records` that the client must skip.
     pub(crate) aborted: Vec<Aborted>,
     /// If `records` has more: an upper bound on what a read would give.
@@ -72,7 +72,7 @@ impl Fetched {
 
     /// Whether the client has to act on it, so that it must be sent, and at once.
     pub(super) fn is_urgent(&self) -> bool {
-        self.diverging.is_some() || self.referral.is_some()
+        self.diverging.is_some() || self.preferred_read_replica.is_some()
     }
 }
 
@@ -93,8 +93,8 @@ impl Watcher for ParkedFetch {
 }
 
 fn fetched(
-    partition: &Partition,
-    Reading { records, aborted }: Reading,
+    partition: &Replica,
+    ReadResult { records, aborted }: ReadResult,
     available: usize,
 ) -> Fetched {
     let (high_watermark, log_start_offset) = (partition.high_watermark(), partition.start_offset());
@@ -108,103 +108,105 @@ fn fetched(
         aborted,
         log_start_offset,
         diverging: None,
-        referral: None,
+        preferred_read_replica: None,
         records,
         available,
     }
 }
 
 /// `budget` is what this shard may still gather for the request.
-fn probe(partition: &Partition, want: &Want, budget: &mut usize) -> Outcome {
+fn probe(partition: &Replica, fetch: &PartitionFetch, budget: &mut usize) -> Outcome {
     let is_follower =
-        want.may_follow && partition.serves_as_follower(want.leader_epoch, want.offset);
+        fetch.may_follow && partition.serves_as_follower(fetch.leader_epoch, fetch.offset);
     if !is_follower {
-        partition.check_leader(want.leader_epoch)?;
+        partition.check_leader(fetch.leader_epoch)?;
     }
     // A follower's log may have a tail that the leader's lacks, so only the leader judges the client's.
-    if want.last_fetched_epoch >= 0 && !is_follower {
+    if fetch.last_fetched_epoch >= 0 && !is_follower {
         let end = partition
-            .end_of_epoch(want.last_fetched_epoch)
-            .filter(|_| want.offset >= partition.start_offset());
+            .end_of_epoch(fetch.last_fetched_epoch)
+            .filter(|_| fetch.offset >= partition.start_offset());
         let (epoch, end_offset) = end.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
-        if epoch < want.last_fetched_epoch || end_offset < want.offset {
+        if epoch < fetch.last_fetched_epoch || end_offset < fetch.offset {
             return Ok(Fetched {
                 diverging: Some((epoch, end_offset)),
-                ..fetched(partition, Reading::default(), 0)
+                ..fetched(partition, ReadResult::default(), 0)
             });
         }
     }
-    if let Some(node) = (want.nearer).filter(|node| partition.may_refer_to(*node, want.offset)) {
+    if let Some(node) =
+        (fetch.rack_replica).filter(|node| partition.may_be_read_replica(*node, fetch.offset))
+    {
         return Ok(Fetched {
-            referral: Some(node),
-            ..fetched(partition, Reading::default(), 0)
+            preferred_read_replica: Some(node),
+            ..fetched(partition, ReadResult::default(), 0)
         });
     }
-    let bytes_max = want.bytes_max.min(*budget);
-    let reading = match partition.read_tail(want.offset, bytes_max, want.isolation)? {
+    let bytes_max = fetch.bytes_max.min(*budget);
+    let reading = match partition.read_tail(fetch.offset, bytes_max, fetch.isolation)? {
         Some(reading) if reading.records.bytes > 0 || !reading.records.has_more => reading,
         _ => {
-            let available = partition.bytes_from_at_most(want.offset, want.bytes_max.max(1));
-            return Ok(fetched(partition, Reading::postponed(), available));
+            let available = partition.bytes_from_at_most(fetch.offset, fetch.bytes_max.max(1));
+            return Ok(fetched(partition, ReadResult::postponed(), available));
         }
     };
-    let Extract {
+    let Records {
         bytes, has_more, ..
     } = reading.records;
     *budget -= bytes;
     Ok(fetched(
         partition,
         reading,
-        if has_more { want.bytes_max } else { bytes },
+        if has_more { fetch.bytes_max } else { bytes },
     ))
 }
 
 /// Whether to answer now. A partition with more than it may give counts with its limit.
 pub(super) fn is_enough(
-    wants: &[Result<Want, ErrorCode>],
+    fetches: &[Result<PartitionFetch, ErrorCode>],
     outcomes: &[Outcome],
     bytes_min: usize,
 ) -> bool {
     let mut total = 0;
-    for (want, outcome) in wants.iter().zip(outcomes) {
-        match (want, outcome) {
+    for (fetch, outcome) in fetches.iter().zip(outcomes) {
+        match (fetch, outcome) {
             (Ok(_), Ok(fetched)) if !fetched.is_urgent() => total += fetched.available,
             _ => return true,
         }
     }
-    total >= bytes_min || wants.is_empty()
+    total >= bytes_min || fetches.is_empty()
 }
 
 impl Shard {
     /// Waits for `bytes_min` until `patience` ends. The permit covers the records until they are sent.
     pub(crate) async fn fetch(
         self: &Rc<Self>,
-        wants: &mut [Result<Want, ErrorCode>],
+        fetches: &mut [Result<PartitionFetch, ErrorCode>],
         limits: FetchLimits,
-        patience: Option<impl Future<Output = ()>>,
+        max_wait: Option<impl Future<Output = ()>>,
     ) -> (Vec<Outcome>, Permit) {
-        let mut may_wait = patience.is_some();
-        let mut patience = pin!(async {
-            if let Some(patience) = patience {
-                patience.await;
+        let mut may_wait = max_wait.is_some();
+        let mut max_wait = pin!(async {
+            if let Some(max_wait) = max_wait {
+                max_wait.await;
             }
         });
         loop {
             let mut memory = self.memory.replies.take(1).await;
             let (mut outcomes, changes) = self
-                .probe_all(wants, self.allowance(limits), may_wait)
+                .probe_all(fetches, self.allowance(limits), may_wait)
                 .await;
-            if !may_wait || is_enough(wants, &outcomes, limits.bytes_min) {
+            if !may_wait || is_enough(fetches, &outcomes, limits.bytes_min) {
                 if self.memory.replies.is_overdrawn() {
                     // Other fetches took the room while this one probed.
                     continue;
                 }
-                self.fill(wants, &mut outcomes, self.allowance(limits), &mut memory)
+                self.fill(fetches, &mut outcomes, self.allowance(limits), &mut memory)
                     .await;
-                if !may_wait || is_enough(wants, &outcomes, limits.bytes_min) {
-                    for (want, outcome) in wants.iter().zip(&mut outcomes) {
-                        if let (Ok(want), Ok(fetched)) = (want, outcome) {
-                            fetched.owner = want.route.shard;
+                if !may_wait || is_enough(fetches, &outcomes, limits.bytes_min) {
+                    for (fetch, outcome) in fetches.iter().zip(&mut outcomes) {
+                        if let (Ok(fetch), Ok(fetched)) = (fetch, outcome) {
+                            fetched.owner = fetch.route.shard;
                         }
                     }
                     return (outcomes, memory);
@@ -212,7 +214,7 @@ impl Shard {
             }
             drop((outcomes, memory));
             let gave_up = async {
-                patience.as_mut().await;
+                max_wait.as_mut().await;
                 false
             };
             let changed = async {
@@ -234,33 +236,33 @@ impl Shard {
     /// With `watch`, also returns for each shard an answer that comes when one of its partitions changes.
     async fn probe_all(
         self: &Rc<Self>,
-        wants: &mut [Result<Want, ErrorCode>],
+        fetches: &mut [Result<PartitionFetch, ErrorCode>],
         budget: usize,
         watch: bool,
     ) -> (Vec<Outcome>, Vec<Answer<()>>) {
-        let _passage = self
-            .pass(wants, |it| Some(&mut it.as_mut().ok()?.route))
+        let _route_guard = self
+            .pass(fetches, |it| Some(&mut it.as_mut().ok()?.route))
             .await;
-        let routed = wants
+        let routed = fetches
             .iter()
             .enumerate()
-            .filter_map(|(slot, want)| want.ok().map(|want| (want.route.shard, (slot, want))));
+            .filter_map(|(slot, fetch)| fetch.ok().map(|fetch| (fetch.route.shard, (slot, fetch))));
         let mut changes = Vec::new();
         let calls = routed
             .collect::<ByShard<_>>()
             .0
             .into_iter()
-            .map(|(to, wants)| {
+            .map(|(to, fetches)| {
                 let (changed, change) = watch.then(|| self.reply_channel()).unzip();
                 changes.extend(change);
-                self.ask(to, size_of_val(&wants[..]), async move |owner| {
-                    owner.probe_own(wants, budget, changed)
+                self.ask(to, size_of_val(&fetches[..]), async move |owner| {
+                    owner.probe_own(fetches, budget, changed)
                 })
             });
         let probed = join_all(calls).await;
-        let mut outcomes: Vec<Outcome> = wants
+        let mut outcomes: Vec<Outcome> = fetches
             .iter()
-            .map(|want| Err(want.err().unwrap_or_default()))
+            .map(|fetch| Err(fetch.err().unwrap_or_default()))
             .collect();
         for (slot, outcome) in probed.into_iter().flatten() {
             outcomes[slot] = outcome;
@@ -270,36 +272,36 @@ impl Shard {
 
     fn probe_own(
         &self,
-        wants: Vec<(usize, Want)>,
+        fetches: Vec<(usize, PartitionFetch)>,
         mut budget: usize,
         changed: Option<Reply<()>>,
     ) -> Vec<(usize, Outcome)> {
         let parked = changed.map(|reply| Rc::new(ParkedFetch(RefCell::new(Some(reply)))));
-        let mut one = |want: Want| {
-            let partition = self.partition(want.route.id)?;
+        let mut one = |fetch: PartitionFetch| {
+            let partition = self.partition(fetch.route.id)?;
             if let Some(parked) = &parked {
                 partition.watch(parked.clone());
             }
-            probe(&partition, &want, &mut budget)
+            probe(&partition, &fetch, &mut budget)
         };
-        wants
+        fetches
             .into_iter()
-            .map(|(slot, want)| (slot, one(want)))
+            .map(|(slot, fetch)| (slot, one(fetch)))
             .collect()
     }
 
     /// Deals `budget` out in order, and reads what the probe could not supply.
     async fn fill(
         self: &Rc<Self>,
-        wants: &[Result<Want, ErrorCode>],
+        fetches: &[Result<PartitionFetch, ErrorCode>],
         outcomes: &mut [Outcome],
         budget: usize,
         memory: &mut Permit,
     ) {
         let (mut left, mut is_first) = (budget, true);
         let (mut slots, mut reads) = (Vec::new(), Vec::new());
-        for (slot, (want, outcome)) in wants.iter().zip(outcomes.iter_mut()).enumerate() {
-            let (Ok(want), Ok(fetched)) = (want, outcome) else {
+        for (slot, (fetch, outcome)) in fetches.iter().zip(outcomes.iter_mut()).enumerate() {
+            let (Ok(fetch), Ok(fetched)) = (fetch, outcome) else {
                 continue;
             };
             if (1..=left).contains(&fetched.records.bytes) {
@@ -310,7 +312,7 @@ impl Shard {
                 fetched.drop_records();
                 if share > 0 || is_first {
                     slots.push(slot);
-                    reads.push(Ok((want.route, (*want, share, is_first))));
+                    reads.push(Ok((fetch.route, (*fetch, share, is_first))));
                 }
             }
             is_first &= fetched.available == 0;
@@ -318,21 +320,22 @@ impl Shard {
         memory.resize(budget - left);
 
         if !reads.is_empty() {
-            let read = async |partition: &Partition,
-                              (want, share, is_first): (Want, usize, bool)| {
-                let reading = partition
-                    .read_isolated(want.offset, share, is_first, want.isolation)
-                    .await?;
-                let available = match reading.records {
-                    Extract {
-                        bytes,
-                        has_more: true,
-                        ..
-                    } => want.bytes_max.max(bytes).max(1),
-                    Extract { bytes, .. } => bytes,
+            let read =
+                async |partition: &Replica,
+                       (fetch, share, is_first): (PartitionFetch, usize, bool)| {
+                    let reading = partition
+                        .read_isolated(fetch.offset, share, is_first, fetch.isolation)
+                        .await?;
+                    let available = match reading.records {
+                        Records {
+                            bytes,
+                            has_more: true,
+                            ..
+                        } => fetch.bytes_max.max(bytes).max(1),
+                        Records { bytes, .. } => bytes,
+                    };
+                    Ok(fetched(partition, reading, available))
                 };
-                Ok(fetched(partition, reading, available))
-            };
             for (slot, outcome) in slots.into_iter().zip(self.on_partitions(reads, read).await) {
                 outcomes[slot] = outcome;
             }

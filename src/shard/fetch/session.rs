@@ -18,7 +18,7 @@ use futures_util::{FutureExt, StreamExt};
 use super::{Outcome, ParkedFetch, is_enough};
 use crate::io::{Permit, race};
 use crate::shard::mesh::ByShard;
-use crate::shard::{Answer, FetchLimits, Shard, View, Want};
+use crate::shard::{Answer, FetchLimits, PartitionFetch, Shard, View};
 use crate::wire::messages::FetchPartition;
 use crate::wire::{ErrorCode, Uuid};
 
@@ -206,21 +206,23 @@ impl Shard {
     pub(crate) async fn fetch_in_session(
         self: &Rc<Self>,
         session: &mut SessionPartitions,
-        resolve: impl Fn(&View, &PartitionKey, &FetchPartition) -> Result<Want, ErrorCode>,
+        resolve: impl Fn(&View, &PartitionKey, &FetchPartition) -> Result<PartitionFetch, ErrorCode>,
         limits: FetchLimits,
-        patience: Option<impl Future<Output = ()>>,
+        max_wait: Option<impl Future<Output = ()>>,
     ) -> (Vec<(PartitionKey, Outcome)>, Permit) {
-        let mut may_wait = patience.is_some() && limits.bytes_min > 0;
-        let mut gave_up = pin!(OptionFuture::from(patience).map(|_| false));
+        let mut may_wait = max_wait.is_some() && limits.bytes_min > 0;
+        let mut gave_up = pin!(OptionFuture::from(max_wait).map(|_| false));
         if !may_wait && !session.watches.is_empty() {
             // An acknowledgement can overtake the news of its append, but this cannot.
             self.on_all(async |_| ()).await;
         }
         loop {
             session.collect_due();
-            let mut wants = self.watch_due(session, &resolve).await;
-            let (outcomes, memory) = self.fetch(&mut wants, limits, None::<Pending<()>>).await;
-            if !may_wait || (!wants.is_empty() && is_enough(&wants, &outcomes, limits.bytes_min)) {
+            let mut fetches = self.watch_due(session, &resolve).await;
+            let (outcomes, memory) = self.fetch(&mut fetches, limits, None::<Pending<()>>).await;
+            if !may_wait
+                || (!fetches.is_empty() && is_enough(&fetches, &outcomes, limits.bytes_min))
+            {
                 return (session.tell(outcomes), memory);
             }
             drop((outcomes, memory));
@@ -232,10 +234,10 @@ impl Shard {
     async fn watch_due(
         self: &Rc<Self>,
         session: &mut SessionPartitions,
-        resolve: impl Fn(&View, &PartitionKey, &FetchPartition) -> Result<Want, ErrorCode>,
-    ) -> Vec<Result<Want, ErrorCode>> {
+        resolve: impl Fn(&View, &PartitionKey, &FetchPartition) -> Result<PartitionFetch, ErrorCode>,
+    ) -> Vec<Result<PartitionFetch, ErrorCode>> {
         let view = self.view();
-        let (mut wants, mut watchers) = (Vec::with_capacity(session.due.len()), Vec::new());
+        let (mut fetches, mut watchers) = (Vec::with_capacity(session.due.len()), Vec::new());
         for key in session.due.values() {
             let entry = session
                 .entries
@@ -245,15 +247,15 @@ impl Shard {
                 .asked
                 .as_ref()
                 .expect("a due partition is not forgotten");
-            let want = resolve(&view, key, asked);
-            if let Ok(Want { route, .. }) = want
+            let fetch = resolve(&view, key, asked);
+            if let Ok(PartitionFetch { route, .. }) = fetch
                 && !std::mem::replace(&mut entry.is_watched, true)
             {
                 let (changed, change) = self.reply_channel();
                 session.watches.push(Watch(key.clone(), change));
                 watchers.push((route.shard, (route.id, changed)));
             }
-            wants.push(want);
+            fetches.push(fetch);
         }
         for (to, watchers) in ByShard::from_iter(watchers).0 {
             let bytes = size_of_val(&watchers[..]);
@@ -267,6 +269,6 @@ impl Shard {
             };
             self.tell(to, bytes, watch).await;
         }
-        wants
+        fetches
     }
 }

@@ -12,7 +12,7 @@ use std::time::Instant;
 use super::session::{PackedPartitions, SessionPartitions};
 use crate::io::{Permit, now};
 use crate::metrics::{self, Counter};
-use crate::shard::{Shard, Ticket};
+use crate::shard::{ConnectionSlot, Shard};
 
 const SESSION_BYTES: usize = 2 << 10;
 const SHARE_OF_REPLIES: usize = 4;
@@ -84,7 +84,7 @@ impl FetchSessions {
     }
 }
 
-impl Ticket {
+impl ConnectionSlot {
     /// While it is taken, a session cannot be evicted.
     pub(crate) fn take_fetch_session(&self) -> Option<FetchSession> {
         let key = self.fetch_session.take()?;

@@ -106,7 +106,7 @@ impl Mesh {
                 metrics::add(Counter::MeshBatches, 1);
                 let (credit_spent, credit_returned) =
                     (link.credit_spent.take(), link.credit_owed.take());
-                node.peers[to.index()].inbox.0.send(Batch {
+                node.shards[to.index()].inbox.0.send(Batch {
                     from: self.id,
                     messages,
                     credit_spent,
@@ -198,7 +198,7 @@ impl<T> Future for Answer<T> {
 
 impl Shard {
     pub(super) async fn serve_mesh(self: Rc<Self>) {
-        self.node.peers[self.id.index()]
+        self.node.shards[self.id.index()]
             .inbox
             .0
             .serve(|batch| self.mesh.receive(batch, &self))

@@ -98,7 +98,7 @@ impl Shard {
         mut appends: Vec<Append>,
         sent_at: Instant,
     ) -> SmallVec<[Answer<Settled>; 2]> {
-        let _passage = self.pass(&mut appends, |it| Some(&mut it.route)).await;
+        let _route_guard = self.pass(&mut appends, |it| Some(&mut it.route)).await;
         let mut answers = SmallVec::new();
         let Some(first) = appends.first().map(|append| append.route.shard) else {
             return answers;
@@ -149,7 +149,7 @@ impl Shard {
         let mut waiting = self.waiting_appends.0.borrow_mut();
         for append in appends {
             if waiting.is_empty() {
-                if self.store.make_room(append.batch.bytes.len()) {
+                if self.log_manager.make_room(append.batch.bytes.len()) {
                     self.append_now(&job, &append, now_ms);
                     continue;
                 }
@@ -168,7 +168,7 @@ impl Shard {
                 .map(|(_, append)| append.batch.bytes.len())
         };
         while let Some(bytes) = next_size() {
-            self.store.wait_for_room(bytes).await;
+            self.log_manager.wait_for_room(bytes).await;
             let (job, append) = waiting
                 .borrow_mut()
                 .pop_front()

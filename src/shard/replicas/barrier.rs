@@ -14,13 +14,13 @@ use crate::shard::{Route, Shard};
 
 /// Held by an operation for as long as its routes must stay true.
 #[derive(Clone, Default)]
-pub(in crate::shard) struct Passage(Rc<Period>);
+pub(in crate::shard) struct RouteGuard(Rc<Period>);
 
-/// Shared by the operations that began between two calls of [`Transit::earlier_ended`].
+/// Shared by the operations that began between two calls of [`MigrationBarrier::earlier_ended`].
 #[derive(Default)]
 struct Period {
     /// A period lasts at least as long as those before it.
-    next: Cell<Option<Passage>>,
+    next: Cell<Option<RouteGuard>>,
     on_drop: Cell<Option<oneshot::Sender<()>>>,
 }
 
@@ -35,22 +35,22 @@ impl Drop for Period {
 }
 
 #[derive(Default)]
-pub(in crate::shard) struct Transit {
+pub(in crate::shard) struct MigrationBarrier {
     moving: Cell<Option<LogId>>,
     changed: Event,
-    current: RefCell<Passage>,
+    current: RefCell<RouteGuard>,
 }
 
-impl Transit {
+impl MigrationBarrier {
     pub(in crate::shard) fn hold_back(&self, id: Option<LogId>) {
         self.moving.set(id);
         self.changed.notify();
     }
 
-    /// Waits for every [`Passage`] that has been given out so far.
+    /// Waits for every [`RouteGuard`] that has been given out so far.
     pub(in crate::shard) async fn earlier_ended(&self) {
         let (on_drop, dropped) = oneshot::channel();
-        let Passage(period) = self.current.take();
+        let RouteGuard(period) = self.current.take();
         period.next.set(Some(self.current.borrow().clone()));
         period.on_drop.set(Some(on_drop));
         drop(period);
@@ -64,18 +64,18 @@ impl Shard {
         &self,
         items: &mut [T],
         route_of: fn(&mut T) -> Option<&mut Route>,
-    ) -> Passage {
-        let transit = &self.transit;
-        while let Some(id) = transit.moving.get()
+    ) -> RouteGuard {
+        let barrier = &self.barrier;
+        while let Some(id) = barrier.moving.get()
             && items.iter_mut().filter_map(route_of).any(|it| it.id == id)
         {
-            (transit.changed.until(|| transit.moving.get() != Some(id))).await;
+            (barrier.changed.until(|| barrier.moving.get() != Some(id))).await;
         }
         let view = self.view();
         for route in items.iter_mut().filter_map(route_of) {
             *route = view.route_of(route.id).unwrap_or(*route);
         }
-        transit.current.borrow().clone()
+        barrier.current.borrow().clone()
     }
 }
 
@@ -87,12 +87,12 @@ mod tests {
 
     #[test]
     fn a_wait_covers_passages_that_an_abandoned_one_left_and_no_later_ones() {
-        let transit = Transit::default();
-        let oldest = transit.current.borrow().clone();
-        assert!((0..100_000).all(|_| transit.earlier_ended().now_or_never().is_none()));
-        let mut wait = Box::pin(transit.earlier_ended());
+        let barrier = MigrationBarrier::default();
+        let oldest = barrier.current.borrow().clone();
+        assert!((0..100_000).all(|_| barrier.earlier_ended().now_or_never().is_none()));
+        let mut wait = Box::pin(barrier.earlier_ended());
         assert!((&mut wait).now_or_never().is_none());
-        let _later = transit.current.borrow().clone();
+        let _later = barrier.current.borrow().clone();
         drop(oldest);
         assert!(wait.now_or_never().is_some());
     }

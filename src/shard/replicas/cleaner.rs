@@ -5,7 +5,7 @@ use std::rc::Rc;
 use crate::config::TopicConfig;
 use crate::io::{now_ms, sleep, spawn, yield_now};
 use crate::log::CleanerLimits;
-use crate::replica::Partition;
+use crate::replica::Replica;
 use crate::shard::Shard;
 
 impl Shard {
@@ -17,7 +17,7 @@ impl Shard {
     async fn visit_partitions(
         &self,
         wanted: fn(&TopicConfig) -> bool,
-        mut visit: impl AsyncFnMut(&Partition, &TopicConfig),
+        mut visit: impl AsyncFnMut(&Replica, &TopicConfig),
     ) {
         let is_wanted = |topic| {
             self.view()
@@ -68,14 +68,14 @@ impl Shard {
             decompressed_bytes_max: node.limits.decompressed_bytes,
             bytes_per_second: settings
                 .cleaner_bytes_per_second
-                .map(|rate| rate / node.peers.len() as u64),
+                .map(|rate| rate / node.shards.len() as u64),
         };
         let mut more_may_be_due = false;
         loop {
             if !std::mem::take(&mut more_may_be_due) {
                 sleep(settings.cleaner_backoff).await;
             }
-            let compact = async |partition: &Partition, config: &TopicConfig| {
+            let compact = async |partition: &Replica, config: &TopicConfig| {
                 more_may_be_due |= partition.compact(config, limits).await
             };
             self.visit_partitions(|config| config.cleanup_policy.compact, compact)

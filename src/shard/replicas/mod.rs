@@ -12,30 +12,28 @@ use futures_util::{StreamExt, stream};
 use super::mesh::ByShard;
 use super::{Route, Shard};
 use crate::log::LogId;
-use crate::replica::Partition;
+use crate::replica::Replica;
 use crate::wire::ErrorCode;
 
 /// How many of one request's partitions a shard works on side by side.
 pub(super) const PARTITIONS_AT_ONCE: usize = 16;
 
 impl Shard {
-    pub(crate) fn partition(&self, id: LogId) -> Result<Rc<Partition>, ErrorCode> {
-        self.partitions
-            .borrow()
-            .get(&id)
-            .cloned()
-            .ok_or_else(|| match self.around.is_clustered() {
+    pub(crate) fn partition(&self, id: LogId) -> Result<Rc<Replica>, ErrorCode> {
+        self.partitions.borrow().get(&id).cloned().ok_or_else(|| {
+            match self.context.is_clustered() {
                 // It may have moved rather than gone, and some clients soon give up on a missing one.
                 true => ErrorCode::NOT_LEADER_OR_FOLLOWER,
                 false => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-            })
+            }
+        })
     }
 
     /// Runs `work` for each item on the shard that owns its partition. The results are in the items' order.
     pub(crate) async fn on_partitions<I: Send + 'static, T: Send + 'static>(
         self: &Rc<Self>,
         items: Vec<Result<(Route, I), ErrorCode>>,
-        work: impl AsyncFn(&Partition, I) -> Result<T, ErrorCode> + Clone + Send + 'static,
+        work: impl AsyncFn(&Replica, I) -> Result<T, ErrorCode> + Clone + Send + 'static,
     ) -> Vec<Result<T, ErrorCode>> {
         let one = async move |owner: &Rc<Self>, route: Route, item| {
             work(&*owner.partition(route.id)?, item).await
@@ -50,7 +48,7 @@ impl Shard {
         at_once: usize,
         work: impl AsyncFn(&Rc<Self>, Route, I) -> Result<T, ErrorCode> + Clone + Send + 'static,
     ) -> Vec<Result<T, ErrorCode>> {
-        let _passage = self
+        let _route_guard = self
             .pass(&mut items, |it| Some(&mut it.as_mut().ok()?.0))
             .await;
         let mut results = Vec::with_capacity(items.len());

@@ -11,37 +11,37 @@ use std::rc::Rc;
 
 pub(crate) use throttle::Throttles;
 
-use self::receiver::Intake;
-use self::sender::Feed;
+use self::receiver::ReplicationReceiver;
+use self::sender::ReplicationSender;
 use super::{Shard, ShardId};
 use crate::codec::codec;
 use crate::io::{now, sleep, spawn};
 use crate::log::LogId;
 use crate::metadata::{Image, MetadataVersion};
-use crate::replica::{Echo, Partition, Report};
+use crate::replica::{AlterPartition, Replica, ReplicateResponse};
 
 /// The most orders, or echoes, that go in one message.
 const ITEMS_MAX: usize = 4096;
 
 /// What a follower's node sends. A leader's sends a list of orders, and then their batches.
 /// Both also send an empty message at every tick, so a node that is slow is not taken for silent.
-struct Echoes {
-    run: u64,
+struct ReplicateResponses {
+    broker_epoch: u64,
     /// Of its metadata.
     version: u64,
-    echoes: Vec<Echo>,
+    responses: Vec<ReplicateResponse>,
 }
 
 codec! {
-    struct Echoes { run, version, echoes }
+    struct ReplicateResponses { broker_epoch, version, responses }
 }
 
 #[derive(Default)]
 pub(super) struct Replication {
     /// By the node that they lead to.
-    feeds: RefCell<BTreeMap<i32, Rc<Feed>>>,
-    intakes: RefCell<BTreeMap<u64, Rc<Intake>>>,
-    intakes_opened: Cell<u64>,
+    senders: RefCell<BTreeMap<i32, Rc<ReplicationSender>>>,
+    receivers: RefCell<BTreeMap<u64, Rc<ReplicationReceiver>>>,
+    receivers_opened: Cell<u64>,
     /// The logs are closing, so no more orders are taken.
     pub(super) is_stopped: Cell<bool>,
 }
@@ -49,48 +49,58 @@ pub(super) struct Replication {
 impl Shard {
     pub(super) fn start_replicating(self: &Rc<Self>) {
         spawn(self.clone().keep_time());
-        spawn(self.clone().send_echoes());
+        spawn(self.clone().send_responses());
         spawn(self.clone().announce_reports());
     }
 
-    fn for_each_partition(&self, visit: impl Fn(&Partition)) {
+    fn for_each_partition(&self, visit: impl Fn(&Replica)) {
         (self.partitions.borrow().values()).for_each(|partition| visit(partition));
     }
 
     /// Lets the leaders know which nodes may join an in-sync set.
     pub(super) fn note_brokers(&self, image: &Image) {
-        (self.around.knows_unclean_epochs).set(image.metadata_version >= MetadataVersion::V2);
+        (self.context.knows_unclean_epochs).set(image.metadata_version >= MetadataVersion::V2);
         let mut has_changed = false;
         for broker in image.brokers.values() {
-            let run = broker.is_active().then_some(broker.run);
-            has_changed |= self.around.outlet(broker.id).active_run.replace(run) != run;
+            let broker_epoch = broker.is_active().then_some(broker.broker_epoch);
+            has_changed |= self
+                .context
+                .peer_queue(broker.id)
+                .active_broker_epoch
+                .replace(broker_epoch)
+                != broker_epoch;
         }
         if has_changed {
-            self.for_each_partition(Partition::reconsider);
+            self.for_each_partition(Replica::reconsider);
         }
     }
 
     /// Follows a new view.
     pub(super) fn update_replication(self: &Rc<Self>) {
         for &node in self.view().image.brokers.keys() {
-            if node != self.around.node && !self.replication.feeds.borrow().contains_key(&node) {
-                let feed = Feed::start(self, node);
-                self.replication.feeds.borrow_mut().insert(node, feed);
+            if node != self.context.node && !self.replication.senders.borrow().contains_key(&node) {
+                let sender = ReplicationSender::start(self, node);
+                self.replication.senders.borrow_mut().insert(node, sender);
             }
         }
         self.ping_leaders();
     }
 
     fn ping_leaders(&self) {
-        (self.replication.intakes.borrow().values()).for_each(|intake| intake.ping());
+        (self.replication.receivers.borrow().values()).for_each(|receiver| receiver.ping());
     }
 
     async fn keep_time(self: Rc<Self>) {
-        let feeds = &self.replication.feeds;
+        let senders = &self.replication.senders;
         loop {
-            self.view_changed.until(|| !feeds.borrow().is_empty()).await;
+            self.view_changed
+                .until(|| !senders.borrow().is_empty())
+                .await;
             sleep(self.timing().tick()).await;
-            feeds.borrow().values().for_each(|feed| feed.tick(&self));
+            senders
+                .borrow()
+                .values()
+                .for_each(|sender| sender.tick(&self));
             self.ping_leaders();
             let now = now();
             self.for_each_partition(|partition| partition.tick(now));
@@ -101,21 +111,24 @@ impl Shard {
 
     /// After a change in who can be heard.
     pub(super) fn reconsider(self: &Rc<Self>) {
-        self.for_each_partition(Partition::reconsider);
+        self.for_each_partition(Replica::reconsider);
         self.update_slices();
     }
 
     async fn announce_reports(self: Rc<Self>) {
-        let around = &self.around;
+        let context = &self.context;
         loop {
-            around.reported.until(|| around.has_new_report.take()).await;
-            (self.tell(ShardId::FIRST, 0, |first| first.member().nudge())).await;
+            context
+                .reported
+                .until(|| context.has_new_report.take())
+                .await;
+            (self.tell(ShardId::FIRST, 0, |first| first.member().wake())).await;
         }
     }
 
-    pub(super) fn reports(&self) -> Vec<(LogId, Report)> {
+    pub(super) fn reports(&self) -> Vec<(LogId, AlterPartition)> {
         let mut reports = Vec::new();
-        self.around.reporting.borrow_mut().retain(|id| {
+        self.context.reporting.borrow_mut().retain(|id| {
             let report = self.partition(*id).ok().and_then(|it| it.report());
             report.map(|report| reports.push((*id, report))).is_some()
         });

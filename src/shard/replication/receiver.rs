@@ -10,11 +10,11 @@ use std::rc::Rc;
 use bytes::Bytes;
 use futures_util::future::join_all;
 
-use super::{Echoes, ITEMS_MAX};
+use super::{ITEMS_MAX, ReplicateResponses};
 use crate::codec::Codec;
 use crate::controller::peer::MESSAGE_BYTES_MAX;
 use crate::io::{Event, Link, Part, race, timeout};
-use crate::replica::{Channel, Echo, Order, Standing};
+use crate::replica::{FollowerStatus, ReceiverId, ReplicateRequest, ReplicateResponse};
 use crate::shard::mesh::ByShard;
 use crate::shard::{Shard, ShardId};
 
@@ -22,40 +22,40 @@ use crate::shard::{Shard, ShardId};
 const IDLE_TIMEOUTS: u32 = 30;
 
 #[derive(Default)]
-pub(super) struct Intake {
+pub(super) struct ReplicationReceiver {
     /// No orders are read while a message's worth is waiting.
-    echoes: RefCell<Vec<Echo>>,
+    responses: RefCell<Vec<ReplicateResponse>>,
     owes_ping: Cell<bool>,
     changed: Event,
 }
 
-impl Intake {
+impl ReplicationReceiver {
     pub(super) fn ping(&self) {
         self.owes_ping.set(true);
         self.changed.notify();
     }
 
-    fn add(&self, echoes: impl IntoIterator<Item = Echo>) {
-        self.echoes.borrow_mut().extend(echoes);
-        if !self.echoes.borrow().is_empty() {
+    fn add(&self, responses: impl IntoIterator<Item = ReplicateResponse>) {
+        self.responses.borrow_mut().extend(responses);
+        if !self.responses.borrow().is_empty() {
             self.changed.notify();
         }
     }
 
     async fn send(&self, shard: &Shard, link: &dyn Link) -> io::Result<Infallible> {
         loop {
-            let has_work = || self.owes_ping.take() || !self.echoes.borrow().is_empty();
+            let has_work = || self.owes_ping.take() || !self.responses.borrow().is_empty();
             self.changed.until(has_work).await;
             let image = &shard.view().image;
-            let message = Echoes {
-                run: image
+            let message = ReplicateResponses {
+                broker_epoch: image
                     .brokers
-                    .get(&shard.around.node)
-                    .map_or(0, |own| own.run),
+                    .get(&shard.context.node)
+                    .map_or(0, |own| own.broker_epoch),
                 version: image.version,
-                echoes: self.echoes.take(),
+                responses: self.responses.take(),
             };
-            if message.echoes.len() >= ITEMS_MAX {
+            if message.responses.len() >= ITEMS_MAX {
                 self.changed.notify();
             }
             link.send(vec![Part::Heap(message.encoded().into())])
@@ -67,104 +67,127 @@ impl Intake {
         &self,
         shard: &Rc<Shard>,
         link: &dyn Link,
-        channel: Channel,
+        receiver_id: ReceiverId,
     ) -> io::Result<Infallible> {
         let timing = shard.timing();
         loop {
             (self
                 .changed
-                .until(|| self.echoes.borrow().len() < ITEMS_MAX))
+                .until(|| self.responses.borrow().len() < ITEMS_MAX))
             .await;
             let message = timeout(
                 timing.timeout * IDLE_TIMEOUTS,
                 link.receive(MESSAGE_BYTES_MAX),
             );
-            let orders = unpack(message.await.ok_or(ErrorKind::TimedOut)??)?;
-            self.deal(shard, orders, channel).await;
+            let requests = unpack(message.await.ok_or(ErrorKind::TimedOut)??)?;
+            self.deal(shard, requests, receiver_id).await;
         }
     }
 
     /// Returns once the records are in the tail caches, so one message at a time takes up memory.
-    async fn deal(&self, shard: &Rc<Shard>, orders: Vec<(Order, Bytes)>, channel: Channel) {
+    async fn deal(
+        &self,
+        shard: &Rc<Shard>,
+        requests: Vec<(ReplicateRequest, Bytes)>,
+        receiver_id: ReceiverId,
+    ) {
         let view = shard.view();
-        let routed = orders.into_iter().filter_map(|(order, records)| {
-            let route = view.route_of(order.id);
-            let route = route.inspect_err(|_| self.add([order.echo(Standing::Behind)]));
-            Some((route.ok()?, (order, records)))
+        let routed = requests.into_iter().filter_map(|(request, records)| {
+            let route = view.route_of(request.id);
+            let route = route
+                .inspect_err(|_| self.add([request.response(FollowerStatus::UnknownLeaderEpoch)]));
+            Some((route.ok()?, (request, records)))
         });
         let mut routed = Vec::from_iter(routed);
-        let _passage = shard.pass(&mut routed, |it| Some(&mut it.0)).await;
+        let _route_guard = shard.pass(&mut routed, |it| Some(&mut it.0)).await;
         let calls = ByShard::from_iter(routed.into_iter().map(|(route, it)| (route.shard, it)))
             .0
             .into_iter()
-            .map(|(to, orders)| {
-                let bytes = orders.iter().map(|(order, _)| order.bulk_bytes()).sum();
+            .map(|(to, requests)| {
+                let bytes = requests
+                    .iter()
+                    .map(|(request, _)| request.bulk_bytes())
+                    .sum();
                 shard.ask(to, bytes, async move |owner| {
-                    owner.obey(orders, channel).await
+                    owner.handle_request(requests, receiver_id).await
                 })
             });
         self.add(join_all(calls).await.into_iter().flatten());
     }
 }
 
-fn unpack(message: Bytes) -> io::Result<Vec<(Order, Bytes)>> {
+fn unpack(message: Bytes) -> io::Result<Vec<(ReplicateRequest, Bytes)>> {
     let rest = &mut &message[..];
-    let orders = Vec::<Order>::get(rest).map_err(io::Error::other)?;
+    let requests = Vec::<ReplicateRequest>::get(rest).map_err(io::Error::other)?;
     let mut records = message.slice(message.len() - rest.len()..);
-    if orders.iter().map(Order::record_bytes).sum::<usize>() != records.len() {
+    if requests
+        .iter()
+        .map(ReplicateRequest::record_bytes)
+        .sum::<usize>()
+        != records.len()
+    {
         return Err(io::Error::other("the records do not match the orders"));
     }
-    let with_records = |order: Order| {
-        let own = records.split_to(order.record_bytes());
-        (order, own)
+    let with_records = |request: ReplicateRequest| {
+        let own = records.split_to(request.record_bytes());
+        (request, own)
     };
-    Ok(orders.into_iter().map(with_records).collect())
+    Ok(requests.into_iter().map(with_records).collect())
 }
 
 impl Shard {
-    pub(in crate::shard) async fn take_orders(self: Rc<Self>, link: Box<dyn Link>) {
-        let (replication, intake) = (&self.replication, Rc::<Intake>::default());
-        let key = replication.intakes_opened.get();
-        replication.intakes_opened.set(key + 1);
-        replication.intakes.borrow_mut().insert(key, intake.clone());
-        intake.ping();
-        let receive = intake.receive(&self, &*link, (self.id.0, key));
-        let Err(error) = race(receive, intake.send(&self, &*link)).await;
+    pub(in crate::shard) async fn receive_replication(self: Rc<Self>, link: Box<dyn Link>) {
+        let (replication, receiver) = (&self.replication, Rc::<ReplicationReceiver>::default());
+        let key = replication.receivers_opened.get();
+        replication.receivers_opened.set(key + 1);
+        replication
+            .receivers
+            .borrow_mut()
+            .insert(key, receiver.clone());
+        receiver.ping();
+        let receive = receiver.receive(&self, &*link, (self.id.0, key));
+        let Err(error) = race(receive, receiver.send(&self, &*link)).await;
         tracing::debug!(%error, "a connection from leaders ended");
-        replication.intakes.borrow_mut().remove(&key);
+        replication.receivers.borrow_mut().remove(&key);
     }
 
-    async fn obey(&self, orders: Vec<(Order, Bytes)>, channel: Channel) -> Vec<Echo> {
-        let mut echoes = Vec::new();
-        for (order, records) in orders {
+    async fn handle_request(
+        &self,
+        requests: Vec<(ReplicateRequest, Bytes)>,
+        receiver_id: ReceiverId,
+    ) -> Vec<ReplicateResponse> {
+        let mut responses = Vec::new();
+        for (request, records) in requests {
             if !records.is_empty() {
-                self.store.wait_for_room(records.len()).await;
+                self.log_manager.wait_for_room(records.len()).await;
             }
-            echoes.extend(match self.partition(order.id) {
+            responses.extend(match self.partition(request.id) {
                 Ok(partition) if !self.replication.is_stopped.get() => {
-                    partition.obey(order, records, channel)
+                    partition.handle_request(request, records, receiver_id)
                 }
-                _ => Some(order.echo(Standing::Behind)),
+                _ => Some(request.response(FollowerStatus::UnknownLeaderEpoch)),
             });
         }
-        echoes
+        responses
     }
 
-    pub(super) async fn send_echoes(self: Rc<Self>) {
-        let due = &self.around.echoes;
+    pub(super) async fn send_responses(self: Rc<Self>) {
+        let due = &self.context.responses;
         loop {
             due.until_filled().await;
-            let mut by_channel = BTreeMap::<Channel, Vec<Echo>>::new();
+            let mut by_receiver = BTreeMap::<ReceiverId, Vec<ReplicateResponse>>::new();
             for id in std::iter::from_fn(|| due.pop()).take(ITEMS_MAX) {
-                if let Some((channel, echo)) = self.partition(id).ok().and_then(|it| it.echo()) {
-                    by_channel.entry(channel).or_default().push(echo);
+                if let Some((receiver_id, response)) =
+                    self.partition(id).ok().and_then(|it| it.response())
+                {
+                    by_receiver.entry(receiver_id).or_default().push(response);
                 }
             }
-            for ((shard, key), echoes) in by_channel {
-                let bytes = size_of_val(&echoes[..]);
+            for ((shard, key), responses) in by_receiver {
+                let bytes = size_of_val(&responses[..]);
                 let deliver = move |holder: &Rc<Self>| {
-                    if let Some(intake) = holder.replication.intakes.borrow().get(&key) {
-                        intake.add(echoes);
+                    if let Some(receiver) = holder.replication.receivers.borrow().get(&key) {
+                        receiver.add(responses);
                     }
                 };
                 self.tell(ShardId(shard), bytes, deliver).await;

@@ -51,13 +51,13 @@ impl Pace<'_> {
 impl Shard {
     pub(super) fn is_throttled(&self, id: LogId, follower: i32) -> bool {
         self.view().with_id(id.topic).is_ok_and(|topic| {
-            (topic.config.leader_throttled).covers(id.partition, self.around.node)
+            (topic.config.leader_throttled).covers(id.partition, self.context.node)
                 || (topic.config.follower_throttled).covers(id.partition, follower)
         })
     }
 
     pub(super) fn pace(&self, id: LogId, follower: i32) -> Pace<'_> {
-        let (view, own, mut limits) = (self.view(), self.around.node, Vec::new());
+        let (view, own, mut limits) = (self.view(), self.context.node, Vec::new());
         if let Ok(topic) = view.with_id(id.topic) {
             if topic.config.leader_throttled.covers(id.partition, own) {
                 limits.push((own, topic.config.leader_throttled_rate));
@@ -69,9 +69,9 @@ impl Shard {
                 .covers(id.partition, follower)
                 && let Ok(config) = layers.in_force(&topic.topic.overrides)
             {
-                let lagging = (view.image.leaderships()).filter(|(_, leadership)| {
-                    leadership.replicas.contains(&follower)
-                        && !leadership.in_sync.contains(&follower)
+                let lagging = (view.image.partitions()).filter(|(_, registration)| {
+                    registration.replicas.contains(&follower)
+                        && !registration.isr.contains(&follower)
                 });
                 let senders = BTreeSet::from_iter(lagging.map(|(_, it)| it.leader))
                     .len()

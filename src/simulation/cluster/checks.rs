@@ -25,17 +25,17 @@ pub(super) async fn watch_over(world: Rc<World>) {
             .iter()
             .filter(|it| !it.is_waived.get())
         {
-            let (leadership, end) = (image.leadership(history.id).unwrap(), history.end());
+            let (registration, end) = (image.partition(history.id).unwrap(), history.end());
             for machine in &world.machines {
-                let (node, is_ruined) = (machine.id, machine.is_ruined.get());
+                let (node, has_disk_fault) = (machine.id, machine.has_disk_fault.get());
                 // A restarted replica is not believed alone, for just that reason.
-                let is_believed =
-                    leadership.vouches_for(node) || (leadership.is_complete(node) && !is_ruined);
+                let is_believed = registration.is_in_isr_or_elr(node)
+                    || (registration.is_complete(node) && !has_disk_fault);
                 let replica = machine.replica(history.id).filter(|_| is_believed);
                 if let Some(short) = replica.filter(|it| it.next_offset() < end) {
                     assert!(
-                        is_ruined && short.is_damaged(),
-                        "{LOSS}: node {node} ends at {}, not {end}: {leadership:?}",
+                        has_disk_fault && short.is_damaged(),
+                        "{LOSS}: node {node} ends at {}, not {end}: {registration:?}",
                         short.next_offset()
                     );
                     excuse(Excuse::DamageNotYetReported);
@@ -51,7 +51,7 @@ pub(super) async fn fill_a_disk(world: &World) {
     machine.host.set_full(true);
     let has_handed_over = async || {
         let image = world.image();
-        let mut partitions = image.leaderships().map(|(_, it)| it);
+        let mut partitions = image.partitions().map(|(_, it)| it);
         partitions.all(|it| it.leader != machine.id || it.replicas.len() == 1)
     };
     world.until(HANDED_OVER, has_handed_over).await;
@@ -86,13 +86,13 @@ pub(super) async fn read_whole(
 }
 
 pub(super) async fn replicas_agree(world: &World, history: &History) -> Option<()> {
-    let leadership = world.image().leadership(history.id)?.clone();
-    let is_whole = leadership.in_sync.len() == leadership.replicas.len();
-    (is_whole && leadership.moving.is_none() && !history.is_waived.get()).then_some(())?;
+    let registration = world.image().partition(history.id)?.clone();
+    let is_whole = registration.isr.len() == registration.replicas.len();
+    (is_whole && registration.reassignment.is_none() && !history.is_waived.get()).then_some(())?;
     let machine = |node: &i32| world.machines.iter().find(|it| it.id == *node).unwrap();
-    let leader = machine(&leadership.leader).replica(history.id)?;
+    let leader = machine(&registration.leader).replica(history.id)?;
     let (end, mut first) = (leader.next_offset(), None);
-    for node in &leadership.replicas {
+    for node in &registration.replicas {
         let mut log = read_whole(machine(node), history, end).await?;
         // Tombstones live for no time here, so one can go between the reading of a value and its own.
         if history.kind == Kind::Compacted {
@@ -113,9 +113,10 @@ pub(super) async fn replicas_agree(world: &World, history: &History) -> Option<(
 async fn elect_where_lost(world: &World) {
     let (image, histories) = (world.image(), world.histories.borrow().clone());
     for history in histories.iter().filter(|it| it.is_beyond_promise()) {
-        let leadership = image.leadership(history.id).unwrap();
-        let is_lost = |node| leadership.offline.contains(node) || !leadership.is_complete(*node);
-        if leadership.leader == NO_LEADER && leadership.replicas.iter().all(is_lost) {
+        let registration = image.partition(history.id).unwrap();
+        let is_lost =
+            |node| registration.offline.contains(node) || !registration.is_complete(*node);
+        if registration.leader == NO_LEADER && registration.replicas.iter().all(is_lost) {
             let name = image.topics[&history.id.topic].name.clone();
             let partitions = vec![(name, history.id.partition)];
             let elect = async |shard: Rc<Shard>| {

@@ -9,11 +9,11 @@ use futures_util::future::{Pending, join_all};
 use super::history::{Entry, History, Kind, LOSS, entries};
 use super::machine::Machine;
 use super::{NODE_TIMEOUT, World};
-use crate::controller::Reassignment;
+use crate::controller::ReassignmentRequest;
 use crate::io::{now, sleep, spawn, timeout};
 use crate::log::LogId;
-use crate::replica::{Acks, Isolation, Partition};
-use crate::shard::{Append, FetchLimits, Route, Shard, ShardId, Want};
+use crate::replica::{Acks, Isolation, Replica};
+use crate::shard::{Append, FetchLimits, PartitionFetch, Route, Shard, ShardId};
 use crate::wire::ErrorCode;
 use crate::wire::batch::{Batch, BatchBuilder, BatchHeader, Compression};
 
@@ -39,10 +39,10 @@ pub(super) fn start(world: &Rc<World>) {
 async fn move_between_shards(world: Rc<World>) {
     while !world.is_winding_down.get() {
         sleep(world.some_time(NODE_TIMEOUT)).await;
-        let ids = Vec::from_iter(world.image().leaderships().map(|(id, _)| id));
+        let ids = Vec::from_iter(world.image().partitions().map(|(id, _)| id));
         let (id, draw) = (ids[world.pick(0..ids.len())], world.pick(0..6));
         let work = async move |shard: Rc<Shard>| {
-            let to = ShardId((draw % shard.node.peers.len()) as u16);
+            let to = ShardId((draw % shard.node.shards.len()) as u16);
             let lead = async move |first: Rc<Shard>| first.move_partition(id, to).await;
             shard.ask(ShardId::FIRST, 0, lead).await
         };
@@ -56,8 +56,13 @@ pub(super) fn route(shard: &Shard, id: LogId) -> Result<Route, ErrorCode> {
     shard.view().route_of(id)
 }
 
-pub(super) fn want(route: Route, offset: i64, limits: FetchLimits, isolation: Isolation) -> Want {
-    Want {
+pub(super) fn fetch(
+    route: Route,
+    offset: i64,
+    limits: FetchLimits,
+    isolation: Isolation,
+) -> PartitionFetch {
+    PartitionFetch {
         route,
         offset,
         isolation,
@@ -65,12 +70,12 @@ pub(super) fn want(route: Route, offset: i64, limits: FetchLimits, isolation: Is
         leader_epoch: -1,
         last_fetched_epoch: -1,
         may_follow: true,
-        nearer: None,
+        rack_replica: None,
     }
 }
 
 pub(super) fn believed_leader(world: &World, id: LogId) -> Rc<Machine> {
-    let told = (world.any_machine().image()).and_then(|image| Some(image.leadership(id)?.leader));
+    let told = (world.any_machine().image()).and_then(|image| Some(image.partition(id)?.leader));
     let leader = world.machines.iter().find(|it| Some(it.id) == told);
     leader.unwrap_or(world.any_machine()).clone()
 }
@@ -163,7 +168,7 @@ pub(super) async fn produce(world: Rc<World>, history: Rc<History>) {
                 // To librdkafka this is fatal. It would not go back to an earlier epoch's leader.
                 let newest = world
                     .image()
-                    .leadership(history.id)
+                    .partition(history.id)
                     .map(|it| it.leader_epoch);
                 let is_gap = outcome == Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
                     && leader.replica(history.id).and_then(|it| it.leads_in()) == newest;
@@ -210,8 +215,9 @@ async fn consume(world: Rc<World>, history: Rc<History>) {
             bytes_max: world.pick(1..20_000),
         };
         let fetch = async move |shard: Rc<Shard>| {
-            let want = route(&shard, id).map(|it| want(it, offset, limits, Isolation::Uncommitted));
-            let (mut outcomes, _) = shard.fetch(&mut [want], limits, None::<Pending<()>>).await;
+            let fetch =
+                route(&shard, id).map(|it| fetch(it, offset, limits, Isolation::Uncommitted));
+            let (mut outcomes, _) = shard.fetch(&mut [fetch], limits, None::<Pending<()>>).await;
             let records = outcomes.remove(0).ok()?.records;
             Some((entries(&records), records.next_offset))
         };
@@ -231,7 +237,7 @@ async fn consume(world: Rc<World>, history: Rc<History>) {
 async fn operate(world: Rc<World>) {
     while !world.is_winding_down.get() {
         let image = world.image();
-        let ids = Vec::from_iter(image.leaderships().map(|(id, _)| id));
+        let ids = Vec::from_iter(image.partitions().map(|(id, _)| id));
         let id = ids[world.pick(0..ids.len())];
         let topic = image.topics[&id.topic].name.clone();
         let history = (world.histories.borrow().iter())
@@ -240,7 +246,7 @@ async fn operate(world: Rc<World>) {
         let mut replicas = Vec::from_iter(world.machines.iter().map(|machine| machine.id));
         replicas.sort_by_cached_key(|_| world.pick(0..100));
         replicas.truncate(3);
-        let asked = Reassignment {
+        let asked = ReassignmentRequest {
             topic: topic.clone(),
             partition: id.partition,
             replicas: (!world.one_in(5)).then_some(replicas),
@@ -256,7 +262,7 @@ async fn operate(world: Rc<World>) {
             if let Some(offset) = deletes_before {
                 let deadline = now() + NODE_TIMEOUT;
                 let delete =
-                    async move |it: &Partition, ()| it.delete_before(Some(offset), deadline).await;
+                    async move |it: &Replica, ()| it.delete_before(Some(offset), deadline).await;
                 shard
                     .on_partitions(vec![route(&shard, id).map(|it| (it, ()))], delete)
                     .await;

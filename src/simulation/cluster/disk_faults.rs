@@ -11,7 +11,7 @@ use crate::io::sim::{DiskCopy, SimHost};
 use crate::io::{BLOCK, now, sleep};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Ruin {
+pub(super) enum DiskFault {
     Wipe,
     /// The node starts on an empty directory, and later has its own again.
     Unmount,
@@ -24,15 +24,15 @@ pub(super) enum Ruin {
     CopyOfCluster,
 }
 
-pub(super) const RUINS: [Ruin; 8] = [
-    Ruin::Wipe,
-    Ruin::Unmount,
-    Ruin::FlipInSegment,
-    Ruin::FlipInLastWrite,
-    Ruin::MissingFile,
-    Ruin::OldFile,
-    Ruin::OldDirectory,
-    Ruin::CopyOfCluster,
+pub(super) const DISK_FAULTS: [DiskFault; 8] = [
+    DiskFault::Wipe,
+    DiskFault::Unmount,
+    DiskFault::FlipInSegment,
+    DiskFault::FlipInLastWrite,
+    DiskFault::MissingFile,
+    DiskFault::OldFile,
+    DiskFault::OldDirectory,
+    DiskFault::CopyOfCluster,
 ];
 
 struct Scene<'a> {
@@ -41,9 +41,9 @@ struct Scene<'a> {
     holds_only_copy: bool,
 }
 
-pub(super) async fn inflict(world: &Rc<World>, victim: &Rc<Machine>, mut ruin: Ruin) {
+pub(super) async fn inflict(world: &Rc<World>, victim: &Rc<Machine>, mut disk_fault: DiskFault) {
     let image = world.image();
-    let is_only_copy = |it: &Rc<History>| image.leadership(it.id).unwrap().replicas == [victim.id];
+    let is_only_copy = |it: &Rc<History>| image.partition(it.id).unwrap().replicas == [victim.id];
     let holds_only_copy = world.histories.borrow().iter().any(is_only_copy);
     let scene = Scene {
         world,
@@ -51,29 +51,31 @@ pub(super) async fn inflict(world: &Rc<World>, victim: &Rc<Machine>, mut ruin: R
         holds_only_copy,
     };
     // With no other copy, these cannot be noticed, or cannot be made good.
-    if holds_only_copy && [Ruin::FlipInSegment, Ruin::FlipInLastWrite].contains(&ruin) {
+    if holds_only_copy
+        && [DiskFault::FlipInSegment, DiskFault::FlipInLastWrite].contains(&disk_fault)
+    {
         excuse(Excuse::SoleReplicaSpared);
-        ruin = Ruin::Unmount;
+        disk_fault = DiskFault::Unmount;
     }
-    tracing::info!(?ruin, node = victim.id, "a ruin");
-    match ruin {
-        Ruin::Wipe => scene.crash_and_edit(|disk| disk.0.clear()),
-        Ruin::Unmount => scene.unmount().await,
-        Ruin::FlipInSegment => scene.crash_and_edit(|disk| scene.flip_in_segment(disk)),
-        Ruin::FlipInLastWrite => scene.flip_in_last_write().await,
-        Ruin::MissingFile => scene.crash_and_edit(|disk| {
+    tracing::info!(?disk_fault, node = victim.id, "a ruin");
+    match disk_fault {
+        DiskFault::Wipe => scene.crash_and_edit(|disk| disk.0.clear()),
+        DiskFault::Unmount => scene.unmount().await,
+        DiskFault::FlipInSegment => scene.crash_and_edit(|disk| scene.flip_in_segment(disk)),
+        DiskFault::FlipInLastWrite => scene.flip_in_last_write().await,
+        DiskFault::MissingFile => scene.crash_and_edit(|disk| {
             let path = scene.any_path(disk);
             match disk.0.get_mut(&path) {
                 Some(Some(bytes)) if world.one_in(2) => bytes.clear(),
                 _ => disk.take_from(&DiskCopy::default(), &path),
             }
         }),
-        Ruin::OldFile => {
+        DiskFault::OldFile => {
             let old = scene.copy_and_go_on(false).await;
             scene.crash_and_edit(|disk| disk.take_from(&old, &scene.any_path(disk)));
         }
-        Ruin::OldDirectory => scene.restore_directory().await,
-        Ruin::CopyOfCluster => scene.run_copy_of_cluster().await,
+        DiskFault::OldDirectory => scene.restore_directory().await,
+        DiskFault::CopyOfCluster => scene.run_copy_of_cluster().await,
     }
 }
 
@@ -107,7 +109,7 @@ impl Scene<'_> {
         let mut disk = self.victim.host.copy_disk();
         edit(&mut disk);
         self.victim.host.restore_disk(&disk);
-        self.victim.is_ruined.set(true);
+        self.victim.has_disk_fault.set(true);
         self.world.note_fault(self.victim, true);
     }
 

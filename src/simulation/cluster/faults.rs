@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::disk_faults::{self, RUINS, Ruin};
+use super::disk_faults::{self, DISK_FAULTS, DiskFault};
 use super::machine::{Machine, State};
 use super::{NODE_TIMEOUT, World};
 use crate::io::sim::SimHost;
@@ -14,14 +14,14 @@ use crate::metadata::OFFSETS_TOPIC;
 /// Those that a test may ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fault {
-    Ruin(Ruin),
+    DiskFault(DiskFault),
     ImageLag,
 }
 
 struct Nemesis<'a> {
     world: &'a Rc<World>,
     /// Two replicas in sync are sure to survive one lost or damaged disk, and no more.
-    has_ruined_a_disk: bool,
+    has_damaged_a_disk: bool,
     next_fault: Option<Fault>,
 }
 
@@ -29,7 +29,7 @@ impl Nemesis<'_> {
     /// Half of the time a leader, where most can go wrong.
     fn victim(&self) -> Rc<Machine> {
         let (world, image) = (self.world, self.world.image());
-        let leaders = Vec::from_iter(image.leaderships().map(|(_, it)| it.leader));
+        let leaders = Vec::from_iter(image.partitions().map(|(_, it)| it.leader));
         let leader = leaders[world.pick(0..leaders.len())];
         let machine = world
             .machines
@@ -80,12 +80,15 @@ impl Nemesis<'_> {
         }
     }
 
-    async fn strike(&mut self) {
+    async fn inject_one(&mut self) {
         let (world, victim) = (self.world, self.victim());
-        let (fault, ruin) = match self.next_fault.take() {
-            Some(Fault::Ruin(ruin)) => (18, ruin),
-            Some(Fault::ImageLag) => (22, Ruin::Wipe),
-            None => (world.pick(0..24), RUINS[world.pick(0..RUINS.len())]),
+        let (fault, disk_fault) = match self.next_fault.take() {
+            Some(Fault::DiskFault(disk_fault)) => (18, disk_fault),
+            Some(Fault::ImageLag) => (22, DiskFault::Wipe),
+            None => (
+                world.pick(0..24),
+                DISK_FAULTS[world.pick(0..DISK_FAULTS.len())],
+            ),
         };
         tracing::info!(fault, node = victim.id, "a fault");
         match fault {
@@ -95,8 +98,8 @@ impl Nemesis<'_> {
             6 => (world.machines.iter()).for_each(|machine| world.cut_power(machine)),
             7 => victim.ask_to_stop(),
             8 => victim.host.freeze(world.some_time(4 * NODE_TIMEOUT)),
-            9 | 18..21 if !std::mem::replace(&mut self.has_ruined_a_disk, true) => {
-                disk_faults::inflict(world, &victim, ruin).await;
+            9 | 18..21 if !std::mem::replace(&mut self.has_damaged_a_disk, true) => {
+                disk_faults::inflict(world, &victim, disk_fault).await;
             }
             21 => victim.host.set_full(true),
             22 | 23 => self.let_image_lag(&victim).await,
@@ -131,11 +134,11 @@ impl Nemesis<'_> {
         }
     }
 
-    async fn rage(&mut self) {
+    async fn inject_all(&mut self) {
         let world = self.world;
         sleep(world.some_time(NODE_TIMEOUT)).await;
         for _ in 0..world.pick(1..7) {
-            self.strike().await;
+            self.inject_one().await;
             // Half of the faults last long enough to be noticed.
             let lasts = NODE_TIMEOUT.mul_f64(world.pick(0..2) as f64 * 1.5);
             sleep(lasts + world.some_time(NODE_TIMEOUT)).await;
@@ -150,10 +153,10 @@ impl Nemesis<'_> {
 pub(super) async fn inflict(world: &Rc<World>, first: Option<Fault>) {
     let mut nemesis = Nemesis {
         world,
-        has_ruined_a_disk: false,
+        has_damaged_a_disk: false,
         next_fault: first,
     };
-    race(nemesis.rage(), restart_the_stopped(world)).await;
+    race(nemesis.inject_all(), restart_the_stopped(world)).await;
     tracing::info!("the faults are over");
 }
 
@@ -184,7 +187,7 @@ pub(super) async fn restart_the_stopped(world: &World) {
 /// As an operator would, after a node has given up.
 fn do_as_told(machine: &Machine, cause: &str) {
     tracing::info!(node = machine.id, cause, "a node has given up");
-    assert!(machine.is_ruined.get(), "node {}: {cause}", machine.id);
+    assert!(machine.has_disk_fault.get(), "node {}: {cause}", machine.id);
     if cause.ends_with(CURE) {
         machine.host.wipe();
     } else {

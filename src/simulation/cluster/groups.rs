@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::transactors::{Address, ask};
 use super::{NODE_TIMEOUT, World};
 use crate::controller::{Change, NewTopic};
-use crate::coordinator::group::{Client, Coordinator};
+use crate::coordinator::group::{Client, GroupCoordinator};
 use crate::coordinator::{Env, Responder};
 use crate::io::{sleep, spawn, timeout};
 use crate::metadata::OFFSETS_TOPIC;
@@ -96,7 +96,7 @@ impl GroupMember {
     /// Returns once all that `work` saw or changed is committed.
     async fn ask<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Coordinator, &Env) -> Result<T, ErrorCode> + Send + 'static,
+        work: impl FnOnce(&mut GroupCoordinator, &Env) -> Result<T, ErrorCode> + Send + 'static,
     ) -> Result<T, ErrorCode> {
         let group = self.group.clone();
         let call = async move |it: Rc<Shard>| it.ask_group(it.group_route(&group), 0, work).await?;
@@ -105,7 +105,7 @@ impl GroupMember {
 
     async fn ask_and_wait<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Coordinator, &Env, Responder<T>) + Send + 'static,
+        work: impl FnOnce(&mut GroupCoordinator, &Env, Responder<T>) + Send + 'static,
     ) -> Result<T, ErrorCode> {
         let group = self.group.clone();
         let call = async move |it: Rc<Shard>| {
@@ -158,7 +158,7 @@ impl GroupMember {
             topic_partitions: Some(Vec::new()),
             ..Default::default()
         };
-        let send = |it: &mut Coordinator, env: &Env| {
+        let send = |it: &mut GroupCoordinator, env: &Env| {
             (it.consumer_heartbeat(env, (request, 1), client())).map_err(|refusal| refusal.code)
         };
         Ok(("member".into(), self.ask(send).await?.member_epoch))
@@ -177,7 +177,8 @@ impl GroupMember {
             }],
             ..Default::default()
         };
-        let join = |it: &mut Coordinator, env: &Env, to| it.join(env, (request, 5), client(), to);
+        let join =
+            |it: &mut GroupCoordinator, env: &Env, to| it.join(env, (request, 5), client(), to);
         let joined: JoinGroupResponse = self.ask_and_wait(join).await?;
         let id = unless_error(joined.error_code, (joined.member_id, joined.generation_id))?;
         let request = SyncGroupRequest {
@@ -186,7 +187,7 @@ impl GroupMember {
             member_id: id.0.clone(),
             ..Default::default()
         };
-        let sync = move |it: &mut Coordinator, env: &Env, to| it.sync(env, &request, to);
+        let sync = move |it: &mut GroupCoordinator, env: &Env, to| it.sync(env, &request, to);
         let synced: SyncGroupResponse = self.ask_and_wait(sync).await?;
         unless_error(synced.error_code, id)
     }
@@ -248,7 +249,7 @@ impl GroupMember {
             }],
             ..Default::default()
         };
-        let fetch = move |it: &mut Coordinator, env: &Env| {
+        let fetch = move |it: &mut GroupCoordinator, env: &Env| {
             unless_error(it.commit(env, &probe, 9)?[0], ())?;
             it.fetch_offsets(asked, false)
         };

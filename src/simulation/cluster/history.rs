@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::excuses::{Excuse, excuse};
 use crate::config::Overrides;
-use crate::log::{Extract, LogId};
+use crate::log::{LogId, Records};
 use crate::metadata::Image;
 use crate::wire::batch::Unpacked;
 
@@ -51,7 +51,7 @@ pub(super) struct Entry {
 }
 
 /// The records in `extract`, each with its offset.
-pub(super) fn entries(extract: &Extract) -> Vec<(i64, Entry)> {
+pub(super) fn entries(extract: &Records) -> Vec<(i64, Entry)> {
     let (bytes, mut found) = (extract.to_vec(), Vec::new());
     let mut rest = &bytes[..];
     while !rest.is_empty() {
@@ -109,12 +109,12 @@ impl History {
     }
 
     /// A node has lost power, or with `is_ruin` what its disk held.
-    pub(super) fn note_fault(&self, image: &Image, node: i32, is_ruin: bool) {
-        let is_replica = image.leadership(self.id).unwrap().replicas.contains(&node);
-        if is_replica && (is_ruin || self.kind == Kind::Written) {
+    pub(super) fn note_fault(&self, image: &Image, node: i32, is_disk_fault: bool) {
+        let is_replica = image.partition(self.id).unwrap().replicas.contains(&node);
+        if is_replica && (is_disk_fault || self.kind == Kind::Written) {
             let forgetful = &mut *self.forgetful.borrow_mut();
             let was_ruin = forgetful.get(&node).is_some_and(|it| it.1);
-            forgetful.insert(node, (image.version, is_ruin || was_ruin));
+            forgetful.insert(node, (image.version, is_disk_fault || was_ruin));
         }
     }
 
@@ -125,12 +125,12 @@ impl History {
 
     /// Call it with the newest image before each check. `next_id` is the next that a producer can have.
     pub(super) fn follow(&self, image: &Image, next_id: i64) {
-        let leadership = image.leadership(self.id).unwrap();
+        let registration = image.partition(self.id).unwrap();
         let is_unclean =
-            self.unclean_epoch.replace(leadership.unclean_epoch) < leadership.unclean_epoch;
+            self.unclean_epoch.replace(registration.unclean_epoch) < registration.unclean_epoch;
         assert!(
             !is_unclean || self.is_beyond_promise() || self.is_waived.get(),
-            "{LOSS}: an unclean election: {leadership:?}"
+            "{LOSS}: an unclean election: {registration:?}"
         );
         // A disk that has failed unnoticed passes for sound, so such an election counts as clean.
         let is_unnoticed =
@@ -145,11 +145,12 @@ impl History {
             self.generation.update(|it| it + 1);
         }
         self.forgetful.borrow_mut().retain(|node, (version, _)| {
-            let is_back = image.brokers[node].run > *version && leadership.in_sync.contains(node);
-            let is_awaited = !is_back && leadership.replicas.contains(node);
-            is_awaited || !leadership.has_enough_in_sync()
+            let is_back =
+                image.brokers[node].broker_epoch > *version && registration.isr.contains(node);
+            let is_awaited = !is_back && registration.replicas.contains(node);
+            is_awaited || !registration.has_min_isr()
         });
-        let agree = leadership.in_sync.len() == leadership.replicas.len();
+        let agree = registration.isr.len() == registration.replicas.len();
         if agree && self.forgetful.borrow().is_empty() && self.is_waived.replace(false) {
             self.generation.update(|it| it + 1);
             self.first_producer.set(next_id);

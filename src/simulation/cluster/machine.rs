@@ -13,7 +13,7 @@ use crate::io::sim::SimHost;
 use crate::io::{Event, Host, race};
 use crate::log::LogId;
 use crate::metadata::Image;
-use crate::replica::Partition;
+use crate::replica::Replica;
 use crate::shard::{Limits, Node, SHARD_BYTES_MIN, Shard, ShardId};
 use crate::simulation::node::options;
 
@@ -36,7 +36,7 @@ pub(super) struct Machine {
     /// A write or a sync of this run has failed, or will.
     pub(super) has_disk_error: Cell<bool>,
     /// Its disk has lost or changed something that was synced.
-    pub(super) is_ruined: Cell<bool>,
+    pub(super) has_disk_fault: Cell<bool>,
     /// Why its process gave up, if it did.
     pub(super) exit_cause: RefCell<Option<String>>,
     /// The first part of its host name, and of its seeds'.
@@ -57,7 +57,7 @@ impl Machine {
             host: neighbour.neighbour(&address(network, id).host),
             state: Cell::new(State::Down),
             has_disk_error: Cell::new(false),
-            is_ruined: Cell::new(false),
+            has_disk_fault: Cell::new(false),
             exit_cause: RefCell::default(),
             network,
             state_changed: Event::default(),
@@ -73,7 +73,7 @@ impl Machine {
         self.shards.borrow().first()?.applied_image()
     }
 
-    pub(super) fn replica(&self, id: LogId) -> Option<Rc<Partition>> {
+    pub(super) fn replica(&self, id: LogId) -> Option<Rc<Replica>> {
         (self.shards.borrow().iter()).find_map(|shard| shard.partition(id).ok())
     }
 
@@ -100,12 +100,12 @@ impl Machine {
         };
         let shards = [1, 1, 2, 3][world.pick(0..4)];
         let limits = Limits {
-            store: options(|range| world.pick(range)),
+            log_options: options(|range| world.pick(range)),
             key_map_bytes: 4096,
             ..Limits::new(&settings, shards * SHARD_BYTES_MIN, shards, 1024)
         };
-        let authority = crate::auth::Authority::load(&settings).unwrap();
-        let node = Node::new(settings, authority, limits, shards).unwrap();
+        let authenticator = crate::auth::Authenticator::load(&settings).unwrap();
+        let node = Node::new(settings, authenticator, limits, shards).unwrap();
         self.state.set(State::Starting);
         self.host.spawn(Box::pin(self.clone().run(node)));
     }
@@ -113,7 +113,7 @@ impl Machine {
     async fn run(self: Rc<Self>, node: Arc<Node>) {
         let start = |id| Shard::start(ShardId(id), node.clone(), Rc::new(self.host.clone()));
         self.shards
-            .replace((0..node.peers.len() as u16).map(start).collect());
+            .replace((0..node.shards.len() as u16).map(start).collect());
         let first = self.shards.borrow()[0].clone();
         let address = address(self.network, self.id);
         let peer_port = Some(((self.host.listen(), (|_, _| {}) as _), address.clone()));
@@ -135,7 +135,7 @@ impl Machine {
             let _ = first.close_node().await;
         };
         let exit = async {
-            let cause = first.doomed().await;
+            let cause = first.until_failed().await;
             self.exit_cause.replace(Some(cause.to_string()));
         };
         race(stop, exit).await;

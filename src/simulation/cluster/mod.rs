@@ -129,9 +129,10 @@ impl World {
         self.note_fault(machine, false);
     }
 
-    fn note_fault(&self, machine: &Machine, is_ruin: bool) {
+    fn note_fault(&self, machine: &Machine, is_disk_fault: bool) {
         let image = self.image();
-        (self.histories.borrow().iter()).for_each(|it| it.note_fault(&image, machine.id, is_ruin));
+        (self.histories.borrow().iter())
+            .for_each(|it| it.note_fault(&image, machine.id, is_disk_fault));
     }
 
     fn heal_network(&self) {
@@ -164,7 +165,7 @@ impl World {
             .unwrap()
             .remove(0)
             .unwrap();
-        topic.leaderships().map(|(id, _)| id).collect()
+        topic.partitions().map(|(id, _)| id).collect()
     }
 }
 

@@ -7,13 +7,13 @@ use std::rc::Rc;
 
 use futures_util::future::Pending;
 
-use super::clients::{route, want};
+use super::clients::{fetch, route};
 use super::history::{Kind, LOSS};
 use super::machine::Machine;
 use super::transactors::{Address, ask};
 use super::{NODE_TIMEOUT, World};
 use crate::io::{sleep, timeout};
-use crate::log::{Aborted, Extract, LogId};
+use crate::log::{Aborted, LogId, Records};
 use crate::metadata::OFFSETS_TOPIC;
 use crate::replica::Isolation;
 use crate::shard::{FetchLimits, Shard};
@@ -44,18 +44,18 @@ pub(super) struct Written {
 }
 
 /// By partition and offset.
-type Records = BTreeMap<(usize, i64), Written>;
+type Committed = BTreeMap<(usize, i64), Written>;
 
 pub(super) struct Outcomes {
     pub(super) partitions: Vec<LogId>,
     kind: Kind,
     /// Each with the group that it commits its own number for, as an offset.
     transactions: RefCell<Vec<(Outcome, String)>>,
-    acknowledged: RefCell<Records>,
+    acknowledged: RefCell<Committed>,
 }
 
 /// The records that a client would hand to its application, with their offsets.
-fn delivered(records: &Extract, aborted: &[Aborted]) -> Vec<(i64, Written)> {
+fn delivered(records: &Records, aborted: &[Aborted]) -> Vec<(i64, Written)> {
     let (bytes, mut aborted) = (records.to_vec(), aborted.iter().peekable());
     let (mut rest, mut skipped, mut found) = (&bytes[..], BTreeSet::new(), Vec::new());
     while !rest.is_empty() {
@@ -81,7 +81,7 @@ fn delivered(records: &Extract, aborted: &[Aborted]) -> Vec<(i64, Written)> {
     found
 }
 
-fn table(records: &Records) -> BTreeMap<(usize, u32), Written> {
+fn table(records: &Committed) -> BTreeMap<(usize, u32), Written> {
     let mut last = BTreeMap::from_iter(
         records
             .iter()
@@ -138,7 +138,7 @@ impl Outcomes {
         self.kind == Kind::Compacted && (record.is_tombstone || later.any(replaces))
     }
 
-    fn committed(&self) -> Records {
+    fn committed(&self) -> Committed {
         let (transactions, mut records) = (
             self.transactions.borrow(),
             self.acknowledged.borrow().clone(),
@@ -159,9 +159,10 @@ impl Outcomes {
                 bytes_max: world.pick(1..5000),
             };
             let fetch = async move |shard: Rc<Shard>| {
-                let want =
-                    route(&shard, id).map(|it| want(it, offset, limits, Isolation::Committed));
-                let (mut outcomes, _) = shard.fetch(&mut [want], limits, None::<Pending<()>>).await;
+                let fetch =
+                    route(&shard, id).map(|it| fetch(it, offset, limits, Isolation::Committed));
+                let (mut outcomes, _) =
+                    shard.fetch(&mut [fetch], limits, None::<Pending<()>>).await;
                 let fetched = outcomes.remove(0).ok()?;
                 Some((
                     delivered(&fetched.records, &fetched.aborted),
@@ -184,11 +185,11 @@ impl Outcomes {
     }
 
     /// `None` unless the replica has no open transaction, and all that is in the log up to `end`.
-    async fn read_whole(&self, machine: &Machine, index: usize, end: i64) -> Option<Records> {
+    async fn read_whole(&self, machine: &Machine, index: usize, end: i64) -> Option<Committed> {
         let replica = machine.replica(self.partitions[index])?;
         let read = async move |_| {
             (replica.last_stable_offset() >= end).then_some(())?;
-            let (mut records, mut offset) = (Records::new(), 0);
+            let (mut records, mut offset) = (Committed::new(), 0);
             while offset < end {
                 let read = replica
                     .read_isolated(offset, 3000, true, Isolation::Committed)
@@ -228,10 +229,10 @@ impl Outcomes {
     pub(super) async fn check_whole(&self, world: &World) -> Option<()> {
         let mut copies = Vec::new();
         for (index, id) in self.partitions.iter().enumerate() {
-            let leadership = world.image().leadership(*id)?.clone();
+            let registration = world.image().partition(*id)?.clone();
             let machine = |node| world.machines.iter().find(|it| it.id == node);
-            let end = machine(leadership.leader)?.replica(*id)?.next_offset();
-            for node in leadership.replicas {
+            let end = machine(registration.leader)?.replica(*id)?.next_offset();
+            for node in registration.replicas {
                 let read = async || self.read_whole(machine(node)?, index, end).await;
                 // Compaction may take a value and then its tombstone while one reading is under way.
                 let copy = read().await?;

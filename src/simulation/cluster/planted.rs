@@ -5,7 +5,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::checks::HANDED_OVER;
-use super::disk_faults::Ruin;
+use super::disk_faults::DiskFault;
 use super::faults::Fault;
 use super::groups::OFFSET_LOSS;
 use super::history::LOSS;
@@ -13,7 +13,7 @@ use super::outcomes::ALL_ENDED;
 use super::{METADATA_LOSS, Plan, plan, rollback, run};
 use crate::io::sim::LostSync;
 use crate::log::superblock::CURE;
-use crate::simulation::{Bug, PLANTED};
+use crate::planted::{Bug, PLANTED};
 
 const SEEDS_MAX: u64 = 1000;
 
@@ -38,10 +38,10 @@ fn after(fault: Fault) -> Plan {
 }
 
 /// Other replicas would make good what one node fails to notice.
-fn alone(ruin: Ruin) -> Plan {
+fn alone(disk_fault: DiskFault) -> Plan {
     Plan {
         has_sole_replicas: true,
-        ..after(Fault::Ruin(ruin))
+        ..after(Fault::DiskFault(disk_fault))
     }
 }
 
@@ -61,13 +61,13 @@ planted! {
     cutting_at_the_high_watermark: CutAtHighWatermark, plan(false), [LOSS];
     taking_a_transactional_batch_unverified: WriteUnverified, plan(true), [ALL_ENDED];
     giving_up_on_a_marker: GiveUpOnMarkers, plan(true), [ALL_ENDED];
-    believing_one_disk_after_a_crash: TrustOneDisk, after(Fault::Ruin(Ruin::FlipInLastWrite)), [LOSS];
-    believing_an_old_directory: TrustOldCopy, after(Fault::Ruin(Ruin::OldDirectory)), [LOSS];
-    voting_before_hearing_the_others: VoteAtOnce, after(Fault::Ruin(Ruin::OldDirectory)), ANY_LOSS;
-    obeying_any_incarnation: ObeyAnyIncarnation, after(Fault::Ruin(Ruin::CopyOfCluster)), ANY_LOSS;
-    believing_an_old_file: TrustOldFile, alone(Ruin::OldFile), ANY_LOSS;
-    doing_without_a_missing_file: TrustOldFile, alone(Ruin::MissingFile), ANY_LOSS;
-    leading_without_the_volume: LeadWithoutData, alone(Ruin::Unmount), [LOSS];
+    believing_one_disk_after_a_crash: TrustOneDisk, after(Fault::DiskFault(DiskFault::FlipInLastWrite)), [LOSS];
+    believing_an_old_directory: TrustOldCopy, after(Fault::DiskFault(DiskFault::OldDirectory)), [LOSS];
+    voting_before_hearing_the_others: VoteAtOnce, after(Fault::DiskFault(DiskFault::OldDirectory)), ANY_LOSS;
+    obeying_any_incarnation: ObeyAnyIncarnation, after(Fault::DiskFault(DiskFault::CopyOfCluster)), ANY_LOSS;
+    believing_an_old_file: TrustOldFile, alone(DiskFault::OldFile), ANY_LOSS;
+    doing_without_a_missing_file: TrustOldFile, alone(DiskFault::MissingFile), ANY_LOSS;
+    leading_without_the_volume: LeadWithoutData, alone(DiskFault::Unmount), [LOSS];
     deciding_on_an_old_image: DecideOnOldImage, after(Fault::ImageLag), [OFFSET_LOSS];
     leading_with_a_full_disk: LeadWhenFull, plan(false), [HANDED_OVER];
 }

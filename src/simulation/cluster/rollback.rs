@@ -59,14 +59,9 @@ async fn write_on_the_past(world: &Rc<World>, current: &Rc<Machine>, history: &H
             );
         }
     }
-    let in_sync = world
-        .image()
-        .leadership(history.id)
-        .unwrap()
-        .in_sync
-        .clone();
+    let isr = world.image().partition(history.id).unwrap().isr.clone();
     assert!(
-        !in_sync.contains(&current.id) || in_sync.len() == 1,
+        !isr.contains(&current.id) || isr.len() == 1,
         "replicas that differ are in sync"
     );
 }
@@ -112,8 +107,8 @@ async fn scenario(world: Rc<World>) {
         let both_serve = async || away.is_serving() && restored.is_serving();
         world.until("two nodes serve", both_serve).await;
         sleep(world.some_time(4 * NODE_TIMEOUT)).await;
-        let is_led = || world.image().leadership(id).unwrap().has_enough_in_sync();
-        if world.one_in(2) && is_led() && world.image().leadership(id).unwrap().leader != current.id
+        let is_led = || world.image().partition(id).unwrap().has_min_isr();
+        if world.one_in(2) && is_led() && world.image().partition(id).unwrap().leader != current.id
         {
             return write_on_the_past(&world, current, &history).await;
         }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::clients::{believed_leader, route};
 use super::outcomes::{GROUP_PARTITION, Outcome, Outcomes, TOPIC, Written};
 use super::{NODE_TIMEOUT, World};
-use crate::coordinator::txn::{Enlistment, Partitions};
+use crate::coordinator::txn::{AddPartitionsToTxn, Partitions};
 use crate::io::{now, sleep, spawn, timeout};
 use crate::log::LogId;
 use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
@@ -129,7 +129,7 @@ impl Transactor {
         let number = self.outcomes.begin(&self.group);
         for count in 0..world.pick(1..4) {
             let (index, record, batch) = self.next_batch(number, count == 0);
-            self.enlist(TOPIC, index as i32).await.ok()?;
+            self.add_partitions(TOPIC, index as i32).await.ok()?;
             let (id, write) = (self.outcomes.partitions[index], self.write(index, batch));
             let written = self.insist(Address::Leader(id), write).await;
             assert_ne!(written, Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
@@ -195,22 +195,22 @@ impl Transactor {
         (index, record, Batch::built(batch.finish()))
     }
 
-    async fn enlist(&mut self, topic: &'static str, index: i32) -> Result<(), ErrorCode> {
+    async fn add_partitions(&mut self, topic: &'static str, index: i32) -> Result<(), ErrorCode> {
         let (id, producer) = (self.id.clone(), self.producer);
         let metadata_version = self.world.image().version;
-        let enlist = async move |shard: Rc<Shard>| {
-            let asked = Enlistment {
+        let add_partitions = async move |shard: Rc<Shard>| {
+            let asked = AddPartitionsToTxn {
                 producer,
                 partitions: Partitions::from_iter([(topic, index)]),
                 only_checks: false,
                 raises_epochs: false,
                 metadata_version,
             };
-            shard.enlist(&id, asked).await.map(drop)
+            shard.add_partitions(&id, asked).await.map(drop)
         };
         match self.is_new {
             true => Ok(()),
-            false => self.insist(self.coordinator(), enlist).await,
+            false => self.insist(self.coordinator(), add_partitions).await,
         }
     }
 
@@ -227,7 +227,7 @@ impl Transactor {
                 Acks::All(now() + NODE_TIMEOUT / 2),
             );
             shard
-                .admit_transaction(&id, producer, is_new, &[route])
+                .verify_transaction(&id, producer, is_new, &[route])
                 .await
                 .remove(0)?;
             let append = Append {
@@ -243,7 +243,7 @@ impl Transactor {
                 .await;
             let result = settled.unwrap().outcomes[0].result;
             // A real client would not have gone back to an earlier epoch's leader.
-            let epoch_in = |image: &Image| image.leadership(partition).map(|it| it.leader_epoch);
+            let epoch_in = |image: &Image| image.partition(partition).map(|it| it.leader_epoch);
             if result.err() == Some(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
                 && epoch_in(&shard.view().image) < epoch_in(&world.image())
             {
@@ -255,7 +255,7 @@ impl Transactor {
 
     async fn leave_a_batch_behind(&mut self, transaction: usize) {
         let (index, _, batch) = self.next_batch(transaction, false);
-        let _ = self.enlist(TOPIC, index as i32).await;
+        let _ = self.add_partitions(TOPIC, index as i32).await;
         let (world, write) = (self.world.clone(), self.write(index, batch));
         let address = Address::Leader(self.outcomes.partitions[index]);
         self.has_strays = true;
@@ -269,7 +269,7 @@ impl Transactor {
 
     async fn commit_offset(&mut self, committed_offset: i64) -> Result<(), ErrorCode> {
         let address = Address::Coordinator(OFFSETS_TOPIC, self.group.clone());
-        self.enlist(OFFSETS_TOPIC, GROUP_PARTITION).await?;
+        self.add_partitions(OFFSETS_TOPIC, GROUP_PARTITION).await?;
         let partitions = vec![OffsetCommitRequestPartition {
             committed_offset,
             ..Default::default()

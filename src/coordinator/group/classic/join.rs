@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Classic, MEMBER_BYTES, Member, Phase, Protocol, protocols_weight};
 use crate::coordinator::Responder;
-use crate::coordinator::group::context::{Client, Turn};
+use crate::coordinator::group::context::{Client, OperationContext};
 use crate::metrics::{self, Counter};
 use crate::wire::ErrorCode;
 use crate::wire::messages::{JoinGroupRequest, JoinGroupResponse, JoinGroupResponseMember};
@@ -26,9 +26,14 @@ impl Join {
             && self.version >= FIRST_VERSION_REQUIRING_ID
     }
 
-    pub(in crate::coordinator::group) fn new_member_id(&self, turn: &Turn) -> String {
+    pub(in crate::coordinator::group) fn new_member_id(
+        &self,
+        context: &OperationContext,
+    ) -> String {
         let instance = self.request.group_instance_id.as_ref();
-        turn.env.new_member_id(instance.unwrap_or(&self.client.id))
+        context
+            .env
+            .new_member_id(instance.unwrap_or(&self.client.id))
     }
 }
 
@@ -65,27 +70,29 @@ enum Joiner {
 impl Classic {
     pub(in crate::coordinator::group) fn join(
         &mut self,
-        turn: &mut Turn,
+        context: &mut OperationContext,
         join: Join,
         responder: Responder<JoinGroupResponse>,
     ) {
-        turn.members_changed = true;
-        let joiner = match self.admit(turn, &join) {
+        context.members_changed = true;
+        let joiner = match self.admit(context, &join) {
             Ok(joiner) => joiner,
-            Err(code) => return turn.reply(responder, refused_join(code, &join.request.member_id)),
+            Err(code) => {
+                return context.reply(responder, refused_join(code, &join.request.member_id));
+            }
         };
         let id = match &join.request.member_id[..] {
-            "" => join.new_member_id(turn),
+            "" => join.new_member_id(context),
             given => given.to_owned(),
         };
         if join.needs_an_id_first() {
-            turn.reply(responder, refused_join(ErrorCode::MEMBER_ID_REQUIRED, &id));
-            let until = turn.wake_after_ms(join.request.session_timeout_ms);
+            context.reply(responder, refused_join(ErrorCode::MEMBER_ID_REQUIRED, &id));
+            let until = context.wake_after_ms(join.request.session_timeout_ms);
             self.promised.insert(id, until);
             return;
         }
         let (version, old_leader) = (join.version, self.leader.clone());
-        let has_changed = self.enrol(turn, &id, &joiner, join);
+        let has_changed = self.enrol(context, &id, &joiner, join);
         let is_leader = self.leader.as_ref() == Some(&id);
         let keeps_generation = match (&joiner, self.phase) {
             (Joiner::Known, Phase::Completing) => !has_changed,
@@ -97,14 +104,14 @@ impl Classic {
         if !keeps_generation {
             let member = self.members.get_mut(&id).expect("just enrolled");
             if let Some(earlier) = member.joining.replace(responder) {
-                turn.reply(earlier, refused_join(ErrorCode::REBALANCE_IN_PROGRESS, &id));
+                context.reply(earlier, refused_join(ErrorCode::REBALANCE_IN_PROGRESS, &id));
             }
-            self.rebalance(turn);
-            return self.try_complete_join(turn);
+            self.rebalance(context);
+            return self.try_complete_join(context);
         }
         let mut response = self.joined(&id);
         if let Joiner::Replacing(_) = joiner {
-            self.record(turn);
+            self.record(context);
             // A stable group would ignore the assignment that a leader goes on to compute.
             if version >= FIRST_VERSION_SKIPPING_ASSIGNMENT {
                 response.skip_assignment = is_leader;
@@ -113,10 +120,10 @@ impl Classic {
                 response.members.clear();
             }
         }
-        turn.reply(responder, response);
+        context.reply(responder, response);
     }
 
-    fn admit(&mut self, turn: &Turn, join: &Join) -> Result<Joiner, ErrorCode> {
+    fn admit(&mut self, context: &OperationContext, join: &Join) -> Result<Joiner, ErrorCode> {
         let request = &join.request;
         let (id, instance) = (&request.member_id[..], request.group_instance_id.as_deref());
         let joiner = match instance.and_then(|it| self.instances.get(it)) {
@@ -135,17 +142,23 @@ impl Classic {
         check_protocols(&request.protocols, others.map(|(_, it)| &it.protocols[..]))?;
 
         let own = self.members.get(own_id);
-        let is_full = own.is_none() && self.members.len() >= turn.env.settings.group_size_max;
+        let is_full = own.is_none() && self.members.len() >= context.env.settings.group_size_max;
         let before = own.map_or(0, |it| MEMBER_BYTES + protocols_weight(&it.protocols));
         let after = MEMBER_BYTES + protocols_weight(&request.protocols);
-        if is_full || !turn.admits_member(before, after) {
+        if is_full || !context.admits_member(before, after) {
             return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
         }
         Ok(joiner)
     }
 
     /// Adds or updates the member. True if its protocols are not what they were.
-    fn enrol(&mut self, turn: &mut Turn, id: &str, joiner: &Joiner, join: Join) -> bool {
+    fn enrol(
+        &mut self,
+        context: &mut OperationContext,
+        id: &str,
+        joiner: &Joiner,
+        join: Join,
+    ) -> bool {
         let Join {
             request, client, ..
         } = join;
@@ -155,7 +168,7 @@ impl Classic {
                 if self.leader.as_ref() == Some(old_id) {
                     self.leader = Some(id.to_owned());
                 }
-                (self.remove(turn, old_id, ErrorCode::FENCED_INSTANCE_ID)).unwrap_or_default()
+                (self.remove(context, old_id, ErrorCode::FENCED_INSTANCE_ID)).unwrap_or_default()
             }
             Joiner::New => {
                 self.promised.remove(id);
@@ -164,7 +177,7 @@ impl Classic {
                     ..
                 } = &mut self.phase
                 {
-                    *until = turn.env.now + turn.env.settings.group_initial_rebalance_delay;
+                    *until = context.env.now + context.env.settings.group_initial_rebalance_delay;
                 }
                 Member {
                     instance_id: request.group_instance_id,
@@ -177,7 +190,7 @@ impl Classic {
         member.session_timeout_ms = request.session_timeout_ms;
         member.rebalance_timeout_ms = request.rebalance_timeout_ms;
         (member.client_id, member.client_host) = (client.id, client.host);
-        member.heard(turn);
+        member.heard(context);
         self.protocol_type = request.protocol_type;
         self.insert(id.to_owned(), member);
         has_changed
@@ -189,25 +202,25 @@ impl Classic {
     }
 
     /// Starts one, unless one is being prepared.
-    pub(super) fn rebalance(&mut self, turn: &mut Turn) {
+    pub(super) fn rebalance(&mut self, context: &mut OperationContext) {
         if let Phase::Preparing { .. } = self.phase {
             return;
         }
         for (id, member) in &mut self.members {
             member.sync_by = None;
             if member.syncing.is_some() {
-                member.dismiss(turn, id, ErrorCode::REBALANCE_IN_PROGRESS);
-                member.heard(turn);
+                member.dismiss(context, id, ErrorCode::REBALANCE_IN_PROGRESS);
+                member.heard(context);
             }
         }
-        let delay = turn.env.settings.group_initial_rebalance_delay;
+        let delay = context.env.settings.group_initial_rebalance_delay;
         self.phase = Phase::Preparing {
-            deadline: turn.env.after_ms(self.rebalance_timeout_ms()),
-            gather_until: (self.phase == Phase::Empty).then(|| turn.env.now + delay),
+            deadline: context.env.after_ms(self.rebalance_timeout_ms()),
+            gather_until: (self.phase == Phase::Empty).then(|| context.env.now + delay),
         };
     }
 
-    pub(super) fn try_complete_join(&mut self, turn: &mut Turn) {
+    pub(super) fn try_complete_join(&mut self, context: &mut OperationContext) {
         let Phase::Preparing {
             deadline,
             gather_until,
@@ -217,21 +230,21 @@ impl Classic {
         };
         let is_gathered = match gather_until {
             _ if self.members.is_empty() => true,
-            Some(until) => turn.is_past(until),
+            Some(until) => context.is_past(until),
             None => {
                 self.promised.is_empty() && self.members.values().all(|it| it.joining.is_some())
             }
         };
-        if is_gathered || turn.is_past(deadline) {
-            self.complete_join(turn);
+        if is_gathered || context.is_past(deadline) {
+            self.complete_join(context);
         }
     }
 
-    fn complete_join(&mut self, turn: &mut Turn) {
+    fn complete_join(&mut self, context: &mut OperationContext) {
         // A static member keeps its place until its session ends.
         let is_absent = |it: &Member| it.joining.is_none() && it.instance_id.is_none();
         self.members.retain(|_, member| !is_absent(member));
-        turn.members_changed = true;
+        context.members_changed = true;
 
         let has_joined =
             |id: &&String| self.members.get(*id).is_some_and(|it| it.joining.is_some());
@@ -241,37 +254,37 @@ impl Classic {
             let sessions = self.members.values().map(|it| it.session_timeout_ms);
             let wait_ms = sessions.fold(self.rebalance_timeout_ms(), i32::max);
             self.phase = Phase::Preparing {
-                deadline: turn.wake_after_ms(wait_ms),
+                deadline: context.wake_after_ms(wait_ms),
                 gather_until: None,
             };
             return;
         }
         self.generation = self.generation.checked_add(1).unwrap_or(1);
         self.protocol = self.elect_protocol();
-        self.since_ms = turn.env.now_ms;
+        self.since_ms = context.env.now_ms;
         metrics::add(Counter::Rebalances, 1);
         tracing::debug!(
-            group = turn.group_id,
+            group = context.group_id,
             generation = self.generation,
             members = self.members.len(),
             "a new generation"
         );
         if self.members.is_empty() {
             self.phase = Phase::Empty;
-            return self.record(turn);
+            return self.record(context);
         }
         self.phase = Phase::Completing;
-        let sync_by = turn.wake_after_ms(self.rebalance_timeout_ms());
+        let sync_by = context.wake_after_ms(self.rebalance_timeout_ms());
         let mut waiting = Vec::new();
         for (id, member) in &mut self.members {
             if let Some(responder) = member.joining.take() {
-                member.heard(turn);
+                member.heard(context);
                 member.sync_by = Some(sync_by);
                 waiting.push((id.clone(), responder));
             }
         }
         for (id, responder) in waiting {
-            turn.reply(responder, self.joined(&id));
+            context.reply(responder, self.joined(&id));
         }
     }
 

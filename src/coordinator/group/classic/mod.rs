@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-use super::context::Turn;
+use super::context::OperationContext;
 use super::record::Entry;
 use crate::coordinator::Responder;
 use crate::wire::embedded::{self, Subscription};
@@ -71,17 +71,17 @@ impl Member {
         found.map(|it| &it.metadata)
     }
 
-    fn heard(&mut self, turn: &mut Turn) {
-        self.expires = Some(turn.wake_after_ms(self.session_timeout_ms));
+    fn heard(&mut self, context: &mut OperationContext) {
+        self.expires = Some(context.wake_after_ms(self.session_timeout_ms));
     }
 
     /// Ends the requests that it waits in.
-    fn dismiss(&mut self, turn: &mut Turn, id: &str, code: ErrorCode) {
+    fn dismiss(&mut self, context: &mut OperationContext, id: &str, code: ErrorCode) {
         if let Some(responder) = self.joining.take() {
-            turn.reply(responder, refused_join(code, id));
+            context.reply(responder, refused_join(code, id));
         }
         if let Some(responder) = self.syncing.take() {
-            turn.reply(responder, refused_sync(code));
+            context.reply(responder, refused_sync(code));
         }
     }
 
@@ -144,7 +144,7 @@ impl Classic {
         group
     }
 
-    fn record(&mut self, turn: &mut Turn) {
+    fn record(&mut self, context: &mut OperationContext) {
         let members = self.members.iter().map(|(id, member)| ClassicMemberValue {
             member_id: id.clone(),
             instance_id: member.instance_id.clone(),
@@ -155,7 +155,7 @@ impl Classic {
             subscription: self.metadata_of(member),
             assignment: member.assignment.clone(),
         });
-        turn.entries.push(Entry::Classic(Some(ClassicGroupValue {
+        context.entries.push(Entry::Classic(Some(ClassicGroupValue {
             protocol_type: self.protocol_type.clone(),
             generation: self.generation,
             protocol: self.protocol.clone(),
@@ -200,20 +200,25 @@ impl Classic {
         self.members.insert(id, member);
     }
 
-    fn remove(&mut self, turn: &mut Turn, id: &str, code: ErrorCode) -> Option<Member> {
+    fn remove(
+        &mut self,
+        context: &mut OperationContext,
+        id: &str,
+        code: ErrorCode,
+    ) -> Option<Member> {
         let mut member = self.members.remove(id)?;
-        member.dismiss(turn, id, code);
+        member.dismiss(context, id, code);
         if let Some(instance) = &member.instance_id {
             self.instances.remove(instance);
         }
-        turn.members_changed = true;
+        context.members_changed = true;
         Some(member)
     }
 
     /// Ends every waiting request, because the group is about to be replaced.
-    pub(super) fn dismiss_all(&mut self, turn: &mut Turn) {
+    pub(super) fn dismiss_all(&mut self, context: &mut OperationContext) {
         for (id, member) in &mut self.members {
-            member.dismiss(turn, id, ErrorCode::REBALANCE_IN_PROGRESS);
+            member.dismiss(context, id, ErrorCode::REBALANCE_IN_PROGRESS);
         }
     }
 
@@ -232,10 +237,10 @@ impl Classic {
 
     pub(super) fn heartbeat(
         &mut self,
-        turn: &mut Turn,
+        context: &mut OperationContext,
         who: &super::Claim,
     ) -> Result<(), ErrorCode> {
-        self.find_current(who)?.heard(turn);
+        self.find_current(who)?.heard(context);
         match self.phase {
             Phase::Preparing { .. } => Err(ErrorCode::REBALANCE_IN_PROGRESS),
             _ => Ok(()),
@@ -244,13 +249,13 @@ impl Classic {
 
     pub(super) fn check_commit(
         &mut self,
-        turn: &mut Turn,
+        context: &mut OperationContext,
         who: &super::Claim,
     ) -> Result<(), ErrorCode> {
         if who.generation < 0 && self.members.is_empty() {
             return Ok(());
         }
-        self.find_current(who)?.heard(turn);
+        self.find_current(who)?.heard(context);
         match self.phase {
             // It has the new generation, but not yet its partitions.
             Phase::Completing => Err(ErrorCode::REBALANCE_IN_PROGRESS),
@@ -258,28 +263,32 @@ impl Classic {
         }
     }
 
-    pub(super) fn leave(&mut self, turn: &mut Turn, leaving: &[MemberIdentity]) -> Vec<ErrorCode> {
+    pub(super) fn leave(
+        &mut self,
+        context: &mut OperationContext,
+        leaving: &[MemberIdentity],
+    ) -> Vec<ErrorCode> {
         let count = self.members.len();
         let outcomes = leaving.iter().map(|who| {
             if self.promised.remove(&who.member_id).is_some() {
                 return Ok(());
             }
             let id = super::leaving_id(&self.instances, who)?;
-            let removed = self.remove(turn, &id, ErrorCode::UNKNOWN_MEMBER_ID);
+            let removed = self.remove(context, &id, ErrorCode::UNKNOWN_MEMBER_ID);
             removed.map(drop).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
         });
         let outcomes = outcomes.map(super::code_of).collect();
-        turn.members_changed = true;
+        context.members_changed = true;
         if self.members.len() < count {
-            self.rebalance(turn);
+            self.rebalance(context);
         }
-        self.try_complete_join(turn);
+        self.try_complete_join(context);
         outcomes
     }
 
     /// Acts on the deadlines that have passed, and asks to be woken for the rest.
-    pub(super) fn tick(&mut self, turn: &mut Turn) {
-        self.promised.retain(|_, until| !turn.is_past(*until));
+    pub(super) fn tick(&mut self, context: &mut OperationContext) {
+        self.promised.retain(|_, until| !context.is_past(*until));
         let mut overdue = Vec::new();
         for (id, member) in &mut self.members {
             // Its connection is busy with the waiting request, so it cannot send heartbeats.
@@ -287,18 +296,18 @@ impl Classic {
                 continue;
             }
             let expires =
-                *(member.expires).get_or_insert(turn.env.after_ms(member.session_timeout_ms));
-            if turn.is_past(expires) || member.sync_by.is_some_and(|by| turn.is_past(by)) {
+                *(member.expires).get_or_insert(context.env.after_ms(member.session_timeout_ms));
+            if context.is_past(expires) || member.sync_by.is_some_and(|by| context.is_past(by)) {
                 overdue.push(id.clone());
             }
         }
         for id in &overdue {
-            tracing::info!(group = turn.group_id, member = id, "a member timed out");
-            self.remove(turn, id, ErrorCode::UNKNOWN_MEMBER_ID);
+            tracing::info!(group = context.group_id, member = id, "a member timed out");
+            self.remove(context, id, ErrorCode::UNKNOWN_MEMBER_ID);
         }
         if !overdue.is_empty() || (self.phase == Phase::Stable && self.leader.is_none()) {
-            self.rebalance(turn);
+            self.rebalance(context);
         }
-        self.try_complete_join(turn);
+        self.try_complete_join(context);
     }
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::{Classic, Phase};
 use crate::coordinator::Responder;
 use crate::coordinator::group::Claim;
-use crate::coordinator::group::context::Turn;
+use crate::coordinator::group::context::OperationContext;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{SyncGroupRequest, SyncGroupResponse};
 
@@ -21,19 +21,19 @@ pub(crate) fn refused_sync(error_code: ErrorCode) -> SyncGroupResponse {
 impl Classic {
     pub(in crate::coordinator::group) fn sync(
         &mut self,
-        turn: &mut Turn,
+        context: &mut OperationContext,
         request: &SyncGroupRequest,
         responder: Responder<SyncGroupResponse>,
     ) {
         if let Err(code) = self.check_sync(request) {
-            return turn.reply(responder, refused_sync(code));
+            return context.reply(responder, refused_sync(code));
         }
         let is_assigning =
             self.phase == Phase::Completing && self.leader.as_ref() == Some(&request.member_id);
-        if is_assigning && let Err(code) = self.assign(turn, request) {
-            turn.reply(responder, refused_sync(code));
-            self.rebalance(turn);
-            return self.try_complete_join(turn);
+        if is_assigning && let Err(code) = self.assign(context, request) {
+            context.reply(responder, refused_sync(code));
+            self.rebalance(context);
+            return self.try_complete_join(context);
         }
         let handed_out = SyncGroupResponse {
             protocol_type: Some(self.protocol_type.clone()),
@@ -41,25 +41,27 @@ impl Classic {
             ..Default::default()
         };
         let is_stable = self.phase == Phase::Stable;
-        let hand_out = |turn: &mut Turn, member: &mut super::Member| {
+        let hand_out = |context: &mut OperationContext, member: &mut super::Member| {
             if let Some(responder) = member.syncing.take_if(|_| is_stable) {
-                member.heard(turn);
+                member.heard(context);
                 let assignment = member.assignment.clone();
                 let response = SyncGroupResponse {
                     assignment,
                     ..handed_out.clone()
                 };
-                turn.reply(responder, response);
+                context.reply(responder, response);
             }
         };
         let member = (self.members.get_mut(&request.member_id)).expect("just checked");
         member.sync_by = None;
         if let Some(earlier) = member.syncing.replace(responder) {
-            turn.reply(earlier, refused_sync(ErrorCode::REBALANCE_IN_PROGRESS));
+            context.reply(earlier, refused_sync(ErrorCode::REBALANCE_IN_PROGRESS));
         }
-        hand_out(turn, member);
+        hand_out(context, member);
         if is_assigning {
-            self.members.values_mut().for_each(|it| hand_out(turn, it));
+            self.members
+                .values_mut()
+                .for_each(|it| hand_out(context, it));
         }
     }
 
@@ -77,21 +79,25 @@ impl Classic {
         }
     }
 
-    fn assign(&mut self, turn: &mut Turn, request: &SyncGroupRequest) -> Result<(), ErrorCode> {
+    fn assign(
+        &mut self,
+        context: &mut OperationContext,
+        request: &SyncGroupRequest,
+    ) -> Result<(), ErrorCode> {
         let given: BTreeMap<_, _> = (request.assignments.iter())
             .filter(|it| self.members.contains_key(&it.member_id))
             .map(|it| (&it.member_id, &it.assignment[..]))
             .collect();
-        let bytes_max = turn.env.settings.group_member_metadata_bytes_max;
+        let bytes_max = context.env.settings.group_member_metadata_bytes_max;
         if given.values().any(|it| it.len() > bytes_max) {
             tracing::warn!(
-                group = turn.group_id,
+                group = context.group_id,
                 "refusing an assignment of over {bytes_max} bytes (group.member.metadata.max.bytes)"
             );
             return Err(ErrorCode::MESSAGE_TOO_LARGE);
         }
         let before = self.members.values().map(|it| it.assignment.len()).sum();
-        if !turn.admits_growth(before, given.values().map(|it| it.len()).sum()) {
+        if !context.admits_growth(before, given.values().map(|it| it.len()).sum()) {
             return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
         }
         for (id, member) in &mut self.members {
@@ -99,8 +105,8 @@ impl Classic {
             member.assignment = Bytes::copy_from_slice(given.get(id).copied().unwrap_or_default());
         }
         self.phase = Phase::Stable;
-        turn.members_changed = true;
-        self.record(turn);
+        context.members_changed = true;
+        self.record(context);
         Ok(())
     }
 }

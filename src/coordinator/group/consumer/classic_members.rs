@@ -9,7 +9,7 @@ use super::{Consumers, Member, Progress};
 use crate::coordinator::group::classic::{
     EMBEDDED_ELEMENTS_MAX, Join, Protocol, check_protocols, refused_join,
 };
-use crate::coordinator::group::context::Turn;
+use crate::coordinator::group::context::OperationContext;
 use crate::coordinator::group::partitions::{Partitions, by_name, from_names};
 use crate::coordinator::group::{Claim, check_instance, code_of, leaving_id};
 use crate::metadata::Image;
@@ -50,13 +50,13 @@ pub(in crate::coordinator::group) fn assignment_for(
 impl Consumers {
     pub(in crate::coordinator::group) fn classic_join(
         &mut self,
-        turn: &mut Turn,
+        context: &mut OperationContext,
         join: Join,
     ) -> Result<JoinGroupResponse, ErrorCode> {
         let request = &join.request;
         let instance = request.group_instance_id.as_deref();
         let id = match &request.member_id[..] {
-            "" => join.new_member_id(turn),
+            "" => join.new_member_id(context),
             given => check_instance(&self.instances, given, instance).map(|()| given.to_owned())?,
         };
         let old_id = (instance
@@ -77,7 +77,7 @@ impl Consumers {
             request, client, ..
         } = join;
         let protocol_name = request.protocols[0].name.clone();
-        let owned = from_names(&subscription.owned_partitions, turn.env.image);
+        let owned = from_names(&subscription.owned_partitions, context.env.image);
         let about = MemberValue {
             instance_id: request.group_instance_id,
             rack_id: subscription.rack_id,
@@ -91,14 +91,14 @@ impl Consumers {
             }),
             ..MemberValue::default()
         };
-        self.check_room(turn, &old_id, &about)?;
+        self.check_room(context, &old_id, &about)?;
         if old_id != id {
-            self.take_over(turn, &old_id, &id);
+            self.take_over(context, &old_id, &id);
         }
-        self.advance(turn, &id, Some(about), Some(&owned));
+        self.advance(context, &id, Some(about), Some(&owned));
         let member = self.find(&id, None)?;
         member.act_by = None;
-        member.hurry(turn);
+        member.hurry(context);
         Ok(JoinGroupResponse {
             generation_id: member.current.epoch,
             protocol_type: Some(request.protocol_type),
@@ -118,7 +118,7 @@ impl Consumers {
 
     pub(in crate::coordinator::group) fn classic_sync(
         &mut self,
-        turn: &mut Turn,
+        context: &mut OperationContext,
         request: &SyncGroupRequest,
     ) -> Result<SyncGroupResponse, ErrorCode> {
         let group_epoch = self.epoch;
@@ -134,9 +134,9 @@ impl Consumers {
         if member.current.epoch != group_epoch && member.current.progress != Progress::Revoking {
             return Err(ErrorCode::REBALANCE_IN_PROGRESS);
         }
-        let assignment = assignment_for(terms, &member.current.assigned, turn.env.image);
+        let assignment = assignment_for(terms, &member.current.assigned, context.env.image);
         member.act_by = None;
-        member.heard(turn);
+        member.heard(context);
         Ok(SyncGroupResponse {
             protocol_type: Some(embedded::PROTOCOL_TYPE.to_owned()),
             protocol_name: name,
@@ -147,10 +147,10 @@ impl Consumers {
 
     pub(in crate::coordinator::group) fn classic_heartbeat(
         &mut self,
-        turn: &mut Turn,
+        context: &mut OperationContext,
         who: &Claim,
     ) -> Result<(), ErrorCode> {
-        self.find_classic(who)?.heard(turn);
+        self.find_classic(who)?.heard(context);
         let member = &self.members[who.member_id];
         let has_a_step = match member.current.progress {
             _ if member.current.epoch != self.epoch => true,
@@ -162,20 +162,20 @@ impl Consumers {
         if !has_a_step {
             return Ok(());
         }
-        self.find_classic(who)?.hurry(turn);
+        self.find_classic(who)?.hurry(context);
         Err(ErrorCode::REBALANCE_IN_PROGRESS)
     }
 
     /// Also how an operator removes a static member of either protocol.
     pub(in crate::coordinator::group) fn classic_leave(
         &mut self,
-        turn: &mut Turn,
+        context: &mut OperationContext,
         leaving: &[MemberIdentity],
     ) -> Vec<ErrorCode> {
         let leave = |who| {
             let id = leaving_id(&self.instances, who)?;
             self.find(&id, None)?;
-            self.remove(turn, &id);
+            self.remove(context, &id);
             Ok(())
         };
         leaving.iter().map(leave).map(code_of).collect()

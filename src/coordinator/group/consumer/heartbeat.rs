@@ -3,7 +3,7 @@
 use super::{Assignor, Consumers, Current};
 use crate::config::Settings;
 use crate::controller::Refusal;
-use crate::coordinator::group::context::{Client, Turn};
+use crate::coordinator::group::context::{Client, OperationContext};
 use crate::coordinator::group::partitions::{Partitions, by_topic, from_topics};
 use crate::coordinator::group::record::Entry;
 use crate::coordinator::pattern::Pattern;
@@ -120,23 +120,23 @@ fn updated(mut about: MemberValue, request: Request, client: Client) -> MemberVa
 impl Consumers {
     pub(in crate::coordinator::group) fn heartbeat(
         &mut self,
-        turn: &mut Turn,
+        context: &mut OperationContext,
         mut request: Request,
         client: Client,
     ) -> Result<Response, Refusal> {
         if request.member_id.is_empty() {
-            request.member_id = turn.env.new_member_id(&client.id);
+            request.member_id = context.env.new_member_id(&client.id);
         }
         match request.member_epoch {
-            LEAVING | AWAY => self.leave(turn, request),
-            _ => self.stay(turn, request, client),
+            LEAVING | AWAY => self.leave(context, request),
+            _ => self.stay(context, request, client),
         }
         .map_err(explained)
     }
 
     fn stay(
         &mut self,
-        turn: &mut Turn,
+        context: &mut OperationContext,
         mut request: Request,
         client: Client,
     ) -> Result<Response, ErrorCode> {
@@ -165,16 +165,17 @@ impl Consumers {
                 };
             }
             let new = about.insert(updated(old, request, client));
-            self.check_room(turn, &old_id, new)?;
+            self.check_room(context, &old_id, new)?;
         }
         if old_id != id {
-            self.take_over(turn, &old_id, &id);
+            self.take_over(context, &old_id, &id);
         }
-        let has_changed = self.advance(turn, &id, about, owned.as_ref());
+        let has_changed = self.advance(context, &id, about, owned.as_ref());
         let current = &self.members[&id].current;
         Ok(Response {
             member_epoch: current.epoch,
-            heartbeat_interval_ms: turn.env.settings.consumer_heartbeat_interval.as_millis() as i32,
+            heartbeat_interval_ms: context.env.settings.consumer_heartbeat_interval.as_millis()
+                as i32,
             assignment: (is_full || has_changed).then(|| ConsumerGroupHeartbeatAssignment {
                 topic_partitions: by_topic(&current.assigned),
             }),
@@ -215,7 +216,11 @@ impl Consumers {
             .ok_or(ErrorCode::FENCED_MEMBER_EPOCH)
     }
 
-    fn leave(&mut self, turn: &mut Turn, request: Request) -> Result<Response, ErrorCode> {
+    fn leave(
+        &mut self,
+        context: &mut OperationContext,
+        request: Request,
+    ) -> Result<Response, ErrorCode> {
         let id = request.member_id;
         let member = self.find(&id, request.instance_id.as_deref())?;
         if request.member_epoch == AWAY {
@@ -225,9 +230,9 @@ impl Consumers {
                 revoking: Partitions::new(),
                 ..member.current.clone()
             };
-            self.write(turn, Entry::Current(id.clone(), Some(current)));
+            self.write(context, Entry::Current(id.clone(), Some(current)));
         } else {
-            self.remove(turn, &id);
+            self.remove(context, &id);
         }
         Ok(Response {
             member_id: Some(id),

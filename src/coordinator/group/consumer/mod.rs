@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 use super::Claim;
 use super::classic::{MEMBER_BYTES, protocols_weight};
-use super::context::Turn;
+use super::context::OperationContext;
 use super::partitions::{PartitionId, Partitions};
 use super::record::Entry;
 use crate::metadata::Image;
@@ -56,21 +56,21 @@ pub(super) fn weight_of(id: &str, about: &MemberValue) -> usize {
 }
 
 impl Member {
-    fn session_end(&self, turn: &Turn) -> Instant {
+    fn session_end(&self, context: &OperationContext) -> Instant {
         match &self.about.classic {
-            Some(terms) => turn.env.after_ms(terms.session_timeout_ms),
-            None => turn.env.now + turn.env.settings.consumer_session_timeout,
+            Some(terms) => context.env.after_ms(terms.session_timeout_ms),
+            None => context.env.now + context.env.settings.consumer_session_timeout,
         }
     }
 
-    fn heard(&mut self, turn: &mut Turn) {
-        self.expires = Some(turn.wake_at(self.session_end(turn)));
+    fn heard(&mut self, context: &mut OperationContext) {
+        self.expires = Some(context.wake_at(self.session_end(context)));
     }
 
     /// Starts its rebalance timeout, unless that is running.
-    fn hurry(&mut self, turn: &mut Turn) {
+    fn hurry(&mut self, context: &mut OperationContext) {
         if self.act_by.is_none() {
-            self.act_by = Some(turn.wake_after_ms(self.about.rebalance_timeout_ms));
+            self.act_by = Some(context.wake_after_ms(self.about.rebalance_timeout_ms));
         }
     }
 
@@ -155,10 +155,10 @@ impl Consumers {
         }
     }
 
-    pub(super) fn write(&mut self, turn: &mut Turn, entry: Entry) {
-        turn.entries.push(entry.clone());
-        turn.members_changed = true;
-        self.apply(entry, turn.env.now_ms);
+    pub(super) fn write(&mut self, context: &mut OperationContext, entry: Entry) {
+        context.entries.push(entry.clone());
+        context.members_changed = true;
+        self.apply(entry, context.env.now_ms);
     }
 
     pub(super) fn weight(&self) -> usize {
@@ -184,30 +184,33 @@ impl Consumers {
         }
     }
 
-    fn raise_epoch(&mut self, turn: &mut Turn, topics_hash: i64) {
+    fn raise_epoch(&mut self, context: &mut OperationContext, topics_hash: i64) {
         let epoch = self.epoch.checked_add(1).unwrap_or(1);
-        self.write(turn, Entry::Epoch(Some(EpochValue { epoch, topics_hash })));
+        self.write(
+            context,
+            Entry::Epoch(Some(EpochValue { epoch, topics_hash })),
+        );
     }
 
     /// Leaves the epoch as it is.
-    fn erase_member(&mut self, turn: &mut Turn, id: &str) {
-        self.write(turn, Entry::Current(id.to_owned(), None));
-        self.write(turn, Entry::Target(id.to_owned(), None));
-        self.write(turn, Entry::Member(id.to_owned(), None));
+    fn erase_member(&mut self, context: &mut OperationContext, id: &str) {
+        self.write(context, Entry::Current(id.to_owned(), None));
+        self.write(context, Entry::Target(id.to_owned(), None));
+        self.write(context, Entry::Member(id.to_owned(), None));
     }
 
-    fn remove(&mut self, turn: &mut Turn, id: &str) {
-        self.erase_member(turn, id);
-        self.raise_epoch(turn, self.topics_hash);
+    fn remove(&mut self, context: &mut OperationContext, id: &str) {
+        self.erase_member(context, id);
+        self.raise_epoch(context, self.topics_hash);
     }
 
     /// Writes a tombstone for everything of the group but its offsets.
-    pub(super) fn erase(&mut self, turn: &mut Turn) {
+    pub(super) fn erase(&mut self, context: &mut OperationContext) {
         for id in self.members.keys().cloned().collect::<Vec<_>>() {
-            self.erase_member(turn, &id);
+            self.erase_member(context, &id);
         }
-        self.write(turn, Entry::TargetEpoch(None));
-        self.write(turn, Entry::Epoch(None));
+        self.write(context, Entry::TargetEpoch(None));
+        self.write(context, Entry::Epoch(None));
     }
 
     fn find(&mut self, id: &str, instance: Option<&str>) -> Result<&mut Member, ErrorCode> {
@@ -235,25 +238,25 @@ impl Consumers {
     }
 
     /// Acts on the deadlines that have passed, and asks to be woken for the rest.
-    pub(super) fn tick(&mut self, turn: &mut Turn) {
+    pub(super) fn tick(&mut self, context: &mut OperationContext) {
         let mut overdue = Vec::new();
         for (id, member) in &mut self.members {
             if member.expires.is_none() {
-                member.heard(turn);
+                member.heard(context);
                 if member.current.progress == Progress::Revoking
                     && !member.current.revoking.is_empty()
                 {
-                    member.hurry(turn);
+                    member.hurry(context);
                 }
             }
             let mut deadlines = member.expires.into_iter().chain(member.act_by);
-            if deadlines.any(|deadline| turn.is_past(deadline)) {
+            if deadlines.any(|deadline| context.is_past(deadline)) {
                 overdue.push(id.clone());
             }
         }
         for id in overdue {
-            tracing::info!(group = turn.group_id, member = id, "a member timed out");
-            self.remove(turn, &id);
+            tracing::info!(group = context.group_id, member = id, "a member timed out");
+            self.remove(context, &id);
         }
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::{Consumers, Member, weight_of};
-use crate::coordinator::group::context::Turn;
+use crate::coordinator::group::context::OperationContext;
 use crate::coordinator::group::partitions::{PartitionId, Partitions};
 use crate::coordinator::group::record::Entry;
 use crate::metrics::{self, Counter};
@@ -95,20 +95,20 @@ impl Consumers {
     /// Whether a member may be as `about` says. `id` is the one that it has until now, if any.
     pub(super) fn check_room(
         &self,
-        turn: &Turn,
+        context: &OperationContext,
         id: &str,
         about: &MemberValue,
     ) -> Result<(), ErrorCode> {
         let known = self.members.get(id);
         let is_full =
-            known.is_none() && self.members.len() >= turn.env.settings.consumer_group_size_max;
+            known.is_none() && self.members.len() >= context.env.settings.consumer_group_size_max;
         let before = known.map_or(0, |member| weight_of(id, &member.about));
         let others = self.members.iter().filter(|(other, _)| *other != id);
         let patterns = others.map(|(_, it)| &it.about).chain([about]);
         let patterns: BTreeSet<_> = patterns.filter_map(|it| it.topic_regex.as_ref()).collect();
         if is_full
             || patterns.len() > PATTERNS_MAX
-            || !turn.admits_member(before, weight_of(id, about))
+            || !context.admits_member(before, weight_of(id, about))
         {
             return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
         }
@@ -116,7 +116,7 @@ impl Consumers {
     }
 
     /// Gives a restarted static member the place and partitions of its earlier self.
-    pub(super) fn take_over(&mut self, turn: &mut Turn, old_id: &str, id: &str) {
+    pub(super) fn take_over(&mut self, context: &mut OperationContext, old_id: &str, id: &str) {
         let old = &self.members[old_id];
         let (about, target) = (Box::new(old.about.clone()), old.target.clone());
         let current = Current {
@@ -124,16 +124,16 @@ impl Consumers {
             previous_epoch: 0,
             ..old.current.clone()
         };
-        self.erase_member(turn, old_id);
-        self.write(turn, Entry::Member(id.to_owned(), Some(about)));
-        self.write(turn, Entry::Target(id.to_owned(), Some(target)));
-        self.write(turn, Entry::Current(id.to_owned(), Some(current)));
+        self.erase_member(context, old_id);
+        self.write(context, Entry::Member(id.to_owned(), Some(about)));
+        self.write(context, Entry::Target(id.to_owned(), Some(target)));
+        self.write(context, Entry::Current(id.to_owned(), Some(current)));
     }
 
     /// Takes in what a member has said and moves it a step. True if its assignment changed.
     pub(super) fn advance(
         &mut self,
-        turn: &mut Turn,
+        context: &mut OperationContext,
         id: &str,
         about: Option<MemberValue>,
         owned: Option<&Partitions>,
@@ -146,40 +146,40 @@ impl Consumers {
                     != (&about.topic_names, &about.topic_regex, &about.assignor)
             });
             if old != Some(&about) {
-                self.write(turn, Entry::Member(id.to_owned(), Some(Box::new(about))));
+                self.write(context, Entry::Member(id.to_owned(), Some(Box::new(about))));
             }
         }
-        self.refresh_targets(turn, wants_others);
+        self.refresh_targets(context, wants_others);
 
         let member = &self.members[id];
         let next = self.next_step(member, owned);
         let has_changed = (next.as_ref()).is_some_and(|it| it.assigned != member.current.assigned);
         let has_moved = next.is_some();
         if has_moved {
-            self.write(turn, Entry::Current(id.to_owned(), next));
+            self.write(context, Entry::Current(id.to_owned(), next));
         }
         let member = self.members.get_mut(id).expect("just read");
         if has_moved {
             member.act_by = None;
         }
         if member.current.progress == Progress::Revoking {
-            member.hurry(turn);
+            member.hurry(context);
         }
-        member.heard(turn);
+        member.heard(context);
         has_changed
     }
 
-    fn refresh_targets(&mut self, turn: &mut Turn, must_raise_epoch: bool) {
-        let image = std::sync::Arc::downgrade(turn.env.image);
+    fn refresh_targets(&mut self, context: &mut OperationContext, must_raise_epoch: bool) {
+        let image = std::sync::Arc::downgrade(context.env.image);
         if !must_raise_epoch && self.epoch == self.target_epoch && self.checked_image.ptr_eq(&image)
         {
             return;
         }
         self.checked_image = image;
-        let pools = self.pools(turn);
+        let pools = self.pools(context);
         let topics_hash = super::subscriptions::hash(&pools);
         if must_raise_epoch || topics_hash != self.topics_hash || self.has_unwanted_target(&pools) {
-            self.raise_epoch(turn, topics_hash);
+            self.raise_epoch(context, topics_hash);
         }
         if self.epoch == self.target_epoch {
             return;
@@ -191,9 +191,9 @@ impl Consumers {
             .map(|((id, _), target)| Entry::Target(id.clone(), Some(target)))
             .collect();
         for entry in changed {
-            self.write(turn, entry);
+            self.write(context, entry);
         }
-        self.write(turn, Entry::TargetEpoch(Some(self.epoch)));
+        self.write(context, Entry::TargetEpoch(Some(self.epoch)));
         metrics::add(Counter::Rebalances, 1);
     }
 }

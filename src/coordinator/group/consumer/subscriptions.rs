@@ -8,7 +8,7 @@ use twox_hash::XxHash64;
 
 use super::{Consumers, PARTITION_BYTES};
 use crate::auth::acl::{Kind, Operation};
-use crate::coordinator::group::context::Turn;
+use crate::coordinator::group::context::OperationContext;
 use crate::coordinator::pattern::Pattern;
 use crate::metadata::Image;
 use crate::wire::Uuid;
@@ -107,11 +107,11 @@ impl Consumers {
         self.subscribers(image).1.into_keys().cloned().collect()
     }
 
-    pub(super) fn pools(&self, turn: &Turn) -> Vec<Pool> {
-        let (parties, subscribers) = self.subscribers(turn.env.image);
+    pub(super) fn pools(&self, context: &OperationContext) -> Vec<Pool> {
+        let (parties, subscribers) = self.subscribers(context.env.image);
         let mut pools: BTreeMap<Vec<usize>, Vec<_>> = BTreeMap::new();
         for (name, wanted_by) in subscribers {
-            if let Some(topic) = turn.env.image.topic_named(name) {
+            if let Some(topic) = context.env.image.topic_named(name) {
                 let partitions = topic.partitions.len() as i32;
                 pools
                     .entry(wanted_by)
@@ -125,12 +125,12 @@ impl Consumers {
             Pool { topics, members }
         };
         let mut pools: Vec<_> = pools.into_iter().map(pool).collect();
-        self.fit_in_memory(turn, &mut pools);
+        self.fit_in_memory(context, &mut pools);
         pools
     }
 
     /// If there is no room for more partitions, leaves only those that the group has.
-    fn fit_in_memory(&self, turn: &Turn, pools: &mut [Pool]) {
+    fn fit_in_memory(&self, context: &OperationContext, pools: &mut [Pool]) {
         let targets = || self.members.values().map(|member| &member.target);
         let before: usize = targets().map(BTreeSet::len).sum();
         let after: usize = pools
@@ -138,7 +138,7 @@ impl Consumers {
             .flat_map(|it| &it.topics)
             .map(|it| it.1 as usize)
             .sum();
-        if turn.admits_growth(before * PARTITION_BYTES, after * PARTITION_BYTES) {
+        if context.admits_growth(before * PARTITION_BYTES, after * PARTITION_BYTES) {
             return;
         }
         let mut counts = BTreeMap::new();

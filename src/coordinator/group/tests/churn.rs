@@ -6,8 +6,8 @@ use fastrand::Rng;
 
 use super::members::Member;
 use super::{GROUP, World};
-use crate::coordinator::Machine;
-use crate::coordinator::group::Coordinator;
+use crate::coordinator::StateMachine;
+use crate::coordinator::group::GroupCoordinator;
 use crate::coordinator::group::partitions::Partitions;
 
 const SEEDS: u64 = 300;
@@ -75,7 +75,7 @@ impl Churn {
 
     /// A consumer group, or a settled classic one, comes back exactly as it was.
     fn restart(&mut self) {
-        let describe = |it: &Coordinator, env: &crate::coordinator::group::Env| {
+        let describe = |it: &GroupCoordinator, env: &crate::coordinator::group::Env| {
             let classic = it
                 .describe_classic(GROUP)
                 .filter(|it| it.group_state == "Stable");
@@ -173,7 +173,7 @@ fn no_partition_has_two_owners_and_the_group_settles() {
         // Once all have timed out, nothing is left, in memory or in the log.
         let mut world = churn.world;
         (0..3).for_each(|_| world.pass(SECOND * 100));
-        world.run(Coordinator::expire);
+        world.run(GroupCoordinator::expire);
         assert_eq!(
             (world.budget.used(), world.coordinator.next_wakeup()),
             (0, None)

@@ -13,19 +13,19 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use fastrand::Rng;
 
-use super::{Batches, Coordinator};
+use super::{Batches, GroupCoordinator};
 use crate::config::{Settings, Sources, load};
-use crate::coordinator::{Env, Machine, partition_of};
+use crate::coordinator::{Env, StateMachine, partition_of};
 use crate::io::Budget;
 use crate::metadata::{Image, Topic};
-use crate::replica::Leadership;
+use crate::replica::PartitionRegistration;
 use crate::wire::Uuid;
 use crate::wire::batch::Unpacked;
 
 const GROUP: &str = "group";
 
 struct World {
-    coordinator: Coordinator,
+    coordinator: GroupCoordinator,
     budget: Rc<Budget>,
     settings: Settings,
     image: Arc<Image>,
@@ -39,7 +39,7 @@ impl World {
     fn new(seed: u64, memory_bytes: usize) -> Self {
         let budget = Budget::new(memory_bytes);
         Self {
-            coordinator: Coordinator::new(budget.clone()),
+            coordinator: GroupCoordinator::new(budget.clone()),
             budget,
             settings: load(&Sources::default()).unwrap().settings,
             image: Arc::default(),
@@ -51,7 +51,7 @@ impl World {
     }
 
     /// Runs an operation, commits its changes and sends the replies.
-    fn run<T>(&mut self, work: impl FnOnce(&mut Coordinator, &Env) -> T) -> T {
+    fn run<T>(&mut self, work: impl FnOnce(&mut GroupCoordinator, &Env) -> T) -> T {
         let env = Env {
             now: self.started + self.elapsed,
             now_ms: self.elapsed.as_millis() as i64,
@@ -69,12 +69,12 @@ impl World {
 
     fn pass(&mut self, time: Duration) {
         self.elapsed += time;
-        self.run(Coordinator::tick);
+        self.run(GroupCoordinator::tick);
     }
 
     /// Starts again from the log, less a random part of what compaction may remove.
     fn restart(&mut self) {
-        self.coordinator = Coordinator::new(self.budget.clone());
+        self.coordinator = GroupCoordinator::new(self.budget.clone());
         let batches: Vec<_> = (self.log.iter().map(|it| Unpacked::new(it, 0).unwrap())).collect();
         let mut records: Vec<_> = (batches.iter().flat_map(Unpacked::records))
             .map(Result::unwrap)
@@ -90,7 +90,7 @@ impl World {
         for record in &records {
             self.coordinator.replay_record(record, None).unwrap();
         }
-        self.run(Coordinator::resume);
+        self.run(GroupCoordinator::resume);
     }
 
     /// Creates or grows a topic; with no partitions, deletes it.
@@ -100,12 +100,12 @@ impl World {
         let id = image.topic_ids.remove(name).unwrap_or(fresh);
         image.topics.remove(&id);
         if partitions > 0 {
-            let leadership = Leadership::new(vec![1], vec![1]);
+            let registration = PartitionRegistration::new(vec![1], vec![1]);
             let topic = Topic {
                 id,
                 name: name.to_owned(),
                 overrides: Default::default(),
-                partitions: vec![leadership; partitions],
+                partitions: vec![registration; partitions],
             };
             image.topics.insert(id, topic.into());
             image.topic_ids.insert(name.to_owned(), id);

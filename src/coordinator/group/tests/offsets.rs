@@ -6,8 +6,8 @@ use fastrand::Rng;
 
 use super::members::Member;
 use super::{GROUP, World};
-use crate::coordinator::Machine;
-use crate::coordinator::group::Coordinator;
+use crate::coordinator::StateMachine;
+use crate::coordinator::group::GroupCoordinator;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
@@ -35,7 +35,7 @@ impl World {
     /// The topics that still have offsets after a restart and a check for expiry.
     fn topics_left(&mut self) -> Vec<String> {
         self.restart();
-        self.run(Coordinator::expire);
+        self.run(GroupCoordinator::expire);
         let request = OffsetFetchRequestGroup {
             group_id: GROUP.to_owned(),
             ..Default::default()

@@ -1,0 +1,30 @@
+//! Bugs that tests can switch on, to show that the simulation finds them.
+
+use std::cell::Cell;
+
+/// A mistake that the production code makes on request, to show that the simulation finds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bug {
+    AcknowledgeBeforeReplication,
+    CutAtHighWatermark,
+    WriteUnverified,
+    GiveUpOnMarkers,
+    TrustOneDisk,
+    CutCommitted,
+    TrustOldCopy,
+    TrustCopiedFiles,
+    TrustOldFile,
+    VoteAtOnce,
+    ObeyAnyIncarnation,
+    DecideOnOldImage,
+    LeadWithoutData,
+    LeadWhenFull,
+}
+
+thread_local! {
+    pub(crate) static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) };
+}
+
+pub(crate) fn is_planted(bug: Bug) -> bool {
+    PLANTED.get() == Some(bug)
+}
