@@ -28,6 +28,7 @@ mod kafka;
 mod log;
 mod metadata;
 mod metrics;
+mod node;
 #[cfg(test)]
 mod planted;
 mod replica;
@@ -41,4 +42,4 @@ mod tls;
 pub mod wire;
 
 #[doc(hidden)]
-pub use shard::Probe;
+pub use node::Probe;

@@ -1,20 +1,27 @@
-//! What the coordinators of groups and of transactions share.
+//! The coordinators of groups and of transactions, and the runtime that they share.
 //!
-//! Each is a state machine for one partition of an internal topic, with no I/O and no clock. An
+//! Each is a [`StateMachine`] for one partition of an internal topic, with no I/O and no clock. An
 //! operation changes it at once and leaves batches to be appended to that partition. No answer may
 //! be sent before they are committed. Replaying the partition gives the state back.
 
 pub(crate) mod group;
 pub(crate) mod pattern;
+mod runtime;
+mod slice;
 pub(crate) mod txn;
 
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+pub(crate) use runtime::{AnyRuntime, CoordinatorContext, CoordinatorRuntime};
+pub(crate) use slice::CoordinatorSlice;
 
 use crate::config::Settings;
+use crate::io::Budget;
 use crate::metadata::Image;
+use crate::metrics::Gauge;
 use crate::wire::DecodeError;
 use crate::wire::batch::{BatchError, Unpacked};
 
@@ -51,7 +58,26 @@ pub(crate) enum Unreadable {
     Kind(i16),
 }
 
-pub(crate) trait StateMachine: 'static {
+/// One kind of coordinator. A new kind implements this, and is listed in `Coordinators::new`.
+pub(crate) trait StateMachine: Sized + 'static {
+    /// The internal topic that stores the state.
+    const TOPIC: &str;
+    /// The metric that shows how much of the budget is in use, if there is one.
+    const MEMORY_GAUGE: Option<Gauge> = None;
+    /// Work outside the coordinator, which starts once the change that caused it is committed.
+    type Effect;
+
+    /// All coordinators of this kind on one shard share `budget`.
+    fn new(budget: Rc<Budget>, leader_epoch: i32) -> Self;
+    /// How often [`StateMachine::expire`] is called.
+    fn expiry_interval(settings: &Settings) -> Duration;
+    /// Each value is added to those of the shard's other coordinators.
+    fn gauges(&self) -> Vec<(Gauge, usize)>;
+    /// Called when the metadata has lost a topic.
+    fn forget_deleted_topics(&mut self, _: &Env) {}
+    fn take_effects(&mut self) -> Vec<Self::Effect> {
+        Vec::new()
+    }
     /// Takes in the partition's next batch, which starts `bytes`. [`StateMachine::resume`] follows the last.
     fn replay(&mut self, batch: &Unpacked<'_>, bytes: &[u8]) -> Result<(), Unreadable>;
     fn resume(&mut self, env: &Env);

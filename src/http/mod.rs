@@ -47,7 +47,7 @@ pub(crate) async fn listen(shard: Rc<Shard>, listener: Listener) {
         let (shard, full_place) = (shard.clone(), full_places.try_take(1));
         let is_spare = full_place.is_none();
         spawn(async move {
-            (shard.ask(to, 0, async move |holder| {
+            (shard.mesh.ask(to, 0, async move |holder: Rc<Shard>| {
                 connection::serve(holder, stream, peer.ip(), is_spare).await
             }))
             .await;

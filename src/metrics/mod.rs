@@ -119,7 +119,7 @@ impl Sample {
         self.counters[counter as usize] = value;
     }
 
-    pub(crate) fn set_gauge(&mut self, gauge: Gauge, value: usize) {
-        self.gauges[gauge as usize] = value as u64;
+    pub(crate) fn add_to_gauge(&mut self, gauge: Gauge, value: usize) {
+        self.gauges[gauge as usize] += value as u64;
     }
 }

@@ -28,6 +28,7 @@ use crate::io::{
     Acceptor, DiskSpace, LinuxHost, Listener, PeerListener, Watchdog, race, run_pinned, spawn,
 };
 use crate::log::layout::BALLAST_FILE;
+use crate::node::BrokerServer;
 use crate::shard::{Limits, Node, Phase, Shard, ShardId};
 use crate::{gateway, http, kafka, text};
 
@@ -151,7 +152,7 @@ fn start_shard(
     outcome: Outcome,
 ) -> Result<(), ServeError> {
     let run = move || {
-        let liveness = node.shards[usize::from(id.0)].liveness.clone();
+        let liveness = node.shards[id.index()].liveness.clone();
         let spin = node.settings.shard_spin;
         let Err(cause) = run_pinned(cpu, fence, &liveness, spin, || {
             let machine = LinuxHost::new(direct_io, Some(space), node.authenticator.peers.clone())?;
@@ -180,7 +181,7 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
         mut stop,
         outcome,
     } = duties;
-    let settings = shard.settings();
+    let (settings, server) = (shard.settings(), BrokerServer::new(shard.clone()));
     let http_address = http
         .as_ref()
         .map_or("off".to_owned(), |http| http.address.to_string());
@@ -219,7 +220,7 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
             None => None,
         };
         let cluster_address = (peer_port.as_ref()).map_or("off".into(), |it| it.1.to_string());
-        let opened = async { Some(shard.open_node(address, peer_port).await) };
+        let opened = async { Some(server.open(address, peer_port).await) };
         let Some(opened) = race(opened, (&mut stop).map(|_| None)).await else {
             return Ok(());
         };
@@ -241,7 +242,7 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
             let _ = stop.await;
             shard.node.enter(Phase::Stopping);
             notify_systemd("STOPPING=1");
-            shard.hand_over().await;
+            server.hand_over().await;
             Ok(())
         };
         let serving = async {
@@ -251,10 +252,10 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
             join_all(listeners.into_iter().map(listen)).await;
             Ok(())
         };
-        let until_failed = async { Err(shard.until_failed().await) };
+        let until_failed = async { Err(server.until_failed().await) };
         let ending = race(race(stopped, until_failed), serving).await;
         shard.node.enter(Phase::Stopping);
-        ending.and(shard.close_node().await)
+        ending.and(server.close().await)
     };
     let _ = outcome.send(serve.await.map_err(ServeError::Other));
 }

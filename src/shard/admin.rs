@@ -11,14 +11,11 @@ use crate::wire::ErrorCode;
 impl Shard {
     /// Runs `work` on the first shard, which is the one that speaks to the controller.
     pub(crate) async fn with_member<T: Send + 'static>(
-        self: &Rc<Self>,
+        &self,
         bytes: usize,
-        work: impl AsyncFnOnce(&Rc<ClusterMember>) -> T + Send + 'static,
+        work: impl AsyncFnOnce(Rc<ClusterMember>) -> T + Send + 'static,
     ) -> T {
-        (self.ask(ShardId::FIRST, bytes, async move |first| {
-            work(first.member()).await
-        }))
-        .await
+        self.mesh.ask(ShardId::FIRST, bytes, work).await
     }
 
     /// Returns once every shard has the new metadata, and the partitions' directories are durable.
@@ -27,7 +24,7 @@ impl Shard {
         changes: Vec<Change>,
         validate_only: bool,
     ) -> Vec<Result<Arc<Topic>, Refusal>> {
-        let has_room = |it: &Broker| it.id != self.context.node && it.takes_records();
+        let has_room = |it: &Broker| it.id != self.node_id() && it.takes_records();
         let is_full = self.is_disk_full() && !self.view().image.brokers.values().any(has_room);
         let authorize = |change| match &change {
             Change::Create(new) if [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&&*new.name) => {
@@ -61,7 +58,7 @@ impl Shard {
     async fn decide<C: Send + 'static, T: Send + 'static>(
         self: &Rc<Self>,
         changes: Vec<Result<C, Refusal>>,
-        work: impl AsyncFnOnce(&Rc<ClusterMember>, Vec<C>) -> Vec<Result<T, Refusal>> + Send + 'static,
+        work: impl AsyncFnOnce(Rc<ClusterMember>, Vec<C>) -> Vec<Result<T, Refusal>> + Send + 'static,
     ) -> Vec<Result<T, Refusal>> {
         let mut sound = Vec::new();
         let verdicts = Vec::from_iter(changes.into_iter().map(|it| it.map(|it| sound.push(it))));
@@ -76,14 +73,5 @@ impl Shard {
         .into_iter();
         let mut next = || outcomes.next().expect("one for each change");
         Vec::from_iter(verdicts.into_iter().map(|it| it.and_then(|()| next())))
-    }
-
-    pub(crate) async fn new_producer_id(self: &Rc<Self>) -> Result<i64, ErrorCode> {
-        let mut ids = self.producer_ids.lock().await;
-        if ids.is_empty() {
-            let block = self.with_member(0, async |it| it.take_producer_ids().await);
-            *ids = block.await.unwrap_or(0..0);
-        }
-        ids.next().ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)
     }
 }

@@ -26,7 +26,7 @@ impl Connections {
         self.open.borrow().len()
     }
 
-    pub(super) async fn drain(&self) {
+    pub(crate) async fn drain(&self) {
         self.draining.set(true);
         self.open
             .borrow()
@@ -76,7 +76,7 @@ impl ConnectionSlot {
             .await;
     }
 
-    /// Calls `serve` on another shard, with a ticket that has the same fetch session.
+    /// Calls `serve` on another shard, with a slot that has the same fetch session.
     pub(crate) async fn exchange(self, to: ShardId, serve: impl FnOnce(Self) + Send + 'static) {
         let (shard, session) = (
             self.shard.clone(),
@@ -154,6 +154,6 @@ impl Shard {
                 traffic: Cell::default(),
             });
         };
-        self.tell(to, 0, admit).await;
+        self.mesh.tell(to, 0, admit).await;
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::replication::Throttles;
 use super::{Inbox, Limits, ShardId, balance, connections};
@@ -19,10 +19,14 @@ pub(crate) struct ShardHandle {
     pub(crate) liveness: Arc<Liveness>,
     pub(super) connections: AtomicUsize,
     pub(super) utilization: balance::Utilization,
-    pub(super) load: std::sync::Mutex<balance::Load>,
+    load: Mutex<balance::Load>,
 }
 
 impl ShardHandle {
+    pub(crate) fn load(&self) -> MutexGuard<'_, balance::Load> {
+        self.load.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn new() -> io::Result<Self> {
         Ok(Self {
             inbox: Inbox::new()?,
@@ -49,9 +53,9 @@ pub(crate) struct Node {
     pub(crate) http_address: OnceLock<SocketAddr>,
     pub(super) by_address: Arc<connections::ByAddress>,
     phase: AtomicU8,
-    pub(super) cluster_id: OnceLock<Uuid>,
+    pub(crate) cluster_id: OnceLock<Uuid>,
     /// This process, which the metadata may know to have been replaced.
-    pub(super) registration: OnceLock<Broker>,
+    pub(crate) registration: OnceLock<Broker>,
     pub(super) throttles: Throttles,
     pub(super) first_generation: Arc<AtomicU32>,
 }
@@ -88,7 +92,7 @@ impl Node {
         self.phase.store(phase as u8, Relaxed);
     }
 
-    pub(super) fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
+    pub(crate) fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
         (0..self.shards.len() as u16).map(ShardId)
     }
 }

@@ -16,24 +16,24 @@ impl Shard {
     }
 
     pub(crate) fn is_isolated(&self) -> bool {
-        self.context.is_isolated.get()
+        self.replicas.context().is_isolated.get()
     }
 
-    /// Whether clients are told of `node`. One that is cut off leaves itself out, as the rest of
+    /// Whether clients are told of `node`. One that is isolated leaves itself out, as the rest of
     /// the cluster does, so that its clients go and ask there.
     pub(crate) fn is_listed(&self, node: i32) -> bool {
         self.view().image.state_of(node) != BrokerState::Fenced
-            && !(node == self.context.node && self.is_isolated())
+            && !(node == self.node_id() && self.is_isolated())
     }
 
     pub(crate) async fn until_unlisted(&self, node: i32) {
-        self.view_changed.until(|| !self.is_listed(node)).await;
+        self.metadata.until(|| !self.is_listed(node)).await;
     }
 
     /// Any node takes admin requests, so while the controller is unknown this one stands in.
     pub(crate) fn controller_for_clients(&self) -> i32 {
-        let known = self.controller_id.get().into_iter();
-        let mut candidates = known.chain([self.context.node]);
+        let known = self.metadata.controller_id().into_iter();
+        let mut candidates = known.chain([self.node_id()]);
         candidates.find(|node| self.is_listed(*node)).unwrap_or(-1)
     }
 

@@ -2,14 +2,12 @@
 //! the replicas here placed on shards. Placement is not stored, since any shard
 //! can open any log.
 
-use std::io;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::ShardId;
 use super::placement::Placement;
-use super::unsynced::Unsynced;
 use crate::config::{Durability, Settings, TopicConfig};
 use crate::log::LogId;
 use crate::metadata::{Image, Topic};
@@ -87,7 +85,7 @@ impl View {
     }
 
     /// Whether the metadata says that only other nodes hold this partition.
-    pub(super) fn has_moved_away(&self, id: LogId) -> bool {
+    pub(crate) fn has_moved_away(&self, id: LogId) -> bool {
         matches!(self.route_of(id), Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))
     }
 
@@ -98,7 +96,7 @@ impl View {
     }
 
     /// The same, but for one partition of this node.
-    pub(super) fn with_move(&self, id: LogId, to: ShardId) -> Self {
+    pub(crate) fn with_move(&self, id: LogId, to: ShardId) -> Self {
         let (mut next, mut topic) = (self.clone(), TopicView::clone(&self.by_id[&id.topic]));
         topic.shards[id.partition as usize] = Some(to);
         next.insert(Arc::new(topic));
@@ -110,15 +108,14 @@ impl View {
         self.by_id.insert(view.topic.id, view);
     }
 
-    pub(super) async fn list_unsynced(&self, unsynced: &mut Unsynced) -> io::Result<()> {
+    /// The topics of which this node may acknowledge records that only its kernel has, and that
+    /// have another replica to compare with.
+    pub(crate) fn unsynced_topics(&self) -> impl Iterator<Item = Uuid> {
         let topics = self.by_id.values().filter(|view| {
             replica::durability(&view.config) == Durability::Written
                 && view.placed().any(|(_, (_, it))| it.replicas.len() > 1)
         });
-        (unsynced.list(topics.map(|view| view.topic.id), |id| {
-            self.by_id.contains_key(id)
-        }))
-        .await
+        topics.map(|view| view.topic.id)
     }
 
     /// The topics that are new or different since `earlier`.
@@ -136,7 +133,7 @@ impl View {
     }
 
     /// The view of `image`. Partitions keep their shards.
-    pub(super) fn next(&self, image: Arc<Image>, settings: &Settings, shards: usize) -> Self {
+    pub(crate) fn next(&self, image: Arc<Image>, settings: &Settings, shards: usize) -> Self {
         let mut load = None;
         let count_load = || {
             let mut load = Placement::new(shards);

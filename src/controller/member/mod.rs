@@ -7,10 +7,11 @@ mod search;
 pub(crate) use heartbeat::LocalShards;
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::future::Either;
@@ -21,12 +22,14 @@ use super::protocol::{Declined, Heartbeat, Request};
 use super::raft::{self, Applied, node_of};
 use crate::codec::Codec;
 use crate::config::{Settings, Timing};
-use crate::io::{Budget, Event, Link, now, race};
+use crate::io::{Budget, Event, Link, now, race, timeout};
 use crate::log::superblock::SuperblockFile;
 use crate::metadata::{Broker, BrokerState, Image};
 
 /// Leaves room on the line to the controller for heartbeats and for Raft.
 const ADMIN_CALLS_AT_ONCE: usize = 16;
+/// In each lane to one node. This too leaves room for heartbeats and for Raft.
+const SHARD_CALLS_AT_ONCE: usize = 96;
 
 pub(crate) struct ClusterMember {
     pub(super) settings: Arc<Settings>,
@@ -41,6 +44,8 @@ pub(crate) struct ClusterMember {
     pub(super) changed: Event,
     pub(super) last_contact: Cell<Instant>,
     pub(super) admin_turns: Rc<Budget>,
+    /// By node and lane.
+    shard_call_permits: RefCell<BTreeMap<(i32, u8), Rc<Budget>>>,
     fail: OnceCell<String>,
 }
 
@@ -64,6 +69,7 @@ impl ClusterMember {
             has_news: Cell::new(false),
             changed: Event::default(),
             last_contact: Cell::new(now()),
+            shard_call_permits: RefCell::default(),
             admin_turns: Budget::new(ADMIN_CALLS_AT_ONCE),
             fail: OnceCell::new(),
         });
@@ -171,13 +177,19 @@ impl ClusterMember {
         serve_calls(link, self.timing, answer).await;
     }
 
-    /// After `None`, it may or may not have been carried out.
+    /// A call never waits for those of another `lane`. After `None`, it may or may not have been
+    /// carried out.
     pub(crate) async fn call_shards<T: Codec>(
         &self,
         node: i32,
+        lane: u8,
         body: Vec<u8>,
-        limit: Duration,
     ) -> Option<T> {
+        let permits = (self.shard_call_permits.borrow_mut().entry((node, lane)))
+            .or_insert_with(|| Budget::new(SHARD_CALLS_AT_ONCE))
+            .clone();
+        let limit = self.timing.timeout;
+        let _permit = timeout(limit, permits.take(1)).await?;
         let peers = &self.controller.peers;
         let address = peers.address_of(self.image().brokers.get(&node)?.member())?;
         let request = Request::ForShards(body).encoded();

@@ -16,8 +16,9 @@ mod state;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
@@ -26,7 +27,10 @@ use self::context::{OperationContext, Room};
 use self::record::Entry;
 use self::state::Group;
 use super::{Env, HeldReply, Responder, StateMachine, Unreadable};
+use crate::config::Settings;
 use crate::io::{Budget, Permit};
+use crate::metadata::OFFSETS_TOPIC;
+use crate::metrics::Gauge;
 use crate::replica::ProducerEpoch;
 use crate::wire::ErrorCode;
 use crate::wire::batch::{Marker, Record, Unpacked};
@@ -49,18 +53,6 @@ pub(crate) struct GroupCoordinator {
 }
 
 impl GroupCoordinator {
-    pub(crate) fn new(budget: Rc<Budget>) -> Self {
-        Self {
-            groups: BTreeMap::new(),
-            wakeups: BTreeSet::new(),
-            memory: budget.try_take(0).expect("nothing can always be lent"),
-            budget,
-            pending: BTreeMap::new(),
-            changes: Vec::new(),
-            replies: Vec::new(),
-        }
-    }
-
     /// `producer` is that of the record's transaction, if it is in one.
     fn replay_record(
         &mut self,
@@ -87,14 +79,6 @@ impl GroupCoordinator {
             self.on_group(env, &id, |group, _| group.offsets.resolve(&marker));
         }
         self.changes.push(Change::Marker(marker, env.now_ms));
-    }
-
-    pub(crate) fn group_count(&self) -> usize {
-        self.groups.len()
-    }
-
-    pub(crate) fn forget_deleted_topics(&mut self, env: &Env) {
-        self.on_each(env, Group::forget_deleted_topics);
     }
 
     fn on_each(&mut self, env: &Env, work: fn(&mut Group, &mut OperationContext)) {
@@ -167,6 +151,34 @@ impl GroupCoordinator {
 }
 
 impl StateMachine for GroupCoordinator {
+    const TOPIC: &str = OFFSETS_TOPIC;
+    const MEMORY_GAUGE: Option<Gauge> = Some(Gauge::GroupMemoryBytes);
+    type Effect = Infallible;
+
+    fn new(budget: Rc<Budget>, _: i32) -> Self {
+        Self {
+            groups: BTreeMap::new(),
+            wakeups: BTreeSet::new(),
+            memory: budget.try_take(0).expect("nothing can always be lent"),
+            budget,
+            pending: BTreeMap::new(),
+            changes: Vec::new(),
+            replies: Vec::new(),
+        }
+    }
+
+    fn expiry_interval(settings: &Settings) -> Duration {
+        settings.offsets_retention_check_interval
+    }
+
+    fn gauges(&self) -> Vec<(Gauge, usize)> {
+        vec![(Gauge::Groups, self.groups.len())]
+    }
+
+    fn forget_deleted_topics(&mut self, env: &Env) {
+        self.on_each(env, Group::forget_deleted_topics);
+    }
+
     fn replay(&mut self, batch: &Unpacked<'_>, bytes: &[u8]) -> Result<(), Unreadable> {
         let header = &batch.header;
         if let Some(marker) = Marker::read(header, bytes) {

@@ -20,8 +20,10 @@ use bytes::Bytes;
 
 use self::state::{Phase, Transaction};
 use super::{Env, HeldReply, StateMachine, Unreadable};
+use crate::config::Settings;
 use crate::io::{Budget, Permit};
-use crate::metrics::{self, Counter};
+use crate::metadata::TRANSACTIONS_TOPIC;
+use crate::metrics::{self, Counter, Gauge};
 use crate::replica::VerificationToken;
 use crate::wire::batch::{BatchBuilder, Compression, Marker, Unpacked};
 pub(crate) use describe::Filter;
@@ -69,38 +71,17 @@ pub(crate) struct TxnCoordinator {
 }
 
 impl TxnCoordinator {
-    pub(crate) fn new(budget: Rc<Budget>, leader_epoch: i32) -> Self {
-        Self {
-            leader_epoch,
-            by_id: BTreeMap::new(),
-            deadlines: BTreeSet::new(),
-            ending: BTreeMap::new(),
-            wakeup: None,
-            spare_producer_id: None,
-            memory: budget.try_take(0).expect("nothing can always be lent"),
-            budget,
-            changed: BTreeSet::new(),
-            decisions: Vec::new(),
-            replies: Vec::new(),
-        }
-    }
-
-    pub(crate) fn id_count(&self) -> usize {
+    fn id_count(&self) -> usize {
         self.by_id.len()
     }
 
-    pub(crate) fn open_count(&self) -> usize {
+    fn open_count(&self) -> usize {
         self.deadlines.len() + self.ending.len()
     }
 
     /// Answers [`Declined::NeedsProducerId`].
     pub(crate) fn supply(&mut self, producer_id: i64) {
         self.spare_producer_id = Some(producer_id);
-    }
-
-    /// Their markers may be written once the changes so far are committed.
-    pub(crate) fn take_decisions(&mut self) -> Vec<Decision> {
-        std::mem::take(&mut self.decisions)
     }
 
     pub(crate) fn is_ending(&self, id: &str, token: VerificationToken) -> bool {
@@ -194,6 +175,41 @@ impl TxnCoordinator {
 }
 
 impl StateMachine for TxnCoordinator {
+    const TOPIC: &str = TRANSACTIONS_TOPIC;
+    /// Its markers are to be written.
+    type Effect = Decision;
+
+    fn new(budget: Rc<Budget>, leader_epoch: i32) -> Self {
+        Self {
+            leader_epoch,
+            by_id: BTreeMap::new(),
+            deadlines: BTreeSet::new(),
+            ending: BTreeMap::new(),
+            wakeup: None,
+            spare_producer_id: None,
+            memory: budget.try_take(0).expect("nothing can always be lent"),
+            budget,
+            changed: BTreeSet::new(),
+            decisions: Vec::new(),
+            replies: Vec::new(),
+        }
+    }
+
+    fn expiry_interval(settings: &Settings) -> Duration {
+        settings.transactional_id_check_interval
+    }
+
+    fn gauges(&self) -> Vec<(Gauge, usize)> {
+        vec![
+            (Gauge::TransactionalIds, self.id_count()),
+            (Gauge::TransactionsOpen, self.open_count()),
+        ]
+    }
+
+    fn take_effects(&mut self) -> Vec<Decision> {
+        std::mem::take(&mut self.decisions)
+    }
+
     fn replay(&mut self, batch: &Unpacked<'_>, _: &[u8]) -> Result<(), Unreadable> {
         for record in batch.records().filter(|_| !batch.header.is_control()) {
             let (id, transaction) = state::read(&record?)?;

@@ -48,7 +48,7 @@ impl World {
             work(&mut self.coordinator, &env)
         });
         self.log.extend(self.coordinator.take_changes(self.now_ms));
-        self.undelivered.extend(self.coordinator.take_decisions());
+        self.undelivered.extend(self.coordinator.take_effects());
         outcome
     }
 

@@ -39,7 +39,7 @@ pub(in crate::kafka) async fn handle(
             )
             .await
     };
-    let mut results = context.shard.on_partitions(items, work).await.into_iter();
+    let mut results = context.shard.on_replicas(items, work).await.into_iter();
 
     let answer = |topic: DeleteRecordsTopic| {
         let partitions = topic

@@ -28,7 +28,7 @@ pub(in crate::kafka) async fn handle(
         .iter()
         .map(|(name, index)| Ok((view.route(name, *index)?, ())));
     let size = async |partition: &Replica, ()| partition.size_bytes();
-    let sizes = shard.on_partitions(items.collect(), size).await;
+    let sizes = shard.on_replicas(items.collect(), size).await;
 
     let mut topics: Vec<DescribeLogDirsTopic> = Vec::new();
     for ((name, partition_index), size) in asked.into_iter().zip(sizes) {

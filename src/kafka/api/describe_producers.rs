@@ -33,11 +33,7 @@ pub(in crate::kafka) async fn handle(
         );
     }
     let describe = async |partition: &Replica, ()| partition.describe_producers();
-    let mut results = context
-        .shard
-        .on_partitions(items, describe)
-        .await
-        .into_iter();
+    let mut results = context.shard.on_replicas(items, describe).await.into_iter();
 
     let topics = asked.into_iter().map(|(name, partitions)| {
         let partitions = partitions.into_iter().zip(&mut results);

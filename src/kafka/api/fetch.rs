@@ -90,7 +90,7 @@ fn session_for(
         (OPEN_SESSION, earlier) => {
             drop(earlier);
             let bytes = listed(request).map(|(key, _)| key.session_bytes()).sum();
-            shard.open_fetch_session(by_id, bytes)
+            shard.fetch_sessions.open(by_id, bytes)
         }
         (NO_SESSION, own) => {
             if let Some(unrelated) = own.filter(|own| own.id != request.session_id) {
@@ -127,7 +127,7 @@ fn session_for(
         let key = PartitionKey::in_topic(&topic.topic, topic.topic_id);
         (topic.partitions.iter()).for_each(|index| session.partitions.forget(&key(*index)));
     }
-    if !shard.fit_fetch_session(&mut session) {
+    if !shard.fetch_sessions.fit(&mut session) {
         return Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND);
     }
     Ok(Some(session))

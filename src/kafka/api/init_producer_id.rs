@@ -20,7 +20,9 @@ pub(in crate::kafka) async fn handle(
     let shard = context.shard;
     let outcome = match &request.transactional_id {
         _ if (id == -1) != (epoch == -1) => Err(ErrorCode::INVALID_REQUEST),
-        None => (shard.new_producer_id().await).map(|id| ProducerEpoch { id, epoch: 0 }),
+        None => {
+            (shard.coordinators.producer_ids.next().await).map(|id| ProducerEpoch { id, epoch: 0 })
+        }
         Some(id) => {
             shard
                 .ask_transactions(id, 0, move |it, env, id| it.init(env, id, timeout_ms, was))

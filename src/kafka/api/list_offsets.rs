@@ -77,7 +77,7 @@ pub(in crate::kafka) async fn handle(
     };
     let mut results = context
         .shard
-        .on_partitions(items.collect(), work)
+        .on_replicas(items.collect(), work)
         .await
         .into_iter();
 

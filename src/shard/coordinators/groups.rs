@@ -1,33 +1,16 @@
 //! Operations on groups, from any shard.
 
 use std::rc::Rc;
-use std::time::Duration;
 
-use super::{CoordinatorAnswer, CoordinatorRoute, CoordinatorRuntime, Hosted};
-use crate::config::Settings;
+use super::Coordinators;
+use super::calls::{CoordinatorAnswer, CoordinatorRoute};
 use crate::coordinator::group::GroupCoordinator;
 use crate::coordinator::{Env, Responder};
-use crate::metadata::{Image, OFFSETS_TOPIC};
+use crate::metadata::OFFSETS_TOPIC;
 use crate::replica::ProducerEpoch;
 use crate::shard::Shard;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{ListedGroup, OffsetCommitRequest};
-
-impl Hosted for GroupCoordinator {
-    const TOPIC: &str = OFFSETS_TOPIC;
-
-    fn slices(shard: &Shard) -> &CoordinatorRuntime<Self> {
-        &shard.groups
-    }
-
-    fn empty(shard: &Shard, _: i32) -> Self {
-        Self::new(shard.groups.memory.clone())
-    }
-
-    fn expiry_interval(settings: &Settings) -> Duration {
-        settings.offsets_retention_check_interval
-    }
-}
 
 impl Shard {
     pub(crate) fn group_route(&self, group_id: &str) -> CoordinatorRoute {
@@ -41,7 +24,7 @@ impl Shard {
         bytes: usize,
         work: impl FnOnce(&mut GroupCoordinator, &Env, Responder<T>) + Send + 'static,
     ) -> CoordinatorAnswer<T> {
-        let (taken, has_run) = self.reply_channel::<()>();
+        let (taken, has_run) = self.mesh.reply_channel::<()>();
         let answer = self.send_to_slice(route, bytes, move |coordinator, env, _, responder| {
             work(coordinator, env, responder);
             drop(taken);
@@ -61,7 +44,7 @@ impl Shard {
         (self.ask_slice(route, bytes, |coordinator, env, _| work(coordinator, env))).await
     }
 
-    /// Stores offsets that take effect when the producer's transaction commits. With `enlists`,
+    /// Stores offsets that take effect when the producer's transaction commits. With `adds_partitions`,
     /// the group's partition is added to the transaction; else it must be in it.
     pub(crate) async fn commit_in_transaction(
         self: &Rc<Self>,
@@ -81,7 +64,7 @@ impl Shard {
         self.ask_slice(
             Ok(route),
             bytes,
-            move |groups: &mut GroupCoordinator, env, partition| match partition.admits(producer) {
+            move |groups: &mut GroupCoordinator, env, replica| match replica.admits(producer) {
                 true => groups.commit_pending(env, &request, producer),
                 false => Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
             },
@@ -100,24 +83,20 @@ impl Shard {
         count_max: usize,
     ) -> Vec<(String, (String, i32), i64)> {
         let share = count_max.div_ceil(self.node.shards.len());
-        let list = async move |shard: Rc<Self>| {
+        let list = async move |owner: Rc<Coordinators>| {
             let mut found = Vec::new();
-            for slice in shard.groups.all() {
+            for slice in owner.runtime::<GroupCoordinator>().slices() {
                 // One that is loading has nothing to tell yet.
                 let _ = slice.read(|groups| groups.list_offsets(&mut found, share));
                 crate::io::yield_now().await;
             }
             found
         };
-        self.on_all(list).await.into_iter().flatten().collect()
-    }
-
-    pub(in crate::shard) fn forget_deleted_topics(self: &Rc<Self>, before: &Image) {
-        let topics = &self.view().image.topics;
-        if before.topics.keys().any(|id| !topics.contains_key(id)) {
-            for slice in self.groups.all() {
-                slice.change(self, GroupCoordinator::forget_deleted_topics);
-            }
-        }
+        self.mesh
+            .ask_all(list)
+            .await
+            .into_iter()
+            .flatten()
+            .collect()
     }
 }

@@ -5,10 +5,9 @@ use std::rc::Rc;
 
 use futures_util::future::join_all;
 
-use super::slice::CoordinatorSlice;
-use super::txn_rpc::TxnRpc;
+use super::txn_rpc::{self, TxnRpc};
 use crate::coordinator::txn::{self, Decision};
-use crate::coordinator::{Env, group};
+use crate::coordinator::{CoordinatorSlice, Env, group};
 use crate::io::{now, race, sleep};
 use crate::log::LogId;
 use crate::metadata::OFFSETS_TOPIC;
@@ -20,7 +19,7 @@ use crate::wire::ErrorCode;
 use crate::wire::batch::Marker;
 
 /// A partition, and the leader epoch that its marker is meant for.
-pub(in crate::shard) type Target = (LogId, i32);
+pub(super) type Target = (LogId, i32);
 
 /// Whether the partition needs this marker no more. It is fenced only by a later one.
 fn is_done(outcome: Result<(), ErrorCode>) -> bool {
@@ -30,144 +29,147 @@ fn is_done(outcome: Result<(), ErrorCode>) -> bool {
     )
 }
 
-impl Shard {
-    /// Runs once the decision is committed, until every marker is or another coordinator takes over.
-    pub(in crate::shard) async fn finish_transaction(
-        self: Rc<Self>,
-        slice: Rc<CoordinatorSlice<txn::TxnCoordinator>>,
-        decision: Decision,
-    ) {
-        let Decision {
-            id,
-            marker,
-            token,
-            mut partitions,
-            metadata_version,
-        } = decision;
-        while slice.read(|it| it.is_ending(&id, token)) == Ok(true) {
-            if partitions.is_empty() {
-                return slice.change(&self, |it, env| it.complete(env, &id));
-            }
-            let view = self.view();
-            // Before that, a topic that is missing may not have been deleted.
-            if view.image.version >= metadata_version {
-                let mut by_leader = BTreeMap::<_, Vec<_>>::new();
-                partitions.retain(|name, index| {
-                    let topic = view.named(name).ok().map(|it| &it.topic);
-                    let found = topic.and_then(|it| Some((it.id, it.partition(index)?)));
-                    let target = found.map(|(topic, it)| {
+/// Runs once the decision is committed, until every marker is or another coordinator takes over.
+pub(super) async fn finish_transaction(
+    shard: Rc<Shard>,
+    slice: Rc<CoordinatorSlice<txn::TxnCoordinator>>,
+    decision: Decision,
+) {
+    let Decision {
+        id,
+        marker,
+        token,
+        mut partitions,
+        metadata_version,
+    } = decision;
+    while slice.read(|it| it.is_ending(&id, token)) == Ok(true) {
+        if partitions.is_empty() {
+            return slice.change(|it, env| it.complete(env, &id));
+        }
+        let view = shard.view();
+        // Before that, a topic that is missing may not have been deleted.
+        if view.image.version >= metadata_version {
+            let mut by_leader = BTreeMap::<_, Vec<_>>::new();
+            partitions.retain(|name, index| {
+                let topic = view.named(name).ok().map(|it| &it.topic);
+                let found = topic.and_then(|it| Some((it.id, it.partition(index)?)));
+                let target = found.map(|(topic, it)| {
+                    (
+                        it.leader,
                         (
-                            it.leader,
-                            (
-                                LogId {
-                                    topic,
-                                    partition: index,
-                                },
-                                it.leader_epoch,
-                            ),
-                        )
-                    });
-                    (target.map(|(node, target)| by_leader.entry(node).or_default().push(target)))
-                        .is_some()
+                            LogId {
+                                topic,
+                                partition: index,
+                            },
+                            it.leader_epoch,
+                        ),
+                    )
                 });
-                let send = |(node, targets)| self.send_markers(node, marker, token, targets);
-                let done = join_all(by_leader.into_iter().map(send)).await;
-                for id in done.into_iter().flatten() {
-                    partitions.remove(&view.image.topics[&id.topic].name, id.partition);
-                }
-            }
-            #[cfg(test)]
-            if is_planted(Bug::GiveUpOnMarkers) {
-                partitions.retain(|_, _| false);
-            }
-            if !partitions.is_empty() {
-                let is_new = || self.view().image.version > view.image.version;
-                race(
-                    self.view_changed.until(is_new),
-                    sleep(self.timing().retry_pause()),
-                )
-                .await;
+                (target.map(|(node, target)| by_leader.entry(node).or_default().push(target)))
+                    .is_some()
+            });
+            let send = |(node, targets)| send_markers(&shard, node, marker, token, targets);
+            let done = join_all(by_leader.into_iter().map(send)).await;
+            for id in done.into_iter().flatten() {
+                partitions.remove(&view.image.topics[&id.topic].name, id.partition);
             }
         }
-    }
-
-    /// Returns the partitions that are done.
-    async fn send_markers(
-        self: &Rc<Self>,
-        node: i32,
-        marker: Marker,
-        token: VerificationToken,
-        targets: Vec<Target>,
-    ) -> Vec<LogId> {
-        if node == self.context.node {
-            return self.take_markers(marker, token, targets).await;
+        #[cfg(test)]
+        if is_planted(Bug::GiveUpOnMarkers) {
+            partitions.retain(|_, _| false);
         }
-        let txn_rpc = TxnRpc::Mark {
-            marker,
-            token,
-            targets,
-        };
-        self.send_txn_rpc(node, txn_rpc).await.unwrap_or_default()
+        if !partitions.is_empty() {
+            let is_new = || shard.view().image.version > view.image.version;
+            race(
+                shard.metadata.until(is_new),
+                sleep(shard.timing().retry_pause()),
+            )
+            .await;
+        }
     }
+}
 
-    pub(in crate::shard) async fn take_markers(
-        self: &Rc<Self>,
-        marker: Marker,
-        token: VerificationToken,
-        targets: Vec<Target>,
-    ) -> Vec<LogId> {
-        let view = self.view();
-        let routed = targets.iter().map(|&(id, leader_epoch)| {
-            let route = view.with_id(id.topic)?.route(id.partition)?;
-            Ok((
-                route,
-                Some(MarkerOrigin {
-                    token,
-                    leader_epoch,
-                }),
-            ))
-        });
-        let outcomes = self.write_markers(marker, routed.collect()).await;
-        let done = targets
-            .into_iter()
-            .zip(outcomes)
-            .filter(|(_, it)| is_done(*it));
-        done.map(|((id, _), _)| id).collect()
+/// Returns the partitions that are done.
+async fn send_markers(
+    shard: &Rc<Shard>,
+    node: i32,
+    marker: Marker,
+    token: VerificationToken,
+    targets: Vec<Target>,
+) -> Vec<LogId> {
+    if node == shard.node_id() {
+        return take_markers(shard, marker, token, targets).await;
     }
+    let request = TxnRpc::WriteMarkers {
+        marker,
+        token,
+        targets,
+    };
+    txn_rpc::send(shard, node, request)
+        .await
+        .unwrap_or_default()
+}
 
+pub(super) async fn take_markers(
+    shard: &Rc<Shard>,
+    marker: Marker,
+    token: VerificationToken,
+    targets: Vec<Target>,
+) -> Vec<LogId> {
+    let view = shard.view();
+    let routed = targets.iter().map(|&(id, leader_epoch)| {
+        let route = view.with_id(id.topic)?.route(id.partition)?;
+        Ok((
+            route,
+            Some(MarkerOrigin {
+                token,
+                leader_epoch,
+            }),
+        ))
+    });
+    let outcomes = shard.write_markers(marker, routed.collect()).await;
+    let done = targets
+        .into_iter()
+        .zip(outcomes)
+        .filter(|(_, it)| is_done(*it));
+    done.map(|((id, _), _)| id).collect()
+}
+
+async fn write_own_marker(
+    shard: &Rc<Shard>,
+    marker: Marker,
+    route: Route,
+    origin: Option<MarkerOrigin>,
+) -> Result<(), ErrorCode> {
+    if shard.view().with_id(route.id.topic)?.topic.name != OFFSETS_TOPIC {
+        let acks = Acks::All(now() + shard.timing().timeout / 2);
+        return shard
+            .replicas
+            .get(route.id)?
+            .write_marker(marker, origin, acks)
+            .await;
+    }
+    // Only the groups' coordinator appends there, in the order of its own changes.
+    let end = move |groups: &mut group::GroupCoordinator, env: &Env, replica: &Replica| {
+        if replica.accept_marker(&marker, origin)? {
+            groups.end_transaction(env, marker);
+        }
+        Ok(())
+    };
+    shard.ask_slice(Ok(route), 0, end).await?
+}
+
+impl Shard {
     /// Returns once the markers are committed. The outcomes are in the targets' order.
     pub(crate) async fn write_markers(
         self: &Rc<Self>,
         marker: Marker,
         targets: Vec<Result<(Route, Option<MarkerOrigin>), ErrorCode>>,
     ) -> Vec<Result<(), ErrorCode>> {
-        let write = async move |owner: &Rc<Self>, route, dispatch| {
-            owner.write_own_marker(marker, route, dispatch).await
+        let write = async move |owner: &Rc<Self>, route, origin| {
+            write_own_marker(owner, marker, route, origin).await
         };
         // All at once, so that they share a write.
         self.on_owners(targets, usize::MAX, write).await
-    }
-
-    async fn write_own_marker(
-        self: &Rc<Self>,
-        marker: Marker,
-        route: Route,
-        dispatch: Option<MarkerOrigin>,
-    ) -> Result<(), ErrorCode> {
-        if self.view().with_id(route.id.topic)?.topic.name != OFFSETS_TOPIC {
-            let acks = Acks::All(now() + self.timing().timeout / 2);
-            return self
-                .partition(route.id)?
-                .write_marker(marker, dispatch, acks)
-                .await;
-        }
-        // Only the groups' coordinator appends there, in the order of its own changes.
-        let end = move |groups: &mut group::GroupCoordinator, env: &Env, partition: &Replica| {
-            if partition.accept_marker(&marker, dispatch)? {
-                groups.end_transaction(env, marker);
-            }
-            Ok(())
-        };
-        self.ask_slice(Ok(route), 0, end).await?
     }
 }

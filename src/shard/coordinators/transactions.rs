@@ -2,42 +2,59 @@
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::Instant;
 
+use futures_channel::oneshot;
 use futures_util::FutureExt;
 
-use super::slice::CoordinatorSlice;
-use super::txn_rpc::TxnRpc;
-use super::{CoordinatorRuntime, Hosted};
-use crate::config::Settings;
+use super::Coordinators;
+use super::txn_rpc::{self, TxnRpc};
 use crate::coordinator::txn::{AddPartitionsToTxn, Declined, Filter, Partitions, TxnCoordinator};
 use crate::coordinator::{Env, StateMachine};
-use crate::io::{now, spawn, timeout};
+use crate::io::{now, timeout};
+use crate::log::LogId;
 use crate::metadata::TRANSACTIONS_TOPIC;
 use crate::replica::{ProducerEpoch, Replica, VerificationToken};
 use crate::shard::{Route, Shard};
 use crate::wire::ErrorCode;
 use crate::wire::messages::ListedTransaction;
 
-impl Hosted for TxnCoordinator {
-    const TOPIC: &str = TRANSACTIONS_TOPIC;
-
-    fn slices(shard: &Shard) -> &CoordinatorRuntime<Self> {
-        &shard.transactions
-    }
-
-    fn empty(shard: &Shard, leader_epoch: i32) -> Self {
-        Self::new(shard.transactions.memory.clone(), leader_epoch)
-    }
-
-    fn expiry_interval(settings: &Settings) -> Duration {
-        settings.transactional_id_check_interval
-    }
-
-    fn follow_up(&mut self, shard: &Rc<Shard>, slice: &Rc<CoordinatorSlice<Self>>) {
-        for decision in self.take_decisions() {
-            let finish = shard.clone().finish_transaction(slice.clone(), decision);
-            self.held_replies().push(Box::new(|| spawn(finish)));
+/// Runs on the coordinator's shard. A request that finds the last transaction still ending waits
+/// for that until `deadline`.
+async fn run<T: 'static>(
+    owner: &Coordinators,
+    (partition, id): (LogId, String),
+    deadline: Instant,
+    work: impl Fn(&mut TxnCoordinator, &Env, &str) -> Result<T, Declined>,
+) -> Result<T, ErrorCode> {
+    loop {
+        let slice = owner.loaded_slice::<TxnCoordinator>(partition)?;
+        let (reply, answer) = oneshot::channel();
+        let mut is_answered = false;
+        slice.change(|coordinator, env| match work(coordinator, env, &id) {
+            Err(Declined::Ending)
+                if now() < deadline
+                    && let Some(waiting) = coordinator.waiting_for(&id) =>
+            {
+                waiting.push(Box::new(|| _ = reply.send(Err(Declined::Ending))));
+            }
+            outcome => {
+                is_answered = true;
+                (coordinator.held_replies()).push(Box::new(|| _ = reply.send(outcome)));
+            }
+        });
+        if !is_answered {
+            timeout(deadline.saturating_duration_since(now()), answer).await;
+            continue;
+        }
+        match answer.await.or(Err(ErrorCode::NOT_COORDINATOR))? {
+            Ok(value) => return Ok(value),
+            Err(Declined::Refused(code)) => return Err(code),
+            Err(Declined::Ending) => return Err(ErrorCode::CONCURRENT_TRANSACTIONS),
+            Err(Declined::NeedsProducerId) => {
+                let spare = owner.producer_ids.next().await?;
+                slice.change(|coordinator, _| coordinator.supply(spare));
+            }
         }
     }
 }
@@ -56,42 +73,11 @@ impl Shard {
         }
         let route = self.slice_route(TRANSACTIONS_TOPIC, transactional_id)?;
         let id = transactional_id.to_owned();
-        self.ask(route.shard, bytes, async move |owner| {
-            let deadline = now() + owner.timing().round_trip_max();
-            loop {
-                let slice = owner.loaded_slice::<TxnCoordinator>(route.id)?;
-                let (reply, answer) = owner.reply_channel();
-                let mut is_answered = false;
-                slice.change(&owner, |coordinator, env| {
-                    match work(coordinator, env, &id) {
-                        Err(Declined::Ending)
-                            if now() < deadline
-                                && let Some(waiting) = coordinator.waiting_for(&id) =>
-                        {
-                            waiting.push(Box::new(|| reply.send(Err(Declined::Ending))));
-                        }
-                        outcome => {
-                            is_answered = true;
-                            (coordinator.held_replies()).push(Box::new(|| reply.send(outcome)));
-                        }
-                    }
-                });
-                if !is_answered {
-                    timeout(deadline.saturating_duration_since(now()), answer).await;
-                    continue;
-                }
-                match answer.await.ok_or(ErrorCode::NOT_COORDINATOR)? {
-                    Ok(value) => return Ok(value),
-                    Err(Declined::Refused(code)) => return Err(code),
-                    Err(Declined::Ending) => return Err(ErrorCode::CONCURRENT_TRANSACTIONS),
-                    Err(Declined::NeedsProducerId) => {
-                        let spare = owner.new_producer_id().await?;
-                        slice.change(&owner, |coordinator, _| coordinator.supply(spare));
-                    }
-                }
-            }
-        })
-        .await
+        let wait_max = self.timing().round_trip_max();
+        let call = async move |owner: Rc<Coordinators>| {
+            run(&owner, (route.id, id), now() + wait_max, work).await
+        };
+        self.mesh.ask(route.shard, bytes, call).await
     }
 
     /// For a coordinator on this node.
@@ -108,7 +94,7 @@ impl Shard {
     }
 
     /// Has each partition take the producer's transactional batches, if its coordinator agrees.
-    /// With `enlists` they are added to the transaction; else they must be in it. A fault that may
+    /// With `adds_partitions` they are added to the transaction; else they must be in it. A fault that may
     /// pass gives NOT_ENOUGH_REPLICAS, which every producer retries.
     pub(crate) async fn verify_transaction(
         self: &Rc<Self>,
@@ -117,13 +103,13 @@ impl Shard {
         adds_partitions: bool,
         routes: &[Route],
     ) -> Vec<Result<(), ErrorCode>> {
-        let begin = async move |partition: &Replica, ()| partition.begin_verification(producer);
+        let begin = async move |replica: &Replica, ()| replica.begin_verification(producer);
         let items = routes.iter().map(|route| Ok((*route, ())));
-        let verifications = self.on_partitions(items.collect(), begin).await;
+        let verifications = self.on_replicas(items.collect(), begin).await;
         let pending =
             (routes.iter().zip(&verifications)).filter_map(|(route, it)| Some((*route, it.ok()??)));
         let pending = Vec::from_iter(pending);
-        let mut verdict = Ok(());
+        let mut outcome = Ok(());
         if !pending.is_empty() {
             let ids = BTreeSet::from_iter(pending.iter().map(|(route, _)| route.id));
             let view = self.view();
@@ -137,7 +123,7 @@ impl Shard {
                 raises_epochs: adds_partitions,
                 metadata_version: view.image.version,
             };
-            let word = match asked.partitions.len() == ids.len() {
+            let token = match asked.partitions.len() == ids.len() {
                 true => {
                     (self
                         .add_partitions_anywhere(transactional_id, asked)
@@ -146,16 +132,16 @@ impl Shard {
                 }
                 false => Err(ErrorCode::UNKNOWN_TOPIC_ID),
             };
-            let admit = async move |partition: &Replica, verification| {
-                match word {
-                    Ok(token) => partition.complete_verification(producer, verification, token),
-                    Err(_) => partition.note_refusal(),
+            let complete = async move |replica: &Replica, verification| {
+                match token {
+                    Ok(token) => replica.complete_verification(producer, verification, token),
+                    Err(_) => replica.note_refusal(),
                 }
                 Ok(())
             };
-            self.on_partitions(pending.into_iter().map(Ok).collect(), admit)
+            self.on_replicas(pending.into_iter().map(Ok).collect(), complete)
                 .await;
-            verdict = word.map(drop).map_err(|code| match code {
+            outcome = token.map(drop).map_err(|code| match code {
                 ErrorCode::PRODUCER_FENCED => ErrorCode::INVALID_PRODUCER_EPOCH,
                 ErrorCode::CONCURRENT_TRANSACTIONS => ErrorCode::NOT_ENOUGH_REPLICAS,
                 code if code.is_retriable() => ErrorCode::NOT_ENOUGH_REPLICAS,
@@ -164,7 +150,7 @@ impl Shard {
         }
         (verifications
             .into_iter()
-            .map(|verification| verification?.map_or(Ok(()), |_| verdict)))
+            .map(|verification| verification?.map_or(Ok(()), |_| outcome)))
         .collect()
     }
 
@@ -175,10 +161,9 @@ impl Shard {
     ) -> Result<VerificationToken, ErrorCode> {
         let found = self.coordinator_of(TRANSACTIONS_TOPIC, id);
         match found.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)? {
-            (_, node) if node == self.context.node => self.add_partitions(id, asked).await,
+            (_, node) if node == self.node_id() => self.add_partitions(id, asked).await,
             (_, node) => {
-                self.send_txn_rpc(node, TxnRpc::AddPartitions(id.to_owned(), asked))
-                    .await?
+                txn_rpc::send(self, node, TxnRpc::AddPartitions(id.to_owned(), asked)).await?
             }
         }
     }

@@ -2,23 +2,22 @@
 //!
 //! A *probe* asks each shard what it has. What is in its tail cache comes back
 //! at once, as references. The caller's shard then deals out the limit in the
-//! order of the request, and only what needs the disk or a shorter cut costs a
+//! order of the request, and only what needs the disk or a smaller limit costs a
 //! second trip. With too little to send, the fetch parks on its partitions.
 
 pub(super) mod session;
 pub(super) mod session_cache;
 
-use std::cell::RefCell;
 use std::pin::pin;
 use std::rc::Rc;
 
 use futures_util::future::{join_all, select_all};
 
-use super::mesh::{ByShard, Reply};
+use super::mesh::{ByShard, Message};
 use super::{Answer, Route, Shard, ShardId};
 use crate::io::{Permit, race};
 use crate::log::{Aborted, Records};
-use crate::replica::{Isolation, ReadResult, Replica, Watcher};
+use crate::replica::Isolation;
 use crate::wire::ErrorCode;
 
 /// However short of memory the shard is, a fetch may return this much.
@@ -62,7 +61,7 @@ pub(crate) struct Fetched {
     /// Under [`Isolation::Committed`], the transactions among `records` that the client must skip.
     pub(crate) aborted: Vec<Aborted>,
     /// If `records` has more: an upper bound on what a read would give.
-    available: usize,
+    pub(super) available: usize,
 }
 
 impl Fetched {
@@ -76,89 +75,14 @@ impl Fetched {
     }
 }
 
-pub(super) type Outcome = Result<Fetched, ErrorCode>;
+pub(crate) type Outcome = Result<Fetched, ErrorCode>;
 
-pub(super) struct ParkedFetch(pub(super) RefCell<Option<Reply<()>>>);
-
-impl Watcher for ParkedFetch {
-    fn fire(&self) {
-        if let Some(reply) = self.0.take() {
-            reply.send(());
-        }
-    }
-
-    fn is_over(&self) -> bool {
-        self.0.borrow().as_ref().is_none_or(Reply::is_unwanted)
-    }
-}
-
-fn fetched(
-    partition: &Replica,
-    ReadResult { records, aborted }: ReadResult,
-    available: usize,
-) -> Fetched {
-    let (high_watermark, log_start_offset) = (partition.high_watermark(), partition.start_offset());
-    if records.bytes > 0 {
-        partition.note_work(0);
-    }
-    Fetched {
-        owner: ShardId::FIRST,
-        high_watermark,
-        last_stable_offset: partition.last_stable_offset(),
-        aborted,
-        log_start_offset,
-        diverging: None,
-        preferred_read_replica: None,
-        records,
-        available,
-    }
-}
-
-/// `budget` is what this shard may still gather for the request.
-fn probe(partition: &Replica, fetch: &PartitionFetch, budget: &mut usize) -> Outcome {
-    let is_follower =
-        fetch.may_follow && partition.serves_as_follower(fetch.leader_epoch, fetch.offset);
-    if !is_follower {
-        partition.check_leader(fetch.leader_epoch)?;
-    }
-    // A follower's log may have a tail that the leader's lacks, so only the leader judges the client's.
-    if fetch.last_fetched_epoch >= 0 && !is_follower {
-        let end = partition
-            .end_of_epoch(fetch.last_fetched_epoch)
-            .filter(|_| fetch.offset >= partition.start_offset());
-        let (epoch, end_offset) = end.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
-        if epoch < fetch.last_fetched_epoch || end_offset < fetch.offset {
-            return Ok(Fetched {
-                diverging: Some((epoch, end_offset)),
-                ..fetched(partition, ReadResult::default(), 0)
-            });
-        }
-    }
-    if let Some(node) =
-        (fetch.rack_replica).filter(|node| partition.may_be_read_replica(*node, fetch.offset))
-    {
-        return Ok(Fetched {
-            preferred_read_replica: Some(node),
-            ..fetched(partition, ReadResult::default(), 0)
-        });
-    }
-    let bytes_max = fetch.bytes_max.min(*budget);
-    let reading = match partition.read_tail(fetch.offset, bytes_max, fetch.isolation)? {
-        Some(reading) if reading.records.bytes > 0 || !reading.records.has_more => reading,
-        _ => {
-            let available = partition.bytes_from_at_most(fetch.offset, fetch.bytes_max.max(1));
-            return Ok(fetched(partition, ReadResult::postponed(), available));
-        }
-    };
-    let Records {
-        bytes, has_more, ..
-    } = reading.records;
-    *budget -= bytes;
-    Ok(fetched(
-        partition,
-        reading,
-        if has_more { fetch.bytes_max } else { bytes },
-    ))
+/// A partition that is read in the second trip, with its share of the request's limit.
+pub(crate) struct PartitionRead {
+    pub(super) fetch: PartitionFetch,
+    pub(super) share: usize,
+    /// The first partition with records gives a batch even if that exceeds its share.
+    pub(super) is_first: bool,
 }
 
 /// Whether to answer now. A partition with more than it may give counts with its limit.
@@ -178,7 +102,7 @@ pub(super) fn is_enough(
 }
 
 impl Shard {
-    /// Waits for `bytes_min` until `patience` ends. The permit covers the records until they are sent.
+    /// Waits for `bytes_min` until `max_wait` ends. The permit covers the records until they are sent.
     pub(crate) async fn fetch(
         self: &Rc<Self>,
         fetches: &mut [Result<PartitionFetch, ErrorCode>],
@@ -241,7 +165,7 @@ impl Shard {
         watch: bool,
     ) -> (Vec<Outcome>, Vec<Answer<()>>) {
         let _route_guard = self
-            .pass(fetches, |it| Some(&mut it.as_mut().ok()?.route))
+            .guard_routes(fetches, |it| Some(&mut it.as_mut().ok()?.route))
             .await;
         let routed = fetches
             .iter()
@@ -253,11 +177,21 @@ impl Shard {
             .0
             .into_iter()
             .map(|(to, fetches)| {
-                let (changed, change) = watch.then(|| self.reply_channel()).unzip();
+                let (changed, change) = watch.then(|| self.mesh.reply_channel()).unzip();
                 changes.extend(change);
-                self.ask(to, size_of_val(&fetches[..]), async move |owner| {
-                    owner.probe_own(fetches, budget, changed)
-                })
+                async move {
+                    if to == self.id {
+                        return self.replicas.fetch(fetches, budget, changed);
+                    }
+                    let bytes = size_of_val(&fetches[..]);
+                    let message = |reply| Message::Fetch {
+                        fetches,
+                        budget,
+                        changed,
+                        reply,
+                    };
+                    self.mesh.call(to, bytes, message).await
+                }
             });
         let probed = join_all(calls).await;
         let mut outcomes: Vec<Outcome> = fetches
@@ -268,26 +202,6 @@ impl Shard {
             outcomes[slot] = outcome;
         }
         (outcomes, changes)
-    }
-
-    fn probe_own(
-        &self,
-        fetches: Vec<(usize, PartitionFetch)>,
-        mut budget: usize,
-        changed: Option<Reply<()>>,
-    ) -> Vec<(usize, Outcome)> {
-        let parked = changed.map(|reply| Rc::new(ParkedFetch(RefCell::new(Some(reply)))));
-        let mut one = |fetch: PartitionFetch| {
-            let partition = self.partition(fetch.route.id)?;
-            if let Some(parked) = &parked {
-                partition.watch(parked.clone());
-            }
-            probe(&partition, &fetch, &mut budget)
-        };
-        fetches
-            .into_iter()
-            .map(|(slot, fetch)| (slot, one(fetch)))
-            .collect()
     }
 
     /// Deals `budget` out in order, and reads what the probe could not supply.
@@ -312,7 +226,12 @@ impl Shard {
                 fetched.drop_records();
                 if share > 0 || is_first {
                     slots.push(slot);
-                    reads.push(Ok((fetch.route, (*fetch, share, is_first))));
+                    let read = PartitionRead {
+                        fetch: *fetch,
+                        share,
+                        is_first,
+                    };
+                    reads.push(Ok((fetch.route, read)));
                 }
             }
             is_first &= fetched.available == 0;
@@ -320,23 +239,17 @@ impl Shard {
         memory.resize(budget - left);
 
         if !reads.is_empty() {
-            let read =
-                async |partition: &Replica,
-                       (fetch, share, is_first): (PartitionFetch, usize, bool)| {
-                    let reading = partition
-                        .read_isolated(fetch.offset, share, is_first, fetch.isolation)
-                        .await?;
-                    let available = match reading.records {
-                        Records {
-                            bytes,
-                            has_more: true,
-                            ..
-                        } => fetch.bytes_max.max(bytes).max(1),
-                        Records { bytes, .. } => bytes,
-                    };
-                    Ok(fetched(partition, reading, available))
-                };
-            for (slot, outcome) in slots.into_iter().zip(self.on_partitions(reads, read).await) {
+            let read = async |to: ShardId, reads: Vec<(usize, Route, PartitionRead)>| {
+                let reads = Vec::from_iter(reads.into_iter().map(|(slot, _, it)| (slot, it)));
+                if to == self.id {
+                    return self.replicas.read(reads).await;
+                }
+                let bytes = size_of_val(&reads[..]);
+                self.mesh
+                    .call(to, bytes, |reply| Message::Read { reads, reply })
+                    .await
+            };
+            for (slot, outcome) in slots.into_iter().zip(self.scatter(reads, read).await) {
                 outcomes[slot] = outcome;
             }
         }

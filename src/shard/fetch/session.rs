@@ -4,7 +4,6 @@
 //! client has all of it, and by then a watcher waits on it at its own shard. The watcher fires
 //! once, which makes the partition due again. So a quiet partition costs a fetch nothing.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::future::{Pending, pending};
 use std::pin::{Pin, pin};
@@ -15,9 +14,10 @@ use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
-use super::{Outcome, ParkedFetch, is_enough};
+use super::{Outcome, is_enough};
 use crate::io::{Permit, race};
-use crate::shard::mesh::ByShard;
+use crate::shard::ReplicaManager;
+use crate::shard::mesh::{ByShard, Message};
 use crate::shard::{Answer, FetchLimits, PartitionFetch, Shard, View};
 use crate::wire::messages::FetchPartition;
 use crate::wire::{ErrorCode, Uuid};
@@ -214,7 +214,7 @@ impl Shard {
         let mut gave_up = pin!(OptionFuture::from(max_wait).map(|_| false));
         if !may_wait && !session.watches.is_empty() {
             // An acknowledgement can overtake the news of its append, but this cannot.
-            self.on_all(async |_| ()).await;
+            self.mesh.ask_all(async |_: Rc<ReplicaManager>| ()).await;
         }
         loop {
             session.collect_due();
@@ -251,7 +251,7 @@ impl Shard {
             if let Ok(PartitionFetch { route, .. }) = fetch
                 && !std::mem::replace(&mut entry.is_watched, true)
             {
-                let (changed, change) = self.reply_channel();
+                let (changed, change) = self.mesh.reply_channel();
                 session.watches.push(Watch(key.clone(), change));
                 watchers.push((route.shard, (route.id, changed)));
             }
@@ -259,15 +259,7 @@ impl Shard {
         }
         for (to, watchers) in ByShard::from_iter(watchers).0 {
             let bytes = size_of_val(&watchers[..]);
-            let watch = move |owner: &Rc<Self>| {
-                for (id, changed) in watchers {
-                    // Without a partition the reply is dropped, which also counts as a change.
-                    if let Ok(partition) = owner.partition(id) {
-                        partition.watch(Rc::new(ParkedFetch(RefCell::new(Some(changed)))));
-                    }
-                }
-            };
-            self.tell(to, bytes, watch).await;
+            self.mesh.send(to, bytes, Message::Watch(watchers)).await;
         }
         fetches
     }

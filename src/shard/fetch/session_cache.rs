@@ -7,12 +7,12 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::session::{PackedPartitions, SessionPartitions};
-use crate::io::{Permit, now};
+use crate::io::{Budget, Host, Permit, now};
 use crate::metrics::{self, Counter};
-use crate::shard::{ConnectionSlot, Shard};
+use crate::shard::ConnectionSlot;
 
 const SESSION_BYTES: usize = 2 << 10;
 const SHARE_OF_REPLIES: usize = 4;
@@ -70,8 +70,11 @@ impl Drop for FetchSession {
     }
 }
 
-#[derive(Default)]
-pub(in crate::shard) struct FetchSessions {
+pub(crate) struct FetchSessions {
+    replies: Rc<Budget>,
+    /// A session that has been idle for less is not evicted.
+    idle_min: Duration,
+    host: Rc<dyn Host>,
     /// Those between two fetches, longest idle first. A connection knows the key of its own.
     idle: RefCell<BTreeMap<u64, (Instant, FetchSession)>>,
     keys: Cell<u64>,
@@ -79,41 +82,23 @@ pub(in crate::shard) struct FetchSessions {
 }
 
 impl FetchSessions {
-    pub(in crate::shard) fn count(&self) -> usize {
-        self.usage.get().sessions
-    }
-}
-
-impl ConnectionSlot {
-    /// While it is taken, a session cannot be evicted.
-    pub(crate) fn take_fetch_session(&self) -> Option<FetchSession> {
-        let key = self.fetch_session.take()?;
-        let (_, session) = self.shard.fetch_sessions.idle.borrow_mut().remove(&key)?;
-        Some(session)
-    }
-
-    /// Without room for it here, it is as good as evicted.
-    pub(in crate::shard) fn unpack_fetch_session(&self, packed: PackedSession) {
-        if let Some(mut session) = self.shard.open_fetch_session(packed.names_topics_by_id, 0) {
-            (session.id, session.next_epoch) = (packed.id, packed.next_epoch);
-            session.partitions.unpack(packed.partitions);
-            if self.shard.fit_fetch_session(&mut session) {
-                self.keep_fetch_session(session);
-            }
+    pub(in crate::shard) fn new(
+        replies: Rc<Budget>,
+        idle_min: Duration,
+        host: Rc<dyn Host>,
+    ) -> Self {
+        Self {
+            replies,
+            idle_min,
+            host,
+            idle: RefCell::default(),
+            keys: Cell::new(0),
+            usage: Rc::default(),
         }
     }
 
-    pub(crate) fn keep_fetch_session(&self, session: FetchSession) {
-        let sessions = &self.shard.fetch_sessions;
-        let key = sessions.keys.replace(sessions.keys.get() + 1);
-        sessions.idle.borrow_mut().insert(key, (now(), session));
-        self.fetch_session.set(Some(key));
-    }
-}
-
-impl Shard {
     /// An empty session, if there is room for one with `partition_bytes` in it.
-    pub(crate) fn open_fetch_session(
+    pub(crate) fn open(
         &self,
         names_topics_by_id: bool,
         partition_bytes: usize,
@@ -121,8 +106,8 @@ impl Shard {
         if !self.make_room(SESSION_BYTES + partition_bytes) {
             return None;
         }
-        let memory = self.memory.replies.try_take(0)?;
-        let usage = self.fetch_sessions.usage.clone();
+        let memory = self.replies.try_take(0)?;
+        let usage = self.usage.clone();
         usage.update(|usage| Usage {
             sessions: usage.sessions + 1,
             ..usage
@@ -139,24 +124,21 @@ impl Shard {
     }
 
     /// Accounts for the partitions that `session` now has. False if there is no room for them.
-    pub(crate) fn fit_fetch_session(&self, session: &mut FetchSession) -> bool {
+    pub(crate) fn fit(&self, session: &mut FetchSession) -> bool {
         session.charge(SESSION_BYTES + session.partitions.bytes());
         self.make_room(0)
     }
 
     fn make_room(&self, bytes: usize) -> bool {
-        let sessions = &self.fetch_sessions;
-        let Some(others_max) =
-            (self.memory.replies.capacity() / SHARE_OF_REPLIES).checked_sub(bytes)
+        let Some(others_max) = (self.replies.capacity() / SHARE_OF_REPLIES).checked_sub(bytes)
         else {
             return false;
         };
-        let mut idle = sessions.idle.borrow_mut();
-        while sessions.usage.get().bytes > others_max {
-            let idle_min = self.settings().fetch_session_idle_min;
+        let mut idle = self.idle.borrow_mut();
+        while self.usage.get().bytes > others_max {
             let Some(oldest) = idle
                 .first_entry()
-                .filter(|oldest| now() - oldest.get().0 >= idle_min)
+                .filter(|oldest| now() - oldest.get().0 >= self.idle_min)
             else {
                 return false;
             };
@@ -164,5 +146,36 @@ impl Shard {
             metrics::add(Counter::FetchSessionsEvicted, 1);
         }
         true
+    }
+
+    pub(in crate::shard) fn count(&self) -> usize {
+        self.usage.get().sessions
+    }
+}
+
+impl ConnectionSlot {
+    /// While it is taken, a session cannot be evicted.
+    pub(crate) fn take_fetch_session(&self) -> Option<FetchSession> {
+        let key = self.fetch_session.take()?;
+        let (_, session) = self.shard.fetch_sessions.idle.borrow_mut().remove(&key)?;
+        Some(session)
+    }
+
+    /// Without room for it here, it is as good as evicted.
+    pub(in crate::shard) fn unpack_fetch_session(&self, packed: PackedSession) {
+        if let Some(mut session) = self.shard.fetch_sessions.open(packed.names_topics_by_id, 0) {
+            (session.id, session.next_epoch) = (packed.id, packed.next_epoch);
+            session.partitions.unpack(packed.partitions);
+            if self.shard.fetch_sessions.fit(&mut session) {
+                self.keep_fetch_session(session);
+            }
+        }
+    }
+
+    pub(crate) fn keep_fetch_session(&self, session: FetchSession) {
+        let sessions = &self.shard.fetch_sessions;
+        let key = sessions.keys.replace(sessions.keys.get() + 1);
+        sessions.idle.borrow_mut().insert(key, (now(), session));
+        self.fetch_session.set(Some(key));
     }
 }

@@ -1,4 +1,4 @@
-//! Messages between shards: in order for each pair, and sent in one batch per
+//! Carries each [`Message`] between shards: in order for each pair, and sent in one batch per
 //! destination and turn.
 //!
 //! A call spends credit, counted in bytes, which comes back once the other
@@ -6,23 +6,25 @@
 //! socket. A reply needs none, since each call has at most one; so two full
 //! shards cannot deadlock.
 
-use std::cell::{Cell, OnceCell, RefCell};
-use std::pin::Pin;
-use std::rc::Rc;
-use std::sync::Arc;
-use std::task::{Context, Poll};
+mod message;
+mod reply;
 
-use futures_channel::oneshot;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
 use futures_util::future::join_all;
+pub(super) use message::Message;
+pub(crate) use message::Recipient;
+pub(crate) use reply::{Answer, Reply};
 
 use super::{Node, Shard, ShardId};
+use crate::controller::ClusterMember;
 use crate::io::{Budget, Event, Mailbox, spawn};
 use crate::metrics::{self, Counter};
 
 /// What a call costs besides its payload.
 const CALL_BYTES: usize = 256;
-
-type Message = Box<dyn FnOnce(&Rc<Shard>) + Send>;
 
 thread_local! {
     /// Lets a [`Reply`] find its way back from wherever it is sent or dropped.
@@ -47,7 +49,7 @@ impl Inbox {
     pub(crate) fn interrupt(&self, action: impl FnOnce(&Rc<Shard>) + Send + 'static) {
         self.0.send(Batch {
             from: ShardId::FIRST,
-            messages: vec![Box::new(action)],
+            messages: vec![Message::Shard(Box::new(action))],
             credit_spent: 0,
             credit_returned: 0,
         });
@@ -62,15 +64,18 @@ struct Link {
     is_due: Cell<bool>,
 }
 
-pub(super) struct Mesh {
+pub(crate) struct Mesh {
     id: ShardId,
+    shard: Weak<Shard>,
+    /// Where [`Message::Controller`] goes. The node sets it on the shard that it runs on.
+    member: OnceCell<Rc<ClusterMember>>,
     links: Vec<Link>,
     due: RefCell<Vec<ShardId>>,
     work: Event,
 }
 
 impl Mesh {
-    pub(super) fn start(id: ShardId, node: Arc<Node>) -> Rc<Self> {
+    pub(super) fn start(id: ShardId, shard: Weak<Shard>, node: Arc<Node>) -> Rc<Self> {
         let link = |_| Link {
             credit: Budget::new(node.limits.mesh_bytes),
             outbox: RefCell::default(),
@@ -80,6 +85,8 @@ impl Mesh {
         };
         let mesh = Rc::new(Self {
             id,
+            shard,
+            member: OnceCell::new(),
             links: node.shard_ids().map(link).collect(),
             due: RefCell::default(),
             work: Event::default(),
@@ -92,6 +99,19 @@ impl Mesh {
         }
         MESH.with(|own| assert!(own.set(mesh.clone()).is_ok(), "a thread runs one shard"));
         mesh
+    }
+
+    pub(super) async fn serve(&self, shard: &Rc<Shard>) {
+        let inbox = &shard.node.shards[self.id.index()].inbox;
+        inbox.0.serve(|batch| self.receive(batch, shard)).await;
+    }
+
+    pub(crate) fn attach(&self, member: Rc<ClusterMember>) {
+        assert!(self.member.set(member).is_ok(), "a node opens once");
+    }
+
+    fn shard(&self) -> Rc<Shard> {
+        self.shard.upgrade().expect("a shard outlives its tasks")
     }
 
     /// Runs after the tasks that were runnable with the first message, so their messages go together.
@@ -143,130 +163,77 @@ impl Mesh {
         batch
             .messages
             .into_iter()
-            .for_each(|message| message(shard));
+            .for_each(|message| message.deliver(shard));
     }
 }
 
-/// The way back to a caller. It may be carried to any shard.
-pub(crate) struct Reply<T: Send + 'static> {
-    to: ShardId,
-    sender: Option<oneshot::Sender<Option<T>>>,
-}
-
-impl<T: Send + 'static> Reply<T> {
-    pub(crate) fn send(mut self, value: T) {
-        self.deliver(Some(value));
-    }
-
-    /// Whether the caller has stopped waiting.
-    pub(crate) fn is_unwanted(&self) -> bool {
-        self.sender
-            .as_ref()
-            .is_none_or(oneshot::Sender::is_canceled)
-    }
-
-    /// The caller's waker may only be used on the caller's thread.
-    fn deliver(&mut self, value: Option<T>) {
-        let Some(sender) = self.sender.take().filter(|sender| !sender.is_canceled()) else {
-            return;
-        };
-        MESH.with(|mesh| match mesh.get().filter(|mesh| mesh.id != self.to) {
-            Some(mesh) => mesh.post(self.to, Box::new(move |_| drop(sender.send(value)))),
-            None => drop(sender.send(value)),
-        });
-    }
-}
-
-impl<T: Send + 'static> Drop for Reply<T> {
-    fn drop(&mut self) {
-        self.deliver(None);
-    }
-}
-
-/// Resolves to `None` if the [`Reply`] was dropped unsent.
-pub(crate) struct Answer<T>(oneshot::Receiver<Option<T>>);
-
-impl<T> Future for Answer<T> {
-    type Output = Option<T>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
-        Pin::new(&mut self.0)
-            .poll(cx)
-            .map(|delivered| delivered.ok().flatten())
-    }
-}
-
-impl Shard {
-    pub(super) async fn serve_mesh(self: Rc<Self>) {
-        self.node.shards[self.id.index()]
-            .inbox
-            .0
-            .serve(|batch| self.mesh.receive(batch, &self))
-            .await;
-    }
-
-    pub(super) fn reply_channel<T: Send>(&self) -> (Reply<T>, Answer<T>) {
-        let (sender, receiver) = oneshot::channel();
-        (
-            Reply {
-                to: self.id,
-                sender: Some(sender),
-            },
-            Answer(receiver),
-        )
-    }
-
-    /// Runs `action` on shard `to`: at once if that is this one, else after all that was sent there before.
-    pub(crate) async fn tell(
-        self: &Rc<Self>,
-        to: ShardId,
-        bytes: usize,
-        action: impl FnOnce(&Rc<Self>) + Send + 'static,
-    ) {
+impl Mesh {
+    /// Delivers `message` at once if `to` is this shard, else after all that was sent there before.
+    /// `bytes` is the memory that it holds.
+    pub(super) async fn send(&self, to: ShardId, bytes: usize, message: Message) {
         if to == self.id {
-            return action(self);
+            return message.deliver(&self.shard());
         }
-        let link = &self.mesh.links[to.index()];
-        // No call takes more than half, so credit held back for a ride never blocks one.
-        let spent = link
-            .credit
-            .take((CALL_BYTES + bytes).min(link.credit.capacity() / 2))
-            .await
-            .keep();
+        let link = &self.links[to.index()];
+        // No call takes more than half, so credit that waits for a reply to carry it never blocks one.
+        let cost = (CALL_BYTES + bytes).min(link.credit.capacity() / 2);
+        let spent = link.credit.take(cost).await.keep();
         link.credit_spent.update(|credit| credit + spent);
-        self.mesh.post(to, Box::new(action));
+        self.post(to, message);
     }
 
-    /// Runs `work` on shard `to` and waits for its result.
-    pub(crate) async fn ask<T: Send + 'static>(
-        self: &Rc<Self>,
+    /// Sends the message that `build` makes, and waits for its reply.
+    pub(super) async fn call<T: Send + 'static>(
+        &self,
         to: ShardId,
         bytes: usize,
-        work: impl AsyncFnOnce(Rc<Self>) -> T + Send + 'static,
+        build: impl FnOnce(Reply<T>) -> Message,
+    ) -> T {
+        let (reply, answer) = self.reply_channel();
+        self.send(to, bytes, build(reply)).await;
+        answer.await.expect("every call is answered")
+    }
+
+    /// Runs `action` on one component of shard `to`, in order with all other messages.
+    pub(crate) async fn tell<R: Recipient>(
+        &self,
+        to: ShardId,
+        bytes: usize,
+        action: impl FnOnce(&Rc<R>) + Send + 'static,
+    ) {
+        match to == self.id {
+            true => action(R::of(&self.shard())),
+            false => self.send(to, bytes, R::message(Box::new(action))).await,
+        }
+    }
+
+    /// Runs `work` on one component of shard `to`, and waits for its result.
+    pub(crate) async fn ask<R: Recipient, T: Send + 'static>(
+        &self,
+        to: ShardId,
+        bytes: usize,
+        work: impl AsyncFnOnce(Rc<R>) -> T + Send + 'static,
     ) -> T {
         if to == self.id {
-            return work(self.clone()).await;
+            let recipient = R::of(&self.shard()).clone();
+            return work(recipient).await;
         }
-        let (reply, answer) = self.reply_channel();
-        let start = move |shard: &Rc<Self>| {
-            let shard = shard.clone();
-            spawn(async move { reply.send(work(shard).await) });
+        let start = |reply: Reply<T>| {
+            R::message(Box::new(move |recipient| {
+                let recipient = recipient.clone();
+                spawn(async move { reply.send(work(recipient).await) });
+            }))
         };
-        self.tell(to, bytes, start).await;
-        answer.await.expect("tasks run to their end")
+        self.call(to, bytes, start).await
     }
 
     /// Runs `work` on every shard at once. The results are in shard order.
-    pub(super) async fn on_all<T: Send + 'static>(
-        self: &Rc<Self>,
-        work: impl AsyncFnOnce(Rc<Self>) -> T + Clone + Send + 'static,
+    pub(crate) async fn ask_all<R: Recipient, T: Send + 'static>(
+        &self,
+        work: impl AsyncFnOnce(Rc<R>) -> T + Clone + Send + 'static,
     ) -> Vec<T> {
-        join_all(
-            self.node
-                .shard_ids()
-                .map(|to| self.ask(to, 0, work.clone())),
-        )
-        .await
+        let shards = (0..self.links.len() as u16).map(ShardId);
+        join_all(shards.map(|to| self.ask(to, 0, work.clone()))).await
     }
 }
 

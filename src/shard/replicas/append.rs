@@ -1,4 +1,4 @@
-//! Appending batches on the shards that own their partitions.
+//! Appending a Produce request's batches to this shard's replicas.
 //!
 //! Appends from one caller reach each partition in the order given: the mesh
 //! keeps order, and so does the queue for room in the tail cache.
@@ -8,14 +8,13 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Instant;
 
-use smallvec::SmallVec;
-
+use super::ReplicaManager;
 use crate::io::{now_ms, spawn};
 use crate::log::LogId;
 use crate::metrics::{self, Stage};
 use crate::replica::{Acknowledge, Acks, Appended};
-use crate::shard::mesh::{ByShard, Reply};
-use crate::shard::{Answer, Route, Shard};
+use crate::shard::Route;
+use crate::shard::mesh::Reply;
 use crate::wire::ErrorCode;
 use crate::wire::batch::Batch;
 
@@ -79,64 +78,24 @@ impl Acknowledge for Job {
 
 /// Appends waiting for room. The memory reserved for their requests bounds them.
 #[derive(Default)]
-pub(in crate::shard) struct WaitingAppends(RefCell<VecDeque<(Rc<Job>, Append)>>);
+pub(super) struct WaitingAppends(RefCell<VecDeque<(Rc<Job>, Append)>>);
 
 impl WaitingAppends {
-    pub(in crate::shard) fn count(&self) -> usize {
+    pub(super) fn count(&self) -> usize {
         self.0.borrow().len()
     }
 
-    pub(in crate::shard) fn has_any_for(&self, id: LogId) -> bool {
+    pub(super) fn has_any_for(&self, id: LogId) -> bool {
         self.0.borrow().iter().any(|(_, it)| it.route.id == id)
     }
 }
 
-impl Shard {
-    /// Returns once the appends are under way. Each answer comes when its shard's appends are committed.
-    pub(crate) async fn append(
-        self: &Rc<Self>,
-        mut appends: Vec<Append>,
-        sent_at: Instant,
-    ) -> SmallVec<[Answer<Settled>; 2]> {
-        let _route_guard = self.pass(&mut appends, |it| Some(&mut it.route)).await;
-        let mut answers = SmallVec::new();
-        let Some(first) = appends.first().map(|append| append.route.shard) else {
-            return answers;
-        };
-        if appends.iter().all(|append| append.route.shard == first) {
-            answers.push(self.send_appends(appends, sent_at).await);
-        } else {
-            for (_, appends) in appends
-                .into_iter()
-                .map(|append| (append.route.shard, append))
-                .collect::<ByShard<_>>()
-                .0
-            {
-                answers.push(self.send_appends(appends, sent_at).await);
-            }
-        }
-        answers
-    }
-
-    async fn send_appends(
+impl ReplicaManager {
+    pub(in crate::shard) fn append(
         self: &Rc<Self>,
         appends: Vec<Append>,
         sent_at: Instant,
-    ) -> Answer<Settled> {
-        let (reply, answer) = self.reply_channel();
-        let bytes = appends.iter().map(|append| append.batch.bytes.len()).sum();
-        self.tell(appends[0].route.shard, bytes, move |owner| {
-            owner.take_appends(appends, reply, sent_at)
-        })
-        .await;
-        answer
-    }
-
-    fn take_appends(
-        self: &Rc<Self>,
-        appends: Vec<Append>,
         reply: Reply<Settled>,
-        sent_at: Instant,
     ) {
         let job = Rc::new(Job {
             outcomes: RefCell::new(Vec::with_capacity(appends.len())),
@@ -178,12 +137,9 @@ impl Shard {
     }
 
     fn append_now(&self, job: &Rc<Job>, append: &Append, now_ms: i64) {
-        let stored = self.partition(append.route.id).and_then(|partition| {
-            Ok((
-                partition.append(&append.batch, append.acks, now_ms)?,
-                partition,
-            ))
-        });
+        let stored = self
+            .get(append.route.id)
+            .and_then(|replica| Ok((replica.append(&append.batch, append.acks, now_ms)?, replica)));
         let slot = job.outcomes.borrow().len();
         let result = stored
             .as_ref()
@@ -194,8 +150,8 @@ impl Shard {
             result,
         });
         match stored {
-            Ok((appended, partition)) => {
-                partition.when_committed(appended.next_offset, append.acks, job.clone(), slot)
+            Ok((appended, replica)) => {
+                replica.when_committed(appended.next_offset, append.acks, job.clone(), slot)
             }
             Err(code) => job.settle(slot, Err(code)),
         }

@@ -2,30 +2,31 @@
 
 use std::rc::Rc;
 
+use super::ReplicaManager;
 use crate::config::TopicConfig;
 use crate::io::{now_ms, sleep, spawn, yield_now};
 use crate::log::CleanerLimits;
 use crate::replica::Replica;
-use crate::shard::Shard;
 
-impl Shard {
-    pub(in crate::shard) fn start_cleaning(self: Rc<Self>) {
+impl ReplicaManager {
+    pub(crate) fn start_cleaning(self: Rc<Self>) {
         spawn(self.clone().expire_periodically());
         spawn(self.compact_periodically());
     }
 
-    async fn visit_partitions(
+    async fn visit_replicas(
         &self,
         wanted: fn(&TopicConfig) -> bool,
         mut visit: impl AsyncFnMut(&Replica, &TopicConfig),
     ) {
         let is_wanted = |topic| {
-            self.view()
+            self.metadata
+                .view()
                 .with_id(topic)
                 .is_ok_and(|topic| wanted(&topic.config))
         };
         let ids: Vec<_> = self
-            .partitions
+            .replicas
             .borrow()
             .keys()
             .filter(|id| is_wanted(id.topic))
@@ -34,34 +35,35 @@ impl Shard {
         for id in ids {
             // The topic may have changed or gone while earlier ones were visited.
             let topic = self
+                .metadata
                 .view()
                 .with_id(id.topic)
                 .ok()
                 .filter(|topic| wanted(&topic.config))
                 .cloned();
-            if let (Ok(partition), Some(topic)) = (self.partition(id), topic) {
-                visit(&partition, &topic.config).await;
+            if let (Ok(replica), Some(topic)) = (self.get(id), topic) {
+                visit(&replica, &topic.config).await;
             }
             yield_now().await;
         }
     }
 
     async fn expire_periodically(self: Rc<Self>) {
-        let settings = self.settings();
+        let settings = &self.node.settings;
         loop {
             sleep(settings.retention_check_interval).await;
             let since_ms = now_ms()
                 .saturating_sub_unsigned(settings.producer_id_expiration.as_millis() as u64);
-            self.visit_partitions(
+            self.visit_replicas(
                 |_| true,
-                async |partition, config| partition.expire(config, since_ms).await,
+                async |replica, config| replica.expire(config, since_ms).await,
             )
             .await;
         }
     }
 
     async fn compact_periodically(self: Rc<Self>) {
-        let (settings, node) = (self.settings(), &self.node);
+        let (settings, node) = (&self.node.settings, &self.node);
         let limits = CleanerLimits {
             rest_while_busy: settings.cleaner_rest,
             key_map_bytes: node.limits.key_map_bytes,
@@ -75,10 +77,10 @@ impl Shard {
             if !std::mem::take(&mut more_may_be_due) {
                 sleep(settings.cleaner_backoff).await;
             }
-            let compact = async |partition: &Replica, config: &TopicConfig| {
-                more_may_be_due |= partition.compact(config, limits).await
+            let compact = async |replica: &Replica, config: &TopicConfig| {
+                more_may_be_due |= replica.compact(config, limits).await
             };
-            self.visit_partitions(|config| config.cleanup_policy.compact, compact)
+            self.visit_replicas(|config| config.cleanup_policy.compact, compact)
                 .await;
         }
     }

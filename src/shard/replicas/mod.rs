@@ -1,73 +1,141 @@
-//! Reaching partitions, on this shard and on others.
+//! The replicas that one shard owns.
 
-pub(super) mod append;
-pub(super) mod barrier;
+mod append;
+mod assignment;
 mod cleaner;
+mod fetch;
+mod handoff;
+mod metrics;
 
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
-use futures_util::future::join_all;
-use futures_util::{StreamExt, stream};
+pub(crate) use append::{Append, AppendOutcome, Settled};
+use bytes::Bytes;
+use rustc_hash::FxHashMap;
 
-use super::mesh::ByShard;
-use super::{Route, Shard};
-use crate::log::LogId;
-use crate::replica::Replica;
+use self::append::WaitingAppends;
+use super::{MetadataCache, Node, ShardId};
+use crate::config::Timing;
+use crate::io::Host;
+use crate::log::{LogId, LogManager};
+use crate::replica::{
+    AlterPartition, FollowerStatus, ReceiverId, Replica, ReplicaContext, ReplicateRequest,
+    ReplicateResponse,
+};
 use crate::wire::ErrorCode;
 
 /// How many of one request's partitions a shard works on side by side.
 pub(super) const PARTITIONS_AT_ONCE: usize = 16;
 
-impl Shard {
-    pub(crate) fn partition(&self, id: LogId) -> Result<Rc<Replica>, ErrorCode> {
-        self.partitions.borrow().get(&id).cloned().ok_or_else(|| {
-            match self.context.is_clustered() {
-                // It may have moved rather than gone, and some clients soon give up on a missing one.
-                true => ErrorCode::NOT_LEADER_OR_FOLLOWER,
-                false => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-            }
+pub(crate) struct ReplicaManager {
+    shard: ShardId,
+    node: Arc<Node>,
+    metadata: Rc<MetadataCache>,
+    log_manager: Rc<LogManager>,
+    context: Rc<ReplicaContext>,
+    replicas: RefCell<FxHashMap<LogId, Rc<Replica>>>,
+    waiting_appends: WaitingAppends,
+    /// Its journal and checkpoint may mention a partition that another shard now has.
+    has_given_away: Cell<bool>,
+    /// The logs are closing, so nothing may start to write to them.
+    is_closing: Cell<bool>,
+}
+
+impl ReplicaManager {
+    pub(super) fn new(
+        shard: ShardId,
+        node: Arc<Node>,
+        metadata: Rc<MetadataCache>,
+        host: Rc<dyn Host>,
+    ) -> Rc<Self> {
+        let (settings, limits) = (&node.settings, &node.limits);
+        let lag_ticks = (settings.replica_lag_max).div_duration_f64(Timing::of(settings).tick());
+        Rc::new(Self {
+            shard,
+            metadata,
+            log_manager: LogManager::new(
+                host,
+                settings.data_dir.clone(),
+                shard.index(),
+                limits.log_options.clone(),
+                node.first_generation.clone(),
+            ),
+            context: ReplicaContext::new(
+                settings.node_id,
+                limits.producers,
+                lag_ticks.ceil() as u32,
+            ),
+            replicas: RefCell::default(),
+            waiting_appends: WaitingAppends::default(),
+            has_given_away: Cell::new(false),
+            is_closing: Cell::new(false),
+            node,
         })
     }
 
-    /// Runs `work` for each item on the shard that owns its partition. The results are in the items' order.
-    pub(crate) async fn on_partitions<I: Send + 'static, T: Send + 'static>(
-        self: &Rc<Self>,
-        items: Vec<Result<(Route, I), ErrorCode>>,
-        work: impl AsyncFn(&Replica, I) -> Result<T, ErrorCode> + Clone + Send + 'static,
-    ) -> Vec<Result<T, ErrorCode>> {
-        let one = async move |owner: &Rc<Self>, route: Route, item| {
-            work(&*owner.partition(route.id)?, item).await
-        };
-        self.on_owners(items, PARTITIONS_AT_ONCE, one).await
+    pub(super) fn shard(&self) -> ShardId {
+        self.shard
     }
 
-    /// Each owner works on at most `at_once` of its items side by side.
-    pub(super) async fn on_owners<I: Send + 'static, T: Send + 'static>(
-        self: &Rc<Self>,
-        mut items: Vec<Result<(Route, I), ErrorCode>>,
-        at_once: usize,
-        work: impl AsyncFn(&Rc<Self>, Route, I) -> Result<T, ErrorCode> + Clone + Send + 'static,
-    ) -> Vec<Result<T, ErrorCode>> {
-        let _route_guard = self
-            .pass(&mut items, |it| Some(&mut it.as_mut().ok()?.0))
-            .await;
-        let mut results = Vec::with_capacity(items.len());
-        let routed = items.into_iter().enumerate().filter_map(|(slot, item)| {
-            results.push(Err(item.as_ref().err().copied().unwrap_or_default()));
-            item.ok()
-                .map(|(route, item)| (route.shard, (slot, route, item)))
-        });
-        let calls = ByShard::from_iter(routed).0.into_iter().map(|(to, items)| {
-            let work = work.clone();
-            self.ask(to, size_of_val(&items[..]), async move |owner| {
-                let one = async |(slot, route, item)| (slot, work(&owner, route, item).await);
-                let results = stream::iter(items).map(one).buffer_unordered(at_once);
-                results.collect::<Vec<_>>().await
-            })
-        });
-        for (slot, result) in join_all(calls).await.into_iter().flatten() {
-            results[slot] = result;
+    pub(crate) fn log_manager(&self) -> &Rc<LogManager> {
+        &self.log_manager
+    }
+
+    pub(crate) fn context(&self) -> &ReplicaContext {
+        &self.context
+    }
+
+    pub(crate) fn get(&self, id: LogId) -> Result<Rc<Replica>, ErrorCode> {
+        let replica = self.replicas.borrow().get(&id).cloned();
+        replica.ok_or_else(|| match self.context.is_clustered() {
+            // It may have moved rather than gone, and some clients soon give up on a missing one.
+            true => ErrorCode::NOT_LEADER_OR_FOLLOWER,
+            false => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+        })
+    }
+
+    pub(super) fn for_each(&self, visit: impl Fn(&Replica)) {
+        (self.replicas.borrow().values()).for_each(|replica| visit(replica));
+    }
+
+    pub(crate) fn begin_closing(&self) {
+        self.is_closing.set(true);
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.is_closing.get()
+    }
+
+    /// Passes leaders' requests to their followers here. Returns the responses that are not queued.
+    pub(super) async fn replicate(
+        &self,
+        requests: Vec<(ReplicateRequest, Bytes)>,
+        receiver: ReceiverId,
+    ) -> Vec<ReplicateResponse> {
+        let mut responses = Vec::new();
+        for (request, records) in requests {
+            if !records.is_empty() {
+                self.log_manager.wait_for_room(records.len()).await;
+            }
+            responses.extend(match self.get(request.id) {
+                Ok(replica) if !self.is_closing() => {
+                    replica.handle_request(request, records, receiver)
+                }
+                _ => Some(request.response(FollowerStatus::UnknownLeaderEpoch)),
+            });
         }
-        results
+        responses
+    }
+
+    /// What the replicas want of the controller, such as a smaller or larger ISR.
+    pub(crate) fn reports(&self) -> Vec<(LogId, AlterPartition)> {
+        let mut reports = Vec::new();
+        self.context.reporting.borrow_mut().retain(|id| {
+            let report = self.get(*id).ok().and_then(|it| it.report());
+            report.map(|report| reports.push((*id, report))).is_some()
+        });
+        reports
     }
 }

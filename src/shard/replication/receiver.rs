@@ -1,5 +1,5 @@
-//! A connection from another node's leaders. Orders cross the mesh to the shards that own their
-//! partitions, and echoes cross it back, so the two nodes may have different numbers of shards.
+//! A connection from another node's leaders. Requests cross the mesh to the shards that own their
+//! partitions, and responses cross it back, so the two nodes may have different numbers of shards.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use crate::codec::Codec;
 use crate::controller::peer::MESSAGE_BYTES_MAX;
 use crate::io::{Event, Link, Part, race, timeout};
 use crate::replica::{FollowerStatus, ReceiverId, ReplicateRequest, ReplicateResponse};
-use crate::shard::mesh::ByShard;
+use crate::shard::mesh::{ByShard, Message};
 use crate::shard::{Shard, ShardId};
 
 /// A leader sends something at every tick. This many timeouts leave room for the largest message.
@@ -23,7 +23,7 @@ const IDLE_TIMEOUTS: u32 = 30;
 
 #[derive(Default)]
 pub(super) struct ReplicationReceiver {
-    /// No orders are read while a message's worth is waiting.
+    /// No requests are read while a message's worth is waiting.
     responses: RefCell<Vec<ReplicateResponse>>,
     owes_ping: Cell<bool>,
     changed: Event,
@@ -35,7 +35,7 @@ impl ReplicationReceiver {
         self.changed.notify();
     }
 
-    fn add(&self, responses: impl IntoIterator<Item = ReplicateResponse>) {
+    pub(super) fn add(&self, responses: impl IntoIterator<Item = ReplicateResponse>) {
         self.responses.borrow_mut().extend(responses);
         if !self.responses.borrow().is_empty() {
             self.changed.notify();
@@ -50,7 +50,7 @@ impl ReplicationReceiver {
             let message = ReplicateResponses {
                 broker_epoch: image
                     .brokers
-                    .get(&shard.context.node)
+                    .get(&shard.node_id())
                     .map_or(0, |own| own.broker_epoch),
                 version: image.version,
                 responses: self.responses.take(),
@@ -80,12 +80,12 @@ impl ReplicationReceiver {
                 link.receive(MESSAGE_BYTES_MAX),
             );
             let requests = unpack(message.await.ok_or(ErrorKind::TimedOut)??)?;
-            self.deal(shard, requests, receiver_id).await;
+            self.dispatch(shard, requests, receiver_id).await;
         }
     }
 
     /// Returns once the records are in the tail caches, so one message at a time takes up memory.
-    async fn deal(
+    async fn dispatch(
         &self,
         shard: &Rc<Shard>,
         requests: Vec<(ReplicateRequest, Bytes)>,
@@ -99,18 +99,24 @@ impl ReplicationReceiver {
             Some((route.ok()?, (request, records)))
         });
         let mut routed = Vec::from_iter(routed);
-        let _route_guard = shard.pass(&mut routed, |it| Some(&mut it.0)).await;
+        let _route_guard = shard.guard_routes(&mut routed, |it| Some(&mut it.0)).await;
         let calls = ByShard::from_iter(routed.into_iter().map(|(route, it)| (route.shard, it)))
             .0
             .into_iter()
-            .map(|(to, requests)| {
+            .map(async |(to, requests)| {
+                if to == shard.id {
+                    return shard.replicas.replicate(requests, receiver_id).await;
+                }
                 let bytes = requests
                     .iter()
                     .map(|(request, _)| request.bulk_bytes())
                     .sum();
-                shard.ask(to, bytes, async move |owner| {
-                    owner.handle_request(requests, receiver_id).await
-                })
+                let message = |reply| Message::Replicate {
+                    requests,
+                    receiver: receiver_id,
+                    reply,
+                };
+                shard.mesh.call(to, bytes, message).await
             });
         self.add(join_all(calls).await.into_iter().flatten());
     }
@@ -126,7 +132,7 @@ fn unpack(message: Bytes) -> io::Result<Vec<(ReplicateRequest, Bytes)>> {
         .sum::<usize>()
         != records.len()
     {
-        return Err(io::Error::other("the records do not match the orders"));
+        return Err(io::Error::other("the records do not match the requests"));
     }
     let with_records = |request: ReplicateRequest| {
         let own = records.split_to(request.record_bytes());
@@ -135,63 +141,41 @@ fn unpack(message: Bytes) -> io::Result<Vec<(ReplicateRequest, Bytes)>> {
     Ok(requests.into_iter().map(with_records).collect())
 }
 
-impl Shard {
-    pub(in crate::shard) async fn receive_replication(self: Rc<Self>, link: Box<dyn Link>) {
-        let (replication, receiver) = (&self.replication, Rc::<ReplicationReceiver>::default());
-        let key = replication.receivers_opened.get();
-        replication.receivers_opened.set(key + 1);
-        replication
-            .receivers
-            .borrow_mut()
-            .insert(key, receiver.clone());
-        receiver.ping();
-        let receive = receiver.receive(&self, &*link, (self.id.0, key));
-        let Err(error) = race(receive, receiver.send(&self, &*link)).await;
-        tracing::debug!(%error, "a connection from leaders ended");
-        replication.receivers.borrow_mut().remove(&key);
-    }
+/// Serves one connection from another node's leaders, until it ends.
+pub(crate) async fn receive_replication(shard: Rc<Shard>, link: Box<dyn Link>) {
+    let (replication, receiver) = (&shard.replication, Rc::<ReplicationReceiver>::default());
+    let key = replication.receivers_opened.get();
+    replication.receivers_opened.set(key + 1);
+    replication
+        .receivers
+        .borrow_mut()
+        .insert(key, receiver.clone());
+    receiver.ping();
+    let receive = receiver.receive(&shard, &*link, (shard.id.0, key));
+    let Err(error) = race(receive, receiver.send(&shard, &*link)).await;
+    tracing::debug!(%error, "a connection from leaders ended");
+    replication.receivers.borrow_mut().remove(&key);
+}
 
-    async fn handle_request(
-        &self,
-        requests: Vec<(ReplicateRequest, Bytes)>,
-        receiver_id: ReceiverId,
-    ) -> Vec<ReplicateResponse> {
-        let mut responses = Vec::new();
-        for (request, records) in requests {
-            if !records.is_empty() {
-                self.log_manager.wait_for_room(records.len()).await;
+/// Sends the acknowledgements of this shard's followers to the shards that have their connections.
+pub(super) async fn collect_acks(shard: Rc<Shard>) {
+    let due = &shard.replicas.context().responses;
+    loop {
+        due.until_filled().await;
+        let mut by_receiver = BTreeMap::<ReceiverId, Vec<ReplicateResponse>>::new();
+        for id in std::iter::from_fn(|| due.pop()).take(ITEMS_MAX) {
+            let replica = shard.replicas.get(id).ok();
+            if let Some((receiver_id, response)) = replica.and_then(|it| it.response()) {
+                by_receiver.entry(receiver_id).or_default().push(response);
             }
-            responses.extend(match self.partition(request.id) {
-                Ok(partition) if !self.replication.is_stopped.get() => {
-                    partition.handle_request(request, records, receiver_id)
-                }
-                _ => Some(request.response(FollowerStatus::UnknownLeaderEpoch)),
-            });
         }
-        responses
-    }
-
-    pub(super) async fn send_responses(self: Rc<Self>) {
-        let due = &self.context.responses;
-        loop {
-            due.until_filled().await;
-            let mut by_receiver = BTreeMap::<ReceiverId, Vec<ReplicateResponse>>::new();
-            for id in std::iter::from_fn(|| due.pop()).take(ITEMS_MAX) {
-                if let Some((receiver_id, response)) =
-                    self.partition(id).ok().and_then(|it| it.response())
-                {
-                    by_receiver.entry(receiver_id).or_default().push(response);
-                }
-            }
-            for ((shard, key), responses) in by_receiver {
-                let bytes = size_of_val(&responses[..]);
-                let deliver = move |holder: &Rc<Self>| {
-                    if let Some(receiver) = holder.replication.receivers.borrow().get(&key) {
-                        receiver.add(responses);
-                    }
-                };
-                self.tell(ShardId(shard), bytes, deliver).await;
-            }
+        for ((to, receiver), responses) in by_receiver {
+            let bytes = size_of_val(&responses[..]);
+            let acks = Message::ReplicationAcks {
+                receiver,
+                responses,
+            };
+            shard.mesh.send(ShardId(to), bytes, acks).await;
         }
     }
 }

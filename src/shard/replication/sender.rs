@@ -1,6 +1,6 @@
 //! One shard's connection to the followers on one node.
 //!
-//! Orders for all partitions share each message, and none waits for an echo. Records come from
+//! Requests for all partitions share each message, and none waits for a response. Records come from
 //! the tail cache while the leader's own write is under way. Those that are only on disk, or
 //! throttled, are read by other tasks, so they hold up no live partition.
 
@@ -10,7 +10,7 @@ use std::io::{self, ErrorKind};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{ITEMS_MAX, ReplicateResponses};
+use super::{ITEMS_MAX, ReplicateResponses, throttle};
 use crate::codec::Codec;
 use crate::config::Timing;
 use crate::controller::peer::{DialError, MESSAGE_BYTES_MAX, Purpose};
@@ -45,7 +45,7 @@ pub(super) struct ReplicationSender {
 impl ReplicationSender {
     pub(super) fn start(shard: &Rc<Shard>, node: i32) -> Rc<Self> {
         let sender = Rc::new(Self {
-            peer_queue: shard.context.peer_queue(node),
+            peer_queue: shard.replicas.context().peer_queue(node),
             ..Self::default()
         });
         spawn(sender.clone().stay_connected(shard.clone()));
@@ -63,7 +63,9 @@ impl ReplicationSender {
         // An idle leader has no other way to learn that it has been replaced.
         if shard.is_isolated() && self.version.get() > shard.view().image.version {
             self.version.set(0);
-            shard.for_each_partition(|partition| partition.probe_again(self.peer_queue.node, true));
+            shard
+                .replicas
+                .for_each(|replica| replica.probe_again(self.peer_queue.node, true));
         }
         self.owes_ping.set(true);
         self.peer_queue.due.filled.notify();
@@ -78,7 +80,7 @@ impl ReplicationSender {
 
     async fn stay_connected(self: Rc<Self>, shard: Rc<Shard>) {
         let (node, timing) = (self.peer_queue.node, shard.timing());
-        while [shard.context.node, node]
+        while [shard.node_id(), node]
             .iter()
             .all(|it| shard.view().image.brokers.contains_key(it))
         {
@@ -103,7 +105,7 @@ impl ReplicationSender {
             }
             sleep(timing.retry_pause()).await;
             let is_active = || self.peer_queue.active_broker_epoch.get().is_some();
-            timeout(timing.tick(), shard.view_changed.until(is_active)).await;
+            timeout(timing.tick(), shard.metadata.until(is_active)).await;
         }
         shard.replication.senders.borrow_mut().remove(&node);
         self.is_over.set(true);
@@ -113,7 +115,9 @@ impl ReplicationSender {
     async fn use_link(&self, shard: &Rc<Shard>, link: &dyn Link) -> io::Result<Infallible> {
         self.is_connected.set(true);
         self.owes_ping.set(true);
-        shard.for_each_partition(|partition| partition.probe_again(self.peer_queue.node, true));
+        shard
+            .replicas
+            .for_each(|replica| replica.probe_again(self.peer_queue.node, true));
         let mut ticks_at_start = self.silent_ticks.get();
         let has_gone_quiet = || {
             ticks_at_start = ticks_at_start.min(self.silent_ticks.get());
@@ -124,7 +128,7 @@ impl ReplicationSender {
             Err(ErrorKind::TimedOut.into())
         };
         race(
-            race(self.handle_response(shard, link), self.send(shard, link)),
+            race(self.receive(shard, link), self.send(shard, link)),
             quiet,
         )
         .await
@@ -142,7 +146,7 @@ impl ReplicationSender {
             if self.owes_ping.take() {
                 link.send(message(Vec::new())).await?;
             }
-            // What has been read goes first: a partition's next order continues from it.
+            // What has been read goes first: a partition's next request continues from it.
             let (read, live) = (self.read.take(), self.gather(shard));
             if !read.is_empty() {
                 self.read_taken.notify();
@@ -161,14 +165,14 @@ impl ReplicationSender {
     fn gather(&self, shard: &Shard) -> Vec<OutboundBatch> {
         let (node, mut batches, mut bytes) = (self.peer_queue.node, Vec::new(), 0);
         while let Some(id) = self.peer_queue.deferred.pop() {
-            shard.partition(id).iter().for_each(|it| it.hurry(node));
+            shard.replicas.get(id).iter().for_each(|it| it.hurry(node));
         }
         while bytes < MESSAGE_BYTES
             && batches.len() < ITEMS_MAX
             && let Some(id) = self.peer_queue.due.pop()
         {
-            let is_throttled = || shard.is_throttled(id, node);
-            let next = (shard.partition(id))
+            let is_throttled = || throttle::applies_to(shard, id, node);
+            let next = (shard.replicas.get(id))
                 .map(|it| it.next_for(node, MESSAGE_BYTES - bytes, is_throttled));
             match next {
                 Ok(Next::Send(batch)) => {
@@ -200,13 +204,13 @@ impl ReplicationSender {
                 .await;
                 continue;
             };
-            let pace = is_throttled.then(|| shard.pace(id, node));
+            let pace = is_throttled.then(|| throttle::pace(&shard, id, node));
             let bytes_max = match &pace {
                 Some(pace) => pace.next_turn().await.min(MESSAGE_BYTES),
                 None => MESSAGE_BYTES,
             };
-            if let Ok(partition) = shard.partition(id)
-                && let Some(batch) = partition.read_for(node, bytes_max).await
+            if let Ok(replica) = shard.replicas.get(id)
+                && let Some(batch) = replica.read_for(node, bytes_max).await
                 && self.is_connected.get()
             {
                 pace.inspect(|pace| pace.charge(batch.1.bytes));
@@ -218,13 +222,13 @@ impl ReplicationSender {
         }
     }
 
-    async fn handle_response(&self, shard: &Rc<Shard>, link: &dyn Link) -> io::Result<Infallible> {
+    async fn receive(&self, shard: &Rc<Shard>, link: &dyn Link) -> io::Result<Infallible> {
         let (node, mut known_version) = (self.peer_queue.node, 0);
         loop {
             let bytes = link.receive(MESSAGE_BYTES_MAX).await?;
             let message = ReplicateResponses::get(&mut &bytes[..]).map_err(io::Error::other)?;
             for response in &message.responses {
-                (shard.partition(response.id).iter())
+                (shard.replicas.get(response.id).iter())
                     .for_each(|it| it.handle_response(node, message.broker_epoch, response));
             }
             self.silent_ticks.set(0);
@@ -232,7 +236,9 @@ impl ReplicationSender {
             if message.version > known_version {
                 known_version = message.version;
                 self.version.set(known_version);
-                shard.for_each_partition(|partition| partition.probe_again(node, false));
+                shard
+                    .replicas
+                    .for_each(|replica| replica.probe_again(node, false));
             }
         }
     }

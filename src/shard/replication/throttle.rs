@@ -1,4 +1,4 @@
-//! Limits the rate at which replicas outside the in-sync set catch up (KIP-73).
+//! Limits the rate at which replicas outside the ISR catch up (KIP-73).
 //!
 //! Leaders apply both limits. A follower's is divided among the nodes that send to it.
 
@@ -48,38 +48,35 @@ impl Pace<'_> {
     }
 }
 
-impl Shard {
-    pub(super) fn is_throttled(&self, id: LogId, follower: i32) -> bool {
-        self.view().with_id(id.topic).is_ok_and(|topic| {
-            (topic.config.leader_throttled).covers(id.partition, self.context.node)
-                || (topic.config.follower_throttled).covers(id.partition, follower)
-        })
-    }
+pub(super) fn applies_to(shard: &Shard, id: LogId, follower: i32) -> bool {
+    shard.view().with_id(id.topic).is_ok_and(|topic| {
+        (topic.config.leader_throttled).covers(id.partition, shard.node_id())
+            || (topic.config.follower_throttled).covers(id.partition, follower)
+    })
+}
 
-    pub(super) fn pace(&self, id: LogId, follower: i32) -> Pace<'_> {
-        let (view, own, mut limits) = (self.view(), self.context.node, Vec::new());
-        if let Ok(topic) = view.with_id(id.topic) {
-            if topic.config.leader_throttled.covers(id.partition, own) {
-                limits.push((own, topic.config.leader_throttled_rate));
-            }
-            let layers = view.image.layers_on(follower, self.settings());
-            if topic
-                .config
-                .follower_throttled
-                .covers(id.partition, follower)
-                && let Ok(config) = layers.in_force(&topic.topic.overrides)
-            {
-                let lagging = (view.image.partitions()).filter(|(_, registration)| {
-                    registration.replicas.contains(&follower)
-                        && !registration.isr.contains(&follower)
-                });
-                let senders = BTreeSet::from_iter(lagging.map(|(_, it)| it.leader))
-                    .len()
-                    .max(1);
-                limits.push((follower, config.follower_throttled_rate / senders as u64));
-            }
+pub(super) fn pace(shard: &Shard, id: LogId, follower: i32) -> Pace<'_> {
+    let (view, own, mut limits) = (shard.view(), shard.node_id(), Vec::new());
+    if let Ok(topic) = view.with_id(id.topic) {
+        if topic.config.leader_throttled.covers(id.partition, own) {
+            limits.push((own, topic.config.leader_throttled_rate));
         }
-        let throttles = &self.node.throttles;
-        Pace { throttles, limits }
+        let layers = view.image.layers_on(follower, shard.settings());
+        if topic
+            .config
+            .follower_throttled
+            .covers(id.partition, follower)
+            && let Ok(config) = layers.in_force(&topic.topic.overrides)
+        {
+            let lagging = (view.image.partitions()).filter(|(_, registration)| {
+                registration.replicas.contains(&follower) && !registration.isr.contains(&follower)
+            });
+            let senders = BTreeSet::from_iter(lagging.map(|(_, it)| it.leader))
+                .len()
+                .max(1);
+            limits.push((follower, config.follower_throttled_rate / senders as u64));
+        }
     }
+    let throttles = &shard.node.throttles;
+    Pace { throttles, limits }
 }

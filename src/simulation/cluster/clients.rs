@@ -41,12 +41,13 @@ async fn move_between_shards(world: Rc<World>) {
         sleep(world.some_time(NODE_TIMEOUT)).await;
         let ids = Vec::from_iter(world.image().partitions().map(|(id, _)| id));
         let (id, draw) = (ids[world.pick(0..ids.len())], world.pick(0..6));
+        let machine = world.any_machine();
+        let server = machine.server();
         let work = async move |shard: Rc<Shard>| {
             let to = ShardId((draw % shard.node.shards.len()) as u16);
-            let lead = async move |first: Rc<Shard>| first.move_partition(id, to).await;
-            shard.ask(ShardId::FIRST, 0, lead).await
+            server.unwrap().move_partition(id, to).await
         };
-        if world.any_machine().call(work).await == Some(true) {
+        if machine.call(work).await == Some(true) {
             world.moves.update(|count| count + 1);
         }
     }
@@ -264,7 +265,7 @@ async fn operate(world: Rc<World>) {
                 let delete =
                     async move |it: &Replica, ()| it.delete_before(Some(offset), deadline).await;
                 shard
-                    .on_partitions(vec![route(&shard, id).map(|it| (it, ()))], delete)
+                    .on_replicas(vec![route(&shard, id).map(|it| (it, ()))], delete)
                     .await;
             } else if choice == 1 {
                 let partitions = vec![(topic, id.partition)];

@@ -13,6 +13,7 @@ use crate::io::sim::SimHost;
 use crate::io::{Event, Host, race};
 use crate::log::LogId;
 use crate::metadata::Image;
+use crate::node::BrokerServer;
 use crate::replica::Replica;
 use crate::shard::{Limits, Node, SHARD_BYTES_MIN, Shard, ShardId};
 use crate::simulation::node::options;
@@ -43,6 +44,7 @@ pub(super) struct Machine {
     network: &'static str,
     state_changed: Event,
     shards: RefCell<Vec<Rc<Shard>>>,
+    server: RefCell<Option<Rc<BrokerServer>>>,
 }
 
 fn address(network: &str, id: i32) -> HostPort {
@@ -62,6 +64,7 @@ impl Machine {
             network,
             state_changed: Event::default(),
             shards: RefCell::default(),
+            server: RefCell::default(),
         })
     }
 
@@ -69,12 +72,16 @@ impl Machine {
         matches!(self.state.get(), State::Serving | State::Stopping)
     }
 
+    pub(super) fn server(&self) -> Option<Rc<BrokerServer>> {
+        self.server.borrow().clone()
+    }
+
     pub(super) fn image(&self) -> Option<Arc<Image>> {
-        self.shards.borrow().first()?.applied_image()
+        self.server()?.applied_image()
     }
 
     pub(super) fn replica(&self, id: LogId) -> Option<Rc<Replica>> {
-        (self.shards.borrow().iter()).find_map(|shard| shard.partition(id).ok())
+        (self.shards.borrow().iter()).find_map(|shard| shard.replicas.get(id).ok())
     }
 
     /// With a new number of shards each time. Does nothing unless the node is down.
@@ -114,13 +121,11 @@ impl Machine {
         let start = |id| Shard::start(ShardId(id), node.clone(), Rc::new(self.host.clone()));
         self.shards
             .replace((0..node.shards.len() as u16).map(start).collect());
-        let first = self.shards.borrow()[0].clone();
+        let server = BrokerServer::new(self.shards.borrow()[0].clone());
+        self.server.replace(Some(server.clone()));
         let address = address(self.network, self.id);
         let peer_port = Some(((self.host.listen(), (|_, _| {}) as _), address.clone()));
-        if let Err(cause) = first
-            .open_node((address, Default::default()), peer_port)
-            .await
-        {
+        if let Err(cause) = server.open((address, Default::default()), peer_port).await {
             self.exit_cause.replace(Some(cause.to_string()));
             return self.state.set(State::Stopped);
         }
@@ -130,12 +135,12 @@ impl Machine {
             .until(|| self.state.get() == State::Stopping);
         let stop = async {
             asked.await;
-            first.hand_over().await;
+            server.hand_over().await;
             // It fails if the disk has.
-            let _ = first.close_node().await;
+            let _ = server.close().await;
         };
         let exit = async {
-            let cause = first.until_failed().await;
+            let cause = server.until_failed().await;
             self.exit_cause.replace(Some(cause.to_string()));
         };
         race(stop, exit).await;
@@ -151,7 +156,7 @@ impl Machine {
 
     pub(super) fn end(&self, how: fn(&SimHost)) {
         how(&self.host);
-        self.shards.take();
+        drop((self.shards.take(), self.server.take()));
         self.exit_cause.take();
         self.has_disk_error.set(false);
         self.state.set(State::Down);

@@ -2,6 +2,7 @@
 //! down. If its files were copied, it waits for the third. If its volume was rolled back, no node can
 //! tell, and the two go on from the past. The third must then give up nothing that is committed.
 
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::history::{History, Kind, LOSS};
@@ -35,14 +36,35 @@ fn has_given_up(machine: &Machine) -> bool {
     (machine.exit_cause.borrow().as_ref()).is_some_and(|it| it.contains("have lost metadata"))
 }
 
+/// If the lost history also began with an election among two voters, its terms and leader epochs
+/// can be higher than those of the new one. The other two then stop, or the third sets its log aside.
+fn is_left_to_an_operator(world: &World, current: &Machine) -> bool {
+    let is_kept = |(path, bytes): (&PathBuf, &Option<Vec<u8>>)| {
+        path.starts_with("/damaged")
+            && path.extension().is_some_and(|it| it == "log")
+            && bytes.as_ref().is_some_and(|it| !it.is_empty())
+    };
+    world.machines.iter().any(|it| has_given_up(it))
+        || current.host.copy_disk().0.iter().any(is_kept)
+}
+
 /// Both sides then have committed records at the same offsets, and each must keep its own.
-async fn write_on_the_past(world: &Rc<World>, current: &Rc<Machine>, history: &History) {
+async fn write_on_the_past(
+    world: &Rc<World>,
+    current: &Rc<Machine>,
+    history: &History,
+    may_outrank: bool,
+) {
     let fork = History::new(history.id, history.kind);
     write_some(world, &fork).await;
     current.start(world);
-    let has_started = async || has_given_up(current) || current.is_serving();
+    let is_left = || may_outrank && is_left_to_an_operator(world, current);
+    let has_started = async || has_given_up(current) || current.is_serving() || is_left();
     world.until("the third node starts", has_started).await;
     sleep(8 * NODE_TIMEOUT).await;
+    if is_left() {
+        return;
+    }
     for machine in world.machines.iter().filter(|it| it.is_serving()) {
         let own = if machine.id == current.id {
             history
@@ -110,13 +132,16 @@ async fn scenario(world: Rc<World>) {
         let is_led = || world.image().partition(id).unwrap().has_min_isr();
         if world.one_in(2) && is_led() && world.image().partition(id).unwrap().leader != current.id
         {
-            return write_on_the_past(&world, current, &history).await;
+            return write_on_the_past(&world, current, &history, restarts_current).await;
         }
     }
 
     current.start(&world);
-    let is_over =
-        async || has_given_up(current) || checks::replicas_agree(&world, &history).await.is_some();
+    let is_over = async || {
+        has_given_up(current)
+            || (restarts_current && is_left_to_an_operator(&world, current))
+            || checks::replicas_agree(&world, &history).await.is_some()
+    };
     world
         .until("the third node's records are back", is_over)
         .await;

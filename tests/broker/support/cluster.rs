@@ -154,15 +154,26 @@ impl Cluster {
 
     /// One partition, on these nodes.
     pub fn create_on(&self, replicas: &[i32], settings: &[(&str, &str)]) -> Topic {
-        let name = unique_name();
-        let mut create = request::create_topic(&name, -1, settings);
-        let nodes = replicas.iter().copied().map(BrokerId).collect();
-        create.topics[0].replication_factor = -1;
-        create.topics[0].assignments =
-            vec![CreatableReplicaAssignment::default().with_broker_ids(nodes)];
-        let created = self.any().call(&create).topics.remove(0);
-        let id = outcome(created.error_code, created.topic_id).unwrap();
-        let topic = Topic { name, id };
+        let mut created = None;
+        // A request times out if the controller changes meanwhile, as it may after a node was frozen.
+        wait_until("a topic is created", || {
+            let name = unique_name();
+            let mut create = request::create_topic(&name, -1, settings);
+            let nodes = replicas.iter().copied().map(BrokerId).collect();
+            create.topics[0].replication_factor = -1;
+            create.topics[0].assignments =
+                vec![CreatableReplicaAssignment::default().with_broker_ids(nodes)];
+            let reply = self.any().call(&create).topics.remove(0);
+            created = match outcome(reply.error_code, reply.topic_id) {
+                Err(super::Code::RequestTimedOut) => None,
+                id => Some(Topic {
+                    name,
+                    id: id.unwrap(),
+                }),
+            };
+            created.is_some()
+        });
+        let topic = created.unwrap();
         self.until_in_sync(&topic, replicas);
         topic
     }

@@ -179,6 +179,6 @@ fn no_partition_has_two_owners_and_the_group_settles() {
             (0, None)
         );
         world.restart();
-        assert_eq!(world.coordinator.group_count(), 0);
+        assert_eq!(world.coordinator.groups.len(), 0);
     }
 }

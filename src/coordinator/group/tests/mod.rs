@@ -39,7 +39,7 @@ impl World {
     fn new(seed: u64, memory_bytes: usize) -> Self {
         let budget = Budget::new(memory_bytes);
         Self {
-            coordinator: GroupCoordinator::new(budget.clone()),
+            coordinator: GroupCoordinator::new(budget.clone(), 0),
             budget,
             settings: load(&Sources::default()).unwrap().settings,
             image: Arc::default(),
@@ -74,7 +74,7 @@ impl World {
 
     /// Starts again from the log, less a random part of what compaction may remove.
     fn restart(&mut self) {
-        self.coordinator = GroupCoordinator::new(self.budget.clone());
+        self.coordinator = GroupCoordinator::new(self.budget.clone(), 0);
         let batches: Vec<_> = (self.log.iter().map(|it| Unpacked::new(it, 0).unwrap())).collect();
         let mut records: Vec<_> = (batches.iter().flat_map(Unpacked::records))
             .map(Result::unwrap)

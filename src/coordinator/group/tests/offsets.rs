@@ -74,7 +74,7 @@ fn offsets_last_while_their_topic_is_wanted_and_a_week_longer() {
         assert_eq!(world.topics_left(), ["a"]);
         world.pass(DAY);
         assert!(world.topics_left().is_empty());
-        assert_eq!(world.coordinator.group_count(), 0);
+        assert_eq!(world.coordinator.groups.len(), 0);
     }
 }
 

@@ -11,6 +11,7 @@ use crate::codec::{Codec, encoding};
 use crate::io::{Host, replace_file};
 use crate::log::layout;
 use crate::log::superblock::Superblock;
+use crate::shard::View;
 use crate::wire::Uuid;
 
 const MAGIC: [u8; 4] = *b"RMus";
@@ -59,15 +60,13 @@ impl Unsynced {
         Ok(())
     }
 
-    /// Call it before `topics` take a record, and for the first time once recovery has synced all.
-    /// A topic stays listed for as long as it `exists`, since its old records may be unsynced.
-    pub(super) async fn list(
-        &mut self,
-        topics: impl Iterator<Item = Uuid>,
-        exists: impl Fn(&Uuid) -> bool,
-    ) -> io::Result<()> {
-        let earlier = self.listed.iter().flatten().copied().filter(exists);
-        self.store(earlier.chain(topics).collect()).await
+    /// Call it before the view's topics take a record, and for the first time once recovery has
+    /// synced all. A topic stays listed for as long as it exists, since its old records may be unsynced.
+    pub(super) async fn list(&mut self, view: &View) -> io::Result<()> {
+        let earlier = self.listed.iter().flatten().copied();
+        let earlier = earlier.filter(|id| view.with_id(*id).is_ok());
+        self.store(earlier.chain(view.unsynced_topics()).collect())
+            .await
     }
 
     /// Once every log is synced and closed.

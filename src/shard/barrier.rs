@@ -5,16 +5,20 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_channel::oneshot;
 
+use super::{MetadataCache, Route};
 use crate::io::Event;
 use crate::log::LogId;
-use crate::shard::{Route, Shard};
+
+/// For each step of a move that clients wait through. A partition that is not ready by then stays.
+pub(crate) const PAUSE_MAX: Duration = Duration::from_millis(100);
 
 /// Held by an operation for as long as its routes must stay true.
 #[derive(Clone, Default)]
-pub(in crate::shard) struct RouteGuard(Rc<Period>);
+pub(crate) struct RouteGuard(Rc<Period>);
 
 /// Shared by the operations that began between two calls of [`MigrationBarrier::earlier_ended`].
 #[derive(Default)]
@@ -35,20 +39,20 @@ impl Drop for Period {
 }
 
 #[derive(Default)]
-pub(in crate::shard) struct MigrationBarrier {
+pub(crate) struct MigrationBarrier {
     moving: Cell<Option<LogId>>,
     changed: Event,
     current: RefCell<RouteGuard>,
 }
 
 impl MigrationBarrier {
-    pub(in crate::shard) fn hold_back(&self, id: Option<LogId>) {
+    pub(crate) fn hold_back(&self, id: Option<LogId>) {
         self.moving.set(id);
         self.changed.notify();
     }
 
     /// Waits for every [`RouteGuard`] that has been given out so far.
-    pub(in crate::shard) async fn earlier_ended(&self) {
+    pub(crate) async fn earlier_ended(&self) {
         let (on_drop, dropped) = oneshot::channel();
         let RouteGuard(period) = self.current.take();
         period.next.set(Some(self.current.borrow().clone()));
@@ -56,26 +60,24 @@ impl MigrationBarrier {
         drop(period);
         let _ = dropped.await;
     }
-}
 
-impl Shard {
     /// Waits until none of the items' partitions is moving, and brings their routes up to date.
-    pub(in crate::shard) async fn pass<T>(
+    pub(crate) async fn enter<T>(
         &self,
+        metadata: &MetadataCache,
         items: &mut [T],
         route_of: fn(&mut T) -> Option<&mut Route>,
     ) -> RouteGuard {
-        let barrier = &self.barrier;
-        while let Some(id) = barrier.moving.get()
+        while let Some(id) = self.moving.get()
             && items.iter_mut().filter_map(route_of).any(|it| it.id == id)
         {
-            (barrier.changed.until(|| barrier.moving.get() != Some(id))).await;
+            (self.changed.until(|| self.moving.get() != Some(id))).await;
         }
-        let view = self.view();
+        let view = metadata.view();
         for route in items.iter_mut().filter_map(route_of) {
             *route = view.route_of(route.id).unwrap_or(*route);
         }
-        barrier.current.borrow().clone()
+        self.current.borrow().clone()
     }
 }
 
@@ -86,7 +88,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_wait_covers_passages_that_an_abandoned_one_left_and_no_later_ones() {
+    fn a_wait_covers_guards_that_an_abandoned_one_left_and_no_later_ones() {
         let barrier = MigrationBarrier::default();
         let oldest = barrier.current.borrow().clone();
         assert!((0..100_000).all(|_| barrier.earlier_ended().now_or_never().is_none()));

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::Hosted;
-use crate::coordinator::{Env, Unreadable};
+use super::runtime::Shared;
+use super::{Env, StateMachine, Unreadable};
+use crate::config::Timing;
 use crate::io::{Event, now, now_ms, sleep, spawn, timeout, yield_now};
 use crate::replica::{Acks, Isolation, Replica};
-use crate::shard::Shard;
 use crate::wire::ErrorCode;
 use crate::wire::batch::{Batch, Unpacked};
 
@@ -30,89 +30,90 @@ enum Failure {
     Batch(i64, Unreadable),
 }
 
-pub(crate) struct CoordinatorSlice<M> {
-    number: i32,
+pub(crate) struct CoordinatorSlice<M: StateMachine> {
+    shared: Rc<Shared<M>>,
+    partition: i32,
     leader_epoch: i32,
-    pub(in crate::shard) partition: Rc<Replica>,
+    pub(crate) replica: Rc<Replica>,
     /// The error is what requests get meanwhile.
     state: RefCell<Result<M, ErrorCode>>,
     is_writing: Cell<bool>,
     is_stopped: Cell<bool>,
-    stirred: Event,
+    changed: Event,
 }
 
-impl<M: Hosted> CoordinatorSlice<M> {
-    pub(in crate::shard) fn start(
-        shard: &Rc<Shard>,
-        number: i32,
+impl<M: StateMachine> CoordinatorSlice<M> {
+    pub(super) fn start(
+        shared: Rc<Shared<M>>,
+        partition: i32,
         leader_epoch: i32,
-        partition: Rc<Replica>,
+        replica: Rc<Replica>,
     ) -> Rc<Self> {
         // The first client of a new cluster should not have to ask twice.
-        let state = match partition.next_offset() == 0 && partition.is_writable() {
-            true => Ok(M::empty(shard, leader_epoch)),
+        let state = match replica.next_offset() == 0 && replica.is_writable() {
+            true => Ok(M::new(shared.memory.clone(), leader_epoch)),
             false => Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
         };
         let slice = Rc::new(Self {
-            number,
-            leader_epoch,
+            shared,
             partition,
+            leader_epoch,
+            replica,
             state: RefCell::new(state),
             is_writing: Cell::new(false),
             is_stopped: Cell::new(false),
-            stirred: Event::default(),
+            changed: Event::default(),
         });
-        spawn(slice.clone().run(shard.clone()));
+        spawn(slice.clone().run());
         slice
     }
 
-    pub(in crate::shard) fn is_current(&self) -> bool {
-        self.partition.leads_in() == Some(self.leader_epoch)
+    pub(super) fn is_current(&self) -> bool {
+        self.replica.leads_in() == Some(self.leader_epoch)
     }
 
-    pub(in crate::shard) fn stop(&self) {
+    pub(super) fn stop(&self) {
         self.is_stopped.set(true);
         self.unload();
     }
 
     fn unload(&self) {
         drop((self.state).replace(Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)));
-        self.stirred.notify();
+        self.changed.notify();
     }
 
-    pub(in crate::shard) fn read<T>(&self, work: impl FnOnce(&M) -> T) -> Result<T, ErrorCode> {
+    pub(crate) fn read<T>(&self, work: impl FnOnce(&M) -> T) -> Result<T, ErrorCode> {
         self.state.borrow().as_ref().map(work).map_err(|code| *code)
     }
 
     /// Does nothing unless the coordinator is loaded.
-    pub(in crate::shard) fn change(
-        self: &Rc<Self>,
-        shard: &Rc<Shard>,
-        work: impl FnOnce(&mut M, &Env),
-    ) {
+    pub(crate) fn change(self: &Rc<Self>, work: impl FnOnce(&mut M, &Env)) {
         let Ok(state) = &mut *self.state.borrow_mut() else {
             return;
         };
         let wakeup = state.next_wakeup();
-        shard.with_env(|env| work(state, env));
-        state.follow_up(shard, self);
+        self.shared.context.with_env(|env| work(state, env));
+        for effect in state.take_effects() {
+            let (shared, slice) = (self.shared.clone(), self.clone());
+            (state.held_replies()).push(Box::new(move || (shared.start_effect)(slice, effect)));
+        }
         let has_changes = state.has_changes();
         if !has_changes && !self.is_writing.get() {
             state.held_replies().drain(..).for_each(|send| send());
         }
         if has_changes || state.next_wakeup() != wakeup {
-            self.stirred.notify();
+            self.changed.notify();
         }
     }
 
-    async fn run(self: Rc<Self>, shard: Rc<Shard>) {
+    async fn run(self: Rc<Self>) {
         let mut last_reported = String::new();
         loop {
             let outcome = async {
                 if self.read(|_| ()).is_err() {
-                    self.load(&shard).await?;
+                    self.load().await?;
                 }
-                self.serve(&shard).await.map_err(Failure::Log)
+                self.serve().await.map_err(Failure::Log)
             };
             let Err(failure) = outcome.await;
             self.unload();
@@ -121,26 +122,26 @@ impl<M: Hosted> CoordinatorSlice<M> {
             }
             let cause = failure.to_string();
             if cause != last_reported && self.is_current() {
-                let (topic, partition) = (M::TOPIC, self.number);
+                let (topic, partition) = (M::TOPIC, self.partition);
                 tracing::warn!(topic, partition, "a coordinator is out of service: {cause}");
                 last_reported = cause;
             }
-            sleep(shard.timing().timeout / 2).await;
+            sleep(Timing::of(&self.shared.context.settings).timeout / 2).await;
         }
     }
 
-    async fn load(self: &Rc<Self>, shard: &Rc<Shard>) -> Result<(), Failure> {
-        let partition = &self.partition;
-        if !partition.is_writable() {
+    async fn load(self: &Rc<Self>) -> Result<(), Failure> {
+        let replica = &self.replica;
+        if !replica.is_writable() {
             return Err(Failure::Log(ErrorCode::KAFKA_STORAGE_ERROR));
         }
         // All that is in a leader's log will be committed, so the state must include it.
-        (self.until_committed(partition.next_offset()).await).map_err(Failure::Log)?;
-        let _only_one = M::slices(shard).loading.lock().await;
-        let mut state = M::empty(shard, self.leader_epoch);
-        let mut offset = partition.start_offset();
-        while offset < partition.high_watermark() {
-            let read = partition.read(offset, READ_BYTES, true, Isolation::Uncommitted);
+        (self.until_committed(replica.next_offset()).await).map_err(Failure::Log)?;
+        let _only_one = self.shared.loading.lock().await;
+        let mut state = M::new(self.shared.memory.clone(), self.leader_epoch);
+        let mut offset = replica.start_offset();
+        while offset < replica.high_watermark() {
+            let read = replica.read(offset, READ_BYTES, true, Isolation::Uncommitted);
             let records = read.await.map_err(Failure::Log)?;
             replay(&mut state, &records.to_vec(), offset)?;
             offset = offset.max(records.next_offset);
@@ -148,16 +149,13 @@ impl<M: Hosted> CoordinatorSlice<M> {
         }
         if !self.is_stopped.get() {
             *self.state.borrow_mut() = Ok(state);
-            self.change(shard, M::resume);
+            self.change(M::resume);
         }
         Ok(())
     }
 
-    async fn serve(
-        self: &Rc<Self>,
-        shard: &Rc<Shard>,
-    ) -> Result<std::convert::Infallible, ErrorCode> {
-        let expiry_interval = M::expiry_interval(shard.settings());
+    async fn serve(self: &Rc<Self>) -> Result<std::convert::Infallible, ErrorCode> {
+        let expiry_interval = M::expiry_interval(&self.shared.context.settings);
         let mut next_expiry = now() + expiry_interval;
         loop {
             let wakeup = self.read(M::next_wakeup)?;
@@ -169,9 +167,9 @@ impl<M: Hosted> CoordinatorSlice<M> {
             };
             let pause = (wakeup.map_or(next_expiry, |at| at.min(next_expiry)))
                 .saturating_duration_since(now());
-            timeout(pause, self.stirred.until(has_work)).await;
+            timeout(pause, self.changed.until(has_work)).await;
 
-            self.change(shard, |state, env| {
+            self.change(|state, env| {
                 state.tick(env);
                 if next_expiry <= env.now {
                     state.expire(env);
@@ -183,7 +181,7 @@ impl<M: Hosted> CoordinatorSlice<M> {
                 Err(code) => return Err(*code),
             };
             self.is_writing.set(true);
-            let written = self.write(shard, batches).await;
+            let written = self.write(batches).await;
             self.is_writing.set(false);
             written?;
             replies.into_iter().for_each(|send| send());
@@ -191,14 +189,10 @@ impl<M: Hosted> CoordinatorSlice<M> {
     }
 
     /// Even on failure, it waits for all that it appended.
-    async fn write(
-        &self,
-        shard: &Shard,
-        batches: impl Iterator<Item = Bytes>,
-    ) -> Result<(), ErrorCode> {
+    async fn write(&self, batches: impl Iterator<Item = Bytes>) -> Result<(), ErrorCode> {
         let (mut end, mut outcome) = (None, Ok(()));
         for bytes in batches {
-            match self.append(shard, bytes).await {
+            match self.append(bytes).await {
                 Ok(next_offset) => end = Some(next_offset),
                 Err(code) => {
                     outcome = Err(code);
@@ -214,20 +208,28 @@ impl<M: Hosted> CoordinatorSlice<M> {
 
     async fn until_committed(&self, offset: i64) -> Result<(), ErrorCode> {
         let acks = Acks::All(now() + COMMIT_WAIT_MAX);
-        self.partition.until_committed(offset, acks).await
+        self.replica.until_committed(offset, acks).await
     }
 
-    async fn append(&self, shard: &Shard, bytes: Bytes) -> Result<i64, ErrorCode> {
-        shard.log_manager.wait_for_room(bytes.len()).await;
+    async fn append(&self, bytes: Bytes) -> Result<i64, ErrorCode> {
+        self.shared
+            .context
+            .log_manager
+            .wait_for_room(bytes.len())
+            .await;
         if self.is_stopped.get() || !self.is_current() {
             return Err(ErrorCode::NOT_COORDINATOR);
         }
-        let appended = (self.partition).append(&Batch::built(bytes), Acks::All(now()), now_ms())?;
+        let appended = (self.replica).append(&Batch::built(bytes), Acks::All(now()), now_ms())?;
         Ok(appended.next_offset)
     }
 }
 
-fn replay(state: &mut impl Hosted, mut batches: &[u8], mut offset: i64) -> Result<(), Failure> {
+fn replay(
+    state: &mut impl StateMachine,
+    mut batches: &[u8],
+    mut offset: i64,
+) -> Result<(), Failure> {
     while !batches.is_empty() {
         // A coordinator compresses nothing.
         let batch =

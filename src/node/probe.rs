@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
-use super::{Append, Limits, Node, Route, Shard, ShardId};
+use super::BrokerServer;
 use crate::config::{Sources, load};
 use crate::controller::{Change, NewTopic};
 use crate::io::{LinuxHost, run_pinned, spawn};
 use crate::replica::{Acks, Replica};
+use crate::shard::{Append, Limits, Node, ReplicaManager, Route, Shard, ShardId};
 use crate::wire::batch::Batch;
 
 const SHARDS: usize = 2;
@@ -55,8 +56,8 @@ impl Probe {
         }
         let probe = Self { node };
         probe.time(async |shard| {
-            shard
-                .open_node(Default::default(), None)
+            BrokerServer::new(shard.clone())
+                .open(Default::default(), None)
                 .await
                 .expect("an empty directory opens");
             let create = Change::Create(NewTopic {
@@ -70,16 +71,14 @@ impl Probe {
 
     fn time(&self, work: impl AsyncFnOnce(Rc<Shard>) + Send + 'static) -> Duration {
         let (done, took) = mpsc::channel();
-        self.node.shards[ShardId::FIRST.index()]
-            .inbox
-            .interrupt(move |shard| {
-                let shard = shard.clone();
-                spawn(async move {
-                    let started = Instant::now();
-                    work(shard).await;
-                    let _ = done.send(started.elapsed());
-                });
+        self.node.shards[0].inbox.interrupt(move |shard| {
+            let shard = shard.clone();
+            spawn(async move {
+                let started = Instant::now();
+                work(shard).await;
+                let _ = done.send(started.elapsed());
             });
+        });
         took.recv().expect("the shard runs")
     }
 
@@ -87,7 +86,12 @@ impl Probe {
     pub fn mesh(&self, rounds: u64, at_once: usize) -> Duration {
         self.time(async move |shard| {
             for _ in 0..rounds {
-                join_all((0..at_once).map(|_| shard.ask(ShardId(1), 0, async |_| ()))).await;
+                join_all((0..at_once).map(|_| {
+                    shard
+                        .mesh
+                        .ask(ShardId(1), 0, async |_: Rc<ReplicaManager>| ())
+                }))
+                .await;
             }
         })
     }
@@ -95,10 +99,11 @@ impl Probe {
     /// In each round, `at_once` copies are appended and synced. The log is emptied first.
     pub fn append(&self, rounds: u64, at_once: usize, batch: Batch) -> Duration {
         self.time(async |shard| {
-            let partition = shard
-                .partition(route(&shard).id)
+            let replica = shard
+                .replicas
+                .get(route(&shard).id)
                 .expect("the first shard has it");
-            partition
+            replica
                 .delete_before(None, Instant::now())
                 .await
                 .expect("the log is online");
@@ -125,14 +130,15 @@ impl Probe {
     /// Each round reads one batch from somewhere in the older half of the log.
     pub fn seek(&self, rounds: u64) -> Duration {
         self.time(async move |shard| {
-            let partition: Rc<Replica> = shard
-                .partition(route(&shard).id)
+            let replica: Rc<Replica> = shard
+                .replicas
+                .get(route(&shard).id)
                 .expect("the first shard has it");
-            let start = partition.start_offset();
-            let span = (partition.high_watermark() - start) as u64 / 2;
+            let start = replica.start_offset();
+            let span = (replica.high_watermark() - start) as u64 / 2;
             for _ in 0..rounds {
                 let offset = start + (shard.host.random() % span) as i64;
-                partition
+                replica
                     .read(offset, 1, true, Default::default())
                     .await
                     .expect("the offset is in the log");

@@ -4,16 +4,11 @@ use std::cmp::Reverse;
 
 use crate::log::LogId;
 use crate::shard::ShardId;
+use crate::shard::balance::Load;
 
 pub(super) const MOVES_MAX: usize = 8;
 /// In percent of the heavier shard's work.
 const GAP_TOLERATED: u64 = 12;
-
-#[derive(Clone, Default)]
-pub(in crate::shard) struct Load {
-    pub(super) total: u64,
-    pub(super) movable: Vec<(u64, LogId)>,
-}
 
 impl Load {
     /// The partition that best halves the gap to a shard with `lighter`, if one narrows it clearly.

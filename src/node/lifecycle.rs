@@ -1,4 +1,4 @@
-//! Opening and closing the whole node, led by the first shard.
+//! Opening and closing the whole node.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -6,8 +6,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::BrokerServer;
+use super::cluster_listener::ServeForwarded;
 use super::unsynced::Unsynced;
-use super::{Shard, View};
 use crate::config::HostPort;
 use crate::controller::peer::Peers;
 use crate::controller::{ClusterMember, LocalShards};
@@ -18,19 +19,23 @@ use crate::metadata::{Broker, BrokerState, Image};
 #[cfg(test)]
 use crate::planted::{Bug, is_planted};
 use crate::replica::AlterPartition;
+use crate::shard::{ReplicaManager, Replication, Shard, View};
 
 /// How long a stop waits for replies to reach their clients.
 const DRAIN_MAX: Duration = Duration::from_secs(3);
 
 /// The cluster port, and the address at which other nodes reach it.
-pub(crate) type PeerPort = ((Box<dyn Acceptor>, super::peers::ServeForwarded), HostPort);
+pub(crate) type PeerPort = ((Box<dyn Acceptor>, ServeForwarded), HostPort);
 
 impl LocalShards for Rc<Shard> {
     async fn reports(&self) -> BTreeMap<LogId, AlterPartition> {
         if self.view().image.brokers.len() <= 1 {
             return BTreeMap::new();
         }
-        let reports = self.on_all(async |shard| Shard::reports(&shard)).await;
+        let reports = self
+            .mesh
+            .ask_all(async |it: Rc<ReplicaManager>| it.reports())
+            .await;
         reports.into_iter().flatten().collect()
     }
 
@@ -39,41 +44,49 @@ impl LocalShards for Rc<Shard> {
     }
 
     async fn set_isolated(&self, is_isolated: bool) {
-        self.on_all(async move |shard| {
-            shard.context.is_isolated.set(is_isolated);
-            shard.reconsider();
-        })
-        .await;
+        self.mesh
+            .ask_all(async move |shard: Rc<Shard>| {
+                shard.replicas.context().is_isolated.set(is_isolated);
+                shard.reconsider();
+            })
+            .await;
     }
 }
 
-impl Shard {
+impl BrokerServer {
     /// Joins the cluster, recovers every log, and waits for the controller to let the node serve.
     /// Abandoning it is as safe as a crash.
-    pub(crate) async fn open_node(
+    pub(crate) async fn open(
         self: &Rc<Self>,
         (address, listeners): (HostPort, BTreeMap<String, HostPort>),
         peer_port: Option<PeerPort>,
     ) -> io::Result<()> {
-        let (settings, (acceptor, peer_address)) = (&self.node.settings, peer_port.unzip());
+        let (settings, (acceptor, peer_address)) = (&self.shard.node.settings, peer_port.unzip());
         let broker = Broker {
             id: settings.node_id,
             address,
             listeners,
             rack: settings.rack.clone(),
-            shards: self.node.shards.len() as u16,
-            partitions_max: self.node.limits.partitions as u32,
+            shards: self.shard.node.shards.len() as u16,
+            partitions_max: self.shard.node.limits.partitions as u32,
             ..Broker::default()
         };
         let (superblock, stopped_cleanly) = self.check_directory().await?;
         let opened = (superblock.clone(), stopped_cleanly);
-        let peers = Peers::open(self.host.clone(), settings.clone(), opened, peer_address).await?;
+        let peers = Peers::open(
+            self.shard.host.clone(),
+            settings.clone(),
+            opened,
+            peer_address,
+        )
+        .await?;
         if let Some(acceptor) = acceptor {
             spawn(self.clone().accept_peers(peers.clone(), acceptor));
         }
         let cluster_id = peers.find_cluster().await?;
-        self.node.cluster_id.get_or_init(|| cluster_id);
+        self.shard.node.cluster_id.get_or_init(|| cluster_id);
         let member = ClusterMember::start(peers, broker).await?;
+        self.shard.mesh.attach(member.clone());
         let member = self.member.get_or_init(|| member);
         race(self.join_and_recover(member, superblock), async {
             Err(member.until_failed().await)
@@ -83,8 +96,8 @@ impl Shard {
 
     /// Changes nothing. Also returns whether the directory is as a clean stop left it.
     async fn check_directory(&self) -> io::Result<(Rc<SuperblockFile>, bool)> {
-        let (settings, dir) = (self.settings(), &self.settings().data_dir);
-        let file = SuperblockFile::open(self.host.clone(), dir).await?;
+        let (settings, dir) = (self.shard.settings(), &self.shard.settings().data_dir);
+        let file = SuperblockFile::open(self.shard.host.clone(), dir).await?;
         let superblock = file.get();
         if superblock.needs_auth_setting && !settings.given.contains("auth") {
             return Err(io::Error::other(format!(
@@ -95,7 +108,7 @@ impl Shard {
         if is_planted(Bug::TrustOldFile) {
             return Ok((file, superblock.closed_at.is_some()));
         }
-        let is_whole = check_journals(&*self.host, dir, &superblock).await?;
+        let is_whole = check_journals(&*self.shard.host, dir, &superblock).await?;
         Ok((file, is_whole && superblock.closed_at.is_some()))
     }
 
@@ -104,25 +117,32 @@ impl Shard {
         member: &Rc<ClusterMember>,
         superblock: Rc<SuperblockFile>,
     ) -> io::Result<()> {
-        let settings = self.settings();
-        let (mut unsynced, lost) =
-            Unsynced::open(self.host.clone(), &settings.data_dir, &superblock.get()).await?;
-        let run = member.register(lost).await?;
-        self.node.registration.get_or_init(|| member.registration());
-        spawn(member.clone().send_heartbeats(self.clone()));
+        let settings = self.shard.settings();
+        let (mut unsynced, lost) = Unsynced::open(
+            self.shard.host.clone(),
+            &settings.data_dir,
+            &superblock.get(),
+        )
+        .await?;
+        let broker_epoch = member.register(lost).await?;
+        self.shard
+            .node
+            .registration
+            .get_or_init(|| member.registration());
+        spawn(member.clone().send_heartbeats(self.shard.clone()));
 
-        let view = self.next_view(member.receive_image(run).await);
+        let view = self.next_view(member.receive_image(broker_epoch).await);
         let journals_run = self.recover_all(&view, &superblock).await?;
-        view.list_unsynced(&mut unsynced).await?;
+        unsynced.list(&view).await?;
         let start = |it: &mut Superblock| {
-            (it.run, it.journals) = (journals_run, self.node.shards.len() as u16);
+            (it.run, it.journals) = (journals_run, self.shard.node.shards.len() as u16);
             (it.accepts_loss, it.needs_auth_setting) = (false, false);
             it.needed_login = settings.needs_login;
         };
         superblock.update(start).await?;
-        self.on_all(async |shard| {
-            shard.start_replicating();
-            shard.start_cleaning();
+        self.on_shards(async |shard| {
+            Replication::start(&shard);
+            shard.replicas.clone().start_cleaning();
         })
         .await;
         *self.unsynced.lock().await = Some(unsynced);
@@ -133,11 +153,9 @@ impl Shard {
         spawn(self.clone().store_journal_ends(superblock));
         if let Some(interval) = settings
             .balance_interval
-            .filter(|_| self.node.shards.len() > 1)
+            .filter(|_| self.shard.node.shards.len() > 1)
         {
-            self.on_all(async move |shard| spawn(shard.weigh_periodically(interval)))
-                .await;
-            spawn(self.clone().balance(interval));
+            self.start_balancing(interval).await;
         }
         let is_active = |image: &Image| image.state_of(settings.node_id) == BrokerState::Active;
         member.until_shards_see(is_active).await;
@@ -147,10 +165,10 @@ impl Shard {
     /// A journal that is put back from earlier in this run looks sound by itself.
     async fn store_journal_ends(self: Rc<Self>, superblock: Rc<SuperblockFile>) {
         loop {
-            sleep(self.settings().node_timeout / 4).await;
+            sleep(self.shard.settings().node_timeout / 4).await;
             let mut ends = JournalEnds::default();
             let all = self
-                .on_all(async |shard| shard.log_manager.journal_end())
+                .on_shards(async |shard| shard.replicas.log_manager().journal_end())
                 .await;
             (all.into_iter().enumerate()).for_each(|(shard, end)| ends.add(shard, end));
             if ends != superblock.get().journal_ends
@@ -168,7 +186,7 @@ impl Shard {
         view: &Arc<View>,
         superblock: &SuperblockFile,
     ) -> io::Result<u64> {
-        let (image, node) = (&view.image, self.context.node);
+        let (image, node) = (&view.image, self.shard.settings().node_id);
         let held = image
             .partitions()
             .filter(|(_, it)| it.replicas.contains(&node));
@@ -176,8 +194,8 @@ impl Shard {
             layout::partition_dir_name(&image.topics[&id.topic].name, id.partition)
         };
         let recovery = Recovery::survey(
-            &self.log_manager,
-            (self.node.shards.len(), &superblock.get()),
+            self.shard.replicas.log_manager(),
+            (self.shard.node.shards.len(), &superblock.get()),
             &held.map(dir_name).collect(),
             image.deleted.keys().copied().collect(),
             &|id| view.has_moved_away(id),
@@ -195,35 +213,13 @@ impl Shard {
             }
             let (recovery, view) = (recovery.clone(), view.clone());
             let outcomes = self
-                .on_all(async move |shard| shard.recover(step, &recovery, &view).await)
+                .on_shards(async move |shard| {
+                    recover(&shard.replicas, step, &recovery, &view).await
+                })
                 .await;
             outcomes.into_iter().collect::<io::Result<()>>()?;
         }
         Ok(recovery.run)
-    }
-
-    async fn recover(
-        self: Rc<Self>,
-        step: Step,
-        recovery: &Recovery,
-        view: &View,
-    ) -> io::Result<()> {
-        match step {
-            Step::Find => {
-                recovery
-                    .find(&self.log_manager, &self.missing(view).logs)
-                    .await?
-            }
-            Step::Replay => recovery.replay(&self.log_manager).await?,
-            Step::Open => {
-                let opening = self.missing(view);
-                let logs = recovery.open(&self.log_manager, &opening.logs).await?;
-                self.note_brokers(&view.image);
-                self.take_over(opening, logs);
-            }
-            Step::Finish => recovery.finish(&self.log_manager).await?,
-        }
-        Ok(())
     }
 
     /// Returns if the node can no longer be part of its cluster, and must stop.
@@ -237,15 +233,15 @@ impl Shard {
     }
 
     /// Answers the requests already read, then syncs and closes every log.
-    pub(crate) async fn close_node(self: &Rc<Self>) -> io::Result<()> {
-        self.on_all(async |shard| timeout(DRAIN_MAX, shard.connections.drain()).await)
+    pub(crate) async fn close(self: &Rc<Self>) -> io::Result<()> {
+        self.on_shards(async |shard| timeout(DRAIN_MAX, shard.connections.drain()).await)
             .await;
         let unsynced = self.unsynced.lock().await.take();
         let closed = self
-            .on_all(async |shard| {
-                shard.replication.is_stopped.set(true);
-                shard.stop_slices();
-                shard.log_manager.close().await
+            .on_shards(async |shard| {
+                shard.replicas.begin_closing();
+                shard.coordinators.stop();
+                shard.replicas.log_manager().close().await
             })
             .await;
         let Ok(closed_at) = closed.into_iter().sum() else {
@@ -268,4 +264,29 @@ enum Step {
     Replay,
     Open,
     Finish,
+}
+
+async fn recover(
+    replicas: &ReplicaManager,
+    step: Step,
+    recovery: &Recovery,
+    view: &View,
+) -> io::Result<()> {
+    let log_manager = replicas.log_manager();
+    match step {
+        Step::Find => {
+            recovery
+                .find(log_manager, &replicas.missing(view).logs)
+                .await
+        }
+        Step::Replay => recovery.replay(log_manager).await,
+        Step::Open => {
+            let opening = replicas.missing(view);
+            let logs = recovery.open(log_manager, &opening.logs).await?;
+            replicas.note_brokers(&view.image);
+            replicas.add(opening, logs);
+            Ok(())
+        }
+        Step::Finish => recovery.finish(log_manager).await,
+    }
 }

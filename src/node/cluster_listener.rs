@@ -1,51 +1,24 @@
-//! The cluster port: greets other nodes, and passes each connection to whoever serves its purpose.
+//! The cluster listener: shakes hands with other nodes, and passes each connection to whoever serves its purpose.
 
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
-use super::{ConnectionSlot, Shard, ShardId};
-use crate::controller::peer::{DialError, Handshake, Peers, Purpose, dial};
+use super::BrokerServer;
+use crate::controller::peer::{Handshake, Peers, Purpose};
 use crate::io::{Acceptor, Budget, Io, Link, sleep, spawn, timeout};
 use crate::metadata::Image;
 use crate::metrics::{self, Counter};
 #[cfg(test)]
 use crate::planted::{Bug, is_planted};
+use crate::shard::{ConnectionSlot, Phase, Shard, ShardId, receive_replication, txn_rpc};
 
-/// Connections that have yet to greet. Further ones wait in the kernel's backlog.
+/// Connections that have yet to finish their handshake. Further ones wait in the kernel's backlog.
 const HANDSHAKES_AT_ONCE: usize = 256;
 
 /// Serves a connection on which another node forwards a client's requests.
 pub(crate) type ServeForwarded = fn(ConnectionSlot, Box<dyn Link>);
 
-impl Shard {
-    pub(crate) async fn dial(
-        &self,
-        node: i32,
-        purpose: Purpose,
-    ) -> Result<Box<dyn Link>, DialError> {
-        let image = self.view().image.clone();
-        let (own, other) = (self.node.registration.get(), image.brokers.get(&node));
-        let (own, other) = own.zip(other).ok_or(DialError::OtherCluster)?;
-        let handshake = Handshake {
-            cluster: self.node.cluster_id.get().copied(),
-            member: own.member(),
-            purpose,
-            incarnation_id: Some(own.incarnation_id),
-            directory: None,
-            rejection: None,
-        };
-        let (address, version) = (
-            other.peer_address.clone().unwrap_or_default(),
-            image.metadata_version,
-        );
-        let (link, answer) =
-            dial(&*self.host, &address, (&handshake, version), self.timing()).await?;
-        answer
-            .is_from(other)
-            .then_some(link)
-            .ok_or(DialError::OtherCluster)
-    }
-
+impl BrokerServer {
     /// The caller may have heard of its registration a moment before this node.
     async fn is_registered(&self, caller: &Handshake) -> bool {
         #[cfg(test)]
@@ -62,7 +35,7 @@ impl Shard {
                 .is_some_and(|it| caller.is_from(it))
         };
         (timeout(
-            self.timing().round_trip_max(),
+            self.shard.timing().round_trip_max(),
             member.until_applied(knows_it),
         )
         .await)
@@ -74,29 +47,29 @@ impl Shard {
         peers: Rc<Peers>,
         (acceptor, serve): (Box<dyn Acceptor>, ServeForwarded),
     ) {
-        let turns = Budget::new(HANDSHAKES_AT_ONCE);
+        let permits = Budget::new(HANDSHAKES_AT_ONCE);
         loop {
-            let turn = turns.take(1).await;
+            let permit = permits.take(1).await;
             match acceptor.accept_link().await {
                 Ok(opening) => {
-                    let (shard, peers) = (self.clone(), peers.clone());
+                    let (server, peers) = (self.clone(), peers.clone());
                     spawn(async move {
-                        if let Err(error) = shard.admit_peer(&peers, opening, serve).await {
-                            shard.note_turned_away(&error);
+                        if let Err(error) = server.admit_peer(&peers, opening, serve).await {
+                            Self::note_rejection(&error);
                         }
-                        drop(turn);
+                        drop(permit);
                     });
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection from another node");
-                    sleep(self.timing().tick()).await;
+                    sleep(self.shard.timing().tick()).await;
                 }
             }
         }
     }
 
     /// The caller logs why, and tries again many times a second.
-    fn note_turned_away(&self, error: &io::Error) {
+    fn note_rejection(error: &io::Error) {
         if matches!(
             error.kind(),
             ErrorKind::PermissionDenied | ErrorKind::InvalidData
@@ -112,7 +85,8 @@ impl Shard {
         opening: Io<Box<dyn Link>>,
         serve: ServeForwarded,
     ) -> io::Result<()> {
-        let link = (timeout(self.timing().timeout, opening).await).ok_or(ErrorKind::TimedOut)??;
+        let link =
+            (timeout(self.shard.timing().timeout, opening).await).ok_or(ErrorKind::TimedOut)??;
         let Some(other) = peers.accept(&*link).await? else {
             return Ok(());
         };
@@ -121,35 +95,37 @@ impl Shard {
             Purpose::Calls { .. } => {
                 // Raft starts only once the node has heard from the others.
                 if let Some(member) = self.member.get().cloned() {
-                    let shard = self.clone();
-                    spawn(member.serve((link, other), move |body| shard.clone().run_txn_rpc(body)));
+                    let shard = self.shard.clone();
+                    spawn(member.serve((link, other), move |body| {
+                        txn_rpc::serve(shard.clone(), body)
+                    }));
                 }
             }
             _ if !self.is_registered(&other).await => {}
             // Until it serves, it would say that topics are missing.
-            Purpose::Forwarding if self.node.phase() == super::Phase::Starting => {}
+            Purpose::Forwarding if self.shard.node.phase() == Phase::Starting => {}
             Purpose::Forwarding => {
                 let link = link.detach();
                 let adopt = move |slot| match link() {
                     Ok(link) => serve(slot, link),
                     Err(error) => tracing::warn!(%error, "cannot use a connection from a gateway"),
                 };
-                if !self.place_connection(adopt).await {
+                if !self.shard.place_connection(adopt).await {
                     tracing::warn!("closing a connection from a gateway (max.connections)");
                     metrics::add(Counter::ConnectionsClosedOnError, 1);
                 }
             }
             Purpose::Replication { shard } => {
-                // Nodes with as many shards place partitions alike, and then no order crosses the mesh.
+                // Nodes with as many shards place partitions alike, and then no request crosses the mesh.
                 let (to, link) = (
-                    ShardId(shard % self.node.shards.len() as u16),
+                    ShardId(shard % self.shard.node.shards.len() as u16),
                     link.detach(),
                 );
-                let adopt = |holder: &Rc<Self>| match link() {
-                    Ok(link) => spawn(holder.clone().receive_replication(link)),
+                let adopt = |holder: &Rc<Shard>| match link() {
+                    Ok(link) => spawn(receive_replication(holder.clone(), link)),
                     Err(error) => tracing::warn!(%error, "cannot use a connection from leaders"),
                 };
-                self.tell(to, 0, adopt).await;
+                self.shard.mesh.tell(to, 0, adopt).await;
             }
         }
         Ok(())
