@@ -25,6 +25,8 @@ mod gateway;
 mod http;
 mod io;
 mod kafka;
+#[cfg(test)]
+mod layers;
 mod log;
 mod metadata;
 mod metrics;

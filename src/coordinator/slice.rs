@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tracing::Instrument;
 
 use super::runtime::Shared;
 use super::{Env, StateMachine, Unreadable};
@@ -64,7 +65,8 @@ impl<M: StateMachine> CoordinatorSlice<M> {
             is_stopped: Cell::new(false),
             changed: Event::default(),
         });
-        spawn(slice.clone().run());
+        let span = tracing::error_span!("coordinator", topic = M::TOPIC, partition);
+        spawn(slice.clone().run().instrument(span));
         slice
     }
 
@@ -188,7 +190,8 @@ impl<M: StateMachine> CoordinatorSlice<M> {
         }
     }
 
-    /// Even on failure, it waits for all that it appended.
+    /// Where an offset commit, or any other change, becomes durable: its batches are appended to the
+    /// replica and committed in the ISR. Even on failure, it waits for all that it appended.
     async fn write(&self, batches: impl Iterator<Item = Bytes>) -> Result<(), ErrorCode> {
         let (mut end, mut outcome) = (None, Ok(()));
         for bytes in batches {

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use tracing::Instrument;
+use tracing::field::Empty;
 
 use super::context::Context;
 use super::frames::{Frames, Opening};
@@ -28,14 +30,14 @@ pub(super) struct Connection {
 }
 
 /// A connection between two requests.
-struct Pause {
+struct IdleConnection {
     socket: Socket,
     principal: Principal,
     unread: Bytes,
 }
 
 /// Ends at `deadline`, unless the client has been admitted by then.
-pub(super) async fn too_late<T>(
+pub(super) async fn login_timeout<T>(
     deadline: Instant,
     is_admitted: impl Fn() -> bool,
 ) -> Result<T, Fault> {
@@ -57,7 +59,7 @@ impl Connection {
     ) {
         let deadline = now() + ADMISSION_MAX.min(slot.shard.settings().connection_stall_max);
         match self.admit(&slot, stream, deadline, serve_text).await {
-            Ok(Some(pause)) => spawn(self.go_on(slot, pause, deadline)),
+            Ok(Some(idle)) => spawn(self.serve_requests(slot, idle, deadline)),
             Ok(None) => {}
             Err(fault) => self.report(fault),
         }
@@ -70,7 +72,7 @@ impl Connection {
         stream: TcpStream,
         deadline: Instant,
         serve_text: ServeText,
-    ) -> Result<Option<Pause>, Fault> {
+    ) -> Result<Option<IdleConnection>, Fault> {
         let (shard, security) = (&slot.shard, self.listener_config.security);
         let mut socket = Socket::new(stream)?;
         if security.tls {
@@ -79,22 +81,25 @@ impl Connection {
                 false => Demand::Optional,
             };
             let secure = async { Ok(shard.node.authenticator.secure(&mut socket, demand).await?) };
-            race(secure, too_late(deadline, || false)).await?;
+            race(secure, login_timeout(deadline, || false)).await?;
         }
         let principal = match security.sasl {
             true => Principal::anonymous(self.peer.ip(), Rank::Unauthenticated),
             false => shard.node.authenticator.visitor(&socket, self.peer.ip()),
         };
-        let is_stranger = principal.rank == Rank::Unauthenticated;
+        let is_unauthenticated = principal.rank == Rank::Unauthenticated;
         let mut frames = Frames::new(shard, &socket, Bytes::new());
-        frames.is_from_stranger = is_stranger;
+        frames.is_unauthenticated = is_unauthenticated;
         let stop = async {
             slot.stopping().await;
             Ok(Opening::Nothing)
         };
         let opening = race(
             stop,
-            race(frames.opening(), too_late(deadline, || !is_stranger)),
+            race(
+                frames.opening(),
+                login_timeout(deadline, || !is_unauthenticated),
+            ),
         )
         .await?;
         let unread = frames.into_unread();
@@ -102,7 +107,7 @@ impl Connection {
             Opening::Nothing => {}
             Opening::Text => serve_text(slot, &socket, Rc::new(principal), unread).await?,
             Opening::Frame => {
-                return Ok(Some(Pause {
+                return Ok(Some(IdleConnection {
                     socket,
                     principal,
                     unread,
@@ -112,16 +117,26 @@ impl Connection {
         Ok(None)
     }
 
-    async fn go_on(self, slot: ConnectionSlot, pause: Pause, deadline: Instant) {
-        let Pause {
+    async fn serve_requests(self, slot: ConnectionSlot, idle: IdleConnection, deadline: Instant) {
+        let IdleConnection {
             socket,
             principal,
             unread,
-        } = pause;
-        let way_in = (&socket, self.listener_config.name.as_deref());
-        let context = Context::new(&slot.shard, Rc::new(principal), Some(way_in), Some(&slot));
+        } = idle;
+        let client_socket = (&socket, self.listener_config.name.as_deref());
+        let context = Context::new(
+            &slot.shard,
+            Rc::new(principal),
+            Some(client_socket),
+            Some(&slot),
+        );
         let mut frames = Frames::new(&slot.shard, &socket, unread);
-        let outcome = serve(&context, (&slot, &socket), &mut frames, deadline).await;
+        // At the error level, so that it shows on every line that is logged.
+        let span = tracing::error_span!("connection", peer = %self.peer, client_id = Empty);
+        context.span.set(Some(span.clone()));
+        let outcome = serve(&context, (&slot, &socket), &mut frames, deadline)
+            .instrument(span)
+            .await;
         let (principal, unread) = (Principal::clone(&context.principal()), frames.into_unread());
         drop(context);
         match outcome {
@@ -129,7 +144,7 @@ impl Connection {
                 Box::pin(self.move_to(
                     to,
                     slot,
-                    Pause {
+                    IdleConnection {
                         socket,
                         principal,
                         unread,
@@ -142,17 +157,17 @@ impl Connection {
         }
     }
 
-    async fn move_to(self, to: ShardId, slot: ConnectionSlot, pause: Pause) {
-        let Pause {
+    async fn move_to(self, to: ShardId, slot: ConnectionSlot, idle: IdleConnection) {
+        let IdleConnection {
             socket,
             principal,
             unread,
-        } = pause;
+        } = idle;
         let attach = socket.detach();
         let arrive = move |slot| match attach() {
             Ok(socket) => self.resume(
                 slot,
-                Pause {
+                IdleConnection {
                     socket,
                     principal,
                     unread,
@@ -163,9 +178,9 @@ impl Connection {
         slot.exchange(to, arrive).await;
     }
 
-    fn resume(self, slot: ConnectionSlot, pause: Pause) {
+    fn resume(self, slot: ConnectionSlot, idle: IdleConnection) {
         metrics::add(Counter::ConnectionsMoved, 1);
-        spawn(self.go_on(slot, pause, now()));
+        spawn(self.serve_requests(slot, idle, now()));
     }
 
     fn report(&self, fault: Fault) {

@@ -3,6 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use tracing::Span;
+
 use super::authorizer::Access;
 use super::sasl::Login;
 use super::throttle::Throttle;
@@ -14,10 +16,11 @@ use crate::shard::{ConnectionSlot, Shard, ShardId, View};
 
 /// How much of a client id is kept, to show with the members of groups.
 const CLIENT_ID_BYTES_MAX: usize = 1024;
+const LOGGED_CLIENT_ID_BYTES_MAX: usize = 128;
 
 pub(super) struct Context<'a> {
     pub(super) shard: &'a Rc<Shard>,
-    /// A request that came by another door has no socket, and a ticket only if it was forwarded.
+    /// A request that came by HTTP or text has no socket, and a slot only if it was forwarded.
     socket: Option<&'a Socket>,
     pub(super) slot: Option<&'a ConnectionSlot>,
     /// `None` is the node's first.
@@ -29,20 +32,22 @@ pub(super) struct Context<'a> {
     pub(super) client_id: RefCell<String>,
     /// Covers the request being handled.
     pub(super) request_memory: Cell<Option<Permit>>,
+    /// The connection's, until it has been given the client id.
+    pub(super) span: Cell<Option<Span>>,
 }
 
 impl<'a> Context<'a> {
     pub(super) fn new(
         shard: &'a Rc<Shard>,
         principal: Rc<Principal>,
-        way_in: Option<(&'a Socket, Option<&'a str>)>,
+        client_socket: Option<(&'a Socket, Option<&'a str>)>,
         slot: Option<&'a ConnectionSlot>,
     ) -> Self {
         Self {
             shard,
-            socket: way_in.map(|(socket, _)| socket),
+            socket: client_socket.map(|(socket, _)| socket),
             slot,
-            listener: way_in.and_then(|(_, listener)| listener),
+            listener: client_socket.and_then(|(_, listener)| listener),
             login: RefCell::new(match principal.rank {
                 Rank::Unauthenticated => Login::Due,
                 _ => Login::Done,
@@ -51,6 +56,7 @@ impl<'a> Context<'a> {
             throttle: RefCell::default(),
             client_id: RefCell::default(),
             request_memory: Cell::new(None),
+            span: Cell::new(None),
         }
     }
 
@@ -117,6 +123,13 @@ impl<'a> Context<'a> {
         let known = &mut *self.client_id.borrow_mut();
         if known.as_bytes() != id {
             let id = String::from_utf8_lossy(id);
+            // Only once, since each record makes the span longer.
+            if let Some(span) = self.span.take() {
+                span.record(
+                    "client_id",
+                    &id[..id.floor_char_boundary(LOGGED_CLIENT_ID_BYTES_MAX)],
+                );
+            }
             id[..id.floor_char_boundary(CLIENT_ID_BYTES_MAX)].clone_into(known);
         }
     }

@@ -19,7 +19,7 @@ const SHORT_READ_BYTES: usize = 512;
 const STRANGER_BYTES_MAX: usize = 4 << 10;
 const FIRST_RECHECK: Duration = Duration::from_millis(1);
 /// With TLS, a frame can seem to have arrived while its last bytes are missing.
-const ARRIVED_PATIENCE: Duration = Duration::from_millis(500);
+const ARRIVED_TIMEOUT: Duration = Duration::from_millis(500);
 /// What a request costs besides its bytes, until it is answered.
 const REQUEST_OVERHEAD_BYTES: usize = 512;
 
@@ -47,31 +47,31 @@ pub(super) struct Frames<'a> {
     socket: &'a Socket,
     unread: Bytes,
     /// Covers `unread`. It is a separate budget, so a frame never waits for memory that waits for it.
-    receiver: Option<Permit>,
+    receive: Option<Permit>,
     last_was_large: bool,
     /// One that has yet to log in may send only small frames, which use no budget until they are whole.
-    pub(super) is_from_stranger: bool,
+    pub(super) is_unauthenticated: bool,
 }
 
-fn hint_for(prefix: [u8; PREFIX_BYTES], is_from_stranger: bool) -> &'static str {
+fn hint_for(prefix: [u8; PREFIX_BYTES], is_unauthenticated: bool) -> &'static str {
     match &prefix {
         [0x16, 0x03, ..] => "; this looks like TLS, and the listener is plaintext",
-        _ if is_from_stranger => " before logging in",
+        _ if is_unauthenticated => " before logging in",
         _ => " (socket.request.max.bytes, within --memory)",
     }
 }
 
 impl<'a> Frames<'a> {
     pub(super) fn new(shard: &'a Shard, socket: &'a Socket, unread: Bytes) -> Self {
-        let mut receiver = shard.memory.receiver.try_take(0);
-        receiver.iter_mut().for_each(|it| it.grow(unread.len()));
+        let mut receive = shard.memory.receive.try_take(0);
+        receive.iter_mut().for_each(|it| it.grow(unread.len()));
         Self {
             shard,
             socket,
             unread,
-            receiver,
+            receive,
             last_was_large: false,
-            is_from_stranger: false,
+            is_unauthenticated: false,
         }
     }
 
@@ -109,7 +109,7 @@ impl<'a> Frames<'a> {
         }
         let (claimed, began) = (self.unread.get_i32(), Instant::now());
         let (settings, budgets) = (self.shard.settings(), &self.shard.memory);
-        let limit = if self.is_from_stranger {
+        let limit = if self.is_unauthenticated {
             STRANGER_BYTES_MAX
         } else {
             self.bytes_max()
@@ -118,27 +118,27 @@ impl<'a> Frames<'a> {
         let len = len.ok_or_else(|| Fault::FrameSize {
             claimed,
             limit,
-            hint: hint_for(claimed.to_be_bytes(), self.is_from_stranger),
+            hint: hint_for(claimed.to_be_bytes(), self.is_unauthenticated),
         })?;
         self.last_was_large = len > READ_BYTES / 4;
         let cost = len + REQUEST_OVERHEAD_BYTES;
         let (memory, bytes) = if len <= self.unread.len() {
             (budgets.requests.take(cost).await, self.unread.split_to(len))
-        } else if self.is_from_stranger {
+        } else if self.is_unauthenticated {
             let bytes = self.read_rest(len).await?;
             (budgets.requests.take(cost).await, bytes)
         } else {
-            let turn = self.turn_to_arrive(len).await;
-            let patience = turn.as_ref().map_or(ARRIVED_PATIENCE, |_| Duration::MAX);
+            let permit = self.permit_to_arrive(len).await;
+            let wait_max = permit.as_ref().map_or(ARRIVED_TIMEOUT, |_| Duration::MAX);
             let memory = budgets.requests.take(cost).await;
             let rest = timeout(
-                patience.min(settings.connection_stall_max),
+                wait_max.min(settings.connection_stall_max),
                 self.read_rest(len),
             );
             (memory, rest.await.ok_or(Fault::Stalled)??)
         };
         if self.unread.is_empty() {
-            (self.unread, self.receiver) = (Bytes::new(), None);
+            (self.unread, self.receive) = (Bytes::new(), None);
         }
         Ok(Some(Frame {
             bytes,
@@ -148,7 +148,7 @@ impl<'a> Frames<'a> {
     }
 
     /// Stalled frames must not be promised all memory. One that the socket holds whole cannot stall.
-    async fn turn_to_arrive(&self, len: usize) -> Option<Permit> {
+    async fn permit_to_arrive(&self, len: usize) -> Option<Permit> {
         let Memory {
             arriving_large,
             arriving_small,
@@ -186,7 +186,7 @@ impl<'a> Frames<'a> {
     async fn read_some(&mut self) -> Result<bool, Fault> {
         let settings = self.shard.settings();
         let between_requests = self.unread.is_empty();
-        self.receiver = None;
+        self.receive = None;
         let limit = if between_requests {
             settings.connection_idle_max
         } else {
@@ -202,10 +202,10 @@ impl<'a> Frames<'a> {
             };
         }
         let budgets = &self.shard.memory;
-        let mut receiver = budgets.receiver.take(READ_BYTES).await;
+        let mut receive = budgets.receive.take(READ_BYTES).await;
         let is_congested =
             budgets.arriving_large.has_waiters() || budgets.arriving_small.has_waiters();
-        let wanted = if is_congested || self.is_from_stranger || self.last_was_large {
+        let wanted = if is_congested || self.is_unauthenticated || self.last_was_large {
             SHORT_READ_BYTES
         } else {
             READ_BYTES
@@ -218,8 +218,8 @@ impl<'a> Frames<'a> {
                 Some(0) => return Err(Fault::CutShort),
                 _ => self.unread = Bytes::copy_from_slice(scratch),
             }
-            receiver.resize(scratch.len());
-            self.receiver = Some(receiver);
+            receive.resize(scratch.len());
+            self.receive = Some(receive);
             Ok(true)
         })
     }
@@ -228,7 +228,7 @@ impl<'a> Frames<'a> {
     async fn read_rest(&mut self, len: usize) -> Result<Bytes, Fault> {
         let mut frame = Vec::with_capacity(len + PREFIX_BYTES);
         frame.extend_from_slice(&std::mem::take(&mut self.unread));
-        self.receiver = None;
+        self.receive = None;
         while frame.len() < len {
             self.wait_for_bytes().await;
             let wanted = len + PREFIX_BYTES - frame.len();

@@ -1,4 +1,4 @@
-//! The Kafka front door: the listener, connections, and one handler for each API.
+//! The Kafka protocol: the listener, connections, and one handler for each API.
 
 mod api;
 mod authorizer;
@@ -70,7 +70,7 @@ pub(crate) type ServeText = for<'a> fn(
     Bytes,
 ) -> LocalBoxFuture<'a, io::Result<()>>;
 
-/// Accepts connections for ever, and deals them out to the shards.
+/// Accepts connections for ever, and spreads them over the shards.
 pub(crate) async fn listen(
     shard: &Rc<Shard>,
     listener: Listener,

@@ -11,7 +11,7 @@ use std::task::{Context as TaskContext, Poll};
 use std::time::{Duration, Instant};
 
 use super::api::produce::{self, PendingProduce};
-use super::connection::too_late;
+use super::connection::login_timeout;
 use super::context::Context;
 use super::frames::{Frame, Frames};
 use super::reply::Encoded;
@@ -26,7 +26,7 @@ use crate::wire::{Output, Request, RequestHeader};
 const IN_FLIGHT_MAX: usize = 1024;
 /// A larger buffer of Produce replies is not kept between sends.
 const OUTPUT_KEPT_BYTES: usize = 2 << 10;
-const NEXT_FETCH_PATIENCE: Duration = Duration::from_millis(20);
+const NEXT_FETCH_WAIT: Duration = Duration::from_millis(20);
 
 enum Pending {
     Produce(PendingProduce),
@@ -80,7 +80,11 @@ pub(super) async fn serve(
         outcome
     };
     let talk = race(read, write_replies(context, socket, &pipeline));
-    let outcome = race(talk, too_late(login_deadline, || context.is_logged_in())).await;
+    let outcome = race(
+        talk,
+        login_timeout(login_deadline, || context.is_logged_in()),
+    )
+    .await;
     // Appends under way still use the memory that was reserved for them.
     (pipeline.queue.borrow_mut()).retain(|pending| matches!(pending, Pending::Produce(_)));
     if !pipeline.queue.borrow().is_empty() {
@@ -94,7 +98,7 @@ pub(super) async fn serve(
 
 /// A consumer has done so by the time it asks again.
 async fn has_taken_its_replies(socket: &Socket) -> bool {
-    timeout(NEXT_FETCH_PATIENCE, socket.readable()).await;
+    timeout(NEXT_FETCH_WAIT, socket.readable()).await;
     socket.is_all_delivered()
 }
 
@@ -114,7 +118,7 @@ async fn read_requests(
                 return Ok(Some(to));
             }
         }
-        frames.is_from_stranger = !context.is_logged_in();
+        frames.is_unauthenticated = !context.is_logged_in();
         let stop = async {
             slot.stopping().await;
             Ok(None)

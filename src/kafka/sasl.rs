@@ -1,4 +1,4 @@
-//! A connection's way from stranger to user.
+//! A connection's SASL authentication.
 
 use std::rc::Rc;
 use std::time::Duration;

@@ -162,7 +162,7 @@ impl BrokerServer {
         Ok(())
     }
 
-    /// A journal that is put back from earlier in this run looks sound by itself.
+    /// A journal that is put back from earlier in this run looks valid by itself.
     async fn store_journal_ends(self: Rc<Self>, superblock: Rc<SuperblockFile>) {
         loop {
             sleep(self.shard.settings().node_timeout / 4).await;

@@ -1,5 +1,5 @@
 //! The file `unsynced`: the replicated topics that may have acknowledged records which only the
-//! kernel has. If the machine starts anew while it lists one, this node's replicas of it are
+//! kernel has. If the machine reboots while it lists one, this node's replicas of it are
 //! no longer trusted to lead.
 
 use std::collections::BTreeSet;

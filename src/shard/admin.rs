@@ -60,18 +60,18 @@ impl Shard {
         changes: Vec<Result<C, Refusal>>,
         work: impl AsyncFnOnce(Rc<ClusterMember>, Vec<C>) -> Vec<Result<T, Refusal>> + Send + 'static,
     ) -> Vec<Result<T, Refusal>> {
-        let mut sound = Vec::new();
-        let verdicts = Vec::from_iter(changes.into_iter().map(|it| it.map(|it| sound.push(it))));
-        let bytes = size_of_val(&sound[..]);
-        let mut outcomes = match sound.is_empty() {
+        let mut valid = Vec::new();
+        let checks = Vec::from_iter(changes.into_iter().map(|it| it.map(|it| valid.push(it))));
+        let bytes = size_of_val(&valid[..]);
+        let mut outcomes = match valid.is_empty() {
             true => Vec::new(),
             false => {
-                self.with_member(bytes, async move |it| work(it, sound).await)
+                self.with_member(bytes, async move |it| work(it, valid).await)
                     .await
             }
         }
         .into_iter();
         let mut next = || outcomes.next().expect("one for each change");
-        Vec::from_iter(verdicts.into_iter().map(|it| it.and_then(|()| next())))
+        Vec::from_iter(checks.into_iter().map(|it| it.and_then(|()| next())))
     }
 }

@@ -32,14 +32,14 @@ pub(crate) struct Limits {
     pub(crate) memory_bytes: usize,
     pub(crate) log_options: Options,
     /// Bytes read from sockets before it is known which requests they are.
-    pub(crate) receiver_bytes: usize,
+    pub(crate) receive_bytes: usize,
     pub(crate) requests_bytes: usize,
     /// Requests that wait for something to happen, such as long polls.
     pub(crate) parked_bytes: usize,
     /// Batches that had to be changed before they are stored.
     pub(crate) rewritten_bytes: usize,
     pub(crate) replies_bytes: usize,
-    /// Bodies, lines and replies of the HTTP and text doors.
+    /// Bodies, lines and replies of the HTTP and text protocols.
     pub(crate) gateway_bytes: usize,
     pub(crate) spliced_bytes: usize,
     /// On their way to one other shard.
@@ -96,7 +96,7 @@ impl Limits {
                 checkpoint_bytes: (journal_bytes as u64 / 2).max(128 << 20),
                 checkpoint_interval: settings.checkpoint_interval,
             },
-            receiver_bytes: percent(1),
+            receive_bytes: percent(1),
             requests_bytes: percent(14),
             parked_bytes: percent(2),
             rewritten_bytes: percent(3),
@@ -117,7 +117,7 @@ impl Limits {
 
 /// The budgets that a shard's connections draw on. When one is empty, their sockets wait.
 pub(crate) struct Memory {
-    pub(crate) receiver: Rc<Budget>,
+    pub(crate) receive: Rc<Budget>,
     pub(crate) requests: Rc<Budget>,
     /// How much of `requests` may be promised to large frames that are still arriving.
     pub(crate) arriving_large: Rc<Budget>,
@@ -132,7 +132,7 @@ pub(crate) struct Memory {
 impl Memory {
     pub(super) fn new(limits: &Limits) -> Self {
         Self {
-            receiver: Budget::new(limits.receiver_bytes),
+            receive: Budget::new(limits.receive_bytes),
             requests: Budget::new(limits.requests_bytes),
             arriving_large: Budget::new(limits.requests_bytes / 4 * 3),
             arriving_small: Budget::new(limits.requests_bytes / 8),

@@ -1,4 +1,4 @@
-//! DeleteRecords v0-2. The new start is durable on every replica in sync before the reply.
+//! DeleteRecords v0-2. The new start is durable on every replica in the ISR before the reply.
 
 use std::time::Duration;
 

@@ -67,7 +67,7 @@ use crate::controller::Refusal;
 use crate::controller::check_topic_name;
 use crate::wire::ErrorCode;
 
-/// Every operation on each kind of resource, as bits. The guard clears those that are not allowed.
+/// Every operation on each kind of resource, as bits. The authorizer clears those that are not allowed.
 const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;

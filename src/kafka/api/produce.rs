@@ -48,7 +48,7 @@ pub(in crate::kafka) struct PendingProduce {
     rewritten: Permit,
 }
 
-/// Checks the request's batches and sends the sound ones to their partitions.
+/// Checks the request's batches and sends the valid ones to their partitions.
 pub(in crate::kafka) async fn start(
     context: &Context<'_>,
     header: RequestHeader,
@@ -184,7 +184,7 @@ impl PendingProduce {
         );
         let own = appends.iter().filter(|it| producer_of(it) == first);
         let routes = Vec::from_iter(own.map(|it| it.route));
-        let verdicts = match self.transactional_id.as_deref().zip(first) {
+        let checks = match self.transactional_id.as_deref().zip(first) {
             Some((id, producer)) => {
                 shard
                     .verify_transaction(id, producer, version >= 12, &routes)
@@ -192,14 +192,14 @@ impl PendingProduce {
             }
             None => vec![Err(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED); routes.len()],
         };
-        let mut verdicts = verdicts.into_iter();
+        let mut checks = checks.into_iter();
         appends.retain(|append| {
-            let verdict = match producer_of(append) {
+            let outcome = match producer_of(append) {
                 None => Ok(()),
-                own if own == first => verdicts.next().unwrap_or(Ok(())),
+                own if own == first => checks.next().unwrap_or(Ok(())),
                 Some(_) => Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING),
             };
-            if let Err(code) = verdict {
+            if let Err(code) = outcome {
                 let (topic, partition) = append.tag;
                 let reply = &mut self.response.responses[topic as usize].partition_responses
                     [partition as usize];
@@ -210,7 +210,7 @@ impl PendingProduce {
                         Some("The partition is not in an open transaction.".into());
                 }
             }
-            verdict.is_ok()
+            outcome.is_ok()
         });
     }
 

@@ -20,11 +20,11 @@ pub(super) async fn apply(
     requested
         .iter()
         .for_each(|(key, _)| *times_listed.entry(key.clone()).or_insert(0) += 1);
-    let (mut changes, mut verdicts) = (Vec::new(), Vec::new());
+    let (mut changes, mut checks) = (Vec::new(), Vec::new());
     for (key, change) in requested {
         match times_listed.remove(&key) {
-            Some(1) => verdicts.push((key, change.map(|change| changes.push(change)))),
-            Some(_) => verdicts.push((
+            Some(1) => checks.push((key, change.map(|change| changes.push(change)))),
+            Some(_) => checks.push((
                 key,
                 Err(Refusal::new(
                     ErrorCode::INVALID_REQUEST,
@@ -39,13 +39,13 @@ pub(super) async fn apply(
         .change_topics(changes, validate_only)
         .await
         .into_iter();
-    let decided = |(key, verdict): (_, Result<(), _>)| {
+    let decided = |(key, outcome): (_, Result<(), _>)| {
         (
             key,
-            verdict.and_then(|()| outcomes.next().expect("one for each change")),
+            outcome.and_then(|()| outcomes.next().expect("one for each change")),
         )
     };
-    verdicts.into_iter().map(decided).collect()
+    checks.into_iter().map(decided).collect()
 }
 
 pub(super) fn name_of(key: TopicKey) -> Option<String> {

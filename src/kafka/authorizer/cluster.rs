@@ -159,13 +159,13 @@ macro_rules! settings {
             fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
                 let mut refused = Vec::new();
                 self.resources.retain(|it| {
-                    let verdict = access.check_settings($operation, it.resource_type, &it.resource_name);
-                    refused.extend(verdict.err().map(|code| $Answer {
+                    let outcome = access.check_settings($operation, it.resource_type, &it.resource_name);
+                    refused.extend(outcome.err().map(|code| $Answer {
                         resource_type: it.resource_type,
                         resource_name: it.resource_name.clone(),
                         ..refusal!($Answer)(code)
                     }));
-                    verdict.is_ok()
+                    outcome.is_ok()
                 });
                 amend(|response: &mut $Response, _| response.$field.extend(refused))
             }

@@ -22,17 +22,17 @@ whole! {
     };
 }
 
-/// Takes out the topics that may not be committed to, which is all if `verdict` is an error.
+/// Takes out the topics that may not be committed to, which is all if `outcome` is an error.
 pub(super) fn refuse_commits<T>(
     access: Access<'_>,
-    verdict: Result<(), ErrorCode>,
+    outcome: Result<(), ErrorCode>,
     topics: &mut Vec<T>,
     parts_of: fn(&T) -> (&String, Vec<i32>),
 ) -> Vec<OffsetCommitResponseTopic> {
     let mut refused = Vec::new();
     topics.retain(|topic| {
         let (name, indexes) = parts_of(topic);
-        let Err(error_code) = verdict.and_then(|()| access.check(Read, Topic, name)) else {
+        let Err(error_code) = outcome.and_then(|()| access.check(Read, Topic, name)) else {
             return true;
         };
         let partition = |partition_index| OffsetCommitResponsePartition {
@@ -50,8 +50,8 @@ pub(super) fn refuse_commits<T>(
 
 impl Authorize for OffsetCommitRequest {
     fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
-        let verdict = access.check(Read, Group, &self.group_id);
-        let topics = refuse_commits(access, verdict, &mut self.topics, |it| {
+        let outcome = access.check(Read, Group, &self.group_id);
+        let topics = refuse_commits(access, outcome, &mut self.topics, |it| {
             (
                 &it.name,
                 it.partitions.iter().map(|it| it.partition_index).collect(),

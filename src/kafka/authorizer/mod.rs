@@ -1,4 +1,4 @@
-//! Holds requests against the ACLs. Every front door's requests pass through here, and
+//! Checks requests against the ACLs. Every protocol's requests pass through here, and
 //! `dispatch` takes no API that is not [`Authorize`].
 //!
 //! The operations that each request needs, and the errors, are Kafka's.
@@ -17,7 +17,7 @@ use crate::metrics::{self, Counter};
 use crate::shard::{Shard, TopicView, View};
 use crate::wire::{ErrorCode, Request, Uuid};
 
-/// What a caller may do, at one moment.
+/// What a principal may do, at one moment.
 #[derive(Clone, Copy)]
 pub(crate) struct Access<'a> {
     pub(crate) shard: &'a Rc<Shard>,
@@ -26,14 +26,14 @@ pub(crate) struct Access<'a> {
 }
 
 /// Completes a response with the refusals of what was taken out of its request, and removes what
-/// the caller may not see.
+/// the principal may not see.
 pub(super) type Amend<T> = Box<dyn FnOnce(&mut T, Access<'_>)>;
 
 /// `Err` is the whole response to a request that is not to be handled.
 type Authorized<R> = Result<Amend<<R as Request>::Response>, <R as Request>::Response>;
 
 pub(super) trait Authorize: Request {
-    /// Takes out of the request what the caller may not do. An unrestricted caller skips this.
+    /// Takes out of the request what the principal may not do. An unrestricted one skips this.
     fn authorize(&mut self, access: Access<'_>, version: i16) -> Authorized<Self>;
 }
 
@@ -58,11 +58,11 @@ use refusal;
 
 /// For requests that are allowed or refused as a whole.
 macro_rules! whole {
-    ($($Request:ident => $Response:ident: |$request:pat_param, $access:ident| $verdict:expr;)*) => {$(
+    ($($Request:ident => $Response:ident: |$request:pat_param, $access:ident| $outcome:expr;)*) => {$(
         impl Authorize for $Request {
             fn authorize(&mut self, $access: Access<'_>, _: i16) -> Authorized<Self> {
                 let $request = &*self;
-                $verdict.map_err(refusal!($Response))?;
+                $outcome.map_err(refusal!($Response))?;
                 pass()
             }
         }
@@ -135,7 +135,7 @@ impl<'a> Access<'a> {
         known.map_or_else(|| self.view.named(name), Ok)
     }
 
-    /// Takes out the items whose resource the caller may not use.
+    /// Takes out the items whose resource the principal may not use.
     fn take_denied<T>(
         self,
         items: &mut Vec<T>,

@@ -43,19 +43,19 @@ impl Authorize for AddPartitionsToTxnRequest {
             (access.check_cluster(ClusterAction)).map_err(refusal!(AddPartitionsToTxnResponse))?;
             return pass();
         }
-        let verdict = access.check_transaction(&self.v3_and_below_transactional_id);
+        let outcome = access.check_transaction(&self.v3_and_below_transactional_id);
         let topics = &self.v3_and_below_topics;
-        let verdicts = topics
+        let checks = topics
             .iter()
-            .map(|it| verdict.and_then(|()| access.check(Write, Topic, &it.name)));
-        let verdicts = Vec::from_iter(verdicts);
-        if verdict.is_ok() && verdicts.iter().all(Result::is_ok) {
+            .map(|it| outcome.and_then(|()| access.check(Write, Topic, &it.name)));
+        let checks = Vec::from_iter(checks);
+        if outcome.is_ok() && checks.iter().all(Result::is_ok) {
             return pass();
         }
-        let answer = |(topic, verdict): (&AddPartitionsToTxnTopic, Result<(), _>)| {
+        let answer = |(topic, outcome): (&AddPartitionsToTxnTopic, Result<(), _>)| {
             let partition = |&partition_index| AddPartitionsToTxnPartitionResult {
                 partition_index,
-                partition_error_code: verdict.err().unwrap_or(ErrorCode::OPERATION_NOT_ATTEMPTED),
+                partition_error_code: outcome.err().unwrap_or(ErrorCode::OPERATION_NOT_ATTEMPTED),
             };
             AddPartitionsToTxnTopicResult {
                 name: topic.name.clone(),
@@ -63,7 +63,7 @@ impl Authorize for AddPartitionsToTxnRequest {
             }
         };
         Err(AddPartitionsToTxnResponse {
-            results_by_topic_v3_and_below: topics.iter().zip(verdicts).map(answer).collect(),
+            results_by_topic_v3_and_below: topics.iter().zip(checks).map(answer).collect(),
             ..Default::default()
         })
     }
@@ -71,9 +71,9 @@ impl Authorize for AddPartitionsToTxnRequest {
 
 impl Authorize for TxnOffsetCommitRequest {
     fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
-        let verdict = (access.check_transaction(&self.transactional_id))
+        let outcome = (access.check_transaction(&self.transactional_id))
             .and_then(|()| access.check(Read, Group, &self.group_id));
-        let topics = refuse_commits(access, verdict, &mut self.topics, |it| {
+        let topics = refuse_commits(access, outcome, &mut self.topics, |it| {
             (
                 &it.name,
                 it.partitions.iter().map(|it| it.partition_index).collect(),

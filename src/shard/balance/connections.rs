@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::shard::{ConnectionSlot, ShardId};
 
-/// A connection is judged after this many appends and reads.
+/// A connection's shard is reconsidered after this many appends and reads.
 const REQUESTS_PER_DECISION: u32 = 256;
 /// These three are in percent of a core.
 const SATURATED: usize = 90;
@@ -33,7 +33,7 @@ impl Traffic {
         self
     }
 
-    /// It has at least half of the visits, and one with three quarters is always found.
+    /// It has at least half of the requests, and one with three quarters is always found.
     fn favourite(self) -> Option<usize> {
         (self.lead >= self.requests / 2).then_some(self.favourite.into())
     }

@@ -1,9 +1,10 @@
 //! Reading many partitions, across shards, within one byte limit.
 //!
 //! A *probe* asks each shard what it has. What is in its tail cache comes back
-//! at once, as references. The caller's shard then deals out the limit in the
+//! at once, as references. The caller's shard then divides the limit in the
 //! order of the request, and only what needs the disk or a smaller limit costs a
-//! second trip. With too little to send, the fetch parks on its partitions.
+//! second trip. With too little to send, the fetch parks on its partitions,
+//! as Kafka's delayed fetch does in its purgatory.
 
 pub(super) mod session;
 pub(super) mod session_cache;
@@ -204,7 +205,7 @@ impl Shard {
         (outcomes, changes)
     }
 
-    /// Deals `budget` out in order, and reads what the probe could not supply.
+    /// Divides `budget` in the request's order, and reads what the probe could not supply.
     async fn fill(
         self: &Rc<Self>,
         fetches: &[Result<PartitionFetch, ErrorCode>],

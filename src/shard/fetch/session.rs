@@ -56,8 +56,8 @@ struct Entry {
     asked: Option<FetchPartition>,
     /// The high watermark, the last stable offset and the log start.
     told: Option<(i64, i64, i64)>,
-    /// Its place in the order in which the byte limit is dealt out.
-    turn: u64,
+    /// Its place in the order in which the byte limit is divided.
+    position: u64,
     is_watched: bool,
 }
 
@@ -75,21 +75,21 @@ impl Future for Watch {
 #[derive(Default)]
 pub(crate) struct SessionPartitions {
     entries: BTreeMap<PartitionKey, Entry>,
-    /// By turn. None of them is forgotten.
+    /// By position. None of them is forgotten.
     due: BTreeMap<u64, PartitionKey>,
     watches: FuturesUnordered<Watch>,
-    turns: u64,
+    last_position: u64,
     asked_count: usize,
     bytes: usize,
 }
 
-/// Each with its topic's name and id, in the order of their turns.
+/// Each with its topic's name and id, in the order of their positions.
 pub(in crate::shard) type PackedPartitions = Vec<(String, Uuid, FetchPartition)>;
 
 impl SessionPartitions {
     pub(in crate::shard) fn pack(&self) -> PackedPartitions {
         let mut entries = Vec::from_iter(&self.entries);
-        entries.sort_by_key(|(_, entry)| entry.turn);
+        entries.sort_by_key(|(_, entry)| entry.position);
         let pack = |(key, entry): (&PartitionKey, &Entry)| {
             Some((key.topic.to_string(), key.topic_id, entry.asked.clone()?))
         };
@@ -121,10 +121,10 @@ impl SessionPartitions {
         });
         if entry.asked.replace(asked).is_none() {
             self.asked_count += 1;
-            self.turns += 1;
-            (entry.turn, entry.told) = (self.turns, None);
+            self.last_position += 1;
+            (entry.position, entry.told) = (self.last_position, None);
         }
-        self.due.insert(entry.turn, key);
+        self.due.insert(entry.position, key);
     }
 
     pub(crate) fn forget(&mut self, key: &PartitionKey) {
@@ -132,7 +132,7 @@ impl SessionPartitions {
             return;
         };
         self.asked_count -= usize::from(entry.asked.take().is_some());
-        self.due.remove(&entry.turn);
+        self.due.remove(&entry.position);
         if !entry.is_watched {
             self.entries.remove(key);
             self.bytes -= key.session_bytes();
@@ -145,7 +145,7 @@ impl SessionPartitions {
         };
         entry.is_watched = false;
         match entry.asked {
-            Some(_) => drop(self.due.insert(entry.turn, key)),
+            Some(_) => drop(self.due.insert(entry.position, key)),
             None => self.forget(&key),
         }
     }
@@ -183,13 +183,13 @@ impl SessionPartitions {
             let has_records = fetched.is_some_and(|fetched| fetched.records.bytes > 0);
             if has_records {
                 // To the back, so that a busy partition cannot starve the others.
-                self.turns += 1;
-                entry.turn = self.turns;
+                self.last_position += 1;
+                entry.position = self.last_position;
             }
             let is_caught_up = (fetched.zip(entry.asked.as_ref()))
                 .is_some_and(|(fetched, asked)| asked.fetch_offset >= fetched.high_watermark);
             if !is_caught_up {
-                self.due.insert(entry.turn, key.clone());
+                self.due.insert(entry.position, key.clone());
             }
             let told = std::mem::replace(&mut entry.told, bounds);
             if has_records || bounds.is_none() || bounds != told {

@@ -57,7 +57,7 @@ fn probe(replica: &Replica, fetch: &PartitionFetch, budget: &mut usize) -> Outco
     if !is_follower {
         replica.check_leader(fetch.leader_epoch)?;
     }
-    // A follower's log may have a tail that the leader's lacks, so only the leader judges the client's.
+    // A follower's log may have a tail that the leader's lacks, so only the leader checks the client's for divergence.
     if fetch.last_fetched_epoch >= 0 && !is_follower {
         let end = replica
             .end_of_epoch(fetch.last_fetched_epoch)

@@ -10,6 +10,8 @@ use std::io::{self, ErrorKind};
 use std::rc::Rc;
 use std::time::Duration;
 
+use tracing::Instrument;
+
 use super::{ITEMS_MAX, ReplicateResponses, throttle};
 use crate::codec::Codec;
 use crate::config::Timing;
@@ -48,7 +50,13 @@ impl ReplicationSender {
             peer_queue: shard.replicas.context().peer_queue(node),
             ..Self::default()
         });
-        spawn(sender.clone().stay_connected(shard.clone()));
+        let span = tracing::error_span!("replication", follower = node);
+        spawn(
+            sender
+                .clone()
+                .stay_connected(shard.clone())
+                .instrument(span),
+        );
         for is_throttled in [false; READERS].into_iter().chain([true]) {
             spawn(sender.clone().read_ahead(shard.clone(), is_throttled));
         }
