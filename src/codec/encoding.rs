@@ -11,9 +11,11 @@ const VERSION: u16 = 1;
 #[error("{0}")]
 pub(crate) struct Malformed(pub(crate) &'static str);
 
+pub(crate) const TOO_SHORT: Malformed = Malformed("it ends too early");
+
 impl From<TryGetError> for Malformed {
     fn from(_: TryGetError) -> Self {
-        Self("it ends too early")
+        TOO_SHORT
     }
 }
 
@@ -45,7 +47,7 @@ pub(crate) fn unseal<'a>(input: &mut &'a [u8], magic: [u8; 4]) -> Result<&'a [u8
 }
 
 pub(crate) fn take<'a>(input: &mut &'a [u8], len: usize) -> Result<&'a [u8], Malformed> {
-    input.split_off(..len).ok_or(Malformed("it ends too early"))
+    input.split_off(..len).ok_or(TOO_SHORT)
 }
 
 /// Appends what `body` writes, after its length.

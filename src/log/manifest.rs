@@ -119,13 +119,13 @@ pub(super) struct Manifest {
     pub(super) observed: Vec<u8>,
 }
 
-pub(super) fn put_id(out: &mut impl BufMut, id: LogId, generation: u32) {
+fn put_id(out: &mut impl BufMut, id: LogId, generation: u32) {
     out.put_slice(&id.topic.0);
     out.put_i32(id.partition);
     out.put_u32(generation);
 }
 
-pub(super) fn get_id(input: &mut &[u8]) -> Result<(LogId, u32), Malformed> {
+fn get_id(input: &mut &[u8]) -> Result<(LogId, u32), Malformed> {
     let id = LogId {
         topic: encoding::get_uuid(input)?,
         partition: input.try_get_i32()?,

@@ -1,24 +1,76 @@
 //! The bytes of a journal: its header block, and each write with its entries.
 
-use bytes::{Buf, BufMut};
+use std::mem::offset_of;
+
+use bytes::BufMut;
+use zerocopy::big_endian::{I32, I64, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, Unaligned};
 
 use super::Cursor;
 use crate::codec::encoding::{self, Malformed};
 use crate::codec::{Codec, codec};
 use crate::io::BLOCK;
-use crate::log::manifest::{get_id, put_id};
 use crate::log::{LogId, Position};
+use crate::wire::Uuid;
 
 const FILE_MAGIC: [u8; 4] = *b"RMjn";
 const DATA: u8 = 1;
 const MARK: u8 = 2;
 const MARK_WITH_HIGH_WATERMARK: u8 = 3;
 const RING_BYTES: std::ops::Range<u64> = 4 * BLOCK as u64..1 << 48;
-const ID_BYTES: usize = 24;
 
-pub(in crate::log) const WRITE_HEADER_BYTES: usize = 32;
-pub(super) const DATA_HEADER_BYTES: usize = 1 + ID_BYTES + 16;
-pub(super) const MARK_BYTES: usize = 1 + ID_BYTES + 16;
+pub(in crate::log) const WRITE_HEADER_BYTES: usize = size_of::<RawWriteHeader>();
+pub(super) const DATA_HEADER_BYTES: usize = size_of::<RawEntryHeader>() + size_of::<RawData>();
+pub(super) const MARK_BYTES: usize = size_of::<RawEntryHeader>() + size_of::<RawMark>();
+
+const _: () = assert!(WRITE_HEADER_BYTES == 32 && size_of::<RawEntryHeader>() == 25);
+const _: () = assert!(DATA_HEADER_BYTES == 41 && MARK_BYTES == 41);
+
+/// A [`WriteHeader`] as it is on disk.
+#[derive(FromBytes, IntoBytes, Immutable, Unaligned)]
+#[repr(C)]
+struct RawWriteHeader {
+    /// Covers the rest of the write, without the padding.
+    crc: U32,
+    len: U32,
+    nonce: U64,
+    sequence: U64,
+    synced: U64,
+}
+
+/// Starts every entry. `kind` says what follows.
+#[derive(FromBytes, IntoBytes, Immutable, Unaligned)]
+#[repr(C)]
+struct RawEntryHeader {
+    kind: u8,
+    topic: [u8; 16],
+    partition: I32,
+    generation: U32,
+}
+
+/// Follows the header of a `DATA` entry, and is followed by `len` bytes of the log.
+#[derive(FromBytes, IntoBytes, Immutable, Unaligned)]
+#[repr(C)]
+struct RawData {
+    segment: I64,
+    byte: U32,
+    len: U32,
+}
+
+/// Follows the header of a `MARK_WITH_HIGH_WATERMARK` entry. The older `MARK` has only the offset.
+#[derive(FromBytes, IntoBytes, Immutable, Unaligned)]
+#[repr(C)]
+struct RawMark {
+    promised_offset: I64,
+    high_watermark: I64,
+}
+
+/// Takes one fixed-size value from the front of `input`.
+fn take_raw<T: FromBytes>(input: &mut &[u8]) -> Result<T, Malformed> {
+    let (raw, rest) = T::read_from_prefix(input).map_err(|_| encoding::TOO_SHORT)?;
+    *input = rest;
+    Ok(raw)
+}
 
 /// Fits one sector, so a torn rewrite leaves the old header or the new. All but the first two
 /// fields tie the journal to the files beside it, and are zero in format 1.
@@ -72,35 +124,52 @@ pub(in crate::log) struct WriteHeader {
 impl WriteHeader {
     /// Fills in the start of a write whose entries are in place.
     pub(in crate::log) fn finish(&self, write: &mut [u8]) {
-        let mut out = &mut write[4..];
-        out.put_u32(self.len as u32);
-        out.put_u64(self.nonce);
-        out.put_u64(self.sequence);
-        out.put_u64(self.synced);
-        let checksum = crc32c::crc32c(&write[4..self.len]);
-        write[..4].copy_from_slice(&checksum.to_be_bytes());
+        let mut raw = RawWriteHeader {
+            crc: U32::ZERO,
+            len: (self.len as u32).into(),
+            nonce: self.nonce.into(),
+            sequence: self.sequence.into(),
+            synced: self.synced.into(),
+        };
+        write[..WRITE_HEADER_BYTES].copy_from_slice(raw.as_bytes());
+        raw.crc.set(self.crc_of(write));
+        write[..WRITE_HEADER_BYTES].copy_from_slice(raw.as_bytes());
         write[self.len..].fill(0);
     }
 
     pub(in crate::log) fn peek(block: &[u8]) -> Option<Self> {
-        let mut input = block.get(4..WRITE_HEADER_BYTES)?;
-        let (len, nonce) = (input.get_u32() as usize, input.get_u64());
+        let (raw, _) = RawWriteHeader::read_from_prefix(block).ok()?;
         Some(Self {
-            nonce,
-            len,
-            sequence: input.get_u64(),
-            synced: input.get_u64(),
+            nonce: raw.nonce.get(),
+            len: raw.len.get() as usize,
+            sequence: raw.sequence.get(),
+            synced: raw.synced.get(),
         })
     }
 
     /// The entries, if all of the write is there and intact.
     pub(super) fn entries<'a>(&self, write: &'a [u8]) -> Option<&'a [u8]> {
-        let entries = write.get(WRITE_HEADER_BYTES..self.len)?;
-        (write[..4] == crc32c::crc32c(&write[4..self.len]).to_be_bytes()).then_some(entries)
+        let (raw, entries) = RawWriteHeader::read_from_prefix(write.get(..self.len)?).ok()?;
+        (raw.crc.get() == self.crc_of(write)).then_some(entries)
+    }
+
+    /// `self.len` must cover the header and lie within `write`.
+    fn crc_of(&self, write: &[u8]) -> u32 {
+        crc32c::crc32c(&write[offset_of!(RawWriteHeader, len)..self.len])
     }
 }
 
-/// The entry's bytes follow.
+fn put_entry_header(out: &mut &mut [u8], kind: u8, id: LogId, generation: u32) {
+    let raw = RawEntryHeader {
+        kind,
+        topic: id.topic.0,
+        partition: id.partition.into(),
+        generation: generation.into(),
+    };
+    out.put_slice(raw.as_bytes());
+}
+
+/// The caller appends the `len` bytes of data.
 pub(super) fn put_data_header(
     out: &mut &mut [u8],
     id: LogId,
@@ -108,18 +177,23 @@ pub(super) fn put_data_header(
     position: Position,
     len: usize,
 ) {
-    out.put_u8(DATA);
-    put_id(out, id, generation);
-    out.put_i64(position.segment);
-    out.put_u32(u32::try_from(position.byte).expect("segments are smaller than 4 GiB"));
-    out.put_u32(len as u32);
+    let byte = u32::try_from(position.byte).expect("segments are smaller than 4 GiB");
+    let raw = RawData {
+        segment: position.segment.into(),
+        byte: byte.into(),
+        len: (len as u32).into(),
+    };
+    put_entry_header(out, DATA, id, generation);
+    out.put_slice(raw.as_bytes());
 }
 
 pub(super) fn put_mark(out: &mut &mut [u8], id: LogId, generation: u32, mark: Mark) {
-    out.put_u8(MARK_WITH_HIGH_WATERMARK);
-    put_id(out, id, generation);
-    out.put_i64(mark.promised_offset);
-    out.put_i64(mark.high_watermark);
+    let raw = RawMark {
+        promised_offset: mark.promised_offset.into(),
+        high_watermark: mark.high_watermark.into(),
+    };
+    put_entry_header(out, MARK_WITH_HIGH_WATERMARK, id, generation);
+    out.put_slice(raw.as_bytes());
 }
 
 #[derive(Clone, Copy, Default)]
@@ -143,29 +217,35 @@ pub(in crate::log) enum Content<'a> {
 
 impl<'a> Entry<'a> {
     pub(in crate::log) fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
-        let kind = input.try_get_u8()?;
-        let (id, generation) = get_id(input)?;
-        let content = match kind {
+        let header: RawEntryHeader = take_raw(input)?;
+        let content = match header.kind {
             DATA => {
+                let raw: RawData = take_raw(input)?;
                 let position = Position {
-                    segment: input.try_get_i64()?,
-                    byte: input.try_get_u32()?.into(),
+                    segment: raw.segment.get(),
+                    byte: raw.byte.get().into(),
                 };
-                Content::Data(position, encoding::get_sized(input)?)
+                Content::Data(position, encoding::take(input, raw.len.get() as usize)?)
             }
-            MARK | MARK_WITH_HIGH_WATERMARK => Content::Mark(Mark {
-                promised_offset: input.try_get_i64()?,
-                high_watermark: if kind == MARK {
-                    0
-                } else {
-                    input.try_get_i64()?
-                },
+            MARK => Content::Mark(Mark {
+                promised_offset: take_raw::<I64>(input)?.get(),
+                high_watermark: 0,
             }),
+            MARK_WITH_HIGH_WATERMARK => {
+                let raw: RawMark = take_raw(input)?;
+                Content::Mark(Mark {
+                    promised_offset: raw.promised_offset.get(),
+                    high_watermark: raw.high_watermark.get(),
+                })
+            }
             _ => return Err(Malformed("an entry is of an unknown kind")),
         };
         Ok(Self {
-            id,
-            generation,
+            id: LogId {
+                topic: Uuid(header.topic),
+                partition: header.partition.get(),
+            },
+            generation: header.generation.get(),
             content,
         })
     }

@@ -4,16 +4,38 @@
 //! is a valid index. Lost entries only lengthen a scan, which finds them again.
 
 use std::io;
+use std::mem::offset_of;
 use std::path::Path;
 
-use bytes::{Buf, BufMut};
+use zerocopy::big_endian::{I64, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::io::{Host, Put};
 use crate::log::{Point, Position, layout};
 
 const VERSION: u32 = 1;
-/// Divides a sector, so that a torn append damages only whole entries.
-const ENTRY_BYTES: usize = 32;
+const ENTRY_BYTES: usize = size_of::<RawEntry>();
+
+// The size divides a sector, so that a torn append damages only whole entries.
+const _: () = assert!(ENTRY_BYTES == 32);
+
+/// An entry as it is in the index file.
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct RawEntry {
+    offset: I64,
+    byte: U64,
+    max_timestamp_before: I64,
+    version: U32,
+    /// Covers the fields above.
+    crc: U32,
+}
+
+impl RawEntry {
+    fn expected_crc(&self) -> u32 {
+        crc32c::crc32c(&self.as_bytes()[..offset_of!(Self, crc)])
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::log) struct IndexEntry {
@@ -50,26 +72,29 @@ impl Indexer {
 
 impl IndexEntry {
     fn encode(&self, out: &mut Vec<u8>) {
-        let start = out.len();
-        out.put_i64(self.point.offset);
-        out.put_u64(self.point.position.byte);
-        out.put_i64(self.max_timestamp_before);
-        out.put_u32(VERSION);
-        out.put_u32(crc32c::crc32c(&out[start..]));
+        let mut raw = RawEntry {
+            offset: self.point.offset.into(),
+            byte: self.point.position.byte.into(),
+            max_timestamp_before: self.max_timestamp_before.into(),
+            version: VERSION.into(),
+            crc: U32::ZERO,
+        };
+        raw.crc.set(raw.expected_crc());
+        out.extend_from_slice(raw.as_bytes());
     }
 
     fn decode(segment: i64, entry: &[u8; ENTRY_BYTES]) -> Option<Self> {
-        let mut input = &entry[..];
-        let (offset, byte, max_timestamp_before) =
-            (input.get_i64(), input.get_u64(), input.get_i64());
-        let is_sound = input.get_u32() == VERSION
-            && input.get_u32() == crc32c::crc32c(&entry[..ENTRY_BYTES - 4]);
-        is_sound.then_some(Self {
+        let raw: &RawEntry = zerocopy::transmute_ref!(entry);
+        let is_valid = raw.version.get() == VERSION && raw.crc.get() == raw.expected_crc();
+        is_valid.then_some(Self {
             point: Point {
-                position: Position { segment, byte },
-                offset,
+                position: Position {
+                    segment,
+                    byte: raw.byte.get(),
+                },
+                offset: raw.offset.get(),
             },
-            max_timestamp_before,
+            max_timestamp_before: raw.max_timestamp_before.get(),
         })
     }
 }

@@ -1,17 +1,46 @@
-//! The fixed part of a batch.
+//! The record batch header, in Kafka's v2 format.
 
-use bytes::{Buf, BufMut};
+use std::mem::offset_of;
+
+use zerocopy::big_endian::{I16, I32, I64, U32};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{BatchError, Compression};
 
-pub const HEADER_BYTES: usize = 61;
+/// The start of a header. It holds the two fields that the broker assigns, outside the CRC.
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct RawPrefix {
+    base_offset: I64,
+    /// Counts the bytes after this field.
+    length: I32,
+    leader_epoch: I32,
+}
 
+/// A header as it is on the wire and on disk.
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct RawHeader {
+    prefix: RawPrefix,
+    magic: i8,
+    /// Covers the rest of the batch, from `attributes` on.
+    crc: U32,
+    attributes: I16,
+    last_offset_delta: I32,
+    base_timestamp: I64,
+    max_timestamp: I64,
+    producer_id: I64,
+    producer_epoch: I16,
+    base_sequence: I32,
+    record_count: I32,
+}
+
+pub const HEADER_BYTES: usize = size_of::<RawHeader>();
 /// The base offset and the length, which the length does not count.
-const PREFIX_BYTES: usize = 12;
+const LOG_OVERHEAD: usize = offset_of!(RawPrefix, leader_epoch);
 const MAGIC: i8 = 2;
-const MAGIC_AT: usize = 16;
-const CRC_AT: usize = 17;
-const ATTRIBUTES_AT: usize = 21;
+
+const _: () = assert!(HEADER_BYTES == 61 && size_of::<RawPrefix>() == 16 && LOG_OVERHEAD == 12);
 
 const COMPRESSION_BITS: i16 = 0x07;
 const LOG_APPEND_TIME_BIT: i16 = 0x08;
@@ -56,34 +85,34 @@ impl BatchHeader {
     #[inline]
     pub fn parse(bytes: &[u8]) -> Result<Self, BatchError> {
         // Older formats keep the magic byte in the same place, but have shorter headers.
-        match bytes.get(MAGIC_AT).map(|&magic| magic as i8) {
+        match bytes
+            .get(offset_of!(RawHeader, magic))
+            .map(|&magic| magic as i8)
+        {
             Some(MAGIC) | None => {}
             Some(magic) => return Err(BatchError::Magic(magic)),
         }
-        let mut fields = bytes.get(..HEADER_BYTES).ok_or(BatchError::Truncated {
+        let (raw, _) = RawHeader::ref_from_prefix(bytes).map_err(|_| BatchError::Truncated {
             present: bytes.len(),
             needed: HEADER_BYTES,
         })?;
-        let base_offset = fields.get_i64();
-        let length = fields.get_i32();
-        if length < (HEADER_BYTES - PREFIX_BYTES) as i32 {
+        let length = raw.prefix.length.get();
+        if length < (HEADER_BYTES - LOG_OVERHEAD) as i32 {
             return Err(BatchError::Length(length));
         }
-        let leader_epoch = fields.get_i32();
-        fields.advance(size_of_val(&MAGIC));
         let header = Self {
-            base_offset,
-            size: length as usize + PREFIX_BYTES,
-            leader_epoch,
-            crc: fields.get_u32(),
-            attributes: fields.get_i16(),
-            last_offset_delta: fields.get_i32(),
-            base_timestamp: fields.get_i64(),
-            max_timestamp: fields.get_i64(),
-            producer_id: fields.get_i64(),
-            producer_epoch: fields.get_i16(),
-            base_sequence: fields.get_i32(),
-            record_count: fields.get_i32(),
+            base_offset: raw.prefix.base_offset.get(),
+            size: length as usize + LOG_OVERHEAD,
+            leader_epoch: raw.prefix.leader_epoch.get(),
+            crc: raw.crc.get(),
+            attributes: raw.attributes.get(),
+            last_offset_delta: raw.last_offset_delta.get(),
+            base_timestamp: raw.base_timestamp.get(),
+            max_timestamp: raw.max_timestamp.get(),
+            producer_id: raw.producer_id.get(),
+            producer_epoch: raw.producer_epoch.get(),
+            base_sequence: raw.base_sequence.get(),
+            record_count: raw.record_count.get(),
         };
         if header.last_offset_delta < 0 {
             return Err(header.offset_span_error());
@@ -95,22 +124,27 @@ impl BatchHeader {
     /// header over its first 61 bytes.
     pub fn seal(&mut self, whole_batch: &mut [u8]) {
         self.size = whole_batch.len();
-        let mut fields = &mut whole_batch[..HEADER_BYTES];
-        fields.put_i64(self.base_offset);
-        fields.put_i32((self.size - PREFIX_BYTES) as i32);
-        fields.put_i32(self.leader_epoch);
-        fields.put_i8(MAGIC);
-        fields.put_u32(0);
-        fields.put_i16(self.attributes);
-        fields.put_i32(self.last_offset_delta);
-        fields.put_i64(self.base_timestamp);
-        fields.put_i64(self.max_timestamp);
-        fields.put_i64(self.producer_id);
-        fields.put_i16(self.producer_epoch);
-        fields.put_i32(self.base_sequence);
-        fields.put_i32(self.record_count);
-        self.crc = crc32c::crc32c(&whole_batch[ATTRIBUTES_AT..]);
-        whole_batch[CRC_AT..ATTRIBUTES_AT].copy_from_slice(&self.crc.to_be_bytes());
+        let mut raw = RawHeader {
+            prefix: RawPrefix {
+                base_offset: self.base_offset.into(),
+                length: ((self.size - LOG_OVERHEAD) as i32).into(),
+                leader_epoch: self.leader_epoch.into(),
+            },
+            magic: MAGIC,
+            crc: U32::ZERO,
+            attributes: self.attributes.into(),
+            last_offset_delta: self.last_offset_delta.into(),
+            base_timestamp: self.base_timestamp.into(),
+            max_timestamp: self.max_timestamp.into(),
+            producer_id: self.producer_id.into(),
+            producer_epoch: self.producer_epoch.into(),
+            base_sequence: self.base_sequence.into(),
+            record_count: self.record_count.into(),
+        };
+        whole_batch[..HEADER_BYTES].copy_from_slice(raw.as_bytes());
+        self.crc = crc_of(whole_batch);
+        raw.crc.set(self.crc);
+        whole_batch[..HEADER_BYTES].copy_from_slice(raw.as_bytes());
     }
 
     #[inline]
@@ -175,15 +209,21 @@ impl BatchHeader {
     }
 }
 
+/// `whole_batch` is at least a header long.
+fn crc_of(whole_batch: &[u8]) -> u32 {
+    crc32c::crc32c(&whole_batch[offset_of!(RawHeader, attributes)..])
+}
+
 pub fn crc_matches(whole_batch: &[u8]) -> bool {
-    whole_batch.len() >= HEADER_BYTES
-        && whole_batch[CRC_AT..ATTRIBUTES_AT]
-            == crc32c::crc32c(&whole_batch[ATTRIBUTES_AT..]).to_be_bytes()
+    RawHeader::ref_from_prefix(whole_batch)
+        .is_ok_and(|(raw, _)| raw.crc.get() == crc_of(whole_batch))
 }
 
 /// Fills in what the broker assigns. `batch_start` is at least the first 16 bytes of a batch.
 #[inline]
 pub fn stamp(batch_start: &mut [u8], base_offset: i64, leader_epoch: i32) {
-    batch_start[..8].copy_from_slice(&base_offset.to_be_bytes());
-    batch_start[PREFIX_BYTES..MAGIC_AT].copy_from_slice(&leader_epoch.to_be_bytes());
+    let (prefix, _) =
+        RawPrefix::mut_from_prefix(batch_start).expect("callers pass 16 bytes or more");
+    prefix.base_offset.set(base_offset);
+    prefix.leader_epoch.set(leader_epoch);
 }
