@@ -1,11 +1,12 @@
 //! A node's figures as JSON, from which the console draws each core.
 
+use std::time::UNIX_EPOCH;
+
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::stages::Histogram;
 use super::{Counter, Gauge, Sample};
-use crate::io::now_ms;
 
 #[derive(Serialize)]
 pub(crate) struct ReplicaSample {
@@ -35,6 +36,7 @@ pub(crate) fn activity(samples: &[Sample], replicas: Vec<Vec<ReplicaSample>>) ->
             "replicas": replicas,
         })
     });
-    let activity = json!({ "ts_ms": now_ms(), "shards": shards.collect::<Value>() });
+    let now_ms = UNIX_EPOCH.elapsed().map_or(0, |it| it.as_millis() as i64);
+    let activity = json!({ "ts_ms": now_ms, "shards": shards.collect::<Value>() });
     activity.to_string().into_bytes()
 }

@@ -6,6 +6,7 @@ mod exposition;
 mod stages;
 
 use std::cell::Cell;
+use std::time::Duration;
 
 pub(crate) use activity::{ReplicaSample, activity};
 pub(crate) use exposition::{CONTENT_TYPE, NodeMetrics, render};
@@ -94,14 +95,19 @@ pub(crate) fn add(counter: Counter, amount: usize) {
     COUNTS.with(|counts| counts[counter as usize].update(|count| count + amount as u64));
 }
 
-/// One shard's figures at one moment.
+pub(crate) fn thread_cpu_time() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    time.try_into().unwrap_or_default()
+}
+
+/// One shard's metrics at one moment.
 pub(crate) struct Sample {
     counters: [u64; Counter::ALL.len()],
     gauges: [u64; Gauge::ALL.len()],
     stages: stages::Stages,
     /// By API.
     requests: Vec<(&'static str, stages::Histogram)>,
-    cpu_time: std::time::Duration,
+    cpu_time: Duration,
 }
 
 impl Sample {
@@ -111,7 +117,7 @@ impl Sample {
             gauges: [0; _],
             stages: stages::of_this_shard(),
             requests: stages::requests_of_this_shard(),
-            cpu_time: crate::io::system::thread_cpu_time(),
+            cpu_time: thread_cpu_time(),
         }
     }
 

@@ -1,8 +1,8 @@
 //! Groups as operators see them.
 
-use super::GroupCoordinator;
 use super::classic::{Classic, Phase};
 use super::consumer::Member;
+use super::coordinator::GroupCoordinator;
 use super::partitions::{Partitions, by_topic};
 use super::state::Membership;
 use crate::metadata::Image;

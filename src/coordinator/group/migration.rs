@@ -1,7 +1,8 @@
 //! Moving a live group from one protocol to the other.
 
+use super::assignment::Current;
 use super::classic::{Classic, EMBEDDED_ELEMENTS_MAX, Member};
-use super::consumer::{Consumers, Current, assignment_for, subscription_of, weight_of};
+use super::consumer::{Consumers, assignment_for, subscription_of, weight_of};
 use super::context::OperationContext;
 use super::partitions::{Partitions, from_names};
 use super::record::Entry;

@@ -1,10 +1,22 @@
-//! Consumer groups, as a [`StateMachine`] for one partition of `__consumer_offsets`.
+//! The group coordinator: consumer groups and their committed offsets.
+//!
+//! Each layer imports only from those below it:
+//!
+//! 1. `requests` and `describe`: the APIs, as methods of [`GroupCoordinator`].
+//! 2. `coordinator`: all the groups of one partition of `__consumer_offsets`.
+//! 3. `state` and `migration`: one group, and its change of protocol.
+//! 4. `consumer`, `classic`, `offsets` and `pending`: a group's members and offsets.
+//! 5. `context`, `batches` and `record`: the records that an operation writes.
+//! 6. `assignment`, `identity` and `partitions`: plain types.
 
+mod assignment;
 mod batches;
 mod classic;
 mod consumer;
 mod context;
+mod coordinator;
 mod describe;
+mod identity;
 mod migration;
 mod offsets;
 mod partitions;
@@ -15,272 +27,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
-use std::rc::Rc;
-use std::time::{Duration, Instant};
-
-use bytes::Bytes;
-
-use self::batches::{Batches, Change};
-use self::context::{OperationContext, Room};
-use self::record::Entry;
-use self::state::Group;
-use super::{Env, HeldReply, Responder, StateMachine, Unreadable};
-use crate::config::Settings;
-use crate::io::{Budget, Permit};
-use crate::metadata::OFFSETS_TOPIC;
-use crate::metrics::Gauge;
-use crate::replica::ProducerEpoch;
-use crate::wire::ErrorCode;
-use crate::wire::batch::{Marker, Record, Unpacked};
-use crate::wire::messages::{MemberIdentity, SyncGroupRequest};
 pub(crate) use classic::{refused_join, refused_sync};
 pub(crate) use context::Client;
-
-const CHANGE_SPLIT_BYTES_MAX: usize = 8 << 20;
-
-pub(crate) struct GroupCoordinator {
-    groups: BTreeMap<Rc<str>, Box<Group>>,
-    wakeups: BTreeSet<(Instant, Rc<str>)>,
-    /// Shared by the coordinators of a shard. Loading may overdraw it.
-    budget: Rc<Budget>,
-    memory: Permit,
-    /// By producer, the groups that its open transaction has offsets for.
-    pending: BTreeMap<i64, BTreeSet<Rc<str>>>,
-    changes: Vec<Change>,
-    replies: Vec<HeldReply>,
-}
-
-impl GroupCoordinator {
-    /// `producer` is that of the record's transaction, if it is in one.
-    fn replay_record(
-        &mut self,
-        record: &Record<'_>,
-        producer: Option<i64>,
-    ) -> Result<(), Unreadable> {
-        let (id, entry) = Entry::read(record)?;
-        if !self.groups.contains_key(&id[..]) {
-            self.groups.insert(id[..].into(), Box::default());
-        }
-        let group = self.groups.get_mut(&id[..]).expect("just added");
-        group.replay(entry, producer, record.timestamp);
-        if group.is_vacant() {
-            self.groups.remove(&id[..]);
-        } else if let Some(producer) = producer {
-            self.pending.entry(producer).or_default().insert(id.into());
-        }
-        Ok(())
-    }
-
-    /// The offsets in the marker's transaction take effect, or are dropped.
-    pub(crate) fn end_transaction(&mut self, env: &Env, marker: Marker) {
-        for id in self.pending.remove(&marker.producer_id).unwrap_or_default() {
-            self.on_group(env, &id, |group, _| group.offsets.resolve(&marker));
-        }
-        self.changes.push(Change::Marker(marker, env.now_ms));
-    }
-
-    fn on_each(&mut self, env: &Env, work: fn(&mut Group, &mut OperationContext)) {
-        for id in self.groups.keys().cloned().collect::<Vec<_>>() {
-            self.on_group(env, &id, work);
-        }
-    }
-
-    /// A group that does not exist is given to `work` as a vacant one.
-    fn on_group<T>(
-        &mut self,
-        env: &Env,
-        id: &str,
-        work: impl FnOnce(&mut Group, &mut OperationContext) -> T,
-    ) -> T {
-        let id = match self.groups.get_key_value(id) {
-            Some((known, _)) => known.clone(),
-            None => id.into(),
-        };
-        let group = self.groups.entry(id.clone()).or_default();
-        let weight_before = group.weight(&id);
-        let used = self.budget.used() + if weight_before == 0 { id.len() } else { 0 };
-        let mut context = OperationContext {
-            env,
-            group_id: &id,
-            room: Room::new(self.budget.capacity(), used, group.members_weight),
-            entries: Vec::new(),
-            replies: &mut self.replies,
-            producer: None,
-            wakeup: None,
-            members_changed: false,
-        };
-        let outcome = work(group, &mut context);
-        if context.members_changed {
-            group.settle(&mut context);
-        }
-        let OperationContext {
-            entries,
-            wakeup,
-            producer,
-            ..
-        } = context;
-        (self.memory).resize(self.memory.amount() + group.weight(&id) - weight_before);
-        if !entries.is_empty() {
-            if let Some(ProducerEpoch { id: producer, .. }) = producer {
-                self.pending.entry(producer).or_default().insert(id.clone());
-            }
-            self.changes.push(Change::Entries {
-                group: id.clone(),
-                at_ms: env.now_ms,
-                producer,
-                entries,
-            });
-        }
-
-        let is_vacant = group.is_vacant();
-        let earliest = group.wakeup.into_iter().chain(wakeup).min();
-        let earliest = earliest.filter(|_| !is_vacant);
-        if earliest != group.wakeup {
-            if let Some(old) = std::mem::replace(&mut group.wakeup, earliest) {
-                self.wakeups.remove(&(old, id.clone()));
-            }
-            self.wakeups.extend(earliest.map(|at| (at, id.clone())));
-        }
-        if is_vacant {
-            self.groups.remove(&id);
-        }
-        outcome
-    }
-}
-
-impl StateMachine for GroupCoordinator {
-    const TOPIC: &str = OFFSETS_TOPIC;
-    const MEMORY_GAUGE: Option<Gauge> = Some(Gauge::GroupMemoryBytes);
-    type Effect = Infallible;
-
-    fn new(budget: Rc<Budget>, _: i32) -> Self {
-        Self {
-            groups: BTreeMap::new(),
-            wakeups: BTreeSet::new(),
-            memory: budget.try_take(0).expect("nothing can always be lent"),
-            budget,
-            pending: BTreeMap::new(),
-            changes: Vec::new(),
-            replies: Vec::new(),
-        }
-    }
-
-    fn expiry_interval(settings: &Settings) -> Duration {
-        settings.offsets_retention_check_interval
-    }
-
-    fn gauges(&self) -> Vec<(Gauge, usize)> {
-        vec![(Gauge::Groups, self.groups.len())]
-    }
-
-    fn forget_deleted_topics(&mut self, env: &Env) {
-        self.on_each(env, Group::forget_deleted_topics);
-    }
-
-    fn replay(&mut self, batch: &Unpacked<'_>, bytes: &[u8]) -> Result<(), Unreadable> {
-        let header = &batch.header;
-        if let Some(marker) = Marker::read(header, bytes) {
-            for id in self.pending.remove(&marker.producer_id).unwrap_or_default() {
-                self.groups
-                    .entry(id)
-                    .and_modify(|group| group.offsets.resolve(&marker));
-            }
-            return Ok(());
-        }
-        let producer = header.is_transactional().then_some(header.producer_id);
-        (batch.records()).try_for_each(|record| self.replay_record(&record?, producer))
-    }
-
-    /// Starts every member's session afresh.
-    fn resume(&mut self, env: &Env) {
-        let weights = self.groups.iter().map(|(id, group)| group.weight(id));
-        self.memory.resize(weights.sum());
-        self.on_each(env, Group::tick);
-        self.forget_deleted_topics(env);
-    }
-
-    fn next_wakeup(&self) -> Option<Instant> {
-        self.wakeups.first().map(|(at, _)| *at)
-    }
-
-    fn tick(&mut self, env: &Env) {
-        while self.next_wakeup().is_some_and(|at| at <= env.now)
-            && let Some((_, id)) = self.wakeups.pop_first()
-        {
-            self.on_group(env, &id, |group, context| {
-                group.wakeup = None;
-                group.tick(context);
-            });
-        }
-    }
-
-    /// Removes expired offsets, and then the groups that have nothing left.
-    fn expire(&mut self, env: &Env) {
-        self.on_each(env, Group::expire);
-    }
-
-    fn has_changes(&self) -> bool {
-        !self.changes.is_empty()
-    }
-
-    fn take_changes(&mut self, _: i64) -> Box<dyn Iterator<Item = Bytes>> {
-        let split_bytes = self.budget.capacity().min(CHANGE_SPLIT_BYTES_MAX);
-        Box::new(Batches::new(std::mem::take(&mut self.changes), split_bytes))
-    }
-
-    fn held_replies(&mut self) -> &mut Vec<HeldReply> {
-        &mut self.replies
-    }
-}
-
-/// Who a request says that it is from.
-struct Claim<'a> {
-    member_id: &'a str,
-    instance_id: Option<&'a str>,
-    generation: i32,
-}
-
-impl<'a> From<&'a SyncGroupRequest> for Claim<'a> {
-    fn from(request: &'a SyncGroupRequest) -> Self {
-        Self {
-            member_id: &request.member_id,
-            instance_id: request.group_instance_id.as_deref(),
-            generation: request.generation_id,
-        }
-    }
-}
-
-/// `instances` maps instance ids to member ids.
-fn check_instance(
-    instances: &BTreeMap<String, String>,
-    member_id: &str,
-    instance_id: Option<&str>,
-) -> Result<(), ErrorCode> {
-    match instance_id.map(|it| instances.get(it)) {
-        Some(None) => Err(ErrorCode::UNKNOWN_MEMBER_ID),
-        Some(Some(holder)) if holder != member_id => Err(ErrorCode::FENCED_INSTANCE_ID),
-        _ => Ok(()),
-    }
-}
-
-/// An operator names a static member by its instance id alone.
-fn leaving_id(
-    instances: &BTreeMap<String, String>,
-    who: &MemberIdentity,
-) -> Result<String, ErrorCode> {
-    let instance = who.group_instance_id.as_deref();
-    match instance.and_then(|it| instances.get(it)) {
-        Some(holder) if who.member_id.is_empty() => Ok(holder.clone()),
-        _ => check_instance(instances, &who.member_id, instance).map(|()| who.member_id.clone()),
-    }
-}
-
-fn code_of(outcome: Result<(), ErrorCode>) -> ErrorCode {
-    outcome.err().unwrap_or_default()
-}
-
-pub(crate) fn fuzz_record(stored: &crate::wire::batch::Record<'_>) {
-    let _ = record::Entry::read(stored);
-}
+pub(crate) use coordinator::GroupCoordinator;
+pub(crate) use record::fuzz_record;

@@ -4,26 +4,13 @@ use std::collections::BTreeMap;
 
 use super::context::OperationContext;
 use super::pending::Pending;
-use super::record::Entry;
+use super::record::{Committed, Entry};
+use crate::wire::ErrorCode;
 use crate::wire::batch::Marker;
 use crate::wire::messages::*;
 use crate::wire::stored::OffsetValue;
-use crate::wire::{ErrorCode, Uuid};
 
 const TOPIC_BYTES: usize = 1024;
-const OFFSET_BYTES: usize = 160;
-
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Committed {
-    pub(super) topic_id: Uuid,
-    pub(super) value: OffsetValue,
-}
-
-impl Committed {
-    pub(super) fn weight(&self) -> usize {
-        OFFSET_BYTES + self.value.metadata.len()
-    }
-}
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Offsets {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::offsets::Committed;
+use super::record::Committed;
 use crate::wire::batch::Marker;
 
 const KEY_BYTES: usize = 256;

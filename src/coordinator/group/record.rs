@@ -2,8 +2,7 @@
 
 use bytes::Bytes;
 
-use super::consumer::{Current, Progress};
-use super::offsets::Committed;
+use super::assignment::{Current, Progress};
 use super::partitions::{Partitions, by_topic, from_topics};
 use crate::coordinator::Unreadable;
 use crate::wire::batch::Record;
@@ -21,6 +20,21 @@ const CURRENT: i16 = 8;
 /// Tells an offset from one in an earlier topic of the same name. As a header, it leaves
 /// the value in the version that every lag monitor reads.
 pub(super) const TOPIC_ID_HEADER: &[u8] = b"topic.id";
+
+/// Memory counted for a committed offset, besides its metadata.
+const OFFSET_BYTES: usize = 160;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Committed {
+    pub(super) topic_id: Uuid,
+    pub(super) value: OffsetValue,
+}
+
+impl Committed {
+    pub(super) fn weight(&self) -> usize {
+        OFFSET_BYTES + self.value.metadata.len()
+    }
+}
 
 /// One record. `None` is a tombstone; a `String` is a member's id.
 #[derive(Clone, Debug, PartialEq)]
@@ -142,4 +156,8 @@ fn current_from(value: CurrentValue) -> Current {
         assigned: from_topics(&value.assigned),
         revoking: from_topics(&value.revoking),
     }
+}
+
+pub(crate) fn fuzz_record(record: &Record<'_>) {
+    let _ = Entry::read(record);
 }

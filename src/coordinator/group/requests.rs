@@ -4,11 +4,15 @@ use bytes::Bytes;
 
 use super::classic::{Join, refused_join, refused_sync};
 use super::consumer::check_heartbeat;
+use super::context::Client;
+use super::coordinator::GroupCoordinator;
+use super::identity::Claim;
+use super::migration;
 use super::offsets::Offsets;
 use super::state::Membership;
-use super::{Claim, Client, Env, GroupCoordinator, Responder, migration};
 use crate::config::Settings;
 use crate::controller::Refusal;
+use crate::coordinator::{Env, Responder};
 use crate::metrics::{self, Counter};
 use crate::replica::ProducerEpoch;
 use crate::wire::ErrorCode;

@@ -108,9 +108,30 @@ mod tests {
     use futures_util::future::join_all;
 
     use super::*;
-    use crate::io::Host;
     use crate::io::sim::SimHost;
-    use crate::simulation::node::options;
+    use crate::io::{BLOCK, Host};
+    use crate::log::Options;
+
+    /// Pacing reads only `segment_write_bytes` and `journal_bytes`.
+    const OPTIONS: Options = Options {
+        chunk_bytes: 4 * BLOCK,
+        tail_cache_bytes: 16 * BLOCK,
+        recent_bytes: 8 * BLOCK,
+        cold_cache_bytes: 8 * BLOCK,
+        gather_bytes: 16 * BLOCK,
+        in_place_bytes_min: BLOCK,
+        segment_write_bytes: BLOCK,
+        segment_write_depth: 1,
+        journal_linger: Duration::ZERO,
+        journal_bytes: 17 * BLOCK as u64,
+        journal_bypass_bytes: 2000,
+        read_ahead_bytes: BLOCK,
+        compaction_io_bytes: BLOCK,
+        index_interval_bytes: 1,
+        open_files_max: 2,
+        checkpoint_bytes: 50_000,
+        checkpoint_interval: Duration::from_secs(60),
+    };
 
     /// When each of `count` usual writes may start, in milliseconds after `prepare`.
     fn starts_ms<T: 'static>(
@@ -118,8 +139,8 @@ mod tests {
         prepare: impl FnOnce(&LogManager, usize) -> T + 'static,
     ) -> Vec<u64> {
         let host = SimHost::new(1, None);
-        let (disk, least) = (Rc::new(host.clone()), options(|it| it.start));
-        let log_manager = LogManager::new(disk, "/".into(), 0, least, Default::default());
+        let disk = Rc::new(host.clone());
+        let log_manager = LogManager::new(disk, "/".into(), 0, OPTIONS, Default::default());
         let (clock, usual) = (host.clone(), log_manager.options.segment_write_bytes);
         let work = async move {
             clock.sleep(Duration::from_secs(1)).await;

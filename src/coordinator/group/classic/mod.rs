@@ -11,6 +11,7 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::context::OperationContext;
+use super::identity::{Claim, check_instance, code_of, leaving_id};
 use super::record::Entry;
 use crate::coordinator::Responder;
 use crate::wire::embedded::{self, Subscription};
@@ -223,11 +224,11 @@ impl Classic {
     }
 
     fn find(&mut self, id: &str, instance: Option<&str>) -> Result<&mut Member, ErrorCode> {
-        super::check_instance(&self.instances, id, instance)?;
+        check_instance(&self.instances, id, instance)?;
         self.members.get_mut(id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
     }
 
-    fn find_current(&mut self, who: &super::Claim) -> Result<&mut Member, ErrorCode> {
+    fn find_current(&mut self, who: &Claim) -> Result<&mut Member, ErrorCode> {
         let is_current = who.generation == self.generation;
         let member = self.find(who.member_id, who.instance_id)?;
         is_current
@@ -238,7 +239,7 @@ impl Classic {
     pub(super) fn heartbeat(
         &mut self,
         context: &mut OperationContext,
-        who: &super::Claim,
+        who: &Claim,
     ) -> Result<(), ErrorCode> {
         self.find_current(who)?.heard(context);
         match self.phase {
@@ -250,7 +251,7 @@ impl Classic {
     pub(super) fn check_commit(
         &mut self,
         context: &mut OperationContext,
-        who: &super::Claim,
+        who: &Claim,
     ) -> Result<(), ErrorCode> {
         if who.generation < 0 && self.members.is_empty() {
             return Ok(());
@@ -273,11 +274,11 @@ impl Classic {
             if self.promised.remove(&who.member_id).is_some() {
                 return Ok(());
             }
-            let id = super::leaving_id(&self.instances, who)?;
+            let id = leaving_id(&self.instances, who)?;
             let removed = self.remove(context, &id, ErrorCode::UNKNOWN_MEMBER_ID);
             removed.map(drop).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
         });
-        let outcomes = outcomes.map(super::code_of).collect();
+        let outcomes = outcomes.map(code_of).collect();
         context.members_changed = true;
         if self.members.len() < count {
             self.rebalance(context);

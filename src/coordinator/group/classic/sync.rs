@@ -6,8 +6,8 @@ use bytes::Bytes;
 
 use super::{Classic, Phase};
 use crate::coordinator::Responder;
-use crate::coordinator::group::Claim;
 use crate::coordinator::group::context::OperationContext;
+use crate::coordinator::group::identity::Claim;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{SyncGroupRequest, SyncGroupResponse};
 

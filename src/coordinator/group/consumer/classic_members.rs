@@ -5,13 +5,14 @@
 
 use bytes::Bytes;
 
-use super::{Consumers, Member, Progress};
+use super::{Consumers, Member};
+use crate::coordinator::group::assignment::Progress;
 use crate::coordinator::group::classic::{
     EMBEDDED_ELEMENTS_MAX, Join, Protocol, check_protocols, refused_join,
 };
 use crate::coordinator::group::context::OperationContext;
+use crate::coordinator::group::identity::{Claim, check_instance, code_of, leaving_id};
 use crate::coordinator::group::partitions::{Partitions, by_name, from_names};
-use crate::coordinator::group::{Claim, check_instance, code_of, leaving_id};
 use crate::metadata::Image;
 use crate::wire::embedded::{self, Assignment, Subscription};
 use crate::wire::messages::*;

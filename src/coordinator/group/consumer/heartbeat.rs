@@ -1,8 +1,9 @@
 //! ConsumerGroupHeartbeat, by which a member joins, stays and leaves.
 
-use super::{Assignor, Consumers, Current};
+use super::{Assignor, Consumers};
 use crate::config::Settings;
 use crate::controller::Refusal;
+use crate::coordinator::group::assignment::Current;
 use crate::coordinator::group::context::{Client, OperationContext};
 use crate::coordinator::group::partitions::{Partitions, by_topic, from_topics};
 use crate::coordinator::group::record::Entry;

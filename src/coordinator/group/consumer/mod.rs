@@ -16,9 +16,10 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-use super::Claim;
+use super::assignment::{Current, Progress};
 use super::classic::{MEMBER_BYTES, protocols_weight};
 use super::context::OperationContext;
+use super::identity::{Claim, check_instance};
 use super::partitions::{PartitionId, Partitions};
 use super::record::Entry;
 use crate::metadata::Image;
@@ -27,7 +28,6 @@ use crate::wire::stored::{EpochValue, MemberValue};
 pub(super) use assignors::Assignor;
 pub(super) use classic_members::{assignment_for, subscription_of};
 pub(super) use heartbeat::check_heartbeat;
-pub(super) use reconcile::{Current, Progress};
 
 /// In a target, in an assignment and among the holders.
 const PARTITION_BYTES: usize = 192;
@@ -214,7 +214,7 @@ impl Consumers {
     }
 
     fn find(&mut self, id: &str, instance: Option<&str>) -> Result<&mut Member, ErrorCode> {
-        super::check_instance(&self.instances, id, instance)?;
+        check_instance(&self.instances, id, instance)?;
         self.members.get_mut(id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
     }
 

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::{Consumers, Member, weight_of};
+use crate::coordinator::group::assignment::{Current, Progress};
 use crate::coordinator::group::context::OperationContext;
 use crate::coordinator::group::partitions::{PartitionId, Partitions};
 use crate::coordinator::group::record::Entry;
@@ -13,36 +14,6 @@ use crate::wire::stored::MemberValue;
 
 /// Different ones in a group. Each is matched against every topic when the group changes.
 const PATTERNS_MAX: usize = 32;
-
-/// The values are those of the stored record.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(in crate::coordinator::group) enum Progress {
-    #[default]
-    Stable = 0,
-    /// It has been told to give up partitions, and stays in its epoch until it has.
-    Revoking = 1,
-    /// Part of its target is still held by others.
-    Awaiting = 2,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(in crate::coordinator::group) struct Current {
-    pub(in crate::coordinator::group) epoch: i32,
-    pub(in crate::coordinator::group) previous_epoch: i32,
-    pub(in crate::coordinator::group) progress: Progress,
-    pub(in crate::coordinator::group) assigned: Partitions,
-    pub(in crate::coordinator::group) revoking: Partitions,
-}
-
-impl Current {
-    pub(in crate::coordinator::group) fn held(&self) -> impl Iterator<Item = &PartitionId> {
-        self.assigned.iter().chain(&self.revoking)
-    }
-
-    pub(super) fn held_count(&self) -> usize {
-        self.assigned.len() + self.revoking.len()
-    }
-}
 
 impl Consumers {
     /// Whether nobody but `member` holds `partition`, which is not assigned to it.

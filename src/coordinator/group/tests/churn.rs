@@ -75,7 +75,7 @@ impl Churn {
 
     /// A consumer group, or a settled classic one, comes back exactly as it was.
     fn restart(&mut self) {
-        let describe = |it: &GroupCoordinator, env: &crate::coordinator::group::Env| {
+        let describe = |it: &GroupCoordinator, env: &crate::coordinator::Env| {
             let classic = it
                 .describe_classic(GROUP)
                 .filter(|it| it.group_state == "Stable");

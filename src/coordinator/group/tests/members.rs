@@ -6,10 +6,11 @@ use std::rc::Rc;
 use fastrand::Rng;
 
 use super::{GROUP, World};
+use crate::coordinator::Responder;
+use crate::coordinator::group::Client;
 use crate::coordinator::group::partitions::{
     Partitions, by_name, by_topic, from_names, from_topics,
 };
-use crate::coordinator::group::{Client, Responder};
 use crate::wire::embedded::{Assignment, PROTOCOL_TYPE, Subscription};
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Versioned};

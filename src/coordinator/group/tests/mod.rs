@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use fastrand::Rng;
 
-use super::{Batches, GroupCoordinator};
+use super::GroupCoordinator;
+use super::batches::Batches;
 use crate::config::{Settings, Sources, load};
 use crate::coordinator::{Env, StateMachine, partition_of};
 use crate::io::Budget;
