@@ -4,7 +4,7 @@
 //! value, and an enum is its `u8` kind and then its fields.
 //!
 //! A struct grows by *tagged fields*, as in Kafka (KIP-482): a list of `u16` tag and sized value
-//! after the fixed fields. One that has its default is left out, and an unknown one is skipped.
+//! after the fixed fields. A field that has its default is left out, and an unknown one is skipped.
 //!
 //! | Declared with | The list is there | For |
 //! |---|---|---|

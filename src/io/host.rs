@@ -18,7 +18,7 @@ pub(crate) struct Entry {
     pub(crate) is_dir: bool,
 }
 
-/// Of a file system.
+/// The size and free space of a filesystem.
 pub(crate) struct Space {
     pub(crate) total_bytes: u64,
     /// What this process could still write.
@@ -61,7 +61,7 @@ pub(crate) trait Host {
     fn space(&self, dir: PathBuf) -> Io<Space>;
     /// How much clients may still write. At zero, the disk counts as full.
     fn spare_bytes(&self) -> u64;
-    /// After the disk had no room for records: frees some of what was set aside. False if it cannot.
+    /// After the disk had no room for records: frees some of the ballast. False if it cannot.
     fn release_ballast(&self) -> Io<bool>;
     /// Succeeds if the directory exists.
     fn create_dir(&self, dir: PathBuf) -> Io<()>;
@@ -69,7 +69,7 @@ pub(crate) trait Host {
     fn rename(&self, from: PathBuf, to: PathBuf) -> Io<()>;
     /// Removes a file or a whole tree. Succeeds if there is none.
     fn remove(&self, path: PathBuf) -> Io<()>;
-    /// The same, but slowly enough not to hold up syncs. Nothing should wait for it.
+    /// Like `remove`, but slow enough not to hold up syncs. Nothing should wait for it.
     fn discard(&self, path: PathBuf) -> Io<()> {
         self.remove(path)
     }
@@ -91,9 +91,9 @@ pub(crate) trait File {
 
 /// Durably replaces a small file: a crash leaves the old contents or the new.
 pub(crate) async fn replace_file(host: &dyn Host, path: &Path, bytes: Vec<u8>) -> io::Result<()> {
-    let draft = path.with_added_extension("new");
-    host.put(draft.clone(), Put::Whole, bytes).await?;
-    host.rename(draft, path.to_owned()).await?;
+    let temp_path = path.with_added_extension("new");
+    host.put(temp_path.clone(), Put::Whole, bytes).await?;
+    host.rename(temp_path, path.to_owned()).await?;
     host.sync_dir(path.parent().unwrap_or(path).to_owned())
         .await
 }

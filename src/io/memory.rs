@@ -277,7 +277,7 @@ impl Slice {
         self.start as usize % BLOCK
     }
 
-    /// With its size.
+    /// The id and size of the slice's chunk.
     pub(super) fn chunk(&self) -> (ChunkId, usize) {
         let pool = Arc::as_ptr(&self.chunk.pool).addr();
         ((pool, self.chunk.serial), self.chunk.len)

@@ -18,7 +18,7 @@ use crate::metrics::{self, Counter};
 pub(super) const MAGIC: [u8; 4] = *b"RMcp";
 /// A shard that falls idle checkpoints early, but no more often than this.
 const IDLE_INTERVAL_MS: i64 = 5000;
-const MANIFESTS_PER_TURN: usize = 128;
+const MANIFESTS_PER_YIELD: usize = 128;
 
 /// A checkpoint file's contents.
 pub(super) struct Checkpoint {
@@ -66,9 +66,9 @@ impl Target {
 
 pub(super) struct Checkpointer {
     pub(super) run: Cell<u64>,
-    /// Where the last one's replay would start.
+    /// Where the last checkpoint's replay would start.
     pub(super) last_sequence: Cell<u64>,
-    turn: Rc<Budget>,
+    lock: Rc<Budget>,
     requested: Cell<bool>,
     bytes_since: Cell<u64>,
     last_started_ms: Cell<i64>,
@@ -79,7 +79,7 @@ impl Default for Checkpointer {
         Self {
             run: Cell::new(0),
             last_sequence: Cell::new(0),
-            turn: Budget::new(1),
+            lock: Budget::new(1),
             requested: Cell::new(false),
             bytes_since: Cell::new(0),
             last_started_ms: Cell::new(0),
@@ -110,7 +110,7 @@ impl LogManager {
         }
     }
 
-    /// Starts a checkpoint unless one is under way; its cause will ask again if it still holds.
+    /// Starts a checkpoint unless one is under way; the caller asks again if it still needs one.
     pub(super) fn request_checkpoint(self: &Rc<Self>) {
         if !self.has_failed() && !self.checkpointer.requested.replace(true) {
             let log_manager = self.clone();
@@ -123,7 +123,8 @@ impl LogManager {
         }
     }
 
-    /// All at the start, so that a log which is written meanwhile need not be written again.
+    /// Takes all manifests at the start, so that a log which is written meanwhile need not be
+    /// written again.
     async fn take_manifests(&self) -> Vec<Target> {
         let mut targets = Vec::new();
         for log in self.all_logs() {
@@ -136,7 +137,7 @@ impl LogManager {
                 end: is_current.then(|| manifest.segments.end().position),
                 manifest: encoded,
             });
-            if targets.len() % MANIFESTS_PER_TURN == 0 {
+            if targets.len() % MANIFESTS_PER_YIELD == 0 {
                 yield_now().await;
             }
         }
@@ -144,21 +145,21 @@ impl LogManager {
     }
 
     pub(crate) async fn checkpoint(self: &Rc<Self>) -> Result<(), LogError> {
-        let _haste = self.pacer.hurry();
+        let _unpaced = self.pacer.suspend();
         self.paced_checkpoint().await
     }
 
     async fn paced_checkpoint(self: &Rc<Self>) -> Result<(), LogError> {
         let checkpointer = &self.checkpointer;
-        let _turn = checkpointer.turn.take(1).await;
+        let _permit = checkpointer.lock.take(1).await;
         checkpointer.bytes_since.set(0);
         checkpointer.last_started_ms.set(self.host.now_ms());
         // Every manifest below is taken later, so it covers all entries before this.
         let replay_from = self.journal.head();
 
         let targets = self.take_manifests().await;
-        // All writes come before all syncs, so that one filesystem commit serves many logs.
-        // Either fails only for a removed log, or with the whole store.
+        // All writes come before all syncs, so that one filesystem commit serves many logs. Either
+        // fails only for a removed log, or when the log manager has failed.
         let each = || stream::iter(&targets);
         let write = async |target: &Target| {
             if let Some(end) = target.unsynced_end() {

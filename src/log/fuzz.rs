@@ -52,7 +52,7 @@ pub(crate) fn checkpoint(input: &[u8]) {
 
 struct InMemory(Vec<u8>);
 
-fn refusal() -> Io<()> {
+fn read_only_error() -> Io<()> {
     Box::pin(async { Err(io::ErrorKind::ReadOnlyFilesystem.into()) })
 }
 
@@ -65,19 +65,19 @@ impl File for InMemory {
     }
 
     fn write(self: Rc<Self>, _: u64, _: Vec<Slice>, _: bool) -> Io<()> {
-        refusal()
+        read_only_error()
     }
 
     fn sync(self: Rc<Self>) -> Io<()> {
-        refusal()
+        read_only_error()
     }
 
     fn allocate(self: Rc<Self>, _: u64, _: u64) -> Io<()> {
-        refusal()
+        read_only_error()
     }
 
     fn truncate(self: Rc<Self>, _: u64) -> Io<()> {
-        refusal()
+        read_only_error()
     }
 
     fn size(&self) -> io::Result<u64> {

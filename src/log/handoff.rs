@@ -1,7 +1,7 @@
-//! Passing a log to another shard's store. Its files stay as they are.
+//! Passing a log to another shard's log manager. Its files stay as they are.
 //!
-//! The log's own manifest covers all that the first shard's journal and checkpoint say of it,
-//! so recovery needs no word of the move.
+//! The log's own manifest covers all that the first shard's journal and checkpoint say of it, so
+//! recovery need not know of the move.
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use super::manifest::Manifest;
 use super::state::State;
 use super::{Log, LogError, LogId, LogManager, Observer, Policy};
 
-/// A log that no store has.
+/// A log in transit between two log managers.
 pub(crate) struct Released {
     dir: PathBuf,
     manifest: Manifest,
@@ -34,7 +34,7 @@ impl LogManager {
 
     /// Syncs the log, and stores its index and its manifest.
     pub(crate) async fn save(self: &Rc<Self>, log: &Rc<Log>) -> Result<(), LogError> {
-        let _turn = log.maintenance.take(1).await;
+        let _permit = log.maintenance.take(1).await;
         let manifest = log.manifest();
         self.sync(log).await?;
         log.flush_tasks_ended().await;
@@ -54,7 +54,7 @@ impl LogManager {
     /// `None` if anything has been appended since [`LogManager::save`], or is at work on the files.
     pub(crate) fn release(&self, log: &Rc<Log>) -> Option<Released> {
         self.check_writable(log).ok()?;
-        let _turn = log.maintenance.try_take(1)?;
+        let _permit = log.maintenance.try_take(1)?;
         let state = log.state.borrow();
         if state.saved_end != Some(state.segments.end()) || state.writing || state.syncing {
             return None;
@@ -79,10 +79,10 @@ impl LogManager {
             policy,
             allocated,
         } = released;
-        (observer.restore(&manifest.observed)).expect("a snapshot from this process is sound");
+        (observer.restore(&manifest.observed)).expect("a snapshot from this process is valid");
         let state = State {
             allocated,
-            ..State::at_rest(
+            ..State::fully_synced(
                 self.next_serial(),
                 manifest.generation,
                 policy,

@@ -13,7 +13,7 @@ pub(super) const TRASH_DIR: &str = "trash";
 pub(super) const DAMAGED_DIR: &str = "damaged";
 pub(crate) const UNSYNCED_FILE: &str = "unsynced";
 pub(super) const MANIFEST_FILE: &str = "manifest";
-/// An operator's word that a damaged log may be cut at the damage.
+/// An operator creates this file to allow a damaged log to be truncated at the damage.
 pub(super) const ACCEPT_LOSS_FILE: &str = "accept-loss";
 pub(super) const TORN_MARK: &str = ".torn-";
 
@@ -31,7 +31,7 @@ pub(crate) fn is_partition_dir_name(name: &str) -> bool {
         .is_some_and(|(_, partition)| partition.parse::<u32>().is_ok())
 }
 
-/// Whether a new directory gets this name only after it has got `metadata`.
+/// Whether this name is created only after `metadata`, in a new data directory.
 pub(crate) fn follows_metadata(name: &str) -> bool {
     [SUPERBLOCK_FILE, JOURNAL_DIR].contains(&name) || is_partition_dir_name(name)
 }
@@ -48,12 +48,12 @@ pub(super) fn aborts(dir: &Path, last_marker_offset: i64) -> PathBuf {
     dir.join(format!("{last_marker_offset:020}.aborts"))
 }
 
-/// The offset in such a name, or in that of one half written.
+/// The offset in such a name, also if the file is still temporary.
 pub(super) fn aborts_name(name: &str) -> Option<i64> {
     base_offset(name.trim_end_matches(".new"), ".aborts")
 }
 
-/// Where bytes cut from `byte` onwards are kept.
+/// Where bytes truncated from `byte` onwards are kept.
 pub(super) fn torn(dir: &Path, base_offset: i64, byte: u64) -> PathBuf {
     dir.join(format!("{base_offset:020}{TORN_MARK}{byte:010}"))
 }
@@ -69,14 +69,14 @@ pub(super) fn truncated_generation(name: &str) -> Option<u32> {
 }
 
 /// A compacted segment that takes the place of `segment` in the manifest with this revision.
-pub(super) fn compacted(dir: &Path, segment: i64, partition_epoch: u64) -> PathBuf {
-    dir.join(format!("{segment:020}.compacted-{partition_epoch}"))
+pub(super) fn compacted(dir: &Path, segment: i64, revision: u64) -> PathBuf {
+    dir.join(format!("{segment:020}.compacted-{revision}"))
 }
 
 /// The segment and revision in such a name.
 pub(super) fn compacted_parts(name: &str) -> Option<(i64, u64)> {
-    let (segment, partition_epoch) = name.split_once(".compacted-")?;
-    Some((base_offset(segment, "")?, partition_epoch.parse().ok()?))
+    let (segment, revision) = name.split_once(".compacted-")?;
+    Some((base_offset(segment, "")?, revision.parse().ok()?))
 }
 
 /// The base offset in a file name with this extension.

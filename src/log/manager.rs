@@ -1,4 +1,4 @@
-//! What one shard's logs share, and their upkeep.
+//! The log manager: the caches, journal and background tasks that one shard's logs share.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -26,10 +26,10 @@ const IDLE_TICKS_BEFORE_RELEASE: u32 = 10;
 /// How long after a cold read the tail cache may still grow to its limit.
 const LAGGING_TICKS: u32 = 600;
 const TICKS_PER_FILE_SWEEP: u64 = 60;
-/// Replies on other shards give chunks back without a word, so waiting for room looks again this often.
+/// Replies on other shards release chunks without notice, so a wait for room polls this often.
 const ROOM_RECHECK: Duration = Duration::from_millis(2);
 const SPACE_RECHECK: Duration = Duration::from_millis(100);
-/// How many logs are opened, flushed or closed side by side.
+/// How many logs are opened, flushed or closed concurrently.
 pub(super) const LOGS_AT_ONCE: usize = 16;
 
 pub(crate) struct LogManager {
@@ -50,8 +50,9 @@ pub(crate) struct LogManager {
     pub(super) pacer: Pacer,
     /// Fires when a write ends, which may make room in the tail cache.
     pub(super) progress: Event,
-    /// What new logs start at, on all shards. It is above that of every log removed in this run,
-    /// which a failed shard's checkpoint and journal may describe until the next.
+    /// The generation of new logs, on all shards. It exceeds that of every log removed since the
+    /// broker started, which a failed shard's checkpoint and journal may describe until the next
+    /// start.
     pub(super) first_generation: Arc<AtomicU32>,
     serials: Cell<u64>,
     failed: Cell<bool>,
@@ -62,7 +63,7 @@ pub(crate) struct LogManager {
 }
 
 impl LogManager {
-    /// The store serves once [`super::Recovery`] has run on it.
+    /// The log manager is usable once [`super::Recovery`] has run on it.
     pub(crate) fn new(
         host: Rc<dyn Host>,
         data_dir: PathBuf,
@@ -114,7 +115,7 @@ impl LogManager {
         self.serials.get()
     }
 
-    /// Makes the caches forget what they hold of a log's files.
+    /// Invalidates what the caches hold of a log's files.
     pub(super) fn renew_serial(&self, log: &Log) -> u64 {
         let serial = self.next_serial();
         let old = std::mem::replace(&mut log.state.borrow_mut().serial, serial);
@@ -149,13 +150,13 @@ impl LogManager {
         self.failed.get()
     }
 
-    /// Whether the log must turn new records away until the disk has space.
+    /// Whether the log must refuse new records until the disk has space.
     pub(crate) fn is_full_for(&self, log: &Log) -> bool {
         self.host.spare_bytes() == 0 && !log.state.borrow().policy.uses_reserve
     }
 
-    /// For a failure to make room for a write, which loses nothing. If the disk was full, this
-    /// returns when another try is worthwhile.
+    /// Handles a failed allocation, which loses no data. If the disk was full, returns when it is
+    /// worth retrying.
     pub(super) async fn wait_for_space(&self, error: io::Error) -> io::Result<()> {
         if !is_out_of_space(&error) {
             return Err(error);
@@ -169,9 +170,10 @@ impl LogManager {
         Ok(())
     }
 
-    /// A failed write or sync is never retried: a second try can succeed with the data gone.
-    /// The journal stays as it is, so a restart recovers all that was acknowledged.
-    pub(super) fn note(&self, outcome: io::Result<()>) {
+    /// Fails all of this shard's logs on an I/O error. A failed write or sync is never retried: a
+    /// second try can succeed with the data gone. The journal stays as it is, so a restart recovers
+    /// all that was acknowledged.
+    pub(super) fn fail_on_error(&self, outcome: io::Result<()>) {
         let Err(error) = outcome else { return };
         if !self.failed.replace(true) {
             tracing::error!(
@@ -187,7 +189,7 @@ impl LogManager {
     }
 
     pub(super) fn check(&self, outcome: io::Result<()>) -> Result<(), LogError> {
-        self.note(outcome);
+        self.fail_on_error(outcome);
         if self.has_failed() {
             Err(LogError::Offline)
         } else {
@@ -220,12 +222,12 @@ impl LogManager {
         }
     }
 
-    /// Syncs everything and leaves each segment at its exact length. Returns the sequence number
-    /// at which the journal is void.
+    /// Syncs everything and leaves each segment at its exact length. Returns the sequence number at
+    /// which the journal ends.
     pub(crate) async fn close(self: &Rc<Self>) -> Result<u64, LogError> {
         self.is_closing.set(true);
         for log in self.all_logs() {
-            let _turn = log.maintenance.take(1).await;
+            let _permit = log.maintenance.take(1).await;
             log.state.borrow_mut().paused = true;
         }
         self.checkpoint().await?;

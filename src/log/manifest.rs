@@ -55,10 +55,10 @@ pub(super) struct SegmentList {
     /// Never empty. The last is the active one, and only it may have size zero and no file.
     pub(super) all: VecDeque<Segment>,
     /// Rises each time compaction replaces segments.
-    pub(super) partition_epoch: u64,
+    pub(super) revision: u64,
     /// Below this offset each key has one record at most.
     pub(super) compacted_until: i64,
-    /// When the first compacted tombstone may go.
+    /// When the first compacted tombstone may be deleted.
     pub(super) tombstones_due_ms: Option<i64>,
 }
 
@@ -68,7 +68,7 @@ impl SegmentList {
             start_offset: offset,
             next_offset: offset,
             all: [Segment::empty(offset)].into(),
-            partition_epoch: 0,
+            revision: 0,
             compacted_until: 0,
             tombstones_due_ms: None,
         }
@@ -100,7 +100,7 @@ impl SegmentList {
             .saturating_sub(1)
     }
 
-    /// Raises the start offset, and returns the segments that now lie wholly before it.
+    /// Advances the log start offset, and returns the segments that now lie wholly before it.
     pub(super) fn advance_start(&mut self, offset: i64) -> Vec<Segment> {
         self.start_offset = self.start_offset.max(offset.min(self.next_offset));
         self.all.drain(..self.locate(self.start_offset)).collect()
@@ -110,10 +110,10 @@ impl SegmentList {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Manifest {
     pub(super) id: LogId,
-    /// Rises with each truncation; journal entries of another generation are void.
+    /// Rises with each truncation; journal entries of another generation are ignored.
     pub(super) generation: u32,
     pub(super) segments: SegmentList,
-    /// Records below this were synced. Above the shape's end only for a damaged log.
+    /// Records below this were synced. Above the end of `segments` only for a damaged log.
     pub(super) promised_offset: i64,
     /// The state of the log's observer.
     pub(super) observed: Vec<u8>,
@@ -144,12 +144,13 @@ impl Manifest {
         }
     }
 
-    /// Combines two manifests of one log. Either may know the later start or promise.
+    /// Combines two manifests of one log. Either may know the later log start offset or promised
+    /// offset.
     pub(super) fn newest(self, other: Self) -> Self {
         let age = |manifest: &Self| {
             (
                 manifest.generation,
-                manifest.segments.partition_epoch,
+                manifest.segments.revision,
                 manifest.segments.end(),
                 manifest.segments.compacted_until,
             )
@@ -171,7 +172,7 @@ impl Manifest {
         out.put_i64(self.segments.start_offset);
         out.put_i64(self.segments.next_offset);
         out.put_i64(self.promised_offset);
-        out.put_u64(self.segments.partition_epoch);
+        out.put_u64(self.segments.revision);
         out.put_i64(self.segments.compacted_until);
         out.put_i64(self.segments.tombstones_due_ms.unwrap_or(i64::MAX));
         encoding::put_list(out, self.segments.all.iter(), |out, segment| {
@@ -188,7 +189,7 @@ impl Manifest {
         let (id, generation) = get_id(input)?;
         let (start_offset, next_offset) = (input.try_get_i64()?, input.try_get_i64()?);
         let promised_offset = input.try_get_i64()?;
-        let (partition_epoch, compacted_until) = (input.try_get_u64()?, input.try_get_i64()?);
+        let (revision, compacted_until) = (input.try_get_u64()?, input.try_get_i64()?);
         let tombstones_due_ms = Some(input.try_get_i64()?).filter(|due| *due != i64::MAX);
         let segments: VecDeque<_> = encoding::get_list(input, |input| {
             Ok(Segment {
@@ -210,7 +211,7 @@ impl Manifest {
                 start_offset,
                 next_offset,
                 all: segments,
-                partition_epoch,
+                revision,
                 compacted_until,
                 tombstones_due_ms,
             },

@@ -18,10 +18,11 @@ pub(crate) mod offline;
 mod read;
 mod recovery;
 mod remove;
+mod retention;
 mod segment;
 mod state;
 pub(crate) mod superblock;
-mod trim;
+mod truncate;
 mod write;
 
 use std::io;
@@ -49,7 +50,7 @@ pub(crate) struct LogId {
 
 codec! { struct LogId { topic, partition } }
 
-/// A byte of a log: the segment, named by its base offset, and the place in its file.
+/// A byte of a log: the segment, named by its base offset, and the position in its file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Position {
     segment: i64,
@@ -98,12 +99,12 @@ enum ReadFailure {
 pub(crate) struct Options {
     pub(crate) chunk_bytes: usize,
     pub(crate) tail_cache_bytes: usize,
-    /// All that the tail cache keeps of what is on the disk, while no reader is behind.
+    /// The most that the tail cache keeps of data already on disk, while no reader lags.
     pub(crate) recent_bytes: usize,
     pub(crate) cold_cache_bytes: usize,
     /// For gathering small batches into segment writes.
     pub(crate) gather_bytes: usize,
-    /// A batch this large is placed so that it can be written from the tail cache as it lies.
+    /// A batch this large is placed so that it can be written from the tail cache without a copy.
     pub(crate) in_place_bytes_min: usize,
     /// A log with this much not yet in its segment writes it; one write takes up to four times as much.
     pub(crate) segment_write_bytes: usize,
@@ -113,7 +114,7 @@ pub(crate) struct Options {
     pub(crate) journal_bytes: u64,
     pub(crate) journal_bypass_bytes: usize,
     pub(crate) read_ahead_bytes: usize,
-    /// The size of compaction's reads and writes.
+    /// The size of the log cleaner's reads and writes.
     pub(crate) compaction_io_bytes: usize,
     pub(crate) index_interval_bytes: u64,
     pub(crate) open_files_max: usize,

@@ -10,14 +10,14 @@ use super::state::{Route, State};
 use super::{Log, LogError, LogManager, layout};
 
 impl LogManager {
-    /// Returns once no task works on the log's files.
-    async fn retire(&self, log: &Rc<Log>) {
+    /// Stops the log, and returns once no task works on its files.
+    async fn stop_and_drain(&self, log: &Rc<Log>) {
         log.stop(LogError::Removed);
         self.logs.borrow_mut().remove(&log.id);
-        // The cache may now evict its bytes, so the journal must not come for them.
+        // The cache may now evict its bytes, so the journal must not read them.
         log.state.borrow_mut().route(Route::Segment);
         // A task still at work could create a file in a successor's directory.
-        let _turn = log.maintenance.take(1).await;
+        let _permit = log.maintenance.take(1).await;
         log.flush_tasks_ended().await;
         self.files
             .borrow_mut()
@@ -25,17 +25,17 @@ impl LogManager {
         self.progress.notify();
     }
 
-    /// Durably takes a partition's directory away. Its files go in the background.
+    /// Durably removes a partition's directory. Its files are deleted in the background.
     pub(crate) async fn remove(self: &Rc<Self>, log: &Rc<Log>) -> io::Result<()> {
-        self.retire(log).await;
+        self.stop_and_drain(log).await;
         let successor = log.state.borrow().generation + 1;
         self.first_generation.fetch_max(successor, Relaxed);
         self.discard_dir(&log.dir).await
     }
 
     /// Durably replaces a log with an empty one that starts at `offset`. `observed` is called once
-    /// the old one is at rest, and gives the observer's new state. The old files are kept if the log
-    /// is damaged, or `may_be_last_copy` of some records.
+    /// no task works on the old one, and gives the observer's new state. The old files are kept if
+    /// the log is damaged, or `may_be_last_copy` of some records.
     pub(crate) async fn renew(
         self: &Rc<Self>,
         old: &Rc<Log>,
@@ -47,7 +47,7 @@ impl LogManager {
             Err(LogError::Removed) => return Err(LogError::Removed),
             online => online.is_err(),
         };
-        self.retire(old).await;
+        self.stop_and_drain(old).await;
         let manifest = Manifest {
             generation: old.state.borrow().generation + 1,
             observed: observed(),
@@ -62,9 +62,9 @@ impl LogManager {
             manifest.save(&*self.host, &old.dir).await?;
             self.host.sync_dir(self.data_dir.clone()).await
         };
-        self.note(on_disk.await);
+        self.fail_on_error(on_disk.await);
         let policy = old.state.borrow().policy;
-        let state = State::at_rest(
+        let state = State::fully_synced(
             self.next_serial(),
             manifest.generation,
             policy,
@@ -78,14 +78,14 @@ impl LogManager {
 
     /// Only the last damaged copy of each partition is kept.
     async fn keep_damaged(&self, dir: &Path) -> io::Result<()> {
-        let shelf = self.data_dir.join(layout::DAMAGED_DIR);
-        let kept = shelf.join(dir.file_name().unwrap_or_default());
-        self.host.create_dir(shelf).await?;
+        let damaged_dir = self.data_dir.join(layout::DAMAGED_DIR);
+        let kept = damaged_dir.join(dir.file_name().unwrap_or_default());
+        self.host.create_dir(damaged_dir).await?;
         self.host.remove(kept.clone()).await?;
         self.host.rename(dir.to_owned(), kept.clone()).await?;
         tracing::warn!(
             ?kept,
-            "set a replica aside that is damaged or differs from its leader; delete it when you like"
+            "moved aside a replica that is damaged or has diverged from its leader; it can be deleted"
         );
         self.host.sync_dir(self.data_dir.clone()).await
     }

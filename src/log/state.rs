@@ -1,4 +1,4 @@
-//! One log in memory: its shape, its tail, and how far each stage has come.
+//! One log in memory: its segment list, its tail, and how far it has been written and synced.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -15,7 +15,8 @@ use crate::config::Durability;
 use crate::io::{Budget, Event};
 use crate::wire::batch::BatchHeader;
 
-/// State that follows a log. Appending and recovery drive it through the same calls.
+/// State derived from a log, such as producer state and leader epochs. Appending and recovery drive
+/// it through the same calls.
 pub(crate) trait Observer {
     fn restore(&self, snapshot: &[u8]) -> Result<(), Malformed>;
     fn snapshot(&self) -> Vec<u8>;
@@ -30,12 +31,12 @@ pub(crate) trait Observer {
     fn durable(&self, offset: i64);
     /// Nothing more will become durable.
     fn stopped(&self, why: LogError);
-    /// The journal notes it now and then, so that after a crash it is newer than the snapshot's.
+    /// The journal records it periodically, so that after a crash it is newer than the snapshot's.
     fn high_watermark(&self) -> i64 {
         0
     }
     fn restore_high_watermark(&self, _: i64) {}
-    /// An operator has given up some of the log's records.
+    /// An operator has accepted the loss of some of the log's records.
     fn shortened(&self) {}
 }
 
@@ -55,7 +56,7 @@ pub(super) enum Route {
     Journal { sequence: u64 },
 }
 
-/// A stretch of the log on its way to the disk.
+/// A range of the log on its way to the disk.
 pub(super) struct Commit {
     pub(super) end: Point,
     pub(super) route: Route,
@@ -85,11 +86,11 @@ pub(super) struct State {
     pub(super) indexer: Indexer,
     /// Index entries not yet in a file, in order.
     pub(super) unsaved_index: Vec<IndexEntry>,
-    /// Appends are refused meanwhile.
+    /// While set, appends are refused.
     pub(super) paused: bool,
-    /// The files and `shape` disagree meanwhile, so nothing may be read from disk.
+    /// While set, the files and `segments` disagree, so nothing may be read from disk.
     pub(super) is_swapping: bool,
-    /// The last pass of compaction kept tombstones that were due, because they lay past here.
+    /// Set if the last cleaner pass kept expired tombstones because they lay past this offset.
     pub(super) tombstones_held_from: Option<i64>,
     /// For a log that recovery found damaged: its manifest, which checkpoints carry unchanged.
     pub(super) frozen: Option<Box<Manifest>>,
@@ -102,7 +103,7 @@ pub(super) struct State {
     pub(super) promised_offset: i64,
     pub(super) queued_for_journal: bool,
     pub(super) queued_for_mark: bool,
-    /// As the last mark has it.
+    /// The high watermark in the last journal mark.
     pub(super) marked_high_watermark: i64,
 
     pub(super) written: Point,
@@ -120,8 +121,8 @@ pub(super) struct State {
 }
 
 impl State {
-    /// The state of a log whose files are synced, and exactly as `shape` says.
-    pub(super) fn at_rest(
+    /// The state of a log whose files are synced, and exactly as `segments` says.
+    pub(super) fn fully_synced(
         serial: u64,
         generation: u32,
         policy: Policy,
@@ -167,7 +168,7 @@ impl State {
         self.written.position < self.write_awaited
     }
 
-    /// Gives a route to all that has none.
+    /// Assigns `route` to all unrouted bytes.
     pub(super) fn route(&mut self, route: Route) {
         let end = self.segments.end();
         let needs_sync = self.policy.durability == Durability::Synced;
@@ -179,7 +180,7 @@ impl State {
         self.routed = end.position;
     }
 
-    /// Takes a batch into the active segment's accounts.
+    /// Updates the active segment's size, timestamps and index for a new batch.
     pub(super) fn account(&mut self, header: &BatchHeader, now_ms: i64, index_interval: u64) {
         let start = self.segments.end();
         assert_eq!(header.base_offset, start.offset, "offsets have no gaps");
@@ -198,7 +199,7 @@ impl State {
         self.segments.next_offset = header.next_offset();
     }
 
-    /// Each stage follows the one before it. Recovery relies on all of this.
+    /// Syncing trails writing, which trails appending. Recovery relies on all of these.
     pub(super) fn assert_invariants(&self) {
         let (segments, end) = (&self.segments, self.segments.end());
         assert!(segments.start_offset <= end.offset && segments.compacted_until <= end.offset);

@@ -1,7 +1,8 @@
 //! The file `superblock`: what the directory's other files must agree with.
 //!
-//! A file that is missing or was restored alone looks sound by itself. So this one counts the
-//! writes of `metadata`, and says which journals exist. It fits a sector, and is rewritten in place.
+//! A file that is missing or was restored alone looks valid by itself. So the superblock counts the
+//! writes of `metadata`, and says which journals exist. It fits a sector, and is rewritten in
+//! place.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -10,7 +11,7 @@ use std::rc::Rc;
 
 use futures_util::lock::Mutex;
 
-use super::journal::reader::AT_STAKE;
+use super::journal::reader::DATA_LOSS_WARNING;
 use super::layout;
 use crate::codec::{Codec, codec, encoding};
 use crate::io::{Host, Put, is_out_of_space, replace_file};
@@ -44,7 +45,7 @@ impl JournalEnds {
         let is_short = |at: &usize| found.sums.get(*at).unwrap_or(&0) < &self.sums[*at];
         let path = layout::journal(data_dir, (0..self.sums.len()).find(is_short)?);
         Some(format!(
-            "{path:?} is older than the files beside it. {AT_STAKE}"
+            "{path:?} is older than the files beside it. {DATA_LOSS_WARNING}"
         ))
     }
 }
@@ -53,24 +54,26 @@ impl JournalEnds {
 pub(crate) struct Superblock {
     /// As in the header of `metadata`, which is written first.
     pub(crate) metadata_writes: u64,
-    /// In which the logs were last written (KIP-966).
+    /// The broker epoch in which the logs were last written (KIP-966).
     pub(crate) broker_epoch: Option<u64>,
-    /// Drawn before the node registers, and kept until it has stored the outcome. By this it
-    /// knows a registration as its own after a crash in between.
+    /// Generated before the node registers, and kept until the result is stored, so that the node
+    /// recognizes its own registration after a crash in between.
     pub(crate) registration_id: Option<u64>,
-    /// Names the checkpoints, and stands in the journals' headers.
+    /// The start counter. It names the checkpoints, and is in the journals' headers.
     pub(crate) run: u64,
     /// How many journals may hold records. None does while a start replaces them.
     pub(crate) journals: u16,
     /// After a clean stop: the sum of the sequence numbers at which the journals ended.
     pub(crate) closed_at: Option<u64>,
-    /// An operator has said that the next start may do without what the journals have lost.
+    /// An operator has said that the next start may proceed without what the journals have lost.
     pub(crate) accepts_loss: bool,
     /// Whether clients had to log in during the last run.
     pub(crate) needed_login: bool,
-    /// `cluster recover` has made this cluster from a guarded one, and it has yet to start.
+    /// `cluster recover` has made this cluster from one that required authentication, and it has
+    /// yet to start.
     pub(crate) needs_auth_setting: bool,
-    /// Of this file, which is made anew when the node registers. If it has another, it is a copy.
+    /// The id of this file, which is recreated when the node registers. A file with another id is a
+    /// copy.
     pub(crate) file_id: Option<u64>,
     /// How far the journals of this run are known to reach.
     pub(crate) journal_ends: JournalEnds,
@@ -155,7 +158,7 @@ impl SuperblockFile {
         (self.stored.borrow().file_id).is_some_and(|it| it != self.file_id.get())
     }
 
-    /// From now on it counts as a copy.
+    /// From now on the file counts as a copy.
     pub(crate) async fn mark_as_copy(&self) -> io::Result<()> {
         self.update(|it| it.file_id = Some(!self.file_id.get()))
             .await
@@ -163,18 +166,22 @@ impl SuperblockFile {
 
     /// As [`Self::update`], but into a new file that has its own id in it. The old one must exist.
     pub(crate) async fn renew(&self, change: impl FnOnce(&mut Superblock)) -> io::Result<()> {
-        let _turn = self.writing.lock().await;
-        let (host, draft, mut next) = (
+        let _guard = self.writing.lock().await;
+        let (host, temp_path, mut next) = (
             &self.host,
             self.path.with_added_extension("new"),
             self.get(),
         );
         change(&mut next);
-        let has_room = match host.put(draft.clone(), Put::Whole, next.encode()).await {
+        let has_room = match host.put(temp_path.clone(), Put::Whole, next.encode()).await {
             Err(error) if is_out_of_space(&error) => false,
             outcome => outcome.map(|()| true)?,
         };
-        let path = if has_room { draft } else { self.path.clone() };
+        let path = if has_room {
+            temp_path
+        } else {
+            self.path.clone()
+        };
         let file_id = host.file_id(path.clone()).await?;
         next.file_id = Some(file_id);
         host.put(path.clone(), Put::At(0), next.encode()).await?;
@@ -190,7 +197,7 @@ impl SuperblockFile {
 
     /// The change shows once it is durable.
     pub(crate) async fn update(&self, change: impl FnOnce(&mut Superblock)) -> io::Result<()> {
-        let _turn = self.writing.lock().await;
+        let _guard = self.writing.lock().await;
         let mut next = self.get();
         change(&mut next);
         match self.exists.get() {

@@ -1,4 +1,4 @@
-//! A node's figures as JSON, from which the console draws each core.
+//! A node's metrics as JSON, from which the console draws each core.
 
 use std::time::UNIX_EPOCH;
 
@@ -16,7 +16,7 @@ pub(crate) struct ReplicaSample {
     pub(crate) end_offset: i64,
 }
 
-/// Both are in shard order.
+/// `samples` and `replicas` are in shard order.
 pub(crate) fn activity(samples: &[Sample], replicas: Vec<Vec<ReplicaSample>>) -> Vec<u8> {
     let named = |names: &[(&str, &str)], values: &[u64]| {
         Map::from_iter(

@@ -13,7 +13,7 @@ use super::{Counter, Gauge, Sample};
 
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// What belongs to no one shard.
+/// Metrics of the node as a whole.
 pub(crate) struct NodeMetrics {
     pub(crate) resident_bytes: Option<u64>,
     pub(crate) memory_budget_bytes: u64,
@@ -22,7 +22,7 @@ pub(crate) struct NodeMetrics {
     pub(crate) nodes: u64,
     pub(crate) nodes_active: u64,
     pub(crate) partitions_leaderless: u64,
-    /// By group and topic.
+    /// Consumer lag, by group and topic.
     pub(crate) lags: BTreeMap<(String, String), i64>,
 }
 

@@ -13,7 +13,7 @@ pub(crate) enum Stage {
     Mesh,
     /// Until that shard's appends are durable.
     Disk,
-    /// Until the followers in sync have them too. Only appends that wait for that count.
+    /// Until the ISR has them too. Counts only appends that wait for replication.
     Replication,
     /// Until the reply is written to the socket.
     Reply,
@@ -37,7 +37,7 @@ impl Histogram {
         sum_nanos: 0,
     };
 
-    fn note(&mut self, start: Instant, end: Instant) {
+    fn record(&mut self, start: Instant, end: Instant) {
         let nanos = end.saturating_duration_since(start).as_nanos() as u64;
         self.counts[bucket_of(nanos)] += 1;
         self.sum_nanos = self.sum_nanos.wrapping_add(nanos);
@@ -64,7 +64,7 @@ fn bucket_of(nanos: u64) -> usize {
 
 /// Returns `end`, where the next stage starts.
 pub(crate) fn time(stage: Stage, start: Instant, end: Instant) -> Instant {
-    STAGES.with_borrow_mut(|stages| stages[stage as usize].note(start, end));
+    STAGES.with_borrow_mut(|stages| stages[stage as usize].record(start, end));
     end
 }
 
@@ -75,7 +75,7 @@ pub(crate) fn time_request<R: Request>(start: Instant, end: Instant) {
             requests.resize(key + 1, ("", Histogram::EMPTY));
         }
         requests[key].0 = R::NAME;
-        requests[key].1.note(start, end);
+        requests[key].1.record(start, end);
     });
 }
 

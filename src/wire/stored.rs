@@ -63,7 +63,7 @@ messages! {
         restricted_user: Option<String> [0.., null 0.., tag 100],
     }
 
-    /// Of a member of a consumer group that speaks the classic protocol.
+    /// The extra metadata of a consumer group member that speaks the classic protocol.
     struct ClassicTerms {
         session_timeout_ms: i32 [0..],
         protocols: Vec<JoinGroupRequestProtocol> [0..],

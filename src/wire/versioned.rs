@@ -1,5 +1,5 @@
-//! Structs that stand alone, behind a 16-bit version: stored records, and what group members
-//! say to each other.
+//! Structs that stand alone, behind a 16-bit version: stored records, and the consumer protocol's
+//! subscriptions and assignments.
 
 use bytes::Bytes;
 

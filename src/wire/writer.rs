@@ -75,7 +75,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Cuts the text at 32767 bytes: clients refuse more, even in flexible versions.
+    /// Truncates the text at 32767 bytes: clients refuse more, even in flexible versions.
     pub(super) fn string(&mut self, text: &str) {
         let text = &text[..text.floor_char_boundary(i16::MAX as usize)];
         self.length(Prefix::Short, Some(text.len()));

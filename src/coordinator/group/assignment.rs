@@ -4,25 +4,25 @@ use super::partitions::{PartitionId, Partitions};
 
 /// The values are those of the stored record.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Progress {
+pub(super) enum MemberState {
     #[default]
     Stable = 0,
-    /// It has been told to give up partitions, and stays in its epoch until it has.
-    Revoking = 1,
-    /// Part of its target is still held by others.
-    Awaiting = 2,
+    /// The member must revoke partitions, and stays in its epoch until it has.
+    UnrevokedPartitions = 1,
+    /// Other members still hold part of the target assignment.
+    UnreleasedPartitions = 2,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Current {
+pub(super) struct CurrentAssignment {
     pub(super) epoch: i32,
     pub(super) previous_epoch: i32,
-    pub(super) progress: Progress,
+    pub(super) state: MemberState,
     pub(super) assigned: Partitions,
     pub(super) revoking: Partitions,
 }
 
-impl Current {
+impl CurrentAssignment {
     pub(super) fn held(&self) -> impl Iterator<Item = &PartitionId> {
         self.assigned.iter().chain(&self.revoking)
     }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::record::{Entry, TOPIC_ID_HEADER};
+use super::record::{GroupRecord, TOPIC_ID_HEADER};
 use crate::replica::ProducerEpoch;
 use crate::wire::Output;
 use crate::wire::batch::{BatchBuilder, Compression, Marker};
@@ -19,21 +19,21 @@ pub(super) enum Change {
     Entries {
         group: Rc<str>,
         at_ms: i64,
-        /// Whose transaction they belong to.
+        /// The producer, if the records are in a transaction.
         producer: Option<ProducerEpoch>,
-        entries: Vec<Entry>,
+        entries: Vec<GroupRecord>,
     },
-    /// With its time.
+    /// A transaction marker and its timestamp.
     Marker(Marker, i64),
 }
 
-/// One batch at a time, so that only one is in memory.
+/// Yields one batch at a time, so that only one is in memory.
 pub(super) struct Batches {
     changes: std::iter::Peekable<std::vec::IntoIter<Change>>,
-    open: Option<(GroupKey, i64, std::vec::IntoIter<Entry>)>,
-    /// That of the last change opened. A batch has one.
+    open: Option<(GroupKey, i64, std::vec::IntoIter<GroupRecord>)>,
+    /// The producer of the last change opened. A batch has only one producer.
     producer: Option<ProducerEpoch>,
-    /// A crash keeps a batch whole or not at all, so a change is split only beyond this.
+    /// A crash keeps a batch whole or not at all, so a change is split only above this size.
     split_bytes: usize,
 }
 
@@ -90,7 +90,7 @@ impl Iterator for Batches {
             entry.write_key(key, &mut key_out);
             let value = entry.write_value(&mut value_out);
             let header = match &entry {
-                Entry::Offset {
+                GroupRecord::Offset {
                     committed: Some(committed),
                     ..
                 } => Some((TOPIC_ID_HEADER, Some(&committed.topic_id.0[..]))),

@@ -1,8 +1,8 @@
-//! What an operation on a group is given, and what it leaves behind.
+//! The inputs of one operation on a group, and the records and responses that it produces.
 
 use std::time::{Duration, Instant};
 
-use super::record::Entry;
+use super::record::GroupRecord;
 use crate::coordinator::{Env, HeldReply, Responder};
 
 /// The part of a member's id that its client chooses.
@@ -33,20 +33,20 @@ impl Env<'_> {
 pub(crate) struct Client {
     pub(crate) id: String,
     pub(crate) host: String,
-    /// `None` if no ACL restricts it.
+    /// The user name, or `None` if no ACL restricts the client.
     pub(crate) restricted_user: Option<String>,
 }
 
 /// How much memory may still be taken. Offsets run out first and then new members, so that
 /// the groups that exist can go on rebalancing.
-pub(super) struct Room {
+pub(super) struct MemoryHeadroom {
     pub(super) offsets: usize,
     new_members: usize,
     pub(super) growth: usize,
 }
 
-impl Room {
-    /// `members_bytes` is what the members of the group at hand take.
+impl MemoryHeadroom {
+    /// `members_bytes` is what the members of this group take.
     pub(super) fn new(capacity: usize, used: usize, members_bytes: usize) -> Self {
         let of_group = MEMBERS_BYTES_MAX.saturating_sub(members_bytes);
         Self {
@@ -60,12 +60,12 @@ impl Room {
 pub(super) struct OperationContext<'a> {
     pub(super) env: &'a Env<'a>,
     pub(super) group_id: &'a str,
-    pub(super) room: Room,
-    pub(super) entries: Vec<Entry>,
-    /// The one whose transaction the entries belong to.
+    pub(super) room: MemoryHeadroom,
+    pub(super) entries: Vec<GroupRecord>,
+    /// The producer, if the records are in a transaction.
     pub(super) producer: Option<crate::replica::ProducerEpoch>,
     pub(super) replies: &'a mut Vec<HeldReply>,
-    /// When the group must next be looked at, if this turn knows of a time.
+    /// The earliest deadline that this operation has seen.
     pub(super) wakeup: Option<Instant>,
     /// False after a plain heartbeat or commit, which then costs nothing per member.
     pub(super) members_changed: bool,
@@ -86,7 +86,7 @@ impl OperationContext<'_> {
         self.wake_at(self.env.after_ms(millis))
     }
 
-    /// If not, the group is woken when it is.
+    /// Schedules a wakeup if `deadline` is still ahead.
     pub(super) fn is_past(&mut self, deadline: Instant) -> bool {
         deadline <= self.env.now || {
             self.wake_at(deadline);

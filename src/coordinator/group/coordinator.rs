@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::batches::{Batches, Change};
-use super::context::{OperationContext, Room};
-use super::record::Entry;
+use super::context::{MemoryHeadroom, OperationContext};
+use super::record::GroupRecord;
 use super::state::Group;
 use crate::config::Settings;
 use crate::coordinator::{Env, HeldReply, StateMachine, Unreadable};
@@ -24,23 +24,23 @@ const CHANGE_SPLIT_BYTES_MAX: usize = 8 << 20;
 pub(crate) struct GroupCoordinator {
     pub(super) groups: BTreeMap<Rc<str>, Box<Group>>,
     wakeups: BTreeSet<(Instant, Rc<str>)>,
-    /// Shared by the coordinators of a shard. Loading may overdraw it.
+    /// Shared by the coordinators of a shard. Loading may exceed it.
     budget: Rc<Budget>,
     memory: Permit,
-    /// By producer, the groups that its open transaction has offsets for.
+    /// By producer id, the groups with offset commits in its open transaction.
     pending: BTreeMap<i64, BTreeSet<Rc<str>>>,
     pub(super) changes: Vec<Change>,
     pub(super) replies: Vec<HeldReply>,
 }
 
 impl GroupCoordinator {
-    /// `producer` is that of the record's transaction, if it is in one.
+    /// `producer` is the producer id, if the record is in a transaction.
     pub(super) fn replay_record(
         &mut self,
         record: &Record<'_>,
         producer: Option<i64>,
     ) -> Result<(), Unreadable> {
-        let (id, entry) = Entry::read(record)?;
+        let (id, entry) = GroupRecord::read(record)?;
         if !self.groups.contains_key(&id[..]) {
             self.groups.insert(id[..].into(), Box::default());
         }
@@ -54,22 +54,22 @@ impl GroupCoordinator {
         Ok(())
     }
 
-    /// The offsets in the marker's transaction take effect, or are dropped.
+    /// Applies or drops the offset commits in the marker's transaction.
     pub(crate) fn end_transaction(&mut self, env: &Env, marker: Marker) {
         for id in self.pending.remove(&marker.producer_id).unwrap_or_default() {
-            self.on_group(env, &id, |group, _| group.offsets.resolve(&marker));
+            self.with_group(env, &id, |group, _| group.offsets.resolve(&marker));
         }
         self.changes.push(Change::Marker(marker, env.now_ms));
     }
 
-    fn on_each(&mut self, env: &Env, work: fn(&mut Group, &mut OperationContext)) {
+    fn for_each_group(&mut self, env: &Env, work: fn(&mut Group, &mut OperationContext)) {
         for id in self.groups.keys().cloned().collect::<Vec<_>>() {
-            self.on_group(env, &id, work);
+            self.with_group(env, &id, work);
         }
     }
 
-    /// A group that does not exist is given to `work` as a vacant one.
-    pub(super) fn on_group<T>(
+    /// Runs `work` on the group. If the group does not exist, `work` gets a vacant one.
+    pub(super) fn with_group<T>(
         &mut self,
         env: &Env,
         id: &str,
@@ -80,12 +80,12 @@ impl GroupCoordinator {
             None => id.into(),
         };
         let group = self.groups.entry(id.clone()).or_default();
-        let weight_before = group.weight(&id);
-        let used = self.budget.used() + if weight_before == 0 { id.len() } else { 0 };
+        let size_before = group.size_in_memory(&id);
+        let used = self.budget.used() + if size_before == 0 { id.len() } else { 0 };
         let mut context = OperationContext {
             env,
             group_id: &id,
-            room: Room::new(self.budget.capacity(), used, group.members_weight),
+            room: MemoryHeadroom::new(self.budget.capacity(), used, group.members_size),
             entries: Vec::new(),
             replies: &mut self.replies,
             producer: None,
@@ -94,7 +94,7 @@ impl GroupCoordinator {
         };
         let outcome = work(group, &mut context);
         if context.members_changed {
-            group.settle(&mut context);
+            group.on_members_changed(&mut context);
         }
         let OperationContext {
             entries,
@@ -102,7 +102,7 @@ impl GroupCoordinator {
             producer,
             ..
         } = context;
-        (self.memory).resize(self.memory.amount() + group.weight(&id) - weight_before);
+        (self.memory).resize(self.memory.amount() + group.size_in_memory(&id) - size_before);
         if !entries.is_empty() {
             if let Some(ProducerEpoch { id: producer, .. }) = producer {
                 self.pending.entry(producer).or_default().insert(id.clone());
@@ -140,7 +140,9 @@ impl StateMachine for GroupCoordinator {
         Self {
             groups: BTreeMap::new(),
             wakeups: BTreeSet::new(),
-            memory: budget.try_take(0).expect("nothing can always be lent"),
+            memory: budget
+                .try_take(0)
+                .expect("an empty permit is always available"),
             budget,
             pending: BTreeMap::new(),
             changes: Vec::new(),
@@ -157,7 +159,7 @@ impl StateMachine for GroupCoordinator {
     }
 
     fn forget_deleted_topics(&mut self, env: &Env) {
-        self.on_each(env, Group::forget_deleted_topics);
+        self.for_each_group(env, Group::forget_deleted_topics);
     }
 
     fn replay(&mut self, batch: &Unpacked<'_>, bytes: &[u8]) -> Result<(), Unreadable> {
@@ -174,11 +176,14 @@ impl StateMachine for GroupCoordinator {
         (batch.records()).try_for_each(|record| self.replay_record(&record?, producer))
     }
 
-    /// Starts every member's session afresh.
+    /// Restarts every member's session timeout.
     fn resume(&mut self, env: &Env) {
-        let weights = self.groups.iter().map(|(id, group)| group.weight(id));
-        self.memory.resize(weights.sum());
-        self.on_each(env, Group::tick);
+        let sizes = self
+            .groups
+            .iter()
+            .map(|(id, group)| group.size_in_memory(id));
+        self.memory.resize(sizes.sum());
+        self.for_each_group(env, Group::tick);
         self.forget_deleted_topics(env);
     }
 
@@ -190,7 +195,7 @@ impl StateMachine for GroupCoordinator {
         while self.next_wakeup().is_some_and(|at| at <= env.now)
             && let Some((_, id)) = self.wakeups.pop_first()
         {
-            self.on_group(env, &id, |group, context| {
+            self.with_group(env, &id, |group, context| {
                 group.wakeup = None;
                 group.tick(context);
             });
@@ -199,7 +204,7 @@ impl StateMachine for GroupCoordinator {
 
     /// Removes expired offsets, and then the groups that have nothing left.
     fn expire(&mut self, env: &Env) {
-        self.on_each(env, Group::expire);
+        self.for_each_group(env, Group::expire);
     }
 
     fn has_changes(&self) -> bool {

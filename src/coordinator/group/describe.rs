@@ -1,6 +1,6 @@
-//! Groups as operators see them.
+//! ListGroups, DescribeGroups and ConsumerGroupDescribe.
 
-use super::classic::{Classic, Phase};
+use super::classic::{ClassicGroup, ClassicGroupState};
 use super::consumer::Member;
 use super::coordinator::GroupCoordinator;
 use super::partitions::{Partitions, by_topic};
@@ -9,17 +9,17 @@ use crate::metadata::Image;
 use crate::wire::embedded;
 use crate::wire::messages::*;
 
-/// An id is copied for each of its offsets.
+/// Limited because a group's id is copied for each of its offsets.
 const LISTED_ID_BYTES_MAX: usize = 255;
 const CLASSIC_MEMBER: i8 = 0;
 const CONSUMER_MEMBER: i8 = 1;
 
-fn state_name(group: &Classic) -> &'static str {
-    match group.phase {
-        Phase::Empty => "Empty",
-        Phase::Preparing { .. } => "PreparingRebalance",
-        Phase::Completing => "CompletingRebalance",
-        Phase::Stable => "Stable",
+fn state_name(group: &ClassicGroup) -> &'static str {
+    match group.state {
+        ClassicGroupState::Empty => "Empty",
+        ClassicGroupState::PreparingRebalance { .. } => "PreparingRebalance",
+        ClassicGroupState::CompletingRebalance => "CompletingRebalance",
+        ClassicGroupState::Stable => "Stable",
     }
 }
 
@@ -27,8 +27,10 @@ impl GroupCoordinator {
     pub(crate) fn list(&self) -> impl Iterator<Item = ListedGroup> {
         self.groups.iter().map(|(id, group)| {
             let (protocol_type, state, kind) = match &group.membership {
-                Membership::Classic(it) => (&it.protocol_type[..], state_name(it), "classic"),
-                Membership::Consumers(it) => (embedded::PROTOCOL_TYPE, it.state_name(), "consumer"),
+                Membership::ClassicGroup(it) => (&it.protocol_type[..], state_name(it), "classic"),
+                Membership::ConsumerGroup(it) => {
+                    (embedded::PROTOCOL_TYPE, it.state_name(), "consumer")
+                }
             };
             ListedGroup {
                 group_id: id.to_string(),
@@ -57,11 +59,11 @@ impl GroupCoordinator {
 
     /// `None` if there is no classic group of that id.
     pub(crate) fn describe_classic(&self, group_id: &str) -> Option<DescribedGroup> {
-        let Membership::Classic(group) = &self.groups.get(group_id)?.membership else {
+        let Membership::ClassicGroup(group) = &self.groups.get(group_id)?.membership else {
             return None;
         };
         // During a rebalance the protocol and the assignment are not settled.
-        let is_stable = group.phase == Phase::Stable;
+        let is_stable = group.state == ClassicGroupState::Stable;
         let members = group.members.iter().map(|(id, member)| {
             let settled = is_stable.then(|| (group.metadata_of(member), member.assignment.clone()));
             let (member_metadata, member_assignment) = settled.unwrap_or_default();
@@ -90,7 +92,7 @@ impl GroupCoordinator {
         group_id: &str,
         image: &Image,
     ) -> Option<ConsumerGroupDescribedGroup> {
-        let Membership::Consumers(group) = &self.groups.get(group_id)?.membership else {
+        let Membership::ConsumerGroup(group) = &self.groups.get(group_id)?.membership else {
             return None;
         };
         Some(ConsumerGroupDescribedGroup {
@@ -108,19 +110,19 @@ impl GroupCoordinator {
 }
 
 fn describe_member(id: &str, member: &Member, image: &Image) -> ConsumerGroupDescribeMember {
-    let about = member.about.clone();
+    let metadata = member.metadata.clone();
     ConsumerGroupDescribeMember {
         member_id: id.to_owned(),
-        instance_id: about.instance_id,
-        rack_id: about.rack_id,
+        instance_id: metadata.instance_id,
+        rack_id: metadata.rack_id,
         member_epoch: member.current.epoch,
-        client_id: about.client_id,
-        client_host: about.client_host,
-        subscribed_topic_names: about.topic_names,
-        subscribed_topic_regex: about.topic_regex,
+        client_id: metadata.client_id,
+        client_host: metadata.client_host,
+        subscribed_topic_names: metadata.topic_names,
+        subscribed_topic_regex: metadata.topic_regex,
         assignment: describe_partitions(&member.current.assigned, image),
         target_assignment: describe_partitions(&member.target, image),
-        member_type: about.classic.map_or(CONSUMER_MEMBER, |_| CLASSIC_MEMBER),
+        member_type: metadata.classic.map_or(CONSUMER_MEMBER, |_| CLASSIC_MEMBER),
     }
 }
 

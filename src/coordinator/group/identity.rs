@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{MemberIdentity, SyncGroupRequest};
 
-/// Who a request says that it is from.
-pub(super) struct Claim<'a> {
+/// The member id, instance id and generation that a request carries.
+pub(super) struct MemberClaim<'a> {
     pub(super) member_id: &'a str,
     pub(super) instance_id: Option<&'a str>,
     pub(super) generation: i32,
 }
 
-impl<'a> From<&'a SyncGroupRequest> for Claim<'a> {
+impl<'a> From<&'a SyncGroupRequest> for MemberClaim<'a> {
     fn from(request: &'a SyncGroupRequest) -> Self {
         Self {
             member_id: &request.member_id,
@@ -23,7 +23,7 @@ impl<'a> From<&'a SyncGroupRequest> for Claim<'a> {
 }
 
 /// `instances` maps instance ids to member ids.
-pub(super) fn check_instance(
+pub(super) fn check_instance_id(
     instances: &BTreeMap<String, String>,
     member_id: &str,
     instance_id: Option<&str>,
@@ -36,17 +36,17 @@ pub(super) fn check_instance(
 }
 
 /// An operator names a static member by its instance id alone.
-pub(super) fn leaving_id(
+pub(super) fn leaving_member_id(
     instances: &BTreeMap<String, String>,
     who: &MemberIdentity,
 ) -> Result<String, ErrorCode> {
     let instance = who.group_instance_id.as_deref();
     match instance.and_then(|it| instances.get(it)) {
         Some(holder) if who.member_id.is_empty() => Ok(holder.clone()),
-        _ => check_instance(instances, &who.member_id, instance).map(|()| who.member_id.clone()),
+        _ => check_instance_id(instances, &who.member_id, instance).map(|()| who.member_id.clone()),
     }
 }
 
-pub(super) fn code_of(outcome: Result<(), ErrorCode>) -> ErrorCode {
+pub(super) fn error_code_of(outcome: Result<(), ErrorCode>) -> ErrorCode {
     outcome.err().unwrap_or_default()
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::context::OperationContext;
-use super::pending::Pending;
-use super::record::{Committed, Entry};
+use super::pending::PendingOffsets;
+use super::record::{CommittedOffset, GroupRecord};
 use crate::wire::ErrorCode;
 use crate::wire::batch::Marker;
 use crate::wire::messages::*;
@@ -14,9 +14,9 @@ const TOPIC_BYTES: usize = 1024;
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Offsets {
-    topics: BTreeMap<String, BTreeMap<i32, Committed>>,
-    weight: usize,
-    pending: Pending,
+    topics: BTreeMap<String, BTreeMap<i32, CommittedOffset>>,
+    size_in_memory: usize,
+    pending: PendingOffsets,
 }
 
 impl Offsets {
@@ -24,8 +24,8 @@ impl Offsets {
         self.topics.is_empty() && self.pending.is_empty()
     }
 
-    pub(super) fn weight(&self) -> usize {
-        self.weight + self.pending.weight()
+    pub(super) fn size_in_memory(&self) -> usize {
+        self.size_in_memory + self.pending.size_in_memory()
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = (&str, i32, i64)> {
@@ -35,16 +35,16 @@ impl Offsets {
         })
     }
 
-    fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
+    fn get(&self, topic: &str, partition: i32) -> Option<&CommittedOffset> {
         self.topics.get(topic)?.get(&partition)
     }
 
-    /// `producer` is that of the transaction that the offset is in.
+    /// `producer` is the producer id, if the commit is in a transaction.
     pub(super) fn apply(
         &mut self,
         topic: &str,
         partition: i32,
-        committed: Option<Committed>,
+        committed: Option<CommittedOffset>,
         producer: Option<i64>,
     ) {
         match (producer, committed) {
@@ -64,21 +64,23 @@ impl Offsets {
         }
     }
 
-    fn store(&mut self, topic: &str, partition: i32, committed: Option<Committed>) {
+    fn store(&mut self, topic: &str, partition: i32, committed: Option<CommittedOffset>) {
         if !self.topics.contains_key(topic) {
             self.topics.insert(topic.to_owned(), BTreeMap::new());
-            self.weight += TOPIC_BYTES + topic.len();
+            self.size_in_memory += TOPIC_BYTES + topic.len();
         }
         let partitions = self.topics.get_mut(topic).expect("just added");
-        self.weight += committed.as_ref().map_or(0, Committed::weight);
+        self.size_in_memory += committed
+            .as_ref()
+            .map_or(0, CommittedOffset::size_in_memory);
         let old = match committed {
             Some(committed) => partitions.insert(partition, committed),
             None => partitions.remove(&partition),
         };
-        self.weight -= old.as_ref().map_or(0, Committed::weight);
+        self.size_in_memory -= old.as_ref().map_or(0, CommittedOffset::size_in_memory);
         if partitions.is_empty() {
             self.topics.remove(topic);
-            self.weight -= TOPIC_BYTES + topic.len();
+            self.size_in_memory -= TOPIC_BYTES + topic.len();
         }
     }
 
@@ -87,7 +89,7 @@ impl Offsets {
         context: &mut OperationContext,
         topic: &str,
         partition: i32,
-        committed: Option<Committed>,
+        committed: Option<CommittedOffset>,
     ) {
         self.apply(
             topic,
@@ -95,24 +97,25 @@ impl Offsets {
             committed.clone(),
             context.producer.map(|it| it.id),
         );
-        context.entries.push(Entry::Offset {
+        context.entries.push(GroupRecord::Offset {
             topic: topic.to_owned(),
             partition,
             committed,
         });
     }
 
-    /// Returns each partition's outcome, in the request's order.
+    /// Returns each partition's error code, in the request's order.
     pub(super) fn commit(
         &mut self,
         context: &mut OperationContext,
         request: &OffsetCommitRequest,
     ) -> Vec<ErrorCode> {
         let env = context.env;
-        // A transaction's offsets are held twice for a moment, which must not stop a group that exists.
-        let (weight_max, pending_max) = (
-            self.weight() + context.room.offsets,
-            self.weight() + context.room.growth,
+        // Transactional offsets are briefly held twice, which must not block an existing group's
+        // commits.
+        let (size_max, pending_max) = (
+            self.size_in_memory() + context.room.offsets,
+            self.size_in_memory() + context.room.growth,
         );
         let expire_ms = match request.retention_time_ms {
             ..0 => -1,
@@ -130,7 +133,7 @@ impl Offsets {
                 if metadata.len() > env.settings.offset_metadata_bytes_max {
                     return ErrorCode::OFFSET_METADATA_TOO_LARGE;
                 }
-                let committed = Committed {
+                let committed = CommittedOffset {
                     topic_id: topic.id,
                     value: OffsetValue {
                         offset: asked.committed_offset,
@@ -140,12 +143,16 @@ impl Offsets {
                         expire_ms,
                     },
                 };
-                let freed = self.get(name, index).map_or(0, Committed::weight);
-                let limit = match committed.weight() > freed {
-                    true => Some(weight_max),
+                let freed = self
+                    .get(name, index)
+                    .map_or(0, CommittedOffset::size_in_memory);
+                let limit = match committed.size_in_memory() > freed {
+                    true => Some(size_max),
                     false => context.producer.map(|_| pending_max),
                 };
-                if limit.is_some_and(|limit| self.weight() + committed.weight() > limit) {
+                if limit
+                    .is_some_and(|limit| self.size_in_memory() + committed.size_in_memory() > limit)
+                {
                     return ErrorCode::INVALID_COMMIT_OFFSET_SIZE;
                 }
                 self.set(context, name, index, Some(committed));
@@ -161,8 +168,8 @@ impl Offsets {
         outcomes
     }
 
-    /// With `None`, all that are committed. With `only_stable`, one that a transaction may yet
-    /// change gets an error.
+    /// OffsetFetch. `None` asks for all committed offsets. With `only_stable`, a partition with a
+    /// pending transactional commit gets UNSTABLE_OFFSET_COMMIT.
     pub(super) fn fetch(
         &self,
         asked: Option<Vec<OffsetFetchRequestTopics>>,
@@ -176,7 +183,7 @@ impl Offsets {
             self.topics.iter().map(all).collect()
         });
         // Repeats of long metadata would let a small request ask for a huge reply.
-        let mut metadata_left = self.weight;
+        let mut metadata_left = self.size_in_memory;
         let mut fetch_one = |topic: &str, partition_index| {
             if only_stable && self.pending.has(topic, partition_index) {
                 return Some(refused(partition_index, ErrorCode::UNSTABLE_OFFSET_COMMIT));
@@ -214,19 +221,20 @@ impl Offsets {
     pub(super) fn delete_if(
         &mut self,
         context: &mut OperationContext,
-        until_failed: impl Fn(&str, &Committed) -> bool,
+        should_delete: impl Fn(&str, &CommittedOffset) -> bool,
     ) {
-        // A tombstone also voids what transactions have pending, so the latest value decides.
+        // A tombstone also cancels pending transactional commits, so the latest value decides.
         let mut found = Vec::new();
         for (topic, partitions) in &self.topics {
-            let chosen = (partitions.iter())
-                .filter(|(index, it)| until_failed(topic, it) && !self.pending.has(topic, **index));
+            let chosen = (partitions.iter()).filter(|(index, it)| {
+                should_delete(topic, it) && !self.pending.has(topic, **index)
+            });
             found.extend(chosen.map(|(&partition, _)| (topic.clone(), partition)));
         }
         let pending = self
             .pending
             .latest()
-            .filter(|((topic, _), it)| until_failed(topic, it));
+            .filter(|((topic, _), it)| should_delete(topic, it));
         found.extend(pending.map(|(key, _)| key.clone()));
         for (topic, partition) in found {
             self.set(context, &topic, partition, None);

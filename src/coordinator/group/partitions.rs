@@ -1,4 +1,4 @@
-//! Sets of partitions, and the shapes that they take in messages.
+//! Sets of partitions, and conversions to and from their forms in messages.
 
 use std::collections::BTreeSet;
 

@@ -1,11 +1,11 @@
-//! A group's offsets in transactions that have not ended.
+//! A group's pending transactional offset commits.
 //!
 //! Of two commits for a partition, the later record wins whichever transaction ends first, since
 //! that is the one that compaction keeps.
 
 use std::collections::BTreeMap;
 
-use super::record::Committed;
+use super::record::CommittedOffset;
 use crate::wire::batch::Marker;
 
 const KEY_BYTES: usize = 256;
@@ -13,24 +13,24 @@ const KEY_BYTES: usize = 256;
 type Key = (String, i32);
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Pending {
-    /// Each with its producer, in the order of their records; never empty.
-    by_partition: BTreeMap<Key, Vec<(i64, Committed)>>,
-    weight: usize,
+pub(super) struct PendingOffsets {
+    /// Each commit with its producer id, in record order. No list is empty.
+    by_partition: BTreeMap<Key, Vec<(i64, CommittedOffset)>>,
+    size_in_memory: usize,
 }
 
-fn weight((topic, _): &Key, list: &[(i64, Committed)]) -> usize {
-    let each = |(_, it): &(i64, Committed)| KEY_BYTES + topic.len() + it.weight();
+fn size_in_memory((topic, _): &Key, list: &[(i64, CommittedOffset)]) -> usize {
+    let each = |(_, it): &(i64, CommittedOffset)| KEY_BYTES + topic.len() + it.size_in_memory();
     list.iter().map(each).sum()
 }
 
-impl Pending {
+impl PendingOffsets {
     pub(super) fn is_empty(&self) -> bool {
         self.by_partition.is_empty()
     }
 
-    pub(super) fn weight(&self) -> usize {
-        self.weight
+    pub(super) fn size_in_memory(&self) -> usize {
+        self.size_in_memory
     }
 
     pub(super) fn has(&self, topic: &str, partition: i32) -> bool {
@@ -40,28 +40,34 @@ impl Pending {
                 .contains_key(&(topic.to_owned(), partition))
     }
 
-    pub(super) fn latest(&self) -> impl Iterator<Item = (&Key, &Committed)> {
+    pub(super) fn latest(&self) -> impl Iterator<Item = (&Key, &CommittedOffset)> {
         (self.by_partition.iter()).filter_map(|(key, list)| Some((key, &list.last()?.1)))
     }
 
-    fn edit(&mut self, key: Key, work: impl FnOnce(&mut Vec<(i64, Committed)>)) {
+    fn edit(&mut self, key: Key, work: impl FnOnce(&mut Vec<(i64, CommittedOffset)>)) {
         let mut list = self.by_partition.remove(&key).unwrap_or_default();
-        self.weight -= weight(&key, &list);
+        self.size_in_memory -= size_in_memory(&key, &list);
         work(&mut list);
-        self.weight += weight(&key, &list);
+        self.size_in_memory += size_in_memory(&key, &list);
         if !list.is_empty() {
             self.by_partition.insert(key, list);
         }
     }
 
-    pub(super) fn add(&mut self, topic: &str, partition: i32, producer: i64, committed: Committed) {
+    pub(super) fn add(
+        &mut self,
+        topic: &str,
+        partition: i32,
+        producer: i64,
+        committed: CommittedOffset,
+    ) {
         self.edit((topic.to_owned(), partition), |list| {
             list.retain(|(other, _)| *other != producer);
             list.push((producer, committed));
         });
     }
 
-    /// A later record has taken effect.
+    /// Drops a partition's pending commits, because a later record has taken effect.
     pub(super) fn supersede(&mut self, topic: &str, partition: i32) {
         if !self.is_empty() {
             self.edit((topic.to_owned(), partition), Vec::clear);
@@ -69,7 +75,7 @@ impl Pending {
     }
 
     /// Returns the offsets that take effect.
-    pub(super) fn resolve(&mut self, marker: &Marker) -> Vec<(String, i32, Committed)> {
+    pub(super) fn resolve(&mut self, marker: &Marker) -> Vec<(String, i32, CommittedOffset)> {
         let place = |list: &[(i64, _)]| list.iter().position(|(it, _)| *it == marker.producer_id);
         let own =
             (self.by_partition.iter()).filter_map(|(key, list)| Some((key.clone(), place(list)?)));

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::assignment::{Current, Progress};
+use super::assignment::{CurrentAssignment, MemberState};
 use super::partitions::{Partitions, by_topic, from_topics};
 use crate::coordinator::Unreadable;
 use crate::wire::batch::Record;
@@ -17,42 +17,42 @@ const TARGET_EPOCH: i16 = 6;
 const TARGET: i16 = 7;
 const CURRENT: i16 = 8;
 
-/// Tells an offset from one in an earlier topic of the same name. As a header, it leaves
-/// the value in the version that every lag monitor reads.
+/// Distinguishes an offset from one in a deleted topic of the same name. It is a header so that the
+/// value stays in the version that every lag monitor reads.
 pub(super) const TOPIC_ID_HEADER: &[u8] = b"topic.id";
 
 /// Memory counted for a committed offset, besides its metadata.
 const OFFSET_BYTES: usize = 160;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Committed {
+pub(super) struct CommittedOffset {
     pub(super) topic_id: Uuid,
     pub(super) value: OffsetValue,
 }
 
-impl Committed {
-    pub(super) fn weight(&self) -> usize {
+impl CommittedOffset {
+    pub(super) fn size_in_memory(&self) -> usize {
         OFFSET_BYTES + self.value.metadata.len()
     }
 }
 
 /// One record. `None` is a tombstone; a `String` is a member's id.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Entry {
+pub(super) enum GroupRecord {
     Offset {
         topic: String,
         partition: i32,
-        committed: Option<Committed>,
+        committed: Option<CommittedOffset>,
     },
-    Classic(Option<ClassicGroupValue>),
+    ClassicGroup(Option<ClassicGroupValue>),
     Epoch(Option<EpochValue>),
     Member(String, Option<Box<MemberValue>>),
     TargetEpoch(Option<i32>),
-    Target(String, Option<Partitions>),
-    Current(String, Option<Current>),
+    TargetAssignment(String, Option<Partitions>),
+    CurrentAssignment(String, Option<CurrentAssignment>),
 }
 
-impl Entry {
+impl GroupRecord {
     pub(super) fn write_key(&self, key: &mut GroupKey, out: &mut Output) {
         let (kind, member_id) = match self {
             Self::Offset {
@@ -62,12 +62,12 @@ impl Entry {
                 key.partition = *partition;
                 (OFFSET, "")
             }
-            Self::Classic(_) => (CLASSIC, ""),
+            Self::ClassicGroup(_) => (CLASSIC, ""),
             Self::Epoch(_) => (EPOCH, ""),
             Self::Member(id, _) => (MEMBER, &id[..]),
             Self::TargetEpoch(_) => (TARGET_EPOCH, ""),
-            Self::Target(id, _) => (TARGET, &id[..]),
-            Self::Current(id, _) => (CURRENT, &id[..]),
+            Self::TargetAssignment(id, _) => (TARGET, &id[..]),
+            Self::CurrentAssignment(id, _) => (CURRENT, &id[..]),
         };
         member_id.clone_into(&mut key.member_id);
         key.write_to(kind, out);
@@ -81,20 +81,20 @@ impl Entry {
                 // Only version 1 has room for a retention time of the client's choosing.
                 value.write_to(if value.expire_ms < 0 { 3 } else { 1 }, out);
             }
-            Self::Classic(value) => value.as_ref()?.write_to(3, out),
+            Self::ClassicGroup(value) => value.as_ref()?.write_to(3, out),
             Self::Epoch(value) => value.as_ref()?.write_to(0, out),
             Self::Member(_, value) => value.as_ref()?.write_to(0, out),
             Self::TargetEpoch(epoch) => TargetEpochValue { epoch: (*epoch)? }.write_to(0, out),
-            Self::Target(_, target) => {
+            Self::TargetAssignment(_, target) => {
                 let partitions = by_topic(target.as_ref()?);
                 TargetValue { partitions }.write_to(0, out);
             }
-            Self::Current(_, current) => {
+            Self::CurrentAssignment(_, current) => {
                 let current = current.as_ref()?;
                 let value = CurrentValue {
                     epoch: current.epoch,
                     previous_epoch: current.previous_epoch,
-                    state: current.progress as i8,
+                    state: current.state as i8,
                     assigned: by_topic(&current.assigned),
                     revoking: by_topic(&current.revoking),
                 };
@@ -104,7 +104,7 @@ impl Entry {
         Some(())
     }
 
-    /// The group's id, and the entry.
+    /// The group's id, and the decoded record.
     pub(super) fn read(record: &Record<'_>) -> Result<(String, Self), Unreadable> {
         fn value<V: Versioned>(record: &Record<'_>) -> Result<Option<V>, DecodeError> {
             let parse = |bytes| Ok(V::parse(&Bytes::copy_from_slice(bytes), usize::MAX)?.1);
@@ -117,20 +117,20 @@ impl Entry {
             OFFSET => Self::Offset {
                 topic: key.topic,
                 partition: key.partition,
-                committed: value(record)?.map(|value| Committed {
+                committed: value(record)?.map(|value| CommittedOffset {
                     topic_id: topic_id(record).unwrap_or_default(),
                     value,
                 }),
             },
-            CLASSIC => Self::Classic(value(record)?),
+            CLASSIC => Self::ClassicGroup(value(record)?),
             EPOCH => Self::Epoch(value(record)?),
             MEMBER => Self::Member(key.member_id, value(record)?.map(Box::new)),
             TARGET_EPOCH => Self::TargetEpoch(value::<TargetEpochValue>(record)?.map(|v| v.epoch)),
-            TARGET => Self::Target(
+            TARGET => Self::TargetAssignment(
                 key.member_id,
                 value::<TargetValue>(record)?.map(|target| from_topics(&target.partitions)),
             ),
-            CURRENT => Self::Current(key.member_id, value(record)?.map(current_from)),
+            CURRENT => Self::CurrentAssignment(key.member_id, value(record)?.map(current_from)),
             kind => return Err(Unreadable::Kind(kind)),
         };
         Ok((key.group, entry))
@@ -144,14 +144,14 @@ fn topic_id(record: &Record<'_>) -> Option<Uuid> {
     id?.try_into().ok().map(Uuid)
 }
 
-fn current_from(value: CurrentValue) -> Current {
-    Current {
+fn current_from(value: CurrentValue) -> CurrentAssignment {
+    CurrentAssignment {
         epoch: value.epoch,
         previous_epoch: value.previous_epoch,
-        progress: match value.state {
-            0 => Progress::Stable,
-            1 => Progress::Revoking,
-            _ => Progress::Awaiting,
+        state: match value.state {
+            0 => MemberState::Stable,
+            1 => MemberState::UnrevokedPartitions,
+            _ => MemberState::UnreleasedPartitions,
         },
         assigned: from_topics(&value.assigned),
         revoking: from_topics(&value.revoking),
@@ -159,5 +159,5 @@ fn current_from(value: CurrentValue) -> Current {
 }
 
 pub(crate) fn fuzz_record(record: &Record<'_>) {
-    let _ = Entry::read(record);
+    let _ = GroupRecord::read(record);
 }

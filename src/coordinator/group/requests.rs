@@ -6,7 +6,7 @@ use super::classic::{Join, refused_join, refused_sync};
 use super::consumer::check_heartbeat;
 use super::context::Client;
 use super::coordinator::GroupCoordinator;
-use super::identity::Claim;
+use super::identity::MemberClaim;
 use super::migration;
 use super::offsets::Offsets;
 use super::state::Membership;
@@ -55,14 +55,14 @@ fn check_join(request: &JoinGroupRequest, settings: &Settings) -> Result<(), Err
     Ok(())
 }
 
-fn check_commit(request: &OffsetCommitRequest) -> Result<Claim<'_>, ErrorCode> {
+fn check_commit(request: &OffsetCommitRequest) -> Result<MemberClaim<'_>, ErrorCode> {
     let key_bytes = |topic: &OffsetCommitRequestTopic| {
         topic.partitions.len() * (request.group_id.len() + topic.name.len())
     };
     if request.topics.iter().map(key_bytes).sum::<usize>() > COMMIT_BYTES_MAX {
         return Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
     }
-    Ok(Claim {
+    Ok(MemberClaim {
         member_id: &request.member_id,
         instance_id: request.group_instance_id.as_deref(),
         generation: request.generation_id_or_member_epoch,
@@ -79,7 +79,7 @@ impl GroupCoordinator {
     ) {
         let checked = check_join(&request, env.settings);
         let id = std::mem::take(&mut request.group_id);
-        self.on_group(env, &id, |group, context| {
+        self.with_group(env, &id, |group, context| {
             let member_id = request.member_id.clone();
             if let Err(code) = checked {
                 return context.reply(responder, refused_join(code, &member_id));
@@ -91,7 +91,7 @@ impl GroupCoordinator {
             for protocol in &mut request.protocols {
                 protocol.metadata = Bytes::copy_from_slice(&protocol.metadata);
             }
-            if matches!(&group.membership, Membership::Consumers(it) if it.members.is_empty()) {
+            if matches!(&group.membership, Membership::ConsumerGroup(it) if it.members.is_empty()) {
                 group.erase_membership(context);
             }
             let join = Join {
@@ -100,8 +100,8 @@ impl GroupCoordinator {
                 client,
             };
             match &mut group.membership {
-                Membership::Classic(group) => group.join(context, join, responder),
-                Membership::Consumers(group) => {
+                Membership::ClassicGroup(group) => group.join(context, join, responder),
+                Membership::ConsumerGroup(group) => {
                     let joined = group.classic_join(context, join);
                     let response = joined.unwrap_or_else(|code| refused_join(code, &member_id));
                     context.reply(responder, response);
@@ -116,11 +116,11 @@ impl GroupCoordinator {
         request: &SyncGroupRequest,
         responder: Responder<SyncGroupResponse>,
     ) {
-        self.on_group(env, &request.group_id, |group, context| {
+        self.with_group(env, &request.group_id, |group, context| {
             match (check_id(&request.group_id), &mut group.membership) {
                 (Err(code), _) => context.reply(responder, refused_sync(code)),
-                (_, Membership::Classic(group)) => group.sync(context, request, responder),
-                (_, Membership::Consumers(group)) => {
+                (_, Membership::ClassicGroup(group)) => group.sync(context, request, responder),
+                (_, Membership::ConsumerGroup(group)) => {
                     let response = group.classic_sync(context, request);
                     context.reply(responder, response.unwrap_or_else(refused_sync));
                 }
@@ -134,20 +134,20 @@ impl GroupCoordinator {
         request: &HeartbeatRequest,
     ) -> Result<(), ErrorCode> {
         check_id(&request.group_id)?;
-        let who = Claim {
+        let who = MemberClaim {
             member_id: &request.member_id,
             instance_id: request.group_instance_id.as_deref(),
             generation: request.generation_id,
         };
-        self.on_group(env, &request.group_id, |group, context| {
+        self.with_group(env, &request.group_id, |group, context| {
             match &mut group.membership {
-                Membership::Classic(group) => group.heartbeat(context, &who),
-                Membership::Consumers(group) => group.classic_heartbeat(context, &who),
+                Membership::ClassicGroup(group) => group.heartbeat(context, &who),
+                Membership::ConsumerGroup(group) => group.classic_heartbeat(context, &who),
             }
         })
     }
 
-    /// Returns each member's outcome.
+    /// Returns each member's error code.
     pub(crate) fn leave(
         &mut self,
         env: &Env,
@@ -155,10 +155,10 @@ impl GroupCoordinator {
         leaving: &[MemberIdentity],
     ) -> Result<Vec<ErrorCode>, ErrorCode> {
         check_id(group_id)?;
-        Ok(self.on_group(env, group_id, |group, context| {
+        Ok(self.with_group(env, group_id, |group, context| {
             match &mut group.membership {
-                Membership::Classic(group) => group.leave(context, leaving),
-                Membership::Consumers(group) => group.classic_leave(context, leaving),
+                Membership::ClassicGroup(group) => group.leave(context, leaving),
+                Membership::ConsumerGroup(group) => group.classic_leave(context, leaving),
             }
         }))
     }
@@ -171,16 +171,18 @@ impl GroupCoordinator {
     ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
         check_heartbeat(&request, version, env.settings)?;
         let id = std::mem::take(&mut request.group_id);
-        self.on_group(env, &id, |group, context| {
+        self.with_group(env, &id, |group, context| {
             let is_vacant = group.is_vacant();
             let classic = match &mut group.membership {
-                Membership::Consumers(group) => return group.heartbeat(context, request, client),
-                Membership::Classic(classic) if request.member_epoch == 0 => classic,
-                Membership::Classic(_) if is_vacant && request.member_epoch > 0 => {
+                Membership::ConsumerGroup(group) => {
+                    return group.heartbeat(context, request, client);
+                }
+                Membership::ClassicGroup(classic) if request.member_epoch == 0 => classic,
+                Membership::ClassicGroup(_) if is_vacant && request.member_epoch > 0 => {
                     let message = "The group does not exist.";
                     return Err(Refusal::new(ErrorCode::GROUP_ID_NOT_FOUND, message));
                 }
-                Membership::Classic(_) => {
+                Membership::ClassicGroup(_) => {
                     let message = "The member is not in the group.";
                     return Err(Refusal::new(ErrorCode::UNKNOWN_MEMBER_ID, message));
                 }
@@ -192,14 +194,14 @@ impl GroupCoordinator {
             let response = upgraded.heartbeat(context, request, client);
             group.membership = match upgraded.members.is_empty() {
                 true => Membership::default(),
-                false => Membership::Consumers(upgraded),
+                false => Membership::ConsumerGroup(upgraded),
             };
             context.members_changed = true;
             response
         })
     }
 
-    /// Returns each partition's outcome, in the request's order.
+    /// Returns each partition's error code, in the request's order.
     pub(crate) fn commit(
         &mut self,
         env: &Env,
@@ -207,7 +209,7 @@ impl GroupCoordinator {
         version: i16,
     ) -> Result<Vec<ErrorCode>, ErrorCode> {
         let who = check_commit(request)?;
-        self.on_group(env, &request.group_id, |group, context| {
+        self.with_group(env, &request.group_id, |group, context| {
             if group.is_vacant() && who.generation >= 0 {
                 return Err(match version {
                     FIRST_COMMIT_VERSION_WITH_NOT_FOUND.. => ErrorCode::GROUP_ID_NOT_FOUND,
@@ -215,8 +217,8 @@ impl GroupCoordinator {
                 });
             }
             match &mut group.membership {
-                Membership::Classic(group) => group.check_commit(context, &who)?,
-                Membership::Consumers(group) => group.check_commit(&who, version)?,
+                Membership::ClassicGroup(group) => group.check_commit(context, &who)?,
+                Membership::ConsumerGroup(group) => group.check_commit(&who, version)?,
             }
             let outcomes = group.offsets.commit(context, request);
             metrics::add(Counter::OffsetCommits, context.entries.len());
@@ -233,18 +235,18 @@ impl GroupCoordinator {
         producer: ProducerEpoch,
     ) -> Result<Vec<ErrorCode>, ErrorCode> {
         let who = check_commit(request)?;
-        self.on_group(env, &request.group_id, |group, context| {
+        self.with_group(env, &request.group_id, |group, context| {
             let is_named =
                 who.generation >= 0 || !who.member_id.is_empty() || who.instance_id.is_some();
             let is_vacant = group.is_vacant();
             let checked = match &mut group.membership {
                 _ if !is_named => Ok(()),
                 _ if is_vacant && who.generation >= 0 => Err(ErrorCode::ILLEGAL_GENERATION),
-                Membership::Classic(group) => group.check_commit(context, &who),
-                Membership::Consumers(group) => group.check_commit(&who, i16::MAX),
+                Membership::ClassicGroup(group) => group.check_commit(context, &who),
+                Membership::ConsumerGroup(group) => group.check_commit(&who, i16::MAX),
             };
             match checked {
-                // Producers know neither of these.
+                // Producers handle neither of these errors.
                 Ok(()) | Err(ErrorCode::REBALANCE_IN_PROGRESS) => {}
                 Err(ErrorCode::STALE_MEMBER_EPOCH) => return Err(ErrorCode::ILLEGAL_GENERATION),
                 Err(code) => return Err(code),
@@ -264,7 +266,7 @@ impl GroupCoordinator {
         let Some(group) = self.groups.get(&request.group_id[..]) else {
             return Ok(Offsets::default().fetch(request.topics, only_stable));
         };
-        if let Membership::Consumers(group) = &group.membership {
+        if let Membership::ConsumerGroup(group) = &group.membership {
             let member_id = request.member_id.as_deref().unwrap_or_default();
             group.check_fetch(member_id, request.member_epoch)?;
         }
@@ -277,7 +279,7 @@ impl GroupCoordinator {
         request: &OffsetDeleteRequest,
     ) -> Result<Vec<OffsetDeleteResponseTopic>, ErrorCode> {
         check_id(&request.group_id)?;
-        self.on_group(env, &request.group_id, |group, context| {
+        self.with_group(env, &request.group_id, |group, context| {
             if group.is_vacant() {
                 return Err(ErrorCode::GROUP_ID_NOT_FOUND);
             }
@@ -311,7 +313,7 @@ impl GroupCoordinator {
     }
 
     pub(crate) fn delete_group(&mut self, env: &Env, group_id: &str) -> Result<(), ErrorCode> {
-        self.on_group(env, group_id, |group, context| {
+        self.with_group(env, group_id, |group, context| {
             if group.is_vacant() {
                 return Err(ErrorCode::GROUP_ID_NOT_FOUND);
             }

@@ -3,24 +3,24 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use super::classic::{Classic, Phase};
-use super::consumer::Consumers;
+use super::classic::{ClassicGroup, ClassicGroupState};
+use super::consumer::ConsumerGroup;
 use super::context::OperationContext;
 use super::migration;
 use super::offsets::Offsets;
-use super::record::Entry;
+use super::record::GroupRecord;
 use crate::metadata::Image;
 
 const GROUP_BYTES: usize = 512;
 
 pub(super) enum Membership {
-    Classic(Classic),
-    Consumers(Consumers),
+    ClassicGroup(ClassicGroup),
+    ConsumerGroup(ConsumerGroup),
 }
 
 impl Default for Membership {
     fn default() -> Self {
-        Self::Classic(Classic::default())
+        Self::ClassicGroup(ClassicGroup::default())
     }
 }
 
@@ -29,14 +29,14 @@ pub(super) struct Group {
     pub(super) membership: Membership,
     pub(super) offsets: Offsets,
     /// The memory that `membership` took when it last changed.
-    pub(super) members_weight: usize,
+    pub(super) members_size: usize,
     /// No later than its earliest deadline.
     pub(super) wakeup: Option<Instant>,
 }
 
 impl Group {
-    pub(super) fn replay(&mut self, entry: Entry, producer: Option<i64>, at_ms: i64) {
-        use Entry::*;
+    pub(super) fn replay(&mut self, entry: GroupRecord, producer: Option<i64>, at_ms: i64) {
+        use GroupRecord::*;
         match (entry, &mut self.membership) {
             (
                 Offset {
@@ -46,102 +46,104 @@ impl Group {
                 },
                 _,
             ) => self.offsets.apply(&topic, partition, committed, producer),
-            (Classic(Some(value)), membership) => {
-                *membership = Membership::Classic(super::classic::Classic::restore(value));
+            (ClassicGroup(Some(value)), membership) => {
+                *membership =
+                    Membership::ClassicGroup(super::classic::ClassicGroup::restore(value));
             }
-            (Classic(None), Membership::Classic(_)) | (Epoch(None), Membership::Consumers(_)) => {
+            (ClassicGroup(None), Membership::ClassicGroup(_))
+            | (Epoch(None), Membership::ConsumerGroup(_)) => {
                 self.membership = Membership::default();
             }
-            (entry, Membership::Consumers(group)) => group.apply(entry, at_ms),
-            // What is left of an earlier life as a consumer group.
+            (entry, Membership::ConsumerGroup(group)) => group.apply(entry, at_ms),
+            // Tombstones left from when this was a consumer group.
             (
                 Epoch(None)
                 | Member(_, None)
                 | TargetEpoch(None)
-                | Target(_, None)
-                | Current(_, None),
+                | TargetAssignment(_, None)
+                | CurrentAssignment(_, None),
                 _,
             ) => {}
             (entry, membership) => {
-                let mut group = Consumers::default();
+                let mut group = ConsumerGroup::default();
                 group.apply(entry, at_ms);
-                *membership = Membership::Consumers(group);
+                *membership = Membership::ConsumerGroup(group);
             }
         }
     }
 
-    /// Whether there is nothing to remember.
+    /// Whether the group has no members, offsets or records, and so can be dropped.
     pub(super) fn is_vacant(&self) -> bool {
         self.offsets.is_empty()
-            && matches!(&self.membership, Membership::Classic(it) if it.is_empty() && !it.is_recorded)
+            && matches!(&self.membership, Membership::ClassicGroup(it) if it.is_empty() && !it.is_recorded)
     }
 
     pub(super) fn has_members(&self) -> bool {
         match &self.membership {
-            Membership::Classic(group) => !group.members.is_empty(),
-            Membership::Consumers(group) => !group.members.is_empty(),
+            Membership::ClassicGroup(group) => !group.members.is_empty(),
+            Membership::ConsumerGroup(group) => !group.members.is_empty(),
         }
     }
 
-    pub(super) fn weight(&self, id: &str) -> usize {
+    pub(super) fn size_in_memory(&self, id: &str) -> usize {
         match self.is_vacant() {
             true => 0,
-            false => GROUP_BYTES + id.len() + self.members_weight + self.offsets.weight(),
+            false => GROUP_BYTES + id.len() + self.members_size + self.offsets.size_in_memory(),
         }
     }
 
-    /// Follows any change of members.
-    pub(super) fn settle(&mut self, context: &mut OperationContext) {
-        if let Membership::Consumers(group) = &mut self.membership
+    /// Downgrades the group if only classic members are left, and updates its size in memory.
+    pub(super) fn on_members_changed(&mut self, context: &mut OperationContext) {
+        if let Membership::ConsumerGroup(group) = &mut self.membership
             && let Some(classic) = migration::downgrade(group, context)
         {
-            self.membership = Membership::Classic(classic);
+            self.membership = Membership::ClassicGroup(classic);
         }
-        self.members_weight = match &self.membership {
-            Membership::Classic(group) => group.weight(),
-            Membership::Consumers(group) => group.weight(),
+        self.members_size = match &self.membership {
+            Membership::ClassicGroup(group) => group.size_in_memory(),
+            Membership::ConsumerGroup(group) => group.size_in_memory(),
         };
     }
 
     pub(super) fn tick(&mut self, context: &mut OperationContext) {
         context.members_changed = true;
         match &mut self.membership {
-            Membership::Classic(group) => group.tick(context),
-            Membership::Consumers(group) => group.tick(context),
+            Membership::ClassicGroup(group) => group.tick(context),
+            Membership::ConsumerGroup(group) => group.tick(context),
         }
     }
 
-    /// `None` if that cannot be told.
+    /// `None` if the subscriptions are unknown.
     pub(super) fn subscribed_topics(&self, image: &Image) -> Option<BTreeSet<String>> {
         match &self.membership {
-            Membership::Classic(group) => group.subscribed_topics(),
-            Membership::Consumers(group) => Some(group.subscribed_topics(image)),
+            Membership::ClassicGroup(group) => group.subscribed_topics(),
+            Membership::ConsumerGroup(group) => Some(group.subscribed_topics(image)),
         }
     }
 
-    /// For a group without members.
+    /// Writes tombstones for the metadata of a group that has no members.
     pub(super) fn erase_membership(&mut self, context: &mut OperationContext) {
         match std::mem::take(&mut self.membership) {
-            Membership::Classic(group) if group.is_recorded => {
-                context.entries.push(Entry::Classic(None))
+            Membership::ClassicGroup(group) if group.is_recorded => {
+                context.entries.push(GroupRecord::ClassicGroup(None))
             }
-            Membership::Classic(_) => {}
-            Membership::Consumers(mut group) => group.erase(context),
+            Membership::ClassicGroup(_) => {}
+            Membership::ConsumerGroup(mut group) => group.erase(context),
         }
         context.members_changed = true;
     }
 
-    /// An offset's retention runs from its commit, or from when the group became empty if that
-    /// is later. It does not run while a member wants the topic.
+    /// An offset's retention runs from its commit, or from when the group became empty if that is
+    /// later. It does not run while a member subscribes to the topic.
     pub(super) fn expire(&mut self, context: &mut OperationContext) {
         let since_ms = match &self.membership {
-            Membership::Classic(group) => match group.phase {
-                Phase::Empty if group.is_empty() => group.since_ms,
-                Phase::Stable => 0,
+            Membership::ClassicGroup(group) => match group.state {
+                ClassicGroupState::Empty if group.is_empty() => group.since_ms,
+                ClassicGroupState::Stable => 0,
                 _ => return,
             },
-            Membership::Consumers(group) if group.members.is_empty() => group.since_ms,
-            Membership::Consumers(_) => 0,
+            Membership::ConsumerGroup(group) if group.members.is_empty() => group.since_ms,
+            Membership::ConsumerGroup(_) => 0,
         };
         let env = context.env;
         let Some(wanted) = self.subscribed_topics(env.image) else {
@@ -160,8 +162,9 @@ impl Group {
         }
     }
 
-    /// Only a deletion that the image tells of removes offsets from the log. Those of a topic that
-    /// is merely missing are not served, and stay there for the next coordinator to judge.
+    /// Offsets are deleted from the log only if the metadata image lists their topic as deleted. If
+    /// the topic is merely missing, they are not served, but stay in the log for the next
+    /// coordinator.
     pub(super) fn forget_deleted_topics(&mut self, context: &mut OperationContext) {
         let image = context.env.image;
         (self.offsets).delete_if(context, |_, it| image.deleted.contains_key(&it.topic_id));

@@ -1,18 +1,18 @@
-//! What a coordinator tells operators (KIP-664).
+//! ListTransactions and DescribeTransactions (KIP-664).
 
 use std::collections::BTreeSet;
 
 use super::TxnCoordinator;
-use super::state::Phase;
+use super::state::TxnState;
 use crate::coordinator::Env;
 use crate::coordinator::pattern::Pattern;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{DescribedTransaction, ListTransactionsRequest, ListedTransaction};
 
-/// Kafka passes through these in an instant, and ringmill never does.
-const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
+/// Valid in filters: Kafka has these states briefly, and ringmill never does.
+const TRANSIENT_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 
-/// An empty set lets everything through.
+/// An empty set matches everything.
 pub(crate) struct Filter {
     states: BTreeSet<String>,
     producer_ids: BTreeSet<i64>,
@@ -33,8 +33,9 @@ impl Filter {
     }
 
     pub(crate) fn unknown_states(&self) -> Vec<String> {
-        let is_known =
-            |name: &str| PASSING_STATES.contains(&name) || Phase::ALL.iter().any(|it| it.1 == name);
+        let is_known = |name: &str| {
+            TRANSIENT_STATES.contains(&name) || TxnState::ALL.iter().any(|it| it.1 == name)
+        };
         self.states
             .iter()
             .filter(|it| !is_known(it))
@@ -52,7 +53,7 @@ impl TxnCoordinator {
             pattern,
         } = filter;
         let chosen = self.by_id.iter().filter(|(id, it)| {
-            (states.is_empty() || states.contains(it.phase.name()))
+            (states.is_empty() || states.contains(it.state.name()))
                 && (producer_ids.is_empty() || producer_ids.contains(&it.producer.id))
                 && (*age_min_ms < 0 || env.now_ms - it.started_ms > *age_min_ms)
                 && pattern.as_ref().is_none_or(|pattern| pattern.matches(id))
@@ -60,7 +61,7 @@ impl TxnCoordinator {
         let listed = chosen.map(|(id, it)| ListedTransaction {
             transactional_id: id.to_string(),
             producer_id: it.producer.id,
-            transaction_state: it.phase.name().to_owned(),
+            transaction_state: it.state.name().to_owned(),
         });
         listed.collect()
     }
@@ -69,7 +70,7 @@ impl TxnCoordinator {
         self.by_id.get(id).map(|it| DescribedTransaction {
             error_code: ErrorCode::NONE,
             transactional_id: id.to_owned(),
-            transaction_state: it.phase.name().to_owned(),
+            transaction_state: it.state.name().to_owned(),
             transaction_timeout_ms: it.timeout_ms,
             transaction_start_time_ms: it.started_ms,
             producer_id: it.producer.id,

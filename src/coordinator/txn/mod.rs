@@ -1,8 +1,8 @@
 //! Transactions, as a [`StateMachine`] for one partition of `__transaction_state`.
 //!
 //! A transaction ends in two steps. Its outcome is committed here, as a [`Decision`]. The shard
-//! then writes a marker to each of its partitions, and reports back. Whoever loads a transaction
-//! between the two steps takes the second again.
+//! then writes a marker to each of its partitions, and reports back. A coordinator that loads a
+//! transaction between the two steps writes the markers again.
 
 mod describe;
 mod partitions;
@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use self::state::{Phase, Transaction};
+use self::state::{Transaction, TxnState};
 use super::{Env, HeldReply, StateMachine, Unreadable};
 use crate::config::Settings;
 use crate::io::{Budget, Permit};
@@ -32,10 +32,10 @@ pub(crate) use requests::{AddPartitionsToTxn, Declined};
 
 /// A batch is closed after the record that takes it past this.
 const BATCH_BYTES: usize = 256 << 10;
-/// Requests that wait for one transaction to end. Further ones are told to ask again.
+/// Requests that wait for one transaction to end. Further ones are told to retry.
 const WAITING_MAX: usize = 64;
 
-/// For the whole process, so that stamps go on rising when a coordinator is loaded again.
+/// Process-wide, so that verification tokens keep increasing when a coordinator is reloaded.
 static DECISIONS: AtomicU64 = AtomicU64::new(0);
 
 /// An outcome whose markers are yet to be written.
@@ -61,10 +61,10 @@ pub(crate) struct TxnCoordinator {
     ending: BTreeMap<Rc<str>, Ending>,
     wakeup: Option<Instant>,
     spare_producer_id: Option<i64>,
-    /// Shared by the coordinators of a shard. Loading may overdraw it.
+    /// Shared by the coordinators of a shard. Loading may exceed it.
     budget: Rc<Budget>,
     memory: Permit,
-    /// Only the last state of each is written.
+    /// The ids to write to the log. Only the last state of each is written.
     changed: BTreeSet<Rc<str>>,
     decisions: Vec<Decision>,
     replies: Vec<HeldReply>,
@@ -94,13 +94,13 @@ impl TxnCoordinator {
         (waiting.len() < WAITING_MAX).then_some(waiting)
     }
 
-    /// Every marker of this id's decision is committed.
+    /// Call once all the markers of this id's decision are committed.
     pub(crate) fn complete(&mut self, env: &Env, id: &str) {
         // Woken first, so that the next transaction's start shares this change's write.
         (self.ending.remove(id).into_iter().flat_map(|it| it.waiting)).for_each(|wake| wake());
         self.edit(env, id, |transaction| {
-            if let Phase::Ending { commits } = transaction.phase {
-                transaction.phase = Phase::Ended { commits };
+            if let TxnState::Prepare { commits } = transaction.state {
+                transaction.state = TxnState::Complete { commits };
                 transaction.partitions = Partitions::default();
                 let counter = [Counter::TransactionsAborted, Counter::TransactionsCommitted];
                 metrics::add(counter[usize::from(commits)], 1);
@@ -114,7 +114,7 @@ impl TxnCoordinator {
 
     fn take(&mut self, id: &str) -> Option<(Rc<str>, Transaction)> {
         let (id, transaction) = self.by_id.remove_entry(id)?;
-        (self.memory).resize(self.memory.amount() - transaction.weight(&id));
+        (self.memory).resize(self.memory.amount() - transaction.size_in_memory(&id));
         if let Some(deadline) = transaction.deadline_ms() {
             self.deadlines.remove(&(deadline, id.clone()));
         }
@@ -122,7 +122,7 @@ impl TxnCoordinator {
     }
 
     fn put(&mut self, id: Rc<str>, transaction: Transaction) {
-        self.memory.grow(transaction.weight(&id));
+        self.memory.grow(transaction.size_in_memory(&id));
         (self.deadlines).extend(transaction.deadline_ms().map(|at| (at, id.clone())));
         self.by_id.insert(id, transaction);
     }
@@ -138,11 +138,11 @@ impl TxnCoordinator {
             self.wake_by(env, deadline);
         }
         self.put(id.clone(), transaction);
-        self.announce(&id);
+        self.queue_markers(&id);
         self.changed.insert(id);
     }
 
-    /// It only ever moves sooner, so that a stream of short transactions sets no timers.
+    /// The wakeup only moves earlier, so that a stream of short transactions sets no timers.
     fn wake_by(&mut self, env: &Env, deadline_ms: i64) {
         let wait_ms = deadline_ms
             .saturating_sub(env.now_ms)
@@ -151,9 +151,9 @@ impl TxnCoordinator {
         self.wakeup = Some(self.wakeup.map_or(at, |other| other.min(at)));
     }
 
-    fn announce(&mut self, id: &Rc<str>) {
+    fn queue_markers(&mut self, id: &Rc<str>) {
         let transaction = &self.by_id[id];
-        let Phase::Ending { commits } = transaction.phase else {
+        let TxnState::Prepare { commits } = transaction.state else {
             return;
         };
         DECISIONS.fetch_add(1, Ordering::Relaxed);
@@ -176,7 +176,7 @@ impl TxnCoordinator {
 
 impl StateMachine for TxnCoordinator {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
-    /// Its markers are to be written.
+    /// A decision whose markers the shard must write.
     type Effect = Decision;
 
     fn new(budget: Rc<Budget>, leader_epoch: i32) -> Self {
@@ -187,7 +187,9 @@ impl StateMachine for TxnCoordinator {
             ending: BTreeMap::new(),
             wakeup: None,
             spare_producer_id: None,
-            memory: budget.try_take(0).expect("nothing can always be lent"),
+            memory: budget
+                .try_take(0)
+                .expect("an empty permit is always available"),
             budget,
             changed: BTreeSet::new(),
             decisions: Vec::new(),
@@ -223,7 +225,7 @@ impl StateMachine for TxnCoordinator {
 
     fn resume(&mut self, env: &Env) {
         for id in Vec::from_iter(self.by_id.keys().cloned()) {
-            self.announce(&id);
+            self.queue_markers(&id);
         }
         self.tick(env);
     }
@@ -251,7 +253,7 @@ impl StateMachine for TxnCoordinator {
 
     fn expire(&mut self, env: &Env) {
         let since_ms = env.now_ms - env.settings.transactional_id_expiration.as_millis() as i64;
-        let is_idle = |it: &Transaction| it.is_at_rest() && it.updated_ms <= since_ms;
+        let is_idle = |it: &Transaction| it.is_finished() && it.updated_ms <= since_ms;
         let idle = self.by_id.iter().filter(|(_, it)| is_idle(it));
         for id in Vec::from_iter(idle.map(|(id, _)| id.clone())) {
             self.take(&id);

@@ -6,7 +6,7 @@ use crate::codec::codec;
 use crate::wire::messages::TransactionTopic;
 
 const TOPIC_BYTES: usize = 256;
-/// In the set, in a decision and in a record.
+/// Memory counted per partition: in the set, in a decision and in a record.
 const PARTITION_BYTES: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,7 +25,7 @@ impl Partitions {
         self.0.is_empty()
     }
 
-    pub(super) fn weight(&self) -> usize {
+    pub(super) fn size_in_memory(&self) -> usize {
         let names = self.0.keys().map(|name| TOPIC_BYTES + 3 * name.len());
         names.sum::<usize>() + self.len() * PARTITION_BYTES
     }

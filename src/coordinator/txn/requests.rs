@@ -1,7 +1,7 @@
-//! What producers ask of their coordinator. A request that is declined changes nothing, except that
-//! a new producer first has the old one's transaction aborted.
+//! InitProducerId, AddPartitionsToTxn and EndTxn. A declined request changes nothing, except that a
+//! new producer first has the old one's transaction aborted.
 
-use super::state::{Phase, Transaction};
+use super::state::{Transaction, TxnState};
 use super::{Partitions, TxnCoordinator};
 use crate::codec::codec;
 use crate::coordinator::Env;
@@ -11,9 +11,9 @@ use crate::wire::ErrorCode;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Declined {
     Refused(ErrorCode),
-    /// The same request can go on once the last transaction has ended.
+    /// The request can be retried once the last transaction has ended.
     Ending,
-    /// It can go on once the coordinator has an unused producer id.
+    /// The request can be retried once the coordinator has an unused producer id.
     NeedsProducerId,
 }
 
@@ -25,10 +25,10 @@ const UNKNOWN: Declined = Declined::Refused(ErrorCode::INVALID_PRODUCER_ID_MAPPI
 pub(crate) struct AddPartitionsToTxn {
     pub(crate) producer: ProducerEpoch,
     pub(crate) partitions: Partitions,
-    /// They must be in it already.
+    /// Only verifies that the partitions are already in the transaction (KIP-890).
     pub(crate) only_checks: bool,
     pub(crate) raises_epochs: bool,
-    /// Of the metadata that has their topics.
+    /// A version of the metadata that has the partitions' topics.
     pub(crate) metadata_version: u64,
 }
 
@@ -37,7 +37,8 @@ codec! {
 }
 
 impl TxnCoordinator {
-    /// InitProducerId. A producer that says who it `was` asks for a new epoch for itself (KIP-360).
+    /// InitProducerId. With `was`, its current id and epoch, a producer asks for an epoch bump
+    /// (KIP-360).
     pub(crate) fn init(
         &mut self,
         env: &Env,
@@ -49,42 +50,43 @@ impl TxnCoordinator {
             return Err(Declined::Refused(ErrorCode::INVALID_TRANSACTION_TIMEOUT));
         }
         let Some(known) = self.by_id.get(id) else {
-            // Half is left for the partitions of transactions under way.
-            self.check_room(
+            // Half of the memory is kept for the partitions of ongoing transactions.
+            self.check_memory(
                 id,
-                Transaction::default().weight(id),
+                Transaction::default().size_in_memory(id),
                 self.budget.capacity() / 2,
             )?;
-            let producer = self.fresh_producer()?;
+            let producer = self.new_producer()?;
             self.edit(env, id, |it| {
                 (it.producer, it.timeout_ms) = (producer, timeout_ms)
             });
             return Ok(producer);
         };
-        let is_repeat = was.is_some() && was == known.predecessor;
-        match known.phase {
-            _ if !is_repeat && was.is_some_and(|was| was != known.producer) => return Err(FENCED),
-            // Its successor has begun a transaction.
-            Phase::Open if is_repeat => return Err(FENCED),
-            Phase::Open => {
+        let is_retry = was.is_some() && was == known.previous_producer;
+        match known.state {
+            _ if !is_retry && was.is_some_and(|was| was != known.producer) => return Err(FENCED),
+            // The bumped epoch has already begun a transaction.
+            TxnState::Ongoing if is_retry => return Err(FENCED),
+            TxnState::Ongoing => {
                 self.edit(env, id, |it| it.fence(was.is_some()));
                 return Err(Declined::Ending);
             }
-            Phase::Ending { .. } => return Err(Declined::Ending),
-            Phase::Empty | Phase::Ended { .. } => {}
+            TxnState::Prepare { .. } => return Err(Declined::Ending),
+            TxnState::Empty | TxnState::Complete { .. } => {}
         }
-        let next = match is_repeat {
+        let next = match is_retry {
             true => self.usable(known.producer)?,
-            false => self.successor(known.producer)?,
+            false => self.next_epoch(known.producer)?,
         };
         self.edit(env, id, |it| {
-            (it.producer, it.predecessor, it.timeout_ms) = (next, was, timeout_ms);
-            (it.phase, it.started_ms) = (Phase::Empty, -1);
+            (it.producer, it.previous_producer, it.timeout_ms) = (next, was, timeout_ms);
+            (it.state, it.started_ms) = (TxnState::Empty, -1);
         });
         Ok(next)
     }
 
-    /// The stamp lets the partitions admit the producer.
+    /// AddPartitionsToTxn. The verification token lets the partitions accept the producer's
+    /// batches.
     pub(crate) fn add_partitions(
         &mut self,
         env: &Env,
@@ -93,22 +95,22 @@ impl TxnCoordinator {
     ) -> Result<VerificationToken, Declined> {
         let known = self.by_id.get(id).ok_or(UNKNOWN)?;
         check_producer(known, asked.producer)?;
-        if matches!(known.phase, Phase::Ending { .. }) {
+        if matches!(known.state, TxnState::Prepare { .. }) {
             return Err(Declined::Ending);
         }
         let new = (asked.partitions.iter())
             .filter(|(name, index)| !known.partitions.contains(name, *index));
         let new = Partitions::from_iter(new);
-        // A topic that it has may have been made anew, and its marker must go to the new one.
+        // One of its topics may have been recreated, and the marker must go to the new one.
         let is_outdated =
-            known.phase == Phase::Open && known.metadata_version < asked.metadata_version;
+            known.state == TxnState::Ongoing && known.metadata_version < asked.metadata_version;
         if !new.is_empty() || is_outdated {
             if asked.only_checks && !new.is_empty() {
                 return Err(Declined::Refused(ErrorCode::TRANSACTION_ABORTABLE));
             }
-            self.check_room(id, new.weight(), self.budget.capacity())?;
+            self.check_memory(id, new.size_in_memory(), self.budget.capacity())?;
             self.edit(env, id, |it| {
-                if std::mem::replace(&mut it.phase, Phase::Open) != Phase::Open {
+                if std::mem::replace(&mut it.state, TxnState::Ongoing) != TxnState::Ongoing {
                     it.started_ms = env.now_ms;
                 }
                 it.partitions.extend(new.iter());
@@ -119,7 +121,7 @@ impl TxnCoordinator {
         Ok(self.token())
     }
 
-    /// EndTxn before KIP-890. A late repeat of it can end the producer's next transaction.
+    /// EndTxn before KIP-890. A late retry of it can end the producer's next transaction.
     pub(crate) fn end(
         &mut self,
         env: &Env,
@@ -129,14 +131,14 @@ impl TxnCoordinator {
     ) -> Result<ProducerEpoch, Declined> {
         let known = self.by_id.get(id).ok_or(UNKNOWN)?;
         check_producer(known, producer)?;
-        match known.phase {
-            Phase::Open => self.edit(env, id, |it| it.phase = Phase::Ending { commits }),
-            phase => check_repeat(phase, commits)?,
+        match known.state {
+            TxnState::Ongoing => self.edit(env, id, |it| it.state = TxnState::Prepare { commits }),
+            state => check_retry(state, commits)?,
         }
         Ok(producer)
     }
 
-    /// EndTxn as of KIP-890. Returns who the producer is in its next transaction.
+    /// EndTxn as of KIP-890. Returns the producer id and epoch for the next transaction.
     pub(crate) fn end_and_raise_epoch(
         &mut self,
         env: &Env,
@@ -145,33 +147,37 @@ impl TxnCoordinator {
         commits: bool,
     ) -> Result<ProducerEpoch, Declined> {
         let known = self.by_id.get(id).ok_or(UNKNOWN)?;
-        if known.predecessor == Some(producer) {
-            match known.phase {
-                Phase::Empty | Phase::Open => return Err(FENCED),
-                // It timed out. Unlike the wrong state, this is an error that applications recover from.
-                Phase::Ending { commits: false } | Phase::Ended { commits: false } if commits => {
+        if known.previous_producer == Some(producer) {
+            match known.state {
+                TxnState::Empty | TxnState::Ongoing => return Err(FENCED),
+                // The transaction timed out. Applications recover from this error, unlike
+                // INVALID_TXN_STATE.
+                TxnState::Prepare { commits: false } | TxnState::Complete { commits: false }
+                    if commits =>
+                {
                     return Err(FENCED);
                 }
-                phase => check_repeat(phase, commits)?,
+                state => check_retry(state, commits)?,
             }
         } else {
             check_producer(known, producer)?;
-            let phase = match known.phase {
-                Phase::Open => Phase::Ending { commits },
-                Phase::Ending { .. } => return Err(Declined::Ending),
+            let state = match known.state {
+                TxnState::Ongoing => TxnState::Prepare { commits },
+                TxnState::Prepare { .. } => return Err(Declined::Ending),
                 _ if commits => return Err(WRONG_STATE),
-                // A batch that would have opened it may be on its way, and the new epoch stops that.
-                _ => Phase::Ended { commits },
+                // A batch that would start the transaction may be in flight, and the new epoch
+                // fences it.
+                _ => TxnState::Complete { commits },
             };
             self.edit(env, id, |it| {
-                it.raise_epoch(true);
-                (it.phase, it.raises_epochs) = (phase, true);
+                it.bump_epoch(true);
+                (it.state, it.raises_epochs) = (state, true);
             });
         }
         let known = &self.by_id[id];
         let current = known.producer;
-        if current.epoch == i16::MAX && !known.is_at_rest() {
-            // The markers must have the old id.
+        if current.epoch == i16::MAX && !known.is_finished() {
+            // The markers must have the old producer id.
             return Err(Declined::Ending);
         }
         let next = self.usable(current)?;
@@ -181,7 +187,7 @@ impl TxnCoordinator {
         Ok(next)
     }
 
-    fn fresh_producer(&mut self) -> Result<ProducerEpoch, Declined> {
+    fn new_producer(&mut self) -> Result<ProducerEpoch, Declined> {
         let id = self
             .spare_producer_id
             .take()
@@ -192,17 +198,17 @@ impl TxnCoordinator {
     /// `producer`, or a new one if its epochs have run out.
     fn usable(&mut self, producer: ProducerEpoch) -> Result<ProducerEpoch, Declined> {
         match producer.epoch {
-            i16::MAX => self.fresh_producer(),
+            i16::MAX => self.new_producer(),
             _ => Ok(producer),
         }
     }
 
-    fn successor(&mut self, producer: ProducerEpoch) -> Result<ProducerEpoch, Declined> {
+    fn next_epoch(&mut self, producer: ProducerEpoch) -> Result<ProducerEpoch, Declined> {
         let epoch = producer.epoch.saturating_add(1);
         self.usable(ProducerEpoch { epoch, ..producer })
     }
 
-    fn check_room(&self, id: &str, bytes: usize, limit: usize) -> Result<(), Declined> {
+    fn check_memory(&self, id: &str, bytes: usize, limit: usize) -> Result<(), Declined> {
         if self.budget.used() + bytes <= limit {
             return Ok(());
         }
@@ -217,16 +223,18 @@ impl TxnCoordinator {
 fn check_producer(known: &Transaction, producer: ProducerEpoch) -> Result<(), Declined> {
     match producer {
         _ if producer == known.producer && producer.epoch < i16::MAX => Ok(()),
-        _ if producer.id == known.producer.id || Some(producer) == known.predecessor => Err(FENCED),
+        _ if producer.id == known.producer.id || Some(producer) == known.previous_producer => {
+            Err(FENCED)
+        }
         _ => Err(UNKNOWN),
     }
 }
 
-/// Whether an EndTxn repeats the one that led to `phase`.
-fn check_repeat(phase: Phase, commits: bool) -> Result<(), Declined> {
-    match phase {
-        _ if phase == (Phase::Ended { commits }) => Ok(()),
-        _ if phase == (Phase::Ending { commits }) => Err(Declined::Ending),
+/// Whether an EndTxn repeats the one that led to `state`.
+fn check_retry(state: TxnState, commits: bool) -> Result<(), Declined> {
+    match state {
+        _ if state == (TxnState::Complete { commits }) => Ok(()),
+        _ if state == (TxnState::Prepare { commits }) => Err(Declined::Ending),
         _ => Err(WRONG_STATE),
     }
 }

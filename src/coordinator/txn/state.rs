@@ -1,4 +1,4 @@
-//! What is known of one transactional id, and its form as a record of `__transaction_state`.
+//! The metadata of one transactional id, and its record in `__transaction_state`.
 
 use bytes::Bytes;
 
@@ -10,32 +10,32 @@ use crate::wire::batch::Record;
 use crate::wire::stored::{TransactionKey, TransactionValue};
 
 const ID_BYTES: usize = 320;
-/// Kafka's number for the protocol of KIP-890.
-const EPOCH_RAISING_VERSION: i16 = 2;
+/// Kafka's transaction version for KIP-890.
+const TRANSACTION_V2: i16 = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Phase {
+pub(super) enum TxnState {
     #[default]
     Empty,
-    Open,
-    /// Decided, with markers yet to be written.
-    Ending {
+    Ongoing,
+    /// PrepareCommit or PrepareAbort: the markers are yet to be written.
+    Prepare {
         commits: bool,
     },
-    Ended {
+    Complete {
         commits: bool,
     },
 }
 
-impl Phase {
-    /// With Kafka's names, in the order of its numbers.
+impl TxnState {
+    /// Each state with Kafka's name for it, in the order of Kafka's state ids.
     pub(super) const ALL: [(Self, &str); 6] = [
         (Self::Empty, "Empty"),
-        (Self::Open, "Ongoing"),
-        (Self::Ending { commits: true }, "PrepareCommit"),
-        (Self::Ending { commits: false }, "PrepareAbort"),
-        (Self::Ended { commits: true }, "CompleteCommit"),
-        (Self::Ended { commits: false }, "CompleteAbort"),
+        (Self::Ongoing, "Ongoing"),
+        (Self::Prepare { commits: true }, "PrepareCommit"),
+        (Self::Prepare { commits: false }, "PrepareAbort"),
+        (Self::Complete { commits: true }, "CompleteCommit"),
+        (Self::Complete { commits: false }, "CompleteAbort"),
     ];
 
     fn number(self) -> usize {
@@ -51,9 +51,9 @@ impl Phase {
 pub(super) struct Transaction {
     /// No producer is given the last epoch, which is kept for markers.
     pub(super) producer: ProducerEpoch,
-    /// Who it was before the epoch last rose, if that one may still be asking for its successor.
-    pub(super) predecessor: Option<ProducerEpoch>,
-    pub(super) phase: Phase,
+    /// The producer id and epoch before the last bump, if a request may still be retried with them.
+    pub(super) previous_producer: Option<ProducerEpoch>,
+    pub(super) state: TxnState,
     pub(super) partitions: Partitions,
     pub(super) metadata_version: u64,
     /// Whether its client speaks KIP-890, and has a new epoch for each transaction.
@@ -67,8 +67,8 @@ impl Default for Transaction {
     fn default() -> Self {
         Self {
             producer: ProducerEpoch { id: -1, epoch: -1 },
-            predecessor: None,
-            phase: Phase::Empty,
+            previous_producer: None,
+            state: TxnState::Empty,
             partitions: Partitions::default(),
             metadata_version: 0,
             raises_epochs: false,
@@ -80,27 +80,28 @@ impl Default for Transaction {
 }
 
 impl Transaction {
-    pub(super) fn weight(&self, id: &str) -> usize {
-        ID_BYTES + 2 * id.len() + self.partitions.weight()
+    pub(super) fn size_in_memory(&self, id: &str) -> usize {
+        ID_BYTES + 2 * id.len() + self.partitions.size_in_memory()
     }
 
-    pub(super) fn is_at_rest(&self) -> bool {
-        matches!(self.phase, Phase::Empty | Phase::Ended { .. })
+    pub(super) fn is_finished(&self) -> bool {
+        matches!(self.state, TxnState::Empty | TxnState::Complete { .. })
     }
 
     pub(super) fn deadline_ms(&self) -> Option<i64> {
-        (self.phase == Phase::Open).then(|| self.started_ms.saturating_add(self.timeout_ms.into()))
+        (self.state == TxnState::Ongoing)
+            .then(|| self.started_ms.saturating_add(self.timeout_ms.into()))
     }
 
-    pub(super) fn raise_epoch(&mut self, may_follow: bool) {
-        self.predecessor = may_follow.then_some(self.producer);
+    pub(super) fn bump_epoch(&mut self, allows_retry: bool) {
+        self.previous_producer = allows_retry.then_some(self.producer);
         self.producer.epoch = self.producer.epoch.saturating_add(1);
     }
 
-    /// Aborts it in a new epoch, so that its partitions refuse what its producer still sends.
-    pub(super) fn fence(&mut self, may_follow: bool) {
-        self.raise_epoch(may_follow);
-        self.phase = Phase::Ending { commits: false };
+    /// Aborts the transaction in a new epoch, so that its partitions refuse the old producer.
+    pub(super) fn fence(&mut self, allows_retry: bool) {
+        self.bump_epoch(allows_retry);
+        self.state = TxnState::Prepare { commits: false };
     }
 }
 
@@ -110,17 +111,13 @@ pub(super) fn write(id: &str, transaction: Option<&Transaction>) -> (Bytes, Opti
         producer_id: it.producer.id,
         producer_epoch: it.producer.epoch,
         timeout_ms: it.timeout_ms,
-        status: it.phase.number() as i8,
-        partitions: (it.phase != Phase::Empty).then(|| it.partitions.by_topic()),
+        status: it.state.number() as i8,
+        partitions: (it.state != TxnState::Empty).then(|| it.partitions.by_topic()),
         updated_ms: it.updated_ms,
         started_ms: it.started_ms,
-        previous_producer_id: it.predecessor.map_or(-1, |it| it.id),
-        client_version: if it.raises_epochs {
-            EPOCH_RAISING_VERSION
-        } else {
-            0
-        },
-        previous_epoch: it.predecessor.map_or(-1, |it| it.epoch),
+        previous_producer_id: it.previous_producer.map_or(-1, |it| it.id),
+        client_version: if it.raises_epochs { TRANSACTION_V2 } else { 0 },
+        previous_epoch: it.previous_producer.map_or(-1, |it| it.epoch),
         metadata_version: it.metadata_version as i64,
     });
     let key = TransactionKey { id: id.to_owned() };
@@ -137,23 +134,23 @@ pub(super) fn read(record: &Record<'_>) -> Result<(String, Option<Transaction>),
         return Ok((id, None));
     };
     let (_, value) = TransactionValue::parse(&Bytes::copy_from_slice(value), usize::MAX)?;
-    let phase = Phase::ALL.get(value.status as usize);
+    let state = TxnState::ALL.get(value.status as usize);
     let topics = value.partitions.iter().flatten();
     let transaction = Transaction {
         producer: ProducerEpoch {
             id: value.producer_id,
             epoch: value.producer_epoch,
         },
-        predecessor: (value.previous_producer_id >= 0).then_some(ProducerEpoch {
+        previous_producer: (value.previous_producer_id >= 0).then_some(ProducerEpoch {
             id: value.previous_producer_id,
             epoch: value.previous_epoch,
         }),
-        phase: phase.ok_or(Unreadable::Kind(value.status.into()))?.0,
+        state: state.ok_or(Unreadable::Kind(value.status.into()))?.0,
         partitions: (topics
             .flat_map(|it| it.partitions.iter().map(|index| (&it.topic[..], *index))))
         .collect(),
         metadata_version: value.metadata_version as u64,
-        raises_epochs: value.client_version >= EPOCH_RAISING_VERSION,
+        raises_epochs: value.client_version >= TRANSACTION_V2,
         timeout_ms: value.timeout_ms,
         started_ms: value.started_ms,
         updated_ms: value.updated_ms,

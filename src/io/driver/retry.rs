@@ -4,8 +4,8 @@
 //! lock taken or a SCSI queue has no free tag. They say nothing about the disk's health.
 //!
 //! A read, a write or an allocation names its place and carries all its bytes, so it can be
-//! repeated however far it got. That holds with `RWF_DSYNC` too, which vouches only for the bytes
-//! of that write. A sync carries none: a second one can succeed with the data gone, so syncs do not
+//! repeated however far it got. That holds with `RWF_DSYNC` too, which guarantees only the bytes of
+//! that write. A sync carries none: a second one can succeed with the data gone, so syncs do not
 //! come here. The kernel runs them where they may block in any case.
 
 use std::io::{self, ErrorKind};

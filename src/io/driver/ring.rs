@@ -87,12 +87,12 @@ pub(in crate::io) enum Wait {
 
 /// Submits what is queued, waits for a completion if asked, and wakes the tasks concerned.
 /// True if anything completed.
-pub(in crate::io) fn turn(wait: Wait) -> bool {
+pub(in crate::io) fn poll_ring(wait: Wait) -> bool {
     with_ring(|ring| {
         ring.enter(&wait);
-        let has_news = !ring.uring.completion().is_empty();
+        let has_completions = !ring.uring.completion().is_empty();
         ring.reap();
-        has_news
+        has_completions
     })
 }
 
@@ -112,7 +112,7 @@ impl Ring {
             Wait::Forever => submitter.submit_and_wait(1),
         };
         if let Err(error) = result {
-            let passing = [
+            let transient = [
                 libc::ETIME,
                 libc::EINTR,
                 libc::EBUSY,
@@ -120,7 +120,7 @@ impl Ring {
                 libc::ENOMEM,
             ];
             assert!(
-                passing.contains(&error.raw_os_error().unwrap_or(0)),
+                transient.contains(&error.raw_os_error().unwrap_or(0)),
                 "io_uring: {error}"
             );
         }

@@ -15,15 +15,15 @@ use std::time::{Duration, Instant};
 use crate::io::DiskSpace;
 
 const STEP_BYTES: u64 = 2 << 20;
-/// Resting this many times as long as a step took leaves the disk most of its time.
-const REST_FACTOR: u32 = 3;
-const REST_MAX: Duration = Duration::from_millis(50);
+/// Pausing this many times as long as a step took leaves the disk most of its time.
+const PAUSE_FACTOR: u32 = 3;
+const PAUSE_MAX: Duration = Duration::from_millis(50);
 /// The libc crate lacks it.
 const F_SETSIG: libc::c_int = 10;
 
 #[derive(Default)]
 pub(in crate::io) struct FileDeleter {
-    /// By this shard. Removal must outrun them.
+    /// Bytes written by this shard. Deletion must outpace them.
     pub(in crate::io) written_bytes: Arc<AtomicU64>,
     pub(in crate::io) space: Option<Arc<DiskSpace>>,
 }
@@ -56,9 +56,9 @@ impl FileDeleter {
         Ok(())
     }
 
-    fn shrink(&self, nameless: &File) -> io::Result<()> {
-        let details = nameless.metadata()?;
-        if details.nlink() > 0 || !is_sole_user(nameless) {
+    fn shrink(&self, unlinked: &File) -> io::Result<()> {
+        let details = unlinked.metadata()?;
+        if details.nlink() > 0 || !is_sole_user(unlinked) {
             return Ok(());
         }
         let written = || self.written_bytes.load(Relaxed);
@@ -67,8 +67,8 @@ impl FileDeleter {
         while len > step && has_time() {
             let (began, written_before) = (Instant::now(), written());
             len -= step;
-            nameless.set_len(len)?;
-            std::thread::sleep((began.elapsed() * REST_FACTOR).min(REST_MAX));
+            unlinked.set_len(len)?;
+            std::thread::sleep((began.elapsed() * PAUSE_FACTOR).min(PAUSE_MAX));
             step = STEP_BYTES.max(2 * (written() - written_before));
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The real [`Host`]: data goes through the ring, names through helper threads.
+//! The real [`Host`]: data goes through the ring, directory operations through helper threads.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, Write};
@@ -19,7 +19,7 @@ use super::space::{DiskSpace, Need, is_out_of_space};
 use crate::io::driver::{retry, ring};
 use crate::io::net::link::TcpLink;
 use crate::io::net::resolver::Resolver;
-use crate::io::runtime::blocking::Lane;
+use crate::io::runtime::blocking::ThreadPool;
 use crate::io::{
     BLOCK, Entry, File, Host, Io, Link, PeerAuthenticator, Put, Slice, SliceMut, Socket, Space,
     system,
@@ -27,7 +27,7 @@ use crate::io::{
 
 const IOVECS_MAX: usize = 1024;
 const TMPFS_MAGIC: i64 = 0x0102_1994;
-/// Descriptors come back as connections close, so running out is waited out.
+/// Descriptors come back as connections close, so a job that finds none retries.
 const DESCRIPTOR_RETRIES: u32 = 600;
 const DESCRIPTOR_RETRY_PAUSE: Duration = Duration::from_millis(50);
 
@@ -41,7 +41,7 @@ pub(crate) fn supports_direct_io(file: &Path) -> bool {
     opened.is_ok_and(|file| rustix::fs::fstatfs(file).is_ok_and(|fs| fs.f_type != TMPFS_MAGIC))
 }
 
-fn naming(action: &str, path: &Path, error: &io::Error) -> io::Error {
+fn with_context(action: &str, path: &Path, error: &io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot {action} {path:?}: {error}"))
 }
 
@@ -59,22 +59,22 @@ fn never_retried(synced: io::Result<()>) -> io::Result<()> {
 
 /// Helper threads, and the space that they fall back on.
 #[derive(Clone)]
-struct Helpers(Rc<Lane>, Option<Arc<DiskSpace>>);
+struct Helpers(Rc<ThreadPool>, Option<Arc<DiskSpace>>);
 
 /// `job` runs again after it has lacked a descriptor, disk space or an inode.
-fn on_lane<T: Send + 'static>(
+fn run_blocking<T: Send + 'static>(
     helpers: &Helpers,
     action: &'static str,
     path: PathBuf,
     job: impl Fn(&Path) -> io::Result<T> + Send + 'static,
 ) -> Io<T> {
-    let Helpers(lane, space) = helpers.clone();
-    let patient_job = move || {
+    let Helpers(pool, space) = helpers.clone();
+    let retrying_job = move || {
         let mut waits = 0..DESCRIPTOR_RETRIES;
         let frees_space = || {
             space
                 .as_ref()
-                .is_some_and(|it| it.give_way(Need::Bookkeeping))
+                .is_some_and(|it| it.release_ballast(Need::Bookkeeping))
         };
         loop {
             match job(&path) {
@@ -85,11 +85,11 @@ fn on_lane<T: Send + 'static>(
                     std::thread::sleep(DESCRIPTOR_RETRY_PAUSE);
                 }
                 Err(error) if is_out_of_space(&error) && frees_space() => {}
-                outcome => return outcome.map_err(|error| naming(action, &path, &error)),
+                outcome => return outcome.map_err(|error| with_context(action, &path, &error)),
             }
         }
     };
-    Box::pin(async move { lane.run(patient_job).await })
+    Box::pin(async move { pool.run(retrying_job).await })
 }
 
 pub(crate) struct LinuxHost {
@@ -111,8 +111,8 @@ impl LinuxHost {
     ) -> io::Result<Self> {
         Ok(Self {
             direct_io,
-            quick: Helpers(Lane::new(8)?, space.clone()),
-            discards: Helpers(Lane::new(1)?, space.clone()),
+            quick: Helpers(ThreadPool::new(8)?, space.clone()),
+            discards: Helpers(ThreadPool::new(1)?, space.clone()),
             written_bytes: Arc::default(),
             resolver: Resolver::new()?,
             space,
@@ -159,29 +159,29 @@ impl Host for LinuxHost {
         let mut options = OpenOptions::new();
         options.read(true).write(true).create(create);
         options.custom_flags(if self.direct_io { libc::O_DIRECT } else { 0 });
-        let opening = on_lane(&self.quick, "open", path.clone(), move |path| {
+        let opening = run_blocking(&self.quick, "open", path.clone(), move |path| {
             options.open(path)
         });
-        let (lane, written_bytes) = (self.quick.clone(), self.written_bytes.clone());
+        let (pool, written_bytes) = (self.quick.clone(), self.written_bytes.clone());
         Box::pin(async move {
             let file = Arc::new(opening.await?);
             Ok(Rc::new(DirectFile {
                 file,
                 path,
-                lane,
+                pool,
                 written_bytes,
             }) as Rc<dyn File>)
         })
     }
 
     fn get(&self, path: PathBuf) -> Io<Option<Vec<u8>>> {
-        on_lane(&self.quick, "read", path, |path| {
+        run_blocking(&self.quick, "read", path, |path| {
             unless(ErrorKind::NotFound, fs::read(path))
         })
     }
 
     fn file_id(&self, path: PathBuf) -> Io<u64> {
-        on_lane(&self.quick, "inspect", path, |path| {
+        run_blocking(&self.quick, "inspect", path, |path| {
             let details = fs::metadata(path)?;
             // Inode numbers are used again, and not every filesystem keeps the time of birth.
             let born = details.created().unwrap_or(UNIX_EPOCH);
@@ -191,7 +191,7 @@ impl Host for LinuxHost {
     }
 
     fn put(&self, path: PathBuf, place: Put, bytes: Vec<u8>) -> Io<()> {
-        on_lane(&self.quick, "write", path, move |path| {
+        run_blocking(&self.quick, "write", path, move |path| {
             let mut options = OpenOptions::new();
             options.write(true).create(true);
             let (file, position) = match place {
@@ -205,7 +205,7 @@ impl Host for LinuxHost {
     }
 
     fn list(&self, dir: PathBuf) -> Io<Option<Vec<Entry>>> {
-        on_lane(&self.quick, "list", dir, |dir| {
+        run_blocking(&self.quick, "list", dir, |dir| {
             let Some(listing) = unless(ErrorKind::NotFound, fs::read_dir(dir))? else {
                 return Ok(None);
             };
@@ -228,7 +228,7 @@ impl Host for LinuxHost {
     }
 
     fn space(&self, dir: PathBuf) -> Io<Space> {
-        on_lane(&self.quick, "measure", dir, |dir| {
+        run_blocking(&self.quick, "measure", dir, |dir| {
             let blocks = rustix::fs::statvfs(dir)?;
             Ok(Space {
                 total_bytes: blocks.f_blocks.saturating_mul(blocks.f_frsize),
@@ -243,31 +243,33 @@ impl Host for LinuxHost {
 
     fn release_ballast(&self) -> Io<bool> {
         let space = self.space.clone();
-        on_lane(&self.quick, "shorten", "the ballast".into(), move |_| {
-            Ok(space.as_ref().is_some_and(|it| it.give_way(Need::Records)))
+        run_blocking(&self.quick, "shorten", "the ballast".into(), move |_| {
+            Ok(space
+                .as_ref()
+                .is_some_and(|it| it.release_ballast(Need::Records)))
         })
     }
 
     fn create_dir(&self, dir: PathBuf) -> Io<()> {
-        on_lane(&self.quick, "create", dir, |dir| {
+        run_blocking(&self.quick, "create", dir, |dir| {
             unless(ErrorKind::AlreadyExists, fs::create_dir(dir)).map(drop)
         })
     }
 
     fn sync_dir(&self, dir: PathBuf) -> Io<()> {
-        on_lane(&self.quick, "sync", dir, |dir| {
+        run_blocking(&self.quick, "sync", dir, |dir| {
             never_retried(fs::File::open(dir)?.sync_all())
         })
     }
 
     fn rename(&self, from: PathBuf, to: PathBuf) -> Io<()> {
-        on_lane(&self.quick, "rename", from, move |from| {
+        run_blocking(&self.quick, "rename", from, move |from| {
             fs::rename(from, &to)
         })
     }
 
     fn remove(&self, path: PathBuf) -> Io<()> {
-        on_lane(&self.quick, "remove", path, |path| {
+        run_blocking(&self.quick, "remove", path, |path| {
             let removed = match fs::remove_file(path) {
                 Err(error) if error.kind() == ErrorKind::IsADirectory => fs::remove_dir_all(path),
                 other => other,
@@ -281,7 +283,7 @@ impl Host for LinuxHost {
             written_bytes: self.written_bytes.clone(),
             space: self.space.clone(),
         };
-        on_lane(&self.discards, "remove", path, move |path| {
+        run_blocking(&self.discards, "remove", path, move |path| {
             unless(ErrorKind::NotFound, deleter.remove(path)).map(drop)
         })
     }
@@ -290,7 +292,7 @@ impl Host for LinuxHost {
 struct DirectFile {
     file: Arc<fs::File>,
     path: PathBuf,
-    lane: Helpers,
+    pool: Helpers,
     written_bytes: Arc<AtomicU64>,
 }
 
@@ -300,7 +302,7 @@ impl DirectFile {
     }
 
     fn check(&self, action: &str, result: io::Result<usize>) -> io::Result<usize> {
-        result.map_err(|error| naming(action, &self.path, &error))
+        result.map_err(|error| with_context(action, &self.path, &error))
     }
 }
 
@@ -390,7 +392,7 @@ impl File for DirectFile {
 
     fn truncate(self: Rc<Self>, len: u64) -> Io<()> {
         let file = self.file.clone();
-        on_lane(&self.lane, "truncate", self.path.clone(), move |_| {
+        run_blocking(&self.pool, "truncate", self.path.clone(), move |_| {
             file.set_len(len)
         })
     }
@@ -399,7 +401,7 @@ impl File for DirectFile {
         let details = self
             .file
             .metadata()
-            .map_err(|error| naming("inspect", &self.path, &error))?;
+            .map_err(|error| with_context("inspect", &self.path, &error))?;
         Ok(details.len())
     }
 }

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::statvfs;
 
-/// For drafts, and for the internal topics, which the first group or transaction creates even on
-/// a full disk. By default they have 100 partitions, each a directory and a manifest.
+/// For temporary files, and for the internal topics, which the first group or transaction creates
+/// even on a full disk. By default they have 100 partitions, each a directory and a manifest.
 const INODES_PER_NODE: u64 = 256;
 /// Recovery writes a checkpoint, and may start a journal.
 const INODES_PER_SHARD: u64 = 2;
@@ -40,7 +40,7 @@ impl InodeBallast {
         }
     }
 
-    /// How many it should hold on a filesystem that has `total`. One with no limit reports none.
+    /// How many inodes to hold on a filesystem that has `total`. One with no limit reports none.
     pub(in crate::io) fn wanted(&self, total: u64) -> u64 {
         // A directory has a link from each one in it, which spares a listing.
         let data_dir = self.dir.parent().and_then(|it| it.metadata().ok());

@@ -20,9 +20,9 @@ use super::inodes::InodeBallast;
 const MIB: u64 = 1 << 20;
 const BALLAST_BYTES_MAX: u64 = 32 * MIB;
 const INODES_MIN: u64 = 16;
-/// The rest of the ballast's are made in the background, so that a first start need not wait.
+/// The ballast's other inodes are created in the background, so that a first start need not wait.
 const INODES_AT_START: u64 = 32;
-/// The next look comes before a writer this fast could use up what is spare.
+/// The next check comes before a writer this fast could use up what is spare.
 const BYTES_PER_MS: u64 = 4 * MIB;
 /// And before one that creates a file each millisecond could.
 const BYTES_PER_INODE: u64 = BYTES_PER_MS;
@@ -39,7 +39,7 @@ pub(crate) fn is_out_of_space(error: &io::Error) -> bool {
 /// What the ballast is wanted for.
 #[derive(Clone, Copy)]
 pub(in crate::io) enum Need {
-    /// They leave its last quarter.
+    /// Records may not use the last quarter of the ballast.
     Records,
     /// Small files and names, without which nothing can be deleted.
     Bookkeeping,
@@ -101,7 +101,7 @@ impl DiskSpace {
             measured => measured?,
         }
         // Recovery cannot wait for space.
-        while space.spare_bytes() == 0 && space.give_way(Need::Records) {}
+        while space.spare_bytes() == 0 && space.release_ballast(Need::Records) {}
         let shared = space.clone();
         let watch = move || {
             loop {
@@ -130,7 +130,7 @@ impl DiskSpace {
         let (blocks, held) = (fstatvfs(&ballast.file)?, ballast.file.metadata()?.len());
         let was_full = self.spare_bytes() == 0;
         let spare_of = |free: u64, reserve: u64, missing: u64| {
-            // A margin keeps writes from starting and stopping by turns.
+            // A margin keeps writes from starting and stopping repeatedly.
             let margin = u64::from(was_full) * reserve / 8;
             let spare = free.saturating_sub(reserve.saturating_add(missing));
             if spare > margin { spare } else { 0 }
@@ -145,18 +145,18 @@ impl DiskSpace {
             0 => u64::MAX,
             _ => spare_of(blocks.f_favail, wanted.max(INODES_MIN), lacking),
         };
-        self.note(bytes.min(inodes.saturating_mul(BYTES_PER_INODE)));
+        self.set_spare_bytes(bytes.min(inodes.saturating_mul(BYTES_PER_INODE)));
         if bytes > 0 && inodes > 0 && missing > 0 {
             extend(&ballast.file, held, self.ballast_bytes)?;
         }
-        // Even from the reserve, or another program takes each inode that a draft gives back.
+        // Even from the reserve, or another program takes each inode that a temporary file frees.
         if bytes > 0 && blocks.f_favail > 0 {
             ballast.inodes.fill(wanted.min(inodes_max))?;
         }
         Ok(())
     }
 
-    fn note(&self, spare_bytes: u64) {
+    fn set_spare_bytes(&self, spare_bytes: u64) {
         let reserve_mib = self.reserve_bytes / MIB;
         match (self.spare_bytes.swap(spare_bytes, Relaxed), spare_bytes) {
             (1.., 0) => tracing::error!(
@@ -168,11 +168,11 @@ impl DiskSpace {
         }
     }
 
-    /// After the disk has refused something. False if nothing was freed. May block.
-    pub(in crate::io) fn give_way(&self, need: Need) -> bool {
+    /// Frees some ballast after the disk ran out of space. False if nothing was freed. May block.
+    pub(in crate::io) fn release_ballast(&self, need: Need) -> bool {
         let mut ballast = self.ballast.lock().unwrap_or_else(PoisonError::into_inner);
         let Ballast { file, inodes } = &mut *ballast;
-        self.note(0);
+        self.set_spare_bytes(0);
         let shorten = |floor: u64, step: u64| {
             let held = file.metadata().map_or(0, |it| it.len());
             held > floor && file.set_len(held.saturating_sub(step).max(floor)).is_ok()

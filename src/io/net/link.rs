@@ -27,7 +27,8 @@ pub(crate) trait Link {
 }
 
 pub(crate) trait Acceptor {
-    /// The inner future gives the link once its caller is let in. It has no time limit of its own.
+    /// The inner future gives the link once the peer is authenticated. It has no time limit of its
+    /// own.
     fn accept_link(&self) -> LocalBoxFuture<'_, io::Result<Io<Box<dyn Link>>>>;
 }
 
@@ -41,7 +42,7 @@ pub(crate) trait PeerAuthenticator: Send + Sync {
     fn answer<'a>(&'a self, socket: &'a mut Socket) -> LocalBoxFuture<'a, io::Result<()>>;
 }
 
-/// For an error while a link opens.
+/// Explains an error during the handshake.
 pub(crate) fn hung_up(error: io::Error) -> io::Error {
     match error.kind() {
         ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::InvalidData

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::socket::resolve;
-use crate::io::runtime::blocking::Lane;
+use crate::io::runtime::blocking::ThreadPool;
 use crate::io::{Event, spawn, timeout};
 
 const THREADS_MAX: usize = 16;
@@ -23,7 +23,7 @@ struct Name {
 }
 
 pub(in crate::io) struct Resolver {
-    lane: Rc<Lane>,
+    pool: Rc<ThreadPool>,
     /// The names of seeds and members, past and present.
     names: RefCell<BTreeMap<String, Name>>,
     answered: Event,
@@ -32,7 +32,7 @@ pub(in crate::io) struct Resolver {
 impl Resolver {
     pub(in crate::io) fn new() -> io::Result<Rc<Self>> {
         Ok(Rc::new(Self {
-            lane: Lane::new(THREADS_MAX)?,
+            pool: ThreadPool::new(THREADS_MAX)?,
             names: RefCell::default(),
             answered: Event::default(),
         }))
@@ -70,7 +70,7 @@ impl Resolver {
 
     async fn look_up(self: Rc<Self>, host: String) {
         let asked = host.clone();
-        let found = self.lane.run(move || resolve(&asked, 0)).await;
+        let found = self.pool.run(move || resolve(&asked, 0)).await;
         self.with_name(&host, |name| {
             // While names cannot be looked up, the last address is better than none.
             if found.is_ok() || !matches!(name.last, Some(Ok(_))) {

@@ -229,12 +229,12 @@ impl<'a> Sender<'a> {
             .iter()
             .any(|part| matches!(part, Part::Shared(_)))
         {
-            let patience = PIN_MAX.saturating_sub(
+            let pin_time_left = PIN_MAX.saturating_sub(
                 self.blocked_since
                     .get_or_insert_with(Instant::now)
                     .elapsed(),
             );
-            if timeout(patience, writable()).await.is_some() {
+            if timeout(pin_time_left, writable()).await.is_some() {
                 return Ok(());
             }
             let rest = self

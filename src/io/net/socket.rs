@@ -92,7 +92,7 @@ pub(crate) struct Socket {
     tls: Option<Box<RefCell<Session>>>,
 }
 
-/// A socket's bytes as they travel, for TLS to work on.
+/// The raw socket beneath TLS.
 struct Wire<'a>(&'a Socket);
 
 impl Read for Wire<'_> {
@@ -168,7 +168,7 @@ impl Socket {
         }
     }
 
-    /// For another shard to take up.
+    /// Returns a function that rebuilds the socket on another shard.
     pub(crate) fn detach(self) -> impl FnOnce() -> io::Result<Self> + Send {
         let (stream, tls) = (self.stream, self.tls);
         move || {
@@ -227,7 +227,7 @@ impl Socket {
         let _ = self.stream.shutdown(std::net::Shutdown::Both);
     }
 
-    /// What is unsent at that time is dropped.
+    /// Makes closing reset the connection and drop unsent data.
     pub(in crate::io) fn reset_on_close(&self) {
         let _ = SockRef::from(&self.stream).set_linger(Some(std::time::Duration::ZERO));
     }
@@ -301,7 +301,7 @@ impl Socket {
         Ok(count)
     }
 
-    /// Takes nothing beyond them.
+    /// Reads no more than `count` bytes.
     pub(crate) async fn read_exactly(&self, count: usize) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(count);
         while let missing @ 1.. = count - bytes.len() {

@@ -24,13 +24,13 @@ type Loans = RefCell<BTreeMap<ChunkId, Weak<Loan>>>;
 /// only whole.
 pub(in crate::io) struct Loan {
     chunk: ChunkId,
-    among: Rc<Loans>,
+    loans: Rc<Loans>,
     _memory: Permit,
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        self.among.borrow_mut().remove(&self.chunk);
+        self.loans.borrow_mut().remove(&self.chunk);
     }
 }
 
@@ -39,7 +39,7 @@ pub(crate) struct Splicer {
     held: Rc<Budget>,
     loans: Rc<Loans>,
     idle_pipes: RefCell<Vec<Pipe>>,
-    pipe_turns: Rc<Budget>,
+    pipe_permits: Rc<Budget>,
     /// Set if the system forbids `vmsplice`, as some container profiles do.
     pub(in crate::io) refused: Cell<bool>,
 }
@@ -51,7 +51,7 @@ impl Splicer {
             held: Budget::new(held_bytes_max),
             loans: Rc::default(),
             idle_pipes: RefCell::default(),
-            pipe_turns: Budget::new(PIPES_MAX),
+            pipe_permits: Budget::new(PIPES_MAX),
             refused: Cell::new(false),
         }
     }
@@ -69,24 +69,24 @@ impl Splicer {
         let loan = Rc::new(Loan {
             _memory: self.held.try_take(chunk_bytes)?,
             chunk,
-            among: self.loans.clone(),
+            loans: self.loans.clone(),
         });
         self.loans.borrow_mut().insert(chunk, Rc::downgrade(&loan));
         Some(loan)
     }
 
     pub(in crate::io) fn take_pipe(&self) -> Option<(Pipe, Permit)> {
-        let turn = self.pipe_turns.try_take(1)?;
+        let permit = self.pipe_permits.try_take(1)?;
         let pipe = self.idle_pipes.borrow_mut().pop().or_else(|| {
             let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
             // A pipe that may not grow still works, in smaller steps.
             let _ = fcntl_setpipe_size(&writer, PIPE_BYTES);
             Some(Pipe { reader, writer })
         })?;
-        Some((pipe, turn))
+        Some((pipe, permit))
     }
 
-    /// It must be empty.
+    /// The pipe must be empty.
     pub(in crate::io) fn return_pipe(&self, pipe: Pipe) {
         self.idle_pipes.borrow_mut().push(pipe);
     }

@@ -1,7 +1,7 @@
 //! Helper threads for the system calls that the ring cannot do on every kernel.
 //!
-//! Threads start on demand and inherit the shard's core. A lane never holds
-//! more jobs than threads: callers wait their turn on the shard.
+//! Threads start on demand and inherit the shard's core. A pool never holds more jobs than threads:
+//! further callers wait on the shard.
 
 use std::cell::{Cell, OnceCell};
 use std::io;
@@ -14,8 +14,8 @@ use crate::io::{Budget, Mailbox, spawn};
 
 type Job = Box<dyn FnOnce() + Send>;
 
-pub(in crate::io) struct Lane {
-    turns: Rc<Budget>,
+pub(in crate::io) struct ThreadPool {
+    permits: Rc<Budget>,
     threads: Cell<usize>,
     jobs: mpsc::Sender<Job>,
     queue: Arc<Mutex<mpsc::Receiver<Job>>>,
@@ -26,22 +26,22 @@ pub(in crate::io) struct Lane {
 pub(crate) async fn compute<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<T> {
-    thread_local!(static LANE: OnceCell<Rc<Lane>> = const { OnceCell::new() });
-    let lane = LANE.with(|lane| match lane.get() {
-        Some(lane) => Ok(lane.clone()),
-        None => Lane::new(1).map(|new| lane.get_or_init(|| new).clone()),
+    thread_local!(static POOL: OnceCell<Rc<ThreadPool>> = const { OnceCell::new() });
+    let pool = POOL.with(|pool| match pool.get() {
+        Some(pool) => Ok(pool.clone()),
+        None => ThreadPool::new(1).map(|new| pool.get_or_init(|| new).clone()),
     })?;
-    lane.run(|| Ok(work())).await
+    pool.run(|| Ok(work())).await
 }
 
-impl Lane {
+impl ThreadPool {
     pub(in crate::io) fn new(threads_max: usize) -> io::Result<Rc<Self>> {
         let (jobs, queue) = mpsc::channel();
         let finished = Arc::new(Mailbox::<Job>::new()?);
         let mailbox = finished.clone();
         spawn(async move { mailbox.serve(|deliver| deliver()).await });
         Ok(Rc::new(Self {
-            turns: Budget::new(threads_max),
+            permits: Budget::new(threads_max),
             threads: Cell::new(0),
             jobs,
             queue: Arc::new(Mutex::new(queue)),
@@ -53,8 +53,8 @@ impl Lane {
         &self,
         job: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let _turn = self.turns.take(1).await;
-        if self.threads.get() < self.turns.used()
+        let _permit = self.permits.take(1).await;
+        if self.threads.get() < self.permits.used()
             && let Err(error) = self.add_thread()
             && self.threads.get() == 0
         {

@@ -18,8 +18,8 @@ use super::timer;
 use crate::io::Liveness;
 use crate::io::driver::ring::{self, Wait};
 
-/// How many rounds of tasks may run before the ring is asked for news.
-const ROUNDS_PER_TURN_MAX: u32 = 4;
+/// How many rounds of tasks may run before the ring is polled for completions.
+const ROUNDS_PER_POLL_MAX: u32 = 4;
 
 thread_local! {
     static POLLS: Cell<u64> = const { Cell::new(0) };
@@ -76,12 +76,12 @@ pub(crate) fn run_pinned(
         liveness.attach(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
         start()?;
         loop {
-            liveness.beat();
+            liveness.record_progress();
             if !run_tasks().await {
-                ring::turn(Wait::No);
+                ring::poll_ring(Wait::No);
             } else if !spin(spin_limit) {
                 let wait = timer::time_to_next().map_or(Wait::Forever, Wait::AtMost);
-                liveness.resting(|| ring::turn(wait));
+                liveness.while_idle(|| ring::poll_ring(wait));
             }
             timer::fire_due();
         }
@@ -90,7 +90,7 @@ pub(crate) fn run_pinned(
 
 /// Runs tasks until they have something for the kernel. True if none is left runnable.
 async fn run_tasks() -> bool {
-    for _ in 0..ROUNDS_PER_TURN_MAX {
+    for _ in 0..ROUNDS_PER_POLL_MAX {
         let polls_before = POLLS.get();
         yield_now().await;
         if POLLS.get() == polls_before {
@@ -109,7 +109,7 @@ fn spin(limit: Duration) -> bool {
         return false;
     }
     let end = Instant::now() + timer::time_to_next().map_or(limit, |next| next.min(limit));
-    while !ring::turn(Wait::No) {
+    while !ring::poll_ring(Wait::No) {
         if Instant::now() >= end {
             return false;
         }

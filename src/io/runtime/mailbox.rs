@@ -10,35 +10,35 @@ use rustix::event::{EventfdFlags, eventfd};
 use crate::io::driver::ring::Watch;
 use crate::io::yield_now;
 
-/// Letters handled before other tasks get a turn.
-const LETTERS_PER_TURN_MAX: usize = 64;
+/// Messages handled before yielding to other tasks.
+const MESSAGES_PER_YIELD_MAX: usize = 64;
 
 pub(crate) struct Mailbox<T> {
-    letters: SegQueue<T>,
-    /// The receiver waits for the bell; senders ring it only then.
+    messages: SegQueue<T>,
+    /// Set while the receiver waits on the eventfd. Senders write to it only then.
     waiting: AtomicBool,
     eventfd: OwnedFd,
-    /// A simulated shard has no ring to hear the bell with.
+    /// A simulated shard has no ring to poll the eventfd with.
     #[cfg(test)]
-    simulated_bell: tokio::sync::Notify,
+    simulated_eventfd: tokio::sync::Notify,
 }
 
 impl<T> Mailbox<T> {
     pub(crate) fn new() -> io::Result<Self> {
         let eventfd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         Ok(Self {
-            letters: SegQueue::new(),
+            messages: SegQueue::new(),
             waiting: AtomicBool::new(false),
             eventfd,
             #[cfg(test)]
-            simulated_bell: Default::default(),
+            simulated_eventfd: Default::default(),
         })
     }
 
-    pub(crate) fn send(&self, letter: T) {
-        self.letters.push(letter);
+    pub(crate) fn send(&self, message: T) {
+        self.messages.push(message);
         #[cfg(test)]
-        self.simulated_bell.notify_one();
+        self.simulated_eventfd.notify_one();
         fence(SeqCst);
         if self.waiting.swap(false, SeqCst) {
             // Each write is an edge for the poll, so the counter is never read back.
@@ -46,22 +46,22 @@ impl<T> Mailbox<T> {
         }
     }
 
-    /// Hands each letter to `receive`, in order, for ever.
+    /// Hands each message to `receive`, in order, for ever.
     pub(crate) async fn serve(&self, mut receive: impl FnMut(T)) {
         #[cfg(test)]
         while let Some(host) = crate::io::sim::current() {
-            self.simulated_bell.notified().await;
+            self.simulated_eventfd.notified().await;
             host.delay().await;
-            std::iter::from_fn(|| self.letters.pop()).for_each(&mut receive);
+            std::iter::from_fn(|| self.messages.pop()).for_each(&mut receive);
         }
         let eventfd = Watch::new(self.eventfd.as_raw_fd(), libc::POLLIN);
         loop {
-            let letters = std::iter::from_fn(|| self.letters.pop());
-            letters.take(LETTERS_PER_TURN_MAX).for_each(&mut receive);
+            let messages = std::iter::from_fn(|| self.messages.pop());
+            messages.take(MESSAGES_PER_YIELD_MAX).for_each(&mut receive);
             eventfd.readable.set(false);
             self.waiting.store(true, SeqCst);
             fence(SeqCst);
-            if self.letters.is_empty() {
+            if self.messages.is_empty() {
                 eventfd.read_side.until(|| eventfd.readable.get()).await;
             } else {
                 yield_now().await;

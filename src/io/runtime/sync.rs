@@ -70,13 +70,13 @@ impl Event {
     }
 }
 
-/// A fixed amount of something, lent out first come, first served.
+/// A counting semaphore that serves waiters first in, first out.
 pub(crate) struct Budget {
     capacity: usize,
     used: Cell<usize>,
     next_ticket: Cell<u64>,
     queue: RefCell<BTreeMap<u64, Waker>>,
-    repaid: Event,
+    released: Event,
 }
 
 impl Budget {
@@ -86,7 +86,7 @@ impl Budget {
             used: Cell::new(0),
             next_ticket: Cell::new(0),
             queue: RefCell::default(),
-            repaid: Event::default(),
+            released: Event::default(),
         })
     }
 
@@ -112,13 +112,13 @@ impl Budget {
 
     /// Work whose size is known only afterwards waits here first, so one piece at most overdraws.
     pub(crate) async fn until_not_overdrawn(&self) {
-        self.repaid.until(|| !self.is_overdrawn()).await;
+        self.released.until(|| !self.is_overdrawn()).await;
     }
 
     /// An amount above the capacity counts as all of it.
     pub(crate) fn try_take(self: &Rc<Self>, amount: usize) -> Option<Permit> {
         if amount == 0 || !self.has_waiters() {
-            self.lend(amount)
+            self.acquire(amount)
         } else {
             None
         }
@@ -128,21 +128,21 @@ impl Budget {
         if let Some(permit) = self.try_take(amount) {
             return permit;
         }
-        let place = QueuePlace {
+        let waiter = Waiter {
             budget: self,
             number: self.next_ticket.get(),
         };
-        self.next_ticket.set(place.number + 1);
+        self.next_ticket.set(waiter.number + 1);
         poll_fn(|cx| {
             let mut queue = self.queue.borrow_mut();
             let is_first = queue
                 .keys()
                 .next()
-                .is_none_or(|first| *first == place.number);
-            if let Some(permit) = is_first.then(|| self.lend(amount)).flatten() {
+                .is_none_or(|first| *first == waiter.number);
+            if let Some(permit) = is_first.then(|| self.acquire(amount)).flatten() {
                 return Poll::Ready(permit);
             }
-            queue.insert(place.number, cx.waker().clone());
+            queue.insert(waiter.number, cx.waker().clone());
             Poll::Pending
         })
         .await
@@ -152,12 +152,12 @@ impl Budget {
     pub(crate) fn give_back(&self, amount: usize) {
         self.used.set(self.used.get() - amount);
         if !self.is_overdrawn() {
-            self.repaid.notify();
+            self.released.notify();
             self.wake_first();
         }
     }
 
-    fn lend(self: &Rc<Self>, amount: usize) -> Option<Permit> {
+    fn acquire(self: &Rc<Self>, amount: usize) -> Option<Permit> {
         let amount = amount.min(self.capacity);
         (amount == 0 || self.used.get() + amount <= self.capacity).then(|| {
             self.used.set(self.used.get() + amount);
@@ -176,12 +176,12 @@ impl Budget {
 }
 
 /// A place in a budget's queue, given up on drop so that waiting can be cancelled.
-struct QueuePlace<'a> {
+struct Waiter<'a> {
     budget: &'a Budget,
     number: u64,
 }
 
-impl Drop for QueuePlace<'_> {
+impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         self.budget.queue.borrow_mut().remove(&self.number);
         self.budget.wake_first();
@@ -194,7 +194,8 @@ pub(crate) struct Permit {
 }
 
 impl Permit {
-    /// Follows what is really in use. Growing may overdraw the budget, which holds up later takers.
+    /// Sets the amount to what is really in use. Growing may overdraw the budget, which holds up
+    /// later takers.
     pub(crate) fn resize(&mut self, amount: usize) {
         self.budget.used.set(self.budget.used.get() + amount);
         self.budget
@@ -209,7 +210,7 @@ impl Permit {
         self.resize(self.amount + amount);
     }
 
-    /// Leaves the amount lent until [`Budget::give_back`].
+    /// Keeps the amount in use until [`Budget::give_back`].
     pub(crate) fn keep(mut self) -> usize {
         std::mem::take(&mut self.amount)
     }

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 
 use crate::io::race;
 
-/// Longer waits are cut to this, so that a deadline cannot overflow.
+/// Longer waits are capped at this, so that a deadline cannot overflow.
 const WAIT_MAX: Duration = Duration::from_hours(24 * 365 * 30);
 
 type Key = (Instant, u64);

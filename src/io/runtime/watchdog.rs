@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 
 const STALL_REPORTED_AFTER: Duration = Duration::from_millis(500);
 
-/// One shard's signs of life, on a cache line of their own.
+/// One shard's progress counters, on a cache line of their own.
 #[derive(Default)]
 #[repr(align(128))]
 pub(crate) struct Liveness {
-    turns: AtomicU64,
+    iterations: AtomicU64,
     working: AtomicBool,
     stalls: AtomicU64,
     waker: OnceLock<Waker>,
@@ -25,17 +25,18 @@ impl Liveness {
         self.stalls.load(Relaxed)
     }
 
-    /// Runs a wait that is no stall, however long it takes.
-    pub(in crate::io) fn resting<T>(&self, wait: impl FnOnce() -> T) -> T {
+    /// Runs a wait that does not count as a stall, however long it takes.
+    pub(in crate::io) fn while_idle<T>(&self, wait: impl FnOnce() -> T) -> T {
         self.working.store(false, Relaxed);
         let outcome = wait();
-        self.beat();
+        self.record_progress();
         self.working.store(true, Relaxed);
         outcome
     }
 
-    pub(in crate::io) fn beat(&self) {
-        self.turns.store(self.turns.load(Relaxed) + 1, Relaxed);
+    pub(in crate::io) fn record_progress(&self) {
+        self.iterations
+            .store(self.iterations.load(Relaxed) + 1, Relaxed);
     }
 
     pub(in crate::io) fn attach(&self, waker: Waker) {
@@ -46,7 +47,7 @@ impl Liveness {
 
 struct Watched {
     liveness: Arc<Liveness>,
-    turns_seen: u64,
+    iterations_seen: u64,
     stuck_since: Option<Instant>,
     reported: bool,
 }
@@ -59,13 +60,13 @@ impl Watchdog {
     /// How often [`Watchdog::check`] should be called, unless it says otherwise.
     pub(crate) const PERIOD: Duration = Duration::from_millis(20);
     const IDLE_PERIOD: Duration = Duration::from_millis(100);
-    /// Timers and heartbeats alone turn a shard less often between two checks.
-    const IDLE_TURNS_MAX: u64 = 40;
+    /// Timers and heartbeats alone cause fewer event loop iterations than this between two checks.
+    const IDLE_ITERATIONS_MAX: u64 = 40;
 
     pub(crate) fn new(livenesses: impl Iterator<Item = Arc<Liveness>>) -> Self {
         let watch = |liveness| Watched {
             liveness,
-            turns_seen: 0,
+            iterations_seen: 0,
             stuck_since: None,
             reported: false,
         };
@@ -79,17 +80,18 @@ impl Watchdog {
         let is_idle = self.shards.iter().all(
             |Watched {
                  liveness,
-                 turns_seen,
+                 iterations_seen,
                  ..
              }| {
                 !liveness.working.load(Relaxed)
-                    && liveness.turns.load(Relaxed) - turns_seen < Self::IDLE_TURNS_MAX
+                    && liveness.iterations.load(Relaxed) - iterations_seen
+                        < Self::IDLE_ITERATIONS_MAX
             },
         );
         for (shard, watched) in self.shards.iter_mut().enumerate() {
             let liveness = &watched.liveness;
-            let turns = liveness.turns.load(Relaxed);
-            if std::mem::replace(&mut watched.turns_seen, turns) != turns
+            let iterations = liveness.iterations.load(Relaxed);
+            if std::mem::replace(&mut watched.iterations_seen, iterations) != iterations
                 || !liveness.working.load(Relaxed)
             {
                 watched.stuck_since = None;
@@ -140,7 +142,7 @@ mod tests {
             move |seconds| start + Duration::from_secs(seconds)
         };
         liveness.attach(wakes.clone().into());
-        liveness.resting(|| (0..3).for_each(|second| _ = watchdog.check(at(second))));
+        liveness.while_idle(|| (0..3).for_each(|second| _ = watchdog.check(at(second))));
         watchdog.check(at(3));
         assert_eq!((wakes.0.load(Relaxed), liveness.stalls()), (0, 0));
         (4..8).for_each(|second| _ = watchdog.check(at(second)));

@@ -98,12 +98,12 @@ impl Content {
     }
 
     pub(super) fn set_len(&mut self, len: usize) {
-        let cut = if len < self.bytes.len() {
+        let truncated = if len < self.bytes.len() {
             len..self.bytes.len()
         } else {
             0..0
         };
-        self.change(cut, |file| file.resize(len, 0));
+        self.change(truncated, |file| file.resize(len, 0));
     }
 
     /// What a sync that starts now will cover: the changes so far, less those still in flight.

@@ -126,7 +126,7 @@ impl Link for SimLink {
 }
 
 struct SimAcceptor {
-    _door: Rc<mpsc::UnboundedSender<SimLink>>,
+    _sender: Rc<mpsc::UnboundedSender<SimLink>>,
     arrivals: lock::Mutex<mpsc::UnboundedReceiver<SimLink>>,
 }
 
@@ -142,11 +142,11 @@ impl Acceptor for SimAcceptor {
 impl SimHost {
     /// Accepts links to this machine's name, on any port.
     pub(crate) fn listen(&self) -> Box<dyn Acceptor> {
-        let (door, arrivals) = mpsc::unbounded();
-        let door = Rc::new(door);
-        (self.network().listeners.borrow_mut()).insert(self.name().into(), Rc::downgrade(&door));
+        let (sender, arrivals) = mpsc::unbounded();
+        let sender = Rc::new(sender);
+        (self.network().listeners.borrow_mut()).insert(self.name().into(), Rc::downgrade(&sender));
         Box::new(SimAcceptor {
-            _door: door,
+            _sender: sender,
             arrivals: arrivals.into(),
         })
     }
@@ -163,7 +163,7 @@ impl SimHost {
             // A machine without power refuses nothing.
             return pending().await;
         };
-        let door = listener.upgrade().ok_or(ErrorKind::ConnectionRefused)?;
+        let sender = listener.upgrade().ok_or(ErrorKind::ConnectionRefused)?;
         let link = SimLink {
             own,
             other,
@@ -176,7 +176,7 @@ impl SimHost {
             incoming: link.outgoing.clone(),
             outgoing: link.incoming.clone(),
         };
-        (door.unbounded_send(far_end)).or(Err(ErrorKind::ConnectionRefused))?;
+        (sender.unbounded_send(far_end)).or(Err(ErrorKind::ConnectionRefused))?;
         Ok(Box::new(link))
     }
 

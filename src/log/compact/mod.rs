@@ -1,8 +1,8 @@
-//! Compaction: keeps the last record of each key in a log's closed segments.
+//! The log cleaner (log compaction): keeps the last record of each key in a log's closed segments.
 //!
-//! A pass maps the keys of the records not yet compacted, as many as fit in
-//! memory, then rewrites the segments up to there and swaps each one in. It
-//! works in short slices, and rests between them while clients are active.
+//! A pass builds an offset map of the dirty records, as many as fit in memory, then rewrites the
+//! segments up to there and swaps each one in. It works in short slices, and pauses between them
+//! while clients are active.
 //!
 //! Offsets stay contiguous on disk: one empty batch stands for each run of
 //! removed ones. So reading and recovery check a compacted log like any other.
@@ -25,12 +25,12 @@ use crate::io::Slice;
 use crate::metrics::{self, Counter};
 use crate::wire::batch::{BatchError, BatchHeader, Compression};
 
-/// The work between two rests: well under a millisecond, unless one batch is more.
+/// The work between two pauses: well under a millisecond, unless one batch is more.
 const SLICE_BYTES: usize = 32 << 10;
 /// A compressed byte is taken to cost this many plain ones.
 const COMPRESSED_COST: usize = 8;
 
-/// A topic's rules for compaction, and the shard's limits on it.
+/// A topic's compaction settings, and the shard's limits on the log cleaner.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Compaction {
     pub(crate) delete_retention_ms: i64,
@@ -53,29 +53,29 @@ pub(crate) struct CleanerLimits {
     pub(crate) bytes_per_second: Option<u64>,
 }
 
-/// Why a pass ended early. The log is sound either way.
+/// Why a pass ended early. The log is intact in every case.
 #[derive(Debug, thiserror::Error)]
-enum Abort {
-    /// The log was trimmed, truncated, closed or stopped meanwhile.
+enum CleanerError {
+    /// Retention or truncation changed the log meanwhile, or it was closed or stopped.
     #[error(transparent)]
-    Overtaken(#[from] LogError),
+    LogChanged(#[from] LogError),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("a batch cannot be read: {0}")]
     Batch(#[from] BatchError),
 }
 
-struct Pass<'a> {
+struct CleanerPass<'a> {
     log_manager: &'a Rc<LogManager>,
     log: &'a Rc<Log>,
-    rules: Compaction,
+    config: Compaction,
     find_aborted: FindAborted<'a>,
-    /// For the batches last read.
+    /// The aborted transactions among the batches last read.
     aborted: AbortedSet,
     /// Differs from the log's once anything else has rewritten its files.
     serial: u64,
-    bytes_since_rest: usize,
-    work_since_rest: usize,
+    bytes_since_pause: usize,
+    work_since_pause: usize,
 }
 
 impl LogManager {
@@ -83,7 +83,7 @@ impl LogManager {
     pub(crate) async fn compact<'a>(
         self: &'a Rc<Self>,
         log: &'a Rc<Log>,
-        rules: Compaction,
+        config: Compaction,
         find_aborted: FindAborted<'a>,
     ) -> bool {
         if self.check_writable(log).is_err() {
@@ -91,47 +91,53 @@ impl LogManager {
         }
         let now_ms = self.host.now_ms();
         let active = *log.state.borrow().segments.active();
-        if active.size > 0 && now_ms - active.first_append_ms > rules.lag_max_ms {
+        if active.size > 0 && now_ms - active.first_append_ms > config.lag_max_ms {
             self.roll(log);
         }
         let (serial, plan) = {
             let state = log.state.borrow();
-            let limit = rules.end_offset.min(state.synced.position.segment);
-            let is_held = state.tombstones_held_from == Some(rules.tombstones_end);
-            let plan = Plan::new(&state.segments, limit, &rules, now_ms);
+            let limit = config.end_offset.min(state.synced.position.segment);
+            let is_held = state.tombstones_held_from == Some(config.tombstones_end);
+            let plan = Plan::new(&state.segments, limit, &config, now_ms);
             (state.serial, plan.filter(|plan| plan.is_dirty || !is_held))
         };
         let Some(plan) = plan else { return false };
-        let dirty_from = plan.dirty_from;
-        let mut pass = Pass {
+        let first_dirty_offset = plan.first_dirty_offset;
+        let mut pass = CleanerPass {
             log_manager: self,
             log,
-            rules,
+            config,
             find_aborted,
             aborted: AbortedSet::default(),
             serial,
-            bytes_since_rest: 0,
-            work_since_rest: 0,
+            bytes_since_pause: 0,
+            work_since_pause: 0,
         };
         match pass.run(plan, now_ms).await {
-            Ok(()) => return log.state.borrow().segments.compacted_until > dirty_from,
-            Err(Abort::Overtaken(_)) => {}
-            Err(cause) => tracing::warn!(dir = ?log.dir, %cause, "compaction is put off"),
+            Ok(()) => return log.state.borrow().segments.compacted_until > first_dirty_offset,
+            Err(CleanerError::LogChanged(_)) => {}
+            Err(cause) => {
+                tracing::warn!(dir = ?log.dir, %cause, "the log cleaner failed and will retry")
+            }
         }
         false
     }
 }
 
-impl Pass<'_> {
-    async fn run(&mut self, plan: Plan, now_ms: i64) -> Result<(), Abort> {
-        let mut offset_map = OffsetMap::new(&self.rules, plan.dirty_from..plan.end_offset, now_ms);
+impl CleanerPass<'_> {
+    async fn run(&mut self, plan: Plan, now_ms: i64) -> Result<(), CleanerError> {
+        let mut offset_map = OffsetMap::new(
+            &self.config,
+            plan.first_dirty_offset..plan.end_offset,
+            now_ms,
+        );
         for segment in plan.dirty_segments() {
             let mut reader = self.read(segment).await?;
             while !offset_map.is_full()
                 && let Some((header, batch)) = self.next_batch(&mut reader).await?
             {
                 if self.aborted.owner_of(&header).is_none() {
-                    offset_map.learn(&header, &batch)?;
+                    offset_map.add_keys(&header, &batch)?;
                 }
             }
         }
@@ -139,11 +145,11 @@ impl Pass<'_> {
         for group in plan.groups(offset_map.mapped_until(), segment_bytes) {
             self.replace(group, &mut offset_map).await?;
         }
-        self.check_undisturbed()?;
+        self.check_log_unchanged()?;
         let state = &mut *self.log.state.borrow_mut();
         state.tombstones_held_from = offset_map.tombstones_held_from();
         let segments = &mut state.segments;
-        // Tombstones in segments that this pass left alone keep their date.
+        // Tombstones in segments that this pass left alone keep their delete horizon.
         let unvisited = segments
             .tombstones_due_ms
             .filter(|_| offset_map.mapped_until() < segments.compacted_until);
@@ -159,7 +165,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn check_undisturbed(&self) -> Result<(), LogError> {
+    fn check_log_unchanged(&self) -> Result<(), LogError> {
         self.log_manager.check_writable(self.log)?;
         if self.log.state.borrow().serial == self.serial {
             Ok(())
@@ -175,7 +181,7 @@ impl Pass<'_> {
             .await;
         let scanner =
             self.log_manager
-                .judge(self.log, self.serial, segment.base_offset, scanner)?;
+                .check_read(self.log, self.serial, segment.base_offset, scanner)?;
         Ok(SegmentReader {
             scanner,
             unread: None,
@@ -185,55 +191,55 @@ impl Pass<'_> {
     async fn next_batch(
         &mut self,
         reader: &mut SegmentReader,
-    ) -> Result<Option<(BatchHeader, Slice)>, Abort> {
-        self.rest_if_due().await;
+    ) -> Result<Option<(BatchHeader, Slice)>, CleanerError> {
+        self.pause_if_due().await;
         let unread = match reader.unread.take().filter(|unread| !unread.is_empty()) {
             Some(unread) => unread,
             None => {
-                self.check_undisturbed()?;
+                self.check_log_unchanged()?;
                 let segment = reader.scanner.next.position.segment;
-                let run = reader
+                let range = reader
                     .scanner
                     .next_range(
                         &self.log_manager.scratch,
                         self.log_manager.options.compaction_io_bytes,
                     )
                     .await;
-                let Some(run) = self
-                    .log_manager
-                    .judge(self.log, self.serial, segment, run)?
+                let Some(range) =
+                    self.log_manager
+                        .check_read(self.log, self.serial, segment, range)?
                 else {
                     return Ok(None);
                 };
-                self.aborted = (self.find_aborted)(run.start.offset..run.end.offset).await?;
-                run.bytes
+                self.aborted = (self.find_aborted)(range.start.offset..range.end.offset).await?;
+                range.bytes
             }
         };
         let header = BatchHeader::parse(&unread)?;
         reader.unread = Some(unread.slice(header.size..unread.len()));
         let is_plain = header.compression()? == Compression::None;
-        self.bytes_since_rest += header.size;
-        self.work_since_rest += header.size * if is_plain { 1 } else { COMPRESSED_COST };
+        self.bytes_since_pause += header.size;
+        self.work_since_pause += header.size * if is_plain { 1 } else { COMPRESSED_COST };
         Ok(Some((header, unread.slice(0..header.size))))
     }
 
-    async fn rest_if_due(&mut self) {
-        if self.work_since_rest >= SLICE_BYTES {
-            self.work_since_rest = 0;
-            let bytes = std::mem::take(&mut self.bytes_since_rest);
+    async fn pause_if_due(&mut self) {
+        if self.work_since_pause >= SLICE_BYTES {
+            self.work_since_pause = 0;
+            let bytes = std::mem::take(&mut self.bytes_since_pause);
             let throttle = self
-                .rules
+                .config
                 .limits
                 .bytes_per_second
                 .map(|rate| Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64));
-            let courtesy = if self.log_manager.is_busy() {
-                self.rules.limits.rest_while_busy
+            let busy_pause = if self.log_manager.is_busy() {
+                self.config.limits.rest_while_busy
             } else {
                 Duration::ZERO
             };
             self.log_manager
                 .host
-                .sleep(courtesy.max(throttle.unwrap_or_default()))
+                .sleep(busy_pause.max(throttle.unwrap_or_default()))
                 .await;
         }
     }

@@ -1,4 +1,5 @@
-//! Decides which records a pass keeps. No I/O.
+//! The log cleaner's offset map: the last offset of each key, which decides the records that a pass
+//! keeps. No I/O.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
@@ -40,8 +41,8 @@ pub(super) struct OffsetMap {
 }
 
 impl OffsetMap {
-    pub(super) fn new(rules: &Compaction, dirty: Range<i64>, now_ms: i64) -> Self {
-        let keys_max = (rules.limits.key_map_bytes / BYTES_PER_KEY).max(1);
+    pub(super) fn new(config: &Compaction, dirty: Range<i64>, now_ms: i64) -> Self {
+        let keys_max = (config.limits.key_map_bytes / BYTES_PER_KEY).max(1);
         // Sized at once, since growing a large table would stall the shard.
         let capacity = keys_max.min((dirty.end - dirty.start).max(0) as usize);
         Self {
@@ -51,10 +52,10 @@ impl OffsetMap {
             mapped: dirty,
             is_full: false,
             now_ms,
-            delete_retention_ms: rules.delete_retention_ms,
-            decompressed_bytes_max: rules.limits.decompressed_bytes_max,
+            delete_retention_ms: config.delete_retention_ms,
+            decompressed_bytes_max: config.limits.decompressed_bytes_max,
             tombstones_due_ms: None,
-            tombstones_end: rules.tombstones_end,
+            tombstones_end: config.tombstones_end,
             has_held_tombstones: false,
             unmarked: BTreeSet::new(),
         }
@@ -68,7 +69,7 @@ impl OffsetMap {
         self.mapped.end
     }
 
-    /// When the first of the tombstones kept so far may go.
+    /// When the first of the tombstones kept so far may be deleted.
     pub(super) fn tombstones_due_ms(&self) -> Option<i64> {
         self.tombstones_due_ms
     }
@@ -81,8 +82,12 @@ impl OffsetMap {
         self.hashers.each_ref().map(|hasher| hasher.hash_one(key))
     }
 
-    /// Notes the keys of the next batch.
-    pub(super) fn learn(&mut self, header: &BatchHeader, batch: &[u8]) -> Result<(), BatchError> {
+    /// Adds the keys of the next batch to the map.
+    pub(super) fn add_keys(
+        &mut self,
+        header: &BatchHeader,
+        batch: &[u8],
+    ) -> Result<(), BatchError> {
         if header.next_offset() <= self.mapped.start || header.is_control() {
             return Ok(());
         }
@@ -104,7 +109,7 @@ impl OffsetMap {
         Ok(())
     }
 
-    /// For each batch from the log's start, but the aborted ones.
+    /// Call for each batch from the log start offset on, except aborted ones.
     pub(super) fn filter(
         &mut self,
         header: &BatchHeader,
@@ -116,15 +121,17 @@ impl OffsetMap {
         {
             return Ok(Filtered::Unchanged);
         }
-        let sifted = self.filter_records(header, batch)?;
-        if header.is_transactional() && !header.is_control() && !matches!(sifted, Filtered::Emptied)
+        let filtered = self.filter_records(header, batch)?;
+        if header.is_transactional()
+            && !header.is_control()
+            && !matches!(filtered, Filtered::Emptied)
         {
             self.unmarked.insert(header.producer_id);
         }
-        Ok(sifted)
+        Ok(filtered)
     }
 
-    /// A marker whose transaction has no records left goes the way of a tombstone.
+    /// A marker whose transaction has no records left is treated as a tombstone.
     fn filter_records(
         &mut self,
         header: &BatchHeader,
@@ -136,7 +143,8 @@ impl OffsetMap {
         if header.base_offset >= self.mapped.end {
             return Ok(Filtered::Unchanged);
         }
-        // A tombstone's time starts once all that it deletes is gone, which is this pass at the earliest.
+        // `delete.retention.ms` starts once the records that a tombstone deletes are gone, which is
+        // this pass at the earliest.
         let is_mapped = header.next_offset() <= self.mapped.end;
         let horizon = header
             .delete_horizon()
@@ -146,7 +154,8 @@ impl OffsetMap {
         self.has_held_tombstones |= is_due && !tombstones_expired;
         let is_tombstone = |record: &Record<'_>| record.value.is_none() || header.is_control();
         let is_kept = |record: &Record<'_>| {
-            // As in Kafka, a record from before the topic was compacted goes if it has no key.
+            // As in Kafka, a record from before the topic was compacted is dropped if it has no
+            // key.
             let is_last = |key| {
                 self.last_offsets
                     .get(&self.digest(key))
@@ -158,25 +167,25 @@ impl OffsetMap {
         };
 
         let unpacked = Unpacked::new(batch, self.decompressed_bytes_max)?;
-        let (mut verdicts, mut keeps_tombstone) = (Vec::new(), false);
+        let (mut keep_flags, mut keeps_tombstone) = (Vec::new(), false);
         for record in unpacked.records() {
             let record = record?;
-            let verdict = is_kept(&record);
-            keeps_tombstone |= verdict && is_tombstone(&record);
-            verdicts.push(verdict);
+            let keep = is_kept(&record);
+            keeps_tombstone |= keep && is_tombstone(&record);
+            keep_flags.push(keep);
         }
         let fresh_horizon = self.now_ms.saturating_add(self.delete_retention_ms);
         let horizon = (keeps_tombstone && is_mapped).then(|| horizon.unwrap_or(fresh_horizon));
         self.tombstones_due_ms = self.tombstones_due_ms.into_iter().chain(horizon).min();
-        if !verdicts.contains(&true) {
+        if !keep_flags.contains(&true) {
             return Ok(Filtered::Emptied);
         }
-        if !verdicts.contains(&false) && horizon == header.delete_horizon() {
+        if !keep_flags.contains(&false) && horizon == header.delete_horizon() {
             return Ok(Filtered::Unchanged);
         }
-        let mut verdicts = verdicts.into_iter();
+        let mut keep_flags = keep_flags.into_iter();
         unpacked
-            .filtered(|_| verdicts.next() == Some(true), horizon)
+            .filtered(|_| keep_flags.next() == Some(true), horizon)
             .map(Filtered::Rewritten)
     }
 }

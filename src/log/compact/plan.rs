@@ -5,12 +5,12 @@ use crate::log::manifest::{Segment, SegmentList};
 
 #[derive(Debug)]
 pub(super) struct Plan {
-    /// Closed segments from the log's start, up to `end_offset`.
+    /// Closed segments from the log start offset, up to `end_offset`.
     segments: Vec<Segment>,
     /// The first offset that no pass has seen.
-    pub(super) dirty_from: i64,
+    pub(super) first_dirty_offset: i64,
     pub(super) end_offset: i64,
-    /// Else only old tombstones call for the pass.
+    /// If false, the pass runs only to delete expired tombstones.
     pub(super) is_dirty: bool,
 }
 
@@ -19,21 +19,21 @@ impl Plan {
     pub(super) fn new(
         segments: &SegmentList,
         limit: i64,
-        rules: &Compaction,
+        config: &Compaction,
         now_ms: i64,
     ) -> Option<Self> {
-        let dirty_from = segments.compacted_until.max(segments.start_offset);
+        let first_dirty_offset = segments.compacted_until.max(segments.start_offset);
         let mut plan = Self {
             segments: Vec::new(),
-            dirty_from,
+            first_dirty_offset,
             end_offset: segments.start_offset,
             is_dirty: false,
         };
         let (mut dirty_bytes, mut all_bytes, mut is_overdue) = (0, 0, false);
         for (segment, next) in segments.all.iter().zip(segments.all.range(1..)) {
-            let is_dirty = next.base_offset > dirty_from;
+            let is_dirty = next.base_offset > first_dirty_offset;
             let is_too_new =
-                rules.lag_min_ms > 0 && now_ms - segment.newest_ms() < rules.lag_min_ms;
+                config.lag_min_ms > 0 && now_ms - segment.newest_ms() < config.lag_min_ms;
             if next.base_offset > limit || (is_dirty && is_too_new) {
                 break;
             }
@@ -41,14 +41,14 @@ impl Plan {
             if is_dirty {
                 dirty_bytes += segment.size;
                 // A pass that ran out of memory inside a segment is taken up again at once.
-                is_overdue |= now_ms - segment.first_append_ms > rules.lag_max_ms
+                is_overdue |= now_ms - segment.first_append_ms > config.lag_max_ms
                     || segments.compacted_until > segment.base_offset;
             }
             plan.segments.push(*segment);
             plan.end_offset = next.base_offset;
         }
         let is_dirty_enough =
-            dirty_bytes > 0 && dirty_bytes as f64 >= rules.dirty_ratio_min * all_bytes as f64;
+            dirty_bytes > 0 && dirty_bytes as f64 >= config.dirty_ratio_min * all_bytes as f64;
         let has_old_tombstones =
             all_bytes > 0 && segments.tombstones_due_ms.is_some_and(|due| due <= now_ms);
         plan.is_dirty = is_dirty_enough || is_overdue;
@@ -58,15 +58,15 @@ impl Plan {
     pub(super) fn dirty_segments(&self) -> &[Segment] {
         let after_first = self
             .segments
-            .partition_point(|segment| segment.base_offset <= self.dirty_from);
-        if self.dirty_from < self.end_offset {
+            .partition_point(|segment| segment.base_offset <= self.first_dirty_offset);
+        if self.first_dirty_offset < self.end_offset {
             &self.segments[after_first - 1..]
         } else {
             &[]
         }
     }
 
-    /// The segments that start before `until`, in runs that each become one.
+    /// The segments that start before `until`, in groups that each become one segment.
     pub(super) fn groups(
         &self,
         until: i64,
@@ -91,7 +91,7 @@ mod tests {
     use super::*;
     use crate::log::CleanerLimits;
 
-    const RULES: Compaction = Compaction {
+    const CONFIG: Compaction = Compaction {
         delete_retention_ms: 0,
         lag_min_ms: 0,
         lag_max_ms: i64::MAX,
@@ -124,21 +124,21 @@ mod tests {
 
     #[test]
     fn ratio_lags_and_tombstones_decide_when_and_how_far() {
-        let end = |segments: &SegmentList, limit, rules| {
-            Plan::new(segments, limit, &rules, 5000).map(|plan| plan.end_offset)
+        let end = |segments: &SegmentList, limit, config| {
+            Plan::new(segments, limit, &config, 5000).map(|plan| plan.end_offset)
         };
-        assert_eq!(end(&segments(0), 50, RULES), Some(40));
-        assert_eq!(end(&segments(0), 25, RULES), Some(20));
-        assert_eq!(end(&segments(20), 50, RULES), Some(40));
-        assert_eq!(end(&segments(30), 50, RULES), None);
-        assert_eq!(end(&segments(35), 50, RULES), Some(40));
+        assert_eq!(end(&segments(0), 50, CONFIG), Some(40));
+        assert_eq!(end(&segments(0), 25, CONFIG), Some(20));
+        assert_eq!(end(&segments(20), 50, CONFIG), Some(40));
+        assert_eq!(end(&segments(30), 50, CONFIG), None);
+        assert_eq!(end(&segments(35), 50, CONFIG), Some(40));
         assert_eq!(
             end(
                 &segments(30),
                 50,
                 Compaction {
                     lag_max_ms: 1999,
-                    ..RULES
+                    ..CONFIG
                 }
             ),
             Some(40)
@@ -149,7 +149,7 @@ mod tests {
                 50,
                 Compaction {
                     lag_max_ms: 2000,
-                    ..RULES
+                    ..CONFIG
                 }
             ),
             None
@@ -160,7 +160,7 @@ mod tests {
                 50,
                 Compaction {
                     lag_min_ms: 3500,
-                    ..RULES
+                    ..CONFIG
                 }
             ),
             Some(20)
@@ -171,7 +171,7 @@ mod tests {
                 50,
                 Compaction {
                     lag_min_ms: 6000,
-                    ..RULES
+                    ..CONFIG
                 }
             ),
             None
@@ -183,7 +183,7 @@ mod tests {
                     ..segments(40)
                 },
                 50,
-                RULES
+                CONFIG
             ),
             Some(40)
         );
@@ -194,7 +194,7 @@ mod tests {
                     ..segments(40)
                 },
                 50,
-                RULES
+                CONFIG
             ),
             None
         );
@@ -202,7 +202,7 @@ mod tests {
 
     #[test]
     fn segments_merge_up_to_the_segment_size() {
-        let plan = Plan::new(&segments(15), 50, &RULES, 5000).unwrap();
+        let plan = Plan::new(&segments(15), 50, &CONFIG, 5000).unwrap();
         let sizes = |until, bytes| {
             plan.groups(until, bytes)
                 .map(<[_]>::len)

@@ -1,21 +1,21 @@
-//! Writes what a pass keeps of some segments to one new file.
+//! Writes the records that the log cleaner keeps from a group of segments to one new segment.
 
 use std::io;
 use std::rc::Rc;
 
 use super::offset_map::{Filtered, OffsetMap};
-use super::{Abort, Pass};
+use super::{CleanerError, CleanerPass};
 use crate::io::{BLOCK, File};
 use crate::log::manifest::{NO_TIMESTAMP, Segment};
 use crate::log::segment::index::{IndexEntry, Indexer};
-use crate::log::write::flush::cut;
+use crate::log::write::flush::truncate_and_sync;
 use crate::log::{LogManager, Point, Position};
 use crate::wire::batch::BatchHeader;
 
 /// Syncing as it goes keeps each flush of the device short, and producers wait for those too.
 const WRITES_PER_SYNC: u32 = 8;
-/// Only so much is written on a disk that is nearly full, which lets the internal topics shrink.
-const SMALL_DRAFT_BYTES: u64 = 4 << 20;
+/// The most that is written on a nearly full disk. It is enough to let the internal topics shrink.
+const LOW_DISK_OUTPUT_BYTES_MAX: u64 = 4 << 20;
 
 /// A new segment, synced under a temporary name.
 pub(super) struct Rewritten {
@@ -107,8 +107,8 @@ impl Writer<'_> {
             self.unwritten.len() / step * step
         };
         for bytes in self.unwritten[..len].chunks(step) {
-            if position > SMALL_DRAFT_BYTES
-                && self.log_manager.host.spare_bytes() < SMALL_DRAFT_BYTES
+            if position > LOW_DISK_OUTPUT_BYTES_MAX
+                && self.log_manager.host.spare_bytes() < LOW_DISK_OUTPUT_BYTES_MAX
             {
                 return Err(io::ErrorKind::StorageFull.into());
             }
@@ -134,14 +134,14 @@ impl Writer<'_> {
     }
 }
 
-impl Pass<'_> {
+impl CleanerPass<'_> {
     /// `None` if the result would be the one segment that is there already.
     pub(super) async fn rewrite(
         &mut self,
         group: &[Segment],
         offset_map: &mut OffsetMap,
         file: Rc<dyn File>,
-    ) -> Result<Option<Rewritten>, Abort> {
+    ) -> Result<Option<Rewritten>, CleanerError> {
         let last_append_ms = group
             .iter()
             .map(|segment| segment.last_append_ms)
@@ -169,11 +169,11 @@ impl Pass<'_> {
         for segment in group {
             let mut reader = self.read(segment).await?;
             while let Some((header, batch)) = self.next_batch(&mut reader).await? {
-                let sifted = match self.aborted.owner_of(&header) {
+                let filtered = match self.aborted.owner_of(&header) {
                     Some(_) => Filtered::Emptied,
                     None => offset_map.filter(&header, &batch)?,
                 };
-                match sifted {
+                match filtered {
                     Filtered::Unchanged => writer.keep(&batch),
                     Filtered::Rewritten(batch) => {
                         is_changed = true;
@@ -188,7 +188,7 @@ impl Pass<'_> {
                         }
                     }
                 }
-                self.bytes_since_rest += writer.write(false).await?;
+                self.bytes_since_pause += writer.write(false).await?;
             }
         }
         writer.close_gap();
@@ -196,7 +196,7 @@ impl Pass<'_> {
             return Ok(None);
         }
         writer.write(true).await?;
-        cut(&writer.file, writer.done.segment.size).await?;
+        truncate_and_sync(&writer.file, writer.done.segment.size).await?;
         Ok(Some(writer.done))
     }
 }

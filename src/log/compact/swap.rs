@@ -8,7 +8,7 @@ use std::path::Path;
 
 use super::offset_map::OffsetMap;
 use super::rewrite::Rewritten;
-use super::{Abort, Pass};
+use super::{CleanerError, CleanerPass};
 use crate::log::manifest::{Segment, SegmentList};
 use crate::log::segment::index;
 use crate::log::{LogError, layout};
@@ -17,40 +17,40 @@ fn substitute(segments: &mut SegmentList, count: usize, segment: Segment) {
     let first = segments.locate(segment.base_offset);
     segments.all.drain(first + 1..first + count);
     segments.all[first] = segment;
-    segments.partition_epoch += 1;
+    segments.revision += 1;
 }
 
-impl Pass<'_> {
+impl CleanerPass<'_> {
     pub(super) async fn replace(
         &mut self,
         group: &[Segment],
         offset_map: &mut OffsetMap,
-    ) -> Result<(), Abort> {
+    ) -> Result<(), CleanerError> {
         let (host, log) = (&*self.log_manager.host, self.log);
-        let draft = layout::compacted(
+        let temp_path = layout::compacted(
             &log.dir,
             group[0].base_offset,
-            log.state.borrow().segments.partition_epoch + 1,
+            log.state.borrow().segments.revision + 1,
         );
         // Holding this keeps the directory from passing to a new topic of the same name.
-        let turn = log.maintenance.take(1).await;
-        self.check_undisturbed()?;
-        host.remove(draft.clone()).await?;
-        let file = host.open(draft.clone(), true).await?;
-        drop(turn);
+        let permit = log.maintenance.take(1).await;
+        self.check_log_unchanged()?;
+        host.remove(temp_path.clone()).await?;
+        let file = host.open(temp_path.clone(), true).await?;
+        drop(permit);
 
         let rewritten = self.rewrite(group, offset_map, file).await;
-        let _turn = log.maintenance.take(1).await;
+        let _permit = log.maintenance.take(1).await;
         let outcome = match rewritten {
             Ok(Some(rewritten)) => self
-                .swap(group, rewritten, &draft)
+                .swap(group, rewritten, &temp_path)
                 .await
-                .map_err(Abort::from),
+                .map_err(CleanerError::from),
             other => other.map(drop),
         };
         // After a disk error the swap may be committed, and then recovery needs the file.
         if !log.is_removed() && !self.log_manager.has_failed() {
-            host.remove(draft).await?;
+            host.remove(temp_path).await?;
         }
         outcome
     }
@@ -59,11 +59,11 @@ impl Pass<'_> {
         &mut self,
         group: &[Segment],
         new: Rewritten,
-        draft: &Path,
+        temp_path: &Path,
     ) -> Result<(), LogError> {
         let (log_manager, log, host) = (self.log_manager, self.log, &*self.log_manager.host);
         let base_offset = new.segment.base_offset;
-        self.check_undisturbed()?;
+        self.check_log_unchanged()?;
         if log.state.borrow().segments.all[0].base_offset > base_offset {
             return Err(LogError::OutOfRange);
         }
@@ -86,7 +86,7 @@ impl Pass<'_> {
         log_manager.renew_serial(log);
         log.state.borrow_mut().is_swapping = true;
         let rename = async {
-            host.rename(draft.to_owned(), layout::segment(&log.dir, base_offset))
+            host.rename(temp_path.to_owned(), layout::segment(&log.dir, base_offset))
                 .await?;
             index::append(host, &log.dir, &new.index).await
         };

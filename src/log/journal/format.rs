@@ -83,7 +83,7 @@ pub(in crate::log) struct FileHeader {
     pub(in crate::log) file_bytes: u64,
     /// No checkpoint has a higher sequence number.
     pub(in crate::log) checkpoint_begun: u64,
-    /// That of the last checkpoint which is known to be durable.
+    /// The replay position of the last checkpoint that is known to be durable.
     pub(in crate::log) replay_from: Cursor,
 }
 

@@ -1,5 +1,5 @@
-//! Keeping a journal's header up to date, so that recovery can tell an old or shortened journal,
-//! and an old checkpoint, from a sound one.
+//! Keeps a journal's header up to date, so that recovery can detect a stale or truncated journal
+//! and a stale checkpoint.
 
 use std::io;
 
@@ -8,10 +8,10 @@ use crate::io::BLOCK;
 use crate::log::{LogManager, layout};
 
 impl LogManager {
-    /// Durably voids what the file held.
+    /// Durably invalidates what the file held.
     pub(super) async fn start_header(&self) -> io::Result<()> {
-        // Opened apart, since the kernel tells each opening of a failed write only once, and the
-        // journal's writer must be told.
+        // Opened separately: the kernel reports a failed write once per open file, and the
+        // journal's writer must see it.
         let path = layout::journal(&self.data_dir, self.shard);
         let file = self.host.open(path, false).await?;
         let header = FileHeader {

@@ -25,16 +25,17 @@ const WRITE_BYTES_MAX: u64 = 2 << 20;
 /// The file's first block is its header.
 const RING_START: u64 = BLOCK as u64;
 
-/// A place in the stream of journal writes.
+/// A position in the stream of journal writes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Cursor {
     pub(super) sequence: u64,
-    /// Bytes since the run began, counting every lap of the ring.
+    /// Bytes since the broker started, counting every lap of the ring.
     pub(super) distance: u64,
 }
 
 pub(super) struct Journal {
-    /// Random for each run, so that neither older writes nor record contents can pass for a write.
+    /// Random for each broker start, so that neither older writes nor record contents can be
+    /// mistaken for a write.
     pub(super) nonce: u64,
     ring_bytes: u64,
     /// The file and what its header says, once the journal has started.

@@ -13,7 +13,8 @@ use crate::io::{Arena, BLOCK, File, Host, Slice, block_floor};
 /// After a bad block, this many largest writes' worth of blocks are tried for a later write.
 const SEARCH_WRITES: u64 = 4;
 
-pub(in crate::log) const AT_STAKE: &str = "It may hold acknowledged records of any partition";
+pub(in crate::log) const DATA_LOSS_WARNING: &str =
+    "It may hold acknowledged records of any partition";
 
 /// Sequence numbers that were passed over, and where the first should have been.
 struct Gap {
@@ -31,7 +32,7 @@ pub(in crate::log) struct Reader {
     ring_end: u64,
     byte: u64,
     bytes_left: u64,
-    /// `None` without a checkpoint: every block is then tried, and any order will do.
+    /// `None` without a checkpoint: every block is then tried, in any order.
     next_sequence: Option<u64>,
     synced: u64,
     gaps: Vec<Gap>,
@@ -134,7 +135,7 @@ impl Reader {
         Some((self.gaps.iter().map(synced_in).sum(), first.byte))
     }
 
-    /// That of the write after the last one read.
+    /// The sequence number of the write after the last one read.
     pub(in crate::log) fn next_sequence(&self) -> u64 {
         self.next_sequence.unwrap_or(0)
     }
@@ -162,6 +163,6 @@ impl Reader {
 }
 
 pub(in crate::log) fn damaged(path: &std::path::Path, byte: u64, cause: &str) -> io::Error {
-    let fault = format!("{path:?} is damaged at byte {byte}: {cause}. {AT_STAKE}");
+    let fault = format!("{path:?} is damaged at byte {byte}: {cause}. {DATA_LOSS_WARNING}");
     io::Error::new(io::ErrorKind::InvalidData, fault)
 }

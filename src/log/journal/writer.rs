@@ -15,7 +15,7 @@ use crate::log::state::Route;
 use crate::log::{Log, LogManager, layout};
 use crate::metrics::{self, Counter};
 
-/// With no write to ride on for this long, synced points get a write of their own.
+/// After this long with no data to write, marks get a write of their own.
 const MARKER_DELAY: Duration = Duration::from_millis(50);
 const PREPARE_STEP_BYTES: u64 = 1 << 20;
 /// Zeros are written for this many writes of the latest size at once, and the file is kept as far
@@ -24,7 +24,7 @@ const PREPARE_AHEAD_WRITES: u64 = 16;
 const PREPARE_AHEAD_BYTES_MAX: u64 = 8 << 20;
 
 /// How many of the queued logs the next write takes, and its length.
-struct Load {
+struct WritePlan {
     marks: usize,
     logs: usize,
     len: usize,
@@ -44,9 +44,9 @@ impl Journal {
         !self.unmarked.borrow().is_empty() || self.synced.get() < self.written.get()
     }
 
-    fn next_load(&self, len_max: usize) -> Load {
+    fn plan_write(&self, len_max: usize) -> WritePlan {
         let marks = self.unmarked.borrow().len().min(len_max / 3 / MARK_BYTES);
-        let mut load = Load {
+        let mut plan = WritePlan {
             marks,
             logs: 0,
             len: WRITE_HEADER_BYTES + marks * MARK_BYTES,
@@ -56,13 +56,13 @@ impl Journal {
                 0 => 0,
                 bytes => DATA_HEADER_BYTES + bytes,
             };
-            if load.len + entry > len_max {
+            if plan.len + entry > len_max {
                 break;
             }
-            load.len += entry;
-            load.logs += 1;
+            plan.len += entry;
+            plan.logs += 1;
         }
-        load
+        plan
     }
 
     /// Where a write of `len` bytes would start: none straddles the end of the ring.
@@ -76,12 +76,19 @@ impl Journal {
     }
 
     /// Fills `write` and routes the logs in it. True if one of them asks for a sync.
-    fn fill(&self, write: &mut [u8], load: &Load, sequence: u64, logs: &mut Vec<Rc<Log>>) -> bool {
-        let mut out = &mut write[WRITE_HEADER_BYTES..load.len];
-        for log in self.unmarked.borrow_mut().drain(..load.marks) {
+    fn fill(
+        &self,
+        write: &mut [u8],
+        plan: &WritePlan,
+        sequence: u64,
+        logs: &mut Vec<Rc<Log>>,
+    ) -> bool {
+        let mut out = &mut write[WRITE_HEADER_BYTES..plan.len];
+        for log in self.unmarked.borrow_mut().drain(..plan.marks) {
             let mut state = log.state.borrow_mut();
             state.queued_for_mark = false;
-            // A log of the same name may follow a removed one, and has promised nothing.
+            // A log of the same name may follow a removed one, and must not inherit its promised
+            // offset.
             let mark = match log.is_removed() {
                 true => Mark::default(),
                 false => Mark {
@@ -93,7 +100,7 @@ impl Journal {
             format::put_mark(&mut out, log.id, state.generation, mark);
         }
         let mut needs_sync = false;
-        for log in self.waiting.borrow_mut().drain(..load.logs) {
+        for log in self.waiting.borrow_mut().drain(..plan.logs) {
             let mut state = log.state.borrow_mut();
             state.queued_for_journal = false;
             if state.unrouted_bytes() == 0 {
@@ -115,7 +122,7 @@ impl Journal {
             drop(state);
             logs.push(log);
         }
-        let len = load.len - out.len();
+        let len = plan.len - out.len();
         WriteHeader {
             nonce: self.nonce,
             len,
@@ -135,13 +142,13 @@ impl LogManager {
 
     /// Marks follow writes, so a high watermark that rises after the last of them needs its own.
     pub(crate) fn mark_high_watermark(&self, log: &Rc<Log>) {
-        let is_news = log.observer.high_watermark() > log.state.borrow().marked_high_watermark;
-        if is_news && self.check_writable(log).is_ok() {
+        let has_advanced = log.observer.high_watermark() > log.state.borrow().marked_high_watermark;
+        if has_advanced && self.check_writable(log).is_ok() {
             self.journal.queue_mark(log, &mut log.state.borrow_mut());
         }
     }
 
-    /// Durably voids what the journal held, and starts writing it anew.
+    /// Durably invalidates what the journal held, and starts the writer.
     pub(in crate::log) async fn start_journal(self: &Rc<Self>) -> io::Result<()> {
         let journal = &self.journal;
         let file = self
@@ -164,7 +171,7 @@ impl LogManager {
         self.prepare_ahead(&file, RING_START, PREPARE_STEP_BYTES / 2);
         let log_manager = self.clone();
         self.host.spawn(Box::pin(async move {
-            log_manager.note(log_manager.write_journal(file).await)
+            log_manager.fail_on_error(log_manager.write_journal(file).await)
         }));
         Ok(())
     }
@@ -193,11 +200,11 @@ impl LogManager {
                     next.is_some() || self.has_failed()
                 })
                 .await;
-            let Some((load, distance)) = next.filter(|_| !self.has_failed()) else {
+            let Some((plan, distance)) = next.filter(|_| !self.has_failed()) else {
                 return Ok(());
             };
 
-            let len = load.len.next_multiple_of(BLOCK);
+            let len = plan.len.next_multiple_of(BLOCK);
             let sequence = journal.head().sequence;
             journal.head.set(Cursor {
                 sequence: sequence + 1,
@@ -205,7 +212,7 @@ impl LogManager {
             });
             let mut write = self.scratch.borrow_mut().take_blocks(len);
             let needs_sync =
-                journal.fill(&mut write, &load, sequence, &mut logs) || logs.is_empty();
+                journal.fill(&mut write, &plan, sequence, &mut logs) || logs.is_empty();
             // A durable write covers only itself, so unsynced ones before it take a full sync.
             let is_enough = needs_sync && journal.synced.get() == sequence;
             let commit = async {
@@ -237,11 +244,12 @@ impl LogManager {
         }
     }
 
-    /// The next write and its distance, if there is space. Sets off whatever makes more.
-    fn try_place(self: &Rc<Self>, file: &Rc<dyn File>, len_max: usize) -> Option<(Load, u64)> {
+    /// The next write and its distance, if there is space. Starts the checkpoint or preallocation
+    /// that makes more.
+    fn try_place(self: &Rc<Self>, file: &Rc<dyn File>, len_max: usize) -> Option<(WritePlan, u64)> {
         let journal = &self.journal;
-        let load = journal.next_load(len_max);
-        let len = load.len.next_multiple_of(BLOCK) as u64;
+        let plan = journal.plan_write(len_max);
+        let len = plan.len.next_multiple_of(BLOCK) as u64;
         let distance = journal.place(len);
         let used = distance + len - journal.freed.get();
         if used > journal.ring_bytes / 2 {
@@ -250,7 +258,7 @@ impl LogManager {
         let end = RING_START + distance % journal.ring_bytes + len;
         let lead = (PREPARE_AHEAD_WRITES * len).min(PREPARE_AHEAD_BYTES_MAX);
         self.prepare_ahead(file, end, lead);
-        (used <= journal.ring_bytes && end <= journal.prepared.get()).then_some((load, distance))
+        (used <= journal.ring_bytes && end <= journal.prepared.get()).then_some((plan, distance))
     }
 
     /// Keeps `lead` past `end` written. A sync of blocks written before needs no filesystem commit.
@@ -263,7 +271,7 @@ impl LogManager {
         let target = full_size.min(end + lead + lead.min(PREPARE_STEP_BYTES));
         let (log_manager, file) = (self.clone(), file.clone());
         self.host.spawn(Box::pin(async move {
-            log_manager.note(log_manager.write_zeros(file, target).await);
+            log_manager.fail_on_error(log_manager.write_zeros(file, target).await);
             log_manager.journal.preparing.set(false);
             log_manager.journal.space.notify();
         }));

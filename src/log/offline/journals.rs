@@ -9,7 +9,7 @@ use std::rc::Rc;
 use futures_util::FutureExt;
 
 use super::segment::read_at;
-use super::{StoredLog, names_in, naming, read_if_there};
+use super::{StoredLog, names_in, read_if_there, with_path};
 use crate::io::{BLOCK, File, Io, Slice, SliceMut};
 use crate::log::journal::Cursor;
 use crate::log::journal::format::{Content, Entry};
@@ -22,40 +22,40 @@ use crate::log::superblock::JournalEnds;
 /// Its operations are done when first polled, so they need neither an executor nor io_uring.
 struct ReadOnly(fs::File, PathBuf);
 
-fn refusal() -> Io<()> {
+fn read_only_error() -> Io<()> {
     Box::pin(async { Err(ErrorKind::ReadOnlyFilesystem.into()) })
 }
 
 impl File for ReadOnly {
     fn read(self: Rc<Self>, position: u64, mut buffer: SliceMut) -> Io<Slice> {
         Box::pin(async move {
-            let len = read_at(&self.0, &mut buffer, position).map_err(naming(&self.1))?;
+            let len = read_at(&self.0, &mut buffer, position).map_err(with_path(&self.1))?;
             Ok(buffer.freeze().slice(0..len))
         })
     }
 
     fn write(self: Rc<Self>, _: u64, _: Vec<Slice>, _: bool) -> Io<()> {
-        refusal()
+        read_only_error()
     }
 
     fn sync(self: Rc<Self>) -> Io<()> {
-        refusal()
+        read_only_error()
     }
 
     fn allocate(self: Rc<Self>, _: u64, _: u64) -> Io<()> {
-        refusal()
+        read_only_error()
     }
 
     fn truncate(self: Rc<Self>, _: u64) -> Io<()> {
-        refusal()
+        read_only_error()
     }
 
     fn size(&self) -> io::Result<u64> {
-        Ok(self.0.metadata().map_err(naming(&self.1))?.len())
+        Ok(self.0.metadata().map_err(with_path(&self.1))?.len())
     }
 }
 
-/// As a start reads them to check them.
+/// Reads the journals and checkpoints as startup does to check them.
 pub(super) fn files(data_dir: &Path) -> io::Result<Files> {
     let (dir, mut files) = (data_dir.join(layout::JOURNAL_DIR), Files::new());
     for name in names_in(&dir)? {
@@ -63,7 +63,7 @@ pub(super) fn files(data_dir: &Path) -> io::Result<Files> {
         if layout::journal_shard(&name).is_some() {
             let (file, mut block) = (fs::File::open(&path), vec![0; BLOCK]);
             let read = file.and_then(|it| Ok((it.metadata()?.len(), read_at(&it, &mut block, 0)?)));
-            let (len, filled) = read.map_err(naming(&path))?;
+            let (len, filled) = read.map_err(with_path(&path))?;
             block.truncate(filled);
             files.insert(path, (len, block));
         } else if layout::checkpoint_run(&name).is_some() {
@@ -82,7 +82,7 @@ pub(super) fn replay(
     ends: &mut JournalEnds,
 ) -> io::Result<Option<String>> {
     let path = layout::journal(data_dir, shard);
-    let file = fs::File::open(&path).map_err(naming(&path))?;
+    let file = fs::File::open(&path).map_err(with_path(&path))?;
     let mut logs = BTreeMap::from_iter(logs.iter_mut().map(|log| (log.manifest.id, log)));
     let read_all = async {
         let file = Rc::new(ReadOnly(file, path.clone()));

@@ -47,13 +47,13 @@ pub(crate) struct Survey {
     journal_ends: JournalEnds,
     /// By topic and partition.
     pub(crate) logs: Vec<StoredLog>,
-    /// What is wrong beyond any one log.
+    /// Damage that is not confined to one log.
     pub(crate) damage: Vec<String>,
-    /// What is odd, and costs no record.
+    /// Anomalies that lose no records.
     pub(crate) notes: Vec<String>,
 }
 
-fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
+fn with_path(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("cannot read {path:?}: {error}"))
 }
 
@@ -61,7 +61,7 @@ fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
 pub(crate) fn read_if_there(path: &Path) -> io::Result<Option<Vec<u8>>> {
     match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some).map_err(naming(path)),
+        other => other.map(Some).map_err(with_path(path)),
     }
 }
 
@@ -71,7 +71,7 @@ pub(crate) fn names_in(dir: &Path) -> io::Result<BTreeSet<String>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(BTreeSet::new()),
         other => other.and_then(io::Result::<Vec<_>>::from_iter),
     };
-    let entries = entries.map_err(naming(dir))?.into_iter();
+    let entries = entries.map_err(with_path(dir))?.into_iter();
     Ok((entries.filter_map(|it| it.file_name().into_string().ok())).collect())
 }
 
@@ -82,7 +82,7 @@ pub(crate) fn segments_in(dir: &Path) -> io::Result<BTreeMap<i64, PathBuf>> {
 }
 
 impl Survey {
-    /// Of every log. Without the metadata's list, each directory speaks for itself.
+    /// Surveys every log. Without a list from the metadata, the directories' manifests are trusted.
     pub(crate) fn of_all(
         data_dir: &Path,
         listed: Option<&BTreeMap<String, Listed>>,
@@ -123,9 +123,9 @@ impl Survey {
         Ok(may_have_lost)
     }
 
-    /// Of the log in this directory. `None` unless it has a manifest.
+    /// Surveys the log in this directory. `None` unless it has a manifest.
     pub(crate) fn of_one(dir: &Path) -> io::Result<Option<Self>> {
-        let dir = dir.canonicalize().map_err(naming(dir))?;
+        let dir = dir.canonicalize().map_err(with_path(dir))?;
         let name = dir.file_name().and_then(|name| name.to_str());
         let (Some(data_dir), Some(name)) = (dir.parent(), name) else {
             return Ok(None);
@@ -194,7 +194,7 @@ impl Survey {
         let (own, fault) = match own {
             Some(Ok(own)) if own.id == id => (Some(own), None),
             Some(Ok(_)) if had_records => (None, Some(Malformed("it is another partition's"))),
-            // That of a deleted topic, whose name has been taken again.
+            // The manifest of a deleted topic whose name has been reused.
             Some(Ok(_)) => {
                 self.note_stray(&name);
                 return Ok(());

@@ -6,14 +6,14 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::{Survey, naming};
+use super::{Survey, with_path};
 use crate::log::layout;
 use crate::log::segment::scan::{Damage, Next, check};
 use crate::wire::batch::BatchHeader;
 
 const STEP_BYTES: usize = 1 << 20;
 
-/// Is shown each sound batch: its file, its position there, and all of its bytes.
+/// Called for each valid batch with its file, its position there, and all of its bytes.
 pub(crate) type Visitor<'a> = dyn FnMut(&Path, u64, &BatchHeader, &[u8]) -> io::Result<()> + 'a;
 
 /// Bytes by their position. Where two runs overlap they agree.
@@ -57,14 +57,14 @@ pub(super) fn read_at(file: &File, buffer: &mut [u8], position: u64) -> io::Resu
     Ok(filled)
 }
 
-/// What a batch must fit, beyond its checksum.
+/// The offset and leader epoch that each batch must have, which its checksum does not cover.
 pub(super) trait Sequence {
     fn offset(&self, claimed: i64) -> i64;
     fn expects_epoch(&self, header: &BatchHeader) -> bool;
     fn advance(&mut self, header: &BatchHeader);
 }
 
-/// For a file whose log is not known. Kafka's may have gaps.
+/// For a file whose log is not known. Kafka's segments may have gaps.
 struct Lenient;
 
 impl Sequence for Lenient {
@@ -92,9 +92,9 @@ pub(super) struct SegmentFile<'a> {
 impl<'a> SegmentFile<'a> {
     pub(super) fn open(path: PathBuf, patches: Option<&'a Patches>) -> io::Result<Self> {
         let (size, file) = match File::open(&path) {
-            Ok(file) => (file.metadata().map_err(naming(&path))?.len(), Some(file)),
+            Ok(file) => (file.metadata().map_err(with_path(&path))?.len(), Some(file)),
             Err(error) if error.kind() == ErrorKind::NotFound => (0, None),
-            Err(error) => return Err(naming(&path)(error)),
+            Err(error) => return Err(with_path(&path)(error)),
         };
         Ok(Self {
             path,
@@ -108,7 +108,7 @@ impl<'a> SegmentFile<'a> {
     fn fill(&self, position: u64, len: usize, buffer: &mut Vec<u8>) -> io::Result<()> {
         buffer.resize(len.min((self.size - position) as usize), 0);
         let read = (self.file.as_ref()).map_or(Ok(0), |file| read_at(file, buffer, position));
-        buffer[read.map_err(naming(&self.path))?..].fill(0);
+        buffer[read.map_err(with_path(&self.path))?..].fill(0);
         (self.patches.iter()).for_each(|it| it.lay_over(position, buffer));
         Ok(())
     }
@@ -118,7 +118,7 @@ impl<'a> SegmentFile<'a> {
         Damage { file, byte, cause }
     }
 
-    /// Moves over the sound batches before `limit`, and says what stopped it short of that.
+    /// Moves over the valid batches before `limit`, and says what stopped it short of that.
     pub(super) fn scan(
         &mut self,
         limit: u64,

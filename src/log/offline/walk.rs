@@ -1,4 +1,4 @@
-//! Reads a whole log, and judges its end by the table in `recovery::open`.
+//! Reads a whole log, and classifies its end by the table in `recovery::open`.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,7 +12,7 @@ use crate::log::segment::{aborts, index};
 use crate::log::{LogId, layout};
 use crate::wire::batch::BatchHeader;
 
-/// What the state of a log's observer says of its files.
+/// What the observer's snapshot says about the log's files.
 #[derive(Default)]
 pub(crate) struct Observed {
     /// Each leader epoch and its first offset.
@@ -23,13 +23,13 @@ pub(crate) struct Observed {
 #[derive(Default)]
 pub(crate) struct Verdict {
     pub(crate) start_offset: i64,
-    /// Where the sound batches end.
+    /// Where the valid batches end.
     pub(crate) next_offset: i64,
-    /// The last that the manifest knows, whose records may be gone.
+    /// The last leader epoch in the manifest. Its records may be gone.
     pub(crate) leader_epoch: i32,
     pub(crate) segments: usize,
     pub(crate) bytes: u64,
-    /// Records that were synced cannot be read.
+    /// Set if synced records cannot be read.
     pub(crate) damage: Option<String>,
     pub(crate) notes: Vec<String>,
 }
@@ -69,7 +69,7 @@ impl StoredLog {
         self.manifest.segments.start_offset
     }
 
-    /// Its partition is -1 if nothing tells.
+    /// The partition is -1 if it is unknown.
     pub(crate) fn id(&self) -> LogId {
         self.manifest.id
     }
@@ -84,14 +84,14 @@ impl StoredLog {
         read_snapshot: fn(&[u8]) -> Result<Observed, Malformed>,
         visit: &mut Visitor<'_>,
     ) -> io::Result<Verdict> {
-        let mut verdict = Verdict {
+        let mut report = Verdict {
             start_offset: self.start_offset(),
             next_offset: self.start_offset(),
             ..Verdict::default()
         };
         let damage = match (self.fault).map_or_else(|| read_snapshot(&self.manifest.observed), Err)
         {
-            Ok(observed) => (self.scan(observed.epochs, &mut verdict, visit)?)
+            Ok(observed) => (self.scan(observed.epochs, &mut report, visit)?)
                 .or(self.check_aborts(&observed.abort_files)?),
             Err(Malformed(cause)) => Some(Damage {
                 file: self.dir.join(layout::MANIFEST_FILE),
@@ -99,12 +99,12 @@ impl StoredLog {
                 cause,
             }),
         };
-        verdict.damage = damage.map(|it| it.to_string());
+        report.damage = damage.map(|it| it.to_string());
         if self.dir.join(layout::ACCEPT_LOSS_FILE).exists() {
             let note = "the next start gives up the records from the first damage on";
-            verdict.notes.push(note.to_owned());
+            report.notes.push(note.to_owned());
         }
-        Ok(verdict)
+        Ok(report)
     }
 
     /// The file of each segment. A compacted one may be committed and not yet renamed.
@@ -112,8 +112,8 @@ impl StoredLog {
         let mut files = segments_in(&self.dir)?;
         files.extend((self.patches.keys()).map(|&it| (it, layout::segment(&self.dir, it))));
         for name in names_in(&self.dir)? {
-            if let Some((segment, partition_epoch)) = layout::compacted_parts(&name)
-                && partition_epoch == self.manifest.segments.partition_epoch
+            if let Some((segment, revision)) = layout::compacted_parts(&name)
+                && revision == self.manifest.segments.revision
             {
                 files.insert(segment, self.dir.join(name));
             }
@@ -124,7 +124,7 @@ impl StoredLog {
     fn scan(
         &self,
         epochs: Vec<(i32, i64)>,
-        verdict: &mut Verdict,
+        report: &mut Verdict,
         visit: &mut Visitor<'_>,
     ) -> io::Result<Option<Damage>> {
         let (segments, files) = (&self.manifest.segments, self.files()?);
@@ -133,7 +133,7 @@ impl StoredLog {
             let path = path.unwrap_or_else(|| layout::segment(&self.dir, base_offset));
             SegmentFile::open(path, self.patches.get(&base_offset))
         };
-        verdict.leader_epoch = epochs.last().map_or(0, |(epoch, _)| *epoch);
+        report.leader_epoch = epochs.last().map_or(0, |(epoch, _)| *epoch);
         let mut expected = Expected {
             next_offset: segments.all[0].base_offset,
             epochs,
@@ -147,16 +147,16 @@ impl StoredLog {
             let mut file = open(base_offset)?;
             let size = synced.next().map_or(0, |segment| segment.size);
             let is_listed = synced.peek().is_some();
-            // Past the manifest, the log goes on for as long as its batches are sound.
+            // Past the manifest, the log goes on for as long as its batches are valid.
             let stop = file.scan(
                 if is_listed { size } else { u64::MAX },
                 &mut expected,
                 visit,
             )?;
-            verdict.next_offset = expected.next_offset;
-            verdict.segments += usize::from(file.byte > 0);
-            verdict.bytes += file.byte;
-            self.check_index(base_offset, verdict)?;
+            report.next_offset = expected.next_offset;
+            report.segments += usize::from(file.byte > 0);
+            report.bytes += file.byte;
+            self.check_index(base_offset, report)?;
             let missing = || file.damage(file.byte, "synced records are missing");
             if file.size < size {
                 return Ok(Some(
@@ -167,18 +167,16 @@ impl StoredLog {
                 if stop.is_some() || next.base_offset != expected.next_offset {
                     return Ok(stop.or_else(|| Some(missing())));
                 }
-            } else if file.byte < size
-                || file.byte == 0
-                || !files.contains_key(&verdict.next_offset)
+            } else if file.byte < size || file.byte == 0 || !files.contains_key(&report.next_offset)
             {
-                if verdict.next_offset < self.manifest.promised_offset.max(segments.next_offset) {
+                if report.next_offset < self.manifest.promised_offset.max(segments.next_offset) {
                     return Ok(stop.or_else(|| Some(missing())));
                 }
                 let mut torn = file.rest()?;
                 for &later in files.keys().filter(|it| **it > base_offset) {
                     torn += open(later)?.rest()?;
                 }
-                verdict.notes.extend((torn > 0).then(|| {
+                report.notes.extend((torn > 0).then(|| {
                     format!("a torn tail of {torn} bytes ends it, which the next start sets aside")
                 }));
                 return Ok(None);
@@ -197,11 +195,11 @@ impl StoredLog {
         Ok(None)
     }
 
-    fn check_index(&self, base_offset: i64, verdict: &mut Verdict) -> io::Result<()> {
+    fn check_index(&self, base_offset: i64, report: &mut Verdict) -> io::Result<()> {
         let file = layout::index(&self.dir, base_offset);
         if !index::is_intact(&read_if_there(&file)?.unwrap_or_default()) {
             let note = format!("{file:?} has damaged entries, which the broker finds again");
-            verdict.notes.push(note);
+            report.notes.push(note);
         }
         Ok(())
     }

@@ -1,5 +1,5 @@
-//! Reads that miss the tail cache. They have their own memory and a few turns
-//! at the disk, so a backlog neither evicts the tail nor crowds out appends.
+//! Reads that miss the tail cache. They have their own memory and a limit on concurrent disk reads,
+//! so a backlog neither evicts the tail nor crowds out appends.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -13,14 +13,14 @@ use crate::log::{Log, LogError, LogManager, Options, Point, ReadFailure, layout}
 
 const READS_IN_FLIGHT_MAX: usize = 4;
 const MEMORY_WAIT_STEP: Duration = Duration::from_millis(2);
-/// Replies let go of chunks well within this many steps.
+/// Replies release chunks well within this many steps.
 const MEMORY_WAIT_STEPS_MAX: u32 = 500;
 
 /// A log's serial and an offset.
 type Key = (u64, i64);
 
 struct Window {
-    run: BatchRange,
+    range: BatchRange,
     /// Read ahead, and not yet asked for.
     unclaimed: bool,
 }
@@ -30,7 +30,7 @@ pub(in crate::log) struct ColdCache {
     pub(in crate::log) arena: RefCell<Arena>,
     bytes_max: usize,
     chunk_bytes: usize,
-    turns: Rc<Budget>,
+    read_permits: Rc<Budget>,
     /// Keyed by the offset that follows each window.
     windows: RefCell<BTreeMap<Key, Window>>,
     oldest_first: RefCell<VecDeque<Key>>,
@@ -47,7 +47,7 @@ impl ColdCache {
             arena: RefCell::new(Arena::new(options.chunk_bytes, options.cold_cache_bytes)),
             bytes_max: options.cold_cache_bytes,
             chunk_bytes: options.chunk_bytes,
-            turns: Budget::new((chunks / 4).clamp(1, READS_IN_FLIGHT_MAX)),
+            read_permits: Budget::new((chunks / 4).clamp(1, READS_IN_FLIGHT_MAX)),
             windows: RefCell::default(),
             oldest_first: RefCell::default(),
             unclaimed_bytes: Cell::new(0),
@@ -56,33 +56,33 @@ impl ColdCache {
         }
     }
 
-    /// The cached run that holds `offset`.
+    /// The cached range that holds `offset`.
     pub(in crate::log) fn get(&self, serial: u64, offset: i64) -> Option<BatchRange> {
         let mut windows = self.windows.borrow_mut();
         let (_, window) = windows
             .range_mut((serial, offset + 1)..=(serial, i64::MAX))
             .next()?;
-        (window.run.start.offset <= offset).then(|| {
+        (window.range.start.offset <= offset).then(|| {
             self.claim(window);
-            window.run.clone()
+            window.range.clone()
         })
     }
 
     fn claim(&self, window: &mut Window) {
         if std::mem::take(&mut window.unclaimed) {
             self.unclaimed_bytes
-                .update(|bytes| bytes - window.run.bytes.len());
+                .update(|bytes| bytes - window.range.bytes.len());
         }
     }
 
-    fn insert(&self, serial: u64, run: BatchRange, unclaimed: bool) {
-        let key = (serial, run.end.offset);
+    fn insert(&self, serial: u64, range: BatchRange, unclaimed: bool) {
+        let key = (serial, range.end.offset);
         self.unclaimed_bytes
-            .update(|bytes| bytes + if unclaimed { run.bytes.len() } else { 0 });
+            .update(|bytes| bytes + if unclaimed { range.bytes.len() } else { 0 });
         match self
             .windows
             .borrow_mut()
-            .insert(key, Window { run, unclaimed })
+            .insert(key, Window { range, unclaimed })
         {
             Some(mut replaced) => self.claim(&mut replaced),
             None => self.oldest_first.borrow_mut().push_back(key),
@@ -104,22 +104,22 @@ impl ColdCache {
         self.arena.borrow_mut().release();
     }
 
-    /// A turn at the disk, with memory for it. `None` if replies hold all the
-    /// memory; with `insist`, waits for them and then goes ahead.
-    pub(in crate::log) async fn turn(&self, insist: bool) -> Option<Permit> {
+    /// A permit for one disk read, once there is memory for it. `None` if replies hold all the
+    /// memory; with `must_read`, waits for them and then goes ahead.
+    pub(in crate::log) async fn read_permit(&self, must_read: bool) -> Option<Permit> {
         let is_full = || self.arena.borrow().live_bytes() + self.chunk_bytes > self.bytes_max;
         let mut steps = 0;
         loop {
-            let turn = self.turns.take(1).await;
+            let permit = self.read_permits.take(1).await;
             while is_full() && self.evict_oldest() {}
-            if !is_full() || (insist && steps == MEMORY_WAIT_STEPS_MAX) {
-                return Some(turn);
+            if !is_full() || (must_read && steps == MEMORY_WAIT_STEPS_MAX) {
+                return Some(permit);
             }
-            if !insist {
+            if !must_read {
                 return None;
             }
-            // The replies that hold the memory may need a turn to finish.
-            drop(turn);
+            // The replies that hold the memory may need a permit to finish.
+            drop(permit);
             steps += 1;
             self.host.sleep(MEMORY_WAIT_STEP).await;
         }
@@ -144,20 +144,21 @@ impl Drop for Loading {
 }
 
 impl LogManager {
-    /// The run that holds `offset`, which is written but not in the tail. `None` for want of memory.
+    /// The range that holds `offset`, which is written but not in the tail. `None` if there is no
+    /// memory.
     pub(in crate::log) async fn load(
         self: &Rc<Self>,
         log: &Log,
         offset: i64,
-        insist: bool,
+        must_read: bool,
     ) -> Result<Option<BatchRange>, LogError> {
         let key = (log.state.borrow().serial, offset);
         self.cold
             .loaded
             .until(|| !self.cold.loading.borrow().contains(&key))
             .await;
-        if let Some(run) = self.cold.get(key.0, offset) {
-            return Ok(Some(run));
+        if let Some(range) = self.cold.get(key.0, offset) {
+            return Ok(Some(range));
         }
         let _loading = Loading::start(self, key);
         let known = self
@@ -165,12 +166,12 @@ impl LogManager {
             .windows
             .borrow()
             .get(&key)
-            .map(|before| before.run.end);
-        let run = self.read_at(log, key, known, insist).await?;
-        Ok(run.inspect(|run| self.cold.insert(key.0, run.clone(), false)))
+            .map(|before| before.range.end);
+        let range = self.read_at(log, key, known, must_read).await?;
+        Ok(range.inspect(|range| self.cold.insert(key.0, range.clone(), false)))
     }
 
-    /// Starts reading what follows `end`, unless it is at hand or too much read-ahead lies unused.
+    /// Starts reading what follows `end`, unless it is cached or too much read-ahead lies unused.
     pub(in crate::log) fn read_ahead(self: &Rc<Self>, log: &Rc<Log>, end: Point) {
         let state = log.state.borrow();
         let (cold, key) = (&self.cold, (state.serial, end.offset));
@@ -178,7 +179,7 @@ impl LogManager {
         let is_cached = || {
             let windows = cold.windows.borrow();
             let next = windows.range((key.0, key.1 + 1)..=(key.0, i64::MAX)).next();
-            next.is_some_and(|(_, window)| window.run.start.offset <= end.offset)
+            next.is_some_and(|(_, window)| window.range.start.offset <= end.offset)
         };
         if end.offset >= state.written.offset
             || state.tail.holds(end.offset)
@@ -192,8 +193,8 @@ impl LogManager {
         let (loading, log) = (Loading::start(self, key), log.clone());
         self.host.spawn(Box::pin(async move {
             let log_manager = &loading.0;
-            if let Ok(Some(run)) = log_manager.read_at(&log, key, Some(end), false).await {
-                log_manager.cold.insert(key.0, run, true);
+            if let Ok(Some(range)) = log_manager.read_at(&log, key, Some(end), false).await {
+                log_manager.cold.insert(key.0, range, true);
             }
         }));
     }
@@ -204,9 +205,9 @@ impl LogManager {
         log: &Log,
         (serial, offset): Key,
         known: Option<Point>,
-        insist: bool,
+        must_read: bool,
     ) -> Result<Option<BatchRange>, LogError> {
-        let Some(_turn) = self.cold.turn(insist).await else {
+        let Some(_permit) = self.cold.read_permit(must_read).await else {
             return Ok(None);
         };
         let segment = {
@@ -222,7 +223,7 @@ impl LogManager {
             known
         };
         let read = async {
-            let run = match known {
+            let range = match known {
                 Some(start) => {
                     self.read_range(&mut self.scanner(log, start).await?)
                         .await?
@@ -230,7 +231,7 @@ impl LogManager {
                 None => self
                     .seek(log, segment, Target::offset(offset))
                     .await?
-                    .map(|found| found.run),
+                    .map(|found| found.range),
             };
             let byte = known.map_or(0, |start| start.position.byte);
             let missing = || Damage {
@@ -238,8 +239,8 @@ impl LogManager {
                 byte,
                 cause: "a batch is missing",
             };
-            Ok::<_, ReadFailure>(run.ok_or_else(missing)?)
+            Ok::<_, ReadFailure>(range.ok_or_else(missing)?)
         };
-        self.judge(log, serial, segment, read.await).map(Some)
+        self.check_read(log, serial, segment, read.await).map(Some)
     }
 }

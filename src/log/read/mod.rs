@@ -14,7 +14,7 @@ use crate::wire::batch::{BatchHeader, HEADER_BYTES};
 
 #[derive(Clone, Copy)]
 pub(crate) struct ReadLimits {
-    /// Batches from this offset on are not for the reader's eyes.
+    /// Batches from this offset on are not visible to the reader.
     pub(crate) end_offset: i64,
     pub(crate) bytes_max: usize,
     /// Return the first batch even if it exceeds `bytes_max` (KIP-74).
@@ -67,7 +67,7 @@ impl Records {
             .then_some(self.next_offset)
     }
 
-    /// Counts the next batch in, if the limits allow.
+    /// Adds the next batch to the totals, if the limits allow.
     fn admit(&mut self, size: usize, next_offset: i64, limits: &ReadLimits) -> bool {
         let fits =
             self.bytes + size <= limits.bytes_max || (self.bytes == 0 && limits.at_least_one);
@@ -87,10 +87,10 @@ impl Records {
         }
     }
 
-    /// False if the limits ended the read inside `run`.
-    fn add_range(&mut self, run: &BatchRange, offset: i64, limits: &ReadLimits) -> bool {
+    /// False if the limits ended the read inside `range`.
+    fn add_range(&mut self, range: &BatchRange, offset: i64, limits: &ReadLimits) -> bool {
         let bytes_before = self.bytes;
-        let wanted = run
+        let wanted = range
             .batches()
             .skip_while(|(_, header, _)| header.next_offset() <= offset);
         let admitted = wanted.take_while(|(_, header, _)| {
@@ -101,10 +101,11 @@ impl Records {
             return false;
         };
         self.slices.push(
-            run.bytes
+            range
+                .bytes
                 .slice(last.end - (self.bytes - bytes_before)..last.end),
         );
-        last.end == run.bytes.len()
+        last.end == range.bytes.len()
     }
 }
 
@@ -127,17 +128,17 @@ impl Log {
     ) -> Result<Option<Records>, LogError> {
         self.check_readable(offset)?;
         let state = self.state.borrow();
-        let mut extract = Records::default();
+        let mut records = Records::default();
         if offset < limits.end_offset {
             if !state.tail.holds(offset) {
                 return Ok(None);
             }
-            extract.add_tail(&state, offset, &limits);
+            records.add_tail(&state, offset, &limits);
         }
-        Ok(Some(extract))
+        Ok(Some(records))
     }
 
-    /// At least the bytes from `offset` on, counted no further than `enough`.
+    /// An upper bound on the bytes from `offset` on, capped at `enough`.
     pub(crate) fn bytes_from_at_most(&self, offset: i64, enough: usize) -> usize {
         let segments = &self.state.borrow().segments;
         let mut total = 0;
@@ -159,11 +160,11 @@ impl LogManager {
         mut offset: i64,
         limits: ReadLimits,
     ) -> Result<Records, LogError> {
-        if let Some(extract) = log.read_tail(offset, limits)? {
-            return Ok(extract);
+        if let Some(records) = log.read_tail(offset, limits)? {
+            return Ok(records);
         }
         self.note_cold_read();
-        let mut extract = Records {
+        let mut records = Records {
             has_more: true,
             ..Records::default()
         };
@@ -177,20 +178,20 @@ impl LogManager {
                 loaded => break loaded?,
             }
         };
-        while let Some(run) = next.take() {
-            let took_all = extract.add_range(&run, offset, &limits);
-            offset = run.end.offset;
+        while let Some(range) = next.take() {
+            let took_all = records.add_range(&range, offset, &limits);
+            offset = range.end.offset;
             let state = log.state.borrow();
             if took_all && state.tail.holds(offset) {
-                extract.add_tail(&state, offset, &limits);
+                records.add_tail(&state, offset, &limits);
             } else if took_all && offset < limits.end_offset {
-                extract.has_more = true;
+                records.has_more = true;
                 next = self.cold.get(state.serial, offset);
             }
             if next.is_none() {
-                self.read_ahead(log, run.end);
+                self.read_ahead(log, range.end);
             }
         }
-        Ok(extract)
+        Ok(records)
     }
 }

@@ -37,7 +37,7 @@ impl Target {
 
 pub(in crate::log) struct Found {
     /// Starts with the batch sought.
-    pub(in crate::log) run: BatchRange,
+    pub(in crate::log) range: BatchRange,
     pub(in crate::log) max_timestamp_before: i64,
 }
 
@@ -66,14 +66,14 @@ impl LogManager {
         &self,
         scanner: &mut Scanner,
     ) -> Result<Option<BatchRange>, ReadFailure> {
-        let run = scanner
+        let range = scanner
             .next_range(&self.cold.arena, self.options.read_ahead_bytes)
             .await?;
         metrics::add(
             Counter::FetchColdReadBytes,
-            run.as_ref().map_or(0, |run| run.bytes.len()),
+            range.as_ref().map_or(0, |range| range.bytes.len()),
         );
-        Ok(run)
+        Ok(range)
     }
 
     /// Searches the written part of one segment.
@@ -108,18 +108,18 @@ impl LogManager {
         // Twice the interval, so that a scan adds entries only where some are missing.
         let interval = 2 * self.options.index_interval_bytes;
         let mut indexer = Indexer::after(nearest.point.position.byte);
-        let (mut learned, mut found) = (Vec::new(), None);
+        let (mut new_entries, mut found) = (Vec::new(), None);
         while found.is_none()
-            && let Some(run) = self.read_range(&mut scanner).await?
+            && let Some(range) = self.read_range(&mut scanner).await?
         {
-            for (start, header, range) in run.batches() {
-                learned.extend(indexer.visit(start, max_timestamp_before, interval));
+            for (start, header, span) in range.batches() {
+                new_entries.extend(indexer.visit(start, max_timestamp_before, interval));
                 if target.matches(&header) {
-                    let bytes = run.bytes.slice(range.start..run.bytes.len());
+                    let bytes = range.bytes.slice(span.start..range.bytes.len());
                     found = Some(Found {
-                        run: BatchRange {
+                        range: BatchRange {
                             start,
-                            end: run.end,
+                            end: range.end,
                             bytes,
                         },
                         max_timestamp_before,
@@ -129,18 +129,22 @@ impl LogManager {
                 max_timestamp_before = max_timestamp_before.max(header.max_timestamp);
             }
         }
-        if let Some(_turn) = log.maintenance.try_take(1).filter(|_| !learned.is_empty()) {
+        if let Some(_permit) = log
+            .maintenance
+            .try_take(1)
+            .filter(|_| !new_entries.is_empty())
+        {
             let still_there = {
                 let state = log.state.borrow();
-                learned.retain(|entry| entry.point < state.synced);
+                new_entries.retain(|entry| entry.point < state.synced);
                 state.serial == serial && state.segments.all[0].base_offset <= segment
             };
             if still_there && log.check_online().is_ok() {
-                if saved.is_ragged {
+                if saved.has_partial_entry {
                     self.host.remove(layout::index(&log.dir, segment)).await?;
                 }
                 // The index is only a shortcut; a read need not fail with it.
-                let _ = index::append(&*self.host, &log.dir, &learned).await;
+                let _ = index::append(&*self.host, &log.dir, &new_entries).await;
             }
         }
         Ok(found)
@@ -173,14 +177,14 @@ impl LogManager {
             };
             // Writing the tail out first leaves one place to search.
             self.flush(log, end.position, false).await?;
-            let _turn = self.cold.turn(true).await;
+            let _permit = self.cold.read_permit(true).await;
             let outcome = self.seek(log, segment, Target { offset, timestamp }).await;
-            match self.judge(log, serial, segment, outcome) {
-                Ok(Some(Found { run, .. })) => {
-                    return Ok(run
+            match self.check_read(log, serial, segment, outcome) {
+                Ok(Some(Found { range, .. })) => {
+                    return Ok(range
                         .batches()
                         .next()
-                        .map(|(_, header, range)| (header, run.bytes.slice(range))));
+                        .map(|(_, header, span)| (header, range.bytes.slice(span))));
                 }
                 Ok(None) | Err(LogError::OutOfRange) => offset = end.offset,
                 Err(LogError::Busy) => log.swap_ended().await?,
@@ -189,8 +193,9 @@ impl LogManager {
         }
     }
 
-    /// Decides what a read of `segment` means, now that the log may have changed under it.
-    pub(in crate::log) fn judge<T>(
+    /// Checks the result of reading `segment`, since the log may have changed during the read.
+    /// Takes the log offline if it is damaged.
+    pub(in crate::log) fn check_read<T>(
         &self,
         log: &Log,
         serial: u64,
@@ -214,19 +219,19 @@ impl LogManager {
 }
 
 pub(in crate::log) fn take_offline(log: &Log, failure: &ReadFailure) {
-    let cure = match failure {
-        // Bytes that could not be read may well be sound, and cutting the log would lose them.
+    let remedy = match failure {
+        // Bytes that could not be read may be intact, and truncating the log would lose them.
         ReadFailure::Io(error) if error.kind() != std::io::ErrorKind::NotFound => {
             "fix what keeps them from being read".to_owned()
         }
         _ => format!(
-            "restore them, or create {:?} to cut the log at the damage",
+            "restore them, or create {:?} to truncate the log at the damage",
             log.dir.join(layout::ACCEPT_LOSS_FILE)
         ),
     };
     tracing::error!(
-        "partition offline: {failure}. Its files are kept. If another replica can lead, this one is copied anew. \
-         Otherwise {cure}; then restart"
+        "partition offline: {failure}. Its files are kept. If another replica can lead, this one is replicated again. \
+         Otherwise {remedy}; then restart"
     );
     log.stop(LogError::Offline);
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::io::{Arena, BLOCK, Host};
 use crate::log::checkpoint::Checkpoint;
 use crate::log::journal::format::FileHeader;
-use crate::log::journal::reader::AT_STAKE;
+use crate::log::journal::reader::DATA_LOSS_WARNING;
 use crate::log::layout;
 use crate::log::superblock::{Superblock, refusal};
 
@@ -51,7 +51,7 @@ pub(in crate::log) fn faults(data_dir: &Path, superblock: &Superblock, files: &F
         let header = match check_header(files.get(&journal), superblock.run, sequence) {
             Ok(header) => header,
             Err(fault) => {
-                (faults.journals).push(format!("{journal:?} {fault}. {AT_STAKE}"));
+                (faults.journals).push(format!("{journal:?} {fault}. {DATA_LOSS_WARNING}"));
                 continue;
             }
         };
@@ -65,7 +65,7 @@ pub(in crate::log) fn faults(data_dir: &Path, superblock: &Superblock, files: &F
     }
     if shards > 0 && faults.journals.is_empty() && superblock.closed_at > Some(ends) {
         let dir = data_dir.join(layout::JOURNAL_DIR);
-        let fault = format!("{dir:?} is older than the files beside it. {AT_STAKE}");
+        let fault = format!("{dir:?} is older than the files beside it. {DATA_LOSS_WARNING}");
         faults.journals.push(fault);
     }
     faults
@@ -90,7 +90,8 @@ fn check_header(
     }
 }
 
-/// Changes nothing. Fails if acknowledged records may be gone, and is true if all is as it was left.
+/// Changes nothing. Fails if acknowledged records may be gone, and returns true if no checkpoint is
+/// missing, damaged or stale either.
 pub(crate) async fn check_journals(
     host: &dyn Host,
     data_dir: &Path,

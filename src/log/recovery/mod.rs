@@ -6,7 +6,7 @@
 //! 1. [`Recovery::find`] picks the newest manifest of each of its logs.
 //! 2. [`Recovery::replay`] copies journals, whoever wrote them, into the segments.
 //! 3. [`Recovery::open`] scans each log past its manifest, and checkpoints.
-//! 4. [`Recovery::finish`] voids the old journals and checkpoints.
+//! 4. [`Recovery::finish`] invalidates the old journals and checkpoints.
 //!
 //! Each step can be repeated, so a crash in any of them loses nothing.
 
@@ -49,7 +49,7 @@ struct Located {
     manifest: Manifest,
     /// What is wrong with the directory's own manifest, which alone records a new start or generation.
     fault: Option<Malformed>,
-    /// The highest that the journals have.
+    /// The highest high watermark in the journals.
     high_watermark: i64,
 }
 
@@ -234,8 +234,8 @@ impl Recovery {
 }
 
 impl LogManager {
-    /// Durably creates new, empty logs, and returns them in the order given.
-    /// If the disk refuses, the store has failed and so have they.
+    /// Durably creates new, empty logs, and returns them in the order given. If the disk refuses,
+    /// the log manager has failed and so have they.
     pub(crate) async fn create(self: &Rc<Self>, logs: &[Assigned]) -> Vec<Rc<Log>> {
         let generation = self.first_generation.load(Relaxed);
         let empty = |log: &Assigned| Manifest {
@@ -248,14 +248,14 @@ impl LogManager {
             self.host.create_dir(dir.clone()).await?;
             empty(log).save(&*self.host, &dir).await
         };
-        self.note(
+        self.fail_on_error(
             stream::iter(logs)
                 .map(create)
                 .buffer_unordered(LOGS_AT_ONCE)
                 .try_collect()
                 .await,
         );
-        self.note(self.host.sync_dir(self.data_dir.clone()).await);
+        self.fail_on_error(self.host.sync_dir(self.data_dir.clone()).await);
         let register = |log: &Assigned| {
             open::register(self, log, self.data_dir.join(&log.dir_name), &empty(log))
         };

@@ -1,8 +1,8 @@
-//! Opens one log: scans it past its manifest, and judges where the scan ends.
+//! Opens one log: scans it past its manifest, and classifies where the scan ends.
 //!
-//! | The sound batches end             | It is       | So                                   |
+//! | The valid batches end             | It is       | So                                   |
 //! |-----------------------------------|-------------|--------------------------------------|
-//! | at or after the promised offset   | a torn tail | the rest is kept aside, and cut      |
+//! | at or after the promised offset   | a torn tail | the rest is saved, and truncated     |
 //! | before it, or a file is too short | corruption  | nothing is changed; the log is offline |
 
 use std::collections::BTreeMap;
@@ -17,10 +17,10 @@ use crate::log::manifest::{Manifest, SegmentList};
 use crate::log::read::seek::take_offline;
 use crate::log::segment::scan::{Damage, Scanner};
 use crate::log::state::State;
-use crate::log::write::flush::cut;
+use crate::log::write::flush::truncate_and_sync;
 use crate::log::{Log, LogManager, Position, ReadFailure, layout};
 
-/// Cut tails kept for each log; the oldest make way.
+/// Torn tails kept per log. The oldest are deleted first.
 const TORN_FILES_MAX: usize = 8;
 
 /// The size of each segment file, by base offset.
@@ -32,7 +32,7 @@ pub(super) fn register(
     dir: PathBuf,
     manifest: &Manifest,
 ) -> Rc<Log> {
-    let state = State::at_rest(
+    let state = State::fully_synced(
         log_manager.next_serial(),
         manifest.generation,
         assigned.policy,
@@ -61,7 +61,7 @@ pub(super) async fn open(
         .unwrap_or_default();
     // After a kill, the manifest that decides what is removed here may not be durable yet.
     log_manager.host.sync_dir(dir.clone()).await?;
-    if fault.is_none() && settle_compaction(log_manager, &dir, &manifest, &files).await? {
+    if fault.is_none() && recover_swap(log_manager, &dir, &manifest, &files).await? {
         files = log_manager
             .host
             .list(dir.clone())
@@ -85,7 +85,7 @@ pub(super) async fn open(
             generation: manifest.generation + 1,
             ..Manifest::empty(assigned.id, first)
         };
-        // They may point past the damage. The scan makes new ones.
+        // The indexes may point past the damage. The scan makes new ones.
         for index in files
             .iter()
             .filter(|file| layout::base_offset(&file.name, ".idx").is_some())
@@ -117,7 +117,7 @@ pub(super) async fn open(
                 .sync()
                 .await?;
         }
-        let mut state = State::at_rest(
+        let mut state = State::fully_synced(
             log_manager.next_serial(),
             manifest.generation,
             assigned.policy,
@@ -131,17 +131,17 @@ pub(super) async fn open(
     let segments = {
         let state = &mut *log.state.borrow_mut();
         state.segments.advance_start(start_offset);
-        let mut rested = State::at_rest(
+        let mut recovered = State::fully_synced(
             state.serial,
             state.generation,
             state.policy,
             state.segments.clone(),
         );
-        rested.unsaved_index = std::mem::take(&mut state.unsaved_index);
-        *state = rested;
+        recovered.unsaved_index = std::mem::take(&mut state.unsaved_index);
+        *state = recovered;
         state.segments.clone()
     };
-    tidy(
+    sync_files_to_list(
         log_manager,
         &log,
         &segments,
@@ -167,25 +167,25 @@ pub(super) async fn open(
 }
 
 /// Finishes the swap that the manifest has committed, and drops any other. True if there was one.
-async fn settle_compaction(
+async fn recover_swap(
     log_manager: &LogManager,
     dir: &Path,
     manifest: &Manifest,
     files: &[Entry],
 ) -> io::Result<bool> {
     let mut found = false;
-    for (segment, partition_epoch) in files
+    for (segment, revision) in files
         .iter()
         .filter_map(|file| layout::compacted_parts(&file.name))
     {
-        let draft = layout::compacted(dir, segment, partition_epoch);
-        if partition_epoch == manifest.segments.partition_epoch {
+        let temp_path = layout::compacted(dir, segment, revision);
+        if revision == manifest.segments.revision {
             log_manager
                 .host
-                .rename(draft, layout::segment(dir, segment))
+                .rename(temp_path, layout::segment(dir, segment))
                 .await?;
         } else {
-            log_manager.host.remove(draft).await?;
+            log_manager.host.remove(temp_path).await?;
         }
         log_manager.host.sync_dir(dir.to_owned()).await?;
         found = true;
@@ -193,7 +193,7 @@ async fn settle_compaction(
     Ok(found)
 }
 
-/// Takes every sound batch after the manifest into the log's state.
+/// Takes every valid batch after the manifest into the log's state.
 async fn scan(
     log_manager: &LogManager,
     log: &Log,
@@ -241,13 +241,13 @@ async fn scan(
                     .next_range(&log_manager.scratch, step.max(crate::io::BLOCK))
                     .await
                 {
-                    Ok(Some(run)) => run.batches().for_each(|(_, header, place)| {
+                    Ok(Some(range)) => range.batches().for_each(|(_, header, place)| {
                         log.state.borrow_mut().account(
                             &header,
                             now_ms,
                             log_manager.options.index_interval_bytes,
                         );
-                        log.observer.appended(&header, &run.bytes[place], now_ms);
+                        log.observer.appended(&header, &range.bytes[place], now_ms);
                     }),
                     Ok(None) => break None,
                     Err(ReadFailure::Damaged(damage)) => break Some(damage),
@@ -270,8 +270,9 @@ async fn scan(
     }
 }
 
-/// Makes the files exactly what `shape` says, durably. Segments before `scanned_from` already are.
-async fn tidy(
+/// Makes the files exactly what `segments` says, durably. Segments before `scanned_from` already
+/// are.
+async fn sync_files_to_list(
     log_manager: &LogManager,
     log: &Log,
     segments: &SegmentList,
@@ -298,12 +299,12 @@ async fn tidy(
         let segment = segments.all[segments.locate(base_offset)];
         let is_kept = segment.base_offset == base_offset;
         if base_offset < first.max(scanned_from) && !is_kept {
-            // Trimming or compaction was done with it.
+            // Retention or the log cleaner had already dropped this segment.
             log_manager.remove_segment(log, base_offset).await?;
         } else if base_offset >= scanned_from {
             let len = if is_kept { segment.size } else { 0 };
             torn_files.extend(
-                keep_aside(
+                save_torn_tail(
                     log_manager,
                     log,
                     Position {
@@ -315,14 +316,14 @@ async fn tidy(
                 .await?,
             );
             if is_kept {
-                cut(
+                truncate_and_sync(
                     &log_manager.segment_file(log, base_offset, false).await?,
                     len,
                 )
                 .await?;
             } else {
                 log_manager.remove_segment(log, base_offset).await?;
-                // Were it to come back, the log might one day grow into it.
+                // If the file reappeared after a crash, the log could later grow into it.
                 host.sync_dir(log.dir.clone()).await?;
             }
         }
@@ -338,7 +339,7 @@ async fn tidy(
 }
 
 /// Copies what lies between `from` and `size` to a file of its own, unless it is all zeros.
-async fn keep_aside(
+async fn save_torn_tail(
     log_manager: &LogManager,
     log: &Log,
     from: Position,
@@ -382,6 +383,6 @@ async fn keep_aside(
         return Ok(None);
     }
     let file = layout::segment(&log.dir, from.segment);
-    tracing::warn!(?file, byte = from.byte, bytes = kept, kept_in = ?aside, "cutting a torn tail");
+    tracing::warn!(?file, byte = from.byte, bytes = kept, kept_in = ?aside, "truncating a torn tail");
     Ok(Some(aside))
 }

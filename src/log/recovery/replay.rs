@@ -1,8 +1,7 @@
 //! Copies a journal's entries to where they belong in the segments.
 //!
-//! A position holds the same bytes for a whole generation, so order does not
-//! matter and copying twice does no harm. Whether the result is a sound log is
-//! for the scan that follows to say; it also syncs.
+//! A position holds the same bytes for a whole generation, so order does not matter and copying
+//! twice does no harm. The scan that follows validates the result and syncs it.
 
 use std::collections::BTreeMap;
 use std::io;

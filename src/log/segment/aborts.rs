@@ -1,6 +1,6 @@
 //! Files that list a log's aborted transactions, each named by its last marker's offset.
 //!
-//! A file is durable before any manifest refers to it, and goes only once none does.
+//! A file is durable before any manifest refers to it, and is deleted only once none does.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -71,7 +71,7 @@ impl LogManager {
         name: i64,
         list: &Vec<Aborted>,
     ) -> Result<(), LogError> {
-        let _turn = log.maintenance.take(1).await;
+        let _permit = log.maintenance.take(1).await;
         self.check_writable(log)?;
         let mut bytes = Vec::new();
         encoding::seal(&mut bytes, MAGIC, |out| list.put(out));
@@ -101,13 +101,13 @@ impl LogManager {
         })
     }
 
-    /// Removes the files named below `offset`, which the log's observer has let go of.
+    /// Removes the files named below `offset`, which the log's observer no longer needs.
     pub(crate) async fn remove_aborts(
         self: &Rc<Self>,
         log: &Rc<Log>,
         offset: i64,
     ) -> Result<(), LogError> {
-        let _turn = log.maintenance.take(1).await;
+        let _permit = log.maintenance.take(1).await;
         self.check_writable(log)?;
         let manifest = log.manifest();
         self.flush(log, manifest.segments.end().position, true)

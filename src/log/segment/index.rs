@@ -126,8 +126,8 @@ pub(in crate::log) fn is_intact(file: &[u8]) -> bool {
 
 pub(in crate::log) struct Loaded {
     pub(in crate::log) entries: Vec<IndexEntry>,
-    /// Entries added to this file would be out of step with it, so it has to go first.
-    pub(in crate::log) is_ragged: bool,
+    /// The file ends inside an entry, so it must be removed before any more are appended.
+    pub(in crate::log) has_partial_entry: bool,
 }
 
 pub(in crate::log) async fn load(host: &dyn Host, dir: &Path, segment: i64) -> io::Result<Loaded> {
@@ -142,6 +142,6 @@ pub(in crate::log) async fn load(host: &dyn Host, dir: &Path, segment: i64) -> i
         .collect();
     Ok(Loaded {
         entries,
-        is_ragged: !rest.is_empty(),
+        has_partial_entry: !rest.is_empty(),
     })
 }

@@ -56,7 +56,8 @@ pub(in crate::log) enum Next {
     Damaged(&'static str),
 }
 
-/// The checksum leaves out the base offset, the length and the leader epoch, so they are checked apart.
+/// The checksum leaves out the base offset, the length and the leader epoch, so they are checked
+/// separately.
 pub(in crate::log) fn check(
     bytes: &[u8],
     offset: i64,
@@ -96,8 +97,8 @@ pub(in crate::log) struct Scanner {
 }
 
 impl Scanner {
-    /// Reads about `step` bytes, and at least one batch. `None` at the limit.
-    /// Sound batches before damage are returned first.
+    /// Reads about `step` bytes, and at least one batch. `None` at the limit. Valid batches before
+    /// damage are returned first.
     pub(in crate::log) async fn next_range(
         &mut self,
         arena: &RefCell<Arena>,
@@ -115,7 +116,7 @@ impl Scanner {
             let buffer = arena.borrow_mut().take_blocks(len);
             let read = self.file.clone().read(from, buffer).await?;
             let bytes = read.slice(((byte - from) as usize).min(read.len())..read.len());
-            // The observer has yet to hear of this run's earlier batches.
+            // The observer has not yet seen the earlier batches of this range.
             let (mut at, mut offset, mut epoch) = (0, start.offset, i32::MIN);
             let stop = loop {
                 match check(

@@ -8,7 +8,7 @@ use crate::log::manifest::Manifest;
 use crate::log::{Log, LogManager, Point, layout};
 
 const FILE_BYTES_MAX: u64 = 64 << 20;
-/// For each log; the oldest make way.
+/// Per log. The oldest are deleted first.
 const FILES_MAX: usize = 4;
 
 impl LogManager {

@@ -84,7 +84,7 @@ impl LogManager {
         }
     }
 
-    /// Closes the active segment, unless it is empty.
+    /// Rolls the active segment, unless it is empty.
     pub(in crate::log) fn roll(self: &Rc<Self>, log: &Rc<Log>) {
         let mut state = log.state.borrow_mut();
         if state.segments.active().size == 0 {
@@ -97,7 +97,7 @@ impl LogManager {
         state.open_segment();
         let end = state.segments.end().position;
         drop(state);
-        // Passing into the new segment syncs the old one.
+        // Writing into the new segment syncs the old one.
         if is_awaited {
             self.request_write(log, end);
         } else {

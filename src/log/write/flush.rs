@@ -1,8 +1,7 @@
 //! Writing a log's tail to its segments, and syncing them.
 //!
-//! A log has at most one write and one sync in flight, and no task while idle.
-//! So two writes never meet in a block, and a segment is cut to its length and
-//! synced before the next one exists.
+//! A log has at most one write and one sync in flight, and no task while idle. So two writes never
+//! meet in a block, and a segment is truncated to its length and synced before the next one exists.
 
 use std::io;
 use std::rc::Rc;
@@ -90,7 +89,7 @@ impl LogManager {
             self.host.spawn(Box::pin(async move {
                 let outcome = log_manager.write_while_wanted(&log).await;
                 log.state.borrow_mut().writing = false;
-                log_manager.note(outcome);
+                log_manager.fail_on_error(outcome);
                 log.changed.notify();
             }));
         }
@@ -205,7 +204,7 @@ impl LogManager {
         Ok(file)
     }
 
-    /// After the inner error, nothing has been written.
+    /// The inner error is a failed allocation, after which nothing has been written.
     async fn write_some(
         self: &Rc<Self>,
         log: &Rc<Log>,
@@ -295,7 +294,7 @@ impl LogManager {
         Ok(())
     }
 
-    /// Cuts the file being written to its exact length, syncs it and saves its index.
+    /// Truncates the file being written to its exact length, syncs it and saves its index.
     pub(in crate::log) async fn seal(&self, log: &Log) -> io::Result<()> {
         let (written, synced, allocated) = {
             let state = log.state.borrow();
@@ -305,7 +304,7 @@ impl LogManager {
             let file = self
                 .segment_file(log, written.position.segment, false)
                 .await?;
-            cut(&file, written.position.byte).await?;
+            truncate_and_sync(&file, written.position.byte).await?;
             metrics::add(Counter::SegmentSyncs, 1);
             let mut state = log.state.borrow_mut();
             (state.synced, state.allocated) = (written, written.position.byte);
@@ -313,7 +312,7 @@ impl LogManager {
         self.save_index(log).await
     }
 
-    /// Saves only entries for synced batches, which no recovery cuts away.
+    /// Saves only entries for synced batches, which recovery never truncates.
     pub(in crate::log) async fn save_index(&self, log: &Log) -> io::Result<()> {
         let entries: Vec<_> = {
             let state = &mut *log.state.borrow_mut();
@@ -333,7 +332,7 @@ impl LogManager {
             self.host.spawn(Box::pin(async move {
                 let outcome = log_manager.sync_while_wanted(&log).await;
                 log.state.borrow_mut().syncing = false;
-                log_manager.note(outcome);
+                log_manager.fail_on_error(outcome);
                 log.changed.notify();
             }));
         }
@@ -365,7 +364,7 @@ fn sync_target(log: &Log) -> Option<Point> {
 }
 
 /// Durably gives a file this exact length.
-pub(in crate::log) async fn cut(file: &Rc<dyn File>, len: u64) -> io::Result<()> {
+pub(in crate::log) async fn truncate_and_sync(file: &Rc<dyn File>, len: u64) -> io::Result<()> {
     if file.size()? != len {
         file.clone().truncate(len).await?;
     }

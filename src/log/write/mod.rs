@@ -1,4 +1,4 @@
-//! The way of an append: into the tail cache, and from there to the segments.
+//! The write path: into the tail cache, and from there to the segments.
 
 pub(super) mod append;
 pub(super) mod flush;

@@ -11,11 +11,11 @@ use crate::io::{Budget, Event, race};
 use crate::log::{Log, LogManager};
 
 /// Journalled bytes are written once more, and a checkpoint has to end well before the journal is full.
-const SHARE: i64 = 3;
+const CREDIT_PER_BYTE: i64 = 3;
 /// A shard with no append for this long is not paced.
 const QUIET_MS: i64 = 100;
 /// However light the load, a usual write's worth of work goes ahead this often.
-const PATIENCE_MS: i64 = 10;
+const TOP_UP_INTERVAL_MS: i64 = 10;
 /// A sync, or a write however small, counts as this part of a usual write.
 const OPERATIONS_PER_WRITE: usize = 16;
 
@@ -25,11 +25,11 @@ pub(in crate::log) struct Pacer {
     earned_ms: Cell<i64>,
     topped_up_ms: Cell<i64>,
     earned: Event,
-    /// Those who wait for paced work hold a copy.
-    haste: Rc<()>,
+    /// Each caller of `suspend` holds a clone. Pacing is off while any exists.
+    suspensions: Rc<()>,
     /// The tail cache is filling with bytes that are in no segment.
-    pub(in crate::log) is_cache_short: Cell<bool>,
-    line: Rc<Budget>,
+    pub(in crate::log) is_cache_low: Cell<bool>,
+    queue: Rc<Budget>,
 }
 
 impl Default for Pacer {
@@ -39,18 +39,18 @@ impl Default for Pacer {
             earned_ms: Cell::new(0),
             topped_up_ms: Cell::new(0),
             earned: Event::default(),
-            haste: Rc::new(()),
-            is_cache_short: Cell::new(false),
-            line: Budget::new(1),
+            suspensions: Rc::new(()),
+            is_cache_low: Cell::new(false),
+            queue: Budget::new(1),
         }
     }
 }
 
 impl Pacer {
-    /// Nothing is paced while the result lives.
-    pub(in crate::log) fn hurry(&self) -> impl Sized + use<> {
+    /// Suspends pacing while the returned guard lives.
+    pub(in crate::log) fn suspend(&self) -> impl Sized + use<> {
         self.earned.notify();
-        self.haste.clone()
+        self.suspensions.clone()
     }
 
     /// Credit is not saved up, since it would then be spent in a burst.
@@ -60,9 +60,9 @@ impl Pacer {
 }
 
 impl LogManager {
-    /// After a write that appends were waiting for.
+    /// Grants credit after a write that appends were waiting for.
     pub(in crate::log) fn earn(&self, bytes: usize) {
-        self.pacer.grant(SHARE * bytes as i64);
+        self.pacer.grant(CREDIT_PER_BYTE * bytes as i64);
         self.pacer.earned_ms.set(self.host.now_ms());
         self.pacer.earned.notify();
     }
@@ -70,11 +70,11 @@ impl LogManager {
     fn is_paced(&self) -> bool {
         (self.host.now_ms() - self.pacer.earned_ms.get()).abs() < QUIET_MS
             && !self.journal.is_nearly_full()
-            && !self.pacer.is_cache_short.get()
-            && Rc::strong_count(&self.pacer.haste) == 1
+            && !self.pacer.is_cache_low.get()
+            && Rc::strong_count(&self.pacer.suspensions) == 1
     }
 
-    /// Waits for a turn to write `bytes` to the log's segment, or until someone needs them there.
+    /// Waits for credit to write `bytes` to the log's segment, or until someone needs them there.
     pub(in crate::log) async fn pace_write(&self, log: &Log, bytes: usize) {
         let is_needed = || log.state.borrow().is_awaited() || !self.may_flush(log);
         race(log.changed.until(is_needed), self.pace(bytes)).await;
@@ -82,17 +82,17 @@ impl LogManager {
 
     pub(in crate::log) async fn pace(&self, bytes: usize) {
         let (pacer, usual) = (&self.pacer, self.options.segment_write_bytes);
-        let _turn = pacer.line.take(1).await;
+        let _permit = pacer.queue.take(1).await;
         let may_start = || pacer.credit.get() > 0 || !self.is_paced();
         while !may_start() {
-            let out_of_patience = async {
+            let top_up = async {
                 let since = (self.host.now_ms() - pacer.topped_up_ms.get()).abs();
-                let left = Duration::from_millis((PATIENCE_MS - since).max(0) as u64);
+                let left = Duration::from_millis((TOP_UP_INTERVAL_MS - since).max(0) as u64);
                 self.host.sleep(left).await;
                 pacer.topped_up_ms.set(self.host.now_ms());
                 pacer.grant(usual as i64);
             };
-            race(pacer.earned.until(may_start), out_of_patience).await;
+            race(pacer.earned.until(may_start), top_up).await;
         }
         if self.is_paced() {
             let cost = bytes.clamp(usual / OPERATIONS_PER_WRITE, usual);
@@ -160,7 +160,7 @@ mod tests {
     fn nothing_is_paced_on_a_quiet_shard_or_in_a_hurry() {
         assert_eq!(starts_ms(20, |_, _| ()), [0; 20]);
         let hurried = starts_ms(20, |log_manager, usual| {
-            (log_manager.earn(usual), log_manager.pacer.hurry())
+            (log_manager.earn(usual), log_manager.pacer.suspend())
         });
         assert_eq!(hurried, [0; 20]);
     }

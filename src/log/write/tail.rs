@@ -28,7 +28,7 @@ pub(in crate::log) struct Tail {
     pieces: VecDeque<Piece>,
     first_offset: i64,
     /// The last chunk in which the cache has listed this log, and its place in that list.
-    pub(in crate::log) listing: (u64, usize),
+    pub(in crate::log) chunk_user: (u64, usize),
 }
 
 /// Adds `next` to a list of slices, as part of the last where they touch in memory.

@@ -1,7 +1,7 @@
 //! The shard's tail cache: chunks that all its logs append to, evicted oldest first.
 //!
-//! A large batch is placed at the same distance into a block of memory as it
-//! will have into a block of its file, so the disk can take it as it lies.
+//! A large batch is placed at the same distance into a block of memory as it will have into a block
+//! of its file, so it can be written without a copy.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -18,14 +18,14 @@ const PIECE_OVERHEAD_BYTES: usize = 3 * size_of::<Piece>();
 const STAMPED_BYTES: usize = 16;
 
 /// A log with bytes in a chunk.
-struct Listing {
+struct ChunkUser {
     log: Rc<Log>,
     generation: u32,
     /// The end of its last batch that touches the chunk.
     end: Position,
 }
 
-impl Listing {
+impl ChunkUser {
     /// Whether some of those bytes are still on their way to the disk.
     fn is_needed(&self) -> bool {
         let state = self.log.state.borrow();
@@ -37,7 +37,7 @@ impl Listing {
 
 struct CachedChunk {
     serial: u64,
-    logs: Vec<Listing>,
+    logs: Vec<ChunkUser>,
     pieces: usize,
     flush_requested: bool,
 }
@@ -123,11 +123,11 @@ impl TailCache {
         let chunk = self.chunks.back_mut().expect("pushed above");
         chunk.pieces += 1;
         self.pieces += 1;
-        if state.tail.listing.0 == serial {
-            chunk.logs[state.tail.listing.1].end = end;
+        if state.tail.chunk_user.0 == serial {
+            chunk.logs[state.tail.chunk_user.1].end = end;
         } else {
-            state.tail.listing = (serial, chunk.logs.len());
-            chunk.logs.push(Listing {
+            state.tail.chunk_user = (serial, chunk.logs.len());
+            chunk.logs.push(ChunkUser {
                 log: log.clone(),
                 generation: state.generation,
                 end,
@@ -135,15 +135,15 @@ impl TailCache {
         }
     }
 
-    /// False if the disk has yet to take some of the oldest chunk.
+    /// False if part of the oldest chunk is not yet on disk.
     fn evict_oldest(&mut self) -> bool {
         let Some(chunk) = self
             .chunks
-            .pop_front_if(|chunk| !chunk.logs.iter().any(Listing::is_needed))
+            .pop_front_if(|chunk| !chunk.logs.iter().any(ChunkUser::is_needed))
         else {
             return false;
         };
-        for Listing { log, .. } in &chunk.logs {
+        for ChunkUser { log, .. } in &chunk.logs {
             log.state
                 .borrow_mut()
                 .tail
@@ -156,17 +156,17 @@ impl TailCache {
         true
     }
 
-    /// Whether the disk has yet to take some of the chunk that this many bytes have followed.
+    /// Whether the chunk `bytes` back from the newest has data that is not yet on disk.
     fn is_needed_at(&self, bytes: usize, chunk_bytes: usize) -> bool {
         let mut newer_bytes = 0;
         let chunk = self.chunks.iter().rfind(|chunk| {
             newer_bytes += chunk.bytes(chunk_bytes);
             newer_bytes > bytes
         });
-        chunk.is_some_and(|chunk| chunk.logs.iter().any(Listing::is_needed))
+        chunk.is_some_and(|chunk| chunk.logs.iter().any(ChunkUser::is_needed))
     }
 
-    /// Returns to the system all that is on the disk.
+    /// Frees every chunk whose data is on disk.
     pub(in crate::log) fn release(&mut self) {
         while self.evict_oldest() {}
     }
@@ -194,8 +194,8 @@ impl LogManager {
         }
         let has_room = cache.bytes() + needed <= tail_cache_bytes || cache.bytes() == 0;
         if opens_chunk || !has_room {
-            let is_short = cache.is_needed_at(tail_cache_bytes / 4 * 3, chunk_bytes);
-            self.pacer.is_cache_short.set(is_short);
+            let is_low = cache.is_needed_at(tail_cache_bytes / 4 * 3, chunk_bytes);
+            self.pacer.is_cache_low.set(is_low);
             // The older half goes to the segments now, so that it can be evicted when its time comes.
             let mut newer_bytes = cache.bytes();
             for chunk in &mut cache.chunks {
@@ -204,11 +204,15 @@ impl LogManager {
                 }
                 newer_bytes = newer_bytes.saturating_sub(chunk.bytes(chunk_bytes));
                 if !std::mem::replace(&mut chunk.flush_requested, true) || !has_room {
-                    for listing in chunk.logs.iter().filter(|listing| listing.is_needed()) {
+                    for chunk_user in chunk
+                        .logs
+                        .iter()
+                        .filter(|chunk_user| chunk_user.is_needed())
+                    {
                         if has_room {
-                            self.catch_up(&listing.log, listing.end);
+                            self.catch_up(&chunk_user.log, chunk_user.end);
                         } else {
-                            self.request_write(&listing.log, listing.end);
+                            self.request_write(&chunk_user.log, chunk_user.end);
                         }
                     }
                     if !has_room {
@@ -217,7 +221,7 @@ impl LogManager {
                 }
             }
         }
-        // A failed store refuses the append itself.
+        // A failed log manager refuses the append itself.
         has_room || self.has_failed()
     }
 }

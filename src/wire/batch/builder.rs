@@ -62,7 +62,7 @@ impl BatchBuilder {
         .write(&mut self.bytes);
     }
 
-    /// Of the batch so far, before compression.
+    /// The size of the batch so far, before compression.
     pub fn size(&self) -> usize {
         self.bytes.len()
     }

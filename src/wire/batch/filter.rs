@@ -5,7 +5,8 @@ use bytes::Bytes;
 use super::builder::assemble;
 use super::{BatchError, BatchHeader, Compression, NewRecord, Record, Unpacked};
 
-/// The base timestamp is then the time from which the batch's tombstones may go (KIP-534).
+/// The base timestamp is then the time from which the batch's tombstones may be deleted, its delete
+/// horizon (KIP-534).
 const DELETE_HORIZON_BIT: i16 = 0x40;
 
 impl BatchHeader {

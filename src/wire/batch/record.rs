@@ -68,7 +68,7 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// Of its key, value and headers.
+    /// The total bytes of its key, value and headers.
     pub fn size(&self) -> usize {
         let len = |field: Option<&[u8]>| field.map_or(0, <[u8]>::len);
         len(self.key) + len(self.value) + self.headers.len()

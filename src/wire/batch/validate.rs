@@ -35,15 +35,15 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// For what a [`super::BatchBuilder`] has made.
+    /// Wraps the output of a [`super::BatchBuilder`].
     pub fn built(bytes: Bytes) -> Self {
         let header = BatchHeader::parse(&bytes).expect("a batch that was just built");
         Self { header, bytes }
     }
 }
 
-/// Checks that `bytes` is exactly one sound batch, and returns it untouched unless its
-/// timestamps or codec must change.
+/// Checks that `bytes` is exactly one valid batch, and returns it untouched unless its timestamps
+/// or codec must change.
 pub fn validate(bytes: Bytes, rules: &Rules) -> Result<Batch, BatchError> {
     let sent = BatchHeader::parse(&bytes)?;
     let payload = sent.payload(&bytes)?;

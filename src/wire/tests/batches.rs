@@ -1,4 +1,4 @@
-//! Sound batches in every codec, against the oracle.
+//! Valid batches in every codec, against the oracle.
 
 use bytes::Bytes;
 use fastrand::Rng;
@@ -179,20 +179,20 @@ fn a_mutated_batch_is_refused_or_readable() {
 #[test]
 fn a_wrong_max_timestamp_or_timestamp_type_is_rewritten() {
     for codec in Compression::ALL {
-        let sound = batch_of(codec, &[5, 9, 7], b"v");
-        let mut sent = sound.to_vec();
+        let valid = batch_of(codec, &[5, 9, 7], b"v");
+        let mut sent = valid.to_vec();
         let mut header = BatchHeader::parse(&sent).unwrap();
         header.max_timestamp = -1;
         header.attributes |= 0x08;
         header.seal(&mut sent);
-        assert_eq!(validate(sent.into(), &RULES).unwrap().bytes, sound);
+        assert_eq!(validate(sent.into(), &RULES).unwrap().bytes, valid);
 
         let rules = Rules {
             log_append_time: true,
             timestamp_before_max_ms: 0,
             ..RULES
         };
-        let stored = validate(sound, &rules).unwrap();
+        let stored = validate(valid, &rules).unwrap();
         assert!(crc_matches(&stored.bytes) && stored.header.has_log_append_time());
         assert_eq!(
             first_at_or_after(&stored.bytes, 10, 0, 1000),

@@ -78,14 +78,14 @@ fn a_zstd_stream_may_claim_a_window_above_the_limit() {
 #[test]
 fn a_cut_or_padded_stream_is_refused() {
     for codec in &Compression::ALL[1..] {
-        let sound = batch_of(*codec, &[1], &[7; VALUE_BYTES]).split_off(HEADER_BYTES);
+        let valid = batch_of(*codec, &[1], &[7; VALUE_BYTES]).split_off(HEADER_BYTES);
         let refused = Err(BatchError::Decompression(*codec));
         assert_eq!(
-            check(*codec, |_| sound[..sound.len() - 1].to_vec()),
+            check(*codec, |_| valid[..valid.len() - 1].to_vec()),
             refused
         );
-        assert_eq!(check(*codec, |_| [&sound[..], &[0]].concat()), refused);
-        assert_eq!(check(*codec, |_| sound.to_vec()), Ok(()));
+        assert_eq!(check(*codec, |_| [&valid[..], &[0]].concat()), refused);
+        assert_eq!(check(*codec, |_| valid.to_vec()), Ok(()));
     }
 }
 

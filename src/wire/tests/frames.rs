@@ -149,8 +149,8 @@ fn null_becomes_empty_where_a_version_forbids_it() {
 #[test]
 fn an_overlong_string_is_cut_between_characters() {
     for version in [1, 12] {
-        let cut = round_trip(version, &metadata_request(&[Some("é".repeat(20_000))]));
-        assert_eq!(cut, metadata_request(&[Some("é".repeat(16_383))]));
+        let truncated = round_trip(version, &metadata_request(&[Some("é".repeat(20_000))]));
+        assert_eq!(truncated, metadata_request(&[Some("é".repeat(16_383))]));
     }
 }
 

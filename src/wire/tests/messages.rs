@@ -163,7 +163,7 @@ where
     (header, rewritten.into())
 }
 
-/// A cut frame must be refused. A mutated one may decode or not, but must not panic.
+/// A truncated frame must be refused. A mutated one may decode or not, but must not panic.
 fn damage(rng: &mut Rng, frame: &Bytes, decodes: impl Fn(Bytes) -> bool, context: &str) {
     for _ in 0..MUTATIONS {
         assert!(

@@ -4,16 +4,16 @@ use super::{NOW_MS, RULES, batch_of};
 use crate::wire::ErrorCode;
 use crate::wire::batch::*;
 
-const INVALID: Verdict = (ErrorCode::INVALID_RECORD, None);
-const CORRUPT: Verdict = (ErrorCode::CORRUPT_MESSAGE, None);
-const TOO_LARGE: Verdict = (ErrorCode::MESSAGE_TOO_LARGE, None);
-const UNSUPPORTED: Verdict = (ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, None);
-const ACCEPTED: Verdict = (ErrorCode::NONE, None);
+const INVALID: Rejection = (ErrorCode::INVALID_RECORD, None);
+const CORRUPT: Rejection = (ErrorCode::CORRUPT_MESSAGE, None);
+const TOO_LARGE: Rejection = (ErrorCode::MESSAGE_TOO_LARGE, None);
+const UNSUPPORTED: Rejection = (ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, None);
+const ACCEPTED: Rejection = (ErrorCode::NONE, None);
 
 /// The error code and the record it blames.
-type Verdict = (ErrorCode, Option<i32>);
+type Rejection = (ErrorCode, Option<i32>);
 
-fn verdict(bytes: &[u8], rules: Rules) -> Verdict {
+fn rejection(bytes: &[u8], rules: Rules) -> Rejection {
     match validate(bytes.to_vec().into(), &rules) {
         Ok(_) => ACCEPTED,
         Err(error) => (error.code(), error.record_index()),
@@ -21,40 +21,43 @@ fn verdict(bytes: &[u8], rules: Rules) -> Verdict {
 }
 
 /// Two records of eight bytes each.
-fn sound() -> Vec<u8> {
+fn valid_batch() -> Vec<u8> {
     batch_of(Compression::None, &[NOW_MS, NOW_MS + 10], b"v").to_vec()
 }
 
 fn with_byte(at: usize, byte: u8) -> Vec<u8> {
-    let mut bytes = sound();
+    let mut bytes = valid_batch();
     bytes[at] = byte;
     bytes
 }
 
-fn resealed(mut bytes: Vec<u8>, edit: impl FnOnce(&mut BatchHeader)) -> Verdict {
+fn resealed(mut bytes: Vec<u8>, edit: impl FnOnce(&mut BatchHeader)) -> Rejection {
     let mut header = BatchHeader::parse(&bytes).unwrap();
     edit(&mut header);
     header.seal(&mut bytes);
-    verdict(&bytes, RULES)
+    rejection(&bytes, RULES)
 }
 
 #[test]
 fn framing() {
-    let sound = sound();
-    for len in 0..sound.len() {
-        assert_eq!(verdict(&sound[..len], RULES), INVALID);
+    let valid_batch = valid_batch();
+    for len in 0..valid_batch.len() {
+        assert_eq!(rejection(&valid_batch[..len], RULES), INVALID);
     }
-    assert_eq!(verdict(&sound.repeat(2), RULES), INVALID);
-    assert_eq!(verdict(&with_byte(16, 1), RULES), INVALID);
-    assert_eq!(verdict(&with_byte(16, 9), RULES), CORRUPT);
-    assert_eq!(verdict(&with_byte(11, 48), RULES), CORRUPT);
-    assert_eq!(verdict(&with_byte(8, 0x80), RULES), CORRUPT);
-    assert_eq!(verdict(&with_byte(HEADER_BYTES + 6, b'w'), RULES), CORRUPT);
+    assert_eq!(rejection(&valid_batch.repeat(2), RULES), INVALID);
+    assert_eq!(rejection(&with_byte(16, 1), RULES), INVALID);
+    assert_eq!(rejection(&with_byte(16, 9), RULES), CORRUPT);
+    assert_eq!(rejection(&with_byte(11, 48), RULES), CORRUPT);
+    assert_eq!(rejection(&with_byte(8, 0x80), RULES), CORRUPT);
+    assert_eq!(
+        rejection(&with_byte(HEADER_BYTES + 6, b'w'), RULES),
+        CORRUPT
+    );
 }
 
 #[test]
 fn headers() {
-    let edited = |edit: fn(&mut BatchHeader)| resealed(sound(), edit);
+    let edited = |edit: fn(&mut BatchHeader)| resealed(valid_batch(), edit);
     assert_eq!(edited(|_| {}), ACCEPTED);
     assert_eq!(edited(|h| h.base_offset = 1), INVALID);
     assert_eq!(edited(|h| h.attributes = 0x20), INVALID);
@@ -98,10 +101,10 @@ fn records() {
 
 #[test]
 fn topic_rules() {
-    let (sound, size) = (sound(), sound().len());
+    let (valid_batch, size) = (valid_batch(), valid_batch().len());
     assert_eq!(
-        verdict(
-            &sound,
+        rejection(
+            &valid_batch,
             Rules {
                 batch_bytes_max: size,
                 ..RULES
@@ -110,8 +113,8 @@ fn topic_rules() {
         ACCEPTED
     );
     assert_eq!(
-        verdict(
-            &sound,
+        rejection(
+            &valid_batch,
             Rules {
                 batch_bytes_max: size - 1,
                 ..RULES
@@ -123,7 +126,10 @@ fn topic_rules() {
         keys_required: true,
         ..RULES
     };
-    assert_eq!(verdict(&sound, keyed), (ErrorCode::INVALID_RECORD, Some(0)));
+    assert_eq!(
+        rejection(&valid_batch, keyed),
+        (ErrorCode::INVALID_RECORD, Some(0))
+    );
 
     let window = |now_ms| Rules {
         now_ms,
@@ -131,23 +137,23 @@ fn topic_rules() {
         timestamp_after_max_ms: 5,
         ..RULES
     };
-    assert_eq!(verdict(&sound, window(NOW_MS + 5)), ACCEPTED);
+    assert_eq!(rejection(&valid_batch, window(NOW_MS + 5)), ACCEPTED);
     assert_eq!(
-        verdict(&sound, window(NOW_MS + 6)),
+        rejection(&valid_batch, window(NOW_MS + 6)),
         (ErrorCode::INVALID_TIMESTAMP, Some(0))
     );
     assert_eq!(
-        verdict(&sound, window(NOW_MS + 4)),
+        rejection(&valid_batch, window(NOW_MS + 4)),
         (ErrorCode::INVALID_TIMESTAMP, Some(1))
     );
     assert_eq!(
-        verdict(&batch_of(Compression::None, &[-1], b"v"), window(NOW_MS)),
+        rejection(&batch_of(Compression::None, &[-1], b"v"), window(NOW_MS)),
         ACCEPTED
     );
 
     let zstd = batch_of(Compression::Zstd, &[NOW_MS], &[0; 5000]);
     assert_eq!(
-        verdict(
+        rejection(
             &zstd,
             Rules {
                 zstd_allowed: false,
@@ -161,5 +167,5 @@ fn topic_rules() {
         recompress: Some(Compression::None),
         ..RULES
     };
-    assert_eq!(verdict(&zstd, expanding), TOO_LARGE);
+    assert_eq!(rejection(&zstd, expanding), TOO_LARGE);
 }

@@ -1,8 +1,8 @@
-//! The first half of a classic rebalance: gathering the members into a new generation.
+//! JoinGroup: the first phase of a classic rebalance, which forms the next generation.
 
 use std::collections::BTreeMap;
 
-use super::{Classic, MEMBER_BYTES, Member, Phase, Protocol, protocols_weight};
+use super::{ClassicGroup, ClassicGroupState, MEMBER_BYTES, Member, Protocol, protocols_size};
 use crate::coordinator::Responder;
 use crate::coordinator::group::context::{Client, OperationContext};
 use crate::metrics::{self, Counter};
@@ -19,8 +19,9 @@ pub(in crate::coordinator::group) struct Join {
 }
 
 impl Join {
-    /// A new member asks again with the id that it is given, so a lost reply leaves no ghost.
-    pub(in crate::coordinator::group) fn needs_an_id_first(&self) -> bool {
+    /// A new member rejoins with the id that it is given, so a lost response leaves no orphaned
+    /// member (KIP-394).
+    pub(in crate::coordinator::group) fn requires_known_member_id(&self) -> bool {
         self.request.member_id.is_empty()
             && self.request.group_instance_id.is_none()
             && self.version >= FIRST_VERSION_REQUIRING_ID
@@ -46,7 +47,7 @@ pub(crate) fn refused_join(error_code: ErrorCode, member_id: &str) -> JoinGroupR
     }
 }
 
-/// One of `offered` must be known to each of the `others`.
+/// One of the `offered` protocols must be supported by all the `others`.
 pub(in crate::coordinator::group) fn check_protocols<'a>(
     offered: &[Protocol],
     others: impl Iterator<Item = &'a [Protocol]> + Clone,
@@ -60,14 +61,14 @@ pub(in crate::coordinator::group) fn check_protocols<'a>(
 }
 
 /// How a join that passed its checks relates to the group.
-enum Joiner {
+enum JoinKind {
     New,
     Known,
-    /// A static member has restarted. This was its id.
+    /// A static member has restarted. Holds its old member id.
     Replacing(String),
 }
 
-impl Classic {
+impl ClassicGroup {
     pub(in crate::coordinator::group) fn join(
         &mut self,
         context: &mut OperationContext,
@@ -75,8 +76,8 @@ impl Classic {
         responder: Responder<JoinGroupResponse>,
     ) {
         context.members_changed = true;
-        let joiner = match self.admit(context, &join) {
-            Ok(joiner) => joiner,
+        let join_kind = match self.admit(context, &join) {
+            Ok(join_kind) => join_kind,
             Err(code) => {
                 return context.reply(responder, refused_join(code, &join.request.member_id));
             }
@@ -85,24 +86,26 @@ impl Classic {
             "" => join.new_member_id(context),
             given => given.to_owned(),
         };
-        if join.needs_an_id_first() {
+        if join.requires_known_member_id() {
             context.reply(responder, refused_join(ErrorCode::MEMBER_ID_REQUIRED, &id));
             let until = context.wake_after_ms(join.request.session_timeout_ms);
-            self.promised.insert(id, until);
+            self.pending_members.insert(id, until);
             return;
         }
         let (version, old_leader) = (join.version, self.leader.clone());
-        let has_changed = self.enrol(context, &id, &joiner, join);
+        let has_changed = self.add_or_update_member(context, &id, &join_kind, join);
         let is_leader = self.leader.as_ref() == Some(&id);
-        let keeps_generation = match (&joiner, self.phase) {
-            (Joiner::Known, Phase::Completing) => !has_changed,
-            // A leader joins again to have a change of topics acted on.
-            (Joiner::Known, Phase::Stable) => !has_changed && !is_leader,
-            (Joiner::Replacing(_), Phase::Stable) => self.elect_protocol() == self.protocol,
+        let keeps_generation = match (&join_kind, self.state) {
+            (JoinKind::Known, ClassicGroupState::CompletingRebalance) => !has_changed,
+            // The leader rejoins to trigger a rebalance when topic metadata changes.
+            (JoinKind::Known, ClassicGroupState::Stable) => !has_changed && !is_leader,
+            (JoinKind::Replacing(_), ClassicGroupState::Stable) => {
+                self.select_protocol() == self.protocol
+            }
             _ => false,
         };
         if !keeps_generation {
-            let member = self.members.get_mut(&id).expect("just enrolled");
+            let member = self.members.get_mut(&id).expect("just added");
             if let Some(earlier) = member.joining.replace(responder) {
                 context.reply(earlier, refused_join(ErrorCode::REBALANCE_IN_PROGRESS, &id));
             }
@@ -110,7 +113,7 @@ impl Classic {
             return self.try_complete_join(context);
         }
         let mut response = self.joined(&id);
-        if let Joiner::Replacing(_) = joiner {
+        if let JoinKind::Replacing(_) = join_kind {
             self.record(context);
             // A stable group would ignore the assignment that a leader goes on to compute.
             if version >= FIRST_VERSION_SKIPPING_ASSIGNMENT {
@@ -123,16 +126,16 @@ impl Classic {
         context.reply(responder, response);
     }
 
-    fn admit(&mut self, context: &OperationContext, join: &Join) -> Result<Joiner, ErrorCode> {
+    fn admit(&mut self, context: &OperationContext, join: &Join) -> Result<JoinKind, ErrorCode> {
         let request = &join.request;
         let (id, instance) = (&request.member_id[..], request.group_instance_id.as_deref());
-        let joiner = match instance.and_then(|it| self.instances.get(it)) {
-            Some(old_id) if id.is_empty() => Joiner::Replacing(old_id.clone()),
-            None if id.is_empty() || self.promised.contains_key(id) => Joiner::New,
-            _ => self.find(id, instance).map(|_| Joiner::Known)?,
+        let join_kind = match instance.and_then(|it| self.instances.get(it)) {
+            Some(old_id) if id.is_empty() => JoinKind::Replacing(old_id.clone()),
+            None if id.is_empty() || self.pending_members.contains_key(id) => JoinKind::New,
+            _ => self.find(id, instance).map(|_| JoinKind::Known)?,
         };
-        let own_id = match &joiner {
-            Joiner::Replacing(old_id) => old_id,
+        let own_id = match &join_kind {
+            JoinKind::Replacing(old_id) => old_id,
             _ => id,
         };
         if !self.members.is_empty() && request.protocol_type != self.protocol_type {
@@ -143,39 +146,39 @@ impl Classic {
 
         let own = self.members.get(own_id);
         let is_full = own.is_none() && self.members.len() >= context.env.settings.group_size_max;
-        let before = own.map_or(0, |it| MEMBER_BYTES + protocols_weight(&it.protocols));
-        let after = MEMBER_BYTES + protocols_weight(&request.protocols);
+        let before = own.map_or(0, |it| MEMBER_BYTES + protocols_size(&it.protocols));
+        let after = MEMBER_BYTES + protocols_size(&request.protocols);
         if is_full || !context.admits_member(before, after) {
             return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
         }
-        Ok(joiner)
+        Ok(join_kind)
     }
 
-    /// Adds or updates the member. True if its protocols are not what they were.
-    fn enrol(
+    /// Returns whether the member's protocols changed.
+    fn add_or_update_member(
         &mut self,
         context: &mut OperationContext,
         id: &str,
-        joiner: &Joiner,
+        join_kind: &JoinKind,
         join: Join,
     ) -> bool {
         let Join {
             request, client, ..
         } = join;
-        let mut member = match joiner {
-            Joiner::Known => self.members.remove(id).unwrap_or_default(),
-            Joiner::Replacing(old_id) => {
+        let mut member = match join_kind {
+            JoinKind::Known => self.members.remove(id).unwrap_or_default(),
+            JoinKind::Replacing(old_id) => {
                 if self.leader.as_ref() == Some(old_id) {
                     self.leader = Some(id.to_owned());
                 }
                 (self.remove(context, old_id, ErrorCode::FENCED_INSTANCE_ID)).unwrap_or_default()
             }
-            Joiner::New => {
-                self.promised.remove(id);
-                if let Phase::Preparing {
-                    gather_until: Some(until),
+            JoinKind::New => {
+                self.pending_members.remove(id);
+                if let ClassicGroupState::PreparingRebalance {
+                    initial_delay_until: Some(until),
                     ..
-                } = &mut self.phase
+                } = &mut self.state
                 {
                     *until = context.env.now + context.env.settings.group_initial_rebalance_delay;
                 }
@@ -190,7 +193,7 @@ impl Classic {
         member.session_timeout_ms = request.session_timeout_ms;
         member.rebalance_timeout_ms = request.rebalance_timeout_ms;
         (member.client_id, member.client_host) = (client.id, client.host);
-        member.heard(context);
+        member.renew_session(context);
         self.protocol_type = request.protocol_type;
         self.insert(id.to_owned(), member);
         has_changed
@@ -201,47 +204,49 @@ impl Classic {
         timeouts.max().unwrap_or(0)
     }
 
-    /// Starts one, unless one is being prepared.
+    /// Starts a rebalance, unless one is already being prepared.
     pub(super) fn rebalance(&mut self, context: &mut OperationContext) {
-        if let Phase::Preparing { .. } = self.phase {
+        if let ClassicGroupState::PreparingRebalance { .. } = self.state {
             return;
         }
         for (id, member) in &mut self.members {
-            member.sync_by = None;
+            member.sync_deadline = None;
             if member.syncing.is_some() {
-                member.dismiss(context, id, ErrorCode::REBALANCE_IN_PROGRESS);
-                member.heard(context);
+                member.fail_waiting_requests(context, id, ErrorCode::REBALANCE_IN_PROGRESS);
+                member.renew_session(context);
             }
         }
         let delay = context.env.settings.group_initial_rebalance_delay;
-        self.phase = Phase::Preparing {
+        self.state = ClassicGroupState::PreparingRebalance {
             deadline: context.env.after_ms(self.rebalance_timeout_ms()),
-            gather_until: (self.phase == Phase::Empty).then(|| context.env.now + delay),
+            initial_delay_until: (self.state == ClassicGroupState::Empty)
+                .then(|| context.env.now + delay),
         };
     }
 
     pub(super) fn try_complete_join(&mut self, context: &mut OperationContext) {
-        let Phase::Preparing {
+        let ClassicGroupState::PreparingRebalance {
             deadline,
-            gather_until,
-        } = self.phase
+            initial_delay_until,
+        } = self.state
         else {
             return;
         };
-        let is_gathered = match gather_until {
+        let all_joined = match initial_delay_until {
             _ if self.members.is_empty() => true,
             Some(until) => context.is_past(until),
             None => {
-                self.promised.is_empty() && self.members.values().all(|it| it.joining.is_some())
+                self.pending_members.is_empty()
+                    && self.members.values().all(|it| it.joining.is_some())
             }
         };
-        if is_gathered || context.is_past(deadline) {
+        if all_joined || context.is_past(deadline) {
             self.complete_join(context);
         }
     }
 
     fn complete_join(&mut self, context: &mut OperationContext) {
-        // A static member keeps its place until its session ends.
+        // A static member stays in the group until its session times out.
         let is_absent = |it: &Member| it.joining.is_none() && it.instance_id.is_none();
         self.members.retain(|_, member| !is_absent(member));
         context.members_changed = true;
@@ -253,33 +258,33 @@ impl Classic {
         if self.leader.is_none() && !self.members.is_empty() {
             let sessions = self.members.values().map(|it| it.session_timeout_ms);
             let wait_ms = sessions.fold(self.rebalance_timeout_ms(), i32::max);
-            self.phase = Phase::Preparing {
+            self.state = ClassicGroupState::PreparingRebalance {
                 deadline: context.wake_after_ms(wait_ms),
-                gather_until: None,
+                initial_delay_until: None,
             };
             return;
         }
         self.generation = self.generation.checked_add(1).unwrap_or(1);
-        self.protocol = self.elect_protocol();
+        self.protocol = self.select_protocol();
         self.since_ms = context.env.now_ms;
         metrics::add(Counter::Rebalances, 1);
         tracing::debug!(
             group = context.group_id,
             generation = self.generation,
             members = self.members.len(),
-            "a new generation"
+            "a rebalance started a new generation"
         );
         if self.members.is_empty() {
-            self.phase = Phase::Empty;
+            self.state = ClassicGroupState::Empty;
             return self.record(context);
         }
-        self.phase = Phase::Completing;
-        let sync_by = context.wake_after_ms(self.rebalance_timeout_ms());
+        self.state = ClassicGroupState::CompletingRebalance;
+        let sync_deadline = context.wake_after_ms(self.rebalance_timeout_ms());
         let mut waiting = Vec::new();
         for (id, member) in &mut self.members {
             if let Some(responder) = member.joining.take() {
-                member.heard(context);
-                member.sync_by = Some(sync_by);
+                member.renew_session(context);
+                member.sync_deadline = Some(sync_deadline);
                 waiting.push((id.clone(), responder));
             }
         }
@@ -288,16 +293,16 @@ impl Classic {
         }
     }
 
-    /// Each member votes for its favourite among those that all have.
-    fn elect_protocol(&self) -> Option<String> {
+    /// Each member votes for its preferred protocol among those that all members support.
+    fn select_protocol(&self) -> Option<String> {
         let first = self.members.values().next()?;
         let is_shared = |name: &&str| self.members.values().all(|it| it.metadata(name).is_some());
         let names = first.protocols.iter().map(|it| &it.name[..]);
         let mut votes: BTreeMap<_, usize> = names.filter(is_shared).map(|it| (it, 0)).collect();
         for member in self.members.values() {
             let mut names = member.protocols.iter().map(|it| &it.name[..]);
-            let favourite = names.find(|name| votes.contains_key(name))?;
-            *votes.entry(favourite).or_default() += 1;
+            let preferred = names.find(|name| votes.contains_key(name))?;
+            *votes.entry(preferred).or_default() += 1;
         }
         let (winner, _) = votes.into_iter().max_by_key(|&(_, count)| count)?;
         Some(winner.to_owned())

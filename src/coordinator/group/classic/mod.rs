@@ -1,6 +1,6 @@
 //! A group on the classic protocol, in which the members compute the assignment.
 //!
-//! Only its outcomes are recorded: each completed rebalance, and becoming empty.
+//! A record is written only when a rebalance completes or the group becomes empty.
 
 mod join;
 mod sync;
@@ -11,8 +11,8 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::context::OperationContext;
-use super::identity::{Claim, check_instance, code_of, leaving_id};
-use super::record::Entry;
+use super::identity::{MemberClaim, check_instance_id, error_code_of, leaving_member_id};
+use super::record::GroupRecord;
 use crate::coordinator::Responder;
 use crate::wire::embedded::{self, Subscription};
 use crate::wire::messages::*;
@@ -26,21 +26,21 @@ pub(super) type Protocol = JoinGroupRequestProtocol;
 
 pub(super) const MEMBER_BYTES: usize = 1024;
 const PROTOCOL_BYTES: usize = 128;
-/// Of a subscription or an assignment that the broker has to read.
+/// The limit on array elements in a subscription or assignment that the broker parses.
 pub(super) const EMBEDDED_ELEMENTS_MAX: usize = 200_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Phase {
+pub(super) enum ClassicGroupState {
     #[default]
     Empty,
     /// Waiting for the members to join.
-    Preparing {
+    PreparingRebalance {
         deadline: Instant,
-        /// A group that was empty waits for more members than it knows of.
-        gather_until: Option<Instant>,
+        /// A group that was empty waits for more members (`group.initial.rebalance.delay.ms`).
+        initial_delay_until: Option<Instant>,
     },
     /// Waiting for the leader's assignment.
-    Completing,
+    CompletingRebalance,
     Stable,
 }
 
@@ -56,14 +56,14 @@ pub(super) struct Member {
     pub(super) assignment: Bytes,
     joining: Option<Responder<JoinGroupResponse>>,
     syncing: Option<Responder<SyncGroupResponse>>,
-    /// `None` until the first tick after loading.
+    /// When the session times out. `None` until the first tick after loading.
     expires: Option<Instant>,
-    sync_by: Option<Instant>,
+    sync_deadline: Option<Instant>,
 }
 
-pub(super) fn protocols_weight(protocols: &[Protocol]) -> usize {
-    let weight = |it: &Protocol| PROTOCOL_BYTES + it.name.len() + it.metadata.len();
-    protocols.iter().map(weight).sum()
+pub(super) fn protocols_size(protocols: &[Protocol]) -> usize {
+    let size_in_memory = |it: &Protocol| PROTOCOL_BYTES + it.name.len() + it.metadata.len();
+    protocols.iter().map(size_in_memory).sum()
 }
 
 impl Member {
@@ -72,12 +72,12 @@ impl Member {
         found.map(|it| &it.metadata)
     }
 
-    fn heard(&mut self, context: &mut OperationContext) {
+    fn renew_session(&mut self, context: &mut OperationContext) {
         self.expires = Some(context.wake_after_ms(self.session_timeout_ms));
     }
 
-    /// Ends the requests that it waits in.
-    fn dismiss(&mut self, context: &mut OperationContext, id: &str, code: ErrorCode) {
+    /// Answers the member's waiting JoinGroup and SyncGroup with `code`.
+    fn fail_waiting_requests(&mut self, context: &mut OperationContext, id: &str, code: ErrorCode) {
         if let Some(responder) = self.joining.take() {
             context.reply(responder, refused_join(code, id));
         }
@@ -86,18 +86,18 @@ impl Member {
         }
     }
 
-    fn weight(&self) -> usize {
+    fn size_in_memory(&self) -> usize {
         MEMBER_BYTES
             + 2 * self.instance_id.as_ref().map_or(0, String::len)
             + self.client_id.len()
-            + protocols_weight(&self.protocols)
+            + protocols_size(&self.protocols)
             + self.assignment.len()
     }
 }
 
 #[derive(Default)]
-pub(super) struct Classic {
-    pub(super) phase: Phase,
+pub(super) struct ClassicGroup {
+    pub(super) state: ClassicGroupState,
     pub(super) generation: i32,
     /// Empty if the group has only ever been used for its offsets.
     pub(super) protocol_type: String,
@@ -108,12 +108,12 @@ pub(super) struct Classic {
     pub(super) members: BTreeMap<String, Member>,
     /// The ids of static members, by instance id.
     instances: BTreeMap<String, String>,
-    /// Ids handed out with MEMBER_ID_REQUIRED, and until when they hold.
-    promised: BTreeMap<String, Instant>,
+    /// Member ids issued with MEMBER_ID_REQUIRED, and when each expires.
+    pending_members: BTreeMap<String, Instant>,
     pub(super) is_recorded: bool,
 }
 
-impl Classic {
+impl ClassicGroup {
     /// With members and no leader, the group rebalances at its first tick.
     pub(super) fn restore(value: ClassicGroupValue) -> Self {
         let mut group = Self {
@@ -140,7 +140,7 @@ impl Classic {
                 ..Member::default()
             };
             group.insert(stored.member_id, member);
-            group.phase = Phase::Stable;
+            group.state = ClassicGroupState::Stable;
         }
         group
     }
@@ -156,33 +156,39 @@ impl Classic {
             subscription: self.metadata_of(member),
             assignment: member.assignment.clone(),
         });
-        context.entries.push(Entry::Classic(Some(ClassicGroupValue {
-            protocol_type: self.protocol_type.clone(),
-            generation: self.generation,
-            protocol: self.protocol.clone(),
-            leader: self.leader.clone(),
-            since_ms: self.since_ms,
-            members: members.collect(),
-        })));
+        context
+            .entries
+            .push(GroupRecord::ClassicGroup(Some(ClassicGroupValue {
+                protocol_type: self.protocol_type.clone(),
+                generation: self.generation,
+                protocol: self.protocol.clone(),
+                leader: self.leader.clone(),
+                since_ms: self.since_ms,
+                members: members.collect(),
+            })));
         self.is_recorded = true;
     }
 
-    /// What the member sent for the group's protocol.
+    /// The member's metadata for the selected protocol.
     pub(super) fn metadata_of(&self, member: &Member) -> Bytes {
         let chosen = self.protocol.as_ref().and_then(|it| member.metadata(it));
         chosen.cloned().unwrap_or_default()
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.members.is_empty() && self.promised.is_empty()
+        self.members.is_empty() && self.pending_members.is_empty()
     }
 
-    pub(super) fn weight(&self) -> usize {
-        let members = self.members.values().map(Member::weight).sum::<usize>();
-        self.protocol_type.len() + members + self.promised.len() * MEMBER_BYTES
+    pub(super) fn size_in_memory(&self) -> usize {
+        let members = self
+            .members
+            .values()
+            .map(Member::size_in_memory)
+            .sum::<usize>();
+        self.protocol_type.len() + members + self.pending_members.len() * MEMBER_BYTES
     }
 
-    /// `None` if that cannot be told.
+    /// `None` if the members are not consumers, or a subscription cannot be parsed.
     pub(super) fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
         let mut topics = BTreeSet::new();
         for member in self.members.values() {
@@ -208,7 +214,7 @@ impl Classic {
         code: ErrorCode,
     ) -> Option<Member> {
         let mut member = self.members.remove(id)?;
-        member.dismiss(context, id, code);
+        member.fail_waiting_requests(context, id, code);
         if let Some(instance) = &member.instance_id {
             self.instances.remove(instance);
         }
@@ -216,19 +222,19 @@ impl Classic {
         Some(member)
     }
 
-    /// Ends every waiting request, because the group is about to be replaced.
-    pub(super) fn dismiss_all(&mut self, context: &mut OperationContext) {
+    /// Fails every waiting request, because the group is about to be replaced.
+    pub(super) fn fail_all_waiting_requests(&mut self, context: &mut OperationContext) {
         for (id, member) in &mut self.members {
-            member.dismiss(context, id, ErrorCode::REBALANCE_IN_PROGRESS);
+            member.fail_waiting_requests(context, id, ErrorCode::REBALANCE_IN_PROGRESS);
         }
     }
 
     fn find(&mut self, id: &str, instance: Option<&str>) -> Result<&mut Member, ErrorCode> {
-        check_instance(&self.instances, id, instance)?;
+        check_instance_id(&self.instances, id, instance)?;
         self.members.get_mut(id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
     }
 
-    fn find_current(&mut self, who: &Claim) -> Result<&mut Member, ErrorCode> {
+    fn find_current(&mut self, who: &MemberClaim) -> Result<&mut Member, ErrorCode> {
         let is_current = who.generation == self.generation;
         let member = self.find(who.member_id, who.instance_id)?;
         is_current
@@ -239,11 +245,11 @@ impl Classic {
     pub(super) fn heartbeat(
         &mut self,
         context: &mut OperationContext,
-        who: &Claim,
+        who: &MemberClaim,
     ) -> Result<(), ErrorCode> {
-        self.find_current(who)?.heard(context);
-        match self.phase {
-            Phase::Preparing { .. } => Err(ErrorCode::REBALANCE_IN_PROGRESS),
+        self.find_current(who)?.renew_session(context);
+        match self.state {
+            ClassicGroupState::PreparingRebalance { .. } => Err(ErrorCode::REBALANCE_IN_PROGRESS),
             _ => Ok(()),
         }
     }
@@ -251,15 +257,15 @@ impl Classic {
     pub(super) fn check_commit(
         &mut self,
         context: &mut OperationContext,
-        who: &Claim,
+        who: &MemberClaim,
     ) -> Result<(), ErrorCode> {
         if who.generation < 0 && self.members.is_empty() {
             return Ok(());
         }
-        self.find_current(who)?.heard(context);
-        match self.phase {
-            // It has the new generation, but not yet its partitions.
-            Phase::Completing => Err(ErrorCode::REBALANCE_IN_PROGRESS),
+        self.find_current(who)?.renew_session(context);
+        match self.state {
+            // The member has the new generation, but not yet its partitions.
+            ClassicGroupState::CompletingRebalance => Err(ErrorCode::REBALANCE_IN_PROGRESS),
             _ => Ok(()),
         }
     }
@@ -271,14 +277,14 @@ impl Classic {
     ) -> Vec<ErrorCode> {
         let count = self.members.len();
         let outcomes = leaving.iter().map(|who| {
-            if self.promised.remove(&who.member_id).is_some() {
+            if self.pending_members.remove(&who.member_id).is_some() {
                 return Ok(());
             }
-            let id = leaving_id(&self.instances, who)?;
+            let id = leaving_member_id(&self.instances, who)?;
             let removed = self.remove(context, &id, ErrorCode::UNKNOWN_MEMBER_ID);
             removed.map(drop).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
         });
-        let outcomes = outcomes.map(code_of).collect();
+        let outcomes = outcomes.map(error_code_of).collect();
         context.members_changed = true;
         if self.members.len() < count {
             self.rebalance(context);
@@ -287,9 +293,10 @@ impl Classic {
         outcomes
     }
 
-    /// Acts on the deadlines that have passed, and asks to be woken for the rest.
+    /// Removes members that have timed out, and schedules a wakeup for the other deadlines.
     pub(super) fn tick(&mut self, context: &mut OperationContext) {
-        self.promised.retain(|_, until| !context.is_past(*until));
+        self.pending_members
+            .retain(|_, until| !context.is_past(*until));
         let mut overdue = Vec::new();
         for (id, member) in &mut self.members {
             // Its connection is busy with the waiting request, so it cannot send heartbeats.
@@ -298,7 +305,9 @@ impl Classic {
             }
             let expires =
                 *(member.expires).get_or_insert(context.env.after_ms(member.session_timeout_ms));
-            if context.is_past(expires) || member.sync_by.is_some_and(|by| context.is_past(by)) {
+            if context.is_past(expires)
+                || member.sync_deadline.is_some_and(|by| context.is_past(by))
+            {
                 overdue.push(id.clone());
             }
         }
@@ -306,7 +315,8 @@ impl Classic {
             tracing::info!(group = context.group_id, member = id, "a member timed out");
             self.remove(context, id, ErrorCode::UNKNOWN_MEMBER_ID);
         }
-        if !overdue.is_empty() || (self.phase == Phase::Stable && self.leader.is_none()) {
+        if !overdue.is_empty() || (self.state == ClassicGroupState::Stable && self.leader.is_none())
+        {
             self.rebalance(context);
         }
         self.try_complete_join(context);

@@ -1,13 +1,13 @@
-//! The second half of a classic rebalance: handing out the leader's assignment.
+//! SyncGroup: the second phase of a classic rebalance, which distributes the leader's assignment.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::{Classic, Phase};
+use super::{ClassicGroup, ClassicGroupState};
 use crate::coordinator::Responder;
 use crate::coordinator::group::context::OperationContext;
-use crate::coordinator::group::identity::Claim;
+use crate::coordinator::group::identity::MemberClaim;
 use crate::wire::ErrorCode;
 use crate::wire::messages::{SyncGroupRequest, SyncGroupResponse};
 
@@ -18,7 +18,7 @@ pub(crate) fn refused_sync(error_code: ErrorCode) -> SyncGroupResponse {
     }
 }
 
-impl Classic {
+impl ClassicGroup {
     pub(in crate::coordinator::group) fn sync(
         &mut self,
         context: &mut OperationContext,
@@ -28,53 +28,53 @@ impl Classic {
         if let Err(code) = self.check_sync(request) {
             return context.reply(responder, refused_sync(code));
         }
-        let is_assigning =
-            self.phase == Phase::Completing && self.leader.as_ref() == Some(&request.member_id);
+        let is_assigning = self.state == ClassicGroupState::CompletingRebalance
+            && self.leader.as_ref() == Some(&request.member_id);
         if is_assigning && let Err(code) = self.assign(context, request) {
             context.reply(responder, refused_sync(code));
             self.rebalance(context);
             return self.try_complete_join(context);
         }
-        let handed_out = SyncGroupResponse {
+        let template = SyncGroupResponse {
             protocol_type: Some(self.protocol_type.clone()),
             protocol_name: self.protocol.clone(),
             ..Default::default()
         };
-        let is_stable = self.phase == Phase::Stable;
-        let hand_out = |context: &mut OperationContext, member: &mut super::Member| {
+        let is_stable = self.state == ClassicGroupState::Stable;
+        let send_assignment = |context: &mut OperationContext, member: &mut super::Member| {
             if let Some(responder) = member.syncing.take_if(|_| is_stable) {
-                member.heard(context);
+                member.renew_session(context);
                 let assignment = member.assignment.clone();
                 let response = SyncGroupResponse {
                     assignment,
-                    ..handed_out.clone()
+                    ..template.clone()
                 };
                 context.reply(responder, response);
             }
         };
         let member = (self.members.get_mut(&request.member_id)).expect("just checked");
-        member.sync_by = None;
+        member.sync_deadline = None;
         if let Some(earlier) = member.syncing.replace(responder) {
             context.reply(earlier, refused_sync(ErrorCode::REBALANCE_IN_PROGRESS));
         }
-        hand_out(context, member);
+        send_assignment(context, member);
         if is_assigning {
             self.members
                 .values_mut()
-                .for_each(|it| hand_out(context, it));
+                .for_each(|it| send_assignment(context, it));
         }
     }
 
     fn check_sync(&mut self, request: &SyncGroupRequest) -> Result<(), ErrorCode> {
-        self.find_current(&Claim::from(request))?;
+        self.find_current(&MemberClaim::from(request))?;
         let (kind, name) = (&request.protocol_type, &request.protocol_name);
         if kind.as_ref().is_some_and(|it| *it != self.protocol_type)
             || (name.is_some() && *name != self.protocol)
         {
             return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
         }
-        match self.phase {
-            Phase::Preparing { .. } => Err(ErrorCode::REBALANCE_IN_PROGRESS),
+        match self.state {
+            ClassicGroupState::PreparingRebalance { .. } => Err(ErrorCode::REBALANCE_IN_PROGRESS),
             _ => Ok(()),
         }
     }
@@ -104,7 +104,7 @@ impl Classic {
             // A copy, so that the request's buffer is not kept.
             member.assignment = Bytes::copy_from_slice(given.get(id).copied().unwrap_or_default());
         }
-        self.phase = Phase::Stable;
+        self.state = ClassicGroupState::Stable;
         context.members_changed = true;
         self.record(context);
         Ok(())

@@ -1,12 +1,12 @@
-//! The server-side assignors. Each gives every partition of a wanted topic to exactly one
-//! member that wants it.
+//! The server-side assignors. Each assigns every partition of a subscribed topic to exactly one of
+//! its subscribers.
 
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
 use super::subscriptions::Pool;
-use super::{Consumers, Member};
+use super::{ConsumerGroup, Member};
 use crate::coordinator::group::partitions::{PartitionId, Partitions};
 
 /// One pass evens out members with the same subscription. Mixed ones may take several.
@@ -16,7 +16,7 @@ const BALANCING_PASSES_MAX: usize = 16;
 pub(in crate::coordinator::group) enum Assignor {
     /// Even counts, moving as few partitions as it can.
     Uniform,
-    /// A run of each topic, so that equal topics are split alike and can be joined.
+    /// A range of each topic, so that topics with equal partition counts are co-partitioned.
     Range,
 }
 
@@ -33,7 +33,7 @@ impl Assignor {
         }
     }
 
-    /// A new target for each of `members`.
+    /// A new target assignment for each of `members`.
     pub(super) fn assign(self, members: &[&Member], pools: &[Pool]) -> Vec<Partitions> {
         match self {
             Self::Uniform => uniform(members, pools),
@@ -42,11 +42,14 @@ impl Assignor {
     }
 }
 
-impl Consumers {
-    /// The one that most members ask for.
+impl ConsumerGroup {
+    /// The assignor that most members ask for.
     pub(in crate::coordinator::group) fn assignor(&self) -> Assignor {
         let votes = |assignor: Assignor| {
-            let asked = self.members.values().map(|it| it.about.assignor.as_deref());
+            let asked = self
+                .members
+                .values()
+                .map(|it| it.metadata.assignor.as_deref());
             asked.filter(|it| *it == Some(assignor.name())).count()
         };
         match votes(Assignor::Range) > votes(Assignor::Uniform) {
@@ -59,15 +62,15 @@ impl Consumers {
 fn range(members: &[&Member], pools: &[Pool]) -> Vec<Partitions> {
     let mut targets = vec![Partitions::new(); members.len()];
     for pool in pools {
-        // By instance id, so that static members keep their runs when their member ids change.
+        // By instance id, so that static members keep their ranges when their member ids change.
         let mut order = pool.members.clone();
         order.sort_by_key(|&position| {
-            let instance = &members[position].about.instance_id;
+            let instance = &members[position].metadata.instance_id;
             (instance.is_none(), instance)
         });
-        let takers = order.len() as i32;
+        let member_count = order.len() as i32;
         for &(topic, count) in &pool.topics {
-            let start = |rank: i32| rank * (count / takers) + rank.min(count % takers);
+            let start = |rank: i32| rank * (count / member_count) + rank.min(count % member_count);
             for (rank, &position) in (0..count).zip(&order) {
                 targets[position].extend((start(rank)..start(rank + 1)).map(|it| (topic, it)));
             }
@@ -76,99 +79,106 @@ fn range(members: &[&Member], pools: &[Pool]) -> Vec<Partitions> {
     targets
 }
 
-/// What each member of a pool has of it, in the order of `Pool::members`.
-type Hands = Vec<Vec<PartitionId>>;
+/// Each member's partitions from one pool, in the order of `Pool::members`.
+type PoolAssignment = Vec<Vec<PartitionId>>;
 
 fn uniform(members: &[&Member], pools: &[Pool]) -> Vec<Partitions> {
-    let mut earlier = FxHashMap::default();
+    let mut previous = FxHashMap::default();
     for (position, member) in members.iter().enumerate() {
-        earlier.extend(member.target.iter().map(|it| (*it, position)));
+        previous.extend(member.target.iter().map(|it| (*it, position)));
     }
     let mut pools: Vec<_> = pools.iter().collect();
     pools.sort_by_key(|pool| pool.members.len());
     let mut loads = vec![0; members.len()];
     let kept: Vec<_> = (pools.iter())
-        .map(|pool| keep(pool, &earlier, &mut loads))
+        .map(|pool| keep_previous(pool, &previous, &mut loads))
         .collect();
-    let mut dealt: Vec<_> = (pools.iter().zip(kept))
-        .map(|(pool, (hands, loose))| (*pool, deal(pool, hands, loose, &mut loads)))
+    let mut assignments: Vec<_> = (pools.iter().zip(kept))
+        .map(|(pool, (assignment, unowned))| {
+            (*pool, assign_unowned(pool, assignment, unowned, &mut loads))
+        })
         .collect();
     for _ in 0..BALANCING_PASSES_MAX {
-        let passes = dealt.iter_mut();
-        if passes.fold(0, |moves, (pool, hands)| {
-            moves + balance(pool, hands, &mut loads)
+        let passes = assignments.iter_mut();
+        if passes.fold(0, |moves, (pool, assignment)| {
+            moves + balance(pool, assignment, &mut loads)
         }) == 0
         {
             break;
         }
     }
     let mut targets = vec![Partitions::new(); members.len()];
-    for (pool, hands) in dealt {
-        for (&position, hand) in pool.members.iter().zip(hands) {
-            targets[position].extend(hand);
+    for (pool, assignment) in assignments {
+        for (&position, owned) in pool.members.iter().zip(assignment) {
+            targets[position].extend(owned);
         }
     }
     targets
 }
 
-/// Leaves partitions with the members that had them and still want them. Also returns the rest.
-fn keep(
+/// Leaves partitions with previous owners that still subscribe. Also returns the unowned ones.
+fn keep_previous(
     pool: &Pool,
-    earlier: &FxHashMap<PartitionId, usize>,
+    previous: &FxHashMap<PartitionId, usize>,
     loads: &mut [usize],
-) -> (Hands, Vec<PartitionId>) {
-    let (mut hands, mut loose) = (vec![Vec::new(); pool.members.len()], Vec::new());
+) -> (PoolAssignment, Vec<PartitionId>) {
+    let (mut assignment, mut unowned) = (vec![Vec::new(); pool.members.len()], Vec::new());
     for &(topic, count) in &pool.topics {
         for partition in (0..count).map(|index| (topic, index)) {
-            let owner = earlier.get(&partition);
+            let owner = previous.get(&partition);
             match owner.and_then(|owner| pool.members.binary_search(owner).ok()) {
-                Some(seat) => {
-                    hands[seat].push(partition);
-                    loads[pool.members[seat]] += 1;
+                Some(slot) => {
+                    assignment[slot].push(partition);
+                    loads[pool.members[slot]] += 1;
                 }
-                None => loose.push(partition),
+                None => unowned.push(partition),
             }
         }
     }
-    // A hand is given away from its end, and should give of every topic.
-    for hand in &mut hands {
-        hand.sort_by_key(|&(_, index)| index);
+    // `balance` takes partitions from the end of a list, and should take from every topic.
+    for owned in &mut assignment {
+        owned.sort_by_key(|&(_, index)| index);
     }
-    (hands, loose)
+    (assignment, unowned)
 }
 
-/// Each seat of a pool, by the load of its member.
-fn seats_by_load(pool: &Pool, loads: &[usize]) -> BTreeSet<(usize, usize)> {
+/// Each member's load and its slot in `Pool::members`, least loaded first.
+fn members_by_load(pool: &Pool, loads: &[usize]) -> BTreeSet<(usize, usize)> {
     pool.members.iter().map(|&it| loads[it]).zip(0..).collect()
 }
 
-fn deal(pool: &Pool, mut hands: Hands, loose: Vec<PartitionId>, loads: &mut [usize]) -> Hands {
-    let mut seats = seats_by_load(pool, loads);
-    for partition in loose {
-        let (load, seat) = seats.pop_first().expect("a pool has members");
-        hands[seat].push(partition);
-        loads[pool.members[seat]] += 1;
-        seats.insert((load + 1, seat));
+fn assign_unowned(
+    pool: &Pool,
+    mut assignment: PoolAssignment,
+    unowned: Vec<PartitionId>,
+    loads: &mut [usize],
+) -> PoolAssignment {
+    let mut by_load = members_by_load(pool, loads);
+    for partition in unowned {
+        let (load, slot) = by_load.pop_first().expect("a pool has members");
+        assignment[slot].push(partition);
+        loads[pool.members[slot]] += 1;
+        by_load.insert((load + 1, slot));
     }
-    hands
+    assignment
 }
 
 /// Moves partitions from the most loaded members to the least. Returns how many.
-fn balance(pool: &Pool, hands: &mut Hands, loads: &mut [usize]) -> usize {
-    let mut seats = seats_by_load(pool, loads);
+fn balance(pool: &Pool, assignment: &mut PoolAssignment, loads: &mut [usize]) -> usize {
+    let mut by_load = members_by_load(pool, loads);
     let mut moves = 0;
-    while let (Some(&(least, taker)), Some(&(most, giver))) = (seats.first(), seats.last())
+    while let (Some(&(least, to)), Some(&(most, from))) = (by_load.first(), by_load.last())
         && most > least + 1
     {
-        seats.pop_last();
-        let Some(partition) = hands[giver].pop() else {
+        by_load.pop_last();
+        let Some(partition) = assignment[from].pop() else {
             continue;
         };
-        seats.pop_first();
-        hands[taker].push(partition);
-        loads[pool.members[giver]] -= 1;
-        loads[pool.members[taker]] += 1;
-        seats.extend([(most - 1, giver), (least + 1, taker)]);
+        by_load.pop_first();
+        assignment[to].push(partition);
+        loads[pool.members[from]] -= 1;
+        loads[pool.members[to]] += 1;
+        by_load.extend([(most - 1, from), (least + 1, to)]);
         moves += 1;
     }
     moves
@@ -186,12 +196,12 @@ mod tests {
         }
     }
 
-    fn assign(assignor: Assignor, earlier: &[Partitions], pools: &[Pool]) -> Vec<Partitions> {
+    fn assign(assignor: Assignor, previous: &[Partitions], pools: &[Pool]) -> Vec<Partitions> {
         let member = |target: &Partitions| Member {
             target: target.clone(),
             ..Member::default()
         };
-        let members: Vec<_> = earlier.iter().map(member).collect();
+        let members: Vec<_> = previous.iter().map(member).collect();
         let targets = assignor.assign(&members.iter().collect::<Vec<_>>(), pools);
         let mut given = 0;
         for pool in pools {

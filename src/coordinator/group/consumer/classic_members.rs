@@ -1,17 +1,19 @@
 //! Members of a consumer group that speak the classic protocol, as during a rolling upgrade.
 //!
-//! A join is their heartbeat, a sync fetches their assignment, and REBALANCE_IN_PROGRESS tells
-//! them that there is a step to take. None of them is ever the leader.
+//! JoinGroup acts as their ConsumerGroupHeartbeat, SyncGroup fetches their assignment, and
+//! REBALANCE_IN_PROGRESS tells them to rejoin and reconcile. None of them is ever the leader.
 
 use bytes::Bytes;
 
-use super::{Consumers, Member};
-use crate::coordinator::group::assignment::Progress;
+use super::{ConsumerGroup, Member};
+use crate::coordinator::group::assignment::MemberState;
 use crate::coordinator::group::classic::{
     EMBEDDED_ELEMENTS_MAX, Join, Protocol, check_protocols, refused_join,
 };
 use crate::coordinator::group::context::OperationContext;
-use crate::coordinator::group::identity::{Claim, check_instance, code_of, leaving_id};
+use crate::coordinator::group::identity::{
+    MemberClaim, check_instance_id, error_code_of, leaving_member_id,
+};
 use crate::coordinator::group::partitions::{Partitions, by_name, from_names};
 use crate::metadata::Image;
 use crate::wire::embedded::{self, Assignment, Subscription};
@@ -19,7 +21,7 @@ use crate::wire::messages::*;
 use crate::wire::stored::{ClassicTerms, MemberValue};
 use crate::wire::{ErrorCode, Versioned};
 
-/// The subscription in a member's favourite protocol, with its topics sorted.
+/// The subscription in a member's preferred protocol, with its topics sorted.
 pub(in crate::coordinator::group) fn subscription_of(
     protocols: &[Protocol],
 ) -> Option<Subscription> {
@@ -30,13 +32,13 @@ pub(in crate::coordinator::group) fn subscription_of(
     Some(subscription)
 }
 
-/// In the version of the member's own subscription.
+/// Encodes the assignment in the version of the member's own subscription.
 pub(in crate::coordinator::group) fn assignment_for(
-    terms: &ClassicTerms,
+    classic_metadata: &ClassicTerms,
     partitions: &Partitions,
     image: &Image,
 ) -> Bytes {
-    let version = terms
+    let version = classic_metadata
         .protocols
         .first()
         .and_then(|it| it.metadata.first_chunk());
@@ -48,7 +50,7 @@ pub(in crate::coordinator::group) fn assignment_for(
     assignment.to_bytes(version.clamp(0, embedded::LATEST_VERSION))
 }
 
-impl Consumers {
+impl ConsumerGroup {
     pub(in crate::coordinator::group) fn classic_join(
         &mut self,
         context: &mut OperationContext,
@@ -58,19 +60,21 @@ impl Consumers {
         let instance = request.group_instance_id.as_deref();
         let id = match &request.member_id[..] {
             "" => join.new_member_id(context),
-            given => check_instance(&self.instances, given, instance).map(|()| given.to_owned())?,
+            given => {
+                check_instance_id(&self.instances, given, instance).map(|()| given.to_owned())?
+            }
         };
         let old_id = (instance
             .and_then(|it| self.instances.get(it))
             .unwrap_or(&id))
         .clone();
         let others = (self.members.iter().filter(|(other, _)| **other != old_id))
-            .filter_map(|(_, member)| Some(&member.about.classic.as_ref()?.protocols[..]));
+            .filter_map(|(_, member)| Some(&member.metadata.classic.as_ref()?.protocols[..]));
         check_protocols(&request.protocols, others)?;
         let subscription = subscription_of(&request.protocols)
             .filter(|_| request.protocol_type == embedded::PROTOCOL_TYPE)
             .ok_or(ErrorCode::INCONSISTENT_GROUP_PROTOCOL)?;
-        if join.needs_an_id_first() {
+        if join.requires_known_member_id() {
             return Ok(refused_join(ErrorCode::MEMBER_ID_REQUIRED, &id));
         }
 
@@ -79,7 +83,7 @@ impl Consumers {
         } = join;
         let protocol_name = request.protocols[0].name.clone();
         let owned = from_names(&subscription.owned_partitions, context.env.image);
-        let about = MemberValue {
+        let metadata = MemberValue {
             instance_id: request.group_instance_id,
             rack_id: subscription.rack_id,
             client_id: client.id,
@@ -92,14 +96,14 @@ impl Consumers {
             }),
             ..MemberValue::default()
         };
-        self.check_room(context, &old_id, &about)?;
+        self.check_capacity(context, &old_id, &metadata)?;
         if old_id != id {
-            self.take_over(context, &old_id, &id);
+            self.replace_static_member(context, &old_id, &id);
         }
-        self.advance(context, &id, Some(about), Some(&owned));
+        self.advance(context, &id, Some(metadata), Some(&owned));
         let member = self.find(&id, None)?;
-        member.act_by = None;
-        member.hurry(context);
+        member.rebalance_deadline = None;
+        member.start_rebalance_timeout(context);
         Ok(JoinGroupResponse {
             generation_id: member.current.epoch,
             protocol_type: Some(request.protocol_type),
@@ -109,9 +113,9 @@ impl Consumers {
         })
     }
 
-    fn find_classic(&mut self, who: &Claim) -> Result<&mut Member, ErrorCode> {
+    fn find_classic(&mut self, who: &MemberClaim) -> Result<&mut Member, ErrorCode> {
         let member = self.find(who.member_id, who.instance_id)?;
-        if member.about.classic.is_none() {
+        if member.metadata.classic.is_none() {
             return Err(ErrorCode::UNKNOWN_MEMBER_ID);
         }
         member.check_epoch(who.generation).map(|()| member)
@@ -123,21 +127,27 @@ impl Consumers {
         request: &SyncGroupRequest,
     ) -> Result<SyncGroupResponse, ErrorCode> {
         let group_epoch = self.epoch;
-        let member = self.find_classic(&Claim::from(request))?;
-        let terms = member.about.classic.as_ref().expect("a classic member");
-        let name = terms.protocols.first().map(|it| it.name.clone());
+        let member = self.find_classic(&MemberClaim::from(request))?;
+        let classic_metadata = member.metadata.classic.as_ref().expect("a classic member");
+        let name = classic_metadata.protocols.first().map(|it| it.name.clone());
         if (request.protocol_type.as_ref()).is_some_and(|it| it != embedded::PROTOCOL_TYPE)
             || (request.protocol_name.is_some() && request.protocol_name != name)
         {
             return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
         }
-        // One that has partitions to give up must first learn which.
-        if member.current.epoch != group_epoch && member.current.progress != Progress::Revoking {
+        // A member with partitions to revoke must first learn which they are.
+        if member.current.epoch != group_epoch
+            && member.current.state != MemberState::UnrevokedPartitions
+        {
             return Err(ErrorCode::REBALANCE_IN_PROGRESS);
         }
-        let assignment = assignment_for(terms, &member.current.assigned, context.env.image);
-        member.act_by = None;
-        member.heard(context);
+        let assignment = assignment_for(
+            classic_metadata,
+            &member.current.assigned,
+            context.env.image,
+        );
+        member.rebalance_deadline = None;
+        member.renew_session(context);
         Ok(SyncGroupResponse {
             protocol_type: Some(embedded::PROTOCOL_TYPE.to_owned()),
             protocol_name: name,
@@ -149,21 +159,23 @@ impl Consumers {
     pub(in crate::coordinator::group) fn classic_heartbeat(
         &mut self,
         context: &mut OperationContext,
-        who: &Claim,
+        who: &MemberClaim,
     ) -> Result<(), ErrorCode> {
-        self.find_classic(who)?.heard(context);
+        self.find_classic(who)?.renew_session(context);
         let member = &self.members[who.member_id];
-        let has_a_step = match member.current.progress {
+        let must_rejoin = match member.current.state {
             _ if member.current.epoch != self.epoch => true,
-            Progress::Stable => false,
-            Progress::Revoking => true,
-            Progress::Awaiting => (member.target.difference(&member.current.assigned))
-                .all(|partition| self.is_free_for(member, partition)),
+            MemberState::Stable => false,
+            MemberState::UnrevokedPartitions => true,
+            MemberState::UnreleasedPartitions => {
+                (member.target.difference(&member.current.assigned))
+                    .all(|partition| self.is_free_for(member, partition))
+            }
         };
-        if !has_a_step {
+        if !must_rejoin {
             return Ok(());
         }
-        self.find_classic(who)?.hurry(context);
+        self.find_classic(who)?.start_rebalance_timeout(context);
         Err(ErrorCode::REBALANCE_IN_PROGRESS)
     }
 
@@ -174,11 +186,11 @@ impl Consumers {
         leaving: &[MemberIdentity],
     ) -> Vec<ErrorCode> {
         let leave = |who| {
-            let id = leaving_id(&self.instances, who)?;
+            let id = leaving_member_id(&self.instances, who)?;
             self.find(&id, None)?;
             self.remove(context, &id);
             Ok(())
         };
-        leaving.iter().map(leave).map(code_of).collect()
+        leaving.iter().map(leave).map(error_code_of).collect()
     }
 }

@@ -1,8 +1,8 @@
 //! A group on the consumer protocol (KIP-848), in which the broker computes the assignment.
 //!
-//! A change of members or topics raises the group's epoch and leads to a new target for each
-//! member. A member then moves towards its target, one heartbeat at a time. Everything but the
-//! deadlines changes only by applying an entry.
+//! A change of members or topics bumps the group epoch and produces a new target assignment. Each
+//! member then reconciles towards its target, one heartbeat at a time. All state but the deadlines
+//! changes only by applying a record.
 
 mod assignors;
 mod classic_members;
@@ -16,12 +16,12 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-use super::assignment::{Current, Progress};
-use super::classic::{MEMBER_BYTES, protocols_weight};
+use super::assignment::{CurrentAssignment, MemberState};
+use super::classic::{MEMBER_BYTES, protocols_size};
 use super::context::OperationContext;
-use super::identity::{Claim, check_instance};
+use super::identity::{MemberClaim, check_instance_id};
 use super::partitions::{PartitionId, Partitions};
-use super::record::Entry;
+use super::record::GroupRecord;
 use crate::metadata::Image;
 use crate::wire::ErrorCode;
 use crate::wire::stored::{EpochValue, MemberValue};
@@ -29,53 +29,60 @@ pub(super) use assignors::Assignor;
 pub(super) use classic_members::{assignment_for, subscription_of};
 pub(super) use heartbeat::check_heartbeat;
 
-/// In a target, in an assignment and among the holders.
+/// Memory counted per partition: in the target assignment, the current assignment and `holders`.
 const PARTITION_BYTES: usize = 192;
 const TOPIC_NAME_BYTES: usize = 48;
 const FIRST_COMMIT_VERSION: i16 = 9;
 
 #[derive(Default)]
 pub(super) struct Member {
-    pub(super) about: MemberValue,
+    pub(super) metadata: MemberValue,
     pub(super) target: Partitions,
-    pub(super) current: Current,
-    /// `None` until the first tick after loading.
+    pub(super) current: CurrentAssignment,
+    /// When the session times out. `None` until the first tick after loading.
     expires: Option<Instant>,
-    /// For giving up partitions; on the classic protocol, for joining or syncing.
-    act_by: Option<Instant>,
+    /// The deadline to revoke partitions or, on the classic protocol, to join or sync.
+    rebalance_deadline: Option<Instant>,
 }
 
-pub(super) fn weight_of(id: &str, about: &MemberValue) -> usize {
-    let texts = [&about.instance_id, &about.rack_id, &about.topic_regex];
-    let names = about.topic_names.iter();
+pub(super) fn member_size(id: &str, metadata: &MemberValue) -> usize {
+    let texts = [
+        &metadata.instance_id,
+        &metadata.rack_id,
+        &metadata.topic_regex,
+    ];
+    let names = metadata.topic_names.iter();
     MEMBER_BYTES
         + 2 * (id.len() + texts.into_iter().flatten().map(String::len).sum::<usize>())
-        + about.client_id.len()
+        + metadata.client_id.len()
         + names.map(|it| TOPIC_NAME_BYTES + it.len()).sum::<usize>()
-        + (about.classic.as_ref()).map_or(0, |terms| protocols_weight(&terms.protocols))
+        + (metadata.classic.as_ref()).map_or(0, |classic_metadata| {
+            protocols_size(&classic_metadata.protocols)
+        })
 }
 
 impl Member {
-    fn session_end(&self, context: &OperationContext) -> Instant {
-        match &self.about.classic {
-            Some(terms) => context.env.after_ms(terms.session_timeout_ms),
+    fn session_deadline(&self, context: &OperationContext) -> Instant {
+        match &self.metadata.classic {
+            Some(classic_metadata) => context.env.after_ms(classic_metadata.session_timeout_ms),
             None => context.env.now + context.env.settings.consumer_session_timeout,
         }
     }
 
-    fn heard(&mut self, context: &mut OperationContext) {
-        self.expires = Some(context.wake_at(self.session_end(context)));
+    fn renew_session(&mut self, context: &mut OperationContext) {
+        self.expires = Some(context.wake_at(self.session_deadline(context)));
     }
 
-    /// Starts its rebalance timeout, unless that is running.
-    fn hurry(&mut self, context: &mut OperationContext) {
-        if self.act_by.is_none() {
-            self.act_by = Some(context.wake_after_ms(self.about.rebalance_timeout_ms));
+    /// Does nothing if the rebalance timeout is already running.
+    fn start_rebalance_timeout(&mut self, context: &mut OperationContext) {
+        if self.rebalance_deadline.is_none() {
+            self.rebalance_deadline =
+                Some(context.wake_after_ms(self.metadata.rebalance_timeout_ms));
         }
     }
 
     fn check_epoch(&self, epoch: i32) -> Result<(), ErrorCode> {
-        match self.about.classic {
+        match self.metadata.classic {
             _ if epoch == self.current.epoch => Ok(()),
             Some(_) => Err(ErrorCode::ILLEGAL_GENERATION),
             None => Err(ErrorCode::STALE_MEMBER_EPOCH),
@@ -84,9 +91,9 @@ impl Member {
 }
 
 #[derive(Default)]
-pub(super) struct Consumers {
+pub(super) struct ConsumerGroup {
     pub(super) epoch: i32,
-    /// When the epoch last rose.
+    /// When the group epoch was last bumped.
     pub(super) since_ms: i64,
     topics_hash: i64,
     pub(super) target_epoch: i32,
@@ -99,46 +106,52 @@ pub(super) struct Consumers {
     checked_image: Weak<Image>,
 }
 
-impl Consumers {
-    /// Compaction reorders and drops entries, so any may come first.
-    pub(super) fn apply(&mut self, entry: Entry, at_ms: i64) {
+impl ConsumerGroup {
+    /// Compaction reorders and drops records, so any may come first.
+    pub(super) fn apply(&mut self, entry: GroupRecord, at_ms: i64) {
         match entry {
-            Entry::Epoch(Some(value)) => {
+            GroupRecord::Epoch(Some(value)) => {
                 (self.epoch, self.topics_hash) = (value.epoch, value.topics_hash);
                 self.since_ms = at_ms;
             }
-            Entry::TargetEpoch(epoch) => self.target_epoch = epoch.unwrap_or(0),
-            Entry::Member(id, about) => self.set_about(id, about.map(|about| *about)),
-            Entry::Target(id, Some(target)) => self.members.entry(id).or_default().target = target,
-            Entry::Target(id, None) => {
+            GroupRecord::TargetEpoch(epoch) => self.target_epoch = epoch.unwrap_or(0),
+            GroupRecord::Member(id, metadata) => {
+                self.set_metadata(id, metadata.map(|metadata| *metadata))
+            }
+            GroupRecord::TargetAssignment(id, Some(target)) => {
+                self.members.entry(id).or_default().target = target
+            }
+            GroupRecord::TargetAssignment(id, None) => {
                 self.members.entry(id).and_modify(|it| it.target.clear());
             }
-            Entry::Current(id, current) => self.set_current(id, current),
-            Entry::Epoch(None) | Entry::Offset { .. } | Entry::Classic(_) => {}
+            GroupRecord::CurrentAssignment(id, current) => self.set_current(id, current),
+            GroupRecord::Epoch(None)
+            | GroupRecord::Offset { .. }
+            | GroupRecord::ClassicGroup(_) => {}
         }
     }
 
-    fn set_about(&mut self, id: String, about: Option<MemberValue>) {
+    fn set_metadata(&mut self, id: String, metadata: Option<MemberValue>) {
         if let Some(instance) = self
             .members
             .get(&id)
-            .and_then(|it| it.about.instance_id.as_ref())
+            .and_then(|it| it.metadata.instance_id.as_ref())
             && self.instances.get(instance) == Some(&id)
         {
             self.instances.remove(instance);
         }
-        let Some(about) = about else {
+        let Some(metadata) = metadata else {
             self.set_current(id.clone(), None);
             self.members.remove(&id);
             return;
         };
-        if let Some(instance) = &about.instance_id {
+        if let Some(instance) = &metadata.instance_id {
             self.instances.insert(instance.clone(), id.clone());
         }
-        self.members.entry(id).or_default().about = about;
+        self.members.entry(id).or_default().metadata = metadata;
     }
 
-    fn set_current(&mut self, id: String, current: Option<Current>) {
+    fn set_current(&mut self, id: String, current: Option<CurrentAssignment>) {
         if current.is_none() && !self.members.contains_key(&id) {
             return;
         }
@@ -155,23 +168,23 @@ impl Consumers {
         }
     }
 
-    pub(super) fn write(&mut self, context: &mut OperationContext, entry: Entry) {
+    pub(super) fn write(&mut self, context: &mut OperationContext, entry: GroupRecord) {
         context.entries.push(entry.clone());
         context.members_changed = true;
         self.apply(entry, context.env.now_ms);
     }
 
-    pub(super) fn weight(&self) -> usize {
-        let weight = |(id, member): (&String, &Member)| {
+    pub(super) fn size_in_memory(&self) -> usize {
+        let size_in_memory = |(id, member): (&String, &Member)| {
             let partitions = member.target.len().max(member.current.held_count());
-            weight_of(id, &member.about) + PARTITION_BYTES * partitions
+            member_size(id, &member.metadata) + PARTITION_BYTES * partitions
         };
-        self.members.iter().map(weight).sum()
+        self.members.iter().map(size_in_memory).sum()
     }
 
     pub(super) fn state_name(&self) -> &'static str {
         let is_settled = |member: &Member| {
-            member.current.progress == Progress::Stable && member.current.epoch == self.target_epoch
+            member.current.state == MemberState::Stable && member.current.epoch == self.target_epoch
         };
         if self.members.is_empty() {
             "Empty"
@@ -184,24 +197,24 @@ impl Consumers {
         }
     }
 
-    fn raise_epoch(&mut self, context: &mut OperationContext, topics_hash: i64) {
+    fn bump_group_epoch(&mut self, context: &mut OperationContext, topics_hash: i64) {
         let epoch = self.epoch.checked_add(1).unwrap_or(1);
         self.write(
             context,
-            Entry::Epoch(Some(EpochValue { epoch, topics_hash })),
+            GroupRecord::Epoch(Some(EpochValue { epoch, topics_hash })),
         );
     }
 
-    /// Leaves the epoch as it is.
+    /// Does not bump the group epoch.
     fn erase_member(&mut self, context: &mut OperationContext, id: &str) {
-        self.write(context, Entry::Current(id.to_owned(), None));
-        self.write(context, Entry::Target(id.to_owned(), None));
-        self.write(context, Entry::Member(id.to_owned(), None));
+        self.write(context, GroupRecord::CurrentAssignment(id.to_owned(), None));
+        self.write(context, GroupRecord::TargetAssignment(id.to_owned(), None));
+        self.write(context, GroupRecord::Member(id.to_owned(), None));
     }
 
     fn remove(&mut self, context: &mut OperationContext, id: &str) {
         self.erase_member(context, id);
-        self.raise_epoch(context, self.topics_hash);
+        self.bump_group_epoch(context, self.topics_hash);
     }
 
     /// Writes a tombstone for everything of the group but its offsets.
@@ -209,21 +222,25 @@ impl Consumers {
         for id in self.members.keys().cloned().collect::<Vec<_>>() {
             self.erase_member(context, &id);
         }
-        self.write(context, Entry::TargetEpoch(None));
-        self.write(context, Entry::Epoch(None));
+        self.write(context, GroupRecord::TargetEpoch(None));
+        self.write(context, GroupRecord::Epoch(None));
     }
 
     fn find(&mut self, id: &str, instance: Option<&str>) -> Result<&mut Member, ErrorCode> {
-        check_instance(&self.instances, id, instance)?;
+        check_instance_id(&self.instances, id, instance)?;
         self.members.get_mut(id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
     }
 
-    pub(super) fn check_commit(&mut self, who: &Claim, version: i16) -> Result<(), ErrorCode> {
+    pub(super) fn check_commit(
+        &mut self,
+        who: &MemberClaim,
+        version: i16,
+    ) -> Result<(), ErrorCode> {
         if who.generation < 0 && self.members.is_empty() {
             return Ok(());
         }
         let member = self.find(who.member_id, None)?;
-        if member.about.classic.is_none() && version < FIRST_COMMIT_VERSION {
+        if member.metadata.classic.is_none() && version < FIRST_COMMIT_VERSION {
             return Err(ErrorCode::UNSUPPORTED_VERSION);
         }
         member.check_epoch(who.generation)
@@ -237,19 +254,19 @@ impl Consumers {
         (member.ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?).check_epoch(epoch)
     }
 
-    /// Acts on the deadlines that have passed, and asks to be woken for the rest.
+    /// Removes members that have timed out, and schedules a wakeup for the other deadlines.
     pub(super) fn tick(&mut self, context: &mut OperationContext) {
         let mut overdue = Vec::new();
         for (id, member) in &mut self.members {
             if member.expires.is_none() {
-                member.heard(context);
-                if member.current.progress == Progress::Revoking
+                member.renew_session(context);
+                if member.current.state == MemberState::UnrevokedPartitions
                     && !member.current.revoking.is_empty()
                 {
-                    member.hurry(context);
+                    member.start_rebalance_timeout(context);
                 }
             }
-            let mut deadlines = member.expires.into_iter().chain(member.act_by);
+            let mut deadlines = member.expires.into_iter().chain(member.rebalance_deadline);
             if deadlines.any(|deadline| context.is_past(deadline)) {
                 overdue.push(id.clone());
             }

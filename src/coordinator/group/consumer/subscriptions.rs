@@ -1,4 +1,4 @@
-//! Which topics a group's members want, by name and by pattern.
+//! Which topics a group's members subscribe to, by name and by pattern.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hasher;
@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use twox_hash::XxHash64;
 
-use super::{Consumers, PARTITION_BYTES};
+use super::{ConsumerGroup, PARTITION_BYTES};
 use crate::auth::acl::{Kind, Operation};
 use crate::coordinator::group::context::OperationContext;
 use crate::coordinator::pattern::Pattern;
@@ -14,11 +14,11 @@ use crate::metadata::Image;
 use crate::wire::Uuid;
 use crate::wire::stored::MemberValue;
 
-/// The topics that the same members want.
+/// Topics that have the same set of subscribers.
 pub(super) struct Pool {
-    /// Each with its count of partitions.
+    /// Each topic's id and partition count.
     pub(super) topics: Vec<(Uuid, i32)>,
-    /// Positions among the group's members, rising. Never empty.
+    /// The subscribers' positions among the group's members, ascending. Never empty.
     pub(super) members: Vec<usize>,
 }
 
@@ -30,14 +30,15 @@ fn matching<'a>(pattern: &str, image: &'a Image) -> Vec<&'a String> {
     names.filter(|name| pattern.matches(name)).collect()
 }
 
-/// Whose ACLs say which topics a member's pattern can match.
-fn viewer(about: &MemberValue) -> Option<(&str, IpAddr)> {
-    let address = about.client_host.trim_start_matches('/').parse();
+/// The principal whose ACLs limit the topics that a member's pattern can match.
+fn principal(metadata: &MemberValue) -> Option<(&str, IpAddr)> {
+    let address = metadata.client_host.trim_start_matches('/').parse();
     let address = address.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
-    Some((about.restricted_user.as_ref()?, address))
+    Some((metadata.restricted_user.as_ref()?, address))
 }
 
-/// Changes when a wanted topic appears, grows or goes. It is stored, so it must stay as it is.
+/// Changes when a subscribed topic is created, grows or is deleted. The hash is stored, so the
+/// algorithm must not change.
 pub(super) fn hash(pools: &[Pool]) -> i64 {
     let topics: BTreeSet<_> = pools.iter().flat_map(|pool| &pool.topics).collect();
     let mut hasher = XxHash64::with_seed(0);
@@ -48,20 +49,24 @@ pub(super) fn hash(pools: &[Pool]) -> i64 {
     hasher.finish() as i64
 }
 
-impl Consumers {
-    /// A member can lose its right to a topic that others still want, which [`hash`] does not show.
-    pub(super) fn has_unwanted_target(&self, pools: &[Pool]) -> bool {
-        let takers: BTreeMap<_, _> = (pools.iter())
+impl ConsumerGroup {
+    /// A member can lose access to a topic that others still subscribe to, which [`hash`] does not
+    /// show.
+    pub(super) fn has_unsubscribed_target(&self, pools: &[Pool]) -> bool {
+        let subscribers_by_topic: BTreeMap<_, _> = (pools.iter())
             .flat_map(|pool| pool.topics.iter().map(|(id, _)| (id, &pool.members)))
             .collect();
         self.members.values().enumerate().any(|(position, member)| {
-            let mut lists = member.target.iter().filter_map(|(id, _)| takers.get(id));
+            let mut lists = member
+                .target
+                .iter()
+                .filter_map(|(id, _)| subscribers_by_topic.get(id));
             lists.any(|members| members.binary_search(&position).is_err())
         })
     }
 
-    /// Parties, which are the positions of members that ask for the same; and each wanted name,
-    /// with the parties that want it.
+    /// Returns the cohorts (the positions of members with equal subscriptions), and for each topic
+    /// name the cohorts that subscribe to it.
     fn subscribers<'a>(
         &'a self,
         image: &'a Image,
@@ -69,35 +74,39 @@ impl Consumers {
         let (mut by_names, mut by_pattern) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
         for (position, member) in self.members.values().enumerate() {
             by_names
-                .entry(&member.about.topic_names)
+                .entry(&member.metadata.topic_names)
                 .or_default()
                 .push(position);
-            if let Some(pattern) = &member.about.topic_regex {
-                let viewers: &mut BTreeMap<_, Vec<_>> = by_pattern.entry(pattern).or_default();
-                viewers
-                    .entry(viewer(&member.about))
+            if let Some(pattern) = &member.metadata.topic_regex {
+                let by_principal: &mut BTreeMap<_, Vec<_>> = by_pattern.entry(pattern).or_default();
+                by_principal
+                    .entry(principal(&member.metadata))
                     .or_default()
                     .push(position);
             }
         }
-        let named = (by_names.into_iter()).map(|(names, party)| (names.iter().collect(), party));
-        let matched = by_pattern.into_iter().flat_map(|(pattern, viewers)| {
+        let named = (by_names.into_iter()).map(|(names, cohort)| (names.iter().collect(), cohort));
+        let matched = by_pattern.into_iter().flat_map(|(pattern, by_principal)| {
             let (names, acls) = (matching(pattern, image), &image.rules.acls);
-            viewers.into_iter().map(move |(viewer, party)| {
-                let is_seen = |name: &&String| {
-                    viewer.is_none_or(|who| acls.allow(who, Operation::Describe, Kind::Topic, name))
+            by_principal.into_iter().map(move |(principal, cohort)| {
+                let is_authorized = |name: &&String| {
+                    principal
+                        .is_none_or(|who| acls.allow(who, Operation::Describe, Kind::Topic, name))
                 };
-                (Vec::from_iter(names.iter().copied().filter(is_seen)), party)
+                (
+                    Vec::from_iter(names.iter().copied().filter(is_authorized)),
+                    cohort,
+                )
             })
         });
-        let (mut parties, mut subscribers) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-        for (names, party) in named.chain(matched) {
+        let (mut cohorts, mut subscribers) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for (names, cohort) in named.chain(matched) {
             for name in names {
-                subscribers.entry(name).or_default().push(parties.len());
+                subscribers.entry(name).or_default().push(cohorts.len());
             }
-            parties.push(party);
+            cohorts.push(cohort);
         }
-        (parties, subscribers)
+        (cohorts, subscribers)
     }
 
     pub(in crate::coordinator::group) fn subscribed_topics(
@@ -108,19 +117,19 @@ impl Consumers {
     }
 
     pub(super) fn pools(&self, context: &OperationContext) -> Vec<Pool> {
-        let (parties, subscribers) = self.subscribers(context.env.image);
+        let (cohorts, subscribers) = self.subscribers(context.env.image);
         let mut pools: BTreeMap<Vec<usize>, Vec<_>> = BTreeMap::new();
-        for (name, wanted_by) in subscribers {
+        for (name, subscribed_by) in subscribers {
             if let Some(topic) = context.env.image.topic_named(name) {
                 let partitions = topic.partitions.len() as i32;
                 pools
-                    .entry(wanted_by)
+                    .entry(subscribed_by)
                     .or_default()
                     .push((topic.id, partitions));
             }
         }
-        let pool = |(wanted_by, topics): (Vec<usize>, _)| {
-            let members: BTreeSet<_> = wanted_by.iter().flat_map(|&it| &parties[it]).collect();
+        let pool = |(subscribed_by, topics): (Vec<usize>, _)| {
+            let members: BTreeSet<_> = subscribed_by.iter().flat_map(|&it| &cohorts[it]).collect();
             let members = members.into_iter().copied().collect();
             Pool { topics, members }
         };
@@ -129,7 +138,7 @@ impl Consumers {
         pools
     }
 
-    /// If there is no room for more partitions, leaves only those that the group has.
+    /// If there is no memory for more partitions, limits the pools to those already assigned.
     fn fit_in_memory(&self, context: &OperationContext, pools: &mut [Pool]) {
         let targets = || self.members.values().map(|member| &member.target);
         let before: usize = targets().map(BTreeSet::len).sum();

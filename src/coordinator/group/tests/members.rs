@@ -200,7 +200,7 @@ impl Member {
             group_id: GROUP.to_owned(),
             generation_id: self.epoch,
             member_id: self.id.clone(),
-            assignments: deal(&joined.members, world),
+            assignments: assign_round_robin(&joined.members, world),
             ..Default::default()
         };
         let (reply, responder) = Awaited::new();
@@ -210,21 +210,27 @@ impl Member {
 }
 
 /// A leader's work: each topic's partitions go round the members that want it.
-fn deal(members: &[JoinGroupResponseMember], world: &World) -> Vec<SyncGroupRequestAssignment> {
-    let mut hands = vec![Partitions::new(); members.len()];
+fn assign_round_robin(
+    members: &[JoinGroupResponseMember],
+    world: &World,
+) -> Vec<SyncGroupRequestAssignment> {
+    let mut assignments = vec![Partitions::new(); members.len()];
     for topic in world.image.topics.values() {
-        let wants = |&seat: &usize| {
-            let (_, subscription) = Subscription::parse(&members[seat].metadata, 100).unwrap();
+        let wants = |&index_of_member: &usize| {
+            let (_, subscription) =
+                Subscription::parse(&members[index_of_member].metadata, 100).unwrap();
             subscription.topics.contains(&topic.name)
         };
-        let seats: Vec<_> = (0..members.len()).filter(wants).collect();
-        for (index, &seat) in (0..topic.partitions.len() as i32).zip(seats.iter().cycle()) {
-            hands[seat].insert((topic.id, index));
+        let subscribers: Vec<_> = (0..members.len()).filter(wants).collect();
+        for (index, &index_of_member) in
+            (0..topic.partitions.len() as i32).zip(subscribers.iter().cycle())
+        {
+            assignments[index_of_member].insert((topic.id, index));
         }
     }
-    let assign = |(member, hand): (&JoinGroupResponseMember, Partitions)| {
+    let assign = |(member, owned): (&JoinGroupResponseMember, Partitions)| {
         let assignment = Assignment {
-            assigned_partitions: by_name(&hand, &world.image),
+            assigned_partitions: by_name(&owned, &world.image),
             user_data: None,
         };
         SyncGroupRequestAssignment {
@@ -232,5 +238,5 @@ fn deal(members: &[JoinGroupResponseMember], world: &World) -> Vec<SyncGroupRequ
             assignment: assignment.to_bytes(3),
         }
     };
-    members.iter().zip(hands).map(assign).collect()
+    members.iter().zip(assignments).map(assign).collect()
 }

@@ -1,5 +1,5 @@
-//! Removing records: from the front for retention and DeleteRecords, and from the
-//! back for truncation.
+//! Retention and DeleteRecords: advancing the log start offset, and deleting the log segments
+//! before it.
 //!
 //! The manifest is made durable first, so no crash brings removed records back.
 
@@ -11,17 +11,14 @@ use futures_util::FutureExt;
 
 use super::checkpoint::Checkpoint;
 use super::manifest::{Manifest, Segment, SegmentList};
-use super::read::seek::Target;
-use super::state::State;
-use super::write::flush::cut;
 use super::{Log, LogError, LogManager, layout};
 use crate::io::race;
 use crate::metrics::{self, Counter};
 
-const FULL_DISK_PATIENCE: Duration = Duration::from_millis(250);
+const FULL_DISK_POLL: Duration = Duration::from_millis(250);
 
-/// The first offset that retention keeps. Only whole segments go.
-fn retained_from(
+/// The first offset that retention keeps. Only whole segments are deleted.
+fn first_retained_offset(
     segments: &SegmentList,
     now_ms: i64,
     retention_ms: Option<i64>,
@@ -42,7 +39,8 @@ fn retained_from(
 }
 
 impl LogManager {
-    /// Deletes the segments that are too old or too many, but nothing from `end_offset` on.
+    /// Deletes the log segments that exceed `retention.ms` or `retention.bytes`, but nothing from
+    /// `end_offset` on.
     pub(crate) async fn retain(
         self: &Rc<Self>,
         log: &Rc<Log>,
@@ -52,7 +50,8 @@ impl LogManager {
     ) -> Result<(), LogError> {
         let offset = {
             let segments = &log.state.borrow().segments;
-            match retained_from(segments, self.host.now_ms(), retention_ms, retention_bytes) {
+            match first_retained_offset(segments, self.host.now_ms(), retention_ms, retention_bytes)
+            {
                 offset if offset <= end_offset => offset,
                 _ => segments.all[segments.locate(end_offset)].base_offset,
             }
@@ -60,13 +59,14 @@ impl LogManager {
         self.advance_start(log, offset).await
     }
 
-    /// Durably makes `offset` the log's start, and deletes the segments wholly before it.
+    /// Durably advances the log start offset to `offset`, and deletes the segments wholly before
+    /// it.
     pub(crate) async fn advance_start(
         self: &Rc<Self>,
         log: &Rc<Log>,
         offset: i64,
     ) -> Result<(), LogError> {
-        let _turn = log.maintenance.take(1).await;
+        let _permit = log.maintenance.take(1).await;
         self.check_writable(log)?;
         if offset > log.next_offset() {
             return Err(LogError::OutOfRange);
@@ -80,31 +80,32 @@ impl LogManager {
         while log.start_offset() < offset {
             let latest = log.manifest();
             let flush = self.flush(log, latest.segments.end().position, true);
-            if let Some(flushed) = race(flush.map(Some), self.until_stuck()).await {
+            if let Some(flushed) = race(flush.map(Some), self.until_disk_full()).await {
                 flushed?;
-                return self.store_start(log, latest, offset).await;
+                return self.save_log_start_offset(log, latest, offset).await;
             }
             // The flush may be waiting for the very space that this frees.
             let stored = self.stored_manifest(log).await.ok_or(LogError::Busy)?;
-            let reach = offset.min(stored.segments.active().base_offset);
-            if reach <= log.start_offset() {
+            let reachable_offset = offset.min(stored.segments.active().base_offset);
+            if reachable_offset <= log.start_offset() {
                 return Err(LogError::Busy);
             }
-            self.store_start(log, stored, reach).await?;
+            self.save_log_start_offset(log, stored, reachable_offset)
+                .await?;
         }
         Ok(())
     }
 
-    async fn until_stuck<T>(&self) -> Option<T> {
+    async fn until_disk_full<T>(&self) -> Option<T> {
         loop {
-            self.host.sleep(FULL_DISK_PATIENCE).await;
+            self.host.sleep(FULL_DISK_POLL).await;
             if self.host.spare_bytes() == 0 {
                 return None;
             }
         }
     }
 
-    /// The one that recovery would start from.
+    /// The manifest that recovery would start from.
     async fn stored_manifest(&self, log: &Log) -> Option<Manifest> {
         let own = Manifest::load(&*self.host, &log.dir).await.ok()??.ok()?;
         let path = layout::checkpoint(&self.data_dir, self.checkpointer.run.get(), self.shard);
@@ -114,7 +115,7 @@ impl LogManager {
     }
 
     /// The log must be synced as far as `manifest` goes.
-    async fn store_start(
+    async fn save_log_start_offset(
         &self,
         log: &Log,
         mut manifest: Manifest,
@@ -130,15 +131,16 @@ impl LogManager {
             state.segments.advance_start(offset)
         };
         for segment in deleted {
-            self.check(self.set_aside(log, segment.base_offset).await)?;
+            self.check(self.move_to_trash(log, segment.base_offset).await)?;
             self.check(self.remove_segment(log, segment.base_offset).await)?;
             metrics::add(Counter::SegmentsDeleted, 1);
         }
         Ok(())
     }
 
-    /// Moves a segment to the trash, from where it goes in the background after the policy's delay.
-    async fn set_aside(&self, log: &Log, base_offset: i64) -> io::Result<()> {
+    /// Moves a segment to the trash, where it is deleted in the background after the policy's
+    /// delay.
+    async fn move_to_trash(&self, log: &Log, base_offset: i64) -> io::Result<()> {
         let delay = log.state.borrow().policy.delete_delay;
         // A full disk may have no room for another name.
         if delay.is_zero() && self.host.spare_bytes() == 0 {
@@ -168,96 +170,6 @@ impl LogManager {
         self.host
             .remove(layout::segment(&log.dir, base_offset))
             .await
-    }
-
-    /// Durably removes the batch that holds `offset` and all after it, and starts a new generation.
-    /// What it removes is kept in a file beside the segments.
-    pub(crate) async fn truncate(
-        self: &Rc<Self>,
-        log: &Rc<Log>,
-        offset: i64,
-    ) -> Result<(), LogError> {
-        let _turn = log.maintenance.take(1).await;
-        self.check_writable(log)?;
-        if offset < log.start_offset() {
-            return Err(LogError::OutOfRange);
-        }
-        if offset >= log.next_offset() {
-            return Ok(());
-        }
-        log.state.borrow_mut().paused = true;
-        self.route_to_segment(log);
-        let before = log.manifest();
-        self.flush(log, before.segments.end().position, true)
-            .await?;
-        log.flush_tasks_ended().await;
-        self.check(self.save_index(log).await)?;
-
-        let mut segments = before.segments.clone();
-        let kept = segments.locate(offset) + 1;
-        let dropped = segments.all.split_off(kept);
-        let segment = segments.active().base_offset;
-        let serial = log.state.borrow().serial;
-        let found = self.seek(log, segment, Target::offset(offset)).await;
-        log.state.borrow_mut().paused = false;
-        let found = self
-            .judge(log, serial, segment, found)?
-            .ok_or(LogError::OutOfRange)?;
-        log.state.borrow_mut().paused = true;
-        let end = found.run.start;
-        self.keep_truncated(log, &before, end).await;
-        let active = segments.active_mut();
-        (active.size, active.max_timestamp) = (end.position.byte, found.max_timestamp_before);
-        segments.next_offset = end.offset;
-        segments.compacted_until = segments.compacted_until.min(end.offset);
-        segments.start_offset = segments.start_offset.min(end.offset);
-
-        // Until the new generation is durable, checkpoints must go on describing the old one.
-        log.state.borrow_mut().frozen = Some(Box::new(before.clone()));
-        log.observer.truncated(end.offset);
-        let observed = log.observer.snapshot();
-        let after = Manifest {
-            generation: before.generation + 1,
-            segments,
-            promised_offset: end.offset,
-            observed,
-            ..before
-        };
-        let on_disk = async {
-            for base_offset in dropped
-                .iter()
-                .map(|dropped| dropped.base_offset)
-                .chain([segment])
-            {
-                self.host
-                    .remove(layout::index(&log.dir, base_offset))
-                    .await?;
-            }
-            self.host.sync_dir(log.dir.clone()).await?;
-            after.save(&*self.host, &log.dir).await?;
-            for dropped in &dropped {
-                self.host
-                    .remove(layout::segment(&log.dir, dropped.base_offset))
-                    .await?;
-            }
-            self.host.sync_dir(log.dir.clone()).await?;
-            cut(
-                &self.segment_file(log, segment, false).await?,
-                end.position.byte,
-            )
-            .await
-        };
-        self.check(on_disk.await)?;
-        self.files.borrow_mut().close_before(serial, i64::MAX);
-        let mut state = log.state.borrow_mut();
-        *state = State::at_rest(
-            self.next_serial(),
-            after.generation,
-            state.policy,
-            after.segments,
-        );
-        log.changed.notify();
-        Ok(())
     }
 }
 
@@ -297,7 +209,7 @@ mod tests {
             (Some(500), Some(200), 30),
         ] {
             assert_eq!(
-                retained_from(&segments, 1000, retention_ms, retention_bytes),
+                first_retained_offset(&segments, 1000, retention_ms, retention_bytes),
                 kept_from
             );
         }
