@@ -106,7 +106,7 @@ impl Error {
         }
     }
 
-    /// Whether the run can go on after a fresh look at the cluster.
+    /// Whether the run can continue after a metadata refresh.
     pub fn may_pass(&self) -> bool {
         match self {
             Self::Unreachable { .. } => true,

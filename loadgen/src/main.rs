@@ -52,7 +52,7 @@ enum Command {
     Compare(compare::Compare),
     /// Search for the profile that best meets a goal on this machine
     Tune(tune::Tune),
-    /// Make one result of runs that went on at once on several machines
+    /// Merge the results of simultaneous runs on several machines
     Merge(merge::Merge),
 }
 
@@ -79,7 +79,7 @@ impl Run {
     }
 }
 
-/// Puts the flags that `--workload` stands for before the user's own, which so replace them.
+/// Expands `--workload` into flags ahead of the user's own, so that the user's win.
 fn parse() -> Result<Command> {
     let command = Cli::parse().command;
     let choice = match &command {
@@ -99,7 +99,7 @@ fn parse() -> Result<Command> {
     Ok(Cli::parse_from(arguments).command)
 }
 
-/// A closed pipe must not cost the files or the verdict.
+/// Ignores a closed pipe, so that the files are still written and the exit status is right.
 fn print(text: impl std::fmt::Display) {
     let _ = write!(std::io::stdout(), "{text}");
 }

@@ -1,4 +1,4 @@
-//! `loadgen merge`: one result from runs that went on at once, on several load machines.
+//! `loadgen merge`: one result from simultaneous runs on several load machines.
 
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -58,7 +58,7 @@ impl Merge {
         report.publish(Some(&self.out))
     }
 
-    /// Lines the intervals up by the machines' clocks. Also returns the first and last start.
+    /// Aligns the intervals by the machines' clocks. Also returns the first and last start time.
     fn merge_logs(dirs: &[PathBuf], name: &str) -> Result<(std::ops::Range<Duration>, Latencies)> {
         let logs = dirs.iter().map(|dir| IntervalLog::read(&dir.join(name)));
         let logs = logs.collect::<Result<Vec<_>>>()?;

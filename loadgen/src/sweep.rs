@@ -1,10 +1,10 @@
-//! `loadgen sweep`: one workload on several profiles, in turns, so that drift hits all alike.
+//! `loadgen sweep`: one workload on several profiles, interleaved so that drift affects all alike.
 
 use std::path::{Path, PathBuf};
 
 use clap::{Args, value_parser};
 
-use crate::broker::{Rig, RigFlags};
+use crate::broker::{Launcher, LauncherFlags};
 use crate::compare::Comparison;
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
@@ -12,7 +12,7 @@ use crate::workload::Chosen;
 
 #[derive(Args)]
 pub struct Sweep {
-    /// Names or files; the first is what the others are compared with
+    /// Profile names or files; the first is the baseline
     #[arg(long, value_name = "A,B,...", value_delimiter = ',', required = true)]
     profiles: Vec<PathBuf>,
     /// Runs of each profile
@@ -24,7 +24,7 @@ pub struct Sweep {
     #[command(flatten)]
     pub load: Chosen,
     #[command(flatten)]
-    rig: RigFlags,
+    launcher: LauncherFlags,
 }
 
 impl Sweep {
@@ -43,17 +43,17 @@ impl Sweep {
     }
 
     pub fn run(&self, interrupt: &Interrupt) -> Result<()> {
-        let (rig, labels) = (Rig::new(&self.rig, interrupt)?, self.labels());
+        let (launcher, labels) = (Launcher::new(&self.launcher, interrupt)?, self.labels());
         self.load.workload.check()?;
         for profile in &self.profiles {
-            rig.check(profile.as_os_str())?;
+            launcher.check(profile.as_os_str())?;
         }
         let dir_of = |label: &str, round: usize| self.out.join(label).join((round + 1).to_string());
         std::fs::create_dir_all(&self.out).map_err(Error::writing(&self.out))?;
         let (count, repeat) = (labels.len(), usize::from(self.repeat));
-        let mut verdict = Ok(());
+        let mut outcome = Ok(());
         for turn in 0..count * repeat {
-            // Back and forth, so that none always follows the same.
+            // Alternate the order, so that no profile always follows the same one.
             let (round, step) = (turn / count, turn % count);
             let place = if round % 2 == 0 {
                 step
@@ -61,7 +61,8 @@ impl Sweep {
                 count - 1 - step
             };
             let label = &labels[place];
-            let report = rig.run(self.profiles[place].as_os_str(), label, &self.load.workload)?;
+            let report =
+                launcher.run(self.profiles[place].as_os_str(), label, &self.load.workload)?;
             report.write(&dir_of(label, round))?;
             eprintln!(
                 "[{}/{}] {}: {}",
@@ -70,7 +71,7 @@ impl Sweep {
                 label.escape_debug(),
                 report.summary.headline()
             );
-            verdict = verdict.and(report.summary.verdict());
+            outcome = outcome.and(report.summary.outcome());
         }
         let dirs: Vec<_> = (labels.iter())
             .flat_map(|label| (0..repeat).map(|round| dir_of(label, round)))
@@ -78,6 +79,6 @@ impl Sweep {
         let page = self.out.join("report.html");
         Comparison::load(&dirs)?.publish(Some(Path::new(&page)))?;
         eprintln!("wrote {page:?}");
-        verdict
+        outcome
     }
 }

@@ -1,21 +1,21 @@
-//! `loadgen tune`: tries the knobs one at a time, keeps what wins twice, and confirms the result
-//! with fresh runs.
+//! `loadgen tune`: tries one setting at a time, keeps a value that wins twice, and confirms the
+//! result with fresh runs.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 
-use crate::broker::{Rig, RigFlags};
-use crate::compare::{Spread, Verdict};
+use crate::broker::{Launcher, LauncherFlags};
+use crate::compare::{Change, Spread};
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
 use crate::report::Summary;
 use crate::units;
 use crate::workload::{Chosen, Rate};
 
-/// The values tried, besides each one's default.
-const KNOBS: [(&str, &[&str]); 6] = [
+/// The settings to tune, with the values to try besides the default.
+const CANDIDATES: [(&str, &[&str]); 6] = [
     ("shard.spin.us", &["2000"]),
     ("journal.linger.us", &["500", "2000"]),
     ("journal.bypass.bytes", &["16KiB", "1MiB"]),
@@ -30,7 +30,7 @@ const CONFIRMING_RUNS: usize = 3;
 #[derive(Clone, Copy)]
 enum Goal {
     Throughput,
-    /// On produce latency.
+    /// A percentile of produce latency, and its upper bound.
     Bound(&'static str, Duration),
 }
 
@@ -50,7 +50,7 @@ fn goal(text: &str) -> std::result::Result<Goal, String> {
 }
 
 impl Goal {
-    fn figure(self, run: &Summary) -> f64 {
+    fn score(self, run: &Summary) -> f64 {
         let latency = &run.produce_latency_us;
         match self {
             Self::Throughput => run.records_per_s,
@@ -61,21 +61,21 @@ impl Goal {
         }
     }
 
-    fn wants_more(self) -> bool {
+    fn higher_is_better(self) -> bool {
         matches!(self, Self::Throughput)
     }
 
-    fn beats(self, figure: f64, other: f64) -> bool {
-        match self.wants_more() {
-            true => figure > other * GAIN_MIN,
-            false => figure * GAIN_MIN < other,
+    fn beats(self, score: f64, other: f64) -> bool {
+        match self.higher_is_better() {
+            true => score > other * GAIN_MIN,
+            false => score * GAIN_MIN < other,
         }
     }
 
-    fn show(self, figure: f64) -> String {
+    fn show(self, score: f64) -> String {
         match self {
-            Self::Throughput => format!("{figure:.0} records/s"),
-            Self::Bound(name, _) => format!("{name} {figure:.0} µs"),
+            Self::Throughput => format!("{score:.0} records/s"),
+            Self::Bound(name, _) => format!("{name} {score:.0} µs"),
         }
     }
 }
@@ -83,7 +83,7 @@ impl Goal {
 type Choices = Vec<(&'static str, &'static str)>;
 
 fn profile_text(choices: &Choices) -> String {
-    let line = |(knob, value): &(&str, &str)| format!("{knob} = {value:?}\n");
+    let line = |(setting, value): &(&str, &str)| format!("{setting} = {value:?}\n");
     choices.iter().map(line).collect()
 }
 
@@ -98,41 +98,42 @@ pub struct Tune {
     #[command(flatten)]
     pub load: Chosen,
     #[command(flatten)]
-    rig: RigFlags,
+    launcher: LauncherFlags,
 }
 
 impl Tune {
     pub fn run(&self, interrupt: &Interrupt) -> Result<()> {
-        if self.goal.wants_more() && self.load.workload.rate != Rate::Max {
+        if self.goal.higher_is_better() && self.load.workload.rate != Rate::Max {
             return Err(Error::Settings("--goal throughput needs --rate max".into()));
         }
-        // Before the long search, and without touching a profile that is there.
+        // Check that the directory is writable before the long search, without touching an existing
+        // profile.
         let place = self.out.parent().filter(|it| !it.as_os_str().is_empty());
         let trial = tempfile::NamedTempFile::new_in(place.unwrap_or(".".as_ref()));
         let trial = trial.map_err(Error::writing(&self.out))?;
-        let rig = Rig::new(&self.rig, interrupt)?;
+        let launcher = Launcher::new(&self.launcher, interrupt)?;
         let measure = |choices: &Choices| {
             std::fs::write(&trial, profile_text(choices)).map_err(Error::writing(trial.path()))?;
-            let run = rig
+            let run = launcher
                 .run(trial.path().as_os_str(), "trial", &self.load.workload)?
                 .summary;
-            run.verdict()?;
-            let figure = self.goal.figure(&run);
+            run.outcome()?;
+            let score = self.goal.score(&run);
             let named: Vec<_> = choices
                 .iter()
-                .map(|(knob, value)| format!("{knob}={value}"))
+                .map(|(setting, value)| format!("{setting}={value}"))
                 .collect();
             let named = if named.is_empty() {
                 "balanced".to_owned()
             } else {
                 named.join(" ")
             };
-            eprintln!("{:>24}  {named}", self.goal.show(figure));
-            Ok(figure)
+            eprintln!("{:>24}  {named}", self.goal.show(score));
+            Ok(score)
         };
         let winner = search(self.goal, measure)?;
         eprintln!("confirming with fresh runs");
-        let (choices, figure, finding) = confirm(self.goal, winner, measure)?;
+        let (choices, score, finding) = confirm(self.goal, winner, measure)?;
         let text = format!(
             "# Written by loadgen tune.\n# {finding}\n{}",
             profile_text(&choices)
@@ -140,8 +141,8 @@ impl Tune {
         std::fs::write(&self.out, &text).map_err(Error::writing(&self.out))?;
         crate::print(text);
         match self.goal {
-            Goal::Bound(_, bound) if figure >= bound.as_micros() as f64 => {
-                Err(Error::GoalMissed(self.goal.show(figure)))
+            Goal::Bound(_, bound) if score >= bound.as_micros() as f64 => {
+                Err(Error::GoalMissed(self.goal.show(score)))
             }
             _ => Ok(()),
         }
@@ -150,26 +151,29 @@ impl Tune {
 
 fn search(goal: Goal, mut measure: impl FnMut(&Choices) -> Result<f64>) -> Result<Choices> {
     let mut best = Choices::new();
-    let mut best_figure = measure(&best)?;
-    for (knob, values) in KNOBS {
+    let mut best_score = measure(&best)?;
+    for (setting, values) in CANDIDATES {
         for value in values {
-            let others = best.iter().copied().filter(|(chosen, _)| *chosen != knob);
-            let trial: Choices = others.chain([(knob, *value)]).collect();
-            if !goal.beats(measure(&trial)?, best_figure) {
+            let others = best
+                .iter()
+                .copied()
+                .filter(|(chosen, _)| *chosen != setting);
+            let trial: Choices = others.chain([(setting, *value)]).collect();
+            if !goal.beats(measure(&trial)?, best_score) {
                 continue;
             }
             // One win may be luck, or the machine may have changed since.
-            best_figure = measure(&best)?;
+            best_score = measure(&best)?;
             let again = measure(&trial)?;
-            if goal.beats(again, best_figure) {
-                (best, best_figure) = (trial, again);
+            if goal.beats(again, best_score) {
+                (best, best_score) = (trial, again);
             }
         }
     }
     Ok(best)
 }
 
-/// What to write, its figure, and a sentence on what was found.
+/// Returns the settings to write, their score, and a sentence on the result.
 fn confirm(
     goal: Goal,
     winner: Choices,
@@ -185,7 +189,7 @@ fn confirm(
     let default = Spread::of(default).expect("there were runs");
     let shown = goal.show(default.median);
     Ok(match Spread::of(tuned) {
-        Some(tuned) if tuned.against(&default, goal.wants_more()) == Verdict::Better => {
+        Some(tuned) if tuned.compared_to(&default, goal.higher_is_better()) == Change::Better => {
             let finding = format!(
                 "In fresh runs: {}, and {shown} on balanced.",
                 goal.show(tuned.median)
@@ -224,10 +228,10 @@ mod tests {
     #[test]
     fn a_winner_within_the_noise_is_not_written() {
         let goal = goal(" P99 < 2ms").unwrap();
-        for (figures, expected) in [([10, 7, 12, 8, 11, 9], 1), ([10, 7, 12, 11, 11, 9], 0)] {
-            let mut figures = figures.into_iter().map(f64::from);
+        for (scores, expected) in [([10, 7, 12, 8, 11, 9], 1), ([10, 7, 12, 11, 11, 9], 0)] {
+            let mut scores = scores.into_iter().map(f64::from);
             let winner = vec![("shard.spin.us", "2000")];
-            let confirmed = confirm(goal, winner, |_| Ok(figures.next().unwrap()));
+            let confirmed = confirm(goal, winner, |_| Ok(scores.next().unwrap()));
             assert_eq!(confirmed.unwrap().0.len(), expected);
         }
     }

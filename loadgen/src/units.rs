@@ -1,23 +1,13 @@
-//! Sizes and durations as people type them, in any letter case.
+//! loadgen's limits and rounding for sizes and durations, which ringmill's [`Quantity`] parses.
 
 use std::time::Duration;
+
+use ringmill::config::Quantity;
 
 const SIZE_MAX: usize = 64 << 20;
 const DURATION_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
 
-/// Splits `1.5 KiB` into its number and its lower-case unit.
-fn split(text: &str) -> Option<(f64, String)> {
-    let text = text.trim();
-    let digits = text
-        .find(|c: char| !c.is_ascii_digit() && c != '.')
-        .unwrap_or(text.len());
-    Some((
-        text[..digits].parse().ok()?,
-        text[digits..].trim().to_ascii_lowercase(),
-    ))
-}
-
-/// Of something that is held in memory.
+/// The size of something that is held in memory.
 pub fn size(text: &str) -> Result<usize, String> {
     match volume(text)? as usize {
         bytes @ ..=SIZE_MAX => Ok(bytes),
@@ -27,39 +17,22 @@ pub fn size(text: &str) -> Result<usize, String> {
 
 pub fn volume(text: &str) -> Result<u64, String> {
     let expected = "expected a size such as 100, 1KiB or 1MB";
-    let (number, unit) = split(text).ok_or(expected)?;
-    let bytes = number
-        * match unit.as_str() {
-            "" | "b" => 1.0,
-            "k" | "kib" => 1024.0,
-            "m" | "mib" => 1024.0 * 1024.0,
-            "g" | "gib" => 1024.0 * 1024.0 * 1024.0,
-            "kb" => 1e3,
-            "mb" => 1e6,
-            "gb" => 1e9,
-            _ => return Err(expected.into()),
-        };
-    Ok(bytes.round() as u64)
+    let bytes = Quantity::parse_bytes(text).ok_or(expected)?;
+    Ok(bytes.to_f64().round() as u64)
 }
 
-/// Text from a file or a broker, without what would steer a terminal.
+/// Replaces control characters, so that text from a file or a broker is safe on a terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     let expected = "expected a duration such as 500us, 5ms, 10s, 2m or 1h";
-    let (number, unit) = split(text).ok_or(expected)?;
-    let seconds = number
-        * match unit.as_str() {
-            "" if number == 0.0 => 0.0,
-            "us" | "µs" => 1e-6,
-            "ms" => 1e-3,
-            "s" => 1.0,
-            "m" | "min" => 60.0,
-            "h" => 3600.0,
-            _ => return Err(expected.into()),
-        };
+    // Zero needs no unit.
+    if text.trim().parse() == Ok(0.0_f64) {
+        return Ok(Duration::ZERO);
+    }
+    let seconds = Quantity::parse_micros(text).ok_or(expected)?.to_f64() / 1e6;
     if seconds > DURATION_MAX.as_secs_f64() {
         return Err(format!("the limit is {}h", DURATION_MAX.as_secs() / 3600));
     }
@@ -77,6 +50,8 @@ mod tests {
             ("100B", 100),
             (" 1.5 kib", 1536),
             ("1MB", 1_000_000),
+            ("0.7K", 717),
+            ("1.5", 2),
         ] {
             assert_eq!(size(text), Ok(bytes));
         }

@@ -1,4 +1,4 @@
-//! Kafka's access control lists. What no rule allows is denied, and a denial beats any permission.
+//! Kafka's ACLs. Anything that no ACL allows is denied, and a deny overrides any allow.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -7,9 +7,9 @@ use std::ops::Bound;
 use super::coded;
 use crate::codec::codec;
 
-/// As a name, a user or a host.
+/// The wildcard for a resource name, a user or a host.
 pub(crate) const EVERY: &str = "*";
-/// The one name that a cluster has.
+/// The name of the cluster resource.
 pub(crate) const CLUSTER_NAME: &str = "kafka-cluster";
 
 coded!(Kind {
@@ -65,7 +65,7 @@ codec! {
 }
 
 impl Acl {
-    /// Whether it speaks of the resource that has this name.
+    /// Whether the ACL's pattern matches this resource name.
     pub(crate) fn covers(&self, name: &str) -> bool {
         match self.pattern {
             Pattern::Literal => self.name == name || self.name == EVERY,
@@ -75,19 +75,19 @@ impl Acl {
 }
 
 impl Grant {
-    fn decides(&self, address: IpAddr, asked: Operation) -> bool {
+    fn applies_to(&self, address: IpAddr, asked: Operation) -> bool {
         use Operation::*;
         let is_implied = matches!(
             (self.operation, asked),
             (Read | Write | Delete | Alter, Describe) | (AlterConfigs, DescribeConfigs)
         );
-        let is_here = |host: &str| {
+        let is_client_host = |host: &str| {
             host.parse()
                 .is_ok_and(|it: IpAddr| it.to_canonical() == address)
         };
         ([All, asked].contains(&self.operation)
             || (is_implied && self.permission == Permission::Allow))
-            && (self.host == EVERY || is_here(&self.host))
+            && (self.host == EVERY || is_client_host(&self.host))
     }
 }
 
@@ -95,12 +95,12 @@ type ByName = BTreeMap<String, BTreeSet<Grant>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Acls {
-    /// No map or set in it is empty.
+    /// Holds no empty map or set.
     by_user: BTreeMap<String, BTreeMap<(Kind, Pattern), ByName>>,
     count: usize,
 }
 
-/// The entries whose keys `name` starts with. Each step skips all keys that cannot be one.
+/// The entries whose keys are prefixes of `name`. Each step skips every key that cannot be one.
 fn prefixes<'a>(names: &'a ByName, name: &'a str) -> impl Iterator<Item = &'a BTreeSet<Grant>> {
     let mut end = Bound::Included(name);
     std::iter::from_fn(move || {
@@ -187,17 +187,17 @@ impl Acls {
             (literal.get(name).into_iter().chain(literal.get(EVERY)))
                 .chain(prefixes(self.names(user, kind, Pattern::Prefixed), name))
         });
-        let deciding = relevant
+        let matching = relevant
             .flatten()
-            .filter(|it| it.decides(address, operation));
-        deciding.map(|grant| grant.permission).min() == Some(Permission::Allow)
+            .filter(|it| it.applies_to(address, operation));
+        matching.map(|grant| grant.permission).min() == Some(Permission::Allow)
     }
 
     /// Whether there is some name for which [`Acls::allow`] holds.
     pub(crate) fn allow_any(&self, who: (&str, IpAddr), operation: Operation, kind: Kind) -> bool {
         [who.0, EVERY].into_iter().any(|user| {
             let literal = self.names(user, kind, Pattern::Literal).keys().cloned();
-            // No rule names what lies past a prefix, unless it is a prefix itself.
+            // `prefix\0` stands for any name under the prefix: only a prefixed ACL can match it.
             let prefixed = self.names(user, kind, Pattern::Prefixed).keys();
             let mut names = literal.chain(prefixed.map(|prefix| format!("{prefix}\0")));
             names.any(|name| self.allow(who, operation, kind, &name))
@@ -241,7 +241,7 @@ mod tests {
 
     #[test]
     fn the_index_decides_as_a_reading_of_every_rule_does() {
-        let (rng, mut verdicts) = (&mut Rng::with_seed(1), [0, 0]);
+        let (rng, mut outcomes) = (&mut Rng::with_seed(1), [0, 0]);
         for _ in 0..300 {
             let (mut acls, mut list) = (Acls::default(), BTreeSet::new());
             for acl in Vec::from_iter((0..rng.usize(..40)).map(|_| acl(rng))) {
@@ -267,9 +267,9 @@ mod tests {
                 let who = ("ann", HERE);
                 assert_eq!(acls.allow(who, Describe, Kind::Topic, &name), expected);
                 assert!(!expected || acls.allow_any(who, Describe, Kind::Topic));
-                verdicts[usize::from(expected)] += 1;
+                outcomes[usize::from(expected)] += 1;
             }
         }
-        assert!(verdicts.iter().all(|count| *count > 1000), "{verdicts:?}");
+        assert!(outcomes.iter().all(|count| *count > 1000), "{outcomes:?}");
     }
 }

@@ -1,5 +1,5 @@
-//! What a node knows of its callers apart from the metadata: its certificates, its admin, its
-//! cluster's secret, and how much each client has moved.
+//! A node's security state outside the metadata: its certificates, admin user, cluster secret and
+//! quota usage.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
@@ -16,9 +16,9 @@ use super::{Credentials, Demand, Principal, Rank, SecurityMetadata};
 use crate::config::Settings;
 use crate::io::system::random_bytes;
 use crate::io::{PeerAuthenticator, Socket, compute, now};
-use crate::tls::{Session, read_small};
+use crate::tls::{Session, read_text};
 
-/// Of passwords that were lately found right.
+/// The size of the cache of verified passwords.
 const VERIFIED_MAX: usize = 10_000;
 
 pub(crate) struct Authenticator {
@@ -27,22 +27,23 @@ pub(crate) struct Authenticator {
     admin: Option<(String, Credentials)>,
     certificates: Option<Arc<Certificates>>,
     pub(crate) peers: Option<Arc<dyn PeerAuthenticator>>,
-    /// Drawn at start-up, for decoys and for `verified`.
+    /// A random key, drawn at start-up, for decoy salts and for the MACs in `verified`.
     key: [u8; 32],
     verified: Mutex<HashMap<String, Vec<u8>>>,
     meters: Meters,
 }
 
-/// The one line of a file, without the spaces around it.
+/// Reads a file that holds one line, and trims the whitespace around it.
 pub(crate) fn read_password(path: &Path) -> io::Result<Vec<u8>> {
-    let text = read_small(path)?;
-    let fault = match text.trim_ascii() {
-        [] => "is empty",
-        line if line.contains(&b'\n') || line.contains(&b'\r') => "has more than one line",
-        line if line.contains(&0) => "has a zero byte",
-        line => return Ok(line.to_vec()),
+    let text = read_text(path)?;
+    let problem = match text.trim_ascii() {
+        "" => "is empty",
+        line if line.contains('\n') => "has more than one line",
+        line => return Ok(line.into()),
     };
-    Err(io::Error::other(format!("the secret in {path:?} {fault}")))
+    Err(io::Error::other(format!(
+        "the secret in {path:?} {problem}"
+    )))
 }
 
 impl Authenticator {
@@ -67,7 +68,7 @@ impl Authenticator {
             is_enforcing: settings.needs_login,
             super_users: super_users.cloned().collect(),
             peers: (settings.cluster_listen.as_ref())
-                .and_then(|_| SecretAuthenticator::guard(certificates.clone(), secret)),
+                .and_then(|_| SecretAuthenticator::if_configured(certificates.clone(), secret)),
             admin,
             certificates,
             key,
@@ -98,7 +99,7 @@ impl Authenticator {
         }
     }
 
-    /// One that is not asked for a password: it is its certificate's subject, if it has one.
+    /// The principal of a client that gives no password: its certificate's subject, if it has one.
     pub(crate) fn visitor(&self, socket: &Socket, address: IpAddr) -> Principal {
         match socket.with_tls(Session::subject).flatten() {
             Some(subject) if !subject.is_empty() => self.named(&subject, address),
@@ -107,7 +108,7 @@ impl Authenticator {
         }
     }
 
-    /// One that has given its password.
+    /// The principal of a client whose password has been verified.
     pub(super) fn user(&self, user: &str, address: IpAddr) -> Principal {
         Principal {
             is_stored: !self.is_admin(user),
@@ -121,62 +122,64 @@ impl Authenticator {
 
     fn credentials<'a>(
         &'a self,
-        rules: &'a SecurityMetadata,
+        security: &'a SecurityMetadata,
         user: &str,
     ) -> Option<&'a Credentials> {
         match &self.admin {
             Some((name, credentials)) if name == user => Some(credentials),
-            _ => rules.users.get(user),
+            _ => security.users.get(user),
         }
     }
 
-    /// An unknown user gets one that no password fits, so that names cannot be probed for.
+    /// An unknown user gets a decoy that no password matches, so that user names cannot be probed.
     pub(super) fn credential(
         &self,
-        rules: &SecurityMetadata,
+        security: &SecurityMetadata,
         user: &str,
         hash: Hash,
     ) -> Credential {
-        let known = self.credentials(rules, user).and_then(|it| it.get(&hash));
+        let known = self
+            .credentials(security, user)
+            .and_then(|it| it.get(&hash));
         known.cloned().unwrap_or_else(|| {
             let (salted, salt) = (random_bytes::<32>(), salt_for(&self.key, user, hash));
             Credential::of_salted(hash, &salted, salt, *ITERATIONS.start())
         })
     }
 
-    /// Hashing takes milliseconds, so a helper thread does it, and a right password is remembered.
+    /// Hashing takes milliseconds, so it runs on a helper thread, and a correct password is cached.
     pub(crate) async fn log_in(
         &self,
-        rules: &SecurityMetadata,
+        security: &SecurityMetadata,
         user: &str,
         password: &[u8],
         address: IpAddr,
     ) -> Option<Principal> {
-        let hashes = self.credentials(rules, user).into_iter().flatten();
+        let hashes = self.credentials(security, user).into_iter().flatten();
         let hash = hashes.map(|(hash, _)| *hash).next().unwrap_or(Hash::Sha256);
-        let credential = self.credential(rules, user, hash);
-        let mark = Hash::Sha256.sign(&self.key, &[&credential.stored_key, password].concat());
+        let credential = self.credential(security, user, hash);
+        let mac = Hash::Sha256.sign(&self.key, &[&credential.stored_key, password].concat());
         let verified = || self.verified.lock().unwrap_or_else(PoisonError::into_inner);
-        if !verified().get(user).is_some_and(|it| is_same(it, &mark)) {
+        if !verified().get(user).is_some_and(|it| is_same(it, &mac)) {
             let password = password.to_vec();
-            let is_right = compute(move || credential.accepts(hash, &password)).await;
-            is_right.ok().filter(|is_right| *is_right)?;
+            let is_correct = compute(move || credential.accepts(hash, &password)).await;
+            is_correct.ok().filter(|is_correct| *is_correct)?;
             let mut verified = verified();
             if verified.len() >= VERIFIED_MAX {
                 verified.clear();
             }
-            verified.insert(user.to_owned(), mark);
+            verified.insert(user.to_owned(), mac);
         }
         Some(self.user(user, address))
     }
 
     pub(crate) fn meter(
         &self,
-        rules: &SecurityMetadata,
+        security: &SecurityMetadata,
         direction: Direction,
         (user, client): (&str, &str),
     ) -> Option<Arc<Meter>> {
-        Some((self.meters).find(&rules.allowance(direction, user, client)?, now()))
+        Some((self.meters).find(&security.quota_for(direction, user, client)?, now()))
     }
 }
 

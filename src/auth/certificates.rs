@@ -1,4 +1,4 @@
-//! The node's TLS settings, which follow their files while it runs.
+//! The node's TLS configuration, which is reloaded when its files change.
 
 use std::io;
 use std::path::PathBuf;
@@ -9,11 +9,11 @@ use rustls::server::NoClientAuth;
 use rustls::{ClientConfig, ServerConfig};
 
 use crate::config::Settings;
-use crate::tls::{Identity, Trust, client_config, read_certificates, read_small, server_config};
+use crate::tls::{Identity, Trust, client_config, read_certificates, read_text, server_config};
 
-const RECHECK: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Of a client's certificate, where there is a CA to check it by.
+/// Whether a client must present a certificate. It applies only with a client CA.
 #[derive(Clone, Copy)]
 pub(crate) enum Demand {
     Required,
@@ -23,8 +23,8 @@ pub(crate) enum Demand {
 pub(super) struct Configs {
     required: Arc<ServerConfig>,
     optional: Arc<ServerConfig>,
-    pub(super) answering_peers: Arc<ServerConfig>,
-    pub(super) calling_peers: Arc<ClientConfig>,
+    pub(super) peer_server: Arc<ServerConfig>,
+    pub(super) peer_client: Arc<ClientConfig>,
 }
 
 impl Configs {
@@ -44,10 +44,10 @@ struct Files {
 }
 
 impl Files {
-    fn contents(&self) -> Vec<Option<Vec<u8>>> {
+    fn contents(&self) -> Vec<Option<String>> {
         let all = [&self.certificate, &self.key].into_iter();
         let all = all.chain(&self.client_ca).chain(&self.cluster_ca);
-        all.map(|path| read_small(path).ok()).collect()
+        all.map(|path| read_text(path).ok()).collect()
     }
 
     fn load(&self) -> io::Result<Arc<Configs>> {
@@ -55,7 +55,7 @@ impl Files {
         let read = |path: &Option<PathBuf>| path.as_deref().map(read_certificates).transpose();
         let client_ca = read(&self.client_ca)?;
         let peers = Trust::of(read(&self.cluster_ca)?.unwrap_or_else(|| {
-            // Not the rest of the chain, which may be that of a public CA.
+            // Trust only the leaf: the rest of the chain may belong to a public CA.
             [
                 client_ca.as_deref().unwrap_or_default(),
                 &identity.chain()[..1],
@@ -70,8 +70,8 @@ impl Files {
         Ok(Arc::new(Configs {
             required: for_clients(false)?,
             optional: for_clients(true)?,
-            answering_peers: server_config(&identity, peers.clone())?,
-            calling_peers: client_config(peers, Some(&identity))?,
+            peer_server: server_config(&identity, peers.clone())?,
+            peer_client: client_config(peers, Some(&identity))?,
         }))
     }
 }
@@ -90,18 +90,19 @@ impl Certificates {
             client_ca: settings.tls_client_ca.clone(),
             cluster_ca: settings.tls_cluster_ca.clone(),
         };
-        let mut judged = files.contents();
+        let mut last_loaded = files.contents();
         let certificates = Arc::new(Self(RwLock::new(files.load()?)));
         let shared = certificates.clone();
         let follow = move || {
-            let mut before = judged.clone();
+            let mut before = last_loaded.clone();
             loop {
-                std::thread::sleep(RECHECK);
+                std::thread::sleep(POLL_INTERVAL);
                 let now = files.contents();
-                // Files that are replaced together are not replaced at once.
-                if now == before && now != judged {
+                // Wait for two equal reads, since a certificate and its key are not replaced
+                // atomically.
+                if now == before && now != last_loaded {
                     shared.reload(&files);
-                    judged.clone_from(&now);
+                    last_loaded.clone_from(&now);
                 }
                 before = now;
             }
@@ -118,7 +119,7 @@ impl Certificates {
                 *self.0.write().unwrap_or_else(PoisonError::into_inner) = configs;
                 tracing::info!("new connections use the changed certificates");
             }
-            Err(error) => tracing::warn!("keeping the earlier certificates: {error}"),
+            Err(error) => tracing::warn!("keeping the previous certificates: {error}"),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Measures clients against their quotas. All shards share a meter, without a lock once they have it.
+//! Measures clients against their quotas. Shards share each meter, and lock only to look it up.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -6,35 +6,35 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::quota::Allowance;
+use super::quota::ResolvedQuota;
 
-/// A client that has been quiet may use this much of its quota at once.
+/// An idle client may burst by this much of its quota.
 const BURST_US: i64 = 1_000_000;
-/// Less than clients wait for a reply. What is still owed slows later requests.
+/// Below clients' request timeouts. Any remaining debt throttles later requests.
 const THROTTLE_MAX: Duration = Duration::from_secs(20);
 const DEBT_US_MAX: i64 = 3_600_000_000;
-/// Beyond these, clients with the same rate share one.
+/// Beyond this many meters, clients with the same rate share one.
 const METERS_MAX: usize = 10_000;
 
 pub(crate) struct Meter {
     pub(crate) bytes_per_second: u64,
-    made: Instant,
-    /// Since `made`: when all that was charged will have been earned.
+    created: Instant,
+    /// When the quota will have covered all bytes charged so far, counted from `created`.
     paid_at_us: AtomicI64,
 }
 
 impl Meter {
-    fn new(bytes_per_second: u64, made: Instant) -> Self {
+    fn new(bytes_per_second: u64, created: Instant) -> Self {
         Self {
             bytes_per_second,
-            made,
+            created,
             paid_at_us: AtomicI64::new(-BURST_US),
         }
     }
 
-    /// Returns how long the client must now pause.
+    /// Returns the throttle time.
     pub(crate) fn charge(&self, bytes: usize, now: Instant) -> Duration {
-        let now_us = now.saturating_duration_since(self.made).as_micros() as i64;
+        let now_us = now.saturating_duration_since(self.created).as_micros() as i64;
         let cost_us = (bytes as u64 * 1_000_000).div_ceil(self.bytes_per_second.max(1)) as i64;
         let after =
             |before: i64| (before.max(now_us - BURST_US) + cost_us).min(now_us + DEBT_US_MAX);
@@ -43,21 +43,21 @@ impl Meter {
     }
 }
 
-/// By a keyed hash of their allowance, since names can be long.
+/// The meters, by a keyed hash of their quota, since names can be long.
 #[derive(Default)]
 pub(super) struct Meters(Mutex<HashMap<u64, Arc<Meter>>>, RandomState);
 
 impl Meters {
-    pub(super) fn find(&self, allowance: &Allowance<'_>, now: Instant) -> Arc<Meter> {
+    pub(super) fn find(&self, quota: &ResolvedQuota<'_>, now: Instant) -> Arc<Meter> {
         let mut meters = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut key = self.1.hash_one(allowance);
+        let mut key = self.1.hash_one(quota);
         if meters.len() >= METERS_MAX && !meters.contains_key(&key) {
             meters.retain(|_, it| Arc::strong_count(it) > 1 || !it.charge(0, now).is_zero());
             if meters.len() >= METERS_MAX {
-                key = self.1.hash_one((allowance.direction, allowance.rate));
+                key = self.1.hash_one((quota.direction, quota.rate));
             }
         }
-        let new = || Arc::new(Meter::new(allowance.rate, now));
+        let new = || Arc::new(Meter::new(quota.rate, now));
         meters.entry(key).or_insert_with(new).clone()
     }
 }

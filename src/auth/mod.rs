@@ -1,8 +1,8 @@
-//! Who a client is, what it may do, and how fast.
+//! Authentication, ACLs and quotas.
 //!
-//! [`SecurityMetadata`] are part of the cluster's metadata. The [`Authenticator`] is what one node was started
-//! with. A front door makes a [`Principal`] of each client, and `kafka::guard` holds each of its
-//! requests against the rules.
+//! [`SecurityMetadata`] is part of the cluster's metadata. The [`Authenticator`] holds what one
+//! node was started with. Each protocol authenticates its client as a [`Principal`], and
+//! `kafka::authorizer` checks every request against the ACLs.
 
 pub(crate) mod acl;
 mod authenticator;
@@ -25,17 +25,17 @@ use crate::codec::encoding::Malformed;
 use crate::codec::{Codec, codec};
 pub(crate) use authenticator::{Authenticator, read_password};
 
-/// What stands before a user's name in a principal.
+/// The prefix of a user's name in a principal.
 pub(crate) const USER_PREFIX: &str = "User:";
-/// Of a user, a client id or a resource. A certificate's subject can be long.
+/// The longest user name, client id or resource name. A certificate's subject can be long.
 pub(crate) const NAME_BYTES_MAX: usize = 512;
 const ANONYMOUS: &str = "ANONYMOUS";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Rank {
-    /// It has yet to log in, and may do nothing.
+    /// May do nothing until it authenticates.
     Unauthenticated,
-    /// It may do what the ACLs allow.
+    /// May do what the ACLs allow.
     Restricted,
     Unrestricted,
 }
@@ -45,7 +45,8 @@ pub(crate) struct Principal {
     pub(crate) user: String,
     pub(crate) address: IpAddr,
     pub(crate) rank: Rank,
-    /// Whether it logged in as one of [`SecurityMetadata::users`], and so must leave when that is deleted.
+    /// Whether it is one of [`SecurityMetadata::users`], and so is disconnected when that user is
+    /// deleted.
     pub(crate) is_stored: bool,
 }
 
@@ -63,8 +64,8 @@ impl Principal {
         (&self.user, self.address)
     }
 
-    pub(crate) fn is_deleted(&self, rules: &SecurityMetadata) -> bool {
-        self.is_stored && !rules.users.contains_key(&self.user)
+    pub(crate) fn is_deleted(&self, security: &SecurityMetadata) -> bool {
+        self.is_stored && !security.users.contains_key(&self.user)
     }
 }
 
@@ -79,7 +80,7 @@ pub(crate) struct SecurityMetadata {
     pub(crate) quotas: BTreeMap<Entity, Rates>,
 }
 
-/// One change to the rules.
+/// One change to the [`SecurityMetadata`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum SecurityRecord {
     /// With no credentials, the user is deleted.
@@ -102,7 +103,7 @@ impl SecurityMetadata {
         }
     }
 
-    /// What turns no rules into these.
+    /// The records that rebuild this state from empty.
     pub(crate) fn records(&self) -> impl Iterator<Item = SecurityRecord> {
         let users =
             (self.users.iter()).map(|(name, it)| SecurityRecord::User(name.clone(), it.clone()));
@@ -135,7 +136,7 @@ codec! {
     }
 }
 
-/// Declares an enum whose variants have Kafka's numbers, and names for people.
+/// Declares an enum whose variants have Kafka's codes and display names.
 macro_rules! coded {
     ($(#[$doc:meta])* $Name:ident { $($Variant:ident = $code:literal $name:literal,)* }) => {
         $(#[$doc])*

@@ -1,8 +1,9 @@
-//! How nodes prove to each other that they belong to the cluster, before they say anything else.
+//! Mutual authentication between nodes, before any other traffic.
 //!
-//! With certificates, both ends show one. With a secret, the caller sends a mark and a nonce, the
-//! other its nonce, and then each a keyed hash of both nonces and of the TLS session, if any. The
-//! caller goes first, so that calling the port yields nothing to guess the secret from.
+//! With certificates, both ends present one. With a secret, the client sends a magic and a nonce,
+//! the server sends its nonce, and each then sends an HMAC of both nonces and of the TLS session,
+//! if any. The client proves itself first, so that connecting to the port yields nothing to guess
+//! the secret from.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -15,10 +16,10 @@ use crate::io::system::random_bytes;
 use crate::io::{PeerAuthenticator, Socket, hung_up};
 use crate::tls::Session;
 
-/// Also the version: another exchange, or another way to make the key, needs another mark.
-const MARK: &[u8] = b"RMau";
+/// Doubles as a version: a change to the exchange or the key derivation needs a new magic.
+const MAGIC: &[u8] = b"RMau";
 const KEY_ITERATIONS: u32 = 16384;
-/// Of a nonce and of a proof.
+/// The size of a nonce and of a proof.
 const TOKEN_BYTES: usize = 32;
 
 pub(super) struct SecretAuthenticator {
@@ -35,7 +36,7 @@ fn key_of(secret: &[u8]) -> Vec<u8> {
 }
 
 impl SecretAuthenticator {
-    pub(super) fn guard(
+    pub(super) fn if_configured(
         certificates: Option<Arc<Certificates>>,
         secret: Option<Vec<u8>>,
     ) -> Option<Arc<dyn PeerAuthenticator>> {
@@ -44,7 +45,7 @@ impl SecretAuthenticator {
     }
 }
 
-/// The caller's, then the other's.
+/// The client's proof, then the server's.
 fn proofs(key: &[u8], socket: &Socket, nonces: [&[u8]; 2]) -> io::Result<[Vec<u8>; 2]> {
     let session = socket.with_tls(Session::fingerprint).transpose()?;
     let session = session.unwrap_or_default();
@@ -67,12 +68,12 @@ impl PeerAuthenticator for SecretAuthenticator {
     ) -> LocalBoxFuture<'a, io::Result<()>> {
         let call = async move {
             if let Some(certificates) = &self.certificates {
-                let config = certificates.current().calling_peers.clone();
+                let config = certificates.current().peer_client.clone();
                 socket.start_tls(Session::client(config, host)?).await?;
             }
             let Some(key) = &self.key else { return Ok(()) };
             let nonce = random_bytes::<TOKEN_BYTES>();
-            socket.write_all(&[MARK, &nonce].concat()).await?;
+            socket.write_all(&[MAGIC, &nonce].concat()).await?;
             let other = socket.read_exactly(TOKEN_BYTES).await?;
             let [own, expected] = proofs(key, socket, [&nonce, &other])?;
             socket.write_all(&own).await?;
@@ -84,11 +85,11 @@ impl PeerAuthenticator for SecretAuthenticator {
     fn answer<'a>(&'a self, socket: &'a mut Socket) -> LocalBoxFuture<'a, io::Result<()>> {
         Box::pin(async move {
             if let Some(certificates) = &self.certificates {
-                let config = certificates.current().answering_peers.clone();
+                let config = certificates.current().peer_server.clone();
                 socket.start_tls(Session::server(config)?).await?;
             }
             let Some(key) = &self.key else { return Ok(()) };
-            if socket.read_exactly(MARK.len()).await? != MARK {
+            if socket.read_exactly(MAGIC.len()).await? != MAGIC {
                 return Err(refused("it has no cluster secret, or other TLS settings"));
             }
             let (other, nonce) = (
@@ -105,7 +106,7 @@ impl PeerAuthenticator for SecretAuthenticator {
 
 #[cfg(test)]
 mod tests {
-    /// Or a cluster could not be upgraded one node at a time.
+    /// A different key would break rolling upgrades.
     #[test]
     fn a_secret_gives_the_key_that_released_nodes_make() {
         let start = 0xc3d96b85d9c6fb1ecccad3f3e18f0c28_u128;

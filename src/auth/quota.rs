@@ -14,7 +14,7 @@ pub(crate) enum Direction {
 impl Direction {
     pub(crate) const ALL: [Self; 2] = [Self::Produce, Self::Fetch];
 
-    /// Kafka's name for its quota.
+    /// Kafka's name for the quota.
     pub(crate) fn key(self) -> &'static str {
         match self {
             Self::Produce => "producer_byte_rate",
@@ -28,10 +28,11 @@ pub(crate) type Rates = BTreeMap<Direction, u64>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Scope {
-    /// All share the quota.
+    /// The entity omits this part, so all users or all clients share the quota.
     #[default]
     Unsaid,
-    /// Each that has no quota of its own gets one like this.
+    /// Kafka's `<default>`: each user or client without its own quota gets a separate one at this
+    /// rate.
     Each,
     Named(String),
 }
@@ -48,9 +49,9 @@ codec! {
     struct Entity { user, client }
 }
 
-/// Clients with equal allowances share one meter.
+/// The quota that applies to a client. Clients for which it is equal share one meter.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Allowance<'a> {
+pub(super) struct ResolvedQuota<'a> {
     pub(super) direction: Direction,
     pub(super) user: Option<&'a str>,
     pub(super) client: Option<&'a str>,
@@ -59,12 +60,12 @@ pub(super) struct Allowance<'a> {
 
 impl SecurityMetadata {
     /// The most specific quota, in Kafka's order.
-    pub(super) fn allowance<'a>(
+    pub(super) fn quota_for<'a>(
         &self,
         direction: Direction,
         user: &'a str,
         client: &'a str,
-    ) -> Option<Allowance<'a>> {
+    ) -> Option<ResolvedQuota<'a>> {
         let scopes = |name: &str| [Scope::Named(name.to_owned()), Scope::Each, Scope::Unsaid];
         let mut entities = scopes(user).into_iter().flat_map(|user| {
             scopes(client).map(|client| Entity {
@@ -73,7 +74,7 @@ impl SecurityMetadata {
             })
         });
         entities.find_map(|entity| {
-            Some(Allowance {
+            Some(ResolvedQuota {
                 rate: *self.quotas.get(&entity)?.get(&direction)?,
                 user: (entity.user != Scope::Unsaid).then_some(user),
                 client: (entity.client != Scope::Unsaid).then_some(client),
@@ -101,14 +102,14 @@ mod tests {
             (Unsaid, named("app")),
             (Unsaid, Each),
         ];
-        let mut rules = SecurityMetadata::default();
+        let mut security = SecurityMetadata::default();
         for (rate, (user, client)) in (1..).zip(order.into_iter().rev()) {
             let shared_by = (user != Unsaid, client != Unsaid);
-            (rules.quotas).insert(Entity { user, client }, [(Direction::Fetch, rate)].into());
-            let found = rules.allowance(Direction::Fetch, "ann", "app").unwrap();
+            (security.quotas).insert(Entity { user, client }, [(Direction::Fetch, rate)].into());
+            let found = security.quota_for(Direction::Fetch, "ann", "app").unwrap();
             assert_eq!(found.rate, rate);
             assert_eq!((found.user.is_some(), found.client.is_some()), shared_by);
-            assert_eq!(rules.allowance(Direction::Produce, "ann", "app"), None);
+            assert_eq!(security.quota_for(Direction::Produce, "ann", "app"), None);
         }
     }
 }

@@ -10,7 +10,7 @@ use super::{Authenticator, Principal, SecurityMetadata};
 use crate::io::system::random_bytes;
 
 /// The same whether or not the user exists.
-const WRONG: &str = "the user name or the password is wrong";
+const BAD_CREDENTIALS: &str = "the user name or the password is wrong";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mechanism {
@@ -41,7 +41,7 @@ pub(crate) fn new_nonce() -> String {
     BASE64.encode(random_bytes::<24>())
 }
 
-/// Waits for the client's next message.
+/// The state of an exchange that awaits the client's next message.
 pub(crate) enum Exchange {
     Chosen(Mechanism),
     Challenged(String, Box<Challenge>),
@@ -56,7 +56,7 @@ pub(crate) enum Step {
 pub(crate) fn parse_plain(message: &[u8]) -> Result<(&str, &[u8]), &'static str> {
     match Vec::from_iter(message.splitn(4, |byte| *byte == 0))[..] {
         [acting_as, user, password] if acting_as.is_empty() || acting_as == user => {
-            Ok((str::from_utf8(user).or(Err(WRONG))?, password))
+            Ok((str::from_utf8(user).or(Err(BAD_CREDENTIALS))?, password))
         }
         [_, _, _] => Err("a user cannot act as another"),
         _ => Err("a PLAIN message is malformed"),
@@ -64,28 +64,30 @@ pub(crate) fn parse_plain(message: &[u8]) -> Result<(&str, &[u8]), &'static str>
 }
 
 impl Exchange {
-    /// Returns the reply too. An error quotes nothing that was sent.
+    /// Returns the next step and the response. An error never quotes the client's message.
     pub(crate) async fn step(
         self,
         message: &[u8],
         address: IpAddr,
-        (authenticator, rules): (&Authenticator, &SecurityMetadata),
+        (authenticator, security): (&Authenticator, &SecurityMetadata),
     ) -> Result<(Step, String), &'static str> {
         match self {
             Self::Chosen(Mechanism::Plain) => {
                 let (user, password) = parse_plain(message)?;
-                let principal = authenticator.log_in(rules, user, password, address).await;
-                Ok((Step::Done(principal.ok_or(WRONG)?), String::new()))
+                let principal = authenticator
+                    .log_in(security, user, password, address)
+                    .await;
+                Ok((Step::Done(principal.ok_or(BAD_CREDENTIALS)?), String::new()))
             }
             Self::Chosen(Mechanism::Scram(hash)) => {
                 let opening = Opening::parse(message)?;
-                let credential = authenticator.credential(rules, &opening.user, hash);
+                let credential = authenticator.credential(security, &opening.user, hash);
                 let (challenge, reply) = opening.challenge(hash, credential, &new_nonce());
                 let next = Self::Challenged(opening.user, Box::new(challenge));
                 Ok((Step::Next(next), reply))
             }
             Self::Challenged(user, challenge) => {
-                let reply = challenge.judge(message)?.ok_or(WRONG)?;
+                let reply = challenge.judge(message)?.ok_or(BAD_CREDENTIALS)?;
                 Ok((Step::Done(authenticator.user(&user, address)), reply))
             }
         }

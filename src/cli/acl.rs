@@ -14,7 +14,7 @@ use crate::wire::messages::{AclCreation, AclFilter};
 const ANY: i8 = 1;
 
 const EXAMPLES: &str = "\
-What no ACL allows is denied, and a denial beats any permission. A producer needs write on its
+What no ACL allows is denied, and a deny overrides any allow. A producer needs write on its
 topics. A consumer needs read on its topics and its group.
 
 Examples:
@@ -41,11 +41,11 @@ enum Command {
     /// List the ACLs
     #[command(after_help = "Examples:\n  ringmill acl list ann")]
     List {
-        /// Only those that name this user
+        /// Only the ACLs of this user
         #[arg(value_parser = parse::name)]
         name: Option<String>,
     },
-    /// Delete what `add` with the same words has added
+    /// Delete the ACLs that `add` creates from the same arguments
     #[command(after_help = "Examples:\n  ringmill acl delete ann write --topic orders")]
     Delete(Entries),
 }
@@ -56,7 +56,7 @@ struct Entries {
     /// The user, or * for all
     #[arg(value_parser = parse::name)]
     name: String,
-    /// Between commas: read, write, create, delete, alter, describe, describe-configs,
+    /// Comma-separated: read, write, create, delete, alter, describe, describe-configs,
     /// alter-configs, idempotent-write, cluster-action or all
     #[arg(value_delimiter = ',', num_args = 1, required = true, value_parser = operation)]
     operations: Vec<Operation>,
@@ -72,13 +72,13 @@ struct Entries {
     /// On the cluster
     #[arg(long, group = "resource")]
     cluster: bool,
-    /// On every name that begins with those given
+    /// Treat the names as prefixes
     #[arg(long)]
     prefix: bool,
     /// Only from this address
     #[arg(long, value_name = "IP", default_value = EVERY)]
     host: String,
-    /// Deny them, whatever else allows them
+    /// Deny the operations, even if another ACL allows them
     #[arg(long)]
     deny: bool,
 }
@@ -157,9 +157,9 @@ impl Acls {
     pub(super) fn run(self) -> Outcome {
         let (client, format) = (&mut self.target.client()?, self.format);
         let confirm = |verb: &str, count: usize| {
-            let words = format!("{verb} {}.", counted(count, "ACL"));
+            let message = format!("{verb} {}.", counted(count, "ACL"));
             format.confirm(
-                words,
+                message,
                 json!({ "status": verb.to_lowercase(), "count": count }),
             )
         };

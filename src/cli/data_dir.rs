@@ -14,19 +14,19 @@ use crate::replica::{PartitionRegistration, read_snapshot};
 use crate::server::data_dir::{FENCE_WAIT_MAX, LOCK_FILE, owner_of};
 use crate::wire::batch::BatchHeader;
 
-/// Keeps a broker out for as long as the files are held. A backup may lack the lock file.
-pub(super) fn hold_still(dir: &Path) -> Outcome<[Option<File>; 2]> {
+/// Keeps a broker out until the returned files are dropped. A backup may lack the lock file.
+pub(super) fn lock_shared(dir: &Path) -> Outcome<[Option<File>; 2]> {
     let is_taken = |file: &Option<File>| {
         let outcome = file.as_ref().map(File::try_lock_shared);
         matches!(outcome, Some(Err(TryLockError::WouldBlock)))
     };
     let [lock, fence] = [&dir.join(LOCK_FILE), dir].map(|path| File::open(path).ok());
     let started = Instant::now();
-    // A killed broker's last writes hold the second lock for a moment.
+    // A killed broker's in-flight writes hold the fence for a moment.
     while is_taken(&lock) || is_taken(&fence) {
         if is_taken(&lock) || started.elapsed() > FENCE_WAIT_MAX {
             return Err(Failure::Other(format!(
-                "a broker is running on {dir:?}, so its files do not hold still. Stop it first"
+                "a broker is running on {dir:?}, so its files may change. Stop it first"
             )));
         }
         std::thread::sleep(Duration::from_millis(1));
@@ -34,18 +34,18 @@ pub(super) fn hold_still(dir: &Path) -> Outcome<[Option<File>; 2]> {
     Ok([lock, fence])
 }
 
-/// The id of the node that it belongs to.
+/// The id of the node that owns the directory.
 pub(super) fn node_of(dir: &Path) -> Outcome<i32> {
     let Some(format) = read_if_there(&dir.join(layout::FORMAT_FILE))? else {
         let why = format!("{dir:?} is not a ringmill data directory: it has no `format` file");
         return Err(Failure::Other(why));
     };
-    let node = owner_of(dir, &String::from_utf8_lossy(&format));
+    let node = owner_of(dir, &format);
     node.map_err(|error| Failure::Other(error.to_string()))
 }
 
-/// By the names of their directories, the partitions for which `epoch_max` gives the highest
-/// leader epoch that their batches can have.
+/// The partitions by directory name. `epoch_max` gives the highest leader epoch that a partition's
+/// batches can have, or `None` to omit the partition.
 pub(super) fn listed(
     image: &Image,
     epoch_max: impl Fn(&PartitionRegistration) -> Option<i32>,
@@ -64,14 +64,14 @@ pub(super) fn listed(
     image.partitions().filter_map(entry).collect()
 }
 
-/// Reads every batch. Returns each log's verdict, and the bytes read.
+/// Reads every batch. Returns each log's result, and the bytes read.
 pub(super) fn walk_all(
     logs: &[StoredLog],
     mut visit: impl FnMut(LogId, &BatchHeader),
 ) -> (Vec<Verdict>, u64) {
     let (mut progress, mut bytes) = (Progress::new(true), 0);
     let walk = |(done, log): (u64, &StoredLog)| {
-        let verdict = log.walk(read_snapshot, &mut |_, _, header, _| {
+        let result = log.walk(read_snapshot, &mut |_, _, header, _| {
             visit(log.id(), header);
             bytes += header.size as u64;
             let share = Some((done, logs.len() as u64));
@@ -79,7 +79,7 @@ pub(super) fn walk_all(
             Ok(())
         });
         // A file that cannot be read is no reason to leave the other logs unchecked.
-        verdict.unwrap_or_else(|error| Verdict {
+        result.unwrap_or_else(|error| Verdict {
             damage: Some(error.to_string()),
             ..Verdict::default()
         })

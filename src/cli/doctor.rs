@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::failure::{Failure, Outcome, STATUS_FAILURE};
 use super::output::{Format, Report, Table, row};
-use crate::doctor::{Finding, Level, examine};
+use crate::doctor::{Finding, Level, run_checks};
 
 const AFTER_HELP: &str = "\
 Run it as the broker's user, in the broker's container or unit. It changes nothing. The disk test
@@ -20,7 +20,7 @@ pub(super) struct Doctor {
     /// Where the broker keeps its data, or will
     #[arg(long, value_name = "DIR", default_value = "./data")]
     data_dir: PathBuf,
-    /// Write nothing to the disk
+    /// Skip the disk test, and write nothing
     #[arg(long)]
     no_disk_test: bool,
     #[command(flatten)]
@@ -38,20 +38,20 @@ fn status(finding: &Finding) -> &'static str {
 
 impl Doctor {
     pub(super) fn run(self) -> Outcome {
-        let findings = examine(&self.data_dir, !self.no_disk_test);
+        let findings = run_checks(&self.data_dir, !self.no_disk_test);
         let cells = |(check, it): &(&str, Finding)| row![*check, status(it), &*it.text];
         let printed = if self.format.json {
             let rows = (findings.iter())
-                .map(|it| Vec::from_iter(cells(it).into_iter().chain(row![it.1.cure.clone()])));
+                .map(|it| Vec::from_iter(cells(it).into_iter().chain(row![it.1.fix.clone()])));
             Table::new("check status finding cure", rows).print(self.format)
         } else {
-            // A cure is too long for a column.
-            let cures = (findings.iter())
-                .filter_map(|(check, it)| Some(format!("{check}: {}.", it.cure.as_ref()?)));
+            // A fix is too long for a column.
+            let fixes = (findings.iter())
+                .filter_map(|(check, it)| Some(format!("{check}: {}.", it.fix.as_ref()?)));
             let checks = Table::new("check status finding", findings.iter().map(cells));
             let report = Report::default().table("checks", checks);
             report
-                .list("cures", "cure", cures.collect())
+                .list("cures", "cure", fixes.collect())
                 .print(self.format)
         };
         match findings.iter().any(|(_, it)| it.level == Level::Failure) {

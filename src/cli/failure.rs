@@ -20,20 +20,20 @@ pub(super) type Outcome<T = ()> = Result<T, Failure>;
 pub(super) enum Failure {
     #[error(transparent)]
     Client(#[from] client::Error),
-    /// It names its file.
+    /// The error already names its file.
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("{0}")]
     Other(String),
     #[error("interrupted")]
     Interrupted,
-    /// All has been said, and this is the status.
+    /// The error is already printed, and this is the exit status.
     #[error("failed")]
     Reported(u8),
 }
 
 impl Failure {
-    /// Prints it, and returns its status. A reader that has seen enough is no failure.
+    /// Prints the error and returns its exit status. A broken pipe counts as success.
     pub(super) fn report(self) -> u8 {
         let status = match &self {
             Self::Reported(status) => return *status,
@@ -42,7 +42,7 @@ impl Failure {
             Self::Interrupted => STATUS_INTERRUPTED,
             _ => STATUS_FAILURE,
         };
-        // An address that a node advertises comes with words that say so.
+        // No hint for an advertised address, which the error already describes in words.
         let hint = match &self {
             Self::Client(client::Error::Unreachable { address, cause })
                 if !address.contains(' ') && !cause.ends_with('?') =>
@@ -56,11 +56,11 @@ impl Failure {
     }
 }
 
-pub(super) fn conclude(outcome: Outcome) -> ExitCode {
+pub(super) fn exit_code(outcome: Outcome) -> ExitCode {
     ExitCode::from(outcome.map_or_else(Failure::report, |()| 0))
 }
 
-/// Works on every item, whatever becomes of the others, and ends with the worst status.
+/// Runs `work` on every item, even after a failure, and returns the worst status.
 pub(super) fn for_each<T>(items: &[T], mut work: impl FnMut(&T) -> Outcome) -> Outcome {
     let statuses = items.iter().filter_map(|item| work(item).err());
     (statuses.map(Failure::report).max()).map_or(Ok(()), |worst| Err(Failure::Reported(worst)))

@@ -9,7 +9,7 @@ use tracing_subscriber::prelude::*;
 
 pub(super) fn start(level: Level, as_json: bool) {
     let colour_refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    // openraft reports every failed call as an error. What an operator needs is logged by us.
+    // openraft logs every failed RPC as an error. The broker itself logs what an operator needs.
     let of_openraft = LevelFilter::from((level == Level::TRACE).then_some(Level::DEBUG));
     let targets = (Targets::new().with_default(level)).with_target("openraft", of_openraft);
     let lines = tracing_subscriber::fmt::layer()

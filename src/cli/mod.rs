@@ -26,7 +26,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::failure::{Outcome, STATUS_FAILURE, STATUS_USAGE, conclude, fail};
+use self::failure::{Outcome, STATUS_FAILURE, STATUS_USAGE, exit_code, fail};
 
 #[derive(Parser)]
 #[command(name = "ringmill", version, about, after_help = EXAMPLES)]
@@ -68,7 +68,7 @@ enum Command {
     Txn(txn::Transactions),
     /// Create and delete the users who can log in
     User(user::Users),
-    /// Say what each user may do
+    /// Add, list and delete ACLs
     Acl(acl::Acls),
     /// Read and check a data directory, without a broker
     Log(log::Logs),
@@ -81,7 +81,7 @@ enum Command {
 
 /// Call this before any other thread exists: the broker sets the signal mask that all inherit.
 pub fn main() -> ExitCode {
-    conclude(match Cli::parse().command {
+    exit_code(match Cli::parse().command {
         Command::Serve(serve) => return serve.run(),
         Command::Cluster(cluster) => return cluster.run(),
         Command::Topic(topics) => topics.run(),

@@ -21,7 +21,7 @@ A position is one of these, in each partition:
   2026-01-31T09:00:00Z   that time; UTC unless it has a zone, and the time of day is optional
   @1769850000000         that time, in milliseconds since 1970";
 
-/// Of a topic, a group or a transactional id. The broker has further rules.
+/// Parses a topic name, group id or transactional id. The broker has further rules.
 pub(super) fn name(text: &str) -> Result<String, String> {
     match text.len() {
         1..=NAME_BYTES_MAX => Ok(text.to_owned()),
@@ -88,7 +88,7 @@ fn position_at(text: &str, now_ms: i64) -> Option<Position> {
 }
 
 fn time_ms(text: &str) -> Option<i64> {
-    // Else 01-02-03 would be taken for the year 1.
+    // Require a four-digit year, or 01-02-03 would parse as the year 1.
     text.find('-').filter(|digits| *digits == 4)?;
     let with_time = ["%FT%T%.f", "%FT%R"].into_iter().find_map(|format| {
         let zoned = DateTime::parse_from_str(text, &format!("{format}%#z"));

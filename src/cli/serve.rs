@@ -10,7 +10,7 @@ const AFTER_HELP: &str = "\
 Flags beat RINGMILL_* variables, such as RINGMILL_NUM_PARTITIONS, which beat the config file,
 which beats the profile. Every setting is listed in docs/configuration.md.
 
-Listening beyond loopback takes a login, or --auth none on a network that you trust.
+Listening beyond loopback requires authentication, or --auth none on a network that you trust.
 
 Examples:
   ringmill serve
@@ -59,25 +59,26 @@ pub(super) struct Serve {
     /// Where the other nodes of a cluster connect [default: off]
     #[arg(long, value_name = "HOST:PORT")]
     cluster_listen: Option<String>,
-    /// The cluster addresses of the founding nodes, the same on every node
+    /// The cluster addresses of the initial voters, the same on every node
     #[arg(long, value_name = "HOST:PORT,...")]
     seeds: Option<String>,
     /// This broker's rack; replicas are spread over racks
     #[arg(long, value_name = "NAME")]
     rack: Option<String>,
-    /// Speak TLS on every port, with this certificate chain in PEM form
+    /// Use TLS on every port, with this certificate chain in PEM form
     #[arg(long, value_name = "FILE")]
     tls_cert: Option<String>,
     /// The certificate's private key
     #[arg(long, value_name = "FILE")]
     tls_key: Option<String>,
-    /// Take only clients with a certificate from one of these CAs
+    /// Accept only clients with a certificate from one of these CAs
     #[arg(long, value_name = "FILE")]
     tls_client_ca: Option<String>,
-    /// With sasl, clients log in and ACLs are enforced; with none, anyone may connect, even beyond loopback
+    /// With sasl, clients must authenticate and ACLs are enforced; with none, anyone may connect,
+    /// even beyond loopback
     #[arg(long, value_name = "none|sasl")]
     auth: Option<String>,
-    /// A user who may do everything
+    /// A super user, who is exempt from ACLs
     #[arg(long, value_name = "NAME")]
     admin_user: Option<String>,
     /// A file with that user's password

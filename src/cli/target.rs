@@ -12,14 +12,14 @@ use crate::config::HostPort;
 use crate::io::system::StopSignals;
 
 const CLIENT_ID: &str = "ringmill";
-const DIAL_WAIT_MAX: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a command may take to wind down after a signal.
-const STOP_WAIT_MAX: Duration = Duration::from_secs(5);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub(super) struct Target {
-    /// Any brokers of the cluster, between commas
+    /// The bootstrap brokers, comma-separated
     #[arg(
         short,
         long,
@@ -29,7 +29,7 @@ pub(super) struct Target {
     )]
     #[arg(default_value = "127.0.0.1:9092")]
     bootstrap: Vec<HostPort>,
-    /// How long to retry while a leader or coordinator is away
+    /// How long to retry while a leader or coordinator is unavailable
     #[arg(long, global = true, value_name = "DURATION", value_parser = parse::duration)]
     #[arg(default_value = "30s")]
     timeout: Duration,
@@ -42,15 +42,15 @@ impl Target {
         self.client_until(Arc::default())
     }
 
-    /// For a command with something to finish: SIGINT or SIGTERM only asks it to stop. A second
-    /// signal ends it. Call this before any other thread exists.
+    /// For a command that must finish cleanly: SIGINT or SIGTERM asks it to stop, and a second
+    /// signal kills it. Call this before any other thread exists.
     pub(super) fn stoppable_client(&self) -> io::Result<Client> {
         let (signals, stop) = (StopSignals::block(), Arc::<AtomicBool>::default());
         let client = self.client_until(stop.clone())?;
         std::thread::spawn(move || {
             while !signals.wait(Duration::from_secs(3600)) {}
             stop.store(true, Ordering::Relaxed);
-            signals.wait(STOP_WAIT_MAX);
+            signals.wait(STOP_TIMEOUT);
             std::process::exit(STATUS_INTERRUPTED.into());
         });
         Ok(client)
@@ -61,7 +61,7 @@ impl Target {
             bootstrap: self.bootstrap.clone(),
             dialer: Dialer {
                 client_id: CLIENT_ID,
-                wait: self.timeout.min(DIAL_WAIT_MAX),
+                wait: self.timeout.min(CONNECT_TIMEOUT),
                 security: self.security.load()?,
             },
             timeout: self.timeout,

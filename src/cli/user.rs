@@ -43,7 +43,7 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         new_password_file: Option<PathBuf>,
     },
-    /// List the users, and the mechanisms that each can log in by
+    /// List the users and their SASL mechanisms
     #[command(after_help = "Examples:\n  ringmill user list --json")]
     List,
     /// Delete users. Their connections close, and their ACLs stay
@@ -55,7 +55,7 @@ enum Command {
     },
 }
 
-fn ask_unseen(question: &str) -> std::io::Result<String> {
+fn prompt_without_echo(question: &str) -> std::io::Result<String> {
     let (before, mut line) = (tcgetattr(stdin())?, String::new());
     let mut silent = before.clone();
     silent.local_modes.remove(LocalModes::ECHO);
@@ -70,9 +70,14 @@ fn new_password(file: Option<&Path>) -> Outcome<Vec<u8>> {
     if file.is_some() || !stdin().is_terminal() {
         return Ok(read_password(file.unwrap_or(Path::new("/dev/stdin")))?);
     }
-    match [ask_unseen("The new password:")?, ask_unseen("Once more:")?] {
+    match [
+        prompt_without_echo("The new password:")?,
+        prompt_without_echo("Once more:")?,
+    ] {
         [first, second] if first == second && !first.is_empty() => Ok(first.into()),
-        _ => Err(Failure::Other("the two are empty, or differ".into())),
+        _ => Err(Failure::Other(
+            "the passwords are empty or do not match".into(),
+        )),
     }
 }
 
@@ -85,8 +90,8 @@ impl Users {
                 new_password_file,
             } => {
                 client.set_password(&name, &new_password(new_password_file.as_deref())?)?;
-                let words = format!("Set the password of {name}.");
-                format.confirm(words, json!({ "user": name, "status": "set" }))
+                let message = format!("Set the password of {name}.");
+                format.confirm(message, json!({ "user": name, "status": "set" }))
             }
             Command::List => {
                 let rows = client.users()?.into_iter().map(|it| {
@@ -101,8 +106,8 @@ impl Users {
             }
             Command::Delete { names } => for_each(&names, |name| {
                 client.delete_user(name)?;
-                let words = format!("Deleted {name}.");
-                format.confirm(words, json!({ "user": name, "status": "deleted" }))
+                let message = format!("Deleted {name}.");
+                format.confirm(message, json!({ "user": name, "status": "deleted" }))
             }),
         }
     }

@@ -67,9 +67,9 @@ impl fmt::Display for HostPort {
 }
 
 pub(super) enum Address {
-    /// One to listen on.
+    /// An address to listen on.
     Local,
-    /// One that a client can connect to.
+    /// An address that a client can connect to.
     Reachable,
 }
 
@@ -86,7 +86,7 @@ impl Format<HostPort> for Address {
         Some(address.to_string())
     }
 
-    fn objection(&self, text: &str) -> Option<&'static str> {
+    fn specific_error(&self, text: &str) -> Option<&'static str> {
         match (text.parse::<HostPort>(), self) {
             // Without a colon it may be a word such as `off`.
             (Err(why), _) => text.contains(':').then_some(why),

@@ -1,7 +1,7 @@
 //! Settings as DescribeConfigs reports them: every key, with its value and where that came from.
 
 use super::keys::{BROKER_KEYS, TOPIC_KEYS};
-use super::layers::tidy_list;
+use super::layers::normalise_list;
 use super::table::Key;
 use super::{Layers, Overrides, Settings, TopicConfig};
 
@@ -52,12 +52,12 @@ pub struct Described {
     pub help: &'static str,
     /// Whether it can be altered while the broker runs.
     pub is_dynamic: bool,
-    /// Each level that gives the setting a value, strongest first, ending with the default.
+    /// Each level that sets a value, in order of precedence, ending with the default.
     pub synonyms: Vec<Synonym>,
 }
 
 impl Described {
-    /// Puts a stronger level on top, if it has a valid value under `name`.
+    /// Applies a level of higher precedence, if it has a valid value under `name`.
     fn overlay(
         &mut self,
         key: &Key<TopicConfig>,
@@ -70,7 +70,7 @@ impl Described {
         if (key.set)(&mut config, text).is_ok() {
             self.value = match self.kind {
                 // Kafka keeps the order that a list was given in.
-                Kind::List => Some(tidy_list(text, "")),
+                Kind::List => Some(normalise_list(text, "")),
                 _ => (key.get)(&config),
             };
             self.source = source;
@@ -89,7 +89,7 @@ impl Layers<'_> {
         own.chain(for_topics).collect()
     }
 
-    /// The same for every group: the broker's, under a group's names for them.
+    /// Every group has the broker's settings, without the `group.` prefix.
     pub fn describe_group(&self) -> Vec<Described> {
         let of_groups = |setting: Described| {
             let name = setting.name.strip_prefix("group.")?;
@@ -102,7 +102,7 @@ impl Layers<'_> {
             .collect()
     }
 
-    /// Only what was altered for every broker.
+    /// Only the cluster-wide dynamic settings.
     pub fn describe_cluster(&self) -> Vec<Described> {
         let mut all = Layers {
             cluster: self.cluster,
@@ -126,7 +126,7 @@ impl Layers<'_> {
             let mut described = self.topic_default(key, &defaults);
             described.name = key.name;
             described.overlay(key, key.name, overrides, Source::Topic);
-            // For a topic, `auto` comes to a number.
+            // For a topic, `auto` resolves to a number.
             let levels = described.synonyms.iter_mut().map(|(_, value, _)| value);
             for auto in levels
                 .chain([&mut described.value])

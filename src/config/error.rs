@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// The most characters of a user's text that a message repeats.
+/// The most characters of a user's text that a message quotes.
 pub(super) const QUOTED_CHARS_MAX: usize = 120;
 
 /// One line, safe to log or to send to a client: the user's text in it is escaped and cut short.

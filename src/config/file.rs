@@ -10,6 +10,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::ConfigError;
 use super::error::quoted;
+use super::text::{NotText, decode, line_at};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
@@ -20,7 +21,7 @@ pub struct Entry {
 }
 
 /// A line number and what is wrong there.
-type Fault = (usize, String);
+type LineError = (usize, String);
 
 pub fn place(path: &Path, line: usize) -> String {
     format!("{}:{line}", path.to_string_lossy().escape_debug())
@@ -40,10 +41,12 @@ pub fn read_text(path: &Path) -> Result<String, ConfigError> {
     if bytes.len() as u64 > FILE_BYTES_MAX {
         return Err(unreadable(format!("it is over {FILE_BYTES_MAX} bytes")));
     }
-    decode(&bytes).map_err(located(path))
+    decode(&bytes).map_err(|NotText { line }| {
+        located(path)((line, "this is not text; save the file as UTF-8".to_owned()))
+    })
 }
 
-fn located(path: &Path) -> impl Fn(Fault) -> ConfigError {
+fn located(path: &Path) -> impl Fn(LineError) -> ConfigError {
     |(line, why)| ConfigError(why).at(place(path, line))
 }
 
@@ -55,37 +58,10 @@ pub fn parse(path: &Path, text: &str) -> Result<Vec<Entry>, ConfigError> {
     parse(text).map_err(located(path))
 }
 
-/// UTF-8, or the UTF-16 that PowerShell writes, as text with LF line ends and no byte order mark.
-fn decode(bytes: &[u8]) -> Result<String, Fault> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes.as_chunks();
-        let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-        text.ok().filter(|_| odd.is_empty()).ok_or(1)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => (str::from_utf8(bytes).map(str::to_owned))
-            .map_err(|error| line_at(bytes, error.valid_up_to())),
-    };
-    let text = text
-        .and_then(|text| match text.find('\0') {
-            Some(position) => Err(line_at(text.as_bytes(), position)),
-            None => Ok(text),
-        })
-        .map_err(|line| (line, "this is not text; save the file as UTF-8".to_owned()))?;
-    let text = text.trim_start_matches('\u{feff}');
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-fn line_at(text: &[u8], position: usize) -> usize {
-    1 + text.iter().take(position).filter(|b| **b == b'\n').count()
-}
-
-fn parse_toml(text: &str) -> Result<Vec<Entry>, Fault> {
+fn parse_toml(text: &str) -> Result<Vec<Entry>, LineError> {
     let table = DeTable::parse(text).map_err(|error| {
         let position = error.span().map_or(0, |span| span.start);
-        let line = line_at(text.as_bytes(), position);
+        let line = line_at(text, position);
         let content = text.lines().nth(line - 1).unwrap_or_default().trim();
         let why = format!(
             "invalid TOML in {}: {}. Write key = 1 or key = \"text\", or end the file's name \
@@ -143,7 +119,7 @@ fn toml_text(value: &DeValue<'_>) -> Option<String> {
 }
 
 /// The part of Java's format that broker files use: one `key=value` or `key: value` a line.
-fn parse_properties(text: &str) -> Result<Vec<Entry>, Fault> {
+fn parse_properties(text: &str) -> Result<Vec<Entry>, LineError> {
     (1..)
         .zip(text.lines().map(str::trim))
         .filter(|(_, content)| !content.is_empty() && !content.starts_with(['#', '!']))

@@ -1,4 +1,4 @@
-//! How each sort of value is read from text and shown again.
+//! How each type of value is parsed and displayed.
 //!
 //! Words match in any letter case, and spaces around a value do not count, except in a path.
 
@@ -16,16 +16,16 @@ pub(super) trait Format<T> {
 
     fn read(&self, text: &str) -> Option<T>;
 
-    /// As Kafka prints it, so numbers are plain.
+    /// Formats the value as Kafka does, so numbers have no unit.
     fn show(&self, value: &T) -> Option<String>;
 
-    /// A better reason for refusing `text` than a list of what is accepted.
-    fn objection(&self, _text: &str) -> Option<&'static str> {
+    /// A specific reason to reject `text`, shown in place of the list of what is accepted.
+    fn specific_error(&self, _text: &str) -> Option<&'static str> {
         None
     }
 
     fn parse(&self, text: &str) -> Result<T, String> {
-        match self.objection(text) {
+        match self.specific_error(text) {
             Some(why) => Err(why.to_owned()),
             None => (self.read(text)).ok_or_else(|| format!("expected {}", self.accepts())),
         }
@@ -122,9 +122,9 @@ impl<T, F: Format<T>> Format<Option<T>> for Or<F> {
         }
     }
 
-    fn objection(&self, text: &str) -> Option<&'static str> {
+    fn specific_error(&self, text: &str) -> Option<&'static str> {
         let is_word = text.trim().eq_ignore_ascii_case(self.0);
-        self.1.objection(text).filter(|_| !is_word)
+        self.1.specific_error(text).filter(|_| !is_word)
     }
 }
 
@@ -172,7 +172,8 @@ impl Format<bool> for Boolean {
     }
 }
 
-/// One of Kafka's switches that is always off here. Tools often spell the default out.
+/// A Kafka switch that is always off here. It is accepted because tools often set the default
+/// explicitly.
 pub(super) struct Never;
 
 impl Format<bool> for Never {
@@ -304,7 +305,7 @@ impl Format<PathBuf> for FilePath {
         Some(path.display().to_string())
     }
 
-    fn objection(&self, text: &str) -> Option<&'static str> {
+    fn specific_error(&self, text: &str) -> Option<&'static str> {
         if text == "~" || text.starts_with("~/") {
             return Some("only a shell expands ~; write the path in full");
         }

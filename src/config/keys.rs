@@ -77,87 +77,92 @@ settings! {
         data_dir: PathBuf = "data.dir", FilePath, "./data";
         /// Where Kafka clients connect. Port 0 picks a free port.
         listen: HostPort = "listen", Address::Local, "127.0.0.1:9092";
-        /// The address clients are told to use. With `auto`, it follows `listen`.
+        /// The address advertised to clients. With `auto`, it follows `listen`.
         advertise: Option<HostPort> = "advertise", Or("auto", Address::Reachable), "auto";
-        /// Kafka listeners with names, each with its own addresses and security. They replace
+        /// Named Kafka listeners, each with its own addresses and security protocol. They replace
         /// `listen` unless that is set too.
         listeners: Vec<(String, HostPort)> = "listeners", LISTENING, "";
-        /// The address that each listener's clients are told to use, if it is not the one that it
+        /// The address that each listener advertises to clients, if it differs from the one it
         /// listens on.
         advertised_listeners: Vec<(String, HostPort)> = "advertised.listeners", ADVERTISED, "";
-        /// The security of each listener that is not named after one. Without it, a listener
-        /// follows `tls.cert` and `auth`.
+        /// The security protocol of each listener that is not named after a protocol. A listener
+        /// without an entry follows `tls.cert` and `auth`.
         listener_protocols: Vec<(String, Security)> =
             "listener.security.protocol.map", ByListener(":", PROTOCOLS), "";
         /// Where the HTTP API, the console, health probes and metrics are served. Port 0 picks a free port.
         http: Option<HostPort> = "http", Or("off", Address::Local), "127.0.0.1:8082";
-        /// The names with a dot that HTTP clients may use, besides those in the broker's addresses.
+        /// Extra host names that HTTP clients may use, besides those in the broker's addresses.
+        /// Names without a dot need no entry.
         http_allowed_hosts: Vec<String> = "http.allowed.hosts", Hosts, "";
-        /// The node's certificate, and after it those that vouch for it, in PEM form. With one,
-        /// every port speaks TLS, unless its listener says otherwise.
+        /// The node's certificate, followed by its intermediate certificates, in PEM form. If set,
+        /// every port uses TLS unless its listener's protocol says otherwise.
         tls_cert: Option<PathBuf> = "tls.cert", Or("none", FilePath), "none";
         /// The certificate's private key, in PEM form.
         tls_key: Option<PathBuf> = "tls.key", Or("none", FilePath), "none";
-        /// The CAs of clients' certificates. With one, clients must have a certificate.
+        /// The CAs that sign client certificates. If set, clients must present a certificate.
         tls_client_ca: Option<PathBuf> = "tls.client.ca", Or("none", FilePath), "none";
-        /// With `optional`, clients that log in by password need no certificate.
+        /// With `optional`, clients that authenticate by password need no certificate.
         needs_client_cert: bool = "tls.client.cert", CLIENT_CERTS, "required";
-        /// The CAs of other nodes' certificates. With `auto`, those of `tls.client.ca`, and this
-        /// node's own certificate.
+        /// The CAs that sign other nodes' certificates. With `auto`, the CAs in `tls.client.ca` and
+        /// this node's own certificate are trusted.
         tls_cluster_ca: Option<PathBuf> = "tls.cluster.ca", Or("auto", FilePath), "auto";
-        /// With `sasl`, every client must say who it is, and may do only what ACLs allow. A port
-        /// beyond loopback with no login is refused, unless this is set to `none` explicitly.
+        /// With `sasl`, every client must authenticate, and ACLs are enforced. The broker refuses
+        /// to listen beyond loopback without authentication, unless this is explicitly set to
+        /// `none`.
         needs_login: bool = "auth", AUTHENTICATIONS, "none";
-        /// A user who may do everything, and is not stored in the metadata.
+        /// A super user that is defined here, and not stored in the metadata.
         admin_user: Option<String> = "admin.user", Or("none", Label), "none";
-        /// A file with that user's password.
+        /// A file with the password of `admin.user`.
         admin_password_file: Option<PathBuf> = "admin.password.file", Or("none", FilePath), "none";
-        /// Further users who may do everything.
+        /// Additional super users, who are exempt from ACLs.
         super_users: Vec<String> = "super.users", Users, "";
-        /// A file with the secret by which nodes know each other. With `auto`, it is the admin's
-        /// password, if there is one.
+        /// A file with the shared secret that nodes use to authenticate each other. With `auto`,
+        /// the password of `admin.user`, if there is one.
         cluster_secret_file: Option<PathBuf> = "cluster.secret.file", Or("auto", FilePath), "auto";
-        /// Writes are refused while the disk has less free than this. With `auto`, the journals'
-        /// size and 64MiB, at most an eighth of the filesystem.
+        /// Writes are refused while free disk space is below this. With `auto`, the size of all
+        /// journals plus 64MiB, at most an eighth of the filesystem.
         disk_reserve_bytes: Option<u64> =
             "disk.reserve.bytes", Or("auto", Size(4 * MIB, i64::MAX)), "auto";
         /// How many shards run. With `auto`, one for each CPU in use.
         shards: Option<usize> = "shards", Or("auto", Integer(1, 1024)), "auto";
-        /// The CPUs that shards are pinned to. With `auto`, those that affinity and cgroup allow.
+        /// The CPUs that shards are pinned to. With `auto`, all that the process's affinity and
+        /// cgroup allow.
         cpus: Option<Vec<usize>> = "cpus", Or("auto", CpuList), "auto";
         /// The memory budget of the whole broker, divided evenly among the shards. Each needs 32MiB.
         /// With `auto`, a quarter of the machine's memory, at most 1GiB a shard.
         memory: Option<usize> = "memory", Or("auto", Size(32 * MIB, i64::MAX)), "auto";
         /// This broker's id.
         node_id: i32 = "node.id", Integer(0, INT_MAX), "1";
-        /// Where the other nodes of a cluster connect. With `off`, the node stays alone.
+        /// Where the other nodes of a cluster connect. With `off`, the node runs standalone.
         cluster_listen: Option<HostPort> = "cluster.listen", Or("off", Address::Local), "off";
-        /// The address other nodes are told to use. With `auto`, it follows `cluster.listen`, or if
-        /// that is a wildcard, the seed that is this node.
+        /// The address advertised to other nodes. With `auto`, it is `cluster.listen`, or this
+        /// node's entry in `seeds` if that is a wildcard address.
         cluster_advertise: Option<HostPort> =
             "cluster.advertise", Or("auto", Address::Reachable), "auto";
-        /// The cluster addresses of the founding nodes. Every node has the same list.
+        /// The cluster addresses of the initial voters, which bootstrap the cluster. Give every
+        /// node the same list.
         seeds: Vec<HostPort> = "seeds", Seeds, "";
-        /// How long a node may be silent before its partitions move on without it. Heartbeats and
-        /// the quorum's elections are timed as fractions of it.
+        /// How long a node may miss heartbeats before its partitions fail over. The heartbeat
+        /// interval and the quorum's election timeouts are fractions of this.
         node_timeout: Duration = "node.timeout.ms", millis(200, 600_000), "2000";
-        /// How long a follower that answers may lag before it leaves the in-sync replicas.
+        /// How long a responsive follower may lag before it is removed from the ISR.
         replica_lag_max: Duration = "replica.lag.time.max.ms", millis(200, INT_MAX), "30000";
-        /// Whether the controller gives partitions back to their preferred leaders.
+        /// Whether the controller moves leadership back to each partition's preferred leader.
         leader_rebalance: bool = "auto.leader.rebalance.enable", Boolean, "true";
-        /// How often it does so.
+        /// How often the controller moves leadership back to preferred leaders.
         leader_rebalance_seconds: u64 =
             "leader.imbalance.check.interval.seconds", seconds(1, INT_MAX), "300";
-        /// The node's rack. Replicas are spread over racks, and consumers may read within theirs.
+        /// The node's rack. Replicas are spread over racks, and consumers may fetch from a replica
+        /// in their own rack.
         rack: Option<String> = "rack" | "broker.rack", Or("none", Label), "none";
-        /// The least severe messages written to standard error.
+        /// The lowest severity that is logged to standard error.
         log_level: Level = "log.level", LEVELS, "info";
         /// With `json`, each message is one JSON object on a line.
         logs_json: bool = "log.format", LOG_FORMATS, "text";
-        /// Partitions of a topic created without a count.
+        /// The default number of partitions for a new topic.
         num_partitions: i32 = "num.partitions", Integer(1, 100_000), "1";
-        /// Replicas of a topic created without a count. With -1, up to three, as nodes allow.
-        /// The internal topics have settings of their own.
+        /// The default replication factor for a new topic. With -1, three, or the number of nodes
+        /// if that is lower. Internal topics have their own settings.
         default_replication_factor: i16 = "default.replication.factor", Replicas, "-1";
         /// Whether a client's request for a missing topic may create it.
         auto_create_topics: bool = "auto.create.topics.enable", Boolean, "true";
@@ -166,15 +171,16 @@ settings! {
         /// How often segments are checked against retention.
         retention_check_interval: Duration =
             "log.retention.check.interval.ms", millis(1, YEAR_MS), "300000";
-        /// How often a checkpoint is written. Recovery reads only what lies past the last one.
+        /// How often a checkpoint is written. Recovery reads only data written after the last
+        /// checkpoint.
         checkpoint_interval: Duration =
             "log.flush.offset.checkpoint.interval.ms", millis(1, INT_MAX), "60000";
-        /// How long a partition remembers an idempotent producer that sends nothing.
+        /// How long a partition keeps the state of an idle idempotent producer.
         producer_id_expiration: Duration =
             "producer.id.expiration.ms", millis(1, INT_MAX), "86400000";
         /// The largest request. A shard's share of `memory` may lower it.
         request_bytes_max: usize = "socket.request.max.bytes", Size(KIB, GIB), "100MiB";
-        /// The most record bytes in one fetch reply. A larger first batch is still sent whole.
+        /// The most record bytes in one fetch response. A larger first batch is still sent whole.
         fetch_bytes_max: usize = "fetch.max.bytes", Size(KIB, INT_MAX), "55MiB";
         /// The most Kafka and text connections open at once.
         connections_max: usize = "max.connections", Integer(1, INT_MAX), "10000";
@@ -183,10 +189,10 @@ settings! {
             "max.connections.per.ip", Integer(1, INT_MAX), "2147483647";
         /// How long a connection may be idle before it is closed.
         connection_idle_max: Duration = "connections.max.idle.ms", millis(1, YEAR_MS), "600000";
-        /// How long the rest of a request may take to arrive, or a reply may lie unread, before
-        /// the connection is closed. It also limits an idle HTTP connection.
+        /// How long the rest of a request may take to arrive, or a response may stay unread, before
+        /// the connection is closed. It is also the idle timeout for HTTP connections.
         connection_stall_max: Duration = "connections.max.stall.ms", millis(1, YEAR_MS), "30000";
-        /// How long an idle shard keeps looking for work before it sleeps.
+        /// How long an idle shard polls for work before it sleeps.
         shard_spin: Duration = "shard.spin.us", micros(0, 100_000), "0";
         /// How often the shards' loads are compared, so that hot partitions and their connections
         /// can move between them. With `off`, neither moves.
@@ -198,34 +204,34 @@ settings! {
         /// The receive buffer of each Kafka connection. With `auto`, the kernel sizes it.
         socket_receive_bytes: Option<usize> =
             "socket.receive.buffer.bytes", Or("auto", Size(4 * KIB, GIB)), "auto";
-        /// The most that each shard keeps of recent records. With `auto`, and at most, 24% of its
-        /// memory.
+        /// The size of each shard's cache of recent records. The limit is 24% of the shard's
+        /// memory, which is also what `auto` gives.
         tail_cache_bytes: Option<usize> =
             "tail.cache.bytes", Or("auto", Size(6 * MIB, i64::MAX)), "auto";
-        /// A partition with this much not yet in its segment writes it. One write takes up to four
-        /// times as much.
+        /// A partition writes to its segment once this much is buffered. One write can be up to
+        /// four times this size.
         segment_write_bytes: usize = "segment.write.bytes", Size(64 * KIB, MIB), "1MiB";
         /// The most writes to segments that a shard has in flight.
         segment_write_depth: usize = "segment.write.depth", Integer(1, 256), "256";
-        /// The least time from the start of one write to the journal to the start of the next.
+        /// The minimum time between the starts of two journal writes.
         journal_linger: Duration = "journal.linger.us", micros(0, 100_000), "0";
         /// The size of each shard's journal. With `auto`, half the shard's memory, at most 256MiB.
         journal_bytes: Option<usize> = "journal.bytes", Or("auto", Size(8 * MIB, 4 * GIB)), "auto";
-        /// A partition with this much waiting is written straight to its segment, not to the
+        /// A partition with this much data pending writes it straight to its segment, bypassing the
         /// journal.
         journal_bypass_bytes: usize = "journal.bypass.bytes", Size(4 * KIB, MIB), "64KiB";
-        /// How much one read from disk brings in for a consumer that is behind.
+        /// The size of one disk read for a lagging consumer.
         read_ahead_bytes: usize = "fetch.read.ahead.bytes", Size(64 * KIB, 2 * MIB), "1MiB";
-        /// Records are spliced to the socket from this size up. Smaller ranges go out in one
-        /// vectored write.
+        /// Record ranges of at least this size are spliced to the socket. Smaller ranges are sent
+        /// in one vectored write.
         splice_bytes_min: usize = "fetch.splice.min.bytes", Size(4 * KIB, INT_MAX), "64KiB";
         /// How long a fetch session must be idle before it may be evicted to make room for another.
         fetch_session_idle_min: Duration = "fetch.session.eviction.ms", millis(0, YEAR_MS), "120000";
-        /// How long the cleaner rests when no partition needs compacting.
+        /// How long the log cleaner sleeps when no partition needs compaction.
         cleaner_backoff: Duration = "log.cleaner.backoff.ms", millis(1, YEAR_MS), "15000";
-        /// How long compaction rests after each 32KiB of work while clients are active.
+        /// How long the log cleaner pauses after each 32KiB of work while clients are active.
         cleaner_rest: Duration = "log.cleaner.rest.us", micros(0, 1_000_000), "500";
-        /// The most that compaction reads and writes in a second, over all shards.
+        /// The most bytes a second that the log cleaner reads and writes, over all shards.
         cleaner_bytes_per_second: Option<u64> =
             "log.cleaner.io.max.bytes.per.second", Or("unlimited", Size(KIB, i64::MAX)), "unlimited";
         /// How long an empty classic group waits for more members before its first rebalance.
@@ -242,7 +248,8 @@ settings! {
         /// The largest subscription or assignment of one member of a group.
         group_member_metadata_bytes_max: usize =
             "group.member.metadata.max.bytes", Size(KIB, INT_MAX), "1MiB";
-        /// How long a member of a consumer group (KIP-848) may be silent before it is removed.
+        /// How long a member of a consumer group (KIP-848) may go without a heartbeat before it is
+        /// removed.
         consumer_session_timeout: Duration =
             "group.consumer.session.timeout.ms", millis(1, INT_MAX), "45000";
         /// How often the members of a consumer group (KIP-848) are told to send a heartbeat.
@@ -250,19 +257,20 @@ settings! {
             "group.consumer.heartbeat.interval.ms", millis(1, INT_MAX), "5000";
         /// The most members of a consumer group (KIP-848).
         consumer_group_size_max: usize = "group.consumer.max.size", Integer(1, INT_MAX), "10000";
-        /// The longest text that may be committed with an offset.
+        /// The largest metadata string in an offset commit.
         offset_metadata_bytes_max: usize = "offset.metadata.max.bytes", Size(0, 32767), "4096";
-        /// How long committed offsets are kept once their group is empty, or no longer reads
-        /// their topic.
+        /// How long committed offsets are kept once their group is empty, or no longer subscribes
+        /// to their topic.
         offsets_retention: Duration = "offsets.retention.minutes", minutes(1, INT_MAX), "10080";
-        /// How often expired offsets are looked for.
+        /// How often the coordinator checks for expired offsets.
         offsets_retention_check_interval: Duration =
             "offsets.retention.check.interval.ms", millis(1, YEAR_MS), "600000";
         /// The partitions that `__consumer_offsets` is created with. With `auto`, 50 or twice the
         /// cluster's shards, whichever is more.
         offsets_topic_partitions: Option<i32> =
             "offsets.topic.num.partitions", Or("auto", Integer(1, 100_000)), "auto";
-        /// The replicas of `__consumer_offsets`, as far as nodes allow. It is raised to this.
+        /// The replication factor of `__consumer_offsets`. With too few nodes the topic starts with
+        /// fewer replicas, and gains more as nodes join.
         offsets_topic_replicas: usize = "offsets.topic.replication.factor", Integer(1, 32_767), "3";
         /// The `segment.bytes` that `__consumer_offsets` is created with.
         offsets_topic_segment_bytes: u64 =
@@ -272,7 +280,7 @@ settings! {
         /// How long a transactional id is remembered after its last transaction.
         transactional_id_expiration: Duration =
             "transactional.id.expiration.ms", millis(1, INT_MAX), "604800000";
-        /// How often expired transactional ids are looked for.
+        /// How often the coordinator checks for expired transactional ids.
         transactional_id_check_interval: Duration =
             "transaction.remove.expired.transaction.cleanup.interval.ms",
             millis(1, INT_MAX), "3600000";
@@ -280,7 +288,8 @@ settings! {
         /// cluster's shards, whichever is more.
         transactions_topic_partitions: Option<i32> =
             "transaction.state.log.num.partitions", Or("auto", Integer(1, 100_000)), "auto";
-        /// The replicas of `__transaction_state`, as far as nodes allow. It is raised to this.
+        /// The replication factor of `__transaction_state`. With too few nodes the topic starts
+        /// with fewer replicas, and gains more as nodes join.
         transactions_topic_replicas: usize =
             "transaction.state.log.replication.factor", Integer(1, 32_767), "3";
         /// The `segment.bytes` that `__transaction_state` is created with.
@@ -288,7 +297,7 @@ settings! {
             "transaction.state.log.segment.bytes", Size(KIB, INT_MAX), "100MiB";
     }
     with {
-        /// What a topic gets where it sets nothing itself.
+        /// The defaults for settings that a topic does not override.
         pub topic_defaults: TopicConfig,
         /// The names of the keys that were set, even if to their defaults.
         pub(crate) given: BTreeSet<&'static str>,
@@ -296,17 +305,19 @@ settings! {
 }
 
 settings! {
-    /// The rules in force for one topic.
+    /// The effective settings of one topic.
     #[derive(Clone, Debug, PartialEq)]
     pub struct TopicConfig in TOPIC_KEYS {
         /// When a record is acknowledged and shown to consumers: `synced` once it would survive a
         /// power cut, `written` once it would survive `kill -9`.
         durability: Durability = "durability", DURABILITIES, "synced";
-        /// The most records that may be unsynced. Below its default, it makes the topic `synced`.
+        /// The most records that may be unsynced. Any value below the default sets the topic's
+        /// durability to `synced`.
         flush_messages: i64 =
             "flush.messages" | "log.flush.interval.messages",
             Integer(1, i64::MAX), "9223372036854775807";
-        /// The longest that a record may be unsynced. Below its default, it makes the topic `synced`.
+        /// The longest that a record may be unsynced. Any value below the default sets the topic's
+        /// durability to `synced`.
         flush_ms: i64 =
             "flush.ms" | "log.flush.interval.ms", millis(0, i64::MAX), "9223372036854775807";
         /// What happens to old records: `delete` applies retention, and `compact` keeps the last
@@ -315,7 +326,8 @@ settings! {
         /// A segment is deleted once its newest record is this old. With -1, never.
         retention_ms: Option<i64> =
             "retention.ms" | "log.retention.ms", Or("-1", millis(0, i64::MAX)), "604800000";
-        /// A partition's oldest segments are deleted as long as this much remains. With -1, never.
+        /// A partition's oldest segment is deleted if at least this much data would remain. With
+        /// -1, there is no size limit.
         retention_bytes: Option<u64> =
             "retention.bytes" | "log.retention.bytes", Or("-1", Size(0, i64::MAX)), "-1";
         /// How long compaction keeps a tombstone, the record that deletes a key.
@@ -336,19 +348,21 @@ settings! {
         segment_bytes: u64 = "segment.bytes" | "log.segment.bytes", Size(KIB, INT_MAX), "1GiB";
         /// A new segment starts once the current one is this old.
         segment_ms: i64 = "segment.ms" | "log.roll.ms", millis(1, i64::MAX), "604800000";
-        /// Each partition takes a random time of up to this off `segment.ms`.
+        /// The most random jitter that each partition subtracts from `segment.ms`.
         segment_jitter_ms: i64 =
             "segment.jitter.ms" | "log.roll.jitter.ms", millis(0, i64::MAX), "0";
-        /// A limit on a segment's index. No index reaches the lowest limit.
+        /// The size limit of a segment's index. It has no effect, since no index reaches the lowest
+        /// allowed value.
         segment_index_bytes: u64 =
             "segment.index.bytes" | "log.index.size.max.bytes", Size(MIB, INT_MAX), "10MiB";
-        /// Whether a new segment gets its whole size at once. Segments always grow in steps.
+        /// Whether a new segment is allocated at its full size. Only `false` is supported: segments
+        /// grow in steps.
         preallocate: bool = "preallocate" | "log.preallocate", Never, "false";
-        /// How long a segment that retention or DeleteRecords removed stays in `trash/`. A restart
-        /// ends the wait.
+        /// How long a segment removed by retention or DeleteRecords stays in `trash/`. A restart
+        /// deletes it early.
         file_delete_delay: Duration =
             "file.delete.delay.ms" | "log.segment.delete.delay.ms", millis(0, YEAR_MS), "0";
-        /// Whether old segments move to remote storage. They never do.
+        /// Whether old segments move to remote storage. Only `false` is supported.
         remote_storage: bool =
             "remote.storage.enable" | "remote.log.storage.system.enable", Never, "false";
         /// The largest record batch, measured after compression.
@@ -367,20 +381,21 @@ settings! {
             millis(0, i64::MAX), "3600000";
         /// The codec batches are stored in. With `producer`, each is stored as it was sent.
         compression: Option<Compression> = "compression.type", CODECS, "producer";
-        /// The fewest in-sync replicas that accept a write with `acks=all`. With `auto`, a
-        /// majority of the topic's replicas.
+        /// The smallest ISR that accepts a write with `acks=all`. With `auto`, a majority of the
+        /// topic's replicas.
         min_insync_replicas: Option<usize> =
             "min.insync.replicas", Or("auto", Integer(1, INT_MAX)), "auto";
-        /// Whether a replica that lacks acknowledged records may lead, when no other can.
+        /// Whether a replica that may lack acknowledged records can become leader when no other
+        /// replica can.
         unclean_leader_election: bool = "unclean.leader.election.enable", Boolean, "false";
-        /// The leaders that send to replicas outside the in-sync set at a limited rate.
+        /// The replicas that, as leaders, throttle replication to followers outside the ISR.
         leader_throttled: Throttled = "leader.replication.throttled.replicas", ReplicaList, "";
-        /// The replicas that catch up at a limited rate while they are outside the in-sync set.
+        /// The replicas that, as followers, are throttled while they are outside the ISR.
         follower_throttled: Throttled = "follower.replication.throttled.replicas", ReplicaList, "";
-        /// The bytes a second that a node's throttled leaders send, together.
+        /// The total bytes a second that a node's throttled leaders may send.
         leader_throttled_rate: u64 =
             "leader.replication.throttled.rate", Size(1, i64::MAX), "9223372036854775807";
-        /// The bytes a second that a node's throttled followers receive, together.
+        /// The total bytes a second that a node's throttled followers may receive.
         follower_throttled_rate: u64 =
             "follower.replication.throttled.rate", Size(1, i64::MAX), "9223372036854775807";
     }

@@ -1,7 +1,8 @@
 //! The levels that decide a topic's settings, and changes to them while the broker runs.
 //!
-//! Strongest first: the topic's own, this broker's, the cluster's, and what the broker was
-//! started with. Keys must be spelled exactly, because they are stored and compared as given.
+//! In order of precedence: the topic's overrides, this broker's dynamic defaults, the cluster's,
+//! and the static settings. Keys must be spelled exactly, because they are stored and compared as
+//! given.
 
 use std::collections::BTreeMap;
 
@@ -69,7 +70,7 @@ fn apply(config: &mut TopicConfig, level: &Overrides, find: FindKey) -> Result<(
 }
 
 impl Settings {
-    /// With nothing altered at run time.
+    /// The layers with no dynamic settings.
     pub fn layers(&self) -> Layers<'_> {
         Layers {
             settings: self,
@@ -87,7 +88,8 @@ impl Layers<'_> {
         Ok(config)
     }
 
-    /// For stored settings. Levels that were each valid can conflict, and then the minimum lag wins.
+    /// Resolves stored overrides. Levels that were each valid can have conflicting compaction lags,
+    /// and then the minimum lag wins.
     pub(crate) fn in_force(&self, overrides: &Overrides) -> Result<TopicConfig, ConfigError> {
         let mut config = self.inherited()?;
         apply(&mut config, overrides, topic_key)?;
@@ -104,7 +106,7 @@ impl Layers<'_> {
         Ok(config)
     }
 
-    /// What a topic that sets `overrides` sets after `alteration`. The result is valid.
+    /// The topic's overrides after `alteration`, validated.
     pub fn alter_topic(
         &self,
         overrides: &Overrides,
@@ -115,7 +117,8 @@ impl Layers<'_> {
         Ok(altered)
     }
 
-    /// `level` is a level of defaults above these. Each value in the result is valid by itself.
+    /// Alters `level`, a set of defaults that takes precedence over these layers. Each value in the
+    /// result is valid by itself.
     pub fn alter_defaults(
         &self,
         level: &Overrides,
@@ -153,8 +156,8 @@ impl Alteration {
             let after = match edit {
                 Edit::Delete => continue,
                 Edit::Set(text) => text.clone(),
-                Edit::Append(items) => tidy_list(&format!("{},{items}", list()?), ""),
-                Edit::Subtract(items) => tidy_list(&list()?, items),
+                Edit::Append(items) => normalise_list(&format!("{},{items}", list()?), ""),
+                Edit::Subtract(items) => normalise_list(&list()?, items),
             };
             altered.insert(name.clone(), after);
         }
@@ -163,7 +166,7 @@ impl Alteration {
 }
 
 /// The items of `list` in their order, in lower case, without repeats and without those of `except`.
-pub(super) fn tidy_list(list: &str, except: &str) -> String {
+pub(super) fn normalise_list(list: &str, except: &str) -> String {
     let mut seen: std::collections::BTreeSet<_> =
         list_items(except).map(str::to_ascii_lowercase).collect();
     let items = list_items(list).map(str::to_ascii_lowercase);

@@ -1,4 +1,4 @@
-//! The Kafka listeners: Kafka's three settings for them, and what those and the flags add up to.
+//! Parses Kafka's three listener settings, and combines them with the flags into listeners.
 
 use std::collections::BTreeSet;
 
@@ -49,7 +49,7 @@ impl<F> ByListener<F> {
         let (name, value) = item.split_once(self.0)?;
         let (name, value) = (name.trim().to_ascii_uppercase(), value.trim());
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
-        // Kafka takes a missing host for every address.
+        // In Kafka, an empty host means all interfaces.
         let host = if value.starts_with(':') {
             "0.0.0.0"
         } else {
@@ -92,8 +92,8 @@ impl<T, F: Format<T>> Format<Vec<(String, T)>> for ByListener<F> {
         )
     }
 
-    fn objection(&self, text: &str) -> Option<&'static str> {
-        list_items(text).find_map(|item| self.1.objection(&self.split(item)?.1))
+    fn specific_error(&self, text: &str) -> Option<&'static str> {
+        list_items(text).find_map(|item| self.1.specific_error(&self.split(item)?.1))
     }
 }
 
@@ -109,7 +109,7 @@ impl Settings {
         self.listeners.is_empty() || self.given.contains("listen")
     }
 
-    /// Never empty. The first is the one that the node is known by.
+    /// Never empty. The first listener gives the node's default address.
     pub(crate) fn kafka_listeners(&self) -> Vec<Listener> {
         let usual = Security {
             tls: self.tls_cert.is_some(),
@@ -135,7 +135,7 @@ impl Settings {
         let (has_tls, has_ca) = (self.tls_cert.is_some(), self.tls_client_ca.is_some());
         let has_admin = self.admin_user.is_some();
         let is_listener = |(name, _): &(String, _)| value_of(&self.listeners, name).is_some();
-        let faults = [
+        let problems = [
             (
                 has_tls != self.tls_key.is_some(),
                 "tls.cert (--tls-cert) and tls.key (--tls-key) go together",
@@ -162,7 +162,7 @@ impl Settings {
                     && self.cluster_listen.is_some()
                     && !has_admin
                     && self.cluster_secret_file.is_none(),
-                "with auth=sasl, nodes must know each other; set cluster.secret.file",
+                "with auth=sasl, nodes must authenticate each other; set cluster.secret.file",
             ),
             (
                 self.advertise.is_some() && !self.has_plain_listener(),
@@ -173,22 +173,22 @@ impl Settings {
                 "advertised.listeners has a name that listeners lacks",
             ),
         ];
-        if let Some((_, fault)) = faults.into_iter().find(|(is_so, _)| *is_so) {
-            return Err(ConfigError(fault.to_owned()));
+        if let Some((_, problem)) = problems.into_iter().find(|(is_so, _)| *is_so) {
+            return Err(ConfigError(problem.to_owned()));
         }
         for Listener { name, security, .. } in self.kafka_listeners() {
-            let fault = match (security.tls, security.sasl) {
+            let problem = match (security.tls, security.sasl) {
                 (true, _) if !has_tls => "needs tls.cert (--tls-cert)",
                 (_, true) if !self.needs_login => "needs auth=sasl (--auth sasl)",
                 (false, false) if self.needs_login => "would let anyone in, despite auth=sasl",
                 (true, false) if self.needs_login && !has_ca => {
-                    "needs tls.client.ca (--tls-client-ca) to know its clients"
+                    "needs tls.client.ca (--tls-client-ca) to authenticate its clients"
                 }
                 _ => continue,
             };
             let (name, protocol) = (name.unwrap_or_default(), security.name());
             return Err(ConfigError(format!(
-                "listener {name} is {protocol}, which {fault}"
+                "listener {name} is {protocol}, which {problem}"
             )));
         }
         Ok(())

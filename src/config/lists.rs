@@ -30,8 +30,8 @@ impl Format<Vec<HostPort>> for Seeds {
         Some(Vec::from_iter(seeds.iter().map(HostPort::to_string)).join(","))
     }
 
-    fn objection(&self, text: &str) -> Option<&'static str> {
-        list_items(text).find_map(|item| Address::Reachable.objection(item))
+    fn specific_error(&self, text: &str) -> Option<&'static str> {
+        list_items(text).find_map(|item| Address::Reachable.specific_error(item))
     }
 }
 
@@ -58,7 +58,8 @@ impl Format<Vec<String>> for Hosts {
     }
 }
 
-/// As in Kafka, with semicolons between them, since a certificate's subject has commas.
+/// A list of users. As in Kafka, semicolons separate them, since a certificate's subject has
+/// commas.
 pub(super) struct Users;
 
 impl Format<Vec<String>> for Users {
@@ -77,7 +78,7 @@ impl Format<Vec<String>> for Users {
         items.map(user).collect()
     }
 
-    fn objection(&self, text: &str) -> Option<&'static str> {
+    fn specific_error(&self, text: &str) -> Option<&'static str> {
         let is_user = |it: &str| it.trim_start().to_ascii_lowercase().starts_with("user:");
         (text.split(',').skip(1).any(is_user))
             .then_some("write one text, with semicolons between the users")

@@ -15,12 +15,12 @@ const VARIABLE_PREFIX: &str = "RINGMILL_";
 const FILE_VARIABLE: &str = "RINGMILL_CONFIG";
 const PROFILE_VARIABLE: &str = "RINGMILL_PROFILE";
 
-/// Everywhere settings come from, weakest first.
+/// The sources of settings, lowest precedence first.
 #[derive(Debug, Default)]
 pub struct Sources {
-    /// A name or a file. Without one, what `RINGMILL_PROFILE` says, if anything.
+    /// A profile name or file. Defaults to `RINGMILL_PROFILE`.
     pub profile: Option<PathBuf>,
-    /// Without one, the file that `RINGMILL_CONFIG` names, if any.
+    /// The config file. Defaults to `RINGMILL_CONFIG`.
     pub file: Option<PathBuf>,
     pub environment: BTreeMap<OsString, OsString>,
     /// The `KEY=VALUE` of each `--set`, in order.
@@ -86,7 +86,7 @@ fn from_profile(choice: &Path) -> Result<Vec<Given>, ConfigError> {
     let layer = from_entries(choice, profile::read(choice)?)?;
     match layer
         .iter()
-        .find(|given| !profile::KNOBS.contains(&given.name.key()))
+        .find(|given| !profile::TUNABLE_KEYS.contains(&given.name.key()))
     {
         None => Ok(layer),
         Some(Given { name, place, .. }) => {

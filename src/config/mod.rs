@@ -16,10 +16,12 @@ mod lists;
 mod load;
 mod names;
 mod profile;
+mod quantity;
 mod size;
 mod table;
 #[cfg(test)]
 mod tests;
+pub mod text;
 mod time;
 mod timing;
 
@@ -34,6 +36,7 @@ pub use layers::{Alteration, Edit, Layers};
 pub(crate) use listeners::Listener;
 pub use lists::Throttled;
 pub use load::{Loaded, Sources, load};
+pub use quantity::Quantity;
 pub use size::parse_size;
 pub(crate) use time::parse_time_us;
 pub(crate) use timing::Timing;
@@ -42,7 +45,7 @@ pub(crate) use timing::Timing;
 pub type Overrides = BTreeMap<String, String>;
 
 impl Settings {
-    /// The rules that span settings.
+    /// Checks the constraints between settings.
     fn check(&self) -> Result<(), ConfigError> {
         ensure_at_most(
             (
@@ -70,7 +73,7 @@ impl Settings {
     }
 
     fn check_cluster(&self) -> Result<(), ConfigError> {
-        let fault = match &self.cluster_listen {
+        let problem = match &self.cluster_listen {
             None if !self.seeds.is_empty() || self.cluster_advertise.is_some() => {
                 "seeds and cluster.advertise need cluster.listen (--cluster-listen)"
             }
@@ -82,15 +85,16 @@ impl Settings {
             }
             _ => return Ok(()),
         };
-        Err(ConfigError(fault.to_owned()))
+        Err(ConfigError(problem.to_owned()))
     }
 
-    /// Whether the seed that turns out to be this node is its cluster address.
+    /// Whether the node takes its cluster address from the seed that turns out to be itself.
     pub(crate) fn leaves_address_open(&self) -> bool {
         self.cluster_advertise.is_none() && self.cluster_listen.iter().any(HostPort::is_wildcard)
     }
 
-    /// Where other nodes reach this one once it listens on `port`, unless a seed says better.
+    /// The address that other nodes use once this one listens on `port`, unless a seed overrides
+    /// it.
     pub(crate) fn cluster_address(&self, port: u16) -> HostPort {
         let first = self.kafka_listeners().swap_remove(0);
         let for_clients = first.advertise.iter().filter(|it| !it.is_loopback());

@@ -1,4 +1,4 @@
-//! Finds the key that a name means at broker level, or the nearest one.
+//! Resolves a broker-level name to its key, or suggests the nearest name.
 
 use super::error::{QUOTED_CHARS_MAX, quoted};
 use super::format::{Format, Integer};
@@ -13,7 +13,7 @@ pub(super) const COARSE_NAMES: [(&str, &str, i64); 3] = [
     ("log.roll.hours", "segment.ms", 3_600_000),
 ];
 
-/// Kafka settings that have a counterpart here which spelling would not find.
+/// Kafka settings whose counterpart here is too differently spelled to be suggested.
 const COUNTERPARTS: [(&str, &str); 5] = [
     ("log.dir", "data.dir"),
     ("log.dirs", "data.dir"),
@@ -119,13 +119,13 @@ fn normalise(text: &str) -> String {
 
 fn unknown(what: &str, text: &str, names: impl Iterator<Item = &'static str>) -> ConfigError {
     let wanted = normalise(text);
-    let likeness = |name: &str| {
+    let similarity = |name: &str| {
         if COUNTERPARTS.contains(&(&wanted, name)) {
             return 1.0;
         }
         strsim::normalized_damerau_levenshtein(&wanted, name)
     };
-    let nearest = (names.map(|name| (likeness(name), name))).max_by(|a, b| a.0.total_cmp(&b.0));
+    let nearest = (names.map(|name| (similarity(name), name))).max_by(|a, b| a.0.total_cmp(&b.0));
     let hint = match nearest {
         Some((0.7.., name)) => format!("; did you mean {name}?"),
         Some((_, name)) => format!("; the nearest is {name}"),

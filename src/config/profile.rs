@@ -14,8 +14,9 @@ macro_rules! built_in {
 
 const PROFILES: [(&str, &str); 4] = built_in!("balanced", "throughput", "latency", "small");
 
-/// All that a profile may set, so that none can weaken durability or change what clients see.
-pub(super) const KNOBS: [&str; 14] = [
+/// The only keys that a profile may set, so that it cannot weaken durability or change what clients
+/// see.
+pub(super) const TUNABLE_KEYS: [&str; 14] = [
     "memory",
     "shard.spin.us",
     "shard.balance.interval.ms",

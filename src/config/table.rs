@@ -6,7 +6,7 @@ use super::Kind;
 /// One setting, stored in a field of `T`.
 pub(super) struct Key<T> {
     pub name: &'static str,
-    /// What Kafka calls it in a broker's configuration. Often the same as `name`.
+    /// Kafka's name for the setting at broker level. Often the same as `name`.
     pub broker_name: &'static str,
     #[cfg(test)]
     pub default: &'static str,

@@ -4,29 +4,11 @@ use std::time::Duration;
 
 use super::Kind;
 use super::format::{Format, Integer};
-use super::size::scale_decimal;
+use super::quantity::{MILLISECOND_US, MINUTE_US, Quantity, SECOND_US};
 
-const MILLISECOND_US: u64 = 1_000;
-const SECOND_US: u64 = 1_000 * MILLISECOND_US;
-const MINUTE_US: u64 = 60 * SECOND_US;
-const HOUR_US: u64 = 60 * MINUTE_US;
-const DAY_US: u64 = 24 * HOUR_US;
-
-/// Reads `250ms`, `90 s`, `1.5h` or `7d`, in any letter case, as microseconds.
+/// A fraction of a microsecond is dropped.
 pub(crate) fn parse_time_us(text: &str) -> Option<u128> {
-    let text = text.trim();
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let unit_us = match &*text[number.len()..].to_ascii_lowercase() {
-        "us" | "µs" => 1,
-        "ms" => MILLISECOND_US,
-        "s" | "sec" | "second" | "seconds" => SECOND_US,
-        "m" | "min" | "minute" | "minutes" => MINUTE_US,
-        "h" | "hour" | "hours" => HOUR_US,
-        "d" | "day" | "days" => DAY_US,
-        "w" | "week" | "weeks" => 7 * DAY_US,
-        _ => return None,
-    };
-    scale_decimal(number.trim_end(), unit_us.into())
+    Quantity::parse_micros(text).map(Quantity::floor)
 }
 
 /// A whole number of units between two bounds. `UNIT_US` is the unit that ends the key.
@@ -48,13 +30,13 @@ pub(super) const fn minutes(min: i64, max: i64) -> Time<MINUTE_US> {
     Time(min, max)
 }
 
-/// What a time is kept as: a `Duration`, or a count of the key's unit.
-pub(super) trait Kept: Sized {
+/// The type that a time is stored in: a `Duration`, or a count of the key's unit.
+pub(super) trait TimeValue: Sized {
     fn from_count(count: i64, unit_us: u64) -> Option<Self>;
     fn count(&self, unit_us: u64) -> u128;
 }
 
-impl Kept for Duration {
+impl TimeValue for Duration {
     fn from_count(count: i64, unit_us: u64) -> Option<Self> {
         let us = u64::try_from(count).ok()?.checked_mul(unit_us)?;
         Some(Self::from_micros(us))
@@ -65,9 +47,9 @@ impl Kept for Duration {
     }
 }
 
-macro_rules! kept_as_counts {
+macro_rules! time_as_count {
     ($($type:ty),*) => {$(
-        impl Kept for $type {
+        impl TimeValue for $type {
             fn from_count(count: i64, _: u64) -> Option<Self> {
                 count.try_into().ok()
             }
@@ -79,9 +61,9 @@ macro_rules! kept_as_counts {
     )*};
 }
 
-kept_as_counts!(i32, i64, u64);
+time_as_count!(i32, i64, u64);
 
-impl<T: Kept, const UNIT_US: u64> Format<T> for Time<UNIT_US> {
+impl<T: TimeValue, const UNIT_US: u64> Format<T> for Time<UNIT_US> {
     fn kind(&self) -> Kind {
         Integer(self.0, self.1).narrowest_kind()
     }
@@ -101,7 +83,7 @@ impl<T: Kept, const UNIT_US: u64> Format<T> for Time<UNIT_US> {
         Some(value.count(UNIT_US).to_string())
     }
 
-    fn objection(&self, text: &str) -> Option<&'static str> {
+    fn specific_error(&self, text: &str) -> Option<&'static str> {
         match parse_time_us(text) {
             Some(us) if us % u128::from(UNIT_US) != 0 => {
                 Some("it is not a whole number of the unit that ends the key")

@@ -10,7 +10,8 @@ pub(crate) struct Timing {
 }
 
 impl Timing {
-    /// Silence is counted in ticks, so that a node that was frozen itself blames no other.
+    /// Timeouts are counted in ticks, so that a node that was itself frozen does not time out its
+    /// peers.
     pub(crate) const TICKS_PER_TIMEOUT: u32 = 8;
 
     pub(crate) fn of(settings: &Settings) -> Self {
@@ -24,7 +25,7 @@ impl Timing {
         self.timeout / Self::TICKS_PER_TIMEOUT
     }
 
-    /// For connecting, and for an answer that needs no disk.
+    /// The timeout for connecting, and for a response that needs no disk I/O.
     pub(crate) fn round_trip_max(self) -> Duration {
         self.timeout / 4
     }
@@ -38,7 +39,7 @@ impl Timing {
         self.timeout * 2
     }
 
-    /// How long a node waits for the controller, or for another node with its id to fall silent.
+    /// How long a node waits for the controller, or for another node with its id to time out.
     pub(crate) fn request_timeout(self) -> Duration {
         self.timeout * 5
     }

@@ -18,18 +18,18 @@ const FREE_BYTES_ADVISED: u64 = 10 << 30;
 const WRITE_BYTES: usize = 1 << 20;
 const WRITES_MAX: usize = 64;
 const SYNCS_MAX: usize = 200;
-/// For each of the two tests.
+/// The time limit of each of the two disk tests.
 const TEST_TIME_MAX: Duration = Duration::from_secs(1);
 const MB_PER_S_ADVISED: f64 = 100.0;
 const SYNC_ADVISED: Duration = Duration::from_millis(2);
 
-pub(super) fn examine(
+pub(super) fn run_checks(
     host: &Host<'_>,
     data_dir: &Path,
     tests_disk: bool,
 ) -> Vec<(&'static str, Finding)> {
     let data_dir = std::path::absolute(data_dir).unwrap_or_else(|_| data_dir.to_owned());
-    // The broker would create it, on the filesystem of its nearest ancestor.
+    // The broker would create a missing directory on the filesystem of its nearest ancestor.
     let nearest = data_dir.ancestors().find_map(|it| it.canonicalize().ok());
     let dir = nearest.unwrap_or_default();
     let free = statvfs(&dir).map(|it| it.f_bavail.saturating_mul(it.f_frsize));
@@ -38,7 +38,7 @@ pub(super) fn examine(
         ("filesystem", filesystem(host, &dir)),
         ("free space", free_space(free)),
     ];
-    let [direct, speed, sync] = match nameless_file(&dir, 0) {
+    let [direct, speed, sync] = match unnamed_file(&dir, 0) {
         Err(error) => [(); 3].map(|()| Finding::skipped(format!("no scratch file: {error}"))),
         Ok(file) => {
             let is_direct =
@@ -47,14 +47,14 @@ pub(super) fn examine(
                 (false, _) => [(); 2].map(|()| Finding::skipped("not asked for")),
                 (_, Ok(..FREE_BYTES_MIN)) => [(); 2].map(|()| Finding::skipped("no room for it")),
                 _ => test(&dir, is_direct).unwrap_or_else(|error| {
-                    let cure = "Look in `dmesg` for errors of the disk, and check its quota";
-                    let failed = Finding::ok(format!("failed: {error}")).fail_unless(false, cure);
+                    let fix = "Look in `dmesg` for errors of the disk, and check its quota";
+                    let failed = Finding::ok(format!("failed: {error}")).fail_unless(false, fix);
                     [failed, Finding::skipped("the disk could not be written")]
                 }),
             };
-            let cure = "Put --data-dir on ext4 or XFS; here, data goes through the page cache";
+            let fix = "Put --data-dir on ext4 or XFS; here, data goes through the page cache";
             let text = if is_direct { "works" } else { "not supported" };
-            [Finding::ok(text).warn_unless(is_direct, cure), speed, sync]
+            [Finding::ok(text).warn_unless(is_direct, fix), speed, sync]
         }
     };
     findings.extend([
@@ -72,13 +72,13 @@ fn directory(wanted: &Path, nearest: &Path) -> Finding {
         Ok(()) if wanted.exists() => return Finding::ok(format!("{nearest:?} is writable")),
         Ok(()) => return Finding::ok(format!("{wanted:?} can be created")),
     };
-    let cure = "Give this user write access, or choose another --data-dir";
-    Finding::ok(fault).fail_unless(false, cure)
+    let fix = "Give this user write access, or choose another --data-dir";
+    Finding::ok(fault).fail_unless(false, fix)
 }
 
 fn filesystem(host: &Host<'_>, dir: &Path) -> Finding {
     let Some(kind) = host.filesystem(dir) else {
-        return Finding::skipped("the kernel does not tell");
+        return Finding::skipped("the kernel does not report it");
     };
     let why = match &*kind {
         "tmpfs" | "ramfs" => "this one is in memory, and a restart empties it",
@@ -90,28 +90,27 @@ fn filesystem(host: &Host<'_>, dir: &Path) -> Finding {
 }
 
 fn free_space(free: rustix::io::Result<u64>) -> Finding {
-    let cure =
-        "Free some space, or lower retention.bytes or retention.ms. A full disk stops writes";
+    let fix = "Free some space, or lower retention.bytes or retention.ms. A full disk stops writes";
     match free {
         Err(error) => Finding::skipped(error.to_string()),
         Ok(bytes) => Finding::ok(size(bytes))
-            .fail_unless(bytes >= FREE_BYTES_MIN, cure)
-            .warn_unless(bytes >= FREE_BYTES_ADVISED, cure),
+            .fail_unless(bytes >= FREE_BYTES_MIN, fix)
+            .warn_unless(bytes >= FREE_BYTES_ADVISED, fix),
     }
 }
 
-/// It never shows in the directory, and is gone with the process however that ends.
-fn nameless_file(dir: &Path, flags: i32) -> io::Result<File> {
+/// The file never appears in the directory, and is freed however the process exits.
+fn unnamed_file(dir: &Path, flags: i32) -> io::Result<File> {
     let mut options = OpenOptions::new();
     options.write(true).mode(0o600);
     options.custom_flags(libc::O_TMPFILE | flags).open(dir)
 }
 
-/// Large writes to new space, as a segment gets; then small synced ones in place, as the journal.
+/// Times large appends, as for a segment, and then small synced overwrites, as for the journal.
 fn test(dir: &Path, is_direct: bool) -> io::Result<[Finding; 2]> {
-    let file = nameless_file(dir, if is_direct { libc::O_DIRECT } else { 0 })?;
+    let file = unnamed_file(dir, if is_direct { libc::O_DIRECT } else { 0 })?;
     let mut buffer = Arena::new(WRITE_BYTES, 0).take_blocks(WRITE_BYTES);
-    // A disk that compresses would flatter zeros.
+    // Zeros would overstate the speed of a disk that compresses.
     for (index, word) in (0_u64..).zip(buffer.as_chunks_mut().0) {
         *word = twox_hash::XxHash64::oneshot(index, &[]).to_ne_bytes();
     }

@@ -1,4 +1,4 @@
-//! What /proc and /sys say of the machine.
+//! Checks of the machine, read from /proc and /sys.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use super::Finding;
 
 const KERNEL_MIN: (u32, u32) = (5, 17);
-/// Reading any other takes a system call or a slow device.
+/// Any other clock source needs a system call or a slow device.
 const FAST_CLOCKS: [&str; 6] = [
     "tsc",
     "kvm-clock",
@@ -15,11 +15,11 @@ const FAST_CLOCKS: [&str; 6] = [
     "riscv_clocksource",
     "timebase",
 ];
-/// With fewer, a machine has not been busy enough to tell where they land.
+/// Fewer interrupts than this are too few to show how they are distributed.
 const INTERRUPTS_MIN: u64 = 100_000;
 const BUSIEST_PERCENT_MAX: u64 = 90;
 
-/// Holds the root of the filesystem.
+/// The root of the filesystem, which tests replace.
 pub(super) struct Host<'a>(pub(super) &'a Path);
 
 impl Host<'_> {
@@ -34,7 +34,8 @@ impl Host<'_> {
         };
         let mut numbers = release.split(|c: char| !c.is_ascii_digit());
         let mut next = || numbers.next().and_then(|it| it.parse().ok()).unwrap_or(0);
-        // A vendor's older kernel may have what is needed, which the next check tells.
+        // Only a warning: a vendor's older kernel may have backports, which the io_uring check
+        // tests.
         Finding::ok(format!("Linux {release}"))
             .warn_unless((next(), next()) >= KERNEL_MIN, "Use Linux 5.17 or later")
     }
@@ -46,8 +47,8 @@ impl Host<'_> {
             return Finding::skipped("the kernel does not set the frequency here");
         }
         let is_fast = governors.iter().all(|it| it == "performance");
-        let cure = "Run `cpupower frequency-set -g performance`: a slowed core answers late";
-        Finding::ok(Vec::from_iter(governors).join(", ")).warn_unless(is_fast, cure)
+        let fix = "Run `cpupower frequency-set -g performance`: a slowed core answers late";
+        Finding::ok(Vec::from_iter(governors).join(", ")).warn_unless(is_fast, fix)
     }
 
     pub(super) fn irqs(&self, cpus_allowed: usize) -> Finding {
@@ -73,10 +74,10 @@ impl Host<'_> {
         // An operator who keeps the broker off some CPUs may have sent the interrupts there.
         let is_fine =
             percent <= BUSIEST_PERCENT_MAX || counts.len() == 1 || cpus_allowed < counts.len();
-        let cure = "Spread them with irqbalance or /proc/irq/*/smp_affinity_list, or leave that \
+        let fix = "Spread them with irqbalance or /proc/irq/*/smp_affinity_list, or leave that \
                     CPU out of --cpus: its shard is slower than the others";
         Finding::ok(format!("{cpu} takes {percent}% of device interrupts"))
-            .warn_unless(is_fine, cure)
+            .warn_unless(is_fine, fix)
     }
 
     pub(super) fn huge_pages(&self) -> Finding {
@@ -92,15 +93,15 @@ impl Host<'_> {
     pub(super) fn clock_source(&self) -> Finding {
         const DIR: &str = "sys/devices/system/clocksource/clocksource0";
         let Some(current) = self.read(&format!("{DIR}/current_clocksource")) else {
-            return Finding::skipped("the kernel does not tell");
+            return Finding::skipped("the kernel does not report it");
         };
         let available = self.read(&format!("{DIR}/available_clocksource"));
         let available = available.unwrap_or_default();
-        let cure = match available.split(' ').find(|it| FAST_CLOCKS.contains(it)) {
+        let fix = match available.split(' ').find(|it| FAST_CLOCKS.contains(it)) {
             Some(fast) => format!("Run `echo {fast} > /{DIR}/current_clocksource`"),
             None => "Look in `dmesg` for why the kernel distrusts the CPU's counter".to_owned(),
         };
-        Finding::ok(&*current).warn_unless(FAST_CLOCKS.contains(&&*current), cure)
+        Finding::ok(&*current).warn_unless(FAST_CLOCKS.contains(&&*current), fix)
     }
 
     /// The type of the filesystem that holds `path`, which is canonical.
@@ -142,7 +143,7 @@ mod tests {
     }
 
     #[test]
-    fn a_poor_machine_gets_cures_a_good_one_none_and_a_silent_one_is_skipped() {
+    fn a_poor_machine_gets_fixes_a_good_one_none_and_missing_files_are_skipped() {
         let files = [
             "proc/sys/kernel/osrelease",
             "sys/devices/system/cpu/cpu1/cpufreq/scaling_governor",
@@ -173,7 +174,7 @@ mod tests {
             for finding in with(&files, findings) {
                 let expected = (level, level == Level::Warning);
                 assert_eq!(
-                    (finding.level, finding.cure.is_some()),
+                    (finding.level, finding.fix.is_some()),
                     expected,
                     "{finding:?}"
                 );

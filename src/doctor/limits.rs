@@ -1,4 +1,4 @@
-//! What this process is allowed, by the probes and thresholds that `serve` uses.
+//! Checks of this process's limits, with the probes and thresholds that `serve` uses.
 
 use std::io::ErrorKind;
 
@@ -15,7 +15,7 @@ pub(super) fn io_uring(host: &Host<'_>) -> Finding {
         return Finding::ok("available");
     };
     let sysctl = host.read("proc/sys/kernel/io_uring_disabled");
-    let cure = match error.kind() {
+    let fix = match error.kind() {
         _ if sysctl.is_some_and(|it| it != "0") => "Run `sysctl -w kernel.io_uring_disabled=0`",
         ErrorKind::OutOfMemory => "Raise the memlock limit",
         _ => {
@@ -23,7 +23,7 @@ pub(super) fn io_uring(host: &Host<'_>) -> Finding {
              io_uring_setup, io_uring_enter and io_uring_register"
         }
     };
-    Finding::ok(format!("not available: {error}")).fail_unless(false, cure)
+    Finding::ok(format!("not available: {error}")).fail_unless(false, fix)
 }
 
 pub(super) fn memlock() -> Finding {
@@ -32,35 +32,35 @@ pub(super) fn memlock() -> Finding {
         u64::MAX => "unlimited".to_owned(),
         _ => size(limit),
     };
-    let cure = format!(
+    let fix = format!(
         "Allow at least {} with `ulimit -l`, LimitMEMLOCK= under systemd, or --ulimit memlock \
          under Docker",
         size(MEMLOCK_BYTES_MIN)
     );
-    Finding::ok(text).fail_unless(limit >= MEMLOCK_BYTES_MIN, cure)
+    Finding::ok(text).fail_unless(limit >= MEMLOCK_BYTES_MIN, fix)
 }
 
 pub(super) fn open_files(shards: usize) -> Finding {
     let limit = system::raise_open_files_limit();
-    let cure = format!(
+    let fix = format!(
         "Allow {OPEN_FILES_ADVISED} with `ulimit -n`, LimitNOFILE= under systemd, or --ulimit \
          nofile under Docker. Each connection and active partition takes one"
     );
     Finding::ok(format!("up to {limit}"))
-        .fail_unless(limit >= descriptors_min(shards) as u64, &cure)
-        .warn_unless(limit >= OPEN_FILES_ADVISED, cure)
+        .fail_unless(limit >= descriptors_min(shards) as u64, &fix)
+        .warn_unless(limit >= OPEN_FILES_ADVISED, fix)
 }
 
 pub(super) fn memory(shards: usize) -> Finding {
     let bytes = system::memory_bytes();
-    let cure = |each: usize| {
+    let fix = |each: usize| {
         let each = size(each as u64);
         format!("Provide {each} for each CPU, or use fewer with --shards")
     };
     Finding::ok(format!("{} for {shards} CPUs", size(bytes as u64)))
-        .fail_unless(bytes >= shards * SHARD_BYTES_MIN, cure(SHARD_BYTES_MIN))
+        .fail_unless(bytes >= shards * SHARD_BYTES_MIN, fix(SHARD_BYTES_MIN))
         .warn_unless(
             bytes >= shards * SHARD_BYTES_ADVISED,
-            cure(SHARD_BYTES_ADVISED),
+            fix(SHARD_BYTES_ADVISED),
         )
 }

@@ -1,4 +1,5 @@
-//! Checks whether this machine suits the broker. It changes nothing: its one file has no name.
+//! Checks whether this machine suits the broker. It changes nothing, and writes only to an unnamed
+//! temporary file.
 
 mod disk;
 mod host;
@@ -9,7 +10,7 @@ use std::path::Path;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Level {
     Ok,
-    /// The check does not apply, or this machine does not tell.
+    /// The check does not apply, or the machine does not report what it needs.
     Skipped,
     /// The broker runs, but slower or with less room than it could.
     Warning,
@@ -21,7 +22,7 @@ pub(crate) enum Level {
 pub(crate) struct Finding {
     pub(crate) level: Level,
     pub(crate) text: String,
-    pub(crate) cure: Option<String>,
+    pub(crate) fix: Option<String>,
 }
 
 impl Finding {
@@ -29,7 +30,7 @@ impl Finding {
         Self {
             level: Level::Ok,
             text: text.into(),
-            cure: None,
+            fix: None,
         }
     }
 
@@ -40,28 +41,28 @@ impl Finding {
         }
     }
 
-    fn unless(self, is_fine: bool, level: Level, cure: impl Into<String>) -> Self {
+    fn unless(self, is_fine: bool, level: Level, fix: impl Into<String>) -> Self {
         match is_fine || self.level == Level::Failure {
             true => self,
             false => Self {
                 level,
                 text: self.text,
-                cure: Some(cure.into()),
+                fix: Some(fix.into()),
             },
         }
     }
 
-    fn warn_unless(self, is_fine: bool, cure: impl Into<String>) -> Self {
-        self.unless(is_fine, Level::Warning, cure)
+    fn warn_unless(self, is_fine: bool, fix: impl Into<String>) -> Self {
+        self.unless(is_fine, Level::Warning, fix)
     }
 
-    fn fail_unless(self, is_fine: bool, cure: impl Into<String>) -> Self {
-        self.unless(is_fine, Level::Failure, cure)
+    fn fail_unless(self, is_fine: bool, fix: impl Into<String>) -> Self {
+        self.unless(is_fine, Level::Failure, fix)
     }
 }
 
 /// Each check's name and finding. `data_dir` need not exist yet.
-pub(crate) fn examine(data_dir: &Path, tests_disk: bool) -> Vec<(&'static str, Finding)> {
+pub(crate) fn run_checks(data_dir: &Path, tests_disk: bool) -> Vec<(&'static str, Finding)> {
     let cpus = crate::io::system::allowed_cpus().unwrap_or_default();
     let host = host::Host(Path::new("/"));
     let shards = std::thread::available_parallelism().map_or(1, usize::from);
@@ -76,11 +77,11 @@ pub(crate) fn examine(data_dir: &Path, tests_disk: bool) -> Vec<(&'static str, F
         ("huge pages", host.huge_pages()),
         ("clock source", host.clock_source()),
     ];
-    findings.extend(disk::examine(&host, data_dir, tests_disk));
+    findings.extend(disk::run_checks(&host, data_dir, tests_disk));
     findings
 }
 
-/// With three digits or so, as in `1.5 GiB`.
+/// Formats a size to about three digits, as in `1.5 GiB`.
 pub(crate) fn size(bytes: u64) -> String {
     let units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
     let power = bytes.checked_ilog(1024).unwrap_or(0);

@@ -1,32 +1,35 @@
 //! Claims the data directory: its lock, its format version and its node.
 
-use std::fs::{self, DirEntry, File, TryLockError};
+use std::fs::{self, DirEntry, File, Metadata, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::ServeError;
+use crate::config::text::decode;
 use crate::io::{is_out_of_space, supports_direct_io};
 use crate::log::layout::{FORMAT_FILE, JOURNAL_DIR, METADATA_FILE};
 
 const FORMAT: u32 = 2;
 const FORMAT_OLDEST: u32 = 1;
-const FORMAT_DRAFT: &str = "format.new";
+/// What [`replace_file`] leaves if the first start is interrupted.
+const FORMAT_TEMPORARY: &str = "format.new";
 const FORMAT_BYTES_MAX: u64 = 64;
 pub(crate) const LOCK_FILE: &str = "lock";
 pub(crate) const FENCE_WAIT_MAX: Duration = Duration::from_secs(30);
 
 /// Keeps brokers and offline commands out of a data directory until it is dropped.
 pub(crate) struct DirLock {
-    /// A second lock, which the rings hold. A killed broker's writes can outlive its
-    /// process, and must not land on what the next one has recovered.
+    /// A second lock, held by the io_uring rings. A killed broker's writes can outlive its process,
+    /// and must not overwrite what the next broker has recovered.
     pub(crate) fence: File,
     _lock: File,
 }
 
 impl DirLock {
-    /// `dir` must exist, and be ringmill's or unused. Nothing is created in any other.
+    /// `dir` must exist, and be ringmill's or unused. Otherwise this fails without creating
+    /// anything.
     pub(crate) fn take(dir: &Path) -> Result<Self, ServeError> {
         let unwritable = |cause| ServeError::unwritable(dir, cause);
         if dir.join("meta.properties").exists() {
@@ -98,19 +101,19 @@ impl DataDir {
     }
 }
 
-/// Whether `mkfs` made it, or a first start that was cut short.
+/// Whether the entry was left by `mkfs` or by an interrupted first start.
 fn is_harmless(entry: &DirEntry) -> bool {
     entry
         .metadata()
         .is_ok_and(|it| match entry.file_name().to_str() {
             Some("lost+found") => it.is_dir(),
             Some(LOCK_FILE) => it.is_file() && it.len() == 0,
-            Some(FORMAT_DRAFT) => it.is_file() && it.len() <= FORMAT_BYTES_MAX,
+            Some(FORMAT_TEMPORARY) => it.is_file() && it.len() <= FORMAT_BYTES_MAX,
             _ => false,
         })
 }
 
-/// Recovery deletes and replaces files by their names, so it must never meet someone else's.
+/// Recovery deletes and replaces files by name, so the directory must hold no one else's files.
 fn check_unused(dir: &Path) -> Result<(), ServeError> {
     let unwritable = |cause| ServeError::unwritable(dir, cause);
     for entry in fs::read_dir(dir).map_err(unwritable)? {
@@ -127,18 +130,18 @@ fn check_unused(dir: &Path) -> Result<(), ServeError> {
     Ok(())
 }
 
-/// What a format file says.
+/// The contents of the `format` file.
 struct Format {
     version: u32,
     owner: i32,
 }
 
 impl Format {
-    fn parse(dir: &Path, text: &str) -> Result<Self, ServeError> {
+    fn parse(dir: &Path, bytes: &[u8]) -> Result<Self, ServeError> {
         let bad = || ServeError::BadFormatFile(dir.join(FORMAT_FILE));
+        let text = decode(bytes).map_err(|_| bad())?;
         let field = |name: &str| {
             let value = text
-                .trim_start_matches('\u{feff}')
                 .lines()
                 .find_map(|line| line.trim().strip_prefix(name)?.strip_prefix(' '));
             value.map(str::trim).ok_or_else(bad)
@@ -161,15 +164,15 @@ impl Format {
 
 fn read_format(dir: &Path) -> Result<Option<Format>, ServeError> {
     match fs::read(dir.join(FORMAT_FILE)) {
-        Ok(bytes) => Format::parse(dir, &String::from_utf8_lossy(&bytes)).map(Some),
+        Ok(bytes) => Format::parse(dir, &bytes).map(Some),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(cause) => Err(ServeError::unwritable(dir, cause)),
     }
 }
 
-/// The node that the text of a format file names, if this release opens that format.
-pub(crate) fn owner_of(dir: &Path, text: &str) -> Result<i32, ServeError> {
-    Format::parse(dir, text).map(|format| format.owner)
+/// The node that a format file names. Fails unless this release supports that format.
+pub(crate) fn owner_of(dir: &Path, format_file: &[u8]) -> Result<i32, ServeError> {
+    Format::parse(dir, format_file).map(|format| format.owner)
 }
 
 /// Creates `dir` and its missing parents, so that a power cut cannot take them away again.
@@ -180,7 +183,7 @@ fn create_durably(dir: &Path) -> io::Result<()> {
         .collect();
     fs::create_dir_all(dir)?;
     if !missing.is_empty() {
-        // It holds every record, and the users' salted passwords.
+        // Deny access to others: the directory holds every record, and the salted passwords.
         let mode = fs::metadata(dir)?.permissions().mode();
         fs::set_permissions(dir, fs::Permissions::from_mode(mode & !0o007))?;
     }
@@ -193,17 +196,33 @@ fn format_text(node_id: i32) -> String {
     format!("format {FORMAT}\nnode-id {node_id}\n")
 }
 
-/// Durably marks the directory as this node's.
-fn write_format(dir: &Path, node_id: i32) -> io::Result<()> {
-    let draft = dir.join(FORMAT_DRAFT);
-    let mut file = File::create(&draft)?;
-    file.write_all(format_text(node_id).as_bytes())?;
+/// Replaces `name` in `dir` atomically and durably, by way of `name.new`. With `owner`, the new
+/// file gets that file's user and group.
+pub(crate) fn replace_file(
+    dir: &Path,
+    name: &str,
+    bytes: &[u8],
+    owner: Option<&Metadata>,
+) -> io::Result<()> {
+    let path = dir.join(name);
+    let temporary = path.with_added_extension("new");
+    let mut file = File::create(&temporary)?;
+    if let Some(owner) = owner {
+        fchown(&file, Some(owner.uid()), Some(owner.gid()))?;
+    }
+    file.write_all(bytes)?;
     file.sync_all()?;
-    fs::rename(draft, dir.join(FORMAT_FILE))?;
+    fs::rename(temporary, path)?;
     File::open(dir)?.sync_all()
 }
 
-/// A full disk has no room for a draft. In place, one digit changes, which a crash cannot tear.
+/// Durably marks the directory as this node's.
+fn write_format(dir: &Path, node_id: i32) -> io::Result<()> {
+    replace_file(dir, FORMAT_FILE, format_text(node_id).as_bytes(), None)
+}
+
+/// A full disk has no room for a temporary file, so then write in place. Only one digit changes,
+/// which a crash cannot tear.
 fn upgrade_format(dir: &Path, node_id: i32) -> io::Result<()> {
     let (path, text) = (dir.join(FORMAT_FILE), format_text(node_id));
     match write_format(dir, node_id) {

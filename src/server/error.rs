@@ -1,4 +1,4 @@
-//! Why the broker cannot run. Each message names the cause and the cure.
+//! Why the broker cannot run. Each message names the cause and the fix.
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
@@ -9,21 +9,21 @@ use crate::config::HostPort;
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ServeError {
     #[error(
-        "{setting} is {address}, which is beyond loopback, and anyone who reaches it could {harm}. \
-         {cure}, or listen on 127.0.0.1. If you trust all who can reach it, say so with --auth none"
+        "{setting} is {address}, which is beyond loopback, and anyone who reaches it could {risk}. \
+         {hint}, or listen on 127.0.0.1. If you trust all who can reach it, say so with --auth none"
     )]
     Exposed {
         setting: String,
         address: HostPort,
-        harm: &'static str,
-        cure: &'static str,
+        risk: &'static str,
+        hint: &'static str,
     },
-    #[error("cannot listen on {address}: {cause}. {cure} with {flag}")]
+    #[error("cannot listen on {address}: {cause}. {hint} with {flag}")]
     Listen {
         address: HostPort,
         flag: &'static str,
         cause: io::Error,
-        cure: &'static str,
+        hint: &'static str,
     },
     #[error(
         "the data directory {0:?} is locked by another broker. Stop that one, or choose another --data-dir"
@@ -88,10 +88,10 @@ pub(crate) enum ServeError {
         need_mib: usize,
         shards: usize,
     },
-    #[error("cannot start a shard: {cause}. {cure}")]
+    #[error("cannot start a shard: {cause}. {hint}")]
     Shard {
         cause: io::Error,
-        cure: &'static str,
+        hint: &'static str,
     },
     #[error(transparent)]
     Other(io::Error),
@@ -99,7 +99,7 @@ pub(crate) enum ServeError {
 
 impl ServeError {
     pub(super) fn listen(address: &HostPort, flag: &'static str, cause: io::Error) -> Self {
-        let cure = match cause.kind() {
+        let hint = match cause.kind() {
             ErrorKind::AddrInUse => "Stop the program that has the port, or choose another",
             ErrorKind::PermissionDenied => "Choose a port above 1023",
             _ => "Choose an address of this machine",
@@ -108,7 +108,7 @@ impl ServeError {
             address: address.clone(),
             flag,
             cause,
-            cure,
+            hint,
         }
     }
 
@@ -118,7 +118,7 @@ impl ServeError {
     }
 
     pub(super) fn shard(cause: io::Error) -> Self {
-        let cure = "Raise the limits on locked memory, open files and threads (`ulimit -l`, -n and -u), or lower --shards";
-        Self::Shard { cause, cure }
+        let hint = "Raise the limits on locked memory, open files and threads (`ulimit -l`, -n and -u), or lower --shards";
+        Self::Shard { cause, hint }
     }
 }

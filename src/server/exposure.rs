@@ -1,21 +1,21 @@
-//! Refuses ports that other machines can reach with no login, unless the operator asks for them.
+//! Refuses unauthenticated listeners that other machines can reach, unless the operator opts in.
 
 use super::ServeError;
 use crate::config::{HostPort, Settings};
 
-/// A port with no login is only warned of if `auth` was set to `none`. Its default is no consent.
+/// An explicit `auth=none` turns the error into a warning. The default `none` does not.
 pub(super) fn check(settings: &Settings) -> Result<(), ServeError> {
-    let has_consent = !settings.needs_login && settings.given.contains("auth");
-    let open = |setting: String, address: &HostPort, harm, cure| {
-        if !has_consent {
+    let is_opted_in = !settings.needs_login && settings.given.contains("auth");
+    let open = |setting: String, address: &HostPort, risk, hint| {
+        if !is_opted_in {
             return Err(ServeError::Exposed {
                 setting,
                 address: address.clone(),
-                harm,
-                cure,
+                risk,
+                hint,
             });
         }
-        tracing::warn!("anyone who can reach {address} can {harm}. {cure}");
+        tracing::warn!("anyone who can reach {address} can {risk}. {hint}");
         Ok(())
     };
     let has_tls = settings.tls_cert.is_some();
@@ -27,7 +27,7 @@ pub(super) fn check(settings: &Settings) -> Result<(), ServeError> {
     });
     let http = (settings.http.clone()).map(|address| ("--http".to_owned(), address, has_tls));
     for (setting, address, is_encrypted) in kafka.chain(http) {
-        // With auth=sasl, the settings have no listener that lets a stranger in.
+        // With auth=sasl, validation has already rejected any unauthenticated listener.
         match (settings.needs_login, is_encrypted) {
             _ if address.is_loopback() => {}
             (true, true) => {}

@@ -1,5 +1,5 @@
-//! `ringmill serve`: checks the surroundings, starts a thread for each shard,
-//! and then stands by as their watchdog until a signal comes.
+//! `ringmill serve`: checks the host, starts a thread for each shard, and then runs their watchdog
+//! until a signal arrives.
 
 pub(crate) mod data_dir;
 mod error;
@@ -32,10 +32,11 @@ use crate::node::BrokerServer;
 use crate::shard::{Limits, Node, Phase, Shard, ShardId};
 use crate::{gateway, http, kafka, text};
 
-/// Besides what the journals can hold, which their segments may have yet to take.
+/// The default disk reserve is this plus the journals' size, since their contents may have yet to
+/// reach segments.
 const RESERVE_BYTES_EXTRA: u64 = 64 << 20;
 
-/// How the broker ended; the first report counts.
+/// Reports how the broker ended. The first report wins.
 type Outcome = mpsc::Sender<Result<(), ServeError>>;
 
 struct Bound {
@@ -53,8 +54,8 @@ fn bind(address: &HostPort, flag: &'static str) -> Result<Bound, ServeError> {
     bound.map_err(|cause| ServeError::listen(address, flag, cause))
 }
 
-/// What the first shard does besides being a shard.
-struct Duties {
+/// What the first shard needs to run the node's listeners and lifecycle.
+struct NodeStartup {
     /// Never empty.
     kafka: Vec<(config::Listener, Bound)>,
     http: Option<Bound>,
@@ -73,12 +74,9 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
     let resources = Resources::claim(&settings)?;
     let authenticator = Authenticator::load(&settings).map_err(ServeError::Other)?;
     let data_dir = DataDir::open(&settings.data_dir, settings.node_id)?;
-    let open = |listener_config: config::Listener| {
-        let flag = listener_config
-            .name
-            .as_ref()
-            .map_or("--listen", |_| "listeners");
-        bind(&listener_config.listen, flag).map(|bound| (listener_config, bound))
+    let open = |config: config::Listener| {
+        let flag = config.name.as_ref().map_or("--listen", |_| "listeners");
+        bind(&config.listen, flag).map(|bound| (config, bound))
     };
     let kafka: Vec<_> =
         (settings.kafka_listeners().into_iter().map(open)).collect::<Result<_, _>>()?;
@@ -95,17 +93,22 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
         shards,
         resources.descriptors,
     );
-    let usual_reserve = shards as u64 * limits.log_options.journal_bytes + RESERVE_BYTES_EXTRA;
+    let default_reserve = shards as u64 * limits.log_options.journal_bytes + RESERVE_BYTES_EXTRA;
     let ballast = settings.data_dir.join(BALLAST_FILE);
-    let space = DiskSpace::watch(&ballast, settings.disk_reserve_bytes, usual_reserve, shards)
-        .map_err(|cause| ServeError::unwritable(&settings.data_dir, cause))?;
+    let space = DiskSpace::watch(
+        &ballast,
+        settings.disk_reserve_bytes,
+        default_reserve,
+        shards,
+    )
+    .map_err(|cause| ServeError::unwritable(&settings.data_dir, cause))?;
     let node = Node::new(settings, authenticator, limits, shards).map_err(ServeError::shard)?;
     // The lock must outlast every thread that writes, so only the process's end releases it.
     let fence = Box::leak(Box::new(data_dir)).lock.fence.as_fd();
 
     let (outcome, ended) = mpsc::channel();
     let (stop, stopped) = oneshot::channel();
-    let mut duties = Some(Duties {
+    let mut startup = Some(NodeStartup {
         kafka,
         http,
         cluster,
@@ -120,7 +123,7 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
             cpu,
             (fence, direct_io, space.clone()),
             node.clone(),
-            duties.take(),
+            startup.take(),
             outcome.clone(),
         )?;
     }
@@ -148,17 +151,17 @@ fn start_shard(
     cpu: usize,
     (fence, direct_io, space): (BorrowedFd<'static>, bool, Arc<DiskSpace>),
     node: Arc<Node>,
-    duties: Option<Duties>,
+    startup: Option<NodeStartup>,
     outcome: Outcome,
 ) -> Result<(), ServeError> {
     let run = move || {
         let liveness = node.shards[id.index()].liveness.clone();
         let spin = node.settings.shard_spin;
         let Err(cause) = run_pinned(cpu, fence, &liveness, spin, || {
-            let machine = LinuxHost::new(direct_io, Some(space), node.authenticator.peers.clone())?;
-            let shard = Shard::start(id, node, Rc::new(machine));
-            if let Some(duties) = duties {
-                spawn(lead(shard, duties));
+            let host = LinuxHost::new(direct_io, Some(space), node.authenticator.peers.clone())?;
+            let shard = Shard::start(id, node, Rc::new(host));
+            if let Some(startup) = startup {
+                spawn(run_node(shard, startup));
             }
             Ok(())
         });
@@ -171,8 +174,8 @@ fn start_shard(
         .map_err(ServeError::shard)
 }
 
-async fn lead(shard: Rc<Shard>, duties: Duties) {
-    let Duties {
+async fn run_node(shard: Rc<Shard>, startup: NodeStartup) {
+    let NodeStartup {
         kafka,
         http,
         cluster,
@@ -180,16 +183,16 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
         memory_bytes,
         mut stop,
         outcome,
-    } = duties;
+    } = startup;
     let (settings, server) = (shard.settings(), BrokerServer::new(shard.clone()));
     let http_address = http
         .as_ref()
         .map_or("off".to_owned(), |http| http.address.to_string());
 
-    let advertised = |(listener_config, bound): &(config::Listener, Bound)| {
-        listener_config.advertise.clone().unwrap_or(HostPort {
+    let advertised = |(config, bound): &(config::Listener, Bound)| {
+        config.advertise.clone().unwrap_or(HostPort {
             port: bound.address.port(),
-            ..listener_config.listen.clone()
+            ..config.listen.clone()
         })
     };
     let named = (kafka.iter()).filter_map(|it| Some((it.0.name.clone()?, advertised(it))));
@@ -201,11 +204,11 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
             spawn(http::listen(shard.clone(), Listener::new(http.listener)?));
         }
         let mut listeners = Vec::new();
-        for (listener_config, Bound { listener, address }) in kafka {
-            if let Some(name) = &listener_config.name {
-                tracing::info!(%name, %address, security = %listener_config.security.name(), "listener");
+        for (config, Bound { listener, address }) in kafka {
+            if let Some(name) = &config.name {
+                tracing::info!(%name, %address, security = %config.security.name(), "listener");
             }
-            listeners.push((Listener::new(listener)?, Arc::new(listener_config)));
+            listeners.push((Listener::new(listener)?, Arc::new(config)));
         }
         let peer_port = match cluster {
             Some(Bound { listener, address }) => {
@@ -246,9 +249,7 @@ async fn lead(shard: Rc<Shard>, duties: Duties) {
             Ok(())
         };
         let serving = async {
-            let listen = |(listener, listener_config)| {
-                kafka::listen(&shard, listener, listener_config, text::serve)
-            };
+            let listen = |(listener, config)| kafka::listen(&shard, listener, config, text::serve);
             join_all(listeners.into_iter().map(listen)).await;
             Ok(())
         };

@@ -1,4 +1,4 @@
-//! Certificates and keys, from PEM files as people have them.
+//! Reads certificates and keys from PEM files.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -8,28 +8,28 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
-const FILE_BYTES_MAX: u64 = 1 << 20;
-const BOM: &[u8] = "\u{feff}".as_bytes();
+use crate::config::text::decode;
 
-/// Without a BOM. An error names the file.
-pub(crate) fn read_small(path: &Path) -> io::Result<Vec<u8>> {
+const FILE_BYTES_MAX: u64 = 1 << 20;
+
+/// Reads a PEM or password file. An error names the file, and quotes none of it.
+pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     (std::fs::File::open(path))
         .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
         .map_err(|cause| io::Error::other(format!("cannot read {path:?}: {cause}")))?;
-    let fault = match &bytes[..] {
-        _ if bytes.len() as u64 > FILE_BYTES_MAX => "is larger than 1 MiB",
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "is in UTF-16; save it as UTF-8",
-        _ => return Ok(bytes.strip_prefix(BOM).unwrap_or(&bytes).to_vec()),
-    };
-    Err(io::Error::other(format!("{path:?} {fault}")))
+    if bytes.len() as u64 > FILE_BYTES_MAX {
+        return Err(io::Error::other(format!("{path:?} is larger than 1 MiB")));
+    }
+    decode(&bytes).map_err(|cause| io::Error::other(format!("cannot read {path:?}: {cause}")))
 }
 
-/// Lines that were pasted from elsewhere often have spaces around them.
+/// Trims each line, since pasted PEM is often indented.
 fn read_pem(path: &Path) -> io::Result<Vec<u8>> {
-    let text = read_small(path)?;
-    let lines = text.split(|byte| b"\r\n".contains(byte));
-    Ok(Vec::from_iter(lines.map(<[u8]>::trim_ascii)).join(&b'\n'))
+    let text = read_text(path)?;
+    Ok(Vec::from_iter(text.lines().map(str::trim_ascii))
+        .join("\n")
+        .into_bytes())
 }
 
 pub(crate) fn read_certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
@@ -42,7 +42,7 @@ pub(crate) fn read_certificates(path: &Path) -> io::Result<Vec<CertificateDer<'s
     })
 }
 
-/// A certificate, those that vouch for it, and its key.
+/// A certificate chain and its private key.
 pub(crate) struct Identity(Arc<CertifiedKey>);
 
 impl Identity {

@@ -13,11 +13,11 @@ use rustls::server::NoServerSessionStorage;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::{ClientConfig, ServerConfig};
 
-pub(crate) use self::files::{Identity, read_certificates, read_small};
+pub(crate) use self::files::{Identity, read_certificates, read_text};
 pub(crate) use self::session::Session;
 pub(crate) use self::trust::Trust;
 
-/// AES-128 comes first because it is the fastest, and brokers insist on their own order.
+/// AES-128 comes first because it is the fastest, and the broker's order overrides the client's.
 fn provider() -> Arc<CryptoProvider> {
     #[allow(
         deprecated,
@@ -33,7 +33,7 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(provider)
 }
 
-/// No session is resumed, so every connection is judged by the certificates of the moment.
+/// Sessions are never resumed, so every connection is verified against the current certificates.
 pub(crate) fn server_config(
     identity: &Identity,
     clients: Arc<dyn ClientCertVerifier>,

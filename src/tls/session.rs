@@ -1,5 +1,5 @@
-//! One TLS connection, over a stream that may block or not. It holds at most one record that is
-//! read and one piece that is written.
+//! One TLS connection over a blocking or non-blocking stream. It buffers at most one incoming
+//! record and one outgoing chunk.
 
 use std::cell::RefCell;
 use std::io::{self, BufRead, ErrorKind, IoSlice, Read, Write};
@@ -12,10 +12,10 @@ use x509_cert::der::Decode;
 /// How much rustls reads at a time by itself.
 const SMALL_READ_BYTES: usize = 4 << 10;
 const READ_BYTES_MAX: usize = 256 << 10;
-/// rustls would hold four times as much for a stranger.
+/// rustls would buffer four times as much for an unauthenticated client.
 const HANDSHAKE_BYTES_MAX: usize = 16 << 10;
-/// Of plaintext, encrypted and sent together.
-const PIECE_BYTES: usize = 64 << 10;
+/// The most plaintext that is encrypted and sent at once.
+const CHUNK_BYTES: usize = 64 << 10;
 
 thread_local! {
     static CIPHERTEXT: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES_MAX]);
@@ -23,14 +23,14 @@ thread_local! {
 
 pub(crate) struct Session {
     tls: Connection,
-    /// Plaintext that is encrypted, and is reported as written once all of it has left.
+    /// Bytes of plaintext already encrypted. They are reported as written once all have been sent.
     unreported: usize,
     decrypted: usize,
     /// About how much of an incomplete record has been read.
     undecrypted: usize,
 }
 
-fn explained(error: rustls::Error) -> io::Error {
+fn with_hint(error: rustls::Error) -> io::Error {
     use rustls::{AlertDescription as Alert, CertificateError, Error, InvalidMessage};
     let hint = match &error {
         Error::InvalidMessage(InvalidMessage::InvalidContentType) => {
@@ -48,7 +48,7 @@ fn explained(error: rustls::Error) -> io::Error {
 
 impl Session {
     fn new(tls: Result<impl Into<Connection>, rustls::Error>) -> io::Result<Self> {
-        let mut tls: Connection = tls.map_err(explained)?.into();
+        let mut tls: Connection = tls.map_err(with_hint)?.into();
         tls.set_buffer_limit(None);
         Ok(Self {
             tls,
@@ -68,19 +68,19 @@ impl Session {
     }
 
     /// After `WouldBlock`, call it again once the stream can do what [`Session::wants_write`] says.
-    pub(crate) fn shake_hands(&mut self, wire: &mut (impl Read + Write)) -> io::Result<()> {
+    pub(crate) fn shake_hands(&mut self, stream: &mut (impl Read + Write)) -> io::Result<()> {
         loop {
-            self.flush(wire)?;
+            self.flush(stream)?;
             if !self.tls.is_handshaking() {
                 return Ok(());
             }
-            let count = self.tls.read_tls(wire)?;
+            let count = self.tls.read_tls(stream)?;
             if count == 0 {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
             // The alert tells the other end why.
             self.decrypt(count)
-                .inspect_err(|_| drop(self.flush(wire)))?;
+                .inspect_err(|_| drop(self.flush(stream)))?;
             let is_server = matches!(self.tls, Connection::Server(_));
             if !self.tls.is_handshaking() {
                 self.undecrypted = self.undecrypted.min(count);
@@ -105,10 +105,10 @@ impl Session {
         self.decrypted + self.undecrypted
     }
 
-    /// Of the other end's certificate, as in RFC 4514.
+    /// The subject of the peer's certificate, formatted as in RFC 4514.
     pub(crate) fn subject(&self) -> Option<String> {
-        let own = self.tls.peer_certificates()?.first()?;
-        let parsed = x509_cert::Certificate::from_der(own).ok()?;
+        let leaf = self.tls.peer_certificates()?.first()?;
+        let parsed = x509_cert::Certificate::from_der(leaf).ok()?;
         Some(parsed.tbs_certificate.subject.to_string())
     }
 
@@ -116,14 +116,14 @@ impl Session {
         self.tls.peer_certificates().is_some()
     }
 
-    /// The same at both ends, and only there.
+    /// A channel binding: a value that only the two ends of this session share.
     pub(crate) fn fingerprint(&self) -> io::Result<[u8; 32]> {
         let label = b"EXPORTER-Channel-Binding";
-        (self.tls.export_keying_material([0; 32], label, None)).map_err(explained)
+        (self.tls.export_keying_material([0; 32], label, None)).map_err(with_hint)
     }
 
     fn decrypt(&mut self, count: usize) -> io::Result<()> {
-        let state = self.tls.process_new_packets().map_err(explained)?;
+        let state = self.tls.process_new_packets().map_err(with_hint)?;
         let growth = state.plaintext_bytes_to_read() - self.decrypted;
         self.decrypted += growth;
         self.undecrypted = match growth {
@@ -150,7 +150,7 @@ impl Session {
     /// Gives `sink` at most `limit` bytes, and returns their count, which is zero at the end.
     pub(crate) fn read(
         &mut self,
-        wire: &mut impl Read,
+        stream: &mut impl Read,
         limit: usize,
         mut sink: impl FnMut(&[u8]),
     ) -> io::Result<usize> {
@@ -159,14 +159,14 @@ impl Session {
             return Ok(total);
         }
         let count = if limit <= SMALL_READ_BYTES {
-            let count = self.tls.read_tls(wire)?;
+            let count = self.tls.read_tls(stream)?;
             self.decrypt(count)?;
             total = self.deliver(limit, &mut sink)?;
             count
         } else {
             CIPHERTEXT.with_borrow_mut(|buffer| {
                 // No more than `limit`, so that at most one record is left over.
-                let count = wire.read(&mut buffer[..limit.min(READ_BYTES_MAX)])?;
+                let count = stream.read(&mut buffer[..limit.min(READ_BYTES_MAX)])?;
                 let mut rest = &buffer[..count];
                 while !rest.is_empty()
                     && let taken @ 1.. = self.tls.read_tls(&mut rest)?
@@ -178,42 +178,43 @@ impl Session {
             })?
         };
         match total == 0 && count > 0 && !self.is_readable() {
-            // Only part of a record has come. Returning keeps one client from holding the caller.
+            // Only part of a record has arrived. Return, so that one client cannot monopolise the
+            // thread.
             true => Err(ErrorKind::Interrupted.into()),
             false => Ok(total),
         }
     }
 
-    /// After an error of a kind that passes, the next call must begin with the same bytes.
+    /// After a transient error, the next call must begin with the same bytes.
     pub(crate) fn write(
         &mut self,
-        wire: &mut impl Write,
+        stream: &mut impl Write,
         parts: &[IoSlice<'_>],
     ) -> io::Result<usize> {
         if self.unreported == 0 {
-            let mut room = PIECE_BYTES;
+            let mut room = CHUNK_BYTES;
             let fitting = parts.iter().map_while(|part| {
                 let count = (room > 0).then_some(part.len().min(room))?;
                 room -= count;
                 Some(IoSlice::new(&part[..count]))
             });
-            let piece = smallvec::SmallVec::<[_; 16]>::from_iter(fitting);
-            self.unreported = self.tls.writer().write_vectored(&piece)?;
+            let chunk = smallvec::SmallVec::<[_; 16]>::from_iter(fitting);
+            self.unreported = self.tls.writer().write_vectored(&chunk)?;
         }
-        self.flush(wire)?;
+        self.flush(stream)?;
         Ok(std::mem::take(&mut self.unreported))
     }
 
-    fn flush(&mut self, wire: &mut impl Write) -> io::Result<()> {
+    fn flush(&mut self, stream: &mut impl Write) -> io::Result<()> {
         while self.tls.wants_write() {
-            self.tls.write_tls(wire)?;
+            self.tls.write_tls(stream)?;
         }
         Ok(())
     }
 
-    /// Tells the other end that nothing more comes, if the stream has room.
-    pub(crate) fn close(&mut self, wire: &mut impl Write) {
+    /// Sends `close_notify`, if the stream has room.
+    pub(crate) fn close(&mut self, stream: &mut impl Write) {
         self.tls.send_close_notify();
-        let _ = self.flush(wire);
+        let _ = self.flush(stream);
     }
 }

@@ -1,5 +1,5 @@
-//! Whose certificates are believed: those that the given ones have signed, and the given ones
-//! themselves. Without the latter, what `openssl req -x509` makes would be refused for being a CA's.
+//! Trusts certificates signed by the configured ones, and the configured ones themselves. Without
+//! the latter, the output of `openssl req -x509` would be rejected as a CA certificate.
 
 use std::io;
 use std::sync::Arc;
@@ -20,25 +20,25 @@ use x509_cert::der::Decode;
 #[derive(Debug)]
 pub(crate) struct Trust {
     roots: Arc<RootCertStore>,
-    given: Vec<CertificateDer<'static>>,
+    configured: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Trust {
-    pub(crate) fn of(given: Vec<CertificateDer<'static>>) -> io::Result<Arc<Self>> {
+    pub(crate) fn of(configured: Vec<CertificateDer<'static>>) -> io::Result<Arc<Self>> {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(given.iter().cloned());
+        roots.add_parsable_certificates(configured.iter().cloned());
         if roots.is_empty() {
             return Err(io::Error::other("none of the CA certificates can be used"));
         }
         Ok(Arc::new(Self {
             roots: Arc::new(roots),
-            given,
+            configured,
             algorithms: super::provider().signature_verification_algorithms,
         }))
     }
 
-    /// For a listener. With `is_optional`, a client may also come without a certificate.
+    /// The verifier for a client listener. With `is_optional`, a client may present no certificate.
     pub(crate) fn for_clients(&self, is_optional: bool) -> io::Result<Arc<dyn ClientCertVerifier>> {
         let builder =
             WebPkiClientVerifier::builder_with_provider(self.roots.clone(), super::provider());
@@ -51,15 +51,15 @@ impl Trust {
 
     fn check_server(
         &self,
-        own: &CertificateDer<'_>,
+        leaf: &CertificateDer<'_>,
         chain: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<(), Error> {
-        if self.given.contains(own) {
-            return check_dates(own, now);
+        if self.configured.contains(leaf) {
+            return check_dates(leaf, now);
         }
-        let (own, algorithms) = (ParsedCertificate::try_from(own)?, self.algorithms.all);
-        verify_server_cert_signed_by_trust_anchor(&own, &self.roots, chain, now, algorithms)
+        let (leaf, algorithms) = (ParsedCertificate::try_from(leaf)?, self.algorithms.all);
+        verify_server_cert_signed_by_trust_anchor(&leaf, &self.roots, chain, now, algorithms)
     }
 }
 
@@ -105,21 +105,21 @@ macro_rules! signature_checks {
 impl ServerCertVerifier for Trust {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer<'_>,
+        leaf: &CertificateDer<'_>,
         chain: &[CertificateDer<'_>],
         name: &ServerName<'_>,
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.check_server(own, chain, now)?;
-        verify_server_name(&ParsedCertificate::try_from(own)?, name)?;
+        self.check_server(leaf, chain, now)?;
+        verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
         Ok(ServerCertVerified::assertion())
     }
 
     signature_checks!();
 }
 
-/// For the cluster port, where the caller must have a server's certificate too.
+/// For the cluster listener, where the connecting node must present a server certificate too.
 impl ClientCertVerifier for Trust {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
@@ -127,11 +127,11 @@ impl ClientCertVerifier for Trust {
 
     fn verify_client_cert(
         &self,
-        own: &CertificateDer<'_>,
+        leaf: &CertificateDer<'_>,
         chain: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.check_server(own, chain, now)?;
+        self.check_server(leaf, chain, now)?;
         Ok(ClientCertVerified::assertion())
     }
 

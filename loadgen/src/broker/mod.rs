@@ -1,9 +1,9 @@
-//! The broker from outside the Kafka protocol: starting one, and watching what it uses.
+//! Launches a broker, and monitors its CPU, memory and metrics.
 
+mod launcher;
 mod monitor;
-mod rig;
 mod stages;
 
+pub use launcher::{Launcher, LauncherFlags};
 pub use monitor::{Monitor, Observed};
-pub use rig::{Rig, RigFlags};
 pub use stages::StageTime;

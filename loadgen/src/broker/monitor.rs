@@ -1,4 +1,4 @@
-//! Watches the broker during the measurement, on a thread of its own so that the load never waits.
+//! Monitors the broker during the measurement, on its own thread so that the load never waits.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
@@ -8,18 +8,18 @@ use super::stages::{Scrape, StageTime};
 use crate::error::{Error, Result};
 use crate::workload::Target;
 
-const MEMORY_SAMPLE_PAUSE: Duration = Duration::from_millis(250);
+const MEMORY_SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Observed {
-    /// Cores used on average, and the most bytes resident.
+    /// Mean CPU cores used, and peak resident bytes.
     pub usage: Option<(f64, u64)>,
     pub stages: Vec<StageTime>,
-    /// Why some of this is missing.
-    pub trouble: Option<String>,
+    /// The error that ended monitoring early.
+    pub error: Option<String>,
 }
 
-/// CPU time and resident bytes, of all its threads.
+/// The process's CPU time over all threads, and its resident bytes.
 fn process_usage(pid: u32) -> Result<(Duration, u64)> {
     const USER_TICKS: usize = 11;
     const SYSTEM_TICKS: usize = 12;
@@ -27,7 +27,7 @@ fn process_usage(pid: u32) -> Result<(Duration, u64)> {
     let path = std::path::PathBuf::from(format!("/proc/{pid}/stat"));
     let text = std::fs::read(&path).map_err(Error::reading(&path))?;
     let text = String::from_utf8_lossy(&text);
-    // The fields count from after the name, which may hold anything.
+    // Fields are counted after the process name, which may contain anything.
     let fields: Vec<_> = text
         .rsplit(')')
         .next()
@@ -64,7 +64,7 @@ impl Sources {
         marks.recv().map_err(|_| Error::Interrupted)?;
         let (began, before, scraped_before) = (Instant::now(), self.usage()?, self.scrape()?);
         let mut resident_max = 0;
-        while marks.recv_timeout(MEMORY_SAMPLE_PAUSE) == Err(RecvTimeoutError::Timeout) {
+        while marks.recv_timeout(MEMORY_SAMPLE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
             resident_max = resident_max.max(self.usage()?.unwrap_or_default().1);
         }
         let (elapsed, after, scraped_after) = (began.elapsed(), self.usage()?, self.scrape()?);
@@ -75,7 +75,7 @@ impl Sources {
             }),
             stages: (scraped_after.zip(scraped_before))
                 .map_or_else(Vec::new, |(after, before)| after.since(&before)),
-            trouble: None,
+            error: None,
         })
     }
 }
@@ -86,7 +86,7 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// Fails if what it is to watch cannot be read now.
+    /// Fails if the process or its metrics cannot be read now.
     pub fn start(target: &Target) -> Result<Self> {
         let sources = Sources {
             pid: target.broker_pid,
@@ -104,7 +104,7 @@ impl Monitor {
 
     /// The first call starts the measurement, and the second ends it.
     pub fn mark(&self) {
-        // It may have given up, and then says why at the end.
+        // The thread may have failed already. `finish` reports why.
         let _ = self.marks.send(());
     }
 
@@ -112,7 +112,7 @@ impl Monitor {
         drop(self.marks);
         let outcome = self.thread.join().expect("the monitor does not panic");
         outcome.unwrap_or_else(|error| Observed {
-            trouble: Some(error.to_string()),
+            error: Some(error.to_string()),
             ..Observed::default()
         })
     }

@@ -1,4 +1,4 @@
-//! Where ringmill says that the time of Produce requests went.
+//! Produce latency by stage, scraped from ringmill's metrics.
 
 use std::io::{Read, Write};
 use std::time::Duration;
@@ -20,12 +20,12 @@ pub struct StageTime {
     pub p99_at_most_us: Option<f64>,
 }
 
-/// Over all shards.
+/// One stage's histogram, summed over all shards.
 #[derive(Default)]
 struct Totals {
     stage: String,
     seconds: f64,
-    /// Each bound, with the count up to it.
+    /// Each bucket's upper bound and cumulative count.
     buckets: Vec<(f64, f64)>,
 }
 

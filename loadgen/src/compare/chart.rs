@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::figures::number;
+use super::metrics::number;
 
 const WIDTH: f64 = 560.0;
 const HEIGHT: f64 = 320.0;
@@ -12,7 +12,7 @@ const TOP: f64 = 12.0;
 const BOTTOM: f64 = HEIGHT - 28.0;
 const TICKS_MAX: usize = 8;
 
-/// They can be told apart with any common colour blindness.
+/// A palette that is safe for the common kinds of colour blindness.
 const COLOURS: [&str; 7] = [
     "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#888888",
 ];
@@ -23,12 +23,12 @@ pub fn colour(number: usize) -> &'static str {
 
 pub struct Line {
     pub series: usize,
-    /// One repeat, behind the line of them all.
+    /// Set for a single repeat, which is drawn behind the main line.
     pub is_faint: bool,
     pub points: Vec<(f64, f64)>,
 }
 
-/// It runs from its first tick to its last.
+/// An axis spans from its first tick to its last.
 pub struct Axis {
     ticks: Vec<(f64, String)>,
     is_logarithmic: bool,
@@ -108,11 +108,11 @@ impl Axis {
     }
 }
 
-/// Nothing, if no line has a point.
-pub fn render(title: &str, across: &Axis, up: &Axis, lines: &[Line]) -> Markup {
+/// Renders nothing if no line has a point.
+pub fn render(title: &str, x_axis: &Axis, y_axis: &Axis, lines: &[Line]) -> Markup {
     let (x, y) = (
-        |at| across.place(at, LEFT, RIGHT),
-        |at| up.place(at, BOTTOM, TOP),
+        |at| x_axis.place(at, LEFT, RIGHT),
+        |at| y_axis.place(at, BOTTOM, TOP),
     );
     let path = |line: &Line| {
         // The first point twice, so that a line of one point shows as a dot.
@@ -126,11 +126,11 @@ pub fn render(title: &str, across: &Axis, up: &Axis, lines: &[Line]) -> Markup {
             figure {
                 figcaption { (title) }
                 svg viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } role="img" aria-label=(title) {
-                    @for (at, label) in &up.ticks {
+                    @for (at, label) in &y_axis.ticks {
                         line x1=(LEFT) x2=(RIGHT) y1=(y(*at)) y2=(y(*at)) {}
                         text x=(LEFT - 8.0) y=(y(*at)) dy="4" text-anchor="end" { (label) }
                     }
-                    @for (at, label) in &across.ticks {
+                    @for (at, label) in &x_axis.ticks {
                         line x1=(x(*at)) x2=(x(*at)) y1=(TOP) y2=(BOTTOM) {}
                         text x=(x(*at)) y=(BOTTOM + 20.0) text-anchor="middle" { (label) }
                     }

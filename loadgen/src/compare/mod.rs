@@ -1,7 +1,7 @@
 //! `loadgen compare`: results side by side. Runs with one label are repeats of each other.
 
 mod chart;
-mod figures;
+mod metrics;
 mod page;
 
 use std::collections::BTreeSet;
@@ -9,22 +9,22 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use self::figures::{FIGURES, Figure, number};
-pub use self::figures::{Spread, Verdict};
+pub use self::metrics::{Change, Spread};
+use self::metrics::{METRICS, Metric, number};
 use crate::error::{Error, Result};
 use crate::report::{RESULT_FILE, Summary};
 use crate::units::printable;
 
-/// A sweep's runs lie this deep.
+/// A sweep writes each run to `LABEL/N`.
 const DEPTH_MAX: usize = 2;
 const RUNS_MAX: usize = 1000;
 
 #[derive(Args)]
 pub struct Compare {
-    /// What `run`, `merge` or `sweep` wrote; the first is what the others are compared with
+    /// Output directories of `run`, `merge` or `sweep`; the first is the baseline
     #[arg(value_name = "DIR", required = true)]
     dirs: Vec<PathBuf>,
-    /// Also write a page with charts, which needs no other file
+    /// Also write a self-contained HTML page with charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 }
@@ -47,8 +47,8 @@ impl Series {
     }
 }
 
-/// A figure, and each series' spread of it.
-struct Row(&'static Figure, Vec<Option<Spread>>);
+/// A metric, and its spread in each series.
+struct Row(&'static Metric, Vec<Option<Spread>>);
 
 pub struct Comparison {
     /// Never empty.
@@ -121,13 +121,13 @@ impl Comparison {
     }
 
     fn rows(&self) -> impl Iterator<Item = Row> {
-        let spreads = |figure: &Figure| {
-            let spread = |series: &Series| Spread::of(series.summaries().filter_map(figure.of));
+        let spreads = |metric: &Metric| {
+            let spread = |series: &Series| Spread::of(series.summaries().filter_map(metric.of));
             self.series.iter().map(spread).collect()
         };
-        let rows = FIGURES
+        let rows = METRICS
             .iter()
-            .map(move |figure| Row(figure, spreads(figure)));
+            .map(move |metric| Row(metric, spreads(metric)));
         rows.filter(|row| row.1.iter().any(Option::is_some))
     }
 
@@ -159,7 +159,7 @@ impl Comparison {
         for series in &self.series {
             let failures = series
                 .summaries()
-                .filter_map(|run| Some(run.verdict().err()?.to_string()));
+                .filter_map(|run| Some(run.outcome().err()?.to_string()));
             let own = series.summaries().flat_map(|run| run.warnings.clone());
             let distinct: BTreeSet<_> = failures.chain(own).collect();
             warnings.extend(distinct.iter().map(|it| format!("{}: {it}", series.label)));
@@ -178,20 +178,20 @@ impl Comparison {
                 .chain(labels)
                 .collect::<Vec<_>>(),
         ];
-        for Row(figure, spreads) in self.rows() {
+        for Row(metric, spreads) in self.rows() {
             let cell = |(column, spread): (usize, &Option<Spread>)| match (spread, &spreads[0]) {
                 (Some(it), Some(base)) if column > 0 => {
                     format!(
                         "{} ({})",
                         number(it.median),
-                        it.remark(base, figure.wants_more)
+                        it.describe_change(base, metric.higher_is_better)
                     )
                 }
                 (Some(it), _) => number(it.median),
                 (None, _) => "-".to_owned(),
             };
             let cells = spreads.iter().enumerate().map(cell);
-            lines.push([figure.name.to_owned()].into_iter().chain(cells).collect());
+            lines.push([metric.name.to_owned()].into_iter().chain(cells).collect());
         }
         let width = |column: usize| {
             lines

@@ -6,14 +6,14 @@ use std::time::Duration;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::chart::{self, Axis, Line, colour};
-use super::figures::number;
-use super::{Comparison, Row, Series, Spread, Verdict};
+use super::metrics::number;
+use super::{Change, Comparison, Row, Series, Spread};
 use crate::error::Result;
 use crate::report::{END_TO_END_LOG, IntervalLog, Latencies, PRODUCE_LOG, Summary};
 
 /// These differ between any two runs.
 const INCIDENTAL_SETTINGS: [&str; 3] = ["data.dir", "listen", "http"];
-/// A curve's place across is the count of nines in its percentile.
+/// The x coordinate of a percentile is its number of nines.
 const NINES: [(f64, &str); 6] = [
     (0.0, "0"),
     (std::f64::consts::LOG10_2, "p50"),
@@ -58,7 +58,7 @@ fn lines(comparison: &Comparison, log_name: &str) -> Result<Lines> {
                 all.absorb(&histogram);
                 let length = interval.length.as_secs_f64();
                 let middle = interval.start.as_secs_f64() + length / 2.0;
-                // What follows the load is only its last replies.
+                // Intervals after the load ends hold only its last responses.
                 if length > 0.0 && duration.is_none_or(|duration| middle < duration) {
                     rates.push((middle, histogram.len() as f64 / length));
                     p99s.extend(
@@ -95,10 +95,10 @@ fn keys(comparison: &Comparison) -> impl Iterator<Item = Markup> {
     (comparison.series.iter().enumerate()).map(|(number, it)| key(colour(number), &it.label))
 }
 
-fn figures(comparison: &Comparison) -> Markup {
-    let class = |verdict| match verdict {
-        Verdict::Better => "better",
-        Verdict::Worse => "worse",
+fn metrics(comparison: &Comparison) -> Markup {
+    let class = |change| match change {
+        Change::Better => "better",
+        Change::Worse => "worse",
         _ => "",
     };
     html! {
@@ -106,12 +106,12 @@ fn figures(comparison: &Comparison) -> Markup {
             thead { tr { th {} @for (key, series) in keys(comparison).zip(&comparison.series) {
                 th { (key) small { "runs: " (series.runs.len()) } }
             } } }
-            tbody { @for Row(figure, spreads) in comparison.rows() { tr {
-                th { (figure.name) }
+            tbody { @for Row(metric, spreads) in comparison.rows() { tr {
+                th { (metric.name) }
                 @for (column, spread) in spreads.iter().enumerate() { td { @if let Some(it) = spread {
                     b { (number(it.median)) }
                     @if let (1.., Some(base)) = (column, &spreads[0]) {
-                        " " span class=(class(it.against(base, figure.wants_more))) { (it.remark(base, figure.wants_more)) }
+                        " " span class=(class(it.compared_to(base, metric.higher_is_better))) { (it.describe_change(base, metric.higher_is_better)) }
                     }
                     @if it.runs > 1 { small { (number(it.min)) " to " (number(it.max)) } }
                 } } }
@@ -229,14 +229,14 @@ pub(super) fn render(comparison: &Comparison) -> Result<String> {
         lines(comparison, PRODUCE_LOG)?,
         lines(comparison, END_TO_END_LOG)?,
     );
-    let moments = produce
+    let times = produce
         .rates
         .iter()
         .flat_map(|line| &line.points)
         .map(|point| point.0);
-    let (nines, time) = (Axis::labelled(&NINES), Axis::from_zero(moments, " s"));
-    let latency = |title, across, lines: &[Line]| {
-        chart::render(title, across, &Axis::of_micros(values(lines)), lines)
+    let (nines, time) = (Axis::labelled(&NINES), Axis::from_zero(times, " s"));
+    let latency = |title, x_axis, lines: &[Line]| {
+        chart::render(title, x_axis, &Axis::of_micros(values(lines)), lines)
     };
     let legend = html! { p { @for key in keys(comparison) { (key) " " } } };
     let warnings = comparison.warnings();
@@ -256,7 +256,7 @@ pub(super) fn render(comparison: &Comparison) -> Result<String> {
                     "Medians and ranges, compared with " (comparison.series[0].label) ". "
                     "A difference is within noise if the ranges overlap or the medians are within 3%."
                 }
-                (figures(comparison))
+                (metrics(comparison))
                 h2 { "Latency by percentile" }
                 p { "A thick line is all of the runs together, and a thin line is one run." }
                 (legend)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::read_to_string;
 
-/// Leaves out what the system does not tell.
+/// Omits what the system does not report.
 pub fn describe() -> BTreeMap<String, String> {
     let (cpus, memory) = (
         read_to_string("/proc/cpuinfo").ok(),

@@ -18,7 +18,7 @@ pub struct Interval {
     /// From the start of the log.
     pub start: Duration,
     pub length: Duration,
-    /// Decoded, each would take 200 KB.
+    /// Kept encoded, since a decoded histogram takes 200 KB.
     encoded: String,
 }
 
@@ -31,7 +31,7 @@ pub struct IntervalLog {
 
 impl IntervalLog {
     pub fn read(path: &Path) -> Result<Self> {
-        let text = super::read_text(path)?.replace('\r', "");
+        let text = super::read_text(path)?;
         let mut log = Self {
             path: path.to_owned(),
             started: Duration::ZERO,

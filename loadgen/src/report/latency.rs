@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 /// Longer latencies are recorded as this.
 const MICROS_MAX: u64 = 3600 * 1_000_000;
 const SIGNIFICANT_DIGITS: u8 = 3;
-/// An interval is a second, or longer where the load would have more of them than this.
+/// Intervals last one second, or longer if there would be more than this many.
 const INTERVALS_MAX: u32 = 3600;
 
 #[derive(Serialize, Deserialize)]

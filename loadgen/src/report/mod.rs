@@ -11,6 +11,7 @@ use std::path::Path;
 use std::time::SystemTime;
 use std::{fs, io};
 
+use ringmill::config::text;
 use ringmill::wire::ErrorCode;
 
 pub use self::interval_log::IntervalLog;
@@ -56,7 +57,7 @@ pub struct Measurement {
 pub struct Transactions {
     pub counts: TransactionCounts,
     pub committed_while_measured: u64,
-    /// Why one was last given up.
+    /// The error that last fenced a transaction.
     pub last_fence: Option<ErrorCode>,
     pub commit: Latencies,
 }
@@ -114,14 +115,14 @@ impl Report {
         }
     }
 
-    /// Prints it, writes it to `dir`, and returns its verdict.
+    /// Prints the report and writes it to `dir`. Fails if the run failed its check.
     pub fn publish(&self, dir: Option<&Path>) -> Result<()> {
         crate::print(&self.summary);
         for warning in &self.summary.warnings {
             eprintln!("warning: {}", crate::units::printable(warning));
         }
         dir.map_or(Ok(()), |dir| self.write(dir))?;
-        self.summary.verdict()
+        self.summary.outcome()
     }
 
     pub fn write(&self, dir: &Path) -> Result<()> {
@@ -150,11 +151,14 @@ impl Report {
 }
 
 fn read_text(path: &Path) -> Result<String> {
-    let text = fs::File::open(path).and_then(|file| io::read_to_string(file.take(FILE_BYTES_MAX)));
-    Ok(text
-        .map_err(Error::reading(path))?
-        .trim_start_matches('\u{feff}')
-        .to_owned())
+    let read = || {
+        let mut bytes = Vec::new();
+        fs::File::open(path)?
+            .take(FILE_BYTES_MAX)
+            .read_to_end(&mut bytes)?;
+        text::decode(&bytes).map_err(io::Error::other)
+    };
+    read().map_err(Error::reading(path))
 }
 
 fn warnings(run: &Measurement, records_per_s: f64) -> Vec<String> {
@@ -188,9 +192,9 @@ fn warnings(run: &Measurement, records_per_s: f64) -> Vec<String> {
             "loadgen used a whole core, so it may be the limit rather than the broker".into(),
         );
     }
-    if let Some(cause) = &run.broker.trouble {
+    if let Some(cause) = &run.broker.error {
         warnings.push(format!(
-            "the broker could not be watched to the end: {cause}"
+            "the broker could not be monitored to the end: {cause}"
         ));
     }
     warnings

@@ -61,7 +61,7 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// Of two readings of the same records.
+    /// Combines the findings of two passes over the same records.
     pub fn worst(self, other: Self) -> Self {
         self.combine(other, u64::max)
     }
@@ -78,13 +78,13 @@ impl Findings {
         }
     }
 
-    /// Whether reading on could mend something.
+    /// Whether records are missing that further fetches might still find.
     pub fn lacks_records(&self) -> bool {
         self.lost > 0 || self.torn_transactions > 0
     }
 }
 
-/// A time in which records waited for some partition, and it acknowledged none.
+/// A period in which a partition had records waiting and acknowledged none.
 #[derive(Serialize, Deserialize)]
 pub struct Pause {
     pub began_unix_ms: i64,
@@ -142,7 +142,7 @@ impl Summary {
         self.workload.get("duration_s")?.as_f64()
     }
 
-    pub fn verdict(&self) -> Result<()> {
+    pub fn outcome(&self) -> Result<()> {
         if self.findings != Findings::default() {
             Err(Error::CheckFailed(self.describe_findings()))
         } else if self.counts.acked == 0 {
@@ -179,7 +179,7 @@ impl Summary {
         )
     }
 
-    /// Adds a run that went on at the same time. The percentiles are left to the caller.
+    /// Adds a simultaneous run. The caller must recompute the percentiles.
     pub fn absorb(&mut self, other: Self) {
         let counts = &mut self.counts;
         let mut ours = self.transactions.unwrap_or_default();

@@ -1,24 +1,32 @@
 //! The line that shows a run's progress on a terminal.
 
-use std::io::{IsTerminal, Write, stderr};
+use std::io::{IsTerminal, stderr};
+
+use console::Term;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::Stage;
 use super::clock::{Nanos, SECOND};
 use super::tally::Tally;
 
-const ERASE_LINE: &str = "\r\x1b[K";
-
 pub struct Progress {
-    is_wanted: bool,
+    /// `None` without a terminal. Dropping it erases the line.
+    line: Option<ProgressBar>,
     record_bytes: usize,
-    /// The time, and the records acknowledged and read, when it was last shown.
+    /// The time, and the acknowledged and consumed counts, at the last update.
     last: (Nanos, u64, u64),
 }
 
 impl Progress {
     pub fn new(record_bytes: usize) -> Self {
+        let line = stderr().is_terminal().then(|| {
+            // indicatif's own target would draw nothing when TERM is unset.
+            let target = ProgressDrawTarget::term_like(Box::new(Term::buffered_stderr()));
+            let style = ProgressStyle::with_template("{msg}").expect("the template is valid");
+            ProgressBar::with_draw_target(None, target).with_style(style)
+        });
         Self {
-            is_wanted: stderr().is_terminal(),
+            line,
             record_bytes,
             last: (0, 0, 0),
         }
@@ -26,9 +34,9 @@ impl Progress {
 
     pub fn show(&mut self, stage: Stage, now: Nanos, tally: &Tally) {
         let (then, acked, consumed) = self.last;
-        if !self.is_wanted || now < then + SECOND {
+        let Some(line) = self.line.as_ref().filter(|_| now >= then + SECOND) else {
             return;
-        }
+        };
         self.last = (now, tally.counts.acked, tally.counts.consumed);
         let rate = |records: u64| records as f64 * SECOND as f64 / (now - then) as f64;
         let (written, read) = (rate(self.last.1 - acked), rate(self.last.2 - consumed));
@@ -40,18 +48,9 @@ impl Progress {
             Stage::Finishing | Stage::Checking => "checking".to_owned(),
         };
         let megabytes = written * self.record_bytes as f64 / 1e6;
-        let _ = write!(
-            stderr(),
-            "{ERASE_LINE}{doing}: {written:.0} records/s, {megabytes:.1} MB/s, {read:.0} read/s, p99 {} µs",
+        line.set_message(format!(
+            "{doing}: {written:.0} records/s, {megabytes:.1} MB/s, {read:.0} read/s, p99 {} µs",
             tally.produce.percentiles().p99
-        );
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.last.0 > 0 {
-            let _ = write!(stderr(), "{ERASE_LINE}");
-        }
+        ));
     }
 }

@@ -46,7 +46,7 @@ pub fn flags_of(choice: &Path) -> Result<Vec<String>> {
     check(choice, settings)
 }
 
-/// An entry of a file, and the flag that it comes to.
+/// An entry of a workload file, and the flag that it maps to.
 pub(super) struct Setting {
     pub line: usize,
     pub key: String,
@@ -91,11 +91,11 @@ fn check(path: &Path, settings: Vec<Setting>) -> Result<Vec<String>> {
         value,
     } in settings
     {
-        let fault = |why| Error::Settings(format!("{}: {why}", file::place(path, line)));
+        let invalid = |why| Error::Settings(format!("{}: {why}", file::place(path, line)));
         if !known.contains(&flag) {
             let nearest = known.iter().min_by_key(|it| strsim::levenshtein(it, &flag));
             let nearest = nearest.map_or("", String::as_str);
-            return Err(fault(format!(
+            return Err(invalid(format!(
                 "unknown key {key:?}; did you mean {nearest}?"
             )));
         }
@@ -103,7 +103,7 @@ fn check(path: &Path, settings: Vec<Setting>) -> Result<Vec<String>> {
             .insert(flag.clone(), line)
             .filter(|_| flag != "topic-config")
         {
-            return Err(fault(format!("{key:?} is already set on line {first}")));
+            return Err(invalid(format!("{key:?} is already set on line {first}")));
         }
         let argument = format!("--{flag}={}", value.trim());
         if let Err(error) = parser.try_get_matches_from_mut([&argument]) {
@@ -111,7 +111,9 @@ fn check(path: &Path, settings: Vec<Setting>) -> Result<Vec<String>> {
             let why = (error.source().map(ToString::to_string))
                 .or(choices.map(|choices| format!("expected one of {choices}")))
                 .unwrap_or_else(|| error.kind().to_string());
-            return Err(fault(format!("invalid value {value:?} for {key:?}: {why}")));
+            return Err(invalid(format!(
+                "invalid value {value:?} for {key:?}: {why}"
+            )));
         }
         flags.push(argument);
     }

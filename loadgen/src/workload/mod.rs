@@ -19,13 +19,13 @@ const RATE_MAX: u64 = 1_000_000_000;
 const IDEMPOTENT_IN_FLIGHT_MAX: u32 = 5;
 const RECORD_BYTES_MIN: usize = 24;
 const TRANSACTIONAL_RECORD_BYTES_MIN: usize = RECORD_BYTES_MIN + 8;
-/// As in Kafka's clients.
+/// The default `transaction.timeout.ms` of Kafka's clients.
 pub const TRANSACTION_TIMEOUT_DEFAULT: Duration = Duration::from_secs(60);
 const CLIENTS_MAX: u64 = 100_000;
 
 #[derive(Args)]
 pub struct Target {
-    /// Any brokers of the cluster
+    /// The bootstrap brokers
     #[arg(
         short,
         long,
@@ -42,7 +42,7 @@ pub struct Target {
     /// After the check, read and check every record once more, from the start
     #[arg(long)]
     pub reread: bool,
-    /// Give up when a broker stays silent or away this long during the run
+    /// Give up when a broker is unresponsive or unreachable for this long during the run
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = positive_duration)]
     pub timeout: Duration,
     /// The run's name in `compare`, where runs of one name are repeats
@@ -51,7 +51,7 @@ pub struct Target {
     /// Report the CPU and memory of this process, a broker on this machine
     #[arg(long, value_name = "PID")]
     pub broker_pid: Option<u32>,
-    /// Report where the time went, from this HTTP address of a ringmill
+    /// Report produce latency by stage, from this HTTP address of a ringmill
     #[arg(long, value_name = "HOST:PORT")]
     pub broker_metrics: Option<String>,
     /// A shell command to run once the backlog is written, such as one that empties a cache
@@ -102,7 +102,7 @@ pub struct Workload {
     /// The codec of every batch
     #[arg(long, default_value = "none", ignore_case = true)]
     pub compression: Codec,
-    /// Number the batches, and send again those whose outcome is unknown
+    /// Use an idempotent producer, which retries batches whose outcome is unknown
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, hide_possible_values = true, default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new())]
     pub idempotence: bool,
     /// Write in transactions of this many records, and read only those that are committed
@@ -134,7 +134,7 @@ pub struct Workload {
     /// Producers of each topic, each with its own connection to each leader
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
     pub producers: u32,
-    /// Unanswered requests on one producer connection
+    /// The most requests in flight on one producer connection
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..=1024))]
     pub in_flight: u32,
     /// How many times each record is read
@@ -179,10 +179,10 @@ impl Workload {
         self.subscriptions as usize * usize::from(self.consumers > 0)
     }
 
-    /// The rules that span flags.
+    /// Checks the constraints between flags.
     pub fn check(&self) -> Result<(), Error> {
         let consumers = u64::from(self.consumers) * u64::from(self.subscriptions);
-        let fault = if u64::from(self.topics) * (u64::from(self.producers) + consumers)
+        let message = if u64::from(self.topics) * (u64::from(self.producers) + consumers)
             > CLIENTS_MAX
         {
             format!("there are over {CLIENTS_MAX} producers and consumers")
@@ -203,7 +203,7 @@ impl Workload {
         } else {
             return Ok(());
         };
-        Err(Error::Settings(fault))
+        Err(Error::Settings(message))
     }
 
     #[cfg(test)]

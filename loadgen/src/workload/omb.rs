@@ -32,7 +32,7 @@ const OTHER_KEYS: [&str; 4] = [
     "backlogDrainRatio",
 ];
 
-fn fault(path: &Path, line: usize, why: impl std::fmt::Display) -> Error {
+fn invalid(path: &Path, line: usize, why: impl std::fmt::Display) -> Error {
     Error::Settings(format!("{}: {why}", file::place(path, line)))
 }
 
@@ -42,7 +42,7 @@ fn entries(path: &Path) -> Result<Vec<Entry>> {
     let (mut entries, mut key, mut is_open) = (Vec::new(), None, false);
     loop {
         let (event, mark) = (parser.next_token()).map_err(|error| {
-            fault(
+            invalid(
                 path,
                 error.marker().line(),
                 format!("invalid YAML: {}", error.info()),
@@ -56,7 +56,7 @@ fn entries(path: &Path) -> Result<Vec<Entry>> {
                 Some((line, key)) => entries.push(Entry { line, key, value }),
             },
             Event::StreamStart | Event::DocumentStart | Event::DocumentEnd | Event::MappingEnd => {}
-            _ => return Err(fault(path, mark.line(), "expected a plain `key: value`")),
+            _ => return Err(invalid(path, mark.line(), "expected a plain `key: value`")),
         }
     }
 }
@@ -79,7 +79,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<Setting>> {
             .iter()
             .find(|(known, ..)| known.eq_ignore_ascii_case(&key));
         let &(_, flag, unit) =
-            found.ok_or_else(|| fault(path, line, format!("unknown key {key:?}")))?;
+            found.ok_or_else(|| invalid(path, line, format!("unknown key {key:?}")))?;
         let value = match (flag, &value.to_ascii_uppercase()[..]) {
             ("keys", "NO_KEY") => "none".to_owned(),
             ("keys", "KEY_ROUND_ROBIN" | "RANDOM_NANO") => "uniform".to_owned(),
@@ -91,7 +91,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<Setting>> {
                 None => {
                     eprintln!(
                         "warning: {}",
-                        fault(
+                        invalid(
                             path,
                             line,
                             format!("{value:?} is missing, so the values are random")
@@ -122,7 +122,8 @@ pub(super) fn read(path: &Path) -> Result<Vec<Setting>> {
     Ok(settings)
 }
 
-/// The name is relative to the benchmark's root, which is above the workload or is where we are.
+/// `name` is relative to the benchmark's root: an ancestor of the workload, or the current
+/// directory.
 fn payload_near(workload: &Path, name: &str) -> Option<String> {
     let workload = std::path::absolute(workload).ok()?;
     let roots = workload.ancestors().skip(1).chain([Path::new("")]);

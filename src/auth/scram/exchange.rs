@@ -5,18 +5,21 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 
 use super::{Credential, Hash, ITERATIONS, is_same};
 
-type Fault = &'static str;
+type ScramError = &'static str;
 
-const MALFORMED: Fault = "a SCRAM message is malformed";
-/// More would keep a client busy for as long as a false broker likes.
+const MALFORMED: ScramError = "a SCRAM message is malformed";
+/// Limits how long a malicious broker can keep a client hashing.
 const CLIENT_ITERATIONS_MAX: u32 = 1 << 20;
 
 /// The value of the next attribute, which must have this key.
-fn attribute<'a>(parts: &mut impl Iterator<Item = &'a str>, key: &str) -> Result<&'a str, Fault> {
+fn attribute<'a>(
+    parts: &mut impl Iterator<Item = &'a str>,
+    key: &str,
+) -> Result<&'a str, ScramError> {
     (parts.next().and_then(|part| part.strip_prefix(key))).ok_or(MALFORMED)
 }
 
-fn unescape(name: &str) -> Result<String, Fault> {
+fn unescape(name: &str) -> Result<String, ScramError> {
     let mut pieces = name.split('=');
     let first = pieces.next().unwrap_or_default().to_owned();
     pieces.try_fold(first, |name, piece| match piece.split_at_checked(2) {
@@ -26,11 +29,11 @@ fn unescape(name: &str) -> Result<String, Fault> {
     })
 }
 
-fn text(message: &[u8]) -> Result<&str, Fault> {
+fn text(message: &[u8]) -> Result<&str, ScramError> {
     str::from_utf8(message).or(Err(MALFORMED))
 }
 
-fn decode(text: &str) -> Result<Vec<u8>, Fault> {
+fn decode(text: &str) -> Result<Vec<u8>, ScramError> {
     BASE64.decode(text).or(Err(MALFORMED))
 }
 
@@ -47,7 +50,7 @@ pub(crate) struct Opening<'a> {
 }
 
 impl<'a> Opening<'a> {
-    pub(crate) fn parse(message: &'a [u8]) -> Result<Self, Fault> {
+    pub(crate) fn parse(message: &'a [u8]) -> Result<Self, ScramError> {
         let message = text(message)?;
         let mut parts = message.splitn(3, ',');
         let (Some("n" | "y"), Some(acting_as), Some(bare)) =
@@ -104,9 +107,9 @@ pub(crate) struct Challenge {
 
 impl Challenge {
     /// The server's last message, or `None` if the password is wrong.
-    pub(crate) fn judge(self, message: &[u8]) -> Result<Option<String>, Fault> {
-        let (unproved, proof) = text(message)?.rsplit_once(",p=").ok_or(MALFORMED)?;
-        let parts = &mut unproved.split(',');
+    pub(crate) fn judge(self, message: &[u8]) -> Result<Option<String>, ScramError> {
+        let (without_proof, proof) = text(message)?.rsplit_once(",p=").ok_or(MALFORMED)?;
+        let parts = &mut without_proof.split(',');
         // librdkafka before 2.6.1 puts its own nonce in front once more.
         if attribute(parts, "c=")? != self.binding
             || !attribute(parts, "r=")?.ends_with(&self.nonce)
@@ -114,7 +117,7 @@ impl Challenge {
             return Err("a SCRAM message belongs to another exchange");
         }
         let (hash, keys, proof) = (self.hash, &self.credential, decode(proof)?);
-        let transcript = format!("{},{unproved}", self.transcript).into_bytes();
+        let transcript = format!("{},{without_proof}", self.transcript).into_bytes();
         let client_key = xor(&proof, &hash.sign(&keys.stored_key, &transcript));
         let is_right = proof.len() == hash.output_len()
             && is_same(&hash.digest(&client_key), &keys.stored_key);
@@ -138,13 +141,13 @@ impl Client {
         (Self { hash, bare, nonce }, message)
     }
 
-    /// The client's last message, and the one that a true server answers with. `salted` is given
-    /// the salt and the iterations.
+    /// Returns the client's final message, and the response expected of a genuine server. `salted`
+    /// hashes the password with the given salt and iterations.
     pub(crate) fn answer(
         &self,
         challenge: &[u8],
         salted: impl FnOnce(&[u8], u32) -> Vec<u8>,
-    ) -> Result<(String, String), Fault> {
+    ) -> Result<(String, String), ScramError> {
         let (hash, challenge) = (self.hash, text(challenge)?);
         let parts = &mut challenge.split(',');
         let (nonce, salt) = (attribute(parts, "r=")?, decode(attribute(parts, "s=")?)?);
@@ -156,11 +159,14 @@ impl Client {
         }
         let salted = salted(&salt, iterations);
         let keys = Credential::of_salted(hash, &salted, salt, iterations);
-        let unproved = format!("c=biws,r={nonce}");
-        let transcript = format!("{},{challenge},{unproved}", self.bare).into_bytes();
+        let without_proof = format!("c=biws,r={nonce}");
+        let transcript = format!("{},{challenge},{without_proof}", self.bare).into_bytes();
         let client_key = hash.sign(&salted, b"Client Key");
         let proof = BASE64.encode(xor(&client_key, &hash.sign(&keys.stored_key, &transcript)));
         let signature = BASE64.encode(hash.sign(&keys.server_key, &transcript));
-        Ok((format!("{unproved},p={proof}"), format!("v={signature}")))
+        Ok((
+            format!("{without_proof},p={proof}"),
+            format!("v={signature}"),
+        ))
     }
 }

@@ -18,7 +18,7 @@ use super::coded;
 use crate::codec::codec;
 use crate::io::system::random_bytes;
 
-/// What Kafka accepts.
+/// The iteration counts that Kafka accepts.
 pub(crate) const ITERATIONS: RangeInclusive<u32> = 4096..=16384;
 
 coded!(Hash {

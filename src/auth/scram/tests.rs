@@ -10,14 +10,14 @@ const CHALLENGE: &str =
     "r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0,s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096";
 const ANSWER: &str = "c=biws,r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0,\
                       p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=";
-const VERDICT: &str = "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
+const SERVER_FINAL: &str = "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
 
 fn pencil() -> Credential {
     let salt = BASE64.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap();
     Credential::of_password(Hash::Sha256, b"pencil", salt, 4096)
 }
 
-fn verdict(credential: &Credential, first: &[u8], answer: &[u8]) -> Option<String> {
+fn server_final(credential: &Credential, first: &[u8], answer: &[u8]) -> Option<String> {
     let opening = Opening::parse(first).ok()?;
     let (challenge, _) = opening.challenge(Hash::Sha256, credential.clone(), SERVER_NONCE);
     challenge.judge(answer).ok()?
@@ -31,9 +31,12 @@ fn both_sides_follow_the_rfcs_example() {
     let (challenge, message) = opening.challenge(Hash::Sha256, pencil(), SERVER_NONCE);
     assert_eq!(message, CHALLENGE);
     let salted = |salt: &[u8], count| Hash::Sha256.salted(b"pencil", salt, count);
-    let expected = (ANSWER.to_owned(), VERDICT.to_owned());
+    let expected = (ANSWER.to_owned(), SERVER_FINAL.to_owned());
     assert_eq!(client.answer(message.as_bytes(), salted), Ok(expected));
-    assert_eq!(challenge.judge(ANSWER.as_bytes()), Ok(Some(VERDICT.into())));
+    assert_eq!(
+        challenge.judge(ANSWER.as_bytes()),
+        Ok(Some(SERVER_FINAL.into()))
+    );
 }
 
 #[test]
@@ -48,7 +51,7 @@ fn no_changed_or_shortened_message_logs_in() {
             1 => message.insert(at, rng.u8(..)),
             _ => message[at] ^= rng.u8(1..),
         }
-        assert_eq!(verdict(&credential, &messages[0], &messages[1]), None);
+        assert_eq!(server_final(&credential, &messages[0], &messages[1]), None);
     }
 }
 

@@ -14,12 +14,12 @@ use crate::cli::{STATUS_FAILURE, fail};
 use crate::config::HostPort;
 use crate::io::system::{StopSignals, allowed_cpus, stop_with_parent};
 
-/// A node's other two ports lie this far above its Kafka port.
-const CLUSTER_PORTS: u16 = 100;
-const HTTP_PORTS: u16 = 200;
-const FOUNDERS_MAX: u16 = 3;
-const PROBE_WAIT_MAX: Duration = Duration::from_secs(1);
-const WATCH_PERIOD: Duration = Duration::from_millis(50);
+/// The offsets of a node's cluster and HTTP ports from its Kafka port.
+const CLUSTER_PORT_OFFSET: u16 = 100;
+const HTTP_PORT_OFFSET: u16 = 200;
+const SEEDS_MAX: u16 = 3;
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 const AFTER_HELP: &str = "\
 Each node has one shard and 256MiB. Its cluster port is its Kafka port plus 100, and its HTTP port
@@ -41,7 +41,7 @@ pub(super) struct LocalCluster {
     /// The address that the nodes listen on; one beyond loopback takes --auth none
     #[arg(long, default_value = "127.0.0.1")]
     host: String,
-    /// Let in anyone who can reach --host
+    /// Accept anyone who can reach --host, without authentication
     #[arg(long, value_name = "none", value_parser = ["none"], hide_possible_values = true)]
     auth: Option<String>,
     /// The first node's Kafka port; the others follow it
@@ -53,13 +53,13 @@ pub(super) struct LocalCluster {
 }
 
 impl LocalCluster {
-    fn address(&self, node: u16, ports: u16) -> String {
-        let (host, port) = (self.host.clone(), self.port + ports + node - 1);
+    fn address(&self, node: u16, port_offset: u16) -> String {
+        let (host, port) = (self.host.clone(), self.port + port_offset + node - 1);
         HostPort { host, port }.to_string()
     }
 
-    fn addresses(&self, nodes: u16, ports: u16) -> String {
-        Vec::from_iter((1..=nodes).map(|node| self.address(node, ports))).join(",")
+    fn addresses(&self, nodes: u16, port_offset: u16) -> String {
+        Vec::from_iter((1..=nodes).map(|node| self.address(node, port_offset))).join(",")
     }
 
     fn command(&self, node: u16) -> io::Result<Command> {
@@ -70,15 +70,15 @@ impl LocalCluster {
             .args(["serve", "--node-id", &node.to_string(), "--data-dir"])
             .arg(self.data_dir.join(format!("node-{node}")))
             .args(["--listen", &self.address(node, 0)])
-            .args(["--http", &self.address(node, HTTP_PORTS)])
-            .args(["--cluster-listen", &self.address(node, CLUSTER_PORTS)])
+            .args(["--http", &self.address(node, HTTP_PORT_OFFSET)])
+            .args(["--cluster-listen", &self.address(node, CLUSTER_PORT_OFFSET)])
             .args(["--set", &format!("cpus={cpu}"), "--set", "memory=256MiB"])
             .args(self.auth.iter().flat_map(|auth| ["--auth", auth]))
             .args(self.set.iter().flat_map(|setting| ["--set", setting]));
         // A sole seed would wait for a cluster to join.
         if self.nodes > 1 {
-            let founders = self.addresses(self.nodes.min(FOUNDERS_MAX), CLUSTER_PORTS);
-            command.args(["--seeds", &founders]);
+            let seeds = self.addresses(self.nodes.min(SEEDS_MAX), CLUSTER_PORT_OFFSET);
+            command.args(["--seeds", &seeds]);
         }
         Ok(command)
     }
@@ -105,18 +105,18 @@ impl LocalCluster {
     }
 
     fn is_ready(&self, node: u16) -> io::Result<bool> {
-        let mut stream = TcpStream::connect(self.address(node, HTTP_PORTS))?;
-        stream.set_read_timeout(Some(PROBE_WAIT_MAX))?;
+        let mut stream = TcpStream::connect(self.address(node, HTTP_PORT_OFFSET))?;
+        stream.set_read_timeout(Some(PROBE_TIMEOUT))?;
         stream.write_all(b"GET /health/ready HTTP/1.0\r\n\r\n")?;
         let mut status = String::new();
         BufReader::new(stream).read_line(&mut status)?;
         Ok(status.contains(" 200 "))
     }
 
-    /// Returns at a signal, or once no node runs. It fails if one ends before all are ready.
+    /// Returns on a signal, or once no node runs. Fails if a node exits before all are ready.
     fn watch(&self, children: &mut Vec<(u16, Child)>, signals: &StopSignals) -> io::Result<()> {
         let mut is_ready = false;
-        while !signals.wait(WATCH_PERIOD) && !children.is_empty() {
+        while !signals.wait(POLL_INTERVAL) && !children.is_empty() {
             if !is_ready && (1..=self.nodes).all(|node| self.is_ready(node).unwrap_or(false)) {
                 is_ready = true;
                 say(format!(

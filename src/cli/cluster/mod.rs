@@ -1,7 +1,7 @@
 //! `ringmill cluster`.
 
 mod local;
-mod moves;
+mod reassign;
 mod recover;
 mod status;
 
@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 
-use super::failure::conclude;
+use super::failure::exit_code;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -29,12 +29,12 @@ enum Command {
     /// Show the nodes, their load, and the partitions that need attention
     Status(status::Status),
     /// Spread replicas and leaders evenly over the nodes that are up
-    Rebalance(moves::Rebalance),
+    Rebalance(reassign::Rebalance),
     /// Move every replica off a node
-    Drain(moves::Drain),
-    /// Take a drained node out of the cluster for good
-    Remove(moves::Remove),
-    /// Make a stopped node's directory, or a backup, a cluster of its own
+    Drain(reassign::Drain),
+    /// Remove a drained node from the cluster permanently
+    Remove(reassign::Remove),
+    /// Turn a stopped node's directory, or a backup, into a new cluster
     Recover(recover::Recover),
     /// Run a cluster on this machine until SIGTERM or SIGINT
     Local(local::LocalCluster),
@@ -42,7 +42,7 @@ enum Command {
 
 impl Cluster {
     pub(super) fn run(self) -> ExitCode {
-        conclude(match self.command {
+        exit_code(match self.command {
             Command::Status(status) => status.run(),
             Command::Rebalance(rebalance) => rebalance.run(),
             Command::Drain(drain) => drain.run(),

@@ -1,11 +1,9 @@
 //! `ringmill cluster recover`.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use crate::cli::data_dir::{hold_still, listed, node_of, walk_all};
+use crate::cli::data_dir::{listed, lock_shared, node_of, walk_all};
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::output::{Format, Report, Table, row};
 use crate::config::Durability;
@@ -15,7 +13,7 @@ use crate::log::layout;
 use crate::log::offline::{StoredLog, Survey, read_if_there};
 use crate::log::superblock::Superblock;
 use crate::metadata::Image;
-use crate::server::data_dir::DataDir;
+use crate::server::data_dir::{DataDir, replace_file};
 
 const AFTER_HELP: &str = "\
 Use it when most voters' disks are lost, on a backup, or on a single node with a damaged file. It
@@ -37,7 +35,7 @@ pub(super) struct Recover {
     /// The directory that survived. No broker may be running on it
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
-    /// Go ahead
+    /// Make the changes
     #[arg(long)]
     yes: bool,
     #[command(flatten)]
@@ -66,7 +64,7 @@ fn found(log: &StoredLog) -> Option<FoundLog> {
     })
 }
 
-/// What a directory has, and the metadata that fits it.
+/// What a directory holds, and the metadata that matches it.
 struct Plan {
     image: Image,
     highest: Highest,
@@ -88,14 +86,14 @@ impl Plan {
         let may_have_lost = survey.check_journals(dir, &stored.superblock)? || !notes.is_empty();
         notes.extend(survey.damage.into_iter().chain(survey.notes));
         let mut highest = Highest::default();
-        let (verdicts, _) = walk_all(&survey.logs, |id, header| {
+        let (results, _) = walk_all(&survey.logs, |id, header| {
             highest.note_leader_epoch(id, header.leader_epoch);
             highest.note_producer_id(header.producer_id);
         });
         let settings = Default::default();
         let mut rows = Vec::new();
-        for (log, verdict) in survey.logs.iter().zip(verdicts) {
-            highest.note_leader_epoch(log.id(), verdict.leader_epoch);
+        for (log, result) in survey.logs.iter().zip(results) {
+            highest.note_leader_epoch(log.id(), result.leader_epoch);
             let topic = &image.topics[&log.id().topic];
             let config = image.layers_on(node, &settings).in_force(&topic.overrides);
             let is_synced = stored.superblock.closed_at.is_some()
@@ -103,7 +101,7 @@ impl Plan {
             let is_complete = image
                 .partition(log.id())
                 .is_some_and(|it| it.is_complete(node));
-            let status = match verdict.damage {
+            let status = match result.damage {
                 Some(_) => "damaged",
                 None if !dir.join(&log.name).exists() => "missing",
                 None if is_complete && is_synced && !may_have_lost => "whole",
@@ -111,11 +109,11 @@ impl Plan {
             };
             rows.push(row![
                 &*log.name,
-                verdict.start_offset,
-                verdict.next_offset,
+                result.start_offset,
+                result.next_offset,
                 status
             ]);
-            notes.extend(verdict.damage.map(|it| format!("{}: {it}", log.name)));
+            notes.extend(result.damage.map(|it| format!("{}: {it}", log.name)));
         }
         Ok(Self {
             image,
@@ -126,22 +124,12 @@ impl Plan {
     }
 }
 
-fn replace_file(dir: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
-    let path = dir.join(name);
-    let replace = || {
-        let draft = path.with_added_extension("new");
-        let mut file = File::create(&draft)?;
-        // The broker must be able to write what root has recovered.
-        let owner = fs::metadata(dir.join(layout::FORMAT_FILE))?;
-        if rustix::process::geteuid().is_root() {
-            fchown(&file, Some(owner.uid()), Some(owner.gid()))?;
-        }
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        fs::rename(draft, &path)?;
-        File::open(dir)?.sync_all()
-    };
-    replace().map_err(|error| io::Error::other(format!("cannot write {path:?}: {error}")))
+/// Under root, the file goes to the owner of `format`, so that the broker can still write it.
+fn write_recovered(dir: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
+    let is_root = rustix::process::geteuid().is_root();
+    fs::metadata(dir.join(layout::FORMAT_FILE))
+        .and_then(|owner| replace_file(dir, name, bytes, is_root.then_some(&owner)))
+        .map_err(|error| io::Error::other(format!("cannot write {:?}: {error}", dir.join(name))))
 }
 
 impl Recover {
@@ -150,38 +138,41 @@ impl Recover {
         let claim = || DataDir::open(dir, node).map_err(|error| Failure::Other(error.to_string()));
         let _locks = match self.yes {
             true => (Some(claim()?), None),
-            false => (None, Some(hold_still(dir)?)),
+            false => (None, Some(lock_shared(dir)?)),
         };
         let stored = StoredMetadata::read(dir)?;
         let mut plan = Plan::new(dir, node, &stored)?;
         let before = &stored.superblock;
-        // Without a superblock, lost metadata or any user or ACL may mean that it was guarded.
+        // Without a superblock, assume that authentication was on if the metadata is lost or has
+        // any user or ACL.
         let rules = &plan.image.rules;
-        let may_have_rules = stored.fault.is_some() || rules.acls.count() + rules.users.len() > 0;
-        let was_guarded =
-            before.needed_login || before.needs_auth_setting || (before.run == 0 && may_have_rules);
-        plan.notes.extend(was_guarded.then(|| {
+        let may_have_security =
+            stored.fault.is_some() || rules.acls.count() + rules.users.len() > 0;
+        let required_auth = before.needed_login
+            || before.needs_auth_setting
+            || (before.run == 0 && may_have_security);
+        plan.notes.extend(required_auth.then(|| {
             "clients may have had to log in, so the node starts only if `auth` is set".to_owned()
         }));
         let mut cluster = None;
         if self.yes {
             let epoch = before.broker_epoch.unwrap_or(0);
-            // By two, so that the node does not start unless both files are replaced.
+            // Advance by two, so that the node does not start unless both files are replaced.
             let writes = before.metadata_writes.max(stored.writes).saturating_add(2);
             let (id, file) = bootstrap_cluster(plan.image, (node, epoch), &plan.highest, writes);
             if let Some(old) = read_if_there(&dir.join(layout::METADATA_FILE))? {
-                replace_file(dir, layout::OLD_METADATA_FILE, &old)?;
+                write_recovered(dir, layout::OLD_METADATA_FILE, &old)?;
             }
             let superblock = Superblock {
                 metadata_writes: writes,
                 broker_epoch: Some(epoch),
                 run: before.run,
                 accepts_loss: true,
-                needs_auth_setting: was_guarded,
+                needs_auth_setting: required_auth,
                 ..Superblock::default()
             };
-            replace_file(dir, layout::METADATA_FILE, &file)?;
-            replace_file(dir, layout::SUPERBLOCK_FILE, &superblock.encode())?;
+            write_recovered(dir, layout::METADATA_FILE, &file)?;
+            write_recovered(dir, layout::SUPERBLOCK_FILE, &superblock.encode())?;
             cluster = Some(id.to_string());
             plan.notes.push(NEXT_STEPS.to_owned());
         }

@@ -8,7 +8,7 @@ use crate::cli::target::Target;
 use crate::client::{Error, Topic};
 use crate::wire::messages::MetadataResponsePartition;
 
-/// How many partitions a problem names.
+/// The most partitions that one problem names.
 const NAMED_MAX: usize = 5;
 
 const AFTER_HELP: &str = "\
@@ -22,7 +22,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub(super) struct Status {
-    /// End with status 1 unless the cluster is healthy
+    /// Exit with status 1 unless the cluster is healthy
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -31,10 +31,10 @@ pub(super) struct Status {
     target: Target,
 }
 
-/// How many partitions have a fault, and a sentence that names the first of them.
+/// Counts the partitions that have a problem, and names the first few in a sentence.
 fn problem(
     topics: &[Topic],
-    fault: &str,
+    description: &str,
     has_it: fn(&MetadataResponsePartition) -> bool,
 ) -> (usize, Option<String>) {
     let names = topics.iter().flat_map(|topic| {
@@ -46,12 +46,12 @@ fn problem(
     if count > NAMED_MAX {
         names.splice(NAMED_MAX.., ["...".to_owned()]);
     }
-    let words = format!(
-        "{} {fault}: {}",
+    let message = format!(
+        "{} {description}: {}",
         counted(count, "partition"),
         names.join(", ")
     );
-    (count, (count > 0).then_some(words))
+    (count, (count > 0).then_some(message))
 }
 
 impl Status {
@@ -60,8 +60,8 @@ impl Status {
         let (cluster, topics, quorum) = (client.cluster()?, client.topics()?, client.quorum());
         let partitions = || topics.iter().flat_map(|topic| &topic.partitions);
         // An older broker does not list a node that is down, but its replicas show it.
-        let holders = partitions().flat_map(|it| &it.replica_nodes);
-        let ids = BTreeSet::from_iter(cluster.nodes.keys().chain(holders).copied());
+        let replica_nodes = partitions().flat_map(|it| &it.replica_nodes);
+        let ids = BTreeSet::from_iter(cluster.nodes.keys().chain(replica_nodes).copied());
 
         let mut problems = Vec::new();
         let mut rows = Vec::new();
@@ -72,7 +72,8 @@ impl Status {
             let disk = is_up.then(|| client.disk(id)).flatten();
             let is_full = disk.as_ref().is_some_and(|it| it.free_bytes == Some(0));
             problems.extend(is_full.then(|| format!("node {id} has a full disk")));
-            // In a cluster, an offline replica loses its leadership. A single node only leaves it out here.
+            // In a cluster, an offline replica loses leadership. A single node shows it only by
+            // omitting it from DescribeLogDirs.
             let is_alone = cluster.nodes.len() == 1;
             let listed = disk.as_ref().filter(|_| is_alone).map(|it| it.sizes.len());
             if let Some(offline @ 1..) = listed.map(|it| partitions().count().saturating_sub(it)) {
@@ -97,9 +98,10 @@ impl Status {
             ]);
         }
         let (leaderless, of_leaders) = problem(&topics, "without a leader", |it| it.leader_id < 0);
-        let (behind, of_replicas) = problem(&topics, "with a replica out of sync", |it| {
-            it.isr_nodes.len() < it.replica_nodes.len()
-        });
+        let (under_replicated, of_replicas) =
+            problem(&topics, "with a replica out of sync", |it| {
+                it.isr_nodes.len() < it.replica_nodes.len()
+            });
         problems.extend(of_leaders.into_iter().chain(of_replicas));
         if let Err(error @ (Error::Refused { .. } | Error::Unreachable { .. })) = &quorum {
             problems.push(error.to_string());
@@ -113,7 +115,7 @@ impl Status {
             .fact("topics", topics.len())
             .fact("partitions", partitions().count())
             .fact("leaderless", leaderless)
-            .fact("under_replicated", behind)
+            .fact("under_replicated", under_replicated)
             .table("nodes", Table::new(columns, rows))
             .list("problems", "problem", problems)
             .print(self.format);

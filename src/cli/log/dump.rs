@@ -38,7 +38,7 @@ pub(super) struct Dump {
     from: i64,
 }
 
-/// Returns the damage that it meets.
+/// Returns the corruption that it finds.
 fn read(path: &Path, visit: &mut Visitor<'_>) -> Outcome<Vec<String>> {
     let details = path.metadata();
     let details =
@@ -63,9 +63,9 @@ fn read(path: &Path, visit: &mut Visitor<'_>) -> Outcome<Vec<String>> {
         return Ok(damage.collect::<io::Result<_>>()?);
     };
     for log in &survey.logs {
-        let verdict = log.walk(read_snapshot, visit)?;
-        survey.damage.extend(verdict.damage);
-        survey.notes.extend(verdict.notes);
+        let result = log.walk(read_snapshot, visit)?;
+        survey.damage.extend(result.damage);
+        survey.notes.extend(result.notes);
         if let start @ 1.. = log.start_offset() {
             (survey.notes).push(format!(
                 "the log starts at offset {start}; records before it count as deleted"

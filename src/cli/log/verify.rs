@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::cli::data_dir::{hold_still, listed, node_of, walk_all};
+use crate::cli::data_dir::{listed, lock_shared, node_of, walk_all};
 use crate::cli::failure::{Failure, Outcome, STATUS_FAILURE};
 use crate::cli::output::{Cell, Format, Report, Table, row};
 use crate::controller::StoredMetadata;
@@ -12,7 +12,7 @@ use crate::metadata::Image;
 
 const AFTER_HELP: &str = "\
 It reads the directory as the next start would, journals included, and then every batch. What a
-crash leaves is no damage. The status is 1 if synced records or the metadata cannot be read, or
+crash leaves does not count as damage. The status is 1 if synced records or the metadata cannot be read, or
 if a file is missing or older than those beside it.
 
 Examples:
@@ -56,37 +56,37 @@ fn survey(dir: &Path) -> Outcome<Survey> {
 
 impl Verify {
     pub(super) fn run(self, format: Format) -> Outcome {
-        let _locks = hold_still(&self.data_dir)?;
+        let _locks = lock_shared(&self.data_dir)?;
         let Survey {
             logs,
             mut damage,
             mut notes,
             ..
         } = survey(&self.data_dir)?;
-        let ((verdicts, bytes), mut rows) = (walk_all(&logs, |_, _| {}), Vec::new());
-        for (log, verdict) in logs.iter().zip(verdicts) {
+        let ((results, bytes), mut rows) = (walk_all(&logs, |_, _| {}), Vec::new());
+        for (log, result) in logs.iter().zip(results) {
             rows.push(row![
                 &*log.name,
-                verdict.start_offset,
-                verdict.next_offset,
-                verdict.segments,
-                Cell::bytes(verdict.bytes as i64),
-                verdict.damage.as_ref().map_or("ok", |_| "damaged"),
+                result.start_offset,
+                result.next_offset,
+                result.segments,
+                Cell::bytes(result.bytes as i64),
+                result.damage.as_ref().map_or("ok", |_| "damaged"),
             ]);
             let named = |text| format!("{}: {text}", log.name);
-            damage.extend(verdict.damage.map(named));
-            notes.extend(verdict.notes.into_iter().map(named));
+            damage.extend(result.damage.map(named));
+            notes.extend(result.notes.into_iter().map(named));
         }
-        let is_sound = damage.is_empty();
+        let is_intact = damage.is_empty();
         let columns = "partition start_offset end_offset segments size_bytes status";
         let printed = Report::default()
-            .fact("sound", is_sound)
+            .fact("sound", is_intact)
             .fact("checked_bytes", Cell::bytes(bytes as i64))
             .table("partitions", Table::new(columns, rows))
             .list("notes", "note", notes)
             .list("damage", "damage", damage)
             .print(format);
-        match is_sound {
+        match is_intact {
             true => printed,
             false => Err(Failure::Reported(STATUS_FAILURE)),
         }

@@ -1,4 +1,4 @@
-//! All that the commands print. Nothing from a broker or a file reaches a terminal unescaped.
+//! The commands' output. Nothing from a broker or a file reaches a terminal unescaped.
 
 mod progress;
 mod records;
@@ -24,9 +24,9 @@ pub(super) struct Format {
 }
 
 impl Format {
-    /// Says what has been done, in words or in JSON.
-    pub(super) fn confirm(self, words: impl Display, json: Value) -> Outcome {
-        self.print(printable(words.to_string().as_bytes()) + "\n", json)
+    /// Reports what was done, as text or as JSON.
+    pub(super) fn confirm(self, message: impl Display, json: Value) -> Outcome {
+        self.print(printable(message.to_string().as_bytes()) + "\n", json)
     }
 
     fn print(self, text: String, json: Value) -> Outcome {
@@ -35,7 +35,7 @@ impl Format {
     }
 }
 
-/// Standard output, with errors that say so.
+/// Standard output, with errors that name it as their source.
 pub(super) struct Stdout(io::Stdout);
 
 impl Stdout {
@@ -65,18 +65,18 @@ pub(super) fn say(message: impl Display) {
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
-/// Controls, and the marks that reorder text or break its lines.
-fn steers(c: char) -> bool {
+/// Control characters, bidirectional marks and line separators.
+fn needs_escape(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// On one line, with escapes for what would steer a terminal and for bytes that are not UTF-8.
+/// One line, with control characters and invalid UTF-8 escaped.
 pub(super) fn printable(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
-            match steers(c) {
+            match needs_escape(c) {
                 true => text.extend(c.escape_default()),
                 false => text.push(c),
             }
@@ -94,7 +94,7 @@ pub(super) fn json_line(value: &Value) -> String {
     }
     let mut line = String::with_capacity(json.len() + 1);
     for c in json.chars() {
-        match steers(c) {
+        match needs_escape(c) {
             true => drop(write!(line, "\\u{:04x}", u32::from(c))),
             false => line.push(c),
         }
@@ -102,7 +102,7 @@ pub(super) fn json_line(value: &Value) -> String {
     line + "\n"
 }
 
-/// In UTC.
+/// Formats a Unix time in UTC.
 pub(super) fn time(ms: i64) -> String {
     let time = DateTime::from_timestamp_millis(ms).filter(|_| ms >= 0);
     time.map_or_else(
@@ -138,10 +138,13 @@ mod tests {
         for _ in 0..2000 {
             let bytes =
                 Vec::from_iter((0..rng.usize(..6)).filter_map(|_| rng.choice(pieces))).concat();
-            assert!(!printable(&bytes).contains(steers), "{bytes:?}");
+            assert!(!printable(&bytes).contains(needs_escape), "{bytes:?}");
             let value = Value::from(String::from_utf8_lossy(&bytes));
             let line = json_line(&value);
-            assert!(!line.trim_end_matches('\n').contains(steers), "{bytes:?}");
+            assert!(
+                !line.trim_end_matches('\n').contains(needs_escape),
+                "{bytes:?}"
+            );
             assert_eq!(line.parse::<Value>().unwrap(), value);
         }
         assert_eq!(printable(b"a\tb\x1b\xff \xc3\xa9"), r"a\tb\u{1b}\xff é");

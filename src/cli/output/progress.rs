@@ -1,47 +1,73 @@
-//! One line that shows how long work is going, if standard error is a terminal.
+//! A progress line on standard error, if that is a terminal.
 
-use std::io::{IsTerminal, Write, stderr};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::io::{IsTerminal, stderr};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-const ERASE_LINE: &str = "\r\x1b[K";
-/// Quick work shows nothing.
-const PERIOD: Duration = Duration::from_millis(200);
-const BAR_CELLS: usize = 20;
+use console::Term;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-static IS_SHOWN: AtomicBool = AtomicBool::new(false);
+/// The time between updates, and before the first one, so that quick commands show nothing.
+const PERIOD: Duration = Duration::from_millis(200);
+
+/// The bar on screen. It is global so that any message can erase it first.
+fn visible_bar() -> MutexGuard<'static, Option<ProgressBar>> {
+    static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
+    BAR.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 pub(super) fn erase() {
-    if IS_SHOWN.swap(false, Ordering::Relaxed) {
-        let _ = stderr().write_all(ERASE_LINE.as_bytes());
+    if let Some(bar) = visible_bar().take() {
+        bar.finish_and_clear();
     }
+}
+
+fn new_bar(has_total: bool) -> ProgressBar {
+    let template = match has_total {
+        true => "[{bar:20}] {percent:>3}%  {msg}",
+        false => "{msg}",
+    };
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    // indicatif's own target would draw nothing when TERM is unset.
+    let target = ProgressDrawTarget::term_like(Box::new(Term::buffered_stderr()));
+    ProgressBar::with_draw_target(None, target).with_style(style.progress_chars("= "))
 }
 
 pub(in crate::cli) struct Progress {
-    /// `None` if it is never shown.
-    last: Option<Instant>,
+    /// `None` if the line is disabled.
+    last_update: Option<Instant>,
 }
 
 impl Progress {
-    pub(in crate::cli) fn new(is_wanted: bool) -> Self {
-        let last = (is_wanted && stderr().is_terminal()).then(Instant::now);
-        Self { last }
+    pub(in crate::cli) fn new(is_enabled: bool) -> Self {
+        let last_update = (is_enabled && stderr().is_terminal()).then(Instant::now);
+        Self { last_update }
     }
 
-    /// With a bar, if it is known how much is done and how much there is.
-    pub(in crate::cli) fn show(&mut self, share: Option<(u64, u64)>, words: impl Fn() -> String) {
-        let Some(last) = self.last.as_mut().filter(|last| last.elapsed() >= PERIOD) else {
+    /// `fraction` is the work done and the total. Without it, only the message is shown.
+    pub(in crate::cli) fn show(
+        &mut self,
+        fraction: Option<(u64, u64)>,
+        message: impl Fn() -> String,
+    ) {
+        let Some(last) = self
+            .last_update
+            .as_mut()
+            .filter(|last| last.elapsed() >= PERIOD)
+        else {
             return;
         };
         *last = Instant::now();
-        let bar = share.map(|(done, all)| {
-            let share = (done as f64 / all.max(1) as f64).min(1.0);
-            let filled = "=".repeat((share * BAR_CELLS as f64) as usize);
-            format!("[{filled:BAR_CELLS$}] {:3.0}%  ", share * 100.0)
-        });
-        let line = format!("{ERASE_LINE}{}{}", bar.unwrap_or_default(), words());
-        IS_SHOWN.store(true, Ordering::Relaxed);
-        let _ = stderr().write_all(line.as_bytes());
+        let message = message();
+        let mut bar = visible_bar();
+        let bar = bar.get_or_insert_with(|| new_bar(fraction.is_some()));
+        if let Some((done, total)) = fraction {
+            bar.update(|state| {
+                state.set_len(total.max(1));
+                state.set_pos(done);
+            });
+        }
+        bar.set_message(message);
     }
 }
 

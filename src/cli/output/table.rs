@@ -1,7 +1,7 @@
 //! Results that are declared once, and printed as aligned text or as JSON.
 //!
-//! A column's name is its JSON key. Its heading is that in capitals, without a unit that the cells
-//! show by themselves.
+//! A column's name is its JSON key. Its heading is the name in capitals, without a `_bytes` or
+//! `_ms` suffix, since the cells show the unit.
 
 use serde_json::{Map, Value};
 use unicode_width::UnicodeWidthStr;
@@ -121,7 +121,7 @@ pub(in crate::cli) struct Table {
 }
 
 impl Table {
-    /// `columns` are names between spaces.
+    /// `columns` holds the names, separated by spaces.
     pub(in crate::cli) fn new(
         columns: &'static str,
         rows: impl IntoIterator<Item = Vec<Cell>>,
@@ -172,14 +172,14 @@ impl Report {
         self
     }
 
-    /// The text leaves an empty one out.
+    /// An empty table is omitted from the text output.
     pub(in crate::cli) fn table(mut self, name: &str, table: Table) -> Self {
         (self.sections).extend((!table.rows.is_empty()).then(|| table.text()));
         self.json.insert(name.to_owned(), table.json());
         self
     }
 
-    /// Sentences, each after `label`.
+    /// The text output has one line for each item, prefixed with `label`.
     pub(in crate::cli) fn list(mut self, name: &str, label: &str, items: Vec<String>) -> Self {
         let line = |item: &String| format!("{label}: {}\n", printable(item.as_bytes()));
         (self.sections).extend((!items.is_empty()).then(|| items.iter().map(line).collect()));

@@ -14,7 +14,7 @@ pub(super) struct Input {
     file: File,
     name: String,
     buffer: Vec<u8>,
-    /// Of a regular file.
+    /// The size, if the input is a regular file.
     pub(super) size: Option<u64>,
     pub(super) bytes_read: u64,
 }
@@ -28,7 +28,7 @@ impl Input {
     pub(super) fn open(path: Option<&Path>) -> io::Result<Self> {
         let (name, file) = match path.filter(|path| *path != "-") {
             Some(path) => (format!("{path:?}"), File::open(path)),
-            // Without std's buffer, which `poll` could not see.
+            // Bypass std's buffer, which `poll` cannot see.
             None => {
                 let descriptor = io::stdin().as_fd().try_clone_to_owned();
                 ("standard input".to_owned(), descriptor.map(File::from))

@@ -5,9 +5,9 @@ const BOM: &[u8] = b"\xef\xbb\xbf";
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Line<T> {
     Text(T),
-    /// Told as soon as it is known. The rest of the line is passed over.
+    /// Reported as soon as the limit is passed. The rest of the line is skipped.
     TooLong,
-    /// The first line, of text in which a line end is not one byte.
+    /// The first line is UTF-16, which cannot be split at single LF bytes.
     Utf16,
 }
 
@@ -15,9 +15,9 @@ pub(super) struct Lines {
     bytes_max: usize,
     /// Keeps a BOM and carriage returns.
     is_verbatim: bool,
-    /// Of the line that is being read, from 1.
+    /// The number of the current line, from 1.
     number: u64,
-    /// Its start, or `None` once it is too long.
+    /// The current line so far, or `None` once it is too long.
     partial: Option<Vec<u8>>,
 }
 
@@ -32,10 +32,10 @@ impl Lines {
     }
 
     #[inline]
-    fn judge<'a>(&self, mut line: &'a [u8]) -> Line<&'a [u8]> {
+    fn classify<'a>(&self, mut line: &'a [u8]) -> Line<&'a [u8]> {
         if !self.is_verbatim {
             if self.number == 1 {
-                // Binary data may start with the same mark, but not with such zeros too.
+                // Binary data may start with the same BOM, so require UTF-16's zero bytes too.
                 if let [0xff, 0xfe, 1..=0xff, 0, 1..=0xff, 0, ..]
                 | [0xfe, 0xff, 0, 1..=0xff, 0, ..] = line
                 {
@@ -60,10 +60,10 @@ impl Lines {
         for end in memchr::memchr_iter(b'\n', bytes) {
             let piece = &bytes[start..end];
             match self.partial.replace(Vec::new()) {
-                Some(held) if held.is_empty() => take(self.number, self.judge(piece))?,
+                Some(held) if held.is_empty() => take(self.number, self.classify(piece))?,
                 Some(mut held) => {
                     held.extend_from_slice(piece);
-                    take(self.number, self.judge(&held))?;
+                    take(self.number, self.classify(&held))?;
                 }
                 None => {}
             }
@@ -84,7 +84,7 @@ impl Lines {
         &self,
         take: impl FnOnce(u64, Line<&[u8]>) -> Result<(), E>,
     ) -> Result<(), E> {
-        match self.partial.as_deref().map(|held| self.judge(held)) {
+        match self.partial.as_deref().map(|held| self.classify(held)) {
             None | Some(Line::Text([])) => Ok(()),
             Some(line) => take(self.number, line),
         }

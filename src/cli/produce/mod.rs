@@ -21,14 +21,14 @@ use crate::log::BATCH_BYTES_MAX;
 use crate::wire::batch::SEGMENT_BYTES_MIN;
 use crate::wire::batch::{Compression, Header};
 
-/// Kafka's, for a topic whose settings may not be read.
+/// Kafka's default `max.message.bytes`, used if the topic's config cannot be read.
 const DEFAULT_LIMIT_BYTES: usize = 1_048_588;
-/// After this much silence on the input, what has come is stored.
-const QUIET: Duration = Duration::from_millis(5);
+/// Buffered records are flushed once the input has been idle this long.
+const FLUSH_AFTER_IDLE: Duration = Duration::from_millis(5);
 /// A steady trickle waits no longer than this to fill its batches.
 const LINGER: Duration = Duration::from_millis(100);
-/// How often a silent input is left to look for a signal.
-const IDLE: Duration = Duration::from_millis(100);
+/// How often to check for a signal while the input is idle.
+const SIGNAL_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 const AFTER_HELP: &str = "\
 Each record is stored once and in order, with acks=all. A key picks the partition as in the Java
@@ -80,10 +80,10 @@ pub(super) struct Produce {
 
 #[derive(Clone, Copy)]
 struct Limit {
-    /// The largest batch that the topic takes, and the setting that says so.
+    /// The largest batch that the topic accepts, and the setting that limits it.
     bytes: usize,
     setting: &'static str,
-    /// What fits in a segment. Only a batch of one record goes beyond it.
+    /// The largest batch that fits in a segment. Only a single-record batch may exceed it.
     batch_bytes: usize,
 }
 
@@ -167,8 +167,8 @@ impl Loader<'_> {
              topic's {setting})"
         );
         if !self.flags.keep_going {
-            let cure = "Raise that, or skip such lines with --keep-going";
-            return Err(Failure::Other(format!("{why}. {cure}")));
+            let hint = "Raise that, or skip such lines with --keep-going";
+            return Err(Failure::Other(format!("{why}. {hint}")));
         }
         say(format_args!("error: {why}"));
         self.skipped += 1;
@@ -181,7 +181,8 @@ impl Loader<'_> {
         // When the oldest record that may be unsent was read.
         let mut unsent_since = None;
         while !self.producer.is_stopping() {
-            let chunk = input.read(unsent_since.map_or(IDLE, |_| QUIET))?;
+            let chunk =
+                input.read(unsent_since.map_or(SIGNAL_POLL_INTERVAL, |_| FLUSH_AFTER_IDLE))?;
             self.now_ms = crate::io::now_ms();
             match chunk {
                 // Ctrl-C also ends the writer of a pipe, perhaps within a line.
@@ -216,19 +217,19 @@ impl Loader<'_> {
                 "warning: {lines} had no key separator, and so no key; the first is line {first}"
             ));
         }
-        let mut words = format!(
+        let mut message = format!(
             "Stored {} in {topic}, in {took:.1?}.",
             counted(stored, "record")
         );
         if skipped > 0 {
-            words += &format!(" Skipped {}.", counted(skipped, "line"));
+            message += &format!(" Skipped {}.", counted(skipped, "line"));
         }
         if in_doubt > 0 {
-            words += &format!(" {in_doubt} more went unanswered, and may be stored too.");
+            message += &format!(" {in_doubt} more went unanswered, and may be stored too.");
         }
         let json =
             json!({ "topic": topic, "stored": stored, "skipped": skipped, "in_doubt": in_doubt });
-        self.flags.format.confirm(words, json)
+        self.flags.format.confirm(message, json)
     }
 }
 
@@ -261,7 +262,7 @@ impl Produce {
             say("Type one record a line, and end with Ctrl-D.");
         }
         let loaded = loader.load(&mut input);
-        // The lines before a bad one are stored, so that the user can go on from there.
+        // Store the lines before a bad one, so that the user can resume from there.
         let flushed = match &loaded {
             Err(Failure::Client(_)) => Ok(()),
             _ => loader.producer.flush().map_err(Failure::from),

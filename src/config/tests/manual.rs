@@ -1,4 +1,4 @@
-//! Holds the tables in `docs/configuration.md` against the keys.
+//! Checks that the tables in `docs/configuration.md` match the keys.
 
 use super::load_file;
 use crate::config::keys::{BROKER_KEYS, TOPIC_KEYS};

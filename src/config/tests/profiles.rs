@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::load_from;
 use crate::config::names::Name;
-use crate::config::profile::KNOBS;
+use crate::config::profile::TUNABLE_KEYS;
 use crate::config::{Durability, Settings, Sources};
 
 fn with_profile(profile: impl Into<PathBuf>, assignments: &[&str]) -> Result<Settings, String> {
@@ -49,9 +49,9 @@ fn any_other_source_outranks_a_profile() {
 #[test]
 fn a_profile_sets_only_knobs_and_a_mistake_names_its_place() {
     assert!(
-        KNOBS
+        TUNABLE_KEYS
             .iter()
-            .all(|knob| Name::find(knob).unwrap().key() == *knob)
+            .all(|key| Name::find(key).unwrap().key() == *key)
     );
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("mine.toml");

@@ -17,46 +17,46 @@ use crate::workload::{Target, Workload};
 use crate::{run, units};
 
 const READY_TIMEOUT: Duration = Duration::from_secs(30);
-const READY_PAUSE: Duration = Duration::from_millis(5);
+const READY_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Args)]
 #[command(next_help_heading = "Broker")]
-pub struct RigFlags {
+pub struct LauncherFlags {
     /// The ringmill to start [default: the one beside loadgen]
     #[arg(long, value_name = "PATH")]
     broker: Option<PathBuf>,
-    /// A setting of the broker, whatever its profile; may be repeated
+    /// A broker setting, which overrides the profile; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// Where its data goes, on the disk to be measured; each run's is removed
+    /// The broker's data directory, on the disk to be measured; each run's data is removed
     #[arg(long, value_name = "DIR", default_value = ".")]
     data_dir: PathBuf,
-    /// The name of the topic on it [default: a new name]
+    /// The topic's name [default: a new name]
     #[arg(long)]
     topic: Option<String>,
     /// The CPU for the load; the broker gets the others [default: the last]
     #[arg(long, value_name = "N")]
     load_cpu: Option<usize>,
-    /// How long the disk may rest before each run
+    /// How long to let the disk settle before each run
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = units::duration)]
     settle: Duration,
 }
 
-pub struct Rig<'a> {
-    flags: &'a RigFlags,
+pub struct Launcher<'a> {
+    flags: &'a LauncherFlags,
     interrupt: &'a Interrupt,
     program: PathBuf,
     broker_cpus: CpuSet,
     load_cpus: CpuSet,
 }
 
-/// Killed, and its data removed, when dropped.
-struct Running {
+/// A broker process. Dropping it kills the process and removes its data.
+struct BrokerProcess {
     child: Child,
     dir: TempDir,
 }
 
-impl Drop for Running {
+impl Drop for BrokerProcess {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
@@ -68,8 +68,8 @@ fn pin(cpus: &CpuSet) -> Result<()> {
         .map_err(|error| Error::Broker(format!("cannot choose CPUs: {error}")))
 }
 
-impl<'a> Rig<'a> {
-    pub fn new(flags: &'a RigFlags, interrupt: &'a Interrupt) -> Result<Self> {
+impl<'a> Launcher<'a> {
+    pub fn new(flags: &'a LauncherFlags, interrupt: &'a Interrupt) -> Result<Self> {
         let beside = || Ok(std::env::current_exe()?.with_file_name("ringmill"));
         let program = flags
             .broker
@@ -99,7 +99,7 @@ impl<'a> Rig<'a> {
         })
     }
 
-    /// Whether a broker starts with this profile.
+    /// Checks that a broker starts with this profile.
     pub fn check(&self, profile: &OsStr) -> Result<()> {
         self.start(profile).map(drop)
     }
@@ -129,8 +129,8 @@ impl<'a> Rig<'a> {
         Ok(report)
     }
 
-    /// Also returns its Kafka and HTTP addresses.
-    fn start(&self, profile: &OsStr) -> Result<(Running, [String; 2])> {
+    /// Returns the broker with its Kafka and HTTP addresses.
+    fn start(&self, profile: &OsStr) -> Result<(BrokerProcess, [String; 2])> {
         let dir = (tempfile::Builder::new()
             .prefix("loadgen-")
             .tempdir_in(&self.flags.data_dir))
@@ -146,7 +146,7 @@ impl<'a> Rig<'a> {
             .args([Path::new("--data-dir"), &dir.path().join("data")])
             .stdin(Stdio::null())
             .stderr(File::create(&log).map_err(Error::writing(&log))?);
-        // They would outrank the profile.
+        // `RINGMILL_*` variables would override the profile.
         for (name, _) in std::env::vars_os() {
             if name.to_string_lossy().starts_with("RINGMILL_") {
                 command.env_remove(name);
@@ -159,7 +159,7 @@ impl<'a> Rig<'a> {
                 self.program
             ))
         })?;
-        let mut broker = Running { child, dir };
+        let mut broker = BrokerProcess { child, dir };
         pin(&self.load_cpus)?;
 
         let started = Instant::now();
@@ -172,10 +172,10 @@ impl<'a> Rig<'a> {
             }
             if has_ended || started.elapsed() > READY_TIMEOUT {
                 let error = text.lines().find_map(|line| line.strip_prefix("error: "));
-                let cause = error.or(text.lines().last()).unwrap_or("it said nothing");
+                let cause = error.or(text.lines().last()).unwrap_or("it logged nothing");
                 return Err(Error::Broker(format!("the broker did not start: {cause}")));
             }
-            std::thread::sleep(READY_PAUSE);
+            std::thread::sleep(READY_POLL_INTERVAL);
         }
     }
 }

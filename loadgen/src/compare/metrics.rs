@@ -1,27 +1,27 @@
-//! The figures that are compared, and whether a difference is more than noise.
+//! The metrics that are compared, and whether a difference is more than noise.
 
 use crate::report::{Percentiles, Summary};
 
 /// Medians closer than this factor are a tie, however steady the runs.
 const DIFFERENCE_MIN: f64 = 1.03;
 
-pub struct Figure {
+pub struct Metric {
     pub name: &'static str,
-    pub wants_more: bool,
+    pub higher_is_better: bool,
     pub of: fn(&Summary) -> Option<f64>,
 }
 
-const fn more(name: &'static str, of: fn(&Summary) -> Option<f64>) -> Figure {
-    Figure {
+const fn more(name: &'static str, of: fn(&Summary) -> Option<f64>) -> Metric {
+    Metric {
         name,
-        wants_more: true,
+        higher_is_better: true,
         of,
     }
 }
 
-const fn less(name: &'static str, of: fn(&Summary) -> Option<f64>) -> Figure {
-    Figure {
-        wants_more: false,
+const fn less(name: &'static str, of: fn(&Summary) -> Option<f64>) -> Metric {
+    Metric {
+        higher_is_better: false,
         ..more(name, of)
     }
 }
@@ -38,7 +38,7 @@ fn commits(run: &Summary) -> Option<&Percentiles> {
     run.commit_latency_us.as_ref().filter(|it| it.count > 0)
 }
 
-pub const FIGURES: [Figure; 17] = [
+pub const METRICS: [Metric; 17] = [
     more("Records/s", |run| Some(run.records_per_s)),
     more("MB/s", |run| Some(run.mb_per_s)),
     more("Transactions/s", |run| run.transactions_per_s),
@@ -71,16 +71,16 @@ pub const FIGURES: [Figure; 17] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
+pub enum Change {
     Better,
     Worse,
-    /// The ranges overlap, or the medians all but agree.
+    /// The ranges overlap, or the medians are within [`DIFFERENCE_MIN`].
     Tie,
     /// One side has a single run, so the noise is not known.
     Unknown,
 }
 
-/// One figure over the repeats of a run.
+/// One metric over the repeats of a run.
 pub struct Spread {
     pub median: f64,
     pub min: f64,
@@ -101,33 +101,33 @@ impl Spread {
         })
     }
 
-    pub fn against(&self, base: &Self, wants_more: bool) -> Verdict {
+    pub fn compared_to(&self, base: &Self, higher_is_better: bool) -> Change {
         let is_above = |a: &Self, b: &Self| a.min > b.max && a.median > b.median * DIFFERENCE_MIN;
         match (is_above(self, base), is_above(base, self)) {
-            (false, false) => Verdict::Tie,
-            _ if self.runs.min(base.runs) < 2 => Verdict::Unknown,
-            (is_more, _) if is_more == wants_more => Verdict::Better,
-            _ => Verdict::Worse,
+            (false, false) => Change::Tie,
+            _ if self.runs.min(base.runs) < 2 => Change::Unknown,
+            (is_more, _) if is_more == higher_is_better => Change::Better,
+            _ => Change::Worse,
         }
     }
 
-    /// How it stands to `base`, in a few words.
-    pub fn remark(&self, base: &Self, wants_more: bool) -> String {
+    /// The comparison with `base`, as in `1.20×, better`.
+    pub fn describe_change(&self, base: &Self, higher_is_better: bool) -> String {
         let ratio = match self.median / base.median {
             ratio if ratio.is_finite() => format!("{ratio:.2}×, "),
             _ => String::new(),
         };
         ratio
-            + match self.against(base, wants_more) {
-                Verdict::Better => "better",
-                Verdict::Worse => "worse",
-                Verdict::Tie => "within noise",
-                Verdict::Unknown => "noise unknown",
+            + match self.compared_to(base, higher_is_better) {
+                Change::Better => "better",
+                Change::Worse => "worse",
+                Change::Tie => "within noise",
+                Change::Unknown => "noise unknown",
             }
     }
 }
 
-/// To at least three digits, with commas between thousands.
+/// Formats with at least three digits, and commas between thousands.
 pub fn number(value: f64) -> String {
     match value.abs() {
         _ if value.fract() == 0.0 && value.abs() < 100.0 => format!("{value:.0}"),
@@ -152,14 +152,14 @@ mod tests {
     fn only_a_difference_beyond_the_spread_counts() {
         let base = Spread::of([100.0, 102.0, 101.0]).unwrap();
         for (runs, expected) in [
-            (&[110.0, 120.0][..], Verdict::Better),
-            (&[80.0, 90.0], Verdict::Worse),
-            (&[101.0, 150.0, 160.0], Verdict::Tie),
-            (&[102.5, 103.0], Verdict::Tie),
-            (&[150.0], Verdict::Unknown),
+            (&[110.0, 120.0][..], Change::Better),
+            (&[80.0, 90.0], Change::Worse),
+            (&[101.0, 150.0, 160.0], Change::Tie),
+            (&[102.5, 103.0], Change::Tie),
+            (&[150.0], Change::Unknown),
         ] {
             let spread = Spread::of(runs.iter().copied()).unwrap();
-            assert_eq!(spread.against(&base, true), expected, "{runs:?}");
+            assert_eq!(spread.compared_to(&base, true), expected, "{runs:?}");
         }
     }
 

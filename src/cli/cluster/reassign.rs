@@ -11,16 +11,16 @@ use crate::cli::target::Target;
 use crate::client::placement::{self, Placement, Racks};
 use crate::client::{Client, Error};
 
-const WATCH_PERIOD: Duration = Duration::from_millis(100);
-/// For a broker to learn what the controller has said is done.
-const SETTLE_WAIT_MAX: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a broker's metadata may lag behind a reassignment that the controller has completed.
+const METADATA_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
-struct Moving {
-    /// Show the moves, and make none
+struct ReassignFlags {
+    /// Show the reassignments without starting them
     #[arg(long)]
     dry_run: bool,
-    /// Start the moves, and return without waiting for them
+    /// Start the reassignments, and return without waiting for them
     #[arg(long, conflicts_with = "dry_run")]
     no_wait: bool,
     #[command(flatten)]
@@ -40,7 +40,7 @@ Examples:
   ringmill cluster rebalance")]
 pub(super) struct Rebalance {
     #[command(flatten)]
-    moving: Moving,
+    flags: ReassignFlags,
 }
 
 #[derive(clap::Args)]
@@ -58,7 +58,7 @@ pub(super) struct Drain {
     #[arg(long)]
     shrink: bool,
     #[command(flatten)]
-    moving: Moving,
+    flags: ReassignFlags,
 }
 
 #[derive(clap::Args)]
@@ -78,20 +78,20 @@ pub(super) struct Remove {
     target: Target,
 }
 
-fn wait_for_moves(client: &mut Client) -> Outcome {
+fn wait_for_reassignments(client: &mut Client) -> Outcome {
     let (mut progress, mut total) = (Progress::new(true), 0);
     while let left @ 1.. = client.moving()?.len() as u64 {
         total = total.max(left);
         progress.show(Some((total - left, total)), || {
             format!("{} to move", counted(left, "partition"))
         });
-        std::thread::sleep(WATCH_PERIOD);
+        std::thread::sleep(POLL_INTERVAL);
     }
     Ok(())
 }
 
-/// A move from no leader would never end.
-fn check_copyable(client: &mut Client, targets: &Placement) -> Outcome {
+/// Reassigning a partition that has no leader would never finish.
+fn check_leaders(client: &mut Client, targets: &Placement) -> Outcome {
     for topic in client.topics()? {
         for (partition, state) in topic.all().iter().zip(&topic.partitions) {
             if state.leader_id < 0 && targets.contains_key(partition) {
@@ -104,22 +104,22 @@ fn check_copyable(client: &mut Client, targets: &Placement) -> Outcome {
     Ok(())
 }
 
-impl Moving {
-    /// Prints the plan, and carries it out. True if it has been seen through.
+impl ReassignFlags {
+    /// Prints the plan and executes it. Returns true if it waited for completion.
     fn run(
         &self,
         client: &mut Client,
         plan: impl FnOnce(&Placement, &Racks) -> Outcome<Placement>,
     ) -> Outcome<bool> {
         if let count @ 1.. = client.moving()?.len() {
-            let words = format!("{} on the move", counted(count, "partition"));
+            let message = format!("{} being reassigned", counted(count, "partition"));
             if self.dry_run || self.no_wait {
                 return Err(Failure::Other(format!(
-                    "nothing can be planned with {words}"
+                    "nothing can be planned with {message}"
                 )));
             }
-            say(format_args!("note: waiting for {words}"));
-            wait_for_moves(client)?;
+            say(format_args!("note: waiting for {message}"));
+            wait_for_reassignments(client)?;
         }
         let up = client
             .cluster()?
@@ -129,7 +129,7 @@ impl Moving {
         let racks = Racks::from_iter(up.map(|(id, node)| (id, node.rack)));
         let now = client.placement()?;
         let targets = plan(&now, &racks)?;
-        check_copyable(client, &targets)?;
+        check_leaders(client, &targets)?;
         if !self.dry_run && !targets.is_empty() {
             client.reassign(&targets)?;
         }
@@ -147,13 +147,15 @@ impl Moving {
             say(format_args!("{verb} {count}."));
             return Ok(false);
         }
-        wait_for_moves(client)?;
+        wait_for_reassignments(client)?;
         let started = Instant::now();
         loop {
             let after = client.placement()?;
             match (targets.iter()).find(|(it, to)| after.get(it).is_some_and(|now| now != *to)) {
                 None => break,
-                Some(_) if started.elapsed() < SETTLE_WAIT_MAX => std::thread::sleep(WATCH_PERIOD),
+                Some(_) if started.elapsed() < METADATA_TIMEOUT => {
+                    std::thread::sleep(POLL_INTERVAL)
+                }
                 Some((partition, _)) => {
                     let why = format!("the move of {partition} was cancelled or changed");
                     return Err(Failure::Other(why));
@@ -167,8 +169,8 @@ impl Moving {
 
 impl Rebalance {
     pub(super) fn run(self) -> Outcome {
-        let client = &mut self.moving.target.client()?;
-        if (self.moving).run(client, |now, racks| Ok(placement::rebalance(now, racks)))? {
+        let client = &mut self.flags.target.client()?;
+        if (self.flags).run(client, |now, racks| Ok(placement::rebalance(now, racks)))? {
             let elected = counted(client.elect_preferred()?, "leader");
             say(format_args!("Changed {elected}."));
         }
@@ -188,7 +190,7 @@ fn replicas_on(client: &mut Client, node: i32) -> Outcome<usize> {
 
 impl Drain {
     pub(super) fn run(self) -> Outcome {
-        let (client, node) = (&mut self.moving.target.client()?, self.node);
+        let (client, node) = (&mut self.flags.target.client()?, self.node);
         replicas_on(client, node)?;
         let plan = |now: &Placement, racks: &Racks| {
             let targets = placement::drain(now, racks, node);
@@ -207,7 +209,7 @@ impl Drain {
                 ))),
             }
         };
-        self.moving.run(client, plan).map(drop)
+        self.flags.run(client, plan).map(drop)
     }
 }
 
