@@ -34,6 +34,7 @@ mod node;
 #[cfg(test)]
 mod planted;
 mod replica;
+mod rpc;
 mod server;
 mod shard;
 #[cfg(test)]

@@ -6,11 +6,11 @@ use std::cell::Cell;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Bug {
     AcknowledgeBeforeReplication,
-    CutAtHighWatermark,
+    TruncateToHighWatermark,
     WriteUnverified,
     GiveUpOnMarkers,
     TrustOneDisk,
-    CutCommitted,
+    TruncateCommitted,
     TrustOldCopy,
     TrustCopiedFiles,
     TrustOldFile,

@@ -1,4 +1,4 @@
-//! What nodes ask of the controller and of each other. The comment on each request gives its reply.
+//! Requests to the controller and between nodes. The comment on each request describes its reply.
 
 use std::collections::BTreeMap;
 
@@ -31,39 +31,43 @@ impl Refusal {
 /// Every reply is a `Result` with this error.
 #[derive(Debug)]
 pub(super) enum Declined {
-    /// Nothing was done. It names the controller, if it knows of one.
+    /// Nothing was done. Holds the controller's address, if known.
     NotController(Option<HostPort>),
     Refused(Refusal),
 }
 
 pub(super) enum Request {
-    /// As openraft has it. A node refuses one that is meant for its former disk.
+    /// openraft's reply. A node refuses a call that is addressed to its former directory.
     Raft(MemberId, RaftCall),
-    /// `Result<u64, Option<u64>>`: the run, or else what `replaces` should have been.
+    /// `Result<u64, Option<u64>>`: the broker epoch, or else what `replaces` should have been.
     Register(RegistrationRequest),
-    /// Nothing.
+    /// An empty reply.
     Heartbeat(Heartbeat),
-    /// The version that has the outcome, and the outcome.
+    /// The image version that includes the outcome, and the outcome.
     Admin(Admin),
-    /// Any node takes it, and its shards know what it means.
+    /// Any node accepts this, and passes the opaque body to its shards.
     ForShards(Vec<u8>),
 }
 
 pub(super) struct RegistrationRequest {
     pub(super) broker: Broker,
-    /// The run on record, which keeps a dead process's late request from replacing a live one.
+    /// The broker epoch to replace. It keeps a dead process's late request from replacing a live
+    /// one.
     pub(super) replaces: Option<u64>,
-    /// The topics of which it may have lost acknowledged records. `None` means any.
+    /// The topics that may have lost acknowledged records on this broker. `None` means any.
     pub(super) lost: Option<Vec<Uuid>>,
-    /// The latest that it knows.
+    /// The latest version that the broker supports.
     pub(super) metadata_version: MetadataVersion,
-    /// These two are its superblock's, and show whether its directory is the current one.
+    /// This and `registration_id` come from the superblock, and show whether the directory is
+    /// current.
     pub(super) previous_epoch: Option<u64>,
     pub(super) registration_id: Option<u64>,
     pub(super) stopped_cleanly: bool,
-    /// By its own copy of the metadata, which may outlast entries that other disks have lost.
+    /// From the broker's own copy of the metadata, which may have entries that other disks have
+    /// lost.
     pub(super) next_producer_id: i64,
-    /// Its directory was copied without a clean stop, so its logs may be short whatever its epoch.
+    /// The directory was copied without a clean stop, so its logs may be short whatever its broker
+    /// epoch.
     pub(super) is_copy_of_running: bool,
 }
 
@@ -72,28 +76,28 @@ pub(super) enum Stage {
     #[default]
     Recovering,
     Serving,
-    Leaving,
+    ControlledShutdown,
 }
 
-/// Each says everything anew, so only the one with the highest `count` matters.
+/// Each heartbeat carries the full state, so only the one with the highest `count` matters.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Heartbeat {
     pub(super) node: i32,
     pub(super) broker_epoch: u64,
     pub(super) count: u64,
     pub(super) stage: Stage,
-    /// The version that all its shards have.
+    /// The image version that all of the broker's shards have.
     pub(super) adopted: u64,
-    /// It has no directory of a topic deleted up to this version.
+    /// The broker has no directory left of any topic deleted up to this version.
     pub(super) cleaned: u64,
-    pub(super) reports: BTreeMap<LogId, AlterPartition>,
-    /// The latest that it knows.
+    pub(super) alter_partitions: BTreeMap<LogId, AlterPartition>,
+    /// The latest version that the broker supports.
     pub(super) metadata_version: MetadataVersion,
     pub(super) is_full: bool,
 }
 
 pub(super) enum Admin {
-    /// For each change, the topic as it then is or last was, or a refusal.
+    /// For each change, the topic after it (or before its deletion), or a refusal.
     ChangeTopics {
         changes: Vec<Change>,
         validate_only: bool,
@@ -104,7 +108,7 @@ pub(super) enum Admin {
         alteration: Alteration,
         validate_only: bool,
     },
-    /// The first id and the end.
+    /// The first id and the end of the block.
     TakeProducerIds,
     /// For each, nothing or a refusal.
     Reassign {
@@ -120,7 +124,7 @@ pub(super) enum Admin {
     DescribeQuorum,
     /// Whether it is done, or a refusal. The caller asks until it is.
     SetVoting { node: i32, votes: bool },
-    /// The same.
+    /// As for `SetVoting`.
     Unregister(i32),
     /// For each, nothing or a refusal.
     ChangeSecurity {
@@ -173,7 +177,7 @@ pub(crate) enum Change {
 pub(crate) struct ReassignmentRequest {
     pub(crate) topic: String,
     pub(crate) partition: i32,
-    /// `None` cancels the move under way.
+    /// `None` cancels the reassignment in progress.
     pub(crate) replicas: Option<Vec<i32>>,
 }
 
@@ -190,7 +194,7 @@ pub(crate) struct QuorumMember {
     pub(crate) directory: Uuid,
     pub(crate) address: Option<HostPort>,
     pub(crate) votes: bool,
-    /// The number of entries that it is known to have.
+    /// The number of entries that the member is known to have.
     pub(crate) entries: u64,
     pub(crate) last_heard_ms: Option<i64>,
 }
@@ -207,8 +211,8 @@ codec! {
         5 => next_producer_id,
         6 => is_copy_of_running,
     }
-    enum Stage { 1 => Recovering, 2 => Serving, 3 => Leaving }
-    struct Heartbeat { node, broker_epoch, count, stage, adopted, cleaned, reports } trailer {
+    enum Stage { 1 => Recovering, 2 => Serving, 3 => ControlledShutdown }
+    struct Heartbeat { node, broker_epoch, count, stage, adopted, cleaned, alter_partitions } trailer {
         1 => metadata_version,
         2 => is_full,
     }

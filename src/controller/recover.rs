@@ -1,4 +1,5 @@
-//! The metadata of a new cluster that has one node, made from what that node's directory holds. No I/O.
+//! Builds the metadata of a new single-node cluster from the contents of one data directory. No
+//! I/O.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,21 +17,21 @@ use crate::metadata::{Broker, Image, MetadataVersion, Topic};
 use crate::replica::{NO_LEADER, PartitionRegistration};
 use crate::wire::Uuid;
 
-/// The old cluster may have gone on without this directory, and its clients may come here.
+/// The old cluster may have kept running without this directory, and its clients may come here.
 const LEADER_EPOCHS_SKIPPED: i32 = 1000;
 pub(super) const PRODUCER_IDS_SKIPPED: i64 = 1 << 32;
-/// A client has made up any higher one, and there would be no room after it.
+/// A higher id was made up by a client, and would leave no room for new ones.
 const PRODUCER_ID_ISSUED_MAX: i64 = 1 << 62;
-/// An open transaction waits for the version that knew its topics.
+/// An open transaction waits for the image version that had its topics.
 const VERSIONS_SKIPPED: u64 = 1 << 32;
-/// A directory with a higher number is no partition's.
+/// A directory with a higher number is not a partition.
 const PARTITIONS_MAX: i32 = 100_000;
 
 /// A partition's directory.
 pub(crate) struct FoundLog {
     pub(crate) topic: String,
     pub(crate) partition: i32,
-    /// `None` if its manifest is lost.
+    /// `None` if the log's manifest is lost.
     pub(crate) topic_id: Option<Uuid>,
     pub(crate) was_compacted: bool,
 }
@@ -59,14 +60,14 @@ impl Highest {
 /// topic deletes a record afterwards, since the retention that it last had is unknown.
 pub(crate) fn rebuild(image: &mut Image, logs: &[FoundLog]) {
     let mut by_name = BTreeMap::<_, Vec<_>>::new();
-    let is_sound =
+    let is_valid =
         |it: &&FoundLog| check_topic_name(&it.topic).is_ok() && it.partition < PARTITIONS_MAX;
-    (logs.iter().filter(is_sound)).for_each(|log| by_name.entry(&log.topic).or_default().push(log));
+    (logs.iter().filter(is_valid)).for_each(|log| by_name.entry(&log.topic).or_default().push(log));
     for (name, logs) in by_name {
         let known = image.topic_named(name).cloned();
         let id = logs.iter().find_map(|log| log.topic_id);
         let id = (id.or(known.as_ref().map(|it| it.id))).unwrap_or_else(random_id);
-        // A copy of a partition's directory under another name is no topic.
+        // A copy of a partition's directory under another name is not a topic.
         if image.topics.get(&id).is_some_and(|it| it.name != *name) {
             continue;
         }
@@ -87,7 +88,8 @@ pub(crate) fn rebuild(image: &mut Image, logs: &[FoundLog]) {
             .iter()
             .map(|log| log.partition as usize + 1)
             .fold(0, usize::max);
-        // Groups and transactions are found by this number, which gaps leave open.
+        // Groups and transactions are located by the partition count, which is uncertain if there
+        // are gaps.
         if topic.partitions.is_empty() && INTERNAL_TOPICS.contains(&&name[..]) && logs.len() < count
         {
             count = count.max(PARTITIONS_MIN);

@@ -11,7 +11,7 @@ use crate::replica::PartitionRegistration;
 use crate::wire::Uuid;
 
 /// A node id and its directory id. A node that loses its disk is a new member of the quorum, so it
-/// can never vote as its old self.
+/// can never vote under its old member id.
 pub(crate) type MemberId = u64;
 
 pub(crate) fn member_id(node: i32, directory_id: u32) -> MemberId {
@@ -20,11 +20,11 @@ pub(crate) fn member_id(node: i32, directory_id: u32) -> MemberId {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum BrokerState {
-    /// Starting, silent or gone. It is in no in-sync set.
+    /// Starting, unresponsive or stopped. A fenced broker is in no ISR.
     #[default]
     Fenced,
     Active,
-    /// It is handing its partitions over.
+    /// In controlled shutdown: handing its partitions over.
     Leaving,
 }
 
@@ -40,22 +40,22 @@ pub(crate) struct Broker {
     pub(crate) rack: Option<String>,
     pub(crate) shards: u16,
     pub(crate) partitions_max: u32,
-    /// Drawn when its data directory was new.
+    /// Chosen at random when the data directory was created.
     pub(crate) directory_id: u32,
-    /// Drawn when its process started.
+    /// Chosen at random when the process started.
     pub(crate) incarnation_id: u64,
-    /// The version in which that process registered. Kafka calls it the broker epoch.
+    /// The image version in which this incarnation registered.
     pub(crate) broker_epoch: u64,
     pub(crate) state: BrokerState,
     /// The version in which `state` was set.
     pub(crate) since: u64,
-    /// Whether it is to vote in the quorum, if an operator has said.
+    /// Whether the broker should be a voter, if an operator has chosen.
     pub(crate) votes: Option<bool>,
-    /// Until it has been active once, nothing counts on it.
+    /// Whether the broker has ever been active. Until then nothing depends on it.
     pub(crate) has_served: bool,
-    /// What its directory had drawn for this registration.
+    /// The random id that the directory stored for this registration before requesting it.
     pub(crate) registration_id: Option<u64>,
-    /// Its disk takes no more records.
+    /// The broker's disk has no room for more records.
     pub(crate) is_full: bool,
 }
 
@@ -64,12 +64,12 @@ impl Broker {
         member_id(self.id, self.directory_id)
     }
 
-    /// As it listens there. `None` stands for its first listener.
+    /// The address of `listener`. `None` means the first listener.
     pub(crate) fn address_on(&self, listener: Option<&str>) -> Option<&HostPort> {
         listener.map_or(Some(&self.address), |name| self.listeners.get(name))
     }
 
-    /// For clients. If it listens on every address, the one that other nodes use will do.
+    /// The address for clients. A wildcard host is replaced by the host that other nodes use.
     pub(crate) fn reachable_at(&self, own: &HostPort) -> HostPort {
         let instead = self.peer_address.as_ref().filter(|_| own.is_wildcard());
         HostPort {
@@ -86,9 +86,9 @@ impl Broker {
         self.is_active() && !self.is_full
     }
 
-    /// Whether this registration is that of a directory, or an earlier one. If not, the node has
-    /// run on another directory since, or this is an old copy.
-    pub(crate) fn is_known_to(
+    /// Whether a directory with these ids has seen this registration or a later one. If not, the
+    /// node has run on another directory since, or the directory is an old copy.
+    pub(crate) fn matches_directory(
         &self,
         broker_epoch: Option<u64>,
         registration_id: Option<u64>,
@@ -132,7 +132,7 @@ pub(crate) struct Image {
     pub(crate) version: u64,
     pub(crate) metadata_version: MetadataVersion,
     pub(crate) brokers: BTreeMap<i32, Broker>,
-    /// The disk that each removed node had, with which it may not come back.
+    /// The directory id of each removed node, with which it may not register again.
     pub(crate) removed: BTreeMap<i32, u32>,
     pub(crate) topics: BTreeMap<Uuid, Arc<Topic>>,
     pub(crate) topic_ids: BTreeMap<String, Uuid>,
@@ -173,7 +173,7 @@ impl Image {
         self.layers_on(settings.node_id, settings)
     }
 
-    /// What topics inherit on `node`, taking it to have been started with `settings`.
+    /// What topics inherit on `node`, assuming that it was started with `settings`.
     pub(crate) fn layers_on<'a>(&'a self, node: i32, settings: &'a Settings) -> Layers<'a> {
         Layers {
             settings,

@@ -1,4 +1,4 @@
-//! The changes that metadata is made of, their effect and their stored form.
+//! Metadata records: their effect on the image, and their encoding.
 
 use std::fmt;
 use std::sync::Arc;
@@ -111,7 +111,7 @@ impl Codec for Topic {
     }
 }
 
-/// Its version, and records that turn an empty image into it.
+/// Encoded as its version, and the records that rebuild it from an empty image.
 impl Codec for Image {
     fn put(&self, out: &mut Vec<u8>) {
         let deleted =

@@ -1,7 +1,7 @@
 //! The version of the metadata records and peer messages that a cluster uses (KIP-778).
 //!
-//! The controller raises it once every node has said that it knows the next. Until then nothing
-//! that is newer may be stored or sent, and from then on no older release may join.
+//! The controller raises it once every node has reported that it supports the next. Until then
+//! nothing that is newer may be stored or sent, and from then on no older release may join.
 
 use crate::codec::codec;
 
@@ -9,7 +9,7 @@ use crate::codec::codec;
 pub(crate) struct MetadataVersion(pub(crate) u16);
 
 impl MetadataVersion {
-    /// The tagged fields of brokers and partitions, and the reports that need them.
+    /// The tagged fields of brokers and partitions, and the AlterPartition variants that need them.
     pub(crate) const V2: Self = Self(2);
     pub(crate) const LATEST: Self = Self::V2;
 }

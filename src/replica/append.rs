@@ -1,11 +1,11 @@
-//! A leader's appends: whether a batch is taken, and when it is acknowledged.
+//! A leader's appends: whether a batch is accepted, and when it is acknowledged.
 
 use std::cell::Cell;
 use std::rc::Rc;
 
 use futures_channel::oneshot;
 
-use super::producer::state::{RETRY_WINDOW_MS, Verdict, has_sequence};
+use super::producer::state::{RETRY_WINDOW_MS, SequenceCheck, has_sequence};
 use super::state::Waiting;
 use super::{Acknowledge, Acks, ProducerEpoch, Replica};
 use crate::wire::ErrorCode;
@@ -21,11 +21,11 @@ pub(crate) struct Appended {
 }
 
 impl Replica {
-    /// Whether the leader takes a batch now, apart from what its producer sent before.
+    /// Whether the leader accepts a batch now. Sequence numbers are checked separately.
     fn admit(&self, batch: &Batch, acks: Acks, now_ms: i64) -> Result<(), ErrorCode> {
         let state = &self.state;
-        let verdict = state.as_leader(|leader, registration| {
-            if leader.is_doubtful(&state.context) {
+        let outcome = state.as_leader(|leader, registration| {
+            if leader.may_be_fenced(&state.context) {
                 leader.producer_guard.begin(now_ms);
                 return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
             }
@@ -42,10 +42,11 @@ impl Replica {
             }
             Ok(())
         });
-        verdict.unwrap_or(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))
+        outcome.unwrap_or(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))
     }
 
-    /// A batch was refused before it got here, and a later one must not overtake it.
+    /// Records that a batch was refused before it reached the log, so that no later one overtakes
+    /// it.
     pub(crate) fn note_refusal(&self) {
         (self.state).as_leader(|leader, _| leader.producer_guard.begin(crate::io::now_ms()));
     }
@@ -61,20 +62,22 @@ impl Replica {
         } else if self.admits(ProducerEpoch { id, epoch }) {
             Ok(())
         } else {
-            // A marker or an election came between. The retry asks the coordinator again.
+            // A marker or an election came after the verification. The retry is verified again.
             self.note_refusal();
             Err(ErrorCode::NOT_ENOUGH_REPLICAS)
         }
     }
 
-    /// Refuses a producer that there is no room for, and then what it sent after that batch.
+    /// Refuses a new producer at the limit on producers, and then the batches that it sent after
+    /// that one.
     fn check_producer_limit(&self, header: &BatchHeader, now_ms: i64) -> Result<(), ErrorCode> {
         let producers = self.state.producers.borrow();
         if !has_sequence(header) || producers.knows(header.producer_id) {
             return Ok(());
         }
         let has_room = producers.has_room_for(header.producer_id, now_ms);
-        // Room comes as producers expire, so a refusal must outlast those of its own age.
+        // Room appears as producers expire, so a refusal must be remembered longer than producers
+        // of its age.
         let since_ms = (producers.expired_before_ms()).saturating_sub(RETRY_WINDOW_MS);
         let is_admitted = self.state.as_leader(|leader, _| {
             let throttled = &mut leader.producer_guard.throttled;
@@ -100,27 +103,29 @@ impl Replica {
         self.admit(batch, acks, now_ms)?;
         self.log_manager.check_writable(log)?;
         let log_start_offset = log.start_offset();
-        let verdict = (producers.borrow()).check(&batch.header, log.next_offset() == 0);
-        let (base_offset, max_timestamp) = match verdict {
-            Verdict::Refuse(code) => {
+        let outcome = (producers.borrow()).check(&batch.header, log.next_offset() == 0);
+        let (base_offset, max_timestamp) = match outcome {
+            SequenceCheck::Refuse(code) => {
                 let (header, end) = (&batch.header, log.next_offset());
                 tracing::debug!(dir = ?log.dir(), %code, ?header, end, "refusing a producer's batch");
                 return Err(code);
             }
-            Verdict::Duplicate(original) => (original.base_offset, original.max_timestamp),
+            SequenceCheck::Duplicate(original) => (original.base_offset, original.max_timestamp),
             // A marker is small, and retention waits for it.
-            Verdict::Append if self.log_manager.is_full_for(log) && !batch.header.is_control() => {
+            SequenceCheck::Append
+                if self.log_manager.is_full_for(log) && !batch.header.is_control() =>
+            {
                 self.note_refusal();
                 return Err(ErrorCode::KAFKA_STORAGE_ERROR);
             }
-            // Only metadata that has gone back in time elects a leader in an earlier epoch.
-            Verdict::Append
+            // Only metadata that was rolled back elects a leader in an earlier epoch.
+            SequenceCheck::Append
                 if self.state.epochs.borrow().at(i64::MAX) > Some(self.state.leader_epoch()) =>
             {
                 tracing::error!(dir = ?log.dir(), "the log has a later leader epoch than the metadata");
                 return Err(ErrorCode::KAFKA_STORAGE_ERROR);
             }
-            Verdict::Append => {
+            SequenceCheck::Append => {
                 self.check_transaction(&batch.header)?;
                 self.check_producer_limit(&batch.header, now_ms)?;
                 let stored =
@@ -128,7 +133,7 @@ impl Replica {
                 self.note_work(stored.size);
                 self.wake_followers();
                 if stored.is_control() {
-                    self.file_aborted_if_due();
+                    self.save_aborts_if_due();
                 }
                 (stored.base_offset, stored.max_timestamp)
             }
@@ -142,7 +147,7 @@ impl Replica {
         })
     }
 
-    /// Settles `slot` once all below `offset` is where `acks` wants it, or is not going to be.
+    /// Completes `slot` once everything below `offset` satisfies `acks`, or never will.
     pub(crate) fn when_committed(
         &self,
         offset: i64,

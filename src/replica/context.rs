@@ -1,4 +1,4 @@
-//! What one shard's partitions share with the tasks that speak for them to other nodes.
+//! What one shard's replicas share with the tasks that communicate with other nodes for them.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -8,10 +8,10 @@ use super::ProducerQuota;
 use crate::io::{Budget, Event};
 use crate::log::LogId;
 
-/// How many logs a shard cuts, resets or trims at once on its leaders' orders.
+/// How many logs a shard truncates, resets or trims at once at their leaders' request.
 const REPAIRS_AT_ONCE: usize = 8;
 
-/// Partitions with something to say. Each enters once until it has been heard.
+/// Replicas that have something to send. Each is queued at most once.
 #[derive(Default)]
 pub(crate) struct ReplicaQueue {
     ids: RefCell<VecDeque<LogId>>,
@@ -37,15 +37,15 @@ impl ReplicaQueue {
     }
 }
 
-/// The way from this shard's leaders to their followers on one node.
+/// The queues from this shard's leaders to their followers on one node.
 #[derive(Default)]
 pub(crate) struct PeerQueue {
     pub(crate) node: i32,
     pub(crate) due: ReplicaQueue,
-    /// Those with only new marks to tell, which can wait for company.
+    /// Leaders with only new watermarks to send, which can wait to share a message.
     pub(crate) deferred: ReplicaQueue,
     pub(crate) is_silent: Cell<bool>,
-    /// The node's current run, if the controller would let it into an in-sync set.
+    /// The node's broker epoch, if the controller would let it into an ISR.
     pub(crate) active_broker_epoch: Cell<Option<u64>>,
 }
 
@@ -53,16 +53,16 @@ pub(crate) struct ReplicaContext {
     pub(crate) node: i32,
     pub(super) producer_quota: Rc<ProducerQuota>,
     pub(super) repairs: Rc<Budget>,
-    /// How many ticks a follower may lag and stay in sync.
+    /// How many ticks a follower may lag and stay in the ISR.
     pub(super) lag_ticks_max: u32,
     /// The rest of the cluster may have moved on without this node.
     pub(crate) is_isolated: Cell<bool>,
-    /// Whether the metadata tells of unclean elections, as it does from version 2.
+    /// Whether the metadata records unclean elections, as it does from version 2.
     pub(crate) knows_unclean_epochs: Cell<bool>,
     peer_queues: RefCell<BTreeMap<i32, Rc<PeerQueue>>>,
-    /// Followers that owe their leaders an echo.
+    /// Followers that have a response to send to their leaders.
     pub(crate) responses: ReplicaQueue,
-    /// Partitions that may have a report for the controller.
+    /// Replicas that may have an AlterPartition for the controller.
     pub(crate) reporting: RefCell<BTreeSet<LogId>>,
     pub(crate) has_new_report: Cell<bool>,
     pub(crate) reported: Event,
@@ -100,7 +100,7 @@ impl ReplicaContext {
         .clone()
     }
 
-    /// Whether any other node has ever been heard of.
+    /// Whether this shard has ever known of another node.
     pub(crate) fn is_clustered(&self) -> bool {
         self.peer_queues
             .borrow()
@@ -108,7 +108,7 @@ impl ReplicaContext {
             .any(|node| *node != self.node)
     }
 
-    pub(super) fn want_report(&self, id: LogId) {
+    pub(super) fn queue_alter_partition(&self, id: LogId) {
         self.reporting.borrow_mut().insert(id);
         self.has_new_report.set(true);
         self.reported.notify();

@@ -1,4 +1,4 @@
-//! What a partition tells operators about itself.
+//! A replica's size and producers, for the admin APIs.
 
 use super::Replica;
 use crate::wire::ErrorCode;

@@ -18,7 +18,7 @@ pub(crate) struct ReplicaHandoff {
 }
 
 enum PackedRole {
-    /// It probes its followers anew, on its new shard's connections.
+    /// The leader probes its followers again, over its new shard's connections.
     Leader {
         epoch_start: i64,
         sessions: u64,
@@ -38,29 +38,31 @@ impl Replica {
         self.log_manager.save(&self.log()).await
     }
 
-    /// Whether it is a leader that waits for the controller's word.
+    /// Whether this is a leader that waits for the controller: it has a pending ISR change, or is
+    /// fenced.
     pub(crate) fn is_in_doubt(&self) -> bool {
         self.state
-            .as_leader(|it, _| it.proposal.is_some() || it.is_deposed)
+            .as_leader(|it, _| it.proposal.is_some() || it.is_fenced)
             == Some(true)
     }
 
-    /// Whether nobody waits for it, and it waits for nobody.
+    /// Whether the replica has no waiters and no operation in progress.
     pub(crate) fn is_at_rest(&self) -> bool {
         let state = &self.state;
         !self.is_in_doubt()
             && !self.is_repairing.get()
-            && !state.is_filing.get()
+            && !state.is_saving_aborts.get()
             && !state.has_waiters()
     }
 
-    /// `None` unless it is at rest, and as it was at [`Replica::save`]. Else this is its end here.
+    /// Releases the replica from this shard. `None` unless it is at rest, and unchanged since
+    /// [`Replica::save`].
     pub(crate) fn pack(&self) -> Option<ReplicaHandoff> {
         let log = self
             .is_at_rest()
             .then(|| self.log_manager.release(&self.log()))??;
         let role = match self.state.role.replace(Role::Follower(Follower::default())) {
-            Role::Follower(follower) => PackedRole::Follower(follower.out_of_queue()),
+            Role::Follower(follower) => PackedRole::Follower(follower.dequeued()),
             Role::Leader(leader) => PackedRole::Leader {
                 epoch_start: leader.epoch_start,
                 sessions: leader.sessions,
@@ -97,13 +99,13 @@ impl Replica {
                 Role::Leader(leader)
             }
         });
-        let partition = Self::open(log_manager, log, state.clone());
-        partition.work.set(handoff.work);
-        state.owe_response();
-        // Its report, if it has one, was listed on the other shard.
-        if partition.report().is_some() {
-            state.context.want_report(state.id);
+        let replica = Self::open(log_manager, log, state.clone());
+        replica.work.set(handoff.work);
+        state.queue_response();
+        // A pending AlterPartition was queued on the old shard, so queue it again here.
+        if replica.report().is_some() {
+            state.context.queue_alter_partition(state.id);
         }
-        partition
+        replica
     }
 }

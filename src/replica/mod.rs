@@ -1,8 +1,8 @@
 //! One replica of a partition: the rules for appending, reading and replicating, above the log.
 //!
-//! Consumers, and producers that ask for all replicas, see only what lies below the high
-//! watermark: the least that is durable on every replica in sync. With one replica, that is the
-//! log's durable offset.
+//! Consumers, and producers that ask for all replicas, see only what lies below the high watermark:
+//! the least that is durable on every replica in the ISR. With one replica, that is the log's
+//! durable offset.
 
 mod append;
 mod context;
@@ -67,7 +67,7 @@ pub(crate) fn durability(config: &TopicConfig) -> Durability {
     }
 }
 
-/// An internal topic goes on when the disk is full, so that consumers can.
+/// An internal topic stays writable when the disk is full, so that consumers can continue.
 pub(crate) fn policy(config: &TopicConfig, id: LogId, is_internal: bool) -> Policy {
     let jitter_max = config.segment_jitter_ms.min(config.segment_ms - 1) as u64;
     let draw = BuildHasherDefault::<DefaultHasher>::new().hash_one(id);
@@ -82,17 +82,17 @@ pub(crate) fn policy(config: &TopicConfig, id: LogId, is_internal: bool) -> Poli
 
 pub(crate) struct Replica {
     log_manager: Rc<LogManager>,
-    /// A reset replaces it.
+    /// A reset replaces the log.
     log: RefCell<Rc<Log>>,
     state: Rc<ReplicaState>,
-    /// The log is being cut or reset.
+    /// The log is being truncated or reset.
     is_repairing: Cell<bool>,
-    /// What it has cost its shard lately, counted as bytes appended.
+    /// The replica's recent load on its shard, in units of bytes appended.
     pub(crate) work: Cell<u64>,
 }
 
 impl Replica {
-    /// `ledger` is the observer that `log` was opened with.
+    /// `state` is the observer that `log` was opened with.
     pub(crate) fn open(
         log_manager: Rc<LogManager>,
         log: Rc<Log>,
@@ -101,17 +101,17 @@ impl Replica {
         let (start, end) = (log.start_offset(), log.durable_offset());
         state.durable.set(end);
         (state.high_watermark).update(|stored| stored.min(end).max(start));
-        let partition = Rc::new(Self {
+        let replica = Rc::new(Self {
             log_manager,
             log: RefCell::new(log),
             state,
             is_repairing: Cell::new(false),
             work: Cell::new(0),
         });
-        let floor = start.max(partition.log().compacted_until());
-        partition.state.transactions().forget_before(floor);
-        partition.take_up_role();
-        partition
+        let floor = start.max(replica.log().compacted_until());
+        replica.state.transactions().forget_before(floor);
+        replica.apply_role();
+        replica
     }
 
     fn log(&self) -> Rc<Log> {
@@ -148,7 +148,7 @@ impl Replica {
         self.is_repairing.get() || self.log_manager.check_writable(&self.log()).is_ok()
     }
 
-    /// Checks the epoch that a client believes in; a negative one means that it has no belief (KIP-320).
+    /// Checks a client's current leader epoch. A negative one skips the check (KIP-320).
     fn check_epoch(&self, client_epoch: i32) -> Result<(), ErrorCode> {
         if self.is_repairing.get() {
             return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
@@ -166,7 +166,7 @@ impl Replica {
         (self.leads_in().map(drop)).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)
     }
 
-    /// Whether it is a follower that may serve a consumer from `offset` on (KIP-392).
+    /// Whether this is a follower that may serve a consumer from `offset` on (KIP-392).
     pub(crate) fn serves_as_follower(&self, client_epoch: i32, offset: i64) -> bool {
         let (context, registration) = (&self.state.context, self.state.registration.borrow());
         registration.leader != context.node

@@ -50,7 +50,7 @@ impl ReadResult {
         Self { records, aborted }
     }
 
-    /// There is more, which the next read will give.
+    /// An empty result that tells the caller to read again.
     pub(crate) fn postponed() -> Self {
         let mut nothing = Self::default();
         nothing.records.has_more = true;
@@ -81,14 +81,14 @@ impl Replica {
             let limits = self.limits(bytes_max, at_least_one, isolation);
             self.log_manager.read(&log, offset, limits)
         };
-        let mut extract = read_from(offset).await?;
+        let mut records = read_from(offset).await?;
         for _ in 0..GAPS_SKIPPED_MAX {
-            match extract.end_of_gap() {
-                Some(end) if end < self.readable_end(isolation) => extract = read_from(end).await?,
+            match records.end_of_gap() {
+                Some(end) if end < self.readable_end(isolation) => records = read_from(end).await?,
                 _ => break,
             }
         }
-        Ok(extract)
+        Ok(records)
     }
 
     pub(crate) fn bytes_from_at_most(&self, offset: i64, enough: usize) -> usize {
@@ -164,11 +164,11 @@ impl Replica {
         Ok(found.into())
     }
 
-    /// Call it after appending a marker.
-    pub(super) fn file_aborted_if_due(&self) {
+    /// Call this after appending a marker.
+    pub(super) fn save_aborts_if_due(&self) {
         let is_due = self.state.transactions().to_file().is_some();
-        if is_due && !self.state.is_filing.replace(true) {
-            spawn(file_aborted(
+        if is_due && !self.state.is_saving_aborts.replace(true) {
+            spawn(save_aborts(
                 self.log_manager.clone(),
                 self.log(),
                 self.state.clone(),
@@ -176,18 +176,18 @@ impl Replica {
         }
     }
 
-    /// Lets go of the aborted transactions whose records are deleted or compacted away.
+    /// Drops the aborted transactions whose records are deleted or compacted away.
     pub(super) async fn forget_aborted(&self) {
         let log = self.log();
         let floor = log.start_offset().max(log.compacted_until());
         if self.state.transactions().forget_before(floor) {
-            // Files that stay go with the next that do.
+            // Files that cannot be removed now are removed along with the next ones.
             let _ = self.log_manager.remove_aborts(&log, floor).await;
         }
     }
 }
 
-async fn file_aborted(log_manager: Rc<LogManager>, log: Rc<Log>, state: Rc<ReplicaState>) {
+async fn save_aborts(log_manager: Rc<LogManager>, log: Rc<Log>, state: Rc<ReplicaState>) {
     let due = || state.transactions().to_file().map(<[_]>::to_vec);
     while let Some(list) = due() {
         let saved = log_manager.save_aborts(&log, list[list.len() - 1].marker_offset, &list);
@@ -196,5 +196,5 @@ async fn file_aborted(log_manager: Rc<LogManager>, log: Rc<Log>, state: Rc<Repli
         }
         state.transactions().note_filed(&list);
     }
-    state.is_filing.set(false);
+    state.is_saving_aborts.set(false);
 }

@@ -1,4 +1,4 @@
-//! Who holds a partition and who leads it. The controller decides this, and every replica follows it.
+//! A partition's replicas, leader and ISR. The controller decides them, and every replica follows.
 
 use std::collections::BTreeMap;
 
@@ -18,26 +18,27 @@ pub(crate) struct PartitionRegistration {
     pub(crate) leader: i32,
     /// Rises with each election, so one process at most ever appends in an epoch.
     pub(crate) leader_epoch: i32,
-    /// Rises with every change, and voids the proposals made before it.
+    /// Rises with every change, and invalidates the AlterPartition requests made before it.
     pub(crate) partition_epoch: u32,
     /// The first is the preferred leader.
     pub(crate) replicas: Vec<i32>,
     /// The high watermark waits for these.
     pub(crate) isr: Vec<i32>,
-    /// With fewer in sync, the high watermark stands still.
+    /// With a smaller ISR, the high watermark does not advance.
     pub(crate) min_isr: u16,
-    /// They left while it stood still, so they have all that lies below it (KIP-966).
+    /// Eligible leader replicas (KIP-966). They left the ISR while the high watermark could not
+    /// advance, so they have everything below it.
     pub(crate) elr: Vec<i32>,
-    /// They would be eligible, had they not lost power or been damaged.
+    /// Replicas that would be in the ELR, had they not lost power or been damaged.
     pub(crate) last_known_elr: Vec<i32>,
-    /// Their logs cannot be used, though their nodes run.
+    /// Replicas whose logs are unusable, although their brokers are running.
     pub(crate) offline: Vec<i32>,
     pub(crate) reassignment: Option<Reassignment>,
-    /// They would be eligible, had they not been restarted without a clean stop. They have all
-    /// that is committed unless their disk has failed them unnoticed, so none is believed alone.
+    /// Replicas that would be in the ELR, but for an unclean shutdown. They have every committed
+    /// record unless a disk has silently lost some, so none is trusted by itself.
     pub(crate) restarted: Vec<i32>,
-    /// They would be among the above, had their nodes come back with the same directory. Each
-    /// has the broker epoch by which that directory is known, should it return.
+    /// Replicas that would be in one of the lists above, had their brokers come back with the same
+    /// directory. Each has the broker epoch that identifies that directory, in case it returns.
     pub(crate) replaced: BTreeMap<i32, u64>,
     /// The last leader epoch whose leader may have lacked committed records.
     pub(crate) unclean_epoch: i32,
@@ -71,12 +72,12 @@ impl PartitionRegistration {
         self.isr.contains(&node) || self.elr.contains(&node)
     }
 
-    /// Whether it has every committed record, as far as anyone has noticed.
+    /// Whether `node` has every committed record, barring undetected loss.
     pub(crate) fn is_complete(&self, node: i32) -> bool {
         self.is_in_isr_or_elr(node) || self.restarted.contains(&node)
     }
 
-    /// The replicas once any move is over.
+    /// The replicas once any reassignment is complete.
     pub(crate) fn target(&self) -> &[i32] {
         (self.reassignment.as_ref()).map_or(&self.replicas, |reassignment| &reassignment.to)
     }

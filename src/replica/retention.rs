@@ -10,7 +10,7 @@ use crate::wire::ErrorCode;
 
 impl Replica {
     /// Durably deletes the records before `offset`, or with `None` all committed ones, on every
-    /// replica in sync. Returns the new start.
+    /// replica in the ISR. Returns the new log start offset.
     pub(crate) async fn delete_before(
         &self,
         offset: Option<i64>,
@@ -44,13 +44,13 @@ impl Replica {
     pub(crate) async fn expire(&self, config: &TopicConfig, producers_since_ms: i64) {
         let is_open = |id| self.state.transactions().open_since(id).is_some();
         (self.state.producers.borrow_mut()).expire(producers_since_ms, is_open);
-        // A follower keeps to its leader's start.
+        // A follower takes its log start offset from the leader.
         if !config.cleanup_policy.delete || self.leads_in().is_none() {
             return;
         }
         let (log, start_before) = (self.log(), self.start_offset());
         let (ms, bytes) = (config.retention_ms, config.retention_bytes);
-        // A log that cannot be trimmed has already said why.
+        // A log that cannot be trimmed has already logged the reason.
         let _ = (self
             .log_manager
             .retain(&log, ms, bytes, self.last_stable_offset()))
@@ -63,7 +63,7 @@ impl Replica {
         self.state.epochs.borrow_mut().forget_before(start);
         if start != start_before {
             self.state.fire_watchers();
-            self.state.owe_response();
+            self.state.queue_response();
             self.wake_followers();
             self.forget_aborted().await;
         }
@@ -71,7 +71,8 @@ impl Replica {
 
     /// Runs one pass of compaction, if one is due. True if another may be.
     pub(crate) async fn compact(&self, config: &TopicConfig, limits: CleanerLimits) -> bool {
-        // Before the pass, whose manifests then store the mark with what it allowed.
+        // Update `compacted_everywhere` first, so that the pass stores it along with the removals
+        // that it allowed.
         if self.note_compaction() {
             self.wake_followers();
         }
@@ -93,7 +94,7 @@ impl Replica {
             .compact(&self.log(), rules, find_aborted)
             .await;
         if got_further {
-            self.state.owe_response();
+            self.state.queue_response();
             self.forget_aborted().await;
         }
         got_further

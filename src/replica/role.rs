@@ -1,4 +1,5 @@
-//! Taking up the role that the metadata gives a replica, and keeping time in it.
+//! Becoming leader or follower as the metadata says, the leader's timers, and AlterPartition
+//! requests.
 
 use std::time::Instant;
 
@@ -21,17 +22,19 @@ impl Replica {
         {
             self.resign();
         }
-        self.take_up_role();
+        self.apply_role();
     }
 
-    /// Neither leads nor follows, until the next role is taken up.
+    /// Stops leading or following, until the next role is applied.
     pub(crate) fn resign(&self) {
         *self.state.role.borrow_mut() = Role::Follower(Follower::default());
-        self.state.abandon_all(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        self.state
+            .fail_all_waiters(ErrorCode::NOT_LEADER_OR_FOLLOWER);
     }
 
-    /// A replica that is elected while it mends its log leads only once that is done.
-    pub(super) fn take_up_role(&self) {
+    /// Becomes leader if elected. A replica that is repairing its log does so only once the repair
+    /// ends.
+    pub(super) fn apply_role(&self) {
         let (state, context) = (&self.state, &self.state.context);
         let is_elected = state.registration.borrow().leader == context.node;
         if is_elected && !self.is_repairing.get() && state.as_follower(|_| ()).is_some() {
@@ -44,39 +47,40 @@ impl Replica {
             metrics::add(Counter::LeaderElections, 1);
         }
         state.as_leader(|leader, registration| leader.update(state.id, registration, context));
-        state.commit();
-        self.review();
-        self.abandon_hopeless();
-        // A follower may no longer be in sync, and then serves no consumer.
+        state.maybe_advance_high_watermark();
+        self.maybe_shrink_or_expand_isr();
+        self.fail_uncommittable_appends();
+        // A follower may have left the ISR, and must then stop serving consumers.
         state.fire_watchers();
         if self.report().is_some() {
-            context.want_report(state.id);
+            context.queue_alter_partition(state.id);
         }
     }
 
-    pub(super) fn review(&self) {
+    /// Queues an AlterPartition if the ISR should change. The controller makes the change.
+    pub(super) fn maybe_shrink_or_expand_isr(&self) {
         let (state, context) = (&self.state, &self.state.context);
-        let review = |leader: &mut Leader, registration: &PartitionRegistration| {
-            leader.review(
+        let propose = |leader: &mut Leader, registration: &PartitionRegistration| {
+            leader.propose_isr(
                 registration,
                 (state.id, state.high_watermark.get()),
                 context,
             )
         };
-        if state.as_leader(review) == Some(true) {
-            context.want_report(state.id);
+        if state.as_leader(propose) == Some(true) {
+            context.queue_alter_partition(state.id);
         }
     }
 
-    pub(super) fn abandon_hopeless(&self) {
+    pub(super) fn fail_uncommittable_appends(&self) {
         let state = &self.state;
-        let judge = |leader: &mut Leader, registration: &PartitionRegistration| {
-            let is_doubtful = leader.is_doubtful(&state.context);
-            (is_doubtful, leader.can_commit(registration))
+        let status = |leader: &mut Leader, registration: &PartitionRegistration| {
+            let may_be_fenced = leader.may_be_fenced(&state.context);
+            (may_be_fenced, leader.can_commit(registration))
         };
-        match state.as_leader(judge) {
-            Some((true, _)) => state.abandon_all(ErrorCode::NOT_LEADER_OR_FOLLOWER),
-            Some((_, false)) => state.abandon(|acks| {
+        match state.as_leader(status) {
+            Some((true, _)) => state.fail_all_waiters(ErrorCode::NOT_LEADER_OR_FOLLOWER),
+            Some((_, false)) => state.fail_waiters(|acks| {
                 (acks != Acks::Leader).then_some(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND)
             }),
             _ => {}
@@ -91,21 +95,22 @@ impl Replica {
         let state = &self.state;
         let tick = |leader: &mut Leader, registration: &PartitionRegistration| {
             leader.tick(state.id, state.durable.get(), self.next_offset());
-            if leader.should_yield(registration, &state.context) {
-                state.context.want_report(state.id);
+            if leader.should_resign(registration, &state.context) {
+                state.context.queue_alter_partition(state.id);
             }
         };
         if state.as_leader(tick).is_some() {
             self.reconsider();
             let is_late = |acks| matches!(acks, Acks::All(deadline) if deadline <= now);
-            state.abandon(|acks| is_late(acks).then_some(ErrorCode::REQUEST_TIMED_OUT));
+            state.fail_waiters(|acks| is_late(acks).then_some(ErrorCode::REQUEST_TIMED_OUT));
         }
     }
 
-    /// After a change in which nodes are active or can be heard.
+    /// Checks the ISR and the waiting appends again, after a change in which brokers are active or
+    /// reachable.
     pub(crate) fn reconsider(&self) {
-        self.review();
-        self.abandon_hopeless();
+        self.maybe_shrink_or_expand_isr();
+        self.fail_uncommittable_appends();
         self.state.changed.notify();
         if self.state.context.is_isolated.get() {
             self.state.fire_watchers();
@@ -116,15 +121,16 @@ impl Replica {
         self.state.registration.borrow().replicas.len() > 1
     }
 
-    /// The epoch in which it leads, if it does.
+    /// The leader epoch, if this replica is the leader.
     pub(crate) fn leads_in(&self) -> Option<i32> {
         let epoch = |leader: &mut Leader, registration: &PartitionRegistration| {
-            (!leader.is_doubtful(&self.state.context)).then_some(registration.leader_epoch)
+            (!leader.may_be_fenced(&self.state.context)).then_some(registration.leader_epoch)
         };
         self.state.as_leader(epoch)?
     }
 
-    /// If it leads: how many replicas are missing from the in-sync set, and whether too many are.
+    /// For a leader: how many replicas are missing from the ISR, and whether it is under the
+    /// minimum.
     pub(crate) fn shortfall(&self) -> Option<(usize, bool)> {
         self.state.as_leader(|leader, registration| {
             let missing = registration.replicas.len() - registration.isr.len();
@@ -134,20 +140,21 @@ impl Replica {
 
     pub(crate) fn report(&self) -> Option<AlterPartition> {
         let (node, registration) = (self.state.context.node, self.state.registration.borrow());
-        let should_yield =
-            |it: &mut Leader, _: &_| it.should_yield(&registration, &self.state.context);
-        let is_news = !registration.offline.contains(&node);
-        let may_say_more = self.state.context.knows_unclean_epochs.get();
-        (self.state.is_shortened).update(|it| it && may_say_more && registration.is_complete(node));
+        let should_resign =
+            |it: &mut Leader, _: &_| it.should_resign(&registration, &self.state.context);
+        let is_listed_online = !registration.offline.contains(&node);
+        let has_metadata_v2 = self.state.context.knows_unclean_epochs.get();
+        (self.state.is_shortened)
+            .update(|it| it && has_metadata_v2 && registration.is_complete(node));
         let leader_epoch = registration.leader_epoch;
         // A sole replica stays the leader, so that its clients hear of the storage error.
         if !self.is_replicated() || self.is_repairing.get() {
             None
         } else if self.is_damaged() {
-            (is_news || registration.is_complete(node)).then_some(AlterPartition::Damaged)
-        } else if self.log_manager.has_failed() || self.state.as_leader(should_yield) == Some(true)
+            (is_listed_online || registration.is_complete(node)).then_some(AlterPartition::Damaged)
+        } else if self.log_manager.has_failed() || self.state.as_leader(should_resign) == Some(true)
         {
-            is_news.then_some(AlterPartition::Failed)
+            is_listed_online.then_some(AlterPartition::Failed)
         } else if self.state.is_shortened.get() {
             Some(AlterPartition::Shortened)
         } else if registration.leader == NO_LEADER {
@@ -156,8 +163,8 @@ impl Replica {
                 leader_epoch,
                 log_offsets,
             })
-        // Only once: if the election that follows goes against it, so would the next.
-        } else if self.state.refused_in.get() == Some((leader_epoch, leader_epoch)) {
+        // Only once: if the resulting election goes against this replica, so would the next.
+        } else if self.state.truncation_refused_in.get() == Some((leader_epoch, leader_epoch)) {
             Some(AlterPartition::LeaderIsShort { leader_epoch })
         } else {
             let members = self.state.as_leader(|it, _| it.proposal.clone())??;

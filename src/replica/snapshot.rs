@@ -1,7 +1,7 @@
-//! Reads a ledger's snapshot without a ledger, for checking a log offline.
+//! Decodes a snapshot of the replica state on its own, for checking a log offline.
 
-use super::producer::state::{ProducerQuota, Producers};
-use super::replication::leader_epochs::Epochs;
+use super::producer::state::{ProducerQuota, ProducerStateManager};
+use super::replication::leader_epochs::LeaderEpochCache;
 use super::txn::index::Transactions;
 use crate::codec::Codec;
 use crate::codec::encoding::Malformed;
@@ -12,8 +12,8 @@ pub(crate) fn read_snapshot(mut snapshot: &[u8]) -> Result<Observed, Malformed> 
         return Ok(Observed::default());
     }
     let _watermarks = <(i64, i64)>::get(&mut snapshot)?;
-    let epochs = Epochs::get(&mut snapshot)?;
-    Producers::new(ProducerQuota::new(usize::MAX)).decode(&mut snapshot)?;
+    let epochs = LeaderEpochCache::get(&mut snapshot)?;
+    ProducerStateManager::new(ProducerQuota::new(usize::MAX)).decode(&mut snapshot)?;
     let transactions = Transactions::get(&mut snapshot)?;
     Ok(Observed {
         epochs: epochs.0,

@@ -1,4 +1,4 @@
-//! What a partition derives from its log and its role, and who waits on it.
+//! The state that a replica derives from its log and its role, and the requests that wait on it.
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::VecDeque;
@@ -7,10 +7,10 @@ use std::time::Instant;
 
 use futures_channel::oneshot;
 
-use super::producer::state::Producers;
+use super::producer::state::ProducerStateManager;
 use super::replication::follower::Follower;
 use super::replication::leader::Leader;
-use super::replication::leader_epochs::Epochs;
+use super::replication::leader_epochs::LeaderEpochCache;
 use super::txn::index::Transactions;
 use super::{PartitionRegistration, ReplicaContext};
 use crate::codec::Codec;
@@ -70,16 +70,16 @@ pub(crate) struct ReplicaState {
     pub(super) durable: Cell<i64>,
     pub(super) high_watermark: Cell<i64>,
     pub(super) compacted_everywhere: Cell<i64>,
-    pub(super) producers: RefCell<Producers>,
-    pub(super) epochs: RefCell<Epochs>,
+    pub(super) producers: RefCell<ProducerStateManager>,
+    pub(super) epochs: RefCell<LeaderEpochCache>,
     transactions: RefCell<Transactions>,
     /// Aborted transactions are being written to a file.
-    pub(super) is_filing: Cell<bool>,
-    /// An operator gave up some of its records, and the controller has yet to take note.
+    pub(super) is_saving_aborts: Cell<bool>,
+    /// An operator has accepted the loss of some records, and the controller does not know yet.
     pub(super) is_shortened: Cell<bool>,
-    /// The first and the last leader epoch in which it would not cut committed records.
-    pub(super) refused_in: Cell<Option<(i32, i32)>>,
-    /// Fires at each tick and echo, and when the role changes or a mend ends.
+    /// The first and last leader epoch in which this replica refused to truncate committed records.
+    pub(super) truncation_refused_in: Cell<Option<(i32, i32)>>,
+    /// Fires on each tick and response, and when the role changes or a repair ends.
     pub(super) changed: Event,
     /// These two are bounded by the memory reserved for requests.
     unstored: RefCell<VecDeque<Waiting>>,
@@ -109,12 +109,12 @@ impl ReplicaState {
             durable: Cell::new(0),
             high_watermark: Cell::new(0),
             compacted_everywhere: Cell::new(0),
-            producers: RefCell::new(Producers::new(context.producer_quota.clone())),
+            producers: RefCell::new(ProducerStateManager::new(context.producer_quota.clone())),
             epochs: RefCell::default(),
             transactions: RefCell::default(),
-            is_filing: Cell::new(false),
+            is_saving_aborts: Cell::new(false),
             is_shortened: Cell::new(false),
-            refused_in: Cell::new(None),
+            truncation_refused_in: Cell::new(None),
             changed: Event::default(),
             unstored: RefCell::default(),
             unreplicated: RefCell::default(),
@@ -165,8 +165,8 @@ impl ReplicaState {
         !self.unstored.borrow().is_empty() || !self.unreplicated.borrow().is_empty()
     }
 
-    /// Raises the high watermark as far as the replicas allow.
-    pub(super) fn commit(&self) {
+    /// Advances the high watermark as far as the ISR allows.
+    pub(super) fn maybe_advance_high_watermark(&self) {
         let committed = |leader: &mut Leader, registration: &PartitionRegistration| {
             let offset = leader.committed(registration, self.durable.get());
             let offset = offset.filter(|offset| *offset > self.high_watermark.get())?;
@@ -183,17 +183,17 @@ impl ReplicaState {
         }
     }
 
-    /// Gives up on the appends that `verdict` has an error for.
-    pub(super) fn abandon(&self, verdict: impl Fn(Acks) -> Option<ErrorCode>) {
+    /// Fails the waiting appends for which `error_for` returns an error.
+    pub(super) fn fail_waiters(&self, error_for: impl Fn(Acks) -> Option<ErrorCode>) {
         for queue in [&self.unreplicated, &self.unstored] {
             queue.borrow_mut().retain(|waiting| {
                 let settle = |code| waiting.waiter.settle(waiting.slot, Err(code));
-                verdict(waiting.acks).map(settle).is_none()
+                error_for(waiting.acks).map(settle).is_none()
             });
         }
     }
 
-    pub(super) fn abandon_all(&self, code: ErrorCode) {
+    pub(super) fn fail_all_waiters(&self, code: ErrorCode) {
         for waiting in (self.unreplicated.take().into_iter()).chain(self.unstored.take()) {
             waiting.waiter.settle(waiting.slot, Err(code));
         }
@@ -217,9 +217,9 @@ impl ReplicaState {
             .for_each(|watcher| watcher.fire());
     }
 
-    /// A follower tells its leader how its log stands.
-    pub(super) fn owe_response(&self) {
-        if self.as_follower(Follower::owe_response) == Some(true) {
+    /// On a follower, queues a response that reports its log offsets to the leader.
+    pub(super) fn queue_response(&self) {
+        if self.as_follower(Follower::queue_response) == Some(true) {
             self.context.responses.push(self.id);
         }
     }
@@ -279,29 +279,29 @@ impl Observer for ReplicaState {
         transactions.truncate(next_offset);
         let is_open = |id| transactions.open_since(id).is_some();
         self.producers.borrow_mut().truncate(next_offset, is_open);
-        for mark in [
+        for watermark in [
             &self.durable,
             &self.high_watermark,
             &self.compacted_everywhere,
         ] {
-            mark.update(|offset| offset.min(next_offset));
+            watermark.update(|offset| offset.min(next_offset));
         }
     }
 
     fn durable(&self, offset: i64) {
         self.durable.set(offset);
-        self.commit();
+        self.maybe_advance_high_watermark();
         while let Some(stored) = take_through(&self.unstored, offset) {
             self.wait(stored);
         }
-        self.owe_response();
+        self.queue_response();
     }
 
     fn stopped(&self, why: LogError) {
-        self.abandon_all(why.into());
+        self.fail_all_waiters(why.into());
         if why == LogError::Offline {
-            self.context.want_report(self.id);
-            self.owe_response();
+            self.context.queue_alter_partition(self.id);
+            self.queue_response();
         }
     }
 

@@ -55,7 +55,7 @@ async fn read_all(open: &Open) -> Option<Records> {
     let (mut offset, end_offset) = (open.log.start_offset(), open.log.durable_offset());
     let mut records = Records::new();
     while offset < end_offset {
-        let extract = open
+        let fetched = open
             .log_manager
             .read(
                 &open.log,
@@ -67,10 +67,10 @@ async fn read_all(open: &Open) -> Option<Records> {
                 },
             )
             .await;
-        if extract.is_err() && offset < open.log.start_offset() {
+        if fetched.is_err() && offset < open.log.start_offset() {
             return None;
         }
-        let next = unpack(&extract.unwrap().to_vec(), offset, &mut records);
+        let next = unpack(&fetched.unwrap().to_vec(), offset, &mut records);
         assert!(next > offset, "a read at {offset} makes no progress");
         offset = next;
     }

@@ -107,7 +107,7 @@ fn crash_repeatedly(seed: u64, lost_sync: Option<LostSync>) {
                 }
             }
         };
-        // Most rounds are cut short, some of them while still recovering.
+        // Most rounds are interrupted, some of them while still recovering.
         let steps = if ending < 3 {
             STEPS_MAX
         } else {
@@ -175,7 +175,7 @@ async fn stored_files(host: SimHost) -> Vec<PathBuf> {
 }
 
 #[test]
-fn a_flipped_bit_is_repaired_or_reported_but_never_cut_as_a_torn_tail() {
+fn a_flipped_bit_is_repaired_or_reported_but_never_truncated_as_a_torn_tail() {
     let reported = Cell::new(0);
     for_each_seed(1000, |seed| {
         let host = SimHost::new(seed, None);

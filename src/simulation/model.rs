@@ -219,7 +219,8 @@ impl World {
         self.each_log(|log| (log.acknowledged, log.safe) = (log.end(), log.end()));
     }
 
-    /// Holds a node that has just started against every promise. What it has recovered becomes a promise too.
+    /// Checks a node that has just started against every promise. What it has recovered becomes a
+    /// promise too.
     pub(super) async fn check_recovered(&self, node: &Node) {
         self.disk_may_fail.set(false);
         let logs: Vec<_> = node.logs.borrow().values().cloned().collect();
@@ -299,7 +300,7 @@ async fn check_contents(
     log.check_online()?;
     let (mut offset, end_offset) = (log.start_offset(), log.next_offset());
     while offset < end_offset {
-        let extract = log_manager
+        let fetched = log_manager
             .read(
                 log,
                 offset,
@@ -310,11 +311,11 @@ async fn check_contents(
                 },
             )
             .await?;
-        assert!(extract.bytes > 0, "a read at {offset} returns nothing");
+        assert!(fetched.bytes > 0, "a read at {offset} returns nothing");
         offset = tally
             .expected
             .borrow()
-            .check_read(offset, &extract.to_vec());
+            .check_read(offset, &fetched.to_vec());
     }
     Ok(())
 }

@@ -22,7 +22,7 @@ pub(super) async fn run(world: &Rc<World>, node: &Node, operations: u32) {
             if let Err(error) = operate(world, node).await {
                 assert!(
                     error != LogError::Offline || world.disk_may_fail.get(),
-                    "a sound log went offline"
+                    "an undamaged log went offline"
                 );
             }
             if world.pick(0..2) == 0 {
@@ -136,15 +136,15 @@ async fn read(
         bytes_max: world.pick(0..30_000),
         at_least_one: world.pick(0..2) == 0,
     };
-    let extract = log_manager.read(log, offset, limits).await?;
+    let fetched = log_manager.read(log, offset, limits).await?;
     let expected = tally.expected.borrow();
-    assert!(expected.check_read(offset, &extract.to_vec()) <= end_offset.max(offset));
+    assert!(expected.check_read(offset, &fetched.to_vec()) <= end_offset.max(offset));
     let first = expected
         .batches
         .get(expected.index_of(offset))
         .filter(|_| limits.at_least_one && offset < end_offset);
     let first_bytes = first.map_or(0, |(_, bytes)| bytes.len());
-    assert!((first_bytes..=limits.bytes_max.max(first_bytes)).contains(&extract.bytes));
+    assert!((first_bytes..=limits.bytes_max.max(first_bytes)).contains(&fetched.bytes));
     Ok(())
 }
 
@@ -207,7 +207,7 @@ async fn truncate(
         ..
     }: &Open,
 ) -> Result<(), LogError> {
-    // A leader never cuts into what it has deleted, and neither does this.
+    // A leader never truncates into what it has deleted, and neither does this.
     let offset = {
         let expected = tally.expected.borrow();
         let mut whole = expected

@@ -1,7 +1,7 @@
-//! The controller: the one writer of metadata. It runs on every node, and is active on the quorum's
-//! leader. It commits what [`super::decision`] decides.
+//! The controller: the only writer of metadata. It runs on every node, and is active on the Raft
+//! leader. It commits the records that [`super::decision`] produces.
 
-mod duties;
+mod background;
 mod requests;
 
 use std::cell::{Cell, RefCell};
@@ -12,7 +12,7 @@ use openraft::Instant;
 use openraft::async_runtime::WatchReceiver;
 
 use super::Refusal;
-use super::decision::draft::Draft;
+use super::decision::delta::MetadataDelta;
 use super::decision::sessions::Sessions;
 use super::peer::Peers;
 use super::protocol::Declined;
@@ -30,14 +30,14 @@ pub(super) struct Controller {
     pub(super) peers: Rc<Peers>,
     /// Fires when Raft's state changes.
     pub(super) raft_changed: Event,
-    /// The term that `sessions` are of.
+    /// The term that `sessions` belong to.
     term: Cell<Option<u64>>,
     sessions: RefCell<Sessions>,
     /// Held from the start of a decision until it is applied.
-    turn: Rc<Budget>,
-    has_news: Cell<bool>,
-    /// Fires with each heartbeat.
-    heard: Event,
+    decision_lock: Rc<Budget>,
+    is_woken: Cell<bool>,
+    /// Fires on each heartbeat, and on any other call of [`Controller::wake`].
+    woken: Event,
     is_changing_members: Cell<bool>,
 }
 
@@ -57,9 +57,9 @@ impl Controller {
             raft_changed: Event::default(),
             term: Cell::new(None),
             sessions: RefCell::default(),
-            turn: Budget::new(1),
-            has_news: Cell::new(false),
-            heard: Event::default(),
+            decision_lock: Budget::new(1),
+            is_woken: Cell::new(false),
+            woken: Event::default(),
             is_changing_members: Cell::new(false),
         })
     }
@@ -76,14 +76,15 @@ impl Controller {
         })
     }
 
-    /// The term in which this node leads, has applied all that went before, and is heard.
+    /// The term in which this node is the Raft leader, has applied all earlier entries, and is in
+    /// contact with a quorum.
     fn leading_term(&self) -> Option<u64> {
         self.with_metrics(|metrics| {
-            let is_heard = metrics.membership_config.voter_ids().eq([metrics.id])
+            let has_quorum = metrics.membership_config.voter_ids().eq([metrics.id])
                 || (metrics.last_quorum_acked).is_some_and(|at| at.elapsed() < self.timing.timeout);
             let is_current = metrics.last_applied?.leader_id == metrics.vote.leader_id;
             let is_running = metrics.running_state.is_ok() && metrics.state.is_leader();
-            (is_running && is_current && is_heard).then_some(metrics.current_term)
+            (is_running && is_current && has_quorum).then_some(metrics.current_term)
         })
     }
 
@@ -104,28 +105,28 @@ impl Controller {
         }
     }
 
-    /// Waits for `work`, unless this node leaves office first.
+    /// Waits for `work`. `None` if this node stops being the active controller first.
     async fn while_active<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        let deposed = async {
+        let deactivated = async {
             while self.is_active() {
                 let left = self.raft_changed.until(|| !self.is_active());
                 race(left, sleep(self.timing.tick())).await;
             }
             None
         };
-        race(async { Some(work.await) }, deposed).await
+        race(async { Some(work.await) }, deactivated).await
     }
 
     /// Makes a decision, and returns once it is committed and applied here.
-    async fn decide<T>(&self, decide: impl FnOnce(&mut Draft) -> T) -> Result<T, Declined> {
-        let _turn = self.turn.take(1).await;
+    async fn decide<T>(&self, decide: impl FnOnce(&mut MetadataDelta) -> T) -> Result<T, Declined> {
+        let _permit = self.decision_lock.take(1).await;
         self.check_active()?;
         let image = self.applied.image();
-        self.sessions.borrow_mut().follow(&image);
+        self.sessions.borrow_mut().sync_with(&image);
         let (based_on, outcome, records) = {
             let sessions = self.sessions.borrow();
-            let mut draft = Draft::new(image, &self.settings, &sessions);
-            (draft.image.version, decide(&mut draft), draft.records)
+            let mut delta = MetadataDelta::new(image, &self.settings, &sessions);
+            (delta.image.version, decide(&mut delta), delta.records)
         };
         if records.is_empty() {
             return Ok(outcome);

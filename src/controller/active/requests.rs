@@ -1,4 +1,4 @@
-//! What the controller is asked: by nodes for themselves, and for their clients.
+//! The controller's request handlers: broker registration, heartbeats and admin requests.
 
 use std::rc::Rc;
 
@@ -6,7 +6,7 @@ use openraft::Instant;
 
 use super::Controller;
 use crate::codec::Codec;
-use crate::controller::decision::draft::Draft;
+use crate::controller::decision::delta::MetadataDelta;
 use crate::controller::protocol::{
     Admin, Declined, Heartbeat, Quorum, QuorumMember, RegistrationRequest,
 };
@@ -42,13 +42,13 @@ fn describe(metrics: &Metrics) -> Quorum {
 }
 
 impl Controller {
-    pub(in crate::controller) async fn register(
+    pub(in crate::controller) async fn register_broker(
         self: &Rc<Self>,
         request: RegistrationRequest,
         is_own: bool,
     ) -> Result<Result<u64, Option<u64>>, Declined> {
         let (new, image) = (&request.broker, self.applied.image());
-        // Its directory and its port were free, so the old process is dead.
+        // The new process has the old one's directory and port, so the old one is dead.
         if let Some(old) = image.brokers.get(&new.id)
             && (request.replaces == Some(old.broker_epoch)
                 && old.incarnation_id != new.incarnation_id)
@@ -57,24 +57,26 @@ impl Controller {
             && let Some(session) = self.sessions.borrow_mut().0.get_mut(&old.id)
             && (session.heartbeat.broker_epoch == old.broker_epoch && !session.is_confirmed)
         {
-            session.end();
+            session.expire();
         }
         drop(image);
-        let outcome = self.decide(|draft| draft.register(request, is_own)).await?;
+        let outcome = self
+            .decide(|delta| delta.register_broker(request, is_own))
+            .await?;
         outcome.map_err(Declined::Refused)
     }
 
-    pub(in crate::controller) fn take_heartbeat(
+    pub(in crate::controller) fn handle_heartbeat(
         &self,
         heartbeat: Heartbeat,
     ) -> Result<(), Declined> {
         self.check_active()?;
         let (image, node) = (self.applied.image(), heartbeat.node);
         let sessions = &mut *self.sessions.borrow_mut();
-        sessions.follow(&image);
+        sessions.sync_with(&image);
         let refuse = |code, message| Err(Declined::Refused(Refusal::new(code, message)));
         match sessions.0.get_mut(&node) {
-            // A later controller has registered it.
+            // A later controller has registered this broker.
             _ if heartbeat.broker_epoch > image.version => Err(Declined::NotController(None)),
             Some(session) if session.heartbeat.broker_epoch == heartbeat.broker_epoch => {
                 if heartbeat.count > session.heartbeat.count {
@@ -95,21 +97,22 @@ impl Controller {
         }
     }
 
-    /// The encoded version and outcome.
+    /// Returns the image version and the outcome, encoded.
     pub(in crate::controller) async fn administer(
         self: &Rc<Self>,
         request: Admin,
     ) -> Result<Vec<u8>, Declined> {
-        let is_for_all = !matches!(request, Admin::TakeProducerIds);
-        let decide = |draft: &mut Draft| {
-            let outcome = self.decide_admin(draft, request);
-            (outcome, is_for_all && !draft.records.is_empty())
+        let concerns_all_nodes = !matches!(request, Admin::TakeProducerIds);
+        let decide = |delta: &mut MetadataDelta| {
+            let outcome = self.decide_admin(delta, request);
+            (outcome, concerns_all_nodes && !delta.records.is_empty())
         };
-        let (outcome, must_spread) = self.decide(decide).await?;
+        let (outcome, must_propagate) = self.decide(decide).await?;
         let version = self.applied.image().version;
-        if must_spread {
-            // So a client may go straight to any node. One that is slow is not waited for long.
-            let has_spread = || {
+        if must_propagate {
+            // Wait until the active brokers have the change, so that a client can go straight to
+            // any of them. The timeout keeps a slow broker from holding up the reply.
+            let has_propagated = || {
                 let (image, sessions) = (self.applied.image(), self.sessions.borrow());
                 let mut active = image.brokers.values().filter(|it| it.is_active());
                 active.all(|it| {
@@ -119,20 +122,20 @@ impl Controller {
                         .is_none_or(|it| it.heartbeat.adopted >= version)
                 })
             };
-            timeout(self.timing.timeout / 2, self.heard.until(has_spread)).await;
+            timeout(self.timing.timeout / 2, self.woken.until(has_propagated)).await;
         }
         Ok([version.encoded(), outcome].concat())
     }
 
-    fn decide_admin(&self, draft: &mut Draft, request: Admin) -> Vec<u8> {
+    fn decide_admin(&self, delta: &mut MetadataDelta, request: Admin) -> Vec<u8> {
         match request {
             Admin::ChangeTopics {
                 changes,
                 validate_only,
             } => {
-                let outcomes = changes.into_iter().map(|it| draft.change(it, random_id()));
+                let outcomes = changes.into_iter().map(|it| delta.change(it, random_id()));
                 let outcomes = Vec::from_iter(outcomes).encoded();
-                draft.records.retain(|_| !validate_only);
+                delta.records.retain(|_| !validate_only);
                 outcomes
             }
             Admin::AlterDefaults {
@@ -140,8 +143,8 @@ impl Controller {
                 alteration,
                 validate_only,
             } => {
-                let outcome = draft.alter_defaults(broker, &alteration).encoded();
-                draft.records.retain(|_| !validate_only);
+                let outcome = delta.alter_defaults(broker, &alteration).encoded();
+                delta.records.retain(|_| !validate_only);
                 outcome
             }
             Admin::ChangeSecurity {
@@ -149,64 +152,70 @@ impl Controller {
                 validate_only,
             } => {
                 let outcomes =
-                    Vec::from_iter(changes.into_iter().map(|it| draft.change_security(it)));
-                draft.records.retain(|_| !validate_only);
+                    Vec::from_iter(changes.into_iter().map(|it| delta.change_security(it)));
+                delta.records.retain(|_| !validate_only);
                 outcomes.encoded()
             }
             Admin::TakeProducerIds => {
-                let first = draft.image.next_producer_id;
+                let first = delta.image.next_producer_id;
                 let until = first.saturating_add(PRODUCER_ID_BLOCK);
-                draft.record(Record::ProducerIdsTaken { until });
+                delta.record(Record::ProducerIdsTaken { until });
                 (first, until).encoded()
             }
             Admin::Reassign { moves, may_resize } => {
-                Vec::from_iter(moves.into_iter().map(|it| draft.reassign(it, may_resize))).encoded()
+                Vec::from_iter(moves.into_iter().map(|it| delta.reassign(it, may_resize))).encoded()
             }
             Admin::Elect {
                 partitions,
                 unclean,
             } => {
-                let elect = |(name, index): &(String, i32)| draft.elect(name, *index, unclean);
+                let elect =
+                    |(name, index): &(String, i32)| delta.elect_leader(name, *index, unclean);
                 Vec::from_iter(partitions.iter().map(elect)).encoded()
             }
             Admin::DescribeQuorum => self.with_metrics(describe).encoded(),
-            Admin::SetVoting { node, votes } => self.set_voting(draft, node, votes).encoded(),
-            Admin::Unregister(node) => self.unregister(draft, node).encoded(),
+            Admin::SetVoting { node, votes } => self.set_voting(delta, node, votes).encoded(),
+            Admin::Unregister(node) => self.unregister(delta, node).encoded(),
         }
     }
 
-    /// True once the quorum is as asked.
-    fn set_voting(&self, draft: &mut Draft, node: i32, votes: bool) -> Result<bool, Refusal> {
+    /// True once the quorum's membership matches the request.
+    fn set_voting(
+        &self,
+        delta: &mut MetadataDelta,
+        node: i32,
+        votes: bool,
+    ) -> Result<bool, Refusal> {
         let is_voter = self.with_metrics(|metrics| {
             let mut voters = metrics.committed_membership_config.voter_ids();
             voters.any(|voter| node_of(voter) == node)
         });
-        let broker = draft.broker(node)?;
-        let has_heir = (draft.image.brokers.values())
+        let broker = delta.broker(node)?;
+        let has_successor = (delta.image.brokers.values())
             .any(|other| other.id != node && other.is_active() && other.votes != Some(false));
         let fault = if votes && !broker.is_active() {
             format!("Node {node} is not running, so it cannot become a voter.")
-        } else if !votes && is_voter && !has_heir {
+        } else if !votes && is_voter && !has_successor {
             format!("No running node could vote in place of node {node}.")
         } else {
-            draft.set_voting(node, votes)?;
-            // A leader that has lost its vote goes on for a moment.
+            delta.set_voting(node, votes)?;
+            // A leader that is no longer a voter keeps leading for a moment.
             return Ok(is_voter == votes && (votes || node != self.settings.node_id));
         };
         Err(Refusal::new(ErrorCode::INVALID_REQUEST, fault))
     }
 
-    /// Its vote goes first, since a node stops as soon as it is removed.
-    fn unregister(&self, draft: &mut Draft, node: i32) -> Result<bool, Refusal> {
-        // The client asks again if the node that it asked was the one to stop.
-        if draft.image.removed.contains_key(&node) {
+    /// Removes the node from the voters first, since a node stops as soon as it is unregistered.
+    fn unregister(&self, delta: &mut MetadataDelta, node: i32) -> Result<bool, Refusal> {
+        // The client retries if the node that it asked was the one that stopped.
+        if delta.image.removed.contains_key(&node) {
             return Ok(true);
         }
-        draft.check_removable(node)?;
-        let is_done = self.set_voting(draft, node, false)?;
+        delta.check_removable(node)?;
+        let is_done = self.set_voting(delta, node, false)?;
         if is_done {
-            let directory_id = draft.broker(node)?.directory_id;
-            draft.record(Record::BrokerRemoved { node, directory_id });
+            let directory_id = delta.broker(node)?.directory_id;
+            delta.record(Record::BrokerRemoved { node, directory_id });
         }
         Ok(is_done)
     }

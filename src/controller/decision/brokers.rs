@@ -1,8 +1,9 @@
-//! Decisions about nodes: registering them, and acting on their heartbeats and their silence. No I/O.
+//! Broker registration, fencing and unfencing, controlled shutdown, and AlterPartition. No I/O.
 
-use super::draft::Draft;
+use super::delta::MetadataDelta;
 use super::election::{
-    add_to_isr, compare_all_logs, forget, mark_last_known, mark_restarted, move_to_elr, replace,
+    clear_replica_state, expand_isr, force_log_comparison, mark_directory_replaced, mark_restarted,
+    move_to_last_known_elr, shrink_isr,
 };
 use crate::controller::Refusal;
 use crate::controller::protocol::{RegistrationRequest, Stage};
@@ -17,9 +18,9 @@ use crate::wire::ErrorCode;
 /// While a node is down, deleted topics are remembered for it, up to this many.
 const DELETED_MAX: usize = 100_000;
 
-impl Draft<'_> {
-    /// The new run, or else what the request should have said that it replaces.
-    pub(in crate::controller) fn register(
+impl MetadataDelta<'_> {
+    /// Returns the new broker epoch, or else the value that `replaces` should have had.
+    pub(in crate::controller) fn register_broker(
         &mut self,
         request: RegistrationRequest,
         is_own: bool,
@@ -40,19 +41,19 @@ impl Draft<'_> {
         if !is_own {
             self.check_registration(&request.broker)?;
         }
-        let on_record = old.as_ref().map(|old| old.broker_epoch);
-        if request.replaces != on_record {
-            return Ok(Err(on_record));
+        let registered = old.as_ref().map(|old| old.broker_epoch);
+        if request.replaces != registered {
+            return Ok(Err(registered));
         }
         if old
             .as_ref()
             .is_some_and(|old| old.state != BrokerState::Fenced)
         {
-            if !self.knows_who_is_alive() {
+            if !self.is_liveness_known() {
                 let message = "the controller has yet to hear from every node";
                 return Err(Refusal::new(ErrorCode::REQUEST_TIMED_OUT, message));
             }
-            self.fence_the_dead();
+            self.fence_expired_brokers();
         }
         self.record(Record::BrokerSet(Broker {
             broker_epoch,
@@ -69,17 +70,17 @@ impl Draft<'_> {
             self.record(Record::ProducerIdsTaken { until });
         }
         match old {
-            Some(old) => self.judge_replicas(&old, &request),
-            None => self.settle_all(),
+            Some(old) => self.handle_broker_restart(&old, &request),
+            None => self.reconcile_all(),
         }
         Ok(Ok(broker_epoch))
     }
 
-    /// Decides how far the replicas of a node that has started anew are believed.
-    fn judge_replicas(&mut self, old: &Broker, request: &RegistrationRequest) {
+    /// Decides how far the replicas of a restarted broker can be trusted.
+    fn handle_broker_restart(&mut self, old: &Broker, request: &RegistrationRequest) {
         let (node, epoch, has_tagged_fields) =
             (old.id, request.previous_epoch, self.has_tagged_fields());
-        let is_current = old.is_known_to(epoch, request.registration_id)
+        let is_current = old.matches_directory(epoch, request.registration_id)
             || (!has_tagged_fields && old.directory_id == request.broker.directory_id);
         let is_clean = request.stopped_cleanly && epoch >= Some(old.broker_epoch);
         #[cfg(test)]
@@ -91,8 +92,8 @@ impl Draft<'_> {
         if !is_current {
             tracing::warn!(
                 node,
-                "a node is back with another directory than it last had. Replicas that may lack records \
-                 are refilled, or stay without a leader if no other node has them"
+                "a node has registered with a different data directory. Its replicas that may lack records \
+                 are copied from their leaders, or stay without a leader if no other node has them"
             );
         }
         self.edit_all(|id, registration| {
@@ -104,21 +105,26 @@ impl Draft<'_> {
             let is_unverifiable =
                 request.is_copy_of_running && !registration.replicas.iter().any(may_know);
             match (is_current, has_tagged_fields) {
-                _ if is_unverifiable => replace(registration, node, old.broker_epoch, None),
-                (false, false) => forget(registration, node),
-                (false, true) => replace(registration, node, old.broker_epoch, epoch),
+                _ if is_unverifiable => {
+                    mark_directory_replaced(registration, node, old.broker_epoch, None)
+                }
+                (false, false) => clear_replica_state(registration, node),
+                (false, true) => {
+                    mark_directory_replaced(registration, node, old.broker_epoch, epoch)
+                }
                 (true, true) if !is_clean => mark_restarted(registration, node),
                 (true, _) => {}
             }
             if (request.lost.as_ref()).is_none_or(|topics| topics.contains(&id.topic)) {
-                mark_last_known(registration, node);
+                move_to_last_known_elr(registration, node);
             }
         });
     }
 
-    /// A new controller does not. If it took nodes that died together out of sync one by one, it
-    /// would think that the last of them alone has every record.
-    fn knows_who_is_alive(&self) -> bool {
+    /// False on a new controller until each broker has answered or timed out. If it fenced brokers
+    /// that died together one by one, it would conclude that only the last of them has every
+    /// record.
+    fn is_liveness_known(&self) -> bool {
         let is_known = |broker: &Broker| {
             let session = self.sessions.0.get(&broker.id);
             broker.state == BrokerState::Fenced
@@ -127,22 +133,23 @@ impl Draft<'_> {
         self.image.brokers.values().all(is_known)
     }
 
-    /// True if there were any. The caller settles the partitions.
-    fn fence_the_dead(&mut self) -> bool {
-        let is_dead =
+    /// Fences the brokers whose sessions have expired. True if there were any; the caller then
+    /// reconciles the partitions.
+    fn fence_expired_brokers(&mut self) -> bool {
+        let is_expired =
             |it: &&Broker| it.state != BrokerState::Fenced && !self.sessions.is_alive(it.id);
-        let dead = Vec::from_iter(self.image.brokers.values().filter(is_dead).cloned());
-        for broker in &dead {
+        let expired = Vec::from_iter(self.image.brokers.values().filter(is_expired).cloned());
+        for broker in &expired {
             self.record(Record::BrokerSet(Broker {
                 state: BrokerState::Fenced,
                 since: self.version(),
                 ..broker.clone()
             }));
         }
-        !dead.is_empty()
+        !expired.is_empty()
     }
 
-    /// Once every node knows the latest. A node that is down holds it back.
+    /// Raises the version once every node supports the latest. A node that is down holds it back.
     pub(in crate::controller) fn raise_metadata_version(&mut self) {
         let mut sessions = self.sessions.0.values();
         if self.image.metadata_version < MetadataVersion::LATEST
@@ -156,7 +163,7 @@ impl Draft<'_> {
         let node = new.id;
         if self.image.removed.get(&node) == Some(&new.directory_id) {
             let message = format!(
-                "node {node} was removed from the cluster. To join anew, it needs an empty --data-dir"
+                "node {node} was removed from the cluster. To join again, it needs an empty --data-dir"
             );
             return Err(Refusal::new(ErrorCode::BROKER_ID_NOT_REGISTERED, message));
         }
@@ -170,7 +177,7 @@ impl Draft<'_> {
         } in alive
         {
             let message = match (*id == node, *peer_address == new.peer_address) {
-                // Its disk and its port are free, so the old process is dead.
+                // The new process has the old one's directory and port, so the old one is dead.
                 (true, true) if *directory_id == new.directory_id => continue,
                 (false, false) => continue,
                 (true, _) => format!(
@@ -180,9 +187,10 @@ impl Draft<'_> {
                     "node {id} has the same cluster address. Give each node its own cluster.advertise"
                 ),
             };
-            // A new controller takes every node to be alive at first, which proves nothing.
-            let is_heard = (self.sessions.0.get(id)).is_some_and(|it| it.heartbeat.count > 0);
-            let code = match is_heard {
+            // A new controller assumes that every broker is alive, so only a heartbeat proves a
+            // duplicate.
+            let has_heartbeat = (self.sessions.0.get(id)).is_some_and(|it| it.heartbeat.count > 0);
+            let code = match has_heartbeat {
                 true => ErrorCode::DUPLICATE_BROKER_REGISTRATION,
                 false => ErrorCode::REQUEST_TIMED_OUT,
             };
@@ -225,26 +233,28 @@ impl Draft<'_> {
         }
     }
 
-    /// Acts on all that the sessions say. With `may_open` false, no node becomes active.
-    pub(in crate::controller) fn review(&mut self, may_open: bool) {
+    /// Acts on the heartbeats: applies AlterPartition requests, fences and unfences brokers, and
+    /// starts controlled shutdowns. With `may_unfence` false, no broker becomes active.
+    pub(in crate::controller) fn process_sessions(&mut self, may_unfence: bool) {
         let sessions = self.sessions;
-        // Damage comes first, since it must keep a returning node from being elected.
+        // AlterPartition comes first: reported damage must keep a returning broker from being
+        // elected.
         for (&node, session) in sessions.0.iter().filter(|(_, it)| it.is_alive()) {
-            for (id, report) in &session.heartbeat.reports {
-                self.take_report(node, *id, report);
+            for (id, request) in &session.heartbeat.alter_partitions {
+                self.handle_alter_partition(node, *id, request);
             }
         }
-        let mut has_changed = self.knows_who_is_alive() && self.fence_the_dead();
+        let mut has_changed = self.is_liveness_known() && self.fence_expired_brokers();
         for (node, session) in sessions.0.iter().filter(|(_, it)| it.is_alive()) {
             let Some(broker) = self.image.brokers.get(node) else {
                 continue;
             };
             let heartbeat = &session.heartbeat;
             let state = match (broker.state, heartbeat.stage) {
-                (BrokerState::Active, Stage::Leaving) => BrokerState::Leaving,
-                // It must have let go of all that it led.
+                (BrokerState::Active, Stage::ControlledShutdown) => BrokerState::Leaving,
+                // Unfence only once the broker has seen its fencing, and so has resigned as leader.
                 (BrokerState::Fenced, Stage::Serving)
-                    if may_open && heartbeat.adopted >= broker.since =>
+                    if may_unfence && heartbeat.adopted >= broker.since =>
                 {
                     BrokerState::Active
                 }
@@ -272,29 +282,29 @@ impl Draft<'_> {
         }
         self.raise_internal_replication();
         if has_changed {
-            self.settle_all();
+            self.reconcile_all();
         }
-        self.forget_deleted();
+        self.purge_deleted_topics();
     }
 
-    fn take_report(&mut self, node: i32, id: LogId, report: &AlterPartition) {
+    fn handle_alter_partition(&mut self, node: i32, id: LogId, request: &AlterPartition) {
         let Some(registration) = self.image.partition(id) else {
             return;
         };
-        match report {
+        match request {
             _ if !registration.replicas.contains(&node) => {}
             AlterPartition::Candidate { .. } => self.edit(id, |_| {}),
-            AlterPartition::Shortened => {
-                self.edit(id, |registration| mark_last_known(registration, node))
-            }
+            AlterPartition::Shortened => self.edit(id, |registration| {
+                move_to_last_known_elr(registration, node)
+            }),
             AlterPartition::LeaderIsShort { leader_epoch } => {
                 if registration.leader_epoch == *leader_epoch && registration.leader != NO_LEADER {
-                    self.edit(id, |registration| compare_all_logs(registration, node));
+                    self.edit(id, |registration| force_log_comparison(registration, node));
                 }
             }
             AlterPartition::Failed | AlterPartition::Damaged => self.edit(id, |registration| {
-                if *report == AlterPartition::Damaged {
-                    mark_last_known(registration, node);
+                if *request == AlterPartition::Damaged {
+                    move_to_last_known_elr(registration, node);
                 }
                 if !registration.offline.contains(&node) {
                     registration.offline.push(node);
@@ -317,11 +327,12 @@ impl Draft<'_> {
                 self.edit(id, |registration| {
                     for member in registration.isr.clone() {
                         if member != node && members.iter().all(|kept| kept.0 != member) {
-                            move_to_elr(registration, member);
+                            shrink_isr(registration, member);
                         }
                     }
-                    (joining.into_iter()).for_each(|member| add_to_isr(registration, member));
-                    // Even a refusal is a new revision, which voids late copies of the proposal.
+                    (joining.into_iter()).for_each(|member| expand_isr(registration, member));
+                    // Even a refusal bumps the partition epoch, which invalidates late copies of
+                    // the request.
                     registration.partition_epoch = partition_epoch.wrapping_add(1);
                 });
             }
@@ -329,7 +340,7 @@ impl Draft<'_> {
         }
     }
 
-    fn forget_deleted(&mut self) {
+    fn purge_deleted_topics(&mut self) {
         let cleaned = self.sessions.0.values().map(|it| it.heartbeat.cleaned);
         let mut through = cleaned.min().unwrap_or(0);
         if self.image.deleted.len() > DELETED_MAX {

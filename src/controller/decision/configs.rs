@@ -1,6 +1,6 @@
 //! Decisions about the topic defaults. No I/O.
 
-use super::draft::Draft;
+use super::delta::MetadataDelta;
 use crate::config::{Alteration, ConfigError, Layers, Overrides};
 use crate::controller::Refusal;
 use crate::metadata::record::Record;
@@ -12,7 +12,7 @@ impl From<ConfigError> for Refusal {
     }
 }
 
-impl Draft<'_> {
+impl MetadataDelta<'_> {
     /// `broker` is `None` for the cluster's level. Every topic must stay valid.
     pub(in crate::controller) fn alter_defaults(
         &mut self,
@@ -46,7 +46,7 @@ impl Draft<'_> {
             })?;
         }
         self.record(Record::DefaultsSet { broker, defaults });
-        self.settle_all();
+        self.reconcile_all();
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Who leads a partition and who is in sync, given which nodes are up. No I/O.
+//! Leader election and the ISR, given which brokers are up. No I/O.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -8,22 +8,22 @@ use crate::metadata::{Broker, BrokerState};
 use crate::planted::{Bug, is_planted};
 use crate::replica::{LogOffsets, NO_LEADER, PartitionRegistration};
 
-/// A replica that is away may have written in epochs that the metadata lost along with a disk.
-/// The count is random, since its own election may have skipped some too.
+/// An absent replica may have written in leader epochs that the metadata lost along with a disk.
+/// The count is random, since that replica's election may have skipped epochs too.
 const EPOCHS_SKIPPED_MIN: i32 = 100;
 const EPOCHS_SKIPPED_SPREAD: u64 = 1 << 14;
 /// No epochs are skipped above this, so that they never run out.
 const EPOCH_SKIPPING_MAX: i32 = 1 << 30;
 
-pub(in crate::controller) struct Election<'a> {
-    pub(in crate::controller) brokers: &'a BTreeMap<i32, Broker>,
-    /// `None` is a majority.
-    pub(in crate::controller) min_isr: Option<usize>,
-    pub(in crate::controller) allows_unclean: bool,
+pub(super) struct Election<'a> {
+    pub(super) brokers: &'a BTreeMap<i32, Broker>,
+    /// `None` means a majority of the replicas.
+    pub(super) min_isr: Option<usize>,
+    pub(super) allows_unclean: bool,
     /// Whether the metadata version has room for a partition's tagged fields.
-    pub(in crate::controller) has_tagged_fields: bool,
-    /// What a node has reported since the partition lost its leader.
-    pub(in crate::controller) log_offsets_on: &'a dyn Fn(i32) -> Option<LogOffsets>,
+    pub(super) has_tagged_fields: bool,
+    /// The offsets that a replica has reported since the partition lost its leader.
+    pub(super) log_offsets_on: &'a dyn Fn(i32) -> Option<LogOffsets>,
 }
 
 fn remove(nodes: &mut Vec<i32>, node: i32) -> bool {
@@ -32,45 +32,45 @@ fn remove(nodes: &mut Vec<i32>, node: i32) -> bool {
     nodes.len() < before
 }
 
-/// Takes `node` out of sync. It has all that is committed, and the next [`Election::settle`] knows
-/// whether that stays so.
-pub(in crate::controller) fn move_to_elr(registration: &mut PartitionRegistration, node: i32) {
+/// Moves `node` from the ISR to the ELR. It has every committed record, and the next
+/// [`Election::reconcile`] decides whether it stays eligible.
+pub(super) fn shrink_isr(registration: &mut PartitionRegistration, node: i32) {
     if remove(&mut registration.isr, node) {
         registration.elr.push(node);
     }
 }
 
-pub(in crate::controller) fn add_to_isr(registration: &mut PartitionRegistration, node: i32) {
-    forget(registration, node);
+pub(super) fn expand_isr(registration: &mut PartitionRegistration, node: i32) {
+    clear_replica_state(registration, node);
     registration.isr.push(node);
 }
 
 /// For a replica whose process ended without a clean stop.
-pub(in crate::controller) fn mark_restarted(registration: &mut PartitionRegistration, node: i32) {
+pub(super) fn mark_restarted(registration: &mut PartitionRegistration, node: i32) {
     if remove(&mut registration.isr, node) | remove(&mut registration.elr, node) {
         registration.restarted.push(node);
     }
 }
 
-/// For a replica that may have lost some of what it had.
-pub(in crate::controller) fn mark_last_known(registration: &mut PartitionRegistration, node: i32) {
+/// For a replica that may have lost records.
+pub(super) fn move_to_last_known_elr(registration: &mut PartitionRegistration, node: i32) {
     mark_restarted(registration, node);
     if remove(&mut registration.restarted, node) {
         registration.last_known_elr.push(node);
     }
 }
 
-/// For a replica that has lost everything, or is no more.
-pub(in crate::controller) fn forget(registration: &mut PartitionRegistration, node: i32) {
-    mark_last_known(registration, node);
+/// For a replica that has lost its whole log, or has been removed.
+pub(super) fn clear_replica_state(registration: &mut PartitionRegistration, node: i32) {
+    move_to_last_known_elr(registration, node);
     remove(&mut registration.last_known_elr, node);
     remove(&mut registration.offline, node);
     registration.replaced.remove(&node);
 }
 
-/// For a node that is back with another directory than the one of broker epoch `gone`. That which
-/// it has now was last used in `present`, and may be one that went missing before.
-pub(in crate::controller) fn replace(
+/// For a broker that has registered without the directory of broker epoch `gone`. Its current
+/// directory was last used in broker epoch `present`, and may be one that went missing earlier.
+pub(super) fn mark_directory_replaced(
     registration: &mut PartitionRegistration,
     node: i32,
     gone: u64,
@@ -78,7 +78,7 @@ pub(in crate::controller) fn replace(
 ) {
     let missing = registration.replaced.get(&node).copied();
     let missing = missing.or(registration.is_complete(node).then_some(gone));
-    forget(registration, node);
+    clear_replica_state(registration, node);
     match missing {
         Some(_) if missing == present => registration.restarted.push(node),
         Some(epoch) => drop(registration.replaced.insert(node, epoch)),
@@ -86,27 +86,25 @@ pub(in crate::controller) fn replace(
     }
 }
 
-/// For a replica that has committed records which the leader lacks. All logs are compared anew.
-pub(in crate::controller) fn compare_all_logs(registration: &mut PartitionRegistration, node: i32) {
+/// For a replica that has committed records which the leader lacks. Forces an election that
+/// compares all logs.
+pub(super) fn force_log_comparison(registration: &mut PartitionRegistration, node: i32) {
     for other in registration.replicas.clone() {
-        mark_last_known(registration, other);
+        move_to_last_known_elr(registration, other);
     }
-    forget(registration, node);
+    clear_replica_state(registration, node);
     registration.restarted.push(node);
 }
 
-pub(in crate::controller) fn set_replicas(
-    registration: &mut PartitionRegistration,
-    replicas: Vec<i32>,
-) {
+pub(super) fn set_replicas(registration: &mut PartitionRegistration, replicas: Vec<i32>) {
     for node in std::mem::replace(&mut registration.replicas, replicas) {
         if !registration.replicas.contains(&node) {
-            forget(registration, node);
+            clear_replica_state(registration, node);
         }
     }
 }
 
-pub(in crate::controller) fn elect(registration: &mut PartitionRegistration, node: i32) {
+pub(super) fn elect(registration: &mut PartitionRegistration, node: i32) {
     registration.leader = node;
     registration.leader_epoch += 1;
 }
@@ -133,59 +131,44 @@ impl Election<'_> {
         self.brokers.get(&node).is_some_and(|broker| broker.is_full)
     }
 
-    /// The active replicas in sync, those with room on their disks first.
-    fn fit(&self, registration: &PartitionRegistration) -> Vec<i32> {
-        let fit = (self.active(registration)).filter(|node| registration.isr.contains(node));
-        let mut fit = Vec::from_iter(fit);
-        fit.sort_by_key(|node| self.is_full(*node));
-        fit
+    /// The active ISR members, those with free disk space first.
+    fn isr_candidates(&self, registration: &PartitionRegistration) -> Vec<i32> {
+        let candidates = (self.active(registration)).filter(|node| registration.isr.contains(node));
+        let mut candidates = Vec::from_iter(candidates);
+        candidates.sort_by_key(|node| self.is_full(*node));
+        candidates
     }
 
-    /// As in Kafka, no more are asked for than there are replicas.
-    fn minimum_of(&self, replicas: &[i32]) -> usize {
+    /// As in Kafka, the minimum is capped at the number of replicas.
+    fn effective_min_isr(&self, replicas: &[i32]) -> usize {
         (self.min_isr.unwrap_or(replicas.len() / 2 + 1)).min(replicas.len())
     }
 
-    /// Makes a leadership obey every rule. True if that took an unclean election.
-    pub(in crate::controller) fn settle(&self, registration: &mut PartitionRegistration) -> bool {
+    /// Brings the leader, ISR and ELR in line with the brokers' states. True if that took an
+    /// unclean leader election.
+    pub(super) fn reconcile(&self, registration: &mut PartitionRegistration) -> bool {
         for node in registration.isr.clone() {
             if self.state(registration, node) == BrokerState::Fenced {
-                move_to_elr(registration, node);
+                shrink_isr(registration, node);
             }
         }
-        self.finish_move(registration);
+        self.maybe_complete_reassignment(registration);
         let serving =
             (registration.reassignment.as_ref()).map_or(&registration.replicas, |it| &it.from);
-        registration.min_isr = self.minimum_of(serving) as u16;
+        registration.min_isr = self.effective_min_isr(serving) as u16;
 
         if !registration.isr.contains(&registration.leader) {
             registration.leader = NO_LEADER;
         }
-        let mut was_unclean = false;
-        if self.state(registration, registration.leader) != BrokerState::Active {
-            match (self.fit(registration).first(), registration.isr.first()) {
-                (Some(&node), _) => elect(registration, node),
-                // A node that is leaving leads for as long as no other can.
-                _ if registration.leader != NO_LEADER => {}
-                (None, Some(&leaving)) => elect(registration, leaving),
-                (None, None) => was_unclean = self.elect_from_outside(registration),
-            }
-        } else if self.is_full(registration.leader) {
-            let fit = self.fit(registration);
-            // A full follower drops out of sync, so the others must be enough.
-            let last_needed = fit.get(usize::from(registration.min_isr).saturating_sub(1));
-            if last_needed.is_some_and(|node| !self.is_full(*node)) {
-                elect(registration, fit[0]);
-            }
-        }
-        self.release_leaving(registration);
+        let was_unclean = self.maybe_elect_leader(registration);
+        self.shrink_isr_for_controlled_shutdown(registration);
 
         if registration.leader != NO_LEADER {
-            // They are about to be copied anew.
+            // Offline replicas are about to be reset and copied from the leader.
             (registration.last_known_elr).retain(|node| !registration.offline.contains(node));
         }
         if registration.has_min_isr() {
-            // The high watermark moves on without them.
+            // The high watermark can now advance without these replicas, so none stays eligible.
             registration.elr.clear();
             registration.restarted.clear();
             registration.last_known_elr.clear();
@@ -194,11 +177,37 @@ impl Election<'_> {
         was_unclean
     }
 
-    fn finish_move(&self, registration: &mut PartitionRegistration) {
+    /// Replaces a leader that is missing, in controlled shutdown or out of disk space. True for an
+    /// unclean leader election.
+    fn maybe_elect_leader(&self, registration: &mut PartitionRegistration) -> bool {
+        let mut was_unclean = false;
+        if self.state(registration, registration.leader) != BrokerState::Active {
+            match (
+                self.isr_candidates(registration).first(),
+                registration.isr.first(),
+            ) {
+                (Some(&node), _) => elect(registration, node),
+                // A broker in controlled shutdown stays the leader until another can take over.
+                _ if registration.leader != NO_LEADER => {}
+                (None, Some(&leaving)) => elect(registration, leaving),
+                (None, None) => was_unclean = self.elect_from_elr_or_unclean(registration),
+            }
+        } else if self.is_full(registration.leader) {
+            let candidates = self.isr_candidates(registration);
+            // A full follower drops out of the ISR, so the others must be enough for the minimum.
+            let last_needed = candidates.get(usize::from(registration.min_isr).saturating_sub(1));
+            if last_needed.is_some_and(|node| !self.is_full(*node)) {
+                elect(registration, candidates[0]);
+            }
+        }
+        was_unclean
+    }
+
+    fn maybe_complete_reassignment(&self, registration: &mut PartitionRegistration) {
         let Some(reassignment) = &registration.reassignment else {
             return;
         };
-        let is_in_sync = |node: &&i32| registration.isr.contains(node);
+        let is_in_isr = |node: &&i32| registration.isr.contains(node);
         let mut added = reassignment
             .to
             .iter()
@@ -207,17 +216,18 @@ impl Election<'_> {
             .from
             .iter()
             .all(|node| reassignment.to.contains(node));
-        let enough_stay =
-            reassignment.to.iter().filter(is_in_sync).count() >= self.minimum_of(&reassignment.to);
-        if added.all(|node| is_in_sync(&node)) && (removes_none || enough_stay) {
+        let enough_stay = reassignment.to.iter().filter(is_in_isr).count()
+            >= self.effective_min_isr(&reassignment.to);
+        if added.all(|node| is_in_isr(&node)) && (removes_none || enough_stay) {
             let target = reassignment.to.clone();
             registration.reassignment = None;
             set_replicas(registration, target);
         }
     }
 
-    /// A leaving follower stays while writes need it and another replica is on its way back.
-    fn release_leaving(&self, registration: &mut PartitionRegistration) {
+    /// A follower in controlled shutdown stays in the ISR while the minimum needs it and another
+    /// replica is catching up.
+    fn shrink_isr_for_controlled_shutdown(&self, registration: &mut PartitionRegistration) {
         for node in registration.isr.clone() {
             let is_needed = registration.isr.len() <= registration.min_isr.into()
                 && (self.active(registration)).any(|other| !registration.isr.contains(&other));
@@ -225,7 +235,7 @@ impl Election<'_> {
                 && node != registration.leader
                 && !is_needed
             {
-                move_to_elr(registration, node);
+                shrink_isr(registration, node);
             }
         }
     }
@@ -234,25 +244,26 @@ impl Election<'_> {
         self.state(registration, node) == BrokerState::Active
     }
 
-    /// Whether the restarted replicas that are back have every committed record between them,
-    /// even if one disk has lost some. That takes the word of two disks, or of all that could know.
+    /// Whether the restarted replicas that are back have every committed record between them, even
+    /// if one disk has lost some. That takes reports from two disks, or from every replica that
+    /// could have the records.
     fn has_enough_candidates(&self, registration: &PartitionRegistration) -> bool {
         let (restarted, last_known_elr) = (&registration.restarted, &registration.last_known_elr);
         let is_back = |node: &&i32| self.is_back(registration, **node);
         let is_damaged = |node: &&i32| registration.offline.contains(node);
-        let sound = restarted.iter().filter(is_back).count();
+        let intact = restarted.iter().filter(is_back).count();
         let lossy = last_known_elr
             .iter()
             .filter(|it| is_back(it) || is_damaged(it));
-        let (heard, all) = (
-            sound + lossy.count(),
+        let (reported, all) = (
+            intact + lossy.count(),
             restarted.len() + last_known_elr.len(),
         );
-        let is_everyone = heard == all && registration.elr.is_empty();
-        sound > 0 && (heard + registration.replaced.len() > 1 || is_everyone)
+        let is_everyone = reported == all && registration.elr.is_empty();
+        intact > 0 && (reported + registration.replaced.len() > 1 || is_everyone)
     }
 
-    /// The one with the highest leader epoch and then the longest log, once all have told theirs.
+    /// The replica with the highest leader epoch and then the longest log, once all have reported.
     fn most_complete(&self, nodes: &[i32]) -> Option<i32> {
         if let [only] = nodes {
             return Some(*only);
@@ -268,8 +279,8 @@ impl Election<'_> {
         longest.map(|(_, node)| *node)
     }
 
-    /// With no replica in sync. True if the one elected may lack committed records.
-    fn elect_from_outside(&self, registration: &mut PartitionRegistration) -> bool {
+    /// Elects a leader when the ISR is empty. True if the new leader may lack committed records.
+    fn elect_from_elr_or_unclean(&self, registration: &mut PartitionRegistration) -> bool {
         let active = Vec::from_iter(self.active(registration));
         let (restarted, last_known_elr) = (&registration.restarted, &registration.last_known_elr);
         let elr = active.iter().find(|it| registration.elr.contains(it));
@@ -283,7 +294,8 @@ impl Election<'_> {
             && last_known_elr.iter().all(|node| active.contains(node));
         let winner = match elr {
             Some(node) => Some(*node),
-            // Another replica's higher epoch may be that of records which were never committed.
+            // Only candidates count: another replica's higher epoch may be from uncommitted
+            // records.
             None if is_clean => {
                 let is_candidate =
                     |it: &&i32| restarted.contains(it) || last_known_elr.contains(it);
@@ -299,7 +311,8 @@ impl Election<'_> {
             registration.elr.clear();
             registration.restarted.clear();
             registration.replaced.clear();
-            // Until others have caught up, they are the best that is left if this one's disk is lost.
+            // Until others catch up, the last known ELR is the best fallback if the new leader's
+            // disk is lost.
             registration.last_known_elr.retain(|_| is_best_possible);
         }
         if active.len() < registration.replicas.len()
@@ -308,7 +321,7 @@ impl Election<'_> {
             let random = self.brokers[&node].incarnation_id % EPOCHS_SKIPPED_SPREAD;
             registration.leader_epoch += EPOCHS_SKIPPED_MIN + random as i32;
         }
-        add_to_isr(registration, node);
+        expand_isr(registration, node);
         elect(registration, node);
         if !is_clean && self.has_tagged_fields {
             registration.unclean_epoch = registration.leader_epoch;
@@ -323,17 +336,17 @@ mod tests {
     use BrokerState::{Active, Fenced, Leaving};
 
     /// Node 2 has the highest epoch, and node 3 the most records.
-    fn settle(
+    fn reconcile(
         it: &mut PartitionRegistration,
         states: [BrokerState; 3],
         unclean: bool,
     ) -> (i32, Vec<i32>) {
         let logs = [(Some(1), 0, 10), (Some(2), 0, 5), (Some(1), 0, 20)];
-        settle_with(it, states, unclean, logs)
+        reconcile_with(it, states, unclean, logs)
     }
 
     /// For nodes 1 to 3. A log is its last epoch, its start and its end.
-    fn settle_with(
+    fn reconcile_with(
         registration: &mut PartitionRegistration,
         states: [BrokerState; 3],
         unclean: bool,
@@ -366,28 +379,31 @@ mod tests {
             has_tagged_fields: true,
             log_offsets_on: &log_offsets_on,
         };
-        election.settle(registration);
+        election.reconcile(registration);
         (registration.leader, registration.isr.clone())
     }
 
-    fn all_in_sync() -> PartitionRegistration {
+    fn full_isr() -> PartitionRegistration {
         PartitionRegistration::new(vec![1, 2, 3], vec![1, 2, 3])
     }
 
     #[test]
     fn only_a_replica_with_every_committed_record_is_elected() {
-        let it = &mut all_in_sync();
-        assert_eq!(settle(it, [Fenced, Active, Active], false), (2, vec![2, 3]));
-        assert_eq!(settle(it, [Fenced, Active, Fenced], false), (2, vec![2]));
+        let it = &mut full_isr();
         assert_eq!(
-            settle(it, [Active, Fenced, Fenced], false),
+            reconcile(it, [Fenced, Active, Active], false),
+            (2, vec![2, 3])
+        );
+        assert_eq!(reconcile(it, [Fenced, Active, Fenced], false), (2, vec![2]));
+        assert_eq!(
+            reconcile(it, [Active, Fenced, Fenced], false),
             (NO_LEADER, vec![])
         );
         assert_eq!(
-            settle(&mut it.clone(), [Active, Fenced, Fenced], true),
+            reconcile(&mut it.clone(), [Active, Fenced, Fenced], true),
             (1, vec![1])
         );
-        assert_eq!(settle(it, [Active, Fenced, Active], false), (3, vec![3]));
+        assert_eq!(reconcile(it, [Active, Fenced, Active], false), (3, vec![3]));
         assert_eq!(
             (it.leader_epoch, &it.elr),
             (2 + EPOCHS_SKIPPED_MIN, &vec![2])
@@ -396,32 +412,32 @@ mod tests {
 
     #[test]
     fn when_all_lost_power_the_last_in_sync_are_awaited_and_the_highest_epoch_wins() {
-        let it = &mut all_in_sync();
-        (1..=3).for_each(|node| mark_last_known(it, node));
+        let it = &mut full_isr();
+        (1..=3).for_each(|node| move_to_last_known_elr(it, node));
         assert_eq!(
-            settle(it, [Active, Fenced, Active], false),
+            reconcile(it, [Active, Fenced, Active], false),
             (NO_LEADER, vec![])
         );
         let emptied = [(Some(0), 0, 10), (Some(0), 0, 10), (None, 90, 90)];
         assert_eq!(
-            settle_with(&mut it.clone(), [Active; 3], false, emptied).0,
+            reconcile_with(&mut it.clone(), [Active; 3], false, emptied).0,
             3
         );
-        assert_eq!(settle(it, [Active; 3], false), (2, vec![2]));
-        forget(it, 2);
-        assert_eq!(settle(it, [Active, Fenced, Active], false), (3, vec![3]));
+        assert_eq!(reconcile(it, [Active; 3], false), (2, vec![2]));
+        clear_replica_state(it, 2);
+        assert_eq!(reconcile(it, [Active, Fenced, Active], false), (3, vec![3]));
     }
 
     #[test]
     fn after_a_crash_no_single_disk_decides() {
-        let it = &mut all_in_sync();
+        let it = &mut full_isr();
         (1..=3).for_each(|node| mark_restarted(it, node));
-        assert_eq!(settle(it, [Active, Fenced, Fenced], false).0, NO_LEADER);
+        assert_eq!(reconcile(it, [Active, Fenced, Fenced], false).0, NO_LEADER);
         let unclean = &mut it.clone();
-        assert_eq!(settle(unclean, [Active, Fenced, Fenced], true).0, 1);
+        assert_eq!(reconcile(unclean, [Active, Fenced, Fenced], true).0, 1);
         assert_eq!(unclean.unclean_epoch, unclean.leader_epoch);
-        assert_eq!(settle(&mut it.clone(), [Active; 3], false).0, 2);
-        assert_eq!(settle(it, [Active, Fenced, Active], false), (3, vec![3]));
+        assert_eq!(reconcile(&mut it.clone(), [Active; 3], false).0, 2);
+        assert_eq!(reconcile(it, [Active, Fenced, Active], false), (3, vec![3]));
         assert_eq!((it.unclean_epoch, &it.restarted), (0, &vec![1, 2]));
     }
 
@@ -429,8 +445,8 @@ mod tests {
     fn a_replica_that_was_out_of_sync_is_no_candidate_whatever_its_epoch() {
         let it = &mut PartitionRegistration::new(vec![1, 2, 3], vec![1, 3]);
         [1, 3].into_iter().for_each(|node| mark_restarted(it, node));
-        assert_eq!(settle(it, [Active, Active, Fenced], false).0, NO_LEADER);
-        assert_eq!(settle(it, [Active; 3], false).0, 3);
+        assert_eq!(reconcile(it, [Active, Active, Fenced], false).0, NO_LEADER);
+        assert_eq!(reconcile(it, [Active; 3], false).0, 3);
     }
 
     #[test]
@@ -441,28 +457,31 @@ mod tests {
             (8, Some(4), NO_LEADER),
             (9, Some(5), 1),
         ] {
-            replace(it, 1, gone, present);
-            assert_eq!(settle(it, [Active; 3], false).0, leader);
+            mark_directory_replaced(it, 1, gone, present);
+            assert_eq!(reconcile(it, [Active; 3], false).0, leader);
         }
         assert_eq!(it.unclean_epoch, 0);
-        replace(it, 1, 12, None);
-        assert_eq!((settle(it, [Active; 3], true).0, it.unclean_epoch), (1, 2));
+        mark_directory_replaced(it, 1, 12, None);
+        assert_eq!(
+            (reconcile(it, [Active; 3], true).0, it.unclean_epoch),
+            (1, 2)
+        );
     }
 
     #[test]
-    fn a_leaving_node_waits_for_a_returning_one() {
+    fn controlled_shutdown_waits_for_a_returning_replica() {
         let it = &mut PartitionRegistration::new(vec![1, 2, 3], vec![1, 2]);
         assert_eq!(
-            settle(it, [Leaving, Active, Active], false),
+            reconcile(it, [Leaving, Active, Active], false),
             (2, vec![1, 2])
         );
         assert_eq!(
-            settle(&mut it.clone(), [Leaving, Active, Fenced], false),
+            reconcile(&mut it.clone(), [Leaving, Active, Fenced], false),
             (2, vec![2])
         );
-        add_to_isr(it, 3);
+        expand_isr(it, 3);
         assert_eq!(
-            settle(it, [Leaving, Active, Active], false),
+            reconcile(it, [Leaving, Active, Active], false),
             (2, vec![2, 3])
         );
     }

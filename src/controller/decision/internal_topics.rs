@@ -21,7 +21,7 @@ pub(in crate::controller) fn replication_factor(topic: &str, settings: &Settings
 
 impl NewTopic {
     /// Fills in what the creator of an internal topic left open.
-    pub(in crate::controller) fn complete(&mut self, settings: &Settings, shards: usize) {
+    pub(super) fn complete(&mut self, settings: &Settings, shards: usize) {
         let (partitions, segment_bytes) = match &self.name[..] {
             OFFSETS_TOPIC => (
                 settings.offsets_topic_partitions,
@@ -45,7 +45,7 @@ impl NewTopic {
 }
 
 impl Topic {
-    pub(in crate::controller) fn check_fixed_settings(&self) -> Result<(), Refusal> {
+    pub(super) fn check_fixed_settings(&self) -> Result<(), Refusal> {
         let differs = |(name, value): &&(&str, &str)| {
             self.is_internal() && self.overrides.get(*name).is_none_or(|set| set != value)
         };
@@ -58,8 +58,8 @@ impl Topic {
             })
     }
 
-    /// `harm` completes "That would".
-    pub(in crate::controller) fn refuse_if_internal(&self, harm: &str) -> Result<(), Refusal> {
+    /// `harm` completes the sentence "That would ...".
+    pub(super) fn refuse_if_internal(&self, harm: &str) -> Result<(), Refusal> {
         if !self.is_internal() {
             return Ok(());
         }

@@ -2,7 +2,7 @@
 
 pub(super) mod brokers;
 pub(super) mod configs;
-pub(super) mod draft;
+pub(super) mod delta;
 pub(super) mod election;
 pub(super) mod internal_topics;
 pub(super) mod placement;

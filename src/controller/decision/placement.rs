@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::metadata::{Broker, Image};
 
-pub(in crate::controller) struct Placer<'a> {
-    /// The active nodes that have room, or else all active ones, taking the racks in turn.
+pub(super) struct Placer<'a> {
+    /// The active nodes that have room, or else all active ones, alternating between racks.
     active: Vec<&'a Broker>,
     /// Used only where the active ones are too few.
     others: Vec<&'a Broker>,
@@ -13,7 +13,7 @@ pub(in crate::controller) struct Placer<'a> {
 
 impl<'a> Placer<'a> {
     /// `None` if no node is active.
-    pub(in crate::controller) fn new(image: &'a Image) -> Option<Self> {
+    pub(super) fn new(image: &'a Image) -> Option<Self> {
         let any_has_room = image.brokers.values().any(Broker::takes_records);
         let is_first_choice = |it: &&Broker| it.is_active() && !(it.is_full && any_has_room);
         let (mut active, others): (Vec<_>, _) = image.brokers.values().partition(is_first_choice);
@@ -26,13 +26,13 @@ impl<'a> Placer<'a> {
         (!active.is_empty()).then_some(Self { active, others })
     }
 
-    /// Leaders go round the nodes. Each round shifts their followers, so that the partitions of a
-    /// failed node fall to all the others.
-    pub(in crate::controller) fn replicas(&self, turn: usize, count: usize) -> Vec<i32> {
+    /// Assigns leaders round-robin. Each round shifts the followers, so that a failed node's
+    /// partitions spread over all the others.
+    pub(super) fn replicas(&self, rotation: usize, count: usize) -> Vec<i32> {
         let mut rest = self.active.clone();
-        rest.rotate_left(turn % self.active.len());
+        rest.rotate_left(rotation % self.active.len());
         let mut chosen = vec![rest.remove(0)];
-        let shift = (turn / self.active.len()).checked_rem(rest.len());
+        let shift = (rotation / self.active.len()).checked_rem(rest.len());
         rest.rotate_left(shift.unwrap_or(0));
         rest.extend(&self.others);
         while chosen.len() < count
@@ -69,8 +69,10 @@ mod tests {
                 image.brokers.insert(id, broker);
             }
             let placer = Placer::new(&image).unwrap();
-            let turns = 0..(nodes * (nodes - 1)) as usize;
-            let placed: Vec<_> = turns.map(|turn| placer.replicas(turn, 3)).collect();
+            let rotations = 0..(nodes * (nodes - 1)) as usize;
+            let placed: Vec<_> = rotations
+                .map(|rotation| placer.replicas(rotation, 3))
+                .collect();
             for replicas in &placed {
                 let spanned =
                     BTreeSet::from_iter(replicas.iter().map(|id| &image.brokers[id].rack));

@@ -1,6 +1,6 @@
-//! Moving a partition's replicas or its leadership on purpose. No I/O.
+//! Partition reassignment, and preferred and unclean leader election on request. No I/O.
 
-use super::draft::Draft;
+use super::delta::MetadataDelta;
 use super::election::{elect, set_replicas};
 use super::internal_topics::replication_factor;
 use crate::controller::{ReassignmentRequest, Refusal};
@@ -10,20 +10,20 @@ use crate::metadata::INTERNAL_TOPICS;
 use crate::replica::{NO_LEADER, PartitionRegistration, Reassignment};
 use crate::wire::ErrorCode;
 
-/// The replicas before any move under way.
-fn origin(registration: &PartitionRegistration) -> &Vec<i32> {
+/// The replicas before any reassignment in progress.
+fn original_replicas(registration: &PartitionRegistration) -> &Vec<i32> {
     (registration.reassignment.as_ref())
         .map_or(&registration.replicas, |reassignment| &reassignment.from)
 }
 
-fn begin_move(registration: &mut PartitionRegistration, to: Vec<i32>) {
-    let from = origin(registration).clone();
+fn start_reassignment(registration: &mut PartitionRegistration, to: Vec<i32>) {
+    let from = original_replicas(registration).clone();
     let leaving = from.iter().filter(|node| !to.contains(node));
     set_replicas(registration, to.iter().chain(leaving).copied().collect());
     registration.reassignment = Some(Reassignment { from, to });
 }
 
-impl Draft<'_> {
+impl MetadataDelta<'_> {
     fn find_partition(
         &self,
         name: &str,
@@ -44,7 +44,7 @@ impl Draft<'_> {
     ) -> Result<(), Refusal> {
         let (id, registration) = self.find_partition(&asked.topic, asked.partition)?;
         let invalid = |message| Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message);
-        let from = origin(registration);
+        let from = original_replicas(registration);
         let to = match asked.replicas {
             Some(to) => to,
             None if registration.reassignment.is_some() => from.clone(),
@@ -64,7 +64,7 @@ impl Draft<'_> {
             return Err(Refusal::new(ErrorCode::INVALID_REPLICATION_FACTOR, message));
         }
         let mut after = registration.clone();
-        begin_move(&mut after, to);
+        start_reassignment(&mut after, to);
         let has_complete_copy =
             |it: &PartitionRegistration| it.replicas.iter().any(|n| it.is_complete(*n));
         if has_complete_copy(registration) && !has_complete_copy(&after) {
@@ -78,49 +78,49 @@ impl Draft<'_> {
 
     /// Gives the internal topics as many replicas as their settings ask for and the nodes allow,
     /// and each new node its share of their coordinators.
-    pub(in crate::controller) fn raise_internal_replication(&mut self) {
-        let able = self.image.brokers.values().filter(|it| it.takes_records());
-        let able = Vec::from_iter(able.map(|it| it.id));
+    pub(super) fn raise_internal_replication(&mut self) {
+        let available = self.image.brokers.values().filter(|it| it.takes_records());
+        let available = Vec::from_iter(available.map(|it| it.id));
         for name in INTERNAL_TOPICS {
             let wanted = replication_factor(name, self.settings).unwrap_or(0);
             let topic = self.image.topic_named(name).cloned();
             let partitions = topic.iter().flat_map(|it| it.partitions());
             for (id, registration) in partitions.filter(|(_, it)| it.target().len() < wanted) {
-                let (mut to, turn) = (registration.target().to_vec(), id.partition as usize);
-                let mut spare = able.clone();
+                let (mut to, rotation) = (registration.target().to_vec(), id.partition as usize);
+                let mut spare = available.clone();
                 spare.retain(|node| !to.contains(node));
                 while to.len() < wanted && !spare.is_empty() {
                     let is_rack_mate = |node: &i32| {
                         let rack = |node: &i32| self.image.brokers.get(node).map(|it| &it.rack);
                         to.iter().any(|other| rack(other) == rack(node))
                     };
-                    let places = (turn..turn + spare.len()).map(|it| it % spare.len());
+                    let places = (rotation..rotation + spare.len()).map(|it| it % spare.len());
                     let best = places.min_by_key(|it| is_rack_mate(&spare[*it]));
-                    to.insert(turn % (to.len() + 1), spare.remove(best.unwrap_or(0)));
+                    to.insert(rotation % (to.len() + 1), spare.remove(best.unwrap_or(0)));
                 }
                 if to != registration.target() {
-                    self.edit(id, |registration| begin_move(registration, to));
+                    self.edit(id, |registration| start_reassignment(registration, to));
                 }
             }
         }
     }
 
     /// The preferred leader, if it could take over.
-    fn fit_preferred(&self, registration: &PartitionRegistration) -> Option<i32> {
+    fn electable_preferred_leader(&self, registration: &PartitionRegistration) -> Option<i32> {
         Some(registration.replicas[0]).filter(|node| {
             registration.isr.contains(node)
                 && (self.image.brokers.get(node)).is_some_and(Broker::takes_records)
         })
     }
 
-    pub(in crate::controller) fn elect(
+    pub(in crate::controller) fn elect_leader(
         &mut self,
         name: &str,
         partition: i32,
         unclean: bool,
     ) -> Result<(), Refusal> {
         let (id, registration) = self.find_partition(name, partition)?;
-        let (code, message) = match (unclean, self.fit_preferred(registration)) {
+        let (code, message) = match (unclean, self.electable_preferred_leader(registration)) {
             (true, _) if registration.leader != NO_LEADER => (
                 ErrorCode::ELECTION_NOT_NEEDED,
                 "The partition has a leader.",
@@ -130,12 +130,12 @@ impl Draft<'_> {
                 if self.find_partition(name, partition)?.1.leader != NO_LEADER {
                     return Ok(());
                 }
-                let message = "No replica is up, or one has yet to tell what it holds.";
+                let message = "No replica is up, or one has not reported its log end offset yet.";
                 (ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE, message)
             }
             _ if registration.leader == registration.replicas[0] => (
                 ErrorCode::ELECTION_NOT_NEEDED,
-                "The preferred leader leads.",
+                "The preferred replica is already the leader.",
             ),
             (false, Some(node)) => {
                 self.edit(id, |registration| elect(registration, node));
@@ -149,12 +149,12 @@ impl Draft<'_> {
         Err(Refusal::new(code, message))
     }
 
-    pub(in crate::controller) fn restore_preferred_leaders(&mut self) {
-        let misled = self.image.partitions().filter_map(|(id, registration)| {
-            let node = self.fit_preferred(registration)?;
+    pub(in crate::controller) fn elect_preferred_leaders(&mut self) {
+        let imbalanced = self.image.partitions().filter_map(|(id, registration)| {
+            let node = self.electable_preferred_leader(registration)?;
             (node != registration.leader).then_some((id, node))
         });
-        for (id, node) in Vec::from_iter(misled) {
+        for (id, node) in Vec::from_iter(imbalanced) {
             self.edit(id, |registration| elect(registration, node));
         }
     }

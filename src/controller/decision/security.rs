@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::draft::Draft;
+use super::delta::MetadataDelta;
 use crate::auth::SecurityRecord;
 use crate::controller::{Refusal, SecurityChange};
 use crate::metadata::record::Record;
@@ -29,7 +29,7 @@ fn check_room(is_new: bool, count: usize, limit: usize, what: &str) -> Result<()
     })
 }
 
-impl Draft<'_> {
+impl MetadataDelta<'_> {
     pub(in crate::controller) fn change_security(
         &mut self,
         change: SecurityChange,

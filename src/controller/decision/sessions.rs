@@ -1,4 +1,4 @@
-//! What the controller has lately heard from each node. It starts anew with each controller.
+//! Broker sessions: the last heartbeat from each broker. A new controller starts with fresh ones.
 
 use std::collections::BTreeMap;
 
@@ -8,15 +8,15 @@ use crate::log::LogId;
 use crate::metadata::Image;
 use crate::replica::{AlterPartition, LogOffsets};
 
-/// By then a node has missed a heartbeat.
+/// After this many ticks a broker has missed a heartbeat.
 const SUSPECT_TICKS: u32 = 2;
 
 #[derive(Default)]
 pub(in crate::controller) struct Session {
-    /// Empty until the first one comes.
+    /// Empty until the first heartbeat arrives.
     pub(in crate::controller) heartbeat: Heartbeat,
     pub(in crate::controller) silent_ticks: u32,
-    /// Its process has answered this controller, and is not just taken to be alive.
+    /// The broker has answered this controller, and is not merely assumed to be alive.
     pub(in crate::controller) is_confirmed: bool,
 }
 
@@ -28,20 +28,20 @@ impl Session {
         self.silent_ticks <= Timing::TICKS_PER_TIMEOUT
     }
 
-    /// Such a node is called, to see whether its process is still there.
-    pub(in crate::controller) fn is_in_doubt(&self) -> bool {
+    /// Whether to call the broker, to see if its process is still running.
+    pub(in crate::controller) fn needs_probe(&self) -> bool {
         !self.is_confirmed || self.silent_ticks > SUSPECT_TICKS
     }
 
     /// For a node whose process is known to be gone.
-    pub(in crate::controller) fn end(&mut self) {
+    pub(in crate::controller) fn expire(&mut self) {
         self.silent_ticks = Timing::TICKS_PER_TIMEOUT + 1;
     }
 }
 
 impl Sessions {
-    /// Keeps one session for the current run of each broker.
-    pub(in crate::controller) fn follow(&mut self, image: &Image) {
+    /// Keeps one session for the current broker epoch of each broker.
+    pub(in crate::controller) fn sync_with(&mut self, image: &Image) {
         self.0.retain(|node, session| {
             (image.brokers.get(node))
                 .is_some_and(|broker| broker.broker_epoch == session.heartbeat.broker_epoch)
@@ -55,13 +55,8 @@ impl Sessions {
         self.0.get(&node).is_none_or(Session::is_alive)
     }
 
-    pub(in crate::controller) fn log_offsets_of(
-        &self,
-        id: LogId,
-        in_epoch: i32,
-        node: i32,
-    ) -> Option<LogOffsets> {
-        match *self.0.get(&node)?.heartbeat.reports.get(&id)? {
+    pub(super) fn log_offsets_of(&self, id: LogId, in_epoch: i32, node: i32) -> Option<LogOffsets> {
+        match *self.0.get(&node)?.heartbeat.alter_partitions.get(&id)? {
             AlterPartition::Candidate {
                 leader_epoch,
                 log_offsets,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::draft::Draft;
+use super::delta::MetadataDelta;
 use super::internal_topics::replication_factor;
 use super::placement::Placer;
 use crate::controller::{Change, NewTopic, Refusal, TopicKey};
@@ -22,8 +22,8 @@ pub(crate) fn check_topic_name(name: &str) -> Result<(), Refusal> {
     })
 }
 
-impl Draft<'_> {
-    /// The topic as it then is, or last was.
+impl MetadataDelta<'_> {
+    /// Returns the topic after the change, or before its deletion.
     pub(in crate::controller) fn change(
         &mut self,
         change: Change,
@@ -86,7 +86,7 @@ impl Draft<'_> {
                 format!("Topic '{name}' already exists."),
             ));
         }
-        // A client's topic must not keep the coordinators from having theirs.
+        // A client's topic must not block the creation of an internal topic.
         if let Some(twin) = self
             .colliding_topic(&name)
             .filter(|_| !INTERNAL_TOPICS.contains(&&*name))
@@ -157,7 +157,7 @@ impl Draft<'_> {
         assignment: Option<Vec<Vec<i32>>>,
     ) -> Result<Topic, Refusal> {
         let topic = self.find(&TopicKey::Name(name))?;
-        topic.refuse_if_internal("part groups or transactions from their state")?;
+        topic.refuse_if_internal("separate groups or transactions from their state")?;
         let current = topic.partitions.len();
         let added = usize::try_from(partitions)
             .unwrap_or(0)
@@ -202,7 +202,7 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// Deals partitions round the brokers, going on from where the last topic ended.
+    /// Places partitions round-robin, continuing from where the last topic ended.
     fn placed(
         &self,
         partitions: usize,
@@ -212,8 +212,9 @@ impl Draft<'_> {
         let placer = Placer::new(&self.image).ok_or_else(|| {
             Refusal::new(ErrorCode::BROKER_NOT_AVAILABLE, "No broker is running.")
         })?;
-        let turns = (self.image.partition_count..).take(partitions);
-        (turns.map(|turn| self.first_registration(placer.replicas(turn, replicas)))).collect()
+        let rotations = (self.image.partition_count..).take(partitions);
+        (rotations.map(|rotation| self.first_registration(placer.replicas(rotation, replicas))))
+            .collect()
     }
 
     fn assigned(
@@ -223,9 +224,9 @@ impl Draft<'_> {
     ) -> Result<Vec<PartitionRegistration>, Refusal> {
         self.check_room_for(assignment.len())?;
         let replicas = replicas.unwrap_or(assignment[0].len()).max(1);
-        let is_sound =
+        let is_valid =
             |nodes: &Vec<i32>| nodes.len() == replicas && self.are_distinct_brokers(nodes);
-        if !assignment.iter().all(is_sound) {
+        if !assignment.iter().all(is_valid) {
             let message = format!("Every partition needs {replicas} different brokers that exist.");
             return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
         }

@@ -1,7 +1,7 @@
 //! Which members the quorum should have, and the next step towards that. No I/O.
 //!
-//! Every registered node gets the metadata log. One votes, or three, or more if they founded the
-//! cluster or an operator says so.
+//! Every registered node replicates the metadata log. There is one voter or three, or more if they
+//! bootstrapped the cluster or an operator added them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,7 +23,7 @@ fn wanted_voters(image: &Image, voters: &BTreeSet<MemberId>) -> BTreeSet<MemberI
         Some(broker) if broker.votes == Some(false) => None,
         Some(broker) if broker.is_active() => Some(broker.member()),
         Some(_) => Some(*voter),
-        // A founder that has yet to register.
+        // An initial voter that has not registered yet.
         None => (!is_open).then_some(*voter),
     };
     let mut wanted: BTreeSet<_> = voters.iter().filter_map(successor).collect();

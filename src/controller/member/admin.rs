@@ -1,4 +1,5 @@
-//! Administration from any node. A call returns once every shard here has its outcome.
+//! Admin requests, forwarded to the controller. A call returns once every local shard sees its
+//! outcome.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -8,13 +9,13 @@ use bytes::Bytes;
 
 use crate::codec::Codec;
 use crate::config::Alteration;
-use crate::controller::peer::Failure;
 use crate::controller::protocol::{Admin, Declined, Request};
 use crate::controller::{
     Change, ClusterMember, Quorum, ReassignmentRequest, Refusal, SecurityChange,
 };
 use crate::io::{now, race, sleep};
 use crate::metadata::Topic;
+use crate::rpc::RpcError;
 use crate::wire::ErrorCode;
 
 fn timed_out(message: &str) -> Refusal {
@@ -32,7 +33,7 @@ fn for_each<T: Clone>(
 
 impl ClusterMember {
     async fn administer<T: Codec>(self: &Rc<Self>, request: Admin) -> Result<T, Refusal> {
-        let _turn = self.admin_turns.take(1).await;
+        let _permit = self.admin_permits.take(1).await;
         let (request, request_timeout) = (
             Bytes::from(Request::Admin(request).encoded()),
             self.timing.request_timeout(),
@@ -43,21 +44,21 @@ impl ClusterMember {
         );
         let (version, outcome) = loop {
             let likely = self.likely_controller();
-            let unheard = async {
+            let contact_lost = async {
                 while likely.is_none() || now() < self.last_contact.get() + request_timeout {
                     sleep(self.timing.tick()).await;
                 }
-                Err(Failure::Unanswered)
+                Err(RpcError::Unanswered)
             };
             match race(
-                self.ask(likely.as_ref(), &request, 3 * request_timeout),
-                unheard,
+                self.call_node(likely.as_ref(), &request, 3 * request_timeout),
+                contact_lost,
             )
             .await
             {
                 Ok(Ok(reply)) => break reply,
                 Ok(Err(Declined::Refused(refusal))) => return Err(refusal),
-                Err(Failure::Unanswered) => {
+                Err(RpcError::Unanswered) => {
                     let message = "The controller gave no answer. The change may yet take effect.";
                     return Err(timed_out(message));
                 }
@@ -67,20 +68,21 @@ impl ClusterMember {
                 _ => self.pause().await,
             }
         };
-        // Without a controller the outcome may never reach this node, but it stands.
-        let unheard = async {
+        // Without a controller the new image may never reach this node, but the change is
+        // committed.
+        let contact_lost = async {
             while self.image().version >= version
                 || now() < self.last_contact.get() + request_timeout
             {
                 sleep(self.timing.tick()).await;
             }
         };
-        race(self.until_adopted(version), unheard).await;
+        race(self.until_adopted(version), contact_lost).await;
         Ok(outcome)
     }
 
-    /// Each change is decided in the light of those before it. An outcome is the topic as it then
-    /// is, or last was.
+    /// Each change sees the effect of those before it. An outcome is the topic after the change, or
+    /// before its deletion.
     pub(crate) async fn change_topics(
         self: &Rc<Self>,
         changes: Vec<Change>,
@@ -122,7 +124,7 @@ impl ClusterMember {
         self.administer(request).await?
     }
 
-    /// Ids that have never been given out, and never will be again.
+    /// Allocates a block of producer ids that is never given out again.
     pub(crate) async fn take_producer_ids(self: &Rc<Self>) -> Result<Range<i64>, Refusal> {
         let (first, end) = self.administer(Admin::TakeProducerIds).await?;
         Ok(first..end)

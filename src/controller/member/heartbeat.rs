@@ -1,11 +1,12 @@
-//! A node's life as the controller sees it: registering, heartbeats, and leaving.
+//! The broker's lifecycle towards the controller: broker registration, heartbeats and controlled
+//! shutdown.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::search::NotFound;
+use super::discovery::ControllerNotFound;
 use crate::controller::protocol::{Heartbeat, RegistrationRequest, Request, Stage};
 use crate::controller::recover::PRODUCER_IDS_SKIPPED;
 use crate::controller::{ClusterMember, Refusal};
@@ -20,30 +21,32 @@ use crate::wire::{ErrorCode, Uuid};
 pub(crate) trait LocalShards {
     async fn reports(&self) -> BTreeMap<LogId, AlterPartition>;
     fn is_full(&self) -> bool;
-    /// Whether the rest of the cluster may be going on without this node.
+    /// Tells the shards whether the rest of the cluster may be running without this node.
     async fn set_isolated(&self, is_isolated: bool);
 }
 
-/// Whether `node` is in sync for a partition that some active node could take over or fill in for.
+/// Whether `node` is in the ISR of a partition that has an active replica to replace it.
 fn is_needed(image: &Image, node: i32) -> bool {
     image.partitions().any(|(_, registration)| {
-        let is_able = |other: &i32| {
+        let can_take_over = |other: &i32| {
             image.state_of(*other) == BrokerState::Active && !registration.offline.contains(other)
         };
-        registration.isr.contains(&node) && registration.replicas.iter().any(is_able)
+        registration.isr.contains(&node) && registration.replicas.iter().any(can_take_over)
     })
 }
 
 impl ClusterMember {
-    /// Returns this process's run, once the controller has fenced its last one. `lost` are the
-    /// topics of which it may have lost acknowledged records; `None` means any.
+    /// Registers this broker, and returns its broker epoch once the controller has fenced the
+    /// previous incarnation. `lost` lists the topics that may have lost acknowledged records;
+    /// `None` means any.
     pub(crate) async fn register(self: &Rc<Self>, lost: Option<Vec<Uuid>>) -> io::Result<u64> {
         let (mut replaces, mut refused_since) = (None, None);
-        let mut next_survey = now() + self.timing.timeout / 2;
-        let mut next_notice = now() + 2 * self.timing.timeout;
+        let mut next_seed_poll = now() + self.timing.timeout / 2;
+        let mut next_warning = now() + 2 * self.timing.timeout;
         let (peers, superblock) = (&self.controller.peers, self.superblock());
         let before = superblock.get();
-        // The original may have issued producer ids since, and so may another copy.
+        // The original directory may have issued producer ids since the copy, and so may another
+        // copy.
         let skipped = match peers.is_copy() {
             true => PRODUCER_IDS_SKIPPED * (1 + (peers.incarnation_id % 1024) as i64),
             false => 0,
@@ -56,7 +59,7 @@ impl ClusterMember {
                 "this directory was copied without a clean stop, so it lacks whatever was written after that"
             );
         }
-        // A single node has nothing better, and is started on a copy on purpose.
+        // A single node has no better replica, and is started on a copy on purpose.
         let is_copy_of_running = may_be_old
             && stored.brokers.len() > 1
             && stored.metadata_version >= MetadataVersion::V2;
@@ -64,7 +67,7 @@ impl ClusterMember {
             peers.check_sole_voter().await?;
             if peers.admission.rejection.get().is_some() {
                 return Err(io::Error::other(format!(
-                    "{:?} is an old copy. Start the node again, and it is refilled",
+                    "{:?} is an old copy. Start the node again, and it catches up from the others",
                     self.settings.data_dir
                 )));
             }
@@ -83,10 +86,11 @@ impl ClusterMember {
                 is_copy_of_running,
             });
             let was_active = self.controller.is_active();
-            match self.search(&request).await {
+            match self.call_controller(&request).await {
                 Ok(Ok(Ok(broker_epoch))) => {
                     let begin = |it: &mut Superblock| {
-                        // Its files may be of different moments, and no log of it is believed alone.
+                        // The files may have been copied at different times, so no log here is
+                        // trusted by itself.
                         if is_copy_of_running {
                             it.journal_ends = Default::default();
                         }
@@ -94,37 +98,38 @@ impl ClusterMember {
                             (Some(broker_epoch), None, None);
                     };
                     superblock.renew(begin).await?;
-                    self.say(|status| {
+                    self.update_status(|status| {
                         (status.node, status.broker_epoch) = (self.broker.id, broker_epoch);
                         status.metadata_version = MetadataVersion::LATEST;
                     });
                     return Ok(broker_epoch);
                 }
-                Ok(Ok(Err(on_record))) => {
-                    replaces = on_record;
+                Ok(Ok(Err(registered))) => {
+                    replaces = registered;
                     continue;
                 }
                 Ok(Err(Refusal { code, message })) if code != ErrorCode::REQUEST_TIMED_OUT => {
                     if code != ErrorCode::DUPLICATE_BROKER_REGISTRATION {
                         return Err(io::Error::other(message));
                     }
-                    // The other may be this node's last process, which falls silent in time.
+                    // The duplicate may be this node's previous incarnation, whose session will
+                    // expire.
                     if now() > *refused_since.get_or_insert(now()) + 2 * self.timing.timeout {
                         return Err(io::Error::other(message));
                     }
                 }
-                _ if now() >= next_notice => {
+                _ if now() >= next_warning => {
                     tracing::warn!(
                         "waiting for a quorum: most of the voters must be running, each on its own \
                     directory. If those are lost, see `ringmill cluster recover --help`"
                     );
-                    next_notice = now() + self.timing.request_timeout();
+                    next_warning = now() + self.timing.request_timeout();
                 }
                 _ => {}
             }
-            if now() >= next_survey {
+            if now() >= next_seed_poll {
                 peers.ask_seeds().await;
-                next_survey = now() + self.timing.timeout;
+                next_seed_poll = now() + self.timing.timeout;
             }
             if was_active == self.controller.is_active() {
                 self.pause().await;
@@ -132,7 +137,7 @@ impl ClusterMember {
         }
     }
 
-    /// Waits for the metadata that the controller sends, and says so if none comes.
+    /// Waits for the controller to send the metadata, and warns while none arrives.
     pub(crate) async fn receive_image(&self, version: u64) -> Arc<Image> {
         loop {
             if let Some(image) =
@@ -147,24 +152,24 @@ impl ClusterMember {
         }
     }
 
-    fn say(&self, change: impl FnOnce(&mut Heartbeat)) {
+    fn update_status(&self, change: impl FnOnce(&mut Heartbeat)) {
         change(&mut self.status.borrow_mut());
         self.wake();
     }
 
     /// Sends the next heartbeat at once.
     pub(crate) fn wake(&self) {
-        self.has_news.set(true);
+        self.is_woken.set(true);
         self.changed.notify();
     }
 
-    pub(in crate::controller) fn is_serving(&self) -> bool {
+    pub(super) fn is_serving(&self) -> bool {
         self.status.borrow().stage != Stage::Recovering
     }
 
-    /// Every shard now has `version`. The first call ends the recovery.
+    /// Records that every shard has image `version`. The first call ends the recovery stage.
     pub(crate) fn note_adopted(&self, version: u64, is_clean: bool) {
-        self.say(|status| {
+        self.update_status(|status| {
             status.adopted = version;
             if is_clean {
                 status.cleaned = version;
@@ -193,7 +198,7 @@ impl ClusterMember {
         self.until_adopted(self.image().version).await;
     }
 
-    /// Runs from registration until the node is doomed.
+    /// Runs from registration until the node fails.
     pub(crate) async fn send_heartbeats(self: Rc<Self>, local: impl LocalShards) {
         let mut is_isolated = false;
         self.last_contact.set(now());
@@ -201,14 +206,17 @@ impl ClusterMember {
             if let Err(cause) = self.controller.peers.check_sole_voter().await {
                 return self.fail(cause.to_string());
             }
-            self.has_news.set(false);
+            self.is_woken.set(false);
             self.status.borrow_mut().count += 1;
-            // Read first, so that the reports are at least as new as the version.
+            // Read the status first, so that the AlterPartition requests are at least as new as its
+            // version.
             let mut heartbeat = self.status.borrow().clone();
-            heartbeat.reports = local.reports().await;
+            heartbeat.alter_partitions = local.reports().await;
             heartbeat.is_full = local.is_full();
-            let was_cut_off = is_isolated;
-            let outcome = self.search::<()>(&Request::Heartbeat(heartbeat)).await;
+            let was_isolated = is_isolated;
+            let outcome = self
+                .call_controller::<()>(&Request::Heartbeat(heartbeat))
+                .await;
             match &outcome {
                 Ok(Ok(())) => {
                     self.last_contact.set(now());
@@ -216,17 +224,19 @@ impl ClusterMember {
                 }
                 Ok(Err(refusal)) if refusal.code == ErrorCode::KAFKA_STORAGE_ERROR => {}
                 Ok(Err(refusal)) => return self.fail(refusal.message.clone()),
-                Err(NotFound { may_exist }) => {
+                Err(ControllerNotFound { may_exist }) => {
                     is_isolated =
                         *may_exist && now() > self.last_contact.get() + self.timing.timeout;
                 }
             }
-            if is_isolated != was_cut_off {
+            if is_isolated != was_isolated {
                 match is_isolated {
                     true => {
-                        tracing::warn!("cut off from the controller; sending clients elsewhere")
+                        tracing::warn!(
+                            "isolated from the controller; redirecting clients to other nodes"
+                        )
                     }
-                    false => tracing::info!("no longer cut off"),
+                    false => tracing::info!("no longer isolated from the controller"),
                 }
                 local.set_isolated(is_isolated).await;
             }
@@ -234,7 +244,7 @@ impl ClusterMember {
             if outcome.is_ok() {
                 timeout(
                     self.timing.tick(),
-                    self.changed.until(|| self.has_news.get()),
+                    self.changed.until(|| self.is_woken.get()),
                 )
                 .await;
             } else {
@@ -243,19 +253,20 @@ impl ClusterMember {
         }
     }
 
-    /// Hands over all that other nodes can take. It gives up if there is no controller.
+    /// Controlled shutdown: hands over every partition that another node can take. Gives up if
+    /// there is no controller.
     pub(crate) async fn leave(&self) {
         let node = self.broker.id;
         if self.image().brokers.len() == 1 {
             return;
         }
-        self.say(|status| status.stage = Stage::Leaving);
+        self.update_status(|status| status.stage = Stage::ControlledShutdown);
         let is_free = |it: &Image| it.state_of(node) != BrokerState::Active && !is_needed(it, node);
         let handed_over = async {
             self.until_shards_see(is_free).await;
             true
         };
-        let unheard = async {
+        let contact_lost = async {
             let began = now();
             let is_over = || {
                 now() > self.last_contact.get() + self.timing.timeout
@@ -266,8 +277,10 @@ impl ClusterMember {
             }
             false
         };
-        if !race(handed_over, unheard).await {
-            tracing::warn!("stopping without handing every partition over");
+        if !race(handed_over, contact_lost).await {
+            tracing::warn!(
+                "controlled shutdown timed out; stopping before every partition is handed over"
+            );
         }
         self.controller.step_down().await;
     }

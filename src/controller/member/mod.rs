@@ -1,8 +1,9 @@
-//! This node's part in the cluster: its copy of the metadata, and its way to the controller.
+//! This node's membership of the cluster: its copy of the metadata, and its client of the
+//! controller.
 
 mod admin;
+mod discovery;
 mod heartbeat;
-mod search;
 
 pub(crate) use heartbeat::LocalShards;
 
@@ -17,7 +18,7 @@ use bytes::Bytes;
 use futures_util::future::Either;
 
 use super::active::Controller;
-use super::peer::{Handshake, Peers, serve_calls};
+use super::peer::{Handshake, Peers};
 use super::protocol::{Declined, Heartbeat, Request};
 use super::raft::{self, Applied, node_of};
 use crate::codec::Codec;
@@ -25,28 +26,29 @@ use crate::config::{Settings, Timing};
 use crate::io::{Budget, Event, Link, now, race, timeout};
 use crate::log::superblock::SuperblockFile;
 use crate::metadata::{Broker, BrokerState, Image};
+use crate::rpc::serve_calls;
 
-/// Leaves room on the line to the controller for heartbeats and for Raft.
+/// Leaves room on the connection to the controller for heartbeats and for Raft.
 const ADMIN_CALLS_AT_ONCE: usize = 16;
-/// In each lane to one node. This too leaves room for heartbeats and for Raft.
+/// The limit for each lane to one node. It also leaves room for heartbeats and for Raft.
 const SHARD_CALLS_AT_ONCE: usize = 96;
 
 pub(crate) struct ClusterMember {
     pub(super) settings: Arc<Settings>,
     pub(super) timing: Timing,
     pub(super) controller: Rc<Controller>,
-    /// As it registers itself, but for its cluster address, which the lines have.
+    /// This broker's registration, except for its cluster address, which [`Peers`] has.
     pub(super) broker: Broker,
-    /// What the next heartbeat says of this node.
+    /// The contents of the next heartbeat.
     pub(super) status: RefCell<Heartbeat>,
-    pub(super) has_news: Cell<bool>,
-    /// Fires when `status` changes, a heartbeat ends, or the node is doomed.
+    pub(super) is_woken: Cell<bool>,
+    /// Fires when `status` changes, a heartbeat ends, or the node fails.
     pub(super) changed: Event,
     pub(super) last_contact: Cell<Instant>,
-    pub(super) admin_turns: Rc<Budget>,
+    pub(super) admin_permits: Rc<Budget>,
     /// By node and lane.
     shard_call_permits: RefCell<BTreeMap<(i32, u8), Rc<Budget>>>,
-    fail: OnceCell<String>,
+    failure: OnceCell<String>,
 }
 
 impl ClusterMember {
@@ -66,12 +68,12 @@ impl ClusterMember {
             controller,
             broker,
             status: RefCell::default(),
-            has_news: Cell::new(false),
+            is_woken: Cell::new(false),
             changed: Event::default(),
             last_contact: Cell::new(now()),
             shard_call_permits: RefCell::default(),
-            admin_turns: Budget::new(ADMIN_CALLS_AT_ONCE),
-            fail: OnceCell::new(),
+            admin_permits: Budget::new(ADMIN_CALLS_AT_ONCE),
+            failure: OnceCell::new(),
         });
         member.start_first_election().await?;
         Ok(member)
@@ -85,7 +87,7 @@ impl ClusterMember {
         &self.controller.applied.file.superblock
     }
 
-    /// This process as it has registered.
+    /// This broker's current registration.
     pub(crate) fn registration(&self) -> Broker {
         Broker {
             broker_epoch: self.status.borrow().broker_epoch,
@@ -109,15 +111,15 @@ impl ClusterMember {
         changed.until(|| self.controller_id() != known).await;
     }
 
-    /// The node must stop, for this reason.
+    /// Makes the node stop, with `reason` as its error.
     pub(crate) fn fail(&self, reason: String) {
-        self.fail.get_or_init(|| reason);
+        self.failure.get_or_init(|| reason);
         self.changed.notify();
     }
 
     pub(crate) async fn until_failed(&self) -> io::Error {
         let stopped = async {
-            // Alone, a node can serve on with the metadata that it has.
+            // A single node can keep serving with the metadata that it has.
             let is_open = || {
                 self.is_serving() && self.image().state_of(self.broker.id) == BrokerState::Active
             };
@@ -134,12 +136,12 @@ impl ClusterMember {
             let fault = (self.controller.applied.file.failure().cloned())
                 .or(fault.map(|fault| fault.to_string()));
             self.fail(format!(
-                "cannot keep the metadata: {}",
+                "cannot store or replicate the metadata: {}",
                 fault.unwrap_or_default()
             ));
         };
-        race(self.changed.until(|| self.fail.get().is_some()), stopped).await;
-        io::Error::other(self.fail.get().cloned().unwrap_or_default())
+        race(self.changed.until(|| self.failure.get().is_some()), stopped).await;
+        io::Error::other(self.failure.get().cloned().unwrap_or_default())
     }
 
     /// `for_shards` answers what another node's [`ClusterMember::call_shards`] sends. A `caller` that is
@@ -153,22 +155,24 @@ impl ClusterMember {
     {
         let may_ask = |request: &Request| {
             let image = self.image();
-            let on_record = image.brokers.get(&caller.node());
+            let registered = image.brokers.get(&caller.node());
             match request {
                 Request::Raft(..) | Request::Register(_) => true,
-                // The controller tells a process that it has been replaced.
+                // Let it through, so that the controller can tell the process that it has been
+                // replaced.
                 Request::Heartbeat(it)
-                    if on_record.is_none_or(|known| known.broker_epoch != it.broker_epoch) =>
+                    if registered.is_none_or(|known| known.broker_epoch != it.broker_epoch) =>
                 {
                     true
                 }
-                _ => on_record.is_some_and(|it| caller.is_from(it)),
+                _ => registered.is_some_and(|it| caller.is_from(it)),
             }
         };
         let answer = |request: Bytes| match Request::get(&mut &request[..]).ok().filter(may_ask) {
             Some(Request::ForShards(body)) => Either::Left(Box::pin(for_shards(body))),
             Some(Request::Raft(to, _)) if to != self.broker.member() => {
-                // It is for the member that this one replaces, and from a node that is still there.
+                // The call is for the member that this one replaces, but it shows where the cluster
+                // is.
                 self.controller.peers.note_caller(&caller);
                 Either::Right(self.clone().answer(None))
             }
@@ -177,7 +181,7 @@ impl ClusterMember {
         serve_calls(link, self.timing, answer).await;
     }
 
-    /// A call never waits for those of another `lane`. After `None`, it may or may not have been
+    /// A call never waits for calls in another `lane`. After `None`, it may or may not have been
     /// carried out.
     pub(crate) async fn call_shards<T: Codec>(
         &self,
@@ -203,7 +207,7 @@ impl ClusterMember {
             Request::Raft(_, call) if call.contradicts(&controller.applied) => {
                 self.fail(format!(
                     "the other voters have lost metadata that {:?} holds as committed. Stop them and \
-                     run `ringmill cluster recover` on it, or empty it to give that up",
+                     run `ringmill cluster recover` on it, or empty it to discard that metadata",
                     self.settings.data_dir
                 ));
                 return None;
@@ -213,11 +217,11 @@ impl ClusterMember {
             }
             Request::Register(request) => {
                 let is_own = request.broker.incarnation_id == self.broker.incarnation_id;
-                Box::pin(controller.register(request, is_own))
+                Box::pin(controller.register_broker(request, is_own))
                     .await
                     .encoded()
             }
-            Request::Heartbeat(heartbeat) => controller.take_heartbeat(heartbeat).encoded(),
+            Request::Heartbeat(heartbeat) => controller.handle_heartbeat(heartbeat).encoded(),
             Request::Admin(request) => match Box::pin(controller.administer(request)).await {
                 Ok(outcome) => [Ok::<(), Declined>(()).encoded(), outcome].concat(),
                 Err(declined) => Err::<(), _>(declined).encoded(),

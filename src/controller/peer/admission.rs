@@ -1,7 +1,8 @@
-//! Which process is listened to as a member of the cluster.
+//! Which process is accepted as a member of the cluster.
 //!
-//! After a restart a process must take part in Raft before it can register. So each greeting shows
-//! how its directory stands, and both ends hold that against what they know of the member.
+//! After a restart a process must take part in Raft before it can register. So each handshake
+//! carries the state of the sender's directory, and both ends check it against what they know of
+//! the member.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -28,16 +29,18 @@ struct Acknowledged {
 
 #[derive(Default)]
 pub(in crate::controller) struct Admission {
-    /// Without its topics: what the stored entries said at start-up, committed or not.
+    /// The image from the entries stored at start-up, committed or not, without its topics.
     pub(in crate::controller) stored: Image,
     pub(in crate::controller) applied: OnceCell<Rc<Applied>>,
     stopped_cleanly: bool,
-    /// The process that last answered as each member. These two have one entry for each in the quorum.
+    /// The incarnation that last answered as each member. This map and the next have one entry for
+    /// each member of the quorum.
     incarnation_ids: RefCell<BTreeMap<MemberId, Option<u64>>>,
     acknowledged: RefCell<BTreeMap<MemberId, Acknowledged>>,
-    /// The longest log that a voter had when this node started, and until when that counts.
+    /// The longest log that a voter had when this node started, and until when that restricts
+    /// votes.
     longest_log: Cell<Option<(EntryId, Option<Instant>)>>,
-    /// What another node has found wrong with this one's directory.
+    /// Why another node has rejected this node's directory.
     pub(in crate::controller) rejection: Cell<Option<Rejection>>,
 }
 
@@ -77,12 +80,12 @@ impl Admission {
         broker.filter(|it| it.member() == other.member)
     }
 
-    /// Whether the node has registered later than `other`'s directory knows.
-    pub(in crate::controller) fn is_ahead_of(&self, other: &Handshake) -> bool {
+    /// Whether this node knows of a later registration of `other` than `other`'s directory does.
+    pub(super) fn is_ahead_of(&self, other: &Handshake) -> bool {
         let both = self.registration_of(other).zip(other.directory.as_ref());
         self.metadata_version() >= MetadataVersion::V2
             && both.is_some_and(|(broker, it)| {
-                !broker.is_known_to(it.broker_epoch, it.registration_id)
+                !broker.matches_directory(it.broker_epoch, it.registration_id)
             })
     }
 
@@ -120,7 +123,12 @@ impl Peers {
         self.file.superblock.is_copy()
     }
 
-    pub(in crate::controller) fn is_sole_voter(&self) -> bool {
+    /// A node on a copied directory may be of any age, so it cannot declare an original out of date.
+    pub(super) fn may_be_rejected_by(&self, other_is_copy: bool) -> bool {
+        self.is_copy() || !other_is_copy
+    }
+
+    pub(super) fn is_sole_voter(&self) -> bool {
         self.file.membership().voter_ids().eq([self.member()])
     }
 
@@ -142,7 +150,7 @@ impl Peers {
         }
     }
 
-    pub(in crate::controller) fn handshake(&self, purpose: Purpose) -> Handshake {
+    pub(super) fn handshake(&self, purpose: Purpose) -> Handshake {
         Handshake {
             cluster: self.file.identity().cluster,
             member: self.member(),
@@ -164,10 +172,10 @@ impl Peers {
             && !own.any(|it| other.seeds.contains(&checksum(&it)) || other.address == Some(it))
     }
 
-    /// For the greeting of a node with this cluster's id.
-    pub(in crate::controller) fn judge(&self, other: &Handshake) -> Option<Rejection> {
+    /// Checks the handshake of a node that has this cluster's id.
+    pub(super) fn check_peer(&self, other: &Handshake) -> Option<Rejection> {
         let (directory, admission) = (other.directory.as_ref()?, &self.admission);
-        let on_record = admission.registration_of(other);
+        let registered = admission.registration_of(other);
         #[cfg(test)]
         if is_planted(Bug::ObeyAnyIncarnation) {
             return None;
@@ -175,7 +183,8 @@ impl Peers {
         if other.incarnation_id == Some(self.incarnation_id) {
             return None;
         }
-        let has_moved = (on_record.as_ref()).is_some_and(|it| it.peer_address != directory.address);
+        let has_moved =
+            (registered.as_ref()).is_some_and(|it| it.peer_address != directory.address);
         if has_moved && self.has_other_seeds(directory) {
             return Some(Rejection::OtherSeeds);
         }
@@ -183,7 +192,8 @@ impl Peers {
         if is_planted(Bug::TrustOldCopy) {
             return None;
         }
-        // One that is registered has been through all this, unless it had nobody to ask.
+        // A registered process has passed these checks already, unless it had no other voter to
+        // check it.
         if directory.registration_id.is_none() && !directory.is_sole_voter {
             return None;
         }
@@ -191,30 +201,33 @@ impl Peers {
             return Some(Rejection::StaleEpoch);
         }
         let acknowledged = *admission.acknowledged.borrow().get(&other.member)?;
-        // A later leader may have had it cut them.
+        // A later leader may have made it truncate those entries.
         (acknowledged.incarnation_id != other.incarnation_id
             && directory.vote <= Some(acknowledged.leader)
             && directory.last_entry < acknowledged.entry)
             .then_some(Rejection::LostEntries)
     }
 
-    /// Answers a caller. Returns its greeting if the connection may go on.
+    /// Answers a caller's handshake, and returns it if the connection is admitted.
     pub(crate) async fn accept(&self, link: &dyn Link) -> io::Result<Option<Handshake>> {
         let seeds = self.settings.seeds.clone();
         let answer = |other: Option<&Handshake>| {
             let own = self.handshake(Purpose::Introduction { seeds });
             let rejection = other
                 .filter(|it| own.admits(it))
-                .and_then(|it| self.judge(it));
+                .and_then(|it| self.check_peer(it));
             Handshake { rejection, ..own }
         };
         let version = self.admission.metadata_version();
         let (other, own) = answer_handshake(link, (version, self.timing), answer).await?;
         if own.admits(&other) && self.is_sole_voter() {
-            // It has every entry, unless it is a copy from before the others could vote.
-            let has_say =
-                |it: &Directory| !self.has_other_seeds(it) && (self.is_copy() || !it.is_copy);
-            if self.admission.is_behind(&other) && other.directory.as_ref().is_some_and(has_say) {
+            // A sole voter has every entry, unless it is a copy from before the others became
+            // voters.
+            let is_authoritative =
+                |it: &Directory| !self.has_other_seeds(it) && self.may_be_rejected_by(it.is_copy);
+            if self.admission.is_behind(&other)
+                && other.directory.as_ref().is_some_and(is_authoritative)
+            {
                 self.admission.rejection.set(Some(Rejection::LostEntries));
             }
             if self.admission.rejection.get().is_some() {
@@ -222,7 +235,11 @@ impl Peers {
             }
         }
         if let Some(why) = own.rejection {
-            tracing::debug!(node = other.node(), ?why, "turning a node away");
+            tracing::debug!(
+                node = other.node(),
+                ?why,
+                "rejecting a connection from another node"
+            );
             return Ok(None);
         }
         let is_call = matches!(other.purpose, Purpose::Calls { .. });
@@ -247,7 +264,8 @@ impl Peers {
         }
     }
 
-    /// Whether the caller runs on a copy of a directory whose own node answers where it is registered.
+    /// Whether the caller runs on a copied directory while the original answers at the registered
+    /// address.
     async fn has_running_duplicate(&self, other: &Handshake) -> bool {
         #[cfg(test)]
         if is_planted(Bug::ObeyAnyIncarnation) {
@@ -255,8 +273,8 @@ impl Peers {
         }
         let is_registered =
             (other.directory.as_ref()).is_none_or(|it| it.registration_id.is_none());
-        let on_record = self.admission.registration_of(other);
-        let Some(broker) = on_record.filter(|it| !other.is_from(it) && !is_registered) else {
+        let registered = self.admission.registration_of(other);
+        let Some(broker) = registered.filter(|it| !other.is_from(it) && !is_registered) else {
             return false;
         };
         let Some(address) = &broker.peer_address else {
@@ -299,9 +317,10 @@ impl Peers {
             .insert(member, acknowledged);
     }
 
-    /// For a while, no candidate with a shorter log gets this node's vote. If its disk has lost
-    /// entries that it had acknowledged, they are in that log. A copy never gives in.
-    pub(in crate::controller) fn note_longest_log(&self, last_entry: Option<EntryId>) {
+    /// For a grace period, this node votes for no candidate with a shorter log: if its disk has
+    /// lost acknowledged entries, they are in the longest log. On a copied directory the
+    /// restriction never expires.
+    pub(super) fn note_longest_log(&self, last_entry: Option<EntryId>) {
         let until = (!self.is_copy()).then(|| now() + self.timing.grace());
         (self.admission.longest_log).set(last_entry.map(|entry| (entry, until)));
     }

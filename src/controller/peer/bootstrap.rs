@@ -1,8 +1,9 @@
-//! How a node comes to belong to a cluster, and notices that it belongs to the wrong one.
+//! Bootstrapping or joining a cluster, and detecting that the seeds belong to a different one.
 //!
-//! A new node joins the cluster of any seed that has one. A cluster is founded only when *all* seeds
-//! say that they have none, so a node that has lost its disk never founds a second. A seed that is
-//! the only one could not tell, so it founds none: the operator starts it once without seeds.
+//! A new node joins the cluster of any seed that has one. A cluster is bootstrapped only when *all*
+//! seeds report none, so a node that has lost its disk never bootstraps a second. A sole seed
+//! cannot tell a first start from a lost disk, so it never bootstraps: the operator starts it once
+//! without seeds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -16,14 +17,14 @@ use crate::controller::{ClusterMember, random_id};
 use crate::io::{now, race, sleep};
 use crate::wire::Uuid;
 
-pub(in crate::controller) type Answers = Vec<(HostPort, Result<Handshake, DialError>)>;
+pub(super) type Answers = Vec<(HostPort, Result<Handshake, DialError>)>;
 
 const SOLE_SEED: &str = "this node is the only seed, and has no data. If it belongs to a cluster, \
-    start the other nodes. To found a new one, start it once without --seeds";
+    start the other nodes. To bootstrap a new cluster, start it once without --seeds";
 
-enum Verdict {
+enum BootstrapStep {
     Join(Uuid),
-    Found(BTreeMap<MemberId, Option<HostPort>>),
+    Bootstrap(BTreeMap<MemberId, Option<HostPort>>),
     Wait(String),
 }
 
@@ -36,28 +37,28 @@ fn clusters(answers: &Answers) -> BTreeMap<Uuid, usize> {
     counts
 }
 
-fn most_seeds(answers: &Answers) -> Option<Uuid> {
+fn majority_cluster(answers: &Answers) -> Option<Uuid> {
     let mut counts = clusters(answers).into_iter();
     (counts.find(|(_, count)| *count > answers.len() / 2)).map(|(cluster, _)| cluster)
 }
 
-fn judge(own: MemberId, answers: &Answers) -> io::Result<Verdict> {
+fn next_step(own: MemberId, answers: &Answers) -> io::Result<BootstrapStep> {
     let known = clusters(answers);
     let only = known.keys().next().copied().filter(|_| known.len() == 1);
-    if let Some(cluster) = only.or(most_seeds(answers)) {
-        return Ok(Verdict::Join(cluster));
+    if let Some(cluster) = only.or(majority_cluster(answers)) {
+        return Ok(BootstrapStep::Join(cluster));
     }
     if !known.is_empty() {
-        return Ok(Verdict::Wait(
+        return Ok(BootstrapStep::Wait(
             "the seeds belong to different clusters".into(),
         ));
     }
     let own_seeds = BTreeSet::from_iter(answers.iter().map(|(seed, _)| seed));
-    let (mut founders, mut nodes) = (BTreeMap::new(), BTreeMap::new());
+    let (mut initial_voters, mut nodes) = (BTreeMap::new(), BTreeMap::new());
     for (seed, answer) in answers {
         let handshake = match answer {
             Ok(handshake) => handshake,
-            Err(error) => return Ok(Verdict::Wait(format!("seed {seed}: {error}"))),
+            Err(error) => return Ok(BootstrapStep::Wait(format!("seed {seed}: {error}"))),
         };
         if let Some(twin) = nodes.insert(handshake.node(), seed) {
             return Err(io::Error::other(format!(
@@ -67,19 +68,24 @@ fn judge(own: MemberId, answers: &Answers) -> io::Result<Verdict> {
         }
         if !matches!(&handshake.purpose, Purpose::Introduction { seeds } if BTreeSet::from_iter(seeds) == own_seeds)
         {
-            return Ok(Verdict::Wait(format!("seed {seed} has other --seeds")));
+            return Ok(BootstrapStep::Wait(format!(
+                "seed {seed} was started with different --seeds"
+            )));
         }
-        founders.insert(handshake.member, Some(seed.clone()));
+        initial_voters.insert(handshake.member, Some(seed.clone()));
     }
-    Ok(match founders.keys().next() == Some(&own) {
-        true if founders.len() == 1 => Verdict::Wait(SOLE_SEED.into()),
-        true => Verdict::Found(founders),
-        false => Verdict::Wait("the seed with the lowest node id is about to found it".into()),
+    Ok(match initial_voters.keys().next() == Some(&own) {
+        true if initial_voters.len() == 1 => BootstrapStep::Wait(SOLE_SEED.into()),
+        true => BootstrapStep::Bootstrap(initial_voters),
+        false => BootstrapStep::Wait(
+            "the seed with the lowest node id will bootstrap the cluster".into(),
+        ),
     })
 }
 
 impl Peers {
-    /// Also notes which members are at which seeds, this one included.
+    /// Exchanges handshakes with every seed, and records which member is at each, this one
+    /// included.
     pub(in crate::controller) async fn ask_seeds(&self) -> Answers {
         let ask = async |seed: &HostPort| {
             let answer = self.introduce(seed).await;
@@ -100,15 +106,15 @@ impl Peers {
         join_all(self.settings.seeds.iter().map(ask)).await
     }
 
-    pub(in crate::controller) fn is_of_this_cluster(&self, other: &Handshake) -> bool {
-        other.cluster.is_some() && other.cluster == self.file.identity().cluster
+    pub(super) fn is_of_this_cluster(&self, other: &Handshake) -> bool {
+        other.belongs_to(self.file.identity().cluster)
     }
 
     /// Returns the cluster's id, once the node has one and may start Raft. Its cluster port must be open.
     pub(crate) async fn find_cluster(&self) -> io::Result<Uuid> {
         let membership = self.file.membership();
         let is_alone = membership.nodes().count() <= 1;
-        self.follow(&membership);
+        self.update_membership(&membership);
         if self.own_address().is_none() && !is_alone {
             return Err(io::Error::other(format!(
                 "{:?} belongs to a cluster of several nodes. Start with --cluster-listen and --seeds, \
@@ -128,7 +134,7 @@ impl Peers {
         Ok(cluster)
     }
 
-    pub(in crate::controller) fn check_cluster(
+    pub(super) fn check_cluster(
         &self,
         own: Uuid,
         is_alone: bool,
@@ -152,26 +158,26 @@ impl Peers {
 
     async fn bootstrap_or_join(&self) -> io::Result<Uuid> {
         let (file, own) = (&self.file, self.member());
-        let mut next_notice = now() + self.timing.timeout;
-        let (cluster, founders) = loop {
+        let mut next_warning = now() + self.timing.timeout;
+        let (cluster, initial_voters) = loop {
             if self.settings.seeds.is_empty() {
                 break (random_id(), [(own, self.own_address())].into());
             }
-            match judge(own, &self.ask_seeds().await)? {
-                Verdict::Join(cluster) => break (cluster, BTreeMap::new()),
+            match next_step(own, &self.ask_seeds().await)? {
+                BootstrapStep::Join(cluster) => break (cluster, BTreeMap::new()),
                 _ if let Some(cluster) = self.claimed_by.get() => break (cluster, BTreeMap::new()),
-                Verdict::Found(founders) => break (random_id(), founders),
-                Verdict::Wait(why) if now() >= next_notice => {
-                    tracing::warn!("waiting for a cluster to join or to found: {why}");
-                    next_notice = now() + self.timing.request_timeout();
+                BootstrapStep::Bootstrap(initial_voters) => break (random_id(), initial_voters),
+                BootstrapStep::Wait(why) if now() >= next_warning => {
+                    tracing::warn!("waiting to join or bootstrap a cluster: {why}");
+                    next_warning = now() + self.timing.request_timeout();
                 }
-                Verdict::Wait(_) => {}
+                BootstrapStep::Wait(_) => {}
             }
             sleep(self.timing.retry_pause()).await;
         };
         let identity = Identity {
             cluster: Some(cluster),
-            founders,
+            initial_voters,
             ..file.identity()
         };
         file.set_identity(identity).await.map(|()| cluster)
@@ -179,13 +185,17 @@ impl Peers {
 }
 
 impl ClusterMember {
-    /// Has Raft elect a leader at once where there is nobody to wait for.
+    /// Starts an election at once if this node bootstraps the cluster or is its sole voter.
     pub(in crate::controller) async fn start_first_election(&self) -> io::Result<()> {
         let (file, raft) = (&self.controller.applied.file, &self.controller.raft);
-        let (founders, has_leader) = (file.identity().founders, || self.controller_id().is_some());
-        if !founders.is_empty() && !raft.is_initialized().await.map_err(io::Error::other)? {
-            raft.initialize(founders).await.map_err(io::Error::other)?;
-            // The others take the cluster's id within a pause, and only then vote.
+        let (initial_voters, has_leader) = (file.identity().initial_voters, || {
+            self.controller_id().is_some()
+        });
+        if !initial_voters.is_empty() && !raft.is_initialized().await.map_err(io::Error::other)? {
+            raft.initialize(initial_voters)
+                .await
+                .map_err(io::Error::other)?;
+            // The others adopt the cluster id within one retry pause, and only then vote.
             let elected = self.controller.raft_changed.until(has_leader);
             race(elected, sleep(2 * self.timing.retry_pause())).await;
             if has_leader() {

@@ -1,7 +1,7 @@
-//! The first message in each direction: who is speaking, and in which versions.
+//! The first message in each direction: the sender's identity and its supported versions.
 //!
-//! Its mark and the two version numbers never change their place. Nodes that share no version
-//! do not talk. The oldest that a node speaks is its cluster's metadata version.
+//! The magic bytes and the two version numbers never move. Nodes with no version in common do not
+//! connect. The oldest version that a node supports is its cluster's metadata version.
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
@@ -18,7 +18,7 @@ const BYTES_MAX: usize = 4 << 10;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Purpose {
-    /// The greetings are all that is wanted.
+    /// Only exchanges handshakes.
     Introduction {
         seeds: Vec<HostPort>,
     },
@@ -29,7 +29,7 @@ pub(crate) enum Purpose {
     Replication {
         shard: u16,
     },
-    /// For one client of the HTTP or text door.
+    /// For one client of the HTTP or text protocol.
     Forwarding,
 }
 
@@ -39,40 +39,42 @@ pub(crate) struct Handshake {
     pub(crate) cluster: Option<Uuid>,
     pub(crate) member: MemberId,
     pub(crate) purpose: Purpose,
-    /// Kafka's incarnation id. A node of version 1 sends none, nor any of the rest.
+    /// A node of version 1 sends neither this nor the fields below.
     pub(crate) incarnation_id: Option<u64>,
-    /// For an introduction and for calls, which come before the process is registered.
+    /// Sent with introductions and calls, which can precede the broker's registration.
     pub(crate) directory: Option<Directory>,
     /// Only in an answer.
     pub(crate) rejection: Option<Rejection>,
 }
 
-/// How a node's directory stands, and where the node is.
+/// The state of a node's data directory, and the node's address.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Directory {
-    pub(in crate::controller) broker_epoch: Option<u64>,
+    pub(super) broker_epoch: Option<u64>,
     /// `None` once the process is registered.
-    pub(in crate::controller) registration_id: Option<u64>,
-    pub(in crate::controller) vote: Option<LeaderId>,
-    pub(in crate::controller) last_entry: Option<EntryId>,
-    /// These two say how its last process ended. If it was not active, the cluster went on without it.
+    pub(super) registration_id: Option<u64>,
+    pub(super) vote: Option<LeaderId>,
+    pub(super) last_entry: Option<EntryId>,
+    /// This and `was_active` say how the previous process ended. If it was not active, the cluster
+    /// kept running without it.
     pub(in crate::controller) stopped_cleanly: bool,
-    pub(in crate::controller) was_active: bool,
-    /// Its files were copied since it last registered, so it may be of any age.
-    pub(in crate::controller) is_copy: bool,
-    pub(in crate::controller) is_sole_voter: bool,
-    pub(in crate::controller) address: Option<HostPort>,
-    /// Checksums, which keep the greeting short.
-    pub(in crate::controller) seeds: BTreeSet<u32>,
+    pub(super) was_active: bool,
+    /// The files were copied since the last registration, so they may be of any age.
+    pub(super) is_copy: bool,
+    pub(super) is_sole_voter: bool,
+    pub(super) address: Option<HostPort>,
+    /// Checksums of the addresses, to keep the handshake short.
+    pub(super) seeds: BTreeSet<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Rejection {
     /// The node has registered since its directory was last used.
     StaleEpoch,
-    /// Its directory lacks entries that it has acknowledged.
+    /// The node's directory lacks Raft entries that it has acknowledged.
     LostEntries,
-    /// It has another address and other seeds, so it is part of a copy of the cluster.
+    /// The node has a different address and different seeds, so it belongs to a clone of the
+    /// cluster.
     OtherSeeds,
 }
 
@@ -92,7 +94,7 @@ codec! {
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum DialError {
-    /// So its process is not running.
+    /// The connection was refused, so the node's process is not running.
     #[error("nothing listens there")]
     Refused,
     #[error("it does not answer")]
@@ -117,16 +119,21 @@ impl Handshake {
         node_of(self.member)
     }
 
-    pub(in crate::controller) fn is_copy(&self) -> bool {
+    pub(super) fn is_copy(&self) -> bool {
         self.directory.as_ref().is_some_and(|it| it.is_copy)
     }
 
-    /// Whether the connection goes on after the greetings.
+    /// Whether the connection may be used after the handshake.
     pub(crate) fn admits(&self, other: &Self) -> bool {
-        self.cluster.is_some() && self.cluster == other.cluster
+        other.belongs_to(self.cluster)
     }
 
-    /// Whether this is the process that `broker` is the registration of.
+    /// False if either side has no cluster yet.
+    pub(super) fn belongs_to(&self, cluster: Option<Uuid>) -> bool {
+        cluster.is_some() && self.cluster == cluster
+    }
+
+    /// Whether the sender is the incarnation that registered as `broker`.
     pub(crate) fn is_from(&self, broker: &Broker) -> bool {
         self.member == broker.member()
             && self
@@ -151,7 +158,7 @@ impl Handshake {
         let (own_oldest, own_newest) = (own_oldest.0, MetadataVersion::LATEST.0);
         if oldest > own_newest || newest < own_oldest {
             return Err(io::Error::other(format!(
-                "it speaks versions {oldest} to {newest} of the cluster's protocol, and this node \
+                "it supports versions {oldest} to {newest} of the cluster's protocol, and this node \
                  {own_oldest} to {own_newest}; upgrade one release at a time"
             )));
         }
@@ -159,7 +166,7 @@ impl Handshake {
     }
 }
 
-/// Connects and exchanges greetings. Only an introduction succeeds with another cluster's node.
+/// Connects and exchanges handshakes. Only an introduction succeeds with another cluster's node.
 pub(crate) async fn dial(
     host: &dyn Host,
     address: &HostPort,
@@ -178,7 +185,8 @@ pub(crate) async fn dial(
     (timeout(timing.round_trip_max(), attempt).await).unwrap_or(Err(DialError::Silent))
 }
 
-/// Answers a caller's greeting with what `answer` makes of it. Returns both.
+/// Replies to a caller's handshake with the result of `answer`. Returns the caller's handshake and
+/// the reply.
 pub(super) async fn answer_handshake(
     link: &dyn Link,
     (version, timing): (MetadataVersion, Timing),

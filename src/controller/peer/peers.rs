@@ -1,55 +1,26 @@
-//! Calls between nodes. One connection to each carries many at once.
-//!
-//! A message is a `u64` that pairs request and reply, and then the body. A reply is an option,
-//! which is empty if the node cannot serve the request.
+//! The other nodes as this one sees them: their addresses, and connecting to them.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
-use std::io::{self, ErrorKind};
+use std::collections::BTreeMap;
+use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
-use futures_channel::oneshot;
-use futures_util::lock::Mutex;
+use bytes::Bytes;
 
 use super::admission::Admission;
-use super::{DialError, Handshake, MESSAGE_BYTES_MAX, Purpose, Rejection, dial};
+use super::{DialError, Handshake, Purpose, Rejection, dial};
 use crate::codec::Codec;
 use crate::config::{HostPort, Settings, Timing};
 use crate::controller::raft::{MemberId, Membership, MetadataFile};
-use crate::io::{Budget, Event, Host, Link, Part, race, sleep, spawn, timeout};
+use crate::io::{Host, Link};
 use crate::log::superblock::SuperblockFile;
+use crate::rpc::{RpcError, RpcPool};
 use crate::wire::Uuid;
 
-const CALLS_SERVED_AT_ONCE: usize = 256;
-/// The serving side closes a connection that has been idle for this many timeouts.
-const IDLE_TIMEOUTS: u32 = 30;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::controller) enum Failure {
-    /// No member of this cluster runs there.
-    Absent,
-    Unsent,
-    /// It may have been carried out.
-    Unanswered,
-}
-
-type Principal = oneshot::Sender<Result<Bytes, Failure>>;
-
-/// Where a member is listed to be, and the seed at which it has answered since.
+/// A member's address in the Raft membership, and the seed at which it has answered since.
 type MemberAddresses = (Option<HostPort>, Option<HostPort>);
-
-#[derive(Default)]
-struct Line {
-    /// Callers bound these: each has one request under way, for a limited time.
-    unsent: RefCell<VecDeque<(Bytes, Principal)>>,
-    unanswered: RefCell<BTreeMap<u64, Principal>>,
-    work: Event,
-    /// Since the first request after the last reply.
-    owed_ticks: Cell<Option<u32>>,
-}
 
 pub(crate) struct Peers {
     host: Rc<dyn Host>,
@@ -58,26 +29,18 @@ pub(crate) struct Peers {
     pub(in crate::controller) incarnation_id: u64,
     pub(in crate::controller) file: Rc<MetadataFile>,
     pub(in crate::controller) admission: Admission,
-    /// Where the controller was last said or found to be.
+    /// The controller's last known address.
     pub(in crate::controller) hint: RefCell<Option<HostPort>>,
-    /// A cluster that has called this node.
-    pub(in crate::controller) claimed_by: Cell<Option<Uuid>>,
+    /// The id of a cluster that has called this node as one of its members.
+    pub(super) claimed_by: Cell<Option<Uuid>>,
     own_address: RefCell<Option<HostPort>>,
     addresses: RefCell<BTreeMap<MemberId, MemberAddresses>>,
-    open: RefCell<BTreeMap<HostPort, Rc<Line>>>,
-}
-
-fn message(number: u64, body: Bytes) -> Vec<Part> {
-    vec![Part::Heap(number.encoded().into()), Part::Heap(body)]
-}
-
-async fn receive(link: &dyn Link) -> io::Result<(u64, Bytes)> {
-    let mut body = link.receive(MESSAGE_BYTES_MAX).await?;
-    Ok((body.try_get_u64()?, body))
+    pool: Rc<RpcPool>,
 }
 
 impl Peers {
-    /// Opens the metadata. `stopped_cleanly` is what the directory shows of the last process.
+    /// Opens the metadata file. `stopped_cleanly` is whether the previous process shut down
+    /// cleanly.
     pub(crate) async fn open(
         host: Rc<dyn Host>,
         settings: Arc<Settings>,
@@ -87,9 +50,10 @@ impl Peers {
         let file = MetadataFile::open(host.clone(), &settings.data_dir, superblock.clone()).await?;
         let (incarnation_id, registration_id) = (host.random(), host.random());
         (superblock.update(|it| _ = it.registration_id.get_or_insert(registration_id))).await?;
+        let timing = Timing::of(&settings);
         Ok(Rc::new(Self {
             host,
-            timing: Timing::of(&settings),
+            timing,
             settings,
             incarnation_id,
             admission: Admission::new(file.image(), stopped_cleanly),
@@ -98,7 +62,7 @@ impl Peers {
             claimed_by: Cell::new(None),
             own_address: RefCell::new(own_address),
             addresses: RefCell::default(),
-            open: RefCell::default(),
+            pool: RpcPool::new(timing),
         }))
     }
 
@@ -106,11 +70,11 @@ impl Peers {
         self.own_address.borrow().clone()
     }
 
-    pub(in crate::controller) fn set_own_address(&self, address: Option<HostPort>) {
+    pub(super) fn set_own_address(&self, address: Option<HostPort>) {
         self.own_address.replace(address);
     }
 
-    pub(in crate::controller) fn follow(&self, membership: &Membership) {
+    pub(in crate::controller) fn update_membership(&self, membership: &Membership) {
         (self.admission).retain(|id| membership.get_node(id).is_some());
         let addresses = &mut *self.addresses.borrow_mut();
         addresses.retain(|id, (listed, _)| membership.get_node(id) == Some(listed));
@@ -121,8 +85,8 @@ impl Peers {
         }
     }
 
-    /// Only a controller can change a listed address, and electing one takes the right addresses.
-    pub(in crate::controller) fn found_at_seed(&self, member: MemberId, seed: HostPort) {
+    /// Only a controller can change a listed address, but electing one needs the right addresses.
+    pub(super) fn found_at_seed(&self, member: MemberId, seed: HostPort) {
         if let Some((_, found)) = self.addresses.borrow_mut().get_mut(&member) {
             *found = Some(seed);
         }
@@ -140,11 +104,12 @@ impl Peers {
     ) -> Result<(Box<dyn Link>, Handshake), DialError> {
         let (own, version) = (self.handshake(purpose), self.admission.metadata_version());
         let (link, answer) = dial(&*self.host, address, (&own, version), self.timing).await?;
-        // A copy of the cluster has no say on this directory, nor has a part of one that was brought back.
-        let has_say = self.judge(&answer) != Some(Rejection::OtherSeeds)
-            && (self.is_copy() || !answer.is_copy());
+        // A cloned cluster cannot declare this directory out of date, and neither can a node that
+        // was restored from a copy.
+        let is_authoritative = self.check_peer(&answer) != Some(Rejection::OtherSeeds)
+            && self.may_be_rejected_by(answer.is_copy());
         if let Some(why @ (Rejection::StaleEpoch | Rejection::LostEntries)) = answer.rejection
-            && (own.member == self.member() && has_say)
+            && (own.member == self.member() && is_authoritative)
         {
             self.admission.rejection.set(Some(why));
         }
@@ -164,106 +129,26 @@ impl Peers {
         address: &HostPort,
         request: Bytes,
         limit: Duration,
-    ) -> Result<T, Failure> {
-        let line = self.open.borrow().get(address).cloned();
-        let line = line.unwrap_or_else(|| {
-            let line = Rc::<Line>::default();
-            self.open.borrow_mut().insert(address.clone(), line.clone());
-            spawn(self.clone().run(address.clone(), line.clone()));
-            line
-        });
-        let (caller, reply) = oneshot::channel();
-        line.unsent.borrow_mut().push_back((request, caller));
-        line.work.notify();
-        drop(line);
-        let reply = timeout(limit, reply).await.and_then(Result::ok);
-        let reply = reply.unwrap_or(Err(Failure::Unanswered))?;
-        let body = Option::<T>::get(&mut &reply[..]);
-        body.or(Err(Failure::Unanswered))?.ok_or(Failure::Absent)
+    ) -> Result<T, RpcError> {
+        let connect = || self.clone().connect_for_calls(address.clone());
+        self.pool.call(address, request, limit, connect).await
     }
 
-    async fn run(self: Rc<Self>, address: HostPort, line: Rc<Line>) {
+    async fn connect_for_calls(
+        self: Rc<Self>,
+        address: HostPort,
+    ) -> Result<Box<dyn Link>, RpcError> {
         let from = self.own_address();
-        let failure = match self.dial(&address, Purpose::Calls { from }).await {
-            Ok((_, answer)) if answer.rejection.or(self.judge(&answer)).is_some() => {
-                Failure::Absent
+        match self.dial(&address, Purpose::Calls { from }).await {
+            Ok((_, answer)) if answer.rejection.or(self.check_peer(&answer)).is_some() => {
+                Err(RpcError::Absent)
             }
             Ok((link, answer)) => {
                 self.admission.note_answer(&answer);
-                let traffic = race(line.send_requests(&*link), line.take_replies(&*link));
-                let Err(error) = race(traffic, line.watch(self.timing)).await;
-                tracing::debug!(%address, %error, "a connection to another node ended");
-                Failure::Unsent
+                Ok(link)
             }
-            Err(DialError::Refused | DialError::OtherCluster) => Failure::Absent,
-            Err(DialError::Silent | DialError::Other(_)) => Failure::Unsent,
-        };
-        self.open.borrow_mut().remove(&address);
-        for (_, caller) in line.unsent.take() {
-            let _ = caller.send(Err(failure));
+            Err(DialError::Refused | DialError::OtherCluster) => Err(RpcError::Absent),
+            Err(DialError::Silent | DialError::Other(_)) => Err(RpcError::Unsent),
         }
-    }
-}
-
-type Ended = io::Result<std::convert::Infallible>;
-
-impl Line {
-    async fn send_requests(&self, link: &dyn Link) -> Ended {
-        let mut number = 0;
-        loop {
-            self.work.until(|| !self.unsent.borrow().is_empty()).await;
-            let next = self.unsent.borrow_mut().pop_front();
-            if let Some((request, caller)) = next.filter(|(_, caller)| !caller.is_canceled()) {
-                number += 1;
-                (self.unanswered.borrow_mut()).retain(|_, caller| !caller.is_canceled());
-                self.unanswered.borrow_mut().insert(number, caller);
-                self.owed_ticks.update(|ticks| ticks.or(Some(0)));
-                link.send(message(number, request)).await?;
-            }
-        }
-    }
-
-    async fn take_replies(&self, link: &dyn Link) -> Ended {
-        loop {
-            let (number, body) = receive(link).await?;
-            self.owed_ticks.set(None);
-            if let Some(caller) = self.unanswered.borrow_mut().remove(&number) {
-                let _ = caller.send(Ok(body));
-            }
-        }
-    }
-
-    /// After a partition heals, a new connection works long before TCP would retry on the old one.
-    async fn watch(&self, timing: Timing) -> Ended {
-        while self.owed_ticks.get() < Some(Timing::TICKS_PER_TIMEOUT) {
-            sleep(timing.tick()).await;
-            self.owed_ticks.update(|ticks| Some(ticks? + 1));
-        }
-        Err(ErrorKind::TimedOut.into())
-    }
-}
-
-/// Answers each request with what `answer` gives, which is `None` if it cannot be served.
-pub(in crate::controller) async fn serve_calls<F>(
-    link: Box<dyn Link>,
-    timing: Timing,
-    answer: impl Fn(Bytes) -> F,
-) where
-    F: Future<Output = Option<Vec<u8>>> + 'static,
-{
-    let (shared, turns) = (
-        Rc::new((link, Mutex::new(()))),
-        Budget::new(CALLS_SERVED_AT_ONCE),
-    );
-    let idle_max = timing.timeout * IDLE_TIMEOUTS;
-    while let Some(Ok((number, request))) = timeout(idle_max, receive(&*shared.0)).await {
-        let (turn, shared, answer) = (turns.take(1).await, shared.clone(), answer(request));
-        spawn(async move {
-            let answer = answer.await;
-            let body = [answer.is_some().encoded(), answer.unwrap_or_default()].concat();
-            let _held = (turn, shared.1.lock().await);
-            // The caller finds out by itself that the connection is broken.
-            let _ = shared.0.send(message(number, body.into())).await;
-        });
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A write appends its items, syncs, and then stores the new length in the file's header. Bytes
 //! past that length were never acknowledged; damage before it stops the start-up. The header also
-//! counts the writes, and so does the superblock, which gives an old copy of this file away.
+//! counts the writes, and so does the superblock, which exposes an old copy of this file.
 
 use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::collections::BTreeMap;
@@ -31,16 +31,16 @@ const HEADER_MAGIC: [u8; 4] = *b"RMmd";
 const ITEM_MAGIC: [u8; 4] = *b"RMme";
 /// The header has a sector to itself, so rewriting it is atomic.
 const HEADER_BYTES: usize = 512;
-/// The file is written anew when it has doubled, and grown by at least this.
+/// The file is rewritten when it has doubled, and grown by at least this.
 const SLACK_BYTES: u64 = if cfg!(test) { 2 << 10 } else { 64 << 10 };
 
 #[derive(Clone, Default)]
 pub(in crate::controller) struct Identity {
     pub(in crate::controller) directory_id: u32,
-    /// `None` until it founds or joins a cluster.
+    /// `None` until the node bootstraps or joins a cluster.
     pub(in crate::controller) cluster: Option<Uuid>,
-    /// Only on the node that founded the cluster: the first voters.
-    pub(in crate::controller) founders: BTreeMap<MemberId, Option<HostPort>>,
+    /// Set only on the node that bootstrapped the cluster.
+    pub(in crate::controller) initial_voters: BTreeMap<MemberId, Option<HostPort>>,
 }
 
 pub(super) enum Item {
@@ -60,7 +60,7 @@ struct Header {
 
 codec! {
     struct Header { len } trailer { 1 => writes }
-    struct Identity { directory_id, cluster, founders }
+    struct Identity { directory_id, cluster, initial_voters }
     enum Item {
         1 => Identity(identity),
         2 => Vote(vote),
@@ -73,7 +73,7 @@ codec! {
 
 #[derive(Default)]
 pub(super) struct Contents {
-    /// As the file was read.
+    /// The write count when the file was read.
     pub(super) writes: u64,
     pub(super) identity: Identity,
     pub(super) vote: Option<Vote>,
@@ -144,7 +144,7 @@ impl Contents {
         Ok(contents)
     }
 
-    /// What it leads to, if all of its entries are committed.
+    /// The image that results if every entry is committed.
     pub(super) fn image(&self) -> Image {
         let mut image =
             (self.snapshot.as_ref()).map_or_else(Arc::default, |it| it.snapshot.clone());
@@ -156,7 +156,7 @@ impl Contents {
         Arc::unwrap_or_clone(image)
     }
 
-    /// The newest, which in Raft counts as soon as it is in the log.
+    /// The newest membership, which in Raft takes effect as soon as it is in the log.
     pub(super) fn membership(&self) -> Membership {
         let snapshot = self.snapshot.as_ref().map(|it| &it.meta);
         let later = self.entries.values().rev().map(|(entry, _)| entry);
@@ -171,7 +171,7 @@ impl Contents {
     }
 }
 
-/// What a start says of a file that the superblock has seen written more often.
+/// The error for a file whose write count is below the superblock's.
 pub(super) fn outdated(path: &Path) -> String {
     format!("{path:?} is older than the files beside it")
 }
@@ -192,12 +192,12 @@ pub(in crate::controller) struct MetadataFile {
     path: PathBuf,
     pub(in crate::controller) superblock: Rc<SuperblockFile>,
     contents: RefCell<Contents>,
-    /// What is in `contents` and not yet on its way to the disk, and who waits for it.
+    /// The items that are in `contents` but not yet being written, and their callbacks.
     queued: RefCell<(Vec<u8>, Vec<Callback>)>,
     is_writing: Cell<bool>,
     len: Cell<u64>,
     rewrite_at_len: Cell<u64>,
-    /// After a failure nobody knows what the file holds, until it is read again.
+    /// After a failed write the file's contents are unknown until it is read again.
     failure: OnceCell<String>,
 }
 
@@ -245,7 +245,10 @@ impl MetadataFile {
             failure: OnceCell::new(),
         });
         if is_outdated {
-            tracing::warn!("{}, so it is fetched anew", outdated(&file.path));
+            tracing::warn!(
+                "{}, so it is fetched again from the other nodes",
+                outdated(&file.path)
+            );
             file.become_new_member().await?;
         } else {
             // This also syncs what a killed process left unsynced.
@@ -254,8 +257,8 @@ impl MetadataFile {
         Ok(file)
     }
 
-    /// Forgets all but the cluster's id, so that the node never votes as its old self. Raft must
-    /// not be running.
+    /// Discards everything but the cluster id, so that the node never votes under its old member
+    /// id. Raft must not be running.
     pub(in crate::controller) async fn become_new_member(self: &Rc<Self>) -> io::Result<()> {
         let old = self.contents().encode(self.contents().writes);
         let kept = self.path.with_file_name(layout::OLD_METADATA_FILE);
@@ -263,14 +266,14 @@ impl MetadataFile {
         let identity = Identity {
             directory_id: self.host.random() as u32,
             cluster: self.identity().cluster,
-            founders: BTreeMap::new(),
+            initial_voters: BTreeMap::new(),
         };
         self.contents.take();
         self.rewrite_at_len.set(0);
         self.set_identity(identity).await
     }
 
-    /// As if `member` had stood in so many elections. Raft must not be running.
+    /// Raises the term as if `member` had been a candidate `count` times. Raft must not be running.
     pub(in crate::controller) async fn skip_terms(
         self: &Rc<Self>,
         member: MemberId,
@@ -281,7 +284,7 @@ impl MetadataFile {
             .await
     }
 
-    /// As the stored entries have it, committed or not.
+    /// The image from the stored entries, committed or not.
     pub(in crate::controller) fn image(&self) -> Image {
         self.contents().image()
     }
@@ -290,7 +293,7 @@ impl MetadataFile {
         self.contents().membership()
     }
 
-    /// Whom it has last voted for, and its last entry.
+    /// This member's last vote and last entry.
     pub(in crate::controller) fn position(&self) -> (Option<LeaderId>, Option<EntryId>) {
         let contents = self.contents();
         let last = contents.entries.values().next_back();

@@ -26,14 +26,14 @@ pub(super) enum AppendResponse {
     HigherVote(Vote),
 }
 
-pub(in crate::controller) struct Candidacy {
+pub(in crate::controller) struct RaftVoteRequest {
     pub(super) vote: Vote,
     pub(super) last_log_id: Option<EntryId>,
-    /// The last term's leader has asked for this election, so its lease does not hold it up.
+    /// The previous term's leader asked for this election, so its lease does not delay it.
     is_transfer: bool,
 }
 
-impl From<VoteRequest<Types>> for Candidacy {
+impl From<VoteRequest<Types>> for RaftVoteRequest {
     fn from(request: VoteRequest<Types>) -> Self {
         Self {
             vote: request.vote,
@@ -43,7 +43,7 @@ impl From<VoteRequest<Types>> for Candidacy {
     }
 }
 
-impl Candidacy {
+impl RaftVoteRequest {
     /// For a voter whose vote is `own`.
     pub(super) fn request(self, own: Vote) -> VoteRequest<Types> {
         let is_next = self.vote.leader_id.term.checked_sub(1) == Some(own.leader_id.term);
@@ -69,7 +69,7 @@ codec! {
         3 => Conflict,
         4 => HigherVote(vote),
     }
-    struct Candidacy { vote, last_log_id, is_transfer }
+    struct RaftVoteRequest { vote, last_log_id, is_transfer }
     struct VoteResponse<Types> { vote, vote_granted, last_log_id }
 }
 

@@ -12,7 +12,7 @@ use super::file::Item;
 use super::formats::{Entry, EntryId, Vote};
 use super::{MetadataFile, Types};
 
-/// One message to a follower has this much, or one entry.
+/// The limit for one message to a follower, unless a single entry is larger.
 const SEND_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Clone)]

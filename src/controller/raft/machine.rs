@@ -1,4 +1,4 @@
-//! The metadata image as openraft's state machine. A start applies the log anew to the last snapshot.
+//! The metadata image as openraft's state machine. Start-up replays the log onto the last snapshot.
 
 use std::cell::RefCell;
 use std::io;
@@ -40,7 +40,7 @@ impl Applied {
         self.state.borrow().snapshot.clone()
     }
 
-    /// Whether the log that has this entry cannot be the one that was applied here.
+    /// Whether a log with this entry conflicts with the log that was applied here.
     pub(super) fn contradicts(&self, entry: EntryId) -> bool {
         self.state.borrow().meta.last_log_id.is_some_and(|last| {
             (entry.index == last.index && entry != last)

@@ -33,7 +33,7 @@ pub(super) fn node_of(member: MemberId) -> i32 {
     (member >> 32) as i32
 }
 
-/// How Kafka's tools name a member's disk.
+/// A member's directory id, as Kafka's tools show it.
 pub(super) fn directory_of(member: MemberId) -> Uuid {
     Uuid((1 << 126 | u128::from(member)).to_be_bytes())
 }

@@ -1,4 +1,4 @@
-//! openraft's calls, over the lines between nodes.
+//! openraft's network, as calls between nodes.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use openraft::raft::{AppendEntriesRequest, AppendError, AppendResult, SnapshotRe
 use openraft::raft::{TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse};
 use openraft::{AnyError, RaftNetworkFactory, RaftNetworkV2};
 
-use super::formats::{AppendResponse, Candidacy, EntryId, Snapshot, Vote};
+use super::formats::{AppendResponse, EntryId, RaftVoteRequest, Snapshot, Vote};
 use super::{Applied, MemberId, Raft, Types};
 use crate::codec::{Codec, codec};
 use crate::config::{HostPort, Timing};
@@ -22,8 +22,8 @@ use crate::metadata::Image;
 
 pub(in crate::controller) enum RaftCall {
     Append(AppendEntriesRequest<Types>),
-    Vote(Candidacy),
-    PreVote(Candidacy),
+    Vote(RaftVoteRequest),
+    PreVote(RaftVoteRequest),
     Snapshot(Vote, Snapshot),
     Transfer(TransferLeaderRequest<Types>),
 }
@@ -43,8 +43,8 @@ fn last_of(request: &AppendEntriesRequest<Types>) -> Option<EntryId> {
 }
 
 impl RaftCall {
-    /// Whether it is from a leader whose log lacks what is committed here. That takes a voter
-    /// whose disk has gone back in time, and another that was away meanwhile.
+    /// Whether the call is from a leader whose log lacks entries that are committed here. That
+    /// takes one voter whose disk was rolled back, and another that was down meanwhile.
     pub(in crate::controller) fn contradicts(&self, applied: &Applied) -> bool {
         let (vote, entries) = match self {
             Self::Append(request) => {
@@ -62,7 +62,7 @@ impl RaftCall {
     }
 }
 
-/// The encoded reply; `None` if this member has stopped, or keeps its vote back.
+/// The encoded reply; `None` if this member has stopped, or withholds its vote.
 pub(in crate::controller) async fn answer(
     raft: &Raft,
     peers: &Peers,
@@ -166,7 +166,7 @@ impl RaftNetworkV2<Types> for Client {
         Ok(match self.call(RaftCall::Append(request)).await? {
             AppendResponse::Success => has(last),
             AppendResponse::PartialSuccess(matching) => has(matching),
-            // openraft takes it for granted that no log gets shorter.
+            // openraft assumes that no log gets shorter.
             AppendResponse::Conflict if previous <= had => {
                 return Err(unreachable("it has lost entries").into());
             }

@@ -19,7 +19,7 @@ use crate::wire::Uuid;
 #[derive(Default)]
 pub(crate) struct StoredMetadata {
     pub(crate) cluster: Option<Uuid>,
-    /// As if all of its entries were committed. `None` if the file is missing or damaged.
+    /// The image if every entry were committed. `None` if the file is missing or damaged.
     pub(crate) image: Option<Image>,
     /// As far as it can be read.
     pub(crate) superblock: Superblock,
@@ -43,7 +43,7 @@ impl StoredMetadata {
             None if names_in(dir)?.iter().any(|it| layout::follows_metadata(it)) => {
                 Err(format!("{path:?} is missing"))
             }
-            // The first start was cut short.
+            // The first start was interrupted.
             None => Ok(Contents::default()),
         };
         match contents {
@@ -61,7 +61,7 @@ impl StoredMetadata {
     }
 }
 
-/// The file of a cluster that has `image`, and whose only voter is `node` with this `disk`.
+/// The file of a cluster that has `image`, and whose only voter is `node` with this `directory_id`.
 pub(in crate::controller) fn sole_voter_file(
     cluster: Uuid,
     (node, directory_id): (i32, u32),
@@ -84,7 +84,7 @@ pub(in crate::controller) fn sole_voter_file(
         Item::Identity(Identity {
             directory_id,
             cluster: Some(cluster),
-            founders: BTreeMap::new(),
+            initial_voters: BTreeMap::new(),
         }),
         Item::Vote(Vote {
             leader_id,

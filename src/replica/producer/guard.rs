@@ -1,8 +1,8 @@
 //! Keeps a producer's second batch from overtaking a first that was refused, or lost with a leader.
 //!
-//! A log that has never seen the producer cannot tell that from one whose state has expired. So for
-//! a while it refuses such a batch once. Clients retry their oldest batch first: if this one comes
-//! back, none was before it.
+//! A log that has never seen the producer cannot tell that case from a producer whose state has
+//! expired. So for a while it refuses such a batch once. Clients retry their oldest batch first: if
+//! the same batch comes back, none preceded it.
 
 use std::collections::BTreeMap;
 
@@ -10,8 +10,8 @@ use super::throttled::ThrottledProducers;
 use crate::wire::batch::BatchHeader;
 
 /// By default, no common client waits longer for an answer before it sends a batch again.
-const WARY_MS: i64 = 30_000;
-/// Further producers are refused until the wariness ends.
+const GUARD_MS: i64 = 30_000;
+/// Further producers are refused until the guard expires.
 const REMEMBERED_MAX: usize = 64;
 
 #[derive(Default)]
@@ -19,14 +19,14 @@ pub(in crate::replica) struct UnknownProducerGuard {
     until_ms: i64,
     /// Each producer's lowest sequence that was refused.
     refused: BTreeMap<i64, i32>,
-    /// These wait for room, which can take far longer than the wariness lasts.
+    /// Producers that wait for room, which can take far longer than the guard lasts.
     pub(in crate::replica) throttled: ThrottledProducers,
 }
 
 impl UnknownProducerGuard {
-    /// A batch may just have been refused or lost.
+    /// Turns the guard on, since a batch may just have been refused or lost.
     pub(in crate::replica) fn begin(&mut self, now_ms: i64) {
-        self.until_ms = now_ms + WARY_MS;
+        self.until_ms = now_ms + GUARD_MS;
         self.refused.clear();
     }
 

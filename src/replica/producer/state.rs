@@ -1,7 +1,7 @@
 //! Sequence checks for idempotent producers (KIP-98).
 //!
-//! The state follows the log: it grows only in [`Producers::note`], which
-//! appending and recovery both call.
+//! The state follows the log: it grows only in [`ProducerStateManager::note`], which appending and
+//! recovery both call.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -18,7 +18,7 @@ use crate::wire::messages::ProducerState;
 
 /// Clients keep at most this many batches in flight, and may retry any of them.
 const BATCHES_IN_FLIGHT: usize = 5;
-/// A follower that cuts all of those must still know which sequence comes next.
+/// A follower that truncates every batch in flight must still know the next sequence.
 const BATCHES_KEPT: usize = BATCHES_IN_FLIGHT + 1;
 /// By default, no common client retries a batch for longer.
 pub(in crate::replica) const RETRY_WINDOW_MS: i64 = 5 * 60 * 1000;
@@ -42,7 +42,7 @@ impl ProducerQuota {
         })
     }
 
-    /// A partition within its even share never pays for the others.
+    /// A partition that is within its even share is never refused because of the others.
     fn is_used_up_by(&self, entries_in_partition: usize) -> bool {
         self.entries.get() >= self.entries_max
             && entries_in_partition >= (self.entries_max / self.partitions.get()).max(1)
@@ -50,7 +50,7 @@ impl ProducerQuota {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::replica) struct Stored {
+pub(in crate::replica) struct BatchMetadata {
     first_sequence: i32,
     last_sequence: i32,
     pub(in crate::replica) base_offset: i64,
@@ -60,21 +60,21 @@ pub(in crate::replica) struct Stored {
 struct Producer {
     epoch: i16,
     last_append_ms: i64,
-    /// Those of this epoch, oldest first.
-    batches: SmallVec<[Stored; BATCHES_KEPT]>,
-    /// These two are of its last marker, or -1.
+    /// The last batches of this epoch, oldest first.
+    batches: SmallVec<[BatchMetadata; BATCHES_KEPT]>,
+    /// This and `coordinator_epoch` are from the producer's last marker, or -1.
     marker_offset: i64,
     coordinator_epoch: i32,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(in crate::replica) enum Verdict {
+pub(in crate::replica) enum SequenceCheck {
     Append,
-    Duplicate(Stored),
+    Duplicate(BatchMetadata),
     Refuse(ErrorCode),
 }
 
-/// What the broker writes for a producer, its markers and its offsets, has none.
+/// False for what the broker writes on a producer's behalf: markers and committed offsets.
 pub(in crate::replica) fn has_sequence(header: &BatchHeader) -> bool {
     header.producer_id >= 0 && header.base_sequence >= 0
 }
@@ -84,14 +84,14 @@ fn sequence_after(sequence: i32, steps: i32) -> i32 {
     sequence.wrapping_add(steps) & i32::MAX
 }
 
-pub(in crate::replica) struct Producers {
+pub(in crate::replica) struct ProducerStateManager {
     by_id: BTreeMap<i64, Producer>,
     /// Producers last heard from before this have expired.
     expired_before_ms: i64,
     quota: Rc<ProducerQuota>,
 }
 
-impl Producers {
+impl ProducerStateManager {
     pub(in crate::replica) fn new(quota: Rc<ProducerQuota>) -> Self {
         quota.partitions.update(|count| count + 1);
         Self {
@@ -105,24 +105,25 @@ impl Producers {
         &self,
         header: &BatchHeader,
         log_was_never_written: bool,
-    ) -> Verdict {
+    ) -> SequenceCheck {
         if !has_sequence(header) {
-            return Verdict::Append;
+            return SequenceCheck::Append;
         }
         let expect = |sequence| match header.base_sequence == sequence {
-            true => Verdict::Append,
-            false => Verdict::Refuse(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER),
+            true => SequenceCheck::Append,
+            false => SequenceCheck::Refuse(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER),
         };
         let Some(producer) = self.by_id.get(&header.producer_id) else {
-            // Its state may have expired, but not from a log that never had any (KAFKA-15591).
+            // The producer's state may have expired, unless the log was never written
+            // (KAFKA-15591).
             return if log_was_never_written {
                 expect(0)
             } else {
-                Verdict::Append
+                SequenceCheck::Append
             };
         };
         if header.producer_epoch < producer.epoch {
-            return Verdict::Refuse(ErrorCode::INVALID_PRODUCER_EPOCH);
+            return SequenceCheck::Refuse(ErrorCode::INVALID_PRODUCER_EPOCH);
         }
         if header.producer_epoch > producer.epoch {
             return expect(0);
@@ -138,7 +139,7 @@ impl Producers {
             .take(BATCHES_IN_FLIGHT)
             .find(|stored| (stored.first_sequence, stored.last_sequence) == sequences)
         {
-            Some(original) => Verdict::Duplicate(*original),
+            Some(original) => SequenceCheck::Duplicate(*original),
             None => expect(
                 producer
                     .batches
@@ -148,7 +149,7 @@ impl Producers {
         }
     }
 
-    /// Whether this is an unknown producer that does not begin at the beginning.
+    /// Whether this is an unknown producer that does not start at sequence 0.
     pub(in crate::replica) fn may_skip(&self, header: &BatchHeader) -> bool {
         header.producer_id >= 0
             && header.base_sequence > 0
@@ -222,7 +223,7 @@ impl Producers {
         if producer.batches.len() == BATCHES_KEPT {
             producer.batches.remove(0);
         }
-        producer.batches.push(Stored {
+        producer.batches.push(BatchMetadata {
             first_sequence: header.base_sequence,
             last_sequence: sequence_after(header.base_sequence, header.last_offset_delta),
             base_offset: header.base_offset,
@@ -230,7 +231,8 @@ impl Producers {
         });
     }
 
-    /// Whether it is its producer's last batch or marker, or with `retried_at_ms` one that may then be sent again.
+    /// Whether the batch is its producer's last batch or marker or, given `retried_at_ms`, one that
+    /// may be retried at that time.
     pub(in crate::replica) fn depends_on(
         &self,
         header: &BatchHeader,
@@ -250,8 +252,8 @@ impl Producers {
         })
     }
 
-    /// Whether a batch from this producer may be noted. None makes way for it before it expires:
-    /// a client may retry for as long as it likes, and a forgotten one's retry is stored twice.
+    /// Whether there is room to track this producer. No producer is evicted before it expires: a
+    /// client may retry indefinitely, and an evicted producer's retry would be stored twice.
     pub(in crate::replica) fn has_room_for(&self, producer_id: i64, now_ms: i64) -> bool {
         if self.has_room() || self.knows(producer_id) {
             return true;
@@ -307,11 +309,11 @@ impl Producers {
 }
 
 codec! {
-    struct Stored { first_sequence, last_sequence, base_offset, max_timestamp }
+    struct BatchMetadata { first_sequence, last_sequence, base_offset, max_timestamp }
     struct Producer { epoch, last_append_ms, marker_offset, coordinator_epoch, batches }
 }
 
-impl Drop for Producers {
+impl Drop for ProducerStateManager {
     fn drop(&mut self) {
         self.retain(|_, _| false);
         self.quota.partitions.update(|count| count - 1);
@@ -344,13 +346,13 @@ mod tests {
         for seed in 0..200 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let quota = ProducerQuota::new(10);
-            let mut producers = Producers::new(quota.clone());
+            let mut producers = ProducerStateManager::new(quota.clone());
             let (mut sequence, mut offset, mut sent) = (i32::MAX - rng.i32(0..40), 1, Vec::new());
             for _ in 0..20 {
                 let batch = header(7, sequence, rng.i32(1..9), offset);
                 assert_eq!(
                     producers.check(&batch, false),
-                    Verdict::Append,
+                    SequenceCheck::Append,
                     "seed {seed}"
                 );
                 producers.note(&batch, None, 0);
@@ -362,16 +364,16 @@ mod tests {
                 if rng.bool() {
                     let mut snapshot = Vec::new();
                     producers.encode(&mut snapshot);
-                    producers = Producers::new(quota.clone());
+                    producers = ProducerStateManager::new(quota.clone());
                     producers.decode(&mut &snapshot[..]).unwrap();
                 }
-                let out_of_order = Verdict::Refuse(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
+                let out_of_order = SequenceCheck::Refuse(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
                 for (age, earlier) in sent.iter().rev().enumerate() {
                     match producers.check(earlier, false) {
-                        Verdict::Duplicate(original) => {
+                        SequenceCheck::Duplicate(original) => {
                             assert!(age < 5 && original.base_offset == earlier.base_offset)
                         }
-                        verdict => assert!(age >= 5 && verdict == out_of_order, "seed {seed}"),
+                        outcome => assert!(age >= 5 && outcome == out_of_order, "seed {seed}"),
                     }
                 }
                 assert_eq!(
@@ -387,9 +389,11 @@ mod tests {
     fn a_flood_of_producers_displaces_none_before_it_expires() {
         const HOUR_MS: i64 = 3_600_000;
         let quota = ProducerQuota::new(100);
-        let (mut flooded, mut calm) =
-            (Producers::new(quota.clone()), Producers::new(quota.clone()));
-        let admitted = |producers: &mut Producers, ids: std::ops::Range<i64>, now_ms| {
+        let (mut flooded, mut calm) = (
+            ProducerStateManager::new(quota.clone()),
+            ProducerStateManager::new(quota.clone()),
+        );
+        let admitted = |producers: &mut ProducerStateManager, ids: std::ops::Range<i64>, now_ms| {
             let mut admit = |id| {
                 (producers.has_room_for(id, now_ms))
                     .then(|| producers.note(&header(id, 0, 1, id), None, now_ms))
@@ -401,7 +405,7 @@ mod tests {
         assert_eq!(admitted(&mut flooded, 90..1000, HOUR_MS), 10);
         assert_eq!(admitted(&mut flooded, 500..1000, 23 * HOUR_MS), 0);
         let retry = flooded.check(&header(89, 0, 1, 0), false);
-        assert!(matches!(retry, Verdict::Duplicate(it) if it.base_offset == 89));
+        assert!(matches!(retry, SequenceCheck::Duplicate(it) if it.base_offset == 89));
 
         flooded.expire(HOUR_MS, |_| false);
         assert_eq!(admitted(&mut flooded, 500..1000, 25 * HOUR_MS), 40);

@@ -1,7 +1,7 @@
 //! The producers that a leader has refused at the limit on producers, and where each must resume.
 //!
 //! There can be any number of them, so neighbours merge into ranges of ids, from which only
-//! sequence 0 is taken. That is where a new producer resumes anyway. One whose state had expired
+//! sequence 0 is accepted. That is where a new producer resumes anyway. One whose state had expired
 //! is refused until its client gives the batch up and starts a new epoch.
 
 use crate::wire::batch::BatchHeader;
@@ -21,7 +21,7 @@ impl Range {
     fn precedes(&self, header: &BatchHeader) -> bool {
         match self.earliest {
             Some((epoch, sequence)) if epoch == header.producer_epoch => {
-                // Sequences wrap, so the nearer way round decides.
+                // Sequences wrap, so the shorter distance decides.
                 let ahead = header.base_sequence.wrapping_sub(sequence) & i32::MAX;
                 (1..=i32::MAX / 2).contains(&ahead) || (sequence == 0 && ahead > 0)
             }
@@ -32,7 +32,7 @@ impl Range {
 
 #[derive(Default)]
 pub(in crate::replica) struct ThrottledProducers {
-    /// In order, and apart.
+    /// Sorted and disjoint.
     ranges: Vec<Range>,
 }
 

@@ -1,4 +1,5 @@
-//! A follower's side of replication: obeying its leader, and telling it how the log stands.
+//! A follower's side of replication: appending, truncating or resetting at the leader's request,
+//! and reporting its log offsets.
 
 use std::cmp::Ordering;
 use std::rc::Rc;
@@ -14,37 +15,37 @@ use crate::planted::{Bug, is_planted};
 use crate::replica::{FollowerStatus, NO_LEADER, Replica, ReplicateRequest, ReplicateResponse};
 use crate::wire::batch::{self, Batch, BatchHeader};
 
-/// Names the connection that an order came on, for the shard to send echoes back by.
+/// Identifies the connection that a request arrived on, so that the shard can respond on it.
 pub(crate) type ReceiverId = (u16, u64);
 
-/// Lasts for one leader epoch.
+/// A follower's state for one leader epoch.
 #[derive(Default)]
 pub(in crate::replica) struct Follower {
     session: u64,
     receiver_id: Option<ReceiverId>,
     /// Why the session's appends are ignored.
     error: Option<FollowerStatus>,
-    owes_response: bool,
-    /// The leader's start.
+    is_response_queued: bool,
+    /// The leader's log start offset.
     start: i64,
     is_trimming: bool,
 }
 
 impl Follower {
-    pub(in crate::replica) fn out_of_queue(self) -> Self {
+    pub(in crate::replica) fn dequeued(self) -> Self {
         Self {
-            owes_response: false,
+            is_response_queued: false,
             ..self
         }
     }
 
-    /// True if it must now join the queue.
-    pub(in crate::replica) fn owe_response(&mut self) -> bool {
-        self.receiver_id.is_some() && !std::mem::replace(&mut self.owes_response, true)
+    /// True if the caller must now add the replica to the response queue.
+    pub(in crate::replica) fn queue_response(&mut self) -> bool {
+        self.receiver_id.is_some() && !std::mem::replace(&mut self.is_response_queued, true)
     }
 }
 
-/// The next batch of `records`, checked, as it goes after `offset`.
+/// Takes the next batch of `records`, if it is valid and continues a log that ends at `offset`.
 fn next_batch(records: &mut Bytes, offset: i64) -> Option<Batch> {
     let header = BatchHeader::parse(records).ok()?;
     let is_whole = header.size <= records.len().min(BATCH_BYTES_MAX);
@@ -70,8 +71,8 @@ fn next_batch(records: &mut Bytes, offset: i64) -> Option<Batch> {
 }
 
 impl Replica {
-    /// Ask the store for room first. An order that is not for this replica's present role gets
-    /// its echo at once; the others' come through the shard's queue.
+    /// Wait for room in the log manager first. A request that does not match this replica's role is
+    /// answered at once; other responses go through the shard's queue.
     pub(crate) fn handle_request(
         self: &Rc<Self>,
         request: ReplicateRequest,
@@ -88,7 +89,8 @@ impl Replica {
         {
             return Some(request.response(FollowerStatus::UnknownLeaderEpoch));
         }
-        let (session, is_in_step) = state.as_follower(|it| (it.session, it.error.is_none()))?;
+        let (session, accepts_appends) =
+            state.as_follower(|it| (it.session, it.error.is_none()))?;
         if let Action::Append {
             offset, watermarks, ..
         } = request.action
@@ -96,15 +98,15 @@ impl Replica {
             if request.session > session {
                 return Some(request.response(FollowerStatus::OffsetMismatch));
             }
-            if request.session == session && is_in_step && !self.is_repairing.get() {
-                self.take(offset, records, watermarks);
+            if request.session == session && accepts_appends && !self.is_repairing.get() {
+                self.append_as_follower(offset, records, watermarks);
             }
         } else if request.session > session {
             state.as_follower(|follower| {
                 (follower.session, follower.receiver_id) = (request.session, Some(receiver_id));
                 follower.error = None;
             });
-            // The echo after the mend under way tells the leader whether more is needed.
+            // The response after the repair in progress tells the leader whether more is needed.
             if !self.is_repairing.get() {
                 self.begin_session(request.action);
             }
@@ -116,7 +118,7 @@ impl Replica {
         #[cfg(test)]
         let action = match (action, self.high_watermark()) {
             (Action::Probe { .. }, end)
-                if is_planted(Bug::CutAtHighWatermark) && end < self.next_offset() =>
+                if is_planted(Bug::TruncateToHighWatermark) && end < self.next_offset() =>
             {
                 let epoch = self.state.leader_epoch();
                 Action::Truncate { epoch, end }
@@ -124,43 +126,44 @@ impl Replica {
             (action, _) => action,
         };
         if let Action::Probe { start, .. } = action {
-            // It gets no appends to learn the start from, and trimming is its way back.
+            // A full replica gets no appends to learn the log start from, and only trimming frees
+            // space.
             if self.log_manager.is_full_for(&self.log()) {
-                self.keep_to_start(start.min(self.high_watermark()));
+                self.follow_log_start(start.min(self.high_watermark()));
             }
             // The epoch that an emptied log remembers may be one that this leader never had.
             (self.state.epochs.borrow_mut()).truncate(self.log().next_offset());
-            return self.state.owe_response();
+            return self.state.queue_response();
         }
         if !self.may_follow(&action) {
-            return self.refuse();
+            return self.refuse_truncation();
         }
         self.is_repairing.set(true);
-        let partition = self.clone();
+        let replica = self.clone();
         spawn(async move {
-            let _turn = partition.state.context.repairs.take(1).await;
+            let _permit = replica.state.context.repairs.take(1).await;
             let outcome = match action {
-                Action::Truncate { epoch, end } => partition.truncate(epoch, end).await,
-                Action::Reset { start, producers } => partition.reset(start, &producers).await,
+                Action::Truncate { epoch, end } => replica.truncate_to_leader(epoch, end).await,
+                Action::Reset { start, producers } => replica.reset(start, &producers).await,
                 Action::Probe { .. } | Action::Append { .. } => Ok(()),
             };
             if outcome == Err(LogError::OutOfRange) {
-                partition.set_error(FollowerStatus::NeedsReset);
+                replica.set_error(FollowerStatus::NeedsReset);
             }
-            partition.is_repairing.set(false);
-            partition.take_up_role();
-            partition.state.owe_response();
-            partition.state.changed.notify();
+            replica.is_repairing.set(false);
+            replica.apply_role();
+            replica.state.queue_response();
+            replica.state.changed.notify();
         });
     }
 
     fn set_error(&self, status: FollowerStatus) {
         (self.state).as_follower(|follower| follower.error = Some(status));
-        self.state.owe_response();
+        self.state.queue_response();
     }
 
-    /// Up to where this log agrees with a leader's whose records of `epoch` end at `leaders_end`.
-    fn agrees_until(&self, epoch: i32, leaders_end: i64) -> i64 {
+    /// The offset at which this log diverges from a leader's whose `epoch` ends at `leaders_end`.
+    fn divergence_offset(&self, epoch: i32, leaders_end: i64) -> i64 {
         let own = (self.state.epochs.borrow()).end_of(epoch, i32::MAX, self.next_offset());
         own.map_or(leaders_end, |(_, own_end)| own_end.min(leaders_end))
     }
@@ -171,49 +174,52 @@ impl Replica {
         self.state.epochs.borrow().at(last)
     }
 
-    fn may_have_been_given_up(&self, committed_epoch: i32) -> bool {
+    fn predates_unclean_election(&self, committed_epoch: i32) -> bool {
         committed_epoch < self.state.registration.borrow().unclean_epoch
     }
 
-    /// Only an unclean election gives up committed records.
+    /// Committed records may be truncated only after an unclean election.
     fn may_follow(&self, action: &Action) -> bool {
         #[cfg(test)]
-        if is_planted(Bug::CutCommitted) {
+        if is_planted(Bug::TruncateCommitted) {
             return true;
         }
         let is_protected = |epoch: &i32| {
             self.state.context.knows_unclean_epochs.get()
                 && !self.is_damaged()
-                && !self.may_have_been_given_up(*epoch)
+                && !self.predates_unclean_election(*epoch)
         };
         (self.committed_epoch().filter(is_protected)).is_none_or(|committed| match *action {
             Action::Truncate { epoch, end } => {
-                self.agrees_until(epoch, end) >= self.high_watermark()
+                self.divergence_offset(epoch, end) >= self.high_watermark()
             }
             _ => committed <= self.state.leader_epoch(),
         })
     }
 
-    fn refuse(&self) {
+    fn refuse_truncation(&self) {
         let (state, epoch) = (&self.state, self.state.leader_epoch());
-        let (first, last) = state.refused_in.get().unzip();
+        let (first, last) = state.truncation_refused_in.get().unzip();
         if last != Some(epoch) {
-            state.refused_in.set(Some((first.unwrap_or(epoch), epoch)));
-            state.context.want_report(state.id);
+            state
+                .truncation_refused_in
+                .set(Some((first.unwrap_or(epoch), epoch)));
+            state.context.queue_alter_partition(state.id);
             metrics::add(Counter::ReplicaTruncationsRefused, 1);
             tracing::error!(
                 dir = ?self.log().dir(),
                 high_watermark = self.high_watermark(),
                 leader = state.registration.borrow().leader,
-                "the leader lacks committed records that this replica has, so it keeps them and does \
-                 not follow. If that lasts, copy them, and then create `accept-loss` there and restart"
+                "the leader lacks committed records that this replica has, so the replica refuses \
+                 to truncate and stops following. If this persists, back up the partition's directory. Then, \
+                 to discard those records, create a file `accept-loss` in it and restart the node"
             );
         }
         self.set_error(FollowerStatus::Failed);
     }
 
-    async fn truncate(&self, epoch: i32, leaders_end: i64) -> Result<(), LogError> {
-        let (log, offset) = (self.log(), self.agrees_until(epoch, leaders_end));
+    async fn truncate_to_leader(&self, epoch: i32, leaders_end: i64) -> Result<(), LogError> {
+        let (log, offset) = (self.log(), self.divergence_offset(epoch, leaders_end));
         if offset < self.high_watermark() && self.committed_epoch().is_some() {
             let (dir, offsets) = (log.dir(), offset..self.high_watermark());
             tracing::error!(
@@ -223,7 +229,8 @@ impl Replica {
             );
         }
         if offset < (log.compacted_until()).max(self.state.transactions().settled_until()) {
-            // After an unclean election: the records to cut may have replaced or ended some that stay.
+            // After an unclean election, the truncated records may have replaced records that stay,
+            // or ended their transactions. Only a reset is safe then.
             return Err(LogError::OutOfRange);
         }
         self.log_manager.truncate(&log, offset).await?;
@@ -234,12 +241,16 @@ impl Replica {
     async fn reset(&self, start: i64, mut producers: &[u8]) -> Result<(), LogError> {
         let (state, old) = (&self.state, self.log());
         let dir = old.dir();
-        tracing::info!(?dir, start, "copying the partition anew from its leader");
+        tracing::info!(
+            ?dir,
+            start,
+            "resetting this replica to copy the leader's log from its start"
+        );
         let may_be_last_copy = old.next_offset() > start
-            && (self.committed_epoch()).is_some_and(|it| self.may_have_been_given_up(it));
+            && (self.committed_epoch()).is_some_and(|it| self.predates_unclean_election(it));
         let observed = || {
             state.truncated(0);
-            // If they cannot be read, the producers are as unknown as expired ones.
+            // If the producer state cannot be decoded, the producers count as expired.
             let _ = state.producers.borrow_mut().decode(&mut producers);
             state.truncated(start);
             state.durable.set(start);
@@ -255,7 +266,12 @@ impl Replica {
         Ok(())
     }
 
-    fn take(self: &Rc<Self>, offset: i64, mut records: Bytes, watermarks: Watermarks) {
+    fn append_as_follower(
+        self: &Rc<Self>,
+        offset: i64,
+        mut records: Bytes,
+        watermarks: Watermarks,
+    ) {
         let (state, log, now_ms) = (&self.state, self.log(), now_ms());
         match offset.cmp(&log.next_offset()) {
             Ordering::Less => return,
@@ -269,7 +285,7 @@ impl Replica {
         while !records.is_empty() {
             let batch = next_batch(&mut records, log.next_offset());
             let Some(batch) = batch.filter(|batch| state.expects_epoch(&batch.header)) else {
-                tracing::warn!(dir = ?log.dir(), "the leader's batches do not fit this replica");
+                tracing::warn!(dir = ?log.dir(), "the leader's batches are corrupt or do not continue this replica's log");
                 return self.set_error(FollowerStatus::NeedsReset);
             };
             if (self
@@ -288,8 +304,8 @@ impl Replica {
             tracing::warn!(dir = ?log.dir(), "this replica has missed the end of a transaction");
             return self.set_error(FollowerStatus::NeedsReset);
         }
-        state.refused_in.set(None);
-        self.file_aborted_if_due();
+        state.truncation_refused_in.set(None);
+        self.save_aborts_if_due();
         let committed = watermarks.high_watermark.min(log.next_offset());
         if committed > state.high_watermark.get() {
             state.high_watermark.set(committed);
@@ -297,27 +313,27 @@ impl Replica {
         }
         assert!(state.high_watermark.get().max(state.durable.get()) <= log.next_offset());
         (state.compacted_everywhere).update(|known| known.max(watermarks.compacted_everywhere));
-        self.keep_to_start(watermarks.start.min(committed));
+        self.follow_log_start(watermarks.start.min(committed));
     }
 
-    fn keep_to_start(self: &Rc<Self>, start: i64) {
+    fn follow_log_start(self: &Rc<Self>, start: i64) {
         let must_trim = |follower: &mut Follower| {
             follower.start = start;
             start > self.start_offset() && !std::mem::replace(&mut follower.is_trimming, true)
         };
         if self.state.as_follower(must_trim) == Some(true) {
-            spawn(self.clone().follow_start());
+            spawn(self.clone().trim_to_leader_start());
         }
     }
 
-    async fn follow_start(self: Rc<Self>) {
-        let _turn = self.state.context.repairs.take(1).await;
+    async fn trim_to_leader_start(self: Rc<Self>) {
+        let _permit = self.state.context.repairs.take(1).await;
         let wanted = |follower: &mut Follower| {
             follower.is_trimming = false;
             follower.start.min(self.high_watermark())
         };
         if let Some(start) = self.state.as_follower(wanted) {
-            // A log that cannot be trimmed has already said why.
+            // A log that cannot be trimmed has already logged the reason.
             let _ = self.trim(start).await;
         }
     }
@@ -336,10 +352,10 @@ impl Replica {
         }
     }
 
-    /// For a partition taken from the shard's queue of echoes.
+    /// The response of a replica that was taken from the shard's response queue.
     pub(crate) fn response(&self) -> Option<(ReceiverId, ReplicateResponse)> {
         let (session, receiver_id, error) = self.state.as_follower(|follower| {
-            follower.owes_response = false;
+            follower.is_response_queued = false;
             (follower.session, follower.receiver_id, follower.error)
         })?;
         let status = if self.is_repairing.get() {

@@ -1,4 +1,5 @@
-//! A leader's rules for one epoch: what is committed, and who is in sync. No I/O.
+//! A leader's rules for one leader epoch: the high watermark, and shrinking and expanding the ISR.
+//! No I/O.
 
 use super::progress::{Phase, Progress};
 use crate::log::LogId;
@@ -9,16 +10,17 @@ use crate::replica::txn::verifier::TxnVerifier;
 use crate::replica::{PartitionRegistration, ReplicaContext};
 
 pub(in crate::replica) struct Leader {
-    /// Where its log ended when it was elected.
+    /// The log end offset at the time of the election.
     pub(in crate::replica) epoch_start: i64,
     pub(in crate::replica) followers: Vec<Progress>,
-    /// The in-sync set that it has asked for. No answer but a new revision settles that, since a
-    /// request that timed out may yet be granted (KAFKA-8836).
+    /// The ISR requested in a pending AlterPartition. Only a new partition epoch clears it, since a
+    /// request that timed out may still be applied (KAFKA-8836).
     pub(in crate::replica) proposal: Option<Vec<(i32, u64)>>,
-    pub(in crate::replica) is_deposed: bool,
+    pub(in crate::replica) is_fenced: bool,
     pub(in crate::replica) producer_guard: UnknownProducerGuard,
     pub(in crate::replica) verifier: TxnVerifier,
-    /// Where its own disk last stood, and for how many ticks it has owed more.
+    /// The leader's last durable offset, and for how many ticks it has been stuck below the log
+    /// end.
     disk_stall: (i64, u32),
     pub(in crate::replica) sessions: u64,
 }
@@ -29,7 +31,7 @@ impl Leader {
             epoch_start,
             followers: Vec::new(),
             proposal: None,
-            is_deposed: false,
+            is_fenced: false,
             producer_guard: UnknownProducerGuard::default(),
             verifier: TxnVerifier::default(),
             disk_stall: (0, 0),
@@ -37,7 +39,7 @@ impl Leader {
         }
     }
 
-    /// Follows a new revision.
+    /// Applies a new partition epoch.
     pub(in crate::replica) fn update(
         &mut self,
         id: LogId,
@@ -46,7 +48,8 @@ impl Leader {
     ) {
         self.proposal = None;
         (self.followers).retain(|follower| registration.replicas.contains(&follower.node()));
-        // What they have said may be of a log that this revision, or one before it, ends.
+        // These followers' offsets may be from a log that this partition epoch, or an earlier one,
+        // removes.
         let outsiders =
             (self.followers.iter_mut()).filter(|it| !registration.is_in_isr_or_elr(it.node()));
         outsiders.for_each(|follower| follower.enter(Phase::ToProbe, id));
@@ -73,8 +76,9 @@ impl Leader {
         );
     }
 
-    /// Its disk has hung for as long as a follower may lag, and another replica could lead.
-    pub(in crate::replica) fn should_yield(
+    /// Whether the leader's disk has hung for as long as a follower may lag, and another replica
+    /// could lead.
+    pub(in crate::replica) fn should_resign(
         &self,
         registration: &PartitionRegistration,
         context: &ReplicaContext,
@@ -122,24 +126,26 @@ impl Leader {
         (registration.has_min_isr()).then(|| offsets.fold(durable, i64::min))
     }
 
-    /// Judges by what it hears as well, since without a quorum the in-sync set cannot shrink.
+    /// Also counts which followers respond, since the ISR cannot shrink without a controller
+    /// quorum.
     pub(in crate::replica) fn can_commit(&self, registration: &PartitionRegistration) -> bool {
         let responsive = self.isr(registration).filter(|it| it.is_responsive());
         registration.has_min_isr() && 1 + responsive.count() >= registration.min_isr.into()
     }
 
-    /// Whether another node leads by now, or may.
-    pub(in crate::replica) fn is_doubtful(&self, context: &ReplicaContext) -> bool {
+    /// Whether another broker is, or may be, the leader by now.
+    pub(in crate::replica) fn may_be_fenced(&self, context: &ReplicaContext) -> bool {
         let is_alone = || {
             self.followers
                 .iter()
                 .all(|it| it.peer_queue.is_silent.get())
         };
-        self.is_deposed || (context.is_isolated.get() && !self.followers.is_empty() && is_alone())
+        self.is_fenced || (context.is_isolated.get() && !self.followers.is_empty() && is_alone())
     }
 
-    /// Makes a proposal if the in-sync set should change. True if it did.
-    pub(in crate::replica) fn review(
+    /// Proposes to shrink the ISR by lagging followers, and to expand it by those that have caught
+    /// up. True if it made a proposal.
+    pub(in crate::replica) fn propose_isr(
         &mut self,
         registration: &PartitionRegistration,
         (id, high_watermark): (LogId, i64),
@@ -149,7 +155,7 @@ impl Leader {
         let has_caught_up = |follower: &Progress| {
             follower.is_streaming()
                 && follower.durable >= high_watermark.max(self.epoch_start)
-                && follower.peer_queue.active_broker_epoch.get() == Some(follower.run)
+                && follower.peer_queue.active_broker_epoch.get() == Some(follower.broker_epoch)
         };
         let belongs = |follower: &&Progress| {
             follower.keeps_up(context.lag_ticks_max)
@@ -161,8 +167,8 @@ impl Leader {
             return false;
         }
         let members = self.followers.iter().filter(belongs);
-        self.proposal = Some(members.map(|it| (it.node(), it.run)).collect());
-        // The high watermark now waits for them, so none may sit in a queue for catching up.
+        self.proposal = Some(members.map(|it| (it.node(), it.broker_epoch)).collect());
+        // The high watermark now waits for the new members, so none may stay in a catch-up queue.
         for follower in self
             .followers
             .iter()

@@ -4,11 +4,11 @@ use crate::codec::codec;
 
 /// Epoch and first offset, both rising. Only epochs that wrote are listed.
 #[derive(Default)]
-pub(in crate::replica) struct Epochs(pub(in crate::replica) Vec<(i32, i64)>);
+pub(in crate::replica) struct LeaderEpochCache(pub(in crate::replica) Vec<(i32, i64)>);
 
-codec! { struct Epochs { 0 } }
+codec! { struct LeaderEpochCache { 0 } }
 
-impl Epochs {
+impl LeaderEpochCache {
     pub(in crate::replica) fn note(&mut self, epoch: i32, base_offset: i64) {
         let last = self.0.last().copied();
         assert!(
@@ -69,7 +69,7 @@ mod tests {
 
     #[test]
     fn an_epoch_ends_where_the_next_that_wrote_begins() {
-        let mut epochs = Epochs::default();
+        let mut epochs = LeaderEpochCache::default();
         for (epoch, offset) in [(1, 0), (1, 5), (4, 10), (5, 30)] {
             epochs.note(epoch, offset);
         }

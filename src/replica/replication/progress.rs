@@ -2,36 +2,36 @@
 
 use std::rc::Rc;
 
-use super::leader_epochs::Epochs;
+use super::leader_epochs::LeaderEpochCache;
 use super::protocol::{FollowerStatus, LogOffsets, Watermarks};
 use crate::log::LogId;
 use crate::replica::context::PeerQueue;
 
-/// A follower that owes an echo for this many ticks is probed again.
+/// A follower whose response is overdue for this many ticks is probed again.
 const STALL_TICKS_MAX: u32 = 4;
 const UNKNOWN: i64 = -1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::replica) enum Phase {
     ToProbe,
-    ToCut {
+    ToTruncate {
         epoch: i32,
         end: i64,
     },
-    /// For the echo that tells where its log ends.
+    /// Waiting for the response that has the follower's log end offset.
     Waiting,
-    /// Until the next tick, or until it has newer metadata.
-    Resting,
+    /// Until the next tick, or until the follower has newer metadata.
+    BackingOff,
     ToReset,
-    /// Its log is a prefix of the leader's, and has been sent all below `next`.
+    /// The follower's log is a prefix of the leader's, and everything below `next` has been sent.
     Streaming {
         next: i64,
     },
 }
 
-/// The leader's own log, as far as a follower is measured against it.
+/// The leader's offsets, which a follower's are compared with.
 pub(in crate::replica) struct LeaderOffsets<'a> {
-    pub(in crate::replica) epochs: &'a Epochs,
+    pub(in crate::replica) epochs: &'a LeaderEpochCache,
     pub(in crate::replica) leader_epoch: i32,
     pub(in crate::replica) start: i64,
     pub(in crate::replica) end: i64,
@@ -39,23 +39,25 @@ pub(in crate::replica) struct LeaderOffsets<'a> {
 }
 
 impl LeaderOffsets<'_> {
-    /// What to do with a follower whose log is `extent`. One that is `vouched` for has all committed records.
-    fn measure(&self, log_offsets: &LogOffsets, vouched: bool) -> Phase {
+    /// Decides whether a follower must truncate, reset or stream. One that `is_electable` has every
+    /// committed record.
+    fn next_phase(&self, log_offsets: &LogOffsets, is_electable: bool) -> Phase {
         let is_known_prefix = match log_offsets.last_epoch {
             Some(last) => match self.epochs.end_of(last, self.leader_epoch, self.end) {
                 Some((epoch, end)) if epoch != last || end < log_offsets.end => {
-                    return Phase::ToCut { epoch, end };
+                    return Phase::ToTruncate { epoch, end };
                 }
-                // Retention may have taken the records that would prove it.
+                // Retention may have deleted the records that would prove it.
                 Some(_) => self.epochs.contains(last),
                 None => return Phase::ToReset,
             },
             None => log_offsets.end <= self.start,
         };
-        // The mark rose while its node held no replica, so it may have missed tombstones that are gone.
+        // `compacted_everywhere` rose while that node had no replica, so it may have missed removed
+        // tombstones.
         let is_outdated = log_offsets.start < log_offsets.end
             && log_offsets.end.max(log_offsets.compacted_everywhere) < self.compacted_everywhere;
-        match (is_known_prefix && !is_outdated) || (vouched && log_offsets.end <= self.end) {
+        match (is_known_prefix && !is_outdated) || (is_electable && log_offsets.end <= self.end) {
             true => Phase::Streaming {
                 next: log_offsets.end,
             },
@@ -68,20 +70,20 @@ pub(in crate::replica) struct Progress {
     pub(in crate::replica) peer_queue: Rc<PeerQueue>,
     pub(in crate::replica) phase: Phase,
     pub(in crate::replica) session: u64,
-    /// The run of its node that the session is with.
-    pub(in crate::replica) run: u64,
+    /// The follower's broker epoch in this session.
+    pub(in crate::replica) broker_epoch: u64,
     pub(in crate::replica) durable: i64,
     high_watermark: i64,
     pub(in crate::replica) start: i64,
     pub(in crate::replica) compacted: i64,
     compacted_everywhere: i64,
-    pub(in crate::replica) told: Option<Watermarks>,
-    /// It is in the outlet's queue, or its records are being read from disk.
+    pub(in crate::replica) sent_watermarks: Option<Watermarks>,
+    /// The follower is in the peer queue, or its records are being read from disk.
     pub(in crate::replica) is_due: bool,
-    pub(in crate::replica) is_unhurried: bool,
+    pub(in crate::replica) is_deferred: bool,
     is_broken: bool,
     /// Where the leader's log ended `lag_ticks` ago.
-    lag_mark: i64,
+    lag_target_offset: i64,
     lag_ticks: u32,
     stall_ticks: u32,
 }
@@ -92,17 +94,17 @@ impl Progress {
             peer_queue,
             phase: Phase::ToProbe,
             session: 0,
-            run: 0,
+            broker_epoch: 0,
             durable: UNKNOWN,
             high_watermark: 0,
             start: 0,
             compacted: 0,
             compacted_everywhere: 0,
-            told: None,
+            sent_watermarks: None,
             is_due: false,
-            is_unhurried: false,
+            is_deferred: false,
             is_broken: false,
-            lag_mark: 0,
+            lag_target_offset: 0,
             lag_ticks: 0,
             stall_ticks: 0,
         }
@@ -131,40 +133,41 @@ impl Progress {
     }
 
     pub(in crate::replica) fn wake_deferred(&mut self, id: LogId) {
-        if self.is_streaming() && !self.is_due && !std::mem::replace(&mut self.is_unhurried, true) {
+        if self.is_streaming() && !self.is_due && !std::mem::replace(&mut self.is_deferred, true) {
             self.peer_queue.deferred.push(id);
         }
     }
 
     pub(in crate::replica) fn enter(&mut self, phase: Phase, id: LogId) {
         (self.phase, self.stall_ticks) = (phase, 0);
-        if !matches!(phase, Phase::Waiting | Phase::Resting) {
+        if !matches!(phase, Phase::Waiting | Phase::BackingOff) {
             self.wake(id);
         }
     }
 
-    /// Takes an echo of the current session.
+    /// Handles a response of the current session.
     pub(in crate::replica) fn handle_response(
         &mut self,
         id: LogId,
-        (run, status): (u64, FollowerStatus),
+        (broker_epoch, status): (u64, FollowerStatus),
         log: &LeaderOffsets,
-        vouched: bool,
+        is_electable: bool,
     ) {
         let phase = match (status, self.phase) {
             (FollowerStatus::Following(log_offsets), Phase::Waiting) => {
-                (self.run, self.told, self.is_broken) = (run, None, false);
+                (self.broker_epoch, self.sent_watermarks, self.is_broken) =
+                    (broker_epoch, None, false);
                 (self.durable, self.start, self.compacted) = (UNKNOWN, 0, 0);
-                self.enter(log.measure(&log_offsets, vouched), id);
+                self.enter(log.next_phase(&log_offsets, is_electable), id);
                 return self.advance(&log_offsets);
             }
             (FollowerStatus::Following(log_offsets), _) => return self.advance(&log_offsets),
             (FollowerStatus::UnknownLeaderEpoch | FollowerStatus::FencedLeaderEpoch, _) => {
-                Phase::Resting
+                Phase::BackingOff
             }
             (FollowerStatus::OffsetMismatch, _) => Phase::ToProbe,
             (FollowerStatus::NeedsReset, _) => Phase::ToReset,
-            (FollowerStatus::Failed, _) => Phase::Resting,
+            (FollowerStatus::Failed, _) => Phase::BackingOff,
         };
         if matches!(status, FollowerStatus::NeedsReset | FollowerStatus::Failed) {
             (self.is_broken, self.durable) = (true, UNKNOWN);
@@ -182,12 +185,12 @@ impl Progress {
         self.start = self.start.max(log_offsets.start);
         self.compacted = self.compacted.max(log_offsets.compacted);
         self.stall_ticks = 0;
-        if self.durable >= self.lag_mark {
+        if self.durable >= self.lag_target_offset {
             self.lag_ticks = 0;
         }
     }
 
-    /// Marks that travel alone get no echo, so only a probe shows that they arrived.
+    /// Watermarks sent without records get no response, so only a probe shows that they arrived.
     fn lacks(&self, watermarks: Watermarks, next: i64) -> bool {
         let committed = watermarks.high_watermark.min(next);
         self.high_watermark < committed
@@ -196,23 +199,27 @@ impl Progress {
     }
 
     pub(in crate::replica) fn tick(&mut self, id: LogId, log_end: i64) {
-        if self.is_streaming() && self.durable >= self.lag_mark {
-            (self.lag_mark, self.lag_ticks) = (log_end, 0);
+        if self.is_streaming() && self.durable >= self.lag_target_offset {
+            (self.lag_target_offset, self.lag_ticks) = (log_end, 0);
         } else {
             self.lag_ticks = self.lag_ticks.saturating_add(1);
         }
-        let is_owed = match self.phase {
-            Phase::Resting => return self.enter(Phase::ToProbe, id),
+        let awaits_response = match self.phase {
+            Phase::BackingOff => return self.enter(Phase::ToProbe, id),
             Phase::Waiting => true,
             Phase::Streaming { next } => {
                 self.durable < next
                     || self
-                        .told
+                        .sent_watermarks
                         .is_some_and(|watermarks| self.lacks(watermarks, next))
             }
-            Phase::ToProbe | Phase::ToCut { .. } | Phase::ToReset => false,
+            Phase::ToProbe | Phase::ToTruncate { .. } | Phase::ToReset => false,
         };
-        self.stall_ticks = if is_owed { self.stall_ticks + 1 } else { 0 };
+        self.stall_ticks = if awaits_response {
+            self.stall_ticks + 1
+        } else {
+            0
+        };
         if self.stall_ticks > STALL_TICKS_MAX {
             self.enter(Phase::ToProbe, id);
         }
@@ -225,7 +232,7 @@ mod tests {
     use crate::wire::Uuid;
 
     #[test]
-    fn an_idle_follower_is_probed_until_it_has_every_mark() {
+    fn an_idle_follower_is_probed_until_it_has_every_watermark() {
         let id = LogId {
             topic: Uuid::default(),
             partition: 0,
@@ -239,7 +246,7 @@ mod tests {
         ] {
             let mut follower = Progress::new(Rc::default());
             follower.phase = streaming;
-            follower.told = Some(Watermarks {
+            follower.sent_watermarks = Some(Watermarks {
                 high_watermark: 9,
                 last_stable: 9,
                 start: 2,
@@ -260,8 +267,8 @@ mod tests {
     }
 
     #[test]
-    fn a_follower_is_cut_until_its_last_epoch_ends_within_the_leaders() {
-        let mut epochs = Epochs::default();
+    fn a_follower_truncates_until_its_last_epoch_ends_within_the_leaders() {
+        let mut epochs = LeaderEpochCache::default();
         for (epoch, offset) in [(1, 0), (3, 10), (5, 30)] {
             epochs.note(epoch, offset);
         }
@@ -274,10 +281,10 @@ mod tests {
             compacted_everywhere: 18,
         };
         let (truncate, stream) = (
-            |epoch, end| Phase::ToCut { epoch, end },
+            |epoch, end| Phase::ToTruncate { epoch, end },
             |next| Phase::Streaming { next },
         );
-        for (last_epoch, end, vouched, expected) in [
+        for (last_epoch, end, is_electable, expected) in [
             (Some(5), 50, false, stream(50)),
             (Some(5), 51, true, truncate(5, 50)),
             (Some(4), 25, true, truncate(3, 30)),
@@ -302,7 +309,7 @@ mod tests {
                 compacted_everywhere: 0,
             };
             assert_eq!(
-                log.measure(&log_offsets, vouched),
+                log.next_phase(&log_offsets, is_electable),
                 expected,
                 "{log_offsets:?}"
             );

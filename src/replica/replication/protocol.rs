@@ -1,7 +1,7 @@
-//! What a partition's replicas tell each other, and the controller.
+//! The messages between a partition's replicas, and from them to the controller.
 //!
-//! Any of it may be lost, late or repeated. A leader starts a new *session* with each order but
-//! an append, and a follower obeys only the newest session of the current leader epoch.
+//! Any message may be lost, late or repeated. Every request but an append starts a new *session*,
+//! and a follower accepts only the newest session of the current leader epoch.
 
 use crate::codec::codec;
 use crate::log::LogId;
@@ -17,14 +17,14 @@ pub(crate) struct ReplicateRequest {
 
 #[derive(Debug)]
 pub(crate) enum Action {
-    /// For a replica that knows of this revision. One that does not may be about to learn that it
-    /// was moved away before it was moved back, and to delete its log.
+    /// Valid only for a replica that has this partition epoch. One that is behind may yet learn
+    /// that it was reassigned away before it was reassigned back, and delete its log.
     Probe { partition_epoch: u32, start: i64 },
     /// The leader's records of `epoch` and before end at `end` (KIP-101, KIP-279).
     Truncate { epoch: i32, end: i64 },
-    /// Begin anew at `start`, knowing the leader's producers.
+    /// Discard the log and restart it at `start`, with the leader's producer state.
     Reset { start: i64, producers: Vec<u8> },
-    /// The batches travel after the orders. There may be none.
+    /// The batches follow the requests in the message. There may be none.
     Append {
         offset: i64,
         bytes: u32,
@@ -38,7 +38,7 @@ pub(crate) struct Watermarks {
     pub(crate) high_watermark: i64,
     pub(crate) last_stable: i64,
     pub(crate) start: i64,
-    /// Every replica has compacted this far, so none can miss a tombstone that goes from below it.
+    /// Every replica has compacted this far, so none can miss a tombstone that is removed below it.
     pub(crate) compacted_everywhere: i64,
 }
 
@@ -54,40 +54,41 @@ pub(crate) struct ReplicateResponse {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum FollowerStatus {
     Following(LogOffsets),
-    /// It has yet to hear of this epoch or this partition.
+    /// The follower does not know this leader epoch or this partition yet.
     UnknownLeaderEpoch,
-    /// It knows that this leader has been replaced.
+    /// The follower knows that this leader has been replaced.
     FencedLeaderEpoch,
-    /// An append did not fit its log.
+    /// An append did not continue the follower's log.
     OffsetMismatch,
-    /// Its log is damaged, or cannot be cut that far. Only a reset helps.
+    /// The follower's log is damaged, or cannot be truncated that far. Only a reset helps.
     NeedsReset,
-    /// Its disk has failed or is full, or it will not give up committed records.
+    /// The follower's disk has failed or is full, or it refuses to truncate committed records.
     Failed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct LogOffsets {
-    /// That of the last record, if there is one.
+    /// The leader epoch of the last record, if there is one.
     pub(crate) last_epoch: Option<i32>,
     pub(crate) start: i64,
     pub(crate) end: i64,
     pub(crate) durable: i64,
     pub(crate) high_watermark: i64,
     pub(crate) compacted: i64,
-    /// The last such mark that it was told.
+    /// The last [`Watermarks::compacted_everywhere`] that the replica received.
     pub(crate) compacted_everywhere: i64,
 }
 
-/// From a replica to the controller, again and again until the metadata answers it.
+/// From a replica to the controller, repeated in every heartbeat until the metadata reflects it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum AlterPartition {
-    /// Each member comes with the run of its node that the leader has seen (KIP-903).
+    /// Shrinks or expands the ISR. Each member has the broker epoch that the leader has seen
+    /// (KIP-903).
     Isr {
         partition_epoch: u32,
         members: Vec<(i32, u64)>,
     },
-    /// It can take no more records, and has lost none.
+    /// The replica can store no more records, but has lost none.
     Failed,
     Damaged,
     /// For an election in which no replica is known to have everything.
@@ -95,9 +96,10 @@ pub(crate) enum AlterPartition {
         leader_epoch: i32,
         log_offsets: LogOffsets,
     },
-    /// An operator has given up some of its records. Since metadata version 2, like the next.
+    /// An operator has accepted the loss of some records. This variant and the next need metadata
+    /// version 2.
     Shortened,
-    /// It has committed records that this epoch's leader lacks.
+    /// The replica has committed records that this epoch's leader lacks.
     LeaderIsShort {
         leader_epoch: i32,
     },

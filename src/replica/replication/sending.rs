@@ -1,4 +1,5 @@
-//! A leader's side of replication: the next order for a follower, and what its echoes mean.
+//! A leader's side of replication: building each follower's next request, and handling its
+//! responses.
 
 use super::leader::Leader;
 use super::progress::{LeaderOffsets, Phase, Progress};
@@ -8,13 +9,13 @@ use crate::replica::{
     FollowerStatus, PartitionRegistration, Replica, ReplicateRequest, ReplicateResponse,
 };
 
-/// An order, and the batches that go with it.
+/// A request, and the batches that go with it.
 pub(crate) type OutboundBatch = (ReplicateRequest, Records);
 
 pub(crate) enum Next {
     Nothing,
     Send(OutboundBatch),
-    /// The follower is passed over until [`Replica::read_for`] has run.
+    /// The follower is skipped until [`Replica::read_for`] has run.
     Read {
         is_throttled: bool,
     },
@@ -27,8 +28,8 @@ impl Replica {
         work: impl FnOnce(&mut Progress, bool) -> T,
     ) -> Option<T> {
         self.state.as_leader(|leader, registration| {
-            let vouched = leader.is_in_isr_or_elr(node, registration);
-            Some(work(leader.follower(node)?, vouched))
+            let is_electable = leader.is_in_isr_or_elr(node, registration);
+            Some(work(leader.follower(node)?, is_electable))
         })?
     }
 
@@ -40,16 +41,19 @@ impl Replica {
         });
     }
 
-    /// Brings the leader's marks up to date. True if the followers must hear of it.
+    /// Updates `compacted_everywhere`. True if it rose, and the followers must be told.
     pub(in crate::replica) fn note_compaction(&self) -> bool {
         let own = self.log().compacted_until();
         let least = |leader: &mut Leader, _: &PartitionRegistration| {
             let offsets = leader.followers.iter().map(|follower| follower.compacted);
             offsets.fold(own, i64::min)
         };
-        let mark = &self.state.compacted_everywhere;
-        let risen = self.state.as_leader(least).filter(|it| *it > mark.get());
-        risen.map(|offset| mark.set(offset)).is_some()
+        let watermark = &self.state.compacted_everywhere;
+        let risen = self
+            .state
+            .as_leader(least)
+            .filter(|it| *it > watermark.get());
+        risen.map(|offset| watermark.set(offset)).is_some()
     }
 
     fn watermarks(&self) -> Watermarks {
@@ -72,7 +76,8 @@ impl Replica {
             } = action
             {
                 let next = offset.max(records.next_offset);
-                (follower.phase, follower.told) = (Phase::Streaming { next }, Some(watermarks));
+                (follower.phase, follower.sent_watermarks) =
+                    (Phase::Streaming { next }, Some(watermarks));
                 if next < self.log().next_offset() {
                     follower.wake(id);
                 }
@@ -108,35 +113,35 @@ impl Replica {
         }
     }
 
-    /// For a partition taken from an outlet's queue of the unhurried.
+    /// Makes a replica from a peer's deferred queue due at once.
     pub(crate) fn hurry(&self, node: i32) {
         self.with_follower(node, |follower, _| {
-            follower.is_unhurried = false;
+            follower.is_deferred = false;
             follower.wake(self.state.id);
         });
     }
 
-    /// For a partition taken from an outlet's queue. Records for a follower that `is_throttled`
-    /// always go by way of [`Next::Read`].
+    /// The next request of a replica from a peer's due queue. Records for a follower that
+    /// `is_throttled` always go by way of [`Next::Read`].
     pub(crate) fn next_for(
         &self,
         node: i32,
         bytes_max: usize,
         is_throttled: impl FnOnce() -> bool,
     ) -> Next {
-        let state = self.with_follower(node, |follower, vouched| {
+        let state = self.with_follower(node, |follower, is_electable| {
             follower.is_due = false;
-            (follower.phase, follower.told, vouched)
+            (follower.phase, follower.sent_watermarks, is_electable)
         });
-        let Some((phase, told, vouched)) = state else {
+        let Some((phase, sent_watermarks, is_electable)) = state else {
             return Next::Nothing;
         };
-        let (log, is_throttled) = (self.log(), !vouched && is_throttled());
+        let (log, is_throttled) = (self.log(), !is_electable && is_throttled());
         let tail = |next| log.read_tail(next, self.unlimited(bytes_max));
         let batch = match phase {
-            Phase::Waiting | Phase::Resting => None,
+            Phase::Waiting | Phase::BackingOff => None,
             Phase::ToProbe => {
-                let partition_epoch = if vouched {
+                let partition_epoch = if is_electable {
                     0
                 } else {
                     self.state.registration.borrow().partition_epoch
@@ -151,10 +156,10 @@ impl Replica {
                     Records::default(),
                 )
             }
-            Phase::ToCut { epoch, end } => {
+            Phase::ToTruncate { epoch, end } => {
                 self.send_next(node, Action::Truncate { epoch, end }, Records::default())
             }
-            Phase::Streaming { next } if next == log.next_offset() => (told
+            Phase::Streaming { next } if next == log.next_offset() => (sent_watermarks
                 != Some(self.watermarks()))
             .then(|| self.send_records(node, next, Records::default()))
             .flatten(),
@@ -169,7 +174,8 @@ impl Replica {
         batch.map_or(Next::Nothing, Next::Send)
     }
 
-    /// Reads on from where the follower is. The caller sends the result before any later order.
+    /// Reads from the follower's position. The caller must send the result before any later
+    /// request.
     pub(crate) async fn read_for(&self, node: i32, bytes_max: usize) -> Option<OutboundBatch> {
         let (id, log) = (self.state.id, self.log());
         let state = || {
@@ -189,16 +195,16 @@ impl Replica {
 
         let is_current =
             matches!(before.2, Phase::Streaming { .. } | Phase::ToReset) && state() == Some(before);
-        let vouched = self.with_follower(node, |follower, vouched| {
+        let is_electable = self.with_follower(node, |follower, is_electable| {
             follower.is_due = false;
-            vouched
+            is_electable
         })?;
         // The log's start may lie inside a batch, which a follower needs whole.
         match read.map(|records| (records.base_offset().unwrap_or(from), records)) {
             Ok((first, records)) if is_current && first <= next => {
                 return self.send_records(node, next, records);
             }
-            Ok((start, _)) if is_current && !vouched => {
+            Ok((start, _)) if is_current && !is_electable => {
                 let mut producers = Vec::new();
                 self.state.producers.borrow().encode(&mut producers);
                 return self.send_next(
@@ -208,36 +214,41 @@ impl Replica {
                 );
             }
             Ok(_) | Err(LogError::Offline | LogError::Removed | LogError::Busy) if is_current => {
-                self.with_follower(node, |follower, _| follower.enter(Phase::Resting, id))
+                self.with_follower(node, |follower, _| follower.enter(Phase::BackingOff, id))
             }
             _ => self.with_follower(node, |follower, _| follower.wake(id)),
         };
         None
     }
 
-    /// Probes `node` anew: with `all` whatever it was doing, else only if it was resting.
+    /// Probes `node` again: in any phase with `all`, and otherwise only if it is backing off.
     pub(crate) fn probe_again(&self, node: i32, all: bool) {
         self.with_follower(node, |follower, _| {
             if all {
-                (follower.is_due, follower.is_unhurried) = (false, false);
+                (follower.is_due, follower.is_deferred) = (false, false);
             }
-            if all || follower.phase == Phase::Resting {
+            if all || follower.phase == Phase::BackingOff {
                 follower.enter(Phase::ToProbe, self.state.id);
             }
         });
     }
 
-    /// `run` is that of the node that the echo comes from.
-    pub(crate) fn handle_response(&self, node: i32, run: u64, response: &ReplicateResponse) {
+    /// `broker_epoch` is that of the responding node.
+    pub(crate) fn handle_response(
+        &self,
+        node: i32,
+        broker_epoch: u64,
+        response: &ReplicateResponse,
+    ) {
         let (state, log) = (&self.state, self.log());
         if response.leader_epoch != state.leader_epoch() {
             return;
         }
         if matches!(response.status, FollowerStatus::FencedLeaderEpoch) {
-            state.as_leader(|leader, _| leader.is_deposed = true);
-            self.abandon_hopeless();
+            state.as_leader(|leader, _| leader.is_fenced = true);
+            self.fail_uncommittable_appends();
         }
-        let has_compacted = self.with_follower(node, |follower, vouched| {
+        let has_compacted = self.with_follower(node, |follower, is_electable| {
             let compacted = follower.compacted;
             if follower.session == response.session {
                 let leader_offsets = LeaderOffsets {
@@ -249,9 +260,9 @@ impl Replica {
                 };
                 follower.handle_response(
                     state.id,
-                    (run, response.status),
+                    (broker_epoch, response.status),
                     &leader_offsets,
-                    vouched,
+                    is_electable,
                 );
             }
             follower.compacted > compacted
@@ -259,8 +270,8 @@ impl Replica {
         if has_compacted == Some(true) && self.note_compaction() {
             self.wake_followers();
         }
-        state.commit();
-        self.review();
+        state.maybe_advance_high_watermark();
+        self.maybe_shrink_or_expand_isr();
         state.changed.notify();
     }
 }

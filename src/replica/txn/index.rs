@@ -1,7 +1,8 @@
 //! The transactions in one log: which are open, and which were aborted. No I/O.
 //!
-//! Like the producers, they follow the log. A transaction is *settled* once its marker lies below
-//! the high watermark. Until then it holds the last stable offset back, and a cut can reopen it.
+//! Like the producer state, the index follows the log. A transaction is *settled* once its marker
+//! lies below the high watermark. Until then it holds the last stable offset back, and a truncation
+//! can reopen it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
@@ -14,7 +15,7 @@ use crate::wire::batch::{BatchHeader, Marker};
 const ABORTS_PER_FILE: usize = if cfg!(test) { 4 } else { 1024 };
 
 struct Ended {
-    /// Its span, whichever way it ended.
+    /// The transaction's offsets, whether it committed or aborted.
     span: Aborted,
     commits: bool,
 }
@@ -30,11 +31,11 @@ struct Filed {
 pub(in crate::replica) struct Transactions {
     /// By producer, the first offset.
     open: BTreeMap<i64, i64>,
-    /// Not yet settled, in the order of their markers, like the next two.
+    /// Not yet settled. This and the next two fields are in marker order.
     ended: VecDeque<Ended>,
     filed: Vec<Filed>,
     aborted: Vec<Aborted>,
-    /// The first offsets of the open and the ended.
+    /// The first offsets of the transactions in `open` and `ended`.
     unstable: BTreeSet<i64>,
     /// The offset after the last settled marker.
     settled_until: i64,
@@ -89,7 +90,7 @@ impl Transactions {
             && self.open.values().any(|first| offsets.contains(first))
     }
 
-    /// No cut below this can be undone here.
+    /// The index cannot undo a truncation below this offset.
     pub(in crate::replica) fn settled_until(&self) -> i64 {
         self.settled_until
     }
@@ -99,8 +100,8 @@ impl Transactions {
             // Only a reset goes that far, and it keeps no record.
             *self = Self::default();
         }
-        let is_cut = |it: &mut Ended| it.span.marker_offset >= next_offset;
-        while let Some(Ended { span, .. }) = self.ended.pop_back_if(is_cut) {
+        let is_truncated = |it: &mut Ended| it.span.marker_offset >= next_offset;
+        while let Some(Ended { span, .. }) = self.ended.pop_back_if(is_truncated) {
             self.open.insert(span.producer_id, span.first_offset);
         }
         self.open.retain(|_, first| *first < next_offset);
@@ -191,7 +192,7 @@ mod tests {
     }
 
     #[test]
-    fn they_agree_with_the_log_through_cuts_files_and_snapshots() {
+    fn the_index_matches_the_log_through_truncations_files_and_snapshots() {
         for seed in 0..300 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let (mut state, mut files) = (Transactions::default(), BTreeMap::new());

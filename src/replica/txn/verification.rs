@@ -13,14 +13,14 @@ pub(crate) struct ProducerEpoch {
     pub(crate) epoch: i16,
 }
 
-/// How a leader stood when it found that it must ask a coordinator.
+/// The leader's state when it began a verification with the coordinator.
 #[derive(Clone, Copy)]
 pub(crate) struct PendingVerification {
     leader_epoch: i32,
     round: u64,
 }
 
-/// Where a marker comes from and which leader it is for. An operator's has none.
+/// Where a marker comes from and which leader it is for. An operator's marker has no origin.
 #[derive(Clone, Copy)]
 pub(crate) struct MarkerOrigin {
     pub(crate) token: VerificationToken,
@@ -59,7 +59,8 @@ impl Replica {
         self.with_verifier(|verifier| verifier.admits(producer.id, producer.epoch)) == Ok(true)
     }
 
-    /// Takes a coordinator's word that the producer's transaction is open and has this partition.
+    /// Records the coordinator's verification that the producer's transaction is open and includes
+    /// this partition.
     pub(crate) fn complete_verification(
         &self,
         producer: ProducerEpoch,
@@ -82,21 +83,22 @@ impl Replica {
     pub(crate) fn accept_marker(
         &self,
         marker: &Marker,
-        dispatch: Option<MarkerOrigin>,
+        origin: Option<MarkerOrigin>,
     ) -> Result<bool, ErrorCode> {
-        self.check_leader(dispatch.map_or(-1, |it| it.leader_epoch))?;
+        self.check_leader(origin.map_or(-1, |it| it.leader_epoch))?;
         let (id, epoch) = (marker.producer_id, marker.producer_epoch);
         let producers = self.state.producers.borrow();
         producers.check_epoch(ProducerEpoch { id, epoch })?;
         if marker.coordinator_epoch < producers.coordinator_epoch(id) {
             return Err(ErrorCode::TRANSACTION_COORDINATOR_FENCED);
         }
-        // For a stranger it ends nothing, and would only make an entry beyond the limit on producers.
+        // For an unknown producer the marker ends nothing, and would only add an entry beyond the
+        // limit on producers.
         let is_known = producers.knows(id) || self.state.transactions().open_since(id).is_some();
-        let is_wanted = is_known || (dispatch.is_some() && producers.has_room());
+        let is_wanted = is_known || (origin.is_some() && producers.has_room());
         self.with_verifier(|verifier| {
             let is_wanted = is_wanted || verifier.admits_any_epoch_of(id);
-            verifier.close(id, dispatch.map(|it| it.token)) && is_wanted
+            verifier.close(id, origin.map(|it| it.token)) && is_wanted
         })
     }
 
@@ -104,12 +106,12 @@ impl Replica {
     pub(crate) async fn write_marker(
         &self,
         marker: Marker,
-        dispatch: Option<MarkerOrigin>,
+        origin: Option<MarkerOrigin>,
         acks: Acks,
     ) -> Result<(), ErrorCode> {
         let batch = Batch::built(marker.to_batch(now_ms()));
         self.log_manager.wait_for_room(batch.bytes.len()).await;
-        if self.accept_marker(&marker, dispatch)? {
+        if self.accept_marker(&marker, origin)? {
             self.append(&batch, acks, now_ms())?;
         }
         self.until_committed(self.next_offset(), acks).await

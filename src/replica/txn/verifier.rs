@@ -1,9 +1,10 @@
-//! Which producers a leader takes transactional batches from (KIP-890). No I/O.
+//! Which producers a leader accepts transactional batches from (KIP-890). No I/O.
 //!
-//! A batch that followed its transaction's marker would hold readers back for ever. So a producer
-//! needs its coordinator's word that the transaction is open and has this partition, and the marker
-//! takes that word back. Either may arrive late; their [`VerificationToken`]s tell which the coordinator gave
-//! last. A new leader starts with no words, and both are void outside the epoch they were meant for.
+//! A batch appended after its transaction's marker would hold the last stable offset back for ever.
+//! So the coordinator must verify that the transaction is open and includes this partition, and the
+//! marker revokes that verification. Either may arrive late; their [`VerificationToken`]s show
+//! which the coordinator issued last. A new leader starts with no verifications, and both are valid
+//! only in the leader epoch that they were issued for.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +12,8 @@ use crate::codec::codec;
 #[cfg(test)]
 use crate::planted::{Bug, is_planted};
 
-/// A word is void once the markers of between one and two times this many producers have passed it.
+/// A pending verification expires once markers for one to two times this many producers have
+/// overtaken it.
 const ENDS_PER_ROUND: usize = 512;
 
 /// A coordinator's leader epoch, and then a count that rises with each transaction it ends.
@@ -24,7 +26,7 @@ codec! {
 
 #[derive(Default)]
 pub(in crate::replica) struct TxnVerifier {
-    /// By producer, its epoch and the stamp of the word. Each waits for a marker that is sure to come.
+    /// By producer, its epoch and verification token. A marker is certain to remove each entry.
     admitted: BTreeMap<i64, (i16, VerificationToken)>,
     /// By producer, its last marker: in this round and in the one before.
     ends: [BTreeMap<i64, VerificationToken>; 2],
@@ -48,7 +50,7 @@ impl TxnVerifier {
         (self.ends.iter()).any(|ends| ends.get(&producer_id) > Some(&token))
     }
 
-    /// To be noted before the coordinator is asked.
+    /// Read this before asking the coordinator.
     pub(in crate::replica) fn round(&self) -> u64 {
         self.round
     }
@@ -61,22 +63,22 @@ impl TxnVerifier {
         asked_in: u64,
     ) {
         if !self.has_ended_since(producer_id, token) && self.round <= asked_in + 1 {
-            let word = self.admitted.entry(producer_id).or_insert((epoch, token));
-            if word.1 <= token {
-                *word = (epoch, token);
+            let verified = self.admitted.entry(producer_id).or_insert((epoch, token));
+            if verified.1 <= token {
+                *verified = (epoch, token);
             }
         }
     }
 
     /// False for a repeat of an earlier transaction's marker, which must not end the present one.
-    /// An operator's marker has no stamp.
+    /// An operator's marker has no token.
     pub(in crate::replica) fn close(
         &mut self,
         producer_id: i64,
         token: Option<VerificationToken>,
     ) -> bool {
         if let Some(token) = token {
-            if (self.admitted.get(&producer_id)).is_some_and(|(_, word)| *word >= token)
+            if (self.admitted.get(&producer_id)).is_some_and(|(_, verified)| *verified >= token)
                 || self.has_ended_since(producer_id, token)
             {
                 return false;
@@ -97,7 +99,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_late_word_opens_nothing_and_a_late_marker_ends_nothing() {
+    fn a_late_verification_opens_nothing_and_a_late_marker_ends_nothing() {
         for others in [0, ENDS_PER_ROUND - 1, ENDS_PER_ROUND, 3 * ENDS_PER_ROUND] {
             let mut verifier = TxnVerifier::default();
             assert!(verifier.close(-1, Some(VerificationToken(1, 5))));

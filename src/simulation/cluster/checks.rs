@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::excuses::{Excuse, excuse};
+use super::exemptions::{Exemption, exempt};
 use super::history::{Entry, History, Kind, LOSS, entries, table};
 use super::machine::{Machine, State};
 use super::{NODE_TIMEOUT, World};
@@ -15,7 +15,7 @@ use crate::shard::Shard;
 pub(super) const HANDED_OVER: &str = "a full node has handed its partitions over";
 
 /// At any moment, each replica that could be elected must have all that is committed.
-pub(super) async fn watch_over(world: Rc<World>) {
+pub(super) async fn check_electable_replicas(world: Rc<World>) {
     loop {
         sleep(world.some_time(NODE_TIMEOUT / 8)).await;
         let image = world.image();
@@ -28,24 +28,25 @@ pub(super) async fn watch_over(world: Rc<World>) {
             let (registration, end) = (image.partition(history.id).unwrap(), history.end());
             for machine in &world.machines {
                 let (node, has_disk_fault) = (machine.id, machine.has_disk_fault.get());
-                // A restarted replica is not believed alone, for just that reason.
-                let is_believed = registration.is_in_isr_or_elr(node)
+                // A restarted replica may be short after a disk fault, which is why it is not
+                // trusted by itself.
+                let is_trusted = registration.is_in_isr_or_elr(node)
                     || (registration.is_complete(node) && !has_disk_fault);
-                let replica = machine.replica(history.id).filter(|_| is_believed);
+                let replica = machine.replica(history.id).filter(|_| is_trusted);
                 if let Some(short) = replica.filter(|it| it.next_offset() < end) {
                     assert!(
                         has_disk_fault && short.is_damaged(),
                         "{LOSS}: node {node} ends at {}, not {end}: {registration:?}",
                         short.next_offset()
                     );
-                    excuse(Excuse::DamageNotYetReported);
+                    exempt(Exemption::DamageNotYetReported);
                 }
             }
         }
     }
 }
 
-/// Once the cluster has recovered.
+/// Checks that a full node hands its partitions over. Call it once the cluster has recovered.
 pub(super) async fn fill_a_disk(world: &World) {
     let machine = world.any_machine();
     machine.host.set_full(true);
@@ -94,7 +95,7 @@ pub(super) async fn replicas_agree(world: &World, history: &History) -> Option<(
     let (end, mut first) = (leader.next_offset(), None);
     for node in &registration.replicas {
         let mut log = read_whole(machine(node), history, end).await?;
-        // Tombstones live for no time here, so one can go between the reading of a value and its own.
+        // Tombstones expire at once here, so one can vanish after its key's value was read.
         if history.kind == Kind::Compacted {
             (read_whole(machine(node), history, end).await? == log).then_some(())?;
         }
@@ -109,10 +110,11 @@ pub(super) async fn replicas_agree(world: &World, history: &History) -> Option<(
     Some(())
 }
 
-/// Beyond the promise, damaged or empty replicas may be all that is left, and an operator must step in.
+/// Beyond the guarantee, damaged or empty replicas may be all that is left, and an operator must
+/// step in.
 async fn elect_where_lost(world: &World) {
     let (image, histories) = (world.image(), world.histories.borrow().clone());
-    for history in histories.iter().filter(|it| it.is_beyond_promise()) {
+    for history in histories.iter().filter(|it| it.exceeds_guarantee()) {
         let registration = image.partition(history.id).unwrap();
         let is_lost =
             |node| registration.offline.contains(node) || !registration.is_complete(*node);

@@ -1,4 +1,4 @@
-//! Producers, consumers and an operator. Each believes whichever node it last asked.
+//! Producers, consumers and an operator. Each trusts whichever node it last asked.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -25,7 +25,7 @@ pub(super) fn start(world: &Rc<World>) {
         spawn(produce(world.clone(), history.clone()));
         spawn(consume(world.clone(), history.clone()));
         if history.kind != Kind::Compacted && world.one_in(2) {
-            spawn(produce_carelessly(world.clone(), history.id));
+            spawn(produce_with_acks_1(world.clone(), history.id));
         }
     }
     if world.one_in(2) {
@@ -75,7 +75,7 @@ pub(super) fn fetch(
     }
 }
 
-pub(super) fn believed_leader(world: &World, id: LogId) -> Rc<Machine> {
+pub(super) fn presumed_leader(world: &World, id: LogId) -> Rc<Machine> {
     let told = (world.any_machine().image()).and_then(|image| Some(image.partition(id)?.leader));
     let leader = world.machines.iter().find(|it| Some(it.id) == told);
     leader.unwrap_or(world.any_machine()).clone()
@@ -146,7 +146,7 @@ async fn send(
 pub(super) async fn produce(world: Rc<World>, history: Rc<History>) {
     let (mut producer, mut sequence, mut generation) = (world.fresh_id(), 0, 0);
     let mut unacknowledged = VecDeque::new();
-    let (mut leader, mut is_last_sent) = (believed_leader(&world, history.id), false);
+    let (mut leader, mut is_last_sent) = (presumed_leader(&world, history.id), false);
     while !(is_last_sent && unacknowledged.is_empty()) {
         let room = (IN_FLIGHT_MAX - unacknowledged.len()).min(world.pick(1..6));
         for _ in 0..if is_last_sent { 0 } else { room } {
@@ -182,7 +182,7 @@ pub(super) async fn produce(world: Rc<World>, history: Rc<History>) {
             history.note((offset..).zip(unacknowledged.pop_front().unwrap().1));
         }
         if !unacknowledged.is_empty() {
-            leader = believed_leader(&world, history.id);
+            leader = presumed_leader(&world, history.id);
             if history.is_waived.get() {
                 (producer, sequence, is_last_sent) = (world.fresh_id(), 0, false);
                 unacknowledged.clear();
@@ -193,11 +193,11 @@ pub(super) async fn produce(world: Rc<World>, history: Rc<History>) {
     world.busy_clients.update(|count| count - 1);
 }
 
-/// Leaves tails on leaders that no follower has.
-async fn produce_carelessly(world: Rc<World>, id: LogId) {
+/// Leaves records on leaders that no follower has.
+async fn produce_with_acks_1(world: Rc<World>, id: LogId) {
     while !world.is_winding_down.get() {
         let batches = vec![new_batch(&world, -1, -1).0];
-        send(&believed_leader(&world, id), id, batches, Acks::Leader).await;
+        send(&presumed_leader(&world, id), id, batches, Acks::Leader).await;
         sleep(world.some_time(NODE_TIMEOUT)).await;
     }
 }
@@ -278,7 +278,7 @@ async fn operate(world: Rc<World>) {
                     .await;
             }
         };
-        timeout(NODE_TIMEOUT, believed_leader(&world, id).call(work)).await;
+        timeout(NODE_TIMEOUT, presumed_leader(&world, id).call(work)).await;
         sleep(world.some_time(4 * NODE_TIMEOUT)).await;
     }
 }

@@ -1,9 +1,9 @@
-//! What one disk, or one slip of an operator, can do to a node's data. A seed has one of them at most.
+//! What one disk, or one operator error, can do to a node's data. A seed has one of them at most.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::excuses::{Excuse, excuse};
+use super::exemptions::{Exemption, exempt};
 use super::history::History;
 use super::machine::{Machine, State};
 use super::{NODE_TIMEOUT, World};
@@ -35,17 +35,17 @@ pub(super) const DISK_FAULTS: [DiskFault; 8] = [
     DiskFault::CopyOfCluster,
 ];
 
-struct Scene<'a> {
+struct FaultContext<'a> {
     world: &'a Rc<World>,
     victim: &'a Rc<Machine>,
     holds_only_copy: bool,
 }
 
-pub(super) async fn inflict(world: &Rc<World>, victim: &Rc<Machine>, mut disk_fault: DiskFault) {
+pub(super) async fn inject(world: &Rc<World>, victim: &Rc<Machine>, mut disk_fault: DiskFault) {
     let image = world.image();
     let is_only_copy = |it: &Rc<History>| image.partition(it.id).unwrap().replicas == [victim.id];
     let holds_only_copy = world.histories.borrow().iter().any(is_only_copy);
-    let scene = Scene {
+    let context = FaultContext {
         world,
         victim,
         holds_only_copy,
@@ -54,28 +54,28 @@ pub(super) async fn inflict(world: &Rc<World>, victim: &Rc<Machine>, mut disk_fa
     if holds_only_copy
         && [DiskFault::FlipInSegment, DiskFault::FlipInLastWrite].contains(&disk_fault)
     {
-        excuse(Excuse::SoleReplicaSpared);
+        exempt(Exemption::SoleReplicaSpared);
         disk_fault = DiskFault::Unmount;
     }
-    tracing::info!(?disk_fault, node = victim.id, "a ruin");
+    tracing::info!(?disk_fault, node = victim.id, "injecting a disk fault");
     match disk_fault {
-        DiskFault::Wipe => scene.crash_and_edit(|disk| disk.0.clear()),
-        DiskFault::Unmount => scene.unmount().await,
-        DiskFault::FlipInSegment => scene.crash_and_edit(|disk| scene.flip_in_segment(disk)),
-        DiskFault::FlipInLastWrite => scene.flip_in_last_write().await,
-        DiskFault::MissingFile => scene.crash_and_edit(|disk| {
-            let path = scene.any_path(disk);
+        DiskFault::Wipe => context.crash_and_edit(|disk| disk.0.clear()),
+        DiskFault::Unmount => context.unmount().await,
+        DiskFault::FlipInSegment => context.crash_and_edit(|disk| context.flip_in_segment(disk)),
+        DiskFault::FlipInLastWrite => context.flip_in_last_write().await,
+        DiskFault::MissingFile => context.crash_and_edit(|disk| {
+            let path = context.any_path(disk);
             match disk.0.get_mut(&path) {
                 Some(Some(bytes)) if world.one_in(2) => bytes.clear(),
                 _ => disk.take_from(&DiskCopy::default(), &path),
             }
         }),
         DiskFault::OldFile => {
-            let old = scene.copy_and_go_on(false).await;
-            scene.crash_and_edit(|disk| disk.take_from(&old, &scene.any_path(disk)));
+            let old = context.copy_and_continue(false).await;
+            context.crash_and_edit(|disk| disk.take_from(&old, &context.any_path(disk)));
         }
-        DiskFault::OldDirectory => scene.restore_directory().await,
-        DiskFault::CopyOfCluster => scene.run_copy_of_cluster().await,
+        DiskFault::OldDirectory => context.restore_directory().await,
+        DiskFault::CopyOfCluster => context.run_copy_of_cluster().await,
     }
 }
 
@@ -83,19 +83,20 @@ fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|it| it == extension)
 }
 
-impl Scene<'_> {
+impl FaultContext<'_> {
     fn others(&self) -> impl Iterator<Item = &Rc<Machine>> {
         (self.world.machines.iter()).filter(|it| it.id != self.victim.id)
     }
 
     fn spares_sole_replica(&self) -> bool {
         if self.holds_only_copy {
-            excuse(Excuse::SoleReplicaSpared);
+            exempt(Exemption::SoleReplicaSpared);
         }
         self.holds_only_copy
     }
 
-    /// Half of the time the other nodes crash too, so that no process is left to know better.
+    /// Half of the time the other nodes crash too, so that no process is left that remembers the
+    /// lost state.
     fn crash_and_edit(&self, edit: impl FnOnce(&mut DiskCopy)) {
         if self.world.one_in(2) {
             self.others()
@@ -122,7 +123,7 @@ impl Scene<'_> {
         let wants_shared = self.world.one_in(2) || self.spares_sole_replica();
         let paths = Vec::from_iter(disk.0.keys().filter(|it| is_shared(it) || !wants_shared));
         let path = paths.get(self.world.pick(0..paths.len().max(1)));
-        tracing::info!(?path, "ruining");
+        tracing::info!(?path, "damaging a file");
         path.map_or("/none".into(), |it| (*it).clone())
     }
 
@@ -144,7 +145,7 @@ impl Scene<'_> {
         }
     }
 
-    /// Recovery cannot tell that from a write which the crash tore, and nobody acknowledged.
+    /// Recovery cannot tell this from an unacknowledged write that the crash tore.
     async fn flip_in_last_write(&self) {
         let (world, deadline) = (self.world, now() + NODE_TIMEOUT);
         let committed = || {
@@ -187,16 +188,17 @@ impl Scene<'_> {
         self.edit(|disk| disk.0.clear());
         victim.start(world);
         sleep(NODE_TIMEOUT + world.some_time(8 * NODE_TIMEOUT)).await;
-        // What it has acknowledged meanwhile goes with the empty directory.
+        // What the node has acknowledged meanwhile is lost with the empty directory.
         world.end(victim, SimHost::kill);
         self.edit(|disk| *disk = volume);
     }
 
-    /// Copies the directory while it runs, after a crash or after a clean stop, and has it go on.
-    async fn copy_and_go_on(&self, is_restored_whole: bool) -> DiskCopy {
+    /// Copies the directory while the node runs, after a crash or after a clean stop, and lets the
+    /// node continue.
+    async fn copy_and_continue(&self, is_restored_whole: bool) -> DiskCopy {
         let (world, victim) = (self.world, self.victim);
         let how = match world.pick(0..3) {
-            // A journal that goes back only a moment looks sound.
+            // A journal that is rolled back only slightly looks valid.
             2 if !is_restored_whole && self.spares_sole_replica() => 1,
             how => how,
         };
@@ -221,7 +223,7 @@ impl Scene<'_> {
 
     async fn restore_directory(&self) {
         let (world, victim) = (self.world, self.victim);
-        let old = self.copy_and_go_on(true).await;
+        let old = self.copy_and_continue(true).await;
         world.end(victim, SimHost::kill);
         // Long enough for its last acknowledgements to take effect.
         sleep(NODE_TIMEOUT / 16).await;
@@ -236,7 +238,7 @@ impl Scene<'_> {
         if is_calm || is_copied_by_file {
             return;
         }
-        excuse(Excuse::RolledBackWithAllVoters);
+        exempt(Exemption::RolledBackWithAllVoters);
         world.heal_network();
         world
             .machines

@@ -1,4 +1,5 @@
-//! What goes wrong. Faults overlap, and some come while the cluster still deals with the last.
+//! Fault injection. Faults overlap, and some come while the cluster is still recovering from the
+//! last.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use crate::io::{race, sleep};
 use crate::log::superblock::CURE;
 use crate::metadata::OFFSETS_TOPIC;
 
-/// Those that a test may ask for.
+/// The faults that a test can ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fault {
     DiskFault(DiskFault),
@@ -20,7 +21,7 @@ pub(super) enum Fault {
 
 struct Nemesis<'a> {
     world: &'a Rc<World>,
-    /// Two replicas in sync are sure to survive one lost or damaged disk, and no more.
+    /// An ISR of two is sure to survive one lost or damaged disk, and no more.
     has_damaged_a_disk: bool,
     next_fault: Option<Fault>,
 }
@@ -43,7 +44,7 @@ impl Nemesis<'_> {
         machine.host.fail_after(self.world.pick(0..20) as u32);
     }
 
-    fn cut_network(&self, victim: &Machine) {
+    fn partition_network(&self, victim: &Machine) {
         let (world, (inward, outward)) = (
             self.world,
             [(true, true), (true, false), (false, true)][self.world.pick(0..3)],
@@ -58,7 +59,8 @@ impl Nemesis<'_> {
         }
     }
 
-    /// A node takes up metadata in order, so new partitions hold back the news that it leads.
+    /// A node applies metadata in order, so creating partitions delays its learning that it is the
+    /// leader.
     async fn let_image_lag(&self, victim: &Machine) {
         let (world, image) = (self.world, self.world.image());
         let coordinator = image
@@ -90,7 +92,7 @@ impl Nemesis<'_> {
                 DISK_FAULTS[world.pick(0..DISK_FAULTS.len())],
             ),
         };
-        tracing::info!(fault, node = victim.id, "a fault");
+        tracing::info!(fault, node = victim.id, "injecting a fault");
         match fault {
             0..3 => world.end(&victim, SimHost::kill),
             3..5 => world.cut_power(&victim),
@@ -99,7 +101,7 @@ impl Nemesis<'_> {
             7 => victim.ask_to_stop(),
             8 => victim.host.freeze(world.some_time(4 * NODE_TIMEOUT)),
             9 | 18..21 if !std::mem::replace(&mut self.has_damaged_a_disk, true) => {
-                disk_faults::inflict(world, &victim, disk_fault).await;
+                disk_faults::inject(world, &victim, disk_fault).await;
             }
             21 => victim.host.set_full(true),
             22 | 23 => self.let_image_lag(&victim).await,
@@ -109,7 +111,7 @@ impl Nemesis<'_> {
                 .trouble
                 .set([0.01, 0.05, 0.2][world.pick(0..3)]),
             12 | 13 if victim.state.get() == State::Serving => self.fail_disk(&victim),
-            _ => self.cut_network(&victim),
+            _ => self.partition_network(&victim),
         }
     }
 
@@ -150,7 +152,7 @@ impl Nemesis<'_> {
 }
 
 /// Returns once the faults are over.
-pub(super) async fn inflict(world: &Rc<World>, first: Option<Fault>) {
+pub(super) async fn inject(world: &Rc<World>, first: Option<Fault>) {
     let mut nemesis = Nemesis {
         world,
         has_damaged_a_disk: false,
@@ -177,16 +179,16 @@ pub(super) async fn restart_the_stopped(world: &World) {
                 false => world.cut_power(machine),
             }
             if let Some(cause) = cause.filter(|_| !has_failed) {
-                do_as_told(machine, &cause);
+                follow_error_advice(machine, &cause);
             }
             machine.start(world);
         }
     }
 }
 
-/// As an operator would, after a node has given up.
-fn do_as_told(machine: &Machine, cause: &str) {
-    tracing::info!(node = machine.id, cause, "a node has given up");
+/// Does what the node's error message tells an operator to do.
+fn follow_error_advice(machine: &Machine, cause: &str) {
+    tracing::info!(node = machine.id, cause, "a node has exited with an error");
     assert!(machine.has_disk_fault.get(), "node {}: {cause}", machine.id);
     if cause.ends_with(CURE) {
         machine.host.wipe();

@@ -1,5 +1,6 @@
 //! Members of consumer groups, of both protocols. Each commits offsets, some of them for topics
-//! that it has only just created, and holds every coordinator to what the last one acknowledged.
+//! that it has only just created, and checks every coordinator against what the last one
+//! acknowledged.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -23,10 +24,10 @@ const SESSION_TIMEOUT_MS: i32 = 600_000;
 #[derive(Default)]
 struct Possible {
     acknowledged: Option<i64>,
-    /// Sent since, with no yes for an answer.
+    /// Sent since then, and not acknowledged.
     unknown: BTreeSet<i64>,
-    /// Their requests may still be on their way.
-    strays: BTreeSet<i64>,
+    /// Offsets whose requests may still be in flight.
+    in_flight: BTreeSet<i64>,
 }
 
 struct GroupMember {
@@ -35,8 +36,8 @@ struct GroupMember {
     is_classic: bool,
     /// With its generation or epoch.
     id: Option<(String, i32)>,
-    /// A request to join may still be on its way, and would replace it.
-    has_strays: bool,
+    /// A join request may still be in flight, and would replace this member.
+    has_requests_in_flight: bool,
     offsets: BTreeMap<String, Possible>,
 }
 
@@ -48,7 +49,7 @@ pub(super) fn start(world: &Rc<World>) {
             group: format!("members{number}"),
             is_classic: world.one_in(2),
             id: None,
-            has_strays: false,
+            has_requests_in_flight: false,
             offsets: [("topic0".to_owned(), Possible::default())].into(),
         };
         spawn(member.run());
@@ -136,14 +137,16 @@ impl GroupMember {
         Some(name)
     }
 
-    /// Unless it is a member. One of a consumer group sends a heartbeat all the same.
+    /// Joins, unless it is a member already. A member of a consumer group sends a heartbeat in
+    /// either case.
     async fn join(&mut self) -> Result<(), ErrorCode> {
         let joined = match (self.is_classic, &self.id) {
             (true, Some(_)) => return Ok(()),
             (true, None) => self.join_classic().await,
             (false, _) => self.heartbeat().await,
         };
-        self.has_strays |= self.id.is_none() && joined == Err(ErrorCode::REQUEST_TIMED_OUT);
+        self.has_requests_in_flight |=
+            self.id.is_none() && joined == Err(ErrorCode::REQUEST_TIMED_OUT);
         self.id = Some(joined.inspect_err(|code| self.note_refusal(*code))?);
         Ok(())
     }
@@ -196,7 +199,7 @@ impl GroupMember {
         let is_forgotten =
             [ErrorCode::UNKNOWN_MEMBER_ID, ErrorCode::GROUP_ID_NOT_FOUND].contains(&code);
         assert!(
-            !is_forgotten || self.id.is_none() || self.has_strays,
+            !is_forgotten || self.id.is_none() || self.has_requests_in_flight,
             "{OFFSET_LOSS}: its group has forgotten {:?}",
             self.id
         );
@@ -226,7 +229,7 @@ impl GroupMember {
         let possible = self.offsets.get_mut(&topic).unwrap();
         match outcome {
             Ok(()) => (possible.acknowledged, possible.unknown) = (Some(offset), BTreeSet::new()),
-            Err(ErrorCode::REQUEST_TIMED_OUT) => drop(possible.strays.insert(offset)),
+            Err(ErrorCode::REQUEST_TIMED_OUT) => drop(possible.in_flight.insert(offset)),
             Err(code) => {
                 possible.unknown.insert(offset);
                 self.note_refusal(code);
@@ -257,7 +260,8 @@ impl GroupMember {
         for (topic, possible) in &self.offsets {
             let found = found.iter().find(|it| it.name == *topic);
             let offset = found.map(|it| it.partitions[0].committed_offset);
-            let is_unsettled = |it| possible.unknown.contains(&it) || possible.strays.contains(&it);
+            let is_unsettled =
+                |it| possible.unknown.contains(&it) || possible.in_flight.contains(&it);
             assert!(
                 offset == possible.acknowledged || offset.is_some_and(is_unsettled),
                 "{OFFSET_LOSS}: {topic} has {offset:?}, not {:?}",

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::excuses::{Excuse, excuse};
+use super::exemptions::{Exemption, exempt};
 use crate::config::Overrides;
 use crate::log::{LogId, Records};
 use crate::metadata::Image;
@@ -50,9 +50,9 @@ pub(super) struct Entry {
     pub(super) is_tombstone: bool,
 }
 
-/// The records in `extract`, each with its offset.
-pub(super) fn entries(extract: &Records) -> Vec<(i64, Entry)> {
-    let (bytes, mut found) = (extract.to_vec(), Vec::new());
+/// The records in `fetched`, each with its offset.
+pub(super) fn entries(fetched: &Records) -> Vec<(i64, Entry)> {
+    let (bytes, mut found) = (fetched.to_vec(), Vec::new());
     let mut rest = &bytes[..];
     while !rest.is_empty() {
         let batch = Unpacked::new(rest, 0).unwrap();
@@ -77,16 +77,17 @@ pub(super) struct History {
     pub(super) committed: RefCell<BTreeMap<i64, Entry>>,
     /// Records before this may have been deleted on request.
     pub(super) deleted_before: Cell<i64>,
-    /// What a reader of a compacted topic did not get, and a later record must account for.
-    passed_over: RefCell<BTreeMap<i64, Entry>>,
-    /// The nodes that may have lost records, and are yet to be back in sync. Each has the version
-    /// of the metadata at that time, and whether it may not know of its loss.
-    forgetful: RefCell<BTreeMap<i32, (u64, bool)>>,
+    /// Records that a reader of a compacted topic did not get. A later record must account for
+    /// each.
+    skipped: RefCell<BTreeMap<i64, Entry>>,
+    /// The nodes that may have lost records, and are yet to be back in the ISR. Each has the
+    /// version of the metadata at that time, and whether it may not know of its loss.
+    lossy_nodes: RefCell<BTreeMap<i32, (u64, bool)>>,
     unclean_epoch: Cell<i32>,
-    /// The faults have gone beyond what the topic promises to survive, and its replicas are yet
-    /// to agree on what is left.
+    /// The faults have gone beyond what the topic is guaranteed to survive, and its replicas are
+    /// yet to agree on what is left.
     pub(super) is_waived: Cell<bool>,
-    /// Rises when a waiver begins and when it ends, which voids the answers under way.
+    /// Rises when a waiver begins and when it ends, which invalidates the responses in flight.
     pub(super) generation: Cell<u32>,
     /// Producers with lower ids wrote during a waiver, or before one.
     pub(super) first_producer: Cell<i64>,
@@ -99,8 +100,8 @@ impl History {
             kind,
             committed: RefCell::default(),
             deleted_before: Cell::new(0),
-            passed_over: RefCell::default(),
-            forgetful: RefCell::default(),
+            skipped: RefCell::default(),
+            lossy_nodes: RefCell::default(),
             unclean_epoch: Cell::new(0),
             is_waived: Cell::new(false),
             generation: Cell::new(0),
@@ -108,19 +109,19 @@ impl History {
         })
     }
 
-    /// A node has lost power, or with `is_ruin` what its disk held.
+    /// Records that a node has lost power or, with `is_disk_fault`, data on its disk.
     pub(super) fn note_fault(&self, image: &Image, node: i32, is_disk_fault: bool) {
         let is_replica = image.partition(self.id).unwrap().replicas.contains(&node);
         if is_replica && (is_disk_fault || self.kind == Kind::Written) {
-            let forgetful = &mut *self.forgetful.borrow_mut();
-            let was_ruin = forgetful.get(&node).is_some_and(|it| it.1);
-            forgetful.insert(node, (image.version, is_disk_fault || was_ruin));
+            let lossy_nodes = &mut *self.lossy_nodes.borrow_mut();
+            let had_disk_fault = lossy_nodes.get(&node).is_some_and(|it| it.1);
+            lossy_nodes.insert(node, (image.version, is_disk_fault || had_disk_fault));
         }
     }
 
     /// As many copies may be gone as `min.insync.replicas` asks for.
-    pub(super) fn is_beyond_promise(&self) -> bool {
-        self.forgetful.borrow().len() >= if self.kind == Kind::Sole { 1 } else { 2 }
+    pub(super) fn exceeds_guarantee(&self) -> bool {
+        self.lossy_nodes.borrow().len() >= if self.kind == Kind::Sole { 1 } else { 2 }
     }
 
     /// Call it with the newest image before each check. `next_id` is the next that a producer can have.
@@ -129,32 +130,32 @@ impl History {
         let is_unclean =
             self.unclean_epoch.replace(registration.unclean_epoch) < registration.unclean_epoch;
         assert!(
-            !is_unclean || self.is_beyond_promise() || self.is_waived.get(),
+            !is_unclean || self.exceeds_guarantee() || self.is_waived.get(),
             "{LOSS}: an unclean election: {registration:?}"
         );
-        // A disk that has failed unnoticed passes for sound, so such an election counts as clean.
+        // An undetected disk fault looks healthy, so such an election counts as clean.
         let is_unnoticed =
-            self.kind == Kind::Written && self.forgetful.borrow().values().any(|it| it.1);
-        if self.is_beyond_promise() && (is_unclean || is_unnoticed) {
+            self.kind == Kind::Written && self.lossy_nodes.borrow().values().any(|it| it.1);
+        if self.exceeds_guarantee() && (is_unclean || is_unnoticed) {
             if !self.is_waived.replace(true) {
-                excuse(match self.kind {
-                    Kind::Sole => Excuse::SoleReplicaLost,
-                    _ => Excuse::TwoUnsyncedCopiesLost,
+                exempt(match self.kind {
+                    Kind::Sole => Exemption::SoleReplicaLost,
+                    _ => Exemption::TwoUnsyncedCopiesLost,
                 });
             }
             self.generation.update(|it| it + 1);
         }
-        self.forgetful.borrow_mut().retain(|node, (version, _)| {
+        self.lossy_nodes.borrow_mut().retain(|node, (version, _)| {
             let is_back =
                 image.brokers[node].broker_epoch > *version && registration.isr.contains(node);
             let is_awaited = !is_back && registration.replicas.contains(node);
             is_awaited || !registration.has_min_isr()
         });
         let agree = registration.isr.len() == registration.replicas.len();
-        if agree && self.forgetful.borrow().is_empty() && self.is_waived.replace(false) {
+        if agree && self.lossy_nodes.borrow().is_empty() && self.is_waived.replace(false) {
             self.generation.update(|it| it + 1);
             self.first_producer.set(next_id);
-            drop((self.committed.take(), self.passed_over.take()));
+            drop((self.committed.take(), self.skipped.take()));
         }
     }
 
@@ -175,7 +176,7 @@ impl History {
                     self.kind == Kind::Compacted,
                     "{LOSS}: a reader passed over {at}"
                 );
-                self.passed_over.borrow_mut().insert(*at, *entry);
+                self.skipped.borrow_mut().insert(*at, *entry);
             }
         }
         self.note(records);
@@ -196,7 +197,7 @@ impl History {
         }
     }
 
-    /// Holds one replica's whole log against all that was committed.
+    /// Checks one replica's whole log against everything that was committed.
     pub(super) fn check_whole(&self, node: i32, log: &BTreeMap<i64, Entry>) {
         self.note(log.clone());
         let committed = self.committed.borrow();
@@ -213,7 +214,7 @@ impl History {
         }
         let missing = committed.range(self.deleted_before.get()..);
         let missing = missing.filter(|(offset, _)| !log.contains_key(offset));
-        for (offset, entry) in missing.chain(&*self.passed_over.borrow()) {
+        for (offset, entry) in missing.chain(&*self.skipped.borrow()) {
             let mut later = committed.range(offset + 1..).map(|(_, it)| it.key);
             let is_obsolete = entry.is_tombstone || later.any(|key| key == entry.key);
             assert!(

@@ -18,7 +18,7 @@ use crate::replica::Replica;
 use crate::shard::{Limits, Node, SHARD_BYTES_MIN, Shard, ShardId};
 use crate::simulation::node::options;
 
-const FOUNDERS: i32 = 3;
+const INITIAL_VOTERS: i32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
@@ -26,7 +26,7 @@ pub(super) enum State {
     Starting,
     Serving,
     Stopping,
-    /// It has closed its logs or given up, and its process is yet to be ended.
+    /// The node has closed its logs or failed, and its process has not been ended yet.
     Stopped,
 }
 
@@ -34,11 +34,11 @@ pub(super) struct Machine {
     pub(super) id: i32,
     pub(super) host: SimHost,
     pub(super) state: Cell<State>,
-    /// A write or a sync of this run has failed, or will.
+    /// A write or a sync of this incarnation has failed, or will.
     pub(super) has_disk_error: Cell<bool>,
     /// Its disk has lost or changed something that was synced.
     pub(super) has_disk_fault: Cell<bool>,
-    /// Why its process gave up, if it did.
+    /// The error that the node exited with, if any.
     pub(super) exit_cause: RefCell<Option<String>>,
     /// The first part of its host name, and of its seeds'.
     network: &'static str,
@@ -92,7 +92,9 @@ impl Machine {
         let settings = Settings {
             data_dir: "/".into(),
             node_id: self.id,
-            seeds: (1..=FOUNDERS).map(|id| address(self.network, id)).collect(),
+            seeds: (1..=INITIAL_VOTERS)
+                .map(|id| address(self.network, id))
+                .collect(),
             node_timeout: NODE_TIMEOUT,
             replica_lag_max: 2 * NODE_TIMEOUT,
             cleaner_backoff: NODE_TIMEOUT / 4,

@@ -1,12 +1,13 @@
 //! Whole nodes, with their shards, controller and Raft, on simulated machines and a simulated network.
 //!
-//! Each seed founds a cluster, runs clients through a few faults, ends the faults, and waits for
-//! the cluster to recover. [`history`] and [`outcomes`] hold the clients to one story throughout.
+//! Each seed bootstraps a cluster, runs clients through a few faults, ends the faults, and waits
+//! for the cluster to recover. [`history`] and [`outcomes`] check throughout that what clients see
+//! is consistent.
 
 mod checks;
 mod clients;
 mod disk_faults;
-mod excuses;
+mod exemptions;
 mod faults;
 mod groups;
 mod history;
@@ -23,7 +24,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::excuses::Tally;
+use self::exemptions::Tally;
 use self::faults::Fault;
 use self::history::{History, Kind};
 use self::machine::Machine;
@@ -40,9 +41,9 @@ const STEPS_MAX: u32 = 20_000_000;
 const METADATA_LOSS: &str = "committed metadata is lost";
 const NODE_TIMEOUT: Duration = Duration::from_millis(400);
 /// Without faults, whatever is awaited takes a small part of this.
-const PATIENCE: Duration = Duration::from_secs(20);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// What is not left to the seed.
+/// The choices that a test fixes instead of leaving them to the seed.
 #[derive(Clone, Copy, Debug, Default)]
 struct Plan {
     has_transactions: bool,
@@ -55,7 +56,7 @@ struct World {
     /// The clients' machine, which never fails.
     host: SimHost,
     machines: Vec<Rc<Machine>>,
-    /// Those of a copy of the cluster, while one runs.
+    /// The machines of a copy of the cluster, while one runs.
     copies: RefCell<Vec<Rc<Machine>>>,
     histories: RefCell<Vec<Rc<History>>>,
     /// By version, the metadata that nodes have applied.
@@ -69,7 +70,7 @@ struct World {
     is_winding_down: Cell<bool>,
     busy_clients: Cell<usize>,
     next_id: Cell<i64>,
-    /// Of partitions between shards.
+    /// How many partitions have moved between shards.
     moves: Cell<usize>,
 }
 
@@ -141,7 +142,7 @@ impl World {
     }
 
     async fn until(&self, what: &str, mut condition: impl AsyncFnMut() -> bool) {
-        let deadline = now() + PATIENCE;
+        let deadline = now() + WAIT_TIMEOUT;
         while !condition().await {
             assert!(now() < deadline, "never: {what}\n{:#?}", self.image());
             sleep(NODE_TIMEOUT / 20).await;
@@ -169,15 +170,15 @@ impl World {
     }
 }
 
-async fn found(world: &World) {
+async fn bootstrap(world: &World) {
     (world.machines.iter()).for_each(|machine| machine.start(world));
     let all_serve = async || world.machines.iter().all(|machine| machine.is_serving());
-    world.until("the cluster is founded", all_serve).await;
+    world.until("the cluster is bootstrapped", all_serve).await;
 }
 
 async fn scenario(world: Rc<World>, plan: Plan) {
     let has_transactions = plan.has_transactions;
-    found(&world).await;
+    bootstrap(&world).await;
     for number in 0..world.pick(1..if has_transactions { 2 } else { 3 }) {
         use Kind::{Compacted, Sole, Synced, Written};
         let kind = [
@@ -198,8 +199,8 @@ async fn scenario(world: Rc<World>, plan: Plan) {
         groups::start(&world);
     }
     clients::start(&world);
-    spawn(checks::watch_over(world.clone()));
-    faults::inflict(&world, plan.first_fault).await;
+    spawn(checks::check_electable_replicas(world.clone()));
+    faults::inject(&world, plan.first_fault).await;
     let recovery = async {
         checks::await_recovery(&world).await;
         if let Some(outcomes) = outcomes {
@@ -319,6 +320,6 @@ fn partitions_do_change_shards() {
 }
 
 #[test]
-fn a_seed_always_tells_the_same_story() {
+fn a_seed_is_deterministic() {
     (0..5).for_each(|seed| assert_eq!(run(seed, plan(seed < 2)), run(seed, plan(seed < 2))));
 }

@@ -28,9 +28,9 @@ pub(super) const ALL_ENDED: &str = "every transaction has ended on every replica
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Outcome {
-    /// Or never to be committed, since its producer did not ask.
+    /// Also a transaction whose producer never asked to commit it.
     Aborted,
-    /// Its producer asked to commit it, and got no yes.
+    /// Its producer asked to commit it, and got no acknowledgement.
     Unknown,
     Committed,
 }

@@ -37,7 +37,7 @@ fn after(fault: Fault) -> Plan {
     }
 }
 
-/// Other replicas would make good what one node fails to notice.
+/// Other replicas would repair what one node fails to notice.
 fn alone(disk_fault: DiskFault) -> Plan {
     Plan {
         has_sole_replicas: true,
@@ -58,14 +58,14 @@ const ANY_LOSS: [&str; 3] = [LOSS, OFFSET_LOSS, METADATA_LOSS];
 
 planted! {
     acknowledging_before_replication: AcknowledgeBeforeReplication, plan(false), [LOSS];
-    cutting_at_the_high_watermark: CutAtHighWatermark, plan(false), [LOSS];
+    truncating_to_the_high_watermark: TruncateToHighWatermark, plan(false), [LOSS];
     taking_a_transactional_batch_unverified: WriteUnverified, plan(true), [ALL_ENDED];
     giving_up_on_a_marker: GiveUpOnMarkers, plan(true), [ALL_ENDED];
-    believing_one_disk_after_a_crash: TrustOneDisk, after(Fault::DiskFault(DiskFault::FlipInLastWrite)), [LOSS];
-    believing_an_old_directory: TrustOldCopy, after(Fault::DiskFault(DiskFault::OldDirectory)), [LOSS];
+    trusting_one_disk_after_a_crash: TrustOneDisk, after(Fault::DiskFault(DiskFault::FlipInLastWrite)), [LOSS];
+    trusting_an_old_directory: TrustOldCopy, after(Fault::DiskFault(DiskFault::OldDirectory)), [LOSS];
     voting_before_hearing_the_others: VoteAtOnce, after(Fault::DiskFault(DiskFault::OldDirectory)), ANY_LOSS;
-    obeying_any_incarnation: ObeyAnyIncarnation, after(Fault::DiskFault(DiskFault::CopyOfCluster)), ANY_LOSS;
-    believing_an_old_file: TrustOldFile, alone(DiskFault::OldFile), ANY_LOSS;
+    accepting_any_incarnation: ObeyAnyIncarnation, after(Fault::DiskFault(DiskFault::CopyOfCluster)), ANY_LOSS;
+    trusting_an_old_file: TrustOldFile, alone(DiskFault::OldFile), ANY_LOSS;
     doing_without_a_missing_file: TrustOldFile, alone(DiskFault::MissingFile), ANY_LOSS;
     leading_without_the_volume: LeadWithoutData, alone(DiskFault::Unmount), [LOSS];
     deciding_on_an_old_image: DecideOnOldImage, after(Fault::ImageLag), [OFFSET_LOSS];
@@ -73,8 +73,8 @@ planted! {
 }
 
 #[test]
-fn cutting_committed_records() {
-    assert_noticed(Some(Bug::CutCommitted), &[LOSS], rollback::run);
+fn truncating_committed_records() {
+    assert_noticed(Some(Bug::TruncateCommitted), &[LOSS], rollback::run);
 }
 
 #[test]

@@ -1,13 +1,14 @@
-//! A directory goes back in time while another voter has been away since before, and the third is
-//! down. If its files were copied, it waits for the third. If its volume was rolled back, no node can
-//! tell, and the two go on from the past. The third must then give up nothing that is committed.
+//! One voter's directory is restored to an earlier state, a second voter has been down since before
+//! that state, and the third is down. If the files were copied, the node waits for the third. If
+//! the volume was rolled back, no node can tell, and the two continue from the old state. The third
+//! must then lose nothing that is committed.
 
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::history::{History, Kind, LOSS};
 use super::machine::{Machine, State};
-use super::{NODE_TIMEOUT, World, checks, clients, found, run_with};
+use super::{NODE_TIMEOUT, World, bootstrap, checks, clients, run_with};
 use crate::io::sim::SimHost;
 use crate::io::{sleep, spawn};
 use crate::simulation::for_each_seed;
@@ -32,7 +33,7 @@ async fn stop(world: &World, machine: &Machine) {
 }
 
 /// Its snapshot has entries that the others lack, so it stays as it is, for an operator.
-fn has_given_up(machine: &Machine) -> bool {
+fn has_exited_on_lost_metadata(machine: &Machine) -> bool {
     (machine.exit_cause.borrow().as_ref()).is_some_and(|it| it.contains("have lost metadata"))
 }
 
@@ -44,12 +45,15 @@ fn is_left_to_an_operator(world: &World, current: &Machine) -> bool {
             && path.extension().is_some_and(|it| it == "log")
             && bytes.as_ref().is_some_and(|it| !it.is_empty())
     };
-    world.machines.iter().any(|it| has_given_up(it))
+    world
+        .machines
+        .iter()
+        .any(|it| has_exited_on_lost_metadata(it))
         || current.host.copy_disk().0.iter().any(is_kept)
 }
 
 /// Both sides then have committed records at the same offsets, and each must keep its own.
-async fn write_on_the_past(
+async fn write_after_rollback(
     world: &Rc<World>,
     current: &Rc<Machine>,
     history: &History,
@@ -59,7 +63,8 @@ async fn write_on_the_past(
     write_some(world, &fork).await;
     current.start(world);
     let is_left = || may_outrank && is_left_to_an_operator(world, current);
-    let has_started = async || has_given_up(current) || current.is_serving() || is_left();
+    let has_started =
+        async || has_exited_on_lost_metadata(current) || current.is_serving() || is_left();
     world.until("the third node starts", has_started).await;
     sleep(8 * NODE_TIMEOUT).await;
     if is_left() {
@@ -89,13 +94,13 @@ async fn write_on_the_past(
 }
 
 async fn scenario(world: Rc<World>) {
-    found(&world).await;
+    bootstrap(&world).await;
     let id = world.create_topic("topic".into(), 1, Kind::Synced).await[0];
     let history = History::new(id, Kind::Synced);
     let first = world.pick(0..3);
     let [away, restored, current] = [0, 1, 2].map(|it| &world.machines[(first + it) % 3]);
     write_some(&world, &history).await;
-    // A fourth node would know better.
+    // A fourth node would detect the rollback.
     (world.machines[3..].iter()).for_each(|it| world.end(it, SimHost::kill));
     let stops_cleanly = world.one_in(2);
     // Then the history that is lost also begins with two voters that start alone.
@@ -132,13 +137,13 @@ async fn scenario(world: Rc<World>) {
         let is_led = || world.image().partition(id).unwrap().has_min_isr();
         if world.one_in(2) && is_led() && world.image().partition(id).unwrap().leader != current.id
         {
-            return write_on_the_past(&world, current, &history, restarts_current).await;
+            return write_after_rollback(&world, current, &history, restarts_current).await;
         }
     }
 
     current.start(&world);
     let is_over = async || {
-        has_given_up(current)
+        has_exited_on_lost_metadata(current)
             || (restarts_current && is_left_to_an_operator(&world, current))
             || checks::replicas_agree(&world, &history).await.is_some()
     };

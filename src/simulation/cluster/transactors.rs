@@ -4,7 +4,7 @@
 use std::rc::Rc;
 use std::time::Instant;
 
-use super::clients::{believed_leader, route};
+use super::clients::{presumed_leader, route};
 use super::outcomes::{GROUP_PARTITION, Outcome, Outcomes, TOPIC, Written};
 use super::{NODE_TIMEOUT, World};
 use crate::coordinator::txn::{AddPartitionsToTxn, Partitions};
@@ -34,7 +34,7 @@ pub(super) async fn ask<T: 'static>(
 ) -> Result<T, ErrorCode> {
     let call = async {
         let machine = match address.clone() {
-            Address::Leader(id) => believed_leader(world, id),
+            Address::Leader(id) => presumed_leader(world, id),
             Address::Coordinator(topic, key) => {
                 let find = async move |it: Rc<Shard>| it.find_coordinator(topic, &key).await.ok();
                 let node = world.any_machine().call(find).await??;
@@ -53,11 +53,11 @@ struct Transactor {
     id: String,
     group: String,
     /// Whether it speaks KIP-890.
-    is_new: bool,
+    uses_kip_890: bool,
     producer: ProducerEpoch,
     sequences: [i32; 2],
-    /// A request may still be on its way. In the old protocol it could act on the next transaction.
-    has_strays: bool,
+    /// A request may still be in flight. In the old protocol it could act on the next transaction.
+    has_requests_in_flight: bool,
 }
 
 pub(super) fn start(world: &Rc<World>, outcomes: &Rc<Outcomes>) {
@@ -69,10 +69,10 @@ pub(super) fn start(world: &Rc<World>, outcomes: &Rc<Outcomes>) {
             // The third fights with the first for its id.
             id: format!("id{}", number % 2),
             group: format!("group{number}"),
-            is_new: world.one_in(2),
+            uses_kip_890: world.one_in(2),
             producer: ProducerEpoch { id: -1, epoch: -1 },
             sequences: [0; 2],
-            has_strays: false,
+            has_requests_in_flight: false,
         };
         spawn(transactor.run());
     }
@@ -82,9 +82,10 @@ impl Transactor {
     async fn run(mut self) {
         let world = self.world.clone();
         while !world.is_winding_down.get() {
-            let mut is_fit = self.init().await.is_ok();
-            while is_fit && !world.is_winding_down.get() {
-                is_fit = self.transact().await.is_some() && (self.is_new || !self.has_strays);
+            let mut is_usable = self.init().await.is_ok();
+            while is_usable && !world.is_winding_down.get() {
+                is_usable = self.transact().await.is_some()
+                    && (self.uses_kip_890 || !self.has_requests_in_flight);
                 sleep(world.some_time(NODE_TIMEOUT)).await;
             }
             sleep(world.some_time(4 * NODE_TIMEOUT)).await;
@@ -92,8 +93,8 @@ impl Transactor {
         world.busy_clients.update(|count| count - 1);
     }
 
-    /// Asks until the answer is final.
-    async fn insist<T: 'static>(
+    /// Retries until the answer is final.
+    async fn retry<T: 'static>(
         &mut self,
         address: Address,
         work: impl AsyncFnOnce(Rc<Shard>) -> Result<T, ErrorCode> + Clone + 'static,
@@ -101,7 +102,7 @@ impl Transactor {
         loop {
             match ask(&self.world, &address, work.clone()).await {
                 Err(code) if code.is_retriable() || code == ErrorCode::CONCURRENT_TRANSACTIONS => {
-                    self.has_strays |= code == ErrorCode::REQUEST_TIMED_OUT;
+                    self.has_requests_in_flight |= code == ErrorCode::REQUEST_TIMED_OUT;
                     sleep(self.world.some_time(NODE_TIMEOUT / 2)).await;
                 }
                 outcome => return outcome,
@@ -118,12 +119,12 @@ impl Transactor {
         let init = async move |shard: Rc<Shard>| {
             (shard.ask_transactions(&id, 0, |it, env, id| it.init(env, id, TIMEOUT_MS, None))).await
         };
-        self.producer = self.insist(self.coordinator(), init).await?;
-        (self.sequences, self.has_strays) = ([0; 2], false);
+        self.producer = self.retry(self.coordinator(), init).await?;
+        (self.sequences, self.has_requests_in_flight) = ([0; 2], false);
         Ok(())
     }
 
-    /// `None` if the producer must start anew.
+    /// `None` if the producer must initialize again.
     async fn transact(&mut self) -> Option<()> {
         let world = self.world.clone();
         let number = self.outcomes.begin(&self.group);
@@ -131,7 +132,7 @@ impl Transactor {
             let (index, record, batch) = self.next_batch(number, count == 0);
             self.add_partitions(TOPIC, index as i32).await.ok()?;
             let (id, write) = (self.outcomes.partitions[index], self.write(index, batch));
-            let written = self.insist(Address::Leader(id), write).await;
+            let written = self.retry(Address::Leader(id), write).await;
             assert_ne!(written, Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
             self.outcomes
                 .note_written(number, (index, written.ok()?), record);
@@ -150,19 +151,19 @@ impl Transactor {
                 Outcome::Aborted
             },
         );
-        let (id, producer, is_new) = (self.id.clone(), self.producer, self.is_new);
+        let (id, producer, uses_kip_890) = (self.id.clone(), self.producer, self.uses_kip_890);
         let end = async move |shard: Rc<Shard>| {
-            let ended = shard.ask_transactions(&id, 0, move |it, env, id| match is_new {
+            let ended = shard.ask_transactions(&id, 0, move |it, env, id| match uses_kip_890 {
                 true => it.end_and_raise_epoch(env, id, producer, commits),
                 false => it.end(env, id, producer, commits),
             });
             ended.await
         };
-        self.producer = self.insist(self.coordinator(), end).await.ok()?;
+        self.producer = self.retry(self.coordinator(), end).await.ok()?;
         if commits {
             self.outcomes.set(number, Outcome::Committed);
         }
-        if self.is_new {
+        if self.uses_kip_890 {
             self.sequences = [0; 2];
         }
         Some(())
@@ -208,9 +209,9 @@ impl Transactor {
             };
             shard.add_partitions(&id, asked).await.map(drop)
         };
-        match self.is_new {
+        match self.uses_kip_890 {
             true => Ok(()),
-            false => self.insist(self.coordinator(), add_partitions).await,
+            false => self.retry(self.coordinator(), add_partitions).await,
         }
     }
 
@@ -219,7 +220,7 @@ impl Transactor {
         index: usize,
         batch: Batch,
     ) -> impl AsyncFnOnce(Rc<Shard>) -> Result<i64, ErrorCode> + Clone + use<> {
-        let (id, producer, is_new) = (self.id.clone(), self.producer, self.is_new);
+        let (id, producer, uses_kip_890) = (self.id.clone(), self.producer, self.uses_kip_890);
         let (partition, world) = (self.outcomes.partitions[index], self.world.clone());
         async move |shard: Rc<Shard>| {
             let (route, acks) = (
@@ -227,7 +228,7 @@ impl Transactor {
                 Acks::All(now() + NODE_TIMEOUT / 2),
             );
             shard
-                .verify_transaction(&id, producer, is_new, &[route])
+                .verify_transaction(&id, producer, uses_kip_890, &[route])
                 .await
                 .remove(0)?;
             let append = Append {
@@ -258,7 +259,7 @@ impl Transactor {
         let _ = self.add_partitions(TOPIC, index as i32).await;
         let (world, write) = (self.world.clone(), self.write(index, batch));
         let address = Address::Leader(self.outcomes.partitions[index]);
-        self.has_strays = true;
+        self.has_requests_in_flight = true;
         world.busy_clients.update(|count| count + 1);
         spawn(async move {
             sleep(world.some_time(NODE_TIMEOUT / 4)).await;
@@ -282,14 +283,14 @@ impl Transactor {
             }],
             ..Default::default()
         };
-        let (id, producer, is_new) = (self.id.clone(), self.producer, self.is_new);
+        let (id, producer, uses_kip_890) = (self.id.clone(), self.producer, self.uses_kip_890);
         let commit = async move |shard: Rc<Shard>| match shard
-            .commit_in_transaction((&id, producer), is_new, request, 0)
+            .commit_in_transaction((&id, producer), uses_kip_890, request, 0)
             .await?[0]
         {
             ErrorCode::NONE => Ok(()),
             code => Err(code),
         };
-        self.insist(address, commit).await
+        self.retry(address, commit).await
     }
 }

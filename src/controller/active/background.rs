@@ -1,4 +1,5 @@
-//! What the controller does unasked: watching the nodes, and keeping the quorum in shape.
+//! The active controller's background tasks: broker liveness, leader rebalancing and quorum
+//! membership.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -18,42 +19,43 @@ use crate::metadata::{Broker, BrokerState};
 const SNAPSHOT_BYTES: usize = 8 << 20;
 
 impl Controller {
-    /// Has it look for decisions to make at once.
+    /// Makes the active controller look for work at once.
     pub(in crate::controller) fn wake(&self) {
-        self.has_news.set(true);
-        self.heard.notify();
+        self.is_woken.set(true);
+        self.woken.notify();
     }
 
     pub(in crate::controller) fn start(self: &Rc<Self>) {
         spawn(self.clone().watch_raft());
-        spawn(self.clone().lead_when_elected());
+        spawn(self.clone().activate_when_elected());
     }
 
     async fn watch_raft(self: Rc<Self>) {
-        let (mut metrics, mut asked_at, mut was_at_rest) = (self.raft.metrics(), None, false);
+        let (mut metrics, mut asked_at, mut was_idle) = (self.raft.metrics(), None, false);
         while metrics.changed().await.is_ok() {
-            let (applied, is_at_rest) = self.with_metrics(|metrics| {
-                self.peers.follow(metrics.membership_config.membership());
+            let (applied, is_idle) = self.with_metrics(|metrics| {
+                self.peers
+                    .update_membership(metrics.membership_config.membership());
                 let is_alone = metrics.membership_config.nodes().count() == 1;
                 (metrics.last_applied, is_alone && metrics.state.is_leader())
             });
-            // Its ticks would be nearly all that wakes an idle node.
-            if std::mem::replace(&mut was_at_rest, is_at_rest) != is_at_rest {
-                self.raft.runtime_config().tick(!is_at_rest);
+            // Raft's ticks would be nearly all that wakes an idle single node.
+            if std::mem::replace(&mut was_idle, is_idle) != is_idle {
+                self.raft.runtime_config().tick(!is_idle);
             }
             self.raft_changed.notify();
-            // Asking changes the metrics too, so it is done once for each entry.
+            // Triggering a snapshot changes the metrics too, so trigger only once for each entry.
             if self.applied.file.bytes_since_snapshot() > SNAPSHOT_BYTES
                 && std::mem::replace(&mut asked_at, applied) != applied
             {
-                // It fails only if Raft has stopped, which ends this loop.
+                // This fails only if Raft has stopped, which ends the loop.
                 let _ = self.raft.trigger().snapshot().await;
             }
         }
         self.raft_changed.notify();
     }
 
-    async fn lead_when_elected(self: Rc<Self>) {
+    async fn activate_when_elected(self: Rc<Self>) {
         loop {
             let mut predecessor = None;
             let leads = || {
@@ -63,28 +65,28 @@ impl Controller {
             };
             self.raft_changed.until(leads).await;
             let mut sessions = Sessions::default();
-            sessions.follow(&self.applied.image());
-            // Its silence is what led to the election, unless it handed over.
+            sessions.sync_with(&self.applied.image());
+            // The previous controller's silence caused the election, unless it handed over.
             if let Some(session) = predecessor.and_then(|id| sessions.0.get_mut(&node_of(id))) {
                 session.silent_ticks = Timing::TICKS_PER_TIMEOUT / 2;
             }
             self.sessions.replace(sessions);
             self.term.set(self.leading_term());
             self.raft_changed.notify();
-            (self.while_active(race(self.keep_time(), self.manage_cluster()))).await;
+            (self.while_active(race(self.tick_sessions(), self.manage_cluster()))).await;
             self.term.set(None);
         }
     }
 
-    async fn keep_time(self: &Rc<Self>) {
+    async fn tick_sessions(self: &Rc<Self>) {
         loop {
             let (image, own) = (self.applied.image(), self.settings.node_id);
-            self.sessions.borrow_mut().follow(&image);
+            self.sessions.borrow_mut().sync_with(&image);
             for (node, session) in &mut self.sessions.borrow_mut().0 {
                 let broker = &image.brokers[node];
                 session.silent_ticks = session.silent_ticks.saturating_add(u32::from(*node != own));
-                if *node != own && session.is_alive() && session.is_in_doubt() {
-                    spawn(self.clone().look_for(broker.clone()));
+                if *node != own && session.is_alive() && session.needs_probe() {
+                    spawn(self.clone().probe_broker(broker.clone()));
                 }
             }
             self.wake();
@@ -92,23 +94,23 @@ impl Controller {
         }
     }
 
-    /// A refused connection, or another process at its address, proves sooner than silence does
-    /// that a node's process has died.
-    async fn look_for(self: Rc<Self>, broker: Broker) {
+    /// A refused connection, or another process at the broker's address, shows that the broker has
+    /// died before its session times out.
+    async fn probe_broker(self: Rc<Self>, broker: Broker) {
         let Some(address) = &broker.peer_address else {
             return;
         };
-        let is_there = match self.peers.introduce(address).await {
+        let is_running = match self.peers.introduce(address).await {
             Ok(answer) => answer.is_from(&broker),
             Err(DialError::Refused) => false,
             Err(_) => return,
         };
         if let Some(session) = self.sessions.borrow_mut().0.get_mut(&broker.id)
-            && (session.heartbeat.broker_epoch == broker.broker_epoch && session.is_in_doubt())
+            && (session.heartbeat.broker_epoch == broker.broker_epoch && session.needs_probe())
         {
-            match is_there {
+            match is_running {
                 true => session.is_confirmed = true,
-                false => session.end(),
+                false => session.expire(),
             }
             self.wake();
         }
@@ -119,25 +121,26 @@ impl Controller {
         let rebalance_interval = Duration::from_secs(settings.leader_rebalance_seconds);
         let mut next_rebalance = began + rebalance_interval;
         // This node's settings may differ from the last controller's.
-        let _ = self.decide(|draft| draft.settle_all()).await;
+        let _ = self.decide(|delta| delta.reconcile_all()).await;
         loop {
-            self.heard.until(|| self.has_news.take()).await;
+            self.woken.until(|| self.is_woken.take()).await;
             let voters = self.with_metrics(|it| it.membership_config.voter_ids().count());
             let rebalance = settings.leader_rebalance && now() >= next_rebalance;
-            let decided = self.decide(|draft| {
-                // A new cluster opens with all its founders, so that its first topics use them all.
-                let image = &draft.image;
+            let decided = self.decide(|delta| {
+                // A new cluster unfences its initial voters together, so that its first topics use
+                // them all.
+                let image = &delta.image;
                 let is_complete = image.brokers.len() >= voters
-                    && (draft.sessions.0.values()).all(|it| it.heartbeat.adopted > 0);
-                let may_open = image.brokers.values().any(|broker| broker.has_served)
+                    && (delta.sessions.0.values()).all(|it| it.heartbeat.adopted > 0);
+                let may_unfence = image.brokers.values().any(|broker| broker.has_served)
                     || is_complete
                     || now() > began + self.timing.request_timeout();
                 if image.brokers.len() >= voters {
-                    draft.raise_metadata_version();
+                    delta.raise_metadata_version();
                 }
-                draft.review(may_open);
+                delta.process_sessions(may_unfence);
                 if rebalance {
-                    draft.restore_preferred_leaders();
+                    delta.elect_preferred_leaders();
                 }
             });
             if decided.await.is_ok() && rebalance {
@@ -147,7 +150,7 @@ impl Controller {
         }
     }
 
-    pub(in crate::controller) fn repair_quorum(self: &Rc<Self>) {
+    fn repair_quorum(self: &Rc<Self>) {
         if self.is_changing_members.get() {
             return;
         }
@@ -168,7 +171,7 @@ impl Controller {
                     let change = this.raft.change_membership(step, true);
                     matches!(this.while_active(change).await, Some(Ok(_)))
                 }
-                // openraft lets a leader lead on after it has given up its vote.
+                // openraft keeps a leader in place after it has stopped being a voter.
                 None => {
                     this.step_down().await;
                     false
@@ -182,18 +185,18 @@ impl Controller {
         });
     }
 
-    /// Passes the quorum's leadership to another active voter, if this node has it.
+    /// Transfers Raft leadership to another active voter, if this node is the leader.
     pub(in crate::controller) async fn step_down(&self) {
         let image = self.applied.image();
-        let heir = self.with_metrics(|metrics| {
-            let is_fit =
+        let successor = self.with_metrics(|metrics| {
+            let is_candidate =
                 |id: &u64| *id != metrics.id && image.state_of(node_of(*id)) == BrokerState::Active;
             let progress = metrics.replication.as_ref()?;
-            let voters = metrics.membership_config.voter_ids().filter(is_fit);
+            let voters = metrics.membership_config.voter_ids().filter(is_candidate);
             voters.max_by_key(|id| progress.get(id).copied().flatten())
         });
-        if let Some(heir) = heir
-            && self.raft.trigger().transfer_leader(heir).await.is_ok()
+        if let Some(successor) = successor
+            && self.raft.trigger().transfer_leader(successor).await.is_ok()
         {
             let succeeded = self.raft_changed.until(|| self.other_leader().is_some());
             race(succeeded, sleep(self.timing.round_trip_max())).await;

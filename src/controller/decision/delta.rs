@@ -1,6 +1,7 @@
-//! A decision in the making: its records, and the image that they lead to. No I/O.
+//! A decision that is not yet committed: its records, and the image that results from them. No I/O.
 //!
-//! Whatever changes a partition's circumstances also settles it, so every image obeys the rules.
+//! Every change that affects a partition also reconciles it, so the leader and ISR are valid in
+//! every image.
 
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
@@ -15,17 +16,17 @@ use crate::metadata::{Image, MetadataVersion, Topic};
 use crate::replica::PartitionRegistration;
 use crate::wire::Uuid;
 
-pub(in crate::controller) struct Draft<'a> {
+pub(in crate::controller) struct MetadataDelta<'a> {
     /// Shared with the shards until the first record.
     pub(in crate::controller) image: Arc<Image>,
     pub(in crate::controller) records: Vec<Record>,
     pub(in crate::controller) settings: &'a Settings,
     pub(in crate::controller) sessions: &'a Sessions,
     /// Each topic's `min.insync.replicas` and `unclean.leader.election.enable`, by preferred leader.
-    rules: BTreeMap<(Uuid, i32), (Option<usize>, bool)>,
+    election_configs: BTreeMap<(Uuid, i32), (Option<usize>, bool)>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> MetadataDelta<'a> {
     pub(in crate::controller) fn new(
         image: Arc<Image>,
         settings: &'a Settings,
@@ -36,36 +37,36 @@ impl<'a> Draft<'a> {
             records: Vec::new(),
             settings,
             sessions,
-            rules: BTreeMap::new(),
+            election_configs: BTreeMap::new(),
         }
     }
 
-    /// The version that the records will make.
+    /// The image version that the records will produce.
     pub(in crate::controller) fn version(&self) -> u64 {
         self.image.version + 1
     }
 
     /// Whether every node can read the tagged fields of brokers and partitions.
-    pub(in crate::controller) fn has_tagged_fields(&self) -> bool {
+    pub(super) fn has_tagged_fields(&self) -> bool {
         self.image.metadata_version >= MetadataVersion::V2
     }
 
     pub(in crate::controller) fn record(&mut self, record: Record) {
         if matches!(record, Record::DefaultsSet { .. }) {
-            self.rules.clear();
+            self.election_configs.clear();
         }
         Arc::make_mut(&mut self.image).apply(&record);
         self.records.push(record);
     }
 
-    pub(in crate::controller) fn are_distinct_brokers(&self, nodes: &[i32]) -> bool {
+    pub(super) fn are_distinct_brokers(&self, nodes: &[i32]) -> bool {
         let known = nodes
             .iter()
             .filter(|node| self.image.brokers.contains_key(node));
         BTreeSet::from_iter(known).len() == nodes.len()
     }
 
-    fn settle(
+    fn reconcile(
         &mut self,
         topic: &Topic,
         id: LogId,
@@ -73,15 +74,15 @@ impl<'a> Draft<'a> {
         unclean: bool,
     ) {
         let preferred = registration.replicas[0];
-        let rules = || {
+        let election_configs = || {
             let layers = self.image.layers_on(preferred, self.settings);
             let config: TopicConfig = layers.in_force(&topic.overrides).unwrap_or_default();
             (config.min_insync_replicas, config.unclean_leader_election)
         };
         let (min_isr, allows_unclean) = *self
-            .rules
+            .election_configs
             .entry((id.topic, preferred))
-            .or_insert_with(rules);
+            .or_insert_with(election_configs);
         let leader_epoch = registration.leader_epoch;
         let election = Election {
             brokers: &self.image.brokers,
@@ -90,7 +91,7 @@ impl<'a> Draft<'a> {
             has_tagged_fields: self.has_tagged_fields(),
             log_offsets_on: &|node| self.sessions.log_offsets_of(id, leader_epoch, node),
         };
-        if election.settle(registration) {
+        if election.reconcile(registration) {
             tracing::warn!(
                 topic = topic.name,
                 partition = id.partition,
@@ -100,8 +101,9 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Changes and settles one partition. With `unclean`, as if its topic allowed such an election.
-    pub(in crate::controller) fn edit_with(
+    /// Changes and reconciles one partition. `unclean` allows an unclean leader election, whatever
+    /// the topic's config.
+    pub(super) fn edit_with(
         &mut self,
         id: LogId,
         unclean: bool,
@@ -115,42 +117,36 @@ impl<'a> Draft<'a> {
         };
         let mut after = before.clone();
         edit(&mut after);
-        self.settle(&topic, id, &mut after, unclean);
+        self.reconcile(&topic, id, &mut after, unclean);
         if after != *before {
             after.partition_epoch = before.partition_epoch.wrapping_add(1);
-            // While it is shared, each record would copy the whole topic.
+            // While the topic is shared, each record would copy all of it.
             drop(topic);
             self.record(Record::PartitionSet(id, after));
         }
     }
 
-    pub(in crate::controller) fn edit(
-        &mut self,
-        id: LogId,
-        edit: impl FnOnce(&mut PartitionRegistration),
-    ) {
+    pub(super) fn edit(&mut self, id: LogId, edit: impl FnOnce(&mut PartitionRegistration)) {
         self.edit_with(id, false, edit);
     }
 
-    pub(in crate::controller) fn edit_all(
-        &mut self,
-        mut edit: impl FnMut(LogId, &mut PartitionRegistration),
-    ) {
+    pub(super) fn edit_all(&mut self, mut edit: impl FnMut(LogId, &mut PartitionRegistration)) {
         let ids: Vec<_> = self.image.partitions().map(|(id, _)| id).collect();
         for id in ids {
             self.edit(id, |registration| edit(id, registration));
         }
     }
 
-    pub(in crate::controller) fn settle_all(&mut self) {
+    pub(in crate::controller) fn reconcile_all(&mut self) {
         self.edit_all(|_, _| {});
     }
 
-    pub(in crate::controller) fn set_topic(&mut self, unsettled: &Topic) -> Arc<Topic> {
-        self.rules.retain(|(topic, _), _| *topic != unsettled.id);
-        let mut topic = unsettled.clone();
-        for ((id, before), after) in unsettled.partitions().zip(&mut topic.partitions) {
-            self.settle(unsettled, id, after, false);
+    pub(super) fn set_topic(&mut self, unreconciled: &Topic) -> Arc<Topic> {
+        self.election_configs
+            .retain(|(topic, _), _| *topic != unreconciled.id);
+        let mut topic = unreconciled.clone();
+        for ((id, before), after) in unreconciled.partitions().zip(&mut topic.partitions) {
+            self.reconcile(unreconciled, id, after, false);
             after.partition_epoch = before
                 .partition_epoch
                 .wrapping_add(u32::from(after != before));
