@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::exemptions::{Exemption, exempt};
+use super::excuses::{Exemption, exempt};
 use super::history::{Entry, History, Kind, LOSS, entries, table};
 use super::machine::{Machine, State};
 use super::{NODE_TIMEOUT, World};

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::exemptions::{Exemption, exempt};
+use super::excuses::{Exemption, exempt};
 use super::history::History;
 use super::machine::{Machine, State};
 use super::{NODE_TIMEOUT, World};

@@ -7,7 +7,7 @@
 mod checks;
 mod clients;
 mod disk_faults;
-mod exemptions;
+mod excuses;
 mod faults;
 mod groups;
 mod history;
@@ -24,7 +24,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::exemptions::Tally;
+use self::excuses::Tally;
 use self::faults::Fault;
 use self::history::{History, Kind};
 use self::machine::Machine;
