@@ -14,9 +14,10 @@ use super::quota::Direction;
 use super::scram::{Credential, Hash, ITERATIONS, is_same};
 use super::{Credentials, Demand, Principal, Rank, SecurityMetadata};
 use crate::config::Settings;
+use crate::config::text::decode;
 use crate::io::system::random_bytes;
 use crate::io::{PeerAuthenticator, Socket, compute, now};
-use crate::tls::{Session, read_text};
+use crate::tls::{Session, read_small};
 
 /// The size of the cache of verified passwords.
 const VERIFIED_MAX: usize = 10_000;
@@ -35,11 +36,14 @@ pub(crate) struct Authenticator {
 
 /// Reads a file that holds one line, and trims the whitespace around it.
 pub(crate) fn read_password(path: &Path) -> io::Result<Vec<u8>> {
-    let text = read_text(path)?;
-    let problem = match text.trim_ascii() {
-        "" => "is empty",
-        line if line.contains('\n') => "has more than one line",
-        line => return Ok(line.into()),
+    let bytes = read_small(path)?;
+    // A secret need not be text: random bytes are a key as they are.
+    let secret = decode(&bytes).map_or(bytes, String::into_bytes);
+    let problem = match secret.trim_ascii() {
+        [] => "is empty",
+        line if line.contains(&b'\n') || line.contains(&b'\r') => "has more than one line",
+        line if line.contains(&0) => "has a zero byte",
+        line => return Ok(line.to_vec()),
     };
     Err(io::Error::other(format!(
         "the secret in {path:?} {problem}"
@@ -185,4 +189,22 @@ impl Authenticator {
 
 fn salt_for(key: &[u8], user: &str, hash: Hash) -> Vec<u8> {
     hash.sign(key, user.as_bytes())[..24].to_vec()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_its_text_or_else_its_bytes() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for (saved, secret) in [
+            (&b"\xef\xbb\xbfkey\r\n"[..], &b"key"[..]),
+            (b"\xff\xfek\0e\0y\0", b"key"),
+            (b"k\xe9y\n", b"k\xe9y"),
+        ] {
+            std::fs::write(&file, saved).unwrap();
+            assert_eq!(read_password(file.path()).unwrap(), secret);
+        }
+    }
 }

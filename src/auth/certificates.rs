@@ -9,7 +9,7 @@ use rustls::server::NoClientAuth;
 use rustls::{ClientConfig, ServerConfig};
 
 use crate::config::Settings;
-use crate::tls::{Identity, Trust, client_config, read_certificates, read_text, server_config};
+use crate::tls::{Identity, Trust, client_config, read_certificates, read_small, server_config};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -47,7 +47,7 @@ impl Files {
     fn contents(&self) -> Vec<Option<String>> {
         let all = [&self.certificate, &self.key].into_iter();
         let all = all.chain(&self.client_ca).chain(&self.cluster_ca);
-        all.map(|path| read_text(path).ok()).collect()
+        all.map(|path| read_small(path).ok()).collect()
     }
 
     fn load(&self) -> io::Result<Arc<Configs>> {

@@ -19,6 +19,11 @@ pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
     }
 }
 
+/// The same, for a file whose comments may be in any encoding.
+pub(crate) fn decode_lossy(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.replace('\r', "\n")
+}
+
 /// The number, from 1, of the line that holds the byte at `position`.
 pub(super) fn line_at(text: &str, position: usize) -> usize {
     1 + text.bytes().take(position).filter(|b| *b == b'\n').count()

@@ -1,6 +1,6 @@
 //! Claims the data directory: its lock, its format version and its node.
 
-use std::fs::{self, DirEntry, File, Metadata, TryLockError};
+use std::fs::{self, DirEntry, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
@@ -196,18 +196,15 @@ fn format_text(node_id: i32) -> String {
     format!("format {FORMAT}\nnode-id {node_id}\n")
 }
 
-/// Replaces `name` in `dir` atomically and durably, by way of `name.new`. With `owner`, the new
-/// file gets that file's user and group.
-pub(crate) fn replace_file(
-    dir: &Path,
-    name: &str,
-    bytes: &[u8],
-    owner: Option<&Metadata>,
-) -> io::Result<()> {
+/// Replaces `name` in `dir` atomically and durably, by way of `name.new`.
+pub(crate) fn replace_file(dir: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
     let path = dir.join(name);
     let temporary = path.with_added_extension("new");
     let mut file = File::create(&temporary)?;
-    if let Some(owner) = owner {
+    // The broker must be able to write what root has recovered.
+    if rustix::process::geteuid().is_root()
+        && let Ok(owner) = fs::metadata(dir.join(FORMAT_FILE))
+    {
         fchown(&file, Some(owner.uid()), Some(owner.gid()))?;
     }
     file.write_all(bytes)?;
@@ -218,7 +215,7 @@ pub(crate) fn replace_file(
 
 /// Durably marks the directory as this node's.
 fn write_format(dir: &Path, node_id: i32) -> io::Result<()> {
-    replace_file(dir, FORMAT_FILE, format_text(node_id).as_bytes(), None)
+    replace_file(dir, FORMAT_FILE, format_text(node_id).as_bytes())
 }
 
 /// A full disk has no room for a temporary file, so then write in place. Only one digit changes,

@@ -8,12 +8,12 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
-use crate::config::text::decode;
+use crate::config::text::decode_lossy;
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
 /// Reads a PEM or password file. An error names the file, and quotes none of it.
-pub(crate) fn read_text(path: &Path) -> io::Result<String> {
+pub(crate) fn read_small(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     (std::fs::File::open(path))
         .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
@@ -21,13 +21,14 @@ pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     if bytes.len() as u64 > FILE_BYTES_MAX {
         return Err(io::Error::other(format!("{path:?} is larger than 1 MiB")));
     }
-    decode(&bytes).map_err(|cause| io::Error::other(format!("cannot read {path:?}: {cause}")))
+    Ok(bytes)
 }
 
 /// Trims each line, since pasted PEM is often indented.
 fn read_pem(path: &Path) -> io::Result<Vec<u8>> {
-    let text = read_text(path)?;
-    Ok(Vec::from_iter(text.lines().map(str::trim_ascii))
+    let text = decode_lossy(&read_small(path)?);
+    let lines = text.lines().map(str::trim_ascii);
+    Ok(Vec::from_iter(lines.filter(|it| !it.is_empty()))
         .join("\n")
         .into_bytes())
 }

@@ -13,7 +13,7 @@ use rustls::server::NoServerSessionStorage;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::{ClientConfig, ServerConfig};
 
-pub(crate) use self::files::{Identity, read_certificates, read_text};
+pub(crate) use self::files::{Identity, read_certificates, read_small};
 pub(crate) use self::session::Session;
 pub(crate) use self::trust::Trust;
 

@@ -1,7 +1,7 @@
 //! `ringmill cluster recover`.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use crate::cli::data_dir::{listed, lock_shared, node_of, walk_all};
 use crate::cli::failure::{Failure, Outcome};
@@ -126,9 +126,7 @@ impl Plan {
 
 /// Under root, the file goes to the owner of `format`, so that the broker can still write it.
 fn write_recovered(dir: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
-    let is_root = rustix::process::geteuid().is_root();
-    fs::metadata(dir.join(layout::FORMAT_FILE))
-        .and_then(|owner| replace_file(dir, name, bytes, is_root.then_some(&owner)))
+    replace_file(dir, name, bytes)
         .map_err(|error| io::Error::other(format!("cannot write {:?}: {error}", dir.join(name))))
 }
 
