@@ -8,6 +8,8 @@
 // The futures of a request nest deeply.
 #![recursion_limit = "256"]
 
+#[doc(hidden)]
+pub mod admin;
 mod auth;
 #[doc(hidden)]
 pub mod cli;

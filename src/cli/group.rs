@@ -9,6 +9,7 @@ use super::failure::{Failure, Outcome, for_each};
 use super::output::{Format, Report, Table, counted, row};
 use super::parse::{self, POSITIONS};
 use super::target::Target;
+use crate::admin;
 use crate::client::{Client, Error, Isolation, Partition, Position, partitions_of};
 use crate::wire::described::{Group, Member};
 
@@ -133,10 +134,12 @@ fn describe(client: &mut Client, name: &str) -> Outcome<Report> {
     let owners = BTreeMap::from_iter(owners);
     let partitions = BTreeSet::from_iter(committed.keys().chain(owners.keys()));
     let (starts, ends) = client.bounds(&Vec::from_iter(partitions.iter().copied().cloned()));
-    // Records that retention has deleted will never be read.
-    let lag = |partition: &Partition| {
-        let next = committed.get(partition)?.max(starts.get(partition)?);
-        Some(ends.get(partition)?.saturating_sub(*next).max(0))
+    let lag = |it: &Partition| {
+        Some(admin::lag(
+            *committed.get(it)?,
+            *starts.get(it)?,
+            *ends.get(it)?,
+        ))
     };
     let offsets = partitions.iter().map(|&it| {
         row![

@@ -9,14 +9,11 @@ use super::failure::{Failure, Outcome, for_each};
 use super::output::{Cell, Format, Report, Table, counted, row};
 use super::parse::{self, POSITIONS};
 use super::target::Target;
+use crate::admin;
 use crate::client::{Client, Isolation, Partition, Position, Topic};
-use crate::wire::messages::{
-    CreatableTopic, CreatableTopicConfig, SET_ON_TOPIC, replication_factor,
-};
+use crate::wire::messages::{SET_ON_TOPIC, replication_factor};
 use crate::wire::{ErrorCode, Uuid};
 
-/// For a count, "as the broker sees fit".
-const DEFAULT: i16 = -1;
 /// The sources of a setting, by their number in the protocol.
 const SOURCES: [&str; 6] = [
     "unknown", "topic", "broker", "cluster", "start-up", "default",
@@ -160,17 +157,9 @@ impl Topics {
 
 impl Create {
     fn create(&self, client: &mut Client, name: &str, format: Format) -> Outcome {
-        let config = |(name, value): &(String, String)| CreatableTopicConfig {
-            name: name.clone(),
-            value: Some(value.clone()),
-        };
-        let created = client.create_topic(CreatableTopic {
-            name: name.to_owned(),
-            num_partitions: self.partitions.unwrap_or(DEFAULT.into()),
-            replication_factor: self.replicas.unwrap_or(DEFAULT),
-            assignments: Vec::new(),
-            configs: self.config.iter().map(config).collect(),
-        });
+        let topic =
+            admin::creatable_topic(name, self.partitions, self.replicas, self.config.clone());
+        let created = client.create_topic(topic);
         let (topic, status, words) = match created {
             Err(it) if self.if_not_exists && it.code() == Some(ErrorCode::TOPIC_ALREADY_EXISTS) => {
                 (Some(client.topic(name)?), "exists", "There already is a")

@@ -4,13 +4,11 @@ use bytes::Bytes;
 
 use super::routing::Key;
 use super::{Client, Error, Offsets, Partition, Result, by_topic, only};
+use crate::admin::{self, ClassicMember};
 use crate::wire::ErrorCode;
 use crate::wire::described::Group;
 use crate::wire::embedded;
 use crate::wire::messages::*;
-
-/// The generation of a commit by someone who is not a member.
-const OUTSIDER: i32 = -1;
 
 pub(super) fn assigned(bytes: &Bytes) -> Vec<Partition> {
     let topics = embedded::assigned(bytes);
@@ -90,58 +88,27 @@ impl Client {
 
     /// With `stable`, it waits for offsets that a transaction is committing (KIP-447).
     pub(crate) fn committed(&mut self, group: &str, stable: bool) -> Result<Offsets> {
-        let request = OffsetFetchRequest {
-            group_id: group.to_owned(),
-            topics: None,
-            require_stable: stable,
-            ..Default::default()
-        };
+        let request = admin::offset_fetch(group, stable);
         self.retrying(|it| {
             let reply = it.call_coordinator(Key::Group, group, &request)?;
-            check(group, "read the offsets of", reply.error_code, None)?;
-            let mut offsets = Offsets::new();
-            for topic in reply.topics {
-                for it in topic.partitions {
-                    check(group, "read the offsets of", it.error_code, None)?;
-                    let partition = Partition::new(&topic.name, it.partition_index);
-                    offsets.insert(partition, it.committed_offset);
-                }
+            let partitions = reply.topics.iter().flat_map(|topic| &topic.partitions);
+            for code in std::iter::once(reply.error_code).chain(partitions.map(|it| it.error_code))
+            {
+                check(group, "read the offsets of", code, None)?;
             }
-            offsets.retain(|_, offset| *offset >= 0);
-            Ok(offsets)
+            Ok(admin::committed_offsets(&reply))
         })
     }
 
     /// For a group without members.
     pub(crate) fn commit(&mut self, group: &str, offsets: &Offsets) -> Result<()> {
-        self.commit_as(group, "", OUTSIDER, offsets)
+        self.commit_as(&ClassicMember::new(group), offsets)
     }
 
-    pub(super) fn commit_as(
-        &mut self,
-        group: &str,
-        member: &str,
-        generation: i32,
-        offsets: &Offsets,
-    ) -> Result<()> {
-        let commits = offsets.iter().map(|(partition, &committed_offset)| {
-            let commit = OffsetCommitRequestPartition {
-                partition_index: partition.index,
-                committed_offset,
-                ..Default::default()
-            };
-            (partition, commit)
-        });
-        let request = OffsetCommitRequest {
-            group_id: group.to_owned(),
-            generation_id_or_member_epoch: generation,
-            member_id: member.to_owned(),
-            topics: by_topic(commits, |name, partitions| OffsetCommitRequestTopic {
-                name,
-                partitions,
-            }),
-            ..Default::default()
-        };
+    pub(super) fn commit_as(&mut self, member: &ClassicMember, offsets: &Offsets) -> Result<()> {
+        let offsets = offsets.iter().map(|(it, &offset)| (it, (it.index, offset)));
+        let request = member.commit(by_topic(offsets, admin::commit_topic));
+        let group = &member.group;
         self.retrying(|it| {
             let topics = it.call_coordinator(Key::Group, group, &request)?.topics;
             let what = || format!("commit the offsets of group {group:?}");

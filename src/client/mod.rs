@@ -20,9 +20,6 @@ mod stream;
 mod topics;
 mod transactions;
 
-use std::collections::BTreeMap;
-use std::fmt;
-
 pub use connection::{Connection, Dialer, FRAME_PREFIX_BYTES, Versions, decode_reply, reply_len};
 pub use error::{Error, Result};
 pub(crate) use groups::partitions_of;
@@ -32,39 +29,8 @@ pub use security::{Security, SecurityFlags};
 pub use stream::Stream;
 pub(crate) use topics::Topic;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Partition {
-    pub(crate) topic: String,
-    pub(crate) index: i32,
-}
-
-impl Partition {
-    pub(crate) fn new(topic: &str, index: i32) -> Self {
-        let topic = topic.to_owned();
-        Self { topic, index }
-    }
-}
-
-impl fmt::Display for Partition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.topic, self.index)
-    }
-}
-
-pub(crate) type Offsets = BTreeMap<Partition, i64>;
-
-/// Nests items under their topics, as requests do.
-fn by_topic<'a, Item, Nested>(
-    items: impl IntoIterator<Item = (&'a Partition, Item)>,
-    nest: impl Fn(String, Vec<Item>) -> Nested,
-) -> Vec<Nested> {
-    let mut topics = BTreeMap::<&str, Vec<Item>>::new();
-    for (partition, item) in items {
-        topics.entry(&partition.topic).or_default().push(item);
-    }
-    let nested = topics.into_iter();
-    Vec::from_iter(nested.map(|(name, items)| nest(name.to_owned(), items)))
-}
+use crate::admin::by_topic;
+pub(crate) use crate::admin::{Offsets, Partition};
 
 /// The answer to a request about one thing.
 fn only<T>(answers: Vec<T>) -> Result<T> {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::leaders::{Ask, answer};
 use super::routing::millis;
 use super::{Client, Offsets, Partition, Result, by_topic};
+use crate::admin;
 use crate::wire::messages::*;
 
 /// The discriminant is the protocol's.
@@ -28,28 +29,12 @@ pub(crate) enum Position {
 
 fn list(timestamp: i64, isolation: Isolation) -> impl Ask<i64> {
     move |client: &mut Client, node: i32, partitions: &[&Partition]| {
-        let wanted = |partition: &Partition| ListOffsetsPartition {
-            partition_index: partition.index,
-            timestamp,
-            ..Default::default()
-        };
-        let request = ListOffsetsRequest {
-            replica_id: -1,
-            isolation_level: isolation as i8,
-            topics: by_topic(
-                partitions.iter().map(|&it| (it, wanted(it))),
-                |name, partitions| ListOffsetsTopic { name, partitions },
-            ),
-            timeout_ms: millis(client.attempt()),
-        };
-        let mut answers = BTreeMap::new();
-        for topic in client.call_node(node, &request)?.topics {
-            answers.extend(topic.partitions.iter().map(|it| {
-                let partition = Partition::new(&topic.name, it.partition_index);
-                answer(partition, it.error_code, "list the offsets of", it.offset)
-            }));
-        }
-        Ok(answers)
+        let mut request = admin::list_offsets(partitions, timestamp, isolation as i8);
+        request.timeout_ms = millis(client.attempt());
+        let reply = client.call_node(node, &request)?;
+        let check =
+            |(partition, code, offset)| answer(partition, code, "list the offsets of", offset);
+        Ok(admin::listed_offsets(&reply).map(check).collect())
     }
 }
 

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::{Connection, Dialer, Error, Result};
+use crate::admin;
 use crate::config::HostPort;
 use crate::wire::messages::*;
-use crate::wire::{ErrorCode, Request, Uuid};
+use crate::wire::{ErrorCode, Request};
 
 const PAUSE_MIN: Duration = Duration::from_millis(10);
 const PAUSE_MAX: Duration = Duration::from_millis(250);
@@ -255,15 +256,7 @@ impl Client {
         topics: Option<&[&str]>,
         may_create: bool,
     ) -> Result<MetadataResponse> {
-        let wanted = |name: &&str| MetadataRequestTopic {
-            name: Some((*name).to_owned()),
-            topic_id: Uuid::ZERO,
-        };
-        let reply = self.call_any(&MetadataRequest {
-            topics: topics.map(|names| names.iter().map(wanted).collect()),
-            allow_auto_topic_creation: may_create,
-            ..Default::default()
-        })?;
+        let reply = self.call_any(&admin::metadata(topics, may_create))?;
         for broker in &reply.brokers {
             self.learn(broker.node_id, address(&broker.host, broker.port));
         }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::leaders::leaderless;
 use super::{Client, Error, Partition, Result, only};
+use crate::admin;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Uuid};
 
@@ -138,14 +139,7 @@ impl Client {
     }
 
     pub(crate) fn delete_topic(&mut self, name: &str) -> Result<()> {
-        let request = DeleteTopicsRequest {
-            topics: vec![DeleteTopicState {
-                name: Some(name.to_owned()),
-                topic_id: Uuid::ZERO,
-            }],
-            topic_names: vec![name.to_owned()],
-            timeout_ms: self.timeout_ms(),
-        };
+        let request = admin::delete_topic(name, self.timeout_ms());
         self.retrying(|it| {
             let result = only(it.call_controller(&request)?.responses)?;
             check(name, "delete", result.error_code, result.error_message)
@@ -171,14 +165,7 @@ impl Client {
 
     /// By name.
     pub(crate) fn settings(&mut self, name: &str) -> Result<Vec<DescribeConfigsResourceResult>> {
-        let request = DescribeConfigsRequest {
-            resources: vec![DescribeConfigsResource {
-                resource_type: TOPIC_RESOURCE,
-                resource_name: name.to_owned(),
-                configuration_keys: None,
-            }],
-            ..Default::default()
-        };
+        let request = admin::describe_configs(TOPIC_RESOURCE, name);
         self.retrying(|it| {
             let mut result = only(it.call_any(&request)?.results)?;
             Error::check(result.error_code, result.error_message, || {

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
 
-use super::{Error, Gateway, Kind, Partition, Result, only};
+use super::{Error, Gateway, Kind, Result, only};
+use crate::admin::{self, ClassicMember, Offsets, Partition};
+use crate::kafka::local::LocalRequest;
+use crate::wire::ErrorCode;
 use crate::wire::described::Group;
 use crate::wire::messages::*;
-use crate::wire::{ErrorCode, Request};
 
 impl Gateway {
     /// Also returns the coordinator.
-    async fn call_coordinator<R: Request>(
+    async fn call_coordinator<R: LocalRequest>(
         &self,
         group: &str,
         version: i16,
@@ -96,29 +98,12 @@ impl Gateway {
         Ok(Group::of_classic(found, coordinator))
     }
 
-    pub(crate) async fn committed(&self, group: &str) -> Result<BTreeMap<Partition, i64>> {
-        let request = OffsetFetchRequest {
-            group_id: group.to_owned(),
-            topics: None,
-            ..Default::default()
-        };
+    pub(crate) async fn committed(&self, group: &str) -> Result<Offsets> {
+        let request = admin::offset_fetch(group, false);
         self.patiently(async || {
             let (_, reply) = self.call_coordinator(group, 7, &request).await?;
             Error::check(reply.error_code, None, || "read the group's offsets".into())?;
-            let mut offsets = BTreeMap::new();
-            for topic in reply.topics {
-                let known = topic
-                    .partitions
-                    .iter()
-                    .filter(|it| it.committed_offset >= 0);
-                offsets.extend(known.map(|it| {
-                    (
-                        (topic.name.clone(), it.partition_index),
-                        it.committed_offset,
-                    )
-                }));
-            }
-            Ok(offsets)
+            Ok(admin::committed_offsets(&reply))
         })
         .await
     }
@@ -126,7 +111,7 @@ impl Gateway {
     pub(crate) async fn commit(
         &self,
         group: &str,
-        (topic, index): &Partition,
+        Partition { topic, index }: &Partition,
         offset: i64,
     ) -> Result<()> {
         let end = self.bounds(topic, *index..index.saturating_add(1)).await?;
@@ -136,19 +121,8 @@ impl Gateway {
                 "offset {offset} is not between 0 and the high watermark, {end}"
             )));
         }
-        let partitions = vec![OffsetCommitRequestPartition {
-            partition_index: *index,
-            committed_offset: offset,
-            ..Default::default()
-        }];
-        let request = OffsetCommitRequest {
-            group_id: group.to_owned(),
-            topics: vec![OffsetCommitRequestTopic {
-                name: topic.clone(),
-                partitions,
-            }],
-            ..Default::default()
-        };
+        let topics = vec![admin::commit_topic(topic.clone(), [(*index, offset)])];
+        let request = ClassicMember::new(group).commit(topics);
         self.patiently(async || {
             let (_, reply) = self.call_coordinator(group, 9, &request).await?;
             match only(only(reply.topics)?.partitions)?.error_code {
@@ -165,14 +139,18 @@ impl Gateway {
     /// For each group that this node coordinates and each of its topics whose leaders all answer.
     pub(crate) async fn lags(&self, offsets_max: usize) -> BTreeMap<(String, String), i64> {
         let offsets = self.shard.committed_offsets(offsets_max).await;
-        let mut partitions =
-            Vec::from_iter(offsets.iter().map(|(_, partition, _)| partition.clone()));
+        let mut partitions = Vec::from_iter(
+            offsets
+                .iter()
+                .map(|(_, (topic, index), _)| Partition::new(topic, *index)),
+        );
         partitions.sort();
         partitions.dedup();
         let (bounds, mut lags) = (self.known_bounds(&partitions).await, BTreeMap::new());
-        for (group, partition, committed) in offsets {
+        for (group, (topic, index), committed) in offsets {
+            let partition = Partition { topic, index };
             let lag = bounds.get(&partition).map(|it| it.lag(committed));
-            let sum = lags.entry((group, partition.0)).or_insert(Some(0));
+            let sum = lags.entry((group, partition.topic)).or_insert(Some(0));
             *sum = sum.zip(lag).map(|(sum, lag)| sum + lag);
         }
         lags.into_iter()

@@ -19,11 +19,11 @@ use bytes::Bytes;
 pub(crate) use self::error::{Error, Kind};
 pub(crate) use self::forward::serve_forwarded;
 use self::forward::{Forwarded, Line};
-pub(crate) use self::offsets::Partition;
 pub(crate) use self::records::{NewRecord, Place, Read};
 use crate::auth::{Principal, acl};
 use crate::io::{now, sleep};
 use crate::kafka::Access;
+use crate::kafka::local::{self, LocalRequest};
 use crate::shard::Shard;
 use crate::wire::{Output, Request, decode_response, encode_request};
 
@@ -68,8 +68,31 @@ impl Gateway {
         self.shard.settings().node_id
     }
 
-    /// The versions are fixed, since the other node may run another release.
-    async fn call<R: Request>(&self, node: i32, version: i16, request: &R) -> Result<R::Response> {
+    /// Each call site fixes its `version`, since another node may run another release.
+    async fn call<R: LocalRequest>(
+        &self,
+        node: i32,
+        version: i16,
+        request: &R,
+    ) -> Result<R::Response> {
+        if node != self.own_node() {
+            return self.call_encoded(node, version, request).await;
+        }
+        let principal = self.principal.borrow().clone();
+        let response = local::call(&self.shard, principal, CLIENT_ID, version, request.clone());
+        response
+            .await
+            .map_err(|fault| Error::new(Kind::TooLarge, fault.to_string()))
+    }
+
+    /// For requests to other nodes, and for Produce, whose handler takes a frame and charges its
+    /// size to the quota.
+    async fn call_encoded<R: Request>(
+        &self,
+        node: i32,
+        version: i16,
+        request: &R,
+    ) -> Result<R::Response> {
         let mut output = Output::default();
         encode_request(&mut output, 0, version, CLIENT_ID, request);
         let frame = Bytes::from(output.bytes).slice(size_of::<i32>()..);

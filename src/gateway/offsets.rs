@@ -5,12 +5,10 @@ use std::collections::BTreeMap;
 use futures_util::future::join_all;
 
 use super::{Error, Gateway, Kind, Result};
+use crate::admin::{self, Offsets, Partition};
 use crate::io::timeout;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
-
-/// A topic's name and an index.
-pub(crate) type Partition = (String, i32);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Bounds {
@@ -19,9 +17,8 @@ pub(crate) struct Bounds {
 }
 
 impl Bounds {
-    /// Deleted records are not counted, since nobody can read them.
     pub(crate) fn lag(self, committed: i64) -> i64 {
-        (self.high_watermark - committed.max(self.start)).max(0)
+        admin::lag(committed, self.start, self.high_watermark)
     }
 }
 
@@ -32,48 +29,25 @@ impl Gateway {
         partitions: &[Partition],
         timestamp: i64,
         only_committed: bool,
-    ) -> BTreeMap<Partition, i64> {
-        let mut by_leader = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
-        for (topic, index) in partitions {
-            if let Ok(node) = self.leader(topic, *index) {
-                let asked = ListOffsetsPartition {
-                    partition_index: *index,
-                    timestamp,
-                    ..Default::default()
-                };
-                by_leader
-                    .entry(node)
-                    .or_default()
-                    .entry(topic)
-                    .or_default()
-                    .push(asked);
+    ) -> Offsets {
+        let mut by_leader = BTreeMap::<_, Vec<_>>::new();
+        for partition in partitions {
+            if let Ok(node) = self.leader(&partition.topic, partition.index) {
+                by_leader.entry(node).or_default().push(partition);
             }
         }
-        let ask = async |(node, topics): (i32, BTreeMap<&String, _>)| {
-            let topic = |(name, partitions): (&String, _)| ListOffsetsTopic {
-                name: name.clone(),
-                partitions,
-            };
-            let request = ListOffsetsRequest {
-                replica_id: -1,
-                isolation_level: only_committed.into(),
-                topics: topics.into_iter().map(topic).collect(),
-                ..Default::default()
-            };
+        let ask = async |(node, partitions): (i32, Vec<&Partition>)| {
+            let request = admin::list_offsets(&partitions, timestamp, only_committed.into());
             // The ends are in memory, so a node that takes long is not going to answer.
             let patience = self.shard.timing().timeout * if timestamp < 0 { 1 } else { 15 };
             timeout(patience, self.call(node, 7, &request)).await?.ok()
         };
-        let mut found = BTreeMap::new();
         let replies = join_all(by_leader.into_iter().map(ask)).await;
-        for topic in replies.into_iter().flatten().flat_map(|it| it.topics) {
-            let answered = topic
-                .partitions
-                .iter()
-                .filter(|it| it.error_code == ErrorCode::NONE);
-            found.extend(answered.map(|it| ((topic.name.clone(), it.partition_index), it.offset)));
-        }
-        found
+        (replies.iter().flatten().flat_map(admin::listed_offsets))
+            .filter_map(|(partition, code, offset)| {
+                (code == ErrorCode::NONE).then_some((partition, offset))
+            })
+            .collect()
     }
 
     /// Of those whose leaders answer now.
@@ -102,7 +76,7 @@ impl Gateway {
         topic: &str,
         indexes: impl Iterator<Item = i32>,
     ) -> Result<Vec<Bounds>> {
-        let partitions = Vec::from_iter(indexes.map(|index| (topic.to_owned(), index)));
+        let partitions = Vec::from_iter(indexes.map(|index| Partition::new(topic, index)));
         self.patiently(async || {
             let known = self.known_bounds(&partitions).await;
             (partitions.iter().map(|it| {
@@ -138,7 +112,7 @@ impl Gateway {
         .await
     }
 
-    fn why_unanswered(&self, (topic, index): &Partition) -> Error {
+    fn why_unanswered(&self, Partition { topic, index }: &Partition) -> Error {
         let silent = |node| format!("node {node} does not serve partition {index} of {topic}");
         (self.leader(topic, *index)).map_or_else(
             |error| error,

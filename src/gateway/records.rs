@@ -5,7 +5,8 @@ use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::{Error, Gateway, Kind, Partition, Result, only};
+use super::{Error, Gateway, Kind, Result, only};
+use crate::admin::Partition;
 use crate::config::TopicConfig;
 use crate::io::{now, now_ms, timeout};
 use crate::metadata::Topic;
@@ -212,7 +213,8 @@ impl Gateway {
             }],
             ..Default::default()
         };
-        let replies = only(self.call(node, 11, &request).await?.responses)?.partition_responses;
+        let response = self.call_encoded(node, 11, &request).await?;
+        let replies = only(response.responses)?.partition_responses;
         only(replies.get(groups.len() - 1))?;
         let mut errors = Vec::new();
         for (group, reply) in groups.into_iter().zip(replies) {
@@ -282,7 +284,7 @@ impl Gateway {
                 continue;
             }
             let (Records::Inline(batches), before) = (&data.records, wanted.start) else {
-                unreachable!("decoded records are inline");
+                unreachable!("a call returns its records inline");
             };
             let take = |record: &Record<'_>| {
                 if count == read.records_max || bytes >= READ_BYTES {
@@ -319,7 +321,11 @@ impl Gateway {
         }
     }
 
-    async fn fetch(&self, (topic, index): &Partition, read: Read) -> Result<PartitionData> {
+    async fn fetch(
+        &self,
+        Partition { topic, index }: &Partition,
+        read: Read,
+    ) -> Result<PartitionData> {
         // Small records need no whole megabyte, and a first batch comes whole anyway.
         let bytes_max = (read.records_max << 12).min(READ_BYTES) as i32;
         let request = FetchRequest {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Error, Gateway, Kind, Result, only};
+use crate::admin;
 use crate::controller::check_topic_name;
 use crate::metadata::Topic;
 use crate::wire::ErrorCode;
@@ -20,17 +21,7 @@ impl Gateway {
         topic: Option<&str>,
         may_create: bool,
     ) -> Result<MetadataResponse> {
-        let named = |name: &str| {
-            vec![MetadataRequestTopic {
-                name: Some(name.to_owned()),
-                ..Default::default()
-            }]
-        };
-        let request = MetadataRequest {
-            topics: topic.map(named),
-            allow_auto_topic_creation: may_create,
-            ..Default::default()
-        };
+        let request = admin::metadata(topic.as_ref().map(std::slice::from_ref), may_create);
         self.call(self.own_node(), 12, &request).await
     }
 
@@ -62,19 +53,8 @@ impl Gateway {
         {
             return Err(Error::invalid("a setting is longer than 32767 bytes"));
         }
-        let config = |(name, value)| CreatableTopicConfig {
-            name,
-            value: Some(value),
-        };
-        let topics = vec![CreatableTopic {
-            name: name.to_owned(),
-            num_partitions: partitions.unwrap_or(-1),
-            replication_factor: replicas.unwrap_or(-1),
-            configs: configs.into_iter().map(config).collect(),
-            ..Default::default()
-        }];
         let request = CreateTopicsRequest {
-            topics,
+            topics: vec![admin::creatable_topic(name, partitions, replicas, configs)],
             ..Default::default()
         };
         let result = only(self.call(self.own_node(), 7, &request).await?.topics)?;
@@ -91,15 +71,7 @@ impl Gateway {
         &self,
         name: &str,
     ) -> Result<Vec<DescribeConfigsResourceResult>> {
-        let resources = vec![DescribeConfigsResource {
-            resource_type: TOPIC_RESOURCE,
-            resource_name: name.to_owned(),
-            configuration_keys: None,
-        }];
-        let request = DescribeConfigsRequest {
-            resources,
-            ..Default::default()
-        };
+        let request = admin::describe_configs(TOPIC_RESOURCE, name);
         let result = only(self.call(self.own_node(), 4, &request).await?.results)?;
         Error::check(result.error_code, result.error_message, || {
             format!("describe topic {name}")

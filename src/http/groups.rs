@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::reply::{Outcome, Reply};
 use super::request::Call;
+use crate::admin::Partition;
 use crate::wire::messages::ListedGroup;
 
 #[derive(Deserialize)]
@@ -23,7 +24,7 @@ pub(super) async fn commit(call: &Call<'_>) -> Outcome {
     } = call.json()?;
     let partition = call.partition(partition).await?;
     call.gateway.commit(&group, &partition, next_offset).await?;
-    let (topic, partition) = partition;
+    let (topic, partition) = (partition.topic, partition.index);
     Ok(Reply::json(
         json!({ "topic": topic, "partition": partition, "group": group, "committed_offset": next_offset }),
     ))
@@ -37,7 +38,7 @@ pub(super) async fn lag(call: &Call<'_>) -> Outcome {
     let bounds = gateway.bounds(topic, indexes.clone()).await?;
     let mut sums = [0i64; 3];
     let partitions = Vec::from_iter(indexes.zip(bounds).map(|(index, bounds)| {
-        let commit = committed.get(&(topic.clone(), index));
+        let commit = committed.get(&Partition::new(topic, index));
         let offset = commit.copied().unwrap_or(bounds.start);
         let metrics = [offset, bounds.high_watermark, bounds.lag(offset)];
         sums = std::array::from_fn(|at| sums[at].saturating_add(metrics[at]));
@@ -76,8 +77,8 @@ pub(super) async fn describe(call: &Call<'_>) -> Outcome {
     group["lag"] = committed.keys().map(lag).sum::<Option<i64>>().into();
     let offsets = committed.iter().map(|(partition, offset)| {
         json!({
-            "topic": partition.0,
-            "partition": partition.1,
+            "topic": partition.topic,
+            "partition": partition.index,
             "committed_offset": offset,
             "high_watermark": bounds.get(partition).map(|it| it.high_watermark),
             "lag": lag(partition),

@@ -9,7 +9,8 @@ use serde_json::value::RawValue;
 use super::record::{RECORDS_MAX, Sent, Shown, Unparsed};
 use super::reply::{Outcome, Reply};
 use super::request::Call;
-use crate::gateway::{Partition, Place, Read};
+use crate::admin::Partition;
+use crate::gateway::{Place, Read};
 use crate::wire::messages::{EARLIEST, LATEST};
 
 const DEFAULT_LIMIT: i64 = 10;
@@ -144,8 +145,8 @@ pub(super) async fn consume(call: &Call<'_>) -> Outcome {
     });
     let (next_offset, high_watermark) = consumed.await?;
     Ok(Reply::json(Consumed {
-        topic: &partition.0,
-        partition: partition.1,
+        topic: &partition.topic,
+        partition: partition.index,
         group: call.text("group"),
         start_offset: offset,
         next_offset,

@@ -9,7 +9,8 @@ use hyper::body::{Body, Incoming};
 use serde::Deserialize;
 
 use super::reply::{Outcome, Reply};
-use crate::gateway::{Gateway, Partition};
+use crate::admin::Partition;
+use crate::gateway::Gateway;
 use crate::io::{Permit, now, timeout};
 use crate::shard::Shard;
 
@@ -148,7 +149,7 @@ impl Call<'_> {
         let topic = self.gateway.topic(&self.names[0], false).await?;
         let (name, last) = (&topic.name, topic.partitions.len() - 1);
         match index.or((last == 0).then_some(0)) {
-            Some(index) if topic.has_partition(index) => Ok((name.clone(), index)),
+            Some(index) if topic.has_partition(index) => Ok(Partition::new(name, index)),
             Some(index) => Err(Reply::error(
                 StatusCode::NOT_FOUND,
                 format!("there is no partition {index}: topic {name} has 0 to {last}"),

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::reply::{Outcome, Reply};
 use super::request::Call;
+use crate::admin::Partition;
 use crate::wire::messages::{
     MetadataResponsePartition, MetadataResponseTopic, SET_ON_TOPIC, replication_factor,
 };
@@ -76,7 +77,7 @@ pub(super) async fn describe(call: &Call<'_>) -> Outcome {
         topic
             .partitions
             .iter()
-            .map(|it| (name.clone(), it.partition_index)),
+            .map(|it| Partition::new(name, it.partition_index)),
     );
     let bounds = gateway.known_bounds(&keys).await;
     let partitions = topic.partitions.iter().zip(&keys).map(|(it, key)| {

@@ -1,6 +1,7 @@
 //! The table of APIs. ApiVersions is derived from it, so nothing is advertised without a handler.
 
 use std::ops::RangeInclusive;
+use std::time::Instant;
 
 use super::authorizer::Authorize;
 use super::context::Context;
@@ -13,8 +14,14 @@ use crate::wire::messages::*;
 use crate::wire::{Request, RequestHeader, decode_request};
 
 /// What a decoded array element, and its part of the response, is taken to cost.
-const ELEMENT_BYTES: usize = 128;
-/// The permit then covers the decoded request as well.
+pub(super) const ELEMENT_BYTES: usize = 128;
+
+/// The most array elements that one request may hold.
+pub(super) fn elements_max(context: &Context<'_>) -> usize {
+    context.shard.memory.requests.capacity() / 4 / ELEMENT_BYTES
+}
+
+/// Returns the request, and the frame's permit grown to cover it.
 pub(super) fn decode<R: Request>(
     context: &Context<'_>,
     header: RequestHeader,
@@ -29,37 +36,53 @@ pub(super) fn decode<R: Request>(
     let Frame {
         bytes, mut memory, ..
     } = frame;
-    let elements_max = context.shard.memory.requests.capacity() / 4 / ELEMENT_BYTES;
-    let decoded = decode_request::<R>(bytes, elements_max).map_err(|cause| Fault::Malformed {
-        api: R::NAME,
-        cause,
-    })?;
+    let decoded =
+        decode_request::<R>(bytes, elements_max(context)).map_err(|cause| Fault::Malformed {
+            api: R::NAME,
+            cause,
+        })?;
     memory.grow(decoded.elements * ELEMENT_BYTES);
     context.note_client_id(&decoded.client_id);
     Ok((decoded.body, memory))
 }
 
-/// Lets `handle` do the part of the request that the caller may ask for.
-async fn guarded<R: Authorize, T: Into<Response<R::Response>>>(
+/// Ties a request type to its handler.
+pub(super) trait Api: Authorize {
+    fn handle(
+        context: &Context<'_>,
+        request: Self,
+        version: i16,
+    ) -> impl Future<Output: Into<Response<Self::Response>>>;
+}
+
+/// Authorizes and handles a request. `memory` covers the request until the response is ready.
+pub(super) async fn execute<R: Api>(
     context: &Context<'_>,
     mut request: R,
     version: i16,
-    handle: impl AsyncFnOnce(R) -> T,
+    memory: Permit,
+    began: Instant,
 ) -> Response<R::Response> {
+    context.request_memory.set(Some(memory));
     let principal = context.principal();
-    let screened = (principal.rank != Rank::Unrestricted)
+    let authorized = (principal.rank != Rank::Unrestricted)
         .then(|| request.authorize(context.access(&context.shard.view(), &principal), version));
-    let amend = match screened.transpose() {
-        Ok(amend) => amend,
-        Err(refusal) => return refusal.into(),
+    let response = 'handled: {
+        let amend = match authorized.transpose() {
+            Ok(amend) => amend,
+            Err(denied) => break 'handled denied.into(),
+        };
+        let mut response: Response<_> = R::handle(context, request, version).await.into();
+        if let Some(amend) = amend {
+            amend(
+                &mut response.body,
+                context.access(&context.shard.view(), &principal),
+            );
+        }
+        response
     };
-    let mut response = handle(request).await.into();
-    if let Some(amend) = amend {
-        amend(
-            &mut response.body,
-            context.access(&context.shard.view(), &principal),
-        );
-    }
+    context.request_memory.take();
+    crate::metrics::time_request::<R>(began, Instant::now());
     response
 }
 
@@ -67,6 +90,12 @@ macro_rules! apis {
     ($($request:ident => $module:ident,)*) => {
         /// Every API but Produce, which is pipelined and so has its own path.
         pub(super) const APIS: &[(i16, RangeInclusive<i16>)] = &[$(($request::KEY, $request::VERSIONS)),*];
+
+        $(impl Api for $request {
+            fn handle(context: &Context<'_>, request: Self, version: i16) -> impl Future<Output: Into<Response<Self::Response>>> {
+                api::$module::handle(context, request, version)
+            }
+        })*
 
         /// For the fuzzer.
         pub(crate) fn decode_any(frame: bytes::Bytes) {
@@ -82,12 +111,7 @@ macro_rules! apis {
                 $($request::KEY => {
                     let began = frame.began;
                     let (request, memory) = decode::<$request>(context, header, frame)?;
-                    context.request_memory.set(Some(memory));
-                    let version = header.api_version;
-                    let handle = async |request| api::$module::handle(context, request, version).await;
-                    let response = guarded(context, request, version, handle).await;
-                    context.request_memory.take();
-                    crate::metrics::time_request::<$request>(began, std::time::Instant::now());
+                    let response = execute(context, request, header.api_version, memory, began).await;
                     Ok(reply::encode::<$request>(header, response, spare))
                 })*
                 key => Err(Fault::Unsupported { key, version: header.api_version }),

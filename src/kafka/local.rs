@@ -1,4 +1,4 @@
-//! Answers a Kafka request that came by another door, through the same handlers.
+//! Runs the gateway's requests through the same authorization and handlers as a Kafka connection's.
 
 use std::future::poll_fn;
 use std::rc::Rc;
@@ -8,16 +8,131 @@ use bytes::Bytes;
 
 use super::api::produce;
 use super::context::Context;
+use super::dispatch::{Api, ELEMENT_BYTES};
 use super::frames::Frame;
 use super::reply::Encoded;
 use super::{Fault, dispatch};
 use crate::auth::Principal;
-use crate::io::Part;
+use crate::io::{Part, Permit};
 use crate::shard::{ConnectionSlot, Shard};
-use crate::wire::messages::ProduceRequest;
-use crate::wire::{Output, Request, RequestHeader};
+use crate::wire::messages::*;
+use crate::wire::{DecodeError, Output, Records, Request, RequestHeader};
 
-/// `bytes` lacks its length, and the reply has one. A client over its quota is kept waiting here.
+/// About what a request's header and fixed-width fields take on the wire.
+const FIXED_BYTES: usize = 64;
+
+/// A request that [`call`] can take without encoding it.
+#[expect(private_bounds, reason = "only this module runs the handler")]
+pub(crate) trait LocalRequest: Api + Clone {
+    /// The bytes in its strings, and its array elements at every depth, for memory accounting.
+    /// Fields that the gateway leaves empty are not counted.
+    fn size(&self) -> (usize, usize);
+
+    /// Puts the records, which a handler returns apart, into the response.
+    fn attach_records(_: &mut Self::Response, _: Bytes) {}
+}
+
+/// Adds up the sizes of an array's elements, and counts the elements themselves.
+fn array_size<'a, T: 'a>(
+    items: impl IntoIterator<Item = &'a T>,
+    size: impl Fn(&T) -> (usize, usize),
+) -> (usize, usize) {
+    (items.into_iter().map(size)).fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1 + 1))
+}
+
+macro_rules! local_requests {
+    ($($request:ty: |$it:pat_param| $size:expr;)*) => {$(
+        impl LocalRequest for $request {
+            fn size(&self) -> (usize, usize) {
+                let $it = self;
+                $size
+            }
+        }
+    )*};
+}
+
+local_requests! {
+    ConsumerGroupDescribeRequest: |it| array_size(&it.group_ids, |id| (id.len(), 0));
+    CreateTopicsRequest: |it| array_size(&it.topics, |topic| {
+        let (bytes, elements) = array_size(&topic.configs, |config| {
+            (config.name.len() + config.value.as_ref().map_or(0, String::len), 0)
+        });
+        (topic.name.len() + bytes, elements)
+    });
+    DescribeConfigsRequest: |it| array_size(&it.resources, |it| (it.resource_name.len(), 0));
+    DescribeGroupsRequest: |it| array_size(&it.groups, |id| (id.len(), 0));
+    FindCoordinatorRequest: |it| (it.key.len(), 0);
+    ListGroupsRequest: |_| (0, 0);
+    ListOffsetsRequest: |it| array_size(&it.topics, |it| (it.name.len(), it.partitions.len()));
+    MetadataRequest: |it| array_size(it.topics.iter().flatten(), |topic| {
+        (topic.name.as_ref().map_or(0, String::len), 0)
+    });
+    OffsetCommitRequest: |it| {
+        let (bytes, elements) = array_size(&it.topics, |it| (it.name.len(), it.partitions.len()));
+        (it.group_id.len() + bytes, elements)
+    };
+    OffsetFetchRequest: |it| (it.group_id.len(), 0);
+}
+
+impl LocalRequest for FetchRequest {
+    fn size(&self) -> (usize, usize) {
+        array_size(&self.topics, |it| (it.topic.len(), it.partitions.len()))
+    }
+
+    fn attach_records(response: &mut FetchResponse, mut records: Bytes) {
+        for data in response
+            .responses
+            .iter_mut()
+            .flat_map(|it| &mut it.partitions)
+        {
+            if let Records::Detached(len) = data.records {
+                data.records = Records::Inline(records.split_to(len));
+            }
+        }
+    }
+}
+
+/// Handles a typed request. A client over its quota waits here.
+pub(crate) async fn call<R: LocalRequest>(
+    shard: &Rc<Shard>,
+    principal: Rc<Principal>,
+    client_id: &str,
+    version: i16,
+    request: R,
+) -> Result<R::Response, Fault> {
+    let (string_bytes, elements) = request.size();
+    let mut memory = shard.memory.requests.take(FIXED_BYTES + string_bytes).await;
+    let began = Instant::now();
+    let context = &Context::new(shard, principal, None, None);
+    context.admit(R::KEY)?;
+    let elements_max = dispatch::elements_max(context);
+    if elements > elements_max {
+        let (api, cause) = (R::NAME, DecodeError::TooManyElements(elements_max));
+        return Err(Fault::Malformed { api, cause });
+    }
+    memory.grow(elements * ELEMENT_BYTES);
+    context.note_client_id(client_id.as_bytes());
+    let mut response = Box::pin(dispatch::execute(context, request, version, memory, began)).await;
+    // A copy, so that the records pin no cache and no memory that other clients' responses need.
+    let records = Vec::from_iter(response.records.iter().map(|slice| &slice[..])).concat();
+    drop((response.records, response.memory));
+    if context.is_muted() {
+        wait_out_throttle(context, records.len()).await;
+    }
+    R::attach_records(&mut response.body, records.into());
+    Ok(response.body)
+}
+
+/// Counts a response of `bytes` as parked memory while it waits.
+async fn wait_out_throttle(context: &Context<'_>, bytes: usize) -> Permit {
+    let mut memory = context.shard.memory.parked.take(0).await;
+    memory.grow(bytes);
+    context.until_unmuted().await;
+    memory
+}
+
+/// Handles an encoded request. `bytes` has no length prefix, and the response has one. A client
+/// over its quota waits here.
 pub(crate) async fn answer(
     shard: &Rc<Shard>,
     slot: Option<&ConnectionSlot>,
@@ -50,9 +165,7 @@ pub(crate) async fn answer(
     // A copy, so that the wait pins no cache and no memory that other clients' replies need.
     let bytes = Vec::from_iter(reply.parts.iter().map(Part::bytes)).concat();
     drop(reply);
-    let mut memory = shard.memory.parked.take(0).await;
-    memory.grow(bytes.len());
-    context.until_unmuted().await;
+    let memory = wait_out_throttle(context, bytes.len()).await;
     let parts = vec![Part::Heap(bytes.into())];
     Ok(Encoded { parts, memory })
 }

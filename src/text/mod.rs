@@ -14,6 +14,7 @@ use futures_util::future::LocalBoxFuture;
 
 use self::command::Command;
 use self::escape::Field;
+use crate::admin::Partition;
 use crate::auth::Principal;
 use crate::gateway::{self, Gateway, NewRecord, Read};
 use crate::io::{Permit, Sender, Socket, now, race, timeout, yield_now};
@@ -169,7 +170,7 @@ impl Session<'_> {
                     only_committed: true,
                 };
                 let (mut count, mut lines) = (0, String::new());
-                let partition = (topic.to_owned(), partition);
+                let partition = Partition::new(topic, partition);
                 let consumed = gateway.consume(&partition, read, |it| {
                     count += 1;
                     let _ = writeln!(

@@ -1,7 +1,8 @@
 //! One topic of a cluster: making it, finding its leaders and removing it. Every call blocks.
 
+use ringmill::admin;
+use ringmill::wire::ErrorCode;
 use ringmill::wire::messages::*;
-use ringmill::wire::{ErrorCode, Uuid};
 
 use super::admin::{Admin, CALL_TIMEOUT};
 use super::routes::{Leadership, Routes};
@@ -40,17 +41,12 @@ impl Cluster {
         replicas: i16,
         configs: &[(String, String)],
     ) -> Result<bool> {
-        let config = |(name, value)| CreatableTopicConfig {
-            name,
-            value: Some(value),
-        };
-        let topic = CreatableTopic {
-            name: self.topic.clone(),
-            num_partitions: partitions,
-            replication_factor: replicas,
-            assignments: Vec::new(),
-            configs: configs.iter().cloned().map(config).collect(),
-        };
+        let topic = admin::creatable_topic(
+            &self.topic,
+            Some(partitions),
+            Some(replicas),
+            configs.to_vec(),
+        );
         let request = CreateTopicsRequest {
             topics: vec![topic],
             timeout_ms: BROKER_TIMEOUT_MS,
@@ -67,14 +63,7 @@ impl Cluster {
     }
 
     pub fn delete_topic(&mut self) -> Result<()> {
-        let request = DeleteTopicsRequest {
-            topics: vec![DeleteTopicState {
-                name: Some(self.topic.clone()),
-                topic_id: Uuid::ZERO,
-            }],
-            topic_names: vec![self.topic.clone()],
-            timeout_ms: BROKER_TIMEOUT_MS,
-        };
+        let request = admin::delete_topic(&self.topic, BROKER_TIMEOUT_MS);
         let result = only(self.controller()?.call(&request)?.responses)?;
         Error::check(result.error_code, &result.error_message, || {
             format!("delete topic {:?}", self.topic)
@@ -135,15 +124,7 @@ impl Cluster {
 }
 
 pub(super) fn metadata_request(topics: &[&str]) -> MetadataRequest {
-    let wanted = |name: &&str| MetadataRequestTopic {
-        name: Some((*name).to_owned()),
-        topic_id: Uuid::ZERO,
-    };
-    MetadataRequest {
-        topics: Some(topics.iter().map(wanted).collect()),
-        allow_auto_topic_creation: false,
-        ..Default::default()
-    }
+    admin::metadata(Some(topics), false)
 }
 
 pub(super) fn address_of(broker: &MetadataResponseBroker) -> String {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use ringmill::admin::{self, ClassicMember};
 use ringmill::wire::ErrorCode;
 use ringmill::wire::messages::*;
 
@@ -39,31 +40,18 @@ impl Cluster {
         }
     }
 
-    pub fn delete_group(
+    pub fn delete_group<'a>(
         &mut self,
         group: &str,
-        members: impl Iterator<Item = String>,
+        members: impl Iterator<Item = &'a ClassicMember>,
     ) -> Result<()> {
         let mut coordinator = Admin::connect(&find_coordinator(&mut self.controller()?, group)?)?;
-        for member_id in members.filter(|id| !id.is_empty()) {
-            let who = MemberIdentity {
-                member_id: member_id.clone(),
-                ..Default::default()
-            };
-            coordinator.call(&LeaveGroupRequest {
-                group_id: group.to_owned(),
-                member_id,
-                members: vec![who],
-            })?;
+        for request in members.filter_map(ClassicMember::leave) {
+            coordinator.call(&request)?;
         }
         let groups_names = vec![group.to_owned()];
-        match only(
-            coordinator
-                .call(&DeleteGroupsRequest { groups_names })?
-                .results,
-        )?
-        .error_code
-        {
+        let reply = coordinator.call(&DeleteGroupsRequest { groups_names })?;
+        match only(reply.results)?.error_code {
             ErrorCode::GROUP_ID_NOT_FOUND => Ok(()),
             code => Error::check(code, &None, || "delete a group".into()),
         }
@@ -74,14 +62,7 @@ impl Cluster {
         let brokers = self.metadata(&metadata_request(&[]))?.brokers;
         let broker = brokers.iter().min_by_key(|it| it.node_id);
         let broker = broker.ok_or_else(|| Error::bad_reply("it lists no broker"))?;
-        let request = DescribeConfigsRequest {
-            resources: vec![DescribeConfigsResource {
-                resource_type: BROKER_RESOURCE,
-                resource_name: broker.node_id.to_string(),
-                configuration_keys: None,
-            }],
-            ..Default::default()
-        };
+        let request = admin::describe_configs(BROKER_RESOURCE, &broker.node_id.to_string());
         let configs = only(Admin::connect(&address_of(broker))?.call(&request)?.results)?.configs;
         Ok(configs
             .into_iter()

@@ -185,7 +185,7 @@ impl<'a> Engine<'a> {
 
     pub fn remove_groups(&mut self) {
         for subscription in &self.links.subscriptions {
-            let members = subscription.members.iter().map(|it| it.id.clone());
+            let members = subscription.members.iter().map(|it| &it.state);
             if let Some(group) = &subscription.group
                 && let Err(error) = self.clusters[subscription.topic].delete_group(group, members)
             {

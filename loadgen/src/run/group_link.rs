@@ -2,7 +2,8 @@
 //! It speaks the classic protocol, which every broker has.
 
 use bytes::Bytes;
-use ringmill::wire::embedded::{self, Assignment, NamedPartitions};
+use ringmill::admin;
+use ringmill::wire::embedded::{Assignment, NamedPartitions};
 use ringmill::wire::messages::*;
 use ringmill::wire::{ErrorCode, Request, Versioned};
 
@@ -87,100 +88,51 @@ impl GroupLink {
         }
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let (id, version) = (self.correlation_id, self.versions[self.step as usize]);
-        let group_id = group.group.clone().unwrap_or_default();
-        let member_id = group.members[self.consumer].id.clone();
-        let generation_id = self.joined.generation_id;
+        let member = &group.members[self.consumer].state;
         match self.step {
             Step::Join => {
+                let request = member.join(
+                    &self.topic,
+                    PROTOCOL,
+                    SESSION_TIMEOUT_MS,
+                    REBALANCE_TIMEOUT_MS,
+                );
                 group.release(self.consumer);
-                connection.queue(id, version, &self.join(group_id, member_id));
+                connection.queue(id, version, &request);
             }
             Step::Sync => {
-                let request = SyncGroupRequest {
-                    group_id,
-                    generation_id,
-                    member_id,
-                    protocol_type: Some(embedded::PROTOCOL_TYPE.to_owned()),
-                    protocol_name: Some(PROTOCOL.to_owned()),
-                    assignments: self.assignments(group.positions.len()),
-                    ..Default::default()
-                };
-                connection.queue(id, version, &request);
+                let assignments = self.assign_round_robin(group.positions.len());
+                connection.queue(
+                    id,
+                    version,
+                    &member.sync(Some(PROTOCOL.to_owned()), assignments),
+                );
             }
-            Step::Heartbeat => {
-                let request = HeartbeatRequest {
-                    group_id,
-                    generation_id,
-                    member_id,
-                    ..Default::default()
-                };
-                connection.queue(id, version, &request);
-            }
+            Step::Heartbeat => connection.queue(id, version, &member.heartbeat()),
             Step::Commit => {
-                let request = OffsetCommitRequest {
-                    group_id,
-                    generation_id_or_member_epoch: generation_id,
-                    member_id,
-                    topics: vec![self.offsets(group)],
-                    ..Default::default()
-                };
-                connection.queue(id, version, &request);
+                let offsets = ((0..).zip(&group.positions))
+                    .filter(|(_, it)| it.reader == Some(self.consumer))
+                    .map(|(partition, it)| (partition, it.offset));
+                let topic = admin::commit_topic(self.topic.clone(), offsets);
+                connection.queue(id, version, &member.commit(vec![topic]));
             }
         }
         connection.flush()
     }
 
-    fn join(&self, group_id: String, member_id: String) -> JoinGroupRequest {
-        let subscription = embedded::Subscription {
-            topics: vec![self.topic.clone()],
-            ..Default::default()
-        };
-        JoinGroupRequest {
-            group_id,
-            session_timeout_ms: SESSION_TIMEOUT_MS,
-            rebalance_timeout_ms: REBALANCE_TIMEOUT_MS,
-            member_id,
-            protocol_type: embedded::PROTOCOL_TYPE.to_owned(),
-            protocols: vec![JoinGroupRequestProtocol {
-                name: PROTOCOL.to_owned(),
-                metadata: subscription.to_bytes(0),
-            }],
-            ..Default::default()
-        }
-    }
-
-    /// Empty unless this member is the leader.
-    fn assignments(&self, partitions: usize) -> Vec<SyncGroupRequestAssignment> {
+    /// Empty unless this member is the group leader.
+    fn assign_round_robin(&self, partitions: usize) -> impl Iterator<Item = (&str, Assignment)> {
         let members = &self.joined.members;
-        let assign = |(seat, member): (i32, &JoinGroupResponseMember)| {
+        (0..).zip(members).map(move |(first, member)| {
             let assignment = Assignment {
                 assigned_partitions: vec![NamedPartitions {
                     topic: self.topic.clone(),
-                    partitions: (seat..partitions as i32).step_by(members.len()).collect(),
+                    partitions: (first..partitions as i32).step_by(members.len()).collect(),
                 }],
                 user_data: None,
             };
-            SyncGroupRequestAssignment {
-                member_id: member.member_id.clone(),
-                assignment: assignment.to_bytes(0),
-            }
-        };
-        (0..).zip(members).map(assign).collect()
-    }
-
-    fn offsets(&self, group: &Subscription) -> OffsetCommitRequestTopic {
-        let own = (0..)
-            .zip(&group.positions)
-            .filter(|(_, it)| it.reader == Some(self.consumer));
-        let partitions = own.map(|(partition_index, position)| OffsetCommitRequestPartition {
-            partition_index,
-            committed_offset: position.offset,
-            ..Default::default()
-        });
-        OffsetCommitRequestTopic {
-            name: self.topic.clone(),
-            partitions: partitions.collect(),
-        }
+            (member.member_id.as_str(), assignment)
+        })
     }
 
     fn decode<R: Request>(&self, frame: Bytes) -> Result<R::Response> {
@@ -193,11 +145,7 @@ impl GroupLink {
             Step::Join => {
                 // A copy, since the reply is kept and the connection wants its buffer back.
                 self.joined = self.decode::<JoinGroupRequest>(Bytes::copy_from_slice(&frame))?;
-                if let ErrorCode::NONE | ErrorCode::MEMBER_ID_REQUIRED = self.joined.error_code {
-                    group.members[self.consumer]
-                        .id
-                        .clone_from(&self.joined.member_id);
-                }
+                group.members[self.consumer].state.on_join(&self.joined);
                 (self.joined.error_code, Step::Sync, now)
             }
             Step::Sync => {
@@ -223,13 +171,11 @@ impl GroupLink {
         };
         (self.step, self.due) = match code {
             ErrorCode::NONE => (next, Some(due)),
-            ErrorCode::MEMBER_ID_REQUIRED
-            | ErrorCode::REBALANCE_IN_PROGRESS
-            | ErrorCode::ILLEGAL_GENERATION => (Step::Join, Some(now)),
             ErrorCode::UNKNOWN_MEMBER_ID | ErrorCode::GROUP_ID_NOT_FOUND => {
-                group.members[self.consumer].id.clear();
+                group.members[self.consumer].state.id.clear();
                 (Step::Join, Some(now))
             }
+            _ if admin::requires_rejoin(code) => (Step::Join, Some(now)),
             _ => return Error::check(code, &None, || "serve a consumer group".into()),
         };
         Ok(())

@@ -1,5 +1,7 @@
 //! Consumers that between them read every record of one topic once.
 
+use ringmill::admin::ClassicMember;
+
 use super::clock::Nanos;
 use crate::workload::Workload;
 
@@ -15,9 +17,9 @@ pub struct Position {
 }
 
 /// A consumer's place in its group. It outlasts a connection.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Member {
-    pub id: String,
+    pub state: ClassicMember,
     /// While it has an assignment.
     pub generation: Option<i32>,
 }
@@ -51,12 +53,18 @@ impl Subscription {
             at_end_since: None,
             reader: group.is_none().then_some(partition % consumers),
         };
+        let member = |group: &String| Member {
+            state: ClassicMember::new(group),
+            generation: None,
+        };
         Self {
             topic,
             number,
             moved_at: 0,
             positions: start_offsets.iter().enumerate().map(position).collect(),
-            members: vec![Member::default(); if group.is_some() { consumers } else { 0 }],
+            members: group
+                .as_ref()
+                .map_or_else(Vec::new, |it| vec![member(it); consumers]),
             group,
         }
     }

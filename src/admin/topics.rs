@@ -1,0 +1,61 @@
+//! Requests about topics and configs.
+
+use crate::wire::Uuid;
+use crate::wire::messages::*;
+
+/// `None` asks for every topic.
+pub fn metadata(topics: Option<&[&str]>, allow_auto_topic_creation: bool) -> MetadataRequest {
+    let by_name = |name: &&str| MetadataRequestTopic {
+        name: Some((*name).to_owned()),
+        topic_id: Uuid::ZERO,
+    };
+    MetadataRequest {
+        topics: topics.map(|names| names.iter().map(by_name).collect()),
+        allow_auto_topic_creation,
+        ..Default::default()
+    }
+}
+
+/// A count of `None` takes the broker's default.
+pub fn creatable_topic(
+    name: &str,
+    partitions: Option<i32>,
+    replicas: Option<i16>,
+    configs: impl IntoIterator<Item = (String, String)>,
+) -> CreatableTopic {
+    let config = |(name, value)| CreatableTopicConfig {
+        name,
+        value: Some(value),
+    };
+    CreatableTopic {
+        name: name.to_owned(),
+        num_partitions: partitions.unwrap_or(-1),
+        replication_factor: replicas.unwrap_or(-1),
+        assignments: Vec::new(),
+        configs: configs.into_iter().map(config).collect(),
+    }
+}
+
+/// Fills in the layouts from before and after version 6.
+pub fn delete_topic(name: &str, timeout_ms: i32) -> DeleteTopicsRequest {
+    DeleteTopicsRequest {
+        topics: vec![DeleteTopicState {
+            name: Some(name.to_owned()),
+            topic_id: Uuid::ZERO,
+        }],
+        topic_names: vec![name.to_owned()],
+        timeout_ms,
+    }
+}
+
+/// Asks for every config of one resource.
+pub fn describe_configs(resource_type: i8, name: &str) -> DescribeConfigsRequest {
+    DescribeConfigsRequest {
+        resources: vec![DescribeConfigsResource {
+            resource_type,
+            resource_name: name.to_owned(),
+            configuration_keys: None,
+        }],
+        ..Default::default()
+    }
+}
