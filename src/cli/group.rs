@@ -98,7 +98,7 @@ impl Groups {
             Command::Describe { group } => describe(client, &group)?.print(format),
             Command::Seek(seek) => seek.run(client)?.print(format),
             Command::Delete { groups, topic } => for_each(&groups, |group| {
-                let words = match &topic {
+                let message = match &topic {
                     None => {
                         (client.delete_group(group)).map(|()| format!("Deleted group {group}."))
                     }
@@ -109,7 +109,7 @@ impl Groups {
                     }
                 };
                 let json = json!({ "group": group, "topic": topic, "status": "deleted" });
-                format.confirm(words?, json)
+                format.confirm(message?, json)
             }),
         }
     }
@@ -152,7 +152,7 @@ fn describe(client: &mut Client, name: &str) -> Outcome<Report> {
         ]
     });
     let columns = "topic partition committed_offset high_watermark lag member_id";
-    // Unknown while any part is, since too low a figure would hide an outage.
+    // The total is unknown if any partition's lag is, since too low a number would hide an outage.
     let total = (committed.keys()).try_fold(0i64, |sum, it| Some(sum.saturating_add(lag(it)?)));
     Ok(Report::default()
         .fact("group", name)
@@ -182,7 +182,7 @@ impl Seek {
     fn run(self, client: &mut Client) -> Outcome<Table> {
         let name = &self.group;
         let members = match client.group(name) {
-            // Seeking makes the group, so that it can start from a chosen place.
+            // Seeking creates the group, so that it can start from a chosen position.
             Err(Error::Missing(_)) if !self.topic.is_empty() => 0,
             group => group?.members.len(),
         };
@@ -205,7 +205,7 @@ impl Seek {
         for topic in topics {
             partitions.extend(client.topic(topic)?.select(&self.partition)?);
         }
-        let offsets = client.locate(&partitions, self.to, Isolation::Uncommitted)?;
+        let offsets = client.resolve_offsets(&partitions, self.to, Isolation::Uncommitted)?;
         if !self.dry_run {
             client.commit(name, &offsets)?;
         }

@@ -160,7 +160,7 @@ impl Create {
         let topic =
             admin::creatable_topic(name, self.partitions, self.replicas, self.config.clone());
         let created = client.create_topic(topic);
-        let (topic, status, words) = match created {
+        let (topic, status, prefix) = match created {
             Err(it) if self.if_not_exists && it.code() == Some(ErrorCode::TOPIC_ALREADY_EXISTS) => {
                 (Some(client.topic(name)?), "exists", "There already is a")
             }
@@ -168,18 +168,18 @@ impl Create {
         };
         let Some(topic) = topic else {
             return format.confirm(
-                format_args!("{words} topic {name}."),
+                format_args!("{prefix} topic {name}."),
                 json!({ "topic": name, "status": status }),
             );
         };
         let (partitions, replicas) = (topic.partitions.len(), replicas(&topic));
-        let shape = [
+        let layout = [
             counted(partitions, "partition"),
             counted(replicas, "replica"),
         ]
         .join(" of ");
         format.confirm(
-            format_args!("{words} topic {name}, with {shape}."),
+            format_args!("{prefix} topic {name}, with {layout}."),
             json!({ "topic": name, "status": status, "partition_count": partitions, "replication_factor": replicas }),
         )
     }
@@ -237,20 +237,20 @@ fn describe(client: &mut Client, name: &str, all_settings: bool) -> Outcome<Repo
 impl Alter {
     fn run(self, client: &mut Client, format: Format) -> Outcome {
         let name = &self.name;
-        let had = client.topic(name)?.partitions.len() as i32;
-        let wanted = self.partitions.unwrap_or(had);
-        if wanted < had {
-            let why = format!("topic {name:?} has {had} partitions, and none can be removed");
+        let current = client.topic(name)?.partitions.len() as i32;
+        let wanted = self.partitions.unwrap_or(current);
+        if wanted < current {
+            let why = format!("topic {name:?} has {current} partitions, and none can be removed");
             return Err(Failure::Other(why));
         }
         let set = self.config.iter().map(|(key, it)| (&**key, Some(&**it)));
         let edits = Vec::from_iter(set.chain(self.unset.iter().map(|key| (&**key, None))));
-        // Settings first, since partitions cannot be taken back if a setting is refused.
+        // Configs go first, since added partitions cannot be removed if a config is rejected.
         if !edits.is_empty() {
             client.configure(name, &edits)?;
         }
-        if wanted > had {
-            client.grow_topic(name, wanted)?;
+        if wanted > current {
+            client.create_partitions(name, wanted)?;
         }
         let json = json!({ "topic": name, "status": "altered", "partition_count": wanted });
         format.confirm(format_args!("Altered topic {name}."), json)
@@ -260,11 +260,13 @@ impl Alter {
 impl Trim {
     fn run(self, client: &mut Client) -> Outcome<Table> {
         let partitions = client.topic(&self.name)?.select(&self.partition)?;
-        let starts = client.locate(&partitions, Position::Earliest, Isolation::Uncommitted)?;
-        let mut cuts = client.locate(&partitions, self.before, Isolation::Uncommitted)?;
-        // A slip of the finger must not empty a partition.
+        let starts =
+            client.resolve_offsets(&partitions, Position::Earliest, Isolation::Uncommitted)?;
+        let mut new_starts =
+            client.resolve_offsets(&partitions, self.before, Isolation::Uncommitted)?;
+        // A mistyped offset must not empty a partition.
         if let Position::Offset(offset) = self.before
-            && let Some((partition, end)) = cuts.iter().find(|(_, end)| **end < offset)
+            && let Some((partition, end)) = new_starts.iter().find(|(_, end)| **end < offset)
         {
             return Err(Failure::Other(format!(
                 "{partition} ends at offset {end}, before {offset}. Choose with --partition, or \
@@ -272,11 +274,16 @@ impl Trim {
             )));
         }
         if !self.dry_run {
-            cuts = client.trim(&cuts)?;
+            new_starts = client.trim(&new_starts)?;
         }
         let rows = starts.iter().map(|(partition, &start)| {
-            let cut = cuts[partition];
-            row![partition.index, start, cut, cut.saturating_sub(start)]
+            let new_start = new_starts[partition];
+            row![
+                partition.index,
+                start,
+                new_start,
+                new_start.saturating_sub(start)
+            ]
         });
         Ok(Table::new("partition old_start new_start deleted", rows))
     }

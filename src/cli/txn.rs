@@ -167,7 +167,7 @@ fn abort(client: &mut Client, id: &str, format: Format) -> Outcome {
         let why = format!("{id:?} has no transaction to abort: its state is {state}");
         return Err(Failure::Other(why));
     }
-    client.init_producer(Some((id, before.transaction_timeout_ms)))?;
+    client.init_producer_id(Some((id, before.transaction_timeout_ms)))?;
     format.confirm(
         format_args!("Aborted the open transaction of {id}, and fenced its producer."),
         json!({ "transactional_id": id, "producer_id": before.producer_id, "status": "aborted" }),
@@ -190,7 +190,7 @@ fn abort_hanging(
             "no open transaction starts at offset {offset} of {partition}; see `ringmill txn producers`"
         )));
     };
-    client.abort_in(partition, &open)?;
+    client.write_abort_marker(partition, &open)?;
     let producer = open.producer_id;
     format.confirm(
         format_args!("Aborted the transaction of producer {producer} in {partition}."),

@@ -1,5 +1,5 @@
-//! One blocking connection, in the newest versions that both sides speak. Requests may be
-//! pipelined; after an error the connection is of no further use.
+//! One blocking connection, using the newest API versions that both sides support. Requests may be
+//! pipelined. After an error the connection cannot be used again.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
@@ -27,7 +27,7 @@ pub fn reply_len(prefix: [u8; FRAME_PREFIX_BYTES]) -> Result<usize> {
     }
 }
 
-/// Decodes a reply, which must be the one awaited.
+/// Decodes a response, which must have the `awaited` correlation id.
 pub fn decode_reply<R: Request>(frame: Bytes, version: i16, awaited: i32) -> Result<R::Response> {
     match wire::decode_response::<R>(frame, version, REPLY_ELEMENTS_MAX) {
         Ok((id, reply)) if id == awaited => Ok(reply),
@@ -38,27 +38,27 @@ pub fn decode_reply<R: Request>(frame: Bytes, version: i16, awaited: i32) -> Res
     }
 }
 
-/// What a broker speaks.
+/// The API versions that a broker supports.
 #[derive(Clone, Default)]
 pub struct Versions(Arc<[ApiVersion]>);
 
 impl Versions {
-    /// The newest common version of `R` that is at most `ceiling`.
-    pub fn newest<R: Request>(&self, ceiling: i16) -> Result<i16> {
-        let theirs = self.0.iter().find(|api| api.api_key == R::KEY);
-        let common = theirs.and_then(|api| {
-            (api.min_version..=api.max_version.min(ceiling))
+    /// The newest common version of `R` that is at most `version_max`.
+    pub fn newest<R: Request>(&self, version_max: i16) -> Result<i16> {
+        let supported = self.0.iter().find(|api| api.api_key == R::KEY);
+        let common = supported.and_then(|api| {
+            (api.min_version..=api.max_version.min(version_max))
                 .rfind(|version| R::VERSIONS.contains(version))
         });
         common.ok_or(Error::Unsupported(R::NAME))
     }
 }
 
-/// All that is needed to set a connection up.
+/// The settings for opening connections.
 #[derive(Clone)]
 pub struct Dialer {
     pub client_id: &'static str,
-    /// For each step of the set-up.
+    /// The timeout of each step in setting a connection up.
     pub wait: Duration,
     pub security: Security,
 }
@@ -90,29 +90,29 @@ impl Dialer {
             stream: stream.map_err(|cause| Error::unreachable(address, &cause))?,
             correlation_id: 0,
             versions: Versions::default(),
-            has_account: self.security.account.is_some(),
+            has_credentials: self.security.credentials.is_some(),
         };
         // Every broker answers version 0, and at once.
-        let ticket = connection.send(&ApiVersionsRequest::default(), 0, &[], self.wait)?;
-        let reply = connection.receive::<ApiVersionsRequest>(ticket, self.wait)?;
+        let pending_reply = connection.send(&ApiVersionsRequest::default(), 0, &[], self.wait)?;
+        let reply = connection.receive::<ApiVersionsRequest>(pending_reply, self.wait)?;
         Error::check(reply.error_code, None, || "list the API versions".into())?;
         connection.versions = Versions(reply.api_keys.into());
-        if let Some(account) = &self.security.account {
-            connection.log_in(account, self.wait)?;
+        if let Some(credentials) = &self.security.credentials {
+            connection.log_in(credentials, self.wait)?;
         }
         Ok(connection)
     }
 
-    /// For a caller that does its own framing.
+    /// A connected and authenticated stream, for code that does its own framing.
     pub fn ready_stream(&self, address: &str) -> Result<Stream> {
-        match self.security.account {
+        match self.security.credentials {
             Some(_) => Ok(self.connect(address)?.stream),
             None => (self.stream(address)).map_err(|cause| Error::unreachable(address, &cause)),
         }
     }
 }
 
-/// Stands for a request whose reply is still to come.
+/// A request in flight.
 #[derive(Clone, Copy)]
 pub(super) struct PendingReply {
     correlation_id: i32,
@@ -123,7 +123,7 @@ pub struct Connection {
     address: String,
     client_id: &'static str,
     stream: Stream,
-    has_account: bool,
+    has_credentials: bool,
     correlation_id: i32,
     pub versions: Versions,
 }
@@ -135,8 +135,9 @@ impl Connection {
         version_max: i16,
         wait: Duration,
     ) -> Result<R::Response> {
-        let ticket = self.send(request, self.versions.newest::<R>(version_max)?, &[], wait)?;
-        self.receive::<R>(ticket, wait)
+        let pending_reply =
+            self.send(request, self.versions.newest::<R>(version_max)?, &[], wait)?;
+        self.receive::<R>(pending_reply, wait)
     }
 
     /// `detached` are the bytes of the request's `Records::Detached`, in order.
@@ -179,7 +180,7 @@ impl Connection {
     /// Replies come in the order of their requests.
     pub(super) fn receive<R: Request>(
         &mut self,
-        ticket: PendingReply,
+        pending_reply: PendingReply,
         wait: Duration,
     ) -> Result<R::Response> {
         let mut prefix = [0; FRAME_PREFIX_BYTES];
@@ -188,12 +189,18 @@ impl Connection {
             .map_err(|cause| self.lost(&cause))?;
         let mut frame = vec![0; reply_len(prefix)?];
         (self.stream.read_exact(&mut frame)).map_err(|cause| self.lost(&cause))?;
-        decode_reply::<R>(frame.into(), ticket.version, ticket.correlation_id)
+        decode_reply::<R>(
+            frame.into(),
+            pending_reply.version,
+            pending_reply.correlation_id,
+        )
     }
 
     pub(super) fn lost(&self, cause: &io::Error) -> Error {
-        // That is all that a broker does with a client that should have logged in.
-        if cause.kind() == ErrorKind::UnexpectedEof && self.correlation_id == 2 && !self.has_account
+        // A broker just closes the connection of a client that should have authenticated.
+        if cause.kind() == ErrorKind::UnexpectedEof
+            && self.correlation_id == 2
+            && !self.has_credentials
         {
             let cause = io::Error::other("it closed the connection; does it need --user?");
             return Error::unreachable(&self.address, &cause);

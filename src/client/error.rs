@@ -11,7 +11,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     #[error("cannot reach {address}: {cause}")]
     Unreachable { address: String, cause: String },
-    /// By TLS, at either end.
+    /// TLS failed, at either end.
     #[error("cannot connect securely to {address}: {cause}")]
     Insecure { address: String, cause: String },
     #[error("the broker's reply makes no sense: {0}")]
@@ -31,7 +31,7 @@ pub enum Error {
 }
 
 fn reason(code: ErrorCode, message: &Option<String>) -> String {
-    let usual = match code {
+    let default_message = match code {
         ErrorCode::NON_EMPTY_GROUP => "it has members; stop them first",
         ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC => "members of the group read that topic",
         ErrorCode::GROUP_ID_NOT_FOUND => "there is no such group",
@@ -54,7 +54,7 @@ fn reason(code: ErrorCode, message: &Option<String>) -> String {
         _ => "",
     };
     let given = message.as_deref().filter(|text| !text.is_empty());
-    match given.unwrap_or(usual).trim_end_matches('.') {
+    match given.unwrap_or(default_message).trim_end_matches('.') {
         "" => code.to_string(),
         text => format!("{text} ({code})"),
     }
@@ -62,14 +62,14 @@ fn reason(code: ErrorCode, message: &Option<String>) -> String {
 
 impl Error {
     pub fn unreachable(address: &str, cause: &io::Error) -> Self {
-        let is_refusal = cause.kind() == ErrorKind::InvalidData;
+        let is_tls_failure = cause.kind() == ErrorKind::InvalidData;
         let cause = match cause.kind() {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => "it does not answer".to_owned(),
             ErrorKind::UnexpectedEof => "it closed the connection".to_owned(),
             _ => cause.to_string(),
         };
         let address = address.to_owned();
-        if is_refusal {
+        if is_tls_failure {
             return Self::Insecure { address, cause };
         }
         Self::Unreachable { address, cause }
@@ -103,7 +103,7 @@ impl Error {
     }
 
     pub(crate) fn is_transient(&self) -> bool {
-        let may_pass = |code: ErrorCode| {
+        let is_retriable = |code: ErrorCode| {
             code.is_retriable()
                 || [
                     ErrorCode::CONCURRENT_TRANSACTIONS,
@@ -111,7 +111,7 @@ impl Error {
                 ]
                 .contains(&code)
         };
-        matches!(self, Self::Unreachable { .. }) || self.code().is_some_and(may_pass)
+        matches!(self, Self::Unreachable { .. }) || self.code().is_some_and(is_retriable)
     }
 
     pub(crate) fn is_unreachable(&self) -> bool {

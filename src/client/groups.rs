@@ -1,8 +1,8 @@
-//! Consumer groups from outside, and their committed offsets.
+//! Listing, describing and deleting consumer groups, and managing their offsets.
 
 use bytes::Bytes;
 
-use super::routing::Key;
+use super::routing::CoordinatorType;
 use super::{Client, Error, Offsets, Partition, Result, by_topic, only};
 use crate::admin::{self, ClassicMember};
 use crate::wire::ErrorCode;
@@ -31,9 +31,9 @@ fn check(group: &str, verb: &str, code: ErrorCode, message: Option<String>) -> R
 }
 
 impl Client {
-    /// Each with its coordinator, by name.
+    /// Every group with its coordinator, sorted by name.
     pub(crate) fn groups(&mut self) -> Result<Vec<(i32, ListedGroup)>> {
-        let mut groups = self.ask_all(|it, node| {
+        let mut groups = self.call_all_nodes(|it, node| {
             let reply = it.call_node(node, &ListGroupsRequest::default())?;
             Error::check(reply.error_code, None, || {
                 format!("list the groups of node {node}")
@@ -46,7 +46,7 @@ impl Client {
 
     pub(crate) fn group(&mut self, name: &str) -> Result<Group> {
         self.retrying(|it| {
-            let coordinator = it.coordinator(Key::Group, name)?;
+            let coordinator = it.coordinator(CoordinatorType::Group, name)?;
             match it.consumer_group(name, coordinator) {
                 Err(Error::Missing(_) | Error::Unsupported(_)) => {}
                 Err(error) if error.code() == Some(ErrorCode::UNSUPPORTED_VERSION) => {}
@@ -86,11 +86,11 @@ impl Client {
         Ok(Group::of_classic(group, coordinator))
     }
 
-    /// With `stable`, it waits for offsets that a transaction is committing (KIP-447).
-    pub(crate) fn committed(&mut self, group: &str, stable: bool) -> Result<Offsets> {
-        let request = admin::offset_fetch(group, stable);
+    /// With `require_stable`, it waits for offsets that a transaction is committing (KIP-447).
+    pub(crate) fn committed(&mut self, group: &str, require_stable: bool) -> Result<Offsets> {
+        let request = admin::offset_fetch(group, require_stable);
         self.retrying(|it| {
-            let reply = it.call_coordinator(Key::Group, group, &request)?;
+            let reply = it.call_coordinator(CoordinatorType::Group, group, &request)?;
             let partitions = reply.topics.iter().flat_map(|topic| &topic.partitions);
             for code in std::iter::once(reply.error_code).chain(partitions.map(|it| it.error_code))
             {
@@ -100,7 +100,7 @@ impl Client {
         })
     }
 
-    /// For a group without members.
+    /// Commits for a group that has no members.
     pub(crate) fn commit(&mut self, group: &str, offsets: &Offsets) -> Result<()> {
         self.commit_as(&ClassicMember::new(group), offsets)
     }
@@ -110,7 +110,9 @@ impl Client {
         let request = member.commit(by_topic(offsets, admin::commit_topic));
         let group = &member.group;
         self.retrying(|it| {
-            let topics = it.call_coordinator(Key::Group, group, &request)?.topics;
+            let topics = it
+                .call_coordinator(CoordinatorType::Group, group, &request)?
+                .topics;
             let what = || format!("commit the offsets of group {group:?}");
             (topics.iter().flat_map(|topic| &topic.partitions))
                 .try_for_each(|it| Error::check(it.error_code, None, what))
@@ -122,25 +124,28 @@ impl Client {
             groups_names: vec![group.to_owned()],
         };
         self.retrying(|it| {
-            let result = only(it.call_coordinator(Key::Group, group, &request)?.results)?;
+            let result = only(
+                it.call_coordinator(CoordinatorType::Group, group, &request)?
+                    .results,
+            )?;
             check(group, "delete", result.error_code, None)
         })
     }
 
     pub(crate) fn delete_offsets(&mut self, group: &str, partitions: &[Partition]) -> Result<()> {
-        let doomed = partitions.iter().map(|it| {
+        let to_delete = partitions.iter().map(|it| {
             let partition_index = it.index;
             (it, OffsetDeleteRequestPartition { partition_index })
         });
         let request = OffsetDeleteRequest {
             group_id: group.to_owned(),
-            topics: by_topic(doomed, |name, partitions| OffsetDeleteRequestTopic {
+            topics: by_topic(to_delete, |name, partitions| OffsetDeleteRequestTopic {
                 name,
                 partitions,
             }),
         };
         self.retrying(|it| {
-            let reply = it.call_coordinator(Key::Group, group, &request)?;
+            let reply = it.call_coordinator(CoordinatorType::Group, group, &request)?;
             let partitions = reply.topics.iter().flat_map(|topic| &topic.partitions);
             (partitions.map(|it| it.error_code).chain([reply.error_code]))
                 .try_for_each(|code| check(group, "delete offsets of", code, None))

@@ -1,20 +1,23 @@
-//! Asks partitions' leaders, each once for all that it leads.
+//! Sends each leader one request for all the partitions that it leads.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::routing::Patience;
+use super::routing::Backoff;
 use super::{Client, Error, Partition, Result};
 use crate::wire::ErrorCode;
 
-/// A table is better with a gap for an offline partition than late.
-const GLANCE: Duration = Duration::from_secs(1);
+/// Short, so that an offline partition leaves a gap in a table instead of delaying it.
+const BEST_EFFORT_TIMEOUT: Duration = Duration::from_secs(1);
 
-type Answers<T> = BTreeMap<Partition, Result<T>>;
+type PartitionResults<T> = BTreeMap<Partition, Result<T>>;
 
-/// Makes the request for one leader's partitions, and returns what it says of each.
-pub(super) trait Ask<T>: Fn(&mut Client, i32, &[&Partition]) -> Result<Answers<T>> {}
-impl<T, F: Fn(&mut Client, i32, &[&Partition]) -> Result<Answers<T>>> Ask<T> for F {}
+/// Sends the request for one leader's partitions, and returns each partition's result.
+pub(super) trait LeaderCall<T>:
+    Fn(&mut Client, i32, &[&Partition]) -> Result<PartitionResults<T>>
+{
+}
+impl<T, F: Fn(&mut Client, i32, &[&Partition]) -> Result<PartitionResults<T>>> LeaderCall<T> for F {}
 
 pub(super) fn leaderless(partition: &Partition) -> Error {
     let what = format!("use {partition}");
@@ -23,55 +26,61 @@ pub(super) fn leaderless(partition: &Partition) -> Error {
 
 impl Client {
     /// Fails unless every partition answers.
-    pub(super) fn ask_leaders<T>(
+    pub(super) fn call_leaders<T>(
         &mut self,
         partitions: &[Partition],
-        ask: impl Ask<T>,
+        call: impl LeaderCall<T>,
     ) -> Result<BTreeMap<Partition, T>> {
-        let mut answers = BTreeMap::new();
-        let patience = self.patience();
-        self.gather(partitions, patience, ask, &mut answers)?;
-        Ok(answers)
+        let mut results = BTreeMap::new();
+        let backoff = self.backoff();
+        self.call_until_done(partitions, backoff, call, &mut results)?;
+        Ok(results)
     }
 
     /// Leaves out the partitions that do not answer soon.
-    pub(super) fn glance_at_leaders<T>(
+    pub(super) fn try_call_leaders<T>(
         &mut self,
         partitions: &[Partition],
-        ask: impl Ask<T>,
+        call: impl LeaderCall<T>,
     ) -> BTreeMap<Partition, T> {
-        let mut answers = BTreeMap::new();
-        let _ = self.gather(partitions, Patience::new(GLANCE), ask, &mut answers);
-        answers
+        let mut results = BTreeMap::new();
+        let _ = self.call_until_done(
+            partitions,
+            Backoff::new(BEST_EFFORT_TIMEOUT),
+            call,
+            &mut results,
+        );
+        results
     }
 
-    fn gather<T>(
+    fn call_until_done<T>(
         &mut self,
         partitions: &[Partition],
-        mut patience: Patience,
-        ask: impl Ask<T>,
-        answers: &mut BTreeMap<Partition, T>,
+        mut backoff: Backoff,
+        call: impl LeaderCall<T>,
+        results: &mut BTreeMap<Partition, T>,
     ) -> Result<()> {
         loop {
-            let open = Vec::from_iter(partitions.iter().filter(|it| !answers.contains_key(it)));
-            if open.is_empty() {
+            let unanswered =
+                Vec::from_iter(partitions.iter().filter(|it| !results.contains_key(it)));
+            if unanswered.is_empty() {
                 return Ok(());
             }
             let failures = self
-                .round(&open, &ask, answers)
+                .call_once(&unanswered, &call, results)
                 .unwrap_or_else(|it| vec![it]);
             if let Some(worst) = failures.into_iter().min_by_key(Error::is_transient) {
-                self.back_off(&mut patience, worst)?;
+                self.back_off(&mut backoff, worst)?;
             }
         }
     }
 
     /// Returns the failures of single leaders and partitions.
-    fn round<T>(
+    fn call_once<T>(
         &mut self,
         partitions: &[&Partition],
-        ask: &impl Ask<T>,
-        answers: &mut BTreeMap<Partition, T>,
+        call: &impl LeaderCall<T>,
+        results: &mut BTreeMap<Partition, T>,
     ) -> Result<Vec<Error>> {
         let names = Vec::from_iter(BTreeSet::from_iter(partitions.iter().map(|it| &*it.topic)));
         let mut leaders = BTreeMap::new();
@@ -90,12 +99,13 @@ impl Client {
             }
         }
         for (node, partitions) in led {
-            let Ok(mut given) = ask(self, node, &partitions).map_err(|it| failures.push(it)) else {
+            let Ok(mut response) = call(self, node, &partitions).map_err(|it| failures.push(it))
+            else {
                 continue;
             };
             for partition in partitions {
-                match given.remove(partition) {
-                    Some(Ok(answer)) => drop(answers.insert(partition.clone(), answer)),
+                match response.remove(partition) {
+                    Some(Ok(value)) => drop(results.insert(partition.clone(), value)),
                     Some(Err(error)) => failures.push(error),
                     None => failures.push(Error::BadReply(format!("it leaves out {partition}"))),
                 }
@@ -106,7 +116,7 @@ impl Client {
 }
 
 /// One partition's part of a reply. `verb` completes "cannot ... orders-0".
-pub(super) fn answer<T>(
+pub(super) fn partition_result<T>(
     partition: Partition,
     code: ErrorCode,
     verb: &str,

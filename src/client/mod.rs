@@ -1,8 +1,9 @@
 //! A blocking Kafka client, for the command line and loadgen. It works against any Kafka broker.
 //!
-//! Every connection is made by a [`Dialer`]. An operation of [`Client`] finds the node that
-//! it needs, and retries what may pass by itself for as long as [`Options::timeout`].
+//! Every connection is made by a [`Dialer`]. Each operation of [`Client`] finds the node that it
+//! needs, and retries transient errors until [`Options::timeout`].
 
+mod acls;
 mod connection;
 pub(crate) mod consumer;
 mod error;
@@ -14,7 +15,6 @@ mod offsets;
 pub(crate) mod placement;
 pub(crate) mod producer;
 mod routing;
-mod rules;
 mod security;
 mod stream;
 mod topics;
@@ -32,7 +32,7 @@ pub(crate) use topics::Topic;
 use crate::admin::by_topic;
 pub(crate) use crate::admin::{Offsets, Partition};
 
-/// The answer to a request about one thing.
+/// The single result of a request about one item.
 fn only<T>(answers: Vec<T>) -> Result<T> {
     let answer = answers.into_iter().next();
     answer.ok_or_else(|| Error::BadReply("it leaves out what was asked for".into()))

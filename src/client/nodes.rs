@@ -1,4 +1,4 @@
-//! The nodes of a cluster, its quorum, and moving partitions between them.
+//! A cluster's nodes, its quorum, and partition reassignments.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -39,7 +39,7 @@ impl Client {
             (id, node)
         };
         let metadata = self.retrying(|it| it.metadata(Some(&[]), false))?;
-        // Only newer brokers tell of the nodes that are down (KIP-1073).
+        // Only newer brokers list fenced nodes (KIP-1073).
         let described = self.call_any(&DescribeClusterRequest {
             include_fenced_brokers: true,
             ..Default::default()
@@ -54,7 +54,7 @@ impl Client {
         })
     }
 
-    /// One try, since a cluster without a quorum is worth describing too.
+    /// Does not retry, since a cluster without a quorum is worth describing too.
     pub(crate) fn quorum(&mut self) -> Result<QuorumPartition> {
         let reply = self.call_any(&DescribeQuorumRequest {
             topics: vec![QuorumTopicRequest {
@@ -68,7 +68,7 @@ impl Client {
         Error::check(quorum.error_code, None, what).map(|()| quorum)
     }
 
-    /// `None` if the node does not tell.
+    /// `None` if the node does not describe its log directories.
     pub(crate) fn disk(&mut self, node: i32) -> Option<Disk> {
         let request = DescribeLogDirsRequest { topics: None };
         let reply = self.call_node(node, &request).ok()?;
@@ -98,7 +98,7 @@ impl Client {
     }
 
     pub(crate) fn reassign(&mut self, targets: &Placement) -> Result<()> {
-        let moves = targets.iter().map(|(partition, replicas)| {
+        let reassignments = targets.iter().map(|(partition, replicas)| {
             let target = ReassignablePartition {
                 partition_index: partition.index,
                 replicas: Some(replicas.clone()),
@@ -107,7 +107,7 @@ impl Client {
         });
         let request = AlterPartitionReassignmentsRequest {
             timeout_ms: self.timeout_ms(),
-            topics: by_topic(moves, |name, partitions| ReassignableTopic {
+            topics: by_topic(reassignments, |name, partitions| ReassignableTopic {
                 name,
                 partitions,
             }),
@@ -129,7 +129,7 @@ impl Client {
         })
     }
 
-    /// The partitions that are being moved.
+    /// The partitions with a reassignment in progress.
     pub(crate) fn moving(&mut self) -> Result<BTreeSet<Partition>> {
         self.retrying(|it| {
             let reply = it.call_controller(&ListPartitionReassignmentsRequest::default())?;
@@ -143,7 +143,8 @@ impl Client {
         })
     }
 
-    /// Has each partition led by its first replica, where that is in sync. Returns how many changed.
+    /// Elects each partition's preferred leader, if it is in the ISR. Returns how many leaders
+    /// changed.
     pub(crate) fn elect_preferred(&mut self) -> Result<usize> {
         let request = ElectLeadersRequest {
             election_type: PREFERRED_ELECTION,
@@ -168,12 +169,12 @@ impl Client {
     }
 
     pub(crate) fn unregister(&mut self, broker_id: i32) -> Result<()> {
-        let mut is_repeat = false;
+        let mut was_sent = false;
         self.retrying(|it| {
-            let was_asked = std::mem::replace(&mut is_repeat, true);
+            let is_retry = std::mem::replace(&mut was_sent, true);
             let reply = it.call_controller(&UnregisterBrokerRequest { broker_id })?;
             // A node that is asked to remove itself may be gone before it answers.
-            if was_asked && reply.error_code == ErrorCode::BROKER_ID_NOT_REGISTERED {
+            if is_retry && reply.error_code == ErrorCode::BROKER_ID_NOT_REGISTERED {
                 return Ok(());
             }
             Error::check(reply.error_code, reply.error_message, || {

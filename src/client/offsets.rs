@@ -1,21 +1,21 @@
-//! Places in logs: finding them, and moving a log's start.
+//! Finding offsets, and deleting records.
 
 use std::collections::BTreeMap;
 
-use super::leaders::{Ask, answer};
+use super::leaders::{LeaderCall, partition_result};
 use super::routing::millis;
 use super::{Client, Offsets, Partition, Result, by_topic};
 use crate::admin;
 use crate::wire::messages::*;
 
-/// The discriminant is the protocol's.
+/// The discriminants are the wire values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Isolation {
     Uncommitted = 0,
     Committed = 1,
 }
 
-/// A place in each partition of a topic.
+/// A position in each partition of a topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Position {
     Earliest,
@@ -27,38 +27,39 @@ pub(crate) enum Position {
     Time(i64),
 }
 
-fn list(timestamp: i64, isolation: Isolation) -> impl Ask<i64> {
+fn list(timestamp: i64, isolation: Isolation) -> impl LeaderCall<i64> {
     move |client: &mut Client, node: i32, partitions: &[&Partition]| {
         let mut request = admin::list_offsets(partitions, timestamp, isolation as i8);
-        request.timeout_ms = millis(client.attempt());
+        request.timeout_ms = millis(client.request_timeout());
         let reply = client.call_node(node, &request)?;
-        let check =
-            |(partition, code, offset)| answer(partition, code, "list the offsets of", offset);
+        let check = |(partition, code, offset)| {
+            partition_result(partition, code, "list the offsets of", offset)
+        };
         Ok(admin::listed_offsets(&reply).map(check).collect())
     }
 }
 
 impl Client {
-    /// The start and the end of the logs that are online.
+    /// The log start offsets and high watermarks of the partitions that are online.
     pub(crate) fn bounds(&mut self, partitions: &[Partition]) -> (Offsets, Offsets) {
-        let ends = self.glance_at_leaders(partitions, list(LATEST, Isolation::Uncommitted));
+        let ends = self.try_call_leaders(partitions, list(LATEST, Isolation::Uncommitted));
         let online = Vec::from_iter(ends.keys().cloned());
-        let starts = self.glance_at_leaders(&online, list(EARLIEST, Isolation::Uncommitted));
+        let starts = self.try_call_leaders(&online, list(EARLIEST, Isolation::Uncommitted));
         (starts, ends)
     }
 
     /// The offset of `position` in each partition, or the nearest one that its log has.
-    pub(crate) fn locate(
+    pub(crate) fn resolve_offsets(
         &mut self,
         partitions: &[Partition],
         position: Position,
         isolation: Isolation,
     ) -> Result<Offsets> {
-        let mut at = |timestamp| self.ask_leaders(partitions, list(timestamp, isolation));
+        let mut at = |timestamp| self.call_leaders(partitions, list(timestamp, isolation));
         let (mut ends, others) = match position {
             Position::Earliest => return at(EARLIEST),
             Position::Latest => return at(LATEST),
-            // The end is taken first, so that a record that comes in between is not passed over.
+            // The end is read first, so that a record appended in between is not skipped.
             Position::Time(time) => (at(LATEST)?, at(time.max(0))?),
             Position::Offset(_) | Position::FromEnd(_) => (at(LATEST)?, at(EARLIEST)?),
         };
@@ -75,27 +76,27 @@ impl Client {
 
     /// Deletes the records before these offsets, and returns the logs' starts.
     pub(crate) fn trim(&mut self, before: &Offsets) -> Result<Offsets> {
-        let ask = |client: &mut Self, node: i32, partitions: &[&Partition]| {
-            let cut = |partition: &Partition| DeleteRecordsPartition {
+        let call = |client: &mut Self, node: i32, partitions: &[&Partition]| {
+            let to_delete = |partition: &Partition| DeleteRecordsPartition {
                 partition_index: partition.index,
                 offset: before[partition],
             };
             let request = DeleteRecordsRequest {
                 topics: by_topic(
-                    partitions.iter().map(|&it| (it, cut(it))),
+                    partitions.iter().map(|&it| (it, to_delete(it))),
                     |name, partitions| DeleteRecordsTopic { name, partitions },
                 ),
-                timeout_ms: millis(client.attempt()),
+                timeout_ms: millis(client.request_timeout()),
             };
-            let mut answers = BTreeMap::new();
+            let mut results = BTreeMap::new();
             for topic in client.call_node(node, &request)?.topics {
-                answers.extend(topic.partitions.iter().map(|it| {
+                results.extend(topic.partitions.iter().map(|it| {
                     let partition = Partition::new(&topic.name, it.partition_index);
-                    answer(partition, it.error_code, "trim", it.low_watermark)
+                    partition_result(partition, it.error_code, "trim", it.low_watermark)
                 }));
             }
-            Ok(answers)
+            Ok(results)
         };
-        self.ask_leaders(&Vec::from_iter(before.keys().cloned()), ask)
+        self.call_leaders(&Vec::from_iter(before.keys().cloned()), call)
     }
 }

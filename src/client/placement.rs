@@ -42,24 +42,30 @@ impl<'a> Load<'a> {
         )
     }
 
-    /// Gives what `from` has to the best of `candidates`: `from` itself, if it is one and no other
-    /// is better. `crowding` counts before the load.
-    fn hand_on(
+    /// Moves one unit of load from `from` to the best of `candidates`. A tie goes to `from`, if it
+    /// is a candidate. `rack_conflicts` outweighs load.
+    fn transfer(
         &mut self,
         partition: &'a Partition,
         from: i32,
         candidates: impl Iterator<Item = i32>,
-        crowding: impl Fn(i32) -> usize,
+        rack_conflicts: impl Fn(i32) -> usize,
     ) -> Option<i32> {
         self.add(partition, from, -1);
-        let cost = |node: &i32| (crowding(*node), self.at(partition, *node), *node != from);
+        let cost = |node: &i32| {
+            (
+                rack_conflicts(*node),
+                self.at(partition, *node),
+                *node != from,
+            )
+        };
         let best = candidates.min_by_key(cost)?;
         self.add(partition, best, 1);
         Some(best)
     }
 
     /// The best node for the replica in `slot`.
-    fn rehouse(
+    fn relocate(
         &mut self,
         partition: &'a Partition,
         replicas: &[i32],
@@ -69,11 +75,11 @@ impl<'a> Load<'a> {
         let from = replicas[slot];
         let others = || replicas.iter().filter(|node| **node != from);
         let free = (racks.keys().copied()).filter(|node| others().all(|other| other != node));
-        let rack_mates = |node| {
-            let is_mate = |other: &&i32| racks.get(other) == racks.get(&node);
-            others().filter(is_mate).count()
+        let same_rack_count = |node| {
+            let is_same_rack = |other: &&i32| racks.get(other) == racks.get(&node);
+            others().filter(is_same_rack).count()
         };
-        self.hand_on(partition, from, free, rack_mates)
+        self.transfer(partition, from, free, same_rack_count)
     }
 }
 
@@ -86,42 +92,42 @@ fn changes(now: &Placement, draft: Vec<(&Partition, Vec<i32>)>) -> Placement {
     changed.map(|(it, to)| (it.clone(), to)).collect()
 }
 
-/// The partitions to change, so that the nodes in `racks` hold and lead alike. Replicas on other
-/// nodes stay where they are.
+/// The reassignments that even out replicas and leaders over the nodes in `racks`. Replicas on
+/// other nodes stay where they are.
 pub(crate) fn rebalance(now: &Placement, racks: &Racks) -> Placement {
     let mut draft = draft(now);
-    // Each change lowers the crowding or a sum of squared loads, so both loops end.
-    let (mut load, mut is_settled) = (Load::of(&draft, usize::MAX), false);
-    while !std::mem::replace(&mut is_settled, true) {
+    // Each change lowers the rack conflicts or a sum of squared loads, so both loops end.
+    let (mut load, mut is_stable) = (Load::of(&draft, usize::MAX), false);
+    while !std::mem::replace(&mut is_stable, true) {
         for (partition, replicas) in &mut draft {
             for slot in (0..replicas.len()).rev() {
                 if racks.contains_key(&replicas[slot])
-                    && let Some(node) = load.rehouse(partition, replicas, slot, racks)
+                    && let Some(node) = load.relocate(partition, replicas, slot, racks)
                 {
-                    is_settled &= std::mem::replace(&mut replicas[slot], node) == node;
+                    is_stable &= std::mem::replace(&mut replicas[slot], node) == node;
                 }
             }
         }
     }
-    let (mut load, mut is_settled) = (Load::of(&draft, 1), false);
-    while !std::mem::replace(&mut is_settled, true) {
+    let (mut load, mut is_stable) = (Load::of(&draft, 1), false);
+    while !std::mem::replace(&mut is_stable, true) {
         for (partition, replicas) in &mut draft {
             let Some(&leader) = replicas.first().filter(|node| racks.contains_key(node)) else {
                 continue;
             };
             let up = (replicas.iter().copied()).filter(|node| racks.contains_key(node));
-            let best = load.hand_on(partition, leader, up, |_| 0);
+            let best = load.transfer(partition, leader, up, |_| 0);
             if let Some(slot @ 1..) = replicas.iter().position(|node| Some(*node) == best) {
                 replicas.swap(0, slot);
-                is_settled = false;
+                is_stable = false;
             }
         }
     }
     changes(now, draft)
 }
 
-/// The partitions to change, so that `node` holds none. One that no node in `racks` can take comes
-/// back with a replica fewer.
+/// The reassignments that take every replica off `node`. A partition loses that replica if no node
+/// in `racks` can take it.
 pub(crate) fn drain(now: &Placement, racks: &Racks, node: i32) -> Placement {
     let mut racks = racks.clone();
     racks.remove(&node);
@@ -129,7 +135,7 @@ pub(crate) fn drain(now: &Placement, racks: &Racks, node: i32) -> Placement {
     let mut load = Load::of(&draft, usize::MAX);
     for (partition, replicas) in &mut draft {
         if let Some(slot) = replicas.iter().position(|it| *it == node) {
-            match load.rehouse(partition, replicas, slot, &racks) {
+            match load.relocate(partition, replicas, slot, &racks) {
                 Some(successor) => replicas[slot] = successor,
                 None => drop(replicas.remove(slot)),
             }

@@ -1,4 +1,4 @@
-//! Gets a request to the node that it is for, and tries again for a bounded time.
+//! Routes each request to its node, and retries for a bounded time.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -11,14 +11,14 @@ use crate::config::HostPort;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Request};
 
-const PAUSE_MIN: Duration = Duration::from_millis(10);
-const PAUSE_MAX: Duration = Duration::from_millis(250);
-/// A broker's own answer to a timeout says more than our giving up.
-pub(super) const REPLY_GRACE: Duration = Duration::from_secs(1);
+const BACKOFF_MIN: Duration = Duration::from_millis(10);
+const BACKOFF_MAX: Duration = Duration::from_millis(250);
+/// Extra time for a response, since the broker's own timeout error says more than the client's.
+pub(super) const RESPONSE_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Options {
-    /// Not empty.
+    /// At least one address.
     pub(crate) bootstrap: Vec<HostPort>,
     pub(crate) dialer: Dialer,
     /// How long a failure is retried.
@@ -27,31 +27,31 @@ pub(crate) struct Options {
     pub(crate) stop: Arc<AtomicBool>,
 }
 
-/// What a coordinator is looked up by. The discriminant is the protocol's.
+/// FindCoordinator's key type. The discriminants are the wire values.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Key {
+pub(super) enum CoordinatorType {
     Group = 0,
     Transaction = 1,
 }
 
-/// The time left for a run of failures, counted from the first.
-pub(super) struct Patience {
-    limit: Duration,
+/// The state of a series of retries. The timeout counts from the first failure.
+pub(super) struct Backoff {
+    timeout: Duration,
     since: Option<Instant>,
-    pause: Duration,
+    delay: Duration,
 }
 
-impl Patience {
-    pub(super) fn new(limit: Duration) -> Self {
+impl Backoff {
+    pub(super) fn new(timeout: Duration) -> Self {
         Self {
-            limit,
+            timeout,
             since: None,
-            pause: PAUSE_MIN,
+            delay: BACKOFF_MIN,
         }
     }
 }
 
-/// Later versions of these ask about many keys at once, or name topics by id.
+/// The newest version that this client sends. Later ones batch their keys, or name topics by id.
 pub(super) fn version_max<R: Request>() -> i16 {
     match R::KEY {
         FindCoordinatorRequest::KEY => 3,
@@ -72,12 +72,12 @@ pub(super) fn address(host: &str, port: i32) -> String {
 
 pub(crate) struct Client {
     options: Options,
-    /// The last to answer, then the other bootstrap addresses and nodes heard of.
+    /// The last address to answer, then the other bootstrap addresses and known nodes.
     addresses: VecDeque<String>,
     nodes: BTreeMap<i32, String>,
-    coordinators: BTreeMap<(Key, String), i32>,
+    coordinators: BTreeMap<(CoordinatorType, String), i32>,
     connections: BTreeMap<String, Connection>,
-    /// Until then a failure is most likely a wrong address, and is reported at once.
+    /// Before the first connection, a failure is most likely a wrong address, and is not retried.
     has_connected: bool,
 }
 
@@ -93,7 +93,7 @@ impl Client {
         }
     }
 
-    /// For another thread: it knows the same nodes, and has its own connections.
+    /// A client for another thread, with the same addresses and its own connections.
     pub(super) fn fork(&self) -> Self {
         Self {
             addresses: self.addresses.clone(),
@@ -106,27 +106,27 @@ impl Client {
         self.options.stop.load(Ordering::Relaxed)
     }
 
-    /// How long one answer may take, so that there is time left to ask another node.
-    pub(super) fn attempt(&self) -> Duration {
-        self.options.timeout / 3 + REPLY_GRACE
+    /// The timeout of one request, which leaves time to try another node.
+    pub(super) fn request_timeout(&self) -> Duration {
+        self.options.timeout / 3 + RESPONSE_GRACE
     }
 
-    pub(super) fn patience(&self) -> Patience {
-        Patience::new(self.options.timeout)
+    pub(super) fn backoff(&self) -> Backoff {
+        Backoff::new(self.options.timeout)
     }
 
     /// Pauses before another try, or returns the error if there is to be none.
-    pub(super) fn back_off(&mut self, patience: &mut Patience, error: Error) -> Result<()> {
+    pub(super) fn back_off(&mut self, backoff: &mut Backoff, error: Error) -> Result<()> {
         if !error.is_transient() || !self.has_connected || self.is_stopping() {
             return Err(error);
         }
-        if patience.since.get_or_insert_with(Instant::now).elapsed() >= patience.limit {
-            let (last, after) = (Box::new(error), patience.limit);
+        if backoff.since.get_or_insert_with(Instant::now).elapsed() >= backoff.timeout {
+            let (last, after) = (Box::new(error), backoff.timeout);
             return Err(Error::GaveUp { last, after });
         }
-        std::thread::sleep(patience.pause);
-        patience.pause = (patience.pause * 2).min(PAUSE_MAX);
-        // The node that was asked may be the one that is behind.
+        std::thread::sleep(backoff.delay);
+        backoff.delay = (backoff.delay * 2).min(BACKOFF_MAX);
+        // The node that was asked may have stale metadata.
         self.addresses.rotate_left(1);
         self.coordinators.clear();
         Ok(())
@@ -136,10 +136,10 @@ impl Client {
         &mut self,
         mut work: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let mut patience = self.patience();
+        let mut backoff = self.backoff();
         loop {
             match work(self) {
-                Err(error) => self.back_off(&mut patience, error)?,
+                Err(error) => self.back_off(&mut backoff, error)?,
                 done => return done,
             }
         }
@@ -158,18 +158,19 @@ impl Client {
 
     /// Asks the first node that answers.
     pub(super) fn call_any<R: Request>(&mut self, request: &R) -> Result<R::Response> {
-        let ask = |it: &mut Self| it.call(&it.addresses[0].clone(), request, it.attempt());
-        let mut reply = ask(self);
+        let call = |it: &mut Self| it.call(&it.addresses[0].clone(), request, it.request_timeout());
+        let mut reply = call(self);
         for _ in 1..self.addresses.len() {
             if reply.as_ref().is_err_and(Error::is_unreachable) {
                 self.addresses.rotate_left(1);
-                reply = ask(self);
+                reply = call(self);
             }
         }
         reply
     }
 
-    /// Says where an address came from, since the user never typed it.
+    /// Runs `work` with a node's address. Errors say that it was advertised, since the user never
+    /// typed it.
     fn at_node<T>(
         &mut self,
         node: i32,
@@ -188,13 +189,13 @@ impl Client {
         })
     }
 
-    /// A connection for the caller alone.
+    /// Opens a connection that is not pooled.
     pub(super) fn dial(&mut self, node: i32) -> Result<Connection> {
         self.at_node(node, |it, address| it.options.dialer.connect(address))
     }
 
     pub(super) fn call_node<R: Request>(&mut self, node: i32, request: &R) -> Result<R::Response> {
-        self.call_node_within(node, request, self.attempt())
+        self.call_node_within(node, request, self.request_timeout())
     }
 
     pub(super) fn call_node_within<R: Request>(
@@ -206,17 +207,17 @@ impl Client {
         self.at_node(node, |it, address| it.call(address, request, wait))
     }
 
-    /// What a change may take on the broker.
+    /// The timeout that admin requests pass to the broker.
     pub(super) fn timeout_ms(&self) -> i32 {
         millis(self.options.timeout)
     }
 
     pub(super) fn call_controller<R: Request>(&mut self, request: &R) -> Result<R::Response> {
         let controller = self.metadata(Some(&[]), false)?.controller_id;
-        self.call_node_within(controller, request, self.options.timeout + REPLY_GRACE)
+        self.call_node_within(controller, request, self.options.timeout + RESPONSE_GRACE)
     }
 
-    pub(super) fn coordinator(&mut self, kind: Key, key: &str) -> Result<i32> {
+    pub(super) fn coordinator(&mut self, kind: CoordinatorType, key: &str) -> Result<i32> {
         if let Some(&node) = self.coordinators.get(&(kind, key.to_owned())) {
             return Ok(node);
         }
@@ -228,14 +229,14 @@ impl Client {
         Error::check(found.error_code, found.error_message, || {
             format!("find the coordinator of {key:?}")
         })?;
-        self.learn(found.node_id, address(&found.host, found.port));
+        self.add_node(found.node_id, address(&found.host, found.port));
         (self.coordinators).insert((kind, key.to_owned()), found.node_id);
         Ok(found.node_id)
     }
 
     pub(super) fn call_coordinator<R: Request>(
         &mut self,
-        kind: Key,
+        kind: CoordinatorType,
         key: &str,
         request: &R,
     ) -> Result<R::Response> {
@@ -243,14 +244,14 @@ impl Client {
         self.call_node(node, request)
     }
 
-    fn learn(&mut self, node: i32, address: String) {
+    fn add_node(&mut self, node: i32, address: String) {
         if !self.addresses.contains(&address) {
             self.addresses.push_back(address.clone());
         }
         self.nodes.insert(node, address);
     }
 
-    /// Of all topics for `None`.
+    /// `None` asks for every topic.
     pub(super) fn metadata(
         &mut self,
         topics: Option<&[&str]>,
@@ -258,20 +259,20 @@ impl Client {
     ) -> Result<MetadataResponse> {
         let reply = self.call_any(&admin::metadata(topics, may_create))?;
         for broker in &reply.brokers {
-            self.learn(broker.node_id, address(&broker.host, broker.port));
+            self.add_node(broker.node_id, address(&broker.host, broker.port));
         }
         Ok(reply)
     }
 
-    /// Joins what each live node answers.
-    pub(super) fn ask_all<T>(
+    /// Calls every live node, and concatenates the results.
+    pub(super) fn call_all_nodes<T>(
         &mut self,
-        ask: impl Fn(&mut Self, i32) -> Result<Vec<T>>,
+        call: impl Fn(&mut Self, i32) -> Result<Vec<T>>,
     ) -> Result<Vec<(i32, T)>> {
         self.retrying(|it| {
             let mut all = Vec::new();
             for broker in it.metadata(Some(&[]), false)?.brokers {
-                let answers = ask(it, broker.node_id)?.into_iter();
+                let answers = call(it, broker.node_id)?.into_iter();
                 all.extend(answers.map(|answer| (broker.node_id, answer)));
             }
             Ok(all)

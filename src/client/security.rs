@@ -42,16 +42,16 @@ fn mechanism(name: &str) -> Result<Mechanism, &'static str> {
     Mechanism::named(name).ok_or("expected SCRAM-SHA-256, SCRAM-SHA-512 or PLAIN")
 }
 
-pub(super) struct Account {
+pub(super) struct Credentials {
     pub(super) user: String,
     pub(super) password: Vec<u8>,
     pub(super) mechanism: Mechanism,
-    /// The last salt and iterations, and what they made of the password.
+    /// The last salt and iteration count, and the salted password that they gave.
     salted: Mutex<(Vec<u8>, u32, Vec<u8>)>,
 }
 
-impl Account {
-    /// Remembered, since a load generator opens thousands of connections.
+impl Credentials {
+    /// The salted password. It is cached, since loadgen opens thousands of connections.
     pub(super) fn salted(&self, hash: Hash, salt: &[u8], iterations: u32) -> Vec<u8> {
         let last = &mut *self.salted.lock().unwrap_or_else(PoisonError::into_inner);
         if (&last.0[..], last.1) != (salt, iterations) {
@@ -68,29 +68,29 @@ impl Account {
 #[derive(Clone, Default)]
 pub struct Security {
     pub(super) tls: Option<Arc<ClientConfig>>,
-    pub(super) account: Option<Arc<Account>>,
+    pub(super) credentials: Option<Arc<Credentials>>,
 }
 
 impl Security {
     /// The value of an HTTP `Authorization` header.
     pub fn basic_authorization(&self) -> Option<String> {
         use base64::{Engine, engine::general_purpose::STANDARD};
-        let account = self.account.as_ref()?;
-        let pair = [account.user.as_bytes(), &account.password].join(&b':');
+        let credentials = self.credentials.as_ref()?;
+        let pair = [credentials.user.as_bytes(), &credentials.password].join(&b':');
         Some(format!("Basic {}", STANDARD.encode(pair)))
     }
 }
 
 impl SecurityFlags {
-    /// Reads the files.
+    /// Reads the certificate, key and password files.
     pub fn load(&self) -> io::Result<Security> {
-        let speaks_tls = self.tls || self.tls_ca.is_some() || self.tls_cert.is_some();
+        let uses_tls = self.tls || self.tls_ca.is_some() || self.tls_cert.is_some();
         Ok(Security {
-            tls: speaks_tls.then(|| self.tls_config()).transpose()?,
-            account: self
+            tls: uses_tls.then(|| self.tls_config()).transpose()?,
+            credentials: self
                 .user
                 .as_deref()
-                .map(|it| self.account(it))
+                .map(|it| self.credentials(it))
                 .transpose()?,
         })
     }
@@ -105,17 +105,17 @@ impl SecurityFlags {
         client_config(Trust::of(trusted)?, identity.transpose()?.as_ref())
     }
 
-    fn account(&self, user: &str) -> io::Result<Arc<Account>> {
+    fn credentials(&self, user: &str) -> io::Result<Arc<Credentials>> {
         let from_variable = std::env::var_os(PASSWORD_VARIABLE).filter(|it| !it.is_empty());
         let password = match (&self.password_file, from_variable) {
             (Some(path), _) => read_password(path)?,
             (None, Some(text)) => text.into_encoded_bytes(),
             (None, None) => {
-                let fault = format!("--user needs --password-file or {PASSWORD_VARIABLE}");
-                return Err(io::Error::other(fault));
+                let message = format!("--user needs --password-file or {PASSWORD_VARIABLE}");
+                return Err(io::Error::other(message));
             }
         };
-        Ok(Arc::new(Account {
+        Ok(Arc::new(Credentials {
             user: user.to_owned(),
             password,
             mechanism: self

@@ -1,4 +1,4 @@
-//! Finding, making, changing and removing topics.
+//! Describing, creating, altering and deleting topics.
 
 use std::time::{Duration, Instant};
 
@@ -8,14 +8,14 @@ use crate::admin;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Uuid};
 
-/// Kafka says that a topic is unknown both while it creates it and where it never will.
-const CREATION_WAIT: Duration = Duration::from_secs(3);
+/// Kafka reports an unknown topic both while it auto-creates it and when it never will.
+const AUTO_CREATE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Topic {
     pub(crate) name: String,
     pub(crate) id: Uuid,
     pub(crate) is_internal: bool,
-    /// By index, and not empty.
+    /// Sorted by index, and not empty.
     pub(crate) partitions: Vec<MetadataResponsePartition>,
 }
 
@@ -45,7 +45,7 @@ impl Topic {
         Vec::from_iter(indexes.map(|index| Partition::new(&self.name, index)))
     }
 
-    /// All of them if none is named.
+    /// The partitions with these indexes, or all if `indexes` is empty.
     pub(crate) fn select(&self, indexes: &[i32]) -> Result<Vec<Partition>> {
         let count = self.partitions.len() as i32;
         if let Some(index) = indexes.iter().find(|index| !(0..count).contains(index)) {
@@ -77,13 +77,13 @@ fn check(name: &str, verb: &str, code: ErrorCode, message: Option<String>) -> Re
     }
 }
 
-fn not_yet(name: &str) -> Error {
+fn not_visible_yet(name: &str) -> Error {
     let what = format!("see topic {name:?}");
     Error::refused(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, None, what)
 }
 
 impl Client {
-    /// By name.
+    /// Sorted by name.
     pub(crate) fn topics(&mut self) -> Result<Vec<Topic>> {
         let mut topics = self.retrying(|it| {
             let described = it.metadata(None, false)?.topics;
@@ -93,29 +93,32 @@ impl Client {
         Ok(topics)
     }
 
-    /// One try.
-    pub(super) fn look_up(&mut self, name: &str, may_create: bool) -> Result<Topic> {
+    /// Does not retry.
+    pub(super) fn fetch_topic(&mut self, name: &str, may_create: bool) -> Result<Topic> {
         Topic::new(only(self.metadata(Some(&[name]), may_create)?.topics)?)
     }
 
     pub(crate) fn topic(&mut self, name: &str) -> Result<Topic> {
-        self.retrying(|it| it.look_up(name, false))
+        self.retrying(|it| it.fetch_topic(name, false))
     }
 
     /// Has the broker create a missing topic, if its settings allow that.
     pub(crate) fn topic_or_new(&mut self, name: &str) -> Result<Topic> {
         let started = Instant::now();
-        self.retrying(|it| match it.look_up(name, true) {
-            Err(Error::Missing(_)) if started.elapsed() < CREATION_WAIT => Err(not_yet(name)),
+        self.retrying(|it| match it.fetch_topic(name, true) {
+            Err(Error::Missing(_)) if started.elapsed() < AUTO_CREATE_TIMEOUT => {
+                Err(not_visible_yet(name))
+            }
             other => other,
         })
     }
 
-    /// Kafka answers a change before its brokers know of it, and the next command may be quick.
+    /// Kafka acknowledges a change before its brokers know of it, and the next command may come at
+    /// once.
     fn await_partitions(&mut self, name: &str, count: i32) -> Result<Topic> {
-        self.retrying(|it| match it.look_up(name, false) {
+        self.retrying(|it| match it.fetch_topic(name, false) {
             Ok(topic) if topic.partitions.len() as i32 >= count => Ok(topic),
-            Ok(_) | Err(Error::Missing(_)) => Err(not_yet(name)),
+            Ok(_) | Err(Error::Missing(_)) => Err(not_visible_yet(name)),
             Err(error) => Err(error),
         })
     }
@@ -146,7 +149,7 @@ impl Client {
         })
     }
 
-    pub(crate) fn grow_topic(&mut self, name: &str, count: i32) -> Result<()> {
+    pub(crate) fn create_partitions(&mut self, name: &str, count: i32) -> Result<()> {
         let request = CreatePartitionsRequest {
             topics: vec![CreatePartitionsTopic {
                 name: name.to_owned(),
@@ -163,7 +166,7 @@ impl Client {
         self.await_partitions(name, count).map(drop)
     }
 
-    /// By name.
+    /// Sorted by name.
     pub(crate) fn settings(&mut self, name: &str) -> Result<Vec<DescribeConfigsResourceResult>> {
         let request = admin::describe_configs(TOPIC_RESOURCE, name);
         self.retrying(|it| {

@@ -1,10 +1,10 @@
-//! Transactions and producers from outside (KIP-664).
+//! Inspecting and aborting transactions, and listing producers (KIP-664).
 
 use std::collections::BTreeMap;
 
 use super::groups::partitions_of;
-use super::leaders::answer;
-use super::routing::Key;
+use super::leaders::partition_result;
+use super::routing::CoordinatorType;
 use super::{Client, Error, Partition, Result, by_topic, only};
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
@@ -16,9 +16,9 @@ pub(crate) struct Transaction {
 }
 
 impl Client {
-    /// Each with its coordinator, by id.
+    /// Every transaction with its coordinator, sorted by transactional id.
     pub(crate) fn transactions(&mut self) -> Result<Vec<(i32, ListedTransaction)>> {
-        let mut listed = self.ask_all(|it, node| {
+        let mut listed = self.call_all_nodes(|it, node| {
             let reply = it.call_node(node, &ListTransactionsRequest::default())?;
             let what = || format!("list the transactions of node {node}");
             Error::check(reply.error_code, None, what).map(|()| reply.transaction_states)
@@ -32,7 +32,7 @@ impl Client {
             transactional_ids: vec![id.to_owned()],
         };
         self.retrying(|it| {
-            let coordinator = it.coordinator(Key::Transaction, id)?;
+            let coordinator = it.coordinator(CoordinatorType::Transaction, id)?;
             let described = only(it.call_node(coordinator, &request)?.transaction_states)?;
             if described.error_code == ErrorCode::TRANSACTIONAL_ID_NOT_FOUND {
                 return Err(Error::Missing(format!("the transactional id {id:?}")));
@@ -50,20 +50,23 @@ impl Client {
         })
     }
 
-    /// An idempotent producer's id and epoch. With a transactional id and its timeout, this takes
-    /// that id over: its open transaction is aborted, and its producer fenced.
-    pub(crate) fn init_producer(&mut self, taken: Option<(&str, i32)>) -> Result<(i64, i16)> {
+    /// Returns a producer id and epoch. Given a transactional id and its timeout, this aborts that
+    /// id's open transaction and fences its producer.
+    pub(crate) fn init_producer_id(
+        &mut self,
+        transactional: Option<(&str, i32)>,
+    ) -> Result<(i64, i16)> {
         let request = InitProducerIdRequest {
-            transactional_id: taken.map(|(id, _)| id.to_owned()),
-            transaction_timeout_ms: taken.map_or(i32::MAX, |(_, timeout_ms)| timeout_ms),
+            transactional_id: transactional.map(|(id, _)| id.to_owned()),
+            transaction_timeout_ms: transactional.map_or(i32::MAX, |(_, timeout_ms)| timeout_ms),
             ..Default::default()
         };
         self.retrying(|it| {
-            let reply = match taken {
-                Some((id, _)) => it.call_coordinator(Key::Transaction, id, &request)?,
+            let reply = match transactional {
+                Some((id, _)) => it.call_coordinator(CoordinatorType::Transaction, id, &request)?,
                 None => it.call_any(&request)?,
             };
-            Error::check(reply.error_code, None, || match taken {
+            Error::check(reply.error_code, None, || match transactional {
                 Some((id, _)) => format!("take {id:?} over"),
                 None => "get a producer id".into(),
             })?;
@@ -75,7 +78,7 @@ impl Client {
         &mut self,
         partitions: &[Partition],
     ) -> Result<BTreeMap<Partition, Vec<ProducerState>>> {
-        let ask = |client: &mut Self, node: i32, partitions: &[&Partition]| {
+        let call = |client: &mut Self, node: i32, partitions: &[&Partition]| {
             let topics = by_topic(
                 partitions.iter().map(|&it| (it, it.index)),
                 |name, partition_indexes| DescribeProducersTopicRequest {
@@ -84,22 +87,31 @@ impl Client {
                 },
             );
             let reply = client.call_node(node, &DescribeProducersRequest { topics })?;
-            let mut answers = BTreeMap::new();
+            let mut results = BTreeMap::new();
             for topic in reply.topics {
                 for mut it in topic.partitions {
                     it.active_producers.sort_by_key(|it| it.producer_id);
                     let partition = Partition::new(&topic.name, it.partition_index);
                     let verb = "list the producers of";
-                    answers.extend([answer(partition, it.error_code, verb, it.active_producers)]);
+                    results.extend([partition_result(
+                        partition,
+                        it.error_code,
+                        verb,
+                        it.active_producers,
+                    )]);
                 }
             }
-            Ok(answers)
+            Ok(results)
         };
-        self.ask_leaders(partitions, ask)
+        self.call_leaders(partitions, call)
     }
 
-    /// Writes an abort marker behind the coordinator's back.
-    pub(crate) fn abort_in(&mut self, partition: &Partition, open: &ProducerState) -> Result<()> {
+    /// Writes an abort marker directly, bypassing the coordinator.
+    pub(crate) fn write_abort_marker(
+        &mut self,
+        partition: &Partition,
+        open: &ProducerState,
+    ) -> Result<()> {
         let request = WriteTxnMarkersRequest {
             markers: vec![WritableTxnMarker {
                 producer_id: open.producer_id,
@@ -109,12 +121,12 @@ impl Client {
                     name: partition.topic.clone(),
                     partition_indexes: vec![partition.index],
                 }],
-                // It is -1 until the producer's first marker.
+                // The coordinator epoch is -1 until the producer's first marker.
                 coordinator_epoch: open.coordinator_epoch.max(0),
             }],
         };
         self.retrying(|it| {
-            let leader = (it.look_up(&partition.topic, false)?).leader(partition.index)?;
+            let leader = (it.fetch_topic(&partition.topic, false)?).leader(partition.index)?;
             let marker = only(it.call_node(leader, &request)?.markers)?;
             let code = only(only(marker.topics)?.partitions)?.error_code;
             Error::check(code, None, || {

@@ -9,9 +9,9 @@ pub(crate) enum Kind {
     Missing,
     TooLarge,
     Conflict,
-    /// Nothing was done, and it may work later.
+    /// Nothing was done, and a retry may succeed.
     Unavailable,
-    /// It may or may not have been done.
+    /// The operation may or may not have taken effect.
     Unknown,
 }
 

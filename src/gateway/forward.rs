@@ -1,6 +1,6 @@
-//! Passing a request to the node that can answer it, over a connection to its cluster port.
+//! Forwards a request to the node that can handle it, over a connection to its cluster listener.
 //!
-//! A message is a [`Forwarded`] and then its body. One is under way at a time.
+//! A message is a [`Forwarded`] and then its body. A connection has one in flight at a time.
 
 use std::io;
 use std::rc::Rc;
@@ -16,14 +16,14 @@ use crate::io::{Link, Part, Permit, now, race, spawn, timeout};
 use crate::shard::{ConnectionSlot, Shard};
 use crate::{kafka, metrics};
 
-/// The serving side waits twice as long, so it never closes a line that is about to be used.
-const IDLE_MAX: Duration = Duration::from_secs(30);
+/// The server waits twice as long, so it never closes a connection that is about to be used.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Longer than any request waits.
-const ANSWER_WAIT_MAX: Duration = Duration::from_secs(60);
+const FORWARD_TIMEOUT: Duration = Duration::from_secs(60);
 const REQUEST_BYTES_MAX: usize = 16 << 20;
 
 pub(super) enum Forwarded {
-    /// The body is a request without its length.
+    /// The body is a Kafka request without its length prefix.
     Kafka(Principal),
     Activity,
 }
@@ -32,9 +32,9 @@ codec! {
     enum Forwarded { 1 => Kafka(principal), 2 => Activity }
 }
 
-pub(super) struct Line {
+pub(super) struct PeerConnection {
     link: Box<dyn Link>,
-    /// Of the node at the other end.
+    /// The peer's broker epoch.
     broker_epoch: u64,
     last_used: Instant,
 }
@@ -43,10 +43,10 @@ pub(super) struct Line {
 async fn answer(
     shard: &Rc<Shard>,
     slot: Option<&ConnectionSlot>,
-    what: Forwarded,
+    kind: Forwarded,
     body: Bytes,
 ) -> io::Result<(Vec<Part>, Option<Permit>)> {
-    match what {
+    match kind {
         Forwarded::Kafka(principal) => {
             let reply = kafka::local::answer(shard, slot, Rc::new(principal), body)
                 .await
@@ -61,36 +61,36 @@ async fn answer(
 }
 
 impl Gateway {
-    pub(super) async fn exchange(&self, node: i32, what: Forwarded, body: Bytes) -> Result<Bytes> {
+    pub(super) async fn exchange(&self, node: i32, kind: Forwarded, body: Bytes) -> Result<Bytes> {
         if node == self.own_node() {
-            let answered = answer(&self.shard, None, what, body).await;
+            let answered = answer(&self.shard, None, kind, body).await;
             let (parts, _memory) =
                 answered.map_err(|fault| Error::new(Kind::TooLarge, fault.to_string()))?;
             return Ok(Vec::from_iter(parts.iter().map(Part::bytes))
                 .concat()
                 .into());
         }
-        let mut line = self.line_to(node).await?;
+        let mut connection = self.connection_to(node).await?;
         let round_trip = async {
-            (line
+            (connection
                 .link
-                .send(vec![Part::Heap(what.encoded().into()), Part::Heap(body)]))
+                .send(vec![Part::Heap(kind.encoded().into()), Part::Heap(body)]))
             .await?;
-            line.link.receive(MESSAGE_BYTES_MAX).await
+            connection.link.receive(MESSAGE_BYTES_MAX).await
         };
         let fenced = async {
             self.shard.until_unlisted(node).await;
             Err(io::ErrorKind::TimedOut.into())
         };
-        let reply = timeout(ANSWER_WAIT_MAX, race(round_trip, fenced)).await;
+        let reply = timeout(FORWARD_TIMEOUT, race(round_trip, fenced)).await;
         let reply = (reply.and_then(io::Result::ok))
             .ok_or_else(|| Error::new(Kind::Unknown, format!("node {node} did not answer")))?;
-        line.last_used = now();
-        self.lines.borrow_mut().insert(node, line);
+        connection.last_used = now();
+        self.peers.borrow_mut().insert(node, connection);
         Ok(reply)
     }
 
-    async fn line_to(&self, node: i32) -> Result<Line> {
+    async fn connection_to(&self, node: i32) -> Result<PeerConnection> {
         let unreachable = |why: String| {
             Error::new(
                 Kind::Unavailable,
@@ -101,15 +101,15 @@ impl Gateway {
             (self.shard.view().image.brokers.get(&node)).map(|broker| broker.broker_epoch);
         let broker_epoch = (broker_epoch.filter(|_| self.shard.is_listed(node)))
             .ok_or_else(|| unreachable("it is down".into()))?;
-        let kept = self.lines.borrow_mut().remove(&node);
-        if let Some(line) =
-            kept.filter(|it| it.broker_epoch == broker_epoch && now() < it.last_used + IDLE_MAX)
+        let idle = self.peers.borrow_mut().remove(&node);
+        if let Some(connection) =
+            idle.filter(|it| it.broker_epoch == broker_epoch && now() < it.last_used + IDLE_TIMEOUT)
         {
-            return Ok(line);
+            return Ok(connection);
         }
         let link = self.shard.dial(node, Purpose::Forwarding).await;
         let link = link.map_err(|error| unreachable(error.to_string()))?;
-        Ok(Line {
+        Ok(PeerConnection {
             link,
             broker_epoch,
             last_used: now(),
@@ -125,12 +125,15 @@ pub(crate) fn serve_forwarded(slot: ConnectionSlot, link: Box<dyn Link>) {
                 slot.stopping().await;
                 None
             };
-            let message = race(stop, timeout(2 * IDLE_MAX, link.receive(REQUEST_BYTES_MAX)))
-                .await?
-                .ok()?;
+            let message = race(
+                stop,
+                timeout(2 * IDLE_TIMEOUT, link.receive(REQUEST_BYTES_MAX)),
+            )
+            .await?
+            .ok()?;
             let mut rest = &message[..];
-            let what = Forwarded::get(&mut rest).ok()?;
-            let (parts, _memory) = answer(&slot.shard, Some(&slot), what, message.slice_ref(rest))
+            let kind = Forwarded::get(&mut rest).ok()?;
+            let (parts, _memory) = answer(&slot.shard, Some(&slot), kind, message.slice_ref(rest))
                 .await
                 .ok()?;
             link.send(parts).await.ok()?;

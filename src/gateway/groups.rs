@@ -1,4 +1,4 @@
-//! Groups from outside: their members, and their committed offsets.
+//! Consumer groups: their members, committed offsets and lag.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::wire::described::Group;
 use crate::wire::messages::*;
 
 impl Gateway {
-    /// Also returns the coordinator.
+    /// Returns the coordinator's node id, and its response.
     async fn call_coordinator<R: LocalRequest>(
         &self,
         group: &str,
@@ -36,7 +36,7 @@ impl Gateway {
         ))
     }
 
-    /// Each with its coordinator, by name.
+    /// Every group with its coordinator, sorted by name.
     pub(crate) async fn groups(&self) -> Result<Vec<(i32, ListedGroup)>> {
         let list = async |node: i32| {
             let reply = self.call(node, 5, &ListGroupsRequest::default()).await?;
@@ -45,7 +45,7 @@ impl Gateway {
             })?;
             Ok(reply.groups.into_iter().map(move |group| (node, group)))
         };
-        let lists = self.patiently(async || {
+        let lists = self.retry_idempotent(async || {
             let nodes = Vec::from_iter(self.shard.view().image.brokers.keys().copied());
             let listed = nodes.into_iter().filter(|node| self.shard.is_listed(*node));
             join_all(listed.map(list))
@@ -59,7 +59,7 @@ impl Gateway {
     }
 
     pub(crate) async fn group(&self, name: &str) -> Result<Group> {
-        let described = self.patiently(async || match self.consumer_group(name).await {
+        let described = self.retry_idempotent(async || match self.consumer_group(name).await {
             Err(Error {
                 kind: Kind::Missing,
                 ..
@@ -100,7 +100,7 @@ impl Gateway {
 
     pub(crate) async fn committed(&self, group: &str) -> Result<Offsets> {
         let request = admin::offset_fetch(group, false);
-        self.patiently(async || {
+        self.retry_idempotent(async || {
             let (_, reply) = self.call_coordinator(group, 7, &request).await?;
             Error::check(reply.error_code, None, || "read the group's offsets".into())?;
             Ok(admin::committed_offsets(&reply))
@@ -123,7 +123,7 @@ impl Gateway {
         }
         let topics = vec![admin::commit_topic(topic.clone(), [(*index, offset)])];
         let request = ClassicMember::new(group).commit(topics);
-        self.patiently(async || {
+        self.retry_idempotent(async || {
             let (_, reply) = self.call_coordinator(group, 9, &request).await?;
             match only(only(reply.topics)?.partitions)?.error_code {
                 ErrorCode::UNKNOWN_MEMBER_ID => Err(Error::new(
@@ -136,7 +136,8 @@ impl Gateway {
         .await
     }
 
-    /// For each group that this node coordinates and each of its topics whose leaders all answer.
+    /// The lag by group and topic, for the groups that this node coordinates. A topic is left out
+    /// unless all its leaders answer.
     pub(crate) async fn lags(&self, offsets_max: usize) -> BTreeMap<(String, String), i64> {
         let offsets = self.shard.committed_offsets(offsets_max).await;
         let mut partitions = Vec::from_iter(

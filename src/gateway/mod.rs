@@ -1,7 +1,7 @@
-//! The operations behind the HTTP and text doors.
+//! The operations behind the HTTP and text protocols.
 //!
-//! Each is made of Kafka requests, answered by this node's handlers or by those of the node that
-//! leads the partition. So every door has the same rules and sees the same records.
+//! Each operation is made of Kafka requests, handled on this node or forwarded to the partition's
+//! leader. So every protocol has the same rules and sees the same records.
 
 mod error;
 mod forward;
@@ -18,8 +18,8 @@ use bytes::Bytes;
 
 pub(crate) use self::error::{Error, Kind};
 pub(crate) use self::forward::serve_forwarded;
-use self::forward::{Forwarded, Line};
-pub(crate) use self::records::{NewRecord, Place, Read};
+use self::forward::{Forwarded, PeerConnection};
+pub(crate) use self::records::{NewRecord, Read, RecordMetadata};
 use crate::auth::{Principal, acl};
 use crate::io::{now, sleep};
 use crate::kafka::Access;
@@ -28,17 +28,17 @@ use crate::shard::Shard;
 use crate::wire::{Output, Request, decode_response, encode_request};
 
 const CLIENT_ID: &str = "ringmill-gateway";
-/// A change of leader takes less than this many of `node.timeout.ms`.
-const PATIENCE_TIMEOUTS: u32 = 3;
+/// A leader failover takes less than this many times `node.timeout.ms`.
+const RETRY_TIMEOUTS: u32 = 3;
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
-/// One client's way in.
+/// The gateway state of one client connection.
 pub(crate) struct Gateway {
     pub(crate) shard: Rc<Shard>,
     pub(crate) principal: RefCell<Rc<Principal>>,
-    /// By node. One that is in use is not here.
-    lines: RefCell<BTreeMap<i32, Line>>,
+    /// Idle connections to other nodes, by node id.
+    peers: RefCell<BTreeMap<i32, PeerConnection>>,
 }
 
 impl Gateway {
@@ -46,12 +46,12 @@ impl Gateway {
         Self {
             shard,
             principal: RefCell::new(principal),
-            lines: RefCell::default(),
+            peers: RefCell::default(),
         }
     }
 
-    /// For what is read from this node's own state, and so makes no request that would be checked.
-    pub(crate) fn check_may_see(&self, kind: acl::Kind, name: &str) -> Result<()> {
+    /// Authorizes a read of this node's own state, which bypasses the Kafka handlers.
+    pub(crate) fn authorize_describe(&self, kind: acl::Kind, name: &str) -> Result<()> {
         let access = Access {
             shard: &self.shard,
             view: &self.shard.view(),
@@ -96,8 +96,8 @@ impl Gateway {
         let mut output = Output::default();
         encode_request(&mut output, 0, version, CLIENT_ID, request);
         let frame = Bytes::from(output.bytes).slice(size_of::<i32>()..);
-        let what = Forwarded::Kafka(Principal::clone(&self.principal.borrow()));
-        let reply = self.exchange(node, what, frame).await?;
+        let kind = Forwarded::Kafka(Principal::clone(&self.principal.borrow()));
+        let reply = self.exchange(node, kind, frame).await?;
         let body = reply.slice(size_of::<i32>().min(reply.len())..);
         let decoded = decode_response::<R>(body, version, usize::MAX);
         let unreadable = |cause| {
@@ -109,7 +109,7 @@ impl Gateway {
         decoded.map(|(_, response)| response).map_err(unreadable)
     }
 
-    /// The figures of a node's shards, as JSON.
+    /// The metrics of a node's shards, as JSON.
     pub(crate) async fn activity(&self, node: i32) -> Result<Bytes> {
         if !self.shard.view().image.brokers.contains_key(&node) {
             return Err(Error::new(
@@ -127,7 +127,7 @@ impl Gateway {
         mut attempt: impl AsyncFnMut() -> Result<T>,
     ) -> Result<T> {
         let timing = self.shard.timing();
-        let deadline = now() + timing.timeout * PATIENCE_TIMEOUTS;
+        let deadline = now() + timing.timeout * RETRY_TIMEOUTS;
         loop {
             match attempt().await {
                 Err(error) if kinds.contains(&error.kind) && now() < deadline => {
@@ -138,14 +138,14 @@ impl Gateway {
         }
     }
 
-    /// For what does no harm if it is done twice.
-    async fn patiently<T>(&self, attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    /// Also retries when the outcome is unknown, so `attempt` must be idempotent.
+    async fn retry_idempotent<T>(&self, attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
         self.retrying(&[Kind::Unavailable, Kind::Unknown], attempt)
             .await
     }
 }
 
-/// The one item that a reply to a request for one has.
+/// The single result of a request about one item.
 fn only<T>(items: impl IntoIterator<Item = T>) -> Result<T> {
     (items.into_iter().next())
         .ok_or_else(|| Error::new(Kind::Unknown, "a node gave an empty answer"))

@@ -1,4 +1,4 @@
-//! Where partitions begin and end, and how far a reader is behind.
+//! Log start offsets, high watermarks and offsets by time.
 
 use std::collections::BTreeMap;
 
@@ -24,11 +24,11 @@ impl Bounds {
 
 impl Gateway {
     /// Asks each leader once, and leaves out the partitions that get no answer.
-    async fn look_up(
+    async fn list_offsets(
         &self,
         partitions: &[Partition],
         timestamp: i64,
-        only_committed: bool,
+        read_committed: bool,
     ) -> Offsets {
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         for partition in partitions {
@@ -36,13 +36,14 @@ impl Gateway {
                 by_leader.entry(node).or_default().push(partition);
             }
         }
-        let ask = async |(node, partitions): (i32, Vec<&Partition>)| {
-            let request = admin::list_offsets(&partitions, timestamp, only_committed.into());
-            // The ends are in memory, so a node that takes long is not going to answer.
-            let patience = self.shard.timing().timeout * if timestamp < 0 { 1 } else { 15 };
-            timeout(patience, self.call(node, 7, &request)).await?.ok()
+        let call = async |(node, partitions): (i32, Vec<&Partition>)| {
+            let request = admin::list_offsets(&partitions, timestamp, read_committed.into());
+            // The earliest and latest offsets are in memory, so a node that is slow with them is
+            // not going to answer.
+            let limit = self.shard.timing().timeout * if timestamp < 0 { 1 } else { 15 };
+            timeout(limit, self.call(node, 7, &request)).await?.ok()
         };
-        let replies = join_all(by_leader.into_iter().map(ask)).await;
+        let replies = join_all(by_leader.into_iter().map(call)).await;
         (replies.iter().flatten().flat_map(admin::listed_offsets))
             .filter_map(|(partition, code, offset)| {
                 (code == ErrorCode::NONE).then_some((partition, offset))
@@ -50,13 +51,16 @@ impl Gateway {
             .collect()
     }
 
-    /// Of those whose leaders answer now.
+    /// The bounds of the partitions whose leaders answer now.
     pub(crate) async fn known_bounds(
         &self,
         partitions: &[Partition],
     ) -> BTreeMap<Partition, Bounds> {
-        let starts = self.look_up(partitions, EARLIEST, false).await;
-        let ends = self.look_up(partitions, LATEST, false).await.into_iter();
+        let starts = self.list_offsets(partitions, EARLIEST, false).await;
+        let ends = self
+            .list_offsets(partitions, LATEST, false)
+            .await
+            .into_iter();
         let both = ends.filter_map(|(partition, high_watermark)| {
             let start = *starts.get(&partition)?;
             Some((
@@ -70,53 +74,56 @@ impl Gateway {
         both.collect()
     }
 
-    /// In the order of `indexes`.
+    /// The bounds of all these partitions, in the order of `indexes`.
     pub(crate) async fn bounds(
         &self,
         topic: &str,
         indexes: impl Iterator<Item = i32>,
     ) -> Result<Vec<Bounds>> {
         let partitions = Vec::from_iter(indexes.map(|index| Partition::new(topic, index)));
-        self.patiently(async || {
+        self.retry_idempotent(async || {
             let known = self.known_bounds(&partitions).await;
             (partitions.iter().map(|it| {
                 known
                     .get(it)
                     .copied()
-                    .ok_or_else(|| self.why_unanswered(it))
+                    .ok_or_else(|| self.unavailable_error(it))
             }))
             .collect()
         })
         .await
     }
 
-    /// The first offset at or after a time, which is the end if all are older; or one of the ends.
+    /// The first offset at or after `timestamp`, or the end if all records are older. Also takes
+    /// `EARLIEST` and `LATEST`.
     pub(crate) async fn offset_at(
         &self,
         partition: &Partition,
         timestamp: i64,
-        only_committed: bool,
+        read_committed: bool,
     ) -> Result<i64> {
         let partitions = std::slice::from_ref(partition);
         let find = async |timestamp| {
-            let found = self.look_up(partitions, timestamp, only_committed).await;
+            let found = self
+                .list_offsets(partitions, timestamp, read_committed)
+                .await;
             found
                 .get(partition)
                 .copied()
-                .ok_or_else(|| self.why_unanswered(partition))
+                .ok_or_else(|| self.unavailable_error(partition))
         };
-        self.patiently(async || match find(timestamp).await? {
+        self.retry_idempotent(async || match find(timestamp).await? {
             ..0 => find(LATEST).await,
             offset => Ok(offset),
         })
         .await
     }
 
-    fn why_unanswered(&self, Partition { topic, index }: &Partition) -> Error {
-        let silent = |node| format!("node {node} does not serve partition {index} of {topic}");
+    fn unavailable_error(&self, Partition { topic, index }: &Partition) -> Error {
+        let message = |node| format!("node {node} does not serve partition {index} of {topic}");
         (self.leader(topic, *index)).map_or_else(
             |error| error,
-            |node| Error::new(Kind::Unavailable, silent(node)),
+            |node| Error::new(Kind::Unavailable, message(node)),
         )
     }
 }

@@ -21,8 +21,8 @@ const BATCH_BYTES: usize = 512 << 10;
 const READ_BYTES: usize = 1 << 20;
 const PRODUCE_TIMEOUT_MS: i32 = 30_000;
 
-/// Whose turn it is among a topic's partitions, for records without a key. Topics seldom share one.
-static TURNS: [AtomicUsize; 4096] = [const { AtomicUsize::new(0) }; _];
+/// Round-robin counters for records without a key, indexed by topic id. Topics seldom share one.
+static ROUND_ROBIN: [AtomicUsize; 4096] = [const { AtomicUsize::new(0) }; _];
 
 #[derive(Default)]
 pub(crate) struct NewRecord {
@@ -34,7 +34,7 @@ pub(crate) struct NewRecord {
 
 /// Where and when a record was stored.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Place {
+pub(crate) struct RecordMetadata {
     pub(crate) partition: i32,
     pub(crate) offset: i64,
     pub(crate) timestamp: i64,
@@ -44,17 +44,17 @@ pub(crate) struct Place {
 pub(crate) struct Read {
     pub(crate) offset: i64,
     pub(crate) records_max: usize,
-    /// For the first record.
+    /// How long to wait for the first record.
     pub(crate) wait: Duration,
-    pub(crate) only_committed: bool,
+    pub(crate) read_committed: bool,
 }
 
-/// Some of a request's records, by their places in it.
-struct RecordGroup {
+/// The records of one batch, as indexes into the request's list.
+struct PendingBatch {
     partition: i32,
-    slots: Vec<usize>,
+    indexes: Vec<usize>,
     bytes: usize,
-    is_stored: bool,
+    is_acknowledged: bool,
 }
 
 impl NewRecord {
@@ -69,15 +69,16 @@ impl NewRecord {
 
     fn partition_in(&self, topic: &Topic) -> i32 {
         let (count, [.., high, low]) = (topic.partitions.len(), topic.id.0);
-        let turn = &TURNS[usize::from(u16::from_be_bytes([high, low])) % TURNS.len()];
+        let counter =
+            &ROUND_ROBIN[usize::from(u16::from_be_bytes([high, low])) % ROUND_ROBIN.len()];
         self.partition.unwrap_or_else(|| match &self.key {
             Some(key) => partition_for_key(key, count) as i32,
-            None => (turn.fetch_add(1, Relaxed) % count) as i32,
+            None => (counter.fetch_add(1, Relaxed) % count) as i32,
         })
     }
 }
 
-/// What the topic would refuse, found before any of a list is stored.
+/// Finds records that the topic would reject, before any of the list is stored.
 fn check(records: &[NewRecord], config: &TopicConfig) -> Result<()> {
     let bytes_max = config.max_message_bytes;
     for (index, record) in records.iter().enumerate().filter(|_| records.len() > 1) {
@@ -96,38 +97,38 @@ fn check(records: &[NewRecord], config: &TopicConfig) -> Result<()> {
     Ok(())
 }
 
-fn pack(records: &[NewRecord], topic: &Topic, bytes_max: usize) -> Vec<RecordGroup> {
-    let (mut groups, mut open) = (Vec::<RecordGroup>::new(), BTreeMap::new());
-    for (slot, record) in records.iter().enumerate() {
+fn split_into_batches(records: &[NewRecord], topic: &Topic, bytes_max: usize) -> Vec<PendingBatch> {
+    let (mut batches, mut open) = (Vec::<PendingBatch>::new(), BTreeMap::new());
+    for (index, record) in records.iter().enumerate() {
         let partition = record.partition_in(topic);
-        let fits = |at: &&usize| groups[**at].bytes + record.size() <= bytes_max;
+        let fits = |at: &&usize| batches[**at].bytes + record.size() <= bytes_max;
         let at = open
             .get(&partition)
             .filter(fits)
             .copied()
             .unwrap_or_else(|| {
-                groups.push(RecordGroup {
+                batches.push(PendingBatch {
                     partition,
-                    slots: Vec::new(),
+                    indexes: Vec::new(),
                     bytes: 0,
-                    is_stored: false,
+                    is_acknowledged: false,
                 });
-                groups.len() - 1
+                batches.len() - 1
             });
         open.insert(partition, at);
-        groups[at].slots.push(slot);
-        groups[at].bytes += record.size();
+        batches[at].indexes.push(index);
+        batches[at].bytes += record.size();
     }
-    groups
+    batches
 }
 
-impl RecordGroup {
+impl PendingBatch {
     fn to_data(&self, records: &[NewRecord], timestamp: i64) -> PartitionProduceData {
-        let mut batch = BatchBuilder::new(Compression::None);
-        for record in self.slots.iter().map(|slot| &records[*slot]) {
+        let mut builder = BatchBuilder::new(Compression::None);
+        for record in self.indexes.iter().map(|index| &records[*index]) {
             let headers =
                 (record.headers.iter()).map(|(name, value)| (name.as_bytes(), value.as_deref()));
-            batch.push(
+            builder.push(
                 timestamp,
                 record.key.as_deref(),
                 record.value.as_deref(),
@@ -136,51 +137,56 @@ impl RecordGroup {
         }
         PartitionProduceData {
             index: self.partition,
-            records: Some(batch.finish()),
+            records: Some(builder.finish()),
         }
     }
 }
 
 impl Gateway {
-    /// Returns once all are committed. Nothing is sent twice that may have been stored, and an error
-    /// says how many were.
-    pub(crate) async fn produce(&self, name: &str, records: &[NewRecord]) -> Result<Vec<Place>> {
+    /// Returns once all records are committed. A batch that may have been stored is never retried,
+    /// and an error says how many records were stored.
+    pub(crate) async fn produce(
+        &self,
+        name: &str,
+        records: &[NewRecord],
+    ) -> Result<Vec<RecordMetadata>> {
         let topic = self.topic(name, true).await?;
         let config = (self.shard.view().named(name))
             .map_or_else(|_| TopicConfig::default(), |it| it.config.clone());
         check(records, &config)?;
-        let mut groups = pack(
+        let mut batches = split_into_batches(
             records,
             &topic,
             BATCH_BYTES.min(config.max_message_bytes / 2),
         );
-        let mut places = vec![Place::default(); records.len()];
+        let mut metadata = vec![RecordMetadata::default(); records.len()];
         let send_rest = async || loop {
             // One batch of each partition at a time, so that none overtakes one that is refused.
             let (mut by_leader, mut seen) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
-            for group in groups
+            for batch in batches
                 .iter_mut()
-                .filter(|it| !it.is_stored && seen.insert(it.partition))
+                .filter(|it| !it.is_acknowledged && seen.insert(it.partition))
             {
                 by_leader
-                    .entry(self.leader(name, group.partition)?)
+                    .entry(self.leader(name, batch.partition)?)
                     .or_default()
-                    .push(group);
+                    .push(batch);
             }
             if by_leader.is_empty() {
                 return Ok(());
             }
-            for (node, groups) in by_leader {
-                self.send(node, name, groups, records, &mut places).await?;
+            for (node, batches) in by_leader {
+                self.send(node, name, batches, records, &mut metadata)
+                    .await?;
             }
         };
         let Err(mut error) = self.retrying(&[Kind::Unavailable], send_rest).await else {
-            return Ok(places);
+            return Ok(metadata);
         };
-        let stored: usize = groups
+        let stored: usize = batches
             .iter()
-            .filter(|it| it.is_stored)
-            .map(|it| it.slots.len())
+            .filter(|it| it.is_acknowledged)
+            .map(|it| it.indexes.len())
             .sum();
         if records.len() > 1 {
             error.detail += &format!("; {stored} of {} records are stored", records.len());
@@ -195,9 +201,9 @@ impl Gateway {
         &self,
         node: i32,
         name: &str,
-        groups: Vec<&mut RecordGroup>,
+        batches: Vec<&mut PendingBatch>,
         records: &[NewRecord],
-        places: &mut [Place],
+        metadata: &mut [RecordMetadata],
     ) -> Result<()> {
         let timestamp = now_ms();
         let request = ProduceRequest {
@@ -205,7 +211,7 @@ impl Gateway {
             timeout_ms: PRODUCE_TIMEOUT_MS,
             topic_data: vec![TopicProduceData {
                 name: name.to_owned(),
-                partition_data: groups
+                partition_data: batches
                     .iter()
                     .map(|it| it.to_data(records, timestamp))
                     .collect(),
@@ -215,32 +221,32 @@ impl Gateway {
         };
         let response = self.call_encoded(node, 11, &request).await?;
         let replies = only(response.responses)?.partition_responses;
-        only(replies.get(groups.len() - 1))?;
+        only(replies.get(batches.len() - 1))?;
         let mut errors = Vec::new();
-        for (group, reply) in groups.into_iter().zip(replies) {
-            let partition = group.partition;
+        for (batch, reply) in batches.into_iter().zip(replies) {
+            let partition = batch.partition;
             let what = || format!("write to partition {partition} of {name}");
             errors.extend(Error::check(reply.error_code, reply.error_message, what).err());
-            group.is_stored = reply.error_code == ErrorCode::NONE;
+            batch.is_acknowledged = reply.error_code == ErrorCode::NONE;
             let timestamp = Some(reply.log_append_time_ms)
                 .filter(|it| *it >= 0)
                 .unwrap_or(timestamp);
-            for (offset, slot) in (reply.base_offset..).zip(&group.slots) {
-                places[*slot] = Place {
+            for (offset, index) in (reply.base_offset..).zip(&batch.indexes) {
+                metadata[*index] = RecordMetadata {
                     partition,
                     offset,
                     timestamp,
                 };
             }
         }
-        // One that forbids a retry comes first.
+        // An error that forbids a retry takes precedence.
         let worst = errors
             .into_iter()
             .min_by_key(|it| (it.kind != Kind::Unknown, it.kind == Kind::Unavailable));
         worst.map_or(Ok(()), Err)
     }
 
-    /// Returns the offset to go on from, and the high watermark.
+    /// Returns the next offset to read, and the high watermark.
     pub(crate) async fn consume(
         &self,
         partition: &Partition,
@@ -264,7 +270,7 @@ impl Gateway {
                 )
                 .await
             };
-            let data = self.patiently(fetch).await?;
+            let data = self.retry_idempotent(fetch).await?;
             if budget.is_overdrawn() {
                 if count > 0 {
                     return Ok((wanted.start, data.high_watermark));
@@ -309,7 +315,7 @@ impl Gateway {
             let is_full = count == read.records_max
                 || bytes >= READ_BYTES
                 || fetched_bytes >= 16 * READ_BYTES;
-            let end = if read.only_committed {
+            let end = if read.read_committed {
                 data.last_stable_offset
             } else {
                 data.high_watermark
@@ -326,12 +332,12 @@ impl Gateway {
         Partition { topic, index }: &Partition,
         read: Read,
     ) -> Result<PartitionData> {
-        // Small records need no whole megabyte, and a first batch comes whole anyway.
+        // Small records do not need a whole megabyte, and the first batch is returned whole anyway.
         let bytes_max = (read.records_max << 12).min(READ_BYTES) as i32;
         let request = FetchRequest {
             max_wait_ms: read.wait.as_micros().div_ceil(1000) as i32,
             min_bytes: 1,
-            isolation_level: read.only_committed.into(),
+            isolation_level: read.read_committed.into(),
             topics: vec![FetchTopic {
                 topic: topic.clone(),
                 partitions: vec![FetchPartition {

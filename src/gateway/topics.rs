@@ -11,11 +11,11 @@ use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
 fn check_name(name: &str) -> Result<()> {
-    check_topic_name(name).map_err(|refusal| Error::invalid(refusal.message))
+    check_topic_name(name).map_err(|error| Error::invalid(error.message))
 }
 
 impl Gateway {
-    /// With `None`, of every topic.
+    /// `None` asks for every topic.
     pub(crate) async fn metadata(
         &self,
         topic: Option<&str>,
@@ -25,10 +25,10 @@ impl Gateway {
         self.call(self.own_node(), 12, &request).await
     }
 
-    /// `may_create` is heeded where `auto.create.topics.enable` is set.
+    /// `may_create` applies only if `auto.create.topics.enable` is set.
     pub(crate) async fn topic(&self, name: &str, may_create: bool) -> Result<Arc<Topic>> {
         check_name(name)?;
-        self.check_may_see(crate::auth::acl::Kind::Topic, name)?;
+        self.authorize_describe(crate::auth::acl::Kind::Topic, name)?;
         let find = || Some(self.shard.view().named(name).ok()?.topic.clone());
         if may_create && find().is_none() {
             let code = only(self.metadata(Some(name), true).await?.topics)?.error_code;
@@ -39,7 +39,7 @@ impl Gateway {
         find().ok_or_else(|| Error::new(Kind::Missing, format!("there is no topic {name}")))
     }
 
-    /// False if it exists already.
+    /// Returns false if the topic already exists.
     pub(crate) async fn create_topic(
         &self,
         name: &str,
@@ -79,7 +79,7 @@ impl Gateway {
         Ok(result.configs)
     }
 
-    /// As it is now, so that a retry follows a new one.
+    /// The current leader. It is looked up each time, so that a retry follows a failover.
     pub(super) fn leader(&self, topic: &str, partition: i32) -> Result<i32> {
         let view = self.shard.view();
         let missing = |what| Error::new(Kind::Missing, format!("there is no {what}"));

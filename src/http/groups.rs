@@ -30,7 +30,7 @@ pub(super) async fn commit(call: &Call<'_>) -> Outcome {
     ))
 }
 
-/// Where a group has committed nothing, it stands at the log's start.
+/// A partition without a committed offset counts from its log start offset.
 pub(super) async fn lag(call: &Call<'_>) -> Outcome {
     let (gateway, topic, group) = (call.gateway, &call.names[0], &call.names[1]);
     let indexes = 0..gateway.topic(topic, false).await?.partitions.len() as i32;
@@ -40,14 +40,14 @@ pub(super) async fn lag(call: &Call<'_>) -> Outcome {
     let partitions = Vec::from_iter(indexes.zip(bounds).map(|(index, bounds)| {
         let commit = committed.get(&Partition::new(topic, index));
         let offset = commit.copied().unwrap_or(bounds.start);
-        let metrics = [offset, bounds.high_watermark, bounds.lag(offset)];
-        sums = std::array::from_fn(|at| sums[at].saturating_add(metrics[at]));
+        let values = [offset, bounds.high_watermark, bounds.lag(offset)];
+        sums = std::array::from_fn(|at| sums[at].saturating_add(values[at]));
         json!({
             "partition": index,
             "has_commit": commit.is_some(),
-            "committed_offset": metrics[0],
-            "high_watermark": metrics[1],
-            "lag": metrics[2],
+            "committed_offset": values[0],
+            "high_watermark": values[1],
+            "lag": values[2],
         })
     }));
     Ok(Reply::json(json!({

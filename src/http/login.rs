@@ -1,4 +1,4 @@
-//! Who is behind an HTTP request.
+//! Authenticates HTTP requests.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -18,9 +18,9 @@ const FAILURE_PAUSE: Duration = Duration::from_millis(100);
 
 /// What is known of a connection before its first request.
 #[derive(Clone, Copy)]
-pub(super) struct Arrival {
-    /// It is beyond the limit, and may not use routes that need the broker.
-    pub(super) is_spare: bool,
+pub(super) struct ConnectionInfo {
+    /// The connection is over the limit, and may not use routes that need the broker.
+    pub(super) is_overflow: bool,
     pub(super) has_certificate: bool,
 }
 
@@ -36,11 +36,15 @@ fn basic(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {
     Some((String::from_utf8(decoded).ok()?, password))
 }
 
-/// Makes the gateway act for the request's user. Each request on a connection names its own.
-pub(super) async fn check(gateway: &Gateway, headers: &HeaderMap, arrival: Arrival) -> Outcome<()> {
+/// Sets the gateway's principal. Each request on a connection carries its own credentials.
+pub(super) async fn check(
+    gateway: &Gateway,
+    headers: &HeaderMap,
+    info: ConnectionInfo,
+) -> Outcome<()> {
     let (shard, settings) = (&gateway.shard, gateway.shard.settings());
-    // TLS lets it in without one, since health probes have none.
-    if settings.tls_client_ca.is_some() && settings.needs_client_cert && !arrival.has_certificate {
+    // The TLS handshake does not require a certificate, since health probes have none.
+    if settings.tls_client_ca.is_some() && settings.needs_client_cert && !info.has_certificate {
         return Err(Reply::error(
             StatusCode::FORBIDDEN,
             "a client certificate is needed",
@@ -52,14 +56,14 @@ pub(super) async fn check(gateway: &Gateway, headers: &HeaderMap, arrival: Arriv
     let refuse = |detail| Reply::error(StatusCode::UNAUTHORIZED, detail);
     let (user, password) =
         basic(headers).ok_or_else(|| refuse("log in with HTTP Basic authentication"))?;
-    let (rules, address) = (
+    let (security, address) = (
         shard.view().image.rules.clone(),
         gateway.principal.borrow().address,
     );
     let Some(principal) = (shard
         .node
         .authenticator
-        .log_in(&rules, &user, &password, address))
+        .log_in(&security, &user, &password, address))
     .await
     else {
         metrics::add(Counter::AuthenticationFailures, 1);

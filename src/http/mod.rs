@@ -1,11 +1,11 @@
-//! The HTTP door: records, topics and groups as JSON, the console, health probes and metrics.
+//! The HTTP API: records, topics and groups as JSON, the console, health probes and metrics.
 
 mod connection;
 mod console;
 mod groups;
-mod guard;
 mod login;
 mod monitoring;
+mod origin;
 mod record;
 mod records;
 mod reply;
@@ -20,18 +20,18 @@ use std::time::Duration;
 use crate::io::{Budget, Listener, sleep, spawn};
 use crate::shard::{Shard, ShardId};
 
-/// Over all shards.
+/// The limit for all shards together.
 const CONNECTIONS_MAX: usize = 256;
-/// Beyond those, for one probe or scrape each. Further ones wait in the kernel's backlog.
-const SPARE_CONNECTIONS_MAX: usize = 32;
+/// Extra connections, for one probe or scrape each. Further ones wait in the kernel's backlog.
+const OVERFLOW_CONNECTIONS_MAX: usize = 32;
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-/// Accepts connections for ever, and deals them out to the shards in turn.
+/// Accepts connections for ever, and assigns them to the shards round-robin.
 pub(crate) async fn listen(shard: Rc<Shard>, listener: Listener) {
-    let places = Budget::new(CONNECTIONS_MAX + SPARE_CONNECTIONS_MAX);
-    let full_places = Budget::new(CONNECTIONS_MAX);
+    let slots = Budget::new(CONNECTIONS_MAX + OVERFLOW_CONNECTIONS_MAX);
+    let regular_slots = Budget::new(CONNECTIONS_MAX);
     for to in (0..shard.node.shards.len() as u16).map(ShardId).cycle() {
-        let place = places.take(1).await;
+        let slot = slots.take(1).await;
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
             Err(error) => {
@@ -40,18 +40,18 @@ pub(crate) async fn listen(shard: Rc<Shard>, listener: Listener) {
                 continue;
             }
         };
-        let Some(of_address) = shard.admit_address(peer.ip()) else {
+        let Some(address_slot) = shard.admit_address(peer.ip()) else {
             tracing::warn!(%peer, "closing an HTTP connection (max.connections.per.ip)");
             continue;
         };
-        let (shard, full_place) = (shard.clone(), full_places.try_take(1));
-        let is_spare = full_place.is_none();
+        let (shard, regular_slot) = (shard.clone(), regular_slots.try_take(1));
+        let is_overflow = regular_slot.is_none();
         spawn(async move {
-            (shard.mesh.ask(to, 0, async move |holder: Rc<Shard>| {
-                connection::serve(holder, stream, peer.ip(), is_spare).await
+            (shard.mesh.ask(to, 0, async move |target: Rc<Shard>| {
+                connection::serve(target, stream, peer.ip(), is_overflow).await
             }))
             .await;
-            drop((place, full_place, of_address));
+            drop((slot, regular_slot, address_slot));
         });
     }
 }

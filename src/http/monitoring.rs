@@ -46,13 +46,13 @@ pub(super) async fn replicated(call: &Call<'_>) -> Outcome {
     let shard = &call.gateway.shard;
     check_serving(shard)?;
     let (image, node) = (shard.view().image.clone(), shard.settings().node_id);
-    let outside = || {
+    let out_of_sync = || {
         let partitions = image.topics.values().flat_map(|topic| {
             (topic.partitions.iter().enumerate()).map(|(index, it)| (&topic.name, index, it))
         });
         partitions.filter(|(.., it)| it.replicas.contains(&node) && !it.isr.contains(&node))
     };
-    let count = outside().count();
+    let count = out_of_sync().count();
     // A single node's damaged replica stays in its ISR.
     if count == 0
         && let offline @ 1.. = shard.count_damaged().await
@@ -65,10 +65,11 @@ pub(super) async fn replicated(call: &Call<'_>) -> Outcome {
         1 => "1 replica on this node is not in its ISR".to_owned(),
         _ => format!("{count} replicas on this node are not in their ISRs"),
     };
-    let may_see =
-        |topic| call.is_admitted && call.gateway.check_may_see(Kind::Topic, topic).is_ok();
-    let names: Vec<_> = (outside().take(NAMED_MAX))
-        .filter(|(topic, ..)| may_see(topic.as_str()))
+    let may_describe = |topic| {
+        call.is_authenticated && call.gateway.authorize_describe(Kind::Topic, topic).is_ok()
+    };
+    let names: Vec<_> = (out_of_sync().take(NAMED_MAX))
+        .filter(|(topic, ..)| may_describe(topic.as_str()))
         .map(|(topic, index, _)| format!("{topic}-{index}"))
         .collect();
     if !names.is_empty() {
@@ -79,13 +80,14 @@ pub(super) async fn replicated(call: &Call<'_>) -> Outcome {
 }
 
 pub(super) async fn metrics(call: &Call<'_>) -> Outcome {
-    call.gateway.check_may_see(Kind::Cluster, CLUSTER_NAME)?;
+    call.gateway
+        .authorize_describe(Kind::Cluster, CLUSTER_NAME)?;
     let shard = &call.gateway.shard;
-    // Whoever may see the metrics sees them whole.
+    // A principal that may read the metrics gets the lag of every group and topic.
     let broker = Principal::anonymous(Ipv4Addr::LOCALHOST.into(), Rank::Unrestricted);
-    let own = call.gateway.principal.replace(Rc::new(broker));
+    let original = call.gateway.principal.replace(Rc::new(broker));
     let lags = call.gateway.lags(LAG_OFFSETS_MAX).await;
-    call.gateway.principal.replace(own);
+    call.gateway.principal.replace(original);
     let (image, space) = (shard.view().image.clone(), shard.disk_space().await.ok());
     let node = NodeMetrics {
         resident_bytes: resident_bytes(),
@@ -106,7 +108,8 @@ pub(super) async fn metrics(call: &Call<'_>) -> Outcome {
 }
 
 pub(super) async fn nodes(call: &Call<'_>) -> Outcome {
-    call.gateway.check_may_see(Kind::Cluster, CLUSTER_NAME)?;
+    call.gateway
+        .authorize_describe(Kind::Cluster, CLUSTER_NAME)?;
     let shard = &call.gateway.shard;
     let image = shard.view().image.clone();
     let show = |it: &Broker| {
@@ -137,7 +140,8 @@ pub(super) async fn nodes(call: &Call<'_>) -> Outcome {
 }
 
 pub(super) async fn activity(call: &Call<'_>) -> Outcome {
-    call.gateway.check_may_see(Kind::Cluster, CLUSTER_NAME)?;
+    call.gateway
+        .authorize_describe(Kind::Cluster, CLUSTER_NAME)?;
     let node =
         (call.names[0].parse()).map_err(|_| Reply::invalid("a node is named by its number"))?;
     Ok(Reply::encoded_json(call.gateway.activity(node).await?))

@@ -30,7 +30,7 @@ pub(super) struct Sent<'a> {
     #[serde(borrow)]
     key: Option<&'a RawValue>,
     key_encoding: Option<Encoding>,
-    #[serde(borrow, default, deserialize_with = "even_null")]
+    #[serde(borrow, default, deserialize_with = "keep_null")]
     value: Option<&'a RawValue>,
     encoding: Option<Encoding>,
     partition: Option<i32>,
@@ -40,7 +40,8 @@ pub(super) struct Sent<'a> {
     pub(super) records: Option<Unparsed<'a>>,
 }
 
-/// A list that fails as soon as it is too long, before a small body has grown large.
+/// A list of raw records. Parsing fails as soon as it is too long, so a small body cannot take much
+/// memory.
 pub(super) struct Unparsed<'a>(pub(super) Vec<&'a RawValue>);
 
 impl<'de: 'a, 'a> Deserialize<'de> for Unparsed<'a> {
@@ -74,12 +75,12 @@ impl<'de: 'a, 'a> Visitor<'de> for Unparsed<'a> {
 )]
 enum SentHeaders {
     Named(BTreeMap<String, Option<String>>),
-    Listed(Vec<ShownHeader>),
+    Listed(Vec<JsonHeader>),
 }
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-struct ShownHeader {
+struct JsonHeader {
     key: String,
     value: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -87,7 +88,7 @@ struct ShownHeader {
 }
 
 #[derive(Serialize)]
-pub(super) struct Shown {
+pub(super) struct JsonRecord {
     offset: i64,
     ts_ms: i64,
     key: Option<String>,
@@ -97,14 +98,15 @@ pub(super) struct Shown {
     #[serde(skip_serializing_if = "Option::is_none")]
     encoding: Option<Encoding>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    headers: Vec<ShownHeader>,
+    headers: Vec<JsonHeader>,
 }
 
-fn even_null<'de, D: Deserializer<'de>>(input: D) -> Result<Option<&'de RawValue>, D::Error> {
+fn keep_null<'de, D: Deserializer<'de>>(input: D) -> Result<Option<&'de RawValue>, D::Error> {
     Deserialize::deserialize(input).map(Some)
 }
 
-/// Without the space between tokens, so that a record stays on one line. Numbers keep every digit.
+/// Removes the whitespace between tokens, so that a record stays on one line. Numbers keep every
+/// digit.
 fn compact(json: &str) -> Vec<u8> {
     let (mut is_in_string, mut is_escaped) = (false, false);
     let is_kept = |byte: &u8| {
@@ -165,7 +167,7 @@ impl Sent<'_> {
             let plain = key.get().starts_with('"').then_some(Encoding::Text);
             bytes_of(key, self.key_encoding.or(plain), "key")
         });
-        let header = |it: ShownHeader| {
+        let header = |it: JsonHeader| {
             let value = it.value.map(|text| decode(text, it.encoding, "a header"));
             Ok((it.key, value.transpose()?))
         };
@@ -193,7 +195,7 @@ impl Sent<'_> {
     }
 }
 
-impl Shown {
+impl JsonRecord {
     pub(super) fn new<'a>(
         (offset, ts_ms): (i64, i64),
         key: Option<&[u8]>,
@@ -206,7 +208,7 @@ impl Shown {
         };
         let header = |(key, value): Header<'_>| {
             let (key, (value, encoding)) = (String::from_utf8_lossy(key).into(), owned(value));
-            ShownHeader {
+            JsonHeader {
                 key,
                 value,
                 encoding,
@@ -271,7 +273,7 @@ mod tests {
             let value = random_json(rng, 3);
             let record = stored(&format!("{:#}", json!({ "key": "k", "value": value }))).unwrap();
             assert_eq!(record.value.as_deref(), Some(value.to_string().as_bytes()));
-            let shown = Shown::new(
+            let shown = JsonRecord::new(
                 (1, 2),
                 record.key.as_deref(),
                 record.value.as_deref(),
@@ -316,7 +318,7 @@ mod tests {
         ] {
             assert!(stored(bad).is_err(), "{bad}");
         }
-        let shown = Shown::new(
+        let shown = JsonRecord::new(
             (0, 0),
             Some(&[0xff]),
             Some(b"a b"),

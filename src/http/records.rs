@@ -6,11 +6,11 @@ use serde::Serialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::record::{RECORDS_MAX, Sent, Shown, Unparsed};
+use super::record::{JsonRecord, RECORDS_MAX, Sent, Unparsed};
 use super::reply::{Outcome, Reply};
 use super::request::Call;
 use crate::admin::Partition;
-use crate::gateway::{Place, Read};
+use crate::gateway::{Read, RecordMetadata};
 use crate::wire::messages::{EARLIEST, LATEST};
 
 const DEFAULT_LIMIT: i64 = 10;
@@ -21,7 +21,7 @@ struct Produced<'a> {
     topic: &'a str,
     partition: i32,
     offset: i64,
-    record: Shown,
+    record: JsonRecord,
 }
 
 #[derive(Serialize)]
@@ -32,14 +32,14 @@ struct Consumed<'a> {
     start_offset: i64,
     next_offset: i64,
     high_watermark: i64,
-    messages: Vec<Shown>,
+    messages: Vec<JsonRecord>,
 }
 
 pub(super) async fn produce(call: &Call<'_>) -> Outcome {
     let (topic, mut sent) = (&call.names[0], call.json::<Sent>()?);
     let Some(Unparsed(list)) = sent.records.take() else {
         let record = [sent.into_record().map_err(Reply::invalid)?];
-        let Place {
+        let RecordMetadata {
             partition,
             offset,
             timestamp,
@@ -49,7 +49,7 @@ pub(super) async fn produce(call: &Call<'_>) -> Outcome {
             .headers
             .iter()
             .map(|(key, value)| (key.as_bytes(), value.as_deref()));
-        let record = Shown::new(
+        let record = JsonRecord::new(
             (offset, timestamp),
             it.key.as_deref(),
             it.value.as_deref(),
@@ -70,24 +70,24 @@ pub(super) async fn produce(call: &Call<'_>) -> Outcome {
     let convert = |(index, json): (usize, &RawValue)| {
         let sent = serde_json::from_str(json.get()).map_err(|error| error.to_string());
         (sent.and_then(Sent::into_record))
-            .map_err(|fault| Reply::invalid(format!("records[{index}]: {fault}")))
+            .map_err(|error| Reply::invalid(format!("records[{index}]: {error}")))
     };
     let records = list
         .into_iter()
         .enumerate()
         .map(convert)
         .collect::<Outcome<Vec<_>>>()?;
-    let places = call.gateway.produce(topic, &records).await?;
-    let place = |it: &Place| json!({ "partition": it.partition, "offset": it.offset, "ts_ms": it.timestamp });
+    let stored = call.gateway.produce(topic, &records).await?;
+    let to_json = |it: &RecordMetadata| json!({ "partition": it.partition, "offset": it.offset, "ts_ms": it.timestamp });
     Ok(Reply::json(
-        json!({ "topic": topic, "records": Vec::from_iter(places.iter().map(place)) }),
+        json!({ "topic": topic, "records": Vec::from_iter(stored.iter().map(to_json)) }),
     ))
 }
 
 async fn start_offset(
     call: &Call<'_>,
     partition: &Partition,
-    only_committed: bool,
+    read_committed: bool,
 ) -> Outcome<i64> {
     let gateway = call.gateway;
     let timestamp = match (call.text("offset"), call.number("ts_ms", 0..=i64::MAX)?) {
@@ -98,7 +98,7 @@ async fn start_offset(
         (None, Some(timestamp)) => timestamp,
     };
     let found = gateway
-        .offset_at(partition, timestamp, only_committed)
+        .offset_at(partition, timestamp, read_committed)
         .await?;
     match call.text("group") {
         // What was committed may have been deleted since.
@@ -115,7 +115,7 @@ pub(super) async fn consume(call: &Call<'_>) -> Outcome {
         .number("limit", 1..=RECORDS_MAX as i64)?
         .unwrap_or(DEFAULT_LIMIT) as usize;
     let wait = Duration::from_millis(call.number("wait_ms", 0..=WAIT_MS_MAX)?.unwrap_or(0) as u64);
-    let only_committed = match call.text("isolation") {
+    let read_committed = match call.text("isolation") {
         None | Some("read_committed") => true,
         Some("read_uncommitted") => false,
         Some(_) => {
@@ -125,18 +125,18 @@ pub(super) async fn consume(call: &Call<'_>) -> Outcome {
         }
     };
     let partition = call.partition(index.map(|it| it as i32)).await?;
-    let offset = start_offset(call, &partition, only_committed).await?;
+    let offset = start_offset(call, &partition, read_committed).await?;
     let (read, mut messages) = (
         Read {
             offset,
             records_max,
             wait,
-            only_committed,
+            read_committed,
         },
         Vec::new(),
     );
     let consumed = call.gateway.consume(&partition, read, |it| {
-        messages.push(Shown::new(
+        messages.push(JsonRecord::new(
             (it.offset, it.timestamp),
             it.key,
             it.value,

@@ -13,7 +13,7 @@ use crate::shard::Shard;
 
 const JSON: &str = "application/json";
 /// The console loads nothing from elsewhere, and no other site may frame it.
-const POLICY: &str =
+const CONTENT_SECURITY_POLICY: &str =
     "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'";
 
 pub(super) struct Reply {
@@ -22,16 +22,16 @@ pub(super) struct Reply {
     body: Bytes,
 }
 
-/// A body, with the memory that it takes until it is sent.
-pub(super) struct Counted(
+/// A body, with the permit that covers it until it is sent.
+pub(super) struct AccountedBody(
     Bytes,
     #[expect(dead_code, reason = "it is only held")] Permit,
 );
 
-pub(super) type Response = hyper::Response<Full<Counted>>;
+pub(super) type Response = hyper::Response<Full<AccountedBody>>;
 pub(super) type Outcome<T = Reply> = Result<T, Reply>;
 
-impl Buf for Counted {
+impl Buf for AccountedBody {
     fn remaining(&self) -> usize {
         self.0.remaining()
     }
@@ -78,13 +78,13 @@ impl Reply {
     pub(super) async fn into_response(self, shard: &Shard) -> Response {
         let mut memory = shard.memory.gateway.take(0).await;
         memory.resize(self.body.len());
-        let mut response = Response::new(Full::new(Counted(self.body, memory)));
+        let mut response = Response::new(Full::new(AccountedBody(self.body, memory)));
         *response.status_mut() = self.status;
         for (name, value) in [
             (header::CONTENT_TYPE, self.content_type),
             (header::CACHE_CONTROL, "no-store"),
             (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-            (header::CONTENT_SECURITY_POLICY, POLICY),
+            (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
         ] {
             (response.headers_mut()).insert(name, HeaderValue::from_static(value));
         }

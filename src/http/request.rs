@@ -21,9 +21,10 @@ const BOM: &[u8] = "\u{feff}".as_bytes();
 
 pub(super) struct Call<'a> {
     pub(super) gateway: &'a Gateway,
-    /// It comes from no other site, and has logged in if that is asked for. A probe may not have.
-    pub(super) is_admitted: bool,
-    /// What stood in the places of the route's `{...}`, in order.
+    /// The request passed the origin check, and authentication if that is required. A probe may not
+    /// have.
+    pub(super) is_authenticated: bool,
+    /// The path parameters, in order.
     pub(super) names: Vec<String>,
     pub(super) query: BTreeMap<String, String>,
     pub(super) body: Vec<u8>,
@@ -70,8 +71,8 @@ pub(super) async fn read_body(
     if bytes_max > BODY_BYTES_MAX {
         return Err(too_large());
     }
-    let (budget, patience) = (&shard.memory.gateway, shard.settings().connection_stall_max);
-    let (mut bytes, mut memory, mut deadline) = (Vec::new(), None, now() + patience);
+    let (budget, stall_timeout) = (&shard.memory.gateway, shard.settings().connection_stall_max);
+    let (mut bytes, mut memory, mut deadline) = (Vec::new(), None, now() + stall_timeout);
     let too_slow = || {
         Reply::error(
             StatusCode::REQUEST_TIMEOUT,
@@ -84,18 +85,18 @@ pub(super) async fn read_body(
     {
         let frame =
             frame.map_err(|error| Reply::invalid(format!("the body cannot be read: {error}")))?;
-        // A copy, since each piece keeps a whole buffer of hyper's.
+        // Copied, since each frame pins a whole buffer of hyper's.
         bytes.extend_from_slice(frame.data_ref().map_or(&[], |it| it));
         if bytes.len() > BODY_BYTES_MAX {
             return Err(too_large());
         }
         if bytes.len() > UNCOUNTED_BYTES_MAX && memory.is_none() {
             memory = Some(
-                timeout(patience, budget.take(bytes_max))
+                timeout(stall_timeout, budget.take(bytes_max))
                     .await
                     .ok_or_else(busy)?,
             );
-            deadline = now() + patience;
+            deadline = now() + stall_timeout;
         }
     }
     memory.iter_mut().for_each(|it| it.resize(bytes.len()));
@@ -144,7 +145,7 @@ impl Call<'_> {
             .map_err(|error| Reply::invalid(format!("bad JSON in the body: {error}")))
     }
 
-    /// Of the topic in the path, which may do without an index if it has one partition.
+    /// A partition of the topic in the path. `index` is optional if the topic has only one.
     pub(super) async fn partition(&self, index: Option<i32>) -> Outcome<Partition> {
         let topic = self.gateway.topic(&self.names[0], false).await?;
         let (name, last) = (&topic.name, topic.partitions.len() - 1);

@@ -1,14 +1,14 @@
-//! The table of routes. A test holds `openapi.json` against it.
+//! The table of routes. A test checks `openapi.json` against it.
 
 use hyper::body::Incoming;
 use hyper::header::{ALLOW, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 use percent_encoding::percent_decode_str;
 
-use super::login::{self, Arrival};
+use super::login::{self, ConnectionInfo};
 use super::reply::{Outcome, Reply, Response};
 use super::request::{Call, parse_query, read_body};
-use super::{console, groups, guard, monitoring, records, topics};
+use super::{console, groups, monitoring, origin, records, topics};
 use crate::gateway::Gateway;
 use crate::metrics::{self, Counter};
 
@@ -17,13 +17,13 @@ const DESCRIPTION: &str = include_str!("openapi.json");
 /// What a route needs before it is served.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Needs {
-    /// Not even a `Host` that the broker knows, since it tells nothing.
+    /// Not even a known `Host`, since the route reveals nothing.
     Nothing,
-    /// Nothing either, but it tells more to a request that has what `OwnSite` needs.
+    /// Nothing, but the route reveals more to a request that would pass `Authenticated`.
     OptionalLogin,
-    /// A request from no other site, by a client that has logged in if that is asked for.
-    OwnSite,
-    /// And a broker that is serving.
+    /// A same-origin request, authenticated if the broker requires that.
+    Authenticated,
+    /// As `Authenticated`, and the broker must be serving.
     Broker,
 }
 
@@ -48,13 +48,13 @@ macro_rules! routes {
 }
 
 routes! {
-    GET "/" [] OwnSite => console::page,
-    GET "/console/{file}" [] OwnSite => console::file,
-    GET "/openapi.json" [] OwnSite => description,
+    GET "/" [] Authenticated => console::page,
+    GET "/console/{file}" [] Authenticated => console::file,
+    GET "/openapi.json" [] Authenticated => description,
     GET "/health/live" [] Nothing => monitoring::live,
     GET "/health/ready" [] Nothing => monitoring::ready,
     GET "/health/replicated" [] OptionalLogin => monitoring::replicated,
-    GET "/metrics" [] OwnSite => monitoring::metrics,
+    GET "/metrics" [] Authenticated => monitoring::metrics,
     GET "/nodes" [] Broker => monitoring::nodes,
     GET "/nodes/{node}" [] Broker => monitoring::activity,
     GET "/topics" [] Broker => topics::list,
@@ -73,8 +73,8 @@ async fn description(_: &Call<'_>) -> Outcome {
 }
 
 impl Route {
-    /// What `path` has in the places of the `{...}`, if it fits.
-    fn names_in(&self, path: &str) -> Option<Vec<String>> {
+    /// The path parameters, if `path` matches this route.
+    fn match_path(&self, path: &str) -> Option<Vec<String>> {
         let (mut given, mut names) = (path.trim_end_matches('/').split('/'), Vec::new());
         for expected in self.path.trim_end_matches('/').split('/') {
             match given.next()? {
@@ -92,17 +92,17 @@ impl Route {
         gateway: &Gateway,
         request: Request<Incoming>,
         names: Vec<String>,
-        arrival: Arrival,
+        info: ConnectionInfo,
     ) -> Outcome {
         let (shard, (head, body)) = (&gateway.shard, request.into_parts());
-        let admission = async {
-            guard::check(&head.headers, shard.settings())?;
-            login::check(gateway, &head.headers, arrival).await
+        let authenticate = async {
+            origin::check(&head.headers, shard.settings())?;
+            login::check(gateway, &head.headers, info).await
         };
-        let is_admitted = match self.needs {
+        let is_authenticated = match self.needs {
             Needs::Nothing => false,
-            Needs::OptionalLogin => admission.await.is_ok(),
-            Needs::OwnSite | Needs::Broker => admission.await.map(|()| true)?,
+            Needs::OptionalLogin => authenticate.await.is_ok(),
+            Needs::Authenticated | Needs::Broker => authenticate.await.map(|()| true)?,
         };
         let mut query = Default::default();
         if self.needs == Needs::Broker {
@@ -115,7 +115,7 @@ impl Route {
         };
         (self.handle)(&Call {
             gateway,
-            is_admitted,
+            is_authenticated,
             names,
             query,
             body,
@@ -127,28 +127,28 @@ impl Route {
 pub(super) async fn respond(
     gateway: &Gateway,
     request: Request<Incoming>,
-    arrival: Arrival,
+    info: ConnectionInfo,
 ) -> Response {
     metrics::add(Counter::HttpRequests, 1);
     let path = request.uri().path();
-    let mut fitting = Vec::from_iter(
+    let mut matching = Vec::from_iter(
         ROUTES
             .iter()
-            .filter_map(|it| Some((it, it.names_in(path)?))),
+            .filter_map(|it| Some((it, it.match_path(path)?))),
     );
     let method = match request.method() {
         &Method::HEAD => &Method::GET,
         method => method,
     };
-    let allowed = Vec::from_iter(fitting.iter().map(|(it, _)| it.method.as_str())).join(", ");
-    fitting.retain(|(route, _)| route.method == method);
-    let reply = match fitting.pop() {
-        Some((route, _)) if arrival.is_spare && route.needs == Needs::Broker => Reply::error(
+    let allowed = Vec::from_iter(matching.iter().map(|(it, _)| it.method.as_str())).join(", ");
+    matching.retain(|(route, _)| route.method == method);
+    let reply = match matching.pop() {
+        Some((route, _)) if info.is_overflow && route.needs == Needs::Broker => Reply::error(
             StatusCode::SERVICE_UNAVAILABLE,
             "too many HTTP connections are open",
         ),
         Some((route, names)) => route
-            .serve(gateway, request, names, arrival)
+            .serve(gateway, request, names, info)
             .await
             .unwrap_or_else(|error| error),
         None if allowed.is_empty() => Reply::error(

@@ -39,8 +39,8 @@ pub(super) async fn create(call: &Call<'_>) -> Outcome {
         other => (name, other.to_string()),
     };
     let configs = new.configs.into_iter().flatten().map(as_text).collect();
-    let segments = (new.partitions, new.replication_factor);
-    let is_new = call.gateway.create_topic(topic, segments, configs).await?;
+    let counts = (new.partitions, new.replication_factor);
+    let is_new = call.gateway.create_topic(topic, counts, configs).await?;
     Ok(Reply::json(
         json!({ "topic": topic, "status": "created", "existed": !is_new }),
     ))
@@ -92,12 +92,12 @@ pub(super) async fn describe(call: &Call<'_>) -> Outcome {
         })
     });
     let settings = gateway.topic_settings(name).await?;
-    let own = settings
+    let overridden = settings
         .iter()
         .filter(|it| it.config_source == SET_ON_TOPIC);
     let mut described = summary(&topic);
     described["partitions"] = partitions.collect();
-    described["overridden"] = own.map(|it| &it.name[..]).collect();
+    described["overridden"] = overridden.map(|it| &it.name[..]).collect();
     described["configs"] = settings.into_iter().map(|it| (it.name, it.value)).collect();
     Ok(Reply::json(described))
 }

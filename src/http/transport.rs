@@ -1,4 +1,4 @@
-//! A shard's socket, as hyper wants it.
+//! Adapts a shard's socket to hyper's I/O traits.
 
 use std::cell::Cell;
 use std::io::{self, IoSlice};

@@ -13,7 +13,7 @@ use crate::io::Permit;
 use crate::wire::messages::*;
 use crate::wire::{Request, RequestHeader, decode_request};
 
-/// What a decoded array element, and its part of the response, is taken to cost.
+/// The estimated memory for a decoded array element and its part of the response.
 pub(super) const ELEMENT_BYTES: usize = 128;
 
 /// The most array elements that one request may hold.
@@ -106,13 +106,13 @@ macro_rules! apis {
             }
         }
 
-        async fn handle(context: &Context<'_>, header: RequestHeader, frame: Frame, spare: Permit) -> Result<Encoded, Fault> {
+        async fn handle(context: &Context<'_>, header: RequestHeader, frame: Frame, empty_permit: Permit) -> Result<Encoded, Fault> {
             match header.api_key {
                 $($request::KEY => {
                     let began = frame.began;
                     let (request, memory) = decode::<$request>(context, header, frame)?;
                     let response = execute(context, request, header.api_version, memory, began).await;
-                    Ok(reply::encode::<$request>(header, response, spare))
+                    Ok(reply::encode::<$request>(header, response, empty_permit))
                 })*
                 key => Err(Fault::Unsupported { key, version: header.api_version }),
             }
@@ -182,7 +182,7 @@ pub(super) async fn answer(
     frame: Frame,
 ) -> Result<Encoded, Fault> {
     // Replies other than records count as request memory, so slow consumers cannot hold them up.
-    let spare = context.shard.memory.requests.take(0).await;
+    let empty_permit = context.shard.memory.requests.take(0).await;
     if header.api_key == ApiVersionsRequest::KEY
         && !ApiVersionsRequest::VERSIONS.contains(&header.api_version)
     {
@@ -194,8 +194,8 @@ pub(super) async fn answer(
         return Ok(reply::encode::<ApiVersionsRequest>(
             header,
             api::api_versions::unsupported().into(),
-            spare,
+            empty_permit,
         ));
     }
-    handle(context, header, frame, spare).await
+    handle(context, header, frame, empty_permit).await
 }

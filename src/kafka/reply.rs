@@ -1,4 +1,4 @@
-//! An encoded response, with record bytes left where they are.
+//! Encodes a response without copying its record bytes.
 
 use bytes::Bytes;
 
@@ -29,11 +29,11 @@ pub(crate) struct Encoded {
     pub(crate) memory: Permit,
 }
 
-/// `spare` is used if the response brings no permit of its own.
+/// `empty_permit` is used if the response brings no permit of its own.
 pub(super) fn encode<R: Request>(
     header: RequestHeader,
     response: Response<R::Response>,
-    spare: Permit,
+    empty_permit: Permit,
 ) -> Encoded {
     let mut output = Output::default();
     encode_response::<R>(
@@ -42,15 +42,15 @@ pub(super) fn encode<R: Request>(
         header.api_version,
         &response.body,
     );
-    let mut memory = response.memory.unwrap_or(spare);
+    let mut memory = response.memory.unwrap_or(empty_permit);
     memory.grow(output.bytes.len());
 
     let fields = Bytes::from(output.bytes);
     let mut parts = Vec::with_capacity(response.records.len() + output.gaps.len() + 1);
-    let (mut records, mut done) = (response.records.into_iter(), 0);
+    let (mut records, mut offset) = (response.records.into_iter(), 0);
     for gap in output.gaps {
-        parts.push(Part::Heap(fields.slice(done..gap.at)));
-        done = gap.at;
+        parts.push(Part::Heap(fields.slice(offset..gap.at)));
+        offset = gap.at;
         let mut missing = gap.len;
         while missing > 0 {
             let slice = records.next().expect("the records fill the gaps");
@@ -58,8 +58,8 @@ pub(super) fn encode<R: Request>(
             parts.push(Part::Shared(slice));
         }
     }
-    if done < fields.len() {
-        parts.push(Part::Heap(fields.slice(done..)));
+    if offset < fields.len() {
+        parts.push(Part::Heap(fields.slice(offset..)));
     }
     Encoded { parts, memory }
 }

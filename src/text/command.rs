@@ -94,7 +94,7 @@ impl<'a> Command<'a> {
         };
         let is = |name: &str| verb.eq_ignore_ascii_case(name.as_bytes());
         let has_version = words.0.windows(6).any(|it| it == b" HTTP/");
-        // A line that is cut short lacks it.
+        // A truncated request line has no version, so look for a path too.
         let has_path = words.0.starts_with(b" /") && HTTP_METHODS.into_iter().any(is);
         match () {
             () if is("PRODUCE") => words.produce().ok_or(PRODUCE),
@@ -125,7 +125,7 @@ mod tests {
         ] {
             assert_eq!(Command::parse(line.as_bytes()).as_ref(), Ok(&expected));
         }
-        for (line, fault) in [
+        for (line, error) in [
             ("PRODUCE t 0 key", PRODUCE),
             ("PRODUCE t -1 key value", PRODUCE),
             ("FETCH t 0 1 2", FETCH),
@@ -133,7 +133,7 @@ mod tests {
             ("METADATA", METADATA),
             ("get lost", UNKNOWN),
         ] {
-            assert_eq!(Command::parse(line.as_bytes()), Err(fault));
+            assert_eq!(Command::parse(line.as_bytes()), Err(error));
         }
         assert_eq!(
             Command::parse(b"POST /a-path-that-was-cut-sho"),

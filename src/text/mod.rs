@@ -1,5 +1,5 @@
-//! The text door, for `nc` and `telnet`. It shares the Kafka port: no request is as long as a
-//! line's first bytes would claim.
+//! The text protocol, for `nc` and `telnet`. It shares the Kafka port: read as a length prefix, a
+//! line's first bytes exceed any valid request size.
 
 mod command;
 mod escape;
@@ -22,7 +22,8 @@ use crate::shard::ConnectionSlot;
 
 const LINE_BYTES_MAX: usize = 1 << 20;
 const READ_BYTES: usize = 4 << 10;
-const OFF: &[u8] = b"ERROR the text protocol is off, since this broker has its clients log in\n";
+const DISABLED: &[u8] =
+    b"ERROR the text protocol is off, since this broker has its clients log in\n";
 const RECORDS_PER_FETCH: usize = 1000;
 
 pub(crate) fn serve<'a>(
@@ -33,7 +34,7 @@ pub(crate) fn serve<'a>(
 ) -> LocalBoxFuture<'a, io::Result<()>> {
     Box::pin(async move {
         if slot.shard.settings().needs_login {
-            socket.write_all(OFF).await?;
+            socket.write_all(DISABLED).await?;
             socket.close_gently().await;
             return Ok(());
         }
@@ -48,7 +49,7 @@ pub(crate) fn serve<'a>(
     })
 }
 
-/// No field of a reply may break its line or pass for two.
+/// Checks that no field can break its line or split in two.
 pub(crate) fn fuzz(line: &[u8]) {
     let _ = Command::parse(line);
     assert!(!Field(Some(line)).to_string().contains(['\n', '\r', ',']));
@@ -73,15 +74,18 @@ impl Session<'_> {
         );
         while let Some(line) = self.next_line().await? {
             let (reply, is_last) = match Command::parse(&line) {
-                Ok(Command::Http) => (self.pointer_to_http(), true),
-                // Its rest must not be taken for commands.
+                Ok(Command::Http) => (self.http_port_hint(), true),
+                // Close the connection, so that the rest of the line is not read as commands.
                 _ if line.len() > LINE_BYTES_MAX => (
                     format!("ERROR a line has at most {LINE_BYTES_MAX} bytes\n"),
                     true,
                 ),
                 Ok(Command::Quit) => break,
-                Ok(command) => (self.execute(command).await.unwrap_or_else(refusal), false),
-                Err(fault) => (refusal(fault), false),
+                Ok(command) => (
+                    self.execute(command).await.unwrap_or_else(error_line),
+                    false,
+                ),
+                Err(error) => (error_line(error), false),
             };
             self.memory.resize(reply.len());
             sender.send_bytes(reply.as_bytes()).await?;
@@ -167,7 +171,7 @@ impl Session<'_> {
                     offset,
                     records_max: RECORDS_PER_FETCH,
                     wait: Duration::ZERO,
-                    only_committed: true,
+                    read_committed: true,
                 };
                 let (mut count, mut lines) = (0, String::new());
                 let partition = Partition::new(topic, partition);
@@ -193,7 +197,7 @@ impl Session<'_> {
         })
     }
 
-    fn pointer_to_http(&self) -> String {
+    fn http_port_hint(&self) -> String {
         let detail = match self.slot.shard.node.http_address.get() {
             Some(address) => format!("this is the Kafka port; HTTP is on port {}", address.port()),
             None => "this is the Kafka port, and HTTP is turned off (--http)".to_owned(),
@@ -205,7 +209,7 @@ impl Session<'_> {
     }
 }
 
-fn refusal(reason: impl std::fmt::Display) -> String {
+fn error_line(reason: impl std::fmt::Display) -> String {
     format!(
         "ERROR {}\n",
         reason.to_string().replace(char::is_control, " ")

@@ -1,18 +1,18 @@
-//! One topic of a cluster: making it, finding its leaders and removing it. Every call blocks.
+//! One topic of a cluster: creating it, finding its leaders and deleting it. Every call blocks.
 
 use ringmill::admin;
 use ringmill::wire::ErrorCode;
 use ringmill::wire::messages::*;
 
 use super::admin::{Admin, CALL_TIMEOUT};
-use super::routes::{Leadership, Routes};
+use super::routes::{LeaderCache, Routes};
 use crate::error::{Error, Result};
 
 const BROKER_TIMEOUT_MS: i32 = CALL_TIMEOUT.as_millis() as i32;
 
 pub struct Cluster {
     topic: String,
-    /// The last to answer, then the other bootstrap addresses and brokers heard of.
+    /// The last address to answer, then the other bootstrap addresses and known brokers.
     addresses: Vec<String>,
 }
 
@@ -89,12 +89,12 @@ impl Cluster {
             ));
         }
 
-        let mut leadership = Leadership::new(&self.topic, partition_count);
-        leadership.learn(&topic, &metadata.brokers)?;
-        leadership.routes(|address| Ok(Admin::connect(address)?.versions()))
+        let mut leader_cache = LeaderCache::new(&self.topic, partition_count);
+        leader_cache.update(&topic, &metadata.brokers)?;
+        leader_cache.routes(|address| Ok(Admin::connect(address)?.versions()))
     }
 
-    /// Asks the first broker that answers, and fails as the last one did.
+    /// Tries each address until one answers. If none does, returns the last error.
     pub(super) fn metadata(&mut self, request: &MetadataRequest) -> Result<MetadataResponse> {
         let ask = |address: &String| Admin::connect(address)?.call(request);
         let mut reply = ask(&self.addresses[0]);

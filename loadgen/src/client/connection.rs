@@ -57,18 +57,18 @@ impl Connection {
         &self.address
     }
 
-    pub fn notice(&mut self, event: &Event) {
+    pub fn on_event(&mut self, event: &Event) {
         self.closing |= event.is_read_closed() || event.is_error();
         self.readable |= event.is_readable() || self.closing;
         self.writable |= event.is_writable();
     }
 
-    /// Whether there is more to read, with no event to come that would say so.
+    /// Whether there is more to read, which no further event will announce.
     pub fn is_readable(&self) -> bool {
         self.readable
     }
 
-    /// Where to append requests. Do so only while `is_flushed`, which bounds it.
+    /// The buffer to append requests to. Append only while `is_flushed`, which keeps it bounded.
     pub fn output(&mut self) -> &mut Vec<u8> {
         &mut self.output
     }

@@ -1,17 +1,17 @@
-//! Talking to brokers: blocking calls to set a run up, non-blocking connections for its load.
+//! Broker connections: blocking calls to set a run up, and non-blocking connections for its load.
 
 mod admin;
 mod cluster;
 mod connection;
+mod pollers;
 mod routes;
-mod scouts;
 mod services;
 
 pub use cluster::Cluster;
 pub use connection::Connection;
+pub use pollers::{BrokerView, MetadataPollers};
 pub use ringmill::client::{Versions, decode_reply};
-pub use routes::{Leader, Leadership, Routes};
-pub use scouts::{Scouts, Sighting};
+pub use routes::{Leader, LeaderCache, Routes};
 
 use std::io;
 use std::sync::OnceLock;

@@ -1,4 +1,4 @@
-//! Who leads a topic's partitions, from what several brokers say.
+//! The leaders of a topic's partitions, merged from several brokers' metadata.
 
 use std::collections::BTreeMap;
 
@@ -13,12 +13,13 @@ use crate::error::{Error, Result};
 /// The last version of Produce and Fetch to name a topic rather than give its id.
 const LAST_VERSION_BY_NAME: i16 = 12;
 
-/// The newest that any broker has said. One that was frozen or cut off may be behind.
-pub struct Leadership {
+/// The newest leaders that any broker has reported. A broker that was frozen or cut off may be
+/// stale.
+pub struct LeaderCache {
     pub topic: String,
     topic_id: Uuid,
     /// Each partition's leader epoch, and its leader's address.
-    seats: Vec<(i32, Option<String>)>,
+    partition_leaders: Vec<(i32, Option<String>)>,
 }
 
 /// Where a topic's partitions are led.
@@ -38,22 +39,22 @@ pub struct Leader {
     pub fetch_version: i16,
     /// Sorted, and not empty.
     pub partitions: Vec<i32>,
-    /// The leader epoch of each.
+    /// The leader epoch of each partition.
     pub epochs: Vec<i32>,
 }
 
-impl Leadership {
+impl LeaderCache {
     /// Partitions beyond this count are ignored.
     pub fn new(topic: &str, partitions: usize) -> Self {
         Self {
             topic: topic.to_owned(),
             topic_id: Uuid::ZERO,
-            seats: vec![(i32::MIN, None); partitions],
+            partition_leaders: vec![(i32::MIN, None); partitions],
         }
     }
 
-    /// Returns whether any of it was news.
-    pub fn learn(
+    /// Returns whether any leader or leader epoch changed.
+    pub fn update(
         &mut self,
         topic: &MetadataResponseTopic,
         brokers: &[MetadataResponseBroker],
@@ -64,33 +65,38 @@ impl Leadership {
         if self.topic_id == Uuid::ZERO {
             self.topic_id = topic.topic_id;
         }
-        let mut is_news = false;
+        let mut has_changed = false;
         for partition in &topic.partitions {
-            let Some(seat) = self.seats.get_mut(partition.partition_index as usize) else {
+            let Some(known) = self
+                .partition_leaders
+                .get_mut(partition.partition_index as usize)
+            else {
                 continue;
             };
             let leader = brokers.iter().find(|it| it.node_id == partition.leader_id);
-            let said = (partition.leader_epoch, leader.map(address_of));
-            // An epoch has one leader, even if this broker has lost sight of it.
-            if said.0 > seat.0 || (said.0 == seat.0 && said.1.is_some() && said.1 != seat.1) {
-                (*seat, is_news) = (said, true);
+            let reported = (partition.leader_epoch, leader.map(address_of));
+            // An epoch has one leader, so keep it even if this broker reports none.
+            if reported.0 > known.0
+                || (reported.0 == known.0 && reported.1.is_some() && reported.1 != known.1)
+            {
+                (*known, has_changed) = (reported, true);
             }
         }
-        Ok(is_news)
+        Ok(has_changed)
     }
 
     pub fn routes(&self, versions_at: impl Fn(&str) -> Result<Versions>) -> Result<Routes> {
         let mut led = BTreeMap::<_, (Vec<i32>, Vec<i32>)>::new();
-        for (partition, (epoch, address)) in (0..).zip(&self.seats) {
+        for (partition, (epoch, address)) in (0..).zip(&self.partition_leaders) {
             let (partitions, epochs) = led.entry(address.as_deref()).or_default();
             partitions.push(partition);
             epochs.push(*epoch);
         }
-        let ceiling = match self.topic_id {
+        let version_max = match self.topic_id {
             Uuid::ZERO => LAST_VERSION_BY_NAME,
             _ => i16::MAX,
         };
-        let meet = |address: Option<&str>, (partitions, epochs): (Vec<i32>, _)| {
+        let to_leader = |address: Option<&str>, (partitions, epochs): (Vec<i32>, _)| {
             let address = address.ok_or_else(|| Error::Refused {
                 action: format!("name the leader of partition {}", partitions[0]),
                 code: ErrorCode::LEADER_NOT_AVAILABLE,
@@ -99,15 +105,15 @@ impl Leadership {
             let versions = versions_at(address)?;
             Result::Ok(Leader {
                 address: address.to_owned(),
-                produce_version: versions.newest::<ProduceOutline>(ceiling)?,
-                fetch_version: versions.newest::<FetchRequest>(ceiling)?,
+                produce_version: versions.newest::<ProduceOutline>(version_max)?,
+                fetch_version: versions.newest::<FetchRequest>(version_max)?,
                 partitions,
                 epochs,
             })
         };
         let (mut leaders, mut missing) = (Vec::new(), None);
-        for (address, seats) in led {
-            match meet(address, seats) {
+        for (address, partition_leaders) in led {
+            match to_leader(address, partition_leaders) {
                 Ok(leader) => leaders.push(leader),
                 Err(error) if error.may_pass() => missing = Some(error),
                 Err(error) => return Err(error),
@@ -116,7 +122,7 @@ impl Leadership {
         Ok(Routes {
             topic: self.topic.clone(),
             topic_id: self.topic_id,
-            partition_count: self.seats.len(),
+            partition_count: self.partition_leaders.len(),
             leaders,
             missing,
         })
@@ -125,7 +131,7 @@ impl Leadership {
 
 impl Leader {
     /// Each partition with its leader epoch.
-    pub fn seats(&self) -> impl Iterator<Item = (i32, i32)> {
+    pub fn partition_epochs(&self) -> impl Iterator<Item = (i32, i32)> {
         (self.partitions.iter().copied()).zip(self.epochs.iter().copied())
     }
 }
@@ -152,7 +158,7 @@ impl Routes {
                 replica_id: -1,
                 topics: vec![ListOffsetsTopic {
                     name: self.topic.clone(),
-                    partitions: leader.seats().map(wanted).collect(),
+                    partitions: leader.partition_epochs().map(wanted).collect(),
                 }],
                 timeout_ms: CALL_TIMEOUT.as_millis() as i32,
                 ..Default::default()
@@ -184,7 +190,7 @@ mod tests {
             port: node_id,
             ..Default::default()
         });
-        let mut leadership = Leadership::new("t", 1);
+        let mut leader_cache = LeaderCache::new("t", 1);
         for (leader_epoch, leader_id, expected) in [
             (3, 1, Some("h:1")),
             (3, -1, Some("h:1")),
@@ -201,8 +207,8 @@ mod tests {
                 }],
                 ..Default::default()
             };
-            leadership.learn(&topic, &brokers).unwrap();
-            assert_eq!(leadership.seats[0].1.as_deref(), expected);
+            leader_cache.update(&topic, &brokers).unwrap();
+            assert_eq!(leader_cache.partition_leaders[0].1.as_deref(), expected);
         }
     }
 }

@@ -16,7 +16,7 @@ const TRANSACTION_KEY: i8 = 1;
 const TRANSACTION_VERSION_MIN: i16 = 2;
 
 impl Cluster {
-    /// The id and its epoch.
+    /// Returns a producer id and its epoch.
     pub fn new_producer_id(&mut self) -> Result<(i64, i16)> {
         let reply = self.controller()?.call(&InitProducerIdRequest::default())?;
         Error::check(reply.error_code, &None, || "give a producer id".into())?;
@@ -57,7 +57,7 @@ impl Cluster {
         }
     }
 
-    /// Of one broker. It withholds those that are secret.
+    /// One broker's configs, without the sensitive ones, which it withholds.
     pub fn broker_settings(&mut self) -> Result<BTreeMap<String, String>> {
         let brokers = self.metadata(&metadata_request(&[]))?.brokers;
         let broker = brokers.iter().min_by_key(|it| it.node_id);
@@ -71,7 +71,7 @@ impl Cluster {
     }
 }
 
-/// An address for each, from one request.
+/// Returns each id's coordinator address, from one request.
 pub(super) fn find_transaction_coordinators(
     admin: &mut Admin,
     ids: &[String],
@@ -93,7 +93,7 @@ pub(super) fn find_transaction_coordinators(
     Ok(ids.iter().map(address_for).collect())
 }
 
-/// Its address.
+/// Returns the coordinator's address.
 pub(super) fn find_coordinator(admin: &mut Admin, group: &str) -> Result<String> {
     let request = FindCoordinatorRequest {
         key: group.to_owned(),

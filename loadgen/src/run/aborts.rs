@@ -1,5 +1,5 @@
-//! Which batches of one partition's Fetch reply are aborted, worked out as the Java client does.
-//! It uses only what the broker says, so that the ledger judges what an application would see.
+//! Finds the aborted batches in one partition's Fetch response, as the Java client does. It uses
+//! only what the broker sends, so the verifier checks what an application would see.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -12,27 +12,28 @@ const ABORT: [u8; 2] = [0, 0];
 const MARKER_BYTES_MAX: usize = 4096;
 
 pub struct Aborts {
-    /// The first offset and producer of those yet to begin, the earliest last.
-    ahead: Vec<(i64, i64)>,
-    /// The producers of those that have begun and not met their marker.
+    /// The first offset and producer of each aborted transaction not yet reached, the earliest
+    /// last.
+    upcoming: Vec<(i64, i64)>,
+    /// The producers whose aborted transaction has begun and not yet reached its marker.
     open: HashSet<i64>,
 }
 
 impl Aborts {
     pub fn new(listed: &[AbortedTransaction]) -> Self {
-        let mut ahead: Vec<_> = (listed.iter())
+        let mut upcoming: Vec<_> = (listed.iter())
             .map(|it| (it.first_offset, it.producer_id))
             .collect();
-        ahead.sort_unstable_by_key(|&it| Reverse(it));
+        upcoming.sort_unstable_by_key(|&it| Reverse(it));
         Self {
-            ahead,
+            upcoming,
             open: HashSet::new(),
         }
     }
 
     /// Takes each batch in turn. Returns whether it holds aborted records.
-    pub fn covers(&mut self, header: &BatchHeader, whole: &[u8]) -> Result<bool, BatchError> {
-        while let Some((_, producer)) = self.ahead.pop_if(|it| it.0 <= header.last_offset()) {
+    pub fn is_aborted(&mut self, header: &BatchHeader, whole: &[u8]) -> Result<bool, BatchError> {
+        while let Some((_, producer)) = self.upcoming.pop_if(|it| it.0 <= header.last_offset()) {
             self.open.insert(producer);
         }
         let is_open = header.is_transactional() && self.open.contains(&header.producer_id);

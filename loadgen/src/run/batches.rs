@@ -18,12 +18,12 @@ const POOL_BYTES_MIN: usize = 64 * 1024;
 
 /// The start of every record's value, after the run's id.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Stamp {
+pub struct RecordTag {
     pub producer: u32,
     /// Counts this producer's records to this partition.
     pub sequence: u64,
     pub intended: Nanos,
-    /// Counts this producer's transactions. Without them, it takes no room.
+    /// Counts this producer's transactions. It takes no bytes in a run without them.
     pub transaction: Option<u64>,
 }
 
@@ -110,18 +110,18 @@ impl Batches {
         self.sizes[records as usize]
     }
 
-    /// Appends a plain batch with one record for each stamp, of which there is at least one.
-    /// `header` has its time and its producer.
+    /// Appends an uncompressed batch with one record for each tag. There must be at least one.
+    /// `header` already has the timestamp and the producer.
     pub fn write(
         &mut self,
         out: &mut Vec<u8>,
         mut header: BatchHeader,
         partition: i32,
-        stamps: impl Iterator<Item = Stamp>,
+        tags: impl Iterator<Item = RecordTag>,
     ) {
         let start = out.len();
         out.extend_from_slice(&[0; HEADER_BYTES]);
-        self.write_records(out, &mut header, partition, stamps);
+        self.write_records(out, &mut header, partition, tags);
         header.seal(&mut out[start..]);
     }
 
@@ -129,10 +129,10 @@ impl Batches {
         &mut self,
         mut header: BatchHeader,
         partition: i32,
-        stamps: impl Iterator<Item = Stamp>,
+        tags: impl Iterator<Item = RecordTag>,
     ) -> Bytes {
         let mut plain = Vec::new();
-        self.write_records(&mut plain, &mut header, partition, stamps);
+        self.write_records(&mut plain, &mut header, partition, tags);
         batch::assemble(&mut header, self.compression, &plain)
     }
 
@@ -141,9 +141,9 @@ impl Batches {
         out: &mut Vec<u8>,
         header: &mut BatchHeader,
         partition: i32,
-        stamps: impl Iterator<Item = Stamp>,
+        tags: impl Iterator<Item = RecordTag>,
     ) {
-        for (offset_delta, stamp) in (0..).zip(stamps) {
+        for (offset_delta, tag) in (0..).zip(tags) {
             if self.pool_at + self.record_bytes > self.pool.len() {
                 self.pool_at = 0;
             }
@@ -162,18 +162,18 @@ impl Batches {
             let value_at = out.len() - 1 - self.record_bytes;
             let mut fields = &mut out[value_at..];
             fields.put_u32(self.run_id);
-            fields.put_u32(stamp.producer);
-            fields.put_u64(stamp.sequence);
-            fields.put_u64(stamp.intended);
-            if let Some(number) = stamp.transaction {
+            fields.put_u32(tag.producer);
+            fields.put_u64(tag.sequence);
+            fields.put_u64(tag.intended);
+            if let Some(number) = tag.transaction {
                 fields.put_u64(number);
             }
         }
     }
 
     /// `None` for a value that this run did not write.
-    pub fn stamp_of(&self, mut value: &[u8]) -> Option<Stamp> {
-        (value.len() == self.record_bytes && value.get_u32() == self.run_id).then(|| Stamp {
+    pub fn parse_tag(&self, mut value: &[u8]) -> Option<RecordTag> {
+        (value.len() == self.record_bytes && value.get_u32() == self.run_id).then(|| RecordTag {
             producer: value.get_u32(),
             sequence: value.get_u64(),
             intended: value.get_u64(),

@@ -12,10 +12,10 @@ use crate::client::Cluster;
 use crate::error::{Error, Result};
 use crate::workload::Workload;
 
-/// How often the loop looks up from the sockets.
+/// How often the loop does its periodic work.
 const TICK: Nanos = 50 * MILLISECOND;
-/// The same, while brokers are being asked about the leaders.
-const TICK_WHILE_LOOKING: Nanos = 5 * MILLISECOND;
+/// The tick while metadata polls are in flight.
+const TICK_WHILE_POLLING: Nanos = 5 * MILLISECOND;
 /// How long an acknowledged record may stay invisible at the end before it counts as lost.
 const VISIBILITY_GRACE: Nanos = 3 * SECOND;
 
@@ -34,8 +34,8 @@ pub struct Engine<'a> {
     /// Records acknowledged or read, and when that count last rose or the stage began.
     progress: (u64, Nanos),
     failing_since: Option<Nanos>,
-    /// As of the last tick.
-    is_troubled: bool,
+    /// Whether anything was failing or recovering at the last tick.
+    has_errors: bool,
 }
 
 impl<'a> Engine<'a> {
@@ -59,15 +59,15 @@ impl<'a> Engine<'a> {
             progress_line: Progress::new(workload.record_size),
             progress: (0, 0),
             failing_since: None,
-            is_troubled: true,
+            has_errors: true,
         })
     }
 
     pub fn drive(&mut self, stage: Stage) -> Result<()> {
         let began = self.tally.clock.now();
         self.progress.1 = began;
-        self.links.forgive_silence(began);
-        let mut edge = match stage {
+        self.links.reset_timeouts(began);
+        let mut stage_end = match stage {
             Stage::WarmingUp => self.tally.measured.start,
             Stage::Measuring => self.tally.measured.end,
             _ => Nanos::MAX,
@@ -78,26 +78,26 @@ impl<'a> Engine<'a> {
             if now >= next_tick {
                 self.interrupt.check()?;
                 if stage == Stage::Measuring && self.interrupt.take_finish() {
-                    edge = edge.min(now + 1);
-                    self.tally.measured.end = edge;
+                    stage_end = stage_end.min(now + 1);
+                    self.tally.measured.end = stage_end;
                 }
                 self.tally.advance(now);
-                if now >= edge || self.is_over(stage, began, now) {
+                if now >= stage_end || self.is_over(stage, began, now) {
                     return Ok(());
                 }
                 self.progress_line.show(stage, now, &self.tally);
                 self.watch_for_stalls(stage, now)?;
                 self.recover(stage, now)?;
-                let is_looking = now < self.router.next_look;
-                next_tick = edge.min(now + if is_looking { TICK_WHILE_LOOKING } else { TICK });
+                let is_polling = now < self.router.next_poll;
+                next_tick = stage_end.min(now + if is_polling { TICK_WHILE_POLLING } else { TICK });
             }
             let mut deadline = self.links.serve(now, &mut self.tally)?.min(next_tick);
-            if self.tally.trouble.is_some() && !self.is_troubled {
+            if self.tally.transient_error.is_some() && !self.has_errors {
                 (deadline, next_tick) = (now, now);
             }
             let events = self.waiter.wait(self.tally.clock.now(), deadline);
             let now = self.tally.clock.now();
-            (events.map_err(Error::EventLoop)?).for_each(|event| self.links.notice(event, now));
+            (events.map_err(Error::EventLoop)?).for_each(|event| self.links.on_event(event, now));
         }
     }
 
@@ -109,9 +109,9 @@ impl<'a> Engine<'a> {
         };
         match stage {
             Stage::WarmingUp | Stage::Measuring => false,
-            _ if !links.transactors().all(|it| it.is_at_rest()) => false,
+            _ if !links.transactors().all(|it| it.is_idle()) => false,
             Stage::Joining => {
-                !self.is_troubled && links.subscriptions.iter().all(|it| it.is_settled())
+                !self.has_errors && links.subscriptions.iter().all(|it| it.is_stable())
             }
             Stage::Filling | Stage::Finishing => {
                 counts.sent == counts.acked + counts.failed
@@ -119,13 +119,13 @@ impl<'a> Engine<'a> {
             }
             Stage::Checking => {
                 all_at_end_since(self.progress.1 + VISIBILITY_GRACE)
-                    || (all_at_end_since(began) && !self.tally.ledger.findings().lacks_records())
+                    || (all_at_end_since(began) && !self.tally.verifier.findings().lacks_records())
             }
         }
     }
 
     fn watch_for_stalls(&mut self, stage: Stage, now: Nanos) -> Result<()> {
-        self.tally.ledger.check_size()?;
+        self.tally.verifier.check_size()?;
         let counts = &self.tally.counts;
         let done =
             counts.acked + counts.consumed + counts.reread + self.tally.aborted_batches_dropped;
@@ -133,22 +133,22 @@ impl<'a> Engine<'a> {
             self.progress = (done, now);
             self.failing_since = None;
         }
-        if let Some(error) = &self.tally.trouble {
+        if let Some(error) = &self.tally.transient_error {
             self.last_failure = Some(error.to_string());
             self.failing_since.get_or_insert(now);
-        } else if !self.is_troubled && now > self.router.next_look + SECOND {
+        } else if !self.has_errors && now > self.router.next_poll + SECOND {
             self.failing_since = None;
         }
 
-        let too_long_ago = now.saturating_sub(nanos(self.timeout));
-        let is_idle = self.progress.1 + VISIBILITY_GRACE < too_long_ago;
-        let cause = if let Some(address) = self.links.silent_since(too_long_ago) {
+        let cutoff = now.saturating_sub(nanos(self.timeout));
+        let is_idle = self.progress.1 + VISIBILITY_GRACE < cutoff;
+        let cause = if let Some(address) = self.links.unresponsive_since(cutoff) {
             format!("the broker at {} does not answer", address.escape_debug())
-        } else if self.failing_since.is_some_and(|time| time < too_long_ago) {
+        } else if self.failing_since.is_some_and(|time| time < cutoff) {
             self.last_failure.take().unwrap_or_default()
         } else if is_idle
             && !matches!(stage, Stage::WarmingUp | Stage::Measuring)
-            && let Some(stuck) = self.links.transactors().find(|it| !it.is_at_rest())
+            && let Some(stuck) = self.links.transactors().find(|it| !it.is_idle())
         {
             format!("a transaction of {} does not end", stuck.id)
         } else if is_idle && stage == Stage::Joining {
@@ -171,15 +171,15 @@ impl<'a> Engine<'a> {
     fn recover(&mut self, stage: Stage, now: Nanos) -> Result<()> {
         let (links, tally) = (&mut self.links, &mut self.tally);
         let is_loading = matches!(stage, Stage::WarmingUp | Stage::Measuring);
-        if is_loading && (self.is_troubled || tally.trouble.is_some()) {
+        if is_loading && (self.has_errors || tally.transient_error.is_some()) {
             let partitions = self.workload.partitions.unwrap_or(0) as usize;
             let blocked = links.blocked_partitions(self.clusters.len() * partitions);
-            tally.pauses.review(|place| blocked[place], now);
+            tally.pauses.review(|partition| blocked[partition], now);
         } else {
             tally.pauses.review(|_| false, now);
         }
-        (self.router).steer((links, tally), self.workload, self.waiter.registry())?;
-        self.is_troubled = self.router.is_mending || tally.trouble.is_some();
+        (self.router).reconcile((links, tally), self.workload, self.waiter.registry())?;
+        self.has_errors = self.router.is_recovering || tally.transient_error.is_some();
         Ok(())
     }
 

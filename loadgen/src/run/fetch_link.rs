@@ -9,9 +9,9 @@ use ringmill::wire::{ErrorCode, Records};
 
 use super::aborts::Aborts;
 use super::clock::Nanos;
-use super::ledger::Reading;
 use super::subscription::Subscription;
 use super::tally::Tally;
+use super::verifier::ReadSource;
 use crate::client::{Connection, Leader, Routes, decode_reply};
 use crate::error::{Error, Result};
 
@@ -25,8 +25,8 @@ pub struct FetchLink {
     pub subscription: usize,
     pub consumer: usize,
     version: i16,
-    /// The leader's, with their epochs. Empty after an error, until the leaders have been looked
-    /// up again.
+    /// The leader's partitions, with their epochs. Empty after an error, until the next metadata
+    /// refresh.
     partitions: Vec<(i32, i32)>,
     correlation_id: i32,
     /// The time and version of the request in flight.
@@ -66,7 +66,7 @@ impl FetchLink {
         self.partitions.clear();
         if let Some(leader) = leader {
             self.version = leader.fetch_version;
-            self.partitions.extend(leader.seats());
+            self.partitions.extend(leader.partition_epochs());
         }
     }
 
@@ -75,7 +75,7 @@ impl FetchLink {
     }
 
     /// Whether it awaits a partition that this broker no longer leads.
-    pub fn is_outdated(&self) -> bool {
+    pub fn is_stale(&self) -> bool {
         let led: HashSet<_> = self.partitions.iter().map(|it| it.0).collect();
         let mut wanted = self.request.topics[0].partitions.iter();
         self.is_waiting() && wanted.any(|it| !led.contains(&it.partition))
@@ -133,7 +133,7 @@ impl FetchLink {
         let mut last_served = None;
         for data in reply.responses.iter().flat_map(|topic| &topic.partitions) {
             let partition = data.partition_index;
-            let reading = Reading {
+            let source = ReadSource {
                 topic: subscription.topic,
                 partition,
                 subscription: subscription.number,
@@ -151,7 +151,7 @@ impl FetchLink {
                 && !records.is_empty()
             {
                 let aborts = Aborts::new(data.aborted_transactions.as_deref().unwrap_or_default());
-                read_batches((records, aborts), reading, &mut position.offset, now, tally)
+                read_batches((records, aborts), source, &mut position.offset, now, tally)
                     .map_err(|error| Error::BadReply(format!("partition {partition}: {error}")))?;
                 last_served = Some(partition);
             }
@@ -176,7 +176,7 @@ impl FetchLink {
 /// Checks the records from `offset` on, and moves it past them.
 fn read_batches(
     (mut bytes, mut aborts): (&[u8], Aborts),
-    reading: Reading,
+    source: ReadSource,
     offset: &mut i64,
     now: Nanos,
     tally: &mut Tally,
@@ -189,26 +189,27 @@ fn read_batches(
         };
         if !batch::crc_matches(whole) {
             tally
-                .ledger
+                .verifier
                 .read_corrupted(header.record_count.max(1) as u64);
-        } else if aborts.covers(&header, whole)? {
+        } else if aborts.is_aborted(&header, whole)? {
             tally.aborted_batches_dropped += 1;
         } else if !header.is_control() {
             for record in Unpacked::new(whole, DECOMPRESSED_BYTES_MAX)?.records() {
                 let record = record?;
                 if record.offset >= *offset
-                    && let Some(stamp) =
-                        record.value.and_then(|value| tally.batches.stamp_of(value))
+                    && let Some(tag) = record
+                        .value
+                        .and_then(|value| tally.batches.parse_tag(value))
                 {
-                    if let Some(number) = stamp.transaction {
-                        let key = (stamp.producer, number);
+                    if let Some(number) = tag.transaction {
+                        let key = (tag.producer, number);
                         tally
-                            .ledger
-                            .read_in_transaction(reading, key, stamp.sequence);
+                            .verifier
+                            .read_in_transaction(source, key, tag.sequence);
                     } else {
-                        tally.ledger.read(reading, stamp.producer, stamp.sequence);
+                        tally.verifier.read(source, tag.producer, tag.sequence);
                     }
-                    tally.consume(stamp.intended, now);
+                    tally.consume(tag.intended, now);
                 }
             }
         }

@@ -14,8 +14,8 @@ use crate::error::{Error, Result};
 
 const SESSION_TIMEOUT_MS: i32 = 45_000;
 const REBALANCE_TIMEOUT_MS: i32 = 10_000;
-/// Heartbeats and commits take turns, so each goes once a second.
-const PAUSE: Nanos = 500 * MILLISECOND;
+/// Heartbeats and commits alternate, so each is sent once a second.
+const STEP_INTERVAL: Nanos = 500 * MILLISECOND;
 const PROTOCOL: &str = "roundrobin";
 const ASSIGNMENT_ELEMENTS_MAX: usize = 1 << 20;
 
@@ -30,7 +30,7 @@ enum Step {
 /// Where a group is coordinated.
 pub struct GroupRoute {
     pub address: String,
-    /// By step.
+    /// The API version for each [`Step`].
     versions: [i16; 4],
 }
 
@@ -56,7 +56,7 @@ pub struct GroupLink {
     step: Step,
     /// `None` while the step's request is in flight.
     pub due: Option<Nanos>,
-    /// Another broker is now said to be the coordinator.
+    /// Metadata now names another broker as the coordinator.
     pub is_replaced: bool,
     correlation_id: i32,
     joined: JoinGroupResponse,
@@ -151,22 +151,26 @@ impl GroupLink {
             Step::Sync => {
                 let reply = self.decode::<SyncGroupRequest>(frame)?;
                 if reply.error_code == ErrorCode::NONE {
-                    self.take_up(&reply.assignment, group)?;
+                    self.apply_assignment(&reply.assignment, group)?;
                 }
-                (reply.error_code, Step::Heartbeat, now + PAUSE)
+                (reply.error_code, Step::Heartbeat, now + STEP_INTERVAL)
             }
             Step::Heartbeat => (
                 self.decode::<HeartbeatRequest>(frame)?.error_code,
                 Step::Commit,
-                now + PAUSE,
+                now + STEP_INTERVAL,
             ),
             Step::Commit => {
                 let reply = self.decode::<OffsetCommitRequest>(frame)?;
                 let partitions = reply.topics.iter().flat_map(|topic| &topic.partitions);
-                let refusal = partitions
+                let error = partitions
                     .map(|it| it.error_code)
                     .find(|it| *it != ErrorCode::NONE);
-                (refusal.unwrap_or_default(), Step::Heartbeat, now + PAUSE)
+                (
+                    error.unwrap_or_default(),
+                    Step::Heartbeat,
+                    now + STEP_INTERVAL,
+                )
             }
         };
         (self.step, self.due) = match code {
@@ -181,7 +185,7 @@ impl GroupLink {
         Ok(())
     }
 
-    fn take_up(&self, assignment: &Bytes, group: &mut Subscription) -> Result<()> {
+    fn apply_assignment(&self, assignment: &Bytes, group: &mut Subscription) -> Result<()> {
         group.members[self.consumer].generation = Some(self.joined.generation_id);
         if assignment.is_empty() {
             return Ok(());

@@ -12,9 +12,9 @@ pub type Key = [u8; KEY_BYTES];
 
 /// Items, each with the sum of the weights up to its own.
 #[derive(Clone)]
-struct Lottery<T>(Vec<(f64, T)>);
+struct WeightedChoice<T>(Vec<(f64, T)>);
 
-impl<T: Copy> Lottery<T> {
+impl<T: Copy> WeightedChoice<T> {
     fn total(&self) -> f64 {
         self.0.last().map_or(0.0, |(sum, _)| *sum)
     }
@@ -24,16 +24,16 @@ impl<T: Copy> Lottery<T> {
     }
 
     fn draw(&self) -> T {
-        let ticket = fastrand::f64() * self.total();
-        let place = self.0.partition_point(|(sum, _)| *sum <= ticket);
-        self.0[place.min(self.0.len() - 1)].1
+        let point = fastrand::f64() * self.total();
+        let index = self.0.partition_point(|(sum, _)| *sum <= point);
+        self.0[index.min(self.0.len() - 1)].1
     }
 }
 
 pub struct KeyTable {
     /// Only those that have a key.
-    partitions: Lottery<i32>,
-    keys: Vec<Lottery<Key>>,
+    partitions: WeightedChoice<i32>,
+    keys: Vec<WeightedChoice<Key>>,
 }
 
 impl KeyTable {
@@ -43,12 +43,12 @@ impl KeyTable {
             Keys::Uniform => |_| 1.0,
             Keys::Zipf => |number| 1.0 / f64::from(number + 1),
         };
-        let mut keys = vec![Lottery(Vec::new()); partitions];
+        let mut keys = vec![WeightedChoice(Vec::new()); partitions];
         for number in 0..workload.key_count {
             let key = Key::try_from(format!("{number:08}").as_bytes()).expect("at most 8 digits");
             keys[partition_for_key(&key, partitions)].add(weight(number), key);
         }
-        let mut partitions = Lottery(Vec::new());
+        let mut partitions = WeightedChoice(Vec::new());
         for (partition, keys) in (0..).zip(&keys).filter(|(_, keys)| !keys.0.is_empty()) {
             partitions.add(keys.total(), partition);
         }

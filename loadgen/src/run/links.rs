@@ -29,7 +29,7 @@ enum Role {
 }
 
 impl Role {
-    /// No two links to one broker have the same.
+    /// A key that is unique among the links to one broker.
     fn identity(&self) -> (u8, usize, usize) {
         match self {
             Self::Produce(link) => (0, link.producer, 0),
@@ -48,11 +48,11 @@ impl Role {
         }
     }
 
-    /// Whether it awaits something that is now another broker's to give.
-    fn is_outdated(&self) -> bool {
+    /// Whether the link waits on a broker that is no longer the leader or coordinator.
+    fn is_stale(&self) -> bool {
         match self {
-            Self::Produce(link) => link.is_outdated(),
-            Self::Fetch(link) => link.is_outdated(),
+            Self::Produce(link) => link.is_stale(),
+            Self::Fetch(link) => link.is_stale(),
             Self::Group(link) => link.is_replaced,
             Self::Transaction(link) => link.is_replaced,
         }
@@ -63,8 +63,8 @@ struct Link {
     connection: Connection,
     topic: usize,
     role: Role,
-    /// When it last had an event, or nothing to wait for.
-    heard_at: Nanos,
+    /// When the link last had an event, or nothing in flight.
+    last_active: Nanos,
 }
 
 #[derive(Default)]
@@ -73,7 +73,7 @@ pub struct Links {
     slots: Vec<Option<Link>>,
     /// The slot served first, which moves on so that no leader is favoured.
     first: usize,
-    /// Those of the first topic, then those of the next.
+    /// Ordered by topic.
     pub producers: Vec<Producer>,
     pub subscriptions: Vec<Subscription>,
 }
@@ -100,7 +100,7 @@ impl Links {
             match &mut link.role {
                 Role::Produce(role) => {
                     role.reroute(leader);
-                    if role.is_outdated() {
+                    if role.is_stale() {
                         self.producers[role.producer].hold();
                     }
                 }
@@ -187,13 +187,13 @@ impl Links {
         let mut missing = BTreeMap::<_, Vec<_>>::new();
         for (producer, route) in routes.iter().enumerate() {
             if let Some(route) = route {
-                let place = (producer / workload.producers as usize, &*route.address);
+                let target = (producer / workload.producers as usize, &*route.address);
                 let role = Role::Transaction(TransactionLink::new(producer, route));
-                missing.entry(place).or_default().push(role);
+                missing.entry(target).or_default().push(role);
             }
         }
-        missing.into_iter().try_for_each(|(place, roles)| {
-            (self.open_missing(place, roles, dial, tally.clock.now()))
+        missing.into_iter().try_for_each(|(target, roles)| {
+            (self.open_missing(target, roles, dial, tally.clock.now()))
                 .or_else(|error| tally.tolerate(error))
         })
     }
@@ -227,16 +227,16 @@ impl Links {
                 connection: dial(address, Token(slot))?,
                 topic,
                 role,
-                heard_at: now,
+                last_active: now,
             });
         }
         Ok(())
     }
 
-    pub fn notice(&mut self, event: &Event, now: Nanos) {
+    pub fn on_event(&mut self, event: &Event, now: Nanos) {
         if let Some(link) = &mut self.slots[event.token().0] {
-            link.connection.notice(event);
-            link.heard_at = now;
+            link.connection.on_event(event);
+            link.last_active = now;
         }
     }
 
@@ -252,8 +252,8 @@ impl Links {
                 self.first = slot + 1;
             }
         }
-        // Only now, since what one link sends can make it another's turn.
-        let next_turn = |link: &Link| match &link.role {
+        // A second pass, since one link's send can make another link ready.
+        let next_due = |link: &Link| match &link.role {
             _ if link.connection.is_readable() => Some(now),
             _ if !link.connection.is_flushed() => None,
             Role::Produce(role) => role.next_send(&self.producers[role.producer], now, tally),
@@ -265,7 +265,7 @@ impl Links {
             .slots
             .iter()
             .flatten()
-            .filter_map(next_turn)
+            .filter_map(next_due)
             .min()
             .unwrap_or(Nanos::MAX))
     }
@@ -277,15 +277,16 @@ impl Links {
         }
     }
 
-    /// Gives up on former leaders and coordinators that have owed a reply since before `time`.
-    pub fn close_outdated(&mut self, time: Nanos, tally: &mut Tally) -> Result<()> {
+    /// Closes links to former leaders and coordinators that have been unresponsive since before
+    /// `time`.
+    pub fn close_stale(&mut self, time: Nanos, tally: &mut Tally) -> Result<()> {
         for slot in 0..self.slots.len() {
             if let Some(link) = &self.slots[slot]
-                && link.heard_at < time
-                && link.role.is_outdated()
+                && link.last_active < time
+                && link.role.is_stale()
             {
-                let silence = ErrorKind::WouldBlock.into();
-                tally.tolerate(client::unreachable(link.connection.address(), silence))?;
+                let timed_out = ErrorKind::WouldBlock.into();
+                tally.tolerate(client::unreachable(link.connection.address(), timed_out))?;
                 self.close(slot, tally);
             }
         }
@@ -297,7 +298,7 @@ impl Links {
         let mut blocked = vec![true; count];
         for link in self.slots.iter().flatten() {
             if let Role::Produce(role) = &link.role {
-                let first = self.producers[role.producer].first_place;
+                let first = self.producers[role.producer].first_partition;
                 for &partition in role.open_partitions() {
                     blocked[first + partition as usize] = false;
                 }
@@ -311,7 +312,7 @@ impl Links {
             return Ok(());
         };
         if !link.role.is_waiting() {
-            link.heard_at = now;
+            link.last_active = now;
         }
         let connection = &mut link.connection;
         match &mut link.role {
@@ -338,25 +339,25 @@ impl Links {
         }
     }
 
-    /// Of the producers that have transactions.
+    /// The transaction state of each transactional producer.
     pub fn transactors(&self) -> impl Iterator<Item = &Transactor> {
         self.producers
             .iter()
             .filter_map(|it| it.transactor.as_deref())
     }
 
-    /// The address of a broker that has owed a reply since before `time`.
-    pub fn silent_since(&self, time: Nanos) -> Option<&str> {
+    /// The address of a broker that has left a request unanswered since before `time`.
+    pub fn unresponsive_since(&self, time: Nanos) -> Option<&str> {
         let mut links = self.slots.iter().flatten();
-        let silent = links.find(|link| link.role.is_waiting() && link.heard_at < time);
-        silent.map(|link| link.connection.address())
+        let unresponsive = links.find(|link| link.role.is_waiting() && link.last_active < time);
+        unresponsive.map(|link| link.connection.address())
     }
 
-    /// After a wait of loadgen's own, which is no broker's silence.
-    pub fn forgive_silence(&mut self, now: Nanos) {
+    /// Restarts the timeouts after loadgen itself has paused, which is no broker's fault.
+    pub fn reset_timeouts(&mut self, now: Nanos) {
         self.slots
             .iter_mut()
             .flatten()
-            .for_each(|link| link.heard_at = now);
+            .for_each(|link| link.last_active = now);
     }
 }

@@ -7,7 +7,6 @@ mod engine;
 mod fetch_link;
 mod group_link;
 mod keys;
-mod ledger;
 mod links;
 mod pauses;
 mod produce_link;
@@ -21,6 +20,7 @@ mod tally;
 mod topics;
 mod transaction_link;
 mod transactor;
+mod verifier;
 
 use std::process::Command;
 use std::time::Duration;
@@ -34,7 +34,7 @@ use self::producer::{Pace, Producer};
 use self::schedule::Schedule;
 use self::subscription::Subscription;
 use self::tally::Tally;
-use self::topics::{Topics, patiently};
+use self::topics::{Topics, retry_until_ready};
 use self::transactor::Transactor;
 use crate::broker::Monitor;
 use crate::error::{Error, Result};
@@ -82,12 +82,12 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
     }
     for id in 0..workload.all_producers() {
         let transactor = Transactor::new(run_id, id, workload);
-        let identity = (workload.idempotence && transactor.is_none())
-            .then(|| patiently(interrupt, || first.new_producer_id()));
-        let first_place = (id / workload.producers) as usize * partitions;
+        let id_and_epoch = (workload.idempotence && transactor.is_none())
+            .then(|| retry_until_ready(interrupt, || first.new_producer_id()));
+        let first_partition = (id / workload.producers) as usize * partitions;
         links.producers.push(Producer::new(
-            (id, first_place),
-            identity.transpose()?,
+            (id, first_partition),
+            id_and_epoch.transpose()?,
             transactor,
             &tally,
         ));
@@ -101,11 +101,11 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
                 Subscription::new((topic, number), ends, group, workload)
             }));
     }
-    // A broker may keep these from us, and the run does not need them.
+    // A broker may deny access to its configs, and the run does not need them.
     let broker_settings = first.broker_settings().unwrap_or_default();
 
-    let patience = (target.timeout, interrupt);
-    let mut engine = Engine::new(&mut topics.clusters, workload, (links, tally), patience)?;
+    let limits = (target.timeout, interrupt);
+    let mut engine = Engine::new(&mut topics.clusters, workload, (links, tally), limits)?;
     let outcome = prepare(&mut engine, workload, target).and_then(|()| {
         Ok((
             load(&mut engine, workload, &monitor)?,
@@ -228,11 +228,14 @@ fn load(engine: &mut Engine, workload: &Workload, monitor: &Monitor) -> Result<f
 fn check(engine: &mut Engine, target: &Target) -> Result<Findings> {
     engine.drive(Stage::Checking)?;
     if !target.reread {
-        return Ok(engine.tally.ledger.findings());
+        return Ok(engine.tally.verifier.findings());
     }
-    let (first, now) = (engine.tally.ledger.start_over(), engine.tally.clock.now());
+    let (first, now) = (
+        engine.tally.verifier.reset_reads(),
+        engine.tally.clock.now(),
+    );
     (engine.links.subscriptions.iter_mut()).for_each(|it| it.rewind(now));
     engine.tally.is_rereading = true;
     engine.drive(Stage::Checking)?;
-    Ok(first.worst(engine.tally.ledger.findings()))
+    Ok(first.worst(engine.tally.verifier.findings()))
 }

@@ -10,7 +10,7 @@ const LISTED_MAX: usize = 1000;
 
 #[derive(Clone, Default)]
 struct Wait {
-    /// Sent or to be sent again.
+    /// The batches in flight or waiting for a retry.
     batches: u32,
     since: Option<Nanos>,
 }
@@ -32,42 +32,42 @@ impl Pauses {
         }
     }
 
-    /// Those that have ended.
+    /// Forgets the pauses that have ended.
     pub fn forget(&mut self) {
         self.longest = 0;
         self.listed.clear();
     }
 
-    pub fn send(&mut self, place: usize, now: Nanos) {
-        self.waits[place].batches += 1;
-        self.waits[place].since.get_or_insert(now);
+    pub fn send(&mut self, partition: usize, now: Nanos) {
+        self.waits[partition].batches += 1;
+        self.waits[partition].since.get_or_insert(now);
     }
 
-    pub fn acknowledge(&mut self, place: usize, now: Nanos) {
-        self.waits[place].batches -= 1;
-        self.end(place, now);
-        let wait = &mut self.waits[place];
+    pub fn acknowledge(&mut self, partition: usize, now: Nanos) {
+        self.waits[partition].batches -= 1;
+        self.end(partition, now);
+        let wait = &mut self.waits[partition];
         wait.since = (wait.batches > 0).then_some(now);
     }
 
-    /// The pause goes on, until `review` finds nothing in the way.
-    pub fn fail(&mut self, place: usize) {
-        self.waits[place].batches -= 1;
+    /// Records a failed batch. The pause lasts until `review` finds the partition unblocked.
+    pub fn fail(&mut self, partition: usize) {
+        self.waits[partition].batches -= 1;
     }
 
-    /// A partition that cannot be written to is waited for, though no batch is built for it.
+    /// A blocked partition counts as paused, though no batch is built for it.
     pub fn review(&mut self, is_blocked: impl Fn(usize) -> bool, now: Nanos) {
-        for place in 0..self.waits.len() {
-            if is_blocked(place) {
-                self.waits[place].since.get_or_insert(now);
-            } else if self.waits[place].batches == 0 {
-                self.end(place, now);
+        for partition in 0..self.waits.len() {
+            if is_blocked(partition) {
+                self.waits[partition].since.get_or_insert(now);
+            } else if self.waits[partition].batches == 0 {
+                self.end(partition, now);
             }
         }
     }
 
-    fn end(&mut self, place: usize, now: Nanos) {
-        let Some(since) = self.waits[place].since.take() else {
+    fn end(&mut self, partition: usize, now: Nanos) {
+        let Some(since) = self.waits[partition].since.take() else {
             return;
         };
         let length = |it: &Range<Nanos>| it.end.saturating_sub(it.start);
@@ -101,7 +101,7 @@ mod tests {
         pauses.acknowledge(1, 3 * SECOND);
         pauses.acknowledge(0, 4 * SECOND);
         pauses.acknowledge(0, 5 * SECOND);
-        pauses.review(|place| place == 1, 10 * SECOND);
+        pauses.review(|partition| partition == 1, 10 * SECOND);
         pauses.send(1, 11 * SECOND);
         pauses.review(|_| false, 11 * SECOND);
         pauses.acknowledge(1, 14 * SECOND);

@@ -15,7 +15,8 @@ use crate::client::{CLIENT_ID, Connection, Leader, Routes, decode_reply};
 use crate::error::{Error, Result};
 use crate::workload::{Acks, Workload};
 
-/// No request joins a write this large, so that the bytes are still cached when they are sent.
+/// A write takes no more requests beyond this size, so its bytes are still in the CPU cache when
+/// sent.
 const WRITE_BYTES: usize = 256 * 1024;
 const ACK_TIMEOUT_MS: i32 = 30_000;
 
@@ -81,11 +82,11 @@ impl ProduceLink {
     }
 
     /// Whether it awaits a partition that this broker no longer leads.
-    pub fn is_outdated(&self) -> bool {
+    pub fn is_stale(&self) -> bool {
         self.batches.iter().any(|it| !self.leads(it.partition))
     }
 
-    /// Those that it can write to now.
+    /// The partitions that the link can write to now.
     pub fn open_partitions(&self) -> &[i32] {
         if self.paused {
             &[]
@@ -136,7 +137,7 @@ impl ProduceLink {
         Ok(())
     }
 
-    /// At least one, and each for a different partition.
+    /// Takes at least one batch, and at most one for each partition.
     fn take_batches(&mut self, producer: &mut Producer, now: Nanos, tally: &mut Tally) {
         let retries = producer.take_retries(tally.batches.per_request_max, |it| self.leads(it));
         if !retries.is_empty() {
@@ -177,8 +178,8 @@ impl ProduceLink {
             records: if tally.batches.compression == Compression::None {
                 Records::Detached(tally.batches.plain_size(batch.records()))
             } else {
-                let (header, stamps) = (producer.header(batch, tally), producer.stamps(batch));
-                Records::Inline(tally.batches.compressed(header, batch.partition, stamps))
+                let (header, tags) = (producer.header(batch, tally), producer.tags(batch));
+                Records::Inline(tally.batches.compressed(header, batch.partition, tags))
             },
         }));
         self.correlation_id = self.correlation_id.wrapping_add(1);
@@ -203,7 +204,7 @@ impl ProduceLink {
             out.extend_from_slice(&self.encoded.bytes[copied..gap.at]);
             copied = gap.at;
             let header = producer.header(batch, tally);
-            (tally.batches).write(out, header, batch.partition, producer.stamps(batch));
+            (tally.batches).write(out, header, batch.partition, producer.tags(batch));
         }
         out.extend_from_slice(&self.encoded.bytes[copied..]);
     }
@@ -230,7 +231,7 @@ impl ProduceLink {
                 producer.acknowledge(batch, now, tally);
                 continue;
             }
-            if !producer.absorbs(result.error_code, &batch, tally) {
+            if !producer.handles_error(result.error_code, &batch, tally) {
                 self.paused = true;
                 tally.tolerate(Error::Refused {
                     action: format!("write to partition {}", result.index),

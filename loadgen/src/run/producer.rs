@@ -8,17 +8,17 @@ use std::ops::Range;
 use ringmill::wire::ErrorCode;
 use ringmill::wire::batch::BatchHeader;
 
-use super::batches::Stamp;
+use super::batches::RecordTag;
 use super::clock::{MILLISECOND, Nanos, SECOND};
-use super::ledger::Outcome;
 use super::schedule::Schedule;
 use super::tally::Tally;
 use super::transactor::{Transactor, is_fence};
+use super::verifier::Outcome;
 
 /// How long after the load ends a producer may still send records that were due before.
 const CATCH_UP: Nanos = SECOND;
-/// Before asking again, when the markers of the last transaction are still being written.
-pub const BUSY_PAUSE: Nanos = 2 * MILLISECOND;
+/// The backoff while the markers of the last transaction are still being written.
+pub const CONCURRENT_TXN_BACKOFF: Nanos = 2 * MILLISECOND;
 
 #[derive(Clone, Copy)]
 pub enum Pace {
@@ -35,7 +35,7 @@ pub enum Pace {
 pub struct SentBatch {
     pub partition: i32,
     sequences: Range<u64>,
-    /// Its first record's place among the producer's.
+    /// The index of the batch's first record among the producer's records.
     first_record: u64,
     built_at: Nanos,
 }
@@ -49,35 +49,36 @@ impl SentBatch {
 pub struct Producer {
     id: u32,
     /// The id and epoch that a broker gave it, if it is idempotent and has no transactions.
-    identity: Option<(i64, i16)>,
+    id_and_epoch: Option<(i64, i16)>,
     pub transactor: Option<Box<Transactor>>,
-    /// Where its topic starts among the partitions of all.
-    pub first_place: usize,
+    /// The index of its topic's first partition among the partitions of all topics.
+    pub first_partition: usize,
     pace: Pace,
     next_record: u64,
     /// With keys: where its next batch goes.
     drawn_partition: Option<i32>,
     batches_in_flight: usize,
-    /// Some batch is at a former leader. Nothing may overtake it, since a broker recognises only
-    /// a producer's last five batches.
+    /// A batch is in flight to a former leader. Nothing may overtake it, since a broker detects
+    /// duplicates only among a producer's last five batches.
     is_held: bool,
-    /// By first record. They go again one request at a time, and nothing new goes meanwhile.
+    /// Batches to retry, by first record. They go one request at a time, and no new batch goes
+    /// meanwhile.
     retries: BTreeMap<u64, SentBatch>,
     retry_at: Nanos,
 }
 
 impl Producer {
     pub fn new(
-        (id, first_place): (u32, usize),
-        identity: Option<(i64, i16)>,
+        (id, first_partition): (u32, usize),
+        id_and_epoch: Option<(i64, i16)>,
         transactor: Option<Transactor>,
         tally: &Tally,
     ) -> Self {
         Self {
             id,
-            identity,
+            id_and_epoch,
             transactor: transactor.map(Box::new),
-            first_place,
+            first_partition,
             pace: Pace::Quota(0),
             next_record: 0,
             drawn_partition: tally
@@ -92,7 +93,7 @@ impl Producer {
         }
     }
 
-    /// Only while it has nothing in flight.
+    /// Call only while nothing is in flight.
     pub fn set_pace(&mut self, pace: Pace) {
         (self.pace, self.next_record) = (pace, 0);
     }
@@ -105,7 +106,7 @@ impl Producer {
     fn resends(&self) -> bool {
         match &self.transactor {
             Some(transactor) => !transactor.lacks_epoch(),
-            None => self.identity.is_some(),
+            None => self.id_and_epoch.is_some(),
         }
     }
 
@@ -119,10 +120,10 @@ impl Producer {
         let has_more = || self.next_batch(1, now, tally).is_some();
         self.batches_in_flight == 0
             && self.retries.is_empty()
-            && (self.transactor.as_ref()).is_some_and(|it| it.has_question(has_more))
+            && (self.transactor.as_ref()).is_some_and(|it| it.has_request(has_more))
     }
 
-    fn land(&mut self) {
+    fn complete_batch(&mut self) {
         self.batches_in_flight -= 1;
         self.is_held &= self.batches_in_flight > 0;
     }
@@ -189,7 +190,7 @@ impl Producer {
             .or(self.drawn_partition)
     }
 
-    /// The oldest of each partition that `is_led`.
+    /// Takes the oldest retry of each partition that `is_led`.
     pub fn take_retries(
         &mut self,
         count_max: usize,
@@ -221,7 +222,7 @@ impl Producer {
             partition,
             sequences: match &mut self.transactor {
                 Some(transactor) => transactor.add(partition, count, tally),
-                None => tally.ledger.send(self.id, partition, count),
+                None => tally.verifier.send(self.id, partition, count),
             },
             first_record: self.next_record,
             built_at: now,
@@ -236,7 +237,7 @@ impl Producer {
         tally.counts.sent += count;
         tally
             .pauses
-            .send(self.first_place + partition as usize, now);
+            .send(self.first_partition + partition as usize, now);
         Some(batch)
     }
 
@@ -244,19 +245,19 @@ impl Producer {
         let mut header = BatchHeader::EMPTY;
         header.base_timestamp = tally.clock.unix_ms(batch.built_at);
         header.max_timestamp = header.base_timestamp;
-        if let Some(identity) = self.identity {
-            (header.producer_id, header.producer_epoch) = identity;
+        if let Some(id_and_epoch) = self.id_and_epoch {
+            (header.producer_id, header.producer_epoch) = id_and_epoch;
             header.base_sequence = batch.sequences.start as i32 & i32::MAX;
         } else if let Some(transactor) = &self.transactor {
-            transactor.sign(&mut header, batch.partition, batch.sequences.start);
+            transactor.fill_header(&mut header, batch.partition, batch.sequences.start);
         }
         header
     }
 
-    pub fn stamps(&self, batch: &SentBatch) -> impl Iterator<Item = Stamp> {
-        let places = batch.sequences.clone().zip(batch.first_record..);
+    pub fn tags(&self, batch: &SentBatch) -> impl Iterator<Item = RecordTag> {
+        let records = batch.sequences.clone().zip(batch.first_record..);
         let transaction = self.transactor.as_ref().map(|it| it.number);
-        places.map(move |(sequence, record)| Stamp {
+        records.map(move |(sequence, record)| RecordTag {
             transaction,
             producer: self.id,
             sequence,
@@ -268,23 +269,24 @@ impl Producer {
     }
 
     pub fn acknowledge(&mut self, batch: SentBatch, now: Nanos, tally: &mut Tally) {
-        self.land();
+        self.complete_batch();
         if let Some(transactor) = &mut self.transactor {
             transactor.written_at = now;
         }
         tally
             .pauses
-            .acknowledge(self.first_place + batch.partition as usize, now);
+            .acknowledge(self.first_partition + batch.partition as usize, now);
         match self.pace {
             Pace::Fixed { .. } => {
-                (self.stamps(&batch)).for_each(|stamp| tally.acknowledge(stamp.intended, now, 1));
+                (self.tags(&batch)).for_each(|tag| tally.acknowledge(tag.intended, now, 1));
             }
             _ => tally.acknowledge(batch.built_at, now, batch.records()),
         }
     }
 
-    /// Returns whether it can deal with a refusal by itself. `fail` comes next in any case.
-    pub fn absorbs(&mut self, code: ErrorCode, batch: &SentBatch, tally: &mut Tally) -> bool {
+    /// Returns whether the producer can handle this error by itself. Call `fail` next in either
+    /// case.
+    pub fn handles_error(&mut self, code: ErrorCode, batch: &SentBatch, tally: &mut Tally) -> bool {
         match &mut self.transactor {
             // The batch's transaction has been given up.
             Some(transactor) if transactor.lacks_epoch() => {}
@@ -292,11 +294,11 @@ impl Producer {
                 transactor.give_up(code, Outcome::Failed, tally);
                 for batch in std::mem::take(&mut self.retries).into_values() {
                     tally.counts.resent -= batch.records();
-                    self.write_off(batch, tally);
+                    self.count_failed(batch, tally);
                 }
             }
             Some(_) if code == ErrorCode::CONCURRENT_TRANSACTIONS => {
-                self.retry_at = tally.clock.now() + BUSY_PAUSE;
+                self.retry_at = tally.clock.now() + CONCURRENT_TXN_BACKOFF;
             }
             _ => return self.expects(code, batch),
         }
@@ -314,21 +316,23 @@ impl Producer {
 
     /// The batch was refused, or its outcome is unknown.
     pub fn fail(&mut self, batch: SentBatch, tally: &mut Tally) {
-        self.land();
+        self.complete_batch();
         if self.resends() {
             tally.counts.resent += batch.records();
             self.retries.insert(batch.first_record, batch);
         } else {
-            self.write_off(batch, tally);
+            self.count_failed(batch, tally);
         }
     }
 
-    fn write_off(&self, batch: SentBatch, tally: &mut Tally) {
-        (tally.pauses).fail(self.first_place + batch.partition as usize);
+    fn count_failed(&self, batch: SentBatch, tally: &mut Tally) {
+        (tally.pauses).fail(self.first_partition + batch.partition as usize);
         tally.counts.failed += batch.records();
-        // The ledger hears of a transaction as a whole.
+        // The verifier is told of a transaction as a whole, when it ends.
         if self.transactor.is_none() {
-            tally.ledger.fail(self.id, batch.partition, batch.sequences);
+            tally
+                .verifier
+                .fail(self.id, batch.partition, batch.sequences);
         }
     }
 }

@@ -11,33 +11,35 @@ use super::group_link::GroupRoute;
 use super::links::{Dialer, Links};
 use super::tally::Tally;
 use super::transaction_link::TransactionRoute;
-use crate::client::{self, Cluster, Connection, Leadership, Scouts, Sighting, Versions};
+use crate::client::{
+    self, BrokerView, Cluster, Connection, LeaderCache, MetadataPollers, Versions,
+};
 use crate::error::{Error, Result};
 use crate::workload::Workload;
 
-/// The pause between looks at the cluster while something is failing or silent.
-const LOOK_PAUSE: Nanos = 100 * MILLISECOND;
-/// A broker that owes a reply for this long may have been replaced.
-const SILENCE_MAX: Nanos = 400 * MILLISECOND;
+/// The interval between metadata polls while something is failing or unresponsive.
+const POLL_INTERVAL: Nanos = 100 * MILLISECOND;
+/// A broker that leaves a request unanswered for this long may have been replaced.
+const UNRESPONSIVE_AFTER: Nanos = 400 * MILLISECOND;
 /// Connecting blocks, so it is tried only on a broker that has answered within this time.
-const FRESH: Nanos = 300 * MILLISECOND;
+const METADATA_AGE_MAX: Nanos = 300 * MILLISECOND;
 
-/// A broker's last answer.
-struct Contact {
+/// The result of a broker's last successful poll.
+struct BrokerState {
     at: Nanos,
     versions: Versions,
     coordinators: Vec<Option<String>>,
 }
 
 pub struct Router {
-    scouts: Scouts,
-    topics: Vec<Leadership>,
-    contacts: HashMap<String, Contact>,
-    /// Of the brokers whose last look failed.
+    pollers: MetadataPollers,
+    topics: Vec<LeaderCache>,
+    brokers: HashMap<String, BrokerState>,
+    /// The error of each broker whose last poll failed.
     failures: HashMap<String, String>,
     /// Some link is closed or paused.
-    pub is_mending: bool,
-    pub next_look: Nanos,
+    pub is_recovering: bool,
+    pub next_poll: Nanos,
 }
 
 impl Router {
@@ -46,92 +48,95 @@ impl Router {
         let groups = links.subscriptions.iter().filter_map(|it| it.group.clone());
         let ids = links.transactors().map(|it| it.id.clone());
         Self {
-            scouts: Scouts::new(
+            pollers: MetadataPollers::new(
                 clusters[0].addresses(),
                 &names,
                 groups.collect(),
                 ids.collect(),
             ),
-            topics: (names.iter().map(|it| Leadership::new(it, partitions))).collect(),
-            contacts: HashMap::new(),
+            topics: (names.iter().map(|it| LeaderCache::new(it, partitions))).collect(),
+            brokers: HashMap::new(),
             failures: HashMap::new(),
-            is_mending: true,
-            next_look: 0,
+            is_recovering: true,
+            next_poll: 0,
         }
     }
 
-    /// Takes the tally's trouble, and leaves there what it cannot mend yet.
-    pub fn steer(
+    /// Applies poll results and reopens links. Takes `tally.transient_error`, and sets it again if
+    /// something still fails.
+    pub fn reconcile(
         &mut self,
         (links, tally): (&mut Links, &mut Tally),
         workload: &Workload,
         registry: &Registry,
     ) -> Result<()> {
         let now = tally.clock.now();
-        let long_ago = now.saturating_sub(SILENCE_MAX);
-        self.is_mending |= tally.trouble.take().is_some();
-        let (mut has_heard, mut is_news) = (false, false);
-        while let Some((address, outcome)) = self.scouts.next_answer() {
-            has_heard = true;
-            is_news |= self.learn(address, outcome, now)?;
+        let cutoff = now.saturating_sub(UNRESPONSIVE_AFTER);
+        self.is_recovering |= tally.transient_error.take().is_some();
+        let (mut has_result, mut has_changed) = (false, false);
+        while let Some((address, outcome)) = self.pollers.next_result() {
+            has_result = true;
+            has_changed |= self.update(address, outcome, now)?;
         }
-        if is_news || (has_heard && self.is_mending) {
-            self.is_mending = false;
+        if has_changed || (has_result && self.is_recovering) {
+            self.is_recovering = false;
             self.follow(links, tally, workload, registry)?;
         }
-        if has_heard {
-            links.close_outdated(long_ago, tally)?;
+        if has_result {
+            links.close_stale(cutoff, tally)?;
         }
-        if now >= self.next_look && (self.is_mending || links.silent_since(long_ago).is_some()) {
-            self.scouts.send_out()?;
-            self.next_look = now + LOOK_PAUSE;
+        if now >= self.next_poll
+            && (self.is_recovering || links.unresponsive_since(cutoff).is_some())
+        {
+            self.pollers.poll_all()?;
+            self.next_poll = now + POLL_INTERVAL;
         }
         Ok(())
     }
 
     /// Returns whether a leader or a coordinator may have changed.
-    fn learn(&mut self, address: String, outcome: Result<Sighting>, now: Nanos) -> Result<bool> {
-        let sighting = match outcome {
-            Ok(sighting) => sighting,
+    fn update(&mut self, address: String, outcome: Result<BrokerView>, now: Nanos) -> Result<bool> {
+        let view = match outcome {
+            Ok(view) => view,
             Err(Error::Unreachable { source, .. }) => {
                 self.failures.insert(address, source.to_string());
                 return Ok(false);
             }
-            Err(error) => return unless_passing(Err::<(), _>(error)).map(|_| false),
+            Err(error) => return ignore_transient(Err::<(), _>(error)).map(|_| false),
         };
         self.failures.remove(&address);
-        let described = sighting.metadata.topics.iter();
+        let described = view.metadata.topics.iter();
         let described: HashMap<_, _> = described.map(|it| (it.name.as_deref(), it)).collect();
-        let mut is_news = false;
+        let mut has_changed = false;
         for known in &mut self.topics {
             let topic = (described.get(&Some(known.topic.as_str())).copied())
                 .ok_or_else(|| Error::bad_reply("Metadata leaves out a topic"))?;
-            let learnt = known.learn(topic, &sighting.metadata.brokers);
-            is_news |= unless_passing(learnt)? == Some(true);
+            let updated = known.update(topic, &view.metadata.brokers);
+            has_changed |= ignore_transient(updated)? == Some(true);
         }
-        let coordinators = sighting.coordinators.into_iter().map(unless_passing);
-        let contact = Contact {
+        let coordinators = view.coordinators.into_iter().map(ignore_transient);
+        let broker = BrokerState {
             at: now,
-            versions: sighting.versions,
+            versions: view.versions,
             coordinators: coordinators.collect::<Result<_>>()?,
         };
-        let earlier = self.contacts.get(&address);
-        is_news |= earlier.is_none_or(|it| it.coordinators != contact.coordinators);
-        self.contacts.insert(address, contact);
-        Ok(is_news)
+        let earlier = self.brokers.get(&address);
+        has_changed |= earlier.is_none_or(|it| it.coordinators != broker.coordinators);
+        self.brokers.insert(address, broker);
+        Ok(has_changed)
     }
 
-    fn contact(&self, address: &str, since: Nanos) -> Result<&Contact> {
-        let contact = self.contacts.get(address).filter(|it| it.at >= since);
-        contact.ok_or_else(|| match self.failures.get(address) {
+    fn broker(&self, address: &str, since: Nanos) -> Result<&BrokerState> {
+        let broker = self.brokers.get(address).filter(|it| it.at >= since);
+        broker.ok_or_else(|| match self.failures.get(address) {
             Some(cause) => client::unreachable(address, io::Error::other(cause.clone())),
             None => client::unreachable(address, io::ErrorKind::WouldBlock.into()),
         })
     }
 
-    /// The answer has no epoch, so the brokers that answered lately vote.
+    /// FindCoordinator has no epoch, so the brokers that answered recently vote.
     fn coordinator(&self, key: usize, since: Nanos) -> Result<(&str, &Versions)> {
-        let fresh = self.contacts.values().filter(|it| it.at >= since);
+        let fresh = self.brokers.values().filter(|it| it.at >= since);
         let mut votes: Vec<_> = fresh.flat_map(|it| &it.coordinators[key]).collect();
         fastrand::shuffle(&mut votes);
         let support = |address: &&&String| votes.iter().filter(|it| it == address).count();
@@ -143,7 +148,7 @@ impl Router {
                 code: ErrorCode::COORDINATOR_NOT_AVAILABLE,
                 message: None,
             })?;
-        Ok((address, &self.contact(address, 0)?.versions))
+        Ok((address, &self.broker(address, 0)?.versions))
     }
 
     fn follow(
@@ -154,13 +159,13 @@ impl Router {
         registry: &Registry,
     ) -> Result<()> {
         let now = tally.clock.now();
-        let lately = now.saturating_sub(FRESH);
+        let fresh_since = now.saturating_sub(METADATA_AGE_MAX);
         let dial: Dialer = &|address, token| {
-            self.contact(address, lately)?;
+            self.broker(address, fresh_since)?;
             Connection::open(address, registry, token)
         };
-        for (topic, leadership) in self.topics.iter().enumerate() {
-            let mut routes = leadership.routes(|it| Ok(self.contact(it, 0)?.versions.clone()))?;
+        for (topic, leader_cache) in self.topics.iter().enumerate() {
+            let mut routes = leader_cache.routes(|it| Ok(self.broker(it, 0)?.versions.clone()))?;
             links.follow((topic, &routes), workload, dial, tally)?;
             if let Some(error) = routes.missing.take() {
                 tally.tolerate(error)?;
@@ -171,8 +176,8 @@ impl Router {
                 let bounds = || Ok((routes.start_offsets()?, routes.end_offsets()?));
                 match bounds() {
                     Ok((starts, ends)) => {
-                        let vanished = subscription.move_into(&starts, &ends, now);
-                        tally.ledger.count_vanished(vanished);
+                        let truncated = subscription.reset_out_of_range(&starts, &ends, now);
+                        tally.verifier.count_truncated(truncated);
                     }
                     Err(error) => tally.tolerate(error)?,
                 }
@@ -182,13 +187,13 @@ impl Router {
         let groups = links.subscriptions.len() * usize::from(workload.consumer_groups);
         for index in 0..groups {
             let name = &self.topics[links.subscriptions[index].topic].topic;
-            (self.coordinator(index, lately))
+            (self.coordinator(index, fresh_since))
                 .and_then(|(address, versions)| GroupRoute::to(address, versions))
                 .and_then(|route| links.follow_group((index, name), &route, dial, now))
                 .or_else(|error| tally.tolerate(error))?;
         }
         let routes = (groups..groups + links.transactors().count()).map(|key| {
-            (self.coordinator(key, lately))
+            (self.coordinator(key, fresh_since))
                 .and_then(|(address, versions)| TransactionRoute::to(address, versions))
                 .map(Some)
                 .or_else(|error| tally.tolerate(error).map(|()| None))
@@ -197,8 +202,8 @@ impl Router {
     }
 }
 
-/// Another broker may know better.
-fn unless_passing<T>(outcome: Result<T>) -> Result<Option<T>> {
+/// Turns a transient error into `None`, since another broker may have newer metadata.
+fn ignore_transient<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if error.may_pass() => Ok(None),
         outcome => outcome.map(Some),

@@ -5,7 +5,7 @@
 
 use super::clock::{Nanos, SECOND};
 
-/// The run's records are evenly spaced and dealt to the producers in turn.
+/// The run's records are evenly spaced and assigned to the producers round-robin.
 #[derive(Clone, Copy)]
 pub struct Schedule {
     pub origin: Nanos,
@@ -16,20 +16,18 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn time_of(&self, record: u64) -> Nanos {
-        let place = record * self.producers + self.producer;
+        let index = record * self.producers + self.producer;
         let rate = self.records_per_s;
-        (place / rate)
+        (index / rate)
             .saturating_mul(SECOND)
-            .saturating_add(self.origin + place % rate * SECOND / rate)
+            .saturating_add(self.origin + index % rate * SECOND / rate)
     }
 
     /// How many records have a time earlier than `time`.
     pub fn count_before(&self, time: Nanos) -> u64 {
         let (rate, time) = (self.records_per_s, time.saturating_sub(self.origin));
-        let places = time / SECOND * rate + (time % SECOND * rate).div_ceil(SECOND);
-        places
-            .saturating_sub(self.producer)
-            .div_ceil(self.producers)
+        let count = time / SECOND * rate + (time % SECOND * rate).div_ceil(SECOND);
+        count.saturating_sub(self.producer).div_ceil(self.producers)
     }
 }
 

@@ -16,29 +16,29 @@ pub struct Position {
     pub reader: Option<usize>,
 }
 
-/// A consumer's place in its group. It outlasts a connection.
+/// A consumer's group membership, which outlasts its connection.
 #[derive(Clone)]
 pub struct Member {
     pub state: ClassicMember,
-    /// While it has an assignment.
+    /// The generation of its assignment, while it has one.
     pub generation: Option<i32>,
 }
 
 pub struct Subscription {
     pub topic: usize,
-    /// Among those of its topic.
+    /// The subscription's index among those of its topic.
     pub number: usize,
     /// Indexed by partition. A new reader goes on from here, not from the group's last commit,
     /// so a rebalance causes no duplicates.
     pub positions: Vec<Position>,
-    /// When the positions last jumped. A Fetch sent before then is void.
+    /// When the positions were last reset. The response to an earlier Fetch is ignored.
     pub moved_at: Nanos,
     pub group: Option<String>,
     pub members: Vec<Member>,
 }
 
 impl Subscription {
-    /// Without a group, the partitions are dealt out in turn.
+    /// Without a group, the partitions are assigned round-robin.
     pub fn new(
         (topic, number): (usize, usize),
         start_offsets: &[i64],
@@ -73,18 +73,18 @@ impl Subscription {
         self.positions.iter().any(|it| it.is_out_of_range)
     }
 
-    /// Moves the positions that are outside their logs. Returns how many records were read and are
-    /// now gone from the end. Those that went unread from the start are missed by the ledger itself.
-    pub fn move_into(&mut self, starts: &[i64], ends: &[i64], now: Nanos) -> u64 {
-        let mut vanished = 0;
+    /// Resets the positions that are out of range. Returns how many records were read and have
+    /// since been truncated. The verifier itself notices those deleted unread from the log's start.
+    pub fn reset_out_of_range(&mut self, starts: &[i64], ends: &[i64], now: Nanos) -> u64 {
+        let mut truncated = 0;
         for ((position, &start), &end) in self.positions.iter_mut().zip(starts).zip(ends) {
             if std::mem::take(&mut position.is_out_of_range) {
-                vanished += position.offset.saturating_sub(end).max(0) as u64;
+                truncated += position.offset.saturating_sub(end).max(0) as u64;
                 position.offset = position.offset.max(start).min(end);
             }
         }
         self.moved_at = now;
-        vanished
+        truncated
     }
 
     pub fn rewind(&mut self, now: Nanos) {
@@ -101,9 +101,10 @@ impl Subscription {
         }
     }
 
-    pub fn is_settled(&self) -> bool {
-        let is_in_step =
+    pub fn is_stable(&self) -> bool {
+        let is_in_generation =
             |it: &Member| it.generation.is_some() && it.generation == self.members[0].generation;
-        self.members.iter().all(is_in_step) && self.positions.iter().all(|it| it.reader.is_some())
+        self.members.iter().all(is_in_generation)
+            && self.positions.iter().all(|it| it.reader.is_some())
     }
 }

@@ -1,4 +1,4 @@
-//! What producers and consumers share: the clock, the checker, and the counts so far.
+//! What producers and consumers share: the clock, the verifier, and the counts so far.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -7,21 +7,22 @@ use ringmill::wire::ErrorCode;
 
 use super::batches::Batches;
 use super::clock::{Clock, Nanos, SECOND};
-use super::ledger::{Ledger, Outcome};
 use super::pauses::Pauses;
+use super::verifier::{Outcome, Verifier};
 use crate::error::{Error, Result};
 use crate::report::{Counts, Latencies, TransactionCounts};
 use crate::workload::{Read, Workload};
 
 pub struct Tally {
     pub clock: Clock,
-    /// What was written before this is the backlog. Like the two below, it is never, until set.
+    /// Records written before this are the backlog. This and the next two fields are `Nanos::MAX`
+    /// until set.
     pub load_start: Nanos,
     pub reading_start: Nanos,
     /// From the end of the warm-up to the end of the load.
     pub measured: Range<Nanos>,
     pub batches: Batches,
-    pub ledger: Ledger,
+    pub verifier: Verifier,
     pub pauses: Pauses,
     pub counts: Counts,
     pub is_rereading: bool,
@@ -37,8 +38,8 @@ pub struct Tally {
     /// Why a transaction was last given up.
     pub last_fence: Option<ErrorCode>,
     pub aborted_batches_dropped: u64,
-    /// A passing failure that has not yet led to a fresh look at the leaders.
-    pub trouble: Option<Error>,
+    /// A transient error that has not yet triggered a metadata refresh.
+    pub transient_error: Option<Error>,
 }
 
 impl Tally {
@@ -51,7 +52,7 @@ impl Tally {
             backlog_read: (0, 0),
             is_read_during_load: workload.read == Read::During && workload.readings() > 0,
             batches,
-            ledger: Ledger::new(workload, partitions)?,
+            verifier: Verifier::new(workload, partitions)?,
             pauses: Pauses::new(workload.topics as usize * partitions),
             counts: Counts::default(),
             is_rereading: false,
@@ -63,16 +64,16 @@ impl Tally {
             commit: Latencies::new(workload.duration),
             last_fence: None,
             aborted_batches_dropped: 0,
-            trouble: None,
+            transient_error: None,
         })
     }
 
-    /// Keeps a failure that may pass, and returns any other.
+    /// Keeps a transient error, and returns any other.
     pub fn tolerate(&mut self, error: Error) -> Result<()> {
         if !error.may_pass() {
             return Err(error);
         }
-        self.trouble = Some(error);
+        self.transient_error = Some(error);
         Ok(())
     }
 

@@ -45,7 +45,7 @@ impl Topics {
         }
         let (mut ends, mut expected) = (Vec::new(), workload.partitions);
         for cluster in &mut self.clusters {
-            let offsets = patiently(interrupt, || {
+            let offsets = retry_until_ready(interrupt, || {
                 let mut routes = cluster.routes()?;
                 routes
                     .missing
@@ -80,7 +80,10 @@ impl Drop for Topics {
 }
 
 /// A broker refuses for a while after it starts, or after a topic is created.
-pub fn patiently<T>(interrupt: &Interrupt, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+pub fn retry_until_ready<T>(
+    interrupt: &Interrupt,
+    mut attempt: impl FnMut() -> Result<T>,
+) -> Result<T> {
     let started = Instant::now();
     loop {
         interrupt.check()?;

@@ -5,13 +5,13 @@ use ringmill::wire::ErrorCode;
 use ringmill::wire::messages::{EndTxnRequest, InitProducerIdRequest};
 
 use super::clock::Nanos;
-use super::producer::{BUSY_PAUSE, Producer};
+use super::producer::{CONCURRENT_TXN_BACKOFF, Producer};
 use super::tally::Tally;
-use super::transactor::Question;
+use super::transactor::TxnRequest;
 use crate::client::{Connection, Versions, decode_reply};
 use crate::error::{Error, Result};
 
-/// The first to return the next epoch.
+/// The first version of EndTxn that returns the next epoch.
 const END_VERSION: i16 = 5;
 
 /// Where a transactional id is coordinated.
@@ -36,9 +36,9 @@ pub struct TransactionLink {
     pub producer: usize,
     init_version: i16,
     correlation_id: i32,
-    asked: Option<Question>,
+    in_flight: Option<TxnRequest>,
     not_before: Nanos,
-    /// Another broker is now said to be the coordinator.
+    /// Metadata now names another broker as the coordinator.
     pub is_replaced: bool,
 }
 
@@ -48,14 +48,14 @@ impl TransactionLink {
             producer,
             init_version: route.init_version,
             correlation_id: 0,
-            asked: None,
+            in_flight: None,
             not_before: 0,
             is_replaced: false,
         }
     }
 
     pub fn is_waiting(&self) -> bool {
-        self.asked.is_some()
+        self.in_flight.is_some()
     }
 
     /// When it next has a request to send, unless that depends on a reply.
@@ -74,9 +74,11 @@ impl TransactionLink {
             && let Some(transactor) = &mut producer.transactor
         {
             self.correlation_id = self.correlation_id.wrapping_add(1);
-            match &*self.asked.insert(transactor.ask()) {
-                Question::Init(it) => connection.queue(self.correlation_id, self.init_version, it),
-                Question::End(it) => connection.queue(self.correlation_id, END_VERSION, it),
+            match &*self.in_flight.insert(transactor.next_request()) {
+                TxnRequest::Init(it) => {
+                    connection.queue(self.correlation_id, self.init_version, it)
+                }
+                TxnRequest::End(it) => connection.queue(self.correlation_id, END_VERSION, it),
             }
         }
         connection.flush()
@@ -88,23 +90,23 @@ impl TransactionLink {
         producer: &mut Producer,
         tally: &mut Tally,
     ) -> Result<()> {
-        let (question, transactor) = (self.asked.take().zip(producer.transactor.as_mut()))
+        let (request, transactor) = (self.in_flight.take().zip(producer.transactor.as_mut()))
             .ok_or_else(|| Error::bad_reply("nothing was asked"))?;
         let id = self.correlation_id;
-        let (code, identity) = match question {
-            Question::Init(_) => {
+        let (code, id_and_epoch) = match request {
+            TxnRequest::Init(_) => {
                 let it = decode_reply::<InitProducerIdRequest>(frame, self.init_version, id)?;
                 (it.error_code, (it.producer_id, it.producer_epoch))
             }
-            Question::End(_) => {
+            TxnRequest::End(_) => {
                 let it = decode_reply::<EndTxnRequest>(frame, END_VERSION, id)?;
                 (it.error_code, (it.producer_id, it.producer_epoch))
             }
         };
         if code == ErrorCode::CONCURRENT_TRANSACTIONS {
-            self.not_before = tally.clock.now() + BUSY_PAUSE;
+            self.not_before = tally.clock.now() + CONCURRENT_TXN_BACKOFF;
             return Ok(());
         }
-        transactor.hear(code, identity, tally)
+        transactor.on_response(code, id_and_epoch, tally)
     }
 }

@@ -9,8 +9,8 @@ use ringmill::wire::batch::BatchHeader;
 use ringmill::wire::messages::*;
 
 use super::clock::Nanos;
-use super::ledger::{DOOMED, Outcome};
 use super::tally::Tally;
+use super::verifier::{ABORTED_SEQUENCE_BASE, Outcome};
 use crate::error::{Error, Result};
 use crate::workload::{TRANSACTION_TIMEOUT_DEFAULT, Workload};
 
@@ -18,12 +18,12 @@ const TRANSACTIONAL_BIT: i16 = 0x10;
 
 #[derive(Clone, Copy)]
 enum Phase {
-    /// It needs an epoch. Asking for one also aborts whatever it left open.
+    /// The producer needs an epoch. InitProducerId also aborts any transaction left open.
     Starting,
     Writing,
     Ending {
         /// An earlier request may have taken effect.
-        is_repeat: bool,
+        is_retry: bool,
     },
     /// A repeated commit was fenced, by a timeout or after the first took effect. An abort in the
     /// same epoch succeeds only in the former case.
@@ -32,7 +32,7 @@ enum Phase {
     },
 }
 
-pub enum Question {
+pub enum TxnRequest {
     Init(InitProducerIdRequest),
     End(EndTxnRequest),
 }
@@ -43,21 +43,21 @@ pub struct Transactor {
     records_max: u64,
     abort_share: f64,
     timeout_ms: i32,
-    identity: (i64, i16),
+    id_and_epoch: (i64, i16),
     phase: Phase,
-    /// Of the transaction in hand, like all below.
+    /// This and the fields below describe the current transaction.
     pub number: u64,
-    /// It will be aborted on purpose.
-    is_doomed: bool,
+    /// The transaction will be aborted on purpose.
+    will_abort: bool,
     records: u64,
-    /// The ledger's sequences in each partition.
+    /// The verifier's sequences in each partition.
     spans: HashMap<i32, Range<u64>>,
     /// When a write was last acknowledged, which is when a commit is due.
     pub written_at: Nanos,
 }
 
-/// These speak of the epoch, and not of what became of its transaction.
-fn has_moved_on(code: ErrorCode) -> bool {
+/// These errors say that the epoch is stale, and not what became of its transaction.
+fn is_stale_epoch(code: ErrorCode) -> bool {
     matches!(
         code,
         ErrorCode::PRODUCER_FENCED
@@ -68,7 +68,7 @@ fn has_moved_on(code: ErrorCode) -> bool {
 
 /// Whether the broker will take nothing more in this epoch.
 pub fn is_fence(code: ErrorCode) -> bool {
-    has_moved_on(code)
+    is_stale_epoch(code)
         || matches!(
             code,
             ErrorCode::INVALID_TXN_STATE | ErrorCode::TRANSACTION_ABORTABLE
@@ -85,10 +85,10 @@ impl Transactor {
             producer,
             abort_share: workload.abort_share.unwrap_or(0.0),
             timeout_ms: timeout.as_millis().max(1) as i32,
-            identity: (-1, -1),
+            id_and_epoch: (-1, -1),
             phase: Phase::Starting,
             number: 0,
-            is_doomed: false,
+            will_abort: false,
             records: 0,
             spans: HashMap::new(),
             written_at: 0,
@@ -104,7 +104,7 @@ impl Transactor {
     }
 
     /// Whether it has an epoch, and nothing open.
-    pub fn is_at_rest(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.room() == self.records_max
     }
 
@@ -112,37 +112,41 @@ impl Transactor {
         matches!(self.phase, Phase::Starting)
     }
 
-    /// Hands out the ledger's sequences for `count` records, which there is room for.
+    /// Allocates the verifier's sequences for `count` records, which must fit in `room`.
     pub fn add(&mut self, partition: i32, count: u64, tally: &mut Tally) -> Range<u64> {
         if self.records == 0 {
-            self.is_doomed = fastrand::f64() < self.abort_share;
+            self.will_abort = fastrand::f64() < self.abort_share;
         }
         self.records += count;
-        let start = match self.is_doomed {
-            true => self.spans.get(&partition).map_or(DOOMED, |it| it.end),
-            false => tally.ledger.send(self.producer, partition, count).start,
+        let start = match self.will_abort {
+            true => self
+                .spans
+                .get(&partition)
+                .map_or(ABORTED_SEQUENCE_BASE, |it| it.end),
+            false => tally.verifier.send(self.producer, partition, count).start,
         };
         self.spans.entry(partition).or_insert(start..start).end += count;
         start..start + count
     }
 
-    /// For a batch of the transaction in hand.
-    pub fn sign(&self, header: &mut BatchHeader, partition: i32, first_sequence: u64) {
+    /// Fills in the producer fields for a batch of the current transaction.
+    pub fn fill_header(&self, header: &mut BatchHeader, partition: i32, first_sequence: u64) {
         header.attributes |= TRANSACTIONAL_BIT;
-        (header.producer_id, header.producer_epoch) = self.identity;
+        (header.producer_id, header.producer_epoch) = self.id_and_epoch;
         header.base_sequence = (first_sequence - self.spans[&partition].start) as i32;
     }
 
-    /// Only while no write is pending, like the rest below.
-    pub fn has_question(&self, has_more_records: impl FnOnce() -> bool) -> bool {
+    /// Whether the coordinator is needed. Call this and the methods below only while no write is
+    /// pending.
+    pub fn has_request(&self, has_more_records: impl FnOnce() -> bool) -> bool {
         self.room() == 0 || (self.records > 0 && !has_more_records())
     }
 
-    /// The same again, until it has been answered.
-    pub fn ask(&mut self) -> Question {
+    /// Returns the same request until it has been answered.
+    pub fn next_request(&mut self) -> TxnRequest {
         let committed = match self.phase {
             Phase::Starting => {
-                return Question::Init(InitProducerIdRequest {
+                return TxnRequest::Init(InitProducerIdRequest {
                     transactional_id: Some(self.id.clone()),
                     transaction_timeout_ms: self.timeout_ms,
                     ..Default::default()
@@ -150,26 +154,31 @@ impl Transactor {
             }
             Phase::Probing { .. } => false,
             Phase::Writing | Phase::Ending { .. } => {
-                let is_repeat = matches!(self.phase, Phase::Ending { .. });
-                self.phase = Phase::Ending { is_repeat };
-                !self.is_doomed
+                let is_retry = matches!(self.phase, Phase::Ending { .. });
+                self.phase = Phase::Ending { is_retry };
+                !self.will_abort
             }
         };
-        Question::End(EndTxnRequest {
+        TxnRequest::End(EndTxnRequest {
             transactional_id: self.id.clone(),
-            producer_id: self.identity.0,
-            producer_epoch: self.identity.1,
+            producer_id: self.id_and_epoch.0,
+            producer_epoch: self.id_and_epoch.1,
             committed,
         })
     }
 
-    /// An error leaves the question open.
-    pub fn hear(&mut self, code: ErrorCode, identity: (i64, i16), tally: &mut Tally) -> Result<()> {
+    /// After an error, the request is sent again.
+    pub fn on_response(
+        &mut self,
+        code: ErrorCode,
+        id_and_epoch: (i64, i16),
+        tally: &mut Tally,
+    ) -> Result<()> {
         let check = |action: &str| Error::check(code, &None, || action.to_owned());
         match self.phase {
             Phase::Starting => {
                 check("start a transactional producer")?;
-                return self.begin(identity);
+                return self.begin(id_and_epoch);
             }
             Phase::Probing { cause } if is_fence(code) => {
                 self.give_up(cause, Outcome::Unknown, tally);
@@ -178,32 +187,32 @@ impl Transactor {
                 check("abort a transaction")?;
                 self.give_up(cause, Outcome::Failed, tally);
             }
-            Phase::Ending { is_repeat: true } if has_moved_on(code) && !self.is_doomed => {
+            Phase::Ending { is_retry: true } if is_stale_epoch(code) && !self.will_abort => {
                 self.phase = Phase::Probing { cause: code };
             }
             _ if is_fence(code) => self.give_up(code, Outcome::Failed, tally),
             _ => {
                 check("end a transaction")?;
-                let outcome = match self.is_doomed {
+                let outcome = match self.will_abort {
                     true => Outcome::Aborted,
                     false => Outcome::Committed,
                 };
                 self.close(outcome, tally);
-                return self.begin(identity);
+                return self.begin(id_and_epoch);
             }
         }
         Ok(())
     }
 
-    fn begin(&mut self, identity: (i64, i16)) -> Result<()> {
-        if identity.0 < 0 || identity.1 < 0 || identity == self.identity {
+    fn begin(&mut self, id_and_epoch: (i64, i16)) -> Result<()> {
+        if id_and_epoch.0 < 0 || id_and_epoch.1 < 0 || id_and_epoch == self.id_and_epoch {
             return Err(Error::bad_reply("it gives a transaction no new epoch"));
         }
-        (self.identity, self.phase) = (identity, Phase::Writing);
+        (self.id_and_epoch, self.phase) = (id_and_epoch, Phase::Writing);
         Ok(())
     }
 
-    /// After a fence.
+    /// Ends the transaction after the producer was fenced.
     pub fn give_up(&mut self, code: ErrorCode, outcome: Outcome, tally: &mut Tally) {
         tally.last_fence = Some(code);
         self.close(outcome, tally);
@@ -212,8 +221,8 @@ impl Transactor {
 
     fn close(&mut self, outcome: Outcome, tally: &mut Tally) {
         let records = std::mem::take(&mut self.records);
-        let spans = self.spans.drain().filter(|_| !self.is_doomed);
-        (tally.ledger).close((self.producer, self.number), records, spans, outcome);
+        let spans = self.spans.drain().filter(|_| !self.will_abort);
+        (tally.verifier).close((self.producer, self.number), records, spans, outcome);
         tally.end_transaction(outcome, records, self.written_at);
         self.number += 1;
     }

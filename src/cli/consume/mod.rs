@@ -12,9 +12,9 @@ use super::target::Target;
 use crate::client::consumer::{Fetcher, Member, Sink};
 use crate::client::{Client, Isolation, Offsets, Partition, Position};
 
-const COMMIT_PERIOD: Duration = Duration::from_secs(1);
-/// How often it looks for partitions that have been added.
-const REFRESH_PERIOD: Duration = Duration::from_secs(2);
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+/// How often to check for added partitions.
+const METADATA_REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(after_help = format!("\
@@ -78,8 +78,8 @@ struct Reader<'a> {
     isolation: Isolation,
     printer: Printer<'a>,
     fetcher: Fetcher,
-    /// How many partitions the topic had when it was last looked at.
-    known: usize,
+    /// The topic's partition count at the last refresh.
+    partition_count: usize,
     member: Option<Member>,
     /// The positions up to which the output has been written, and those last committed.
     printed: Offsets,
@@ -101,7 +101,7 @@ impl Consume {
             isolation,
             printer: Printer::new(&self),
             fetcher: Fetcher::new(&self.topic, isolation),
-            known: topic.partitions.len(),
+            partition_count: topic.partitions.len(),
             member: (self.group.as_ref()).map(|group| Member::new(group, &self.topic)),
             printed: Offsets::new(),
             committed: Offsets::new(),
@@ -111,7 +111,7 @@ impl Consume {
         }
         let read = reader.read();
         let committed = match &read {
-            // It would only be retried for as long again.
+            // A commit would only time out as well.
             Err(Failure::Client(error)) if error.is_unreachable() => return read,
             _ => reader.commit(),
         };
@@ -123,13 +123,15 @@ impl Consume {
 }
 
 impl Reader<'_> {
-    /// Starts at the group's offsets, and elsewhere at `from`.
+    /// Starts each partition at its committed offset, or at `from` if it has none.
     fn add(&mut self, partitions: Vec<Partition>, from: Position) -> Outcome {
-        let mut fresh = partitions.clone();
-        fresh.retain(|it| !self.committed.contains_key(it));
-        let starts = self.client.locate(&fresh, from, self.isolation)?;
+        let mut uncommitted = partitions.clone();
+        uncommitted.retain(|it| !self.committed.contains_key(it));
+        let starts = self
+            .client
+            .resolve_offsets(&uncommitted, from, self.isolation)?;
         let ends = match self.flags.exit {
-            true => (self.client).locate(&partitions, Position::Latest, self.isolation)?,
+            true => (self.client).resolve_offsets(&partitions, Position::Latest, self.isolation)?,
             false => Offsets::new(),
         };
         for partition in &partitions {
@@ -140,7 +142,7 @@ impl Reader<'_> {
                 && offset != start
                 && starts.contains_key(partition)
             {
-                self.printer.jumped(partition, offset, start);
+                self.printer.offset_reset(partition, offset, start);
             }
             let end = ends.get(partition).copied().unwrap_or(i64::MAX);
             self.fetcher.add(partition.index, start..end);
@@ -171,11 +173,13 @@ impl Reader<'_> {
                 self.printed = self.fetcher.positions();
             }
             polled?;
-            if last_commit.elapsed() >= COMMIT_PERIOD {
+            if last_commit.elapsed() >= COMMIT_INTERVAL {
                 self.commit()?;
                 last_commit = Instant::now();
             }
-            if last_refresh.elapsed() >= REFRESH_PERIOD && !flags.exit && flags.partition.is_empty()
+            if last_refresh.elapsed() >= METADATA_REFRESH_INTERVAL
+                && !flags.exit
+                && flags.partition.is_empty()
             {
                 self.refresh()?;
                 last_refresh = Instant::now();
@@ -186,8 +190,8 @@ impl Reader<'_> {
 
     fn refresh(&mut self) -> Outcome {
         let mut added = self.client.topic(&self.flags.topic)?.all();
-        added.drain(..self.known.min(added.len()));
-        self.known += added.len();
+        added.drain(..self.partition_count.min(added.len()));
+        self.partition_count += added.len();
         match self.member {
             _ if added.is_empty() => Ok(()),
             Some(_) => self.join(),
@@ -202,8 +206,8 @@ impl Reader<'_> {
         };
         self.printed.clear();
         let partitions = member.join(&mut self.client)?;
-        if partitions.len() < self.known {
-            let (own, all) = (partitions.len(), self.known);
+        if partitions.len() < self.partition_count {
+            let (own, all) = (partitions.len(), self.partition_count);
             say(format_args!(
                 "note: reading {own} of {all} partitions; other members of the group have the rest"
             ));

@@ -78,7 +78,7 @@ impl Sink for Printer<'_> {
         ControlFlow::Continue(())
     }
 
-    fn jumped(&mut self, partition: &Partition, from: i64, to: i64) {
+    fn offset_reset(&mut self, partition: &Partition, from: i64, to: i64) {
         say(format_args!(
             "warning: {partition} has no offset {from}; reading from {to}"
         ));

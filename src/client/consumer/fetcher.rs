@@ -1,4 +1,4 @@
-//! Fetches some partitions of a topic, with one request under way to each of their leaders.
+//! Fetches some partitions of a topic, with one request in flight to each leader.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::client::connection::PendingReply;
-use crate::client::routing::{Patience, millis, version_max};
+use crate::client::routing::{Backoff, millis, version_max};
 use crate::client::{Client, Connection, Error, Isolation, Offsets, Partition, Position, Result};
 use crate::log::BATCH_BYTES_MAX;
 use crate::wire::batch::Record;
@@ -16,9 +16,9 @@ use crate::wire::batch::read_visible;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Records};
 
-const BROKER_WAIT: Duration = Duration::from_millis(500);
+const FETCH_MAX_WAIT: Duration = Duration::from_millis(500);
 /// How long a call of `poll` waits for a reply.
-const POLL_WAIT: Timespec = Timespec {
+const POLL_TIMEOUT: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 50_000_000,
 };
@@ -26,34 +26,34 @@ const REPLY_BYTES: i32 = 16 << 20;
 const PARTITION_BYTES: i32 = 4 << 20;
 
 pub(crate) trait Sink {
-    /// If it breaks, the record has not been taken.
+    /// Returns `Break` if it did not accept the record.
     fn record(&mut self, partition: i32, record: &Record<'_>) -> ControlFlow<()>;
     /// The log does not have offset `from`, so reading goes on at `to`.
-    fn jumped(&mut self, partition: &Partition, from: i64, to: i64);
+    fn offset_reset(&mut self, partition: &Partition, from: i64, to: i64);
 }
 
-struct Cursor {
+struct FetchState {
     wanted: Range<i64>,
     leader: Option<i32>,
-    /// Why its last fetch failed.
-    trouble: Option<Error>,
+    /// Why the partition's last fetch failed.
+    last_error: Option<Error>,
 }
 
-struct Pending {
+struct InFlight {
     connection: Connection,
-    ticket: PendingReply,
+    pending_reply: PendingReply,
     since: Instant,
 }
 
 pub(crate) struct Fetcher {
     topic: String,
     isolation: Isolation,
-    cursors: BTreeMap<i32, Cursor>,
+    states: BTreeMap<i32, FetchState>,
     idle: BTreeMap<i32, Connection>,
-    pending: BTreeMap<i32, Pending>,
-    patience: Option<Patience>,
-    /// The partitions take turns at being first, which is served whatever the limit.
-    turn: usize,
+    pending: BTreeMap<i32, InFlight>,
+    backoff: Option<Backoff>,
+    /// Rotates the partitions in a request, since only the first is served whatever the byte limit.
+    rotation: usize,
 }
 
 impl Fetcher {
@@ -61,101 +61,102 @@ impl Fetcher {
         Self {
             topic: topic.to_owned(),
             isolation,
-            cursors: BTreeMap::new(),
+            states: BTreeMap::new(),
             idle: BTreeMap::new(),
             pending: BTreeMap::new(),
-            patience: None,
-            turn: 0,
+            backoff: None,
+            rotation: 0,
         }
     }
 
     pub(crate) fn add(&mut self, partition: i32, wanted: Range<i64>) {
-        let cursor = Cursor {
+        let state = FetchState {
             wanted,
             leader: None,
-            trouble: None,
+            last_error: None,
         };
-        self.cursors.insert(partition, cursor);
+        self.states.insert(partition, state);
     }
 
     /// The offset to read next in each partition.
     pub(crate) fn positions(&self) -> Offsets {
         let partition = |index: &i32| Partition::new(&self.topic, *index);
-        Offsets::from_iter((self.cursors.iter()).map(|(at, it)| (partition(at), it.wanted.start)))
+        Offsets::from_iter((self.states.iter()).map(|(at, it)| (partition(at), it.wanted.start)))
     }
 
     /// How many offsets are still wanted.
     pub(crate) fn remaining(&self) -> u64 {
-        let left = |it: &Cursor| it.wanted.end.saturating_sub(it.wanted.start).max(0) as u64;
-        self.cursors.values().map(left).fold(0, u64::saturating_add)
+        let left = |it: &FetchState| it.wanted.end.saturating_sub(it.wanted.start).max(0) as u64;
+        self.states.values().map(left).fold(0, u64::saturating_add)
     }
 
-    /// Delivers what arrives within a moment.
+    /// Delivers the records that arrive within `POLL_TIMEOUT`.
     pub(crate) fn poll(&mut self, client: &mut Client, sink: &mut impl Sink) -> Result<()> {
-        match self.cursors.values().find_map(|it| it.trouble.clone()) {
-            None => self.patience = None,
+        match self.states.values().find_map(|it| it.last_error.clone()) {
+            None => self.backoff = None,
             Some(error) => {
-                client.back_off(self.patience.get_or_insert(client.patience()), error)?;
+                client.back_off(self.backoff.get_or_insert(client.backoff()), error)?;
             }
         }
-        self.route(client);
-        let leaders = self.cursors.values().filter_map(|it| it.leader);
+        self.find_leaders(client);
+        let leaders = self.states.values().filter_map(|it| it.leader);
         for node in BTreeSet::from_iter(leaders) {
             if !self.pending.contains_key(&node) {
-                (self.send(client, node)).unwrap_or_else(|error| self.lose(node, &error));
+                (self.send(client, node)).unwrap_or_else(|error| self.forget_leader(node, &error));
             }
         }
         for (node, is_ready) in self.wait() {
-            let is_late = self.pending[&node].since.elapsed() > BROKER_WAIT + client.attempt();
+            let is_late =
+                self.pending[&node].since.elapsed() > FETCH_MAX_WAIT + client.request_timeout();
             if is_ready || is_late {
                 match self.receive(client, node, is_ready) {
                     Ok(answers) => {
                         (answers.into_iter()).try_for_each(|it| self.take(client, it, sink))?;
                     }
-                    Err(error) => self.lose(node, &error),
+                    Err(error) => self.forget_leader(node, &error),
                 }
             }
         }
         Ok(())
     }
 
-    fn route(&mut self, client: &mut Client) {
+    fn find_leaders(&mut self, client: &mut Client) {
         let mut topic = None;
-        for (&index, cursor) in &mut self.cursors {
-            if cursor.leader.is_none() && !cursor.wanted.is_empty() {
-                let topic = topic.get_or_insert_with(|| client.look_up(&self.topic, false));
+        for (&index, state) in &mut self.states {
+            if state.leader.is_none() && !state.wanted.is_empty() {
+                let topic = topic.get_or_insert_with(|| client.fetch_topic(&self.topic, false));
                 match (topic.as_ref().map_err(Error::clone)).and_then(|it| it.leader(index)) {
-                    Ok(node) => cursor.leader = Some(node),
-                    Err(error) => cursor.trouble = Some(error),
+                    Ok(node) => state.leader = Some(node),
+                    Err(error) => state.last_error = Some(error),
                 }
             }
         }
     }
 
-    fn lose(&mut self, node: i32, error: &Error) {
-        for cursor in self.cursors.values_mut() {
-            if cursor.leader.take_if(|it| *it == node).is_some() && !cursor.wanted.is_empty() {
-                cursor.trouble = Some(error.clone());
+    fn forget_leader(&mut self, node: i32, error: &Error) {
+        for state in self.states.values_mut() {
+            if state.leader.take_if(|it| *it == node).is_some() && !state.wanted.is_empty() {
+                state.last_error = Some(error.clone());
             }
         }
     }
 
     fn send(&mut self, client: &mut Client, node: i32) -> Result<()> {
-        let led = self.cursors.iter();
+        let led = self.states.iter();
         let led = led.filter(|(_, it)| it.leader == Some(node) && !it.wanted.is_empty());
-        let mut partitions = Vec::from_iter(led.map(|(&partition, cursor)| FetchPartition {
+        let mut partitions = Vec::from_iter(led.map(|(&partition, state)| FetchPartition {
             partition,
-            fetch_offset: cursor.wanted.start,
+            fetch_offset: state.wanted.start,
             partition_max_bytes: PARTITION_BYTES,
             ..Default::default()
         }));
-        let Some(first) = self.turn.checked_rem(partitions.len()) else {
+        let Some(first) = self.rotation.checked_rem(partitions.len()) else {
             return Ok(());
         };
         partitions.rotate_left(first);
-        self.turn += 1;
+        self.rotation += 1;
         let request = FetchRequest {
-            max_wait_ms: millis(BROKER_WAIT),
+            max_wait_ms: millis(FETCH_MAX_WAIT),
             min_bytes: 1,
             max_bytes: REPLY_BYTES,
             isolation_level: self.isolation as i8,
@@ -168,8 +169,8 @@ impl Fetcher {
         };
         let mut connection = (self.idle.remove(&node)).map_or_else(|| client.dial(node), Ok)?;
         let version = (connection.versions).newest::<FetchRequest>(version_max::<FetchRequest>())?;
-        let pending = Pending {
-            ticket: connection.send(&request, version, &[], client.attempt())?,
+        let pending = InFlight {
+            pending_reply: connection.send(&request, version, &[], client.request_timeout())?,
             connection,
             since: Instant::now(),
         };
@@ -177,12 +178,12 @@ impl Fetcher {
         Ok(())
     }
 
-    /// The nodes that owe a reply, and whether it has begun to arrive.
+    /// Each node with a request in flight, and whether its response has begun to arrive.
     fn wait(&self) -> Vec<(i32, bool)> {
         let sockets = (self.pending.values()).map(|it| PollFd::new(&it.connection, PollFlags::IN));
         let mut sockets = Vec::from_iter(sockets);
-        // If this fails none is ready, and in the end they are late.
-        let _ = poll(&mut sockets, Some(&POLL_WAIT));
+        // If `poll` fails, no socket is ready, and the requests time out in the end.
+        let _ = poll(&mut sockets, Some(&POLL_TIMEOUT));
         let ready = sockets.iter().map(|it| !it.revents().is_empty());
         self.pending.keys().copied().zip(ready).collect()
     }
@@ -193,12 +194,12 @@ impl Fetcher {
         node: i32,
         is_ready: bool,
     ) -> Result<Vec<PartitionData>> {
-        let mut pending = self.pending.remove(&node).expect("the node owes a reply");
+        let mut pending = self.pending.remove(&node).expect("a fetch is in flight");
         if !is_ready {
             return Err(pending.connection.lost(&ErrorKind::TimedOut.into()));
         }
-        let reply =
-            (pending.connection).receive::<FetchRequest>(pending.ticket, client.attempt())?;
+        let reply = (pending.connection)
+            .receive::<FetchRequest>(pending.pending_reply, client.request_timeout())?;
         self.idle.insert(node, pending.connection);
         Error::check(reply.error_code, None, || format!("fetch from node {node}"))?;
         Ok((reply.responses.into_iter().flat_map(|it| it.partitions)).collect())
@@ -211,26 +212,28 @@ impl Fetcher {
         sink: &mut impl Sink,
     ) -> Result<()> {
         let partition = Partition::new(&self.topic, data.partition_index);
-        let (Some(cursor), Records::Inline(bytes)) =
-            (self.cursors.get_mut(&partition.index), data.records)
+        let (Some(state), Records::Inline(bytes)) =
+            (self.states.get_mut(&partition.index), data.records)
         else {
             return Err(Error::BadReply(format!("{partition} was not asked for")));
         };
-        cursor.trouble = None;
+        state.last_error = None;
         match data.error_code {
             ErrorCode::NONE => {}
             ErrorCode::OFFSET_OUT_OF_RANGE => {
-                let (from, these) = (cursor.wanted.start, std::slice::from_ref(&partition));
-                let to = client.locate(these, Position::Offset(from), self.isolation)?[&partition];
-                sink.jumped(&partition, from, to);
+                let (from, partitions) = (state.wanted.start, std::slice::from_ref(&partition));
+                let to =
+                    client.resolve_offsets(partitions, Position::Offset(from), self.isolation)?
+                        [&partition];
+                sink.offset_reset(&partition, from, to);
                 // A log that has shrunk may never again reach the end that was wanted.
-                let is_over = to < from && cursor.wanted.end < i64::MAX;
-                cursor.wanted = to..if is_over { to } else { cursor.wanted.end };
+                let is_past_end = to < from && state.wanted.end < i64::MAX;
+                state.wanted = to..if is_past_end { to } else { state.wanted.end };
                 return Ok(());
             }
             code => {
                 let error = Error::refused(code, None, format!("read {partition}"));
-                (cursor.leader, cursor.trouble) = (None, Some(error));
+                (state.leader, state.last_error) = (None, Some(error));
                 return Ok(());
             }
         }
@@ -240,12 +243,12 @@ impl Fetcher {
         read_visible(
             &bytes,
             aborted.unwrap_or_default(),
-            &mut cursor.wanted,
+            &mut state.wanted,
             BATCH_BYTES_MAX,
             deliver,
         )
         .map_err(|cause| {
-            let offset = cursor.wanted.start;
+            let offset = state.wanted.start;
             Error::BadReply(format!("at offset {offset} of {partition}, {cause}"))
         })
     }

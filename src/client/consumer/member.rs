@@ -1,5 +1,5 @@
-//! A member of a classic group, with the range assignor that other clients offer by default.
-//! A group on the consumer protocol takes it too (KIP-848).
+//! A member of a classic group, with the range assignor that other clients offer by default. Groups
+//! on the consumer protocol accept classic members too (KIP-848).
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use crate::admin::{self, ClassicMember};
 use crate::client::groups::assigned;
-use crate::client::routing::{Key, millis};
+use crate::client::routing::{CoordinatorType, millis};
 use crate::client::{Client, Error, Offsets, Partition, Result};
 use crate::wire::{ErrorCode, Request};
 
 const ASSIGNOR: &str = "range";
-const HEARTBEAT_PERIOD: Duration = Duration::from_millis(500);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 const SESSION_TIMEOUT: Duration = Duration::from_secs(10);
 const REBALANCE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A join waits for the slowest member, and other clients allow themselves five minutes.
-const JOIN_WAIT: Duration = Duration::from_secs(310);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(310);
 
 fn requires_rejoin(error: &Error) -> bool {
     error.code().is_some_and(admin::requires_rejoin)
@@ -25,8 +25,8 @@ fn requires_rejoin(error: &Error) -> bool {
 pub(crate) struct Member {
     state: ClassicMember,
     topic: String,
-    /// A thread of their own keeps the member alive while its output is blocked. It ends at the
-    /// first refusal, or when the sender is dropped.
+    /// Heartbeats have their own thread, so the member stays alive while its output is blocked. The
+    /// thread ends at the first error, or when the sender is dropped.
     heartbeats: Option<(mpsc::SyncSender<()>, JoinHandle<()>)>,
 }
 
@@ -43,7 +43,7 @@ impl Member {
         (self.heartbeats.as_ref()).is_none_or(|(_, thread)| thread.is_finished())
     }
 
-    /// Returns the partitions that it is given.
+    /// Returns the assigned partitions.
     pub(crate) fn join(&mut self, client: &mut Client) -> Result<Vec<Partition>> {
         self.heartbeats = None;
         let mut partitions = client.retrying(|client| {
@@ -65,8 +65,8 @@ impl Member {
     }
 
     fn call<R: Request>(&self, client: &mut Client, request: &R) -> Result<R::Response> {
-        let coordinator = client.coordinator(Key::Group, &self.state.group)?;
-        client.call_node_within(coordinator, request, JOIN_WAIT)
+        let coordinator = client.coordinator(CoordinatorType::Group, &self.state.group)?;
+        client.call_node_within(coordinator, request, JOIN_TIMEOUT)
     }
 
     fn try_join(&mut self, client: &mut Client) -> Result<Vec<Partition>> {
@@ -80,7 +80,7 @@ impl Member {
         Error::check(joined.error_code, None, what)?;
         // Only the group leader is sent the members.
         let assignments = admin::assign_ranges(&joined.members, |topic| {
-            match client.look_up(topic, false) {
+            match client.fetch_topic(topic, false) {
                 Ok(found) => Ok(found.partitions.len()),
                 Err(error) if error.is_transient() => Err(error),
                 // Another member may subscribe to a topic that does not exist.
@@ -94,20 +94,21 @@ impl Member {
 
     fn start_heartbeats(&mut self, mut client: Client) {
         let request = self.state.heartbeat();
-        let beat = move |client: &mut Client| {
-            let reply = client.call_coordinator(Key::Group, &request.group_id, &request)?;
+        let heartbeat = move |client: &mut Client| {
+            let reply =
+                client.call_coordinator(CoordinatorType::Group, &request.group_id, &request)?;
             Error::check(reply.error_code, None, || "stay in the group".into())
         };
         let (alive, ended) = mpsc::sync_channel(0);
         let thread = thread::spawn(move || {
-            while ended.recv_timeout(HEARTBEAT_PERIOD) == Err(RecvTimeoutError::Timeout)
-                && client.retrying(&beat).is_ok()
+            while ended.recv_timeout(HEARTBEAT_INTERVAL) == Err(RecvTimeoutError::Timeout)
+                && client.retrying(&heartbeat).is_ok()
             {}
         });
         self.heartbeats = Some((alive, thread));
     }
 
-    /// False if the group has gone on without this member, so that nothing was committed.
+    /// Returns false, with nothing committed, if the group has rebalanced without this member.
     pub(crate) fn commit(&mut self, client: &mut Client, offsets: &Offsets) -> Result<bool> {
         match client.commit_as(&self.state, offsets) {
             Err(error) if requires_rejoin(&error) => {
@@ -121,7 +122,7 @@ impl Member {
     /// If this fails, the group drops the member when its session ends.
     pub(crate) fn leave(self, client: &mut Client) {
         if let Some(request) = self.state.leave() {
-            let _ = client.call_coordinator(Key::Group, &self.state.group, &request);
+            let _ = client.call_coordinator(CoordinatorType::Group, &self.state.group, &request);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! An idempotent producer for one topic, with `acks=all`. Each partition stores its records once,
 //! in order, and none after the first that fails.
 
-mod lane;
+mod queue;
 mod sender;
 
 use self::sender::Sender;
@@ -10,15 +10,15 @@ use crate::io::system::random_bytes;
 use crate::wire::batch::{BatchBuilder, Compression, HEADER_BYTES, Header, NewRecord};
 use crate::wire::partitioner::partition_for_key;
 
-/// Unless one record is larger.
+/// A batch is larger only if its single record is.
 const BATCH_BYTES_MAX: usize = 1_000_000;
-/// In the unsealed batches of all partitions.
+/// The limit on the open batches of all partitions together.
 const OPEN_BYTES_MAX: usize = 16 << 20;
 /// What a record's time and offset can add to its size, beyond that of a batch's first.
 const DELTA_BYTES_MAX: usize = 16;
 
 pub(crate) struct Record<'a> {
-    /// Names it in errors.
+    /// The input line number, for error messages.
     pub(crate) line: u64,
     pub(crate) timestamp: i64,
     pub(crate) key: Option<&'a [u8]>,
@@ -27,7 +27,7 @@ pub(crate) struct Record<'a> {
 }
 
 impl Record<'_> {
-    /// Of an uncompressed batch that holds nothing else.
+    /// The size of an uncompressed batch that holds only this record.
     #[inline]
     pub(crate) fn size_alone(&self) -> usize {
         let record = NewRecord {
@@ -42,18 +42,18 @@ impl Record<'_> {
 
 pub(crate) struct Producer {
     sender: Sender,
-    identity: (i64, i16),
+    id_and_epoch: (i64, i16),
     compression: Compression,
     batch_bytes: usize,
     open_bytes: usize,
-    /// For every record.
-    fixed: Option<usize>,
+    /// If set, every record goes to this partition.
+    fixed_partition: Option<usize>,
     /// Records without a key fill one partition's batch, then the next one's (KIP-480).
-    sticky: usize,
+    sticky_partition: usize,
 }
 
 impl Producer {
-    /// The topic takes batches of `limit_bytes`, and has `partition`.
+    /// The topic must accept batches of `limit_bytes`, and must have `partition`.
     pub(crate) fn new(
         mut client: Client,
         topic: &Topic,
@@ -68,35 +68,36 @@ impl Producer {
             _ => limit_bytes / 2,
         };
         Ok(Self {
-            identity: client.init_producer(None)?,
+            id_and_epoch: client.init_producer_id(None)?,
             sender: Sender::new(client, topic.name.clone(), partitions),
             compression,
             batch_bytes: room.min(BATCH_BYTES_MAX),
             open_bytes: 0,
-            fixed: partition.map(|index| index as usize),
-            sticky: usize::from_ne_bytes(random_bytes()) % partitions,
+            fixed_partition: partition.map(|index| index as usize),
+            sticky_partition: usize::from_ne_bytes(random_bytes()) % partitions,
         })
     }
 
     /// Waits if too much is unacknowledged. After an error the producer is of no further use.
     #[inline]
     pub(crate) fn push(&mut self, record: &Record<'_>) -> Result<()> {
-        let partitions = self.sender.lanes.len();
+        let partitions = self.sender.queues.len();
         let keyed = || Some(partition_for_key(record.key?, partitions));
-        let chosen = self.fixed.or_else(keyed);
+        let chosen = self.fixed_partition.or_else(keyed);
         let room = record.size_alone() - HEADER_BYTES + DELTA_BYTES_MAX;
         loop {
-            let index = chosen.unwrap_or(self.sticky);
-            let lane = &mut self.sender.lanes[index];
-            let before = lane.open.as_ref().map_or(0, |(batch, _)| batch.size());
+            let index = chosen.unwrap_or(self.sticky_partition);
+            let queue = &mut self.sender.queues[index];
+            let before = queue.open.as_ref().map_or(0, |(batch, _)| batch.size());
             if before > 0 && before + room > self.batch_bytes {
-                self.open_bytes -= lane.seal();
-                self.sticky = (self.sticky + usize::from(chosen.is_none())) % partitions;
+                self.open_bytes -= queue.seal();
+                self.sticky_partition =
+                    (self.sticky_partition + usize::from(chosen.is_none())) % partitions;
                 self.sender.drive(false)?;
                 continue;
             }
-            let ((id, epoch), sequence) = (self.identity, lane.next_sequence);
-            let (batch, lines) = lane.open.get_or_insert_with(|| {
+            let ((id, epoch), sequence) = (self.id_and_epoch, queue.next_sequence);
+            let (batch, lines) = queue.open.get_or_insert_with(|| {
                 let batch = BatchBuilder::new(self.compression).producer(id, epoch, sequence);
                 (batch, Vec::new())
             });
@@ -112,10 +113,10 @@ impl Producer {
 
     fn seal_all(&mut self) {
         if self.open_bytes > 0 {
-            self.sticky = (self.sticky + 1) % self.sender.lanes.len();
+            self.sticky_partition = (self.sticky_partition + 1) % self.sender.queues.len();
         }
-        for lane in &mut self.sender.lanes {
-            self.open_bytes -= lane.seal();
+        for queue in &mut self.sender.queues {
+            self.open_bytes -= queue.seal();
         }
     }
 
@@ -141,7 +142,7 @@ impl Producer {
 
     /// How many records were sent and got no clear answer.
     pub(crate) fn in_doubt(&self) -> u64 {
-        let lanes = self.sender.lanes.iter();
-        lanes.map(|lane| lane.in_doubt() as u64).sum()
+        let queues = self.sender.queues.iter();
+        queues.map(|queue| queue.in_doubt() as u64).sum()
     }
 }

@@ -1,4 +1,5 @@
-//! Keeps pages on other sites from using a visitor's browser to reach the broker.
+//! Stops pages on other sites from reaching the broker through a user's browser (CSRF and DNS
+//! rebinding).
 //!
 //! Such a page either calls the broker by its real address, and the browser then names the page in
 //! `Origin`, or points a name of its own at the broker, which then shows in `Host`.
@@ -50,10 +51,10 @@ pub(super) fn check(headers: &HeaderMap, settings: &Settings) -> Outcome<()> {
         (origin.split_once("://").zip(host))
             .is_some_and(|((_, it), host)| it.eq_ignore_ascii_case(host))
     };
-    let is_from_afar = matches!(text("sec-fetch-site"), Some("cross-site" | "same-site"));
+    let is_cross_site = matches!(text("sec-fetch-site"), Some("cross-site" | "same-site"));
     // A link may lead here, since the page that has it cannot see the answer.
-    let is_link = text("sec-fetch-dest") == Some("document");
-    if !text(ORIGIN.as_str()).is_none_or(is_same) || (is_from_afar && !is_link) {
+    let is_navigation = text("sec-fetch-dest") == Some("document");
+    if !text(ORIGIN.as_str()).is_none_or(is_same) || (is_cross_site && !is_navigation) {
         return refuse("pages on other sites may not call this broker");
     }
     Ok(())

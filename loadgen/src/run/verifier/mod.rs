@@ -1,4 +1,4 @@
-//! The checker: what was sent against what was read.
+//! Verifies what was read against what was sent.
 //!
 //! Each producer numbers its records to each partition from 0. A record whose write failed may
 //! still be stored, even late, so it is never counted as lost or as out of order.
@@ -8,7 +8,7 @@ mod transactions;
 use std::ops::Range;
 
 use self::transactions::Transactions;
-pub use self::transactions::{DOOMED, Outcome};
+pub use self::transactions::{ABORTED_SEQUENCE_BASE, Outcome};
 use super::ranges::Ranges;
 use crate::error::{Error, Result};
 use crate::report::Findings;
@@ -35,17 +35,17 @@ struct Cursor {
 
 /// Where a record was read, and by which of its topic's subscriptions.
 #[derive(Clone, Copy)]
-pub struct Reading {
+pub struct ReadSource {
     pub topic: usize,
     pub partition: i32,
     pub subscription: usize,
 }
 
-pub struct Ledger {
+pub struct Verifier {
     partitions: usize,
     producers_of_topic: usize,
     streams: Vec<Stream>,
-    /// By subscription, then like `streams`.
+    /// Indexed by subscription, then like `streams`.
     cursors: Vec<Vec<Cursor>>,
     /// How many ranges the streams and cursors hold.
     ranges: usize,
@@ -53,7 +53,7 @@ pub struct Ledger {
     findings: Findings,
 }
 
-impl Ledger {
+impl Verifier {
     pub fn new(workload: &Workload, partitions: usize) -> Result<Self> {
         let count = workload.all_producers() as usize * partitions;
         if count * workload.readings().max(1) > STREAMS_MAX {
@@ -88,13 +88,13 @@ impl Ledger {
     pub fn fail(&mut self, producer: u32, partition: i32, sequences: Range<u64>) {
         let index = self.index(producer, partition);
         let set = &mut self.streams[index].unacknowledged;
-        counting(&mut self.ranges, set, |set| set.insert(sequences));
+        update_counted(&mut self.ranges, set, |set| set.insert(sequences));
     }
 
     /// Returns whether the record was sent, and is new to this subscription.
-    pub fn read(&mut self, reading: Reading, producer: u32, sequence: u64) -> bool {
-        let index = self.index(producer, reading.partition);
-        let first_producer = reading.topic * self.producers_of_topic;
+    pub fn read(&mut self, source: ReadSource, producer: u32, sequence: u64) -> bool {
+        let index = self.index(producer, source.partition);
+        let first_producer = source.topic * self.producers_of_topic;
         let is_of_topic =
             (producer as usize).wrapping_sub(first_producer) < self.producers_of_topic;
         let Some(stream) = self
@@ -105,15 +105,15 @@ impl Ledger {
             self.findings.corrupted += 1;
             return false;
         };
-        let cursor = &mut self.cursors[reading.subscription][index];
+        let cursor = &mut self.cursors[source.subscription][index];
         if sequence >= cursor.end {
             if sequence > cursor.end {
-                counting(&mut self.ranges, &mut cursor.skipped, |set| {
+                update_counted(&mut self.ranges, &mut cursor.skipped, |set| {
                     set.insert(cursor.end..sequence)
                 });
             }
             cursor.end = sequence + 1;
-        } else if !counting(&mut self.ranges, &mut cursor.skipped, |set| {
+        } else if !update_counted(&mut self.ranges, &mut cursor.skipped, |set| {
             set.remove(sequence)
         }) {
             self.findings.duplicated += 1;
@@ -124,7 +124,7 @@ impl Ledger {
         true
     }
 
-    pub fn count_vanished(&mut self, records: u64) {
+    pub fn count_truncated(&mut self, records: u64) {
         self.findings.lost = self.findings.lost.saturating_add(records);
     }
 
@@ -132,13 +132,13 @@ impl Ledger {
         self.findings.corrupted += records;
     }
 
-    /// Forgets what was read, and returns what was found in it.
-    pub fn start_over(&mut self) -> Findings {
+    /// Forgets what was read, and returns the findings so far.
+    pub fn reset_reads(&mut self) -> Findings {
         let found = self.findings();
         for cursor in self.cursors.iter_mut().flatten() {
             self.ranges -= std::mem::take(cursor).skipped.len();
         }
-        self.transactions.forget_readings();
+        self.transactions.reset_reads();
         self.findings = Findings::default();
         found
     }
@@ -175,7 +175,11 @@ impl Ledger {
 }
 
 /// Applies `change` and keeps `total` in step with the size of `set`.
-fn counting<T>(total: &mut usize, set: &mut Ranges, change: impl FnOnce(&mut Ranges) -> T) -> T {
+fn update_counted<T>(
+    total: &mut usize,
+    set: &mut Ranges,
+    change: impl FnOnce(&mut Ranges) -> T,
+) -> T {
     *total -= set.len();
     let result = change(set);
     *total += set.len();
@@ -186,8 +190,8 @@ fn counting<T>(total: &mut usize, set: &mut Ranges, change: impl FnOnce(&mut Ran
 mod tests {
     use super::*;
 
-    fn at(topic: usize, partition: i32, subscription: usize) -> Reading {
-        Reading {
+    fn at(topic: usize, partition: i32, subscription: usize) -> ReadSource {
+        ReadSource {
             topic,
             partition,
             subscription,
@@ -196,13 +200,13 @@ mod tests {
 
     /// Lost, duplicated, reordered and corrupted, after five records were sent.
     fn check(failed: &[u64], read: &[u64]) -> [u64; 4] {
-        let mut ledger = Ledger::new(&Workload::of("--producers 2"), 3).unwrap();
-        assert_eq!(ledger.send(1, 2, 5), 0..5);
+        let mut verifier = Verifier::new(&Workload::of("--producers 2"), 3).unwrap();
+        assert_eq!(verifier.send(1, 2, 5), 0..5);
         failed
             .iter()
-            .for_each(|&sequence| ledger.fail(1, 2, sequence..sequence + 1));
+            .for_each(|&sequence| verifier.fail(1, 2, sequence..sequence + 1));
         for &sequence in read {
-            ledger.read(at(0, 2, 0), 1, sequence);
+            verifier.read(at(0, 2, 0), 1, sequence);
         }
         let Findings {
             lost,
@@ -210,7 +214,7 @@ mod tests {
             reordered,
             corrupted,
             ..
-        } = ledger.findings();
+        } = verifier.findings();
         [lost, duplicated, reordered, corrupted]
     }
 
@@ -235,27 +239,27 @@ mod tests {
     #[test]
     fn a_record_in_the_wrong_stream_is_caught() {
         let workload = Workload::of("--topics 2 --producers 2 --subscriptions 2");
-        let mut ledger = Ledger::new(&workload, 2).unwrap();
-        ledger.send(0, 1, 1);
+        let mut verifier = Verifier::new(&workload, 2).unwrap();
+        verifier.send(0, 1, 1);
         for (topic, producer, partition) in [(0, 0, 0), (0, 1, 1), (1, 0, 1), (0, u32::MAX, 1)] {
-            ledger.read(at(topic, partition, 0), producer, 0);
+            verifier.read(at(topic, partition, 0), producer, 0);
         }
         // Only the second subscription reads it.
-        ledger.read(at(0, 1, 1), 0, 0);
+        verifier.read(at(0, 1, 1), 0, 0);
         assert_eq!(
-            (ledger.findings().lost, ledger.findings().corrupted),
+            (verifier.findings().lost, verifier.findings().corrupted),
             (1, 4)
         );
     }
 
     #[test]
     fn a_second_reading_is_checked_afresh() {
-        let mut ledger = Ledger::new(&Workload::of("--producers 1"), 1).unwrap();
-        ledger.send(0, 0, 3);
-        assert!((0..3).all(|sequence| ledger.read(at(0, 0, 0), 0, sequence)));
-        let first = ledger.start_over();
-        assert!((0..2).all(|sequence| ledger.read(at(0, 0, 0), 0, sequence)));
-        let both = first.worst(ledger.findings());
+        let mut verifier = Verifier::new(&Workload::of("--producers 1"), 1).unwrap();
+        verifier.send(0, 0, 3);
+        assert!((0..3).all(|sequence| verifier.read(at(0, 0, 0), 0, sequence)));
+        let first = verifier.reset_reads();
+        assert!((0..2).all(|sequence| verifier.read(at(0, 0, 0), 0, sequence)));
+        let both = first.worst(verifier.findings());
         assert_eq!((first.lost, both.lost, both.duplicated), (0, 1, 0));
     }
 

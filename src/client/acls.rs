@@ -23,7 +23,8 @@ impl Client {
         })
     }
 
-    /// For both mechanisms, one at a time, since Kafka takes no more.
+    /// Sets both SCRAM mechanisms in separate requests, since Kafka accepts one change per user in
+    /// each.
     pub(crate) fn set_password(&mut self, user: &str, password: &[u8]) -> Result<()> {
         Hash::ALL.iter().try_for_each(|hash| {
             let (salt, iterations) = (new_salt(), *ITERATIONS.start());
@@ -94,7 +95,7 @@ impl Client {
         })
     }
 
-    /// Returns how many there were.
+    /// Returns how many ACLs were deleted.
     pub(crate) fn delete_acls(&mut self, acls: Vec<AclCreation>) -> Result<usize> {
         let exactly = |acl: AclCreation| AclFilter {
             resource_type_filter: acl.resource_type,

@@ -1,4 +1,5 @@
-//! Asks every broker about the cluster, each on a thread, so that a silent one delays nothing.
+//! Polls every broker for metadata, each on its own thread, so that an unresponsive one delays
+//! nothing.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,32 +13,32 @@ use super::cluster::{address_of, metadata_request};
 use super::services::{find_coordinator, find_transaction_coordinators};
 use crate::error::{Error, Result};
 
-/// What one broker said.
-pub struct Sighting {
+/// One broker's view of the cluster.
+pub struct BrokerView {
     pub versions: Versions,
     pub metadata: MetadataResponse,
     /// An address for each group, then for each transactional id.
     pub coordinators: Vec<Result<String>>,
 }
 
-struct Questions {
+struct Query {
     metadata: MetadataRequest,
     groups: Vec<String>,
     transactional_ids: Vec<String>,
 }
 
-type Answer = (String, Result<Sighting>);
+type PollResult = (String, Result<BrokerView>);
 
-pub struct Scouts {
-    questions: Arc<Questions>,
-    /// Every address heard of, and whether a scout is out to it.
+pub struct MetadataPollers {
+    query: Arc<Query>,
+    /// Every known address, and whether a poll of it is in flight.
     addresses: BTreeMap<String, bool>,
-    sender: Sender<Answer>,
-    answers: Receiver<Answer>,
+    sender: Sender<PollResult>,
+    results: Receiver<PollResult>,
 }
 
-impl Questions {
-    fn ask(&self, address: &str) -> Result<Sighting> {
+impl Query {
+    fn run(&self, address: &str) -> Result<BrokerView> {
         let mut admin = Admin::connect(address)?;
         let metadata = admin.call(&self.metadata)?;
         let coordinators = (self.groups.iter()).map(|group| find_coordinator(&mut admin, group));
@@ -48,7 +49,7 @@ impl Questions {
                 &self.transactional_ids,
             )?);
         }
-        Ok(Sighting {
+        Ok(BrokerView {
             metadata,
             coordinators,
             versions: admin.versions(),
@@ -56,46 +57,50 @@ impl Questions {
     }
 }
 
-impl Scouts {
+impl MetadataPollers {
     pub fn new(
         addresses: &[String],
         topics: &[&str],
         groups: Vec<String>,
         transactional_ids: Vec<String>,
     ) -> Self {
-        let (sender, answers) = mpsc::channel();
+        let (sender, results) = mpsc::channel();
         let metadata = metadata_request(topics);
         Self {
-            questions: Arc::new(Questions {
+            query: Arc::new(Query {
                 metadata,
                 groups,
                 transactional_ids,
             }),
             addresses: addresses.iter().map(|it| (it.clone(), false)).collect(),
             sender,
-            answers,
+            results,
         }
     }
 
-    /// To each broker that owes no answer.
-    pub fn send_out(&mut self) -> Result<()> {
-        for (address, is_out) in self.addresses.iter_mut().filter(|(_, is_out)| !**is_out) {
-            *is_out = true;
+    /// Polls each broker that has no poll in flight.
+    pub fn poll_all(&mut self) -> Result<()> {
+        for (address, is_in_flight) in self
+            .addresses
+            .iter_mut()
+            .filter(|(_, is_in_flight)| !**is_in_flight)
+        {
+            *is_in_flight = true;
             let (address, sender) = (address.clone(), self.sender.clone());
-            let questions = Arc::clone(&self.questions);
-            let scout = move || {
-                let outcome = questions.ask(&address);
+            let query = Arc::clone(&self.query);
+            let poller = move || {
+                let outcome = query.run(&address);
                 // The run may be over.
                 let _ = sender.send((address, outcome));
             };
-            (std::thread::Builder::new().spawn(scout)).map_err(Error::EventLoop)?;
+            (std::thread::Builder::new().spawn(poller)).map_err(Error::EventLoop)?;
         }
         Ok(())
     }
 
     /// Does not wait.
-    pub fn next_answer(&mut self) -> Option<Answer> {
-        let (address, outcome) = self.answers.try_recv().ok()?;
+    pub fn next_result(&mut self) -> Option<PollResult> {
+        let (address, outcome) = self.results.try_recv().ok()?;
         self.addresses.insert(address.clone(), false);
         for broker in outcome.iter().flat_map(|it| &it.metadata.brokers) {
             self.addresses.entry(address_of(broker)).or_default();

@@ -6,10 +6,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::{Ledger, Reading};
+use super::{ReadSource, Verifier};
 
 /// Records that will be aborted on purpose have sequences from here up, outside every stream.
-pub const DOOMED: u64 = 1 << 63;
+pub const ABORTED_SEQUENCE_BASE: u64 = 1 << 63;
 
 /// A producer, and which of its transactions.
 type Key = (u32, u64);
@@ -26,11 +26,11 @@ pub enum Outcome {
 
 pub struct Transactions {
     records_max: u64,
-    /// The sizes of those that ended with fewer records.
+    /// The sizes of the transactions that ended with fewer than `records_max` records.
     short: HashMap<Key, u64>,
-    /// The sequences of those that failed, each with its stream.
+    /// The sequences of failed transactions, each with its stream.
     failed: Vec<(usize, Range<u64>)>,
-    /// How many records a subscription has read of those that it has begun and not finished.
+    /// How many records a subscription has read of each transaction that it has not finished.
     partly_read: HashMap<(usize, Key), u64>,
 }
 
@@ -52,7 +52,7 @@ impl Transactions {
         self.short.len() + self.failed.len() + self.partly_read.len()
     }
 
-    pub fn forget_readings(&mut self) {
+    pub fn reset_reads(&mut self) {
         self.partly_read.clear();
     }
 
@@ -60,15 +60,16 @@ impl Transactions {
         self.short.get(&key).copied().unwrap_or(self.records_max)
     }
 
-    /// A short one may have been read whole before its size was known.
+    /// Counts the partly read transactions. A short one may have been read whole before its size
+    /// was known.
     pub fn torn(&self) -> u64 {
         let entries = self.partly_read.iter();
         (entries.filter(|&(&(_, key), &read)| read < self.size(key))).count() as u64
     }
 }
 
-impl Ledger {
-    /// `spans` has the sequences that it took from `send`, by partition.
+impl Verifier {
+    /// `spans` has the sequences that the transaction took from `send`, by partition.
     pub fn close(
         &mut self,
         key: Key,
@@ -88,13 +89,13 @@ impl Ledger {
         }
     }
 
-    pub fn read_in_transaction(&mut self, reading: Reading, key: Key, sequence: u64) {
-        if sequence >= DOOMED {
+    pub fn read_in_transaction(&mut self, source: ReadSource, key: Key, sequence: u64) {
+        if sequence >= ABORTED_SEQUENCE_BASE {
             self.findings.aborted_reads += 1;
-        } else if !self.read(reading, key.0, sequence) {
+        } else if !self.read(source, key.0, sequence) {
             return;
         }
-        let (size, entry) = (self.transactions.size(key), (reading.subscription, key));
+        let (size, entry) = (self.transactions.size(key), (source.subscription, key));
         let read = self.transactions.partly_read.entry(entry).or_default();
         *read += 1;
         if *read == size {
@@ -124,34 +125,34 @@ mod tests {
     /// two partitions, and a committed one follows it there.
     fn check(flags: &str, outcome: Outcome, read_partitions: &[i32]) -> [u64; 3] {
         let reports = [true, false].map(|is_read_first| {
-            let mut ledger = Ledger::new(&Workload::of(flags), 2).unwrap();
+            let mut verifier = Verifier::new(&Workload::of(flags), 2).unwrap();
             for (number, outcome, read) in [
                 (0, outcome, read_partitions),
                 (1, Outcome::Committed, &[0, 1]),
             ] {
-                let is_doomed = outcome == Outcome::Aborted;
-                let spans = (0..2).filter(|_| !is_doomed);
-                let spans: Vec<_> = spans.map(|it| (it, ledger.send(0, it, 1))).collect();
-                let close = |it: &mut Ledger| {
+                let will_abort = outcome == Outcome::Aborted;
+                let spans = (0..2).filter(|_| !will_abort);
+                let spans: Vec<_> = spans.map(|it| (it, verifier.send(0, it, 1))).collect();
+                let close = |it: &mut Verifier| {
                     it.close((0, number), 2, spans.iter().cloned(), outcome);
                 };
                 if !is_read_first {
-                    close(&mut ledger);
+                    close(&mut verifier);
                 }
                 for &partition in read {
-                    let reading = Reading {
+                    let source = ReadSource {
                         topic: 0,
                         partition,
                         subscription: 0,
                     };
-                    let sequence = spans.first().map_or(DOOMED, |it| it.1.start);
-                    ledger.read_in_transaction(reading, (0, number), sequence);
+                    let sequence = spans.first().map_or(ABORTED_SEQUENCE_BASE, |it| it.1.start);
+                    verifier.read_in_transaction(source, (0, number), sequence);
                 }
                 if is_read_first {
-                    close(&mut ledger);
+                    close(&mut verifier);
                 }
             }
-            let found = ledger.findings();
+            let found = verifier.findings();
             assert_eq!(found.lost, found.lost_writes);
             [
                 found.aborted_reads,
