@@ -2,7 +2,6 @@
 //!
 //! Each of those three routes, retries and words its errors in its own way.
 
-mod groups;
 mod member;
 mod offsets;
 mod topics;
@@ -10,9 +9,8 @@ mod topics;
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub use groups::*;
 pub use member::*;
-pub(crate) use offsets::*;
+pub use offsets::*;
 pub use topics::*;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -17,22 +17,26 @@ pub fn metadata(topics: Option<&[&str]>, allow_auto_topic_creation: bool) -> Met
 }
 
 /// A count of `None` takes the broker's default.
-pub fn creatable_topic(
+pub fn create_topic(
     name: &str,
     partitions: Option<i32>,
     replicas: Option<i16>,
     configs: impl IntoIterator<Item = (String, String)>,
-) -> CreatableTopic {
+) -> CreateTopicsRequest {
     let config = |(name, value)| CreatableTopicConfig {
         name,
         value: Some(value),
     };
-    CreatableTopic {
+    let topics = vec![CreatableTopic {
         name: name.to_owned(),
         num_partitions: partitions.unwrap_or(-1),
         replication_factor: replicas.unwrap_or(-1),
         assignments: Vec::new(),
         configs: configs.into_iter().map(config).collect(),
+    }];
+    CreateTopicsRequest {
+        topics,
+        ..Default::default()
     }
 }
 

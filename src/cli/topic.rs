@@ -157,10 +157,9 @@ impl Topics {
 
 impl Create {
     fn create(&self, client: &mut Client, name: &str, format: Format) -> Outcome {
-        let topic =
-            admin::creatable_topic(name, self.partitions, self.replicas, self.config.clone());
-        let created = client.create_topic(topic);
-        let (topic, status, prefix) = match created {
+        let configs = self.config.clone();
+        let request = admin::create_topic(name, self.partitions, self.replicas, configs);
+        let (topic, status, prefix) = match client.create_topic(request) {
             Err(it) if self.if_not_exists && it.code() == Some(ErrorCode::TOPIC_ALREADY_EXISTS) => {
                 (Some(client.topic(name)?), "exists", "There already is a")
             }

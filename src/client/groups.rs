@@ -1,23 +1,11 @@
 //! Listing, describing and deleting consumer groups, and managing their offsets.
 
-use bytes::Bytes;
-
 use super::routing::CoordinatorType;
 use super::{Client, Error, Offsets, Partition, Result, by_topic, only};
 use crate::admin::{self, ClassicMember};
 use crate::wire::ErrorCode;
 use crate::wire::described::Group;
-use crate::wire::embedded;
 use crate::wire::messages::*;
-
-pub(super) fn assigned(bytes: &Bytes) -> Vec<Partition> {
-    let topics = embedded::assigned(bytes);
-    Vec::from_iter(
-        topics
-            .iter()
-            .flat_map(|it| partitions_of(&it.topic, &it.partitions)),
-    )
-}
 
 pub(crate) fn partitions_of(topic: &str, indexes: &[i32]) -> impl Iterator<Item = Partition> {
     indexes.iter().map(|&index| Partition::new(topic, index))

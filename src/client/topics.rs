@@ -123,14 +123,13 @@ impl Client {
         })
     }
 
-    /// `None` if the user may create the topic but not describe it.
-    pub(crate) fn create_topic(&mut self, topic: CreatableTopic) -> Result<Option<Topic>> {
-        let name = topic.name.clone();
-        let request = CreateTopicsRequest {
-            topics: vec![topic],
-            timeout_ms: self.timeout_ms(),
-            validate_only: false,
-        };
+    /// `request` names one topic. `None` if the user may create the topic but not describe it.
+    pub(crate) fn create_topic(
+        &mut self,
+        mut request: CreateTopicsRequest,
+    ) -> Result<Option<Topic>> {
+        request.timeout_ms = self.timeout_ms();
+        let name = request.topics[0].name.clone();
         self.retrying(|it| {
             let result = only(it.call_controller(&request)?.topics)?;
             check(&name, "create", result.error_code, result.error_message)

@@ -53,10 +53,7 @@ impl Gateway {
         {
             return Err(Error::invalid("a setting is longer than 32767 bytes"));
         }
-        let request = CreateTopicsRequest {
-            topics: vec![admin::creatable_topic(name, partitions, replicas, configs)],
-            ..Default::default()
-        };
+        let request = admin::create_topic(name, partitions, replicas, configs);
         let result = only(self.call(self.own_node(), 7, &request).await?.topics)?;
         if result.error_code == ErrorCode::TOPIC_ALREADY_EXISTS {
             return Ok(false);

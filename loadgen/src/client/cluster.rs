@@ -41,17 +41,9 @@ impl Cluster {
         replicas: i16,
         configs: &[(String, String)],
     ) -> Result<bool> {
-        let topic = admin::creatable_topic(
-            &self.topic,
-            Some(partitions),
-            Some(replicas),
-            configs.to_vec(),
-        );
-        let request = CreateTopicsRequest {
-            topics: vec![topic],
-            timeout_ms: BROKER_TIMEOUT_MS,
-            validate_only: false,
-        };
+        let (partitions, replicas) = (Some(partitions), Some(replicas));
+        let mut request = admin::create_topic(&self.topic, partitions, replicas, configs.to_vec());
+        request.timeout_ms = BROKER_TIMEOUT_MS;
         let result = only(self.controller()?.call(&request)?.topics)?;
         if result.error_code == ErrorCode::TOPIC_ALREADY_EXISTS {
             return Ok(false);
@@ -71,7 +63,7 @@ impl Cluster {
     }
 
     pub fn routes(&mut self) -> Result<Routes> {
-        let metadata = self.metadata(&metadata_request(&[&self.topic]))?;
+        let metadata = self.metadata(&admin::metadata(Some(&[&self.topic]), false))?;
         let topic = only(metadata.topics)?;
         Error::check(topic.error_code, &None, || {
             format!("describe topic {:?}", self.topic)
@@ -114,17 +106,13 @@ impl Cluster {
     }
 
     pub(super) fn controller(&mut self) -> Result<Admin> {
-        let metadata = self.metadata(&metadata_request(&[]))?;
+        let metadata = self.metadata(&admin::metadata(Some(&[]), false))?;
         let controller = metadata
             .brokers
             .iter()
             .find(|broker| broker.node_id == metadata.controller_id);
         Admin::connect(&controller.map_or_else(|| self.addresses[0].clone(), address_of))
     }
-}
-
-pub(super) fn metadata_request(topics: &[&str]) -> MetadataRequest {
-    admin::metadata(Some(topics), false)
 }
 
 pub(super) fn address_of(broker: &MetadataResponseBroker) -> String {

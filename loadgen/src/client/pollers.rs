@@ -9,7 +9,7 @@ use ringmill::wire::messages::{MetadataRequest, MetadataResponse};
 
 use super::Versions;
 use super::admin::Admin;
-use super::cluster::{address_of, metadata_request};
+use super::cluster::address_of;
 use super::services::{find_coordinator, find_transaction_coordinators};
 use crate::error::{Error, Result};
 
@@ -65,7 +65,7 @@ impl MetadataPollers {
         transactional_ids: Vec<String>,
     ) -> Self {
         let (sender, results) = mpsc::channel();
-        let metadata = metadata_request(topics);
+        let metadata = ringmill::admin::metadata(Some(topics), false);
         Self {
             query: Arc::new(Query {
                 metadata,

@@ -8,7 +8,7 @@ use ringmill::wire::messages::*;
 
 use super::CLIENT_ID;
 use super::admin::Admin;
-use super::cluster::{Cluster, address, address_of, metadata_request, only};
+use super::cluster::{Cluster, address, address_of, only};
 use crate::error::{Error, Result};
 
 const TRANSACTION_KEY: i8 = 1;
@@ -59,7 +59,7 @@ impl Cluster {
 
     /// One broker's configs, without the sensitive ones, which it withholds.
     pub fn broker_settings(&mut self) -> Result<BTreeMap<String, String>> {
-        let brokers = self.metadata(&metadata_request(&[]))?.brokers;
+        let brokers = self.metadata(&admin::metadata(Some(&[]), false))?.brokers;
         let broker = brokers.iter().min_by_key(|it| it.node_id);
         let broker = broker.ok_or_else(|| Error::bad_reply("it lists no broker"))?;
         let request = admin::describe_configs(BROKER_RESOURCE, &broker.node_id.to_string());

@@ -6,10 +6,9 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crate::admin::{self, ClassicMember};
-use crate::client::groups::assigned;
 use crate::client::routing::{CoordinatorType, millis};
-use crate::client::{Client, Error, Offsets, Partition, Result};
-use crate::wire::{ErrorCode, Request};
+use crate::client::{Client, Error, Offsets, Partition, Result, partitions_of};
+use crate::wire::{ErrorCode, Request, embedded};
 
 const ASSIGNOR: &str = "range";
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
@@ -46,7 +45,7 @@ impl Member {
     /// Returns the assigned partitions.
     pub(crate) fn join(&mut self, client: &mut Client) -> Result<Vec<Partition>> {
         self.heartbeats = None;
-        let mut partitions = client.retrying(|client| {
+        let partitions = client.retrying(|client| {
             loop {
                 match self.try_join(client) {
                     Err(error) if error.code() == Some(ErrorCode::UNKNOWN_MEMBER_ID) => {
@@ -60,7 +59,6 @@ impl Member {
             }
         })?;
         self.start_heartbeats(client.fork());
-        partitions.retain(|it| it.topic == self.topic);
         Ok(partitions)
     }
 
@@ -89,7 +87,12 @@ impl Member {
         })?;
         let request = self.state.sync(joined.protocol_name, assignments);
         let synced = self.call(client, &request)?;
-        Error::check(synced.error_code, None, what).map(|()| assigned(&synced.assignment))
+        Error::check(synced.error_code, None, what)?;
+        let topics = embedded::assigned(&synced.assignment);
+        let own = topics.iter().filter(|it| it.topic == self.topic);
+        Ok(Vec::from_iter(
+            own.flat_map(|it| partitions_of(&it.topic, &it.partitions)),
+        ))
     }
 
     fn start_heartbeats(&mut self, mut client: Client) {
