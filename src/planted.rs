@@ -15,7 +15,7 @@ pub(crate) enum Bug {
     TrustCopiedFiles,
     TrustOldFile,
     VoteAtOnce,
-    ObeyAnyIncarnation,
+    AcceptAnyIncarnation,
     DecideOnOldImage,
     LeadWithoutData,
     LeadWhenFull,

@@ -104,7 +104,7 @@ impl Authenticator {
     }
 
     /// The principal of a client that gives no password: its certificate's subject, if it has one.
-    pub(crate) fn visitor(&self, socket: &Socket, address: IpAddr) -> Principal {
+    pub(crate) fn principal_without_sasl(&self, socket: &Socket, address: IpAddr) -> Principal {
         match socket.with_tls(Session::subject).flatten() {
             Some(subject) if !subject.is_empty() => self.named(&subject, address),
             _ if self.is_enforcing => Principal::anonymous(address, Rank::Unauthenticated),

@@ -44,7 +44,7 @@ struct Files {
 }
 
 impl Files {
-    fn contents(&self) -> Vec<Option<String>> {
+    fn contents(&self) -> Vec<Option<Vec<u8>>> {
         let all = [&self.certificate, &self.key].into_iter();
         let all = all.chain(&self.client_ca).chain(&self.cluster_ca);
         all.map(|path| read_small(path).ok()).collect()

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::failure::{Failure, Outcome};
 use super::output::{Progress, size};
-use crate::log::offline::{Listed, StoredLog, Verdict, read_if_there};
+use crate::log::offline::{Listed, LogReport, StoredLog, read_if_there};
 use crate::log::{LogId, layout};
 use crate::metadata::Image;
 use crate::replica::{PartitionRegistration, read_snapshot};
@@ -68,7 +68,7 @@ pub(super) fn listed(
 pub(super) fn walk_all(
     logs: &[StoredLog],
     mut visit: impl FnMut(LogId, &BatchHeader),
-) -> (Vec<Verdict>, u64) {
+) -> (Vec<LogReport>, u64) {
     let (mut progress, mut bytes) = (Progress::new(true), 0);
     let walk = |(done, log): (u64, &StoredLog)| {
         let result = log.walk(read_snapshot, &mut |_, _, header, _| {
@@ -79,9 +79,9 @@ pub(super) fn walk_all(
             Ok(())
         });
         // A file that cannot be read is no reason to leave the other logs unchecked.
-        result.unwrap_or_else(|error| Verdict {
+        result.unwrap_or_else(|error| LogReport {
             damage: Some(error.to_string()),
-            ..Verdict::default()
+            ..LogReport::default()
         })
     };
     ((0..).zip(logs).map(walk).collect(), bytes)

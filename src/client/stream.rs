@@ -14,7 +14,7 @@ pub struct Stream {
 
 impl Stream {
     pub(super) fn new(mut tcp: TcpStream, mut tls: Option<Session>) -> io::Result<Self> {
-        (tls.iter_mut()).try_for_each(|session| session.shake_hands(&mut tcp))?;
+        (tls.iter_mut()).try_for_each(|session| session.handshake(&mut tcp))?;
         Ok(Self {
             tcp,
             tls: tls.map(Box::new),

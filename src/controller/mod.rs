@@ -14,7 +14,7 @@ pub(crate) mod recover;
 pub(crate) use decision::topics::check_topic_name;
 pub(crate) use member::{ClusterMember, LocalShards};
 pub(crate) use protocol::{
-    Change, NewTopic, Quorum, ReassignmentRequest, Refusal, SecurityChange, TopicKey,
+    ApiError, Change, NewTopic, Quorum, ReassignmentRequest, SecurityChange, TopicKey,
 };
 pub(crate) use raft::StoredMetadata;
 

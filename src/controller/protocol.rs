@@ -14,12 +14,12 @@ use crate::replica::AlterPartition;
 use crate::wire::{ErrorCode, Uuid};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Refusal {
+pub(crate) struct ApiError {
     pub(crate) code: ErrorCode,
     pub(crate) message: String,
 }
 
-impl Refusal {
+impl ApiError {
     pub(crate) fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         Self {
             code,
@@ -33,7 +33,7 @@ impl Refusal {
 pub(super) enum Declined {
     /// Nothing was done. Holds the controller's address, if known.
     NotController(Option<HostPort>),
-    Refused(Refusal),
+    Refused(ApiError),
 }
 
 pub(super) enum Request {
@@ -200,7 +200,7 @@ pub(crate) struct QuorumMember {
 }
 
 codec! {
-    struct Refusal { code, message }
+    struct ApiError { code, message }
     enum Declined { 1 => NotController(address), 2 => Refused(refusal) }
     enum Request { 1 => Raft(to, call), 2 => Register(it), 3 => Heartbeat(it), 4 => Admin(it), 5 => ForShards(it) }
     struct RegistrationRequest { broker, replaces, lost } trailer {

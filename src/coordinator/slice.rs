@@ -71,7 +71,7 @@ impl<M: StateMachine> CoordinatorSlice<M> {
     }
 
     pub(super) fn is_current(&self) -> bool {
-        self.replica.leads_in() == Some(self.leader_epoch)
+        self.replica.leader_epoch_if_leader() == Some(self.leader_epoch)
     }
 
     pub(super) fn stop(&self) {

@@ -54,7 +54,11 @@ async fn answer(
             Ok((reply.parts, Some(reply.memory)))
         }
         Forwarded::Activity => {
-            let json = metrics::activity(&shard.sample_all().await, shard.list_replicas().await);
+            let json = metrics::activity(
+                &shard.sample_all().await,
+                shard.list_replicas().await,
+                crate::io::now_ms(),
+            );
             Ok((vec![Part::Heap(json.into())], None))
         }
     }

@@ -48,7 +48,10 @@ pub(super) async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: IpAddr, is_
         is_overflow,
         has_certificate,
     };
-    let gateway = &Gateway::new(shard.clone(), Rc::new(authenticator.visitor(&socket, peer)));
+    let gateway = &Gateway::new(
+        shard.clone(),
+        Rc::new(authenticator.principal_without_sasl(&socket, peer)),
+    );
     let (is_handling, responses, changed) =
         (&Cell::new(false), &Cell::new(0u64), &Event::default());
     let has_read = &Cell::new(false);

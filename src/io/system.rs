@@ -11,8 +11,6 @@ use rustix::process::{
 };
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-pub(crate) use crate::metrics::thread_cpu_time;
-
 /// glommio refuses to start with less.
 pub(crate) const MEMLOCK_BYTES_MIN: u64 = 512 << 10;
 
@@ -138,4 +136,9 @@ pub(crate) fn resident_bytes() -> Option<u64> {
     let sizes = std::fs::read_to_string("/proc/self/statm").ok()?;
     let pages: u64 = sizes.split(' ').nth(1)?.parse().ok()?;
     Some(pages * rustix::param::page_size() as u64)
+}
+
+pub(crate) fn thread_cpu_time() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    time.try_into().unwrap_or_default()
 }

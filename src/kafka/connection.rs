@@ -85,7 +85,10 @@ impl Connection {
         }
         let principal = match security.sasl {
             true => Principal::anonymous(self.peer.ip(), Rank::Unauthenticated),
-            false => shard.node.authenticator.visitor(&socket, self.peer.ip()),
+            false => shard
+                .node
+                .authenticator
+                .principal_without_sasl(&socket, self.peer.ip()),
         };
         let is_unauthenticated = principal.rank == Rank::Unauthenticated;
         let mut frames = Frames::new(shard, &socket, Bytes::new());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Fault;
 use super::context::Context;
 use crate::auth::sasl::{Exchange, Mechanism, Step};
-use crate::controller::Refusal;
+use crate::controller::ApiError;
 use crate::io::sleep;
 use crate::metrics::{self, Counter};
 use crate::wire::messages::{ApiVersionsRequest, SaslAuthenticateRequest, SaslHandshakeRequest};
@@ -83,11 +83,11 @@ impl Context<'_> {
     }
 
     /// Takes the client's next message, and returns the reply.
-    pub(super) async fn authenticate(&self, message: &[u8]) -> Result<String, Refusal> {
+    pub(super) async fn authenticate(&self, message: &[u8]) -> Result<String, ApiError> {
         let (exchange, is_bare) = match self.login.take() {
             Login::Underway(exchange, is_bare) => (exchange, is_bare),
             login => {
-                return Err(Refusal::new(
+                return Err(ApiError::new(
                     self.out_of_turn(login),
                     "No login is under way.",
                 ));
@@ -111,7 +111,10 @@ impl Context<'_> {
                 self.login.replace(Login::Failed(why));
                 sleep(FAILURE_PAUSE).await;
                 let message = format!("Authentication failed: {why}.");
-                Err(Refusal::new(ErrorCode::SASL_AUTHENTICATION_FAILED, message))
+                Err(ApiError::new(
+                    ErrorCode::SASL_AUTHENTICATION_FAILED,
+                    message,
+                ))
             }
         }
     }

@@ -33,7 +33,7 @@ pub(crate) use handoff::Released;
 pub(crate) use manager::LogManager;
 pub(crate) use read::{ReadLimits, Records};
 pub(crate) use recovery::{Assigned, Recovery, check_journals};
-pub(crate) use segment::aborts::{Aborted, AbortedSet, FindAborted};
+pub(crate) use segment::aborts::{AbortedSet, AbortedTxn, FindAborted};
 pub(crate) use state::{Log, Observer, Policy};
 
 use crate::codec::codec;

@@ -20,7 +20,7 @@ const MAGIC: [u8; 4] = *b"RMsb";
 const SECTOR_BYTES: usize = 512;
 
 /// Ends each message about a directory whose files disagree.
-pub(crate) const CURE: &str = "If you moved or replaced that file, undo it. Otherwise `ringmill cluster \
+pub(crate) const RECOVERY_ADVICE: &str = "If you moved or replaced that file, undo it. Otherwise `ringmill cluster \
     recover` shows what is left, and can go on with it as a cluster of its own. A node of a cluster \
     can start on an empty directory instead, but keep this one: only partitions that have other \
     replicas are refilled";
@@ -212,5 +212,5 @@ impl SuperblockFile {
 
 /// The error with which a node refuses to start on a directory that has this fault.
 pub(crate) fn refusal(fault: String) -> io::Error {
-    io::Error::other(format!("{fault}. {CURE}"))
+    io::Error::other(format!("{fault}. {RECOVERY_ADVICE}"))
 }

@@ -82,7 +82,7 @@ impl Broker {
         self.state == BrokerState::Active
     }
 
-    pub(crate) fn takes_records(&self) -> bool {
+    pub(crate) fn is_writable(&self) -> bool {
         self.is_active() && !self.is_full
     }
 

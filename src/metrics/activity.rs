@@ -1,7 +1,5 @@
 //! A node's metrics as JSON, from which the console draws each core.
 
-use std::time::UNIX_EPOCH;
-
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -17,7 +15,11 @@ pub(crate) struct ReplicaSample {
 }
 
 /// `samples` and `replicas` are in shard order.
-pub(crate) fn activity(samples: &[Sample], replicas: Vec<Vec<ReplicaSample>>) -> Vec<u8> {
+pub(crate) fn activity(
+    samples: &[Sample],
+    replicas: Vec<Vec<ReplicaSample>>,
+    now_ms: i64,
+) -> Vec<u8> {
     let named = |names: &[(&str, &str)], values: &[u64]| {
         Map::from_iter(
             names
@@ -36,7 +38,6 @@ pub(crate) fn activity(samples: &[Sample], replicas: Vec<Vec<ReplicaSample>>) ->
             "replicas": replicas,
         })
     });
-    let now_ms = UNIX_EPOCH.elapsed().map_or(0, |it| it.as_millis() as i64);
     let activity = json!({ "ts_ms": now_ms, "shards": shards.collect::<Value>() });
     activity.to_string().into_bytes()
 }

@@ -95,11 +95,6 @@ pub(crate) fn add(counter: Counter, amount: usize) {
     COUNTS.with(|counts| counts[counter as usize].update(|count| count + amount as u64));
 }
 
-pub(crate) fn thread_cpu_time() -> Duration {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
-    time.try_into().unwrap_or_default()
-}
-
 /// One shard's metrics at one moment.
 pub(crate) struct Sample {
     counters: [u64; Counter::ALL.len()],
@@ -111,13 +106,13 @@ pub(crate) struct Sample {
 }
 
 impl Sample {
-    pub(crate) fn of_this_shard() -> Self {
+    pub(crate) fn of_this_shard(cpu_time: Duration) -> Self {
         Self {
             counters: COUNTS.with(|counts| counts.each_ref().map(Cell::get)),
             gauges: [0; _],
             stages: stages::of_this_shard(),
             requests: stages::requests_of_this_shard(),
-            cpu_time: thread_cpu_time(),
+            cpu_time,
         }
     }
 

@@ -22,7 +22,7 @@ impl BrokerServer {
     /// The caller may have heard of its registration a moment before this node.
     async fn is_registered(&self, caller: &Handshake) -> bool {
         #[cfg(test)]
-        if is_planted(Bug::ObeyAnyIncarnation) {
+        if is_planted(Bug::AcceptAnyIncarnation) {
             return true;
         }
         let Some(member) = self.member.get() else {

@@ -28,13 +28,13 @@ const DRAIN_MAX: Duration = Duration::from_secs(3);
 pub(crate) type PeerPort = ((Box<dyn Acceptor>, ServeForwarded), HostPort);
 
 impl LocalShards for Rc<Shard> {
-    async fn reports(&self) -> BTreeMap<LogId, AlterPartition> {
+    async fn alter_partitions(&self) -> BTreeMap<LogId, AlterPartition> {
         if self.view().image.brokers.len() <= 1 {
             return BTreeMap::new();
         }
         let reports = self
             .mesh
-            .ask_all(async |it: Rc<ReplicaManager>| it.reports())
+            .ask_all(async |it: Rc<ReplicaManager>| it.alter_partitions())
             .await;
         reports.into_iter().flatten().collect()
     }
@@ -47,7 +47,7 @@ impl LocalShards for Rc<Shard> {
         self.mesh
             .ask_all(async move |shard: Rc<Shard>| {
                 shard.replicas.context().is_isolated.set(is_isolated);
-                shard.reconsider();
+                shard.on_liveness_change();
             })
             .await;
     }
@@ -147,7 +147,7 @@ impl BrokerServer {
         .await;
         *self.unsynced.lock().await = Some(unsynced);
         self.adopt_everywhere(view.clone()).await;
-        member.note_adopted(view.image.version, true);
+        member.note_published(view.image.version, true);
         spawn(self.clone().follow_metadata());
         spawn(self.clone().follow_controller());
         spawn(self.clone().store_journal_ends(superblock));
@@ -229,7 +229,7 @@ impl BrokerServer {
 
     /// Passes leadership to other nodes. Clients are served meanwhile.
     pub(crate) async fn hand_over(&self) {
-        self.member().leave().await;
+        self.member().controlled_shutdown().await;
     }
 
     /// Answers the requests already read, then syncs and closes every log.

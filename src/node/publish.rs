@@ -41,7 +41,7 @@ impl BrokerServer {
             log_changes(&self.shard.view().image, &view.image);
             // Until every shard has removed them, deleted topics stay listed for the next start.
             is_clean &= self.publish(view.clone()).await;
-            member.note_adopted(view.image.version, is_clean);
+            member.note_published(view.image.version, is_clean);
         }
     }
 

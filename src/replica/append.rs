@@ -155,7 +155,7 @@ impl Replica {
         waiter: Rc<dyn Acknowledge>,
         slot: usize,
     ) {
-        if self.leads_in().is_none() {
+        if self.leader_epoch_if_leader().is_none() {
             return waiter.settle(slot, Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
         }
         self.state.wait(Waiting {

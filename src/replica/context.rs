@@ -63,9 +63,9 @@ pub(crate) struct ReplicaContext {
     /// Followers that have a response to send to their leaders.
     pub(crate) responses: ReplicaQueue,
     /// Replicas that may have an AlterPartition for the controller.
-    pub(crate) reporting: RefCell<BTreeSet<LogId>>,
-    pub(crate) has_new_report: Cell<bool>,
-    pub(crate) reported: Event,
+    pub(crate) alter_partition_ids: RefCell<BTreeSet<LogId>>,
+    pub(crate) has_new_alter_partition: Cell<bool>,
+    pub(crate) alter_partition_due: Event,
 }
 
 impl ReplicaContext {
@@ -79,9 +79,9 @@ impl ReplicaContext {
             knows_unclean_epochs: Cell::new(false),
             peer_queues: RefCell::default(),
             responses: ReplicaQueue::default(),
-            reporting: RefCell::default(),
-            has_new_report: Cell::new(false),
-            reported: Event::default(),
+            alter_partition_ids: RefCell::default(),
+            has_new_alter_partition: Cell::new(false),
+            alter_partition_due: Event::default(),
         })
     }
 
@@ -109,8 +109,8 @@ impl ReplicaContext {
     }
 
     pub(super) fn queue_alter_partition(&self, id: LogId) {
-        self.reporting.borrow_mut().insert(id);
-        self.has_new_report.set(true);
-        self.reported.notify();
+        self.alter_partition_ids.borrow_mut().insert(id);
+        self.has_new_alter_partition.set(true);
+        self.alter_partition_due.notify();
     }
 }

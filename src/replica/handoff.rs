@@ -40,16 +40,16 @@ impl Replica {
 
     /// Whether this is a leader that waits for the controller: it has a pending ISR change, or is
     /// fenced.
-    pub(crate) fn is_in_doubt(&self) -> bool {
+    pub(crate) fn awaits_controller(&self) -> bool {
         self.state
             .as_leader(|it, _| it.proposal.is_some() || it.is_fenced)
             == Some(true)
     }
 
     /// Whether the replica has no waiters and no operation in progress.
-    pub(crate) fn is_at_rest(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         let state = &self.state;
-        !self.is_in_doubt()
+        !self.awaits_controller()
             && !self.is_repairing.get()
             && !state.is_saving_aborts.get()
             && !state.has_waiters()
@@ -59,7 +59,7 @@ impl Replica {
     /// [`Replica::save`].
     pub(crate) fn pack(&self) -> Option<ReplicaHandoff> {
         let log = self
-            .is_at_rest()
+            .is_idle()
             .then(|| self.log_manager.release(&self.log()))??;
         let role = match self.state.role.replace(Role::Follower(Follower::default())) {
             Role::Follower(follower) => PackedRole::Follower(follower.dequeued()),
@@ -103,7 +103,7 @@ impl Replica {
         replica.work.set(handoff.work);
         state.queue_response();
         // A pending AlterPartition was queued on the old shard, so queue it again here.
-        if replica.report().is_some() {
+        if replica.pending_alter_partition().is_some() {
             state.context.queue_alter_partition(state.id);
         }
         replica

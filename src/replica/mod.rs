@@ -163,7 +163,7 @@ impl Replica {
 
     pub(crate) fn check_leader(&self, client_epoch: i32) -> Result<(), ErrorCode> {
         self.check_epoch(client_epoch)?;
-        (self.leads_in().map(drop)).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+        (self.leader_epoch_if_leader().map(drop)).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)
     }
 
     /// Whether this is a follower that may serve a consumer from `offset` on (KIP-392).

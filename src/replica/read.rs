@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::txn::index::overlapping;
 use super::{Replica, ReplicaState};
 use crate::io::spawn;
-use crate::log::{Aborted, AbortedSet, Log, LogError, LogManager, ReadLimits, Records};
+use crate::log::{AbortedSet, AbortedTxn, Log, LogError, LogManager, ReadLimits, Records};
 use crate::wire::ErrorCode;
 
 /// Bounds the work of one read. A gap takes several only if it spans segments or the byte limit.
@@ -34,7 +34,7 @@ impl Isolation {
 #[derive(Default)]
 pub(crate) struct ReadResult {
     pub(crate) records: Records,
-    pub(crate) aborted: Vec<Aborted>,
+    pub(crate) aborted: Vec<AbortedTxn>,
 }
 
 impl ReadResult {

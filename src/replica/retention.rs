@@ -45,7 +45,7 @@ impl Replica {
         let is_open = |id| self.state.transactions().open_since(id).is_some();
         (self.state.producers.borrow_mut()).expire(producers_since_ms, is_open);
         // A follower takes its log start offset from the leader.
-        if !config.cleanup_policy.delete || self.leads_in().is_none() {
+        if !config.cleanup_policy.delete || self.leader_epoch_if_leader().is_none() {
             return;
         }
         let (log, start_before) = (self.log(), self.start_offset());

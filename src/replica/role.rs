@@ -12,7 +12,7 @@ use crate::metrics::{self, Counter};
 use crate::wire::ErrorCode;
 
 impl Replica {
-    pub(crate) fn assign(&self, registration: &PartitionRegistration) {
+    pub(crate) fn apply_registration(&self, registration: &PartitionRegistration) {
         let state = &self.state;
         if state.registration.borrow().partition_epoch == registration.partition_epoch {
             return;
@@ -52,7 +52,7 @@ impl Replica {
         self.fail_uncommittable_appends();
         // A follower may have left the ISR, and must then stop serving consumers.
         state.fire_watchers();
-        if self.report().is_some() {
+        if self.pending_alter_partition().is_some() {
             context.queue_alter_partition(state.id);
         }
     }
@@ -100,7 +100,7 @@ impl Replica {
             }
         };
         if state.as_leader(tick).is_some() {
-            self.reconsider();
+            self.on_liveness_change();
             let is_late = |acks| matches!(acks, Acks::All(deadline) if deadline <= now);
             state.fail_waiters(|acks| is_late(acks).then_some(ErrorCode::REQUEST_TIMED_OUT));
         }
@@ -108,7 +108,7 @@ impl Replica {
 
     /// Checks the ISR and the waiting appends again, after a change in which brokers are active or
     /// reachable.
-    pub(crate) fn reconsider(&self) {
+    pub(crate) fn on_liveness_change(&self) {
         self.maybe_shrink_or_expand_isr();
         self.fail_uncommittable_appends();
         self.state.changed.notify();
@@ -122,7 +122,7 @@ impl Replica {
     }
 
     /// The leader epoch, if this replica is the leader.
-    pub(crate) fn leads_in(&self) -> Option<i32> {
+    pub(crate) fn leader_epoch_if_leader(&self) -> Option<i32> {
         let epoch = |leader: &mut Leader, registration: &PartitionRegistration| {
             (!leader.may_be_fenced(&self.state.context)).then_some(registration.leader_epoch)
         };
@@ -131,14 +131,14 @@ impl Replica {
 
     /// For a leader: how many replicas are missing from the ISR, and whether it is under the
     /// minimum.
-    pub(crate) fn shortfall(&self) -> Option<(usize, bool)> {
+    pub(crate) fn under_replication(&self) -> Option<(usize, bool)> {
         self.state.as_leader(|leader, registration| {
             let missing = registration.replicas.len() - registration.isr.len();
             (missing, !leader.can_commit(registration))
         })
     }
 
-    pub(crate) fn report(&self) -> Option<AlterPartition> {
+    pub(crate) fn pending_alter_partition(&self) -> Option<AlterPartition> {
         let (node, registration) = (self.state.context.node, self.state.registration.borrow());
         let should_resign =
             |it: &mut Leader, _: &_| it.should_resign(&registration, &self.state.context);

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{DISK_FULL, Shard, ShardId};
-use crate::controller::{Change, ClusterMember, Refusal, SecurityChange};
+use crate::controller::{ApiError, Change, ClusterMember, SecurityChange};
 use crate::metadata::{Broker, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use crate::wire::ErrorCode;
 
@@ -23,15 +23,15 @@ impl Shard {
         self: &Rc<Self>,
         changes: Vec<Change>,
         validate_only: bool,
-    ) -> Vec<Result<Arc<Topic>, Refusal>> {
-        let has_room = |it: &Broker| it.id != self.node_id() && it.takes_records();
+    ) -> Vec<Result<Arc<Topic>, ApiError>> {
+        let has_room = |it: &Broker| it.id != self.node_id() && it.is_writable();
         let is_full = self.is_disk_full() && !self.view().image.brokers.values().any(has_room);
         let authorize = |change| match &change {
             Change::Create(new) if [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&&*new.name) => {
                 Ok(change)
             }
             Change::Create(_) | Change::Grow { .. } if is_full => {
-                Err(Refusal::new(ErrorCode::KAFKA_STORAGE_ERROR, DISK_FULL))
+                Err(ApiError::new(ErrorCode::KAFKA_STORAGE_ERROR, DISK_FULL))
             }
             _ => Ok(change),
         };
@@ -45,9 +45,9 @@ impl Shard {
     /// Returns once every shard has the new rules. A change that is an error is its own outcome.
     pub(crate) async fn change_security(
         self: &Rc<Self>,
-        changes: Vec<Result<SecurityChange, Refusal>>,
+        changes: Vec<Result<SecurityChange, ApiError>>,
         validate_only: bool,
-    ) -> Vec<Result<(), Refusal>> {
+    ) -> Vec<Result<(), ApiError>> {
         self.decide(changes, async move |it, all| {
             it.change_security(all, validate_only).await
         })
@@ -57,9 +57,9 @@ impl Shard {
     /// Has `work` give an outcome for each of the changes that are not refused already.
     async fn decide<C: Send + 'static, T: Send + 'static>(
         self: &Rc<Self>,
-        changes: Vec<Result<C, Refusal>>,
-        work: impl AsyncFnOnce(Rc<ClusterMember>, Vec<C>) -> Vec<Result<T, Refusal>> + Send + 'static,
-    ) -> Vec<Result<T, Refusal>> {
+        changes: Vec<Result<C, ApiError>>,
+        work: impl AsyncFnOnce(Rc<ClusterMember>, Vec<C>) -> Vec<Result<T, ApiError>> + Send + 'static,
+    ) -> Vec<Result<T, ApiError>> {
         let mut valid = Vec::new();
         let checks = Vec::from_iter(changes.into_iter().map(|it| it.map(|it| valid.push(it))));
         let bytes = size_of_val(&valid[..]);

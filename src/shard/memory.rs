@@ -46,7 +46,7 @@ pub(crate) struct Limits {
     pub(crate) mesh_bytes: usize,
     pub(crate) decompressed_bytes: usize,
     /// For the keys of one pass of compaction.
-    pub(crate) key_map_bytes: usize,
+    pub(crate) offset_map_bytes: usize,
     /// Members and committed offsets.
     pub(crate) groups_bytes: usize,
     /// Transactional ids, and the lists of their partitions.
@@ -105,7 +105,7 @@ impl Limits {
             spliced_bytes: percent(9).max(2 * HUGE_PAGE),
             mesh_bytes: 8 * MIB,
             decompressed_bytes: (share / 8).min(64 * MIB),
-            key_map_bytes: percent(5),
+            offset_map_bytes: percent(5),
             groups_bytes: percent(8),
             transactions_bytes: percent(3),
             producers: percent(4) / MEMORY_PER_PRODUCER,

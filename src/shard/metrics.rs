@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::{ReplicaManager, Shard};
 use crate::io::operations_in_flight;
+use crate::io::system::thread_cpu_time;
 use crate::metrics::{Counter, Gauge, ReplicaSample, Sample};
 
 impl Shard {
@@ -28,7 +29,7 @@ impl Shard {
 }
 
 fn sample(shard: &Shard) -> Sample {
-    let (mut sample, memory) = (Sample::of_this_shard(), &shard.memory);
+    let (mut sample, memory) = (Sample::of_this_shard(thread_cpu_time()), &shard.memory);
     let stalls = shard.node.shards[shard.id.index()].liveness.stalls();
     sample.set_counter(Counter::Stalls, stalls);
     shard.replicas.add_gauges(&mut sample);

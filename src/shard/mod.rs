@@ -141,8 +141,8 @@ impl Shard {
     }
 
     /// After a change in which nodes can be reached.
-    pub(crate) fn reconsider(&self) {
-        self.replicas.for_each(Replica::reconsider);
+    pub(crate) fn on_liveness_change(&self) {
+        self.replicas.for_each(Replica::on_liveness_change);
         self.coordinators.update();
     }
 }

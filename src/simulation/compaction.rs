@@ -126,9 +126,9 @@ fn rules(world: &World, open: &Open) -> Compaction {
         end_offset: open.log.durable_offset(),
         tombstones_end: i64::MAX,
         limits: CleanerLimits {
-            rest_while_busy: std::time::Duration::from_millis(1),
+            pause_while_busy: std::time::Duration::from_millis(1),
             // Often too small for the keys, so that passes end inside a batch.
-            key_map_bytes: world.pick(100..3000),
+            offset_map_bytes: world.pick(100..3000),
             decompressed_bytes_max: 1 << 20,
             bytes_per_second: None,
         },

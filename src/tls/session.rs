@@ -68,7 +68,7 @@ impl Session {
     }
 
     /// After `WouldBlock`, call it again once the stream can do what [`Session::wants_write`] says.
-    pub(crate) fn shake_hands(&mut self, stream: &mut (impl Read + Write)) -> io::Result<()> {
+    pub(crate) fn handshake(&mut self, stream: &mut (impl Read + Write)) -> io::Result<()> {
         loop {
             self.flush(stream)?;
             if !self.tls.is_handshaking() {

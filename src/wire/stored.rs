@@ -58,13 +58,13 @@ messages! {
         topic_regex: Option<String> [0.., null 0..],
         rebalance_timeout_ms: i32 [0..] = -1,
         assignor: Option<String> [0.., null 0..],
-        classic: Option<ClassicTerms> [0.., null 0.., tag 0],
+        classic: Option<ClassicMemberMetadata> [0.., null 0.., tag 0],
         /// Not Kafka's: the user whose ACLs limit what `topic_regex` matches.
         restricted_user: Option<String> [0.., null 0.., tag 100],
     }
 
     /// The extra metadata of a consumer group member that speaks the classic protocol.
-    struct ClassicTerms {
+    struct ClassicMemberMetadata {
         session_timeout_ms: i32 [0..],
         protocols: Vec<JoinGroupRequestProtocol> [0..],
     }
@@ -105,7 +105,7 @@ messages! {
     }
 }
 
-nullable!(ClassicTerms);
+nullable!(ClassicMemberMetadata);
 
 macro_rules! versioned {
     ($($name:ident, flexible $first:expr;)*) => {

@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 const LOADGEN: &str = env!("CARGO_BIN_EXE_loadgen");
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A child that does not outlive its test.
 pub struct Process(Child);
@@ -42,7 +42,7 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = check() {
             return found;
         }
-        assert!(started.elapsed() < PATIENCE, "timed out waiting for {what}");
+        assert!(started.elapsed() < TIMEOUT, "timed out waiting for {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
@@ -61,7 +61,7 @@ pub fn call<R: Request>(address: &str, version: i16, request: &R) -> R::Response
     let mut out = Output::default();
     wire::encode_request(&mut out, 1, version, "test", request);
     let mut stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream.write_all(&out.bytes).unwrap();
     let frame = Bytes::from(read_frame(&mut stream).unwrap()).slice(4..);
     wire::decode_response::<R>(frame, version, usize::MAX)
@@ -107,7 +107,7 @@ impl Broker {
             }
         });
         let address = ready
-            .recv_timeout(PATIENCE)
+            .recv_timeout(TIMEOUT)
             .expect("ringmill should become ready");
         Self {
             process,

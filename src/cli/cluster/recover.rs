@@ -10,7 +10,7 @@ use crate::config::Durability;
 use crate::controller::StoredMetadata;
 use crate::controller::recover::{FoundLog, Highest, bootstrap_cluster, rebuild};
 use crate::log::layout;
-use crate::log::offline::{StoredLog, Survey, read_if_there};
+use crate::log::offline::{DataDirScan, StoredLog, read_if_there};
 use crate::log::superblock::Superblock;
 use crate::metadata::Image;
 use crate::server::data_dir::{DataDir, replace_file};
@@ -78,11 +78,11 @@ impl Plan {
         let mut notes =
             Vec::from_iter(stored.fault.iter().chain(&stored.superblock_fault).cloned());
         if stored.fault.is_some() {
-            let logs = Survey::of_all(dir, None)?.logs;
+            let logs = DataDirScan::of_all(dir, None)?.logs;
             rebuild(&mut image, &Vec::from_iter(logs.iter().filter_map(found)));
             notes.extend(REBUILT.map(str::to_owned));
         }
-        let mut survey = Survey::of_all(dir, Some(&listed(&image, |_| Some(i32::MAX))))?;
+        let mut survey = DataDirScan::of_all(dir, Some(&listed(&image, |_| Some(i32::MAX))))?;
         let may_have_lost = survey.check_journals(dir, &stored.superblock)? || !notes.is_empty();
         notes.extend(survey.damage.into_iter().chain(survey.notes));
         let mut highest = Highest::default();

@@ -10,7 +10,7 @@ use crate::cli::output::{
     Format, Stdout, json_line, printable, record_json, say, text_or_null, time,
 };
 use crate::log::BATCH_BYTES_MAX;
-use crate::log::offline::{Survey, Visitor, read_segment, segments_in};
+use crate::log::offline::{DataDirScan, Visitor, read_segment, segments_in};
 use crate::replica::read_snapshot;
 use crate::wire::batch::{BatchError, BatchHeader, Marker, Record, Unpacked};
 
@@ -51,7 +51,7 @@ fn read(path: &Path, visit: &mut Visitor<'_>) -> Outcome<Vec<String>> {
             "{path:?} is neither a file nor a directory"
         )));
     }
-    let Some(mut survey) = Survey::of_one(path)? else {
+    let Some(mut survey) = DataDirScan::of_one(path)? else {
         let segments = segments_in(path)?;
         if segments.is_empty() {
             let why = format!(

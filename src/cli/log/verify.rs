@@ -7,7 +7,7 @@ use crate::cli::failure::{Failure, Outcome, STATUS_FAILURE};
 use crate::cli::output::{Cell, Format, Report, Table, row};
 use crate::controller::StoredMetadata;
 use crate::log::layout;
-use crate::log::offline::Survey;
+use crate::log::offline::DataDirScan;
 use crate::metadata::Image;
 
 const AFTER_HELP: &str = "\
@@ -26,7 +26,7 @@ pub(super) struct Verify {
     data_dir: PathBuf,
 }
 
-fn survey(dir: &Path) -> Outcome<Survey> {
+fn survey(dir: &Path) -> Outcome<DataDirScan> {
     let (node, stored) = (node_of(dir)?, StoredMetadata::read(dir)?);
     let held = |image: &Image| {
         listed(image, |registration| {
@@ -39,7 +39,7 @@ fn survey(dir: &Path) -> Outcome<Survey> {
         })
     };
     let current = stored.image.as_ref().filter(|_| stored.fault.is_none());
-    let mut survey = Survey::of_all(dir, current.map(held).as_ref())?;
+    let mut survey = DataDirScan::of_all(dir, current.map(held).as_ref())?;
     if stored.superblock_fault.is_none() {
         survey.check_journals(dir, &stored.superblock)?;
     }
@@ -57,7 +57,7 @@ fn survey(dir: &Path) -> Outcome<Survey> {
 impl Verify {
     pub(super) fn run(self, format: Format) -> Outcome {
         let _locks = lock_shared(&self.data_dir)?;
-        let Survey {
+        let DataDirScan {
             logs,
             mut damage,
             mut notes,

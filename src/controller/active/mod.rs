@@ -11,7 +11,7 @@ use std::sync::Arc;
 use openraft::Instant;
 use openraft::async_runtime::WatchReceiver;
 
-use super::Refusal;
+use super::ApiError;
 use super::decision::delta::MetadataDelta;
 use super::decision::sessions::Sessions;
 use super::peer::Peers;
@@ -96,7 +96,7 @@ impl Controller {
         // In a cluster this node is about to stop, and another will take over.
         let is_alone = || self.with_metrics(|it| it.membership_config.nodes().count() <= 1);
         match self.applied.file.failure().filter(|_| is_alone()) {
-            Some(failure) => Err(Declined::Refused(Refusal::new(
+            Some(failure) => Err(Declined::Refused(ApiError::new(
                 ErrorCode::KAFKA_STORAGE_ERROR,
                 format!("The metadata cannot be stored: {failure}"),
             ))),
@@ -141,7 +141,7 @@ impl Controller {
             Some(Ok(_)) => Err(Declined::NotController(None)),
             _ => match self.check_active() {
                 Err(failed @ Declined::Refused(_)) => Err(failed),
-                _ => Err(Declined::Refused(Refusal::new(
+                _ => Err(Declined::Refused(ApiError::new(
                     ErrorCode::REQUEST_TIMED_OUT,
                     "The controller lost its quorum. The change may or may not take effect.",
                 ))),

@@ -11,7 +11,7 @@ use crate::controller::protocol::{
     Admin, Declined, Heartbeat, Quorum, QuorumMember, RegistrationRequest,
 };
 use crate::controller::raft::{Metrics, directory_of, node_of};
-use crate::controller::{Refusal, random_id};
+use crate::controller::{ApiError, random_id};
 use crate::io::{now_ms, timeout};
 use crate::metadata::record::Record;
 use crate::wire::ErrorCode;
@@ -74,7 +74,7 @@ impl Controller {
         let (image, node) = (self.applied.image(), heartbeat.node);
         let sessions = &mut *self.sessions.borrow_mut();
         sessions.sync_with(&image);
-        let refuse = |code, message| Err(Declined::Refused(Refusal::new(code, message)));
+        let refuse = |code, message| Err(Declined::Refused(ApiError::new(code, message)));
         match sessions.0.get_mut(&node) {
             // A later controller has registered this broker.
             _ if heartbeat.broker_epoch > image.version => Err(Declined::NotController(None)),
@@ -185,7 +185,7 @@ impl Controller {
         delta: &mut MetadataDelta,
         node: i32,
         votes: bool,
-    ) -> Result<bool, Refusal> {
+    ) -> Result<bool, ApiError> {
         let is_voter = self.with_metrics(|metrics| {
             let mut voters = metrics.committed_membership_config.voter_ids();
             voters.any(|voter| node_of(voter) == node)
@@ -202,11 +202,11 @@ impl Controller {
             // A leader that is no longer a voter keeps leading for a moment.
             return Ok(is_voter == votes && (votes || node != self.settings.node_id));
         };
-        Err(Refusal::new(ErrorCode::INVALID_REQUEST, fault))
+        Err(ApiError::new(ErrorCode::INVALID_REQUEST, fault))
     }
 
     /// Removes the node from the voters first, since a node stops as soon as it is unregistered.
-    fn unregister(&self, delta: &mut MetadataDelta, node: i32) -> Result<bool, Refusal> {
+    fn unregister(&self, delta: &mut MetadataDelta, node: i32) -> Result<bool, ApiError> {
         // The client retries if the node that it asked was the one that stopped.
         if delta.image.removed.contains_key(&node) {
             return Ok(true);

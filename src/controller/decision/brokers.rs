@@ -5,7 +5,7 @@ use super::election::{
     clear_replica_state, expand_isr, force_log_comparison, mark_directory_replaced, mark_restarted,
     move_to_last_known_elr, shrink_isr,
 };
-use crate::controller::Refusal;
+use crate::controller::ApiError;
 use crate::controller::protocol::{RegistrationRequest, Stage};
 use crate::log::LogId;
 use crate::metadata::record::Record;
@@ -24,7 +24,7 @@ impl MetadataDelta<'_> {
         &mut self,
         request: RegistrationRequest,
         is_own: bool,
-    ) -> Result<Result<u64, Option<u64>>, Refusal> {
+    ) -> Result<Result<u64, Option<u64>>, ApiError> {
         let (node, broker_epoch) = (request.broker.id, self.version());
         let old = self.image.brokers.get(&node).cloned();
         if let Some(old) = old
@@ -36,7 +36,7 @@ impl MetadataDelta<'_> {
         if request.metadata_version < self.image.metadata_version {
             let message =
                 format!("node {node} is of an older release than the cluster. Upgrade it");
-            return Err(Refusal::new(ErrorCode::UNSUPPORTED_VERSION, message));
+            return Err(ApiError::new(ErrorCode::UNSUPPORTED_VERSION, message));
         }
         if !is_own {
             self.check_registration(&request.broker)?;
@@ -51,7 +51,7 @@ impl MetadataDelta<'_> {
         {
             if !self.is_liveness_known() {
                 let message = "the controller has yet to hear from every node";
-                return Err(Refusal::new(ErrorCode::REQUEST_TIMED_OUT, message));
+                return Err(ApiError::new(ErrorCode::REQUEST_TIMED_OUT, message));
             }
             self.fence_expired_brokers();
         }
@@ -159,13 +159,13 @@ impl MetadataDelta<'_> {
         }
     }
 
-    fn check_registration(&self, new: &Broker) -> Result<(), Refusal> {
+    fn check_registration(&self, new: &Broker) -> Result<(), ApiError> {
         let node = new.id;
         if self.image.removed.get(&node) == Some(&new.directory_id) {
             let message = format!(
                 "node {node} was removed from the cluster. To join again, it needs an empty --data-dir"
             );
-            return Err(Refusal::new(ErrorCode::BROKER_ID_NOT_REGISTERED, message));
+            return Err(ApiError::new(ErrorCode::BROKER_ID_NOT_REGISTERED, message));
         }
         let alive = (self.image.brokers.values()).filter(|it| self.sessions.is_alive(it.id));
         for Broker {
@@ -194,15 +194,15 @@ impl MetadataDelta<'_> {
                 true => ErrorCode::DUPLICATE_BROKER_REGISTRATION,
                 false => ErrorCode::REQUEST_TIMED_OUT,
             };
-            return Err(Refusal::new(code, message));
+            return Err(ApiError::new(code, message));
         }
         Ok(())
     }
 
-    pub(in crate::controller) fn broker(&self, node: i32) -> Result<Broker, Refusal> {
+    pub(in crate::controller) fn broker(&self, node: i32) -> Result<Broker, ApiError> {
         self.image.brokers.get(&node).cloned().ok_or_else(|| {
             let message = format!("The cluster has no node {node}.");
-            Refusal::new(ErrorCode::BROKER_ID_NOT_REGISTERED, message)
+            ApiError::new(ErrorCode::BROKER_ID_NOT_REGISTERED, message)
         })
     }
 
@@ -210,7 +210,7 @@ impl MetadataDelta<'_> {
         &mut self,
         node: i32,
         votes: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         let broker = self.broker(node)?;
         if broker.votes != Some(votes) {
             let votes = Some(votes);
@@ -219,14 +219,14 @@ impl MetadataDelta<'_> {
         Ok(())
     }
 
-    pub(in crate::controller) fn check_removable(&self, node: i32) -> Result<(), Refusal> {
+    pub(in crate::controller) fn check_removable(&self, node: i32) -> Result<(), ApiError> {
         let partitions = self.image.partitions();
         match partitions
             .filter(|(_, it)| it.replicas.contains(&node))
             .count()
         {
             0 => self.broker(node).map(drop),
-            held => Err(Refusal::new(
+            held => Err(ApiError::new(
                 ErrorCode::INVALID_REQUEST,
                 format!("Node {node} has replicas of {held} partitions. Reassign them first."),
             )),

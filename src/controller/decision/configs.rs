@@ -2,11 +2,11 @@
 
 use super::delta::MetadataDelta;
 use crate::config::{Alteration, ConfigError, Layers, Overrides};
-use crate::controller::Refusal;
+use crate::controller::ApiError;
 use crate::metadata::record::Record;
 use crate::wire::ErrorCode;
 
-impl From<ConfigError> for Refusal {
+impl From<ConfigError> for ApiError {
     fn from(error: ConfigError) -> Self {
         Self::new(ErrorCode::INVALID_CONFIG, error.to_string())
     }
@@ -18,7 +18,7 @@ impl MetadataDelta<'_> {
         &mut self,
         broker: Option<i32>,
         alteration: &Alteration,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         let node = broker.unwrap_or(self.settings.node_id);
         let now = self.image.layers_on(node, self.settings);
         let mut beneath = self.settings.layers();
@@ -39,7 +39,7 @@ impl MetadataDelta<'_> {
         then.topic_config(&Overrides::new())?;
         for topic in self.image.topics.values() {
             then.topic_config(&topic.overrides).map_err(|error| {
-                Refusal::new(
+                ApiError::new(
                     ErrorCode::INVALID_CONFIG,
                     format!("For topic '{}': {error}", topic.name),
                 )

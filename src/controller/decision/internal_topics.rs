@@ -2,7 +2,7 @@
 //! transaction.
 
 use crate::config::Settings;
-use crate::controller::{NewTopic, Refusal};
+use crate::controller::{ApiError, NewTopic};
 use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use crate::wire::ErrorCode;
 
@@ -45,7 +45,7 @@ impl NewTopic {
 }
 
 impl Topic {
-    pub(super) fn check_fixed_settings(&self) -> Result<(), Refusal> {
+    pub(super) fn check_fixed_settings(&self) -> Result<(), ApiError> {
         let differs = |(name, value): &&(&str, &str)| {
             self.is_internal() && self.overrides.get(*name).is_none_or(|set| set != value)
         };
@@ -54,16 +54,16 @@ impl Topic {
             .find(differs)
             .map_or(Ok(()), |(name, value)| {
                 let message = format!("{name} must stay {value} for {}.", self.name);
-                Err(Refusal::new(ErrorCode::INVALID_CONFIG, message))
+                Err(ApiError::new(ErrorCode::INVALID_CONFIG, message))
             })
     }
 
     /// `harm` completes the sentence "That would ...".
-    pub(super) fn refuse_if_internal(&self, harm: &str) -> Result<(), Refusal> {
+    pub(super) fn refuse_if_internal(&self, harm: &str) -> Result<(), ApiError> {
         if !self.is_internal() {
             return Ok(());
         }
         let message = format!("{} is internal. That would {harm}.", self.name);
-        Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message))
+        Err(ApiError::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message))
     }
 }

@@ -14,7 +14,7 @@ pub(super) struct Placer<'a> {
 impl<'a> Placer<'a> {
     /// `None` if no node is active.
     pub(super) fn new(image: &'a Image) -> Option<Self> {
-        let any_has_room = image.brokers.values().any(Broker::takes_records);
+        let any_has_room = image.brokers.values().any(Broker::is_writable);
         let is_first_choice = |it: &&Broker| it.is_active() && !(it.is_full && any_has_room);
         let (mut active, others): (Vec<_>, _) = image.brokers.values().partition(is_first_choice);
         let mut seen_in_rack = BTreeMap::new();

@@ -3,7 +3,7 @@
 use super::delta::MetadataDelta;
 use super::election::{elect, set_replicas};
 use super::internal_topics::replication_factor;
-use crate::controller::{ReassignmentRequest, Refusal};
+use crate::controller::{ApiError, ReassignmentRequest};
 use crate::log::LogId;
 use crate::metadata::Broker;
 use crate::metadata::INTERNAL_TOPICS;
@@ -28,29 +28,29 @@ impl MetadataDelta<'_> {
         &self,
         name: &str,
         partition: i32,
-    ) -> Result<(LogId, &PartitionRegistration), Refusal> {
+    ) -> Result<(LogId, &PartitionRegistration), ApiError> {
         let found = self.image.topic_named(name).and_then(|it| {
             let topic = it.id;
             Some((LogId { topic, partition }, it.partition(partition)?))
         });
         let message = "The topic or the partition does not exist.";
-        found.ok_or_else(|| Refusal::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, message))
+        found.ok_or_else(|| ApiError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, message))
     }
 
     pub(in crate::controller) fn reassign(
         &mut self,
         asked: ReassignmentRequest,
         may_resize: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         let (id, registration) = self.find_partition(&asked.topic, asked.partition)?;
-        let invalid = |message| Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message);
+        let invalid = |message| ApiError::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message);
         let from = original_replicas(registration);
         let to = match asked.replicas {
             Some(to) => to,
             None if registration.reassignment.is_some() => from.clone(),
             None => {
                 let message = "The partition is not being reassigned.";
-                return Err(Refusal::new(
+                return Err(ApiError::new(
                     ErrorCode::NO_REASSIGNMENT_IN_PROGRESS,
                     message,
                 ));
@@ -61,7 +61,10 @@ impl MetadataDelta<'_> {
         }
         if !may_resize && to.len() != from.len() {
             let message = "That would change the replication factor.";
-            return Err(Refusal::new(ErrorCode::INVALID_REPLICATION_FACTOR, message));
+            return Err(ApiError::new(
+                ErrorCode::INVALID_REPLICATION_FACTOR,
+                message,
+            ));
         }
         let mut after = registration.clone();
         start_reassignment(&mut after, to);
@@ -79,7 +82,7 @@ impl MetadataDelta<'_> {
     /// Gives the internal topics as many replicas as their settings ask for and the nodes allow,
     /// and each new node its share of their coordinators.
     pub(super) fn raise_internal_replication(&mut self) {
-        let available = self.image.brokers.values().filter(|it| it.takes_records());
+        let available = self.image.brokers.values().filter(|it| it.is_writable());
         let available = Vec::from_iter(available.map(|it| it.id));
         for name in INTERNAL_TOPICS {
             let wanted = replication_factor(name, self.settings).unwrap_or(0);
@@ -109,7 +112,7 @@ impl MetadataDelta<'_> {
     fn electable_preferred_leader(&self, registration: &PartitionRegistration) -> Option<i32> {
         Some(registration.replicas[0]).filter(|node| {
             registration.isr.contains(node)
-                && (self.image.brokers.get(node)).is_some_and(Broker::takes_records)
+                && (self.image.brokers.get(node)).is_some_and(Broker::is_writable)
         })
     }
 
@@ -118,7 +121,7 @@ impl MetadataDelta<'_> {
         name: &str,
         partition: i32,
         unclean: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         let (id, registration) = self.find_partition(name, partition)?;
         let (code, message) = match (unclean, self.electable_preferred_leader(registration)) {
             (true, _) if registration.leader != NO_LEADER => (
@@ -146,7 +149,7 @@ impl MetadataDelta<'_> {
                 (ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE, message)
             }
         };
-        Err(Refusal::new(code, message))
+        Err(ApiError::new(code, message))
     }
 
     pub(in crate::controller) fn elect_preferred_leaders(&mut self) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::delta::MetadataDelta;
 use crate::auth::SecurityRecord;
-use crate::controller::{Refusal, SecurityChange};
+use crate::controller::{ApiError, SecurityChange};
 use crate::metadata::record::Record;
 use crate::wire::ErrorCode;
 
@@ -22,10 +22,10 @@ fn edited<K: Ord + Clone, V: Clone>(
     after
 }
 
-fn check_room(is_new: bool, count: usize, limit: usize, what: &str) -> Result<(), Refusal> {
+fn check_room(is_new: bool, count: usize, limit: usize, what: &str) -> Result<(), ApiError> {
     (!is_new || count < limit).then_some(()).ok_or_else(|| {
         let message = format!("A cluster has at most {limit} {what}.");
-        Refusal::new(ErrorCode::POLICY_VIOLATION, message)
+        ApiError::new(ErrorCode::POLICY_VIOLATION, message)
     })
 }
 
@@ -33,7 +33,7 @@ impl MetadataDelta<'_> {
     pub(in crate::controller) fn change_security(
         &mut self,
         change: SecurityChange,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         let rules = &self.image.rules;
         let record = match change {
             SecurityChange::User(name, edits) => {
@@ -41,7 +41,7 @@ impl MetadataDelta<'_> {
                 let has = |hash| before.is_some_and(|it| it.contains_key(hash));
                 if edits.iter().any(|(hash, new)| new.is_none() && !has(hash)) {
                     let message = "There is no such credential.";
-                    return Err(Refusal::new(ErrorCode::RESOURCE_NOT_FOUND, message));
+                    return Err(ApiError::new(ErrorCode::RESOURCE_NOT_FOUND, message));
                 }
                 check_room(before.is_none(), rules.users.len(), USERS_MAX, "users")?;
                 SecurityRecord::User(name, edited(before, edits))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::delta::MetadataDelta;
 use super::internal_topics::replication_factor;
 use super::placement::Placer;
-use crate::controller::{Change, NewTopic, Refusal, TopicKey};
+use crate::controller::{ApiError, Change, NewTopic, TopicKey};
 use crate::metadata::INTERNAL_TOPICS;
 use crate::metadata::record::Record;
 use crate::metadata::topic_name_fault;
@@ -15,10 +15,10 @@ use crate::wire::{ErrorCode, Uuid};
 
 const DEFAULT_REPLICAS_MAX: usize = 3;
 
-pub(crate) fn check_topic_name(name: &str) -> Result<(), Refusal> {
+pub(crate) fn check_topic_name(name: &str) -> Result<(), ApiError> {
     topic_name_fault(name).map_or(Ok(()), |fault| {
         let message = format!("The topic name {fault}.");
-        Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message))
+        Err(ApiError::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message))
     })
 }
 
@@ -28,7 +28,7 @@ impl MetadataDelta<'_> {
         &mut self,
         change: Change,
         fresh_id: Uuid,
-    ) -> Result<Arc<Topic>, Refusal> {
+    ) -> Result<Arc<Topic>, ApiError> {
         let topic = match change {
             Change::Create(mut new) => {
                 let shards = self.image.brokers.values().map(|it| usize::from(it.shards));
@@ -47,7 +47,7 @@ impl MetadataDelta<'_> {
                 topic
             }
             Change::Delete(_) if !self.settings.delete_topic_enable => {
-                return Err(Refusal::new(
+                return Err(ApiError::new(
                     ErrorCode::TOPIC_DELETION_DISABLED,
                     "delete.topic.enable is false.",
                 ));
@@ -64,7 +64,7 @@ impl MetadataDelta<'_> {
         Ok(self.set_topic(&topic))
     }
 
-    fn find(&self, key: &TopicKey) -> Result<&Arc<Topic>, Refusal> {
+    fn find(&self, key: &TopicKey) -> Result<&Arc<Topic>, ApiError> {
         let (found, code) = match key {
             TopicKey::Name(name) => (
                 self.image.topic_named(name),
@@ -72,16 +72,16 @@ impl MetadataDelta<'_> {
             ),
             TopicKey::Id(id) => (self.image.topics.get(id), ErrorCode::UNKNOWN_TOPIC_ID),
         };
-        found.ok_or_else(|| Refusal::new(code, "The topic does not exist."))
+        found.ok_or_else(|| ApiError::new(code, "The topic does not exist."))
     }
 
-    fn create(&self, new: NewTopic, id: Uuid) -> Result<Topic, Refusal> {
+    fn create(&self, new: NewTopic, id: Uuid) -> Result<Topic, ApiError> {
         let NewTopic {
             name, overrides, ..
         } = new;
         check_topic_name(&name)?;
         if self.image.topic_ids.contains_key(&name) {
-            return Err(Refusal::new(
+            return Err(ApiError::new(
                 ErrorCode::TOPIC_ALREADY_EXISTS,
                 format!("Topic '{name}' already exists."),
             ));
@@ -94,7 +94,7 @@ impl MetadataDelta<'_> {
             let message = format!(
                 "Topic '{name}' collides with '{twin}': '.' and '_' look alike in metric names."
             );
-            return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message));
+            return Err(ApiError::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message));
         }
         self.image.layers(self.settings).topic_config(&overrides)?;
         let partitions = match new.assignment {
@@ -115,7 +115,10 @@ impl MetadataDelta<'_> {
                     let message = format!(
                         "The replication factor must be from 1 to {brokers}, the number of brokers."
                     );
-                    return Err(Refusal::new(ErrorCode::INVALID_REPLICATION_FACTOR, message));
+                    return Err(ApiError::new(
+                        ErrorCode::INVALID_REPLICATION_FACTOR,
+                        message,
+                    ));
                 }
                 self.placed(
                     new.partitions
@@ -155,7 +158,7 @@ impl MetadataDelta<'_> {
         name: String,
         partitions: i32,
         assignment: Option<Vec<Vec<i32>>>,
-    ) -> Result<Topic, Refusal> {
+    ) -> Result<Topic, ApiError> {
         let topic = self.find(&TopicKey::Name(name))?;
         topic.refuse_if_internal("separate groups or transactions from their state")?;
         let current = topic.partitions.len();
@@ -166,7 +169,7 @@ impl MetadataDelta<'_> {
             let message = format!(
                 "The topic has {current} partitions, and {partitions} would be no increase."
             );
-            return Err(Refusal::new(ErrorCode::INVALID_PARTITIONS, message));
+            return Err(ApiError::new(ErrorCode::INVALID_PARTITIONS, message));
         }
         let new = match assignment {
             Some(assignment) if assignment.len() != added => {
@@ -174,7 +177,10 @@ impl MetadataDelta<'_> {
                     "{added} partitions are added, but {} are assigned.",
                     assignment.len()
                 );
-                return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
+                return Err(ApiError::new(
+                    ErrorCode::INVALID_REPLICA_ASSIGNMENT,
+                    message,
+                ));
             }
             Some(assignment) => self.assigned(assignment, Some(topic.replication_factor()))?,
             None => self.placed(added, topic.replication_factor())?,
@@ -184,9 +190,9 @@ impl MetadataDelta<'_> {
         Ok(topic)
     }
 
-    fn check_room_for(&self, partitions: usize) -> Result<(), Refusal> {
+    fn check_room_for(&self, partitions: usize) -> Result<(), ApiError> {
         if partitions == 0 {
-            return Err(Refusal::new(
+            return Err(ApiError::new(
                 ErrorCode::INVALID_PARTITIONS,
                 "A topic needs at least one partition.",
             ));
@@ -197,7 +203,7 @@ impl MetadataDelta<'_> {
         if self.image.partition_count + partitions > limit {
             let message =
                 format!("This would exceed the limit of {limit} partitions, which --memory sets.");
-            return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, message));
+            return Err(ApiError::new(ErrorCode::POLICY_VIOLATION, message));
         }
         Ok(())
     }
@@ -207,10 +213,10 @@ impl MetadataDelta<'_> {
         &self,
         partitions: usize,
         replicas: usize,
-    ) -> Result<Vec<PartitionRegistration>, Refusal> {
+    ) -> Result<Vec<PartitionRegistration>, ApiError> {
         self.check_room_for(partitions)?;
         let placer = Placer::new(&self.image).ok_or_else(|| {
-            Refusal::new(ErrorCode::BROKER_NOT_AVAILABLE, "No broker is running.")
+            ApiError::new(ErrorCode::BROKER_NOT_AVAILABLE, "No broker is running.")
         })?;
         let rotations = (self.image.partition_count..).take(partitions);
         (rotations.map(|rotation| self.first_registration(placer.replicas(rotation, replicas))))
@@ -221,26 +227,32 @@ impl MetadataDelta<'_> {
         &self,
         assignment: Vec<Vec<i32>>,
         replicas: Option<usize>,
-    ) -> Result<Vec<PartitionRegistration>, Refusal> {
+    ) -> Result<Vec<PartitionRegistration>, ApiError> {
         self.check_room_for(assignment.len())?;
         let replicas = replicas.unwrap_or(assignment[0].len()).max(1);
         let is_valid =
             |nodes: &Vec<i32>| nodes.len() == replicas && self.are_distinct_brokers(nodes);
         if !assignment.iter().all(is_valid) {
             let message = format!("Every partition needs {replicas} different brokers that exist.");
-            return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
+            return Err(ApiError::new(
+                ErrorCode::INVALID_REPLICA_ASSIGNMENT,
+                message,
+            ));
         }
         (assignment.into_iter())
             .map(|replicas| self.first_registration(replicas))
             .collect()
     }
 
-    fn first_registration(&self, replicas: Vec<i32>) -> Result<PartitionRegistration, Refusal> {
+    fn first_registration(&self, replicas: Vec<i32>) -> Result<PartitionRegistration, ApiError> {
         let mut isr = replicas.clone();
         isr.retain(|node| self.image.state_of(*node) == BrokerState::Active);
         if isr.is_empty() {
             let message = format!("None of the brokers {replicas:?} is running.");
-            return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
+            return Err(ApiError::new(
+                ErrorCode::INVALID_REPLICA_ASSIGNMENT,
+                message,
+            ));
         }
         Ok(PartitionRegistration::new(replicas, isr))
     }

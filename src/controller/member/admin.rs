@@ -11,28 +11,28 @@ use crate::codec::Codec;
 use crate::config::Alteration;
 use crate::controller::protocol::{Admin, Declined, Request};
 use crate::controller::{
-    Change, ClusterMember, Quorum, ReassignmentRequest, Refusal, SecurityChange,
+    ApiError, Change, ClusterMember, Quorum, ReassignmentRequest, SecurityChange,
 };
 use crate::io::{now, race, sleep};
 use crate::metadata::Topic;
 use crate::rpc::RpcError;
 use crate::wire::ErrorCode;
 
-fn timed_out(message: &str) -> Refusal {
-    Refusal::new(ErrorCode::REQUEST_TIMED_OUT, message)
+fn timed_out(message: &str) -> ApiError {
+    ApiError::new(ErrorCode::REQUEST_TIMED_OUT, message)
 }
 
 fn for_each<T: Clone>(
     count: usize,
-    outcomes: Result<Vec<Result<T, Refusal>>, Refusal>,
-) -> Vec<Result<T, Refusal>> {
+    outcomes: Result<Vec<Result<T, ApiError>>, ApiError>,
+) -> Vec<Result<T, ApiError>> {
     let mut outcomes = outcomes.unwrap_or_else(|refusal| vec![Err(refusal); count]);
     outcomes.resize(count, Err(timed_out("The controller gave no answer.")));
     outcomes
 }
 
 impl ClusterMember {
-    async fn administer<T: Codec>(self: &Rc<Self>, request: Admin) -> Result<T, Refusal> {
+    async fn administer<T: Codec>(self: &Rc<Self>, request: Admin) -> Result<T, ApiError> {
         let _permit = self.admin_permits.take(1).await;
         let (request, request_timeout) = (
             Bytes::from(Request::Admin(request).encoded()),
@@ -87,7 +87,7 @@ impl ClusterMember {
         self: &Rc<Self>,
         changes: Vec<Change>,
         validate_only: bool,
-    ) -> Vec<Result<Arc<Topic>, Refusal>> {
+    ) -> Vec<Result<Arc<Topic>, ApiError>> {
         let count = changes.len();
         let request = Admin::ChangeTopics {
             changes,
@@ -100,7 +100,7 @@ impl ClusterMember {
         self: &Rc<Self>,
         changes: Vec<SecurityChange>,
         validate_only: bool,
-    ) -> Vec<Result<(), Refusal>> {
+    ) -> Vec<Result<(), ApiError>> {
         let count = changes.len();
         let request = Admin::ChangeSecurity {
             changes,
@@ -115,7 +115,7 @@ impl ClusterMember {
         broker: Option<i32>,
         alteration: Alteration,
         validate_only: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         let request = Admin::AlterDefaults {
             broker,
             alteration,
@@ -125,7 +125,7 @@ impl ClusterMember {
     }
 
     /// Allocates a block of producer ids that is never given out again.
-    pub(crate) async fn take_producer_ids(self: &Rc<Self>) -> Result<Range<i64>, Refusal> {
+    pub(crate) async fn take_producer_ids(self: &Rc<Self>) -> Result<Range<i64>, ApiError> {
         let (first, end) = self.administer(Admin::TakeProducerIds).await?;
         Ok(first..end)
     }
@@ -134,7 +134,7 @@ impl ClusterMember {
         self: &Rc<Self>,
         moves: Vec<ReassignmentRequest>,
         may_resize: bool,
-    ) -> Vec<Result<(), Refusal>> {
+    ) -> Vec<Result<(), ApiError>> {
         let count = moves.len();
         for_each(
             count,
@@ -146,7 +146,7 @@ impl ClusterMember {
         self: &Rc<Self>,
         partitions: Vec<(String, i32)>,
         unclean: bool,
-    ) -> Vec<Result<(), Refusal>> {
+    ) -> Vec<Result<(), ApiError>> {
         let count = partitions.len();
         let request = Admin::Elect {
             partitions,
@@ -155,14 +155,14 @@ impl ClusterMember {
         for_each(count, self.administer(request).await)
     }
 
-    pub(crate) async fn describe_quorum(self: &Rc<Self>) -> Result<Quorum, Refusal> {
+    pub(crate) async fn describe_quorum(self: &Rc<Self>) -> Result<Quorum, ApiError> {
         self.administer(Admin::DescribeQuorum).await
     }
 
-    async fn until_done(self: &Rc<Self>, request: impl Fn() -> Admin) -> Result<(), Refusal> {
+    async fn until_done(self: &Rc<Self>, request: impl Fn() -> Admin) -> Result<(), ApiError> {
         let deadline = now() + self.timing.request_timeout();
         while now() < deadline {
-            match self.administer::<Result<bool, Refusal>>(request()).await {
+            match self.administer::<Result<bool, ApiError>>(request()).await {
                 Ok(Ok(true)) => return Ok(()),
                 Ok(Err(refusal)) => return Err(refusal),
                 // The change of voters may itself replace the controller.
@@ -174,11 +174,15 @@ impl ClusterMember {
         ))
     }
 
-    pub(crate) async fn set_voting(self: &Rc<Self>, node: i32, votes: bool) -> Result<(), Refusal> {
+    pub(crate) async fn set_voting(
+        self: &Rc<Self>,
+        node: i32,
+        votes: bool,
+    ) -> Result<(), ApiError> {
         self.until_done(|| Admin::SetVoting { node, votes }).await
     }
 
-    pub(crate) async fn unregister(self: &Rc<Self>, node: i32) -> Result<(), Refusal> {
+    pub(crate) async fn unregister(self: &Rc<Self>, node: i32) -> Result<(), ApiError> {
         self.until_done(|| Admin::Unregister(node)).await
     }
 }

@@ -11,7 +11,7 @@ use futures_util::stream::FuturesUnordered;
 use crate::codec::Codec;
 use crate::config::HostPort;
 use crate::controller::protocol::{Declined, Request};
-use crate::controller::{ClusterMember, Refusal};
+use crate::controller::{ApiError, ClusterMember};
 use crate::io::{race, sleep};
 use crate::rpc::RpcError;
 
@@ -27,7 +27,7 @@ impl ClusterMember {
     pub(super) async fn call_controller<T: Codec>(
         self: &Rc<Self>,
         request: &Request,
-    ) -> Result<Result<T, Refusal>, ControllerNotFound> {
+    ) -> Result<Result<T, ApiError>, ControllerNotFound> {
         let (request, limit) = (Bytes::from(request.encoded()), self.timing.round_trip_max());
         let (likely, known) = (self.likely_controller(), self.controller_id());
         let replaced = async {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::discovery::ControllerNotFound;
 use crate::controller::protocol::{Heartbeat, RegistrationRequest, Request, Stage};
 use crate::controller::recover::PRODUCER_IDS_SKIPPED;
-use crate::controller::{ClusterMember, Refusal};
+use crate::controller::{ApiError, ClusterMember};
 use crate::io::{now, race, sleep, timeout};
 use crate::log::LogId;
 use crate::log::superblock::Superblock;
@@ -19,7 +19,7 @@ use crate::wire::{ErrorCode, Uuid};
 
 /// The node's shards.
 pub(crate) trait LocalShards {
-    async fn reports(&self) -> BTreeMap<LogId, AlterPartition>;
+    async fn alter_partitions(&self) -> BTreeMap<LogId, AlterPartition>;
     fn is_full(&self) -> bool;
     /// Tells the shards whether the rest of the cluster may be running without this node.
     async fn set_isolated(&self, is_isolated: bool);
@@ -108,7 +108,7 @@ impl ClusterMember {
                     replaces = registered;
                     continue;
                 }
-                Ok(Err(Refusal { code, message })) if code != ErrorCode::REQUEST_TIMED_OUT => {
+                Ok(Err(ApiError { code, message })) if code != ErrorCode::REQUEST_TIMED_OUT => {
                     if code != ErrorCode::DUPLICATE_BROKER_REGISTRATION {
                         return Err(io::Error::other(message));
                     }
@@ -168,7 +168,7 @@ impl ClusterMember {
     }
 
     /// Records that every shard has image `version`. The first call ends the recovery stage.
-    pub(crate) fn note_adopted(&self, version: u64, is_clean: bool) {
+    pub(crate) fn note_published(&self, version: u64, is_clean: bool) {
         self.update_status(|status| {
             status.adopted = version;
             if is_clean {
@@ -211,7 +211,7 @@ impl ClusterMember {
             // Read the status first, so that the AlterPartition requests are at least as new as its
             // version.
             let mut heartbeat = self.status.borrow().clone();
-            heartbeat.alter_partitions = local.reports().await;
+            heartbeat.alter_partitions = local.alter_partitions().await;
             heartbeat.is_full = local.is_full();
             let was_isolated = is_isolated;
             let outcome = self
@@ -255,7 +255,7 @@ impl ClusterMember {
 
     /// Controlled shutdown: hands over every partition that another node can take. Gives up if
     /// there is no controller.
-    pub(crate) async fn leave(&self) {
+    pub(crate) async fn controlled_shutdown(&self) {
         let node = self.broker.id;
         if self.image().brokers.len() == 1 {
             return;

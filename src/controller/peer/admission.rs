@@ -177,7 +177,7 @@ impl Peers {
         let (directory, admission) = (other.directory.as_ref()?, &self.admission);
         let registered = admission.registration_of(other);
         #[cfg(test)]
-        if is_planted(Bug::ObeyAnyIncarnation) {
+        if is_planted(Bug::AcceptAnyIncarnation) {
             return None;
         }
         if other.incarnation_id == Some(self.incarnation_id) {
@@ -268,7 +268,7 @@ impl Peers {
     /// address.
     async fn has_running_duplicate(&self, other: &Handshake) -> bool {
         #[cfg(test)]
-        if is_planted(Bug::ObeyAnyIncarnation) {
+        if is_planted(Bug::AcceptAnyIncarnation) {
             return false;
         }
         let is_registered =

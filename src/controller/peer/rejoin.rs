@@ -151,7 +151,7 @@ impl Peers {
         {
             let is_ours = self.is_of_this_cluster(&answer);
             #[cfg(test)]
-            let own = if is_planted(Bug::ObeyAnyIncarnation) {
+            let own = if is_planted(Bug::AcceptAnyIncarnation) {
                 0
             } else {
                 own

@@ -43,7 +43,7 @@ fn translate(
         client_host: member.client_host.clone(),
         topic_names: subscription.topics,
         rebalance_timeout_ms: member.rebalance_timeout_ms,
-        classic: Some(ClassicTerms {
+        classic: Some(ClassicMemberMetadata {
             session_timeout_ms: member.session_timeout_ms,
             protocols: member.protocols.clone(),
         }),
@@ -130,7 +130,7 @@ pub(super) fn downgrade(
         .values()
         .map(|it| it.metadata.classic.as_ref());
     let all_classic_metadata: Vec<_> = all_classic_metadata.collect::<Option<_>>()?;
-    let metadata = |classic_metadata: &ClassicTerms, name: &str| {
+    let metadata = |classic_metadata: &ClassicMemberMetadata, name: &str| {
         let protocol = classic_metadata.protocols.iter().find(|it| it.name == name);
         protocol.map(|it| it.metadata.clone())
     };

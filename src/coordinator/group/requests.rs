@@ -11,7 +11,7 @@ use super::migration;
 use super::offsets::Offsets;
 use super::state::Membership;
 use crate::config::Settings;
-use crate::controller::Refusal;
+use crate::controller::ApiError;
 use crate::coordinator::{Env, Responder};
 use crate::metrics::{self, Counter};
 use crate::replica::ProducerEpoch;
@@ -168,7 +168,7 @@ impl GroupCoordinator {
         env: &Env,
         (mut request, version): (ConsumerGroupHeartbeatRequest, i16),
         client: Client,
-    ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+    ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
         check_heartbeat(&request, version, env.settings)?;
         let id = std::mem::take(&mut request.group_id);
         self.with_group(env, &id, |group, context| {
@@ -180,16 +180,16 @@ impl GroupCoordinator {
                 Membership::ClassicGroup(classic) if request.member_epoch == 0 => classic,
                 Membership::ClassicGroup(_) if is_vacant && request.member_epoch > 0 => {
                     let message = "The group does not exist.";
-                    return Err(Refusal::new(ErrorCode::GROUP_ID_NOT_FOUND, message));
+                    return Err(ApiError::new(ErrorCode::GROUP_ID_NOT_FOUND, message));
                 }
                 Membership::ClassicGroup(_) => {
                     let message = "The member is not in the group.";
-                    return Err(Refusal::new(ErrorCode::UNKNOWN_MEMBER_ID, message));
+                    return Err(ApiError::new(ErrorCode::UNKNOWN_MEMBER_ID, message));
                 }
             };
             let mut upgraded = migration::upgrade(classic, context).map_err(|why| {
                 let message = format!("The group is a classic one, and must stay so: {why}.");
-                Refusal::new(ErrorCode::GROUP_ID_NOT_FOUND, message)
+                ApiError::new(ErrorCode::GROUP_ID_NOT_FOUND, message)
             })?;
             let response = upgraded.heartbeat(context, request, client);
             group.membership = match upgraded.members.is_empty() {

@@ -28,7 +28,7 @@ use crate::replica::VerificationToken;
 use crate::wire::batch::{BatchBuilder, Compression, Marker, Unpacked};
 pub(crate) use describe::Filter;
 pub(crate) use partitions::Partitions;
-pub(crate) use requests::{AddPartitionsToTxn, Declined};
+pub(crate) use requests::{AddPartitionsToTxn, TxnError};
 
 /// A batch is closed after the record that takes it past this.
 const BATCH_BYTES: usize = 256 << 10;
@@ -79,8 +79,8 @@ impl TxnCoordinator {
         self.deadlines.len() + self.ending.len()
     }
 
-    /// Answers [`Declined::NeedsProducerId`].
-    pub(crate) fn supply(&mut self, producer_id: i64) {
+    /// Answers [`TxnError::NeedsProducerId`].
+    pub(crate) fn set_next_producer_id(&mut self, producer_id: i64) {
         self.spare_producer_id = Some(producer_id);
     }
 
@@ -88,7 +88,7 @@ impl TxnCoordinator {
         self.ending.get(id).is_some_and(|it| it.token == token)
     }
 
-    /// For [`Declined::Ending`]: what to run once the transaction has ended, if there is room.
+    /// For [`TxnError::Ending`]: what to run once the transaction has ended, if there is room.
     pub(crate) fn waiting_for(&mut self, id: &str) -> Option<&mut Vec<Box<dyn FnOnce()>>> {
         let waiting = &mut self.ending.get_mut(id)?.waiting;
         (waiting.len() < WAITING_MAX).then_some(waiting)

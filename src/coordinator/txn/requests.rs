@@ -9,7 +9,7 @@ use crate::replica::{ProducerEpoch, VerificationToken};
 use crate::wire::ErrorCode;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Declined {
+pub(crate) enum TxnError {
     Refused(ErrorCode),
     /// The request can be retried once the last transaction has ended.
     Ending,
@@ -17,23 +17,23 @@ pub(crate) enum Declined {
     NeedsProducerId,
 }
 
-const FENCED: Declined = Declined::Refused(ErrorCode::PRODUCER_FENCED);
-const WRONG_STATE: Declined = Declined::Refused(ErrorCode::INVALID_TXN_STATE);
-const UNKNOWN: Declined = Declined::Refused(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
+const FENCED: TxnError = TxnError::Refused(ErrorCode::PRODUCER_FENCED);
+const WRONG_STATE: TxnError = TxnError::Refused(ErrorCode::INVALID_TXN_STATE);
+const UNKNOWN: TxnError = TxnError::Refused(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
 
 /// Partitions for a producer's transaction.
 pub(crate) struct AddPartitionsToTxn {
     pub(crate) producer: ProducerEpoch,
     pub(crate) partitions: Partitions,
     /// Only verifies that the partitions are already in the transaction (KIP-890).
-    pub(crate) only_checks: bool,
+    pub(crate) verify_only: bool,
     pub(crate) raises_epochs: bool,
     /// A version of the metadata that has the partitions' topics.
     pub(crate) metadata_version: u64,
 }
 
 codec! {
-    struct AddPartitionsToTxn { producer, partitions, only_checks, raises_epochs, metadata_version }
+    struct AddPartitionsToTxn { producer, partitions, verify_only, raises_epochs, metadata_version }
 }
 
 impl TxnCoordinator {
@@ -45,9 +45,9 @@ impl TxnCoordinator {
         id: &str,
         timeout_ms: i32,
         was: Option<ProducerEpoch>,
-    ) -> Result<ProducerEpoch, Declined> {
+    ) -> Result<ProducerEpoch, TxnError> {
         if !(1..=env.settings.transaction_timeout_max_ms).contains(&timeout_ms) {
-            return Err(Declined::Refused(ErrorCode::INVALID_TRANSACTION_TIMEOUT));
+            return Err(TxnError::Refused(ErrorCode::INVALID_TRANSACTION_TIMEOUT));
         }
         let Some(known) = self.by_id.get(id) else {
             // Half of the memory is kept for the partitions of ongoing transactions.
@@ -69,9 +69,9 @@ impl TxnCoordinator {
             TxnState::Ongoing if is_retry => return Err(FENCED),
             TxnState::Ongoing => {
                 self.edit(env, id, |it| it.fence(was.is_some()));
-                return Err(Declined::Ending);
+                return Err(TxnError::Ending);
             }
-            TxnState::Prepare { .. } => return Err(Declined::Ending),
+            TxnState::Prepare { .. } => return Err(TxnError::Ending),
             TxnState::Empty | TxnState::Complete { .. } => {}
         }
         let next = match is_retry {
@@ -92,11 +92,11 @@ impl TxnCoordinator {
         env: &Env,
         id: &str,
         asked: &AddPartitionsToTxn,
-    ) -> Result<VerificationToken, Declined> {
+    ) -> Result<VerificationToken, TxnError> {
         let known = self.by_id.get(id).ok_or(UNKNOWN)?;
         check_producer(known, asked.producer)?;
         if matches!(known.state, TxnState::Prepare { .. }) {
-            return Err(Declined::Ending);
+            return Err(TxnError::Ending);
         }
         let new = (asked.partitions.iter())
             .filter(|(name, index)| !known.partitions.contains(name, *index));
@@ -105,8 +105,8 @@ impl TxnCoordinator {
         let is_outdated =
             known.state == TxnState::Ongoing && known.metadata_version < asked.metadata_version;
         if !new.is_empty() || is_outdated {
-            if asked.only_checks && !new.is_empty() {
-                return Err(Declined::Refused(ErrorCode::TRANSACTION_ABORTABLE));
+            if asked.verify_only && !new.is_empty() {
+                return Err(TxnError::Refused(ErrorCode::TRANSACTION_ABORTABLE));
             }
             self.check_memory(id, new.size_in_memory(), self.budget.capacity())?;
             self.edit(env, id, |it| {
@@ -128,7 +128,7 @@ impl TxnCoordinator {
         id: &str,
         producer: ProducerEpoch,
         commits: bool,
-    ) -> Result<ProducerEpoch, Declined> {
+    ) -> Result<ProducerEpoch, TxnError> {
         let known = self.by_id.get(id).ok_or(UNKNOWN)?;
         check_producer(known, producer)?;
         match known.state {
@@ -145,7 +145,7 @@ impl TxnCoordinator {
         id: &str,
         producer: ProducerEpoch,
         commits: bool,
-    ) -> Result<ProducerEpoch, Declined> {
+    ) -> Result<ProducerEpoch, TxnError> {
         let known = self.by_id.get(id).ok_or(UNKNOWN)?;
         if known.previous_producer == Some(producer) {
             match known.state {
@@ -163,7 +163,7 @@ impl TxnCoordinator {
             check_producer(known, producer)?;
             let state = match known.state {
                 TxnState::Ongoing => TxnState::Prepare { commits },
-                TxnState::Prepare { .. } => return Err(Declined::Ending),
+                TxnState::Prepare { .. } => return Err(TxnError::Ending),
                 _ if commits => return Err(WRONG_STATE),
                 // A batch that would start the transaction may be in flight, and the new epoch
                 // fences it.
@@ -178,7 +178,7 @@ impl TxnCoordinator {
         let current = known.producer;
         if current.epoch == i16::MAX && !known.is_finished() {
             // The markers must have the old producer id.
-            return Err(Declined::Ending);
+            return Err(TxnError::Ending);
         }
         let next = self.usable(current)?;
         if next != current {
@@ -187,28 +187,28 @@ impl TxnCoordinator {
         Ok(next)
     }
 
-    fn new_producer(&mut self) -> Result<ProducerEpoch, Declined> {
+    fn new_producer(&mut self) -> Result<ProducerEpoch, TxnError> {
         let id = self
             .spare_producer_id
             .take()
-            .ok_or(Declined::NeedsProducerId)?;
+            .ok_or(TxnError::NeedsProducerId)?;
         Ok(ProducerEpoch { id, epoch: 0 })
     }
 
     /// `producer`, or a new one if its epochs have run out.
-    fn usable(&mut self, producer: ProducerEpoch) -> Result<ProducerEpoch, Declined> {
+    fn usable(&mut self, producer: ProducerEpoch) -> Result<ProducerEpoch, TxnError> {
         match producer.epoch {
             i16::MAX => self.new_producer(),
             _ => Ok(producer),
         }
     }
 
-    fn next_epoch(&mut self, producer: ProducerEpoch) -> Result<ProducerEpoch, Declined> {
+    fn next_epoch(&mut self, producer: ProducerEpoch) -> Result<ProducerEpoch, TxnError> {
         let epoch = producer.epoch.saturating_add(1);
         self.usable(ProducerEpoch { epoch, ..producer })
     }
 
-    fn check_memory(&self, id: &str, bytes: usize, limit: usize) -> Result<(), Declined> {
+    fn check_memory(&self, id: &str, bytes: usize, limit: usize) -> Result<(), TxnError> {
         if self.budget.used() + bytes <= limit {
             return Ok(());
         }
@@ -216,11 +216,11 @@ impl TxnCoordinator {
             transactional_id = id,
             "refusing a producer: the memory for transactions is used up (--memory)"
         );
-        Err(Declined::Refused(ErrorCode::COORDINATOR_NOT_AVAILABLE))
+        Err(TxnError::Refused(ErrorCode::COORDINATOR_NOT_AVAILABLE))
     }
 }
 
-fn check_producer(known: &Transaction, producer: ProducerEpoch) -> Result<(), Declined> {
+fn check_producer(known: &Transaction, producer: ProducerEpoch) -> Result<(), TxnError> {
     match producer {
         _ if producer == known.producer && producer.epoch < i16::MAX => Ok(()),
         _ if producer.id == known.producer.id || Some(producer) == known.previous_producer => {
@@ -231,10 +231,10 @@ fn check_producer(known: &Transaction, producer: ProducerEpoch) -> Result<(), De
 }
 
 /// Whether an EndTxn repeats the one that led to `state`.
-fn check_retry(state: TxnState, commits: bool) -> Result<(), Declined> {
+fn check_retry(state: TxnState, commits: bool) -> Result<(), TxnError> {
     match state {
         _ if state == (TxnState::Complete { commits }) => Ok(()),
-        _ if state == (TxnState::Prepare { commits }) => Err(Declined::Ending),
+        _ if state == (TxnState::Prepare { commits }) => Err(TxnError::Ending),
         _ => Err(WRONG_STATE),
     }
 }

@@ -9,7 +9,7 @@ use crate::wire::ErrorCode;
 
 const ID: &str = "id";
 const TIMEOUT_MS: i32 = 1000;
-const FENCED: Declined = Declined::Refused(ErrorCode::PRODUCER_FENCED);
+const FENCED: TxnError = TxnError::Refused(ErrorCode::PRODUCER_FENCED);
 
 struct World {
     coordinator: TxnCoordinator,
@@ -66,15 +66,15 @@ impl World {
     /// Does what the shard does for a request that cannot go on at once.
     fn ask<T>(
         &mut self,
-        work: impl Fn(&mut TxnCoordinator, &Env) -> Result<T, Declined>,
-    ) -> Result<T, Declined> {
+        work: impl Fn(&mut TxnCoordinator, &Env) -> Result<T, TxnError>,
+    ) -> Result<T, TxnError> {
         loop {
             let before = self.coordinator.by_id.clone();
             match self.run(&work) {
-                Err(Declined::Ending) => self.deliver(),
-                Err(Declined::NeedsProducerId) => {
+                Err(TxnError::Ending) => self.deliver(),
+                Err(TxnError::NeedsProducerId) => {
                     self.next_id += 1;
-                    self.coordinator.supply(self.next_id);
+                    self.coordinator.set_next_producer_id(self.next_id);
                 }
                 outcome => {
                     assert!(outcome.is_ok() || self.coordinator.by_id == before);
@@ -99,7 +99,7 @@ impl World {
         self.run(TxnCoordinator::resume);
     }
 
-    fn init(&mut self, id: &str, was: Option<ProducerEpoch>) -> Result<ProducerEpoch, Declined> {
+    fn init(&mut self, id: &str, was: Option<ProducerEpoch>) -> Result<ProducerEpoch, TxnError> {
         self.ask(|it, env| it.init(env, id, TIMEOUT_MS, was))
     }
 
@@ -107,18 +107,18 @@ impl World {
         &mut self,
         producer: ProducerEpoch,
         index: i32,
-    ) -> Result<VerificationToken, Declined> {
+    ) -> Result<VerificationToken, TxnError> {
         let asked = AddPartitionsToTxn {
             producer,
             partitions: Partitions::from_iter([("topic", index)]),
-            only_checks: false,
+            verify_only: false,
             raises_epochs: true,
             metadata_version: 1,
         };
         self.ask(|it, env| it.add_partitions(env, ID, &asked))
     }
 
-    fn end(&mut self, producer: ProducerEpoch, commits: bool) -> Result<ProducerEpoch, Declined> {
+    fn end(&mut self, producer: ProducerEpoch, commits: bool) -> Result<ProducerEpoch, TxnError> {
         self.ask(|it, env| it.end_and_raise_epoch(env, ID, producer, commits))
     }
 }

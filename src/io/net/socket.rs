@@ -181,7 +181,7 @@ impl Socket {
 
     /// Everything after the handshake is encrypted. It has no time limit of its own.
     pub(crate) async fn start_tls(&mut self, mut session: Session) -> io::Result<()> {
-        while unless_blocked(session.shake_hands(&mut Wire(self)))?.is_none() {
+        while unless_blocked(session.handshake(&mut Wire(self)))?.is_none() {
             match session.wants_write() {
                 true => poll_fn(|cx| self.poll_writable(cx)).await,
                 false => self.readable().await,

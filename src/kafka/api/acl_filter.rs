@@ -3,7 +3,7 @@
 use super::invalid_request;
 use crate::auth::USER_PREFIX;
 use crate::auth::acl::{Acl, Kind, Operation, Pattern, Permission};
-use crate::controller::Refusal;
+use crate::controller::ApiError;
 use crate::shard::Shard;
 use crate::wire::ErrorCode;
 use crate::wire::messages::AclFilter;
@@ -14,17 +14,17 @@ const ANY: i8 = 1;
 const MATCH: i8 = 2;
 
 /// ACLs that nothing enforces would only look like protection.
-pub(super) fn check_enforced(shard: &Shard) -> Result<(), Refusal> {
+pub(super) fn check_enforced(shard: &Shard) -> Result<(), ApiError> {
     let message = "ACLs need a broker that runs with --auth sasl.";
     (shard.settings().needs_login.then_some(()))
-        .ok_or_else(|| Refusal::new(ErrorCode::SECURITY_DISABLED, message))
+        .ok_or_else(|| ApiError::new(ErrorCode::SECURITY_DISABLED, message))
 }
 
 fn fits<T: PartialEq>(code: i8, decode: fn(i8) -> Option<T>, value: T) -> bool {
     code == ANY || decode(code) == Some(value)
 }
 
-pub(super) fn matcher(filter: &AclFilter) -> Result<impl Fn(&Acl) -> bool, Refusal> {
+pub(super) fn matcher(filter: &AclFilter) -> Result<impl Fn(&Acl) -> bool, ApiError> {
     let (kind, pattern) = (filter.resource_type_filter, filter.pattern_type_filter);
     if [kind, pattern, filter.operation, filter.permission_type].contains(&UNKNOWN) {
         return Err(invalid_request("A filter has a field that is UNKNOWN."));

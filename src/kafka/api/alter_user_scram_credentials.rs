@@ -7,7 +7,7 @@ use super::error_of;
 use crate::auth::NAME_BYTES_MAX;
 use crate::auth::acl::EVERY;
 use crate::auth::scram::{Credential, Hash, ITERATIONS};
-use crate::controller::{Refusal, SecurityChange};
+use crate::controller::{ApiError, SecurityChange};
 use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
@@ -17,11 +17,11 @@ const SALT_BYTES_MAX: usize = 256;
 /// A mechanism, and its new credential unless it is deleted.
 type Asked = (i8, Option<ScramCredentialUpsertion>);
 
-fn unacceptable(message: &str) -> Refusal {
-    Refusal::new(ErrorCode::UNACCEPTABLE_CREDENTIAL, message)
+fn unacceptable(message: &str) -> ApiError {
+    ApiError::new(ErrorCode::UNACCEPTABLE_CREDENTIAL, message)
 }
 
-fn credential(hash: Hash, new: ScramCredentialUpsertion) -> Result<Credential, Refusal> {
+fn credential(hash: Hash, new: ScramCredentialUpsertion) -> Result<Credential, ApiError> {
     let iterations = u32::try_from(new.iterations)
         .ok()
         .filter(|it| ITERATIONS.contains(it));
@@ -41,7 +41,11 @@ fn credential(hash: Hash, new: ScramCredentialUpsertion) -> Result<Credential, R
     ))
 }
 
-fn change(context: &Context<'_>, user: &str, asked: Vec<Asked>) -> Result<SecurityChange, Refusal> {
+fn change(
+    context: &Context<'_>,
+    user: &str,
+    asked: Vec<Asked>,
+) -> Result<SecurityChange, ApiError> {
     if !(1..=NAME_BYTES_MAX).contains(&user.len())
         || user == EVERY
         || user.contains(char::is_control)
@@ -58,14 +62,14 @@ fn change(context: &Context<'_>, user: &str, asked: Vec<Asked>) -> Result<Securi
             ));
         }
         let hash = Hash::from_code(mechanism).ok_or_else(|| {
-            Refusal::new(
+            ApiError::new(
                 ErrorCode::UNSUPPORTED_SASL_MECHANISM,
                 "The SCRAM mechanism is unknown.",
             )
         })?;
         if (edits.insert(hash, new.map(|it| credential(hash, it)).transpose()?)).is_some() {
             let message = "A credential is listed twice.";
-            return Err(Refusal::new(ErrorCode::DUPLICATE_RESOURCE, message));
+            return Err(ApiError::new(ErrorCode::DUPLICATE_RESOURCE, message));
         }
     }
     Ok(SecurityChange::User(user.to_owned(), edits))

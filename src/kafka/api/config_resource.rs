@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::invalid_request;
 use crate::config::{Alteration, Edit};
 use crate::controller::check_topic_name;
-use crate::controller::{Change, Refusal};
+use crate::controller::{ApiError, Change};
 use crate::kafka::context::Context;
 use crate::shard::Shard;
 use crate::wire::messages::*;
@@ -19,7 +19,7 @@ pub(super) enum Resource {
 }
 
 impl Resource {
-    pub(super) fn find(shard: &Shard, kind: i8, name: &str) -> Result<Self, Refusal> {
+    pub(super) fn find(shard: &Shard, kind: i8, name: &str) -> Result<Self, ApiError> {
         let node_id = shard.settings().node_id;
         match kind {
             TOPIC_RESOURCE => check_topic_name(name).map(|()| Self::Topic(name.to_owned())),
@@ -48,7 +48,7 @@ pub(super) fn valued(
     value.map(edit).ok_or("has a null value")
 }
 
-fn alteration(requested: Requested, replaces_all: bool) -> Result<Alteration, Refusal> {
+fn alteration(requested: Requested, replaces_all: bool) -> Result<Alteration, ApiError> {
     let mut edits = BTreeMap::new();
     for (key, edit) in requested.edits {
         let fault = match edit {
@@ -123,8 +123,8 @@ pub(super) async fn alter(
     responses
 }
 
-fn note(response: &mut AlterConfigsResourceResponse, refusal: Option<Refusal>) {
-    if let Some(Refusal { code, message }) = refusal {
+fn note(response: &mut AlterConfigsResourceResponse, refusal: Option<ApiError>) {
+    if let Some(ApiError { code, message }) = refusal {
         (response.error_code, response.error_message) = (code, Some(message));
     }
 }

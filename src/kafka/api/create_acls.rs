@@ -6,7 +6,7 @@ use super::acl_filter::check_enforced;
 use super::{error_of, invalid_request};
 use crate::auth::acl::{Acl, CLUSTER_NAME, EVERY, Grant, Kind, Operation, Pattern, Permission};
 use crate::auth::{NAME_BYTES_MAX, USER_PREFIX};
-use crate::controller::{Refusal, SecurityChange};
+use crate::controller::{ApiError, SecurityChange};
 use crate::kafka::context::Context;
 use crate::wire::messages::*;
 
@@ -45,7 +45,7 @@ pub(in crate::kafka) async fn handle(
     request: CreateAclsRequest,
     _: i16,
 ) -> CreateAclsResponse {
-    let change = |asked| -> Result<_, Refusal> {
+    let change = |asked| -> Result<_, ApiError> {
         check_enforced(context.shard)?;
         Ok(SecurityChange::AddAcl(
             parse(asked).map_err(invalid_request)?,

@@ -2,12 +2,12 @@
 
 use super::error_of;
 use super::topic_changes::{self, name_of};
-use crate::controller::{Change, NewTopic, Refusal, TopicKey};
+use crate::controller::{ApiError, Change, NewTopic, TopicKey};
 use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
 
-fn change(mut topic: CreatableTopic) -> Result<Change, Refusal> {
+fn change(mut topic: CreatableTopic) -> Result<Change, ApiError> {
     let partitions = Some(topic.num_partitions).filter(|count| *count != -1);
     let replication_factor = Some(topic.replication_factor).filter(|count| *count != -1);
     let mut assignment = None;
@@ -15,7 +15,7 @@ fn change(mut topic: CreatableTopic) -> Result<Change, Refusal> {
         if partitions.is_some() || replication_factor.is_some() {
             let message =
                 "With an assignment, the partition count and the replication factor must be -1.";
-            return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+            return Err(ApiError::new(ErrorCode::INVALID_REQUEST, message));
         }
         topic
             .assignments
@@ -24,7 +24,7 @@ fn change(mut topic: CreatableTopic) -> Result<Change, Refusal> {
             .zip(&topic.assignments)
             .all(|(index, assigned)| assigned.partition_index == index)
         {
-            return Err(Refusal::new(
+            return Err(ApiError::new(
                 ErrorCode::INVALID_REPLICA_ASSIGNMENT,
                 "Partitions must be numbered from 0, without gaps.",
             ));
@@ -43,7 +43,7 @@ fn change(mut topic: CreatableTopic) -> Result<Change, Refusal> {
             .into_iter()
             .map(|CreatableTopicConfig { name, value }| match value {
                 Some(value) => Ok((name, value)),
-                None => Err(Refusal::new(
+                None => Err(ApiError::new(
                     ErrorCode::INVALID_CONFIG,
                     format!("The setting {name:?} has no value."),
                 )),

@@ -1,7 +1,7 @@
 //! DeleteTopics v1-6. v6 allows naming a topic by id.
 
 use super::{error_of, topic_changes};
-use crate::controller::{Change, Refusal, TopicKey};
+use crate::controller::{ApiError, Change, TopicKey};
 use crate::kafka::context::Context;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Uuid};
@@ -27,7 +27,7 @@ pub(in crate::kafka) async fn handle(
         (
             key,
             change.ok_or_else(|| {
-                Refusal::new(
+                ApiError::new(
                     ErrorCode::INVALID_REQUEST,
                     "Give either a topic's name or its id.",
                 )

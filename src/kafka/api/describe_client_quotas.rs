@@ -2,7 +2,7 @@
 
 use super::{error_of, invalid_request};
 use crate::auth::quota::{Entity, Rates, Scope};
-use crate::controller::Refusal;
+use crate::controller::ApiError;
 use crate::kafka::context::Context;
 use crate::wire::messages::*;
 
@@ -35,7 +35,7 @@ fn matches(request: &DescribeClientQuotasRequest, entity: &Entity) -> bool {
         && (!request.strict || said.count() == request.components.len())
 }
 
-fn check(components: &[QuotaComponent]) -> Result<(), Refusal> {
+fn check(components: &[QuotaComponent]) -> Result<(), ApiError> {
     // Kafka's tool asks about `ip` too, which has no quotas here.
     let is_known = |it: &QuotaComponent| {
         [USER, CLIENT, "ip"].contains(&&it.entity_type[..])

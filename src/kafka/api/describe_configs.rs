@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::config_resource::Resource;
 use crate::config::Described;
-use crate::controller::Refusal;
+use crate::controller::ApiError;
 use crate::kafka::context::Context;
 use crate::shard::Shard;
 use crate::wire::messages::*;
@@ -13,14 +13,14 @@ use crate::wire::messages::*;
 fn settings_of(
     shard: &Shard,
     resource: &DescribeConfigsResource,
-) -> Result<Vec<Described>, Refusal> {
+) -> Result<Vec<Described>, ApiError> {
     let view = shard.view();
     let layers = view.image.layers(shard.settings());
     match Resource::find(shard, resource.resource_type, &resource.resource_name)? {
         Resource::Topic(name) => {
             let topic = &view
                 .named(&name)
-                .map_err(|code| Refusal::new(code, "The topic does not exist."))?
+                .map_err(|code| ApiError::new(code, "The topic does not exist."))?
                 .topic;
             Ok(layers.describe_topic(&topic.overrides, topic.replication_factor()))
         }

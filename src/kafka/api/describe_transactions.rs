@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::coordinator::txn::Declined;
+use crate::coordinator::txn::TxnError;
 use crate::kafka::context::Context;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
@@ -16,7 +16,7 @@ pub(in crate::kafka) async fn handle(
     // Repeats would let a small request ask for a huge reply.
     for transactional_id in BTreeSet::from_iter(request.transactional_ids) {
         let found = (context.shard).ask_transactions(&transactional_id, 0, |it, _, id| {
-            (it.describe(id)).ok_or(Declined::Refused(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND))
+            (it.describe(id)).ok_or(TxnError::Refused(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND))
         });
         let described = found
             .await

@@ -1,6 +1,6 @@
 //! FindCoordinator v0-6. v4 asks for many keys at once.
 
-use crate::controller::Refusal;
+use crate::controller::ApiError;
 use crate::kafka::context::Context;
 use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::wire::ErrorCode;
@@ -34,7 +34,7 @@ pub(in crate::kafka) async fn handle(
 }
 
 async fn find(context: &Context<'_>, key_type: i8, key: String) -> Coordinator {
-    let unavailable = |message| Refusal::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, message);
+    let unavailable = |message| ApiError::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, message);
     let node = match key_type {
         GROUP => context.shard.find_coordinator(OFFSETS_TOPIC, &key).await,
         TRANSACTION => {

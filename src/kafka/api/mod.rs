@@ -63,7 +63,7 @@ pub(super) mod unregister_broker;
 mod voter_change;
 pub(super) mod write_txn_markers;
 
-use crate::controller::Refusal;
+use crate::controller::ApiError;
 use crate::controller::check_topic_name;
 use crate::wire::ErrorCode;
 
@@ -82,7 +82,7 @@ fn for_client(code: ErrorCode, knows_storage_error: bool) -> ErrorCode {
     }
 }
 
-fn error_of<T>(outcome: &Result<T, Refusal>) -> (ErrorCode, Option<String>) {
+fn error_of<T>(outcome: &Result<T, ApiError>) -> (ErrorCode, Option<String>) {
     let refusal = outcome.as_ref().err();
     (refusal.map(|it| (it.code, Some(it.message.clone())))).unwrap_or_default()
 }
@@ -92,6 +92,6 @@ fn bounded_name(name: &str) -> String {
     check_topic_name(name).map_or(String::new(), |()| name.to_owned())
 }
 
-fn invalid_request(message: impl Into<String>) -> Refusal {
-    Refusal::new(ErrorCode::INVALID_REQUEST, message)
+fn invalid_request(message: impl Into<String>) -> ApiError {
+    ApiError::new(ErrorCode::INVALID_REQUEST, message)
 }

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::controller::{Change, Refusal, TopicKey};
+use crate::controller::{ApiError, Change, TopicKey};
 use crate::kafka::context::Context;
 use crate::metadata::Topic;
 use crate::wire::ErrorCode;
 
-pub(super) type Outcome = Result<Arc<Topic>, Refusal>;
+pub(super) type Outcome = Result<Arc<Topic>, ApiError>;
 
 /// One outcome for each distinct topic, in order. A topic that is listed twice is refused.
 pub(super) async fn apply(
     context: &Context<'_>,
-    requested: Vec<(TopicKey, Result<Change, Refusal>)>,
+    requested: Vec<(TopicKey, Result<Change, ApiError>)>,
     validate_only: bool,
 ) -> Vec<(TopicKey, Outcome)> {
     let mut times_listed = BTreeMap::new();
@@ -26,7 +26,7 @@ pub(super) async fn apply(
             Some(1) => checks.push((key, change.map(|change| changes.push(change)))),
             Some(_) => checks.push((
                 key,
-                Err(Refusal::new(
+                Err(ApiError::new(
                     ErrorCode::INVALID_REQUEST,
                     "The request lists this topic twice.",
                 )),

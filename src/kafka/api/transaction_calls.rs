@@ -11,12 +11,12 @@ pub(super) async fn add_partitions(
     transactional_id: &str,
     producer: ProducerEpoch,
     partitions: Partitions,
-    only_checks: bool,
+    verify_only: bool,
 ) -> Result<(), ErrorCode> {
     let asked = AddPartitionsToTxn {
         producer,
         partitions,
-        only_checks,
+        verify_only,
         raises_epochs: false,
         metadata_version: context.shard.view().image.version,
     };

@@ -1,6 +1,6 @@
 //! What AddRaftVoter and RemoveRaftVoter have in common.
 
-use crate::controller::Refusal;
+use crate::controller::ApiError;
 use crate::kafka::context::Context;
 use crate::wire::{ErrorCode, Uuid};
 
@@ -9,11 +9,11 @@ pub(super) async fn apply(
     cluster_id: Option<String>,
     (node, directory): (i32, Uuid),
     votes: bool,
-) -> Result<(), Refusal> {
+) -> Result<(), ApiError> {
     let shard = context.shard;
     if cluster_id.is_some_and(|id| id != shard.cluster_id()) {
         let message = format!("This is cluster {}.", shard.cluster_id());
-        return Err(Refusal::new(ErrorCode::INCONSISTENT_CLUSTER_ID, message));
+        return Err(ApiError::new(ErrorCode::INCONSISTENT_CLUSTER_ID, message));
     }
     let quorum = shard
         .with_member(0, async |it| it.describe_quorum().await)
@@ -33,5 +33,5 @@ pub(super) async fn apply(
         ),
         _ => return (shard.with_member(0, async move |it| it.set_voting(node, votes).await)).await,
     };
-    Err(Refusal::new(code, format!("Node {node} {fault}.")))
+    Err(ApiError::new(code, format!("Node {node} {fault}.")))
 }

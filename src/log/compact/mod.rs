@@ -47,8 +47,8 @@ pub(crate) struct Compaction {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CleanerLimits {
     /// The pause between slices of work while clients are active.
-    pub(crate) rest_while_busy: Duration,
-    pub(crate) key_map_bytes: usize,
+    pub(crate) pause_while_busy: Duration,
+    pub(crate) offset_map_bytes: usize,
     pub(crate) decompressed_bytes_max: usize,
     pub(crate) bytes_per_second: Option<u64>,
 }
@@ -233,7 +233,7 @@ impl CleanerPass<'_> {
                 .bytes_per_second
                 .map(|rate| Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64));
             let busy_pause = if self.log_manager.is_busy() {
-                self.config.limits.rest_while_busy
+                self.config.limits.pause_while_busy
             } else {
                 Duration::ZERO
             };

@@ -42,7 +42,7 @@ pub(super) struct OffsetMap {
 
 impl OffsetMap {
     pub(super) fn new(config: &Compaction, dirty: Range<i64>, now_ms: i64) -> Self {
-        let keys_max = (config.limits.key_map_bytes / BYTES_PER_KEY).max(1);
+        let keys_max = (config.limits.offset_map_bytes / BYTES_PER_KEY).max(1);
         // Sized at once, since growing a large table would stall the shard.
         let capacity = keys_max.min((dirty.end - dirty.start).max(0) as usize);
         Self {

@@ -99,8 +99,8 @@ mod tests {
         end_offset: 0,
         tombstones_end: i64::MAX,
         limits: CleanerLimits {
-            rest_while_busy: std::time::Duration::from_millis(1),
-            key_map_bytes: 0,
+            pause_while_busy: std::time::Duration::from_millis(1),
+            offset_map_bytes: 0,
             decompressed_bytes_max: 0,
             bytes_per_second: None,
         },

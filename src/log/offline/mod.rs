@@ -14,7 +14,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 pub(crate) use segment::{Visitor, read_segment};
-pub(crate) use walk::{Observed, Verdict};
+pub(crate) use walk::{LogReport, Observed};
 
 use self::segment::Patches;
 use super::checkpoint::Checkpoint;
@@ -43,7 +43,7 @@ pub(crate) struct StoredLog {
 }
 
 #[derive(Default)]
-pub(crate) struct Survey {
+pub(crate) struct DataDirScan {
     journal_ends: JournalEnds,
     /// By topic and partition.
     pub(crate) logs: Vec<StoredLog>,
@@ -81,7 +81,7 @@ pub(crate) fn segments_in(dir: &Path) -> io::Result<BTreeMap<i64, PathBuf>> {
     Ok(names_in(dir)?.into_iter().filter_map(segment).collect())
 }
 
-impl Survey {
+impl DataDirScan {
     /// Surveys every log. Without a list from the metadata, the directories' manifests are trusted.
     pub(crate) fn of_all(
         data_dir: &Path,

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::{Survey, with_path};
+use super::{DataDirScan, with_path};
 use crate::log::layout;
 use crate::log::segment::scan::{Damage, Next, check};
 use crate::wire::batch::BatchHeader;
@@ -172,7 +172,7 @@ pub(crate) fn read_segment(path: &Path, visit: &mut Visitor<'_>) -> io::Result<O
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let base_offset = layout::base_offset(&name, ".log");
     let dir = Path::new(".").join(path.parent().unwrap_or(path));
-    let survey = base_offset.map_or(Ok(None), |_| Survey::of_one(&dir))?;
+    let survey = base_offset.map_or(Ok(None), |_| DataDirScan::of_one(&dir))?;
     let mut logs = survey.iter().flat_map(|it| &it.logs);
     let patches = logs.find_map(|log| log.patches.get(&base_offset?));
     let mut file = SegmentFile::open(path.to_owned(), patches)?;

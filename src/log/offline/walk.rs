@@ -21,7 +21,7 @@ pub(crate) struct Observed {
 }
 
 #[derive(Default)]
-pub(crate) struct Verdict {
+pub(crate) struct LogReport {
     pub(crate) start_offset: i64,
     /// Where the valid batches end.
     pub(crate) next_offset: i64,
@@ -83,11 +83,11 @@ impl StoredLog {
         &self,
         read_snapshot: fn(&[u8]) -> Result<Observed, Malformed>,
         visit: &mut Visitor<'_>,
-    ) -> io::Result<Verdict> {
-        let mut report = Verdict {
+    ) -> io::Result<LogReport> {
+        let mut report = LogReport {
             start_offset: self.start_offset(),
             next_offset: self.start_offset(),
-            ..Verdict::default()
+            ..LogReport::default()
         };
         let damage = match (self.fault).map_or_else(|| read_snapshot(&self.manifest.observed), Err)
         {
@@ -124,7 +124,7 @@ impl StoredLog {
     fn scan(
         &self,
         epochs: Vec<(i32, i64)>,
-        report: &mut Verdict,
+        report: &mut LogReport,
         visit: &mut Visitor<'_>,
     ) -> io::Result<Option<Damage>> {
         let (segments, files) = (&self.manifest.segments, self.files()?);
@@ -195,7 +195,7 @@ impl StoredLog {
         Ok(None)
     }
 
-    fn check_index(&self, base_offset: i64, report: &mut Verdict) -> io::Result<()> {
+    fn check_index(&self, base_offset: i64, report: &mut LogReport) -> io::Result<()> {
         let file = layout::index(&self.dir, base_offset);
         if !index::is_intact(&read_if_there(&file)?.unwrap_or_default()) {
             let note = format!("{file:?} has damaged entries, which the broker finds again");

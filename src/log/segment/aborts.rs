@@ -17,14 +17,14 @@ use crate::wire::batch::BatchHeader;
 pub(in crate::log) const MAGIC: [u8; 4] = *b"RMab";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Aborted {
+pub(crate) struct AbortedTxn {
     pub(crate) producer_id: i64,
     pub(crate) first_offset: i64,
     pub(crate) marker_offset: i64,
 }
 
 codec! {
-    struct Aborted { producer_id, first_offset, marker_offset }
+    struct AbortedTxn { producer_id, first_offset, marker_offset }
 }
 
 /// Gives the aborted transactions that overlap some offsets, as [`AbortedSet`] has them.
@@ -33,10 +33,10 @@ pub(crate) type FindAborted<'a> =
 
 /// Sorted by producer and then by offset.
 #[derive(Default)]
-pub(crate) struct AbortedSet(Vec<Aborted>);
+pub(crate) struct AbortedSet(Vec<AbortedTxn>);
 
-impl From<Vec<Aborted>> for AbortedSet {
-    fn from(mut list: Vec<Aborted>) -> Self {
+impl From<Vec<AbortedTxn>> for AbortedSet {
+    fn from(mut list: Vec<AbortedTxn>) -> Self {
         list.sort_unstable_by_key(|it| (it.producer_id, it.marker_offset));
         Self(list)
     }
@@ -48,7 +48,7 @@ impl AbortedSet {
     }
 
     /// The transaction that this batch's records belong to, if it is one of these.
-    pub(crate) fn owner_of(&self, header: &BatchHeader) -> Option<Aborted> {
+    pub(crate) fn owner_of(&self, header: &BatchHeader) -> Option<AbortedTxn> {
         let (producer, offset) = (header.producer_id, header.base_offset);
         let next =
             (self.0).partition_point(|it| (it.producer_id, it.marker_offset) < (producer, offset));
@@ -59,7 +59,9 @@ impl AbortedSet {
     }
 }
 
-pub(in crate::log) fn decode(file: Option<Vec<u8>>) -> Result<Vec<Aborted>, encoding::Malformed> {
+pub(in crate::log) fn decode(
+    file: Option<Vec<u8>>,
+) -> Result<Vec<AbortedTxn>, encoding::Malformed> {
     let bytes = file.ok_or(encoding::Malformed("the file is missing"))?;
     Vec::get(&mut encoding::unseal(&mut &bytes[..], MAGIC)?)
 }
@@ -69,7 +71,7 @@ impl LogManager {
         &self,
         log: &Log,
         name: i64,
-        list: &Vec<Aborted>,
+        list: &Vec<AbortedTxn>,
     ) -> Result<(), LogError> {
         let _permit = log.maintenance.take(1).await;
         self.check_writable(log)?;
@@ -84,7 +86,7 @@ impl LogManager {
         log: &Log,
         name: i64,
         is_needed: impl FnOnce() -> bool,
-    ) -> Result<Vec<Aborted>, LogError> {
+    ) -> Result<Vec<AbortedTxn>, LogError> {
         let file = layout::aborts(&log.dir, name);
         let read = self.host.get(file.clone()).await;
         log.check_online()?;

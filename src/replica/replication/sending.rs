@@ -114,7 +114,7 @@ impl Replica {
     }
 
     /// Makes a replica from a peer's deferred queue due at once.
-    pub(crate) fn hurry(&self, node: i32) {
+    pub(crate) fn flush_deferred(&self, node: i32) {
         self.with_follower(node, |follower, _| {
             follower.is_deferred = false;
             follower.wake(self.state.id);

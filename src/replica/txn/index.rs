@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use crate::codec::codec;
-use crate::log::Aborted;
+use crate::log::AbortedTxn;
 use crate::wire::batch::{BatchHeader, Marker};
 
 /// This many aborted transactions leave memory together, for a file.
@@ -16,7 +16,7 @@ const ABORTS_PER_FILE: usize = if cfg!(test) { 4 } else { 1024 };
 
 struct Ended {
     /// The transaction's offsets, whether it committed or aborted.
-    span: Aborted,
+    span: AbortedTxn,
     commits: bool,
 }
 
@@ -34,7 +34,7 @@ pub(in crate::replica) struct Transactions {
     /// Not yet settled. This and the next two fields are in marker order.
     ended: VecDeque<Ended>,
     filed: Vec<Filed>,
-    aborted: Vec<Aborted>,
+    aborted: Vec<AbortedTxn>,
     /// The first offsets of the transactions in `open` and `ended`.
     unstable: BTreeSet<i64>,
     /// The offset after the last settled marker.
@@ -53,11 +53,14 @@ impl Transactions {
     pub(in crate::replica) fn note(&mut self, header: &BatchHeader, marker: Option<Marker>) {
         let (producer_id, offset) = (header.producer_id, header.base_offset);
         if let Some(Marker { commits, .. }) = marker {
-            let ended = self.open.remove(&producer_id).map(|first_offset| Aborted {
-                producer_id,
-                first_offset,
-                marker_offset: offset,
-            });
+            let ended = self
+                .open
+                .remove(&producer_id)
+                .map(|first_offset| AbortedTxn {
+                    producer_id,
+                    first_offset,
+                    marker_offset: offset,
+                });
             self.ended.extend(ended.map(|span| Ended { span, commits }));
         // Compaction may leave the header of a batch whose marker it removes.
         } else if header.record_count > 0 && !header.is_control() {
@@ -123,7 +126,10 @@ impl Transactions {
     }
 
     /// The aborted transactions in memory that overlap `offsets`, and the files with any others.
-    pub(in crate::replica) fn aborted_in(&self, offsets: &Range<i64>) -> (Vec<Aborted>, Vec<i64>) {
+    pub(in crate::replica) fn aborted_in(
+        &self,
+        offsets: &Range<i64>,
+    ) -> (Vec<AbortedTxn>, Vec<i64>) {
         let passed = (self.filed).partition_point(|it| it.last_marker_offset < offsets.start);
         let files = (self.filed[passed..].iter()).filter(|it| it.first_offset < offsets.end);
         (
@@ -133,11 +139,11 @@ impl Transactions {
     }
 
     /// What the next file should hold, if one is due.
-    pub(in crate::replica) fn to_file(&self) -> Option<&[Aborted]> {
+    pub(in crate::replica) fn to_file(&self) -> Option<&[AbortedTxn]> {
         self.aborted.get(..ABORTS_PER_FILE)
     }
 
-    pub(in crate::replica) fn note_filed(&mut self, list: &[Aborted]) {
+    pub(in crate::replica) fn note_filed(&mut self, list: &[AbortedTxn]) {
         // Some may have been forgotten while the file was written.
         if let Some(last) = list.last().filter(|_| self.aborted.starts_with(list)) {
             let firsts = self.aborted.drain(..list.len()).map(|it| it.first_offset);
@@ -152,9 +158,9 @@ impl Transactions {
 
 /// `list` is in the order of the markers.
 pub(in crate::replica) fn overlapping(
-    list: &[Aborted],
+    list: &[AbortedTxn],
     offsets: &Range<i64>,
-) -> impl Iterator<Item = Aborted> {
+) -> impl Iterator<Item = AbortedTxn> {
     let passed = list.partition_point(|it| it.marker_offset < offsets.start);
     (list[passed..].iter().copied()).filter(|it| it.first_offset < offsets.end)
 }

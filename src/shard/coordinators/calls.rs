@@ -4,7 +4,7 @@
 use std::rc::Rc;
 
 use super::Coordinators;
-use crate::controller::{Change, NewTopic, Refusal};
+use crate::controller::{ApiError, Change, NewTopic};
 use crate::coordinator::{Env, Responder, StateMachine, partition_of};
 use crate::replica::Replica;
 use crate::shard::{Answer, Route, Shard};
@@ -29,7 +29,7 @@ impl Shard {
         self: &Rc<Self>,
         topic: &str,
         key: &str,
-    ) -> Result<i32, Refusal> {
+    ) -> Result<i32, ApiError> {
         if self.view().named(topic).is_err() {
             let create = Change::Create(NewTopic {
                 name: topic.to_owned(),
@@ -40,12 +40,12 @@ impl Shard {
             {
                 let message = format!("Cannot create {topic}: {}", refusal.message);
                 tracing::warn!("{message}");
-                return Err(Refusal::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, message));
+                return Err(ApiError::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, message));
             }
         }
         let leader = self.coordinator_of(topic, key).map(|(_, leader)| leader);
         (leader.filter(|node| self.is_listed(*node)))
-            .ok_or_else(|| Refusal::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, "Ask again."))
+            .ok_or_else(|| ApiError::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, "Ask again."))
     }
 
     /// The partition of `topic` that holds `key`, and its leader.

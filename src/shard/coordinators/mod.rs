@@ -89,7 +89,7 @@ impl Coordinators {
                 .flat_map(|it| it.owned_by(self.replicas.shard()))
             {
                 if let Ok(replica) = self.replicas.get(id)
-                    && let Some(epoch) = replica.leads_in()
+                    && let Some(epoch) = replica.leader_epoch_if_leader()
                 {
                     // A replica leads before its shard has the image that elected it, and the last
                     // coordinator may have known of topics that an older image lacks.
@@ -128,7 +128,7 @@ impl Coordinators {
         id: LogId,
     ) -> Result<Rc<CoordinatorSlice<M>>, ErrorCode> {
         let replica = self.replicas.get(id).ok();
-        (replica.and_then(|it| it.leads_in())).ok_or(ErrorCode::NOT_COORDINATOR)?;
+        (replica.and_then(|it| it.leader_epoch_if_leader())).ok_or(ErrorCode::NOT_COORDINATOR)?;
         let find = || self.runtime::<M>().slice(id.partition);
         // The caller's shard may have heard of the topic before this one.
         let started = || {

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 
 use super::Coordinators;
 use super::txn_rpc::{self, TxnRpc};
-use crate::coordinator::txn::{AddPartitionsToTxn, Declined, Filter, Partitions, TxnCoordinator};
+use crate::coordinator::txn::{AddPartitionsToTxn, Filter, Partitions, TxnCoordinator, TxnError};
 use crate::coordinator::{Env, StateMachine};
 use crate::io::{now, timeout};
 use crate::log::LogId;
@@ -25,18 +25,18 @@ async fn run<T: 'static>(
     owner: &Coordinators,
     (partition, id): (LogId, String),
     deadline: Instant,
-    work: impl Fn(&mut TxnCoordinator, &Env, &str) -> Result<T, Declined>,
+    work: impl Fn(&mut TxnCoordinator, &Env, &str) -> Result<T, TxnError>,
 ) -> Result<T, ErrorCode> {
     loop {
         let slice = owner.loaded_slice::<TxnCoordinator>(partition)?;
         let (reply, answer) = oneshot::channel();
         let mut is_answered = false;
         slice.change(|coordinator, env| match work(coordinator, env, &id) {
-            Err(Declined::Ending)
+            Err(TxnError::Ending)
                 if now() < deadline
                     && let Some(waiting) = coordinator.waiting_for(&id) =>
             {
-                waiting.push(Box::new(|| _ = reply.send(Err(Declined::Ending))));
+                waiting.push(Box::new(|| _ = reply.send(Err(TxnError::Ending))));
             }
             outcome => {
                 is_answered = true;
@@ -49,11 +49,11 @@ async fn run<T: 'static>(
         }
         match answer.await.or(Err(ErrorCode::NOT_COORDINATOR))? {
             Ok(value) => return Ok(value),
-            Err(Declined::Refused(code)) => return Err(code),
-            Err(Declined::Ending) => return Err(ErrorCode::CONCURRENT_TRANSACTIONS),
-            Err(Declined::NeedsProducerId) => {
+            Err(TxnError::Refused(code)) => return Err(code),
+            Err(TxnError::Ending) => return Err(ErrorCode::CONCURRENT_TRANSACTIONS),
+            Err(TxnError::NeedsProducerId) => {
                 let spare = owner.producer_ids.next().await?;
-                slice.change(|coordinator, _| coordinator.supply(spare));
+                slice.change(|coordinator, _| coordinator.set_next_producer_id(spare));
             }
         }
     }
@@ -66,7 +66,7 @@ impl Shard {
         self: &Rc<Self>,
         transactional_id: &str,
         bytes: usize,
-        work: impl Fn(&mut TxnCoordinator, &Env, &str) -> Result<T, Declined> + Send + 'static,
+        work: impl Fn(&mut TxnCoordinator, &Env, &str) -> Result<T, TxnError> + Send + 'static,
     ) -> Result<T, ErrorCode> {
         if transactional_id.is_empty() {
             return Err(ErrorCode::INVALID_REQUEST);
@@ -119,7 +119,7 @@ impl Shard {
             let asked = AddPartitionsToTxn {
                 producer,
                 partitions: Partitions::from_iter(named),
-                only_checks: !adds_partitions,
+                verify_only: !adds_partitions,
                 raises_epochs: adds_partitions,
                 metadata_version: view.image.version,
             };

@@ -17,7 +17,7 @@ use futures_util::future::{join_all, select_all};
 use super::mesh::{ByShard, Message};
 use super::{Answer, Route, Shard, ShardId};
 use crate::io::{Permit, race};
-use crate::log::{Aborted, Records};
+use crate::log::{AbortedTxn, Records};
 use crate::replica::Isolation;
 use crate::wire::ErrorCode;
 
@@ -60,7 +60,7 @@ pub(crate) struct Fetched {
     pub(crate) preferred_read_replica: Option<i32>,
     pub(crate) records: Records,
     /// Under [`Isolation::Committed`], the transactions among `records` that the client must skip.
-    pub(crate) aborted: Vec<Aborted>,
+    pub(crate) aborted: Vec<AbortedTxn>,
     /// If `records` has more: an upper bound on what a read would give.
     pub(super) available: usize,
 }

@@ -32,7 +32,7 @@ impl ReplicaManager {
                 != broker_epoch;
         }
         if has_changed {
-            self.for_each(Replica::reconsider);
+            self.for_each(Replica::on_liveness_change);
         }
     }
 
@@ -47,7 +47,7 @@ impl ReplicaManager {
                         id,
                         topic.topic.is_internal(),
                     ));
-                    replica.assign(registration);
+                    replica.apply_registration(registration);
                 }
             }
         }

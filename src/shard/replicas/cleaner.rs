@@ -65,8 +65,8 @@ impl ReplicaManager {
     async fn compact_periodically(self: Rc<Self>) {
         let (settings, node) = (&self.node.settings, &self.node);
         let limits = CleanerLimits {
-            rest_while_busy: settings.cleaner_rest,
-            key_map_bytes: node.limits.key_map_bytes,
+            pause_while_busy: settings.cleaner_rest,
+            offset_map_bytes: node.limits.offset_map_bytes,
             decompressed_bytes_max: node.limits.decompressed_bytes,
             bytes_per_second: settings
                 .cleaner_bytes_per_second

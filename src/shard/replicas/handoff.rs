@@ -34,7 +34,7 @@ impl ReplicaManager {
     pub(crate) async fn prepare_handoff(&self, id: LogId) -> Option<()> {
         if let Ok(replica) = self.get(id) {
             timeout(10 * PAUSE_MAX, replica.sync()).await?.ok()?;
-            until(|| is_unshared(&replica) && !replica.is_in_doubt()).await?;
+            until(|| is_unshared(&replica) && !replica.awaits_controller()).await?;
         }
         Some(())
     }
@@ -45,7 +45,7 @@ impl ReplicaManager {
         let is_free = || is_unshared(&replica) && !self.waiting_appends.has_any_for(id);
         until(is_free).await?;
         timeout(PAUSE_MAX, replica.sync()).await?.ok()?;
-        until(|| is_free() && replica.is_at_rest()).await?;
+        until(|| is_free() && replica.is_idle()).await?;
         // A task of its own, since a manifest must not be abandoned while it is being replaced.
         let ((saved, outcome), saver) = (oneshot::channel(), replica.clone());
         spawn(async move { _ = saved.send(saver.save().await) });

@@ -13,7 +13,7 @@ impl ReplicaManager {
         let replicas = self.replicas.borrow();
         for replica in replicas.values() {
             offline += usize::from(!replica.is_writable());
-            if let Some((missing, is_refusing)) = replica.shortfall() {
+            if let Some((missing, is_refusing)) = replica.under_replication() {
                 led += 1;
                 under_replicated += usize::from(missing > 0);
                 under_min_isr += usize::from(is_refusing);
@@ -48,7 +48,7 @@ impl ReplicaManager {
             (!topic.is_internal()).then(|| ReplicaSample {
                 topic: topic.name.clone(),
                 partition: id.partition,
-                leads: replica.leads_in().is_some(),
+                leads: replica.leader_epoch_if_leader().is_some(),
                 end_offset: replica.next_offset(),
             })
         });

@@ -130,10 +130,13 @@ impl ReplicaManager {
     }
 
     /// What the replicas want of the controller, such as a smaller or larger ISR.
-    pub(crate) fn reports(&self) -> Vec<(LogId, AlterPartition)> {
+    pub(crate) fn alter_partitions(&self) -> Vec<(LogId, AlterPartition)> {
         let mut reports = Vec::new();
-        self.context.reporting.borrow_mut().retain(|id| {
-            let report = self.get(*id).ok().and_then(|it| it.report());
+        self.context.alter_partition_ids.borrow_mut().retain(|id| {
+            let report = self
+                .get(*id)
+                .ok()
+                .and_then(|it| it.pending_alter_partition());
             report.map(|report| reports.push((*id, report))).is_some()
         });
         reports

@@ -48,7 +48,7 @@ impl Replication {
     pub(crate) fn start(shard: &Rc<Shard>) {
         spawn(tick_periodically(shard.clone()));
         spawn(receiver::collect_acks(shard.clone()));
-        spawn(announce_reports(shard.clone()));
+        spawn(announce_alter_partitions(shard.clone()));
     }
 
     /// Connects to the nodes that a new view adds.
@@ -89,12 +89,12 @@ async fn tick_periodically(shard: Rc<Shard>) {
 }
 
 /// Has the next heartbeat go at once when a replica wants something of the controller.
-async fn announce_reports(shard: Rc<Shard>) {
+async fn announce_alter_partitions(shard: Rc<Shard>) {
     let context = shard.replicas.context();
     loop {
         context
-            .reported
-            .until(|| context.has_new_report.take())
+            .alter_partition_due
+            .until(|| context.has_new_alter_partition.take())
             .await;
         let wake = |member: &Rc<ClusterMember>| member.wake();
         shard.mesh.tell(ShardId::FIRST, 0, wake).await;

@@ -82,7 +82,7 @@ impl ReplicationSender {
 
     fn set_silent(&self, shard: &Rc<Shard>, is_silent: bool) {
         if self.peer_queue.is_silent.replace(is_silent) != is_silent {
-            shard.reconsider();
+            shard.on_liveness_change();
         }
     }
 
@@ -173,7 +173,11 @@ impl ReplicationSender {
     fn gather(&self, shard: &Shard) -> Vec<OutboundBatch> {
         let (node, mut batches, mut bytes) = (self.peer_queue.node, Vec::new(), 0);
         while let Some(id) = self.peer_queue.deferred.pop() {
-            shard.replicas.get(id).iter().for_each(|it| it.hurry(node));
+            shard
+                .replicas
+                .get(id)
+                .iter()
+                .for_each(|it| it.flush_deferred(node));
         }
         while bytes < MESSAGE_BYTES
             && batches.len() < ITEMS_MAX

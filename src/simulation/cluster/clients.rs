@@ -172,7 +172,10 @@ pub(super) async fn produce(world: Rc<World>, history: Rc<History>) {
                     .partition(history.id)
                     .map(|it| it.leader_epoch);
                 let is_gap = outcome == Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
-                    && leader.replica(history.id).and_then(|it| it.leads_in()) == newest;
+                    && leader
+                        .replica(history.id)
+                        .and_then(|it| it.leader_epoch_if_leader())
+                        == newest;
                 assert!(
                     !is_gap || history.is_waived.get(),
                     "{LOSS}: its producer is out of order"

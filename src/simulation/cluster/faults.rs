@@ -9,7 +9,7 @@ use super::machine::{Machine, State};
 use super::{NODE_TIMEOUT, World};
 use crate::io::sim::SimHost;
 use crate::io::{race, sleep};
-use crate::log::superblock::CURE;
+use crate::log::superblock::RECOVERY_ADVICE;
 use crate::metadata::OFFSETS_TOPIC;
 
 /// The faults that a test can ask for.
@@ -190,7 +190,7 @@ pub(super) async fn restart_the_stopped(world: &World) {
 fn follow_error_advice(machine: &Machine, cause: &str) {
     tracing::info!(node = machine.id, cause, "a node has exited with an error");
     assert!(machine.has_disk_fault.get(), "node {}: {cause}", machine.id);
-    if cause.ends_with(CURE) {
+    if cause.ends_with(RECOVERY_ADVICE) {
         machine.host.wipe();
     } else {
         let may_pass = ["Start the node again", "is already running"];

@@ -110,7 +110,7 @@ impl Machine {
         let shards = [1, 1, 2, 3][world.pick(0..4)];
         let limits = Limits {
             log_options: options(|range| world.pick(range)),
-            key_map_bytes: 4096,
+            offset_map_bytes: 4096,
             ..Limits::new(&settings, shards * SHARD_BYTES_MIN, shards, 1024)
         };
         let authenticator = crate::auth::Authenticator::load(&settings).unwrap();

@@ -13,7 +13,7 @@ use super::machine::Machine;
 use super::transactors::{Address, ask};
 use super::{NODE_TIMEOUT, World};
 use crate::io::{sleep, timeout};
-use crate::log::{Aborted, LogId, Records};
+use crate::log::{AbortedTxn, LogId, Records};
 use crate::metadata::OFFSETS_TOPIC;
 use crate::replica::Isolation;
 use crate::shard::{FetchLimits, Shard};
@@ -55,7 +55,7 @@ pub(super) struct Outcomes {
 }
 
 /// The records that a client would hand to its application, with their offsets.
-fn delivered(records: &Records, aborted: &[Aborted]) -> Vec<(i64, Written)> {
+fn delivered(records: &Records, aborted: &[AbortedTxn]) -> Vec<(i64, Written)> {
     let (bytes, mut aborted) = (records.to_vec(), aborted.iter().peekable());
     let (mut rest, mut skipped, mut found) = (&bytes[..], BTreeSet::new(), Vec::new());
     while !rest.is_empty() {

@@ -12,7 +12,7 @@ use super::history::LOSS;
 use super::outcomes::ALL_ENDED;
 use super::{METADATA_LOSS, Plan, plan, rollback, run};
 use crate::io::sim::LostSync;
-use crate::log::superblock::CURE;
+use crate::log::superblock::RECOVERY_ADVICE;
 use crate::planted::{Bug, PLANTED};
 
 const SEEDS_MAX: u64 = 1000;
@@ -64,7 +64,7 @@ planted! {
     trusting_one_disk_after_a_crash: TrustOneDisk, after(Fault::DiskFault(DiskFault::FlipInLastWrite)), [LOSS];
     trusting_an_old_directory: TrustOldCopy, after(Fault::DiskFault(DiskFault::OldDirectory)), [LOSS];
     voting_before_hearing_the_others: VoteAtOnce, after(Fault::DiskFault(DiskFault::OldDirectory)), ANY_LOSS;
-    accepting_any_incarnation: ObeyAnyIncarnation, after(Fault::DiskFault(DiskFault::CopyOfCluster)), ANY_LOSS;
+    accepting_any_incarnation: AcceptAnyIncarnation, after(Fault::DiskFault(DiskFault::CopyOfCluster)), ANY_LOSS;
     trusting_an_old_file: TrustOldFile, alone(DiskFault::OldFile), ANY_LOSS;
     doing_without_a_missing_file: TrustOldFile, alone(DiskFault::MissingFile), ANY_LOSS;
     leading_without_the_volume: LeadWithoutData, alone(DiskFault::Unmount), [LOSS];
@@ -92,5 +92,5 @@ fn skipping_the_journals_syncs() {
         lost_sync: Some(LostSync::File("journal")),
         ..Plan::default()
     };
-    assert_noticed(None, &[LOSS, CURE], |seed| _ = run(seed, plan));
+    assert_noticed(None, &[LOSS, RECOVERY_ADVICE], |seed| _ = run(seed, plan));
 }

@@ -203,7 +203,7 @@ impl Transactor {
             let asked = AddPartitionsToTxn {
                 producer,
                 partitions: Partitions::from_iter([(topic, index)]),
-                only_checks: false,
+                verify_only: false,
                 raises_epochs: false,
                 metadata_version,
             };

@@ -5,7 +5,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::json;
 
 use super::runner::{Cli, column, log};
-use crate::support::{PATIENCE, Setup, unique_name, wait_until};
+use crate::support::{Setup, TIMEOUT, unique_name, wait_until};
 
 /// Leaves a transaction open, with one record in it.
 fn begin(cli: &Cli, id: &str, topic: &str, value: &str) -> BaseProducer {
@@ -14,12 +14,12 @@ fn begin(cli: &Cli, id: &str, topic: &str, value: &str) -> BaseProducer {
         .set("transactional.id", id)
         .set("retry.backoff.ms", "5");
     let producer: BaseProducer = config.create().unwrap();
-    (producer.client().fetch_metadata(Some(topic), PATIENCE)).unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    (producer.client().fetch_metadata(Some(topic), TIMEOUT)).unwrap();
+    producer.init_transactions(TIMEOUT).unwrap();
     producer.begin_transaction().unwrap();
     let record = BaseRecord::<(), _>::to(topic).payload(value);
     producer.send(record).map_err(|(error, _)| error).unwrap();
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
     producer
 }
 
@@ -31,7 +31,7 @@ fn an_open_transaction_holds_readers_up_until_it_is_aborted() {
     let until_it_reads =
         |text: &str| wait_until("the markers are written", || cli.text(&consume) == text);
     cli.run(&abort).fails(1, "does not exist");
-    (begin(&cli, &id, &topic, "committed").commit_transaction(PATIENCE)).unwrap();
+    (begin(&cli, &id, &topic, "committed").commit_transaction(TIMEOUT)).unwrap();
     until_it_reads("committed\n");
     cli.run(&abort).fails(1, "no transaction to abort");
     assert!(cli.text("txn list").contains(&id) && !cli.text("txn list --open").contains(&id));
@@ -48,7 +48,7 @@ fn an_open_transaction_holds_readers_up_until_it_is_aborted() {
     );
     cli.text(&abort);
     until_it_reads("committed\nplain\n");
-    assert!(zombie.commit_transaction(PATIENCE).is_err());
+    assert!(zombie.commit_transaction(TIMEOUT).is_err());
     let all = cli.text(&format!("{consume} --read-uncommitted"));
     assert_eq!(all, "committed\naborted\nplain\n");
 }
@@ -80,7 +80,7 @@ fn a_dump_shows_the_markers() {
     let broker = setup.start();
     let (topic, cli) = (broker.connect().create_topic(1, &[]), Cli(broker.kafka));
     let _aborted = begin(&cli, "id", &topic.name, "a");
-    (begin(&cli, "id", &topic.name, "b").commit_transaction(PATIENCE)).unwrap();
+    (begin(&cli, "id", &topic.name, "b").commit_transaction(TIMEOUT)).unwrap();
     cli.text(&format!("consume {} -n 1", topic.name));
     broker.stop();
     let batches = log("dump --json", &setup.partition_dir(&topic, 0)).ok();

@@ -1,4 +1,4 @@
-//! The HTTP and text doors.
+//! The HTTP and text protocols.
 
 mod cluster;
 mod monitoring;

@@ -6,7 +6,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{PATIENCE, Process, Setup};
+use crate::support::{Process, Setup, TIMEOUT};
 
 const DASHBOARD: &str = include_str!("../../../docs/deploy/dashboard.json");
 const ALERTS: &str = include_str!("../../../docs/deploy/alerts.yml");
@@ -54,7 +54,7 @@ fn a_supervisor_hears_of_readiness_and_reads_json_logs() {
     let path = format!("ringmill-test-{}", std::process::id());
     let address = SocketAddr::from_abstract_name(&path).unwrap();
     let supervisor = UnixDatagram::bind_addr(&address).unwrap();
-    supervisor.set_read_timeout(Some(PATIENCE)).unwrap();
+    supervisor.set_read_timeout(Some(TIMEOUT)).unwrap();
     let heard = || {
         let mut message = [0; 64];
         let len = supervisor.recv(&mut message).unwrap();

@@ -6,7 +6,7 @@ use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
-use crate::support::{PATIENCE, Target, Topic};
+use crate::support::{TIMEOUT, Target, Topic};
 
 const PARTITIONS: i32 = Target::SHARDS as i32;
 const RECORDS_PER_PARTITION: i64 = 300;
@@ -37,7 +37,7 @@ fn produce(config: &ClientConfig, topic: &Topic, codec: &str) {
             producer.send(record).map_err(|(error, _)| error).unwrap();
         }
     }
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
 }
 
 fn consume(config: &ClientConfig, topic: &Topic, codec: &str) {
@@ -57,7 +57,7 @@ fn consume(config: &ClientConfig, topic: &Topic, codec: &str) {
 
     let mut next = [0; PARTITIONS as usize];
     while next != [RECORDS_PER_PARTITION; PARTITIONS as usize] {
-        let message = consumer.poll(PATIENCE).expect("a record arrives").unwrap();
+        let message = consumer.poll(TIMEOUT).expect("a record arrives").unwrap();
         let (partition, offset) = (message.partition(), message.offset());
         assert_eq!(offset, next[partition as usize]);
         assert_eq!(message.key(), Some(offset.to_string().as_bytes()));

@@ -25,14 +25,14 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::{MIB, PATIENCE, Topic};
+use super::{MIB, TIMEOUT, Topic};
 
 pub const TOPIC_RESOURCE: i8 = 2;
 pub const BROKER_RESOURCE: i8 = 4;
 /// The last version at which Produce and Fetch name a topic instead of giving its id.
 pub const BY_NAME: i16 = 12;
 
-const TIMEOUT_MS: i32 = PATIENCE.as_millis() as i32;
+const TIMEOUT_MS: i32 = TIMEOUT.as_millis() as i32;
 const CONSUMER: i32 = -1;
 
 pub fn text(text: &str) -> StrBytes {

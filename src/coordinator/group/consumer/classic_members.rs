@@ -18,7 +18,7 @@ use crate::coordinator::group::partitions::{Partitions, by_name, from_names};
 use crate::metadata::Image;
 use crate::wire::embedded::{self, Assignment, Subscription};
 use crate::wire::messages::*;
-use crate::wire::stored::{ClassicTerms, MemberValue};
+use crate::wire::stored::{ClassicMemberMetadata, MemberValue};
 use crate::wire::{ErrorCode, Versioned};
 
 /// The subscription in a member's preferred protocol, with its topics sorted.
@@ -34,7 +34,7 @@ pub(in crate::coordinator::group) fn subscription_of(
 
 /// Encodes the assignment in the version of the member's own subscription.
 pub(in crate::coordinator::group) fn assignment_for(
-    classic_metadata: &ClassicTerms,
+    classic_metadata: &ClassicMemberMetadata,
     partitions: &Partitions,
     image: &Image,
 ) -> Bytes {
@@ -90,7 +90,7 @@ impl ConsumerGroup {
             client_host: client.host,
             topic_names: subscription.topics,
             rebalance_timeout_ms: request.rebalance_timeout_ms,
-            classic: Some(ClassicTerms {
+            classic: Some(ClassicMemberMetadata {
                 session_timeout_ms: request.session_timeout_ms,
                 protocols: request.protocols,
             }),

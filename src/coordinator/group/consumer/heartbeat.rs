@@ -2,7 +2,7 @@
 
 use super::{Assignor, ConsumerGroup};
 use crate::config::Settings;
-use crate::controller::Refusal;
+use crate::controller::ApiError;
 use crate::coordinator::group::assignment::CurrentAssignment;
 use crate::coordinator::group::context::{Client, OperationContext};
 use crate::coordinator::group::partitions::{Partitions, by_topic, from_topics};
@@ -26,7 +26,7 @@ pub(in crate::coordinator::group) fn check_heartbeat(
     request: &Request,
     version: i16,
     settings: &Settings,
-) -> Result<(), Refusal> {
+) -> Result<(), ApiError> {
     let is_blank = |text: &Option<String>| text.as_ref().is_some_and(|it| it.trim().is_empty());
     let is_joining = request.member_epoch == JOIN_GROUP_EPOCH;
     let names = request.subscribed_topic_names.as_ref();
@@ -69,20 +69,23 @@ pub(in crate::coordinator::group) fn check_heartbeat(
         ),
     ];
     if let Some((_, message)) = checks.into_iter().find(|(has_failed, _)| *has_failed) {
-        return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+        return Err(ApiError::new(ErrorCode::INVALID_REQUEST, message));
     }
     if (request.server_assignor.as_ref()).is_some_and(|name| Assignor::named(name).is_none()) {
         let message = "The assignors are uniform and range.";
-        return Err(Refusal::new(ErrorCode::UNSUPPORTED_ASSIGNOR, message));
+        return Err(ApiError::new(ErrorCode::UNSUPPORTED_ASSIGNOR, message));
     }
     if let Some(Err(error)) = (request.subscribed_topic_regex.as_deref()).map(Pattern::new) {
         let message = format!("SubscribedTopicRegex is not a valid regular expression: {error}.");
-        return Err(Refusal::new(ErrorCode::INVALID_REGULAR_EXPRESSION, message));
+        return Err(ApiError::new(
+            ErrorCode::INVALID_REGULAR_EXPRESSION,
+            message,
+        ));
     }
     Ok(())
 }
 
-fn refusal_for(code: ErrorCode) -> Refusal {
+fn refusal_for(code: ErrorCode) -> ApiError {
     let message = match code {
         ErrorCode::UNKNOWN_MEMBER_ID => "The member is not in the group.",
         ErrorCode::FENCED_INSTANCE_ID => "Another member has this instance id now.",
@@ -93,7 +96,7 @@ fn refusal_for(code: ErrorCode) -> Refusal {
         }
         _ => "The member's epoch is out of date. It must give up its partitions and join again.",
     };
-    Refusal::new(code, message)
+    ApiError::new(code, message)
 }
 
 /// A null field means that the value is unchanged.
@@ -127,7 +130,7 @@ impl ConsumerGroup {
         context: &mut OperationContext,
         mut request: Request,
         client: Client,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Response, ApiError> {
         if request.member_id.is_empty() {
             request.member_id = context.env.new_member_id(&client.id);
         }
