@@ -43,11 +43,17 @@ fn imports_point_down() {
             let code = text.split("\nmod tests {").next().unwrap().lines();
             let code = code.filter(|line| !line.trim_start().starts_with("//"));
             for path in code.flat_map(|line| line.split("crate::").skip(1)) {
-                let target = path
-                    .split(|it: char| !it.is_ascii_lowercase())
-                    .next()
-                    .unwrap();
-                if target != "planted" && rank(target).is_none_or(|it| it < own) {
+                let is_upward = |item: &str| {
+                    let target = item
+                        .trim()
+                        .split(|it: char| !it.is_ascii_lowercase())
+                        .next();
+                    target != Some("planted") && target.and_then(rank).is_none_or(|it| it < own)
+                };
+                let items = path
+                    .strip_prefix('{')
+                    .map_or(vec![path], |it| it.split(',').collect());
+                if items.into_iter().any(is_upward) {
                     upward.push(format!("{}: crate::{path}", file.display()));
                 }
             }

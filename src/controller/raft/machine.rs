@@ -45,6 +45,7 @@ impl Applied {
         self.state.borrow().meta.last_log_id.is_some_and(|last| {
             (entry.index == last.index && entry != last)
                 || (entry.index < last.index && entry.leader_id > last.leader_id)
+                || (entry.index > last.index && entry.leader_id < last.leader_id)
         })
     }
 
