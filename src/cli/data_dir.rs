@@ -13,6 +13,7 @@ use crate::metadata::Image;
 use crate::replica::{PartitionRegistration, read_snapshot};
 use crate::server::data_dir::{FENCE_WAIT_MAX, LOCK_FILE, owner_of};
 use crate::wire::batch::BatchHeader;
+use crate::wire::{BrokerId, LeaderEpoch};
 
 /// Keeps a broker out until the returned files are dropped. A backup may lack the lock file.
 pub(super) fn lock_shared(dir: &Path) -> Outcome<[Option<File>; 2]> {
@@ -35,7 +36,7 @@ pub(super) fn lock_shared(dir: &Path) -> Outcome<[Option<File>; 2]> {
 }
 
 /// The id of the node that owns the directory.
-pub(super) fn node_of(dir: &Path) -> Outcome<i32> {
+pub(super) fn node_of(dir: &Path) -> Outcome<BrokerId> {
     let Some(format) = read_if_there(&dir.join(layout::FORMAT_FILE))? else {
         let why = format!("{dir:?} is not a ringmill data directory: it has no `format` file");
         return Err(Failure::Other(why));
@@ -48,7 +49,7 @@ pub(super) fn node_of(dir: &Path) -> Outcome<i32> {
 /// batches can have, or `None` to omit the partition.
 pub(super) fn listed(
     image: &Image,
-    epoch_max: impl Fn(&PartitionRegistration) -> Option<i32>,
+    epoch_max: impl Fn(&PartitionRegistration) -> Option<LeaderEpoch>,
 ) -> BTreeMap<String, Listed> {
     let entry = |(id, registration): (LogId, _)| {
         let name = layout::partition_dir_name(&image.topics[&id.topic].name, id.partition);

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 
 use self::encoding::Malformed;
-use crate::wire::{ErrorCode, Uuid};
+use crate::wire::{BrokerId, ErrorCode, LeaderEpoch, Offset, ProducerId, Uuid};
 
 pub(crate) trait Codec: Sized {
     fn put(&self, out: &mut Vec<u8>);
@@ -67,45 +67,50 @@ impl Tags {
 }
 
 /// Implements [`Codec`] for `struct Name { a, b }` and `enum Name { 1 => A, 2 => B(x), 3 => C { y } }`.
-/// A struct may go on with `tags { 1 => c }` or `trailer { 1 => c }`.
+/// A struct may go on with `tags { 1 => c }` or `trailer { 1 => c }`. A field `a as MinusOne` is
+/// encoded by [`MinusOne`].
 macro_rules! codec {
     () => {};
-    (struct $Name:ty { $($field:ident),* $(,)? } tags $tags:tt $($rest:tt)*) => {
-        $crate::codec::codec!(@tagged $Name, [$crate::codec::TAGGED], { $($field),* } $tags);
+    (@put $value:expr, $out:ident) => { $crate::codec::Codec::put($value, $out) };
+    (@put $value:expr, $out:ident, $Trait:ident) => { $crate::codec::$Trait::put($value, $out) };
+    (@get $input:ident) => { $crate::codec::Codec::get($input)? };
+    (@get $input:ident, $Trait:ident) => { $crate::codec::$Trait::get($input)? };
+    (struct $Name:ty { $($field:ident $(as $Trait:ident)?),* $(,)? } tags $tags:tt $($rest:tt)*) => {
+        $crate::codec::codec!(@tagged $Name, [$crate::codec::TAGGED], { $($field $(as $Trait)?),* } $tags);
         $crate::codec::codec!($($rest)*);
     };
     (struct $Name:ty { $($field:ident),* $(,)? } trailer $tags:tt $($rest:tt)*) => {
         $crate::codec::codec!(@tagged $Name, [], { $($field),* } $tags);
         $crate::codec::codec!($($rest)*);
     };
-    (@tagged $Name:ty, $mark:expr, { $($field:ident),* } { $($tag:literal => $tagged:ident),* $(,)? }) => {
+    (@tagged $Name:ty, $mark:expr, { $($field:ident $(as $Trait:ident)?),* } { $($tag:literal => $tagged:ident),* $(,)? }) => {
         impl $crate::codec::Codec for $Name {
             fn put(&self, out: &mut Vec<u8>) {
                 let mut tags = $crate::codec::Tags::default();
                 $(tags.set($tag, &self.$tagged);)*
                 tags.put(out, &$mark, |out| {
-                    $($crate::codec::Codec::put(&self.$field, out);)*
+                    $($crate::codec::codec!(@put &self.$field, out $(, $Trait)?);)*
                 });
             }
 
             fn get(input: &mut &[u8]) -> std::result::Result<Self, $crate::codec::encoding::Malformed> {
                 let mark: &[u8] = &$mark;
                 let is_marked = input.strip_prefix(mark).inspect(|rest| *input = rest).is_some();
-                $(let $field = $crate::codec::Codec::get(input)?;)*
+                $(let $field = $crate::codec::codec!(@get input $(, $Trait)?);)*
                 let has_tagged_fields = if mark.is_empty() { !input.is_empty() } else { is_marked };
                 let tags = $crate::codec::Tags::get_if(has_tagged_fields, input)?;
                 Ok(Self { $($field,)* $($tagged: tags.value($tag)?),* })
             }
         }
     };
-    (struct $Name:ty { $($field:tt),* $(,)? } $($rest:tt)*) => {
+    (struct $Name:ty { $($field:tt $(as $Trait:ident)?),* $(,)? } $($rest:tt)*) => {
         impl $crate::codec::Codec for $Name {
             fn put(&self, out: &mut Vec<u8>) {
-                $($crate::codec::Codec::put(&self.$field, out);)*
+                $($crate::codec::codec!(@put &self.$field, out $(, $Trait)?);)*
             }
 
             fn get(input: &mut &[u8]) -> std::result::Result<Self, $crate::codec::encoding::Malformed> {
-                Ok(Self { $($field: $crate::codec::Codec::get(input)?),* })
+                Ok(Self { $($field: $crate::codec::codec!(@get input $(, $Trait)?)),* })
             }
         }
         $crate::codec::codec!($($rest)*);
@@ -160,6 +165,30 @@ numbers!(i16: try_get_i16, i32: try_get_i32, i64: try_get_i64);
 codec! {
     struct ErrorCode { 0 }
 }
+
+/// Encodes an optional number as Kafka does: the number alone, or -1 for none.
+pub(crate) trait MinusOne: Sized {
+    fn put(&self, out: &mut Vec<u8>);
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed>;
+}
+
+macro_rules! typed_numbers {
+    ($($Number:ident),*) => {$(
+        codec! { struct $Number { 0 } }
+
+        impl MinusOne for Option<$Number> {
+            fn put(&self, out: &mut Vec<u8>) {
+                Codec::put(&$Number::to_wire(*self), out);
+            }
+
+            fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+                Codec::get(input).map($Number::from_wire)
+            }
+        }
+    )*};
+}
+
+typed_numbers!(Offset, LeaderEpoch, BrokerId, ProducerId);
 
 impl Codec for bool {
     fn put(&self, out: &mut Vec<u8>) {

@@ -16,6 +16,7 @@ use super::lists::{Hosts, ReplicaList, Seeds, Throttled, Users};
 use super::size::{GIB, KIB, MIB, Size};
 use super::table::{Key, settings};
 use super::time::{micros, millis, minutes, seconds};
+use crate::wire::BrokerId;
 use crate::wire::batch::Compression;
 
 const INT_MAX: i64 = i32::MAX as i64;
@@ -132,7 +133,7 @@ settings! {
         /// With `auto`, a quarter of the machine's memory, at most 1GiB a shard.
         memory: Option<usize> = "memory", Or("auto", Size(32 * MIB, i64::MAX)), "auto";
         /// This broker's id.
-        node_id: i32 = "node.id", Integer(0, INT_MAX), "1";
+        node_id: BrokerId = "node.id", Integer(0, INT_MAX), "1";
         /// Where the other nodes of a cluster connect. With `off`, the node runs standalone.
         cluster_listen: Option<HostPort> = "cluster.listen", Or("off", Address::Local), "off";
         /// The address advertised to other nodes. With `auto`, it is `cluster.listen`, or this

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::address::Address;
 use super::format::{Format, list_items};
 use super::{HostPort, Kind};
+use crate::wire::BrokerId;
 
 const SEEDS_MAX: usize = 9;
 
@@ -97,10 +98,10 @@ pub enum Throttled {
 }
 
 impl Throttled {
-    pub(crate) fn covers(&self, partition: i32, node: i32) -> bool {
+    pub(crate) fn covers(&self, partition: i32, node: BrokerId) -> bool {
         match self {
             Self::All => true,
-            Self::Replicas(replicas) => replicas.contains(&(partition, node)),
+            Self::Replicas(replicas) => replicas.contains(&(partition, node.0)),
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::config::{Alteration, Edit, HostPort, Overrides};
 use crate::log::LogId;
 use crate::metadata::{Broker, MetadataVersion};
 use crate::replica::AlterPartition;
-use crate::wire::{ErrorCode, Uuid};
+use crate::wire::{BrokerId, ErrorCode, ProducerId, Uuid};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ApiError {
@@ -65,7 +65,7 @@ pub(super) struct RegistrationRequest {
     pub(super) stopped_cleanly: bool,
     /// From the broker's own copy of the metadata, which may have entries that other disks have
     /// lost.
-    pub(super) next_producer_id: i64,
+    pub(super) next_producer_id: ProducerId,
     /// The directory was copied without a clean stop, so its logs may be short whatever its broker
     /// epoch.
     pub(super) is_copy_of_running: bool,
@@ -82,7 +82,7 @@ pub(super) enum Stage {
 /// Each heartbeat carries the full state, so only the one with the highest `count` matters.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Heartbeat {
-    pub(super) node: i32,
+    pub(super) node: BrokerId,
     pub(super) broker_epoch: u64,
     pub(super) count: u64,
     pub(super) stage: Stage,
@@ -104,7 +104,7 @@ pub(super) enum Admin {
     },
     /// Nothing, or a refusal.
     AlterDefaults {
-        broker: Option<i32>,
+        broker: Option<BrokerId>,
         alteration: Alteration,
         validate_only: bool,
     },
@@ -123,9 +123,9 @@ pub(super) enum Admin {
     /// A [`Quorum`].
     DescribeQuorum,
     /// Whether it is done, or a refusal. The caller asks until it is.
-    SetVoting { node: i32, votes: bool },
+    SetVoting { node: BrokerId, votes: bool },
     /// As for `SetVoting`.
-    Unregister(i32),
+    Unregister(BrokerId),
     /// For each, nothing or a refusal.
     ChangeSecurity {
         changes: Vec<SecurityChange>,
@@ -148,7 +148,7 @@ pub(crate) struct NewTopic {
     pub(crate) partitions: Option<i32>,
     pub(crate) replication_factor: Option<i16>,
     /// Each partition's replicas, in place of the two above.
-    pub(crate) assignment: Option<Vec<Vec<i32>>>,
+    pub(crate) assignment: Option<Vec<Vec<BrokerId>>>,
     pub(crate) overrides: Overrides,
 }
 
@@ -166,7 +166,7 @@ pub(crate) enum Change {
     Grow {
         name: String,
         partitions: i32,
-        assignment: Option<Vec<Vec<i32>>>,
+        assignment: Option<Vec<Vec<BrokerId>>>,
     },
     Configure {
         name: String,
@@ -178,11 +178,11 @@ pub(crate) struct ReassignmentRequest {
     pub(crate) topic: String,
     pub(crate) partition: i32,
     /// `None` cancels the reassignment in progress.
-    pub(crate) replicas: Option<Vec<i32>>,
+    pub(crate) replicas: Option<Vec<BrokerId>>,
 }
 
 pub(crate) struct Quorum {
-    pub(crate) leader: i32,
+    pub(crate) leader: BrokerId,
     pub(crate) term: u64,
     /// The number of committed entries.
     pub(crate) committed: u64,
@@ -190,7 +190,7 @@ pub(crate) struct Quorum {
 }
 
 pub(crate) struct QuorumMember {
-    pub(crate) node: i32,
+    pub(crate) node: BrokerId,
     pub(crate) directory: Uuid,
     pub(crate) address: Option<HostPort>,
     pub(crate) votes: bool,

@@ -14,8 +14,8 @@ use crate::log::LogId;
 use crate::metadata::INTERNAL_TOPICS;
 use crate::metadata::record::Record;
 use crate::metadata::{Broker, Image, MetadataVersion, Topic};
-use crate::replica::{NO_LEADER, PartitionRegistration};
-use crate::wire::Uuid;
+use crate::replica::PartitionRegistration;
+use crate::wire::{BrokerId, LeaderEpoch, ProducerId, Uuid};
 
 /// The old cluster may have kept running without this directory, and its clients may come here.
 const LEADER_EPOCHS_SKIPPED: i32 = 1000;
@@ -39,18 +39,18 @@ pub(crate) struct FoundLog {
 /// The highest numbers in the logs' batches.
 #[derive(Default)]
 pub(crate) struct Highest {
-    leader_epochs: BTreeMap<LogId, i32>,
-    producer_id: i64,
+    leader_epochs: BTreeMap<LogId, LeaderEpoch>,
+    producer_id: ProducerId,
 }
 
 impl Highest {
-    pub(crate) fn note_leader_epoch(&mut self, id: LogId, epoch: i32) {
+    pub(crate) fn note_leader_epoch(&mut self, id: LogId, epoch: LeaderEpoch) {
         let highest = self.leader_epochs.entry(id).or_default();
         *highest = epoch.max(*highest);
     }
 
-    pub(crate) fn note_producer_id(&mut self, id: i64) {
-        if id <= PRODUCER_ID_ISSUED_MAX {
+    pub(crate) fn note_producer_id(&mut self, id: ProducerId) {
+        if id.0 <= PRODUCER_ID_ISSUED_MAX {
             self.producer_id = self.producer_id.max(id);
         }
     }
@@ -128,7 +128,7 @@ fn settings_for(name: &str, logs: &[&FoundLog]) -> Overrides {
 /// every partition, and is registered in `broker_epoch`.
 pub(crate) fn bootstrap_cluster(
     mut image: Image,
-    (node, broker_epoch): (i32, u64),
+    (node, broker_epoch): (BrokerId, u64),
     highest: &Highest,
     writes: u64,
 ) -> (Uuid, Vec<u8>) {
@@ -146,7 +146,7 @@ pub(crate) fn bootstrap_cluster(
         .saturating_add(VERSIONS_SKIPPED);
     image.metadata_version = MetadataVersion::LATEST;
     image.next_producer_id =
-        (image.next_producer_id.max(highest.producer_id)).saturating_add(PRODUCER_IDS_SKIPPED);
+        (image.next_producer_id.max(highest.producer_id)).after(PRODUCER_IDS_SKIPPED);
     (image.brokers, image.removed) = ([(node, broker)].into(), BTreeMap::new());
     image
         .defaults
@@ -157,11 +157,14 @@ pub(crate) fn bootstrap_cluster(
                 topic: topic.id,
                 partition,
             };
-            let last = highest.leader_epochs.get(&id).copied().unwrap_or(0);
-            let leader_epoch =
-                (registration.leader_epoch.max(last)).saturating_add(LEADER_EPOCHS_SKIPPED);
+            let last = highest
+                .leader_epochs
+                .get(&id)
+                .copied()
+                .unwrap_or(LeaderEpoch(0));
+            let leader_epoch = (registration.leader_epoch.max(last)).after(LEADER_EPOCHS_SKIPPED);
             *registration = PartitionRegistration {
-                leader: NO_LEADER,
+                leader: None,
                 leader_epoch,
                 elr: vec![node],
                 unclean_epoch: leader_epoch,

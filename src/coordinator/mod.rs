@@ -22,8 +22,8 @@ use crate::config::Settings;
 use crate::io::Budget;
 use crate::metadata::Image;
 use crate::metrics::Gauge;
-use crate::wire::DecodeError;
 use crate::wire::batch::{BatchError, Unpacked};
+use crate::wire::{DecodeError, LeaderEpoch};
 
 /// The partition that holds a group or a transactional id, as Kafka and its tools compute it.
 pub(crate) fn partition_of(key: &str, partitions: usize) -> i32 {
@@ -68,7 +68,7 @@ pub(crate) trait StateMachine: Sized + 'static {
     type Effect;
 
     /// All coordinators of this kind on one shard share `budget`.
-    fn new(budget: Rc<Budget>, leader_epoch: i32) -> Self;
+    fn new(budget: Rc<Budget>, leader_epoch: LeaderEpoch) -> Self;
     /// How often [`StateMachine::expire`] is called.
     fn expiry_interval(settings: &Settings) -> Duration;
     /// Each value is added to those of the shard's other coordinators.

@@ -15,6 +15,7 @@ use crate::log::LogManager;
 use crate::metadata::Image;
 use crate::metrics::Sample;
 use crate::replica::Replica;
+use crate::wire::LeaderEpoch;
 
 /// What the coordinators use of their shard.
 pub(crate) struct CoordinatorContext {
@@ -104,7 +105,7 @@ pub(crate) trait AnyRuntime: Any {
     /// Stops the slices whose replicas no longer lead in their epochs.
     fn stop_deposed(&self);
     /// Does nothing if the partition has a slice.
-    fn start(&self, partition: i32, leader_epoch: i32, replica: Rc<Replica>);
+    fn start(&self, partition: i32, leader_epoch: LeaderEpoch, replica: Rc<Replica>);
     fn stop_all(&self);
     fn forget_deleted_topics(&self);
     fn add_gauges(&self, sample: &mut Sample);
@@ -120,7 +121,7 @@ impl<M: StateMachine> AnyRuntime for CoordinatorRuntime<M> {
         (slices.extract_if(.., |_, slice| !slice.is_current())).for_each(|(_, slice)| slice.stop());
     }
 
-    fn start(&self, partition: i32, leader_epoch: i32, replica: Rc<Replica>) {
+    fn start(&self, partition: i32, leader_epoch: LeaderEpoch, replica: Rc<Replica>) {
         let start =
             || CoordinatorSlice::start(self.shared.clone(), partition, leader_epoch, replica);
         self.by_partition

@@ -16,8 +16,8 @@ use super::{Env, StateMachine, Unreadable};
 use crate::config::Timing;
 use crate::io::{Event, now, now_ms, sleep, spawn, timeout, yield_now};
 use crate::replica::{Acks, Isolation, Replica};
-use crate::wire::ErrorCode;
 use crate::wire::batch::{Batch, Unpacked};
+use crate::wire::{ErrorCode, LeaderEpoch, Offset};
 
 const READ_BYTES: usize = 256 << 10;
 /// The default of Kafka's `offsets.commit.timeout.ms`.
@@ -28,13 +28,13 @@ enum Failure {
     #[error("its log gives {0}")]
     Log(ErrorCode),
     #[error("the batch at offset {0} is unreadable: {1}")]
-    Batch(i64, Unreadable),
+    Batch(Offset, Unreadable),
 }
 
 pub(crate) struct CoordinatorSlice<M: StateMachine> {
     shared: Rc<Shared<M>>,
     partition: i32,
-    leader_epoch: i32,
+    leader_epoch: LeaderEpoch,
     pub(crate) replica: Rc<Replica>,
     /// The error is what requests get meanwhile.
     state: RefCell<Result<M, ErrorCode>>,
@@ -47,11 +47,11 @@ impl<M: StateMachine> CoordinatorSlice<M> {
     pub(super) fn start(
         shared: Rc<Shared<M>>,
         partition: i32,
-        leader_epoch: i32,
+        leader_epoch: LeaderEpoch,
         replica: Rc<Replica>,
     ) -> Rc<Self> {
         // The first client of a new cluster should not have to ask twice.
-        let state = match replica.next_offset() == 0 && replica.is_writable() {
+        let state = match replica.next_offset() == Offset::ZERO && replica.is_writable() {
             true => Ok(M::new(shared.memory.clone(), leader_epoch)),
             false => Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
         };
@@ -209,12 +209,12 @@ impl<M: StateMachine> CoordinatorSlice<M> {
         outcome
     }
 
-    async fn until_committed(&self, offset: i64) -> Result<(), ErrorCode> {
+    async fn until_committed(&self, offset: Offset) -> Result<(), ErrorCode> {
         let acks = Acks::All(now() + COMMIT_WAIT_MAX);
         self.replica.until_committed(offset, acks).await
     }
 
-    async fn append(&self, bytes: Bytes) -> Result<i64, ErrorCode> {
+    async fn append(&self, bytes: Bytes) -> Result<Offset, ErrorCode> {
         self.shared
             .context
             .log_manager
@@ -231,7 +231,7 @@ impl<M: StateMachine> CoordinatorSlice<M> {
 fn replay(
     state: &mut impl StateMachine,
     mut batches: &[u8],
-    mut offset: i64,
+    mut offset: Offset,
 ) -> Result<(), Failure> {
     while !batches.is_empty() {
         // A coordinator compresses nothing.

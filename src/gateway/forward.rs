@@ -14,6 +14,7 @@ use crate::codec::{Codec, codec};
 use crate::controller::peer::{MESSAGE_BYTES_MAX, Purpose};
 use crate::io::{Link, Part, Permit, now, race, spawn, timeout};
 use crate::shard::{ConnectionSlot, Shard};
+use crate::wire::BrokerId;
 use crate::{kafka, metrics};
 
 /// The server waits twice as long, so it never closes a connection that is about to be used.
@@ -65,7 +66,12 @@ async fn answer(
 }
 
 impl Gateway {
-    pub(super) async fn exchange(&self, node: i32, kind: Forwarded, body: Bytes) -> Result<Bytes> {
+    pub(super) async fn exchange(
+        &self,
+        node: BrokerId,
+        kind: Forwarded,
+        body: Bytes,
+    ) -> Result<Bytes> {
         if node == self.own_node() {
             let answered = answer(&self.shard, None, kind, body).await;
             let (parts, _memory) =
@@ -94,7 +100,7 @@ impl Gateway {
         Ok(reply)
     }
 
-    async fn connection_to(&self, node: i32) -> Result<PeerConnection> {
+    async fn connection_to(&self, node: BrokerId) -> Result<PeerConnection> {
         let unreachable = |why: String| {
             Error::new(
                 Kind::Unavailable,

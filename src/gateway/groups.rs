@@ -7,9 +7,9 @@ use futures_util::future::join_all;
 use super::{Error, Gateway, Kind, Result, only};
 use crate::admin::{self, ClassicMember, Offsets, Partition};
 use crate::kafka::local::LocalRequest;
-use crate::wire::ErrorCode;
 use crate::wire::described::Group;
 use crate::wire::messages::*;
+use crate::wire::{BrokerId, ErrorCode};
 
 impl Gateway {
     /// Returns the coordinator's node id, and its response.
@@ -18,7 +18,7 @@ impl Gateway {
         group: &str,
         version: i16,
         request: &R,
-    ) -> Result<(i32, R::Response)> {
+    ) -> Result<(BrokerId, R::Response)> {
         if !(1..=i16::MAX as usize).contains(&group.len()) {
             return Err(Error::invalid("a group's name has 1 to 32767 bytes"));
         }
@@ -31,14 +31,14 @@ impl Gateway {
             "find the group's coordinator".into()
         })?;
         Ok((
-            found.node_id,
-            self.call(found.node_id, version, request).await?,
+            BrokerId(found.node_id),
+            self.call(BrokerId(found.node_id), version, request).await?,
         ))
     }
 
     /// Every group with its coordinator, sorted by name.
-    pub(crate) async fn groups(&self) -> Result<Vec<(i32, ListedGroup)>> {
-        let list = async |node: i32| {
+    pub(crate) async fn groups(&self) -> Result<Vec<(BrokerId, ListedGroup)>> {
+        let list = async |node: BrokerId| {
             let reply = self.call(node, 5, &ListGroupsRequest::default()).await?;
             Error::check(reply.error_code, None, || {
                 format!("list the groups of node {node}")
@@ -82,7 +82,7 @@ impl Gateway {
         Error::check(found.error_code, found.error_message.clone(), || {
             "describe the group".into()
         })?;
-        Ok(Group::of_consumers(found, coordinator))
+        Ok(Group::of_consumers(found, coordinator.0))
     }
 
     async fn classic_group(&self, name: &str) -> Result<Group> {
@@ -95,7 +95,7 @@ impl Gateway {
         Error::check(found.error_code, found.error_message.clone(), || {
             "describe the group".into()
         })?;
-        Ok(Group::of_classic(found, coordinator))
+        Ok(Group::of_classic(found, coordinator.0))
     }
 
     pub(crate) async fn committed(&self, group: &str) -> Result<Offsets> {

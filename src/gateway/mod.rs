@@ -25,7 +25,7 @@ use crate::io::{now, sleep};
 use crate::kafka::Access;
 use crate::kafka::local::{self, LocalRequest};
 use crate::shard::Shard;
-use crate::wire::{Output, Request, decode_response, encode_request};
+use crate::wire::{BrokerId, Output, Request, decode_response, encode_request};
 
 const CLIENT_ID: &str = "ringmill-gateway";
 /// A leader failover takes less than this many times `node.timeout.ms`.
@@ -38,7 +38,7 @@ pub(crate) struct Gateway {
     pub(crate) shard: Rc<Shard>,
     pub(crate) principal: RefCell<Rc<Principal>>,
     /// Idle connections to other nodes, by node id.
-    peers: RefCell<BTreeMap<i32, PeerConnection>>,
+    peers: RefCell<BTreeMap<BrokerId, PeerConnection>>,
 }
 
 impl Gateway {
@@ -64,14 +64,14 @@ impl Gateway {
         Error::check(code, None, || format!("describe {} {name}", kind.name()))
     }
 
-    fn own_node(&self) -> i32 {
+    fn own_node(&self) -> BrokerId {
         self.shard.settings().node_id
     }
 
     /// Each call site fixes its `version`, since another node may run another release.
     async fn call<R: LocalRequest>(
         &self,
-        node: i32,
+        node: BrokerId,
         version: i16,
         request: &R,
     ) -> Result<R::Response> {
@@ -89,7 +89,7 @@ impl Gateway {
     /// size to the quota.
     async fn call_encoded<R: Request>(
         &self,
-        node: i32,
+        node: BrokerId,
         version: i16,
         request: &R,
     ) -> Result<R::Response> {
@@ -110,7 +110,7 @@ impl Gateway {
     }
 
     /// The metrics of a node's shards, as JSON.
-    pub(crate) async fn activity(&self, node: i32) -> Result<Bytes> {
+    pub(crate) async fn activity(&self, node: BrokerId) -> Result<Bytes> {
         if !self.shard.view().image.brokers.contains_key(&node) {
             return Err(Error::new(
                 Kind::Missing,

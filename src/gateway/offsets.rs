@@ -7,8 +7,8 @@ use futures_util::future::join_all;
 use super::{Error, Gateway, Kind, Result};
 use crate::admin::{self, Offsets, Partition};
 use crate::io::timeout;
-use crate::wire::ErrorCode;
 use crate::wire::messages::*;
+use crate::wire::{BrokerId, ErrorCode};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Bounds {
@@ -36,7 +36,7 @@ impl Gateway {
                 by_leader.entry(node).or_default().push(partition);
             }
         }
-        let call = async |(node, partitions): (i32, Vec<&Partition>)| {
+        let call = async |(node, partitions): (BrokerId, Vec<&Partition>)| {
             let request = admin::list_offsets(&partitions, timestamp, read_committed.into());
             // The earliest and latest offsets are in memory, so a node that is slow with them is
             // not going to answer.

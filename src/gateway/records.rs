@@ -13,7 +13,7 @@ use crate::metadata::Topic;
 use crate::wire::batch::{self, BatchBuilder, Compression, Record};
 use crate::wire::messages::*;
 use crate::wire::partitioner::partition_for_key;
-use crate::wire::{ErrorCode, Records};
+use crate::wire::{BrokerId, ErrorCode, Records};
 
 /// A batch is closed before the record that would take it past this.
 const BATCH_BYTES: usize = 512 << 10;
@@ -199,7 +199,7 @@ impl Gateway {
 
     async fn send(
         &self,
-        node: i32,
+        node: BrokerId,
         name: &str,
         batches: Vec<&mut PendingBatch>,
         records: &[NewRecord],

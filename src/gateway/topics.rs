@@ -7,8 +7,8 @@ use super::{Error, Gateway, Kind, Result, only};
 use crate::admin;
 use crate::controller::check_topic_name;
 use crate::metadata::Topic;
-use crate::wire::ErrorCode;
 use crate::wire::messages::*;
+use crate::wire::{BrokerId, ErrorCode};
 
 fn check_name(name: &str) -> Result<()> {
     check_topic_name(name).map_err(|error| Error::invalid(error.message))
@@ -77,7 +77,7 @@ impl Gateway {
     }
 
     /// The current leader. It is looked up each time, so that a retry follows a failover.
-    pub(super) fn leader(&self, topic: &str, partition: i32) -> Result<i32> {
+    pub(super) fn leader(&self, topic: &str, partition: i32) -> Result<BrokerId> {
         let view = self.shard.view();
         let missing = |what| Error::new(Kind::Missing, format!("there is no {what}"));
         let found = &view
@@ -91,7 +91,7 @@ impl Gateway {
                 count - 1
             ))
         })?;
-        Some(registration.leader)
+        (registration.leader)
             .filter(|node| self.shard.is_listed(*node))
             .ok_or_else(|| {
                 Error::new(

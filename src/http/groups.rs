@@ -6,6 +6,7 @@ use serde_json::json;
 use super::reply::{Outcome, Reply};
 use super::request::Call;
 use crate::admin::Partition;
+use crate::wire::BrokerId;
 use crate::wire::messages::ListedGroup;
 
 #[derive(Deserialize)]
@@ -61,7 +62,7 @@ pub(super) async fn lag(call: &Call<'_>) -> Outcome {
 }
 
 pub(super) async fn list(call: &Call<'_>) -> Outcome {
-    let show = |(coordinator, it): (i32, ListedGroup)| json!({ "group": it.group_id, "coordinator": coordinator, "protocol": it.group_type, "state": it.group_state });
+    let show = |(coordinator, it): (BrokerId, ListedGroup)| json!({ "group": it.group_id, "coordinator": coordinator, "protocol": it.group_type, "state": it.group_state });
     let groups = call.gateway.groups().await?.into_iter().map(show);
     Ok(Reply::json(json!({ "groups": Vec::from_iter(groups) })))
 }

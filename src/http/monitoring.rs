@@ -13,7 +13,6 @@ use crate::auth::{Principal, Rank};
 use crate::io::system::resident_bytes;
 use crate::metadata::{Broker, BrokerState};
 use crate::metrics::{self, NodeMetrics};
-use crate::replica::NO_LEADER;
 use crate::shard::{Phase, Shard};
 
 /// Groups beyond this many committed offsets on a node have no lag in its metrics.
@@ -97,7 +96,7 @@ pub(super) async fn metrics(call: &Call<'_>) -> Outcome {
         nodes_active: image.brokers.values().filter(|it| it.is_active()).count() as u64,
         partitions_leaderless: image
             .partitions()
-            .filter(|(_, it)| it.leader == NO_LEADER)
+            .filter(|(_, it)| it.leader.is_none())
             .count() as u64,
         lags,
     };
@@ -126,7 +125,7 @@ pub(super) async fn nodes(call: &Call<'_>) -> Outcome {
             "rack": it.rack,
             "shards": it.shards,
             "replicas": partitions().filter(|of| of.replicas.contains(&it.id)).count(),
-            "leaders": partitions().filter(|of| of.leader == it.id).count(),
+            "leaders": partitions().filter(|of| of.leader == Some(it.id)).count(),
         })
     };
     Ok(Reply::json(json!({

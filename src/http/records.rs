@@ -137,7 +137,7 @@ pub(super) async fn consume(call: &Call<'_>) -> Outcome {
     );
     let consumed = call.gateway.consume(&partition, read, |it| {
         messages.push(JsonRecord::new(
-            (it.offset, it.timestamp),
+            (it.offset.0, it.timestamp),
             it.key,
             it.value,
             it.headers(),

@@ -15,6 +15,7 @@ use super::segment::{aborts, index};
 use super::superblock::Superblock;
 use crate::codec::{Codec, encoding};
 use crate::io::{BLOCK, File, Io, Slice, SliceMut};
+use crate::wire::Offset;
 use crate::wire::batch::BatchHeader;
 
 fn sealed(magic: [u8; 4], body: &[u8]) -> Vec<u8> {
@@ -24,7 +25,7 @@ fn sealed(magic: [u8; 4], body: &[u8]) -> Vec<u8> {
 }
 
 pub(crate) fn segment(mut bytes: &[u8], mut visit: impl FnMut(&BatchHeader, &[u8])) {
-    let mut offset = 0;
+    let mut offset = Offset::ZERO;
     while let Next::Batch(header) = check(bytes, offset, bytes.len() as u64, |_| true) {
         visit(&header, &bytes[..header.size]);
         (offset, bytes) = (header.next_offset(), &bytes[header.size..]);

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use super::manifest::Manifest;
 use super::state::State;
 use super::{Log, LogError, LogId, LogManager, Observer, Policy};
+use crate::wire::Offset;
 
 /// A log in transit between two log managers.
 pub(crate) struct Released {
@@ -65,7 +66,9 @@ impl LogManager {
             policy: state.policy,
             allocated: state.allocated,
         };
-        self.files.borrow_mut().close_before(state.serial, i64::MAX);
+        self.files
+            .borrow_mut()
+            .close_before(state.serial, Offset::MAX);
         drop(state);
         log.stop(LogError::Removed);
         self.logs.borrow_mut().remove(&log.id);

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::wire::Offset;
+
 pub(crate) const FORMAT_FILE: &str = "format";
 pub(crate) const METADATA_FILE: &str = "metadata";
 /// The last `metadata` that was found to be an old copy, or that `cluster recover` replaced.
@@ -36,30 +38,30 @@ pub(crate) fn follows_metadata(name: &str) -> bool {
     [SUPERBLOCK_FILE, JOURNAL_DIR].contains(&name) || is_partition_dir_name(name)
 }
 
-pub(super) fn segment(dir: &Path, base_offset: i64) -> PathBuf {
+pub(super) fn segment(dir: &Path, base_offset: Offset) -> PathBuf {
     dir.join(format!("{base_offset:020}.log"))
 }
 
-pub(super) fn index(dir: &Path, base_offset: i64) -> PathBuf {
+pub(super) fn index(dir: &Path, base_offset: Offset) -> PathBuf {
     dir.join(format!("{base_offset:020}.idx"))
 }
 
-pub(super) fn aborts(dir: &Path, last_marker_offset: i64) -> PathBuf {
+pub(super) fn aborts(dir: &Path, last_marker_offset: Offset) -> PathBuf {
     dir.join(format!("{last_marker_offset:020}.aborts"))
 }
 
 /// The offset in such a name, also if the file is still temporary.
-pub(super) fn aborts_name(name: &str) -> Option<i64> {
+pub(super) fn aborts_name(name: &str) -> Option<Offset> {
     base_offset(name.trim_end_matches(".new"), ".aborts")
 }
 
 /// Where bytes truncated from `byte` onwards are kept.
-pub(super) fn torn(dir: &Path, base_offset: i64, byte: u64) -> PathBuf {
+pub(super) fn torn(dir: &Path, base_offset: Offset, byte: u64) -> PathBuf {
     dir.join(format!("{base_offset:020}{TORN_MARK}{byte:010}"))
 }
 
 /// Where the batches from `offset` on are kept when a truncation ends `generation`.
-pub(super) fn truncated(dir: &Path, offset: i64, generation: u32) -> PathBuf {
+pub(super) fn truncated(dir: &Path, offset: Offset, generation: u32) -> PathBuf {
     dir.join(format!("{offset:020}.truncated-{generation}"))
 }
 
@@ -69,18 +71,18 @@ pub(super) fn truncated_generation(name: &str) -> Option<u32> {
 }
 
 /// A compacted segment that takes the place of `segment` in the manifest with this revision.
-pub(super) fn compacted(dir: &Path, segment: i64, revision: u64) -> PathBuf {
+pub(super) fn compacted(dir: &Path, segment: Offset, revision: u64) -> PathBuf {
     dir.join(format!("{segment:020}.compacted-{revision}"))
 }
 
 /// The segment and revision in such a name.
-pub(super) fn compacted_parts(name: &str) -> Option<(i64, u64)> {
+pub(super) fn compacted_parts(name: &str) -> Option<(Offset, u64)> {
     let (segment, revision) = name.split_once(".compacted-")?;
     Some((base_offset(segment, "")?, revision.parse().ok()?))
 }
 
 /// The base offset in a file name with this extension.
-pub(super) fn base_offset(name: &str, extension: &str) -> Option<i64> {
+pub(super) fn base_offset(name: &str, extension: &str) -> Option<Offset> {
     let digits = name.strip_suffix(extension)?;
     (digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit()))
         .then(|| digits.parse().ok())?

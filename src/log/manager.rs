@@ -19,6 +19,7 @@ use super::write::pace::Pacer;
 use super::write::tail_cache::TailCache;
 use super::{Log, LogError, LogId, Options};
 use crate::io::{Arena, Budget, Event, Host, is_out_of_space, race};
+use crate::wire::Offset;
 
 const TICK: Duration = Duration::from_secs(1);
 /// After this long without appends or cold reads, the caches go back to the system.
@@ -119,7 +120,7 @@ impl LogManager {
     pub(super) fn renew_serial(&self, log: &Log) -> u64 {
         let serial = self.next_serial();
         let old = std::mem::replace(&mut log.state.borrow_mut().serial, serial);
-        self.files.borrow_mut().close_before(old, i64::MAX);
+        self.files.borrow_mut().close_before(old, Offset::MAX);
         serial
     }
 

@@ -10,6 +10,7 @@ use bytes::{Buf, BufMut};
 use super::{LogId, Point, Position, layout};
 use crate::codec::encoding::{self, Malformed};
 use crate::io::{Host, replace_file};
+use crate::wire::Offset;
 
 const MAGIC: [u8; 4] = *b"RMmf";
 pub(super) const NO_TIMESTAMP: i64 = -1;
@@ -18,7 +19,7 @@ pub(super) const OLDER_THAN_THE_JOURNAL: Malformed = Malformed("it is older than
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Segment {
-    pub(super) base_offset: i64,
+    pub(super) base_offset: Offset,
     pub(super) size: u64,
     pub(super) max_timestamp: i64,
     /// By the broker's clock; meaningless while the segment is empty.
@@ -36,7 +37,7 @@ impl Segment {
         }
     }
 
-    pub(super) fn empty(base_offset: i64) -> Self {
+    pub(super) fn empty(base_offset: Offset) -> Self {
         Self {
             base_offset,
             size: 0,
@@ -50,26 +51,26 @@ impl Segment {
 /// Which segments a log has, and the offsets that they hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct SegmentList {
-    pub(super) start_offset: i64,
-    pub(super) next_offset: i64,
+    pub(super) start_offset: Offset,
+    pub(super) next_offset: Offset,
     /// Never empty. The last is the active one, and only it may have size zero and no file.
     pub(super) all: VecDeque<Segment>,
     /// Rises each time compaction replaces segments.
     pub(super) revision: u64,
     /// Below this offset each key has one record at most.
-    pub(super) compacted_until: i64,
+    pub(super) compacted_until: Offset,
     /// When the first compacted tombstone may be deleted.
     pub(super) tombstones_due_ms: Option<i64>,
 }
 
 impl SegmentList {
-    pub(super) fn empty(offset: i64) -> Self {
+    pub(super) fn empty(offset: Offset) -> Self {
         Self {
             start_offset: offset,
             next_offset: offset,
             all: [Segment::empty(offset)].into(),
             revision: 0,
-            compacted_until: 0,
+            compacted_until: Offset::ZERO,
             tombstones_due_ms: None,
         }
     }
@@ -94,14 +95,14 @@ impl SegmentList {
     }
 
     /// The index of the segment that holds `offset`, or of the nearest one.
-    pub(super) fn locate(&self, offset: i64) -> usize {
+    pub(super) fn locate(&self, offset: Offset) -> usize {
         self.all
             .partition_point(|segment| segment.base_offset <= offset)
             .saturating_sub(1)
     }
 
     /// Advances the log start offset, and returns the segments that now lie wholly before it.
-    pub(super) fn advance_start(&mut self, offset: i64) -> Vec<Segment> {
+    pub(super) fn advance_start(&mut self, offset: Offset) -> Vec<Segment> {
         self.start_offset = self.start_offset.max(offset.min(self.next_offset));
         self.all.drain(..self.locate(self.start_offset)).collect()
     }
@@ -114,7 +115,7 @@ pub(super) struct Manifest {
     pub(super) generation: u32,
     pub(super) segments: SegmentList,
     /// Records below this were synced. Above the end of `segments` only for a damaged log.
-    pub(super) promised_offset: i64,
+    pub(super) promised_offset: Offset,
     /// The state of the log's observer.
     pub(super) observed: Vec<u8>,
 }
@@ -134,7 +135,7 @@ fn get_id(input: &mut &[u8]) -> Result<(LogId, u32), Malformed> {
 }
 
 impl Manifest {
-    pub(super) fn empty(id: LogId, offset: i64) -> Self {
+    pub(super) fn empty(id: LogId, offset: Offset) -> Self {
         Self {
             id,
             generation: 0,
@@ -169,14 +170,14 @@ impl Manifest {
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         put_id(out, self.id, self.generation);
-        out.put_i64(self.segments.start_offset);
-        out.put_i64(self.segments.next_offset);
-        out.put_i64(self.promised_offset);
+        out.put_i64(self.segments.start_offset.0);
+        out.put_i64(self.segments.next_offset.0);
+        out.put_i64(self.promised_offset.0);
         out.put_u64(self.segments.revision);
-        out.put_i64(self.segments.compacted_until);
+        out.put_i64(self.segments.compacted_until.0);
         out.put_i64(self.segments.tombstones_due_ms.unwrap_or(i64::MAX));
         encoding::put_list(out, self.segments.all.iter(), |out, segment| {
-            out.put_i64(segment.base_offset);
+            out.put_i64(segment.base_offset.0);
             out.put_u64(segment.size);
             out.put_i64(segment.max_timestamp);
             out.put_i64(segment.first_append_ms);
@@ -187,13 +188,14 @@ impl Manifest {
 
     pub(super) fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
         let (id, generation) = get_id(input)?;
-        let (start_offset, next_offset) = (input.try_get_i64()?, input.try_get_i64()?);
-        let promised_offset = input.try_get_i64()?;
-        let (revision, compacted_until) = (input.try_get_u64()?, input.try_get_i64()?);
+        let (start_offset, next_offset) =
+            (Offset(input.try_get_i64()?), Offset(input.try_get_i64()?));
+        let promised_offset = Offset(input.try_get_i64()?);
+        let (revision, compacted_until) = (input.try_get_u64()?, Offset(input.try_get_i64()?));
         let tombstones_due_ms = Some(input.try_get_i64()?).filter(|due| *due != i64::MAX);
         let segments: VecDeque<_> = encoding::get_list(input, |input| {
             Ok(Segment {
-                base_offset: input.try_get_i64()?,
+                base_offset: Offset(input.try_get_i64()?),
                 size: input.try_get_u64()?,
                 max_timestamp: input.try_get_i64()?,
                 first_append_ms: input.try_get_i64()?,

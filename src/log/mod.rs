@@ -37,7 +37,7 @@ pub(crate) use segment::aborts::{AbortedSet, AbortedTxn, FindAborted};
 pub(crate) use state::{Log, Observer, Policy};
 
 use crate::codec::codec;
-use crate::wire::Uuid;
+use crate::wire::{Offset, Uuid};
 
 /// No batch is larger, so recovery never believes a length above it.
 pub(crate) const BATCH_BYTES_MAX: usize = 100 << 20;
@@ -53,7 +53,7 @@ codec! { struct LogId { topic, partition } }
 /// A byte of a log: the segment, named by its base offset, and the position in its file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Position {
-    segment: i64,
+    segment: Offset,
     byte: u64,
 }
 
@@ -61,11 +61,11 @@ struct Position {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Point {
     position: Position,
-    offset: i64,
+    offset: Offset,
 }
 
 impl Point {
-    fn start_of(segment: i64) -> Self {
+    fn start_of(segment: Offset) -> Self {
         Self {
             position: Position { segment, byte: 0 },
             offset: segment,

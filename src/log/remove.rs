@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::manifest::Manifest;
 use super::state::{Route, State};
 use super::{Log, LogError, LogManager, layout};
+use crate::wire::Offset;
 
 impl LogManager {
     /// Stops the log, and returns once no task works on its files.
@@ -21,7 +22,7 @@ impl LogManager {
         log.flush_tasks_ended().await;
         self.files
             .borrow_mut()
-            .close_before(log.state.borrow().serial, i64::MAX);
+            .close_before(log.state.borrow().serial, Offset::MAX);
         self.progress.notify();
     }
 
@@ -39,7 +40,7 @@ impl LogManager {
     pub(crate) async fn renew(
         self: &Rc<Self>,
         old: &Rc<Log>,
-        (offset, may_be_last_copy): (i64, bool),
+        (offset, may_be_last_copy): (Offset, bool),
         observed: impl FnOnce() -> Vec<u8>,
     ) -> Result<Rc<Log>, LogError> {
         self.check(Ok(()))?;

@@ -14,6 +14,7 @@ use super::manifest::{Manifest, Segment, SegmentList};
 use super::{Log, LogError, LogManager, layout};
 use crate::io::race;
 use crate::metrics::{self, Counter};
+use crate::wire::Offset;
 
 const FULL_DISK_POLL: Duration = Duration::from_millis(250);
 
@@ -23,7 +24,7 @@ fn first_retained_offset(
     now_ms: i64,
     retention_ms: Option<i64>,
     retention_bytes: Option<u64>,
-) -> i64 {
+) -> Offset {
     let mut bytes: u64 = segments.all.iter().map(|segment| segment.size).sum();
     let is_kept = |segment: &&Segment| {
         bytes -= segment.size;
@@ -46,7 +47,7 @@ impl LogManager {
         log: &Rc<Log>,
         retention_ms: Option<i64>,
         retention_bytes: Option<u64>,
-        end_offset: i64,
+        end_offset: Offset,
     ) -> Result<(), LogError> {
         let offset = {
             let segments = &log.state.borrow().segments;
@@ -64,7 +65,7 @@ impl LogManager {
     pub(crate) async fn advance_start(
         self: &Rc<Self>,
         log: &Rc<Log>,
-        offset: i64,
+        offset: Offset,
     ) -> Result<(), LogError> {
         let _permit = log.maintenance.take(1).await;
         self.check_writable(log)?;
@@ -119,7 +120,7 @@ impl LogManager {
         &self,
         log: &Log,
         mut manifest: Manifest,
-        offset: i64,
+        offset: Offset,
     ) -> Result<(), LogError> {
         manifest.segments.advance_start(offset);
         self.check(manifest.save(&*self.host, &log.dir).await)?;
@@ -140,7 +141,7 @@ impl LogManager {
 
     /// Moves a segment to the trash, where it is deleted in the background after the policy's
     /// delay.
-    async fn move_to_trash(&self, log: &Log, base_offset: i64) -> io::Result<()> {
+    async fn move_to_trash(&self, log: &Log, base_offset: Offset) -> io::Result<()> {
         let delay = log.state.borrow().policy.delete_delay;
         // A full disk may have no room for another name.
         if delay.is_zero() && self.host.spare_bytes() == 0 {
@@ -163,7 +164,7 @@ impl LogManager {
         Ok(())
     }
 
-    pub(super) async fn remove_segment(&self, log: &Log, base_offset: i64) -> io::Result<()> {
+    pub(super) async fn remove_segment(&self, log: &Log, base_offset: Offset) -> io::Result<()> {
         self.host
             .remove(layout::index(&log.dir, base_offset))
             .await?;
@@ -186,16 +187,16 @@ mod tests {
             ..Segment::empty(base_offset)
         };
         let segments = [
-            segment(0, 100),
-            segment(10, 900),
-            segment(20, 200),
-            segment(30, -1),
+            segment(Offset::ZERO, 100),
+            segment(Offset(10), 900),
+            segment(Offset(20), 200),
+            segment(Offset(30), -1),
         ]
         .into();
         let segments = SegmentList {
-            next_offset: 40,
+            next_offset: Offset(40),
             all: segments,
-            ..SegmentList::empty(0)
+            ..SegmentList::empty(Offset::ZERO)
         };
         for (retention_ms, retention_bytes, kept_from) in [
             (None, None, 0),
@@ -210,7 +211,7 @@ mod tests {
         ] {
             assert_eq!(
                 first_retained_offset(&segments, 1000, retention_ms, retention_bytes),
-                kept_from
+                Offset(kept_from)
             );
         }
     }

@@ -13,6 +13,7 @@ use super::{LogError, LogId, Point, Position};
 use crate::codec::encoding::Malformed;
 use crate::config::Durability;
 use crate::io::{Budget, Event};
+use crate::wire::Offset;
 use crate::wire::batch::BatchHeader;
 
 /// State derived from a log, such as producer state and leader epochs. Appending and recovery drive
@@ -26,16 +27,16 @@ pub(crate) trait Observer {
     fn appended(&self, header: &BatchHeader, batch: &[u8], now_ms: i64);
     /// Whether the state could not be rebuilt without this batch's header, even if its records go.
     fn needs_header(&self, header: &BatchHeader) -> bool;
-    fn truncated(&self, next_offset: i64);
+    fn truncated(&self, next_offset: Offset);
     /// Everything below `offset` is now as durable as the log's policy asks.
-    fn durable(&self, offset: i64);
+    fn durable(&self, offset: Offset);
     /// Nothing more will become durable.
     fn stopped(&self, why: LogError);
     /// The journal records it periodically, so that after a crash it is newer than the snapshot's.
-    fn high_watermark(&self) -> i64 {
-        0
+    fn high_watermark(&self) -> Offset {
+        Offset::ZERO
     }
-    fn restore_high_watermark(&self, _: i64) {}
+    fn restore_high_watermark(&self, _: Offset) {}
     /// An operator has accepted the loss of some of the log's records.
     fn shortened(&self) {}
 }
@@ -91,20 +92,20 @@ pub(super) struct State {
     /// While set, the files and `segments` disagree, so nothing may be read from disk.
     pub(super) is_swapping: bool,
     /// Set if the last cleaner pass kept expired tombstones because they lay past this offset.
-    pub(super) tombstones_held_from: Option<i64>,
+    pub(super) tombstones_held_from: Option<Offset>,
     /// For a log that recovery found damaged: its manifest, which checkpoints carry unchanged.
     pub(super) frozen: Option<Box<Manifest>>,
 
     /// Bytes past here have no route yet. They all lie in the active segment.
     pub(super) routed: Position,
     pub(super) commits: VecDeque<Commit>,
-    pub(super) durable_offset: i64,
+    pub(super) durable_offset: Offset,
     /// Records below this survive a power cut, by either route.
-    pub(super) promised_offset: i64,
+    pub(super) promised_offset: Offset,
     pub(super) queued_for_journal: bool,
     pub(super) queued_for_mark: bool,
     /// The high watermark in the last journal mark.
-    pub(super) marked_high_watermark: i64,
+    pub(super) marked_high_watermark: Offset,
 
     pub(super) written: Point,
     pub(super) synced: Point,
@@ -147,7 +148,7 @@ impl State {
             promised_offset: end.offset,
             queued_for_journal: false,
             queued_for_mark: false,
-            marked_high_watermark: 0,
+            marked_high_watermark: Offset::ZERO,
             written: end,
             synced: end,
             write_wanted: end.position,
@@ -243,19 +244,19 @@ impl Log {
         }
     }
 
-    pub(crate) fn start_offset(&self) -> i64 {
+    pub(crate) fn start_offset(&self) -> Offset {
         self.state.borrow().segments.start_offset
     }
 
-    pub(crate) fn next_offset(&self) -> i64 {
+    pub(crate) fn next_offset(&self) -> Offset {
         self.state.borrow().segments.next_offset
     }
 
-    pub(crate) fn durable_offset(&self) -> i64 {
+    pub(crate) fn durable_offset(&self) -> Offset {
         self.state.borrow().durable_offset
     }
 
-    pub(crate) fn compacted_until(&self) -> i64 {
+    pub(crate) fn compacted_until(&self) -> Offset {
         self.state.borrow().segments.compacted_until
     }
 

@@ -9,6 +9,7 @@ use super::read::seek::Target;
 use super::state::State;
 use super::write::flush::truncate_and_sync;
 use super::{Log, LogError, LogManager, layout};
+use crate::wire::Offset;
 
 impl LogManager {
     /// Durably removes the batch that holds `offset` and all after it, and starts a new generation.
@@ -16,7 +17,7 @@ impl LogManager {
     pub(crate) async fn truncate(
         self: &Rc<Self>,
         log: &Rc<Log>,
-        offset: i64,
+        offset: Offset,
     ) -> Result<(), LogError> {
         let _permit = log.maintenance.take(1).await;
         self.check_writable(log)?;
@@ -89,7 +90,7 @@ impl LogManager {
             .await
         };
         self.check(on_disk.await)?;
-        self.files.borrow_mut().close_before(serial, i64::MAX);
+        self.files.borrow_mut().close_before(serial, Offset::MAX);
         let mut state = log.state.borrow_mut();
         *state = State::fully_synced(
             self.next_serial(),

@@ -8,14 +8,14 @@ use crate::auth::SecurityMetadata;
 use crate::config::{HostPort, Layers, Overrides, Settings};
 use crate::log::LogId;
 use crate::replica::PartitionRegistration;
-use crate::wire::Uuid;
+use crate::wire::{BrokerId, ProducerId, Uuid};
 
 /// A node id and its directory id. A node that loses its disk is a new member of the quorum, so it
 /// can never vote under its old member id.
 pub(crate) type MemberId = u64;
 
-pub(crate) fn member_id(node: i32, directory_id: u32) -> MemberId {
-    (node as u64) << 32 | u64::from(directory_id)
+pub(crate) fn member_id(node: BrokerId, directory_id: u32) -> MemberId {
+    (node.0 as u64) << 32 | u64::from(directory_id)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,7 +30,7 @@ pub(crate) enum BrokerState {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Broker {
-    pub(crate) id: i32,
+    pub(crate) id: BrokerId,
     /// For clients.
     pub(crate) address: HostPort,
     /// For the clients of each listener that has a name.
@@ -131,18 +131,18 @@ pub(crate) struct Image {
     /// Counts the batches applied.
     pub(crate) version: u64,
     pub(crate) metadata_version: MetadataVersion,
-    pub(crate) brokers: BTreeMap<i32, Broker>,
+    pub(crate) brokers: BTreeMap<BrokerId, Broker>,
     /// The directory id of each removed node, with which it may not register again.
-    pub(crate) removed: BTreeMap<i32, u32>,
+    pub(crate) removed: BTreeMap<BrokerId, u32>,
     pub(crate) topics: BTreeMap<Uuid, Arc<Topic>>,
     pub(crate) topic_ids: BTreeMap<String, Uuid>,
     /// Deleted topics whose directories may still exist, each with the version that deleted it.
     pub(crate) deleted: BTreeMap<Uuid, u64>,
     /// Topic defaults altered at run time: for one broker, or under `None` for all.
-    pub(crate) defaults: BTreeMap<Option<i32>, Overrides>,
+    pub(crate) defaults: BTreeMap<Option<BrokerId>, Overrides>,
     pub(crate) rules: Arc<SecurityMetadata>,
     pub(crate) partition_count: usize,
-    pub(crate) next_producer_id: i64,
+    pub(crate) next_producer_id: ProducerId,
 }
 
 impl Image {
@@ -158,11 +158,11 @@ impl Image {
         self.topics.values().flat_map(|topic| topic.partitions())
     }
 
-    pub(crate) fn state_of(&self, node: i32) -> BrokerState {
+    pub(crate) fn state_of(&self, node: BrokerId) -> BrokerState {
         (self.brokers.get(&node)).map_or(BrokerState::Fenced, |broker| broker.state)
     }
 
-    pub(crate) fn defaults_of(&self, broker: Option<i32>) -> &Overrides {
+    pub(crate) fn defaults_of(&self, broker: Option<BrokerId>) -> &Overrides {
         self.defaults
             .get(&broker)
             .unwrap_or(const { &Overrides::new() })
@@ -174,7 +174,7 @@ impl Image {
     }
 
     /// What topics inherit on `node`, assuming that it was started with `settings`.
-    pub(crate) fn layers_on<'a>(&'a self, node: i32, settings: &'a Settings) -> Layers<'a> {
+    pub(crate) fn layers_on<'a>(&'a self, node: BrokerId, settings: &'a Settings) -> Layers<'a> {
         Layers {
             settings,
             cluster: self.defaults_of(None),

@@ -10,7 +10,7 @@ use crate::codec::{Codec, codec};
 use crate::config::{HostPort, Overrides};
 use crate::log::LogId;
 use crate::replica::PartitionRegistration;
-use crate::wire::Uuid;
+use crate::wire::{BrokerId, ProducerId, Uuid};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Record {
@@ -24,16 +24,16 @@ pub(crate) enum Record {
     /// No directory of the deleted topic is left.
     TopicPurged(Uuid),
     ProducerIdsTaken {
-        until: i64,
+        until: ProducerId,
     },
     /// Replaces the topic defaults of one broker, or with `None` of the cluster.
     DefaultsSet {
-        broker: Option<i32>,
+        broker: Option<BrokerId>,
         defaults: Overrides,
     },
     PartitionSet(LogId, PartitionRegistration),
     BrokerRemoved {
-        node: i32,
+        node: BrokerId,
         directory_id: u32,
     },
     SecurityChanged(SecurityRecord),

@@ -10,7 +10,7 @@ use crate::shard::View;
 fn log_changes(before: &Image, after: &Image) {
     for broker in after.brokers.values().filter(|_| after.brokers.len() > 1) {
         if before.state_of(broker.id) != broker.state {
-            tracing::info!(node = broker.id, state = ?broker.state, "a node changed state");
+            tracing::info!(node = broker.id.0, state = ?broker.state, "a node changed state");
         }
     }
 }
@@ -49,7 +49,7 @@ impl BrokerServer {
         loop {
             let id = self.member().controller_id();
             if let Some(node) = id.filter(|_| self.shard.view().image.brokers.len() > 1) {
-                tracing::info!(node, "following a controller");
+                tracing::info!(node = node.0, "following a controller");
             }
             self.on_shards(async move |shard| shard.metadata.set_controller_id(id))
                 .await;

@@ -5,19 +5,19 @@ use std::rc::Rc;
 
 use futures_channel::oneshot;
 
-use super::producer::state::{RETRY_WINDOW_MS, SequenceCheck, has_sequence};
+use super::producer::state::{RETRY_WINDOW_MS, SequenceCheck, sequenced_by};
 use super::state::Waiting;
 use super::{Acknowledge, Acks, ProducerEpoch, Replica};
-use crate::wire::ErrorCode;
 use crate::wire::batch::{Batch, BatchHeader};
+use crate::wire::{ErrorCode, Offset};
 
 /// Where a batch is in the log.
 #[derive(Clone, Copy)]
 pub(crate) struct Appended {
-    pub(crate) base_offset: i64,
-    pub(crate) next_offset: i64,
+    pub(crate) base_offset: Offset,
+    pub(crate) next_offset: Offset,
     pub(crate) max_timestamp: i64,
-    pub(crate) log_start_offset: i64,
+    pub(crate) log_start_offset: Offset,
 }
 
 impl Replica {
@@ -34,8 +34,8 @@ impl Replica {
                 return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
             }
             if leader.producer_guard.is_on(now_ms)
-                && state.producers.borrow().may_skip(&batch.header)
-                && !leader.producer_guard.admits(&batch.header)
+                && let Some(producer) = state.producers.borrow().may_skip(&batch.header)
+                && !(leader.producer_guard).admits(producer, batch.header.base_sequence)
             {
                 // Every client retries this error.
                 return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
@@ -53,10 +53,10 @@ impl Replica {
 
     /// Whether a new batch fits its producer's transaction, or the lack of one.
     fn check_transaction(&self, header: &BatchHeader) -> Result<(), ErrorCode> {
-        let (id, epoch) = (header.producer_id, header.producer_epoch);
-        if !has_sequence(header) {
-            Ok(())
-        } else if !header.is_transactional() {
+        let (Some(id), epoch) = (sequenced_by(header), header.producer_epoch) else {
+            return Ok(());
+        };
+        if !header.is_transactional() {
             let open = self.state.transactions().open_since(id);
             open.map_or(Ok(()), |_| Err(ErrorCode::INVALID_TXN_STATE))
         } else if self.admits(ProducerEpoch { id, epoch }) {
@@ -72,17 +72,17 @@ impl Replica {
     /// that one.
     fn check_producer_limit(&self, header: &BatchHeader, now_ms: i64) -> Result<(), ErrorCode> {
         let producers = self.state.producers.borrow();
-        if !has_sequence(header) || producers.knows(header.producer_id) {
+        let Some(id) = sequenced_by(header).filter(|id| !producers.knows(*id)) else {
             return Ok(());
-        }
-        let has_room = producers.has_room_for(header.producer_id, now_ms);
+        };
+        let has_room = producers.has_room_for(id, now_ms);
         // Room appears as producers expire, so a refusal must be remembered longer than producers
         // of its age.
         let since_ms = (producers.expired_before_ms()).saturating_sub(RETRY_WINDOW_MS);
         let is_admitted = self.state.as_leader(|leader, _| {
             let throttled = &mut leader.producer_guard.throttled;
             throttled.expire(since_ms);
-            throttled.admits(header, has_room, now_ms)
+            throttled.admits(id, header, has_room, now_ms)
         });
         match is_admitted {
             Some(true) => Ok(()),
@@ -103,11 +103,11 @@ impl Replica {
         self.admit(batch, acks, now_ms)?;
         self.log_manager.check_writable(log)?;
         let log_start_offset = log.start_offset();
-        let outcome = (producers.borrow()).check(&batch.header, log.next_offset() == 0);
+        let outcome = (producers.borrow()).check(&batch.header, log.next_offset() == Offset::ZERO);
         let (base_offset, max_timestamp) = match outcome {
             SequenceCheck::Refuse(code) => {
                 let (header, end) = (&batch.header, log.next_offset());
-                tracing::debug!(dir = ?log.dir(), %code, ?header, end, "refusing a producer's batch");
+                tracing::debug!(dir = ?log.dir(), %code, ?header, end = end.0, "refusing a producer's batch");
                 return Err(code);
             }
             SequenceCheck::Duplicate(original) => (original.base_offset, original.max_timestamp),
@@ -120,7 +120,7 @@ impl Replica {
             }
             // Only metadata that was rolled back elects a leader in an earlier epoch.
             SequenceCheck::Append
-                if self.state.epochs.borrow().at(i64::MAX) > Some(self.state.leader_epoch()) =>
+                if self.state.epochs.borrow().at(Offset::MAX) > Some(self.state.leader_epoch()) =>
             {
                 tracing::error!(dir = ?log.dir(), "the log has a later leader epoch than the metadata");
                 return Err(ErrorCode::KAFKA_STORAGE_ERROR);
@@ -150,7 +150,7 @@ impl Replica {
     /// Completes `slot` once everything below `offset` satisfies `acks`, or never will.
     pub(crate) fn when_committed(
         &self,
-        offset: i64,
+        offset: Offset,
         acks: Acks,
         waiter: Rc<dyn Acknowledge>,
         slot: usize,
@@ -166,7 +166,11 @@ impl Replica {
         });
     }
 
-    pub(crate) async fn until_committed(&self, offset: i64, acks: Acks) -> Result<(), ErrorCode> {
+    pub(crate) async fn until_committed(
+        &self,
+        offset: Offset,
+        acks: Acks,
+    ) -> Result<(), ErrorCode> {
         let (done, outcome) = oneshot::channel();
         self.when_committed(offset, acks, Rc::new(Cell::new(Some(done))), 0);
         (outcome.await).unwrap_or(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))

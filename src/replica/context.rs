@@ -7,6 +7,7 @@ use std::rc::Rc;
 use super::ProducerQuota;
 use crate::io::{Budget, Event};
 use crate::log::LogId;
+use crate::wire::BrokerId;
 
 /// How many logs a shard truncates, resets or trims at once at their leaders' request.
 const REPAIRS_AT_ONCE: usize = 8;
@@ -40,7 +41,7 @@ impl ReplicaQueue {
 /// The queues from this shard's leaders to their followers on one node.
 #[derive(Default)]
 pub(crate) struct PeerQueue {
-    pub(crate) node: i32,
+    pub(crate) node: BrokerId,
     pub(crate) due: ReplicaQueue,
     /// Leaders with only new watermarks to send, which can wait to share a message.
     pub(crate) deferred: ReplicaQueue,
@@ -50,7 +51,7 @@ pub(crate) struct PeerQueue {
 }
 
 pub(crate) struct ReplicaContext {
-    pub(crate) node: i32,
+    pub(crate) node: BrokerId,
     pub(super) producer_quota: Rc<ProducerQuota>,
     pub(super) repairs: Rc<Budget>,
     /// How many ticks a follower may lag and stay in the ISR.
@@ -59,7 +60,7 @@ pub(crate) struct ReplicaContext {
     pub(crate) is_isolated: Cell<bool>,
     /// Whether the metadata records unclean elections, as it does from version 2.
     pub(crate) knows_unclean_epochs: Cell<bool>,
-    peer_queues: RefCell<BTreeMap<i32, Rc<PeerQueue>>>,
+    peer_queues: RefCell<BTreeMap<BrokerId, Rc<PeerQueue>>>,
     /// Followers that have a response to send to their leaders.
     pub(crate) responses: ReplicaQueue,
     /// Replicas that may have an AlterPartition for the controller.
@@ -69,7 +70,7 @@ pub(crate) struct ReplicaContext {
 }
 
 impl ReplicaContext {
-    pub(crate) fn new(node: i32, producers_max: usize, lag_ticks_max: u32) -> Rc<Self> {
+    pub(crate) fn new(node: BrokerId, producers_max: usize, lag_ticks_max: u32) -> Rc<Self> {
         Rc::new(Self {
             node,
             producer_quota: ProducerQuota::new(producers_max),
@@ -85,7 +86,7 @@ impl ReplicaContext {
         })
     }
 
-    pub(crate) fn peer_queue(&self, node: i32) -> Rc<PeerQueue> {
+    pub(crate) fn peer_queue(&self, node: BrokerId) -> Rc<PeerQueue> {
         let new = || {
             Rc::new(PeerQueue {
                 node,

@@ -1,8 +1,8 @@
 //! A replica's size and producers, for the admin APIs.
 
 use super::Replica;
-use crate::wire::ErrorCode;
 use crate::wire::messages::ProducerState;
+use crate::wire::{ErrorCode, Offset, ProducerId};
 
 impl Replica {
     pub(crate) fn size_bytes(&self) -> Result<u64, ErrorCode> {
@@ -13,9 +13,9 @@ impl Replica {
     pub(crate) fn describe_producers(&self) -> Result<Vec<ProducerState>, ErrorCode> {
         self.log().check_online()?;
         let producers = self.state.producers.borrow();
-        let open_since = |id| self.state.transactions().open_since(id).unwrap_or(-1);
+        let open_since = |id| self.state.transactions().open_since(ProducerId(id));
         let complete = |it: ProducerState| ProducerState {
-            current_txn_start_offset: open_since(it.producer_id),
+            current_txn_start_offset: Offset::to_wire(open_since(it.producer_id)),
             ..it
         };
         Ok(producers.describe().map(complete).collect())

@@ -9,6 +9,7 @@ use super::state::Role;
 use super::txn::verifier::TxnVerifier;
 use super::{PartitionRegistration, Replica, ReplicaContext, ReplicaState};
 use crate::log::{LogError, LogManager, Released};
+use crate::wire::Offset;
 
 pub(crate) struct ReplicaHandoff {
     log: Released,
@@ -20,7 +21,7 @@ pub(crate) struct ReplicaHandoff {
 enum PackedRole {
     /// The leader probes its followers again, over its new shard's connections.
     Leader {
-        epoch_start: i64,
+        epoch_start: Offset,
         sessions: u64,
         producer_guard: UnknownProducerGuard,
         verifier: TxnVerifier,

@@ -1,18 +1,18 @@
 //! Finding offsets: the ends of the log, by time, and by leader epoch.
 
 use super::{Isolation, Replica};
-use crate::wire::{ErrorCode, batch};
+use crate::wire::{ErrorCode, LeaderEpoch, Offset, batch};
 
 /// An offset, with the timestamp and leader epoch of its record where they are known.
 #[derive(Clone, Copy)]
 pub(crate) struct OffsetAndTimestamp {
-    pub(crate) offset: i64,
+    pub(crate) offset: Offset,
     pub(crate) timestamp: Option<i64>,
-    pub(crate) leader_epoch: i32,
+    pub(crate) leader_epoch: LeaderEpoch,
 }
 
 impl Replica {
-    fn located(&self, offset: i64, timestamp: Option<i64>) -> OffsetAndTimestamp {
+    fn located(&self, offset: Offset, timestamp: Option<i64>) -> OffsetAndTimestamp {
         let written_in = self
             .state
             .epochs
@@ -113,7 +113,7 @@ impl Replica {
     }
 
     /// The largest known epoch not above `epoch`, and the offset at which it ends.
-    pub(crate) fn end_of_epoch(&self, epoch: i32) -> Option<(i32, i64)> {
+    pub(crate) fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
         self.state.epochs.borrow().end_of(
             epoch,
             self.state.leader_epoch(),

@@ -29,7 +29,7 @@ pub(crate) use context::{PeerQueue, ReplicaContext, ReplicaQueue};
 pub(crate) use handoff::ReplicaHandoff;
 pub(crate) use list_offsets::OffsetAndTimestamp;
 pub(crate) use read::{Isolation, ReadResult};
-pub(crate) use registration::{NO_LEADER, PartitionRegistration, Reassignment};
+pub(crate) use registration::{PartitionRegistration, Reassignment};
 pub(crate) use replication::follower::ReceiverId;
 pub(crate) use replication::protocol::{
     AlterPartition, FollowerStatus, LogOffsets, ReplicateRequest, ReplicateResponse,
@@ -44,7 +44,7 @@ use self::producer::state::ProducerQuota;
 use crate::config::{Durability, TopicConfig};
 use crate::log::{Log, LogError, LogId, LogManager, Policy};
 use crate::metrics::{self, Counter};
-use crate::wire::ErrorCode;
+use crate::wire::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 
 /// An append or a read costs about as much as copying and writing this much.
 const OPERATION_WORK: usize = 4 << 10;
@@ -128,15 +128,15 @@ impl Replica {
         self.log_manager.set_policy(&self.log(), policy);
     }
 
-    pub(crate) fn high_watermark(&self) -> i64 {
+    pub(crate) fn high_watermark(&self) -> Offset {
         self.state.high_watermark.get()
     }
 
-    pub(crate) fn start_offset(&self) -> i64 {
+    pub(crate) fn start_offset(&self) -> Offset {
         self.log.borrow().start_offset()
     }
 
-    pub(crate) fn next_offset(&self) -> i64 {
+    pub(crate) fn next_offset(&self) -> Offset {
         self.log.borrow().next_offset()
     }
 
@@ -148,28 +148,32 @@ impl Replica {
         self.is_repairing.get() || self.log_manager.check_writable(&self.log()).is_ok()
     }
 
-    /// Checks a client's current leader epoch. A negative one skips the check (KIP-320).
-    fn check_epoch(&self, client_epoch: i32) -> Result<(), ErrorCode> {
+    /// Checks a client's current leader epoch. It need not name one (KIP-320).
+    fn check_epoch(&self, client_epoch: Option<LeaderEpoch>) -> Result<(), ErrorCode> {
         if self.is_repairing.get() {
             return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
         }
         self.log.borrow().check_online()?;
-        match client_epoch.cmp(&self.state.leader_epoch()) {
-            Ordering::Less if client_epoch >= 0 => Err(ErrorCode::FENCED_LEADER_EPOCH),
-            Ordering::Greater => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
+        match client_epoch.map(|it| it.cmp(&self.state.leader_epoch())) {
+            Some(Ordering::Less) => Err(ErrorCode::FENCED_LEADER_EPOCH),
+            Some(Ordering::Greater) => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
             _ => Ok(()),
         }
     }
 
-    pub(crate) fn check_leader(&self, client_epoch: i32) -> Result<(), ErrorCode> {
+    pub(crate) fn check_leader(&self, client_epoch: Option<LeaderEpoch>) -> Result<(), ErrorCode> {
         self.check_epoch(client_epoch)?;
         (self.leader_epoch_if_leader().map(drop)).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)
     }
 
     /// Whether this is a follower that may serve a consumer from `offset` on (KIP-392).
-    pub(crate) fn serves_as_follower(&self, client_epoch: i32, offset: i64) -> bool {
+    pub(crate) fn serves_as_follower(
+        &self,
+        client_epoch: Option<LeaderEpoch>,
+        offset: Offset,
+    ) -> bool {
         let (context, registration) = (&self.state.context, self.state.registration.borrow());
-        registration.leader != context.node
+        registration.leader != Some(context.node)
             && registration.isr.contains(&context.node)
             && !context.is_isolated.get()
             && self.check_epoch(client_epoch).is_ok()
@@ -178,12 +182,13 @@ impl Replica {
     }
 
     /// Whether a consumer at `offset` would be served by this leader's follower on `node`.
-    pub(crate) fn may_be_read_replica(&self, node: i32, offset: i64) -> bool {
+    pub(crate) fn may_be_read_replica(&self, node: BrokerId, offset: Offset) -> bool {
         let can_serve = self.state.as_leader(|leader, registration| {
             leader.isr(registration).any(|follower| {
                 follower.node() == node
                     && follower.is_responsive()
-                    && (follower.start..=follower.durable).contains(&offset)
+                    && follower.start <= offset
+                    && Some(offset) <= follower.durable
             })
         });
         can_serve == Some(true)

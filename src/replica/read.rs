@@ -7,7 +7,7 @@ use super::txn::index::overlapping;
 use super::{Replica, ReplicaState};
 use crate::io::spawn;
 use crate::log::{AbortedSet, AbortedTxn, Log, LogError, LogManager, ReadLimits, Records};
-use crate::wire::ErrorCode;
+use crate::wire::{ErrorCode, Offset};
 
 /// Bounds the work of one read. A gap takes several only if it spans segments or the byte limit.
 const GAPS_SKIPPED_MAX: usize = 64;
@@ -71,7 +71,7 @@ impl Replica {
     /// KafkaJS would ask for the same gap for ever.
     pub(crate) async fn read(
         &self,
-        offset: i64,
+        offset: Offset,
         bytes_max: usize,
         at_least_one: bool,
         isolation: Isolation,
@@ -91,17 +91,17 @@ impl Replica {
         Ok(records)
     }
 
-    pub(crate) fn bytes_from_at_most(&self, offset: i64, enough: usize) -> usize {
+    pub(crate) fn bytes_from_at_most(&self, offset: Offset, enough: usize) -> usize {
         self.log().bytes_from_at_most(offset, enough)
     }
 
-    pub(crate) fn last_stable_offset(&self) -> i64 {
+    pub(crate) fn last_stable_offset(&self) -> Offset {
         let first_unstable = self.state.transactions().first_unstable_offset();
-        let bound = first_unstable.map_or(i64::MAX, |first| first.max(self.start_offset()));
+        let bound = first_unstable.map_or(Offset::MAX, |first| first.max(self.start_offset()));
         bound.min(self.high_watermark())
     }
 
-    pub(crate) fn readable_end(&self, isolation: Isolation) -> i64 {
+    pub(crate) fn readable_end(&self, isolation: Isolation) -> Offset {
         match isolation {
             Isolation::Uncommitted => self.high_watermark(),
             Isolation::Committed => self.last_stable_offset(),
@@ -111,7 +111,7 @@ impl Replica {
     /// From memory; `None` if the disk is needed.
     pub(crate) fn read_tail(
         &self,
-        offset: i64,
+        offset: Offset,
         bytes_max: usize,
         isolation: Isolation,
     ) -> Result<Option<ReadResult>, ErrorCode> {
@@ -130,7 +130,7 @@ impl Replica {
 
     pub(crate) async fn read_isolated(
         &self,
-        offset: i64,
+        offset: Offset,
         bytes_max: usize,
         at_least_one: bool,
         isolation: Isolation,
@@ -153,7 +153,10 @@ impl Replica {
         Ok(ReadResult::new(records, &aborted?))
     }
 
-    pub(super) async fn find_aborted(&self, offsets: Range<i64>) -> Result<AbortedSet, LogError> {
+    pub(super) async fn find_aborted(
+        &self,
+        offsets: Range<Offset>,
+    ) -> Result<AbortedSet, LogError> {
         let (mut found, files) = self.state.transactions().aborted_in(&offsets);
         let log = self.log();
         for name in files {

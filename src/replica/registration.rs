@@ -3,59 +3,58 @@
 use std::collections::BTreeMap;
 
 use crate::codec::codec;
-
-pub(crate) const NO_LEADER: i32 = -1;
+use crate::wire::{BrokerId, LeaderEpoch};
 
 /// A reassignment under way. Meanwhile the partition has the replicas of both lists.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Reassignment {
-    pub(crate) from: Vec<i32>,
-    pub(crate) to: Vec<i32>,
+    pub(crate) from: Vec<BrokerId>,
+    pub(crate) to: Vec<BrokerId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PartitionRegistration {
-    pub(crate) leader: i32,
+    pub(crate) leader: Option<BrokerId>,
     /// Rises with each election, so one process at most ever appends in an epoch.
-    pub(crate) leader_epoch: i32,
+    pub(crate) leader_epoch: LeaderEpoch,
     /// Rises with every change, and invalidates the AlterPartition requests made before it.
     pub(crate) partition_epoch: u32,
     /// The first is the preferred leader.
-    pub(crate) replicas: Vec<i32>,
+    pub(crate) replicas: Vec<BrokerId>,
     /// The high watermark waits for these.
-    pub(crate) isr: Vec<i32>,
+    pub(crate) isr: Vec<BrokerId>,
     /// With a smaller ISR, the high watermark does not advance.
     pub(crate) min_isr: u16,
     /// Eligible leader replicas (KIP-966). They left the ISR while the high watermark could not
     /// advance, so they have everything below it.
-    pub(crate) elr: Vec<i32>,
+    pub(crate) elr: Vec<BrokerId>,
     /// Replicas that would be in the ELR, had they not lost power or been damaged.
-    pub(crate) last_known_elr: Vec<i32>,
+    pub(crate) last_known_elr: Vec<BrokerId>,
     /// Replicas whose logs are unusable, although their brokers are running.
-    pub(crate) offline: Vec<i32>,
+    pub(crate) offline: Vec<BrokerId>,
     pub(crate) reassignment: Option<Reassignment>,
     /// Replicas that would be in the ELR, but for an unclean shutdown. They have every committed
     /// record unless a disk has silently lost some, so none is trusted by itself.
-    pub(crate) restarted: Vec<i32>,
+    pub(crate) restarted: Vec<BrokerId>,
     /// Replicas that would be in one of the lists above, had their brokers come back with the same
     /// directory. Each has the broker epoch that identifies that directory, in case it returns.
-    pub(crate) replaced: BTreeMap<i32, u64>,
+    pub(crate) replaced: BTreeMap<BrokerId, u64>,
     /// The last leader epoch whose leader may have lacked committed records.
-    pub(crate) unclean_epoch: i32,
+    pub(crate) unclean_epoch: LeaderEpoch,
 }
 
 codec! {
     struct Reassignment { from, to }
     struct PartitionRegistration {
-        leader, leader_epoch, partition_epoch, replicas, isr, min_isr, elr, last_known_elr,
-        offline, reassignment,
+        leader as MinusOne, leader_epoch, partition_epoch, replicas, isr, min_isr, elr,
+        last_known_elr, offline, reassignment,
     } tags { 1 => restarted, 2 => replaced, 3 => unclean_epoch }
 }
 
 impl PartitionRegistration {
-    pub(crate) fn new(replicas: Vec<i32>, isr: Vec<i32>) -> Self {
+    pub(crate) fn new(replicas: Vec<BrokerId>, isr: Vec<BrokerId>) -> Self {
         Self {
-            leader: isr.first().copied().unwrap_or(NO_LEADER),
+            leader: isr.first().copied(),
             replicas,
             isr,
             min_isr: 1,
@@ -68,17 +67,17 @@ impl PartitionRegistration {
     }
 
     /// Whether `node` is known to have every committed record.
-    pub(crate) fn is_in_isr_or_elr(&self, node: i32) -> bool {
+    pub(crate) fn is_in_isr_or_elr(&self, node: BrokerId) -> bool {
         self.isr.contains(&node) || self.elr.contains(&node)
     }
 
     /// Whether `node` has every committed record, barring undetected loss.
-    pub(crate) fn is_complete(&self, node: i32) -> bool {
+    pub(crate) fn is_complete(&self, node: BrokerId) -> bool {
         self.is_in_isr_or_elr(node) || self.restarted.contains(&node)
     }
 
     /// The replicas once any reassignment is complete.
-    pub(crate) fn target(&self) -> &[i32] {
+    pub(crate) fn target(&self) -> &[BrokerId] {
         (self.reassignment.as_ref()).map_or(&self.replicas, |reassignment| &reassignment.to)
     }
 }

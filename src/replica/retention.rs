@@ -6,19 +6,19 @@ use super::Replica;
 use crate::config::TopicConfig;
 use crate::io::now;
 use crate::log::{CleanerLimits, Compaction, FindAborted, LogError};
-use crate::wire::ErrorCode;
+use crate::wire::{ErrorCode, Offset};
 
 impl Replica {
     /// Durably deletes the records before `offset`, or with `None` all committed ones, on every
     /// replica in the ISR. Returns the new log start offset.
     pub(crate) async fn delete_before(
         &self,
-        offset: Option<i64>,
+        offset: Option<Offset>,
         deadline: Instant,
-    ) -> Result<i64, ErrorCode> {
-        self.check_leader(-1)?;
+    ) -> Result<Offset, ErrorCode> {
+        self.check_leader(None)?;
         let offset = offset.unwrap_or(self.high_watermark());
-        if !(0..=self.high_watermark()).contains(&offset) {
+        if !(Offset::ZERO..=self.high_watermark()).contains(&offset) {
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
         self.trim(offset).await?;
@@ -33,7 +33,7 @@ impl Replica {
         (is_done()?.then(|| self.start_offset())).ok_or(ErrorCode::REQUEST_TIMED_OUT)
     }
 
-    pub(super) async fn trim(&self, offset: i64) -> Result<(), LogError> {
+    pub(super) async fn trim(&self, offset: Offset) -> Result<(), LogError> {
         let start_before = self.start_offset();
         self.log_manager.advance_start(&self.log(), offset).await?;
         self.note_trim(start_before).await;
@@ -58,7 +58,7 @@ impl Replica {
         self.note_trim(start_before).await;
     }
 
-    async fn note_trim(&self, start_before: i64) {
+    async fn note_trim(&self, start_before: Offset) {
         let start = self.start_offset();
         self.state.epochs.borrow_mut().forget_before(start);
         if start != start_before {
@@ -84,7 +84,7 @@ impl Replica {
             end_offset: self.last_stable_offset(),
             tombstones_end: match self.is_replicated() {
                 true => self.state.compacted_everywhere.get(),
-                false => i64::MAX,
+                false => Offset::MAX,
             },
             limits,
         };

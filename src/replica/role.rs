@@ -6,10 +6,10 @@ use std::time::Instant;
 use super::replication::follower::Follower;
 use super::replication::leader::Leader;
 use super::state::Role;
-use super::{Acks, AlterPartition, NO_LEADER, PartitionRegistration, Replica};
+use super::{Acks, AlterPartition, PartitionRegistration, Replica};
 use crate::io::now_ms;
 use crate::metrics::{self, Counter};
-use crate::wire::ErrorCode;
+use crate::wire::{ErrorCode, LeaderEpoch};
 
 impl Replica {
     pub(crate) fn apply_registration(&self, registration: &PartitionRegistration) {
@@ -36,7 +36,7 @@ impl Replica {
     /// ends.
     pub(super) fn apply_role(&self) {
         let (state, context) = (&self.state, &self.state.context);
-        let is_elected = state.registration.borrow().leader == context.node;
+        let is_elected = state.registration.borrow().leader == Some(context.node);
         if is_elected && !self.is_repairing.get() && state.as_follower(|_| ()).is_some() {
             let mut leader = Leader::new(self.log().next_offset());
             state.epochs.borrow_mut().truncate(leader.epoch_start);
@@ -122,7 +122,7 @@ impl Replica {
     }
 
     /// The leader epoch, if this replica is the leader.
-    pub(crate) fn leader_epoch_if_leader(&self) -> Option<i32> {
+    pub(crate) fn leader_epoch_if_leader(&self) -> Option<LeaderEpoch> {
         let epoch = |leader: &mut Leader, registration: &PartitionRegistration| {
             (!leader.may_be_fenced(&self.state.context)).then_some(registration.leader_epoch)
         };
@@ -157,7 +157,7 @@ impl Replica {
             is_listed_online.then_some(AlterPartition::Failed)
         } else if self.state.is_shortened.get() {
             Some(AlterPartition::Shortened)
-        } else if registration.leader == NO_LEADER {
+        } else if registration.leader.is_none() {
             let log_offsets = self.log_offsets();
             Some(AlterPartition::Candidate {
                 leader_epoch,

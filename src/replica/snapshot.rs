@@ -6,17 +6,18 @@ use super::txn::index::Transactions;
 use crate::codec::Codec;
 use crate::codec::encoding::Malformed;
 use crate::log::offline::Observed;
+use crate::wire::Offset;
 
 pub(crate) fn read_snapshot(mut snapshot: &[u8]) -> Result<Observed, Malformed> {
     if snapshot.is_empty() {
         return Ok(Observed::default());
     }
-    let _watermarks = <(i64, i64)>::get(&mut snapshot)?;
+    let _watermarks = <(Offset, Offset)>::get(&mut snapshot)?;
     let epochs = LeaderEpochCache::get(&mut snapshot)?;
     ProducerStateManager::new(ProducerQuota::new(usize::MAX)).decode(&mut snapshot)?;
     let transactions = Transactions::get(&mut snapshot)?;
     Ok(Observed {
         epochs: epochs.0,
-        abort_files: transactions.aborted_in(&(0..i64::MAX)).1,
+        abort_files: transactions.aborted_in(&(Offset::ZERO..Offset::MAX)).1,
     })
 }

@@ -17,8 +17,8 @@ use crate::codec::Codec;
 use crate::codec::encoding::Malformed;
 use crate::io::{Event, now_ms};
 use crate::log::{LogError, LogId, Observer};
-use crate::wire::ErrorCode;
 use crate::wire::batch::{BatchHeader, Marker};
+use crate::wire::{ErrorCode, LeaderEpoch, Offset};
 
 /// What an append waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,7 @@ pub(crate) trait Watcher {
 }
 
 pub(super) struct Waiting {
-    pub(super) offset: i64,
+    pub(super) offset: Offset,
     pub(super) acks: Acks,
     pub(super) waiter: Rc<dyn Acknowledge>,
     pub(super) slot: usize,
@@ -67,9 +67,9 @@ pub(crate) struct ReplicaState {
     pub(super) context: Rc<ReplicaContext>,
     pub(super) registration: RefCell<PartitionRegistration>,
     pub(super) role: RefCell<Role>,
-    pub(super) durable: Cell<i64>,
-    pub(super) high_watermark: Cell<i64>,
-    pub(super) compacted_everywhere: Cell<i64>,
+    pub(super) durable: Cell<Offset>,
+    pub(super) high_watermark: Cell<Offset>,
+    pub(super) compacted_everywhere: Cell<Offset>,
     pub(super) producers: RefCell<ProducerStateManager>,
     pub(super) epochs: RefCell<LeaderEpochCache>,
     transactions: RefCell<Transactions>,
@@ -78,7 +78,7 @@ pub(crate) struct ReplicaState {
     /// An operator has accepted the loss of some records, and the controller does not know yet.
     pub(super) is_shortened: Cell<bool>,
     /// The first and last leader epoch in which this replica refused to truncate committed records.
-    pub(super) truncation_refused_in: Cell<Option<(i32, i32)>>,
+    pub(super) truncation_refused_in: Cell<Option<(LeaderEpoch, LeaderEpoch)>>,
     /// Fires on each tick and response, and when the role changes or a repair ends.
     pub(super) changed: Event,
     /// These two are bounded by the memory reserved for requests.
@@ -87,7 +87,7 @@ pub(crate) struct ReplicaState {
     watchers: RefCell<Vec<Rc<dyn Watcher>>>,
 }
 
-fn take_through(queue: &RefCell<VecDeque<Waiting>>, offset: i64) -> Option<Waiting> {
+fn take_through(queue: &RefCell<VecDeque<Waiting>>, offset: Offset) -> Option<Waiting> {
     let mut queue = queue.borrow_mut();
     let next = queue.pop_front_if(|waiting| waiting.offset <= offset);
     if queue.is_empty() {
@@ -106,9 +106,9 @@ impl ReplicaState {
             id,
             registration: RefCell::new(registration),
             role: RefCell::new(Role::Follower(Follower::default())),
-            durable: Cell::new(0),
-            high_watermark: Cell::new(0),
-            compacted_everywhere: Cell::new(0),
+            durable: Cell::new(Offset::ZERO),
+            high_watermark: Cell::new(Offset::ZERO),
+            compacted_everywhere: Cell::new(Offset::ZERO),
             producers: RefCell::new(ProducerStateManager::new(context.producer_quota.clone())),
             epochs: RefCell::default(),
             transactions: RefCell::default(),
@@ -123,7 +123,7 @@ impl ReplicaState {
         })
     }
 
-    pub(super) fn leader_epoch(&self) -> i32 {
+    pub(super) fn leader_epoch(&self) -> LeaderEpoch {
         self.registration.borrow().leader_epoch
     }
 
@@ -228,8 +228,8 @@ impl ReplicaState {
 impl Observer for ReplicaState {
     fn restore(&self, mut snapshot: &[u8]) -> Result<(), Malformed> {
         if !snapshot.is_empty() {
-            self.high_watermark.set(i64::get(&mut snapshot)?);
-            self.compacted_everywhere.set(i64::get(&mut snapshot)?);
+            self.high_watermark.set(Offset::get(&mut snapshot)?);
+            self.compacted_everywhere.set(Offset::get(&mut snapshot)?);
             self.epochs.replace(Codec::get(&mut snapshot)?);
             self.producers.borrow_mut().decode(&mut snapshot)?;
             self.transactions.replace(Codec::get(&mut snapshot)?);
@@ -248,7 +248,8 @@ impl Observer for ReplicaState {
     fn expects_epoch(&self, header: &BatchHeader) -> bool {
         match self.epochs.borrow().at(header.base_offset) {
             Some(known) if header.base_offset < self.durable.get() => header.leader_epoch == known,
-            earlier => (earlier.unwrap_or(0)..=self.leader_epoch()).contains(&header.leader_epoch),
+            earlier => (earlier.unwrap_or(LeaderEpoch(0))..=self.leader_epoch())
+                .contains(&header.leader_epoch),
         }
     }
 
@@ -273,7 +274,7 @@ impl Observer for ReplicaState {
         (self.producers.borrow()).depends_on(header, is_replicated.then(now_ms))
     }
 
-    fn truncated(&self, next_offset: i64) {
+    fn truncated(&self, next_offset: Offset) {
         self.epochs.borrow_mut().truncate(next_offset);
         let transactions = &mut *self.transactions.borrow_mut();
         transactions.truncate(next_offset);
@@ -288,7 +289,7 @@ impl Observer for ReplicaState {
         }
     }
 
-    fn durable(&self, offset: i64) {
+    fn durable(&self, offset: Offset) {
         self.durable.set(offset);
         self.maybe_advance_high_watermark();
         while let Some(stored) = take_through(&self.unstored, offset) {
@@ -305,11 +306,11 @@ impl Observer for ReplicaState {
         }
     }
 
-    fn high_watermark(&self) -> i64 {
+    fn high_watermark(&self) -> Offset {
         self.high_watermark.get()
     }
 
-    fn restore_high_watermark(&self, offset: i64) {
+    fn restore_high_watermark(&self, offset: Offset) {
         self.high_watermark.update(|known| known.max(offset));
     }
 

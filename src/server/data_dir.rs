@@ -10,6 +10,7 @@ use super::ServeError;
 use crate::config::text::decode;
 use crate::io::{is_out_of_space, supports_direct_io};
 use crate::log::layout::{FORMAT_FILE, JOURNAL_DIR, METADATA_FILE};
+use crate::wire::BrokerId;
 
 const FORMAT: u32 = 2;
 const FORMAT_OLDEST: u32 = 1;
@@ -70,7 +71,7 @@ pub(crate) struct DataDir {
 
 impl DataDir {
     /// Afterwards the directory has the current format, which earlier releases refuse.
-    pub(crate) fn open(dir: &Path, node_id: i32) -> Result<Self, ServeError> {
+    pub(crate) fn open(dir: &Path, node_id: BrokerId) -> Result<Self, ServeError> {
         let unwritable = |cause| ServeError::unwritable(dir, cause);
         create_durably(dir).map_err(unwritable)?;
         let lock = DirLock::take(dir)?;
@@ -133,7 +134,7 @@ fn check_unused(dir: &Path) -> Result<(), ServeError> {
 /// The contents of the `format` file.
 struct Format {
     version: u32,
-    owner: i32,
+    owner: BrokerId,
 }
 
 impl Format {
@@ -171,7 +172,7 @@ fn read_format(dir: &Path) -> Result<Option<Format>, ServeError> {
 }
 
 /// The node that a format file names. Fails unless this release supports that format.
-pub(crate) fn owner_of(dir: &Path, format_file: &[u8]) -> Result<i32, ServeError> {
+pub(crate) fn owner_of(dir: &Path, format_file: &[u8]) -> Result<BrokerId, ServeError> {
     Format::parse(dir, format_file).map(|format| format.owner)
 }
 
@@ -192,7 +193,7 @@ fn create_durably(dir: &Path) -> io::Result<()> {
         .try_for_each(|created| File::open(created.join(".."))?.sync_all())
 }
 
-fn format_text(node_id: i32) -> String {
+fn format_text(node_id: BrokerId) -> String {
     format!("format {FORMAT}\nnode-id {node_id}\n")
 }
 
@@ -214,13 +215,13 @@ pub(crate) fn replace_file(dir: &Path, name: &str, bytes: &[u8]) -> io::Result<(
 }
 
 /// Durably marks the directory as this node's.
-fn write_format(dir: &Path, node_id: i32) -> io::Result<()> {
+fn write_format(dir: &Path, node_id: BrokerId) -> io::Result<()> {
     replace_file(dir, FORMAT_FILE, format_text(node_id).as_bytes())
 }
 
 /// A full disk has no room for a temporary file, so then write in place. Only one digit changes,
 /// which a crash cannot tear.
-fn upgrade_format(dir: &Path, node_id: i32) -> io::Result<()> {
+fn upgrade_format(dir: &Path, node_id: BrokerId) -> io::Result<()> {
     let (path, text) = (dir.join(FORMAT_FILE), format_text(node_id));
     match write_format(dir, node_id) {
         Err(error) if is_out_of_space(&error) && path.metadata()?.len() == text.len() as u64 => {

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use crate::config::HostPort;
+use crate::wire::BrokerId;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ServeError {
@@ -62,7 +63,7 @@ pub(crate) enum ServeError {
     #[error(
         "the data directory {dir:?} belongs to node {owner}. Start with --node-id {owner}, or choose another --data-dir"
     )]
-    OtherNode { dir: PathBuf, owner: i32 },
+    OtherNode { dir: PathBuf, owner: BrokerId },
     #[error(
         "io_uring is not available: {0}. ringmill needs Linux 5.17 or later, with the sysctl \
          kernel.io_uring_disabled at 0 and, in a container, a seccomp profile that allows io_uring_setup, \

@@ -3,11 +3,12 @@
 use super::Shard;
 use crate::controller::peer::{DialError, Handshake, Purpose, dial};
 use crate::io::Link;
+use crate::wire::BrokerId;
 
 impl Shard {
     pub(crate) async fn dial(
         &self,
-        node: i32,
+        node: BrokerId,
         purpose: Purpose,
     ) -> Result<Box<dyn Link>, DialError> {
         let image = self.view().image.clone();

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::View;
 use crate::io::Event;
+use crate::wire::BrokerId;
 
 /// The outer count is one shard's own, so requests touch no shared one.
 pub(super) type LocalView = Rc<Arc<View>>;
@@ -14,7 +15,7 @@ pub(super) type LocalView = Rc<Arc<View>>;
 pub(crate) struct MetadataCache {
     view: RefCell<LocalView>,
     changed: Event,
-    controller_id: Cell<Option<i32>>,
+    controller_id: Cell<Option<BrokerId>>,
 }
 
 impl MetadataCache {
@@ -32,11 +33,11 @@ impl MetadataCache {
         self.changed.until(condition).await;
     }
 
-    pub(super) fn controller_id(&self) -> Option<i32> {
+    pub(super) fn controller_id(&self) -> Option<BrokerId> {
         self.controller_id.get()
     }
 
-    pub(crate) fn set_controller_id(&self, id: Option<i32>) {
+    pub(crate) fn set_controller_id(&self, id: Option<BrokerId>) {
         self.controller_id.set(id);
     }
 }

@@ -48,6 +48,7 @@ use self::producer_ids::ProducerIdManager;
 use crate::config::{Settings, Timing};
 use crate::io::{Host, Splicer, spawn};
 use crate::replica::{Replica, ReplicateRequest, ReplicateResponse};
+use crate::wire::BrokerId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ShardId(pub(crate) u16);
@@ -125,7 +126,7 @@ impl Shard {
         &self.node.settings
     }
 
-    fn node_id(&self) -> i32 {
+    fn node_id(&self) -> BrokerId {
         self.settings().node_id
     }
 

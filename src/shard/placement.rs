@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use super::ShardId;
 use crate::replica::PartitionRegistration;
+use crate::wire::BrokerId;
 
 /// How many partitions each shard has. They are also counted by preferred leader, which spreads
 /// the leaders over the shards, and has nodes with the same partitions and shards place them alike.
 pub(super) struct Placement {
     total: Vec<usize>,
-    by_leader: BTreeMap<i32, Vec<usize>>,
+    by_leader: BTreeMap<BrokerId, Vec<usize>>,
 }
 
 impl Placement {
@@ -35,7 +36,7 @@ impl Placement {
         &mut self,
         placed: &mut Vec<Option<ShardId>>,
         partitions: &[PartitionRegistration],
-        node: i32,
+        node: BrokerId,
     ) {
         let mut of_topic = Self::new(self.total.len());
         placed.resize(partitions.len(), None);
@@ -69,11 +70,15 @@ mod tests {
         for (shards, nodes) in (1..10).flat_map(|shards| [(shards, 1), (shards, 3)]) {
             let mut load = Placement::new(shards);
             for _ in 0..100 {
-                let led_by =
-                    |turn: i32| PartitionRegistration::new(vec![turn % nodes, 7], Vec::new());
+                let led_by = |turn: i32| {
+                    PartitionRegistration::new(
+                        vec![BrokerId(turn % nodes), BrokerId(7)],
+                        Vec::new(),
+                    )
+                };
                 let partitions = Vec::from_iter((0..rng.i32(1..20)).map(led_by));
                 let (mut placed, mut of_topic) = (Vec::new(), Placement::new(shards));
-                load.place(&mut placed, &partitions, 7);
+                load.place(&mut placed, &partitions, BrokerId(7));
                 for (registration, shard) in partitions.iter().zip(placed) {
                     of_topic.add(registration, shard.unwrap());
                 }

@@ -7,27 +7,35 @@ use futures_util::lock::Mutex;
 
 use super::{Mesh, ShardId};
 use crate::controller::ClusterMember;
-use crate::wire::ErrorCode;
+use crate::wire::{ErrorCode, ProducerId};
 
 pub(crate) struct ProducerIdManager {
     mesh: Rc<Mesh>,
-    block: Mutex<Range<i64>>,
+    block: Mutex<Range<ProducerId>>,
 }
 
 impl ProducerIdManager {
     pub(super) fn new(mesh: Rc<Mesh>) -> Self {
         Self {
             mesh,
-            block: Mutex::new(0..0),
+            block: Mutex::default(),
         }
     }
 
-    pub(crate) async fn next(&self) -> Result<i64, ErrorCode> {
+    pub(crate) async fn next(&self) -> Result<ProducerId, ErrorCode> {
         let mut block = self.block.lock().await;
         if block.is_empty() {
             let take = async |member: Rc<ClusterMember>| member.take_producer_ids().await;
-            *block = self.mesh.ask(ShardId::FIRST, 0, take).await.unwrap_or(0..0);
+            *block = self
+                .mesh
+                .ask(ShardId::FIRST, 0, take)
+                .await
+                .map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
         }
-        block.next().ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)
+        let id = Some(block.start)
+            .filter(|id| block.contains(id))
+            .ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
+        block.start = id.after(1);
+        Ok(id)
     }
 }

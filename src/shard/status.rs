@@ -3,6 +3,7 @@
 use super::Shard;
 use crate::io::Space;
 use crate::metadata::BrokerState;
+use crate::wire::BrokerId;
 
 pub(crate) const DISK_FULL: &str = "The broker's disk is full.";
 
@@ -21,12 +22,12 @@ impl Shard {
 
     /// Whether clients are told of `node`. One that is isolated leaves itself out, as the rest of
     /// the cluster does, so that its clients go and ask there.
-    pub(crate) fn is_listed(&self, node: i32) -> bool {
+    pub(crate) fn is_listed(&self, node: BrokerId) -> bool {
         self.view().image.state_of(node) != BrokerState::Fenced
             && !(node == self.node_id() && self.is_isolated())
     }
 
-    pub(crate) async fn until_unlisted(&self, node: i32) {
+    pub(crate) async fn until_unlisted(&self, node: BrokerId) {
         self.metadata.until(|| !self.is_listed(node)).await;
     }
 
@@ -34,7 +35,7 @@ impl Shard {
     pub(crate) fn controller_for_clients(&self) -> i32 {
         let known = self.metadata.controller_id().into_iter();
         let mut candidates = known.chain([self.node_id()]);
-        candidates.find(|node| self.is_listed(*node)).unwrap_or(-1)
+        BrokerId::to_wire(candidates.find(|node| self.is_listed(*node)))
     }
 
     pub(crate) fn cluster_id(&self) -> String {

@@ -12,13 +12,14 @@ use super::{STEPS_MAX, for_each_seed, workload};
 use crate::io::Host;
 use crate::io::sim::SimHost;
 use crate::log::{CleanerLimits, Compaction, ReadLimits};
+use crate::wire::Offset;
 use crate::wire::batch::{BatchBuilder, Compression, Unpacked, crc_matches};
 
 /// Key, value and timestamp, by offset.
-type Records = BTreeMap<i64, (Vec<u8>, Option<Vec<u8>>, i64)>;
+type Records = BTreeMap<Offset, (Vec<u8>, Option<Vec<u8>>, i64)>;
 
 /// Adds the records from `from` on, and returns the offset after the last batch.
-fn unpack(mut bytes: &[u8], mut from: i64, records: &mut Records) -> i64 {
+fn unpack(mut bytes: &[u8], mut from: Offset, records: &mut Records) -> Offset {
     while !bytes.is_empty() {
         let batch = Unpacked::new(bytes, 1 << 20).unwrap();
         assert!(crc_matches(&bytes[..batch.header.size]) && batch.header.base_offset <= from);
@@ -42,7 +43,7 @@ fn unpack(mut bytes: &[u8], mut from: i64, records: &mut Records) -> i64 {
     from
 }
 
-fn appended(open: &Open, from: i64) -> Records {
+fn appended(open: &Open, from: Offset) -> Records {
     let mut records = Records::new();
     for (header, bytes) in &open.tally.expected.borrow().batches {
         unpack(bytes, from.max(header.base_offset), &mut records);
@@ -74,7 +75,7 @@ async fn read_all(open: &Open) -> Option<Records> {
         assert!(next > offset, "a read at {offset} makes no progress");
         offset = next;
     }
-    let appended = appended(open, 0);
+    let appended = appended(open, Offset::ZERO);
     assert!(
         records
             .iter()
@@ -84,7 +85,7 @@ async fn read_all(open: &Open) -> Option<Records> {
 }
 
 /// What a consumer that keeps a table ends up with.
-fn table(records: Records) -> BTreeMap<Vec<u8>, (i64, Vec<u8>)> {
+fn table(records: Records) -> BTreeMap<Vec<u8>, (Offset, Vec<u8>)> {
     let last: BTreeMap<_, _> = records
         .into_iter()
         .map(|(offset, (key, value, _))| (key, (offset, value)))
@@ -124,7 +125,7 @@ fn rules(world: &World, open: &Open) -> Compaction {
         lag_max_ms: world.pick(1..10) as i64,
         dirty_ratio_min: 0.1,
         end_offset: open.log.durable_offset(),
-        tombstones_end: i64::MAX,
+        tombstones_end: Offset::MAX,
         limits: CleanerLimits {
             pause_while_busy: std::time::Duration::from_millis(1),
             // Often too small for the keys, so that passes end inside a batch.

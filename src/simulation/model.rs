@@ -13,37 +13,37 @@ use crate::config::Durability;
 use crate::io::sim::SimHost;
 use crate::io::{Event, Host};
 use crate::log::{LogError, LogId, Observer, ReadLimits};
-use crate::wire::Uuid;
 use crate::wire::batch::BatchHeader;
+use crate::wire::{LeaderEpoch, Offset, Uuid};
 
-pub(super) const LEADER_EPOCH: i32 = 7;
+pub(super) const LEADER_EPOCH: LeaderEpoch = LeaderEpoch(7);
 
 pub(super) struct Expectation {
     pub(super) durability: Durability,
     /// Every batch appended and not known to be truncated, as it should be stored.
     pub(super) batches: Vec<(BatchHeader, Bytes)>,
     /// Offsets below this were acknowledged, and must survive a kill.
-    pub(super) acknowledged: i64,
+    pub(super) acknowledged: Offset,
     /// Offsets below this must survive a power cut too.
-    pub(super) safe: i64,
+    pub(super) safe: Offset,
     /// The start offset last acknowledged, and the last asked for.
-    pub(super) start: (i64, i64),
+    pub(super) start: (Offset, Offset),
 }
 
 impl Expectation {
-    pub(super) fn end(&self) -> i64 {
+    pub(super) fn end(&self) -> Offset {
         self.batches
             .last()
-            .map_or(0, |(header, _)| header.next_offset())
+            .map_or(Offset::ZERO, |(header, _)| header.next_offset())
     }
 
-    pub(super) fn index_of(&self, offset: i64) -> usize {
+    pub(super) fn index_of(&self, offset: Offset) -> usize {
         self.batches
             .partition_point(|(header, _)| header.next_offset() <= offset)
     }
 
     /// Checks that `bytes` are whole batches from the one that holds `offset`, and returns the offset after them.
-    pub(super) fn check_read(&self, mut offset: i64, mut bytes: &[u8]) -> i64 {
+    pub(super) fn check_read(&self, mut offset: Offset, mut bytes: &[u8]) -> Offset {
         while !bytes.is_empty() {
             let (header, expected) = self
                 .batches
@@ -62,7 +62,7 @@ impl Expectation {
 /// An observer that records acknowledgements, and the batches that it has been shown.
 pub(super) struct Tally {
     pub(super) expected: Rc<RefCell<Expectation>>,
-    seen: RefCell<Vec<i64>>,
+    seen: RefCell<Vec<Offset>>,
     pub(super) is_stopped: Cell<bool>,
     pub(super) is_truncating: Cell<bool>,
     pub(super) changed: Event,
@@ -92,7 +92,7 @@ impl Observer for Tally {
                 .0
                 .iter()
                 .copied()
-                .map(i64::from_be_bytes)
+                .map(|bytes| Offset(i64::from_be_bytes(bytes)))
                 .collect(),
         );
         Ok(())
@@ -102,7 +102,7 @@ impl Observer for Tally {
         self.seen
             .borrow()
             .iter()
-            .flat_map(|offset| offset.to_be_bytes())
+            .flat_map(|offset| offset.0.to_be_bytes())
             .collect()
     }
 
@@ -115,10 +115,10 @@ impl Observer for Tally {
     }
 
     fn needs_header(&self, header: &BatchHeader) -> bool {
-        header.base_offset % 16 == 0
+        header.base_offset.0 % 16 == 0
     }
 
-    fn truncated(&self, next_offset: i64) {
+    fn truncated(&self, next_offset: Offset) {
         self.seen
             .borrow_mut()
             .retain(|offset| *offset < next_offset);
@@ -127,7 +127,7 @@ impl Observer for Tally {
         expected.safe = expected.safe.min(next_offset);
     }
 
-    fn durable(&self, offset: i64) {
+    fn durable(&self, offset: Offset) {
         let mut expected = self.expected.borrow_mut();
         expected.acknowledged = offset;
         if expected.durability == Durability::Synced {
@@ -185,9 +185,9 @@ impl World {
         let empty = Expectation {
             durability,
             batches: Vec::new(),
-            acknowledged: 0,
-            safe: 0,
-            start: (0, 0),
+            acknowledged: Offset::ZERO,
+            safe: Offset::ZERO,
+            start: (Offset::ZERO, Offset::ZERO),
         };
         self.logs
             .borrow_mut()
@@ -276,7 +276,7 @@ pub(super) fn check_bounds(Open { log, tally, .. }: &Open) {
     );
     expected.batches.truncate(expected.index_of(end));
     (expected.acknowledged, expected.safe, expected.start) = (end, end, (start, start));
-    let kept = |offset: &i64| *offset >= start;
+    let kept = |offset: &Offset| *offset >= start;
     let appended = expected
         .batches
         .iter()

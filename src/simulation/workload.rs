@@ -10,6 +10,7 @@ use super::model::{LEADER_EPOCH, World};
 use super::node::{Node, Open};
 use crate::io::Host;
 use crate::log::{LogError, ReadLimits};
+use crate::wire::Offset;
 use crate::wire::batch::{self, Batch, BatchBuilder, BatchHeader, Compression};
 
 const CLIENTS: usize = 4;
@@ -74,8 +75,8 @@ async fn change_topic(world: &Rc<World>, node: &Node) {
     }
 }
 
-fn pick_offset(world: &World, from: i64, through: i64) -> i64 {
-    world.pick(from as usize..through.max(from) as usize + 1) as i64
+fn pick_offset(world: &World, from: Offset, through: Offset) -> Offset {
+    Offset(world.pick(from.0 as usize..through.max(from).0 as usize + 1) as i64)
 }
 
 async fn append(world: &World, open: &Open, sizes: std::ops::Range<usize>) -> Result<(), LogError> {
@@ -185,7 +186,7 @@ pub(super) async fn trim(
     }: &Open,
 ) -> Result<(), LogError> {
     let offset = pick_offset(world, log.start_offset(), log.durable_offset());
-    let ask = |start: &mut (i64, i64)| start.1 = start.1.max(offset);
+    let ask = |start: &mut (Offset, Offset)| start.1 = start.1.max(offset);
     ask(&mut tally.expected.borrow_mut().start);
     if world.pick(0..2) == 0 {
         log_manager.advance_start(log, offset).await?;

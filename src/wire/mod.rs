@@ -16,6 +16,7 @@ mod error_code;
 mod field;
 mod frame;
 pub mod messages;
+mod numbers;
 pub mod partitioner;
 mod reader;
 pub(crate) mod stored;
@@ -33,6 +34,7 @@ pub use frame::{
     Decoded, Message, Request, RequestHeader, decode_request, decode_response, encode_request,
     encode_response,
 };
+pub use numbers::{BrokerId, LeaderEpoch, Offset, ProducerId};
 pub use reader::DecodeError;
 pub use uuid::Uuid;
 pub use versioned::Versioned;

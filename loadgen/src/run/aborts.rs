@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
+use ringmill::wire::ProducerId;
 use ringmill::wire::batch::{BatchError, BatchHeader, Unpacked};
 use ringmill::wire::messages::AbortedTransaction;
 
@@ -33,12 +34,13 @@ impl Aborts {
 
     /// Takes each batch in turn. Returns whether it holds aborted records.
     pub fn is_aborted(&mut self, header: &BatchHeader, whole: &[u8]) -> Result<bool, BatchError> {
-        while let Some((_, producer)) = self.upcoming.pop_if(|it| it.0 <= header.last_offset()) {
+        while let Some((_, producer)) = self.upcoming.pop_if(|it| it.0 <= header.last_offset().0) {
             self.open.insert(producer);
         }
-        let is_open = header.is_transactional() && self.open.contains(&header.producer_id);
+        let producer_id = ProducerId::to_wire(header.producer_id);
+        let is_open = header.is_transactional() && self.open.contains(&producer_id);
         if is_open && header.is_control() && is_abort_marker(whole)? {
-            self.open.remove(&header.producer_id);
+            self.open.remove(&producer_id);
         }
         Ok(is_open && !header.is_control())
     }

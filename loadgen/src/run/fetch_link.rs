@@ -196,7 +196,7 @@ fn read_batches(
         } else if !header.is_control() {
             for record in Unpacked::new(whole, DECOMPRESSED_BYTES_MAX)?.records() {
                 let record = record?;
-                if record.offset >= *offset
+                if record.offset.0 >= *offset
                     && let Some(tag) = record
                         .value
                         .and_then(|value| tally.batches.parse_tag(value))
@@ -213,7 +213,7 @@ fn read_batches(
                 }
             }
         }
-        *offset = header.next_offset().max(*offset);
+        *offset = header.next_offset().0.max(*offset);
     }
     Ok(())
 }

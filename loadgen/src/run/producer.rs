@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-use ringmill::wire::ErrorCode;
 use ringmill::wire::batch::BatchHeader;
+use ringmill::wire::{ErrorCode, ProducerId};
 
 use super::batches::RecordTag;
 use super::clock::{MILLISECOND, Nanos, SECOND};
@@ -246,7 +246,8 @@ impl Producer {
         header.base_timestamp = tally.clock.unix_ms(batch.built_at);
         header.max_timestamp = header.base_timestamp;
         if let Some(id_and_epoch) = self.id_and_epoch {
-            (header.producer_id, header.producer_epoch) = id_and_epoch;
+            let (id, epoch) = id_and_epoch;
+            (header.producer_id, header.producer_epoch) = (ProducerId::from_wire(id), epoch);
             header.base_sequence = batch.sequences.start as i32 & i32::MAX;
         } else if let Some(transactor) = &self.transactor {
             transactor.fill_header(&mut header, batch.partition, batch.sequences.start);

@@ -4,9 +4,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use ringmill::wire::ErrorCode;
 use ringmill::wire::batch::BatchHeader;
 use ringmill::wire::messages::*;
+use ringmill::wire::{ErrorCode, ProducerId};
 
 use super::clock::Nanos;
 use super::tally::Tally;
@@ -132,7 +132,8 @@ impl Transactor {
     /// Fills in the producer fields for a batch of the current transaction.
     pub fn fill_header(&self, header: &mut BatchHeader, partition: i32, first_sequence: u64) {
         header.attributes |= TRANSACTIONAL_BIT;
-        (header.producer_id, header.producer_epoch) = self.id_and_epoch;
+        let (id, epoch) = self.id_and_epoch;
+        (header.producer_id, header.producer_epoch) = (ProducerId::from_wire(id), epoch);
         header.base_sequence = (first_sequence - self.spans[&partition].start) as i32;
     }
 

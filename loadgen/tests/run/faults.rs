@@ -4,9 +4,9 @@ use std::net::TcpListener;
 use std::thread;
 use std::time::Duration;
 
-use ringmill::wire::Records;
 use ringmill::wire::batch::BatchHeader;
 use ringmill::wire::messages::*;
+use ringmill::wire::{Offset, Records};
 use rustix::process::Signal;
 
 use crate::harness::{Broker, Run, scratch_dir};
@@ -18,7 +18,12 @@ type Tamper = fn(&mut Vec<Vec<u8>>);
 fn tampered(mut response: FetchResponse, tamper: Tamper) -> FetchResponse {
     let records = &mut response.responses[0].partitions[0].records;
     if let Records::Inline(bytes) = records
-        && let Ok(first @ BatchHeader { base_offset: 0, .. }) = BatchHeader::parse(bytes)
+        && let Ok(
+            first @ BatchHeader {
+                base_offset: Offset(0),
+                ..
+            },
+        ) = BatchHeader::parse(bytes)
     {
         let mut batches: Vec<_> = bytes.chunks(first.size).map(<[u8]>::to_vec).collect();
         let offsets = batches.len() as i64;

@@ -58,7 +58,7 @@ fn batches_have_the_codec_keys_and_producer_asked_for() {
         let bytes = broker.first_batch(name, 1);
         let batch = Unpacked::new(&bytes, 1 << 20).unwrap();
         assert_eq!(batch.header.compression().unwrap(), codec);
-        assert!(batch.header.producer_id >= 0 && batch.header.base_sequence == 0);
+        assert!(batch.header.producer_id.is_some() && batch.header.base_sequence == 0);
         assert!(
             batch
                 .records()

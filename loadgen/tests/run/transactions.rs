@@ -5,7 +5,7 @@ use std::sync::mpsc;
 
 use ringmill::wire::batch::BatchHeader;
 use ringmill::wire::messages::*;
-use ringmill::wire::{ErrorCode, Records};
+use ringmill::wire::{ErrorCode, ProducerId, Records};
 use rustix::process::Signal;
 
 use crate::harness::{Broker, Finished, Run, loadgen, scratch_dir, wait_for};
@@ -120,8 +120,8 @@ fn an_aborted_read_a_torn_transaction_or_a_lost_write_fails_the_run() {
             let first = BatchHeader::parse(records).ok();
             partition.aborted_transactions = first.map(|it| {
                 vec![AbortedTransaction {
-                    producer_id: it.producer_id,
-                    first_offset: it.base_offset,
+                    producer_id: ProducerId::to_wire(it.producer_id),
+                    first_offset: it.base_offset.0,
                 }]
             });
         }

@@ -14,6 +14,7 @@ use crate::log::offline::{DataDirScan, StoredLog, read_if_there};
 use crate::log::superblock::Superblock;
 use crate::metadata::Image;
 use crate::server::data_dir::{DataDir, replace_file};
+use crate::wire::{BrokerId, LeaderEpoch};
 
 const AFTER_HELP: &str = "\
 Use it when most voters' disks are lost, on a backup, or on a single node with a damaged file. It
@@ -73,7 +74,7 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(dir: &Path, node: i32, stored: &StoredMetadata) -> Outcome<Self> {
+    fn new(dir: &Path, node: BrokerId, stored: &StoredMetadata) -> Outcome<Self> {
         let mut image = stored.image.clone().unwrap_or_default();
         let mut notes =
             Vec::from_iter(stored.fault.iter().chain(&stored.superblock_fault).cloned());
@@ -82,13 +83,16 @@ impl Plan {
             rebuild(&mut image, &Vec::from_iter(logs.iter().filter_map(found)));
             notes.extend(REBUILT.map(str::to_owned));
         }
-        let mut survey = DataDirScan::of_all(dir, Some(&listed(&image, |_| Some(i32::MAX))))?;
+        let mut survey =
+            DataDirScan::of_all(dir, Some(&listed(&image, |_| Some(LeaderEpoch::MAX))))?;
         let may_have_lost = survey.check_journals(dir, &stored.superblock)? || !notes.is_empty();
         notes.extend(survey.damage.into_iter().chain(survey.notes));
         let mut highest = Highest::default();
         let (results, _) = walk_all(&survey.logs, |id, header| {
             highest.note_leader_epoch(id, header.leader_epoch);
-            highest.note_producer_id(header.producer_id);
+            if let Some(id) = header.producer_id {
+                highest.note_producer_id(id);
+            }
         });
         let settings = Default::default();
         let mut rows = Vec::new();

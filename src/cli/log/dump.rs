@@ -13,6 +13,7 @@ use crate::log::BATCH_BYTES_MAX;
 use crate::log::offline::{DataDirScan, Visitor, read_segment, segments_in};
 use crate::replica::read_snapshot;
 use crate::wire::batch::{BatchError, BatchHeader, Marker, Record, Unpacked};
+use crate::wire::{Offset, ProducerId};
 
 const HEADING: &str = "      OFFSET  RECORDS    POSITION     BYTES  EPOCH  CODEC   TIME                      PRODUCER";
 
@@ -66,7 +67,8 @@ fn read(path: &Path, visit: &mut Visitor<'_>) -> Outcome<Vec<String>> {
         let result = log.walk(read_snapshot, visit)?;
         survey.damage.extend(result.damage);
         survey.notes.extend(result.notes);
-        if let start @ 1.. = log.start_offset() {
+        let start = log.start_offset();
+        if start > Offset::ZERO {
             (survey.notes).push(format!(
                 "the log starts at offset {start}; records before it count as deleted"
             ));
@@ -99,7 +101,7 @@ fn batch_json(file: &Path, position: u64, header: &BatchHeader, marker: Option<&
         "leader_epoch": header.leader_epoch,
         "codec": codec(header),
         "max_ts_ms": header.max_timestamp,
-        "producer_id": header.producer_id,
+        "producer_id": ProducerId::to_wire(header.producer_id),
         "producer_epoch": header.producer_epoch,
         "base_sequence": header.base_sequence,
         "transactional": header.is_transactional(),
@@ -109,15 +111,14 @@ fn batch_json(file: &Path, position: u64, header: &BatchHeader, marker: Option<&
 
 /// The columns have fixed widths, since a log may be too long to measure first.
 fn batch_line(position: u64, header: &BatchHeader, marker: Option<&str>) -> String {
-    let (id, epoch) = (header.producer_id, header.producer_epoch);
-    let sequence = header.base_sequence;
-    let producer = match marker {
-        _ if id < 0 => "-".to_owned(),
-        Some(marker) => format!("{id} epoch {epoch} {marker}"),
-        None if header.is_transactional() => {
+    let (epoch, sequence) = (header.producer_epoch, header.base_sequence);
+    let producer = match (header.producer_id, marker) {
+        (None, _) => "-".to_owned(),
+        (Some(id), Some(marker)) => format!("{id} epoch {epoch} {marker}"),
+        (Some(id), None) if header.is_transactional() => {
             format!("{id} epoch {epoch} sequence {sequence} in a transaction")
         }
-        None => format!("{id} epoch {epoch} sequence {sequence}"),
+        (Some(id), None) => format!("{id} epoch {epoch} sequence {sequence}"),
     };
     format!(
         "{:>12}  {:>7}  {position:>10}  {:>8}  {:>5}  {:<6}  {:<24}  {producer}\n",
@@ -152,7 +153,7 @@ impl Dump {
     pub(super) fn run(self, format: Format) -> Outcome {
         let (mut out, mut last_file) = (BufWriter::new(Stdout::new()), PathBuf::new());
         let damage = read(&self.path, &mut |file, position, header, batch| {
-            if header.last_offset() < self.from {
+            if header.last_offset() < Offset(self.from) {
                 return Ok(());
             }
             let malformed =

@@ -9,6 +9,7 @@ use crate::controller::StoredMetadata;
 use crate::log::layout;
 use crate::log::offline::DataDirScan;
 use crate::metadata::Image;
+use crate::wire::LeaderEpoch;
 
 const AFTER_HELP: &str = "\
 It reads the directory as the next start would, journals included, and then every batch. What a
@@ -32,8 +33,8 @@ fn survey(dir: &Path) -> Outcome<DataDirScan> {
         listed(image, |registration| {
             // In a cluster, a node's own copy of the metadata may be behind.
             let epoch_max = match image.brokers.len() {
-                1 => registration.leader_epoch.saturating_add(1),
-                _ => i32::MAX,
+                1 => registration.leader_epoch.after(1),
+                _ => LeaderEpoch::MAX,
             };
             registration.replicas.contains(&node).then_some(epoch_max)
         })

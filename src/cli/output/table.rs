@@ -8,6 +8,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{Format, printable, size, time};
 use crate::cli::failure::Outcome;
+use crate::wire::{BrokerId, Offset};
 
 const GAP: &str = "  ";
 const NOTHING: &str = "-";
@@ -68,7 +69,7 @@ macro_rules! plain_cells {
     )*};
 }
 
-plain_cells!(&str, String, i16, i32, i64, u64, usize);
+plain_cells!(&str, String, i16, i32, i64, u64, usize, BrokerId, Offset);
 
 impl From<bool> for Cell {
     fn from(flag: bool) -> Self {

@@ -7,6 +7,7 @@ mod sender;
 use self::sender::Sender;
 use super::{Client, Result, Topic};
 use crate::io::system::random_bytes;
+use crate::wire::ProducerId;
 use crate::wire::batch::{BatchBuilder, Compression, HEADER_BYTES, Header, NewRecord};
 use crate::wire::partitioner::partition_for_key;
 
@@ -98,7 +99,8 @@ impl Producer {
             }
             let ((id, epoch), sequence) = (self.id_and_epoch, queue.next_sequence);
             let (batch, lines) = queue.open.get_or_insert_with(|| {
-                let batch = BatchBuilder::new(self.compression).producer(id, epoch, sequence);
+                let batch =
+                    BatchBuilder::new(self.compression).producer(ProducerId(id), epoch, sequence);
                 (batch, Vec::new())
             });
             batch.push(record.timestamp, record.key, record.value, record.headers);

@@ -1,5 +1,6 @@
 use super::{assert_refused, load_from, load_set};
 use crate::config::{Sources, load};
+use crate::wire::BrokerId;
 
 fn with_variables(variables: &[(&str, &str)]) -> Sources {
     Sources {
@@ -31,7 +32,7 @@ fn each_layer_beats_those_below_it() {
     assert_eq!(settings.num_partitions, 2);
     assert_eq!(settings.topic_defaults.retention_ms, Some(7_200_000));
     assert_eq!(settings.shards, Some(3));
-    assert_eq!(settings.node_id, 4);
+    assert_eq!(settings.node_id, BrokerId(4));
 
     let empty = tempfile::NamedTempFile::new().unwrap();
     sources.file = Some(empty.path().into());

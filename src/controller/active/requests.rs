@@ -14,7 +14,7 @@ use crate::controller::raft::{Metrics, directory_of, node_of};
 use crate::controller::{ApiError, random_id};
 use crate::io::{now_ms, timeout};
 use crate::metadata::record::Record;
-use crate::wire::ErrorCode;
+use crate::wire::{BrokerId, ErrorCode};
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
 
@@ -158,7 +158,7 @@ impl Controller {
             }
             Admin::TakeProducerIds => {
                 let first = delta.image.next_producer_id;
-                let until = first.saturating_add(PRODUCER_ID_BLOCK);
+                let until = first.after(PRODUCER_ID_BLOCK);
                 delta.record(Record::ProducerIdsTaken { until });
                 (first, until).encoded()
             }
@@ -183,7 +183,7 @@ impl Controller {
     fn set_voting(
         &self,
         delta: &mut MetadataDelta,
-        node: i32,
+        node: BrokerId,
         votes: bool,
     ) -> Result<bool, ApiError> {
         let is_voter = self.with_metrics(|metrics| {
@@ -206,7 +206,7 @@ impl Controller {
     }
 
     /// Removes the node from the voters first, since a node stops as soon as it is unregistered.
-    fn unregister(&self, delta: &mut MetadataDelta, node: i32) -> Result<bool, ApiError> {
+    fn unregister(&self, delta: &mut MetadataDelta, node: BrokerId) -> Result<bool, ApiError> {
         // The client retries if the node that it asked was the one that stopped.
         if delta.image.removed.contains_key(&node) {
             return Ok(true);

@@ -12,8 +12,8 @@ use crate::metadata::record::Record;
 use crate::metadata::{Broker, BrokerState, MetadataVersion};
 #[cfg(test)]
 use crate::planted::{Bug, is_planted};
-use crate::replica::{AlterPartition, NO_LEADER};
-use crate::wire::ErrorCode;
+use crate::replica::AlterPartition;
+use crate::wire::{BrokerId, ErrorCode};
 
 /// While a node is down, deleted topics are remembered for it, up to this many.
 const DELETED_MAX: usize = 100_000;
@@ -91,14 +91,14 @@ impl MetadataDelta<'_> {
             || (is_planted(Bug::TrustOldCopy) && request.stopped_cleanly);
         if !is_current {
             tracing::warn!(
-                node,
+                node = node.0,
                 "a node has registered with a different data directory. Its replicas that may lack records \
                  are copied from their leaders, or stay without a leader if no other node has them"
             );
         }
         self.edit_all(|id, registration| {
             registration.offline.retain(|other| *other != node);
-            let may_know = |it: &i32| {
+            let may_know = |it: &BrokerId| {
                 *it != node
                     && (registration.is_complete(*it) || registration.last_known_elr.contains(it))
             };
@@ -199,7 +199,7 @@ impl MetadataDelta<'_> {
         Ok(())
     }
 
-    pub(in crate::controller) fn broker(&self, node: i32) -> Result<Broker, ApiError> {
+    pub(in crate::controller) fn broker(&self, node: BrokerId) -> Result<Broker, ApiError> {
         self.image.brokers.get(&node).cloned().ok_or_else(|| {
             let message = format!("The cluster has no node {node}.");
             ApiError::new(ErrorCode::BROKER_ID_NOT_REGISTERED, message)
@@ -208,7 +208,7 @@ impl MetadataDelta<'_> {
 
     pub(in crate::controller) fn set_voting(
         &mut self,
-        node: i32,
+        node: BrokerId,
         votes: bool,
     ) -> Result<(), ApiError> {
         let broker = self.broker(node)?;
@@ -219,7 +219,7 @@ impl MetadataDelta<'_> {
         Ok(())
     }
 
-    pub(in crate::controller) fn check_removable(&self, node: i32) -> Result<(), ApiError> {
+    pub(in crate::controller) fn check_removable(&self, node: BrokerId) -> Result<(), ApiError> {
         let partitions = self.image.partitions();
         match partitions
             .filter(|(_, it)| it.replicas.contains(&node))
@@ -287,7 +287,7 @@ impl MetadataDelta<'_> {
         self.purge_deleted_topics();
     }
 
-    fn handle_alter_partition(&mut self, node: i32, id: LogId, request: &AlterPartition) {
+    fn handle_alter_partition(&mut self, node: BrokerId, id: LogId, request: &AlterPartition) {
         let Some(registration) = self.image.partition(id) else {
             return;
         };
@@ -298,7 +298,7 @@ impl MetadataDelta<'_> {
                 move_to_last_known_elr(registration, node)
             }),
             AlterPartition::LeaderIsShort { leader_epoch } => {
-                if registration.leader_epoch == *leader_epoch && registration.leader != NO_LEADER {
+                if registration.leader_epoch == *leader_epoch && registration.leader.is_some() {
                     self.edit(id, |registration| force_log_comparison(registration, node));
                 }
             }
@@ -314,9 +314,9 @@ impl MetadataDelta<'_> {
                 partition_epoch,
                 members,
             } if (registration.leader, registration.partition_epoch)
-                == (node, *partition_epoch) =>
+                == (Some(node), *partition_epoch) =>
             {
-                let may_join = |(member, broker_epoch): &&(i32, u64)| {
+                let may_join = |(member, broker_epoch): &&(BrokerId, u64)| {
                     let broker = self.image.brokers.get(member);
                     broker.is_some_and(|broker| {
                         broker.is_active() && broker.broker_epoch == *broker_epoch

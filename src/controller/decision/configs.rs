@@ -4,7 +4,7 @@ use super::delta::MetadataDelta;
 use crate::config::{Alteration, ConfigError, Layers, Overrides};
 use crate::controller::ApiError;
 use crate::metadata::record::Record;
-use crate::wire::ErrorCode;
+use crate::wire::{BrokerId, ErrorCode};
 
 impl From<ConfigError> for ApiError {
     fn from(error: ConfigError) -> Self {
@@ -16,7 +16,7 @@ impl MetadataDelta<'_> {
     /// `broker` is `None` for the cluster's level. Every topic must stay valid.
     pub(in crate::controller) fn alter_defaults(
         &mut self,
-        broker: Option<i32>,
+        broker: Option<BrokerId>,
         alteration: &Alteration,
     ) -> Result<(), ApiError> {
         let node = broker.unwrap_or(self.settings.node_id);

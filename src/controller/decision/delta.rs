@@ -14,7 +14,7 @@ use crate::log::LogId;
 use crate::metadata::record::Record;
 use crate::metadata::{Image, MetadataVersion, Topic};
 use crate::replica::PartitionRegistration;
-use crate::wire::Uuid;
+use crate::wire::{BrokerId, Uuid};
 
 pub(in crate::controller) struct MetadataDelta<'a> {
     /// Shared with the shards until the first record.
@@ -23,7 +23,7 @@ pub(in crate::controller) struct MetadataDelta<'a> {
     pub(in crate::controller) settings: &'a Settings,
     pub(in crate::controller) sessions: &'a Sessions,
     /// Each topic's `min.insync.replicas` and `unclean.leader.election.enable`, by preferred leader.
-    election_configs: BTreeMap<(Uuid, i32), (Option<usize>, bool)>,
+    election_configs: BTreeMap<(Uuid, BrokerId), (Option<usize>, bool)>,
 }
 
 impl<'a> MetadataDelta<'a> {
@@ -59,7 +59,7 @@ impl<'a> MetadataDelta<'a> {
         self.records.push(record);
     }
 
-    pub(super) fn are_distinct_brokers(&self, nodes: &[i32]) -> bool {
+    pub(super) fn are_distinct_brokers(&self, nodes: &[BrokerId]) -> bool {
         let known = nodes
             .iter()
             .filter(|node| self.image.brokers.contains_key(node));
@@ -95,7 +95,7 @@ impl<'a> MetadataDelta<'a> {
             tracing::warn!(
                 topic = topic.name,
                 partition = id.partition,
-                leader = registration.leader,
+                leader = BrokerId::to_wire(registration.leader),
                 "electing a leader that may lack acknowledged records"
             );
         }

@@ -6,27 +6,28 @@ use std::collections::BTreeMap;
 use crate::metadata::{Broker, BrokerState};
 #[cfg(test)]
 use crate::planted::{Bug, is_planted};
-use crate::replica::{LogOffsets, NO_LEADER, PartitionRegistration};
+use crate::replica::{LogOffsets, PartitionRegistration};
+use crate::wire::{BrokerId, LeaderEpoch};
 
 /// An absent replica may have written in leader epochs that the metadata lost along with a disk.
 /// The count is random, since that replica's election may have skipped epochs too.
 const EPOCHS_SKIPPED_MIN: i32 = 100;
 const EPOCHS_SKIPPED_SPREAD: u64 = 1 << 14;
 /// No epochs are skipped above this, so that they never run out.
-const EPOCH_SKIPPING_MAX: i32 = 1 << 30;
+const EPOCH_SKIPPING_MAX: LeaderEpoch = LeaderEpoch(1 << 30);
 
 pub(super) struct Election<'a> {
-    pub(super) brokers: &'a BTreeMap<i32, Broker>,
+    pub(super) brokers: &'a BTreeMap<BrokerId, Broker>,
     /// `None` means a majority of the replicas.
     pub(super) min_isr: Option<usize>,
     pub(super) allows_unclean: bool,
     /// Whether the metadata version has room for a partition's tagged fields.
     pub(super) has_tagged_fields: bool,
     /// The offsets that a replica has reported since the partition lost its leader.
-    pub(super) log_offsets_on: &'a dyn Fn(i32) -> Option<LogOffsets>,
+    pub(super) log_offsets_on: &'a dyn Fn(BrokerId) -> Option<LogOffsets>,
 }
 
-fn remove(nodes: &mut Vec<i32>, node: i32) -> bool {
+fn remove(nodes: &mut Vec<BrokerId>, node: BrokerId) -> bool {
     let before = nodes.len();
     nodes.retain(|other| *other != node);
     nodes.len() < before
@@ -34,26 +35,26 @@ fn remove(nodes: &mut Vec<i32>, node: i32) -> bool {
 
 /// Moves `node` from the ISR to the ELR. It has every committed record, and the next
 /// [`Election::reconcile`] decides whether it stays eligible.
-pub(super) fn shrink_isr(registration: &mut PartitionRegistration, node: i32) {
+pub(super) fn shrink_isr(registration: &mut PartitionRegistration, node: BrokerId) {
     if remove(&mut registration.isr, node) {
         registration.elr.push(node);
     }
 }
 
-pub(super) fn expand_isr(registration: &mut PartitionRegistration, node: i32) {
+pub(super) fn expand_isr(registration: &mut PartitionRegistration, node: BrokerId) {
     clear_replica_state(registration, node);
     registration.isr.push(node);
 }
 
 /// For a replica whose process ended without a clean stop.
-pub(super) fn mark_restarted(registration: &mut PartitionRegistration, node: i32) {
+pub(super) fn mark_restarted(registration: &mut PartitionRegistration, node: BrokerId) {
     if remove(&mut registration.isr, node) | remove(&mut registration.elr, node) {
         registration.restarted.push(node);
     }
 }
 
 /// For a replica that may have lost records.
-pub(super) fn move_to_last_known_elr(registration: &mut PartitionRegistration, node: i32) {
+pub(super) fn move_to_last_known_elr(registration: &mut PartitionRegistration, node: BrokerId) {
     mark_restarted(registration, node);
     if remove(&mut registration.restarted, node) {
         registration.last_known_elr.push(node);
@@ -61,7 +62,7 @@ pub(super) fn move_to_last_known_elr(registration: &mut PartitionRegistration, n
 }
 
 /// For a replica that has lost its whole log, or has been removed.
-pub(super) fn clear_replica_state(registration: &mut PartitionRegistration, node: i32) {
+pub(super) fn clear_replica_state(registration: &mut PartitionRegistration, node: BrokerId) {
     move_to_last_known_elr(registration, node);
     remove(&mut registration.last_known_elr, node);
     remove(&mut registration.offline, node);
@@ -72,7 +73,7 @@ pub(super) fn clear_replica_state(registration: &mut PartitionRegistration, node
 /// directory was last used in broker epoch `present`, and may be one that went missing earlier.
 pub(super) fn mark_directory_replaced(
     registration: &mut PartitionRegistration,
-    node: i32,
+    node: BrokerId,
     gone: u64,
     present: Option<u64>,
 ) {
@@ -88,7 +89,7 @@ pub(super) fn mark_directory_replaced(
 
 /// For a replica that has committed records which the leader lacks. Forces an election that
 /// compares all logs.
-pub(super) fn force_log_comparison(registration: &mut PartitionRegistration, node: i32) {
+pub(super) fn force_log_comparison(registration: &mut PartitionRegistration, node: BrokerId) {
     for other in registration.replicas.clone() {
         move_to_last_known_elr(registration, other);
     }
@@ -96,7 +97,7 @@ pub(super) fn force_log_comparison(registration: &mut PartitionRegistration, nod
     registration.restarted.push(node);
 }
 
-pub(super) fn set_replicas(registration: &mut PartitionRegistration, replicas: Vec<i32>) {
+pub(super) fn set_replicas(registration: &mut PartitionRegistration, replicas: Vec<BrokerId>) {
     for node in std::mem::replace(&mut registration.replicas, replicas) {
         if !registration.replicas.contains(&node) {
             clear_replica_state(registration, node);
@@ -104,13 +105,13 @@ pub(super) fn set_replicas(registration: &mut PartitionRegistration, replicas: V
     }
 }
 
-pub(super) fn elect(registration: &mut PartitionRegistration, node: i32) {
-    registration.leader = node;
-    registration.leader_epoch += 1;
+pub(super) fn elect(registration: &mut PartitionRegistration, node: BrokerId) {
+    registration.leader = Some(node);
+    registration.leader_epoch = registration.leader_epoch.after(1);
 }
 
 impl Election<'_> {
-    fn state(&self, registration: &PartitionRegistration, node: i32) -> BrokerState {
+    fn state(&self, registration: &PartitionRegistration, node: BrokerId) -> BrokerState {
         let broker = (self.brokers.get(&node)).filter(|_| !registration.offline.contains(&node));
         broker.map_or(BrokerState::Fenced, |broker| broker.state)
     }
@@ -118,12 +119,12 @@ impl Election<'_> {
     fn active<'a>(
         &'a self,
         registration: &'a PartitionRegistration,
-    ) -> impl Iterator<Item = i32> + 'a {
+    ) -> impl Iterator<Item = BrokerId> + 'a {
         let replicas = registration.replicas.iter().copied();
         replicas.filter(|node| self.state(registration, *node) == BrokerState::Active)
     }
 
-    fn is_full(&self, node: i32) -> bool {
+    fn is_full(&self, node: BrokerId) -> bool {
         #[cfg(test)]
         if is_planted(Bug::LeadWhenFull) {
             return false;
@@ -132,7 +133,7 @@ impl Election<'_> {
     }
 
     /// The active ISR members, those with free disk space first.
-    fn isr_candidates(&self, registration: &PartitionRegistration) -> Vec<i32> {
+    fn isr_candidates(&self, registration: &PartitionRegistration) -> Vec<BrokerId> {
         let candidates = (self.active(registration)).filter(|node| registration.isr.contains(node));
         let mut candidates = Vec::from_iter(candidates);
         candidates.sort_by_key(|node| self.is_full(*node));
@@ -140,7 +141,7 @@ impl Election<'_> {
     }
 
     /// As in Kafka, the minimum is capped at the number of replicas.
-    fn effective_min_isr(&self, replicas: &[i32]) -> usize {
+    fn effective_min_isr(&self, replicas: &[BrokerId]) -> usize {
         (self.min_isr.unwrap_or(replicas.len() / 2 + 1)).min(replicas.len())
     }
 
@@ -157,13 +158,13 @@ impl Election<'_> {
             (registration.reassignment.as_ref()).map_or(&registration.replicas, |it| &it.from);
         registration.min_isr = self.effective_min_isr(serving) as u16;
 
-        if !registration.isr.contains(&registration.leader) {
-            registration.leader = NO_LEADER;
-        }
+        registration
+            .leader
+            .take_if(|leader| !registration.isr.contains(leader));
         let was_unclean = self.maybe_elect_leader(registration);
         self.shrink_isr_for_controlled_shutdown(registration);
 
-        if registration.leader != NO_LEADER {
+        if registration.leader.is_some() {
             // Offline replicas are about to be reset and copied from the leader.
             (registration.last_known_elr).retain(|node| !registration.offline.contains(node));
         }
@@ -181,18 +182,21 @@ impl Election<'_> {
     /// unclean leader election.
     fn maybe_elect_leader(&self, registration: &mut PartitionRegistration) -> bool {
         let mut was_unclean = false;
-        if self.state(registration, registration.leader) != BrokerState::Active {
+        let is_active =
+            |leader: &BrokerId| self.state(registration, *leader) == BrokerState::Active;
+        let active_leader = registration.leader.filter(is_active);
+        if active_leader.is_none() {
             match (
                 self.isr_candidates(registration).first(),
                 registration.isr.first(),
             ) {
                 (Some(&node), _) => elect(registration, node),
                 // A broker in controlled shutdown stays the leader until another can take over.
-                _ if registration.leader != NO_LEADER => {}
+                _ if registration.leader.is_some() => {}
                 (None, Some(&leaving)) => elect(registration, leaving),
                 (None, None) => was_unclean = self.elect_from_elr_or_unclean(registration),
             }
-        } else if self.is_full(registration.leader) {
+        } else if active_leader.is_some_and(|leader| self.is_full(leader)) {
             let candidates = self.isr_candidates(registration);
             // A full follower drops out of the ISR, so the others must be enough for the minimum.
             let last_needed = candidates.get(usize::from(registration.min_isr).saturating_sub(1));
@@ -207,7 +211,7 @@ impl Election<'_> {
         let Some(reassignment) = &registration.reassignment else {
             return;
         };
-        let is_in_isr = |node: &&i32| registration.isr.contains(node);
+        let is_in_isr = |node: &&BrokerId| registration.isr.contains(node);
         let mut added = reassignment
             .to
             .iter()
@@ -232,7 +236,7 @@ impl Election<'_> {
             let is_needed = registration.isr.len() <= registration.min_isr.into()
                 && (self.active(registration)).any(|other| !registration.isr.contains(&other));
             if self.state(registration, node) == BrokerState::Leaving
-                && node != registration.leader
+                && Some(node) != registration.leader
                 && !is_needed
             {
                 shrink_isr(registration, node);
@@ -240,7 +244,7 @@ impl Election<'_> {
         }
     }
 
-    fn is_back(&self, registration: &PartitionRegistration, node: i32) -> bool {
+    fn is_back(&self, registration: &PartitionRegistration, node: BrokerId) -> bool {
         self.state(registration, node) == BrokerState::Active
     }
 
@@ -249,8 +253,8 @@ impl Election<'_> {
     /// could have the records.
     fn has_enough_candidates(&self, registration: &PartitionRegistration) -> bool {
         let (restarted, last_known_elr) = (&registration.restarted, &registration.last_known_elr);
-        let is_back = |node: &&i32| self.is_back(registration, **node);
-        let is_damaged = |node: &&i32| registration.offline.contains(node);
+        let is_back = |node: &&BrokerId| self.is_back(registration, **node);
+        let is_damaged = |node: &&BrokerId| registration.offline.contains(node);
         let intact = restarted.iter().filter(is_back).count();
         let lossy = last_known_elr
             .iter()
@@ -264,7 +268,7 @@ impl Election<'_> {
     }
 
     /// The replica with the highest leader epoch and then the longest log, once all have reported.
-    fn most_complete(&self, nodes: &[i32]) -> Option<i32> {
+    fn most_complete(&self, nodes: &[BrokerId]) -> Option<BrokerId> {
         if let [only] = nodes {
             return Some(*only);
         }
@@ -298,7 +302,7 @@ impl Election<'_> {
             // records.
             None if is_clean => {
                 let is_candidate =
-                    |it: &&i32| restarted.contains(it) || last_known_elr.contains(it);
+                    |it: &&BrokerId| restarted.contains(it) || last_known_elr.contains(it);
                 self.most_complete(&Vec::from_iter(active.iter().filter(is_candidate).copied()))
             }
             None if is_best_possible || self.allows_unclean => self.most_complete(&active),
@@ -319,7 +323,8 @@ impl Election<'_> {
             && registration.leader_epoch < EPOCH_SKIPPING_MAX
         {
             let random = self.brokers[&node].incarnation_id % EPOCHS_SKIPPED_SPREAD;
-            registration.leader_epoch += EPOCHS_SKIPPED_MIN + random as i32;
+            let skipped = EPOCHS_SKIPPED_MIN + random as i32;
+            registration.leader_epoch = registration.leader_epoch.after(skipped);
         }
         expand_isr(registration, node);
         elect(registration, node);
@@ -333,7 +338,14 @@ impl Election<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::wire::Offset;
     use BrokerState::{Active, Fenced, Leaving};
+
+    const NO_LEADER: i32 = -1;
+
+    fn ids(ids: &[i32]) -> Vec<BrokerId> {
+        BrokerId::list_from_wire(ids)
+    }
 
     /// Node 2 has the highest epoch, and node 3 the most records.
     fn reconcile(
@@ -360,31 +372,34 @@ mod tests {
             };
             (id, broker)
         };
-        let log_offsets_on = |node| {
-            let (last_epoch, start, end) = logs[node as usize - 1];
+        let log_offsets_on = |node: BrokerId| {
+            let (last_epoch, start, end) = logs[node.0 as usize - 1];
             Some(LogOffsets {
-                last_epoch,
-                start,
-                end,
-                durable: end,
-                high_watermark: 0,
-                compacted: 0,
-                compacted_everywhere: 0,
+                last_epoch: last_epoch.map(LeaderEpoch),
+                start: Offset(start),
+                end: Offset(end),
+                durable: Offset(end),
+                high_watermark: Offset::ZERO,
+                compacted: Offset::ZERO,
+                compacted_everywhere: Offset::ZERO,
             })
         };
         let election = Election {
-            brokers: &(1..).zip(states).map(broker).collect(),
+            brokers: &(1..).map(BrokerId).zip(states).map(broker).collect(),
             min_isr: None,
             allows_unclean: unclean,
             has_tagged_fields: true,
             log_offsets_on: &log_offsets_on,
         };
         election.reconcile(registration);
-        (registration.leader, registration.isr.clone())
+        (
+            BrokerId::to_wire(registration.leader),
+            BrokerId::list_to_wire(&registration.isr),
+        )
     }
 
     fn full_isr() -> PartitionRegistration {
-        PartitionRegistration::new(vec![1, 2, 3], vec![1, 2, 3])
+        PartitionRegistration::new(ids(&[1, 2, 3]), ids(&[1, 2, 3]))
     }
 
     #[test]
@@ -406,14 +421,14 @@ mod tests {
         assert_eq!(reconcile(it, [Active, Fenced, Active], false), (3, vec![3]));
         assert_eq!(
             (it.leader_epoch, &it.elr),
-            (2 + EPOCHS_SKIPPED_MIN, &vec![2])
+            (LeaderEpoch(2 + EPOCHS_SKIPPED_MIN), &ids(&[2]))
         );
     }
 
     #[test]
     fn when_all_lost_power_the_last_in_sync_are_awaited_and_the_highest_epoch_wins() {
         let it = &mut full_isr();
-        (1..=3).for_each(|node| move_to_last_known_elr(it, node));
+        (1..=3).for_each(|node| move_to_last_known_elr(it, BrokerId(node)));
         assert_eq!(
             reconcile(it, [Active, Fenced, Active], false),
             (NO_LEADER, vec![])
@@ -424,53 +439,58 @@ mod tests {
             3
         );
         assert_eq!(reconcile(it, [Active; 3], false), (2, vec![2]));
-        clear_replica_state(it, 2);
+        clear_replica_state(it, BrokerId(2));
         assert_eq!(reconcile(it, [Active, Fenced, Active], false), (3, vec![3]));
     }
 
     #[test]
     fn after_a_crash_no_single_disk_decides() {
         let it = &mut full_isr();
-        (1..=3).for_each(|node| mark_restarted(it, node));
+        (1..=3).for_each(|node| mark_restarted(it, BrokerId(node)));
         assert_eq!(reconcile(it, [Active, Fenced, Fenced], false).0, NO_LEADER);
         let unclean = &mut it.clone();
         assert_eq!(reconcile(unclean, [Active, Fenced, Fenced], true).0, 1);
         assert_eq!(unclean.unclean_epoch, unclean.leader_epoch);
         assert_eq!(reconcile(&mut it.clone(), [Active; 3], false).0, 2);
         assert_eq!(reconcile(it, [Active, Fenced, Active], false), (3, vec![3]));
-        assert_eq!((it.unclean_epoch, &it.restarted), (0, &vec![1, 2]));
+        assert_eq!(
+            (it.unclean_epoch, &it.restarted),
+            (LeaderEpoch(0), &ids(&[1, 2]))
+        );
     }
 
     #[test]
     fn a_replica_that_was_out_of_sync_is_no_candidate_whatever_its_epoch() {
-        let it = &mut PartitionRegistration::new(vec![1, 2, 3], vec![1, 3]);
-        [1, 3].into_iter().for_each(|node| mark_restarted(it, node));
+        let it = &mut PartitionRegistration::new(ids(&[1, 2, 3]), ids(&[1, 3]));
+        [1, 3]
+            .into_iter()
+            .for_each(|node| mark_restarted(it, BrokerId(node)));
         assert_eq!(reconcile(it, [Active, Active, Fenced], false).0, NO_LEADER);
         assert_eq!(reconcile(it, [Active; 3], false).0, 3);
     }
 
     #[test]
     fn a_sole_replica_leads_again_only_with_its_own_directory() {
-        let it = &mut PartitionRegistration::new(vec![1], vec![1]);
+        let it = &mut PartitionRegistration::new(ids(&[1]), ids(&[1]));
         for (gone, present, leader) in [
             (5, None, NO_LEADER),
             (8, Some(4), NO_LEADER),
             (9, Some(5), 1),
         ] {
-            mark_directory_replaced(it, 1, gone, present);
+            mark_directory_replaced(it, BrokerId(1), gone, present);
             assert_eq!(reconcile(it, [Active; 3], false).0, leader);
         }
-        assert_eq!(it.unclean_epoch, 0);
-        mark_directory_replaced(it, 1, 12, None);
+        assert_eq!(it.unclean_epoch, LeaderEpoch(0));
+        mark_directory_replaced(it, BrokerId(1), 12, None);
         assert_eq!(
             (reconcile(it, [Active; 3], true).0, it.unclean_epoch),
-            (1, 2)
+            (1, LeaderEpoch(2))
         );
     }
 
     #[test]
     fn controlled_shutdown_waits_for_a_returning_replica() {
-        let it = &mut PartitionRegistration::new(vec![1, 2, 3], vec![1, 2]);
+        let it = &mut PartitionRegistration::new(ids(&[1, 2, 3]), ids(&[1, 2]));
         assert_eq!(
             reconcile(it, [Leaving, Active, Active], false),
             (2, vec![1, 2])
@@ -479,7 +499,7 @@ mod tests {
             reconcile(&mut it.clone(), [Leaving, Active, Fenced], false),
             (2, vec![2])
         );
-        expand_isr(it, 3);
+        expand_isr(it, BrokerId(3));
         assert_eq!(
             reconcile(it, [Leaving, Active, Active], false),
             (2, vec![2, 3])

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::metadata::{Broker, Image};
+use crate::wire::BrokerId;
 
 pub(super) struct Placer<'a> {
     /// The active nodes that have room, or else all active ones, alternating between racks.
@@ -28,7 +29,7 @@ impl<'a> Placer<'a> {
 
     /// Assigns leaders round-robin. Each round shifts the followers, so that a failed node's
     /// partitions spread over all the others.
-    pub(super) fn replicas(&self, rotation: usize, count: usize) -> Vec<i32> {
+    pub(super) fn replicas(&self, rotation: usize, count: usize) -> Vec<BrokerId> {
         let mut rest = self.active.clone();
         rest.rotate_left(rotation % self.active.len());
         let mut chosen = vec![rest.remove(0)];
@@ -61,12 +62,12 @@ mod tests {
             let mut image = Image::default();
             for id in 0..nodes {
                 let broker = Broker {
-                    id,
+                    id: BrokerId(id),
                     rack: Some((id / (nodes / racks)).to_string()),
                     state: BrokerState::Active,
                     ..Broker::default()
                 };
-                image.brokers.insert(id, broker);
+                image.brokers.insert(BrokerId(id), broker);
             }
             let placer = Placer::new(&image).unwrap();
             let rotations = 0..(nodes * (nodes - 1)) as usize;
@@ -80,8 +81,10 @@ mod tests {
                 assert_eq!(BTreeSet::from_iter(replicas).len(), 3);
             }
             for id in 0..nodes {
-                let led = placed.iter().filter(|replicas| replicas[0] == id);
-                let held = placed.iter().filter(|replicas| replicas.contains(&id));
+                let led = placed.iter().filter(|replicas| replicas[0] == BrokerId(id));
+                let held = placed
+                    .iter()
+                    .filter(|replicas| replicas.contains(&BrokerId(id)));
                 assert_eq!(held.count() as i32, 3 * (nodes - 1));
                 assert_eq!(led.clone().count() as i32, nodes - 1);
                 assert!(BTreeSet::from_iter(led.map(|replicas| replicas[1])).len() > 1);

@@ -7,16 +7,16 @@ use crate::controller::{ApiError, ReassignmentRequest};
 use crate::log::LogId;
 use crate::metadata::Broker;
 use crate::metadata::INTERNAL_TOPICS;
-use crate::replica::{NO_LEADER, PartitionRegistration, Reassignment};
-use crate::wire::ErrorCode;
+use crate::replica::{PartitionRegistration, Reassignment};
+use crate::wire::{BrokerId, ErrorCode};
 
 /// The replicas before any reassignment in progress.
-fn original_replicas(registration: &PartitionRegistration) -> &Vec<i32> {
+fn original_replicas(registration: &PartitionRegistration) -> &Vec<BrokerId> {
     (registration.reassignment.as_ref())
         .map_or(&registration.replicas, |reassignment| &reassignment.from)
 }
 
-fn start_reassignment(registration: &mut PartitionRegistration, to: Vec<i32>) {
+fn start_reassignment(registration: &mut PartitionRegistration, to: Vec<BrokerId>) {
     let from = original_replicas(registration).clone();
     let leaving = from.iter().filter(|node| !to.contains(node));
     set_replicas(registration, to.iter().chain(leaving).copied().collect());
@@ -93,8 +93,9 @@ impl MetadataDelta<'_> {
                 let mut spare = available.clone();
                 spare.retain(|node| !to.contains(node));
                 while to.len() < wanted && !spare.is_empty() {
-                    let is_rack_mate = |node: &i32| {
-                        let rack = |node: &i32| self.image.brokers.get(node).map(|it| &it.rack);
+                    let is_rack_mate = |node: &BrokerId| {
+                        let rack =
+                            |node: &BrokerId| self.image.brokers.get(node).map(|it| &it.rack);
                         to.iter().any(|other| rack(other) == rack(node))
                     };
                     let places = (rotation..rotation + spare.len()).map(|it| it % spare.len());
@@ -109,7 +110,7 @@ impl MetadataDelta<'_> {
     }
 
     /// The preferred leader, if it could take over.
-    fn electable_preferred_leader(&self, registration: &PartitionRegistration) -> Option<i32> {
+    fn electable_preferred_leader(&self, registration: &PartitionRegistration) -> Option<BrokerId> {
         Some(registration.replicas[0]).filter(|node| {
             registration.isr.contains(node)
                 && (self.image.brokers.get(node)).is_some_and(Broker::is_writable)
@@ -124,19 +125,19 @@ impl MetadataDelta<'_> {
     ) -> Result<(), ApiError> {
         let (id, registration) = self.find_partition(name, partition)?;
         let (code, message) = match (unclean, self.electable_preferred_leader(registration)) {
-            (true, _) if registration.leader != NO_LEADER => (
+            (true, _) if registration.leader.is_some() => (
                 ErrorCode::ELECTION_NOT_NEEDED,
                 "The partition has a leader.",
             ),
             (true, _) => {
                 self.edit_with(id, true, |_| {});
-                if self.find_partition(name, partition)?.1.leader != NO_LEADER {
+                if self.find_partition(name, partition)?.1.leader.is_some() {
                     return Ok(());
                 }
                 let message = "No replica is up, or one has not reported its log end offset yet.";
                 (ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE, message)
             }
-            _ if registration.leader == registration.replicas[0] => (
+            _ if registration.leader == Some(registration.replicas[0]) => (
                 ErrorCode::ELECTION_NOT_NEEDED,
                 "The preferred replica is already the leader.",
             ),
@@ -155,7 +156,7 @@ impl MetadataDelta<'_> {
     pub(in crate::controller) fn elect_preferred_leaders(&mut self) {
         let imbalanced = self.image.partitions().filter_map(|(id, registration)| {
             let node = self.electable_preferred_leader(registration)?;
-            (node != registration.leader).then_some((id, node))
+            (Some(node) != registration.leader).then_some((id, node))
         });
         for (id, node) in Vec::from_iter(imbalanced) {
             self.edit(id, |registration| elect(registration, node));

@@ -7,6 +7,7 @@ use crate::controller::protocol::Heartbeat;
 use crate::log::LogId;
 use crate::metadata::Image;
 use crate::replica::{AlterPartition, LogOffsets};
+use crate::wire::{BrokerId, LeaderEpoch};
 
 /// After this many ticks a broker has missed a heartbeat.
 const SUSPECT_TICKS: u32 = 2;
@@ -21,7 +22,7 @@ pub(in crate::controller) struct Session {
 }
 
 #[derive(Default)]
-pub(in crate::controller) struct Sessions(pub(in crate::controller) BTreeMap<i32, Session>);
+pub(in crate::controller) struct Sessions(pub(in crate::controller) BTreeMap<BrokerId, Session>);
 
 impl Session {
     pub(in crate::controller) fn is_alive(&self) -> bool {
@@ -51,11 +52,16 @@ impl Sessions {
         }
     }
 
-    pub(in crate::controller) fn is_alive(&self, node: i32) -> bool {
+    pub(in crate::controller) fn is_alive(&self, node: BrokerId) -> bool {
         self.0.get(&node).is_none_or(Session::is_alive)
     }
 
-    pub(super) fn log_offsets_of(&self, id: LogId, in_epoch: i32, node: i32) -> Option<LogOffsets> {
+    pub(super) fn log_offsets_of(
+        &self,
+        id: LogId,
+        in_epoch: LeaderEpoch,
+        node: BrokerId,
+    ) -> Option<LogOffsets> {
         match *self.0.get(&node)?.heartbeat.alter_partitions.get(&id)? {
             AlterPartition::Candidate {
                 leader_epoch,

@@ -11,7 +11,7 @@ use crate::metadata::record::Record;
 use crate::metadata::topic_name_fault;
 use crate::metadata::{BrokerState, Topic};
 use crate::replica::PartitionRegistration;
-use crate::wire::{ErrorCode, Uuid};
+use crate::wire::{BrokerId, ErrorCode, Uuid};
 
 const DEFAULT_REPLICAS_MAX: usize = 3;
 
@@ -157,7 +157,7 @@ impl MetadataDelta<'_> {
         &self,
         name: String,
         partitions: i32,
-        assignment: Option<Vec<Vec<i32>>>,
+        assignment: Option<Vec<Vec<BrokerId>>>,
     ) -> Result<Topic, ApiError> {
         let topic = self.find(&TopicKey::Name(name))?;
         topic.refuse_if_internal("separate groups or transactions from their state")?;
@@ -225,13 +225,13 @@ impl MetadataDelta<'_> {
 
     fn assigned(
         &self,
-        assignment: Vec<Vec<i32>>,
+        assignment: Vec<Vec<BrokerId>>,
         replicas: Option<usize>,
     ) -> Result<Vec<PartitionRegistration>, ApiError> {
         self.check_room_for(assignment.len())?;
         let replicas = replicas.unwrap_or(assignment[0].len()).max(1);
         let is_valid =
-            |nodes: &Vec<i32>| nodes.len() == replicas && self.are_distinct_brokers(nodes);
+            |nodes: &Vec<BrokerId>| nodes.len() == replicas && self.are_distinct_brokers(nodes);
         if !assignment.iter().all(is_valid) {
             let message = format!("Every partition needs {replicas} different brokers that exist.");
             return Err(ApiError::new(
@@ -244,7 +244,10 @@ impl MetadataDelta<'_> {
             .collect()
     }
 
-    fn first_registration(&self, replicas: Vec<i32>) -> Result<PartitionRegistration, ApiError> {
+    fn first_registration(
+        &self,
+        replicas: Vec<BrokerId>,
+    ) -> Result<PartitionRegistration, ApiError> {
         let mut isr = replicas.clone();
         isr.retain(|node| self.image.state_of(*node) == BrokerState::Active);
         if isr.is_empty() {

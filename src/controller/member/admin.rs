@@ -16,7 +16,7 @@ use crate::controller::{
 use crate::io::{now, race, sleep};
 use crate::metadata::Topic;
 use crate::rpc::RpcError;
-use crate::wire::ErrorCode;
+use crate::wire::{BrokerId, ErrorCode, ProducerId};
 
 fn timed_out(message: &str) -> ApiError {
     ApiError::new(ErrorCode::REQUEST_TIMED_OUT, message)
@@ -112,7 +112,7 @@ impl ClusterMember {
     /// Alters the topic defaults of one broker, or with `None` of the cluster.
     pub(crate) async fn alter_defaults(
         self: &Rc<Self>,
-        broker: Option<i32>,
+        broker: Option<BrokerId>,
         alteration: Alteration,
         validate_only: bool,
     ) -> Result<(), ApiError> {
@@ -125,7 +125,7 @@ impl ClusterMember {
     }
 
     /// Allocates a block of producer ids that is never given out again.
-    pub(crate) async fn take_producer_ids(self: &Rc<Self>) -> Result<Range<i64>, ApiError> {
+    pub(crate) async fn take_producer_ids(self: &Rc<Self>) -> Result<Range<ProducerId>, ApiError> {
         let (first, end) = self.administer(Admin::TakeProducerIds).await?;
         Ok(first..end)
     }
@@ -176,13 +176,13 @@ impl ClusterMember {
 
     pub(crate) async fn set_voting(
         self: &Rc<Self>,
-        node: i32,
+        node: BrokerId,
         votes: bool,
     ) -> Result<(), ApiError> {
         self.until_done(|| Admin::SetVoting { node, votes }).await
     }
 
-    pub(crate) async fn unregister(self: &Rc<Self>, node: i32) -> Result<(), ApiError> {
+    pub(crate) async fn unregister(self: &Rc<Self>, node: BrokerId) -> Result<(), ApiError> {
         self.until_done(|| Admin::Unregister(node)).await
     }
 }

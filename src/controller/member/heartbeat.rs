@@ -15,7 +15,7 @@ use crate::log::LogId;
 use crate::log::superblock::Superblock;
 use crate::metadata::{Broker, BrokerState, Image, MetadataVersion};
 use crate::replica::AlterPartition;
-use crate::wire::{ErrorCode, Uuid};
+use crate::wire::{BrokerId, ErrorCode, Uuid};
 
 /// The node's shards.
 pub(crate) trait LocalShards {
@@ -26,9 +26,9 @@ pub(crate) trait LocalShards {
 }
 
 /// Whether `node` is in the ISR of a partition that has an active replica to replace it.
-fn is_needed(image: &Image, node: i32) -> bool {
+fn is_needed(image: &Image, node: BrokerId) -> bool {
     image.partitions().any(|(_, registration)| {
-        let can_take_over = |other: &i32| {
+        let can_take_over = |other: &BrokerId| {
             image.state_of(*other) == BrokerState::Active && !registration.offline.contains(other)
         };
         registration.isr.contains(&node) && registration.replicas.iter().any(can_take_over)
@@ -82,7 +82,7 @@ impl ClusterMember {
                 previous_epoch: before.broker_epoch,
                 registration_id: before.registration_id,
                 stopped_cleanly: peers.directory().stopped_cleanly,
-                next_producer_id: stored.next_producer_id.saturating_add(skipped),
+                next_producer_id: stored.next_producer_id.after(skipped),
                 is_copy_of_running,
             });
             let was_active = self.controller.is_active();

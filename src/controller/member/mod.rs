@@ -27,6 +27,7 @@ use crate::io::{Budget, Event, Link, now, race, timeout};
 use crate::log::superblock::SuperblockFile;
 use crate::metadata::{Broker, BrokerState, Image};
 use crate::rpc::serve_calls;
+use crate::wire::BrokerId;
 
 /// Leaves room on the connection to the controller for heartbeats and for Raft.
 const ADMIN_CALLS_AT_ONCE: usize = 16;
@@ -47,7 +48,7 @@ pub(crate) struct ClusterMember {
     pub(super) last_contact: Cell<Instant>,
     pub(super) admin_permits: Rc<Budget>,
     /// By node and lane.
-    shard_call_permits: RefCell<BTreeMap<(i32, u8), Rc<Budget>>>,
+    shard_call_permits: RefCell<BTreeMap<(BrokerId, u8), Rc<Budget>>>,
     failure: OnceCell<String>,
 }
 
@@ -102,11 +103,11 @@ impl ClusterMember {
     }
 
     /// The node that leads the quorum, as far as this one knows.
-    pub(crate) fn controller_id(&self) -> Option<i32> {
+    pub(crate) fn controller_id(&self) -> Option<BrokerId> {
         (self.controller).with_metrics(|metrics| metrics.current_leader.map(node_of))
     }
 
-    pub(crate) async fn until_controller_is_not(&self, known: Option<i32>) {
+    pub(crate) async fn until_controller_is_not(&self, known: Option<BrokerId>) {
         let changed = &self.controller.raft_changed;
         changed.until(|| self.controller_id() != known).await;
     }
@@ -185,7 +186,7 @@ impl ClusterMember {
     /// carried out.
     pub(crate) async fn call_shards<T: Codec>(
         &self,
-        node: i32,
+        node: BrokerId,
         lane: u8,
         body: Vec<u8>,
     ) -> Option<T> {

@@ -236,7 +236,7 @@ impl Peers {
         }
         if let Some(why) = own.rejection {
             tracing::debug!(
-                node = other.node(),
+                node = other.node().0,
                 ?why,
                 "rejecting a connection from another node"
             );

@@ -11,7 +11,7 @@ use crate::config::{HostPort, Timing};
 use crate::controller::raft::{EntryId, LeaderId, MemberId, node_of};
 use crate::io::{Host, Link, Part, hung_up, timeout};
 use crate::metadata::{Broker, MetadataVersion};
-use crate::wire::Uuid;
+use crate::wire::{BrokerId, Uuid};
 
 const MARK: &[u8] = b"RMpr";
 const BYTES_MAX: usize = 4 << 10;
@@ -115,7 +115,7 @@ impl From<io::Error> for DialError {
 }
 
 impl Handshake {
-    pub(crate) fn node(&self) -> i32 {
+    pub(crate) fn node(&self) -> BrokerId {
         node_of(self.member)
     }
 

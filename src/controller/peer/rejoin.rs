@@ -16,7 +16,7 @@ use crate::io::{now, sleep};
 use crate::log::superblock::Superblock;
 #[cfg(test)]
 use crate::planted::{Bug, is_planted};
-use crate::wire::Uuid;
+use crate::wire::{BrokerId, Uuid};
 
 /// If the voters that start were rolled back, an absent voter has entries of the following terms,
 /// which Raft would confuse with the new ones. The count is random, since the absent voter may have
@@ -32,7 +32,7 @@ struct PeerPoll {
     /// The voters that can vote, this one included.
     present: BTreeMap<MemberId, Directory>,
     /// The node ids that have answered, with whatever directory.
-    answered: BTreeSet<i32>,
+    answered: BTreeSet<BrokerId>,
     /// The voters that are not copies, and never had the registration that this node has stored for
     /// them.
     behind: BTreeSet<MemberId>,

@@ -27,10 +27,10 @@ use openraft::{Config, SnapshotPolicy};
 use super::peer::Peers;
 use crate::config::{HostPort, Timing};
 use crate::metadata::record::Batch;
-use crate::wire::Uuid;
+use crate::wire::{BrokerId, Uuid};
 
-pub(super) fn node_of(member: MemberId) -> i32 {
-    (member >> 32) as i32
+pub(super) fn node_of(member: MemberId) -> BrokerId {
+    BrokerId((member >> 32) as i32)
 }
 
 /// A member's directory id, as Kafka's tools show it.

@@ -14,7 +14,7 @@ use crate::log::layout;
 use crate::log::offline::{names_in, read_if_there};
 use crate::log::superblock::Superblock;
 use crate::metadata::Image;
-use crate::wire::Uuid;
+use crate::wire::{BrokerId, Uuid};
 
 #[derive(Default)]
 pub(crate) struct StoredMetadata {
@@ -64,7 +64,7 @@ impl StoredMetadata {
 /// The file of a cluster that has `image`, and whose only voter is `node` with this `directory_id`.
 pub(in crate::controller) fn sole_voter_file(
     cluster: Uuid,
-    (node, directory_id): (i32, u32),
+    (node, directory_id): (BrokerId, u32),
     image: Image,
     writes: u64,
 ) -> Vec<u8> {

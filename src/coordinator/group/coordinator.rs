@@ -18,6 +18,7 @@ use crate::metadata::OFFSETS_TOPIC;
 use crate::metrics::Gauge;
 use crate::replica::ProducerEpoch;
 use crate::wire::batch::{Marker, Record, Unpacked};
+use crate::wire::{LeaderEpoch, ProducerId};
 
 const CHANGE_SPLIT_BYTES_MAX: usize = 8 << 20;
 
@@ -28,7 +29,7 @@ pub(crate) struct GroupCoordinator {
     budget: Rc<Budget>,
     memory: Permit,
     /// By producer id, the groups with offset commits in its open transaction.
-    pending: BTreeMap<i64, BTreeSet<Rc<str>>>,
+    pending: BTreeMap<ProducerId, BTreeSet<Rc<str>>>,
     pub(super) changes: Vec<Change>,
     pub(super) replies: Vec<HeldReply>,
 }
@@ -38,7 +39,7 @@ impl GroupCoordinator {
     pub(super) fn replay_record(
         &mut self,
         record: &Record<'_>,
-        producer: Option<i64>,
+        producer: Option<ProducerId>,
     ) -> Result<(), Unreadable> {
         let (id, entry) = GroupRecord::read(record)?;
         if !self.groups.contains_key(&id[..]) {
@@ -136,7 +137,7 @@ impl StateMachine for GroupCoordinator {
     const MEMORY_GAUGE: Option<Gauge> = Some(Gauge::GroupMemoryBytes);
     type Effect = Infallible;
 
-    fn new(budget: Rc<Budget>, _: i32) -> Self {
+    fn new(budget: Rc<Budget>, _: LeaderEpoch) -> Self {
         Self {
             groups: BTreeMap::new(),
             wakeups: BTreeSet::new(),
@@ -172,7 +173,7 @@ impl StateMachine for GroupCoordinator {
             }
             return Ok(());
         }
-        let producer = header.is_transactional().then_some(header.producer_id);
+        let producer = header.producer_id.filter(|_| header.is_transactional());
         (batch.records()).try_for_each(|record| self.replay_record(&record?, producer))
     }
 

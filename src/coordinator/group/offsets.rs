@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::context::OperationContext;
 use super::pending::PendingOffsets;
 use super::record::{CommittedOffset, GroupRecord};
-use crate::wire::ErrorCode;
 use crate::wire::batch::Marker;
 use crate::wire::messages::*;
 use crate::wire::stored::OffsetValue;
+use crate::wire::{ErrorCode, ProducerId};
 
 const TOPIC_BYTES: usize = 1024;
 
@@ -45,7 +45,7 @@ impl Offsets {
         topic: &str,
         partition: i32,
         committed: Option<CommittedOffset>,
-        producer: Option<i64>,
+        producer: Option<ProducerId>,
     ) {
         match (producer, committed) {
             (Some(producer), Some(committed)) => {

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::record::CommittedOffset;
+use crate::wire::ProducerId;
 use crate::wire::batch::Marker;
 
 const KEY_BYTES: usize = 256;
@@ -15,12 +16,13 @@ type Key = (String, i32);
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct PendingOffsets {
     /// Each commit with its producer id, in record order. No list is empty.
-    by_partition: BTreeMap<Key, Vec<(i64, CommittedOffset)>>,
+    by_partition: BTreeMap<Key, Vec<(ProducerId, CommittedOffset)>>,
     size_in_memory: usize,
 }
 
-fn size_in_memory((topic, _): &Key, list: &[(i64, CommittedOffset)]) -> usize {
-    let each = |(_, it): &(i64, CommittedOffset)| KEY_BYTES + topic.len() + it.size_in_memory();
+fn size_in_memory((topic, _): &Key, list: &[(ProducerId, CommittedOffset)]) -> usize {
+    let each =
+        |(_, it): &(ProducerId, CommittedOffset)| KEY_BYTES + topic.len() + it.size_in_memory();
     list.iter().map(each).sum()
 }
 
@@ -44,7 +46,7 @@ impl PendingOffsets {
         (self.by_partition.iter()).filter_map(|(key, list)| Some((key, &list.last()?.1)))
     }
 
-    fn edit(&mut self, key: Key, work: impl FnOnce(&mut Vec<(i64, CommittedOffset)>)) {
+    fn edit(&mut self, key: Key, work: impl FnOnce(&mut Vec<(ProducerId, CommittedOffset)>)) {
         let mut list = self.by_partition.remove(&key).unwrap_or_default();
         self.size_in_memory -= size_in_memory(&key, &list);
         work(&mut list);
@@ -58,7 +60,7 @@ impl PendingOffsets {
         &mut self,
         topic: &str,
         partition: i32,
-        producer: i64,
+        producer: ProducerId,
         committed: CommittedOffset,
     ) {
         self.edit((topic.to_owned(), partition), |list| {
@@ -76,7 +78,8 @@ impl PendingOffsets {
 
     /// Returns the offsets that take effect.
     pub(super) fn resolve(&mut self, marker: &Marker) -> Vec<(String, i32, CommittedOffset)> {
-        let place = |list: &[(i64, _)]| list.iter().position(|(it, _)| *it == marker.producer_id);
+        let place =
+            |list: &[(ProducerId, _)]| list.iter().position(|(it, _)| *it == marker.producer_id);
         let own =
             (self.by_partition.iter()).filter_map(|(key, list)| Some((key.clone(), place(list)?)));
         let mut effective = Vec::new();

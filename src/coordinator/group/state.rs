@@ -10,6 +10,7 @@ use super::migration;
 use super::offsets::Offsets;
 use super::record::GroupRecord;
 use crate::metadata::Image;
+use crate::wire::ProducerId;
 
 const GROUP_BYTES: usize = 512;
 
@@ -35,7 +36,7 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub(super) fn replay(&mut self, entry: GroupRecord, producer: Option<i64>, at_ms: i64) {
+    pub(super) fn replay(&mut self, entry: GroupRecord, producer: Option<ProducerId>, at_ms: i64) {
         use GroupRecord::*;
         match (entry, &mut self.membership) {
             (

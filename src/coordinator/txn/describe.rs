@@ -6,8 +6,8 @@ use super::TxnCoordinator;
 use super::state::TxnState;
 use crate::coordinator::Env;
 use crate::coordinator::pattern::Pattern;
-use crate::wire::ErrorCode;
 use crate::wire::messages::{DescribedTransaction, ListTransactionsRequest, ListedTransaction};
+use crate::wire::{ErrorCode, ProducerId};
 
 /// Valid in filters: Kafka has these states briefly, and ringmill never does.
 const TRANSIENT_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
@@ -15,7 +15,7 @@ const TRANSIENT_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 /// An empty set matches everything.
 pub(crate) struct Filter {
     states: BTreeSet<String>,
-    producer_ids: BTreeSet<i64>,
+    producer_ids: BTreeSet<ProducerId>,
     age_min_ms: i64,
     pattern: Option<Pattern>,
 }
@@ -26,7 +26,11 @@ impl Filter {
         let pattern = pattern.map(|text| Pattern::new(&text)).transpose();
         Ok(Self {
             states: request.state_filters.into_iter().collect(),
-            producer_ids: request.producer_id_filters.into_iter().collect(),
+            producer_ids: request
+                .producer_id_filters
+                .into_iter()
+                .map(ProducerId)
+                .collect(),
             age_min_ms: request.duration_filter,
             pattern: pattern.or(Err(ErrorCode::INVALID_REGULAR_EXPRESSION))?,
         })
@@ -60,7 +64,7 @@ impl TxnCoordinator {
         });
         let listed = chosen.map(|(id, it)| ListedTransaction {
             transactional_id: id.to_string(),
-            producer_id: it.producer.id,
+            producer_id: it.producer.id.0,
             transaction_state: it.state.name().to_owned(),
         });
         listed.collect()
@@ -73,7 +77,7 @@ impl TxnCoordinator {
             transaction_state: it.state.name().to_owned(),
             transaction_timeout_ms: it.timeout_ms,
             transaction_start_time_ms: it.started_ms,
-            producer_id: it.producer.id,
+            producer_id: it.producer.id.0,
             producer_epoch: it.producer.epoch,
             topics: it.partitions.by_topic(),
         })

@@ -26,6 +26,7 @@ use crate::metadata::TRANSACTIONS_TOPIC;
 use crate::metrics::{self, Counter, Gauge};
 use crate::replica::VerificationToken;
 use crate::wire::batch::{BatchBuilder, Compression, Marker, Unpacked};
+use crate::wire::{LeaderEpoch, ProducerId};
 pub(crate) use describe::Filter;
 pub(crate) use partitions::Partitions;
 pub(crate) use requests::{AddPartitionsToTxn, TxnError};
@@ -54,13 +55,13 @@ struct Ending {
 }
 
 pub(crate) struct TxnCoordinator {
-    leader_epoch: i32,
+    leader_epoch: LeaderEpoch,
     by_id: BTreeMap<Rc<str>, Transaction>,
     /// When each open transaction times out.
     deadlines: BTreeSet<(i64, Rc<str>)>,
     ending: BTreeMap<Rc<str>, Ending>,
     wakeup: Option<Instant>,
-    spare_producer_id: Option<i64>,
+    spare_producer_id: Option<ProducerId>,
     /// Shared by the coordinators of a shard. Loading may exceed it.
     budget: Rc<Budget>,
     memory: Permit,
@@ -80,7 +81,7 @@ impl TxnCoordinator {
     }
 
     /// Answers [`TxnError::NeedsProducerId`].
-    pub(crate) fn set_next_producer_id(&mut self, producer_id: i64) {
+    pub(crate) fn set_next_producer_id(&mut self, producer_id: ProducerId) {
         self.spare_producer_id = Some(producer_id);
     }
 
@@ -165,7 +166,7 @@ impl TxnCoordinator {
                 producer_id: transaction.producer.id,
                 producer_epoch: transaction.producer.epoch,
                 commits,
-                coordinator_epoch: self.leader_epoch,
+                coordinator_epoch: Some(self.leader_epoch),
             },
             token,
             partitions: transaction.partitions.clone(),
@@ -179,7 +180,7 @@ impl StateMachine for TxnCoordinator {
     /// A decision whose markers the shard must write.
     type Effect = Decision;
 
-    fn new(budget: Rc<Budget>, leader_epoch: i32) -> Self {
+    fn new(budget: Rc<Budget>, leader_epoch: LeaderEpoch) -> Self {
         Self {
             leader_epoch,
             by_id: BTreeMap::new(),

@@ -5,9 +5,9 @@ use bytes::Bytes;
 use super::Partitions;
 use crate::coordinator::Unreadable;
 use crate::replica::ProducerEpoch;
-use crate::wire::Versioned;
 use crate::wire::batch::Record;
 use crate::wire::stored::{TransactionKey, TransactionValue};
+use crate::wire::{ProducerId, Versioned};
 
 const ID_BYTES: usize = 320;
 /// Kafka's transaction version for KIP-890.
@@ -66,7 +66,7 @@ pub(super) struct Transaction {
 impl Default for Transaction {
     fn default() -> Self {
         Self {
-            producer: ProducerEpoch { id: -1, epoch: -1 },
+            producer: ProducerEpoch::NONE,
             previous_producer: None,
             state: TxnState::Empty,
             partitions: Partitions::default(),
@@ -108,14 +108,14 @@ impl Transaction {
 /// The key and the value. `None` gives a tombstone.
 pub(super) fn write(id: &str, transaction: Option<&Transaction>) -> (Bytes, Option<Bytes>) {
     let value = transaction.map(|it| TransactionValue {
-        producer_id: it.producer.id,
+        producer_id: it.producer.id.0,
         producer_epoch: it.producer.epoch,
         timeout_ms: it.timeout_ms,
         status: it.state.number() as i8,
         partitions: (it.state != TxnState::Empty).then(|| it.partitions.by_topic()),
         updated_ms: it.updated_ms,
         started_ms: it.started_ms,
-        previous_producer_id: it.previous_producer.map_or(-1, |it| it.id),
+        previous_producer_id: ProducerId::to_wire(it.previous_producer.map(|it| it.id)),
         client_version: if it.raises_epochs { TRANSACTION_V2 } else { 0 },
         previous_epoch: it.previous_producer.map_or(-1, |it| it.epoch),
         metadata_version: it.metadata_version as i64,
@@ -138,12 +138,14 @@ pub(super) fn read(record: &Record<'_>) -> Result<(String, Option<Transaction>),
     let topics = value.partitions.iter().flatten();
     let transaction = Transaction {
         producer: ProducerEpoch {
-            id: value.producer_id,
+            id: ProducerId(value.producer_id),
             epoch: value.producer_epoch,
         },
-        previous_producer: (value.previous_producer_id >= 0).then_some(ProducerEpoch {
-            id: value.previous_producer_id,
-            epoch: value.previous_epoch,
+        previous_producer: ProducerId::from_wire(value.previous_producer_id).map(|id| {
+            ProducerEpoch {
+                id,
+                epoch: value.previous_epoch,
+            }
         }),
         state: state.ok_or(Unreadable::Kind(value.status.into()))?.0,
         partitions: (topics

@@ -25,7 +25,7 @@ impl World {
     fn new(memory_bytes: usize) -> Self {
         let budget = Budget::new(memory_bytes);
         Self {
-            coordinator: TxnCoordinator::new(budget.clone(), 0),
+            coordinator: TxnCoordinator::new(budget.clone(), LeaderEpoch(0)),
             budget,
             log: Vec::new(),
             undelivered: Vec::new(),
@@ -74,7 +74,8 @@ impl World {
                 Err(TxnError::Ending) => self.deliver(),
                 Err(TxnError::NeedsProducerId) => {
                     self.next_id += 1;
-                    self.coordinator.set_next_producer_id(self.next_id);
+                    self.coordinator
+                        .set_next_producer_id(ProducerId(self.next_id));
                 }
                 outcome => {
                     assert!(outcome.is_ok() || self.coordinator.by_id == before);
@@ -87,7 +88,7 @@ impl World {
     fn restart(&mut self) {
         let before = std::mem::take(&mut self.coordinator.by_id);
         self.coordinator =
-            TxnCoordinator::new(self.budget.clone(), self.coordinator.leader_epoch + 1);
+            TxnCoordinator::new(self.budget.clone(), self.coordinator.leader_epoch.after(1));
         for batch in &self.log {
             (self
                 .coordinator

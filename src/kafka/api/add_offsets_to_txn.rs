@@ -4,8 +4,8 @@ use super::transaction_calls::{add_partitions, fenced_as};
 use crate::kafka::context::Context;
 use crate::metadata::OFFSETS_TOPIC;
 use crate::replica::ProducerEpoch;
-use crate::wire::ErrorCode;
 use crate::wire::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
+use crate::wire::{ErrorCode, ProducerId};
 
 pub(in crate::kafka) async fn handle(
     context: &Context<'_>,
@@ -19,7 +19,7 @@ pub(in crate::kafka) async fn handle(
         let (index, _) = (shard.coordinator_of(OFFSETS_TOPIC, group))
             .ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
         let producer = ProducerEpoch {
-            id: request.producer_id,
+            id: ProducerId(request.producer_id),
             epoch: request.producer_epoch,
         };
         let partitions = [(OFFSETS_TOPIC, index)].into_iter().collect();

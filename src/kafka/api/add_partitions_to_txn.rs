@@ -5,8 +5,8 @@ use crate::coordinator::txn::Partitions;
 use crate::kafka::context::Context;
 use crate::metadata::TRANSACTIONS_TOPIC;
 use crate::replica::ProducerEpoch;
-use crate::wire::ErrorCode;
 use crate::wire::messages::*;
+use crate::wire::{ErrorCode, ProducerId};
 
 const FIRST_BATCHED_VERSION: i16 = 4;
 
@@ -49,7 +49,7 @@ async fn add(
     };
     let code = if named().all(|(name, index)| check(name, index).is_ok()) {
         let producer = ProducerEpoch {
-            id: asked.producer_id,
+            id: ProducerId(asked.producer_id),
             epoch: asked.producer_epoch,
         };
         let partitions = Partitions::from_iter(named());

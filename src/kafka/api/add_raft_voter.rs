@@ -2,6 +2,7 @@
 
 use super::{error_of, voter_change};
 use crate::kafka::context::Context;
+use crate::wire::BrokerId;
 use crate::wire::messages::*;
 
 pub(in crate::kafka) async fn handle(
@@ -9,7 +10,7 @@ pub(in crate::kafka) async fn handle(
     request: AddRaftVoterRequest,
     _: i16,
 ) -> AddRaftVoterResponse {
-    let voter = (request.voter_id, request.voter_directory_id);
+    let voter = (BrokerId(request.voter_id), request.voter_directory_id);
     let outcome = voter_change::apply(context, request.cluster_id, voter, true).await;
     let (error_code, error_message) = error_of(&outcome);
     AddRaftVoterResponse {

@@ -3,6 +3,7 @@
 use super::{bounded_name, error_of};
 use crate::controller::ReassignmentRequest;
 use crate::kafka::context::Context;
+use crate::wire::BrokerId;
 use crate::wire::messages::*;
 
 pub(in crate::kafka) async fn handle(
@@ -15,7 +16,7 @@ pub(in crate::kafka) async fn handle(
         topic.partitions.iter().map(|asked| ReassignmentRequest {
             topic: bounded_name(&topic.name),
             partition: asked.partition_index,
-            replicas: asked.replicas.clone(),
+            replicas: asked.replicas.as_deref().map(BrokerId::list_from_wire),
         })
     });
     let (moves, bytes) = (moves.collect(), context.request_bytes());

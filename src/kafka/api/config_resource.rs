@@ -8,13 +8,14 @@ use crate::controller::check_topic_name;
 use crate::controller::{ApiError, Change};
 use crate::kafka::context::Context;
 use crate::shard::Shard;
+use crate::wire::BrokerId;
 use crate::wire::messages::*;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Resource {
     Topic(String),
     /// `None` stands for every broker.
-    Broker(Option<i32>),
+    Broker(Option<BrokerId>),
     Group(String),
 }
 

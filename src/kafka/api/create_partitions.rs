@@ -4,6 +4,7 @@ use super::error_of;
 use super::topic_changes::{self, name_of};
 use crate::controller::{Change, TopicKey};
 use crate::kafka::context::Context;
+use crate::wire::BrokerId;
 use crate::wire::messages::*;
 
 pub(in crate::kafka) async fn handle(
@@ -19,7 +20,7 @@ pub(in crate::kafka) async fn handle(
          }| {
             let assignment = assignments.map(|list| {
                 list.into_iter()
-                    .map(|assigned| assigned.broker_ids)
+                    .map(|assigned| BrokerId::list_from_wire(&assigned.broker_ids))
                     .collect()
             });
             (

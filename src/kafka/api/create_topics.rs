@@ -4,8 +4,8 @@ use super::error_of;
 use super::topic_changes::{self, name_of};
 use crate::controller::{ApiError, Change, NewTopic, TopicKey};
 use crate::kafka::context::Context;
-use crate::wire::ErrorCode;
 use crate::wire::messages::*;
+use crate::wire::{BrokerId, ErrorCode};
 
 fn change(mut topic: CreatableTopic) -> Result<Change, ApiError> {
     let partitions = Some(topic.num_partitions).filter(|count| *count != -1);
@@ -33,7 +33,7 @@ fn change(mut topic: CreatableTopic) -> Result<Change, ApiError> {
             topic
                 .assignments
                 .into_iter()
-                .map(|assigned| assigned.broker_ids)
+                .map(|assigned| BrokerId::list_from_wire(&assigned.broker_ids))
                 .collect(),
         );
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::io::now;
 use crate::kafka::context::Context;
 use crate::replica::Replica;
-use crate::wire::ErrorCode;
 use crate::wire::messages::*;
+use crate::wire::{ErrorCode, Offset};
 
 const HIGH_WATERMARK: i64 = -1;
 
@@ -34,7 +34,7 @@ pub(in crate::kafka) async fn handle(
     let work = async move |partition: &Replica, offset| {
         partition
             .delete_before(
-                Some(offset).filter(|offset| *offset != HIGH_WATERMARK),
+                (offset != HIGH_WATERMARK).then_some(Offset(offset)),
                 deadline,
             )
             .await
@@ -48,7 +48,7 @@ pub(in crate::kafka) async fn handle(
             .zip(&mut results)
             .map(|(asked, result)| DeleteRecordsPartitionResult {
                 partition_index: asked.partition_index,
-                low_watermark: result.unwrap_or(-1),
+                low_watermark: Offset::to_wire(result.ok()),
                 error_code: result.err().unwrap_or_default(),
             });
         DeleteRecordsTopicResult {

@@ -35,7 +35,7 @@ pub(in crate::kafka) async fn handle(
         .filter_map(|broker| {
             let (host, port) = context.endpoint(broker)?;
             Some(DescribeClusterBroker {
-                broker_id: broker.id,
+                broker_id: broker.id.0,
                 host,
                 port,
                 rack: broker.rack.clone(),

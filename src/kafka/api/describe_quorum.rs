@@ -9,7 +9,7 @@ fn describe(quorum: &Quorum) -> QuorumPartition {
     let replicas = |votes| {
         let members = quorum.members.iter().filter(|member| member.votes == votes);
         let replicas = members.map(|member| QuorumReplica {
-            replica_id: member.node,
+            replica_id: member.node.0,
             replica_directory_id: member.directory,
             log_end_offset: member.entries as i64,
             last_fetch_timestamp: member.last_heard_ms.unwrap_or(-1),
@@ -20,7 +20,7 @@ fn describe(quorum: &Quorum) -> QuorumPartition {
         replicas.collect()
     };
     QuorumPartition {
-        leader_id: quorum.leader,
+        leader_id: quorum.leader.0,
         leader_epoch: quorum.term.try_into().unwrap_or(i32::MAX),
         high_watermark: quorum.committed as i64,
         current_voters: replicas(true),
@@ -75,7 +75,7 @@ pub(in crate::kafka) async fn handle(
                 port: address.port,
             });
             QuorumNode {
-                node_id: member.node,
+                node_id: member.node.0,
                 listeners: listeners.collect(),
             }
         });

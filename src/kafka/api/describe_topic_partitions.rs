@@ -8,8 +8,8 @@ use crate::controller::check_topic_name;
 use crate::kafka::context::Context;
 use crate::metadata::Topic;
 use crate::shard::Shard;
-use crate::wire::ErrorCode;
 use crate::wire::messages::*;
+use crate::wire::{BrokerId, ErrorCode};
 
 /// The default of Kafka's `max.request.partition.size.limit`.
 const PAGE_PARTITIONS_MAX: i32 = 2000;
@@ -104,11 +104,11 @@ fn describe(
         |(index, registration)| DescribeTopicPartitionsResponsePartition {
             partition_index: index as i32,
             leader_id: leaders::for_clients(shard, registration).1,
-            leader_epoch: registration.leader_epoch,
-            replica_nodes: registration.replicas.clone(),
-            isr_nodes: registration.isr.clone(),
-            eligible_leader_replicas: Some(registration.elr.clone()),
-            last_known_elr: Some(registration.last_known_elr.clone()),
+            leader_epoch: registration.leader_epoch.0,
+            replica_nodes: BrokerId::list_to_wire(&registration.replicas),
+            isr_nodes: BrokerId::list_to_wire(&registration.isr),
+            eligible_leader_replicas: Some(BrokerId::list_to_wire(&registration.elr)),
+            last_known_elr: Some(BrokerId::list_to_wire(&registration.last_known_elr)),
             offline_replicas: leaders::offline(shard, registration),
             ..Default::default()
         },

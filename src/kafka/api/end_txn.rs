@@ -4,6 +4,7 @@
 use super::transaction_calls::fenced_as;
 use crate::kafka::context::Context;
 use crate::replica::ProducerEpoch;
+use crate::wire::ProducerId;
 use crate::wire::messages::{EndTxnRequest, EndTxnResponse};
 
 pub(in crate::kafka) async fn handle(
@@ -12,7 +13,7 @@ pub(in crate::kafka) async fn handle(
     version: i16,
 ) -> EndTxnResponse {
     let producer = ProducerEpoch {
-        id: request.producer_id,
+        id: ProducerId(request.producer_id),
         epoch: request.producer_epoch,
     };
     let commits = request.committed;
@@ -25,7 +26,7 @@ pub(in crate::kafka) async fn handle(
         });
     let mut response = EndTxnResponse::default();
     match outcome.await {
-        Ok(next) => (response.producer_id, response.producer_epoch) = (next.id, next.epoch),
+        Ok(next) => (response.producer_id, response.producer_epoch) = (next.id.0, next.epoch),
         Err(code) => response.error_code = fenced_as(code, version >= 2),
     }
     response

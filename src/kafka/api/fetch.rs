@@ -19,7 +19,7 @@ use crate::replica::Isolation;
 use crate::shard::{FetchLimits, FetchSession, Fetched, PartitionFetch, PartitionKey, View};
 use crate::wire::batch::Compression;
 use crate::wire::messages::*;
-use crate::wire::{ErrorCode, Records};
+use crate::wire::{BrokerId, ErrorCode, LeaderEpoch, Offset, Records};
 
 /// The longest that a fetch waits in memory that other requests need.
 const UNPARKED_WAIT_MAX: Duration = Duration::from_millis(100);
@@ -33,15 +33,15 @@ fn bytes(count: i32) -> usize {
 }
 
 /// A follower in `rack`, unless the leader is there itself.
-fn rack_replica(view: &View, id: LogId, rack: &str) -> Option<i32> {
+fn rack_replica(view: &View, id: LogId, rack: &str) -> Option<BrokerId> {
     let registration = (!rack.is_empty()).then(|| view.image.partition(id))??;
-    let is_near = |node: &i32| {
+    let is_near = |node: &BrokerId| {
         (view.image.brokers.get(node)).is_some_and(|it| it.rack.as_deref() == Some(rack))
     };
     let mut followers = registration.isr.iter().copied();
     followers
         .find(is_near)
-        .filter(|_| !is_near(&registration.leader))
+        .filter(|_| !registration.leader.as_ref().is_some_and(is_near))
 }
 
 fn fetch(
@@ -62,10 +62,10 @@ fn fetch(
         may_follow: version >= 11,
         rack_replica: rack_replica(access.view, route.id, &request.rack_id),
         isolation: Isolation::of_level(request.isolation_level),
-        offset: partition.fetch_offset,
+        offset: Offset(partition.fetch_offset),
         bytes_max: bytes(partition.partition_max_bytes),
-        leader_epoch: partition.current_leader_epoch,
-        last_fetched_epoch: partition.last_fetched_epoch,
+        leader_epoch: LeaderEpoch::from_wire(partition.current_leader_epoch),
+        last_fetched_epoch: LeaderEpoch::from_wire(partition.last_fetched_epoch),
     })
 }
 
@@ -242,18 +242,21 @@ fn found(fetched: Fetched, read_committed: bool, records: &mut Vec<Slice>) -> Pa
     metrics::add(Counter::FetchBytes, fetched.records.bytes);
     records.extend(fetched.records.slices);
     let aborted = fetched.aborted.iter().map(|it| AbortedTransaction {
-        producer_id: it.producer_id,
-        first_offset: it.first_offset,
+        producer_id: it.producer_id.0,
+        first_offset: it.first_offset.0,
     });
     PartitionData {
-        high_watermark: fetched.high_watermark,
-        last_stable_offset: fetched.last_stable_offset,
-        log_start_offset: fetched.log_start_offset,
+        high_watermark: fetched.high_watermark.0,
+        last_stable_offset: fetched.last_stable_offset.0,
+        log_start_offset: fetched.log_start_offset.0,
         diverging_epoch: fetched
             .diverging
-            .map(|(epoch, end_offset)| DivergingEpoch { epoch, end_offset })
+            .map(|(epoch, end_offset)| DivergingEpoch {
+                epoch: epoch.0,
+                end_offset: end_offset.0,
+            })
             .unwrap_or_default(),
-        preferred_read_replica: fetched.preferred_read_replica.unwrap_or(-1),
+        preferred_read_replica: BrokerId::to_wire(fetched.preferred_read_replica),
         aborted_transactions: read_committed.then(|| aborted.collect()),
         records: Records::Detached(fetched.records.bytes),
         ..Default::default()

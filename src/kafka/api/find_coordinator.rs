@@ -57,7 +57,7 @@ async fn find(context: &Context<'_>, key_type: i8, key: String) -> Coordinator {
     match found {
         Ok((node_id, (host, port))) => Coordinator {
             key,
-            node_id,
+            node_id: node_id.0,
             host,
             port,
             ..Default::default()

@@ -4,8 +4,8 @@
 use super::transaction_calls::fenced_as;
 use crate::kafka::context::Context;
 use crate::replica::ProducerEpoch;
-use crate::wire::ErrorCode;
 use crate::wire::messages::{InitProducerIdRequest, InitProducerIdResponse};
+use crate::wire::{ErrorCode, ProducerId};
 
 pub(in crate::kafka) async fn handle(
     context: &Context<'_>,
@@ -14,7 +14,10 @@ pub(in crate::kafka) async fn handle(
 ) -> InitProducerIdResponse {
     let (id, epoch) = (request.producer_id, request.producer_epoch);
     let (was, timeout_ms) = (
-        (id != -1).then_some(ProducerEpoch { id, epoch }),
+        (id != -1).then_some(ProducerEpoch {
+            id: ProducerId(id),
+            epoch,
+        }),
         request.transaction_timeout_ms,
     );
     let shard = context.shard;
@@ -29,10 +32,10 @@ pub(in crate::kafka) async fn handle(
                 .await
         }
     };
-    let given = outcome.unwrap_or(ProducerEpoch { id: -1, epoch: -1 });
+    let given = outcome.unwrap_or(ProducerEpoch::NONE);
     InitProducerIdResponse {
         error_code: fenced_as(outcome.err().unwrap_or_default(), version >= 4),
-        producer_id: given.id,
+        producer_id: given.id.0,
         producer_epoch: given.epoch,
         ..Default::default()
     }

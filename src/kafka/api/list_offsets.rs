@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::kafka::context::Context;
 use crate::replica::{Isolation, OffsetAndTimestamp, Replica};
-use crate::wire::ErrorCode;
 use crate::wire::messages::*;
+use crate::wire::{ErrorCode, LeaderEpoch};
 
 const MAX_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
@@ -72,7 +72,7 @@ pub(in crate::kafka) async fn handle(
     let bytes_max = context.shard.node.limits.decompressed_bytes;
     let isolation = Isolation::of_level(request.isolation_level);
     let work = async move |partition: &Replica, asked: ListOffsetsPartition| {
-        partition.check_leader(asked.current_leader_epoch)?;
+        partition.check_leader(LeaderEpoch::from_wire(asked.current_leader_epoch))?;
         look_up(partition, asked.timestamp, isolation, version, bytes_max).await
     };
     let mut results = context
@@ -94,9 +94,9 @@ pub(in crate::kafka) async fn handle(
                 match result {
                     Ok(Some(found)) => {
                         (reply.offset, reply.timestamp, reply.leader_epoch) = (
-                            found.offset,
+                            found.offset.0,
                             found.timestamp.unwrap_or(-1),
-                            found.leader_epoch,
+                            found.leader_epoch.0,
                         )
                     }
                     Ok(None) => {}

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::kafka::context::Context;
+use crate::wire::BrokerId;
 use crate::wire::messages::*;
 
-fn without(nodes: &[i32], others: &[i32]) -> Vec<i32> {
-    (nodes.iter().copied().filter(|node| !others.contains(node))).collect()
+fn without(nodes: &[BrokerId], others: &[BrokerId]) -> Vec<i32> {
+    let rest = nodes.iter().filter(|node| !others.contains(node));
+    rest.map(|node| node.0).collect()
 }
 
 pub(in crate::kafka) async fn handle(
@@ -33,7 +35,7 @@ pub(in crate::kafka) async fn handle(
                 .filter(|_| is_asked(&id.partition))?;
             Some(OngoingPartitionReassignment {
                 partition_index: id.partition,
-                replicas: registration.replicas.clone(),
+                replicas: BrokerId::list_to_wire(&registration.replicas),
                 adding_replicas: without(&reassignment.to, &reassignment.from),
                 removing_replicas: without(&reassignment.from, &reassignment.to),
             })

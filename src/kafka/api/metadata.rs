@@ -11,7 +11,7 @@ use crate::kafka::context::Context;
 use crate::metadata::Topic;
 use crate::shard::Shard;
 use crate::wire::messages::*;
-use crate::wire::{ErrorCode, Uuid};
+use crate::wire::{BrokerId, ErrorCode, Uuid};
 
 pub(in crate::kafka) async fn handle(
     context: &Context<'_>,
@@ -73,7 +73,7 @@ pub(in crate::kafka) async fn handle(
     let brokers = listed.filter_map(|broker| {
         let (host, port) = context.endpoint(broker)?;
         Some(MetadataResponseBroker {
-            node_id: broker.id,
+            node_id: broker.id.0,
             host,
             port,
             rack: broker.rack.clone(),
@@ -146,9 +146,9 @@ fn describe(
                 error_code,
                 partition_index,
                 leader_id,
-                leader_epoch: registration.leader_epoch,
-                replica_nodes: registration.replicas.clone(),
-                isr_nodes: registration.isr.clone(),
+                leader_epoch: registration.leader_epoch.0,
+                replica_nodes: BrokerId::list_to_wire(&registration.replicas),
+                isr_nodes: BrokerId::list_to_wire(&registration.isr),
                 offline_replicas: leaders::offline(shard, registration),
             }
         });

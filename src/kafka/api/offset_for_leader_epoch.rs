@@ -3,6 +3,7 @@
 use crate::kafka::context::Context;
 use crate::replica::Replica;
 use crate::wire::messages::*;
+use crate::wire::{LeaderEpoch, Offset};
 
 pub(in crate::kafka) async fn handle(
     context: &Context<'_>,
@@ -17,8 +18,8 @@ pub(in crate::kafka) async fn handle(
             .map(move |asked| Ok((view.route(&topic.topic, asked.partition)?, asked.clone())))
     });
     let work = async |partition: &Replica, asked: OffsetForLeaderPartition| {
-        partition.check_leader(asked.current_leader_epoch)?;
-        Ok(partition.end_of_epoch(asked.leader_epoch))
+        partition.check_leader(LeaderEpoch::from_wire(asked.current_leader_epoch))?;
+        Ok(LeaderEpoch::from_wire(asked.leader_epoch).and_then(|it| partition.end_of_epoch(it)))
     };
     let mut results = context
         .shard
@@ -32,12 +33,12 @@ pub(in crate::kafka) async fn handle(
             .iter()
             .zip(&mut results)
             .map(|(asked, result)| {
-                let (leader_epoch, end_offset) = result.ok().flatten().unwrap_or((-1, -1));
+                let (leader_epoch, end_offset) = result.ok().flatten().unzip();
                 EpochEndOffset {
                     error_code: result.err().unwrap_or_default(),
                     partition: asked.partition,
-                    leader_epoch,
-                    end_offset,
+                    leader_epoch: LeaderEpoch::to_wire(leader_epoch),
+                    end_offset: Offset::to_wire(end_offset),
                 }
             });
         OffsetForLeaderTopicResult {

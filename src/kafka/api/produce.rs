@@ -175,7 +175,7 @@ impl PendingProduce {
     /// Takes out the transactional batches that their coordinator does not vouch for.
     async fn verify_transaction(&mut self, shard: &Rc<Shard>, appends: &mut Vec<Append>) {
         let producer_of = |Append { batch, .. }: &Append| {
-            let (id, epoch) = (batch.header.producer_id, batch.header.producer_epoch);
+            let (id, epoch) = (batch.header.producer_id?, batch.header.producer_epoch);
             (batch.header.is_transactional()).then_some(ProducerEpoch { id, epoch })
         };
         let (version, first) = (
@@ -241,7 +241,7 @@ impl PendingProduce {
                 match result {
                     Ok(appended) => {
                         (reply.base_offset, reply.log_start_offset) =
-                            (appended.base_offset, appended.log_start_offset);
+                            (appended.base_offset.0, appended.log_start_offset.0);
                         reply.log_append_time_ms = if wants_log_time {
                             appended.max_timestamp
                         } else {

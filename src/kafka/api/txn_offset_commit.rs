@@ -4,6 +4,7 @@ use super::offset_commit::{fill_in, unanswered};
 use super::transaction_calls::abortable_as;
 use crate::kafka::context::Context;
 use crate::replica::ProducerEpoch;
+use crate::wire::ProducerId;
 use crate::wire::messages::*;
 
 fn as_plain(topic: TxnOffsetCommitRequestTopic) -> OffsetCommitRequestTopic {
@@ -28,7 +29,7 @@ pub(in crate::kafka) async fn handle(
     version: i16,
 ) -> TxnOffsetCommitResponse {
     let producer = ProducerEpoch {
-        id: request.producer_id,
+        id: ProducerId(request.producer_id),
         epoch: request.producer_epoch,
     };
     let commit = OffsetCommitRequest {

@@ -2,12 +2,12 @@
 
 use crate::controller::ApiError;
 use crate::kafka::context::Context;
-use crate::wire::{ErrorCode, Uuid};
+use crate::wire::{BrokerId, ErrorCode, Uuid};
 
 pub(super) async fn apply(
     context: &Context<'_>,
     cluster_id: Option<String>,
-    (node, directory): (i32, Uuid),
+    (node, directory): (BrokerId, Uuid),
     votes: bool,
 ) -> Result<(), ApiError> {
     let shard = context.shard;

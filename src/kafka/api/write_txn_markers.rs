@@ -4,22 +4,22 @@
 use std::collections::BTreeSet;
 
 use crate::kafka::context::Context;
-use crate::wire::ErrorCode;
 use crate::wire::batch::Marker;
 use crate::wire::messages::*;
+use crate::wire::{ErrorCode, LeaderEpoch, ProducerId};
 
 async fn write(context: &Context<'_>, asked: WritableTxnMarker) -> WritableTxnMarkerResult {
     let marker = Marker {
-        producer_id: asked.producer_id,
+        producer_id: ProducerId(asked.producer_id),
         producer_epoch: asked.producer_epoch,
         commits: false,
-        coordinator_epoch: asked.coordinator_epoch,
+        coordinator_epoch: LeaderEpoch::from_wire(asked.coordinator_epoch),
     };
     let view = context.shard.view();
     let mut seen = BTreeSet::new();
     let mut target = |name: &str, index| match view.named(name)? {
         topic if !seen.insert((topic.topic.id, index)) => Err(ErrorCode::INVALID_REQUEST),
-        _ if asked.transaction_result || marker.producer_id < 0 || marker.producer_epoch < 0 => {
+        _ if asked.transaction_result || asked.producer_id < 0 || asked.producer_epoch < 0 => {
             Err(ErrorCode::INVALID_REQUEST)
         }
         topic if topic.topic.name == crate::metadata::TRANSACTIONS_TOPIC => {

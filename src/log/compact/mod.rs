@@ -23,6 +23,7 @@ use super::segment::scan::Scanner;
 use super::{AbortedSet, FindAborted, Log, LogError, LogManager, Point};
 use crate::io::Slice;
 use crate::metrics::{self, Counter};
+use crate::wire::Offset;
 use crate::wire::batch::{BatchError, BatchHeader, Compression};
 
 /// The work between two pauses: well under a millisecond, unless one batch is more.
@@ -38,9 +39,9 @@ pub(crate) struct Compaction {
     pub(crate) lag_max_ms: i64,
     pub(crate) dirty_ratio_min: f64,
     /// Records from here on are not committed, or may yet be aborted, and so replace nothing.
-    pub(crate) end_offset: i64,
+    pub(crate) end_offset: Offset,
     /// Tombstones and markers from here on stay, however old: another replica may still need them.
-    pub(crate) tombstones_end: i64,
+    pub(crate) tombstones_end: Offset,
     pub(crate) limits: CleanerLimits,
 }
 

@@ -10,6 +10,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::Compaction;
 use crate::wire::batch::{BatchError, BatchHeader, Record, Unpacked};
+use crate::wire::{Offset, ProducerId};
 
 /// A table entry and its share of empty slots, at worst.
 const BYTES_PER_KEY: usize = 58;
@@ -25,23 +26,23 @@ pub(super) enum Filtered {
 
 pub(super) struct OffsetMap {
     hashers: [RandomState; 2],
-    last_offsets: HashMap<Digest, i64, FxBuildHasher>,
+    last_offsets: HashMap<Digest, Offset, FxBuildHasher>,
     keys_max: usize,
     /// The offsets whose keys are in the map. It ends sooner than planned if the map fills.
-    mapped: Range<i64>,
+    mapped: Range<Offset>,
     is_full: bool,
     now_ms: i64,
     delete_retention_ms: i64,
     decompressed_bytes_max: usize,
     tombstones_due_ms: Option<i64>,
-    tombstones_end: i64,
+    tombstones_end: Offset,
     has_held_tombstones: bool,
     /// The producers whose next marker ends a transaction that still has records.
-    unmarked: BTreeSet<i64>,
+    unmarked: BTreeSet<ProducerId>,
 }
 
 impl OffsetMap {
-    pub(super) fn new(config: &Compaction, dirty: Range<i64>, now_ms: i64) -> Self {
+    pub(super) fn new(config: &Compaction, dirty: Range<Offset>, now_ms: i64) -> Self {
         let keys_max = (config.limits.offset_map_bytes / BYTES_PER_KEY).max(1);
         // Sized at once, since growing a large table would stall the shard.
         let capacity = keys_max.min((dirty.end - dirty.start).max(0) as usize);
@@ -65,7 +66,7 @@ impl OffsetMap {
         self.is_full
     }
 
-    pub(super) fn mapped_until(&self) -> i64 {
+    pub(super) fn mapped_until(&self) -> Offset {
         self.mapped.end
     }
 
@@ -74,7 +75,7 @@ impl OffsetMap {
         self.tombstones_due_ms
     }
 
-    pub(super) fn tombstones_held_from(&self) -> Option<i64> {
+    pub(super) fn tombstones_held_from(&self) -> Option<Offset> {
         self.has_held_tombstones.then_some(self.tombstones_end)
     }
 
@@ -116,7 +117,9 @@ impl OffsetMap {
         batch: &[u8],
     ) -> Result<Filtered, BatchError> {
         if header.is_control()
-            && self.unmarked.remove(&header.producer_id)
+            && header
+                .producer_id
+                .is_some_and(|id| self.unmarked.remove(&id))
             && header.record_count > 0
         {
             return Ok(Filtered::Unchanged);
@@ -126,7 +129,7 @@ impl OffsetMap {
             && !header.is_control()
             && !matches!(filtered, Filtered::Emptied)
         {
-            self.unmarked.insert(header.producer_id);
+            self.unmarked.extend(header.producer_id);
         }
         Ok(filtered)
     }

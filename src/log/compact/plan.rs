@@ -2,14 +2,15 @@
 
 use super::Compaction;
 use crate::log::manifest::{Segment, SegmentList};
+use crate::wire::Offset;
 
 #[derive(Debug)]
 pub(super) struct Plan {
     /// Closed segments from the log start offset, up to `end_offset`.
     segments: Vec<Segment>,
     /// The first offset that no pass has seen.
-    pub(super) first_dirty_offset: i64,
-    pub(super) end_offset: i64,
+    pub(super) first_dirty_offset: Offset,
+    pub(super) end_offset: Offset,
     /// If false, the pass runs only to delete expired tombstones.
     pub(super) is_dirty: bool,
 }
@@ -18,7 +19,7 @@ impl Plan {
     /// Only segments that end by `limit` are considered.
     pub(super) fn new(
         segments: &SegmentList,
-        limit: i64,
+        limit: Offset,
         config: &Compaction,
         now_ms: i64,
     ) -> Option<Self> {
@@ -69,7 +70,7 @@ impl Plan {
     /// The segments that start before `until`, in groups that each become one segment.
     pub(super) fn groups(
         &self,
-        until: i64,
+        until: Offset,
         segment_bytes: u64,
     ) -> impl Iterator<Item = &[Segment]> {
         let mut rest = &self.segments[..self
@@ -96,8 +97,8 @@ mod tests {
         lag_min_ms: 0,
         lag_max_ms: i64::MAX,
         dirty_ratio_min: 0.5,
-        end_offset: 0,
-        tombstones_end: i64::MAX,
+        end_offset: Offset::ZERO,
+        tombstones_end: Offset::MAX,
         limits: CleanerLimits {
             pause_while_busy: std::time::Duration::from_millis(1),
             offset_map_bytes: 0,
@@ -112,20 +113,20 @@ mod tests {
             size: 100,
             max_timestamp: n * 1000,
             first_append_ms: n * 1000,
-            ..Segment::empty(n * 10)
+            ..Segment::empty(Offset(n * 10))
         };
         SegmentList {
-            next_offset: 50,
-            compacted_until,
+            next_offset: Offset(50),
+            compacted_until: Offset(compacted_until),
             all: (0..5).map(segment).collect(),
-            ..SegmentList::empty(0)
+            ..SegmentList::empty(Offset::ZERO)
         }
     }
 
     #[test]
     fn ratio_lags_and_tombstones_decide_when_and_how_far() {
         let end = |segments: &SegmentList, limit, config| {
-            Plan::new(segments, limit, &config, 5000).map(|plan| plan.end_offset)
+            Plan::new(segments, Offset(limit), &config, 5000).map(|plan| plan.end_offset.0)
         };
         assert_eq!(end(&segments(0), 50, CONFIG), Some(40));
         assert_eq!(end(&segments(0), 25, CONFIG), Some(20));
@@ -202,13 +203,13 @@ mod tests {
 
     #[test]
     fn segments_merge_up_to_the_segment_size() {
-        let plan = Plan::new(&segments(15), 50, &CONFIG, 5000).unwrap();
+        let plan = Plan::new(&segments(15), Offset(50), &CONFIG, 5000).unwrap();
         let sizes = |until, bytes| {
-            plan.groups(until, bytes)
+            plan.groups(Offset(until), bytes)
                 .map(<[_]>::len)
                 .collect::<Vec<_>>()
         };
         assert_eq!((sizes(40, 350), sizes(21, 50)), (vec![3, 1], vec![1, 1, 1]));
-        assert_eq!(plan.dirty_segments()[0].base_offset, 10);
+        assert_eq!(plan.dirty_segments()[0].base_offset, Offset(10));
     }
 }

@@ -10,6 +10,7 @@ use crate::log::manifest::{NO_TIMESTAMP, Segment};
 use crate::log::segment::index::{IndexEntry, Indexer};
 use crate::log::write::flush::truncate_and_sync;
 use crate::log::{LogManager, Point, Position};
+use crate::wire::Offset;
 use crate::wire::batch::BatchHeader;
 
 /// Syncing as it goes keeps each flush of the device short, and producers wait for those too.
@@ -20,7 +21,7 @@ const LOW_DISK_OUTPUT_BYTES_MAX: u64 = 4 << 20;
 /// A new segment, synced under a temporary name.
 pub(super) struct Rewritten {
     pub(super) segment: Segment,
-    pub(super) next_offset: i64,
+    pub(super) next_offset: Offset,
     pub(super) index: Vec<IndexEntry>,
 }
 

@@ -11,7 +11,7 @@ use crate::codec::encoding::{self, Malformed};
 use crate::codec::{Codec, codec};
 use crate::io::BLOCK;
 use crate::log::{LogId, Position};
-use crate::wire::Uuid;
+use crate::wire::{Offset, Uuid};
 
 const FILE_MAGIC: [u8; 4] = *b"RMjn";
 const DATA: u8 = 1;
@@ -179,7 +179,7 @@ pub(super) fn put_data_header(
 ) {
     let byte = u32::try_from(position.byte).expect("segments are smaller than 4 GiB");
     let raw = RawData {
-        segment: position.segment.into(),
+        segment: position.segment.0.into(),
         byte: byte.into(),
         len: (len as u32).into(),
     };
@@ -189,8 +189,8 @@ pub(super) fn put_data_header(
 
 pub(super) fn put_mark(out: &mut &mut [u8], id: LogId, generation: u32, mark: Mark) {
     let raw = RawMark {
-        promised_offset: mark.promised_offset.into(),
-        high_watermark: mark.high_watermark.into(),
+        promised_offset: mark.promised_offset.0.into(),
+        high_watermark: mark.high_watermark.0.into(),
     };
     put_entry_header(out, MARK_WITH_HIGH_WATERMARK, id, generation);
     out.put_slice(raw.as_bytes());
@@ -199,8 +199,8 @@ pub(super) fn put_mark(out: &mut &mut [u8], id: LogId, generation: u32, mark: Ma
 #[derive(Clone, Copy, Default)]
 pub(in crate::log) struct Mark {
     /// The log's records below this offset are synced, here or in its segments.
-    pub(in crate::log) promised_offset: i64,
-    pub(in crate::log) high_watermark: i64,
+    pub(in crate::log) promised_offset: Offset,
+    pub(in crate::log) high_watermark: Offset,
 }
 
 pub(in crate::log) struct Entry<'a> {
@@ -222,20 +222,20 @@ impl<'a> Entry<'a> {
             DATA => {
                 let raw: RawData = take_raw(input)?;
                 let position = Position {
-                    segment: raw.segment.get(),
+                    segment: Offset(raw.segment.get()),
                     byte: raw.byte.get().into(),
                 };
                 Content::Data(position, encoding::take(input, raw.len.get() as usize)?)
             }
             MARK => Content::Mark(Mark {
-                promised_offset: take_raw::<I64>(input)?.get(),
-                high_watermark: 0,
+                promised_offset: Offset(take_raw::<I64>(input)?.get()),
+                high_watermark: Offset::ZERO,
             }),
             MARK_WITH_HIGH_WATERMARK => {
                 let raw: RawMark = take_raw(input)?;
                 Content::Mark(Mark {
-                    promised_offset: raw.promised_offset.get(),
-                    high_watermark: raw.high_watermark.get(),
+                    promised_offset: Offset(raw.promised_offset.get()),
+                    high_watermark: Offset(raw.high_watermark.get()),
                 })
             }
             _ => return Err(Malformed("an entry is of an unknown kind")),

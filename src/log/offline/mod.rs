@@ -23,12 +23,13 @@ use super::recovery::journals::faults;
 use super::superblock::{JournalEnds, Superblock};
 use super::{LogId, layout};
 use crate::codec::encoding::Malformed;
+use crate::wire::{LeaderEpoch, Offset};
 
 /// What the metadata says of a log that this node holds.
 #[derive(Clone, Copy)]
 pub(crate) struct Listed {
     pub(crate) id: LogId,
-    pub(crate) leader_epoch_max: i32,
+    pub(crate) leader_epoch_max: LeaderEpoch,
 }
 
 pub(crate) struct StoredLog {
@@ -37,9 +38,9 @@ pub(crate) struct StoredLog {
     manifest: Manifest,
     /// What is wrong with the directory's own manifest.
     fault: Option<Malformed>,
-    leader_epoch_max: i32,
+    leader_epoch_max: LeaderEpoch,
     /// What the journals hold for each segment.
-    patches: BTreeMap<i64, Patches>,
+    patches: BTreeMap<Offset, Patches>,
 }
 
 #[derive(Default)]
@@ -76,7 +77,7 @@ pub(crate) fn names_in(dir: &Path) -> io::Result<BTreeSet<String>> {
 }
 
 /// The segment files of a directory, in order.
-pub(crate) fn segments_in(dir: &Path) -> io::Result<BTreeMap<i64, PathBuf>> {
+pub(crate) fn segments_in(dir: &Path) -> io::Result<BTreeMap<Offset, PathBuf>> {
     let segment = |name: String| Some((layout::base_offset(&name, ".log")?, dir.join(name)));
     Ok(names_in(dir)?.into_iter().filter_map(segment).collect())
 }
@@ -190,7 +191,7 @@ impl DataDirScan {
             partition: -1,
         });
         let checkpointed = checkpointed.remove(&id);
-        let had_records = (checkpointed.iter()).any(|it| it.segments.next_offset > 0);
+        let had_records = (checkpointed.iter()).any(|it| it.segments.next_offset > Offset::ZERO);
         let (own, fault) = match own {
             Some(Ok(own)) if own.id == id => (Some(own), None),
             Some(Ok(_)) if had_records => (None, Some(Malformed("it is another partition's"))),
@@ -208,9 +209,9 @@ impl DataDirScan {
         self.logs.push(StoredLog {
             name,
             dir,
-            manifest: manifest.unwrap_or_else(|| Manifest::empty(id, 0)),
+            manifest: manifest.unwrap_or_else(|| Manifest::empty(id, Offset::ZERO)),
             fault,
-            leader_epoch_max: listed.map_or(i32::MAX, |it| it.leader_epoch_max),
+            leader_epoch_max: listed.map_or(LeaderEpoch::MAX, |it| it.leader_epoch_max),
             patches: BTreeMap::new(),
         });
         Ok(())

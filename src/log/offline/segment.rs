@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use super::{DataDirScan, with_path};
 use crate::log::layout;
 use crate::log::segment::scan::{Damage, Next, check};
+use crate::wire::Offset;
 use crate::wire::batch::BatchHeader;
 
 const STEP_BYTES: usize = 1 << 20;
@@ -59,7 +60,7 @@ pub(super) fn read_at(file: &File, buffer: &mut [u8], position: u64) -> io::Resu
 
 /// The offset and leader epoch that each batch must have, which its checksum does not cover.
 pub(super) trait Sequence {
-    fn offset(&self, claimed: i64) -> i64;
+    fn offset(&self, claimed: Offset) -> Offset;
     fn expects_epoch(&self, header: &BatchHeader) -> bool;
     fn advance(&mut self, header: &BatchHeader);
 }
@@ -68,7 +69,7 @@ pub(super) trait Sequence {
 struct Lenient;
 
 impl Sequence for Lenient {
-    fn offset(&self, claimed: i64) -> i64 {
+    fn offset(&self, claimed: Offset) -> Offset {
         claimed
     }
 
@@ -133,7 +134,7 @@ impl<'a> SegmentFile<'a> {
             let expects_epoch = |header: &BatchHeader| sequence.expects_epoch(header);
             match check(
                 bytes,
-                sequence.offset(claimed),
+                sequence.offset(Offset(claimed)),
                 limit - self.byte,
                 expects_epoch,
             ) {

@@ -11,22 +11,23 @@ use crate::log::segment::scan::Damage;
 use crate::log::segment::{aborts, index};
 use crate::log::{LogId, layout};
 use crate::wire::batch::BatchHeader;
+use crate::wire::{LeaderEpoch, Offset};
 
 /// What the observer's snapshot says about the log's files.
 #[derive(Default)]
 pub(crate) struct Observed {
     /// Each leader epoch and its first offset.
-    pub(crate) epochs: Vec<(i32, i64)>,
-    pub(crate) abort_files: Vec<i64>,
+    pub(crate) epochs: Vec<(LeaderEpoch, Offset)>,
+    pub(crate) abort_files: Vec<Offset>,
 }
 
 #[derive(Default)]
 pub(crate) struct LogReport {
-    pub(crate) start_offset: i64,
+    pub(crate) start_offset: Offset,
     /// Where the valid batches end.
-    pub(crate) next_offset: i64,
+    pub(crate) next_offset: Offset,
     /// The last leader epoch in the manifest. Its records may be gone.
-    pub(crate) leader_epoch: i32,
+    pub(crate) leader_epoch: LeaderEpoch,
     pub(crate) segments: usize,
     pub(crate) bytes: u64,
     /// Set if synced records cannot be read.
@@ -35,16 +36,16 @@ pub(crate) struct LogReport {
 }
 
 struct Expected {
-    next_offset: i64,
-    epochs: Vec<(i32, i64)>,
+    next_offset: Offset,
+    epochs: Vec<(LeaderEpoch, Offset)>,
     /// Below this offset the epochs are known exactly.
-    known_until: i64,
-    last_epoch: i32,
-    epoch_max: i32,
+    known_until: Offset,
+    last_epoch: LeaderEpoch,
+    epoch_max: LeaderEpoch,
 }
 
 impl Sequence for Expected {
-    fn offset(&self, _: i64) -> i64 {
+    fn offset(&self, _: Offset) -> Offset {
         self.next_offset
     }
 
@@ -65,7 +66,7 @@ impl Sequence for Expected {
 }
 
 impl StoredLog {
-    pub(crate) fn start_offset(&self) -> i64 {
+    pub(crate) fn start_offset(&self) -> Offset {
         self.manifest.segments.start_offset
     }
 
@@ -75,7 +76,7 @@ impl StoredLog {
     }
 
     pub(crate) fn was_compacted(&self) -> bool {
-        self.manifest.segments.compacted_until > 0
+        self.manifest.segments.compacted_until > Offset::ZERO
     }
 
     /// Stops at the first damage.
@@ -108,7 +109,7 @@ impl StoredLog {
     }
 
     /// The file of each segment. A compacted one may be committed and not yet renamed.
-    fn files(&self) -> io::Result<BTreeMap<i64, PathBuf>> {
+    fn files(&self) -> io::Result<BTreeMap<Offset, PathBuf>> {
         let mut files = segments_in(&self.dir)?;
         files.extend((self.patches.keys()).map(|&it| (it, layout::segment(&self.dir, it))));
         for name in names_in(&self.dir)? {
@@ -123,22 +124,22 @@ impl StoredLog {
 
     fn scan(
         &self,
-        epochs: Vec<(i32, i64)>,
+        epochs: Vec<(LeaderEpoch, Offset)>,
         report: &mut LogReport,
         visit: &mut Visitor<'_>,
     ) -> io::Result<Option<Damage>> {
         let (segments, files) = (&self.manifest.segments, self.files()?);
-        let open = |base_offset: i64| {
+        let open = |base_offset: Offset| {
             let path = files.get(&base_offset).cloned();
             let path = path.unwrap_or_else(|| layout::segment(&self.dir, base_offset));
             SegmentFile::open(path, self.patches.get(&base_offset))
         };
-        report.leader_epoch = epochs.last().map_or(0, |(epoch, _)| *epoch);
+        report.leader_epoch = epochs.last().map_or(LeaderEpoch(0), |(epoch, _)| *epoch);
         let mut expected = Expected {
             next_offset: segments.all[0].base_offset,
             epochs,
             known_until: segments.next_offset,
-            last_epoch: 0,
+            last_epoch: LeaderEpoch(0),
             epoch_max: self.leader_epoch_max,
         };
         let mut synced = segments.all.iter().peekable();
@@ -185,7 +186,7 @@ impl StoredLog {
         }
     }
 
-    fn check_aborts(&self, names: &[i64]) -> io::Result<Option<Damage>> {
+    fn check_aborts(&self, names: &[Offset]) -> io::Result<Option<Damage>> {
         for file in names.iter().map(|name| layout::aborts(&self.dir, *name)) {
             if let Err(Malformed(cause)) = aborts::decode(read_if_there(&file)?) {
                 let byte = 0;
@@ -195,7 +196,7 @@ impl StoredLog {
         Ok(None)
     }
 
-    fn check_index(&self, base_offset: i64, report: &mut LogReport) -> io::Result<()> {
+    fn check_index(&self, base_offset: Offset, report: &mut LogReport) -> io::Result<()> {
         let file = layout::index(&self.dir, base_offset);
         if !index::is_intact(&read_if_there(&file)?.unwrap_or_default()) {
             let note = format!("{file:?} has damaged entries, which the broker finds again");

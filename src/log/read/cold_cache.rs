@@ -10,6 +10,7 @@ use super::seek::Target;
 use crate::io::{Arena, Budget, Event, Host, Permit};
 use crate::log::segment::scan::{BatchRange, Damage};
 use crate::log::{Log, LogError, LogManager, Options, Point, ReadFailure, layout};
+use crate::wire::Offset;
 
 const READS_IN_FLIGHT_MAX: usize = 4;
 const MEMORY_WAIT_STEP: Duration = Duration::from_millis(2);
@@ -17,7 +18,7 @@ const MEMORY_WAIT_STEP: Duration = Duration::from_millis(2);
 const MEMORY_WAIT_STEPS_MAX: u32 = 500;
 
 /// A log's serial and an offset.
-type Key = (u64, i64);
+type Key = (u64, Offset);
 
 struct Window {
     range: BatchRange,
@@ -57,10 +58,10 @@ impl ColdCache {
     }
 
     /// The cached range that holds `offset`.
-    pub(in crate::log) fn get(&self, serial: u64, offset: i64) -> Option<BatchRange> {
+    pub(in crate::log) fn get(&self, serial: u64, offset: Offset) -> Option<BatchRange> {
         let mut windows = self.windows.borrow_mut();
         let (_, window) = windows
-            .range_mut((serial, offset + 1)..=(serial, i64::MAX))
+            .range_mut((serial, offset + 1)..=(serial, Offset::MAX))
             .next()?;
         (window.range.start.offset <= offset).then(|| {
             self.claim(window);
@@ -149,7 +150,7 @@ impl LogManager {
     pub(in crate::log) async fn load(
         self: &Rc<Self>,
         log: &Log,
-        offset: i64,
+        offset: Offset,
         must_read: bool,
     ) -> Result<Option<BatchRange>, LogError> {
         let key = (log.state.borrow().serial, offset);
@@ -178,7 +179,9 @@ impl LogManager {
         let loading = cold.loading.borrow().len();
         let is_cached = || {
             let windows = cold.windows.borrow();
-            let next = windows.range((key.0, key.1 + 1)..=(key.0, i64::MAX)).next();
+            let next = windows
+                .range((key.0, key.1 + 1)..=(key.0, Offset::MAX))
+                .next();
             next.is_some_and(|(_, window)| window.range.start.offset <= end.offset)
         };
         if end.offset >= state.written.offset

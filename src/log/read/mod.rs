@@ -10,12 +10,13 @@ use super::state::State;
 use super::write::tail::push_joined;
 use super::{Log, LogError, LogManager};
 use crate::io::Slice;
+use crate::wire::Offset;
 use crate::wire::batch::{BatchHeader, HEADER_BYTES};
 
 #[derive(Clone, Copy)]
 pub(crate) struct ReadLimits {
     /// Batches from this offset on are not visible to the reader.
-    pub(crate) end_offset: i64,
+    pub(crate) end_offset: Offset,
     pub(crate) bytes_max: usize,
     /// Return the first batch even if it exceeds `bytes_max` (KIP-74).
     pub(crate) at_least_one: bool,
@@ -26,7 +27,7 @@ pub(crate) struct Records {
     pub(crate) slices: Vec<Slice>,
     pub(crate) bytes: usize,
     /// The offset after the last batch; zero if there is none.
-    pub(crate) next_offset: i64,
+    pub(crate) next_offset: Offset,
     /// More batches could be read at once.
     pub(crate) has_more: bool,
 }
@@ -57,18 +58,18 @@ impl Records {
         })
     }
 
-    pub(crate) fn base_offset(&self) -> Option<i64> {
+    pub(crate) fn base_offset(&self) -> Option<Offset> {
         self.headers().next().map(|header| header.base_offset)
     }
 
     /// The offset after these batches, if there are some and compaction has emptied them all.
-    pub(crate) fn end_of_gap(&self) -> Option<i64> {
+    pub(crate) fn end_of_gap(&self) -> Option<Offset> {
         (self.bytes > 0 && self.headers().all(|it| it.record_count == 0))
             .then_some(self.next_offset)
     }
 
     /// Adds the next batch to the totals, if the limits allow.
-    fn admit(&mut self, size: usize, next_offset: i64, limits: &ReadLimits) -> bool {
+    fn admit(&mut self, size: usize, next_offset: Offset, limits: &ReadLimits) -> bool {
         let fits =
             self.bytes + size <= limits.bytes_max || (self.bytes == 0 && limits.at_least_one);
         if fits {
@@ -78,7 +79,7 @@ impl Records {
         fits
     }
 
-    fn add_tail(&mut self, state: &State, offset: i64, limits: &ReadLimits) {
+    fn add_tail(&mut self, state: &State, offset: Offset, limits: &ReadLimits) {
         for (end, size, pieces) in state.tail.batches_from(offset) {
             if end.offset > limits.end_offset || !self.admit(size, end.offset, limits) {
                 break;
@@ -88,7 +89,7 @@ impl Records {
     }
 
     /// False if the limits ended the read inside `range`.
-    fn add_range(&mut self, range: &BatchRange, offset: i64, limits: &ReadLimits) -> bool {
+    fn add_range(&mut self, range: &BatchRange, offset: Offset, limits: &ReadLimits) -> bool {
         let bytes_before = self.bytes;
         let wanted = range
             .batches()
@@ -110,7 +111,7 @@ impl Records {
 }
 
 impl Log {
-    fn check_readable(&self, offset: i64) -> Result<(), LogError> {
+    fn check_readable(&self, offset: Offset) -> Result<(), LogError> {
         self.check_online()?;
         let segments = &self.state.borrow().segments;
         if (segments.start_offset..=segments.next_offset).contains(&offset) {
@@ -123,7 +124,7 @@ impl Log {
     /// Reads from the tail cache. `None` if the disk is needed.
     pub(crate) fn read_tail(
         &self,
-        offset: i64,
+        offset: Offset,
         limits: ReadLimits,
     ) -> Result<Option<Records>, LogError> {
         self.check_readable(offset)?;
@@ -139,7 +140,7 @@ impl Log {
     }
 
     /// An upper bound on the bytes from `offset` on, capped at `enough`.
-    pub(crate) fn bytes_from_at_most(&self, offset: i64, enough: usize) -> usize {
+    pub(crate) fn bytes_from_at_most(&self, offset: Offset, enough: usize) -> usize {
         let segments = &self.state.borrow().segments;
         let mut total = 0;
         for segment in segments.all.range(segments.locate(offset)..) {
@@ -157,7 +158,7 @@ impl LogManager {
     pub(crate) async fn read(
         self: &Rc<Self>,
         log: &Rc<Log>,
-        mut offset: i64,
+        mut offset: Offset,
         limits: ReadLimits,
     ) -> Result<Records, LogError> {
         if let Some(records) = log.read_tail(offset, limits)? {

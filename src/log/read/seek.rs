@@ -8,17 +8,18 @@ use crate::log::segment::index::{self, IndexEntry, Indexer};
 use crate::log::segment::scan::{BatchRange, Scanner};
 use crate::log::{Log, LogError, LogManager, Point, ReadFailure, layout};
 use crate::metrics::{self, Counter};
+use crate::wire::Offset;
 use crate::wire::batch::BatchHeader;
 
 /// The first batch that reaches `offset` and has a timestamp of at least `timestamp`.
 #[derive(Clone, Copy)]
 pub(in crate::log) struct Target {
-    pub(in crate::log) offset: i64,
+    pub(in crate::log) offset: Offset,
     pub(in crate::log) timestamp: i64,
 }
 
 impl Target {
-    pub(in crate::log) fn offset(offset: i64) -> Self {
+    pub(in crate::log) fn offset(offset: Offset) -> Self {
         Self {
             offset,
             timestamp: i64::MIN,
@@ -80,7 +81,7 @@ impl LogManager {
     pub(in crate::log) async fn seek(
         &self,
         log: &Log,
-        segment: i64,
+        segment: Offset,
         target: Target,
     ) -> Result<Option<Found>, ReadFailure> {
         let serial = log.state.borrow().serial;
@@ -155,7 +156,7 @@ impl LogManager {
         self: &Rc<Self>,
         log: &Rc<Log>,
         timestamp: i64,
-        mut offset: i64,
+        mut offset: Offset,
     ) -> Result<Option<(BatchHeader, Slice)>, LogError> {
         loop {
             log.check_online()?;
@@ -199,7 +200,7 @@ impl LogManager {
         &self,
         log: &Log,
         serial: u64,
-        segment: i64,
+        segment: Offset,
         outcome: Result<T, ReadFailure>,
     ) -> Result<T, LogError> {
         log.check_online()?;

@@ -11,7 +11,7 @@ use super::{Assigned, Located};
 use crate::codec::encoding::Malformed;
 use crate::log::manifest::Manifest;
 use crate::log::{LogId, LogManager, layout};
-use crate::wire::Uuid;
+use crate::wire::{Offset, Uuid};
 
 pub(super) async fn sweep_unlisted(
     log_manager: &Rc<LogManager>,
@@ -60,7 +60,7 @@ pub(super) async fn locate(
                 dir,
                 manifest,
                 fault,
-                high_watermark: 0,
+                high_watermark: Offset::ZERO,
             });
         }
         Some(Ok(other)) if deleted_topics.contains(&other.id.topic) => {
@@ -74,10 +74,10 @@ pub(super) async fn locate(
     let first_segment = files
         .iter()
         .find_map(|file| layout::base_offset(&file.name, ".log"));
-    let manifest =
-        checkpointed.unwrap_or_else(|| Manifest::empty(log.id, first_segment.unwrap_or(0)));
+    let manifest = checkpointed
+        .unwrap_or_else(|| Manifest::empty(log.id, first_segment.unwrap_or(Offset::ZERO)));
     // Only a log whose creation was cut short may lack a manifest.
-    if first_segment.is_some() || manifest.segments.next_offset > 0 {
+    if first_segment.is_some() || manifest.segments.next_offset > Offset::ZERO {
         fault = fault.or(Some(Malformed("the file is missing")));
     }
     host.create_dir(dir.clone()).await?;
@@ -88,7 +88,7 @@ pub(super) async fn locate(
         dir,
         manifest,
         fault,
-        high_watermark: 0,
+        high_watermark: Offset::ZERO,
     })
 }
 

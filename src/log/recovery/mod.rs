@@ -32,7 +32,7 @@ use super::manifest::Manifest;
 use super::superblock::{JournalEnds, Superblock, refusal};
 use super::{Log, LogId, LogManager, Observer, Policy, layout};
 use crate::codec::encoding::Malformed;
-use crate::wire::Uuid;
+use crate::wire::{Offset, Uuid};
 
 /// A log that a shard is to own.
 #[derive(Clone)]
@@ -50,7 +50,7 @@ struct Located {
     /// What is wrong with the directory's own manifest, which alone records a new start or generation.
     fault: Option<Malformed>,
     /// The highest high watermark in the journals.
-    high_watermark: i64,
+    high_watermark: Offset,
 }
 
 /// What the shards share while they recover.
@@ -240,7 +240,7 @@ impl LogManager {
         let generation = self.first_generation.load(Relaxed);
         let empty = |log: &Assigned| Manifest {
             generation,
-            ..Manifest::empty(log.id, 0)
+            ..Manifest::empty(log.id, Offset::ZERO)
         };
         let create = async |log: &Assigned| {
             let dir = self.data_dir.join(&log.dir_name);

@@ -19,12 +19,13 @@ use crate::log::segment::scan::{Damage, Scanner};
 use crate::log::state::State;
 use crate::log::write::flush::truncate_and_sync;
 use crate::log::{Log, LogManager, Position, ReadFailure, layout};
+use crate::wire::Offset;
 
 /// Torn tails kept per log. The oldest are deleted first.
 const TORN_FILES_MAX: usize = 8;
 
 /// The size of each segment file, by base offset.
-type Sizes = BTreeMap<i64, u64>;
+type Sizes = BTreeMap<Offset, u64>;
 
 pub(super) fn register(
     log_manager: &LogManager,
@@ -161,7 +162,7 @@ pub(super) async fn open(
             .remove(log.dir.join(layout::ACCEPT_LOSS_FILE))
             .await?;
         log_manager.host.sync_dir(log.dir.clone()).await?;
-        tracing::warn!(dir = ?log.dir, next_offset = segments.next_offset, "loss accepted: the log ends at its first damage");
+        tracing::warn!(dir = ?log.dir, next_offset = segments.next_offset.0, "loss accepted: the log ends at its first damage");
     }
     Ok(log)
 }
@@ -276,7 +277,7 @@ async fn sync_files_to_list(
     log_manager: &LogManager,
     log: &Log,
     segments: &SegmentList,
-    scanned_from: i64,
+    scanned_from: Offset,
     files: &[Entry],
     sizes: &Sizes,
 ) -> io::Result<()> {
@@ -334,7 +335,7 @@ async fn sync_files_to_list(
     log_manager
         .files
         .borrow_mut()
-        .close_before(log.state.borrow().serial, i64::MAX);
+        .close_before(log.state.borrow().serial, Offset::MAX);
     Ok(())
 }
 

@@ -17,6 +17,7 @@ use crate::log::journal::reader::{Reader, damaged};
 use crate::log::manager::LOGS_AT_ONCE;
 use crate::log::manifest::OLDER_THAN_THE_JOURNAL;
 use crate::log::{LogId, LogManager, layout};
+use crate::wire::Offset;
 
 /// Adjacent entries of one segment, joined.
 struct Patch {
@@ -26,7 +27,7 @@ struct Patch {
 
 #[derive(Default)]
 struct Patches {
-    by_segment: BTreeMap<(LogId, i64), (PathBuf, Vec<Patch>)>,
+    by_segment: BTreeMap<(LogId, Offset), (PathBuf, Vec<Patch>)>,
     bytes: usize,
 }
 

@@ -13,14 +13,15 @@ use crate::io::replace_file;
 use crate::log::read::seek::take_offline;
 use crate::log::{Log, LogError, LogManager, ReadFailure, layout};
 use crate::wire::batch::BatchHeader;
+use crate::wire::{Offset, ProducerId};
 
 pub(in crate::log) const MAGIC: [u8; 4] = *b"RMab";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct AbortedTxn {
-    pub(crate) producer_id: i64,
-    pub(crate) first_offset: i64,
-    pub(crate) marker_offset: i64,
+    pub(crate) producer_id: ProducerId,
+    pub(crate) first_offset: Offset,
+    pub(crate) marker_offset: Offset,
 }
 
 codec! {
@@ -29,7 +30,7 @@ codec! {
 
 /// Gives the aborted transactions that overlap some offsets, as [`AbortedSet`] has them.
 pub(crate) type FindAborted<'a> =
-    &'a dyn Fn(Range<i64>) -> LocalBoxFuture<'a, Result<AbortedSet, LogError>>;
+    &'a dyn Fn(Range<Offset>) -> LocalBoxFuture<'a, Result<AbortedSet, LogError>>;
 
 /// Sorted by producer and then by offset.
 #[derive(Default)]
@@ -49,7 +50,7 @@ impl AbortedSet {
 
     /// The transaction that this batch's records belong to, if it is one of these.
     pub(crate) fn owner_of(&self, header: &BatchHeader) -> Option<AbortedTxn> {
-        let (producer, offset) = (header.producer_id, header.base_offset);
+        let (producer, offset) = (header.producer_id?, header.base_offset);
         let next =
             (self.0).partition_point(|it| (it.producer_id, it.marker_offset) < (producer, offset));
         let has_records =
@@ -70,7 +71,7 @@ impl LogManager {
     pub(crate) async fn save_aborts(
         &self,
         log: &Log,
-        name: i64,
+        name: Offset,
         list: &Vec<AbortedTxn>,
     ) -> Result<(), LogError> {
         let _permit = log.maintenance.take(1).await;
@@ -84,7 +85,7 @@ impl LogManager {
     pub(crate) async fn load_aborts(
         &self,
         log: &Log,
-        name: i64,
+        name: Offset,
         is_needed: impl FnOnce() -> bool,
     ) -> Result<Vec<AbortedTxn>, LogError> {
         let file = layout::aborts(&log.dir, name);
@@ -107,7 +108,7 @@ impl LogManager {
     pub(crate) async fn remove_aborts(
         self: &Rc<Self>,
         log: &Rc<Log>,
-        offset: i64,
+        offset: Offset,
     ) -> Result<(), LogError> {
         let _permit = log.maintenance.take(1).await;
         self.check_writable(log)?;

@@ -6,9 +6,10 @@ use std::rc::Rc;
 
 use crate::io::File;
 use crate::log::{Log, LogManager, layout};
+use crate::wire::Offset;
 
 /// A log's serial and a segment's base offset.
-type Key = (u64, i64);
+type Key = (u64, Offset);
 
 #[derive(Default)]
 pub(in crate::log) struct OpenFiles {
@@ -38,9 +39,9 @@ impl OpenFiles {
     }
 
     /// Closes a log's files for segments with a base offset below `end`.
-    pub(in crate::log) fn close_before(&mut self, serial: u64, end: i64) {
+    pub(in crate::log) fn close_before(&mut self, serial: u64, end: Offset) {
         self.files
-            .extract_if((serial, i64::MIN)..(serial, end), |_, _| true)
+            .extract_if((serial, Offset::MIN)..(serial, end), |_, _| true)
             .for_each(drop);
     }
 
@@ -55,7 +56,7 @@ impl LogManager {
     pub(in crate::log) async fn segment_file(
         &self,
         log: &Log,
-        segment: i64,
+        segment: Offset,
         create: bool,
     ) -> io::Result<Rc<dyn File>> {
         let key = (log.state.borrow().serial, segment);

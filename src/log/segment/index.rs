@@ -12,6 +12,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::io::{Host, Put};
 use crate::log::{Point, Position, layout};
+use crate::wire::Offset;
 
 const VERSION: u32 = 1;
 const ENTRY_BYTES: usize = size_of::<RawEntry>();
@@ -73,7 +74,7 @@ impl Indexer {
 impl IndexEntry {
     fn encode(&self, out: &mut Vec<u8>) {
         let mut raw = RawEntry {
-            offset: self.point.offset.into(),
+            offset: self.point.offset.0.into(),
             byte: self.point.position.byte.into(),
             max_timestamp_before: self.max_timestamp_before.into(),
             version: VERSION.into(),
@@ -83,7 +84,7 @@ impl IndexEntry {
         out.extend_from_slice(raw.as_bytes());
     }
 
-    fn decode(segment: i64, entry: &[u8; ENTRY_BYTES]) -> Option<Self> {
+    fn decode(segment: Offset, entry: &[u8; ENTRY_BYTES]) -> Option<Self> {
         let raw: &RawEntry = zerocopy::transmute_ref!(entry);
         let is_valid = raw.version.get() == VERSION && raw.crc.get() == raw.expected_crc();
         is_valid.then_some(Self {
@@ -92,7 +93,7 @@ impl IndexEntry {
                     segment,
                     byte: raw.byte.get(),
                 },
-                offset: raw.offset.get(),
+                offset: Offset(raw.offset.get()),
             },
             max_timestamp_before: raw.max_timestamp_before.get(),
         })
@@ -121,7 +122,10 @@ pub(in crate::log) async fn append(
 /// False if any entry of this index file is damaged.
 pub(in crate::log) fn is_intact(file: &[u8]) -> bool {
     let (entries, rest) = file.as_chunks();
-    rest.is_empty() && entries.iter().all(|it| IndexEntry::decode(0, it).is_some())
+    rest.is_empty()
+        && entries
+            .iter()
+            .all(|it| IndexEntry::decode(Offset::ZERO, it).is_some())
 }
 
 pub(in crate::log) struct Loaded {
@@ -130,7 +134,11 @@ pub(in crate::log) struct Loaded {
     pub(in crate::log) has_partial_entry: bool,
 }
 
-pub(in crate::log) async fn load(host: &dyn Host, dir: &Path, segment: i64) -> io::Result<Loaded> {
+pub(in crate::log) async fn load(
+    host: &dyn Host,
+    dir: &Path,
+    segment: Offset,
+) -> io::Result<Loaded> {
     let bytes = host
         .get(layout::index(dir, segment))
         .await?

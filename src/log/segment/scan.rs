@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use crate::io::{Arena, File, Slice, block_ceil, block_floor};
 use crate::log::{BATCH_BYTES_MAX, Observer, Point, Position, ReadFailure};
+use crate::wire::Offset;
 use crate::wire::batch::{self, BatchHeader, HEADER_BYTES};
 
 #[derive(Debug, thiserror::Error)]
@@ -60,7 +61,7 @@ pub(in crate::log) enum Next {
 /// separately.
 pub(in crate::log) fn check(
     bytes: &[u8],
-    offset: i64,
+    offset: Offset,
     bytes_left_in_segment: u64,
     expects_epoch: impl Fn(&BatchHeader) -> bool,
 ) -> Next {
@@ -117,17 +118,19 @@ impl Scanner {
             let read = self.file.clone().read(from, buffer).await?;
             let bytes = read.slice(((byte - from) as usize).min(read.len())..read.len());
             // The observer has not yet seen the earlier batches of this range.
-            let (mut at, mut offset, mut epoch) = (0, start.offset, i32::MIN);
+            let (mut at, mut offset, mut epoch) = (0, start.offset, None);
             let stop = loop {
                 match check(
                     &bytes[at..],
                     offset,
                     self.limit - byte - at as u64,
-                    |header| header.leader_epoch >= epoch && self.observer.expects_epoch(header),
+                    |header| {
+                        Some(header.leader_epoch) >= epoch && self.observer.expects_epoch(header)
+                    },
                 ) {
                     Next::Batch(header) => {
                         at += header.size;
-                        (offset, epoch) = (header.next_offset(), header.leader_epoch);
+                        (offset, epoch) = (header.next_offset(), Some(header.leader_epoch));
                     }
                     Next::Needs(_) if read.len() < len => break Err("the file is too short"),
                     Next::Needs(size) => break Ok(size),

@@ -7,6 +7,7 @@ use crate::log::state::{Log, Route};
 use crate::log::{LogError, LogManager, Policy};
 use crate::metrics::{self, Counter};
 use crate::wire::batch::{Batch, BatchHeader};
+use crate::wire::{LeaderEpoch, Offset};
 
 impl LogManager {
     /// Appends a validated batch and returns its header as stored. The log's
@@ -15,7 +16,7 @@ impl LogManager {
         self: &Rc<Self>,
         log: &Rc<Log>,
         batch: &Batch,
-        leader_epoch: i32,
+        leader_epoch: LeaderEpoch,
         now_ms: i64,
     ) -> Result<BatchHeader, LogError> {
         self.check_writable(log)?;
@@ -127,7 +128,7 @@ impl LogManager {
     }
 
     /// The new durable offset, if it moved.
-    fn settle_commits(&self, log: &Rc<Log>) -> Option<i64> {
+    fn settle_commits(&self, log: &Rc<Log>) -> Option<Offset> {
         let state = &mut *log.state.borrow_mut();
         let (durable_before, promised_before) = (state.durable_offset, state.promised_offset);
         while let Some(commit) = state.commits.pop_front_if(|commit| {

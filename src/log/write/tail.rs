@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 
 use crate::io::Slice;
 use crate::log::{Point, Position};
+use crate::wire::Offset;
 
 /// A batch, or the part of one that lies in one chunk.
 pub(in crate::log) struct Piece {
     pub(in crate::log) position: Position,
     /// The offset after the batch; the same for all its pieces.
-    pub(in crate::log) next_offset: i64,
+    pub(in crate::log) next_offset: Offset,
     pub(in crate::log) bytes: Slice,
 }
 
@@ -26,7 +27,7 @@ impl Piece {
 #[derive(Default)]
 pub(in crate::log) struct Tail {
     pieces: VecDeque<Piece>,
-    first_offset: i64,
+    first_offset: Offset,
     /// The last chunk in which the cache has listed this log, and its place in that list.
     pub(in crate::log) chunk_user: (u64, usize),
 }
@@ -39,14 +40,14 @@ pub(in crate::log) fn push_joined(slices: &mut Vec<Slice>, next: &Slice) {
 }
 
 impl Tail {
-    pub(in crate::log) fn push(&mut self, base_offset: i64, piece: Piece) {
+    pub(in crate::log) fn push(&mut self, base_offset: Offset, piece: Piece) {
         if self.pieces.is_empty() {
             self.first_offset = base_offset;
         }
         self.pieces.push_back(piece);
     }
 
-    pub(in crate::log) fn holds(&self, offset: i64) -> bool {
+    pub(in crate::log) fn holds(&self, offset: Offset) -> bool {
         !self.pieces.is_empty() && offset >= self.first_offset
     }
 
@@ -62,7 +63,7 @@ impl Tail {
     /// The batches from the one that holds `offset`: the end of each, its size and its pieces.
     pub(in crate::log) fn batches_from(
         &self,
-        offset: i64,
+        offset: Offset,
     ) -> impl Iterator<Item = (Point, usize, impl Iterator<Item = &Slice>)> {
         let mut first = self.first_after(|piece| piece.next_offset <= offset);
         std::iter::from_fn(move || {
@@ -114,7 +115,7 @@ impl Tail {
         self.evict_while(|piece| piece.bytes.chunk_serial() <= serial);
     }
 
-    pub(in crate::log) fn evict_before(&mut self, offset: i64) {
+    pub(in crate::log) fn evict_before(&mut self, offset: Offset) {
         self.evict_while(|piece| piece.next_offset <= offset);
     }
 

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::throttled::ThrottledProducers;
-use crate::wire::batch::BatchHeader;
+use crate::wire::ProducerId;
 
 /// By default, no common client waits longer for an answer before it sends a batch again.
 const GUARD_MS: i64 = 30_000;
@@ -18,7 +18,7 @@ const REMEMBERED_MAX: usize = 64;
 pub(in crate::replica) struct UnknownProducerGuard {
     until_ms: i64,
     /// Each producer's lowest sequence that was refused.
-    refused: BTreeMap<i64, i32>,
+    refused: BTreeMap<ProducerId, i32>,
     /// Producers that wait for room, which can take far longer than the guard lasts.
     pub(in crate::replica) throttled: ThrottledProducers,
 }
@@ -38,8 +38,7 @@ impl UnknownProducerGuard {
     }
 
     /// For an unknown producer's batch that is not its first.
-    pub(in crate::replica) fn admits(&mut self, header: &BatchHeader) -> bool {
-        let (producer, sequence) = (header.producer_id, header.base_sequence);
+    pub(in crate::replica) fn admits(&mut self, producer: ProducerId, sequence: i32) -> bool {
         match self.refused.get(&producer).copied() {
             Some(lowest) if lowest == sequence => return self.refused.remove(&producer).is_some(),
             Some(lowest) if lowest < sequence => {}

@@ -12,9 +12,9 @@ use smallvec::SmallVec;
 use crate::codec::encoding::Malformed;
 use crate::codec::{Codec, codec};
 use crate::replica::ProducerEpoch;
-use crate::wire::ErrorCode;
 use crate::wire::batch::{BatchHeader, Marker};
 use crate::wire::messages::ProducerState;
+use crate::wire::{ErrorCode, LeaderEpoch, Offset, ProducerId};
 
 /// Clients keep at most this many batches in flight, and may retry any of them.
 const BATCHES_IN_FLIGHT: usize = 5;
@@ -53,7 +53,7 @@ impl ProducerQuota {
 pub(in crate::replica) struct BatchMetadata {
     first_sequence: i32,
     last_sequence: i32,
-    pub(in crate::replica) base_offset: i64,
+    pub(in crate::replica) base_offset: Offset,
     pub(in crate::replica) max_timestamp: i64,
 }
 
@@ -62,9 +62,9 @@ struct Producer {
     last_append_ms: i64,
     /// The last batches of this epoch, oldest first.
     batches: SmallVec<[BatchMetadata; BATCHES_KEPT]>,
-    /// This and `coordinator_epoch` are from the producer's last marker, or -1.
-    marker_offset: i64,
-    coordinator_epoch: i32,
+    /// This and `coordinator_epoch` are from the producer's last marker.
+    marker_offset: Option<Offset>,
+    coordinator_epoch: Option<LeaderEpoch>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -74,9 +74,10 @@ pub(in crate::replica) enum SequenceCheck {
     Refuse(ErrorCode),
 }
 
-/// False for what the broker writes on a producer's behalf: markers and committed offsets.
-pub(in crate::replica) fn has_sequence(header: &BatchHeader) -> bool {
-    header.producer_id >= 0 && header.base_sequence >= 0
+/// The producer of a batch that has a sequence. What the broker writes on a producer's behalf has
+/// none: markers and committed offsets.
+pub(in crate::replica) fn sequenced_by(header: &BatchHeader) -> Option<ProducerId> {
+    header.producer_id.filter(|_| header.base_sequence >= 0)
 }
 
 /// Sequences wrap from 2^31-1 to 0.
@@ -85,7 +86,7 @@ fn sequence_after(sequence: i32, steps: i32) -> i32 {
 }
 
 pub(in crate::replica) struct ProducerStateManager {
-    by_id: BTreeMap<i64, Producer>,
+    by_id: BTreeMap<ProducerId, Producer>,
     /// Producers last heard from before this have expired.
     expired_before_ms: i64,
     quota: Rc<ProducerQuota>,
@@ -106,14 +107,14 @@ impl ProducerStateManager {
         header: &BatchHeader,
         log_was_never_written: bool,
     ) -> SequenceCheck {
-        if !has_sequence(header) {
+        let Some(id) = sequenced_by(header) else {
             return SequenceCheck::Append;
-        }
+        };
         let expect = |sequence| match header.base_sequence == sequence {
             true => SequenceCheck::Append,
             false => SequenceCheck::Refuse(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER),
         };
-        let Some(producer) = self.by_id.get(&header.producer_id) else {
+        let Some(producer) = self.by_id.get(&id) else {
             // The producer's state may have expired, unless the log was never written
             // (KAFKA-15591).
             return if log_was_never_written {
@@ -149,11 +150,9 @@ impl ProducerStateManager {
         }
     }
 
-    /// Whether this is an unknown producer that does not start at sequence 0.
-    pub(in crate::replica) fn may_skip(&self, header: &BatchHeader) -> bool {
-        header.producer_id >= 0
-            && header.base_sequence > 0
-            && !self.by_id.contains_key(&header.producer_id)
+    /// The batch's producer, if it is unknown and does not start at sequence 0.
+    pub(in crate::replica) fn may_skip(&self, header: &BatchHeader) -> Option<ProducerId> {
+        (header.producer_id).filter(|id| header.base_sequence > 0 && !self.knows(*id))
     }
 
     pub(in crate::replica) fn check_epoch(&self, producer: ProducerEpoch) -> Result<(), ErrorCode> {
@@ -163,7 +162,7 @@ impl ProducerStateManager {
         }
     }
 
-    pub(in crate::replica) fn knows(&self, producer_id: i64) -> bool {
+    pub(in crate::replica) fn knows(&self, producer_id: ProducerId) -> bool {
         self.by_id.contains_key(&producer_id)
     }
 
@@ -171,20 +170,23 @@ impl ProducerStateManager {
         !self.quota.is_used_up_by(self.by_id.len())
     }
 
-    pub(in crate::replica) fn coordinator_epoch(&self, producer_id: i64) -> i32 {
-        (self.by_id.get(&producer_id)).map_or(-1, |it| it.coordinator_epoch)
+    pub(in crate::replica) fn coordinator_epoch(
+        &self,
+        producer_id: ProducerId,
+    ) -> Option<LeaderEpoch> {
+        self.by_id.get(&producer_id)?.coordinator_epoch
     }
 
     pub(in crate::replica) fn describe(&self) -> impl Iterator<Item = ProducerState> {
         self.by_id.iter().map(|(id, producer)| {
             let last = producer.batches.last();
             ProducerState {
-                producer_id: *id,
+                producer_id: id.0,
                 producer_epoch: producer.epoch.into(),
                 last_sequence: last.map_or(-1, |it| it.last_sequence),
-                last_timestamp: (last.filter(|it| it.base_offset > producer.marker_offset))
+                last_timestamp: (last.filter(|it| Some(it.base_offset) > producer.marker_offset))
                     .map_or(producer.last_append_ms, |it| it.max_timestamp),
-                coordinator_epoch: producer.coordinator_epoch,
+                coordinator_epoch: LeaderEpoch::to_wire(producer.coordinator_epoch),
                 ..ProducerState::default()
             }
         })
@@ -196,17 +198,17 @@ impl ProducerStateManager {
         marker: Option<Marker>,
         now_ms: i64,
     ) {
-        if header.producer_id < 0 {
+        let Some(id) = header.producer_id else {
             return;
-        }
-        let producer = self.by_id.entry(header.producer_id).or_insert_with(|| {
+        };
+        let producer = self.by_id.entry(id).or_insert_with(|| {
             self.quota.entries.update(|count| count + 1);
             Producer {
                 epoch: header.producer_epoch,
                 last_append_ms: now_ms,
                 batches: SmallVec::new(),
-                marker_offset: -1,
-                coordinator_epoch: -1,
+                marker_offset: None,
+                coordinator_epoch: None,
             }
         });
         if std::mem::replace(&mut producer.epoch, header.producer_epoch) != header.producer_epoch {
@@ -214,10 +216,10 @@ impl ProducerStateManager {
         }
         producer.last_append_ms = now_ms;
         if header.is_control() {
-            producer.marker_offset = header.base_offset;
+            producer.marker_offset = Some(header.base_offset);
             marker.inspect(|it| producer.coordinator_epoch = it.coordinator_epoch);
         }
-        if !has_sequence(header) {
+        if sequenced_by(header).is_none() {
             return;
         }
         if producer.batches.len() == BATCHES_KEPT {
@@ -238,7 +240,8 @@ impl ProducerStateManager {
         header: &BatchHeader,
         retried_at_ms: Option<i64>,
     ) -> bool {
-        self.by_id.get(&header.producer_id).is_some_and(|producer| {
+        let producer = header.producer_id.and_then(|id| self.by_id.get(&id));
+        producer.is_some_and(|producer| {
             let may_retry =
                 retried_at_ms.is_some_and(|at| at - producer.last_append_ms < RETRY_WINDOW_MS);
             let mut needed =
@@ -247,14 +250,14 @@ impl ProducerStateManager {
                     .iter()
                     .rev()
                     .take(if may_retry { BATCHES_KEPT } else { 1 });
-            producer.marker_offset == header.base_offset
+            producer.marker_offset == Some(header.base_offset)
                 || needed.any(|stored| stored.base_offset == header.base_offset)
         })
     }
 
     /// Whether there is room to track this producer. No producer is evicted before it expires: a
     /// client may retry indefinitely, and an evicted producer's retry would be stored twice.
-    pub(in crate::replica) fn has_room_for(&self, producer_id: i64, now_ms: i64) -> bool {
+    pub(in crate::replica) fn has_room_for(&self, producer_id: ProducerId, now_ms: i64) -> bool {
         if self.has_room() || self.knows(producer_id) {
             return true;
         }
@@ -269,7 +272,11 @@ impl ProducerStateManager {
     }
 
     /// A producer whose transaction `is_open` stays, for an operator to find.
-    pub(in crate::replica) fn expire(&mut self, since_ms: i64, is_open: impl Fn(i64) -> bool) {
+    pub(in crate::replica) fn expire(
+        &mut self,
+        since_ms: i64,
+        is_open: impl Fn(ProducerId) -> bool,
+    ) {
         self.expired_before_ms = since_ms;
         self.retain(|id, producer| producer.last_append_ms >= since_ms || is_open(id));
     }
@@ -278,17 +285,19 @@ impl ProducerStateManager {
         self.expired_before_ms
     }
 
-    pub(in crate::replica) fn truncate(&mut self, next_offset: i64, is_open: impl Fn(i64) -> bool) {
+    pub(in crate::replica) fn truncate(
+        &mut self,
+        next_offset: Offset,
+        is_open: impl Fn(ProducerId) -> bool,
+    ) {
         self.retain(|id, producer| {
             (producer.batches).retain(|stored| stored.base_offset < next_offset);
-            if producer.marker_offset >= next_offset {
-                producer.marker_offset = -1;
-            }
-            !producer.batches.is_empty() || producer.marker_offset >= 0 || is_open(id)
+            producer.marker_offset.take_if(|it| *it >= next_offset);
+            !producer.batches.is_empty() || producer.marker_offset.is_some() || is_open(id)
         });
     }
 
-    fn retain(&mut self, mut keep: impl FnMut(i64, &mut Producer) -> bool) {
+    fn retain(&mut self, mut keep: impl FnMut(ProducerId, &mut Producer) -> bool) {
         let before = self.by_id.len();
         self.by_id.retain(|id, producer| keep(*id, producer));
         self.quota
@@ -310,7 +319,9 @@ impl ProducerStateManager {
 
 codec! {
     struct BatchMetadata { first_sequence, last_sequence, base_offset, max_timestamp }
-    struct Producer { epoch, last_append_ms, marker_offset, coordinator_epoch, batches }
+    struct Producer {
+        epoch, last_append_ms, marker_offset as MinusOne, coordinator_epoch as MinusOne, batches,
+    }
 }
 
 impl Drop for ProducerStateManager {
@@ -326,15 +337,15 @@ mod tests {
 
     fn header(producer_id: i64, base_sequence: i32, records: i32, base_offset: i64) -> BatchHeader {
         BatchHeader {
-            base_offset,
+            base_offset: Offset(base_offset),
             size: 100,
-            leader_epoch: 0,
+            leader_epoch: LeaderEpoch(0),
             crc: 0,
             attributes: 0,
             last_offset_delta: records - 1,
             base_timestamp: 0,
             max_timestamp: 0,
-            producer_id,
+            producer_id: ProducerId::from_wire(producer_id),
             producer_epoch: 1,
             base_sequence,
             record_count: records,
@@ -359,7 +370,7 @@ mod tests {
                 sent.push(batch);
                 (sequence, offset) = (
                     sequence_after(sequence, batch.record_count),
-                    batch.next_offset(),
+                    batch.next_offset().0,
                 );
                 if rng.bool() {
                     let mut snapshot = Vec::new();
@@ -395,7 +406,7 @@ mod tests {
         );
         let admitted = |producers: &mut ProducerStateManager, ids: std::ops::Range<i64>, now_ms| {
             let mut admit = |id| {
-                (producers.has_room_for(id, now_ms))
+                (producers.has_room_for(ProducerId(id), now_ms))
                     .then(|| producers.note(&header(id, 0, 1, id), None, now_ms))
             };
             ids.filter_map(&mut admit).count()
@@ -405,10 +416,10 @@ mod tests {
         assert_eq!(admitted(&mut flooded, 90..1000, HOUR_MS), 10);
         assert_eq!(admitted(&mut flooded, 500..1000, 23 * HOUR_MS), 0);
         let retry = flooded.check(&header(89, 0, 1, 0), false);
-        assert!(matches!(retry, SequenceCheck::Duplicate(it) if it.base_offset == 89));
+        assert!(matches!(retry, SequenceCheck::Duplicate(it) if it.base_offset == Offset(89)));
 
         flooded.expire(HOUR_MS, |_| false);
         assert_eq!(admitted(&mut flooded, 500..1000, 25 * HOUR_MS), 40);
-        assert!(flooded.knows(99) && !flooded.knows(89));
+        assert!(flooded.knows(ProducerId(99)) && !flooded.knows(ProducerId(89)));
     }
 }

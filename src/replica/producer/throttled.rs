@@ -4,13 +4,14 @@
 //! sequence 0 is accepted. That is where a new producer resumes anyway. One whose state had expired
 //! is refused until its client gives the batch up and starts a new epoch.
 
+use crate::wire::ProducerId;
 use crate::wire::batch::BatchHeader;
 
 const RANGES_MAX: usize = 64;
 
 struct Range {
-    first_id: i64,
-    last_id: i64,
+    first_id: ProducerId,
+    last_id: ProducerId,
     /// For a single producer, the epoch and sequence of its earliest batch that was refused.
     earliest: Option<(i16, i32)>,
     refused_ms: i64,
@@ -40,14 +41,12 @@ impl ThrottledProducers {
     /// For a batch of a producer that the log does not know. A refusal is remembered.
     pub(in crate::replica) fn admits(
         &mut self,
+        id: ProducerId,
         header: &BatchHeader,
         has_room: bool,
         now_ms: i64,
     ) -> bool {
-        let (id, place) = (
-            header.producer_id,
-            (header.producer_epoch, header.base_sequence),
-        );
+        let place = (header.producer_epoch, header.base_sequence);
         let at = self.ranges.partition_point(|it| it.last_id < id);
         let Some(range) = self.ranges.get_mut(at).filter(|it| it.first_id <= id) else {
             if !has_room {
@@ -81,7 +80,7 @@ impl ThrottledProducers {
         ranges.insert(at, range);
         if ranges.len() >= RANGES_MAX
             && let Some(at) =
-                (1..ranges.len()).min_by_key(|&at| ranges[at].first_id - ranges[at - 1].last_id)
+                (1..ranges.len()).min_by_key(|&at| ranges[at].first_id.0 - ranges[at - 1].last_id.0)
         {
             let upper = ranges.remove(at);
             let lower = &mut ranges[at - 1];
@@ -101,12 +100,19 @@ mod tests {
 
     const HOUR_MS: i64 = 3_600_000;
 
-    fn batch(producer_id: i64, producer_epoch: i16, base_sequence: i32) -> BatchHeader {
-        BatchHeader {
-            producer_id,
-            producer_epoch,
-            base_sequence,
-            ..BatchHeader::EMPTY
+    impl ThrottledProducers {
+        fn admits_batch(
+            &mut self,
+            (id, producer_epoch, base_sequence): (i64, i16, i32),
+            has_room: bool,
+            now_ms: i64,
+        ) -> bool {
+            let header = BatchHeader {
+                producer_epoch,
+                base_sequence,
+                ..BatchHeader::EMPTY
+            };
+            self.admits(ProducerId(id), &header, has_room, now_ms)
         }
     }
 
@@ -122,13 +128,13 @@ mod tests {
                 (rng.i64(0..=i64::MAX), sequence)
             }));
             for &(id, sequence) in &refused {
-                assert!(!throttled.admits(&batch(id, 0, sequence), false, 0));
+                assert!(!throttled.admits_batch((id, 0, sequence), false, 0));
                 assert!(throttled.ranges.len() < RANGES_MAX);
             }
             rng.shuffle(&mut refused);
             throttled.expire(0);
             for (id, sequence) in refused {
-                let mut admits = |epoch, at| throttled.admits(&batch(id, epoch, at), true, HOUR_MS);
+                let mut admits = |epoch, at| throttled.admits_batch((id, epoch, at), true, HOUR_MS);
                 assert!(
                     !admits(0, sequence + 1) && !admits(0, sequence + 1),
                     "seed {seed}"
@@ -141,18 +147,18 @@ mod tests {
     #[test]
     fn an_expired_producer_resumes_where_it_was_refused_despite_a_flood() {
         let mut throttled = ThrottledProducers::default();
-        assert!(!throttled.admits(&batch(7, 0, i32::MAX), false, 0));
-        assert!(!throttled.admits(&batch(7, 0, 0), false, 0));
-        (5000..9000).for_each(|id| assert!(!throttled.admits(&batch(id, 0, 0), false, 0)));
-        assert!(!throttled.admits(&batch(7, 0, 0), true, 0));
-        assert!(throttled.admits(&batch(7, 0, i32::MAX), true, 0));
+        assert!(!throttled.admits_batch((7, 0, i32::MAX), false, 0));
+        assert!(!throttled.admits_batch((7, 0, 0), false, 0));
+        (5000..9000).for_each(|id| assert!(!throttled.admits_batch((id, 0, 0), false, 0)));
+        assert!(!throttled.admits_batch((7, 0, 0), true, 0));
+        assert!(throttled.admits_batch((7, 0, i32::MAX), true, 0));
         assert!(
-            throttled.admits(&batch(8, 0, 500), true, 0),
+            throttled.admits_batch((8, 0, 500), true, 0),
             "it was never refused"
         );
 
-        assert!(!throttled.admits(&batch(6000, 0, 500), true, 0));
+        assert!(!throttled.admits_batch((6000, 0, 500), true, 0));
         throttled.expire(1);
-        assert!(throttled.admits(&batch(6000, 0, 500), true, HOUR_MS));
+        assert!(throttled.admits_batch((6000, 0, 500), true, HOUR_MS));
     }
 }

@@ -12,8 +12,9 @@ use crate::log::{BATCH_BYTES_MAX, LogError, Observer};
 use crate::metrics::{self, Counter};
 #[cfg(test)]
 use crate::planted::{Bug, is_planted};
-use crate::replica::{FollowerStatus, NO_LEADER, Replica, ReplicateRequest, ReplicateResponse};
+use crate::replica::{FollowerStatus, Replica, ReplicateRequest, ReplicateResponse};
 use crate::wire::batch::{self, Batch, BatchHeader};
+use crate::wire::{BrokerId, LeaderEpoch, Offset};
 
 /// Identifies the connection that a request arrived on, so that the shard can respond on it.
 pub(crate) type ReceiverId = (u16, u64);
@@ -27,7 +28,7 @@ pub(in crate::replica) struct Follower {
     error: Option<FollowerStatus>,
     is_response_queued: bool,
     /// The leader's log start offset.
-    start: i64,
+    start: Offset,
     is_trimming: bool,
 }
 
@@ -46,7 +47,7 @@ impl Follower {
 }
 
 /// Takes the next batch of `records`, if it is valid and continues a log that ends at `offset`.
-fn next_batch(records: &mut Bytes, offset: i64) -> Option<Batch> {
+fn next_batch(records: &mut Bytes, offset: Offset) -> Option<Batch> {
     let header = BatchHeader::parse(records).ok()?;
     let is_whole = header.size <= records.len().min(BATCH_BYTES_MAX);
     let bytes = is_whole.then(|| records.split_to(header.size))?;
@@ -57,10 +58,10 @@ fn next_batch(records: &mut Bytes, offset: i64) -> Option<Batch> {
         return Some(Batch { header, bytes });
     }
     // On the leader, compaction has joined the records from here on with some that this log has.
-    let is_gap = header.record_count == 0 && header.producer_id < 0;
+    let is_gap = header.record_count == 0 && header.producer_id.is_none();
     let rest = BatchHeader {
         base_offset: offset,
-        last_offset_delta: (header.last_offset().checked_sub(offset)?)
+        last_offset_delta: (header.last_offset().0.checked_sub(offset.0)?)
             .try_into()
             .ok()?,
         ..header
@@ -82,7 +83,7 @@ impl Replica {
         let state = &self.state;
         match request.leader_epoch.cmp(&state.leader_epoch()) {
             Ordering::Greater => return Some(request.response(FollowerStatus::UnknownLeaderEpoch)),
-            Ordering::Equal if state.registration.borrow().leader != NO_LEADER => {}
+            Ordering::Equal if state.registration.borrow().leader.is_some() => {}
             _ => return Some(request.response(FollowerStatus::FencedLeaderEpoch)),
         }
         if matches!(request.action, Action::Probe { partition_epoch, .. } if partition_epoch > state.registration.borrow().partition_epoch)
@@ -163,18 +164,18 @@ impl Replica {
     }
 
     /// The offset at which this log diverges from a leader's whose `epoch` ends at `leaders_end`.
-    fn divergence_offset(&self, epoch: i32, leaders_end: i64) -> i64 {
-        let own = (self.state.epochs.borrow()).end_of(epoch, i32::MAX, self.next_offset());
+    fn divergence_offset(&self, epoch: LeaderEpoch, leaders_end: Offset) -> Offset {
+        let own = (self.state.epochs.borrow()).end_of(epoch, LeaderEpoch::MAX, self.next_offset());
         own.map_or(leaders_end, |(_, own_end)| own_end.min(leaders_end))
     }
 
     /// The leader epoch of the last record that is known to be committed, if it still has one.
-    fn committed_epoch(&self) -> Option<i32> {
+    fn committed_epoch(&self) -> Option<LeaderEpoch> {
         let last = Some(self.high_watermark() - 1).filter(|it| *it >= self.start_offset())?;
         self.state.epochs.borrow().at(last)
     }
 
-    fn predates_unclean_election(&self, committed_epoch: i32) -> bool {
+    fn predates_unclean_election(&self, committed_epoch: LeaderEpoch) -> bool {
         committed_epoch < self.state.registration.borrow().unclean_epoch
     }
 
@@ -184,7 +185,7 @@ impl Replica {
         if is_planted(Bug::TruncateCommitted) {
             return true;
         }
-        let is_protected = |epoch: &i32| {
+        let is_protected = |epoch: &LeaderEpoch| {
             self.state.context.knows_unclean_epochs.get()
                 && !self.is_damaged()
                 && !self.predates_unclean_election(*epoch)
@@ -208,8 +209,8 @@ impl Replica {
             metrics::add(Counter::ReplicaTruncationsRefused, 1);
             tracing::error!(
                 dir = ?self.log().dir(),
-                high_watermark = self.high_watermark(),
-                leader = state.registration.borrow().leader,
+                high_watermark = self.high_watermark().0,
+                leader = BrokerId::to_wire(state.registration.borrow().leader),
                 "the leader lacks committed records that this replica has, so the replica refuses \
                  to truncate and stops following. If this persists, back up the partition's directory. Then, \
                  to discard those records, create a file `accept-loss` in it and restart the node"
@@ -218,7 +219,11 @@ impl Replica {
         self.set_error(FollowerStatus::Failed);
     }
 
-    async fn truncate_to_leader(&self, epoch: i32, leaders_end: i64) -> Result<(), LogError> {
+    async fn truncate_to_leader(
+        &self,
+        epoch: LeaderEpoch,
+        leaders_end: Offset,
+    ) -> Result<(), LogError> {
         let (log, offset) = (self.log(), self.divergence_offset(epoch, leaders_end));
         if offset < self.high_watermark() && self.committed_epoch().is_some() {
             let (dir, offsets) = (log.dir(), offset..self.high_watermark());
@@ -238,18 +243,18 @@ impl Replica {
         Ok(())
     }
 
-    async fn reset(&self, start: i64, mut producers: &[u8]) -> Result<(), LogError> {
+    async fn reset(&self, start: Offset, mut producers: &[u8]) -> Result<(), LogError> {
         let (state, old) = (&self.state, self.log());
         let dir = old.dir();
         tracing::info!(
             ?dir,
-            start,
+            start = start.0,
             "resetting this replica to copy the leader's log from its start"
         );
         let may_be_last_copy = old.next_offset() > start
             && (self.committed_epoch()).is_some_and(|it| self.predates_unclean_election(it));
         let observed = || {
-            state.truncated(0);
+            state.truncated(Offset::ZERO);
             // If the producer state cannot be decoded, the producers count as expired.
             let _ = state.producers.borrow_mut().decode(&mut producers);
             state.truncated(start);
@@ -268,7 +273,7 @@ impl Replica {
 
     fn append_as_follower(
         self: &Rc<Self>,
-        offset: i64,
+        offset: Offset,
         mut records: Bytes,
         watermarks: Watermarks,
     ) {
@@ -316,7 +321,7 @@ impl Replica {
         self.follow_log_start(watermarks.start.min(committed));
     }
 
-    fn follow_log_start(self: &Rc<Self>, start: i64) {
+    fn follow_log_start(self: &Rc<Self>, start: Offset) {
         let must_trim = |follower: &mut Follower| {
             follower.start = start;
             start > self.start_offset() && !std::mem::replace(&mut follower.is_trimming, true)

@@ -8,25 +8,26 @@ use crate::planted::{Bug, is_planted};
 use crate::replica::producer::guard::UnknownProducerGuard;
 use crate::replica::txn::verifier::TxnVerifier;
 use crate::replica::{PartitionRegistration, ReplicaContext};
+use crate::wire::{BrokerId, Offset};
 
 pub(in crate::replica) struct Leader {
     /// The log end offset at the time of the election.
-    pub(in crate::replica) epoch_start: i64,
+    pub(in crate::replica) epoch_start: Offset,
     pub(in crate::replica) followers: Vec<Progress>,
     /// The ISR requested in a pending AlterPartition. Only a new partition epoch clears it, since a
     /// request that timed out may still be applied (KAFKA-8836).
-    pub(in crate::replica) proposal: Option<Vec<(i32, u64)>>,
+    pub(in crate::replica) proposal: Option<Vec<(BrokerId, u64)>>,
     pub(in crate::replica) is_fenced: bool,
     pub(in crate::replica) producer_guard: UnknownProducerGuard,
     pub(in crate::replica) verifier: TxnVerifier,
     /// The leader's last durable offset, and for how many ticks it has been stuck below the log
     /// end.
-    disk_stall: (i64, u32),
+    disk_stall: (Offset, u32),
     pub(in crate::replica) sessions: u64,
 }
 
 impl Leader {
-    pub(in crate::replica) fn new(epoch_start: i64) -> Self {
+    pub(in crate::replica) fn new(epoch_start: Offset) -> Self {
         Self {
             epoch_start,
             followers: Vec::new(),
@@ -34,7 +35,7 @@ impl Leader {
             is_fenced: false,
             producer_guard: UnknownProducerGuard::default(),
             verifier: TxnVerifier::default(),
-            disk_stall: (0, 0),
+            disk_stall: (Offset::ZERO, 0),
             sessions: 0,
         }
     }
@@ -62,7 +63,7 @@ impl Leader {
         }
     }
 
-    pub(in crate::replica) fn tick(&mut self, id: LogId, durable: i64, log_end: i64) {
+    pub(in crate::replica) fn tick(&mut self, id: LogId, durable: Offset, log_end: Offset) {
         (self.followers.iter_mut()).for_each(|follower| follower.tick(id, log_end));
         let (before, ticks) = self.disk_stall;
         let is_stalled = durable == before && durable < log_end;
@@ -86,18 +87,18 @@ impl Leader {
         self.disk_stall.1 > context.lag_ticks_max && registration.isr.len() > 1
     }
 
-    pub(in crate::replica) fn follower(&mut self, node: i32) -> Option<&mut Progress> {
+    pub(in crate::replica) fn follower(&mut self, node: BrokerId) -> Option<&mut Progress> {
         (self.followers.iter_mut()).find(|follower| follower.node() == node)
     }
 
-    fn is_proposed(&self, node: i32) -> bool {
+    fn is_proposed(&self, node: BrokerId) -> bool {
         (self.proposal.iter().flatten()).any(|(member, _)| *member == node)
     }
 
     /// Whether the controller may elect `node`, now or once it grants the proposal.
     pub(in crate::replica) fn is_in_isr_or_elr(
         &self,
-        node: i32,
+        node: BrokerId,
         registration: &PartitionRegistration,
     ) -> bool {
         registration.is_in_isr_or_elr(node) || self.is_proposed(node)
@@ -116,14 +117,15 @@ impl Leader {
     pub(in crate::replica) fn committed(
         &self,
         registration: &PartitionRegistration,
-        durable: i64,
-    ) -> Option<i64> {
+        durable: Offset,
+    ) -> Option<Offset> {
         #[cfg(test)]
         if is_planted(Bug::AcknowledgeBeforeReplication) {
             return Some(durable);
         }
         let offsets = self.isr(registration).map(|follower| follower.durable);
-        (registration.has_min_isr()).then(|| offsets.fold(durable, i64::min))
+        // An offset that is unknown counts as the lowest.
+        (offsets.fold(Some(durable), Option::min)).filter(|_| registration.has_min_isr())
     }
 
     /// Also counts which followers respond, since the ISR cannot shrink without a controller
@@ -148,13 +150,13 @@ impl Leader {
     pub(in crate::replica) fn propose_isr(
         &mut self,
         registration: &PartitionRegistration,
-        (id, high_watermark): (LogId, i64),
+        (id, high_watermark): (LogId, Offset),
         context: &ReplicaContext,
     ) -> bool {
         let is_member = |follower: &Progress| registration.isr.contains(&follower.node());
         let has_caught_up = |follower: &Progress| {
             follower.is_streaming()
-                && follower.durable >= high_watermark.max(self.epoch_start)
+                && follower.durable >= Some(high_watermark.max(self.epoch_start))
                 && follower.peer_queue.active_broker_epoch.get() == Some(follower.broker_epoch)
         };
         let belongs = |follower: &&Progress| {

@@ -6,17 +6,17 @@ use super::leader_epochs::LeaderEpochCache;
 use super::protocol::{FollowerStatus, LogOffsets, Watermarks};
 use crate::log::LogId;
 use crate::replica::context::PeerQueue;
+use crate::wire::{BrokerId, LeaderEpoch, Offset};
 
 /// A follower whose response is overdue for this many ticks is probed again.
 const STALL_TICKS_MAX: u32 = 4;
-const UNKNOWN: i64 = -1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::replica) enum Phase {
     ToProbe,
     ToTruncate {
-        epoch: i32,
-        end: i64,
+        epoch: LeaderEpoch,
+        end: Offset,
     },
     /// Waiting for the response that has the follower's log end offset.
     Waiting,
@@ -25,17 +25,17 @@ pub(in crate::replica) enum Phase {
     ToReset,
     /// The follower's log is a prefix of the leader's, and everything below `next` has been sent.
     Streaming {
-        next: i64,
+        next: Offset,
     },
 }
 
 /// The leader's offsets, which a follower's are compared with.
 pub(in crate::replica) struct LeaderOffsets<'a> {
     pub(in crate::replica) epochs: &'a LeaderEpochCache,
-    pub(in crate::replica) leader_epoch: i32,
-    pub(in crate::replica) start: i64,
-    pub(in crate::replica) end: i64,
-    pub(in crate::replica) compacted_everywhere: i64,
+    pub(in crate::replica) leader_epoch: LeaderEpoch,
+    pub(in crate::replica) start: Offset,
+    pub(in crate::replica) end: Offset,
+    pub(in crate::replica) compacted_everywhere: Offset,
 }
 
 impl LeaderOffsets<'_> {
@@ -72,18 +72,19 @@ pub(in crate::replica) struct Progress {
     pub(in crate::replica) session: u64,
     /// The follower's broker epoch in this session.
     pub(in crate::replica) broker_epoch: u64,
-    pub(in crate::replica) durable: i64,
-    high_watermark: i64,
-    pub(in crate::replica) start: i64,
-    pub(in crate::replica) compacted: i64,
-    compacted_everywhere: i64,
+    /// Unknown until the follower streams.
+    pub(in crate::replica) durable: Option<Offset>,
+    high_watermark: Offset,
+    pub(in crate::replica) start: Offset,
+    pub(in crate::replica) compacted: Offset,
+    compacted_everywhere: Offset,
     pub(in crate::replica) sent_watermarks: Option<Watermarks>,
     /// The follower is in the peer queue, or its records are being read from disk.
     pub(in crate::replica) is_due: bool,
     pub(in crate::replica) is_deferred: bool,
     is_broken: bool,
     /// Where the leader's log ended `lag_ticks` ago.
-    lag_target_offset: i64,
+    lag_target_offset: Offset,
     lag_ticks: u32,
     stall_ticks: u32,
 }
@@ -95,22 +96,22 @@ impl Progress {
             phase: Phase::ToProbe,
             session: 0,
             broker_epoch: 0,
-            durable: UNKNOWN,
-            high_watermark: 0,
-            start: 0,
-            compacted: 0,
-            compacted_everywhere: 0,
+            durable: None,
+            high_watermark: Offset::ZERO,
+            start: Offset::ZERO,
+            compacted: Offset::ZERO,
+            compacted_everywhere: Offset::ZERO,
             sent_watermarks: None,
             is_due: false,
             is_deferred: false,
             is_broken: false,
-            lag_target_offset: 0,
+            lag_target_offset: Offset::ZERO,
             lag_ticks: 0,
             stall_ticks: 0,
         }
     }
 
-    pub(in crate::replica) fn node(&self) -> i32 {
+    pub(in crate::replica) fn node(&self) -> BrokerId {
         self.peer_queue.node
     }
 
@@ -157,7 +158,7 @@ impl Progress {
             (FollowerStatus::Following(log_offsets), Phase::Waiting) => {
                 (self.broker_epoch, self.sent_watermarks, self.is_broken) =
                     (broker_epoch, None, false);
-                (self.durable, self.start, self.compacted) = (UNKNOWN, 0, 0);
+                (self.durable, self.start, self.compacted) = (None, Offset::ZERO, Offset::ZERO);
                 self.enter(log.next_phase(&log_offsets, is_electable), id);
                 return self.advance(&log_offsets);
             }
@@ -170,7 +171,7 @@ impl Progress {
             (FollowerStatus::Failed, _) => Phase::BackingOff,
         };
         if matches!(status, FollowerStatus::NeedsReset | FollowerStatus::Failed) {
-            (self.is_broken, self.durable) = (true, UNKNOWN);
+            (self.is_broken, self.durable) = (true, None);
         }
         self.enter(phase, id);
     }
@@ -179,27 +180,27 @@ impl Progress {
         let Phase::Streaming { next } = self.phase else {
             return;
         };
-        self.durable = self.durable.max(log_offsets.durable.min(next));
+        self.durable = self.durable.max(Some(log_offsets.durable.min(next)));
         self.high_watermark = log_offsets.high_watermark;
         self.compacted_everywhere = log_offsets.compacted_everywhere;
         self.start = self.start.max(log_offsets.start);
         self.compacted = self.compacted.max(log_offsets.compacted);
         self.stall_ticks = 0;
-        if self.durable >= self.lag_target_offset {
+        if self.durable >= Some(self.lag_target_offset) {
             self.lag_ticks = 0;
         }
     }
 
     /// Watermarks sent without records get no response, so only a probe shows that they arrived.
-    fn lacks(&self, watermarks: Watermarks, next: i64) -> bool {
+    fn lacks(&self, watermarks: Watermarks, next: Offset) -> bool {
         let committed = watermarks.high_watermark.min(next);
         self.high_watermark < committed
             || self.start < watermarks.start.min(committed)
             || self.compacted_everywhere < watermarks.compacted_everywhere
     }
 
-    pub(in crate::replica) fn tick(&mut self, id: LogId, log_end: i64) {
-        if self.is_streaming() && self.durable >= self.lag_target_offset {
+    pub(in crate::replica) fn tick(&mut self, id: LogId, log_end: Offset) {
+        if self.is_streaming() && self.durable >= Some(self.lag_target_offset) {
             (self.lag_target_offset, self.lag_ticks) = (log_end, 0);
         } else {
             self.lag_ticks = self.lag_ticks.saturating_add(1);
@@ -208,7 +209,7 @@ impl Progress {
             Phase::BackingOff => return self.enter(Phase::ToProbe, id),
             Phase::Waiting => true,
             Phase::Streaming { next } => {
-                self.durable < next
+                self.durable < Some(next)
                     || self
                         .sent_watermarks
                         .is_some_and(|watermarks| self.lacks(watermarks, next))
@@ -237,7 +238,7 @@ mod tests {
             topic: Uuid::default(),
             partition: 0,
         };
-        let streaming = Phase::Streaming { next: 9 };
+        let streaming = Phase::Streaming { next: Offset(9) };
         for (high_watermark, start, compacted_everywhere, expected) in [
             (8, 2, 5, Phase::ToProbe),
             (9, 1, 5, Phase::ToProbe),
@@ -247,21 +248,21 @@ mod tests {
             let mut follower = Progress::new(Rc::default());
             follower.phase = streaming;
             follower.sent_watermarks = Some(Watermarks {
-                high_watermark: 9,
-                last_stable: 9,
-                start: 2,
-                compacted_everywhere: 5,
+                high_watermark: Offset(9),
+                last_stable: Offset(9),
+                start: Offset(2),
+                compacted_everywhere: Offset(5),
             });
             follower.advance(&LogOffsets {
-                last_epoch: Some(1),
-                start,
-                end: 9,
-                durable: 9,
-                high_watermark,
-                compacted: 5,
-                compacted_everywhere,
+                last_epoch: Some(LeaderEpoch(1)),
+                start: Offset(start),
+                end: Offset(9),
+                durable: Offset(9),
+                high_watermark: Offset(high_watermark),
+                compacted: Offset(5),
+                compacted_everywhere: Offset(compacted_everywhere),
             });
-            (0..=STALL_TICKS_MAX).for_each(|_| follower.tick(id, 9));
+            (0..=STALL_TICKS_MAX).for_each(|_| follower.tick(id, Offset(9)));
             assert_eq!(follower.phase, expected);
         }
     }
@@ -270,43 +271,43 @@ mod tests {
     fn a_follower_truncates_until_its_last_epoch_ends_within_the_leaders() {
         let mut epochs = LeaderEpochCache::default();
         for (epoch, offset) in [(1, 0), (3, 10), (5, 30)] {
-            epochs.note(epoch, offset);
+            epochs.note(LeaderEpoch(epoch), Offset(offset));
         }
-        epochs.forget_before(15);
+        epochs.forget_before(Offset(15));
         let log = LeaderOffsets {
             epochs: &epochs,
-            leader_epoch: 6,
-            start: 15,
-            end: 50,
-            compacted_everywhere: 18,
+            leader_epoch: LeaderEpoch(6),
+            start: Offset(15),
+            end: Offset(50),
+            compacted_everywhere: Offset(18),
         };
         let (truncate, stream) = (
             |epoch, end| Phase::ToTruncate { epoch, end },
             |next| Phase::Streaming { next },
         );
         for (last_epoch, end, is_electable, expected) in [
-            (Some(5), 50, false, stream(50)),
-            (Some(5), 51, true, truncate(5, 50)),
-            (Some(4), 25, true, truncate(3, 30)),
-            (Some(3), 35, true, truncate(3, 30)),
-            (Some(3), 20, false, stream(20)),
+            (Some(5), 50, false, stream(Offset(50))),
+            (Some(5), 51, true, truncate(LeaderEpoch(5), Offset(50))),
+            (Some(4), 25, true, truncate(LeaderEpoch(3), Offset(30))),
+            (Some(3), 35, true, truncate(LeaderEpoch(3), Offset(30))),
+            (Some(3), 20, false, stream(Offset(20))),
             (Some(3), 17, false, Phase::ToReset),
-            (Some(1), 20, false, truncate(1, 15)),
-            (Some(1), 15, true, stream(15)),
+            (Some(1), 20, false, truncate(LeaderEpoch(1), Offset(15))),
+            (Some(1), 15, true, stream(Offset(15))),
             (Some(1), 15, false, Phase::ToReset),
-            (None, 0, false, stream(0)),
+            (None, 0, false, stream(Offset::ZERO)),
             (None, 20, false, Phase::ToReset),
-            (None, 20, true, stream(20)),
+            (None, 20, true, stream(Offset(20))),
             (Some(7), 20, true, Phase::ToReset),
         ] {
             let log_offsets = LogOffsets {
-                last_epoch,
-                start: 0,
-                end,
-                durable: end,
-                high_watermark: 0,
-                compacted: 0,
-                compacted_everywhere: 0,
+                last_epoch: last_epoch.map(LeaderEpoch),
+                start: Offset::ZERO,
+                end: Offset(end),
+                durable: Offset(end),
+                high_watermark: Offset::ZERO,
+                compacted: Offset::ZERO,
+                compacted_everywhere: Offset::ZERO,
             };
             assert_eq!(
                 log.next_phase(&log_offsets, is_electable),

@@ -5,12 +5,13 @@
 
 use crate::codec::codec;
 use crate::log::LogId;
+use crate::wire::{BrokerId, LeaderEpoch, Offset};
 
 /// From a leader to a follower.
 #[derive(Debug)]
 pub(crate) struct ReplicateRequest {
     pub(crate) id: LogId,
-    pub(crate) leader_epoch: i32,
+    pub(crate) leader_epoch: LeaderEpoch,
     pub(crate) session: u64,
     pub(crate) action: Action,
 }
@@ -19,14 +20,14 @@ pub(crate) struct ReplicateRequest {
 pub(crate) enum Action {
     /// Valid only for a replica that has this partition epoch. One that is behind may yet learn
     /// that it was reassigned away before it was reassigned back, and delete its log.
-    Probe { partition_epoch: u32, start: i64 },
+    Probe { partition_epoch: u32, start: Offset },
     /// The leader's records of `epoch` and before end at `end` (KIP-101, KIP-279).
-    Truncate { epoch: i32, end: i64 },
+    Truncate { epoch: LeaderEpoch, end: Offset },
     /// Discard the log and restart it at `start`, with the leader's producer state.
-    Reset { start: i64, producers: Vec<u8> },
+    Reset { start: Offset, producers: Vec<u8> },
     /// The batches follow the requests in the message. There may be none.
     Append {
-        offset: i64,
+        offset: Offset,
         bytes: u32,
         watermarks: Watermarks,
     },
@@ -35,18 +36,18 @@ pub(crate) enum Action {
 /// Offsets that a leader decides for all replicas.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Watermarks {
-    pub(crate) high_watermark: i64,
-    pub(crate) last_stable: i64,
-    pub(crate) start: i64,
+    pub(crate) high_watermark: Offset,
+    pub(crate) last_stable: Offset,
+    pub(crate) start: Offset,
     /// Every replica has compacted this far, so none can miss a tombstone that is removed below it.
-    pub(crate) compacted_everywhere: i64,
+    pub(crate) compacted_everywhere: Offset,
 }
 
 /// From a follower to its leader.
 #[derive(Debug)]
 pub(crate) struct ReplicateResponse {
     pub(crate) id: LogId,
-    pub(crate) leader_epoch: i32,
+    pub(crate) leader_epoch: LeaderEpoch,
     pub(crate) session: u64,
     pub(crate) status: FollowerStatus,
 }
@@ -69,14 +70,14 @@ pub(crate) enum FollowerStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct LogOffsets {
     /// The leader epoch of the last record, if there is one.
-    pub(crate) last_epoch: Option<i32>,
-    pub(crate) start: i64,
-    pub(crate) end: i64,
-    pub(crate) durable: i64,
-    pub(crate) high_watermark: i64,
-    pub(crate) compacted: i64,
+    pub(crate) last_epoch: Option<LeaderEpoch>,
+    pub(crate) start: Offset,
+    pub(crate) end: Offset,
+    pub(crate) durable: Offset,
+    pub(crate) high_watermark: Offset,
+    pub(crate) compacted: Offset,
     /// The last [`Watermarks::compacted_everywhere`] that the replica received.
-    pub(crate) compacted_everywhere: i64,
+    pub(crate) compacted_everywhere: Offset,
 }
 
 /// From a replica to the controller, repeated in every heartbeat until the metadata reflects it.
@@ -86,14 +87,14 @@ pub(crate) enum AlterPartition {
     /// (KIP-903).
     Isr {
         partition_epoch: u32,
-        members: Vec<(i32, u64)>,
+        members: Vec<(BrokerId, u64)>,
     },
     /// The replica can store no more records, but has lost none.
     Failed,
     Damaged,
     /// For an election in which no replica is known to have everything.
     Candidate {
-        leader_epoch: i32,
+        leader_epoch: LeaderEpoch,
         log_offsets: LogOffsets,
     },
     /// An operator has accepted the loss of some records. This variant and the next need metadata
@@ -101,7 +102,7 @@ pub(crate) enum AlterPartition {
     Shortened,
     /// The replica has committed records that this epoch's leader lacks.
     LeaderIsShort {
-        leader_epoch: i32,
+        leader_epoch: LeaderEpoch,
     },
 }
 

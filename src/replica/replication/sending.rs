@@ -8,6 +8,7 @@ use crate::log::{LogError, ReadLimits, Records};
 use crate::replica::{
     FollowerStatus, PartitionRegistration, Replica, ReplicateRequest, ReplicateResponse,
 };
+use crate::wire::{BrokerId, Offset};
 
 /// A request, and the batches that go with it.
 pub(crate) type OutboundBatch = (ReplicateRequest, Records);
@@ -24,7 +25,7 @@ pub(crate) enum Next {
 impl Replica {
     fn with_follower<T>(
         &self,
-        node: i32,
+        node: BrokerId,
         work: impl FnOnce(&mut Progress, bool) -> T,
     ) -> Option<T> {
         self.state.as_leader(|leader, registration| {
@@ -46,7 +47,7 @@ impl Replica {
         let own = self.log().compacted_until();
         let least = |leader: &mut Leader, _: &PartitionRegistration| {
             let offsets = leader.followers.iter().map(|follower| follower.compacted);
-            offsets.fold(own, i64::min)
+            offsets.fold(own, Offset::min)
         };
         let watermark = &self.state.compacted_everywhere;
         let risen = self
@@ -65,7 +66,7 @@ impl Replica {
         }
     }
 
-    fn send_next(&self, node: i32, action: Action, records: Records) -> Option<OutboundBatch> {
+    fn send_next(&self, node: BrokerId, action: Action, records: Records) -> Option<OutboundBatch> {
         let id = self.state.id;
         self.state.as_leader(|leader, registration| {
             leader.sessions += 1;
@@ -95,7 +96,12 @@ impl Replica {
         })?
     }
 
-    fn send_records(&self, node: i32, offset: i64, records: Records) -> Option<OutboundBatch> {
+    fn send_records(
+        &self,
+        node: BrokerId,
+        offset: Offset,
+        records: Records,
+    ) -> Option<OutboundBatch> {
         let (bytes, watermarks) = (records.bytes as u32, self.watermarks());
         let action = Action::Append {
             offset,
@@ -114,7 +120,7 @@ impl Replica {
     }
 
     /// Makes a replica from a peer's deferred queue due at once.
-    pub(crate) fn flush_deferred(&self, node: i32) {
+    pub(crate) fn flush_deferred(&self, node: BrokerId) {
         self.with_follower(node, |follower, _| {
             follower.is_deferred = false;
             follower.wake(self.state.id);
@@ -125,7 +131,7 @@ impl Replica {
     /// `is_throttled` always go by way of [`Next::Read`].
     pub(crate) fn next_for(
         &self,
-        node: i32,
+        node: BrokerId,
         bytes_max: usize,
         is_throttled: impl FnOnce() -> bool,
     ) -> Next {
@@ -176,7 +182,7 @@ impl Replica {
 
     /// Reads from the follower's position. The caller must send the result before any later
     /// request.
-    pub(crate) async fn read_for(&self, node: i32, bytes_max: usize) -> Option<OutboundBatch> {
+    pub(crate) async fn read_for(&self, node: BrokerId, bytes_max: usize) -> Option<OutboundBatch> {
         let (id, log) = (self.state.id, self.log());
         let state = || {
             let epoch = self.state.leader_epoch();
@@ -186,11 +192,11 @@ impl Replica {
         };
         let before = state()?;
         let next = match before.2 {
-            Phase::Streaming { next } => next,
-            _ => -1,
+            Phase::Streaming { next } => Some(next),
+            _ => None,
         };
-        let from = next.max(log.start_offset());
-        let limits = self.unlimited(if from == next { bytes_max } else { 1 });
+        let from = next.unwrap_or_default().max(log.start_offset());
+        let limits = self.unlimited(if Some(from) == next { bytes_max } else { 1 });
         let read = self.log_manager.read(&log, from, limits).await;
 
         let is_current =
@@ -201,7 +207,11 @@ impl Replica {
         })?;
         // The log's start may lie inside a batch, which a follower needs whole.
         match read.map(|records| (records.base_offset().unwrap_or(from), records)) {
-            Ok((first, records)) if is_current && first <= next => {
+            Ok((first, records))
+                if is_current
+                    && let Some(next) = next
+                    && first <= next =>
+            {
                 return self.send_records(node, next, records);
             }
             Ok((start, _)) if is_current && !is_electable => {
@@ -222,7 +232,7 @@ impl Replica {
     }
 
     /// Probes `node` again: in any phase with `all`, and otherwise only if it is backing off.
-    pub(crate) fn probe_again(&self, node: i32, all: bool) {
+    pub(crate) fn probe_again(&self, node: BrokerId, all: bool) {
         self.with_follower(node, |follower, _| {
             if all {
                 (follower.is_due, follower.is_deferred) = (false, false);
@@ -236,7 +246,7 @@ impl Replica {
     /// `broker_epoch` is that of the responding node.
     pub(crate) fn handle_response(
         &self,
-        node: i32,
+        node: BrokerId,
         broker_epoch: u64,
         response: &ReplicateResponse,
     ) {

@@ -10,6 +10,7 @@ use std::ops::Range;
 use crate::codec::codec;
 use crate::log::AbortedTxn;
 use crate::wire::batch::{BatchHeader, Marker};
+use crate::wire::{Offset, ProducerId};
 
 /// This many aborted transactions leave memory together, for a file.
 const ABORTS_PER_FILE: usize = if cfg!(test) { 4 } else { 1024 };
@@ -23,24 +24,24 @@ struct Ended {
 /// A file of aborted transactions.
 #[derive(Clone, Copy)]
 struct Filed {
-    first_offset: i64,
-    last_marker_offset: i64,
+    first_offset: Offset,
+    last_marker_offset: Offset,
 }
 
 #[derive(Default)]
 pub(in crate::replica) struct Transactions {
     /// By producer, the first offset.
-    open: BTreeMap<i64, i64>,
+    open: BTreeMap<ProducerId, Offset>,
     /// Not yet settled. This and the next two fields are in marker order.
     ended: VecDeque<Ended>,
     filed: Vec<Filed>,
     aborted: Vec<AbortedTxn>,
     /// The first offsets of the transactions in `open` and `ended`.
-    unstable: BTreeSet<i64>,
+    unstable: BTreeSet<Offset>,
     /// The offset after the last settled marker.
-    settled_until: i64,
+    settled_until: Offset,
     /// The records of transactions aborted before this are gone, and so are their entries.
-    floor: i64,
+    floor: Offset,
 }
 
 codec! {
@@ -51,7 +52,9 @@ codec! {
 
 impl Transactions {
     pub(in crate::replica) fn note(&mut self, header: &BatchHeader, marker: Option<Marker>) {
-        let (producer_id, offset) = (header.producer_id, header.base_offset);
+        let (Some(producer_id), offset) = (header.producer_id, header.base_offset) else {
+            return;
+        };
         if let Some(Marker { commits, .. }) = marker {
             let ended = self
                 .open
@@ -69,7 +72,7 @@ impl Transactions {
         }
     }
 
-    pub(in crate::replica) fn settle(&mut self, high_watermark: i64) {
+    pub(in crate::replica) fn settle(&mut self, high_watermark: Offset) {
         let is_settled = |it: &mut Ended| it.span.marker_offset < high_watermark;
         while let Some(Ended { span, commits }) = self.ended.pop_front_if(is_settled) {
             self.unstable.remove(&span.first_offset);
@@ -78,28 +81,28 @@ impl Transactions {
         }
     }
 
-    pub(in crate::replica) fn first_unstable_offset(&self) -> Option<i64> {
+    pub(in crate::replica) fn first_unstable_offset(&self) -> Option<Offset> {
         self.unstable.first().copied()
     }
 
-    pub(in crate::replica) fn open_since(&self, producer_id: i64) -> Option<i64> {
+    pub(in crate::replica) fn open_since(&self, producer_id: ProducerId) -> Option<Offset> {
         self.open.get(&producer_id).copied()
     }
 
     /// Whether an open transaction begins within `offsets`.
-    pub(in crate::replica) fn any_open_from(&self, offsets: Range<i64>) -> bool {
+    pub(in crate::replica) fn any_open_from(&self, offsets: Range<Offset>) -> bool {
         self.first_unstable_offset()
             .is_some_and(|first| first < offsets.end)
             && self.open.values().any(|first| offsets.contains(first))
     }
 
     /// The index cannot undo a truncation below this offset.
-    pub(in crate::replica) fn settled_until(&self) -> i64 {
+    pub(in crate::replica) fn settled_until(&self) -> Offset {
         self.settled_until
     }
 
-    pub(in crate::replica) fn truncate(&mut self, next_offset: i64) {
-        if next_offset < self.settled_until || next_offset == 0 {
+    pub(in crate::replica) fn truncate(&mut self, next_offset: Offset) {
+        if next_offset < self.settled_until || next_offset == Offset::ZERO {
             // Only a reset goes that far, and it keeps no record.
             *self = Self::default();
         }
@@ -111,12 +114,12 @@ impl Transactions {
         self.unstable.split_off(&next_offset);
     }
 
-    pub(in crate::replica) fn floor(&self) -> i64 {
+    pub(in crate::replica) fn floor(&self) -> Offset {
         self.floor
     }
 
     /// True if a file is no longer needed.
-    pub(in crate::replica) fn forget_before(&mut self, offset: i64) -> bool {
+    pub(in crate::replica) fn forget_before(&mut self, offset: Offset) -> bool {
         let files = (self.filed).partition_point(|it| it.last_marker_offset < offset);
         let entries = (self.aborted).partition_point(|it| it.marker_offset < offset);
         self.filed.drain(..files);
@@ -128,8 +131,8 @@ impl Transactions {
     /// The aborted transactions in memory that overlap `offsets`, and the files with any others.
     pub(in crate::replica) fn aborted_in(
         &self,
-        offsets: &Range<i64>,
-    ) -> (Vec<AbortedTxn>, Vec<i64>) {
+        offsets: &Range<Offset>,
+    ) -> (Vec<AbortedTxn>, Vec<Offset>) {
         let passed = (self.filed).partition_point(|it| it.last_marker_offset < offsets.start);
         let files = (self.filed[passed..].iter()).filter(|it| it.first_offset < offsets.end);
         (
@@ -148,7 +151,7 @@ impl Transactions {
         if let Some(last) = list.last().filter(|_| self.aborted.starts_with(list)) {
             let firsts = self.aborted.drain(..list.len()).map(|it| it.first_offset);
             self.filed.push(Filed {
-                first_offset: firsts.fold(i64::MAX, i64::min),
+                first_offset: firsts.fold(Offset::MAX, Offset::min),
                 last_marker_offset: last.marker_offset,
             });
             self.aborted.shrink_to_fit();
@@ -159,7 +162,7 @@ impl Transactions {
 /// `list` is in the order of the markers.
 pub(in crate::replica) fn overlapping(
     list: &[AbortedTxn],
-    offsets: &Range<i64>,
+    offsets: &Range<Offset>,
 ) -> impl Iterator<Item = AbortedTxn> {
     let passed = list.partition_point(|it| it.marker_offset < offsets.start);
     (list[passed..].iter().copied()).filter(|it| it.first_offset < offsets.end)
@@ -169,22 +172,23 @@ pub(in crate::replica) fn overlapping(
 mod tests {
     use super::*;
     use crate::codec::Codec;
+    use crate::wire::LeaderEpoch;
 
     /// A batch of one record, or a marker that commits or not.
     type Step = (i64, Option<bool>);
 
     fn note(transactions: &mut Transactions, base_offset: i64, (producer_id, end): Step) {
         let header = BatchHeader {
-            base_offset,
-            producer_id,
+            base_offset: Offset(base_offset),
+            producer_id: ProducerId::from_wire(producer_id),
             record_count: 1,
             ..BatchHeader::EMPTY
         };
         let marker = end.map(|commits| Marker {
-            producer_id,
+            producer_id: ProducerId(producer_id),
             producer_epoch: 0,
             commits,
-            coordinator_epoch: 0,
+            coordinator_epoch: Some(LeaderEpoch(0)),
         });
         transactions.note(&header, marker);
     }
@@ -208,7 +212,7 @@ mod tests {
                 match rng.u8(0..12) {
                     0 => {
                         log.truncate(rng.i64(high_watermark..=end) as usize);
-                        state.truncate(log.len() as i64);
+                        state.truncate(Offset(log.len() as i64));
                     }
                     1 | 2 => high_watermark = rng.i64(high_watermark..=end),
                     3 => state = Codec::get(&mut &state.encoded()[..]).unwrap(),
@@ -217,7 +221,7 @@ mod tests {
                         note(&mut state, end, log[end as usize]);
                     }
                 }
-                state.settle(high_watermark);
+                state.settle(Offset(high_watermark));
                 if let Some(list) = state.to_file().map(<[_]>::to_vec) {
                     state.note_filed(&list);
                     files.insert(list[list.len() - 1].marker_offset, list);
@@ -226,17 +230,19 @@ mod tests {
                 let records = || (0..log.len()).filter(|at| log[*at].1.is_none());
                 let unstable = records()
                     .find(|at| end_of(&log, *at).is_none_or(|(end, _)| end >= high_watermark));
-                let expected = unstable.map(|at| at as i64);
+                let expected = unstable.map(|at| Offset(at as i64));
                 assert_eq!(state.first_unstable_offset(), expected, "seed {seed}");
                 for at in records().take_while(|at| unstable != Some(*at)) {
-                    let offsets = at as i64..at as i64 + 1;
+                    let offsets = Offset(at as i64)..Offset(at as i64 + 1);
                     let (mut found, names) = state.aborted_in(&offsets);
                     found.extend(
                         names
                             .iter()
                             .flat_map(|it| overlapping(&files[it], &offsets)),
                     );
-                    let is_listed = found.iter().any(|it| it.producer_id == log[at].0);
+                    let is_listed = found
+                        .iter()
+                        .any(|it| it.producer_id == ProducerId(log[at].0));
                     assert_eq!(is_listed, !end_of(&log, at).unwrap().1, "seed {seed}");
                 }
             }

@@ -4,19 +4,27 @@ use super::verifier::{TxnVerifier, VerificationToken};
 use crate::codec::codec;
 use crate::io::now_ms;
 use crate::replica::{Acks, Replica};
-use crate::wire::ErrorCode;
 use crate::wire::batch::{Batch, Marker};
+use crate::wire::{ErrorCode, LeaderEpoch, ProducerId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ProducerEpoch {
-    pub(crate) id: i64,
+    pub(crate) id: ProducerId,
     pub(crate) epoch: i16,
+}
+
+impl ProducerEpoch {
+    /// What Kafka's messages and records hold before an id has been issued.
+    pub(crate) const NONE: Self = Self {
+        id: ProducerId(-1),
+        epoch: -1,
+    };
 }
 
 /// The leader's state when it began a verification with the coordinator.
 #[derive(Clone, Copy)]
 pub(crate) struct PendingVerification {
-    leader_epoch: i32,
+    leader_epoch: LeaderEpoch,
     round: u64,
 }
 
@@ -24,12 +32,12 @@ pub(crate) struct PendingVerification {
 #[derive(Clone, Copy)]
 pub(crate) struct MarkerOrigin {
     pub(crate) token: VerificationToken,
-    pub(crate) leader_epoch: i32,
+    pub(crate) leader_epoch: LeaderEpoch,
 }
 
 codec! {
     struct ProducerEpoch { id, epoch }
-    struct Marker { producer_id, producer_epoch, commits, coordinator_epoch }
+    struct Marker { producer_id, producer_epoch, commits, coordinator_epoch as MinusOne }
 }
 
 impl Replica {
@@ -43,7 +51,7 @@ impl Replica {
         &self,
         producer: ProducerEpoch,
     ) -> Result<Option<PendingVerification>, ErrorCode> {
-        self.check_leader(-1)?;
+        self.check_leader(None)?;
         self.state.producers.borrow().check_epoch(producer)?;
         let leader_epoch = self.state.leader_epoch();
         self.with_verifier(|verifier| {
@@ -68,7 +76,8 @@ impl Replica {
         token: VerificationToken,
     ) {
         // A coordinator may not know yet that it has been replaced.
-        let is_replaced = token.0 < self.state.producers.borrow().coordinator_epoch(producer.id);
+        let is_replaced =
+            Some(token.0) < self.state.producers.borrow().coordinator_epoch(producer.id);
         if !is_replaced && verification.leader_epoch == self.state.leader_epoch() {
             let admit = |verifier: &mut TxnVerifier| {
                 verifier.admit(producer.id, producer.epoch, token, verification.round)
@@ -85,7 +94,7 @@ impl Replica {
         marker: &Marker,
         origin: Option<MarkerOrigin>,
     ) -> Result<bool, ErrorCode> {
-        self.check_leader(origin.map_or(-1, |it| it.leader_epoch))?;
+        self.check_leader(origin.map(|it| it.leader_epoch))?;
         let (id, epoch) = (marker.producer_id, marker.producer_epoch);
         let producers = self.state.producers.borrow();
         producers.check_epoch(ProducerEpoch { id, epoch })?;

@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use crate::codec::codec;
 #[cfg(test)]
 use crate::planted::{Bug, is_planted};
+use crate::wire::{LeaderEpoch, ProducerId};
 
 /// A pending verification expires once markers for one to two times this many producers have
 /// overtaken it.
@@ -18,7 +19,7 @@ const ENDS_PER_ROUND: usize = 512;
 
 /// A coordinator's leader epoch, and then a count that rises with each transaction it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct VerificationToken(pub(crate) i32, pub(crate) u64);
+pub(crate) struct VerificationToken(pub(crate) LeaderEpoch, pub(crate) u64);
 
 codec! {
     struct VerificationToken { 0, 1 }
@@ -27,14 +28,14 @@ codec! {
 #[derive(Default)]
 pub(in crate::replica) struct TxnVerifier {
     /// By producer, its epoch and verification token. A marker is certain to remove each entry.
-    admitted: BTreeMap<i64, (i16, VerificationToken)>,
+    admitted: BTreeMap<ProducerId, (i16, VerificationToken)>,
     /// By producer, its last marker: in this round and in the one before.
-    ends: [BTreeMap<i64, VerificationToken>; 2],
+    ends: [BTreeMap<ProducerId, VerificationToken>; 2],
     round: u64,
 }
 
 impl TxnVerifier {
-    pub(in crate::replica) fn admits(&self, producer_id: i64, epoch: i16) -> bool {
+    pub(in crate::replica) fn admits(&self, producer_id: ProducerId, epoch: i16) -> bool {
         #[cfg(test)]
         if is_planted(Bug::WriteUnverified) {
             return true;
@@ -42,11 +43,11 @@ impl TxnVerifier {
         (self.admitted.get(&producer_id)).is_some_and(|(admitted, _)| *admitted == epoch)
     }
 
-    pub(in crate::replica) fn admits_any_epoch_of(&self, producer_id: i64) -> bool {
+    pub(in crate::replica) fn admits_any_epoch_of(&self, producer_id: ProducerId) -> bool {
         self.admitted.contains_key(&producer_id)
     }
 
-    fn has_ended_since(&self, producer_id: i64, token: VerificationToken) -> bool {
+    fn has_ended_since(&self, producer_id: ProducerId, token: VerificationToken) -> bool {
         (self.ends.iter()).any(|ends| ends.get(&producer_id) > Some(&token))
     }
 
@@ -57,7 +58,7 @@ impl TxnVerifier {
 
     pub(in crate::replica) fn admit(
         &mut self,
-        producer_id: i64,
+        producer_id: ProducerId,
         epoch: i16,
         token: VerificationToken,
         asked_in: u64,
@@ -74,7 +75,7 @@ impl TxnVerifier {
     /// An operator's marker has no token.
     pub(in crate::replica) fn close(
         &mut self,
-        producer_id: i64,
+        producer_id: ProducerId,
         token: Option<VerificationToken>,
     ) -> bool {
         if let Some(token) = token {
@@ -98,24 +99,30 @@ impl TxnVerifier {
 mod tests {
     use super::*;
 
+    const PRODUCER: ProducerId = ProducerId(i64::MAX);
+
+    fn token(epoch: i32, number: u64) -> VerificationToken {
+        VerificationToken(LeaderEpoch(epoch), number)
+    }
+
     #[test]
     fn a_late_verification_opens_nothing_and_a_late_marker_ends_nothing() {
         for others in [0, ENDS_PER_ROUND - 1, ENDS_PER_ROUND, 3 * ENDS_PER_ROUND] {
             let mut verifier = TxnVerifier::default();
-            assert!(verifier.close(-1, Some(VerificationToken(1, 5))));
+            assert!(verifier.close(PRODUCER, Some(token(1, 5))));
             (0..others as i64)
-                .for_each(|other| _ = verifier.close(other, Some(VerificationToken(1, 6))));
-            verifier.admit(-1, 0, VerificationToken(1, 4), 0);
-            assert!(!verifier.admits(-1, 0), "after {others} others");
+                .for_each(|other| _ = verifier.close(ProducerId(other), Some(token(1, 6))));
+            verifier.admit(PRODUCER, 0, token(1, 4), 0);
+            assert!(!verifier.admits(PRODUCER, 0), "after {others} others");
 
-            verifier.admit(-1, 0, VerificationToken(1, 5), verifier.round());
-            assert!(verifier.admits(-1, 0) && !verifier.admits(-1, 1));
-            assert!(!verifier.close(-1, Some(VerificationToken(1, 5))) && verifier.admits(-1, 0));
-            assert!(verifier.close(-1, Some(VerificationToken(2, 0))) && !verifier.admits(-1, 0));
+            verifier.admit(PRODUCER, 0, token(1, 5), verifier.round());
+            assert!(verifier.admits(PRODUCER, 0) && !verifier.admits(PRODUCER, 1));
+            assert!(!verifier.close(PRODUCER, Some(token(1, 5))) && verifier.admits(PRODUCER, 0));
+            assert!(verifier.close(PRODUCER, Some(token(2, 0))) && !verifier.admits(PRODUCER, 0));
             // That marker may have failed to be appended. Only its own repeat may follow.
             assert!(
-                !verifier.close(-1, Some(VerificationToken(1, 5)))
-                    && verifier.close(-1, Some(VerificationToken(2, 0)))
+                !verifier.close(PRODUCER, Some(token(1, 5)))
+                    && verifier.close(PRODUCER, Some(token(2, 0)))
             );
         }
     }

@@ -8,7 +8,7 @@ use crate::controller::{ApiError, Change, NewTopic};
 use crate::coordinator::{Env, Responder, StateMachine, partition_of};
 use crate::replica::Replica;
 use crate::shard::{Answer, Route, Shard};
-use crate::wire::ErrorCode;
+use crate::wire::{BrokerId, ErrorCode};
 
 /// The way to one key's coordinator, if that is on this node.
 pub(crate) type CoordinatorRoute = Result<Route, ErrorCode>;
@@ -29,7 +29,7 @@ impl Shard {
         self: &Rc<Self>,
         topic: &str,
         key: &str,
-    ) -> Result<i32, ApiError> {
+    ) -> Result<BrokerId, ApiError> {
         if self.view().named(topic).is_err() {
             let create = Change::Create(NewTopic {
                 name: topic.to_owned(),
@@ -43,13 +43,15 @@ impl Shard {
                 return Err(ApiError::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, message));
             }
         }
-        let leader = self.coordinator_of(topic, key).map(|(_, leader)| leader);
+        let leader = self
+            .coordinator_of(topic, key)
+            .and_then(|(_, leader)| leader);
         (leader.filter(|node| self.is_listed(*node)))
             .ok_or_else(|| ApiError::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, "Ask again."))
     }
 
     /// The partition of `topic` that holds `key`, and its leader.
-    pub(crate) fn coordinator_of(&self, topic: &str, key: &str) -> Option<(i32, i32)> {
+    pub(crate) fn coordinator_of(&self, topic: &str, key: &str) -> Option<(i32, Option<BrokerId>)> {
         let view = self.view();
         let partitions = &view.named(topic).ok()?.topic.partitions;
         let partition = partition_of(key, partitions.len());

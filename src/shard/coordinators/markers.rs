@@ -15,11 +15,11 @@ use crate::metadata::OFFSETS_TOPIC;
 use crate::planted::{Bug, is_planted};
 use crate::replica::{Acks, MarkerOrigin, Replica, VerificationToken};
 use crate::shard::{Route, Shard};
-use crate::wire::ErrorCode;
 use crate::wire::batch::Marker;
+use crate::wire::{BrokerId, ErrorCode, LeaderEpoch};
 
 /// A partition, and the leader epoch that its marker is meant for.
-pub(super) type Target = (LogId, i32);
+pub(super) type Target = (LogId, LeaderEpoch);
 
 /// Whether the partition needs this marker no more. It is fenced only by a later one.
 fn is_done(outcome: Result<(), ErrorCode>) -> bool {
@@ -68,8 +68,11 @@ pub(super) async fn finish_transaction(
                 (target.map(|(node, target)| by_leader.entry(node).or_default().push(target)))
                     .is_some()
             });
-            let send = |(node, targets)| send_markers(&shard, node, marker, token, targets);
-            let done = join_all(by_leader.into_iter().map(send)).await;
+            // A partition without a leader waits for the next round.
+            let send = |(leader, targets): (Option<_>, _)| {
+                Some(send_markers(&shard, leader?, marker, token, targets))
+            };
+            let done = join_all(by_leader.into_iter().filter_map(send)).await;
             for id in done.into_iter().flatten() {
                 partitions.remove(&view.image.topics[&id.topic].name, id.partition);
             }
@@ -92,7 +95,7 @@ pub(super) async fn finish_transaction(
 /// Returns the partitions that are done.
 async fn send_markers(
     shard: &Rc<Shard>,
-    node: i32,
+    node: BrokerId,
     marker: Marker,
     token: VerificationToken,
     targets: Vec<Target>,

@@ -161,8 +161,9 @@ impl Shard {
     ) -> Result<VerificationToken, ErrorCode> {
         let found = self.coordinator_of(TRANSACTIONS_TOPIC, id);
         match found.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)? {
-            (_, node) if node == self.node_id() => self.add_partitions(id, asked).await,
-            (_, node) => {
+            (_, None) => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+            (_, Some(node)) if node == self.node_id() => self.add_partitions(id, asked).await,
+            (_, Some(node)) => {
                 txn_rpc::send(self, node, TxnRpc::AddPartitions(id.to_owned(), asked)).await?
             }
         }

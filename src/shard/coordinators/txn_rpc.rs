@@ -8,8 +8,8 @@ use crate::coordinator::txn::AddPartitionsToTxn;
 use crate::io::timeout;
 use crate::replica::VerificationToken;
 use crate::shard::Shard;
-use crate::wire::ErrorCode;
 use crate::wire::batch::Marker;
+use crate::wire::{BrokerId, ErrorCode};
 
 pub(super) enum TxnRpc {
     /// For this transactional id. The reply is a `Result<VerificationToken, ErrorCode>`.
@@ -28,7 +28,7 @@ codec! {
 
 pub(super) async fn send<T: Codec + Send + 'static>(
     shard: &Shard,
-    node: i32,
+    node: BrokerId,
     request: TxnRpc,
 ) -> Result<T, ErrorCode> {
     // AddPartitions may wait for markers, so markers must never wait for it.

@@ -19,7 +19,7 @@ use super::{Answer, Route, Shard, ShardId};
 use crate::io::{Permit, race};
 use crate::log::{AbortedTxn, Records};
 use crate::replica::Isolation;
-use crate::wire::ErrorCode;
+use crate::wire::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 
 /// However short of memory the shard is, a fetch may return this much.
 const ALLOWANCE_MIN: usize = 64 << 10;
@@ -29,17 +29,17 @@ const SLICE_OVERHEAD_BYTES: usize = 64;
 #[derive(Clone, Copy)]
 pub(crate) struct PartitionFetch {
     pub(crate) route: Route,
-    pub(crate) offset: i64,
+    pub(crate) offset: Offset,
     pub(crate) isolation: Isolation,
     pub(crate) bytes_max: usize,
     /// Negative if the client does not know.
-    pub(crate) leader_epoch: i32,
+    pub(crate) leader_epoch: Option<LeaderEpoch>,
     /// The epoch of the record before `offset`; negative if the client does not know.
-    pub(crate) last_fetched_epoch: i32,
+    pub(crate) last_fetched_epoch: Option<LeaderEpoch>,
     /// Whether the client can read from a follower (KIP-392).
     pub(crate) may_follow: bool,
     /// A follower in the client's rack.
-    pub(crate) rack_replica: Option<i32>,
+    pub(crate) rack_replica: Option<BrokerId>,
 }
 
 #[derive(Clone, Copy)]
@@ -51,13 +51,13 @@ pub(crate) struct FetchLimits {
 pub(crate) struct Fetched {
     /// The shard that has the partition.
     pub(crate) owner: ShardId,
-    pub(crate) high_watermark: i64,
-    pub(crate) last_stable_offset: i64,
-    pub(crate) log_start_offset: i64,
+    pub(crate) high_watermark: Offset,
+    pub(crate) last_stable_offset: Offset,
+    pub(crate) log_start_offset: Offset,
     /// The client's log differs from ours after this epoch and offset.
-    pub(crate) diverging: Option<(i32, i64)>,
+    pub(crate) diverging: Option<(LeaderEpoch, Offset)>,
     /// The client is to read from this node instead.
-    pub(crate) preferred_read_replica: Option<i32>,
+    pub(crate) preferred_read_replica: Option<BrokerId>,
     pub(crate) records: Records,
     /// Under [`Isolation::Committed`], the transactions among `records` that the client must skip.
     pub(crate) aborted: Vec<AbortedTxn>,

@@ -20,7 +20,7 @@ use crate::shard::ReplicaManager;
 use crate::shard::mesh::{ByShard, Message};
 use crate::shard::{Answer, FetchLimits, PartitionFetch, Shard, View};
 use crate::wire::messages::FetchPartition;
-use crate::wire::{ErrorCode, Uuid};
+use crate::wire::{ErrorCode, Offset, Uuid};
 
 /// An entry, its place among the due, and both ends of its watcher.
 const ENTRY_BYTES: usize = 512;
@@ -55,7 +55,7 @@ struct Entry {
     /// drops and adds a partition over and over makes only one watcher.
     asked: Option<FetchPartition>,
     /// The high watermark, the last stable offset and the log start.
-    told: Option<(i64, i64, i64)>,
+    told: Option<(Offset, Offset, Offset)>,
     /// Its place in the order in which the byte limit is divided.
     position: u64,
     is_watched: bool,
@@ -187,7 +187,7 @@ impl SessionPartitions {
                 entry.position = self.last_position;
             }
             let is_caught_up = (fetched.zip(entry.asked.as_ref()))
-                .is_some_and(|(fetched, asked)| asked.fetch_offset >= fetched.high_watermark);
+                .is_some_and(|(fetched, asked)| asked.fetch_offset >= fetched.high_watermark.0);
             if !is_caught_up {
                 self.due.insert(entry.position, key.clone());
             }

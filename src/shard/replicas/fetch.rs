@@ -58,12 +58,14 @@ fn probe(replica: &Replica, fetch: &PartitionFetch, budget: &mut usize) -> Outco
         replica.check_leader(fetch.leader_epoch)?;
     }
     // A follower's log may have a tail that the leader's lacks, so only the leader checks the client's for divergence.
-    if fetch.last_fetched_epoch >= 0 && !is_follower {
+    if let Some(last_fetched_epoch) = fetch.last_fetched_epoch
+        && !is_follower
+    {
         let end = replica
-            .end_of_epoch(fetch.last_fetched_epoch)
+            .end_of_epoch(last_fetched_epoch)
             .filter(|_| fetch.offset >= replica.start_offset());
         let (epoch, end_offset) = end.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
-        if epoch < fetch.last_fetched_epoch || end_offset < fetch.offset {
+        if epoch < last_fetched_epoch || end_offset < fetch.offset {
             return Ok(Fetched {
                 diverging: Some((epoch, end_offset)),
                 ..fetched(replica, ReadResult::default(), 0)

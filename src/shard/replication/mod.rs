@@ -19,6 +19,7 @@ use crate::codec::codec;
 use crate::controller::ClusterMember;
 use crate::io::{now, sleep, spawn};
 use crate::replica::ReplicateResponse;
+use crate::wire::BrokerId;
 
 /// The most requests, or responses, that go in one message.
 const ITEMS_MAX: usize = 4096;
@@ -39,7 +40,7 @@ codec! {
 #[derive(Default)]
 pub(crate) struct Replication {
     /// By the node that they lead to.
-    senders: RefCell<BTreeMap<i32, Rc<ReplicationSender>>>,
+    senders: RefCell<BTreeMap<BrokerId, Rc<ReplicationSender>>>,
     receivers: RefCell<BTreeMap<u64, Rc<ReplicationReceiver>>>,
     receivers_opened: Cell<u64>,
 }

@@ -20,6 +20,7 @@ use crate::io::{Event, Link, Part, race, sleep, spawn, timeout, yield_now};
 use crate::metrics::{self, Counter};
 use crate::replica::{Next, OutboundBatch, PeerQueue, ReplicaQueue};
 use crate::shard::Shard;
+use crate::wire::BrokerId;
 
 /// A message takes no more records once it has this much.
 const MESSAGE_BYTES: usize = 1 << 20;
@@ -45,12 +46,12 @@ pub(super) struct ReplicationSender {
 }
 
 impl ReplicationSender {
-    pub(super) fn start(shard: &Rc<Shard>, node: i32) -> Rc<Self> {
+    pub(super) fn start(shard: &Rc<Shard>, node: BrokerId) -> Rc<Self> {
         let sender = Rc::new(Self {
             peer_queue: shard.replicas.context().peer_queue(node),
             ..Self::default()
         });
-        let span = tracing::error_span!("replication", follower = node);
+        let span = tracing::error_span!("replication", follower = node.0);
         spawn(
             sender
                 .clone()
@@ -98,10 +99,10 @@ impl ReplicationSender {
             {
                 Ok(link) => {
                     let Err(error) = self.use_link(&shard, &*link).await;
-                    tracing::debug!(node, %error, "a connection to followers ended");
+                    tracing::debug!(node = node.0, %error, "a connection to followers ended");
                 }
                 Err(DialError::Refused | DialError::OtherCluster) => self.set_silent(&shard, true),
-                Err(error) => tracing::debug!(node, %error, "cannot connect to followers"),
+                Err(error) => tracing::debug!(node = node.0, %error, "cannot connect to followers"),
             }
             // Every partition starts afresh with the next connection.
             self.is_connected.set(false);

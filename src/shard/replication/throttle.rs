@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use crate::io::{now, sleep};
 use crate::log::LogId;
 use crate::shard::Shard;
+use crate::wire::BrokerId;
 
 const TURNS_PER_SECOND: u64 = 10;
 /// So that a raised limit takes effect soon, even after one batch has exceeded a tiny one.
@@ -16,22 +17,22 @@ const DEBT_MAX: Duration = Duration::from_secs(30);
 
 /// When each node's limit next has room. All shards share it, but only throttled records take the lock.
 #[derive(Default)]
-pub(crate) struct Throttles(Mutex<BTreeMap<i32, Instant>>);
+pub(crate) struct Throttles(Mutex<BTreeMap<BrokerId, Instant>>);
 
 pub(super) struct Pace<'a> {
     throttles: &'a Throttles,
     /// A node, and its bytes a second.
-    limits: Vec<(i32, u64)>,
+    limits: Vec<(BrokerId, u64)>,
 }
 
 impl Pace<'_> {
-    fn free_at(&self) -> MutexGuard<'_, BTreeMap<i32, Instant>> {
+    fn free_at(&self) -> MutexGuard<'_, BTreeMap<BrokerId, Instant>> {
         (self.throttles.0.lock()).unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Waits until records may go, and returns how many bytes of them.
     pub(super) async fn next_turn(&self) -> usize {
-        let free_at = |(node, _): &(i32, u64)| self.free_at().get(node).copied();
+        let free_at = |(node, _): &(BrokerId, u64)| self.free_at().get(node).copied();
         let wait = self.limits.iter().filter_map(free_at).max();
         sleep(wait.map_or(Duration::ZERO, |at| at.saturating_duration_since(now()))).await;
         let rate = self.limits.iter().map(|(_, rate)| *rate).min();
@@ -48,14 +49,14 @@ impl Pace<'_> {
     }
 }
 
-pub(super) fn applies_to(shard: &Shard, id: LogId, follower: i32) -> bool {
+pub(super) fn applies_to(shard: &Shard, id: LogId, follower: BrokerId) -> bool {
     shard.view().with_id(id.topic).is_ok_and(|topic| {
         (topic.config.leader_throttled).covers(id.partition, shard.node_id())
             || (topic.config.follower_throttled).covers(id.partition, follower)
     })
 }
 
-pub(super) fn pace(shard: &Shard, id: LogId, follower: i32) -> Pace<'_> {
+pub(super) fn pace(shard: &Shard, id: LogId, follower: BrokerId) -> Pace<'_> {
     let (view, own, mut limits) = (shard.view(), shard.node_id(), Vec::new());
     if let Ok(topic) = view.with_id(id.topic) {
         if topic.config.leader_throttled.covers(id.partition, own) {

@@ -9,8 +9,8 @@ use super::machine::{Machine, State};
 use super::{NODE_TIMEOUT, World};
 use crate::io::sleep;
 use crate::metadata::Broker;
-use crate::replica::NO_LEADER;
 use crate::shard::Shard;
+use crate::wire::{BrokerId, Offset};
 
 pub(super) const HANDED_OVER: &str = "a full node has handed its partitions over";
 
@@ -33,7 +33,7 @@ pub(super) async fn check_electable_replicas(world: Rc<World>) {
                 let is_trusted = registration.is_in_isr_or_elr(node)
                     || (registration.is_complete(node) && !has_disk_fault);
                 let replica = machine.replica(history.id).filter(|_| is_trusted);
-                if let Some(short) = replica.filter(|it| it.next_offset() < end) {
+                if let Some(short) = replica.filter(|it| it.next_offset() < Offset(end)) {
                     assert!(
                         has_disk_fault && short.is_damaged(),
                         "{LOSS}: node {node} ends at {}, not {end}: {registration:?}",
@@ -53,7 +53,7 @@ pub(super) async fn fill_a_disk(world: &World) {
     let has_handed_over = async || {
         let image = world.image();
         let mut partitions = image.partitions().map(|(_, it)| it);
-        partitions.all(|it| it.leader != machine.id || it.replicas.len() == 1)
+        partitions.all(|it| it.leader != Some(machine.id) || it.replicas.len() == 1)
     };
     world.until(HANDED_OVER, has_handed_over).await;
 }
@@ -62,7 +62,7 @@ pub(super) async fn fill_a_disk(world: &World) {
 pub(super) async fn read_whole(
     machine: &Machine,
     history: &History,
-    end: i64,
+    end: Offset,
 ) -> Option<BTreeMap<i64, Entry>> {
     let replica = machine.replica(history.id)?;
     let read = async move |_| {
@@ -77,7 +77,7 @@ pub(super) async fn read_whole(
             log.extend(
                 entries(&records)
                     .into_iter()
-                    .filter(|(at, _)| *at >= offset),
+                    .filter(|(at, _)| *at >= offset.0),
             );
             offset = records.next_offset;
         }
@@ -90,8 +90,8 @@ pub(super) async fn replicas_agree(world: &World, history: &History) -> Option<(
     let registration = world.image().partition(history.id)?.clone();
     let is_whole = registration.isr.len() == registration.replicas.len();
     (is_whole && registration.reassignment.is_none() && !history.is_waived.get()).then_some(())?;
-    let machine = |node: &i32| world.machines.iter().find(|it| it.id == *node).unwrap();
-    let leader = machine(&registration.leader).replica(history.id)?;
+    let machine = |node: &BrokerId| world.machines.iter().find(|it| it.id == *node).unwrap();
+    let leader = machine(&registration.leader?).replica(history.id)?;
     let (end, mut first) = (leader.next_offset(), None);
     for node in &registration.replicas {
         let mut log = read_whole(machine(node), history, end).await?;
@@ -100,7 +100,7 @@ pub(super) async fn replicas_agree(world: &World, history: &History) -> Option<(
             (read_whole(machine(node), history, end).await? == log).then_some(())?;
         }
         history.check_whole(*node, &log);
-        log.retain(|offset, _| (history.deleted_before.get()..end).contains(offset));
+        log.retain(|offset, _| (history.deleted_before.get()..end.0).contains(offset));
         let first: &BTreeMap<_, _> = first.get_or_insert(log.clone());
         match history.kind {
             Kind::Compacted => assert_eq!(table(first), table(&log), "replicas differ"),
@@ -118,7 +118,7 @@ async fn elect_where_lost(world: &World) {
         let registration = image.partition(history.id).unwrap();
         let is_lost =
             |node| registration.offline.contains(node) || !registration.is_complete(*node);
-        if registration.leader == NO_LEADER && registration.replicas.iter().all(is_lost) {
+        if registration.leader.is_none() && registration.replicas.iter().all(is_lost) {
             let name = image.topics[&history.id.topic].name.clone();
             let partitions = vec![(name, history.id.partition)];
             let elect = async |shard: Rc<Shard>| {

@@ -14,8 +14,8 @@ use crate::io::{now, sleep, spawn, timeout};
 use crate::log::LogId;
 use crate::replica::{Acks, Isolation, Replica};
 use crate::shard::{Append, FetchLimits, PartitionFetch, Route, Shard, ShardId};
-use crate::wire::ErrorCode;
 use crate::wire::batch::{Batch, BatchBuilder, BatchHeader, Compression};
+use crate::wire::{ErrorCode, Offset, ProducerId};
 
 const IN_FLIGHT_MAX: usize = 5;
 
@@ -65,18 +65,18 @@ pub(super) fn fetch(
 ) -> PartitionFetch {
     PartitionFetch {
         route,
-        offset,
+        offset: Offset(offset),
         isolation,
         bytes_max: limits.bytes_max,
-        leader_epoch: -1,
-        last_fetched_epoch: -1,
+        leader_epoch: None,
+        last_fetched_epoch: None,
         may_follow: true,
         rack_replica: None,
     }
 }
 
 pub(super) fn presumed_leader(world: &World, id: LogId) -> Rc<Machine> {
-    let told = (world.any_machine().image()).and_then(|image| Some(image.partition(id)?.leader));
+    let told = (world.any_machine().image()).and_then(|image| image.partition(id)?.leader);
     let leader = world.machines.iter().find(|it| Some(it.id) == told);
     leader.unwrap_or(world.any_machine()).clone()
 }
@@ -109,7 +109,7 @@ fn new_batch(world: &World, producer: i64, sequence: i32) -> (Batch, Vec<Entry>)
             header.producer_id,
             header.producer_epoch,
             header.base_sequence,
-        ) = (producer, 0, sequence);
+        ) = (Some(ProducerId(producer)), 0, sequence);
     }
     header.seal(&mut bytes);
     let bytes = bytes.into();
@@ -136,7 +136,7 @@ async fn send(
             answers.extend(shard.append(vec![append], Instant::now()).await);
         }
         let settled = join_all(answers).await.into_iter().flatten();
-        Vec::from_iter(settled.map(|it| it.outcomes[0].result.map(|it| it.base_offset)))
+        Vec::from_iter(settled.map(|it| it.outcomes[0].result.map(|it| it.base_offset.0)))
     };
     let outcomes = timeout(NODE_TIMEOUT, leader.call(work)).await;
     outcomes.flatten().unwrap_or_default()
@@ -230,8 +230,8 @@ async fn consume(world: Rc<World>, history: Rc<History>) {
         if generation != history.generation.get() {
             offset = 0;
         } else if let Some((entries, next_offset)) = fetched.flatten().flatten() {
-            history.note_read(offset..offset.max(next_offset), entries);
-            offset = offset.max(next_offset);
+            history.note_read(offset..offset.max(next_offset.0), entries);
+            offset = offset.max(next_offset.0);
         }
         sleep(world.some_time(NODE_TIMEOUT)).await;
     }
@@ -265,8 +265,9 @@ async fn operate(world: Rc<World>) {
         let work = async move |shard: Rc<Shard>| {
             if let Some(offset) = deletes_before {
                 let deadline = now() + NODE_TIMEOUT;
-                let delete =
-                    async move |it: &Replica, ()| it.delete_before(Some(offset), deadline).await;
+                let delete = async move |it: &Replica, ()| {
+                    it.delete_before(Some(Offset(offset)), deadline).await
+                };
                 shard
                     .on_replicas(vec![route(&shard, id).map(|it| (it, ()))], delete)
                     .await;

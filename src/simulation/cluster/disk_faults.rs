@@ -57,7 +57,7 @@ pub(super) async fn inject(world: &Rc<World>, victim: &Rc<Machine>, mut disk_fau
         exempt(Exemption::SoleReplicaSpared);
         disk_fault = DiskFault::Unmount;
     }
-    tracing::info!(?disk_fault, node = victim.id, "injecting a disk fault");
+    tracing::info!(?disk_fault, node = victim.id.0, "injecting a disk fault");
     match disk_fault {
         DiskFault::Wipe => context.crash_and_edit(|disk| disk.0.clear()),
         DiskFault::Unmount => context.unmount().await,

@@ -35,7 +35,7 @@ impl Nemesis<'_> {
         let machine = world
             .machines
             .iter()
-            .find(|it| it.id == leader && world.one_in(2));
+            .find(|it| Some(it.id) == leader && world.one_in(2));
         machine.unwrap_or(world.any_machine()).clone()
     }
 
@@ -65,7 +65,7 @@ impl Nemesis<'_> {
         let (world, image) = (self.world, self.world.image());
         let coordinator = image
             .topic_named(OFFSETS_TOPIC)
-            .map(|it| it.partitions[0].leader);
+            .and_then(|it| it.partitions[0].leader);
         let coordinator = world.machines.iter().find(|it| Some(it.id) == coordinator);
         let (victim, lag) = (
             coordinator.map_or(victim, |it| it),
@@ -92,7 +92,7 @@ impl Nemesis<'_> {
                 DISK_FAULTS[world.pick(0..DISK_FAULTS.len())],
             ),
         };
-        tracing::info!(fault, node = victim.id, "injecting a fault");
+        tracing::info!(fault, node = victim.id.0, "injecting a fault");
         match fault {
             0..3 => world.end(&victim, SimHost::kill),
             3..5 => world.cut_power(&victim),
@@ -188,7 +188,11 @@ pub(super) async fn restart_the_stopped(world: &World) {
 
 /// Does what the node's error message tells an operator to do.
 fn follow_error_advice(machine: &Machine, cause: &str) {
-    tracing::info!(node = machine.id, cause, "a node has exited with an error");
+    tracing::info!(
+        node = machine.id.0,
+        cause,
+        "a node has exited with an error"
+    );
     assert!(machine.has_disk_fault.get(), "node {}: {cause}", machine.id);
     if cause.ends_with(RECOVERY_ADVICE) {
         machine.host.wipe();

@@ -10,6 +10,7 @@ use crate::config::Overrides;
 use crate::log::{LogId, Records};
 use crate::metadata::Image;
 use crate::wire::batch::Unpacked;
+use crate::wire::{BrokerId, LeaderEpoch, ProducerId};
 
 /// Starts the message of each check that finds a committed record gone or changed.
 pub(super) const LOSS: &str = "a committed record is lost";
@@ -59,11 +60,11 @@ pub(super) fn entries(fetched: &Records) -> Vec<(i64, Entry)> {
         found.extend(batch.records().map(Result::unwrap).map(|record| {
             let entry = Entry {
                 id: record.timestamp,
-                producer: batch.header.producer_id,
+                producer: ProducerId::to_wire(batch.header.producer_id),
                 key: record.key.unwrap()[0],
                 is_tombstone: record.value.is_none(),
             };
-            (record.offset, entry)
+            (record.offset.0, entry)
         }));
         rest = &rest[batch.header.size..];
     }
@@ -82,8 +83,8 @@ pub(super) struct History {
     skipped: RefCell<BTreeMap<i64, Entry>>,
     /// The nodes that may have lost records, and are yet to be back in the ISR. Each has the
     /// version of the metadata at that time, and whether it may not know of its loss.
-    lossy_nodes: RefCell<BTreeMap<i32, (u64, bool)>>,
-    unclean_epoch: Cell<i32>,
+    lossy_nodes: RefCell<BTreeMap<BrokerId, (u64, bool)>>,
+    unclean_epoch: Cell<LeaderEpoch>,
     /// The faults have gone beyond what the topic is guaranteed to survive, and its replicas are
     /// yet to agree on what is left.
     pub(super) is_waived: Cell<bool>,
@@ -102,7 +103,7 @@ impl History {
             deleted_before: Cell::new(0),
             skipped: RefCell::default(),
             lossy_nodes: RefCell::default(),
-            unclean_epoch: Cell::new(0),
+            unclean_epoch: Cell::new(LeaderEpoch(0)),
             is_waived: Cell::new(false),
             generation: Cell::new(0),
             first_producer: Cell::new(0),
@@ -110,7 +111,7 @@ impl History {
     }
 
     /// Records that a node has lost power or, with `is_disk_fault`, data on its disk.
-    pub(super) fn note_fault(&self, image: &Image, node: i32, is_disk_fault: bool) {
+    pub(super) fn note_fault(&self, image: &Image, node: BrokerId, is_disk_fault: bool) {
         let is_replica = image.partition(self.id).unwrap().replicas.contains(&node);
         if is_replica && (is_disk_fault || self.kind == Kind::Written) {
             let lossy_nodes = &mut *self.lossy_nodes.borrow_mut();
@@ -198,7 +199,7 @@ impl History {
     }
 
     /// Checks one replica's whole log against everything that was committed.
-    pub(super) fn check_whole(&self, node: i32, log: &BTreeMap<i64, Entry>) {
+    pub(super) fn check_whole(&self, node: BrokerId, log: &BTreeMap<i64, Entry>) {
         self.note(log.clone());
         let committed = self.committed.borrow();
         let mut last_ids = BTreeMap::new();

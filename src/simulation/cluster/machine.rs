@@ -17,6 +17,7 @@ use crate::node::BrokerServer;
 use crate::replica::Replica;
 use crate::shard::{Limits, Node, SHARD_BYTES_MIN, Shard, ShardId};
 use crate::simulation::node::options;
+use crate::wire::BrokerId;
 
 const INITIAL_VOTERS: i32 = 3;
 
@@ -31,7 +32,7 @@ pub(super) enum State {
 }
 
 pub(super) struct Machine {
-    pub(super) id: i32,
+    pub(super) id: BrokerId,
     pub(super) host: SimHost,
     pub(super) state: Cell<State>,
     /// A write or a sync of this incarnation has failed, or will.
@@ -47,13 +48,13 @@ pub(super) struct Machine {
     server: RefCell<Option<Rc<BrokerServer>>>,
 }
 
-fn address(network: &str, id: i32) -> HostPort {
+fn address(network: &str, id: BrokerId) -> HostPort {
     let host = format!("{network}{id}");
     HostPort { host, port: 1 }
 }
 
 impl Machine {
-    pub(super) fn new(neighbour: &SimHost, network: &'static str, id: i32) -> Rc<Self> {
+    pub(super) fn new(neighbour: &SimHost, network: &'static str, id: BrokerId) -> Rc<Self> {
         Rc::new(Self {
             id,
             host: neighbour.neighbour(&address(network, id).host),
@@ -93,7 +94,7 @@ impl Machine {
             data_dir: "/".into(),
             node_id: self.id,
             seeds: (1..=INITIAL_VOTERS)
-                .map(|id| address(self.network, id))
+                .map(|id| address(self.network, BrokerId(id)))
                 .collect(),
             node_timeout: NODE_TIMEOUT,
             replica_lag_max: 2 * NODE_TIMEOUT,

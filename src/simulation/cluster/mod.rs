@@ -36,6 +36,7 @@ use crate::io::{Host, now, race, sleep, spawn};
 use crate::log::LogId;
 use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::shard::Shard;
+use crate::wire::BrokerId;
 
 const STEPS_MAX: u32 = 20_000_000;
 const METADATA_LOSS: &str = "committed metadata is lost";
@@ -62,7 +63,7 @@ struct World {
     /// By version, the metadata that nodes have applied.
     images: RefCell<BTreeMap<u64, Arc<Image>>>,
     /// The version that each machine was last seen with.
-    versions: RefCell<BTreeMap<i32, u64>>,
+    versions: RefCell<BTreeMap<BrokerId, u64>>,
     /// The metadata is known to have lost entries, which a node that is starting may still have.
     is_rolled_back: Cell<bool>,
     /// Has the groups' members create topics as fast as they can.
@@ -269,7 +270,7 @@ fn run_with<F: Future<Output = ()> + 'static>(
     let nodes = [3, 3, 3, 4][host.random() as usize % 4];
     let world = Teardown(Rc::new(World {
         machines: (1..=nodes)
-            .map(|id| Machine::new(&host, "node", id))
+            .map(|id| Machine::new(&host, "node", BrokerId(id)))
             .collect(),
         host: host.clone(),
         histories: RefCell::default(),

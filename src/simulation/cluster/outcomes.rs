@@ -17,9 +17,9 @@ use crate::log::{AbortedTxn, LogId, Records};
 use crate::metadata::OFFSETS_TOPIC;
 use crate::replica::Isolation;
 use crate::shard::{FetchLimits, Shard};
-use crate::wire::ErrorCode;
 use crate::wire::batch::{Marker, Unpacked};
 use crate::wire::messages::*;
+use crate::wire::{ErrorCode, Offset};
 
 pub(super) const TOPIC: &str = "transactional";
 /// The simulated `__consumer_offsets` has no other.
@@ -62,7 +62,7 @@ fn delivered(records: &Records, aborted: &[AbortedTxn]) -> Vec<(i64, Written)> {
         let batch = Unpacked::new(rest, 0).unwrap();
         let header = &batch.header;
         while let Some(it) = aborted.next_if(|it| it.first_offset <= header.last_offset()) {
-            skipped.insert(it.producer_id);
+            skipped.insert(Some(it.producer_id));
         }
         if Marker::read(header, rest).is_some_and(|it| !it.commits) {
             skipped.remove(&header.producer_id);
@@ -73,7 +73,7 @@ fn delivered(records: &Records, aborted: &[AbortedTxn]) -> Vec<(i64, Written)> {
                     key: u32::from_be_bytes(record.key.unwrap().try_into().unwrap()),
                     is_tombstone: record.value.is_none(),
                 };
-                (record.offset, written)
+                (record.offset.0, written)
             }));
         }
         rest = &rest[header.size..];
@@ -172,13 +172,13 @@ impl Outcomes {
             let fetched = timeout(NODE_TIMEOUT, world.any_machine().call(fetch)).await;
             if let Some((records, next_offset)) = fetched.flatten().flatten() {
                 records.iter().for_each(|(_, it)| self.note_delivered(*it));
-                let passed = (index, offset)..(index, offset.max(next_offset));
+                let passed = (index, offset)..(index, offset.max(next_offset.0));
                 for ((_, at), record) in self.committed().range(passed) {
                     let is_there =
                         records.contains(&(*at, *record)) || self.is_obsolete((index, *at), record);
                     assert!(is_there, "{LOSS}: a reader passed over {record:?} at {at}");
                 }
-                offset = offset.max(next_offset);
+                offset = offset.max(next_offset.0);
             }
             sleep(world.some_time(NODE_TIMEOUT)).await;
         }
@@ -188,16 +188,16 @@ impl Outcomes {
     async fn read_whole(&self, machine: &Machine, index: usize, end: i64) -> Option<Committed> {
         let replica = machine.replica(self.partitions[index])?;
         let read = async move |_| {
-            (replica.last_stable_offset() >= end).then_some(())?;
+            (replica.last_stable_offset() >= Offset(end)).then_some(())?;
             let (mut records, mut offset) = (Committed::new(), 0);
             while offset < end {
                 let read = replica
-                    .read_isolated(offset, 3000, true, Isolation::Committed)
+                    .read_isolated(Offset(offset), 3000, true, Isolation::Committed)
                     .await
                     .ok()?;
                 let found = delivered(&read.records, &read.aborted);
                 records.extend(found.into_iter().map(|(at, it)| ((index, at), it)));
-                offset = Some(read.records.next_offset).filter(|next| *next > offset)?;
+                offset = (Some(read.records.next_offset).filter(|next| *next > Offset(offset))?).0;
             }
             Some(records)
         };
@@ -231,9 +231,9 @@ impl Outcomes {
         for (index, id) in self.partitions.iter().enumerate() {
             let registration = world.image().partition(*id)?.clone();
             let machine = |node| world.machines.iter().find(|it| it.id == node);
-            let end = machine(registration.leader)?.replica(*id)?.next_offset();
+            let end = machine(registration.leader?)?.replica(*id)?.next_offset();
             for node in registration.replicas {
-                let read = async || self.read_whole(machine(node)?, index, end).await;
+                let read = async || self.read_whole(machine(node)?, index, end.0).await;
                 // Compaction may take a value and then its tombstone while one reading is under way.
                 let copy = read().await?;
                 (read().await? == copy).then(|| copies.push((index, copy)))?;

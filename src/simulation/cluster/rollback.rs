@@ -12,6 +12,7 @@ use super::{NODE_TIMEOUT, World, bootstrap, checks, clients, run_with};
 use crate::io::sim::SimHost;
 use crate::io::{sleep, spawn};
 use crate::simulation::for_each_seed;
+use crate::wire::Offset;
 
 pub(super) const COPY_WAITS: &str = "a copy makes no majority with one other voter";
 
@@ -76,7 +77,7 @@ async fn write_after_rollback(
         } else {
             &fork
         };
-        if let Some(log) = checks::read_whole(machine, own, 0).await {
+        if let Some(log) = checks::read_whole(machine, own, Offset::ZERO).await {
             own.check_whole(machine.id, &log);
         } else {
             assert!(
@@ -135,7 +136,9 @@ async fn scenario(world: Rc<World>) {
         world.until("two nodes serve", both_serve).await;
         sleep(world.some_time(4 * NODE_TIMEOUT)).await;
         let is_led = || world.image().partition(id).unwrap().has_min_isr();
-        if world.one_in(2) && is_led() && world.image().partition(id).unwrap().leader != current.id
+        if world.one_in(2)
+            && is_led()
+            && world.image().partition(id).unwrap().leader != Some(current.id)
         {
             return write_after_rollback(&world, current, &history, restarts_current).await;
         }

@@ -70,7 +70,7 @@ pub(super) fn start(world: &Rc<World>, outcomes: &Rc<Outcomes>) {
             id: format!("id{}", number % 2),
             group: format!("group{number}"),
             uses_kip_890: world.one_in(2),
-            producer: ProducerEpoch { id: -1, epoch: -1 },
+            producer: ProducerEpoch::NONE,
             sequences: [0; 2],
             has_requests_in_flight: false,
         };
@@ -250,7 +250,7 @@ impl Transactor {
             {
                 return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
             }
-            result.map(|it| it.base_offset)
+            result.map(|it| it.base_offset.0)
         }
     }
 

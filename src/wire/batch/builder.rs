@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::{BatchHeader, Compression, HEADER_BYTES, Header, NewRecord};
+use crate::wire::ProducerId;
 
 pub struct BatchBuilder {
     header: BatchHeader,
@@ -20,8 +21,8 @@ impl BatchBuilder {
         }
     }
 
-    pub fn producer(mut self, id: i64, epoch: i16, base_sequence: i32) -> Self {
-        self.header.producer_id = id;
+    pub fn producer(mut self, id: ProducerId, epoch: i16, base_sequence: i32) -> Self {
+        self.header.producer_id = Some(id);
         self.header.producer_epoch = epoch;
         self.header.base_sequence = base_sequence;
         self

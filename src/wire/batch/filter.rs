@@ -73,12 +73,13 @@ mod tests {
 
     use super::*;
     use crate::wire::batch::{BatchBuilder, stamp};
+    use crate::wire::{LeaderEpoch, Offset, ProducerId};
 
     #[test]
     fn kept_records_read_the_same_in_another_decoder() {
         let mut rng = fastrand::Rng::with_seed(1);
         for (round, codec) in Compression::ALL.into_iter().cycle().take(100).enumerate() {
-            let mut builder = BatchBuilder::new(codec).producer(5, 1, 40);
+            let mut builder = BatchBuilder::new(codec).producer(ProducerId(5), 1, 40);
             for index in 0..rng.u8(1..20) {
                 let value = [index; 9];
                 builder.push(
@@ -89,13 +90,13 @@ mod tests {
                 );
             }
             let mut batch = builder.finish().to_vec();
-            stamp(&mut batch, 100, 3);
+            stamp(&mut batch, Offset(100), LeaderEpoch(3));
             let (dropped, horizon) = (rng.u32(..) & !1, (round % 2 == 0).then_some(1 << 41));
             let is_kept = |offset: i64| dropped >> (offset - 100) & 1 == 0;
 
             let unpacked = Unpacked::new(&batch, 1 << 20).unwrap();
             let filtered = unpacked
-                .filtered(|record| is_kept(record.offset), horizon)
+                .filtered(|record| is_kept(record.offset.0), horizon)
                 .unwrap();
             let header = BatchHeader::parse(&filtered).unwrap();
             assert_eq!(

@@ -6,6 +6,7 @@ use zerocopy::big_endian::{I16, I32, I64, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{BatchError, Compression};
+use crate::wire::{LeaderEpoch, Offset, ProducerId};
 
 /// The start of a header. It holds the two fields that the broker assigns, outside the CRC.
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
@@ -49,16 +50,17 @@ pub(super) const CONTROL_BIT: i16 = 0x20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct BatchHeader {
-    pub base_offset: i64,
+    pub base_offset: Offset,
     /// The whole batch in bytes, with its 12-byte prefix.
     pub size: usize,
-    pub leader_epoch: i32,
+    /// Has no meaning until a leader has appended the batch.
+    pub leader_epoch: LeaderEpoch,
     pub crc: u32,
     pub attributes: i16,
     pub last_offset_delta: i32,
     pub base_timestamp: i64,
     pub max_timestamp: i64,
-    pub producer_id: i64,
+    pub producer_id: Option<ProducerId>,
     pub producer_epoch: i16,
     pub base_sequence: i32,
     pub record_count: i32,
@@ -67,15 +69,15 @@ pub struct BatchHeader {
 impl BatchHeader {
     /// An uncompressed batch of no records, from no producer.
     pub const EMPTY: Self = Self {
-        base_offset: 0,
+        base_offset: Offset::ZERO,
         size: HEADER_BYTES,
-        leader_epoch: -1,
+        leader_epoch: LeaderEpoch(-1),
         crc: 0,
         attributes: 0,
         last_offset_delta: 0,
         base_timestamp: -1,
         max_timestamp: -1,
-        producer_id: -1,
+        producer_id: None,
         producer_epoch: -1,
         base_sequence: -1,
         record_count: 0,
@@ -101,15 +103,15 @@ impl BatchHeader {
             return Err(BatchError::Length(length));
         }
         let header = Self {
-            base_offset: raw.prefix.base_offset.get(),
+            base_offset: Offset(raw.prefix.base_offset.get()),
             size: length as usize + LOG_OVERHEAD,
-            leader_epoch: raw.prefix.leader_epoch.get(),
+            leader_epoch: LeaderEpoch(raw.prefix.leader_epoch.get()),
             crc: raw.crc.get(),
             attributes: raw.attributes.get(),
             last_offset_delta: raw.last_offset_delta.get(),
             base_timestamp: raw.base_timestamp.get(),
             max_timestamp: raw.max_timestamp.get(),
-            producer_id: raw.producer_id.get(),
+            producer_id: ProducerId::from_wire(raw.producer_id.get()),
             producer_epoch: raw.producer_epoch.get(),
             base_sequence: raw.base_sequence.get(),
             record_count: raw.record_count.get(),
@@ -126,9 +128,9 @@ impl BatchHeader {
         self.size = whole_batch.len();
         let mut raw = RawHeader {
             prefix: RawPrefix {
-                base_offset: self.base_offset.into(),
+                base_offset: self.base_offset.0.into(),
                 length: ((self.size - LOG_OVERHEAD) as i32).into(),
-                leader_epoch: self.leader_epoch.into(),
+                leader_epoch: self.leader_epoch.0.into(),
             },
             magic: MAGIC,
             crc: U32::ZERO,
@@ -136,7 +138,7 @@ impl BatchHeader {
             last_offset_delta: self.last_offset_delta.into(),
             base_timestamp: self.base_timestamp.into(),
             max_timestamp: self.max_timestamp.into(),
-            producer_id: self.producer_id.into(),
+            producer_id: ProducerId::to_wire(self.producer_id).into(),
             producer_epoch: self.producer_epoch.into(),
             base_sequence: self.base_sequence.into(),
             record_count: self.record_count.into(),
@@ -148,13 +150,13 @@ impl BatchHeader {
     }
 
     #[inline]
-    pub fn last_offset(&self) -> i64 {
+    pub fn last_offset(&self) -> Offset {
         self.base_offset
             .saturating_add(self.last_offset_delta.into())
     }
 
     #[inline]
-    pub fn next_offset(&self) -> i64 {
+    pub fn next_offset(&self) -> Offset {
         self.last_offset().saturating_add(1)
     }
 
@@ -221,9 +223,9 @@ pub fn crc_matches(whole_batch: &[u8]) -> bool {
 
 /// Fills in what the broker assigns. `batch_start` is at least the first 16 bytes of a batch.
 #[inline]
-pub fn stamp(batch_start: &mut [u8], base_offset: i64, leader_epoch: i32) {
+pub fn stamp(batch_start: &mut [u8], base_offset: Offset, leader_epoch: LeaderEpoch) {
     let (prefix, _) =
         RawPrefix::mut_from_prefix(batch_start).expect("callers pass 16 bytes or more");
-    prefix.base_offset.set(base_offset);
-    prefix.leader_epoch.set(leader_epoch);
+    prefix.base_offset.set(base_offset.0);
+    prefix.leader_epoch.set(leader_epoch.0);
 }

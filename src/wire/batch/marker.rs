@@ -4,17 +4,18 @@ use bytes::{Buf, BufMut, Bytes};
 
 use super::header::{CONTROL_BIT, TRANSACTIONAL_BIT};
 use super::{BatchBuilder, BatchHeader, Compression, Unpacked};
+use crate::wire::{LeaderEpoch, ProducerId};
 
 const ABORT: i16 = 0;
 const COMMIT: i16 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Marker {
-    pub producer_id: i64,
+    pub producer_id: ProducerId,
     pub producer_epoch: i16,
     pub commits: bool,
     /// The leader epoch of the coordinator that sent it.
-    pub coordinator_epoch: i32,
+    pub coordinator_epoch: Option<LeaderEpoch>,
 }
 
 impl Marker {
@@ -22,7 +23,7 @@ impl Marker {
         // Both begin with their version.
         let (mut key, mut value) = (vec![0; 2], vec![0; 2]);
         key.put_i16(if self.commits { COMMIT } else { ABORT });
-        value.put_i32(self.coordinator_epoch);
+        value.put_i32(LeaderEpoch::to_wire(self.coordinator_epoch));
         let mut batch = BatchBuilder::new(Compression::None)
             .producer(self.producer_id, self.producer_epoch, -1)
             .with_attributes(TRANSACTIONAL_BIT | CONTROL_BIT);
@@ -36,10 +37,10 @@ impl Marker {
         let record = unpacked.records().next()?.ok()?;
         let kind = record.key?.get(2..)?.try_get_i16().ok()?;
         matches!(kind, ABORT | COMMIT).then_some(Self {
-            producer_id: header.producer_id,
+            producer_id: header.producer_id?,
             producer_epoch: header.producer_epoch,
             commits: kind == COMMIT,
-            coordinator_epoch: record.value?.get(2..)?.try_get_i32().ok()?,
+            coordinator_epoch: LeaderEpoch::from_wire(record.value?.get(2..)?.try_get_i32().ok()?),
         })
     }
 }
@@ -54,10 +55,10 @@ mod tests {
     fn a_marker_has_kafkas_layout_and_reads_back() {
         for commits in [false, true] {
             let marker = Marker {
-                producer_id: 7,
+                producer_id: ProducerId(7),
                 producer_epoch: 3,
                 commits,
-                coordinator_epoch: 0x0102,
+                coordinator_epoch: Some(LeaderEpoch(0x0102)),
             };
             let batch = marker.to_batch(1000);
             let header = BatchHeader::parse(&batch).unwrap();

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::decompress::with_plain;
 use super::{BatchError, BatchHeader, Compression};
-use crate::wire::varint;
+use crate::wire::{Offset, varint};
 
 /// A record header's key and value.
 pub type Header<'a> = (&'a [u8], Option<&'a [u8]>);
@@ -60,7 +60,7 @@ fn take_header<'a>(input: &mut &'a [u8]) -> Option<Header<'a>> {
 /// A record as a consumer sees it.
 #[derive(Debug, Clone, Copy)]
 pub struct Record<'a> {
-    pub offset: i64,
+    pub offset: Offset,
     pub timestamp: i64,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
@@ -129,9 +129,9 @@ impl<'a> Unpacked<'a> {
 pub fn first_at_or_after(
     whole_batch: &[u8],
     timestamp: i64,
-    min_offset: i64,
+    min_offset: Offset,
     decompressed_bytes_max: usize,
-) -> Result<Option<(i64, i64)>, BatchError> {
+) -> Result<Option<(Offset, i64)>, BatchError> {
     for record in Unpacked::new(whole_batch, decompressed_bytes_max)?.records() {
         let record = record?;
         if record.timestamp >= timestamp && record.offset >= min_offset {

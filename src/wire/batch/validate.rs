@@ -6,6 +6,7 @@ use super::builder::assemble;
 use super::decompress::with_plain;
 use super::record::RawRecord;
 use super::{BatchError, BatchHeader, Compression, crc_matches};
+use crate::wire::Offset;
 
 /// What a record carries when its producer gave it no time.
 const NO_TIMESTAMP: i64 = -1;
@@ -106,9 +107,9 @@ fn check_size(header: &BatchHeader, rules: &Rules) -> Result<(), BatchError> {
 
 fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
     let (epoch, sequence) = (header.producer_epoch, header.base_sequence);
-    let has_producer = header.producer_id >= 0;
-    if header.base_offset != 0 {
-        Err(BatchError::BaseOffset(header.base_offset))
+    let has_producer = header.producer_id.is_some();
+    if header.base_offset != Offset::ZERO {
+        Err(BatchError::BaseOffset(header.base_offset.0))
     } else if i64::from(header.record_count) != i64::from(header.last_offset_delta) + 1 {
         Err(header.offset_span_error())
     } else if header.is_control() {

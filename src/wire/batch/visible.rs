@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::{ControlFlow, Range};
 
 use super::{BatchError, BatchHeader, Record, Unpacked, crc_matches};
+use crate::wire::ProducerId;
 use crate::wire::messages::AbortedTransaction;
 
 /// Delivers the records in `wanted`, and moves its start past all that it has dealt with. A record
@@ -30,24 +31,24 @@ pub fn read_visible(
         if !crc_matches(batch) {
             return Err(BatchError::Crc);
         }
-        while let Some(begun) = aborted.pop_if(|it| it.first_offset <= header.last_offset()) {
-            aborting.insert(begun.producer_id);
+        while let Some(begun) = aborted.pop_if(|it| it.first_offset <= header.last_offset().0) {
+            aborting.insert(ProducerId::from_wire(begun.producer_id));
         }
         if header.is_control() {
             aborting.remove(&header.producer_id);
         } else if !(header.is_transactional() && aborting.contains(&header.producer_id)) {
             for record in Unpacked::new(batch, decompressed_bytes_max)?.records() {
                 let record = record?;
-                if wanted.contains(&record.offset) {
+                if wanted.contains(&record.offset.0) {
                     if deliver(&record).is_break() {
                         return Ok(());
                     }
-                    wanted.start = record.offset + 1;
+                    wanted.start = record.offset.0 + 1;
                 }
             }
         }
         // Compaction may have taken the batch's last records, or all of them.
-        wanted.start = wanted.start.max(header.next_offset().min(wanted.end));
+        wanted.start = wanted.start.max(header.next_offset().0.min(wanted.end));
     }
     Ok(())
 }
@@ -55,6 +56,7 @@ pub fn read_visible(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::wire::Offset;
     use crate::wire::batch::{Compression, NewRecord, assemble};
 
     const TRANSACTIONAL: i16 = 0x10;
@@ -83,17 +85,17 @@ mod tests {
                 record.write(&mut plain);
             }
             let mut header = BatchHeader {
-                base_offset: self.next_offset,
+                base_offset: Offset(self.next_offset),
                 attributes,
                 last_offset_delta: span - 1,
-                producer_id: producer,
+                producer_id: ProducerId::from_wire(producer),
                 record_count: kept.len() as i32,
                 ..BatchHeader::EMPTY
             };
             let codec = Compression::ALL[rng.usize(..Compression::ALL.len())];
             self.bytes.extend(assemble(&mut header, codec, &plain));
-            self.next_offset = header.next_offset();
-            Vec::from_iter(kept.iter().map(|&it| header.base_offset + i64::from(it)))
+            self.next_offset = header.next_offset().0;
+            Vec::from_iter(kept.iter().map(|&it| header.base_offset.0 + i64::from(it)))
         }
 
         fn random(rng: &mut fastrand::Rng) -> Self {
@@ -134,7 +136,7 @@ mod tests {
             log.bytes.extend(cut_short);
             let (mut wanted, mut seen) = (range.clone(), Vec::new());
             let deliver = |record: &Record<'_>| {
-                seen.push(record.offset);
+                seen.push(record.offset.0);
                 ControlFlow::Continue(())
             };
             read_visible(&log.bytes, log.aborted, &mut wanted, 1 << 20, deliver).unwrap();

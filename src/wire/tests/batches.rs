@@ -6,6 +6,7 @@ use kafka_protocol::records as oracle;
 
 use super::{NOW_MS, RULES, Sample, batch_of, mutate};
 use crate::wire::batch::*;
+use crate::wire::{LeaderEpoch, Offset, ProducerId};
 
 const ORACLE_CODECS: [oracle::Compression; 5] = {
     use oracle::Compression::*;
@@ -49,7 +50,7 @@ fn headers_of(record: &oracle::Record) -> Vec<Header<'_>> {
 fn build(records: &[oracle::Record], compression: Compression) -> Bytes {
     let first = &records[0];
     let mut builder = BatchBuilder::new(compression).producer(
-        first.producer_id,
+        ProducerId(first.producer_id),
         first.producer_epoch,
         first.sequence,
     );
@@ -95,10 +96,10 @@ fn the_oracles_batches_pass_untouched_and_read_back() {
         let first = &records[0];
         assert_eq!(
             (
-                header.producer_id,
+                ProducerId::to_wire(header.producer_id),
                 header.producer_epoch,
                 header.base_sequence,
-                header.next_offset()
+                header.next_offset().0
             ),
             (
                 first.producer_id,
@@ -120,7 +121,7 @@ fn the_oracles_batches_pass_untouched_and_read_back() {
                     read.headers().collect()
                 ),
                 (
-                    sent.offset,
+                    Offset(sent.offset),
                     sent.timestamp,
                     sent.key.as_deref(),
                     sent.value.as_deref(),
@@ -162,7 +163,7 @@ fn a_mutated_batch_is_refused_or_readable() {
             let mut bytes = built.to_vec();
             let from = [0, HEADER_BYTES][rng.usize(..2)];
             mutate(rng, &mut bytes, from);
-            let _ = first_at_or_after(&bytes, i64::MAX, 0, 1 << 20);
+            let _ = first_at_or_after(&bytes, i64::MAX, Offset::ZERO, 1 << 20);
             // With a fresh CRC the damage reaches the decompressors and the record walk.
             if let Ok(mut header) = BatchHeader::parse(&bytes) {
                 header.seal(&mut bytes);
@@ -170,7 +171,10 @@ fn a_mutated_batch_is_refused_or_readable() {
             if let Ok(batch) = validate(bytes.into(), &RULES) {
                 let unpacked = Unpacked::new(&batch.bytes, usize::MAX).unwrap();
                 let offsets = unpacked.records().map(|record| record.unwrap().offset);
-                assert!(offsets.eq(0..batch.header.next_offset()), "seed {seed}");
+                assert!(
+                    offsets.map(|it| it.0).eq(0..batch.header.next_offset().0),
+                    "seed {seed}"
+                );
             }
         }
     }
@@ -195,8 +199,8 @@ fn a_wrong_max_timestamp_or_timestamp_type_is_rewritten() {
         let stored = validate(valid, &rules).unwrap();
         assert!(crc_matches(&stored.bytes) && stored.header.has_log_append_time());
         assert_eq!(
-            first_at_or_after(&stored.bytes, 10, 0, 1000),
-            Ok(Some((0, NOW_MS)))
+            first_at_or_after(&stored.bytes, 10, Offset::ZERO, 1000),
+            Ok(Some((Offset(0), NOW_MS)))
         );
     }
 }
@@ -205,17 +209,17 @@ fn a_wrong_max_timestamp_or_timestamp_type_is_rewritten() {
 fn a_stamped_batch_is_searched_by_time_and_offset() {
     for codec in Compression::ALL {
         let mut batch = batch_of(codec, &[20, 10, 40, 30], b"v").to_vec();
-        stamp(&mut batch[..16], 100, 3);
+        stamp(&mut batch[..16], Offset(100), LeaderEpoch(3));
         assert!(crc_matches(&batch));
         assert_eq!(
             oracle_decode(batch.clone().into()).records[0].partition_leader_epoch,
             3
         );
         let find = |timestamp, offset| first_at_or_after(&batch, timestamp, offset, 1000).unwrap();
-        assert_eq!(find(10, 0), Some((100, 20)));
-        assert_eq!(find(10, 101), Some((101, 10)));
-        assert_eq!(find(30, 0), Some((102, 40)));
-        assert_eq!(find(41, 0), None);
+        assert_eq!(find(10, Offset::ZERO), Some((Offset(100), 20)));
+        assert_eq!(find(10, Offset(101)), Some((Offset(101), 10)));
+        assert_eq!(find(30, Offset::ZERO), Some((Offset(102), 40)));
+        assert_eq!(find(41, Offset::ZERO), None);
     }
 }
 

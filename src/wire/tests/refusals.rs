@@ -1,8 +1,8 @@
 //! Each kind of bad batch gets Kafka's error code.
 
 use super::{NOW_MS, RULES, batch_of};
-use crate::wire::ErrorCode;
 use crate::wire::batch::*;
+use crate::wire::{ErrorCode, Offset, ProducerId};
 
 const INVALID: Rejection = (ErrorCode::INVALID_RECORD, None);
 const CORRUPT: Rejection = (ErrorCode::CORRUPT_MESSAGE, None);
@@ -59,7 +59,7 @@ fn framing() {
 fn headers() {
     let edited = |edit: fn(&mut BatchHeader)| resealed(valid_batch(), edit);
     assert_eq!(edited(|_| {}), ACCEPTED);
-    assert_eq!(edited(|h| h.base_offset = 1), INVALID);
+    assert_eq!(edited(|h| h.base_offset = Offset(1)), INVALID);
     assert_eq!(edited(|h| h.attributes = 0x20), INVALID);
     assert_eq!(edited(|h| h.attributes = 0x10), INVALID);
     assert_eq!(edited(|h| h.attributes = 5), UNSUPPORTED);
@@ -77,11 +77,11 @@ fn headers() {
         INVALID
     );
     assert_eq!(
-        edited(|h| (h.producer_id, h.producer_epoch) = (1, 0)),
+        edited(|h| (h.producer_id, h.producer_epoch) = (Some(ProducerId(1)), 0)),
         INVALID
     );
     assert_eq!(
-        edited(|h| (h.producer_id, h.base_sequence) = (1, 0)),
+        edited(|h| (h.producer_id, h.base_sequence) = (Some(ProducerId(1)), 0)),
         INVALID
     );
 }

@@ -20,8 +20,8 @@ use crate::coordinator::{Env, StateMachine, partition_of};
 use crate::io::Budget;
 use crate::metadata::{Image, Topic};
 use crate::replica::PartitionRegistration;
-use crate::wire::Uuid;
 use crate::wire::batch::Unpacked;
+use crate::wire::{BrokerId, LeaderEpoch, Uuid};
 
 const GROUP: &str = "group";
 
@@ -40,7 +40,7 @@ impl World {
     fn new(seed: u64, memory_bytes: usize) -> Self {
         let budget = Budget::new(memory_bytes);
         Self {
-            coordinator: GroupCoordinator::new(budget.clone(), 0),
+            coordinator: GroupCoordinator::new(budget.clone(), LeaderEpoch(0)),
             budget,
             settings: load(&Sources::default()).unwrap().settings,
             image: Arc::default(),
@@ -75,7 +75,7 @@ impl World {
 
     /// Starts again from the log, less a random part of what compaction may remove.
     fn restart(&mut self) {
-        self.coordinator = GroupCoordinator::new(self.budget.clone(), 0);
+        self.coordinator = GroupCoordinator::new(self.budget.clone(), LeaderEpoch(0));
         let batches: Vec<_> = (self.log.iter().map(|it| Unpacked::new(it, 0).unwrap())).collect();
         let mut records: Vec<_> = (batches.iter().flat_map(Unpacked::records))
             .map(Result::unwrap)
@@ -101,7 +101,7 @@ impl World {
         let id = image.topic_ids.remove(name).unwrap_or(fresh);
         image.topics.remove(&id);
         if partitions > 0 {
-            let registration = PartitionRegistration::new(vec![1], vec![1]);
+            let registration = PartitionRegistration::new(vec![BrokerId(1)], vec![BrokerId(1)]);
             let topic = Topic {
                 id,
                 name: name.to_owned(),
