@@ -6,13 +6,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use ringmill::Probe;
-use ringmill::wire::batch::{Batch, BatchBuilder, Compression, Rules, validate};
+use ringmill::wire::batch::{Batch, BatchBuilder, Compression, ValidationConfig, validate};
 use ringmill::wire::messages::*;
 use ringmill::wire::{Output, decode_request, encode_request, encode_response};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 const VERSION: i16 = 13;
-const RULES: Rules = Rules {
+const RULES: ValidationConfig = ValidationConfig {
     batch_bytes_max: usize::MAX,
     decompressed_bytes_max: 64 << 20,
     zstd_allowed: true,

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use crate::auth::scram::{Credential, Hash, Opening};
 use crate::codec::Codec;
-use crate::wire::batch::{self, BatchHeader, Compression, Marker, Rules, Unpacked};
+use crate::wire::batch::{self, BatchHeader, Compression, Marker, Unpacked, ValidationConfig};
 
 const DECOMPRESSED_BYTES_MAX: usize = 1 << 20;
 
@@ -49,7 +49,7 @@ pub fn batches(input: &[u8]) {
     let Some((&choice, input)) = input.split_first() else {
         return;
     };
-    let rules = Rules {
+    let rules = ValidationConfig {
         batch_bytes_max: 1 << 20,
         decompressed_bytes_max: DECOMPRESSED_BYTES_MAX,
         zstd_allowed: true,

@@ -12,7 +12,7 @@ use super::meter::{Meter, Meters};
 use super::peer_authenticator::SecretAuthenticator;
 use super::quota::Direction;
 use super::scram::{Credential, Hash, ITERATIONS, is_same};
-use super::{Credentials, Demand, Principal, Rank, SecurityMetadata};
+use super::{AccessLevel, ClientAuth, Credentials, Principal, SecurityMetadata};
 use crate::config::Settings;
 use crate::config::text::decode;
 use crate::io::system::random_bytes;
@@ -82,24 +82,28 @@ impl Authenticator {
     }
 
     /// Starts TLS on a client's connection. True if the client has a certificate.
-    pub(crate) async fn secure(&self, socket: &mut Socket, demand: Demand) -> io::Result<bool> {
+    pub(crate) async fn secure(
+        &self,
+        socket: &mut Socket,
+        client_auth: ClientAuth,
+    ) -> io::Result<bool> {
         let certificates = self
             .certificates
             .as_ref()
             .ok_or(io::ErrorKind::Unsupported)?;
-        let session = Session::server(certificates.current().for_clients(demand))?;
+        let session = Session::server(certificates.current().for_clients(client_auth))?;
         socket.start_tls(session).await?;
         Ok(socket.with_tls(Session::has_certificate) == Some(true))
     }
 
     fn named(&self, user: &str, address: IpAddr) -> Principal {
-        let rank = match self.is_enforcing && !self.super_users.contains(user) {
-            true => Rank::Restricted,
-            false => Rank::Unrestricted,
+        let access_level = match self.is_enforcing && !self.super_users.contains(user) {
+            true => AccessLevel::Restricted,
+            false => AccessLevel::Unrestricted,
         };
         Principal {
             user: user.to_owned(),
-            ..Principal::anonymous(address, rank)
+            ..Principal::anonymous(address, access_level)
         }
     }
 
@@ -107,8 +111,8 @@ impl Authenticator {
     pub(crate) fn principal_without_sasl(&self, socket: &Socket, address: IpAddr) -> Principal {
         match socket.with_tls(Session::subject).flatten() {
             Some(subject) if !subject.is_empty() => self.named(&subject, address),
-            _ if self.is_enforcing => Principal::anonymous(address, Rank::Unauthenticated),
-            _ => Principal::anonymous(address, Rank::Unrestricted),
+            _ if self.is_enforcing => Principal::anonymous(address, AccessLevel::Unauthenticated),
+            _ => Principal::anonymous(address, AccessLevel::Unrestricted),
         }
     }
 

@@ -15,7 +15,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Whether a client must present a certificate. It applies only with a client CA.
 #[derive(Clone, Copy)]
-pub(crate) enum Demand {
+pub(crate) enum ClientAuth {
     Required,
     Optional,
 }
@@ -28,10 +28,10 @@ pub(super) struct Configs {
 }
 
 impl Configs {
-    pub(super) fn for_clients(&self, demand: Demand) -> Arc<ServerConfig> {
-        match demand {
-            Demand::Required => self.required.clone(),
-            Demand::Optional => self.optional.clone(),
+    pub(super) fn for_clients(&self, client_auth: ClientAuth) -> Arc<ServerConfig> {
+        match client_auth {
+            ClientAuth::Required => self.required.clone(),
+            ClientAuth::Optional => self.optional.clone(),
         }
     }
 }

@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use self::acl::{Acl, Acls};
-pub(crate) use self::certificates::Demand;
+pub(crate) use self::certificates::ClientAuth;
 pub(crate) use self::meter::Meter;
 use self::quota::{Entity, Rates};
 use self::scram::{Credential, Hash};
@@ -32,7 +32,7 @@ pub(crate) const NAME_BYTES_MAX: usize = 512;
 const ANONYMOUS: &str = "ANONYMOUS";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Rank {
+pub(crate) enum AccessLevel {
     /// May do nothing until it authenticates.
     Unauthenticated,
     /// May do what the ACLs allow.
@@ -44,18 +44,18 @@ pub(crate) enum Rank {
 pub(crate) struct Principal {
     pub(crate) user: String,
     pub(crate) address: IpAddr,
-    pub(crate) rank: Rank,
+    pub(crate) access_level: AccessLevel,
     /// Whether it is one of [`SecurityMetadata::users`], and so is disconnected when that user is
     /// deleted.
     pub(crate) is_stored: bool,
 }
 
 impl Principal {
-    pub(crate) fn anonymous(address: IpAddr, rank: Rank) -> Self {
+    pub(crate) fn anonymous(address: IpAddr, access_level: AccessLevel) -> Self {
         Self {
             user: ANONYMOUS.to_owned(),
             address: address.to_canonical(),
-            rank,
+            access_level,
             is_stored: false,
         }
     }
@@ -126,8 +126,8 @@ impl Codec for IpAddr {
 }
 
 codec! {
-    enum Rank { 1 => Unauthenticated, 2 => Restricted, 3 => Unrestricted }
-    struct Principal { user, address, rank, is_stored }
+    enum AccessLevel { 1 => Unauthenticated, 2 => Restricted, 3 => Unrestricted }
+    struct Principal { user, address, access_level, is_stored }
     enum SecurityRecord {
         1 => User(name, credentials),
         2 => AclAdded(acl),

@@ -13,7 +13,7 @@ use futures_util::future::LocalBoxFuture;
 use super::certificates::Certificates;
 use super::scram::{Hash, is_same};
 use crate::io::system::random_bytes;
-use crate::io::{PeerAuthenticator, Socket, hung_up};
+use crate::io::{PeerAuthenticator, Socket, explain_handshake_error};
 use crate::tls::Session;
 
 /// Doubles as a version: a change to the exchange or the key derivation needs a new magic.
@@ -79,7 +79,7 @@ impl PeerAuthenticator for SecretAuthenticator {
             socket.write_all(&own).await?;
             expect(socket, &expected).await
         };
-        Box::pin(async { call.await.map_err(hung_up) })
+        Box::pin(async { call.await.map_err(explain_handshake_error) })
     }
 
     fn answer<'a>(&'a self, socket: &'a mut Socket) -> LocalBoxFuture<'a, io::Result<()>> {

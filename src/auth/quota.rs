@@ -30,10 +30,10 @@ pub(crate) type Rates = BTreeMap<Direction, u64>;
 pub(crate) enum Scope {
     /// The entity omits this part, so all users or all clients share the quota.
     #[default]
-    Unsaid,
+    Omitted,
     /// Kafka's `<default>`: each user or client without its own quota gets a separate one at this
     /// rate.
-    Each,
+    Default,
     Named(String),
 }
 
@@ -45,7 +45,7 @@ pub(crate) struct Entity {
 
 codec! {
     enum Direction { 1 => Produce, 2 => Fetch }
-    enum Scope { 1 => Unsaid, 2 => Each, 3 => Named(name) }
+    enum Scope { 1 => Omitted, 2 => Default, 3 => Named(name) }
     struct Entity { user, client }
 }
 
@@ -66,7 +66,13 @@ impl SecurityMetadata {
         user: &'a str,
         client: &'a str,
     ) -> Option<ResolvedQuota<'a>> {
-        let scopes = |name: &str| [Scope::Named(name.to_owned()), Scope::Each, Scope::Unsaid];
+        let scopes = |name: &str| {
+            [
+                Scope::Named(name.to_owned()),
+                Scope::Default,
+                Scope::Omitted,
+            ]
+        };
         let mut entities = scopes(user).into_iter().flat_map(|user| {
             scopes(client).map(|client| Entity {
                 user: user.clone(),
@@ -76,8 +82,8 @@ impl SecurityMetadata {
         entities.find_map(|entity| {
             Some(ResolvedQuota {
                 rate: *self.quotas.get(&entity)?.get(&direction)?,
-                user: (entity.user != Scope::Unsaid).then_some(user),
-                client: (entity.client != Scope::Unsaid).then_some(client),
+                user: (entity.user != Scope::Omitted).then_some(user),
+                client: (entity.client != Scope::Omitted).then_some(client),
                 direction,
             })
         })
@@ -86,7 +92,7 @@ impl SecurityMetadata {
 
 #[cfg(test)]
 mod tests {
-    use super::Scope::{Each, Unsaid};
+    use super::Scope::Omitted;
     use super::*;
 
     #[test]
@@ -94,17 +100,17 @@ mod tests {
         let named = |name: &str| Scope::Named(name.into());
         let order = [
             (named("ann"), named("app")),
-            (named("ann"), Each),
-            (named("ann"), Unsaid),
-            (Each, named("app")),
-            (Each, Each),
-            (Each, Unsaid),
-            (Unsaid, named("app")),
-            (Unsaid, Each),
+            (named("ann"), Scope::Default),
+            (named("ann"), Omitted),
+            (Scope::Default, named("app")),
+            (Scope::Default, Scope::Default),
+            (Scope::Default, Omitted),
+            (Omitted, named("app")),
+            (Omitted, Scope::Default),
         ];
         let mut security = SecurityMetadata::default();
         for (rate, (user, client)) in (1..).zip(order.into_iter().rev()) {
-            let shared_by = (user != Unsaid, client != Unsaid);
+            let shared_by = (user != Omitted, client != Omitted);
             (security.quotas).insert(Entity { user, client }, [(Direction::Fetch, rate)].into());
             let found = security.quota_for(Direction::Fetch, "ann", "app").unwrap();
             assert_eq!(found.rate, rate);

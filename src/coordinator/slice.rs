@@ -51,7 +51,7 @@ impl<M: StateMachine> CoordinatorSlice<M> {
         replica: Rc<Replica>,
     ) -> Rc<Self> {
         // The first client of a new cluster should not have to ask twice.
-        let state = match replica.next_offset() == Offset::ZERO && replica.is_writable() {
+        let state = match replica.log_end_offset() == Offset::ZERO && replica.is_writable() {
             true => Ok(M::new(shared.memory.clone(), leader_epoch)),
             false => Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
         };
@@ -138,10 +138,10 @@ impl<M: StateMachine> CoordinatorSlice<M> {
             return Err(Failure::Log(ErrorCode::KAFKA_STORAGE_ERROR));
         }
         // All that is in a leader's log will be committed, so the state must include it.
-        (self.until_committed(replica.next_offset()).await).map_err(Failure::Log)?;
+        (self.until_committed(replica.log_end_offset()).await).map_err(Failure::Log)?;
         let _only_one = self.shared.loading.lock().await;
         let mut state = M::new(self.shared.memory.clone(), self.leader_epoch);
-        let mut offset = replica.start_offset();
+        let mut offset = replica.log_start_offset();
         while offset < replica.high_watermark() {
             let read = replica.read(offset, READ_BYTES, true, Isolation::Uncommitted);
             let records = read.await.map_err(Failure::Log)?;

@@ -76,7 +76,7 @@ impl Gateway {
         request: &R,
     ) -> Result<R::Response> {
         if node != self.own_node() {
-            return self.call_encoded(node, version, request).await;
+            return self.call_remote(node, version, request).await;
         }
         let principal = self.principal.borrow().clone();
         let response = local::call(&self.shard, principal, CLIENT_ID, version, request.clone());
@@ -85,9 +85,7 @@ impl Gateway {
             .map_err(|fault| Error::new(Kind::TooLarge, fault.to_string()))
     }
 
-    /// For requests to other nodes, and for Produce, whose handler takes a frame and charges its
-    /// size to the quota.
-    async fn call_encoded<R: Request>(
+    async fn call_remote<R: Request>(
         &self,
         node: BrokerId,
         version: i16,

@@ -219,7 +219,7 @@ impl Gateway {
             }],
             ..Default::default()
         };
-        let response = self.call_encoded(node, 11, &request).await?;
+        let response = self.call(node, 11, &request).await?;
         let replies = only(response.responses)?.partition_responses;
         only(replies.get(batches.len() - 1))?;
         let mut errors = Vec::new();

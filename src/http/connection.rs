@@ -14,7 +14,7 @@ use hyper::service::service_fn;
 use super::login::ConnectionInfo;
 use super::routes;
 use super::transport::Transport;
-use crate::auth::{Demand, Rank};
+use crate::auth::{AccessLevel, ClientAuth};
 use crate::gateway::Gateway;
 use crate::io::{Event, Socket, race, timeout};
 use crate::shard::Shard;
@@ -37,7 +37,7 @@ pub(super) async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: IpAddr, is_
     };
     let (authenticator, mut has_certificate) = (&shard.node.authenticator, false);
     if shard.settings().tls_cert.is_some() {
-        let secure = authenticator.secure(&mut socket, Demand::Optional);
+        let secure = authenticator.secure(&mut socket, ClientAuth::Optional);
         match timeout(stall_timeout.min(HANDSHAKE_TIMEOUT), secure).await {
             Some(Ok(is_presented)) => has_certificate = is_presented,
             Some(Err(error)) => return tracing::debug!(%peer, %error, "an HTTP connection failed"),
@@ -61,7 +61,7 @@ pub(super) async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: IpAddr, is_
         // Otherwise unauthenticated clients could hold every connection slot with an occasional
         // request.
         if gateway.shard.settings().needs_login
-            && gateway.principal.borrow().rank == Rank::Unauthenticated
+            && gateway.principal.borrow().access_level == AccessLevel::Unauthenticated
         {
             (response.headers_mut()).insert(CONNECTION, HeaderValue::from_static("close"));
         }

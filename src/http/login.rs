@@ -57,7 +57,7 @@ pub(super) async fn check(
     let (user, password) =
         basic(headers).ok_or_else(|| refuse("log in with HTTP Basic authentication"))?;
     let (security, address) = (
-        shard.view().image.rules.clone(),
+        shard.view().image.security.clone(),
         gateway.principal.borrow().address,
     );
     let Some(principal) = (shard

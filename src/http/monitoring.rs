@@ -9,7 +9,7 @@ use serde_json::json;
 use super::reply::{Outcome, Reply};
 use super::request::Call;
 use crate::auth::acl::{CLUSTER_NAME, Kind};
-use crate::auth::{Principal, Rank};
+use crate::auth::{AccessLevel, Principal};
 use crate::io::system::resident_bytes;
 use crate::metadata::{Broker, BrokerState};
 use crate::metrics::{self, NodeMetrics};
@@ -83,7 +83,7 @@ pub(super) async fn metrics(call: &Call<'_>) -> Outcome {
         .authorize_describe(Kind::Cluster, CLUSTER_NAME)?;
     let shard = &call.gateway.shard;
     // A principal that may read the metrics gets the lag of every group and topic.
-    let broker = Principal::anonymous(Ipv4Addr::LOCALHOST.into(), Rank::Unrestricted);
+    let broker = Principal::anonymous(Ipv4Addr::LOCALHOST.into(), AccessLevel::Unrestricted);
     let original = call.gateway.principal.replace(Rc::new(broker));
     let lags = call.gateway.lags(LAG_OFFSETS_MAX).await;
     call.gateway.principal.replace(original);

@@ -20,7 +20,9 @@ pub(crate) use fs::disk::{LinuxHost, supports_direct_io};
 pub(crate) use fs::space::{DiskSpace, is_out_of_space};
 pub(crate) use host::{Entry, File, Host, Io, Put, Space, replace_file};
 pub(crate) use memory::{Arena, BLOCK, HUGE_PAGE, Slice, SliceMut, block_ceil, block_floor};
-pub(crate) use net::link::{Acceptor, Link, PeerAuthenticator, PeerListener, hung_up};
+pub(crate) use net::link::{
+    Acceptor, Link, PeerAuthenticator, PeerListener, explain_handshake_error,
+};
 pub(crate) use net::send::{Part, Sender};
 pub(crate) use net::socket::{Listener, Socket};
 pub(crate) use net::splicer::Splicer;

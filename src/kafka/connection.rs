@@ -14,7 +14,7 @@ use super::context::Context;
 use super::frames::{Frames, Opening};
 use super::pipeline::serve;
 use super::{Fault, ServeText};
-use crate::auth::{Demand, Principal, Rank};
+use crate::auth::{AccessLevel, ClientAuth, Principal};
 use crate::config::Listener;
 use crate::io::{Socket, now, race, sleep, spawn};
 use crate::metrics::{self, Counter};
@@ -76,21 +76,27 @@ impl Connection {
         let (shard, security) = (&slot.shard, self.listener_config.security);
         let mut socket = Socket::new(stream)?;
         if security.tls {
-            let demand = match shard.settings().needs_client_cert || !security.sasl {
-                true => Demand::Required,
-                false => Demand::Optional,
+            let client_auth = match shard.settings().needs_client_cert || !security.sasl {
+                true => ClientAuth::Required,
+                false => ClientAuth::Optional,
             };
-            let secure = async { Ok(shard.node.authenticator.secure(&mut socket, demand).await?) };
+            let secure = async {
+                Ok(shard
+                    .node
+                    .authenticator
+                    .secure(&mut socket, client_auth)
+                    .await?)
+            };
             race(secure, login_timeout(deadline, || false)).await?;
         }
         let principal = match security.sasl {
-            true => Principal::anonymous(self.peer.ip(), Rank::Unauthenticated),
+            true => Principal::anonymous(self.peer.ip(), AccessLevel::Unauthenticated),
             false => shard
                 .node
                 .authenticator
                 .principal_without_sasl(&socket, self.peer.ip()),
         };
-        let is_unauthenticated = principal.rank == Rank::Unauthenticated;
+        let is_unauthenticated = principal.access_level == AccessLevel::Unauthenticated;
         let mut frames = Frames::new(shard, &socket, Bytes::new());
         frames.is_unauthenticated = is_unauthenticated;
         let stop = async {

@@ -8,7 +8,7 @@ use tracing::Span;
 use super::authorizer::Access;
 use super::sasl::Login;
 use super::throttle::Throttle;
-use crate::auth::{Principal, Rank};
+use crate::auth::{AccessLevel, Principal};
 use crate::coordinator::group::Client;
 use crate::io::{Permit, Socket, race};
 use crate::metadata::Broker;
@@ -48,8 +48,8 @@ impl<'a> Context<'a> {
             socket: client_socket.map(|(socket, _)| socket),
             slot,
             listener: client_socket.and_then(|(_, listener)| listener),
-            login: RefCell::new(match principal.rank {
-                Rank::Unauthenticated => Login::Due,
+            login: RefCell::new(match principal.access_level {
+                AccessLevel::Unauthenticated => Login::Due,
                 _ => Login::Done,
             }),
             principal: RefCell::new(principal),
@@ -114,7 +114,8 @@ impl<'a> Context<'a> {
             id: self.client_id.borrow().clone(),
             // Kafka's tools show it as Java writes it.
             host: format!("/{}", principal.address),
-            restricted_user: (principal.rank != Rank::Unrestricted).then(|| principal.user.clone()),
+            restricted_user: (principal.access_level != AccessLevel::Unrestricted)
+                .then(|| principal.user.clone()),
         }
     }
 

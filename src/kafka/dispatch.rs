@@ -8,7 +8,7 @@ use super::context::Context;
 use super::frames::Frame;
 use super::reply::{self, Encoded, Response};
 use super::{Fault, api};
-use crate::auth::Rank;
+use crate::auth::AccessLevel;
 use crate::io::Permit;
 use crate::wire::messages::*;
 use crate::wire::{Request, RequestHeader, decode_request};
@@ -65,7 +65,7 @@ pub(super) async fn execute<R: Api>(
 ) -> Response<R::Response> {
     context.request_memory.set(Some(memory));
     let principal = context.principal();
-    let authorized = (principal.rank != Rank::Unrestricted)
+    let authorized = (principal.access_level != AccessLevel::Unrestricted)
         .then(|| request.authorize(context.access(&context.shard.view(), &principal), version));
     let response = 'handled: {
         let amend = match authorized.transpose() {

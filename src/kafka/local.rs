@@ -23,13 +23,64 @@ const FIXED_BYTES: usize = 64;
 
 /// A request that [`call`] can take without encoding it.
 #[expect(private_bounds, reason = "only this module runs the handler")]
-pub(crate) trait LocalRequest: Api + Clone {
-    /// The bytes in its strings, and its array elements at every depth, for memory accounting.
+pub(crate) trait LocalRequest: Execute + Clone {
+    /// The bytes in its strings and records, and its array elements at every depth.
     /// Fields that the gateway leaves empty are not counted.
     fn size(&self) -> (usize, usize);
 
     /// Puts the records, which a handler returns apart, into the response.
     fn attach_records(_: &mut Self::Response, _: Bytes) {}
+}
+
+trait Execute: Request {
+    /// `memory` covers the request, of which `request_bytes` would be on the wire.
+    async fn execute(
+        self,
+        context: &Context<'_>,
+        version: i16,
+        request_bytes: usize,
+        memory: Permit,
+    ) -> (Self::Response, Vec<u8>);
+}
+
+impl<R: Api> Execute for R {
+    async fn execute(
+        self,
+        context: &Context<'_>,
+        version: i16,
+        _: usize,
+        memory: Permit,
+    ) -> (R::Response, Vec<u8>) {
+        let response = dispatch::execute(context, self, version, memory, Instant::now()).await;
+        // A copy, so that the records pin no cache and no memory that other clients' responses need.
+        let records = Vec::from_iter(response.records.iter().map(|slice| &slice[..])).concat();
+        (response.body, records)
+    }
+}
+
+impl Execute for ProduceRequest {
+    async fn execute(
+        self,
+        context: &Context<'_>,
+        version: i16,
+        request_bytes: usize,
+        memory: Permit,
+    ) -> (ProduceResponse, Vec<u8>) {
+        let received = produce::Received {
+            header: RequestHeader {
+                api_key: Self::KEY,
+                api_version: version,
+                correlation_id: 0,
+            },
+            request: self,
+            request_bytes,
+            began: Instant::now(),
+            memory,
+        };
+        let mut pending = produce::start(context, received).await;
+        poll_fn(|cx| pending.poll_committed(cx)).await;
+        (pending.into_response(context), Vec::new())
+    }
 }
 
 /// Adds up the sizes of an array's elements, and counts the elements themselves.
@@ -72,6 +123,12 @@ local_requests! {
         (it.group_id.len() + bytes, elements)
     };
     OffsetFetchRequest: |it| (it.group_id.len(), 0);
+    ProduceRequest: |it| array_size(&it.topic_data, |topic| {
+        let (bytes, elements) = array_size(&topic.partition_data, |partition| {
+            (partition.records.as_ref().map_or(0, Bytes::len), 0)
+        });
+        (topic.name.len() + bytes, elements)
+    });
 }
 
 impl LocalRequest for FetchRequest {
@@ -100,9 +157,9 @@ pub(crate) async fn call<R: LocalRequest>(
     version: i16,
     request: R,
 ) -> Result<R::Response, Fault> {
-    let (string_bytes, elements) = request.size();
-    let mut memory = shard.memory.requests.take(FIXED_BYTES + string_bytes).await;
-    let began = Instant::now();
+    let (variable_bytes, elements) = request.size();
+    let request_bytes = FIXED_BYTES + variable_bytes;
+    let mut memory = shard.memory.requests.take(request_bytes).await;
     let context = &Context::new(shard, principal, None, None);
     context.admit(R::KEY)?;
     let elements_max = dispatch::elements_max(context);
@@ -112,15 +169,13 @@ pub(crate) async fn call<R: LocalRequest>(
     }
     memory.grow(elements * ELEMENT_BYTES);
     context.note_client_id(client_id.as_bytes());
-    let mut response = Box::pin(dispatch::execute(context, request, version, memory, began)).await;
-    // A copy, so that the records pin no cache and no memory that other clients' responses need.
-    let records = Vec::from_iter(response.records.iter().map(|slice| &slice[..])).concat();
-    drop((response.records, response.memory));
+    let (mut response, records) =
+        Box::pin(request.execute(context, version, request_bytes, memory)).await;
     if context.is_muted() {
         wait_out_throttle(context, records.len()).await;
     }
-    R::attach_records(&mut response.body, records.into());
-    Ok(response.body)
+    R::attach_records(&mut response, records.into());
+    Ok(response)
 }
 
 /// Counts a response of `bytes` as parked memory while it waits.
@@ -150,7 +205,8 @@ pub(crate) async fn answer(
     let context = &Context::new(shard, principal, None, slot);
     context.admit(header.api_key)?;
     let reply = if header.api_key == ProduceRequest::KEY {
-        let mut pending = Box::pin(produce::start(context, header, frame)).await?;
+        let received = produce::decode(context, header, frame)?;
+        let mut pending = Box::pin(produce::start(context, received)).await;
         poll_fn(|cx| pending.poll_committed(cx)).await;
         let mut output = Output::default();
         let memory = pending.finish(context, &mut output)?;

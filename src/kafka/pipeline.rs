@@ -146,9 +146,8 @@ async fn read_requests(
         // Decoding takes memory that cannot be known before.
         context.shard.memory.requests.until_not_overdrawn().await;
         if is_produce {
-            pipeline.push(Pending::Produce(
-                produce::start(context, header, frame).await?,
-            ));
+            let received = produce::decode(context, header, frame)?;
+            pipeline.push(Pending::Produce(produce::start(context, received).await));
         } else {
             // Boxed, so that a connection is not as large as the largest handler.
             pipeline.push(Pending::Ready(
@@ -188,8 +187,8 @@ async fn write_replies<T>(
             match next {
                 Pending::Ready(encoded) => break Ok(Some(encoded)),
                 Pending::Produce(produce) => {
-                    match (produce.settled_at, produce.finish(context, &mut output)) {
-                        (settled_at, Ok(memory)) => produced.push((settled_at, memory)),
+                    match (produce.completed_at, produce.finish(context, &mut output)) {
+                        (completed_at, Ok(memory)) => produced.push((completed_at, memory)),
                         (_, Err(fault)) => break Err(fault),
                     }
                 }
@@ -203,8 +202,11 @@ async fn write_replies<T>(
         output.bytes.clear();
         output.bytes.shrink_to(OUTPUT_KEPT_BYTES);
         let (mut answered, sent_at) = (produced.len(), Instant::now());
-        for settled_at in produced.drain(..).filter_map(|(settled_at, _)| settled_at) {
-            metrics::time(Stage::Reply, settled_at, sent_at);
+        for completed_at in produced
+            .drain(..)
+            .filter_map(|(completed_at, _)| completed_at)
+        {
+            metrics::time(Stage::Reply, completed_at, sent_at);
         }
         if let Some(Encoded {
             parts,

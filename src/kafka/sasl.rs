@@ -49,7 +49,7 @@ impl Context<'_> {
             _ if self
                 .principal
                 .borrow()
-                .is_deleted(&self.shard.view().image.rules) =>
+                .is_deleted(&self.shard.view().image.security) =>
             {
                 Err(Fault::Login("its user has been deleted"))
             }
@@ -95,7 +95,7 @@ impl Context<'_> {
         };
         self.login.replace(Login::Failed("its login was cut short"));
         let (view, address) = (self.shard.view(), self.principal.borrow().address);
-        let judges = (&self.shard.node.authenticator, &*view.image.rules);
+        let judges = (&self.shard.node.authenticator, &*view.image.security);
         match exchange.step(message, address, judges).await {
             Ok((Step::Next(exchange), reply)) => {
                 self.login.replace(Login::Underway(exchange, is_bare));

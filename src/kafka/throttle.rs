@@ -23,15 +23,19 @@ pub(super) struct Throttle {
 impl Context<'_> {
     pub(super) fn meter(&self, direction: Direction) -> Option<Arc<Meter>> {
         let (view, client) = (self.shard.view(), self.client_id.borrow());
-        let (version, rules) = (view.image.version, &view.image.rules);
-        if rules.quotas.is_empty() {
+        let (version, security) = (view.image.version, &view.image.security);
+        if security.quotas.is_empty() {
             return None;
         }
         let known = &mut self.throttle.borrow_mut().meters[direction as usize];
         known.take_if(|(at, of, _)| *at != version || *of != *client);
         let look_up = || {
             let who = (&self.principal.borrow().user[..], &client[..]);
-            let meter = self.shard.node.authenticator.meter(rules, direction, who);
+            let meter = self
+                .shard
+                .node
+                .authenticator
+                .meter(security, direction, who);
             (version, client.clone(), meter)
         };
         known.get_or_insert_with(look_up).2.clone()

@@ -65,7 +65,7 @@ impl Target {
 }
 
 pub(super) struct Checkpointer {
-    pub(super) run: Cell<u64>,
+    pub(super) start_count: Cell<u64>,
     /// Where the last checkpoint's replay would start.
     pub(super) last_sequence: Cell<u64>,
     lock: Rc<Budget>,
@@ -77,7 +77,7 @@ pub(super) struct Checkpointer {
 impl Default for Checkpointer {
     fn default() -> Self {
         Self {
-            run: Cell::new(0),
+            start_count: Cell::new(0),
             last_sequence: Cell::new(0),
             lock: Budget::new(1),
             requested: Cell::new(false),
@@ -188,7 +188,7 @@ impl LogManager {
                 out.put_slice(&target.manifest);
             }
         });
-        let path = layout::checkpoint(&self.data_dir, checkpointer.run.get(), self.shard);
+        let path = layout::checkpoint(&self.data_dir, checkpointer.start_count.get(), self.shard);
         let on_disk = async {
             (self.update_header(|it| it.checkpoint_begun = replay_from.sequence)).await?;
             replace_file(&*self.host, &path, bytes).await?;

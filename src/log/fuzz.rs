@@ -47,7 +47,9 @@ pub(crate) fn checkpoint(input: &[u8]) {
         return;
     };
     if let Some(mut newest) = checkpoint.manifests.into_iter().reduce(Manifest::newest) {
-        newest.segments.advance_start(newest.segments.end().offset);
+        newest
+            .segments
+            .increment_log_start_offset(newest.segments.end().offset);
     }
 }
 

@@ -97,13 +97,13 @@ pub(super) fn journal_shard(name: &str) -> Option<usize> {
 }
 
 /// Each start of the broker is a new run, so its checkpoints overwrite none it still needs.
-pub(super) fn checkpoint(data_dir: &Path, run: u64, shard: usize) -> PathBuf {
+pub(super) fn checkpoint(data_dir: &Path, start_count: u64, shard: usize) -> PathBuf {
     data_dir
         .join(JOURNAL_DIR)
-        .join(format!("{shard}-{run}.checkpoint"))
+        .join(format!("{shard}-{start_count}.checkpoint"))
 }
 
-pub(super) fn checkpoint_run(name: &str) -> Option<u64> {
+pub(super) fn checkpoint_start_count(name: &str) -> Option<u64> {
     name.trim_end_matches(".new")
         .strip_suffix(".checkpoint")?
         .split_once('-')?

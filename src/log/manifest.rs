@@ -102,7 +102,7 @@ impl SegmentList {
     }
 
     /// Advances the log start offset, and returns the segments that now lie wholly before it.
-    pub(super) fn advance_start(&mut self, offset: Offset) -> Vec<Segment> {
+    pub(super) fn increment_log_start_offset(&mut self, offset: Offset) -> Vec<Segment> {
         self.start_offset = self.start_offset.max(offset.min(self.next_offset));
         self.all.drain(..self.locate(self.start_offset)).collect()
     }
@@ -162,7 +162,9 @@ impl Manifest {
             (other, self)
         };
         if newer.generation == older.generation {
-            newer.segments.advance_start(older.segments.start_offset);
+            newer
+                .segments
+                .increment_log_start_offset(older.segments.start_offset);
             newer.promised_offset = newer.promised_offset.max(older.promised_offset);
         }
         newer

@@ -28,7 +28,7 @@ mod write;
 use std::io;
 use std::time::Duration;
 
-pub(crate) use compact::{CleanerLimits, Compaction};
+pub(crate) use compact::{CleanerConfig, CleanerLimits};
 pub(crate) use handoff::Released;
 pub(crate) use manager::LogManager;
 pub(crate) use read::{ReadLimits, Records};

@@ -37,7 +37,7 @@ impl LogManager {
     /// Durably replaces a log with an empty one that starts at `offset`. `observed` is called once
     /// no task works on the old one, and gives the observer's new state. The old files are kept if
     /// the log is damaged, or `may_be_last_copy` of some records.
-    pub(crate) async fn renew(
+    pub(crate) async fn truncate_fully_and_start_at(
         self: &Rc<Self>,
         old: &Rc<Log>,
         (offset, may_be_last_copy): (Offset, bool),

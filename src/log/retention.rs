@@ -42,7 +42,7 @@ fn first_retained_offset(
 impl LogManager {
     /// Deletes the log segments that exceed `retention.ms` or `retention.bytes`, but nothing from
     /// `end_offset` on.
-    pub(crate) async fn retain(
+    pub(crate) async fn delete_old_segments(
         self: &Rc<Self>,
         log: &Rc<Log>,
         retention_ms: Option<i64>,
@@ -57,28 +57,28 @@ impl LogManager {
                 _ => segments.all[segments.locate(end_offset)].base_offset,
             }
         };
-        self.advance_start(log, offset).await
+        self.increment_log_start_offset(log, offset).await
     }
 
     /// Durably advances the log start offset to `offset`, and deletes the segments wholly before
     /// it.
-    pub(crate) async fn advance_start(
+    pub(crate) async fn increment_log_start_offset(
         self: &Rc<Self>,
         log: &Rc<Log>,
         offset: Offset,
     ) -> Result<(), LogError> {
         let _permit = log.maintenance.take(1).await;
         self.check_writable(log)?;
-        if offset > log.next_offset() {
+        if offset > log.log_end_offset() {
             return Err(LogError::OutOfRange);
         }
-        if offset <= log.start_offset() {
+        if offset <= log.log_start_offset() {
             return Ok(());
         }
-        if offset == log.next_offset() {
+        if offset == log.log_end_offset() {
             self.roll(log);
         }
-        while log.start_offset() < offset {
+        while log.log_start_offset() < offset {
             let latest = log.manifest();
             let flush = self.flush(log, latest.segments.end().position, true);
             if let Some(flushed) = race(flush.map(Some), self.until_disk_full()).await {
@@ -88,7 +88,7 @@ impl LogManager {
             // The flush may be waiting for the very space that this frees.
             let stored = self.stored_manifest(log).await.ok_or(LogError::Busy)?;
             let reachable_offset = offset.min(stored.segments.active().base_offset);
-            if reachable_offset <= log.start_offset() {
+            if reachable_offset <= log.log_start_offset() {
                 return Err(LogError::Busy);
             }
             self.save_log_start_offset(log, stored, reachable_offset)
@@ -109,7 +109,11 @@ impl LogManager {
     /// The manifest that recovery would start from.
     async fn stored_manifest(&self, log: &Log) -> Option<Manifest> {
         let own = Manifest::load(&*self.host, &log.dir).await.ok()??.ok()?;
-        let path = layout::checkpoint(&self.data_dir, self.checkpointer.run.get(), self.shard);
+        let path = layout::checkpoint(
+            &self.data_dir,
+            self.checkpointer.start_count.get(),
+            self.shard,
+        );
         let checkpoint = Checkpoint::decode(&self.host.get(path).await.ok()??).ok()?;
         let listed = (checkpoint.manifests.into_iter()).filter(|it| it.id == log.id);
         Some(listed.fold(own, Manifest::newest))
@@ -122,14 +126,14 @@ impl LogManager {
         mut manifest: Manifest,
         offset: Offset,
     ) -> Result<(), LogError> {
-        manifest.segments.advance_start(offset);
+        manifest.segments.increment_log_start_offset(offset);
         self.check(manifest.save(&*self.host, &log.dir).await)?;
         let deleted = {
             let mut state = log.state.borrow_mut();
             self.files
                 .borrow_mut()
                 .close_before(state.serial, manifest.segments.all[0].base_offset);
-            state.segments.advance_start(offset)
+            state.segments.increment_log_start_offset(offset)
         };
         for segment in deleted {
             self.check(self.move_to_trash(log, segment.base_offset).await)?;

@@ -244,11 +244,11 @@ impl Log {
         }
     }
 
-    pub(crate) fn start_offset(&self) -> Offset {
+    pub(crate) fn log_start_offset(&self) -> Offset {
         self.state.borrow().segments.start_offset
     }
 
-    pub(crate) fn next_offset(&self) -> Offset {
+    pub(crate) fn log_end_offset(&self) -> Offset {
         self.state.borrow().segments.next_offset
     }
 

@@ -60,7 +60,7 @@ pub(crate) struct Superblock {
     /// recognizes its own registration after a crash in between.
     pub(crate) registration_id: Option<u64>,
     /// The start counter. It names the checkpoints, and is in the journals' headers.
-    pub(crate) run: u64,
+    pub(crate) start_count: u64,
     /// How many journals may hold records. None does while a start replaces them.
     pub(crate) journals: u16,
     /// After a clean stop: the sum of the sequence numbers at which the journals ended.
@@ -83,7 +83,7 @@ codec! {
     struct Superblock { metadata_writes } trailer {
         1 => broker_epoch,
         2 => registration_id,
-        3 => run,
+        3 => start_count,
         4 => journals,
         5 => closed_at,
         6 => accepts_loss,
@@ -165,7 +165,7 @@ impl SuperblockFile {
     }
 
     /// As [`Self::update`], but into a new file that has its own id in it. The old one must exist.
-    pub(crate) async fn renew(&self, change: impl FnOnce(&mut Superblock)) -> io::Result<()> {
+    pub(crate) async fn rewrite(&self, change: impl FnOnce(&mut Superblock)) -> io::Result<()> {
         let _guard = self.writing.lock().await;
         let (host, temp_path, mut next) = (
             &self.host,

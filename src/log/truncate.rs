@@ -21,10 +21,10 @@ impl LogManager {
     ) -> Result<(), LogError> {
         let _permit = log.maintenance.take(1).await;
         self.check_writable(log)?;
-        if offset < log.start_offset() {
+        if offset < log.log_start_offset() {
             return Err(LogError::OutOfRange);
         }
-        if offset >= log.next_offset() {
+        if offset >= log.log_end_offset() {
             return Ok(());
         }
         log.state.borrow_mut().paused = true;

@@ -140,7 +140,7 @@ pub(crate) struct Image {
     pub(crate) deleted: BTreeMap<Uuid, u64>,
     /// Topic defaults altered at run time: for one broker, or under `None` for all.
     pub(crate) defaults: BTreeMap<Option<BrokerId>, Overrides>,
-    pub(crate) rules: Arc<SecurityMetadata>,
+    pub(crate) security: Arc<SecurityMetadata>,
     pub(crate) partition_count: usize,
     pub(crate) next_producer_id: ProducerId,
 }

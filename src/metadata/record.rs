@@ -127,7 +127,7 @@ impl Codec for Image {
             .chain(removed)
             .chain(deleted)
             .chain(defaults)
-            .chain(self.rules.records().map(Record::SecurityChanged))
+            .chain(self.security.records().map(Record::SecurityChanged))
             .chain(raised.map(Record::MetadataVersionSet))
             .chain([Record::ProducerIdsTaken { until }]);
         (self.version, Vec::from_iter(records)).put(out);
@@ -173,7 +173,7 @@ impl Image {
                 self.remove_topic(*id);
                 self.deleted.insert(*id, *version);
             }
-            Record::SecurityChanged(it) => Arc::make_mut(&mut self.rules).apply(it.clone()),
+            Record::SecurityChanged(it) => Arc::make_mut(&mut self.security).apply(it.clone()),
             Record::MetadataVersionSet(version) => self.metadata_version = *version,
             Record::TopicPurged(id) => drop(self.deleted.remove(id)),
             Record::ProducerIdsTaken { until } => self.next_producer_id = *until,

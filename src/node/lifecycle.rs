@@ -132,10 +132,10 @@ impl BrokerServer {
         spawn(member.clone().send_heartbeats(self.shard.clone()));
 
         let view = self.next_view(member.receive_image(broker_epoch).await);
-        let journals_run = self.recover_all(&view, &superblock).await?;
+        let start_count = self.recover_all(&view, &superblock).await?;
         unsynced.list(&view).await?;
         let start = |it: &mut Superblock| {
-            (it.run, it.journals) = (journals_run, self.shard.node.shards.len() as u16);
+            (it.start_count, it.journals) = (start_count, self.shard.node.shards.len() as u16);
             (it.accepts_loss, it.needs_auth_setting) = (false, false);
             it.needed_login = settings.needs_login;
         };
@@ -206,7 +206,7 @@ impl BrokerServer {
             if matches!(step, Step::Finish) {
                 // All that they held is in the segments.
                 let void = |it: &mut Superblock| {
-                    (it.run, it.journals) = (recovery.run, 0);
+                    (it.start_count, it.journals) = (recovery.start_count, 0);
                     it.journal_ends = JournalEnds::default();
                 };
                 superblock.update(void).await?;
@@ -219,7 +219,7 @@ impl BrokerServer {
                 .await;
             outcomes.into_iter().collect::<io::Result<()>>()?;
         }
-        Ok(recovery.run)
+        Ok(recovery.start_count)
     }
 
     /// Returns if the node can no longer be part of its cluster, and must stop.

@@ -134,7 +134,7 @@ impl Probe {
                 .replicas
                 .get(route(&shard).id)
                 .expect("the first shard has it");
-            let start = replica.start_offset();
+            let start = replica.log_start_offset();
             let span = (replica.high_watermark() - start) as u64 / 2;
             for _ in 0..rounds {
                 let offset = start + (shard.host.random() % span) as i64;

@@ -102,11 +102,12 @@ impl Replica {
         let (log, producers) = (&*self.log.borrow(), &self.state.producers);
         self.admit(batch, acks, now_ms)?;
         self.log_manager.check_writable(log)?;
-        let log_start_offset = log.start_offset();
-        let outcome = (producers.borrow()).check(&batch.header, log.next_offset() == Offset::ZERO);
+        let log_start_offset = log.log_start_offset();
+        let outcome =
+            (producers.borrow()).check(&batch.header, log.log_end_offset() == Offset::ZERO);
         let (base_offset, max_timestamp) = match outcome {
             SequenceCheck::Refuse(code) => {
-                let (header, end) = (&batch.header, log.next_offset());
+                let (header, end) = (&batch.header, log.log_end_offset());
                 tracing::debug!(dir = ?log.dir(), %code, ?header, end = end.0, "refusing a producer's batch");
                 return Err(code);
             }
@@ -156,7 +157,7 @@ impl Replica {
         slot: usize,
     ) {
         if self.leader_epoch_if_leader().is_none() {
-            return waiter.settle(slot, Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+            return waiter.complete(slot, Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
         }
         self.state.wait(Waiting {
             offset,

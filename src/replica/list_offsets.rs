@@ -18,7 +18,7 @@ impl Replica {
             .epochs
             .borrow()
             .at(offset)
-            .filter(|_| offset < self.log().next_offset());
+            .filter(|_| offset < self.log().log_end_offset());
         OffsetAndTimestamp {
             offset,
             timestamp,
@@ -27,7 +27,7 @@ impl Replica {
     }
 
     pub(crate) fn earliest(&self) -> OffsetAndTimestamp {
-        self.located(self.start_offset(), None)
+        self.located(self.log_start_offset(), None)
     }
 
     /// A new leader's high watermark may be below one that clients have seen (KIP-207).
@@ -53,7 +53,7 @@ impl Replica {
         isolation: Isolation,
         decompressed_bytes_max: usize,
     ) -> Result<Option<OffsetAndTimestamp>, ErrorCode> {
-        let mut offset = self.start_offset();
+        let mut offset = self.log_start_offset();
         while let Some((header, bytes)) = self
             .log_manager
             .find_by_time(&self.log(), timestamp, offset)
@@ -66,7 +66,7 @@ impl Replica {
             let found = batch::first_at_or_after(
                 &bytes,
                 timestamp,
-                self.start_offset(),
+                self.log_start_offset(),
                 decompressed_bytes_max,
             );
             if let Some((offset, timestamp)) = found.map_err(|error| error.code())? {
@@ -117,7 +117,7 @@ impl Replica {
         self.state.epochs.borrow().end_of(
             epoch,
             self.state.leader_epoch(),
-            self.log().next_offset(),
+            self.log().log_end_offset(),
         )
     }
 }

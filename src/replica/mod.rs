@@ -98,7 +98,7 @@ impl Replica {
         log: Rc<Log>,
         state: Rc<ReplicaState>,
     ) -> Rc<Self> {
-        let (start, end) = (log.start_offset(), log.durable_offset());
+        let (start, end) = (log.log_start_offset(), log.durable_offset());
         state.durable.set(end);
         (state.high_watermark).update(|stored| stored.min(end).max(start));
         let replica = Rc::new(Self {
@@ -132,12 +132,12 @@ impl Replica {
         self.state.high_watermark.get()
     }
 
-    pub(crate) fn start_offset(&self) -> Offset {
-        self.log.borrow().start_offset()
+    pub(crate) fn log_start_offset(&self) -> Offset {
+        self.log.borrow().log_start_offset()
     }
 
-    pub(crate) fn next_offset(&self) -> Offset {
-        self.log.borrow().next_offset()
+    pub(crate) fn log_end_offset(&self) -> Offset {
+        self.log.borrow().log_end_offset()
     }
 
     pub(crate) fn is_damaged(&self) -> bool {
@@ -178,7 +178,7 @@ impl Replica {
             && !context.is_isolated.get()
             && self.check_epoch(client_epoch).is_ok()
             // Only the leader may tell a consumer that its offset is out of range.
-            && (self.start_offset()..=self.next_offset()).contains(&offset)
+            && (self.log_start_offset()..=self.log_end_offset()).contains(&offset)
     }
 
     /// Whether a consumer at `offset` would be served by this leader's follower on `node`.

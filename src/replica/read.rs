@@ -97,7 +97,7 @@ impl Replica {
 
     pub(crate) fn last_stable_offset(&self) -> Offset {
         let first_unstable = self.state.transactions().first_unstable_offset();
-        let bound = first_unstable.map_or(Offset::MAX, |first| first.max(self.start_offset()));
+        let bound = first_unstable.map_or(Offset::MAX, |first| first.max(self.log_start_offset()));
         bound.min(self.high_watermark())
     }
 
@@ -182,7 +182,7 @@ impl Replica {
     /// Drops the aborted transactions whose records are deleted or compacted away.
     pub(super) async fn forget_aborted(&self) {
         let log = self.log();
-        let floor = log.start_offset().max(log.compacted_until());
+        let floor = log.log_start_offset().max(log.compacted_until());
         if self.state.transactions().forget_before(floor) {
             // Files that cannot be removed now are removed along with the next ones.
             let _ = self.log_manager.remove_aborts(&log, floor).await;
@@ -197,7 +197,7 @@ async fn save_aborts(log_manager: Rc<LogManager>, log: Rc<Log>, state: Rc<Replic
         if saved.await.and(log.check_online()).is_err() {
             break;
         }
-        state.transactions().note_filed(&list);
+        state.transactions().note_written_to_file(&list);
     }
     state.is_saving_aborts.set(false);
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::Replica;
 use crate::config::TopicConfig;
 use crate::io::now;
-use crate::log::{CleanerLimits, Compaction, FindAborted, LogError};
+use crate::log::{CleanerConfig, CleanerLimits, FindAborted, LogError};
 use crate::wire::{ErrorCode, Offset};
 
 impl Replica {
@@ -30,12 +30,14 @@ impl Replica {
         };
         let is_over = || is_done() != Ok(false) || deadline <= now();
         self.state.changed.until(is_over).await;
-        (is_done()?.then(|| self.start_offset())).ok_or(ErrorCode::REQUEST_TIMED_OUT)
+        (is_done()?.then(|| self.log_start_offset())).ok_or(ErrorCode::REQUEST_TIMED_OUT)
     }
 
     pub(super) async fn trim(&self, offset: Offset) -> Result<(), LogError> {
-        let start_before = self.start_offset();
-        self.log_manager.advance_start(&self.log(), offset).await?;
+        let start_before = self.log_start_offset();
+        self.log_manager
+            .increment_log_start_offset(&self.log(), offset)
+            .await?;
         self.note_trim(start_before).await;
         Ok(())
     }
@@ -48,18 +50,18 @@ impl Replica {
         if !config.cleanup_policy.delete || self.leader_epoch_if_leader().is_none() {
             return;
         }
-        let (log, start_before) = (self.log(), self.start_offset());
+        let (log, start_before) = (self.log(), self.log_start_offset());
         let (ms, bytes) = (config.retention_ms, config.retention_bytes);
         // A log that cannot be trimmed has already logged the reason.
         let _ = (self
             .log_manager
-            .retain(&log, ms, bytes, self.last_stable_offset()))
+            .delete_old_segments(&log, ms, bytes, self.last_stable_offset()))
         .await;
         self.note_trim(start_before).await;
     }
 
     async fn note_trim(&self, start_before: Offset) {
-        let start = self.start_offset();
+        let start = self.log_start_offset();
         self.state.epochs.borrow_mut().forget_before(start);
         if start != start_before {
             self.state.fire_watchers();
@@ -76,7 +78,7 @@ impl Replica {
         if self.note_compaction() {
             self.wake_followers();
         }
-        let rules = Compaction {
+        let cleaner_config = CleanerConfig {
             delete_retention_ms: config.delete_retention_ms,
             lag_min_ms: config.min_compaction_lag_ms,
             lag_max_ms: config.max_compaction_lag_ms,
@@ -91,7 +93,7 @@ impl Replica {
         let find_aborted: FindAborted = &|offsets| Box::pin(self.find_aborted(offsets));
         let got_further = self
             .log_manager
-            .compact(&self.log(), rules, find_aborted)
+            .compact(&self.log(), cleaner_config, find_aborted)
             .await;
         if got_further {
             self.state.queue_response();

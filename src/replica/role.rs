@@ -38,7 +38,7 @@ impl Replica {
         let (state, context) = (&self.state, &self.state.context);
         let is_elected = state.registration.borrow().leader == Some(context.node);
         if is_elected && !self.is_repairing.get() && state.as_follower(|_| ()).is_some() {
-            let mut leader = Leader::new(self.log().next_offset());
+            let mut leader = Leader::new(self.log().log_end_offset());
             state.epochs.borrow_mut().truncate(leader.epoch_start);
             if context.is_clustered() {
                 leader.producer_guard.begin(now_ms());
@@ -94,7 +94,7 @@ impl Replica {
         }
         let state = &self.state;
         let tick = |leader: &mut Leader, registration: &PartitionRegistration| {
-            leader.tick(state.id, state.durable.get(), self.next_offset());
+            leader.tick(state.id, state.durable.get(), self.log_end_offset());
             if leader.should_resign(registration, &state.context) {
                 state.context.queue_alter_partition(state.id);
             }

@@ -34,11 +34,11 @@ pub(crate) trait Acknowledge {
     /// The leader has the batch, and now waits for its followers.
     fn stored(&self) {}
     /// After an error the batch may or may not be in the log.
-    fn settle(&self, slot: usize, outcome: Result<(), ErrorCode>);
+    fn complete(&self, slot: usize, outcome: Result<(), ErrorCode>);
 }
 
 impl Acknowledge for Cell<Option<oneshot::Sender<Result<(), ErrorCode>>>> {
-    fn settle(&self, _: usize, outcome: Result<(), ErrorCode>) {
+    fn complete(&self, _: usize, outcome: Result<(), ErrorCode>) {
         // The caller may have stopped waiting.
         let _ = self.take().map(|caller| caller.send(outcome));
     }
@@ -129,7 +129,7 @@ impl ReplicaState {
 
     pub(super) fn transactions(&self) -> RefMut<'_, Transactions> {
         let mut transactions = self.transactions.borrow_mut();
-        transactions.settle(self.high_watermark.get());
+        transactions.on_high_watermark(self.high_watermark.get());
         transactions
     }
 
@@ -154,7 +154,7 @@ impl ReplicaState {
         if waiting.offset > self.durable.get() {
             self.unstored.borrow_mut().push_back(waiting);
         } else if waiting.acks == Acks::Leader || waiting.offset <= self.high_watermark.get() {
-            waiting.waiter.settle(waiting.slot, Ok(()));
+            waiting.waiter.complete(waiting.slot, Ok(()));
         } else {
             waiting.waiter.stored();
             self.unreplicated.borrow_mut().push_back(waiting);
@@ -177,7 +177,7 @@ impl ReplicaState {
             assert!(offset <= self.durable.get(), "only what is durable commits");
             self.high_watermark.set(offset);
             while let Some(done) = take_through(&self.unreplicated, offset) {
-                done.waiter.settle(done.slot, Ok(()));
+                done.waiter.complete(done.slot, Ok(()));
             }
             self.fire_watchers();
         }
@@ -187,7 +187,7 @@ impl ReplicaState {
     pub(super) fn fail_waiters(&self, error_for: impl Fn(Acks) -> Option<ErrorCode>) {
         for queue in [&self.unreplicated, &self.unstored] {
             queue.borrow_mut().retain(|waiting| {
-                let settle = |code| waiting.waiter.settle(waiting.slot, Err(code));
+                let settle = |code| waiting.waiter.complete(waiting.slot, Err(code));
                 error_for(waiting.acks).map(settle).is_none()
             });
         }
@@ -195,7 +195,7 @@ impl ReplicaState {
 
     pub(super) fn fail_all_waiters(&self, code: ErrorCode) {
         for waiting in (self.unreplicated.take().into_iter()).chain(self.unstored.take()) {
-            waiting.waiter.settle(waiting.slot, Err(code));
+            waiting.waiter.complete(waiting.slot, Err(code));
         }
         self.fire_watchers();
         self.changed.notify();

@@ -34,7 +34,7 @@ pub(crate) use fetch::session_cache::FetchSession;
 pub(crate) use fetch::{FetchLimits, Fetched, PartitionFetch};
 pub(crate) use memory::{Limits, Memory, SHARD_BYTES_MIN, descriptors_min};
 pub(crate) use mesh::{Answer, Inbox};
-pub(crate) use replicas::{Append, AppendOutcome, ReplicaManager, Settled};
+pub(crate) use replicas::{Append, AppendOutcome, AppendResults, ReplicaManager};
 pub(crate) use replication::{Replication, receive_replication};
 pub(crate) use shared::{Node, Phase};
 pub(crate) use status::DISK_FULL;

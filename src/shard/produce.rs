@@ -5,7 +5,7 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::mesh::{ByShard, Message};
-use super::{Answer, Append, Settled, Shard};
+use super::{Answer, Append, AppendResults, Shard};
 
 impl Shard {
     /// Returns once the appends are under way. Each answer comes when its shard's appends are committed.
@@ -13,7 +13,7 @@ impl Shard {
         &self,
         mut appends: Vec<Append>,
         sent_at: Instant,
-    ) -> SmallVec<[Answer<Settled>; 2]> {
+    ) -> SmallVec<[Answer<AppendResults>; 2]> {
         let _route_guard = self
             .guard_routes(&mut appends, |it| Some(&mut it.route))
             .await;

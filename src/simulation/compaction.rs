@@ -11,7 +11,7 @@ use super::node::{Node, Open};
 use super::{STEPS_MAX, for_each_seed, workload};
 use crate::io::Host;
 use crate::io::sim::SimHost;
-use crate::log::{CleanerLimits, Compaction, ReadLimits};
+use crate::log::{CleanerConfig, CleanerLimits, ReadLimits};
 use crate::wire::Offset;
 use crate::wire::batch::{BatchBuilder, Compression, Unpacked, crc_matches};
 
@@ -45,7 +45,7 @@ fn unpack(mut bytes: &[u8], mut from: Offset, records: &mut Records) -> Offset {
 
 fn appended(open: &Open, from: Offset) -> Records {
     let mut records = Records::new();
-    for (header, bytes) in &open.tally.expected.borrow().batches {
+    for (header, bytes) in &open.observer.expected.borrow().batches {
         unpack(bytes, from.max(header.base_offset), &mut records);
     }
     records
@@ -53,7 +53,7 @@ fn appended(open: &Open, from: Offset) -> Records {
 
 /// Every record read must be the one appended at its offset. `None` if trimming overtook the reader.
 async fn read_all(open: &Open) -> Option<Records> {
-    let (mut offset, end_offset) = (open.log.start_offset(), open.log.durable_offset());
+    let (mut offset, end_offset) = (open.log.log_start_offset(), open.log.durable_offset());
     let mut records = Records::new();
     while offset < end_offset {
         let fetched = open
@@ -68,7 +68,7 @@ async fn read_all(open: &Open) -> Option<Records> {
                 },
             )
             .await;
-        if fetched.is_err() && offset < open.log.start_offset() {
+        if fetched.is_err() && offset < open.log.log_start_offset() {
             return None;
         }
         let next = unpack(&fetched.unwrap().to_vec(), offset, &mut records);
@@ -105,7 +105,7 @@ async fn start_and_check(world: &Rc<World>) -> Open {
     check_bounds(&open);
     assert_eq!(
         table(read_all(&open).await.unwrap()),
-        table(appended(&open, open.log.start_offset()))
+        table(appended(&open, open.log.log_start_offset()))
     );
     open
 }
@@ -114,12 +114,12 @@ async fn compact(world: &World, open: &Open) -> bool {
     let none_aborted: crate::log::FindAborted = &|_| Box::pin(async { Ok(Default::default()) });
     (open
         .log_manager
-        .compact(&open.log, rules(world, open), none_aborted))
+        .compact(&open.log, cleaner_config(world, open), none_aborted))
     .await
 }
 
-fn rules(world: &World, open: &Open) -> Compaction {
-    Compaction {
+fn cleaner_config(world: &World, open: &Open) -> CleanerConfig {
+    CleanerConfig {
         delete_retention_ms: world.pick(0..20) as i64,
         lag_min_ms: 0,
         lag_max_ms: world.pick(1..10) as i64,
@@ -193,7 +193,7 @@ async fn settle(world: Rc<World>) {
     }
     let (records, expected) = (
         read_all(&open).await.unwrap(),
-        table(appended(&open, open.log.start_offset())),
+        table(appended(&open, open.log.log_start_offset())),
     );
     assert_eq!(records.len(), expected.len());
     assert_eq!(table(records), expected);

@@ -60,7 +60,7 @@ impl Expectation {
 }
 
 /// An observer that records acknowledgements, and the batches that it has been shown.
-pub(super) struct Tally {
+pub(super) struct ModelObserver {
     pub(super) expected: Rc<RefCell<Expectation>>,
     seen: RefCell<Vec<Offset>>,
     pub(super) is_stopped: Cell<bool>,
@@ -68,7 +68,7 @@ pub(super) struct Tally {
     pub(super) changed: Event,
 }
 
-impl Tally {
+impl ModelObserver {
     pub(super) fn new(expected: Rc<RefCell<Expectation>>) -> Rc<Self> {
         Rc::new(Self {
             expected,
@@ -84,7 +84,7 @@ impl Tally {
     }
 }
 
-impl Observer for Tally {
+impl Observer for ModelObserver {
     fn restore(&self, snapshot: &[u8]) -> Result<(), Malformed> {
         self.seen.replace(
             snapshot
@@ -256,9 +256,9 @@ impl World {
     }
 }
 
-pub(super) fn check_bounds(Open { log, tally, .. }: &Open) {
-    let expected = &mut *tally.expected.borrow_mut();
-    let (start, end) = (log.start_offset(), log.next_offset());
+pub(super) fn check_bounds(Open { log, observer, .. }: &Open) {
+    let expected = &mut *observer.expected.borrow_mut();
+    let (start, end) = (log.log_start_offset(), log.log_end_offset());
     assert!(
         end >= expected.acknowledged,
         "the log ends at {end}, but {} were acknowledged",
@@ -284,7 +284,7 @@ pub(super) fn check_bounds(Open { log, tally, .. }: &Open) {
     assert!(
         appended
             .filter(kept)
-            .eq(tally.seen.borrow().iter().copied().filter(kept)),
+            .eq(observer.seen.borrow().iter().copied().filter(kept)),
         "the observer is out of step"
     );
 }
@@ -293,12 +293,12 @@ async fn check_contents(
     Open {
         log_manager,
         log,
-        tally,
+        observer,
         ..
     }: &Open,
 ) -> Result<(), LogError> {
     log.check_online()?;
-    let (mut offset, end_offset) = (log.start_offset(), log.next_offset());
+    let (mut offset, end_offset) = (log.log_start_offset(), log.log_end_offset());
     while offset < end_offset {
         let fetched = log_manager
             .read(
@@ -312,7 +312,7 @@ async fn check_contents(
             )
             .await?;
         assert!(fetched.bytes > 0, "a read at {offset} returns nothing");
-        offset = tally
+        offset = observer
             .expected
             .borrow()
             .check_read(offset, &fetched.to_vec());

@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use futures_util::lock::Mutex;
 
-use super::model::{Tally, World};
+use super::model::{ModelObserver, World};
 use crate::io::{BLOCK, Host};
 use crate::log::{Assigned, Log, LogId, LogManager, Options, Policy, Recovery, layout};
 use crate::wire::Uuid;
@@ -44,7 +44,7 @@ pub(crate) fn options(pick: impl Fn(Range<usize>) -> usize) -> Options {
 pub(super) struct Open {
     pub(super) log_manager: Rc<LogManager>,
     pub(super) log: Rc<Log>,
-    pub(super) tally: Rc<Tally>,
+    pub(super) observer: Rc<ModelObserver>,
 }
 
 pub(super) struct Node {
@@ -58,7 +58,7 @@ pub(super) struct Node {
 #[derive(Clone, Default)]
 struct Share {
     logs: Vec<Assigned>,
-    tallies: Vec<Rc<Tally>>,
+    tallies: Vec<Rc<ModelObserver>>,
 }
 
 #[derive(Clone, Copy)]
@@ -79,9 +79,9 @@ fn deal(world: &Rc<World>, topics: &[Topic], shards: usize) -> Vec<Share> {
                 },
                 &mut shares[world.pick(0..shards)],
             );
-            let tally = Tally::new(world.expectation(id));
+            let observer = ModelObserver::new(world.expectation(id));
             let policy = Policy {
-                durability: tally.durability(),
+                durability: observer.durability(),
                 segment_bytes: world.pick(3000..80_000) as u64,
                 segment_ms: 40,
                 uses_reserve: false,
@@ -92,9 +92,9 @@ fn deal(world: &Rc<World>, topics: &[Topic], shards: usize) -> Vec<Share> {
                 id,
                 dir_name,
                 policy,
-                observer: tally.clone(),
+                observer: observer.clone(),
             });
-            share.tallies.push(tally);
+            share.tallies.push(observer);
         }
     }
     shares
@@ -149,7 +149,7 @@ impl Node {
     }
 
     fn adopt(&self, shard: usize, share: Share, logs: Vec<Rc<Log>>) {
-        for ((Assigned { id, .. }, tally), log) in
+        for ((Assigned { id, .. }, observer), log) in
             share.logs.into_iter().zip(share.tallies).zip(logs)
         {
             self.logs.borrow_mut().insert(
@@ -157,7 +157,7 @@ impl Node {
                 Open {
                     log_manager: self.log_managers[shard].clone(),
                     log,
-                    tally,
+                    observer,
                 },
             );
         }

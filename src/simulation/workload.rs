@@ -36,11 +36,12 @@ pub(super) async fn run(world: &Rc<World>, node: &Node, operations: u32) {
     };
     join_all((0..CLIENTS).map(client)).await;
     let logs: Vec<_> = node.logs.borrow().values().cloned().collect();
-    for Open { log, tally, .. } in logs {
-        let has_failed = || tally.is_stopped.get() || tally.expected.borrow().batches.is_empty();
-        tally
+    for Open { log, observer, .. } in logs {
+        let has_failed =
+            || observer.is_stopped.get() || observer.expected.borrow().batches.is_empty();
+        observer
             .changed
-            .until(|| log.durable_offset() == log.next_offset() || has_failed())
+            .until(|| log.durable_offset() == log.log_end_offset() || has_failed())
             .await;
     }
 }
@@ -55,7 +56,7 @@ async fn operate(world: &Rc<World>, node: &Node) -> Result<(), LogError> {
         .cloned();
     match (open, world.pick(0..100)) {
         (None, _) | (_, 0..2) => change_topic(world, node).await,
-        (Some(open), _) if open.tally.is_truncating.get() => {}
+        (Some(open), _) if open.observer.is_truncating.get() => {}
         (Some(open), 2..6) => truncate(world, &open).await?,
         (Some(open), 6..9) => trim(world, &open).await?,
         (Some(open), 9..12) => find_by_time(world, &open).await?,
@@ -103,7 +104,7 @@ pub(super) async fn append_batch(
     Open {
         log_manager,
         log,
-        tally,
+        observer,
     }: &Open,
     bytes: Bytes,
 ) -> Result<(), LogError> {
@@ -114,8 +115,8 @@ pub(super) async fn append_batch(
     };
     let header = log_manager.append(log, &batch, LEADER_EPOCH, world.host.now_ms())?;
     let mut stored = batch.bytes.to_vec();
-    batch::stamp(&mut stored, header.base_offset, LEADER_EPOCH);
-    let mut expected = tally.expected.borrow_mut();
+    batch::set_offset_and_epoch(&mut stored, header.base_offset, LEADER_EPOCH);
+    let mut expected = observer.expected.borrow_mut();
     assert_eq!(header.base_offset, expected.end());
     expected.batches.push((header, stored.into()));
     Ok(())
@@ -126,19 +127,19 @@ async fn read(
     Open {
         log_manager,
         log,
-        tally,
+        observer,
         ..
     }: &Open,
 ) -> Result<(), LogError> {
     let end_offset = log.durable_offset();
-    let offset = pick_offset(world, log.start_offset(), end_offset);
+    let offset = pick_offset(world, log.log_start_offset(), end_offset);
     let limits = ReadLimits {
         end_offset,
         bytes_max: world.pick(0..30_000),
         at_least_one: world.pick(0..2) == 0,
     };
     let fetched = log_manager.read(log, offset, limits).await?;
-    let expected = tally.expected.borrow();
+    let expected = observer.expected.borrow();
     assert!(expected.check_read(offset, &fetched.to_vec()) <= end_offset.max(offset));
     let first = expected
         .batches
@@ -154,17 +155,17 @@ async fn find_by_time(
     Open {
         log_manager,
         log,
-        tally,
+        observer,
         ..
     }: &Open,
 ) -> Result<(), LogError> {
-    let (timestamp, start) = (world.pick(500..1000) as i64, log.start_offset());
-    let before = tally.expected.borrow().batches.clone();
+    let (timestamp, start) = (world.pick(500..1000) as i64, log.log_start_offset());
+    let before = observer.expected.borrow().batches.clone();
     let found = log_manager.find_by_time(log, timestamp, start).await?;
-    let expected = tally.expected.borrow();
+    let expected = observer.expected.borrow();
     let is_undisturbed = before.len() == expected.batches.len()
         && before.last().map(|last| &last.1) == expected.batches.last().map(|last| &last.1);
-    if is_undisturbed && log.start_offset() == start && !tally.is_truncating.get() {
+    if is_undisturbed && log.log_start_offset() == start && !observer.is_truncating.get() {
         let first = before[expected.index_of(start)..]
             .iter()
             .find(|(header, _)| header.max_timestamp >= timestamp);
@@ -181,21 +182,21 @@ pub(super) async fn trim(
     Open {
         log_manager,
         log,
-        tally,
+        observer,
         ..
     }: &Open,
 ) -> Result<(), LogError> {
-    let offset = pick_offset(world, log.start_offset(), log.durable_offset());
+    let offset = pick_offset(world, log.log_start_offset(), log.durable_offset());
     let ask = |start: &mut (Offset, Offset)| start.1 = start.1.max(offset);
-    ask(&mut tally.expected.borrow_mut().start);
+    ask(&mut observer.expected.borrow_mut().start);
     if world.pick(0..2) == 0 {
-        log_manager.advance_start(log, offset).await?;
+        log_manager.increment_log_start_offset(log, offset).await?;
     } else {
         log_manager
-            .retain(log, None, Some(world.pick(0..50_000) as u64), offset)
+            .delete_old_segments(log, None, Some(world.pick(0..50_000) as u64), offset)
             .await?;
     }
-    tally.expected.borrow_mut().start.0 = log.start_offset();
+    observer.expected.borrow_mut().start.0 = log.log_start_offset();
     Ok(())
 }
 
@@ -204,13 +205,13 @@ async fn truncate(
     Open {
         log_manager,
         log,
-        tally,
+        observer,
         ..
     }: &Open,
 ) -> Result<(), LogError> {
     // A leader never truncates into what it has deleted, and neither does this.
     let offset = {
-        let expected = tally.expected.borrow();
+        let expected = observer.expected.borrow();
         let mut whole = expected
             .batches
             .iter()
@@ -221,21 +222,21 @@ async fn truncate(
         };
         pick_offset(
             world,
-            first.base_offset.max(log.next_offset() - 12),
-            log.next_offset(),
+            first.base_offset.max(log.log_end_offset() - 12),
+            log.log_end_offset(),
         )
     };
-    tally.is_truncating.set(true);
+    observer.is_truncating.set(true);
     let outcome = log_manager.truncate(log, offset).await;
-    tally.is_truncating.set(false);
+    observer.is_truncating.set(false);
     outcome?;
-    let mut expected = tally.expected.borrow_mut();
-    let kept = expected.index_of(log.next_offset());
+    let mut expected = observer.expected.borrow_mut();
+    let kept = expected.index_of(log.log_end_offset());
     assert!(
         kept <= expected.index_of(offset),
         "the batch that holds {offset} is still there"
     );
     expected.batches.truncate(kept);
-    assert_eq!(log.next_offset(), expected.end());
+    assert_eq!(log.log_end_offset(), expected.end());
     Ok(())
 }

@@ -6,7 +6,7 @@ use super::clock::{MILLISECOND, Nanos, SECOND, Waiter, nanos};
 use super::links::Links;
 use super::progress::Progress;
 use super::router::Router;
-use super::tally::Tally;
+use super::run_state::RunState;
 use super::{Interrupt, Stage};
 use crate::client::Cluster;
 use crate::error::{Error, Result};
@@ -27,7 +27,7 @@ pub struct Engine<'a> {
     timeout: Duration,
     waiter: Waiter,
     pub links: Links,
-    pub tally: Tally,
+    pub run_state: RunState,
     pub last_failure: Option<String>,
     progress_line: Progress,
     router: Router,
@@ -42,7 +42,7 @@ impl<'a> Engine<'a> {
     pub fn new(
         clusters: &'a mut [Cluster],
         workload: &'a Workload,
-        (links, tally): (Links, Tally),
+        (links, run_state): (Links, RunState),
         (timeout, interrupt): (Duration, &'a Interrupt),
     ) -> Result<Self> {
         let partitions = workload.partitions.unwrap_or(0) as usize;
@@ -54,7 +54,7 @@ impl<'a> Engine<'a> {
             timeout,
             waiter: Waiter::new().map_err(Error::EventLoop)?,
             links,
-            tally,
+            run_state,
             last_failure: None,
             progress_line: Progress::new(workload.record_size),
             progress: (0, 0),
@@ -64,45 +64,45 @@ impl<'a> Engine<'a> {
     }
 
     pub fn drive(&mut self, stage: Stage) -> Result<()> {
-        let began = self.tally.clock.now();
+        let began = self.run_state.clock.now();
         self.progress.1 = began;
         self.links.reset_timeouts(began);
         let mut stage_end = match stage {
-            Stage::WarmingUp => self.tally.measured.start,
-            Stage::Measuring => self.tally.measured.end,
+            Stage::WarmingUp => self.run_state.measured.start,
+            Stage::Measuring => self.run_state.measured.end,
             _ => Nanos::MAX,
         };
         let mut next_tick = 0;
         loop {
-            let now = self.tally.clock.now();
+            let now = self.run_state.clock.now();
             if now >= next_tick {
                 self.interrupt.check()?;
                 if stage == Stage::Measuring && self.interrupt.take_finish() {
                     stage_end = stage_end.min(now + 1);
-                    self.tally.measured.end = stage_end;
+                    self.run_state.measured.end = stage_end;
                 }
-                self.tally.advance(now);
+                self.run_state.advance(now);
                 if now >= stage_end || self.is_over(stage, began, now) {
                     return Ok(());
                 }
-                self.progress_line.show(stage, now, &self.tally);
+                self.progress_line.show(stage, now, &self.run_state);
                 self.watch_for_stalls(stage, now)?;
                 self.recover(stage, now)?;
                 let is_polling = now < self.router.next_poll;
                 next_tick = stage_end.min(now + if is_polling { TICK_WHILE_POLLING } else { TICK });
             }
-            let mut deadline = self.links.serve(now, &mut self.tally)?.min(next_tick);
-            if self.tally.transient_error.is_some() && !self.has_errors {
+            let mut deadline = self.links.serve(now, &mut self.run_state)?.min(next_tick);
+            if self.run_state.transient_error.is_some() && !self.has_errors {
                 (deadline, next_tick) = (now, now);
             }
-            let events = self.waiter.wait(self.tally.clock.now(), deadline);
-            let now = self.tally.clock.now();
+            let events = self.waiter.wait(self.run_state.clock.now(), deadline);
+            let now = self.run_state.clock.now();
             (events.map_err(Error::EventLoop)?).for_each(|event| self.links.on_event(event, now));
         }
     }
 
     fn is_over(&self, stage: Stage, began: Nanos, now: Nanos) -> bool {
-        let (links, counts) = (&self.links, &self.tally.counts);
+        let (links, counts) = (&self.links, &self.run_state.counts);
         let all_at_end_since = |time| {
             let mut positions = links.subscriptions.iter().flat_map(|it| &it.positions);
             positions.all(|position| position.at_end_since >= Some(time))
@@ -115,25 +115,27 @@ impl<'a> Engine<'a> {
             }
             Stage::Filling | Stage::Finishing => {
                 counts.sent == counts.acked + counts.failed
-                    && (links.producers.iter()).all(|it| it.next_send(now, &self.tally).is_none())
+                    && (links.producers.iter())
+                        .all(|it| it.next_send(now, &self.run_state).is_none())
             }
             Stage::Checking => {
                 all_at_end_since(self.progress.1 + VISIBILITY_GRACE)
-                    || (all_at_end_since(began) && !self.tally.verifier.findings().lacks_records())
+                    || (all_at_end_since(began)
+                        && !self.run_state.verifier.findings().lacks_records())
             }
         }
     }
 
     fn watch_for_stalls(&mut self, stage: Stage, now: Nanos) -> Result<()> {
-        self.tally.verifier.check_size()?;
-        let counts = &self.tally.counts;
+        self.run_state.verifier.check_size()?;
+        let counts = &self.run_state.counts;
         let done =
-            counts.acked + counts.consumed + counts.reread + self.tally.aborted_batches_dropped;
+            counts.acked + counts.consumed + counts.reread + self.run_state.aborted_batches_dropped;
         if done > self.progress.0 {
             self.progress = (done, now);
             self.failing_since = None;
         }
-        if let Some(error) = &self.tally.transient_error {
+        if let Some(error) = &self.run_state.transient_error {
             self.last_failure = Some(error.to_string());
             self.failing_since.get_or_insert(now);
         } else if !self.has_errors && now > self.router.next_poll + SECOND {
@@ -169,17 +171,17 @@ impl<'a> Engine<'a> {
     }
 
     fn recover(&mut self, stage: Stage, now: Nanos) -> Result<()> {
-        let (links, tally) = (&mut self.links, &mut self.tally);
+        let (links, run_state) = (&mut self.links, &mut self.run_state);
         let is_loading = matches!(stage, Stage::WarmingUp | Stage::Measuring);
-        if is_loading && (self.has_errors || tally.transient_error.is_some()) {
+        if is_loading && (self.has_errors || run_state.transient_error.is_some()) {
             let partitions = self.workload.partitions.unwrap_or(0) as usize;
             let blocked = links.blocked_partitions(self.clusters.len() * partitions);
-            tally.pauses.review(|partition| blocked[partition], now);
+            run_state.pauses.review(|partition| blocked[partition], now);
         } else {
-            tally.pauses.review(|_| false, now);
+            run_state.pauses.review(|_| false, now);
         }
-        (self.router).reconcile((links, tally), self.workload, self.waiter.registry())?;
-        self.has_errors = self.router.is_recovering || tally.transient_error.is_some();
+        (self.router).reconcile((links, run_state), self.workload, self.waiter.registry())?;
+        self.has_errors = self.router.is_recovering || run_state.transient_error.is_some();
         Ok(())
     }
 

@@ -9,8 +9,8 @@ use ringmill::wire::{ErrorCode, Records};
 
 use super::aborts::Aborts;
 use super::clock::Nanos;
+use super::run_state::RunState;
 use super::subscription::Subscription;
-use super::tally::Tally;
 use super::verifier::ReadSource;
 use crate::client::{Connection, Leader, Routes, decode_reply};
 use crate::error::{Error, Result};
@@ -86,9 +86,9 @@ impl FetchLink {
         connection: &mut Connection,
         subscription: &Subscription,
         now: Nanos,
-        tally: &Tally,
+        run_state: &RunState,
     ) -> Result<()> {
-        if self.is_waiting() || now < tally.reading_start {
+        if self.is_waiting() || now < run_state.reading_start {
             return connection.flush();
         }
         let wanted = &mut self.request.topics[0].partitions;
@@ -104,12 +104,12 @@ impl FetchLink {
             })
         }));
         if !wanted.is_empty() {
-            if tally.batches.is_transactional {
+            if run_state.batches.is_transactional {
                 self.request.isolation_level = READ_COMMITTED;
             }
             self.correlation_id = self.correlation_id.wrapping_add(1);
             connection.queue(self.correlation_id, self.version, &self.request);
-            self.sent = Some((tally.clock.now(), self.version));
+            self.sent = Some((run_state.clock.now(), self.version));
         }
         connection.flush()
     }
@@ -118,9 +118,9 @@ impl FetchLink {
         &mut self,
         frame: Bytes,
         subscription: &mut Subscription,
-        tally: &mut Tally,
+        run_state: &mut RunState,
     ) -> Result<()> {
-        let now = tally.clock.now();
+        let now = run_state.clock.now();
         let (sent_at, version) = self
             .sent
             .take()
@@ -151,8 +151,14 @@ impl FetchLink {
                 && !records.is_empty()
             {
                 let aborts = Aborts::new(data.aborted_transactions.as_deref().unwrap_or_default());
-                read_batches((records, aborts), source, &mut position.offset, now, tally)
-                    .map_err(|error| Error::BadReply(format!("partition {partition}: {error}")))?;
+                read_batches(
+                    (records, aborts),
+                    source,
+                    &mut position.offset,
+                    now,
+                    run_state,
+                )
+                .map_err(|error| Error::BadReply(format!("partition {partition}: {error}")))?;
                 last_served = Some(partition);
             }
             // Not the last stable offset, so that a transaction that hangs fails the run.
@@ -168,7 +174,7 @@ impl FetchLink {
         }
         outcome.or_else(|error| {
             self.partitions.clear();
-            tally.tolerate(error)
+            run_state.tolerate(error)
         })
     }
 }
@@ -179,7 +185,7 @@ fn read_batches(
     source: ReadSource,
     offset: &mut i64,
     now: Nanos,
-    tally: &mut Tally,
+    run_state: &mut RunState,
 ) -> std::result::Result<(), BatchError> {
     // A byte limit may cut the last batch short.
     while bytes.len() >= batch::HEADER_BYTES {
@@ -188,28 +194,28 @@ fn read_batches(
             break;
         };
         if !batch::crc_matches(whole) {
-            tally
+            run_state
                 .verifier
                 .read_corrupted(header.record_count.max(1) as u64);
         } else if aborts.is_aborted(&header, whole)? {
-            tally.aborted_batches_dropped += 1;
+            run_state.aborted_batches_dropped += 1;
         } else if !header.is_control() {
             for record in Unpacked::new(whole, DECOMPRESSED_BYTES_MAX)?.records() {
                 let record = record?;
                 if record.offset.0 >= *offset
                     && let Some(tag) = record
                         .value
-                        .and_then(|value| tally.batches.parse_tag(value))
+                        .and_then(|value| run_state.batches.parse_tag(value))
                 {
                     if let Some(number) = tag.transaction {
                         let key = (tag.producer, number);
-                        tally
+                        run_state
                             .verifier
                             .read_in_transaction(source, key, tag.sequence);
                     } else {
-                        tally.verifier.read(source, tag.producer, tag.sequence);
+                        run_state.verifier.read(source, tag.producer, tag.sequence);
                     }
-                    tally.consume(tag.intended, now);
+                    run_state.consume(tag.intended, now);
                 }
             }
         }

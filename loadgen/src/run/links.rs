@@ -11,8 +11,8 @@ use super::fetch_link::FetchLink;
 use super::group_link::{GroupLink, GroupRoute};
 use super::produce_link::ProduceLink;
 use super::producer::Producer;
+use super::run_state::RunState;
 use super::subscription::Subscription;
-use super::tally::Tally;
 use super::transaction_link::{TransactionLink, TransactionRoute};
 use super::transactor::Transactor;
 use crate::client::{self, Connection, Routes};
@@ -85,7 +85,7 @@ impl Links {
         (topic, routes): (usize, &Routes),
         workload: &Workload,
         dial: Dialer,
-        tally: &mut Tally,
+        run_state: &mut RunState,
     ) -> Result<()> {
         for link in self
             .slots
@@ -132,8 +132,8 @@ impl Links {
                     consumers.map(|it| Role::Fetch(FetchLink::new(index, it, routes, leader))),
                 );
             }
-            self.open_missing((topic, &leader.address), roles, dial, tally.clock.now())
-                .or_else(|error| tally.tolerate(error))?;
+            self.open_missing((topic, &leader.address), roles, dial, run_state.clock.now())
+                .or_else(|error| run_state.tolerate(error))?;
         }
         Ok(())
     }
@@ -169,7 +169,7 @@ impl Links {
         mut routes: Vec<Option<TransactionRoute>>,
         workload: &Workload,
         dial: Dialer,
-        tally: &mut Tally,
+        run_state: &mut RunState,
     ) -> Result<()> {
         for slot in &mut self.slots {
             if let Some(link) = slot
@@ -193,8 +193,8 @@ impl Links {
             }
         }
         missing.into_iter().try_for_each(|(target, roles)| {
-            (self.open_missing(target, roles, dial, tally.clock.now()))
-                .or_else(|error| tally.tolerate(error))
+            (self.open_missing(target, roles, dial, run_state.clock.now()))
+                .or_else(|error| run_state.tolerate(error))
         })
     }
 
@@ -241,14 +241,14 @@ impl Links {
     }
 
     /// Reads and writes once on every link. Returns when there is more to do without an event.
-    pub fn serve(&mut self, now: Nanos, tally: &mut Tally) -> Result<Nanos> {
+    pub fn serve(&mut self, now: Nanos, run_state: &mut RunState) -> Result<Nanos> {
         for slot in (self.first..self.slots.len()).chain(0..self.first) {
-            let sent_before = tally.counts.sent;
-            if let Err(error) = self.serve_one(slot, now, tally) {
-                tally.tolerate(error)?;
-                self.close(slot, tally);
+            let sent_before = run_state.counts.sent;
+            if let Err(error) = self.serve_one(slot, now, run_state) {
+                run_state.tolerate(error)?;
+                self.close(slot, run_state);
             }
-            if tally.counts.sent > sent_before {
+            if run_state.counts.sent > sent_before {
                 self.first = slot + 1;
             }
         }
@@ -256,10 +256,12 @@ impl Links {
         let next_due = |link: &Link| match &link.role {
             _ if link.connection.is_readable() => Some(now),
             _ if !link.connection.is_flushed() => None,
-            Role::Produce(role) => role.next_send(&self.producers[role.producer], now, tally),
+            Role::Produce(role) => role.next_send(&self.producers[role.producer], now, run_state),
             Role::Fetch(_) => None,
             Role::Group(role) => role.due,
-            Role::Transaction(role) => role.next_send(&self.producers[role.producer], now, tally),
+            Role::Transaction(role) => {
+                role.next_send(&self.producers[role.producer], now, run_state)
+            }
         };
         Ok(self
             .slots
@@ -270,24 +272,24 @@ impl Links {
             .unwrap_or(Nanos::MAX))
     }
 
-    fn close(&mut self, slot: usize, tally: &mut Tally) {
+    fn close(&mut self, slot: usize, run_state: &mut RunState) {
         if let Some(Role::Produce(role)) = self.slots[slot].take().map(|link| link.role) {
             let producer = &mut self.producers[role.producer];
-            role.abandon(producer, tally);
+            role.abandon(producer, run_state);
         }
     }
 
     /// Closes links to former leaders and coordinators that have been unresponsive since before
     /// `time`.
-    pub fn close_stale(&mut self, time: Nanos, tally: &mut Tally) -> Result<()> {
+    pub fn close_stale(&mut self, time: Nanos, run_state: &mut RunState) -> Result<()> {
         for slot in 0..self.slots.len() {
             if let Some(link) = &self.slots[slot]
                 && link.last_active < time
                 && link.role.is_stale()
             {
                 let timed_out = ErrorKind::WouldBlock.into();
-                tally.tolerate(client::unreachable(link.connection.address(), timed_out))?;
-                self.close(slot, tally);
+                run_state.tolerate(client::unreachable(link.connection.address(), timed_out))?;
+                self.close(slot, run_state);
             }
         }
         Ok(())
@@ -307,7 +309,7 @@ impl Links {
         blocked
     }
 
-    fn serve_one(&mut self, slot: usize, now: Nanos, tally: &mut Tally) -> Result<()> {
+    fn serve_one(&mut self, slot: usize, now: Nanos, run_state: &mut RunState) -> Result<()> {
         let Some(link) = &mut self.slots[slot] else {
             return Ok(());
         };
@@ -318,13 +320,13 @@ impl Links {
         match &mut link.role {
             Role::Produce(role) => {
                 let producer = &mut self.producers[role.producer];
-                connection.receive(|frame| role.on_reply(frame, producer, tally))?;
-                role.send(connection, producer, tally)
+                connection.receive(|frame| role.on_reply(frame, producer, run_state))?;
+                role.send(connection, producer, run_state)
             }
             Role::Fetch(role) => {
                 let subscription = &mut self.subscriptions[role.subscription];
-                connection.receive(|frame| role.on_reply(frame, subscription, tally))?;
-                role.send(connection, subscription, now, tally)
+                connection.receive(|frame| role.on_reply(frame, subscription, run_state))?;
+                role.send(connection, subscription, now, run_state)
             }
             Role::Group(role) => {
                 let subscription = &mut self.subscriptions[role.subscription];
@@ -333,8 +335,8 @@ impl Links {
             }
             Role::Transaction(role) => {
                 let producer = &mut self.producers[role.producer];
-                connection.receive(|frame| role.on_reply(frame, producer, tally))?;
-                role.send(connection, producer, now, tally)
+                connection.receive(|frame| role.on_reply(frame, producer, run_state))?;
+                role.send(connection, producer, now, run_state)
             }
         }
     }

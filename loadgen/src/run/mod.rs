@@ -14,9 +14,9 @@ mod producer;
 mod progress;
 mod ranges;
 mod router;
+mod run_state;
 mod schedule;
 mod subscription;
-mod tally;
 mod topics;
 mod transaction_link;
 mod transactor;
@@ -31,9 +31,9 @@ use self::engine::Engine;
 use self::keys::KeyTable;
 use self::links::Links;
 use self::producer::{Pace, Producer};
+use self::run_state::RunState;
 use self::schedule::Schedule;
 use self::subscription::Subscription;
-use self::tally::Tally;
 use self::topics::{Topics, retry_until_ready};
 use self::transactor::Transactor;
 use crate::broker::Monitor;
@@ -73,7 +73,7 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
         ..workload.clone()
     };
     batches.keys = KeyTable::new(workload, partitions);
-    let tally = Tally::new(workload, batches, partitions)?;
+    let run_state = RunState::new(workload, batches, partitions)?;
 
     let mut links = Links::default();
     let first = &mut topics.clusters[0];
@@ -89,7 +89,7 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
             (id, first_partition),
             id_and_epoch.transpose()?,
             transactor,
-            &tally,
+            &run_state,
         ));
     }
     for (topic, ends) in ends.iter().enumerate() {
@@ -105,7 +105,7 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
     let broker_settings = first.broker_settings().unwrap_or_default();
 
     let limits = (target.timeout, interrupt);
-    let mut engine = Engine::new(&mut topics.clusters, workload, (links, tally), limits)?;
+    let mut engine = Engine::new(&mut topics.clusters, workload, (links, run_state), limits)?;
     let outcome = prepare(&mut engine, workload, target).and_then(|()| {
         Ok((
             load(&mut engine, workload, &monitor)?,
@@ -116,14 +116,14 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
     let (cpu_cores, findings) = outcome?;
 
     let Engine {
-        tally,
+        run_state,
         last_failure,
         ..
     } = engine;
-    let elapsed = tally.since_warmup(tally.clock.now());
+    let elapsed = run_state.since_warmup(run_state.clock.now());
     let milliseconds = |time| (time / 1000) as f64 / (MILLISECOND / 1000) as f64;
     let pause = |it: &std::ops::Range<_>| Pause {
-        began_unix_ms: tally.clock.unix_ms(it.start),
+        began_unix_ms: run_state.clock.unix_ms(it.start),
         ms: milliseconds(it.end - it.start),
     };
     Ok(Report::new(Measurement {
@@ -131,27 +131,27 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
         topic,
         workload: Workload {
             // A signal may have cut it short.
-            duration: Duration::from_nanos(tally.measured.end - tally.measured.start),
+            duration: Duration::from_nanos(run_state.measured.end - run_state.measured.start),
             ..workload.clone()
         },
-        longest_pause_ms: milliseconds(tally.pauses.longest),
-        pauses: tally.pauses.listed.iter().map(pause).collect(),
-        started: tally.clock.start_wall + Duration::from_nanos(tally.measured.start),
+        longest_pause_ms: milliseconds(run_state.pauses.longest),
+        pauses: run_state.pauses.listed.iter().map(pause).collect(),
+        started: run_state.clock.start_wall + Duration::from_nanos(run_state.measured.start),
         findings: (workload.readings() > 0).then_some(findings),
-        backlog_records_per_s: tally.backlog_records_per_s(),
-        counts: tally.counts,
-        acked_while_measured: tally.acked_while_measured,
+        backlog_records_per_s: run_state.backlog_records_per_s(),
+        counts: run_state.counts,
+        acked_while_measured: run_state.acked_while_measured,
         cpu_cores,
         last_failure,
         broker: monitor.finish(),
         broker_settings,
-        produce: tally.produce.finish(elapsed),
-        end_to_end: tally.end_to_end.finish(elapsed),
+        produce: run_state.produce.finish(elapsed),
+        end_to_end: run_state.end_to_end.finish(elapsed),
         transactions: workload.is_transactional().then(|| Transactions {
-            counts: tally.transactions,
-            committed_while_measured: tally.committed_while_measured,
-            last_fence: tally.last_fence,
-            commit: tally.commit.finish(elapsed),
+            counts: run_state.transactions,
+            committed_while_measured: run_state.committed_while_measured,
+            last_fence: run_state.last_fence,
+            commit: run_state.commit.finish(elapsed),
         }),
     }))
 }
@@ -184,12 +184,12 @@ fn prepare(engine: &mut Engine, workload: &Workload, target: &Target) -> Result<
 
 /// Returns how much of a core loadgen used while it measured.
 fn load(engine: &mut Engine, workload: &Workload, monitor: &Monitor) -> Result<f64> {
-    let (origin, tally) = (engine.tally.clock.now(), &mut engine.tally);
+    let (origin, run_state) = (engine.run_state.clock.now(), &mut engine.run_state);
     let start = origin + nanos(workload.warmup);
-    tally.load_start = origin;
-    tally.measured = start..start + nanos(workload.duration);
-    tally.reading_start = match workload.read {
-        Read::After => tally.measured.end + SECOND / 10,
+    run_state.load_start = origin;
+    run_state.measured = start..start + nanos(workload.duration);
+    run_state.reading_start = match workload.read {
+        Read::After => run_state.measured.end + SECOND / 10,
         Read::During if workload.backlog > 0 => start,
         Read::During => origin,
     };
@@ -208,19 +208,21 @@ fn load(engine: &mut Engine, workload: &Workload, monitor: &Monitor) -> Result<f
         });
     }
     let mut reach_end_of = |stage| {
-        engine.tally.pauses.forget();
+        engine.run_state.pauses.forget();
         engine.drive(stage)?;
         monitor.mark();
-        Result::Ok((engine.tally.clock.now(), clock::cpu_time()))
+        Result::Ok((engine.run_state.clock.now(), clock::cpu_time()))
     };
     let (from, cpu_from) = reach_end_of(Stage::WarmingUp)?;
     let (to, cpu_to) = reach_end_of(Stage::Measuring)?;
-    let tally = &mut engine.tally;
-    tally.reading_start = tally.reading_start.min(tally.measured.end + SECOND / 10);
+    let run_state = &mut engine.run_state;
+    run_state.reading_start = run_state
+        .reading_start
+        .min(run_state.measured.end + SECOND / 10);
     engine.drive(Stage::Finishing)?;
-    let now = engine.tally.clock.now();
+    let now = engine.run_state.clock.now();
     for producer in &engine.links.producers {
-        producer.give_up(now, &mut engine.tally);
+        producer.give_up(now, &mut engine.run_state);
     }
     Ok(nanos(cpu_to - cpu_from) as f64 / (to - from).max(1) as f64)
 }
@@ -228,14 +230,14 @@ fn load(engine: &mut Engine, workload: &Workload, monitor: &Monitor) -> Result<f
 fn check(engine: &mut Engine, target: &Target) -> Result<Findings> {
     engine.drive(Stage::Checking)?;
     if !target.reread {
-        return Ok(engine.tally.verifier.findings());
+        return Ok(engine.run_state.verifier.findings());
     }
     let (first, now) = (
-        engine.tally.verifier.reset_reads(),
-        engine.tally.clock.now(),
+        engine.run_state.verifier.reset_reads(),
+        engine.run_state.clock.now(),
     );
     (engine.links.subscriptions.iter_mut()).for_each(|it| it.rewind(now));
-    engine.tally.is_rereading = true;
+    engine.run_state.is_rereading = true;
     engine.drive(Stage::Checking)?;
-    Ok(first.worst(engine.tally.verifier.findings()))
+    Ok(first.worst(engine.run_state.verifier.findings()))
 }

@@ -10,7 +10,7 @@ use ringmill::wire::{self, ErrorCode, Output, Records};
 
 use super::clock::Nanos;
 use super::producer::{Producer, SentBatch};
-use super::tally::Tally;
+use super::run_state::RunState;
 use crate::client::{CLIENT_ID, Connection, Leader, Routes, decode_reply};
 use crate::error::{Error, Result};
 use crate::workload::{Acks, Workload};
@@ -104,47 +104,52 @@ impl ProduceLink {
     }
 
     /// When it next has a request to send, unless that depends on a reply.
-    pub fn next_send(&self, producer: &Producer, now: Nanos, tally: &Tally) -> Option<Nanos> {
+    pub fn next_send(
+        &self,
+        producer: &Producer,
+        now: Nanos,
+        run_state: &RunState,
+    ) -> Option<Nanos> {
         let has_room = !self.paused && self.requests.len() < self.in_flight_max;
         (has_room && producer.next_partition().is_none_or(|it| self.leads(it)))
-            .then(|| producer.next_send(now, tally))?
+            .then(|| producer.next_send(now, run_state))?
     }
 
     pub fn send(
         &mut self,
         connection: &mut Connection,
         producer: &mut Producer,
-        tally: &mut Tally,
+        run_state: &mut RunState,
     ) -> Result<()> {
         if connection.is_flushed() && self.requests.len() < self.in_flight_max {
-            let now = tally.clock.now();
+            let now = run_state.clock.now();
             while connection.output().len() < WRITE_BYTES
                 && self
-                    .next_send(producer, now, tally)
+                    .next_send(producer, now, run_state)
                     .is_some_and(|at| at <= now)
             {
                 let first = self.batches.len();
-                self.take_batches(producer, now, tally);
-                self.write_request(connection.output(), first, producer, tally);
+                self.take_batches(producer, now, run_state);
+                self.write_request(connection.output(), first, producer, run_state);
             }
         }
         connection.flush()?;
         if self.outline.acks == Acks::None as i16 && connection.is_flushed() {
-            let now = tally.clock.now();
+            let now = run_state.clock.now();
             self.requests.clear();
-            (self.batches.drain(..)).for_each(|batch| producer.acknowledge(batch, now, tally));
+            (self.batches.drain(..)).for_each(|batch| producer.acknowledge(batch, now, run_state));
         }
         Ok(())
     }
 
     /// Takes at least one batch, and at most one for each partition.
-    fn take_batches(&mut self, producer: &mut Producer, now: Nanos, tally: &mut Tally) {
-        let retries = producer.take_retries(tally.batches.per_request_max, |it| self.leads(it));
+    fn take_batches(&mut self, producer: &mut Producer, now: Nanos, run_state: &mut RunState) {
+        let retries = producer.take_retries(run_state.batches.per_request_max, |it| self.leads(it));
         if !retries.is_empty() {
             return self.batches.extend(retries);
         }
         let (first, partitions) = (self.batches.len(), &self.leader.partitions);
-        for _ in 0..tally.batches.per_request_max.min(partitions.len()) {
+        for _ in 0..run_state.batches.per_request_max.min(partitions.len()) {
             let is_taken = |partition| {
                 self.batches
                     .range(first..)
@@ -155,7 +160,7 @@ impl ProduceLink {
                 Some(drawn) => drawn,
                 None => partitions[self.cursor % partitions.len()],
             };
-            let Some(batch) = producer.take_batch(partition, now, tally) else {
+            let Some(batch) = producer.take_batch(partition, now, run_state) else {
                 return;
             };
             self.cursor += 1;
@@ -169,17 +174,17 @@ impl ProduceLink {
         out: &mut Vec<u8>,
         first: usize,
         producer: &Producer,
-        tally: &mut Tally,
+        run_state: &mut RunState,
     ) {
         let outlined = &mut self.outline.topic_data[0].partition_data;
         outlined.clear();
         outlined.extend(self.batches.range(first..).map(|batch| PartitionOutline {
             index: batch.partition,
-            records: if tally.batches.compression == Compression::None {
-                Records::Detached(tally.batches.plain_size(batch.records()))
+            records: if run_state.batches.compression == Compression::None {
+                Records::Detached(run_state.batches.plain_size(batch.records()))
             } else {
-                let (header, tags) = (producer.header(batch, tally), producer.tags(batch));
-                Records::Inline(tally.batches.compressed(header, batch.partition, tags))
+                let (header, tags) = (producer.header(batch, run_state), producer.tags(batch));
+                Records::Inline(run_state.batches.compressed(header, batch.partition, tags))
             },
         }));
         self.correlation_id = self.correlation_id.wrapping_add(1);
@@ -189,7 +194,7 @@ impl ProduceLink {
             version,
             batches: outlined.len(),
         });
-        tally.counts.requests += 1;
+        run_state.counts.requests += 1;
         self.encoded.clear();
         wire::encode_request(
             &mut self.encoded,
@@ -203,8 +208,8 @@ impl ProduceLink {
         for (gap, batch) in self.encoded.gaps.iter().zip(self.batches.range(first..)) {
             out.extend_from_slice(&self.encoded.bytes[copied..gap.at]);
             copied = gap.at;
-            let header = producer.header(batch, tally);
-            (tally.batches).write(out, header, batch.partition, producer.tags(batch));
+            let header = producer.header(batch, run_state);
+            (run_state.batches).write(out, header, batch.partition, producer.tags(batch));
         }
         out.extend_from_slice(&self.encoded.bytes[copied..]);
     }
@@ -213,9 +218,9 @@ impl ProduceLink {
         &mut self,
         frame: Bytes,
         producer: &mut Producer,
-        tally: &mut Tally,
+        run_state: &mut RunState,
     ) -> Result<()> {
-        let now = tally.clock.now();
+        let now = run_state.clock.now();
         let request =
             (self.requests.pop_front()).ok_or_else(|| Error::bad_reply("nothing was asked"))?;
         let reply = decode_reply::<ProduceOutline>(frame, request.version, request.correlation_id)?;
@@ -228,26 +233,26 @@ impl ProduceLink {
             let result =
                 &results[found.map_err(|_| Error::bad_reply("Produce leaves out a partition"))?];
             if let ErrorCode::NONE | ErrorCode::DUPLICATE_SEQUENCE_NUMBER = result.error_code {
-                producer.acknowledge(batch, now, tally);
+                producer.acknowledge(batch, now, run_state);
                 continue;
             }
-            if !producer.handles_error(result.error_code, &batch, tally) {
+            if !producer.handles_error(result.error_code, &batch, run_state) {
                 self.paused = true;
-                tally.tolerate(Error::Refused {
+                run_state.tolerate(Error::Refused {
                     action: format!("write to partition {}", result.index),
                     code: result.error_code,
                     message: result.error_message.clone(),
                 })?;
             }
-            producer.fail(batch, tally);
+            producer.fail(batch, run_state);
         }
         Ok(())
     }
 
     /// The connection is gone, and with it the outcome of what was in flight.
-    pub fn abandon(self, producer: &mut Producer, tally: &mut Tally) {
+    pub fn abandon(self, producer: &mut Producer, run_state: &mut RunState) {
         for batch in self.batches {
-            producer.fail(batch, tally);
+            producer.fail(batch, run_state);
         }
     }
 }

@@ -10,8 +10,8 @@ use ringmill::wire::{ErrorCode, ProducerId};
 
 use super::batches::RecordTag;
 use super::clock::{MILLISECOND, Nanos, SECOND};
+use super::run_state::RunState;
 use super::schedule::Schedule;
-use super::tally::Tally;
 use super::transactor::{Transactor, is_fence};
 use super::verifier::Outcome;
 
@@ -72,7 +72,7 @@ impl Producer {
         (id, first_partition): (u32, usize),
         id_and_epoch: Option<(i64, i16)>,
         transactor: Option<Transactor>,
-        tally: &Tally,
+        run_state: &RunState,
     ) -> Self {
         Self {
             id,
@@ -81,7 +81,7 @@ impl Producer {
             first_partition,
             pace: Pace::Quota(0),
             next_record: 0,
-            drawn_partition: tally
+            drawn_partition: run_state
                 .batches
                 .keys
                 .as_ref()
@@ -111,13 +111,13 @@ impl Producer {
     }
 
     /// The most records that its next batch may hold.
-    fn room(&self, tally: &Tally) -> u64 {
+    fn room(&self, run_state: &RunState) -> u64 {
         let room = self.transactor.as_ref().map_or(u64::MAX, |it| it.room());
-        room.min(tally.batches.records_max())
+        room.min(run_state.batches.records_max())
     }
 
-    pub fn needs_coordinator(&self, now: Nanos, tally: &Tally) -> bool {
-        let has_more = || self.next_batch(1, now, tally).is_some();
+    pub fn needs_coordinator(&self, now: Nanos, run_state: &RunState) -> bool {
+        let has_more = || self.next_batch(1, now, run_state).is_some();
         self.batches_in_flight == 0
             && self.retries.is_empty()
             && (self.transactor.as_ref()).is_some_and(|it| it.has_request(has_more))
@@ -138,20 +138,20 @@ impl Producer {
 
     /// Counts the records that were due and never sent. Each has waited at least until `now`, and
     /// leaving that out would hide the worst stalls.
-    pub fn give_up(&self, now: Nanos, tally: &mut Tally) {
+    pub fn give_up(&self, now: Nanos, run_state: &mut RunState) {
         const SLICES: u64 = 1000;
         let Pace::Fixed { schedule, .. } = self.pace else {
             return;
         };
-        tally.counts.unsent += self.overdue(tally.measured.end);
+        run_state.counts.unsent += self.overdue(run_state.measured.end);
         let first = self
             .next_record
-            .max(schedule.count_before(tally.measured.start));
-        let end = schedule.count_before(tally.measured.end);
+            .max(schedule.count_before(run_state.measured.start));
+        let end = schedule.count_before(run_state.measured.end);
         let step = end.saturating_sub(first).div_ceil(SLICES).max(1);
         for start in (first..end).step_by(step as usize) {
             let count = step.min(end - start);
-            tally.record_unsent(
+            run_state.record_unsent(
                 now.saturating_sub(schedule.time_of(start + count - 1)),
                 count,
             );
@@ -159,18 +159,18 @@ impl Producer {
     }
 
     /// When there is next a batch to send, unless that depends on a reply or it has finished.
-    pub fn next_send(&self, now: Nanos, tally: &Tally) -> Option<Nanos> {
-        match self.room(tally) {
+    pub fn next_send(&self, now: Nanos, run_state: &RunState) -> Option<Nanos> {
+        match self.room(run_state) {
             _ if self.is_held => None,
             _ if !self.retries.is_empty() => (self.batches_in_flight == 0).then_some(self.retry_at),
             0 => None,
-            room => self.next_batch(room, now, tally),
+            room => self.next_batch(room, now, run_state),
         }
     }
 
     /// When the pace calls for a batch of up to `room` records.
-    fn next_batch(&self, room: u64, now: Nanos, tally: &Tally) -> Option<Nanos> {
-        let end = tally.measured.end;
+    fn next_batch(&self, room: u64, now: Nanos, run_state: &RunState) -> Option<Nanos> {
+        let end = run_state.measured.end;
         match self.pace {
             Pace::Quota(records) => (self.next_record < records).then_some(0),
             Pace::Max => (now < end).then_some(0),
@@ -210,40 +210,40 @@ impl Producer {
         &mut self,
         partition: i32,
         now: Nanos,
-        tally: &mut Tally,
+        run_state: &mut RunState,
     ) -> Option<SentBatch> {
         let due = match self.pace {
             Pace::Quota(records) => records - self.next_record,
             Pace::Max => u64::MAX,
-            Pace::Fixed { .. } => self.overdue(tally.measured.end.min(now + 1)),
+            Pace::Fixed { .. } => self.overdue(run_state.measured.end.min(now + 1)),
         };
-        let count = Some(due.min(self.room(tally))).filter(|count| *count > 0)?;
+        let count = Some(due.min(self.room(run_state))).filter(|count| *count > 0)?;
         let batch = SentBatch {
             partition,
             sequences: match &mut self.transactor {
-                Some(transactor) => transactor.add(partition, count, tally),
-                None => tally.verifier.send(self.id, partition, count),
+                Some(transactor) => transactor.add(partition, count, run_state),
+                None => run_state.verifier.send(self.id, partition, count),
             },
             first_record: self.next_record,
             built_at: now,
         };
         self.next_record += count;
         self.batches_in_flight += 1;
-        self.drawn_partition = tally
+        self.drawn_partition = run_state
             .batches
             .keys
             .as_ref()
             .map(|keys| keys.draw_partition());
-        tally.counts.sent += count;
-        tally
+        run_state.counts.sent += count;
+        run_state
             .pauses
             .send(self.first_partition + partition as usize, now);
         Some(batch)
     }
 
-    pub fn header(&self, batch: &SentBatch, tally: &Tally) -> BatchHeader {
+    pub fn header(&self, batch: &SentBatch, run_state: &RunState) -> BatchHeader {
         let mut header = BatchHeader::EMPTY;
-        header.base_timestamp = tally.clock.unix_ms(batch.built_at);
+        header.base_timestamp = run_state.clock.unix_ms(batch.built_at);
         header.max_timestamp = header.base_timestamp;
         if let Some(id_and_epoch) = self.id_and_epoch {
             let (id, epoch) = id_and_epoch;
@@ -269,37 +269,42 @@ impl Producer {
         })
     }
 
-    pub fn acknowledge(&mut self, batch: SentBatch, now: Nanos, tally: &mut Tally) {
+    pub fn acknowledge(&mut self, batch: SentBatch, now: Nanos, run_state: &mut RunState) {
         self.complete_batch();
         if let Some(transactor) = &mut self.transactor {
             transactor.written_at = now;
         }
-        tally
+        run_state
             .pauses
             .acknowledge(self.first_partition + batch.partition as usize, now);
         match self.pace {
             Pace::Fixed { .. } => {
-                (self.tags(&batch)).for_each(|tag| tally.acknowledge(tag.intended, now, 1));
+                (self.tags(&batch)).for_each(|tag| run_state.acknowledge(tag.intended, now, 1));
             }
-            _ => tally.acknowledge(batch.built_at, now, batch.records()),
+            _ => run_state.acknowledge(batch.built_at, now, batch.records()),
         }
     }
 
     /// Returns whether the producer can handle this error by itself. Call `fail` next in either
     /// case.
-    pub fn handles_error(&mut self, code: ErrorCode, batch: &SentBatch, tally: &mut Tally) -> bool {
+    pub fn handles_error(
+        &mut self,
+        code: ErrorCode,
+        batch: &SentBatch,
+        run_state: &mut RunState,
+    ) -> bool {
         match &mut self.transactor {
             // The batch's transaction has been given up.
             Some(transactor) if transactor.lacks_epoch() => {}
             Some(transactor) if is_fence(code) => {
-                transactor.give_up(code, Outcome::Failed, tally);
+                transactor.give_up(code, Outcome::Failed, run_state);
                 for batch in std::mem::take(&mut self.retries).into_values() {
-                    tally.counts.resent -= batch.records();
-                    self.count_failed(batch, tally);
+                    run_state.counts.resent -= batch.records();
+                    self.count_failed(batch, run_state);
                 }
             }
             Some(_) if code == ErrorCode::CONCURRENT_TRANSACTIONS => {
-                self.retry_at = tally.clock.now() + CONCURRENT_TXN_BACKOFF;
+                self.retry_at = run_state.clock.now() + CONCURRENT_TXN_BACKOFF;
             }
             _ => return self.expects(code, batch),
         }
@@ -316,22 +321,22 @@ impl Producer {
     }
 
     /// The batch was refused, or its outcome is unknown.
-    pub fn fail(&mut self, batch: SentBatch, tally: &mut Tally) {
+    pub fn fail(&mut self, batch: SentBatch, run_state: &mut RunState) {
         self.complete_batch();
         if self.resends() {
-            tally.counts.resent += batch.records();
+            run_state.counts.resent += batch.records();
             self.retries.insert(batch.first_record, batch);
         } else {
-            self.count_failed(batch, tally);
+            self.count_failed(batch, run_state);
         }
     }
 
-    fn count_failed(&self, batch: SentBatch, tally: &mut Tally) {
-        (tally.pauses).fail(self.first_partition + batch.partition as usize);
-        tally.counts.failed += batch.records();
+    fn count_failed(&self, batch: SentBatch, run_state: &mut RunState) {
+        (run_state.pauses).fail(self.first_partition + batch.partition as usize);
+        run_state.counts.failed += batch.records();
         // The verifier is told of a transaction as a whole, when it ends.
         if self.transactor.is_none() {
-            tally
+            run_state
                 .verifier
                 .fail(self.id, batch.partition, batch.sequences);
         }

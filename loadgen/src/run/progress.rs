@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::Stage;
 use super::clock::{Nanos, SECOND};
-use super::tally::Tally;
+use super::run_state::RunState;
 
 pub struct Progress {
     /// `None` without a terminal. Dropping it erases the line.
@@ -32,25 +32,27 @@ impl Progress {
         }
     }
 
-    pub fn show(&mut self, stage: Stage, now: Nanos, tally: &Tally) {
+    pub fn show(&mut self, stage: Stage, now: Nanos, run_state: &RunState) {
         let (then, acked, consumed) = self.last;
         let Some(line) = self.line.as_ref().filter(|_| now >= then + SECOND) else {
             return;
         };
-        self.last = (now, tally.counts.acked, tally.counts.consumed);
+        self.last = (now, run_state.counts.acked, run_state.counts.consumed);
         let rate = |records: u64| records as f64 * SECOND as f64 / (now - then) as f64;
         let (written, read) = (rate(self.last.1 - acked), rate(self.last.2 - consumed));
         let doing = match stage {
             Stage::Joining => "joining".to_owned(),
             Stage::Filling => "writing the backlog".to_owned(),
             Stage::WarmingUp => "warming up".to_owned(),
-            Stage::Measuring => format!("{} s left", (tally.measured.end - now).div_ceil(SECOND)),
+            Stage::Measuring => {
+                format!("{} s left", (run_state.measured.end - now).div_ceil(SECOND))
+            }
             Stage::Finishing | Stage::Checking => "checking".to_owned(),
         };
         let megabytes = written * self.record_bytes as f64 / 1e6;
         line.set_message(format!(
             "{doing}: {written:.0} records/s, {megabytes:.1} MB/s, {read:.0} read/s, p99 {} µs",
-            tally.produce.percentiles().p99
+            run_state.produce.percentiles().p99
         ));
     }
 }

@@ -9,7 +9,7 @@ use ringmill::wire::ErrorCode;
 use super::clock::{MILLISECOND, Nanos};
 use super::group_link::GroupRoute;
 use super::links::{Dialer, Links};
-use super::tally::Tally;
+use super::run_state::RunState;
 use super::transaction_link::TransactionRoute;
 use crate::client::{
     self, BrokerView, Cluster, Connection, LeaderCache, MetadataPollers, Versions,
@@ -62,17 +62,17 @@ impl Router {
         }
     }
 
-    /// Applies poll results and reopens links. Takes `tally.transient_error`, and sets it again if
+    /// Applies poll results and reopens links. Takes `run_state.transient_error`, and sets it again if
     /// something still fails.
     pub fn reconcile(
         &mut self,
-        (links, tally): (&mut Links, &mut Tally),
+        (links, run_state): (&mut Links, &mut RunState),
         workload: &Workload,
         registry: &Registry,
     ) -> Result<()> {
-        let now = tally.clock.now();
+        let now = run_state.clock.now();
         let cutoff = now.saturating_sub(UNRESPONSIVE_AFTER);
-        self.is_recovering |= tally.transient_error.take().is_some();
+        self.is_recovering |= run_state.transient_error.take().is_some();
         let (mut has_result, mut has_changed) = (false, false);
         while let Some((address, outcome)) = self.pollers.next_result() {
             has_result = true;
@@ -80,10 +80,10 @@ impl Router {
         }
         if has_changed || (has_result && self.is_recovering) {
             self.is_recovering = false;
-            self.follow(links, tally, workload, registry)?;
+            self.follow(links, run_state, workload, registry)?;
         }
         if has_result {
-            links.close_stale(cutoff, tally)?;
+            links.close_stale(cutoff, run_state)?;
         }
         if now >= self.next_poll
             && (self.is_recovering || links.unresponsive_since(cutoff).is_some())
@@ -154,11 +154,11 @@ impl Router {
     fn follow(
         &self,
         links: &mut Links,
-        tally: &mut Tally,
+        run_state: &mut RunState,
         workload: &Workload,
         registry: &Registry,
     ) -> Result<()> {
-        let now = tally.clock.now();
+        let now = run_state.clock.now();
         let fresh_since = now.saturating_sub(METADATA_AGE_MAX);
         let dial: Dialer = &|address, token| {
             self.broker(address, fresh_since)?;
@@ -166,9 +166,9 @@ impl Router {
         };
         for (topic, leader_cache) in self.topics.iter().enumerate() {
             let mut routes = leader_cache.routes(|it| Ok(self.broker(it, 0)?.versions.clone()))?;
-            links.follow((topic, &routes), workload, dial, tally)?;
+            links.follow((topic, &routes), workload, dial, run_state)?;
             if let Some(error) = routes.missing.take() {
-                tally.tolerate(error)?;
+                run_state.tolerate(error)?;
                 continue;
             }
             let of_topic = (links.subscriptions.iter_mut()).filter(|it| it.topic == topic);
@@ -177,9 +177,9 @@ impl Router {
                 match bounds() {
                     Ok((starts, ends)) => {
                         let truncated = subscription.reset_out_of_range(&starts, &ends, now);
-                        tally.verifier.count_truncated(truncated);
+                        run_state.verifier.count_truncated(truncated);
                     }
-                    Err(error) => tally.tolerate(error)?,
+                    Err(error) => run_state.tolerate(error)?,
                 }
             }
         }
@@ -190,15 +190,15 @@ impl Router {
             (self.coordinator(index, fresh_since))
                 .and_then(|(address, versions)| GroupRoute::to(address, versions))
                 .and_then(|route| links.follow_group((index, name), &route, dial, now))
-                .or_else(|error| tally.tolerate(error))?;
+                .or_else(|error| run_state.tolerate(error))?;
         }
         let routes = (groups..groups + links.transactors().count()).map(|key| {
             (self.coordinator(key, fresh_since))
                 .and_then(|(address, versions)| TransactionRoute::to(address, versions))
                 .map(Some)
-                .or_else(|error| tally.tolerate(error).map(|()| None))
+                .or_else(|error| run_state.tolerate(error).map(|()| None))
         });
-        links.follow_transactions(routes.collect::<Result<_>>()?, workload, dial, tally)
+        links.follow_transactions(routes.collect::<Result<_>>()?, workload, dial, run_state)
     }
 }
 

@@ -6,7 +6,7 @@ use ringmill::wire::messages::{EndTxnRequest, InitProducerIdRequest};
 
 use super::clock::Nanos;
 use super::producer::{CONCURRENT_TXN_BACKOFF, Producer};
-use super::tally::Tally;
+use super::run_state::RunState;
 use super::transactor::TxnRequest;
 use crate::client::{Connection, Versions, decode_reply};
 use crate::error::{Error, Result};
@@ -59,8 +59,14 @@ impl TransactionLink {
     }
 
     /// When it next has a request to send, unless that depends on a reply.
-    pub fn next_send(&self, producer: &Producer, now: Nanos, tally: &Tally) -> Option<Nanos> {
-        (!self.is_waiting() && producer.needs_coordinator(now, tally)).then_some(self.not_before)
+    pub fn next_send(
+        &self,
+        producer: &Producer,
+        now: Nanos,
+        run_state: &RunState,
+    ) -> Option<Nanos> {
+        (!self.is_waiting() && producer.needs_coordinator(now, run_state))
+            .then_some(self.not_before)
     }
 
     pub fn send(
@@ -68,9 +74,9 @@ impl TransactionLink {
         connection: &mut Connection,
         producer: &mut Producer,
         now: Nanos,
-        tally: &Tally,
+        run_state: &RunState,
     ) -> Result<()> {
-        if (self.next_send(producer, now, tally)).is_some_and(|at| at <= now)
+        if (self.next_send(producer, now, run_state)).is_some_and(|at| at <= now)
             && let Some(transactor) = &mut producer.transactor
         {
             self.correlation_id = self.correlation_id.wrapping_add(1);
@@ -88,7 +94,7 @@ impl TransactionLink {
         &mut self,
         frame: Bytes,
         producer: &mut Producer,
-        tally: &mut Tally,
+        run_state: &mut RunState,
     ) -> Result<()> {
         let (request, transactor) = (self.in_flight.take().zip(producer.transactor.as_mut()))
             .ok_or_else(|| Error::bad_reply("nothing was asked"))?;
@@ -104,9 +110,9 @@ impl TransactionLink {
             }
         };
         if code == ErrorCode::CONCURRENT_TRANSACTIONS {
-            self.not_before = tally.clock.now() + CONCURRENT_TXN_BACKOFF;
+            self.not_before = run_state.clock.now() + CONCURRENT_TXN_BACKOFF;
             return Ok(());
         }
-        transactor.on_response(code, id_and_epoch, tally)
+        transactor.on_response(code, id_and_epoch, run_state)
     }
 }

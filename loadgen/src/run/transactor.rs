@@ -9,7 +9,7 @@ use ringmill::wire::messages::*;
 use ringmill::wire::{ErrorCode, ProducerId};
 
 use super::clock::Nanos;
-use super::tally::Tally;
+use super::run_state::RunState;
 use super::verifier::{ABORTED_SEQUENCE_BASE, Outcome};
 use crate::error::{Error, Result};
 use crate::workload::{TRANSACTION_TIMEOUT_DEFAULT, Workload};
@@ -113,7 +113,7 @@ impl Transactor {
     }
 
     /// Allocates the verifier's sequences for `count` records, which must fit in `room`.
-    pub fn add(&mut self, partition: i32, count: u64, tally: &mut Tally) -> Range<u64> {
+    pub fn add(&mut self, partition: i32, count: u64, run_state: &mut RunState) -> Range<u64> {
         if self.records == 0 {
             self.will_abort = fastrand::f64() < self.abort_share;
         }
@@ -123,7 +123,12 @@ impl Transactor {
                 .spans
                 .get(&partition)
                 .map_or(ABORTED_SEQUENCE_BASE, |it| it.end),
-            false => tally.verifier.send(self.producer, partition, count).start,
+            false => {
+                run_state
+                    .verifier
+                    .send(self.producer, partition, count)
+                    .start
+            }
         };
         self.spans.entry(partition).or_insert(start..start).end += count;
         start..start + count
@@ -173,7 +178,7 @@ impl Transactor {
         &mut self,
         code: ErrorCode,
         id_and_epoch: (i64, i16),
-        tally: &mut Tally,
+        run_state: &mut RunState,
     ) -> Result<()> {
         let check = |action: &str| Error::check(code, &None, || action.to_owned());
         match self.phase {
@@ -182,23 +187,23 @@ impl Transactor {
                 return self.begin(id_and_epoch);
             }
             Phase::Probing { cause } if is_fence(code) => {
-                self.give_up(cause, Outcome::Unknown, tally);
+                self.give_up(cause, Outcome::Unknown, run_state);
             }
             Phase::Probing { cause } => {
                 check("abort a transaction")?;
-                self.give_up(cause, Outcome::Failed, tally);
+                self.give_up(cause, Outcome::Failed, run_state);
             }
             Phase::Ending { is_retry: true } if is_stale_epoch(code) && !self.will_abort => {
                 self.phase = Phase::Probing { cause: code };
             }
-            _ if is_fence(code) => self.give_up(code, Outcome::Failed, tally),
+            _ if is_fence(code) => self.give_up(code, Outcome::Failed, run_state),
             _ => {
                 check("end a transaction")?;
                 let outcome = match self.will_abort {
                     true => Outcome::Aborted,
                     false => Outcome::Committed,
                 };
-                self.close(outcome, tally);
+                self.close(outcome, run_state);
                 return self.begin(id_and_epoch);
             }
         }
@@ -214,17 +219,17 @@ impl Transactor {
     }
 
     /// Ends the transaction after the producer was fenced.
-    pub fn give_up(&mut self, code: ErrorCode, outcome: Outcome, tally: &mut Tally) {
-        tally.last_fence = Some(code);
-        self.close(outcome, tally);
+    pub fn give_up(&mut self, code: ErrorCode, outcome: Outcome, run_state: &mut RunState) {
+        run_state.last_fence = Some(code);
+        self.close(outcome, run_state);
         self.phase = Phase::Starting;
     }
 
-    fn close(&mut self, outcome: Outcome, tally: &mut Tally) {
+    fn close(&mut self, outcome: Outcome, run_state: &mut RunState) {
         let records = std::mem::take(&mut self.records);
         let spans = self.spans.drain().filter(|_| !self.will_abort);
-        (tally.verifier).close((self.producer, self.number), records, spans, outcome);
-        tally.end_transaction(outcome, records, self.written_at);
+        (run_state.verifier).close((self.producer, self.number), records, spans, outcome);
+        run_state.end_transaction(outcome, records, self.written_at);
         self.number += 1;
     }
 }

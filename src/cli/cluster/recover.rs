@@ -147,12 +147,12 @@ impl Recover {
         let before = &stored.superblock;
         // Without a superblock, assume that authentication was on if the metadata is lost or has
         // any user or ACL.
-        let rules = &plan.image.rules;
+        let rules = &plan.image.security;
         let may_have_security =
             stored.fault.is_some() || rules.acls.count() + rules.users.len() > 0;
         let required_auth = before.needed_login
             || before.needs_auth_setting
-            || (before.run == 0 && may_have_security);
+            || (before.start_count == 0 && may_have_security);
         plan.notes.extend(required_auth.then(|| {
             "clients may have had to log in, so the node starts only if `auth` is set".to_owned()
         }));
@@ -168,7 +168,7 @@ impl Recover {
             let superblock = Superblock {
                 metadata_writes: writes,
                 broker_epoch: Some(epoch),
-                run: before.run,
+                start_count: before.start_count,
                 accepts_loss: true,
                 needs_auth_setting: required_auth,
                 ..Superblock::default()

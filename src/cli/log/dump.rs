@@ -67,7 +67,7 @@ fn read(path: &Path, visit: &mut Visitor<'_>) -> Outcome<Vec<String>> {
         let result = log.walk(read_snapshot, visit)?;
         survey.damage.extend(result.damage);
         survey.notes.extend(result.notes);
-        let start = log.start_offset();
+        let start = log.log_start_offset();
         if start > Offset::ZERO {
             (survey.notes).push(format!(
                 "the log starts at offset {start}; records before it count as deleted"

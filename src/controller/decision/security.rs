@@ -34,27 +34,32 @@ impl MetadataDelta<'_> {
         &mut self,
         change: SecurityChange,
     ) -> Result<(), ApiError> {
-        let rules = &self.image.rules;
+        let security = &self.image.security;
         let record = match change {
             SecurityChange::User(name, edits) => {
-                let before = rules.users.get(&name);
+                let before = security.users.get(&name);
                 let has = |hash| before.is_some_and(|it| it.contains_key(hash));
                 if edits.iter().any(|(hash, new)| new.is_none() && !has(hash)) {
                     let message = "There is no such credential.";
                     return Err(ApiError::new(ErrorCode::RESOURCE_NOT_FOUND, message));
                 }
-                check_room(before.is_none(), rules.users.len(), USERS_MAX, "users")?;
+                check_room(before.is_none(), security.users.len(), USERS_MAX, "users")?;
                 SecurityRecord::User(name, edited(before, edits))
             }
-            SecurityChange::AddAcl(acl) if rules.acls.contains(&acl) => return Ok(()),
+            SecurityChange::AddAcl(acl) if security.acls.contains(&acl) => return Ok(()),
             SecurityChange::AddAcl(acl) => {
-                check_room(true, rules.acls.count(), ACLS_MAX, "ACLs")?;
+                check_room(true, security.acls.count(), ACLS_MAX, "ACLs")?;
                 SecurityRecord::AclAdded(acl)
             }
             SecurityChange::RemoveAcl(acl) => SecurityRecord::AclRemoved(acl),
             SecurityChange::Quota(entity, edits) => {
-                let before = rules.quotas.get(&entity);
-                check_room(before.is_none(), rules.quotas.len(), QUOTAS_MAX, "quotas")?;
+                let before = security.quotas.get(&entity);
+                check_room(
+                    before.is_none(),
+                    security.quotas.len(),
+                    QUOTAS_MAX,
+                    "quotas",
+                )?;
                 SecurityRecord::Quota(entity, edited(before, edits))
             }
         };

@@ -97,7 +97,7 @@ impl ClusterMember {
                         (it.broker_epoch, it.registration_id, it.closed_at) =
                             (Some(broker_epoch), None, None);
                     };
-                    superblock.renew(begin).await?;
+                    superblock.rewrite(begin).await?;
                     self.update_status(|status| {
                         (status.node, status.broker_epoch) = (self.broker.id, broker_epoch);
                         status.metadata_version = MetadataVersion::LATEST;

@@ -9,7 +9,7 @@ use std::io::{self, ErrorKind};
 use crate::codec::{Codec, codec};
 use crate::config::{HostPort, Timing};
 use crate::controller::raft::{EntryId, LeaderId, MemberId, node_of};
-use crate::io::{Host, Link, Part, hung_up, timeout};
+use crate::io::{Host, Link, Part, explain_handshake_error, timeout};
 use crate::metadata::{Broker, MetadataVersion};
 use crate::wire::{BrokerId, Uuid};
 
@@ -176,7 +176,13 @@ pub(crate) async fn dial(
     let attempt = async {
         let link = host.connect(address.host.clone(), address.port).await?;
         own.send(&*link, version).await?;
-        let other = Handshake::decode(&link.receive(BYTES_MAX).await.map_err(hung_up)?, version)?;
+        let other = Handshake::decode(
+            &link
+                .receive(BYTES_MAX)
+                .await
+                .map_err(explain_handshake_error)?,
+            version,
+        )?;
         match own.admits(&other) || matches!(own.purpose, Purpose::Introduction { .. }) {
             true => Ok((link, other)),
             false => Err(DialError::OtherCluster),

@@ -248,7 +248,7 @@ impl StateMachine for TxnCoordinator {
                 transactional_id = &*id,
                 "aborting a transaction that timed out"
             );
-            self.edit(env, &id, |it| it.fence(it.raises_epochs));
+            self.edit(env, &id, |it| it.fence(it.is_transaction_v2));
         }
     }
 

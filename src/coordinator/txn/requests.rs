@@ -27,13 +27,13 @@ pub(crate) struct AddPartitionsToTxn {
     pub(crate) partitions: Partitions,
     /// Only verifies that the partitions are already in the transaction (KIP-890).
     pub(crate) verify_only: bool,
-    pub(crate) raises_epochs: bool,
+    pub(crate) is_transaction_v2: bool,
     /// A version of the metadata that has the partitions' topics.
     pub(crate) metadata_version: u64,
 }
 
 codec! {
-    struct AddPartitionsToTxn { producer, partitions, verify_only, raises_epochs, metadata_version }
+    struct AddPartitionsToTxn { producer, partitions, verify_only, is_transaction_v2, metadata_version }
 }
 
 impl TxnCoordinator {
@@ -115,7 +115,7 @@ impl TxnCoordinator {
                 }
                 it.partitions.extend(new.iter());
                 it.metadata_version = it.metadata_version.max(asked.metadata_version);
-                it.raises_epochs = asked.raises_epochs;
+                it.is_transaction_v2 = asked.is_transaction_v2;
             });
         }
         Ok(self.token())
@@ -171,7 +171,7 @@ impl TxnCoordinator {
             };
             self.edit(env, id, |it| {
                 it.bump_epoch(true);
-                (it.state, it.raises_epochs) = (state, true);
+                (it.state, it.is_transaction_v2) = (state, true);
             });
         }
         let known = &self.by_id[id];

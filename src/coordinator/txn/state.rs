@@ -57,7 +57,7 @@ pub(super) struct Transaction {
     pub(super) partitions: Partitions,
     pub(super) metadata_version: u64,
     /// Whether its client speaks KIP-890, and has a new epoch for each transaction.
-    pub(super) raises_epochs: bool,
+    pub(super) is_transaction_v2: bool,
     pub(super) timeout_ms: i32,
     pub(super) started_ms: i64,
     pub(super) updated_ms: i64,
@@ -71,7 +71,7 @@ impl Default for Transaction {
             state: TxnState::Empty,
             partitions: Partitions::default(),
             metadata_version: 0,
-            raises_epochs: false,
+            is_transaction_v2: false,
             timeout_ms: 0,
             started_ms: -1,
             updated_ms: -1,
@@ -116,7 +116,11 @@ pub(super) fn write(id: &str, transaction: Option<&Transaction>) -> (Bytes, Opti
         updated_ms: it.updated_ms,
         started_ms: it.started_ms,
         previous_producer_id: ProducerId::to_wire(it.previous_producer.map(|it| it.id)),
-        client_version: if it.raises_epochs { TRANSACTION_V2 } else { 0 },
+        client_version: if it.is_transaction_v2 {
+            TRANSACTION_V2
+        } else {
+            0
+        },
         previous_epoch: it.previous_producer.map_or(-1, |it| it.epoch),
         metadata_version: it.metadata_version as i64,
     });
@@ -152,7 +156,7 @@ pub(super) fn read(record: &Record<'_>) -> Result<(String, Option<Transaction>),
             .flat_map(|it| it.partitions.iter().map(|index| (&it.topic[..], *index))))
         .collect(),
         metadata_version: value.metadata_version as u64,
-        raises_epochs: value.client_version >= TRANSACTION_V2,
+        is_transaction_v2: value.client_version >= TRANSACTION_V2,
         timeout_ms: value.timeout_ms,
         started_ms: value.started_ms,
         updated_ms: value.updated_ms,

@@ -113,7 +113,7 @@ impl World {
             producer,
             partitions: Partitions::from_iter([("topic", index)]),
             verify_only: false,
-            raises_epochs: true,
+            is_transaction_v2: true,
             metadata_version: 1,
         };
         self.ask(|it, env| it.add_partitions(env, ID, &asked))

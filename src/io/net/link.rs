@@ -43,7 +43,7 @@ pub(crate) trait PeerAuthenticator: Send + Sync {
 }
 
 /// Explains an error during the handshake.
-pub(crate) fn hung_up(error: io::Error) -> io::Error {
+pub(crate) fn explain_handshake_error(error: io::Error) -> io::Error {
     match error.kind() {
         ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::InvalidData
             if !error.to_string().starts_with("TLS") =>

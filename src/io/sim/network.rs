@@ -22,18 +22,18 @@ use crate::io::{Acceptor, Host, Link, Part, race};
 pub(crate) struct Network {
     listeners: RefCell<BTreeMap<String, Weak<mpsc::UnboundedSender<SimLink>>>>,
     /// Nothing passes from the first host to the second.
-    pub(crate) cuts: RefCell<BTreeSet<(String, String)>>,
+    pub(crate) blocked: RefCell<BTreeSet<(String, String)>>,
     /// The share of messages that are lost, that are late, and that are repeated.
-    pub(crate) trouble: Cell<f64>,
+    pub(crate) fault_rate: Cell<f64>,
 }
 
 impl Network {
-    pub(crate) fn is_sound(&self) -> bool {
-        self.cuts.borrow().is_empty() && self.trouble.get() == 0.0
+    pub(crate) fn is_healthy(&self) -> bool {
+        self.blocked.borrow().is_empty() && self.fault_rate.get() == 0.0
     }
 
     fn is_cut(&self, from: &str, to: &str) -> bool {
-        (self.cuts.borrow().iter()).any(|cut| cut.0 == from && cut.1 == to)
+        (self.blocked.borrow().iter()).any(|cut| cut.0 == from && cut.1 == to)
     }
 }
 
@@ -57,7 +57,7 @@ struct SimLink {
 impl SimLink {
     fn post(&self, host: &SimHost, message: Option<Bytes>) {
         let network = host.network();
-        let is_troubled = || host.chance() < network.trouble.get();
+        let is_troubled = || host.chance() < network.fault_rate.get();
         if network.is_cut(&self.own, &self.other) || is_troubled() {
             return;
         }

@@ -15,12 +15,12 @@ fn parse(asked: &QuotaAlteration) -> Result<SecurityChange, &'static str> {
     let mut entity = Entity::default();
     for part in &asked.entity {
         let scope = match &part.entity_type[..] {
-            USER if entity.user == Scope::Unsaid => &mut entity.user,
-            CLIENT if entity.client == Scope::Unsaid => &mut entity.client,
+            USER if entity.user == Scope::Omitted => &mut entity.user,
+            CLIENT if entity.client == Scope::Omitted => &mut entity.client,
             _ => return Err(SCOPES),
         };
         *scope = match &part.entity_name {
-            None => Scope::Each,
+            None => Scope::Default,
             Some(name) if (1..=NAME_BYTES_MAX).contains(&name.len()) => Scope::Named(name.clone()),
             Some(_) => return Err("The names in a quota have 1 to 512 bytes."),
         };

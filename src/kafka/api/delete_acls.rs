@@ -14,7 +14,7 @@ pub(in crate::kafka) async fn handle(
     _: i16,
 ) -> DeleteAclsResponse {
     let shard = context.shard;
-    let mut remaining = Vec::from_iter(shard.view().image.rules.acls.iter());
+    let mut remaining = Vec::from_iter(shard.view().image.security.acls.iter());
     let mut matched = Vec::new();
     for filter in &request.filters {
         let matcher = check_enforced(shard).and_then(|()| matcher(filter));

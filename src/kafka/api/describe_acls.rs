@@ -16,7 +16,7 @@ pub(in crate::kafka) async fn handle(
     let matcher = check_enforced(context.shard).and_then(|()| matcher(&request));
     let (error_code, error_message) = error_of(&matcher);
     let (view, mut by_resource) = (context.shard.view(), BTreeMap::<_, Vec<_>>::new());
-    let all = view.image.rules.acls.iter();
+    let all = view.image.security.acls.iter();
     for acl in all.filter(|acl| matcher.as_ref().is_ok_and(|matches| matches(acl))) {
         let resource = by_resource.entry((acl.kind, acl.pattern, acl.name));
         resource.or_default().push(AclDescription {

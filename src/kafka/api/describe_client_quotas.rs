@@ -24,13 +24,13 @@ fn matches(request: &DescribeClientQuotasRequest, entity: &Entity) -> bool {
             asked.match_type,
         ) {
             (Some((_, Scope::Named(name))), EXACT) => asked._match.as_ref() == Some(name),
-            (Some((_, Scope::Each)), DEFAULT | ANY) | (Some((_, Scope::Named(_))), ANY) => true,
+            (Some((_, Scope::Default)), DEFAULT | ANY) | (Some((_, Scope::Named(_))), ANY) => true,
             _ => false,
         }
     };
     let said = scopes(entity)
         .into_iter()
-        .filter(|(_, it)| **it != Scope::Unsaid);
+        .filter(|(_, it)| **it != Scope::Omitted);
     request.components.iter().all(is_met)
         && (!request.strict || said.count() == request.components.len())
 }
@@ -49,8 +49,8 @@ fn check(components: &[QuotaComponent]) -> Result<(), ApiError> {
 fn describe((entity, rates): (&Entity, &Rates)) -> DescribedQuota {
     let part = |(kind, scope): (&str, &Scope)| {
         let entity_name = match scope {
-            Scope::Unsaid => return None,
-            Scope::Each => None,
+            Scope::Omitted => return None,
+            Scope::Default => None,
             Scope::Named(name) => Some(name.clone()),
         };
         let entity_type = kind.to_owned();
@@ -76,7 +76,8 @@ pub(in crate::kafka) async fn handle(
 ) -> DescribeClientQuotasResponse {
     let (checked, view) = (check(&request.components), context.shard.view());
     let (error_code, error_message) = error_of(&checked);
-    let quotas = (view.image.rules.quotas.iter()).filter(|(entity, _)| matches(&request, entity));
+    let quotas =
+        (view.image.security.quotas.iter()).filter(|(entity, _)| matches(&request, entity));
     DescribeClientQuotasResponse {
         error_code,
         error_message,

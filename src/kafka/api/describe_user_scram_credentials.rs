@@ -11,7 +11,7 @@ pub(in crate::kafka) async fn handle(
     request: DescribeUserScramCredentialsRequest,
     _: i16,
 ) -> DescribeUserScramCredentialsResponse {
-    let users = &context.shard.view().image.rules.users;
+    let users = &context.shard.view().image.security.users;
     let mut names = BTreeSet::from_iter(request.users.iter().flatten().map(|it| &it.name));
     if names.is_empty() {
         names.extend(users.keys());

@@ -23,7 +23,7 @@ use crate::kafka::frames::Frame;
 use crate::kafka::{Fault, dispatch};
 use crate::metrics::{self, Stage};
 use crate::replica::{Acks, ProducerEpoch};
-use crate::shard::{Answer, Append, AppendOutcome, DISK_FULL, Settled, Shard};
+use crate::shard::{Answer, Append, AppendOutcome, AppendResults, DISK_FULL, Shard};
 use crate::wire::batch::{self, Compression};
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Output, RequestHeader, encode_response};
@@ -41,21 +41,49 @@ pub(in crate::kafka) struct PendingProduce {
     wants_reply: bool,
     transactional_id: Option<String>,
     response: ProduceResponse,
-    answers: SmallVec<[Answer<Settled>; 2]>,
-    /// When the last of its appends so far was settled.
-    pub(in crate::kafka) settled_at: Option<Instant>,
+    answers: SmallVec<[Answer<AppendResults>; 2]>,
+    /// When the last of its appends so far was completed.
+    pub(in crate::kafka) completed_at: Option<Instant>,
     memory: Permit,
     rewritten: Permit,
 }
 
-/// Checks the request's batches and sends the valid ones to their partitions.
-pub(in crate::kafka) async fn start(
+/// A request from a connection or from the gateway.
+pub(in crate::kafka) struct Received {
+    pub(in crate::kafka) header: RequestHeader,
+    pub(in crate::kafka) request: ProduceRequest,
+    /// What counts against the client's quota.
+    pub(in crate::kafka) request_bytes: usize,
+    pub(in crate::kafka) began: Instant,
+    pub(in crate::kafka) memory: Permit,
+}
+
+pub(in crate::kafka) fn decode(
     context: &Context<'_>,
     header: RequestHeader,
     frame: Frame,
-) -> Result<PendingProduce, Fault> {
-    let (shard, began, request_bytes) = (context.shard, frame.began, frame.bytes.len());
-    let (request, memory) = dispatch::decode::<ProduceRequest>(context, header, frame)?;
+) -> Result<Received, Fault> {
+    let (began, request_bytes) = (frame.began, frame.bytes.len());
+    let (request, memory) = dispatch::decode(context, header, frame)?;
+    Ok(Received {
+        header,
+        request,
+        request_bytes,
+        began,
+        memory,
+    })
+}
+
+/// Checks the request's batches and sends the valid ones to their partitions.
+pub(in crate::kafka) async fn start(context: &Context<'_>, received: Received) -> PendingProduce {
+    let Received {
+        header,
+        request,
+        request_bytes,
+        began,
+        memory,
+    } = received;
+    let shard = context.shard;
     let checker = Checker {
         acks: request.acks,
         version: header.api_version,
@@ -73,7 +101,7 @@ pub(in crate::kafka) async fn start(
             ..Default::default()
         },
         answers: SmallVec::new(),
-        settled_at: None,
+        completed_at: None,
         memory,
         rewritten: shard.memory.rewritten.take(0).await,
     };
@@ -149,7 +177,7 @@ pub(in crate::kafka) async fn start(
     }
     let checked_at = metrics::time(Stage::Socket, began, Instant::now());
     pending.send(shard, appends, checked_at).await;
-    Ok(pending)
+    pending
 }
 
 fn work_to_check(batch: &[u8]) -> usize {
@@ -225,10 +253,10 @@ impl PendingProduce {
 
     pub(in crate::kafka) fn poll_committed(&mut self, cx: &mut TaskContext<'_>) -> Poll<()> {
         while let Some(answer) = self.answers.last_mut() {
-            let Settled { outcomes, at } =
-                ready!(Pin::new(answer).poll(cx)).expect("a partition settles every append");
+            let AppendResults { outcomes, at } =
+                ready!(Pin::new(answer).poll(cx)).expect("a partition completes every append");
             self.answers.pop();
-            self.settled_at = self.settled_at.max(Some(at));
+            self.completed_at = self.completed_at.max(Some(at));
             for AppendOutcome {
                 tag: (topic, partition),
                 result,
@@ -271,14 +299,25 @@ impl PendingProduce {
         self.response.node_endpoints = hints.endpoints;
     }
 
+    fn record_time(&self) {
+        let ready_at = self.completed_at.unwrap_or_else(Instant::now);
+        metrics::time_request::<ProduceRequest>(self.began, ready_at);
+    }
+
+    /// For a caller in this process, once every append is committed.
+    pub(in crate::kafka) fn into_response(mut self, context: &Context<'_>) -> ProduceResponse {
+        self.record_time();
+        self.explain_errors(context);
+        self.response
+    }
+
     /// Adds the reply, if one is due. The permit then covers only that.
     pub(in crate::kafka) fn finish(
         mut self,
         context: &Context<'_>,
         output: &mut Output,
     ) -> Result<Permit, Fault> {
-        let ready_at = self.settled_at.unwrap_or_else(Instant::now);
-        metrics::time_request::<ProduceRequest>(self.began, ready_at);
+        self.record_time();
         let before = output.bytes.len();
         if self.wants_reply {
             self.explain_errors(context);

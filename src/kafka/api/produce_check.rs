@@ -3,7 +3,7 @@
 use crate::log::BATCH_BYTES_MAX;
 use crate::shard::{Route, TopicView};
 use crate::wire::ErrorCode;
-use crate::wire::batch::{self, Batch, BatchError, Rules};
+use crate::wire::batch::{self, Batch, BatchError, ValidationConfig};
 use crate::wire::messages::*;
 
 pub(super) const ACKS_ALL: i16 = -1;
@@ -63,7 +63,7 @@ impl Checker {
             ));
         }
         let config = &topic.config;
-        let rules = Rules {
+        let validation = ValidationConfig {
             batch_bytes_max: config.max_message_bytes.min(BATCH_BYTES_MAX),
             decompressed_bytes_max: self.decompressed_bytes_max,
             zstd_allowed: self.version >= 7,
@@ -75,10 +75,10 @@ impl Checker {
             timestamp_after_max_ms: config.timestamp_after_max_ms,
         };
         let sent = data.records.unwrap_or_default();
-        let batch = batch::validate(sent.clone(), &rules).map_err(|error| {
+        let batch = batch::validate(sent.clone(), &validation).map_err(|error| {
             let later = error
                 .record_index()
-                .map(|first| batch::faults_after(first, &sent, &rules));
+                .map(|first| batch::faults_after(first, &sent, &validation));
             Rejection::Batch(error, later.unwrap_or_default())
         })?;
         if batch.bytes.len() as u64 > config.segment_bytes.max(batch::SEGMENT_BYTES_MIN as u64) {

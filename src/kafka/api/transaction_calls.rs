@@ -17,7 +17,7 @@ pub(super) async fn add_partitions(
         producer,
         partitions,
         verify_only,
-        raises_epochs: false,
+        is_transaction_v2: false,
         metadata_version: context.shard.view().image.version,
     };
     context

@@ -1,4 +1,4 @@
-//! The APIs that are about the cluster, its settings and its rules.
+//! The APIs that are about the cluster, its settings and its security.
 
 use std::collections::BTreeSet;
 

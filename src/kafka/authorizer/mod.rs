@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::auth::acl::{CLUSTER_NAME, Kind, Operation};
-use crate::auth::{Principal, Rank};
+use crate::auth::{AccessLevel, Principal};
 use crate::metrics::{self, Counter};
 use crate::shard::{Shard, TopicView, View};
 use crate::wire::{ErrorCode, Request, Uuid};
@@ -82,11 +82,11 @@ fn denial(kind: Kind) -> ErrorCode {
 impl<'a> Access<'a> {
     /// For leaving things out of a list, which is no refusal.
     fn allows(self, operation: Operation, kind: Kind, name: &str) -> bool {
-        let (acls, who) = (&self.view.image.rules.acls, self.principal.identity());
-        match self.principal.rank {
-            Rank::Unrestricted => true,
-            Rank::Restricted => acls.allow(who, operation, kind, name),
-            Rank::Unauthenticated => false,
+        let (acls, who) = (&self.view.image.security.acls, self.principal.identity());
+        match self.principal.access_level {
+            AccessLevel::Unrestricted => true,
+            AccessLevel::Restricted => acls.allow(who, operation, kind, name),
+            AccessLevel::Unauthenticated => false,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::groups::refuse_commits;
 use super::{Access, Authorize, Authorized, amend, pass, refusal, whole};
-use crate::auth::Rank;
+use crate::auth::AccessLevel;
 use crate::auth::acl::Kind::{Group, Topic, TransactionalId};
 use crate::auth::acl::Operation::*;
 use crate::wire::ErrorCode;
@@ -15,8 +15,8 @@ impl Access<'_> {
 
     /// Whoever may write to some topic may do so idempotently (KIP-679).
     fn check_idempotence(self) -> Result<(), ErrorCode> {
-        let acls = &self.view.image.rules.acls;
-        match self.principal.rank == Rank::Restricted
+        let acls = &self.view.image.security.acls;
+        match self.principal.access_level == AccessLevel::Restricted
             && acls.allow_any(self.principal.identity(), Write, Topic)
         {
             true => Ok(()),

@@ -33,7 +33,7 @@ const COMPRESSED_COST: usize = 8;
 
 /// A topic's compaction settings, and the shard's limits on the log cleaner.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Compaction {
+pub(crate) struct CleanerConfig {
     pub(crate) delete_retention_ms: i64,
     pub(crate) lag_min_ms: i64,
     pub(crate) lag_max_ms: i64,
@@ -69,7 +69,7 @@ enum CleanerError {
 struct CleanerPass<'a> {
     log_manager: &'a Rc<LogManager>,
     log: &'a Rc<Log>,
-    config: Compaction,
+    config: CleanerConfig,
     find_aborted: FindAborted<'a>,
     /// The aborted transactions among the batches last read.
     aborted: AbortedSet,
@@ -84,7 +84,7 @@ impl LogManager {
     pub(crate) async fn compact<'a>(
         self: &'a Rc<Self>,
         log: &'a Rc<Log>,
-        config: Compaction,
+        config: CleanerConfig,
         find_aborted: FindAborted<'a>,
     ) -> bool {
         if self.check_writable(log).is_err() {

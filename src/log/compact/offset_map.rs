@@ -8,7 +8,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use rustc_hash::FxBuildHasher;
 
-use super::Compaction;
+use super::CleanerConfig;
 use crate::wire::batch::{BatchError, BatchHeader, Record, Unpacked};
 use crate::wire::{Offset, ProducerId};
 
@@ -42,7 +42,7 @@ pub(super) struct OffsetMap {
 }
 
 impl OffsetMap {
-    pub(super) fn new(config: &Compaction, dirty: Range<Offset>, now_ms: i64) -> Self {
+    pub(super) fn new(config: &CleanerConfig, dirty: Range<Offset>, now_ms: i64) -> Self {
         let keys_max = (config.limits.offset_map_bytes / BYTES_PER_KEY).max(1);
         // Sized at once, since growing a large table would stall the shard.
         let capacity = keys_max.min((dirty.end - dirty.start).max(0) as usize);

@@ -1,6 +1,6 @@
 //! Whether a log is due for compaction, and which segments a pass covers.
 
-use super::Compaction;
+use super::CleanerConfig;
 use crate::log::manifest::{Segment, SegmentList};
 use crate::wire::Offset;
 
@@ -20,7 +20,7 @@ impl Plan {
     pub(super) fn new(
         segments: &SegmentList,
         limit: Offset,
-        config: &Compaction,
+        config: &CleanerConfig,
         now_ms: i64,
     ) -> Option<Self> {
         let first_dirty_offset = segments.compacted_until.max(segments.start_offset);
@@ -92,7 +92,7 @@ mod tests {
     use super::*;
     use crate::log::CleanerLimits;
 
-    const CONFIG: Compaction = Compaction {
+    const CONFIG: CleanerConfig = CleanerConfig {
         delete_retention_ms: 0,
         lag_min_ms: 0,
         lag_max_ms: i64::MAX,
@@ -137,7 +137,7 @@ mod tests {
             end(
                 &segments(30),
                 50,
-                Compaction {
+                CleanerConfig {
                     lag_max_ms: 1999,
                     ..CONFIG
                 }
@@ -148,7 +148,7 @@ mod tests {
             end(
                 &segments(30),
                 50,
-                Compaction {
+                CleanerConfig {
                     lag_max_ms: 2000,
                     ..CONFIG
                 }
@@ -159,7 +159,7 @@ mod tests {
             end(
                 &segments(0),
                 50,
-                Compaction {
+                CleanerConfig {
                     lag_min_ms: 3500,
                     ..CONFIG
                 }
@@ -170,7 +170,7 @@ mod tests {
             end(
                 &segments(0),
                 50,
-                Compaction {
+                CleanerConfig {
                     lag_min_ms: 6000,
                     ..CONFIG
                 }

@@ -78,7 +78,7 @@ fn take_raw<T: FromBytes>(input: &mut &[u8]) -> Result<T, Malformed> {
 pub(in crate::log) struct FileHeader {
     pub(in crate::log) nonce: u64,
     pub(in crate::log) ring_bytes: u64,
-    pub(in crate::log) run: u64,
+    pub(in crate::log) start_count: u64,
     /// The file has been synced with this length.
     pub(in crate::log) file_bytes: u64,
     /// No checkpoint has a higher sequence number.
@@ -90,7 +90,7 @@ pub(in crate::log) struct FileHeader {
 codec! {
     struct Cursor { sequence, distance }
     struct FileHeader { nonce, ring_bytes } trailer {
-        1 => run,
+        1 => start_count,
         2 => file_bytes,
         3 => checkpoint_begun,
         4 => replay_from,

@@ -17,7 +17,7 @@ impl LogManager {
         let header = FileHeader {
             nonce: self.journal.nonce,
             ring_bytes: self.journal.ring_bytes,
-            run: self.checkpointer.run.get(),
+            start_count: self.checkpointer.start_count.get(),
             ..FileHeader::default()
         };
         *self.journal.header.lock().await = Some((file, header));

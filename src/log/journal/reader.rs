@@ -72,7 +72,7 @@ impl Reader {
 
     /// Starts where the newest checkpoint says, of those found and the one that the header knows.
     pub(in crate::log) fn skip_checkpointed(&mut self, by_nonce: &BTreeMap<u64, Cursor>) {
-        let own = (self.header.run > 0).then_some(self.header.replay_from);
+        let own = (self.header.start_count > 0).then_some(self.header.replay_from);
         let cursors = by_nonce.get(&self.header.nonce).copied().into_iter();
         if let Some(cursor) = cursors.chain(own).max_by_key(|it| it.sequence) {
             self.start_at(cursor);

@@ -66,7 +66,7 @@ pub(super) fn files(data_dir: &Path) -> io::Result<Files> {
             let (len, filled) = read.map_err(with_path(&path))?;
             block.truncate(filled);
             files.insert(path, (len, block));
-        } else if layout::checkpoint_run(&name).is_some() {
+        } else if layout::checkpoint_start_count(&name).is_some() {
             let bytes = read_if_there(&path)?.unwrap_or_default();
             files.insert(path, (bytes.len() as u64, bytes));
         }

@@ -66,7 +66,7 @@ impl Sequence for Expected {
 }
 
 impl StoredLog {
-    pub(crate) fn start_offset(&self) -> Offset {
+    pub(crate) fn log_start_offset(&self) -> Offset {
         self.manifest.segments.start_offset
     }
 
@@ -86,8 +86,8 @@ impl StoredLog {
         visit: &mut Visitor<'_>,
     ) -> io::Result<LogReport> {
         let mut report = LogReport {
-            start_offset: self.start_offset(),
-            next_offset: self.start_offset(),
+            start_offset: self.log_start_offset(),
+            next_offset: self.log_start_offset(),
             ..LogReport::default()
         };
         let damage = match (self.fault).map_or_else(|| read_snapshot(&self.manifest.observed), Err)

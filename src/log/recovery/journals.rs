@@ -25,30 +25,33 @@ pub(in crate::log) struct Faults {
 /// Format 1 has no superblock. But once a start is over, each checkpoint has its journal.
 fn journals_of_format_1(data_dir: &Path, files: &Files) -> (u64, usize) {
     let names = files.keys().filter_map(|it| it.file_name()?.to_str());
-    let runs = names.filter(|name| !name.ends_with(".new"));
-    let runs = Vec::from_iter(runs.filter_map(layout::checkpoint_run));
-    let (run, shards) = (runs.first().copied().unwrap_or(0), runs.len());
+    let start_counts = names.filter(|name| !name.ends_with(".new"));
+    let start_counts = Vec::from_iter(start_counts.filter_map(layout::checkpoint_start_count));
+    let (start_count, shards) = (
+        start_counts.first().copied().unwrap_or(0),
+        start_counts.len(),
+    );
     let has_logs = |shard| {
-        let file = files.get(&layout::checkpoint(data_dir, run, shard));
+        let file = files.get(&layout::checkpoint(data_dir, start_count, shard));
         file.is_some_and(|(_, it)| Checkpoint::decode(it).is_ok_and(|it| !it.manifests.is_empty()))
     };
-    let is_over = runs.iter().all(|it| *it == run) && (0..shards).any(has_logs);
-    (run, if is_over { shards } else { 0 })
+    let is_over = start_counts.iter().all(|it| *it == start_count) && (0..shards).any(has_logs);
+    (start_count, if is_over { shards } else { 0 })
 }
 
 pub(in crate::log) fn faults(data_dir: &Path, superblock: &Superblock, files: &Files) -> Faults {
-    let (run, shards) = match superblock.run {
+    let (start_count, shards) = match superblock.start_count {
         _ if superblock.accepts_loss => (0, 0),
         0 => journals_of_format_1(data_dir, files),
-        run => (run, superblock.journals.into()),
+        start_count => (start_count, superblock.journals.into()),
     };
     let (mut faults, mut ends) = (Faults::default(), 0u64);
     for shard in 0..shards {
-        let path = layout::checkpoint(data_dir, run, shard);
+        let path = layout::checkpoint(data_dir, start_count, shard);
         let checkpoint = files.get(&path).map(|(_, bytes)| Checkpoint::decode(bytes));
         let sequence = (checkpoint.iter().flatten().next()).map(|it| it.replay_from.sequence);
         let journal = layout::journal(data_dir, shard);
-        let header = match check_header(files.get(&journal), superblock.run, sequence) {
+        let header = match check_header(files.get(&journal), superblock.start_count, sequence) {
             Ok(header) => header,
             Err(fault) => {
                 (faults.journals).push(format!("{journal:?} {fault}. {DATA_LOSS_WARNING}"));
@@ -74,14 +77,16 @@ pub(in crate::log) fn faults(data_dir: &Path, superblock: &Superblock, files: &F
 /// `checkpointed` is the sequence number in the journal's checkpoint.
 fn check_header(
     file: Option<&(u64, Vec<u8>)>,
-    run: u64,
+    start_count: u64,
     checkpointed: Option<u64>,
 ) -> Result<FileHeader, String> {
     let (len, block) = file.ok_or("is missing")?;
     let header = FileHeader::decode(block).map_err(|it| format!("is damaged at byte 0: {it}"))?;
-    if header.run > run {
+    if header.start_count > start_count {
         Err(format!("is newer than `{}`", layout::SUPERBLOCK_FILE))
-    } else if header.run < run || (run > 0 && checkpointed > Some(header.checkpoint_begun)) {
+    } else if header.start_count < start_count
+        || (start_count > 0 && checkpointed > Some(header.checkpoint_begun))
+    {
         Err("is older than the files beside it".into())
     } else if *len < header.file_bytes {
         Err(format!("has {len} of its {} bytes", header.file_bytes))
@@ -104,7 +109,7 @@ pub(crate) async fn check_journals(
         let bytes = if layout::journal_shard(&entry.name).is_some() {
             let file = host.open(path.clone(), false).await?;
             file.read(0, arena.take_blocks(BLOCK)).await?.to_vec()
-        } else if layout::checkpoint_run(&entry.name).is_some() {
+        } else if layout::checkpoint_start_count(&entry.name).is_some() {
             host.get(path.clone()).await?.unwrap_or_default()
         } else {
             continue;

@@ -56,7 +56,7 @@ struct Located {
 /// What the shards share while they recover.
 pub(crate) struct Recovery {
     shards: usize,
-    pub(crate) run: u64,
+    pub(crate) start_count: u64,
     accepts_loss: bool,
     deleted_topics: BTreeSet<Uuid>,
     /// The shard numbers of the journals on disk.
@@ -100,7 +100,7 @@ impl Recovery {
 
         let mut recovery = Self {
             shards,
-            run: superblock.run.saturating_add(1),
+            start_count: superblock.start_count.saturating_add(1),
             accepts_loss: superblock.accepts_loss,
             deleted_topics,
             journals: Vec::new(),
@@ -113,11 +113,11 @@ impl Recovery {
         };
         for entry in host.list(journal_dir.clone()).await?.unwrap_or_default() {
             recovery.journals.extend(layout::journal_shard(&entry.name));
-            let Some(run) = layout::checkpoint_run(&entry.name) else {
+            let Some(start_count) = layout::checkpoint_start_count(&entry.name) else {
                 continue;
             };
             let file = journal_dir.join(&entry.name);
-            recovery.run = recovery.run.max(run.saturating_add(1));
+            recovery.start_count = recovery.start_count.max(start_count.saturating_add(1));
             recovery.old_checkpoints.push(file.clone());
             if !entry.name.ends_with(".new")
                 && let Ok(checkpoint) =
@@ -206,7 +206,7 @@ impl Recovery {
             .try_collect()
             .await?;
         log_manager.cold.release();
-        log_manager.checkpointer.run.set(self.run);
+        log_manager.checkpointer.start_count.set(self.start_count);
         log_manager.checkpoint().await.map_err(|_| {
             io::Error::other("cannot write a checkpoint; the cause is logged above")
         })?;

@@ -131,7 +131,7 @@ pub(super) async fn open(
     }
     let segments = {
         let state = &mut *log.state.borrow_mut();
-        state.segments.advance_start(start_offset);
+        state.segments.increment_log_start_offset(start_offset);
         let mut recovered = State::fully_synced(
             state.serial,
             state.generation,

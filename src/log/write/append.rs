@@ -122,13 +122,16 @@ impl LogManager {
     /// Reports the longest prefix whose every commit has arrived, by either route.
     pub(in crate::log) fn advance(&self, log: &Rc<Log>) {
         // The observer of a removed log may have gone on to its successor.
-        if let Some(offset) = self.settle_commits(log).filter(|_| !log.is_removed()) {
+        if let Some(offset) = self
+            .advance_durable_offset(log)
+            .filter(|_| !log.is_removed())
+        {
             log.observer.durable(offset);
         }
     }
 
     /// The new durable offset, if it moved.
-    fn settle_commits(&self, log: &Rc<Log>) -> Option<Offset> {
+    fn advance_durable_offset(&self, log: &Rc<Log>) -> Option<Offset> {
         let state = &mut *log.state.borrow_mut();
         let (durable_before, promised_before) = (state.durable_offset, state.promised_offset);
         while let Some(commit) = state.commits.pop_front_if(|commit| {

@@ -87,7 +87,7 @@ impl TailCache {
         }
         let mut stamped = [0; STAMPED_BYTES];
         stamped.copy_from_slice(&bytes[..STAMPED_BYTES]);
-        batch::stamp(&mut stamped, header.base_offset, header.leader_epoch);
+        batch::set_offset_and_epoch(&mut stamped, header.base_offset, header.leader_epoch);
         let mut done = 0;
         while done < bytes.len() {
             let mut room = self.arena.take_some(bytes.len() - done);

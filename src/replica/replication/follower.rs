@@ -119,7 +119,7 @@ impl Replica {
         #[cfg(test)]
         let action = match (action, self.high_watermark()) {
             (Action::Probe { .. }, end)
-                if is_planted(Bug::TruncateToHighWatermark) && end < self.next_offset() =>
+                if is_planted(Bug::TruncateToHighWatermark) && end < self.log_end_offset() =>
             {
                 let epoch = self.state.leader_epoch();
                 Action::Truncate { epoch, end }
@@ -133,7 +133,7 @@ impl Replica {
                 self.follow_log_start(start.min(self.high_watermark()));
             }
             // The epoch that an emptied log remembers may be one that this leader never had.
-            (self.state.epochs.borrow_mut()).truncate(self.log().next_offset());
+            (self.state.epochs.borrow_mut()).truncate(self.log().log_end_offset());
             return self.state.queue_response();
         }
         if !self.may_follow(&action) {
@@ -165,13 +165,14 @@ impl Replica {
 
     /// The offset at which this log diverges from a leader's whose `epoch` ends at `leaders_end`.
     fn divergence_offset(&self, epoch: LeaderEpoch, leaders_end: Offset) -> Offset {
-        let own = (self.state.epochs.borrow()).end_of(epoch, LeaderEpoch::MAX, self.next_offset());
+        let own =
+            (self.state.epochs.borrow()).end_of(epoch, LeaderEpoch::MAX, self.log_end_offset());
         own.map_or(leaders_end, |(_, own_end)| own_end.min(leaders_end))
     }
 
     /// The leader epoch of the last record that is known to be committed, if it still has one.
     fn committed_epoch(&self) -> Option<LeaderEpoch> {
-        let last = Some(self.high_watermark() - 1).filter(|it| *it >= self.start_offset())?;
+        let last = Some(self.high_watermark() - 1).filter(|it| *it >= self.log_start_offset())?;
         self.state.epochs.borrow().at(last)
     }
 
@@ -233,7 +234,7 @@ impl Replica {
                 "giving up committed records after an unclean election"
             );
         }
-        if offset < (log.compacted_until()).max(self.state.transactions().settled_until()) {
+        if offset < (log.compacted_until()).max(self.state.transactions().stable_until()) {
             // After an unclean election, the truncated records may have replaced records that stay,
             // or ended their transactions. Only a reset is safe then.
             return Err(LogError::OutOfRange);
@@ -251,7 +252,7 @@ impl Replica {
             start = start.0,
             "resetting this replica to copy the leader's log from its start"
         );
-        let may_be_last_copy = old.next_offset() > start
+        let may_be_last_copy = old.log_end_offset() > start
             && (self.committed_epoch()).is_some_and(|it| self.predates_unclean_election(it));
         let observed = || {
             state.truncated(Offset::ZERO);
@@ -264,7 +265,7 @@ impl Replica {
         };
         self.log.replace(
             self.log_manager
-                .renew(&old, (start, may_be_last_copy), observed)
+                .truncate_fully_and_start_at(&old, (start, may_be_last_copy), observed)
                 .await?,
         );
         metrics::add(Counter::ReplicaResets, 1);
@@ -278,7 +279,7 @@ impl Replica {
         watermarks: Watermarks,
     ) {
         let (state, log, now_ms) = (&self.state, self.log(), now_ms());
-        match offset.cmp(&log.next_offset()) {
+        match offset.cmp(&log.log_end_offset()) {
             Ordering::Less => return,
             Ordering::Greater => return self.set_error(FollowerStatus::OffsetMismatch),
             Ordering::Equal if self.log_manager.is_full_for(&log) => {
@@ -288,7 +289,7 @@ impl Replica {
         }
         self.note_work(records.len());
         while !records.is_empty() {
-            let batch = next_batch(&mut records, log.next_offset());
+            let batch = next_batch(&mut records, log.log_end_offset());
             let Some(batch) = batch.filter(|batch| state.expects_epoch(&batch.header)) else {
                 tracing::warn!(dir = ?log.dir(), "the leader's batches are corrupt or do not continue this replica's log");
                 return self.set_error(FollowerStatus::NeedsReset);
@@ -303,7 +304,7 @@ impl Replica {
         }
         // Compaction may remove a marker after a new replica has copied its transaction's records.
         let stable = watermarks.start..watermarks.last_stable;
-        if watermarks.high_watermark <= log.next_offset()
+        if watermarks.high_watermark <= log.log_end_offset()
             && state.transactions().any_open_from(stable)
         {
             tracing::warn!(dir = ?log.dir(), "this replica has missed the end of a transaction");
@@ -311,12 +312,12 @@ impl Replica {
         }
         state.truncation_refused_in.set(None);
         self.save_aborts_if_due();
-        let committed = watermarks.high_watermark.min(log.next_offset());
+        let committed = watermarks.high_watermark.min(log.log_end_offset());
         if committed > state.high_watermark.get() {
             state.high_watermark.set(committed);
             state.fire_watchers();
         }
-        assert!(state.high_watermark.get().max(state.durable.get()) <= log.next_offset());
+        assert!(state.high_watermark.get().max(state.durable.get()) <= log.log_end_offset());
         (state.compacted_everywhere).update(|known| known.max(watermarks.compacted_everywhere));
         self.follow_log_start(watermarks.start.min(committed));
     }
@@ -324,7 +325,7 @@ impl Replica {
     fn follow_log_start(self: &Rc<Self>, start: Offset) {
         let must_trim = |follower: &mut Follower| {
             follower.start = start;
-            start > self.start_offset() && !std::mem::replace(&mut follower.is_trimming, true)
+            start > self.log_start_offset() && !std::mem::replace(&mut follower.is_trimming, true)
         };
         if self.state.as_follower(must_trim) == Some(true) {
             spawn(self.clone().trim_to_leader_start());
@@ -345,10 +346,10 @@ impl Replica {
 
     pub(in crate::replica) fn log_offsets(&self) -> LogOffsets {
         let log = self.log();
-        let end = log.next_offset();
+        let end = log.log_end_offset();
         LogOffsets {
             last_epoch: self.state.epochs.borrow().at(end - 1),
-            start: log.start_offset(),
+            start: log.log_start_offset(),
             end,
             durable: self.state.durable.get(),
             high_watermark: self.high_watermark(),

@@ -61,7 +61,7 @@ impl Replica {
         Watermarks {
             high_watermark: self.high_watermark(),
             last_stable: self.last_stable_offset(),
-            start: self.start_offset(),
+            start: self.log_start_offset(),
             compacted_everywhere: self.state.compacted_everywhere.get(),
         }
     }
@@ -79,7 +79,7 @@ impl Replica {
                 let next = offset.max(records.next_offset);
                 (follower.phase, follower.sent_watermarks) =
                     (Phase::Streaming { next }, Some(watermarks));
-                if next < self.log().next_offset() {
+                if next < self.log().log_end_offset() {
                     follower.wake(id);
                 }
             } else {
@@ -113,7 +113,7 @@ impl Replica {
 
     fn unlimited(&self, bytes_max: usize) -> ReadLimits {
         ReadLimits {
-            end_offset: self.log().next_offset(),
+            end_offset: self.log().log_end_offset(),
             bytes_max,
             at_least_one: true,
         }
@@ -152,7 +152,7 @@ impl Replica {
                 } else {
                     self.state.registration.borrow().partition_epoch
                 };
-                let start = log.start_offset();
+                let start = log.log_start_offset();
                 self.send_next(
                     node,
                     Action::Probe {
@@ -165,7 +165,7 @@ impl Replica {
             Phase::ToTruncate { epoch, end } => {
                 self.send_next(node, Action::Truncate { epoch, end }, Records::default())
             }
-            Phase::Streaming { next } if next == log.next_offset() => (sent_watermarks
+            Phase::Streaming { next } if next == log.log_end_offset() => (sent_watermarks
                 != Some(self.watermarks()))
             .then(|| self.send_records(node, next, Records::default()))
             .flatten(),
@@ -195,7 +195,7 @@ impl Replica {
             Phase::Streaming { next } => Some(next),
             _ => None,
         };
-        let from = next.unwrap_or_default().max(log.start_offset());
+        let from = next.unwrap_or_default().max(log.log_start_offset());
         let limits = self.unlimited(if Some(from) == next { bytes_max } else { 1 });
         let read = self.log_manager.read(&log, from, limits).await;
 
@@ -264,8 +264,8 @@ impl Replica {
                 let leader_offsets = LeaderOffsets {
                     epochs: &state.epochs.borrow(),
                     leader_epoch: response.leader_epoch,
-                    start: log.start_offset(),
-                    end: log.next_offset(),
+                    start: log.log_start_offset(),
+                    end: log.log_end_offset(),
                     compacted_everywhere: state.compacted_everywhere.get(),
                 };
                 follower.handle_response(

@@ -23,7 +23,7 @@ struct Ended {
 
 /// A file of aborted transactions.
 #[derive(Clone, Copy)]
-struct Filed {
+struct AbortFile {
     first_offset: Offset,
     last_marker_offset: Offset,
 }
@@ -34,20 +34,20 @@ pub(in crate::replica) struct Transactions {
     open: BTreeMap<ProducerId, Offset>,
     /// Not yet settled. This and the next two fields are in marker order.
     ended: VecDeque<Ended>,
-    filed: Vec<Filed>,
+    filed: Vec<AbortFile>,
     aborted: Vec<AbortedTxn>,
     /// The first offsets of the transactions in `open` and `ended`.
     unstable: BTreeSet<Offset>,
     /// The offset after the last settled marker.
-    settled_until: Offset,
+    stable_until: Offset,
     /// The records of transactions aborted before this are gone, and so are their entries.
     floor: Offset,
 }
 
 codec! {
     struct Ended { span, commits }
-    struct Filed { first_offset, last_marker_offset }
-    struct Transactions { open, ended, filed, aborted, unstable, settled_until, floor }
+    struct AbortFile { first_offset, last_marker_offset }
+    struct Transactions { open, ended, filed, aborted, unstable, stable_until, floor }
 }
 
 impl Transactions {
@@ -72,11 +72,11 @@ impl Transactions {
         }
     }
 
-    pub(in crate::replica) fn settle(&mut self, high_watermark: Offset) {
-        let is_settled = |it: &mut Ended| it.span.marker_offset < high_watermark;
-        while let Some(Ended { span, commits }) = self.ended.pop_front_if(is_settled) {
+    pub(in crate::replica) fn on_high_watermark(&mut self, high_watermark: Offset) {
+        let is_replicated = |it: &mut Ended| it.span.marker_offset < high_watermark;
+        while let Some(Ended { span, commits }) = self.ended.pop_front_if(is_replicated) {
             self.unstable.remove(&span.first_offset);
-            self.settled_until = span.marker_offset + 1;
+            self.stable_until = span.marker_offset + 1;
             self.aborted.extend((!commits).then_some(span));
         }
     }
@@ -97,12 +97,12 @@ impl Transactions {
     }
 
     /// The index cannot undo a truncation below this offset.
-    pub(in crate::replica) fn settled_until(&self) -> Offset {
-        self.settled_until
+    pub(in crate::replica) fn stable_until(&self) -> Offset {
+        self.stable_until
     }
 
     pub(in crate::replica) fn truncate(&mut self, next_offset: Offset) {
-        if next_offset < self.settled_until || next_offset == Offset::ZERO {
+        if next_offset < self.stable_until || next_offset == Offset::ZERO {
             // Only a reset goes that far, and it keeps no record.
             *self = Self::default();
         }
@@ -146,11 +146,11 @@ impl Transactions {
         self.aborted.get(..ABORTS_PER_FILE)
     }
 
-    pub(in crate::replica) fn note_filed(&mut self, list: &[AbortedTxn]) {
+    pub(in crate::replica) fn note_written_to_file(&mut self, list: &[AbortedTxn]) {
         // Some may have been forgotten while the file was written.
         if let Some(last) = list.last().filter(|_| self.aborted.starts_with(list)) {
             let firsts = self.aborted.drain(..list.len()).map(|it| it.first_offset);
-            self.filed.push(Filed {
+            self.filed.push(AbortFile {
                 first_offset: firsts.fold(Offset::MAX, Offset::min),
                 last_marker_offset: last.marker_offset,
             });
@@ -221,9 +221,9 @@ mod tests {
                         note(&mut state, end, log[end as usize]);
                     }
                 }
-                state.settle(Offset(high_watermark));
+                state.on_high_watermark(Offset(high_watermark));
                 if let Some(list) = state.to_file().map(<[_]>::to_vec) {
-                    state.note_filed(&list);
+                    state.note_written_to_file(&list);
                     files.insert(list[list.len() - 1].marker_offset, list);
                 }
 

@@ -123,6 +123,6 @@ impl Replica {
         if self.accept_marker(&marker, origin)? {
             self.append(&batch, acks, now_ms())?;
         }
-        self.until_committed(self.next_offset(), acks).await
+        self.until_committed(self.log_end_offset(), acks).await
     }
 }

@@ -17,25 +17,29 @@ const ARRIVALS_MIN: usize = 4;
 #[derive(Clone, Copy, Default)]
 pub(in crate::shard) struct Traffic {
     requests: u32,
-    favourite: u16,
+    most_requested: u16,
     lead: u32,
 }
 
 impl Traffic {
     fn with(mut self, shard: ShardId) -> Self {
         if self.lead == 0 {
-            self.favourite = shard.0;
+            self.most_requested = shard.0;
         }
         self.lead = self
             .lead
-            .saturating_add_signed(if self.favourite == shard.0 { 1 } else { -1 });
+            .saturating_add_signed(if self.most_requested == shard.0 {
+                1
+            } else {
+                -1
+            });
         self.requests = self.requests.saturating_add(1);
         self
     }
 
     /// It has at least half of the requests, and one with three quarters is always found.
-    fn favourite(self) -> Option<usize> {
-        (self.lead >= self.requests / 2).then_some(self.favourite.into())
+    fn most_requested(self) -> Option<usize> {
+        (self.lead >= self.requests / 2).then_some(self.most_requested.into())
     }
 }
 
@@ -48,7 +52,7 @@ pub(in crate::shard) struct Utilization {
 }
 
 impl Utilization {
-    pub(super) fn renew(&self, busy: usize, connections: usize) {
+    pub(super) fn update(&self, busy: usize, connections: usize) {
         self.busy.store(busy, Relaxed);
         self.arrivals
             .store(ARRIVALS_MIN.max(connections / 8), Relaxed);
@@ -56,14 +60,19 @@ impl Utilization {
 }
 
 /// A connection joins its data, unless that would leave one core doing the work of several.
-fn destination(busy: &[usize], own: usize, cost: usize, favourite: Option<usize>) -> Option<usize> {
+fn destination(
+    busy: &[usize],
+    own: usize,
+    cost: usize,
+    most_requested: Option<usize>,
+) -> Option<usize> {
     let has_room = |to: usize| busy[to] + cost <= ROOM_UP_TO || busy[own] >= SATURATED;
     let idlest = (0..busy.len()).min_by_key(|at| busy[*at])?;
     let is_lopsided = |at: usize| busy[at] >= SATURATED && busy[idlest] < UNDERUSED;
-    match favourite {
+    match most_requested {
         Some(to) if to != own && has_room(to) && !is_lopsided(to) => Some(to),
         // A connection that is all of the shard's work would only saturate the next.
-        _ if favourite == Some(own) || cost < busy[own] => is_lopsided(own).then_some(idlest),
+        _ if most_requested == Some(own) || cost < busy[own] => is_lopsided(own).then_some(idlest),
         _ => None,
     }
 }
@@ -78,11 +87,11 @@ impl ConnectionSlot {
         if self.traffic.get().requests < REQUESTS_PER_DECISION {
             return None;
         }
-        let favourite = self.traffic.take().favourite();
+        let most_requested = self.traffic.take().most_requested();
         let (peers, own) = (&self.shard.node.shards, self.shard.id.index());
         let busy = Vec::from_iter(peers.iter().map(|it| it.utilization.busy.load(Relaxed)));
         let cost = busy[own] / self.shard.connections.count().max(1);
-        let to = destination(&busy, own, cost, favourite)?;
+        let to = destination(&busy, own, cost, most_requested)?;
         let arrivals = &peers[to].utilization.arrivals;
         (arrivals.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))).ok()?;
         Some(ShardId(to as u16))
@@ -101,18 +110,18 @@ mod tests {
                 Vec::from_iter((0..100).map(|at| if at < share { 7 } else { rng.u16(0..3) }));
             rng.shuffle(&mut requests);
             let vote = |traffic: Traffic, at| traffic.with(ShardId(at));
-            let favourite = requests
+            let most_requested = requests
                 .into_iter()
                 .fold(Traffic::default(), vote)
-                .favourite();
-            assert!(share < 75 || favourite == Some(7));
-            assert!(share >= 50 || favourite != Some(7));
+                .most_requested();
+            assert!(share < 75 || most_requested == Some(7));
+            assert!(share >= 50 || most_requested != Some(7));
         }
     }
 
     #[test]
     fn a_connection_joins_its_data_where_there_is_room() {
-        for (busy, cost, favourite, to) in [
+        for (busy, cost, most_requested, to) in [
             ([20, 20, 0], 10, Some(1), Some(1)),
             ([20, 20, 0], 10, Some(0), None),
             ([20, 20, 0], 10, None, None),
@@ -122,7 +131,7 @@ mod tests {
             ([95, 10, 20], 95, Some(0), Some(1)),
             ([95, 10, 20], 95, None, None),
         ] {
-            assert_eq!(destination(&busy, 0, cost, favourite), to, "{busy:?}");
+            assert_eq!(destination(&busy, 0, cost, most_requested), to, "{busy:?}");
         }
     }
 }

@@ -32,7 +32,7 @@ pub(crate) async fn measure_periodically(shard: Rc<Shard>, interval: Duration) {
         let (began, cpu_time) = (now(), thread_cpu_time());
         sleep(interval).await;
         let busy = (thread_cpu_time().saturating_sub(cpu_time)).div_duration_f64(now() - began);
-        (own.utilization).renew((busy * 100.0) as usize, own.connections.load(Relaxed));
+        (own.utilization).update((busy * 100.0) as usize, own.connections.load(Relaxed));
         *own.load() = shard.replicas.measure_load();
     }
 }

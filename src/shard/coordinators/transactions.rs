@@ -120,7 +120,7 @@ impl Shard {
                 producer,
                 partitions: Partitions::from_iter(named),
                 verify_only: !adds_partitions,
-                raises_epochs: adds_partitions,
+                is_transaction_v2: adds_partitions,
                 metadata_version: view.image.version,
             };
             let token = match asked.partitions.len() == ids.len() {

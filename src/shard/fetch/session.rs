@@ -55,7 +55,7 @@ struct Entry {
     /// drops and adds a partition over and over makes only one watcher.
     asked: Option<FetchPartition>,
     /// The high watermark, the last stable offset and the log start.
-    told: Option<(Offset, Offset, Offset)>,
+    last_sent: Option<(Offset, Offset, Offset)>,
     /// Its place in the order in which the byte limit is divided.
     position: u64,
     is_watched: bool,
@@ -122,7 +122,7 @@ impl SessionPartitions {
         if entry.asked.replace(asked).is_none() {
             self.asked_count += 1;
             self.last_position += 1;
-            (entry.position, entry.told) = (self.last_position, None);
+            (entry.position, entry.last_sent) = (self.last_position, None);
         }
         self.due.insert(entry.position, key);
     }
@@ -164,7 +164,7 @@ impl SessionPartitions {
     }
 
     /// Takes the outcome for each due partition, and returns those that are news to the client.
-    /// Only this changes what the client counts as told, so it is called only to make a reply.
+    /// Only this changes what the client is known to have, so it is called only to make a reply.
     fn tell(&mut self, outcomes: Vec<Outcome>) -> Vec<(PartitionKey, Outcome)> {
         let mut news = Vec::new();
         for (key, outcome) in std::mem::take(&mut self.due).into_values().zip(outcomes) {
@@ -191,8 +191,8 @@ impl SessionPartitions {
             if !is_caught_up {
                 self.due.insert(entry.position, key.clone());
             }
-            let told = std::mem::replace(&mut entry.told, bounds);
-            if has_records || bounds.is_none() || bounds != told {
+            let last_sent = std::mem::replace(&mut entry.last_sent, bounds);
+            if has_records || bounds.is_none() || bounds != last_sent {
                 news.push((key, outcome));
             }
         }

@@ -11,7 +11,7 @@ use crate::io::spawn;
 use crate::log::LogId;
 use crate::replica::{ReceiverId, ReplicateRequest, ReplicateResponse};
 use crate::shard::fetch::{Outcome, PartitionFetch, PartitionRead};
-use crate::shard::{Append, Coordinators, ReplicaManager, Settled, Shard};
+use crate::shard::{Append, AppendResults, Coordinators, ReplicaManager, Shard};
 
 /// An operation on one component of a shard. It holds its own [`Reply`], if it has a result.
 pub(crate) type Operation<R> = Box<dyn FnOnce(&Rc<R>) + Send>;
@@ -22,7 +22,7 @@ pub(crate) enum Message {
     Append {
         appends: Vec<Append>,
         sent_at: Instant,
-        reply: Reply<Settled>,
+        reply: Reply<AppendResults>,
     },
     /// A Fetch request's partitions on this shard, served from the tail cache up to `budget` bytes.
     /// With `changed` the fetch parks, and that is sent when one of the partitions changes.

@@ -31,7 +31,7 @@ pub(crate) struct AppendOutcome {
     pub(crate) result: Result<Appended, ErrorCode>,
 }
 
-pub(crate) struct Settled {
+pub(crate) struct AppendResults {
     pub(crate) outcomes: Vec<AppendOutcome>,
     pub(crate) at: Instant,
 }
@@ -43,7 +43,7 @@ struct Job {
     taken_at: Instant,
     /// When the last append so far went on to wait for followers.
     stored_at: Cell<Option<Instant>>,
-    reply: Cell<Option<Reply<Settled>>>,
+    reply: Cell<Option<Reply<AppendResults>>>,
 }
 
 impl Job {
@@ -60,7 +60,7 @@ impl Acknowledge for Job {
         self.stored_at.set(Some(Instant::now()));
     }
 
-    fn settle(&self, slot: usize, outcome: Result<(), ErrorCode>) {
+    fn complete(&self, slot: usize, outcome: Result<(), ErrorCode>) {
         if let Err(code) = outcome {
             self.outcomes.borrow_mut()[slot].result = Err(code);
         }
@@ -68,7 +68,7 @@ impl Acknowledge for Job {
         if self.unsettled.get() == 0
             && let Some(reply) = self.reply.take()
         {
-            reply.send(Settled {
+            reply.send(AppendResults {
                 outcomes: self.outcomes.take(),
                 at: self.time_stages(),
             });
@@ -95,7 +95,7 @@ impl ReplicaManager {
         self: &Rc<Self>,
         appends: Vec<Append>,
         sent_at: Instant,
-        reply: Reply<Settled>,
+        reply: Reply<AppendResults>,
     ) {
         let job = Rc::new(Job {
             outcomes: RefCell::new(Vec::with_capacity(appends.len())),
@@ -153,7 +153,7 @@ impl ReplicaManager {
             Ok((appended, replica)) => {
                 replica.when_committed(appended.next_offset, append.acks, job.clone(), slot)
             }
-            Err(code) => job.settle(slot, Err(code)),
+            Err(code) => job.complete(slot, Err(code)),
         }
     }
 }

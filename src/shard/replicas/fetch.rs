@@ -33,7 +33,7 @@ fn fetched(
     ReadResult { records, aborted }: ReadResult,
     available: usize,
 ) -> Fetched {
-    let (high_watermark, log_start_offset) = (replica.high_watermark(), replica.start_offset());
+    let (high_watermark, log_start_offset) = (replica.high_watermark(), replica.log_start_offset());
     if records.bytes > 0 {
         replica.note_work(0);
     }
@@ -63,7 +63,7 @@ fn probe(replica: &Replica, fetch: &PartitionFetch, budget: &mut usize) -> Outco
     {
         let end = replica
             .end_of_epoch(last_fetched_epoch)
-            .filter(|_| fetch.offset >= replica.start_offset());
+            .filter(|_| fetch.offset >= replica.log_start_offset());
         let (epoch, end_offset) = end.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
         if epoch < last_fetched_epoch || end_offset < fetch.offset {
             return Ok(Fetched {

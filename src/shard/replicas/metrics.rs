@@ -49,7 +49,7 @@ impl ReplicaManager {
                 topic: topic.name.clone(),
                 partition: id.partition,
                 leads: replica.leader_epoch_if_leader().is_some(),
-                end_offset: replica.next_offset().0,
+                end_offset: replica.log_end_offset().0,
             })
         });
         listed.take(REPLICAS_LISTED_MAX).collect()

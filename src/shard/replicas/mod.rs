@@ -11,7 +11,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(crate) use append::{Append, AppendOutcome, Settled};
+pub(crate) use append::{Append, AppendOutcome, AppendResults};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 

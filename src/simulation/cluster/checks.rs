@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::excuses::{Exemption, exempt};
+use super::exemptions::{Exemption, exempt};
 use super::history::{Entry, History, Kind, LOSS, entries, table};
 use super::machine::{Machine, State};
 use super::{NODE_TIMEOUT, World};
@@ -33,11 +33,11 @@ pub(super) async fn check_electable_replicas(world: Rc<World>) {
                 let is_trusted = registration.is_in_isr_or_elr(node)
                     || (registration.is_complete(node) && !has_disk_fault);
                 let replica = machine.replica(history.id).filter(|_| is_trusted);
-                if let Some(short) = replica.filter(|it| it.next_offset() < Offset(end)) {
+                if let Some(short) = replica.filter(|it| it.log_end_offset() < Offset(end)) {
                     assert!(
                         has_disk_fault && short.is_damaged(),
                         "{LOSS}: node {node} ends at {}, not {end}: {registration:?}",
-                        short.next_offset()
+                        short.log_end_offset()
                     );
                     exempt(Exemption::DamageNotYetReported);
                 }
@@ -66,8 +66,8 @@ pub(super) async fn read_whole(
 ) -> Option<BTreeMap<i64, Entry>> {
     let replica = machine.replica(history.id)?;
     let read = async move |_| {
-        let (mut log, mut offset) = (BTreeMap::new(), replica.start_offset());
-        (replica.high_watermark() == replica.next_offset() && replica.next_offset() >= end)
+        let (mut log, mut offset) = (BTreeMap::new(), replica.log_start_offset());
+        (replica.high_watermark() == replica.log_end_offset() && replica.log_end_offset() >= end)
             .then_some(())?;
         while offset < replica.high_watermark() {
             let records = replica
@@ -92,7 +92,7 @@ pub(super) async fn replicas_agree(world: &World, history: &History) -> Option<(
     (is_whole && registration.reassignment.is_none() && !history.is_waived.get()).then_some(())?;
     let machine = |node: &BrokerId| world.machines.iter().find(|it| it.id == *node).unwrap();
     let leader = machine(&registration.leader?).replica(history.id)?;
-    let (end, mut first) = (leader.next_offset(), None);
+    let (end, mut first) = (leader.log_end_offset(), None);
     for node in &registration.replicas {
         let mut log = read_whole(machine(node), history, end).await?;
         // Tombstones expire at once here, so one can vanish after its key's value was read.

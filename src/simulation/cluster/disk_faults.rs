@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::excuses::{Exemption, exempt};
+use super::exemptions::{Exemption, exempt};
 use super::history::History;
 use super::machine::{Machine, State};
 use super::{NODE_TIMEOUT, World};
@@ -229,7 +229,7 @@ impl FaultContext<'_> {
         sleep(NODE_TIMEOUT / 16).await;
         let is_current =
             |it: &Rc<Machine>| it.image().map(|it| it.version) == Some(world.image().version);
-        let is_calm = world.host.network().is_sound() && self.others().all(is_current);
+        let is_calm = world.host.network().is_healthy() && self.others().all(is_current);
         self.crash_and_edit(|disk| *disk = old);
         let is_copied_by_file = world.one_in(2) || self.spares_sole_replica();
         if is_copied_by_file {

@@ -51,7 +51,7 @@ impl Nemesis<'_> {
         );
         let only = world.one_in(3).then(|| world.any_machine().id);
         let others = world.machines.iter().filter(|it| it.id != victim.id);
-        let mut cuts = world.host.network().cuts.borrow_mut();
+        let mut cuts = world.host.network().blocked.borrow_mut();
         for other in others.filter(|it| only.is_none_or(|id| id == it.id)) {
             let (own, other) = (victim.host.name().to_owned(), other.host.name().to_owned());
             cuts.extend(outward.then(|| (own.clone(), other.clone())));
@@ -108,7 +108,7 @@ impl Nemesis<'_> {
             10 | 11 => world
                 .host
                 .network()
-                .trouble
+                .fault_rate
                 .set([0.01, 0.05, 0.2][world.pick(0..3)]),
             12 | 13 if victim.state.get() == State::Serving => self.fail_disk(&victim),
             _ => self.partition_network(&victim),
@@ -119,10 +119,10 @@ impl Nemesis<'_> {
         let (world, network) = (self.world, self.world.host.network());
         let heals = || all || world.one_in(2);
         if heals() {
-            network.cuts.borrow_mut().clear();
+            network.blocked.borrow_mut().clear();
         }
         if heals() {
-            network.trouble.set(0.0);
+            network.fault_rate.set(0.0);
         }
         for machine in world.machines.iter().filter(|it| it.has_disk_error.get()) {
             if all || world.one_in(4) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::excuses::{Exemption, exempt};
+use super::exemptions::{Exemption, exempt};
 use crate::config::Overrides;
 use crate::log::{LogId, Records};
 use crate::metadata::Image;

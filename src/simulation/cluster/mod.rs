@@ -7,7 +7,7 @@
 mod checks;
 mod clients;
 mod disk_faults;
-mod excuses;
+mod exemptions;
 mod faults;
 mod groups;
 mod history;
@@ -24,7 +24,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::excuses::Tally;
+use self::exemptions::ExemptionCounts;
 use self::faults::Fault;
 use self::history::{History, Kind};
 use self::machine::Machine;
@@ -138,8 +138,8 @@ impl World {
     }
 
     fn heal_network(&self) {
-        self.host.network().cuts.borrow_mut().clear();
-        self.host.network().trouble.set(0.0);
+        self.host.network().blocked.borrow_mut().clear();
+        self.host.network().fault_rate.set(0.0);
     }
 
     async fn until(&self, what: &str, mut condition: impl AsyncFnMut() -> bool) {
@@ -297,12 +297,12 @@ fn plan(has_transactions: bool) -> Plan {
 }
 
 fn run_seeds(count: u64, has_transactions: bool) {
-    let tally = RefCell::new(Tally::default());
+    let counts = RefCell::new(ExemptionCounts::default());
     for_each_seed(count, |seed| {
         run(seed, plan(has_transactions));
-        tally.borrow_mut().end_seed();
+        counts.borrow_mut().end_seed();
     });
-    tally.borrow().check();
+    counts.borrow().check();
 }
 
 #[test]

@@ -231,7 +231,9 @@ impl Outcomes {
         for (index, id) in self.partitions.iter().enumerate() {
             let registration = world.image().partition(*id)?.clone();
             let machine = |node| world.machines.iter().find(|it| it.id == node);
-            let end = machine(registration.leader?)?.replica(*id)?.next_offset();
+            let end = machine(registration.leader?)?
+                .replica(*id)?
+                .log_end_offset();
             for node in registration.replicas {
                 let read = async || self.read_whole(machine(node)?, index, end.0).await;
                 // Compaction may take a value and then its tombstone while one reading is under way.

@@ -204,7 +204,7 @@ impl Transactor {
                 producer,
                 partitions: Partitions::from_iter([(topic, index)]),
                 verify_only: false,
-                raises_epochs: false,
+                is_transaction_v2: false,
                 metadata_version,
             };
             shard.add_partitions(&id, asked).await.map(drop)

@@ -72,7 +72,7 @@ mod tests {
     use kafka_protocol::records::RecordBatchDecoder;
 
     use super::*;
-    use crate::wire::batch::{BatchBuilder, stamp};
+    use crate::wire::batch::{BatchBuilder, set_offset_and_epoch};
     use crate::wire::{LeaderEpoch, Offset, ProducerId};
 
     #[test]
@@ -90,7 +90,7 @@ mod tests {
                 );
             }
             let mut batch = builder.finish().to_vec();
-            stamp(&mut batch, Offset(100), LeaderEpoch(3));
+            set_offset_and_epoch(&mut batch, Offset(100), LeaderEpoch(3));
             let (dropped, horizon) = (rng.u32(..) & !1, (round % 2 == 0).then_some(1 << 41));
             let is_kept = |offset: i64| dropped >> (offset - 100) & 1 == 0;
 

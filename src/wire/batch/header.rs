@@ -223,7 +223,11 @@ pub fn crc_matches(whole_batch: &[u8]) -> bool {
 
 /// Fills in what the broker assigns. `batch_start` is at least the first 16 bytes of a batch.
 #[inline]
-pub fn stamp(batch_start: &mut [u8], base_offset: Offset, leader_epoch: LeaderEpoch) {
+pub fn set_offset_and_epoch(
+    batch_start: &mut [u8],
+    base_offset: Offset,
+    leader_epoch: LeaderEpoch,
+) {
     let (prefix, _) =
         RawPrefix::mut_from_prefix(batch_start).expect("callers pass 16 bytes or more");
     prefix.base_offset.set(base_offset.0);

@@ -17,10 +17,10 @@ mod visible;
 pub use builder::{BatchBuilder, assemble};
 pub use compression::Compression;
 pub use error::BatchError;
-pub use header::{BatchHeader, HEADER_BYTES, crc_matches, stamp};
+pub use header::{BatchHeader, HEADER_BYTES, crc_matches, set_offset_and_epoch};
 pub use marker::Marker;
 pub use record::{Header, NewRecord, Record, Unpacked, first_at_or_after};
-pub use validate::{Batch, Rules, faults_after, validate};
+pub use validate::{Batch, ValidationConfig, faults_after, validate};
 pub use visible::read_visible;
 
 /// Kafka allows no smaller segments, so clients count on batches of this size.

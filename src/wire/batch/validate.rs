@@ -13,7 +13,7 @@ const NO_TIMESTAMP: i64 = -1;
 
 /// What the topic and the request allow.
 #[derive(Debug, Clone, Copy)]
-pub struct Rules {
+pub struct ValidationConfig {
     /// Applies to the batch as sent, and again if it is recompressed.
     pub batch_bytes_max: usize,
     pub decompressed_bytes_max: usize,
@@ -45,44 +45,44 @@ impl Batch {
 
 /// Checks that `bytes` is exactly one valid batch, and returns it untouched unless its timestamps
 /// or codec must change.
-pub fn validate(bytes: Bytes, rules: &Rules) -> Result<Batch, BatchError> {
+pub fn validate(bytes: Bytes, config: &ValidationConfig) -> Result<Batch, BatchError> {
     let sent = BatchHeader::parse(&bytes)?;
     let payload = sent.payload(&bytes)?;
     if bytes.len() > sent.size {
         return Err(BatchError::TrailingBytes(bytes.len() - sent.size));
     }
-    check_size(&sent, rules)?;
+    check_size(&sent, config)?;
     if !crc_matches(&bytes) {
         return Err(BatchError::Crc);
     }
     let compression = sent.compression()?;
-    if compression == Compression::Zstd && !rules.zstd_allowed {
+    if compression == Compression::Zstd && !config.zstd_allowed {
         return Err(BatchError::ZstdNotAllowed);
     }
     check_header(&sent)?;
 
     let mut header = sent;
-    header.set_log_append_time(rules.log_append_time);
+    header.set_log_append_time(config.log_append_time);
     let recompressed = with_plain(
         compression,
         payload,
-        rules.decompressed_bytes_max,
+        config.decompressed_bytes_max,
         |plain| {
             // Some clients leave the maximum unset, and lookups by time depend on it.
-            let max_timestamp = check_records(&sent, plain, rules)?;
-            header.max_timestamp = if rules.log_append_time {
-                rules.now_ms
+            let max_timestamp = check_records(&sent, plain, config)?;
+            header.max_timestamp = if config.log_append_time {
+                config.now_ms
             } else {
                 max_timestamp
             };
-            let other_codec = rules.recompress.filter(|&codec| codec != compression);
+            let other_codec = config.recompress.filter(|&codec| codec != compression);
             Ok(other_codec.map(|codec| assemble(&mut header, codec, plain)))
         },
     )?;
 
     let bytes = match recompressed {
         Some(recompressed) => {
-            check_size(&header, rules)?;
+            check_size(&header, config)?;
             recompressed
         }
         None if header == sent => bytes,
@@ -95,11 +95,11 @@ pub fn validate(bytes: Bytes, rules: &Rules) -> Result<Batch, BatchError> {
     Ok(Batch { header, bytes })
 }
 
-fn check_size(header: &BatchHeader, rules: &Rules) -> Result<(), BatchError> {
-    if header.size > rules.batch_bytes_max {
+fn check_size(header: &BatchHeader, config: &ValidationConfig) -> Result<(), BatchError> {
+    if header.size > config.batch_bytes_max {
         return Err(BatchError::TooLarge {
             size: header.size,
-            max: rules.batch_bytes_max,
+            max: config.batch_bytes_max,
         });
     }
     Ok(())
@@ -124,7 +124,11 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
 }
 
 /// Returns the largest timestamp.
-fn check_records(header: &BatchHeader, mut plain: &[u8], rules: &Rules) -> Result<i64, BatchError> {
+fn check_records(
+    header: &BatchHeader,
+    mut plain: &[u8],
+    config: &ValidationConfig,
+) -> Result<i64, BatchError> {
     let mut max_timestamp = NO_TIMESTAMP;
     for index in 0..header.record_count {
         if plain.is_empty() {
@@ -137,7 +141,7 @@ fn check_records(header: &BatchHeader, mut plain: &[u8], rules: &Rules) -> Resul
                 delta: record.offset_delta,
             });
         }
-        let timestamp = check_record(header, index, &record, rules)?;
+        let timestamp = check_record(header, index, &record, config)?;
         max_timestamp = max_timestamp.max(timestamp);
     }
     if !plain.is_empty() {
@@ -152,16 +156,16 @@ fn check_record(
     header: &BatchHeader,
     index: i32,
     record: &RawRecord<'_>,
-    rules: &Rules,
+    config: &ValidationConfig,
 ) -> Result<i64, BatchError> {
-    if rules.keys_required && record.key.is_none() {
+    if config.keys_required && record.key.is_none() {
         return Err(BatchError::MissingKey { index });
     }
-    let earliest = rules.now_ms.saturating_sub(rules.timestamp_before_max_ms);
-    let latest = rules.now_ms.saturating_add(rules.timestamp_after_max_ms);
+    let earliest = config.now_ms.saturating_sub(config.timestamp_before_max_ms);
+    let latest = config.now_ms.saturating_add(config.timestamp_after_max_ms);
     let timestamp = header.base_timestamp.wrapping_add(record.timestamp_delta);
     let allowed = (earliest..=latest).contains(&timestamp) || timestamp == NO_TIMESTAMP;
-    if !allowed && !rules.log_append_time {
+    if !allowed && !config.log_append_time {
         return Err(BatchError::Timestamp {
             index,
             timestamp,
@@ -174,20 +178,26 @@ fn check_record(
 
 /// For a batch that [`validate`] refused for one record: the later ones that it would refuse too.
 /// Clients then fail just those, and may send the rest again.
-pub fn faults_after(first: i32, bytes: &[u8], rules: &Rules) -> Vec<BatchError> {
+pub fn faults_after(first: i32, bytes: &[u8], config: &ValidationConfig) -> Vec<BatchError> {
     // Keeps the reply within a few times the size of the request.
     let faults_max = (bytes.len() / 32).min(1000);
     let find = || {
         let header = BatchHeader::parse(bytes)?;
         let (codec, payload) = (header.compression()?, header.payload(bytes)?);
-        with_plain(codec, payload, rules.decompressed_bytes_max, |mut plain| {
-            let records =
-                (0..header.record_count).zip(std::iter::from_fn(|| RawRecord::take(&mut plain)));
-            let later = records.filter(|(index, _)| *index > first);
-            let faults = later
-                .filter_map(|(index, record)| check_record(&header, index, &record, rules).err());
-            Ok(faults.take(faults_max).collect())
-        })
+        with_plain(
+            codec,
+            payload,
+            config.decompressed_bytes_max,
+            |mut plain| {
+                let records = (0..header.record_count)
+                    .zip(std::iter::from_fn(|| RawRecord::take(&mut plain)));
+                let later = records.filter(|(index, _)| *index > first);
+                let faults = later.filter_map(|(index, record)| {
+                    check_record(&header, index, &record, config).err()
+                });
+                Ok(faults.take(faults_max).collect())
+            },
+        )
     };
     find().unwrap_or_default()
 }

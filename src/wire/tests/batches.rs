@@ -139,7 +139,7 @@ fn the_oracle_reads_built_and_recompressed_batches() {
         let built = build(&records, codec);
         assert_eq!(oracle_decode(built.clone()).records, records, "seed {seed}");
         let target = seed as usize / 5 % 5;
-        let rules = Rules {
+        let rules = ValidationConfig {
             recompress: Some(Compression::ALL[target]),
             ..RULES
         };
@@ -191,7 +191,7 @@ fn a_wrong_max_timestamp_or_timestamp_type_is_rewritten() {
         header.seal(&mut sent);
         assert_eq!(validate(sent.into(), &RULES).unwrap().bytes, valid);
 
-        let rules = Rules {
+        let rules = ValidationConfig {
             log_append_time: true,
             timestamp_before_max_ms: 0,
             ..RULES
@@ -209,7 +209,7 @@ fn a_wrong_max_timestamp_or_timestamp_type_is_rewritten() {
 fn a_stamped_batch_is_searched_by_time_and_offset() {
     for codec in Compression::ALL {
         let mut batch = batch_of(codec, &[20, 10, 40, 30], b"v").to_vec();
-        stamp(&mut batch[..16], Offset(100), LeaderEpoch(3));
+        set_offset_and_epoch(&mut batch[..16], Offset(100), LeaderEpoch(3));
         assert!(crc_matches(&batch));
         assert_eq!(
             oracle_decode(batch.clone().into()).records[0].partition_leader_epoch,

@@ -20,7 +20,7 @@ fn check(codec: Compression, compress: impl Fn(&[u8]) -> Vec<u8>) -> Result<(), 
     header.seal(&mut bytes);
     let stored = validate(
         Bytes::from(bytes),
-        &Rules {
+        &ValidationConfig {
             recompress: Some(Compression::None),
             ..RULES
         },
@@ -103,7 +103,7 @@ fn the_decompressed_limit_is_exact() {
             let within = |decompressed_bytes_max| {
                 validate(
                     batch.clone(),
-                    &Rules {
+                    &ValidationConfig {
                         decompressed_bytes_max,
                         ..RULES
                     },

@@ -10,7 +10,7 @@ mod refusals;
 use bytes::Bytes;
 use fastrand::Rng;
 
-use super::batch::{BatchBuilder, Compression, Rules};
+use super::batch::{BatchBuilder, Compression, ValidationConfig};
 use super::{ErrorCode, Records, Uuid};
 
 /// A random value that `version` can carry. `messages!` implements it for every struct.
@@ -83,7 +83,7 @@ fn mutate(rng: &mut Rng, bytes: &mut Vec<u8>, from: usize) {
 
 const NOW_MS: i64 = 1_700_000_000_000;
 
-const RULES: Rules = Rules {
+const RULES: ValidationConfig = ValidationConfig {
     batch_bytes_max: 1 << 20,
     decompressed_bytes_max: 8 << 20,
     zstd_allowed: true,

@@ -13,7 +13,7 @@ const ACCEPTED: Rejection = (ErrorCode::NONE, None);
 /// The error code and the record it blames.
 type Rejection = (ErrorCode, Option<i32>);
 
-fn rejection(bytes: &[u8], rules: Rules) -> Rejection {
+fn rejection(bytes: &[u8], rules: ValidationConfig) -> Rejection {
     match validate(bytes.to_vec().into(), &rules) {
         Ok(_) => ACCEPTED,
         Err(error) => (error.code(), error.record_index()),
@@ -105,7 +105,7 @@ fn topic_rules() {
     assert_eq!(
         rejection(
             &valid_batch,
-            Rules {
+            ValidationConfig {
                 batch_bytes_max: size,
                 ..RULES
             }
@@ -115,14 +115,14 @@ fn topic_rules() {
     assert_eq!(
         rejection(
             &valid_batch,
-            Rules {
+            ValidationConfig {
                 batch_bytes_max: size - 1,
                 ..RULES
             }
         ),
         TOO_LARGE
     );
-    let keyed = Rules {
+    let keyed = ValidationConfig {
         keys_required: true,
         ..RULES
     };
@@ -131,7 +131,7 @@ fn topic_rules() {
         (ErrorCode::INVALID_RECORD, Some(0))
     );
 
-    let window = |now_ms| Rules {
+    let window = |now_ms| ValidationConfig {
         now_ms,
         timestamp_before_max_ms: 5,
         timestamp_after_max_ms: 5,
@@ -155,14 +155,14 @@ fn topic_rules() {
     assert_eq!(
         rejection(
             &zstd,
-            Rules {
+            ValidationConfig {
                 zstd_allowed: false,
                 ..RULES
             }
         ),
         UNSUPPORTED
     );
-    let expanding = Rules {
+    let expanding = ValidationConfig {
         batch_bytes_max: 1000,
         recompress: Some(Compression::None),
         ..RULES

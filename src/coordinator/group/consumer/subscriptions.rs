@@ -87,7 +87,7 @@ impl ConsumerGroup {
         }
         let named = (by_names.into_iter()).map(|(names, cohort)| (names.iter().collect(), cohort));
         let matched = by_pattern.into_iter().flat_map(|(pattern, by_principal)| {
-            let (names, acls) = (matching(pattern, image), &image.rules.acls);
+            let (names, acls) = (matching(pattern, image), &image.security.acls);
             by_principal.into_iter().map(move |(principal, cohort)| {
                 let is_authorized = |name: &&String| {
                     principal

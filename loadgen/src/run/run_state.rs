@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::report::{Counts, Latencies, TransactionCounts};
 use crate::workload::{Read, Workload};
 
-pub struct Tally {
+pub struct RunState {
     pub clock: Clock,
     /// Records written before this are the backlog. This and the next two fields are `Nanos::MAX`
     /// until set.
@@ -42,7 +42,7 @@ pub struct Tally {
     pub transient_error: Option<Error>,
 }
 
-impl Tally {
+impl RunState {
     pub fn new(workload: &Workload, batches: Batches, partitions: usize) -> Result<Self> {
         Ok(Self {
             clock: Clock::start(),

@@ -33,12 +33,12 @@ pub(super) fn exempt(exemption: Exemption) {
 
 /// How many seeds have used each exemption.
 #[derive(Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct ExemptionCounts {
     seeds: usize,
     exemptions: BTreeMap<Exemption, usize>,
 }
 
-impl Tally {
+impl ExemptionCounts {
     pub(super) fn end_seed(&mut self) {
         self.seeds += 1;
         (IN_THIS_SEED.take().into_iter())
