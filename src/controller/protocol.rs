@@ -87,7 +87,7 @@ pub(super) struct Heartbeat {
     pub(super) count: u64,
     pub(super) stage: Stage,
     /// The image version that all of the broker's shards have.
-    pub(super) adopted: u64,
+    pub(super) applied_version: u64,
     /// The broker has no directory left of any topic deleted up to this version.
     pub(super) cleaned: u64,
     pub(super) alter_partitions: BTreeMap<LogId, AlterPartition>,
@@ -212,7 +212,7 @@ codec! {
         6 => is_copy_of_running,
     }
     enum Stage { 1 => Recovering, 2 => Serving, 3 => ControlledShutdown }
-    struct Heartbeat { node, broker_epoch, count, stage, adopted, cleaned, alter_partitions } trailer {
+    struct Heartbeat { node, broker_epoch, count, stage, applied_version, cleaned, alter_partitions } trailer {
         1 => metadata_version,
         2 => is_full,
     }

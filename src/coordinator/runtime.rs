@@ -103,7 +103,7 @@ impl<M: StateMachine> CoordinatorRuntime<M> {
 pub(crate) trait AnyRuntime: Any {
     fn topic(&self) -> &'static str;
     /// Stops the slices whose replicas no longer lead in their epochs.
-    fn stop_deposed(&self);
+    fn unload_resigned(&self);
     /// Does nothing if the partition has a slice.
     fn start(&self, partition: i32, leader_epoch: LeaderEpoch, replica: Rc<Replica>);
     fn stop_all(&self);
@@ -116,7 +116,7 @@ impl<M: StateMachine> AnyRuntime for CoordinatorRuntime<M> {
         M::TOPIC
     }
 
-    fn stop_deposed(&self) {
+    fn unload_resigned(&self) {
         let mut slices = self.by_partition.borrow_mut();
         (slices.extract_if(.., |_, slice| !slice.is_current())).for_each(|(_, slice)| slice.stop());
     }

@@ -18,7 +18,7 @@ use crate::auth::{AccessLevel, ClientAuth, Principal};
 use crate::config::Listener;
 use crate::io::{Socket, now, race, sleep, spawn};
 use crate::metrics::{self, Counter};
-use crate::shard::{AddressPlace, ConnectionSlot, ShardId};
+use crate::shard::{AddressPermit, ConnectionSlot, ShardId};
 
 /// For TLS and SASL together.
 const ADMISSION_MAX: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ const ADMISSION_MAX: Duration = Duration::from_secs(10);
 pub(super) struct Connection {
     pub(super) peer: SocketAddr,
     pub(super) listener_config: Arc<Listener>,
-    pub(super) _place: AddressPlace,
+    pub(super) _place: AddressPermit,
 }
 
 /// A connection between two requests.

@@ -12,14 +12,14 @@ use super::{Log, LogError, LogId, LogManager, Observer, Policy};
 use crate::wire::Offset;
 
 /// A log in transit between two log managers.
-pub(crate) struct Released {
+pub(crate) struct LogHandoff {
     dir: PathBuf,
     manifest: Manifest,
     policy: Policy,
     allocated: u64,
 }
 
-impl Released {
+impl LogHandoff {
     pub(crate) fn id(&self) -> LogId {
         self.manifest.id
     }
@@ -53,14 +53,14 @@ impl LogManager {
     }
 
     /// `None` if anything has been appended since [`LogManager::save`], or is at work on the files.
-    pub(crate) fn release(&self, log: &Rc<Log>) -> Option<Released> {
+    pub(crate) fn release(&self, log: &Rc<Log>) -> Option<LogHandoff> {
         self.check_writable(log).ok()?;
         let _permit = log.maintenance.try_take(1)?;
         let state = log.state.borrow();
         if state.saved_end != Some(state.segments.end()) || state.writing || state.syncing {
             return None;
         }
-        let released = Released {
+        let released = LogHandoff {
             dir: log.dir.clone(),
             manifest: log.manifest(),
             policy: state.policy,
@@ -75,8 +75,8 @@ impl LogManager {
         Some(released)
     }
 
-    pub(crate) fn adopt(&self, released: Released, observer: Rc<dyn Observer>) -> Rc<Log> {
-        let Released {
+    pub(crate) fn adopt(&self, released: LogHandoff, observer: Rc<dyn Observer>) -> Rc<Log> {
+        let LogHandoff {
             dir,
             manifest,
             policy,

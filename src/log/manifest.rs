@@ -7,7 +7,7 @@ use std::path::Path;
 
 use bytes::{Buf, BufMut};
 
-use super::{LogId, Point, Position, layout};
+use super::{LogId, OffsetPosition, Position, layout};
 use crate::codec::encoding::{self, Malformed};
 use crate::io::{Host, replace_file};
 use crate::wire::Offset;
@@ -83,9 +83,9 @@ impl SegmentList {
         self.all.back_mut().expect("a log has a segment")
     }
 
-    pub(super) fn end(&self) -> Point {
+    pub(super) fn end(&self) -> OffsetPosition {
         let active = self.active();
-        Point {
+        OffsetPosition {
             position: Position {
                 segment: active.base_offset,
                 byte: active.size,

@@ -29,7 +29,7 @@ use std::io;
 use std::time::Duration;
 
 pub(crate) use compact::{CleanerConfig, CleanerLimits};
-pub(crate) use handoff::Released;
+pub(crate) use handoff::LogHandoff;
 pub(crate) use manager::LogManager;
 pub(crate) use read::{ReadLimits, Records};
 pub(crate) use recovery::{Assigned, Recovery, check_journals};
@@ -59,12 +59,12 @@ struct Position {
 
 /// A boundary between batches: where the next one starts, and its first offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Point {
+struct OffsetPosition {
     position: Position,
     offset: Offset,
 }
 
-impl Point {
+impl OffsetPosition {
     fn start_of(segment: Offset) -> Self {
         Self {
             position: Position { segment, byte: 0 },

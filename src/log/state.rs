@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::manifest::{Manifest, Segment, SegmentList};
 use super::segment::index::{IndexEntry, Indexer};
 use super::write::tail::Tail;
-use super::{LogError, LogId, Point, Position};
+use super::{LogError, LogId, OffsetPosition, Position};
 use crate::codec::encoding::Malformed;
 use crate::config::Durability;
 use crate::io::{Budget, Event};
@@ -58,8 +58,8 @@ pub(super) enum Route {
 }
 
 /// A range of the log on its way to the disk.
-pub(super) struct Commit {
-    pub(super) end: Point,
+pub(super) struct PendingWrite {
+    pub(super) end: OffsetPosition,
     pub(super) route: Route,
     pub(super) needs_sync: bool,
 }
@@ -98,7 +98,7 @@ pub(super) struct State {
 
     /// Bytes past here have no route yet. They all lie in the active segment.
     pub(super) routed: Position,
-    pub(super) commits: VecDeque<Commit>,
+    pub(super) pending_writes: VecDeque<PendingWrite>,
     pub(super) durable_offset: Offset,
     /// Records below this survive a power cut, by either route.
     pub(super) promised_offset: Offset,
@@ -107,8 +107,8 @@ pub(super) struct State {
     /// The high watermark in the last journal mark.
     pub(super) marked_high_watermark: Offset,
 
-    pub(super) written: Point,
-    pub(super) synced: Point,
+    pub(super) written: OffsetPosition,
+    pub(super) synced: OffsetPosition,
     pub(super) write_wanted: Position,
     /// The part of `write_wanted` that someone waits for.
     pub(super) write_awaited: Position,
@@ -118,7 +118,7 @@ pub(super) struct State {
     /// The length of the file that `written` is in.
     pub(super) allocated: u64,
     /// Where the log ended when it was last saved for a move.
-    pub(super) saved_end: Option<Point>,
+    pub(super) saved_end: Option<OffsetPosition>,
 }
 
 impl State {
@@ -143,7 +143,7 @@ impl State {
             tombstones_held_from: None,
             frozen: None,
             routed: end.position,
-            commits: VecDeque::new(),
+            pending_writes: VecDeque::new(),
             durable_offset: end.offset,
             promised_offset: end.offset,
             queued_for_journal: false,
@@ -173,7 +173,7 @@ impl State {
     pub(super) fn route(&mut self, route: Route) {
         let end = self.segments.end();
         let needs_sync = self.policy.durability == Durability::Synced;
-        self.commits.push_back(Commit {
+        self.pending_writes.push_back(PendingWrite {
             end,
             route,
             needs_sync,
@@ -207,7 +207,7 @@ impl State {
         assert!(self.synced <= self.written && self.written <= end);
         assert!(self.routed.segment == end.position.segment && self.routed <= end.position);
         assert!(self.durable_offset <= end.offset && self.promised_offset <= end.offset);
-        let pending = self.commits.front().zip(self.commits.back());
+        let pending = self.pending_writes.front().zip(self.pending_writes.back());
         assert!(pending.is_none_or(|(first, last)| {
             self.durable_offset <= first.end.offset && first.end <= last.end && last.end <= end
         }));

@@ -114,7 +114,11 @@ impl Superblock {
     }
 
     /// What is wrong with this file, given how often `metadata` says that it was written.
-    pub(crate) fn fault_beside(&self, data_dir: &Path, metadata_writes: u64) -> Option<String> {
+    pub(crate) fn check_against_metadata(
+        &self,
+        data_dir: &Path,
+        metadata_writes: u64,
+    ) -> Option<String> {
         let path = data_dir.join(layout::SUPERBLOCK_FILE);
         (metadata_writes > self.metadata_writes.saturating_add(1))
             .then(|| format!("{path:?} is missing, or older than the files beside it"))

@@ -193,7 +193,7 @@ impl BrokerServer {
         let dir_name = |(id, _): (LogId, _)| {
             layout::partition_dir_name(&image.topics[&id.topic].name, id.partition)
         };
-        let recovery = Recovery::survey(
+        let recovery = Recovery::load_checkpoints(
             self.shard.replicas.log_manager(),
             (self.shard.node.shards.len(), &superblock.get()),
             &held.map(dir_name).collect(),

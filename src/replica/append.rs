@@ -7,7 +7,7 @@ use futures_channel::oneshot;
 
 use super::producer::state::{RETRY_WINDOW_MS, SequenceCheck, sequenced_by};
 use super::state::Waiting;
-use super::{Acknowledge, Acks, ProducerEpoch, Replica};
+use super::{Acks, AppendCallback, ProducerEpoch, Replica};
 use crate::wire::batch::{Batch, BatchHeader};
 use crate::wire::{ErrorCode, Offset};
 
@@ -153,7 +153,7 @@ impl Replica {
         &self,
         offset: Offset,
         acks: Acks,
-        waiter: Rc<dyn Acknowledge>,
+        waiter: Rc<dyn AppendCallback>,
         slot: usize,
     ) {
         if self.leader_epoch_if_leader().is_none() {

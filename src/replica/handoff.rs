@@ -8,11 +8,11 @@ use super::replication::leader::Leader;
 use super::state::Role;
 use super::txn::verifier::TxnVerifier;
 use super::{PartitionRegistration, Replica, ReplicaContext, ReplicaState};
-use crate::log::{LogError, LogManager, Released};
+use crate::log::{LogError, LogHandoff, LogManager};
 use crate::wire::Offset;
 
 pub(crate) struct ReplicaHandoff {
-    log: Released,
+    log: LogHandoff,
     registration: PartitionRegistration,
     role: PackedRole,
     work: u64,

@@ -36,7 +36,7 @@ pub(crate) use replication::protocol::{
 };
 pub(crate) use replication::sending::{Next, OutboundBatch};
 pub(crate) use snapshot::read_snapshot;
-pub(crate) use state::{Acknowledge, Acks, ReplicaState, Watcher};
+pub(crate) use state::{Acks, AppendCallback, ReplicaState, Watcher};
 pub(crate) use txn::verification::{MarkerOrigin, ProducerEpoch};
 pub(crate) use txn::verifier::VerificationToken;
 

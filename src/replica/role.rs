@@ -57,7 +57,8 @@ impl Replica {
         }
     }
 
-    /// Queues an AlterPartition if the ISR should change. The controller makes the change.
+    /// Kafka's maybeShrinkIsr and maybeExpandIsr: queues an AlterPartition if the ISR should
+    /// change. The controller makes the change.
     pub(super) fn maybe_shrink_or_expand_isr(&self) {
         let (state, context) = (&self.state, &self.state.context);
         let propose = |leader: &mut Leader, registration: &PartitionRegistration| {
@@ -156,7 +157,7 @@ impl Replica {
         {
             is_listed_online.then_some(AlterPartition::Failed)
         } else if self.state.is_shortened.get() {
-            Some(AlterPartition::Shortened)
+            Some(AlterPartition::LossAccepted)
         } else if registration.leader.is_none() {
             let log_offsets = self.log_offsets();
             Some(AlterPartition::Candidate {
@@ -165,7 +166,7 @@ impl Replica {
             })
         // Only once: if the resulting election goes against this replica, so would the next.
         } else if self.state.truncation_refused_in.get() == Some((leader_epoch, leader_epoch)) {
-            Some(AlterPartition::LeaderIsShort { leader_epoch })
+            Some(AlterPartition::LeaderLacksCommitted { leader_epoch })
         } else {
             let members = self.state.as_leader(|it, _| it.proposal.clone())??;
             let partition_epoch = registration.partition_epoch;

@@ -30,14 +30,14 @@ pub(crate) enum Acks {
 }
 
 /// A request with appends in it.
-pub(crate) trait Acknowledge {
+pub(crate) trait AppendCallback {
     /// The leader has the batch, and now waits for its followers.
     fn stored(&self) {}
     /// After an error the batch may or may not be in the log.
     fn complete(&self, slot: usize, outcome: Result<(), ErrorCode>);
 }
 
-impl Acknowledge for Cell<Option<oneshot::Sender<Result<(), ErrorCode>>>> {
+impl AppendCallback for Cell<Option<oneshot::Sender<Result<(), ErrorCode>>>> {
     fn complete(&self, _: usize, outcome: Result<(), ErrorCode>) {
         // The caller may have stopped waiting.
         let _ = self.take().map(|caller| caller.send(outcome));
@@ -53,7 +53,7 @@ pub(crate) trait Watcher {
 pub(super) struct Waiting {
     pub(super) offset: Offset,
     pub(super) acks: Acks,
-    pub(super) waiter: Rc<dyn Acknowledge>,
+    pub(super) waiter: Rc<dyn AppendCallback>,
     pub(super) slot: usize,
 }
 

@@ -41,7 +41,7 @@ impl Connections {
 pub(super) struct ByAddress(Mutex<BTreeMap<IpAddr, usize>>);
 
 /// One of an address's connections.
-pub(crate) struct AddressPlace(Arc<ByAddress>, IpAddr);
+pub(crate) struct AddressPermit(Arc<ByAddress>, IpAddr);
 
 impl ByAddress {
     fn counts(&self) -> MutexGuard<'_, BTreeMap<IpAddr, usize>> {
@@ -49,7 +49,7 @@ impl ByAddress {
     }
 }
 
-impl Drop for AddressPlace {
+impl Drop for AddressPermit {
     fn drop(&mut self) {
         let mut counts = self.0.counts();
         if let Some(count @ 2..) = counts.remove(&self.1) {
@@ -110,13 +110,13 @@ impl Drop for ConnectionSlot {
 
 impl Shard {
     /// `None` at `max.connections.per.ip`.
-    pub(crate) fn admit_address(&self, address: IpAddr) -> Option<AddressPlace> {
+    pub(crate) fn admit_address(&self, address: IpAddr) -> Option<AddressPermit> {
         let (all, address) = (&self.node.by_address, address.to_canonical());
         let mut counts = all.counts();
         let count = counts.entry(address).or_default();
         (*count < self.settings().connections_per_address_max).then(|| {
             *count += 1;
-            AddressPlace(all.clone(), address)
+            AddressPermit(all.clone(), address)
         })
     }
 

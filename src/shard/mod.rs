@@ -27,7 +27,7 @@ mod view;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(crate) use connections::{AddressPlace, ConnectionSlot, Connections};
+pub(crate) use connections::{AddressPermit, ConnectionSlot, Connections};
 pub(crate) use coordinators::{CoordinatorRoute, Coordinators, txn_rpc};
 pub(crate) use fetch::session::PartitionKey;
 pub(crate) use fetch::session_cache::FetchSession;

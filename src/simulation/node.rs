@@ -125,7 +125,8 @@ impl Node {
         let deleted = world.deleted.borrow().clone();
         let layout = (log_managers.len(), &Default::default());
         let recovery =
-            Recovery::survey(&log_managers[0], layout, &dir_names, deleted, &|_| false).await?;
+            Recovery::load_checkpoints(&log_managers[0], layout, &dir_names, deleted, &|_| false)
+                .await?;
         let shards = || log_managers.iter().zip(&shares);
         try_join_all(shards().map(|(log_manager, share)| recovery.find(log_manager, &share.logs)))
             .await?;

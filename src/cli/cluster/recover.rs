@@ -83,12 +83,11 @@ impl Plan {
             rebuild(&mut image, &Vec::from_iter(logs.iter().filter_map(found)));
             notes.extend(REBUILT.map(str::to_owned));
         }
-        let mut survey =
-            DataDirScan::of_all(dir, Some(&listed(&image, |_| Some(LeaderEpoch::MAX))))?;
-        let may_have_lost = survey.check_journals(dir, &stored.superblock)? || !notes.is_empty();
-        notes.extend(survey.damage.into_iter().chain(survey.notes));
+        let mut scan = DataDirScan::of_all(dir, Some(&listed(&image, |_| Some(LeaderEpoch::MAX))))?;
+        let may_have_lost = scan.check_journals(dir, &stored.superblock)? || !notes.is_empty();
+        notes.extend(scan.damage.into_iter().chain(scan.notes));
         let mut highest = Highest::default();
-        let (results, _) = walk_all(&survey.logs, |id, header| {
+        let (results, _) = walk_all(&scan.logs, |id, header| {
             highest.note_leader_epoch(id, header.leader_epoch);
             if let Some(id) = header.producer_id {
                 highest.note_producer_id(id);
@@ -96,7 +95,7 @@ impl Plan {
         });
         let settings = Default::default();
         let mut rows = Vec::new();
-        for (log, result) in survey.logs.iter().zip(results) {
+        for (log, result) in scan.logs.iter().zip(results) {
             highest.note_leader_epoch(log.id(), result.leader_epoch);
             let topic = &image.topics[&log.id().topic];
             let config = image.layers_on(node, &settings).in_force(&topic.overrides);

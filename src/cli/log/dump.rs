@@ -52,7 +52,7 @@ fn read(path: &Path, visit: &mut Visitor<'_>) -> Outcome<Vec<String>> {
             "{path:?} is neither a file nor a directory"
         )));
     }
-    let Some(mut survey) = DataDirScan::of_one(path)? else {
+    let Some(mut scan) = DataDirScan::of_one(path)? else {
         let segments = segments_in(path)?;
         if segments.is_empty() {
             let why = format!(
@@ -63,19 +63,19 @@ fn read(path: &Path, visit: &mut Visitor<'_>) -> Outcome<Vec<String>> {
         let damage = (segments.values()).filter_map(|file| read_segment(file, visit).transpose());
         return Ok(damage.collect::<io::Result<_>>()?);
     };
-    for log in &survey.logs {
+    for log in &scan.logs {
         let result = log.walk(read_snapshot, visit)?;
-        survey.damage.extend(result.damage);
-        survey.notes.extend(result.notes);
+        scan.damage.extend(result.damage);
+        scan.notes.extend(result.notes);
         let start = log.log_start_offset();
         if start > Offset::ZERO {
-            (survey.notes).push(format!(
+            (scan.notes).push(format!(
                 "the log starts at offset {start}; records before it count as deleted"
             ));
         }
     }
-    (survey.notes.iter()).for_each(|note| say(format_args!("note: {note}")));
-    Ok(survey.damage)
+    (scan.notes.iter()).for_each(|note| say(format_args!("note: {note}")));
+    Ok(scan.damage)
 }
 
 fn marker(header: &BatchHeader, batch: &[u8]) -> Option<&'static str> {

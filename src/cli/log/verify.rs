@@ -27,7 +27,7 @@ pub(super) struct Verify {
     data_dir: PathBuf,
 }
 
-fn survey(dir: &Path) -> Outcome<DataDirScan> {
+fn scan(dir: &Path) -> Outcome<DataDirScan> {
     let (node, stored) = (node_of(dir)?, StoredMetadata::read(dir)?);
     let held = |image: &Image| {
         listed(image, |registration| {
@@ -40,19 +40,18 @@ fn survey(dir: &Path) -> Outcome<DataDirScan> {
         })
     };
     let current = stored.image.as_ref().filter(|_| stored.fault.is_none());
-    let mut survey = DataDirScan::of_all(dir, current.map(held).as_ref())?;
+    let mut scan = DataDirScan::of_all(dir, current.map(held).as_ref())?;
     if stored.superblock_fault.is_none() {
-        survey.check_journals(dir, &stored.superblock)?;
+        scan.check_journals(dir, &stored.superblock)?;
     }
-    survey
-        .damage
+    scan.damage
         .extend(stored.fault.into_iter().chain(stored.superblock_fault));
     let unsynced = dir.join(layout::UNSYNCED_FILE);
     if stored.superblock.journals > 0 && !unsynced.metadata().is_ok_and(|it| it.len() > 0) {
         let fault = format!("{unsynced:?} is missing or empty. The next start does without it");
-        survey.damage.push(fault);
+        scan.damage.push(fault);
     }
-    Ok(survey)
+    Ok(scan)
 }
 
 impl Verify {
@@ -63,7 +62,7 @@ impl Verify {
             mut damage,
             mut notes,
             ..
-        } = survey(&self.data_dir)?;
+        } = scan(&self.data_dir)?;
         let ((results, bytes), mut rows) = (walk_all(&logs, |_, _| {}), Vec::new());
         for (log, result) in logs.iter().zip(results) {
             rows.push(row![

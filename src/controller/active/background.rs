@@ -131,7 +131,7 @@ impl Controller {
                 // them all.
                 let image = &delta.image;
                 let is_complete = image.brokers.len() >= voters
-                    && (delta.sessions.0.values()).all(|it| it.heartbeat.adopted > 0);
+                    && (delta.sessions.0.values()).all(|it| it.heartbeat.applied_version > 0);
                 let may_unfence = image.brokers.values().any(|broker| broker.has_served)
                     || is_complete
                     || now() > began + self.timing.request_timeout();

@@ -119,7 +119,7 @@ impl Controller {
                     sessions
                         .0
                         .get(&it.id)
-                        .is_none_or(|it| it.heartbeat.adopted >= version)
+                        .is_none_or(|it| it.heartbeat.applied_version >= version)
                 })
             };
             timeout(self.timing.timeout / 2, self.woken.until(has_propagated)).await;

@@ -254,7 +254,7 @@ impl MetadataDelta<'_> {
                 (BrokerState::Active, Stage::ControlledShutdown) => BrokerState::Leaving,
                 // Unfence only once the broker has seen its fencing, and so has resigned as leader.
                 (BrokerState::Fenced, Stage::Serving)
-                    if may_unfence && heartbeat.adopted >= broker.since =>
+                    if may_unfence && heartbeat.applied_version >= broker.since =>
                 {
                     BrokerState::Active
                 }
@@ -294,10 +294,10 @@ impl MetadataDelta<'_> {
         match request {
             _ if !registration.replicas.contains(&node) => {}
             AlterPartition::Candidate { .. } => self.edit(id, |_| {}),
-            AlterPartition::Shortened => self.edit(id, |registration| {
+            AlterPartition::LossAccepted => self.edit(id, |registration| {
                 move_to_last_known_elr(registration, node)
             }),
-            AlterPartition::LeaderIsShort { leader_epoch } => {
+            AlterPartition::LeaderLacksCommitted { leader_epoch } => {
                 if registration.leader_epoch == *leader_epoch && registration.leader.is_some() {
                     self.edit(id, |registration| force_log_comparison(registration, node));
                 }

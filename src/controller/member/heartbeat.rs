@@ -170,7 +170,7 @@ impl ClusterMember {
     /// Records that every shard has image `version`. The first call ends the recovery stage.
     pub(crate) fn note_published(&self, version: u64, is_clean: bool) {
         self.update_status(|status| {
-            status.adopted = version;
+            status.applied_version = version;
             if is_clean {
                 status.cleaned = version;
             }
@@ -183,7 +183,7 @@ impl ClusterMember {
     pub(crate) async fn until_adopted(&self, version: u64) {
         (self
             .changed
-            .until(|| self.status.borrow().adopted >= version))
+            .until(|| self.status.borrow().applied_version >= version))
         .await;
     }
 

@@ -220,7 +220,8 @@ impl MetadataFile {
                 contents
             }
         };
-        (expected.fault_beside(dir, contents.writes)).map_or(Ok(()), |it| Err(refusal(it)))?;
+        (expected.check_against_metadata(dir, contents.writes))
+            .map_or(Ok(()), |it| Err(refusal(it)))?;
         let (writes, is_outdated) = (contents.writes, contents.writes < expected.metadata_writes);
         #[cfg(test)]
         let is_outdated = is_outdated && !is_planted(Bug::TrustOldFile);

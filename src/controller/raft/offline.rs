@@ -50,7 +50,7 @@ impl StoredMetadata {
             Ok(contents) => {
                 let (superblock, writes) = (&stored.superblock, contents.writes);
                 stored.fault = (writes < superblock.metadata_writes).then(|| outdated(&path));
-                let beside = superblock.fault_beside(dir, writes);
+                let beside = superblock.check_against_metadata(dir, writes);
                 stored.superblock_fault = stored.superblock_fault.or(beside);
                 (stored.cluster, stored.writes) = (contents.identity.cluster, writes);
                 stored.image = Some(contents.image());

@@ -201,7 +201,8 @@ impl GroupCoordinator {
         })
     }
 
-    /// Returns each partition's error code, in the request's order.
+    /// Returns each partition's error code, in the request's order. The commit becomes durable in
+    /// `CoordinatorSlice::write`, which holds the reply back until then.
     pub(crate) fn commit(
         &mut self,
         env: &Env,

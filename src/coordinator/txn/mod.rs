@@ -1,6 +1,6 @@
 //! Transactions, as a [`StateMachine`] for one partition of `__transaction_state`.
 //!
-//! A transaction ends in two steps. Its outcome is committed here, as a [`Decision`]. The shard
+//! A transaction ends in two steps. Its outcome is committed here, as a [`PendingMarkers`]. The shard
 //! then writes a marker to each of its partitions, and reports back. A coordinator that loads a
 //! transaction between the two steps writes the markers again.
 
@@ -40,7 +40,7 @@ const WAITING_MAX: usize = 64;
 static DECISIONS: AtomicU64 = AtomicU64::new(0);
 
 /// An outcome whose markers are yet to be written.
-pub(crate) struct Decision {
+pub(crate) struct PendingMarkers {
     pub(crate) id: Rc<str>,
     pub(crate) marker: Marker,
     pub(crate) token: VerificationToken,
@@ -49,7 +49,7 @@ pub(crate) struct Decision {
     pub(crate) metadata_version: u64,
 }
 
-struct Ending {
+struct PendingCompletion {
     token: VerificationToken,
     waiting: Vec<Box<dyn FnOnce()>>,
 }
@@ -59,7 +59,7 @@ pub(crate) struct TxnCoordinator {
     by_id: BTreeMap<Rc<str>, Transaction>,
     /// When each open transaction times out.
     deadlines: BTreeSet<(i64, Rc<str>)>,
-    ending: BTreeMap<Rc<str>, Ending>,
+    ending: BTreeMap<Rc<str>, PendingCompletion>,
     wakeup: Option<Instant>,
     spare_producer_id: Option<ProducerId>,
     /// Shared by the coordinators of a shard. Loading may exceed it.
@@ -67,7 +67,7 @@ pub(crate) struct TxnCoordinator {
     memory: Permit,
     /// The ids to write to the log. Only the last state of each is written.
     changed: BTreeSet<Rc<str>>,
-    decisions: Vec<Decision>,
+    decisions: Vec<PendingMarkers>,
     replies: Vec<HeldReply>,
 }
 
@@ -89,7 +89,7 @@ impl TxnCoordinator {
         self.ending.get(id).is_some_and(|it| it.token == token)
     }
 
-    /// For [`TxnError::Ending`]: what to run once the transaction has ended, if there is room.
+    /// For [`TxnError::PendingCompletion`]: what to run once the transaction has ended, if there is room.
     pub(crate) fn waiting_for(&mut self, id: &str) -> Option<&mut Vec<Box<dyn FnOnce()>>> {
         let waiting = &mut self.ending.get_mut(id)?.waiting;
         (waiting.len() < WAITING_MAX).then_some(waiting)
@@ -159,8 +159,9 @@ impl TxnCoordinator {
         };
         DECISIONS.fetch_add(1, Ordering::Relaxed);
         let (token, waiting) = (self.token(), Vec::new());
-        self.ending.insert(id.clone(), Ending { token, waiting });
-        self.decisions.push(Decision {
+        self.ending
+            .insert(id.clone(), PendingCompletion { token, waiting });
+        self.decisions.push(PendingMarkers {
             id: id.clone(),
             marker: Marker {
                 producer_id: transaction.producer.id,
@@ -178,7 +179,7 @@ impl TxnCoordinator {
 impl StateMachine for TxnCoordinator {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
     /// A decision whose markers the shard must write.
-    type Effect = Decision;
+    type Effect = PendingMarkers;
 
     fn new(budget: Rc<Budget>, leader_epoch: LeaderEpoch) -> Self {
         Self {
@@ -209,7 +210,7 @@ impl StateMachine for TxnCoordinator {
         ]
     }
 
-    fn take_effects(&mut self) -> Vec<Decision> {
+    fn take_effects(&mut self) -> Vec<PendingMarkers> {
         std::mem::take(&mut self.decisions)
     }
 

@@ -12,7 +12,7 @@ use crate::wire::ErrorCode;
 pub(crate) enum TxnError {
     Refused(ErrorCode),
     /// The request can be retried once the last transaction has ended.
-    Ending,
+    PendingCompletion,
     /// The request can be retried once the coordinator has an unused producer id.
     NeedsProducerId,
 }
@@ -69,9 +69,9 @@ impl TxnCoordinator {
             TxnState::Ongoing if is_retry => return Err(FENCED),
             TxnState::Ongoing => {
                 self.edit(env, id, |it| it.fence(was.is_some()));
-                return Err(TxnError::Ending);
+                return Err(TxnError::PendingCompletion);
             }
-            TxnState::Prepare { .. } => return Err(TxnError::Ending),
+            TxnState::Prepare { .. } => return Err(TxnError::PendingCompletion),
             TxnState::Empty | TxnState::Complete { .. } => {}
         }
         let next = match is_retry {
@@ -96,7 +96,7 @@ impl TxnCoordinator {
         let known = self.by_id.get(id).ok_or(UNKNOWN)?;
         check_producer(known, asked.producer)?;
         if matches!(known.state, TxnState::Prepare { .. }) {
-            return Err(TxnError::Ending);
+            return Err(TxnError::PendingCompletion);
         }
         let new = (asked.partitions.iter())
             .filter(|(name, index)| !known.partitions.contains(name, *index));
@@ -163,7 +163,7 @@ impl TxnCoordinator {
             check_producer(known, producer)?;
             let state = match known.state {
                 TxnState::Ongoing => TxnState::Prepare { commits },
-                TxnState::Prepare { .. } => return Err(TxnError::Ending),
+                TxnState::Prepare { .. } => return Err(TxnError::PendingCompletion),
                 _ if commits => return Err(WRONG_STATE),
                 // A batch that would start the transaction may be in flight, and the new epoch
                 // fences it.
@@ -178,7 +178,7 @@ impl TxnCoordinator {
         let current = known.producer;
         if current.epoch == i16::MAX && !known.is_finished() {
             // The markers must have the old producer id.
-            return Err(TxnError::Ending);
+            return Err(TxnError::PendingCompletion);
         }
         let next = self.usable(current)?;
         if next != current {
@@ -234,7 +234,7 @@ fn check_producer(known: &Transaction, producer: ProducerEpoch) -> Result<(), Tx
 fn check_retry(state: TxnState, commits: bool) -> Result<(), TxnError> {
     match state {
         _ if state == (TxnState::Complete { commits }) => Ok(()),
-        _ if state == (TxnState::Prepare { commits }) => Err(TxnError::Ending),
+        _ if state == (TxnState::Prepare { commits }) => Err(TxnError::PendingCompletion),
         _ => Err(WRONG_STATE),
     }
 }

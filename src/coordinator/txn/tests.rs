@@ -15,7 +15,7 @@ struct World {
     coordinator: TxnCoordinator,
     budget: Rc<Budget>,
     log: Vec<Bytes>,
-    undelivered: Vec<Decision>,
+    undelivered: Vec<PendingMarkers>,
     delivered: Vec<Marker>,
     now_ms: i64,
     next_id: i64,
@@ -53,7 +53,7 @@ impl World {
     }
 
     fn deliver(&mut self) {
-        for Decision {
+        for PendingMarkers {
             id, marker, token, ..
         } in std::mem::take(&mut self.undelivered)
         {
@@ -71,7 +71,7 @@ impl World {
         loop {
             let before = self.coordinator.by_id.clone();
             match self.run(&work) {
-                Err(TxnError::Ending) => self.deliver(),
+                Err(TxnError::PendingCompletion) => self.deliver(),
                 Err(TxnError::NeedsProducerId) => {
                     self.next_id += 1;
                     self.coordinator

@@ -11,7 +11,7 @@ use bytes::{Buf, Bytes};
 use rustix::pipe::{IoSliceRaw, SpliceFlags, splice, vmsplice};
 use smallvec::SmallVec;
 
-use super::splicer::{Loan, Pipe, Splicer};
+use super::splicer::{Pipe, SplicedChunk, Splicer};
 use crate::io::{BLOCK, Permit, Slice, Socket, timeout};
 use crate::metrics::{self, Counter};
 
@@ -49,7 +49,7 @@ pub(crate) struct Sender<'a> {
     parts: VecDeque<Part>,
     blocked_since: Option<Instant>,
     /// What the socket may still hold, and when that was last added to.
-    lent: Option<(Vec<Rc<Loan>>, Instant)>,
+    lent: Option<(Vec<Rc<SplicedChunk>>, Instant)>,
 }
 
 impl Drop for Sender<'_> {

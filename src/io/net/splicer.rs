@@ -18,17 +18,17 @@ pub(in crate::io) struct Pipe {
     pub(in crate::io) writer: OwnedFd,
 }
 
-type Loans = RefCell<BTreeMap<ChunkId, Weak<Loan>>>;
+type Loans = RefCell<BTreeMap<ChunkId, Weak<SplicedChunk>>>;
 
 /// A chunk that sockets may hold a part of. It counts once and whole, since a huge page is freed
 /// only whole.
-pub(in crate::io) struct Loan {
+pub(in crate::io) struct SplicedChunk {
     chunk: ChunkId,
     loans: Rc<Loans>,
     _memory: Permit,
 }
 
-impl Drop for Loan {
+impl Drop for SplicedChunk {
     fn drop(&mut self) {
         self.loans.borrow_mut().remove(&self.chunk);
     }
@@ -61,12 +61,12 @@ impl Splicer {
     }
 
     /// `None` if the limit leaves no room for its chunk.
-    pub(in crate::io) fn lend(&self, slice: &Slice) -> Option<Rc<Loan>> {
+    pub(in crate::io) fn lend(&self, slice: &Slice) -> Option<Rc<SplicedChunk>> {
         let (chunk, chunk_bytes) = slice.chunk();
         if let Some(loan) = self.loans.borrow().get(&chunk) {
             return loan.upgrade();
         }
-        let loan = Rc::new(Loan {
+        let loan = Rc::new(SplicedChunk {
             _memory: self.held.try_take(chunk_bytes)?,
             chunk,
             loans: self.loans.clone(),

@@ -15,7 +15,7 @@ use crate::wire::messages::*;
 const SALT_BYTES_MAX: usize = 256;
 
 /// A mechanism, and its new credential unless it is deleted.
-type Asked = (i8, Option<ScramCredentialUpsertion>);
+type Alteration = (i8, Option<ScramCredentialUpsertion>);
 
 fn unacceptable(message: &str) -> ApiError {
     ApiError::new(ErrorCode::UNACCEPTABLE_CREDENTIAL, message)
@@ -44,7 +44,7 @@ fn credential(hash: Hash, new: ScramCredentialUpsertion) -> Result<Credential, A
 fn change(
     context: &Context<'_>,
     user: &str,
-    asked: Vec<Asked>,
+    asked: Vec<Alteration>,
 ) -> Result<SecurityChange, ApiError> {
     if !(1..=NAME_BYTES_MAX).contains(&user.len())
         || user == EVERY
@@ -80,7 +80,7 @@ pub(in crate::kafka) async fn handle(
     request: AlterUserScramCredentialsRequest,
     _: i16,
 ) -> AlterUserScramCredentialsResponse {
-    let mut by_user = BTreeMap::<_, Vec<Asked>>::new();
+    let mut by_user = BTreeMap::<_, Vec<Alteration>>::new();
     for it in request.deletions {
         by_user
             .entry(it.name)

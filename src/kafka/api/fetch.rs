@@ -59,7 +59,7 @@ fn fetch(
     let route = topic.route(key.partition)?;
     Ok(PartitionFetch {
         route,
-        may_follow: version >= 11,
+        can_fetch_from_follower: version >= 11,
         rack_replica: rack_replica(access.view, route.id, &request.rack_id),
         isolation: Isolation::of_level(request.isolation_level),
         offset: Offset(partition.fetch_offset),

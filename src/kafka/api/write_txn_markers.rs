@@ -25,6 +25,8 @@ async fn write(context: &Context<'_>, asked: WritableTxnMarker) -> WritableTxnMa
         topic if topic.topic.name == crate::metadata::TRANSACTIONS_TOPIC => {
             Err(ErrorCode::INVALID_TOPIC_EXCEPTION)
         }
+        // Below even the -1 of a producer that has no marker yet.
+        _ if asked.coordinator_epoch < -1 => Err(ErrorCode::TRANSACTION_COORDINATOR_FENCED),
         topic => Ok((topic.route(index)?, None)),
     };
     let mut targets = Vec::new();

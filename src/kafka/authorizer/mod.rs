@@ -27,21 +27,21 @@ pub(crate) struct Access<'a> {
 
 /// Completes a response with the refusals of what was taken out of its request, and removes what
 /// the principal may not see.
-pub(super) type Amend<T> = Box<dyn FnOnce(&mut T, Access<'_>)>;
+pub(super) type ResponseFilter<T> = Box<dyn FnOnce(&mut T, Access<'_>)>;
 
 /// `Err` is the whole response to a request that is not to be handled.
-type Authorized<R> = Result<Amend<<R as Request>::Response>, <R as Request>::Response>;
+type Authorized<R> = Result<ResponseFilter<<R as Request>::Response>, <R as Request>::Response>;
 
 pub(super) trait Authorize: Request {
     /// Takes out of the request what the principal may not do. An unrestricted one skips this.
     fn authorize(&mut self, access: Access<'_>, version: i16) -> Authorized<Self>;
 }
 
-fn amend<T, E>(change: impl FnOnce(&mut T, Access<'_>) + 'static) -> Result<Amend<T>, E> {
+fn amend<T, E>(change: impl FnOnce(&mut T, Access<'_>) + 'static) -> Result<ResponseFilter<T>, E> {
     Ok(Box::new(change))
 }
 
-fn pass<T, E>() -> Result<Amend<T>, E> {
+fn pass<T, E>() -> Result<ResponseFilter<T>, E> {
     amend(|_, _| {})
 }
 

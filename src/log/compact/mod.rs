@@ -20,7 +20,7 @@ use self::offset_map::OffsetMap;
 use self::plan::Plan;
 use super::manifest::Segment;
 use super::segment::scan::Scanner;
-use super::{AbortedSet, FindAborted, Log, LogError, LogManager, Point};
+use super::{AbortedSet, FindAborted, Log, LogError, LogManager, OffsetPosition};
 use crate::io::Slice;
 use crate::metrics::{self, Counter};
 use crate::wire::Offset;
@@ -178,7 +178,7 @@ impl CleanerPass<'_> {
     async fn read(&self, segment: &Segment) -> Result<SegmentReader, LogError> {
         let scanner = self
             .log_manager
-            .scanner(self.log, Point::start_of(segment.base_offset))
+            .scanner(self.log, OffsetPosition::start_of(segment.base_offset))
             .await;
         let scanner =
             self.log_manager

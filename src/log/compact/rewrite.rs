@@ -9,7 +9,7 @@ use crate::io::{BLOCK, File};
 use crate::log::manifest::{NO_TIMESTAMP, Segment};
 use crate::log::segment::index::{IndexEntry, Indexer};
 use crate::log::write::flush::truncate_and_sync;
-use crate::log::{LogManager, Point, Position};
+use crate::log::{LogManager, OffsetPosition, Position};
 use crate::wire::Offset;
 use crate::wire::batch::BatchHeader;
 
@@ -80,7 +80,7 @@ impl Writer<'_> {
             index,
         } = &mut self.done;
         assert_eq!(header.base_offset, *next_offset, "offsets stay contiguous");
-        let start = Point {
+        let start = OffsetPosition {
             position: Position {
                 segment: segment.base_offset,
                 byte: segment.size,

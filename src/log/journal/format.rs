@@ -187,7 +187,7 @@ pub(super) fn put_data_header(
     out.put_slice(raw.as_bytes());
 }
 
-pub(super) fn put_mark(out: &mut &mut [u8], id: LogId, generation: u32, mark: Mark) {
+pub(super) fn put_mark(out: &mut &mut [u8], id: LogId, generation: u32, mark: LogWatermarks) {
     let raw = RawMark {
         promised_offset: mark.promised_offset.0.into(),
         high_watermark: mark.high_watermark.0.into(),
@@ -197,7 +197,7 @@ pub(super) fn put_mark(out: &mut &mut [u8], id: LogId, generation: u32, mark: Ma
 }
 
 #[derive(Clone, Copy, Default)]
-pub(in crate::log) struct Mark {
+pub(in crate::log) struct LogWatermarks {
     /// The log's records below this offset are synced, here or in its segments.
     pub(in crate::log) promised_offset: Offset,
     pub(in crate::log) high_watermark: Offset,
@@ -212,7 +212,7 @@ pub(in crate::log) struct Entry<'a> {
 pub(in crate::log) enum Content<'a> {
     /// Bytes that belong at a position of the log.
     Data(Position, &'a [u8]),
-    Mark(Mark),
+    LogWatermarks(LogWatermarks),
 }
 
 impl<'a> Entry<'a> {
@@ -227,13 +227,13 @@ impl<'a> Entry<'a> {
                 };
                 Content::Data(position, encoding::take(input, raw.len.get() as usize)?)
             }
-            MARK => Content::Mark(Mark {
+            MARK => Content::LogWatermarks(LogWatermarks {
                 promised_offset: Offset(take_raw::<I64>(input)?.get()),
                 high_watermark: Offset::ZERO,
             }),
             MARK_WITH_HIGH_WATERMARK => {
                 let raw: RawMark = take_raw(input)?;
-                Content::Mark(Mark {
+                Content::LogWatermarks(LogWatermarks {
                     promised_offset: Offset(raw.promised_offset.get()),
                     high_watermark: Offset(raw.high_watermark.get()),
                 })

@@ -7,7 +7,9 @@ use std::time::Duration;
 use bytes::BufMut;
 use futures_util::future::join;
 
-use super::format::{self, DATA_HEADER_BYTES, MARK_BYTES, Mark, WRITE_HEADER_BYTES, WriteHeader};
+use super::format::{
+    self, DATA_HEADER_BYTES, LogWatermarks, MARK_BYTES, WRITE_HEADER_BYTES, WriteHeader,
+};
 use super::{Cursor, Journal, RING_START, write_bytes_max};
 use crate::config::Durability;
 use crate::io::{BLOCK, File, Slice, race};
@@ -90,8 +92,8 @@ impl Journal {
             // A log of the same name may follow a removed one, and must not inherit its promised
             // offset.
             let mark = match log.is_removed() {
-                true => Mark::default(),
-                false => Mark {
+                true => LogWatermarks::default(),
+                false => LogWatermarks {
                     promised_offset: state.promised_offset,
                     high_watermark: log.observer.high_watermark(),
                 },

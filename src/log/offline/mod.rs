@@ -94,11 +94,11 @@ impl DataDirScan {
             return Self::of(data_dir, names.into_iter().map(|name| (name, None)));
         };
         let logs = listed.iter().map(|(name, it)| (name.clone(), Some(*it)));
-        let mut survey = Self::of(data_dir, logs)?;
+        let mut scan = Self::of(data_dir, logs)?;
         for name in names.iter().filter(|name| !listed.contains_key(*name)) {
-            survey.note_stray(name);
+            scan.note_stray(name);
         }
-        Ok(survey)
+        Ok(scan)
     }
 
     /// Adds the journals and checkpoints that are missing or old. True if records may be gone.
@@ -131,16 +131,16 @@ impl DataDirScan {
         let (Some(data_dir), Some(name)) = (dir.parent(), name) else {
             return Ok(None);
         };
-        let survey = || Self::of(data_dir, [(name.to_owned(), None)].into_iter());
+        let scan = || Self::of(data_dir, [(name.to_owned(), None)].into_iter());
         let has_manifest = dir.join(layout::MANIFEST_FILE).exists();
-        has_manifest.then(survey).transpose()
+        has_manifest.then(scan).transpose()
     }
 
     fn of(
         data_dir: &Path,
         logs: impl Iterator<Item = (String, Option<Listed>)>,
     ) -> io::Result<Self> {
-        let mut survey = Self::default();
+        let mut scan = Self::default();
         let journal_dir = data_dir.join(layout::JOURNAL_DIR);
         let names = names_in(&journal_dir)?;
         let (mut checkpointed, mut replay_from) = (BTreeMap::new(), BTreeMap::new());
@@ -155,19 +155,19 @@ impl DataDirScan {
             }
         }
         for (name, listed) in logs {
-            survey.locate(data_dir.join(&name), name, listed, &mut checkpointed)?;
+            scan.locate(data_dir.join(&name), name, listed, &mut checkpointed)?;
         }
         let place = |log: &StoredLog| {
             let (topic, _) = log.name.rsplit_once('-').unwrap_or_default();
             (topic.to_owned(), log.manifest.id.partition)
         };
-        survey.logs.sort_by_cached_key(place);
+        scan.logs.sort_by_cached_key(place);
         for shard in names.iter().filter_map(|name| layout::journal_shard(name)) {
-            let (logs, ends) = (&mut survey.logs, &mut survey.journal_ends);
+            let (logs, ends) = (&mut scan.logs, &mut scan.journal_ends);
             let damage = journals::replay((data_dir, shard), &replay_from, logs, ends)?;
-            survey.damage.extend(damage);
+            scan.damage.extend(damage);
         }
-        Ok(survey)
+        Ok(scan)
     }
 
     fn note_stray(&mut self, name: &str) {

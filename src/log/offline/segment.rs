@@ -59,7 +59,7 @@ pub(super) fn read_at(file: &File, buffer: &mut [u8], position: u64) -> io::Resu
 }
 
 /// The offset and leader epoch that each batch must have, which its checksum does not cover.
-pub(super) trait Sequence {
+pub(super) trait ExpectedBatch {
     fn offset(&self, claimed: Offset) -> Offset;
     fn expects_epoch(&self, header: &BatchHeader) -> bool;
     fn advance(&mut self, header: &BatchHeader);
@@ -68,7 +68,7 @@ pub(super) trait Sequence {
 /// For a file whose log is not known. Kafka's segments may have gaps.
 struct Lenient;
 
-impl Sequence for Lenient {
+impl ExpectedBatch for Lenient {
     fn offset(&self, claimed: Offset) -> Offset {
         claimed
     }
@@ -123,7 +123,7 @@ impl<'a> SegmentFile<'a> {
     pub(super) fn scan(
         &mut self,
         limit: u64,
-        sequence: &mut impl Sequence,
+        sequence: &mut impl ExpectedBatch,
         visit: &mut Visitor<'_>,
     ) -> io::Result<Option<Damage>> {
         let (mut buffer, mut at) = (Vec::new(), 0);
@@ -173,8 +173,8 @@ pub(crate) fn read_segment(path: &Path, visit: &mut Visitor<'_>) -> io::Result<O
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let base_offset = layout::base_offset(&name, ".log");
     let dir = Path::new(".").join(path.parent().unwrap_or(path));
-    let survey = base_offset.map_or(Ok(None), |_| DataDirScan::of_one(&dir))?;
-    let mut logs = survey.iter().flat_map(|it| &it.logs);
+    let scan = base_offset.map_or(Ok(None), |_| DataDirScan::of_one(&dir))?;
+    let mut logs = scan.iter().flat_map(|it| &it.logs);
     let patches = logs.find_map(|log| log.patches.get(&base_offset?));
     let mut file = SegmentFile::open(path.to_owned(), patches)?;
     match file.scan(u64::MAX, &mut Lenient, visit)? {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
-use super::segment::{SegmentFile, Sequence, Visitor};
+use super::segment::{ExpectedBatch, SegmentFile, Visitor};
 use super::{StoredLog, names_in, read_if_there, segments_in};
 use crate::codec::encoding::Malformed;
 use crate::log::segment::scan::Damage;
@@ -44,7 +44,7 @@ struct Expected {
     epoch_max: LeaderEpoch,
 }
 
-impl Sequence for Expected {
+impl ExpectedBatch for Expected {
     fn offset(&self, _: Offset) -> Offset {
         self.next_offset
     }

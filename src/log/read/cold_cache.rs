@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::seek::Target;
 use crate::io::{Arena, Budget, Event, Host, Permit};
 use crate::log::segment::scan::{BatchRange, Damage};
-use crate::log::{Log, LogError, LogManager, Options, Point, ReadFailure, layout};
+use crate::log::{Log, LogError, LogManager, OffsetPosition, Options, ReadFailure, layout};
 use crate::wire::Offset;
 
 const READS_IN_FLIGHT_MAX: usize = 4;
@@ -173,7 +173,7 @@ impl LogManager {
     }
 
     /// Starts reading what follows `end`, unless it is cached or too much read-ahead lies unused.
-    pub(in crate::log) fn read_ahead(self: &Rc<Self>, log: &Rc<Log>, end: Point) {
+    pub(in crate::log) fn read_ahead(self: &Rc<Self>, log: &Rc<Log>, end: OffsetPosition) {
         let state = log.state.borrow();
         let (cold, key) = (&self.cold, (state.serial, end.offset));
         let loading = cold.loading.borrow().len();
@@ -207,7 +207,7 @@ impl LogManager {
         &self,
         log: &Log,
         (serial, offset): Key,
-        known: Option<Point>,
+        known: Option<OffsetPosition>,
         must_read: bool,
     ) -> Result<Option<BatchRange>, LogError> {
         let Some(_permit) = self.cold.read_permit(must_read).await else {
@@ -221,7 +221,7 @@ impl LogManager {
             segments.all[segments.locate(offset)].base_offset
         };
         let known = if offset == segment {
-            Some(Point::start_of(segment))
+            Some(OffsetPosition::start_of(segment))
         } else {
             known
         };

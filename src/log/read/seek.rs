@@ -6,7 +6,7 @@ use crate::io::Slice;
 use crate::log::manifest::NO_TIMESTAMP;
 use crate::log::segment::index::{self, IndexEntry, Indexer};
 use crate::log::segment::scan::{BatchRange, Scanner};
-use crate::log::{Log, LogError, LogManager, Point, ReadFailure, layout};
+use crate::log::{Log, LogError, LogManager, OffsetPosition, ReadFailure, layout};
 use crate::metrics::{self, Counter};
 use crate::wire::Offset;
 use crate::wire::batch::BatchHeader;
@@ -46,7 +46,7 @@ impl LogManager {
     pub(in crate::log) async fn scanner(
         &self,
         log: &Log,
-        next: Point,
+        next: OffsetPosition,
     ) -> Result<Scanner, ReadFailure> {
         let segment = next.position.segment;
         let limit = {
@@ -87,7 +87,7 @@ impl LogManager {
         let serial = log.state.borrow().serial;
         let saved = index::load(&*self.host, &log.dir, segment).await?;
         let first = IndexEntry {
-            point: Point::start_of(segment),
+            point: OffsetPosition::start_of(segment),
             max_timestamp_before: NO_TIMESTAMP,
         };
         let nearest = {
@@ -168,9 +168,9 @@ impl LogManager {
                 let Some(segment) = later.find(|segment| segment.max_timestamp >= timestamp) else {
                     return Ok(None);
                 };
-                let end = later
-                    .next()
-                    .map_or(segments.end(), |next| Point::start_of(next.base_offset));
+                let end = later.next().map_or(segments.end(), |next| {
+                    OffsetPosition::start_of(next.base_offset)
+                });
                 if offset >= end.offset || segment.size == 0 {
                     return Ok(None);
                 }

@@ -1,6 +1,6 @@
 //! Start-up: from whatever a crash left, to logs that are synced and exact.
 //!
-//! After one [`Recovery::survey`], every shard runs these steps, and all finish
+//! After one [`Recovery::load_checkpoints`], every shard runs these steps, and all finish
 //! one before any starts the next:
 //!
 //! 1. [`Recovery::find`] picks the newest manifest of each of its logs.
@@ -77,7 +77,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Recovery {
     /// Reads the checkpoints, and clears away what is left of `deleted_topics` and of partitions
     /// that have `moved_away`. `dir_names` are those of all partitions that this node should hold.
-    pub(crate) async fn survey(
+    pub(crate) async fn load_checkpoints(
         log_manager: &Rc<LogManager>,
         (shards, superblock): (usize, &Superblock),
         dir_names: &BTreeSet<String>,

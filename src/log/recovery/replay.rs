@@ -84,7 +84,7 @@ impl Patches {
         }
         let (position, bytes) = match entry.content {
             Content::Data(position, bytes) => (position, bytes),
-            Content::Mark(mark) => {
+            Content::LogWatermarks(mark) => {
                 let promised = &mut log.manifest.promised_offset;
                 *promised = mark.promised_offset.max(*promised);
                 return log.high_watermark = log.high_watermark.max(mark.high_watermark);

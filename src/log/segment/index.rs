@@ -11,7 +11,7 @@ use zerocopy::big_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::io::{Host, Put};
-use crate::log::{Point, Position, layout};
+use crate::log::{OffsetPosition, Position, layout};
 use crate::wire::Offset;
 
 const VERSION: u32 = 1;
@@ -40,7 +40,7 @@ impl RawEntry {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::log) struct IndexEntry {
-    pub(in crate::log) point: Point,
+    pub(in crate::log) point: OffsetPosition,
     /// The largest timestamp in the segment before `point`.
     pub(in crate::log) max_timestamp_before: i64,
 }
@@ -57,7 +57,7 @@ impl Indexer {
 
     pub(in crate::log) fn visit(
         &mut self,
-        point: Point,
+        point: OffsetPosition,
         max_timestamp_before: i64,
         interval: u64,
     ) -> Option<IndexEntry> {
@@ -88,7 +88,7 @@ impl IndexEntry {
         let raw: &RawEntry = zerocopy::transmute_ref!(entry);
         let is_valid = raw.version.get() == VERSION && raw.crc.get() == raw.expected_crc();
         is_valid.then_some(Self {
-            point: Point {
+            point: OffsetPosition {
                 position: Position {
                     segment,
                     byte: raw.byte.get(),

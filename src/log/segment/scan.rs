@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use crate::io::{Arena, File, Slice, block_ceil, block_floor};
-use crate::log::{BATCH_BYTES_MAX, Observer, Point, Position, ReadFailure};
+use crate::log::{BATCH_BYTES_MAX, Observer, OffsetPosition, Position, ReadFailure};
 use crate::wire::Offset;
 use crate::wire::batch::{self, BatchHeader, HEADER_BYTES};
 
@@ -20,8 +20,8 @@ pub(in crate::log) struct Damage {
 /// Whole, checked batches that lie together in a segment.
 #[derive(Clone)]
 pub(in crate::log) struct BatchRange {
-    pub(in crate::log) start: Point,
-    pub(in crate::log) end: Point,
+    pub(in crate::log) start: OffsetPosition,
+    pub(in crate::log) end: OffsetPosition,
     pub(in crate::log) bytes: Slice,
 }
 
@@ -29,7 +29,7 @@ impl BatchRange {
     /// Each batch's start, header and place in `bytes`.
     pub(in crate::log) fn batches(
         &self,
-    ) -> impl Iterator<Item = (Point, BatchHeader, std::ops::Range<usize>)> {
+    ) -> impl Iterator<Item = (OffsetPosition, BatchHeader, std::ops::Range<usize>)> {
         let mut at = 0;
         std::iter::from_fn(move || {
             let header = BatchHeader::parse(&self.bytes[at..]).ok()?;
@@ -39,7 +39,7 @@ impl BatchRange {
             };
             at += header.size;
             Some((
-                Point {
+                OffsetPosition {
                     position,
                     offset: header.base_offset,
                 },
@@ -92,7 +92,7 @@ pub(in crate::log) struct Scanner {
     pub(in crate::log) file: Rc<dyn File>,
     pub(in crate::log) path: PathBuf,
     pub(in crate::log) observer: Rc<dyn Observer>,
-    pub(in crate::log) next: Point,
+    pub(in crate::log) next: OffsetPosition,
     /// Where the segment's batches end.
     pub(in crate::log) limit: u64,
 }
@@ -138,7 +138,7 @@ impl Scanner {
                 }
             };
             if at > 0 {
-                self.next = Point {
+                self.next = OffsetPosition {
                     position: Position {
                         byte: byte + at as u64,
                         ..start.position

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::io::{Put, block_ceil, block_floor};
 use crate::log::manifest::Manifest;
-use crate::log::{Log, LogManager, Point, layout};
+use crate::log::{Log, LogManager, OffsetPosition, layout};
 
 const FILE_BYTES_MAX: u64 = 64 << 20;
 /// Per log. The oldest are deleted first.
@@ -13,7 +13,12 @@ const FILES_MAX: usize = 4;
 
 impl LogManager {
     /// Copies the batches from `from` on to a file of their own. They must be in the segments.
-    pub(in crate::log) async fn keep_truncated(&self, log: &Log, before: &Manifest, from: Point) {
+    pub(in crate::log) async fn keep_truncated(
+        &self,
+        log: &Log,
+        before: &Manifest,
+        from: OffsetPosition,
+    ) {
         let (dir, offsets) = (&log.dir, from.offset..before.segments.next_offset);
         let kept_in = layout::truncated(dir, from.offset, before.generation);
         match self.copy_tail(log, before, from, &kept_in).await {
@@ -37,7 +42,7 @@ impl LogManager {
         &self,
         log: &Log,
         before: &Manifest,
-        from: Point,
+        from: OffsetPosition,
         to: &Path,
     ) -> io::Result<(u64, u64)> {
         let files = self.host.list(log.dir.clone()).await?.unwrap_or_default();

@@ -134,14 +134,14 @@ impl LogManager {
     fn advance_durable_offset(&self, log: &Rc<Log>) -> Option<Offset> {
         let state = &mut *log.state.borrow_mut();
         let (durable_before, promised_before) = (state.durable_offset, state.promised_offset);
-        while let Some(commit) = state.commits.pop_front_if(|commit| {
-            let in_segment = if commit.needs_sync { state.synced } else { state.written };
-            commit.end <= in_segment
-                || matches!(commit.route, Route::Journal { sequence } if self.journal.holds(sequence, commit.needs_sync))
+        while let Some(write) = state.pending_writes.pop_front_if(|write| {
+            let in_segment = if write.needs_sync { state.synced } else { state.written };
+            write.end <= in_segment
+                || matches!(write.route, Route::Journal { sequence } if self.journal.holds(sequence, write.needs_sync))
         }) {
-            state.durable_offset = commit.end.offset;
-            if commit.needs_sync {
-                state.promised_offset = state.promised_offset.max(commit.end.offset);
+            state.durable_offset = write.end.offset;
+            if write.needs_sync {
+                state.promised_offset = state.promised_offset.max(write.end.offset);
             }
         }
         state.promised_offset = state.promised_offset.max(state.synced.offset);

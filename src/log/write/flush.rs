@@ -11,7 +11,7 @@ use super::tail::push_joined;
 use crate::io::{BLOCK, File, Slice, block_ceil, block_floor};
 use crate::log::segment::index;
 use crate::log::state::{Log, State};
-use crate::log::{LogError, LogManager, Options, Point, Position, layout};
+use crate::log::{LogError, LogManager, OffsetPosition, Options, Position, layout};
 use crate::metrics::{self, Counter};
 
 const PREALLOCATE_MIN: u64 = 256 << 10;
@@ -26,7 +26,7 @@ struct Plan {
     slices: Vec<Slice>,
     /// Leading bytes of that block which have left the tail cache, and are read back.
     evicted_bytes: usize,
-    end: Point,
+    end: OffsetPosition,
 }
 
 fn plan(state: &State, options: &Options) -> Plan {
@@ -288,7 +288,7 @@ impl LogManager {
         sealed?;
         let successor =
             state.segments.all[state.segments.locate(state.written.position.segment) + 1];
-        state.written = Point::start_of(successor.base_offset);
+        state.written = OffsetPosition::start_of(successor.base_offset);
         state.synced = state.written;
         state.allocated = 0;
         Ok(())
@@ -357,7 +357,7 @@ impl LogManager {
     }
 }
 
-fn sync_target(log: &Log) -> Option<Point> {
+fn sync_target(log: &Log) -> Option<OffsetPosition> {
     let state = log.state.borrow();
     (state.synced.position < state.sync_wanted && state.synced < state.written)
         .then_some(state.written)

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::io::Slice;
-use crate::log::{Point, Position};
+use crate::log::{OffsetPosition, Position};
 use crate::wire::Offset;
 
 /// A batch, or the part of one that lies in one chunk.
@@ -64,7 +64,7 @@ impl Tail {
     pub(in crate::log) fn batches_from(
         &self,
         offset: Offset,
-    ) -> impl Iterator<Item = (Point, usize, impl Iterator<Item = &Slice>)> {
+    ) -> impl Iterator<Item = (OffsetPosition, usize, impl Iterator<Item = &Slice>)> {
         let mut first = self.first_after(|piece| piece.next_offset <= offset);
         std::iter::from_fn(move || {
             let head = self.pieces.get(first)?;
@@ -80,7 +80,7 @@ impl Tail {
                 .map(|piece| &piece.bytes);
             first += count;
             Some((
-                Point {
+                OffsetPosition {
                     position: end,
                     offset: head.next_offset,
                 },

@@ -99,9 +99,9 @@ pub(crate) enum AlterPartition {
     },
     /// An operator has accepted the loss of some records. This variant and the next need metadata
     /// version 2.
-    Shortened,
+    LossAccepted,
     /// The replica has committed records that this epoch's leader lacks.
-    LeaderIsShort {
+    LeaderLacksCommitted {
         leader_epoch: LeaderEpoch,
     },
 }
@@ -123,8 +123,8 @@ codec! {
         2 => Failed,
         3 => Damaged,
         4 => Candidate { leader_epoch, log_offsets },
-        5 => Shortened,
-        6 => LeaderIsShort { leader_epoch },
+        5 => LossAccepted,
+        6 => LeaderLacksCommitted { leader_epoch },
     }
 }
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 
 use super::txn_rpc::{self, TxnRpc};
-use crate::coordinator::txn::{self, Decision};
+use crate::coordinator::txn::{self, PendingMarkers};
 use crate::coordinator::{CoordinatorSlice, Env, group};
 use crate::io::{now, race, sleep};
 use crate::log::LogId;
@@ -33,9 +33,9 @@ fn is_done(outcome: Result<(), ErrorCode>) -> bool {
 pub(super) async fn finish_transaction(
     shard: Rc<Shard>,
     slice: Rc<CoordinatorSlice<txn::TxnCoordinator>>,
-    decision: Decision,
+    decision: PendingMarkers,
 ) {
-    let Decision {
+    let PendingMarkers {
         id,
         marker,
         token,

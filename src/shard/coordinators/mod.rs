@@ -82,7 +82,7 @@ impl Coordinators {
         }
         let view = self.metadata.view();
         for runtime in &self.runtimes {
-            runtime.stop_deposed();
+            runtime.unload_resigned();
             let topic = view.named(runtime.topic());
             for (id, registration) in topic
                 .iter()

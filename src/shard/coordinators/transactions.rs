@@ -32,11 +32,13 @@ async fn run<T: 'static>(
         let (reply, answer) = oneshot::channel();
         let mut is_answered = false;
         slice.change(|coordinator, env| match work(coordinator, env, &id) {
-            Err(TxnError::Ending)
+            Err(TxnError::PendingCompletion)
                 if now() < deadline
                     && let Some(waiting) = coordinator.waiting_for(&id) =>
             {
-                waiting.push(Box::new(|| _ = reply.send(Err(TxnError::Ending))));
+                waiting.push(Box::new(|| {
+                    _ = reply.send(Err(TxnError::PendingCompletion))
+                }));
             }
             outcome => {
                 is_answered = true;
@@ -50,7 +52,7 @@ async fn run<T: 'static>(
         match answer.await.or(Err(ErrorCode::NOT_COORDINATOR))? {
             Ok(value) => return Ok(value),
             Err(TxnError::Refused(code)) => return Err(code),
-            Err(TxnError::Ending) => return Err(ErrorCode::CONCURRENT_TRANSACTIONS),
+            Err(TxnError::PendingCompletion) => return Err(ErrorCode::CONCURRENT_TRANSACTIONS),
             Err(TxnError::NeedsProducerId) => {
                 let spare = owner.producer_ids.next().await?;
                 slice.change(|coordinator, _| coordinator.set_next_producer_id(spare));

@@ -32,12 +32,12 @@ pub(crate) struct PartitionFetch {
     pub(crate) offset: Offset,
     pub(crate) isolation: Isolation,
     pub(crate) bytes_max: usize,
-    /// Negative if the client does not know.
+    /// The current leader epoch, if the client knows it.
     pub(crate) leader_epoch: Option<LeaderEpoch>,
-    /// The epoch of the record before `offset`; negative if the client does not know.
+    /// The epoch of the record before `offset`, if the client knows it.
     pub(crate) last_fetched_epoch: Option<LeaderEpoch>,
     /// Whether the client can read from a follower (KIP-392).
-    pub(crate) may_follow: bool,
+    pub(crate) can_fetch_from_follower: bool,
     /// A follower in the client's rack.
     pub(crate) rack_replica: Option<BrokerId>,
 }
@@ -103,7 +103,8 @@ pub(super) fn is_enough(
 }
 
 impl Shard {
-    /// Waits for `bytes_min` until `max_wait` ends. The permit covers the records until they are sent.
+    /// Waits for `bytes_min` until `max_wait` ends, like Kafka's DelayedFetch. The permit covers
+    /// the records until they are sent.
     pub(crate) async fn fetch(
         self: &Rc<Self>,
         fetches: &mut [Result<PartitionFetch, ErrorCode>],

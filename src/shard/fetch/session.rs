@@ -165,7 +165,7 @@ impl SessionPartitions {
 
     /// Takes the outcome for each due partition, and returns those that are news to the client.
     /// Only this changes what the client is known to have, so it is called only to make a reply.
-    fn tell(&mut self, outcomes: Vec<Outcome>) -> Vec<(PartitionKey, Outcome)> {
+    fn update_and_filter(&mut self, outcomes: Vec<Outcome>) -> Vec<(PartitionKey, Outcome)> {
         let mut news = Vec::new();
         for (key, outcome) in std::mem::take(&mut self.due).into_values().zip(outcomes) {
             let entry = self
@@ -223,7 +223,7 @@ impl Shard {
             if !may_wait
                 || (!fetches.is_empty() && is_enough(&fetches, &outcomes, limits.bytes_min))
             {
-                return (session.tell(outcomes), memory);
+                return (session.update_and_filter(outcomes), memory);
             }
             drop((outcomes, memory));
             may_wait = race(gave_up.as_mut(), session.until_moved().map(|()| true)).await;

@@ -12,7 +12,7 @@ use super::ReplicaManager;
 use crate::io::{now_ms, spawn};
 use crate::log::LogId;
 use crate::metrics::{self, Stage};
-use crate::replica::{Acknowledge, Acks, Appended};
+use crate::replica::{Acks, AppendCallback, Appended};
 use crate::shard::Route;
 use crate::shard::mesh::Reply;
 use crate::wire::ErrorCode;
@@ -55,7 +55,7 @@ impl Job {
     }
 }
 
-impl Acknowledge for Job {
+impl AppendCallback for Job {
     fn stored(&self) {
         self.stored_at.set(Some(Instant::now()));
     }

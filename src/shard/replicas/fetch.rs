@@ -52,8 +52,8 @@ fn fetched(
 
 /// `budget` is what this shard may still gather for the request.
 fn probe(replica: &Replica, fetch: &PartitionFetch, budget: &mut usize) -> Outcome {
-    let is_follower =
-        fetch.may_follow && replica.serves_as_follower(fetch.leader_epoch, fetch.offset);
+    let is_follower = fetch.can_fetch_from_follower
+        && replica.serves_as_follower(fetch.leader_epoch, fetch.offset);
     if !is_follower {
         replica.check_leader(fetch.leader_epoch)?;
     }

@@ -70,7 +70,7 @@ pub(super) fn fetch(
         bytes_max: limits.bytes_max,
         leader_epoch: None,
         last_fetched_epoch: None,
-        may_follow: true,
+        can_fetch_from_follower: true,
         rack_replica: None,
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::subscriptions::Pool;
+use super::subscriptions::TopicSet;
 use super::{ConsumerGroup, Member};
 use crate::coordinator::group::partitions::{PartitionId, Partitions};
 
@@ -34,7 +34,7 @@ impl Assignor {
     }
 
     /// A new target assignment for each of `members`.
-    pub(super) fn assign(self, members: &[&Member], pools: &[Pool]) -> Vec<Partitions> {
+    pub(super) fn assign(self, members: &[&Member], pools: &[TopicSet]) -> Vec<Partitions> {
         match self {
             Self::Uniform => uniform(members, pools),
             Self::Range => range(members, pools),
@@ -59,7 +59,7 @@ impl ConsumerGroup {
     }
 }
 
-fn range(members: &[&Member], pools: &[Pool]) -> Vec<Partitions> {
+fn range(members: &[&Member], pools: &[TopicSet]) -> Vec<Partitions> {
     let mut targets = vec![Partitions::new(); members.len()];
     for pool in pools {
         // By instance id, so that static members keep their ranges when their member ids change.
@@ -79,10 +79,10 @@ fn range(members: &[&Member], pools: &[Pool]) -> Vec<Partitions> {
     targets
 }
 
-/// Each member's partitions from one pool, in the order of `Pool::members`.
+/// Each member's partitions from one pool, in the order of `TopicSet::members`.
 type PoolAssignment = Vec<Vec<PartitionId>>;
 
-fn uniform(members: &[&Member], pools: &[Pool]) -> Vec<Partitions> {
+fn uniform(members: &[&Member], pools: &[TopicSet]) -> Vec<Partitions> {
     let mut previous = FxHashMap::default();
     for (position, member) in members.iter().enumerate() {
         previous.extend(member.target.iter().map(|it| (*it, position)));
@@ -118,7 +118,7 @@ fn uniform(members: &[&Member], pools: &[Pool]) -> Vec<Partitions> {
 
 /// Leaves partitions with previous owners that still subscribe. Also returns the unowned ones.
 fn keep_previous(
-    pool: &Pool,
+    pool: &TopicSet,
     previous: &FxHashMap<PartitionId, usize>,
     loads: &mut [usize],
 ) -> (PoolAssignment, Vec<PartitionId>) {
@@ -142,13 +142,13 @@ fn keep_previous(
     (assignment, unowned)
 }
 
-/// Each member's load and its slot in `Pool::members`, least loaded first.
-fn members_by_load(pool: &Pool, loads: &[usize]) -> BTreeSet<(usize, usize)> {
+/// Each member's load and its slot in `TopicSet::members`, least loaded first.
+fn members_by_load(pool: &TopicSet, loads: &[usize]) -> BTreeSet<(usize, usize)> {
     pool.members.iter().map(|&it| loads[it]).zip(0..).collect()
 }
 
 fn assign_unowned(
-    pool: &Pool,
+    pool: &TopicSet,
     mut assignment: PoolAssignment,
     unowned: Vec<PartitionId>,
     loads: &mut [usize],
@@ -164,7 +164,7 @@ fn assign_unowned(
 }
 
 /// Moves partitions from the most loaded members to the least. Returns how many.
-fn balance(pool: &Pool, assignment: &mut PoolAssignment, loads: &mut [usize]) -> usize {
+fn balance(pool: &TopicSet, assignment: &mut PoolAssignment, loads: &mut [usize]) -> usize {
     let mut by_load = members_by_load(pool, loads);
     let mut moves = 0;
     while let (Some(&(least, to)), Some(&(most, from))) = (by_load.first(), by_load.last())
@@ -189,14 +189,14 @@ mod tests {
     use super::*;
     use crate::wire::Uuid;
 
-    fn pool(topics: &[(u8, i32)], members: impl IntoIterator<Item = usize>) -> Pool {
-        Pool {
+    fn pool(topics: &[(u8, i32)], members: impl IntoIterator<Item = usize>) -> TopicSet {
+        TopicSet {
             topics: topics.iter().map(|&(id, n)| (Uuid([id; 16]), n)).collect(),
             members: members.into_iter().collect(),
         }
     }
 
-    fn assign(assignor: Assignor, previous: &[Partitions], pools: &[Pool]) -> Vec<Partitions> {
+    fn assign(assignor: Assignor, previous: &[Partitions], pools: &[TopicSet]) -> Vec<Partitions> {
         let member = |target: &Partitions| Member {
             target: target.clone(),
             ..Member::default()

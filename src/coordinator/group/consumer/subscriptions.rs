@@ -15,7 +15,7 @@ use crate::wire::Uuid;
 use crate::wire::stored::MemberValue;
 
 /// Topics that have the same set of subscribers.
-pub(super) struct Pool {
+pub(super) struct TopicSet {
     /// Each topic's id and partition count.
     pub(super) topics: Vec<(Uuid, i32)>,
     /// The subscribers' positions among the group's members, ascending. Never empty.
@@ -39,7 +39,7 @@ fn principal(metadata: &MemberValue) -> Option<(&str, IpAddr)> {
 
 /// Changes when a subscribed topic is created, grows or is deleted. The hash is stored, so the
 /// algorithm must not change.
-pub(super) fn hash(pools: &[Pool]) -> i64 {
+pub(super) fn hash(pools: &[TopicSet]) -> i64 {
     let topics: BTreeSet<_> = pools.iter().flat_map(|pool| &pool.topics).collect();
     let mut hasher = XxHash64::with_seed(0);
     for (id, partitions) in topics {
@@ -52,7 +52,7 @@ pub(super) fn hash(pools: &[Pool]) -> i64 {
 impl ConsumerGroup {
     /// A member can lose access to a topic that others still subscribe to, which [`hash`] does not
     /// show.
-    pub(super) fn has_unsubscribed_target(&self, pools: &[Pool]) -> bool {
+    pub(super) fn has_unsubscribed_target(&self, pools: &[TopicSet]) -> bool {
         let subscribers_by_topic: BTreeMap<_, _> = (pools.iter())
             .flat_map(|pool| pool.topics.iter().map(|(id, _)| (id, &pool.members)))
             .collect();
@@ -116,7 +116,7 @@ impl ConsumerGroup {
         self.subscribers(image).1.into_keys().cloned().collect()
     }
 
-    pub(super) fn pools(&self, context: &OperationContext) -> Vec<Pool> {
+    pub(super) fn pools(&self, context: &OperationContext) -> Vec<TopicSet> {
         let (cohorts, subscribers) = self.subscribers(context.env.image);
         let mut pools: BTreeMap<Vec<usize>, Vec<_>> = BTreeMap::new();
         for (name, subscribed_by) in subscribers {
@@ -131,7 +131,7 @@ impl ConsumerGroup {
         let pool = |(subscribed_by, topics): (Vec<usize>, _)| {
             let members: BTreeSet<_> = subscribed_by.iter().flat_map(|&it| &cohorts[it]).collect();
             let members = members.into_iter().copied().collect();
-            Pool { topics, members }
+            TopicSet { topics, members }
         };
         let mut pools: Vec<_> = pools.into_iter().map(pool).collect();
         self.fit_in_memory(context, &mut pools);
@@ -139,7 +139,7 @@ impl ConsumerGroup {
     }
 
     /// If there is no memory for more partitions, limits the pools to those already assigned.
-    fn fit_in_memory(&self, context: &OperationContext, pools: &mut [Pool]) {
+    fn fit_in_memory(&self, context: &OperationContext, pools: &mut [TopicSet]) {
         let targets = || self.members.values().map(|member| &member.target);
         let before: usize = targets().map(BTreeSet::len).sum();
         let after: usize = pools

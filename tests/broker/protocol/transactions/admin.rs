@@ -79,6 +79,11 @@ fn an_operator_finds_an_open_transaction_and_aborts_it() {
     let client = &mut client;
     let (topic, mut producer) = (client.create_topic(1, &[]), Transactor::new(client, false));
     producer.write(client, &topic, 0, "kept").unwrap();
+    // Until its first marker, a producer's coordinator epoch is -1.
+    assert_eq!(
+        producer.write_marker(client, &topic, false, -2),
+        Err(Code::TransactionCoordinatorFenced)
+    );
     producer.end(client, true).unwrap();
     producer.write(client, &topic, 0, "stuck").unwrap();
     let mut topics = client.call(&request::producers(&topic, 0)).topics;
