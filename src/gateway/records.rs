@@ -356,7 +356,7 @@ impl Gateway {
             let bounds = self.bounds(topic, *index..*index + 1).await?[0];
             let (offset, start, end) = (read.offset, bounds.start, bounds.high_watermark);
             return Err(Error::invalid(format!(
-                "offset {offset} is outside the log, which runs from {start} to {end}"
+                "offset {offset} is outside the log: its start offset is {start}, and its end offset is {end}"
             )));
         }
         Error::check(data.error_code, None, || {

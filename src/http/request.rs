@@ -61,7 +61,7 @@ pub(super) async fn read_body(
     let too_large = || {
         Reply::error(
             StatusCode::PAYLOAD_TOO_LARGE,
-            format!("a body has at most {BODY_BYTES_MAX} bytes"),
+            format!("the request body exceeds the limit of {BODY_BYTES_MAX} bytes"),
         )
     };
     let bytes_max = body

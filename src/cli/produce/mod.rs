@@ -163,8 +163,8 @@ impl Loader<'_> {
     fn refuse(&mut self, number: u64) -> Outcome {
         let Limit { bytes, setting, .. } = self.limit;
         let why = format!(
-            "line {number} is too long: with its framing, a record may have {bytes} bytes (the \
-             topic's {setting})"
+            "line {number} is too long: the limit is {bytes} bytes, including the record's \
+             overhead (the topic's {setting})"
         );
         if !self.flags.keep_going {
             let hint = "Raise that, or skip such lines with --keep-going";
