@@ -26,6 +26,7 @@ pub(crate) use net::link::{
 pub(crate) use net::send::{Part, Sender};
 pub(crate) use net::socket::{Listener, Socket};
 pub(crate) use net::splicer::Splicer;
+pub(crate) use runtime::background::spawn_background;
 pub(crate) use runtime::blocking::compute;
 pub(crate) use runtime::executor::{run_pinned, spawn, yield_now};
 pub(crate) use runtime::mailbox::Mailbox;

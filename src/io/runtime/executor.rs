@@ -2,7 +2,7 @@
 //!
 //! Tasks run first in, first out. The root task yields to them; when a whole
 //! round passes in which none ran, the shard is idle and waits in the ring.
-//! So every task must come from [`spawn`], and be woken from this thread.
+//! So every task must come from [`spawn`] or [`background`], and be woken from this thread.
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use glommio::{LocalExecutorBuilder, Placement, TaskQueueHandle};
 
-use super::timer;
+use super::{background, timer};
 use crate::io::Liveness;
 use crate::io::driver::ring::{self, Wait};
 
@@ -93,6 +93,9 @@ async fn run_tasks() -> bool {
     for _ in 0..ROUNDS_PER_POLL_MAX {
         let polls_before = POLLS.get();
         yield_now().await;
+        if background::offer_turn().await {
+            break;
+        }
         if POLLS.get() == polls_before {
             return true;
         }

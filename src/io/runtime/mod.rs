@@ -1,5 +1,6 @@
 //! Tasks, timers and waiting on one shard, and the threads that help it.
 
+pub(super) mod background;
 pub(super) mod blocking;
 pub(super) mod executor;
 pub(super) mod mailbox;

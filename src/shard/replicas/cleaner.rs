@@ -1,17 +1,18 @@
 //! A shard's background work on its partitions: retention and compaction, one partition at a time.
 
+use std::convert::Infallible;
 use std::rc::Rc;
 
 use super::ReplicaManager;
 use crate::config::TopicConfig;
-use crate::io::{now_ms, sleep, spawn, yield_now};
+use crate::io::{now_ms, sleep, spawn, spawn_background, yield_now};
 use crate::log::CleanerLimits;
 use crate::replica::Replica;
 
 impl ReplicaManager {
     pub(crate) fn start_cleaning(self: Rc<Self>) {
         spawn(self.clone().expire_periodically());
-        spawn(self.compact_periodically());
+        spawn_background(self.compact_periodically());
     }
 
     async fn visit_replicas(
@@ -62,7 +63,7 @@ impl ReplicaManager {
         }
     }
 
-    async fn compact_periodically(self: Rc<Self>) {
+    async fn compact_periodically(self: Rc<Self>) -> Infallible {
         let (settings, node) = (&self.node.settings, &self.node);
         let limits = CleanerLimits {
             pause_while_busy: settings.cleaner_rest,

@@ -1,0 +1,77 @@
+//! Tasks that no client waits for. They run in a glommio task queue with a small share of the core.
+//!
+//! glommio counts the root task's sleep in the ring as work of the default queue, so after a sleep
+//! it would let this queue run for long. The root task therefore passes each wake on, and a
+//! background task gets at most one poll in a round.
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Wake, Waker};
+
+use glommio::{Latency, Shares, TaskQueueHandle};
+
+/// The default queue has 1,000.
+const SHARES: usize = 100;
+
+thread_local! {
+    static QUEUE: TaskQueueHandle = create_queue();
+    static TASKS: RefCell<Vec<Arc<Task>>> = const { RefCell::new(Vec::new()) };
+}
+
+struct Task {
+    is_runnable: AtomicBool,
+    /// glommio's waker, from the first poll on.
+    waker: OnceLock<Waker>,
+}
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {
+        self.is_runnable.store(true, Relaxed);
+    }
+}
+
+fn create_queue() -> TaskQueueHandle {
+    let shares = Shares::Static(SHARES);
+    glommio::executor().create_task_queue(shares, Latency::NotImportant, "background")
+}
+
+/// Starts a task that lasts as long as the shard.
+pub(crate) fn spawn_background(work: impl Future<Output = Infallible> + 'static) {
+    #[cfg(test)]
+    if crate::io::sim::current().is_some() {
+        return crate::io::spawn(async { match work.await {} });
+    }
+    let task = Arc::new(Task {
+        is_runnable: AtomicBool::new(true),
+        waker: OnceLock::new(),
+    });
+    TASKS.with_borrow_mut(|tasks| tasks.push(task.clone()));
+    let (mut work, waker) = (Box::pin(work), Waker::from(task.clone()));
+    let polled = poll_fn(move |cx| {
+        task.waker.get_or_init(|| cx.waker().clone());
+        task.is_runnable.store(false, Relaxed);
+        work.as_mut().poll(&mut Context::from_waker(&waker))
+    });
+    let queued = glommio::spawn_local_into(polled, QUEUE.with(|queue| *queue));
+    queued.expect("the background queue exists").detach();
+}
+
+/// Lets glommio run the runnable tasks, if their share allows. False if there are none.
+pub(super) async fn offer_turn() -> bool {
+    let mut is_any_runnable = false;
+    TASKS.with_borrow(|tasks| {
+        for task in tasks.iter().filter(|task| task.is_runnable.load(Relaxed)) {
+            is_any_runnable = true;
+            if let Some(waker) = task.waker.get() {
+                waker.wake_by_ref();
+            }
+        }
+    });
+    if is_any_runnable {
+        glommio::executor().yield_task_queue_now().await;
+    }
+    is_any_runnable
+}
