@@ -51,7 +51,7 @@ fn each_mistake_is_named() {
             "POST /topics/one/produce",
             &"x".repeat(20 * MIB),
             413,
-            "at most",
+            "exceeds the limit",
         ),
         ("POST /topics/two/produce", r#"{"value": 1}"#, 400, "key"),
         (
