@@ -15,9 +15,8 @@ use crate::client::{CLIENT_ID, Connection, Leader, Routes, decode_reply};
 use crate::error::{Error, Result};
 use crate::workload::{Acks, Workload};
 
-/// A write takes no more requests beyond this size, so its bytes are still in the CPU cache when
-/// sent.
-const WRITE_BYTES: usize = 256 * 1024;
+/// After sending this much, a link lets the others have a turn.
+const TURN_BYTES: usize = 256 * 1024;
 const ACK_TIMEOUT_MS: i32 = 30_000;
 
 struct SentRequest {
@@ -33,7 +32,9 @@ pub struct ProduceLink {
     cursor: usize,
     /// Set by an error, until the leaders have been looked up again.
     paused: bool,
-    in_flight_max: usize,
+        in_flight_max: usize,
+    requests_per_write: u32,
+
     correlation_id: i32,
     requests: VecDeque<SentRequest>,
     batches: VecDeque<SentBatch>,
@@ -59,7 +60,9 @@ impl ProduceLink {
             cursor: producer * leader.partitions.len() / workload.producers as usize,
             paused: false,
             in_flight_max: workload.in_flight as usize,
+                        requests_per_write: workload.requests_per_write,
             correlation_id: 0,
+
             requests: VecDeque::new(),
             batches: VecDeque::new(),
             outline: ProduceOutline {
@@ -121,9 +124,9 @@ impl ProduceLink {
         producer: &mut Producer,
         run_state: &mut RunState,
     ) -> Result<()> {
-        if connection.is_flushed() && self.requests.len() < self.in_flight_max {
-            let now = run_state.clock.now();
-            while connection.output().len() < WRITE_BYTES
+                if connection.is_flushed() && self.requests.len() < self.in_flight_max {
+            let (now, mut sent_bytes, mut count) = (run_state.clock.now(), 0, 0);
+            while sent_bytes + connection.output().len() < TURN_BYTES
                 && self
                     .next_send(producer, now, run_state)
                     .is_some_and(|at| at <= now)
@@ -131,9 +134,18 @@ impl ProduceLink {
                 let first = self.batches.len();
                 self.take_batches(producer, now, run_state);
                 self.write_request(connection.output(), first, producer, run_state);
+                count += 1;
+                if count % self.requests_per_write == 0 {
+                    sent_bytes += connection.output().len();
+                    connection.flush()?;
+                    if !connection.is_flushed() {
+                        break;
+                    }
+                }
             }
         }
         connection.flush()?;
+
         if self.outline.acks == Acks::None as i16 && connection.is_flushed() {
             let now = run_state.clock.now();
             self.requests.clear();
