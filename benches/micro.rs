@@ -61,7 +61,7 @@ fn codec(criterion: &mut Criterion) {
     encode_request(&mut out, 1, VERSION, "bench", &request);
     let frame = Bytes::copy_from_slice(&out.bytes[4..]);
     criterion.bench_function("codec/decode a Produce of 20 partitions", |bencher| {
-        bencher.iter(|| decode_request::<ProduceRequest>(black_box(frame.clone()), 100).unwrap());
+        bencher.iter(|| decode_request::<ProduceRequest>(black_box(&frame), 100).unwrap());
     });
     criterion.bench_function("codec/encode its reply", |bencher| {
         bencher.iter(|| {

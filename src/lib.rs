@@ -47,4 +47,4 @@ mod tls;
 pub mod wire;
 
 #[doc(hidden)]
-pub use node::Probe;
+pub use {io::CountingAllocator, node::Probe};

@@ -19,6 +19,7 @@ pub(crate) enum Bug {
     DecideOnOldImage,
     LeadWithoutData,
     LeadWhenFull,
+    FreeJournalAlone,
 }
 
 thread_local! {

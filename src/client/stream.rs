@@ -52,6 +52,10 @@ impl Read for Stream {
 
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.tls.is_none() {
+            // One `send`, which is cheaper than a `writev`.
+            return self.tcp.write(bytes);
+        }
         let mut written = 0;
         loop {
             match self.write_vectored(&[IoSlice::new(&bytes[written..])]) {
@@ -59,7 +63,7 @@ impl Write for Stream {
                 Err(error) if error.kind() == ErrorKind::WouldBlock && written > 0 => break,
                 Err(error) => return Err(error),
             }
-            if self.tls.is_none() || written == bytes.len() {
+            if written == bytes.len() {
                 break;
             }
         }

@@ -221,6 +221,9 @@ settings! {
         /// A partition with this much data pending writes it straight to its segment, bypassing the
         /// journal.
         journal_bypass_bytes: usize = "journal.bypass.bytes", Size(4 * KIB, MIB), "64KiB";
+        /// A shard with at most this much data pending adds it to another shard's journal write, if
+        /// one is under way. With 0, each shard writes only its own journal.
+        journal_share_bytes: usize = "journal.share.bytes", Size(0, 256 * KIB), "32KiB";
         /// The size of one disk read for a lagging consumer.
         read_ahead_bytes: usize = "fetch.read.ahead.bytes", Size(64 * KIB, 2 * MIB), "1MiB";
         /// Record ranges of at least this size are spliced to the socket. Smaller ranges are sent

@@ -16,13 +16,14 @@ const PROFILES: [(&str, &str); 4] = built_in!("balanced", "throughput", "latency
 
 /// The only keys that a profile may set, so that it cannot weaken durability or change what clients
 /// see.
-pub(super) const TUNABLE_KEYS: [&str; 14] = [
+pub(super) const TUNABLE_KEYS: [&str; 15] = [
     "memory",
     "shard.spin.us",
     "shard.balance.interval.ms",
     "journal.bytes",
     "journal.bypass.bytes",
     "journal.linger.us",
+    "journal.share.bytes",
     "segment.write.bytes",
     "segment.write.depth",
     "tail.cache.bytes",

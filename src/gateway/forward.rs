@@ -40,28 +40,25 @@ pub(super) struct PeerConnection {
     last_used: Instant,
 }
 
+pub(super) async fn activity(shard: &Rc<Shard>) -> Bytes {
+    let (samples, replicas) = (shard.sample_all().await, shard.list_replicas().await);
+    metrics::activity(&samples, replicas, crate::io::now_ms()).into()
+}
+
 /// The permit covers the parts.
 async fn answer(
-    shard: &Rc<Shard>,
-    slot: Option<&ConnectionSlot>,
+    slot: &ConnectionSlot,
     kind: Forwarded,
     body: Bytes,
-) -> io::Result<(Vec<Part>, Option<Permit>)> {
+) -> Option<(Vec<Part>, Option<Permit>)> {
     match kind {
         Forwarded::Kafka(principal) => {
-            let reply = kafka::local::answer(shard, slot, Rc::new(principal), body)
+            let reply = kafka::local::answer(slot, Rc::new(principal), body)
                 .await
-                .map_err(io::Error::other)?;
-            Ok((reply.parts, Some(reply.memory)))
+                .ok()?;
+            Some((reply.parts, Some(reply.memory)))
         }
-        Forwarded::Activity => {
-            let json = metrics::activity(
-                &shard.sample_all().await,
-                shard.list_replicas().await,
-                crate::io::now_ms(),
-            );
-            Ok((vec![Part::Heap(json.into())], None))
-        }
+        Forwarded::Activity => Some((vec![Part::Heap(activity(&slot.shard).await)], None)),
     }
 }
 
@@ -72,14 +69,6 @@ impl Gateway {
         kind: Forwarded,
         body: Bytes,
     ) -> Result<Bytes> {
-        if node == self.own_node() {
-            let answered = answer(&self.shard, None, kind, body).await;
-            let (parts, _memory) =
-                answered.map_err(|fault| Error::new(Kind::TooLarge, fault.to_string()))?;
-            return Ok(Vec::from_iter(parts.iter().map(Part::bytes))
-                .concat()
-                .into());
-        }
         let mut connection = self.connection_to(node).await?;
         let round_trip = async {
             (connection
@@ -143,9 +132,7 @@ pub(crate) fn serve_forwarded(slot: ConnectionSlot, link: Box<dyn Link>) {
             .ok()?;
             let mut rest = &message[..];
             let kind = Forwarded::get(&mut rest).ok()?;
-            let (parts, _memory) = answer(&slot.shard, Some(&slot), kind, message.slice_ref(rest))
-                .await
-                .ok()?;
+            let (parts, _memory) = answer(&slot, kind, message.slice_ref(rest)).await?;
             link.send(parts).await.ok()?;
         };
         let _: Option<()> = serve().await;

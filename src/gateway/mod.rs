@@ -115,7 +115,10 @@ impl Gateway {
                 format!("there is no node {node}"),
             ));
         }
-        self.exchange(node, Forwarded::Activity, Bytes::new()).await
+        match node == self.own_node() {
+            true => Ok(forward::activity(&self.shard).await),
+            false => self.exchange(node, Forwarded::Activity, Bytes::new()).await,
+        }
     }
 
     /// Tries again after errors of these kinds, for as long as a failover may take.

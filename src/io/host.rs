@@ -66,6 +66,9 @@ pub(crate) trait Host {
     /// Succeeds if the directory exists.
     fn create_dir(&self, dir: PathBuf) -> Io<()>;
     fn sync_dir(&self, dir: PathBuf) -> Io<()>;
+    /// Syncs every file that this host has opened, and their directories, with one call. False if
+    /// that cannot be relied on here, and each must be synced.
+    fn sync_filesystem(&self) -> LocalBoxFuture<'static, bool>;
     fn rename(&self, from: PathBuf, to: PathBuf) -> Io<()>;
     /// Removes a file or a whole tree. Succeeds if there is none.
     fn remove(&self, path: PathBuf) -> Io<()>;

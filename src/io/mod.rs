@@ -5,6 +5,7 @@
 //! timers go to the simulated machine that is running, if there is one.
 #![allow(unsafe_code)]
 
+mod allocator;
 mod driver;
 mod fs;
 mod host;
@@ -15,6 +16,7 @@ mod runtime;
 pub(crate) mod sim;
 pub(crate) mod system;
 
+pub use allocator::CountingAllocator;
 pub(crate) use driver::ring::operations_in_flight;
 pub(crate) use fs::disk::{LinuxHost, supports_direct_io};
 pub(crate) use fs::space::{DiskSpace, is_out_of_space};
@@ -29,7 +31,8 @@ pub(crate) use net::splicer::Splicer;
 pub(crate) use runtime::background::spawn_background;
 pub(crate) use runtime::blocking::compute;
 pub(crate) use runtime::executor::{run_pinned, spawn, yield_now};
-pub(crate) use runtime::mailbox::Mailbox;
+pub(crate) use runtime::notifier::Notifier;
+pub(crate) use runtime::slots::Slots;
 pub(crate) use runtime::sync::{Budget, Event, Permit, race};
-pub(crate) use runtime::timer::{now, now_ms, sleep, timeout};
+pub(crate) use runtime::timer::{Timer, coarse_now, coarse_now_ms, now, now_ms, sleep, timeout};
 pub(crate) use runtime::watchdog::{Liveness, Watchdog};

@@ -11,7 +11,7 @@ use super::{Fault, api};
 use crate::auth::AccessLevel;
 use crate::io::Permit;
 use crate::wire::messages::*;
-use crate::wire::{Request, RequestHeader, decode_request};
+use crate::wire::{Request, RequestHeader, decode_request, decode_request_into};
 
 /// The estimated memory for a decoded array element and its part of the response.
 pub(super) const ELEMENT_BYTES: usize = 128;
@@ -21,11 +21,12 @@ pub(super) fn elements_max(context: &Context<'_>) -> usize {
     context.shard.memory.requests.capacity() / 4 / ELEMENT_BYTES
 }
 
-/// Returns the request, and the frame's permit grown to cover it.
+/// Returns the request, and the frame's permit grown to cover it. `spare` lends its memory.
 pub(super) fn decode<R: Request>(
     context: &Context<'_>,
     header: RequestHeader,
     frame: Frame,
+    spare: R,
 ) -> Result<(R, Permit), Fault> {
     if !R::VERSIONS.contains(&header.api_version) {
         return Err(Fault::Unsupported {
@@ -36,13 +37,14 @@ pub(super) fn decode<R: Request>(
     let Frame {
         bytes, mut memory, ..
     } = frame;
-    let decoded =
-        decode_request::<R>(bytes, elements_max(context)).map_err(|cause| Fault::Malformed {
+    let decoded = decode_request_into(spare, &bytes, elements_max(context)).map_err(|cause| {
+        Fault::Malformed {
             api: R::NAME,
             cause,
-        })?;
+        }
+    })?;
     memory.grow(decoded.elements * ELEMENT_BYTES);
-    context.note_client_id(&decoded.client_id);
+    context.note_client_id(decoded.client_id);
     Ok((decoded.body, memory))
 }
 
@@ -101,19 +103,20 @@ macro_rules! apis {
         pub(crate) fn decode_any(frame: bytes::Bytes) {
             const ELEMENTS_MAX: usize = 10_000;
             match RequestHeader::peek(&frame).map(|header| header.api_key) {
-                $(Ok($request::KEY) => drop(decode_request::<$request>(frame, ELEMENTS_MAX)),)*
-                _ => drop(decode_request::<ProduceRequest>(frame, ELEMENTS_MAX)),
+                $(Ok($request::KEY) => drop(decode_request::<$request>(&frame, ELEMENTS_MAX)),)*
+                _ => drop(decode_request::<ProduceRequest>(&frame, ELEMENTS_MAX)),
             }
         }
 
         async fn handle(context: &Context<'_>, header: RequestHeader, frame: Frame, empty_permit: Permit) -> Result<Encoded, Fault> {
             match header.api_key {
-                $($request::KEY => {
+                // Boxed, so that neither a connection nor a request is as large as the largest handler.
+                $($request::KEY => Box::pin(async move {
                     let began = frame.began;
-                    let (request, memory) = decode::<$request>(context, header, frame)?;
+                    let (request, memory) = decode(context, header, frame, $request::default())?;
                     let response = execute(context, request, header.api_version, memory, began).await;
                     Ok(reply::encode::<$request>(header, response, empty_permit))
-                })*
+                }).await,)*
                 key => Err(Fault::Unsupported { key, version: header.api_version }),
             }
         }

@@ -1,12 +1,11 @@
 //! Splits a socket's bytes into request frames, reserving memory before each read.
 
-use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 
-use super::Fault;
-use crate::io::{Permit, Socket, race, sleep, timeout, yield_now};
+use super::{Fault, buffers};
+use crate::io::{Permit, Socket, Timer, coarse_now, race, sleep, yield_now};
 use crate::shard::{Memory, Shard};
 
 const PREFIX_BYTES: usize = 4;
@@ -23,16 +22,20 @@ const ARRIVED_TIMEOUT: Duration = Duration::from_millis(500);
 /// What a request costs besides its bytes, until it is answered.
 const REQUEST_OVERHEAD_BYTES: usize = 512;
 
-thread_local! {
-    /// Shared by the shard's connections; each keeps only what really arrived.
-    static SCRATCH: RefCell<Vec<u8>> = RefCell::new(Vec::with_capacity(PREFIX_BYTES + READ_BYTES));
-}
-
 pub(super) struct Frame {
     pub(super) bytes: Bytes,
     pub(super) memory: Permit,
     /// When its length was read.
     pub(super) began: Instant,
+}
+
+impl Frame {
+    /// For a request whose fields may be kept for long, which must not keep a receive buffer.
+    pub(super) fn copy_out(&mut self) {
+        if self.bytes.len() <= READ_BYTES {
+            self.bytes = Bytes::copy_from_slice(&self.bytes);
+        }
+    }
 }
 
 /// What a connection begins with.
@@ -49,6 +52,7 @@ pub(super) struct Frames<'a> {
     /// Covers `unread`. It is a separate budget, so a frame never waits for memory that waits for it.
     receive: Option<Permit>,
     last_was_large: bool,
+    timer: Timer,
     /// One that has yet to log in may send only small frames, which use no budget until they are whole.
     pub(super) is_unauthenticated: bool,
 }
@@ -71,6 +75,7 @@ impl<'a> Frames<'a> {
             unread,
             receive,
             last_was_large: false,
+            timer: Timer::default(),
             is_unauthenticated: false,
         }
     }
@@ -107,7 +112,7 @@ impl<'a> Frames<'a> {
                 return Ok(None);
             }
         }
-        let (claimed, began) = (self.unread.get_i32(), Instant::now());
+        let (claimed, began) = (self.unread.get_i32(), coarse_now());
         let (settings, budgets) = (self.shard.settings(), &self.shard.memory);
         let limit = if self.is_unauthenticated {
             STRANGER_BYTES_MAX
@@ -125,17 +130,14 @@ impl<'a> Frames<'a> {
         let (memory, bytes) = if len <= self.unread.len() {
             (budgets.requests.take(cost).await, self.unread.split_to(len))
         } else if self.is_unauthenticated {
-            let bytes = self.read_rest(len).await?;
+            let bytes = self.read_rest(len, Duration::MAX).await?;
             (budgets.requests.take(cost).await, bytes)
         } else {
             let permit = self.permit_to_arrive(len).await;
             let wait_max = permit.as_ref().map_or(ARRIVED_TIMEOUT, |_| Duration::MAX);
             let memory = budgets.requests.take(cost).await;
-            let rest = timeout(
-                wait_max.min(settings.connection_stall_max),
-                self.read_rest(len),
-            );
-            (memory, rest.await.ok_or(Fault::Stalled)??)
+            let wait_max = wait_max.min(settings.connection_stall_max);
+            (memory, self.read_rest(len, wait_max).await?)
         };
         if self.unread.is_empty() {
             (self.unread, self.receive) = (Bytes::new(), None);
@@ -173,15 +175,6 @@ impl<'a> Frames<'a> {
         race(async { Some(arriving.take(cost).await) }, arrived).await
     }
 
-    async fn wait_for_bytes(&self) {
-        if self.socket.is_readable() {
-            // A client that always has more must not keep the core.
-            yield_now().await;
-        } else {
-            self.socket.readable().await;
-        }
-    }
-
     /// False at a proper end of the connection.
     async fn read_some(&mut self) -> Result<bool, Fault> {
         let settings = self.shard.settings();
@@ -192,9 +185,7 @@ impl<'a> Frames<'a> {
         } else {
             settings.connection_stall_max
         };
-        if self.socket.is_readable() {
-            self.wait_for_bytes().await;
-        } else if timeout(limit, self.socket.readable()).await.is_none() {
+        if (self.timer.timeout(limit, wait_for_bytes(self.socket)).await).is_none() {
             return if between_requests {
                 Ok(false)
             } else {
@@ -210,34 +201,52 @@ impl<'a> Frames<'a> {
         } else {
             READ_BYTES
         };
-        SCRATCH.with_borrow_mut(|scratch| {
-            scratch.clear();
-            scratch.extend_from_slice(&self.unread);
-            match self.socket.try_read(scratch, wanted)? {
-                Some(0) if between_requests => return Ok(false),
-                Some(0) => return Err(Fault::CutShort),
-                _ => self.unread = Bytes::copy_from_slice(scratch),
-            }
-            receive.resize(scratch.len());
-            self.receive = Some(receive);
-            Ok(true)
-        })
+        let unread = std::mem::take(&mut self.unread);
+        let count;
+        (self.unread, count) = buffers::fill(unread.len() + wanted, |buffer| {
+            buffer.extend_from_slice(&unread);
+            self.socket.try_read(buffer, wanted)
+        });
+        match count? {
+            Some(0) if between_requests => return Ok(false),
+            Some(0) => return Err(Fault::CutShort),
+            _ => receive.resize(self.unread.len()),
+        }
+        if self.unread.is_empty() {
+            // Even an empty view keeps its buffer.
+            self.unread = Bytes::new();
+        }
+        self.receive = Some(receive);
+        Ok(true)
     }
 
     /// Reads a frame straight into memory of its own, and with it the next frame's length.
-    async fn read_rest(&mut self, len: usize) -> Result<Bytes, Fault> {
-        let mut frame = Vec::with_capacity(len + PREFIX_BYTES);
+    async fn read_rest(&mut self, len: usize, wait_max: Duration) -> Result<Bytes, Fault> {
+        let mut frame = buffers::take(len + PREFIX_BYTES);
         frame.extend_from_slice(&std::mem::take(&mut self.unread));
         self.receive = None;
-        while frame.len() < len {
-            self.wait_for_bytes().await;
-            let wanted = len + PREFIX_BYTES - frame.len();
-            if self.socket.try_read(&mut frame, wanted)? == Some(0) {
-                return Err(Fault::CutShort);
+        let read = async {
+            while frame.len() < len {
+                wait_for_bytes(self.socket).await;
+                let wanted = len + PREFIX_BYTES - frame.len();
+                if self.socket.try_read(&mut frame, wanted)? == Some(0) {
+                    return Err(Fault::CutShort);
+                }
             }
-        }
-        self.unread = Bytes::copy_from_slice(&frame[len..]);
+            Ok(())
+        };
+        (self.timer.timeout(wait_max, read).await).ok_or(Fault::Stalled)??;
+        (self.unread, ()) = buffers::fill(PREFIX_BYTES, |it| it.extend_from_slice(&frame[len..]));
         frame.truncate(len);
-        Ok(frame.into())
+        Ok(frame.freeze())
+    }
+}
+
+async fn wait_for_bytes(socket: &Socket) {
+    if socket.is_readable() {
+        // A client that always has more must not keep the core.
+        yield_now().await;
+    } else {
+        socket.readable().await;
     }
 }

@@ -1,6 +1,5 @@
 //! Runs the gateway's requests through the same authorization and handlers as a Kafka connection's.
 
-use std::future::poll_fn;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -77,8 +76,7 @@ impl Execute for ProduceRequest {
             began: Instant::now(),
             memory,
         };
-        let mut pending = produce::start(context, received).await;
-        poll_fn(|cx| pending.poll_committed(cx)).await;
+        let pending = produce::commit(context, received).await;
         (pending.into_response(context), Vec::new())
     }
 }
@@ -189,12 +187,11 @@ async fn wait_out_throttle(context: &Context<'_>, bytes: usize) -> Permit {
 /// Handles an encoded request. `bytes` has no length prefix, and the response has one. A client
 /// over its quota waits here.
 pub(crate) async fn answer(
-    shard: &Rc<Shard>,
-    slot: Option<&ConnectionSlot>,
+    slot: &ConnectionSlot,
     principal: Rc<Principal>,
     bytes: Bytes,
 ) -> Result<Encoded, Fault> {
-    let api = "forwarded";
+    let (api, shard) = ("forwarded", &slot.shard);
     let header = RequestHeader::peek(&bytes).map_err(|cause| Fault::Malformed { api, cause })?;
     let requests = &shard.memory.requests;
     let frame = Frame {
@@ -202,18 +199,17 @@ pub(crate) async fn answer(
         began: Instant::now(),
         bytes,
     };
-    let context = &Context::new(shard, principal, None, slot);
+    let context = &Context::new(shard, principal, None, Some(slot));
     context.admit(header.api_key)?;
     let reply = if header.api_key == ProduceRequest::KEY {
         let received = produce::decode(context, header, frame)?;
-        let mut pending = Box::pin(produce::start(context, received)).await;
-        poll_fn(|cx| pending.poll_committed(cx)).await;
+        let pending = Box::pin(produce::commit(context, received)).await;
         let mut output = Output::default();
         let memory = pending.finish(context, &mut output)?;
         let parts = vec![Part::Heap(output.bytes.into())];
         Encoded { parts, memory }
     } else {
-        Box::pin(dispatch::answer(context, header, frame)).await?
+        dispatch::answer(context, header, frame).await?
     };
     if !context.is_muted() {
         return Ok(reply);

@@ -2,6 +2,7 @@
 
 mod api;
 mod authorizer;
+mod buffers;
 mod connection;
 mod context;
 mod dispatch;
@@ -13,6 +14,7 @@ mod sasl;
 mod throttle;
 
 use std::io;
+use std::net::TcpListener;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +26,7 @@ use self::connection::Connection;
 pub(crate) use self::dispatch::decode_any;
 use crate::auth::Principal;
 use crate::config;
-use crate::io::{Listener, Socket, sleep, spawn, yield_now};
+use crate::io::{Listener, Socket, race, sleep, spawn, yield_now};
 use crate::metrics::{self, Counter};
 use crate::shard::{ConnectionSlot, Shard};
 use crate::wire::{DecodeError, ErrorCode};
@@ -70,8 +72,43 @@ pub(crate) type ServeText = for<'a> fn(
     Bytes,
 ) -> LocalBoxFuture<'a, io::Result<()>>;
 
-/// Accepts connections for ever, and spreads them over the shards.
-pub(crate) async fn listen(
+/// Has every shard accept connections on the listener's port, until the broker stops.
+pub(crate) async fn listen_on_all_shards(
+    shard: &Rc<Shard>,
+    first: TcpListener,
+    config: Arc<config::Listener>,
+    serve_text: ServeText,
+) -> io::Result<()> {
+    let others = shard
+        .node
+        .shard_ids()
+        .skip(1)
+        .map(|_| Listener::bind_beside(&first));
+    let others: Vec<_> = others.collect::<io::Result<_>>()?;
+    for (id, socket) in shard
+        .node
+        .shard_ids()
+        .zip([first].into_iter().chain(others))
+    {
+        let config = config.clone();
+        let start = async move |shard: Rc<Shard>| {
+            let listener = Listener::new(socket)?;
+            spawn(async move {
+                race(
+                    shard.connections.until_draining(),
+                    listen(&shard, listener, config, serve_text),
+                )
+                .await;
+            });
+            io::Result::Ok(())
+        };
+        shard.mesh.ask(id, 0, start).await?;
+    }
+    Ok(())
+}
+
+/// Accepts connections for ever, and passes each to the shard that has the fewest.
+async fn listen(
     shard: &Rc<Shard>,
     listener: Listener,
     listener_config: Arc<config::Listener>,
@@ -86,6 +123,7 @@ pub(crate) async fn listen(
     loop {
         match listener.accept().await {
             Ok((stream, peer)) => {
+                metrics::add(Counter::ConnectionsAccepted, 1);
                 let listener_config = listener_config.clone();
                 let full = match shard.admit_address(peer.ip()) {
                     Some(place) => {

@@ -16,16 +16,16 @@ use super::context::Context;
 use super::frames::{Frame, Frames};
 use super::reply::Encoded;
 use super::{Fault, dispatch};
-use crate::io::{Event, Part, Permit, Sender, Socket, race, timeout};
+use crate::io::{Event, Part, Permit, Sender, Socket, now, race, timeout};
 use crate::metrics::{self, Counter, Stage};
 use crate::shard::{ConnectionSlot, ShardId};
-use crate::wire::messages::ProduceRequest;
+use crate::wire::messages::{FetchRequest, ProduceRequest};
 use crate::wire::{Output, Request, RequestHeader};
 
 /// Requests read and not yet answered, for one connection.
 const IN_FLIGHT_MAX: usize = 1024;
 /// A larger buffer of Produce replies is not kept between sends.
-const OUTPUT_KEPT_BYTES: usize = 2 << 10;
+const OUTPUT_KEPT_BYTES: usize = 8 << 10;
 const NEXT_FETCH_WAIT: Duration = Duration::from_millis(20);
 
 enum Pending {
@@ -123,7 +123,7 @@ async fn read_requests(
             slot.stopping().await;
             Ok(None)
         };
-        let Some(frame) = race(stop, frames.next()).await? else {
+        let Some(mut frame) = race(stop, frames.next()).await? else {
             return Ok(None);
         };
         if context.awaits_bare_message() {
@@ -141,6 +141,10 @@ async fn read_requests(
         context.admit(header.api_key)?;
         let is_produce = header.api_key == ProduceRequest::KEY;
         if !is_produce {
+            if header.api_key != FetchRequest::KEY {
+                frame.copy_out();
+            }
+
             pipeline.until_at_most(0).await;
         }
         // Decoding takes memory that cannot be known before.
@@ -149,10 +153,8 @@ async fn read_requests(
             let received = produce::decode(context, header, frame)?;
             pipeline.push(Pending::Produce(produce::start(context, received).await));
         } else {
-            // Boxed, so that a connection is not as large as the largest handler.
-            pipeline.push(Pending::Ready(
-                Box::pin(dispatch::answer(context, header, frame)).await?,
-            ));
+            let reply = dispatch::answer(context, header, frame).await?;
+            pipeline.push(Pending::Ready(reply));
         }
     }
 }
@@ -201,7 +203,7 @@ async fn write_replies<T>(
         sender.send_bytes(&output.bytes).await?;
         output.bytes.clear();
         output.bytes.shrink_to(OUTPUT_KEPT_BYTES);
-        let (mut answered, sent_at) = (produced.len(), Instant::now());
+        let (mut answered, sent_at) = (produced.len(), now());
         for completed_at in produced
             .drain(..)
             .filter_map(|(completed_at, _)| completed_at)

@@ -5,6 +5,9 @@ use bytes::Bytes;
 use crate::io::{Part, Permit, Slice};
 use crate::wire::{Output, Request, RequestHeader, encode_response};
 
+/// Most responses fit, so their buffer need not grow.
+const USUAL_BYTES: usize = 512;
+
 /// A response, and the records that fill its gaps in order.
 pub(super) struct Response<T> {
     pub(super) body: T,
@@ -36,6 +39,7 @@ pub(super) fn encode<R: Request>(
     empty_permit: Permit,
 ) -> Encoded {
     let mut output = Output::default();
+    output.bytes.reserve(USUAL_BYTES);
     encode_response::<R>(
         &mut output,
         header.correlation_id,

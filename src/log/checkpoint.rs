@@ -1,10 +1,13 @@
-//! A checkpoint syncs every log's segments, stores their manifests in one file,
-//! and only then frees the journal that came before it.
+//! A checkpoint syncs every log's segments, and stores their manifests in one file. The journal that
+//! came before it is freed once the other shards with entries there have stored checkpoints too.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::{Buf, BufMut};
+use futures_util::future::{join, join_all};
 use futures_util::{StreamExt, stream};
 
 use super::journal::Cursor;
@@ -14,16 +17,19 @@ use super::{Log, LogError, LogManager, Position, layout};
 use crate::codec::encoding::{self, Malformed};
 use crate::io::{Budget, replace_file, yield_now};
 use crate::metrics::{self, Counter};
+#[cfg(test)]
+use crate::planted::{Bug, is_planted};
 
 pub(super) const MAGIC: [u8; 4] = *b"RMcp";
 /// A shard that falls idle checkpoints early, but no more often than this.
-const IDLE_INTERVAL_MS: i64 = 5000;
+const IDLE_INTERVAL: Duration = Duration::from_secs(5);
 const MANIFESTS_PER_YIELD: usize = 128;
 
 /// A checkpoint file's contents.
 pub(super) struct Checkpoint {
     /// Names the journal, and the run of it, that `replay_from` is in.
     pub(super) nonce: u64,
+    /// The shard's own entries before this are covered.
     pub(super) replay_from: Cursor,
     pub(super) manifests: Vec<Manifest>,
 }
@@ -66,12 +72,16 @@ impl Target {
 
 pub(super) struct Checkpointer {
     pub(super) start_count: Cell<u64>,
-    /// Where the last checkpoint's replay would start.
+    /// Where replay would start.
     pub(super) last_sequence: Cell<u64>,
-    lock: Rc<Budget>,
+    /// How many checkpoints have begun, and the number of the last that was stored.
+    pub(super) begun: Cell<u64>,
+    stored: Cell<u64>,
+    storing: Rc<Budget>,
+    /// Its holder waits for other shards, which need only their own `storing`. So no cycle forms.
+    freeing: Rc<Budget>,
     requested: Cell<bool>,
     bytes_since: Cell<u64>,
-    last_started_ms: Cell<i64>,
 }
 
 impl Default for Checkpointer {
@@ -79,12 +89,23 @@ impl Default for Checkpointer {
         Self {
             start_count: Cell::new(0),
             last_sequence: Cell::new(0),
-            lock: Budget::new(1),
+            begun: Cell::new(0),
+            stored: Cell::new(0),
+            storing: Budget::new(1),
+            freeing: Budget::new(1),
             requested: Cell::new(false),
             bytes_since: Cell::new(0),
-            last_started_ms: Cell::new(0),
         }
     }
+}
+
+/// What one shard asks of another that it has shared journal writes with.
+#[derive(Clone, Copy)]
+pub(crate) enum CheckpointRequest {
+    /// Store a checkpoint with a higher number than this.
+    StoreAfter(u64),
+    /// Free the journal of this shard's entries.
+    FreeEntriesOf(usize),
 }
 
 impl LogManager {
@@ -97,15 +118,15 @@ impl LogManager {
         }
     }
 
-    pub(super) fn checkpoint_if_old(self: &Rc<Self>, is_idle: bool) {
-        let interval_ms = self.options.checkpoint_interval.as_millis() as i64;
-        let interval_ms = if is_idle {
-            interval_ms.min(IDLE_INTERVAL_MS)
-        } else {
-            interval_ms
+    /// Starts one if an interval has ended in this span of the shard's uptime.
+    pub(super) fn checkpoint_if_due(self: &Rc<Self>, uptime: Range<Duration>, is_idle: bool) {
+        let has_ended = |interval: Duration| {
+            uptime.start.as_nanos() / interval.as_nanos()
+                < uptime.end.as_nanos() / interval.as_nanos()
         };
-        let age_ms = (self.host.now_ms() - self.checkpointer.last_started_ms.get()).abs();
-        if self.checkpointer.bytes_since.get() > 0 && age_ms >= interval_ms {
+        let is_due =
+            has_ended(self.options.checkpoint_interval) || (is_idle && has_ended(IDLE_INTERVAL));
+        if is_due && self.checkpointer.bytes_since.get() > 0 {
             self.request_checkpoint();
         }
     }
@@ -116,9 +137,9 @@ impl LogManager {
             let log_manager = self.clone();
             self.host.spawn(Box::pin(async move {
                 // A failure is logged where it happens.
-                let _ = log_manager.paced_checkpoint().await;
+                let _ = log_manager.free_journal(None).await;
                 log_manager.checkpointer.requested.set(false);
-                log_manager.journal.space.notify();
+                log_manager.journal.changed.notify();
             }));
         }
     }
@@ -144,17 +165,78 @@ impl LogManager {
         targets
     }
 
+    /// Afterwards no journal holds an entry that this shard made before.
     pub(crate) async fn checkpoint(self: &Rc<Self>) -> Result<(), LogError> {
-        let _unpaced = self.pacer.suspend();
-        self.paced_checkpoint().await
+        let (_unpaced, membership) = (self.suspend_pacing(), &self.journal.membership);
+        self.commits_ended().await;
+        self.free_journal(None).await?;
+        let request = CheckpointRequest::FreeEntriesOf(self.shard);
+        let writers = membership.writers.borrow().clone();
+        let asked = writers
+            .into_iter()
+            .map(|it| membership.others.checkpoint(it, request));
+        join_all(asked).await.into_iter().collect()
     }
 
-    async fn paced_checkpoint(self: &Rc<Self>) -> Result<(), LogError> {
-        let checkpointer = &self.checkpointer;
-        let _permit = checkpointer.lock.take(1).await;
+    pub(crate) async fn checkpoint_for(
+        self: &Rc<Self>,
+        request: CheckpointRequest,
+    ) -> Result<(), LogError> {
+        match request {
+            CheckpointRequest::StoreAfter(number) => self.store_checkpoint(number).await,
+            CheckpointRequest::FreeEntriesOf(shard) => self.free_journal(Some(shard)).await,
+        }
+    }
+
+    /// With `only_for`, does nothing unless the journal holds that shard's entries.
+    async fn free_journal(self: &Rc<Self>, only_for: Option<usize>) -> Result<(), LogError> {
+        let (checkpointer, membership) = (&self.checkpointer, &self.journal.membership);
+        let _permit = checkpointer.freeing.take(1).await;
+        let is_needless = |shard| !membership.held.borrow().contains_key(&shard);
+        if only_for.is_some_and(is_needless) && !self.journal.is_retired() {
+            return Ok(());
+        }
         checkpointer.bytes_since.set(0);
-        checkpointer.last_started_ms.set(self.host.now_ms());
-        // Every manifest below is taken later, so it covers all entries before this.
+        // Every manifest is taken later, so the checkpoints cover all entries before this.
+        let (replay_from, held) = (self.journal.head(), membership.held.take());
+        #[cfg(test)]
+        let held = if is_planted(Bug::FreeJournalAlone) {
+            Default::default()
+        } else {
+            held
+        };
+        let ask = |(shard, number)| {
+            membership
+                .others
+                .checkpoint(shard, CheckpointRequest::StoreAfter(number))
+        };
+        let own = self.store_checkpoint(checkpointer.begun.get());
+        let (own, others) = join(own, join_all(held.into_iter().map(ask))).await;
+        own?;
+        if others.iter().any(Result::is_err) && !self.journal.is_retired() {
+            tracing::warn!(
+                shard = self.shard,
+                "the journal holds records of a shard that has failed. Until the broker is restarted, appends go straight to segments, which is slower"
+            );
+            self.journal.retire();
+        }
+        if self.journal.is_retired() {
+            return Err(LogError::Offline);
+        }
+        self.check(self.update_header(|it| it.replay_from = replay_from).await)?;
+        checkpointer.last_sequence.set(replay_from.sequence);
+        self.journal.free_before(replay_from);
+        Ok(())
+    }
+
+    /// Does nothing if one with a higher number than `after` has been stored.
+    async fn store_checkpoint(self: &Rc<Self>, after: u64) -> Result<(), LogError> {
+        let checkpointer = &self.checkpointer;
+        let _permit = checkpointer.storing.take(1).await;
+        if checkpointer.stored.get() > after {
+            return Ok(());
+        }
+        checkpointer.begun.update(|count| count + 1);
         let replay_from = self.journal.head();
 
         let targets = self.take_manifests().await;
@@ -168,6 +250,11 @@ impl LogManager {
             }
         };
         each().for_each_concurrent(LOGS_AT_ONCE, write).await;
+        let unsynced = targets.iter().filter(|it| it.unsynced_end().is_some());
+        let unsynced = Vec::from_iter(unsynced.map(|it| &it.log));
+        if unsynced.len() >= self.options.sync_filesystem_logs_min {
+            self.try_sync_all(unsynced).await;
+        }
         let sync = async |target: &Target| {
             if target.unsynced_end().is_some() {
                 self.pace(0).await;
@@ -191,12 +278,10 @@ impl LogManager {
         let path = layout::checkpoint(&self.data_dir, checkpointer.start_count.get(), self.shard);
         let on_disk = async {
             (self.update_header(|it| it.checkpoint_begun = replay_from.sequence)).await?;
-            replace_file(&*self.host, &path, bytes).await?;
-            self.update_header(|it| it.replay_from = replay_from).await
+            replace_file(&*self.host, &path, bytes).await
         };
         self.check(on_disk.await)?;
-        checkpointer.last_sequence.set(replay_from.sequence);
-        self.journal.free_before(replay_from);
+        checkpointer.stored.set(checkpointer.begun.get());
         metrics::add(Counter::Checkpoints, 1);
         Ok(())
     }

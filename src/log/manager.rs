@@ -6,19 +6,21 @@ use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::checkpoint::Checkpointer;
 use super::journal::Journal;
+use super::journal::group::Membership;
 use super::read::cold_cache::ColdCache;
 use super::segment::files::OpenFiles;
 use super::write::pace::Pacer;
+
 use super::write::tail_cache::TailCache;
-use super::{Log, LogError, LogId, Options};
-use crate::io::{Arena, Budget, Event, Host, is_out_of_space, race};
+use super::{Log, LogError, LogId, NodeLogs, Options, OtherShards};
+use crate::io::{Arena, Budget, Event, Host, is_out_of_space, now, race};
 use crate::wire::Offset;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -49,12 +51,10 @@ pub(crate) struct LogManager {
     pub(super) journal: Journal,
     pub(super) checkpointer: Checkpointer,
     pub(super) pacer: Pacer,
+
     /// Fires when a write ends, which may make room in the tail cache.
     pub(super) progress: Event,
-    /// The generation of new logs, on all shards. It exceeds that of every log removed since the
-    /// broker started, which a failed shard's checkpoint and journal may describe until the next
-    /// start.
-    pub(super) first_generation: Arc<AtomicU32>,
+    pub(super) node: Arc<NodeLogs>,
     serials: Cell<u64>,
     failed: Cell<bool>,
     is_closing: Cell<bool>,
@@ -70,7 +70,7 @@ impl LogManager {
         data_dir: PathBuf,
         shard: usize,
         options: Options,
-        first_generation: Arc<AtomicU32>,
+        (node, others): (Arc<NodeLogs>, Rc<dyn OtherShards>),
     ) -> Rc<Self> {
         Rc::new(Self {
             data_dir,
@@ -82,11 +82,15 @@ impl LogManager {
             gather_memory: Budget::new(options.gather_bytes),
             write_slots: Budget::new(options.segment_write_depth),
             files: RefCell::default(),
-            journal: Journal::new(host.random(), &options),
+            journal: Journal::new(
+                host.random(),
+                &options,
+                Membership::new(shard, &node, others),
+            ),
             checkpointer: Checkpointer::default(),
             pacer: Pacer::default(),
             progress: Event::default(),
-            first_generation,
+            node,
             serials: Cell::new(0),
             failed: Cell::new(false),
             is_closing: Cell::new(false),
@@ -185,6 +189,7 @@ impl LogManager {
                 log.observer.stopped(LogError::Offline);
                 log.changed.notify();
             }
+            self.journal.retire();
             self.progress.notify();
         }
     }
@@ -199,11 +204,13 @@ impl LogManager {
     }
 
     pub(super) async fn run_maintenance(self: Rc<Self>) {
+        let (started, period) = (now(), TICK.min(self.options.checkpoint_interval));
         let mut idle_ticks = 0;
         for tick in 1.. {
-            self.host
-                .sleep(TICK.min(self.options.checkpoint_interval))
-                .await;
+            // The shards tick in step, so that one checkpoint of each serves all their journals.
+            let before = now() - started;
+            let since_tick = Duration::from_nanos((before.as_nanos() % period.as_nanos()) as u64);
+            self.host.sleep(period - since_tick).await;
             idle_ticks = if self.was_active.take() {
                 0
             } else {
@@ -211,7 +218,7 @@ impl LogManager {
             }
             .min(IDLE_TICKS_BEFORE_RELEASE);
             self.lagging_ticks.update(|ticks| ticks.saturating_sub(1));
-            self.checkpoint_if_old(idle_ticks > 0);
+            self.checkpoint_if_due(before..now() - started, idle_ticks > 0);
             if idle_ticks == IDLE_TICKS_BEFORE_RELEASE {
                 self.cache.borrow_mut().release();
                 self.cold.release();

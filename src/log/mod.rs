@@ -28,8 +28,10 @@ mod write;
 use std::io;
 use std::time::Duration;
 
+pub(crate) use checkpoint::CheckpointRequest;
 pub(crate) use compact::{CleanerConfig, CleanerLimits};
 pub(crate) use handoff::LogHandoff;
+pub(crate) use journal::group::{NodeLogs, OtherShards, SharedEntries};
 pub(crate) use manager::LogManager;
 pub(crate) use read::{ReadLimits, Records};
 pub(crate) use recovery::{Assigned, Recovery, check_journals};
@@ -113,6 +115,10 @@ pub(crate) struct Options {
     pub(crate) journal_linger: Duration,
     pub(crate) journal_bytes: u64,
     pub(crate) journal_bypass_bytes: usize,
+    /// A shard with at most this much to write lets another shard's write take it along.
+    pub(crate) journal_share_bytes: usize,
+    /// The least that a journal write takes if it begins while another is in flight.
+    pub(crate) journal_overlap_bytes_min: usize,
     pub(crate) read_ahead_bytes: usize,
     /// The size of the log cleaner's reads and writes.
     pub(crate) compaction_io_bytes: usize,
@@ -121,4 +127,6 @@ pub(crate) struct Options {
     /// Bounds what recovery has to read.
     pub(crate) checkpoint_bytes: u64,
     pub(crate) checkpoint_interval: Duration,
+    /// A checkpoint with this many logs to sync syncs their filesystem instead.
+    pub(crate) sync_filesystem_logs_min: usize,
 }

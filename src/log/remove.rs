@@ -30,7 +30,7 @@ impl LogManager {
     pub(crate) async fn remove(self: &Rc<Self>, log: &Rc<Log>) -> io::Result<()> {
         self.stop_and_drain(log).await;
         let successor = log.state.borrow().generation + 1;
-        self.first_generation.fetch_max(successor, Relaxed);
+        self.node.first_generation.fetch_max(successor, Relaxed);
         self.discard_dir(&log.dir).await
     }
 

@@ -51,10 +51,15 @@ pub(crate) struct Policy {
     pub(crate) uses_reserve: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Route {
     Segment,
-    Journal { sequence: u64 },
+    /// On its way to a journal.
+    Journal {
+        commit: usize,
+    },
+    /// In a journal, as durably as it needs.
+    Journalled,
 }
 
 /// A range of the log on its way to the disk.
@@ -117,6 +122,8 @@ pub(super) struct State {
     pub(super) syncing: bool,
     /// The length of the file that `written` is in.
     pub(super) allocated: u64,
+    /// That file may not be durably in its directory yet. It must be before any of it counts as synced.
+    pub(super) is_file_new: bool,
     /// Where the log ended when it was last saved for a move.
     pub(super) saved_end: Option<OffsetPosition>,
 }
@@ -157,6 +164,7 @@ impl State {
             writing: false,
             syncing: false,
             allocated: end.position.byte,
+            is_file_new: false,
             saved_end: None,
         }
     }
@@ -179,6 +187,13 @@ impl State {
             needs_sync,
         });
         self.routed = end.position;
+    }
+
+    /// Gives the ranges in a journal commit another route. False if none is still pending.
+    pub(super) fn reroute(&mut self, commit: usize, route: Route) -> bool {
+        let writes = self.pending_writes.iter_mut();
+        let own = writes.filter(|write| write.route == Route::Journal { commit });
+        own.map(|write| write.route = route).count() > 0
     }
 
     /// Updates the active segment's size, timestamps and index for a new batch.

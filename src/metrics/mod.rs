@@ -27,14 +27,16 @@ macro_rules! metrics {
 metrics!(Counter {
     Requests = "requests": "Kafka requests read",
     HttpRequests = "http_requests": "HTTP requests read",
-    ConnectionsClosedOnError = "connection_errors": "Connections closed for a bad request, a stall or a limit",
+    ConnectionsAccepted = "connections_accepted": "Connections accepted on Kafka listeners, before they are passed to a shard",
+    ConnectionsClosedOnError =  "connection_errors": "Connections closed for a bad request, a stall or a limit",
     AuthenticationFailures = "authentication_failures": "Wrong passwords, and nodes that could not prove that they belong",
     AuthorizationFailures = "authorization_failures": "Operations that no ACL allowed",
     ThrottledRequests = "throttled_requests": "Requests after which a client had to pause for its quota",
     AppendedBytes = "appended_bytes": "Bytes of record batches appended",
     AppendedRecords = "appended_records": "Records appended",
     JournalWrites = "journal_writes": "Group commits to the journal",
-    JournalBytes = "journal_bytes": "Bytes written to the journal",
+    JournalSharedWrites = "journal_shared_writes": "Times another shard's journal write took this shard's appends along",
+    JournalBytes =  "journal_bytes": "Bytes written to the journal",
     SegmentWrites = "segment_writes": "Direct writes to segments",
     SegmentBytes = "segment_bytes": "Bytes written to segments",
     SegmentSyncs = "segment_syncs": "Syncs of segments",
@@ -60,7 +62,10 @@ metrics!(Counter {
     ConnectionsMoved = "connections_moved": "Connections taken over from another shard",
     MeshMessages = "mesh_messages": "Messages sent to other shards",
     MeshBatches = "mesh_batches": "Batches that those messages went in",
-    Stalls = "stalls": "Times the shard had work and made no progress for half a second",
+    Allocations = "allocations": "Heap allocations",
+    SystemCalls = "system_calls": "System calls to receive, to send and to enter the ring",
+    Parks = "parks": "Times the shard had no work and waited in the kernel",
+    Stalls =  "stalls": "Times the shard had work and made no progress for half a second",
 });
 
 metrics!(Gauge {

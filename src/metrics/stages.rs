@@ -9,11 +9,11 @@ use crate::wire::Request;
 pub(crate) enum Stage {
     /// From reading its length until its batches have arrived and are checked.
     Socket,
-    /// Until a shard that owns some of its partitions takes it up.
+    /// Until the partition's shard takes it up. This and the next two follow its slowest append.
     Mesh,
-    /// Until that shard's appends are durable.
+    /// Until the append is durable.
     Disk,
-    /// Until the ISR has them too. Counts only appends that wait for replication.
+    /// Until the ISR has it too. Counts only appends that wait for replication.
     Replication,
     /// Until the reply is written to the socket.
     Reply,

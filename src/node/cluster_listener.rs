@@ -115,19 +115,32 @@ impl BrokerServer {
                     metrics::add(Counter::ConnectionsClosedOnError, 1);
                 }
             }
+            // Nodes with as many shards place partitions alike, and then no request crosses the mesh.
             Purpose::Replication { shard } => {
-                // Nodes with as many shards place partitions alike, and then no request crosses the mesh.
-                let (to, link) = (
-                    ShardId(shard % self.shard.node.shards.len() as u16),
-                    link.detach(),
-                );
-                let adopt = |holder: &Rc<Shard>| match link() {
-                    Ok(link) => spawn(receive_replication(holder.clone(), link)),
-                    Err(error) => tracing::warn!(%error, "cannot use a connection from leaders"),
-                };
-                self.shard.mesh.tell(to, 0, adopt).await;
+                let serve = |holder, link| spawn(receive_replication(holder, link));
+                self.pass_to_shard(shard, link, serve).await;
+            }
+            Purpose::Transactions { shard } => {
+                let serve = |holder, link| spawn(txn_rpc::serve_link(holder, link, other));
+                self.pass_to_shard(shard, link, serve).await;
             }
         }
         Ok(())
+    }
+
+    /// Calls `serve` on the counterpart of the caller's shard.
+    async fn pass_to_shard(
+        &self,
+        callers_shard: u16,
+        link: Box<dyn Link>,
+        serve: impl FnOnce(Rc<Shard>, Box<dyn Link>) + Send + 'static,
+    ) {
+        let to = ShardId(callers_shard % self.shard.node.shards.len() as u16);
+        let link = link.detach();
+        let adopt = |holder: &Rc<Shard>| match link() {
+            Ok(link) => serve(holder.clone(), link),
+            Err(error) => tracing::warn!(%error, "cannot use a connection from another node"),
+        };
+        self.shard.mesh.tell(to, 0, adopt).await;
     }
 }

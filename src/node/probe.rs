@@ -1,6 +1,7 @@
 //! Two real shards without a listener, for the micro-benchmarks to time their operations.
 
 use std::fs::File;
+use std::future::poll_fn;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::rc::Rc;
@@ -14,7 +15,7 @@ use crate::config::{Sources, load};
 use crate::controller::{Change, NewTopic};
 use crate::io::{LinuxHost, run_pinned, spawn};
 use crate::replica::{Acks, Replica};
-use crate::shard::{Append, Limits, Node, ReplicaManager, Route, Shard, ShardId};
+use crate::shard::{Append, AppendResults, Limits, Node, ReplicaManager, Route, Shard, ShardId};
 use crate::wire::batch::Batch;
 
 const SHARDS: usize = 2;
@@ -115,14 +116,11 @@ impl Probe {
                 batch: batch.clone(),
                 acks: Acks::Leader,
             };
+            let (mut appends, results) = (Vec::new(), AppendResults::default());
             for _ in 0..rounds {
-                for answer in shard
-                    .append((0..at_once).map(append).collect(), Instant::now())
-                    .await
-                {
-                    let settled = answer.await.expect("every append is settled");
-                    assert!(settled.outcomes.iter().all(|it| it.result.is_ok()));
-                }
+                appends.extend((0..at_once).map(append));
+                shard.append(&mut appends, &results).await;
+                poll_fn(|cx| results.poll_drain(cx, |_, outcome| assert!(outcome.is_ok()))).await;
             }
         })
     }

@@ -20,6 +20,9 @@ use crate::log::{LogError, LogId, Observer};
 use crate::wire::batch::{BatchHeader, Marker};
 use crate::wire::{ErrorCode, LeaderEpoch, Offset};
 
+/// A longer queue of waiting appends is freed once it is empty.
+const WAITING_KEPT_MAX: usize = 64;
+
 /// What an append waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Acks {
@@ -29,10 +32,10 @@ pub(crate) enum Acks {
     All(Instant),
 }
 
-/// A request with appends in it.
+/// Whoever waits for appends. It tells them apart by `slot`.
 pub(crate) trait AppendCallback {
     /// The leader has the batch, and now waits for its followers.
-    fn stored(&self) {}
+    fn stored(&self, _slot: usize) {}
     /// After an error the batch may or may not be in the log.
     fn complete(&self, slot: usize, outcome: Result<(), ErrorCode>);
 }
@@ -90,8 +93,8 @@ pub(crate) struct ReplicaState {
 fn take_through(queue: &RefCell<VecDeque<Waiting>>, offset: Offset) -> Option<Waiting> {
     let mut queue = queue.borrow_mut();
     let next = queue.pop_front_if(|waiting| waiting.offset <= offset);
-    if queue.is_empty() {
-        queue.shrink_to(16);
+    if queue.is_empty() && queue.capacity() > WAITING_KEPT_MAX {
+        *queue = VecDeque::new();
     }
     next
 }
@@ -156,7 +159,7 @@ impl ReplicaState {
         } else if waiting.acks == Acks::Leader || waiting.offset <= self.high_watermark.get() {
             waiting.waiter.complete(waiting.slot, Ok(()));
         } else {
-            waiting.waiter.stored();
+            waiting.waiter.stored(waiting.slot);
             self.unreplicated.borrow_mut().push_back(waiting);
         }
     }
@@ -167,20 +170,28 @@ impl ReplicaState {
 
     /// Advances the high watermark as far as the ISR allows.
     pub(super) fn maybe_advance_high_watermark(&self) {
+        if self.commit() {
+            self.fire_watchers();
+        }
+    }
+
+    /// True if the high watermark rose.
+    fn commit(&self) -> bool {
         let committed = |leader: &mut Leader, registration: &PartitionRegistration| {
             let offset = leader.committed(registration, self.durable.get());
             let offset = offset.filter(|offset| *offset > self.high_watermark.get())?;
             (leader.followers.iter_mut()).for_each(|follower| follower.wake_deferred(self.id));
             Some(offset)
         };
-        if let Some(offset) = self.as_leader(committed).flatten() {
-            assert!(offset <= self.durable.get(), "only what is durable commits");
-            self.high_watermark.set(offset);
-            while let Some(done) = take_through(&self.unreplicated, offset) {
-                done.waiter.complete(done.slot, Ok(()));
-            }
-            self.fire_watchers();
+        let Some(offset) = self.as_leader(committed).flatten() else {
+            return false;
+        };
+        assert!(offset <= self.durable.get(), "only what is durable commits");
+        self.high_watermark.set(offset);
+        while let Some(done) = take_through(&self.unreplicated, offset) {
+            done.waiter.complete(done.slot, Ok(()));
         }
+        true
     }
 
     /// Fails the waiting appends for which `error_for` returns an error.
@@ -291,9 +302,13 @@ impl Observer for ReplicaState {
 
     fn durable(&self, offset: Offset) {
         self.durable.set(offset);
-        self.maybe_advance_high_watermark();
+        let has_committed = self.commit();
         while let Some(stored) = take_through(&self.unstored, offset) {
             self.wait(stored);
+        }
+        // After the acknowledgements, which take far less time than the fetches.
+        if has_committed {
+            self.fire_watchers();
         }
         self.queue_response();
     }

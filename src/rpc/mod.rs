@@ -4,6 +4,7 @@
 //! is `None` if the node cannot serve the request. Handshakes and admission are up to the caller.
 
 mod connection;
+mod lanes;
 mod pool;
 mod server;
 
@@ -11,6 +12,7 @@ use std::io;
 
 use bytes::{Buf, Bytes};
 
+pub(crate) use lanes::Lanes;
 pub(crate) use pool::RpcPool;
 pub(crate) use server::serve_calls;
 

@@ -15,7 +15,6 @@ use std::time::Instant;
 
 use futures_channel::oneshot;
 use futures_util::FutureExt;
-use futures_util::future::join_all;
 
 use self::data_dir::DataDir;
 use self::error::ServeError;
@@ -27,7 +26,7 @@ use crate::io::system::StopSignals;
 use crate::io::{
     Acceptor, DiskSpace, LinuxHost, Listener, PeerListener, Watchdog, race, run_pinned, spawn,
 };
-use crate::log::layout::BALLAST_FILE;
+use crate::log::layout::{BALLAST_FILE, FORMAT_FILE};
 use crate::node::BrokerServer;
 use crate::shard::{Limits, Node, Phase, Shard, ShardId};
 use crate::{gateway, http, kafka, text};
@@ -158,7 +157,8 @@ fn start_shard(
         let liveness = node.shards[id.index()].liveness.clone();
         let spin = node.settings.shard_spin;
         let Err(cause) = run_pinned(cpu, fence, &liveness, spin, || {
-            let host = LinuxHost::new(direct_io, Some(space), node.authenticator.peers.clone())?;
+            let host = LinuxHost::new(direct_io, Some(space), node.authenticator.peers.clone())?
+                .on_filesystem_of(&node.settings.data_dir.join(FORMAT_FILE))?;
             let shard = Shard::start(id, node, Rc::new(host));
             if let Some(startup) = startup {
                 spawn(run_node(shard, startup));
@@ -208,7 +208,7 @@ async fn run_node(shard: Rc<Shard>, startup: NodeStartup) {
             if let Some(name) = &config.name {
                 tracing::info!(%name, %address, security = %config.security.name(), "listener");
             }
-            listeners.push((Listener::new(listener)?, Arc::new(config)));
+            listeners.push((listener, Arc::new(config)));
         }
         let peer_port = match cluster {
             Some(Bound { listener, address }) => {
@@ -228,6 +228,9 @@ async fn run_node(shard: Rc<Shard>, startup: NodeStartup) {
             return Ok(());
         };
         opened?;
+        for (listener, config) in listeners {
+            kafka::listen_on_all_shards(&shard, listener, config, text::serve).await?;
+        }
         shard.node.enter(Phase::Serving);
         notify_systemd("READY=1");
         tracing::info!(
@@ -248,13 +251,9 @@ async fn run_node(shard: Rc<Shard>, startup: NodeStartup) {
             server.hand_over().await;
             Ok(())
         };
-        let serving = async {
-            let listen = |(listener, config)| kafka::listen(&shard, listener, config, text::serve);
-            join_all(listeners.into_iter().map(listen)).await;
-            Ok(())
-        };
+
         let until_failed = async { Err(server.until_failed().await) };
-        let ending = race(race(stopped, until_failed), serving).await;
+        let ending = race(stopped, until_failed).await;
         shard.node.enter(Phase::Stopping);
         ending.and(server.close().await)
     };

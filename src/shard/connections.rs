@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use slab::Slab;
@@ -18,6 +18,7 @@ pub(crate) struct Connections {
     /// One event each, so that a connection's wait costs the same however many there are.
     open: RefCell<Slab<Rc<Event>>>,
     draining: Cell<bool>,
+    began_draining: Event,
     closed: Event,
 }
 
@@ -26,8 +27,13 @@ impl Connections {
         self.open.borrow().len()
     }
 
+    pub(crate) async fn until_draining(&self) {
+        self.began_draining.until(|| self.draining.get()).await;
+    }
+
     pub(crate) async fn drain(&self) {
         self.draining.set(true);
+        self.began_draining.notify();
         self.open
             .borrow()
             .iter()
@@ -89,6 +95,7 @@ impl ConnectionSlot {
                 .for_each(|it| slot.unpack_fetch_session(it));
             serve(slot);
         };
+        (shard.node.shards[to.index()].connections).fetch_add(1, Relaxed);
         shard.open_slot(to, arrive).await;
     }
 }
@@ -125,24 +132,29 @@ impl Shard {
         self: &Rc<Self>,
         serve: impl FnOnce(ConnectionSlot) + Send + 'static,
     ) -> bool {
-        let count = |id: &ShardId| self.node.shards[id.index()].connections.load(Relaxed);
-        if self.node.shard_ids().map(|id| count(&id)).sum::<usize>() >= self.node.limits.connections
-        {
+        let count = |id: ShardId| &self.node.shards[id.index()].connections;
+        let emptiest = self
+            .node
+            .shard_ids()
+            .min_by_key(|id| count(*id).load(Relaxed));
+        let to = emptiest.unwrap_or(self.id);
+        // Counted first, so that two shards cannot both take the last place.
+        count(to).fetch_add(1, SeqCst);
+        let total: usize = self.node.shard_ids().map(|id| count(id).load(SeqCst)).sum();
+        if total > self.node.limits.connections {
+            count(to).fetch_sub(1, Relaxed);
             return false;
         }
-        let to = self.node.shard_ids().min_by_key(count).unwrap_or(self.id);
         self.open_slot(to, serve).await;
         true
     }
 
+    /// The connection is already counted for `to`.
     async fn open_slot(
         self: &Rc<Self>,
         to: ShardId,
         serve: impl FnOnce(ConnectionSlot) + Send + 'static,
     ) {
-        self.node.shards[to.index()]
-            .connections
-            .fetch_add(1, Relaxed);
         let admit = |shard: &Rc<Self>| {
             let stop = Rc::<Event>::default();
             let key = shard.connections.open.borrow_mut().insert(stop.clone());

@@ -17,7 +17,7 @@ const PARTITIONS_MAX: usize = 100_000;
 const MEMORY_PER_PARTITION: usize = 16 * KIB;
 const MEMORY_PER_CONNECTION: usize = 32 * KIB;
 const MEMORY_PER_PRODUCER: usize = 400;
-/// Rings, pipes, the journal, and files in use by one operation.
+/// Rings, pipes, the journal, the first listener, and files in use by one operation.
 const DESCRIPTORS_PER_SHARD: usize = 48;
 const OPEN_SEGMENTS_MAX: usize = 16_384;
 
@@ -63,7 +63,10 @@ impl Limits {
         shards: usize,
         descriptors: usize,
     ) -> Self {
-        let descriptors = descriptors.saturating_sub(DESCRIPTORS_PER_SHARD * (shards + 1));
+        // Each shard has a socket and an epoll instance for each listener.
+        let for_listeners = 2 * shards * (settings.kafka_listeners().len() - 1);
+        let descriptors =
+            descriptors.saturating_sub(DESCRIPTORS_PER_SHARD * (shards + 1) + for_listeners);
         let connections = (settings.connections_max)
             .min(memory_bytes / MEMORY_PER_CONNECTION)
             .min(descriptors * 3 / 4)
@@ -89,12 +92,15 @@ impl Limits {
                 journal_linger: settings.journal_linger,
                 journal_bytes: journal_bytes as u64,
                 journal_bypass_bytes: settings.journal_bypass_bytes,
+                journal_share_bytes: settings.journal_share_bytes,
+                journal_overlap_bytes_min: 32 * KIB,
                 read_ahead_bytes: settings.read_ahead_bytes,
                 compaction_io_bytes: 256 * KIB,
                 index_interval_bytes: 128 << 10,
                 open_files_max: (segment_files / shards).clamp(8, OPEN_SEGMENTS_MAX),
                 checkpoint_bytes: (journal_bytes as u64 / 2).max(128 << 20),
                 checkpoint_interval: settings.checkpoint_interval,
+                sync_filesystem_logs_min: 64,
             },
             receive_bytes: percent(1),
             requests_bytes: percent(14),

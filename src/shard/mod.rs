@@ -33,14 +33,15 @@ pub(crate) use fetch::session::PartitionKey;
 pub(crate) use fetch::session_cache::FetchSession;
 pub(crate) use fetch::{FetchLimits, Fetched, PartitionFetch};
 pub(crate) use memory::{Limits, Memory, SHARD_BYTES_MIN, descriptors_min};
-pub(crate) use mesh::{Answer, Inbox};
-pub(crate) use replicas::{Append, AppendOutcome, AppendResults, ReplicaManager};
+pub(crate) use mesh::{Answer, AppendResults, AppendTimes, Inbox};
+pub(crate) use replicas::{Append, ReplicaManager};
 pub(crate) use replication::{Replication, receive_replication};
 pub(crate) use shared::{Node, Phase};
 pub(crate) use status::DISK_FULL;
 pub(crate) use view::{Route, TopicView, View};
 
 use self::barrier::MigrationBarrier;
+use self::coordinators::txn_rpc::TxnRpcPool;
 use self::fetch::session_cache::FetchSessions;
 use self::mesh::Mesh;
 use self::metadata_cache::{LocalView, MetadataCache};
@@ -76,6 +77,7 @@ pub(crate) struct Shard {
     pub(crate) replicas: Rc<ReplicaManager>,
     pub(crate) coordinators: Rc<Coordinators>,
     replication: Replication,
+    txn_rpc_pool: TxnRpcPool,
 }
 
 impl Shard {
@@ -85,7 +87,13 @@ impl Shard {
             let (settings, limits) = (&node.settings, &node.limits);
             let (memory, metadata) = (Memory::new(limits), Rc::<MetadataCache>::default());
             let mesh = Mesh::start(id, shard.clone(), node.clone());
-            let replicas = ReplicaManager::new(id, node.clone(), metadata.clone(), host.clone());
+            let replicas = ReplicaManager::new(
+                id,
+                node.clone(),
+                mesh.clone(),
+                metadata.clone(),
+                host.clone(),
+            );
             Self {
                 id,
                 splicer: Splicer::new(settings.splice_bytes_min, limits.spliced_bytes),
@@ -105,6 +113,7 @@ impl Shard {
                     replicas.clone(),
                 ),
                 replication: Replication::default(),
+                txn_rpc_pool: TxnRpcPool::new(Timing::of(settings)),
                 node,
                 host,
                 memory,

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::replication::Throttles;
@@ -10,6 +10,7 @@ use super::{Inbox, Limits, ShardId, balance, connections};
 use crate::auth::Authenticator;
 use crate::config::Settings;
 use crate::io::Liveness;
+use crate::log::NodeLogs;
 use crate::metadata::Broker;
 use crate::wire::Uuid;
 
@@ -27,9 +28,9 @@ impl ShardHandle {
         self.load.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn new() -> io::Result<Self> {
+    fn new(shards: usize) -> io::Result<Self> {
         Ok(Self {
-            inbox: Inbox::new()?,
+            inbox: Inbox::new(shards)?,
             liveness: Arc::default(),
             connections: AtomicUsize::new(0),
             utilization: Default::default(),
@@ -57,7 +58,7 @@ pub(crate) struct Node {
     /// This process, which the metadata may know to have been replaced.
     pub(crate) registration: OnceLock<Broker>,
     pub(super) throttles: Throttles,
-    pub(super) first_generation: Arc<AtomicU32>,
+    pub(super) logs: Arc<NodeLogs>,
 }
 
 impl Node {
@@ -73,14 +74,14 @@ impl Node {
             settings: Arc::new(settings),
             limits,
             shards: (0..shards)
-                .map(|_| ShardHandle::new())
+                .map(|_| ShardHandle::new(shards))
                 .collect::<Result<_, _>>()?,
             http_address: OnceLock::new(),
             phase: AtomicU8::new(Phase::Starting as u8),
             cluster_id: OnceLock::new(),
             registration: OnceLock::new(),
             throttles: Throttles::default(),
-            first_generation: Arc::default(),
+            logs: NodeLogs::new(shards),
         }))
     }
 

@@ -6,6 +6,7 @@
 
 mod cluster;
 mod compaction;
+mod mesh;
 mod model;
 pub(crate) mod node;
 mod workload;
@@ -26,6 +27,7 @@ use self::model::World;
 use self::node::Node;
 use crate::io::Host;
 use crate::io::sim::{self, LostSync, SimHost};
+use crate::planted::{Bug, PLANTED};
 
 /// Far more than any round needs, so reaching it means that something hangs.
 const STEPS_MAX: u32 = 2_000_000;
@@ -156,6 +158,13 @@ fn without_any_one_kind_of_sync_that_test_fails() {
         let fails = |seed| catch_unwind(|| crash_repeatedly(seed, Some(lost))).is_err();
         assert!((0..100).any(fails), "nothing noticed {lost:?}");
     }
+}
+
+#[test]
+fn that_test_fails_if_a_journal_is_freed_before_other_shards_have_checkpointed() {
+    PLANTED.set(Some(Bug::FreeJournalAlone));
+    let fails = |seed| catch_unwind(|| crash_repeatedly(seed, None)).is_err();
+    assert!((0..500).any(fails));
 }
 
 /// The paths of the files in the data directory's subdirectories.

@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use futures_util::lock::Mutex;
 
+use super::mesh::Mesh;
 use super::model::{ModelObserver, World};
 use crate::io::{BLOCK, Host};
-use crate::log::{Assigned, Log, LogId, LogManager, Options, Policy, Recovery, layout};
+use crate::log::{Assigned, Log, LogId, LogManager, NodeLogs, Options, Policy, Recovery, layout};
 use crate::wire::Uuid;
 
 /// Small enough for a few dozen appends to wrap the journal, evict the caches and roll segments.
@@ -31,12 +32,16 @@ pub(crate) fn options(pick: impl Fn(Range<usize>) -> usize) -> Options {
         journal_linger: Duration::from_micros(100 * pick(0..2) as u64),
         journal_bytes: (pick(17..80) * BLOCK) as u64,
         journal_bypass_bytes: pick(2000..9000),
+        journal_share_bytes: [0, 2000, 8000, 8000][pick(0..4)],
+        journal_overlap_bytes_min: pick(0..2000),
         read_ahead_bytes: pick(1..4) * BLOCK,
         compaction_io_bytes: BLOCK,
         index_interval_bytes: pick(1..3000) as u64,
         open_files_max: pick(2..10),
         checkpoint_bytes: pick(50_000..500_000) as u64,
         checkpoint_interval: Duration::from_secs(60),
+        // Mostly out of reach, since syncing everything can hide a sync that is missing.
+        sync_filesystem_logs_min: pick(1..12),
     }
 }
 
@@ -104,18 +109,20 @@ impl Node {
     /// Starts with a random number of shards.
     pub(super) async fn start(world: &Rc<World>) -> io::Result<Rc<Self>> {
         let host: Rc<dyn Host> = Rc::new(world.host.clone());
-        let first_generation = Arc::default();
-        let log_managers: Vec<_> = (0..world.pick(1..4))
+        let shards = world.pick(1..4);
+        let (node_logs, mesh) = (NodeLogs::new(shards), Mesh::new(world.host.clone()));
+        let log_managers: Vec<_> = (0..shards)
             .map(|shard| {
                 LogManager::new(
                     host.clone(),
                     "/".into(),
                     shard,
                     options(|range| world.pick(range)),
-                    Arc::clone(&first_generation),
+                    (node_logs.clone(), mesh.clone()),
                 )
             })
             .collect();
+        mesh.connect(&log_managers);
         let shares = deal(world, &world.topics.borrow(), log_managers.len());
         let dir_names = shares
             .iter()

@@ -74,24 +74,25 @@ macro_rules! messages {
                 })*
             }
 
-            fn decode(
+            fn decode_into(
+                &mut self,
                 reader: &mut $crate::wire::reader::Reader<'_>,
-            ) -> Result<Self, $crate::wire::DecodeError> {
+            ) -> Result<(), $crate::wire::DecodeError> {
                 use $crate::wire::field::Field;
                 let version = reader.version();
-                let mut message = Self::default();
                 $(if matches!(version, $versions) && given_or!(None::<u32>; $(Some($tag))?).is_none() {
                     let nullable = given_or!(false; $(matches!(version, $null))?);
-                    message.$field = Field::read(reader, nullable)?;
+                    Field::read_into(&mut self.$field, reader, nullable)?;
+                } else {
+                    self.$field = given_or!(Default::default(); $($default)?);
                 })*
                 reader.tags(|tag, reader| {
                     $(if matches!(version, $versions) && given_or!(None; $(Some($tag))?) == Some(tag) {
                         let nullable = given_or!(false; $(matches!(version, $null))?);
-                        message.$field = Field::read(reader, nullable)?;
+                        self.$field = Field::read(reader, nullable)?;
                     })*
                     Ok(())
-                })?;
-                Ok(message)
+                })
             }
         }
 

@@ -1,5 +1,7 @@
 //! How each type of field is encoded.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 
 use super::reader::{Prefix, Reader};
@@ -13,6 +15,13 @@ const ELEMENTS_RESERVED_MAX: usize = 16;
 pub trait Field: Sized {
     fn write(&self, writer: &mut Writer<'_>, nullable: bool);
     fn read(reader: &mut Reader<'_>, nullable: bool) -> Result<Self, DecodeError>;
+
+    /// Like `read`, but may keep the memory that `self` has.
+    #[inline]
+    fn read_into(&mut self, reader: &mut Reader<'_>, nullable: bool) -> Result<(), DecodeError> {
+        *self = Self::read(reader, nullable)?;
+        Ok(())
+    }
 }
 
 /// A field that opens with its length, and so has a null form.
@@ -22,11 +31,14 @@ pub trait Prefixed: Field {
 
     #[inline]
     fn read_present(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
-        let len = reader
-            .length(Self::PREFIX)?
-            .ok_or(DecodeError::UnexpectedNull)?;
+        let len = present_length(reader, Self::PREFIX)?;
         Self::read_body(reader, len)
     }
+}
+
+#[inline]
+fn present_length(reader: &mut Reader<'_>, prefix: Prefix) -> Result<usize, DecodeError> {
+    reader.length(prefix)?.ok_or(DecodeError::UnexpectedNull)
 }
 
 /// Record batches in a message. Null decodes as empty, and null is never sent: librdkafka
@@ -80,22 +92,31 @@ impl Field for String {
     fn read(reader: &mut Reader<'_>, _: bool) -> Result<Self, DecodeError> {
         Self::read_present(reader)
     }
+
+    fn read_into(&mut self, reader: &mut Reader<'_>, _: bool) -> Result<(), DecodeError> {
+        let len = present_length(reader, Self::PREFIX)?;
+        read_text(reader, len).map(|text| text.as_ref().clone_into(self))
+    }
 }
 
 impl Prefixed for String {
     const PREFIX: Prefix = Prefix::Short;
 
-    /// Like Kafka, replaces bytes that are not UTF-8, so a bad name gets its API's own error.
     fn read_body(reader: &mut Reader<'_>, len: usize) -> Result<Self, DecodeError> {
-        const BYTES_MAX: usize = i16::MAX as usize;
-        if len > BYTES_MAX {
-            return Err(DecodeError::StringTooLong);
-        }
-        // Replacing makes it longer, and it must still be possible to store it whole.
-        Some(String::from_utf8_lossy(reader.take(len)?).into_owned())
-            .filter(|text| text.len() <= BYTES_MAX)
-            .ok_or(DecodeError::StringTooLong)
+        read_text(reader, len).map(Cow::into_owned)
     }
+}
+
+/// Like Kafka, replaces bytes that are not UTF-8, so a bad name gets its API's own error.
+fn read_text<'a>(reader: &mut Reader<'a>, len: usize) -> Result<Cow<'a, str>, DecodeError> {
+    const BYTES_MAX: usize = i16::MAX as usize;
+    if len > BYTES_MAX {
+        return Err(DecodeError::StringTooLong);
+    }
+    // Replacing makes it longer, and it must still be possible to store it whole.
+    Some(String::from_utf8_lossy(reader.take(len)?))
+        .filter(|text| text.len() <= BYTES_MAX)
+        .ok_or(DecodeError::StringTooLong)
 }
 
 impl Field for Bytes {
@@ -147,19 +168,37 @@ impl<T: Field> Field for Vec<T> {
     fn read(reader: &mut Reader<'_>, _: bool) -> Result<Self, DecodeError> {
         Self::read_present(reader)
     }
+
+    fn read_into(&mut self, reader: &mut Reader<'_>, _: bool) -> Result<(), DecodeError> {
+        let count = present_length(reader, Self::PREFIX)?;
+        read_elements(self, reader, count)
+    }
 }
 
 impl<T: Field> Prefixed for Vec<T> {
     const PREFIX: Prefix = Prefix::Long;
 
     fn read_body(reader: &mut Reader<'_>, count: usize) -> Result<Self, DecodeError> {
-        reader.admit_elements(count)?;
-        let mut elements = Vec::with_capacity(count.min(ELEMENTS_RESERVED_MAX));
-        for _ in 0..count {
-            elements.push(T::read(reader, false)?);
-        }
-        Ok(elements)
+        let mut elements = Vec::new();
+        read_elements(&mut elements, reader, count).map(|()| elements)
     }
+}
+
+fn read_elements<T: Field>(
+    elements: &mut Vec<T>,
+    reader: &mut Reader<'_>,
+    count: usize,
+) -> Result<(), DecodeError> {
+    reader.admit_elements(count)?;
+    elements.truncate(count);
+    for element in elements.iter_mut() {
+        element.read_into(reader, false)?;
+    }
+    elements.reserve_exact((count - elements.len()).min(ELEMENTS_RESERVED_MAX));
+    for _ in elements.len()..count {
+        elements.push(T::read(reader, false)?);
+    }
+    Ok(())
 }
 
 impl<T: Prefixed> Field for Option<T> {
@@ -186,5 +225,9 @@ impl<M: Message> Field for M {
 
     fn read(reader: &mut Reader<'_>, _: bool) -> Result<Self, DecodeError> {
         Self::decode(reader)
+    }
+
+    fn read_into(&mut self, reader: &mut Reader<'_>, _: bool) -> Result<(), DecodeError> {
+        self.decode_into(reader)
     }
 }

@@ -14,9 +14,16 @@ use super::writer::Writer;
 use super::{DecodeError, Output};
 
 /// A struct of the protocol. The cursor carries the version.
-pub trait Message: Sized {
+pub trait Message: Default {
     fn encode(&self, writer: &mut Writer<'_>);
-    fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError>;
+    /// Replaces every field, and keeps the memory of strings and arrays.
+    fn decode_into(&mut self, reader: &mut Reader<'_>) -> Result<(), DecodeError>;
+
+    fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        let mut message = Self::default();
+        message.decode_into(reader)?;
+        Ok(message)
+    }
 }
 
 pub trait Request: Message {
@@ -52,28 +59,37 @@ impl RequestHeader {
 }
 
 #[derive(Debug)]
-pub struct Decoded<R> {
+pub struct Decoded<'a, R> {
     pub body: R,
     /// As sent, so not always text; empty if null.
-    pub client_id: Bytes,
+    pub client_id: &'a [u8],
     /// How many array elements the body holds, at every depth.
     pub elements: usize,
 }
 
 /// Decodes a request whose key the caller has matched to `R`. Byte fields share `frame`.
 pub fn decode_request<R: Request>(
-    frame: Bytes,
+    frame: &Bytes,
     elements_max: usize,
-) -> Result<Decoded<R>, DecodeError> {
-    let version = RequestHeader::peek(&frame)?.api_version;
+) -> Result<Decoded<'_, R>, DecodeError> {
+    decode_request_into(R::default(), frame, elements_max)
+}
+
+/// As [`decode_request`], with the memory of an earlier request.
+pub fn decode_request_into<R: Request>(
+    mut body: R,
+    frame: &Bytes,
+    elements_max: usize,
+) -> Result<Decoded<'_, R>, DecodeError> {
+    let version = RequestHeader::peek(frame)?.api_version;
     check_version::<R>(version)?;
-    let mut reader = Reader::new(&frame, version, elements_max);
+    let mut reader = Reader::new(frame, version, elements_max);
     reader.take(RequestHeader::BYTES)?;
     let client_id_len = reader.length(Prefix::Short)?.unwrap_or(0);
-    let client_id = reader.share(client_id_len)?;
+    let client_id = reader.take(client_id_len)?;
     reader.set_flexible(version >= R::FIRST_FLEXIBLE);
     reader.tags(|_, _| Ok(()))?;
-    let body = R::decode(&mut reader)?;
+    body.decode_into(&mut reader)?;
     Ok(Decoded {
         body,
         client_id,

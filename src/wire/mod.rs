@@ -31,8 +31,8 @@ mod tests;
 pub use error_code::ErrorCode;
 pub use field::Records;
 pub use frame::{
-    Decoded, Message, Request, RequestHeader, decode_request, decode_response, encode_request,
-    encode_response,
+    Decoded, Message, Request, RequestHeader, decode_request, decode_request_into, decode_response,
+    encode_request, encode_response,
 };
 pub use numbers::{BrokerId, LeaderEpoch, Offset, ProducerId};
 pub use reader::DecodeError;

@@ -24,8 +24,13 @@ impl<T: Copy> WeightedChoice<T> {
     }
 
     fn draw(&self) -> T {
-        let point = fastrand::f64() * self.total();
-        let index = self.0.partition_point(|(sum, _)| *sum <= point);
+        let share = fastrand::f64();
+        let (point, guess) = (share * self.total(), (share * self.0.len() as f64) as usize);
+        // With equal weights the guess is right, which saves a search through cold memory.
+        let index = match self.0.get(guess.saturating_sub(1)..=guess) {
+            Some([(before, _), (sum, _)]) if (*before..*sum).contains(&point) => guess,
+            _ => self.0.partition_point(|(sum, _)| *sum <= point),
+        };
         self.0[index.min(self.0.len() - 1)].1
     }
 }

@@ -32,7 +32,7 @@ pub struct ProduceLink {
     cursor: usize,
     /// Set by an error, until the leaders have been looked up again.
     paused: bool,
-        in_flight_max: usize,
+    in_flight_max: usize,
     requests_per_write: u32,
 
     correlation_id: i32,
@@ -60,7 +60,7 @@ impl ProduceLink {
             cursor: producer * leader.partitions.len() / workload.producers as usize,
             paused: false,
             in_flight_max: workload.in_flight as usize,
-                        requests_per_write: workload.requests_per_write,
+            requests_per_write: workload.requests_per_write,
             correlation_id: 0,
 
             requests: VecDeque::new(),
@@ -124,7 +124,7 @@ impl ProduceLink {
         producer: &mut Producer,
         run_state: &mut RunState,
     ) -> Result<()> {
-                if connection.is_flushed() && self.requests.len() < self.in_flight_max {
+        if connection.is_flushed() && self.requests.len() < self.in_flight_max {
             let (now, mut sent_bytes, mut count) = (run_state.clock.now(), 0, 0);
             while sent_bytes + connection.output().len() < TURN_BYTES
                 && self

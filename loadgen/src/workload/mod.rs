@@ -136,7 +136,7 @@ pub struct Workload {
     pub producers: u32,
     /// The most requests in flight on one producer connection
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..=1024))]
-        pub in_flight: u32,
+    pub in_flight: u32,
     /// The most Produce requests in one write to a socket; Kafka's clients write one at a time
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1024))]
     pub requests_per_write: u32,

@@ -59,7 +59,8 @@ fn relay<R: Request>(
             continue;
         }
         let (address, version) = (address.to_owned(), header.api_version);
-        let request = wire::decode_request(request[4..].to_vec().into(), usize::MAX).unwrap();
+        let frame = request[4..].to_vec().into();
+        let request = wire::decode_request(&frame, usize::MAX).unwrap();
         let Some(response) = answer(request.body, &Behind { address, version }) else {
             return Ok(());
         };

@@ -8,7 +8,7 @@ mod heartbeat;
 pub(crate) use heartbeat::LocalShards;
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::BTreeMap;
+
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -26,13 +26,11 @@ use crate::config::{Settings, Timing};
 use crate::io::{Budget, Event, Link, now, race, timeout};
 use crate::log::superblock::SuperblockFile;
 use crate::metadata::{Broker, BrokerState, Image};
-use crate::rpc::serve_calls;
+use crate::rpc::{Lanes, serve_calls};
 use crate::wire::BrokerId;
 
 /// Leaves room on the connection to the controller for heartbeats and for Raft.
 const ADMIN_CALLS_AT_ONCE: usize = 16;
-/// The limit for each lane to one node. It also leaves room for heartbeats and for Raft.
-const SHARD_CALLS_AT_ONCE: usize = 96;
 
 pub(crate) struct ClusterMember {
     pub(super) settings: Arc<Settings>,
@@ -48,7 +46,7 @@ pub(crate) struct ClusterMember {
     pub(super) last_contact: Cell<Instant>,
     pub(super) admin_permits: Rc<Budget>,
     /// By node and lane.
-    shard_call_permits: RefCell<BTreeMap<(BrokerId, u8), Rc<Budget>>>,
+    lanes: Lanes,
     failure: OnceCell<String>,
 }
 
@@ -72,7 +70,7 @@ impl ClusterMember {
             is_woken: Cell::new(false),
             changed: Event::default(),
             last_contact: Cell::new(now()),
-            shard_call_permits: RefCell::default(),
+            lanes: Lanes::default(),
             admin_permits: Budget::new(ADMIN_CALLS_AT_ONCE),
             failure: OnceCell::new(),
         });
@@ -182,19 +180,16 @@ impl ClusterMember {
         serve_calls(link, self.timing, answer).await;
     }
 
-    /// A call never waits for calls in another `lane`. After `None`, it may or may not have been
-    /// carried out.
+    /// For a cluster at metadata version 1, whose shards do not call each other directly. After
+    /// `None`, the call may or may not have been carried out.
     pub(crate) async fn call_shards<T: Codec>(
         &self,
         node: BrokerId,
         lane: u8,
         body: Vec<u8>,
     ) -> Option<T> {
-        let permits = (self.shard_call_permits.borrow_mut().entry((node, lane)))
-            .or_insert_with(|| Budget::new(SHARD_CALLS_AT_ONCE))
-            .clone();
         let limit = self.timing.timeout;
-        let _permit = timeout(limit, permits.take(1)).await?;
+        let _permit = timeout(limit, self.lanes.enter(node, lane)).await?;
         let peers = &self.controller.peers;
         let address = peers.address_of(self.image().brokers.get(&node)?.member())?;
         let request = Request::ForShards(body).encoded();

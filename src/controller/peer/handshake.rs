@@ -31,6 +31,10 @@ pub(crate) enum Purpose {
     },
     /// For one client of the HTTP or text protocol.
     Forwarding,
+    /// For this shard's calls about transactions. From metadata version 2.
+    Transactions {
+        shard: u16,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -79,7 +83,7 @@ pub(crate) enum Rejection {
 }
 
 codec! {
-    enum Purpose { 1 => Introduction { seeds }, 2 => Calls { from }, 3 => Replication { shard }, 4 => Forwarding }
+    enum Purpose { 1 => Introduction { seeds }, 2 => Calls { from }, 3 => Replication { shard }, 4 => Forwarding, 5 => Transactions { shard } }
     struct Handshake { cluster, member, purpose } trailer { 1 => incarnation_id, 2 => directory, 3 => rejection }
     struct Directory { stopped_cleanly, was_active, address, seeds } trailer {
         1 => broker_epoch,

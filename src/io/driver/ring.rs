@@ -16,11 +16,14 @@ use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use slab::Slab;
 
 use crate::io::Event;
+use crate::metrics::{self, Counter};
 
 const SUBMISSIONS: u32 = 256;
 /// Completions beyond this wait in the kernel; none is lost.
 const COMPLETIONS: u32 = 2048;
 const NO_OPERATION: u64 = u64::MAX;
+/// Marks the write to an eventfd, whose descriptor is in the low bits.
+const SIGNAL: u64 = 1 << 62;
 
 thread_local! {
     static RING: RefCell<Option<Ring>> = const { RefCell::new(None) };
@@ -29,6 +32,8 @@ thread_local! {
 struct Ring {
     uring: IoUring,
     operations: Slab<Operation>,
+    /// Something other than a signal waits to be submitted.
+    has_operations_queued: bool,
 }
 
 enum Operation {
@@ -51,6 +56,7 @@ pub(in crate::io) fn start(cpu: usize, fence: BorrowedFd<'_>) -> io::Result<()> 
         .clone()
         .setup_single_issuer()
         .setup_defer_taskrun()
+        .setup_taskrun_flag()
         .build(SUBMISSIONS);
     let uring = deferred.or_else(|_| plain.build(SUBMISSIONS))?;
     // SAFETY: an all-zero `cpu_set_t` is empty, and `CPU_SET` checks its index.
@@ -65,12 +71,30 @@ pub(in crate::io) fn start(cpu: usize, fence: BorrowedFd<'_>) -> io::Result<()> 
     RING.set(Some(Ring {
         uring,
         operations: Slab::new(),
+        has_operations_queued: false,
     }));
     Ok(())
 }
 
 pub(in crate::io) fn has_submissions() -> bool {
     with_ring(|ring| !ring.uring.submission().is_empty())
+}
+
+pub(in crate::io) fn has_operations_queued() -> bool {
+    with_ring(|ring| ring.has_operations_queued)
+}
+
+/// Adds one to an eventfd with the next submission. It must stay open for as long as the process.
+pub(in crate::io) fn signal(eventfd: RawFd) {
+    with_ring(|ring| ring.push_entry(&signal_entry(eventfd)));
+}
+
+fn signal_entry(eventfd: RawFd) -> squeue::Entry {
+    static ONE: [u8; 8] = 1u64.to_ne_bytes();
+    let write = opcode::Write::new(Fd(eventfd), ONE.as_ptr(), ONE.len() as u32).build();
+    write
+        .flags(squeue::Flags::SKIP_SUCCESS)
+        .user_data(SIGNAL | eventfd as u64)
 }
 
 /// Reads, writes and syncs; not the watches on sockets.
@@ -89,7 +113,10 @@ pub(in crate::io) enum Wait {
 /// True if anything completed.
 pub(in crate::io) fn poll_ring(wait: Wait) -> bool {
     with_ring(|ring| {
-        ring.enter(&wait);
+        if !matches!(wait, Wait::No) || ring.needs_kernel() {
+            ring.enter(&wait);
+        }
+
         let has_completions = !ring.uring.completion().is_empty();
         ring.reap();
         has_completions
@@ -97,7 +124,15 @@ pub(in crate::io) fn poll_ring(wait: Wait) -> bool {
 }
 
 impl Ring {
+    /// Whether there is anything to submit, or a completion that only a system call brings in.
+    fn needs_kernel(&mut self) -> bool {
+        let submissions = self.uring.submission();
+        !submissions.is_empty() || submissions.taskrun() || submissions.cq_overflow()
+    }
+
     fn enter(&mut self, wait: &Wait) {
+        metrics::add(Counter::SystemCalls, 1);
+        self.has_operations_queued = false;
         let queued = self.uring.submission().len() as u32;
         let submitter = self.uring.submitter();
         let result = match wait {
@@ -127,7 +162,13 @@ impl Ring {
     }
 
     fn push(&mut self, entry: &squeue::Entry) {
-        // SAFETY: `run` makes its caller keep an entry's memory alive; polls refer to none.
+        self.push_entry(entry);
+        self.has_operations_queued = true;
+    }
+
+    fn push_entry(&mut self, entry: &squeue::Entry) {
+        // SAFETY: `run` makes its caller keep an entry's memory alive. Polls refer to none, and
+        // signals to a static.
         while unsafe { self.uring.submission().push(entry) }.is_err() {
             self.enter(&Wait::No);
         }
@@ -138,8 +179,11 @@ impl Ring {
             let Some(completion) = self.uring.completion().next() else {
                 return;
             };
-            if completion.user_data() != NO_OPERATION {
-                self.complete(&completion);
+            match completion.user_data() {
+                NO_OPERATION => {}
+                // Only a signal that failed completes, as when the kernel was short of memory.
+                key @ SIGNAL.. => self.push(&signal_entry((key - SIGNAL) as RawFd)),
+                _ => self.complete(&completion),
             }
         }
     }

@@ -15,6 +15,7 @@ use io_uring::opcode;
 use io_uring::types::{Fd, FsyncFlags};
 
 use super::deleter::FileDeleter;
+use super::filesystem::Filesystem;
 use super::space::{DiskSpace, Need, is_out_of_space};
 use crate::io::driver::{retry, ring};
 use crate::io::net::link::TcpLink;
@@ -94,6 +95,7 @@ fn run_blocking<T: Send + 'static>(
 
 pub(crate) struct LinuxHost {
     direct_io: bool,
+    filesystem: Option<Arc<Filesystem>>,
     space: Option<Arc<DiskSpace>>,
     authenticator: Option<Arc<dyn PeerAuthenticator>>,
     quick: Helpers,
@@ -111,6 +113,7 @@ impl LinuxHost {
     ) -> io::Result<Self> {
         Ok(Self {
             direct_io,
+            filesystem: None,
             quick: Helpers(ThreadPool::new(8)?, space.clone()),
             discards: Helpers(ThreadPool::new(1)?, space.clone()),
             written_bytes: Arc::default(),
@@ -118,6 +121,14 @@ impl LinuxHost {
             space,
             authenticator,
         })
+    }
+
+    /// Lets [`Host::sync_filesystem`] work on the filesystem that holds this regular file.
+    pub(crate) fn on_filesystem_of(mut self, file: &Path) -> io::Result<Self> {
+        let filesystem =
+            Filesystem::of(file).map_err(|error| with_context("open", file, &error))?;
+        self.filesystem = Some(Arc::new(filesystem));
+        Ok(self)
     }
 }
 
@@ -159,8 +170,11 @@ impl Host for LinuxHost {
         let mut options = OpenOptions::new();
         options.read(true).write(true).create(create);
         options.custom_flags(if self.direct_io { libc::O_DIRECT } else { 0 });
+        let filesystem = self.filesystem.clone();
         let opening = run_blocking(&self.quick, "open", path.clone(), move |path| {
-            options.open(path)
+            let file = options.open(path)?;
+            filesystem.iter().try_for_each(|it| it.note_opened(&file))?;
+            Ok(file)
         });
         let (pool, written_bytes) = (self.quick.clone(), self.written_bytes.clone());
         Box::pin(async move {
@@ -260,6 +274,12 @@ impl Host for LinuxHost {
         run_blocking(&self.quick, "sync", dir, |dir| {
             never_retried(fs::File::open(dir)?.sync_all())
         })
+    }
+
+    fn sync_filesystem(&self) -> LocalBoxFuture<'static, bool> {
+        let (pool, filesystem) = (self.quick.0.clone(), self.filesystem.clone());
+        let sync = move || Ok(filesystem.is_some_and(|it| it.sync()));
+        Box::pin(async move { pool.run(sync).await.unwrap_or(false) })
     }
 
     fn rename(&self, from: PathBuf, to: PathBuf) -> Io<()> {

@@ -2,5 +2,6 @@
 
 pub(super) mod deleter;
 pub(super) mod disk;
+mod filesystem;
 pub(super) mod inodes;
 pub(super) mod space;

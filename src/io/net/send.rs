@@ -179,6 +179,7 @@ impl<'a> Sender<'a> {
         // keeps the pages from being written again while it holds them.
         let lent = unsafe { vmsplice(&pipe.writer, &slices, SpliceFlags::NONBLOCK) };
         drop(slices);
+        metrics::add(Counter::SystemCalls, 1);
         let mut in_pipe = match lent {
             Ok(count) => count,
             Err(error) => {

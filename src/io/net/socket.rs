@@ -9,10 +9,12 @@ use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::task::{Context, Poll};
 
+use bytes::BufMut;
 use rustix::event::epoll;
 use socket2::{Domain, SockRef, Type};
 
 use crate::io::driver::ring::Watch;
+use crate::metrics::{self, Counter};
 use crate::tls::Session;
 
 const BACKLOG: i32 = 4096;
@@ -22,6 +24,16 @@ const LINGER_MAX: std::time::Duration = std::time::Duration::from_secs(2);
 pub(in crate::io) fn resolve(host: &str, port: u16) -> io::Result<SocketAddr> {
     let addresses = (host, port).to_socket_addrs()?;
     (addresses.min_by_key(SocketAddr::is_ipv6)).ok_or(ErrorKind::AddrNotAvailable.into())
+}
+
+fn listen(address: SocketAddr, shares_port: bool) -> io::Result<TcpListener> {
+    let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.set_reuse_port(shares_port)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
 }
 
 pub(crate) struct Listener {
@@ -35,13 +47,14 @@ pub(crate) struct Listener {
 impl Listener {
     /// Binds without `SO_REUSEPORT`, so that a second broker on the port fails.
     pub(crate) fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
-        let address = resolve(host, port)?;
-        let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        socket.set_reuse_address(true)?;
-        socket.set_nonblocking(true)?;
-        socket.bind(&address.into())?;
-        socket.listen(BACKLOG)?;
-        Ok(socket.into())
+        listen(resolve(host, port)?, false)
+    }
+
+    /// Another socket on the port of one that listens. The kernel spreads new connections over them.
+    /// A second broker still fails, since its first socket does not ask to share the port.
+    pub(crate) fn bind_beside(first: &TcpListener) -> io::Result<TcpListener> {
+        SockRef::from(first).set_reuse_port(true)?;
+        listen(first.local_addr()?, true)
     }
 
     pub(crate) fn new(listener: TcpListener) -> io::Result<Self> {
@@ -280,19 +293,25 @@ impl Socket {
 
     /// Appends at most `limit` bytes, into spare capacity. `None` if nothing has
     /// arrived, zero at the end of the stream.
-    pub(crate) fn try_read(&self, buffer: &mut Vec<u8>, limit: usize) -> io::Result<Option<usize>> {
+    pub(crate) fn try_read(
+        &self,
+        buffer: &mut impl BufMut,
+        limit: usize,
+    ) -> io::Result<Option<usize>> {
         if let Some(session) = &self.tls {
-            let sink = |bytes: &[u8]| buffer.extend_from_slice(bytes);
+            let sink = |bytes: &[u8]| buffer.put_slice(bytes);
             return unless_blocked(session.borrow_mut().read(&mut Wire(self), limit, sink));
         }
-        let room = &mut buffer.spare_capacity_mut()[..limit];
+        // SAFETY: `recv` writes only initialised bytes.
+        let room = unsafe { buffer.chunk_mut()[..limit].as_uninit_slice_mut() };
         let count = self.note_read(SockRef::from(&self.stream).recv(room), limit)?;
         // SAFETY: the kernel initialised `count` bytes of the spare capacity.
-        unsafe { buffer.set_len(buffer.len() + count.unwrap_or(0)) };
+        unsafe { buffer.advance_mut(count.unwrap_or(0)) };
         Ok(count)
     }
 
     fn note_read(&self, outcome: io::Result<usize>, limit: usize) -> io::Result<Option<usize>> {
+        metrics::add(Counter::SystemCalls, 1);
         let count = unless_blocked(outcome)?;
         // A short read drained the socket; knowing so saves a system call.
         if count.is_none_or(|count| count < limit && !self.watch.ended.get()) {
@@ -343,6 +362,7 @@ impl Socket {
         &self,
         send: impl FnOnce(BorrowedFd<'_>) -> io::Result<usize>,
     ) -> io::Result<Option<usize>> {
+        metrics::add(Counter::SystemCalls, 1);
         match send(self.stream.as_fd()) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 self.watch.writable.set(false);

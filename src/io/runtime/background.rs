@@ -53,6 +53,7 @@ pub(crate) fn spawn_background(work: impl Future<Output = Infallible> + 'static)
     let polled = poll_fn(move |cx| {
         task.waker.get_or_init(|| cx.waker().clone());
         task.is_runnable.store(false, Relaxed);
+        super::timer::expire_coarse_time();
         work.as_mut().poll(&mut Context::from_waker(&waker))
     });
     let queued = glommio::spawn_local_into(polled, QUEUE.with(|queue| *queue));

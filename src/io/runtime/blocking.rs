@@ -8,9 +8,10 @@ use std::io;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 
+use crossbeam_queue::SegQueue;
 use futures_channel::oneshot;
 
-use crate::io::{Budget, Mailbox, spawn};
+use crate::io::{Budget, Notifier, spawn};
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -19,7 +20,8 @@ pub(in crate::io) struct ThreadPool {
     threads: Cell<usize>,
     jobs: mpsc::Sender<Job>,
     queue: Arc<Mutex<mpsc::Receiver<Job>>>,
-    finished: Arc<Mailbox<Job>>,
+    finished: Arc<SegQueue<Job>>,
+    notifier: Arc<Notifier>,
 }
 
 /// Runs work that would hold up the shard for milliseconds, one piece at a time.
@@ -37,15 +39,17 @@ pub(crate) async fn compute<T: Send + 'static>(
 impl ThreadPool {
     pub(in crate::io) fn new(threads_max: usize) -> io::Result<Rc<Self>> {
         let (jobs, queue) = mpsc::channel();
-        let finished = Arc::new(Mailbox::<Job>::new()?);
-        let mailbox = finished.clone();
-        spawn(async move { mailbox.serve(|deliver| deliver()).await });
+        let (finished, notifier) = (Arc::<SegQueue<Job>>::default(), Notifier::new()?);
+        let (outcomes, served) = (finished.clone(), notifier.clone());
+        let deliver = move || std::iter::from_fn(|| outcomes.pop()).for_each(|job| job());
+        spawn(async move { served.serve(deliver).await });
         Ok(Rc::new(Self {
             permits: Budget::new(threads_max),
             threads: Cell::new(0),
             jobs,
             queue: Arc::new(Mutex::new(queue)),
             finished,
+            notifier,
         }))
     }
 
@@ -61,11 +65,12 @@ impl ThreadPool {
             return Err(error);
         }
         let (reply, outcome) = oneshot::channel();
-        let finished = self.finished.clone();
-        // The outcome goes through the mailbox because wakers belong to the shard's thread.
+        let (finished, notifier) = (self.finished.clone(), self.notifier.clone());
+        // The shard delivers the outcome, because wakers belong to its thread.
         let _ = self.jobs.send(Box::new(move || {
             let outcome = job();
-            finished.send(Box::new(move || drop(reply.send(outcome))));
+            finished.push(Box::new(move || drop(reply.send(outcome))));
+            notifier.notify();
         }));
         outcome.await.map_err(io::Error::other)?
     }

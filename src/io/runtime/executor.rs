@@ -14,9 +14,10 @@ use std::time::{Duration, Instant};
 
 use glommio::{LocalExecutorBuilder, Placement, TaskQueueHandle};
 
-use super::{background, timer};
+use super::{background, notifier, timer};
 use crate::io::Liveness;
 use crate::io::driver::ring::{self, Wait};
+use crate::metrics::{self, Counter};
 
 /// How many rounds of tasks may run before the ring is polled for completions.
 const ROUNDS_PER_POLL_MAX: u32 = 4;
@@ -34,6 +35,7 @@ pub(crate) fn spawn(task: impl Future<Output = ()> + 'static) {
     }
     let counted = poll_fn(move |cx| {
         POLLS.set(POLLS.get() + 1);
+        timer::expire_coarse_time();
         task.as_mut().poll(cx)
     });
     let queued = glommio::spawn_local_into(counted, TaskQueueHandle::default());
@@ -81,7 +83,10 @@ pub(crate) fn run_pinned(
                 ring::poll_ring(Wait::No);
             } else if !spin(spin_limit) {
                 let wait = timer::time_to_next().map_or(Wait::Forever, Wait::AtMost);
-                liveness.while_idle(|| ring::poll_ring(wait));
+                notifier::park(|| {
+                    metrics::add(Counter::Parks, 1);
+                    liveness.while_idle(|| ring::poll_ring(wait));
+                });
             }
             timer::fire_due();
         }
@@ -91,7 +96,9 @@ pub(crate) fn run_pinned(
 /// Runs tasks until they have something for the kernel. True if none is left runnable.
 async fn run_tasks() -> bool {
     for _ in 0..ROUNDS_PER_POLL_MAX {
-        let polls_before = POLLS.get();
+        // Signals wait for one more round. If that is idle, they go with the call that parks.
+        let (polls_before, had_signals) = (POLLS.get(), ring::has_submissions());
+        notifier::wake_notified();
         yield_now().await;
         if background::offer_turn().await {
             break;
@@ -99,7 +106,7 @@ async fn run_tasks() -> bool {
         if POLLS.get() == polls_before {
             return true;
         }
-        if ring::has_submissions() {
+        if had_signals || ring::has_operations_queued() {
             break;
         }
     }
@@ -112,7 +119,7 @@ fn spin(limit: Duration) -> bool {
         return false;
     }
     let end = Instant::now() + timer::time_to_next().map_or(limit, |next| next.min(limit));
-    while !ring::poll_ring(Wait::No) {
+    while !ring::poll_ring(Wait::No) && !notifier::wake_notified() {
         if Instant::now() >= end {
             return false;
         }

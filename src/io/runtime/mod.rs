@@ -3,7 +3,8 @@
 pub(super) mod background;
 pub(super) mod blocking;
 pub(super) mod executor;
-pub(super) mod mailbox;
+pub(super) mod notifier;
+pub(super) mod slots;
 pub(super) mod sync;
 pub(super) mod timer;
 pub(super) mod watchdog;

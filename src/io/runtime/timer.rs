@@ -18,6 +18,9 @@ type Key = (Instant, u64);
 thread_local! {
     static TIMERS: RefCell<BTreeMap<Key, Waker>> = const { RefCell::new(BTreeMap::new()) };
     static TIMERS_MADE: Cell<u64> = const { Cell::new(0) };
+    /// The last readings of the two clocks, since the running task was last polled.
+    static COARSE: Cell<Option<Instant>> = const { Cell::new(None) };
+    static COARSE_MS: Cell<Option<i64>> = const { Cell::new(None) };
 }
 
 pub(crate) fn now() -> Instant {
@@ -25,7 +28,34 @@ pub(crate) fn now() -> Instant {
     if let Some(host) = crate::io::sim::current() {
         return host.now();
     }
-    Instant::now()
+    let now = Instant::now();
+    COARSE.set(Some(now));
+    now
+}
+
+/// Like [`now`], but may be as old as the running task's last wait.
+pub(crate) fn coarse_now() -> Instant {
+    #[cfg(test)]
+    if crate::io::sim::current().is_some() {
+        return now();
+    }
+    COARSE.get().unwrap_or_else(now)
+}
+
+/// Like [`now_ms`], but may be as old as the running task's last wait.
+pub(crate) fn coarse_now_ms() -> i64 {
+    #[cfg(test)]
+    if crate::io::sim::current().is_some() {
+        return now_ms();
+    }
+    let now_ms = COARSE_MS.get().unwrap_or_else(now_ms);
+    COARSE_MS.set(Some(now_ms));
+    now_ms
+}
+
+pub(super) fn expire_coarse_time() {
+    COARSE.set(None);
+    COARSE_MS.set(None);
 }
 
 /// Wall-clock time since the Unix epoch.
@@ -46,8 +76,8 @@ pub(crate) async fn sleep(duration: Duration) {
     if let Some(host) = crate::io::sim::current() {
         return crate::io::Host::sleep(&host, duration).await;
     }
-    let key = None;
-    Sleep { duration, key }.await;
+    let timer = Timer::default();
+    Sleep { duration, timer }.await;
 }
 
 pub(crate) fn timeout<T>(
@@ -71,36 +101,66 @@ pub(in crate::io) fn fire_due() {
     });
 }
 
+fn register(deadline: Instant, waker: &Waker) -> Key {
+    let key = (deadline, TIMERS_MADE.get());
+    TIMERS_MADE.set(key.1 + 1);
+    TIMERS.with_borrow_mut(|timers| timers.insert(key, waker.clone()));
+    key
+}
+
+/// For one task's many waits that mostly end before their deadline. It stays registered between
+/// them, and is moved only when it has fired early. The simulation has none.
+#[derive(Default)]
+pub(crate) struct Timer(Option<Key>);
+
+impl Timer {
+    /// As [`timeout`].
+    pub(crate) fn timeout<T>(
+        &mut self,
+        limit: Duration,
+        work: impl Future<Output = T>,
+    ) -> impl Future<Output = Option<T>> {
+        let deadline = coarse_now() + limit.min(WAIT_MAX);
+        let expired = std::future::poll_fn(move |cx| {
+            let now = coarse_now();
+            if now >= deadline {
+                return Poll::Ready(None);
+            }
+            if !self.0.is_some_and(|(at, _)| now < at && at <= deadline) {
+                *self = Self(Some(register(deadline, cx.waker())));
+            }
+            Poll::Pending
+        });
+        race(work.map(Some), expired)
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        if let Some(key) = self.0 {
+            let _ = TIMERS.try_with(|timers| timers.borrow_mut().remove(&key));
+        }
+    }
+}
+
 struct Sleep {
     duration: Duration,
-    key: Option<Key>,
+    timer: Timer,
 }
 
 impl Future for Sleep {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(key) = self.timer.0 else {
+            self.timer.0 = Some(register(Instant::now() + self.duration, cx.waker()));
+            return Poll::Pending;
+        };
         TIMERS.with_borrow_mut(|timers| {
-            if let Some(key) = self.key {
-                let Some(waker) = timers.get_mut(&key) else {
-                    return Poll::Ready(());
-                };
+            timers.get_mut(&key).map_or(Poll::Ready(()), |waker| {
                 waker.clone_from(cx.waker());
-            } else {
-                let key = (Instant::now() + self.duration, TIMERS_MADE.get());
-                TIMERS_MADE.set(key.1 + 1);
-                timers.insert(key, cx.waker().clone());
-                self.key = Some(key);
-            }
-            Poll::Pending
+                Poll::Pending
+            })
         })
-    }
-}
-
-impl Drop for Sleep {
-    fn drop(&mut self) {
-        if let Some(key) = self.key {
-            let _ = TIMERS.try_with(|timers| timers.borrow_mut().remove(&key));
-        }
     }
 }

@@ -373,6 +373,27 @@ impl Host for SimHost {
         })
     }
 
+    fn sync_filesystem(&self) -> LocalBoxFuture<'static, bool> {
+        let host = self.clone();
+        Box::pin(async move {
+            host.delay().await;
+            let covered = |(inode, file): (&Inode, &Rc<RefCell<Content>>)| {
+                (*inode, file.borrow().completed())
+            };
+            let files = Vec::from_iter(host.0.files.borrow().iter().map(covered));
+            let names_before = host.0.names.borrow().changes;
+            host.delay().await;
+            if host.0.lost_sync.is_some() || host.chance() < 0.1 {
+                return false;
+            }
+            for (inode, covered) in files {
+                host.0.files.borrow()[&inode].borrow_mut().sync(covered);
+            }
+            host.0.names.borrow_mut().sync_before(names_before);
+            true
+        })
+    }
+
     fn rename(&self, from: PathBuf, to: PathBuf) -> Io<()> {
         self.later(async move |host| {
             let mut names = host.0.names.borrow_mut();

@@ -101,6 +101,11 @@ impl Names {
             .for_each(|change| change.apply(&mut self.durable));
     }
 
+    pub(super) fn sync_before(&mut self, before: u64) {
+        (self.unsynced.extract_if(.., |change| change.id < before))
+            .for_each(|change| change.apply(&mut self.durable));
+    }
+
     pub(super) fn sync_all(&mut self) {
         self.unsynced.clear();
         self.durable = self.current.clone();

@@ -179,12 +179,12 @@ pub(in crate::kafka) async fn handle(
             fetched
         }
         Ok(None) => {
-            let (keys, mut fetches): (Vec<_>, Vec<_>) = {
-                let view = shard.view();
-                listed(&request)
-                    .map(|(key, asked)| (key.clone(), resolve(&view, &key, asked)))
-                    .unzip()
-            };
+            let count = request.topics.iter().map(|it| it.partitions.len()).sum();
+            let (mut keys, mut fetches) = (Vec::with_capacity(count), Vec::with_capacity(count));
+            for (key, asked) in listed(&request) {
+                fetches.push(resolve(&shard.view(), &key, asked));
+                keys.push(key);
+            }
             let (outcomes, memory) = shard.fetch(&mut fetches, limits, max_wait).await;
             (keys.into_iter().zip(outcomes).collect(), memory)
         }
@@ -192,6 +192,7 @@ pub(in crate::kafka) async fn handle(
 
     let (mut records, mut hints) = (Vec::new(), Hints::default());
     let read_committed = Isolation::of_level(request.isolation_level) == Isolation::Committed;
+    let count = outcomes.len();
     for (key, outcome) in outcomes {
         let data = match outcome {
             Ok(fetched) => {
@@ -211,7 +212,7 @@ pub(in crate::kafka) async fn handle(
                 ..Default::default()
             },
         };
-        add(&mut body.responses, key, data);
+        add(&mut body.responses, key, data, count);
     }
     body.node_endpoints = hints.endpoints;
     let sent = records.iter().map(|slice| slice.len()).sum();
@@ -223,18 +224,28 @@ pub(in crate::kafka) async fn handle(
     }
 }
 
-/// Keeps the order of the partitions, so a topic may appear more than once.
-fn add(topics: &mut Vec<FetchableTopicResponse>, key: PartitionKey, mut data: PartitionData) {
+/// Keeps the order of the partitions, so a topic may appear more than once. There are `count`.
+fn add(
+    topics: &mut Vec<FetchableTopicResponse>,
+    key: PartitionKey,
+    mut data: PartitionData,
+    count: usize,
+) {
     data.partition_index = key.partition;
     match topics.last_mut() {
         Some(last) if last.topic_id == key.topic_id && last.topic == *key.topic => {
             last.partitions.push(data)
         }
-        _ => topics.push(FetchableTopicResponse {
-            topic: key.topic.to_string(),
-            topic_id: key.topic_id,
-            partitions: vec![data],
-        }),
+        _ => {
+            // The first topic is often the only one.
+            let mut partitions = Vec::with_capacity(if topics.is_empty() { count } else { 1 });
+            partitions.push(data);
+            topics.push(FetchableTopicResponse {
+                topic: key.topic.to_string(),
+                topic_id: key.topic_id,
+                partitions,
+            });
+        }
     }
 }
 

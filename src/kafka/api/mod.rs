@@ -52,6 +52,7 @@ pub(super) mod offset_fetch;
 pub(super) mod offset_for_leader_epoch;
 pub(super) mod produce;
 mod produce_check;
+mod produce_pool;
 pub(super) mod remove_raft_voter;
 pub(super) mod sasl_authenticate;
 pub(super) mod sasl_handshake;

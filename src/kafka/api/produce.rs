@@ -4,26 +4,25 @@
 //! Unlike Kafka, acks=1 waits until the leader's copy is as durable as the topic asks.
 
 use std::future::poll_fn;
-use std::pin::Pin;
+
 use std::rc::Rc;
 use std::task::{Context as TaskContext, Poll, ready};
 use std::time::{Duration, Instant};
 
-use smallvec::SmallVec;
-
 use super::for_client;
 use super::leaders::Hints;
 use super::produce_check::{ACKS_ALL, Checker};
+use super::produce_pool as pool;
 use super::transaction_calls::abortable_as;
 use crate::auth::acl::Operation;
 use crate::auth::quota::Direction;
-use crate::io::{Permit, now_ms, yield_now};
+use crate::io::{Permit, coarse_now_ms, now, yield_now};
 use crate::kafka::context::Context;
 use crate::kafka::frames::Frame;
 use crate::kafka::{Fault, dispatch};
 use crate::metrics::{self, Stage};
 use crate::replica::{Acks, ProducerEpoch};
-use crate::shard::{Answer, Append, AppendOutcome, AppendResults, DISK_FULL, Shard};
+use crate::shard::{Append, AppendResults, AppendTimes, DISK_FULL, Shard};
 use crate::wire::batch::{self, Compression};
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Output, RequestHeader, encode_response};
@@ -41,7 +40,9 @@ pub(in crate::kafka) struct PendingProduce {
     wants_reply: bool,
     transactional_id: Option<String>,
     response: ProduceResponse,
-    answers: SmallVec<[Answer<AppendResults>; 2]>,
+    results: AppendResults,
+    /// When its latest appends were sent to their partitions.
+    sent_at: Instant,
     /// When the last of its appends so far was completed.
     pub(in crate::kafka) completed_at: Option<Instant>,
     memory: Permit,
@@ -64,7 +65,7 @@ pub(in crate::kafka) fn decode(
     frame: Frame,
 ) -> Result<Received, Fault> {
     let (began, request_bytes) = (frame.began, frame.bytes.len());
-    let (request, memory) = dispatch::decode(context, header, frame)?;
+    let (request, memory) = dispatch::decode(context, header, frame, pool::take_request())?;
     Ok(Received {
         header,
         request,
@@ -78,7 +79,7 @@ pub(in crate::kafka) fn decode(
 pub(in crate::kafka) async fn start(context: &Context<'_>, received: Received) -> PendingProduce {
     let Received {
         header,
-        request,
+        mut request,
         request_bytes,
         began,
         memory,
@@ -87,20 +88,24 @@ pub(in crate::kafka) async fn start(context: &Context<'_>, received: Received) -
     let checker = Checker {
         acks: request.acks,
         version: header.api_version,
-        now_ms: now_ms(),
+        now_ms: coarse_now_ms(),
         decompressed_bytes_max: shard.node.limits.decompressed_bytes,
     };
+    let (mut response, results) = pool::take_response();
+    let topics = request.topic_data.len();
+    response
+        .responses
+        .reserve_exact(topics.saturating_sub(response.responses.len()));
+    response.responses.resize_with(topics, Default::default);
+    response.throttle_time_ms = context.charge(Direction::Produce, request_bytes);
     let mut pending = PendingProduce {
         header,
         began,
         wants_reply: request.acks != 0,
-        transactional_id: request.transactional_id,
-        response: ProduceResponse {
-            responses: Vec::with_capacity(request.topic_data.len()),
-            throttle_time_ms: context.charge(Direction::Produce, request_bytes),
-            ..Default::default()
-        },
-        answers: SmallVec::new(),
+        transactional_id: request.transactional_id.take(),
+        response,
+        results,
+        sent_at: began,
         completed_at: None,
         memory,
         rewritten: shard.memory.rewritten.take(0).await,
@@ -113,31 +118,25 @@ pub(in crate::kafka) async fn start(context: &Context<'_>, received: Received) -
         ACKS_ALL => Acks::All(began + Duration::from_millis(request.timeout_ms.max(0) as u64)),
         _ => Acks::Leader,
     };
-    let batches = request
-        .topic_data
-        .iter()
-        .map(|topic| topic.partition_data.len());
-    let mut appends = Vec::with_capacity(batches.sum());
-    let mut work = 0;
-    for (
-        topic_slot,
-        TopicProduceData {
-            name,
-            topic_id,
-            partition_data,
-        },
-    ) in request.topic_data.into_iter().enumerate()
-    {
-        let id = (header.api_version >= 13).then_some(topic_id);
-        let topic = may_transact.and_then(|()| Ok(&**access.topic(Operation::Write, &name, id)?));
-        pending.response.responses.push(TopicProduceResponse {
-            name,
-            topic_id,
-            partition_responses: Vec::with_capacity(partition_data.len()),
-        });
-        for (slot, data) in partition_data.into_iter().enumerate() {
+    let (mut appends, mut work) = (pool::take_appends(), 0);
+    for (topic_slot, data) in request.topic_data.iter_mut().enumerate() {
+        let id = (header.api_version >= 13).then_some(data.topic_id);
+        let topic =
+            may_transact.and_then(|()| Ok(&**access.topic(Operation::Write, &data.name, id)?));
+        let replies = &mut pending.response.responses[topic_slot];
+        std::mem::swap(&mut replies.name, &mut data.name);
+        replies.topic_id = data.topic_id;
+        replies
+            .partition_responses
+            .reserve_exact(data.partition_data.len());
+        for (slot, data) in data
+            .partition_data
+            .iter_mut()
+            .map(std::mem::take)
+            .enumerate()
+        {
             if shard.memory.rewritten.is_overdrawn() {
-                Box::pin(pending.make_room(shard, std::mem::take(&mut appends))).await;
+                Box::pin(pending.make_room(shard, &mut appends)).await;
             }
             let mut reply = PartitionProduceResponse {
                 index: data.index,
@@ -175,8 +174,17 @@ pub(in crate::kafka) async fn start(context: &Context<'_>, received: Received) -
             }
         }
     }
-    let checked_at = metrics::time(Stage::Socket, began, Instant::now());
-    pending.send(shard, appends, checked_at).await;
+    pool::put_request(request);
+    pending.sent_at = metrics::time(Stage::Socket, began, now());
+    pending.send(shard, &mut appends).await;
+    pool::put_appends(appends);
+    pending
+}
+
+/// As [`start`], for a caller that does not pipeline. Returns once every append has its outcome.
+pub(in crate::kafka) async fn commit(context: &Context<'_>, received: Received) -> PendingProduce {
+    let mut pending = start(context, received).await;
+    poll_fn(|cx| pending.poll_committed(cx)).await;
     pending
 }
 
@@ -191,13 +199,13 @@ fn work_to_check(batch: &[u8]) -> usize {
 }
 
 impl PendingProduce {
-    async fn send(&mut self, shard: &Rc<Shard>, mut appends: Vec<Append>, mut sent_at: Instant) {
+    async fn send(&mut self, shard: &Rc<Shard>, appends: &mut Vec<Append>) {
         if appends.iter().any(|it| it.batch.header.is_transactional()) {
             // The connection reads nothing meanwhile, which keeps its batches in order.
-            Box::pin(self.verify_transaction(shard, &mut appends)).await;
-            sent_at = Instant::now();
+            Box::pin(self.verify_transaction(shard, appends)).await;
+            self.sent_at = now();
         }
-        self.answers = shard.append(appends, sent_at).await;
+        shard.append(appends, &self.results).await;
     }
 
     /// Takes out the transactional batches that their coordinator does not vouch for.
@@ -244,43 +252,51 @@ impl PendingProduce {
 
     /// Recompressing can make a request far larger. What is done so far is
     /// stored first, so that no request waits for memory while it holds some.
-    async fn make_room(&mut self, shard: &Rc<Shard>, checked: Vec<Append>) {
-        self.send(shard, checked, Instant::now()).await;
+    async fn make_room(&mut self, shard: &Rc<Shard>, checked: &mut Vec<Append>) {
+        self.sent_at = now();
+        self.send(shard, checked).await;
         poll_fn(|cx| self.poll_committed(cx)).await;
         self.rewritten.resize(0);
         shard.memory.rewritten.until_not_overdrawn().await;
     }
 
     pub(in crate::kafka) fn poll_committed(&mut self, cx: &mut TaskContext<'_>) -> Poll<()> {
-        while let Some(answer) = self.answers.last_mut() {
-            let AppendResults { outcomes, at } =
-                ready!(Pin::new(answer).poll(cx)).expect("a partition completes every append");
-            self.answers.pop();
-            self.completed_at = self.completed_at.max(Some(at));
-            for AppendOutcome {
-                tag: (topic, partition),
-                result,
-            } in outcomes
-            {
-                let reply = &mut self.response.responses[topic as usize].partition_responses
-                    [partition as usize];
-                let wants_log_time =
-                    std::mem::replace(&mut reply.log_append_time_ms, NO_TIME) == LOG_TIME_WANTED;
-                match result {
-                    Ok(appended) => {
-                        (reply.base_offset, reply.log_start_offset) =
-                            (appended.base_offset.0, appended.log_start_offset.0);
-                        reply.log_append_time_ms = if wants_log_time {
-                            appended.max_timestamp
-                        } else {
-                            NO_TIME
-                        };
+        let drained = self.results.poll_drain(cx, |(topic, partition), outcome| {
+            let reply = &mut self.response.responses[topic as usize].partition_responses
+                [partition as usize];
+            let wants_log_time =
+                std::mem::replace(&mut reply.log_append_time_ms, NO_TIME) == LOG_TIME_WANTED;
+            match outcome {
+                Ok(appended) => {
+                    reply.base_offset = appended.base_offset.0;
+                    reply.log_start_offset = appended.log_start_offset.0;
+                    if wants_log_time {
+                        reply.log_append_time_ms = appended.max_timestamp;
                     }
-                    Err(code) => reply.error_code = for_client(code, self.header.api_version >= 4),
                 }
+                Err(code) => reply.error_code = for_client(code, self.header.api_version >= 4),
             }
+        });
+        if let Some(times) = ready!(drained) {
+            self.time_stages(times);
         }
         Poll::Ready(())
+    }
+
+    fn time_stages(
+        &mut self,
+        AppendTimes {
+            taken_at,
+            stored_at,
+            completed_at,
+        }: AppendTimes,
+    ) {
+        metrics::time(Stage::Mesh, self.sent_at, taken_at);
+        metrics::time(Stage::Disk, taken_at, stored_at.unwrap_or(completed_at));
+        if let Some(stored_at) = stored_at {
+            metrics::time(Stage::Replication, stored_at, completed_at);
+        }
+        self.completed_at = Some(completed_at);
     }
 
     fn explain_errors(&mut self, context: &Context<'_>) {
@@ -339,6 +355,7 @@ impl PendingProduce {
             }
         }
         self.memory.resize(output.bytes.len() - before);
+        pool::put_response(self.response, self.results);
         Ok(self.memory)
     }
 }

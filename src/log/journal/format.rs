@@ -159,7 +159,7 @@ impl WriteHeader {
     }
 }
 
-fn put_entry_header(out: &mut &mut [u8], kind: u8, id: LogId, generation: u32) {
+fn put_entry_header(out: &mut impl BufMut, kind: u8, id: LogId, generation: u32) {
     let raw = RawEntryHeader {
         kind,
         topic: id.topic.0,
@@ -171,7 +171,7 @@ fn put_entry_header(out: &mut &mut [u8], kind: u8, id: LogId, generation: u32) {
 
 /// The caller appends the `len` bytes of data.
 pub(super) fn put_data_header(
-    out: &mut &mut [u8],
+    out: &mut impl BufMut,
     id: LogId,
     generation: u32,
     position: Position,
@@ -187,7 +187,7 @@ pub(super) fn put_data_header(
     out.put_slice(raw.as_bytes());
 }
 
-pub(super) fn put_mark(out: &mut &mut [u8], id: LogId, generation: u32, mark: LogWatermarks) {
+pub(super) fn put_mark(out: &mut impl BufMut, id: LogId, generation: u32, mark: LogWatermarks) {
     let raw = RawMark {
         promised_offset: mark.promised_offset.0.into(),
         high_watermark: mark.high_watermark.0.into(),

@@ -1,21 +1,26 @@
 //! The shard's journal: a ring in one pre-written file. One write and one sync
-//! make the small appends of all its logs durable.
+//! make the small appends of all its logs durable, and those of other shards with little to write.
 //!
 //! There is no timer. An idle journal is written at once, and what arrives
 //! meanwhile forms the next write.
 
+mod entries;
 pub(super) mod format;
+pub(super) mod group;
 mod header;
 pub(super) mod reader;
+mod space;
 mod writer;
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::cell::Cell;
 use std::rc::Rc;
 
 use futures_util::lock::Mutex;
 
+use self::entries::Backlog;
 use self::format::FileHeader;
+use self::group::Membership;
+use self::space::Space;
 use super::state::State;
 use super::{Log, Options};
 use crate::io::{BLOCK, Event, File, block_floor};
@@ -42,21 +47,19 @@ pub(super) struct Journal {
     header: Mutex<Option<(Rc<dyn File>, FileHeader)>>,
     bypass_bytes: usize,
     head: Cell<Cursor>,
-    /// Space before this distance may be reused.
-    freed: Cell<u64>,
-    /// How much of the file has been written at least once.
-    prepared: Cell<u64>,
-    preparing: Cell<bool>,
+    space: Space,
     /// Writes with a lower sequence number have completed.
     written: Cell<u64>,
     /// Writes with a lower sequence number survive a power cut.
     synced: Cell<u64>,
-    /// Logs with bytes that have no route yet, each listed once.
-    waiting: RefCell<VecDeque<Rc<Log>>>,
-    /// Logs whose promised offset has risen since it was last stored, each listed once.
-    unmarked: RefCell<VecDeque<Rc<Log>>>,
-    work: Event,
-    pub(super) space: Event,
+    /// A write without a sync has begun, and none with one since.
+    has_unsynced: Cell<bool>,
+    /// How much must be waiting for a write to begin beside the one in flight.
+    overlap_bytes: Cell<usize>,
+    backlog: Backlog,
+    pub(super) membership: Membership,
+    /// Fires when a write may be able to begin or end.
+    pub(super) changed: Event,
 }
 
 fn write_bytes_max(ring_bytes: u64) -> usize {
@@ -64,24 +67,24 @@ fn write_bytes_max(ring_bytes: u64) -> usize {
 }
 
 impl Journal {
-    pub(super) fn new(nonce: u64, options: &Options) -> Self {
+    pub(super) fn new(nonce: u64, options: &Options, membership: Membership) -> Self {
         let ring_bytes = block_floor(options.journal_bytes) - RING_START;
         let entry_bytes_max = write_bytes_max(ring_bytes).min(options.chunk_bytes) / 2;
+        assert!(options.journal_share_bytes <= entry_bytes_max);
         Self {
             nonce,
             ring_bytes,
             header: Mutex::new(None),
             bypass_bytes: options.journal_bypass_bytes.min(entry_bytes_max),
             head: Cell::default(),
-            freed: Cell::new(0),
-            prepared: Cell::new(0),
-            preparing: Cell::new(false),
+            space: Space::default(),
             written: Cell::new(0),
             synced: Cell::new(0),
-            waiting: RefCell::default(),
-            unmarked: RefCell::default(),
-            work: Event::default(),
-            space: Event::default(),
+            has_unsynced: Cell::new(false),
+            overlap_bytes: Cell::new(0),
+            backlog: Backlog::default(),
+            membership,
+            changed: Event::default(),
         }
     }
 
@@ -94,33 +97,21 @@ impl Journal {
         self.head.get()
     }
 
-    pub(super) fn is_nearly_full(&self) -> bool {
-        self.head.get().distance - self.freed.get() > self.ring_bytes / 8 * 7
+    fn is_writing(&self) -> bool {
+        self.written.get() < self.head().sequence
     }
 
-    pub(super) fn holds(&self, sequence: u64, synced: bool) -> bool {
-        sequence
-            < if synced {
-                self.synced.get()
-            } else {
-                self.written.get()
-            }
-    }
-
-    pub(super) fn queue(&self, log: Rc<Log>) {
-        self.waiting.borrow_mut().push_back(log);
-        self.work.notify();
-    }
-
-    pub(super) fn queue_mark(&self, log: &Rc<Log>, state: &mut State) {
-        if !std::mem::replace(&mut state.queued_for_mark, true) {
-            self.unmarked.borrow_mut().push_back(log.clone());
-            self.work.notify();
+    /// After an append of `bytes` that is to take this route.
+    pub(super) fn queue(&self, log: &Rc<Log>, state: &mut State, bytes: usize) {
+        let waiting_bytes = self.backlog.add_data(log, state, bytes);
+        if !self.is_writing() || waiting_bytes >= self.overlap_bytes.get() {
+            self.changed.notify();
         }
     }
 
-    pub(super) fn free_before(&self, cursor: Cursor) {
-        self.freed.set(cursor.distance);
-        self.space.notify();
+    pub(super) fn queue_mark(&self, log: &Rc<Log>, state: &mut State) {
+        if self.backlog.add_mark(log, state) {
+            self.changed.notify();
+        }
     }
 }

@@ -70,11 +70,10 @@ impl Reader {
         }))
     }
 
-    /// Starts where the newest checkpoint says, of those found and the one that the header knows.
+    /// Starts where the header says. In format 1, only the checkpoint does.
     pub(in crate::log) fn skip_checkpointed(&mut self, by_nonce: &BTreeMap<u64, Cursor>) {
         let own = (self.header.start_count > 0).then_some(self.header.replay_from);
-        let cursors = by_nonce.get(&self.header.nonce).copied().into_iter();
-        if let Some(cursor) = cursors.chain(own).max_by_key(|it| it.sequence) {
+        if let Some(cursor) = own.or(by_nonce.get(&self.header.nonce).copied()) {
             self.start_at(cursor);
         }
     }

@@ -237,7 +237,7 @@ impl LogManager {
     /// Durably creates new, empty logs, and returns them in the order given. If the disk refuses,
     /// the log manager has failed and so have they.
     pub(crate) async fn create(self: &Rc<Self>, logs: &[Assigned]) -> Vec<Rc<Log>> {
-        let generation = self.first_generation.load(Relaxed);
+        let generation = self.node.first_generation.load(Relaxed);
         let empty = |log: &Assigned| Manifest {
             generation,
             ..Manifest::empty(log.id, Offset::ZERO)

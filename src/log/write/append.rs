@@ -48,8 +48,8 @@ impl LogManager {
         let write_due = requested.segment == end.segment
             && end.byte - requested.byte >= self.options.segment_write_bytes as u64;
         let bypass = state.unrouted_bytes() >= self.journal.bypass_bytes();
-        if !bypass && !std::mem::replace(&mut state.queued_for_journal, true) {
-            self.journal.queue(log.clone());
+        if !bypass {
+            self.journal.queue(log, &mut state, size);
         }
         drop(state);
 
@@ -135,9 +135,12 @@ impl LogManager {
         let state = &mut *log.state.borrow_mut();
         let (durable_before, promised_before) = (state.durable_offset, state.promised_offset);
         while let Some(write) = state.pending_writes.pop_front_if(|write| {
-            let in_segment = if write.needs_sync { state.synced } else { state.written };
-            write.end <= in_segment
-                || matches!(write.route, Route::Journal { sequence } if self.journal.holds(sequence, write.needs_sync))
+            let in_segment = if write.needs_sync {
+                state.synced
+            } else {
+                state.written
+            };
+            write.end <= in_segment || write.route == Route::Journalled
         }) {
             state.durable_offset = write.end.offset;
             if write.needs_sync {

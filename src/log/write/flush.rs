@@ -186,9 +186,7 @@ impl LogManager {
             )
         };
         let file = self.segment_file(log, segment, allocated == 0).await?;
-        if allocated == 0 {
-            self.host.sync_dir(log.dir.clone()).await?;
-        }
+        log.state.borrow_mut().is_file_new |= allocated == 0;
         if needed > allocated {
             let share = self.host.spare_bytes()
                 / (SPARE_SHARES_PER_LOG * self.logs.borrow().len().max(1) as u64);
@@ -202,6 +200,14 @@ impl LogManager {
             log.state.borrow_mut().allocated = target;
         }
         Ok(file)
+    }
+
+    async fn sync_dir_if_file_is_new(&self, log: &Log) -> io::Result<()> {
+        if log.state.borrow().is_file_new {
+            self.host.sync_dir(log.dir.clone()).await?;
+            log.state.borrow_mut().is_file_new = false;
+        }
+        Ok(())
     }
 
     /// The inner error is a failed allocation, after which nothing has been written.
@@ -254,7 +260,7 @@ impl LogManager {
         let (is_awaited, is_durable) = {
             let state = log.state.borrow();
             // A durable write saves a trip to the kernel, but covers only itself.
-            let is_enough = state.synced == state.written && !state.syncing;
+            let is_enough = state.synced == state.written && !state.syncing && !state.is_file_new;
             (state.is_awaited(), is_enough && written < state.sync_wanted)
         };
         file.write(start, parts, is_durable).await?;
@@ -305,6 +311,7 @@ impl LogManager {
                 .segment_file(log, written.position.segment, false)
                 .await?;
             truncate_and_sync(&file, written.position.byte).await?;
+            self.sync_dir_if_file_is_new(log).await?;
             metrics::add(Counter::SegmentSyncs, 1);
             let mut state = log.state.borrow_mut();
             (state.synced, state.allocated) = (written, written.position.byte);
@@ -340,20 +347,48 @@ impl LogManager {
 
     async fn sync_while_wanted(self: &Rc<Self>, log: &Rc<Log>) -> io::Result<()> {
         while let Some(target) = sync_target(log).filter(|_| self.may_flush(log)) {
-            self.segment_file(log, target.position.segment, false)
-                .await?
-                .sync()
+            let file = self
+                .segment_file(log, target.position.segment, false)
                 .await?;
+            self.sync_dir_if_file_is_new(log).await?;
+            file.sync().await?;
             metrics::add(Counter::SegmentSyncs, 1);
-            if self.has_failed() {
-                // This sync may have followed a failed one, and then proves nothing.
-                break;
-            }
-            log.state.borrow_mut().synced = target;
+            self.note_synced(log, target);
+        }
+        Ok(())
+    }
+
+    fn note_synced(&self, log: &Rc<Log>, synced: OffsetPosition) {
+        // A sync that may have followed a failed one proves nothing.
+        if !self.has_failed() {
+            let mut state = log.state.borrow_mut();
+            state.synced = state.synced.max(synced);
+            drop(state);
             self.advance(log);
             log.changed.notify();
         }
-        Ok(())
+    }
+
+    /// Syncs what these logs have written with one call, if the filesystem allows.
+    pub(in crate::log) async fn try_sync_all(&self, logs: Vec<&Rc<Log>>) {
+        let written = |log: &Log| {
+            let state = log.state.borrow();
+            (state.generation, state.written)
+        };
+        let logs = Vec::from_iter(logs.into_iter().map(|log| (log, written(log))));
+        if !self.host.sync_filesystem().await {
+            return;
+        }
+        metrics::add(Counter::SegmentSyncs, 1);
+        for (log, (generation, synced)) in logs {
+            let mut state = log.state.borrow_mut();
+            if state.generation == generation && state.synced < synced && !log.is_removed() {
+                // Until a segment is wholly synced, the next one has no file.
+                state.is_file_new = false;
+                drop(state);
+                self.note_synced(log, synced);
+            }
+        }
     }
 }
 

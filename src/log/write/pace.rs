@@ -25,8 +25,7 @@ pub(in crate::log) struct Pacer {
     earned_ms: Cell<i64>,
     topped_up_ms: Cell<i64>,
     earned: Event,
-    /// Each caller of `suspend` holds a clone. Pacing is off while any exists.
-    suspensions: Rc<()>,
+
     /// The tail cache is filling with bytes that are in no segment.
     pub(in crate::log) is_cache_low: Cell<bool>,
     queue: Rc<Budget>,
@@ -39,7 +38,7 @@ impl Default for Pacer {
             earned_ms: Cell::new(0),
             topped_up_ms: Cell::new(0),
             earned: Event::default(),
-            suspensions: Rc::new(()),
+
             is_cache_low: Cell::new(false),
             queue: Budget::new(1),
         }
@@ -47,12 +46,6 @@ impl Default for Pacer {
 }
 
 impl Pacer {
-    /// Suspends pacing while the returned guard lives.
-    pub(in crate::log) fn suspend(&self) -> impl Sized + use<> {
-        self.earned.notify();
-        self.suspensions.clone()
-    }
-
     /// Credit is not saved up, since it would then be spent in a burst.
     fn grant(&self, bytes: i64) {
         self.credit.update(|credit| credit.min(0) + bytes);
@@ -67,11 +60,16 @@ impl LogManager {
         self.pacer.earned.notify();
     }
 
+    /// Suspends pacing while the returned guard lives.
+    pub(in crate::log) fn suspend_pacing(&self) -> impl Sized + use<> {
+        self.pacer.earned.notify();
+        self.journal.membership.suspend_pacing()
+    }
+
     fn is_paced(&self) -> bool {
         (self.host.now_ms() - self.pacer.earned_ms.get()).abs() < QUIET_MS
-            && !self.journal.is_nearly_full()
+            && !self.journal.membership.is_unpaced()
             && !self.pacer.is_cache_low.get()
-            && Rc::strong_count(&self.pacer.suspensions) == 1
     }
 
     /// Waits for credit to write `bytes` to the log's segment, or until someone needs them there.
@@ -105,12 +103,28 @@ impl LogManager {
 mod tests {
     use std::cell::RefCell;
 
-    use futures_util::future::join_all;
+    use futures_util::future::{LocalBoxFuture, join_all};
 
     use super::*;
     use crate::io::sim::SimHost;
     use crate::io::{BLOCK, Host};
-    use crate::log::Options;
+    use crate::log::{CheckpointRequest, LogError, NodeLogs, Options, OtherShards, SharedEntries};
+
+    struct Alone;
+
+    impl OtherShards for Alone {
+        fn return_entries(&self, _: usize, _: Box<SharedEntries>) {
+            unreachable!("there is one shard");
+        }
+
+        fn checkpoint(
+            &self,
+            _: usize,
+            _: CheckpointRequest,
+        ) -> LocalBoxFuture<'_, Result<(), LogError>> {
+            unreachable!("there is one shard");
+        }
+    }
 
     /// Pacing reads only `segment_write_bytes` and `journal_bytes`.
     const OPTIONS: Options = Options {
@@ -125,12 +139,15 @@ mod tests {
         journal_linger: Duration::ZERO,
         journal_bytes: 17 * BLOCK as u64,
         journal_bypass_bytes: 2000,
+        journal_share_bytes: 0,
+        journal_overlap_bytes_min: 0,
         read_ahead_bytes: BLOCK,
         compaction_io_bytes: BLOCK,
         index_interval_bytes: 1,
         open_files_max: 2,
         checkpoint_bytes: 50_000,
         checkpoint_interval: Duration::from_secs(60),
+        sync_filesystem_logs_min: 1,
     };
 
     /// When each of `count` usual writes may start, in milliseconds after `prepare`.
@@ -140,7 +157,8 @@ mod tests {
     ) -> Vec<u64> {
         let host = SimHost::new(1, None);
         let disk = Rc::new(host.clone());
-        let log_manager = LogManager::new(disk, "/".into(), 0, OPTIONS, Default::default());
+        let shared = (NodeLogs::new(1), Rc::new(Alone) as _);
+        let log_manager = LogManager::new(disk, "/".into(), 0, OPTIONS, shared);
         let (clock, usual) = (host.clone(), log_manager.options.segment_write_bytes);
         let work = async move {
             clock.sleep(Duration::from_secs(1)).await;
@@ -160,7 +178,7 @@ mod tests {
     fn nothing_is_paced_on_a_quiet_shard_or_in_a_hurry() {
         assert_eq!(starts_ms(20, |_, _| ()), [0; 20]);
         let hurried = starts_ms(20, |log_manager, usual| {
-            (log_manager.earn(usual), log_manager.pacer.suspend())
+            (log_manager.earn(usual), log_manager.suspend_pacing())
         });
         assert_eq!(hurried, [0; 20]);
     }

@@ -169,22 +169,30 @@ impl Shard {
         let _route_guard = self
             .guard_routes(fetches, |it| Some(&mut it.as_mut().ok()?.route))
             .await;
-        let routed = fetches
-            .iter()
-            .enumerate()
-            .filter_map(|(slot, fetch)| fetch.ok().map(|fetch| (fetch.route.shard, (slot, fetch))));
-        let mut changes = Vec::new();
-        let calls = routed
-            .collect::<ByShard<_>>()
+        let (mut outcomes, mut changes) = (Vec::with_capacity(fetches.len()), Vec::new());
+        outcomes.extend(fetches.iter().map(|it| Err(it.err().unwrap_or_default())));
+        let mut watcher = || {
+            let (changed, change) = watch.then(|| self.mesh.reply_channel()).unzip();
+            changes.extend(change);
+            changed
+        };
+        let listed = (fetches.iter().enumerate()).filter_map(|(slot, it)| Some((slot, it.ok()?)));
+        let is_own = |(_, it): &(usize, PartitionFetch)| it.route.shard == self.id;
+        if listed.clone().any(|it| is_own(&it)) {
+            let own = self
+                .replicas
+                .fetch(listed.clone().filter(is_own), budget, watcher());
+            own.for_each(|(slot, outcome)| outcomes[slot] = outcome);
+        }
+        let others = listed
+            .filter(|it| !is_own(it))
+            .map(|it| (it.1.route.shard, it));
+        let calls = ByShard::from_iter(others)
             .0
             .into_iter()
             .map(|(to, fetches)| {
-                let (changed, change) = watch.then(|| self.mesh.reply_channel()).unzip();
-                changes.extend(change);
+                let changed = watcher();
                 async move {
-                    if to == self.id {
-                        return self.replicas.fetch(fetches, budget, changed);
-                    }
                     let bytes = size_of_val(&fetches[..]);
                     let message = |reply| Message::Fetch {
                         fetches,
@@ -195,12 +203,7 @@ impl Shard {
                     self.mesh.call(to, bytes, message).await
                 }
             });
-        let probed = join_all(calls).await;
-        let mut outcomes: Vec<Outcome> = fetches
-            .iter()
-            .map(|fetch| Err(fetch.err().unwrap_or_default()))
-            .collect();
-        for (slot, outcome) in probed.into_iter().flatten() {
+        for (slot, outcome) in join_all(calls).await.into_iter().flatten() {
             outcomes[slot] = outcome;
         }
         (outcomes, changes)

@@ -1,29 +1,36 @@
 //! Everything that one shard sends to another, and who handles it.
 
 use std::rc::Rc;
-use std::time::Instant;
 
 use bytes::Bytes;
 
 use super::Reply;
+use super::appends::{AppendCaller, AppendOutcome, AppendTimes};
 use crate::controller::ClusterMember;
 use crate::io::spawn;
-use crate::log::LogId;
+use crate::log::{LogId, SharedEntries};
 use crate::replica::{ReceiverId, ReplicateRequest, ReplicateResponse};
 use crate::shard::fetch::{Outcome, PartitionFetch, PartitionRead};
-use crate::shard::{Append, AppendResults, Coordinators, ReplicaManager, Shard};
+use crate::shard::{Append, Coordinators, ReplicaManager, Shard};
 
 /// An operation on one component of a shard. It holds its own [`Reply`], if it has a result.
 pub(crate) type Operation<R> = Box<dyn FnOnce(&Rc<R>) + Send>;
 
 /// Items and results are paired with their places in the caller's request.
 pub(crate) enum Message {
-    /// A Produce request's batches for this shard. The reply comes when all are committed or failed.
+    /// One batch of a Produce request.
     Append {
-        appends: Vec<Append>,
-        sent_at: Instant,
-        reply: Reply<AppendResults>,
+        append: Append,
+        caller: AppendCaller,
     },
+    /// The reply to a [`Message::Append`], once the batch is committed or has failed.
+    Appended {
+        key: u32,
+        outcome: AppendOutcome,
+        times: AppendTimes,
+    },
+    /// Returns a shard's journal entries, which another shard has written or could not write.
+    JournalWritten(Box<SharedEntries>),
     /// A Fetch request's partitions on this shard, served from the tail cache up to `budget` bytes.
     /// With `changed` the fetch parks, and that is sent when one of the partitions changes.
     Fetch {
@@ -68,18 +75,24 @@ impl Message {
     pub(super) fn deliver(self, shard: &Rc<Shard>) {
         let replicas = &shard.replicas;
         match self {
-            Self::Append {
-                appends,
-                sent_at,
-                reply,
-            } => replicas.append(appends, sent_at, reply),
+            Self::Append { append, caller } => replicas.append(append, caller),
+            Self::Appended {
+                key,
+                outcome,
+                times,
+            } => shard.mesh.sent_appends.complete(key, outcome, times),
+            Self::JournalWritten(entries) => replicas.log_manager().on_shared_write(entries),
             Self::Fetch {
                 fetches,
                 budget,
                 changed,
                 reply,
             } => {
-                reply.send(replicas.fetch(fetches, budget, changed));
+                reply.send(
+                    replicas
+                        .fetch(fetches.into_iter(), budget, changed)
+                        .collect(),
+                );
             }
             Self::Read { reads, reply } => {
                 let replicas = replicas.clone();

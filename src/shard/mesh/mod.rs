@@ -1,11 +1,13 @@
-//! Carries each [`Message`] between shards: in order for each pair, and sent in one batch per
-//! destination and turn.
+//! Carries each [`Message`] between shards: in order for each pair, and in batches. A batch
+//! grows until the other shard takes it.
 //!
 //! A call spends credit, counted in bytes, which comes back once the other
 //! shard has taken the call. Without credit the caller waits, and so does its
 //! socket. A reply needs none, since each call has at most one; so two full
 //! shards cannot deadlock.
 
+mod appends;
+mod inbox;
 mod message;
 mod reply;
 
@@ -13,14 +15,19 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
+pub(super) use appends::{AppendCaller, remove_and_trim};
+pub(crate) use appends::{AppendResults, AppendTimes};
 use futures_util::future::join_all;
+pub(crate) use inbox::Inbox;
 pub(super) use message::Message;
 pub(crate) use message::Recipient;
 pub(crate) use reply::{Answer, Reply};
 
+use self::appends::SentAppends;
+use self::inbox::Batch;
 use super::{Node, Shard, ShardId};
 use crate::controller::ClusterMember;
-use crate::io::{Budget, Event, Mailbox, spawn};
+use crate::io::{Budget, Event, spawn};
 use crate::metrics::{self, Counter};
 
 /// What a call costs besides its payload.
@@ -31,36 +38,9 @@ thread_local! {
     static MESH: OnceCell<Rc<Mesh>> = const { OnceCell::new() };
 }
 
-struct Batch {
-    from: ShardId,
-    messages: Vec<Message>,
-    credit_spent: usize,
-    credit_returned: usize,
-}
-
-pub(crate) struct Inbox(Mailbox<Batch>);
-
-impl Inbox {
-    pub(super) fn new() -> std::io::Result<Self> {
-        Mailbox::new().map(Self)
-    }
-
-    /// Runs `action` on the shard, from a thread that is none.
-    pub(crate) fn interrupt(&self, action: impl FnOnce(&Rc<Shard>) + Send + 'static) {
-        self.0.send(Batch {
-            from: ShardId::FIRST,
-            messages: vec![Message::Shard(Box::new(action))],
-            credit_spent: 0,
-            credit_returned: 0,
-        });
-    }
-}
-
 struct Link {
     credit: Rc<Budget>,
-    outbox: RefCell<Vec<Message>>,
-    credit_spent: Cell<usize>,
-    credit_owed: Cell<usize>,
+    outbox: RefCell<Batch>,
     is_due: Cell<bool>,
 }
 
@@ -72,6 +52,7 @@ pub(crate) struct Mesh {
     links: Vec<Link>,
     due: RefCell<Vec<ShardId>>,
     work: Event,
+    sent_appends: SentAppends,
 }
 
 impl Mesh {
@@ -79,8 +60,7 @@ impl Mesh {
         let link = |_| Link {
             credit: Budget::new(node.limits.mesh_bytes),
             outbox: RefCell::default(),
-            credit_spent: Cell::new(0),
-            credit_owed: Cell::new(0),
+
             is_due: Cell::new(false),
         };
         let mesh = Rc::new(Self {
@@ -90,6 +70,7 @@ impl Mesh {
             links: node.shard_ids().map(link).collect(),
             due: RefCell::default(),
             work: Event::default(),
+            sent_appends: SentAppends::default(),
         });
         spawn(mesh.clone().send_batches(node));
         // Simulated shards share a thread, so their replies need no way back.
@@ -103,7 +84,9 @@ impl Mesh {
 
     pub(super) async fn serve(&self, shard: &Rc<Shard>) {
         let inbox = &shard.node.shards[self.id.index()].inbox;
-        inbox.0.serve(|batch| self.receive(batch, shard)).await;
+        inbox
+            .serve(shard, |from, batch| self.receive(from, batch, shard))
+            .await;
     }
 
     pub(crate) fn attach(&self, member: Rc<ClusterMember>) {
@@ -121,17 +104,11 @@ impl Mesh {
             for to in self.due.borrow_mut().drain(..) {
                 let link = &self.links[to.index()];
                 link.is_due.set(false);
-                let messages = link.outbox.take();
-                metrics::add(Counter::MeshMessages, messages.len());
-                metrics::add(Counter::MeshBatches, 1);
-                let (credit_spent, credit_returned) =
-                    (link.credit_spent.take(), link.credit_owed.take());
-                node.shards[to.index()].inbox.0.send(Batch {
-                    from: self.id,
-                    messages,
-                    credit_spent,
-                    credit_returned,
-                });
+                let batch = &mut link.outbox.borrow_mut();
+                metrics::add(Counter::MeshMessages, batch.messages.len());
+                let own = (self.id, &node.shards[self.id.index()].inbox);
+                let is_new = node.shards[to.index()].inbox.send(own, batch);
+                metrics::add(Counter::MeshBatches, is_new.into());
             }
         }
     }
@@ -147,38 +124,44 @@ impl Mesh {
         }
     }
 
-    fn post(&self, to: ShardId, message: Message) {
-        self.links[to.index()].outbox.borrow_mut().push(message);
+    /// For a reply, or a call that has spent its credit.
+    pub(super) fn post(&self, to: ShardId, message: Message) {
+        self.links[to.index()]
+            .outbox
+            .borrow_mut()
+            .messages
+            .push(message);
         self.mark_due(to);
     }
 
-    fn receive(&self, batch: Batch, shard: &Rc<Shard>) {
-        let link = &self.links[batch.from.index()];
-        link.credit.give_back(batch.credit_returned);
-        link.credit_owed.update(|owed| owed + batch.credit_spent);
+    fn receive(&self, from: ShardId, batch: &mut Batch, shard: &Rc<Shard>) {
+        let link = &self.links[from.index()];
+        link.credit
+            .give_back(std::mem::take(&mut batch.credit_returned));
+        link.outbox.borrow_mut().credit_returned += std::mem::take(&mut batch.credit_spent);
         // Credit usually rides on replies. It goes alone only when the sender may be running out.
-        if link.credit_owed.get() > link.credit.capacity() / 4 {
-            self.mark_due(batch.from);
+        if link.outbox.borrow().credit_returned > link.credit.capacity() / 4 {
+            self.mark_due(from);
         }
-        batch
-            .messages
-            .into_iter()
-            .for_each(|message| message.deliver(shard));
+        batch.messages.drain(..).for_each(|it| it.deliver(shard));
     }
-}
 
-impl Mesh {
+    /// For a call that holds `bytes` of memory, and is posted without a further wait.
+    pub(super) async fn spend_credit(&self, to: ShardId, bytes: usize) {
+        let link = &self.links[to.index()];
+        // No call takes more than half, so credit that waits for a reply to carry it never blocks one.
+        let cost = (CALL_BYTES + bytes).min(link.credit.capacity() / 2);
+        let spent = link.credit.take(cost).await.keep();
+        link.outbox.borrow_mut().credit_spent += spent;
+    }
+
     /// Delivers `message` at once if `to` is this shard, else after all that was sent there before.
     /// `bytes` is the memory that it holds.
     pub(super) async fn send(&self, to: ShardId, bytes: usize, message: Message) {
         if to == self.id {
             return message.deliver(&self.shard());
         }
-        let link = &self.links[to.index()];
-        // No call takes more than half, so credit that waits for a reply to carry it never blocks one.
-        let cost = (CALL_BYTES + bytes).min(link.credit.capacity() / 2);
-        let spent = link.credit.take(cost).await.keep();
-        link.credit_spent.update(|credit| credit + spent);
+        self.spend_credit(to, bytes).await;
         self.post(to, message);
     }
 
@@ -242,11 +225,16 @@ pub(super) struct ByShard<T>(pub(super) Vec<(ShardId, Vec<T>)>);
 
 impl<T> FromIterator<(ShardId, T)> for ByShard<T> {
     fn from_iter<I: IntoIterator<Item = (ShardId, T)>>(items: I) -> Self {
-        let mut groups: Vec<(ShardId, Vec<T>)> = Vec::new();
+        let (mut groups, items) = (Vec::<(ShardId, Vec<T>)>::new(), items.into_iter());
+        let usual_len = items.size_hint().1.unwrap_or(1).min(8);
         for (shard, item) in items {
             match groups.binary_search_by_key(&shard, |group| group.0) {
                 Ok(found) => groups[found].1.push(item),
-                Err(place) => groups.insert(place, (shard, vec![item])),
+                Err(place) => {
+                    let mut first = Vec::with_capacity(usual_len);
+                    first.push(item);
+                    groups.insert(place, (shard, first));
+                }
             }
         }
         Self(groups)

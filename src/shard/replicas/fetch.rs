@@ -119,22 +119,19 @@ impl ReplicaManager {
     /// Never waits for the disk. With `changed`, the fetch also parks on its replicas.
     pub(in crate::shard) fn fetch(
         &self,
-        fetches: Vec<(usize, PartitionFetch)>,
+        fetches: impl Iterator<Item = (usize, PartitionFetch)>,
         mut budget: usize,
         changed: Option<Reply<()>>,
-    ) -> Vec<(usize, Outcome)> {
+    ) -> impl Iterator<Item = (usize, Outcome)> {
         let parked = changed.map(|reply| Rc::new(ParkedFetch(RefCell::new(Some(reply)))));
-        let mut one = |fetch: PartitionFetch| {
+        let mut one = move |fetch: PartitionFetch| {
             let replica = self.get(fetch.route.id)?;
             if let Some(parked) = &parked {
                 replica.watch(parked.clone());
             }
             probe(&replica, &fetch, &mut budget)
         };
-        fetches
-            .into_iter()
-            .map(|(slot, fetch)| (slot, one(fetch)))
-            .collect()
+        fetches.map(move |(slot, fetch)| (slot, one(fetch)))
     }
 
     pub(in crate::shard) async fn read(

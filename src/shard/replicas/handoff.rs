@@ -42,7 +42,7 @@ impl ReplicaManager {
     /// `None` if it stays here.
     pub(crate) async fn release(&self, id: LogId) -> Option<ReplicaHandoff> {
         let replica = self.get(id).ok()?;
-        let is_free = || is_unshared(&replica) && !self.waiting_appends.has_any_for(id);
+        let is_free = || is_unshared(&replica) && !self.appends.has_waiting_for(id);
         until(is_free).await?;
         timeout(PAUSE_MAX, replica.sync()).await?.ok()?;
         until(|| is_free() && replica.is_idle()).await?;

@@ -28,7 +28,7 @@ impl ReplicaManager {
             (Gauge::PartitionsUnderMinIsr, under_min_isr),
             (Gauge::LogBytes, sizes.sum::<u64>() as usize),
             (Gauge::TailCacheBytes, self.log_manager.tail_cache_bytes()),
-            (Gauge::AppendsWaiting, self.waiting_appends.count()),
+            (Gauge::AppendsWaiting, self.appends.waiting_count()),
         ] {
             sample.add_to_gauge(gauge, value);
         }

@@ -5,17 +5,19 @@ mod assignment;
 mod cleaner;
 mod fetch;
 mod handoff;
+mod journal;
 mod metrics;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(crate) use append::{Append, AppendOutcome, AppendResults};
+pub(crate) use append::Append;
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
-use self::append::WaitingAppends;
+use self::append::PendingAppends;
+use super::mesh::Mesh;
 use super::{MetadataCache, Node, ShardId};
 use crate::config::Timing;
 use crate::io::Host;
@@ -36,7 +38,7 @@ pub(crate) struct ReplicaManager {
     log_manager: Rc<LogManager>,
     context: Rc<ReplicaContext>,
     replicas: RefCell<FxHashMap<LogId, Rc<Replica>>>,
-    waiting_appends: WaitingAppends,
+    appends: Rc<PendingAppends>,
     /// Its journal and checkpoint may mention a partition that another shard now has.
     has_given_away: Cell<bool>,
     /// The logs are closing, so nothing may start to write to them.
@@ -47,6 +49,7 @@ impl ReplicaManager {
     pub(super) fn new(
         shard: ShardId,
         node: Arc<Node>,
+        mesh: Rc<Mesh>,
         metadata: Rc<MetadataCache>,
         host: Rc<dyn Host>,
     ) -> Rc<Self> {
@@ -60,7 +63,7 @@ impl ReplicaManager {
                 settings.data_dir.clone(),
                 shard.index(),
                 limits.log_options.clone(),
-                node.first_generation.clone(),
+                (node.logs.clone(), mesh.clone()),
             ),
             context: ReplicaContext::new(
                 settings.node_id,
@@ -68,7 +71,7 @@ impl ReplicaManager {
                 lag_ticks.ceil() as u32,
             ),
             replicas: RefCell::default(),
-            waiting_appends: WaitingAppends::default(),
+            appends: PendingAppends::new(mesh),
             has_given_away: Cell::new(false),
             is_closing: Cell::new(false),
             node,

@@ -1,10 +1,10 @@
 //! Producers, consumers and an operator. Each trusts whichever node it last asked.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::future::poll_fn;
 use std::rc::Rc;
-use std::time::Instant;
 
-use futures_util::future::{Pending, join_all};
+use futures_util::future::Pending;
 
 use super::history::{Entry, History, Kind, LOSS, entries};
 use super::machine::Machine;
@@ -13,7 +13,7 @@ use crate::controller::ReassignmentRequest;
 use crate::io::{now, sleep, spawn, timeout};
 use crate::log::LogId;
 use crate::replica::{Acks, Isolation, Replica};
-use crate::shard::{Append, FetchLimits, PartitionFetch, Route, Shard, ShardId};
+use crate::shard::{Append, AppendResults, FetchLimits, PartitionFetch, Route, Shard, ShardId};
 use crate::wire::batch::{Batch, BatchBuilder, BatchHeader, Compression};
 use crate::wire::{ErrorCode, Offset, ProducerId};
 
@@ -124,19 +124,19 @@ async fn send(
     acks: Acks,
 ) -> Vec<Result<i64, ErrorCode>> {
     let work = async move |shard: Rc<Shard>| {
-        let mut answers = Vec::new();
-        for batch in batches {
+        let (results, mut outcomes) = (AppendResults::default(), BTreeMap::new());
+        for (number, batch) in (0..).zip(batches) {
             let Ok(route) = route(&shard, id) else { break };
             let append = Append {
-                tag: (0, 0),
+                tag: (0, number),
                 route,
                 batch,
                 acks,
             };
-            answers.extend(shard.append(vec![append], Instant::now()).await);
+            shard.append(&mut vec![append], &results).await;
         }
-        let settled = join_all(answers).await.into_iter().flatten();
-        Vec::from_iter(settled.map(|it| it.outcomes[0].result.map(|it| it.base_offset.0)))
+        poll_fn(|cx| results.poll_drain(cx, |tag, it| _ = outcomes.insert(tag, it))).await;
+        Vec::from_iter(outcomes.into_values().map(|it| Ok(it?.base_offset.0)))
     };
     let outcomes = timeout(NODE_TIMEOUT, leader.call(work)).await;
     outcomes.flatten().unwrap_or_default()

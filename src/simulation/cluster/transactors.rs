@@ -1,8 +1,8 @@
 //! Transactional producers of both protocols. They commit, abort, vanish, fence each other, and
 //! leave batches behind that arrive late.
 
+use std::future::poll_fn;
 use std::rc::Rc;
-use std::time::Instant;
 
 use super::clients::{presumed_leader, route};
 use super::outcomes::{GROUP_PARTITION, Outcome, Outcomes, TOPIC, Written};
@@ -12,7 +12,7 @@ use crate::io::{now, sleep, spawn, timeout};
 use crate::log::LogId;
 use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::replica::{Acks, ProducerEpoch};
-use crate::shard::{Append, Shard};
+use crate::shard::{Append, AppendResults, Shard};
 use crate::wire::ErrorCode;
 use crate::wire::batch::{Batch, BatchBuilder, Compression};
 use crate::wire::messages::*;
@@ -237,12 +237,10 @@ impl Transactor {
                 batch,
                 acks,
             };
-            let settled = shard
-                .append(vec![append], Instant::now())
-                .await
-                .remove(0)
-                .await;
-            let result = settled.unwrap().outcomes[0].result;
+            let (results, mut result) = (AppendResults::default(), None);
+            shard.append(&mut vec![append], &results).await;
+            poll_fn(|cx| results.poll_drain(cx, |_, outcome| result = Some(outcome))).await;
+            let result = result.unwrap();
             // A real client would not have gone back to an earlier epoch's leader.
             let epoch_in = |image: &Image| image.partition(partition).map(|it| it.leader_epoch);
             if result.err() == Some(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)

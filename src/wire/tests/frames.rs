@@ -18,7 +18,7 @@ fn request_frame<R: Request>(version: i16, request: &R) -> Vec<u8> {
 }
 
 fn round_trip<R: Request>(version: i16, request: &R) -> R {
-    decode_request(request_frame(version, request).into(), 100)
+    decode_request(&request_frame(version, request).into(), 100)
         .unwrap()
         .body
 }
@@ -101,9 +101,7 @@ fn produced_records_share_the_frame() {
             ..Default::default()
         },
     ));
-    let request = decode_request::<ProduceRequest>(frame.clone(), 2)
-        .unwrap()
-        .body;
+    let request = decode_request::<ProduceRequest>(&frame, 2).unwrap().body;
     let records = request.topic_data[0].partition_data[0]
         .records
         .as_ref()
@@ -114,7 +112,7 @@ fn produced_records_share_the_frame() {
 #[test]
 fn limits_on_elements_and_versions_hold() {
     let decode = |frame: &[u8], max| {
-        decode_request::<MetadataRequest>(frame.to_vec().into(), max).map(|found| found.elements)
+        decode_request::<MetadataRequest>(&frame.to_vec().into(), max).map(|found| found.elements)
     };
     let mut frame = request_frame(1, &metadata_request(&[None, None, None]));
     assert_eq!(decode(&frame, 3), Ok(3));

@@ -115,16 +115,19 @@ where
             header.correlation_id,
         );
         assert_eq!(sent, (R::KEY, version, id), "{context}");
-        let decoded = wire::decode_request::<R>(frame.clone(), usize::MAX).expect(&context);
+        // Into a request of another version, of which nothing may remain.
+        let other_version = rng.i16(R::VERSIONS);
+        let spare = R::sample(rng, other_version, false);
+        let decoded = wire::decode_request_into(spare, &frame, usize::MAX).expect(&context);
         assert_eq!(
-            (&decoded.body, &*decoded.client_id),
+            (&decoded.body, decoded.client_id),
             (&request, &b"client"[..]),
             "{context}"
         );
         damage(
             rng,
             &frame,
-            |frame| wire::decode_request::<R>(frame, 1000).is_ok(),
+            |frame| wire::decode_request::<R>(&frame, 1000).is_ok(),
             &context,
         );
 
