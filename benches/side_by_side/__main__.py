@@ -25,6 +25,8 @@ from side_by_side import (
     monitoring,
     options,
     overload,
+    quick,
+    shard_costs,
     shards,
     soak,
     tls,
@@ -43,10 +45,12 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Measurement]]] = {
     "recovery": footprint.recovery,
     "memory": footprint.memory,
     "balance": shards.balance,
+    "shard-costs": shard_costs.against_one_shard,
     "scaling": shards.scaling,
     "many-shards": shards.many,
     "siege": overload.under_overload,
     "growth": growth.tenfold,
+    "first-writes": growth.first_writes,
     "tls": tls.against_kafka,
     "first-record": groups.first_record,
     "group-spread": groups.spread,
@@ -55,6 +59,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Measurement]]] = {
     "cluster": cluster.against_kafka,
     "cluster-idle": cluster.idle,
     "soak": soak.with_retention,
+    options.QUICK: quick.against_commit,
 }
 
 CONDITIONS = """\
@@ -71,7 +76,8 @@ def show(measurements: list[Measurement], chart_file: Path) -> None:
     if others := [measurement for measurement in measurements if not measurement.side]:
         print(f"\n{table(others)}")
     print(f"\n{machine.describe()}.")
-    of_cluster = {measurement.name.startswith("cluster") for measurement in measurements}
+    with_kafka = [measurement for measurement in measurements if "Kafka" in measurement.baseline]
+    of_cluster = {measurement.name.startswith("cluster") for measurement in with_kafka}
     for is_of_cluster in sorted(of_cluster):
         print(cluster.CONDITIONS if is_of_cluster else CONDITIONS)
 

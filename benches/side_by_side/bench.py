@@ -70,17 +70,18 @@ class Bench:
             yield Path(name)
 
     @contextmanager
-    def ringmill(self, *flags: object) -> Iterator[Ringmill]:
+    def ringmill(self, *flags: object, binary: Path | None = None) -> Iterator[Ringmill]:
         """A `synced` broker on an empty directory, not yet started."""
         flags = ("--set", "durability=synced", *flags)
-        with self.directory() as path, Ringmill(self.options.ringmill, path, flags) as broker:
+        binary = binary or self.options.ringmill
+        with self.directory() as path, Ringmill(binary, path, flags) as broker:
             yield broker
 
     def one_core(self) -> tuple[object, ...]:
         return ("--shards", 1, "--cpus", self.options.broker_cpu)
 
-    def settle(self) -> None:
-        if not settle(self._scratch / "probe", self.options.settle):
+    def settle(self, seconds: float | None = None) -> None:
+        if not settle(self._scratch / "probe", seconds or self.options.settle):
             self.warnings.add("the disk still stalled when a run began")
 
     @contextmanager
@@ -149,18 +150,28 @@ class Bench:
         wait_for("the topic's files to go", lambda: not any(directory.glob(pattern)), seconds=120)
 
     def fio_mb_per_s(self, size_bytes: int) -> float:
+        size = f"--size={max(1, size_bytes >> 20)}M"
+        report = self._fio("--bs=1M", "--ioengine=io_uring", "--iodepth=8", size, "--end_fsync=1")
+        return float(report["bw_bytes"]) / 1e6
+
+    def bare_sync_us(self) -> dict[str, float]:
+        """Of 4 KiB synced writes, one after another, to space that has been written before."""
+        flags = ("--bs=4k", "--size=8M", "--overwrite=1", "--sync=dsync")
+        report = self._fio(*flags, "--time_based", "--runtime=2")
+        nanoseconds = report["clat_ns"]["percentile"]
+        return {f"p{rank} µs": nanoseconds[f"{rank}.000000"] / 1000 for rank in (50, 99)}
+
+    def _fio(self, *flags: str) -> dict[str, Any]:
         self.settle()
         with self.directory() as path:
             command = [
                 *("taskset", "--cpu-list", self.options.broker_cpu, "fio", "--name=new-file"),
-                *("--rw=write", "--direct=1", "--bs=1M", "--ioengine=io_uring", "--iodepth=8"),
-                *(f"--size={max(1, size_bytes >> 20)}M", "--end_fsync=1"),
-                *("--output-format=json", "--output=fio.json"),
+                *("--rw=write", "--direct=1", *flags, "--output-format=json", "--output=fio.json"),
             ]
             with self._spawn(command, path) as fio:
                 self.finish("fio", fio)
             report = json.loads((path / "fio.json").read_text())
-        return float(report["jobs"][0]["write"]["bw_bytes"]) / 1e6
+        return dict(report["jobs"][0]["write"])
 
     def keep_running(self, name: str, tool: subprocess.Popen[bytes], seconds: float) -> None:
         """Waits while a tool works, and fails if it stops."""

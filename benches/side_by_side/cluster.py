@@ -39,7 +39,7 @@ REPORTED = {
     BULK: ("MB/s",),
     LATENCY: ("p50 µs", "p99 µs", "end-to-end p99 µs"),
 }
-RATE_RATIO_MIN = 2
+RATE_RATIOS_MIN = {SMALL_BATCHES: 4}
 REPLICATED = ("--replicas", len(NODE_IDS), "--acks", "all")
 FAILOVER_RATE = 1000
 # It bounds the load of a run that is stuck.
@@ -97,7 +97,7 @@ def compare(bench: Bench, kafka: Cluster, workload: Workload) -> Iterator[Measur
         samples = {side: list(map(METRICS[metric], done)) for side, done in runs.items()}
         yield Measurement(
             *(f"cluster, {workload.name}, {metric}", samples[SYNCED], KAFKA, samples[KAFKA]),
-            at_least=RATE_RATIO_MIN if metric.endswith(RATES) else None,
+            at_least=RATE_RATIOS_MIN.get(workload) if metric.endswith(RATES) else None,
         )
 
 

@@ -29,7 +29,6 @@ from side_by_side.bench import GB, Bench, note
 from side_by_side.report import Measurement
 from side_by_side.workloads import (
     BACKLOG,
-    BULK,
     FIO,
     KAFKA,
     KAFKA_SYNCED,
@@ -164,7 +163,7 @@ def measure_ringmill(bench: Bench, workload: Workload, out: Path) -> Run:
 
 
 def limits(runs: list[Run], metric: str, fio_mb_per_s: list[float]) -> list[str]:
-    """What besides the broker held back most of these runs. The disk is known from `bulk`."""
+    """What besides the broker held back most of these runs. The disk is known once fio has run."""
     megabytes = METRICS[metric if metric.endswith("MB/s") else "MB/s"]
     is_disk = median(map(megabytes, runs)) >= DISK_BOUND * median(fio_mb_per_s or [math.inf])
     is_load = sum("whole core" in str(run.result["warnings"]) for run in runs) > len(runs) / 2
@@ -179,7 +178,7 @@ def compare(workload: Workload, bench: Bench) -> Iterator[Measurement]:
     if workload is RETENTION:
         turns.append(UNDELETED)
         runs[UNDELETED] = []
-    fio = []
+    fio, syncs = [], []
     kafka = bench.shared(running_kafka)
     bench.hold_spare_memory()
     # Workloads at a fixed rate run code that those before them have warmed, but in `latency`
@@ -201,30 +200,38 @@ def compare(workload: Workload, bench: Bench) -> Iterator[Measurement]:
                 runs[side].append(measure_ringmill(bench, workload, out))
             lead = workload.metrics[0]
             note(f"  {side}: {METRICS[lead](runs[side][-1]):,.1f} {lead}")
-        if workload is BULK:
+        if any(target.less_bare_sync for target in workload.targets):
+            syncs.append(bench.bare_sync_us())
+        if any(target.against == FIO for target in workload.targets):
             # The same amount, since a short write can vanish into the device's cache.
-            fio.append(bench.fio_mb_per_s(runs[SYNCED][-1].result["acked"] * BULK.record_bytes))
+            size = runs[SYNCED][-1].result["acked"] * workload.record_bytes
+            fio.append(bench.fio_mb_per_s(size))
             bench.fio = fio
             note(f"  fio: {fio[-1]:,.0f} MB/s")
     bench.write_page([directory / side for side in turns], directory / "report.html")
-    yield from measurements(workload, runs, fio, bench.fio)
+    yield from measurements(workload, runs, bench.fio, syncs)
 
 
 def measurements(
-    workload: Workload, runs: dict[str, list[Run]], own_fio: list[float], any_fio: list[float]
+    workload: Workload, runs: dict[str, list[Run]], fio: list[float], syncs: list[dict[str, float]]
 ) -> Iterator[Measurement]:
     for metric in workload.metrics:
         name, is_rate = f"{workload.name}, {metric}", metric.endswith(RATES)
-        samples = {side: list(map(METRICS[metric], runs[side])) for side in runs} | {FIO: own_fio}
-        bounds = {side: limits(runs[side], metric, any_fio) if is_rate else [] for side in runs}
+        samples = {side: list(map(METRICS[metric], runs[side])) for side in runs} | {FIO: fio}
+        bounds = {side: limits(runs[side], metric, fio) if is_rate else [] for side in runs}
         for ours, theirs in PAIRINGS:
             limited_by = sorted({*bounds[ours], *bounds[theirs]})
             yield Measurement(
                 name, samples[ours], theirs, samples[theirs], side=ours, limited_by=limited_by
             )
         for target in (it for it in workload.targets if it.metric == metric):
+            label, measured = name, samples[SYNCED]
+            if target.less_bare_sync:
+                bare = [sync[metric] for sync in syncs]
+                yield Measurement(f"a bare 4 KiB sync, {metric}", bare)
+                label, measured = f"{name} less that", [it - median(bare) for it in measured]
             yield Measurement(
-                *(name, samples[SYNCED], target.against, samples[target.against]),
+                *(label, measured, target.against, samples[target.against]),
                 at_least=target.ratio if is_rate else None,
                 at_most=None if is_rate else target.ratio,
             )

@@ -9,9 +9,10 @@ from harness.net.sockets import connect
 from harness.protocol.wire import API_VERSIONS, encode_request
 from side_by_side import machine
 from side_by_side.bench import GB, Bench
+from side_by_side.comparison import running_ringmill
 from side_by_side.footprint import start_ms, write_only_flags
 from side_by_side.report import Measurement
-from side_by_side.workloads import BULK
+from side_by_side.workloads import BULK, MANY_PARTITIONS, SYNCED
 
 FACTOR = 10
 Costs = dict[str, float]
@@ -73,3 +74,17 @@ def tenfold(bench: Bench) -> Iterator[Measurement]:
             few, many = ([run[name] for run in runs] for runs in costs.values())
             title = f"{FACTOR * usual:,} {what}, {name}"
             yield Measurement(title, many, f"{usual:,}:", few, at_most=FACTOR)
+
+
+def first_writes(bench: Bench) -> Iterator[Measurement]:
+    """With no warm-up, so the time to create every partition's first segment counts."""
+    rates: dict[int, list[float]] = {1000: [], 1000 * FACTOR: []}
+    for partitions in [*rates] * bench.options.repeats:
+        bench.settle()
+        with running_ringmill(bench, SYNCED) as broker:
+            times = ("--warmup", 0, "--duration", f"{bench.options.duration}s")
+            load = ("--partitions", partitions, "--keep-topic", *times)
+            rates[partitions].append(bench.loadgen(broker, MANY_PARTITIONS, *load)["records_per_s"])
+    few, many = rates
+    name = f"many-partitions with {many:,} partitions from their first write, records/s"
+    yield Measurement(name, rates[many], f"{few:,} partitions:", rates[few], at_least=0.8)

@@ -12,12 +12,15 @@ from harness.paths import TARGET
 
 DESCRIPTION = """Measures ringmill beside fio and Apache Kafka, and prints each figure with its
 target. Build first with `cargo build --release`. The whole run takes about three hours, on a
-machine that does nothing else."""
+machine that does nothing else. `quick` compares this build with another commit in under five
+minutes, once that commit is built."""
+QUICK = "quick"
 
 
 @dataclass(frozen=True)
 class Options:
     sections: list[str]
+    against: str
     ringmill: Path
     loadgen: Path
     dir: Path
@@ -47,10 +50,11 @@ def parse(sections: Sequence[str]) -> Options:
     cpus = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser("benches/run", description=DESCRIPTION)
     names = ", ".join(sections)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{names} (default: all)")
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{names} (default: all but {QUICK})")
     add_flags(
         parser,
         *BINARY_FLAGS,
+        ("--against", str, "COMMIT", "HEAD", f"what {QUICK} compares with; may also be a binary"),
         ("--dir", path, "DIR", TARGET / "bench", "a directory on the disk to measure"),
         ("--json", path, "FILE", TARGET / "bench/results.json", "where every sample is saved"),
         ("--duration", positive, "SECONDS", 10, "the length of one measurement"),
@@ -68,7 +72,8 @@ def parse(sections: Sequence[str]) -> Options:
         ("--load-cpu", int, "CPU", cpus[-1], "the CPU loadgen is pinned to"),
     )
     arguments = parser.parse_args()
-    arguments.sections = list(dict.fromkeys(arguments.sections or sections))
+    by_default = [name for name in sections if name != QUICK]
+    arguments.sections = list(dict.fromkeys(arguments.sections or by_default))
     options = Options(**vars(arguments))
 
     if unknown := [name for name in options.sections if name not in sections]:

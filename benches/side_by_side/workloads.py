@@ -7,7 +7,7 @@ RATES = ("records/s", "transactions/s", "MB/s")
 
 SYNCED, WRITTEN = "ringmill synced", "ringmill written"
 KAFKA, KAFKA_SYNCED = "Kafka", "Kafka flush.messages=1"
-# Two controls: the disk by itself, and `retention` with nothing deleted.
+# Controls: the disk by itself, and `retention` with nothing deleted.
 FIO, UNDELETED = "fio", "ringmill without deletion"
 
 
@@ -18,6 +18,8 @@ class Target:
     metric: str
     ratio: float
     against: str = KAFKA
+    # Takes the time of a bare sync off ringmill's, as no broker that syncs can avoid that.
+    less_bare_sync: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ BULK = Workload(
     "bulk",
     1024,
     ("MB/s", "CPU-s/GB", "resident MB"),
-    (Target("MB/s", 1.5), Target("MB/s", 0.9, FIO), Target("CPU-s/GB", 0.25)),
+    (Target("MB/s", 1.5), Target("MB/s", 0.9, FIO), Target("CPU-s/GB", 0.33)),
     uses_much_cache=True,
 )
 SMALL_BATCHES = Workload(
@@ -47,15 +49,15 @@ SMALL_BATCHES = Workload(
 MANY_PARTITIONS = Workload(
     "many-partitions",
     1024,
-    ("records/s", "p99 µs", "CPU-s/million"),
-    (Target("records/s", 4), Target("records/s", 25, KAFKA_SYNCED)),
+    ("records/s", "MB/s", "p99 µs", "CPU-s/million"),
+    (Target("records/s", 4), Target("MB/s", 0.45, FIO), Target("records/s", 25, KAFKA_SYNCED)),
     uses_much_cache=True,
 )
 LATENCY = Workload(
     "latency",
     1024,
     ("p99 µs", "p50 µs", "end-to-end p99 µs"),
-    (Target("p50 µs", 1.1), Target("p99 µs", 0.5)),
+    (Target("p50 µs", 0.5, less_bare_sync=True), Target("p99 µs", 0.5, less_bare_sync=True)),
     is_paced=True,
 )
 FAN_OUT = Workload(

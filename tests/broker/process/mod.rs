@@ -1,5 +1,6 @@
 //! Starting, configuring, watching and stopping the broker.
 
+mod costs;
 mod monitoring;
 mod reconfigure;
 mod settings;

@@ -7,3 +7,4 @@ mod damage;
 mod files;
 mod restart;
 mod retention;
+mod shared_writes;
