@@ -50,7 +50,9 @@ def parse(sections: Sequence[str]) -> Options:
     cpus = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser("benches/run", description=DESCRIPTION)
     names = ", ".join(sections)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{names} (default: all but {QUICK})")
+    parser.add_argument(
+        "sections", nargs="*", metavar="SECTION", help=f"{names} (default: all but {QUICK})"
+    )
     add_flags(
         parser,
         *BINARY_FLAGS,
