@@ -92,12 +92,17 @@ impl LogManager {
         self.check(on_disk.await)?;
         self.files.borrow_mut().close_before(serial, Offset::MAX);
         let mut state = log.state.borrow_mut();
-        *state = State::fully_synced(
-            self.next_serial(),
-            after.generation,
-            state.policy,
-            after.segments,
-        );
+        *state = State {
+            // The journal may still list the log, and must not list it twice.
+            queued_for_journal: state.queued_for_journal,
+            queued_for_mark: state.queued_for_mark,
+            ..State::fully_synced(
+                self.next_serial(),
+                after.generation,
+                state.policy,
+                after.segments,
+            )
+        };
         log.changed.notify();
         Ok(())
     }

@@ -26,6 +26,8 @@ pub(super) struct Space {
     used_before: Cell<u64>,
     allocated: Cell<u64>,
     is_preparing: Cell<bool>,
+    /// The file cannot grow, since the disk is full.
+    is_waiting_for_disk: Cell<bool>,
     /// Zeros are going to the space after `used_before`.
     is_zeroing: Cell<bool>,
     /// This shard has failed, or one whose records the ring holds. So it can never be freed.
@@ -41,6 +43,10 @@ impl Journal {
 
     pub(super) fn is_short_of_space(&self) -> bool {
         self.used_bytes() > self.ring_bytes / 4 * 3
+    }
+
+    pub(super) fn is_waiting_for_disk(&self) -> bool {
+        self.space.is_waiting_for_disk.get()
     }
 
     pub(in crate::log) fn free_before(&self, cursor: Cursor) {
@@ -148,8 +154,11 @@ impl LogManager {
         while file.size()? < target
             && let Err(error) = file.clone().allocate(space.allocated.get(), wanted).await
         {
+            space.is_waiting_for_disk.set(true);
+            self.journal.changed.notify();
             self.wait_for_space(error).await?;
         }
+        space.is_waiting_for_disk.set(false);
         let size = file.size()?;
         space.allocated.set(size);
         self.journal.changed.notify();

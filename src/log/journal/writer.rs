@@ -121,11 +121,18 @@ impl LogManager {
         let journal = &self.journal;
         let (backlog, membership) = (&journal.backlog, &journal.membership);
         if journal.is_retired() {
-            self.step_aside();
+            // What was meant for it goes to the segments.
+            self.refuse_shared_entries();
+            self.bypass_backlog();
             return None;
         }
+        if journal.is_waiting_for_disk() {
+            // Other shards' journals may have room, and so may their segments.
+            self.refuse_shared_entries();
+        }
         let has_entries = || backlog.has_data() || (is_marker_due.get() && backlog.has_marks());
-        if !membership.is_writer() && !journal.is_writing() && has_entries() {
+        let may_share = !journal.is_writing() && !journal.is_waiting_for_disk();
+        if may_share && !membership.is_writer() && has_entries() {
             self.share_backlog();
         }
         if membership.is_writer() {
@@ -197,6 +204,7 @@ impl LogManager {
         }
         let commit = journal.backlog.begin_commit();
         needs_sync |= journal.backlog.fill(&mut out, &plan, commit);
+        assert!(out.is_empty(), "a write holds what was planned");
         let (nonce, synced) = (journal.nonce, journal.synced.get());
         WriteHeader {
             nonce,
@@ -260,13 +268,11 @@ impl LogManager {
         journal.changed.notify();
     }
 
-    /// Nothing goes into a retired journal. What was meant for it goes to the segments.
-    fn step_aside(self: &Rc<Self>) {
+    fn refuse_shared_entries(self: &Rc<Self>) {
         let membership = &self.journal.membership;
         membership.resign();
         for entries in membership.collected.take() {
             self.return_entries(entries, false);
         }
-        self.bypass_backlog();
     }
 }

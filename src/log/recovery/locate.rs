@@ -61,6 +61,7 @@ pub(super) async fn locate(
                 manifest,
                 fault,
                 high_watermark: Offset::ZERO,
+                patches: Default::default(),
             });
         }
         Some(Ok(other)) if deleted_topics.contains(&other.id.topic) => {
@@ -89,6 +90,7 @@ pub(super) async fn locate(
         manifest,
         fault,
         high_watermark: Offset::ZERO,
+        patches: Default::default(),
     })
 }
 

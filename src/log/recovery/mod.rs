@@ -4,8 +4,9 @@
 //! one before any starts the next:
 //!
 //! 1. [`Recovery::find`] picks the newest manifest of each of its logs.
-//! 2. [`Recovery::replay`] copies journals, whoever wrote them, into the segments.
-//! 3. [`Recovery::open`] scans each log past its manifest, and checkpoints.
+//! 2. [`Recovery::replay`] reads the journals, whoever wrote them.
+//! 3. [`Recovery::open`] copies their entries into each log, scans it past its manifest, and
+//!    checkpoints.
 //! 4. [`Recovery::finish`] invalidates the old journals and checkpoints.
 //!
 //! Each step can be repeated, so a crash in any of them loses nothing.
@@ -13,6 +14,7 @@
 pub(super) mod journals;
 mod locate;
 mod open;
+mod patches;
 mod replay;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,11 +22,13 @@ use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 pub(crate) use self::journals::check_journals;
+use self::patches::Patches;
 use super::checkpoint::Checkpoint;
 use super::journal::Cursor;
 use super::manager::LOGS_AT_ONCE;
@@ -51,6 +55,8 @@ struct Located {
     fault: Option<Malformed>,
     /// The highest high watermark in the journals.
     high_watermark: Offset,
+    /// What the journals hold for it, less what has been written to its segments.
+    patches: Patches,
 }
 
 /// What the shards share while they recover.
@@ -68,6 +74,9 @@ pub(crate) struct Recovery {
     found_ends: Mutex<JournalEnds>,
     checkpointed: Mutex<BTreeMap<LogId, Manifest>>,
     located: Mutex<BTreeMap<LogId, Located>>,
+    /// The memory of all their patches. When it runs out, one shard at a time applies them.
+    patch_bytes: AtomicUsize,
+    is_applying: AtomicBool,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -110,6 +119,8 @@ impl Recovery {
             found_ends: Mutex::default(),
             checkpointed: Mutex::default(),
             located: Mutex::default(),
+            patch_bytes: AtomicUsize::new(0),
+            is_applying: AtomicBool::new(false),
         };
         for entry in host.list(journal_dir.clone()).await?.unwrap_or_default() {
             recovery.journals.extend(layout::journal_shard(&entry.name));

@@ -54,7 +54,9 @@ pub(super) async fn open(
         mut manifest,
         fault,
         high_watermark,
+        patches,
     } = located;
+    patches.apply(log_manager, &dir).await?;
     let mut files = log_manager
         .host
         .list(dir.clone())
