@@ -32,9 +32,10 @@ impl ProducerIdManager {
                 .await
                 .map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
         }
-        let id = Some(block.start)
-            .filter(|id| block.contains(id))
-            .ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
+        if block.is_empty() {
+            return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE);
+        }
+        let id = block.start;
         block.start = id.after(1);
         Ok(id)
     }
