@@ -56,7 +56,9 @@ fn for_each_seed(default_count: u64, scenario: impl Fn(u64)) {
     let mut seeds = first..first + setting("SIM_SEEDS").unwrap_or(default_count);
     if let Some(seed) = setting("SIM_SEED") {
         seeds = seed..seed + 1;
-        let own_events = Targets::new().with_target("ringmill", Level::DEBUG);
+        // `SIM_DISK=1` adds the changes to directories.
+        let level = setting("SIM_DISK").map_or(Level::DEBUG, |_| Level::TRACE);
+        let own_events = Targets::new().with_target("ringmill", level);
         let lines = tracing_subscriber::fmt::layer()
             .with_test_writer()
             .with_ansi(false);

@@ -200,15 +200,27 @@ pub(super) async fn trim(
     Ok(())
 }
 
-async fn truncate(
+/// Leaves the log a segment that holds nothing after its start offset, and then one that does.
+pub(super) async fn truncate_to_the_start_and_roll(
     world: &World,
-    Open {
-        log_manager,
-        log,
-        observer,
-        ..
-    }: &Open,
+    open: &Open,
 ) -> Result<(), LogError> {
+    append(world, open, 0..700).await?;
+    let offset = open.log.log_end_offset();
+    append(world, open, 0..700).await?;
+    open.observer.expected.borrow_mut().start.1 = offset;
+    (open
+        .log_manager
+        .increment_log_start_offset(&open.log, offset))
+    .await?;
+    open.observer.expected.borrow_mut().start.0 = offset;
+    truncate_at(open, offset).await?;
+    world.host.sleep(Duration::from_millis(50)).await;
+    append(world, open, 0..700).await?;
+    open.log_manager.sync(&open.log).await
+}
+
+async fn truncate(world: &World, open @ Open { log, observer, .. }: &Open) -> Result<(), LogError> {
     // A leader never truncates into what it has deleted, and neither does this.
     let offset = {
         let expected = observer.expected.borrow();
@@ -226,6 +238,17 @@ async fn truncate(
             log.log_end_offset(),
         )
     };
+    truncate_at(open, offset).await
+}
+
+async fn truncate_at(
+    Open {
+        log_manager,
+        log,
+        observer,
+    }: &Open,
+    offset: Offset,
+) -> Result<(), LogError> {
     observer.is_truncating.set(true);
     let outcome = log_manager.truncate(log, offset).await;
     observer.is_truncating.set(false);

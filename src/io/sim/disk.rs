@@ -148,6 +148,7 @@ impl SimHost {
 
     /// Ends the process. The disk keeps what it was given, synced or not.
     pub(crate) fn kill(&self) {
+        tracing::trace!(has_power = self.has_power(), "kill");
         self.0.scheduler.drop_tasks_of(self);
         self.0.frozen_until_us.set(0);
         self.0.operations_until_error.set(None);
@@ -219,6 +220,7 @@ impl SimHost {
     fn open_now(&self, path: &Path, create: bool) -> io::Result<SimFile> {
         let (mut names, mut files) = (self.0.names.borrow_mut(), self.0.files.borrow_mut());
         if create && names.find(path).is_err() {
+            tracing::trace!(?path, "create");
             let inode = self.0.scheduler.next_id();
             names.relink(inode, None, Some(path))?;
             files.insert(inode, Rc::default());
@@ -361,6 +363,7 @@ impl Host for SimHost {
 
     fn sync_dir(&self, dir: PathBuf) -> Io<()> {
         self.later(async move |host| {
+            tracing::trace!(?dir, "sync_dir");
             let (dir, before) = (
                 host.0.names.borrow().find(&dir)?,
                 host.0.names.borrow().changes,
@@ -386,6 +389,7 @@ impl Host for SimHost {
             if host.0.lost_sync.is_some() || host.chance() < 0.1 {
                 return false;
             }
+            tracing::trace!("sync_filesystem");
             for (inode, covered) in files {
                 host.0.files.borrow()[&inode].borrow_mut().sync(covered);
             }
@@ -397,6 +401,7 @@ impl Host for SimHost {
     fn rename(&self, from: PathBuf, to: PathBuf) -> Io<()> {
         self.later(async move |host| {
             let mut names = host.0.names.borrow_mut();
+            tracing::trace!(?from, ?to, "rename");
             let inode = names.find(&from)?;
             names.relink(inode, Some(&from), Some(&to))
         })
@@ -404,6 +409,7 @@ impl Host for SimHost {
 
     fn remove(&self, path: PathBuf) -> Io<()> {
         self.later(async move |host| {
+            tracing::trace!(?path, "remove");
             let mut names = host.0.names.borrow_mut();
             names
                 .find(&path)

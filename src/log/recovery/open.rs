@@ -71,7 +71,7 @@ pub(super) async fn open(
             .await?
             .unwrap_or_default();
     }
-    let sizes: Sizes = files
+    let mut sizes: Sizes = files
         .iter()
         .filter_map(|file| Some((layout::base_offset(&file.name, ".log")?, file.size)))
         .collect();
@@ -131,9 +131,9 @@ pub(super) async fn open(
         take_offline(&log, &failure);
         return Ok(log);
     }
-    let segments = {
+    let (segments, expired) = {
         let state = &mut *log.state.borrow_mut();
-        state.segments.increment_log_start_offset(start_offset);
+        let expired = state.segments.increment_log_start_offset(start_offset);
         let mut recovered = State::fully_synced(
             state.serial,
             state.generation,
@@ -142,8 +142,12 @@ pub(super) async fn open(
         );
         recovered.unsaved_index = std::mem::take(&mut state.unsaved_index);
         *state = recovered;
-        state.segments.clone()
+        (state.segments.clone(), expired)
     };
+    // The stored manifest lists these, so they stay until another is stored.
+    expired
+        .iter()
+        .for_each(|it| _ = sizes.remove(&it.base_offset));
     sync_files_to_list(
         log_manager,
         &log,
@@ -165,6 +169,14 @@ pub(super) async fn open(
             .await?;
         log_manager.host.sync_dir(log.dir.clone()).await?;
         tracing::warn!(dir = ?log.dir, next_offset = segments.next_offset.0, "loss accepted: the log ends at its first damage");
+    }
+    if !expired.is_empty() {
+        log.manifest().save(&*log_manager.host, &log.dir).await?;
+    }
+    for segment in expired {
+        log_manager
+            .remove_segment(&log, segment.base_offset)
+            .await?;
     }
     Ok(log)
 }
