@@ -3,17 +3,18 @@
 import argparse
 import math
 import os
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.cli import BINARY_FLAGS, add_flags, count, path, require_executables
-from harness.paths import TARGET
+from harness.paths import ROOT, TARGET
 
 DESCRIPTION = """Measures ringmill beside fio and Apache Kafka, and prints each figure with its
 target. Build first with `cargo build --release`. The whole run takes about three hours, on a
 machine that does nothing else. `quick` compares this build with another commit in under five
-minutes, once that commit is built."""
+minutes, once that commit is built. It has its own fixed durations and repeats."""
 QUICK = "quick"
 
 
@@ -46,6 +47,14 @@ def positive(text: str) -> float:
     return number
 
 
+def commit_of(revision: str) -> str:
+    """Its full name, or nothing."""
+    command = ["git", "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"]
+    return subprocess.run(
+        command, cwd=ROOT, capture_output=True, text=True, check=False
+    ).stdout.strip()
+
+
 def parse(sections: Sequence[str]) -> Options:
     cpus = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser("benches/run", description=DESCRIPTION)
@@ -56,7 +65,13 @@ def parse(sections: Sequence[str]) -> Options:
     add_flags(
         parser,
         *BINARY_FLAGS,
-        ("--against", str, "COMMIT", "HEAD", f"what {QUICK} compares with; may also be a binary"),
+        (
+            "--against",
+            str,
+            "COMMIT|FILE",
+            "HEAD",
+            f"the commit or broker that {QUICK} compares with",
+        ),
         ("--dir", path, "DIR", TARGET / "bench", "a directory on the disk to measure"),
         ("--json", path, "FILE", TARGET / "bench/results.json", "where every sample is saved"),
         ("--duration", positive, "SECONDS", 10, "the length of one measurement"),
@@ -83,4 +98,8 @@ def parse(sections: Sequence[str]) -> Options:
     if len({options.broker_cpu, options.load_cpu} & set(cpus)) != 2:
         parser.error(f"--broker-cpu and --load-cpu must be two different CPUs out of {cpus}")
     require_executables(parser, (options.ringmill, options.loadgen))
+    if QUICK in options.sections and not (
+        Path(options.against).is_file() or commit_of(options.against)
+    ):
+        parser.error(f"--against: {options.against!r} is neither a commit nor a file")
     return options

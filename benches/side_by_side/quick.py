@@ -13,6 +13,7 @@ from harness.process.command import map_str
 from side_by_side import machine
 from side_by_side.bench import Bench, note
 from side_by_side.comparison import METRICS, Run
+from side_by_side.options import commit_of
 from side_by_side.report import Measurement
 from side_by_side.workloads import (
     BULK,
@@ -52,28 +53,26 @@ CASES = (
 )
 
 
-def output_of(command: Sequence[object], cwd: Path, **env: str) -> str:
+def run(command: Sequence[object], cwd: Path, **env: str) -> None:
     words = map_str(command)
-    done = subprocess.run(words, cwd=cwd, env=os.environ | env, stdout=subprocess.PIPE, check=False)
+    done = subprocess.run(words, cwd=cwd, env=os.environ | env, check=False)
     if done.returncode:
         raise Failure(f"`{' '.join(words)}` ended with status {done.returncode}")
-    return done.stdout.decode().strip()
 
 
 def binary_of(bench: Bench, revision: str) -> Path:
     """Builds each commit once."""
     if Path(revision).is_file():
         return Path(revision).absolute()
-    resolve = ("git", "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-    commit = output_of(resolve, ROOT)
+    commit = commit_of(revision)
     binary = BUILDS / f"ringmill-{commit}"
     if not binary.exists():
         note(f"  building {commit}")
         with bench.directory() as source:
-            output_of(("git", "clone", "--quiet", "--no-checkout", ROOT, source), ROOT)
-            output_of(("git", "checkout", "--quiet", "--detach", commit), source)
+            run(("git", "clone", "--quiet", "--no-checkout", ROOT, source), ROOT)
+            run(("git", "checkout", "--quiet", "--detach", commit), source)
             build = ("cargo", "build", "--release", "--locked", "--package", "ringmill")
-            output_of(build, source, CARGO_TARGET_DIR=str(BUILDS))
+            run(build, source, CARGO_TARGET_DIR=str(BUILDS))
         shutil.move(BUILDS / "release/ringmill", binary)
     return binary
 

@@ -64,7 +64,7 @@ metrics!(Counter {
     MeshBatches = "mesh_batches": "Batches that those messages went in",
     Allocations = "allocations": "Heap allocations",
     SystemCalls = "system_calls": "System calls to receive, to send and to enter the ring",
-    Parks = "parks": "Times the shard had no work and waited in the kernel",
+    Parks = "parks": "Times the shard had no work, and waited in the kernel for a wake-up",
     Stalls =  "stalls": "Times the shard had work and made no progress for half a second",
 });
 

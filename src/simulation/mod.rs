@@ -150,6 +150,39 @@ fn a_log_that_returns_is_not_mixed_up_with_the_one_that_left() {
 }
 
 #[test]
+fn an_interrupted_recovery_removes_no_segment_that_the_manifest_lists() {
+    for_each_seed(50, |seed| {
+        let host = SimHost::new(seed, None);
+        let world = World::new(host.clone(), seed);
+        let before = world.clone();
+        let work = async move {
+            let node = round(before.clone(), 5).await;
+            let logs = Vec::from_iter(node.logs.borrow().values().cloned());
+            for open in &logs {
+                workload::truncate_to_the_start_and_roll(&before, open)
+                    .await
+                    .unwrap();
+            }
+        };
+        host.run(STEPS_MAX, work).unwrap();
+        // Each start gets further, until one is over.
+        for steps in (1..).map(|count| 10 * count) {
+            host.kill();
+            let world = world.clone();
+            let start = async move {
+                world
+                    .check_recovered(&Node::start(&world).await.unwrap())
+                    .await
+            };
+            if host.run(steps, start).is_some() {
+                break;
+            }
+        }
+        host.kill();
+    });
+}
+
+#[test]
 fn without_any_one_kind_of_sync_that_test_fails() {
     for lost in [
         LostSync::File("journal"),
