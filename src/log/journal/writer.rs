@@ -1,6 +1,7 @@
 //! The tasks that write the journal.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
@@ -94,7 +95,7 @@ impl LogManager {
     }
 
     async fn write_journal(self: Rc<Self>, file: Rc<dyn File>, is_marker_due: Rc<Cell<bool>>) {
-        let mut shared = Vec::new();
+        let mut shared = VecDeque::new();
         loop {
             let mut next = None;
             let has_begun = || {
@@ -116,7 +117,7 @@ impl LogManager {
         self: &Rc<Self>,
         file: &Rc<dyn File>,
         is_marker_due: &Cell<bool>,
-        shared: &mut Vec<Box<SharedEntries>>,
+        shared: &mut VecDeque<Box<SharedEntries>>,
     ) -> Option<Write> {
         let journal = &self.journal;
         let (backlog, membership) = (&journal.backlog, &journal.membership);
@@ -174,7 +175,7 @@ impl LogManager {
     fn try_fill(
         self: &Rc<Self>,
         file: &Rc<dyn File>,
-        shared: &mut Vec<Box<SharedEntries>>,
+        shared: &mut VecDeque<Box<SharedEntries>>,
     ) -> Option<Write> {
         let journal = &self.journal;
         let len_max = write_bytes_max(journal.ring_bytes).min(self.options.chunk_bytes);
@@ -200,7 +201,7 @@ impl LogManager {
             out.put_slice(&entries.bytes);
             needs_sync |= entries.needs_sync;
             self.note_held(&entries);
-            shared.push(entries);
+            shared.push_back(entries);
         }
         let commit = journal.backlog.begin_commit();
         needs_sync |= journal.backlog.fill(&mut out, &plan, commit);
@@ -231,7 +232,7 @@ impl LogManager {
         self: &Rc<Self>,
         file: &Rc<dyn File>,
         write: Write,
-        shared: &mut Vec<Box<SharedEntries>>,
+        shared: &mut VecDeque<Box<SharedEntries>>,
     ) {
         let (journal, len) = (&self.journal, write.blocks.len());
         if !write.needs_sync {

@@ -17,6 +17,9 @@ use crate::wire::ErrorCode;
 /// A larger slab is freed once it is empty.
 const SLAB_KEPT_MAX: usize = 4096;
 
+/// As in [`Append::tag`].
+type Tag = (u32, u32);
+
 /// Where the outcome of one append goes.
 #[derive(Clone, Copy)]
 pub(crate) struct AppendCaller {
@@ -42,7 +45,7 @@ pub(crate) struct AppendResults(Rc<Results>);
 #[derive(Default)]
 struct Results {
     /// Each with the tag of its append.
-    outcomes: RefCell<Vec<((u32, u32), AppendOutcome)>>,
+    outcomes: RefCell<Vec<(Tag, AppendOutcome)>>,
     pending: Cell<usize>,
     last_times: Cell<Option<AppendTimes>>,
     completed: Event,
@@ -54,7 +57,7 @@ impl AppendResults {
     pub(crate) fn poll_drain(
         &self,
         cx: &Context<'_>,
-        mut take: impl FnMut((u32, u32), AppendOutcome),
+        mut take: impl FnMut(Tag, AppendOutcome),
     ) -> Poll<Option<AppendTimes>> {
         if self.0.pending.get() > 0 {
             self.0.completed.register(cx.waker());
@@ -65,14 +68,14 @@ impl AppendResults {
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        let outcome_bytes = size_of::<((u32, u32), AppendOutcome)>();
+        let outcome_bytes = size_of::<(Tag, AppendOutcome)>();
         size_of::<Results>() + self.0.outcomes.borrow().capacity() * outcome_bytes
     }
 }
 
 /// The appends that this shard has sent and not yet heard of. Request memory bounds them.
 #[derive(Default)]
-pub(super) struct SentAppends(RefCell<Slab<(Rc<Results>, (u32, u32))>>);
+pub(super) struct SentAppends(RefCell<Slab<(Rc<Results>, Tag)>>);
 
 /// Removes an entry, and frees what a burst has left.
 pub(in crate::shard) fn remove_and_trim<T>(slab: &mut Slab<T>, key: usize) -> T {
