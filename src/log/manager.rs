@@ -6,7 +6,6 @@ use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
-
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -17,7 +16,6 @@ use super::journal::group::Membership;
 use super::read::cold_cache::ColdCache;
 use super::segment::files::OpenFiles;
 use super::write::pace::Pacer;
-
 use super::write::tail_cache::TailCache;
 use super::{Log, LogError, LogId, NodeLogs, Options, OtherShards};
 use crate::io::{Arena, Budget, Event, Host, is_out_of_space, now, race};
@@ -51,7 +49,6 @@ pub(crate) struct LogManager {
     pub(super) journal: Journal,
     pub(super) checkpointer: Checkpointer,
     pub(super) pacer: Pacer,
-
     /// Fires when a write ends, which may make room in the tail cache.
     pub(super) progress: Event,
     pub(super) node: Arc<NodeLogs>,

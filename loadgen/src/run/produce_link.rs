@@ -34,7 +34,6 @@ pub struct ProduceLink {
     paused: bool,
     in_flight_max: usize,
     requests_per_write: u32,
-
     correlation_id: i32,
     requests: VecDeque<SentRequest>,
     batches: VecDeque<SentBatch>,

@@ -140,7 +140,6 @@ pub struct Workload {
     /// The most Produce requests in one write to a socket; Kafka's clients write one at a time
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1024))]
     pub requests_per_write: u32,
-
     /// How many times each record is read
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(..=1000))]
     pub subscriptions: u32,

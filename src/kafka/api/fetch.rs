@@ -224,7 +224,8 @@ pub(in crate::kafka) async fn handle(
     }
 }
 
-/// Keeps the order of the partitions, so a topic may appear more than once. There are `count`.
+/// Keeps the order of the partitions, so a topic may appear more than once. `count` is the number
+/// of partitions in the whole response.
 fn add(
     topics: &mut Vec<FetchableTopicResponse>,
     key: PartitionKey,

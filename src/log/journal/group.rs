@@ -3,7 +3,7 @@
 //! A group has at most one *writer*: the shard that found nobody else writing. Other shards with
 //! little to write leave their entries in a slot, and the writer's next write takes them along.
 //! That wakes nobody, since the writer looks when its write ends. A shard with much to write uses
-//! its own journal.  One log's entries can thus be spread over several journals.
+//! its own journal. One log's entries can thus be spread over several journals.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};

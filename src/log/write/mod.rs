@@ -4,6 +4,5 @@ pub(super) mod append;
 pub(super) mod flush;
 pub(super) mod gather;
 pub(super) mod pace;
-
 pub(super) mod tail;
 pub(super) mod tail_cache;

@@ -25,7 +25,6 @@ pub(in crate::log) struct Pacer {
     earned_ms: Cell<i64>,
     topped_up_ms: Cell<i64>,
     earned: Event,
-
     /// The tail cache is filling with bytes that are in no segment.
     pub(in crate::log) is_cache_low: Cell<bool>,
     queue: Rc<Budget>,
@@ -38,7 +37,6 @@ impl Default for Pacer {
             earned_ms: Cell::new(0),
             topped_up_ms: Cell::new(0),
             earned: Event::default(),
-
             is_cache_low: Cell::new(false),
             queue: Budget::new(1),
         }

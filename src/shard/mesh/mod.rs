@@ -60,7 +60,6 @@ impl Mesh {
         let link = |_| Link {
             credit: Budget::new(node.limits.mesh_bytes),
             outbox: RefCell::default(),
-
             is_due: Cell::new(false),
         };
         let mesh = Rc::new(Self {
