@@ -20,6 +20,7 @@ pub(crate) enum Bug {
     LeadWithoutData,
     LeadWhenFull,
     FreeJournalAlone,
+    IgnoreSyncedPositions,
 }
 
 thread_local! {

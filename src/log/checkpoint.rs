@@ -132,8 +132,11 @@ impl LogManager {
     }
 
     /// Starts a checkpoint unless one is under way; the caller asks again if it still needs one.
-    pub(super) fn request_checkpoint(self: &Rc<Self>) {
-        if !self.has_failed() && !self.checkpointer.requested.replace(true) {
+    /// False if one that was requested earlier is still under way.
+    pub(super) fn request_checkpoint(self: &Rc<Self>) -> bool {
+        let is_new = !self.checkpointer.requested.get();
+        if is_new && !self.has_failed() {
+            self.checkpointer.requested.set(true);
             let log_manager = self.clone();
             self.host.spawn(Box::pin(async move {
                 // A failure is logged where it happens.
@@ -142,6 +145,7 @@ impl LogManager {
                 log_manager.journal.changed.notify();
             }));
         }
+        is_new
     }
 
     /// Takes all manifests at the start, so that a log which is written meanwhile need not be
@@ -193,7 +197,7 @@ impl LogManager {
         let (checkpointer, membership) = (&self.checkpointer, &self.journal.membership);
         let _permit = checkpointer.freeing.take(1).await;
         let is_needless = |shard| !membership.held.borrow().contains_key(&shard);
-        if only_for.is_some_and(is_needless) && !self.journal.is_retired() {
+        if only_for.is_some_and(is_needless) && !self.journal.is_disabled() {
             return Ok(());
         }
         checkpointer.bytes_since.set(0);
@@ -213,14 +217,14 @@ impl LogManager {
         let own = self.store_checkpoint(checkpointer.begun.get());
         let (own, others) = join(own, join_all(held.into_iter().map(ask))).await;
         own?;
-        if others.iter().any(Result::is_err) && !self.journal.is_retired() {
+        if others.iter().any(Result::is_err) && !self.journal.is_disabled() {
             tracing::warn!(
                 shard = self.shard,
                 "the journal holds records of a shard that has failed. Until the broker is restarted, appends go straight to segments, which is slower"
             );
-            self.journal.retire();
+            self.journal.disable();
         }
-        if self.journal.is_retired() {
+        if self.journal.is_disabled() {
             return Err(LogError::Offline);
         }
         self.check(self.update_header(|it| it.replay_from = replay_from).await)?;

@@ -17,7 +17,7 @@ use super::read::cold_cache::ColdCache;
 use super::segment::files::OpenFiles;
 use super::write::pace::Pacer;
 use super::write::tail_cache::TailCache;
-use super::{Log, LogError, LogId, NodeLogs, Options, OtherShards};
+use super::{Log, LogError, LogId, Options, OtherShards, SharedLogState};
 use crate::io::{Arena, Budget, Event, Host, is_out_of_space, now, race};
 use crate::wire::Offset;
 
@@ -51,7 +51,7 @@ pub(crate) struct LogManager {
     pub(super) pacer: Pacer,
     /// Fires when a write ends, which may make room in the tail cache.
     pub(super) progress: Event,
-    pub(super) node: Arc<NodeLogs>,
+    pub(super) node: Arc<SharedLogState>,
     serials: Cell<u64>,
     failed: Cell<bool>,
     is_closing: Cell<bool>,
@@ -67,7 +67,7 @@ impl LogManager {
         data_dir: PathBuf,
         shard: usize,
         options: Options,
-        (node, others): (Arc<NodeLogs>, Rc<dyn OtherShards>),
+        (node, others): (Arc<SharedLogState>, Rc<dyn OtherShards>),
     ) -> Rc<Self> {
         Rc::new(Self {
             data_dir,
@@ -186,7 +186,7 @@ impl LogManager {
                 log.observer.stopped(LogError::Offline);
                 log.changed.notify();
             }
-            self.journal.retire();
+            self.journal.disable();
             self.progress.notify();
         }
     }

@@ -31,7 +31,7 @@ use std::time::Duration;
 pub(crate) use checkpoint::CheckpointRequest;
 pub(crate) use compact::{CleanerConfig, CleanerLimits};
 pub(crate) use handoff::LogHandoff;
-pub(crate) use journal::group::{NodeLogs, OtherShards, SharedEntries};
+pub(crate) use journal::group::{OtherShards, SharedEntries, SharedLogState};
 pub(crate) use manager::LogManager;
 pub(crate) use read::{ReadLimits, Records};
 pub(crate) use recovery::{Assigned, Recovery, check_journals};

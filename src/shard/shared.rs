@@ -10,7 +10,7 @@ use super::{Inbox, Limits, ShardId, balance, connections};
 use crate::auth::Authenticator;
 use crate::config::Settings;
 use crate::io::Liveness;
-use crate::log::NodeLogs;
+use crate::log::SharedLogState;
 use crate::metadata::Broker;
 use crate::wire::Uuid;
 
@@ -58,7 +58,7 @@ pub(crate) struct Node {
     /// This process, which the metadata may know to have been replaced.
     pub(crate) registration: OnceLock<Broker>,
     pub(super) throttles: Throttles,
-    pub(super) logs: Arc<NodeLogs>,
+    pub(super) logs: Arc<SharedLogState>,
 }
 
 impl Node {
@@ -81,7 +81,7 @@ impl Node {
             cluster_id: OnceLock::new(),
             registration: OnceLock::new(),
             throttles: Throttles::default(),
-            logs: NodeLogs::new(shards),
+            logs: SharedLogState::new(shards),
         }))
     }
 

@@ -25,6 +25,7 @@ use tracing_subscriber::prelude::*;
 
 use self::model::World;
 use self::node::Node;
+use crate::io::BLOCK;
 use crate::io::Host;
 use crate::io::sim::{self, LostSync, SimHost};
 use crate::planted::{Bug, PLANTED};
@@ -261,4 +262,72 @@ fn a_flipped_bit_is_repaired_or_reported_but_never_truncated_as_a_torn_tail() {
         reported.get() > 0 || std::env::var("SIM_SEED").is_ok(),
         "no flip ever hit a record"
     );
+}
+
+/// Damages the last write that a later one reports as synced, if there is one.
+fn damage_last_synced_write(journal: &mut [u8]) {
+    let field = |block: &[u8], at| u64::from_be_bytes(block[at..at + 8].try_into().unwrap());
+    let (nonce, sequence, synced) = (8, 16, 24);
+    let own = journal.get(BLOCK..2 * BLOCK).map(|it| field(it, nonce));
+    let mut writes = Vec::from_iter(journal.chunks_exact_mut(BLOCK).skip(1));
+    writes.retain(|it| Some(field(it, nonce)) == own);
+    let end = writes.iter().map(|it| field(it, synced)).max();
+    if let Some(write) = writes
+        .iter_mut()
+        .find(|it| Some(field(it, sequence) + 1) == end)
+    {
+        write[0] ^= 1;
+    }
+}
+
+/// Returns how many logs went offline.
+fn damage_a_journal_before_the_marks_are_written(seed: u64) -> u32 {
+    let host = SimHost::new(seed, None);
+    let world = World::new(host.clone(), seed);
+    host.run(STEPS_MAX, round(world.clone(), 40)).unwrap();
+    host.cut_power();
+    world.note_power_cut();
+    let mut files = host.run(STEPS_MAX, stored_files(host.clone())).unwrap();
+    files.retain(|file| file.extension().is_some_and(|it| it == "journal"));
+    host.tamper(&files[world.pick(0..files.len())], |it| {
+        damage_last_synced_write(it)
+    });
+    // The second start no longer has the journal.
+    let [first, second] = [(); 2].map(|()| {
+        let world = world.clone();
+        let check = async move {
+            match Node::start(&world).await {
+                Ok(node) => world.check_damaged(&node).await,
+                Err(error) => {
+                    assert!(
+                        error.to_string().contains("writes cannot be read"),
+                        "{error}"
+                    );
+                    0
+                }
+            }
+        };
+        let offline = host.run(STEPS_MAX, check).unwrap();
+        host.kill();
+        offline
+    });
+    assert_eq!(first, second);
+    first
+}
+
+#[test]
+fn a_damaged_journal_write_takes_its_logs_offline_even_before_their_marks_are_written() {
+    let offline = Cell::new(0);
+    for_each_seed(300, |seed| {
+        offline.set(offline.get() + damage_a_journal_before_the_marks_are_written(seed));
+    });
+    assert!(offline.get() > 0 || std::env::var("SIM_SEED").is_ok());
+}
+
+#[test]
+fn that_test_fails_if_recovery_ignores_synced_positions() {
+    PLANTED.set(Some(Bug::IgnoreSyncedPositions));
+    let fails =
+        |seed| catch_unwind(|| damage_a_journal_before_the_marks_are_written(seed)).is_err();
+    assert!((0..1000).any(fails));
 }

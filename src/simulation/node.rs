@@ -14,7 +14,9 @@ use futures_util::lock::Mutex;
 use super::mesh::Mesh;
 use super::model::{ModelObserver, World};
 use crate::io::{BLOCK, Host};
-use crate::log::{Assigned, Log, LogId, LogManager, NodeLogs, Options, Policy, Recovery, layout};
+use crate::log::{
+    Assigned, Log, LogId, LogManager, Options, Policy, Recovery, SharedLogState, layout,
+};
 use crate::wire::Uuid;
 
 /// Small enough for a few dozen appends to wrap the journal, evict the caches and roll segments.
@@ -110,7 +112,7 @@ impl Node {
     pub(super) async fn start(world: &Rc<World>) -> io::Result<Rc<Self>> {
         let host: Rc<dyn Host> = Rc::new(world.host.clone());
         let shards = world.pick(1..4);
-        let (node_logs, mesh) = (NodeLogs::new(shards), Mesh::new(world.host.clone()));
+        let (node_logs, mesh) = (SharedLogState::new(shards), Mesh::new(world.host.clone()));
         let log_managers: Vec<_> = (0..shards)
             .map(|shard| {
                 LogManager::new(

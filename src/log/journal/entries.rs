@@ -80,6 +80,12 @@ impl Backlog {
         !self.unmarked.borrow().is_empty()
     }
 
+    pub(super) fn discard_marks(&self) {
+        for log in self.unmarked.take() {
+            log.state.borrow_mut().queued_for_mark = false;
+        }
+    }
+
     pub(super) fn waiting_bytes(&self) -> usize {
         self.waiting_bytes.get()
     }
@@ -191,9 +197,6 @@ impl LogManager {
             if log.state.borrow().unrouted_bytes() > 0 {
                 self.route_to_segment(&log);
             }
-        }
-        for log in backlog.unmarked.take() {
-            log.state.borrow_mut().queued_for_mark = false;
         }
     }
 }

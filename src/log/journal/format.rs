@@ -17,6 +17,7 @@ const FILE_MAGIC: [u8; 4] = *b"RMjn";
 const DATA: u8 = 1;
 const MARK: u8 = 2;
 const MARK_WITH_HIGH_WATERMARK: u8 = 3;
+const SYNCED_POSITION: u8 = 4;
 const RING_BYTES: std::ops::Range<u64> = 4 * BLOCK as u64..1 << 48;
 
 pub(in crate::log) const WRITE_HEADER_BYTES: usize = size_of::<RawWriteHeader>();
@@ -48,12 +49,38 @@ struct RawEntryHeader {
     generation: U32,
 }
 
+/// Follows the header of a `SYNCED_POSITION` entry.
+#[derive(FromBytes, IntoBytes, Immutable, Unaligned)]
+#[repr(C)]
+struct RawPosition {
+    segment: I64,
+    byte: U32,
+}
+
+impl From<Position> for RawPosition {
+    fn from(position: Position) -> Self {
+        let byte = u32::try_from(position.byte).expect("segments are smaller than 4 GiB");
+        Self {
+            segment: position.segment.0.into(),
+            byte: byte.into(),
+        }
+    }
+}
+
+impl From<RawPosition> for Position {
+    fn from(raw: RawPosition) -> Self {
+        Self {
+            segment: Offset(raw.segment.get()),
+            byte: raw.byte.get().into(),
+        }
+    }
+}
+
 /// Follows the header of a `DATA` entry, and is followed by `len` bytes of the log.
 #[derive(FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 struct RawData {
-    segment: I64,
-    byte: U32,
+    position: RawPosition,
     len: U32,
 }
 
@@ -177,14 +204,23 @@ pub(super) fn put_data_header(
     position: Position,
     len: usize,
 ) {
-    let byte = u32::try_from(position.byte).expect("segments are smaller than 4 GiB");
     let raw = RawData {
-        segment: position.segment.0.into(),
-        byte: byte.into(),
+        position: position.into(),
         len: (len as u32).into(),
     };
     put_entry_header(out, DATA, id, generation);
     out.put_slice(raw.as_bytes());
+}
+
+/// Adds an entry for the end of each data entry in `entries`.
+pub(super) fn put_synced_positions(out: &mut Vec<u8>, mut entries: &[u8]) {
+    while let Ok(entry) = Entry::decode(&mut entries) {
+        if let Content::Data(mut position, bytes) = entry.content {
+            position.byte += bytes.len() as u64;
+            put_entry_header(out, SYNCED_POSITION, entry.id, entry.generation);
+            out.put_slice(RawPosition::from(position).as_bytes());
+        }
+    }
 }
 
 pub(super) fn put_mark(out: &mut impl BufMut, id: LogId, generation: u32, mark: LogWatermarks) {
@@ -213,6 +249,8 @@ pub(in crate::log) enum Content<'a> {
     /// Bytes that belong at a position of the log.
     Data(Position, &'a [u8]),
     LogWatermarks(LogWatermarks),
+    /// Where the log's bytes end in a write that this one is the first to report as synced.
+    SyncedPosition(Position),
 }
 
 impl<'a> Entry<'a> {
@@ -221,12 +259,10 @@ impl<'a> Entry<'a> {
         let content = match header.kind {
             DATA => {
                 let raw: RawData = take_raw(input)?;
-                let position = Position {
-                    segment: Offset(raw.segment.get()),
-                    byte: raw.byte.get().into(),
-                };
-                Content::Data(position, encoding::take(input, raw.len.get() as usize)?)
+                let bytes = encoding::take(input, raw.len.get() as usize)?;
+                Content::Data(raw.position.into(), bytes)
             }
+            SYNCED_POSITION => Content::SyncedPosition(take_raw::<RawPosition>(input)?.into()),
             MARK => Content::LogWatermarks(LogWatermarks {
                 promised_offset: Offset(take_raw::<I64>(input)?.get()),
                 high_watermark: Offset::ZERO,

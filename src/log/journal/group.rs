@@ -23,7 +23,7 @@ const SHARDS_PER_GROUP: usize = 16;
 const SPARE_ENTRIES_MAX: usize = 4;
 
 /// What the log managers of one node share.
-pub(crate) struct NodeLogs {
+pub(crate) struct SharedLogState {
     /// The generation of new logs, on all shards. It exceeds that of every log removed since the
     /// broker started, which a failed shard's checkpoint and journal may describe until the next
     /// start.
@@ -31,7 +31,7 @@ pub(crate) struct NodeLogs {
     groups: Vec<Arc<Group>>,
 }
 
-impl NodeLogs {
+impl SharedLogState {
     pub(crate) fn new(shards: usize) -> Arc<Self> {
         let group = |_| {
             Arc::new(Group {
@@ -105,7 +105,11 @@ pub(in crate::log) struct Membership {
 }
 
 impl Membership {
-    pub(in crate::log) fn new(shard: usize, node: &NodeLogs, others: Rc<dyn OtherShards>) -> Self {
+    pub(in crate::log) fn new(
+        shard: usize,
+        node: &SharedLogState,
+        others: Rc<dyn OtherShards>,
+    ) -> Self {
         Self {
             group: node.groups[shard / SHARDS_PER_GROUP].clone(),
             slot: shard % SHARDS_PER_GROUP,

@@ -36,6 +36,10 @@ pub(in crate::log) struct Reader {
     next_sequence: Option<u64>,
     synced: u64,
     gaps: Vec<Gap>,
+    /// How many writes were missing when one first showed that a missing write had been synced.
+    missing_at_damage: Option<u64>,
+    /// That write was the last one read.
+    pub(in crate::log) is_at_damage: bool,
 }
 
 impl Reader {
@@ -67,6 +71,8 @@ impl Reader {
             next_sequence: None,
             synced: 0,
             gaps: Vec::new(),
+            missing_at_damage: None,
+            is_at_damage: false,
         }))
     }
 
@@ -111,6 +117,7 @@ impl Reader {
                                 byte: expected_at,
                             });
                         }
+                        self.note_damage();
                     }
                     self.skip(header.len.next_multiple_of(BLOCK) as u64);
                     return Ok(Some(write.slice(header.len - entries.len()..header.len)));
@@ -122,7 +129,20 @@ impl Reader {
         Ok(None)
     }
 
-    /// How many synced writes were missing, and where the first was. Call after the last write.
+    fn note_damage(&mut self) {
+        let is_damaged = (self.gaps.first()).is_some_and(|gap| gap.sequences.start < self.synced);
+        self.is_at_damage = is_damaged && self.missing_at_damage.is_none();
+        if self.is_at_damage {
+            let lengths = self
+                .gaps
+                .iter()
+                .map(|gap| gap.sequences.end - gap.sequences.start);
+            self.missing_at_damage = Some(lengths.sum());
+        }
+    }
+
+    /// If a synced write was missing: how many writes count as lost, and where the first was. A
+    /// torn write counts if it may have named the logs in a synced one. Call after the last write.
     pub(in crate::log) fn damage(&self) -> Option<(u64, u64)> {
         let synced_in = |gap: &Gap| {
             gap.sequences
@@ -130,8 +150,10 @@ impl Reader {
                 .min(self.synced)
                 .saturating_sub(gap.sequences.start)
         };
-        let first = self.gaps.iter().find(|gap| synced_in(gap) > 0)?;
-        Some((self.gaps.iter().map(synced_in).sum(), first.byte))
+        let count = self
+            .missing_at_damage?
+            .max(self.gaps.iter().map(synced_in).sum());
+        Some((count, self.gaps[0].byte))
     }
 
     /// The sequence number of the write after the last one read.

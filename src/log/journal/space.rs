@@ -31,7 +31,7 @@ pub(super) struct Space {
     /// Zeros are going to the space after `used_before`.
     is_zeroing: Cell<bool>,
     /// This shard has failed, or one whose records the ring holds. So it can never be freed.
-    is_retired: Cell<bool>,
+    is_disabled: Cell<bool>,
     /// Held while the ring is nearly full.
     unpaced: RefCell<Option<Unpaced>>,
 }
@@ -55,14 +55,14 @@ impl Journal {
         self.changed.notify();
     }
 
-    pub(in crate::log) fn retire(&self) {
-        self.space.is_retired.set(true);
+    pub(in crate::log) fn disable(&self) {
+        self.space.is_disabled.set(true);
         self.space.unpaced.take();
         self.changed.notify();
     }
 
-    pub(in crate::log) fn is_retired(&self) -> bool {
-        self.space.is_retired.get()
+    pub(in crate::log) fn is_disabled(&self) -> bool {
+        self.space.is_disabled.get()
     }
 
     fn file_bytes_max(&self) -> u64 {

@@ -1,6 +1,5 @@
 //! The tasks that write the journal.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io;
 use std::rc::Rc;
@@ -9,7 +8,7 @@ use std::time::Duration;
 use bytes::BufMut;
 use futures_util::future::join;
 
-use super::format::{WRITE_HEADER_BYTES, WriteHeader};
+use super::format::{self, WRITE_HEADER_BYTES, WriteHeader};
 use super::group::SharedEntries;
 use super::{Journal, write_bytes_max};
 use crate::io::{BLOCK, File, Slice, now};
@@ -24,6 +23,8 @@ struct Write {
     sequence: u64,
     position: u64,
     blocks: Slice,
+    /// The length without padding.
+    len: usize,
     commit: usize,
     /// What is left of its length without other shards' entries.
     own_bytes: usize,
@@ -65,23 +66,20 @@ impl LogManager {
         (self.host.sync_dir(self.data_dir.join(layout::JOURNAL_DIR))).await?;
         self.scratch.borrow_mut().release();
         self.prepare_first_writes(&files[0]);
-        let is_marker_due = Rc::new(Cell::new(false));
+
         for file in files {
-            (self.host).spawn(Box::pin(
-                self.clone().write_journal(file, is_marker_due.clone()),
-            ));
+            (self.host).spawn(Box::pin(self.clone().write_journal(file)));
         }
-        self.host
-            .spawn(Box::pin(self.clone().time_markers(is_marker_due)));
+        self.host.spawn(Box::pin(self.clone().time_markers()));
         Ok(())
     }
 
-    async fn time_markers(self: Rc<Self>, is_due: Rc<Cell<bool>>) {
+    async fn time_markers(self: Rc<Self>) {
         let journal = &self.journal;
         loop {
             (journal
                 .changed
-                .until(|| journal.needs_marker() && !is_due.get()))
+                .until(|| journal.needs_marker() && !journal.is_marker_due.get()))
             .await;
             let mut wait = MARKER_DELAY;
             while !wait.is_zero() {
@@ -89,24 +87,24 @@ impl LogManager {
                 let last = journal.backlog.last_commit_at.get();
                 wait = last.map_or(Duration::ZERO, |at| MARKER_DELAY.saturating_sub(now() - at));
             }
-            is_due.set(journal.needs_marker());
+            journal.is_marker_due.set(journal.needs_marker());
             journal.changed.notify();
         }
     }
 
-    async fn write_journal(self: Rc<Self>, file: Rc<dyn File>, is_marker_due: Rc<Cell<bool>>) {
+    async fn write_journal(self: Rc<Self>, file: Rc<dyn File>) {
         let mut shared = VecDeque::new();
         loop {
             let mut next = None;
             let has_begun = || {
-                next = self.next_write(&file, &is_marker_due, &mut shared);
+                next = self.next_write(&file, &mut shared);
                 next.is_some()
             };
             self.journal.changed.until(has_begun).await;
-            let commit = self.commit(&file, next.expect("it has begun"), &mut shared);
+            let written = self.finish_write(&file, next.expect("it has begun"), &mut shared);
             match self.options.journal_linger {
-                Duration::ZERO => commit.await,
-                linger => join(commit, self.host.sleep(linger)).await.0,
+                Duration::ZERO => written.await,
+                linger => join(written, self.host.sleep(linger)).await.0,
             }
         }
     }
@@ -116,15 +114,26 @@ impl LogManager {
     fn next_write(
         self: &Rc<Self>,
         file: &Rc<dyn File>,
-        is_marker_due: &Cell<bool>,
+
         shared: &mut VecDeque<Box<SharedEntries>>,
     ) -> Option<Write> {
         let journal = &self.journal;
-        let (backlog, membership) = (&journal.backlog, &journal.membership);
-        if journal.is_retired() {
+        let Journal {
+            backlog,
+            membership,
+            is_marker_due,
+            ..
+        } = journal;
+        if journal.is_disabled() {
             // What was meant for it goes to the segments.
             self.refuse_shared_entries();
             self.bypass_backlog();
+            // A checkpoint stores the promised offsets instead. One under way may be too old.
+            if is_marker_due.get() && self.request_checkpoint() {
+                backlog.discard_marks();
+                journal.has_unsynced.set(false);
+                is_marker_due.set(false);
+            }
             return None;
         }
         if journal.is_waiting_for_disk() {
@@ -179,24 +188,26 @@ impl LogManager {
     ) -> Option<Write> {
         let journal = &self.journal;
         let len_max = write_bytes_max(journal.ring_bytes).min(self.options.chunk_bytes);
-        let (mut collected, mut len) = (
-            journal.membership.collected.borrow_mut(),
-            WRITE_HEADER_BYTES,
-        );
-        let fits = |entries: &&SharedEntries| {
-            let fits = len + entries.bytes.len() <= len_max;
-            len += if fits { entries.bytes.len() } else { 0 };
-            fits
-        };
-        let count = collected.iter().map(|it| &**it).take_while(fits).count();
-        let plan = journal.backlog.plan(len_max - len);
-        let (shared_bytes, len) = (len - WRITE_HEADER_BYTES, len + plan.len);
+        let mut collected = journal.membership.collected.borrow_mut();
+        let mut synced_positions = journal.synced_positions.borrow_mut();
+        // The positions in two writes take less than three quarters of one.
+        let room = len_max - WRITE_HEADER_BYTES - synced_positions.len();
+        let (mut count, mut shared_bytes) = (0, 0);
+        while let Some(entries) = collected.get(count)
+            && shared_bytes + entries.bytes.len() <= room
+        {
+            (count, shared_bytes) = (count + 1, shared_bytes + entries.bytes.len());
+        }
+        let plan = journal.backlog.plan(room - shared_bytes);
+        let len = WRITE_HEADER_BYTES + synced_positions.len() + shared_bytes + plan.len;
         let (sequence, padded) = (journal.head().sequence, len.next_multiple_of(BLOCK));
         let position = self.try_place(file, padded as u64)?;
 
         let mut needs_sync = count == 0 && !journal.backlog.has_data();
         let mut blocks = self.scratch.borrow_mut().take_blocks(padded);
         let mut out = &mut blocks[WRITE_HEADER_BYTES..len];
+        out.put_slice(&synced_positions);
+        synced_positions.clear();
         for entries in collected.drain(..count) {
             out.put_slice(&entries.bytes);
             needs_sync |= entries.needs_sync;
@@ -221,6 +232,7 @@ impl LogManager {
             sequence,
             position,
             blocks: blocks.freeze(),
+            len,
             commit,
             own_bytes: padded - shared_bytes,
             needs_sync,
@@ -228,13 +240,14 @@ impl LogManager {
         })
     }
 
-    async fn commit(
+    async fn finish_write(
         self: &Rc<Self>,
         file: &Rc<dyn File>,
         write: Write,
         shared: &mut VecDeque<Box<SharedEntries>>,
     ) {
         let (journal, len) = (&self.journal, write.blocks.len());
+        let entries = write.blocks.slice(WRITE_HEADER_BYTES..write.len);
         if !write.needs_sync {
             journal.changed.notify();
         }
@@ -258,6 +271,7 @@ impl LogManager {
             journal.written.set(write.sequence + 1);
             if write.needs_sync {
                 journal.synced.set(write.sequence + 1);
+                format::put_synced_positions(&mut journal.synced_positions.borrow_mut(), &entries);
             }
             metrics::add(Counter::JournalWrites, 1);
             metrics::add(Counter::JournalBytes, len);

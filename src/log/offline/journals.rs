@@ -101,7 +101,7 @@ pub(super) fn replay(
         }
         ends.add(shard, reader.next_sequence());
         reader.damage().map_or(Ok(()), |(count, byte)| {
-            let cause = format!("{count} of its synced writes cannot be read");
+            let cause = format!("{count} of its writes cannot be read");
             Err(damaged(&path, byte, &cause))
         })
     };
@@ -118,6 +118,7 @@ impl StoredLog {
         let end = manifest.segments.end().position;
         match entry.content {
             _ if entry.generation < manifest.generation => {}
+            Content::SyncedPosition(_) => {}
             Content::LogWatermarks(mark) => {
                 manifest.promised_offset = manifest.promised_offset.max(mark.promised_offset)
             }

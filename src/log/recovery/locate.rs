@@ -61,6 +61,7 @@ pub(super) async fn locate(
                 manifest,
                 fault,
                 high_watermark: Offset::ZERO,
+                synced_position: None,
                 patches: Default::default(),
             });
         }
@@ -90,6 +91,7 @@ pub(super) async fn locate(
         manifest,
         fault,
         high_watermark: Offset::ZERO,
+        synced_position: None,
         patches: Default::default(),
     })
 }

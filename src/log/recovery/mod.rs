@@ -34,7 +34,7 @@ use super::journal::Cursor;
 use super::manager::LOGS_AT_ONCE;
 use super::manifest::Manifest;
 use super::superblock::{JournalEnds, Superblock, refusal};
-use super::{Log, LogId, LogManager, Observer, Policy, layout};
+use super::{Log, LogId, LogManager, Observer, Policy, Position, layout};
 use crate::codec::encoding::Malformed;
 use crate::wire::{Offset, Uuid};
 
@@ -55,6 +55,8 @@ struct Located {
     fault: Option<Malformed>,
     /// The highest high watermark in the journals.
     high_watermark: Offset,
+    /// Where its bytes in a damaged journal write may end.
+    synced_position: Option<Position>,
     /// What the journals hold for it, less what has been written to its segments.
     patches: Patches,
 }

@@ -54,6 +54,7 @@ pub(super) async fn open(
         mut manifest,
         fault,
         high_watermark,
+        mut synced_position,
         patches,
     } = located;
     patches.apply(log_manager, &dir).await?;
@@ -80,6 +81,7 @@ pub(super) async fn open(
         .iter()
         .any(|file| file.name == layout::ACCEPT_LOSS_FILE);
     if accepts_loss {
+        synced_position = None;
         let mut kept = sizes.range(manifest.segments.all[0].base_offset..);
         let first = kept
             .next()
@@ -103,7 +105,7 @@ pub(super) async fn open(
         .filter(|_| !accepts_loss)
         .map_or_else(|| log.observer.restore(&manifest.observed), Err)
     {
-        Ok(()) => scan(log_manager, &log, &manifest, &sizes).await,
+        Ok(()) => scan(log_manager, &log, &mut manifest, synced_position, &sizes).await,
         Err(Malformed(cause)) => Err(Damage {
             file: log.dir.join(layout::MANIFEST_FILE),
             byte: 0,
@@ -212,7 +214,8 @@ async fn recover_swap(
 async fn scan(
     log_manager: &LogManager,
     log: &Log,
-    manifest: &Manifest,
+    manifest: &mut Manifest,
+    synced_position: Option<Position>,
     sizes: &Sizes,
 ) -> Result<(), ReadFailure> {
     let damage = |position: Position, cause| Damage {
@@ -274,6 +277,10 @@ async fn scan(
         let mut state = log.state.borrow_mut();
         if state.segments.active().size == 0 || !sizes.contains_key(&state.segments.next_offset) {
             let end = state.segments.end();
+            if Some(end.position) < synced_position {
+                // The journal is about to go, and the manifest keeps the log offline after that.
+                manifest.promised_offset = manifest.promised_offset.max(end.offset + 1);
+            }
             if end.offset < manifest.promised_offset {
                 return Err(stop
                     .unwrap_or_else(|| damage(end.position, "synced records are missing"))

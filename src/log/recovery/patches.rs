@@ -32,7 +32,7 @@ impl Patch {
 pub(super) struct Patches(BTreeMap<Offset, Vec<Patch>>);
 
 /// The most that one write takes, unless a single entry is larger.
-pub(super) fn write_bytes_max(log_manager: &LogManager) -> usize {
+pub(super) fn run_bytes_max(log_manager: &LogManager) -> usize {
     log_manager.options.chunk_bytes / 2
 }
 
@@ -70,7 +70,7 @@ impl Patches {
             while let Some(first) = rest.first() {
                 let limit = first
                     .end()
-                    .max(first.byte + write_bytes_max(log_manager) as u64);
+                    .max(first.byte + run_bytes_max(log_manager) as u64);
                 let near;
                 (near, rest) =
                     rest.split_at(rest.iter().take_while(|it| it.end() <= limit).count());

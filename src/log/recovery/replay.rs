@@ -9,13 +9,15 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::patches::{Patches, write_bytes_max};
+use super::patches::{Patches, run_bytes_max};
 use super::{Recovery, lock};
 use crate::log::journal::format::{Content, Entry};
 use crate::log::journal::reader::{Reader, damaged};
 use crate::log::manager::LOGS_AT_ONCE;
 use crate::log::manifest::OLDER_THAN_THE_JOURNAL;
 use crate::log::{LogManager, layout};
+#[cfg(test)]
+use crate::planted::{Bug, is_planted};
 
 /// Shards cannot wake each other here, so one that waits for its turn polls this often.
 const TURN_RECHECK: Duration = Duration::from_millis(2);
@@ -36,7 +38,9 @@ pub(super) async fn replay(
         let mut entries = &write[..];
         while !entries.is_empty() {
             let entry = Entry::decode(&mut entries).map_err(|cause| damaged(&path, 0, cause.0))?;
-            take_entry(recovery, &entry, write_bytes_max(log_manager));
+            if reader.is_at_damage || !matches!(entry.content, Content::SyncedPosition(_)) {
+                take_entry(recovery, &entry, run_bytes_max(log_manager));
+            }
         }
         while recovery.patch_bytes.load(SeqCst) >= patch_bytes_max {
             if recovery.is_applying.swap(true, SeqCst) {
@@ -51,13 +55,13 @@ pub(super) async fn replay(
     lock(&recovery.found_ends).add(shard, reader.next_sequence());
     match reader.damage() {
         None => {}
-        // The marks that follow it name the partitions concerned, and the scan takes them offline.
+        // A later write names the partitions concerned, and the scan takes them offline.
         Some((1, byte)) => tracing::error!(file = ?path, byte, "a synced journal write is damaged"),
         Some((count, byte)) => {
             return Err(damaged(
                 &path,
                 byte,
-                &format!("{count} synced writes cannot be read"),
+                &format!("{count} writes cannot be read"),
             ));
         }
     }
@@ -77,6 +81,13 @@ fn take_entry(recovery: &Recovery, entry: &Entry<'_>, patch_bytes_max: usize) {
     }
     let (position, bytes) = match entry.content {
         Content::Data(position, bytes) => (position, bytes),
+        Content::SyncedPosition(position) => {
+            #[cfg(test)]
+            if is_planted(Bug::IgnoreSyncedPositions) {
+                return;
+            }
+            return log.synced_position = log.synced_position.max(Some(position));
+        }
         Content::LogWatermarks(mark) => {
             let promised = &mut log.manifest.promised_offset;
             *promised = mark.promised_offset.max(*promised);

@@ -106,7 +106,9 @@ mod tests {
     use super::*;
     use crate::io::sim::SimHost;
     use crate::io::{BLOCK, Host};
-    use crate::log::{CheckpointRequest, LogError, NodeLogs, Options, OtherShards, SharedEntries};
+    use crate::log::{
+        CheckpointRequest, LogError, Options, OtherShards, SharedEntries, SharedLogState,
+    };
 
     struct Alone;
 
@@ -155,7 +157,7 @@ mod tests {
     ) -> Vec<u64> {
         let host = SimHost::new(1, None);
         let disk = Rc::new(host.clone());
-        let shared = (NodeLogs::new(1), Rc::new(Alone) as _);
+        let shared = (SharedLogState::new(1), Rc::new(Alone) as _);
         let log_manager = LogManager::new(disk, "/".into(), 0, OPTIONS, shared);
         let (clock, usual) = (host.clone(), log_manager.options.segment_write_bytes);
         let work = async move {
