@@ -31,6 +31,8 @@ use std::time::Duration;
 pub(crate) use checkpoint::CheckpointRequest;
 pub(crate) use compact::{CleanerConfig, CleanerLimits};
 pub(crate) use handoff::LogHandoff;
+#[cfg(test)]
+pub(crate) use journal::format::WriteHeader;
 pub(crate) use journal::group::{OtherShards, SharedEntries, SharedLogState};
 pub(crate) use manager::LogManager;
 pub(crate) use read::{ReadLimits, Records};

@@ -112,6 +112,7 @@ impl Drop for ConnectionSlot {
         connections.open.borrow_mut().remove(self.key);
         connections.closed.notify();
         node.shards[id.index()].connections.fetch_sub(1, Relaxed);
+        self.shard.lend_descriptors();
     }
 }
 
@@ -149,6 +150,14 @@ impl Shard {
         true
     }
 
+    /// New connections go to the emptiest shard, so every shard follows the count closely.
+    pub(super) fn lend_descriptors(&self) {
+        let (shards, limits) = (&self.node.shards, &self.node.limits);
+        let open = shards.iter().map(|it| it.connections.load(Relaxed)).sum();
+        (self.replicas.log_manager())
+            .lend_descriptors(limits.descriptors_to_lend(open, shards.len()));
+    }
+
     /// The connection is already counted for `to`.
     async fn open_slot(
         self: &Rc<Self>,
@@ -156,6 +165,7 @@ impl Shard {
         serve: impl FnOnce(ConnectionSlot) + Send + 'static,
     ) {
         let admit = |shard: &Rc<Self>| {
+            shard.lend_descriptors();
             let stop = Rc::<Event>::default();
             let key = shard.connections.open.borrow_mut().insert(stop.clone());
             serve(ConnectionSlot {

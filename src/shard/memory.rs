@@ -26,7 +26,7 @@ pub(crate) fn descriptors_min(shards: usize) -> usize {
     DESCRIPTORS_PER_SHARD * (shards + 2)
 }
 
-/// Each is for one shard, except `memory_bytes`, `partitions` and `connections`.
+/// Each is for one shard, except `memory_bytes` and the last three.
 #[derive(Clone, Debug)]
 pub(crate) struct Limits {
     pub(crate) memory_bytes: usize,
@@ -54,6 +54,8 @@ pub(crate) struct Limits {
     pub(crate) producers: usize,
     pub(crate) partitions: usize,
     pub(crate) connections: usize,
+    /// The descriptors that segments may use while there is no connection.
+    pub(crate) lendable_descriptors: usize,
 }
 
 impl Limits {
@@ -117,7 +119,15 @@ impl Limits {
             producers: percent(4) / MEMORY_PER_PRODUCER,
             partitions: (memory_bytes / MEMORY_PER_PARTITION).min(PARTITIONS_MAX),
             connections,
+            // A quarter stays free for a burst of connections, and for those that are not counted.
+            lendable_descriptors: connections.saturating_sub(descriptors / 4),
         }
+    }
+
+    /// How many unused descriptors each shard's segments may borrow from connections.
+    pub(super) fn descriptors_to_lend(&self, open_connections: usize, shards: usize) -> usize {
+        (self.lendable_descriptors.saturating_sub(open_connections) / shards)
+            .min(OPEN_SEGMENTS_MAX - self.log_options.open_files_max)
     }
 }
 

@@ -122,6 +122,7 @@ impl Shard {
                 replicas,
             }
         });
+        shard.lend_descriptors();
         let served = shard.clone();
         spawn(async move { served.mesh.serve(&served).await });
         shard

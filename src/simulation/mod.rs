@@ -28,6 +28,7 @@ use self::node::Node;
 use crate::io::BLOCK;
 use crate::io::Host;
 use crate::io::sim::{self, LostSync, SimHost};
+use crate::log::WriteHeader;
 use crate::planted::{Bug, PLANTED};
 
 /// Far more than any round needs, so reaching it means that something hangs.
@@ -264,19 +265,19 @@ fn a_flipped_bit_is_repaired_or_reported_but_never_truncated_as_a_torn_tail() {
     );
 }
 
-/// Damages the last write that a later one reports as synced, if there is one.
+/// Damages the last write that a later, intact one reports as synced, if there is one.
 fn damage_last_synced_write(journal: &mut [u8]) {
-    let field = |block: &[u8], at| u64::from_be_bytes(block[at..at + 8].try_into().unwrap());
-    let (nonce, sequence, synced) = (8, 16, 24);
-    let own = journal.get(BLOCK..2 * BLOCK).map(|it| field(it, nonce));
-    let mut writes = Vec::from_iter(journal.chunks_exact_mut(BLOCK).skip(1));
-    writes.retain(|it| Some(field(it, nonce)) == own);
-    let end = writes.iter().map(|it| field(it, synced)).max();
-    if let Some(write) = writes
-        .iter_mut()
-        .find(|it| Some(field(it, sequence) + 1) == end)
+    let intact = |at: usize| {
+        let header = WriteHeader::peek(&journal[at..])?;
+        header.entries(&journal[at..]).map(|_| (at, header))
+    };
+    let writes = Vec::from_iter((BLOCK..journal.len()).step_by(BLOCK).filter_map(intact));
+    let synced = writes.iter().map(|(_, it)| it.synced).max();
+    if let Some((at, _)) = writes
+        .iter()
+        .find(|(_, it)| Some(it.sequence + 1) == synced)
     {
-        write[0] ^= 1;
+        journal[*at] ^= 1;
     }
 }
 

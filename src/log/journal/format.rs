@@ -139,13 +139,13 @@ impl FileHeader {
     }
 }
 
-pub(in crate::log) struct WriteHeader {
+pub(crate) struct WriteHeader {
     pub(super) nonce: u64,
     /// With this header, without the padding to a whole block.
     pub(in crate::log) len: usize,
-    pub(super) sequence: u64,
+    pub(crate) sequence: u64,
     /// Writes with a lower sequence number were synced before this one began.
-    pub(super) synced: u64,
+    pub(crate) synced: u64,
 }
 
 impl WriteHeader {
@@ -164,7 +164,7 @@ impl WriteHeader {
         write[self.len..].fill(0);
     }
 
-    pub(in crate::log) fn peek(block: &[u8]) -> Option<Self> {
+    pub(crate) fn peek(block: &[u8]) -> Option<Self> {
         let (raw, _) = RawWriteHeader::read_from_prefix(block).ok()?;
         Some(Self {
             nonce: raw.nonce.get(),
@@ -175,7 +175,7 @@ impl WriteHeader {
     }
 
     /// The entries, if all of the write is there and intact.
-    pub(super) fn entries<'a>(&self, write: &'a [u8]) -> Option<&'a [u8]> {
+    pub(crate) fn entries<'a>(&self, write: &'a [u8]) -> Option<&'a [u8]> {
         let (raw, entries) = RawWriteHeader::read_from_prefix(write.get(..self.len)?).ok()?;
         (raw.crc.get() == self.crc_of(write)).then_some(entries)
     }

@@ -17,6 +17,8 @@ pub(in crate::log) struct OpenFiles {
     uses: u64,
     /// Files last used before this have been idle for a whole sweep.
     uses_at_sweep: u64,
+    /// How many may be open beyond `Options::open_files_max`.
+    borrowed: usize,
 }
 
 impl OpenFiles {
@@ -27,13 +29,18 @@ impl OpenFiles {
         Some(file.clone())
     }
 
-    fn insert(&mut self, key: Key, file: Rc<dyn File>, files_max: usize) {
-        if self.files.len() >= files_max {
+    fn make_room(&mut self, files_max: usize) {
+        if self.files.len() >= files_max + self.borrowed {
             // Closing an eighth at once keeps the search for the oldest rare.
             let mut uses: Vec<_> = self.files.values().map(|(_, last_use)| *last_use).collect();
-            let cutoff = *uses.select_nth_unstable(self.files.len() / 8).1;
+            let kept = ((files_max + self.borrowed) * 7 / 8).max(1);
+            let cutoff = *uses.select_nth_unstable(self.files.len() - kept).1;
             self.files.retain(|_, (_, last_use)| *last_use > cutoff);
         }
+    }
+
+    fn insert(&mut self, key: Key, file: Rc<dyn File>, files_max: usize) {
+        self.make_room(files_max);
         self.uses += 1;
         self.files.insert(key, (file, self.uses));
     }
@@ -53,6 +60,13 @@ impl OpenFiles {
 }
 
 impl LogManager {
+    /// Lets `count` more segments stay open, in place of the number given before.
+    pub(crate) fn lend_descriptors(&self, count: usize) {
+        let mut files = self.files.borrow_mut();
+        files.borrowed = count;
+        files.make_room(self.options.open_files_max);
+    }
+
     pub(in crate::log) async fn segment_file(
         &self,
         log: &Log,

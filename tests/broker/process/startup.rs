@@ -289,12 +289,7 @@ fn a_local_cluster_beyond_loopback_takes_auth_none() {
 #[test]
 fn too_little_locked_memory() {
     let setup = Setup::new(1);
-    let broker = setup.command();
-    let mut limited = Command::new("sh");
-    limited
-        .args(["-c", r#"ulimit -l 64 && exec "$@""#, "sh"])
-        .arg(broker.get_program())
-        .args(broker.get_args());
+    let limited = setup.command_under("-l 64");
     assert_refuses(Process::spawn(limited), &["memlock"], "ulimit -l");
 }
 

@@ -1,3 +1,5 @@
+use std::fs;
+
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
 use super::*;
@@ -47,6 +49,32 @@ fn running_out_of_descriptors_is_survived() {
     assert_eq!(writer.receive_offset(), Ok(0));
     late.assert_log(&topic, 1, &[large]);
     assert!(!broker.stop().contains("ERROR"));
+}
+
+#[test]
+fn segments_borrow_descriptors_until_connections_need_them() {
+    const PARTITIONS: i32 = 300;
+    // Of 600 descriptors, 378 are for connections and 126 for segments.
+    let setup = Setup::new(1).set("journal.bypass.bytes", "4KiB");
+    let broker = setup.start_under("-n 600");
+    let open_segments = || {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap();
+        let files = descriptors.filter_map(|it| fs::read_link(it.ok()?.path()).ok());
+        files
+            .filter(|it| it.extension().is_some_and(|it| it == "log"))
+            .count()
+    };
+    let mut client = broker.connect();
+    let topic = client.create_topic(PARTITIONS, &[]);
+    let batches = (0..PARTITIONS).map(|it| (it, batch::sized(1, 8 * KIB)));
+    client.send(&request::produce(&topic, batches));
+    assert_eq!(client.receive_offset(), Ok(0));
+    assert_eq!(open_segments(), PARTITIONS as usize);
+
+    let mut others = Vec::from_iter((1..378).map(|_| broker.connect()));
+    others.iter_mut().for_each(Client::ping);
+    assert!(open_segments() <= 126);
+    assert!(!broker.stop().contains("cannot accept"));
 }
 
 #[test]

@@ -89,6 +89,20 @@ impl Setup {
         command
     }
 
+    /// `limit` is the arguments of `ulimit`.
+    pub fn command_under(&self, limit: &str) -> Command {
+        let (broker, mut shell) = (self.command(), Command::new("sh"));
+        shell
+            .args(["-c", &format!(r#"ulimit {limit} && exec "$@""#), "sh"])
+            .arg(broker.get_program())
+            .args(broker.get_args());
+        shell
+    }
+
+    pub fn start_under(&self, limit: &str) -> Broker {
+        Broker::start(self.command_under(limit), Arc::clone(&self.scratch))
+    }
+
     pub fn start(&self) -> Broker {
         Broker::start(self.command(), Arc::clone(&self.scratch))
     }
