@@ -20,7 +20,7 @@ pub(crate) enum Bug {
     LeadWithoutData,
     LeadWhenFull,
     FreeJournalAlone,
-    IgnoreSyncedPositions,
+    IgnoreWrittenPositions,
 }
 
 thread_local! {

@@ -221,6 +221,7 @@ impl LogManager {
                 self.cold.release();
                 self.scratch.borrow_mut().release();
             }
+            self.return_descriptors();
             if tick % TICKS_PER_FILE_SWEEP == 0 {
                 self.files.borrow_mut().close_idle();
             }

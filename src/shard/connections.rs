@@ -150,12 +150,13 @@ impl Shard {
         true
     }
 
-    /// New connections go to the emptiest shard, so every shard follows the count closely.
+    /// Other shards follow when they next open a segment, or within a second.
     pub(super) fn lend_descriptors(&self) {
         let (shards, limits) = (&self.node.shards, &self.node.limits);
         let open = shards.iter().map(|it| it.connections.load(Relaxed)).sum();
-        (self.replicas.log_manager())
-            .lend_descriptors(limits.descriptors_to_lend(open, shards.len()));
+        let count = limits.descriptors_to_lend(open, shards.len());
+        self.node.logs.borrowed_descriptors.store(count, Relaxed);
+        self.replicas.log_manager().return_descriptors();
     }
 
     /// The connection is already counted for `to`.

@@ -265,8 +265,8 @@ fn a_flipped_bit_is_repaired_or_reported_but_never_truncated_as_a_torn_tail() {
     );
 }
 
-/// Damages the last write that a later, intact one reports as synced, if there is one.
-fn damage_last_synced_write(journal: &mut [u8]) {
+/// Damages the write `age` before the last that an intact one reports as synced, if there is one.
+fn damage_synced_write(journal: &mut [u8], age: u64) {
     let intact = |at: usize| {
         let header = WriteHeader::peek(&journal[at..])?;
         header.entries(&journal[at..]).map(|_| (at, header))
@@ -275,7 +275,7 @@ fn damage_last_synced_write(journal: &mut [u8]) {
     let synced = writes.iter().map(|(_, it)| it.synced).max();
     if let Some((at, _)) = writes
         .iter()
-        .find(|(_, it)| Some(it.sequence + 1) == synced)
+        .find(|(_, it)| Some(it.sequence + 1 + age) == synced)
     {
         journal[*at] ^= 1;
     }
@@ -286,12 +286,12 @@ fn damage_a_journal_before_the_marks_are_written(seed: u64) -> u32 {
     let host = SimHost::new(seed, None);
     let world = World::new(host.clone(), seed);
     host.run(STEPS_MAX, round(world.clone(), 40)).unwrap();
-    host.cut_power();
-    world.note_power_cut();
+    crash(&world);
+    let age = [0, world.pick(1..4) as u64][world.pick(0..2)];
     let mut files = host.run(STEPS_MAX, stored_files(host.clone())).unwrap();
     files.retain(|file| file.extension().is_some_and(|it| it == "journal"));
     host.tamper(&files[world.pick(0..files.len())], |it| {
-        damage_last_synced_write(it)
+        damage_synced_write(it, age)
     });
     // The second start no longer has the journal.
     let [first, second] = [(); 2].map(|()| {
@@ -326,8 +326,8 @@ fn a_damaged_journal_write_takes_its_logs_offline_even_before_their_marks_are_wr
 }
 
 #[test]
-fn that_test_fails_if_recovery_ignores_synced_positions() {
-    PLANTED.set(Some(Bug::IgnoreSyncedPositions));
+fn that_test_fails_if_recovery_ignores_written_positions() {
+    PLANTED.set(Some(Bug::IgnoreWrittenPositions));
     let fails =
         |seed| catch_unwind(|| damage_a_journal_before_the_marks_are_written(seed)).is_err();
     assert!((0..1000).any(fails));

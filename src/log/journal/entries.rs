@@ -15,10 +15,13 @@ use crate::log::state::{Route, State};
 use crate::log::{Log, LogManager};
 
 /// Entries that go into one write together, in this shard's journal or in another's.
+#[derive(Default)]
 struct Commit {
     serial: u64,
     /// Those with data in it.
     logs: Vec<Rc<Log>>,
+    /// Those with a mark in it.
+    marked: Vec<Rc<Log>>,
 }
 
 #[derive(Default)]
@@ -31,7 +34,7 @@ pub(super) struct Backlog {
     unmarked: RefCell<VecDeque<Rc<Log>>>,
     /// Those without an outcome. Each write has at most one of each shard.
     commits: RefCell<Slab<Commit>>,
-    spare_lists: RefCell<Vec<Vec<Rc<Log>>>>,
+    spare_commits: RefCell<Vec<Commit>>,
     next_serial: Cell<u64>,
     pub(super) last_commit_at: Cell<Option<Instant>>,
 }
@@ -116,7 +119,7 @@ impl Backlog {
     pub(super) fn begin_commit(&self) -> usize {
         self.commits.borrow_mut().insert(Commit {
             serial: self.next_serial.replace(self.next_serial.get() + 1),
-            logs: self.spare_lists.borrow_mut().pop().unwrap_or_default(),
+            ..self.spare_commits.borrow_mut().pop().unwrap_or_default()
         })
     }
 
@@ -133,6 +136,7 @@ impl Backlog {
 
     /// Adds the plan's entries to `out`, and routes its logs. True if one of them asks for a sync.
     pub(super) fn fill(&self, out: &mut impl BufMut, plan: &Plan, commit: usize) -> bool {
+        let Commit { logs, marked, .. } = &mut self.commits.borrow_mut()[commit];
         for log in self.unmarked.borrow_mut().drain(..plan.marks) {
             let mut state = log.state.borrow_mut();
             state.queued_for_mark = false;
@@ -147,8 +151,10 @@ impl Backlog {
             };
             state.marked_high_watermark = mark.high_watermark;
             format::put_mark(out, log.id, state.generation, mark);
+            drop(state);
+            marked.push(log);
         }
-        let (logs, mut needs_sync) = (&mut self.commits.borrow_mut()[commit].logs, false);
+        let mut needs_sync = false;
         for log in self.waiting.borrow_mut().drain(..plan.logs) {
             let mut state = log.state.borrow_mut();
             state.queued_for_journal = false;
@@ -173,19 +179,22 @@ impl LogManager {
     /// `written_bytes` is `None` if the write failed. The data then goes to the segments.
     pub(super) fn end_commit(self: &Rc<Self>, commit: usize, written_bytes: Option<usize>) {
         let backlog = &self.journal.backlog;
-        let mut logs = backlog.commits.borrow_mut().remove(commit).logs;
-        if let Some(bytes) = written_bytes.filter(|_| !logs.is_empty()) {
+        let mut ended = backlog.commits.borrow_mut().remove(commit);
+        for log in ended.marked.drain(..).filter(|_| written_bytes.is_none()) {
+            self.journal.queue_mark(&log, &mut log.state.borrow_mut());
+        }
+        if let Some(bytes) = written_bytes.filter(|_| !ended.logs.is_empty()) {
             self.earn(bytes.max(BLOCK));
         }
         let route = written_bytes.map_or(Route::Segment, |_| Route::Journalled);
-        for log in logs.drain(..) {
+        for log in ended.logs.drain(..) {
             let is_awaited = log.state.borrow_mut().reroute(commit, route);
             match route {
                 Route::Segment if is_awaited => self.route_to_segment(&log),
                 _ => self.advance(&log),
             }
         }
-        backlog.spare_lists.borrow_mut().push(logs);
+        backlog.spare_commits.borrow_mut().push(ended);
         self.progress.notify();
     }
 

@@ -17,7 +17,7 @@ const FILE_MAGIC: [u8; 4] = *b"RMjn";
 const DATA: u8 = 1;
 const MARK: u8 = 2;
 const MARK_WITH_HIGH_WATERMARK: u8 = 3;
-const SYNCED_POSITION: u8 = 4;
+const WRITTEN_POSITION: u8 = 4;
 const RING_BYTES: std::ops::Range<u64> = 4 * BLOCK as u64..1 << 48;
 
 pub(in crate::log) const WRITE_HEADER_BYTES: usize = size_of::<RawWriteHeader>();
@@ -49,7 +49,7 @@ struct RawEntryHeader {
     generation: U32,
 }
 
-/// Follows the header of a `SYNCED_POSITION` entry.
+/// Follows the header of a `WRITTEN_POSITION` entry.
 #[derive(FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 struct RawPosition {
@@ -213,11 +213,11 @@ pub(super) fn put_data_header(
 }
 
 /// Adds an entry for the end of each data entry in `entries`.
-pub(super) fn put_synced_positions(out: &mut Vec<u8>, mut entries: &[u8]) {
+pub(super) fn put_written_positions(out: &mut Vec<u8>, mut entries: &[u8]) {
     while let Ok(entry) = Entry::decode(&mut entries) {
         if let Content::Data(mut position, bytes) = entry.content {
             position.byte += bytes.len() as u64;
-            put_entry_header(out, SYNCED_POSITION, entry.id, entry.generation);
+            put_entry_header(out, WRITTEN_POSITION, entry.id, entry.generation);
             out.put_slice(RawPosition::from(position).as_bytes());
         }
     }
@@ -249,8 +249,8 @@ pub(in crate::log) enum Content<'a> {
     /// Bytes that belong at a position of the log.
     Data(Position, &'a [u8]),
     LogWatermarks(LogWatermarks),
-    /// Where the log's bytes end in a write that this one is the first to report as synced.
-    SyncedPosition(Position),
+    /// Where the log's bytes end in a write that completed since the one before this began.
+    WrittenPosition(Position),
 }
 
 impl<'a> Entry<'a> {
@@ -262,7 +262,7 @@ impl<'a> Entry<'a> {
                 let bytes = encoding::take(input, raw.len.get() as usize)?;
                 Content::Data(raw.position.into(), bytes)
             }
-            SYNCED_POSITION => Content::SyncedPosition(take_raw::<RawPosition>(input)?.into()),
+            WRITTEN_POSITION => Content::WrittenPosition(take_raw::<RawPosition>(input)?.into()),
             MARK => Content::LogWatermarks(LogWatermarks {
                 promised_offset: Offset(take_raw::<I64>(input)?.get()),
                 high_watermark: Offset::ZERO,

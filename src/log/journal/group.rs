@@ -28,6 +28,8 @@ pub(crate) struct SharedLogState {
     /// broker started, which a failed shard's checkpoint and journal may describe until the next
     /// start.
     pub(in crate::log) first_generation: AtomicU32,
+    /// How many segments each shard may keep open beyond `Options::open_files_max`.
+    pub(crate) borrowed_descriptors: AtomicUsize,
     groups: Vec<Arc<Group>>,
 }
 
@@ -42,6 +44,7 @@ impl SharedLogState {
         };
         Arc::new(Self {
             first_generation: AtomicU32::new(0),
+            borrowed_descriptors: AtomicUsize::new(0),
             groups: (0..shards.div_ceil(SHARDS_PER_GROUP)).map(group).collect(),
         })
     }

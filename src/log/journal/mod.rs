@@ -52,9 +52,9 @@ pub(super) struct Journal {
     written: Cell<u64>,
     /// Writes with a lower sequence number survive a power cut.
     synced: Cell<u64>,
-    /// Entries for the next write, which name the logs in the writes synced since the last began.
+    /// Entries for the next write, which name the logs in the writes completed since the last began.
     /// If one of those is damaged, recovery then knows which partitions have lost records.
-    synced_positions: RefCell<Vec<u8>>,
+    written_positions: RefCell<Vec<u8>>,
     /// A write without a sync has begun, and none with one since.
     has_unsynced: Cell<bool>,
     /// Marks have waited long enough for a write with data.
@@ -85,7 +85,7 @@ impl Journal {
             space: Space::default(),
             written: Cell::new(0),
             synced: Cell::new(0),
-            synced_positions: RefCell::default(),
+            written_positions: RefCell::default(),
             has_unsynced: Cell::new(false),
             is_marker_due: Cell::new(false),
             overlap_bytes: Cell::new(0),

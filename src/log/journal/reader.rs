@@ -38,8 +38,6 @@ pub(in crate::log) struct Reader {
     gaps: Vec<Gap>,
     /// How many writes were missing when one first showed that a missing write had been synced.
     missing_at_damage: Option<u64>,
-    /// That write was the last one read.
-    pub(in crate::log) is_at_damage: bool,
 }
 
 impl Reader {
@@ -72,7 +70,6 @@ impl Reader {
             synced: 0,
             gaps: Vec::new(),
             missing_at_damage: None,
-            is_at_damage: false,
         }))
     }
 
@@ -129,10 +126,15 @@ impl Reader {
         Ok(None)
     }
 
+    /// Whether the last write read may name the logs in the first missing one. Two writes are in
+    /// flight at most, so one of the next two does.
+    pub(in crate::log) fn follows_gap(&self) -> bool {
+        (self.gaps.first()).is_some_and(|gap| self.next_sequence() - gap.sequences.end <= 2)
+    }
+
     fn note_damage(&mut self) {
         let is_damaged = (self.gaps.first()).is_some_and(|gap| gap.sequences.start < self.synced);
-        self.is_at_damage = is_damaged && self.missing_at_damage.is_none();
-        if self.is_at_damage {
+        if is_damaged && self.missing_at_damage.is_none() {
             let lengths = self
                 .gaps
                 .iter()

@@ -189,9 +189,9 @@ impl LogManager {
         let journal = &self.journal;
         let len_max = write_bytes_max(journal.ring_bytes).min(self.options.chunk_bytes);
         let mut collected = journal.membership.collected.borrow_mut();
-        let mut synced_positions = journal.synced_positions.borrow_mut();
+        let mut written_positions = journal.written_positions.borrow_mut();
         // The positions in two writes take less than three quarters of one.
-        let room = len_max - WRITE_HEADER_BYTES - synced_positions.len();
+        let room = len_max - WRITE_HEADER_BYTES - written_positions.len();
         let (mut count, mut shared_bytes) = (0, 0);
         while let Some(entries) = collected.get(count)
             && shared_bytes + entries.bytes.len() <= room
@@ -199,15 +199,15 @@ impl LogManager {
             (count, shared_bytes) = (count + 1, shared_bytes + entries.bytes.len());
         }
         let plan = journal.backlog.plan(room - shared_bytes);
-        let len = WRITE_HEADER_BYTES + synced_positions.len() + shared_bytes + plan.len;
+        let len = WRITE_HEADER_BYTES + written_positions.len() + shared_bytes + plan.len;
         let (sequence, padded) = (journal.head().sequence, len.next_multiple_of(BLOCK));
         let position = self.try_place(file, padded as u64)?;
 
         let mut needs_sync = count == 0 && !journal.backlog.has_data();
         let mut blocks = self.scratch.borrow_mut().take_blocks(padded);
         let mut out = &mut blocks[WRITE_HEADER_BYTES..len];
-        out.put_slice(&synced_positions);
-        synced_positions.clear();
+        out.put_slice(&written_positions);
+        written_positions.clear();
         for entries in collected.drain(..count) {
             out.put_slice(&entries.bytes);
             needs_sync |= entries.needs_sync;
@@ -271,8 +271,8 @@ impl LogManager {
             journal.written.set(write.sequence + 1);
             if write.needs_sync {
                 journal.synced.set(write.sequence + 1);
-                format::put_synced_positions(&mut journal.synced_positions.borrow_mut(), &entries);
             }
+            format::put_written_positions(&mut journal.written_positions.borrow_mut(), &entries);
             metrics::add(Counter::JournalWrites, 1);
             metrics::add(Counter::JournalBytes, len);
         }

@@ -118,7 +118,7 @@ impl StoredLog {
         let end = manifest.segments.end().position;
         match entry.content {
             _ if entry.generation < manifest.generation => {}
-            Content::SyncedPosition(_) => {}
+            Content::WrittenPosition(_) => {}
             Content::LogWatermarks(mark) => {
                 manifest.promised_offset = manifest.promised_offset.max(mark.promised_offset)
             }

@@ -34,12 +34,17 @@ pub(super) async fn replay(
     reader.skip_checkpointed(&recovery.replay_from);
     // The tail caches are still empty, so their memory can be borrowed.
     let patch_bytes_max = recovery.shards * log_manager.options.tail_cache_bytes / 4;
+    let mut near_gap = Vec::new();
     while let Some(write) = reader.next().await? {
         let mut entries = &write[..];
         while !entries.is_empty() {
             let entry = Entry::decode(&mut entries).map_err(|cause| damaged(&path, 0, cause.0))?;
-            if reader.is_at_damage || !matches!(entry.content, Content::SyncedPosition(_)) {
-                take_entry(recovery, &entry, run_bytes_max(log_manager));
+            match entry.content {
+                Content::WrittenPosition(position) if reader.follows_gap() => {
+                    near_gap.push((entry.id, entry.generation, position))
+                }
+                Content::WrittenPosition(_) => {}
+                _ => take_entry(recovery, &entry, run_bytes_max(log_manager)),
             }
         }
         while recovery.patch_bytes.load(SeqCst) >= patch_bytes_max {
@@ -53,6 +58,18 @@ pub(super) async fn replay(
         }
     }
     lock(&recovery.found_ends).add(shard, reader.next_sequence());
+    for (id, generation, position) in near_gap.into_iter().filter(|_| reader.damage().is_some()) {
+        let content = Content::WrittenPosition(position);
+        take_entry(
+            recovery,
+            &Entry {
+                id,
+                generation,
+                content,
+            },
+            0,
+        );
+    }
     match reader.damage() {
         None => {}
         // A later write names the partitions concerned, and the scan takes them offline.
@@ -81,9 +98,9 @@ fn take_entry(recovery: &Recovery, entry: &Entry<'_>, patch_bytes_max: usize) {
     }
     let (position, bytes) = match entry.content {
         Content::Data(position, bytes) => (position, bytes),
-        Content::SyncedPosition(position) => {
+        Content::WrittenPosition(position) => {
             #[cfg(test)]
-            if is_planted(Bug::IgnoreSyncedPositions) {
+            if is_planted(Bug::IgnoreWrittenPositions) {
                 return;
             }
             return log.synced_position = log.synced_position.max(Some(position));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::io::File;
 use crate::log::{Log, LogManager, layout};
@@ -17,8 +18,6 @@ pub(in crate::log) struct OpenFiles {
     uses: u64,
     /// Files last used before this have been idle for a whole sweep.
     uses_at_sweep: u64,
-    /// How many may be open beyond `Options::open_files_max`.
-    borrowed: usize,
 }
 
 impl OpenFiles {
@@ -30,10 +29,10 @@ impl OpenFiles {
     }
 
     fn make_room(&mut self, files_max: usize) {
-        if self.files.len() >= files_max + self.borrowed {
+        if self.files.len() >= files_max {
             // Closing an eighth at once keeps the search for the oldest rare.
             let mut uses: Vec<_> = self.files.values().map(|(_, last_use)| *last_use).collect();
-            let kept = ((files_max + self.borrowed) * 7 / 8).max(1);
+            let kept = (files_max * 7 / 8).max(1);
             let cutoff = *uses.select_nth_unstable(self.files.len() - kept).1;
             self.files.retain(|_, (_, last_use)| *last_use > cutoff);
         }
@@ -60,11 +59,13 @@ impl OpenFiles {
 }
 
 impl LogManager {
-    /// Lets `count` more segments stay open, in place of the number given before.
-    pub(crate) fn lend_descriptors(&self, count: usize) {
-        let mut files = self.files.borrow_mut();
-        files.borrowed = count;
-        files.make_room(self.options.open_files_max);
+    fn open_files_max(&self) -> usize {
+        self.options.open_files_max + self.node.borrowed_descriptors.load(Relaxed)
+    }
+
+    /// Closes the files whose descriptors connections have come to need.
+    pub(crate) fn return_descriptors(&self) {
+        self.files.borrow_mut().make_room(self.open_files_max());
     }
 
     pub(in crate::log) async fn segment_file(
@@ -83,7 +84,7 @@ impl LogManager {
             .await?;
         self.files
             .borrow_mut()
-            .insert(key, file.clone(), self.options.open_files_max);
+            .insert(key, file.clone(), self.open_files_max());
         Ok(file)
     }
 }
