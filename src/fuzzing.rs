@@ -93,7 +93,12 @@ pub fn segments(input: &[u8]) {
         let Ok(unpacked) = Unpacked::new(bytes, DECOMPRESSED_BYTES_MAX) else {
             return;
         };
-        let _ = unpacked.filtered(|record| record.key.is_some(), Some(1 << 40));
+        let _ = unpacked.header.filtered(
+            bytes,
+            DECOMPRESSED_BYTES_MAX,
+            |record| record.key.is_some(),
+            Some(1 << 40),
+        );
         unpacked
             .records()
             .map_while(Result::ok)

@@ -36,6 +36,14 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations: { summary: "{{ $labels.instance }} has {{ $value | humanizePercentage }} of its disk free" }
+      - alert: RingmillMemoryFilling
+        # New offsets are refused once half of the memory for groups is used.
+        expr: >-
+          ringmill_memory_pool_used_bytes{pool="groups"} / ringmill_memory_pool_limit_bytes > 0.4
+          or ringmill_memory_pool_used_bytes{pool!="offset_maps"} / ringmill_memory_pool_limit_bytes > 0.7
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.instance }} is running out of memory for {{ $labels.pool }}; raise --memory" }
       - alert: RingmillShardStalled
         expr: increase(ringmill_stalls_total[10m]) > 0
         labels: { severity: warning }

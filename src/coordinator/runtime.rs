@@ -75,12 +75,12 @@ pub(crate) struct CoordinatorRuntime<M: StateMachine> {
 impl<M: StateMachine> CoordinatorRuntime<M> {
     pub(crate) fn new(
         context: &Rc<CoordinatorContext>,
-        memory_bytes: usize,
+        memory: Rc<Budget>,
         start_effect: impl Fn(Rc<CoordinatorSlice<M>>, M::Effect) + 'static,
     ) -> Self {
         let shared = Shared {
             context: context.clone(),
-            memory: Budget::new(memory_bytes),
+            memory,
             loading: Mutex::new(()),
             start_effect: Box::new(start_effect),
         };

@@ -9,6 +9,7 @@ use super::{Error, Gateway, Kind, Result, only};
 use crate::admin::Partition;
 use crate::config::TopicConfig;
 use crate::io::{now, now_ms, timeout};
+use crate::log::STORED_DECOMPRESSED_BYTES_MAX;
 use crate::metadata::Topic;
 use crate::wire::batch::{self, BatchBuilder, Compression, Record};
 use crate::wire::messages::*;
@@ -302,14 +303,20 @@ impl Gateway {
                 ControlFlow::Continue(())
             };
             let aborted = data.aborted_transactions.unwrap_or_default();
-            let decompressed_bytes_max = self.shard.node.limits.decompressed_bytes;
-            batch::read_visible(batches, aborted, &mut wanted, decompressed_bytes_max, take)
-                .map_err(|cause| {
-                    Error::new(
-                        Kind::Unknown,
-                        format!("a stored batch is unreadable: {cause}"),
-                    )
-                })?;
+
+            batch::read_visible(
+                batches,
+                aborted,
+                &mut wanted,
+                STORED_DECOMPRESSED_BYTES_MAX,
+                take,
+            )
+            .map_err(|cause| {
+                Error::new(
+                    Kind::Unknown,
+                    format!("a stored batch is unreadable: {cause}"),
+                )
+            })?;
             memory.resize(bytes);
             fetched_bytes += batches.len();
             let is_full = count == read.records_max

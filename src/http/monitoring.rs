@@ -91,6 +91,9 @@ pub(super) async fn metrics(call: &Call<'_>) -> Outcome {
     let node = NodeMetrics {
         resident_bytes: resident_bytes(),
         memory_budget_bytes: shard.node.limits.memory_bytes as u64,
+        memory_pools: Vec::from_iter(
+            (shard.node.pools.named()).map(|(name, it)| (name, [it.used(), it.limit()])),
+        ),
         disk_bytes: space.map(|it| (it.total_bytes, it.usable_bytes)),
         nodes: image.brokers.len() as u64,
         nodes_active: image.brokers.values().filter(|it| it.is_active()).count() as u64,

@@ -85,7 +85,7 @@ impl<'a> Frames<'a> {
     }
 
     fn bytes_max(&self) -> usize {
-        let in_memory = self.shard.memory.arriving_large.capacity();
+        let in_memory = self.shard.memory.large_requests.capacity();
         self.shard.settings().request_bytes_max.min(in_memory)
     }
 
@@ -133,9 +133,12 @@ impl<'a> Frames<'a> {
             let bytes = self.read_rest(len, Duration::MAX).await?;
             (budgets.requests.take(cost).await, bytes)
         } else {
-            let permit = self.permit_to_arrive(len).await;
+            let mut permit = self.permit_to_arrive(len).await;
             let wait_max = permit.as_ref().map_or(ARRIVED_TIMEOUT, |_| Duration::MAX);
-            let memory = budgets.requests.take(cost).await;
+            let memory = match permit.take_if(|_| len > READ_BYTES) {
+                Some(large) => large,
+                None => budgets.requests.take(cost).await,
+            };
             let wait_max = wait_max.min(settings.connection_stall_max);
             (memory, self.read_rest(len, wait_max).await?)
         };
@@ -152,19 +155,19 @@ impl<'a> Frames<'a> {
     /// Stalled frames must not be promised all memory. One that the socket holds whole cannot stall.
     async fn permit_to_arrive(&self, len: usize) -> Option<Permit> {
         let Memory {
-            arriving_large,
-            arriving_small,
+            large_requests,
+            arriving,
             ..
         } = &self.shard.memory;
         let cost = len + REQUEST_OVERHEAD_BYTES;
-        let arriving = if len > READ_BYTES {
-            arriving_large
+        let budget = if len > READ_BYTES {
+            large_requests
         } else {
-            arriving_small
+            arriving
         };
         let arrived = async {
             let mut pause = FIRST_RECHECK;
-            while cost > arriving_small.capacity()
+            while cost > arriving.capacity()
                 || self.unread.len() + self.socket.waiting_bytes() < len
             {
                 sleep(pause).await;
@@ -172,7 +175,7 @@ impl<'a> Frames<'a> {
             }
             None
         };
-        race(async { Some(arriving.take(cost).await) }, arrived).await
+        race(async { Some(budget.take(cost).await) }, arrived).await
     }
 
     /// False at a proper end of the connection.
@@ -194,8 +197,7 @@ impl<'a> Frames<'a> {
         }
         let budgets = &self.shard.memory;
         let mut receive = budgets.receive.take(READ_BYTES).await;
-        let is_congested =
-            budgets.arriving_large.has_waiters() || budgets.arriving_small.has_waiters();
+        let is_congested = budgets.large_requests.has_waiters() || budgets.arriving.has_waiters();
         let wanted = if is_congested || self.is_unauthenticated || self.last_was_large {
             SHORT_READ_BYTES
         } else {

@@ -135,7 +135,7 @@ async fn listen(
                         let serve = move |slot| spawn(connection.begin(slot, stream, serve_text));
                         (!shard.place_connection(serve).await).then_some((
                             shard.node.limits.connections,
-                            "(max.connections, within `ulimit -n` and --memory)",
+                            shard.node.limits.connections_limited_by,
                         ))
                     }
                     None => Some((

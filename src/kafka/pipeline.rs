@@ -148,7 +148,7 @@ async fn read_requests(
             pipeline.until_at_most(0).await;
         }
         // Decoding takes memory that cannot be known before.
-        context.shard.memory.requests.until_not_overdrawn().await;
+        frame.memory.budget().until_not_overdrawn().await;
         if is_produce {
             let received = produce::decode(context, header, frame)?;
             pipeline.push(Pending::Produce(produce::start(context, received).await));

@@ -222,6 +222,7 @@ impl LogManager {
                 self.scratch.borrow_mut().release();
             }
             self.return_descriptors();
+            self.cache.borrow_mut().forget_removed();
             if tick % TICKS_PER_FILE_SWEEP == 0 {
                 self.files.borrow_mut().close_idle();
             }

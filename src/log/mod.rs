@@ -43,6 +43,10 @@ pub(crate) use state::{Log, Observer, Policy};
 use crate::codec::codec;
 use crate::wire::{Offset, Uuid};
 
+/// The most that a new batch may hold. Compaction can then rewrite it even if it no longer compresses.
+pub(crate) const DECOMPRESSED_BYTES_MAX: usize = 96 << 20;
+/// For reading a stored batch, which a node with more memory may have accepted.
+pub(crate) const STORED_DECOMPRESSED_BYTES_MAX: usize = 4 * DECOMPRESSED_BYTES_MAX;
 /// No batch is larger, so recovery never believes a length above it.
 pub(crate) const BATCH_BYTES_MAX: usize = 100 << 20;
 

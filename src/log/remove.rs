@@ -15,6 +15,7 @@ impl LogManager {
     async fn stop_and_drain(&self, log: &Rc<Log>) {
         log.stop(LogError::Removed);
         self.logs.borrow_mut().remove(&log.id);
+        self.cache.borrow_mut().has_removed = true;
         // The cache may now evict its bytes, so the journal must not read them.
         log.state.borrow_mut().route(Route::Segment);
         // A task still at work could create a file in a successor's directory.

@@ -17,6 +17,8 @@ pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0
 pub(crate) struct NodeMetrics {
     pub(crate) resident_bytes: Option<u64>,
     pub(crate) memory_budget_bytes: u64,
+    /// Each pool's name, the bytes borrowed from it, and its limit.
+    pub(crate) memory_pools: Vec<(&'static str, [usize; 2])>,
     /// The size of the data directory's filesystem, and what is free of it.
     pub(crate) disk_bytes: Option<(u64, u64)>,
     pub(crate) nodes: u64,
@@ -154,6 +156,25 @@ fn register_node(registry: &mut Registry, node: NodeMetrics) {
         if let Some(value) = value {
             registry.register(name, help, ConstGauge::new(value as i64));
         }
+    }
+    let pool_gauges = [
+        (
+            "memory_pool_used_bytes",
+            "What the shards have borrowed from each memory pool",
+        ),
+        (
+            "memory_pool_limit_bytes",
+            "The limit of each memory pool, which follows from --memory",
+        ),
+    ];
+    for (index, (name, help)) in pool_gauges.into_iter().enumerate() {
+        let gauges = node.memory_pools.iter().map(|(pool, bytes)| {
+            (
+                vec![("pool", (*pool).to_owned())],
+                ConstGauge::new(bytes[index] as i64),
+            )
+        });
+        registry.register(name, help, Family(MetricType::Gauge, gauges.collect()));
     }
     let lags = node.lags.into_iter().map(|((group, topic), lag)| {
         (

@@ -142,7 +142,10 @@ impl BrokerServer {
         superblock.update(start).await?;
         self.on_shards(async |shard| {
             Replication::start(&shard);
-            shard.replicas.clone().start_cleaning();
+            shard
+                .replicas
+                .clone()
+                .start_cleaning(shard.memory.offset_map.clone());
         })
         .await;
         *self.unsynced.lock().await = Some(unsynced);

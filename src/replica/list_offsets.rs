@@ -1,6 +1,7 @@
 //! Finding offsets: the ends of the log, by time, and by leader epoch.
 
 use super::{Isolation, Replica};
+use crate::log::STORED_DECOMPRESSED_BYTES_MAX;
 use crate::wire::{ErrorCode, LeaderEpoch, Offset, batch};
 
 /// An offset, with the timestamp and leader epoch of its record where they are known.
@@ -51,7 +52,6 @@ impl Replica {
         &self,
         timestamp: i64,
         isolation: Isolation,
-        decompressed_bytes_max: usize,
     ) -> Result<Option<OffsetAndTimestamp>, ErrorCode> {
         let mut offset = self.log_start_offset();
         while let Some((header, bytes)) = self
@@ -67,7 +67,7 @@ impl Replica {
                 &bytes,
                 timestamp,
                 self.log_start_offset(),
-                decompressed_bytes_max,
+                STORED_DECOMPRESSED_BYTES_MAX,
             );
             if let Some((offset, timestamp)) = found.map_err(|error| error.code())? {
                 return Ok(Some(self.located(offset, Some(timestamp))));
@@ -81,24 +81,16 @@ impl Replica {
     pub(crate) async fn newest_by_time(
         &self,
         isolation: Isolation,
-        decompressed_bytes_max: usize,
     ) -> Result<Option<OffsetAndTimestamp>, ErrorCode> {
         let mut best = self
-            .by_time(
-                self.log().max_timestamp().max(0),
-                isolation,
-                decompressed_bytes_max,
-            )
+            .by_time(self.log().max_timestamp().max(0), isolation)
             .await?;
         if best.is_none() {
             // That record is deleted or not yet committed, so bisect for the largest that is neither.
             let (mut low, mut high) = (0, self.log().max_timestamp());
             while low < high {
                 let middle = low + (high - low) / 2;
-                match self
-                    .by_time(middle, isolation, decompressed_bytes_max)
-                    .await?
-                {
+                match self.by_time(middle, isolation).await? {
                     Some(found) => {
                         (low, best) = (
                             found.timestamp.unwrap_or(middle).saturating_add(1),

@@ -2,8 +2,11 @@
 
 use std::time::Instant;
 
+use std::rc::Rc;
+
 use super::Replica;
 use crate::config::TopicConfig;
+use crate::io::Budget;
 use crate::io::now;
 use crate::log::{CleanerConfig, CleanerLimits, FindAborted, LogError};
 use crate::wire::{ErrorCode, Offset};
@@ -72,7 +75,12 @@ impl Replica {
     }
 
     /// Runs one pass of compaction, if one is due. True if another may be.
-    pub(crate) async fn compact(&self, config: &TopicConfig, limits: CleanerLimits) -> bool {
+    pub(crate) async fn compact(
+        &self,
+        config: &TopicConfig,
+        limits: CleanerLimits,
+        map_memory: &Rc<Budget>,
+    ) -> bool {
         // Update `compacted_everywhere` first, so that the pass stores it along with the removals
         // that it allowed.
         if self.note_compaction() {
@@ -93,7 +101,7 @@ impl Replica {
         let find_aborted: FindAborted = &|offsets| Box::pin(self.find_aborted(offsets));
         let got_further = self
             .log_manager
-            .compact(&self.log(), cleaner_config, find_aborted)
+            .compact(&self.log(), cleaner_config, map_memory, find_aborted)
             .await;
         if got_further {
             self.state.queue_response();

@@ -1,10 +1,14 @@
 //! How `--memory` is divided, and the limits that follow from it.
+//!
+//! Requests, replies, coordinators and compaction borrow from one pool for the node, so their
+//! limits do not depend on the number of shards.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::config::Settings;
-use crate::io::{Budget, HUGE_PAGE};
-use crate::log::Options;
+use crate::io::{Budget, HUGE_PAGE, MemoryPool};
+use crate::log::{DECOMPRESSED_BYTES_MAX, Options};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -26,34 +30,23 @@ pub(crate) fn descriptors_min(shards: usize) -> usize {
     DESCRIPTORS_PER_SHARD * (shards + 2)
 }
 
-/// Each is for one shard, except `memory_bytes` and the last three.
+/// Each is for one shard, except `memory_bytes`, `decompressed_bytes` and those from `partitions` on.
 #[derive(Clone, Debug)]
 pub(crate) struct Limits {
     pub(crate) memory_bytes: usize,
     pub(crate) log_options: Options,
-    /// Bytes read from sockets before it is known which requests they are.
-    pub(crate) receive_bytes: usize,
-    pub(crate) requests_bytes: usize,
-    /// Requests that wait for something to happen, such as long polls.
-    pub(crate) parked_bytes: usize,
-    /// Batches that had to be changed before they are stored.
-    pub(crate) rewritten_bytes: usize,
-    pub(crate) replies_bytes: usize,
-    /// Bodies, lines and replies of the HTTP and text protocols.
-    pub(crate) gateway_bytes: usize,
+    /// A hundredth of what a shard has to itself.
+    pub(crate) percent_bytes: usize,
     pub(crate) spliced_bytes: usize,
     /// On their way to one other shard.
     pub(crate) mesh_bytes: usize,
     pub(crate) decompressed_bytes: usize,
-    /// For the keys of one pass of compaction.
-    pub(crate) offset_map_bytes: usize,
-    /// Members and committed offsets.
-    pub(crate) groups_bytes: usize,
-    /// Transactional ids, and the lists of their partitions.
-    pub(crate) transactions_bytes: usize,
     pub(crate) producers: usize,
     pub(crate) partitions: usize,
+    /// For the keys of all passes of compaction.
+    pub(crate) offset_map_bytes: usize,
     pub(crate) connections: usize,
+    pub(crate) connections_limited_by: &'static str,
     /// The descriptors that segments may use while there is no connection.
     pub(crate) lendable_descriptors: usize,
 }
@@ -69,10 +62,13 @@ impl Limits {
         let for_listeners = 2 * shards * (settings.kafka_listeners().len() - 1);
         let descriptors =
             descriptors.saturating_sub(DESCRIPTORS_PER_SHARD * (shards + 1) + for_listeners);
-        let connections = (settings.connections_max)
-            .min(memory_bytes / MEMORY_PER_CONNECTION)
-            .min(descriptors * 3 / 4)
-            .max(1);
+        let (connections, connections_limited_by) = (settings.connections_max, "(max.connections)")
+            .min((
+                memory_bytes / MEMORY_PER_CONNECTION,
+                "(all that --memory allows)",
+            ))
+            .min((descriptors * 3 / 4, "(all that `ulimit -Hn` allows)"));
+        let connections = connections.max(1);
         let segment_files = descriptors.saturating_sub(connections);
         let share = memory_bytes / shards;
         let usable = share - SHARD_OVERHEAD_BYTES - PROCESS_OVERHEAD_BYTES / shards;
@@ -104,21 +100,15 @@ impl Limits {
                 checkpoint_interval: settings.checkpoint_interval,
                 sync_filesystem_logs_min: 64,
             },
-            receive_bytes: percent(1),
-            requests_bytes: percent(14),
-            parked_bytes: percent(2),
-            rewritten_bytes: percent(3),
-            replies_bytes: percent(9),
-            gateway_bytes: percent(2).max(MIB),
+            percent_bytes: percent(1),
             spliced_bytes: percent(9).max(2 * HUGE_PAGE),
             mesh_bytes: 8 * MIB,
-            decompressed_bytes: (share / 8).min(64 * MIB),
-            offset_map_bytes: percent(5),
-            groups_bytes: percent(8),
-            transactions_bytes: percent(3),
+            decompressed_bytes: (memory_bytes / 8).min(DECOMPRESSED_BYTES_MAX),
+            offset_map_bytes: memory_bytes / 100 * 12,
             producers: percent(4) / MEMORY_PER_PRODUCER,
             partitions: (memory_bytes / MEMORY_PER_PARTITION).min(PARTITIONS_MAX),
             connections,
+            connections_limited_by,
             // A quarter stays free for a burst of connections, and for those that are not counted.
             lendable_descriptors: connections.saturating_sub(descriptors / 4),
         }
@@ -131,31 +121,108 @@ impl Limits {
     }
 }
 
-/// The budgets that a shard's connections draw on. When one is empty, their sockets wait.
+/// What all shards borrow from. Each use has a limit, and together they have a lower one.
+pub(crate) struct Pools {
+    node: Arc<MemoryPool>,
+    requests: Arc<MemoryPool>,
+    large_requests: Arc<MemoryPool>,
+    parked: Arc<MemoryPool>,
+    rewritten: Arc<MemoryPool>,
+    replies: Arc<MemoryPool>,
+    large_replies: Arc<MemoryPool>,
+    fetch_sessions: Arc<MemoryPool>,
+    gateway: Arc<MemoryPool>,
+    offset_maps: Arc<MemoryPool>,
+    groups: Arc<MemoryPool>,
+    transactions: Arc<MemoryPool>,
+}
+
+impl Pools {
+    pub(crate) fn new(limits: &Limits) -> Self {
+        let memory_bytes = limits.memory_bytes;
+        let node = MemoryPool::new(memory_bytes / 100 * 45, None);
+        let percent = |percent| MemoryPool::new(memory_bytes / 100 * percent, Some(&node));
+        Self {
+            // These may stay for ever. They leave room for any one of the others to reach its limit.
+            groups: percent(8),
+            transactions: percent(10),
+            fetch_sessions: percent(3),
+            parked: percent(2),
+
+            requests: percent(14),
+            large_requests: percent(11),
+            rewritten: percent(3),
+            replies: percent(9),
+            large_replies: percent(12),
+            gateway: percent(4),
+            offset_maps: MemoryPool::new(limits.offset_map_bytes, Some(&node)),
+            node,
+        }
+    }
+
+    /// Each with its label in the metrics.
+    pub(crate) fn named(&self) -> [(&'static str, &MemoryPool); 12] {
+        [
+            ("node", &self.node),
+            ("requests", &self.requests),
+            ("large_requests", &self.large_requests),
+            ("long_polls", &self.parked),
+            ("rewritten_batches", &self.rewritten),
+            ("replies", &self.replies),
+            ("large_replies", &self.large_replies),
+            ("fetch_sessions", &self.fetch_sessions),
+            ("http", &self.gateway),
+            ("offset_maps", &self.offset_maps),
+            ("groups", &self.groups),
+            ("transactions", &self.transactions),
+        ]
+    }
+}
+
+/// The budgets of one shard. When one for connections is empty, their sockets wait.
 pub(crate) struct Memory {
+    /// Bytes read from sockets before it is known which requests they are.
     pub(crate) receive: Rc<Budget>,
     pub(crate) requests: Rc<Budget>,
-    /// How much of `requests` may be promised to large frames that are still arriving.
-    pub(crate) arriving_large: Rc<Budget>,
-    /// The same for small ones. What the two leave is there for frames that arrive whole.
-    pub(crate) arriving_small: Rc<Budget>,
+    /// How much of `requests` may be promised to frames that are still arriving.
+    pub(crate) arriving: Rc<Budget>,
+    /// Apart from `requests`, so that small ones never queue behind a large one that stalls.
+    pub(crate) large_requests: Rc<Budget>,
+    /// Requests that wait for something to happen, such as long polls.
     pub(crate) parked: Rc<Budget>,
+    /// Batches that had to be changed before they are stored.
     pub(crate) rewritten: Rc<Budget>,
     pub(crate) replies: Rc<Budget>,
+    /// Those whose first batch is more than `replies` allows one fetch.
+    pub(crate) large_replies: Rc<Budget>,
+    pub(crate) fetch_sessions: Rc<Budget>,
+    /// Bodies, lines and replies of the HTTP and text protocols.
     pub(crate) gateway: Rc<Budget>,
+    /// The keys of one pass of compaction.
+    pub(crate) offset_map: Rc<Budget>,
+    /// Members and committed offsets.
+    pub(crate) groups: Rc<Budget>,
+    /// Transactional ids, and the lists of their partitions.
+    pub(crate) transactions: Rc<Budget>,
 }
 
 impl Memory {
-    pub(super) fn new(limits: &Limits) -> Self {
+    pub(super) fn new(limits: &Limits, pools: &Pools) -> Self {
+        let percent = limits.percent_bytes;
         Self {
-            receive: Budget::new(limits.receive_bytes),
-            requests: Budget::new(limits.requests_bytes),
-            arriving_large: Budget::new(limits.requests_bytes / 4 * 3),
-            arriving_small: Budget::new(limits.requests_bytes / 8),
-            parked: Budget::new(limits.parked_bytes),
-            rewritten: Budget::new(limits.rewritten_bytes),
-            replies: Budget::new(limits.replies_bytes),
-            gateway: Budget::new(limits.gateway_bytes),
+            receive: Budget::new(percent),
+            requests: Budget::borrowing(2 * percent, &pools.requests),
+            arriving: Budget::new(percent * 3 / 2),
+            large_requests: Budget::borrowing(0, &pools.large_requests),
+            parked: Budget::borrowing(percent / 4, &pools.parked),
+            rewritten: Budget::borrowing(percent / 4, &pools.rewritten),
+            replies: Budget::borrowing(2 * percent, &pools.replies),
+            large_replies: Budget::borrowing(0, &pools.large_replies),
+            fetch_sessions: Budget::borrowing(0, &pools.fetch_sessions),
+            gateway: Budget::borrowing(percent / 4, &pools.gateway),
+            offset_map: Budget::borrowing(percent / 4, &pools.offset_maps),
+            groups: Budget::borrowing(0, &pools.groups),
+            transactions: Budget::borrowing(0, &pools.transactions),
         }
     }
 }

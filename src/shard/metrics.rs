@@ -39,9 +39,18 @@ fn sample(shard: &Shard) -> Sample {
         (Gauge::SplicedHeldBytes, shard.splicer.held_bytes()),
         (Gauge::Connections, shard.connections.count()),
         (Gauge::FetchSessions, shard.fetch_sessions.count()),
-        (Gauge::RequestMemoryBytes, memory.requests.used()),
-        (Gauge::ReplyMemoryBytes, memory.replies.used()),
-        (Gauge::RequestsWaiting, memory.requests.waiting_count()),
+        (
+            Gauge::RequestMemoryBytes,
+            memory.requests.used() + memory.large_requests.used(),
+        ),
+        (
+            Gauge::ReplyMemoryBytes,
+            memory.replies.used() + memory.large_replies.used() + memory.fetch_sessions.used(),
+        ),
+        (
+            Gauge::RequestsWaiting,
+            memory.requests.waiting_count() + memory.large_requests.waiting_count(),
+        ),
         (Gauge::MeshWaiting, shard.mesh.waiting_count()),
         (Gauge::DiskOperations, operations_in_flight()),
     ] {

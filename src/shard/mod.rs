@@ -85,7 +85,10 @@ impl Shard {
     pub(crate) fn start(id: ShardId, node: Arc<Node>, host: Rc<dyn Host>) -> Rc<Self> {
         let shard = Rc::new_cyclic(|shard| {
             let (settings, limits) = (&node.settings, &node.limits);
-            let (memory, metadata) = (Memory::new(limits), Rc::<MetadataCache>::default());
+            let (memory, metadata) = (
+                Memory::new(limits, &node.pools),
+                Rc::<MetadataCache>::default(),
+            );
             let mesh = Mesh::start(id, shard.clone(), node.clone());
             let replicas = ReplicaManager::new(
                 id,
@@ -100,13 +103,13 @@ impl Shard {
                 barrier: MigrationBarrier::default(),
                 connections: Connections::default(),
                 fetch_sessions: FetchSessions::new(
-                    memory.replies.clone(),
+                    memory.fetch_sessions.clone(),
                     settings.fetch_session_idle_min,
                     host.clone(),
                 ),
                 coordinators: Coordinators::new(
                     shard.clone(),
-                    &node,
+                    (&node, &memory),
                     host.clone(),
                     mesh.clone(),
                     metadata.clone(),

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use super::memory::Pools;
 use super::replication::Throttles;
 use super::{Inbox, Limits, ShardId, balance, connections};
 use crate::auth::Authenticator;
@@ -49,6 +50,7 @@ pub(crate) enum Phase {
 pub(crate) struct Node {
     pub(crate) settings: Arc<Settings>,
     pub(crate) limits: Limits,
+    pub(crate) pools: Pools,
     pub(crate) authenticator: Authenticator,
     pub(crate) shards: Vec<ShardHandle>,
     pub(crate) http_address: OnceLock<SocketAddr>,
@@ -72,6 +74,7 @@ impl Node {
             authenticator,
             by_address: Arc::default(),
             settings: Arc::new(settings),
+            pools: Pools::new(&limits),
             limits,
             shards: (0..shards)
                 .map(|_| ShardHandle::new(shards))

@@ -112,9 +112,14 @@ async fn start_and_check(world: &Rc<World>) -> Open {
 
 async fn compact(world: &World, open: &Open) -> bool {
     let none_aborted: crate::log::FindAborted = &|_| Box::pin(async { Ok(Default::default()) });
-    (open
-        .log_manager
-        .compact(&open.log, cleaner_config(world, open), none_aborted))
+    // Often too small for the keys, so that passes end inside a batch.
+    let map_memory = crate::io::Budget::new(world.pick(50..2000));
+    (open.log_manager.compact(
+        &open.log,
+        cleaner_config(world, open),
+        &map_memory,
+        none_aborted,
+    ))
     .await
 }
 
@@ -128,9 +133,6 @@ fn cleaner_config(world: &World, open: &Open) -> CleanerConfig {
         tombstones_end: Offset::MAX,
         limits: CleanerLimits {
             pause_while_busy: std::time::Duration::from_millis(1),
-            // Often too small for the keys, so that passes end inside a batch.
-            offset_map_bytes: world.pick(100..3000),
-            decompressed_bytes_max: 1 << 20,
             bytes_per_second: None,
         },
     }

@@ -21,7 +21,7 @@ pub mod partitioner;
 mod reader;
 pub(crate) mod stored;
 mod uuid;
-mod varint;
+pub(crate) mod varint;
 mod versioned;
 mod writer;
 

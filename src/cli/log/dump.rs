@@ -9,7 +9,7 @@ use crate::cli::failure::{Failure, Outcome, for_each};
 use crate::cli::output::{
     Format, Stdout, json_line, printable, record_json, say, text_or_null, time,
 };
-use crate::log::BATCH_BYTES_MAX;
+use crate::log::STORED_DECOMPRESSED_BYTES_MAX;
 use crate::log::offline::{DataDirScan, Visitor, read_segment, segments_in};
 use crate::replica::read_snapshot;
 use crate::wire::batch::{BatchError, BatchHeader, Marker, Record, Unpacked};
@@ -145,7 +145,7 @@ fn record_line(record: &Record<'_>) -> String {
 }
 
 fn each_record<T>(batch: &[u8], show: fn(&Record<'_>) -> T) -> Result<Vec<T>, BatchError> {
-    let unpacked = Unpacked::new(batch, BATCH_BYTES_MAX)?;
+    let unpacked = Unpacked::new(batch, STORED_DECOMPRESSED_BYTES_MAX)?;
     unpacked.records().map(|it| Ok(show(&it?))).collect()
 }
 

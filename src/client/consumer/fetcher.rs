@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use crate::client::connection::PendingReply;
 use crate::client::routing::{Backoff, millis, version_max};
 use crate::client::{Client, Connection, Error, Isolation, Offsets, Partition, Position, Result};
-use crate::log::BATCH_BYTES_MAX;
+use crate::log::STORED_DECOMPRESSED_BYTES_MAX;
 use crate::wire::batch::Record;
 use crate::wire::batch::read_visible;
 use crate::wire::messages::*;
@@ -244,7 +244,7 @@ impl Fetcher {
             &bytes,
             aborted.unwrap_or_default(),
             &mut state.wanted,
-            BATCH_BYTES_MAX,
+            STORED_DECOMPRESSED_BYTES_MAX,
             deliver,
         )
         .map_err(|cause| {

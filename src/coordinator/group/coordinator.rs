@@ -82,7 +82,7 @@ impl GroupCoordinator {
         };
         let group = self.groups.entry(id.clone()).or_default();
         let size_before = group.size_in_memory(&id);
-        let used = self.budget.used() + if size_before == 0 { id.len() } else { 0 };
+        let used = self.budget.used_on_node() + if size_before == 0 { id.len() } else { 0 };
         let mut context = OperationContext {
             env,
             group_id: &id,

@@ -8,6 +8,7 @@ mod describe;
 mod partitions;
 mod requests;
 mod state;
+mod table;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use self::state::{Transaction, TxnState};
+use self::table::Table;
 use super::{Env, HeldReply, StateMachine, Unreadable};
 use crate::config::Settings;
 use crate::io::{Budget, Permit};
@@ -56,13 +58,13 @@ struct PendingCompletion {
 
 pub(crate) struct TxnCoordinator {
     leader_epoch: LeaderEpoch,
-    by_id: BTreeMap<Rc<str>, Transaction>,
+    by_id: Table,
     /// When each open transaction times out.
     deadlines: BTreeSet<(i64, Rc<str>)>,
     ending: BTreeMap<Rc<str>, PendingCompletion>,
     wakeup: Option<Instant>,
     spare_producer_id: Option<ProducerId>,
-    /// Shared by the coordinators of a shard. Loading may exceed it.
+    /// Borrows from the node's pool. Loading may exceed it.
     budget: Rc<Budget>,
     memory: Permit,
     /// The ids to write to the log. Only the last state of each is written.
@@ -114,8 +116,8 @@ impl TxnCoordinator {
     }
 
     fn take(&mut self, id: &str) -> Option<(Rc<str>, Transaction)> {
-        let (id, transaction) = self.by_id.remove_entry(id)?;
-        (self.memory).resize(self.memory.amount() - transaction.size_in_memory(&id));
+        let (id, transaction) = self.by_id.remove(id)?;
+        self.memory.resize(self.by_id.size_in_memory());
         if let Some(deadline) = transaction.deadline_ms() {
             self.deadlines.remove(&(deadline, id.clone()));
         }
@@ -123,9 +125,9 @@ impl TxnCoordinator {
     }
 
     fn put(&mut self, id: Rc<str>, transaction: Transaction) {
-        self.memory.grow(transaction.size_in_memory(&id));
         (self.deadlines).extend(transaction.deadline_ms().map(|at| (at, id.clone())));
         self.by_id.insert(id, transaction);
+        self.memory.resize(self.by_id.size_in_memory());
     }
 
     /// Every change but a removal goes through here. An unknown id starts from the default.
@@ -153,8 +155,13 @@ impl TxnCoordinator {
     }
 
     fn queue_markers(&mut self, id: &Rc<str>) {
-        let transaction = &self.by_id[id];
-        let TxnState::Prepare { commits } = transaction.state else {
+        let Some(
+            transaction @ &Transaction {
+                state: TxnState::Prepare { commits },
+                ..
+            },
+        ) = self.by_id.get_active(id)
+        else {
             return;
         };
         DECISIONS.fetch_add(1, Ordering::Relaxed);
@@ -184,7 +191,7 @@ impl StateMachine for TxnCoordinator {
     fn new(budget: Rc<Budget>, leader_epoch: LeaderEpoch) -> Self {
         Self {
             leader_epoch,
-            by_id: BTreeMap::new(),
+            by_id: Table::default(),
             deadlines: BTreeSet::new(),
             ending: BTreeMap::new(),
             wakeup: None,
@@ -226,7 +233,7 @@ impl StateMachine for TxnCoordinator {
     }
 
     fn resume(&mut self, env: &Env) {
-        for id in Vec::from_iter(self.by_id.keys().cloned()) {
+        for id in Vec::from_iter(self.by_id.active_ids().cloned()) {
             self.queue_markers(&id);
         }
         self.tick(env);
@@ -257,7 +264,7 @@ impl StateMachine for TxnCoordinator {
         let since_ms = env.now_ms - env.settings.transactional_id_expiration.as_millis() as i64;
         let is_idle = |it: &Transaction| it.is_finished() && it.updated_ms <= since_ms;
         let idle = self.by_id.iter().filter(|(_, it)| is_idle(it));
-        for id in Vec::from_iter(idle.map(|(id, _)| id.clone())) {
+        for id in Vec::from_iter(idle.map(|(id, _)| Rc::<str>::from(id))) {
             self.take(&id);
             self.changed.insert(id);
         }
@@ -269,7 +276,7 @@ impl StateMachine for TxnCoordinator {
 
     fn take_changes(&mut self, at_ms: i64) -> Box<dyn Iterator<Item = Bytes>> {
         let changed = std::mem::take(&mut self.changed).into_iter();
-        let records = changed.map(|id| state::write(&id, self.by_id.get(&id)));
+        let records = changed.map(|id| state::write(&id, self.by_id.get(&id).as_deref()));
         let mut records = Vec::from_iter(records).into_iter();
         Box::new(std::iter::from_fn(move || {
             let (mut batch, mut bytes) = (BatchBuilder::new(Compression::None), 0);

@@ -1,7 +1,10 @@
 //! InitProducerId, AddPartitionsToTxn and EndTxn. A declined request changes nothing, except that a
 //! new producer first has the old one's transaction aborted.
 
+use std::borrow::Cow;
+
 use super::state::{Transaction, TxnState};
+use super::table::active_size;
 use super::{Partitions, TxnCoordinator};
 use crate::codec::codec;
 use crate::coordinator::Env;
@@ -49,12 +52,12 @@ impl TxnCoordinator {
         if !(1..=env.settings.transaction_timeout_max_ms).contains(&timeout_ms) {
             return Err(TxnError::Refused(ErrorCode::INVALID_TRANSACTION_TIMEOUT));
         }
-        let Some(known) = self.by_id.get(id) else {
-            // Half of the memory is kept for the partitions of ongoing transactions.
+        let Some(known) = self.by_id.get(id).map(Cow::into_owned) else {
+            // An eighth of the memory is kept for the partitions of ongoing transactions.
             self.check_memory(
                 id,
-                Transaction::default().size_in_memory(id),
-                self.budget.capacity() / 2,
+                active_size(id, &Transaction::default()),
+                self.budget.capacity() / 8 * 7,
             )?;
             let producer = self.new_producer()?;
             self.edit(env, id, |it| {
@@ -94,7 +97,7 @@ impl TxnCoordinator {
         asked: &AddPartitionsToTxn,
     ) -> Result<VerificationToken, TxnError> {
         let known = self.by_id.get(id).ok_or(UNKNOWN)?;
-        check_producer(known, asked.producer)?;
+        check_producer(&known, asked.producer)?;
         if matches!(known.state, TxnState::Prepare { .. }) {
             return Err(TxnError::PendingCompletion);
         }
@@ -104,6 +107,7 @@ impl TxnCoordinator {
         // One of its topics may have been recreated, and the marker must go to the new one.
         let is_outdated =
             known.state == TxnState::Ongoing && known.metadata_version < asked.metadata_version;
+        drop(known);
         if !new.is_empty() || is_outdated {
             if asked.verify_only && !new.is_empty() {
                 return Err(TxnError::Refused(ErrorCode::TRANSACTION_ABORTABLE));
@@ -129,8 +133,8 @@ impl TxnCoordinator {
         producer: ProducerEpoch,
         commits: bool,
     ) -> Result<ProducerEpoch, TxnError> {
-        let known = self.by_id.get(id).ok_or(UNKNOWN)?;
-        check_producer(known, producer)?;
+        let known = self.by_id.get(id).ok_or(UNKNOWN)?.into_owned();
+        check_producer(&known, producer)?;
         match known.state {
             TxnState::Ongoing => self.edit(env, id, |it| it.state = TxnState::Prepare { commits }),
             state => check_retry(state, commits)?,
@@ -146,7 +150,7 @@ impl TxnCoordinator {
         producer: ProducerEpoch,
         commits: bool,
     ) -> Result<ProducerEpoch, TxnError> {
-        let known = self.by_id.get(id).ok_or(UNKNOWN)?;
+        let known = self.by_id.get(id).ok_or(UNKNOWN)?.into_owned();
         if known.previous_producer == Some(producer) {
             match known.state {
                 TxnState::Empty | TxnState::Ongoing => return Err(FENCED),
@@ -160,7 +164,7 @@ impl TxnCoordinator {
                 state => check_retry(state, commits)?,
             }
         } else {
-            check_producer(known, producer)?;
+            check_producer(&known, producer)?;
             let state = match known.state {
                 TxnState::Ongoing => TxnState::Prepare { commits },
                 TxnState::Prepare { .. } => return Err(TxnError::PendingCompletion),
@@ -174,9 +178,12 @@ impl TxnCoordinator {
                 (it.state, it.is_transaction_v2) = (state, true);
             });
         }
-        let known = &self.by_id[id];
-        let current = known.producer;
-        if current.epoch == i16::MAX && !known.is_finished() {
+        let (current, is_finished) = self
+            .by_id
+            .get(id)
+            .map(|it| (it.producer, it.is_finished()))
+            .ok_or(UNKNOWN)?;
+        if current.epoch == i16::MAX && !is_finished {
             // The markers must have the old producer id.
             return Err(TxnError::PendingCompletion);
         }
@@ -209,7 +216,7 @@ impl TxnCoordinator {
     }
 
     fn check_memory(&self, id: &str, bytes: usize, limit: usize) -> Result<(), TxnError> {
-        if self.budget.used() + bytes <= limit {
+        if self.budget.used_on_node() + bytes <= limit {
             return Ok(());
         }
         tracing::warn!(

@@ -9,7 +9,6 @@ use crate::wire::batch::Record;
 use crate::wire::stored::{TransactionKey, TransactionValue};
 use crate::wire::{ProducerId, Versioned};
 
-const ID_BYTES: usize = 320;
 /// Kafka's transaction version for KIP-890.
 const TRANSACTION_V2: i16 = 2;
 
@@ -38,7 +37,7 @@ impl TxnState {
         (Self::Complete { commits: false }, "CompleteAbort"),
     ];
 
-    fn number(self) -> usize {
+    pub(super) fn number(self) -> usize {
         Self::ALL.iter().take_while(|(it, _)| *it != self).count()
     }
 
@@ -80,10 +79,6 @@ impl Default for Transaction {
 }
 
 impl Transaction {
-    pub(super) fn size_in_memory(&self, id: &str) -> usize {
-        ID_BYTES + 2 * id.len() + self.partitions.size_in_memory()
-    }
-
     pub(super) fn is_finished(&self) -> bool {
         matches!(self.state, TxnState::Empty | TxnState::Complete { .. })
     }

@@ -191,7 +191,7 @@ fn idle_ids_expire_and_give_their_memory_back() {
     let others = (0..)
         .take_while(|n| world.init(&n.to_string(), None).is_ok())
         .count();
-    assert!((5..20).contains(&others));
+    assert!((50..150).contains(&others));
     // Those that exist can still work.
     world.add_partitions(producer, 0).unwrap();
 
@@ -203,4 +203,26 @@ fn idle_ids_expire_and_give_their_memory_back() {
     world.now_ms *= 2;
     world.run(TxnCoordinator::expire);
     assert_eq!((world.coordinator.id_count(), world.budget.used()), (0, 0));
+}
+
+#[test]
+fn ids_at_rest_take_under_a_tenth_of_two_gibibytes_for_a_million() {
+    const IDS: usize = 50_000;
+    let mut world = World::new((2 << 30) / 10 / (1_000_000 / IDS));
+    world.now_ms = 1_800_000_000_000;
+    for number in 0..IDS {
+        let id = format!(
+            "an-application-with-a-long-name-and-its-kafka-sink-{}-{number}",
+            number % 64
+        );
+        world
+            .coordinator
+            .set_next_producer_id(ProducerId(1_000_000 + number as i64));
+        let producer = world
+            .run(|it, env| it.init(env, &id, TIMEOUT_MS, None))
+            .unwrap();
+        (world.run(|it, env| it.end_and_raise_epoch(env, &id, producer, false))).unwrap();
+    }
+    world.restart();
+    assert_eq!(world.coordinator.id_count(), IDS);
 }

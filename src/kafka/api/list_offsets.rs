@@ -16,7 +16,6 @@ async fn look_up(
     timestamp: i64,
     isolation: Isolation,
     version: i16,
-    bytes_max: usize,
 ) -> Result<Option<OffsetAndTimestamp>, ErrorCode> {
     if !matches!(timestamp, EARLIEST | EARLIEST_LOCAL | LATEST_TIERED) {
         let known = partition.check_high_watermark_is_known();
@@ -30,10 +29,10 @@ async fn look_up(
         })?;
     }
     match (timestamp, version) {
-        (0.., _) => partition.by_time(timestamp, isolation, bytes_max).await,
+        (0.., _) => partition.by_time(timestamp, isolation).await,
         (LATEST, _) => Ok(Some(partition.latest(isolation))),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Ok(Some(partition.earliest())),
-        (MAX_TIMESTAMP, 7..) => partition.newest_by_time(isolation, bytes_max).await,
+        (MAX_TIMESTAMP, 7..) => partition.newest_by_time(isolation).await,
         (LATEST_TIERED, 9..) => Ok(None),
         _ => Err(ErrorCode::UNSUPPORTED_VERSION),
     }
@@ -69,11 +68,10 @@ pub(in crate::kafka) async fn handle(
                 _ => Err(ErrorCode::INVALID_REQUEST),
             },
         );
-    let bytes_max = context.shard.node.limits.decompressed_bytes;
     let isolation = Isolation::of_level(request.isolation_level);
     let work = async move |partition: &Replica, asked: ListOffsetsPartition| {
         partition.check_leader(LeaderEpoch::from_wire(asked.current_leader_epoch))?;
-        look_up(partition, asked.timestamp, isolation, version, bytes_max).await
+        look_up(partition, asked.timestamp, isolation, version).await
     };
     let mut results = context
         .shard

@@ -21,7 +21,7 @@ use self::plan::Plan;
 use super::manifest::Segment;
 use super::segment::scan::Scanner;
 use super::{AbortedSet, FindAborted, Log, LogError, LogManager, OffsetPosition};
-use crate::io::Slice;
+use crate::io::{Budget, Slice};
 use crate::metrics::{self, Counter};
 use crate::wire::Offset;
 use crate::wire::batch::{BatchError, BatchHeader, Compression};
@@ -49,8 +49,6 @@ pub(crate) struct CleanerConfig {
 pub(crate) struct CleanerLimits {
     /// The pause between slices of work while clients are active.
     pub(crate) pause_while_busy: Duration,
-    pub(crate) offset_map_bytes: usize,
-    pub(crate) decompressed_bytes_max: usize,
     pub(crate) bytes_per_second: Option<u64>,
 }
 
@@ -80,11 +78,12 @@ struct CleanerPass<'a> {
 }
 
 impl LogManager {
-    /// Runs one pass if the log is due for it. True if it got further, since another may be due at once.
+    /// Runs one pass if the log is due for it. True if another may be due at once.
     pub(crate) async fn compact<'a>(
         self: &'a Rc<Self>,
         log: &'a Rc<Log>,
         config: CleanerConfig,
+        map_memory: &Rc<Budget>,
         find_aborted: FindAborted<'a>,
     ) -> bool {
         if self.check_writable(log).is_err() {
@@ -103,6 +102,14 @@ impl LogManager {
             (state.serial, plan.filter(|plan| plan.is_dirty || !is_held))
         };
         let Some(plan) = plan else { return false };
+        let map_bytes =
+            offset_map::bytes_for((plan.end_offset - plan.first_dirty_offset).max(1) as usize);
+        let Some(memory) = map_memory.try_take(map_bytes) else {
+            // Each pass rewrites the log, so waiting for a large map is cheaper than using a small
+            // one. `config` is out of date afterwards.
+            map_memory.take(map_bytes).await;
+            return true;
+        };
         let first_dirty_offset = plan.first_dirty_offset;
         let mut pass = CleanerPass {
             log_manager: self,
@@ -114,7 +121,7 @@ impl LogManager {
             bytes_since_pause: 0,
             work_since_pause: 0,
         };
-        match pass.run(plan, now_ms).await {
+        match pass.run(plan, memory.amount(), now_ms).await {
             Ok(()) => return log.state.borrow().segments.compacted_until > first_dirty_offset,
             Err(CleanerError::LogChanged(_)) => {}
             Err(cause) => {
@@ -126,10 +133,11 @@ impl LogManager {
 }
 
 impl CleanerPass<'_> {
-    async fn run(&mut self, plan: Plan, now_ms: i64) -> Result<(), CleanerError> {
+    async fn run(&mut self, plan: Plan, map_bytes: usize, now_ms: i64) -> Result<(), CleanerError> {
         let mut offset_map = OffsetMap::new(
             &self.config,
             plan.first_dirty_offset..plan.end_offset,
+            map_bytes,
             now_ms,
         );
         for segment in plan.dirty_segments() {

@@ -3,20 +3,28 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
 use bytes::Bytes;
 use rustc_hash::FxBuildHasher;
 
 use super::CleanerConfig;
-use crate::wire::batch::{BatchError, BatchHeader, Record, Unpacked};
+use crate::log::{BATCH_BYTES_MAX, STORED_DECOMPRESSED_BYTES_MAX};
+use crate::wire::batch::{BatchError, BatchHeader, Record, for_each_record};
 use crate::wire::{Offset, ProducerId};
 
-/// A table entry and its share of empty slots, at worst.
-const BYTES_PER_KEY: usize = 58;
+/// The table has a power of two of slots, each with a byte of its own, and fills seven in eight.
+const SLOT_BYTES: usize = size_of::<(Digest, Offset)>() + 1;
 
 /// 128 bits under secret keys, so that no client can make two keys collide.
 type Digest = [u64; 2];
+
+/// The memory of a map that can hold `keys`.
+pub(super) fn bytes_for(keys: usize) -> usize {
+    (keys.div_ceil(7) * 8)
+        .next_power_of_two()
+        .saturating_mul(SLOT_BYTES)
+}
 
 pub(super) enum Filtered {
     Unchanged,
@@ -33,7 +41,6 @@ pub(super) struct OffsetMap {
     is_full: bool,
     now_ms: i64,
     delete_retention_ms: i64,
-    decompressed_bytes_max: usize,
     tombstones_due_ms: Option<i64>,
     tombstones_end: Offset,
     has_held_tombstones: bool,
@@ -42,8 +49,13 @@ pub(super) struct OffsetMap {
 }
 
 impl OffsetMap {
-    pub(super) fn new(config: &CleanerConfig, dirty: Range<Offset>, now_ms: i64) -> Self {
-        let keys_max = (config.limits.offset_map_bytes / BYTES_PER_KEY).max(1);
+    pub(super) fn new(
+        config: &CleanerConfig,
+        dirty: Range<Offset>,
+        bytes_max: usize,
+        now_ms: i64,
+    ) -> Self {
+        let keys_max = (1 << (bytes_max / SLOT_BYTES).max(2).ilog2()) * 7 / 8;
         // Sized at once, since growing a large table would stall the shard.
         let capacity = keys_max.min((dirty.end - dirty.start).max(0) as usize);
         Self {
@@ -54,7 +66,6 @@ impl OffsetMap {
             is_full: false,
             now_ms,
             delete_retention_ms: config.delete_retention_ms,
-            decompressed_bytes_max: config.limits.decompressed_bytes_max,
             tombstones_due_ms: None,
             tombstones_end: config.tombstones_end,
             has_held_tombstones: false,
@@ -92,10 +103,9 @@ impl OffsetMap {
         if header.next_offset() <= self.mapped.start || header.is_control() {
             return Ok(());
         }
-        for record in Unpacked::new(batch, self.decompressed_bytes_max)?.records() {
-            let record = record?;
+        for_each_record(header, batch, STORED_DECOMPRESSED_BYTES_MAX, |record| {
             let Some(key) = record.key.filter(|_| record.offset >= self.mapped.start) else {
-                continue;
+                return ControlFlow::Continue(());
             };
             let digest = self.digest(key);
             if let Some(last) = self.last_offsets.get_mut(&digest) {
@@ -104,10 +114,10 @@ impl OffsetMap {
                 self.last_offsets.insert(digest, record.offset);
             } else {
                 (self.mapped.end, self.is_full) = (record.offset, true);
-                break;
+                return ControlFlow::Break(());
             }
-        }
-        Ok(())
+            ControlFlow::Continue(())
+        })
     }
 
     /// Call for each batch from the log start offset on, except aborted ones.
@@ -169,14 +179,13 @@ impl OffsetMap {
                     && !(is_tombstone(record) && tombstones_expired))
         };
 
-        let unpacked = Unpacked::new(batch, self.decompressed_bytes_max)?;
         let (mut keep_flags, mut keeps_tombstone) = (Vec::new(), false);
-        for record in unpacked.records() {
-            let record = record?;
-            let keep = is_kept(&record);
-            keeps_tombstone |= keep && is_tombstone(&record);
+        for_each_record(header, batch, STORED_DECOMPRESSED_BYTES_MAX, |record| {
+            let keep = is_kept(record);
+            keeps_tombstone |= keep && is_tombstone(record);
             keep_flags.push(keep);
-        }
+            ControlFlow::Continue(())
+        })?;
         let fresh_horizon = self.now_ms.saturating_add(self.delete_retention_ms);
         let horizon = (keeps_tombstone && is_mapped).then(|| horizon.unwrap_or(fresh_horizon));
         self.tombstones_due_ms = self.tombstones_due_ms.into_iter().chain(horizon).min();
@@ -187,8 +196,19 @@ impl OffsetMap {
             return Ok(Filtered::Unchanged);
         }
         let mut keep_flags = keep_flags.into_iter();
-        unpacked
-            .filtered(|_| keep_flags.next() == Some(true), horizon)
-            .map(Filtered::Rewritten)
+        let rewritten = header.filtered(
+            batch,
+            STORED_DECOMPRESSED_BYTES_MAX,
+            |_| keep_flags.next() == Some(true),
+            horizon,
+        )?;
+        match rewritten.len() {
+            // A scan would take it for damage.
+            size if size > BATCH_BYTES_MAX => Err(BatchError::TooLarge {
+                size,
+                max: BATCH_BYTES_MAX,
+            }),
+            _ => Ok(Filtered::Rewritten(rewritten)),
+        }
     }
 }

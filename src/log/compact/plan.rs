@@ -101,8 +101,6 @@ mod tests {
         tombstones_end: Offset::MAX,
         limits: CleanerLimits {
             pause_while_busy: std::time::Duration::from_millis(1),
-            offset_map_bytes: 0,
-            decompressed_bytes_max: 0,
             bytes_per_second: None,
         },
     };

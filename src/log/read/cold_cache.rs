@@ -13,6 +13,8 @@ use crate::log::{Log, LogError, LogManager, OffsetPosition, Options, ReadFailure
 use crate::wire::Offset;
 
 const READS_IN_FLIGHT_MAX: usize = 4;
+/// However many readers share the cache, a read is at least this large.
+const READ_BYTES_MIN: usize = 64 << 10;
 const MEMORY_WAIT_STEP: Duration = Duration::from_millis(2);
 /// Replies release chunks well within this many steps.
 const MEMORY_WAIT_STEPS_MAX: u32 = 500;
@@ -24,6 +26,8 @@ struct Window {
     range: BatchRange,
     /// Read ahead, and not yet asked for.
     unclaimed: bool,
+    /// A reader has reached its end.
+    is_finished: bool,
 }
 
 pub(in crate::log) struct ColdCache {
@@ -31,6 +35,9 @@ pub(in crate::log) struct ColdCache {
     pub(in crate::log) arena: RefCell<Arena>,
     bytes_max: usize,
     chunk_bytes: usize,
+    /// The size of a read. It falls while windows are evicted before their readers have finished them.
+    pub(super) read_bytes: Cell<usize>,
+    read_bytes_max: usize,
     read_permits: Rc<Budget>,
     /// Keyed by the offset that follows each window.
     windows: RefCell<BTreeMap<Key, Window>>,
@@ -48,6 +55,8 @@ impl ColdCache {
             arena: RefCell::new(Arena::new(options.chunk_bytes, options.cold_cache_bytes)),
             bytes_max: options.cold_cache_bytes,
             chunk_bytes: options.chunk_bytes,
+            read_bytes: Cell::new(options.read_ahead_bytes),
+            read_bytes_max: options.read_ahead_bytes,
             read_permits: Budget::new((chunks / 4).clamp(1, READS_IN_FLIGHT_MAX)),
             windows: RefCell::default(),
             oldest_first: RefCell::default(),
@@ -69,6 +78,29 @@ impl ColdCache {
         })
     }
 
+    pub(super) fn finish(&self, serial: u64, end: Offset) {
+        if let Some(window) = self.windows.borrow_mut().get_mut(&(serial, end)) {
+            window.is_finished = true;
+        }
+    }
+
+    /// Settles where about one window in nine is evicted unfinished.
+    fn resize_reads(&self, evicted: &Window) {
+        let bytes = self.read_bytes.get();
+        let bytes = if evicted.is_finished {
+            bytes + bytes / 128
+        } else {
+            bytes - bytes / 16
+        };
+        self.read_bytes
+            .set(bytes.max(READ_BYTES_MIN).min(self.read_bytes_max));
+    }
+
+    /// Whether there are so many readers that what is read ahead would be evicted unread.
+    fn is_crowded(&self) -> bool {
+        self.read_bytes.get() < (2 * READ_BYTES_MIN).min(self.read_bytes_max)
+    }
+
     fn claim(&self, window: &mut Window) {
         if std::mem::take(&mut window.unclaimed) {
             self.unclaimed_bytes
@@ -80,11 +112,14 @@ impl ColdCache {
         let key = (serial, range.end.offset);
         self.unclaimed_bytes
             .update(|bytes| bytes + if unclaimed { range.bytes.len() } else { 0 });
-        match self
-            .windows
-            .borrow_mut()
-            .insert(key, Window { range, unclaimed })
-        {
+        match self.windows.borrow_mut().insert(
+            key,
+            Window {
+                range,
+                unclaimed,
+                is_finished: false,
+            },
+        ) {
             Some(mut replaced) => self.claim(&mut replaced),
             None => self.oldest_first.borrow_mut().push_back(key),
         }
@@ -96,6 +131,7 @@ impl ColdCache {
         };
         if let Some(mut window) = self.windows.borrow_mut().remove(&key) {
             self.claim(&mut window);
+            self.resize_reads(&window);
         }
         true
     }
@@ -103,6 +139,7 @@ impl ColdCache {
     pub(in crate::log) fn release(&self) {
         while self.evict_oldest() {}
         self.arena.borrow_mut().release();
+        self.read_bytes.set(self.read_bytes_max);
     }
 
     /// A permit for one disk read, once there is memory for it. `None` if replies hold all the
@@ -186,7 +223,8 @@ impl LogManager {
         };
         if end.offset >= state.written.offset
             || state.tail.holds(end.offset)
-            || cold.unclaimed_bytes.get() + (loading + 1) * self.options.read_ahead_bytes
+            || cold.is_crowded()
+            || cold.unclaimed_bytes.get() + (loading + 1) * cold.read_bytes.get()
                 > cold.bytes_max / 2
             || cold.loading.borrow().contains(&key)
             || is_cached()

@@ -183,6 +183,9 @@ impl LogManager {
             let took_all = records.add_range(&range, offset, &limits);
             offset = range.end.offset;
             let state = log.state.borrow();
+            if took_all {
+                self.cold.finish(state.serial, offset);
+            }
             if took_all && state.tail.holds(offset) {
                 records.add_tail(&state, offset, &limits);
             } else if took_all && offset < limits.end_offset {

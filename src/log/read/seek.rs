@@ -68,7 +68,7 @@ impl LogManager {
         scanner: &mut Scanner,
     ) -> Result<Option<BatchRange>, ReadFailure> {
         let range = scanner
-            .next_range(&self.cold.arena, self.options.read_ahead_bytes)
+            .next_range(&self.cold.arena, self.cold.read_bytes.get())
             .await?;
         metrics::add(
             Counter::FetchColdReadBytes,

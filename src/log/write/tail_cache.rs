@@ -52,6 +52,8 @@ pub(in crate::log) struct TailCache {
     arena: Arena,
     chunks: VecDeque<CachedChunk>,
     pieces: usize,
+    /// A log has been removed since [`Self::forget_removed`] last ran.
+    pub(in crate::log) has_removed: bool,
 }
 
 impl TailCache {
@@ -60,6 +62,7 @@ impl TailCache {
             arena: Arena::new(options.chunk_bytes, 2 * options.chunk_bytes),
             chunks: VecDeque::new(),
             pieces: 0,
+            has_removed: false,
         }
     }
 
@@ -164,6 +167,23 @@ impl TailCache {
             newer_bytes > bytes
         });
         chunk.is_some_and(|chunk| chunk.logs.iter().any(ChunkUser::is_needed))
+    }
+
+    /// A chunk can stay for long, and would keep the whole state of each removed log with it.
+    pub(in crate::log) fn forget_removed(&mut self) {
+        if !std::mem::take(&mut self.has_removed) {
+            return;
+        }
+        for chunk in &mut self.chunks {
+            chunk.logs.retain(|it| !it.log.is_removed());
+            chunk.logs.shrink_to_fit();
+            for (place, ChunkUser { log, .. }) in chunk.logs.iter().enumerate() {
+                let listed = &mut log.state.borrow_mut().tail.chunk_user;
+                if listed.0 == chunk.serial {
+                    listed.1 = place;
+                }
+            }
+        }
     }
 
     /// Frees every chunk whose data is on disk.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub(crate) use calls::CoordinatorRoute;
 
-use super::{Mesh, MetadataCache, Node, ProducerIdManager, ReplicaManager, Shard};
+use super::{Memory, Mesh, MetadataCache, Node, ProducerIdManager, ReplicaManager, Shard};
 use crate::coordinator::group::GroupCoordinator;
 use crate::coordinator::txn::TxnCoordinator;
 use crate::coordinator::{
@@ -37,13 +37,13 @@ pub(crate) struct Coordinators {
 impl Coordinators {
     pub(super) fn new(
         shard: Weak<Shard>,
-        node: &Node,
+        (node, memory): (&Node, &Memory),
         host: Rc<dyn Host>,
         mesh: Rc<Mesh>,
         metadata: Rc<MetadataCache>,
         replicas: Rc<ReplicaManager>,
     ) -> Rc<Self> {
-        let (limits, log_manager) = (&node.limits, replicas.log_manager().clone());
+        let log_manager = replicas.log_manager().clone();
         let context = CoordinatorContext::new(node.settings.clone(), log_manager, host);
         let write_markers = move |slice, decision| {
             let shard = shard.upgrade().expect("a shard outlives its tasks");
@@ -52,12 +52,12 @@ impl Coordinators {
         let runtimes: Vec<Box<dyn AnyRuntime>> = vec![
             Box::new(CoordinatorRuntime::<GroupCoordinator>::new(
                 &context,
-                limits.groups_bytes,
+                memory.groups.clone(),
                 |_, none| match none {},
             )),
             Box::new(CoordinatorRuntime::<TxnCoordinator>::new(
                 &context,
-                limits.transactions_bytes,
+                memory.transactions.clone(),
                 write_markers,
             )),
         ];

@@ -117,18 +117,31 @@ impl Shard {
                 max_wait.await;
             }
         });
+        let mut for_large_reply = None;
         loop {
             let mut memory = self.memory.replies.take(1).await;
             let (mut outcomes, changes) = self
-                .probe_all(fetches, self.allowance(limits), may_wait)
+                .probe_all(fetches, self.allowance().min(limits.bytes_max), may_wait)
                 .await;
             if !may_wait || is_enough(fetches, &outcomes, limits.bytes_min) {
                 if self.memory.replies.is_overdrawn() {
                     // Other fetches took the room while this one probed.
                     continue;
                 }
-                self.fill(fetches, &mut outcomes, self.allowance(limits), &mut memory)
-                    .await;
+                let allowance = self.allowance();
+                let budget = allowance.min(limits.bytes_max);
+                if self.fill(fetches, &mut outcomes, budget, &mut memory).await > allowance {
+                    // A slow reader of one large batch must not hold up the readers of small ones.
+                    let (large, bytes) = (&self.memory.large_replies, memory.amount());
+                    let Some(permit) = for_large_reply.take().or_else(|| large.try_take(bytes))
+                    else {
+                        drop((outcomes, memory));
+                        for_large_reply = Some(large.take(bytes).await);
+                        continue;
+                    };
+                    memory = permit;
+                    memory.resize(bytes);
+                }
                 if !may_wait || is_enough(fetches, &outcomes, limits.bytes_min) {
                     for (fetch, outcome) in fetches.iter().zip(&mut outcomes) {
                         if let (Ok(fetch), Ok(fetched)) = (fetch, outcome) {
@@ -138,7 +151,7 @@ impl Shard {
                     return (outcomes, memory);
                 }
             }
-            drop((outcomes, memory));
+            drop((outcomes, memory, for_large_reply.take()));
             let gave_up = async {
                 max_wait.as_mut().await;
                 false
@@ -152,11 +165,8 @@ impl Shard {
     }
 
     /// Each fetch gets at most half of what is free, so a few slow readers cannot take it all.
-    fn allowance(&self, limits: FetchLimits) -> usize {
-        let replies = &self.memory.replies;
-        limits
-            .bytes_max
-            .min((replies.capacity().saturating_sub(replies.used()) / 2).max(ALLOWANCE_MIN))
+    fn allowance(&self) -> usize {
+        (self.memory.replies.available() / 2).max(ALLOWANCE_MIN)
     }
 
     /// With `watch`, also returns for each shard an answer that comes when one of its partitions changes.
@@ -209,14 +219,15 @@ impl Shard {
         (outcomes, changes)
     }
 
-    /// Divides `budget` in the request's order, and reads what the probe could not supply.
+    /// Divides `budget` in the request's order, and reads what the probe could not supply. Returns
+    /// the bytes of all records.
     async fn fill(
         self: &Rc<Self>,
         fetches: &[Result<PartitionFetch, ErrorCode>],
         outcomes: &mut [Outcome],
         budget: usize,
         memory: &mut Permit,
-    ) {
+    ) -> usize {
         let (mut left, mut is_first) = (budget, true);
         let (mut slots, mut reads) = (Vec::new(), Vec::new());
         for (slot, (fetch, outcome)) in fetches.iter().zip(outcomes.iter_mut()).enumerate() {
@@ -269,5 +280,6 @@ impl Shard {
             slices += fetched.records.slices.len();
         }
         memory.resize(total + slices * SLICE_OVERHEAD_BYTES);
+        total
     }
 }

@@ -1,8 +1,8 @@
 //! A shard's fetch sessions, and the limit on their memory.
 //!
 //! A session belongs to the connection that made it and ends with it; a client that reconnects is
-//! told so and makes another. Sessions hold at most a quarter of the memory for replies. When that
-//! is used up, idle sessions are evicted, and failing that the client is served without one.
+//! told so and makes another. When the memory for sessions is used up, the shard's idle ones are
+//! evicted, and failing that the client is served without one.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -15,22 +15,14 @@ use crate::metrics::{self, Counter};
 use crate::shard::ConnectionSlot;
 
 const SESSION_BYTES: usize = 2 << 10;
-const SHARE_OF_REPLIES: usize = 4;
 
 pub(crate) struct FetchSession {
     pub(crate) id: i32,
     pub(crate) next_epoch: i32,
     pub(crate) names_topics_by_id: bool,
     pub(crate) partitions: SessionPartitions,
-    usage: Rc<Cell<Usage>>,
-    bytes: usize,
+    count: Rc<Cell<usize>>,
     memory: Permit,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Usage {
-    sessions: usize,
-    bytes: usize,
 }
 
 /// A session on its way to another shard.
@@ -50,50 +42,38 @@ impl FetchSession {
             partitions: self.partitions.pack(),
         }
     }
-
-    fn charge(&mut self, bytes: usize) {
-        let before = std::mem::replace(&mut self.bytes, bytes);
-        self.usage.update(|usage| Usage {
-            bytes: usage.bytes + bytes - before,
-            ..usage
-        });
-        self.memory.resize(bytes);
-    }
 }
 
 impl Drop for FetchSession {
     fn drop(&mut self) {
-        self.usage.update(|usage| Usage {
-            sessions: usage.sessions - 1,
-            bytes: usage.bytes - self.bytes,
-        });
+        self.count.update(|count| count - 1);
     }
 }
 
 pub(crate) struct FetchSessions {
-    replies: Rc<Budget>,
+    budget: Rc<Budget>,
     /// A session that has been idle for less is not evicted.
     idle_min: Duration,
     host: Rc<dyn Host>,
     /// Those between two fetches, longest idle first. A connection knows the key of its own.
     idle: RefCell<BTreeMap<u64, (Instant, FetchSession)>>,
     keys: Cell<u64>,
-    usage: Rc<Cell<Usage>>,
+    count: Rc<Cell<usize>>,
 }
 
 impl FetchSessions {
     pub(in crate::shard) fn new(
-        replies: Rc<Budget>,
+        budget: Rc<Budget>,
         idle_min: Duration,
         host: Rc<dyn Host>,
     ) -> Self {
         Self {
-            replies,
+            budget,
             idle_min,
             host,
             idle: RefCell::default(),
             keys: Cell::new(0),
-            usage: Rc::default(),
+            count: Rc::default(),
         }
     }
 
@@ -106,36 +86,32 @@ impl FetchSessions {
         if !self.make_room(SESSION_BYTES + partition_bytes) {
             return None;
         }
-        let memory = self.replies.try_take(0)?;
-        let usage = self.usage.clone();
-        usage.update(|usage| Usage {
-            sessions: usage.sessions + 1,
-            ..usage
-        });
+        let memory = self.budget.try_take(0)?;
+        self.count.update(|count| count + 1);
         Some(FetchSession {
             id: (self.host.random() as i32 & i32::MAX).max(1),
             next_epoch: 1,
             names_topics_by_id,
             partitions: SessionPartitions::default(),
-            usage,
-            bytes: 0,
+            count: self.count.clone(),
             memory,
         })
     }
 
     /// Accounts for the partitions that `session` now has. False if there is no room for them.
     pub(crate) fn fit(&self, session: &mut FetchSession) -> bool {
-        session.charge(SESSION_BYTES + session.partitions.bytes());
+        session
+            .memory
+            .resize(SESSION_BYTES + session.partitions.bytes());
         self.make_room(0)
     }
 
     fn make_room(&self, bytes: usize) -> bool {
-        let Some(others_max) = (self.replies.capacity() / SHARE_OF_REPLIES).checked_sub(bytes)
-        else {
+        let Some(others_max) = self.budget.capacity().checked_sub(bytes) else {
             return false;
         };
         let mut idle = self.idle.borrow_mut();
-        while self.usage.get().bytes > others_max {
+        while self.budget.used_on_node() > others_max {
             let Some(oldest) = idle
                 .first_entry()
                 .filter(|oldest| now() - oldest.get().0 >= self.idle_min)
@@ -149,7 +125,7 @@ impl FetchSessions {
     }
 
     pub(in crate::shard) fn count(&self) -> usize {
-        self.usage.get().sessions
+        self.count.get()
     }
 }
 

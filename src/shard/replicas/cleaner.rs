@@ -5,14 +5,14 @@ use std::rc::Rc;
 
 use super::ReplicaManager;
 use crate::config::TopicConfig;
-use crate::io::{now_ms, sleep, spawn, spawn_background, yield_now};
+use crate::io::{Budget, now_ms, sleep, spawn, spawn_background, yield_now};
 use crate::log::CleanerLimits;
 use crate::replica::Replica;
 
 impl ReplicaManager {
-    pub(crate) fn start_cleaning(self: Rc<Self>) {
+    pub(crate) fn start_cleaning(self: Rc<Self>, map_memory: Rc<Budget>) {
         spawn(self.clone().expire_periodically());
-        spawn_background(self.compact_periodically());
+        spawn_background(self.compact_periodically(map_memory));
     }
 
     async fn visit_replicas(
@@ -63,12 +63,10 @@ impl ReplicaManager {
         }
     }
 
-    async fn compact_periodically(self: Rc<Self>) -> Infallible {
+    async fn compact_periodically(self: Rc<Self>, map_memory: Rc<Budget>) -> Infallible {
         let (settings, node) = (&self.node.settings, &self.node);
         let limits = CleanerLimits {
             pause_while_busy: settings.cleaner_rest,
-            offset_map_bytes: node.limits.offset_map_bytes,
-            decompressed_bytes_max: node.limits.decompressed_bytes,
             bytes_per_second: settings
                 .cleaner_bytes_per_second
                 .map(|rate| rate / node.shards.len() as u64),
@@ -79,7 +77,7 @@ impl ReplicaManager {
                 sleep(settings.cleaner_backoff).await;
             }
             let compact = async |replica: &Replica, config: &TopicConfig| {
-                more_may_be_due |= replica.compact(config, limits).await
+                more_may_be_due |= replica.compact(config, limits, &map_memory).await
             };
             self.visit_replicas(|config| config.cleanup_policy.compact, compact)
                 .await;

@@ -3,12 +3,18 @@
 use std::fmt;
 use std::io::{self, Write};
 
+use bytes::Bytes;
+use flate2::write::GzEncoder;
 use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
+
+use super::{BatchHeader, HEADER_BYTES, assemble};
 
 /// The Java client frames snappy blocks behind this magic and two version numbers.
 pub(super) const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 pub(super) const XERIAL_VERSIONS: [u8; 8] = [0, 0, 0, 1, 0, 0, 0, 1];
 const XERIAL_BLOCK_BYTES: usize = 32 * 1024;
+const PENDING_BYTES_MAX: usize = 1 << 20;
+const IN_MEMORY: &str = "compressing into memory cannot fail";
 
 /// The discriminant is the id in a batch's attributes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,43 +31,123 @@ impl Compression {
 
     /// Appends `plain` to `out`, compressed.
     pub(super) fn compress(self, plain: &[u8], out: &mut Vec<u8>) {
-        self.try_compress(plain, out)
-            .expect("compressing into memory cannot fail");
+        let mut compress = || {
+            let mut encoder = Encoder::new(self, std::mem::take(out), Some(plain.len()))?;
+            encoder.write(plain)?;
+            encoder.finish()
+        };
+        *out = compress().expect(IN_MEMORY);
     }
+}
 
-    fn try_compress(self, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-        match self {
-            Self::None => out.extend_from_slice(plain),
-            Self::Gzip => {
-                let mut encoder =
-                    flate2::write::GzEncoder::new(out, flate2::Compression::default());
-                encoder.write_all(plain)?;
-                encoder.finish()?;
-            }
-            Self::Snappy => {
+enum Encoder {
+    None(Vec<u8>),
+    Gzip(GzEncoder<Vec<u8>>),
+    Snappy(Vec<u8>),
+    Lz4(FrameEncoder<Vec<u8>>),
+    Zstd(zstd::Encoder<'static, Vec<u8>>),
+}
+
+impl Encoder {
+    /// Knowing `plain_len`, zstd takes only as much memory as that needs.
+    fn new(codec: Compression, mut out: Vec<u8>, plain_len: Option<usize>) -> io::Result<Self> {
+        Ok(match codec {
+            Compression::None => Self::None(out),
+            Compression::Gzip => Self::Gzip(GzEncoder::new(out, flate2::Compression::default())),
+            Compression::Snappy => {
                 out.extend_from_slice(XERIAL_MAGIC);
                 out.extend_from_slice(&XERIAL_VERSIONS);
+                Self::Snappy(out)
+            }
+            Compression::Lz4 => {
+                let frame = FrameInfo::new()
+                    .block_mode(BlockMode::Independent)
+                    .block_size(BlockSize::Max64KB);
+                Self::Lz4(FrameEncoder::with_frame_info(frame, out))
+            }
+            Compression::Zstd => {
+                let mut encoder = zstd::Encoder::new(out, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                encoder.set_pledged_src_size(plain_len.map(|len| len as u64))?;
+                Self::Zstd(encoder)
+            }
+        })
+    }
+
+    fn write(&mut self, plain: &[u8]) -> io::Result<()> {
+        match self {
+            Self::None(out) => out.write_all(plain),
+            Self::Gzip(encoder) => encoder.write_all(plain),
+            Self::Snappy(out) => {
                 let mut encoder = snap::raw::Encoder::new();
                 for block in plain.chunks(XERIAL_BLOCK_BYTES) {
                     let block = encoder.compress_vec(block)?;
                     out.extend_from_slice(&(block.len() as u32).to_be_bytes());
                     out.extend_from_slice(&block);
                 }
+                Ok(())
             }
-            Self::Lz4 => {
-                let frame = FrameInfo::new()
-                    .block_mode(BlockMode::Independent)
-                    .block_size(BlockSize::Max64KB);
-                let mut encoder = FrameEncoder::with_frame_info(frame, out);
-                encoder.write_all(plain)?;
-                encoder.finish()?;
-            }
-            Self::Zstd => out.extend(zstd::bulk::compress(
-                plain,
-                zstd::DEFAULT_COMPRESSION_LEVEL,
-            )?),
+            Self::Lz4(encoder) => encoder.write_all(plain),
+            Self::Zstd(encoder) => encoder.write_all(plain),
         }
-        Ok(())
+    }
+
+    fn output(&self) -> &[u8] {
+        match self {
+            Self::None(out) | Self::Snappy(out) => out,
+            Self::Gzip(encoder) => encoder.get_ref(),
+            Self::Lz4(encoder) => encoder.get_ref(),
+            Self::Zstd(encoder) => encoder.get_ref(),
+        }
+    }
+
+    fn finish(self) -> io::Result<Vec<u8>> {
+        match self {
+            Self::None(out) | Self::Snappy(out) => Ok(out),
+            Self::Gzip(encoder) => encoder.finish(),
+            Self::Lz4(encoder) => Ok(encoder.finish()?),
+            Self::Zstd(encoder) => encoder.finish(),
+        }
+    }
+}
+
+/// Makes a batch of records that come in pieces, without holding them all uncompressed.
+pub(super) struct Compressor {
+    codec: Compression,
+    /// Plain records that wait to be compressed.
+    pub(super) pending: Vec<u8>,
+    encoder: Option<Box<Encoder>>,
+}
+
+impl Compressor {
+    pub(super) fn new(codec: Compression) -> Self {
+        Self {
+            codec,
+            pending: Vec::new(),
+            encoder: None,
+        }
+    }
+
+    /// Call it after adding to `pending`. Returns the size that the batch has at least.
+    pub(super) fn compress_if_due(&mut self) -> usize {
+        if self.pending.len() >= PENDING_BYTES_MAX {
+            let start = || Encoder::new(self.codec, vec![0; HEADER_BYTES], None).expect(IN_MEMORY);
+            let encoder = self.encoder.get_or_insert_with(|| Box::new(start()));
+            encoder.write(&self.pending).expect(IN_MEMORY);
+            self.pending.clear();
+        }
+        self.encoder.as_ref().map_or(0, |it| it.output().len())
+    }
+
+    /// Brings `header` up to date with the batch.
+    pub(super) fn finish(self, header: &mut BatchHeader) -> Bytes {
+        let Some(mut encoder) = self.encoder else {
+            return assemble(header, self.codec, &self.pending);
+        };
+        let mut bytes =
+            (encoder.write(&self.pending).and_then(|()| encoder.finish())).expect(IN_MEMORY);
+        header.set_compression(self.codec);
+        header.seal(&mut bytes);
+        bytes.into()
     }
 }
 

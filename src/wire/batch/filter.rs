@@ -1,9 +1,12 @@
 //! Rewrites a stored batch without some of its records, as compaction needs.
 
+use std::ops::ControlFlow;
+
 use bytes::Bytes;
 
 use super::builder::assemble;
-use super::{BatchError, BatchHeader, Compression, NewRecord, Record, Unpacked};
+use super::compression::Compressor;
+use super::{BatchError, BatchHeader, Compression, NewRecord, Record, for_each_record};
 
 /// The base timestamp is then the time from which the batch's tombstones may be deleted, its delete
 /// horizon (KIP-534).
@@ -26,28 +29,27 @@ impl BatchHeader {
         header.set_log_append_time(false);
         assemble(&mut header, Compression::None, &[])
     }
-}
 
-impl Unpacked<'_> {
-    /// The batch with only the records that `keep` accepts, in the same codec. Offsets,
+    /// This header's `batch` with only the records that `keep` accepts, in the same codec. Offsets,
     /// timestamps and sequence numbers stay what they were.
     pub fn filtered(
         &self,
+        batch: &[u8],
+        decompressed_bytes_max: usize,
         mut keep: impl FnMut(&Record<'_>) -> bool,
         delete_horizon: Option<i64>,
     ) -> Result<Bytes, BatchError> {
         let mut header = BatchHeader {
             record_count: 0,
             max_timestamp: BatchHeader::EMPTY.max_timestamp,
-            ..self.header
+            ..*self
         };
         header.attributes &= !DELETE_HORIZON_BIT;
         header.attributes |= delete_horizon.map_or(0, |_| DELETE_HORIZON_BIT);
-        let mut plain = Vec::new();
-        for record in self.records() {
-            let record = record?;
-            if !keep(&record) {
-                continue;
+        let mut compressor = Compressor::new(self.compression()?);
+        for_each_record(self, batch, decompressed_bytes_max, |record| {
+            if !keep(record) {
+                return ControlFlow::Continue(());
             }
             if header.record_count == 0 {
                 header.base_timestamp = delete_horizon.unwrap_or(record.timestamp);
@@ -61,9 +63,11 @@ impl Unpacked<'_> {
                 value: record.value,
                 headers: &record.headers().collect::<Vec<_>>(),
             }
-            .write(&mut plain);
-        }
-        Ok(assemble(&mut header, self.header.compression()?, &plain))
+            .write(&mut compressor.pending);
+            compressor.compress_if_due();
+            ControlFlow::Continue(())
+        })?;
+        Ok(compressor.finish(&mut header))
     }
 }
 
@@ -94,14 +98,14 @@ mod tests {
             let (dropped, horizon) = (rng.u32(..) & !1, (round % 2 == 0).then_some(1 << 41));
             let is_kept = |offset: i64| dropped >> (offset - 100) & 1 == 0;
 
-            let unpacked = Unpacked::new(&batch, 1 << 20).unwrap();
-            let filtered = unpacked
-                .filtered(|record| is_kept(record.offset.0), horizon)
+            let original = BatchHeader::parse(&batch).unwrap();
+            let filtered = original
+                .filtered(&batch, 1 << 20, |record| is_kept(record.offset.0), horizon)
                 .unwrap();
             let header = BatchHeader::parse(&filtered).unwrap();
             assert_eq!(
                 (header.next_offset(), header.delete_horizon()),
-                (unpacked.header.next_offset(), horizon)
+                (original.next_offset(), horizon)
             );
             assert_eq!(header.compression().unwrap(), codec);
 

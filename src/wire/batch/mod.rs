@@ -19,7 +19,7 @@ pub use compression::Compression;
 pub use error::BatchError;
 pub use header::{BatchHeader, HEADER_BYTES, crc_matches, set_offset_and_epoch};
 pub use marker::Marker;
-pub use record::{Header, NewRecord, Record, Unpacked, first_at_or_after};
+pub use record::{Header, NewRecord, Record, Unpacked, first_at_or_after, for_each_record};
 pub use validate::{Batch, ValidationConfig, faults_after, validate};
 pub use visible::read_visible;
 

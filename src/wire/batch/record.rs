@@ -1,8 +1,9 @@
 //! The records inside a batch: reading them in place, and writing them.
 
 use std::borrow::Cow;
+use std::ops::ControlFlow;
 
-use super::decompress::with_plain;
+use super::decompress::read_plain;
 use super::{BatchError, BatchHeader, Compression};
 use crate::wire::{Offset, varint};
 
@@ -40,6 +41,86 @@ impl<'a> RawRecord<'a> {
             value,
             headers,
         })
+    }
+}
+
+impl<'a> RawRecord<'a> {
+    fn in_batch(self, header: &BatchHeader) -> Record<'a> {
+        let timestamp = if header.has_log_append_time() {
+            header.max_timestamp
+        } else {
+            header.base_timestamp.wrapping_add(self.timestamp_delta)
+        };
+        Record {
+            offset: header.base_offset.saturating_add(self.offset_delta.into()),
+            timestamp,
+            key: self.key,
+            value: self.value,
+            headers: self.headers,
+        }
+    }
+}
+
+/// Checks the layout of a record that goes on past the bytes at hand, and keeps none of it.
+pub(super) struct PartialRecord {
+    /// What follows the field that is being skipped.
+    bytes_left: usize,
+    skip: usize,
+    /// Counts the key, the value, the number of headers, and then each header's key and value.
+    field: u64,
+    field_count: u64,
+}
+
+impl PartialRecord {
+    /// All that comes before the key's bytes.
+    pub const START_BYTES_MAX: usize = 5 + 1 + 10 + 5 + 5;
+
+    /// The record that it returns only shows whether there is a key.
+    pub fn start(input: &mut &[u8]) -> Option<(Self, RawRecord<'static>)> {
+        let len = usize::try_from(varint::take_i32(input)?).ok()?;
+        let before = input.len();
+        let _attributes = input.split_off_first()?;
+        let record = RawRecord {
+            timestamp_delta: varint::take_i64(input)?,
+            offset_delta: varint::take_i32(input)?,
+            key: (varint::take_i32(&mut &**input)? != -1).then_some(&[]),
+            value: None,
+            headers: &[],
+        };
+        let bytes_left = len.checked_sub(before - input.len())?;
+        Some((
+            Self {
+                bytes_left,
+                skip: 0,
+                field: 0,
+                field_count: 3,
+            },
+            record,
+        ))
+    }
+
+    /// True once the record has ended, and `None` if it is malformed.
+    pub fn advance(&mut self, input: &mut &[u8]) -> Option<bool> {
+        loop {
+            let skipped = input.split_off(..self.skip.min(input.len()))?;
+            self.skip -= skipped.len();
+            if self.skip > 0 || input.len() < self.bytes_left.min(5) {
+                return Some(false);
+            }
+            if self.field == self.field_count {
+                return (self.bytes_left == 0).then_some(true);
+            }
+            let before = input.len();
+            match (self.field, varint::take_i32(input)?) {
+                (2, count) => self.field_count += 2 * u64::try_from(count).ok()?,
+                (field, -1) if field == 1 || field % 2 == 0 => {}
+                (_, len) => self.skip = usize::try_from(len).ok()?,
+            }
+            self.bytes_left = self
+                .bytes_left
+                .checked_sub(before - input.len() + self.skip)?;
+            self.field += 1;
+        }
     }
 }
 
@@ -93,9 +174,14 @@ impl<'a> Unpacked<'a> {
         let payload = header.payload(bytes)?;
         let plain = match header.compression()? {
             Compression::None => Cow::Borrowed(payload),
-            codec => with_plain(codec, payload, decompressed_bytes_max, |plain| {
-                Ok(plain.to_vec().into())
-            })?,
+            codec => {
+                let mut plain = Vec::new();
+                read_plain(codec, payload, decompressed_bytes_max, |piece, _| {
+                    plain.extend_from_slice(piece);
+                    Ok(Some(piece.len()))
+                })?;
+                plain.into()
+            }
         };
         Ok(Self { header, plain })
     }
@@ -109,20 +195,49 @@ impl<'a> Unpacked<'a> {
                 rest = None;
                 return Some(Err(BatchError::MalformedRecord { index }));
             };
-            let timestamp = if header.has_log_append_time() {
-                header.max_timestamp
-            } else {
-                header.base_timestamp.wrapping_add(raw.timestamp_delta)
-            };
-            Some(Ok(Record {
-                offset: header.base_offset.saturating_add(raw.offset_delta.into()),
-                timestamp,
-                key: raw.key,
-                value: raw.value,
-                headers: raw.headers,
-            }))
+            Some(Ok(raw.in_batch(header)))
         })
     }
+}
+
+pub(super) fn for_each_raw_record(
+    header: &BatchHeader,
+    batch: &[u8],
+    decompressed_bytes_max: usize,
+    mut visit: impl FnMut(i32, RawRecord<'_>) -> ControlFlow<()>,
+) -> Result<(), BatchError> {
+    let mut index = 0;
+    let read = |piece: &[u8], is_last: bool| {
+        let mut rest = piece;
+        while index < header.record_count {
+            let used = piece.len() - rest.len();
+            match RawRecord::take(&mut rest).map(|record| visit(index, record)) {
+                Some(ControlFlow::Continue(())) => index += 1,
+                Some(ControlFlow::Break(())) => break,
+                None if is_last => return Err(BatchError::MalformedRecord { index }),
+                None => return Ok(Some(used)),
+            }
+        }
+        Ok(None)
+    };
+    read_plain(
+        header.compression()?,
+        header.payload(batch)?,
+        decompressed_bytes_max,
+        read,
+    )
+}
+
+/// Unlike [`Unpacked`], it holds little more than one record at a time. The CRC is not checked.
+pub fn for_each_record(
+    header: &BatchHeader,
+    batch: &[u8],
+    decompressed_bytes_max: usize,
+    mut visit: impl FnMut(&Record<'_>) -> ControlFlow<()>,
+) -> Result<(), BatchError> {
+    for_each_raw_record(header, batch, decompressed_bytes_max, |_, raw| {
+        visit(&raw.in_batch(header))
+    })
 }
 
 /// The offset and timestamp of the first record at or after both `timestamp` and `min_offset`.
@@ -132,13 +247,15 @@ pub fn first_at_or_after(
     min_offset: Offset,
     decompressed_bytes_max: usize,
 ) -> Result<Option<(Offset, i64)>, BatchError> {
-    for record in Unpacked::new(whole_batch, decompressed_bytes_max)?.records() {
-        let record = record?;
-        if record.timestamp >= timestamp && record.offset >= min_offset {
-            return Ok(Some((record.offset, record.timestamp)));
+    let (header, mut found) = (BatchHeader::parse(whole_batch)?, None);
+    for_each_record(&header, whole_batch, decompressed_bytes_max, |record| {
+        if record.timestamp < timestamp || record.offset < min_offset {
+            return ControlFlow::Continue(());
         }
-    }
-    Ok(None)
+        found = Some((record.offset, record.timestamp));
+        ControlFlow::Break(())
+    })?;
+    Ok(found)
 }
 
 /// A record to write, relative to its batch's header.
@@ -200,4 +317,54 @@ fn bytes_size(bytes: Option<&[u8]>) -> usize {
 fn put_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
     varint::put_signed(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
     out.extend_from_slice(bytes.unwrap_or_default());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns how much of `bytes` the record takes, when they come in pieces of at most `step`.
+    fn len_in_pieces(bytes: &[u8], step: usize) -> Option<usize> {
+        let mut end = PartialRecord::START_BYTES_MAX.min(bytes.len());
+        let mut rest = &bytes[..end];
+        let (mut partial, _) = PartialRecord::start(&mut rest)?;
+        while !partial.advance(&mut rest)? {
+            let start = end - rest.len();
+            end = (end < bytes.len()).then(|| bytes.len().min(end + step))?;
+            rest = &bytes[start..end];
+        }
+        Some(end - rest.len())
+    }
+
+    #[test]
+    fn a_record_in_pieces_is_well_formed_exactly_if_it_is_so_whole() {
+        let (mut rng, text) = (fastrand::Rng::with_seed(1), [1; 200]);
+        for _ in 0..100_000 {
+            let mut field = || {
+                rng.bool()
+                    .then(|| &text[..rng.usize(0..200) >> rng.u8(0..8)])
+            };
+            let (key, value) = (field(), field());
+            let headers = [(); 2].map(|()| (field().unwrap_or_default(), field()));
+            let mut bytes = Vec::new();
+            let (timestamp_delta, offset_delta) = (rng.i64(..), rng.i32(..));
+            let headers = &headers[..rng.usize(0..3)];
+            NewRecord {
+                timestamp_delta,
+                offset_delta,
+                key,
+                value,
+                headers,
+            }
+            .write(&mut bytes);
+            bytes.extend_from_slice(&text[..rng.usize(0..9)]);
+            for _ in 0..rng.u8(0..3) {
+                let at = rng.usize(..bytes.len());
+                bytes[at] = rng.u8(..) >> rng.u8(0..8);
+            }
+            let mut rest = &bytes[..];
+            let whole = RawRecord::take(&mut rest).map(|_| bytes.len() - rest.len());
+            assert_eq!(len_in_pieces(&bytes, rng.usize(1..40)), whole, "{bytes:?}");
+        }
+    }
 }

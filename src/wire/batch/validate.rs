@@ -1,15 +1,19 @@
 //! The checks on a batch from a producer. A batch that passes can be read by any consumer.
 
+use std::ops::ControlFlow;
+
 use bytes::Bytes;
 
-use super::builder::assemble;
-use super::decompress::with_plain;
-use super::record::RawRecord;
+use super::compression::Compressor;
+use super::decompress::read_plain;
+use super::record::{PartialRecord, RawRecord, for_each_raw_record};
 use super::{BatchError, BatchHeader, Compression, crc_matches};
 use crate::wire::Offset;
 
 /// What a record carries when its producer gave it no time.
 const NO_TIMESTAMP: i64 = -1;
+/// The search for further faults holds each record whole, so it reads only this far.
+const FAULT_SEARCH_BYTES_MAX: usize = 8 << 20;
 
 /// What the topic and the request allow.
 #[derive(Debug, Clone, Copy)]
@@ -51,7 +55,7 @@ pub fn validate(bytes: Bytes, config: &ValidationConfig) -> Result<Batch, BatchE
     if bytes.len() > sent.size {
         return Err(BatchError::TrailingBytes(bytes.len() - sent.size));
     }
-    check_size(&sent, config)?;
+    check_size(sent.size, config)?;
     if !crc_matches(&bytes) {
         return Err(BatchError::Crc);
     }
@@ -61,28 +65,44 @@ pub fn validate(bytes: Bytes, config: &ValidationConfig) -> Result<Batch, BatchE
     }
     check_header(&sent)?;
 
-    let mut header = sent;
-    header.set_log_append_time(config.log_append_time);
-    let recompressed = with_plain(
+    let mut checker = RecordChecker {
+        header: &sent,
+        config,
+        count: 0,
+        max_timestamp: NO_TIMESTAMP,
+        partial: None,
+    };
+    let other_codec = config.recompress.filter(|&codec| codec != compression);
+    let mut compressor = other_codec.map(Compressor::new);
+    read_plain(
         compression,
         payload,
         config.decompressed_bytes_max,
-        |plain| {
-            // Some clients leave the maximum unset, and lookups by time depend on it.
-            let max_timestamp = check_records(&sent, plain, config)?;
-            header.max_timestamp = if config.log_append_time {
-                config.now_ms
-            } else {
-                max_timestamp
-            };
-            let other_codec = config.recompress.filter(|&codec| codec != compression);
-            Ok(other_codec.map(|codec| assemble(&mut header, codec, plain)))
+        |piece, is_last| {
+            let used = checker.check(piece, is_last)?;
+            if let Some(compressor) = &mut compressor {
+                compressor.pending.extend_from_slice(&piece[..used]);
+                let size = compressor.compress_if_due();
+                if !is_last {
+                    check_size(size, config)?;
+                }
+            }
+            Ok(Some(used))
         },
     )?;
 
-    let bytes = match recompressed {
-        Some(recompressed) => {
-            check_size(&header, config)?;
+    let mut header = sent;
+    header.set_log_append_time(config.log_append_time);
+    // Some clients leave the maximum unset, and lookups by time depend on it.
+    header.max_timestamp = if config.log_append_time {
+        config.now_ms
+    } else {
+        checker.max_timestamp
+    };
+    let bytes = match compressor {
+        Some(compressor) => {
+            let recompressed = compressor.finish(&mut header);
+            check_size(header.size, config)?;
             recompressed
         }
         None if header == sent => bytes,
@@ -95,10 +115,10 @@ pub fn validate(bytes: Bytes, config: &ValidationConfig) -> Result<Batch, BatchE
     Ok(Batch { header, bytes })
 }
 
-fn check_size(header: &BatchHeader, config: &ValidationConfig) -> Result<(), BatchError> {
-    if header.size > config.batch_bytes_max {
+fn check_size(size: usize, config: &ValidationConfig) -> Result<(), BatchError> {
+    if size > config.batch_bytes_max {
         return Err(BatchError::TooLarge {
-            size: header.size,
+            size,
             max: config.batch_bytes_max,
         });
     }
@@ -123,31 +143,63 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
     }
 }
 
-/// Returns the largest timestamp.
-fn check_records(
-    header: &BatchHeader,
-    mut plain: &[u8],
-    config: &ValidationConfig,
-) -> Result<i64, BatchError> {
-    let mut max_timestamp = NO_TIMESTAMP;
-    for index in 0..header.record_count {
-        if plain.is_empty() {
-            return Err(BatchError::RecordCount(header.record_count));
+struct RecordChecker<'a> {
+    header: &'a BatchHeader,
+    config: &'a ValidationConfig,
+    /// The records begun so far.
+    count: i32,
+    max_timestamp: i64,
+    /// The last of them, if it goes on in the next piece.
+    partial: Option<PartialRecord>,
+}
+
+impl RecordChecker<'_> {
+    /// Returns how much of the piece it has used.
+    #[inline]
+    fn check(&mut self, piece: &[u8], is_last: bool) -> Result<usize, BatchError> {
+        let (mut rest, expected) = (piece, self.header.record_count);
+        loop {
+            if let Some(partial) = &mut self.partial {
+                match partial.advance(&mut rest) {
+                    Some(true) => self.partial = None,
+                    Some(false) if !is_last => break,
+                    _ => {
+                        return Err(BatchError::MalformedRecord {
+                            index: self.count - 1,
+                        });
+                    }
+                }
+            }
+            let (index, mut after) = (self.count, rest);
+            match (index >= expected, rest.is_empty()) {
+                (false, false) => {}
+                (is_complete, true) if is_complete || !is_last => break,
+                _ => return Err(BatchError::RecordCount(expected)),
+            }
+            let record = match RawRecord::take(&mut after) {
+                Some(record) => {
+                    rest = after;
+                    record
+                }
+                None if !is_last && rest.len() < PartialRecord::START_BYTES_MAX => break,
+                None => {
+                    let started = PartialRecord::start(&mut rest).filter(|_| !is_last);
+                    let (partial, record) = started.ok_or(BatchError::MalformedRecord { index })?;
+                    self.partial = Some(partial);
+                    record
+                }
+            };
+            if record.offset_delta != index {
+                return Err(BatchError::OffsetDelta {
+                    index,
+                    delta: record.offset_delta,
+                });
+            }
+            let timestamp = check_record(self.header, index, &record, self.config)?;
+            (self.count, self.max_timestamp) = (index + 1, self.max_timestamp.max(timestamp));
         }
-        let record = RawRecord::take(&mut plain).ok_or(BatchError::MalformedRecord { index })?;
-        if record.offset_delta != index {
-            return Err(BatchError::OffsetDelta {
-                index,
-                delta: record.offset_delta,
-            });
-        }
-        let timestamp = check_record(header, index, &record, config)?;
-        max_timestamp = max_timestamp.max(timestamp);
+        Ok(piece.len() - rest.len())
     }
-    if !plain.is_empty() {
-        return Err(BatchError::RecordCount(header.record_count));
-    }
-    Ok(max_timestamp)
 }
 
 /// What the topic demands of a well-formed record. Returns its timestamp.
@@ -181,23 +233,27 @@ fn check_record(
 pub fn faults_after(first: i32, bytes: &[u8], config: &ValidationConfig) -> Vec<BatchError> {
     // Keeps the reply within a few times the size of the request.
     let faults_max = (bytes.len() / 32).min(1000);
-    let find = || {
+    let mut faults = Vec::new();
+    let mut find = || {
         let header = BatchHeader::parse(bytes)?;
-        let (codec, payload) = (header.compression()?, header.payload(bytes)?);
-        with_plain(
-            codec,
-            payload,
-            config.decompressed_bytes_max,
-            |mut plain| {
-                let records = (0..header.record_count)
-                    .zip(std::iter::from_fn(|| RawRecord::take(&mut plain)));
-                let later = records.filter(|(index, _)| *index > first);
-                let faults = later.filter_map(|(index, record)| {
-                    check_record(&header, index, &record, config).err()
-                });
-                Ok(faults.take(faults_max).collect())
+        for_each_raw_record(
+            &header,
+            bytes,
+            config.decompressed_bytes_max.min(FAULT_SEARCH_BYTES_MAX),
+            |index, record| {
+                if faults.len() == faults_max {
+                    return ControlFlow::Break(());
+                }
+                faults.extend(
+                    check_record(&header, index, &record, config)
+                        .err()
+                        .filter(|_| index > first),
+                );
+                ControlFlow::Continue(())
             },
         )
     };
-    find().unwrap_or_default()
+    // A record that cannot be read ends the list.
+    let _ = find();
+    faults
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::{ControlFlow, Range};
 
-use super::{BatchError, BatchHeader, Record, Unpacked, crc_matches};
+use super::{BatchError, BatchHeader, Record, crc_matches, for_each_record};
 use crate::wire::ProducerId;
 use crate::wire::messages::AbortedTransaction;
 
@@ -37,14 +37,17 @@ pub fn read_visible(
         if header.is_control() {
             aborting.remove(&header.producer_id);
         } else if !(header.is_transactional() && aborting.contains(&header.producer_id)) {
-            for record in Unpacked::new(batch, decompressed_bytes_max)?.records() {
-                let record = record?;
+            let mut flow = ControlFlow::Continue(());
+            for_each_record(&header, batch, decompressed_bytes_max, |record| {
                 if wanted.contains(&record.offset.0) {
-                    if deliver(&record).is_break() {
-                        return Ok(());
-                    }
+                    flow = deliver(record);
+                    flow?;
                     wanted.start = record.offset.0 + 1;
                 }
+                flow
+            })?;
+            if flow.is_break() {
+                return Ok(());
             }
         }
         // Compaction may have taken the batch's last records, or all of them.

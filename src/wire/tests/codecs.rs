@@ -119,3 +119,58 @@ fn the_decompressed_limit_is_exact() {
         }
     }
 }
+
+#[test]
+fn a_batch_of_many_pieces_is_checked_searched_and_filtered_like_a_plain_one() {
+    const LIMIT: usize = 64 << 20;
+    let mut rng = fastrand::Rng::with_seed(1);
+    let value = Vec::from_iter((0..3 << 20).map(|index: usize| (index / 1000) as u8));
+    for codec in Compression::ALL[1..].repeat(3) {
+        let mut builder = BatchBuilder::new(Compression::None);
+        for timestamp in 0..100 {
+            let part = &value[..rng.usize(..value.len()) >> rng.u8(0..20)];
+            builder.push(
+                timestamp,
+                Some(b"key"),
+                Some(part),
+                &[(b"header", Some(&part[..part.len() / 2]))],
+            );
+        }
+        let plain = builder.finish();
+        let to = |codec, batch: &Bytes| {
+            let rules = ValidationConfig {
+                batch_bytes_max: LIMIT,
+                decompressed_bytes_max: LIMIT,
+                keys_required: true,
+                recompress: Some(codec),
+                ..RULES
+            };
+            validate(batch.clone(), &rules).map(|it| it.bytes)
+        };
+        let packed = to(codec, &plain).unwrap();
+        assert!(plain.len() > 4 << 20 && to(Compression::None, &packed).unwrap() == plain);
+        let found = first_at_or_after(&packed, 99, crate::wire::Offset::ZERO, LIMIT);
+        assert_eq!(found, Ok(Some((crate::wire::Offset(99), 99))));
+
+        let odd = |batch: &Bytes| {
+            let header = BatchHeader::parse(batch).unwrap();
+            let filtered = header
+                .filtered(batch, LIMIT, |it| it.timestamp % 2 == 1, None)
+                .unwrap();
+            let unpacked = Unpacked::new(&filtered, LIMIT).unwrap();
+            Vec::from_iter(
+                unpacked
+                    .records()
+                    .map(|it| it.map(|it| (it.offset, it.size()))),
+            )
+        };
+        assert_eq!((odd(&packed).len(), odd(&packed)), (50, odd(&plain)));
+
+        let mut header = BatchHeader::parse(&plain).unwrap();
+        let cut_short = assemble(&mut header, codec, &plain[HEADER_BYTES..plain.len() - 1]);
+        assert_eq!(
+            to(codec, &cut_short),
+            Err(BatchError::MalformedRecord { index: 99 })
+        );
+    }
+}

@@ -5,7 +5,7 @@ use std::thread;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::records::Compression;
 
-use crate::support::{Batch, KIB, MIB, Setup, Stored, batch, request};
+use crate::support::{Batch, KIB, MIB, Setup, Stored, batch, request, wait_until};
 
 const NEVER_MS: i32 = 3_600_000;
 
@@ -100,4 +100,63 @@ fn a_crowd_woken_by_one_large_batch_is_served() {
             });
         }
     });
+}
+
+#[test]
+fn slow_readers_of_large_records_hold_up_no_other_reader() {
+    let setup = Setup::new(1).set("memory", "256MiB");
+    let broker = setup.set("connections.max.stall.ms", NEVER_MS).start();
+    let mut client = broker.connect();
+    let large = client.create_topic(1, &[("max.message.bytes", "30000000")]);
+    let sent_large = client.fill(&large, 0, 1, 20 * MIB);
+    let mut slow = Vec::from_iter((0..6).map(|_| broker.connect()));
+    slow.iter_mut()
+        .for_each(|it| it.send(&request::fetch(&large, [(0, 0)])));
+    wait_until("they hold all that they may", || {
+        broker.metric_total("ringmill_reply_memory_bytes") >= 20 * MIB
+    });
+    let small = client.create_topic(1, &[]);
+    let sent = client.fill(&small, 0, 20, 10 * KIB);
+    client.assert_log(&small, 0, &sent);
+
+    thread::scope(|scope| {
+        for reader in &mut slow {
+            scope.spawn(|| {
+                let batches = Stored::in_reply(&reader.receive_fetched()[0]).unwrap();
+                assert!(batches[0].is(&sent_large[0]));
+            });
+        }
+    });
+}
+
+#[test]
+fn many_lagging_readers_share_a_small_cache_without_reading_much_twice() {
+    const READERS: usize = 40;
+    const BATCHES_EACH: usize = 200;
+    let setup = Setup::new(1);
+    let broker = setup.start();
+    let mut client = broker.connect();
+    let topic = client.create_topic(1, &[]);
+    let sixteen = vec![(0, batch::sized(0, 10 * KIB)); 16];
+    for _ in 0..READERS * BATCHES_EACH / 16 {
+        client.call(&request::produce(&topic, sixteen.clone()));
+    }
+    broker.stop();
+
+    let broker = setup.start();
+    let mut client = broker.connect();
+    let mut offsets = Vec::from_iter((0..READERS).map(|it| (it * BATCHES_EACH) as i64));
+    for _ in 0..BATCHES_EACH / 7 {
+        for offset in &mut offsets {
+            let fetch = request::fetch(&topic, [(0, *offset)]).with_max_bytes(64 * KIB as i32);
+            let batches = Stored::in_reply(&client.fetch_with(&fetch)[0]).unwrap();
+            *offset = batches.last().unwrap().next_offset();
+        }
+    }
+    let read = broker.metric_total("ringmill_fetch_cold_read_bytes_total");
+    let delivered = broker.metric_total("ringmill_fetch_bytes_total");
+    assert!(
+        (delivered..3 * delivered).contains(&read),
+        "{read} for {delivered}"
+    );
 }

@@ -2,5 +2,6 @@
 
 mod fetch_sessions;
 mod hostile;
+mod many_shards;
 mod memory;
 mod producer_limit;

@@ -158,3 +158,26 @@ fn a_tombstone_goes_after_its_retention() {
         read_table(&mut client, &topic).0.into_keys().eq(["a", "b"])
     });
 }
+
+#[test]
+fn one_pass_covers_more_keys_than_a_shards_part_of_the_memory_holds() {
+    const KEYS: usize = 200_000;
+    let broker = eager_cleaner(16).set("memory", "512MiB").start();
+    let mut client = broker.connect();
+    let topic = client.create_topic(1, &[]);
+    let pairs = Vec::from_iter((0..KEYS).map(|key| (key.to_string().into(), Some("v".into()))));
+    for some in pairs.chunks(10_000).chain(pairs.chunks(10_000)) {
+        client.produce(&topic, 0, &keyed(some).encode()).unwrap();
+    }
+    let compact = [
+        (SET, "cleanup.policy", "compact"),
+        (SET, "max.compaction.lag.ms", "1"),
+    ];
+    client.edit(topic.resource(), &compact);
+    let passes = || broker.metric_total("ringmill_compactions_total");
+    wait_until("a pass has ended", || passes() > 0);
+    assert_eq!(
+        (read_records(&mut client, &topic).len(), passes()),
+        (KEYS, 1)
+    );
+}

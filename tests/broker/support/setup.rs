@@ -81,9 +81,10 @@ impl Setup {
             .arg(&self.data_dir)
             .args(["--listen", &self.listen, "--http", &self.http])
             .args(["--shards", &self.shards.to_string()])
+            // As a setting, so that a test can replace it.
             .args([
-                "--memory",
-                &format!("{}MiB", self.shards * MEMORY_MIB_PER_SHARD),
+                "--set",
+                &format!("memory={}MiB", self.shards * MEMORY_MIB_PER_SHARD),
             ])
             .args(self.settings.iter().flat_map(|setting| ["--set", setting]));
         command
