@@ -4,7 +4,7 @@ use kafka_protocol::records::Compression;
 
 use crate::support::configs::SET;
 use crate::support::group::commit;
-use crate::support::{Batch, MIB, Setup, batch, request};
+use crate::support::{Batch, MIB, Setup, batch, request, wait_until};
 
 const LARGE_BATCHES: [(&str, &str); 1] = [("max.message.bytes", "60000000")];
 
@@ -79,7 +79,7 @@ fn a_stored_batch_can_be_searched_and_compacted_after_a_restart_with_less_memory
         (SET, "max.compaction.lag.ms", "1"),
     ];
     client.edit(topic.resource(), &compact);
-    client.expect_soon("the first record has gone", |client| {
+    wait_until("the first record has gone", || {
         client.fetch(&topic, 0, 0).unwrap()[0].records().len() == 1
     });
 }
