@@ -11,6 +11,8 @@ use crate::shard::{Memory, Shard};
 const PREFIX_BYTES: usize = 4;
 /// One read takes this much, however many requests that is.
 const READ_BYTES: usize = 64 << 10;
+/// Above what clients send by default.
+const MEDIUM_BYTES_MAX: usize = 2 << 20;
 /// While frames queue behind others that are still arriving, each one's start must take little.
 /// And what is read of a large frame before its length is known has to be copied.
 const SHORT_READ_BYTES: usize = 512;
@@ -155,15 +157,16 @@ impl<'a> Frames<'a> {
     /// Stalled frames must not be promised all memory. One that the socket holds whole cannot stall.
     async fn permit_to_arrive(&self, len: usize) -> Option<Permit> {
         let Memory {
+            medium_requests,
             large_requests,
             arriving,
             ..
         } = &self.shard.memory;
         let cost = len + REQUEST_OVERHEAD_BYTES;
-        let budget = if len > READ_BYTES {
-            large_requests
-        } else {
-            arriving
+        let budget = match len {
+            _ if len > MEDIUM_BYTES_MAX => large_requests,
+            _ if len > READ_BYTES => medium_requests,
+            _ => arriving,
         };
         let arrived = async {
             let mut pause = FIRST_RECHECK;
@@ -197,7 +200,8 @@ impl<'a> Frames<'a> {
         }
         let budgets = &self.shard.memory;
         let mut receive = budgets.receive.take(READ_BYTES).await;
-        let is_congested = budgets.large_requests.has_waiters() || budgets.arriving.has_waiters();
+        let is_congested =
+            budgets.for_requests().any(|it| it.has_waiters()) || budgets.arriving.has_waiters();
         let wanted = if is_congested || self.is_unauthenticated || self.last_was_large {
             SHORT_READ_BYTES
         } else {

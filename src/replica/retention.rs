@@ -2,11 +2,9 @@
 
 use std::time::Instant;
 
-use std::rc::Rc;
-
 use super::Replica;
 use crate::config::TopicConfig;
-use crate::io::Budget;
+use crate::io::Permit;
 use crate::io::now;
 use crate::log::{CleanerConfig, CleanerLimits, FindAborted, LogError};
 use crate::wire::{ErrorCode, Offset};
@@ -79,7 +77,7 @@ impl Replica {
         &self,
         config: &TopicConfig,
         limits: CleanerLimits,
-        map_memory: &Rc<Budget>,
+        map_memory: &mut Permit,
     ) -> bool {
         // Update `compacted_everywhere` first, so that the pass stores it along with the removals
         // that it allowed.

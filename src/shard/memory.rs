@@ -125,6 +125,7 @@ impl Limits {
 pub(crate) struct Pools {
     node: Arc<MemoryPool>,
     requests: Arc<MemoryPool>,
+    medium_requests: Arc<MemoryPool>,
     large_requests: Arc<MemoryPool>,
     parked: Arc<MemoryPool>,
     rewritten: Arc<MemoryPool>,
@@ -150,6 +151,7 @@ impl Pools {
             parked: percent(2),
 
             requests: percent(14),
+            medium_requests: percent(10),
             large_requests: percent(11),
             rewritten: percent(3),
             replies: percent(9),
@@ -161,10 +163,11 @@ impl Pools {
     }
 
     /// Each with its label in the metrics.
-    pub(crate) fn named(&self) -> [(&'static str, &MemoryPool); 12] {
+    pub(crate) fn named(&self) -> [(&'static str, &MemoryPool); 13] {
         [
             ("node", &self.node),
             ("requests", &self.requests),
+            ("medium_requests", &self.medium_requests),
             ("large_requests", &self.large_requests),
             ("long_polls", &self.parked),
             ("rewritten_batches", &self.rewritten),
@@ -186,7 +189,8 @@ pub(crate) struct Memory {
     pub(crate) requests: Rc<Budget>,
     /// How much of `requests` may be promised to frames that are still arriving.
     pub(crate) arriving: Rc<Budget>,
-    /// Apart from `requests`, so that small ones never queue behind a large one that stalls.
+    /// These two are apart, so that no request queues behind a much larger one that stalls.
+    pub(crate) medium_requests: Rc<Budget>,
     pub(crate) large_requests: Rc<Budget>,
     /// Requests that wait for something to happen, such as long polls.
     pub(crate) parked: Rc<Budget>,
@@ -207,12 +211,17 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
+    pub(crate) fn for_requests(&self) -> impl Iterator<Item = &Rc<Budget>> {
+        [&self.requests, &self.medium_requests, &self.large_requests].into_iter()
+    }
+
     pub(super) fn new(limits: &Limits, pools: &Pools) -> Self {
         let percent = limits.percent_bytes;
         Self {
             receive: Budget::new(percent),
             requests: Budget::borrowing(2 * percent, &pools.requests),
             arriving: Budget::new(percent * 3 / 2),
+            medium_requests: Budget::borrowing(percent, &pools.medium_requests),
             large_requests: Budget::borrowing(0, &pools.large_requests),
             parked: Budget::borrowing(percent / 4, &pools.parked),
             rewritten: Budget::borrowing(percent / 4, &pools.rewritten),

@@ -41,7 +41,7 @@ fn sample(shard: &Shard) -> Sample {
         (Gauge::FetchSessions, shard.fetch_sessions.count()),
         (
             Gauge::RequestMemoryBytes,
-            memory.requests.used() + memory.large_requests.used(),
+            memory.for_requests().map(|it| it.used()).sum(),
         ),
         (
             Gauge::ReplyMemoryBytes,
@@ -49,7 +49,7 @@ fn sample(shard: &Shard) -> Sample {
         ),
         (
             Gauge::RequestsWaiting,
-            memory.requests.waiting_count() + memory.large_requests.waiting_count(),
+            memory.for_requests().map(|it| it.waiting_count()).sum(),
         ),
         (Gauge::MeshWaiting, shard.mesh.waiting_count()),
         (Gauge::DiskOperations, operations_in_flight()),

@@ -113,11 +113,11 @@ async fn start_and_check(world: &Rc<World>) -> Open {
 async fn compact(world: &World, open: &Open) -> bool {
     let none_aborted: crate::log::FindAborted = &|_| Box::pin(async { Ok(Default::default()) });
     // Often too small for the keys, so that passes end inside a batch.
-    let map_memory = crate::io::Budget::new(world.pick(50..2000));
+    let mut map_memory = crate::io::Budget::new(world.pick(50..2000)).take(0).await;
     (open.log_manager.compact(
         &open.log,
         cleaner_config(world, open),
-        &map_memory,
+        &mut map_memory,
         none_aborted,
     ))
     .await

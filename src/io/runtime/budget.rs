@@ -133,13 +133,12 @@ impl Budget {
 
     /// For the first in the queue.
     async fn wait_for_loan(self: &Rc<Self>, amount: usize, pool: &MemoryPool) -> Permit {
-        let (mut permit, mut reservation) = (None, None);
+        let mut permit = None;
+        let mut reservation = Reservation::new(pool, amount.min(self.capacity()));
         loop {
             let has_permit = || {
-                permit = self.acquire(amount, reservation.as_ref());
-                if permit.is_none() && reservation.is_none() {
-                    reservation = pool.try_reserve(amount.min(self.capacity()));
-                }
+                reservation.extend();
+                permit = self.acquire(amount, Some(&reservation));
                 permit.is_some()
             };
             self.until_or_recheck(has_permit).await;
@@ -173,6 +172,9 @@ impl Budget {
     ) -> Option<Permit> {
         let amount = amount.min(self.capacity());
         let used = self.used() + amount;
+        if amount > 0 && self.is_overdrawn() {
+            return None;
+        }
         if amount > 0 && used > self.floor + self.borrowed.get() {
             let (pool, loan) = (self.pool.as_ref()?, self.loan_for(used));
             pool.try_borrow(loan - self.borrowed.get(), reservation)
@@ -225,6 +227,14 @@ impl Permit {
 
     pub(crate) fn budget(&self) -> &Rc<Budget> {
         &self.budget
+    }
+
+    /// Moves the whole amount to a new permit.
+    pub(crate) fn split_off(&mut self) -> Self {
+        Self {
+            budget: self.budget.clone(),
+            amount: std::mem::take(&mut self.amount),
+        }
     }
 
     pub(crate) fn grow(&mut self, amount: usize) {

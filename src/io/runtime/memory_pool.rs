@@ -1,7 +1,7 @@
 //! Memory that all shards borrow from. It is only counters, so nothing locks.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicIsize, Ordering::SeqCst};
 
 /// Loans are multiples of this, so that most requests touch no shared counter.
 pub(super) const LOAN_BYTES: usize = 64 << 10;
@@ -11,9 +11,9 @@ pub(crate) struct MemoryPool {
     limit: usize,
     /// Signed, since a return can reach the parent before the loan that it follows.
     used: AtomicIsize,
-    /// Set aside for the one [`Reservation`].
+    /// Set aside for one [`Reservation`].
     reserved: AtomicIsize,
-    has_reservation: AtomicBool,
+
     parent: Option<Arc<Self>>,
 }
 
@@ -23,7 +23,7 @@ impl MemoryPool {
             limit,
             used: AtomicIsize::new(0),
             reserved: AtomicIsize::new(0),
-            has_reservation: AtomicBool::new(false),
+
             parent: parent.cloned(),
         })
     }
@@ -45,25 +45,30 @@ impl MemoryPool {
         std::iter::successors(Some(self), |it| it.parent.as_deref())
     }
 
-    fn root(&self) -> &Self {
-        self.with_parents().last().unwrap_or(self)
+    /// Without its reservation. Negative if it is overdrawn.
+    fn unused(&self) -> isize {
+        self.lendable() - self.used.load(SeqCst)
     }
 
-    /// Negative if a pool is overdrawn.
-    fn room(&self, is_reserver: bool) -> isize {
-        let of_one = |it: &Self| {
-            let reserved = if is_reserver {
-                0
-            } else {
-                it.reserved.load(SeqCst)
-            };
-            it.lendable() - it.used.load(SeqCst) - reserved
+    /// For a borrower that holds the reservations of the first `reserved_levels` pools.
+    fn room(&self, reserved_levels: usize) -> isize {
+        let of_one = |(level, it): (usize, &Self)| {
+            it.unused()
+                - if level < reserved_levels {
+                    0
+                } else {
+                    it.reserved.load(SeqCst)
+                }
         };
-        self.with_parents().map(of_one).min().unwrap_or(0)
+        self.with_parents()
+            .enumerate()
+            .map(of_one)
+            .min()
+            .unwrap_or(0)
     }
 
     pub(super) fn available(&self) -> usize {
-        self.room(false).max(0) as usize
+        self.room(0).max(0) as usize
     }
 
     /// Borrows `bytes` even beyond the limit, or returns them if negative. The parent counts only
@@ -77,41 +82,58 @@ impl MemoryPool {
 
     /// May fail while another shard's attempt is failing, so a caller that waits tries again.
     pub(super) fn try_borrow(&self, bytes: usize, reservation: Option<&Reservation<'_>>) -> bool {
-        let (bytes, is_reserver) = (bytes as isize, reservation.is_some());
-        if self.room(is_reserver) < bytes {
+        let (bytes, levels) = (bytes as isize, reservation.map_or(0, |it| it.levels));
+        if self.room(levels) < bytes {
             return false;
         }
         self.adjust(bytes);
-        let fits = self.room(is_reserver) >= 0;
+        let fits = self.room(levels) >= 0;
         if !fits {
             self.adjust(-bytes);
         }
         fits
     }
+}
 
-    /// Keeps `bytes` from other borrowers as they come free, so that small loans cannot starve a
-    /// large one. A node has one reservation at a time: two could each keep what the other needs.
-    pub(super) fn try_reserve(&self, bytes: usize) -> Option<Reservation<'_>> {
-        (!self.root().has_reservation.swap(true, SeqCst)).then(|| {
-            self.set_reserved(bytes as isize);
-            Reservation(self)
-        })
+/// Keeps memory from other borrowers as it comes free, so that small loans cannot starve a large
+/// one. A pool has one reservation at a time: two could each keep what the other needs.
+pub(super) struct Reservation<'a> {
+    pool: &'a MemoryPool,
+    bytes: isize,
+    /// How many of the pool and its parents it is held in.
+    levels: usize,
+}
+
+impl<'a> Reservation<'a> {
+    pub(super) fn new(pool: &'a MemoryPool, bytes: usize) -> Self {
+        Self {
+            pool,
+            bytes: bytes as isize,
+            levels: 0,
+        }
     }
 
-    fn set_reserved(&self, bytes: isize) {
-        self.reserved.store(bytes, SeqCst);
-        if let Some(parent) = &self.parent {
-            parent.set_reserved(bytes);
+    /// It goes on to a parent only once the pool has room, so a long wait holds up no other use.
+    pub(super) fn extend(&mut self) {
+        for (level, pool) in self.pool.with_parents().enumerate() {
+            if level == self.levels
+                && (pool
+                    .reserved
+                    .compare_exchange(0, self.bytes, SeqCst, SeqCst))
+                .is_ok()
+            {
+                self.levels += 1;
+            }
+            if level == self.levels || pool.unused() < self.bytes {
+                break;
+            }
         }
     }
 }
 
-pub(super) struct Reservation<'a>(&'a MemoryPool);
-
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.0.set_reserved(0);
-        self.0.root().has_reservation.store(false, SeqCst);
+        (self.pool.with_parents().take(self.levels)).for_each(|it| it.reserved.store(0, SeqCst));
     }
 }
 
@@ -129,7 +151,8 @@ mod tests {
             for _ in 0..50_000 {
                 let (which, count) = (rng.usize(0..2), rng.isize(1..5));
                 let bytes = count as usize * LOAN_BYTES;
-                let reservation = rng.bool().then(|| uses[which].try_reserve(bytes)).flatten();
+                let mut reservation = rng.bool().then(|| Reservation::new(&uses[which], bytes));
+                reservation.iter_mut().for_each(Reservation::extend);
                 if uses[which].try_borrow(bytes, reservation.as_ref()) {
                     assert!(held[which].fetch_add(count, SeqCst) + count <= 7);
                     assert!(held[2].fetch_add(count, SeqCst) + count <= 10);
@@ -149,6 +172,8 @@ mod tests {
         let node = MemoryPool::new(10 * LOAN_BYTES, None);
         let [greedy, other] = [(); 2].map(|()| MemoryPool::new(7 * LOAN_BYTES, Some(&node)));
         greedy.adjust(100 * LOAN_BYTES as isize);
+        let mut waiting = Reservation::new(&greedy, 7 * LOAN_BYTES);
+        waiting.extend();
         assert_eq!((greedy.available(), other.available()), (0, 3 * LOAN_BYTES));
     }
 }

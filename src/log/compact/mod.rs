@@ -21,7 +21,7 @@ use self::plan::Plan;
 use super::manifest::Segment;
 use super::segment::scan::Scanner;
 use super::{AbortedSet, FindAborted, Log, LogError, LogManager, OffsetPosition};
-use crate::io::{Budget, Slice};
+use crate::io::{Permit, Slice};
 use crate::metrics::{self, Counter};
 use crate::wire::Offset;
 use crate::wire::batch::{BatchError, BatchHeader, Compression};
@@ -78,14 +78,16 @@ struct CleanerPass<'a> {
 }
 
 impl LogManager {
-    /// Runs one pass if the log is due for it. True if another may be due at once.
+    /// Runs one pass if the log is due for it. True if another may be due at once. If it had to wait
+    /// for memory, it runs none and leaves that in `map_memory`: call it again, with a new `config`.
     pub(crate) async fn compact<'a>(
         self: &'a Rc<Self>,
         log: &'a Rc<Log>,
         config: CleanerConfig,
-        map_memory: &Rc<Budget>,
+        map_memory: &mut Permit,
         find_aborted: FindAborted<'a>,
     ) -> bool {
+        let (budget, waited_for) = (map_memory.budget().clone(), map_memory.split_off());
         if self.check_writable(log).is_err() {
             return false;
         }
@@ -104,10 +106,11 @@ impl LogManager {
         let Some(plan) = plan else { return false };
         let map_bytes =
             offset_map::bytes_for((plan.end_offset - plan.first_dirty_offset).max(1) as usize);
-        let Some(memory) = map_memory.try_take(map_bytes) else {
+        let memory = Some(waited_for).filter(|it| it.amount() > 0);
+        let Some(memory) = memory.or_else(|| budget.try_take(map_bytes)) else {
             // Each pass rewrites the log, so waiting for a large map is cheaper than using a small
-            // one. `config` is out of date afterwards.
-            map_memory.take(map_bytes).await;
+            // one.
+            *map_memory = budget.take(map_bytes).await;
             return true;
         };
         let first_dirty_offset = plan.first_dirty_offset;

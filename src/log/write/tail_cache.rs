@@ -175,7 +175,9 @@ impl TailCache {
             return;
         }
         for chunk in &mut self.chunks {
-            chunk.logs.retain(|it| !it.log.is_removed());
+            for user in chunk.logs.extract_if(.., |it| it.log.is_removed()) {
+                user.log.state.borrow_mut().tail.chunk_user = Default::default();
+            }
             chunk.logs.shrink_to_fit();
             for (place, ChunkUser { log, .. }) in chunk.logs.iter().enumerate() {
                 let listed = &mut log.state.borrow_mut().tail.chunk_user;

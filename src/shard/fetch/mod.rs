@@ -126,6 +126,8 @@ impl Shard {
             if !may_wait || is_enough(fetches, &outcomes, limits.bytes_min) {
                 if self.memory.replies.is_overdrawn() {
                     // Other fetches took the room while this one probed.
+                    drop((outcomes, memory));
+                    self.memory.replies.until_not_overdrawn().await;
                     continue;
                 }
                 let allowance = self.allowance();

@@ -15,10 +15,11 @@ impl ReplicaManager {
         spawn_background(self.compact_periodically(map_memory));
     }
 
+    /// A replica is visited again at once for as long as `visit` returns true.
     async fn visit_replicas(
         &self,
         wanted: fn(&TopicConfig) -> bool,
-        mut visit: impl AsyncFnMut(&Replica, &TopicConfig),
+        mut visit: impl AsyncFnMut(&Replica, &TopicConfig) -> bool,
     ) {
         let is_wanted = |topic| {
             self.metadata
@@ -35,16 +36,17 @@ impl ReplicaManager {
             .collect();
         for id in ids {
             // The topic may have changed or gone while earlier ones were visited.
-            let topic = self
-                .metadata
-                .view()
-                .with_id(id.topic)
-                .ok()
-                .filter(|topic| wanted(&topic.config))
-                .cloned();
-            if let (Ok(replica), Some(topic)) = (self.get(id), topic) {
-                visit(&replica, &topic.config).await;
-            }
+            let topic = || {
+                self.metadata
+                    .view()
+                    .with_id(id.topic)
+                    .ok()
+                    .filter(|topic| wanted(&topic.config))
+                    .cloned()
+            };
+            while let (Ok(replica), Some(topic)) = (self.get(id), topic())
+                && visit(&replica, &topic.config).await
+            {}
             yield_now().await;
         }
     }
@@ -57,7 +59,10 @@ impl ReplicaManager {
                 .saturating_sub_unsigned(settings.producer_id_expiration.as_millis() as u64);
             self.visit_replicas(
                 |_| true,
-                async |replica, config| replica.expire(config, since_ms).await,
+                async |replica, config| {
+                    replica.expire(config, since_ms).await;
+                    false
+                },
             )
             .await;
         }
@@ -76,8 +81,10 @@ impl ReplicaManager {
             if !std::mem::take(&mut more_may_be_due) {
                 sleep(settings.cleaner_backoff).await;
             }
+            let mut memory = map_memory.take(0).await;
             let compact = async |replica: &Replica, config: &TopicConfig| {
-                more_may_be_due |= replica.compact(config, limits, &map_memory).await
+                more_may_be_due |= replica.compact(config, limits, &mut memory).await;
+                memory.amount() > 0
             };
             self.visit_replicas(|config| config.cleanup_policy.compact, compact)
                 .await;

@@ -116,6 +116,8 @@ pub(super) struct Compressor {
     /// Plain records that wait to be compressed.
     pub(super) pending: Vec<u8>,
     encoder: Option<Box<Encoder>>,
+    /// What the encoder has been given.
+    plain_len: usize,
 }
 
 impl Compressor {
@@ -124,6 +126,7 @@ impl Compressor {
             codec,
             pending: Vec::new(),
             encoder: None,
+            plain_len: 0,
         }
     }
 
@@ -133,6 +136,7 @@ impl Compressor {
             let start = || Encoder::new(self.codec, vec![0; HEADER_BYTES], None).expect(IN_MEMORY);
             let encoder = self.encoder.get_or_insert_with(|| Box::new(start()));
             encoder.write(&self.pending).expect(IN_MEMORY);
+            self.plain_len += self.pending.len();
             self.pending.clear();
         }
         self.encoder.as_ref().map_or(0, |it| it.output().len())
@@ -145,6 +149,9 @@ impl Compressor {
         };
         let mut bytes =
             (encoder.write(&self.pending).and_then(|()| encoder.finish())).expect(IN_MEMORY);
+        if self.codec == Compression::Zstd {
+            add_zstd_content_size(&mut bytes, self.plain_len + self.pending.len());
+        }
         header.set_compression(self.codec);
         header.seal(&mut bytes);
         bytes.into()
@@ -161,4 +168,13 @@ impl fmt::Display for Compression {
             Self::Zstd => "zstd",
         })
     }
+}
+
+/// A frame of unknown length has no content size (RFC 8878, 3.1.1.1), and kafka-python reads only
+/// 1 MiB of such a frame.
+fn add_zstd_content_size(batch: &mut Vec<u8>, plain_len: usize) {
+    const FOUR_BYTE_CONTENT_SIZE: u8 = 0x80;
+    let (descriptor, after_window) = (HEADER_BYTES + 4, HEADER_BYTES + 6);
+    batch[descriptor] |= FOUR_BYTE_CONTENT_SIZE;
+    batch.splice(after_window..after_window, (plain_len as u32).to_le_bytes());
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::builder::assemble;
 use super::compression::Compressor;
-use super::{BatchError, BatchHeader, Compression, NewRecord, Record, for_each_record};
+use super::{BatchError, BatchHeader, Compression, Record, for_each_record};
 
 /// The base timestamp is then the time from which the batch's tombstones may be deleted, its delete
 /// horizon (KIP-534).
@@ -56,14 +56,7 @@ impl BatchHeader {
             }
             header.record_count += 1;
             header.max_timestamp = header.max_timestamp.max(record.timestamp);
-            NewRecord {
-                timestamp_delta: record.timestamp.wrapping_sub(header.base_timestamp),
-                offset_delta: (record.offset - header.base_offset) as i32,
-                key: record.key,
-                value: record.value,
-                headers: &record.headers().collect::<Vec<_>>(),
-            }
-            .write(&mut compressor.pending);
+            record.write(&header, &mut compressor.pending);
             compressor.compress_if_due();
             ControlFlow::Continue(())
         })?;

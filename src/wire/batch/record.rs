@@ -155,6 +155,24 @@ impl<'a> Record<'a> {
         len(self.key) + len(self.value) + self.headers.len()
     }
 
+    /// Appends it as a record of the batch with this header.
+    pub(super) fn write(&self, header: &BatchHeader, out: &mut Vec<u8>) {
+        let timestamp_delta = self.timestamp.wrapping_sub(header.base_timestamp);
+        let offset_delta = self.offset - header.base_offset;
+        let header_count = self.headers().count() as i64;
+        let numbers = [timestamp_delta, offset_delta, header_count].map(varint::signed_size);
+        let fields = bytes_size(self.key) + bytes_size(self.value) + self.headers.len();
+        varint::put_signed(out, (1 + numbers.iter().sum::<usize>() + fields) as i64);
+        out.push(0);
+        varint::put_signed(out, timestamp_delta);
+        varint::put_signed(out, offset_delta);
+        put_bytes(out, self.key);
+        put_bytes(out, self.value);
+        varint::put_signed(out, header_count);
+        // As they are, since a list of them could take sixteen times the memory.
+        out.extend_from_slice(self.headers);
+    }
+
     pub fn headers(&self) -> impl Iterator<Item = Header<'a>> + use<'a> {
         let mut rest = self.headers;
         std::iter::from_fn(move || take_header(&mut rest))

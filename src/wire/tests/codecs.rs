@@ -149,6 +149,10 @@ fn a_batch_of_many_pieces_is_checked_searched_and_filtered_like_a_plain_one() {
         };
         let packed = to(codec, &plain).unwrap();
         assert!(plain.len() > 4 << 20 && to(Compression::None, &packed).unwrap() == plain);
+        if codec == Compression::Zstd {
+            let size = zstd::zstd_safe::get_frame_content_size(&packed[HEADER_BYTES..]).ok();
+            assert_eq!(size, Some(Some((plain.len() - HEADER_BYTES) as u64)));
+        }
         let found = first_at_or_after(&packed, 99, crate::wire::Offset::ZERO, LIMIT);
         assert_eq!(found, Ok(Some((crate::wire::Offset(99), 99))));
 

@@ -160,3 +160,39 @@ fn many_lagging_readers_share_a_small_cache_without_reading_much_twice() {
         "{read} for {delivered}"
     );
 }
+
+#[test]
+fn readers_that_overdraw_the_memory_for_replies_leave_the_shard_running() {
+    let broker = Setup::new(1)
+        .set("connections.max.stall.ms", NEVER_MS)
+        .start();
+    let mut client = broker.connect();
+    let topic = client.create_topic(1, &[]);
+    let sent = client.fill(&topic, 0, 30, 21 * KIB);
+    let mut stalled = Vec::from_iter((0..60).map(|_| broker.connect()));
+    for reader in &mut stalled {
+        (0..200).for_each(|_| reader.send(&request::fetch(&topic, [(0, 0)])));
+    }
+    wait_until("replies have nine hundredths of the memory", || {
+        broker.metric_total("ringmill_reply_memory_bytes") > 64 * MIB / 100 * 9
+    });
+    client.ping();
+    drop(stalled);
+    client.assert_log(&topic, 0, &sent);
+}
+
+#[test]
+fn stalled_requests_of_the_largest_size_hold_up_none_of_the_usual_size() {
+    let broker = Setup::new(2)
+        .set("connections.max.stall.ms", NEVER_MS)
+        .start();
+    let mut stalled = [(); 4].map(|()| broker.connect());
+    (stalled.iter_mut()).for_each(|it| it.write(&14_000_000_i32.to_be_bytes()).unwrap());
+    wait_until("all but one wait", || {
+        broker.metric_total("ringmill_requests_waiting") == 3
+    });
+    let mut client = broker.connect();
+    let topic = client.create_topic(1, &[]);
+    let sent = client.fill(&topic, 0, 4, 900 * KIB);
+    client.assert_log(&topic, 0, &sent);
+}
