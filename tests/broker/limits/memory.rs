@@ -170,9 +170,12 @@ fn readers_that_overdraw_the_memory_for_replies_leave_the_shard_running() {
     let topic = client.create_topic(1, &[]);
     let sent = client.fill(&topic, 0, 30, 21 * KIB);
     let mut stalled = Vec::from_iter((0..60).map(|_| broker.connect()));
+    // So that it reads all requests at once. They fit in its memory for unread bytes.
+    broker.freeze();
     for reader in &mut stalled {
-        (0..200).for_each(|_| reader.send(&request::fetch(&topic, [(0, 0)])));
+        (0..40).for_each(|_| reader.send(&request::fetch(&topic, [(0, 0)])));
     }
+    broker.thaw();
     wait_until("replies have nine hundredths of the memory", || {
         broker.metric_total("ringmill_reply_memory_bytes") > 64 * MIB / 100 * 9
     });
