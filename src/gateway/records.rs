@@ -303,7 +303,6 @@ impl Gateway {
                 ControlFlow::Continue(())
             };
             let aborted = data.aborted_transactions.unwrap_or_default();
-
             batch::read_visible(
                 batches,
                 aborted,

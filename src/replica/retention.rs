@@ -4,8 +4,7 @@ use std::time::Instant;
 
 use super::Replica;
 use crate::config::TopicConfig;
-use crate::io::Permit;
-use crate::io::now;
+use crate::io::{Permit, now};
 use crate::log::{CleanerConfig, CleanerLimits, FindAborted, LogError};
 use crate::wire::{ErrorCode, Offset};
 
@@ -97,15 +96,15 @@ impl Replica {
             limits,
         };
         let find_aborted: FindAborted = &|offsets| Box::pin(self.find_aborted(offsets));
-        let got_further = self
+        let more_may_be_due = self
             .log_manager
             .compact(&self.log(), cleaner_config, map_memory, find_aborted)
             .await;
-        if got_further {
+        if more_may_be_due {
             self.state.queue_response();
             self.forget_aborted().await;
         }
-        got_further
+        more_may_be_due
     }
 
     pub(crate) async fn remove(&self) -> std::io::Result<()> {

@@ -30,9 +30,10 @@ pub(crate) fn descriptors_min(shards: usize) -> usize {
     DESCRIPTORS_PER_SHARD * (shards + 2)
 }
 
-/// Each is for one shard, except `memory_bytes`, `decompressed_bytes` and those from `partitions` on.
+/// Each is for one shard, unless it says that it is for the node.
 #[derive(Clone, Debug)]
 pub(crate) struct Limits {
+    /// For the node.
     pub(crate) memory_bytes: usize,
     pub(crate) log_options: Options,
     /// A hundredth of what a shard has to itself.
@@ -40,14 +41,17 @@ pub(crate) struct Limits {
     pub(crate) spliced_bytes: usize,
     /// On their way to one other shard.
     pub(crate) mesh_bytes: usize,
+    /// For one new batch.
     pub(crate) decompressed_bytes: usize,
     pub(crate) producers: usize,
+    /// For the node.
     pub(crate) partitions: usize,
-    /// For the keys of all passes of compaction.
+    /// For the keys of all the node's passes of compaction.
     pub(crate) offset_map_bytes: usize,
+    /// For the node.
     pub(crate) connections: usize,
     pub(crate) connections_limited_by: &'static str,
-    /// The descriptors that segments may use while there is no connection.
+    /// The descriptors that the node's segments may borrow while there is no connection.
     pub(crate) lendable_descriptors: usize,
 }
 

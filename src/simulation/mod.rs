@@ -25,9 +25,8 @@ use tracing_subscriber::prelude::*;
 
 use self::model::World;
 use self::node::Node;
-use crate::io::BLOCK;
-use crate::io::Host;
 use crate::io::sim::{self, LostSync, SimHost};
+use crate::io::{BLOCK, Host};
 use crate::log::WriteHeader;
 use crate::planted::{Bug, PLANTED};
 

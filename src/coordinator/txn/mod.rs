@@ -155,13 +155,10 @@ impl TxnCoordinator {
     }
 
     fn queue_markers(&mut self, id: &Rc<str>) {
-        let Some(
-            transaction @ &Transaction {
-                state: TxnState::Prepare { commits },
-                ..
-            },
-        ) = self.by_id.get_active(id)
-        else {
+        let Some(transaction) = self.by_id.get_active(id) else {
+            return;
+        };
+        let TxnState::Prepare { commits } = transaction.state else {
             return;
         };
         DECISIONS.fetch_add(1, Ordering::Relaxed);

@@ -1,8 +1,6 @@
 //! InitProducerId, AddPartitionsToTxn and EndTxn. A declined request changes nothing, except that a
 //! new producer first has the old one's transaction aborted.
 
-use std::borrow::Cow;
-
 use super::state::{Transaction, TxnState};
 use super::table::active_size;
 use super::{Partitions, TxnCoordinator};
@@ -52,7 +50,7 @@ impl TxnCoordinator {
         if !(1..=env.settings.transaction_timeout_max_ms).contains(&timeout_ms) {
             return Err(TxnError::Refused(ErrorCode::INVALID_TRANSACTION_TIMEOUT));
         }
-        let Some(known) = self.by_id.get(id).map(Cow::into_owned) else {
+        let Some(known) = self.by_id.get(id) else {
             // An eighth of the memory is kept for the partitions of ongoing transactions.
             self.check_memory(
                 id,
@@ -107,7 +105,6 @@ impl TxnCoordinator {
         // One of its topics may have been recreated, and the marker must go to the new one.
         let is_outdated =
             known.state == TxnState::Ongoing && known.metadata_version < asked.metadata_version;
-        drop(known);
         if !new.is_empty() || is_outdated {
             if asked.verify_only && !new.is_empty() {
                 return Err(TxnError::Refused(ErrorCode::TRANSACTION_ABORTABLE));
@@ -133,7 +130,7 @@ impl TxnCoordinator {
         producer: ProducerEpoch,
         commits: bool,
     ) -> Result<ProducerEpoch, TxnError> {
-        let known = self.by_id.get(id).ok_or(UNKNOWN)?.into_owned();
+        let known = self.by_id.get(id).ok_or(UNKNOWN)?;
         check_producer(&known, producer)?;
         match known.state {
             TxnState::Ongoing => self.edit(env, id, |it| it.state = TxnState::Prepare { commits }),
@@ -150,7 +147,7 @@ impl TxnCoordinator {
         producer: ProducerEpoch,
         commits: bool,
     ) -> Result<ProducerEpoch, TxnError> {
-        let known = self.by_id.get(id).ok_or(UNKNOWN)?.into_owned();
+        let known = self.by_id.get(id).ok_or(UNKNOWN)?;
         if known.previous_producer == Some(producer) {
             match known.state {
                 TxnState::Empty | TxnState::Ongoing => return Err(FENCED),
@@ -178,12 +175,9 @@ impl TxnCoordinator {
                 (it.state, it.is_transaction_v2) = (state, true);
             });
         }
-        let (current, is_finished) = self
-            .by_id
-            .get(id)
-            .map(|it| (it.producer, it.is_finished()))
-            .ok_or(UNKNOWN)?;
-        if current.epoch == i16::MAX && !is_finished {
+        let known = self.by_id.get(id).ok_or(UNKNOWN)?;
+        let current = known.producer;
+        if current.epoch == i16::MAX && !known.is_finished() {
             // The markers must have the old producer id.
             return Err(TxnError::PendingCompletion);
         }

@@ -177,8 +177,10 @@ impl Budget {
         }
         if amount > 0 && used > self.floor + self.borrowed.get() {
             let (pool, loan) = (self.pool.as_ref()?, self.loan_for(used));
-            pool.try_borrow(loan - self.borrowed.get(), reservation)
-                .then(|| self.borrowed.set(loan))?;
+            if !pool.try_borrow(loan - self.borrowed.get(), reservation) {
+                return None;
+            }
+            self.borrowed.set(loan);
         }
         self.used.set(used);
         Some(Permit {

@@ -13,7 +13,6 @@ pub(crate) struct MemoryPool {
     used: AtomicIsize,
     /// Set aside for one [`Reservation`].
     reserved: AtomicIsize,
-
     parent: Option<Arc<Self>>,
 }
 
@@ -23,7 +22,6 @@ impl MemoryPool {
             limit,
             used: AtomicIsize::new(0),
             reserved: AtomicIsize::new(0),
-
             parent: parent.cloned(),
         })
     }

@@ -66,7 +66,6 @@ impl LogManager {
         (self.host.sync_dir(self.data_dir.join(layout::JOURNAL_DIR))).await?;
         self.scratch.borrow_mut().release();
         self.prepare_first_writes(&files[0]);
-
         for file in files {
             (self.host).spawn(Box::pin(self.clone().write_journal(file)));
         }
@@ -114,7 +113,6 @@ impl LogManager {
     fn next_write(
         self: &Rc<Self>,
         file: &Rc<dyn File>,
-
         shared: &mut VecDeque<Box<SharedEntries>>,
     ) -> Option<Write> {
         let journal = &self.journal;

@@ -41,7 +41,11 @@ pub(super) async fn replay(
             let entry = Entry::decode(&mut entries).map_err(|cause| damaged(&path, 0, cause.0))?;
             match entry.content {
                 Content::WrittenPosition(position) if reader.follows_gap() => {
-                    near_gap.push((entry.id, entry.generation, position))
+                    near_gap.push(Entry {
+                        id: entry.id,
+                        generation: entry.generation,
+                        content: Content::WrittenPosition(position),
+                    })
                 }
                 Content::WrittenPosition(_) => {}
                 _ => take_entry(recovery, &entry, run_bytes_max(log_manager)),
@@ -58,19 +62,13 @@ pub(super) async fn replay(
         }
     }
     lock(&recovery.found_ends).add(shard, reader.next_sequence());
-    for (id, generation, position) in near_gap.into_iter().filter(|_| reader.damage().is_some()) {
-        let content = Content::WrittenPosition(position);
-        take_entry(
-            recovery,
-            &Entry {
-                id,
-                generation,
-                content,
-            },
-            0,
-        );
+    let damage = reader.damage();
+    if damage.is_some() {
+        near_gap
+            .iter()
+            .for_each(|entry| take_entry(recovery, entry, run_bytes_max(log_manager)));
     }
-    match reader.damage() {
+    match damage {
         None => {}
         // A later write names the partitions concerned, and the scan takes them offline.
         Some((1, byte)) => tracing::error!(file = ?path, byte, "a synced journal write is damaged"),

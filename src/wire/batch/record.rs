@@ -42,9 +42,7 @@ impl<'a> RawRecord<'a> {
             headers,
         })
     }
-}
 
-impl<'a> RawRecord<'a> {
     fn in_batch(self, header: &BatchHeader) -> Record<'a> {
         let timestamp = if header.has_log_append_time() {
             header.max_timestamp
@@ -157,18 +155,14 @@ impl<'a> Record<'a> {
 
     /// Appends it as a record of the batch with this header.
     pub(super) fn write(&self, header: &BatchHeader, out: &mut Vec<u8>) {
-        let timestamp_delta = self.timestamp.wrapping_sub(header.base_timestamp);
-        let offset_delta = self.offset - header.base_offset;
-        let header_count = self.headers().count() as i64;
-        let numbers = [timestamp_delta, offset_delta, header_count].map(varint::signed_size);
-        let fields = bytes_size(self.key) + bytes_size(self.value) + self.headers.len();
-        varint::put_signed(out, (1 + numbers.iter().sum::<usize>() + fields) as i64);
-        out.push(0);
-        varint::put_signed(out, timestamp_delta);
-        varint::put_signed(out, offset_delta);
-        put_bytes(out, self.key);
-        put_bytes(out, self.value);
-        varint::put_signed(out, header_count);
+        let start = NewRecord {
+            timestamp_delta: self.timestamp.wrapping_sub(header.base_timestamp),
+            offset_delta: (self.offset - header.base_offset) as i32,
+            key: self.key,
+            value: self.value,
+            headers: &[],
+        };
+        start.write_before_headers(out, self.headers().count(), self.headers.len());
         // As they are, since a list of them could take sixteen times the memory.
         out.extend_from_slice(self.headers);
     }
@@ -290,19 +284,13 @@ impl NewRecord<'_> {
     /// How many bytes `write` appends.
     #[inline]
     pub fn size(&self) -> usize {
-        let body = self.body_size();
+        let body = self.body_size(self.headers.len(), self.header_bytes());
         varint::signed_size(body as i64) + body
     }
 
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
-        varint::put_signed(out, self.body_size() as i64);
-        out.push(0); // Attributes: none is defined.
-        varint::put_signed(out, self.timestamp_delta);
-        varint::put_signed(out, self.offset_delta.into());
-        put_bytes(out, self.key);
-        put_bytes(out, self.value);
-        varint::put_signed(out, self.headers.len() as i64);
+        self.write_before_headers(out, self.headers.len(), self.header_bytes());
         for &(key, value) in self.headers {
             put_bytes(out, Some(key));
             put_bytes(out, value);
@@ -310,17 +298,32 @@ impl NewRecord<'_> {
     }
 
     #[inline]
-    fn body_size(&self) -> usize {
-        let headers = self
-            .headers
+    fn write_before_headers(&self, out: &mut Vec<u8>, header_count: usize, header_bytes: usize) {
+        varint::put_signed(out, self.body_size(header_count, header_bytes) as i64);
+        out.push(0); // Attributes: none is defined.
+        varint::put_signed(out, self.timestamp_delta);
+        varint::put_signed(out, self.offset_delta.into());
+        put_bytes(out, self.key);
+        put_bytes(out, self.value);
+        varint::put_signed(out, header_count as i64);
+    }
+
+    #[inline]
+    fn header_bytes(&self) -> usize {
+        self.headers
             .iter()
-            .map(|&(key, value)| bytes_size(Some(key)) + bytes_size(value));
+            .map(|&(key, value)| bytes_size(Some(key)) + bytes_size(value))
+            .sum()
+    }
+
+    #[inline]
+    fn body_size(&self, header_count: usize, header_bytes: usize) -> usize {
         1 + varint::signed_size(self.timestamp_delta)
             + varint::signed_size(self.offset_delta.into())
             + bytes_size(self.key)
             + bytes_size(self.value)
-            + varint::signed_size(self.headers.len() as i64)
-            + headers.sum::<usize>()
+            + varint::signed_size(header_count as i64)
+            + header_bytes
     }
 }
 
