@@ -1,7 +1,7 @@
 """What ten times the partitions, connections or stored bytes cost."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 
 from harness.brokers.ringmill import Ringmill
@@ -27,10 +27,14 @@ def after_a_kill(broker: Ringmill) -> Costs:
     return {"ms to restart": start_ms(broker), "resident MB": resident_mb(broker)}
 
 
+def create_topic(bench: Bench, address: str, name: str, count: int) -> None:
+    create = [bench.options.ringmill, "topic", "create", name, "-p", count, "-b", address]
+    bench.output_of("topic create", [*create, "--timeout", "5m"])
+
+
 def partitions(bench: Bench, broker: Ringmill, count: int) -> Costs:
     began = time.perf_counter()
-    create = [bench.options.ringmill, "topic", "create", "t", "-p", count, "-b", broker.address]
-    bench.output_of("topic create", [*create, "--timeout", "2m"])
+    create_topic(bench, broker.address, "t", count)
     return {"ms to create": (time.perf_counter() - began) * 1000} | after_a_kill(broker)
 
 
@@ -61,19 +65,37 @@ DIMENSIONS: dict[str, tuple[Callable[[Bench, Ringmill, int], Costs], int]] = {
 }
 
 
-def tenfold(bench: Bench) -> Iterator[Measurement]:
+def compare_sizes(
+    bench: Bench,
+    what: str,
+    measure: Callable[[Bench, Ringmill, int], Costs],
+    usual: int,
+    flags: Sequence[object],
+    *,
+    ratio_max: float = FACTOR,
+    at_most: float | None = None,
+) -> Iterator[Measurement]:
+    """`at_most` bounds the costs at both sizes, in place of their ratio."""
     machine.allow_many_files()
+    costs: dict[int, list[Costs]] = {usual: [], FACTOR * usual: []}
+    for count in [*costs] * bench.options.repeats:
+        bench.settle()
+        with bench.ringmill(*flags) as broker:
+            broker.start()
+            costs[count].append(measure(bench, broker, count))
+    for name in costs[usual][0]:
+        few, many = ([run[name] for run in runs] for runs in costs.values())
+        title = f"{FACTOR * usual:,} {what}, {name}"
+        if at_most is None:
+            yield Measurement(title, many, f"{usual:,}:", few, at_most=ratio_max)
+        else:
+            yield Measurement(f"{usual:,} {what}, {name}", few, at_most=at_most)
+            yield Measurement(title, many, at_most=at_most)
+
+
+def tenfold(bench: Bench) -> Iterator[Measurement]:
     for what, (measure, usual) in DIMENSIONS.items():
-        costs: dict[int, list[Costs]] = {usual: [], FACTOR * usual: []}
-        for count in [*costs] * bench.options.repeats:
-            bench.settle()
-            with bench.ringmill("--memory", "1GiB") as broker:
-                broker.start()
-                costs[count].append(measure(bench, broker, count))
-        for name in costs[usual][0]:
-            few, many = ([run[name] for run in runs] for runs in costs.values())
-            title = f"{FACTOR * usual:,} {what}, {name}"
-            yield Measurement(title, many, f"{usual:,}:", few, at_most=FACTOR)
+        yield from compare_sizes(bench, what, measure, usual, ("--memory", "1GiB"))
 
 
 def first_writes(bench: Bench) -> Iterator[Measurement]:

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
 import zstandard
-from kafka.record.util import calc_crc32c
 
 from harness.errors import Failure
 from harness.net.sockets import connect
 from harness.process.loadgen import read_result
-from harness.protocol.wire import API_VERSIONS, FETCH, PRODUCE, encode_request, encode_string
+from harness.protocol import raw
+from harness.protocol.wire import API_VERSIONS, encode_request
 from side_by_side import machine
 from side_by_side.bench import Bench
 from side_by_side.footprint import MIB, write_only_flags
@@ -24,21 +24,13 @@ STALLED_BYTES = 8 * MIB
 BOMB_GIB = 4
 # Of `bulk`.
 PARTITIONS = 8
-TOPIC = encode_string(BULK.name)
+ZSTD = 4
 
 
 def bomb() -> bytes:
     compressor = zstandard.ZstdCompressor(level=1).compressobj()
     records = b"".join(compressor.compress(bytes(64 * MIB)) for _ in range(16 * BOMB_GIB))
-    checked = struct.pack(">hiqqqhii", 4, 0, 0, 0, -1, -1, -1, 1) + records + compressor.flush()
-    batch = struct.pack(">qiibI", 0, len(checked) + 9, -1, 2, calc_crc32c(checked)) + checked
-    head = struct.pack(">hhii", -1, 1, 30_000, 1) + TOPIC + struct.pack(">iii", 1, 0, len(batch))
-    return encode_request(PRODUCE, 7, head + batch)
-
-
-def fetch(partition: int, offset: int) -> bytes:
-    head = struct.pack(">iiiibi", -1, 0, 1, 50 * MIB, 0, 1) + TOPIC
-    return encode_request(FETCH, 4, head + struct.pack(">iiqi", 1, partition, offset, 4 * MIB))
+    return raw.produce(BULK.name, [0], raw.encode_batch(records + compressor.flush(), ZSTD))
 
 
 def under_overload(bench: Bench) -> Iterator[Measurement]:
@@ -59,9 +51,8 @@ def under_overload(bench: Bench) -> Iterator[Measurement]:
         for _ in range(CONNECTIONS - STALLED - NOT_READING - BOMB_SENDERS):
             open_connection(encode_request(API_VERSIONS, 0))
         for at in range(NOT_READING):
-            open_connection(
-                b"".join(fetch(at % PARTITIONS, written * at // NOT_READING) for _ in range(8))
-            )
+            offset = written * at // NOT_READING
+            open_connection(8 * raw.fetch(BULK.name, at % PARTITIONS, offset, 4 * MIB))
         unsent = {
             open_connection(struct.pack(">i", STALLED_BYTES)): STALLED_BYTES // 2
             for _ in range(STALLED)

@@ -44,6 +44,11 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations: { summary: "{{ $labels.instance }} is running out of memory for {{ $labels.pool }}; raise --memory" }
+      - alert: RingmillLimitNear
+        expr: ringmill_limit_used / ringmill_limit_max > 0.8
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.instance }} is at {{ $value | humanizePercentage }} of its limit on {{ $labels.limit }}" }
       - alert: RingmillShardStalled
         expr: increase(ringmill_stalls_total[10m]) > 0
         labels: { severity: warning }

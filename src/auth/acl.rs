@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::ops::Bound;
+
+use imbl::OrdMap;
 
 use super::coded;
 use crate::codec::codec;
@@ -91,28 +92,28 @@ impl Grant {
     }
 }
 
-type ByName = BTreeMap<String, BTreeSet<Grant>>;
+type ByName = OrdMap<String, BTreeSet<Grant>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Acls {
     /// Holds no empty map or set.
-    by_user: BTreeMap<String, BTreeMap<(Kind, Pattern), ByName>>,
+    by_user: OrdMap<String, BTreeMap<(Kind, Pattern), ByName>>,
     count: usize,
 }
 
 /// The entries whose keys are prefixes of `name`. Each step skips every key that cannot be one.
 fn prefixes<'a>(names: &'a ByName, name: &'a str) -> impl Iterator<Item = &'a BTreeSet<Grant>> {
-    let mut end = Bound::Included(name);
+    let mut len_max = Some(name.len());
     std::iter::from_fn(move || {
         loop {
-            let (key, grants) = names.range::<str, _>((Bound::Unbounded, end)).next_back()?;
+            let (key, grants) = names.get_prev(&name[..name.floor_char_boundary(len_max?)])?;
             let shared = (key.bytes().zip(name.bytes())).take_while(|(a, b)| a == b);
             match shared.count() {
                 count if count == key.len() => {
-                    end = Bound::Excluded(key.as_str());
+                    len_max = count.checked_sub(1);
                     return Some(grants);
                 }
-                count => end = Bound::Included(&name[..name.floor_char_boundary(count)]),
+                count => len_max = Some(count),
             }
         }
     })
@@ -123,16 +124,13 @@ impl Acls {
         self.count
     }
 
-    fn names(&self, user: &str, kind: Kind, pattern: Pattern) -> &ByName {
-        (self
-            .by_user
-            .get(user)
-            .and_then(|it| it.get(&(kind, pattern))))
-        .unwrap_or(const { &ByName::new() })
+    fn names(&self, user: &str, kind: Kind, pattern: Pattern) -> Option<&ByName> {
+        self.by_user.get(user)?.get(&(kind, pattern))
     }
 
     pub(crate) fn contains(&self, acl: &Acl) -> bool {
-        let grants = self.names(&acl.user, acl.kind, acl.pattern).get(&acl.name);
+        let grants =
+            (self.names(&acl.user, acl.kind, acl.pattern)).and_then(|it| it.get(&acl.name));
         grants.is_some_and(|grants| grants.contains(&acl.grant))
     }
 
@@ -183,9 +181,9 @@ impl Acls {
         name: &str,
     ) -> bool {
         let relevant = [user, EVERY].into_iter().flat_map(|user| {
-            let literal = self.names(user, kind, Pattern::Literal);
-            (literal.get(name).into_iter().chain(literal.get(EVERY)))
-                .chain(prefixes(self.names(user, kind, Pattern::Prefixed), name))
+            let names = |pattern| self.names(user, kind, pattern).into_iter();
+            (names(Pattern::Literal).flat_map(|it| it.get(name).into_iter().chain(it.get(EVERY))))
+                .chain(names(Pattern::Prefixed).flat_map(|it| prefixes(it, name)))
         });
         let matching = relevant
             .flatten()
@@ -196,9 +194,11 @@ impl Acls {
     /// Whether there is some name for which [`Acls::allow`] holds.
     pub(crate) fn allow_any(&self, who: (&str, IpAddr), operation: Operation, kind: Kind) -> bool {
         [who.0, EVERY].into_iter().any(|user| {
-            let literal = self.names(user, kind, Pattern::Literal).keys().cloned();
+            let keys =
+                |pattern| (self.names(user, kind, pattern).into_iter()).flat_map(ByName::keys);
+            let literal = keys(Pattern::Literal).cloned();
             // `prefix\0` stands for any name under the prefix: only a prefixed ACL can match it.
-            let prefixed = self.names(user, kind, Pattern::Prefixed).keys();
+            let prefixed = keys(Pattern::Prefixed);
             let mut names = literal.chain(prefixed.map(|prefix| format!("{prefix}\0")));
             names.any(|name| self.allow(who, operation, kind, &name))
         })

@@ -16,6 +16,8 @@ pub(crate) mod scram;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use imbl::OrdMap;
+
 use self::acl::{Acl, Acls};
 pub(crate) use self::certificates::ClientAuth;
 pub(crate) use self::meter::Meter;
@@ -29,6 +31,9 @@ pub(crate) use authenticator::{Authenticator, read_password};
 pub(crate) const USER_PREFIX: &str = "User:";
 /// The longest user name, client id or resource name. A certificate's subject can be long.
 pub(crate) const NAME_BYTES_MAX: usize = 512;
+pub(crate) const USERS_MAX: usize = 10_000;
+pub(crate) const ACLS_MAX: usize = 50_000;
+pub(crate) const QUOTAS_MAX: usize = 10_000;
 const ANONYMOUS: &str = "ANONYMOUS";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,10 +79,10 @@ pub(crate) type Credentials = BTreeMap<Hash, Credential>;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct SecurityMetadata {
     /// Every user has a credential.
-    pub(crate) users: BTreeMap<String, Credentials>,
+    pub(crate) users: OrdMap<String, Credentials>,
     pub(crate) acls: Acls,
     /// Every quota has a rate.
-    pub(crate) quotas: BTreeMap<Entity, Rates>,
+    pub(crate) quotas: OrdMap<Entity, Rates>,
 }
 
 /// One change to the [`SecurityMetadata`].

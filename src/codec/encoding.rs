@@ -22,9 +22,20 @@ impl From<TryGetError> for Malformed {
 /// Appends `magic`, the version, the body's length, the body and a checksum of them all.
 pub(crate) fn seal(out: &mut Vec<u8>, magic: [u8; 4], body: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
+    begin_envelope(out, magic);
+    body(out);
+    end_envelope(out, start);
+}
+
+/// The first half of [`seal`], for a body that is built in steps.
+pub(crate) fn begin_envelope(out: &mut Vec<u8>, magic: [u8; 4]) {
     out.put_slice(&magic);
     out.put_u16(VERSION);
-    put_sized(out, body);
+    out.put_u32(0);
+}
+
+pub(crate) fn end_envelope(out: &mut Vec<u8>, start: usize) {
+    set_length(out, start + 4 + size_of_val(&VERSION));
     out.put_u32(crc32c::crc32c(&out[start..]));
 }
 
@@ -55,6 +66,11 @@ pub(crate) fn put_sized(out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)) {
     let at = out.len();
     out.put_u32(0);
     body(out);
+    set_length(out, at);
+}
+
+/// The length at `at` comes to cover all that follows it.
+fn set_length(out: &mut [u8], at: usize) {
     let len = u32::try_from(out.len() - at - 4).expect("metadata is smaller than 4 GiB");
     out[at..at + 4].copy_from_slice(&len.to_be_bytes());
 }

@@ -101,7 +101,7 @@ pub(crate) fn rebuild(image: &mut Image, logs: &[FoundLog]) {
         image.deleted.remove(&id);
         image.apply(&Record::TopicSet(Arc::new(topic)));
     }
-    for topic in image.topics.values_mut().filter(|it| !it.is_internal()) {
+    for (_, topic) in image.topics.iter_mut().filter(|(_, it)| !it.is_internal()) {
         for name in ["retention.ms", "retention.bytes"] {
             (Arc::make_mut(topic).overrides).insert(name.into(), "-1".into());
         }
@@ -151,7 +151,7 @@ pub(crate) fn bootstrap_cluster(
     image
         .defaults
         .retain(|broker, _| broker.is_none_or(|it| it == node));
-    for topic in image.topics.values_mut().map(Arc::make_mut) {
+    for topic in image.topics.iter_mut().map(|(_, it)| Arc::make_mut(it)) {
         for (partition, registration) in (0..).zip(&mut topic.partitions) {
             let id = LogId {
                 topic: topic.id,

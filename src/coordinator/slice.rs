@@ -6,7 +6,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use tracing::Instrument;
@@ -20,8 +19,6 @@ use crate::wire::batch::{Batch, Unpacked};
 use crate::wire::{ErrorCode, LeaderEpoch, Offset};
 
 const READ_BYTES: usize = 256 << 10;
-/// The default of Kafka's `offsets.commit.timeout.ms`.
-const COMMIT_WAIT_MAX: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
@@ -209,8 +206,10 @@ impl<M: StateMachine> CoordinatorSlice<M> {
         outcome
     }
 
+    /// A failure unloads the state, which adds to any overload. So this waits until a slow follower
+    /// has had time to leave the ISR.
     async fn until_committed(&self, offset: Offset) -> Result<(), ErrorCode> {
-        let acks = Acks::All(now() + COMMIT_WAIT_MAX);
+        let acks = Acks::All(now() + 2 * self.shared.context.settings.replica_lag_max);
         self.replica.until_committed(offset, acks).await
     }
 

@@ -94,6 +94,7 @@ pub(super) async fn metrics(call: &Call<'_>) -> Outcome {
         memory_pools: Vec::from_iter(
             (shard.node.pools.named()).map(|(name, it)| (name, [it.used(), it.limit()])),
         ),
+        limits: shard.counted_limits(),
         disk_bytes: space.map(|it| (it.total_bytes, it.usable_bytes)),
         nodes: image.brokers.len() as u64,
         nodes_active: image.brokers.values().filter(|it| it.is_active()).count() as u64,
@@ -127,7 +128,7 @@ pub(super) async fn nodes(call: &Call<'_>) -> Outcome {
             "address": it.reachable_at(&it.address).to_string(),
             "rack": it.rack,
             "shards": it.shards,
-            "replicas": partitions().filter(|of| of.replicas.contains(&it.id)).count(),
+            "replicas": image.replicas_on(it.id),
             "leaders": partitions().filter(|of| of.leader == Some(it.id)).count(),
         })
     };

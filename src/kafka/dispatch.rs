@@ -102,6 +102,7 @@ macro_rules! apis {
         /// For the fuzzer.
         pub(crate) fn decode_any(frame: bytes::Bytes) {
             const ELEMENTS_MAX: usize = 10_000;
+            super::oversized::strip_in_memory(frame.clone());
             match RequestHeader::peek(&frame).map(|header| header.api_key) {
                 $(Ok($request::KEY) => drop(decode_request::<$request>(&frame, ELEMENTS_MAX)),)*
                 _ => drop(decode_request::<ProduceRequest>(&frame, ELEMENTS_MAX)),

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 
-use super::{Fault, buffers};
-use crate::io::{Permit, Socket, Timer, coarse_now, race, sleep, yield_now};
+use super::{Fault, buffers, oversized};
+use crate::io::{Permit, Socket, Timer, coarse_now, race, sleep, timeout, yield_now};
 use crate::shard::{Memory, Shard};
 
 const PREFIX_BYTES: usize = 4;
@@ -29,6 +29,8 @@ pub(super) struct Frame {
     pub(super) memory: Permit,
     /// When its length was read.
     pub(super) began: Instant,
+    /// A Produce request over the size limit, whose records have been left out.
+    pub(super) is_oversized: bool,
 }
 
 impl Frame {
@@ -51,7 +53,7 @@ pub(super) struct Frames<'a> {
     shard: &'a Shard,
     socket: &'a Socket,
     unread: Bytes,
-    /// Covers `unread`. It is a separate budget, so a frame never waits for memory that waits for it.
+    /// Covers `unread` after a full read.
     receive: Option<Permit>,
     last_was_large: bool,
     timer: Timer,
@@ -121,12 +123,11 @@ impl<'a> Frames<'a> {
         } else {
             self.bytes_max()
         };
-        let len = usize::try_from(claimed).ok().filter(|len| *len <= limit);
-        let len = len.ok_or_else(|| Fault::FrameSize {
-            claimed,
-            limit,
-            hint: hint_for(claimed.to_be_bytes(), self.is_unauthenticated),
-        })?;
+        let Some(len) = usize::try_from(claimed).ok().filter(|len| *len <= limit) else {
+            return Box::pin(self.skip_oversized(claimed, limit))
+                .await
+                .map(Some);
+        };
         self.last_was_large = len > READ_BYTES / 4;
         let cost = len + REQUEST_OVERHEAD_BYTES;
         let (memory, bytes) = if len <= self.unread.len() {
@@ -151,7 +152,48 @@ impl<'a> Frames<'a> {
             bytes,
             memory,
             began,
+            is_oversized: false,
         }))
+    }
+
+    /// Only a Produce request can be answered. Any other ends the connection.
+    async fn skip_oversized(&mut self, claimed: i32, limit: usize) -> Result<Frame, Fault> {
+        let (began, shard) = (coarse_now(), self.shard);
+        let hint = hint_for(claimed.to_be_bytes(), self.is_unauthenticated);
+        let is_produce = async {
+            while self.unread.len() < PREFIX_BYTES && matches!(self.read_some().await, Ok(true)) {}
+            !self.is_unauthenticated && oversized::is_produce(&self.unread)
+        };
+        if claimed < 0 || timeout(ARRIVED_TIMEOUT, is_produce).await != Some(true) {
+            return Err(Fault::FrameSize {
+                claimed,
+                limit,
+                hint,
+            });
+        }
+        // It may stall like any large request, and must hold up no smaller one.
+        let budget = &shard.memory.large_requests;
+        let mut memory = budget.take(oversized::KEPT_BYTES_MAX).await;
+        self.last_was_large = false;
+        let source = async |wanted: usize| {
+            while self.unread.is_empty() {
+                self.read_some()
+                    .await?
+                    .then_some(())
+                    .ok_or(Fault::CutShort)?;
+            }
+            Ok(self.unread.split_to(wanted.min(self.unread.len())))
+        };
+        let stripped = oversized::without_records(claimed as usize, source);
+        let bytes = timeout(shard.settings().connection_stall_max, stripped).await;
+        let bytes = bytes.ok_or(Fault::Stalled)??;
+        memory.resize(bytes.len() + REQUEST_OVERHEAD_BYTES);
+        Ok(Frame {
+            bytes,
+            memory,
+            began,
+            is_oversized: true,
+        })
     }
 
     /// Stalled frames must not be promised all memory. One that the socket holds whole cannot stall.
@@ -199,14 +241,14 @@ impl<'a> Frames<'a> {
             };
         }
         let budgets = &self.shard.memory;
-        let mut receive = budgets.receive.take(READ_BYTES).await;
         let is_congested =
             budgets.for_requests().any(|it| it.has_waiters()) || budgets.arriving.has_waiters();
-        let wanted = if is_congested || self.is_unauthenticated || self.last_was_large {
-            SHORT_READ_BYTES
-        } else {
-            READ_BYTES
-        };
+        // A short read needs no permit, so connections that are blocked cannot hold up the others.
+        let is_short = is_congested || self.is_unauthenticated || self.last_was_large;
+        let mut receive = (!is_short)
+            .then(|| budgets.receive.try_take(READ_BYTES))
+            .flatten();
+        let wanted = receive.as_ref().map_or(SHORT_READ_BYTES, |_| READ_BYTES);
         let unread = std::mem::take(&mut self.unread);
         let count;
         (self.unread, count) = buffers::fill(unread.len() + wanted, |buffer| {
@@ -216,13 +258,13 @@ impl<'a> Frames<'a> {
         match count? {
             Some(0) if between_requests => return Ok(false),
             Some(0) => return Err(Fault::CutShort),
-            _ => receive.resize(self.unread.len()),
+            _ => (receive.iter_mut()).for_each(|it| it.resize(self.unread.len())),
         }
         if self.unread.is_empty() {
             // Even an empty view keeps its buffer.
             self.unread = Bytes::new();
         }
-        self.receive = Some(receive);
+        self.receive = receive;
         Ok(true)
     }
 

@@ -66,6 +66,7 @@ impl Execute for ProduceRequest {
         memory: Permit,
     ) -> (ProduceResponse, Vec<u8>) {
         let received = produce::Received {
+            is_oversized: false,
             header: RequestHeader {
                 api_key: Self::KEY,
                 api_version: version,
@@ -195,6 +196,7 @@ pub(crate) async fn answer(
     let header = RequestHeader::peek(&bytes).map_err(|cause| Fault::Malformed { api, cause })?;
     let requests = &shard.memory.requests;
     let frame = Frame {
+        is_oversized: false,
         memory: requests.take(bytes.len()).await,
         began: Instant::now(),
         bytes,

@@ -8,6 +8,7 @@ mod context;
 mod dispatch;
 mod frames;
 pub(crate) mod local;
+mod oversized;
 mod pipeline;
 mod reply;
 mod sasl;
@@ -26,7 +27,7 @@ use self::connection::Connection;
 pub(crate) use self::dispatch::decode_any;
 use crate::auth::Principal;
 use crate::config;
-use crate::io::{Listener, Socket, race, sleep, spawn, yield_now};
+use crate::io::{Listener, Socket, now, race, sleep, spawn, yield_now};
 use crate::metrics::{self, Counter};
 use crate::shard::{ConnectionSlot, Shard};
 use crate::wire::{DecodeError, ErrorCode};
@@ -34,6 +35,8 @@ pub(crate) use authorizer::Access;
 
 /// Running out of descriptors passes as connections close.
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Why the broker ends a connection.
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +49,10 @@ pub(crate) enum Fault {
         limit: usize,
         hint: &'static str,
     },
+    #[error(
+        "a Produce request is over socket.request.max.bytes, with too many partitions to answer"
+    )]
+    Oversized,
     #[error("the client closed the connection in the middle of a request")]
     CutShort,
     #[error("the rest of a request did not arrive (connections.max.stall.ms)")]
@@ -120,6 +127,7 @@ async fn listen(
     {
         tracing::warn!(%error, "cannot size the socket buffers");
     }
+    let mut next_warning = now();
     loop {
         match listener.accept().await {
             Ok((stream, peer)) => {
@@ -144,7 +152,11 @@ async fn listen(
                     )),
                 };
                 if let Some((limit, which)) = full {
-                    tracing::warn!(%peer, "closing connection: {limit} are open {which}");
+                    // Clients reconnect at once, and would flood the log.
+                    if now() >= next_warning {
+                        next_warning = now() + WARNING_INTERVAL;
+                        tracing::warn!(%peer, "closing connection: {limit} are open {which}");
+                    }
                     metrics::add(Counter::ConnectionsClosedOnError, 1);
                 }
                 yield_now().await;

@@ -43,10 +43,15 @@ pub(crate) fn side_files(input: &[u8]) {
 
 pub(crate) fn checkpoint(input: &[u8]) {
     let _ = Manifest::from_file(input);
-    let Ok(checkpoint) = Checkpoint::decode(&sealed(checkpoint::MAGIC, input)) else {
+    let (first, later) = input.split_at(input.len() / 2);
+    let first = sealed(checkpoint::MAGIC, first);
+    let file = [first, sealed(checkpoint::INCREMENT_MAGIC, later)].concat();
+    let Ok(checkpoint) = Checkpoint::decode(&sealed(checkpoint::MAGIC, input))
+        .or_else(|_| Checkpoint::decode(&file))
+    else {
         return;
     };
-    if let Some(mut newest) = checkpoint.manifests.into_iter().reduce(Manifest::newest) {
+    if let Some(mut newest) = checkpoint.manifests.into_values().reduce(Manifest::newest) {
         newest
             .segments
             .increment_log_start_offset(newest.segments.end().offset);

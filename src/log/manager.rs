@@ -58,6 +58,8 @@ pub(crate) struct LogManager {
     was_active: Cell<bool>,
     /// Counts down from the last cold read.
     lagging_ticks: Cell<u32>,
+    /// The option, less what other uses of memory need.
+    pub(super) tail_cache_bytes_max: Cell<usize>,
 }
 
 impl LogManager {
@@ -93,6 +95,7 @@ impl LogManager {
             is_closing: Cell::new(false),
             was_active: Cell::new(false),
             lagging_ticks: Cell::new(0),
+            tail_cache_bytes_max: Cell::new(options.tail_cache_bytes),
             host,
             options,
         })
@@ -200,6 +203,26 @@ impl LogManager {
         }
     }
 
+    /// Shrinks both caches in proportion while the node is short of memory, and lets them grow again.
+    fn fit_caches(self: &Rc<Self>) {
+        let Options {
+            tail_cache_bytes: tail,
+            cold_cache_bytes: cold,
+            chunk_bytes,
+            ..
+        } = self.options;
+        let shortfall = self.journal.membership.others.memory_shortfall();
+        let kept_percent = 100 - (100 * shortfall).div_ceil(tail + cold).min(100);
+        let fitted = |bytes: usize, chunks_min| {
+            (bytes * kept_percent / 100).max(bytes.min(chunks_min * chunk_bytes))
+        };
+        self.cold.set_bytes_max(fitted(cold, 2));
+        self.tail_cache_bytes_max.set(fitted(tail, 3));
+        if shortfall > 0 {
+            self.make_room(0);
+        }
+    }
+
     pub(super) async fn run_maintenance(self: Rc<Self>) {
         let (started, period) = (now(), TICK.min(self.options.checkpoint_interval));
         let mut idle_ticks = 0;
@@ -221,6 +244,7 @@ impl LogManager {
                 self.cold.release();
                 self.scratch.borrow_mut().release();
             }
+            self.fit_caches();
             self.return_descriptors();
             self.cache.borrow_mut().forget_removed();
             if tick % TICKS_PER_FILE_SWEEP == 0 {

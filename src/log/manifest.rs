@@ -1,7 +1,7 @@
 //! A log's state at a point up to which its segments are synced. Recovery
 //! starts from the newest one, in the partition's directory or in a checkpoint.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::path::Path;
 
@@ -118,15 +118,17 @@ pub(super) struct Manifest {
     pub(super) promised_offset: Offset,
     /// The state of the log's observer.
     pub(super) observed: Vec<u8>,
+    /// From a checkpoint that is newer than `observed`. It is not stored with the manifest.
+    pub(super) high_watermark: Offset,
 }
 
-fn put_id(out: &mut impl BufMut, id: LogId, generation: u32) {
+pub(super) fn put_id(out: &mut impl BufMut, id: LogId, generation: u32) {
     out.put_slice(&id.topic.0);
     out.put_i32(id.partition);
     out.put_u32(generation);
 }
 
-fn get_id(input: &mut &[u8]) -> Result<(LogId, u32), Malformed> {
+pub(super) fn get_id(input: &mut &[u8]) -> Result<(LogId, u32), Malformed> {
     let id = LogId {
         topic: encoding::get_uuid(input)?,
         partition: input.try_get_i32()?,
@@ -142,6 +144,7 @@ impl Manifest {
             segments: SegmentList::empty(offset),
             promised_offset: offset,
             observed: Vec::new(),
+            high_watermark: Offset::ZERO,
         }
     }
 
@@ -166,8 +169,15 @@ impl Manifest {
                 .segments
                 .increment_log_start_offset(older.segments.start_offset);
             newer.promised_offset = newer.promised_offset.max(older.promised_offset);
+            newer.high_watermark = newer.high_watermark.max(older.high_watermark);
         }
         newer
+    }
+
+    /// Keeps the newest manifest of each log.
+    pub(super) fn merge_into(self, known: &mut BTreeMap<LogId, Self>) {
+        let newest = known.remove(&self.id).into_iter().fold(self, Self::newest);
+        known.insert(newest.id, newest);
     }
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
@@ -221,6 +231,7 @@ impl Manifest {
             },
             promised_offset,
             observed,
+            high_watermark: Offset::ZERO,
         })
     }
 

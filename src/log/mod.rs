@@ -135,4 +135,6 @@ pub(crate) struct Options {
     pub(crate) checkpoint_interval: Duration,
     /// A checkpoint with this many logs to sync syncs their filesystem instead.
     pub(crate) sync_filesystem_logs_min: usize,
+    /// A checkpoint file this large is appended to, not replaced every time.
+    pub(crate) incremental_checkpoint_bytes_min: usize,
 }

@@ -114,8 +114,8 @@ impl LogManager {
             self.checkpointer.start_count.get(),
             self.shard,
         );
-        let checkpoint = Checkpoint::decode(&self.host.get(path).await.ok()??).ok()?;
-        let listed = (checkpoint.manifests.into_iter()).filter(|it| it.id == log.id);
+        let mut checkpoint = Checkpoint::decode(&self.host.get(path).await.ok()??).ok()?;
+        let listed = checkpoint.manifests.remove(&log.id).into_iter();
         Some(listed.fold(own, Manifest::newest))
     }
 

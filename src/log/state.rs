@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::checkpoint::Progress;
 use super::manifest::{Manifest, Segment, SegmentList};
 use super::segment::index::{IndexEntry, Indexer};
 use super::write::tail::Tail;
@@ -126,6 +127,8 @@ pub(super) struct State {
     pub(super) is_file_new: bool,
     /// Where the log ended when it was last saved for a move.
     pub(super) saved_end: Option<OffsetPosition>,
+    /// `None` unless the shard's checkpoint file has a manifest of it.
+    pub(super) checkpointed: Option<Progress>,
 }
 
 impl State {
@@ -166,6 +169,7 @@ impl State {
             allocated: end.position.byte,
             is_file_new: false,
             saved_end: None,
+            checkpointed: None,
         }
     }
 
@@ -323,6 +327,7 @@ impl Log {
                 segments: state.segments.clone(),
                 promised_offset: state.segments.next_offset,
                 observed: self.observer.snapshot(),
+                high_watermark: Offset::ZERO,
             })
     }
 

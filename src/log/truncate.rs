@@ -59,6 +59,7 @@ impl LogManager {
         log.observer.truncated(end.offset);
         let observed = log.observer.snapshot();
         let after = Manifest {
+            high_watermark: Offset::ZERO,
             generation: before.generation + 1,
             segments,
             promised_offset: end.offset,

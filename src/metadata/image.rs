@@ -1,7 +1,11 @@
-//! The metadata at one moment. Shards share it, and never change it.
+//! The metadata at one moment. Shards share it, and never change it. The next version shares all
+//! that did not change.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
 
 use super::MetadataVersion;
 use crate::auth::SecurityMetadata;
@@ -9,6 +13,11 @@ use crate::config::{HostPort, Layers, Overrides, Settings};
 use crate::log::LogId;
 use crate::replica::PartitionRegistration;
 use crate::wire::{BrokerId, ProducerId, Uuid};
+
+/// A replica takes as much memory as the metadata of this many partitions.
+const PARTITIONS_PER_REPLICA: usize = 8;
+/// A snapshot of the metadata must fit in one message.
+const PARTITIONS_MAX: usize = 1_000_000;
 
 /// A node id and its directory id. A node that loses its disk is a new member of the quorum, so it
 /// can never vote under its old member id.
@@ -39,6 +48,7 @@ pub(crate) struct Broker {
     pub(crate) peer_address: Option<HostPort>,
     pub(crate) rack: Option<String>,
     pub(crate) shards: u16,
+    /// How many replicas it may hold.
     pub(crate) partitions_max: u32,
     /// Chosen at random when the data directory was created.
     pub(crate) directory_id: u32,
@@ -134,14 +144,16 @@ pub(crate) struct Image {
     pub(crate) brokers: BTreeMap<BrokerId, Broker>,
     /// The directory id of each removed node, with which it may not register again.
     pub(crate) removed: BTreeMap<BrokerId, u32>,
-    pub(crate) topics: BTreeMap<Uuid, Arc<Topic>>,
-    pub(crate) topic_ids: BTreeMap<String, Uuid>,
+    pub(crate) topics: OrdMap<Uuid, Arc<Topic>>,
+    pub(crate) topic_ids: OrdMap<String, Uuid>,
     /// Deleted topics whose directories may still exist, each with the version that deleted it.
-    pub(crate) deleted: BTreeMap<Uuid, u64>,
+    pub(crate) deleted: OrdMap<Uuid, u64>,
     /// Topic defaults altered at run time: for one broker, or under `None` for all.
     pub(crate) defaults: BTreeMap<Option<BrokerId>, Overrides>,
     pub(crate) security: Arc<SecurityMetadata>,
     pub(crate) partition_count: usize,
+    /// Without nodes that have none.
+    pub(crate) replica_counts: BTreeMap<BrokerId, usize>,
     pub(crate) next_producer_id: ProducerId,
 }
 
@@ -156,6 +168,27 @@ impl Image {
 
     pub(crate) fn partitions(&self) -> impl Iterator<Item = (LogId, &PartitionRegistration)> {
         self.topics.values().flat_map(|topic| topic.partitions())
+    }
+
+    pub(crate) fn replicas_on(&self, node: BrokerId) -> usize {
+        self.replica_counts.get(&node).copied().unwrap_or(0)
+    }
+
+    /// The cluster's limit. Every node keeps every partition's metadata.
+    pub(crate) fn partitions_max(&self) -> usize {
+        let smallest = self.brokers.values().map(|it| it.partitions_max).min();
+        (smallest.unwrap_or(0) as usize * PARTITIONS_PER_REPLICA).min(PARTITIONS_MAX)
+    }
+
+    /// The topics that are new, different or gone, in time that depends only on how many those are.
+    pub(crate) fn topics_changed_since<'a>(
+        &'a self,
+        earlier: &'a Self,
+    ) -> impl Iterator<Item = Uuid> {
+        earlier.topics.diff(&self.topics).map(|it| match it {
+            DiffItem::Add(id, _) | DiffItem::Update { new: (id, _), .. } => *id,
+            DiffItem::Remove(id, _) => *id,
+        })
     }
 
     pub(crate) fn state_of(&self, node: BrokerId) -> BrokerState {

@@ -1,5 +1,6 @@
 //! Metadata records: their effect on the image, and their encoding.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -144,6 +145,16 @@ impl Codec for Image {
     }
 }
 
+fn count(counts: &mut BTreeMap<BrokerId, usize>, of: &PartitionRegistration, change: isize) {
+    for node in &of.replicas {
+        let count = counts.entry(*node).or_default();
+        *count = count.saturating_add_signed(change);
+        if *count == 0 {
+            counts.remove(node);
+        }
+    }
+}
+
 impl Image {
     pub(crate) fn apply(&mut self, record: &Record) {
         match record {
@@ -159,6 +170,7 @@ impl Image {
             Record::TopicSet(topic) => {
                 self.remove_topic(topic.id);
                 self.partition_count += topic.partitions.len();
+                (topic.partitions.iter()).for_each(|it| count(&mut self.replica_counts, it, 1));
                 self.topic_ids.insert(topic.name.clone(), topic.id);
                 self.topics.insert(topic.id, topic.clone());
             }
@@ -166,6 +178,8 @@ impl Image {
                 let topic = self.topics.get_mut(&id.topic).map(Arc::make_mut);
                 if let Some(old) = topic.and_then(|it| it.partitions.get_mut(id.partition as usize))
                 {
+                    count(&mut self.replica_counts, old, -1);
+                    count(&mut self.replica_counts, registration, 1);
                     old.clone_from(registration);
                 }
             }
@@ -186,6 +200,7 @@ impl Image {
     fn remove_topic(&mut self, id: Uuid) {
         if let Some(topic) = self.topics.remove(&id) {
             self.partition_count -= topic.partitions.len();
+            (topic.partitions.iter()).for_each(|it| count(&mut self.replica_counts, it, -1));
             self.topic_ids.remove(&topic.name);
         }
     }

@@ -19,6 +19,8 @@ pub(crate) struct NodeMetrics {
     pub(crate) memory_budget_bytes: u64,
     /// Each pool's name, the bytes borrowed from it, and its limit.
     pub(crate) memory_pools: Vec<(&'static str, [usize; 2])>,
+    /// Each counted limit's name, how much of it is used, and its value.
+    pub(crate) limits: Vec<(&'static str, [usize; 2])>,
     /// The size of the data directory's filesystem, and what is free of it.
     pub(crate) disk_bytes: Option<(u64, u64)>,
     pub(crate) nodes: u64,
@@ -167,14 +169,27 @@ fn register_node(registry: &mut Registry, node: NodeMetrics) {
             "The limit of each memory pool, which follows from --memory",
         ),
     ];
-    for (index, (name, help)) in pool_gauges.into_iter().enumerate() {
-        let gauges = node.memory_pools.iter().map(|(pool, bytes)| {
-            (
-                vec![("pool", (*pool).to_owned())],
-                ConstGauge::new(bytes[index] as i64),
-            )
-        });
-        registry.register(name, help, Family(MetricType::Gauge, gauges.collect()));
+    let limit_gauges = [
+        ("limit_used", "How much of each counted limit is in use"),
+        ("limit_max", "The value of each counted limit"),
+    ];
+    for (label, pair, values) in [
+        ("pool", pool_gauges, node.memory_pools),
+        ("limit", limit_gauges, node.limits),
+    ] {
+        for (index, (name, help)) in pair.into_iter().enumerate() {
+            let gauge = |(of, counts): &(&str, [usize; 2])| {
+                (
+                    vec![(label, (*of).to_owned())],
+                    ConstGauge::new(counts[index] as i64),
+                )
+            };
+            registry.register(
+                name,
+                help,
+                Family(MetricType::Gauge, values.iter().map(gauge).collect()),
+            );
+        }
     }
     let lags = node.lags.into_iter().map(|((group, topic), lag)| {
         (

@@ -133,7 +133,7 @@ impl BrokerServer {
 
         let view = self.next_view(member.receive_image(broker_epoch).await);
         let start_count = self.recover_all(&view, &superblock).await?;
-        unsynced.list(&view).await?;
+        unsynced.list(&View::default(), &view).await?;
         let start = |it: &mut Superblock| {
             (it.start_count, it.journals) = (start_count, self.shard.node.shards.len() as u16);
             (it.accepts_loss, it.needs_auth_setting) = (false, false);
@@ -150,8 +150,9 @@ impl BrokerServer {
         .await;
         *self.unsynced.lock().await = Some(unsynced);
         self.adopt_everywhere(view.clone()).await;
-        member.note_published(view.image.version, true);
+        member.note_published(view.image.version);
         spawn(self.clone().follow_metadata());
+        spawn(self.clone().work_off_backlog());
         spawn(self.clone().follow_controller());
         spawn(self.clone().store_journal_ends(superblock));
         if let Some(interval) = settings
@@ -240,6 +241,8 @@ impl BrokerServer {
         self.on_shards(async |shard| timeout(DRAIN_MAX, shard.connections.drain()).await)
             .await;
         let unsynced = self.unsynced.lock().await.take();
+        self.is_closing.set(true);
+        drop(self.backlog_lock.lock().await);
         let closed = self
             .on_shards(async |shard| {
                 shard.replicas.begin_closing();
@@ -279,12 +282,12 @@ async fn recover(
     match step {
         Step::Find => {
             recovery
-                .find(log_manager, &replicas.missing(view).logs)
+                .find(log_manager, &replicas.assigned(view).logs)
                 .await
         }
         Step::Replay => recovery.replay(log_manager).await,
         Step::Open => {
-            let opening = replicas.missing(view);
+            let opening = replicas.assigned(view);
             let logs = recovery.open(log_manager, &opening.logs).await?;
             replicas.note_brokers(&view.image);
             replicas.add(opening, logs);

@@ -8,7 +8,7 @@ mod probe;
 mod publish;
 mod unsynced;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
 use futures_util::lock::Mutex;
@@ -16,6 +16,7 @@ pub use probe::Probe;
 
 use self::unsynced::Unsynced;
 use crate::controller::ClusterMember;
+use crate::io::Event;
 use crate::shard::Shard;
 
 pub(crate) struct BrokerServer {
@@ -25,6 +26,11 @@ pub(crate) struct BrokerServer {
     /// Locked while the shards take up new metadata or move a partition, and taken away when the
     /// node closes.
     unsynced: Mutex<Option<Unsynced>>,
+    /// Locked while the shards create or remove directories.
+    backlog_lock: Mutex<()>,
+    is_closing: Cell<bool>,
+    /// Fires when the shards have directories to create or remove.
+    backlog_grew: Event,
 }
 
 impl BrokerServer {
@@ -33,6 +39,9 @@ impl BrokerServer {
             shard: first,
             member: OnceCell::new(),
             unsynced: Mutex::new(None),
+            backlog_lock: Mutex::new(()),
+            is_closing: Cell::new(false),
+            backlog_grew: Event::default(),
         })
     }
 

@@ -1,9 +1,11 @@
 //! Keeping every shard, and the replicas that it owns, in step with the metadata.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::BrokerServer;
+use crate::io::timeout;
 use crate::metadata::Image;
 use crate::shard::View;
 
@@ -26,22 +28,68 @@ impl BrokerServer {
 
     /// Runs until the node closes. It skips versions when it falls behind.
     pub(super) async fn follow_metadata(self: Rc<Self>) {
-        let (member, mut is_clean) = (self.member(), true);
+        let member = self.member();
         loop {
-            let version = self.shard.view().image.version;
-            let image = member.image_from(version + 1).await;
+            let next_version = self.shard.view().image.version + 1;
+            let image = member.image_from(next_version).await;
             let mut unsynced = self.unsynced.lock().await;
             let view = self.next_view(image);
             let Some(unsynced) = &mut *unsynced else {
                 return;
             };
-            if let Err(error) = unsynced.list(&view).await {
+            if let Err(error) = unsynced.list(&self.shard.view(), &view).await {
                 return member.fail(error.to_string());
             }
             log_changes(&self.shard.view().image, &view.image);
-            // Until every shard has removed them, deleted topics stay listed for the next start.
-            is_clean &= self.publish(view.clone()).await;
-            member.note_published(view.image.version, is_clean);
+            let version = view.image.version;
+            if self.update_replicas(view.clone()).await {
+                member.note_unfinished(next_version..=version);
+                self.backlog_grew.notify();
+                // Clients usually see a topic only once it has its logs. But a failover must not
+                // wait for thousands of them.
+                timeout(
+                    self.shard.node.limits.directory_wait,
+                    member.until_finished(version),
+                )
+                .await;
+            }
+            self.adopt_everywhere(view).await;
+            member.note_published(version);
+        }
+    }
+
+    /// True if a shard has queued directories to create or remove.
+    async fn update_replicas(&self, view: Arc<View>) -> bool {
+        let has_queued = self.on_shards(async move |shard| {
+            let has_queued = shard.replicas.update(&view);
+            // Before anything can append to a replica that now follows.
+            shard.coordinators.update();
+            has_queued
+        });
+        has_queued.await.contains(&true)
+    }
+
+    /// Creates and removes the directories that the shards have queued, until the node closes.
+    pub(super) async fn work_off_backlog(self: Rc<Self>) {
+        let member = self.member();
+        loop {
+            (self
+                .backlog_grew
+                .until(|| member.last_unfinished().is_some()))
+            .await;
+            let _lock = self.backlog_lock.lock().await;
+            let Some(version) = member.last_unfinished().filter(|_| !self.is_closing.get()) else {
+                return;
+            };
+            let removed = self.on_shards(async |shard| shard.replicas.remove_queued().await);
+            let is_clean = !removed.await.contains(&false);
+            let left = self.on_shards(async move |shard| {
+                let left = shard.replicas.create_queued(version).await;
+                shard.coordinators.update();
+                left
+            });
+            let left = BTreeSet::from_iter(left.await.into_iter().flatten());
+            member.note_finished(|it| it <= version && !left.contains(&it), is_clean);
         }
     }
 
@@ -55,29 +103,6 @@ impl BrokerServer {
                 .await;
             self.member().until_controller_is_not(id).await;
         }
-    }
-
-    /// Brings every shard to `view`. No shard routes by it until all have its partitions.
-    /// False if the directory of a partition that is gone is still there.
-    async fn publish(self: &Rc<Self>, view: Arc<View>) -> bool {
-        let (first, second) = (view.clone(), view.clone());
-        let removed = self.on_shards(async move |shard| {
-            shard.replicas.update(&first);
-            // Before anything can append to a replica that now follows.
-            shard.coordinators.update();
-            shard.replicas.remove_obsolete(&first).await
-        });
-        let is_clean = !removed.await.contains(&false);
-        self.on_shards(async move |shard| {
-            let opening = shard.replicas.missing(&second);
-            if !opening.logs.is_empty() {
-                let logs = shard.replicas.log_manager().create(&opening.logs).await;
-                shard.replicas.add(opening, logs);
-            }
-        })
-        .await;
-        self.adopt_everywhere(view).await;
-        is_clean
     }
 
     pub(super) async fn adopt_everywhere(&self, view: Arc<View>) {

@@ -62,11 +62,22 @@ impl Unsynced {
 
     /// Call it before the view's topics take a record, and for the first time once recovery has
     /// synced all. A topic stays listed for as long as it exists, since its old records may be unsynced.
-    pub(super) async fn list(&mut self, view: &View) -> io::Result<()> {
-        let earlier = self.listed.iter().flatten().copied();
-        let earlier = earlier.filter(|id| view.with_id(*id).is_ok());
-        self.store(earlier.chain(view.unsynced_topics()).collect())
-            .await
+    pub(super) async fn list(&mut self, earlier: &View, view: &View) -> io::Result<()> {
+        let is_listed = |id| self.listed.as_ref().is_some_and(|it| it.contains(&id));
+        let changes = view
+            .changes_since(earlier)
+            .filter_map(|change| match change {
+                (_, Some(it)) => {
+                    (it.is_unsynced() && !is_listed(it.topic.id)).then_some(it.topic.id)
+                }
+                (gone, None) => gone.map(|it| it.topic.id).filter(|id| is_listed(*id)),
+            });
+        let changes = BTreeSet::from_iter(changes);
+        match &self.listed {
+            Some(_) if changes.is_empty() => Ok(()),
+            Some(listed) => self.store(listed ^ &changes).await,
+            None => self.store(changes).await,
+        }
     }
 
     /// Once every log is synced and closed.

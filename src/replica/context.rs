@@ -3,6 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use super::ProducerQuota;
 use crate::io::{Budget, Event};
@@ -45,6 +47,8 @@ pub(crate) struct PeerQueue {
     pub(crate) due: ReplicaQueue,
     /// Leaders with only new watermarks to send, which can wait to share a message.
     pub(crate) deferred: ReplicaQueue,
+    /// Leaders that probe again once the node has newer metadata. Some may no longer need to.
+    pub(crate) backing_off: RefCell<BTreeSet<LogId>>,
     pub(crate) is_silent: Cell<bool>,
     /// The node's broker epoch, if the controller would let it into an ISR.
     pub(crate) active_broker_epoch: Cell<Option<u64>>,
@@ -70,10 +74,14 @@ pub(crate) struct ReplicaContext {
 }
 
 impl ReplicaContext {
-    pub(crate) fn new(node: BrokerId, producers_max: usize, lag_ticks_max: u32) -> Rc<Self> {
+    pub(crate) fn new(
+        node: BrokerId,
+        (producer_memory, replicas_on_node): (Rc<Budget>, Arc<AtomicUsize>),
+        lag_ticks_max: u32,
+    ) -> Rc<Self> {
         Rc::new(Self {
             node,
-            producer_quota: ProducerQuota::new(producers_max),
+            producer_quota: ProducerQuota::new(producer_memory, replicas_on_node),
             repairs: Budget::new(REPAIRS_AT_ONCE),
             lag_ticks_max,
             is_isolated: Cell::new(false),

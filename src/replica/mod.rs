@@ -40,7 +40,7 @@ pub(crate) use state::{Acks, AppendCallback, ReplicaState, Watcher};
 pub(crate) use txn::verification::{MarkerOrigin, ProducerEpoch};
 pub(crate) use txn::verifier::VerificationToken;
 
-use self::producer::state::ProducerQuota;
+use self::producer::quota::ProducerQuota;
 use crate::config::{Durability, TopicConfig};
 use crate::log::{Log, LogError, LogId, LogManager, Policy};
 use crate::metrics::{self, Counter};

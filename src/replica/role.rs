@@ -25,8 +25,17 @@ impl Replica {
         self.apply_role();
     }
 
+    /// For a replica that is about to be removed. It never leads again.
+    pub(crate) fn retire(&self, has_moved_away: bool) {
+        self.state.registration.borrow_mut().leader = None;
+        if !has_moved_away {
+            (self.state).fail_all_waiters(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+        }
+        self.resign();
+    }
+
     /// Stops leading or following, until the next role is applied.
-    pub(crate) fn resign(&self) {
+    fn resign(&self) {
         *self.state.role.borrow_mut() = Role::Follower(Follower::default());
         self.state
             .fail_all_waiters(ErrorCode::NOT_LEADER_OR_FOLLOWER);

@@ -126,6 +126,11 @@ impl ReplicaState {
         })
     }
 
+    /// Only before the replica is open.
+    pub(crate) fn set_first_registration(&self, registration: &PartitionRegistration) {
+        self.registration.replace(registration.clone());
+    }
+
     pub(super) fn leader_epoch(&self) -> LeaderEpoch {
         self.registration.borrow().leader_epoch
     }

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::{DISK_FULL, Shard, ShardId};
 use crate::controller::{ApiError, Change, ClusterMember, SecurityChange};
@@ -24,6 +25,15 @@ impl Shard {
         changes: Vec<Change>,
         validate_only: bool,
     ) -> Vec<Result<Arc<Topic>, ApiError>> {
+        self.change_topics_by(changes, validate_only, None).await
+    }
+
+    pub(crate) async fn change_topics_by(
+        self: &Rc<Self>,
+        changes: Vec<Change>,
+        validate_only: bool,
+        deadline: Option<Instant>,
+    ) -> Vec<Result<Arc<Topic>, ApiError>> {
         let has_room = |it: &Broker| it.id != self.node_id() && it.is_writable();
         let is_full = self.is_disk_full() && !self.view().image.brokers.values().any(has_room);
         let authorize = |change| match &change {
@@ -37,7 +47,7 @@ impl Shard {
         };
         let changes = changes.into_iter().map(authorize).collect();
         self.decide(changes, async move |it, all| {
-            it.change_topics(all, validate_only).await
+            it.change_topics(all, validate_only, deadline).await
         })
         .await
     }

@@ -152,9 +152,8 @@ impl Shard {
 
     /// Other shards follow when they next open a segment, or within a second.
     pub(super) fn lend_descriptors(&self) {
-        let (shards, limits) = (&self.node.shards, &self.node.limits);
-        let open = shards.iter().map(|it| it.connections.load(Relaxed)).sum();
-        let count = limits.descriptors_to_lend(open, shards.len());
+        let (open, shards) = (self.node.connection_count(), self.node.shards.len());
+        let count = self.node.limits.descriptors_to_lend(open, shards);
         self.node.logs.borrowed_descriptors.store(count, Relaxed);
         self.replicas.log_manager().return_descriptors();
     }

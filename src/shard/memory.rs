@@ -5,8 +5,9 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::config::Settings;
+use crate::config::{Settings, Timing};
 use crate::io::{Budget, HUGE_PAGE, MemoryPool};
 use crate::log::{DECOMPRESSED_BYTES_MAX, Options};
 
@@ -17,10 +18,13 @@ pub(crate) const SHARD_BYTES_MIN: usize = 32 * MIB;
 /// Code, stacks and the allocator's own needs.
 const PROCESS_OVERHEAD_BYTES: usize = 8 * MIB;
 const SHARD_OVERHEAD_BYTES: usize = 4 * MIB;
-const PARTITIONS_MAX: usize = 100_000;
 const MEMORY_PER_PARTITION: usize = 16 * KIB;
 const MEMORY_PER_CONNECTION: usize = 32 * KIB;
-const MEMORY_PER_PRODUCER: usize = 400;
+/// What each usually takes. The two above leave room for the cases that take more.
+const USUAL_REPLICA_BYTES: usize = 4 * KIB;
+const USUAL_CONNECTION_BYTES: usize = 8 * KIB;
+/// Of what a shard has to itself: its caches, its write buffers, and the floors in [`Memory`].
+const SET_ASIDE_PERCENT: usize = 55;
 /// Rings, pipes, the journal, the first listener, and files in use by one operation.
 const DESCRIPTORS_PER_SHARD: usize = 48;
 const OPEN_SEGMENTS_MAX: usize = 16_384;
@@ -38,13 +42,14 @@ pub(crate) struct Limits {
     pub(crate) log_options: Options,
     /// A hundredth of what a shard has to itself.
     pub(crate) percent_bytes: usize,
+    /// For the node: what is left when the shards use all that is set aside for them.
+    pub(crate) unreserved_bytes: usize,
     pub(crate) spliced_bytes: usize,
     /// On their way to one other shard.
     pub(crate) mesh_bytes: usize,
     /// For one new batch.
     pub(crate) decompressed_bytes: usize,
-    pub(crate) producers: usize,
-    /// For the node.
+    /// The replicas that the node may hold.
     pub(crate) partitions: usize,
     /// For the keys of all the node's passes of compaction.
     pub(crate) offset_map_bytes: usize,
@@ -53,6 +58,8 @@ pub(crate) struct Limits {
     pub(crate) connections_limited_by: &'static str,
     /// The descriptors that the node's segments may borrow while there is no connection.
     pub(crate) lendable_descriptors: usize,
+    /// How long new metadata is kept from clients while its directories are created or removed.
+    pub(crate) directory_wait: Duration,
 }
 
 impl Limits {
@@ -103,16 +110,18 @@ impl Limits {
                 checkpoint_bytes: (journal_bytes as u64 / 2).max(128 << 20),
                 checkpoint_interval: settings.checkpoint_interval,
                 sync_filesystem_logs_min: 64,
+                incremental_checkpoint_bytes_min: MIB,
             },
             percent_bytes: percent(1),
+            unreserved_bytes: shards * percent(100 - SET_ASIDE_PERCENT),
             spliced_bytes: percent(9).max(2 * HUGE_PAGE),
             mesh_bytes: 8 * MIB,
             decompressed_bytes: (memory_bytes / 8).min(DECOMPRESSED_BYTES_MAX),
             offset_map_bytes: memory_bytes / 100 * 12,
-            producers: percent(4) / MEMORY_PER_PRODUCER,
-            partitions: (memory_bytes / MEMORY_PER_PARTITION).min(PARTITIONS_MAX),
+            partitions: memory_bytes / MEMORY_PER_PARTITION,
             connections,
             connections_limited_by,
+            directory_wait: Timing::of(settings).tick(),
             // A quarter stays free for a burst of connections, and for those that are not counted.
             lendable_descriptors: connections.saturating_sub(descriptors / 4),
         }
@@ -140,17 +149,19 @@ pub(crate) struct Pools {
     offset_maps: Arc<MemoryPool>,
     groups: Arc<MemoryPool>,
     transactions: Arc<MemoryPool>,
+    producers: Arc<MemoryPool>,
 }
 
 impl Pools {
     pub(crate) fn new(limits: &Limits) -> Self {
         let memory_bytes = limits.memory_bytes;
-        let node = MemoryPool::new(memory_bytes / 100 * 45, None);
+        let node = MemoryPool::new(memory_bytes / 100 * 52, None);
         let percent = |percent| MemoryPool::new(memory_bytes / 100 * percent, Some(&node));
         Self {
             // These may stay for ever. They leave room for any one of the others to reach its limit.
             groups: percent(8),
             transactions: percent(10),
+            producers: percent(15),
             fetch_sessions: percent(3),
             parked: percent(2),
 
@@ -166,8 +177,18 @@ impl Pools {
         }
     }
 
+    /// By how much the caches must shrink to keep the process within `--memory`.
+    pub(super) fn shortfall(
+        &self,
+        limits: &Limits,
+        (replicas, connections): (usize, usize),
+    ) -> usize {
+        (self.node.used() + replicas * USUAL_REPLICA_BYTES + connections * USUAL_CONNECTION_BYTES)
+            .saturating_sub(limits.unreserved_bytes)
+    }
+
     /// Each with its label in the metrics.
-    pub(crate) fn named(&self) -> [(&'static str, &MemoryPool); 13] {
+    pub(crate) fn named(&self) -> [(&'static str, &MemoryPool); 14] {
         [
             ("node", &self.node),
             ("requests", &self.requests),
@@ -182,6 +203,7 @@ impl Pools {
             ("offset_maps", &self.offset_maps),
             ("groups", &self.groups),
             ("transactions", &self.transactions),
+            ("producers", &self.producers),
         ]
     }
 }
@@ -212,6 +234,8 @@ pub(crate) struct Memory {
     pub(crate) groups: Rc<Budget>,
     /// Transactional ids, and the lists of their partitions.
     pub(crate) transactions: Rc<Budget>,
+    /// What partitions remember of idempotent producers.
+    pub(crate) producers: Rc<Budget>,
 }
 
 impl Memory {
@@ -236,6 +260,7 @@ impl Memory {
             offset_map: Budget::borrowing(percent / 4, &pools.offset_maps),
             groups: Budget::borrowing(0, &pools.groups),
             transactions: Budget::borrowing(0, &pools.transactions),
+            producers: Budget::borrowing(0, &pools.producers),
         }
     }
 }

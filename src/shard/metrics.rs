@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::{ReplicaManager, Shard};
+use crate::auth::{ACLS_MAX, QUOTAS_MAX, USERS_MAX};
 use crate::io::operations_in_flight;
 use crate::io::system::thread_cpu_time;
 use crate::metrics::{Counter, Gauge, ReplicaSample, Sample};
@@ -13,6 +14,28 @@ impl Shard {
         self.mesh
             .ask_all(async |shard: Rc<Self>| sample(&shard))
             .await
+    }
+
+    /// Each with its label in the metrics, how much is used, and its value.
+    pub(crate) fn counted_limits(&self) -> Vec<(&'static str, [usize; 2])> {
+        let (image, limits) = (&self.view().image, &self.node.limits);
+        vec![
+            (
+                "connections",
+                [self.node.connection_count(), limits.connections],
+            ),
+            (
+                "replicas",
+                [image.replicas_on(self.node_id()), limits.partitions],
+            ),
+            (
+                "partitions",
+                [image.partition_count, image.partitions_max()],
+            ),
+            ("users", [image.security.users.len(), USERS_MAX]),
+            ("acls", [image.security.acls.count(), ACLS_MAX]),
+            ("quotas", [image.security.quotas.len(), QUOTAS_MAX]),
+        ]
     }
 
     /// On all shards.

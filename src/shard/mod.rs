@@ -96,6 +96,7 @@ impl Shard {
                 mesh.clone(),
                 metadata.clone(),
                 host.clone(),
+                memory.producers.clone(),
             );
             Self {
                 id,
@@ -147,8 +148,9 @@ impl Shard {
         self.metadata.view()
     }
 
-    /// Requests are routed by `view` from now on, so every shard must have its replicas.
+    /// Requests are routed by `view` from now on, so every shard must have updated its replicas.
     pub(crate) fn set_view(self: &Rc<Self>, view: Arc<View>) {
+        self.replicas.set_view(view.clone());
         self.metadata.set_view(view.clone());
         self.replication.update(self);
         self.coordinators.set_image(&view.image);

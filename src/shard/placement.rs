@@ -8,32 +8,45 @@ use crate::wire::BrokerId;
 
 /// How many partitions each shard has. They are also counted by preferred leader, which spreads
 /// the leaders over the shards, and has nodes with the same partitions and shards place them alike.
+#[derive(Clone, Default)]
 pub(super) struct Placement {
     total: Vec<usize>,
     by_leader: BTreeMap<BrokerId, Vec<usize>>,
 }
 
 impl Placement {
-    pub(super) fn new(shards: usize) -> Self {
+    fn new(shards: usize) -> Self {
         Self {
             total: vec![0; shards],
             by_leader: BTreeMap::new(),
         }
     }
 
+    pub(super) fn set_shards(&mut self, shards: usize) {
+        self.total.resize(shards, 0);
+    }
+
     fn of(&self, registration: &PartitionRegistration, shard: usize) -> usize {
         (self.by_leader.get(&registration.replicas[0])).map_or(0, |counts| counts[shard])
     }
 
-    pub(super) fn add(&mut self, registration: &PartitionRegistration, shard: ShardId) {
+    pub(super) fn add(
+        &mut self,
+        registration: &PartitionRegistration,
+        shard: ShardId,
+        change: isize,
+    ) {
         let counts = self.by_leader.entry(registration.replicas[0]);
-        counts.or_insert_with(|| vec![0; self.total.len()])[shard.index()] += 1;
-        self.total[shard.index()] += 1;
+        let counts = counts.or_insert_with(|| vec![0; self.total.len()]);
+        for count in [&mut counts[shard.index()], &mut self.total[shard.index()]] {
+            *count = count.strict_add_signed(change);
+        }
     }
 
-    /// A new partition goes to the shard with the fewest of its topic, and among those the fewest in all.
+    /// A new partition goes to the shard with the fewest of its topic, and among those the fewest in
+    /// all. The caller counts this topic afterwards.
     pub(super) fn place(
-        &mut self,
+        &self,
         placed: &mut Vec<Option<ShardId>>,
         partitions: &[PartitionRegistration],
         node: BrokerId,
@@ -42,15 +55,20 @@ impl Placement {
         placed.resize(partitions.len(), None);
         for (shard, registration) in placed.iter_mut().zip(partitions) {
             *shard = shard.filter(|_| registration.replicas.contains(&node));
-            shard.inspect(|shard| of_topic.add(registration, *shard));
+            shard.inspect(|shard| of_topic.add(registration, *shard, 1));
         }
         for (shard, it) in placed.iter_mut().zip(partitions) {
             if shard.is_none() && it.replicas.contains(&node) {
-                let weight = |&at: &usize| (of_topic.of(it, at), self.of(it, at), self.total[at]);
+                let weight = |&at: &usize| {
+                    (
+                        of_topic.of(it, at),
+                        self.of(it, at),
+                        self.total[at] + of_topic.total[at],
+                    )
+                };
                 let lightest = (0..self.total.len()).min_by_key(weight).unwrap_or(0);
                 let lightest = *shard.insert(ShardId(lightest as u16));
-                of_topic.add(it, lightest);
-                self.add(it, lightest);
+                of_topic.add(it, lightest, 1);
             }
         }
     }
@@ -80,7 +98,8 @@ mod tests {
                 let (mut placed, mut of_topic) = (Vec::new(), Placement::new(shards));
                 load.place(&mut placed, &partitions, BrokerId(7));
                 for (registration, shard) in partitions.iter().zip(placed) {
-                    of_topic.add(registration, shard.unwrap());
+                    of_topic.add(registration, shard.unwrap(), 1);
+                    load.add(registration, shard.unwrap(), 1);
                 }
                 assert!(is_even(&of_topic) && is_even(&load));
             }

@@ -61,6 +61,8 @@ pub(crate) struct Node {
     pub(crate) registration: OnceLock<Broker>,
     pub(super) throttles: Throttles,
     pub(super) logs: Arc<SharedLogState>,
+    /// How many are open.
+    pub(super) replicas: Arc<AtomicUsize>,
 }
 
 impl Node {
@@ -85,7 +87,21 @@ impl Node {
             registration: OnceLock::new(),
             throttles: Throttles::default(),
             logs: SharedLogState::new(shards),
+            replicas: Arc::default(),
         }))
+    }
+
+    pub(super) fn connection_count(&self) -> usize {
+        self.shards
+            .iter()
+            .map(|it| it.connections.load(Relaxed))
+            .sum()
+    }
+
+    /// For each shard.
+    pub(super) fn memory_shortfall(&self) -> usize {
+        let counts = (self.replicas.load(Relaxed), self.connection_count());
+        self.pools.shortfall(&self.limits, counts) / self.shards.len()
     }
 
     pub(crate) fn phase(&self) -> Phase {

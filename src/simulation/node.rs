@@ -44,6 +44,7 @@ pub(crate) fn options(pick: impl Fn(Range<usize>) -> usize) -> Options {
         checkpoint_interval: Duration::from_secs(60),
         // Mostly out of reach, since syncing everything can hide a sync that is missing.
         sync_filesystem_logs_min: pick(1..12),
+        incremental_checkpoint_bytes_min: [0, usize::MAX][pick(0..2)],
     }
 }
 

@@ -220,11 +220,7 @@ impl MetadataDelta<'_> {
     }
 
     pub(in crate::controller) fn check_removable(&self, node: BrokerId) -> Result<(), ApiError> {
-        let partitions = self.image.partitions();
-        match partitions
-            .filter(|(_, it)| it.replicas.contains(&node))
-            .count()
-        {
+        match self.image.replicas_on(node) {
             0 => self.broker(node).map(drop),
             held => Err(ApiError::new(
                 ErrorCode::INVALID_REQUEST,

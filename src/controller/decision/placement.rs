@@ -2,8 +2,50 @@
 
 use std::collections::BTreeMap;
 
+use crate::controller::ApiError;
 use crate::metadata::{Broker, Image};
-use crate::wire::BrokerId;
+use crate::wire::{BrokerId, ErrorCode};
+
+/// How many more replicas each node has memory for.
+pub(super) struct Room<'a> {
+    image: &'a Image,
+    taken: BTreeMap<BrokerId, usize>,
+}
+
+impl<'a> Room<'a> {
+    pub(super) fn of(image: &'a Image) -> Self {
+        let taken = BTreeMap::new();
+        Self { image, taken }
+    }
+
+    fn limit(&self, node: BrokerId) -> usize {
+        (self.image.brokers.get(&node)).map_or(0, |it| it.partitions_max as usize)
+    }
+
+    pub(super) fn is_used_up(&self, node: BrokerId) -> bool {
+        self.image.replicas_on(node) + self.taken.get(&node).unwrap_or(&0) >= self.limit(node)
+    }
+
+    fn check(&self, node: BrokerId) -> Result<(), ApiError> {
+        if !self.is_used_up(node) {
+            return Ok(());
+        }
+        let limit = self.limit(node);
+        let message = format!(
+            "This would exceed node {node}'s limit of {limit} partitions, which its --memory sets."
+        );
+        Err(ApiError::new(ErrorCode::POLICY_VIOLATION, message))
+    }
+
+    /// One replica on each of `nodes`.
+    pub(super) fn take(&mut self, nodes: &[BrokerId]) -> Result<(), ApiError> {
+        for node in nodes {
+            self.check(*node)?;
+            *self.taken.entry(*node).or_default() += 1;
+        }
+        Ok(())
+    }
+}
 
 pub(super) struct Placer<'a> {
     /// The active nodes that have room, or else all active ones, alternating between racks.
@@ -13,18 +55,32 @@ pub(super) struct Placer<'a> {
 }
 
 impl<'a> Placer<'a> {
-    /// `None` if no node is active.
-    pub(super) fn new(image: &'a Image) -> Option<Self> {
-        let any_has_room = image.brokers.values().any(Broker::is_writable);
+    /// For partitions with this many `replicas`.
+    pub(super) fn new(
+        image: &'a Image,
+        room: &Room<'_>,
+        replicas: usize,
+    ) -> Result<Self, ApiError> {
+        let candidates =
+            Vec::from_iter(image.brokers.values().filter(|it| !room.is_used_up(it.id)));
+        if candidates.len() < replicas || !candidates.iter().any(|it| it.is_active()) {
+            image
+                .brokers
+                .keys()
+                .try_for_each(|node| room.check(*node))?;
+        }
+        let any_has_room = candidates.iter().any(|it| it.is_writable());
         let is_first_choice = |it: &&Broker| it.is_active() && !(it.is_full && any_has_room);
-        let (mut active, others): (Vec<_>, _) = image.brokers.values().partition(is_first_choice);
+        let (mut active, others): (Vec<_>, _) = candidates.into_iter().partition(is_first_choice);
         let mut seen_in_rack = BTreeMap::new();
         active.sort_by_cached_key(|broker| {
             let seen = seen_in_rack.entry(&broker.rack).or_insert(0);
             *seen += 1;
             *seen
         });
-        (!active.is_empty()).then_some(Self { active, others })
+        (!active.is_empty())
+            .then_some(Self { active, others })
+            .ok_or_else(|| ApiError::new(ErrorCode::BROKER_NOT_AVAILABLE, "No broker is running."))
     }
 
     /// Assigns leaders round-robin. Each round shifts the followers, so that a failed node's
@@ -65,11 +121,12 @@ mod tests {
                     id: BrokerId(id),
                     rack: Some((id / (nodes / racks)).to_string()),
                     state: BrokerState::Active,
+                    partitions_max: 1,
                     ..Broker::default()
                 };
                 image.brokers.insert(BrokerId(id), broker);
             }
-            let placer = Placer::new(&image).unwrap();
+            let placer = Placer::new(&image, &Room::of(&image), 3).unwrap();
             let rotations = 0..(nodes * (nodes - 1)) as usize;
             let placed: Vec<_> = rotations
                 .map(|rotation| placer.replicas(rotation, 3))

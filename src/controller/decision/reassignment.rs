@@ -3,6 +3,7 @@
 use super::delta::MetadataDelta;
 use super::election::{elect, set_replicas};
 use super::internal_topics::replication_factor;
+use super::placement::Room;
 use crate::controller::{ApiError, ReassignmentRequest};
 use crate::log::LogId;
 use crate::metadata::Broker;
@@ -66,6 +67,8 @@ impl MetadataDelta<'_> {
                 message,
             ));
         }
+        let added = to.iter().filter(|it| !registration.replicas.contains(it));
+        Room::of(&self.image).take(&Vec::from_iter(added.copied()))?;
         let mut after = registration.clone();
         start_reassignment(&mut after, to);
         let has_complete_copy =

@@ -3,14 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::delta::MetadataDelta;
-use crate::auth::SecurityRecord;
+use crate::auth::{ACLS_MAX, QUOTAS_MAX, SecurityRecord, USERS_MAX};
 use crate::controller::{ApiError, SecurityChange};
 use crate::metadata::record::Record;
 use crate::wire::ErrorCode;
-
-const USERS_MAX: usize = 10_000;
-const ACLS_MAX: usize = 50_000;
-const QUOTAS_MAX: usize = 10_000;
 
 fn edited<K: Ord + Clone, V: Clone>(
     before: Option<&BTreeMap<K, V>>,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::delta::MetadataDelta;
 use super::internal_topics::replication_factor;
-use super::placement::Placer;
+use super::placement::{Placer, Room};
 use crate::controller::{ApiError, Change, NewTopic, TopicKey};
 use crate::metadata::INTERNAL_TOPICS;
 use crate::metadata::record::Record;
@@ -137,20 +137,23 @@ impl MetadataDelta<'_> {
         })
     }
 
-    fn colliding_topic(&self, name: &str) -> Option<&String> {
-        let prefix = &name[..name.find(['.', '_'])?];
-        let alike = |a: u8, b: u8| a == b || (b"._".contains(&a) && b"._".contains(&b));
-        let candidates = self
-            .image
-            .topic_ids
-            .range(prefix.to_owned()..)
-            .map(|(other, _)| other);
-        candidates
-            .take_while(|other| other.starts_with(prefix))
-            .find(|other| {
-                other.len() == name.len()
-                    && other.bytes().zip(name.bytes()).all(|(a, b)| alike(a, b))
-            })
+    /// Tries both spellings of each separator, but only for as long as some topic starts that way.
+    fn colliding_topic(&self, name: &str) -> Option<String> {
+        let names = &self.image.topic_ids;
+        let mut pieces = name.split(['.', '_']);
+        let mut starts = Vec::from_iter(pieces.next().map(str::to_owned));
+        for piece in pieces {
+            let longer = starts
+                .iter()
+                .flat_map(|it| ['.', '_'].map(|mark| format!("{it}{mark}{piece}")));
+            let is_used = |start: &String| {
+                names
+                    .get_next(start)
+                    .is_some_and(|(it, _)| it.starts_with(start))
+            };
+            starts = longer.filter(is_used).collect();
+        }
+        starts.into_iter().find(|it| names.contains_key(it))
     }
 
     fn grow(
@@ -197,12 +200,11 @@ impl MetadataDelta<'_> {
                 "A topic needs at least one partition.",
             ));
         }
-        // Any node may come to hold a replica of each.
-        let limits = self.image.brokers.values().map(|it| it.partitions_max);
-        let limit = limits.min().unwrap_or(0) as usize;
+        let limit = self.image.partitions_max();
         if self.image.partition_count + partitions > limit {
-            let message =
-                format!("This would exceed the limit of {limit} partitions, which --memory sets.");
+            let message = format!(
+                "This would exceed the cluster's limit of {limit} partitions, which the smallest --memory sets."
+            );
             return Err(ApiError::new(ErrorCode::POLICY_VIOLATION, message));
         }
         Ok(())
@@ -215,11 +217,20 @@ impl MetadataDelta<'_> {
         replicas: usize,
     ) -> Result<Vec<PartitionRegistration>, ApiError> {
         self.check_room_for(partitions)?;
-        let placer = Placer::new(&self.image).ok_or_else(|| {
-            ApiError::new(ErrorCode::BROKER_NOT_AVAILABLE, "No broker is running.")
-        })?;
-        let rotations = (self.image.partition_count..).take(partitions);
-        (rotations.map(|rotation| self.first_registration(placer.replicas(rotation, replicas))))
+        let (mut room, mut placer) = (Room::of(&self.image), None);
+        let place = |rotation| {
+            let placing = match &placer {
+                Some(placer) => placer,
+                None => placer.insert(Placer::new(&self.image, &room, replicas)?),
+            };
+            let nodes = placing.replicas(rotation, replicas);
+            room.take(&nodes)?;
+            placer.take_if(|_| nodes.iter().any(|it| room.is_used_up(*it)));
+            self.first_registration(nodes)
+        };
+        (self.image.partition_count..)
+            .take(partitions)
+            .map(place)
             .collect()
     }
 
@@ -239,8 +250,12 @@ impl MetadataDelta<'_> {
                 message,
             ));
         }
+        let mut room = Room::of(&self.image);
         (assignment.into_iter())
-            .map(|replicas| self.first_registration(replicas))
+            .map(|replicas| {
+                room.take(&replicas)
+                    .and_then(|()| self.first_registration(replicas))
+            })
             .collect()
     }
 

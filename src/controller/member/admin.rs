@@ -4,8 +4,10 @@
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
+use futures_channel::oneshot;
 
 use crate::codec::Codec;
 use crate::config::Alteration;
@@ -13,7 +15,7 @@ use crate::controller::protocol::{Admin, Declined, Request};
 use crate::controller::{
     ApiError, Change, ClusterMember, Quorum, ReassignmentRequest, SecurityChange,
 };
-use crate::io::{now, race, sleep};
+use crate::io::{now, race, sleep, spawn, timeout};
 use crate::metadata::Topic;
 use crate::rpc::RpcError;
 use crate::wire::{BrokerId, ErrorCode, ProducerId};
@@ -34,6 +36,30 @@ fn for_each<T: Clone>(
 impl ClusterMember {
     async fn administer<T: Codec>(self: &Rc<Self>, request: Admin) -> Result<T, ApiError> {
         let _permit = self.admin_permits.take(1).await;
+        self.forward(request).await
+    }
+
+    /// A request that has been sent by the `deadline` goes on after it.
+    async fn administer_by<T: Codec + 'static>(
+        self: &Rc<Self>,
+        request: Admin,
+        deadline: Instant,
+    ) -> Result<T, ApiError> {
+        let answered = async {
+            let permit = self.admin_permits.take(1).await;
+            let ((done, outcome), this) = (oneshot::channel(), self.clone());
+            spawn(async move {
+                _ = done.send(this.forward(request).await);
+                drop(permit);
+            });
+            outcome.await.ok()
+        };
+        let outcome = timeout(deadline.saturating_duration_since(now()), answered).await;
+        let message = "The request's timeout has passed. The change may yet take effect.";
+        outcome.flatten().unwrap_or_else(|| Err(timed_out(message)))
+    }
+
+    async fn forward<T: Codec>(self: &Rc<Self>, request: Admin) -> Result<T, ApiError> {
         let (request, request_timeout) = (
             Bytes::from(Request::Admin(request).encoded()),
             self.timing.request_timeout(),
@@ -87,13 +113,18 @@ impl ClusterMember {
         self: &Rc<Self>,
         changes: Vec<Change>,
         validate_only: bool,
+        deadline: Option<Instant>,
     ) -> Vec<Result<Arc<Topic>, ApiError>> {
         let count = changes.len();
         let request = Admin::ChangeTopics {
             changes,
             validate_only,
         };
-        for_each(count, self.administer(request).await)
+        let outcomes = match deadline {
+            Some(deadline) => self.administer_by(request, deadline).await,
+            None => self.administer(request).await,
+        };
+        for_each(count, outcomes)
     }
 
     pub(crate) async fn change_security(

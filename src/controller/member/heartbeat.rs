@@ -152,7 +152,7 @@ impl ClusterMember {
         }
     }
 
-    fn update_status(&self, change: impl FnOnce(&mut Heartbeat)) {
+    pub(super) fn update_status(&self, change: impl FnOnce(&mut Heartbeat)) {
         change(&mut self.status.borrow_mut());
         self.wake();
     }
@@ -165,26 +165,6 @@ impl ClusterMember {
 
     pub(super) fn is_serving(&self) -> bool {
         self.status.borrow().stage != Stage::Recovering
-    }
-
-    /// Records that every shard has image `version`. The first call ends the recovery stage.
-    pub(crate) fn note_published(&self, version: u64, is_clean: bool) {
-        self.update_status(|status| {
-            status.applied_version = version;
-            if is_clean {
-                status.cleaned = version;
-            }
-            if status.stage == Stage::Recovering {
-                status.stage = Stage::Serving;
-            }
-        });
-    }
-
-    pub(crate) async fn until_adopted(&self, version: u64) {
-        (self
-            .changed
-            .until(|| self.status.borrow().applied_version >= version))
-        .await;
     }
 
     pub(crate) async fn until_applied(&self, condition: impl Fn(&Image) -> bool) {

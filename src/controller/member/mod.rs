@@ -4,6 +4,7 @@
 mod admin;
 mod discovery;
 mod heartbeat;
+mod published;
 
 pub(crate) use heartbeat::LocalShards;
 
@@ -17,6 +18,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use futures_util::future::Either;
 
+use self::published::Published;
 use super::active::Controller;
 use super::peer::{Handshake, Peers};
 use super::protocol::{Declined, Heartbeat, Request};
@@ -40,6 +42,7 @@ pub(crate) struct ClusterMember {
     pub(super) broker: Broker,
     /// The contents of the next heartbeat.
     pub(super) status: RefCell<Heartbeat>,
+    published: RefCell<Published>,
     pub(super) is_woken: Cell<bool>,
     /// Fires when `status` changes, a heartbeat ends, or the node fails.
     pub(super) changed: Event,
@@ -67,6 +70,7 @@ impl ClusterMember {
             controller,
             broker,
             status: RefCell::default(),
+            published: RefCell::default(),
             is_woken: Cell::new(false),
             changed: Event::default(),
             last_contact: Cell::new(now()),

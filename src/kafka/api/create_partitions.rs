@@ -33,7 +33,13 @@ pub(in crate::kafka) async fn handle(
             )
         },
     );
-    let outcomes = topic_changes::apply(context, requested.collect(), request.validate_only).await;
+    let outcomes = topic_changes::apply(
+        context,
+        requested.collect(),
+        request.validate_only,
+        request.timeout_ms,
+    )
+    .await;
     let results = outcomes.into_iter().map(|(key, outcome)| {
         let (error_code, error_message) = error_of(&outcome);
         CreatePartitionsTopicResult {

@@ -68,7 +68,13 @@ pub(in crate::kafka) async fn handle(
         .into_iter()
         .map(|topic| (TopicKey::Name(topic.name.clone()), change(topic)))
         .collect();
-    let outcomes = topic_changes::apply(context, requested, request.validate_only).await;
+    let outcomes = topic_changes::apply(
+        context,
+        requested,
+        request.validate_only,
+        request.timeout_ms,
+    )
+    .await;
     let view = context.shard.view();
     let layers = view.image.layers(context.shard.settings());
     let topics = outcomes.into_iter().map(|(key, outcome)| {

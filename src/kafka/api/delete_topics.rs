@@ -34,7 +34,8 @@ pub(in crate::kafka) async fn handle(
             }),
         )
     });
-    let outcomes = topic_changes::apply(context, requested.collect(), false).await;
+    let outcomes =
+        topic_changes::apply(context, requested.collect(), false, request.timeout_ms).await;
     let responses = outcomes.into_iter().map(|(key, outcome)| {
         let (error_code, error_message) = error_of(&outcome);
         let (name, topic_id) = match (outcome, key) {

@@ -27,6 +27,8 @@ use crate::wire::batch::{self, Compression};
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Output, RequestHeader, encode_response};
 
+const PRODUCERS_FULL: &str = "The broker's memory for idempotent producers is used up. Raise \
+    --memory, or lower producer.id.expiration.ms.";
 const NO_TIME: i64 = -1;
 /// Marks a partition whose reply is to carry the log's time, until that is known.
 const LOG_TIME_WANTED: i64 = 0;
@@ -57,6 +59,7 @@ pub(in crate::kafka) struct Received {
     pub(in crate::kafka) request_bytes: usize,
     pub(in crate::kafka) began: Instant,
     pub(in crate::kafka) memory: Permit,
+    pub(in crate::kafka) is_oversized: bool,
 }
 
 pub(in crate::kafka) fn decode(
@@ -64,7 +67,7 @@ pub(in crate::kafka) fn decode(
     header: RequestHeader,
     frame: Frame,
 ) -> Result<Received, Fault> {
-    let (began, request_bytes) = (frame.began, frame.bytes.len());
+    let (began, request_bytes, is_oversized) = (frame.began, frame.bytes.len(), frame.is_oversized);
     let (request, memory) = dispatch::decode(context, header, frame, pool::take_request())?;
     Ok(Received {
         header,
@@ -72,6 +75,7 @@ pub(in crate::kafka) fn decode(
         request_bytes,
         began,
         memory,
+        is_oversized,
     })
 }
 
@@ -83,10 +87,12 @@ pub(in crate::kafka) async fn start(context: &Context<'_>, received: Received) -
         request_bytes,
         began,
         memory,
+        is_oversized,
     } = received;
     let shard = context.shard;
     let checker = Checker {
         acks: request.acks,
+        is_oversized,
         version: header.api_version,
         now_ms: coarse_now_ms(),
         decompressed_bytes_max: shard.node.limits.decompressed_bytes,
@@ -309,6 +315,8 @@ impl PendingProduce {
                     && context.shard.is_disk_full()
                 {
                     reply.error_message = Some(DISK_FULL.to_owned());
+                } else if reply.error_code == ErrorCode::THROTTLING_QUOTA_EXCEEDED {
+                    reply.error_message = Some(PRODUCERS_FULL.to_owned());
                 }
             }
         }

@@ -41,6 +41,7 @@ impl Rejection {
 pub(super) struct Checker {
     pub(super) acks: i16,
     pub(super) version: i16,
+    pub(super) is_oversized: bool,
     pub(super) now_ms: i64,
     pub(super) decompressed_bytes_max: usize,
 }
@@ -60,6 +61,12 @@ impl Checker {
             return Err(Rejection::Explained(
                 ErrorCode::INVALID_TOPIC_EXCEPTION,
                 "Only the broker writes to an internal topic.",
+            ));
+        }
+        if self.is_oversized {
+            return Err(Rejection::Explained(
+                ErrorCode::MESSAGE_TOO_LARGE,
+                "The request is larger than socket.request.max.bytes, or than 11% of --memory.",
             ));
         }
         let config = &topic.config;

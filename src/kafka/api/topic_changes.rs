@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::controller::{ApiError, Change, TopicKey};
+use crate::io::now;
 use crate::kafka::context::Context;
 use crate::metadata::Topic;
 use crate::wire::ErrorCode;
@@ -15,7 +17,10 @@ pub(super) async fn apply(
     context: &Context<'_>,
     requested: Vec<(TopicKey, Result<Change, ApiError>)>,
     validate_only: bool,
+    timeout_ms: i32,
 ) -> Vec<(TopicKey, Outcome)> {
+    // Clients that send no timeout still expect the change to be made.
+    let deadline = (timeout_ms > 0).then(|| now() + Duration::from_millis(timeout_ms as u64));
     let mut times_listed = BTreeMap::new();
     requested
         .iter()
@@ -36,7 +41,7 @@ pub(super) async fn apply(
     }
     let mut outcomes = context
         .shard
-        .change_topics(changes, validate_only)
+        .change_topics_by(changes, validate_only, deadline)
         .await
         .into_iter();
     let decided = |(key, outcome): (_, Result<(), _>)| {

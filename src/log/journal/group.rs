@@ -88,6 +88,10 @@ pub(crate) trait OtherShards {
         shard: usize,
         request: CheckpointRequest,
     ) -> LocalBoxFuture<'_, Result<(), LogError>>;
+    /// How much of this shard's caches must make way for other uses of the node's memory.
+    fn memory_shortfall(&self) -> usize {
+        0
+    }
 }
 
 /// One shard's part in its group.

@@ -148,10 +148,8 @@ impl DataDirScan {
             let file = read_if_there(&journal_dir.join(name))?.unwrap_or_default();
             if let Ok(checkpoint) = Checkpoint::decode(&file) {
                 replay_from.insert(checkpoint.nonce, checkpoint.replay_from);
-                for manifest in checkpoint.manifests {
-                    let known = checkpointed.remove(&manifest.id).into_iter();
-                    checkpointed.insert(manifest.id, known.fold(manifest, Manifest::newest));
-                }
+                (checkpoint.manifests.into_values())
+                    .for_each(|it| it.merge_into(&mut checkpointed));
             }
         }
         for (name, listed) in logs {

@@ -33,7 +33,7 @@ struct Window {
 pub(in crate::log) struct ColdCache {
     host: Rc<dyn Host>,
     pub(in crate::log) arena: RefCell<Arena>,
-    bytes_max: usize,
+    bytes_max: Cell<usize>,
     chunk_bytes: usize,
     /// The size of a read. It falls while windows are evicted before their readers have finished them.
     pub(super) read_bytes: Cell<usize>,
@@ -53,7 +53,7 @@ impl ColdCache {
         Self {
             host,
             arena: RefCell::new(Arena::new(options.chunk_bytes, options.cold_cache_bytes)),
-            bytes_max: options.cold_cache_bytes,
+            bytes_max: Cell::new(options.cold_cache_bytes),
             chunk_bytes: options.chunk_bytes,
             read_bytes: Cell::new(options.read_ahead_bytes),
             read_bytes_max: options.read_ahead_bytes,
@@ -136,6 +136,13 @@ impl ColdCache {
         true
     }
 
+    pub(in crate::log) fn set_bytes_max(&self, bytes: usize) {
+        if self.bytes_max.replace(bytes) > bytes {
+            while self.arena.borrow().live_bytes() > bytes && self.evict_oldest() {}
+            self.arena.borrow_mut().release();
+        }
+    }
+
     pub(in crate::log) fn release(&self) {
         while self.evict_oldest() {}
         self.arena.borrow_mut().release();
@@ -145,7 +152,7 @@ impl ColdCache {
     /// A permit for one disk read, once there is memory for it. `None` if replies hold all the
     /// memory; with `must_read`, waits for them and then goes ahead.
     pub(in crate::log) async fn read_permit(&self, must_read: bool) -> Option<Permit> {
-        let is_full = || self.arena.borrow().live_bytes() + self.chunk_bytes > self.bytes_max;
+        let is_full = || self.arena.borrow().live_bytes() + self.chunk_bytes > self.bytes_max.get();
         let mut steps = 0;
         loop {
             let permit = self.read_permits.take(1).await;
@@ -225,7 +232,7 @@ impl LogManager {
             || state.tail.holds(end.offset)
             || cold.is_crowded()
             || cold.unclaimed_bytes.get() + (loading + 1) * cold.read_bytes.get()
-                > cold.bytes_max / 2
+                > cold.bytes_max.get() / 2
             || cold.loading.borrow().contains(&key)
             || is_cached()
         {

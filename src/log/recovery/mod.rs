@@ -146,13 +146,7 @@ impl Recovery {
         self.replay_from
             .insert(checkpoint.nonce, checkpoint.replay_from);
         let mut known = lock(&self.checkpointed);
-        for manifest in checkpoint.manifests {
-            let newest = known
-                .remove(&manifest.id)
-                .into_iter()
-                .fold(manifest, Manifest::newest);
-            known.insert(newest.id, newest);
-        }
+        (checkpoint.manifests.into_values()).for_each(|it| it.merge_into(&mut known));
     }
 
     pub(crate) async fn find(

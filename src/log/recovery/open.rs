@@ -77,6 +77,7 @@ pub(super) async fn open(
         .filter_map(|file| Some((layout::base_offset(&file.name, ".log")?, file.size)))
         .collect();
     let start_offset = manifest.segments.start_offset;
+    let high_watermark = high_watermark.max(manifest.high_watermark);
     let accepts_loss = files
         .iter()
         .any(|file| file.name == layout::ACCEPT_LOSS_FILE);

@@ -148,6 +148,7 @@ mod tests {
         checkpoint_bytes: 50_000,
         checkpoint_interval: Duration::from_secs(60),
         sync_filesystem_logs_min: 1,
+        incremental_checkpoint_bytes_min: 0,
     };
 
     /// When each of `count` usual writes may start, in milliseconds after `prepare`.

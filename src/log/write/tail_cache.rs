@@ -199,10 +199,10 @@ impl LogManager {
     pub(crate) fn make_room(self: &Rc<Self>, bytes: usize) -> bool {
         let Options {
             chunk_bytes,
-            tail_cache_bytes,
             recent_bytes,
             ..
         } = self.options;
+        let tail_cache_bytes = self.tail_cache_bytes_max.get();
         let mut cache = self.cache.borrow_mut();
         let opens_chunk = cache.arena.room() < bytes + BLOCK;
         let needed = if opens_chunk { bytes + chunk_bytes } else { 0 };

@@ -3,69 +3,26 @@
 //! The state follows the log: it grows only in [`ProducerStateManager::note`], which appending and
 //! recovery both call.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use smallvec::SmallVec;
+use bytes::{Buf, BufMut};
 
-use crate::codec::encoding::Malformed;
-use crate::codec::{Codec, codec};
+use super::entry::{
+    BATCHES_IN_FLIGHT, BATCHES_KEPT, BatchMetadata, MALFORMED, PackedProducer, Producer,
+};
+use super::quota::{ProducerQuota, Share};
+use crate::codec::Codec;
+use crate::codec::encoding::{self, Malformed};
 use crate::replica::ProducerEpoch;
 use crate::wire::batch::{BatchHeader, Marker};
 use crate::wire::messages::ProducerState;
-use crate::wire::{ErrorCode, LeaderEpoch, Offset, ProducerId};
+use crate::wire::{ErrorCode, LeaderEpoch, Offset, ProducerId, varint};
 
-/// Clients keep at most this many batches in flight, and may retry any of them.
-const BATCHES_IN_FLIGHT: usize = 5;
-/// A follower that truncates every batch in flight must still know the next sequence.
-const BATCHES_KEPT: usize = BATCHES_IN_FLIGHT + 1;
 /// By default, no common client retries a batch for longer.
 pub(in crate::replica) const RETRY_WINDOW_MS: i64 = 5 * 60 * 1000;
-const WARNING_INTERVAL_MS: i64 = 60 * 1000;
-
-/// A shard's limit on remembered producers, over all its partitions.
-pub(in crate::replica) struct ProducerQuota {
-    entries_max: usize,
-    entries: Cell<usize>,
-    partitions: Cell<usize>,
-    last_warning_ms: Cell<i64>,
-}
-
-impl ProducerQuota {
-    pub(in crate::replica) fn new(entries_max: usize) -> Rc<Self> {
-        Rc::new(Self {
-            entries_max,
-            entries: Cell::new(0),
-            partitions: Cell::new(0),
-            last_warning_ms: Cell::new(0),
-        })
-    }
-
-    /// A partition that is within its even share is never refused because of the others.
-    fn is_used_up_by(&self, entries_in_partition: usize) -> bool {
-        self.entries.get() >= self.entries_max
-            && entries_in_partition >= (self.entries_max / self.partitions.get()).max(1)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::replica) struct BatchMetadata {
-    first_sequence: i32,
-    last_sequence: i32,
-    pub(in crate::replica) base_offset: Offset,
-    pub(in crate::replica) max_timestamp: i64,
-}
-
-struct Producer {
-    epoch: i16,
-    last_append_ms: i64,
-    /// The last batches of this epoch, oldest first.
-    batches: SmallVec<[BatchMetadata; BATCHES_KEPT]>,
-    /// This and `coordinator_epoch` are from the producer's last marker.
-    marker_offset: Option<Offset>,
-    coordinator_epoch: Option<LeaderEpoch>,
-}
+/// Starts a snapshot of packed producers. Format 1 starts with a count.
+const PACKED: u32 = u32::MAX;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(in crate::replica) enum SequenceCheck {
@@ -86,20 +43,23 @@ fn sequence_after(sequence: i32, steps: i32) -> i32 {
 }
 
 pub(in crate::replica) struct ProducerStateManager {
-    by_id: BTreeMap<ProducerId, Producer>,
+    by_id: BTreeMap<ProducerId, PackedProducer>,
     /// Producers last heard from before this have expired.
     expired_before_ms: i64,
-    quota: Rc<ProducerQuota>,
+    share: Share,
 }
 
 impl ProducerStateManager {
     pub(in crate::replica) fn new(quota: Rc<ProducerQuota>) -> Self {
-        quota.partitions.update(|count| count + 1);
         Self {
             by_id: BTreeMap::new(),
             expired_before_ms: 0,
-            quota,
+            share: Share::new(quota),
         }
+    }
+
+    fn get(&self, id: ProducerId) -> Option<Producer> {
+        self.by_id.get(&id).map(PackedProducer::get)
     }
 
     pub(in crate::replica) fn check(
@@ -114,7 +74,7 @@ impl ProducerStateManager {
             true => SequenceCheck::Append,
             false => SequenceCheck::Refuse(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER),
         };
-        let Some(producer) = self.by_id.get(&id) else {
+        let Some(producer) = self.get(id) else {
             // The producer's state may have expired, unless the log was never written
             // (KAFKA-15591).
             return if log_was_never_written {
@@ -156,7 +116,7 @@ impl ProducerStateManager {
     }
 
     pub(in crate::replica) fn check_epoch(&self, producer: ProducerEpoch) -> Result<(), ErrorCode> {
-        match self.by_id.get(&producer.id) {
+        match self.get(producer.id) {
             Some(known) if producer.epoch < known.epoch => Err(ErrorCode::INVALID_PRODUCER_EPOCH),
             _ => Ok(()),
         }
@@ -167,18 +127,19 @@ impl ProducerStateManager {
     }
 
     pub(in crate::replica) fn has_room(&self) -> bool {
-        !self.quota.is_used_up_by(self.by_id.len())
+        self.share.has_room()
     }
 
     pub(in crate::replica) fn coordinator_epoch(
         &self,
         producer_id: ProducerId,
     ) -> Option<LeaderEpoch> {
-        self.by_id.get(&producer_id)?.coordinator_epoch
+        self.get(producer_id)?.coordinator_epoch
     }
 
     pub(in crate::replica) fn describe(&self) -> impl Iterator<Item = ProducerState> {
         self.by_id.iter().map(|(id, producer)| {
+            let producer = producer.get();
             let last = producer.batches.last();
             ProducerState {
                 producer_id: id.0,
@@ -201,16 +162,8 @@ impl ProducerStateManager {
         let Some(id) = header.producer_id else {
             return;
         };
-        let producer = self.by_id.entry(id).or_insert_with(|| {
-            self.quota.entries.update(|count| count + 1);
-            Producer {
-                epoch: header.producer_epoch,
-                last_append_ms: now_ms,
-                batches: SmallVec::new(),
-                marker_offset: None,
-                coordinator_epoch: None,
-            }
-        });
+        let packed = self.by_id.entry(id).or_default();
+        let (mut producer, bytes_before) = (packed.get(), packed.size_in_memory());
         if std::mem::replace(&mut producer.epoch, header.producer_epoch) != header.producer_epoch {
             producer.batches.clear();
         }
@@ -219,18 +172,21 @@ impl ProducerStateManager {
             producer.marker_offset = Some(header.base_offset);
             marker.inspect(|it| producer.coordinator_epoch = it.coordinator_epoch);
         }
-        if sequenced_by(header).is_none() {
-            return;
+        if sequenced_by(header).is_some() {
+            if producer.batches.len() == BATCHES_KEPT {
+                producer.batches.remove(0);
+            }
+            producer.batches.push(BatchMetadata {
+                first_sequence: header.base_sequence,
+                last_sequence: sequence_after(header.base_sequence, header.last_offset_delta),
+                base_offset: header.base_offset,
+                max_timestamp: header.max_timestamp,
+            });
         }
-        if producer.batches.len() == BATCHES_KEPT {
-            producer.batches.remove(0);
+        packed.set(&producer);
+        if packed.size_in_memory() > bytes_before {
+            (self.share.memory).grow(packed.size_in_memory() - bytes_before);
         }
-        producer.batches.push(BatchMetadata {
-            first_sequence: header.base_sequence,
-            last_sequence: sequence_after(header.base_sequence, header.last_offset_delta),
-            base_offset: header.base_offset,
-            max_timestamp: header.max_timestamp,
-        });
     }
 
     /// Whether the batch is its producer's last batch or marker or, given `retried_at_ms`, one that
@@ -240,7 +196,7 @@ impl ProducerStateManager {
         header: &BatchHeader,
         retried_at_ms: Option<i64>,
     ) -> bool {
-        let producer = header.producer_id.and_then(|id| self.by_id.get(&id));
+        let producer = header.producer_id.and_then(|id| self.get(id));
         producer.is_some_and(|producer| {
             let may_retry =
                 retried_at_ms.is_some_and(|at| at - producer.last_append_ms < RETRY_WINDOW_MS);
@@ -261,13 +217,7 @@ impl ProducerStateManager {
         if self.has_room() || self.knows(producer_id) {
             return true;
         }
-        if (now_ms - self.quota.last_warning_ms.get()).abs() >= WARNING_INTERVAL_MS {
-            self.quota.last_warning_ms.set(now_ms);
-            tracing::warn!(
-                limit = self.quota.entries_max,
-                "refusing new idempotent producers on this shard; raise --memory, or lower producer.id.expiration.ms"
-            );
-        }
+        self.share.warn(now_ms);
         false
     }
 
@@ -278,7 +228,8 @@ impl ProducerStateManager {
         is_open: impl Fn(ProducerId) -> bool,
     ) {
         self.expired_before_ms = since_ms;
-        self.retain(|id, producer| producer.last_append_ms >= since_ms || is_open(id));
+        (self.by_id).retain(|id, it| it.get().last_append_ms >= since_ms || is_open(*id));
+        self.count_memory();
     }
 
     pub(in crate::replica) fn expired_before_ms(&self) -> i64 {
@@ -290,50 +241,72 @@ impl ProducerStateManager {
         next_offset: Offset,
         is_open: impl Fn(ProducerId) -> bool,
     ) {
-        self.retain(|id, producer| {
+        self.by_id.retain(|id, packed| {
+            let mut producer = packed.get();
             (producer.batches).retain(|stored| stored.base_offset < next_offset);
             producer.marker_offset.take_if(|it| *it >= next_offset);
-            !producer.batches.is_empty() || producer.marker_offset.is_some() || is_open(id)
+            packed.set(&producer);
+            !producer.batches.is_empty() || producer.marker_offset.is_some() || is_open(*id)
         });
+        self.count_memory();
     }
 
-    fn retain(&mut self, mut keep: impl FnMut(ProducerId, &mut Producer) -> bool) {
-        let before = self.by_id.len();
-        self.by_id.retain(|id, producer| keep(*id, producer));
-        self.quota
-            .entries
-            .update(|count| count - (before - self.by_id.len()));
+    fn count_memory(&mut self) {
+        let sizes = self.by_id.values().map(PackedProducer::size_in_memory);
+        self.share.memory.resize(sizes.sum());
     }
 
     pub(in crate::replica) fn encode(&self, out: &mut Vec<u8>) {
-        self.by_id.put(out);
+        out.put_u32(PACKED);
+        let mut previous = 0;
+        encoding::put_list(out, self.by_id.iter(), |out, (id, producer)| {
+            varint::put_signed(
+                out,
+                id.0.wrapping_sub(std::mem::replace(&mut previous, id.0)),
+            );
+            out.put_slice(producer.stored());
+        });
     }
 
+    /// As format 1 has it, which a node of any release can read.
+    pub(in crate::replica) fn encode_for_peer(&self, out: &mut Vec<u8>) {
+        encoding::put_list(out, self.by_id.iter(), |out, (id, it)| {
+            (*id, it.get()).put(out)
+        });
+    }
+
+    /// Reads either encoding.
     pub(in crate::replica) fn decode(&mut self, input: &mut &[u8]) -> Result<(), Malformed> {
-        self.retain(|_, _| false);
-        self.by_id = Codec::get(input)?;
-        self.quota.entries.update(|count| count + self.by_id.len());
-        Ok(())
-    }
-}
-
-codec! {
-    struct BatchMetadata { first_sequence, last_sequence, base_offset, max_timestamp }
-    struct Producer {
-        epoch, last_append_ms, marker_offset as MinusOne, coordinator_epoch as MinusOne, batches,
-    }
-}
-
-impl Drop for ProducerStateManager {
-    fn drop(&mut self) {
-        self.retain(|_, _| false);
-        self.quota.partitions.update(|count| count - 1);
+        let is_packed = input.starts_with(&PACKED.to_be_bytes());
+        if is_packed {
+            input.advance(size_of_val(&PACKED));
+        }
+        let mut id = 0_i64;
+        let decoded = encoding::get_list(input, |input| match is_packed {
+            true => {
+                id = id.wrapping_add(varint::take_i64(input).ok_or(MALFORMED)?);
+                Ok((ProducerId(id), PackedProducer::load(input)?))
+            }
+            false => Ok((Codec::get(input)?, PackedProducer::of(&Codec::get(input)?)?)),
+        });
+        self.by_id.clear();
+        let outcome = decoded.map(|by_id| self.by_id = by_id);
+        self.count_memory();
+        outcome
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::io::Budget;
+
+    /// Of a producer with one batch, and small numbers.
+    const ENTRY_BYTES: usize = 80;
+
+    fn quota_for(producers: usize) -> Rc<ProducerQuota> {
+        ProducerQuota::new(Budget::new(producers * ENTRY_BYTES - 2), Default::default())
+    }
 
     fn header(producer_id: i64, base_sequence: i32, records: i32, base_offset: i64) -> BatchHeader {
         BatchHeader {
@@ -356,7 +329,7 @@ mod tests {
     fn the_last_five_batches_are_recognised_through_snapshots_and_wrapping() {
         for seed in 0..200 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let quota = ProducerQuota::new(10);
+            let quota = quota_for(10);
             let mut producers = ProducerStateManager::new(quota.clone());
             let (mut sequence, mut offset, mut sent) = (i32::MAX - rng.i32(0..40), 1, Vec::new());
             for _ in 0..20 {
@@ -374,7 +347,10 @@ mod tests {
                 );
                 if rng.bool() {
                     let mut snapshot = Vec::new();
-                    producers.encode(&mut snapshot);
+                    match rng.bool() {
+                        true => producers.encode(&mut snapshot),
+                        false => producers.encode_for_peer(&mut snapshot),
+                    }
                     producers = ProducerStateManager::new(quota.clone());
                     producers.decode(&mut &snapshot[..]).unwrap();
                 }
@@ -392,14 +368,14 @@ mod tests {
                     out_of_order
                 );
             }
-            assert_eq!(quota.entries.get(), 1);
+            assert!(producers.share.memory.amount() <= 2 * ENTRY_BYTES);
         }
     }
 
     #[test]
     fn a_flood_of_producers_displaces_none_before_it_expires() {
         const HOUR_MS: i64 = 3_600_000;
-        let quota = ProducerQuota::new(100);
+        let quota = quota_for(100);
         let (mut flooded, mut calm) = (
             ProducerStateManager::new(quota.clone()),
             ProducerStateManager::new(quota.clone()),

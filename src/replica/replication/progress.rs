@@ -141,8 +141,10 @@ impl Progress {
 
     pub(in crate::replica) fn enter(&mut self, phase: Phase, id: LogId) {
         (self.phase, self.stall_ticks) = (phase, 0);
-        if !matches!(phase, Phase::Waiting | Phase::BackingOff) {
-            self.wake(id);
+        match phase {
+            Phase::Waiting => {}
+            Phase::BackingOff => _ = self.peer_queue.backing_off.borrow_mut().insert(id),
+            _ => self.wake(id),
         }
     }
 

@@ -216,7 +216,10 @@ impl Replica {
             }
             Ok((start, _)) if is_current && !is_electable => {
                 let mut producers = Vec::new();
-                self.state.producers.borrow().encode(&mut producers);
+                self.state
+                    .producers
+                    .borrow()
+                    .encode_for_peer(&mut producers);
                 return self.send_next(
                     node,
                     Action::Reset { start, producers },

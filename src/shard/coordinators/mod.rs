@@ -106,7 +106,7 @@ impl Coordinators {
 
     pub(super) fn set_image(&self, image: &Arc<Image>) {
         let before = self.context.replace_image(image.clone());
-        if (before.topics.keys()).any(|id| !image.topics.contains_key(id)) {
+        if (image.topics_changed_since(&before)).any(|id| !image.topics.contains_key(&id)) {
             self.runtimes
                 .iter()
                 .for_each(|it| it.forget_deleted_topics());

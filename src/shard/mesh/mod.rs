@@ -92,7 +92,7 @@ impl Mesh {
         assert!(self.member.set(member).is_ok(), "a node opens once");
     }
 
-    fn shard(&self) -> Rc<Shard> {
+    pub(super) fn shard(&self) -> Rc<Shard> {
         self.shard.upgrade().expect("a shard outlives its tasks")
     }
 

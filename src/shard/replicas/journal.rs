@@ -14,6 +14,10 @@ impl OtherShards for Mesh {
         self.post(ShardId(to as u16), Message::JournalWritten(entries));
     }
 
+    fn memory_shortfall(&self) -> usize {
+        self.shard().node.memory_shortfall()
+    }
+
     fn checkpoint(
         &self,
         shard: usize,

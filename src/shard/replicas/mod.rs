@@ -17,10 +17,11 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
 use self::append::PendingAppends;
+use self::assignment::Backlog;
 use super::mesh::Mesh;
 use super::{MetadataCache, Node, ShardId};
 use crate::config::Timing;
-use crate::io::Host;
+use crate::io::{Budget, Host};
 use crate::log::{LogId, LogManager};
 use crate::replica::{
     AlterPartition, FollowerStatus, ReceiverId, Replica, ReplicaContext, ReplicateRequest,
@@ -38,6 +39,7 @@ pub(crate) struct ReplicaManager {
     log_manager: Rc<LogManager>,
     context: Rc<ReplicaContext>,
     replicas: RefCell<FxHashMap<LogId, Rc<Replica>>>,
+    backlog: RefCell<Backlog>,
     appends: Rc<PendingAppends>,
     /// Its journal and checkpoint may mention a partition that another shard now has.
     has_given_away: Cell<bool>,
@@ -52,6 +54,7 @@ impl ReplicaManager {
         mesh: Rc<Mesh>,
         metadata: Rc<MetadataCache>,
         host: Rc<dyn Host>,
+        producer_memory: Rc<Budget>,
     ) -> Rc<Self> {
         let (settings, limits) = (&node.settings, &node.limits);
         let lag_ticks = (settings.replica_lag_max).div_duration_f64(Timing::of(settings).tick());
@@ -67,10 +70,11 @@ impl ReplicaManager {
             ),
             context: ReplicaContext::new(
                 settings.node_id,
-                limits.producers,
+                (producer_memory, node.replicas.clone()),
                 lag_ticks.ceil() as u32,
             ),
             replicas: RefCell::default(),
+            backlog: RefCell::default(),
             appends: PendingAppends::new(mesh),
             has_given_away: Cell::new(false),
             is_closing: Cell::new(false),
@@ -92,7 +96,8 @@ impl ReplicaManager {
 
     pub(crate) fn get(&self, id: LogId) -> Result<Rc<Replica>, ErrorCode> {
         let replica = self.replicas.borrow().get(&id).cloned();
-        replica.ok_or_else(|| match self.context.is_clustered() {
+        let may_exist = || self.backlog.borrow_mut().note_miss(id) || self.context.is_clustered();
+        replica.ok_or_else(|| match may_exist() {
             // It may have moved rather than gone, and some clients soon give up on a missing one.
             true => ErrorCode::NOT_LEADER_OR_FOLLOWER,
             false => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,

@@ -249,9 +249,9 @@ impl ReplicationSender {
             if message.version > known_version {
                 known_version = message.version;
                 self.version.set(known_version);
-                shard
-                    .replicas
-                    .for_each(|replica| replica.probe_again(node, false));
+                for id in self.peer_queue.backing_off.take() {
+                    (shard.replicas.get(id).iter()).for_each(|it| it.probe_again(node, false));
+                }
             }
         }
     }

@@ -59,8 +59,7 @@ impl Nemesis<'_> {
         }
     }
 
-    /// A node applies metadata in order, so creating partitions delays its learning that it is the
-    /// leader.
+    /// Creating partitions can delay the image that makes a node the leader.
     async fn let_image_lag(&self, victim: &Machine) {
         let (world, image) = (self.world, self.world.image());
         let coordinator = image

@@ -112,6 +112,8 @@ impl Machine {
         let limits = Limits {
             log_options: options(|range| world.pick(range)),
             offset_map_bytes: 4096,
+            // Nothing may depend on it. The longest lets a shard's image lag behind its replicas.
+            directory_wait: NODE_TIMEOUT * [0, 1, 64, 64][world.pick(0..4)] / 8,
             ..Limits::new(&settings, shards * SHARD_BYTES_MIN, shards, 1024)
         };
         let authenticator = crate::auth::Authenticator::load(&settings).unwrap();

@@ -119,3 +119,61 @@ fn a_consumer_is_sent_to_the_follower_in_its_rack() {
     let code = old.responses[0].partitions[0].error_code;
     assert_eq!(outcome(code, ()), Err(Code::NotLeaderOrFollower));
 }
+
+#[test]
+fn the_partition_limit_grows_with_the_nodes() {
+    let mut cluster = Cluster::plan(Setup::new(1).set("memory", "96MiB")).found();
+    let refusal = |cluster: &Cluster, partitions, replicas| {
+        let mut create = request::create_topic("t", partitions, &[]).with_validate_only(true);
+        create.topics[0].replication_factor = replicas;
+        let reply = cluster.any().call(&create).topics.remove(0);
+        (reply.error_code != 0).then(|| reply.error_message.unwrap().to_string())
+    };
+    for (fitting, replicas) in [(6144, 3), (3 * 6144, 1)] {
+        assert_eq!(refusal(&cluster, fitting, replicas), None);
+        let message = refusal(&cluster, fitting + 1, replicas).unwrap();
+        assert!(
+            message.contains("6144 partitions, which its --memory sets"),
+            "{message}"
+        );
+    }
+    // A larger node takes what the others have no room for.
+    let larger = cluster.setup(4).set("memory", "192MiB").start();
+    cluster.nodes.insert(4, larger);
+    cluster.until_all_see(&[1, 2, 3, 4]);
+    assert_eq!(refusal(&cluster, 5 * 6144, 1), None);
+    assert!(refusal(&cluster, 5 * 6144 + 1, 1).is_some());
+
+    cluster.create_on(&[4], &[]);
+    let (_, metrics) = cluster.nodes[&4].http_get("/metrics");
+    for series in [
+        "used{limit=\"replicas\"} 1\n",
+        "max{limit=\"replicas\"} 12288\n",
+    ] {
+        assert!(
+            metrics.contains(&format!("ringmill_limit_{series}")),
+            "{metrics}"
+        );
+    }
+}
+
+#[test]
+fn topic_changes_keep_to_their_timeout_and_still_take_effect() {
+    let cluster = Cluster::plan(Setup::new(1).set("node.timeout.ms", 8000)).found();
+    let old = cluster.create_on(&FOUNDERS, &[]);
+    let controller = cluster.any().quorum().unwrap().leader_id.0;
+    let others = || (cluster.nodes.iter()).filter(|it| *it.0 != controller);
+    let mut client = cluster.connect(controller);
+    others().for_each(|(_, node)| node.freeze());
+    let create = request::create_topic("new", 1, &[]).with_timeout_ms(1);
+    let created = client.call(&create).topics.remove(0);
+    let delete = request::delete_topic(&old.name, 6).with_timeout_ms(1);
+    let deleted = client.call_at(6, &delete).responses.remove(0);
+    others().for_each(|(_, node)| node.thaw());
+    for message in [created.error_message, deleted.error_message] {
+        assert!(message.unwrap().contains("request's timeout has passed"));
+    }
+    wait_until("both take effect", || {
+        client.describe("new").is_ok() && client.describe(&old.name).is_err()
+    });
+}

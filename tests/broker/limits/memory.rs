@@ -5,7 +5,7 @@ use std::thread;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::records::Compression;
 
-use crate::support::{Batch, KIB, MIB, Setup, Stored, batch, request, wait_until};
+use crate::support::{Batch, Code, KIB, MIB, Setup, Stored, batch, request, wait_until};
 
 const NEVER_MS: i32 = 3_600_000;
 
@@ -170,10 +170,10 @@ fn readers_that_overdraw_the_memory_for_replies_leave_the_shard_running() {
     let topic = client.create_topic(1, &[]);
     let sent = client.fill(&topic, 0, 30, 21 * KIB);
     let mut stalled = Vec::from_iter((0..60).map(|_| broker.connect()));
-    // So that it reads all requests at once. They fit in its memory for unread bytes.
+    // So that it reads all requests at once.
     broker.freeze();
     for reader in &mut stalled {
-        (0..40).for_each(|_| reader.send(&request::fetch(&topic, [(0, 0)])));
+        (0..200).for_each(|_| reader.send(&request::fetch(&topic, [(0, 0)])));
     }
     broker.thaw();
     wait_until("replies have nine hundredths of the memory", || {
@@ -198,4 +198,27 @@ fn stalled_requests_of_the_largest_size_hold_up_none_of_the_usual_size() {
     let topic = client.create_topic(1, &[]);
     let sent = client.fill(&topic, 0, 4, 900 * KIB);
     client.assert_log(&topic, 0, &sent);
+}
+
+#[test]
+fn a_produce_request_over_the_size_limit_gets_an_error_and_the_connection_goes_on() {
+    let broker = Setup::new(2).set("socket.request.max.bytes", MIB).start();
+    let mut client = broker.connect();
+    let topic = client.create_topic(2, &[]);
+    let batch = Batch::of([vec![7; 600_000].into()]).encode();
+    let large = request::produce(&topic, [0, 1].map(|it| (it, batch.clone())));
+    for version in [8, 13] {
+        let replies = client.call_at(version, &large).responses.remove(0);
+        assert_eq!(replies.partition_responses.len(), 2);
+        for reply in replies.partition_responses {
+            assert_eq!(reply.error_code, Code::MessageTooLarge.code());
+            assert!(
+                reply
+                    .error_message
+                    .unwrap()
+                    .contains("socket.request.max.bytes")
+            );
+        }
+    }
+    assert_eq!(client.produce(&topic, 0, &batch), Ok(0));
 }

@@ -1,4 +1,4 @@
-//! A shard that remembers as many idempotent producers as its memory allows.
+//! A node that remembers as many idempotent producers as its memory allows.
 
 use crate::support::{Batch, Client, Code, Setup, Topic, request, wait_until};
 
@@ -17,7 +17,7 @@ fn send(client: &mut Client, topic: &Topic, id: i64, sequence: i32) -> Result<i6
 fn flood(client: &mut Client, topic: &Topic) -> Vec<i64> {
     let (mut refused, mut first) = (Vec::new(), 0);
     while refused.len() < 200 {
-        assert!(first < 100_000, "there is no limit");
+        assert!(first < 200_000, "there is no limit");
         for id in first..first + PIPELINE {
             let batch = Batch::counted(1).producer(id, 0, 0).encode();
             client.send(&request::produce(topic, [(0, batch)]));
@@ -35,7 +35,7 @@ fn flood(client: &mut Client, topic: &Topic) -> Vec<i64> {
 
 #[test]
 fn a_refused_batch_is_not_overtaken_once_there_is_room() {
-    let broker = Setup::new(1).start();
+    let broker = Setup::new(1).set("memory", "64MiB").start();
     let mut client = broker.connect();
     let [other, topic] = [(); 2].map(|()| client.create_topic(1, &[]));
     flood(&mut client, &other);

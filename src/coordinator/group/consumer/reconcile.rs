@@ -42,7 +42,12 @@ impl ConsumerGroup {
         }
         let (kept, revoking): (Partitions, Partitions) =
             (current.assigned.iter()).partition(|it| target.contains(it));
-        if !revoking.is_empty() && may_own(&revoking) {
+        // A member that has yet to take up its last assignment may be about to take up all of it.
+        // It answers the next one too, since that differs from what it owns.
+        let is_taking_up = current.epoch > 0
+            && member.metadata.classic.is_none()
+            && owned.is_some_and(|owned| !kept.is_subset(owned));
+        if !revoking.is_empty() && (may_own(&revoking) || is_taking_up) {
             return Some(CurrentAssignment {
                 state: MemberState::UnrevokedPartitions,
                 assigned: kept,

@@ -59,7 +59,7 @@ pub(super) struct Member {
     must_say_all: bool,
 }
 
-fn client() -> Client {
+pub(super) fn client() -> Client {
     Client {
         restricted_user: None,
         id: "client".to_owned(),
@@ -100,7 +100,7 @@ impl Member {
         }
     }
 
-    fn consumer_request(&self, member_epoch: i32) -> ConsumerGroupHeartbeatRequest {
+    pub(super) fn consumer_request(&self, member_epoch: i32) -> ConsumerGroupHeartbeatRequest {
         ConsumerGroupHeartbeatRequest {
             group_id: GROUP.to_owned(),
             member_id: self.id.clone(),

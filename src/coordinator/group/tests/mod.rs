@@ -18,6 +18,7 @@ use super::batches::Batches;
 use crate::config::{Settings, Sources, load};
 use crate::coordinator::{Env, StateMachine, partition_of};
 use crate::io::Budget;
+use crate::metadata::record::Record;
 use crate::metadata::{Image, Topic};
 use crate::replica::PartitionRegistration;
 use crate::wire::batch::Unpacked;
@@ -98,8 +99,9 @@ impl World {
     fn set_topic(&mut self, name: &str, partitions: usize) {
         let mut image = Image::clone(&self.image);
         let fresh = Uuid(self.rng.borrow_mut().u128(..).to_be_bytes());
-        let id = image.topic_ids.remove(name).unwrap_or(fresh);
-        image.topics.remove(&id);
+        let id = image.topic_ids.get(name).copied().unwrap_or(fresh);
+        image.apply(&Record::TopicDeleted { id, version: 0 });
+        image.apply(&Record::TopicPurged(id));
         if partitions > 0 {
             let registration = PartitionRegistration::new(vec![BrokerId(1)], vec![BrokerId(1)]);
             let topic = Topic {
@@ -108,8 +110,7 @@ impl World {
                 overrides: Default::default(),
                 partitions: vec![registration; partitions],
             };
-            image.topics.insert(id, topic.into());
-            image.topic_ids.insert(name.to_owned(), id);
+            image.apply(&Record::TopicSet(topic.into()));
         }
         self.image = image.into();
     }
@@ -121,4 +122,35 @@ fn a_group_is_placed_by_its_java_hash() {
     let placed =
         ["", "a", "my-group", "grüße-😀", "polygenelubricants"].map(|id| partition_of(id, 50));
     assert_eq!(placed, [0, 47, 12, 27, 0]);
+}
+
+/// The Java consumer first reports an empty assignment if it does not know the topic's name yet.
+#[test]
+fn a_partition_stays_with_a_member_that_may_be_taking_it_up() {
+    use super::partitions::{Partitions, by_topic, from_topics};
+    let mut world = World::new(1, 1 << 20);
+    world.set_topic("t", 2);
+    let mut heartbeat = |id: &str, epoch, owned: &Partitions| {
+        let mut member = members::Member::default();
+        member.id = id.to_owned();
+        let mut request = member.consumer_request(epoch);
+        request.rebalance_timeout_ms = 60_000;
+        request.subscribed_topic_names = Some(vec!["t".to_owned()]);
+        request.topic_partitions = Some(by_topic(owned));
+        let reply =
+            world.run(|it, env| it.consumer_heartbeat(env, (request, 1), members::client()));
+        let reply = reply.unwrap();
+        (
+            reply.member_epoch,
+            from_topics(&reply.assignment.unwrap().topic_partitions),
+        )
+    };
+    let none = Partitions::new();
+    let (first_epoch, both) = heartbeat("first", 0, &none);
+    let (second_epoch, _) = heartbeat("second", 0, &none);
+    let (first_epoch, kept) = heartbeat("first", first_epoch, &none);
+    assert_eq!((both.len(), kept.len()), (2, 1));
+    assert_eq!(heartbeat("second", second_epoch, &none).1, none);
+    heartbeat("first", first_epoch, &kept);
+    assert_eq!(heartbeat("second", second_epoch, &none).1, &both - &kept);
 }

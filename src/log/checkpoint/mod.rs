@@ -1,72 +1,60 @@
 //! A checkpoint syncs every log's segments, and stores their manifests in one file. The journal that
 //! came before it is freed once the other shards with entries there have stored checkpoints too.
+//!
+//! With many partitions or producers, the manifests can outweigh the records since the last
+//! checkpoint. Then only the offsets that changed are appended, and recovery scans further.
+
+mod format;
 
 use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::{Buf, BufMut};
 use futures_util::future::{join, join_all};
 use futures_util::{StreamExt, stream};
 
-use super::journal::Cursor;
+use self::format::Section;
+pub(super) use self::format::{Checkpoint, INCREMENT_MAGIC, MAGIC, Progress};
 use super::manager::LOGS_AT_ONCE;
-use super::manifest::Manifest;
 use super::{Log, LogError, LogManager, Position, layout};
-use crate::codec::encoding::{self, Malformed};
-use crate::io::{Budget, replace_file, yield_now};
+use crate::io::{Budget, Put, replace_file, yield_now};
 use crate::metrics::{self, Counter};
 #[cfg(test)]
 use crate::planted::{Bug, is_planted};
 
-pub(super) const MAGIC: [u8; 4] = *b"RMcp";
 /// A shard that falls idle checkpoints early, but no more often than this.
 const IDLE_INTERVAL: Duration = Duration::from_secs(5);
 const MANIFESTS_PER_YIELD: usize = 128;
 
-/// A checkpoint file's contents.
-pub(super) struct Checkpoint {
-    /// Names the journal, and the run of it, that `replay_from` is in.
-    pub(super) nonce: u64,
-    /// The shard's own entries before this are covered.
-    pub(super) replay_from: Cursor,
-    pub(super) manifests: Vec<Manifest>,
+/// A large checkpoint file is replaced once the logs have grown by this many times its size, or by
+/// this many times `checkpoint_bytes`.
+const APPENDS_PER_REWRITE: u64 = 8;
+
+/// The shard's checkpoint file.
+#[derive(Clone, Copy, Default)]
+struct StoredFile {
+    first_section_bytes: u64,
+    len: u64,
+    /// To the logs, since the first section.
+    appended_bytes: u64,
 }
 
-impl Checkpoint {
-    pub(super) fn decode(mut file: &[u8]) -> Result<Self, Malformed> {
-        let body = &mut encoding::unseal(&mut file, MAGIC)?;
-        let nonce = body.try_get_u64()?;
-        let replay_from = Cursor {
-            sequence: body.try_get_u64()?,
-            distance: body.try_get_u64()?,
-        };
-        let mut manifests = Vec::new();
-        while !body.is_empty() {
-            manifests.push(Manifest::decode(body)?);
-        }
-        Ok(Self {
-            nonce,
-            replay_from,
-            manifests,
-        })
-    }
-}
-
-/// A log's manifest, and how far the log must be synced before that may be stored.
+/// A log's entry, and how far the log must be synced before that may be stored.
 struct Target {
     log: Rc<Log>,
-    generation: u32,
+    progress: Progress,
     end: Option<Position>,
-    manifest: Vec<u8>,
+    entry: Range<usize>,
 }
 
 impl Target {
     fn unsynced_end(&self) -> Option<Position> {
         let state = self.log.state.borrow();
         // Truncation syncs all that came before it.
-        (self.end).filter(|end| state.generation == self.generation && state.synced.position < *end)
+        (self.end).filter(|end| {
+            state.generation == self.progress.generation && state.synced.position < *end
+        })
     }
 }
 
@@ -82,6 +70,9 @@ pub(super) struct Checkpointer {
     freeing: Rc<Budget>,
     requested: Cell<bool>,
     bytes_since: Cell<u64>,
+    file: Cell<StoredFile>,
+    /// The next checkpoint must not mention a log that is gone.
+    must_rewrite: Cell<bool>,
 }
 
 impl Default for Checkpointer {
@@ -95,6 +86,8 @@ impl Default for Checkpointer {
             freeing: Budget::new(1),
             requested: Cell::new(false),
             bytes_since: Cell::new(0),
+            file: Cell::default(),
+            must_rewrite: Cell::new(true),
         }
     }
 }
@@ -113,6 +106,10 @@ impl LogManager {
         self.checkpointer
             .bytes_since
             .update(|since| since + bytes as u64);
+        self.checkpointer.file.update(|file| StoredFile {
+            appended_bytes: file.appended_bytes + bytes as u64,
+            ..file
+        });
         if self.checkpointer.bytes_since.get() >= self.options.checkpoint_bytes {
             self.request_checkpoint();
         }
@@ -150,29 +147,67 @@ impl LogManager {
 
     /// Takes all manifests at the start, so that a log which is written meanwhile need not be
     /// written again.
-    async fn take_manifests(&self) -> Vec<Target> {
+    async fn take_manifests(&self, section: &mut Section, is_first: bool) -> Vec<Target> {
         let mut targets = Vec::new();
-        for log in self.all_logs() {
-            let (manifest, mut encoded) = (log.manifest(), Vec::new());
-            manifest.encode(&mut encoded);
-            let is_current = log.state.borrow().frozen.is_none();
-            targets.push(Target {
-                log,
-                generation: manifest.generation,
-                end: is_current.then(|| manifest.segments.end().position),
-                manifest: encoded,
-            });
-            if targets.len() % MANIFESTS_PER_YIELD == 0 {
+        for (count, log) in (1..).zip(self.all_logs()) {
+            if count % MANIFESTS_PER_YIELD == 0 {
                 yield_now().await;
             }
+            let state = log.state.borrow();
+            let progress = Progress {
+                generation: state.generation,
+                segments: (
+                    state.segments.active().base_offset,
+                    state.segments.compacted_until,
+                    state.segments.tombstones_due_ms,
+                ),
+                next_offset: state.segments.next_offset,
+                high_watermark: log.observer.high_watermark(),
+            };
+            let end = state
+                .frozen
+                .is_none()
+                .then(|| state.segments.end().position);
+            let entry = match state.checkpointed.filter(|_| !is_first) {
+                Some(before) if before == progress || end.is_none() => continue,
+                Some(before)
+                    if (before.generation, before.segments)
+                        == (progress.generation, progress.segments) =>
+                {
+                    section.add_watermarks(log.id, progress)
+                }
+                _ => section.add_manifest(&log.manifest()),
+            };
+            drop(state);
+            targets.push(Target {
+                log,
+                progress,
+                end,
+                entry,
+            });
         }
         targets
     }
 
-    /// Afterwards no journal holds an entry that this shard made before.
+    fn is_rewrite_due(&self) -> bool {
+        let StoredFile {
+            first_section_bytes,
+            len,
+            appended_bytes,
+        } = self.checkpointer.file.get();
+        self.checkpointer.must_rewrite.take()
+            || first_section_bytes < self.options.incremental_checkpoint_bytes_min as u64
+            || len >= 2 * first_section_bytes
+            || appended_bytes
+                >= APPENDS_PER_REWRITE * first_section_bytes.max(self.options.checkpoint_bytes)
+    }
+
+    /// Afterwards no journal holds an entry that this shard made before, and its checkpoint has only
+    /// the logs that it still owns.
     pub(crate) async fn checkpoint(self: &Rc<Self>) -> Result<(), LogError> {
         let (_unpaced, membership) = (self.suspend_pacing(), &self.journal.membership);
         self.commits_ended().await;
+        self.checkpointer.must_rewrite.set(true);
         self.free_journal(None).await?;
         let request = CheckpointRequest::FreeEntriesOf(self.shard);
         let writers = membership.writers.borrow().clone();
@@ -243,7 +278,12 @@ impl LogManager {
         checkpointer.begun.update(|count| count + 1);
         let replay_from = self.journal.head();
 
-        let targets = self.take_manifests().await;
+        let is_first = self.is_rewrite_due();
+        if is_first {
+            checkpointer.file.take();
+        }
+        let mut section = Section::new(is_first, self.journal.nonce, replay_from);
+        let mut targets = self.take_manifests(&mut section, is_first).await;
         // All writes come before all syncs, so that one filesystem commit serves many logs. Either
         // fails only for a removed log, or when the log manager has failed.
         let each = || stream::iter(&targets);
@@ -270,21 +310,31 @@ impl LogManager {
         each().for_each_concurrent(LOGS_AT_ONCE, sync).await;
         self.check(Ok(()))?;
 
-        let mut bytes = Vec::new();
-        encoding::seal(&mut bytes, MAGIC, |out| {
-            out.put_u64(self.journal.nonce);
-            out.put_u64(replay_from.sequence);
-            out.put_u64(replay_from.distance);
-            for target in targets.iter().filter(|it| !it.log.is_removed()) {
-                out.put_slice(&target.manifest);
-            }
-        });
+        targets.retain(|it| !it.log.is_removed());
+        let bytes = section.finish(targets.iter().map(|it| it.entry.clone()));
+        let position = checkpointer.file.get().len;
+        let len = position + bytes.len() as u64;
         let path = layout::checkpoint(&self.data_dir, checkpointer.start_count.get(), self.shard);
         let on_disk = async {
             (self.update_header(|it| it.checkpoint_begun = replay_from.sequence)).await?;
-            replace_file(&*self.host, &path, bytes).await
+            match is_first {
+                true => replace_file(&*self.host, &path, bytes).await,
+                false => self.host.put(path, Put::At(position), bytes).await,
+            }
         };
         self.check(on_disk.await)?;
+        checkpointer.file.update(|file| StoredFile {
+            first_section_bytes: if is_first {
+                len
+            } else {
+                file.first_section_bytes
+            },
+            len,
+            ..file
+        });
+        for Target { log, progress, .. } in targets {
+            log.state.borrow_mut().checkpointed = Some(progress);
+        }
         checkpointer.stored.set(checkpointer.begun.get());
         metrics::add(Counter::Checkpoints, 1);
         Ok(())
