@@ -179,7 +179,7 @@ settings! {
         /// How long a partition keeps the state of an idle idempotent producer.
         producer_id_expiration: Duration =
             "producer.id.expiration.ms", millis(1, INT_MAX), "86400000";
-        /// The largest request. A shard's share of `memory` may lower it.
+        /// The largest request. The limit is never above 11% of `memory`.
         request_bytes_max: usize = "socket.request.max.bytes", Size(KIB, GIB), "100MiB";
         /// The most record bytes in one fetch response. A larger first batch is still sent whole.
         fetch_bytes_max: usize = "fetch.max.bytes", Size(KIB, INT_MAX), "55MiB";

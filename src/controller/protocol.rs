@@ -94,6 +94,8 @@ pub(super) struct Heartbeat {
     /// The latest version that the broker supports.
     pub(super) metadata_version: MetadataVersion,
     pub(super) is_full: bool,
+    /// `alter_partitions` has only some of the ISR changes and candidates. The others take turns.
+    pub(super) is_partial: bool,
 }
 
 pub(super) enum Admin {
@@ -214,7 +216,7 @@ codec! {
     enum Stage { 1 => Recovering, 2 => Serving, 3 => ControlledShutdown }
     struct Heartbeat { node, broker_epoch, count, stage, applied_version, cleaned, alter_partitions } trailer {
         1 => metadata_version,
-        2 => is_full,
+        2 => is_full, 3 => is_partial,
     }
     enum Admin {
         1 => ChangeTopics { changes, validate_only },

@@ -30,6 +30,8 @@ pub(crate) struct Space {
 pub(crate) enum Put {
     /// In place of the contents, then syncs.
     Whole,
+    /// In place of the contents, with no sync.
+    Unsynced,
     /// At this position, then syncs.
     At(u64),
     /// At the end, with no sync.

@@ -235,10 +235,14 @@ impl Manifest {
         })
     }
 
-    pub(super) async fn save(&self, host: &dyn Host, dir: &Path) -> io::Result<()> {
+    pub(super) fn to_file(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         encoding::seal(&mut bytes, MAGIC, |out| self.encode(out));
-        replace_file(host, &dir.join(layout::MANIFEST_FILE), bytes).await
+        bytes
+    }
+
+    pub(super) async fn save(&self, host: &dyn Host, dir: &Path) -> io::Result<()> {
+        replace_file(host, &dir.join(layout::MANIFEST_FILE), self.to_file()).await
     }
 
     /// `None` if there is no such file.

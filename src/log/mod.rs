@@ -8,6 +8,7 @@
 
 mod checkpoint;
 mod compact;
+mod create;
 pub(crate) mod fuzz;
 mod handoff;
 mod journal;

@@ -10,3 +10,6 @@ pub(crate) use topic_names::{
     INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, topic_name_fault,
 };
 pub(crate) use version::MetadataVersion;
+
+/// Work on many partitions lets other tasks run after this many.
+pub(crate) const PARTITIONS_PER_YIELD: usize = if cfg!(test) { 2 } else { 1024 };

@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Broker, BrokerState, Image, MetadataVersion, Topic, topic_name_fault};
+use futures_util::FutureExt;
+
+use super::{
+    Broker, BrokerState, Image, MetadataVersion, PARTITIONS_PER_YIELD, Topic, topic_name_fault,
+};
 use crate::auth::SecurityRecord;
 use crate::codec::encoding::Malformed;
 use crate::codec::{Codec, codec};
@@ -50,15 +54,28 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
-    /// True if it took effect.
-    pub(crate) fn apply_to(&self, image: &mut Arc<Image>) -> bool {
+    /// True if it took effect. It awaits `pause` between the steps of a large batch.
+    pub(crate) async fn apply_in_steps(
+        &self,
+        image: &mut Arc<Image>,
+        pause: impl AsyncFn(),
+    ) -> bool {
         let is_current = self.based_on == image.version;
         if is_current {
             let image = Arc::make_mut(image);
-            self.records.iter().for_each(|record| image.apply(record));
+            for (count, record) in (1..).zip(&*self.records) {
+                image.apply(record);
+                if count % PARTITIONS_PER_YIELD == 0 {
+                    pause().await;
+                }
+            }
             image.version += 1;
         }
         is_current
+    }
+
+    pub(crate) fn apply_to(&self, image: &mut Arc<Image>) {
+        self.apply_in_steps(image, async || {}).now_or_never();
     }
 }
 

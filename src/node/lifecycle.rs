@@ -28,15 +28,19 @@ const DRAIN_MAX: Duration = Duration::from_secs(3);
 pub(crate) type PeerPort = ((Box<dyn Acceptor>, ServeForwarded), HostPort);
 
 impl LocalShards for Rc<Shard> {
-    async fn alter_partitions(&self) -> BTreeMap<LogId, AlterPartition> {
+    async fn alter_partitions(&self) -> (BTreeMap<LogId, AlterPartition>, bool) {
         if self.view().image.brokers.len() <= 1 {
-            return BTreeMap::new();
+            return Default::default();
         }
         let reports = self
             .mesh
             .ask_all(async |it: Rc<ReplicaManager>| it.alter_partitions())
             .await;
-        reports.into_iter().flatten().collect()
+        let is_partial = reports.iter().any(|it| it.1);
+        (
+            reports.into_iter().flat_map(|it| it.0).collect(),
+            is_partial,
+        )
     }
 
     fn is_full(&self) -> bool {

@@ -61,10 +61,9 @@ impl BrokerServer {
     /// True if a shard has queued directories to create or remove.
     async fn update_replicas(&self, view: Arc<View>) -> bool {
         let has_queued = self.on_shards(async move |shard| {
-            let has_queued = shard.replicas.update(&view);
             // Before anything can append to a replica that now follows.
-            shard.coordinators.update();
-            has_queued
+            let settle = || shard.coordinators.update();
+            shard.replicas.update(&view, settle).await
         });
         has_queued.await.contains(&true)
     }

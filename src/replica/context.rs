@@ -71,6 +71,8 @@ pub(crate) struct ReplicaContext {
     pub(crate) alter_partition_ids: RefCell<BTreeSet<LogId>>,
     pub(crate) has_new_alter_partition: Cell<bool>,
     pub(crate) alter_partition_due: Event,
+    /// The replicas that need the next tick. `None` on a single node, which has no ticks.
+    pub(crate) to_tick: RefCell<Option<Vec<LogId>>>,
 }
 
 impl ReplicaContext {
@@ -91,6 +93,7 @@ impl ReplicaContext {
             alter_partition_ids: RefCell::default(),
             has_new_alter_partition: Cell::new(false),
             alter_partition_due: Event::default(),
+            to_tick: RefCell::default(),
         })
     }
 

@@ -28,6 +28,7 @@ impl Replica {
             });
             followed.ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)
         };
+        // Each check asks for a tick, which brings the next check.
         let is_over = || is_done() != Ok(false) || deadline <= now();
         self.state.changed.until(is_over).await;
         (is_done()?.then(|| self.log_start_offset())).ok_or(ErrorCode::REQUEST_TIMED_OUT)

@@ -99,9 +99,7 @@ impl Replica {
 
     /// Time is counted in ticks, so that a leader that was frozen does not blame its followers.
     pub(crate) fn tick(&self, now: Instant) {
-        if self.is_replicated() {
-            self.log_manager.mark_high_watermark(&self.log());
-        }
+        let is_marking = self.is_replicated() && self.log_manager.mark_high_watermark(&self.log());
         let state = &self.state;
         let tick = |leader: &mut Leader, registration: &PartitionRegistration| {
             leader.tick(state.id, state.durable.get(), self.log_end_offset());
@@ -109,10 +107,20 @@ impl Replica {
                 state.context.queue_alter_partition(state.id);
             }
         };
+        // So that the work here does not ask for another.
+        state.wants_tick.set(true);
         if state.as_leader(tick).is_some() {
             self.on_liveness_change();
             let is_late = |acks| matches!(acks, Acks::All(deadline) if deadline <= now);
             state.fail_waiters(|acks| is_late(acks).then_some(ErrorCode::REQUEST_TIMED_OUT));
+        }
+        state.wants_tick.set(false);
+        let is_busy = |leader: &Leader, registration: &PartitionRegistration| {
+            let end = self.log_end_offset();
+            state.durable.get() < end || state.has_waiters() || !leader.is_idle(registration, end)
+        };
+        if is_marking || state.read_leader(is_busy) == Some(true) {
+            state.request_tick();
         }
     }
 
@@ -133,16 +141,16 @@ impl Replica {
 
     /// The leader epoch, if this replica is the leader.
     pub(crate) fn leader_epoch_if_leader(&self) -> Option<LeaderEpoch> {
-        let epoch = |leader: &mut Leader, registration: &PartitionRegistration| {
+        let epoch = |leader: &Leader, registration: &PartitionRegistration| {
             (!leader.may_be_fenced(&self.state.context)).then_some(registration.leader_epoch)
         };
-        self.state.as_leader(epoch)?
+        self.state.read_leader(epoch)?
     }
 
     /// For a leader: how many replicas are missing from the ISR, and whether it is under the
     /// minimum.
     pub(crate) fn under_replication(&self) -> Option<(usize, bool)> {
-        self.state.as_leader(|leader, registration| {
+        self.state.read_leader(|leader, registration| {
             let missing = registration.replicas.len() - registration.isr.len();
             (missing, !leader.can_commit(registration))
         })
@@ -151,7 +159,7 @@ impl Replica {
     pub(crate) fn pending_alter_partition(&self) -> Option<AlterPartition> {
         let (node, registration) = (self.state.context.node, self.state.registration.borrow());
         let should_resign =
-            |it: &mut Leader, _: &_| it.should_resign(&registration, &self.state.context);
+            |it: &Leader, _: &_| it.should_resign(&registration, &self.state.context);
         let is_listed_online = !registration.offline.contains(&node);
         let has_metadata_v2 = self.state.context.knows_unclean_epochs.get();
         (self.state.is_shortened)
@@ -162,7 +170,8 @@ impl Replica {
             None
         } else if self.is_damaged() {
             (is_listed_online || registration.is_complete(node)).then_some(AlterPartition::Damaged)
-        } else if self.log_manager.has_failed() || self.state.as_leader(should_resign) == Some(true)
+        } else if self.log_manager.has_failed()
+            || self.state.read_leader(should_resign) == Some(true)
         {
             is_listed_online.then_some(AlterPartition::Failed)
         } else if self.state.is_shortened.get() {
@@ -177,7 +186,7 @@ impl Replica {
         } else if self.state.truncation_refused_in.get() == Some((leader_epoch, leader_epoch)) {
             Some(AlterPartition::LeaderLacksCommitted { leader_epoch })
         } else {
-            let members = self.state.as_leader(|it, _| it.proposal.clone())??;
+            let members = self.state.read_leader(|it, _| it.proposal.clone())??;
             let partition_epoch = registration.partition_epoch;
             Some(AlterPartition::Isr {
                 partition_epoch,

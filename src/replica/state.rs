@@ -82,6 +82,8 @@ pub(crate) struct ReplicaState {
     pub(super) is_shortened: Cell<bool>,
     /// The first and last leader epoch in which this replica refused to truncate committed records.
     pub(super) truncation_refused_in: Cell<Option<(LeaderEpoch, LeaderEpoch)>>,
+    /// It is listed in [`ReplicaContext::to_tick`].
+    pub(super) wants_tick: Cell<bool>,
     /// Fires on each tick and response, and when the role changes or a repair ends.
     pub(super) changed: Event,
     /// These two are bounded by the memory reserved for requests.
@@ -118,6 +120,7 @@ impl ReplicaState {
             is_saving_aborts: Cell::new(false),
             is_shortened: Cell::new(false),
             truncation_refused_in: Cell::new(None),
+            wants_tick: Cell::new(false),
             changed: Event::default(),
             unstored: RefCell::default(),
             unreplicated: RefCell::default(),
@@ -141,10 +144,28 @@ impl ReplicaState {
         transactions
     }
 
+    /// An idle replica gets no ticks, so whatever changes one asks for the next.
+    pub(super) fn request_tick(&self) {
+        if !self.wants_tick.replace(true) {
+            (self.context.to_tick.borrow_mut().iter_mut()).for_each(|ids| ids.push(self.id));
+        }
+    }
+
+    pub(super) fn read_leader<T>(
+        &self,
+        read: impl FnOnce(&Leader, &PartitionRegistration) -> T,
+    ) -> Option<T> {
+        match &*self.role.borrow() {
+            Role::Leader(leader) => Some(read(leader, &self.registration.borrow())),
+            Role::Follower(_) => None,
+        }
+    }
+
     pub(super) fn as_leader<T>(
         &self,
         work: impl FnOnce(&mut Leader, &PartitionRegistration) -> T,
     ) -> Option<T> {
+        self.request_tick();
         match &mut *self.role.borrow_mut() {
             Role::Leader(leader) => Some(work(leader, &self.registration.borrow())),
             Role::Follower(_) => None,
@@ -152,6 +173,7 @@ impl ReplicaState {
     }
 
     pub(super) fn as_follower<T>(&self, work: impl FnOnce(&mut Follower) -> T) -> Option<T> {
+        self.request_tick();
         match &mut *self.role.borrow_mut() {
             Role::Follower(follower) => Some(work(follower)),
             Role::Leader(_) => None,
@@ -159,6 +181,7 @@ impl ReplicaState {
     }
 
     pub(super) fn wait(&self, waiting: Waiting) {
+        self.request_tick();
         if waiting.offset > self.durable.get() {
             self.unstored.borrow_mut().push_back(waiting);
         } else if waiting.acks == Acks::Leader || waiting.offset <= self.high_watermark.get() {

@@ -15,9 +15,6 @@ use crate::controller::raft::node_of;
 use crate::io::{now, race, sleep, spawn};
 use crate::metadata::{Broker, BrokerState};
 
-/// Bounds the metadata log in memory when its entries are large.
-const SNAPSHOT_BYTES: usize = 8 << 20;
-
 impl Controller {
     /// Makes the active controller look for work at once.
     pub(in crate::controller) fn wake(&self) {
@@ -45,7 +42,7 @@ impl Controller {
             }
             self.raft_changed.notify();
             // Triggering a snapshot changes the metrics too, so trigger only once for each entry.
-            if self.applied.file.bytes_since_snapshot() > SNAPSHOT_BYTES
+            if self.applied.file.is_snapshot_due()
                 && std::mem::replace(&mut asked_at, applied) != applied
             {
                 // This fails only if Raft has stopped, which ends the loop.

@@ -18,8 +18,9 @@ use super::peer::Peers;
 use super::protocol::Declined;
 use super::raft::{Applied, Metrics, Raft};
 use crate::config::{HostPort, Settings, Timing};
-use crate::io::{Budget, Event, race, sleep};
-use crate::metadata::record::Batch;
+use crate::io::{Budget, Event, race, sleep, yield_now};
+use crate::metadata::record::{Batch, Record};
+use crate::metadata::{Image, PARTITIONS_PER_YIELD};
 use crate::wire::ErrorCode;
 
 pub(super) struct Controller {
@@ -117,17 +118,47 @@ impl Controller {
         race(async { Some(work.await) }, deactivated).await
     }
 
+    /// Adds to a decision's records, and to the image that results from them.
+    fn extend<T>(
+        &self,
+        (image, records): &mut (Arc<Image>, Vec<Record>),
+        work: impl FnOnce(&mut MetadataDelta) -> T,
+    ) -> T {
+        let sessions = self.sessions.borrow();
+        let mut delta = MetadataDelta::new(std::mem::take(image), &self.settings, &sessions);
+        let outcome = work(&mut delta);
+        *image = delta.image;
+        records.append(&mut delta.records);
+        outcome
+    }
+
     /// Makes a decision, and returns once it is committed and applied here.
     async fn decide<T>(&self, decide: impl FnOnce(&mut MetadataDelta) -> T) -> Result<T, Declined> {
         let _permit = self.decision_lock.take(1).await;
         self.check_active()?;
         let image = self.applied.image();
         self.sessions.borrow_mut().sync_with(&image);
-        let (based_on, outcome, records) = {
-            let sessions = self.sessions.borrow();
-            let mut delta = MetadataDelta::new(image, &self.settings, &sessions);
-            (delta.image.version, decide(&mut delta), delta.records)
-        };
+        let based_on = image.version;
+        let mut draft = (image, Vec::new());
+        let (outcome, edits) = self.extend(&mut draft, |delta| {
+            (decide(delta), std::mem::take(&mut delta.edits_to_all))
+        });
+        if !edits.is_empty() {
+            let mut topics = Vec::from_iter(draft.0.topics.keys().copied());
+            while !topics.is_empty() {
+                self.extend(&mut draft, |delta| {
+                    let mut count = 0;
+                    while count < PARTITIONS_PER_YIELD
+                        && let Some(topic) = topics.pop()
+                    {
+                        count += delta.edit_topic(topic, &edits);
+                    }
+                });
+                // Raft's heartbeats must go on meanwhile.
+                yield_now().await;
+            }
+        }
+        let (_, records) = draft;
         if records.is_empty() {
             return Ok(outcome);
         }

@@ -80,8 +80,7 @@ impl Controller {
             _ if heartbeat.broker_epoch > image.version => Err(Declined::NotController(None)),
             Some(session) if session.heartbeat.broker_epoch == heartbeat.broker_epoch => {
                 if heartbeat.count > session.heartbeat.count {
-                    (session.heartbeat, session.silent_ticks) = (heartbeat, 0);
-                    session.is_confirmed = true;
+                    session.take(heartbeat);
                     self.wake();
                 }
                 Ok(())
@@ -135,7 +134,7 @@ impl Controller {
             } => {
                 let outcomes = changes.into_iter().map(|it| delta.change(it, random_id()));
                 let outcomes = Vec::from_iter(outcomes).encoded();
-                delta.records.retain(|_| !validate_only);
+                delta.discard_if(validate_only);
                 outcomes
             }
             Admin::AlterDefaults {
@@ -144,7 +143,7 @@ impl Controller {
                 validate_only,
             } => {
                 let outcome = delta.alter_defaults(broker, &alteration).encoded();
-                delta.records.retain(|_| !validate_only);
+                delta.discard_if(validate_only);
                 outcome
             }
             Admin::ChangeSecurity {
@@ -153,7 +152,7 @@ impl Controller {
             } => {
                 let outcomes =
                     Vec::from_iter(changes.into_iter().map(|it| delta.change_security(it)));
-                delta.records.retain(|_| !validate_only);
+                delta.discard_if(validate_only);
                 outcomes.encoded()
             }
             Admin::TakeProducerIds => {

@@ -1,5 +1,7 @@
 //! Broker registration, fencing and unfencing, controlled shutdown, and AlterPartition. No I/O.
 
+use std::collections::BTreeSet;
+
 use super::delta::MetadataDelta;
 use super::election::{
     clear_replica_state, expand_isr, force_log_comparison, mark_directory_replaced, mark_restarted,
@@ -96,26 +98,28 @@ impl MetadataDelta<'_> {
                  are copied from their leaders, or stay without a leader if no other node has them"
             );
         }
-        self.edit_all(|id, registration| {
+        let (broker_epoch, is_copy_of_running) = (old.broker_epoch, request.is_copy_of_running);
+        let lost = request.lost.clone().map(BTreeSet::from_iter);
+        self.edit_all(move |id, registration| {
             registration.offline.retain(|other| *other != node);
             let may_know = |it: &BrokerId| {
                 *it != node
                     && (registration.is_complete(*it) || registration.last_known_elr.contains(it))
             };
-            let is_unverifiable =
-                request.is_copy_of_running && !registration.replicas.iter().any(may_know);
+            let is_unverifiable = is_copy_of_running && !registration.replicas.iter().any(may_know);
             match (is_current, has_tagged_fields) {
                 _ if is_unverifiable => {
-                    mark_directory_replaced(registration, node, old.broker_epoch, None)
+                    mark_directory_replaced(registration, node, broker_epoch, None)
                 }
                 (false, false) => clear_replica_state(registration, node),
-                (false, true) => {
-                    mark_directory_replaced(registration, node, old.broker_epoch, epoch)
-                }
+                (false, true) => mark_directory_replaced(registration, node, broker_epoch, epoch),
                 (true, true) if !is_clean => mark_restarted(registration, node),
                 (true, _) => {}
             }
-            if (request.lost.as_ref()).is_none_or(|topics| topics.contains(&id.topic)) {
+            if lost
+                .as_ref()
+                .is_none_or(|topics| topics.contains(&id.topic))
+            {
                 move_to_last_known_elr(registration, node);
             }
         });

@@ -24,7 +24,12 @@ pub(in crate::controller) struct MetadataDelta<'a> {
     pub(in crate::controller) sessions: &'a Sessions,
     /// Each topic's `min.insync.replicas` and `unclean.leader.election.enable`, by preferred leader.
     election_configs: BTreeMap<(Uuid, BrokerId), (Option<usize>, bool)>,
+    /// To make to every partition before the decision is committed. That takes long in a large
+    /// cluster, so the caller does it one topic at a time.
+    pub(in crate::controller) edits_to_all: Vec<Edit>,
 }
+
+pub(in crate::controller) type Edit = Box<dyn Fn(LogId, &mut PartitionRegistration)>;
 
 impl<'a> MetadataDelta<'a> {
     pub(in crate::controller) fn new(
@@ -38,6 +43,7 @@ impl<'a> MetadataDelta<'a> {
             settings,
             sessions,
             election_configs: BTreeMap::new(),
+            edits_to_all: Vec::new(),
         }
     }
 
@@ -130,10 +136,24 @@ impl<'a> MetadataDelta<'a> {
         self.edit_with(id, false, edit);
     }
 
-    pub(super) fn edit_all(&mut self, mut edit: impl FnMut(LogId, &mut PartitionRegistration)) {
-        let ids: Vec<_> = self.image.partitions().map(|(id, _)| id).collect();
-        for id in ids {
-            self.edit(id, |registration| edit(id, registration));
+    pub(super) fn edit_all(&mut self, edit: impl Fn(LogId, &mut PartitionRegistration) + 'static) {
+        self.edits_to_all.push(Box::new(edit));
+    }
+
+    /// Returns how many partitions it has.
+    pub(in crate::controller) fn edit_topic(&mut self, topic: Uuid, edits: &[Edit]) -> usize {
+        let count = self.image.topics[&topic].partitions.len();
+        for id in (0..count as i32).map(|partition| LogId { topic, partition }) {
+            (edits.iter()).for_each(|edit| self.edit(id, |registration| edit(id, registration)));
+        }
+        count
+    }
+
+    /// For a request that only validates.
+    pub(in crate::controller) fn discard_if(&mut self, is_discarded: bool) {
+        if is_discarded {
+            self.records.clear();
+            self.edits_to_all.clear();
         }
     }
 

@@ -157,12 +157,18 @@ impl MetadataDelta<'_> {
     }
 
     pub(in crate::controller) fn elect_preferred_leaders(&mut self) {
-        let imbalanced = self.image.partitions().filter_map(|(id, registration)| {
-            let node = self.electable_preferred_leader(registration)?;
-            (Some(node) != registration.leader).then_some((id, node))
-        });
-        for (id, node) in Vec::from_iter(imbalanced) {
-            self.edit(id, |registration| elect(registration, node));
+        let writable = self.image.brokers.values().filter(|it| it.is_writable());
+        let writable = Vec::from_iter(writable.map(|it| it.id));
+        let is_due = move |it: &PartitionRegistration| {
+            let node = it.replicas[0];
+            it.leader != Some(node) && it.isr.contains(&node) && writable.contains(&node)
+        };
+        if self.image.partitions().any(|(_, it)| is_due(it)) {
+            self.edit_all(move |_, registration| {
+                if is_due(registration) {
+                    elect(registration, registration.replicas[0]);
+                }
+            });
         }
     }
 }

@@ -19,12 +19,30 @@ pub(in crate::controller) struct Session {
     pub(in crate::controller) silent_ticks: u32,
     /// The broker has answered this controller, and is not merely assumed to be alive.
     pub(in crate::controller) is_confirmed: bool,
+    /// For partitions without a leader. They add up over partial heartbeats.
+    candidates: BTreeMap<LogId, (LeaderEpoch, LogOffsets)>,
 }
 
 #[derive(Default)]
 pub(in crate::controller) struct Sessions(pub(in crate::controller) BTreeMap<BrokerId, Session>);
 
 impl Session {
+    pub(in crate::controller) fn take(&mut self, heartbeat: Heartbeat) {
+        if !heartbeat.is_partial {
+            self.candidates.clear();
+        }
+        for (id, request) in &heartbeat.alter_partitions {
+            match *request {
+                AlterPartition::Candidate {
+                    leader_epoch,
+                    log_offsets,
+                } => self.candidates.insert(*id, (leader_epoch, log_offsets)),
+                _ => self.candidates.remove(id),
+            };
+        }
+        (self.heartbeat, self.silent_ticks, self.is_confirmed) = (heartbeat, 0, true);
+    }
+
     pub(in crate::controller) fn is_alive(&self) -> bool {
         self.silent_ticks <= Timing::TICKS_PER_TIMEOUT
     }
@@ -62,12 +80,7 @@ impl Sessions {
         in_epoch: LeaderEpoch,
         node: BrokerId,
     ) -> Option<LogOffsets> {
-        match *self.0.get(&node)?.heartbeat.alter_partitions.get(&id)? {
-            AlterPartition::Candidate {
-                leader_epoch,
-                log_offsets,
-            } if leader_epoch == in_epoch => Some(log_offsets),
-            _ => None,
-        }
+        let (leader_epoch, log_offsets) = *self.0.get(&node)?.candidates.get(&id)?;
+        (leader_epoch == in_epoch).then_some(log_offsets)
     }
 }

@@ -19,7 +19,8 @@ use crate::wire::{BrokerId, ErrorCode, Uuid};
 
 /// The node's shards.
 pub(crate) trait LocalShards {
-    async fn alter_partitions(&self) -> BTreeMap<LogId, AlterPartition>;
+    /// Also whether some are left for later heartbeats.
+    async fn alter_partitions(&self) -> (BTreeMap<LogId, AlterPartition>, bool);
     fn is_full(&self) -> bool;
     /// Tells the shards whether the rest of the cluster may be running without this node.
     async fn set_isolated(&self, is_isolated: bool);
@@ -191,7 +192,7 @@ impl ClusterMember {
             // Read the status first, so that the AlterPartition requests are at least as new as its
             // version.
             let mut heartbeat = self.status.borrow().clone();
-            heartbeat.alter_partitions = local.alter_partitions().await;
+            (heartbeat.alter_partitions, heartbeat.is_partial) = local.alter_partitions().await;
             heartbeat.is_full = local.is_full();
             let was_isolated = is_isolated;
             let outcome = self

@@ -31,6 +31,7 @@ const HEADER_MAGIC: [u8; 4] = *b"RMmd";
 const ITEM_MAGIC: [u8; 4] = *b"RMme";
 /// The header has a sector to itself, so rewriting it is atomic.
 const HEADER_BYTES: usize = 512;
+const SNAPSHOT_AFTER_BYTES_MIN: usize = 256 << 10;
 /// The file is rewritten when it has doubled, and grown by at least this.
 const SLACK_BYTES: u64 = if cfg!(test) { 2 << 10 } else { 64 << 10 };
 
@@ -82,6 +83,7 @@ pub(super) struct Contents {
     pub(super) purged: Option<EntryId>,
     pub(super) snapshot: Option<Snapshot>,
     bytes_since_snapshot: usize,
+    snapshot_bytes: usize,
 }
 
 impl Contents {
@@ -99,7 +101,11 @@ impl Contents {
                 self.purged = Some(id);
             }
             Item::Snapshot(snapshot) => {
-                (self.snapshot, self.bytes_since_snapshot) = (Some(snapshot), 0)
+                (
+                    self.snapshot,
+                    self.snapshot_bytes,
+                    self.bytes_since_snapshot,
+                ) = (Some(snapshot), bytes, 0)
             }
         }
     }
@@ -314,8 +320,10 @@ impl MetadataFile {
         self.contents().identity.clone()
     }
 
-    pub(in crate::controller) fn bytes_since_snapshot(&self) -> usize {
-        self.contents().bytes_since_snapshot
+    /// Entries take ten times their stored size in memory, so few may follow a small snapshot.
+    pub(in crate::controller) fn is_snapshot_due(&self) -> bool {
+        let contents = self.contents();
+        contents.bytes_since_snapshot > (contents.snapshot_bytes / 2).max(SNAPSHOT_AFTER_BYTES_MIN)
     }
 
     pub(in crate::controller) fn failure(&self) -> Option<&String> {

@@ -13,7 +13,7 @@ use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use super::file::Item;
 use super::formats::{Entry, EntryId, Snapshot};
 use super::{MetadataFile, Types};
-use crate::io::Event;
+use crate::io::{Event, yield_now};
 use crate::metadata::Image;
 
 pub(in crate::controller) struct Applied {
@@ -50,17 +50,21 @@ impl Applied {
     }
 
     /// True if the entry changed the image.
-    fn apply(&self, Entry { log_id, payload }: Entry) -> bool {
-        let state = &mut *self.state.borrow_mut();
-        state.meta.last_log_id = Some(log_id);
+    async fn apply(&self, Entry { log_id, payload }: Entry) -> bool {
+        let mut next = self.state.borrow().clone();
+        let mut took_effect = false;
+        next.meta.last_log_id = Some(log_id);
         match payload {
-            EntryPayload::Normal(batch) => return batch.apply_to(&mut state.snapshot),
+            EntryPayload::Normal(batch) => {
+                took_effect = batch.apply_in_steps(&mut next.snapshot, yield_now).await;
+            }
             EntryPayload::Membership(membership) => {
-                state.meta.last_membership = StoredMembership::new(Some(log_id), membership);
+                next.meta.last_membership = StoredMembership::new(Some(log_id), membership);
             }
             EntryPayload::Blank => {}
         }
-        false
+        self.state.replace(next);
+        took_effect
     }
 }
 
@@ -96,7 +100,7 @@ impl RaftStateMachine<Types> for StateMachine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin,
     {
         while let Some((entry, responder)) = entries.next().await.transpose()? {
-            let took_effect = self.0.apply(entry);
+            let took_effect = self.0.apply(entry).await;
             if let Some(responder) = responder {
                 responder.send(took_effect);
             }

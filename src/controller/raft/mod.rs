@@ -71,7 +71,7 @@ pub(super) async fn start(
         install_snapshot_timeout: timeout_ms * 10,
         backoff: Some(backoff),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_PER_SNAPSHOT),
-        max_in_snapshot_log_to_keep: ENTRIES_PER_SNAPSHOT / 16,
+        max_in_snapshot_log_to_keep: ENTRIES_PER_SNAPSHOT / 64,
         enable_pre_vote: Some(true),
         // The commit index is not stored, so a restarted leader must learn it by an election.
         enable_leader_restore: Some(false),

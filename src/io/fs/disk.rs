@@ -210,6 +210,7 @@ impl Host for LinuxHost {
             options.write(true).create(true);
             let (file, position) = match place {
                 Put::Append => return options.append(true).open(path)?.write_all(&bytes),
+                Put::Unsynced => return options.truncate(true).open(path)?.write_all(&bytes),
                 Put::Whole => (options.truncate(true).open(path)?, 0),
                 Put::At(position) => (options.open(path)?, position),
             };

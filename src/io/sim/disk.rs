@@ -305,7 +305,7 @@ impl Host for SimHost {
             let file = host.open_now(&path, true)?;
             {
                 let mut content = file.content.borrow_mut();
-                if matches!(place, Put::Whole) {
+                if matches!(place, Put::Whole | Put::Unsynced) {
                     content.set_len(0);
                 }
                 let position = if let Put::At(position) = place {
@@ -316,7 +316,7 @@ impl Host for SimHost {
                 let write = content.begin_write(position, &bytes);
                 content.end_write(write);
             }
-            if !matches!(place, Put::Append) {
+            if !matches!(place, Put::Append | Put::Unsynced) {
                 file.sync_now().await;
             }
             Ok(())

@@ -46,11 +46,13 @@ impl LogManager {
     }
 
     /// Marks follow writes, so a high watermark that rises after the last of them needs its own.
-    pub(crate) fn mark_high_watermark(&self, log: &Rc<Log>) {
+    /// False if the last mark already has it.
+    pub(crate) fn mark_high_watermark(&self, log: &Rc<Log>) -> bool {
         let has_advanced = log.observer.high_watermark() > log.state.borrow().marked_high_watermark;
         if has_advanced && self.check_writable(log).is_ok() {
             self.journal.queue_mark(log, &mut log.state.borrow_mut());
         }
+        has_advanced
     }
 
     /// Durably invalidates what the journal held, and starts the writers.

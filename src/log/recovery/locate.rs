@@ -97,7 +97,10 @@ pub(super) async fn locate(
 }
 
 /// Frees a directory's name for the partition that now has it.
-pub(super) async fn set_aside(log_manager: &LogManager, dir: &std::path::Path) -> io::Result<()> {
+pub(in crate::log) async fn set_aside(
+    log_manager: &LogManager,
+    dir: &std::path::Path,
+) -> io::Result<()> {
     let aside = log_manager
         .data_dir
         .join(format!("{:016x}.stray", log_manager.host.random()));

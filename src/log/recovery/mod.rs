@@ -12,8 +12,8 @@
 //! Each step can be repeated, so a crash in any of them loses nothing.
 
 pub(super) mod journals;
-mod locate;
-mod open;
+pub(super) mod locate;
+pub(super) mod open;
 mod patches;
 mod replay;
 
@@ -21,7 +21,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -237,35 +236,5 @@ impl Recovery {
             .host
             .spawn(Box::pin(log_manager.clone().run_maintenance()));
         Ok(())
-    }
-}
-
-impl LogManager {
-    /// Durably creates new, empty logs, and returns them in the order given. If the disk refuses,
-    /// the log manager has failed and so have they.
-    pub(crate) async fn create(self: &Rc<Self>, logs: &[Assigned]) -> Vec<Rc<Log>> {
-        let generation = self.node.first_generation.load(Relaxed);
-        let empty = |log: &Assigned| Manifest {
-            generation,
-            ..Manifest::empty(log.id, Offset::ZERO)
-        };
-        let create = async |log: &Assigned| {
-            let dir = self.data_dir.join(&log.dir_name);
-            locate::set_aside(self, &dir).await?;
-            self.host.create_dir(dir.clone()).await?;
-            empty(log).save(&*self.host, &dir).await
-        };
-        self.fail_on_error(
-            stream::iter(logs)
-                .map(create)
-                .buffer_unordered(LOGS_AT_ONCE)
-                .try_collect()
-                .await,
-        );
-        self.fail_on_error(self.host.sync_dir(self.data_dir.clone()).await);
-        let register = |log: &Assigned| {
-            open::register(self, log, self.data_dir.join(&log.dir_name), &empty(log))
-        };
-        logs.iter().map(register).collect()
     }
 }

@@ -27,7 +27,7 @@ const TORN_FILES_MAX: usize = 8;
 /// The size of each segment file, by base offset.
 type Sizes = BTreeMap<Offset, u64>;
 
-pub(super) fn register(
+pub(in crate::log) fn register(
     log_manager: &LogManager,
     assigned: &Assigned,
     dir: PathBuf,

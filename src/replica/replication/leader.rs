@@ -77,6 +77,18 @@ impl Leader {
         );
     }
 
+    /// Whether ticks would change nothing.
+    pub(in crate::replica) fn is_idle(
+        &self,
+        registration: &PartitionRegistration,
+        log_end: Offset,
+    ) -> bool {
+        let is_idle = |it: &Progress| {
+            it.is_idle_at(log_end) || (it.is_absent() && !registration.isr.contains(&it.node()))
+        };
+        self.proposal.is_none() && self.followers.iter().all(is_idle)
+    }
+
     /// Whether the leader's disk has hung for as long as a follower may lag, and another replica
     /// could lead.
     pub(in crate::replica) fn should_resign(

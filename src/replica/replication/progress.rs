@@ -201,14 +201,8 @@ impl Progress {
             || self.compacted_everywhere < watermarks.compacted_everywhere
     }
 
-    pub(in crate::replica) fn tick(&mut self, id: LogId, log_end: Offset) {
-        if self.is_streaming() && self.durable >= Some(self.lag_target_offset) {
-            (self.lag_target_offset, self.lag_ticks) = (log_end, 0);
-        } else {
-            self.lag_ticks = self.lag_ticks.saturating_add(1);
-        }
-        let awaits_response = match self.phase {
-            Phase::BackingOff => return self.enter(Phase::ToProbe, id),
+    fn awaits_response(&self) -> bool {
+        match self.phase {
             Phase::Waiting => true,
             Phase::Streaming { next } => {
                 self.durable < Some(next)
@@ -216,9 +210,33 @@ impl Progress {
                         .sent_watermarks
                         .is_some_and(|watermarks| self.lacks(watermarks, next))
             }
-            Phase::ToProbe | Phase::ToTruncate { .. } | Phase::ToReset => false,
-        };
-        self.stall_ticks = if awaits_response {
+            Phase::BackingOff | Phase::ToProbe | Phase::ToTruncate { .. } | Phase::ToReset => false,
+        }
+    }
+
+    pub(in crate::replica) fn is_idle_at(&self, log_end: Offset) -> bool {
+        self.phase == Phase::Streaming { next: log_end }
+            && !self.awaits_response()
+            && self.lag_ticks == 0
+    }
+
+    /// Its node is fenced, and is down or still starting. The shard notices when that changes.
+    pub(in crate::replica) fn is_absent(&self) -> bool {
+        let queue = &self.peer_queue;
+        let is_fenced = queue.active_broker_epoch.get().is_none();
+        is_fenced && (queue.is_silent.get() || self.phase == Phase::BackingOff)
+    }
+
+    pub(in crate::replica) fn tick(&mut self, id: LogId, log_end: Offset) {
+        if self.is_streaming() && self.durable >= Some(self.lag_target_offset) {
+            (self.lag_target_offset, self.lag_ticks) = (log_end, 0);
+        } else {
+            self.lag_ticks = self.lag_ticks.saturating_add(1);
+        }
+        if self.phase == Phase::BackingOff && !self.is_absent() {
+            return self.enter(Phase::ToProbe, id);
+        }
+        self.stall_ticks = if self.awaits_response() {
             self.stall_ticks + 1
         } else {
             0

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 use super::{PARTITIONS_AT_ONCE, ReplicaManager};
+use crate::io::yield_now;
 use crate::log::{Assigned, Log, LogId, Policy, layout};
-use crate::metadata::{Image, MetadataVersion};
+use crate::metadata::{Image, MetadataVersion, PARTITIONS_PER_YIELD};
 use crate::replica::{self, PartitionRegistration, Replica, ReplicaState};
 use crate::shard::{TopicView, View};
 
@@ -48,7 +49,7 @@ impl Backlog {
         is_queued
     }
 
-    pub(super) fn dequeue(&mut self, id: LogId) {
+    fn dequeue(&mut self, id: LogId) {
         if let Some(queued_in) = self.to_create.remove(&id) {
             self.creation_order.remove(&(queued_in, id));
         }
@@ -105,18 +106,26 @@ impl ReplicaManager {
     }
 
     /// Gives the replicas that stay their new settings and roles, and queues those that come or go.
-    /// True if there are any.
-    pub(crate) fn update(&self, view: &Arc<View>) -> bool {
+    /// True if there are any. `settle` is called before other tasks can see a change.
+    pub(crate) async fn update(&self, view: &Arc<View>, settle: impl Fn()) -> bool {
         let (earlier, version) = (self.metadata.view(), view.image.version);
-        let mut has_queued = false;
+        let (mut has_queued, mut visited) = (false, 0);
         self.set_view(view.clone());
         self.note_brokers(&view.image);
         for (before, after) in view.changes_since(&earlier) {
+            if visited >= PARTITIONS_PER_YIELD {
+                visited = 0;
+                settle();
+                yield_now().await;
+            }
+            visited += after.or(before).map_or(0, |it| it.topic.partitions.len());
             for (shard, (id, _)) in before.iter().flat_map(|it| it.placed()) {
                 let has_moved_away = view.has_moved_away(id);
                 // Should it come back, neither journal nor checkpoint may speak of its old log.
                 if has_moved_away && (shard == self.shard || self.has_given_away.get()) {
-                    self.backlog.borrow_mut().note_moved_away(version);
+                    let backlog = &mut *self.backlog.borrow_mut();
+                    backlog.note_moved_away(version);
+                    backlog.dequeue(id);
                     has_queued = true;
                 }
                 if (has_moved_away || view.image.deleted.contains_key(&id.topic))
@@ -142,6 +151,7 @@ impl ReplicaManager {
                 }
             }
         }
+        settle();
         has_queued
     }
 

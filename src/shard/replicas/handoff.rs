@@ -58,8 +58,6 @@ impl ReplicaManager {
     }
 
     pub(crate) fn adopt(&self, id: LogId, handoff: ReplicaHandoff) {
-        // It may have been queued here before it left the node and came back to another shard.
-        self.backlog.borrow_mut().dequeue(id);
         let replica = Replica::unpack(handoff, self.log_manager.clone(), self.context.clone());
         self.replicas.borrow_mut().insert(id, replica);
         metrics::add(Counter::PartitionsMoved, 1);

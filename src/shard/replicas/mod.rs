@@ -21,8 +21,9 @@ use self::assignment::Backlog;
 use super::mesh::Mesh;
 use super::{MetadataCache, Node, ShardId};
 use crate::config::Timing;
-use crate::io::{Budget, Host};
+use crate::io::{Budget, Host, now, yield_now};
 use crate::log::{LogId, LogManager};
+use crate::metadata::PARTITIONS_PER_YIELD;
 use crate::replica::{
     AlterPartition, FollowerStatus, ReceiverId, Replica, ReplicaContext, ReplicateRequest,
     ReplicateResponse,
@@ -32,6 +33,9 @@ use crate::wire::ErrorCode;
 /// How many of one request's partitions a shard works on side by side.
 pub(super) const PARTITIONS_AT_ONCE: usize = 16;
 
+/// In one heartbeat, which the controller must answer well within its timeout.
+const ALTER_PARTITIONS_MAX: usize = if cfg!(test) { 3 } else { 8192 };
+
 pub(crate) struct ReplicaManager {
     shard: ShardId,
     node: Arc<Node>,
@@ -40,6 +44,8 @@ pub(crate) struct ReplicaManager {
     context: Rc<ReplicaContext>,
     replicas: RefCell<FxHashMap<LogId, Rc<Replica>>>,
     backlog: RefCell<Backlog>,
+    /// Where the last partial heartbeat ended.
+    last_reported: Cell<Option<LogId>>,
     appends: Rc<PendingAppends>,
     /// Its journal and checkpoint may mention a partition that another shard now has.
     has_given_away: Cell<bool>,
@@ -75,6 +81,7 @@ impl ReplicaManager {
             ),
             replicas: RefCell::default(),
             backlog: RefCell::default(),
+            last_reported: Cell::new(None),
             appends: PendingAppends::new(mesh),
             has_given_away: Cell::new(false),
             is_closing: Cell::new(false),
@@ -108,6 +115,19 @@ impl ReplicaManager {
         (self.replicas.borrow().values()).for_each(|replica| visit(replica));
     }
 
+    pub(super) async fn tick(&self) {
+        let due = self.context.to_tick.replace(Some(Vec::new()));
+        let mut due = due.unwrap_or_else(|| self.replicas.borrow().keys().copied().collect());
+        // A replica and its successor may both have asked.
+        due.sort_unstable();
+        due.dedup();
+        for ids in due.chunks(PARTITIONS_PER_YIELD) {
+            let (replicas, now) = (ids.iter().flat_map(|id| self.get(*id)), now());
+            replicas.for_each(|replica| replica.tick(now));
+            yield_now().await;
+        }
+    }
+
     pub(crate) fn begin_closing(&self) {
         self.is_closing.set(true);
     }
@@ -137,16 +157,31 @@ impl ReplicaManager {
         responses
     }
 
-    /// What the replicas want of the controller, such as a smaller or larger ISR.
-    pub(crate) fn alter_partitions(&self) -> Vec<(LogId, AlterPartition)> {
-        let mut reports = Vec::new();
+    /// What the replicas want of the controller, such as a smaller or larger ISR, and whether some
+    /// must wait for their turn. A report of damage never waits, since it prevents an election.
+    pub(crate) fn alter_partitions(&self) -> (Vec<(LogId, AlterPartition)>, bool) {
+        let (mut reports, mut in_turn) = (Vec::new(), Vec::new());
         self.context.alter_partition_ids.borrow_mut().retain(|id| {
             let report = self
                 .get(*id)
                 .ok()
                 .and_then(|it| it.pending_alter_partition());
-            report.map(|report| reports.push((*id, report))).is_some()
+            let list = match report {
+                Some(AlterPartition::Isr { .. } | AlterPartition::Candidate { .. }) => &mut in_turn,
+                _ => &mut reports,
+            };
+            report.map(|report| list.push((*id, report))).is_some()
         });
-        reports
+        let count_max = (ALTER_PARTITIONS_MAX / self.node.shards.len()).max(1);
+        // A controller of an earlier release keeps only the last heartbeat.
+        let is_partial = in_turn.len() > count_max && self.context.knows_unclean_epochs.get();
+        if is_partial {
+            let first = in_turn.partition_point(|it| Some(it.0) <= self.last_reported.get());
+            in_turn.rotate_left(first);
+            in_turn.truncate(count_max);
+            self.last_reported.set(in_turn.last().map(|it| it.0));
+        }
+        reports.append(&mut in_turn);
+        (reports, is_partial)
     }
 }

@@ -17,7 +17,7 @@ use self::sender::ReplicationSender;
 use super::{Shard, ShardId};
 use crate::codec::codec;
 use crate::controller::ClusterMember;
-use crate::io::{now, sleep, spawn};
+use crate::io::{sleep, spawn};
 use crate::replica::ReplicateResponse;
 use crate::wire::BrokerId;
 
@@ -78,12 +78,14 @@ impl Replication {
 async fn tick_periodically(shard: Rc<Shard>) {
     let senders = &shard.replication.senders;
     loop {
-        shard.metadata.until(|| !senders.borrow().is_empty()).await;
+        if senders.borrow().is_empty() {
+            shard.replicas.context().to_tick.take();
+            shard.metadata.until(|| !senders.borrow().is_empty()).await;
+        }
         sleep(shard.timing().tick()).await;
         senders.borrow().values().for_each(|it| it.tick(&shard));
         shard.replication.ping_leaders();
-        let now = now();
-        shard.replicas.for_each(|replica| replica.tick(now));
+        shard.replicas.tick().await;
         // A replica that was elected while it truncated its log begins to lead with no new metadata.
         shard.coordinators.update();
     }
