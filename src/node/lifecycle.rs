@@ -136,6 +136,15 @@ impl BrokerServer {
         spawn(member.clone().send_heartbeats(self.shard.clone()));
 
         let view = self.next_view(member.receive_image(broker_epoch).await);
+        let (held, limit) = (
+            view.image.replicas_on(settings.node_id),
+            self.shard.node.limits.partitions,
+        );
+        if held > limit {
+            tracing::warn!(
+                "this node holds {held} replicas, and --memory allows {limit}; raise it"
+            );
+        }
         let start_count = self.recover_all(&view, &superblock).await?;
         unsynced.list(&View::default(), &view).await?;
         let start = |it: &mut Superblock| {

@@ -102,7 +102,11 @@ impl Replica {
         let is_marking = self.is_replicated() && self.log_manager.mark_high_watermark(&self.log());
         let state = &self.state;
         let tick = |leader: &mut Leader, registration: &PartitionRegistration| {
-            leader.tick(state.id, state.durable.get(), self.log_end_offset());
+            leader.tick(
+                (state.id, &registration.isr),
+                state.durable.get(),
+                self.log_end_offset(),
+            );
             if leader.should_resign(registration, &state.context) {
                 state.context.queue_alter_partition(state.id);
             }

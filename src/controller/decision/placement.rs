@@ -3,19 +3,51 @@
 use std::collections::BTreeMap;
 
 use crate::controller::ApiError;
-use crate::metadata::{Broker, Image};
+use crate::metadata::{Broker, INTERNAL_TOPICS, Image};
 use crate::wire::{BrokerId, ErrorCode};
+
+const INTERNAL_RESERVE: usize = 2048;
 
 /// How many more replicas each node has memory for.
 pub(super) struct Room<'a> {
     image: &'a Image,
     taken: BTreeMap<BrokerId, usize>,
+    /// Beyond the limits.
+    reserve: usize,
 }
 
 impl<'a> Room<'a> {
     pub(super) fn of(image: &'a Image) -> Self {
         let taken = BTreeMap::new();
-        Self { image, taken }
+        Self {
+            image,
+            taken,
+            reserve: 0,
+        }
+    }
+
+    /// Groups and transactions must be able to start in a cluster that is full.
+    pub(super) fn for_topic(image: &'a Image, name: &str) -> Self {
+        let reserve = INTERNAL_RESERVE * usize::from(INTERNAL_TOPICS.contains(&name));
+        Self {
+            reserve,
+            ..Self::of(image)
+        }
+    }
+
+    pub(super) fn check_cluster(&self, partitions: usize) -> Result<(), ApiError> {
+        if partitions == 0 {
+            let message = "A topic needs at least one partition.";
+            return Err(ApiError::new(ErrorCode::INVALID_PARTITIONS, message));
+        }
+        let limit = self.image.partitions_max();
+        if self.image.partition_count + partitions > limit + self.reserve {
+            let message = format!(
+                "This would exceed the cluster's limit of {limit} partitions, which the smallest --memory sets."
+            );
+            return Err(ApiError::new(ErrorCode::POLICY_VIOLATION, message));
+        }
+        Ok(())
     }
 
     fn limit(&self, node: BrokerId) -> usize {
@@ -23,7 +55,8 @@ impl<'a> Room<'a> {
     }
 
     pub(super) fn is_used_up(&self, node: BrokerId) -> bool {
-        self.image.replicas_on(node) + self.taken.get(&node).unwrap_or(&0) >= self.limit(node)
+        self.image.replicas_on(node) + self.taken.get(&node).unwrap_or(&0)
+            >= self.limit(node) + self.reserve
     }
 
     fn check(&self, node: BrokerId) -> Result<(), ApiError> {
@@ -32,7 +65,7 @@ impl<'a> Room<'a> {
         }
         let limit = self.limit(node);
         let message = format!(
-            "This would exceed node {node}'s limit of {limit} partitions, which its --memory sets."
+            "This would exceed node {node}'s limit of {limit} replicas, which its --memory sets."
         );
         Err(ApiError::new(ErrorCode::POLICY_VIOLATION, message))
     }

@@ -97,8 +97,9 @@ impl MetadataDelta<'_> {
             return Err(ApiError::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message));
         }
         self.image.layers(self.settings).topic_config(&overrides)?;
+        let room = Room::for_topic(&self.image, &name);
         let partitions = match new.assignment {
-            Some(assignment) => self.assigned(assignment, None)?,
+            Some(assignment) => self.assigned(room, assignment, None)?,
             None => {
                 let brokers = self.image.brokers.len();
                 let default = self.settings.default_replication_factor;
@@ -121,6 +122,7 @@ impl MetadataDelta<'_> {
                     ));
                 }
                 self.placed(
+                    room,
                     new.partitions
                         .unwrap_or(self.settings.num_partitions)
                         .try_into()
@@ -174,6 +176,7 @@ impl MetadataDelta<'_> {
             );
             return Err(ApiError::new(ErrorCode::INVALID_PARTITIONS, message));
         }
+        let room = Room::of(&self.image);
         let new = match assignment {
             Some(assignment) if assignment.len() != added => {
                 let message = format!(
@@ -185,39 +188,25 @@ impl MetadataDelta<'_> {
                     message,
                 ));
             }
-            Some(assignment) => self.assigned(assignment, Some(topic.replication_factor()))?,
-            None => self.placed(added, topic.replication_factor())?,
+            Some(assignment) => {
+                self.assigned(room, assignment, Some(topic.replication_factor()))?
+            }
+            None => self.placed(room, added, topic.replication_factor())?,
         };
         let mut topic = Topic::clone(topic);
         topic.partitions.extend(new);
         Ok(topic)
     }
 
-    fn check_room_for(&self, partitions: usize) -> Result<(), ApiError> {
-        if partitions == 0 {
-            return Err(ApiError::new(
-                ErrorCode::INVALID_PARTITIONS,
-                "A topic needs at least one partition.",
-            ));
-        }
-        let limit = self.image.partitions_max();
-        if self.image.partition_count + partitions > limit {
-            let message = format!(
-                "This would exceed the cluster's limit of {limit} partitions, which the smallest --memory sets."
-            );
-            return Err(ApiError::new(ErrorCode::POLICY_VIOLATION, message));
-        }
-        Ok(())
-    }
-
     /// Places partitions round-robin, continuing from where the last topic ended.
     fn placed(
         &self,
+        mut room: Room<'_>,
         partitions: usize,
         replicas: usize,
     ) -> Result<Vec<PartitionRegistration>, ApiError> {
-        self.check_room_for(partitions)?;
-        let (mut room, mut placer) = (Room::of(&self.image), None);
+        room.check_cluster(partitions)?;
+        let mut placer = None;
         let place = |rotation| {
             let placing = match &placer {
                 Some(placer) => placer,
@@ -236,10 +225,11 @@ impl MetadataDelta<'_> {
 
     fn assigned(
         &self,
+        mut room: Room<'_>,
         assignment: Vec<Vec<BrokerId>>,
         replicas: Option<usize>,
     ) -> Result<Vec<PartitionRegistration>, ApiError> {
-        self.check_room_for(assignment.len())?;
+        room.check_cluster(assignment.len())?;
         let replicas = replicas.unwrap_or(assignment[0].len()).max(1);
         let is_valid =
             |nodes: &Vec<BrokerId>| nodes.len() == replicas && self.are_distinct_brokers(nodes);
@@ -250,7 +240,6 @@ impl MetadataDelta<'_> {
                 message,
             ));
         }
-        let mut room = Room::of(&self.image);
         (assignment.into_iter())
             .map(|replicas| {
                 room.take(&replicas)

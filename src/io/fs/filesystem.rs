@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 /// ext4 and XFS. Others, such as FUSE, may return from `syncfs` without having synced.
@@ -14,6 +15,8 @@ pub(super) struct Filesystem {
     file: File,
     device: u64,
     is_usable: AtomicBool,
+    /// An error is reported to one caller only, and no other may succeed before it is noted.
+    syncing: Mutex<()>,
 }
 
 impl Filesystem {
@@ -24,6 +27,7 @@ impl Filesystem {
             device: file.metadata()?.dev(),
             is_usable: AtomicBool::new(MAGICS.contains(&rustix::fs::fstatfs(&file)?.f_type)),
             file,
+            syncing: Mutex::new(()),
         })
     }
 
@@ -37,6 +41,7 @@ impl Filesystem {
 
     /// Blocks. False if the files must be synced one by one.
     pub(super) fn sync(&self) -> bool {
+        let _only_one = self.syncing.lock();
         // `syncfs` alone does not always end with a flush of the device's cache.
         let sync = || {
             rustix::fs::syncfs(&self.file)

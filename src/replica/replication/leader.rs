@@ -63,8 +63,14 @@ impl Leader {
         }
     }
 
-    pub(in crate::replica) fn tick(&mut self, id: LogId, durable: Offset, log_end: Offset) {
-        (self.followers.iter_mut()).for_each(|follower| follower.tick(id, log_end));
+    pub(in crate::replica) fn tick(
+        &mut self,
+        (id, isr): (LogId, &[BrokerId]),
+        durable: Offset,
+        log_end: Offset,
+    ) {
+        (self.followers.iter_mut())
+            .for_each(|follower| follower.tick(id, log_end, isr.contains(&follower.node())));
         let (before, ticks) = self.disk_stall;
         let is_stalled = durable == before && durable < log_end;
         self.disk_stall = (

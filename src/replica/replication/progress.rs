@@ -227,13 +227,13 @@ impl Progress {
         is_fenced && (queue.is_silent.get() || self.phase == Phase::BackingOff)
     }
 
-    pub(in crate::replica) fn tick(&mut self, id: LogId, log_end: Offset) {
+    pub(in crate::replica) fn tick(&mut self, id: LogId, log_end: Offset, is_in_isr: bool) {
         if self.is_streaming() && self.durable >= Some(self.lag_target_offset) {
             (self.lag_target_offset, self.lag_ticks) = (log_end, 0);
         } else {
             self.lag_ticks = self.lag_ticks.saturating_add(1);
         }
-        if self.phase == Phase::BackingOff && !self.is_absent() {
+        if self.phase == Phase::BackingOff && (is_in_isr || !self.is_absent()) {
             return self.enter(Phase::ToProbe, id);
         }
         self.stall_ticks = if self.awaits_response() {
@@ -282,7 +282,7 @@ mod tests {
                 compacted: Offset(5),
                 compacted_everywhere: Offset(compacted_everywhere),
             });
-            (0..=STALL_TICKS_MAX).for_each(|_| follower.tick(id, Offset(9)));
+            (0..=STALL_TICKS_MAX).for_each(|_| follower.tick(id, Offset(9), true));
             assert_eq!(follower.phase, expected);
         }
     }

@@ -133,7 +133,7 @@ fn the_partition_limit_grows_with_the_nodes() {
         assert_eq!(refusal(&cluster, fitting, replicas), None);
         let message = refusal(&cluster, fitting + 1, replicas).unwrap();
         assert!(
-            message.contains("6144 partitions, which its --memory sets"),
+            message.contains("6144 replicas, which its --memory sets"),
             "{message}"
         );
     }

@@ -4,7 +4,7 @@ use kafka_protocol::records::Compression;
 
 use crate::support::configs::SET;
 use crate::support::group::commit;
-use crate::support::{Batch, MIB, Setup, batch, request, wait_until};
+use crate::support::{Batch, Code, MIB, Setup, batch, request, wait_until};
 
 const LARGE_BATCHES: [(&str, &str); 1] = [("max.message.bytes", "60000000")];
 
@@ -104,4 +104,18 @@ fn a_batch_that_holds_80_megabytes_is_checked_without_holding_them() {
         assert_eq!(client.produce(&topic, 0, &sent), Ok(offset));
     }
     assert!(peak_kib() - before < 40_000);
+}
+
+#[test]
+fn the_first_group_can_start_on_a_node_that_is_full() {
+    let broker = Setup::new(1).set("memory", "32MiB").start();
+    let mut client = broker.connect();
+    let topic = client.create_topic(2048, &[]);
+    let refused = client
+        .call(&request::create_topic("more", 1, &[]))
+        .topics
+        .remove(0);
+    assert_eq!(refused.error_code, Code::PolicyViolation.code());
+    let group = client.new_group();
+    assert_eq!(client.commit(&commit(&group, &topic, 0, 1)), Ok(()));
 }
