@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 
@@ -28,6 +29,15 @@ impl Interrupt {
 
     pub fn take_finish(&self) -> bool {
         self.finish.swap(false, Ordering::Relaxed)
+    }
+
+    pub fn sleep(&self, duration: Duration) -> Result<()> {
+        let end = Instant::now() + duration;
+        while let Some(left) = end.checked_duration_since(Instant::now()) {
+            self.check()?;
+            std::thread::sleep(left.min(Duration::from_millis(50)));
+        }
+        Ok(())
     }
 
     pub fn check(&self) -> Result<()> {

@@ -7,6 +7,7 @@ mod broker;
 mod client;
 mod compare;
 mod error;
+mod goal;
 mod interrupt;
 mod merge;
 mod report;
@@ -21,7 +22,8 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::parser::ValueSource;
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use error::{Error, Result};
 use interrupt::Interrupt;
@@ -30,7 +32,7 @@ use workload::{Chosen, Target};
 const EXAMPLES: &str = "\
 Examples:
   loadgen run -b 127.0.0.1:9092 --workload latency --out mine
-  loadgen sweep --profiles balanced,latency --workload latency --out sweep
+  loadgen sweep --profiles balanced,latency --workload latency --rate 1000,20000 --goal 'p99<5ms' --out sweep
   loadgen compare mine sweep --html report.html
   loadgen tune --workload latency --goal 'p99<2ms' --out tuned.toml";
 
@@ -46,7 +48,7 @@ struct Cli {
 enum Command {
     /// Produce and consume, check what is read, and report throughput and latency
     Run(Run),
-    /// Run a workload on a fresh ringmill for each profile, and write a report
+    /// Run a workload on a fresh ringmill for each profile and rate, and say which to use
     Sweep(sweep::Sweep),
     /// Compare results, in a table and on a page
     Compare(compare::Compare),
@@ -71,31 +73,39 @@ struct Run {
 
 impl Run {
     fn run(&self, interrupt: &Interrupt) -> Result<()> {
+        let workload = self.load.at_one_rate()?;
         client::secure_with(&self.security)?;
         if let Some(dir) = &self.out {
             std::fs::create_dir_all(dir).map_err(Error::writing(dir))?;
         }
-        run::run(&self.target, &self.load.workload, interrupt)?.publish(self.out.as_deref())
+        run::run(&self.target, &workload, interrupt)?.publish(self.out.as_deref())
     }
 }
 
-/// Expands `--workload` into flags ahead of the user's own, so that the user's win.
+/// Expands `--workload` and `--driver` into flags ahead of the user's own.
 fn parse() -> Result<Command> {
     let command = Cli::parse().command;
-    let choice = match &command {
-        Command::Run(Run { load, .. })
-        | Command::Sweep(sweep::Sweep { load, .. })
-        | Command::Tune(tune::Tune { load, .. }) => load.file.as_deref(),
-        _ => None,
-    };
-    let Some(choice) = choice else {
+    let (Command::Run(Run { load, .. })
+    | Command::Sweep(sweep::Sweep { load, .. })
+    | Command::Tune(tune::Tune { load, .. })) = &command
+    else {
         return Ok(command);
     };
+    let (parser, matches) = (Cli::command(), Cli::command().get_matches());
+    let (name, given) = matches.subcommand().expect("it was parsed above");
+    let has_given = |flag: &str| {
+        let known = parser
+            .find_subcommand(name)
+            .into_iter()
+            .flat_map(|it| it.get_arguments());
+        let mut ids = known
+            .filter(|it| it.get_long() == Some(flag))
+            .map(|it| it.get_id());
+        ids.any(|id| given.value_source(id.as_str()) == Some(ValueSource::CommandLine))
+    };
+    let flags = workload::flags_of(load.file.as_deref(), load.driver.as_deref(), has_given)?;
     let mut arguments: Vec<_> = std::env::args_os().collect();
-    arguments.splice(
-        2..2,
-        workload::flags_of(choice)?.into_iter().map(OsString::from),
-    );
+    arguments.splice(2..2, flags.into_iter().map(OsString::from));
     Ok(Cli::parse_from(arguments).command)
 }
 

@@ -2,16 +2,14 @@
 //! result with fresh runs.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::Args;
 
 use crate::broker::{Launcher, LauncherFlags};
 use crate::compare::{Change, Spread};
 use crate::error::{Error, Result};
+use crate::goal::{self, Goal};
 use crate::interrupt::Interrupt;
-use crate::report::Summary;
-use crate::units;
 use crate::workload::{Chosen, Rate};
 
 /// The settings to tune, with the values to try besides the default.
@@ -25,58 +23,12 @@ const CANDIDATES: [(&str, &[&str]); 6] = [
 ];
 /// A trial must beat the best so far by this factor.
 const GAIN_MIN: f64 = 1.05;
-const CONFIRMING_RUNS: usize = 3;
+const CONFIRMING_RUNS: usize = 5;
 
-#[derive(Clone, Copy)]
-enum Goal {
-    Throughput,
-    /// A percentile of produce latency, and its upper bound.
-    Bound(&'static str, Duration),
-}
-
-fn goal(text: &str) -> std::result::Result<Goal, String> {
-    let text = text.trim().to_ascii_lowercase();
-    let expected =
-        "expected throughput, or p50, p99, p99.9 or p99.99 with a bound, as in 'p99<2ms'";
-    let Some((name, bound)) = text.split_once('<') else {
-        return (text == "throughput")
-            .then_some(Goal::Throughput)
-            .ok_or(expected.into());
-    };
-    let known = ["p50", "p99", "p99.9", "p99.99"]
-        .into_iter()
-        .find(|it| *it == name.trim());
-    Ok(Goal::Bound(known.ok_or(expected)?, units::duration(bound)?))
-}
-
-impl Goal {
-    fn score(self, run: &Summary) -> f64 {
-        let latency = &run.produce_latency_us;
-        match self {
-            Self::Throughput => run.records_per_s,
-            Self::Bound("p50", _) => latency.p50 as f64,
-            Self::Bound("p99", _) => latency.p99 as f64,
-            Self::Bound("p99.9", _) => latency.p99_9 as f64,
-            Self::Bound(..) => latency.p99_99 as f64,
-        }
-    }
-
-    fn higher_is_better(self) -> bool {
-        matches!(self, Self::Throughput)
-    }
-
-    fn beats(self, score: f64, other: f64) -> bool {
-        match self.higher_is_better() {
-            true => score > other * GAIN_MIN,
-            false => score * GAIN_MIN < other,
-        }
-    }
-
-    fn show(self, score: f64) -> String {
-        match self {
-            Self::Throughput => format!("{score:.0} records/s"),
-            Self::Bound(name, _) => format!("{name} {score:.0} µs"),
-        }
+fn beats(goal: Goal, score: f64, other: f64) -> bool {
+    match goal.higher_is_better() {
+        true => score > other * GAIN_MIN,
+        false => score * GAIN_MIN < other,
     }
 }
 
@@ -90,7 +42,7 @@ fn profile_text(choices: &Choices) -> String {
 #[derive(Args)]
 pub struct Tune {
     /// throughput, or a bound on produce latency such as 'p99<2ms'
-    #[arg(long, value_parser = goal)]
+    #[arg(long, value_parser = goal::parse)]
     goal: Goal,
     /// Write the winning profile here
     #[arg(long, value_name = "FILE")]
@@ -103,7 +55,8 @@ pub struct Tune {
 
 impl Tune {
     pub fn run(&self, interrupt: &Interrupt) -> Result<()> {
-        if self.goal.higher_is_better() && self.load.workload.rate != Rate::Max {
+        let workload = &self.load.at_one_rate()?;
+        if self.goal.higher_is_better() && workload.rate != Rate::Max {
             return Err(Error::Settings("--goal throughput needs --rate max".into()));
         }
         // Check that the directory is writable before the long search, without touching an existing
@@ -111,11 +64,11 @@ impl Tune {
         let place = self.out.parent().filter(|it| !it.as_os_str().is_empty());
         let trial = tempfile::NamedTempFile::new_in(place.unwrap_or(".".as_ref()));
         let trial = trial.map_err(Error::writing(&self.out))?;
-        let launcher = Launcher::new(&self.launcher, interrupt)?;
+        let launcher = Launcher::new(&self.launcher, workload, interrupt)?;
         let measure = |choices: &Choices| {
             std::fs::write(&trial, profile_text(choices)).map_err(Error::writing(trial.path()))?;
             let run = launcher
-                .run(trial.path().as_os_str(), "trial", &self.load.workload)?
+                .run(trial.path().as_os_str(), "trial", workload)?
                 .summary;
             run.outcome()?;
             let score = self.goal.score(&run);
@@ -140,12 +93,8 @@ impl Tune {
         );
         std::fs::write(&self.out, &text).map_err(Error::writing(&self.out))?;
         crate::print(text);
-        match self.goal {
-            Goal::Bound(_, bound) if score >= bound.as_micros() as f64 => {
-                Err(Error::GoalMissed(self.goal.show(score)))
-            }
-            _ => Ok(()),
-        }
+        (self.goal.is_within_bound(score).then_some(()))
+            .ok_or_else(|| Error::GoalMissed(self.goal.show(score)))
     }
 }
 
@@ -159,13 +108,13 @@ fn search(goal: Goal, mut measure: impl FnMut(&Choices) -> Result<f64>) -> Resul
                 .copied()
                 .filter(|(chosen, _)| *chosen != setting);
             let trial: Choices = others.chain([(setting, *value)]).collect();
-            if !goal.beats(measure(&trial)?, best_score) {
+            if !beats(goal, measure(&trial)?, best_score) {
                 continue;
             }
             // One win may be luck, or the machine may have changed since.
             best_score = measure(&best)?;
             let again = measure(&trial)?;
-            if goal.beats(again, best_score) {
+            if beats(goal, again, best_score) {
                 (best, best_score) = (trial, again);
             }
         }
@@ -187,19 +136,19 @@ fn confirm(
         }
     }
     let default = Spread::of(default).expect("there were runs");
-    let shown = goal.show(default.median);
+    let shown = goal.show(default.mean);
     Ok(match Spread::of(tuned) {
         Some(tuned) if tuned.compared_to(&default, goal.higher_is_better()) == Change::Better => {
             let finding = format!(
                 "In fresh runs: {}, and {shown} on balanced.",
-                goal.show(tuned.median)
+                goal.show(tuned.mean)
             );
-            (winner, tuned.median, finding)
+            (winner, tuned.mean, finding)
         }
         _ => {
             let finding =
                 format!("Nothing beat balanced by more than the noise. In fresh runs: {shown}.");
-            (Choices::new(), default.median, finding)
+            (Choices::new(), default.mean, finding)
         }
     })
 }
@@ -227,9 +176,9 @@ mod tests {
 
     #[test]
     fn a_winner_within_the_noise_is_not_written() {
-        let goal = goal(" P99 < 2ms").unwrap();
-        for (scores, expected) in [([10, 7, 12, 8, 11, 9], 1), ([10, 7, 12, 11, 11, 9], 0)] {
-            let mut scores = scores.into_iter().map(f64::from);
+        let goal = goal::parse(" P99 < 2ms").unwrap();
+        for (scores, expected) in [([10, 7, 12, 8, 11, 9], 1), ([10, 7, 12, 13, 11, 9], 0)] {
+            let mut scores = scores.into_iter().cycle().map(f64::from);
             let winner = vec![("shard.spin.us", "2000")];
             let confirmed = confirm(goal, winner, |_| Ok(scores.next().unwrap()));
             assert_eq!(confirmed.unwrap().0.len(), expected);

@@ -1,4 +1,4 @@
-//! loadgen's limits and rounding for sizes and durations, which ringmill's [`Quantity`] parses.
+//! Reading and showing numbers. ringmill's [`Quantity`] parses sizes and durations.
 
 use std::time::Duration;
 
@@ -39,9 +39,40 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     Ok(Duration::from_secs_f64(seconds))
 }
 
+/// Formats with at least three digits, and commas between thousands.
+pub fn number(value: f64) -> String {
+    match value.abs() {
+        _ if value.fract() == 0.0 && value.abs() < 100.0 => format!("{value:.0}"),
+        ..10.0 => format!("{value:.2}"),
+        ..100.0 => format!("{value:.1}"),
+        _ => {
+            let mut text = format!("{value:.0}");
+            let sign = usize::from(value < 0.0);
+            for at in (sign + 1..text.len().saturating_sub(2)).rev().step_by(3) {
+                text.insert(at, ',');
+            }
+            text
+        }
+    }
+}
+
+pub fn micros(value: f64) -> String {
+    match value {
+        ..1e3 => number(value.round()) + " µs",
+        ..1e6 => number(value / 1e3) + " ms",
+        _ => number(value / 1e6) + " s",
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn numbers_are_easy_to_read() {
+        let shown = [0.0, 0.456, 12.34, 999.6, 1234567.0].map(number);
+        assert_eq!(shown, ["0", "0.46", "12.3", "1,000", "1,234,567"]);
+    }
 
     #[test]
     fn sizes() {

@@ -4,6 +4,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use super::machine::{Conditions, CpuTicks};
 use super::stages::{Scrape, StageTime};
 use crate::error::{Error, Result};
 use crate::workload::Target;
@@ -15,12 +16,20 @@ pub struct Observed {
     /// Mean CPU cores used, and peak resident bytes.
     pub usage: Option<(f64, u64)>,
     pub stages: Vec<StageTime>,
+    pub machine: Option<Conditions>,
     /// The error that ended monitoring early.
     pub error: Option<String>,
 }
 
-/// The process's CPU time over all threads, and its resident bytes.
-fn process_usage(pid: u32) -> Result<(Duration, u64)> {
+/// Of some processes, over all their threads.
+#[derive(Default)]
+struct Usage {
+    user_ticks: u64,
+    system_ticks: u64,
+    resident_bytes: u64,
+}
+
+fn add_usage(sum: Usage, pid: &u32) -> Result<Usage> {
     const USER_TICKS: usize = 11;
     const SYSTEM_TICKS: usize = 12;
     const RESIDENT_PAGES: usize = 21;
@@ -40,47 +49,60 @@ fn process_usage(pid: u32) -> Result<(Duration, u64)> {
             .and_then(|it| it.parse().ok())
             .unwrap_or(0u64)
     };
-    let ticks = (field(USER_TICKS) + field(SYSTEM_TICKS)) as f64;
-    let seconds = ticks / rustix::param::clock_ticks_per_second() as f64;
-    let resident = field(RESIDENT_PAGES) * rustix::param::page_size() as u64;
-    Ok((Duration::from_secs_f64(seconds), resident))
+    Ok(Usage {
+        user_ticks: sum.user_ticks + field(USER_TICKS),
+        system_ticks: sum.system_ticks + field(SYSTEM_TICKS),
+        resident_bytes: sum.resident_bytes
+            + field(RESIDENT_PAGES) * rustix::param::page_size() as u64,
+    })
 }
 
 struct Sources {
-    pid: Option<u32>,
-    metrics: Option<String>,
+    pids: Vec<u32>,
+    metrics: Vec<String>,
 }
 
 impl Sources {
-    fn usage(&self) -> Result<Option<(Duration, u64)>> {
-        self.pid.map(process_usage).transpose()
+    fn usage(&self) -> Result<Usage> {
+        self.pids.iter().try_fold(Usage::default(), add_usage)
     }
 
-    fn scrape(&self) -> Result<Option<Scrape>> {
-        self.metrics.as_deref().map(Scrape::take).transpose()
+    fn snapshot(&self) -> Result<(Instant, Usage, CpuTicks, Scrape)> {
+        let (now, brokers, own) = (
+            Instant::now(),
+            self.usage()?,
+            add_usage(Usage::default(), &std::process::id())?,
+        );
+        let machine = CpuTicks::read(brokers.user_ticks + own.user_ticks)?;
+        Ok((now, brokers, machine, Scrape::take(&self.metrics)?))
     }
 
     fn observe(&self, marks: &Receiver<()>) -> Result<Observed> {
         marks.recv().map_err(|_| Error::Interrupted)?;
-        let (began, before, scraped_before) = (Instant::now(), self.usage()?, self.scrape()?);
+        let (began, before, machine_before, scraped_before) = self.snapshot()?;
         let mut resident_max = 0;
         while marks.recv_timeout(MEMORY_SAMPLE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-            resident_max = resident_max.max(self.usage()?.unwrap_or_default().1);
+            resident_max = resident_max.max(self.usage()?.resident_bytes);
         }
-        let (elapsed, after, scraped_after) = (began.elapsed(), self.usage()?, self.scrape()?);
+        let (ended, after, machine, scraped) = self.snapshot()?;
+        let ticks = (after.user_ticks + after.system_ticks)
+            .saturating_sub(before.user_ticks + before.system_ticks);
+        let cores = ticks as f64
+            / rustix::param::clock_ticks_per_second() as f64
+            / (ended - began).as_secs_f64();
         Ok(Observed {
-            usage: before.zip(after).map(|((cpu_before, _), (cpu, resident))| {
-                let cores = cpu.saturating_sub(cpu_before).div_duration_f64(elapsed);
-                (cores, resident.max(resident_max))
-            }),
-            stages: (scraped_after.zip(scraped_before))
-                .map_or_else(Vec::new, |(after, before)| after.since(&before)),
+            usage: (!self.pids.is_empty())
+                .then_some((cores, after.resident_bytes.max(resident_max))),
+            stages: scraped.since(&scraped_before),
+            machine: Some(machine.since(&machine_before)),
             error: None,
         })
     }
 }
 
 pub struct Monitor {
+    /// Of the nodes whose metrics it reads.
+    pub shards: usize,
     marks: Sender<()>,
     thread: JoinHandle<Result<Observed>>,
 }
@@ -89,14 +111,15 @@ impl Monitor {
     /// Fails if the process or its metrics cannot be read now.
     pub fn start(target: &Target) -> Result<Self> {
         let sources = Sources {
-            pid: target.broker_pid,
+            pids: target.broker_pid.clone(),
             metrics: target.broker_metrics.clone(),
         };
         sources.usage()?;
-        sources.scrape()?;
+        let shards = Scrape::take(&sources.metrics)?.shards;
         let (marks, marked) = mpsc::channel();
         let thread = std::thread::Builder::new().spawn(move || sources.observe(&marked));
         Ok(Self {
+            shards,
             marks,
             thread: thread.map_err(Error::EventLoop)?,
         })

@@ -9,6 +9,7 @@ use crate::client;
 use crate::error::{Error, Result};
 
 const METRIC: &str = "ringmill_produce_stage_seconds_";
+const ONE_FOR_EACH_SHARD: &str = "ringmill_cpu_seconds_total{";
 const PAGE_BYTES_MAX: u64 = 64 << 20;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -29,7 +30,11 @@ struct Totals {
     buckets: Vec<(f64, f64)>,
 }
 
-pub(super) struct Scrape(Vec<Totals>);
+#[derive(Default)]
+pub(super) struct Scrape {
+    stages: Vec<Totals>,
+    pub(super) shards: usize,
+}
 
 fn label<'a>(labels: &'a str, name: &str) -> Option<&'a str> {
     let mut pairs = labels.split(',').filter_map(|pair| pair.split_once('='));
@@ -37,7 +42,16 @@ fn label<'a>(labels: &'a str, name: &str) -> Option<&'a str> {
 }
 
 impl Scrape {
-    pub(super) fn take(address: &str) -> Result<Self> {
+    /// The sum over these nodes.
+    pub(super) fn take(addresses: &[String]) -> Result<Self> {
+        let pages: Result<String> = addresses
+            .iter()
+            .map(|it| Self::page_of(it.trim()))
+            .collect();
+        Ok(Self::parse(&pages?))
+    }
+
+    fn page_of(address: &str) -> Result<String> {
         let get = || {
             let dialer = client::dialer();
             let mut stream = dialer.stream(address)?;
@@ -47,19 +61,20 @@ impl Scrape {
             stream.write_all(format!("GET /metrics HTTP/1.0\r\n{login}\r\n").as_bytes())?;
             std::io::read_to_string(stream.take(PAGE_BYTES_MAX))
         };
-        let scrape = Self::parse(&get().map_err(|error| client::unreachable(address, error))?);
-        if scrape.0.is_empty() {
+        let page = get().map_err(|error| client::unreachable(address, error))?;
+        if !page.contains(METRIC) {
             return Err(Error::Settings(format!(
                 "{address:?} does not serve ringmill's metrics"
             )));
         }
-        Ok(scrape)
+        Ok(page)
     }
 
     fn parse(page: &str) -> Self {
-        let mut scrape = Self(Vec::new());
+        let mut scrape = Self::default();
         for line in page.lines() {
             scrape.add(line);
+            scrape.shards += usize::from(line.starts_with(ONE_FOR_EACH_SHARD));
         }
         scrape
     }
@@ -68,13 +83,13 @@ impl Scrape {
         let (kind, rest) = line.strip_prefix(METRIC)?.split_once('{')?;
         let (labels, value) = rest.split_once("} ")?;
         let (stage, value) = (label(labels, "stage")?, value.parse::<f64>().ok()?);
-        if self.0.iter().all(|it| it.stage != stage) {
-            self.0.push(Totals {
+        if self.stages.iter().all(|it| it.stage != stage) {
+            self.stages.push(Totals {
                 stage: stage.to_owned(),
                 ..Totals::default()
             });
         }
-        let totals = self.0.iter_mut().find(|it| it.stage == stage)?;
+        let totals = self.stages.iter_mut().find(|it| it.stage == stage)?;
         if kind == "sum" {
             totals.seconds += value;
         }
@@ -89,7 +104,7 @@ impl Scrape {
     pub(super) fn since(&self, earlier: &Self) -> Vec<StageTime> {
         let difference = |now: &Totals| {
             // A stage may appear only with its first sample.
-            let then = earlier.0.iter().find(|it| it.stage == now.stage);
+            let then = earlier.stages.iter().find(|it| it.stage == now.stage);
             let before = |at| {
                 then.and_then(|it| it.buckets.get(at))
                     .map_or(0.0, |it: &(f64, f64)| it.1)
@@ -106,7 +121,7 @@ impl Scrape {
                 p99_at_most_us: p99.is_finite().then(|| (p99 * 1e6).round()),
             })
         };
-        self.0.iter().filter_map(difference).collect()
+        self.stages.iter().filter_map(difference).collect()
     }
 }
 

@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 
 const BROKER_TIMEOUT_MS: i32 = CALL_TIMEOUT.as_millis() as i32;
 
+#[derive(Clone)]
 pub struct Cluster {
     topic: String,
     /// The last address to answer, then the other bootstrap addresses and known brokers.

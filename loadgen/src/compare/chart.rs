@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::metrics::number;
+use crate::units::{micros, number};
 
 const WIDTH: f64 = 560.0;
 const HEIGHT: f64 = 320.0;
@@ -11,6 +11,7 @@ const RIGHT: f64 = WIDTH - 24.0;
 const TOP: f64 = 12.0;
 const BOTTOM: f64 = HEIGHT - 28.0;
 const TICKS_MAX: usize = 8;
+const DOTS_MAX: usize = 12;
 
 /// A palette that is safe for the common kinds of colour blindness.
 const COLOURS: [&str; 7] = [
@@ -78,13 +79,8 @@ impl Axis {
         let ticks = Some(between(round_numbers().collect()))
             .filter(|ticks| ticks.len() <= TICKS_MAX)
             .unwrap_or_else(|| between(round_numbers().step_by(3).collect()));
-        let label = |micros: f64| match micros {
-            ..1e3 => number(micros) + " µs",
-            ..1e6 => number(micros / 1e3) + " ms",
-            _ => number(micros / 1e6) + " s",
-        };
         Self {
-            ticks: ticks.into_iter().map(|at| (at, label(at))).collect(),
+            ticks: ticks.into_iter().map(|at| (at, micros(at))).collect(),
             is_logarithmic: true,
         }
     }
@@ -108,7 +104,7 @@ impl Axis {
     }
 }
 
-/// Renders nothing if no line has a point.
+/// Renders nothing if no line has a point. A line of few points has a dot at each.
 pub fn render(title: &str, x_axis: &Axis, y_axis: &Axis, lines: &[Line]) -> Markup {
     let (x, y) = (
         |at| x_axis.place(at, LEFT, RIGHT),
@@ -136,6 +132,11 @@ pub fn render(title: &str, x_axis: &Axis, y_axis: &Axis, lines: &[Line]) -> Mark
                     }
                     @for line in lines {
                         polyline.faint[line.is_faint] stroke=(colour(line.series)) points=(path(line)) {}
+                        @if !line.is_faint && line.points.len() <= DOTS_MAX {
+                            @for &(at, value) in &line.points {
+                                circle cx=(x(at)) cy=(y(value)) r="3" fill=(colour(line.series)) {}
+                            }
+                        }
                     }
                 }
             }

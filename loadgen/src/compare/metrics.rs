@@ -1,9 +1,6 @@
-//! The metrics that are compared, and whether a difference is more than noise.
+//! The metrics that are compared.
 
 use crate::report::{Percentiles, Summary};
-
-/// Medians closer than this factor are a tie, however steady the runs.
-const DIFFERENCE_MIN: f64 = 1.03;
 
 pub struct Metric {
     pub name: &'static str,
@@ -29,7 +26,8 @@ const fn less(name: &'static str, of: fn(&Summary) -> Option<f64>) -> Metric {
 macro_rules! latency {
     ($name:literal, $kind:ident.$percentile:ident) => {
         less($name, |run| {
-            (run.$kind.count > 0).then_some(run.$kind.$percentile as f64)
+            // Older results lack some, which read as zero.
+            Some(run.$kind.$percentile as f64).filter(|it| *it > 0.0)
         })
     };
 }
@@ -38,12 +36,14 @@ fn commits(run: &Summary) -> Option<&Percentiles> {
     run.commit_latency_us.as_ref().filter(|it| it.count > 0)
 }
 
-pub const METRICS: [Metric; 17] = [
+pub const METRICS: [Metric; 22] = [
     more("Records/s", |run| Some(run.records_per_s)),
     more("MB/s", |run| Some(run.mb_per_s)),
     more("Transactions/s", |run| run.transactions_per_s),
     more("Backlog read, MB/s", |run| run.backlog_mb_per_s),
+    latency!("Produce mean, µs", produce_latency_us.mean),
     latency!("Produce p50, µs", produce_latency_us.p50),
+    latency!("Produce p95, µs", produce_latency_us.p95),
     latency!("Produce p99, µs", produce_latency_us.p99),
     latency!("Produce p99.9, µs", produce_latency_us.p99_9),
     latency!("Produce p99.99, µs", produce_latency_us.p99_99),
@@ -68,104 +68,11 @@ pub const METRICS: [Metric; 17] = [
     less("Broker resident, MB", |run| {
         Some(run.broker.as_ref()?.resident_mb)
     }),
+    less("Bare sync, µs", |run| run.machine?.bare_sync_us),
+    more("CPU left by other processes, %", |run| {
+        Some(100.0 - 100.0 * run.machine?.others_share)
+    }),
+    more("CPU left by the hypervisor, %", |run| {
+        Some(100.0 - 100.0 * run.machine?.steal_share)
+    }),
 ];
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Change {
-    Better,
-    Worse,
-    /// The ranges overlap, or the medians are within [`DIFFERENCE_MIN`].
-    Tie,
-    /// One side has a single run, so the noise is not known.
-    Unknown,
-}
-
-/// One metric over the repeats of a run.
-pub struct Spread {
-    pub median: f64,
-    pub min: f64,
-    pub max: f64,
-    pub runs: usize,
-}
-
-impl Spread {
-    pub fn of(values: impl IntoIterator<Item = f64>) -> Option<Self> {
-        let mut values: Vec<_> = values.into_iter().filter(|it| it.is_finite()).collect();
-        values.sort_by(f64::total_cmp);
-        let (min, max, runs) = (*values.first()?, *values.last()?, values.len());
-        Some(Self {
-            median: values[(runs - 1) / 2].midpoint(values[runs / 2]),
-            min,
-            max,
-            runs,
-        })
-    }
-
-    pub fn compared_to(&self, base: &Self, higher_is_better: bool) -> Change {
-        let is_above = |a: &Self, b: &Self| a.min > b.max && a.median > b.median * DIFFERENCE_MIN;
-        match (is_above(self, base), is_above(base, self)) {
-            (false, false) => Change::Tie,
-            _ if self.runs.min(base.runs) < 2 => Change::Unknown,
-            (is_more, _) if is_more == higher_is_better => Change::Better,
-            _ => Change::Worse,
-        }
-    }
-
-    /// The comparison with `base`, as in `1.20×, better`.
-    pub fn describe_change(&self, base: &Self, higher_is_better: bool) -> String {
-        let ratio = match self.median / base.median {
-            ratio if ratio.is_finite() => format!("{ratio:.2}×, "),
-            _ => String::new(),
-        };
-        ratio
-            + match self.compared_to(base, higher_is_better) {
-                Change::Better => "better",
-                Change::Worse => "worse",
-                Change::Tie => "within noise",
-                Change::Unknown => "noise unknown",
-            }
-    }
-}
-
-/// Formats with at least three digits, and commas between thousands.
-pub fn number(value: f64) -> String {
-    match value.abs() {
-        _ if value.fract() == 0.0 && value.abs() < 100.0 => format!("{value:.0}"),
-        ..10.0 => format!("{value:.2}"),
-        ..100.0 => format!("{value:.1}"),
-        _ => {
-            let mut text = format!("{value:.0}");
-            let sign = usize::from(value < 0.0);
-            for at in (sign + 1..text.len().saturating_sub(2)).rev().step_by(3) {
-                text.insert(at, ',');
-            }
-            text
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_difference_beyond_the_spread_counts() {
-        let base = Spread::of([100.0, 102.0, 101.0]).unwrap();
-        for (runs, expected) in [
-            (&[110.0, 120.0][..], Change::Better),
-            (&[80.0, 90.0], Change::Worse),
-            (&[101.0, 150.0, 160.0], Change::Tie),
-            (&[102.5, 103.0], Change::Tie),
-            (&[150.0], Change::Unknown),
-        ] {
-            let spread = Spread::of(runs.iter().copied()).unwrap();
-            assert_eq!(spread.compared_to(&base, true), expected, "{runs:?}");
-        }
-    }
-
-    #[test]
-    fn numbers_are_easy_to_read() {
-        let shown = [0.0, 0.456, 12.34, 999.6, 1234567.0].map(number);
-        assert_eq!(shown, ["0", "0.46", "12.3", "1,000", "1,234,567"]);
-    }
-}

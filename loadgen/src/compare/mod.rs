@@ -1,23 +1,29 @@
-//! `loadgen compare`: results side by side. Runs with one label are repeats of each other.
+//! `loadgen compare`: results side by side. Runs with one label and rate are repeats of each other.
 
 mod chart;
+mod lines;
 mod metrics;
 mod page;
+mod statistics;
+mod verdict;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use clap::Args;
 
-pub use self::metrics::{Change, Spread};
-use self::metrics::{METRICS, Metric, number};
+use self::metrics::{METRICS, Metric};
+pub use self::statistics::{Change, Spread};
 use crate::error::{Error, Result};
+use crate::goal::{self, Goal};
 use crate::report::{RESULT_FILE, Summary};
-use crate::units::printable;
+use crate::units::{micros, number, printable};
+use crate::workload::Rate;
 
-/// A sweep writes each run to `LABEL/N`.
-const DEPTH_MAX: usize = 2;
-const RUNS_MAX: usize = 1000;
+/// A sweep writes each run to `LABEL/N` or `LABEL/RATE/N`.
+const DEPTH_MAX: usize = 3;
+const RUNS_MAX: usize = 100_000;
 
 #[derive(Args)]
 pub struct Compare {
@@ -27,23 +33,29 @@ pub struct Compare {
     /// Also write a self-contained HTML page with charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// throughput, or a bound on produce latency such as 'p99<5ms' [default: throughput at --rate max, else the lowest p99]
+    #[arg(long, value_parser = goal::parse)]
+    goal: Option<Goal>,
 }
 
 impl Compare {
     pub fn run(&self) -> Result<()> {
-        Comparison::load(&self.dirs)?.publish(self.html.as_deref())
+        Comparison::load(&self.dirs, self.goal)?.publish(self.html.as_deref())
     }
 }
 
+/// The repeats of one profile at one rate.
+#[derive(Clone)]
 struct Series {
     label: String,
+    rate: Rate,
     /// Never empty.
-    runs: Vec<(PathBuf, Summary)>,
+    runs: Vec<Rc<(PathBuf, Summary)>>,
 }
 
 impl Series {
     fn summaries(&self) -> impl Iterator<Item = &Summary> {
-        self.runs.iter().map(|(_, summary)| summary)
+        self.runs.iter().map(|run| &run.1)
     }
 }
 
@@ -51,7 +63,10 @@ impl Series {
 struct Row(&'static Metric, Vec<Option<Spread>>);
 
 pub struct Comparison {
-    /// Never empty.
+    goal: Goal,
+    /// By rate. Never empty.
+    points: Vec<Series>,
+    /// One point for each label: that at the rate which decides, or else its last.
     series: Vec<Series>,
 }
 
@@ -69,8 +84,8 @@ fn find_runs(dir: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
 }
 
 impl Comparison {
-    pub fn load(dirs: &[PathBuf]) -> Result<Self> {
-        let (mut series, mut seen) = (Vec::<Series>::new(), BTreeSet::new());
+    pub fn load(dirs: &[PathBuf], goal: Option<Goal>) -> Result<Self> {
+        let (mut points, mut seen) = (Vec::<Series>::new(), BTreeSet::new());
         for given in dirs {
             let mut found = Vec::new();
             find_runs(given, 0, &mut found)?;
@@ -92,21 +107,90 @@ impl Comparison {
                     .label
                     .clone()
                     .unwrap_or_else(|| given.display().to_string());
-                let (label, run) = (printable(&label), (dir, summary));
-                match series.iter_mut().find(|it| it.label == label) {
+                let (label, rate) = (printable(&label), summary.rate());
+                let run = Rc::new((dir, summary));
+                match points
+                    .iter_mut()
+                    .find(|it| it.label == label && it.rate == rate)
+                {
                     Some(known) => known.runs.push(run),
-                    None => series.push(Series {
+                    None => points.push(Series {
                         label,
+                        rate,
                         runs: vec![run],
                     }),
                 }
             }
         }
-        Ok(Self { series })
+        Ok(Self::of(points, goal))
+    }
+
+    fn of(mut points: Vec<Series>, goal: Option<Goal>) -> Self {
+        let goal = goal.unwrap_or(match points.iter().all(|it| it.rate == Rate::Max) {
+            true => Goal::Throughput,
+            false => Goal::Latency("p99", None),
+        });
+        let (rate, mut series) = (verdict::deciding_rate(&points, goal), Vec::<Series>::new());
+        for point in &points {
+            match series.iter_mut().find(|it| it.label == point.label) {
+                Some(known) if known.rate == rate => {}
+                Some(known) => known.clone_from(point),
+                None => series.push(point.clone()),
+            }
+        }
+        points.sort_by_key(|it| it.rate);
+        Self {
+            goal,
+            points,
+            series,
+        }
+    }
+
+    fn has_several_rates(&self) -> bool {
+        self.points.len() > self.series.len()
+    }
+
+    /// The percentile that the goal names, or else p99.
+    fn percentile(&self) -> &'static str {
+        match self.goal {
+            Goal::Latency(name, _) => name,
+            Goal::Throughput => "p99",
+        }
+    }
+
+    /// A row for each rate, and a column for each label. The first row is the heading.
+    fn ladder(&self) -> Vec<Vec<String>> {
+        let labels = self.series.iter().map(|it| it.label.clone());
+        let heading = format!("Produce {} by records/s", self.percentile());
+        let mut rows = vec![Vec::from_iter([heading].into_iter().chain(labels))];
+        for points in self.points.chunk_by(|a, b| a.rate == b.rate) {
+            let cell = |column: &Series| {
+                let Some(point) = points.iter().find(|it| it.label == column.label) else {
+                    return "-".to_owned();
+                };
+                let latency = micros(point.score(Goal::Latency(self.percentile(), None)).mean);
+                let reached = Goal::Throughput.show(point.score(Goal::Throughput).mean);
+                match (point.rate, point.holds_rate()) {
+                    (Rate::Max, _) => format!("{latency} at {reached}"),
+                    (_, true) => latency,
+                    (_, false) => format!("not held: {reached}"),
+                }
+            };
+            rows.push(Vec::from_iter(
+                [points[0].rate.shown()]
+                    .into_iter()
+                    .chain(self.series.iter().map(cell)),
+            ));
+        }
+        rows
     }
 
     pub fn publish(&self, page: Option<&Path>) -> Result<()> {
-        crate::print(self.table());
+        crate::print(format!("{}\n\n", self.verdict().sentence));
+        if self.has_several_rates() {
+            crate::print(aligned(&self.ladder()) + "\n");
+        }
+        crate::print(aligned(&self.table()));
         for warning in self.warnings() {
             eprintln!("warning: {warning}");
         }
@@ -131,7 +215,7 @@ impl Comparison {
         rows.filter(|row| row.1.iter().any(Option::is_some))
     }
 
-    fn warnings(&self) -> Vec<String> {
+    fn workload_differences(&self) -> Vec<&str> {
         let first = &self.series[0].runs[0].1;
         let keys: BTreeSet<_> = self
             .summaries()
@@ -141,11 +225,14 @@ impl Comparison {
             self.summaries()
                 .any(|run| run.workload.get(*key) != first.workload.get(*key))
         };
-        let differing: Vec<_> = keys
-            .into_iter()
+        keys.into_iter()
             .filter(differs)
             .map(String::as_str)
-            .collect();
+            .collect()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let (first, differing) = (&self.series[0].runs[0].1, self.workload_differences());
         let mut warnings = Vec::new();
         if !differing.is_empty() {
             warnings.push(format!("the workloads differ in {}", differing.join(", ")));
@@ -156,24 +243,30 @@ impl Comparison {
         {
             warnings.push("the load came from different kinds of machine".to_owned());
         }
-        for series in &self.series {
+        for series in &self.points {
             let failures = series
                 .summaries()
                 .filter_map(|run| Some(run.outcome().err()?.to_string()));
-            let own = series.summaries().flat_map(|run| run.warnings.clone());
+            // The table of rates already says which were not held.
+            let is_shown = self
+                .series
+                .iter()
+                .any(|it| (&it.label, it.rate) == (&series.label, series.rate));
+            let own =
+                (series.summaries().filter(|_| is_shown)).flat_map(|run| run.warnings.clone());
             let distinct: BTreeSet<_> = failures.chain(own).collect();
             warnings.extend(distinct.iter().map(|it| format!("{}: {it}", series.label)));
         }
         warnings.iter().map(|it| printable(it)).collect()
     }
 
-    fn table(&self) -> String {
+    fn table(&self) -> Vec<Vec<String>> {
         let labels = self
             .series
             .iter()
             .map(|it| format!("{} ({})", it.label, it.runs.len()));
         let mut lines = vec![
-            ["Median (runs)".to_owned()]
+            [self.heading()]
                 .into_iter()
                 .chain(labels)
                 .collect::<Vec<_>>(),
@@ -183,36 +276,42 @@ impl Comparison {
                 (Some(it), Some(base)) if column > 0 => {
                     format!(
                         "{} ({})",
-                        number(it.median),
+                        number(it.mean),
                         it.describe_change(base, metric.higher_is_better)
                     )
                 }
-                (Some(it), _) => number(it.median),
+                (Some(it), _) => number(it.mean),
                 (None, _) => "-".to_owned(),
             };
             let cells = spreads.iter().enumerate().map(cell);
             lines.push([metric.name.to_owned()].into_iter().chain(cells).collect());
         }
-        let width = |column: usize| {
-            lines
-                .iter()
-                .map(|it| it[column].chars().count())
-                .max()
-                .unwrap_or(0)
-        };
-        let aligned = |cells: &Vec<String>| {
-            let padded = |(column, cell): (usize, &String)| {
-                cell.clone() + &" ".repeat(width(column) + 3 - cell.chars().count())
-            };
-            cells
-                .iter()
-                .enumerate()
-                .map(padded)
-                .collect::<String>()
-                .trim_end()
-                .to_owned()
-                + "\n"
-        };
-        lines.iter().map(aligned).collect()
+        lines
     }
+
+    fn heading(&self) -> String {
+        match self.has_several_rates() {
+            true => format!("Mean at {} records/s (runs)", self.series[0].rate.shown()),
+            false => "Mean (runs)".to_owned(),
+        }
+    }
+}
+
+fn aligned(lines: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        lines
+            .iter()
+            .map(|it| it[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
+    let aligned = |cells: &Vec<String>| {
+        let padded = |(column, cell): (usize, &String)| format!("{cell:0$}", width(column) + 3);
+        String::from_iter(cells.iter().enumerate().map(padded))
+            .trim_end()
+            .to_owned()
+            + "
+"
+    };
+    lines.iter().map(aligned).collect()
 }

@@ -1,18 +1,29 @@
 //! The report: one page, with no script and no other file.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::chart::{self, Axis, Line, colour};
-use super::metrics::number;
+use super::lines;
 use super::{Change, Comparison, Row, Series, Spread};
 use crate::error::Result;
-use crate::report::{END_TO_END_LOG, IntervalLog, Latencies, PRODUCE_LOG, Summary};
+use crate::goal::Goal;
+use crate::report::{END_TO_END_LOG, PRODUCE_LOG, Summary};
+use crate::units::number;
 
 /// These differ between any two runs.
-const INCIDENTAL_SETTINGS: [&str; 3] = ["data.dir", "listen", "http"];
+const INCIDENTAL_SETTINGS: [&str; 9] = [
+    "data.dir",
+    "listen",
+    "http",
+    "seeds",
+    "cluster.listen",
+    "tls.cert",
+    "tls.key",
+    "admin.password.file",
+    "profile",
+];
 /// The x coordinate of a percentile is its number of nines.
 const NINES: [(f64, &str); 6] = [
     (0.0, "0"),
@@ -24,67 +35,18 @@ const NINES: [(f64, &str); 6] = [
 ];
 const STAGE_COLOURS: [&str; 5] = ["#8da0cb", "#e78ac3", "#a6a6a6", "#a6d854", "#e5c494"];
 
-#[derive(Default)]
-struct Lines {
-    percentiles: Vec<Line>,
-    p99s: Vec<Line>,
-    rates: Vec<Line>,
-}
-
-fn curve(latencies: &Latencies) -> Vec<(f64, f64)> {
-    let point = |nines: f64| Some((nines, latencies.at(1.0 - 10f64.powf(-nines))? as f64));
-    (1..=80)
-        .filter_map(|step| point(f64::from(step) / 20.0))
-        .collect()
-}
-
-fn lines(comparison: &Comparison, log_name: &str) -> Result<Lines> {
-    let mut lines = Lines::default();
-    for (series, Series { runs, .. }) in comparison.series.iter().enumerate() {
-        let line = |is_faint, points| Line {
-            series,
-            is_faint,
-            points,
-        };
-        let mut all = Latencies::new(Duration::ZERO);
-        for (repeat, (dir, summary)) in runs.iter().enumerate() {
-            let log = IntervalLog::read(&dir.join(log_name))?;
-            let duration = summary.duration_s();
-            let (mut own, mut p99s, mut rates) =
-                (Latencies::new(Duration::ZERO), Vec::new(), Vec::new());
-            for interval in &log.intervals {
-                let histogram = log.histogram(interval)?;
-                own.absorb(&histogram);
-                all.absorb(&histogram);
-                let length = interval.length.as_secs_f64();
-                let middle = interval.start.as_secs_f64() + length / 2.0;
-                // Intervals after the load ends hold only its last responses.
-                if length > 0.0 && duration.is_none_or(|duration| middle < duration) {
-                    rates.push((middle, histogram.len() as f64 / length));
-                    p99s.extend(
-                        (!histogram.is_empty())
-                            .then(|| (middle, histogram.value_at_quantile(0.99) as f64)),
-                    );
-                }
-            }
-            lines
-                .percentiles
-                .push(line(true, curve(&own.finish(Duration::ZERO))));
-            lines.p99s.push(line(repeat > 0, p99s));
-            lines.rates.push(line(repeat > 0, rates));
-        }
-        lines
-            .percentiles
-            .push(line(false, curve(&all.finish(Duration::ZERO))));
-    }
-    Ok(lines)
-}
-
 fn values(lines: &[Line]) -> impl Iterator<Item = f64> + Clone {
     lines
         .iter()
         .flat_map(|line| &line.points)
         .map(|point| point.1)
+}
+
+fn positions(lines: &[Line]) -> impl Iterator<Item = f64> + Clone {
+    lines
+        .iter()
+        .flat_map(|line| &line.points)
+        .map(|point| point.0)
 }
 
 fn key(colour: &str, label: &str) -> Markup {
@@ -109,14 +71,38 @@ fn metrics(comparison: &Comparison) -> Markup {
             tbody { @for Row(metric, spreads) in comparison.rows() { tr {
                 th { (metric.name) }
                 @for (column, spread) in spreads.iter().enumerate() { td { @if let Some(it) = spread {
-                    b { (number(it.median)) }
+                    b { (number(it.mean)) }
                     @if let (1.., Some(base)) = (column, &spreads[0]) {
                         " " span class=(class(it.compared_to(base, metric.higher_is_better))) { (it.describe_change(base, metric.higher_is_better)) }
                     }
-                    @if it.runs > 1 { small { (number(it.min)) " to " (number(it.max)) } }
+                    @if let Some((low, high)) = it.interval() { small { (number(low)) " to " (number(high)) } }
                 } } }
             } } }
         } }
+    }
+}
+
+fn ladder(comparison: &Comparison) -> Markup {
+    let chart = |name| {
+        let lines = lines::against_throughput(comparison, Goal::Latency(name, None));
+        let (x_axis, y_axis) = (
+            Axis::from_zero(positions(&lines), ""),
+            Axis::of_micros(values(&lines)),
+        );
+        chart::render(
+            &format!("Produce {name} against records a second"),
+            &x_axis,
+            &y_axis,
+            &lines,
+        )
+    };
+    let (first, rows) = (comparison.percentile(), comparison.ladder());
+    html! {
+        .charts { (chart(first)) (chart(if first == "p50" { "p99" } else { "p50" })) }
+        @if comparison.has_several_rates() { .scroll { table {
+            thead { tr { @for cell in &rows[0] { th { (cell) } } } }
+            tbody { @for row in &rows[1..] { tr { th { (row[0]) } @for cell in &row[1..] { td { (cell) } } } } }
+        } } }
     }
 }
 
@@ -126,7 +112,7 @@ fn stages(comparison: &Comparison) -> Markup {
     let Some(named) = fullest.filter(|run| !run.stages.is_empty()) else {
         return html! {};
     };
-    let medians = |series: &Series| {
+    let means = |series: &Series| {
         let of_stage = |name: &String| {
             let times = || {
                 series
@@ -134,10 +120,10 @@ fn stages(comparison: &Comparison) -> Markup {
                     .flat_map(|run| &run.stages)
                     .filter(|it| it.stage == *name)
             };
-            let median = |values: Vec<f64>| Spread::of(values).map(|it| it.median);
+            let mean = |values: Vec<f64>| Spread::of(values).map(|it| it.mean);
             (
-                median(times().map(|it| it.mean_us).collect()),
-                median(times().filter_map(|it| it.p99_at_most_us).collect()),
+                mean(times().map(|it| it.mean_us).collect()),
+                mean(times().filter_map(|it| it.p99_at_most_us).collect()),
             )
         };
         named
@@ -146,7 +132,7 @@ fn stages(comparison: &Comparison) -> Markup {
             .map(|it| of_stage(&it.stage))
             .collect::<Vec<_>>()
     };
-    let rows: Vec<_> = comparison.series.iter().map(medians).collect();
+    let rows: Vec<_> = comparison.series.iter().map(means).collect();
     let longest = (rows
         .iter()
         .map(|row| row.iter().filter_map(|it| it.0).sum()))
@@ -225,16 +211,29 @@ fn workload_of(run: &Summary) -> Facts {
 }
 
 pub(super) fn render(comparison: &Comparison) -> Result<String> {
-    let (produce, end_to_end) = (
-        lines(comparison, PRODUCE_LOG)?,
-        lines(comparison, END_TO_END_LOG)?,
-    );
-    let times = produce
-        .rates
-        .iter()
-        .flat_map(|line| &line.points)
-        .map(|point| point.0);
-    let (nines, time) = (Axis::labelled(&NINES), Axis::from_zero(times, " s"));
+    let produce = lines::of_log(comparison, PRODUCE_LOG)?;
+    let end_to_end = lines::of_log(comparison, END_TO_END_LOG)?;
+    let consumed = lines::of_timeline(comparison, |it, before| {
+        let records = it.consumed.saturating_sub(before.consumed) as f64;
+        (
+            it.second.midpoint(before.second),
+            records / (it.second - before.second),
+        )
+    });
+    let backlog = lines::of_timeline(comparison, |it, _| (it.second, it.backlog.max(0) as f64));
+    let nines = Axis::labelled(&NINES);
+    let time = Axis::from_zero(positions(&produce.rates).chain(positions(&backlog)), " s");
+    let count = |title, lines: &[Line]| {
+        chart::render(title, &time, &Axis::from_zero(values(lines), ""), lines)
+    };
+    let histogram = |title, lines: &[Line]| {
+        chart::render(
+            title,
+            &Axis::of_micros(positions(lines)),
+            &Axis::from_zero(values(lines), "%"),
+            lines,
+        )
+    };
     let latency = |title, x_axis, lines: &[Line]| {
         chart::render(title, x_axis, &Axis::of_micros(values(lines)), lines)
     };
@@ -250,27 +249,33 @@ pub(super) fn render(comparison: &Comparison) -> Result<String> {
                 style { (PreEscaped(include_str!("page.css"))) }
             }
             body {
-                h1 { "loadgen report" }
+                h1 { (comparison.verdict().sentence) }
                 @if !warnings.is_empty() { ul.warnings { @for warning in &warnings { li { (warning) } } } }
-                p {
-                    "Medians and ranges, compared with " (comparison.series[0].label) ". "
-                    "A difference is within noise if the ranges overlap or the medians are within 3%."
-                }
-                (metrics(comparison))
-                h2 { "Latency by percentile" }
-                p { "A thick line is all of the runs together, and a thin line is one run." }
+                h2 { "Latency against throughput" }
+                (legend)
+                (ladder(comparison))
+                h2 { "Latency" @if comparison.has_several_rates() { " at " (comparison.series[0].rate.shown()) " records a second" } }
+                p { "In the percentile charts, a thick line is the mean of the runs, and a thin line is one run." }
                 (legend)
                 .charts {
-                    (latency("Produce", &nines, &produce.percentiles))
-                    (latency("End to end", &nines, &end_to_end.percentiles))
+                    (latency("Produce, by percentile", &nines, &produce.percentiles))
+                    (histogram("Produce, share of records", &produce.histograms))
+                    (latency("End to end, by percentile", &nines, &end_to_end.percentiles))
+                    (histogram("End to end, share of records", &end_to_end.histograms))
                 }
                 h2 { "Over time" }
                 p { "A thick line is the first run, and a thin line is a later one." }
                 (legend)
                 .charts {
                     (latency("Produce p99", &time, &produce.p99s))
-                    (chart::render("Records acknowledged a second", &time, &Axis::from_zero(values(&produce.rates), ""), &produce.rates))
+                    (latency("End-to-end p99", &time, &end_to_end.p99s))
+                    (count("Records acknowledged a second", &produce.rates))
+                    (count("Records consumed a second", &consumed))
+                    (count("Backlog, in records", &backlog))
                 }
+                h2 { "All measurements" }
+                p { "Geometric means with their 95% confidence intervals, compared with " (comparison.series[0].label) "." }
+                (metrics(comparison))
                 (stages(comparison))
                 h2 { "What differs between the brokers" }
                 (facts(comparison, settings_of, true))

@@ -17,7 +17,11 @@ const INTERVALS_MAX: u32 = 3600;
 #[derive(Serialize, Deserialize)]
 pub struct Percentiles {
     pub count: u64,
+    #[serde(default)]
+    pub mean: u64,
     pub p50: u64,
+    #[serde(default)]
+    pub p95: u64,
     pub p99: u64,
     #[serde(rename = "p99.9")]
     pub p99_9: u64,
@@ -34,6 +38,10 @@ pub struct Latencies {
     interval: Duration,
     /// Each past interval's end and encoding. Compressing one mid-run would delay the load.
     past: Vec<(Duration, Vec<u8>)>,
+}
+
+fn decode(mut encoded: &[u8]) -> Histogram<u64> {
+    (Deserializer::new().deserialize(&mut encoded)).expect("this process encoded it")
 }
 
 impl Latencies {
@@ -63,6 +71,33 @@ impl Latencies {
     /// `None` if the closed intervals hold nothing.
     pub fn at(&self, quantile: f64) -> Option<u64> {
         (!self.total.is_empty()).then(|| self.total.value_at_quantile(quantile))
+    }
+
+    pub fn share_up_to(&self, micros: u64) -> f64 {
+        self.total.quantile_below(micros)
+    }
+
+    /// Each closed interval's start, end and histogram.
+    fn intervals(&self) -> impl Iterator<Item = (Duration, Duration, &[u8])> {
+        let starts = [Duration::ZERO]
+            .into_iter()
+            .chain(self.past.iter().map(|it| it.0));
+        starts
+            .zip(&self.past)
+            .map(|(start, (end, encoded))| (start, *end, &encoded[..]))
+    }
+
+    /// Of simultaneous threads, in a measurement of this `duration` that has now ended.
+    pub fn sum(parts: impl Iterator<Item = Self>, duration: Duration, now: Duration) -> Self {
+        let parts = Vec::from_iter(parts.map(|it| it.finish(now)));
+        let mut intervals = Vec::from_iter(parts.iter().flat_map(Self::intervals));
+        intervals.sort_by_key(|it| it.0);
+        let mut sum = Self::new(duration);
+        for (start, _, encoded) in intervals {
+            sum.advance(start);
+            sum.absorb(&decode(encoded));
+        }
+        sum.finish(now)
     }
 
     /// Closes the current interval if its time is up.
@@ -98,7 +133,9 @@ impl Latencies {
         let at = |quantile| self.total.value_at_quantile(quantile);
         Percentiles {
             count: self.total.len(),
+            mean: self.total.mean().round() as u64,
             p50: at(0.5),
+            p95: at(0.95),
             p99: at(0.99),
             p99_9: at(0.999),
             p99_99: at(0.9999),
@@ -115,14 +152,9 @@ impl Latencies {
             .with_base_time(started)
             .with_max_value_divisor(1000.0)
             .begin_log_with(out, &mut serializer)?;
-        let mut start = Duration::ZERO;
-        for (end, encoded) in &self.past {
-            let histogram: Histogram<u64> = Deserializer::new()
-                .deserialize(&mut &encoded[..])
+        for (start, end, encoded) in self.intervals() {
+            log.write_histogram(&decode(encoded), start, end - start, None)
                 .map_err(io::Error::other)?;
-            log.write_histogram(&histogram, start, *end - start, None)
-                .map_err(io::Error::other)?;
-            start = *end;
         }
         Ok(())
     }

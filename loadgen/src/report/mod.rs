@@ -4,6 +4,7 @@ mod host;
 mod interval_log;
 mod latency;
 mod summary;
+mod timeline;
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -18,9 +19,10 @@ pub use self::interval_log::IntervalLog;
 pub use self::latency::{Latencies, Percentiles};
 use self::summary::BrokerUsage;
 pub use self::summary::{Counts, Findings, Pause, RESULT_FILE, Summary, TransactionCounts};
+pub use self::timeline::{Sample, Timeline};
 use crate::broker::Observed;
 use crate::error::{Error, Result};
-use crate::workload::{Rate, Workload};
+use crate::workload::Workload;
 
 pub const PRODUCE_LOG: &str = "produce.hlog";
 pub const END_TO_END_LOG: &str = "end-to-end.hlog";
@@ -28,8 +30,6 @@ pub const COMMIT_LOG: &str = "commit.hlog";
 
 /// Above this share of a core, loadgen rather than the broker may set the pace.
 const CPU_CORES_BUSY: f64 = 0.9;
-/// Below this share of a fixed rate, the rate was not held.
-const RATE_HELD: f64 = 0.95;
 const FILE_BYTES_MAX: u64 = 256 << 20;
 
 pub struct Measurement {
@@ -46,6 +46,8 @@ pub struct Measurement {
     pub longest_pause_ms: f64,
     pub pauses: Vec<Pause>,
     pub cpu_cores: f64,
+    pub busiest_thread_cores: f64,
+    pub timeline: Timeline,
     pub last_failure: Option<String>,
     pub broker: Observed,
     pub broker_settings: BTreeMap<String, String>,
@@ -77,10 +79,13 @@ impl Report {
         let transactions = run.transactions.as_ref();
         let megabytes = |records: f64| records * run.workload.record_size as f64 / 1e6;
         let workload = serde_json::to_value(&run.workload).ok();
-        let summary = Summary {
+        let mut summary = Summary {
+            timeline: run.timeline.clone(),
+            machine: run.broker.machine,
+            broker_command: None,
             records_per_s,
             mb_per_s: megabytes(records_per_s),
-            warnings: warnings(&run, records_per_s),
+            warnings: warnings(&run),
             label: run.label,
             counts: run.counts,
             checked: run.findings.is_some(),
@@ -106,6 +111,12 @@ impl Report {
             host: host::describe(),
             broker_settings: run.broker_settings,
         };
+        if !summary.holds_rate() {
+            let (rate, unsent) = (summary.rate(), summary.counts.unsent);
+            summary.warnings.insert(0, format!(
+                "the rate was not held: {records_per_s:.0} of {rate} records/s, and {unsent} records were never sent"
+            ));
+        }
         Self {
             summary,
             started: run.started,
@@ -161,16 +172,9 @@ fn read_text(path: &Path) -> Result<String> {
     read().map_err(Error::reading(path))
 }
 
-fn warnings(run: &Measurement, records_per_s: f64) -> Vec<String> {
-    let Counts { failed, unsent, .. } = run.counts;
+fn warnings(run: &Measurement) -> Vec<String> {
+    let failed = run.counts.failed;
     let mut warnings = Vec::new();
-    if let Rate::PerSecond(rate) = run.workload.rate
-        && (unsent > 0 || records_per_s < rate as f64 * RATE_HELD)
-    {
-        warnings.push(format!(
-            "the rate was not held: {records_per_s:.0} of {rate} records/s, and {unsent} records were never sent"
-        ));
-    }
     if let Some(cause) = &run.last_failure {
         warnings.push(format!(
             "requests failed, leaving {failed} records unacknowledged; the last cause: {cause}"
@@ -187,9 +191,9 @@ fn warnings(run: &Measurement, records_per_s: f64) -> Vec<String> {
             counts.failed, counts.unknown
         ));
     }
-    if run.cpu_cores > CPU_CORES_BUSY {
+    if run.busiest_thread_cores > CPU_CORES_BUSY {
         warnings.push(
-            "loadgen used a whole core, so it may be the limit rather than the broker".into(),
+            "loadgen used a whole core, so it may be the limit rather than the broker; try more --threads".into(),
         );
     }
     if let Some(cause) = &run.broker.error {

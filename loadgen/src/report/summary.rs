@@ -8,10 +8,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::latency::Percentiles;
-use crate::broker::StageTime;
+use super::timeline::Timeline;
+use crate::broker::{Conditions, StageTime};
 use crate::error::{Error, Result};
+use crate::workload::Rate;
 
 pub const RESULT_FILE: &str = "result.json";
+/// Below this share of a fixed rate, the rate was not held.
+const RATE_HELD: f64 = 0.95;
 
 /// Totals over the whole run, warm-up included. All but `requests` count records.
 #[derive(Default, Serialize, Deserialize)]
@@ -43,6 +47,34 @@ pub struct TransactionCounts {
     pub unknown: u64,
     pub committed_records: u64,
 }
+
+macro_rules! add {
+    ($Counts:ident { $($field:ident),* }) => {
+        impl $Counts {
+            pub fn add(&mut self, other: &Self) {
+                *self = Self { $($field: self.$field.saturating_add(other.$field)),* };
+            }
+        }
+    };
+}
+
+add!(Counts {
+    requests,
+    sent,
+    acked,
+    failed,
+    resent,
+    unsent,
+    consumed,
+    reread
+});
+add!(TransactionCounts {
+    committed,
+    aborted,
+    failed,
+    unknown,
+    committed_records
+});
 
 /// What the checker found. All but `torn_transactions` count records.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -122,6 +154,12 @@ pub struct Summary {
     pub broker: Option<BrokerUsage>,
     #[serde(default)]
     pub stages: Vec<StageTime>,
+    #[serde(default)]
+    pub timeline: Timeline,
+    /// Of the machine that loadgen ran on.
+    pub machine: Option<Conditions>,
+    /// Starts a broker like the one that loadgen started.
+    pub broker_command: Option<String>,
     pub warnings: Vec<String>,
     pub topic: String,
     pub workload: Map<String, Value>,
@@ -140,6 +178,17 @@ impl Summary {
 
     pub fn duration_s(&self) -> Option<f64> {
         self.workload.get("duration_s")?.as_f64()
+    }
+
+    pub fn rate(&self) -> Rate {
+        (self.workload.get("rate").and_then(Value::as_u64)).map_or(Rate::Max, Rate::PerSecond)
+    }
+
+    pub fn holds_rate(&self) -> bool {
+        let Rate::PerSecond(rate) = self.rate() else {
+            return true;
+        };
+        self.counts.unsent == 0 && self.records_per_s >= rate as f64 * RATE_HELD
     }
 
     pub fn outcome(&self) -> Result<()> {
@@ -181,26 +230,10 @@ impl Summary {
 
     /// Adds a simultaneous run. The caller must recompute the percentiles.
     pub fn absorb(&mut self, other: Self) {
-        let counts = &mut self.counts;
         let mut ours = self.transactions.unwrap_or_default();
-        let theirs = other.transactions.unwrap_or_default();
-        for (sum, more) in [
-            (&mut counts.requests, other.counts.requests),
-            (&mut counts.sent, other.counts.sent),
-            (&mut counts.acked, other.counts.acked),
-            (&mut counts.failed, other.counts.failed),
-            (&mut counts.resent, other.counts.resent),
-            (&mut counts.unsent, other.counts.unsent),
-            (&mut counts.consumed, other.counts.consumed),
-            (&mut counts.reread, other.counts.reread),
-            (&mut ours.committed, theirs.committed),
-            (&mut ours.aborted, theirs.aborted),
-            (&mut ours.failed, theirs.failed),
-            (&mut ours.unknown, theirs.unknown),
-            (&mut ours.committed_records, theirs.committed_records),
-        ] {
-            *sum = sum.saturating_add(more);
-        }
+        ours.add(&other.transactions.unwrap_or_default());
+        self.counts.add(&other.counts);
+        self.timeline.absorb(&other.timeline);
         self.findings = self.findings.combine(other.findings, u64::saturating_add);
         self.transactions = self.transactions.or(other.transactions).map(|_| ours);
         self.transactions_per_s = add_rates(self.transactions_per_s, other.transactions_per_s);
@@ -287,7 +320,7 @@ impl fmt::Display for Summary {
         }
         writeln!(
             f,
-            "\nlatency, µs        p50       p99     p99.9    p99.99       max"
+            "\nlatency, µs       mean       p50       p95       p99     p99.9    p99.99       max"
         )?;
         let rows = [
             ("produce", &self.produce_latency_us),
@@ -299,8 +332,10 @@ impl fmt::Display for Summary {
             .chain(commit)
             .filter(|(_, row)| row.count > 0)
         {
-            let cells =
-                [row.p50, row.p99, row.p99_9, row.p99_99, row.max].map(|it| format!("{it:10}"));
+            let cells = [
+                row.mean, row.p50, row.p95, row.p99, row.p99_9, row.p99_99, row.max,
+            ]
+            .map(|it| format!("{it:10}"));
             writeln!(f, "{name:12}{}", cells.concat())?;
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! What a run's records hold, and building batches of them in a socket's buffer.
 
 use std::io::Read;
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 use ringmill::wire::batch::{self, BatchHeader, Compression, HEADER_BYTES, NewRecord};
@@ -27,6 +28,7 @@ pub struct RecordTag {
     pub transaction: Option<u64>,
 }
 
+#[derive(Clone)]
 pub struct Batches {
     run_id: u32,
     record_bytes: usize,
@@ -35,7 +37,7 @@ pub struct Batches {
     sizes: Vec<usize>,
     pub per_request_max: usize,
     pub compression: Compression,
-    pub keys: Option<KeyTable>,
+    pub keys: Option<Arc<KeyTable>>,
     pool: Vec<u8>,
     pool_at: usize,
 }

@@ -20,6 +20,7 @@ pub fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos() as Nanos
 }
 
+#[derive(Clone, Copy)]
 pub struct Clock {
     start: Instant,
     pub start_wall: SystemTime,
@@ -48,9 +49,9 @@ impl Clock {
     }
 }
 
-/// User and system time of this process.
+/// User and system time of this thread.
 pub fn cpu_time() -> Duration {
-    time::clock_gettime(time::ClockId::ProcessCPUTime)
+    time::clock_gettime(time::ClockId::ThreadCPUTime)
         .try_into()
         .unwrap_or_default()
 }

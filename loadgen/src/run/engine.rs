@@ -1,5 +1,6 @@
-//! The event loop of a run. It keeps the links going, through failures, until a stage is over.
+//! The event loop of one thread. It keeps the links going, through failures, until a stage is over.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::clock::{MILLISECOND, Nanos, SECOND, Waiter, nanos};
@@ -7,6 +8,7 @@ use super::links::Links;
 use super::progress::Progress;
 use super::router::Router;
 use super::run_state::RunState;
+use super::threads::Threads;
 use super::{Interrupt, Stage};
 use crate::client::Cluster;
 use crate::error::{Error, Result};
@@ -21,8 +23,13 @@ const VISIBILITY_GRACE: Nanos = 3 * SECOND;
 
 pub struct Engine<'a> {
     /// One for each topic.
-    clusters: &'a mut [Cluster],
+    clusters: Vec<Cluster>,
     workload: &'a Workload,
+    threads: &'a Threads,
+    pub is_first: bool,
+    stages_finished: usize,
+    /// What it has added to the threads' totals.
+    reported: [u64; 2],
     interrupt: &'a Interrupt,
     timeout: Duration,
     waiter: Waiter,
@@ -40,23 +47,28 @@ pub struct Engine<'a> {
 
 impl<'a> Engine<'a> {
     pub fn new(
-        clusters: &'a mut [Cluster],
+        clusters: Vec<Cluster>,
         workload: &'a Workload,
+        (thread, threads): (usize, &'a Threads),
         (links, run_state): (Links, RunState),
         (timeout, interrupt): (Duration, &'a Interrupt),
     ) -> Result<Self> {
         let partitions = workload.partitions.unwrap_or(0) as usize;
         Ok(Self {
-            router: Router::new(clusters, partitions, &links),
+            router: Router::new(&clusters, partitions, &links),
             clusters,
             workload,
+            threads,
+            is_first: thread == 0,
+            stages_finished: 0,
+            reported: [0; 2],
             interrupt,
             timeout,
             waiter: Waiter::new().map_err(Error::EventLoop)?,
             links,
             run_state,
             last_failure: None,
-            progress_line: Progress::new(workload.record_size),
+            progress_line: Progress::new(workload.record_size, thread == 0),
             progress: (0, 0),
             failing_since: None,
             has_errors: true,
@@ -72,21 +84,31 @@ impl<'a> Engine<'a> {
             Stage::Measuring => self.run_state.measured.end,
             _ => Nanos::MAX,
         };
-        let mut next_tick = 0;
+        let (mut next_tick, mut is_finished) = (0, false);
         loop {
             let now = self.run_state.clock.now();
             if now >= next_tick {
                 self.interrupt.check()?;
-                if stage == Stage::Measuring && self.interrupt.take_finish() {
-                    stage_end = stage_end.min(now + 1);
+                self.threads.check()?;
+                if stage == Stage::Measuring {
+                    stage_end = stage_end.min(self.signalled_end(now));
                     self.run_state.measured.end = stage_end;
                 }
                 self.run_state.advance(now);
-                if now >= stage_end || self.is_over(stage, began, now) {
+                if !is_finished && self.is_over(stage, began, now) {
+                    (is_finished, self.stages_finished) = (true, self.stages_finished + 1);
+                    self.threads.stages_finished.fetch_add(1, SeqCst);
+                }
+                // Its consumers must go on until the other threads' producers have finished too.
+                let finished_by_all =
+                    self.threads.stages_finished.load(SeqCst) / self.threads.count;
+                if now >= stage_end || (is_finished && finished_by_all >= self.stages_finished) {
                     return Ok(());
                 }
-                self.progress_line.show(stage, now, &self.run_state);
-                self.watch_for_stalls(stage, now)?;
+                self.show_progress(stage, now);
+                if !is_finished {
+                    self.watch_for_stalls(stage, now)?;
+                }
                 self.recover(stage, now)?;
                 let is_polling = now < self.router.next_poll;
                 next_tick = stage_end.min(now + if is_polling { TICK_WHILE_POLLING } else { TICK });
@@ -101,10 +123,29 @@ impl<'a> Engine<'a> {
         }
     }
 
+    /// When a signal has the load end. Other threads need a tick to notice.
+    fn signalled_end(&self, now: Nanos) -> Nanos {
+        if self.interrupt.take_finish() {
+            let delay = if self.threads.count > 1 { 2 * TICK } else { 0 };
+            self.threads.load_end.fetch_min(now + delay, SeqCst);
+        }
+        self.threads.load_end.load(SeqCst).max(now + 1)
+    }
+
+    fn show_progress(&mut self, stage: Stage, now: Nanos) {
+        let own = [self.run_state.counts.acked, self.run_state.counts.consumed];
+        let totals = [0, 1].map(|at| {
+            let more = own[at] - self.reported[at];
+            self.threads.totals[at].fetch_add(more, SeqCst) + more
+        });
+        self.reported = own;
+        self.progress_line.show(stage, now, totals, &self.run_state);
+    }
+
     fn is_over(&self, stage: Stage, began: Nanos, now: Nanos) -> bool {
         let (links, counts) = (&self.links, &self.run_state.counts);
         let all_at_end_since = |time| {
-            let mut positions = links.subscriptions.iter().flat_map(|it| &it.positions);
+            let mut positions = links.subscriptions.iter().flat_map(|it| it.own_positions());
             positions.all(|position| position.at_end_since >= Some(time))
         };
         match stage {
@@ -121,13 +162,13 @@ impl<'a> Engine<'a> {
             Stage::Checking => {
                 all_at_end_since(self.progress.1 + VISIBILITY_GRACE)
                     || (all_at_end_since(began)
-                        && !self.run_state.verifier.findings().lacks_records())
+                        && !self.run_state.verifier().findings().lacks_records())
             }
         }
     }
 
     fn watch_for_stalls(&mut self, stage: Stage, now: Nanos) -> Result<()> {
-        self.run_state.verifier.check_size()?;
+        self.run_state.verifier().check_size()?;
         let counts = &self.run_state.counts;
         let done =
             counts.acked + counts.consumed + counts.reread + self.run_state.aborted_batches_dropped;
@@ -175,7 +216,7 @@ impl<'a> Engine<'a> {
         let is_loading = matches!(stage, Stage::WarmingUp | Stage::Measuring);
         if is_loading && (self.has_errors || run_state.transient_error.is_some()) {
             let partitions = self.workload.partitions.unwrap_or(0) as usize;
-            let blocked = links.blocked_partitions(self.clusters.len() * partitions);
+            let blocked = links.blocked_partitions(self.clusters.len() * partitions, partitions);
             run_state.pauses.review(|partition| blocked[partition], now);
         } else {
             run_state.pauses.review(|_| false, now);

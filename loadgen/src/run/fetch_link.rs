@@ -195,12 +195,17 @@ fn read_batches(
         };
         if !batch::crc_matches(whole) {
             run_state
-                .verifier
+                .verifier()
                 .read_corrupted(header.record_count.max(1) as u64);
         } else if aborts.is_aborted(&header, whole)? {
             run_state.aborted_batches_dropped += 1;
         } else if !header.is_control() {
-            for record in Unpacked::new(whole, DECOMPRESSED_BYTES_MAX)?.records() {
+            let (unpacked, shared) = (
+                Unpacked::new(whole, DECOMPRESSED_BYTES_MAX)?,
+                run_state.verifier.clone(),
+            );
+            let mut verifier = shared.lock().expect("no thread panics");
+            for record in unpacked.records() {
                 let record = record?;
                 if record.offset.0 >= *offset
                     && let Some(tag) = record
@@ -209,11 +214,9 @@ fn read_batches(
                 {
                     if let Some(number) = tag.transaction {
                         let key = (tag.producer, number);
-                        run_state
-                            .verifier
-                            .read_in_transaction(source, key, tag.sequence);
+                        verifier.read_in_transaction(source, key, tag.sequence);
                     } else {
-                        run_state.verifier.read(source, tag.producer, tag.sequence);
+                        verifier.read(source, tag.producer, tag.sequence);
                     }
                     run_state.consume(tag.intended, now);
                 }

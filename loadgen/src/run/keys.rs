@@ -60,6 +60,10 @@ impl KeyTable {
         Some(Self { partitions, keys })
     }
 
+    pub fn partition_count(&self) -> usize {
+        self.partitions.0.len()
+    }
+
     pub fn draw_partition(&self) -> i32 {
         self.partitions.draw()
     }

@@ -1,4 +1,4 @@
-//! Every connection of a run. Each serves one producer or one consumer at one broker.
+//! Every connection of one thread. Each serves one producer or one consumer at one broker.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::ErrorKind;
@@ -108,11 +108,12 @@ impl Links {
                 Role::Group(_) | Role::Transaction(_) => {}
             }
         }
-        let producers = workload.producers as usize;
+        let first_of = |topic| self.producers.partition_point(|it| it.topic < topic);
+        let ids = first_of(topic)..first_of(topic + 1);
         for leader in &routes.leaders {
-            let ids = topic * producers..(topic + 1) * producers;
-            let producing =
-                ids.map(|id| ProduceLink::new((id, &self.producers[id]), routes, leader, workload));
+            let producing = ids
+                .clone()
+                .map(|id| ProduceLink::new((id, &self.producers[id]), routes, leader, workload));
             let mut roles: Vec<_> = producing.map(Role::Produce).collect();
             for (index, it) in self
                 .subscriptions
@@ -167,7 +168,6 @@ impl Links {
     pub fn follow_transactions(
         &mut self,
         mut routes: Vec<Option<TransactionRoute>>,
-        workload: &Workload,
         dial: Dialer,
         run_state: &mut RunState,
     ) -> Result<()> {
@@ -187,7 +187,7 @@ impl Links {
         let mut missing = BTreeMap::<_, Vec<_>>::new();
         for (producer, route) in routes.iter().enumerate() {
             if let Some(route) = route {
-                let target = (producer / workload.producers as usize, &*route.address);
+                let target = (self.producers[producer].topic, &*route.address);
                 let role = Role::Transaction(TransactionLink::new(producer, route));
                 missing.entry(target).or_default().push(role);
             }
@@ -295,9 +295,13 @@ impl Links {
         Ok(())
     }
 
-    /// For each of the `count` partitions of all topics, whether no producer can write to it.
-    pub fn blocked_partitions(&self, count: usize) -> Vec<bool> {
-        let mut blocked = vec![true; count];
+    /// For each of the `count` partitions of all topics, whether it has producers here and none can
+    /// write to it.
+    pub fn blocked_partitions(&self, count: usize, per_topic: usize) -> Vec<bool> {
+        let mut blocked = vec![false; count];
+        for of_topic in self.producers.chunk_by(|a, b| a.topic == b.topic) {
+            blocked[of_topic[0].first_partition..][..per_topic].fill(true);
+        }
         for link in self.slots.iter().flatten() {
             if let Role::Produce(role) = &link.role {
                 let first = self.producers[role.producer].first_partition;

@@ -1,4 +1,4 @@
-//! One run: make the topics, drive the load from one thread, check it, and clean up.
+//! One run: make the topics, drive the load, check it, and clean up.
 
 mod aborts;
 mod batches;
@@ -17,16 +17,20 @@ mod router;
 mod run_state;
 mod schedule;
 mod subscription;
+mod threads;
 mod topics;
 mod transaction_link;
 mod transactor;
 mod verifier;
 
 use std::process::Command;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use self::batches::Batches;
-use self::clock::{MILLISECOND, SECOND, nanos};
+use self::clock::{Clock, MILLISECOND, Nanos, SECOND, nanos};
 use self::engine::Engine;
 use self::keys::KeyTable;
 use self::links::Links;
@@ -34,12 +38,15 @@ use self::producer::{Pace, Producer};
 use self::run_state::RunState;
 use self::schedule::Schedule;
 use self::subscription::Subscription;
+use self::threads::Threads;
 use self::topics::{Topics, retry_until_ready};
 use self::transactor::Transactor;
+use self::verifier::Verifier;
 use crate::broker::Monitor;
+use crate::client::Cluster;
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
-use crate::report::{Findings, Measurement, Pause, Report, Transactions};
+use crate::report::{Findings, Latencies, Measurement, Pause, Report, Transactions};
 use crate::workload::{Rate, Read, Target, Workload};
 
 /// In order.
@@ -60,67 +67,87 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
     if target.reread && workload.readings() == 0 {
         return Err(Error::Settings("--reread needs consumers".to_owned()));
     }
+    reserve_descriptors(workload)?;
     let run_id = fastrand::u32(..);
+
     let mut batches = Batches::new(workload, run_id)?;
     let monitor = Monitor::start(target)?;
     let topic = (target.topic.clone()).unwrap_or_else(|| format!("loadgen-{run_id:08x}"));
     let mut topics = Topics::default();
-    let ends = topics.prepare((target, &topic), workload, interrupt)?;
+    let for_shards = workload
+        .partitions_per_shard
+        .map(|it| it * monitor.shards as i32);
+    let partitions = workload.partitions.max(for_shards.filter(|it| *it > 0));
+    let ends = topics.prepare(
+        (target, &topic),
+        &Workload {
+            partitions,
+            ..workload.clone()
+        },
+        interrupt,
+    )?;
     let partitions = ends[0].len();
     let workload = &Workload {
         partitions: Some(partitions as i32),
         idempotence: workload.idempotence || workload.is_transactional(),
         ..workload.clone()
     };
-    batches.keys = KeyTable::new(workload, partitions);
-    let run_state = RunState::new(workload, batches, partitions)?;
-
-    let mut links = Links::default();
-    let first = &mut topics.clusters[0];
+    batches.keys = KeyTable::new(workload, partitions).map(Arc::new);
+    let verifier = Arc::new(Mutex::new(Verifier::new(workload, partitions)?));
     if workload.is_transactional() {
-        first.check_transaction_version()?;
-    }
-    for id in 0..workload.all_producers() {
-        let transactor = Transactor::new(run_id, id, workload);
-        let id_and_epoch = (workload.idempotence && transactor.is_none())
-            .then(|| retry_until_ready(interrupt, || first.new_producer_id()));
-        let first_partition = (id / workload.producers) as usize * partitions;
-        links.producers.push(Producer::new(
-            (id, first_partition),
-            id_and_epoch.transpose()?,
-            transactor,
-            &run_state,
-        ));
-    }
-    for (topic, ends) in ends.iter().enumerate() {
-        links
-            .subscriptions
-            .extend((0..workload.readings()).map(|number| {
-                let group = (workload.consumer_groups)
-                    .then(|| format!("loadgen-{run_id:08x}-{topic}-{number}"));
-                Subscription::new((topic, number), ends, group, workload)
-            }));
+        topics.clusters[0].check_transaction_version()?;
     }
     // A broker may deny access to its configs, and the run does not need them.
-    let broker_settings = first.broker_settings().unwrap_or_default();
+    let broker_settings = topics.clusters[0].broker_settings().unwrap_or_default();
 
-    let limits = (target.timeout, interrupt);
-    let mut engine = Engine::new(&mut topics.clusters, workload, (links, run_state), limits)?;
-    let outcome = prepare(&mut engine, workload, target).and_then(|()| {
-        Ok((
-            load(&mut engine, workload, &monitor)?,
-            check(&mut engine, target)?,
-        ))
-    });
-    engine.remove_groups();
-    let (cpu_cores, findings) = outcome?;
+    let (threads, clock) = (&Threads::new(workload.threads.into()), Clock::start());
+    let engine = |thread| {
+        let run_state = RunState::new(workload, batches.clone(), (clock, verifier.clone()));
+        let mut links = Links::default();
+        links.producers = producers(
+            thread,
+            (workload, run_id),
+            &mut topics.clusters[0],
+            &run_state,
+            interrupt,
+        )?;
+        links.subscriptions = subscriptions(thread, (workload, run_id), &ends);
+        let (clusters, limits) = (topics.clusters.clone(), (target.timeout, interrupt));
+        Engine::new(
+            clusters,
+            workload,
+            (thread, threads),
+            (links, run_state),
+            limits,
+        )
+    };
+    let mut engines = (0..threads.count).map(engine).collect::<Result<Vec<_>>>()?;
+    let outcome = threads
+        .run(&mut engines, |it| fill(it, workload))
+        .and_then(|_| {
+            run_before_load(target)?;
+            let origin = clock.now();
+            let cores = threads.run(&mut engines, |it| load(it, workload, origin, &monitor))?;
+            Ok((cores, check(threads, &mut engines, target)?))
+        });
+    engines.iter_mut().for_each(Engine::remove_groups);
+    let (cores, findings) = outcome?;
 
-    let Engine {
-        run_state,
-        last_failure,
-        ..
-    } = engine;
-    let elapsed = run_state.since_warmup(run_state.clock.now());
+    let last_failure = engines.iter().find_map(|it| it.last_failure.clone());
+    let mut states = Vec::from_iter(engines.into_iter().map(|it| it.run_state));
+    let elapsed = states[0].since_warmup(clock.now());
+    let mut sum = |of: fn(&mut RunState) -> &mut Latencies| {
+        let parts =
+            (states.iter_mut()).map(|it| std::mem::replace(of(it), Latencies::new(Duration::ZERO)));
+        Latencies::sum(parts, workload.duration, elapsed)
+    };
+    let (produce, end_to_end, commit) = (
+        sum(|it| &mut it.produce),
+        sum(|it| &mut it.end_to_end),
+        sum(|it| &mut it.commit),
+    );
+    let mut run_state = states.swap_remove(0);
+    states.iter().for_each(|it| run_state.absorb(it));
     let milliseconds = |time| (time / 1000) as f64 / (MILLISECOND / 1000) as f64;
     let pause = |it: &std::ops::Range<_>| Pause {
         began_unix_ms: run_state.clock.unix_ms(it.start),
@@ -141,22 +168,93 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
         backlog_records_per_s: run_state.backlog_records_per_s(),
         counts: run_state.counts,
         acked_while_measured: run_state.acked_while_measured,
-        cpu_cores,
+        cpu_cores: cores.iter().sum(),
+        busiest_thread_cores: cores.iter().copied().fold(0.0, f64::max),
+        timeline: run_state.timeline,
         last_failure,
         broker: monitor.finish(),
         broker_settings,
-        produce: run_state.produce.finish(elapsed),
-        end_to_end: run_state.end_to_end.finish(elapsed),
-        transactions: workload.is_transactional().then(|| Transactions {
+        produce,
+        end_to_end,
+        transactions: workload.is_transactional().then_some(Transactions {
             counts: run_state.transactions,
             committed_while_measured: run_state.committed_while_measured,
             last_fence: run_state.last_fence,
-            commit: run_state.commit.finish(elapsed),
+            commit,
         }),
     }))
 }
 
-fn prepare(engine: &mut Engine, workload: &Workload, target: &Target) -> Result<()> {
+/// Fails before any topic is created, which could take an hour.
+fn reserve_descriptors(workload: &Workload) -> Result<()> {
+    let limit = getrlimit(Resource::Nofile);
+    let raised = Rlimit {
+        current: limit.maximum,
+        ..limit
+    };
+    let allowed = setrlimit(Resource::Nofile, raised).map_or(limit.current, |()| limit.maximum);
+    let needed =
+        u64::from(workload.topics) * u64::from(workload.producers + workload.readings() as u32);
+    match allowed {
+        Some(allowed) if allowed < needed => Err(Error::Settings(format!(
+            "the producers and consumers need at least {needed} connections, but ulimit -n is {allowed}"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// The threads take the producers in turn.
+fn producers(
+    thread: usize,
+    (workload, run_id): (&Workload, u32),
+    cluster: &mut Cluster,
+    run_state: &RunState,
+    interrupt: &Interrupt,
+) -> Result<Vec<Producer>> {
+    let producer = |id| {
+        let transactor = Transactor::new(run_id, id, workload);
+        let id_and_epoch = (workload.idempotence && transactor.is_none())
+            .then(|| retry_until_ready(interrupt, || cluster.new_producer_id()));
+        Ok(Producer::new(
+            (id, workload),
+            id_and_epoch.transpose()?,
+            transactor,
+            run_state,
+        ))
+    };
+    (thread as u32..workload.all_producers())
+        .step_by(workload.threads.into())
+        .map(producer)
+        .collect()
+}
+
+/// The threads take the consumers in turn, but a group stays on one thread. They count from the
+/// last thread, which has the fewest producers.
+fn subscriptions(
+    thread: usize,
+    (workload, run_id): (&Workload, u32),
+    ends: &[Vec<i64>],
+) -> Vec<Subscription> {
+    let (threads, readings) = (usize::from(workload.threads), workload.readings());
+    let is_own = |turn: usize| turn % threads == threads - 1 - thread;
+    let subscription = |index: usize| {
+        let (topic, number) = (index / readings, index % readings);
+        let group =
+            (workload.consumer_groups).then(|| format!("loadgen-{run_id:08x}-{topic}-{number}"));
+        let runs = |consumer| is_own(index * workload.consumers as usize + consumer);
+        let subscription = Subscription::new((topic, number), &ends[topic], group, workload, runs);
+        let is_here = match workload.consumer_groups {
+            true => is_own(index),
+            false => subscription.own_positions().next().is_some(),
+        };
+        is_here.then_some(subscription)
+    };
+    (0..ends.len() * readings)
+        .filter_map(subscription)
+        .collect()
+}
+
+fn fill(engine: &mut Engine, workload: &Workload) -> Result<()> {
     engine.drive(Stage::Joining)?;
     // A new cluster makes its coordinators when they are first asked for.
     engine.last_failure = None;
@@ -167,7 +265,10 @@ fn prepare(engine: &mut Engine, workload: &Workload, target: &Target) -> Result<
         .producers
         .iter_mut()
         .for_each(|it| it.set_pace(quota));
-    engine.drive(Stage::Filling)?;
+    engine.drive(Stage::Filling)
+}
+
+fn run_before_load(target: &Target) -> Result<()> {
     let Some(command) = &target.before_load else {
         return Ok(());
     };
@@ -182,9 +283,9 @@ fn prepare(engine: &mut Engine, workload: &Workload, target: &Target) -> Result<
     }
 }
 
-/// Returns how much of a core loadgen used while it measured.
-fn load(engine: &mut Engine, workload: &Workload, monitor: &Monitor) -> Result<f64> {
-    let (origin, run_state) = (engine.run_state.clock.now(), &mut engine.run_state);
+/// Returns how much of a core the thread used while it measured.
+fn load(engine: &mut Engine, workload: &Workload, origin: Nanos, monitor: &Monitor) -> Result<f64> {
+    let run_state = &mut engine.run_state;
     let start = origin + nanos(workload.warmup);
     run_state.load_start = origin;
     run_state.measured = start..start + nanos(workload.duration);
@@ -193,7 +294,7 @@ fn load(engine: &mut Engine, workload: &Workload, monitor: &Monitor) -> Result<f
         Read::During if workload.backlog > 0 => start,
         Read::During => origin,
     };
-    for (id, producer) in (0..).zip(&mut engine.links.producers) {
+    for producer in &mut engine.links.producers {
         producer.set_pace(match workload.rate {
             Rate::Max => Pace::Max,
             Rate::PerSecond(records_per_s) => Pace::Fixed {
@@ -201,7 +302,7 @@ fn load(engine: &mut Engine, workload: &Workload, monitor: &Monitor) -> Result<f
                     origin,
                     records_per_s,
                     producers: workload.all_producers().into(),
-                    producer: id,
+                    producer: producer.id.into(),
                 },
                 linger: nanos(workload.linger),
             },
@@ -210,7 +311,9 @@ fn load(engine: &mut Engine, workload: &Workload, monitor: &Monitor) -> Result<f
     let mut reach_end_of = |stage| {
         engine.run_state.pauses.forget();
         engine.drive(stage)?;
-        monitor.mark();
+        if engine.is_first {
+            monitor.mark();
+        }
         Result::Ok((engine.run_state.clock.now(), clock::cpu_time()))
     };
     let (from, cpu_from) = reach_end_of(Stage::WarmingUp)?;
@@ -227,17 +330,17 @@ fn load(engine: &mut Engine, workload: &Workload, monitor: &Monitor) -> Result<f
     Ok(nanos(cpu_to - cpu_from) as f64 / (to - from).max(1) as f64)
 }
 
-fn check(engine: &mut Engine, target: &Target) -> Result<Findings> {
-    engine.drive(Stage::Checking)?;
+fn check(threads: &Threads, engines: &mut [Engine], target: &Target) -> Result<Findings> {
+    threads.run(engines, |it| it.drive(Stage::Checking))?;
     if !target.reread {
-        return Ok(engine.run_state.verifier.findings());
+        return Ok(engines[0].run_state.verifier().findings());
     }
-    let (first, now) = (
-        engine.run_state.verifier.reset_reads(),
-        engine.run_state.clock.now(),
-    );
-    (engine.links.subscriptions.iter_mut()).for_each(|it| it.rewind(now));
-    engine.run_state.is_rereading = true;
-    engine.drive(Stage::Checking)?;
-    Ok(first.worst(engine.run_state.verifier.findings()))
+    let first = engines[0].run_state.verifier().reset_reads();
+    threads.run(engines, |engine| {
+        let now = engine.run_state.clock.now();
+        (engine.links.subscriptions.iter_mut()).for_each(|it| it.rewind(now));
+        engine.run_state.is_rereading = true;
+        engine.drive(Stage::Checking)
+    })?;
+    Ok(first.worst(engines[0].run_state.verifier().findings()))
 }

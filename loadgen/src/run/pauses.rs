@@ -70,13 +70,24 @@ impl Pauses {
         let Some(since) = self.waits[partition].since.take() else {
             return;
         };
+        self.note(since..now);
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        self.longest = self.longest.max(other.longest);
+        let mut all = [std::mem::take(&mut self.listed), other.listed.clone()].concat();
+        all.sort_by_key(|it| it.end);
+        all.into_iter().for_each(|pause| self.note(pause));
+    }
+
+    /// No pause so far ended later.
+    fn note(&mut self, pause: Range<Nanos>) {
         let length = |it: &Range<Nanos>| it.end.saturating_sub(it.start);
-        let pause = since..now;
         self.longest = self.longest.max(length(&pause));
         if length(&pause) < LISTED_MIN {
             return;
         }
-        let first = self.listed.partition_point(|it| it.end <= since);
+        let first = self.listed.partition_point(|it| it.end <= pause.start);
         if (self.listed[first..].iter()).all(|it| length(it) < length(&pause)) {
             self.listed.splice(first.., [pause]);
         }

@@ -9,7 +9,7 @@ use ringmill::wire::messages::{PartitionOutline, ProduceOutline, TopicOutline};
 use ringmill::wire::{self, ErrorCode, Output, Records};
 
 use super::clock::Nanos;
-use super::producer::{Producer, SentBatch};
+use super::producer::{Destination, Producer, SentBatch};
 use super::run_state::RunState;
 use crate::client::{CLIENT_ID, Connection, Leader, Routes, decode_reply};
 use crate::error::{Error, Result};
@@ -56,7 +56,7 @@ impl ProduceLink {
         Self {
             producer,
             leader: leader.clone(),
-            cursor: producer * leader.partitions.len() / workload.producers as usize,
+            cursor: owner.id as usize * leader.partitions.len() / workload.producers as usize,
             paused: false,
             in_flight_max: workload.in_flight as usize,
             requests_per_write: workload.requests_per_write,
@@ -113,7 +113,7 @@ impl ProduceLink {
         run_state: &RunState,
     ) -> Option<Nanos> {
         let has_room = !self.paused && self.requests.len() < self.in_flight_max;
-        (has_room && producer.next_partition().is_none_or(|it| self.leads(it)))
+        (has_room && producer.next_partition(|it| self.leads(it)).is_some())
             .then(|| producer.next_send(now, run_state))?
     }
 
@@ -132,6 +132,9 @@ impl ProduceLink {
             {
                 let first = self.batches.len();
                 self.take_batches(producer, now, run_state);
+                if self.batches.len() == first {
+                    break;
+                }
                 self.write_request(connection.output(), first, producer, run_state);
                 count += 1;
                 if count % self.requests_per_write == 0 {
@@ -153,12 +156,13 @@ impl ProduceLink {
         Ok(())
     }
 
-    /// Takes at least one batch, and at most one for each partition.
+    /// Takes at most one batch for each partition, and none if all are for other leaders.
     fn take_batches(&mut self, producer: &mut Producer, now: Nanos, run_state: &mut RunState) {
         let retries = producer.take_retries(run_state.batches.per_request_max, |it| self.leads(it));
         if !retries.is_empty() {
             return self.batches.extend(retries);
         }
+        producer.partition_due_records(now, run_state);
         let (first, partitions) = (self.batches.len(), &self.leader.partitions);
         for _ in 0..run_state.batches.per_request_max.min(partitions.len()) {
             let is_taken = |partition| {
@@ -166,10 +170,11 @@ impl ProduceLink {
                     .range(first..)
                     .any(|it| it.partition == partition)
             };
-            let partition = match producer.next_partition() {
-                Some(drawn) if !self.leads(drawn) || is_taken(drawn) => return,
-                Some(drawn) => drawn,
-                None => partitions[self.cursor % partitions.len()],
+            let partition = match producer.next_partition(|it| self.leads(it) && !is_taken(it)) {
+                None => return,
+                Some(Destination::Partition(drawn)) => drawn,
+                Some(Destination::Undrawn) => return,
+                Some(Destination::Any) => partitions[self.cursor % partitions.len()],
             };
             let Some(batch) = producer.take_batch(partition, now, run_state) else {
                 return;

@@ -14,6 +14,7 @@ use super::run_state::RunState;
 use super::schedule::Schedule;
 use super::transactor::{Transactor, is_fence};
 use super::verifier::Outcome;
+use crate::workload::{PartitionBy, Workload};
 
 /// How long after the load ends a producer may still send records that were due before.
 const CATCH_UP: Nanos = SECOND;
@@ -46,8 +47,16 @@ impl SentBatch {
     }
 }
 
+pub enum Destination {
+    Any,
+    Partition(i32),
+    /// Not known before [`Producer::partition_due_records`].
+    Undrawn,
+}
+
 pub struct Producer {
-    id: u32,
+    pub id: u32,
+    pub topic: usize,
     /// The id and epoch that a broker gave it, if it is idempotent and has no transactions.
     id_and_epoch: Option<(i64, i16)>,
     pub transactor: Option<Box<Transactor>>,
@@ -57,6 +66,8 @@ pub struct Producer {
     next_record: u64,
     /// With keys: where its next batch goes.
     drawn_partition: Option<i32>,
+    /// With `--partition-by record`: how many records wait for each partition.
+    partitioned: Option<BTreeMap<i32, u64>>,
     batches_in_flight: usize,
     /// A batch is in flight to a former leader. Nothing may overtake it, since a broker detects
     /// duplicates only among a producer's last five batches.
@@ -69,16 +80,21 @@ pub struct Producer {
 
 impl Producer {
     pub fn new(
-        (id, first_partition): (u32, usize),
+        (id, workload): (u32, &Workload),
         id_and_epoch: Option<(i64, i16)>,
         transactor: Option<Transactor>,
         run_state: &RunState,
     ) -> Self {
+        let topic = (id / workload.producers) as usize;
+        let is_by_record =
+            workload.partition_by == PartitionBy::Record && run_state.batches.keys.is_some();
         Self {
             id,
+            topic,
+            partitioned: is_by_record.then(BTreeMap::new),
             id_and_epoch,
             transactor: transactor.map(Box::new),
-            first_partition,
+            first_partition: topic * workload.partitions.unwrap_or(0) as usize,
             pace: Pace::Quota(0),
             next_record: 0,
             drawn_partition: run_state
@@ -176,18 +192,46 @@ impl Producer {
             Pace::Max => (now < end).then_some(0),
             Pace::Fixed { schedule, linger } => {
                 let oldest = schedule.time_of(self.next_record);
-                let full = schedule.time_of(self.next_record + room - 1);
+                let full = match self.partitioned().zip(run_state.batches.keys.as_ref()) {
+                    Some((waiting, _)) if !waiting.is_empty() => oldest,
+                    Some((_, keys)) => schedule
+                        .time_of(self.next_record + room * keys.partition_count() as u64 - 1),
+                    None => schedule.time_of(self.next_record + room - 1),
+                };
                 (oldest < end && now < end + CATCH_UP).then(|| full.min(oldest + linger).min(end))
             }
         }
     }
 
-    /// Where the next batch must go; `None` if anywhere will do.
-    pub fn next_partition(&self) -> Option<i32> {
-        let retry = self.retries.first_key_value();
-        retry
-            .map(|(_, batch)| batch.partition)
-            .or(self.drawn_partition)
+    /// At full speed every batch fills up, however its records were partitioned.
+    fn partitioned(&self) -> Option<&BTreeMap<i32, u64>> {
+        (self.partitioned.as_ref()).filter(|_| matches!(self.pace, Pace::Fixed { .. }))
+    }
+
+    /// Like the Java client's accumulator: once the oldest record has lingered, all that are due go
+    /// out, each to the partition of its own key.
+    pub fn partition_due_records(&mut self, now: Nanos, run_state: &RunState) {
+        if self.partitioned().is_some_and(BTreeMap::is_empty)
+            && let Some(keys) = &run_state.batches.keys
+        {
+            let count_max = run_state.batches.records_max() * keys.partition_count() as u64;
+            let count = self
+                .overdue(run_state.measured.end.min(now + 1))
+                .min(count_max);
+            let waiting = self.partitioned.get_or_insert_default();
+            (0..count).for_each(|_| *waiting.entry(keys.draw_partition()).or_default() += 1);
+        }
+    }
+
+    /// Where the next batch goes. `None` if that must be a partition that is not `open`.
+    pub fn next_partition(&self, is_open: impl Fn(i32) -> bool) -> Option<Destination> {
+        let only = |partition| is_open(partition).then_some(Destination::Partition(partition));
+        match (self.retries.values().next(), self.partitioned()) {
+            (Some(retry), _) => only(retry.partition),
+            (_, Some(waiting)) if waiting.is_empty() => Some(Destination::Undrawn),
+            (_, Some(waiting)) => waiting.keys().copied().find_map(only),
+            _ => self.drawn_partition.map_or(Some(Destination::Any), only),
+        }
     }
 
     /// Takes the oldest retry of each partition that `is_led`.
@@ -215,14 +259,21 @@ impl Producer {
         let due = match self.pace {
             Pace::Quota(records) => records - self.next_record,
             Pace::Max => u64::MAX,
-            Pace::Fixed { .. } => self.overdue(run_state.measured.end.min(now + 1)),
+            Pace::Fixed { .. } => match &self.partitioned {
+                Some(waiting) => waiting[&partition],
+                None => self.overdue(run_state.measured.end.min(now + 1)),
+            },
         };
         let count = Some(due.min(self.room(run_state))).filter(|count| *count > 0)?;
+        if let (Pace::Fixed { .. }, Some(waiting)) = (self.pace, &mut self.partitioned) {
+            waiting.remove(&partition);
+            waiting.extend((due > count).then_some((partition, due - count)));
+        }
         let batch = SentBatch {
             partition,
             sequences: match &mut self.transactor {
                 Some(transactor) => transactor.add(partition, count, run_state),
-                None => run_state.verifier.send(self.id, partition, count),
+                None => run_state.verifier().send(self.id, partition, count),
             },
             first_record: self.next_record,
             built_at: now,
@@ -337,7 +388,7 @@ impl Producer {
         // The verifier is told of a transaction as a whole, when it ends.
         if self.transactor.is_none() {
             run_state
-                .verifier
+                .verifier()
                 .fail(self.id, batch.partition, batch.sequences);
         }
     }

@@ -18,8 +18,9 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(record_bytes: usize) -> Self {
-        let line = stderr().is_terminal().then(|| {
+    /// Only the first thread draws.
+    pub fn new(record_bytes: usize, is_first: bool) -> Self {
+        let line = (is_first && stderr().is_terminal()).then(|| {
             // indicatif's own target would draw nothing when TERM is unset.
             let target = ProgressDrawTarget::term_like(Box::new(Term::buffered_stderr()));
             let style = ProgressStyle::with_template("{msg}").expect("the template is valid");
@@ -32,12 +33,12 @@ impl Progress {
         }
     }
 
-    pub fn show(&mut self, stage: Stage, now: Nanos, run_state: &RunState) {
+    pub fn show(&mut self, stage: Stage, now: Nanos, totals: [u64; 2], run_state: &RunState) {
         let (then, acked, consumed) = self.last;
         let Some(line) = self.line.as_ref().filter(|_| now >= then + SECOND) else {
             return;
         };
-        self.last = (now, run_state.counts.acked, run_state.counts.consumed);
+        self.last = (now, totals[0], totals[1]);
         let rate = |records: u64| records as f64 * SECOND as f64 / (now - then) as f64;
         let (written, read) = (rate(self.last.1 - acked), rate(self.last.2 - consumed));
         let doing = match stage {
@@ -45,7 +46,10 @@ impl Progress {
             Stage::Filling => "writing the backlog".to_owned(),
             Stage::WarmingUp => "warming up".to_owned(),
             Stage::Measuring => {
-                format!("{} s left", (run_state.measured.end - now).div_ceil(SECOND))
+                format!(
+                    "{} s left",
+                    run_state.measured.end.saturating_sub(now).div_ceil(SECOND)
+                )
             }
             Stage::Finishing | Stage::Checking => "checking".to_owned(),
         };

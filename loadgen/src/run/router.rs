@@ -177,7 +177,7 @@ impl Router {
                 match bounds() {
                     Ok((starts, ends)) => {
                         let truncated = subscription.reset_out_of_range(&starts, &ends, now);
-                        run_state.verifier.count_truncated(truncated);
+                        run_state.verifier().count_truncated(truncated);
                     }
                     Err(error) => run_state.tolerate(error)?,
                 }
@@ -198,7 +198,7 @@ impl Router {
                 .map(Some)
                 .or_else(|error| run_state.tolerate(error).map(|()| None))
         });
-        links.follow_transactions(routes.collect::<Result<_>>()?, workload, dial, run_state)
+        links.follow_transactions(routes.collect::<Result<_>>()?, dial, run_state)
     }
 }
 

@@ -1,6 +1,7 @@
-//! What producers and consumers share: the clock, the verifier, and the counts so far.
+//! What one thread's producers and consumers share: the clock, the verifier, and the counts so far.
 
 use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use ringmill::wire::ErrorCode;
@@ -10,7 +11,7 @@ use super::clock::{Clock, Nanos, SECOND};
 use super::pauses::Pauses;
 use super::verifier::{Outcome, Verifier};
 use crate::error::{Error, Result};
-use crate::report::{Counts, Latencies, TransactionCounts};
+use crate::report::{Counts, Latencies, Timeline, TransactionCounts};
 use crate::workload::{Read, Workload};
 
 pub struct RunState {
@@ -22,7 +23,10 @@ pub struct RunState {
     /// From the end of the warm-up to the end of the load.
     pub measured: Range<Nanos>,
     pub batches: Batches,
-    pub verifier: Verifier,
+    /// One for all threads.
+    pub verifier: Arc<Mutex<Verifier>>,
+    pub timeline: Timeline,
+    readings: u64,
     pub pauses: Pauses,
     pub counts: Counts,
     pub is_rereading: bool,
@@ -43,16 +47,23 @@ pub struct RunState {
 }
 
 impl RunState {
-    pub fn new(workload: &Workload, batches: Batches, partitions: usize) -> Result<Self> {
-        Ok(Self {
-            clock: Clock::start(),
+    pub fn new(
+        workload: &Workload,
+        batches: Batches,
+        (clock, verifier): (Clock, Arc<Mutex<Verifier>>),
+    ) -> Self {
+        let partitions = workload.partitions.unwrap_or(0) as usize;
+        Self {
+            clock,
+            timeline: Timeline::default(),
+            readings: workload.readings() as u64,
             load_start: Nanos::MAX,
             reading_start: Nanos::MAX,
             measured: Nanos::MAX..Nanos::MAX,
             backlog_read: (0, 0),
             is_read_during_load: workload.read == Read::During && workload.readings() > 0,
             batches,
-            verifier: Verifier::new(workload, partitions)?,
+            verifier,
             pauses: Pauses::new(workload.topics as usize * partitions),
             counts: Counts::default(),
             is_rereading: false,
@@ -65,7 +76,27 @@ impl RunState {
             last_fence: None,
             aborted_batches_dropped: 0,
             transient_error: None,
-        })
+        }
+    }
+
+    pub fn verifier(&self) -> MutexGuard<'_, Verifier> {
+        self.verifier.lock().expect("no thread panics")
+    }
+
+    /// Adds another thread's counts. The histograms are added apart.
+    pub fn absorb(&mut self, other: &Self) {
+        self.counts.add(&other.counts);
+        self.transactions.add(&other.transactions);
+        self.timeline.absorb(&other.timeline);
+        self.pauses.absorb(&other.pauses);
+        self.acked_while_measured += other.acked_while_measured;
+        self.committed_while_measured += other.committed_while_measured;
+        self.last_fence = self.last_fence.or(other.last_fence);
+        let (records, until) = other.backlog_read;
+        self.backlog_read = (
+            self.backlog_read.0 + records,
+            self.backlog_read.1.max(until),
+        );
     }
 
     /// Keeps a transient error, and returns any other.
@@ -136,6 +167,14 @@ impl RunState {
         self.produce.advance(elapsed);
         self.end_to_end.advance(elapsed);
         self.commit.advance(elapsed);
+        if now >= self.measured.start {
+            let written = match self.batches.is_transactional {
+                true => self.transactions.committed_records,
+                false => self.counts.acked,
+            };
+            let times = (elapsed, self.since_warmup(self.measured.end));
+            (self.timeline).advance(times, self.counts.consumed, written * self.readings);
+        }
     }
 
     /// How long ago the warm-up ended.

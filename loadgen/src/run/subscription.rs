@@ -38,12 +38,14 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// Without a group, the partitions are assigned round-robin.
+    /// Without a group, the partitions are assigned round-robin, and only those of the consumers
+    /// that this thread `runs` are read.
     pub fn new(
         (topic, number): (usize, usize),
         start_offsets: &[i64],
         group: Option<String>,
         workload: &Workload,
+        runs: impl Fn(usize) -> bool,
     ) -> Self {
         let consumers = workload.consumers as usize;
         let position = |(partition, &offset)| Position {
@@ -51,7 +53,7 @@ impl Subscription {
             first_offset: offset,
             is_out_of_range: false,
             at_end_since: None,
-            reader: group.is_none().then_some(partition % consumers),
+            reader: Some(partition % consumers).filter(|it| group.is_none() && runs(*it)),
         };
         let member = |group: &String| Member {
             state: ClassicMember::new(group),
@@ -105,6 +107,11 @@ impl Subscription {
         let is_in_generation =
             |it: &Member| it.generation.is_some() && it.generation == self.members[0].generation;
         self.members.iter().all(is_in_generation)
-            && self.positions.iter().all(|it| it.reader.is_some())
+            && self.own_positions().all(|it| it.reader.is_some())
+    }
+
+    /// Without those that another thread reads.
+    pub fn own_positions(&self) -> impl Iterator<Item = &Position> {
+        (self.positions.iter()).filter(|it| self.group.is_some() || it.reader.is_some())
     }
 }

@@ -125,7 +125,7 @@ impl Transactor {
                 .map_or(ABORTED_SEQUENCE_BASE, |it| it.end),
             false => {
                 run_state
-                    .verifier
+                    .verifier()
                     .send(self.producer, partition, count)
                     .start
             }
@@ -228,7 +228,7 @@ impl Transactor {
     fn close(&mut self, outcome: Outcome, run_state: &mut RunState) {
         let records = std::mem::take(&mut self.records);
         let spans = self.spans.drain().filter(|_| !self.will_abort);
-        (run_state.verifier).close((self.producer, self.number), records, spans, outcome);
+        (run_state.verifier()).close((self.producer, self.number), records, spans, outcome);
         run_state.end_transaction(outcome, records, self.written_at);
         self.number += 1;
     }

@@ -3,12 +3,13 @@
 
 use std::collections::BTreeMap;
 use std::error::Error as _;
+use std::fmt::Display;
 use std::path::Path;
 
 use clap::{Args, Command};
 use ringmill::config::file::{self, Entry};
 
-use super::{Workload, omb};
+use super::{Chosen, driver, omb};
 use crate::error::{Error, Result};
 
 macro_rules! built_in {
@@ -28,12 +29,45 @@ const WORKLOADS: [(&str, &str); 8] = built_in!(
     "transactions"
 );
 
-/// The flags that a built-in name, or else a file, stands for.
-pub fn flags_of(choice: &Path) -> Result<Vec<String>> {
+pub(super) fn invalid(path: &Path, line: usize, why: impl Display) -> Error {
+    Error::Settings(format!("{}: {why}", file::place(path, line)))
+}
+
+pub(super) fn warn(path: &Path, line: usize, why: impl Display) {
+    eprintln!("warning: {}", invalid(path, line, why));
+}
+
+/// The flags that the workload and the driver stand for, less those that the user `has_given`.
+pub fn flags_of(
+    workload: Option<&Path>,
+    driver: Option<&Path>,
+    has_given: impl Fn(&str) -> bool,
+) -> Result<Vec<String>> {
+    let is_replaced = |it: &Setting| match &it.flag[..] {
+        "topic-config" => false,
+        "partitions-per-shard" if has_given("partitions") => true,
+        flag => has_given(flag),
+    };
+    let mut flags = Vec::new();
+    for (path, read) in [
+        (workload, read_workload as fn(&Path) -> _),
+        (driver, driver::read),
+    ] {
+        if let Some(path) = path {
+            let mut settings = read(path)?;
+            settings.retain(|it| !is_replaced(it));
+            flags.extend(check(path, settings)?);
+        }
+    }
+    Ok(flags)
+}
+
+/// `choice` is a built-in name, or else a file.
+fn read_workload(choice: &Path) -> Result<Vec<Setting>> {
     let name = choice.to_string_lossy();
     let is_chosen = |(known, _): &&(&str, &str)| known.eq_ignore_ascii_case(name.trim());
     let extension = choice.extension().unwrap_or_default().to_ascii_lowercase();
-    let settings = match WORKLOADS.iter().find(is_chosen) {
+    Ok(match WORKLOADS.iter().find(is_chosen) {
         Some((_, text)) => own_format(choice, file::parse(choice, text)?),
         None if !choice.exists() => {
             let names = WORKLOADS.map(|(name, _)| name).join(", ");
@@ -42,8 +76,7 @@ pub fn flags_of(choice: &Path) -> Result<Vec<String>> {
         }
         None if extension == "yaml" || extension == "yml" => omb::read(choice)?,
         None => own_format(choice, file::read(choice)?),
-    };
-    check(choice, settings)
+    })
 }
 
 /// An entry of a workload file, and the flag that it maps to.
@@ -52,6 +85,31 @@ pub(super) struct Setting {
     pub key: String,
     pub flag: String,
     pub value: String,
+}
+
+impl Setting {
+    pub(super) fn of(Entry { line, key, value }: Entry, flag: &str) -> Self {
+        Self {
+            line,
+            key,
+            flag: flag.to_owned(),
+            value,
+        }
+    }
+
+    pub(super) fn add_default(settings: &mut Vec<Self>, flag: &str, value: &str) {
+        if settings.iter().all(|it| it.flag != flag) {
+            let (key, value) = (flag.to_owned(), value.to_owned());
+            settings.push(Self::of(
+                Entry {
+                    line: 1,
+                    key,
+                    value,
+                },
+                flag,
+            ));
+        }
+    }
 }
 
 fn own_format(path: &Path, entries: Vec<Entry>) -> Vec<Setting> {
@@ -79,8 +137,9 @@ fn own_format(path: &Path, entries: Vec<Entry>) -> Vec<Setting> {
 }
 
 fn check(path: &Path, settings: Vec<Setting>) -> Result<Vec<String>> {
-    let mut parser = Workload::augment_args(Command::new("workload")).no_binary_name(true);
+    let mut parser = Chosen::augment_args(Command::new("workload")).no_binary_name(true);
     let known: Vec<_> = (parser.get_arguments().filter_map(|it| it.get_long()))
+        .filter(|it| !["workload", "driver"].contains(it))
         .map(str::to_owned)
         .collect();
     let (mut flags, mut lines) = (Vec::new(), BTreeMap::new());
@@ -91,7 +150,7 @@ fn check(path: &Path, settings: Vec<Setting>) -> Result<Vec<String>> {
         value,
     } in settings
     {
-        let invalid = |why| Error::Settings(format!("{}: {why}", file::place(path, line)));
+        let invalid = |why: String| invalid(path, line, why);
         if !known.contains(&flag) {
             let nearest = known.iter().min_by_key(|it| strsim::levenshtein(it, &flag));
             let nearest = nearest.map_or("", String::as_str);
@@ -127,14 +186,23 @@ mod tests {
     fn read(name: &str, content: &str) -> std::result::Result<String, String> {
         let dir = tempfile::tempdir().unwrap();
         std::fs::write(dir.path().join(name), content).unwrap();
-        let flags = flags_of(&dir.path().join(name));
+        let flags = match name {
+            "driver.yaml" => flags_of(None, Some(&dir.path().join(name)), |_| false),
+            _ => flags_of(Some(&dir.path().join(name)), None, |flag| {
+                flag == "key-count"
+            }),
+        };
         flags.map(|it| it.join(" ")).map_err(|it| it.to_string())
     }
 
     #[test]
     fn every_built_in_workload_is_valid() {
         for (name, _) in WORKLOADS {
-            assert!(!flags_of(Path::new(name)).unwrap().is_empty());
+            assert!(
+                !flags_of(Some(Path::new(name)), None, |_| false)
+                    .unwrap()
+                    .is_empty()
+            );
         }
     }
 
@@ -158,10 +226,41 @@ mod tests {
             useRandomizedPayloads: true\nrandomBytesRatio: 0.5\nrandomizedPayloadPoolSize: 1000\n";
         let expected = "--topics=2 --partitions=16 --keys=uniform --record-size=100 \
             --subscriptions=3 --consumers=4 --producers=5 --rate=max --backlog=1GiB \
-            --duration=15m --random-share=0.5 --consumer-groups=true --warmup=1m";
+            --duration=15m --random-share=0.5 --consumer-groups=true --warmup=1m --partition-by=record";
         assert_eq!(read("w.yaml", content).as_deref(), Ok(expected));
         let variation = format!("\u{feff}---\r\n{}", content.replace('\n', "\r\n"));
         assert_eq!(read("w.YML", &variation).as_deref(), Ok(expected));
+    }
+
+    #[test]
+    fn unknown_openmessaging_keys_and_replaced_values_are_passed_over() {
+        let flags = read(
+            "w.yaml",
+            "sampleRateMillis: 5\nlabels: {a: [1]}\ntopics: 100000",
+        )
+        .unwrap();
+        assert!(
+            flags.starts_with("--topics=100000 --consumer-groups"),
+            "{flags}"
+        );
+        assert_eq!(
+            read("w.toml", "key-count = 0\nrate = 5").as_deref(),
+            Ok("--rate=5")
+        );
+    }
+
+    #[test]
+    fn a_driver_file_sets_the_producer_and_the_topic() {
+        let content = "name: K\nreplicationFactor: 3\ntopicConfig: |\n  min.insync.replicas = 2\n\
+            commonConfig: |\n  bootstrap.servers=x:1\n  acks=1\nproducerConfig: |\n  # why\n\n  acks=-1\n  \
+            linger.ms: 1\n  buffer.memory=1\nconsumerConfig: |\n";
+        let expected = "--replicas=3 --topic-config=min.insync.replicas=2 --acks=all --linger=1ms --batch-size=16384";
+        for content in [
+            content.to_owned(),
+            format!("\u{feff}{}", content.replace('\n', "\r\n")),
+        ] {
+            assert_eq!(read("driver.yaml", &content).as_deref(), Ok(expected));
+        }
     }
 
     #[test]
@@ -198,9 +297,12 @@ mod tests {
                 "w.yaml:2: invalid value \"0\" for \"topics\"",
             ),
             (
-                "w.yaml",
-                "name: a\ntopic: 1",
-                "w.yaml:2: unknown key \"topic\"",
+                "driver.yaml",
+                "name: a
+producerConfig: |
+  acks=1
+  linger.ms=soon",
+                "driver.yaml:4: invalid value",
             ),
             ("w.yaml", "name: a\ntopics: [1]", "w.yaml:2: "),
             ("w.yaml", "name: \"a", "w.yaml:1: "),

@@ -1,8 +1,11 @@
 //! The settings of a run: where the load goes, and what it is.
 
+mod driver;
 mod file;
 mod omb;
+mod yaml;
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -21,7 +24,8 @@ const RECORD_BYTES_MIN: usize = 24;
 const TRANSACTIONAL_RECORD_BYTES_MIN: usize = RECORD_BYTES_MIN + 8;
 /// The default `transaction.timeout.ms` of Kafka's clients.
 pub const TRANSACTION_TIMEOUT_DEFAULT: Duration = Duration::from_secs(60);
-const CLIENTS_MAX: u64 = 100_000;
+const CLIENTS_MAX: u64 = 10_000_000;
+const RATES_MAX: usize = 100;
 
 #[derive(Args)]
 pub struct Target {
@@ -48,12 +52,12 @@ pub struct Target {
     /// The run's name in `compare`, where runs of one name are repeats
     #[arg(long, value_name = "NAME")]
     pub label: Option<String>,
-    /// Report the CPU and memory of this process, a broker on this machine
-    #[arg(long, value_name = "PID")]
-    pub broker_pid: Option<u32>,
-    /// Report produce latency by stage, from this HTTP address of a ringmill
-    #[arg(long, value_name = "HOST:PORT")]
-    pub broker_metrics: Option<String>,
+    /// Report the CPU and memory of these processes, the brokers on this machine
+    #[arg(long, value_name = "PID,...", value_delimiter = ',', action = ArgAction::Set)]
+    pub broker_pid: Vec<u32>,
+    /// Report produce latency by stage, from the HTTP addresses of ringmill's nodes
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', action = ArgAction::Set)]
+    pub broker_metrics: Vec<String>,
     /// A shell command to run once the backlog is written, such as one that empties a cache
     #[arg(long, value_name = "COMMAND")]
     pub before_load: Option<String>,
@@ -66,18 +70,42 @@ pub struct Chosen {
     /// or a file in TOML or OpenMessaging YAML; the flags below replace what it says
     #[arg(long = "workload", value_name = "NAME|FILE")]
     pub file: Option<PathBuf>,
+    /// An OpenMessaging driver file for Kafka, with the producer's and the topic's settings
+    #[arg(long, value_name = "FILE")]
+    pub driver: Option<PathBuf>,
+    /// Records a second over all producers; sweep also takes a list, or auto with --goal
+    #[arg(long = "rate", value_name = "RECORDS_PER_S|max", default_value = "max", value_parser = rates)]
+    pub rates: Rates,
     #[command(flatten)]
     pub workload: Workload,
+}
+
+impl Chosen {
+    pub fn at_one_rate(&self) -> Result<Workload, Error> {
+        match &self.rates {
+            Rates::List(rates) if rates.len() == 1 => Ok(Workload {
+                rate: rates[0],
+                ..self.workload.clone()
+            }),
+            _ => Err(Error::Settings(
+                "only sweep takes several rates, or --rate auto".to_owned(),
+            )),
+        }
+    }
 }
 
 #[derive(Args, Clone, Serialize)]
 pub struct Workload {
     /// Topics, each with its own producers and consumers
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1_000_000))]
     pub topics: u32,
     /// Partitions of each topic [default: 8, or those of an existing topic]
     #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..=100_000))]
     pub partitions: Option<i32>,
+    /// Raise --partitions to this many for each shard that --broker-metrics shows
+    #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..=1000))]
+    #[serde(skip)]
+    pub partitions_per_shard: Option<i32>,
     /// Replicas of each partition of a new topic [default: 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
     pub replicas: Option<i16>,
@@ -99,6 +127,9 @@ pub struct Workload {
     /// How many different keys there are
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=10_000_000))]
     pub key_count: u32,
+    /// With keys at a fixed rate, whether a partition is drawn for each batch or, as by the Java client, for each record
+    #[arg(long, default_value = "batch", ignore_case = true)]
+    pub partition_by: PartitionBy,
     /// The codec of every batch
     #[arg(long, default_value = "none", ignore_case = true)]
     pub compression: Codec,
@@ -155,9 +186,11 @@ pub struct Workload {
     /// Consumers of each subscription, which share the partitions; 0 reads and checks nothing
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(..=10_000))]
     pub consumers: u32,
-    /// Records a second over all producers
-    #[arg(long, value_name = "RECORDS_PER_S|max", default_value = "max", value_parser = rate)]
+    #[arg(skip = Rate::Max)]
     pub rate: Rate,
+    /// Threads that share the producers and consumers
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=1024))]
+    pub threads: u16,
     /// Load before the measurement starts
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = units::duration)]
     #[serde(rename = "warmup_s", serialize_with = "seconds")]
@@ -225,6 +258,13 @@ pub enum Keys {
     Zipf,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PartitionBy {
+    Batch,
+    Record,
+}
+
 /// The discriminant is the id in a batch.
 #[derive(Clone, Copy, ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -256,12 +296,56 @@ pub enum Acks {
     All = -1,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+/// In rising order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rate {
-    #[serde(rename = "max")]
-    Max,
-    #[serde(untagged)]
     PerSecond(u64),
+    Max,
+}
+
+impl Rate {
+    pub fn shown(self) -> String {
+        match self {
+            Self::PerSecond(rate) => units::number(rate as f64),
+            Self::Max => self.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::PerSecond(rate) => rate.fmt(f),
+            Self::Max => f.write_str("max"),
+        }
+    }
+}
+
+impl Serialize for Rate {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::PerSecond(rate) => serializer.serialize_u64(*rate),
+            Self::Max => serializer.collect_str(self),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Rates {
+    /// Rising, and never empty.
+    List(Vec<Rate>),
+    Auto,
+}
+
+fn rates(text: &str) -> Result<Rates, String> {
+    if text.trim().eq_ignore_ascii_case("auto") {
+        return Ok(Rates::Auto);
+    }
+    let rates: Result<std::collections::BTreeSet<_>, _> = text.split(',').map(rate).collect();
+    match Vec::from_iter(rates?) {
+        rates if rates.len() > RATES_MAX => Err(format!("there are over {RATES_MAX} rates")),
+        rates => Ok(Rates::List(rates)),
+    }
 }
 
 fn rate(text: &str) -> Result<Rate, String> {

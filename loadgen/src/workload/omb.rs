@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use ringmill::config::file::{self, Entry};
-use yaml_rust2::parser::{Event, Parser};
+use ringmill::config::file::Entry;
 
-use super::file::Setting;
-use crate::error::{Error, Result};
+use super::file::{Setting, warn};
+use super::yaml;
+use crate::error::Result;
 
 /// Each key that has a flag, and the unit of its value.
 const KEYS: [(&str, &str, &str); 13] = [
@@ -32,37 +32,8 @@ const OTHER_KEYS: [&str; 4] = [
     "backlogDrainRatio",
 ];
 
-fn invalid(path: &Path, line: usize, why: impl std::fmt::Display) -> Error {
-    Error::Settings(format!("{}: {why}", file::place(path, line)))
-}
-
-fn entries(path: &Path) -> Result<Vec<Entry>> {
-    let text = file::read_text(path)?;
-    let mut parser = Parser::new_from_str(&text);
-    let (mut entries, mut key, mut is_open) = (Vec::new(), None, false);
-    loop {
-        let (event, mark) = (parser.next_token()).map_err(|error| {
-            invalid(
-                path,
-                error.marker().line(),
-                format!("invalid YAML: {}", error.info()),
-            )
-        })?;
-        match event {
-            Event::StreamEnd => return Ok(entries),
-            Event::MappingStart(..) if !is_open => is_open = true,
-            Event::Scalar(value, ..) if is_open => match key.take() {
-                None => key = Some((mark.line(), value)),
-                Some((line, key)) => entries.push(Entry { line, key, value }),
-            },
-            Event::StreamStart | Event::DocumentStart | Event::DocumentEnd | Event::MappingEnd => {}
-            _ => return Err(invalid(path, mark.line(), "expected a plain `key: value`")),
-        }
-    }
-}
-
 pub(super) fn read(path: &Path) -> Result<Vec<Setting>> {
-    let entries = entries(path)?;
+    let entries = yaml::entries(path)?;
     let is_randomized = entries.iter().any(|it| {
         it.key.eq_ignore_ascii_case("useRandomizedPayloads")
             && it.value.eq_ignore_ascii_case("true")
@@ -78,8 +49,10 @@ pub(super) fn read(path: &Path) -> Result<Vec<Setting>> {
         let found = KEYS
             .iter()
             .find(|(known, ..)| known.eq_ignore_ascii_case(&key));
-        let &(_, flag, unit) =
-            found.ok_or_else(|| invalid(path, line, format!("unknown key {key:?}")))?;
+        let Some(&(_, flag, unit)) = found else {
+            warn(path, line, format!("ignoring the unknown key {key:?}"));
+            continue;
+        };
         let value = match (flag, &value.to_ascii_uppercase()[..]) {
             ("keys", "NO_KEY") => "none".to_owned(),
             ("keys", "KEY_ROUND_ROBIN" | "RANDOM_NANO") => "uniform".to_owned(),
@@ -89,35 +62,24 @@ pub(super) fn read(path: &Path) -> Result<Vec<Setting>> {
             ("payload-file", _) => match payload_near(path, &value) {
                 Some(found) => found,
                 None => {
-                    eprintln!(
-                        "warning: {}",
-                        invalid(
-                            path,
-                            line,
-                            format!("{value:?} is missing, so the values are random")
-                        )
+                    warn(
+                        path,
+                        line,
+                        format!("{value:?} is missing, so the values are random"),
                     );
                     continue;
                 }
             },
             _ => value + unit,
         };
-        settings.push(Setting {
-            line,
-            key,
-            flag: flag.to_owned(),
-            value,
-        });
+        settings.push(Setting::of(Entry { line, key, value }, flag));
     }
-    for (flag, value) in [("consumer-groups", "true"), ("warmup", "1m")] {
-        if settings.iter().all(|it| it.flag != flag) {
-            settings.push(Setting {
-                line: 1,
-                key: flag.to_owned(),
-                flag: flag.to_owned(),
-                value: value.to_owned(),
-            });
-        }
+    for (flag, value) in [
+        ("consumer-groups", "true"),
+        ("warmup", "1m"),
+        ("partition-by", "record"),
+    ] {
+        Setting::add_default(&mut settings, flag, value);
     }
     Ok(settings)
 }

@@ -20,6 +20,17 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Process(Child);
 
 impl Process {
+    /// loadgen, in `dir`.
+    pub fn start(dir: &Path, arguments: &str) -> Self {
+        let mut command = Command::new(LOADGEN);
+        command.args(arguments.split_whitespace()).current_dir(dir);
+        Self(command.stdout(Stdio::null()).spawn().unwrap())
+    }
+
+    pub fn status(&mut self) -> Option<i32> {
+        wait_for("loadgen to exit", || self.0.try_wait().unwrap()).code()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.0), signal).unwrap();
     }
@@ -125,6 +136,30 @@ impl Broker {
         topics.into_iter().filter_map(|topic| topic.name).collect()
     }
 
+    pub fn records_in(&self, topic: &str, partitions: i32) -> u64 {
+        let latest = |partition_index| ListOffsetsPartition {
+            partition_index,
+            timestamp: -1,
+            ..Default::default()
+        };
+        let (name, partitions) = (topic.into(), (0..partitions).map(latest).collect());
+        let topics = vec![ListOffsetsTopic { name, partitions }];
+        let mut reply = self.call(
+            5,
+            &ListOffsetsRequest {
+                topics,
+                ..Default::default()
+            },
+        );
+        reply
+            .topics
+            .remove(0)
+            .partitions
+            .iter()
+            .map(|it| it.offset as u64)
+            .sum()
+    }
+
     /// Waits for the first batch of a partition.
     pub fn first_batch(&self, topic: &str, partition: i32) -> Bytes {
         let partitions = vec![FetchPartition {
@@ -205,7 +240,7 @@ impl Run {
     }
 
     pub fn finish(mut self) -> Finished {
-        let status = wait_for("loadgen to exit", || self.process.0.try_wait().unwrap()).code();
+        let status = self.process.status();
         let stderr = io::read_to_string(self.process.0.stderr.take().unwrap()).unwrap();
         Finished {
             status,

@@ -6,6 +6,7 @@ mod proxy;
 mod reports;
 mod shapes;
 mod transactions;
+mod verdicts;
 
 use std::net::TcpListener;
 

@@ -7,16 +7,16 @@ use serde_json::Value;
 
 use crate::harness::{Broker, Run, loadgen, scratch_dir};
 
-const BRIEF: &str = "--workload latency --partitions 1 --warmup 0 --duration 100ms";
-const RIG: &str = "--settle 0 --set memory=64MiB --set shards=1";
+pub const BRIEF: &str = "--workload latency --partitions 1 --warmup 0 --duration 100ms";
+pub const RIG: &str = "--settle 0 --set memory=64MiB --set shards=1";
 
-fn succeed(dir: &Path, arguments: &str) -> String {
+pub fn succeed(dir: &Path, arguments: &str) -> String {
     let (status, output) = loadgen(dir, arguments);
     assert_eq!(status, Some(0), "{output}");
     output
 }
 
-fn names_in(dir: &Path) -> Vec<String> {
+pub fn names_in(dir: &Path) -> Vec<String> {
     let entries = fs::read_dir(dir).unwrap();
     let mut names: Vec<_> = entries
         .map(|it| it.unwrap().file_name().into_string().unwrap())

@@ -93,3 +93,37 @@ fn a_backlog_is_read_but_adds_to_no_latency() {
         .finish()
         .assert_failed("--before-load");
 }
+
+#[test]
+fn the_counts_of_several_threads_agree_with_the_log() {
+    let broker = Broker::start();
+    let shapes = [
+        "--producers 5 --consumers 3 --subscriptions 2 --reread",
+        "--producers 2 --subscriptions 2 --consumer-groups --idempotence --backlog 100KiB",
+        "--producers 4 --subscriptions 2 --keys zipf --partition-by record --linger 20ms",
+    ];
+    for (number, shape) in shapes.into_iter().enumerate() {
+        let topic = format!("threads-{number}");
+        let load = "--threads 3 --partitions 4 --rate 2000 --warmup 0 --duration 1s --keep-topic";
+        let run = Run::start(&broker.address, &format!("{load} --topic {topic} {shape}")).finish();
+        run.assert_passed();
+        let stored = broker.records_in(&topic, 4);
+        let counts = ["/sent", "/acked", "/consumed"].map(|it| run.count(it));
+        assert_eq!(counts, [stored, stored, 2 * stored], "{shape}");
+        assert_eq!(run.count("/produce_latency_us/count"), 2000, "{shape}");
+    }
+}
+
+#[test]
+fn records_that_are_partitioned_one_by_one_share_a_request_in_small_batches() {
+    let broker = Broker::start();
+    let load = "--keys uniform --partitions 8 --record-size 100 --rate 2000 --linger 1s --warmup 0 --duration 400ms";
+    let run = Run::start(
+        &broker.address,
+        &format!("{load} --keep-topic --topic t --partition-by record --batch-size 64KiB"),
+    )
+    .finish();
+    run.assert_passed();
+    assert_eq!((run.count("/acked"), run.count("/requests")), (800, 1));
+    assert!((50 * 100..200 * 120).contains(&broker.first_batch("t", 0).len()));
+}
