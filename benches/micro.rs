@@ -13,6 +13,8 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 
 const VERSION: i16 = 13;
 const RULES: ValidationConfig = ValidationConfig {
+    recompress_level: None,
+    decompressed_record_bytes_max: i32::MAX,
     batch_bytes_max: usize::MAX,
     decompressed_bytes_max: 64 << 20,
     zstd_allowed: true,

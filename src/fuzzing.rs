@@ -24,6 +24,9 @@ pub fn frames(input: &[u8]) {
             .judge(last);
     }
     let _ = crate::auth::sasl::parse_plain(input);
+    let _ = crate::auth::sasl::parse_bearer(input);
+    let _ = crate::auth::subject::canonical(&String::from_utf8_lossy(input));
+    let _ = crate::metrics::clients::decode(input);
 }
 
 /// Gives each batch in `input` the magic number, a length that fits and its checksum.
@@ -55,6 +58,8 @@ pub fn batches(input: &[u8]) {
         zstd_allowed: true,
         keys_required: choice & 8 != 0,
         recompress: Compression::ALL.get(usize::from(choice & 7)).copied(),
+        recompress_level: None,
+        decompressed_record_bytes_max: if choice & 32 == 0 { i32::MAX } else { 100 },
         log_append_time: choice & 16 != 0,
         now_ms: 1 << 40,
         timestamp_before_max_ms: i64::MAX,

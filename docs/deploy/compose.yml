@@ -12,12 +12,10 @@ x-node: &node
     RINGMILL_SEEDS: node1:7000,node2:7000,node3:7000
     RINGMILL_SHARDS: "2"
     RINGMILL_MEMORY: 512MiB
-  security_opt: [seccomp=seccomp.json, no-new-privileges]
+  # Add seccomp=seccomp.json to let the nodes use io_uring.
+  security_opt: [no-new-privileges]
   cap_drop: [ALL]
   read_only: true
-  ulimits:
-    memlock: 67108864
-    nofile: 65536
   restart: on-failure
   stop_grace_period: 60s
 

@@ -70,7 +70,11 @@ pub fn commit_topic(
         ..Default::default()
     };
     let partitions = offsets.into_iter().map(partition).collect();
-    OffsetCommitRequestTopic { name, partitions }
+    OffsetCommitRequestTopic {
+        name,
+        partitions,
+        ..Default::default()
+    }
 }
 
 /// Records before the log start offset are not counted, since nobody can read them.

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use imbl::OrdMap;
 
 use super::coded;
+use super::subject::Spellings;
 use crate::codec::codec;
 
 /// The wildcard for a resource name, a user or a host.
@@ -98,6 +99,7 @@ type ByName = OrdMap<String, BTreeSet<Grant>>;
 pub(crate) struct Acls {
     /// Holds no empty map or set.
     by_user: OrdMap<String, BTreeMap<(Kind, Pattern), ByName>>,
+    spellings: Spellings,
     count: usize,
 }
 
@@ -135,6 +137,7 @@ impl Acls {
     }
 
     pub(super) fn insert(&mut self, acl: Acl) {
+        self.spellings.insert(&acl.user);
         let of_user = self.by_user.entry(acl.user).or_default();
         let names = of_user.entry((acl.kind, acl.pattern)).or_default();
         self.count += usize::from(names.entry(acl.name).or_default().insert(acl.grant));
@@ -153,6 +156,7 @@ impl Acls {
             of_user.retain(|_, names| !names.is_empty());
             if of_user.is_empty() {
                 self.by_user.remove(&acl.user);
+                self.spellings.remove(&acl.user);
             }
         }
     }
@@ -180,7 +184,7 @@ impl Acls {
         kind: Kind,
         name: &str,
     ) -> bool {
-        let relevant = [user, EVERY].into_iter().flat_map(|user| {
+        let relevant = self.spellings.of(user).chain([EVERY]).flat_map(|user| {
             let names = |pattern| self.names(user, kind, pattern).into_iter();
             (names(Pattern::Literal).flat_map(|it| it.get(name).into_iter().chain(it.get(EVERY))))
                 .chain(names(Pattern::Prefixed).flat_map(|it| prefixes(it, name)))
@@ -193,7 +197,7 @@ impl Acls {
 
     /// Whether there is some name for which [`Acls::allow`] holds.
     pub(crate) fn allow_any(&self, who: (&str, IpAddr), operation: Operation, kind: Kind) -> bool {
-        [who.0, EVERY].into_iter().any(|user| {
+        self.spellings.of(who.0).chain([EVERY]).any(|user| {
             let keys =
                 |pattern| (self.names(user, kind, pattern).into_iter()).flat_map(ByName::keys);
             let literal = keys(Pattern::Literal).cloned();

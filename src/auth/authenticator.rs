@@ -6,15 +6,18 @@ use std::io;
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use super::certificates::Certificates;
 use super::meter::{Meter, Meters};
 use super::peer_authenticator::SecretAuthenticator;
-use super::quota::Direction;
+use super::quota::QuotaType;
 use super::scram::{Credential, Hash, ITERATIONS, is_same};
+use super::subject;
+use super::tokens::TokenValidator;
 use super::{AccessLevel, ClientAuth, Credentials, Principal, SecurityMetadata};
-use crate::config::Settings;
 use crate::config::text::decode;
+use crate::config::{PrincipalRules, Settings};
 use crate::io::system::random_bytes;
 use crate::io::{PeerAuthenticator, Socket, compute, now};
 use crate::tls::{Session, read_small};
@@ -24,7 +27,10 @@ const VERIFIED_MAX: usize = 10_000;
 
 pub(crate) struct Authenticator {
     is_enforcing: bool,
+    /// Subjects are in their canonical form.
     super_users: BTreeSet<String>,
+    principal_rules: PrincipalRules,
+    tokens: Option<TokenValidator>,
     admin: Option<(String, Credentials)>,
     certificates: Option<Arc<Certificates>>,
     pub(crate) peers: Option<Arc<dyn PeerAuthenticator>>,
@@ -70,7 +76,11 @@ impl Authenticator {
         let super_users = settings.super_users.iter().chain(&settings.admin_user);
         Ok(Self {
             is_enforcing: settings.needs_login,
-            super_users: super_users.cloned().collect(),
+            super_users: super_users
+                .map(|it| subject::canonical(it).unwrap_or(it.clone()))
+                .collect(),
+            principal_rules: settings.principal_rules.clone(),
+            tokens: TokenValidator::if_configured(settings)?,
             peers: (settings.cluster_listen.as_ref())
                 .and_then(|_| SecretAuthenticator::if_configured(certificates.clone(), secret)),
             admin,
@@ -97,7 +107,11 @@ impl Authenticator {
     }
 
     fn named(&self, user: &str, address: IpAddr) -> Principal {
-        let access_level = match self.is_enforcing && !self.super_users.contains(user) {
+        let canonical = subject::canonical(user);
+        let is_super = self
+            .super_users
+            .contains(canonical.as_deref().unwrap_or(user));
+        let access_level = match self.is_enforcing && !is_super {
             true => AccessLevel::Restricted,
             false => AccessLevel::Unrestricted,
         };
@@ -108,12 +122,44 @@ impl Authenticator {
     }
 
     /// The principal of a client that gives no password: its certificate's subject, if it has one.
-    pub(crate) fn principal_without_sasl(&self, socket: &Socket, address: IpAddr) -> Principal {
-        match socket.with_tls(Session::subject).flatten() {
-            Some(subject) if !subject.is_empty() => self.named(&subject, address),
-            _ if self.is_enforcing => Principal::anonymous(address, AccessLevel::Unauthenticated),
-            _ => Principal::anonymous(address, AccessLevel::Unrestricted),
+    pub(crate) fn principal_without_sasl(
+        &self,
+        socket: &Socket,
+        address: IpAddr,
+    ) -> io::Result<Principal> {
+        let subject = socket.with_tls(Session::subject).flatten();
+        let Some(subject) = subject
+            .map(|it| subject::as_java_spells(&it))
+            .filter(|it| !it.is_empty())
+        else {
+            let level = if self.is_enforcing {
+                AccessLevel::Unauthenticated
+            } else {
+                AccessLevel::Unrestricted
+            };
+            return Ok(Principal::anonymous(address, level));
+        };
+        match self.principal_rules.apply(&subject) {
+            Some(user) if !user.is_empty() => Ok(self.named(&user, address)),
+            _ => Err(io::Error::other(format!(
+                "ssl.principal.mapping.rules gives no user name for {subject:?}"
+            ))),
         }
+    }
+
+    pub(crate) fn takes_tokens(&self) -> bool {
+        self.tokens.is_some()
+    }
+
+    /// Also returns how much longer the token is valid.
+    pub(crate) async fn log_in_with_token(
+        &self,
+        token: &str,
+        address: IpAddr,
+    ) -> Result<(Principal, Duration), &'static str> {
+        let tokens = self.tokens.as_ref().ok_or("this broker takes no tokens")?;
+        let (user, lifetime) = tokens.validate(token).await?;
+        Ok((self.named(&user, address), lifetime))
     }
 
     /// The principal of a client whose password has been verified.
@@ -184,10 +230,21 @@ impl Authenticator {
     pub(crate) fn meter(
         &self,
         security: &SecurityMetadata,
-        direction: Direction,
+        kind: QuotaType,
         (user, client): (&str, &str),
     ) -> Option<Arc<Meter>> {
-        Some((self.meters).find(&security.quota_for(direction, user, client)?, now()))
+        Some((self.meters).find(&security.quota_for(kind, user, client)?, now()))
+    }
+
+    pub(crate) fn connection_meter(
+        &self,
+        security: &SecurityMetadata,
+        address: IpAddr,
+    ) -> Option<Arc<Meter>> {
+        Some(
+            self.meters
+                .find(&security.connection_quota(address.to_canonical())?, now()),
+        )
     }
 }
 

@@ -9,7 +9,10 @@ use rustls::server::NoClientAuth;
 use rustls::{ClientConfig, ServerConfig};
 
 use crate::config::Settings;
-use crate::tls::{Identity, Trust, client_config, read_certificates, read_small, server_config};
+use crate::tls::{
+    Identity, Trust, client_config, read_certificates, read_revocation_lists, read_small,
+    server_config,
+};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -41,12 +44,16 @@ struct Files {
     key: PathBuf,
     client_ca: Option<PathBuf>,
     cluster_ca: Option<PathBuf>,
+    crl: Option<PathBuf>,
 }
 
 impl Files {
     fn contents(&self) -> Vec<Option<Vec<u8>>> {
         let all = [&self.certificate, &self.key].into_iter();
-        let all = all.chain(&self.client_ca).chain(&self.cluster_ca);
+        let all = all
+            .chain(&self.client_ca)
+            .chain(&self.cluster_ca)
+            .chain(&self.crl);
         all.map(|path| read_small(path).ok()).collect()
     }
 
@@ -54,7 +61,14 @@ impl Files {
         let identity = Identity::read(&self.certificate, &self.key)?;
         let read = |path: &Option<PathBuf>| path.as_deref().map(read_certificates).transpose();
         let client_ca = read(&self.client_ca)?;
-        let peers = Trust::of(read(&self.cluster_ca)?.unwrap_or_else(|| {
+        let revoked = self
+            .crl
+            .as_deref()
+            .map(read_revocation_lists)
+            .transpose()?
+            .unwrap_or_default();
+        let trust = |authorities| Trust::with_revocations(authorities, revoked.clone());
+        let peers = trust(read(&self.cluster_ca)?.unwrap_or_else(|| {
             // Trust only the leaf: the rest of the chain may belong to a public CA.
             [
                 client_ca.as_deref().unwrap_or_default(),
@@ -62,7 +76,7 @@ impl Files {
             ]
             .concat()
         }))?;
-        let clients = client_ca.map(Trust::of).transpose()?;
+        let clients = client_ca.map(trust).transpose()?;
         let for_clients = |is_optional| match &clients {
             Some(trust) => server_config(&identity, trust.for_clients(is_optional)?),
             None => server_config(&identity, Arc::new(NoClientAuth)),
@@ -89,6 +103,7 @@ impl Certificates {
             key,
             client_ca: settings.tls_client_ca.clone(),
             cluster_ca: settings.tls_cluster_ca.clone(),
+            crl: settings.tls_crl.clone(),
         };
         let mut last_loaded = files.contents();
         let certificates = Arc::new(Self(RwLock::new(files.load()?)));

@@ -7,11 +7,14 @@
 pub(crate) mod acl;
 mod authenticator;
 mod certificates;
+mod jwks;
 mod meter;
 mod peer_authenticator;
 pub(crate) mod quota;
 pub(crate) mod sasl;
 pub(crate) mod scram;
+pub(crate) mod subject;
+mod tokens;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -23,6 +26,7 @@ pub(crate) use self::certificates::ClientAuth;
 pub(crate) use self::meter::Meter;
 use self::quota::{Entity, Rates};
 use self::scram::{Credential, Hash};
+use self::subject::Spellings;
 use crate::codec::encoding::Malformed;
 use crate::codec::{Codec, codec};
 pub(crate) use authenticator::{Authenticator, read_password};
@@ -83,6 +87,9 @@ pub(crate) struct SecurityMetadata {
     pub(crate) acls: Acls,
     /// Every quota has a rate.
     pub(crate) quotas: OrdMap<Entity, Rates>,
+    quota_spellings: Spellings,
+    /// New connections a second, from an address or, under `None`, from each of the others.
+    pub(crate) connection_quotas: OrdMap<Option<IpAddr>, u64>,
 }
 
 /// One change to the [`SecurityMetadata`].
@@ -94,6 +101,7 @@ pub(crate) enum SecurityRecord {
     AclRemoved(Acl),
     /// With no rates, the quota is deleted.
     Quota(Entity, Rates),
+    ConnectionQuota(Option<IpAddr>, Option<u64>),
 }
 
 impl SecurityMetadata {
@@ -103,9 +111,18 @@ impl SecurityMetadata {
             SecurityRecord::User(name, credentials) => drop(self.users.insert(name, credentials)),
             SecurityRecord::AclAdded(acl) => self.acls.insert(acl),
             SecurityRecord::AclRemoved(acl) => self.acls.remove(&acl),
-            SecurityRecord::Quota(entity, it) if it.is_empty() => drop(self.quotas.remove(&entity)),
-            SecurityRecord::Quota(entity, rates) => drop(self.quotas.insert(entity, rates)),
+            SecurityRecord::Quota(entity, rates) => self.set_quota(entity, rates),
+            SecurityRecord::ConnectionQuota(address, None) => {
+                _ = self.connection_quotas.remove(&address)
+            }
+            SecurityRecord::ConnectionQuota(address, Some(rate)) => {
+                _ = self.connection_quotas.insert(address, rate)
+            }
         }
+    }
+
+    pub(crate) fn quota_count(&self) -> usize {
+        self.quotas.len() + self.connection_quotas.len()
     }
 
     /// The records that rebuild this state from empty.
@@ -117,6 +134,11 @@ impl SecurityMetadata {
         users
             .chain(self.acls.iter().map(SecurityRecord::AclAdded))
             .chain(quotas)
+            .chain(
+                self.connection_quotas
+                    .iter()
+                    .map(|(of, rate)| SecurityRecord::ConnectionQuota(*of, Some(*rate))),
+            )
     }
 }
 
@@ -138,6 +160,7 @@ codec! {
         2 => AclAdded(acl),
         3 => AclRemoved(acl),
         4 => Quota(entity, rates),
+        5 => ConnectionQuota(address, rate),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The broker's side of a SASL exchange.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -11,24 +12,28 @@ use crate::io::system::random_bytes;
 
 /// The same whether or not the user exists.
 const BAD_CREDENTIALS: &str = "the user name or the password is wrong";
+const ACTS_AS_ANOTHER: &str = "a user cannot act as another";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mechanism {
     Scram(Hash),
     Plain,
+    OAuthBearer,
 }
 
 impl Mechanism {
-    pub(crate) const ALL: [Self; 3] = [
+    pub(crate) const ALL: [Self; 4] = [
         Self::Scram(Hash::Sha256),
         Self::Scram(Hash::Sha512),
         Self::Plain,
+        Self::OAuthBearer,
     ];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Scram(hash) => hash.name(),
             Self::Plain => "PLAIN",
+            Self::OAuthBearer => "OAUTHBEARER",
         }
     }
 
@@ -49,7 +54,8 @@ pub(crate) enum Exchange {
 
 pub(crate) enum Step {
     Next(Exchange),
-    Done(Principal),
+    /// With how long the credential is valid, if it expires.
+    Done(Principal, Option<Duration>),
 }
 
 /// RFC 4616.
@@ -58,9 +64,28 @@ pub(crate) fn parse_plain(message: &[u8]) -> Result<(&str, &[u8]), &'static str>
         [acting_as, user, password] if acting_as.is_empty() || acting_as == user => {
             Ok((str::from_utf8(user).or(Err(BAD_CREDENTIALS))?, password))
         }
-        [_, _, _] => Err("a user cannot act as another"),
+        [_, _, _] => Err(ACTS_AS_ANOTHER),
         _ => Err("a PLAIN message is malformed"),
     }
+}
+
+/// RFC 7628. Returns the user to act as, which may be empty, and the token.
+pub(crate) fn parse_bearer(message: &[u8]) -> Option<(String, &str)> {
+    let mut fields = str::from_utf8(message)
+        .ok()?
+        .strip_suffix("\x01\x01")?
+        .split('\x01');
+    let acting_as = match fields.next()?.strip_prefix("n,")?.strip_suffix(',')? {
+        "" => "",
+        given => given.strip_prefix("a=")?,
+    };
+    let (scheme, token) = fields
+        .find_map(|it| it.strip_prefix("auth="))?
+        .split_once(' ')?;
+    let acting_as = acting_as.replace("=2C", ",").replace("=3D", "=");
+    scheme
+        .eq_ignore_ascii_case("bearer")
+        .then_some((acting_as, token.trim()))
 }
 
 impl Exchange {
@@ -77,7 +102,19 @@ impl Exchange {
                 let principal = authenticator
                     .log_in(security, user, password, address)
                     .await;
-                Ok((Step::Done(principal.ok_or(BAD_CREDENTIALS)?), String::new()))
+                Ok((
+                    Step::Done(principal.ok_or(BAD_CREDENTIALS)?, None),
+                    String::new(),
+                ))
+            }
+            Self::Chosen(Mechanism::OAuthBearer) => {
+                let (acting_as, token) =
+                    parse_bearer(message).ok_or("an OAUTHBEARER message is malformed")?;
+                let (principal, lifetime) = authenticator.log_in_with_token(token, address).await?;
+                match acting_as.is_empty() || acting_as == principal.user {
+                    true => Ok((Step::Done(principal, Some(lifetime)), String::new())),
+                    false => Err(ACTS_AS_ANOTHER),
+                }
             }
             Self::Chosen(Mechanism::Scram(hash)) => {
                 let opening = Opening::parse(message)?;
@@ -88,7 +125,7 @@ impl Exchange {
             }
             Self::Challenged(user, challenge) => {
                 let reply = challenge.judge(message)?.ok_or(BAD_CREDENTIALS)?;
-                Ok((Step::Done(authenticator.user(&user, address)), reply))
+                Ok((Step::Done(authenticator.user(&user, address), None), reply))
             }
         }
     }

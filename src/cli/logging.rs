@@ -3,15 +3,14 @@
 use std::io::{IsTerminal, stderr};
 
 use tracing::Level;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
+
+use crate::config::loggers;
 
 pub(super) fn start(level: Level, as_json: bool) {
     let colour_refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    // openraft logs every failed RPC as an error. The broker itself logs what an operator needs.
-    let of_openraft = LevelFilter::from((level == Level::TRACE).then_some(Level::DEBUG));
-    let targets = (Targets::new().with_default(level)).with_target("openraft", of_openraft);
+    loggers::set_root(level);
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(stderr)
         .with_target(false)
@@ -23,6 +22,6 @@ pub(super) fn start(level: Level, as_json: bool) {
     };
     tracing_subscriber::registry()
         .with(lines)
-        .with(targets)
+        .with(filter_fn(loggers::is_enabled))
         .init();
 }

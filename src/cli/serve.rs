@@ -88,13 +88,23 @@ pub(super) struct Serve {
 
 impl Serve {
     pub(super) fn run(self) -> ExitCode {
-        let Loaded { settings, ignored } = match config::load(&self.into_sources()) {
+        let Loaded {
+            settings,
+            ignored,
+            not_needed,
+        } = match config::load(&self.into_sources()) {
             Ok(loaded) => loaded,
             Err(error) => return fail(STATUS_USAGE, error),
         };
         logging::start(settings.log_level, settings.logs_json);
         for variable in ignored {
             tracing::warn!("ignoring {variable}");
+        }
+        if !not_needed.is_empty() {
+            tracing::info!(
+                "these settings of Kafka's are not needed: {}",
+                not_needed.join(", ").escape_debug()
+            );
         }
         log_given(&settings);
         let logs_json = settings.logs_json;

@@ -56,6 +56,7 @@ pub(super) fn version_max<R: Request>() -> i16 {
     match R::KEY {
         FindCoordinatorRequest::KEY => 3,
         OffsetFetchRequest::KEY => 7,
+        OffsetCommitRequest::KEY => 9,
         FetchRequest::KEY | ProduceRequest::KEY => 12,
         _ => i16::MAX,
     }

@@ -39,7 +39,9 @@ pub struct SecurityFlags {
 }
 
 fn mechanism(name: &str) -> Result<Mechanism, &'static str> {
-    Mechanism::named(name).ok_or("expected SCRAM-SHA-256, SCRAM-SHA-512 or PLAIN")
+    Mechanism::named(name)
+        .filter(|it| *it != Mechanism::OAuthBearer)
+        .ok_or("expected SCRAM-SHA-256, SCRAM-SHA-512 or PLAIN")
 }
 
 pub(super) struct Credentials {

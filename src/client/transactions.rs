@@ -123,6 +123,7 @@ impl Client {
                 }],
                 // The coordinator epoch is -1 until the producer's first marker.
                 coordinator_epoch: open.coordinator_epoch.max(0),
+                ..Default::default()
             }],
         };
         self.retrying(|it| {

@@ -14,6 +14,7 @@ use super::text::{NotText, decode, line_at};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
+#[derive(Clone)]
 pub struct Entry {
     pub line: usize,
     pub key: String,
@@ -118,24 +119,53 @@ fn toml_text(value: &DeValue<'_>) -> Option<String> {
     }
 }
 
-/// The part of Java's format that broker files use: one `key=value` or `key: value` a line.
+/// Java's format, with `=` or `:` after each key.
 fn parse_properties(text: &str) -> Result<Vec<Entry>, LineError> {
-    (1..)
-        .zip(text.lines().map(str::trim))
-        .filter(|(_, content)| !content.is_empty() && !content.starts_with(['#', '!']))
-        .map(|(line, content)| {
-            let fault = |why| (line, format!("{why} in {}", quoted(content)));
-            let (key, value) = (content.split_once(['=', ':']))
-                .map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()))
-                .ok_or_else(|| fault("expected key=value"))?;
-            if content.contains('\\') {
-                return Err(fault("escapes and continued lines are not supported"));
+    let (mut entries, mut lines) = (Vec::new(), (1..).zip(text.lines().map(str::trim)));
+    while let Some((line, first)) = lines.next() {
+        if first.is_empty() || first.starts_with(['#', '!']) {
+            continue;
+        }
+        let (mut content, mut last) = (first.to_owned(), first);
+        while (last.len() - last.trim_end_matches('\\').len()) % 2 == 1 {
+            last = lines.next().map_or("", |(_, next)| next);
+            content.pop();
+            content.push_str(last);
+        }
+        let (key, value) = (content.split_once(['=', ':']))
+            .map(|(key, value)| (key.trim().to_owned(), value.trim()))
+            .ok_or_else(|| (line, format!("expected key=value in {}", quoted(&content))))?;
+        // Not the value, which may be a password.
+        let fault = |why| (line, format!("{why} in the value of {}", quoted(&key)));
+        // Java would keep these as part of the value, which nobody means.
+        if value.starts_with(['"', '\'']) || value.contains(" #") {
+            return Err(fault("there can be no quotes and no comment"));
+        }
+        let value = unescape(value).ok_or_else(|| fault("\\u needs four hex digits"))?;
+        entries.push(Entry { line, key, value });
+    }
+    Ok(entries)
+}
+
+fn unescape(text: &str) -> Option<String> {
+    let (mut units, mut chars) = (Vec::new(), text.chars());
+    while let Some(next) = chars.next() {
+        let plain = match (next == '\\').then(|| chars.next()).flatten() {
+            Some('u') => {
+                let digits = String::from_iter(chars.by_ref().take(4));
+                units.push(
+                    u16::from_str_radix(&digits, 16)
+                        .ok()
+                        .filter(|_| digits.len() == 4)?,
+                );
+                continue;
             }
-            // Java would keep these as part of the value, which nobody means.
-            if value.starts_with(['"', '\'']) || value.contains(" #") {
-                return Err(fault("a value takes no quotes and no comment after it"));
-            }
-            Ok(Entry { line, key, value })
-        })
-        .collect()
+            Some('n') => '\n',
+            Some('r') => '\r',
+            Some('t') => '\t',
+            escaped => escaped.unwrap_or(next),
+        };
+        units.extend_from_slice(plain.encode_utf16(&mut [0; 2]));
+    }
+    Some(String::from_utf16_lossy(&units))
 }

@@ -313,6 +313,26 @@ impl Format<PathBuf> for FilePath {
     }
 }
 
+pub(super) struct Url;
+
+impl Format<String> for Url {
+    fn accepts(&self) -> String {
+        "an https, http or file URL".to_owned()
+    }
+
+    fn read(&self, text: &str) -> Option<String> {
+        let url = text.trim();
+        let is_known = ["https://", "http://", "file:/"]
+            .iter()
+            .any(|it| url.starts_with(it));
+        is_known.then(|| url.to_owned())
+    }
+
+    fn show(&self, url: &String) -> Option<String> {
+        Some(url.clone())
+    }
+}
+
 /// A short name of the user's choosing.
 pub(super) struct Label;
 

@@ -1,6 +1,7 @@
 //! Every setting. The comment above each is its help, in DescribeConfigs and in the manual.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,17 +10,21 @@ use tracing::Level;
 use super::HostPort;
 use super::address::Address;
 use super::format::{
-    Boolean, Choice, Cleanup, CpuList, FilePath, Format, Integer, Label, Never, Or, Ratio, Replicas,
+    Boolean, Choice, Cleanup, CpuList, FilePath, Format, Integer, Label, Never, Or, Ratio,
+    Replicas, Url,
 };
 use super::listeners::{ADVERTISED, ByListener, LISTENING, PROTOCOLS, Security};
-use super::lists::{Hosts, ReplicaList, Seeds, Throttled, Users};
+use super::lists::{
+    CountByAddress, Hosts, Mechanisms, Names, ReplicaList, Seeds, Throttled, Users,
+};
+use super::principal_rules::{PrincipalRules, Rules};
 use super::size::{GIB, KIB, MIB, Size};
 use super::table::{Key, settings};
 use super::time::{micros, millis, minutes, seconds};
 use crate::wire::BrokerId;
 use crate::wire::batch::Compression;
 
-const INT_MAX: i64 = i32::MAX as i64;
+pub(super) const INT_MAX: i64 = i32::MAX as i64;
 const YEAR_MS: i64 = 365 * 24 * 60 * 60 * 1000;
 
 /// When an append is acknowledged and shown to consumers.
@@ -29,6 +34,12 @@ pub enum Durability {
     Synced,
     /// Once it would survive `kill -9`.
     Written,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Driver {
+    IoUring,
+    Epoll,
 }
 
 /// With neither, every record is kept.
@@ -47,6 +58,8 @@ const LEVELS: Choice<Level> = Choice(&[
     ("debug", Level::DEBUG),
     ("trace", Level::TRACE),
 ]);
+
+const DRIVERS: Choice<Driver> = Choice(&[("io_uring", Driver::IoUring), ("epoll", Driver::Epoll)]);
 
 const LOG_FORMATS: Choice<bool> = Choice(&[("text", false), ("json", true)]);
 
@@ -107,6 +120,11 @@ settings! {
         /// The CAs that sign other nodes' certificates. With `auto`, the CAs in `tls.client.ca` and
         /// this node's own certificate are trusted.
         tls_cluster_ca: Option<PathBuf> = "tls.cluster.ca", Or("auto", FilePath), "auto";
+        /// Certificate revocation lists, in PEM form. They apply to clients and to other nodes.
+        tls_crl: Option<PathBuf> = "tls.crl", Or("none", FilePath), "none";
+        /// How a client certificate's subject becomes a user name. The first rule that matches
+        /// applies, and `DEFAULT` keeps the subject.
+        principal_rules: PrincipalRules = "ssl.principal.mapping.rules", Rules, "DEFAULT";
         /// With `sasl`, every client must authenticate, and ACLs are enforced. The broker refuses
         /// to listen beyond loopback without authentication, unless this is explicitly set to
         /// `none`.
@@ -117,6 +135,28 @@ settings! {
         admin_password_file: Option<PathBuf> = "admin.password.file", Or("none", FilePath), "none";
         /// Additional super users, who are exempt from ACLs.
         super_users: Vec<String> = "super.users", Users, "";
+        /// The SASL mechanisms that clients may use. HTTP takes passwords or tokens only if one of
+        /// these does. OAUTHBEARER also needs the next setting.
+        sasl_mechanisms: Vec<String> =
+            "sasl.enabled.mechanisms", Mechanisms, "SCRAM-SHA-256,SCRAM-SHA-512,PLAIN,OAUTHBEARER";
+        /// Where the token issuer publishes its keys. Setting it turns on OAUTHBEARER, and bearer
+        /// tokens over HTTP.
+        jwks_url: Option<String> = "sasl.oauthbearer.jwks.endpoint.url", Or("none", Url), "none";
+        /// How often the keys are fetched. A token with an unknown key also causes a fetch.
+        jwks_refresh: Duration =
+            "sasl.oauthbearer.jwks.endpoint.refresh.ms", millis(100, YEAR_MS), "3600000";
+        /// The `iss` claim that a token must have.
+        token_issuer: Option<String> = "sasl.oauthbearer.expected.issuer", Or("none", Label), "none";
+        /// A token's `aud` claim must include one of these.
+        token_audiences: Vec<String> = "sasl.oauthbearer.expected.audience", Names, "";
+        /// The claim that holds the user name.
+        token_user_claim: String = "sasl.oauthbearer.sub.claim.name", Label, "sub";
+        /// How long before its `nbf` time a token is accepted. No token is accepted after it expires.
+        token_clock_skew_seconds: u64 = "sasl.oauthbearer.clock.skew.seconds", seconds(0, 86_400), "30";
+        /// How soon a SASL client must authenticate again, or lose its connection. With 0, only when
+        /// its token expires.
+        reauthentication_interval: Option<Duration> =
+            "connections.max.reauth.ms", Or("0", millis(1, YEAR_MS)), "0";
         /// A file with the shared secret that nodes use to authenticate each other. With `auto`,
         /// the password of `admin.user`, if there is one.
         cluster_secret_file: Option<PathBuf> = "cluster.secret.file", Or("auto", FilePath), "auto";
@@ -124,10 +164,12 @@ settings! {
         /// journals plus 64MiB, at most an eighth of the filesystem.
         disk_reserve_bytes: Option<u64> =
             "disk.reserve.bytes", Or("auto", Size(4 * MIB, i64::MAX)), "auto";
+        /// How shards reach sockets and the disk. With `auto`, io_uring if the system allows it.
+        io_driver: Option<Driver> = "io.driver", Or("auto", DRIVERS), "auto";
         /// How many shards run. With `auto`, one for each CPU in use.
         shards: Option<usize> = "shards", Or("auto", Integer(1, 1024)), "auto";
-        /// The CPUs that shards are pinned to. With `auto`, all that the process's affinity and
-        /// cgroup allow.
+        /// The CPUs that shards are pinned to. With `auto`, shards are pinned only if there is one
+        /// for each CPU that the process may use, and no CPU quota below that.
         cpus: Option<Vec<usize>> = "cpus", Or("auto", CpuList), "auto";
         /// The memory budget of the whole broker, divided evenly among the shards. Each needs 32MiB.
         /// With `auto`, a quarter of the machine's memory, at most 1GiB a shard.
@@ -188,6 +230,11 @@ settings! {
         /// The most Kafka and HTTP connections from one address.
         connections_per_address_max: usize =
             "max.connections.per.ip", Integer(1, INT_MAX), "2147483647";
+        /// Other limits than `max.connections.per.ip`, for some addresses.
+        connections_max_by_address: BTreeMap<IpAddr, usize> =
+            "max.connections.per.ip.overrides", CountByAddress, "";
+        /// The most Kafka and text connections accepted in a second. Further ones wait.
+        connection_rate_max: u64 = "max.connection.creation.rate", Integer(1, INT_MAX), "2147483647";
         /// How long a connection may be idle before it is closed.
         connection_idle_max: Duration = "connections.max.idle.ms", millis(1, YEAR_MS), "600000";
         /// How long the rest of a request may take to arrive, or a response may stay unread, before
@@ -259,6 +306,18 @@ settings! {
         /// How often the members of a consumer group (KIP-848) are told to send a heartbeat.
         consumer_heartbeat_interval: Duration =
             "group.consumer.heartbeat.interval.ms", millis(1, INT_MAX), "5000";
+        /// The shortest `consumer.session.timeout.ms` that a group may be given.
+        consumer_session_timeout_min: Duration =
+            "group.consumer.min.session.timeout.ms", millis(1, INT_MAX), "45000";
+        /// The longest `consumer.session.timeout.ms` that a group may be given.
+        consumer_session_timeout_max: Duration =
+            "group.consumer.max.session.timeout.ms", millis(1, INT_MAX), "60000";
+        /// The shortest `consumer.heartbeat.interval.ms` that a group may be given.
+        consumer_heartbeat_interval_min: Duration =
+            "group.consumer.min.heartbeat.interval.ms", millis(1, INT_MAX), "5000";
+        /// The longest `consumer.heartbeat.interval.ms` that a group may be given.
+        consumer_heartbeat_interval_max: Duration =
+            "group.consumer.max.heartbeat.interval.ms", millis(1, INT_MAX), "15000";
         /// The most members of a consumer group (KIP-848).
         consumer_group_size_max: usize = "group.consumer.max.size", Integer(1, INT_MAX), "10000";
         /// The largest metadata string in an offset commit.
@@ -355,13 +414,14 @@ settings! {
         /// The most random jitter that each partition subtracts from `segment.ms`.
         segment_jitter_ms: i64 =
             "segment.jitter.ms" | "log.roll.jitter.ms", millis(0, i64::MAX), "0";
-        /// The size limit of a segment's index. It has no effect, since no index reaches the lowest
-        /// allowed value.
+        /// A tuning hint for Kafka's indexes. It has no effect.
         segment_index_bytes: u64 =
-            "segment.index.bytes" | "log.index.size.max.bytes", Size(MIB, INT_MAX), "10MiB";
-        /// Whether a new segment is allocated at its full size. Only `false` is supported: segments
-        /// grow in steps.
-        preallocate: bool = "preallocate" | "log.preallocate", Never, "false";
+            "segment.index.bytes" | "log.index.size.max.bytes", Size(4, INT_MAX), "10MiB";
+        /// A tuning hint for Kafka's indexes. It has no effect.
+        index_interval_bytes: u64 =
+            "index.interval.bytes" | "log.index.interval.bytes", Size(0, INT_MAX), "4096";
+        /// A tuning hint for Kafka's segments. It has no effect.
+        preallocate: bool = "preallocate" | "log.preallocate", Boolean, "false";
         /// How long a segment removed by retention or DeleteRecords stays in `trash/`. A restart
         /// deletes it early.
         file_delete_delay: Duration =
@@ -369,6 +429,25 @@ settings! {
         /// Whether old segments move to remote storage. Only `false` is supported.
         remote_storage: bool =
             "remote.storage.enable" | "remote.log.storage.system.enable", Never, "false";
+        /// As in Kafka, it has no effect without `remote.storage.enable`.
+        local_retention_ms: i64 = "local.retention.ms" | "log.local.retention.ms", Integer(-2, i64::MAX), "-2";
+        /// As in Kafka, it has no effect without `remote.storage.enable`.
+        local_retention_bytes: i64 =
+            "local.retention.bytes" | "log.local.retention.bytes", Integer(-2, i64::MAX), "-2";
+        /// As in Kafka, it has no effect without `remote.storage.enable`.
+        remote_copy_lag_ms: i64 = "remote.copy.lag.ms" | "log.remote.copy.lag.ms", Integer(-1, i64::MAX), "0";
+        /// As in Kafka, it has no effect without `remote.storage.enable`.
+        remote_copy_lag_bytes: i64 =
+            "remote.copy.lag.bytes" | "log.remote.copy.lag.bytes", Integer(-1, i64::MAX), "-1";
+        /// As in Kafka, it has no effect without `remote.storage.enable`.
+        remote_copy_disable: bool = "remote.log.copy.disable", Boolean, "false";
+        /// As in Kafka, it has no effect without `remote.storage.enable`.
+        remote_delete_on_disable: bool = "remote.log.delete.on.disable", Boolean, "false";
+        /// As in Kafka, it has no effect without share groups.
+        is_dead_letter_queue: bool = "errors.deadletterqueue.group.enable", Boolean, "false";
+        /// The largest record in a compressed batch, measured after decompression.
+        max_decompressed_record_bytes: i32 =
+            "max.decompressed.message.bytes", Size(1, 2_147_483_639), "2147483639";
         /// The largest record batch, measured after compression.
         max_message_bytes: usize =
             "max.message.bytes" | "message.max.bytes", Size(0, INT_MAX), "1048588";
@@ -385,6 +464,12 @@ settings! {
             millis(0, i64::MAX), "3600000";
         /// The codec batches are stored in. With `producer`, each is stored as it was sent.
         compression: Option<Compression> = "compression.type", CODECS, "producer";
+        /// The level at which the broker compresses to gzip.
+        gzip_level: Option<i32> = "compression.gzip.level", Or("-1", Integer(1, 9)), "-1";
+        /// The level at which the broker compresses to lz4. As in Kafka, 9 picks the fast compressor.
+        lz4_level: i32 = "compression.lz4.level", Integer(1, 17), "9";
+        /// The level at which the broker compresses to zstd. High levels slow the whole shard.
+        zstd_level: i32 = "compression.zstd.level", Integer(-131_072, 22), "3";
         /// The smallest ISR that accepts a write with `acks=all`. With `auto`, a majority of the
         /// topic's replicas.
         min_insync_replicas: Option<usize> =

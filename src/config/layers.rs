@@ -6,15 +6,25 @@
 
 use std::collections::BTreeMap;
 
-use super::format::list_items;
+use super::dynamic;
+use super::format::{Boolean, Format, Label, list_items};
 use super::keys::TOPIC_KEYS;
 use super::table::Key;
+use super::time::millis;
 use super::{ConfigError, Kind, Overrides, Settings, TopicConfig, names};
 
 /// Values are stored as they were given.
 const VALUE_BYTES_MAX: usize = 256;
 /// A list of replicas grows with its topic, up to the longest text that Kafka's protocol has.
-const REPLICAS_BYTES_MAX: usize = i16::MAX as usize;
+const LIST_BYTES_MAX: usize = i16::MAX as usize;
+
+const TIMESTAMP_DIFFERENCE: &str = "message.timestamp.difference.max.ms";
+/// Kafka 3's topics carry these, and MirrorMaker copies them. Only the last has an effect.
+pub(super) const DROPPED_KEYS: [&str; 3] = [
+    "message.format.version",
+    "message.downconversion.enable",
+    TIMESTAMP_DIFFERENCE,
+];
 
 static NOTHING: Overrides = Overrides::new();
 
@@ -34,7 +44,8 @@ pub struct Alteration {
     pub edits: BTreeMap<String, Edit>,
 }
 
-/// What a topic inherits. `cluster` and `broker` hold topic defaults under their broker names.
+/// What a topic inherits. `cluster` and `broker` hold topic defaults under their broker names,
+/// and the limits on connections.
 #[derive(Clone, Copy)]
 pub struct Layers<'a> {
     pub settings: &'a Settings,
@@ -42,7 +53,29 @@ pub struct Layers<'a> {
     pub broker: &'a Overrides,
 }
 
-type FindKey = fn(&str) -> Result<&'static Key<TopicConfig>, ConfigError>;
+/// Whether a node of the first release would fail to read this stored setting.
+pub(crate) fn is_new_in_metadata_v2(name: &str, value: &str) -> bool {
+    const PARTS: [&str; 11] = [
+        "index.interval",
+        "local.retention",
+        "remote.copy",
+        "remote.log.copy",
+        "remote.log.delete",
+        "errors.",
+        "max.decompressed",
+        "gzip.level",
+        "lz4.level",
+        "zstd.level",
+        "max.connection",
+    ];
+    let is_small = || super::parse_size(value).is_some_and(|it| it < 1 << 20);
+    PARTS.iter().any(|it| name.contains(it))
+        || DROPPED_KEYS.contains(&name)
+        || (name.ends_with("preallocate") && Boolean.read(value) == Some(true))
+        || (["segment.index.bytes", "log.index.size.max.bytes"].contains(&name) && is_small())
+}
+
+pub(super) type FindKey<T> = fn(&str) -> Result<&'static Key<T>, ConfigError>;
 
 fn topic_key(name: &str) -> Result<&'static Key<TopicConfig>, ConfigError> {
     let key = TOPIC_KEYS.iter().find(|key| key.name == name);
@@ -54,12 +87,16 @@ fn default_key(name: &str) -> Result<&'static Key<TopicConfig>, ConfigError> {
     key.ok_or_else(|| names::not_dynamic(name))
 }
 
-fn apply(config: &mut TopicConfig, level: &Overrides, find: FindKey) -> Result<(), ConfigError> {
-    level.iter().try_for_each(|(name, text)| {
+pub(super) fn apply<'a, T: 'static>(
+    config: &mut T,
+    level: impl IntoIterator<Item = (&'a String, &'a String)>,
+    find: FindKey<T>,
+) -> Result<(), ConfigError> {
+    level.into_iter().try_for_each(|(name, text)| {
         let key = find(name)?;
-        let bytes_max = match name.ends_with(".throttled.replicas") {
-            true => REPLICAS_BYTES_MAX,
-            false => VALUE_BYTES_MAX,
+        let bytes_max = match (key.kind)() == Kind::List || name.ends_with(".overrides") {
+            true if !name.ends_with("cleanup.policy") => LIST_BYTES_MAX,
+            _ => VALUE_BYTES_MAX,
         };
         let outcome = match text.len() <= bytes_max {
             true => (key.set)(config, text),
@@ -67,6 +104,38 @@ fn apply(config: &mut TopicConfig, level: &Overrides, find: FindKey) -> Result<(
         };
         outcome.map_err(|why| ConfigError::invalid(name, text, why))
     })
+}
+
+fn apply_to_topic(config: &mut TopicConfig, overrides: &Overrides) -> Result<(), ConfigError> {
+    let is_dropped = |it: &(&String, _)| DROPPED_KEYS.contains(&&it.0[..]);
+    for (name, text) in overrides.iter().filter(is_dropped) {
+        let outcome = match &name[..] {
+            // As in Kafka 3, the two settings that replaced it win.
+            TIMESTAMP_DIFFERENCE => millis(0, i64::MAX).parse(text).map(|most| {
+                (
+                    config.timestamp_before_max_ms,
+                    config.timestamp_after_max_ms,
+                ) = (most, most);
+            }),
+            _ => Label.parse(text).map(drop),
+        };
+        outcome.map_err(|why| ConfigError::invalid(name, text, why))?;
+    }
+    apply(
+        config,
+        overrides.iter().filter(|it| !is_dropped(it)),
+        topic_key,
+    )
+}
+
+fn apply_defaults(config: &mut TopicConfig, level: &Overrides) -> Result<(), ConfigError> {
+    apply(
+        config,
+        level
+            .iter()
+            .filter(|it| !dynamic::KEYS.contains(&&it.0[..])),
+        default_key,
+    )
 }
 
 impl Settings {
@@ -83,7 +152,7 @@ impl Settings {
 impl Layers<'_> {
     pub fn topic_config(&self, overrides: &Overrides) -> Result<TopicConfig, ConfigError> {
         let mut config = self.inherited()?;
-        apply(&mut config, overrides, topic_key)?;
+        apply_to_topic(&mut config, overrides)?;
         config.check()?;
         Ok(config)
     }
@@ -92,7 +161,7 @@ impl Layers<'_> {
     /// and then the minimum lag wins.
     pub(crate) fn in_force(&self, overrides: &Overrides) -> Result<TopicConfig, ConfigError> {
         let mut config = self.inherited()?;
-        apply(&mut config, overrides, topic_key)?;
+        apply_to_topic(&mut config, overrides)?;
         config.max_compaction_lag_ms = config
             .max_compaction_lag_ms
             .max(config.min_compaction_lag_ms);
@@ -101,8 +170,8 @@ impl Layers<'_> {
 
     fn inherited(&self) -> Result<TopicConfig, ConfigError> {
         let mut config = self.settings.topic_defaults.clone();
-        apply(&mut config, self.cluster, default_key)?;
-        apply(&mut config, self.broker, default_key)?;
+        apply_defaults(&mut config, self.cluster)?;
+        apply_defaults(&mut config, self.broker)?;
         Ok(config)
     }
 
@@ -126,17 +195,18 @@ impl Layers<'_> {
     ) -> Result<Overrides, ConfigError> {
         let mut inherited = self.inherited()?;
         let altered = alteration.applied_to(level, &inherited, default_key)?;
-        apply(&mut inherited, &altered, default_key)?;
+        apply_defaults(&mut inherited, &altered)?;
+        dynamic::apply_level(&mut Settings::default(), &altered)?;
         Ok(altered)
     }
 }
 
 impl Alteration {
-    fn applied_to(
+    pub(super) fn applied_to<T: 'static>(
         &self,
         level: &Overrides,
-        inherited: &TopicConfig,
-        find: FindKey,
+        inherited: &T,
+        find: FindKey<T>,
     ) -> Result<Overrides, ConfigError> {
         let mut altered = if self.replaces_all {
             Overrides::new()
@@ -165,10 +235,10 @@ impl Alteration {
     }
 }
 
-/// The items of `list` in their order, in lower case, without repeats and without those of `except`.
+/// The items of `list` in their order, without repeats and without those of `except`. Letter case
+/// does not count.
 pub(super) fn normalise_list(list: &str, except: &str) -> String {
     let mut seen: std::collections::BTreeSet<_> =
         list_items(except).map(str::to_ascii_lowercase).collect();
-    let items = list_items(list).map(str::to_ascii_lowercase);
-    Vec::from_iter(items.filter(|item| seen.insert(item.clone()))).join(",")
+    Vec::from_iter(list_items(list).filter(|item| seen.insert(item.to_ascii_lowercase()))).join(",")
 }

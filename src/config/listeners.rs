@@ -145,6 +145,10 @@ impl Settings {
                 "tls.client.ca (--tls-client-ca) and tls.cluster.ca need tls.cert (--tls-cert)",
             ),
             (
+                !has_ca && self.tls_crl.is_some() && self.tls_cluster_ca.is_none(),
+                "tls.crl needs tls.client.ca (--tls-client-ca) or tls.cluster.ca",
+            ),
+            (
                 has_admin != self.admin_password_file.is_some(),
                 "admin.user (--admin-user) and admin.password.file (--admin-password-file) go together",
             ),

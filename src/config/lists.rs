@@ -1,6 +1,7 @@
-//! The formats of lists: seeds, host names, users, and the replicas that are throttled.
+//! The formats of lists: seeds, names, users, addresses, and the replicas that are throttled.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use super::address::Address;
 use super::format::{Format, list_items};
@@ -56,6 +57,73 @@ impl Format<Vec<String>> for Hosts {
 
     fn show(&self, hosts: &Vec<String>) -> Option<String> {
         Some(hosts.join(","))
+    }
+}
+
+pub(super) struct Names;
+
+impl Format<Vec<String>> for Names {
+    fn kind(&self) -> Kind {
+        Kind::List
+    }
+
+    fn accepts(&self) -> String {
+        "names, with commas between".to_owned()
+    }
+
+    fn read(&self, text: &str) -> Option<Vec<String>> {
+        Some(list_items(text).map(str::to_owned).collect())
+    }
+
+    fn show(&self, names: &Vec<String>) -> Option<String> {
+        Some(names.join(","))
+    }
+}
+
+pub(super) struct Mechanisms;
+
+const MECHANISMS: [&str; 4] = ["SCRAM-SHA-256", "SCRAM-SHA-512", "PLAIN", "OAUTHBEARER"];
+
+impl Format<Vec<String>> for Mechanisms {
+    fn kind(&self) -> Kind {
+        Kind::List
+    }
+
+    fn accepts(&self) -> String {
+        format!("some of {}", MECHANISMS.join(", "))
+    }
+
+    fn read(&self, text: &str) -> Option<Vec<String>> {
+        let names = Names.read(&text.to_ascii_uppercase())?;
+        (!names.is_empty() && names.iter().all(|it| MECHANISMS.contains(&&it[..]))).then_some(names)
+    }
+
+    fn show(&self, names: &Vec<String>) -> Option<String> {
+        Names.show(names)
+    }
+}
+
+pub(super) struct CountByAddress;
+
+impl Format<BTreeMap<IpAddr, usize>> for CountByAddress {
+    fn accepts(&self) -> String {
+        "a list of IP:COUNT".to_owned()
+    }
+
+    fn read(&self, text: &str) -> Option<BTreeMap<IpAddr, usize>> {
+        let pair = |item: &str| {
+            let (address, count) = item.rsplit_once(':')?;
+            let address: IpAddr = address.trim().trim_matches(['[', ']']).parse().ok()?;
+            Some((address.to_canonical(), count.trim().parse().ok()?))
+        };
+        list_items(text).map(pair).collect()
+    }
+
+    fn show(&self, counts: &BTreeMap<IpAddr, usize>) -> Option<String> {
+        let items = counts
+            .iter()
+            .map(|(address, count)| format!("{address}:{count}"));
+        Some(Vec::from_iter(items).join(","))
     }
 }
 

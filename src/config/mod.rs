@@ -6,17 +6,22 @@
 
 mod address;
 mod describe;
+mod dynamic;
 mod error;
 pub mod file;
 mod format;
+mod kafka;
 mod keys;
 mod layers;
 mod listeners;
 mod lists;
 mod load;
+pub(crate) mod loggers;
 mod names;
+mod principal_rules;
 mod profile;
 mod quantity;
+mod resources;
 mod size;
 mod table;
 #[cfg(test)]
@@ -28,18 +33,25 @@ mod timing;
 use std::collections::BTreeMap;
 
 pub use address::HostPort;
+pub(crate) use describe::InEffect;
 pub use describe::{Described, Kind, Source};
+pub(crate) use dynamic::ConnectionLimits;
 pub use error::ConfigError;
 pub(crate) use error::quoted;
-pub use keys::{CleanupPolicy, Durability, Settings, TopicConfig};
+pub use keys::{CleanupPolicy, Driver, Durability, Settings, TopicConfig};
+pub(crate) use layers::is_new_in_metadata_v2;
 pub use layers::{Alteration, Edit, Layers};
 pub(crate) use listeners::Listener;
 pub use lists::Throttled;
 pub use load::{Loaded, Sources, load};
+pub use principal_rules::PrincipalRules;
 pub use quantity::Quantity;
+pub(crate) use resources::{ClientMetricsConfig, GroupConfig, Resource};
 pub use size::parse_size;
 pub(crate) use time::parse_time_us;
 pub(crate) use timing::Timing;
+
+use crate::wire::batch::Compression;
 
 /// What one level sets: a topic for itself, or a broker or the cluster for all topics.
 pub type Overrides = BTreeMap<String, String>;
@@ -69,7 +81,30 @@ impl Settings {
         )?;
         self.check_cluster()?;
         self.check_security()?;
+        self.check_tokens()?;
         self.topic_defaults.check()
+    }
+
+    fn check_tokens(&self) -> Result<(), ConfigError> {
+        let expects = [
+            self.token_issuer.is_some(),
+            !self.token_audiences.is_empty(),
+        ];
+        let problem = match self.jwks_url {
+            None if expects.contains(&true) => "tokens need sasl.oauthbearer.jwks.endpoint.url",
+            None if self.sasl_mechanisms == ["OAUTHBEARER"] => {
+                "OAUTHBEARER needs sasl.oauthbearer.jwks.endpoint.url"
+            }
+            Some(_) if !self.needs_login => {
+                "sasl.oauthbearer.jwks.endpoint.url needs auth=sasl (--auth sasl)"
+            }
+            Some(_) if expects.contains(&false) => {
+                "set sasl.oauthbearer.expected.issuer and sasl.oauthbearer.expected.audience, \
+                 or a token that was meant for another service would be accepted"
+            }
+            _ => return Ok(()),
+        };
+        Err(ConfigError(problem.to_owned()))
     }
 
     fn check_cluster(&self) -> Result<(), ConfigError> {
@@ -108,6 +143,16 @@ impl Settings {
 }
 
 impl TopicConfig {
+    /// For batches that the broker recompresses. `None` is the codec's default.
+    pub(crate) fn compression_level(&self) -> Option<i32> {
+        match self.compression? {
+            Compression::Gzip => self.gzip_level,
+            Compression::Lz4 => Some(self.lz4_level).filter(|level| *level != 9),
+            Compression::Zstd => Some(self.zstd_level),
+            Compression::None | Compression::Snappy => None,
+        }
+    }
+
     fn check(&self) -> Result<(), ConfigError> {
         ensure_at_most(
             ("min.compaction.lag.ms", self.min_compaction_lag_ms),

@@ -7,10 +7,11 @@ use super::table::Key;
 use super::{ConfigError, Settings, TopicConfig, parse_time_us};
 
 /// Kafka's names for a time in a larger unit: the name, its key, and milliseconds to the unit.
-pub(super) const COARSE_NAMES: [(&str, &str, i64); 3] = [
+pub(super) const COARSE_NAMES: [(&str, &str, i64); 4] = [
     ("log.retention.minutes", "retention.ms", 60_000),
     ("log.retention.hours", "retention.ms", 3_600_000),
     ("log.roll.hours", "segment.ms", 3_600_000),
+    ("log.roll.jitter.hours", "segment.jitter.ms", 3_600_000),
 ];
 
 /// Kafka settings whose counterpart here is too differently spelled to be suggested.
@@ -21,6 +22,9 @@ const COUNTERPARTS: [(&str, &str); 5] = [
     ("ssl.truststore.location", "tls.client.ca"),
     ("broker.id", "node.id"),
 ];
+
+/// Someone who follows a wrong hint to one of these could lose records.
+const NEVER_SUGGESTED: [&str; 3] = ["retention", "cleanup.policy", "unclean"];
 
 #[derive(Clone, Copy)]
 enum Target {
@@ -117,7 +121,11 @@ fn normalise(text: &str) -> String {
         .collect()
 }
 
-fn unknown(what: &str, text: &str, names: impl Iterator<Item = &'static str>) -> ConfigError {
+pub(super) fn unknown(
+    what: &str,
+    text: &str,
+    names: impl Iterator<Item = &'static str>,
+) -> ConfigError {
     let wanted = normalise(text);
     let similarity = |name: &str| {
         if COUNTERPARTS.contains(&(&wanted, name)) {
@@ -127,6 +135,7 @@ fn unknown(what: &str, text: &str, names: impl Iterator<Item = &'static str>) ->
     };
     let nearest = (names.map(|name| (similarity(name), name))).max_by(|a, b| a.0.total_cmp(&b.0));
     let hint = match nearest {
+        Some((_, name)) if NEVER_SUGGESTED.iter().any(|it| name.contains(it)) => String::new(),
         Some((0.7.., name)) => format!("; did you mean {name}?"),
         Some((_, name)) => format!("; the nearest is {name}"),
         None => String::new(),

@@ -11,10 +11,11 @@ mod protocol;
 mod raft;
 pub(crate) mod recover;
 
+pub(crate) use decision::internal_topics::default_partitions as internal_topic_partitions;
 pub(crate) use decision::topics::check_topic_name;
 pub(crate) use member::{ClusterMember, LocalShards};
 pub(crate) use protocol::{
-    ApiError, Change, NewTopic, Quorum, ReassignmentRequest, SecurityChange, TopicKey,
+    ApiError, Change, NewTopic, Quorum, ReassignmentRequest, SecurityChange, TopicKey, require_v2,
 };
 pub(crate) use raft::StoredMetadata;
 

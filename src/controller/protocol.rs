@@ -1,13 +1,14 @@
 //! Requests to the controller and between nodes. The comment on each request describes its reply.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use super::raft::{MemberId, RaftCall};
 use crate::auth::acl::Acl;
-use crate::auth::quota::{Direction, Entity};
+use crate::auth::quota::{Entity, QuotaType};
 use crate::auth::scram::{Credential, Hash};
 use crate::codec::codec;
-use crate::config::{Alteration, Edit, HostPort, Overrides};
+use crate::config::{Alteration, Edit, HostPort, Overrides, Resource};
 use crate::log::LogId;
 use crate::metadata::{Broker, MetadataVersion};
 use crate::replica::AlterPartition;
@@ -26,6 +27,14 @@ impl ApiError {
             message: message.into(),
         }
     }
+}
+
+/// Refuses what a node of the first release could not read.
+pub(crate) fn require_v2(version: MetadataVersion) -> Result<(), ApiError> {
+    let message = "This works only once every node has been upgraded.";
+    (version >= MetadataVersion::V2)
+        .then_some(())
+        .ok_or(ApiError::new(ErrorCode::UNSUPPORTED_VERSION, message))
 }
 
 /// Every reply is a `Result` with this error.
@@ -133,6 +142,12 @@ pub(super) enum Admin {
         changes: Vec<SecurityChange>,
         validate_only: bool,
     },
+    /// Nothing, or a refusal.
+    AlterResource {
+        resource: Resource,
+        alteration: Alteration,
+        validate_only: bool,
+    },
 }
 
 /// In the edits, `None` deletes.
@@ -140,7 +155,8 @@ pub(crate) enum SecurityChange {
     User(String, BTreeMap<Hash, Option<Credential>>),
     AddAcl(Acl),
     RemoveAcl(Acl),
-    Quota(Entity, BTreeMap<Direction, Option<u64>>),
+    Quota(Entity, BTreeMap<QuotaType, Option<u64>>),
+    ConnectionQuota(Option<IpAddr>, Option<u64>),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -228,12 +244,14 @@ codec! {
         7 => SetVoting { node, votes },
         8 => Unregister(node),
         9 => ChangeSecurity { changes, validate_only },
+        10 => AlterResource { resource, alteration, validate_only },
     }
     enum SecurityChange {
         1 => User(name, edits),
         2 => AddAcl(acl),
         3 => RemoveAcl(acl),
         4 => Quota(entity, edits),
+        5 => ConnectionQuota(address, rate),
     }
     struct NewTopic { name, partitions, replication_factor, assignment, overrides }
     enum TopicKey { 1 => Name(name), 2 => Id(id) }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::Finding;
 
-const KERNEL_MIN: (u32, u32) = (5, 17);
+const KERNEL_MIN: (u32, u32) = (5, 13);
 /// Any other clock source needs a system call or a slow device.
 const FAST_CLOCKS: [&str; 6] = [
     "tsc",
@@ -36,8 +36,10 @@ impl Host<'_> {
         let mut next = || numbers.next().and_then(|it| it.parse().ok()).unwrap_or(0);
         // Only a warning: a vendor's older kernel may have backports, which the io_uring check
         // tests.
-        Finding::ok(format!("Linux {release}"))
-            .warn_unless((next(), next()) >= KERNEL_MIN, "Use Linux 5.17 or later")
+        Finding::ok(format!("Linux {release}")).warn_unless(
+            (next(), next()) >= KERNEL_MIN,
+            "Use Linux 5.13 or later, for io_uring",
+        )
     }
 
     pub(super) fn governor(&self, cpus: &[usize]) -> Finding {

@@ -1,43 +1,35 @@
 //! Checks of this process's limits, with the probes and thresholds that `serve` uses.
 
-use std::io::ErrorKind;
-
-use super::host::Host;
 use super::{Finding, size};
-use crate::io::system::{self, MEMLOCK_BYTES_MIN};
+use crate::io::system::{self, Obstacle};
 use crate::shard::{SHARD_BYTES_MIN, descriptors_min};
 
 const OPEN_FILES_ADVISED: u64 = 65_536;
 const SHARD_BYTES_ADVISED: usize = 1 << 30;
 
-pub(super) fn io_uring(host: &Host<'_>) -> Finding {
-    let Err(error) = system::probe_io_uring() else {
-        return Finding::ok("available");
-    };
-    let sysctl = host.read("proc/sys/kernel/io_uring_disabled");
-    let fix = match error.kind() {
-        _ if sysctl.is_some_and(|it| it != "0") => "Run `sysctl -w kernel.io_uring_disabled=0`",
-        ErrorKind::OutOfMemory => "Raise the memlock limit",
-        _ => {
-            "Use Linux 5.17 or later and, in a container, a seccomp profile that allows \
-             io_uring_setup, io_uring_enter and io_uring_register"
+pub(super) fn io_uring(shards: usize) -> Finding {
+    match system::prepare_io_uring(shards) {
+        Ok(()) => Finding::ok("available"),
+        Err(Obstacle { cause, fix }) => {
+            Finding::ok(format!("{cause}; the broker will use epoll")).warn_unless(false, fix)
         }
-    };
-    Finding::ok(format!("not available: {error}")).fail_unless(false, fix)
+    }
 }
 
-pub(super) fn memlock() -> Finding {
-    let limit = system::raise_memlock_limit();
+pub(super) fn memlock(shards: usize) -> Finding {
+    let (limit, need) = (
+        system::raise_memlock_limit(),
+        system::memlock_bytes_needed(shards),
+    );
     let text = match limit {
         u64::MAX => "unlimited".to_owned(),
         _ => size(limit),
     };
     let fix = format!(
-        "Allow at least {} with `ulimit -l`, LimitMEMLOCK= under systemd, or --ulimit memlock \
-         under Docker",
-        size(MEMLOCK_BYTES_MIN)
+        "To use io_uring on {shards} CPUs, allow at least {}",
+        size(need)
     );
-    Finding::ok(text).fail_unless(limit >= MEMLOCK_BYTES_MIN, fix)
+    Finding::ok(text).warn_unless(limit >= need, fix)
 }
 
 pub(super) fn open_files(shards: usize) -> Finding {

@@ -68,8 +68,8 @@ pub(crate) fn run_checks(data_dir: &Path, tests_disk: bool) -> Vec<(&'static str
     let shards = std::thread::available_parallelism().map_or(1, usize::from);
     let mut findings = vec![
         ("kernel", host.kernel()),
-        ("io_uring", limits::io_uring(&host)),
-        ("memlock", limits::memlock()),
+        ("io_uring", limits::io_uring(shards)),
+        ("memlock", limits::memlock(shards)),
         ("open files", limits::open_files(shards)),
         ("memory", limits::memory(shards)),
         ("cpu governor", host.governor(&cpus)),

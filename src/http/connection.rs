@@ -14,7 +14,7 @@ use hyper::service::service_fn;
 use super::login::ConnectionInfo;
 use super::routes;
 use super::transport::Transport;
-use crate::auth::{AccessLevel, ClientAuth};
+use crate::auth::{AccessLevel, ClientAuth, Principal};
 use crate::gateway::Gateway;
 use crate::io::{Event, Socket, race, timeout};
 use crate::shard::Shard;
@@ -48,10 +48,15 @@ pub(super) async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: IpAddr, is_
         is_overflow,
         has_certificate,
     };
-    let gateway = &Gateway::new(
-        shard.clone(),
-        Rc::new(authenticator.principal_without_sasl(&socket, peer)),
-    );
+    let principal = match authenticator.principal_without_sasl(&socket, peer) {
+        Ok(principal) => principal,
+        // Each request has a login of its own.
+        Err(_) if shard.settings().needs_login => {
+            Principal::anonymous(peer, AccessLevel::Unauthenticated)
+        }
+        Err(error) => return tracing::warn!(%peer, "closing an HTTP connection: {error}"),
+    };
+    let gateway = &Gateway::new(shard.clone(), Rc::new(principal));
     let (is_handling, responses, changed) =
         (&Cell::new(false), &Cell::new(0u64), &Event::default());
     let has_read = &Cell::new(false);

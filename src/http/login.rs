@@ -9,6 +9,7 @@ use hyper::header::AUTHORIZATION;
 use hyper::{HeaderMap, StatusCode};
 
 use super::reply::{Outcome, Reply};
+use crate::auth::sasl::Mechanism;
 use crate::gateway::Gateway;
 use crate::io::sleep;
 use crate::metrics::{self, Counter};
@@ -36,6 +37,14 @@ fn basic(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {
     Some((String::from_utf8(decoded).ok()?, password))
 }
 
+/// RFC 6750.
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme
+        .eq_ignore_ascii_case("bearer")
+        .then_some(token.trim())
+}
+
 /// Sets the gateway's principal. Each request on a connection carries its own credentials.
 pub(super) async fn check(
     gateway: &Gateway,
@@ -54,23 +63,40 @@ pub(super) async fn check(
         return Ok(());
     }
     let refuse = |detail| Reply::error(StatusCode::UNAUTHORIZED, detail);
-    let (user, password) =
-        basic(headers).ok_or_else(|| refuse("log in with HTTP Basic authentication"))?;
-    let (security, address) = (
-        shard.view().image.security.clone(),
+    let (authenticator, address) = (
+        &shard.node.authenticator,
         gateway.principal.borrow().address,
     );
-    let Some(principal) = (shard
-        .node
-        .authenticator
-        .log_in(&security, &user, &password, address))
-    .await
-    else {
-        metrics::add(Counter::AuthenticationFailures, 1);
-        tracing::warn!(peer = %address, "an HTTP request has a wrong user name or password");
-        sleep(FAILURE_PAUSE).await;
-        return Err(refuse("the user name or the password is wrong"));
+    let (for_tokens, for_passwords): (Vec<_>, Vec<_>) =
+        (settings.sasl_mechanisms.iter()).partition(|it| *it == Mechanism::OAuthBearer.name());
+    let outcome = match (bearer(headers), basic(headers)) {
+        (Some(_), _) if for_tokens.is_empty() => Err("sasl.enabled.mechanisms allows no tokens"),
+        (None, Some(_)) if for_passwords.is_empty() => {
+            Err("sasl.enabled.mechanisms allows no passwords")
+        }
+        (Some(token), _) => authenticator
+            .log_in_with_token(token, address)
+            .await
+            .map(|it| it.0),
+        (None, Some((user, password))) => {
+            let security = shard.view().image.security.clone();
+            let principal = authenticator
+                .log_in(&security, &user, &password, address)
+                .await;
+            principal.ok_or("the user name or the password is wrong")
+        }
+        (None, None) => return Err(refuse("log in with HTTP Basic authentication")),
     };
-    gateway.principal.replace(Rc::new(principal));
-    Ok(())
+    match outcome {
+        Ok(principal) => {
+            gateway.principal.replace(Rc::new(principal));
+            Ok(())
+        }
+        Err(why) => {
+            metrics::add(Counter::AuthenticationFailures, 1);
+            tracing::warn!(peer = %address, "refusing an HTTP request: {why}");
+            sleep(FAILURE_PAUSE).await;
+            Err(refuse(why))
+        }
+    }
 }

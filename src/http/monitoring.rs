@@ -103,6 +103,7 @@ pub(super) async fn metrics(call: &Call<'_>) -> Outcome {
             .filter(|(_, it)| it.leader.is_none())
             .count() as u64,
         lags,
+        clients: shard.node.client_metrics.snapshot(crate::io::now()),
     };
     Ok(Reply::of(
         metrics::CONTENT_TYPE,

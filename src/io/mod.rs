@@ -17,7 +17,7 @@ pub(crate) mod sim;
 pub(crate) mod system;
 
 pub use allocator::CountingAllocator;
-pub(crate) use driver::ring::operations_in_flight;
+pub(crate) use driver::operations_in_flight;
 pub(crate) use fs::disk::{LinuxHost, supports_direct_io};
 pub(crate) use fs::space::{DiskSpace, is_out_of_space};
 pub(crate) use host::{Entry, File, Host, Io, Put, Space, replace_file};
@@ -31,7 +31,7 @@ pub(crate) use net::splicer::Splicer;
 pub(crate) use runtime::background::spawn_background;
 pub(crate) use runtime::blocking::compute;
 pub(crate) use runtime::budget::{Budget, Permit};
-pub(crate) use runtime::executor::{run_pinned, spawn, yield_now};
+pub(crate) use runtime::executor::{ShardThread, spawn, yield_now};
 pub(crate) use runtime::memory_pool::MemoryPool;
 pub(crate) use runtime::notifier::Notifier;
 pub(crate) use runtime::slots::Slots;

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use tracing::Instrument;
 use tracing::field::Empty;
 
-use super::context::Context;
+use super::context::{Context, Session};
 use super::frames::{Frames, Opening};
 use super::pipeline::serve;
 use super::{Fault, ServeText};
@@ -23,6 +23,9 @@ use crate::shard::{AddressPermit, ConnectionSlot, ShardId};
 /// For TLS and SASL together.
 const ADMISSION_MAX: Duration = Duration::from_secs(10);
 
+/// As in Kafka.
+const CONNECTION_DELAY_MAX: Duration = Duration::from_secs(1);
+
 pub(super) struct Connection {
     pub(super) peer: SocketAddr,
     pub(super) listener_config: Arc<Listener>,
@@ -33,6 +36,7 @@ pub(super) struct Connection {
 struct IdleConnection {
     socket: Socket,
     principal: Principal,
+    session: Session,
     unread: Bytes,
 }
 
@@ -65,6 +69,24 @@ impl Connection {
         }
     }
 
+    /// Delays or refuses a connection whose address is over its quota.
+    async fn pace(&self, slot: &ConnectionSlot) -> Result<(), Fault> {
+        let (authenticator, security) = (
+            &slot.shard.node.authenticator,
+            slot.shard.view().image.security.clone(),
+        );
+        let Some(meter) = authenticator.connection_meter(&security, self.peer.ip()) else {
+            return Ok(());
+        };
+        let pause = meter.charge(1, now());
+        if pause > CONNECTION_DELAY_MAX {
+            meter.refund(1);
+            return Err(Fault::ConnectionRate);
+        }
+        sleep(pause).await;
+        Ok(())
+    }
+
     /// `None` if the connection has ended without a Kafka request.
     async fn admit(
         &self,
@@ -74,6 +96,7 @@ impl Connection {
         serve_text: ServeText,
     ) -> Result<Option<IdleConnection>, Fault> {
         let (shard, security) = (&slot.shard, self.listener_config.security);
+        self.pace(slot).await?;
         let mut socket = Socket::new(stream)?;
         if security.tls {
             let client_auth = match shard.settings().needs_client_cert || !security.sasl {
@@ -94,7 +117,7 @@ impl Connection {
             false => shard
                 .node
                 .authenticator
-                .principal_without_sasl(&socket, self.peer.ip()),
+                .principal_without_sasl(&socket, self.peer.ip())?,
         };
         let is_unauthenticated = principal.access_level == AccessLevel::Unauthenticated;
         let mut frames = Frames::new(shard, &socket, Bytes::new());
@@ -117,6 +140,10 @@ impl Connection {
             Opening::Text => serve_text(slot, &socket, Rc::new(principal), unread).await?,
             Opening::Frame => {
                 return Ok(Some(IdleConnection {
+                    session: Session {
+                        source_port: self.peer.port(),
+                        ..Session::default()
+                    },
                     socket,
                     principal,
                     unread,
@@ -130,6 +157,7 @@ impl Connection {
         let IdleConnection {
             socket,
             principal,
+            session,
             unread,
         } = idle;
         let client_socket = (&socket, self.listener_config.name.as_deref());
@@ -139,6 +167,7 @@ impl Connection {
             Some(client_socket),
             Some(&slot),
         );
+        context.session.replace(session);
         let mut frames = Frames::new(&slot.shard, &socket, unread);
         // At the error level, so that it shows on every line that is logged.
         let span = tracing::error_span!("connection", peer = %self.peer, client_id = Empty);
@@ -147,6 +176,7 @@ impl Connection {
             .instrument(span)
             .await;
         let (principal, unread) = (Principal::clone(&context.principal()), frames.into_unread());
+        let session = context.session.take();
         drop(context);
         match outcome {
             Ok(Some(to)) => {
@@ -156,6 +186,7 @@ impl Connection {
                     IdleConnection {
                         socket,
                         principal,
+                        session,
                         unread,
                     },
                 ))
@@ -170,6 +201,7 @@ impl Connection {
         let IdleConnection {
             socket,
             principal,
+            session,
             unread,
         } = idle;
         let attach = socket.detach();
@@ -179,6 +211,7 @@ impl Connection {
                 IdleConnection {
                     socket,
                     principal,
+                    session,
                     unread,
                 },
             ),

@@ -2,12 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Instant;
 
 use tracing::Span;
 
 use super::authorizer::Access;
 use super::sasl::Login;
 use super::throttle::Throttle;
+use crate::auth::sasl::Mechanism;
 use crate::auth::{AccessLevel, Principal};
 use crate::coordinator::group::Client;
 use crate::io::{Permit, Socket, race};
@@ -18,6 +20,18 @@ use crate::shard::{ConnectionSlot, Shard, ShardId, View};
 const CLIENT_ID_BYTES_MAX: usize = 1024;
 const LOGGED_CLIENT_ID_BYTES_MAX: usize = 128;
 
+/// What a connection takes along when it moves to another shard, beside its principal.
+#[derive(Default)]
+pub(super) struct Session {
+    pub(super) source_port: u16,
+    pub(super) software_name: String,
+    pub(super) software_version: String,
+    /// From its first SASL handshake on.
+    pub(super) mechanism: Option<Mechanism>,
+    /// When the client must have authenticated again (KIP-368).
+    pub(super) expires: Option<Instant>,
+}
+
 pub(super) struct Context<'a> {
     pub(super) shard: &'a Rc<Shard>,
     /// A request that came by HTTP or text has no socket, and a slot only if it was forwarded.
@@ -27,6 +41,7 @@ pub(super) struct Context<'a> {
     listener: Option<&'a str>,
     pub(super) principal: RefCell<Rc<Principal>>,
     pub(super) login: RefCell<Login>,
+    pub(super) session: RefCell<Session>,
     pub(super) throttle: RefCell<Throttle>,
     /// Of the request being handled.
     pub(super) client_id: RefCell<String>,
@@ -53,6 +68,7 @@ impl<'a> Context<'a> {
                 _ => Login::Done,
             }),
             principal: RefCell::new(principal),
+            session: RefCell::default(),
             throttle: RefCell::default(),
             client_id: RefCell::default(),
             request_memory: Cell::new(None),

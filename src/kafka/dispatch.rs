@@ -7,11 +7,11 @@ use super::authorizer::Authorize;
 use super::context::Context;
 use super::frames::Frame;
 use super::reply::{self, Encoded, Response};
-use super::{Fault, api};
+use super::{Fault, api, topic_ids};
 use crate::auth::AccessLevel;
 use crate::io::Permit;
 use crate::wire::messages::*;
-use crate::wire::{Request, RequestHeader, decode_request, decode_request_into};
+use crate::wire::{Message, Request, RequestHeader, decode_request, decode_request_into};
 
 /// The estimated memory for a decoded array element and its part of the response.
 pub(super) const ELEMENT_BYTES: usize = 128;
@@ -66,10 +66,14 @@ pub(super) async fn execute<R: Api>(
     began: Instant,
 ) -> Response<R::Response> {
     context.request_memory.set(Some(memory));
+    let view = topic_ids::uses_ids::<R>(version).then(|| context.shard.view());
+    let completion = view
+        .as_ref()
+        .and_then(|view| topic_ids::resolve(&mut request, view));
     let principal = context.principal();
     let authorized = (principal.access_level != AccessLevel::Unrestricted)
         .then(|| request.authorize(context.access(&context.shard.view(), &principal), version));
-    let response = 'handled: {
+    let mut response: Response<R::Response> = 'handled: {
         let amend = match authorized.transpose() {
             Ok(amend) => amend,
             Err(denied) => break 'handled denied.into(),
@@ -83,6 +87,10 @@ pub(super) async fn execute<R: Api>(
         }
         response
     };
+    if let Some((complete, view)) = completion.zip(view) {
+        complete(&mut response.body, &view);
+    }
+    response.body.raise_throttle_time(context.charge_time());
     context.request_memory.take();
     crate::metrics::time_request::<R>(began, Instant::now());
     response
@@ -154,6 +162,7 @@ apis! {
     DeleteAclsRequest => delete_acls,
     DescribeConfigsRequest => describe_configs,
     AlterConfigsRequest => alter_configs,
+    AlterReplicaLogDirsRequest => alter_replica_log_dirs,
     DescribeLogDirsRequest => describe_log_dirs,
     SaslAuthenticateRequest => sasl_authenticate,
     CreatePartitionsRequest => create_partitions,
@@ -168,6 +177,7 @@ apis! {
     DescribeUserScramCredentialsRequest => describe_user_scram_credentials,
     AlterUserScramCredentialsRequest => alter_user_scram_credentials,
     DescribeQuorumRequest => describe_quorum,
+    UpdateFeaturesRequest => update_features,
     DescribeClusterRequest => describe_cluster,
     DescribeProducersRequest => describe_producers,
     UnregisterBrokerRequest => unregister_broker,
@@ -175,6 +185,9 @@ apis! {
     ListTransactionsRequest => list_transactions,
     ConsumerGroupHeartbeatRequest => consumer_group_heartbeat,
     ConsumerGroupDescribeRequest => consumer_group_describe,
+    GetTelemetrySubscriptionsRequest => get_telemetry_subscriptions,
+    PushTelemetryRequest => push_telemetry,
+    ListConfigResourcesRequest => list_config_resources,
     DescribeTopicPartitionsRequest => describe_topic_partitions,
     AddRaftVoterRequest => add_raft_voter,
     RemoveRaftVoterRequest => remove_raft_voter,

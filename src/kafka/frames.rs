@@ -18,6 +18,8 @@ const MEDIUM_BYTES_MAX: usize = 2 << 20;
 const SHORT_READ_BYTES: usize = 512;
 /// Room for the longest name and a long password.
 const STRANGER_BYTES_MAX: usize = 4 << 10;
+/// In its place, where a login may hold a token that lists the user's groups.
+const TOKEN_BYTES_MAX: usize = 16 << 10;
 const FIRST_RECHECK: Duration = Duration::from_millis(1);
 /// With TLS, a frame can seem to have arrived while its last bytes are missing.
 const ARRIVED_TIMEOUT: Duration = Duration::from_millis(500);
@@ -118,7 +120,9 @@ impl<'a> Frames<'a> {
         }
         let (claimed, began) = (self.unread.get_i32(), coarse_now());
         let (settings, budgets) = (self.shard.settings(), &self.shard.memory);
-        let limit = if self.is_unauthenticated {
+        let limit = if self.is_unauthenticated && self.shard.node.authenticator.takes_tokens() {
+            TOKEN_BYTES_MAX
+        } else if self.is_unauthenticated {
             STRANGER_BYTES_MAX
         } else {
             self.bytes_max()

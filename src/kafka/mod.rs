@@ -13,6 +13,7 @@ mod pipeline;
 mod reply;
 mod sasl;
 mod throttle;
+mod topic_ids;
 
 use std::io;
 use std::net::TcpListener;
@@ -59,6 +60,8 @@ pub(crate) enum Fault {
     Stalled,
     #[error("{0}")]
     Login(&'static str),
+    #[error("its address is over its connection_creation_rate")]
+    ConnectionRate,
     #[error("malformed {api} request: {cause}")]
     Malformed {
         api: &'static str,
@@ -132,6 +135,10 @@ async fn listen(
         match listener.accept().await {
             Ok((stream, peer)) => {
                 metrics::add(Counter::ConnectionsAccepted, 1);
+                let pause = shard.pace_connections();
+                if !pause.is_zero() {
+                    sleep(pause).await;
+                }
                 let listener_config = listener_config.clone();
                 let full = match shard.admit_address(peer.ip()) {
                     Some(place) => {
@@ -141,13 +148,10 @@ async fn listen(
                             _place: place,
                         };
                         let serve = move |slot| spawn(connection.begin(slot, stream, serve_text));
-                        (!shard.place_connection(serve).await).then_some((
-                            shard.node.limits.connections,
-                            shard.node.limits.connections_limited_by,
-                        ))
+                        (!shard.place_connection(serve).await).then(|| shard.connections_max())
                     }
                     None => Some((
-                        settings.connections_per_address_max,
+                        shard.connection_limits().for_address(peer.ip()),
                         "from its address (max.connections.per.ip)",
                     )),
                 };

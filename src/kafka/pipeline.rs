@@ -79,12 +79,14 @@ pub(super) async fn serve(
         pipeline.until_at_most(0).await;
         outcome
     };
-    let talk = race(read, write_replies(context, socket, &pipeline));
-    let outcome = race(
-        talk,
-        login_timeout(login_deadline, || context.is_logged_in()),
-    )
-    .await;
+    let outcome = {
+        let talk = std::pin::pin!(race(read, write_replies(context, socket, &pipeline)));
+        race(
+            context.timed(talk),
+            login_timeout(login_deadline, || context.has_logged_in()),
+        )
+        .await
+    };
     // Appends under way still use the memory that was reserved for them.
     (pipeline.queue.borrow_mut()).retain(|pending| matches!(pending, Pending::Produce(_)));
     if !pipeline.queue.borrow().is_empty() {

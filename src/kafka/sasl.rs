@@ -1,13 +1,14 @@
-//! A connection's SASL authentication.
+//! A connection's SASL authentication, and re-authentication (KIP-368).
 
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::Fault;
 use super::context::Context;
+use crate::auth::AccessLevel;
 use crate::auth::sasl::{Exchange, Mechanism, Step};
 use crate::controller::ApiError;
-use crate::io::sleep;
+use crate::io::{coarse_now, now, sleep};
 use crate::metrics::{self, Counter};
 use crate::wire::messages::{ApiVersionsRequest, SaslAuthenticateRequest, SaslHandshakeRequest};
 use crate::wire::{ErrorCode, Request};
@@ -30,6 +31,22 @@ pub(super) enum Login {
 impl Context<'_> {
     pub(super) fn is_logged_in(&self) -> bool {
         matches!(*self.login.borrow(), Login::Done)
+    }
+
+    /// Unlike [`Self::is_logged_in`], this holds during re-authentication.
+    pub(super) fn has_logged_in(&self) -> bool {
+        self.principal.borrow().access_level != AccessLevel::Unauthenticated
+    }
+
+    pub(super) fn mechanisms(&self) -> impl Iterator<Item = Mechanism> {
+        let (enabled, authenticator) = (
+            &self.shard.settings().sasl_mechanisms,
+            &self.shard.node.authenticator,
+        );
+        Mechanism::ALL.into_iter().filter(move |it| {
+            enabled.iter().any(|name| name == it.name())
+                && (*it != Mechanism::OAuthBearer || authenticator.takes_tokens())
+        })
     }
 
     pub(super) fn awaits_bare_message(&self) -> bool {
@@ -56,6 +73,16 @@ impl Context<'_> {
             ApiVersionsRequest::KEY | SaslHandshakeRequest::KEY | SaslAuthenticateRequest::KEY => {
                 Ok(())
             }
+            _ if self
+                .session
+                .borrow()
+                .expires
+                .is_some_and(|at| at <= coarse_now()) =>
+            {
+                Err(Fault::Login(
+                    "its login has expired, and it has not authenticated again",
+                ))
+            }
             _ if self.is_logged_in() => Ok(()),
             _ => Err(Fault::Login("it sent a request without logging in by SASL")),
         }
@@ -69,8 +96,19 @@ impl Context<'_> {
     }
 
     pub(super) fn choose_mechanism(&self, name: &str, is_bare: bool) -> Result<(), ErrorCode> {
-        match (self.login.take(), Mechanism::named(name)) {
+        let session = &mut *self.session.borrow_mut();
+        let chosen =
+            Mechanism::named(name).filter(|it| self.mechanisms().any(|known| known == *it));
+        let login = match self.login.take() {
+            Login::Done if session.mechanism.is_some() && !is_bare => Login::Due,
+            login => login,
+        };
+        match (
+            login,
+            chosen.filter(|it| session.mechanism.is_none_or(|first| first == *it)),
+        ) {
             (Login::Due, Some(mechanism)) => {
+                session.mechanism = Some(mechanism);
                 (self.login).replace(Login::Underway(Exchange::Chosen(mechanism), is_bare));
                 Ok(())
             }
@@ -96,12 +134,28 @@ impl Context<'_> {
         self.login.replace(Login::Failed("its login was cut short"));
         let (view, address) = (self.shard.view(), self.principal.borrow().address);
         let judges = (&self.shard.node.authenticator, &*view.image.security);
-        match exchange.step(message, address, judges).await {
+        let step = exchange
+            .step(message, address, judges)
+            .await
+            .and_then(|step| match &step.0 {
+                Step::Done(new, _)
+                    if self.has_logged_in() && new.user != self.principal.borrow().user =>
+                {
+                    Err("a connection cannot change its user")
+                }
+                _ => Ok(step),
+            });
+        match step {
             Ok((Step::Next(exchange), reply)) => {
                 self.login.replace(Login::Underway(exchange, is_bare));
                 Ok(reply)
             }
-            Ok((Step::Done(principal), reply)) => {
+            Ok((Step::Done(principal, valid_for), reply)) => {
+                let lifetime = valid_for
+                    .into_iter()
+                    .chain(self.shard.settings().reauthentication_interval)
+                    .min();
+                self.session.borrow_mut().expires = lifetime.map(|it| now() + it);
                 self.principal.replace(Rc::new(principal));
                 self.login.replace(Login::Done);
                 Ok(reply)

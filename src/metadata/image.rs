@@ -9,7 +9,7 @@ use imbl::ordmap::DiffItem;
 
 use super::MetadataVersion;
 use crate::auth::SecurityMetadata;
-use crate::config::{HostPort, Layers, Overrides, Settings};
+use crate::config::{GroupConfig, HostPort, Layers, Overrides, Resource, Settings};
 use crate::log::LogId;
 use crate::replica::PartitionRegistration;
 use crate::wire::{BrokerId, ProducerId, Uuid};
@@ -150,6 +150,8 @@ pub(crate) struct Image {
     pub(crate) deleted: OrdMap<Uuid, u64>,
     /// Topic defaults altered at run time: for one broker, or under `None` for all.
     pub(crate) defaults: BTreeMap<Option<BrokerId>, Overrides>,
+    /// Holds no empty settings.
+    pub(crate) configs: OrdMap<Resource, Overrides>,
     pub(crate) security: Arc<SecurityMetadata>,
     pub(crate) partition_count: usize,
     /// Without nodes that have none.
@@ -199,6 +201,17 @@ impl Image {
         self.defaults
             .get(&broker)
             .unwrap_or(const { &Overrides::new() })
+    }
+
+    pub(crate) fn group_config(&self, settings: &Settings, group: &str) -> GroupConfig {
+        let stored = (!self.configs.is_empty())
+            .then(|| self.configs.get(&Resource::Group(group.to_owned())));
+        GroupConfig::of(settings, stored.flatten())
+    }
+
+    /// The subscriptions to client metrics.
+    pub(crate) fn subscriptions(&self) -> impl Iterator<Item = (&Resource, &Overrides)> {
+        self.configs.range(Resource::ClientMetrics(String::new())..)
     }
 
     /// What topics inherit on the broker that has `settings`.

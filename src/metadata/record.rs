@@ -12,7 +12,7 @@ use super::{
 use crate::auth::SecurityRecord;
 use crate::codec::encoding::Malformed;
 use crate::codec::{Codec, codec};
-use crate::config::{HostPort, Overrides};
+use crate::config::{HostPort, Overrides, Resource};
 use crate::log::LogId;
 use crate::replica::PartitionRegistration;
 use crate::wire::{BrokerId, ProducerId, Uuid};
@@ -43,6 +43,8 @@ pub(crate) enum Record {
     },
     SecurityChanged(SecurityRecord),
     MetadataVersionSet(MetadataVersion),
+    /// Replaces the settings of a group or a subscription.
+    ConfigsSet(Resource, Overrides),
 }
 
 /// One decision. It takes effect only on the version that it was made for, so a controller that
@@ -103,7 +105,9 @@ codec! {
         8 => BrokerRemoved { node, directory_id },
         9 => SecurityChanged(record),
         10 => MetadataVersionSet(version),
+        11 => ConfigsSet(resource, overrides),
     }
+    enum Resource { 1 => Group(name), 2 => ClientMetrics(name) }
     struct Batch { based_on, records }
 }
 
@@ -145,6 +149,12 @@ impl Codec for Image {
             .chain(removed)
             .chain(deleted)
             .chain(defaults)
+            .chain(
+                self.configs
+                    .clone()
+                    .into_iter()
+                    .map(|(of, it)| Record::ConfigsSet(of, it)),
+            )
             .chain(self.security.records().map(Record::SecurityChanged))
             .chain(raised.map(Record::MetadataVersionSet))
             .chain([Record::ProducerIdsTaken { until }]);
@@ -206,6 +216,12 @@ impl Image {
             }
             Record::SecurityChanged(it) => Arc::make_mut(&mut self.security).apply(it.clone()),
             Record::MetadataVersionSet(version) => self.metadata_version = *version,
+            Record::ConfigsSet(resource, it) if it.is_empty() => {
+                drop(self.configs.remove(resource))
+            }
+            Record::ConfigsSet(resource, it) => {
+                drop(self.configs.insert(resource.clone(), it.clone()))
+            }
             Record::TopicPurged(id) => drop(self.deleted.remove(id)),
             Record::ProducerIdsTaken { until } => self.next_producer_id = *until,
             Record::DefaultsSet { broker, defaults } => {

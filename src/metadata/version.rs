@@ -9,7 +9,8 @@ use crate::codec::codec;
 pub(crate) struct MetadataVersion(pub(crate) u16);
 
 impl MetadataVersion {
-    /// The tagged fields of brokers and partitions, and the AlterPartition variants that need them.
+    /// The tagged fields of brokers and partitions, and the AlterPartition variants that need them. Also
+    /// the settings and quotas that the first release lacks.
     pub(crate) const V2: Self = Self(2);
     pub(crate) const LATEST: Self = Self::V2;
 }

@@ -8,6 +8,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
+use super::clients::{Instance, Points};
 use super::stages::{BUCKETS, Histogram, STAGE_NAMES};
 use super::{Counter, Gauge, Sample};
 
@@ -28,6 +29,7 @@ pub(crate) struct NodeMetrics {
     pub(crate) partitions_leaderless: u64,
     /// Consumer lag, by group and topic.
     pub(crate) lags: BTreeMap<(String, String), i64>,
+    pub(crate) clients: Vec<(Instance, Points)>,
 }
 
 type Labels = Vec<(&'static str, String)>;
@@ -191,6 +193,28 @@ fn register_node(registry: &mut Registry, node: NodeMetrics) {
             );
         }
     }
+    let pushed = node.clients.into_iter().flat_map(|(instance, points)| {
+        points.into_iter().map(move |((name, attributes), value)| {
+            let Instance {
+                user,
+                client_id,
+                id,
+            } = instance.clone();
+            let labels = vec![
+                ("name", name),
+                ("attributes", attributes),
+                ("user", user),
+                ("client_id", client_id),
+                ("client_instance_id", id),
+            ];
+            (labels, ConstGauge::new(value))
+        })
+    });
+    registry.register(
+        "client_metric",
+        "The latest values that clients have pushed to this node, if subscribed to",
+        Family(MetricType::Gauge, pushed.collect()),
+    );
     let lags = node.lags.into_iter().map(|((group, topic), lag)| {
         (
             vec![("group", group), ("topic", topic)],

@@ -2,6 +2,7 @@
 //! a scrape collects one [`Sample`] from each.
 
 mod activity;
+pub(crate) mod clients;
 mod exposition;
 mod stages;
 

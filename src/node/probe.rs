@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 
 use super::BrokerServer;
-use crate::config::{Sources, load};
+use crate::config::{Driver, Sources, load};
 use crate::controller::{Change, NewTopic};
-use crate::io::{LinuxHost, run_pinned, spawn};
+use crate::io::{LinuxHost, ShardThread, spawn};
 use crate::replica::{Acks, Replica};
 use crate::shard::{Append, AppendResults, Limits, Node, ReplicaManager, Route, Shard, ShardId};
 use crate::wire::batch::Batch;
@@ -46,12 +46,18 @@ impl Probe {
         for (id, cpu) in node.shard_ids().zip(cpus) {
             let (node, fence) = (node.clone(), File::open(data_dir).expect("the directory"));
             std::thread::spawn(move || {
-                let start = || {
-                    Shard::start(id, node.clone(), Rc::new(LinuxHost::new(true, None, None)?));
+                let thread = ShardThread {
+                    driver: Driver::IoUring,
+                    cpu: Some(cpu),
+                    fence: fence.as_fd(),
+                    liveness: node.shards[id.index()].liveness.clone(),
+                    spin_limit: Duration::ZERO,
+                };
+                let start = move || {
+                    Shard::start(id, node, Rc::new(LinuxHost::new(true, None, None)?));
                     Ok(())
                 };
-                let liveness = &node.shards[id.index()].liveness;
-                let Err(error) = run_pinned(cpu, fence.as_fd(), liveness, Duration::ZERO, start);
+                let Err(error) = thread.run(start);
                 panic!("cannot start a shard: {error}");
             });
         }

@@ -40,7 +40,10 @@ pub(crate) struct ReadResult {
 impl ReadResult {
     /// A client skips a producer's records until it meets the marker, which compaction may have
     /// removed along with the records. So a transaction with none here is not listed.
-    fn new(records: Records, overlapping: &AbortedSet) -> Self {
+    ///
+    /// Kafka's logs have few empty batches, and kafka-go panics on two in a row.
+    fn new(mut records: Records, overlapping: &AbortedSet) -> Self {
+        records.drop_empty_batches();
         let mut aborted = Vec::new();
         if !overlapping.is_empty() {
             aborted.extend(records.headers().filter_map(|it| overlapping.owner_of(&it)));
@@ -116,7 +119,12 @@ impl Replica {
         isolation: Isolation,
     ) -> Result<Option<ReadResult>, ErrorCode> {
         let limits = self.limits(bytes_max, false, isolation);
-        let Some(records) = self.log().read_tail(offset, limits)? else {
+        // A follower's tail may hold gaps, which only `read` goes on past.
+        let Some(records) = self
+            .log()
+            .read_tail(offset, limits)?
+            .filter(|it| !it.has_empty_batch)
+        else {
             return Ok(None);
         };
         let (aborted, files) = match isolation {

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use crate::config::HostPort;
+use crate::io::system::Obstacle;
 use crate::wire::BrokerId;
 
 #[derive(Debug, thiserror::Error)]
@@ -64,17 +65,8 @@ pub(crate) enum ServeError {
         "the data directory {dir:?} belongs to node {owner}. Start with --node-id {owner}, or choose another --data-dir"
     )]
     OtherNode { dir: PathBuf, owner: BrokerId },
-    #[error(
-        "io_uring is not available: {0}. ringmill needs Linux 5.17 or later, with the sysctl \
-         kernel.io_uring_disabled at 0 and, in a container, a seccomp profile that allows io_uring_setup, \
-         io_uring_enter and io_uring_register"
-    )]
-    NoUring(io::Error),
-    #[error(
-        "the memlock limit is {have_kib} KiB, and io_uring needs {need_kib} KiB. Raise it with `ulimit -l`, \
-         LimitMEMLOCK= under systemd, or --ulimit memlock under Docker"
-    )]
-    Memlock { have_kib: u64, need_kib: u64 },
+    #[error("{}. {}, or set io.driver to auto", .0.cause, .0.fix)]
+    NoUring(Obstacle),
     #[error(
         "the limit on open files is {have}, and {need} are needed. Raise it with `ulimit -n`, or lower --shards"
     )]
@@ -119,7 +111,7 @@ impl ServeError {
     }
 
     pub(super) fn shard(cause: io::Error) -> Self {
-        let hint = "Raise the limits on locked memory, open files and threads (`ulimit -l`, -n and -u), or lower --shards";
+        let hint = "Raise the limits on locked memory, open files and threads (`ulimit -l`, -n and -u), lower --shards, or set io.driver to epoll";
         Self::Shard { cause, hint }
     }
 }

@@ -8,7 +8,7 @@ mod notify;
 pub(crate) mod resources;
 
 use std::net::{SocketAddr, TcpListener};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
@@ -24,7 +24,7 @@ use crate::auth::Authenticator;
 use crate::config::{self, HostPort, Settings};
 use crate::io::system::StopSignals;
 use crate::io::{
-    Acceptor, DiskSpace, LinuxHost, Listener, PeerListener, Watchdog, race, run_pinned, spawn,
+    Acceptor, DiskSpace, LinuxHost, Listener, PeerListener, ShardThread, Watchdog, race, spawn,
 };
 use crate::log::layout::{BALLAST_FILE, FORMAT_FILE};
 use crate::node::BrokerServer;
@@ -117,10 +117,17 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
         outcome: outcome.clone(),
     });
     for (id, cpu) in (0..).map(ShardId).zip(resources.shard_cpus) {
+        let thread = ShardThread {
+            driver: resources.driver,
+            cpu,
+            fence,
+            liveness: node.shards[id.index()].liveness.clone(),
+            spin_limit: node.settings.shard_spin,
+        };
         start_shard(
             id,
-            cpu,
-            (fence, direct_io, space.clone()),
+            thread,
+            (direct_io, space.clone()),
             node.clone(),
             startup.take(),
             outcome.clone(),
@@ -147,16 +154,14 @@ pub(crate) fn run(settings: Settings) -> Result<(), ServeError> {
 
 fn start_shard(
     id: ShardId,
-    cpu: usize,
-    (fence, direct_io, space): (BorrowedFd<'static>, bool, Arc<DiskSpace>),
+    thread: ShardThread<'static>,
+    (direct_io, space): (bool, Arc<DiskSpace>),
     node: Arc<Node>,
     startup: Option<NodeStartup>,
     outcome: Outcome,
 ) -> Result<(), ServeError> {
     let run = move || {
-        let liveness = node.shards[id.index()].liveness.clone();
-        let spin = node.settings.shard_spin;
-        let Err(cause) = run_pinned(cpu, fence, &liveness, spin, || {
+        let Err(cause) = thread.run(move || {
             let host = LinuxHost::new(direct_io, Some(space), node.authenticator.peers.clone())?
                 .on_filesystem_of(&node.settings.data_dir.join(FORMAT_FILE))?;
             let shard = Shard::start(id, node, Rc::new(host));

@@ -6,12 +6,15 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use slab::Slab;
 
 use super::balance::Traffic;
 use super::{FetchSession, Shard, ShardId};
-use crate::io::Event;
+use crate::auth::Meter;
+use crate::config::ConnectionLimits;
+use crate::io::{Event, now};
 
 #[derive(Default)]
 pub(crate) struct Connections {
@@ -117,13 +120,41 @@ impl Drop for ConnectionSlot {
 }
 
 impl Shard {
+    pub(crate) fn connection_limits(&self) -> Arc<ConnectionLimits> {
+        let known = self.view().connection_limits.clone();
+        known.unwrap_or_else(|| Arc::new(self.settings().layers().connection_limits()))
+    }
+
+    /// For the node, with what sets it.
+    pub(crate) fn connections_max(&self) -> (usize, &'static str) {
+        (self.connection_limits().total, "(max.connections)").min(self.node.limits.connections_cap)
+    }
+
+    /// Counts a new connection against `max.connection.creation.rate`, and returns the pause before
+    /// the next.
+    pub(crate) fn pace_connections(&self) -> Duration {
+        let rate = self.connection_limits().per_second;
+        if rate >= i32::MAX as u64 {
+            return Duration::ZERO;
+        }
+        let mut meter = self
+            .node
+            .connection_rate
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        meter.take_if(|it| it.per_second != rate);
+        meter
+            .get_or_insert_with(|| Meter::of_rate(rate, now()))
+            .charge(1, now())
+    }
+
     /// `None` at `max.connections.per.ip`.
     pub(crate) fn admit_address(&self, address: IpAddr) -> Option<AddressPermit> {
         let (all, address) = (&self.node.by_address, address.to_canonical());
         let mut counts = all.counts();
-        let count = counts.entry(address).or_default();
-        (*count < self.settings().connections_per_address_max).then(|| {
-            *count += 1;
+        let count = counts.get(&address).copied().unwrap_or(0);
+        (count < self.connection_limits().for_address(address)).then(|| {
+            counts.insert(address, count + 1);
             AddressPermit(all.clone(), address)
         })
     }
@@ -142,7 +173,7 @@ impl Shard {
         // Counted first, so that two shards cannot both take the last place.
         count(to).fetch_add(1, SeqCst);
         let total: usize = self.node.shard_ids().map(|id| count(id).load(SeqCst)).sum();
-        if total > self.node.limits.connections {
+        if total > self.connections_max().0 {
             count(to).fetch_sub(1, Relaxed);
             return false;
         }

@@ -53,9 +53,8 @@ pub(crate) struct Limits {
     pub(crate) partitions: usize,
     /// For the keys of all the node's passes of compaction.
     pub(crate) offset_map_bytes: usize,
-    /// For the node.
-    pub(crate) connections: usize,
-    pub(crate) connections_limited_by: &'static str,
+    /// The most that `max.connections` can allow on the node, and what sets that.
+    pub(crate) connections_cap: (usize, &'static str),
     /// The descriptors that the node's segments may borrow while there is no connection.
     pub(crate) lendable_descriptors: usize,
     /// How long new metadata is kept from clients while its directories are created or removed.
@@ -73,14 +72,15 @@ impl Limits {
         let for_listeners = 2 * shards * (settings.kafka_listeners().len() - 1);
         let descriptors =
             descriptors.saturating_sub(DESCRIPTORS_PER_SHARD * (shards + 1) + for_listeners);
-        let (connections, connections_limited_by) = (settings.connections_max, "(max.connections)")
-            .min((
-                memory_bytes / MEMORY_PER_CONNECTION,
-                "(all that --memory allows)",
-            ))
+        let connections_cap = (
+            memory_bytes / MEMORY_PER_CONNECTION,
+            "(all that --memory allows)",
+        )
             .min((descriptors * 3 / 4, "(all that `ulimit -Hn` allows)"));
-        let connections = connections.max(1);
-        let segment_files = descriptors.saturating_sub(connections);
+
+        // `max.connections` may be raised later, up to the cap.
+        let reserved = connections_cap.0;
+        let segment_files = descriptors.saturating_sub(reserved);
         let share = memory_bytes / shards;
         let usable = share - SHARD_OVERHEAD_BYTES - PROCESS_OVERHEAD_BYTES / shards;
         let percent = |percent: usize| usable / 100 * percent;
@@ -119,11 +119,10 @@ impl Limits {
             decompressed_bytes: (memory_bytes / 8).min(DECOMPRESSED_BYTES_MAX),
             offset_map_bytes: memory_bytes / 100 * 12,
             partitions: memory_bytes / MEMORY_PER_PARTITION,
-            connections,
-            connections_limited_by,
+            connections_cap,
             directory_wait: Timing::of(settings).tick(),
             // A quarter stays free for a burst of connections, and for those that are not counted.
-            lendable_descriptors: connections.saturating_sub(descriptors / 4),
+            lendable_descriptors: reserved.saturating_sub(descriptors / 4),
         }
     }
 

@@ -22,7 +22,7 @@ impl Shard {
         vec![
             (
                 "connections",
-                [self.node.connection_count(), limits.connections],
+                [self.node.connection_count(), self.connections_max().0],
             ),
             (
                 "replicas",
@@ -34,7 +34,7 @@ impl Shard {
             ),
             ("users", [image.security.users.len(), USERS_MAX]),
             ("acls", [image.security.acls.count(), ACLS_MAX]),
-            ("quotas", [image.security.quotas.len(), QUOTAS_MAX]),
+            ("quotas", [image.security.quota_count(), QUOTAS_MAX]),
         ]
     }
 

@@ -8,11 +8,12 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use super::memory::Pools;
 use super::replication::Throttles;
 use super::{Inbox, Limits, ShardId, balance, connections};
-use crate::auth::Authenticator;
+use crate::auth::{Authenticator, Meter};
 use crate::config::Settings;
 use crate::io::Liveness;
 use crate::log::SharedLogState;
 use crate::metadata::Broker;
+use crate::metrics::clients::ClientMetrics;
 use crate::wire::Uuid;
 
 /// What other threads may touch of a shard.
@@ -55,6 +56,8 @@ pub(crate) struct Node {
     pub(crate) shards: Vec<ShardHandle>,
     pub(crate) http_address: OnceLock<SocketAddr>,
     pub(super) by_address: Arc<connections::ByAddress>,
+    pub(super) connection_rate: Mutex<Option<Meter>>,
+    pub(crate) client_metrics: ClientMetrics,
     phase: AtomicU8,
     pub(crate) cluster_id: OnceLock<Uuid>,
     /// This process, which the metadata may know to have been replaced.
@@ -75,6 +78,8 @@ impl Node {
         Ok(Arc::new(Self {
             authenticator,
             by_address: Arc::default(),
+            connection_rate: Mutex::default(),
+            client_metrics: ClientMetrics::default(),
             settings: Arc::new(settings),
             pools: Pools::new(&limits),
             limits,

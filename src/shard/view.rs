@@ -10,7 +10,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::ShardId;
 use super::placement::Placement;
-use crate::config::{Durability, Settings, TopicConfig};
+use crate::config::{ClientMetricsConfig, ConnectionLimits, Durability, Settings, TopicConfig};
 use crate::log::LogId;
 use crate::metadata::{Image, Topic};
 use crate::replica::{self, PartitionRegistration};
@@ -78,6 +78,9 @@ pub(crate) struct View {
     by_name: SharedMap<String, Arc<TopicView>>,
     by_id: SharedMap<Uuid, Arc<TopicView>>,
     placement: Placement,
+    /// `None` until the node has metadata.
+    pub(super) connection_limits: Option<Arc<ConnectionLimits>>,
+    subscriptions: Arc<[ClientMetricsConfig]>,
 }
 
 impl View {
@@ -116,6 +119,10 @@ impl View {
             topic,
             topic.topic.partition(id.partition).filter(|_| is_owned)?,
         ))
+    }
+
+    pub(crate) fn subscriptions(&self) -> &[ClientMetricsConfig] {
+        &self.subscriptions
     }
 
     pub(crate) fn topics(&self) -> impl Iterator<Item = &TopicView> {
@@ -173,7 +180,16 @@ impl View {
             .into_iter()
             .partition(|id| image.topics.contains_key(id));
         gone.into_iter().for_each(|id| next.remove(id));
+        if image.configs.diff(&self.image.configs).next().is_some() {
+            next.subscriptions = image
+                .subscriptions()
+                .filter_map(|it| ClientMetricsConfig::of(it.1).ok())
+                .collect();
+        }
         let layers = image.layers(settings);
+        if self.connection_limits.is_none() || image.defaults != self.image.defaults {
+            next.connection_limits = Some(Arc::new(layers.connection_limits()));
+        }
         for topic in kept.iter().map(|id| &image.topics[id]) {
             let mut placed =
                 (self.by_id.get(&topic.id)).map_or_else(Vec::new, |it| it.shards.clone());

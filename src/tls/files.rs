@@ -1,12 +1,16 @@
-//! Reads certificates and keys from PEM files.
+//! Reads certificates, keys and revocation lists from PEM files.
 
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
+
+use x509_cert::Certificate;
+use x509_cert::crl::CertificateList;
+use x509_cert::der::{Decode, Encode};
 
 use crate::config::text::decode_lossy;
 
@@ -43,6 +47,26 @@ pub(crate) fn read_certificates(path: &Path) -> io::Result<Vec<CertificateDer<'s
     })
 }
 
+pub(crate) fn read_revocation_lists(
+    path: &Path,
+) -> io::Result<Vec<CertificateRevocationListDer<'static>>> {
+    let found: Result<Vec<_>, _> =
+        CertificateRevocationListDer::pem_slice_iter(&read_pem(path)?).collect();
+    let mut lists = (found.ok().filter(|found| !found.is_empty())).ok_or_else(|| {
+        io::Error::other(format!(
+            "{path:?} holds no whole revocation list in PEM form (-----BEGIN X509 CRL-----)"
+        ))
+    })?;
+    // rustls reads only the first list of each issuer, so that must be the newest.
+    lists.sort_by_cached_key(|it| {
+        CertificateList::from_der(it)
+            .ok()
+            .map(|it| it.tbs_cert_list.this_update.to_unix_duration())
+    });
+    lists.reverse();
+    Ok(lists)
+}
+
 /// A certificate chain and its private key.
 pub(crate) struct Identity(Arc<CertifiedKey>);
 
@@ -54,14 +78,27 @@ impl Identity {
                 "{key:?} holds no whole private key in PEM form, or it has a passphrase"
             ))
         })?;
-        let pair = CertifiedKey::from_der(chain, secret, &super::provider()).map_err(|cause| {
-            io::Error::other(match cause {
-                rustls::Error::InconsistentKeys(_) => {
-                    format!("{key:?} is not the key of the first certificate in {certificate:?}")
-                }
-                _ => format!("cannot use {certificate:?} with {key:?}: {cause}"),
-            })
-        })?;
+        let unusable = |cause: &dyn std::fmt::Display| {
+            io::Error::other(format!("cannot use {certificate:?} with {key:?}: {cause}"))
+        };
+        let signer = (super::provider().key_provider.load_private_key(secret))
+            .map_err(|it| unusable(&it))?;
+        let pair = CertifiedKey::new(chain, signer);
+        let is_match = match pair.keys_match() {
+            Ok(()) => true,
+            Err(rustls::Error::InconsistentKeys(_)) => false,
+            // rustls cannot read a version 1 certificate, but it can present one.
+            Err(cause) => {
+                let leaf = Certificate::from_der(&pair.cert[0]).map_err(|_| unusable(&cause))?;
+                let public = leaf.tbs_certificate.subject_public_key_info.to_der().ok();
+                public.as_deref() == pair.key.public_key().as_deref()
+            }
+        };
+        if !is_match {
+            return Err(io::Error::other(format!(
+                "{key:?} is not the key of the first certificate in {certificate:?}"
+            )));
+        }
         Ok(Self(Arc::new(pair)))
     }
 

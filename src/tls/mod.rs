@@ -8,22 +8,18 @@ use std::io;
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
-use rustls::crypto::ring::cipher_suite;
+use rustls::crypto::aws_lc_rs::{self, cipher_suite};
 use rustls::server::NoServerSessionStorage;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::{ClientConfig, ServerConfig};
 
-pub(crate) use self::files::{Identity, read_certificates, read_small};
+pub(crate) use self::files::{Identity, read_certificates, read_revocation_lists, read_small};
 pub(crate) use self::session::Session;
 pub(crate) use self::trust::Trust;
 
 /// AES-128 comes first because it is the fastest, and the broker's order overrides the client's.
-fn provider() -> Arc<CryptoProvider> {
-    #[allow(
-        deprecated,
-        reason = "it lacks post-quantum key exchange, as the manual says"
-    )]
-    let mut provider = rustls::crypto::ring::default_provider();
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    let mut provider = aws_lc_rs::default_provider();
     let fastest = [
         cipher_suite::TLS13_AES_128_GCM_SHA256,
         cipher_suite::TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,

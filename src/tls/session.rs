@@ -39,6 +39,12 @@ fn with_hint(error: rustls::Error) -> io::Error {
         Error::InvalidCertificate(CertificateError::UnknownIssuer) => {
             "; no CA that is trusted here has signed it"
         }
+        Error::InvalidCertificate(cause)
+            if format!("{cause:?}").contains("UnsupportedCertVersion") =>
+        {
+            "; it is an X.509 version 1 certificate. Reissue it with an extension, which makes it \
+             version 3: add `-extfile <(echo subjectAltName=DNS:NAME)` to `openssl x509 -req`"
+        }
         Error::AlertReceived(Alert::CertificateRequired) => "; a client certificate is needed",
         Error::AlertReceived(Alert::UnknownCA) => "; the other end does not trust this one's CA",
         _ => "",
@@ -105,11 +111,11 @@ impl Session {
         self.decrypted + self.undecrypted
     }
 
-    /// The subject of the peer's certificate, formatted as in RFC 4514.
-    pub(crate) fn subject(&self) -> Option<String> {
+    /// The subject of the peer's certificate.
+    pub(crate) fn subject(&self) -> Option<x509_cert::name::Name> {
         let leaf = self.tls.peer_certificates()?.first()?;
         let parsed = x509_cert::Certificate::from_der(leaf).ok()?;
-        Some(parsed.tbs_certificate.subject.to_string())
+        Some(parsed.tbs_certificate.subject)
     }
 
     pub(crate) fn has_certificate(&self) -> bool {

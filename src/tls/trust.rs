@@ -5,9 +5,11 @@ use std::io;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::client::{
+    WebPkiServerVerifier, verify_server_cert_signed_by_trust_anchor, verify_server_name,
+};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{
@@ -22,17 +24,41 @@ pub(crate) struct Trust {
     roots: Arc<RootCertStore>,
     configured: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
+    revocation_lists: Vec<CertificateRevocationListDer<'static>>,
+    /// Only with revocation lists.
+    revocation_check: Option<Arc<WebPkiServerVerifier>>,
 }
 
 impl Trust {
     pub(crate) fn of(configured: Vec<CertificateDer<'static>>) -> io::Result<Arc<Self>> {
+        Self::with_revocations(configured, Vec::new())
+    }
+
+    /// A certificate whose issuer has no list here counts as not revoked.
+    pub(crate) fn with_revocations(
+        configured: Vec<CertificateDer<'static>>,
+        revocation_lists: Vec<CertificateRevocationListDer<'static>>,
+    ) -> io::Result<Arc<Self>> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(configured.iter().cloned());
         if roots.is_empty() {
             return Err(io::Error::other("none of the CA certificates can be used"));
         }
+        let roots = Arc::new(roots);
+        let check = WebPkiServerVerifier::builder_with_provider(roots.clone(), super::provider())
+            .with_crls(revocation_lists.clone())
+            .allow_unknown_revocation_status();
+        let check = (!revocation_lists.is_empty())
+            .then(|| check.build())
+            .transpose();
         Ok(Arc::new(Self {
-            roots: Arc::new(roots),
+            revocation_check: check.map_err(|it| {
+                io::Error::other(format!(
+                    "a revocation list cannot be used, and must be of version 2: {it}"
+                ))
+            })?,
+            revocation_lists,
+            roots,
             configured,
             algorithms: super::provider().signature_verification_algorithms,
         }))
@@ -41,7 +67,9 @@ impl Trust {
     /// The verifier for a client listener. With `is_optional`, a client may present no certificate.
     pub(crate) fn for_clients(&self, is_optional: bool) -> io::Result<Arc<dyn ClientCertVerifier>> {
         let builder =
-            WebPkiClientVerifier::builder_with_provider(self.roots.clone(), super::provider());
+            WebPkiClientVerifier::builder_with_provider(self.roots.clone(), super::provider())
+                .with_crls(self.revocation_lists.clone())
+                .allow_unknown_revocation_status();
         let builder = match is_optional {
             true => builder.allow_unauthenticated(),
             false => builder,
@@ -55,6 +83,16 @@ impl Trust {
         chain: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<(), Error> {
+        // The verifier checks the name last, and the callers check that themselves.
+        let any_name = ServerName::from(std::net::Ipv4Addr::UNSPECIFIED);
+        if let Some(check) = &self.revocation_check
+            && let Err(
+                error @ Error::InvalidCertificate(CertificateError::Revoked)
+                | error @ Error::InvalidCertRevocationList(_),
+            ) = check.verify_server_cert(leaf, chain, &any_name, &[], now)
+        {
+            return Err(error);
+        }
         if self.configured.contains(leaf) {
             return check_dates(leaf, now);
         }

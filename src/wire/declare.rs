@@ -24,6 +24,15 @@ macro_rules! given_or {
     };
 }
 
+macro_rules! raise_if_throttle_time {
+    (throttle_time_ms, $message:ident, $ms:ident) => {
+        $message.throttle_time_ms = $message.throttle_time_ms.max($ms)
+    };
+    ($other:ident, $message:ident, $ms:ident) => {
+        _ = $ms
+    };
+}
+
 /// Declares messages. Fields come in wire order, tagged ones by rising tag:
 ///
 /// ```text
@@ -72,6 +81,10 @@ macro_rules! messages {
                         writer.tagged(tags, tag, |writer| Field::write(&self.$field, writer, nullable));
                     }
                 })*
+            }
+
+            fn raise_throttle_time(&mut self, ms: i32) {
+                $(raise_if_throttle_time!($field, self, ms);)*
             }
 
             fn decode_into(

@@ -14,10 +14,13 @@ use super::writer::Writer;
 use super::{DecodeError, Output};
 
 /// A struct of the protocol. The cursor carries the version.
-pub trait Message: Default {
+pub trait Message: Default + 'static {
     fn encode(&self, writer: &mut Writer<'_>);
     /// Replaces every field, and keeps the memory of strings and arrays.
     fn decode_into(&mut self, reader: &mut Reader<'_>) -> Result<(), DecodeError>;
+
+    /// Does nothing to a message without a `throttle_time_ms`.
+    fn raise_throttle_time(&mut self, ms: i32);
 
     fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
         let mut message = Self::default();

@@ -11,7 +11,7 @@ from drivers.confluent import Confluent
 from drivers.java import Java
 from drivers.kafka_python import KafkaPython
 from drivers.kcat import Kcat
-from drivers.program import FRANZ_GO, KAFKAJS, SARAMA, Program
+from drivers.program import FRANZ_GO, KAFKA_GO, KAFKAJS, SARAMA, Program
 from groups.group import INTERVAL_MS
 from harness.brokers.addresses import loopback_addresses
 from harness.brokers.cluster import Cluster, kafka_cluster, ringmill_cluster
@@ -112,5 +112,6 @@ def clients(java: Java) -> dict[str, Client]:
         "aiokafka": Aiokafka(),
         "franz_go": Program(FRANZ_GO),
         "sarama": Program(SARAMA),
+        "kafka_go": Program(KAFKA_GO),
         "kafkajs": Program(KAFKAJS),
     }

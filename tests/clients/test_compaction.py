@@ -114,3 +114,24 @@ def test_a_gap_does_not_hide_a_batch_that_fills_a_fetch(
 
     for name, client in clients.items():
         assert client.consume(broker.address, TOPIC, 1) == log.latest(), name
+
+
+def test_the_headers_of_finished_producers_do_not_trouble_a_consumer(
+    brokers: Brokers, clients: dict[str, Client], java: Java
+) -> None:
+    broker = brokers.start("--set", "log.cleaner.backoff.ms=50")
+    config = {"cleanup.policy": "compact", "max.compaction.lag.ms": "1"}
+    create_topic(broker.address, TOPIC, 1, config)
+    log = Log()
+    # Each producer's last batch stays as a header, after the gap that its other batches leave.
+    for keys in ("h", "kk", "kk", "k"):
+        java.open_producer(broker.address)
+        for key in keys:
+            log.add(key)
+            java.send(TOPIC, log.batches[-1])
+            java.await_acknowledged(log.batches[-1])
+        java.close_producer()
+
+    wait_for("a pass", lambda: Confluent().consume(broker.address, TOPIC, 1) == log.latest())
+    for name, client in clients.items():
+        assert client.consume(broker.address, TOPIC, 1) == log.latest(), name

@@ -5,7 +5,6 @@ import re
 import shlex
 import signal
 import subprocess
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,6 +14,7 @@ import yaml
 from harness.net.namespace import private_network
 from harness.paths import ROOT, broker_binary
 from harness.process.command import map_str
+from harness.process.seccomp import under, without_io_uring
 from harness.process.server import Command
 from harness.wait import TIMEOUT_S, wait_for
 
@@ -23,15 +23,13 @@ HOSTS = "".join(f"127.0.0.1{node} node{node}\n" for node in (1, 2, 3))
 BINARY = broker_binary()
 
 
-def confined(profile: Path = DEPLOY / "seccomp.json") -> list[object]:
-    return [sys.executable, "-m", "harness.process.seccomp", profile]
-
-
 def output(*command: object, given: str = "") -> str:
     return subprocess.check_output(map_str(command), input=given, text=True, timeout=TIMEOUT_S)
 
 
-def test_the_compose_files_nodes_run_under_the_seccomp_profile(tmp_path: Path) -> None:
+@pytest.mark.parametrize("driver", ["io_uring", "epoll"])
+def test_the_compose_files_nodes_run_under_seccomp(tmp_path: Path, driver: str) -> None:
+    confined = under() if driver == "io_uring" else without_io_uring(tmp_path)
     services = yaml.safe_load((DEPLOY / "compose.yml").read_text())["services"]
     with private_network(tmp_path, HOSTS) as inside, ExitStack() as cleanup:
         nodes = []
@@ -39,19 +37,20 @@ def test_the_compose_files_nodes_run_under_the_seccomp_profile(tmp_path: Path) -
             variables = service["environment"] | {"RINGMILL_DATA_DIR": tmp_path / name / "data"}
             command = [
                 *(*inside, *(f"{key}={value}" for key, value in variables.items())),
-                *(*confined(), BINARY, *shlex.split(service["command"])),
+                *(*confined, BINARY, *shlex.split(service["command"])),
             ]
             nodes.append(cleanup.enter_context(Command(tmp_path / name, command, "ready kafka=")))
             nodes[-1].launch()
         for node in nodes:
             node.wait_until_ready(TIMEOUT_S)
+            assert f"I/O driver is {driver}" in node.log_path.read_text()
 
-        ringmill = [*inside, *confined(), BINARY]
+        ringmill = [*inside, *confined, BINARY]
         small = ["segment.bytes=64KiB", "cleanup.policy=compact", "segment.ms=1s"]
         output(*ringmill, "topic", "create", "t", "-r", 3, *(f"--config={it}" for it in small))
         lines = "".join(f"{number}:{'x' * 100}\n" for number in range(5000))
         output(*ringmill, "produce", "t", "-K", ":", given=lines)
-        loadgen = [*inside, *confined(), BINARY.with_name("loadgen")]
+        loadgen = [*inside, *confined, BINARY.with_name("loadgen")]
         output(*loadgen, "run", "--workload=latency", "--warmup=1s", "--duration=1s")
         for node, end in ((nodes[0], Command.stop), (nodes[1], Command.kill)):
             end(node)
@@ -79,7 +78,7 @@ def test_the_image_lets_nobody_in_unasked(tmp_path: Path) -> None:
 def test_a_call_that_the_profile_lacks_is_noticed(tmp_path: Path) -> None:
     lacking = tmp_path / "lacking.json"
     lacking.write_text((DEPLOY / "seccomp.json").read_text().replace('"io_uring_setup",', ""))
-    ended = subprocess.run(map_str([*confined(lacking), BINARY, "doctor"]), cwd=tmp_path)
+    ended = subprocess.run(map_str([*under(lacking), BINARY, "doctor"]), cwd=tmp_path)
     assert ended.returncode == -signal.SIGSYS
 
 

@@ -2,8 +2,6 @@
 
 import re
 
-import pytest
-from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 
 from conftest import Brokers
@@ -37,17 +35,7 @@ def test_the_topic_settings_are_those_that_the_broker_takes(brokers: Brokers, ja
     admin, topic = AdminClient({"bootstrap.servers": address}), ConfigResource("topic", "plain")
     assert settings("Supported") == set(admin.describe_configs([topic])[topic].result(TIMEOUT_S))
 
-    assert settings("Not supported") == set(java.call("topicSettings")) - settings("Supported")
-    for name in settings("Not supported"):
-        with pytest.raises(KafkaException, match=f"INVALID_CONFIG.*{name}"):
-            create_topic(address, "refused", 1, {name: "1"})
-
-
-def test_mirror_maker_leaves_out_the_settings_that_are_not_supported() -> None:
-    guide = (ROOT / "docs/migrating.md").read_text().replace("\\\n", "")
-    [patterns] = re.findall(r"(?m)^config.properties.exclude = (.*)", guide)
-    excluded = re.compile(re.sub(r",\s*", "|", patterns))
-    assert [name for name in settings("Not supported") if not excluded.fullmatch(name)] == []
+    assert set(java.call("topicSettings")) <= settings("Supported")
 
 
 def test_the_clients_are_the_versions_tested() -> None:

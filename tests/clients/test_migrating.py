@@ -25,8 +25,7 @@ from transactions.producers import ConfluentProducer
 
 PARTITIONS = 2
 RETENTION_MS = "86400000"
-# Kafka takes these, and ringmill would refuse a topic that had them.
-LEFT_OUT = {"index.interval.bytes": "1024", "compression.gzip.level": "3", "preallocate": "true"}
+HINTS = {"index.interval.bytes": "1024", "compression.gzip.level": "3", "preallocate": "true"}
 KAFKA_SETTINGS = {"offsets.topic.num.partitions": 1, "transaction.state.log.num.partitions": 1}
 
 
@@ -84,7 +83,7 @@ def test_mirror_maker_moves_records_settings_and_offsets(address: str, tmp_path:
     ):
         kafka.start()
         old = OffsetReader(kafka.address)
-        create_topic(kafka.address, "orders", PARTITIONS, {"retention.ms": RETENTION_MS} | LEFT_OUT)
+        create_topic(kafka.address, "orders", PARTITIONS, {"retention.ms": RETENTION_MS} | HINTS)
         # Kafka lists a partition before it can take records.
         old.ends("orders", PARTITIONS)
         sent = varied(PARTITIONS)
@@ -121,5 +120,6 @@ def test_mirror_maker_moves_records_settings_and_offsets(address: str, tmp_path:
         topic = ConfigResource("topic", "orders")
         described = admin.describe_configs([topic])[topic].result(TIMEOUT_S)
         assert described["retention.ms"].value == RETENTION_MS
+        assert {name: described[name].value for name in HINTS} == HINTS
         on_kafka = AdminClient({"bootstrap.servers": kafka.address}).list_topics(timeout=TIMEOUT_S)
         assert set(on_kafka.topics) == {"orders", "__consumer_offsets", "__transaction_state"}

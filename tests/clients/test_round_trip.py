@@ -1,5 +1,6 @@
 """What a client writes, it reads back, and the segments hold it in the right codec."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,11 +11,22 @@ from drivers.kcat import kcat
 from harness.brokers.ringmill import Ringmill
 from harness.paths import ROOT, broker_binary
 from harness.protocol.confluent import create_topic
+from harness.protocol.records import Record
 from harness.protocol.segments import CODECS, stored_batches
 from samples import INCOMPRESSIBLE_BYTES_MAX, by_partition, varied
 
 # Enough for every shard to own one.
 PARTITIONS = 4
+
+
+def as_read_by(name: str, records: list[Record]) -> list[Record]:
+    """kafka-go's Reader gives null for an empty key, value or header."""
+
+    def nulled(it: Record) -> Record:
+        headers = tuple((key, value or None) for key, value in it.headers)
+        return replace(it, key=it.key or None, value=it.value or None, headers=headers)
+
+    return [nulled(it) for it in records] if name == "kafka_go" else records
 
 
 def assert_stored(broker: Ringmill, topic: str, records: int, codec: str) -> None:
@@ -38,7 +50,8 @@ def test_round_trip(
 
     client.produce(broker.address, "events", records, codec)
 
-    assert by_partition(client.consume(broker.address, "events", PARTITIONS)) == records
+    read = client.consume(broker.address, "events", PARTITIONS)
+    assert by_partition(read) == as_read_by(name, records)
     assert_stored(broker, "events", len(records), codec)
 
 
@@ -58,7 +71,7 @@ def test_everyone_reads_what_the_broker_recompressed(
     for name, client in clients.items():
         if stored in CODECS_OF[name]:
             read = client.consume(broker.address, "events", PARTITIONS)
-            assert by_partition(read) == records, name
+            assert by_partition(read) == as_read_by(name, records), name
     assert_stored(broker, "events", len(records), stored)
 
 

@@ -27,6 +27,7 @@ impl Cluster {
         let request = ApiVersionsRequest {
             client_software_name: CLIENT_ID.to_owned(),
             client_software_version: env!("CARGO_PKG_VERSION").to_owned(),
+            ..Default::default()
         };
         let reply = self.controller()?.call(&request)?;
         Error::check(reply.error_code, &None, || "list its features".into())?;

@@ -27,6 +27,8 @@ enum Step {
     Commit,
 }
 
+const LAST_COMMIT_VERSION_BY_NAME: i16 = 9;
+
 /// Where a group is coordinated.
 pub struct GroupRoute {
     pub address: String,
@@ -42,7 +44,7 @@ impl GroupRoute {
                 versions.newest::<JoinGroupRequest>(i16::MAX)?,
                 versions.newest::<SyncGroupRequest>(i16::MAX)?,
                 versions.newest::<HeartbeatRequest>(i16::MAX)?,
-                versions.newest::<OffsetCommitRequest>(i16::MAX)?,
+                versions.newest::<OffsetCommitRequest>(LAST_COMMIT_VERSION_BY_NAME)?,
             ],
         })
     }

@@ -10,7 +10,7 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 
-use ring::{digest, hmac, pbkdf2};
+use aws_lc_rs::{digest, hmac, pbkdf2};
 use subtle::ConstantTimeEq;
 
 pub(crate) use self::exchange::{Challenge, Client, Opening};

@@ -47,10 +47,10 @@ fn a_mistake_names_its_file_line_and_key() {
         ("a.toml", b"SHARDS = 2", &["shards is already", "line 1"]),
         ("a.toml", b"cpus = [{ a = 1 }]", &["cpus", "flat list"]),
         ("a.toml", b"rack = '\xe9'", &["UTF-8"]),
-        ("a.properties", b"log.dirs=/a,/b", &["mean data.dir?"]),
+        ("a.properties", b"log.dirs=/a,/b", &["one data directory"]),
         ("a.properties", b"rack", &["key=value", "rack"]),
         ("a.properties", b"rack=\"a\"", &["no quotes"]),
-        ("a.properties", b"rack=a\\", &["continued lines"]),
+        ("a.properties", b"rack=\\u12", &["four hex digits"]),
     ];
     for (name, line, parts) in cases {
         let result = load_file(name, [b"shards = 1\r\n\r\n", line].concat());
@@ -76,7 +76,7 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn any_damage_loads_or_gives_one_line_with_a_place(
+    fn any_damage_loads_or_gives_lines_with_a_place(
         position in 0..CLEAN.len(),
         damage in prop::collection::vec(any::<u8>(), 1..4),
         name in "a\\.(toml|properties)",
@@ -85,7 +85,7 @@ proptest! {
         content.splice(position..=position, damage);
         if let Err(message) = load_file(&name, content) {
             prop_assert!(message.contains(&format!("{name}:")), "{}", message);
-            prop_assert!(!message.contains(char::is_control), "{}", message);
+            prop_assert!(!message.replace('\n', "").contains(char::is_control), "{}", message);
         }
     }
 }

@@ -1,4 +1,5 @@
 mod files;
+mod kafka;
 mod layers;
 mod manual;
 mod profiles;

@@ -38,8 +38,8 @@ fn a_topic_takes_only_exact_topic_keys_and_valid_values() {
             .layers()
             .topic_config(&overrides(&[(key, value)]))
     };
-    for key in ["log.retention.ms", "Retention.ms", "retention_ms"] {
-        assert_refused(config(key, "1"), &[key, "did you mean retention.ms?"]);
+    for key in ["log.segment.bytes", "Segment.bytes", "segment_bytes"] {
+        assert_refused(config(key, "1"), &[key, "did you mean segment.bytes?"]);
     }
     assert_refused(config("segment.bytes", "1023"), &["segment.bytes", "1KiB"]);
     assert_refused(config("cleanup.policy", "compress"), &["cleanup.policy"]);
@@ -114,4 +114,33 @@ fn stored_settings_hold_on_a_broker_whose_default_conflicts_with_one() {
     let config = settings.layers().in_force(&own).unwrap();
     assert_eq!(config.min_insync_replicas, Some(3));
     assert_eq!(config.max_compaction_lag_ms, config.min_compaction_lag_ms);
+}
+
+#[test]
+fn the_settings_that_kafka_4_dropped_are_kept_and_one_still_limits_timestamps() {
+    let overrides = [
+        ("message.format.version", "3.0-IV1"),
+        ("message.downconversion.enable", "true"),
+        ("message.timestamp.difference.max.ms", "500"),
+        ("message.timestamp.after.max.ms", "7"),
+    ];
+    let overrides = overrides
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .into();
+    let settings = crate::config::Settings::default();
+    let config = settings.layers().topic_config(&overrides).unwrap();
+    assert_eq!(
+        (
+            config.timestamp_before_max_ms,
+            config.timestamp_after_max_ms
+        ),
+        (500, 7)
+    );
+    let described = settings.layers().describe_topic(&overrides, 1).into_iter();
+    assert_eq!(
+        described
+            .filter(|it| it.source == crate::config::Source::Topic)
+            .count(),
+        4
+    );
 }

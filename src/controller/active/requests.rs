@@ -155,6 +155,15 @@ impl Controller {
                 delta.discard_if(validate_only);
                 outcomes.encoded()
             }
+            Admin::AlterResource {
+                resource,
+                alteration,
+                validate_only,
+            } => {
+                let outcome = delta.alter_resource(resource, &alteration).encoded();
+                delta.discard_if(validate_only);
+                outcome
+            }
             Admin::TakeProducerIds => {
                 let first = delta.image.next_producer_id;
                 let until = first.after(PRODUCER_ID_BLOCK);

@@ -1,10 +1,13 @@
-//! Decisions about the topic defaults. No I/O.
+//! Decisions about the settings of brokers, groups and client metrics. No I/O.
 
 use super::delta::MetadataDelta;
-use crate::config::{Alteration, ConfigError, Layers, Overrides};
-use crate::controller::ApiError;
+use crate::config::{Alteration, ConfigError, Layers, Overrides, Resource, is_new_in_metadata_v2};
+use crate::controller::{ApiError, require_v2};
 use crate::metadata::record::Record;
 use crate::wire::{BrokerId, ErrorCode};
+
+const RESOURCES_MAX: usize = 10_000;
+const SUBSCRIPTIONS_MAX: usize = 100;
 
 impl From<ConfigError> for ApiError {
     fn from(error: ConfigError) -> Self {
@@ -13,6 +16,40 @@ impl From<ConfigError> for ApiError {
 }
 
 impl MetadataDelta<'_> {
+    pub(super) fn check_readable_by_all(&self, overrides: &Overrides) -> Result<(), ApiError> {
+        match overrides
+            .iter()
+            .any(|(name, value)| is_new_in_metadata_v2(name, value))
+        {
+            true => require_v2(self.image.metadata_version),
+            false => Ok(()),
+        }
+    }
+
+    pub(in crate::controller) fn alter_resource(
+        &mut self,
+        resource: Resource,
+        alteration: &Alteration,
+    ) -> Result<(), ApiError> {
+        let before = self.image.configs.get(&resource);
+        let after = resource.alter(
+            self.settings,
+            before.unwrap_or(&Overrides::new()),
+            alteration,
+        )?;
+        let is_full = self.image.configs.len() >= RESOURCES_MAX
+            || (matches!(resource, Resource::ClientMetrics(_))
+                && self.image.subscriptions().count() >= SUBSCRIPTIONS_MAX);
+        if is_full && before.is_none() && !after.is_empty() {
+            let message = format!(
+                "A cluster has at most {RESOURCES_MAX} groups with settings and subscriptions to client metrics, and {SUBSCRIPTIONS_MAX} of the latter."
+            );
+            return Err(ApiError::new(ErrorCode::POLICY_VIOLATION, message));
+        }
+        self.record(Record::ConfigsSet(resource, after));
+        Ok(())
+    }
+
     /// `broker` is `None` for the cluster's level. Every topic must stay valid.
     pub(in crate::controller) fn alter_defaults(
         &mut self,
@@ -26,6 +63,7 @@ impl MetadataDelta<'_> {
             beneath.cluster = now.cluster;
         }
         let defaults = beneath.alter_defaults(self.image.defaults_of(broker), alteration)?;
+        self.check_readable_by_all(&defaults)?;
         let then = match broker {
             Some(_) => Layers {
                 broker: &defaults,

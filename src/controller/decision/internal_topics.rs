@@ -3,7 +3,7 @@
 
 use crate::config::Settings;
 use crate::controller::{ApiError, NewTopic};
-use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
+use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use crate::wire::ErrorCode;
 
 pub(in crate::controller) const PARTITIONS_MIN: usize = 50;
@@ -19,9 +19,18 @@ pub(in crate::controller) fn replication_factor(topic: &str, settings: &Settings
     }
 }
 
+pub(crate) fn default_partitions(image: &Image) -> usize {
+    let shards: usize = image
+        .brokers
+        .values()
+        .map(|it| usize::from(it.shards))
+        .sum();
+    PARTITIONS_MIN.max(2 * shards)
+}
+
 impl NewTopic {
     /// Fills in what the creator of an internal topic left open.
-    pub(super) fn complete(&mut self, settings: &Settings, shards: usize) {
+    pub(super) fn complete(&mut self, settings: &Settings, image: &Image) {
         let (partitions, segment_bytes) = match &self.name[..] {
             OFFSETS_TOPIC => (
                 settings.offsets_topic_partitions,
@@ -33,7 +42,7 @@ impl NewTopic {
             ),
             _ => return,
         };
-        let automatic = PARTITIONS_MIN.max(2 * shards) as i32;
+        let automatic = default_partitions(image) as i32;
         (self.partitions).get_or_insert(partitions.unwrap_or(automatic));
         for (name, value) in [("segment.bytes", &segment_bytes.to_string()[..])]
             .iter()

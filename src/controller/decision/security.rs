@@ -50,13 +50,19 @@ impl MetadataDelta<'_> {
             SecurityChange::RemoveAcl(acl) => SecurityRecord::AclRemoved(acl),
             SecurityChange::Quota(entity, edits) => {
                 let before = security.quotas.get(&entity);
+                let after = edited(before, edits);
                 check_room(
-                    before.is_none(),
-                    security.quotas.len(),
+                    before.is_none() && !after.is_empty(),
+                    security.quota_count(),
                     QUOTAS_MAX,
                     "quotas",
                 )?;
-                SecurityRecord::Quota(entity, edited(before, edits))
+                SecurityRecord::Quota(entity, after)
+            }
+            SecurityChange::ConnectionQuota(address, rate) => {
+                let is_new = rate.is_some() && !security.connection_quotas.contains_key(&address);
+                check_room(is_new, security.quota_count(), QUOTAS_MAX, "quotas")?;
+                SecurityRecord::ConnectionQuota(address, rate)
             }
         };
         self.record(Record::SecurityChanged(record));

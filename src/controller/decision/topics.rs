@@ -31,8 +31,7 @@ impl MetadataDelta<'_> {
     ) -> Result<Arc<Topic>, ApiError> {
         let topic = match change {
             Change::Create(mut new) => {
-                let shards = self.image.brokers.values().map(|it| usize::from(it.shards));
-                new.complete(self.settings, shards.sum());
+                new.complete(self.settings, &self.image);
                 self.create(new, fresh_id)?
             }
             Change::Grow {
@@ -44,6 +43,7 @@ impl MetadataDelta<'_> {
                 let mut topic = Topic::clone(self.find(&TopicKey::Name(name))?);
                 topic.overrides = (self.image.layers(self.settings))
                     .alter_topic(&topic.overrides, &alteration)?;
+                self.check_readable_by_all(&topic.overrides)?;
                 topic
             }
             Change::Delete(_) if !self.settings.delete_topic_enable => {
@@ -97,6 +97,7 @@ impl MetadataDelta<'_> {
             return Err(ApiError::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message));
         }
         self.image.layers(self.settings).topic_config(&overrides)?;
+        self.check_readable_by_all(&overrides)?;
         let room = Room::for_topic(&self.image, &name);
         let partitions = match new.assignment {
             Some(assignment) => self.assigned(room, assignment, None)?,

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_channel::oneshot;
 
 use crate::codec::Codec;
-use crate::config::Alteration;
+use crate::config::{Alteration, Resource};
 use crate::controller::protocol::{Admin, Declined, Request};
 use crate::controller::{
     ApiError, Change, ClusterMember, Quorum, ReassignmentRequest, SecurityChange,
@@ -153,6 +153,21 @@ impl ClusterMember {
             validate_only,
         };
         self.administer(request).await?
+    }
+
+    pub(crate) async fn alter_resource(
+        self: &Rc<Self>,
+        resource: Resource,
+        alteration: Alteration,
+        validate_only: bool,
+    ) -> Result<(), ApiError> {
+        crate::controller::require_v2(self.image().metadata_version)?;
+        self.administer(Admin::AlterResource {
+            resource,
+            alteration,
+            validate_only,
+        })
+        .await?
     }
 
     /// Allocates a block of producer ids that is never given out again.

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::record::GroupRecord;
+use crate::config::GroupConfig;
 use crate::coordinator::{Env, HeldReply, Responder};
 
 /// The part of a member's id that its client chooses.
@@ -72,6 +73,12 @@ pub(super) struct OperationContext<'a> {
 }
 
 impl OperationContext<'_> {
+    pub(super) fn config(&self) -> GroupConfig {
+        self.env
+            .image
+            .group_config(self.env.settings, self.group_id)
+    }
+
     pub(super) fn reply<T: 'static>(&mut self, responder: Responder<T>, value: T) {
         self.replies.push(Box::new(move || responder(value)));
     }

@@ -122,7 +122,10 @@ impl Offsets {
             retention => env.now_ms.saturating_add(retention),
         };
         let mut outcomes = Vec::new();
-        for OffsetCommitRequestTopic { name, partitions } in &request.topics {
+        for OffsetCommitRequestTopic {
+            name, partitions, ..
+        } in &request.topics
+        {
             let topic = env.image.topic_named(name);
             outcomes.extend(partitions.iter().map(|asked| {
                 let index = asked.partition_index;
@@ -179,6 +182,7 @@ impl Offsets {
             let all = |(name, partitions): (&String, &BTreeMap<i32, _>)| OffsetFetchRequestTopics {
                 name: name.clone(),
                 partition_indexes: partitions.keys().copied().collect(),
+                ..Default::default()
             };
             self.topics.iter().map(all).collect()
         });
@@ -208,6 +212,7 @@ impl Offsets {
                 })
                 .collect(),
             name: topic.name,
+            ..Default::default()
         };
         asked.into_iter().map(fetch_topic).collect()
     }

@@ -11,9 +11,7 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use io_uring::squeue::{Entry, Flags};
-
-use super::ring;
+use super::Call;
 use crate::io::{now, sleep};
 
 const PAUSE_FIRST: Duration = Duration::from_millis(1);
@@ -25,20 +23,20 @@ fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
 }
 
-/// As [`ring::run`].
+/// As [`super::run`].
 ///
 /// # Safety
-/// All memory and descriptors that `entry` names must stay valid for as long as
+/// All memory and descriptors that `call` names must stay valid for as long as
 /// `resources` lives, wherever it is moved.
 pub(in crate::io) async unsafe fn run<T: Unpin + 'static>(
-    mut entry: Entry,
+    call: Call,
     mut resources: T,
 ) -> (io::Result<usize>, T) {
     let (mut pause, mut deadline) = (PAUSE_FIRST, None);
     loop {
         let result;
         // SAFETY: the caller's promise holds for each try, since `resources` comes back.
-        (result, resources) = unsafe { ring::run(entry.clone(), resources) }.await;
+        (result, resources) = unsafe { super::run(call, deadline.is_some(), resources) }.await;
         if !result.as_ref().is_err_and(is_transient)
             || now() >= *deadline.get_or_insert(now() + RETRY_TIME_MAX)
         {
@@ -46,7 +44,5 @@ pub(in crate::io) async unsafe fn run<T: Unpin + 'static>(
         }
         sleep(pause).await;
         pause = (2 * pause).min(PAUSE_MAX);
-        // A kernel worker may wait for what the first try found busy.
-        entry = entry.flags(Flags::ASYNC);
     }
 }

@@ -2,20 +2,14 @@
 //!
 //! Entries queue up while tasks run; the executor submits them together.
 
-use std::any::Any;
-use std::cell::{Cell, RefCell};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
-use std::pin::Pin;
-use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
-use slab::Slab;
+use rustix::event::{EventfdFlags, eventfd};
 
-use crate::io::Event;
+use super::{Call, Operation, Operations, Readiness, Wait, finish};
 use crate::metrics::{self, Counter};
 
 const SUBMISSIONS: u32 = 256;
@@ -25,105 +19,126 @@ const NO_OPERATION: u64 = u64::MAX;
 /// Marks the write to an eventfd, whose descriptor is in the low bits.
 const SIGNAL: u64 = 1 << 62;
 
-thread_local! {
-    static RING: RefCell<Option<Ring>> = const { RefCell::new(None) };
-}
-
-struct Ring {
+pub(super) struct Ring {
     uring: IoUring,
-    operations: Slab<Operation>,
     /// Something other than a signal waits to be submitted.
     has_operations_queued: bool,
 }
 
-enum Operation {
-    Running(Option<Waker>),
-    Done(i32),
-    /// Its future was dropped; what the kernel may still touch waits here.
-    Abandoned(#[expect(dead_code, reason = "held to be dropped")] Box<dyn Any>),
-    Watching(Rc<Readiness>),
+/// Tries the newest features that the ring needs, since vendors add them to older kernels.
+pub(in crate::io) fn probe() -> io::Result<()> {
+    let (mut uring, ready) = (IoUring::new(2)?, eventfd(1, EventfdFlags::CLOEXEC)?);
+    uring.submitter().register_files(&[ready.as_raw_fd()])?;
+    let poll = opcode::PollAdd::new(Fd(ready.as_raw_fd()), libc::POLLIN as u32).multi(true);
+    // SAFETY: a poll refers to no memory.
+    unsafe { uring.submission().push(&poll.build()) }.map_err(io::Error::other)?;
+    uring.submit_and_wait(1)?;
+    let has_multishot_poll = uring.completion().any(|it| it.result() >= 0);
+    match has_multishot_poll && uring.params().is_feature_ext_arg() {
+        true => Ok(()),
+        false => Err(io::Error::other(
+            "the kernel has no multishot poll, which came with Linux 5.13",
+        )),
+    }
 }
 
-fn with_ring<T>(action: impl FnOnce(&mut Ring) -> T) -> T {
-    RING.with_borrow_mut(|ring| action(ring.as_mut().expect("this thread is a shard")))
-}
-
-pub(in crate::io) fn start(cpu: usize, fence: BorrowedFd<'_>) -> io::Result<()> {
-    let mut plain = IoUring::builder();
-    plain.setup_cqsize(COMPLETIONS);
-    // Completions then never interrupt the shard. Kernels before 6.1 refuse it.
-    let deferred = plain
-        .clone()
-        .setup_single_issuer()
-        .setup_defer_taskrun()
-        .setup_taskrun_flag()
-        .build(SUBMISSIONS);
-    let uring = deferred.or_else(|_| plain.build(SUBMISSIONS))?;
-    // SAFETY: an all-zero `cpu_set_t` is empty, and `CPU_SET` checks its index.
-    let cpus = unsafe {
-        let mut cpus: libc::cpu_set_t = std::mem::zeroed();
-        libc::CPU_SET(cpu, &mut cpus);
-        cpus
-    };
-    // The kernel's helper threads work for this shard, so they use its core.
-    uring.submitter().register_iowq_aff(&cpus)?;
-    uring.submitter().register_files(&[fence.as_raw_fd()])?;
-    RING.set(Some(Ring {
-        uring,
-        operations: Slab::new(),
-        has_operations_queued: false,
-    }));
-    Ok(())
-}
-
-pub(in crate::io) fn has_submissions() -> bool {
-    with_ring(|ring| !ring.uring.submission().is_empty())
-}
-
-pub(in crate::io) fn has_operations_queued() -> bool {
-    with_ring(|ring| ring.has_operations_queued)
-}
-
-/// Adds one to an eventfd with the next submission. It must stay open for as long as the process.
-pub(in crate::io) fn signal(eventfd: RawFd) {
-    with_ring(|ring| ring.push_entry(&signal_entry(eventfd)));
-}
-
-fn signal_entry(eventfd: RawFd) -> squeue::Entry {
-    static ONE: [u8; 8] = 1u64.to_ne_bytes();
-    let write = opcode::Write::new(Fd(eventfd), ONE.as_ptr(), ONE.len() as u32).build();
-    write
-        .flags(squeue::Flags::SKIP_SUCCESS)
-        .user_data(SIGNAL | eventfd as u64)
-}
-
-/// Reads, writes and syncs; not the watches on sockets.
-pub(crate) fn operations_in_flight() -> usize {
-    let is_running = |it: &(_, &Operation)| matches!(it.1, Operation::Running(_));
-    with_ring(|ring| ring.operations.iter().filter(is_running).count())
-}
-
-pub(in crate::io) enum Wait {
-    No,
-    AtMost(Duration),
-    Forever,
-}
-
-/// Submits what is queued, waits for a completion if asked, and wakes the tasks concerned.
-/// True if anything completed.
-pub(in crate::io) fn poll_ring(wait: Wait) -> bool {
-    with_ring(|ring| {
-        if !matches!(wait, Wait::No) || ring.needs_kernel() {
-            ring.enter(&wait);
-        }
-
-        let has_completions = !ring.uring.completion().is_empty();
-        ring.reap();
-        has_completions
-    })
+fn poll_entry(key: usize, readiness: &Readiness) -> squeue::Entry {
+    let poll = opcode::PollAdd::new(Fd(readiness.fd), readiness.events as u32).multi(true);
+    poll.build().user_data(key as u64)
 }
 
 impl Ring {
+    pub(super) fn new(cpu: Option<usize>, fence: BorrowedFd<'_>) -> io::Result<Self> {
+        let mut plain = IoUring::builder();
+        plain.setup_cqsize(COMPLETIONS);
+        // Completions then never interrupt the shard. Kernels before 6.1 refuse it.
+        let deferred = plain
+            .clone()
+            .setup_single_issuer()
+            .setup_defer_taskrun()
+            .setup_taskrun_flag()
+            .build(SUBMISSIONS);
+        let uring = deferred.or_else(|_| plain.build(SUBMISSIONS))?;
+        if let Some(cpu) = cpu {
+            // SAFETY: an all-zero `cpu_set_t` is empty, and `CPU_SET` checks its index.
+            let cpus = unsafe {
+                let mut cpus: libc::cpu_set_t = std::mem::zeroed();
+                libc::CPU_SET(cpu, &mut cpus);
+                cpus
+            };
+            // The kernel's helper threads work for this shard, so they use its core. Kernels
+            // before 5.14 let them run anywhere.
+            let _ = uring.submitter().register_iowq_aff(&cpus);
+        }
+        uring.submitter().register_files(&[fence.as_raw_fd()])?;
+        Ok(Self {
+            uring,
+            has_operations_queued: false,
+        })
+    }
+
+    pub(super) fn queued(&mut self) -> (bool, bool) {
+        (
+            !self.uring.submission().is_empty(),
+            self.has_operations_queued,
+        )
+    }
+
+    pub(super) fn signal(&mut self, eventfd: RawFd) {
+        static ONE: [u8; 8] = 1u64.to_ne_bytes();
+        let flags = match self.uring.params().is_feature_skip_cqe_on_success() {
+            true => squeue::Flags::SKIP_SUCCESS,
+            false => squeue::Flags::empty(),
+        };
+        let write = opcode::Write::new(Fd(eventfd), ONE.as_ptr(), ONE.len() as u32).build();
+        self.push_entry(&write.flags(flags).user_data(SIGNAL | eventfd as u64));
+    }
+
+    pub(super) fn submit(&mut self, key: usize, call: Call, is_retry: bool) {
+        // A kernel worker may wait for what the first try found busy.
+        let flags = if is_retry {
+            squeue::Flags::ASYNC
+        } else {
+            squeue::Flags::empty()
+        };
+        self.push(&call.entry().flags(flags).user_data(key as u64));
+    }
+
+    pub(super) fn watch(&mut self, key: usize, readiness: &Readiness) {
+        self.push(&poll_entry(key, readiness));
+    }
+
+    /// The key is free once the poll's last completion has come.
+    pub(super) fn unwatch(&mut self, key: usize) {
+        self.push(
+            &opcode::AsyncCancel::new(key as u64)
+                .build()
+                .user_data(NO_OPERATION),
+        );
+    }
+
+    pub(super) fn poll(&mut self, wait: &Wait, operations: &mut Operations) -> bool {
+        if !matches!(wait, Wait::No) || self.needs_kernel() {
+            self.enter(wait);
+        }
+        let has_completions = !self.uring.completion().is_empty();
+        loop {
+            let Some(completion) = self.uring.completion().next() else {
+                return has_completions;
+            };
+            match completion.user_data() {
+                NO_OPERATION => {}
+                // As when the kernel was short of memory.
+                key @ SIGNAL.. if completion.result() < 0 => {
+                    self.signal((key - SIGNAL) as RawFd);
+                    self.has_operations_queued = true;
+                }
+                SIGNAL.. => {}
+                _ => self.complete(&completion, operations),
+            }
+        }
+    }
+
     /// Whether there is anything to submit, or a completion that only a system call brings in.
     fn needs_kernel(&mut self) -> bool {
         let submissions = self.uring.submission();
@@ -167,190 +182,25 @@ impl Ring {
     }
 
     fn push_entry(&mut self, entry: &squeue::Entry) {
-        // SAFETY: `run` makes its caller keep an entry's memory alive. Polls refer to none, and
+        // SAFETY: `driver::run` makes its caller keep an entry's memory alive. Polls refer to none, and
         // signals to a static.
         while unsafe { self.uring.submission().push(entry) }.is_err() {
             self.enter(&Wait::No);
         }
     }
 
-    fn reap(&mut self) {
-        loop {
-            let Some(completion) = self.uring.completion().next() else {
-                return;
-            };
-            match completion.user_data() {
-                NO_OPERATION => {}
-                // Only a signal that failed completes, as when the kernel was short of memory.
-                key @ SIGNAL.. => self.push(&signal_entry((key - SIGNAL) as RawFd)),
-                _ => self.complete(&completion),
-            }
-        }
-    }
-
-    fn complete(&mut self, completion: &cqueue::Entry) {
+    fn complete(&mut self, completion: &cqueue::Entry, operations: &mut Operations) {
         let key = completion.user_data() as usize;
-        match &mut self.operations[key] {
-            Operation::Running(waker) => {
-                if let Some(waker) = waker.take() {
-                    waker.wake();
-                }
-                self.operations[key] = Operation::Done(completion.result());
-            }
-            Operation::Done(_) => unreachable!("an operation completes once"),
-            Operation::Abandoned(_) => drop(self.operations.remove(key)),
-            Operation::Watching(readiness) => {
-                readiness.update(completion.result());
-                if cqueue::more(completion.flags()) {
-                } else if readiness.watched.get() {
-                    // The kernel ends a multishot poll when the completion queue overflows.
-                    let entry = readiness.poll_entry(key);
-                    self.push(&entry);
-                } else {
-                    self.operations.remove(key);
-                }
-            }
-        }
-    }
-}
-
-/// Runs one operation and hands `resources` back with its result.
-///
-/// # Safety
-/// All memory and descriptors that `entry` names must stay valid for as long as
-/// `resources` lives, wherever it is moved.
-pub(in crate::io) unsafe fn run<T: Unpin + 'static>(
-    entry: squeue::Entry,
-    resources: T,
-) -> Running<T> {
-    with_ring(|ring| {
-        let key = ring.operations.insert(Operation::Running(None));
-        ring.push(&entry.user_data(key as u64));
-        Running {
-            key,
-            resources: Some(resources),
-        }
-    })
-}
-
-pub(in crate::io) struct Running<T: 'static> {
-    key: usize,
-    resources: Option<T>,
-}
-
-impl<T: Unpin> Future for Running<T> {
-    type Output = (io::Result<usize>, T);
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        with_ring(|ring| {
-            let Operation::Done(result) = ring.operations[self.key] else {
-                ring.operations[self.key] = Operation::Running(Some(cx.waker().clone()));
-                return Poll::Pending;
-            };
-            ring.operations.remove(self.key);
-            let result = usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result));
-            Poll::Ready((
-                result,
-                self.resources.take().expect("not polled after its end"),
-            ))
-        })
-    }
-}
-
-impl<T> Drop for Running<T> {
-    fn drop(&mut self) {
-        let Some(resources) = self.resources.take() else {
-            return;
+        let Operation::Watching(readiness) = &operations[key] else {
+            return finish(operations, key, completion.result());
         };
-        with_ring(|ring| match ring.operations[self.key] {
-            Operation::Done(_) => drop(ring.operations.remove(self.key)),
-            _ => ring.operations[self.key] = Operation::Abandoned(Box::new(resources)),
-        });
-    }
-}
-
-/// Edge-triggered readiness: the ring sets a flag, and whoever then finds the
-/// descriptor drained or full clears it.
-pub(in crate::io) struct Readiness {
-    fd: RawFd,
-    events: i16,
-    watched: Cell<bool>,
-    pub(in crate::io) readable: Cell<bool>,
-    pub(in crate::io) writable: Cell<bool>,
-    /// The peer will send no more. This never clears.
-    pub(in crate::io) ended: Cell<bool>,
-    pub(in crate::io) read_side: Event,
-    pub(in crate::io) write_side: Event,
-}
-
-impl Readiness {
-    fn poll_entry(&self, key: usize) -> squeue::Entry {
-        let poll = opcode::PollAdd::new(Fd(self.fd), self.events as u32).multi(true);
-        poll.build().user_data(key as u64)
-    }
-
-    fn update(&self, result: i32) {
-        // After an error both sides try their system call, which tells them more.
-        let events = if result < 0 {
-            libc::POLLIN | libc::POLLOUT
+        readiness.update(completion.result());
+        if cqueue::more(completion.flags()) {
+        } else if readiness.watched.get() {
+            // The kernel ends a multishot poll when the completion queue overflows.
+            self.watch(key, readiness);
         } else {
-            result as i16
-        };
-        let failed = libc::POLLERR | libc::POLLHUP;
-        if events & (libc::POLLRDHUP | failed) != 0 {
-            self.ended.set(true);
+            operations.remove(key);
         }
-        if events & (libc::POLLIN | libc::POLLRDHUP | failed) != 0 {
-            self.readable.set(true);
-            self.read_side.notify();
-        }
-        if events & (libc::POLLOUT | failed) != 0 {
-            self.writable.set(true);
-            self.write_side.notify();
-        }
-    }
-}
-
-/// Keeps a descriptor's [`Readiness`] current until dropped.
-pub(in crate::io) struct Watch {
-    key: usize,
-    readiness: Rc<Readiness>,
-}
-
-impl Watch {
-    pub(in crate::io) fn new(fd: RawFd, events: i16) -> Self {
-        let readiness = Rc::new(Readiness {
-            fd,
-            events,
-            watched: Cell::new(true),
-            readable: Cell::new(true),
-            writable: Cell::new(true),
-            ended: Cell::new(false),
-            read_side: Event::default(),
-            write_side: Event::default(),
-        });
-        with_ring(|ring| {
-            let key = ring
-                .operations
-                .insert(Operation::Watching(readiness.clone()));
-            ring.push(&readiness.poll_entry(key));
-            Self { key, readiness }
-        })
-    }
-}
-
-impl std::ops::Deref for Watch {
-    type Target = Readiness;
-
-    fn deref(&self) -> &Readiness {
-        &self.readiness
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        self.readiness.watched.set(false);
-        let cancel = opcode::AsyncCancel::new(self.key as u64);
-        with_ring(|ring| ring.push(&cancel.build().user_data(NO_OPERATION)));
     }
 }

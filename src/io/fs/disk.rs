@@ -1,8 +1,8 @@
-//! The real [`Host`]: data goes through the ring, directory operations through helper threads.
+//! The real [`Host`]: data goes through the driver, directory operations through helper threads.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -11,13 +11,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::future::LocalBoxFuture;
-use io_uring::opcode;
-use io_uring::types::{Fd, FsyncFlags};
 
 use super::deleter::FileDeleter;
 use super::filesystem::Filesystem;
 use super::space::{DiskSpace, Need, is_out_of_space};
-use crate::io::driver::{retry, ring};
+use crate::io::driver::{self, Call, retry};
 use crate::io::net::link::TcpLink;
 use crate::io::net::resolver::Resolver;
 use crate::io::runtime::blocking::ThreadPool;
@@ -318,8 +316,8 @@ struct DirectFile {
 }
 
 impl DirectFile {
-    fn fd(&self) -> Fd {
-        Fd(self.file.as_raw_fd())
+    fn fd(&self) -> RawFd {
+        self.file.as_raw_fd()
     }
 
     fn check(&self, action: &str, result: io::Result<usize>) -> io::Result<usize> {
@@ -333,11 +331,15 @@ impl File for DirectFile {
             let mut filled = 0;
             while filled < buffer.len() && filled.is_multiple_of(BLOCK) {
                 let rest = &mut buffer[filled..];
-                let entry = opcode::Read::new(self.fd(), rest.as_mut_ptr(), rest.len() as u32);
-                let entry = entry.offset(position + filled as u64).build();
+                let call = Call::Read {
+                    fd: self.fd(),
+                    position: position + filled as u64,
+                    buffer: rest.as_mut_ptr(),
+                    len: rest.len() as u32,
+                };
                 let result;
                 // SAFETY: `buffer` keeps its chunk mapped, and `self` the descriptor open.
-                (result, (buffer, _)) = unsafe { retry::run(entry, (buffer, self.clone())) }.await;
+                (result, (buffer, _)) = unsafe { retry::run(call, (buffer, self.clone())) }.await;
                 match self.check("read", result)? {
                     0 => break,
                     count => filled += count,
@@ -356,14 +358,18 @@ impl File for DirectFile {
                         iov_len: part.len(),
                     })
                     .collect();
-                let entry = opcode::Writev::new(self.fd(), iovecs.as_ptr(), iovecs.len() as u32)
-                    .offset(position)
-                    .rw_flags(if durable { libc::RWF_DSYNC } else { 0 });
+                let call = Call::Write {
+                    fd: self.fd(),
+                    position,
+                    iovecs: iovecs.as_ptr(),
+                    count: iovecs.len() as u32,
+                    durable,
+                };
                 let result;
                 // SAFETY: the iovecs are on the heap, `parts` keep their chunks mapped, and
                 // `self` the descriptor open.
                 (result, (parts, ..)) =
-                    unsafe { retry::run(entry.build(), (parts, iovecs, self.clone())) }.await;
+                    unsafe { retry::run(call, (parts, iovecs, self.clone())) }.await;
                 let nonzero = |count| {
                     if count == 0 {
                         Err(ErrorKind::WriteZero.into())
@@ -390,22 +396,22 @@ impl File for DirectFile {
 
     fn sync(self: Rc<Self>) -> Io<()> {
         Box::pin(async move {
-            let entry = opcode::Fsync::new(self.fd())
-                .flags(FsyncFlags::DATASYNC)
-                .build();
+            let call = Call::Sync { fd: self.fd() };
             // SAFETY: `self` keeps the descriptor open.
-            let (result, file) = unsafe { ring::run(entry, self) }.await;
+            let (result, file) = unsafe { driver::run(call, false, self) }.await;
             file.check("sync", result).map(drop)
         })
     }
 
     fn allocate(self: Rc<Self>, from: u64, to: u64) -> Io<()> {
         Box::pin(async move {
-            let entry = opcode::Fallocate::new(self.fd(), to - from)
-                .offset(from)
-                .build();
+            let call = Call::Allocate {
+                fd: self.fd(),
+                position: from,
+                len: to - from,
+            };
             // SAFETY: `self` keeps the descriptor open.
-            let (result, file) = unsafe { retry::run(entry, self) }.await;
+            let (result, file) = unsafe { retry::run(call, self) }.await;
             // Without fallocate the writes extend the file, which is only slower.
             unless(ErrorKind::Unsupported, file.check("extend", result)).map(drop)
         })

@@ -1,4 +1,4 @@
-//! TCP on a shard, with or without TLS: non-blocking system calls, with readiness from the ring.
+//! TCP on a shard, with or without TLS: non-blocking system calls, with readiness from the driver.
 //!
 //! No buffer is lent to the kernel while waiting, so an idle connection costs none.
 
@@ -13,7 +13,7 @@ use bytes::BufMut;
 use rustix::event::epoll;
 use socket2::{Domain, SockRef, Type};
 
-use crate::io::driver::ring::Watch;
+use crate::io::driver::Watch;
 use crate::metrics::{self, Counter};
 use crate::tls::Session;
 
@@ -38,7 +38,7 @@ fn listen(address: SocketAddr, shares_port: bool) -> io::Result<TcpListener> {
 
 pub(crate) struct Listener {
     watch: Watch,
-    /// The ring watches this in the listener's place. A ring keeps what it watches
+    /// The driver watches this in the listener's place. A ring keeps what it watches
     /// open for a while after a kill, and the port would be taken on restart.
     _epoll: OwnedFd,
     listener: TcpListener,
@@ -66,7 +66,7 @@ impl Listener {
             epoll::EventFlags::IN,
         )?;
         Ok(Self {
-            watch: Watch::new(epoll.as_raw_fd(), libc::POLLIN),
+            watch: Watch::new(epoll.as_raw_fd(), libc::POLLIN)?,
             _epoll: epoll,
             listener,
         })
@@ -148,7 +148,7 @@ impl Socket {
         stream.set_nodelay(true)?;
         let events = libc::POLLIN | libc::POLLOUT | libc::POLLRDHUP;
         Ok(Self {
-            watch: Watch::new(stream.as_raw_fd(), events),
+            watch: Watch::new(stream.as_raw_fd(), events)?,
             stream,
             tls: None,
         })
@@ -183,7 +183,9 @@ impl Socket {
 
     /// Returns a function that rebuilds the socket on another shard.
     pub(crate) fn detach(self) -> impl FnOnce() -> io::Result<Self> + Send {
+        drop(self.watch);
         let (stream, tls) = (self.stream, self.tls);
+
         move || {
             Ok(Self {
                 tls,

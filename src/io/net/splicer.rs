@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant};
 
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 
@@ -12,6 +13,8 @@ use crate::io::{Budget, Permit, Slice};
 
 const PIPES_MAX: usize = 8;
 const PIPE_BYTES: usize = 1 << 20;
+/// The kernel limits the pipe memory of each user, so another process may free some.
+const PIPE_RETRY_PAUSE: Duration = Duration::from_secs(10);
 
 pub(in crate::io) struct Pipe {
     pub(in crate::io) reader: OwnedFd,
@@ -40,6 +43,7 @@ pub(crate) struct Splicer {
     loans: Rc<Loans>,
     idle_pipes: RefCell<Vec<Pipe>>,
     pipe_permits: Rc<Budget>,
+    pipe_refused_at: Cell<Option<Instant>>,
     /// Set if the system forbids `vmsplice`, as some container profiles do.
     pub(in crate::io) refused: Cell<bool>,
 }
@@ -52,6 +56,7 @@ impl Splicer {
             loans: Rc::default(),
             idle_pipes: RefCell::default(),
             pipe_permits: Budget::new(PIPES_MAX),
+            pipe_refused_at: Cell::new(None),
             refused: Cell::new(false),
         }
     }
@@ -77,13 +82,27 @@ impl Splicer {
 
     pub(in crate::io) fn take_pipe(&self) -> Option<(Pipe, Permit)> {
         let permit = self.pipe_permits.try_take(1)?;
-        let pipe = self.idle_pipes.borrow_mut().pop().or_else(|| {
-            let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
-            // A pipe that may not grow still works, in smaller steps.
-            let _ = fcntl_setpipe_size(&writer, PIPE_BYTES);
-            Some(Pipe { reader, writer })
-        })?;
+        let pipe = self
+            .idle_pipes
+            .borrow_mut()
+            .pop()
+            .or_else(|| self.new_pipe())?;
         Some((pipe, permit))
+    }
+
+    /// `None` if a pipe cannot grow: a small one takes a hundred times the calls of vectored writes.
+    fn new_pipe(&self) -> Option<Pipe> {
+        if self
+            .pipe_refused_at
+            .get()
+            .is_some_and(|at| at.elapsed() < PIPE_RETRY_PAUSE)
+        {
+            return None;
+        }
+        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
+        let has_grown = fcntl_setpipe_size(&writer, PIPE_BYTES).is_ok();
+        self.pipe_refused_at.set((!has_grown).then(Instant::now));
+        has_grown.then_some(Pipe { reader, writer })
     }
 
     /// The pipe must be empty.

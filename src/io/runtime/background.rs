@@ -3,27 +3,35 @@
 //! glommio counts the root task's sleep in the ring as work of the default queue, so after a sleep
 //! it would let this queue run for long. The root task therefore passes each wake on, and a
 //! background task gets at most one poll in a round.
+//!
+//! The epoll driver's executor has no shares, so there the root task holds wakes back instead.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Wake, Waker};
+use std::time::Instant;
 
 use glommio::{Latency, Shares, TaskQueueHandle};
 
-/// The default queue has 1,000.
+use super::executor::{plain_executor, yield_now};
+
+const DEFAULT_QUEUE_SHARES: usize = 1000;
 const SHARES: usize = 100;
 
 thread_local! {
     static QUEUE: TaskQueueHandle = create_queue();
     static TASKS: RefCell<Vec<Arc<Task>>> = const { RefCell::new(Vec::new()) };
+    /// When other tasks will have had their share, after the last poll of one of these.
+    static NEXT_TURN: Cell<Instant> = Cell::new(Instant::now());
+
 }
 
 struct Task {
     is_runnable: AtomicBool,
-    /// glommio's waker, from the first poll on.
+    /// The executor's waker, from the first poll on.
     waker: OnceLock<Waker>,
 }
 
@@ -54,25 +62,40 @@ pub(crate) fn spawn_background(work: impl Future<Output = Infallible> + 'static)
         task.waker.get_or_init(|| cx.waker().clone());
         task.is_runnable.store(false, Relaxed);
         super::timer::expire_coarse_time();
-        work.as_mut().poll(&mut Context::from_waker(&waker))
+        let began = Instant::now();
+        let poll = work.as_mut().poll(&mut Context::from_waker(&waker));
+        NEXT_TURN.set(began + began.elapsed() * (1 + DEFAULT_QUEUE_SHARES / SHARES) as u32);
+        poll
     });
+    if let Some(executor) = plain_executor() {
+        return executor.spawn(polled).detach();
+    }
+
     let queued = glommio::spawn_local_into(polled, QUEUE.with(|queue| *queue));
     queued.expect("the background queue exists").detach();
 }
 
-/// Lets glommio run the runnable tasks, if their share allows. False if there are none.
-pub(super) async fn offer_turn() -> bool {
+/// Lets the runnable tasks run, if their share allows. False if none is offered a turn.
+pub(super) async fn offer_turn(is_otherwise_idle: bool) -> bool {
     let mut is_any_runnable = false;
+    let has_share =
+        || plain_executor().is_none() || is_otherwise_idle || Instant::now() >= NEXT_TURN.get();
+
     TASKS.with_borrow(|tasks| {
-        for task in tasks.iter().filter(|task| task.is_runnable.load(Relaxed)) {
+        for task in tasks
+            .iter()
+            .filter(|task| task.is_runnable.load(Relaxed) && has_share())
+        {
             is_any_runnable = true;
             if let Some(waker) = task.waker.get() {
                 waker.wake_by_ref();
             }
         }
     });
-    if is_any_runnable {
-        glommio::executor().yield_task_queue_now().await;
+    match plain_executor() {
+        _ if !is_any_runnable => {}
+        Some(_) => yield_now().await,
+        None => glommio::executor().yield_task_queue_now().await,
     }
     is_any_runnable
 }

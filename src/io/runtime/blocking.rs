@@ -1,4 +1,4 @@
-//! Helper threads for the system calls that the ring cannot do on every kernel.
+//! Helper threads for the system calls that the driver does not make.
 //!
 //! Threads start on demand and inherit the shard's core. A pool never holds more jobs than threads:
 //! further callers wait on the shard.

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::io::Event;
-use crate::io::driver::ring::{self, Watch};
+use crate::io::driver::{self, Watch};
 
 const RUNNING: u8 = 0;
 const NOTIFIED: u8 = 1;
@@ -25,7 +25,7 @@ thread_local! {
 pub(crate) struct Notifier {
     state: AtomicU8,
     eventfd: OwnedFd,
-    /// A simulated shard has no ring to poll the eventfd with.
+    /// A simulated shard has no driver to poll the eventfd with.
     #[cfg(test)]
     simulated_eventfd: tokio::sync::Notify,
 }
@@ -60,10 +60,11 @@ impl Notifier {
         }
     }
 
-    /// For a shard, and a notifier that is never dropped. One system call wakes any number.
-    pub(crate) fn notify_through_ring(&self) {
+    /// For a shard, and a notifier that is never dropped. With io_uring, one system call wakes any
+    /// number.
+    pub(crate) fn notify_through_driver(&self) {
         if self.set() {
-            ring::signal(self.eventfd.as_raw_fd());
+            driver::signal(self.eventfd.as_raw_fd());
         }
     }
 
@@ -75,7 +76,15 @@ impl Notifier {
             host.delay().await;
             work();
         }
-        let _ends_the_wait = Watch::new(self.eventfd.as_raw_fd(), libc::POLLIN);
+        let _ends_the_wait = loop {
+            match Watch::new(self.eventfd.as_raw_fd(), libc::POLLIN) {
+                Ok(watch) => break watch,
+                // The user's other processes may have used up fs.epoll.max_user_watches.
+                Err(error) => tracing::error!(%error, "cannot watch an eventfd"),
+            }
+            crate::io::sleep(std::time::Duration::from_secs(1)).await;
+        };
+
         let served = Rc::new(Served {
             notifier: self.clone(),
             is_due: Cell::new(false),

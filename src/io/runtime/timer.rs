@@ -1,4 +1,4 @@
-//! The clock, and timers that bound the executor's wait on the ring.
+//! The clock, and timers that bound the executor's wait in the driver.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;

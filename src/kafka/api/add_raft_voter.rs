@@ -1,4 +1,5 @@
-//! AddRaftVoter v0 (KIP-853). The node must have joined already, so its listeners are known and those sent are ignored.
+//! AddRaftVoter v0-1 (KIP-853). The reply always waits for the commit.
+//! The node must have joined already, so its listeners are known and those sent are ignored.
 
 use super::{error_of, voter_change};
 use crate::kafka::context::Context;

@@ -1,4 +1,4 @@
-//! ApiVersions v0-4.
+//! ApiVersions v0-5. v5 checks that the client has reached the node that it meant to (KIP-1242).
 
 use std::ops::RangeInclusive;
 
@@ -7,8 +7,16 @@ use crate::kafka::dispatch::APIS;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Request};
 
-/// At this level, clients that know KIP-890 raise their epoch with each transaction.
-const TRANSACTION_FEATURE: (&str, i16) = ("transaction.version", 2);
+/// Each has only this level.
+pub(super) const FEATURES: [(&str, i16); 4] = [
+    ("group.version", 1),
+    ("kraft.version", 1),
+    // Kafka 4.4's, from which tools infer the broker's version. It says nothing of our own formats.
+    ("metadata.version", 33),
+    // Clients that know KIP-890 then raise their epoch with each transaction.
+    ("transaction.version", 2),
+];
+const SOFTWARE_BYTES_MAX: usize = 128;
 
 fn listed(api_key: i16, versions: &RangeInclusive<i16>) -> ApiVersion {
     ApiVersion {
@@ -19,10 +27,31 @@ fn listed(api_key: i16, versions: &RangeInclusive<i16>) -> ApiVersion {
 }
 
 pub(in crate::kafka) async fn handle(
-    _: &Context<'_>,
-    _: ApiVersionsRequest,
+    context: &Context<'_>,
+    request: ApiVersionsRequest,
     _: i16,
 ) -> ApiVersionsResponse {
+    let shard = context.shard;
+    let error_code = match (&request.cluster_id, request.node_id) {
+        (None, -1) => ErrorCode::NONE,
+        (None, _) | (_, -1) => ErrorCode::INVALID_REQUEST,
+        (Some(cluster), node)
+            if *cluster == shard.cluster_id() && node == shard.settings().node_id.0 =>
+        {
+            ErrorCode::NONE
+        }
+        _ => ErrorCode::REBOOTSTRAP_REQUIRED,
+    };
+    if error_code != ErrorCode::NONE {
+        return ApiVersionsResponse {
+            error_code,
+            ..Default::default()
+        };
+    }
+    let short = |text: &str| text[..text.floor_char_boundary(SOFTWARE_BYTES_MAX)].to_owned();
+    let mut session = context.session.borrow_mut();
+    session.software_name = short(&request.client_software_name);
+    session.software_version = short(&request.client_software_version);
     // Like Kafka, list Produce from v0 and refuse v0-2: otherwise librdkafka
     // before 2.11.1 sends everything uncompressed (KAFKA-18659).
     let produce = listed(ProduceRequest::KEY, &(0..=*ProduceRequest::VERSIONS.end()));
@@ -30,20 +59,24 @@ pub(in crate::kafka) async fn handle(
         .into_iter()
         .chain(APIS.iter().map(|(key, versions)| listed(*key, versions)))
         .collect();
-    let (name, level) = TRANSACTION_FEATURE;
+
     ApiVersionsResponse {
         api_keys,
-        supported_features: vec![SupportedFeatureKey {
-            name: name.to_owned(),
-            min_version: level,
-            max_version: level,
-        }],
+        supported_features: FEATURES
+            .map(|(name, level)| SupportedFeatureKey {
+                name: name.to_owned(),
+                min_version: level,
+                max_version: level,
+            })
+            .into(),
         finalized_features_epoch: 1,
-        finalized_features: vec![FinalizedFeatureKey {
-            name: name.to_owned(),
-            min_version_level: level,
-            max_version_level: level,
-        }],
+        finalized_features: FEATURES
+            .map(|(name, level)| FinalizedFeatureKey {
+                name: name.to_owned(),
+                min_version_level: level,
+                max_version_level: level,
+            })
+            .into(),
         ..Default::default()
     }
 }

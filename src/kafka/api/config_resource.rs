@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::invalid_request;
-use crate::config::{Alteration, Edit};
+use crate::auth::NAME_BYTES_MAX;
+use crate::config::{self, Alteration, Edit, loggers};
 use crate::controller::check_topic_name;
 use crate::controller::{ApiError, Change};
 use crate::kafka::context::Context;
@@ -16,7 +17,8 @@ pub(super) enum Resource {
     Topic(String),
     /// `None` stands for every broker.
     Broker(Option<BrokerId>),
-    Group(String),
+    Loggers,
+    Stored(config::Resource),
 }
 
 impl Resource {
@@ -26,10 +28,23 @@ impl Resource {
             TOPIC_RESOURCE => check_topic_name(name).map(|()| Self::Topic(name.to_owned())),
             BROKER_RESOURCE if name.is_empty() => Ok(Self::Broker(None)),
             BROKER_RESOURCE if name.parse() == Ok(node_id) => Ok(Self::Broker(Some(node_id))),
-            BROKER_RESOURCE => Err(invalid_request(format!("This is broker {node_id}."))),
-            GROUP_RESOURCE if !name.is_empty() => Ok(Self::Group(name.to_owned())),
+            BROKER_LOGGER_RESOURCE if name.parse() == Ok(node_id) => Ok(Self::Loggers),
+            BROKER_RESOURCE | BROKER_LOGGER_RESOURCE => {
+                Err(invalid_request(format!("This is broker {node_id}.")))
+            }
+            GROUP_RESOURCE | CLIENT_METRICS_RESOURCE
+                if !(1..=NAME_BYTES_MAX).contains(&name.len()) =>
+            {
+                Err(invalid_request(format!(
+                    "The name must have 1 to {NAME_BYTES_MAX} bytes."
+                )))
+            }
+            GROUP_RESOURCE => Ok(Self::Stored(config::Resource::Group(name.to_owned()))),
+            CLIENT_METRICS_RESOURCE => Ok(Self::Stored(config::Resource::ClientMetrics(
+                name.to_owned(),
+            ))),
             _ => Err(invalid_request(
-                "Only topics, brokers and groups have settings.",
+                "Only topics, brokers, loggers, groups and client metrics have settings.",
             )),
         }
     }
@@ -109,9 +124,18 @@ pub(super) async fn alter(
                 })
                 .await
                 .err(),
-            Ok((Resource::Group(_), _)) => Some(invalid_request(
-                "A group has the broker's group.consumer settings, which are set at start-up.",
+            Ok((Resource::Stored(resource), alteration)) => shard
+                .with_member(0, async move |it| {
+                    it.alter_resource(resource, alteration, validate_only).await
+                })
+                .await
+                .err(),
+            Ok((Resource::Loggers, _)) if replaces_all => Some(invalid_request(
+                "Loggers are altered with IncrementalAlterConfigs.",
             )),
+            Ok((Resource::Loggers, alteration)) => loggers::alter(&alteration, validate_only)
+                .err()
+                .map(Into::into),
             Err(refusal) => Some(refusal),
         };
         note(&mut response, refusal);

@@ -10,7 +10,7 @@ use crate::wire::messages::*;
 pub(in crate::kafka) async fn handle(
     context: &Context<'_>,
     request: CreatePartitionsRequest,
-    _: i16,
+    version: i16,
 ) -> CreatePartitionsResponse {
     let requested = request.topics.into_iter().map(
         |CreatePartitionsTopic {
@@ -33,11 +33,12 @@ pub(in crate::kafka) async fn handle(
             )
         },
     );
-    let outcomes = topic_changes::apply(
+    let (outcomes, throttle_time_ms) = topic_changes::apply(
         context,
         requested.collect(),
         request.validate_only,
         request.timeout_ms,
+        version >= 3,
     )
     .await;
     let results = outcomes.into_iter().map(|(key, outcome)| {
@@ -50,6 +51,6 @@ pub(in crate::kafka) async fn handle(
     });
     CreatePartitionsResponse {
         results: results.collect(),
-        ..Default::default()
+        throttle_time_ms,
     }
 }

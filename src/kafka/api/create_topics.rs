@@ -61,18 +61,19 @@ fn change(mut topic: CreatableTopic) -> Result<Change, ApiError> {
 pub(in crate::kafka) async fn handle(
     context: &Context<'_>,
     request: CreateTopicsRequest,
-    _: i16,
+    version: i16,
 ) -> CreateTopicsResponse {
     let requested = request
         .topics
         .into_iter()
         .map(|topic| (TopicKey::Name(topic.name.clone()), change(topic)))
         .collect();
-    let outcomes = topic_changes::apply(
+    let (outcomes, throttle_time_ms) = topic_changes::apply(
         context,
         requested,
         request.validate_only,
         request.timeout_ms,
+        version >= 6,
     )
     .await;
     let view = context.shard.view();
@@ -103,6 +104,6 @@ pub(in crate::kafka) async fn handle(
     });
     CreateTopicsResponse {
         topics: topics.collect(),
-        ..Default::default()
+        throttle_time_ms,
     }
 }

@@ -1,4 +1,4 @@
-//! DeleteGroups v0-2.
+//! DeleteGroups v0-3.
 
 use super::group_calls::ask_each;
 use crate::kafka::context::Context;
@@ -21,6 +21,7 @@ pub(in crate::kafka) async fn handle(
         .map(|(group_id, outcome)| DeletableGroupResult {
             group_id,
             error_code: outcome.err().unwrap_or_default(),
+            error_message: None,
         });
     DeleteGroupsResponse {
         results: results.collect(),

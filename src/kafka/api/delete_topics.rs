@@ -9,7 +9,7 @@ use crate::wire::{ErrorCode, Uuid};
 pub(in crate::kafka) async fn handle(
     context: &Context<'_>,
     request: DeleteTopicsRequest,
-    _: i16,
+    version: i16,
 ) -> DeleteTopicsResponse {
     let by_name = request
         .topic_names
@@ -34,8 +34,14 @@ pub(in crate::kafka) async fn handle(
             }),
         )
     });
-    let outcomes =
-        topic_changes::apply(context, requested.collect(), false, request.timeout_ms).await;
+    let (outcomes, throttle_time_ms) = topic_changes::apply(
+        context,
+        requested.collect(),
+        false,
+        request.timeout_ms,
+        version >= 5,
+    )
+    .await;
     let responses = outcomes.into_iter().map(|(key, outcome)| {
         let (error_code, error_message) = error_of(&outcome);
         let (name, topic_id) = match (outcome, key) {
@@ -52,6 +58,6 @@ pub(in crate::kafka) async fn handle(
     });
     DeleteTopicsResponse {
         responses: responses.collect(),
-        ..Default::default()
+        throttle_time_ms,
     }
 }

@@ -1,24 +1,24 @@
 //! DescribeClientQuotas v0-1.
 
 use super::{error_of, invalid_request};
-use crate::auth::quota::{Entity, Rates, Scope};
+use crate::auth::quota::{QuotaType, Rates, Scope};
 use crate::controller::ApiError;
 use crate::kafka::context::Context;
 use crate::wire::messages::*;
 
 pub(super) const USER: &str = "user";
 pub(super) const CLIENT: &str = "client-id";
+pub(super) const IP: &str = "ip";
 const EXACT: i8 = 0;
 const DEFAULT: i8 = 1;
 const ANY: i8 = 2;
 
-fn scopes(entity: &Entity) -> [(&'static str, &Scope); 2] {
-    [(USER, &entity.user), (CLIENT, &entity.client)]
-}
+/// Each part of an entity, with its type.
+type Scopes<'a> = [(&'static str, &'a Scope)];
 
-fn matches(request: &DescribeClientQuotasRequest, entity: &Entity) -> bool {
+fn matches(request: &DescribeClientQuotasRequest, scopes: &Scopes<'_>) -> bool {
     let is_met = |asked: &QuotaComponent| {
-        let mut own = scopes(entity).into_iter();
+        let mut own = scopes.iter().copied();
         match (
             own.find(|(kind, _)| *kind == asked.entity_type),
             asked.match_type,
@@ -28,25 +28,21 @@ fn matches(request: &DescribeClientQuotasRequest, entity: &Entity) -> bool {
             _ => false,
         }
     };
-    let said = scopes(entity)
-        .into_iter()
-        .filter(|(_, it)| **it != Scope::Omitted);
+    let said = scopes.iter().filter(|(_, it)| **it != Scope::Omitted);
     request.components.iter().all(is_met)
         && (!request.strict || said.count() == request.components.len())
 }
 
 fn check(components: &[QuotaComponent]) -> Result<(), ApiError> {
-    // Kafka's tool asks about `ip` too, which has no quotas here.
     let is_known = |it: &QuotaComponent| {
-        [USER, CLIENT, "ip"].contains(&&it.entity_type[..])
-            && (EXACT..=ANY).contains(&it.match_type)
+        [USER, CLIENT, IP].contains(&&it.entity_type[..]) && (EXACT..=ANY).contains(&it.match_type)
     };
     (components.len() <= 2 && components.iter().all(is_known))
         .then_some(())
-        .ok_or_else(|| invalid_request("A filter names a user, a client-id or both."))
+        .ok_or_else(|| invalid_request("A filter names a user, a client-id or both, or an ip."))
 }
 
-fn describe((entity, rates): (&Entity, &Rates)) -> DescribedQuota {
+fn describe(scopes: &Scopes<'_>, rates: &Rates) -> DescribedQuota {
     let part = |(kind, scope): (&str, &Scope)| {
         let entity_name = match scope {
             Scope::Omitted => return None,
@@ -59,12 +55,12 @@ fn describe((entity, rates): (&Entity, &Rates)) -> DescribedQuota {
             entity_name,
         })
     };
-    let values = rates.iter().map(|(direction, rate)| QuotaValue {
-        key: direction.key().to_owned(),
-        value: *rate as f64,
+    let values = rates.iter().map(|(kind, rate)| QuotaValue {
+        key: kind.key().to_owned(),
+        value: *rate as f64 / kind.unit() as f64,
     });
     DescribedQuota {
-        entity: scopes(entity).into_iter().filter_map(part).collect(),
+        entity: scopes.iter().copied().filter_map(part).collect(),
         values: values.collect(),
     }
 }
@@ -76,12 +72,28 @@ pub(in crate::kafka) async fn handle(
 ) -> DescribeClientQuotasResponse {
     let (checked, view) = (check(&request.components), context.shard.view());
     let (error_code, error_message) = error_of(&checked);
-    let quotas =
-        (view.image.security.quotas.iter()).filter(|(entity, _)| matches(&request, entity));
+    let found = |scopes: &Scopes<'_>, rates: &Rates| {
+        matches(&request, scopes).then(|| describe(scopes, rates))
+    };
+    let security = &view.image.security;
+    let of_clients = (security.quotas.iter())
+        .filter_map(|(it, rates)| found(&[(USER, &it.user), (CLIENT, &it.client)], rates));
+    let of_addresses = security
+        .connection_quotas
+        .iter()
+        .filter_map(|(address, rate)| {
+            let scope = address.map_or(Scope::Default, |it| Scope::Named(it.to_string()));
+            found(
+                &[(IP, &scope)],
+                &[(QuotaType::ConnectionCreation, *rate)].into(),
+            )
+        });
     DescribeClientQuotasResponse {
         error_code,
         error_message,
-        entries: checked.ok().map(|()| quotas.map(describe).collect()),
+        entries: checked
+            .ok()
+            .map(|()| of_clients.chain(of_addresses).collect()),
         ..Default::default()
     }
 }

@@ -1,20 +1,45 @@
-//! DescribeConfigs v1-4, for topics, groups, this broker and the cluster. Defaults are listed,
-//! since tools read them.
+//! DescribeConfigs v1-4, for every kind of resource. Defaults are listed, since tools read them.
 
 use std::collections::BTreeSet;
 
 use super::config_resource::Resource;
-use crate::config::Described;
+use crate::config::{Described, InEffect, Listener, Overrides, loggers};
 use crate::controller::ApiError;
 use crate::kafka::context::Context;
-use crate::shard::Shard;
+use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::wire::messages::*;
 
+fn in_effect(context: &Context<'_>) -> InEffect {
+    let (image, settings) = (&context.shard.view().image, context.shard.settings());
+    let partitions = |name| {
+        image.topic_named(name).map_or_else(
+            || crate::controller::internal_topic_partitions(image),
+            |it| it.partitions.len(),
+        )
+    };
+    let own = image.brokers.get(&settings.node_id);
+    let advertised = |listener: Listener| {
+        let address =
+            own.and_then(|it| Some(it.reachable_at(it.address_on(listener.name.as_deref())?)));
+        address.unwrap_or(listener.listen)
+    };
+    InEffect {
+        nodes: image.brokers.len().max(1),
+        offsets_partitions: partitions(OFFSETS_TOPIC),
+        transactions_partitions: partitions(TRANSACTIONS_TOPIC),
+        advertised: settings
+            .kafka_listeners()
+            .into_iter()
+            .map(advertised)
+            .collect(),
+    }
+}
+
 fn settings_of(
-    shard: &Shard,
+    context: &Context<'_>,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, ApiError> {
-    let view = shard.view();
+    let (shard, view) = (context.shard, context.shard.view());
     let layers = view.image.layers(shard.settings());
     match Resource::find(shard, resource.resource_type, &resource.resource_name)? {
         Resource::Topic(name) => {
@@ -24,8 +49,12 @@ fn settings_of(
                 .topic;
             Ok(layers.describe_topic(&topic.overrides, topic.replication_factor()))
         }
-        Resource::Broker(Some(_)) => Ok(layers.describe_broker()),
-        Resource::Group(_) => Ok(layers.describe_group()),
+        Resource::Broker(Some(_)) => Ok(layers.describe_in_effect(&in_effect(context))),
+        Resource::Loggers => Ok(loggers::describe()),
+        Resource::Stored(it) => Ok(it.describe(
+            shard.settings(),
+            view.image.configs.get(&it).unwrap_or(&Overrides::new()),
+        )),
         Resource::Broker(None) => Ok(layers.describe_cluster()),
     }
 }
@@ -71,7 +100,7 @@ pub(in crate::kafka) async fn handle(
             ..Default::default()
         };
         let keys = resource.configuration_keys.as_deref().unwrap_or_default();
-        match settings_of(context.shard, resource) {
+        match settings_of(context, resource) {
             Ok(settings) => {
                 let wanted = settings.into_iter().filter(|setting| {
                     keys.is_empty() || keys.iter().any(|key| key == setting.name)

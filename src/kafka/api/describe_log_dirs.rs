@@ -1,4 +1,4 @@
-//! DescribeLogDirs v1-4. v4 adds the size of the file system.
+//! DescribeLogDirs v1-5. v4 adds the size of the file system.
 //!
 //! As in Kafka, a partition that is unknown or offline is left out. Unlike there, a disk that
 //! counts as full has no usable bytes, whatever its reserve holds.

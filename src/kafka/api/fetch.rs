@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::for_client;
 use super::leaders::Hints;
 use crate::auth::acl::Operation;
-use crate::auth::quota::Direction;
+use crate::auth::quota::QuotaType;
 use crate::io::{Slice, race, sleep};
 use crate::kafka::authorizer::Access;
 use crate::kafka::context::Context;
@@ -140,7 +140,7 @@ pub(in crate::kafka) async fn handle(
 ) -> Response<FetchResponse> {
     let (shard, principal) = (context.shard, context.principal());
     // A second's worth, so that a client with a quota gets a steady flow.
-    let quota = (context.meter(Direction::Fetch)).map_or(u64::MAX, |it| it.bytes_per_second);
+    let quota = (context.meter(QuotaType::Fetch)).map_or(u64::MAX, |it| it.per_second);
     let bytes_max =
         (bytes(request.max_bytes).min(shard.settings().fetch_bytes_max)).min(quota as usize);
     let limits = FetchLimits {
@@ -216,7 +216,7 @@ pub(in crate::kafka) async fn handle(
     }
     body.node_endpoints = hints.endpoints;
     let sent = records.iter().map(|slice| slice.len()).sum();
-    body.throttle_time_ms = context.charge(Direction::Fetch, sent);
+    body.throttle_time_ms = context.charge(QuotaType::Fetch, sent);
     Response {
         body,
         records,

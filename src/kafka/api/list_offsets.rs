@@ -1,4 +1,5 @@
-//! ListOffsets v1-10. v7 adds the largest timestamp; v8 and v9 add tiered storage, which holds nothing here.
+//! ListOffsets v1-11. v7 adds the largest timestamp; v8, v9 and v11 add tiered storage, which holds
+//! nothing here.
 
 use std::collections::BTreeMap;
 
@@ -10,6 +11,7 @@ use crate::wire::{ErrorCode, LeaderEpoch};
 const MAX_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
+const EARLIEST_PENDING_UPLOAD: i64 = -6;
 
 async fn look_up(
     partition: &Replica,
@@ -17,7 +19,10 @@ async fn look_up(
     isolation: Isolation,
     version: i16,
 ) -> Result<Option<OffsetAndTimestamp>, ErrorCode> {
-    if !matches!(timestamp, EARLIEST | EARLIEST_LOCAL | LATEST_TIERED) {
+    if !matches!(
+        timestamp,
+        EARLIEST | EARLIEST_LOCAL | LATEST_TIERED | EARLIEST_PENDING_UPLOAD
+    ) {
         let known = partition.check_high_watermark_is_known();
         // Older clients do not know the error that KIP-207 adds.
         known.map_err(|code| {
@@ -33,7 +38,7 @@ async fn look_up(
         (LATEST, _) => Ok(Some(partition.latest(isolation))),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Ok(Some(partition.earliest())),
         (MAX_TIMESTAMP, 7..) => partition.newest_by_time(isolation).await,
-        (LATEST_TIERED, 9..) => Ok(None),
+        (LATEST_TIERED, 9..) | (EARLIEST_PENDING_UPLOAD, 11..) => Ok(None),
         _ => Err(ErrorCode::UNSUPPORTED_VERSION),
     }
 }

@@ -1,4 +1,4 @@
-//! OffsetCommit v2-9. The reply waits until the offsets are durable.
+//! OffsetCommit v2-10. The reply waits until the offsets are durable.
 
 use super::group_calls::ask;
 use crate::kafka::context::Context;
@@ -14,6 +14,7 @@ pub(super) fn unanswered(request: &OffsetCommitRequest) -> Vec<OffsetCommitRespo
                 ..Default::default()
             })
             .collect(),
+        ..Default::default()
     };
     request.topics.iter().map(topic).collect()
 }

@@ -1,4 +1,4 @@
-//! OffsetFetch v1-9. v2 adds an error for the whole request; v7 can wait for transactions (KIP-447);
+//! OffsetFetch v1-10. v2 adds an error for the whole request; v7 can wait for transactions (KIP-447);
 //! v8 asks about many groups.
 
 use super::group_calls::ask_each;
@@ -22,6 +22,7 @@ pub(in crate::kafka) async fn handle(
     let batched = |topic: &OffsetFetchRequestTopic| OffsetFetchRequestTopics {
         name: topic.name.clone(),
         partition_indexes: topic.partition_indexes.clone(),
+        ..Default::default()
     };
     let asked = OffsetFetchRequestGroup {
         group_id: request.group_id.clone(),

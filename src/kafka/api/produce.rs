@@ -15,7 +15,7 @@ use super::produce_check::{ACKS_ALL, Checker};
 use super::produce_pool as pool;
 use super::transaction_calls::abortable_as;
 use crate::auth::acl::Operation;
-use crate::auth::quota::Direction;
+use crate::auth::quota::QuotaType;
 use crate::io::{Permit, coarse_now_ms, now, yield_now};
 use crate::kafka::context::Context;
 use crate::kafka::frames::Frame;
@@ -103,7 +103,9 @@ pub(in crate::kafka) async fn start(context: &Context<'_>, received: Received) -
         .responses
         .reserve_exact(topics.saturating_sub(response.responses.len()));
     response.responses.resize_with(topics, Default::default);
-    response.throttle_time_ms = context.charge(Direction::Produce, request_bytes);
+    response.throttle_time_ms = context
+        .charge(QuotaType::Produce, request_bytes)
+        .max(context.charge_time());
     let mut pending = PendingProduce {
         header,
         began,

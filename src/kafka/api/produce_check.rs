@@ -76,6 +76,8 @@ impl Checker {
             zstd_allowed: self.version >= 7,
             keys_required: config.cleanup_policy.compact,
             recompress: config.compression,
+            recompress_level: config.compression_level(),
+            decompressed_record_bytes_max: config.max_decompressed_record_bytes,
             log_append_time: config.log_append_time,
             now_ms: self.now_ms,
             timestamp_before_max_ms: config.timestamp_before_max_ms,

@@ -1,4 +1,4 @@
-//! SaslAuthenticate v0-2. A login lasts as long as its connection and its user do.
+//! SaslAuthenticate v0-2. From v1 the reply says when the client must authenticate again.
 
 use crate::kafka::context::Context;
 use crate::wire::messages::{SaslAuthenticateRequest, SaslAuthenticateResponse};
@@ -10,10 +10,16 @@ pub(in crate::kafka) async fn handle(
 ) -> SaslAuthenticateResponse {
     let outcome = context.authenticate(&request.auth_bytes).await;
     let (error_code, error_message) = super::error_of(&outcome);
+    let expires = context.session.borrow().expires.filter(|_| outcome.is_ok());
+    let lifetime_ms = expires.map(|at| {
+        at.saturating_duration_since(crate::io::now())
+            .as_millis()
+            .max(1)
+    });
     SaslAuthenticateResponse {
         error_code,
         error_message,
         auth_bytes: outcome.unwrap_or_default().into(),
-        session_lifetime_ms: 0,
+        session_lifetime_ms: lifetime_ms.unwrap_or(0) as i64,
     }
 }

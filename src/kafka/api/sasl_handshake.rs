@@ -1,6 +1,5 @@
 //! SaslHandshake v0-1. After v0 the exchange goes on in bare frames, and after v1 in SaslAuthenticate.
 
-use crate::auth::sasl::Mechanism;
 use crate::kafka::context::Context;
 use crate::wire::messages::{SaslHandshakeRequest, SaslHandshakeResponse};
 
@@ -12,6 +11,9 @@ pub(in crate::kafka) async fn handle(
     let chosen = context.choose_mechanism(&request.mechanism, version == 0);
     SaslHandshakeResponse {
         error_code: chosen.err().unwrap_or_default(),
-        mechanisms: Mechanism::ALL.map(|it| it.name().to_owned()).into(),
+        mechanisms: context
+            .mechanisms()
+            .map(|it| it.name().to_owned())
+            .collect(),
     }
 }

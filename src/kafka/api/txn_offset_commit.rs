@@ -1,4 +1,4 @@
-//! TxnOffsetCommit v0-5. v3 names the member (KIP-447); v5 needs no AddOffsetsToTxn (KIP-890).
+//! TxnOffsetCommit v0-6. v3 names the member (KIP-447); v5 needs no AddOffsetsToTxn (KIP-890).
 
 use super::offset_commit::{fill_in, unanswered};
 use super::transaction_calls::abortable_as;
@@ -19,6 +19,7 @@ fn as_plain(topic: TxnOffsetCommitRequestTopic) -> OffsetCommitRequestTopic {
         });
     OffsetCommitRequestTopic {
         name: topic.name,
+        topic_id: topic.topic_id,
         partitions: partitions.collect(),
     }
 }
@@ -50,7 +51,7 @@ pub(in crate::kafka) async fn handle(
             .map_err(|code| abortable_as(code, version >= 4)),
     );
     TxnOffsetCommitResponse {
-        topics,
+        topics: topics.into_iter().map(Into::into).collect(),
         ..Default::default()
     }
 }

@@ -1,4 +1,4 @@
-//! WriteTxnMarkers v1, with which an operator aborts a stuck transaction (KIP-664). Coordinators
+//! WriteTxnMarkers v1-2, with which an operator aborts a stuck transaction (KIP-664). Coordinators
 //! send their markers by the cluster port, so unlike Kafka this commits nothing.
 
 use std::collections::BTreeSet;
@@ -22,6 +22,8 @@ async fn write(context: &Context<'_>, asked: WritableTxnMarker) -> WritableTxnMa
         _ if asked.transaction_result || asked.producer_id < 0 || asked.producer_epoch < 0 => {
             Err(ErrorCode::INVALID_REQUEST)
         }
+        // Only a coordinator raises a producer's epoch with a marker (KIP-1228).
+        _ if asked.transaction_version >= 2 => Err(ErrorCode::INVALID_REQUEST),
         topic if topic.topic.name == crate::metadata::TRANSACTIONS_TOPIC => {
             Err(ErrorCode::INVALID_TOPIC_EXCEPTION)
         }

@@ -23,7 +23,9 @@ macro_rules! open_to_all {
 open_to_all!(
     ApiVersionsRequest,
     SaslHandshakeRequest,
-    SaslAuthenticateRequest
+    SaslAuthenticateRequest,
+    GetTelemetrySubscriptionsRequest,
+    PushTelemetryRequest
 );
 
 whole! {
@@ -34,6 +36,8 @@ whole! {
     DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse: |_, access| access.check_cluster(Describe);
     DescribeClientQuotasRequest => DescribeClientQuotasResponse: |_, access| access.check_cluster(DescribeConfigs);
     AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse: |_, access| access.check_cluster(Alter);
+    ListConfigResourcesRequest => ListConfigResourcesResponse: |_, access| access.check_cluster(DescribeConfigs);
+    UpdateFeaturesRequest => UpdateFeaturesResponse: |_, access| access.check_cluster(Alter);
     UnregisterBrokerRequest => UnregisterBrokerResponse: |_, access| access.check_cluster(Alter);
     AddRaftVoterRequest => AddRaftVoterResponse: |_, access| access.check_cluster(Alter);
     RemoveRaftVoterRequest => RemoveRaftVoterResponse: |_, access| access.check_cluster(Alter);
@@ -76,6 +80,14 @@ itemised! {
             ..refusal!(AlteredUser)(DENIED)
         })
     };
+}
+
+impl Authorize for AlterReplicaLogDirsRequest {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
+        let refuse = |code| crate::kafka::api::alter_replica_log_dirs::answer(self, |_, _, _| code);
+        access.check_cluster(Alter).map_err(refuse)?;
+        pass()
+    }
 }
 
 impl Authorize for ElectLeadersRequest {

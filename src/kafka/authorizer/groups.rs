@@ -42,6 +42,7 @@ pub(super) fn refuse_commits<T>(
         refused.push(OffsetCommitResponseTopic {
             name: name.clone(),
             partitions: indexes.into_iter().map(partition).collect(),
+            ..Default::default()
         });
         false
     });
@@ -199,6 +200,7 @@ impl Authorize for DeleteGroupsRequest {
         let refused = denied.into_iter().map(|group_id| DeletableGroupResult {
             group_id,
             error_code: DENIED,
+            error_message: None,
         });
         amend(|response: &mut DeleteGroupsResponse, _| response.results.extend(refused))
     }

@@ -79,6 +79,7 @@ impl Authorize for TxnOffsetCommitRequest {
                 it.partitions.iter().map(|it| it.partition_index).collect(),
             )
         });
+        let topics = Vec::from_iter(topics.into_iter().map(Into::into));
         match self.topics.is_empty() {
             true => Err(TxnOffsetCommitResponse {
                 topics,

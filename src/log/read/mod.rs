@@ -3,6 +3,7 @@
 pub(super) mod cold_cache;
 pub(super) mod seek;
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use super::segment::scan::BatchRange;
@@ -30,6 +31,8 @@ pub(crate) struct Records {
     pub(crate) next_offset: Offset,
     /// More batches could be read at once.
     pub(crate) has_more: bool,
+    /// One of the batches is only a header, which compaction has left.
+    pub(crate) has_empty_batch: bool,
 }
 
 impl Records {
@@ -68,12 +71,41 @@ impl Records {
             .then_some(self.next_offset)
     }
 
+    /// Leaves out the batches without records. Where there are no others, the last one stays, and
+    /// moves the consumer past them all.
+    pub(crate) fn drop_empty_batches(&mut self) {
+        if !self.has_empty_batch {
+            return;
+        }
+        let mut sizes = Vec::from_iter(self.headers().map(|it| (it.size, it.record_count > 0)));
+        if let (Some(_), Some((_, is_kept))) = (self.end_of_gap(), sizes.last_mut()) {
+            *is_kept = true;
+        }
+        let mut slices = VecDeque::from(std::mem::take(&mut self.slices));
+        for (mut left, is_kept) in sizes {
+            self.bytes -= if is_kept { 0 } else { left };
+            while left > 0
+                && let Some(slice) = slices.pop_front()
+            {
+                let taken = left.min(slice.len());
+                if taken < slice.len() {
+                    slices.push_front(slice.slice(taken..slice.len()));
+                }
+                if is_kept {
+                    push_joined(&mut self.slices, &slice.slice(0..taken));
+                }
+                left -= taken;
+            }
+        }
+    }
+
     /// Adds the next batch to the totals, if the limits allow.
     fn admit(&mut self, size: usize, next_offset: Offset, limits: &ReadLimits) -> bool {
         let fits =
             self.bytes + size <= limits.bytes_max || (self.bytes == 0 && limits.at_least_one);
         if fits {
             (self.bytes, self.next_offset) = (self.bytes + size, next_offset);
+            self.has_empty_batch |= size == HEADER_BYTES;
         }
         self.has_more = !fits;
         fits

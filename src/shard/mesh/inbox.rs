@@ -60,7 +60,7 @@ impl Inbox {
         sent.credit_spent += std::mem::take(&mut batch.credit_spent);
         sent.credit_returned += std::mem::take(&mut batch.credit_returned);
         self.batches.put(from.index(), sent);
-        self.notifier.notify_through_ring();
+        self.notifier.notify_through_driver();
         is_new
     }
 

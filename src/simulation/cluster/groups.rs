@@ -220,6 +220,7 @@ impl GroupMember {
                     committed_offset: offset,
                     ..Default::default()
                 }],
+                ..Default::default()
             }],
             ..Default::default()
         };
@@ -249,6 +250,7 @@ impl GroupMember {
             topics: vec![OffsetCommitRequestTopic {
                 name: "topic0".into(),
                 partitions: vec![Default::default()],
+                ..Default::default()
             }],
             ..Default::default()
         };

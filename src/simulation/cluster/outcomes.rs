@@ -209,6 +209,7 @@ impl Outcomes {
         let topics = Some(vec![OffsetFetchRequestTopics {
             name: TOPIC.into(),
             partition_indexes: vec![0],
+            ..Default::default()
         }]);
         let fetch = async |shard: Rc<Shard>| {
             let route = shard.group_route(&group_id);

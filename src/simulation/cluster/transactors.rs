@@ -278,6 +278,7 @@ impl Transactor {
             topics: vec![OffsetCommitRequestTopic {
                 name: TOPIC.into(),
                 partitions,
+                ..Default::default()
             }],
             ..Default::default()
         };

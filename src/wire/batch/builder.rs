@@ -83,8 +83,16 @@ impl BatchBuilder {
 
 /// Makes a batch of `plain` records, and brings `header` up to date with it.
 pub fn assemble(header: &mut BatchHeader, compression: Compression, plain: &[u8]) -> Bytes {
+    assemble_at_level(header, (compression, None), plain)
+}
+
+pub(super) fn assemble_at_level(
+    header: &mut BatchHeader,
+    (compression, level): (Compression, Option<i32>),
+    plain: &[u8],
+) -> Bytes {
     let mut bytes = vec![0; HEADER_BYTES];
-    compression.compress(plain, &mut bytes);
+    compression.compress(level, plain, &mut bytes);
     header.set_compression(compression);
     header.seal(&mut bytes);
     bytes.into()

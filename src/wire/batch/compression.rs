@@ -7,7 +7,8 @@ use bytes::Bytes;
 use flate2::write::GzEncoder;
 use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 
-use super::{BatchHeader, HEADER_BYTES, assemble};
+use super::builder::assemble_at_level;
+use super::{BatchHeader, HEADER_BYTES};
 
 /// The Java client frames snappy blocks behind this magic and two version numbers.
 pub(super) const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
@@ -30,9 +31,9 @@ impl Compression {
     pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
     /// Appends `plain` to `out`, compressed.
-    pub(super) fn compress(self, plain: &[u8], out: &mut Vec<u8>) {
+    pub(super) fn compress(self, level: Option<i32>, plain: &[u8], out: &mut Vec<u8>) {
         let mut compress = || {
-            let mut encoder = Encoder::new(self, std::mem::take(out), Some(plain.len()))?;
+            let mut encoder = Encoder::new((self, level), std::mem::take(out), Some(plain.len()))?;
             encoder.write(plain)?;
             encoder.finish()
         };
@@ -45,20 +46,37 @@ enum Encoder {
     Gzip(GzEncoder<Vec<u8>>),
     Snappy(Vec<u8>),
     Lz4(FrameEncoder<Vec<u8>>),
+    Lz4High(lz4::Encoder<Vec<u8>>),
     Zstd(zstd::Encoder<'static, Vec<u8>>),
 }
 
 impl Encoder {
     /// Knowing `plain_len`, zstd takes only as much memory as that needs.
-    fn new(codec: Compression, mut out: Vec<u8>, plain_len: Option<usize>) -> io::Result<Self> {
+    fn new(
+        (codec, level): (Compression, Option<i32>),
+        mut out: Vec<u8>,
+        plain_len: Option<usize>,
+    ) -> io::Result<Self> {
         Ok(match codec {
             Compression::None => Self::None(out),
-            Compression::Gzip => Self::Gzip(GzEncoder::new(out, flate2::Compression::default())),
+            Compression::Gzip => Self::Gzip(GzEncoder::new(
+                out,
+                level.map_or_else(Default::default, |it| flate2::Compression::new(it as u32)),
+            )),
             Compression::Snappy => {
                 out.extend_from_slice(XERIAL_MAGIC);
                 out.extend_from_slice(&XERIAL_VERSIONS);
                 Self::Snappy(out)
             }
+            Compression::Lz4 if let Some(level) = level => Self::Lz4High(
+                lz4::EncoderBuilder::new()
+                    .level(level as u32)
+                    .block_mode(lz4::BlockMode::Independent)
+                    .block_size(lz4::BlockSize::Max64KB)
+                    .checksum(lz4::ContentChecksum::NoChecksum)
+                    .block_checksum(lz4::liblz4::BlockChecksum::NoBlockChecksum)
+                    .build(out)?,
+            ),
             Compression::Lz4 => {
                 let frame = FrameInfo::new()
                     .block_mode(BlockMode::Independent)
@@ -66,7 +84,12 @@ impl Encoder {
                 Self::Lz4(FrameEncoder::with_frame_info(frame, out))
             }
             Compression::Zstd => {
-                let mut encoder = zstd::Encoder::new(out, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                let mut encoder =
+                    zstd::Encoder::new(out, level.unwrap_or(zstd::DEFAULT_COMPRESSION_LEVEL))?;
+                // Higher levels would take a window that cannot be read as a stream.
+                if level > Some(19) {
+                    encoder.window_log(23)?;
+                }
                 encoder.set_pledged_src_size(plain_len.map(|len| len as u64))?;
                 Self::Zstd(encoder)
             }
@@ -87,6 +110,7 @@ impl Encoder {
                 Ok(())
             }
             Self::Lz4(encoder) => encoder.write_all(plain),
+            Self::Lz4High(encoder) => encoder.write_all(plain),
             Self::Zstd(encoder) => encoder.write_all(plain),
         }
     }
@@ -96,6 +120,7 @@ impl Encoder {
             Self::None(out) | Self::Snappy(out) => out,
             Self::Gzip(encoder) => encoder.get_ref(),
             Self::Lz4(encoder) => encoder.get_ref(),
+            Self::Lz4High(encoder) => encoder.writer(),
             Self::Zstd(encoder) => encoder.get_ref(),
         }
     }
@@ -105,6 +130,10 @@ impl Encoder {
             Self::None(out) | Self::Snappy(out) => Ok(out),
             Self::Gzip(encoder) => encoder.finish(),
             Self::Lz4(encoder) => Ok(encoder.finish()?),
+            Self::Lz4High(encoder) => {
+                let (out, outcome) = encoder.finish();
+                outcome.map(|()| out)
+            }
             Self::Zstd(encoder) => encoder.finish(),
         }
     }
@@ -113,6 +142,7 @@ impl Encoder {
 /// Makes a batch of records that come in pieces, without holding them all uncompressed.
 pub(super) struct Compressor {
     codec: Compression,
+    level: Option<i32>,
     /// Plain records that wait to be compressed.
     pub(super) pending: Vec<u8>,
     encoder: Option<Box<Encoder>>,
@@ -121,9 +151,10 @@ pub(super) struct Compressor {
 }
 
 impl Compressor {
-    pub(super) fn new(codec: Compression) -> Self {
+    pub(super) fn new(codec: Compression, level: Option<i32>) -> Self {
         Self {
             codec,
+            level,
             pending: Vec::new(),
             encoder: None,
             plain_len: 0,
@@ -133,7 +164,10 @@ impl Compressor {
     /// Call it after adding to `pending`. Returns the size that the batch has at least.
     pub(super) fn compress_if_due(&mut self) -> usize {
         if self.pending.len() >= PENDING_BYTES_MAX {
-            let start = || Encoder::new(self.codec, vec![0; HEADER_BYTES], None).expect(IN_MEMORY);
+            let start = || {
+                Encoder::new((self.codec, self.level), vec![0; HEADER_BYTES], None)
+                    .expect(IN_MEMORY)
+            };
             let encoder = self.encoder.get_or_insert_with(|| Box::new(start()));
             encoder.write(&self.pending).expect(IN_MEMORY);
             self.plain_len += self.pending.len();
@@ -145,7 +179,7 @@ impl Compressor {
     /// Brings `header` up to date with the batch.
     pub(super) fn finish(self, header: &mut BatchHeader) -> Bytes {
         let Some(mut encoder) = self.encoder else {
-            return assemble(header, self.codec, &self.pending);
+            return assemble_at_level(header, (self.codec, self.level), &self.pending);
         };
         let mut bytes =
             (encoder.write(&self.pending).and_then(|()| encoder.finish())).expect(IN_MEMORY);

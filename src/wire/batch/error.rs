@@ -43,6 +43,8 @@ pub enum BatchError {
     MalformedRecord { index: i32 },
     #[error("record {index} has offset delta {delta}")]
     OffsetDelta { index: i32, delta: i32 },
+    #[error("record {index} is over max.decompressed.message.bytes, which is {max}")]
+    RecordTooLarge { index: i32, max: i32 },
     #[error("record {index} has no key, which a compacted topic requires")]
     MissingKey { index: i32 },
     #[error("record {index} has timestamp {timestamp}, outside the allowed {earliest} to {latest}")]
@@ -74,6 +76,7 @@ impl BatchError {
             Self::MalformedRecord { index }
             | Self::OffsetDelta { index, .. }
             | Self::MissingKey { index }
+            | Self::RecordTooLarge { index, .. }
             | Self::Timestamp { index, .. } => Some(index),
             _ => None,
         }

@@ -46,7 +46,7 @@ impl BatchHeader {
         };
         header.attributes &= !DELETE_HORIZON_BIT;
         header.attributes |= delete_horizon.map_or(0, |_| DELETE_HORIZON_BIT);
-        let mut compressor = Compressor::new(self.compression()?);
+        let mut compressor = Compressor::new(self.compression()?, None);
         for_each_record(self, batch, decompressed_bytes_max, |record| {
             if !keep(record) {
                 return ControlFlow::Continue(());

@@ -8,7 +8,7 @@ use super::compression::Compressor;
 use super::decompress::read_plain;
 use super::record::{PartialRecord, RawRecord, for_each_raw_record};
 use super::{BatchError, BatchHeader, Compression, crc_matches};
-use crate::wire::Offset;
+use crate::wire::{Offset, varint};
 
 /// What a record carries when its producer gave it no time.
 const NO_TIMESTAMP: i64 = -1;
@@ -26,6 +26,9 @@ pub struct ValidationConfig {
     pub keys_required: bool,
     /// The codec to store in, if the topic names one.
     pub recompress: Option<Compression>,
+    pub recompress_level: Option<i32>,
+    /// For each record of a compressed batch.
+    pub decompressed_record_bytes_max: i32,
     pub log_append_time: bool,
     pub now_ms: i64,
     pub timestamp_before_max_ms: i64,
@@ -71,9 +74,10 @@ pub fn validate(bytes: Bytes, config: &ValidationConfig) -> Result<Batch, BatchE
         count: 0,
         max_timestamp: NO_TIMESTAMP,
         partial: None,
+        is_compressed: compression != Compression::None,
     };
     let other_codec = config.recompress.filter(|&codec| codec != compression);
-    let mut compressor = other_codec.map(Compressor::new);
+    let mut compressor = other_codec.map(|it| Compressor::new(it, config.recompress_level));
     read_plain(
         compression,
         payload,
@@ -151,6 +155,7 @@ struct RecordChecker<'a> {
     max_timestamp: i64,
     /// The last of them, if it goes on in the next piece.
     partial: Option<PartialRecord>,
+    is_compressed: bool,
 }
 
 impl RecordChecker<'_> {
@@ -175,6 +180,11 @@ impl RecordChecker<'_> {
                 (false, false) => {}
                 (is_complete, true) if is_complete || !is_last => break,
                 _ => return Err(BatchError::RecordCount(expected)),
+            }
+            let max = self.config.decompressed_record_bytes_max;
+            if self.is_compressed && varint::take_i32(&mut { rest }).is_some_and(|size| size > max)
+            {
+                return Err(BatchError::RecordTooLarge { index, max });
             }
             let record = match RawRecord::take(&mut after) {
                 Some(record) => {

@@ -4,7 +4,7 @@ use super::QuorumListener;
 use crate::wire::{ErrorCode, Uuid};
 
 api! {
-    AddRaftVoter, key 80, versions 0..=0, flexible 0;
+    AddRaftVoter, key 80, versions 0..=1, flexible 0;
     AddRaftVoterRequest => AddRaftVoterResponse
 }
 
@@ -15,6 +15,7 @@ messages! {
         voter_id: i32 [0..],
         voter_directory_id: Uuid [0..],
         listeners: Vec<QuorumListener> [0..],
+        ack_when_committed: bool [1..] = true,
     }
 
     struct AddRaftVoterResponse {

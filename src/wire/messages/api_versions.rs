@@ -3,7 +3,7 @@
 use crate::wire::ErrorCode;
 
 api! {
-    ApiVersions, key 18, versions 0..=4, flexible 3;
+    ApiVersions, key 18, versions 0..=5, flexible 3;
     ApiVersionsRequest => ApiVersionsResponse
 }
 
@@ -11,6 +11,8 @@ messages! {
     struct ApiVersionsRequest {
         client_software_name: String [3..],
         client_software_version: String [3..],
+        cluster_id: Option<String> [5.., null 5..],
+        node_id: i32 [5..] = -1,
     }
 
     struct ApiVersionsResponse {

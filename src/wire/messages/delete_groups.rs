@@ -3,7 +3,7 @@
 use crate::wire::ErrorCode;
 
 api! {
-    DeleteGroups, key 42, versions 0..=2, flexible 2;
+    DeleteGroups, key 42, versions 0..=3, flexible 2;
     DeleteGroupsRequest => DeleteGroupsResponse
 }
 
@@ -20,5 +20,6 @@ messages! {
     struct DeletableGroupResult {
         group_id: String [0..],
         error_code: ErrorCode [0..],
+        error_message: Option<String> [3.., null 3..],
     }
 }

@@ -4,6 +4,8 @@ use crate::wire::ErrorCode;
 
 pub const TOPIC_RESOURCE: i8 = 2;
 pub const BROKER_RESOURCE: i8 = 4;
+pub const BROKER_LOGGER_RESOURCE: i8 = 8;
+pub const CLIENT_METRICS_RESOURCE: i8 = 16;
 pub const GROUP_RESOURCE: i8 = 32;
 /// The source of a setting that the topic itself has.
 pub const SET_ON_TOPIC: i8 = 1;

@@ -3,7 +3,7 @@
 use crate::wire::ErrorCode;
 
 api! {
-    DescribeLogDirs, key 35, versions 1..=4, flexible 2;
+    DescribeLogDirs, key 35, versions 1..=5, flexible 2;
     DescribeLogDirsRequest => DescribeLogDirsResponse
 }
 
@@ -29,6 +29,7 @@ messages! {
         topics: Vec<DescribeLogDirsTopic> [0..],
         total_bytes: i64 [4..] = -1,
         usable_bytes: i64 [4..] = -1,
+        is_cordoned: bool [5..],
     }
 
     struct DescribeLogDirsTopic {

@@ -7,7 +7,7 @@ pub const LATEST: i64 = -1;
 pub const EARLIEST: i64 = -2;
 
 api! {
-    ListOffsets, key 2, versions 1..=10, flexible 6;
+    ListOffsets, key 2, versions 1..=11, flexible 6;
     ListOffsetsRequest => ListOffsetsResponse
 }
 

@@ -1,9 +1,9 @@
 //! OffsetCommit: stores a group's positions.
 
-use crate::wire::ErrorCode;
+use crate::wire::{ErrorCode, Uuid};
 
 api! {
-    OffsetCommit, key 8, versions 2..=9, flexible 8;
+    OffsetCommit, key 8, versions 2..=10, flexible 8;
     OffsetCommitRequest => OffsetCommitResponse
 }
 
@@ -18,7 +18,8 @@ messages! {
     }
 
     struct OffsetCommitRequestTopic {
-        name: String [0..],
+        name: String [0..=9],
+        topic_id: Uuid [10..],
         partitions: Vec<OffsetCommitRequestPartition> [0..],
     }
 
@@ -35,7 +36,8 @@ messages! {
     }
 
     struct OffsetCommitResponseTopic {
-        name: String [0..],
+        name: String [0..=9],
+        topic_id: Uuid [10..],
         partitions: Vec<OffsetCommitResponsePartition> [0..],
     }
 

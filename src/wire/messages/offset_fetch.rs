@@ -1,9 +1,9 @@
 //! OffsetFetch: the positions that groups have committed.
 
-use crate::wire::ErrorCode;
+use crate::wire::{ErrorCode, Uuid};
 
 api! {
-    OffsetFetch, key 9, versions 1..=9, flexible 6;
+    OffsetFetch, key 9, versions 1..=10, flexible 6;
     OffsetFetchRequest => OffsetFetchResponse
 }
 
@@ -28,7 +28,8 @@ messages! {
     }
 
     struct OffsetFetchRequestTopics {
-        name: String [8..],
+        name: String [8..=9],
+        topic_id: Uuid [10..],
         partition_indexes: Vec<i32> [8..],
     }
 
@@ -59,7 +60,8 @@ messages! {
     }
 
     struct OffsetFetchResponseTopics {
-        name: String [8..],
+        name: String [8..=9],
+        topic_id: Uuid [10..],
         partitions: Vec<OffsetFetchResponsePartitions> [8..],
     }
 

@@ -1,9 +1,10 @@
 //! TxnOffsetCommit: stores a group's positions, which take effect when a transaction commits.
 
-use super::OffsetCommitResponseTopic;
+use super::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
+use crate::wire::Uuid;
 
 api! {
-    TxnOffsetCommit, key 28, versions 0..=5, flexible 3;
+    TxnOffsetCommit, key 28, versions 0..=6, flexible 3;
     TxnOffsetCommitRequest => TxnOffsetCommitResponse
 }
 
@@ -20,7 +21,8 @@ messages! {
     }
 
     struct TxnOffsetCommitRequestTopic {
-        name: String [0..],
+        name: String [0..=5],
+        topic_id: Uuid [6..],
         partitions: Vec<TxnOffsetCommitRequestPartition> [0..],
     }
 
@@ -33,6 +35,28 @@ messages! {
 
     struct TxnOffsetCommitResponse {
         throttle_time_ms: i32 [0..],
-        topics: Vec<OffsetCommitResponseTopic> [0..],
+        topics: Vec<TxnOffsetCommitResponseTopic> [0..],
+    }
+
+    struct TxnOffsetCommitResponseTopic {
+        name: String [0..=5],
+        topic_id: Uuid [6..],
+        partitions: Vec<OffsetCommitResponsePartition> [0..],
+    }
+}
+
+impl From<OffsetCommitResponseTopic> for TxnOffsetCommitResponseTopic {
+    fn from(
+        OffsetCommitResponseTopic {
+            name,
+            topic_id,
+            partitions,
+        }: OffsetCommitResponseTopic,
+    ) -> Self {
+        Self {
+            name,
+            topic_id,
+            partitions,
+        }
     }
 }

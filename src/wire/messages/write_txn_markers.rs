@@ -3,7 +3,7 @@
 use crate::wire::ErrorCode;
 
 api! {
-    WriteTxnMarkers, key 27, versions 1..=1, flexible 1;
+    WriteTxnMarkers, key 27, versions 1..=2, flexible 1;
     WriteTxnMarkersRequest => WriteTxnMarkersResponse
 }
 
@@ -18,6 +18,7 @@ messages! {
         transaction_result: bool [0..],
         topics: Vec<WritableTxnMarkerTopic> [0..],
         coordinator_epoch: i32 [0..],
+        transaction_version: i8 [2..],
     }
 
     struct WritableTxnMarkerTopic {

@@ -6,7 +6,7 @@ use std::fmt::Debug;
 
 use crate::wire::Uuid;
 
-/// Tagged fields that the oracle has and we leave out.
+/// Fields that only one side declares, which are mostly tagged ones that we leave out.
 const UNDECLARED: &[&str] = &[
     "unknown_tagged_fields",
     "ApiVersionsResponse.zk_migration_ready",
@@ -15,7 +15,15 @@ const UNDECLARED: &[&str] = &[
     "FetchPartition.replica_directory_id",
     "FetchPartition.high_watermark",
     "PartitionData.snapshot_id",
-    // Only in a version newer than ours.
+    // Only in a version newer than the oracle's, or than ours.
+    "AddRaftVoterRequest.ack_when_committed",
+    "ApiVersionsRequest.cluster_id",
+    "ApiVersionsRequest.node_id",
+    "DeletableGroupResult.error_message",
+    "DescribeLogDirsResult.is_cordoned",
+    "TxnOffsetCommitRequestTopic.topic_id",
+    "TxnOffsetCommitResponseTopic.topic_id",
+    "WritableTxnMarker.transaction_version",
     "InitProducerIdResponse.ongoing_txn_producer_id",
     "InitProducerIdResponse.ongoing_txn_producer_epoch",
     "InitProducerIdRequest.enable_2_pc",

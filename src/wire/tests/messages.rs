@@ -31,7 +31,12 @@ apis! {
     alter_configs: AlterConfigsRequest,
     alter_partition_reassignments: AlterPartitionReassignmentsRequest,
     alter_user_scram_credentials: AlterUserScramCredentialsRequest,
+    alter_replica_log_dirs: AlterReplicaLogDirsRequest,
     api_versions: ApiVersionsRequest,
+    get_telemetry_subscriptions: GetTelemetrySubscriptionsRequest,
+    list_config_resources: ListConfigResourcesRequest,
+    push_telemetry: PushTelemetryRequest,
+    update_features: UpdateFeaturesRequest,
     consumer_group_describe: ConsumerGroupDescribeRequest,
     consumer_group_heartbeat: ConsumerGroupHeartbeatRequest,
     create_acls: CreateAclsRequest,
@@ -95,11 +100,13 @@ where
     O: protocol::Request<Response: Default + Debug> + Default + Debug,
 {
     assert_eq!(R::KEY, O::KEY);
-    assert_eq!(R::VERSIONS, O::VERSIONS.min..=O::VERSIONS.max);
+    // The oracle stops at Kafka 4.1. Later versions are checked against Kafka's own client.
+    let versions = O::VERSIONS.min..=O::VERSIONS.max;
+    assert!(R::VERSIONS.start() == versions.start() && R::VERSIONS.contains(versions.end()));
     assert_same_fields(&R::default(), &O::default(), R::NAME);
     assert_same_fields(&R::Response::default(), &O::Response::default(), R::NAME);
 
-    for (version, seed) in R::VERSIONS.flat_map(|version| (0..SEEDS).map(move |s| (version, s))) {
+    for (version, seed) in versions.flat_map(|version| (0..SEEDS).map(move |s| (version, s))) {
         let context = format!("{} v{version} seed {seed}", R::NAME);
         let rng = &mut Rng::with_seed(seed);
         let id = rng.i32(..);

@@ -84,6 +84,8 @@ fn mutate(rng: &mut Rng, bytes: &mut Vec<u8>, from: usize) {
 const NOW_MS: i64 = 1_700_000_000_000;
 
 const RULES: ValidationConfig = ValidationConfig {
+    recompress_level: None,
+    decompressed_record_bytes_max: i32::MAX,
     batch_bytes_max: 1 << 20,
     decompressed_bytes_max: 8 << 20,
     zstd_allowed: true,

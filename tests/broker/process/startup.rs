@@ -8,7 +8,7 @@ use std::process::Command;
 use std::thread;
 
 use rustix::process::Signal;
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, SeccompRule};
 
 use crate::cli::runner::{log, ringmill};
 use crate::security::with_logins;
@@ -16,7 +16,7 @@ use crate::support::cluster::own_subnet;
 use crate::support::{KIB, MIB, Process, Setup, wait_until};
 
 #[track_caller]
-fn assert_refuses(mut process: Process, cause: &[&str], cure: &str) {
+pub(super) fn assert_refuses(mut process: Process, cause: &[&str], cure: &str) {
     let (status, log) = process.exit();
     assert!(status.code().is_some_and(|code| code != 0), "{status}");
     assert!(!log.contains("panicked") && !log.contains("ready kafka="));
@@ -28,14 +28,23 @@ fn assert_refuses(mut process: Process, cause: &[&str], cure: &str) {
     }
 }
 
-fn launch(setup: &Setup) -> Process {
+pub(super) fn launch(setup: &Setup) -> Process {
     Process::spawn(setup.command())
 }
 
 /// Runs `start` where this system call fails with `errno`.
-fn without_call<T: Send>(call: i64, errno: i32, start: impl FnOnce() -> T + Send) -> T {
+pub(super) fn without_call<T: Send>(call: i64, errno: i32, start: impl FnOnce() -> T + Send) -> T {
+    without_calls((call, Vec::new()), errno, start)
+}
+
+/// With rules, only the calls that match one fail.
+pub(super) fn without_calls<T: Send>(
+    calls: (i64, Vec<SeccompRule>),
+    errno: i32,
+    start: impl FnOnce() -> T + Send,
+) -> T {
     let filter = SeccompFilter::new(
-        [(call, vec![])].into(),
+        [calls].into(),
         SeccompAction::Allow,
         SeccompAction::Errno(errno as u32),
         std::env::consts::ARCH.try_into().unwrap(),
@@ -287,21 +296,6 @@ fn a_local_cluster_beyond_loopback_takes_auth_none() {
 }
 
 #[test]
-fn too_little_locked_memory() {
-    let setup = Setup::new(1);
-    let limited = setup.command_under("-l 64");
-    assert_refuses(Process::spawn(limited), &["memlock"], "ulimit -l");
-}
-
-/// As Docker's default profile does.
-#[test]
-fn io_uring_forbidden() {
-    let setup = Setup::new(1);
-    let process = without_call(libc::SYS_io_uring_setup, libc::EPERM, || launch(&setup));
-    assert_refuses(process, &["io_uring"], "seccomp");
-}
-
-#[test]
 fn a_filesystem_without_fallocate_gets_a_real_ballast() {
     for errno in [libc::EOPNOTSUPP, libc::ENOSYS] {
         let setup = Setup::new(1).set("disk.reserve.bytes", "5MiB");
@@ -334,4 +328,37 @@ fn a_filesystem_without_direct_io_gets_a_warning_and_works() {
         .concat();
     broker.kill();
     setup.start().connect().assert_log(&topic, 0, &sent);
+}
+
+#[test]
+fn a_server_properties_starts_the_broker_but_not_on_kafkas_data() {
+    let setup = Setup::new(1);
+    let (file, dir) = (
+        setup.parent_dir().join("server.properties"),
+        &setup.data_dir,
+    );
+    let controller = format!("{}.1:19093", own_subnet());
+    let text = format!(
+        "node.id=1\nlog.dirs={}\nlisteners=PLAINTEXT://127.0.0.1:0,CONTROLLER://{controller}\n\
+         controller.listener.names=CONTROLLER\ncontroller.quorum.voters=1@{controller}\nnum.io.threads=8",
+        dir.display()
+    );
+    fs::write(&file, text).unwrap();
+    let launch = || {
+        Process::spawn(ringmill(&format!(
+            "serve --shards 1 --http off --config {}",
+            file.display()
+        )))
+    };
+    fs::create_dir(dir).unwrap();
+    fs::write(dir.join("meta.properties"), "version=1").unwrap();
+    assert_refuses(launch(), &["Apache Kafka"], "--data-dir");
+    assert_eq!(tree(dir), [dir.join("meta.properties")]);
+
+    fs::remove_dir_all(dir).unwrap();
+    let process = launch();
+    wait_until("it is ready", || {
+        !process.lines_with("cluster=off").is_empty()
+    });
+    assert_eq!(process.lines_with("num.io.threads").len(), 1);
 }

@@ -16,4 +16,4 @@ mod metadata;
 pub mod offsets;
 mod produce;
 mod transactions;
-mod versions;
+pub mod versions;

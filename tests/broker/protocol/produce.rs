@@ -270,3 +270,48 @@ fn acks_all_needs_no_more_replicas_than_the_topic_has() {
     let topic = client.create_topic(1, &[("min.insync.replicas", "2")]);
     assert_eq!(client.produce(&topic, 0, &batch::counted(1)), Ok(0));
 }
+
+#[test]
+fn the_topics_compression_level_decides_the_stored_size() {
+    let (_target, mut client) = Target::start();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let words = String::from_iter((0..50_000).map(|_| format!("{:x} ", rng.u16(..500) * 97)));
+    let mut batch = Batch::counted(1);
+    batch.records[0].value = Some(words.into());
+    for (codec, levels) in [
+        ("gzip", ["1", "9"]),
+        ("lz4", ["9", "12"]),
+        ("zstd", ["-5", "22"]),
+    ] {
+        let [fast, small] = levels.map(|level| {
+            let key = format!("compression.{codec}.level");
+            let topic = client.create_topic(1, &[("compression.type", codec), (&key, level)]);
+            client.produce(&topic, 0, &batch.encode()).unwrap();
+            assert_eq!(
+                client.read_log(&topic, 0)[0].records()[0].value,
+                batch.records[0].value
+            );
+            client.fetch_with(&request::fetch(&topic, [(0, 0)]))[0]
+                .records
+                .as_ref()
+                .unwrap()
+                .len()
+        });
+        assert!(small < fast, "{codec}: {small} and {fast} bytes");
+    }
+}
+
+#[test]
+fn a_compressed_record_over_the_topics_limit_is_refused() {
+    let (_target, mut client) = Target::start();
+    let topic = client.create_topic(1, &[("max.decompressed.message.bytes", "1000")]);
+    for (codec, bytes, expected) in [
+        (1, 900, Ok(0)),
+        (1, 1100, Err(Code::InvalidRecord)),
+        (0, 1100, Ok(1)),
+    ] {
+        let mut batch = Batch::counted(1).codec(batch::CODECS[codec]);
+        batch.records[0].value = Some(vec![0; bytes].into());
+        assert_eq!(client.produce(&topic, 0, &batch.encode()), expected);
+    }
+}

@@ -2,6 +2,7 @@
 
 mod admin;
 mod cluster;
+pub mod newest;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -28,7 +29,7 @@ fn versions<R: Request>() -> impl Iterator<Item = i16> {
 
 #[test]
 fn api_versions_lists_the_apis_tested_here() {
-    let expected = BTreeMap::from([
+    let mut expected = BTreeMap::from([
         // Old librdkafka compresses nothing unless Produce v0 is listed (KAFKA-18659).
         (ProduceRequest::KEY, 0..=*range::<ProduceRequest>().1.end()),
         range::<AlterConfigsRequest>(),
@@ -88,7 +89,33 @@ fn api_versions_lists_the_apis_tested_here() {
         range::<OffsetDeleteRequest>(),
         range::<OffsetFetchRequest>(),
         range::<SyncGroupRequest>(),
+        // These, and the versions below, are in `newest`.
+        range::<AlterReplicaLogDirsRequest>(),
+        range::<ListConfigResourcesRequest>(),
+        range::<UpdateFeaturesRequest>(),
     ]);
+    // Kafka has these only with a plugin. The tests of real clients use them.
+    if !is_outside() {
+        expected.extend([
+            range::<GetTelemetrySubscriptionsRequest>(),
+            range::<PushTelemetryRequest>(),
+        ]);
+    }
+    for key in [
+        AddRaftVoterRequest::KEY,
+        ApiVersionsRequest::KEY,
+        DeleteGroupsRequest::KEY,
+        DescribeLogDirsRequest::KEY,
+        ListOffsetsRequest::KEY,
+        OffsetCommitRequest::KEY,
+        OffsetFetchRequest::KEY,
+        TxnOffsetCommitRequest::KEY,
+        WriteTxnMarkersRequest::KEY,
+    ] {
+        expected
+            .entry(key)
+            .and_modify(|it| *it = *it.start()..=it.end() + 1);
+    }
     let (_target, mut client) = Target::start();
     for version in versions::<ApiVersionsRequest>() {
         let response = client.call_at(version, &request::api_versions());

@@ -88,6 +88,81 @@ impl Table {
         self.row_where(.., needs, has_denial, |_| request.clone());
     }
 
+    fn newest_row<R: ringmill::wire::Request<Response: Debug>>(
+        &mut self,
+        needs: &[Need],
+        request: R,
+    ) {
+        let ask = |client: &mut Client, _| {
+            client
+                .try_call_newest(&request)
+                .ok()
+                .map(|it| format!("{it:?}"))
+        };
+        self.check((R::KEY, vec![*R::VERSIONS.end()]), needs, &ask, |reply| {
+            reply.contains("AUTHORIZATION_FAILED")
+        });
+    }
+
+    /// The versions that `kafka-protocol` lacks.
+    fn newest(&mut self, topic: &Topic) {
+        use ringmill::wire::messages as own;
+
+        use crate::protocol::versions::newest::{commit, offsets};
+        let topic_id = ringmill::wire::Uuid(topic.id.into_bytes());
+        self.newest_row(&[GROUP_READ, TOPIC_READ], commit("g", &[topic_id], 1));
+        self.newest_row(
+            &[GROUP_DESCRIBE, TOPIC_DESCRIBE],
+            offsets("g", Some(&[topic_id])),
+        );
+        let committed = own::TxnOffsetCommitRequestTopic {
+            topic_id,
+            partitions: vec![Default::default()],
+            ..Default::default()
+        };
+        let in_transaction = own::TxnOffsetCommitRequest {
+            transactional_id: "x".into(),
+            group_id: "g".into(),
+            topics: vec![committed],
+            ..Default::default()
+        };
+        self.newest_row(&[TRANSACT, GROUP_READ, TOPIC_READ], in_transaction);
+        self.newest_row(
+            &[(DELETE, GROUP, "g")],
+            own::DeleteGroupsRequest {
+                groups_names: vec!["g".into()],
+            },
+        );
+        let topics = vec![own::ListOffsetsTopic {
+            name: "t".into(),
+            partitions: vec![Default::default()],
+        }];
+        self.newest_row(
+            &[TOPIC_DESCRIBE],
+            own::ListOffsetsRequest {
+                topics,
+                ..Default::default()
+            },
+        );
+        self.newest_row(
+            &[on_cluster(DESCRIBE)],
+            own::DescribeLogDirsRequest::default(),
+        );
+        self.newest_row(&[on_cluster(ALTER)], own::AddRaftVoterRequest::default());
+        let topics = vec![own::WritableTxnMarkerTopic {
+            name: "t".into(),
+            partition_indexes: vec![0],
+        }];
+        let markers = vec![own::WritableTxnMarker {
+            topics,
+            ..Default::default()
+        }];
+        self.newest_row(
+            &[on_cluster(CLUSTER_ACTION)],
+            own::WriteTxnMarkersRequest { markers },
+        );
+    }
+
     fn topics(&mut self, topic: &Topic) {
         self.row(
             &[TOPIC_WRITE],
@@ -283,6 +358,8 @@ impl Table {
         for (kind, name, (acl_kind, acl_name)) in [
             (TOPIC_RESOURCE, "t", (TOPIC, "t")),
             (BROKER_RESOURCE, "", (CLUSTER, "kafka-cluster")),
+            (8, "1", (CLUSTER, "kafka-cluster")),
+            (16, "m", (CLUSTER, "kafka-cluster")),
             (32, "g", (GROUP, "g")),
         ] {
             self.row(
@@ -345,6 +422,21 @@ impl Table {
         self.row(alter, UnregisterBrokerRequest::default());
         self.row(alter, AddRaftVoterRequest::default());
         self.row(alter, RemoveRaftVoterRequest::default());
+        self.row(alter, UpdateFeaturesRequest::default());
+        let moved = alter_replica_log_dirs_request::AlterReplicaLogDirTopic::default()
+            .with_partitions(vec![0]);
+        let dir =
+            alter_replica_log_dirs_request::AlterReplicaLogDir::default().with_topics(vec![moved]);
+        self.row(
+            alter,
+            AlterReplicaLogDirsRequest::default().with_dirs(vec![dir]),
+        );
+        self.row(
+            &[on_cluster(DESCRIBE_CONFIGS)],
+            ListConfigResourcesRequest::default(),
+        );
+        self.row(&[], GetTelemetrySubscriptionsRequest::default());
+        self.row(&[], PushTelemetryRequest::default());
         // As in Kafka, every user may see the nodes.
         let allows_nothing = |reply: &str| reply.contains("cluster_authorized_operations: 0,");
         self.row_where(.., describe, allows_nothing, |_| {
@@ -368,6 +460,7 @@ fn each_is_refused_without_a_login_and_without_its_acls() {
     table.transactions(topic);
     table.settings();
     table.cluster(topic);
+    table.newest(topic);
 
     let before_login = [
         ApiVersionsRequest::KEY,

@@ -67,10 +67,8 @@ fn a_failed_or_misordered_login_ends_the_connection() {
     assert!(halfway.is_closed());
 
     let mut ann = broker.connect_as("ann");
-    assert_eq!(
-        ann.log_in("admin", &password("admin")),
-        Err(Code::IllegalSaslState)
-    );
+    let unasked = ann.call(&SaslAuthenticateRequest::default());
+    assert_eq!(outcome(unasked.error_code, ()), Err(Code::IllegalSaslState));
     assert_eq!(
         ann.create_named("t", 1, &[]).err(),
         Some(Code::TopicAuthorizationFailed)
@@ -226,4 +224,32 @@ fn an_open_door_beyond_loopback_draws_a_warning() {
             .contains(&format!("{WARNING} 0.0.0.0:0"))
     );
     assert!(!with_logins(setup).start().stop().contains(WARNING));
+}
+
+#[test]
+fn a_connection_lasts_for_as_long_as_its_user_authenticates_again() {
+    let setup = with_logins(Setup::new(2)).set("connections.max.reauth.ms", 1000);
+    let broker = setup.start().with_user("ann");
+    let mut ann = broker.connect_as("ann");
+    let mut idle = broker.connect_as("ann");
+    crate::support::wait_until("the login that is not renewed has expired", || {
+        ann.log_in("ann", &password("ann")).unwrap();
+        idle.try_call_newest(&ringmill::wire::messages::DescribeClusterRequest::default())
+            .is_err()
+    });
+    broker.wait_for_line("its login has expired");
+    assert_eq!(
+        ann.log_in("admin", &password("admin")),
+        Err(Code::SaslAuthenticationFailed)
+    );
+    assert!(ann.is_closed());
+
+    let mut ann = broker.connect_as("ann");
+    broker
+        .run_as("admin", "user set ann", "another password")
+        .ok();
+    assert_eq!(
+        ann.log_in("ann", &password("ann")),
+        Err(Code::SaslAuthenticationFailed)
+    );
 }

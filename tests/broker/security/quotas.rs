@@ -93,7 +93,7 @@ fn a_consumer_gets_its_rate_by_every_door() {
 fn quotas_that_would_not_work_are_refused() {
     let broker = Setup::new(1).start();
     for (kind, key, rate) in [
-        ("user", "request_percentage", 50.0),
+        ("user", "connection_creation_rate", 50.0),
         ("ip", "producer_byte_rate", 50.0),
         ("user", "producer_byte_rate", -1.0),
         ("user", "producer_byte_rate", 0.5),
@@ -105,4 +105,74 @@ fn quotas_that_would_not_work_are_refused() {
             Err(Code::InvalidRequest)
         );
     }
+}
+
+#[test]
+fn a_quota_of_any_type_can_be_removed_though_it_was_never_set() {
+    let broker = Setup::new(1).start();
+    for (kind, key) in [
+        ("user", "request_percentage"),
+        ("user", "controller_mutation_rate"),
+        ("ip", "connection_creation_rate"),
+    ] {
+        broker.connect().set_quota((kind, None), key, 0.0).unwrap();
+    }
+}
+
+#[test]
+fn a_client_that_takes_too_much_of_a_shards_time_is_throttled() {
+    let broker = Setup::new(1).start();
+    let mut client = broker.connect();
+    client
+        .set_quota(("client-id", None), "request_percentage", 0.001)
+        .unwrap();
+    let mut throttles = (0..100).map(|_| {
+        client
+            .call(&request::metadata_creating(&[]))
+            .throttle_time_ms
+    });
+    assert!(throttles.find(|it| *it > 0).is_some_and(|it| it <= 1000));
+}
+
+#[test]
+fn partitions_beyond_the_mutation_rate_are_refused_or_for_old_clients_delay_the_next_request() {
+    let broker = Setup::new(1).start();
+    broker
+        .connect()
+        .set_quota(("client-id", None), "controller_mutation_rate", 0.1)
+        .unwrap();
+    let create = |version, name, partitions| {
+        let reply = broker
+            .connect()
+            .call_at(version, &request::create_topic(name, partitions, &[]));
+        (
+            outcome(reply.topics[0].error_code, ()),
+            reply.throttle_time_ms > 0,
+        )
+    };
+    assert_eq!(
+        create(7, "not valid", 50),
+        (Err(Code::InvalidTopicException), false)
+    );
+    assert_eq!(create(7, "burst", 50), (Ok(()), true));
+    assert_eq!(
+        create(7, "refused", 1),
+        (Err(Code::ThrottlingQuotaExceeded), true)
+    );
+    assert_eq!(create(5, "old", 1), (Ok(()), true));
+}
+
+#[test]
+fn an_address_that_connects_too_often_is_refused() {
+    let broker = Setup::new(1).start();
+    let mut admin = broker.connect();
+    admin
+        .set_quota(("ip", Some("127.0.0.1")), "connection_creation_rate", 1.0)
+        .unwrap();
+    let _flood = Vec::from_iter((0..40).map(|_| broker.connect()));
+    broker.wait_for_line("connection_creation_rate");
+    admin
+        .set_quota(("ip", Some("127.0.0.1")), "connection_creation_rate", 0.0)
+        .unwrap();
+    broker.connect().ping();
 }

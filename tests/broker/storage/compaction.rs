@@ -53,6 +53,10 @@ fn read_records(client: &mut Client, topic: &Topic) -> Vec<Record> {
     let (mut records, mut offset, end) = (Vec::new(), 0, client.end_offset(topic, 0));
     while offset < end {
         let batches = client.fetch(topic, 0, offset).unwrap();
+        assert!(
+            batches.len() == 1 || batches.iter().all(|it| !it.records().is_empty()),
+            "a consumer gets an empty batch only by itself"
+        );
         records.extend(batches.iter().flat_map(|it| it.records()));
         offset = batches.last().expect("a read makes progress").next_offset();
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+use ringmill::wire;
 
 use super::TIMEOUT;
 
@@ -118,6 +119,23 @@ impl Client {
         self.write(&frame(&payload))
             .expect("the broker takes the request");
         self.receive::<R>()
+    }
+
+    /// With our own codec, for versions that `kafka-protocol` lacks.
+    pub fn try_call_newest<R: wire::Request>(&mut self, request: &R) -> io::Result<R::Response> {
+        let (version, mut output) = (*R::VERSIONS.end(), wire::Output::default());
+        wire::encode_request(&mut output, 0, version, "e2e", request);
+        self.write(&output.bytes)?;
+        Ok(
+            wire::decode_response::<R>(self.read_frame()?, version, usize::MAX)
+                .unwrap()
+                .1,
+        )
+    }
+
+    #[track_caller]
+    pub fn call_newest<R: wire::Request>(&mut self, request: &R) -> R::Response {
+        self.try_call_newest(request).expect("the broker replies")
     }
 
     /// Whether the connection stays open and silent for a moment. A slow machine can only turn a

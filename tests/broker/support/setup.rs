@@ -64,7 +64,13 @@ impl Setup {
             listen: ANY_PORT.into(),
             http: ANY_PORT.into(),
             shards,
-            settings: vec![format!("journal.bytes={}", Self::JOURNAL_BYTES)],
+            settings: vec![
+                format!("journal.bytes={}", Self::JOURNAL_BYTES),
+                format!(
+                    "io.driver={}",
+                    std::env::var("IO_DRIVER").unwrap_or("auto".into())
+                ),
+            ],
         }
     }
 

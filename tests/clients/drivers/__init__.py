@@ -1,4 +1,4 @@
-"""One interface over eight Kafka clients.
+"""One interface over nine Kafka clients.
 
 Producers keep their default settings, except for the codec. Consumers assign their partitions
 and check CRCs, where the client can.
@@ -12,7 +12,16 @@ from harness.protocol.segments import CODECS
 
 Isolation = Literal["read_committed", "read_uncommitted"]
 
-WITH_EVERY_CODEC = ("kcat", "confluent", "kafka_python", "java", "aiokafka", "franz_go", "sarama")
+WITH_EVERY_CODEC = (
+    "kcat",
+    "confluent",
+    "kafka_python",
+    "java",
+    "aiokafka",
+    "franz_go",
+    "sarama",
+    "kafka_go",
+)
 CODECS_OF = dict.fromkeys(WITH_EVERY_CODEC, CODECS) | {"kafkajs": ("none", "gzip")}
 
 

@@ -1,4 +1,4 @@
-"""franz-go, sarama and KafkaJS. Each call runs a program, with JSON as its input and output."""
+"""The Go clients and KafkaJS. Each call runs a program, with JSON as its input and output."""
 
 import json
 import subprocess
@@ -13,6 +13,7 @@ from harness.wait import TIMEOUT_S
 
 FRANZ_GO = (f"{CACHE}/go/clients", "franz-go")
 SARAMA = (f"{CACHE}/go/clients", "sarama")
+KAFKA_GO = (f"{CACHE}/go/clients", "kafka-go")
 KAFKAJS = ("node", f"{CACHE}/node/client.js")
 
 

@@ -1,6 +1,6 @@
-// Runs franz-go or sarama for the Python tests, which hold the assertions.
+// Runs franz-go, sarama or kafka-go for the Python tests, which hold the assertions.
 //
-//	clients franz-go|sarama produce|consume    see drivers/program.py
+//	clients CLIENT produce|consume             see drivers/program.py
 //	clients franz-go|sarama member SETTINGS    see groups/__init__.py
 //	clients franz-go transact                  see transactions/__init__.py
 package main
@@ -55,7 +55,7 @@ type client interface {
 	member(context.Context, settings) error
 }
 
-var errUsage = errors.New("usage: clients franz-go|sarama produce|consume|transact|member [SETTINGS]")
+var errUsage = errors.New("usage: clients franz-go|sarama|kafka-go produce|consume|transact|member [SETTINGS]")
 
 func main() {
 	if err := run(os.Args[1:]); err != nil {
@@ -67,7 +67,7 @@ func run(arguments []string) error {
 	if len(arguments) < 2 {
 		return errUsage
 	}
-	chosen := map[string]client{"franz-go": franzClient{}, "sarama": saramaClient{}}[arguments[0]]
+	chosen := map[string]client{"franz-go": franzClient{}, "sarama": saramaClient{}, "kafka-go": kafkaGoClient{}}[arguments[0]]
 	switch operation := arguments[1]; {
 	case chosen == nil:
 		return errUsage

@@ -13,7 +13,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from harness.paths import ROOT
+
 KILL_PROCESS, ERRNO, ALLOW = 0x8000_0000, 0x0005_0000, 0x7FFF_0000
+PROFILE = ROOT / "docs/deploy/seccomp.json"
 COMPARISONS = {"SCMP_CMP_MASKED_EQ": 7}
 
 
@@ -43,6 +46,22 @@ def load(profile: dict[str, Any]) -> None:
                 sys.exit(f"error: libseccomp refuses the rule for {name}")
     if library.seccomp_load(context):
         sys.exit("error: libseccomp cannot load the profile")
+
+
+def under(profile: Path = PROFILE) -> list[str]:
+    """A wrapper that becomes its command."""
+    return [sys.executable, "-m", "harness.process.seccomp", str(profile)]
+
+
+def without_io_uring(directory: Path) -> list[str]:
+    """Our profile, but refusing io_uring. Docker's default one allows all the other calls too."""
+    profile = json.loads(PROFILE.read_text())
+    names = profile["syscalls"][0]["names"]
+    refused = [name for name in names if name.startswith("io_uring")]
+    names[:] = [name for name in names if name not in refused]
+    profile["syscalls"].append({"action": "SCMP_ACT_ERRNO", "errnoRet": 1, "names": refused})
+    (directory / "seccomp.json").write_text(json.dumps(profile))
+    return under(directory / "seccomp.json")
 
 
 if __name__ == "__main__":

@@ -182,8 +182,7 @@ impl ConsumerGroup {
         let current = &self.members[&id].current;
         Ok(Response {
             member_epoch: current.epoch,
-            heartbeat_interval_ms: context.env.settings.consumer_heartbeat_interval.as_millis()
-                as i32,
+            heartbeat_interval_ms: context.config().heartbeat_interval.as_millis() as i32,
             assignment: (is_full_request || has_changed).then(|| {
                 ConsumerGroupHeartbeatAssignment {
                     topic_partitions: by_topic(&current.assigned),

@@ -65,7 +65,7 @@ impl Member {
     fn session_deadline(&self, context: &OperationContext) -> Instant {
         match &self.metadata.classic {
             Some(classic_metadata) => context.env.after_ms(classic_metadata.session_timeout_ms),
-            None => context.env.now + context.env.settings.consumer_session_timeout,
+            None => context.env.now + context.config().session_timeout,
         }
     }
 

@@ -26,6 +26,7 @@ impl World {
             topics: vec![OffsetCommitRequestTopic {
                 name: topic.to_owned(),
                 partitions: (0..partitions).map(partition).collect(),
+                ..Default::default()
             }],
             ..Default::default()
         };
