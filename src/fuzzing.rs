@@ -124,6 +124,11 @@ pub fn segments(input: &[u8]) {
     crate::log::fuzz::side_files(input);
 }
 
+/// A `server.properties`, and the values of its settings.
+pub fn settings(input: &[u8]) {
+    crate::config::fuzz(&String::from_utf8_lossy(input));
+}
+
 pub fn journal(input: &[u8]) {
     crate::log::fuzz::journal(input);
 }
@@ -148,7 +153,8 @@ pub fn peer_messages(input: &[u8]) {
 mod tests {
     use super::*;
 
-    const TARGETS: [fn(&[u8]); 7] = [
+    const TARGETS: [fn(&[u8]); 8] = [
+        settings,
         frames,
         batches,
         text_lines,

@@ -1,11 +1,12 @@
 //! `loadgen merge`: one result from simultaneous runs on several load machines.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use clap::Args;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::report::{
     COMMIT_LOG, END_TO_END_LOG, IntervalLog, Latencies, PRODUCE_LOG, Report, Summary,
 };
@@ -25,6 +26,14 @@ pub struct Merge {
 
 impl Merge {
     pub fn run(&self) -> Result<()> {
+        let distinct: BTreeSet<_> = self
+            .dirs
+            .iter()
+            .map(|it| it.canonicalize().unwrap_or(it.clone()))
+            .collect();
+        if distinct.len() < self.dirs.len() {
+            return Err(Error::Settings("a directory is given twice".to_owned()));
+        }
         let mut summary = Summary::read(&self.dirs[0])?;
         let mut transactional = Vec::from_iter(summary.transactions.map(|_| self.dirs[0].clone()));
         for dir in &self.dirs[1..] {

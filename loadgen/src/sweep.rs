@@ -2,16 +2,16 @@
 //! drift affects all alike.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, value_parser};
 
 use crate::broker::{Launcher, LauncherFlags};
-use crate::compare::Comparison;
+use crate::compare::{Comparison, find_runs};
 use crate::error::{Error, Result};
 use crate::goal::{self, Goal};
 use crate::interrupt::Interrupt;
-use crate::report::Report;
+use crate::report::{RESULT_FILE, Report};
 use crate::workload::{Chosen, Rate, Rates, Workload};
 
 /// The rates that a search tries, in each power of ten.
@@ -51,6 +51,16 @@ fn search(capacity: f64, mut meets: impl FnMut(u64) -> Result<bool>) -> Result<V
         }
     }
     Ok(rates[low.saturating_sub(1)..rates.len().min(low + 1)].to_vec())
+}
+
+/// An earlier sweep's runs would pass for repeats of this one, which overwrites only some of them.
+fn forget_runs(dir: &Path) -> Result<()> {
+    let mut earlier = Vec::new();
+    if dir.exists() {
+        find_runs(dir, 0, &mut earlier)?;
+    }
+    let mut files = earlier.iter().map(|it| it.join(RESULT_FILE));
+    files.try_for_each(|it| std::fs::remove_file(&it).map_err(Error::writing(&it)))
 }
 
 impl Sweep {
@@ -127,6 +137,9 @@ impl Sweep {
                         &format!("{}/{total}", dirs.len() + 1),
                     )?;
                     let mut dir = self.out.join(&labels[profile]);
+                    if dirs.len() < labels.len() {
+                        forget_runs(&dir)?;
+                    }
                     dir.extend((rates.len() > 1).then(|| format!("rate-{rate}")));
                     dir.push(round.to_string());
                     report.write(&dir)?;

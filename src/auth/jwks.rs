@@ -114,7 +114,7 @@ impl Jwks {
         outcome.inspect_err(|error| {
             tracing::warn!(
                 ?url,
-                "cannot fetch the token issuer's keys, so the known ones stay in use: {:?}",
+                "cannot fetch the token issuer's keys, so any earlier ones stay in use: {:?}",
                 error.to_string()
             );
         })

@@ -172,30 +172,39 @@ impl Layers<'_> {
                 _ => continue,
             });
         }
-        // Each is reported as a default, so that tools do not list a setting twice.
-        let alias = |name, kind, value: Option<String>| Described {
-            kind,
-            ..Described::new(
-                name,
-                value,
-                Source::Default,
-                "Kafka's name for a value in effect.",
-            )
+        // An alias is never reported as altered, since it cannot be.
+        let alias = |(name, of): (_, &str), kind, value: Option<String>| {
+            let is_set = all
+                .iter()
+                .any(|it| it.name == of && it.source != Source::Default);
+            let source = if is_set {
+                Source::Broker
+            } else {
+                Source::Default
+            };
+            Described {
+                kind,
+                ..Described::new(name, value, source, "Kafka's name for a value in effect.")
+            }
         };
         let dir = std::path::absolute(&settings.data_dir)
             .ok()
             .map(|it| it.display().to_string());
         let mut aliases = vec![
-            alias("broker.id", Kind::Int, Some(settings.node_id.to_string())),
             alias(
-                "broker.session.timeout.ms",
+                ("broker.id", "node.id"),
+                Kind::Int,
+                Some(settings.node_id.to_string()),
+            ),
+            alias(
+                ("broker.session.timeout.ms", "node.timeout.ms"),
                 Kind::Int,
                 Some(settings.node_timeout.as_millis().to_string()),
             ),
-            alias("log.dir", Kind::List, dir.clone()),
-            alias("log.dirs", Kind::List, dir),
+            alias(("log.dir", "data.dir"), Kind::List, dir.clone()),
+            alias(("log.dirs", "data.dir"), Kind::List, dir),
             alias(
-                "process.roles",
+                ("process.roles", ""),
                 Kind::List,
                 Some("broker,controller".to_owned()),
             ),
@@ -211,7 +220,7 @@ impl Layers<'_> {
                 .and_then(|it| it.value.as_ref()?.parse().ok());
             let units =
                 value.map(|ms: i64| ms.div_euclid(unit_ms).min(i32::MAX.into()).to_string());
-            aliases.push(alias(name, Kind::Int, units));
+            aliases.push(alias((name, exact.unwrap_or(key)), Kind::Int, units));
         }
         all.extend(aliases);
         all

@@ -10,33 +10,40 @@ use super::{HostPort, Settings};
 
 /// Tuning for parts that Kafka has and we do not. A name that ends in a dot is a prefix.
 const NOT_NEEDED: &str = "
-    add.partitions.to.txn. alter.log.dirs. background.threads broker.heartbeat.interval.ms
-    broker.id.generation.enable confluent.metrics. confluent.support. connection.failed.authentication.delay.ms
-    controlled.shutdown. controller. delete.records.purgatory. delegation.token.expiry.
-    delegation.token.max. early.start.listeners errors.deadletterqueue. fetch.purgatory. follower.fetch.
+    add.partitions.to.txn. alter.log.dirs. auto.include.jmx.reporter background.threads
+    broker.heartbeat.interval.ms broker.id.generation.enable confluent.balancer. confluent.license
+    confluent.metrics. confluent.support. confluent.telemetry.
+    connection.failed.authentication.delay.ms control.plane.listener.name controlled.shutdown.
+    controller. delegation.token.expiry. delegation.token.max. delete.records.purgatory.
+    early.start.listeners errors.deadletterqueue. fetch.purgatory. follower.fetch.
     group.consumer.assignment. group.consumer.assignors group.consumer.max.assignment.
     group.consumer.migration.policy group.consumer.min.assignment. group.coordinator. group.share.
-    group.streams. initial.broker.registration.timeout.ms inter.broker.protocol.version kafka.metrics.
-    leader.imbalance.per.broker.percentage log.cleaner.dedupe.buffer.size log.cleaner.io.buffer.
-    log.cleaner.threads log.dir.failure.timeout.ms log.initial.task.delay.ms log.flush.scheduler.interval.ms
-    log.flush.start.offset.checkpoint.interval.ms log.message.downconversion.enable
-    log.message.format.version max.incremental.fetch.session.cache.slots max.request.partition.size.limit
-    metadata. metric.reporters metrics. num.io.threads num.network.threads num.recovery.threads.per.data.dir
+    group.streams. initial.broker.registration.timeout.ms inter.broker.protocol.version kafka.csv.
+    kafka.metrics. leader.imbalance.per.broker.percentage log.cleaner.dedupe.buffer.size
+    log.cleaner.io.buffer. log.cleaner.threads log.cleanup.interval.mins
+    log.dir.failure.timeout.ms log.flush.scheduler.interval.ms
+    log.flush.start.offset.checkpoint.interval.ms log.initial.task.delay.ms
+    log.message.downconversion.enable log.message.format.version
+    max.incremental.fetch.session.cache.slots max.request.partition.size.limit metadata.
+    metric.reporters metrics. num.io.threads num.network.threads num.recovery.threads.per.data.dir
     num.replica. offsets.commit. offsets.load.buffer.size offsets.topic.compression.codec
-    producer.purgatory. queued.max. quota.window. remote.fetch. remote.list. remote.log.index.
-    remote.log.manager. remote.log.metadata. remote.log.reader. remote.log.storage.manager. replica.fetch.
-    replica.high.watermark.checkpoint.interval.ms replica.selector.class replica.socket. replication.quota.
-    request.timeout.ms reserved.broker.max.id rlmm.config. rsm.config. sasl.login. sasl.mechanism.
-    sasl.oauthbearer.jwks.endpoint.retry. sasl.oauthbearer.scope.claim.name sasl.server.max.receive.size share.
-    socket.connection.setup. socket.listen.backlog.size ssl.allow. ssl.endpoint.identification.algorithm
-    ssl.key.password ssl.keymanager.algorithm ssl.keystore.password ssl.keystore.type ssl.protocol
-    ssl.secure.random.implementation ssl.trustmanager.algorithm ssl.truststore.password ssl.truststore.type
-    telemetry.max.bytes transaction.abort.timed.out.transaction.cleanup.interval.ms
+    password.encoder. producer.id.expiration.check.interval.ms producer.purgatory. queued.max.
+    quota.window. remote.fetch. remote.list. remote.log.index. remote.log.manager.
+    remote.log.metadata. remote.log.reader. remote.log.storage.manager. replica.fetch.
+    replica.high.watermark.checkpoint.interval.ms replica.lag.max.messages replica.selector.class
+    replica.socket. replication.quota. request.timeout.ms reserved.broker.max.id rlmm.config.
+    rsm.config. sasl.login. sasl.mechanism. sasl.oauthbearer.jwks.endpoint.retry.
+    sasl.oauthbearer.scope.claim.name sasl.server.max.receive.size share. socket.connection.setup.
+    socket.listen.backlog.size ssl.allow. ssl.endpoint.identification.algorithm ssl.key.password
+    ssl.keymanager.algorithm ssl.keystore.password ssl.keystore.type ssl.protocol
+    ssl.secure.random.implementation ssl.trustmanager.algorithm ssl.truststore.password
+    ssl.truststore.type telemetry.max.bytes
+    transaction.abort.timed.out.transaction.cleanup.interval.ms
     transaction.partition.verification.enable transaction.state.log.load.buffer.size unstable.
     zookeeper.";
 
 /// Each name or prefix, the end of the only value that we honour, and what to say of another.
-const FIXED: [(&str, Option<&str>, &str); 18] = [
+const FIXED: [(&str, Option<&str>, &str); 21] = [
     (
         "allow.everyone.if.no.acl.found",
         Some("false"),
@@ -51,6 +58,9 @@ const FIXED: [(&str, Option<&str>, &str); 18] = [
     ),
     ("cordoned.log.dirs", None, "use `ringmill cluster drain`"),
     ("create.topic.policy.class.name", None, NO_CLASSES),
+    ("config.providers.", None, NO_CLASSES),
+    ("quota.consumer.default", None, DEFAULT_QUOTA),
+    ("quota.producer.default", None, DEFAULT_QUOTA),
     ("delegation.token.", None, "there are no delegation tokens"),
     (
         "log.cleaner.enable",
@@ -96,6 +106,7 @@ const FIXED: [(&str, Option<&str>, &str); 18] = [
         "two-phase commit is not supported",
     ),
 ];
+const DEFAULT_QUOTA: &str = "set a default quota with kafka-configs";
 const NO_CLASSES: &str = "Java classes cannot be loaded";
 
 /// Says what is wrong with the final settings, if anything.
@@ -106,6 +117,8 @@ pub(super) enum Treatment {
     Translated(Vec<(&'static str, String)>),
     NotNeeded,
     NotNeededIf(Requirement),
+    /// Other settings must give it its effect.
+    Requires(Requirement),
     Refused(String),
 }
 
@@ -207,20 +220,25 @@ impl KafkaFile<'_> {
 
     fn is_only_voter(&self) -> bool {
         let own = [self.get("listeners"), self.get("advertised.listeners")].map(list_items);
-        let mut own = own
+        let own = own
             .into_iter()
             .flatten()
             .filter(|it| self.is_controller_listener(it));
         match self.voters()[..] {
             [(Some(id), _)] => id == self.get("node.id"),
-            [(None, only)] => {
-                let local = only.parse().ok().filter(HostPort::is_loopback);
-                let wildcard = local.map(|it| format!("://:{}", it.port));
-                own.any(|it| {
-                    it.ends_with(&format!("://{only}"))
-                        || wildcard.iter().any(|end| it.ends_with(end))
+            [(None, only)] => only.parse().is_ok_and(|only: HostPort| {
+                let address = |item: &str| {
+                    item.replace("://:", "://0.0.0.0:")
+                        .split_once("://")?
+                        .1
+                        .parse()
+                        .ok()
+                };
+                own.filter_map(address).any(|it: HostPort| {
+                    let is_local = only.is_loopback() && (it.is_loopback() || it.is_wildcard());
+                    it == only || (is_local && it.port == only.port)
                 })
-            }
+            }),
             _ => false,
         }
     }
@@ -310,6 +328,9 @@ impl KafkaFile<'_> {
                     value,
                 )
             }
+            "port" | "host.name" | "advertised.port" | "advertised.host.name" => {
+                refused("write the address in listeners or advertised.listeners")
+            }
             "process.roles" if is("controller") => refused("every node is a broker too"),
             "process.roles" => Treatment::NotNeeded,
             "controller.quorum.bootstrap.servers"
@@ -374,14 +395,17 @@ impl KafkaFile<'_> {
             ),
             "ssl.client.auth" if is("none") => Treatment::NotNeeded,
             "ssl.client.auth" if is("requested") => to(&["tls.client.cert"], "optional"),
-            "ssl.client.auth" => requiring(
-                |it| it.tls_client_ca.is_some() && it.needs_client_cert,
-                "client certificates are checked only with tls.client.ca",
-            ),
+            "ssl.client.auth" => Treatment::Requires(Box::new(|it| {
+                let is_met = it.tls_client_ca.is_some() && it.needs_client_cert;
+                (!is_met)
+                    .then(|| "client certificates are checked only with tls.client.ca".to_owned())
+            })),
             "ssl.enabled.protocols" if value.contains("TLSv1.2") => Treatment::NotNeeded,
             "ssl.enabled.protocols" => refused("TLS 1.2 cannot be turned off"),
             "sasl.jaas.config" if value.split_whitespace().any(|it| it.starts_with("user_")) => {
-                refused("create its users with `ringmill user set`, and remove this line")
+                refused(
+                    "remove this line, set admin.user and admin.password.file, and create the other users with `ringmill user set`",
+                )
             }
             "sasl.jaas.config" => Treatment::NotNeeded,
             _ => return self.of_listener(key, value),

@@ -229,7 +229,7 @@ settings! {
         connections_max: usize = "max.connections", Integer(1, INT_MAX), "10000";
         /// The most Kafka and HTTP connections from one address.
         connections_per_address_max: usize =
-            "max.connections.per.ip", Integer(1, INT_MAX), "2147483647";
+            "max.connections.per.ip", Integer(0, INT_MAX), "2147483647";
         /// Other limits than `max.connections.per.ip`, for some addresses.
         connections_max_by_address: BTreeMap<IpAddr, usize> =
             "max.connections.per.ip.overrides", CountByAddress, "";

@@ -81,8 +81,10 @@ pub fn load(sources: &Sources) -> Result<Loaded, ConfigError> {
         .any(|it| it.name.key() == "auth");
     let files = [
         profile.map(from_profile).transpose()?,
-        path.map(|path| from_file(path, is_auth_given, &mut kafka))
-            .transpose()?,
+        path.map(|path| {
+            file::read(path).map(|entries| from_file(path, entries, is_auth_given, &mut kafka))
+        })
+        .transpose()?,
     ];
     let (mut settings, mut problems) = (Settings::default(), Vec::new());
     for mut layer in files.into_iter().flatten().chain(above_file) {
@@ -135,12 +137,27 @@ struct KafkaOnly {
     requirements: Vec<(String, Requirement)>,
 }
 
+pub(crate) fn fuzz(text: &str) {
+    let (path, mut settings) = (Path::new("server.properties"), Settings::default());
+    let entries = file::parse(path, text).unwrap_or_default();
+    for given in from_file(path, entries, false, &mut KafkaOnly::default())
+        .into_iter()
+        .flatten()
+    {
+        let _ = given.name.set(&mut settings, &given.value);
+    }
+    if let Ok(rules) = Name::find("ssl.principal.mapping.rules") {
+        let _ = rules.set(&mut settings, text);
+    }
+    let _ = (settings.check(), settings.principal_rules.apply(text));
+}
+
 fn from_file(
     path: &Path,
+    entries: Vec<file::Entry>,
     is_auth_given: bool,
     found: &mut KafkaOnly,
-) -> Result<Layer, ConfigError> {
-    let entries = file::read(path)?;
+) -> Layer {
     let is_auth_given =
         is_auth_given || entries.iter().any(|it| it.key.eq_ignore_ascii_case("auth"));
     let (mut ours, mut translated, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
@@ -171,6 +188,9 @@ fn from_file(
             Some(Treatment::Refused(why)) => {
                 refusals.push(Err(ConfigError(format!("{subject}: {why}"))))
             }
+            Some(Treatment::Requires(requirement)) => {
+                found.requirements.push((subject, requirement))
+            }
             Some(Treatment::NotNeeded) => found.not_needed.push(key),
             Some(Treatment::NotNeededIf(requirement)) => {
                 found.not_needed.push(key);
@@ -186,10 +206,10 @@ fn from_file(
     });
     ours.extend(translated);
     ours.sort_by_key(|it| it.line);
-    Ok(from_entries(path, ours)
+    from_entries(path, ours)
         .into_iter()
         .chain(refusals)
-        .collect())
+        .collect()
 }
 
 fn from_entries(path: &Path, entries: Vec<file::Entry>) -> Layer {

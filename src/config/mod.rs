@@ -43,6 +43,7 @@ pub(crate) use layers::is_new_in_metadata_v2;
 pub use layers::{Alteration, Edit, Layers};
 pub(crate) use listeners::Listener;
 pub use lists::Throttled;
+pub(crate) use load::fuzz;
 pub use load::{Loaded, Sources, load};
 pub use principal_rules::PrincipalRules;
 pub use quantity::Quantity;

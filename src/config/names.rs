@@ -4,7 +4,7 @@ use super::error::{QUOTED_CHARS_MAX, quoted};
 use super::format::{Format, Integer};
 use super::keys::{BROKER_KEYS, TOPIC_KEYS};
 use super::table::Key;
-use super::{ConfigError, Settings, TopicConfig, parse_time_us};
+use super::{ConfigError, Settings, TopicConfig, kafka, parse_time_us};
 
 /// Kafka's names for a time in a larger unit: the name, its key, and milliseconds to the unit.
 pub(super) const COARSE_NAMES: [(&str, &str, i64); 4] = [
@@ -108,7 +108,10 @@ pub(super) fn not_dynamic(text: &str) -> ConfigError {
     match Name::find(text).map(|name| name.target) {
         Ok(Target::Broker(_)) => ConfigError(format!("{refusal}; set it at start-up")),
         Ok(Target::TopicDefault(key)) => ConfigError(format!("{refusal}; use {}", key.broker_name)),
-        Err(unknown) => unknown,
+        Err(unknown) => match kafka::otherwise(text, "") {
+            Some(_) => ConfigError(format!("{} is a setting that only Kafka has", quoted(text))),
+            None => unknown,
+        },
     }
 }
 

@@ -152,7 +152,7 @@ async fn listen(
                     }
                     None => Some((
                         shard.connection_limits().for_address(peer.ip()),
-                        "from its address (max.connections.per.ip)",
+                        "from its address (max.connections.per.ip, or its overrides)",
                     )),
                 };
                 if let Some((limit, which)) = full {

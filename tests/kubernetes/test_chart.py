@@ -159,5 +159,6 @@ def test_the_pods_are_admitted_and_form_a_cluster(
         assert kubernetes.output(broker_binary(), "consume", "t", "--exit", *login) == "hello\n"
 
 
-def test_access_from_outside_needs_tls(kubernetes: Kubernetes) -> None:
+def test_values_that_would_leave_tls_off_are_refused(kubernetes: Kubernetes) -> None:
+    assert "enabled" in kubernetes.install("tls.enabled=true").stderr
     assert "tls.secretName" in kubernetes.install(SECURED[1]).stderr

@@ -40,10 +40,12 @@ resources:
 seccompProfile:
   type: RuntimeDefault
 
-# Any other broker settings, such as `num.partitions: 6`. Quote large numbers.
+# Any other broker settings, such as `num.partitions: 6`. Write a list as one text, with commas.
 settings: {}
 
 # By default, each pod needs a machine of its own.
 antiAffinity: true
 nodeSelector: {}
 tolerations: []
+podAnnotations: {}
+priorityClassName: ""

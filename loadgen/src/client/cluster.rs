@@ -1,8 +1,8 @@
 //! One topic of a cluster: creating it, finding its leaders and deleting it. Every call blocks.
 
 use ringmill::admin;
-use ringmill::wire::ErrorCode;
 use ringmill::wire::messages::*;
+use ringmill::wire::{ErrorCode, Uuid};
 
 use super::admin::{Admin, CALL_TIMEOUT};
 use super::routes::{LeaderCache, Routes};
@@ -12,6 +12,8 @@ const BROKER_TIMEOUT_MS: i32 = CALL_TIMEOUT.as_millis() as i32;
 
 #[derive(Clone)]
 pub struct Cluster {
+    /// The id of the topic, if this run created it and the broker told.
+    created: Uuid,
     topic: String,
     /// The last address to answer, then the other bootstrap addresses and known brokers.
     addresses: Vec<String>,
@@ -23,6 +25,7 @@ impl Cluster {
         let addresses = bootstrap.split(',').map(|it| it.trim().to_owned());
         Self {
             topic,
+            created: Uuid::ZERO,
             addresses: addresses.collect(),
         }
     }
@@ -52,11 +55,19 @@ impl Cluster {
         Error::check(result.error_code, &result.error_message, || {
             format!("create topic {:?}", self.topic)
         })?;
+        self.created = result.topic_id;
         Ok(true)
     }
 
     pub fn delete_topic(&mut self) -> Result<()> {
-        let request = admin::delete_topic(&self.topic, BROKER_TIMEOUT_MS);
+        let mut request = admin::delete_topic(&self.topic, BROKER_TIMEOUT_MS);
+        // Someone else's topic may have taken the name since.
+        if self.created != Uuid::ZERO {
+            request.topics = vec![DeleteTopicState {
+                name: None,
+                topic_id: self.created,
+            }];
+        }
         let result = only(self.controller()?.call(&request)?.responses)?;
         Error::check(result.error_code, &result.error_message, || {
             format!("delete topic {:?}", self.topic)

@@ -70,7 +70,7 @@ pub struct Comparison {
     series: Vec<Series>,
 }
 
-fn find_runs(dir: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
+pub fn find_runs(dir: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
     if dir.join(RESULT_FILE).exists() {
         found.push(dir.to_owned());
     } else if depth < DEPTH_MAX {

@@ -148,8 +148,9 @@ impl Comparison {
                 failed.label
             ));
         }
-        if !self.workload_differences().is_empty() {
-            return Err("No verdict: the workloads differ.".to_owned());
+        if let differences @ [_, ..] = &self.workload_differences()[..] {
+            let names = crate::units::printable(&listed(differences));
+            return Err(format!("No verdict: the workloads differ in {names}."));
         }
         let scores = Vec::from_iter(series.iter().map(|it| it.score(goal)));
         let mut rates = Vec::from_iter(self.points.iter().map(|it| it.rate));
@@ -160,12 +161,17 @@ impl Comparison {
         let qualifies = |it: &Series| goal.higher_is_better() || it.meets(goal);
         if !qualifies(best) {
             let load = best.load(goal);
+            let goal = if best.holds_rate() {
+                format!("meets the goal of {goal}")
+            } else {
+                "holds the rate".to_owned()
+            };
             return Err(format!(
-                "No profile meets the goal of {goal}; the nearest is {}, with {load}.",
+                "No profile {goal}; the nearest is {}, with {load}.",
                 best.label
             ));
         }
-        if series.len() > 1 && scores.iter().any(|it| it.runs < 2) {
+        if scores.iter().any(|it| it.runs < 2) {
             return Err("No verdict: each profile needs at least two runs.".to_owned());
         }
         if contenders.len() > 1 {

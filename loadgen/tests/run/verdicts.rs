@@ -50,10 +50,13 @@ fn a_profile_made_slow_loses_and_the_ladder_has_every_point() {
 fn the_verdict_names_a_winner_a_tie_or_what_could_explain_the_difference() {
     let dir = scratch_dir();
     let dir = dir.path();
-    succeed(
-        dir,
-        &format!("sweep --profiles balanced --repeat 1 --out real {BRIEF} {RIG}"),
-    );
+    for repeats in [2, 1] {
+        succeed(
+            dir,
+            &format!("sweep --profiles balanced --repeat {repeats} --out real {BRIEF} {RIG}"),
+        );
+    }
+    assert!(!dir.join("real/balanced/2/result.json").exists());
     let real = json_in(dir, "real/balanced/1/result.json");
     let copy = |label: &str, p99: u64, (steal, others, sync_us): (f64, f64, f64)| {
         for repeat in 0..3 {

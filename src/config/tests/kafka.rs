@@ -58,6 +58,10 @@ fn the_stock_file_gives_one_node_on_loopback_and_lists_what_is_not_needed() {
     );
     sources.flags.push(("--node-id", "2".into()));
     assert_refused(load(&sources), &["the only voter"]);
+    let by_address = STOCK
+        .replace("CONTROLLER://:", "CONTROLLER://127.0.0.1:")
+        .replace(",CONTROLLER://localhost:9093", "");
+    assert!(properties(&by_address).unwrap().seeds.is_empty());
     assert!(properties("broker.id=0\nzookeeper.connect=localhost:2181").is_ok());
     assert_refused(
         properties("broker.id=1\nzookeeper.connect=localhost:2181"),

@@ -88,3 +88,45 @@ impl MetadataDelta<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::config::{Edit, Settings};
+    use crate::metadata::{Image, MetadataVersion};
+
+    #[test]
+    fn what_the_first_release_could_not_read_waits_for_the_upgrade() {
+        let (settings, sessions) = (Settings::default(), Default::default());
+        for (name, value, is_old) in [
+            ("log.retention.ms", "1", true),
+            ("log.preallocate", "false", true),
+            ("log.preallocate", "true", false),
+            ("log.index.size.max.bytes", "4", false),
+            ("compression.zstd.level", "1", false),
+            ("max.connections.per.ip", "1", false),
+        ] {
+            let edits = [(name.to_owned(), Edit::Set(value.to_owned()))].into();
+            let alteration = Alteration {
+                replaces_all: false,
+                edits,
+            };
+            let is_taken = |metadata_version| {
+                let image = Arc::new(Image {
+                    metadata_version,
+                    ..Image::default()
+                });
+                MetadataDelta::new(image, &settings, &sessions)
+                    .alter_defaults(None, &alteration)
+                    .is_ok()
+            };
+            assert_eq!(
+                [MetadataVersion::default(), MetadataVersion::V2].map(is_taken),
+                [is_old, true],
+                "{name}"
+            );
+        }
+    }
+}

@@ -15,6 +15,7 @@ mod machine;
 mod outcomes;
 mod planted;
 mod rollback;
+mod settings;
 mod transactors;
 
 use std::cell::{Cell, RefCell};

@@ -17,7 +17,9 @@ spec:
   template:
     metadata:
       labels: {{- include "ringmill.labels" . | nindent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
     spec:
+      priorityClassName: {{ .Values.priorityClassName | quote }}
       automountServiceAccountToken: false
       # Their variables could be taken for settings.
       enableServiceLinks: false
