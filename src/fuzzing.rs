@@ -124,9 +124,12 @@ pub fn segments(input: &[u8]) {
     crate::log::fuzz::side_files(input);
 }
 
-/// A `server.properties`, and the values of its settings.
+/// The files that operators write, and the values of their settings.
 pub fn settings(input: &[u8]) {
-    crate::config::fuzz(&String::from_utf8_lossy(input));
+    let text = &String::from_utf8_lossy(input);
+    crate::config::fuzz(text);
+    crate::client::properties::fuzz(text);
+    crate::cli::apply::fuzz(text);
 }
 
 pub fn journal(input: &[u8]) {

@@ -21,6 +21,7 @@ pub(crate) enum Bug {
     LeadWhenFull,
     FreeJournalAlone,
     IgnoreWrittenPositions,
+    MoveWithoutCopying,
 }
 
 thread_local! {

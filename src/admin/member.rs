@@ -38,13 +38,13 @@ impl ClassicMember {
 
     pub fn join(
         &self,
-        topic: &str,
+        topics: &[String],
         assignor: &str,
         session_timeout_ms: i32,
         rebalance_timeout_ms: i32,
     ) -> JoinGroupRequest {
         let subscription = Subscription {
-            topics: vec![topic.to_owned()],
+            topics: topics.to_vec(),
             ..Default::default()
         };
         JoinGroupRequest {

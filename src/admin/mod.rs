@@ -5,6 +5,7 @@
 mod member;
 mod offsets;
 mod topics;
+mod traffic;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,6 +13,7 @@ use std::fmt;
 pub use member::*;
 pub use offsets::*;
 pub use topics::*;
+pub(crate) use traffic::*;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Partition {

@@ -2,6 +2,7 @@
 
 use super::{Offsets, Partition, by_topic};
 use crate::wire::ErrorCode;
+use crate::wire::described::Group;
 use crate::wire::messages::*;
 
 pub(crate) fn list_offsets(
@@ -82,4 +83,47 @@ pub(crate) fn lag(committed: i64, log_start: i64, high_watermark: i64) -> i64 {
     high_watermark
         .saturating_sub(committed.max(log_start))
         .max(0)
+}
+
+/// Where a group will read next. In a partition that it owns and has never committed, that is 0.
+pub(crate) fn positions(group: &Group, committed: &Offsets) -> Offsets {
+    let owned = group.members.iter().flat_map(|it| &it.partitions);
+    let owned = owned.flat_map(|(topic, indexes)| {
+        indexes
+            .iter()
+            .map(|index| (Partition::new(topic, *index), 0))
+    });
+    owned.chain(committed.clone()).collect()
+}
+
+pub(crate) fn list_record_ages(positions: &[(Partition, i64)]) -> ListRecordAgesRequest {
+    let position = |(partition, offset): &(Partition, i64)| RecordPosition {
+        topic: partition.topic.clone(),
+        partition_index: partition.index,
+        offset: *offset,
+    };
+    ListRecordAgesRequest {
+        positions: positions.iter().map(position).collect(),
+    }
+}
+
+/// Leaves out the ages that are unknown.
+pub(crate) fn listed_ages(
+    positions: Vec<(Partition, i64)>,
+    response: ListRecordAgesResponse,
+) -> impl Iterator<Item = ((Partition, i64), i64)> {
+    let ages = positions.into_iter().zip(response.ages);
+    ages.filter(|(_, it)| it.age_ms >= 0)
+        .map(|(position, it)| (position, it.age_ms))
+}
+
+pub(crate) fn lag_ms(lag: Option<i64>, age_ms: Option<&i64>) -> Option<i64> {
+    if lag? == 0 { Some(0) } else { age_ms.copied() }
+}
+
+pub(crate) fn commit_times(progress: &DescribeGroupProgressResponse) -> Offsets {
+    let commits = progress.commits.iter();
+    commits
+        .map(|it| (Partition::new(&it.topic, it.partition_index), it.commit_ms))
+        .collect()
 }

@@ -72,7 +72,14 @@ impl Authenticator {
             (name, credentials)
         });
         let certificates = Certificates::watch(settings)?;
-        let secret = read(&settings.cluster_secret_file)?.or(password);
+        let mut secrets = vec![read(&settings.cluster_secret_file)?.or(password)];
+        if let Some(path) = &settings.cluster_fallback_secret_file {
+            secrets.push(
+                (!settings.accepts_nodes_without_secret())
+                    .then(|| read_password(path))
+                    .transpose()?,
+            );
+        }
         let super_users = settings.super_users.iter().chain(&settings.admin_user);
         Ok(Self {
             is_enforcing: settings.needs_login,
@@ -81,8 +88,13 @@ impl Authenticator {
                 .collect(),
             principal_rules: settings.principal_rules.clone(),
             tokens: TokenValidator::if_configured(settings)?,
-            peers: (settings.cluster_listen.as_ref())
-                .and_then(|_| SecretAuthenticator::if_configured(certificates.clone(), secret)),
+            peers: (settings.cluster_listen.as_ref()).and_then(|_| {
+                SecretAuthenticator::if_configured(
+                    certificates.clone(),
+                    settings.cluster_tls,
+                    secrets,
+                )
+            }),
             admin,
             certificates,
             key,

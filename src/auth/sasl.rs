@@ -89,6 +89,16 @@ pub(crate) fn parse_bearer(message: &[u8]) -> Option<(String, &str)> {
 }
 
 impl Exchange {
+    /// The name that a client tries to log in with. A token has none that could be trusted.
+    pub(crate) fn user_in(&self, message: &[u8]) -> Option<String> {
+        match self {
+            Self::Chosen(Mechanism::Plain) => Some(parse_plain(message).ok()?.0.to_owned()),
+            Self::Chosen(Mechanism::Scram(_)) => Some(Opening::parse(message).ok()?.user),
+            Self::Chosen(Mechanism::OAuthBearer) => None,
+            Self::Challenged(user, _) => Some(user.clone()),
+        }
+    }
+
     /// Returns the next step and the response. An error never quotes the client's message.
     pub(crate) async fn step(
         self,

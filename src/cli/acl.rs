@@ -83,18 +83,38 @@ struct Entries {
     deny: bool,
 }
 
-fn operation(text: &str) -> Result<Operation, String> {
+/// Finds one of `all` by its name, whatever the case and the separators.
+pub(super) fn named<T: Copy>(
+    what: &str,
+    text: &str,
+    all: &[T],
+    name: fn(T) -> &'static str,
+) -> Result<T, String> {
     let plain = |name: &str| name.trim().replace(['-', '_'], "").to_ascii_lowercase();
-    let found = Operation::ALL
-        .iter()
-        .find(|it| plain(it.name()) == plain(text));
-    let names = || Vec::from_iter(Operation::ALL.iter().map(|it| it.name())).join(", ");
-    found
+    let names = || Vec::from_iter(all.iter().map(|it| name(*it))).join(", ");
+    all.iter()
         .copied()
-        .ok_or_else(|| format!("expected one of {}", names()))
+        .find(|it| plain(name(*it)) == plain(text))
+        .ok_or_else(|| format!("{text:?} is no {what}; expected one of {}", names()))
 }
 
-fn principal(name: &str) -> String {
+fn operation(text: &str) -> Result<Operation, String> {
+    named("operation", text, Operation::ALL, Operation::name)
+}
+
+/// Matches all ACLs, or those of one user.
+pub(super) fn filter(user: Option<&str>) -> AclFilter {
+    AclFilter {
+        principal_filter: user.map(principal),
+        resource_type_filter: ANY,
+        pattern_type_filter: ANY,
+        operation: ANY,
+        permission_type: ANY,
+        ..Default::default()
+    }
+}
+
+pub(super) fn principal(name: &str) -> String {
     [USER_PREFIX, name.strip_prefix(USER_PREFIX).unwrap_or(name)].concat()
 }
 
@@ -170,17 +190,7 @@ impl Acls {
                 client.create_acls(acls)?;
                 confirm("Added", count)
             }
-            Command::List { name } => {
-                let filter = AclFilter {
-                    principal_filter: name.as_deref().map(principal),
-                    resource_type_filter: ANY,
-                    pattern_type_filter: ANY,
-                    operation: ANY,
-                    permission_type: ANY,
-                    ..Default::default()
-                };
-                table(client.acls(&filter)?).print(format)
-            }
+            Command::List { name } => table(client.acls(&filter(name.as_deref()))?).print(format),
             Command::Delete(entries) => match client.delete_acls(entries.expand())? {
                 0 => Err(Failure::Other(
                     "there is no such ACL; see `ringmill acl list`".into(),

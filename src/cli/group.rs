@@ -6,7 +6,7 @@ use clap::Subcommand;
 use serde_json::json;
 
 use super::failure::{Failure, Outcome, for_each};
-use super::output::{Format, Report, Table, counted, row};
+use super::output::{Cell, Format, Report, Table, counted, row};
 use super::parse::{self, POSITIONS};
 use super::target::Target;
 use crate::admin;
@@ -35,7 +35,7 @@ enum Command {
     /// List the groups
     #[command(after_help = "Examples:\n  ringmill group list --json")]
     List,
-    /// Show a group's members, offsets and lag
+    /// Show a group's members, offsets, lag and last rebalance
     #[command(after_help = "Examples:\n  ringmill group describe billing")]
     Describe {
         /// The group's id
@@ -132,28 +132,44 @@ fn describe(client: &mut Client, name: &str) -> Outcome<Report> {
     let members = group.members.iter();
     let owners = members.flat_map(|member| owned_by(member).map(move |it| (it, member)));
     let owners = BTreeMap::from_iter(owners);
-    let partitions = BTreeSet::from_iter(committed.keys().chain(owners.keys()));
-    let (starts, ends) = client.bounds(&Vec::from_iter(partitions.iter().copied().cloned()));
-    let lag = |it: &Partition| {
-        Some(admin::lag(
-            *committed.get(it)?,
-            *starts.get(it)?,
-            *ends.get(it)?,
-        ))
-    };
-    let offsets = partitions.iter().map(|&it| {
+    let positions = admin::positions(&group, &committed);
+    let (starts, ends) = client.bounds(&Vec::from_iter(positions.keys().cloned()));
+    let lag = |it: &Partition| Some(admin::lag(positions[it], *starts.get(it)?, *ends.get(it)?));
+    let progress = client.group_progress(name);
+    let behind = positions
+        .clone()
+        .into_iter()
+        .filter(|(it, _)| progress.is_some() && lag(it) > Some(0));
+    let (ages, commit_times) = (
+        client.record_ages(behind.collect()),
+        progress
+            .as_ref()
+            .map(admin::commit_times)
+            .unwrap_or_default(),
+    );
+    let lag_ms = |it: &Partition| admin::lag_ms(lag(it), ages.get(it));
+    let offsets = positions.keys().map(|it| {
         row![
             &*it.topic,
             it.index,
             committed.get(it).copied(),
             ends.get(it).copied(),
             lag(it),
-            owners.get(it).map(|member| &*member.member_id),
+            lag_ms(it).map(Cell::span),
+            commit_times.get(it).copied().map(Cell::time),
+            owners.get(it).map(|member| &*member.member_id)
         ]
     });
-    let columns = "topic partition committed_offset high_watermark lag member_id";
-    // The total is unknown if any partition's lag is, since too low a number would hide an outage.
-    let total = (committed.keys()).try_fold(0i64, |sum, it| Some(sum.saturating_add(lag(it)?)));
+    let columns =
+        "topic partition committed_offset high_watermark lag lag_time_ms last_commit_ms member_id";
+    // A total is unknown if any partition's lag is, since too low a number would hide an outage.
+    let total = positions
+        .keys()
+        .try_fold(0i64, |sum, it| Some(sum.saturating_add(lag(it)?)));
+    let oldest = positions
+        .keys()
+        .try_fold(0, |most, it| Some(lag_ms(it)?.max(most)));
+    let rate = progress.as_ref().map(|it| it.consume_rate.round() as i64);
     Ok(Report::default()
         .fact("group", name)
         .fact("state", &*group.state)
@@ -161,6 +177,25 @@ fn describe(client: &mut Client, name: &str) -> Outcome<Report> {
         .fact("assignor", &*group.assignor)
         .fact("coordinator", group.coordinator)
         .fact("lag", total)
+        .fact("lag_time_ms", oldest.map(Cell::span))
+        .fact(
+            "consume_rate",
+            rate.map(|it| Cell::new(&format!("{it} records/s"), it)),
+        )
+        .fact(
+            "last_commit_ms",
+            commit_times.values().max().copied().map(Cell::time),
+        )
+        .fact(
+            "last_rebalance_ms",
+            progress.as_ref().map(|it| Cell::time(it.last_rebalance_ms)),
+        )
+        .fact(
+            "last_rebalance_reason",
+            progress
+                .as_ref()
+                .and_then(|it| it.last_rebalance_reason.as_deref()),
+        )
         .table("members", members_of(&group))
         .table("offsets", Table::new(columns, offsets)))
 }

@@ -4,7 +4,9 @@
 //! has the exit statuses.
 
 mod acl;
+pub(crate) mod apply;
 mod cluster;
+mod confirm;
 mod consume;
 mod data_dir;
 mod doctor;
@@ -12,11 +14,14 @@ mod failure;
 mod group;
 mod log;
 mod logging;
+mod moves;
 mod output;
 mod parse;
 mod produce;
+mod quota;
 mod serve;
 mod target;
+mod top;
 mod topic;
 mod txn;
 mod user;
@@ -58,18 +63,26 @@ enum Command {
     Topic(topic::Topics),
     /// Store each line of a file, or of standard input, as a record
     Produce(produce::Produce),
-    /// Print a topic's records
+    /// Print the records of topics
     Consume(consume::Consume),
     /// Inspect consumer groups, and move or delete their offsets
     Group(group::Groups),
     /// Inspect a cluster, move its partitions, or run one on this machine
     Cluster(cluster::Cluster),
+    /// Show the busiest topics, partitions, clients and users
+    Top(top::TopCommand),
     /// Inspect and abort transactions
     Txn(txn::Transactions),
     /// Create and delete the users who can log in
     User(user::Users),
     /// Add, list and delete ACLs
     Acl(acl::Acls),
+    /// Set, list and delete quotas
+    Quota(quota::Quotas),
+    /// Print the topics, ACLs and quotas as TOML
+    Export(apply::Export),
+    /// Make the topics, ACLs and quotas match a TOML file
+    Apply(apply::Apply),
     /// Read and check a data directory, without a broker
     Log(log::Logs),
     /// Check whether this machine suits the broker
@@ -91,6 +104,10 @@ pub fn main() -> ExitCode {
         Command::Txn(transactions) => transactions.run(),
         Command::User(users) => users.run(),
         Command::Acl(acls) => acls.run(),
+        Command::Top(top) => top.run(),
+        Command::Quota(quotas) => quotas.run(),
+        Command::Export(export) => export.run(),
+        Command::Apply(apply) => apply.run(),
         Command::Log(logs) => logs.run(),
         Command::Doctor(doctor) => doctor.run(),
         Command::Completions { shell } => completions(shell),

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use super::failure::STATUS_INTERRUPTED;
 use super::parse;
-use crate::client::{Client, Dialer, Options, SecurityFlags};
+use crate::client::{Client, Dialer, Options, SecurityFlags, variable};
 use crate::config::HostPort;
 use crate::io::system::StopSignals;
 
 const CLIENT_ID: &str = "ringmill";
+const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a command may take to wind down after a signal.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -19,7 +20,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub(super) struct Target {
-    /// The bootstrap brokers, comma-separated
+    /// The bootstrap brokers, comma-separated [default: RINGMILL_BOOTSTRAP, or 127.0.0.1:9092]
     #[arg(
         short,
         long,
@@ -27,7 +28,7 @@ pub(super) struct Target {
         value_name = "HOST:PORT",
         value_delimiter = ','
     )]
-    #[arg(default_value = "127.0.0.1:9092")]
+    #[arg(visible_alias = "bootstrap-server")]
     bootstrap: Vec<HostPort>,
     /// How long to retry while a leader or coordinator is unavailable
     #[arg(long, global = true, value_name = "DURATION", value_parser = parse::duration)]
@@ -57,12 +58,34 @@ impl Target {
     }
 
     fn client_until(&self, stop: Arc<AtomicBool>) -> io::Result<Client> {
+        let (security, from_file) = self.security.load_with_environment()?;
+        let from_file = from_file.map(|it| ("bootstrap.servers", it));
+        let (place, list) = from_file
+            .or_else(|| Some(("RINGMILL_BOOTSTRAP", variable("RINGMILL_BOOTSTRAP")?)))
+            .unwrap_or(("", DEFAULT_BOOTSTRAP.into()));
+        // Kafka's clients take a listener's name in front, and ignore it.
+        let address = |text: &str| {
+            text.trim()
+                .rsplit("://")
+                .next()
+                .unwrap_or_default()
+                .parse()
+                .map_err(|why| io::Error::other(format!("{place} has {text:?}: {why}")))
+        };
+        let bootstrap = match self.bootstrap.is_empty() {
+            true => list
+                .trim_end_matches(',')
+                .split(',')
+                .map(address)
+                .collect::<io::Result<_>>()?,
+            false => self.bootstrap.clone(),
+        };
         Ok(Client::new(Options {
-            bootstrap: self.bootstrap.clone(),
+            bootstrap,
             dialer: Dialer {
                 client_id: CLIENT_ID,
                 wait: self.timeout.min(CONNECT_TIMEOUT),
-                security: self.security.load()?,
+                security,
             },
             timeout: self.timeout,
             stop,

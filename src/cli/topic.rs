@@ -5,13 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use clap::{ArgGroup, Subcommand, value_parser};
 use serde_json::json;
 
+use super::confirm::Confirmation;
 use super::failure::{Failure, Outcome, for_each};
+use super::moves::{self, MoveFlags};
 use super::output::{Cell, Format, Report, Table, counted, row};
 use super::parse::{self, POSITIONS};
 use super::target::Target;
 use crate::admin;
-use crate::client::{Client, Isolation, Partition, Position, Topic};
-use crate::wire::messages::{SET_ON_TOPIC, replication_factor};
+use crate::client::{Client, ConfigEdits, Isolation, Partition, Position, Topic};
+use crate::wire::messages::{
+    GOAL_RESIZE, PlanReassignmentsRequest, SET_ON_TOPIC, replication_factor,
+};
 use crate::wire::{ErrorCode, Uuid};
 
 /// The sources of a setting, by their number in the protocol.
@@ -59,7 +63,7 @@ enum Command {
         #[arg(short, long)]
         all: bool,
     },
-    /// Change a topic's settings, or add partitions
+    /// Change a topic's settings or replicas, or add partitions
     Alter(Alter),
     /// Delete the records before an offset or a time
     Trim(Trim),
@@ -69,6 +73,8 @@ enum Command {
         /// The topics
         #[arg(required = true, value_name = "NAME", value_parser = parse::name)]
         names: Vec<String>,
+        #[command(flatten)]
+        confirmation: Confirmation,
     },
 }
 
@@ -99,7 +105,8 @@ struct Create {
 #[command(group = ArgGroup::new("change").required(true).multiple(true), after_help = "\
 Examples:
   ringmill topic alter orders -c retention.ms=86400000 --unset retention.bytes
-  ringmill topic alter orders -p 12")]
+  ringmill topic alter orders -p 12
+  ringmill topic alter orders -r 3")]
 struct Alter {
     /// The topic
     #[arg(value_parser = parse::name)]
@@ -113,6 +120,11 @@ struct Alter {
     /// Return a setting to its default; may be repeated
     #[arg(long, group = "change", value_name = "KEY", value_parser = parse::name)]
     unset: Vec<String>,
+    /// Change how many nodes hold each partition, and wait for the new replicas
+    #[arg(short, long, group = "change", value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    replicas: Option<u16>,
+    #[command(flatten)]
+    moves: MoveFlags,
 }
 
 #[derive(clap::Args)]
@@ -135,6 +147,8 @@ struct Trim {
     /// Show what would be deleted, and delete nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    confirmation: Confirmation,
 }
 
 impl Topics {
@@ -146,7 +160,11 @@ impl Topics {
             Command::Describe { name, all } => describe(client, &name, all)?.print(format),
             Command::Alter(alter) => alter.run(client, format),
             Command::Trim(trim) => trim.run(client)?.print(format),
-            Command::Delete { names } => for_each(&names, |name| {
+            Command::Delete {
+                names,
+                confirmation,
+            } => for_each(&names, |name| {
+                confirmation.ask(&format!("Delete topic {name} with all its records?"))?;
                 client.delete_topic(name)?;
                 let json = json!({ "topic": name, "status": "deleted" });
                 format.confirm(format_args!("Deleted topic {name}."), json)
@@ -242,14 +260,39 @@ impl Alter {
             let why = format!("topic {name:?} has {current} partitions, and none can be removed");
             return Err(Failure::Other(why));
         }
-        let set = self.config.iter().map(|(key, it)| (&**key, Some(&**it)));
-        let edits = Vec::from_iter(set.chain(self.unset.iter().map(|key| (&**key, None))));
-        // Configs go first, since added partitions cannot be removed if a config is rejected.
+        let set = self
+            .config
+            .iter()
+            .map(|(key, it)| (key.clone(), Some(it.clone())));
+        let edits =
+            ConfigEdits::from_iter(set.chain(self.unset.iter().map(|key| (key.clone(), None))));
+        if edits.len() < self.config.len() + self.unset.len() {
+            return Err(Failure::Other("a setting is named twice".into()));
+        }
+        let resize = |validate_only| {
+            Some(PlanReassignmentsRequest {
+                goal: GOAL_RESIZE,
+                topic: name.clone(),
+                replicas: self.replicas?,
+                validate_only,
+                ..Default::default()
+            })
+        };
+        // What may be refused goes first, since added partitions cannot be removed.
+        if let Some(request) = resize(true) {
+            self.moves.start(client, &request)?;
+        }
         if !edits.is_empty() {
-            client.configure(name, &edits)?;
+            client.configure(&[(name.clone(), edits)], false)?;
         }
         if wanted > current {
-            client.create_partitions(name, wanted)?;
+            client.create_partitions(&[(name.clone(), wanted)], false)?;
+        }
+        if let Some(request) = resize(false) {
+            let started = self.moves.start(client, &request)?;
+            if !self.moves.no_wait {
+                moves::finish(client, &started)?;
+            }
         }
         let json = json!({ "topic": name, "status": "altered", "partition_count": wanted });
         format.confirm(format_args!("Altered topic {name}."), json)
@@ -273,6 +316,15 @@ impl Trim {
             )));
         }
         if !self.dry_run {
+            let count = starts
+                .iter()
+                .map(|(it, start)| new_starts[it].saturating_sub(*start).max(0))
+                .fold(0, i64::saturating_add);
+            self.confirmation.ask(&format!(
+                "Delete up to {} of topic {}?",
+                counted(count, "record"),
+                self.name
+            ))?;
             new_starts = client.trim(&new_starts)?;
         }
         let rows = starts.iter().map(|(partition, &start)| {

@@ -1,5 +1,7 @@
 //! Listing, describing and deleting consumer groups, and managing their offsets.
 
+use std::collections::BTreeMap;
+
 use super::routing::CoordinatorType;
 use super::{Client, Error, Offsets, Partition, Result, by_topic, only};
 use crate::admin::{self, ClassicMember};
@@ -72,6 +74,36 @@ impl Client {
         };
         check(name, "describe", code, group.error_message.clone())?;
         Ok(Group::of_classic(group, coordinator))
+    }
+
+    /// `None` from a broker that does not tell, as Kafka does not.
+    pub(crate) fn group_progress(&mut self, group: &str) -> Option<DescribeGroupProgressResponse> {
+        let request = DescribeGroupProgressRequest {
+            group_id: group.to_owned(),
+        };
+        self.call_coordinator(CoordinatorType::Group, group, &request)
+            .ok()
+            .filter(|it| it.error_code == ErrorCode::NONE)
+    }
+
+    /// How old the record at each offset is, in milliseconds, where its leader tells.
+    pub(crate) fn record_ages(&mut self, positions: Offsets) -> Offsets {
+        let (mut topics, mut by_leader) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        for (partition, offset) in positions {
+            let topic = topics
+                .entry(partition.topic.clone())
+                .or_insert_with(|| self.fetch_topic(&partition.topic, false));
+            if let Ok(topic) = topic
+                && let Ok(node) = topic.leader(partition.index)
+            {
+                by_leader.entry(node).or_default().push((partition, offset));
+            }
+        }
+        let ages = by_leader.into_iter().flat_map(|(node, positions)| {
+            let response = self.call_node(node, &admin::list_record_ages(&positions));
+            admin::listed_ages(positions, response.unwrap_or_default())
+        });
+        ages.map(|((partition, _), age)| (partition, age)).collect()
     }
 
     /// With `require_stable`, it waits for offsets that a transaction is committing (KIP-447).

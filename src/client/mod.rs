@@ -12,8 +12,10 @@ mod leaders;
 mod login;
 mod nodes;
 mod offsets;
-pub(crate) mod placement;
 pub(crate) mod producer;
+pub(crate) mod properties;
+mod quotas;
+mod reassignments;
 mod routing;
 mod security;
 mod stream;
@@ -24,10 +26,13 @@ pub use connection::{Connection, Dialer, FRAME_PREFIX_BYTES, Versions, decode_re
 pub use error::{Error, Result};
 pub(crate) use groups::partitions_of;
 pub(crate) use offsets::{Isolation, Position};
+pub(crate) use quotas::{Entity, QuotaEdits, Quotas};
+pub(crate) use reassignments::Moving;
 pub(crate) use routing::{Client, Options};
+pub(crate) use security::variable;
 pub use security::{Security, SecurityFlags};
 pub use stream::Stream;
-pub(crate) use topics::Topic;
+pub(crate) use topics::{ConfigEdits, Topic};
 
 use crate::admin::by_topic;
 pub(crate) use crate::admin::{Offsets, Partition};

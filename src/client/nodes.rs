@@ -1,14 +1,12 @@
-//! A cluster's nodes, its quorum, and partition reassignments.
+//! A cluster's nodes, their disks and traffic, and its quorum.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::placement::Placement;
 use super::routing::address;
-use super::{Client, Error, Partition, Result, by_topic};
+use super::{Client, Error, Partition, Result};
+use crate::admin::TRAFFIC_ROWS_MAX;
 use crate::wire::ErrorCode;
 use crate::wire::messages::*;
-
-const PREFERRED_ELECTION: i8 = 0;
 
 pub(crate) struct Node {
     pub(crate) address: String,
@@ -25,6 +23,7 @@ pub(crate) struct Cluster {
 pub(crate) struct Disk {
     pub(crate) sizes: BTreeMap<Partition, i64>,
     pub(crate) free_bytes: Option<i64>,
+    pub(crate) is_cordoned: bool,
 }
 
 impl Client {
@@ -70,10 +69,19 @@ impl Client {
 
     /// `None` if the node does not describe its log directories.
     pub(crate) fn disk(&mut self, node: i32) -> Option<Disk> {
-        let request = DescribeLogDirsRequest { topics: None };
+        self.disk_of(node, None)
+    }
+
+    pub(super) fn disk_of(
+        &mut self,
+        node: i32,
+        topics: Option<Vec<DescribableLogDirTopic>>,
+    ) -> Option<Disk> {
+        let request = DescribeLogDirsRequest { topics };
         let reply = self.call_node(node, &request).ok()?;
         let mut disk = Disk::default();
         for dir in reply.results {
+            disk.is_cordoned |= dir.is_cordoned;
             if dir.usable_bytes >= 0 {
                 let free = disk.free_bytes.get_or_insert(0);
                 *free = free.saturating_add(dir.usable_bytes);
@@ -88,83 +96,64 @@ impl Client {
         (reply.error_code == ErrorCode::NONE).then_some(disk)
     }
 
-    pub(crate) fn placement(&mut self) -> Result<Placement> {
-        let mut placement = Placement::new();
-        for topic in self.topics()? {
-            let replicas = topic.partitions.iter().map(|it| it.replica_nodes.clone());
-            placement.extend(topic.all().into_iter().zip(replicas));
+    /// Each node's counts, if it gives them.
+    pub(crate) fn traffic(&mut self) -> Result<Vec<(i32, Option<DescribeTrafficResponse>)>> {
+        let request = DescribeTrafficRequest {
+            rows_max: TRAFFIC_ROWS_MAX,
+            connections_max: 0,
+        };
+        let (mut answers, mut failure) = (Vec::new(), None);
+        for (id, node) in self.cluster()?.nodes {
+            let reply = node
+                .is_up
+                .then(|| self.call_node(id, &request))
+                .and_then(|it| it.map_err(|error| failure = Some(error)).ok());
+            reply.iter().try_for_each(|it| {
+                Error::check(it.error_code, None, || "describe the traffic".into())
+            })?;
+            answers.push((id, reply));
         }
-        Ok(placement)
+        failure
+            .filter(|_| answers.iter().all(|it| it.1.is_none()))
+            .map_or(Ok(answers), Err)
     }
 
-    pub(crate) fn reassign(&mut self, targets: &Placement) -> Result<()> {
-        let reassignments = targets.iter().map(|(partition, replicas)| {
-            let target = ReassignablePartition {
-                partition_index: partition.index,
-                replicas: Some(replicas.clone()),
-            };
-            (partition, target)
-        });
-        let request = AlterPartitionReassignmentsRequest {
-            timeout_ms: self.timeout_ms(),
-            topics: by_topic(reassignments, |name, partitions| ReassignableTopic {
-                name,
-                partitions,
-            }),
-            ..Default::default()
-        };
+    /// Succeeds too if it is so already.
+    pub(crate) fn set_voting(&mut self, voter_id: i32, votes: bool) -> Result<()> {
         self.retrying(|it| {
-            let reply = it.call_controller(&request)?;
-            Error::check(reply.error_code, reply.error_message, || {
-                "move partitions".into()
-            })?;
-            for topic in reply.responses {
-                for it in topic.partitions {
-                    Error::check(it.error_code, it.error_message, || {
-                        format!("move {}-{}", topic.name, it.partition_index)
+            let (quorum, timeout_ms) = (it.quorum()?, it.timeout_ms());
+            let is_it = |it: &&QuorumReplica| it.replica_id == voter_id;
+            let (voter, observer) = (
+                quorum.current_voters.iter().find(is_it),
+                quorum.observers.iter().find(is_it),
+            );
+            let voter_directory_id = voter
+                .or(observer)
+                .ok_or_else(|| Error::Missing(format!("node {voter_id}")))?
+                .replica_directory_id;
+            let (code, message) = match (voter.is_some(), votes) {
+                (true, true) | (false, false) => return Ok(()),
+                (false, true) => {
+                    let reply = it.call_controller(&AddRaftVoterRequest {
+                        voter_id,
+                        voter_directory_id,
+                        timeout_ms,
+                        ..Default::default()
                     })?;
+                    (reply.error_code, reply.error_message)
                 }
-            }
-            Ok(())
-        })
-    }
-
-    /// The partitions with a reassignment in progress.
-    pub(crate) fn moving(&mut self) -> Result<BTreeSet<Partition>> {
-        self.retrying(|it| {
-            let reply = it.call_controller(&ListPartitionReassignmentsRequest::default())?;
-            Error::check(reply.error_code, reply.error_message, || {
-                "list the moves under way".into()
-            })?;
-            let moving = reply.topics.iter().flat_map(|topic| {
-                (topic.partitions.iter()).map(|it| Partition::new(&topic.name, it.partition_index))
-            });
-            Ok(moving.collect())
-        })
-    }
-
-    /// Elects each partition's preferred leader, if it is in the ISR. Returns how many leaders
-    /// changed.
-    pub(crate) fn elect_preferred(&mut self) -> Result<usize> {
-        let request = ElectLeadersRequest {
-            election_type: PREFERRED_ELECTION,
-            topic_partitions: None,
-            timeout_ms: self.timeout_ms(),
-        };
-        self.retrying(|it| {
-            let reply = it.call_controller(&request)?;
-            let what = || "elect the preferred leaders".to_owned();
-            Error::check(reply.error_code, None, what)?;
-            let mut elected = 0;
-            let topics = reply.replica_election_results.into_iter();
-            for it in topics.flat_map(|topic| topic.partition_result) {
-                match it.error_code {
-                    ErrorCode::NONE => elected += 1,
-                    ErrorCode::ELECTION_NOT_NEEDED | ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE => {}
-                    code => return Err(Error::refused(code, it.error_message, what())),
+                (true, false) => {
+                    let reply = it.call_controller(&RemoveRaftVoterRequest {
+                        voter_id,
+                        voter_directory_id,
+                        cluster_id: None,
+                    })?;
+                    (reply.error_code, reply.error_message)
                 }
-            }
-            Ok(elected)
+            };
+            Error::check(code, message, || {
+                format!("change the vote of node {voter_id}")
+            })
         })
     }
 

@@ -1,15 +1,23 @@
 //! Describing, creating, altering and deleting topics.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::leaders::leaderless;
 use super::{Client, Error, Partition, Result, only};
 use crate::admin;
+use crate::auth::acl::Operation;
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Uuid};
 
 /// Kafka reports an unknown topic both while it auto-creates it and when it never will.
 const AUTO_CREATE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A reply has some forty settings for each.
+const DESCRIBED_AT_ONCE: usize = 200;
+
+/// `None` returns a setting to its default.
+pub(crate) type ConfigEdits = BTreeMap<String, Option<String>>;
 
 pub(crate) struct Topic {
     pub(crate) name: String,
@@ -124,16 +132,9 @@ impl Client {
     }
 
     /// `request` names one topic. `None` if the user may create the topic but not describe it.
-    pub(crate) fn create_topic(
-        &mut self,
-        mut request: CreateTopicsRequest,
-    ) -> Result<Option<Topic>> {
-        request.timeout_ms = self.timeout_ms();
+    pub(crate) fn create_topic(&mut self, request: CreateTopicsRequest) -> Result<Option<Topic>> {
         let name = request.topics[0].name.clone();
-        self.retrying(|it| {
-            let result = only(it.call_controller(&request)?.topics)?;
-            check(&name, "create", result.error_code, result.error_message)
-        })?;
+        self.create_topics(request.topics, false)?;
         match self.await_partitions(&name, 1) {
             Err(it) if it.code() == Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED) => Ok(None),
             described => described.map(Some),
@@ -148,54 +149,125 @@ impl Client {
         })
     }
 
-    pub(crate) fn create_partitions(&mut self, name: &str, count: i32) -> Result<()> {
-        let request = CreatePartitionsRequest {
-            topics: vec![CreatePartitionsTopic {
-                name: name.to_owned(),
-                count,
-                assignments: None,
-            }],
+    pub(crate) fn create_topics(
+        &mut self,
+        topics: Vec<CreatableTopic>,
+        validate_only: bool,
+    ) -> Result<()> {
+        let mut request = CreateTopicsRequest {
+            topics,
             timeout_ms: self.timeout_ms(),
-            validate_only: false,
+            validate_only,
         };
         self.retrying(|it| {
-            let result = only(it.call_controller(&request)?.results)?;
-            check(name, "grow", result.error_code, result.error_message)
+            let results = it.call_controller(&request)?.topics;
+            (request.topics).retain(|topic| {
+                !results
+                    .iter()
+                    .any(|it| it.name == topic.name && it.error_code == ErrorCode::NONE)
+            });
+            only(Vec::from_iter(&results))?;
+            results
+                .into_iter()
+                .try_for_each(|it| check(&it.name, "create", it.error_code, it.error_message))
+        })
+    }
+
+    /// Takes each topic's new count.
+    pub(crate) fn create_partitions(
+        &mut self,
+        counts: &[(String, i32)],
+        validate_only: bool,
+    ) -> Result<()> {
+        let topic = |(name, count): &(String, i32)| CreatePartitionsTopic {
+            name: name.clone(),
+            count: *count,
+            assignments: None,
+        };
+        let request = CreatePartitionsRequest {
+            topics: counts.iter().map(topic).collect(),
+            timeout_ms: self.timeout_ms(),
+            validate_only,
+        };
+        self.retrying(|it| {
+            it.call_controller(&request)?
+                .results
+                .into_iter()
+                .try_for_each(|it| check(&it.name, "grow", it.error_code, it.error_message))
         })?;
-        self.await_partitions(name, count).map(drop)
+        (counts.iter().filter(|_| !validate_only))
+            .try_for_each(|(name, count)| self.await_partitions(name, *count).map(drop))
+    }
+
+    /// Asks without being refused, which the broker would count and may log.
+    pub(crate) fn may_read_settings(&mut self, name: &str) -> Result<bool> {
+        let request = MetadataRequest {
+            include_topic_authorized_operations: true,
+            ..admin::metadata(Some(&[name]), false)
+        };
+        let operations =
+            only(self.retrying(|it| it.call_any(&request))?.topics)?.topic_authorized_operations;
+        Ok(operations == i32::MIN || operations & (1 << Operation::DescribeConfigs as i8) != 0)
     }
 
     /// Sorted by name.
     pub(crate) fn settings(&mut self, name: &str) -> Result<Vec<DescribeConfigsResourceResult>> {
-        let request = admin::describe_configs(TOPIC_RESOURCE, name);
-        self.retrying(|it| {
-            let mut result = only(it.call_any(&request)?.results)?;
-            Error::check(result.error_code, result.error_message, || {
-                format!("read the settings of topic {name:?}")
-            })?;
-            result.configs.sort_by(|a, b| a.name.cmp(&b.name));
-            Ok(result.configs)
-        })
+        Ok(only(self.settings_of(&[name.to_owned()])?)?.1)
     }
 
-    /// `None` returns a setting to its default.
-    pub(crate) fn configure(&mut self, name: &str, edits: &[(&str, Option<&str>)]) -> Result<()> {
-        let edit = |&(key, value): &(&str, Option<&str>)| IncrementalAlterableConfig {
-            name: key.to_owned(),
-            config_operation: value.map_or(CONFIG_DELETE, |_| CONFIG_SET),
-            value: value.map(str::to_owned),
+    pub(crate) fn settings_of(
+        &mut self,
+        names: &[String],
+    ) -> Result<Vec<(String, Vec<DescribeConfigsResourceResult>)>> {
+        let mut all = Vec::new();
+        for names in names.chunks(DESCRIBED_AT_ONCE) {
+            let resources = names
+                .iter()
+                .flat_map(|name| admin::describe_configs(TOPIC_RESOURCE, name).resources);
+            let request = DescribeConfigsRequest {
+                resources: resources.collect(),
+                ..Default::default()
+            };
+            let read = |mut it: DescribeConfigsResult| {
+                Error::check(it.error_code, it.error_message, || {
+                    format!("read the settings of topic {:?}", it.resource_name)
+                })?;
+                it.configs.sort_by(|a, b| a.name.cmp(&b.name));
+                Ok((it.resource_name, it.configs))
+            };
+            all.extend(self.retrying(|it| {
+                Result::<Vec<_>>::from_iter(it.call_any(&request)?.results.into_iter().map(read))
+            })?);
+        }
+        Ok(all)
+    }
+
+    pub(crate) fn configure(
+        &mut self,
+        topics: &[(String, ConfigEdits)],
+        validate_only: bool,
+    ) -> Result<()> {
+        let edit = |(key, value): (&String, &Option<String>)| IncrementalAlterableConfig {
+            name: key.clone(),
+            config_operation: value.as_ref().map_or(CONFIG_DELETE, |_| CONFIG_SET),
+            value: value.clone(),
+        };
+        let resource = |(name, edits): &(String, ConfigEdits)| IncrementalAlterConfigsResource {
+            resource_type: TOPIC_RESOURCE,
+            resource_name: name.clone(),
+            configs: edits.iter().map(edit).collect(),
         };
         let request = IncrementalAlterConfigsRequest {
-            resources: vec![IncrementalAlterConfigsResource {
-                resource_type: TOPIC_RESOURCE,
-                resource_name: name.to_owned(),
-                configs: edits.iter().map(edit).collect(),
-            }],
-            validate_only: false,
+            resources: topics.iter().map(resource).collect(),
+            validate_only,
         };
         self.retrying(|it| {
-            let result = only(it.call_controller(&request)?.responses)?;
-            check(name, "alter", result.error_code, result.error_message)
+            it.call_controller(&request)?
+                .responses
+                .into_iter()
+                .try_for_each(|it| {
+                    check(&it.resource_name, "alter", it.error_code, it.error_message)
+                })
         })
     }
 }

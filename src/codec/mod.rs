@@ -33,7 +33,7 @@ pub(crate) trait Codec: Sized {
 }
 
 /// No struct with `tags` can begin with this byte: each begins with a topic's id, whose first bit
-/// is 0, or with a node's.
+/// is 0, with a node's, or with a count.
 pub(crate) const TAGGED: u8 = 0xfe;
 
 #[derive(Default)]

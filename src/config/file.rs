@@ -12,7 +12,7 @@ use super::ConfigError;
 use super::error::quoted;
 use super::text::{NotText, decode, line_at};
 
-const FILE_BYTES_MAX: u64 = 1 << 20;
+pub const FILE_BYTES_MAX: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub struct Entry {
@@ -30,17 +30,22 @@ pub fn place(path: &Path, line: usize) -> String {
 
 /// The entries in the order of their lines.
 pub fn read(path: &Path) -> Result<Vec<Entry>, ConfigError> {
-    parse(path, &read_text(path)?)
+    parse(path, &read_text(path, FILE_BYTES_MAX)?)
 }
 
-pub fn read_text(path: &Path) -> Result<String, ConfigError> {
+/// Whatever the file's name.
+pub fn read_properties(path: &Path) -> Result<Vec<Entry>, ConfigError> {
+    parse_properties(&read_text(path, FILE_BYTES_MAX)?).map_err(located(path))
+}
+
+pub fn read_text(path: &Path, bytes_max: u64) -> Result<String, ConfigError> {
     let unreadable = |why| ConfigError(format!("cannot read the file {path:?}: {why}"));
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(bytes_max + 1).read_to_end(&mut bytes))
         .map_err(|error| unreadable(error.to_string()))?;
-    if bytes.len() as u64 > FILE_BYTES_MAX {
-        return Err(unreadable(format!("it is over {FILE_BYTES_MAX} bytes")));
+    if bytes.len() as u64 > bytes_max {
+        return Err(unreadable(format!("it is over {bytes_max} bytes")));
     }
     decode(&bytes).map_err(|NotText { line }| {
         located(path)((line, "this is not text; save the file as UTF-8".to_owned()))

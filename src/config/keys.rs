@@ -61,6 +61,19 @@ const LEVELS: Choice<Level> = Choice(&[
 
 const DRIVERS: Choice<Driver> = Choice(&[("io_uring", Driver::IoUring), ("epoll", Driver::Epoll)]);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClusterTls {
+    Required,
+    Optional,
+    Off,
+}
+
+const CLUSTER_TLS: Choice<ClusterTls> = Choice(&[
+    ("required", ClusterTls::Required),
+    ("optional", ClusterTls::Optional),
+    ("off", ClusterTls::Off),
+]);
+
 const LOG_FORMATS: Choice<bool> = Choice(&[("text", false), ("json", true)]);
 
 const AUTHENTICATIONS: Choice<bool> = Choice(&[("none", false), ("sasl", true)]);
@@ -160,6 +173,13 @@ settings! {
         /// A file with the shared secret that nodes use to authenticate each other. With `auto`,
         /// the password of `admin.user`, if there is one.
         cluster_secret_file: Option<PathBuf> = "cluster.secret.file", Or("auto", FilePath), "auto";
+        /// A file with another secret that this node accepts and tries, while the cluster changes its
+        /// secret. With `none`, it also talks to nodes that have no secret.
+        cluster_fallback_secret_file: Option<PathBuf> =
+            "cluster.secret.fallback.file", Or("off", FilePath), "off";
+        /// Whether nodes use TLS with each other, if they have a certificate. With `optional`, this
+        /// node also talks to nodes that do not, while the cluster turns it on or off.
+        cluster_tls: ClusterTls = "cluster.tls", CLUSTER_TLS, "required";
         /// Writes are refused while free disk space is below this. With `auto`, the size of all
         /// journals plus 64MiB, at most an eighth of the filesystem.
         disk_reserve_bytes: Option<u64> =
@@ -192,9 +212,22 @@ settings! {
         replica_lag_max: Duration = "replica.lag.time.max.ms", millis(200, INT_MAX), "30000";
         /// Whether the controller moves leadership back to each partition's preferred leader.
         leader_rebalance: bool = "auto.leader.rebalance.enable", Boolean, "true";
-        /// How often the controller moves leadership back to preferred leaders.
+        /// How often the controller looks for preferred leaders that do not lead. A node that has
+        /// restarted does not wait for this.
         leader_rebalance_seconds: u64 =
             "leader.imbalance.check.interval.seconds", seconds(1, INT_MAX), "300";
+        /// Whether the controller moves replicas by itself: to new nodes, off filling disks and off
+        /// dead nodes.
+        replica_rebalance: bool = "auto.replica.rebalance.enable", Boolean, "true";
+        /// How often nodes report their load, and the controller plans moves.
+        replica_rebalance_interval: Duration =
+            "replica.rebalance.interval.ms", millis(50, INT_MAX), "10000";
+        /// How long a node must be down before its replicas are made again on other nodes.
+        replica_rebalance_node_timeout: Duration =
+            "replica.rebalance.node.timeout.ms", millis(100, YEAR_MS), "1800000";
+        /// The bytes a second that a node sends to new replicas. With `auto`, moves yield to clients.
+        replica_rebalance_rate: Option<u64> =
+            "replica.rebalance.throttled.rate", Or("auto", Size(KIB, i64::MAX)), "auto";
         /// The node's rack. Replicas are spread over racks, and consumers may fetch from a replica
         /// in their own rack.
         rack: Option<String> = "rack" | "broker.rack", Or("none", Label), "none";

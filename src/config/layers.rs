@@ -45,7 +45,7 @@ pub struct Alteration {
 }
 
 /// What a topic inherits. `cluster` and `broker` hold topic defaults under their broker names,
-/// and the limits on connections.
+/// and the broker's dynamic settings.
 #[derive(Clone, Copy)]
 pub struct Layers<'a> {
     pub settings: &'a Settings,
@@ -55,7 +55,7 @@ pub struct Layers<'a> {
 
 /// Whether a node of the first release would fail to read this stored setting.
 pub(crate) fn is_new_in_metadata_v2(name: &str, value: &str) -> bool {
-    const PARTS: [&str; 11] = [
+    const PARTS: [&str; 12] = [
         "index.interval",
         "local.retention",
         "remote.copy",
@@ -67,6 +67,7 @@ pub(crate) fn is_new_in_metadata_v2(name: &str, value: &str) -> bool {
         "lz4.level",
         "zstd.level",
         "max.connection",
+        "replica.rebalance",
     ];
     let is_small = || super::parse_size(value).is_some_and(|it| it < 1 << 20);
     PARTS.iter().any(|it| name.contains(it))
@@ -80,6 +81,16 @@ pub(super) type FindKey<T> = fn(&str) -> Result<&'static Key<T>, ConfigError>;
 fn topic_key(name: &str) -> Result<&'static Key<TopicConfig>, ConfigError> {
     let key = TOPIC_KEYS.iter().find(|key| key.name == name);
     key.ok_or_else(|| names::unknown_topic_key(name))
+}
+
+/// One spelling for all values that mean the same. What is not understood here stays as it is.
+pub(crate) fn canonical_topic_value(name: &str, text: &str) -> String {
+    let mut config = TopicConfig::default();
+    let key = TOPIC_KEYS
+        .iter()
+        .find(|key| key.name == name && (key.set)(&mut config, text).is_ok());
+    key.and_then(|key| (key.get)(&config))
+        .unwrap_or_else(|| text.to_owned())
 }
 
 fn default_key(name: &str) -> Result<&'static Key<TopicConfig>, ConfigError> {

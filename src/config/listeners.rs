@@ -105,6 +105,12 @@ fn value_of<T: Clone>(list: &[(String, T)], name: &str) -> Option<T> {
 }
 
 impl Settings {
+    pub(crate) fn accepts_nodes_without_secret(&self) -> bool {
+        self.cluster_fallback_secret_file
+            .as_ref()
+            .is_some_and(|it| it.as_os_str().eq_ignore_ascii_case("none"))
+    }
+
     fn has_plain_listener(&self) -> bool {
         self.listeners.is_empty() || self.given.contains("listen")
     }

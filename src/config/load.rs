@@ -16,6 +16,13 @@ use super::{ConfigError, Settings, file, profile};
 const VARIABLE_PREFIX: &str = "RINGMILL_";
 const FILE_VARIABLE: &str = "RINGMILL_CONFIG";
 const PROFILE_VARIABLE: &str = "RINGMILL_PROFILE";
+/// For the command line's client, which may share the broker's environment.
+const CLIENT_VARIABLES: [&str; 4] = [
+    "RINGMILL_BOOTSTRAP",
+    "RINGMILL_COMMAND_CONFIG",
+    "RINGMILL_USER",
+    "RINGMILL_PASSWORD",
+];
 
 /// The sources of settings, lowest precedence first.
 #[derive(Debug, Default)]
@@ -234,7 +241,11 @@ fn from_environment(
         let variable = variable.to_string_lossy();
         // Compose files and unit files write an unset variable as an empty one.
         let key = (variable.strip_prefix(VARIABLE_PREFIX)).filter(|_| {
-            variable != FILE_VARIABLE && variable != PROFILE_VARIABLE && !value.is_empty()
+            ![FILE_VARIABLE, PROFILE_VARIABLE]
+                .iter()
+                .chain(&CLIENT_VARIABLES)
+                .any(|it| *it == variable)
+                && !value.is_empty()
         });
         let Some(key) = key else { continue };
         let place = variable.escape_debug().to_string();

@@ -7,6 +7,7 @@ mod active;
 mod decision;
 mod member;
 pub(crate) mod peer;
+mod planner;
 mod protocol;
 mod raft;
 pub(crate) mod recover;
@@ -14,8 +15,10 @@ pub(crate) mod recover;
 pub(crate) use decision::internal_topics::default_partitions as internal_topic_partitions;
 pub(crate) use decision::topics::check_topic_name;
 pub(crate) use member::{ClusterMember, LocalShards};
+pub(crate) use planner::{Usage, plan_goal};
 pub(crate) use protocol::{
-    ApiError, Change, NewTopic, Quorum, ReassignmentRequest, SecurityChange, TopicKey, require_v2,
+    ApiError, Change, DiskUse, Goal, LoadReport, Move, NewTopic, PartitionLoad, Quorum,
+    ReassignmentRequest, SecurityChange, TopicKey, require_v2,
 };
 pub(crate) use raft::StoredMetadata;
 

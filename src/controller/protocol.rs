@@ -12,6 +12,9 @@ use crate::config::{Alteration, Edit, HostPort, Overrides, Resource};
 use crate::log::LogId;
 use crate::metadata::{Broker, MetadataVersion};
 use crate::replica::AlterPartition;
+use crate::wire::messages::{
+    GOAL_DRAIN, GOAL_REBALANCE, GOAL_RESIZE, GOAL_UNCORDON, PlanReassignmentsRequest, PlannedMove,
+};
 use crate::wire::{BrokerId, ErrorCode, ProducerId, Uuid};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,6 +108,96 @@ pub(super) struct Heartbeat {
     pub(super) is_full: bool,
     /// `alter_partitions` has only some of the ISR changes and candidates. The others take turns.
     pub(super) is_partial: bool,
+    /// Only once for each interval of the balancer.
+    pub(super) load: Option<LoadReport>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct LoadReport {
+    pub(crate) disk: Option<DiskUse>,
+    /// The largest and busiest of those that the node leads.
+    pub(crate) partitions: BTreeMap<LogId, PartitionLoad>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct DiskUse {
+    pub(crate) used_bytes: u64,
+    pub(crate) total_bytes: u64,
+}
+
+/// The rates are bytes a second.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct PartitionLoad {
+    pub(crate) bytes: u64,
+    pub(crate) produce_rate: u64,
+    pub(crate) fetch_rate: u64,
+}
+
+/// What an operator asks the planner for.
+#[derive(Clone)]
+pub(crate) enum Goal {
+    Rebalance {
+        leaders_only: bool,
+        /// Otherwise what was assigned by hand may move, and is left to the balancer from then on.
+        keeps_assigned: bool,
+    },
+    Drain {
+        node: BrokerId,
+        may_shrink: bool,
+    },
+    /// Lets a drained node take replicas again.
+    Uncordon(BrokerId),
+    Resize {
+        topic: String,
+        replicas: u16,
+    },
+}
+
+impl From<Move> for PlannedMove {
+    fn from(
+        Move {
+            id,
+            topic,
+            from,
+            to,
+        }: Move,
+    ) -> Self {
+        Self {
+            topic,
+            partition_index: id.partition,
+            from: BrokerId::list_to_wire(&from),
+            to: BrokerId::list_to_wire(&to),
+        }
+    }
+}
+
+impl Goal {
+    pub(crate) fn of(request: &PlanReassignmentsRequest) -> Option<Self> {
+        let node = BrokerId(request.node_id);
+        Some(match request.goal {
+            GOAL_REBALANCE => Self::Rebalance {
+                leaders_only: request.leaders_only,
+                keeps_assigned: request.keeps_assigned,
+            },
+            GOAL_DRAIN => Self::Drain {
+                node,
+                may_shrink: request.may_shrink,
+            },
+            GOAL_UNCORDON => Self::Uncordon(node),
+            GOAL_RESIZE => Self::Resize {
+                topic: request.topic.clone(),
+                replicas: request.replicas,
+            },
+            _ => return None,
+        })
+    }
+}
+
+pub(crate) struct Move {
+    pub(crate) id: LogId,
+    pub(crate) topic: String,
+    pub(crate) from: Vec<BrokerId>,
+    pub(crate) to: Vec<BrokerId>,
 }
 
 pub(super) enum Admin {
@@ -146,6 +239,13 @@ pub(super) enum Admin {
     AlterResource {
         resource: Resource,
         alteration: Alteration,
+        validate_only: bool,
+    },
+    /// The moves that have started, or a refusal.
+    Plan {
+        goal: Goal,
+        /// Bytes a second, or 0 for none.
+        throttle: u64,
         validate_only: bool,
     },
 }
@@ -232,8 +332,16 @@ codec! {
     enum Stage { 1 => Recovering, 2 => Serving, 3 => ControlledShutdown }
     struct Heartbeat { node, broker_epoch, count, stage, applied_version, cleaned, alter_partitions } trailer {
         1 => metadata_version,
-        2 => is_full, 3 => is_partial,
+        2 => is_full, 3 => is_partial, 4 => load,
     }
+    struct LoadReport { disk, partitions }
+    struct DiskUse { used_bytes, total_bytes }
+    struct PartitionLoad { bytes, produce_rate, fetch_rate }
+    enum Goal {
+        1 => Rebalance { leaders_only, keeps_assigned }, 2 => Drain { node, may_shrink },
+        3 => Uncordon(node), 4 => Resize { topic, replicas },
+    }
+    struct Move { id, topic, from, to }
     enum Admin {
         1 => ChangeTopics { changes, validate_only },
         2 => AlterDefaults { broker, alteration, validate_only },
@@ -245,6 +353,7 @@ codec! {
         8 => Unregister(node),
         9 => ChangeSecurity { changes, validate_only },
         10 => AlterResource { resource, alteration, validate_only },
+        11 => Plan { goal, throttle, validate_only },
     }
     enum SecurityChange {
         1 => User(name, edits),

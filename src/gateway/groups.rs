@@ -1,7 +1,5 @@
 //! Consumer groups: their members, committed offsets and lag.
 
-use std::collections::BTreeMap;
-
 use futures_util::future::join_all;
 
 use super::{Error, Gateway, Kind, Result, only};
@@ -134,28 +132,5 @@ impl Gateway {
             }
         })
         .await
-    }
-
-    /// The lag by group and topic, for the groups that this node coordinates. A topic is left out
-    /// unless all its leaders answer.
-    pub(crate) async fn lags(&self, offsets_max: usize) -> BTreeMap<(String, String), i64> {
-        let offsets = self.shard.committed_offsets(offsets_max).await;
-        let mut partitions = Vec::from_iter(
-            offsets
-                .iter()
-                .map(|(_, (topic, index), _)| Partition::new(topic, *index)),
-        );
-        partitions.sort();
-        partitions.dedup();
-        let (bounds, mut lags) = (self.known_bounds(&partitions).await, BTreeMap::new());
-        for (group, (topic, index), committed) in offsets {
-            let partition = Partition { topic, index };
-            let lag = bounds.get(&partition).map(|it| it.lag(committed));
-            let sum = lags.entry((group, partition.topic)).or_insert(Some(0));
-            *sum = sum.zip(lag).map(|(sum, lag)| sum + lag);
-        }
-        lags.into_iter()
-            .filter_map(|(key, sum)| Some((key, sum?)))
-            .collect()
     }
 }

@@ -7,6 +7,7 @@ mod error;
 mod forward;
 mod groups;
 mod offsets;
+mod progress;
 mod records;
 mod topics;
 

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::reply::{Outcome, Reply};
 use super::request::Call;
-use crate::admin::Partition;
+use crate::admin::{self, Partition};
 use crate::wire::BrokerId;
 use crate::wire::messages::ListedGroup;
 
@@ -69,22 +69,52 @@ pub(super) async fn list(call: &Call<'_>) -> Outcome {
 
 pub(super) async fn describe(call: &Call<'_>) -> Outcome {
     let (gateway, name) = (call.gateway, &call.names[0]);
-    let mut group = json!(gateway.group(name).await?);
-    let committed = gateway.committed(name).await?;
+    let (group, committed) = (gateway.group(name).await?, gateway.committed(name).await?);
+    let positions = admin::positions(&group, &committed);
     let bounds = gateway
-        .known_bounds(&Vec::from_iter(committed.keys().cloned()))
+        .known_bounds(&Vec::from_iter(positions.keys().cloned()))
         .await;
-    let lag = |partition| Some(bounds.get(partition)?.lag(committed[partition]));
-    group["lag"] = committed.keys().map(lag).sum::<Option<i64>>().into();
-    let offsets = committed.iter().map(|(partition, offset)| {
+    let lag = |partition: &Partition| Some(bounds.get(partition)?.lag(positions[partition]));
+    let behind = positions.iter().filter(|(it, _)| lag(it) > Some(0));
+    let ages = gateway
+        .record_ages(behind.map(|(it, offset)| (it.clone(), *offset)))
+        .await;
+    let lag_ms = |it: &Partition| admin::lag_ms(lag(it), ages.get(&(it.clone(), positions[it])));
+    let progress = gateway.group_progress(name, group.coordinator).await;
+    let commit_times = progress
+        .as_ref()
+        .map(admin::commit_times)
+        .unwrap_or_default();
+
+    let mut group = json!(group);
+    group["lag"] = positions.keys().map(lag).sum::<Option<i64>>().into();
+    group["lag_time_ms"] = positions
+        .keys()
+        .try_fold(0, |most, it| Some(lag_ms(it)?.max(most)))
+        .into();
+    group["consume_rate"] = progress.as_ref().map(|it| it.consume_rate.round()).into();
+    group["last_commit_ms"] = commit_times.values().max().copied().into();
+    group["last_rebalance_ms"] = progress
+        .as_ref()
+        .map(|it| it.last_rebalance_ms)
+        .filter(|it| *it >= 0)
+        .into();
+    group["last_rebalance_reason"] = progress.and_then(|it| it.last_rebalance_reason).into();
+    let offset = |partition: &Partition| {
         json!({
             "topic": partition.topic,
             "partition": partition.index,
-            "committed_offset": offset,
+            "committed_offset": committed.get(partition),
             "high_watermark": bounds.get(partition).map(|it| it.high_watermark),
             "lag": lag(partition),
+            "lag_time_ms": lag_ms(partition),
+            "last_commit_ms": commit_times.get(partition),
         })
-    });
-    group["offsets"] = offsets.collect();
+    };
+    let (with_commit, without) = positions
+        .keys()
+        .partition::<Vec<_>, _>(|it| committed.contains_key(it));
+    group["offsets"] = with_commit.into_iter().map(offset).collect();
+    group["uncommitted"] = without.into_iter().map(offset).collect();
     Ok(Reply::json(group))
 }

@@ -12,6 +12,7 @@ use super::reply::{Outcome, Reply};
 use crate::auth::sasl::Mechanism;
 use crate::gateway::Gateway;
 use crate::io::sleep;
+use crate::metrics::traffic::shortened;
 use crate::metrics::{self, Counter};
 
 /// Slows down the guessing of passwords.
@@ -69,6 +70,7 @@ pub(super) async fn check(
     );
     let (for_tokens, for_passwords): (Vec<_>, Vec<_>) =
         (settings.sasl_mechanisms.iter()).partition(|it| *it == Mechanism::OAuthBearer.name());
+    let tried = basic(headers).map(|(user, _)| shortened(&user));
     let outcome = match (bearer(headers), basic(headers)) {
         (Some(_), _) if for_tokens.is_empty() => Err("sasl.enabled.mechanisms allows no tokens"),
         (None, Some(_)) if for_passwords.is_empty() => {
@@ -94,7 +96,7 @@ pub(super) async fn check(
         }
         Err(why) => {
             metrics::add(Counter::AuthenticationFailures, 1);
-            tracing::warn!(peer = %address, "refusing an HTTP request: {why}");
+            tracing::warn!(user = tried, %address, mechanism = "HTTP", "a login failed: {why}");
             sleep(FAILURE_PAUSE).await;
             Err(refuse(why))
         }

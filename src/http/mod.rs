@@ -12,6 +12,7 @@ mod reply;
 mod request;
 mod routes;
 mod topics;
+mod traffic;
 mod transport;
 
 use std::rc::Rc;

@@ -49,7 +49,7 @@ pub(super) async fn replicated(call: &Call<'_>) -> Outcome {
         let partitions = image.topics.values().flat_map(|topic| {
             (topic.partitions.iter().enumerate()).map(|(index, it)| (&topic.name, index, it))
         });
-        partitions.filter(|(.., it)| it.replicas.contains(&node) && !it.isr.contains(&node))
+        partitions.filter(|(.., it)| it.is_out_of_sync(node))
     };
     let count = out_of_sync().count();
     // A single node's damaged replica stays in its ISR.
@@ -103,12 +103,24 @@ pub(super) async fn metrics(call: &Call<'_>) -> Outcome {
             .filter(|(_, it)| it.leader.is_none())
             .count() as u64,
         lags,
+        partitions_moving: image
+            .partitions()
+            .filter(|(_, it)| it.reassignment.is_some())
+            .count() as u64,
+        is_controller: shard.node.phase() != Phase::Starting
+            && shard
+                .with_member(0, async |it| it.is_active_controller())
+                .await,
+        topics: shard.topic_metrics().await,
+        follower_lags: shard.follower_lags().await,
         clients: shard.node.client_metrics.snapshot(crate::io::now()),
     };
-    Ok(Reply::of(
-        metrics::CONTENT_TYPE,
-        metrics::render(&shard.sample_all().await, node),
-    ))
+    let (content_type, text) = metrics::render(
+        &shard.sample_all().await,
+        node,
+        call.accepted.contains("openmetrics"),
+    );
+    Ok(Reply::of(content_type, text))
 }
 
 pub(super) async fn nodes(call: &Call<'_>) -> Outcome {
@@ -128,6 +140,7 @@ pub(super) async fn nodes(call: &Call<'_>) -> Outcome {
             "state": state,
             "address": it.reachable_at(&it.address).to_string(),
             "rack": it.rack,
+            "drained": it.is_cordoned,
             "shards": it.shards,
             "replicas": image.replicas_on(it.id),
             "leaders": partitions().filter(|of| of.leader == Some(it.id)).count(),

@@ -28,6 +28,8 @@ pub(super) struct Call<'a> {
     pub(super) names: Vec<String>,
     pub(super) query: BTreeMap<String, String>,
     pub(super) body: Vec<u8>,
+    /// The `Accept` header.
+    pub(super) accepted: &'a str,
 }
 
 /// An empty value counts as none.

@@ -1,14 +1,14 @@
 //! The table of routes. A test checks `openapi.json` against it.
 
 use hyper::body::Incoming;
-use hyper::header::{ALLOW, HeaderValue};
+use hyper::header::{ACCEPT, ALLOW, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 use percent_encoding::percent_decode_str;
 
 use super::login::{self, ConnectionInfo};
 use super::reply::{Outcome, Reply, Response};
 use super::request::{Call, parse_query, read_body};
-use super::{console, groups, monitoring, origin, records, topics};
+use super::{console, groups, monitoring, origin, records, topics, traffic};
 use crate::gateway::Gateway;
 use crate::metrics::{self, Counter};
 
@@ -57,6 +57,8 @@ routes! {
     GET "/metrics" [] Authenticated => monitoring::metrics,
     GET "/nodes" [] Broker => monitoring::nodes,
     GET "/nodes/{node}" [] Broker => monitoring::activity,
+    GET "/top" ["limit"] Broker => traffic::top,
+    GET "/connections" ["limit"] Broker => traffic::connections,
     GET "/topics" [] Broker => topics::list,
     GET "/topics/{topic}" [] Broker => topics::describe,
     POST "/topics/{topic}" [] Broker => topics::create,
@@ -119,6 +121,11 @@ impl Route {
             names,
             query,
             body,
+            accepted: head
+                .headers
+                .get(ACCEPT)
+                .and_then(|it| it.to_str().ok())
+                .unwrap_or_default(),
         })
         .await
     }

@@ -1,6 +1,7 @@
 //! What a handler knows of the connection that its request came on.
 
 use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -14,7 +15,9 @@ use crate::auth::{AccessLevel, Principal};
 use crate::coordinator::group::Client;
 use crate::io::{Permit, Socket, race};
 use crate::metadata::Broker;
+use crate::metrics::traffic::{Traffic, shortened};
 use crate::shard::{ConnectionSlot, Shard, ShardId, View};
+use crate::wire::Uuid;
 
 /// How much of a client id is kept, to show with the members of groups.
 const CLIENT_ID_BYTES_MAX: usize = 1024;
@@ -49,6 +52,8 @@ pub(super) struct Context<'a> {
     pub(super) request_memory: Cell<Option<Permit>>,
     /// The connection's, until it has been given the client id.
     pub(super) span: Cell<Option<Span>>,
+    /// The counts of this user and client id. It is cleared when either changes.
+    pub(super) traffic: RefCell<Option<Rc<Cell<Traffic>>>>,
 }
 
 impl<'a> Context<'a> {
@@ -73,6 +78,7 @@ impl<'a> Context<'a> {
             client_id: RefCell::default(),
             request_memory: Cell::new(None),
             span: Cell::new(None),
+            traffic: RefCell::default(),
         }
     }
 
@@ -103,6 +109,48 @@ impl<'a> Context<'a> {
 
     pub(super) fn note_request_for(&self, owner: ShardId) {
         self.slot.inspect(|slot| slot.note_request_for(owner));
+    }
+
+    /// Adds to the counts of the client, and of its connection.
+    pub(super) fn count(&self, more: Traffic) {
+        let (mut known, slot) = (
+            self.traffic.borrow_mut(),
+            self.slot.filter(|_| self.socket.is_some()),
+        );
+        let shared = known.get_or_insert_with(|| {
+            let (principal, client_id, session) = (
+                self.principal.borrow(),
+                self.client_id.borrow(),
+                self.session.borrow(),
+            );
+            if let Some(mut info) = slot.map(ConnectionSlot::info) {
+                info.address = SocketAddr::new(principal.address, session.source_port).to_string();
+                (info.user, info.client_id) = (shortened(&principal.user), shortened(&client_id));
+                info.software = format!("{} {}", session.software_name, session.software_version)
+                    .trim()
+                    .to_owned();
+            }
+            self.shard.traffic().of_client(&principal.user, &client_id)
+        });
+        shared.update(|it| it + more);
+        slot.inspect(|it| it.info().traffic += more);
+    }
+
+    /// Counts an error of Produce or Fetch for its partition, if that exists. An `id` of zero is none.
+    pub(super) fn count_partition_error(&self, (name, id, index): (&str, Uuid, i32)) {
+        let view = self.shard.view();
+        if let Ok(found) = view.with_id(id).or_else(|_| view.named(name))
+            && found.topic.has_partition(index)
+        {
+            self.shard.traffic().add(
+                found.topic.id,
+                index,
+                Traffic {
+                    errors: 1,
+                    ..Traffic::default()
+                },
+            );
+        }
     }
 
     pub(super) fn request_bytes(&self) -> usize {
@@ -139,6 +187,7 @@ impl<'a> Context<'a> {
     pub(super) fn note_client_id(&self, id: &[u8]) {
         let known = &mut *self.client_id.borrow_mut();
         if known.as_bytes() != id {
+            self.traffic.take();
             let id = String::from_utf8_lossy(id);
             // Only once, since each record makes the span longer.
             if let Some(span) = self.span.take() {

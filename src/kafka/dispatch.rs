@@ -7,9 +7,10 @@ use super::authorizer::Authorize;
 use super::context::Context;
 use super::frames::Frame;
 use super::reply::{self, Encoded, Response};
-use super::{Fault, api, topic_ids};
+use super::{Fault, api, audit, topic_ids};
 use crate::auth::AccessLevel;
 use crate::io::Permit;
+use crate::metrics::{self, traffic::Traffic};
 use crate::wire::messages::*;
 use crate::wire::{Message, Request, RequestHeader, decode_request, decode_request_into};
 
@@ -70,7 +71,7 @@ pub(super) async fn execute<R: Api>(
     let completion = view
         .as_ref()
         .and_then(|view| topic_ids::resolve(&mut request, view));
-    let principal = context.principal();
+    let (principal, changes) = (context.principal(), audit::begin(&request, context));
     let authorized = (principal.access_level != AccessLevel::Unrestricted)
         .then(|| request.authorize(context.access(&context.shard.view(), &principal), version));
     let mut response: Response<R::Response> = 'handled: {
@@ -87,12 +88,20 @@ pub(super) async fn execute<R: Api>(
         }
         response
     };
+    for change in changes.map_or(Vec::new(), |describe| describe(&response.body)) {
+        context.audit(R::NAME, change);
+    }
+    context.count(Traffic {
+        requests: 1,
+        errors: metrics::count_errors::<R>(&response.body),
+        ..Traffic::default()
+    });
     if let Some((complete, view)) = completion.zip(view) {
         complete(&mut response.body, &view);
     }
     response.body.raise_throttle_time(context.charge_time());
     context.request_memory.take();
-    crate::metrics::time_request::<R>(began, Instant::now());
+    metrics::time_request::<R>(began, Instant::now());
     response
 }
 
@@ -191,6 +200,10 @@ apis! {
     DescribeTopicPartitionsRequest => describe_topic_partitions,
     AddRaftVoterRequest => add_raft_voter,
     RemoveRaftVoterRequest => remove_raft_voter,
+    PlanReassignmentsRequest => plan_reassignments,
+    DescribeTrafficRequest => describe_traffic,
+    DescribeGroupProgressRequest => describe_group_progress,
+    ListRecordAgesRequest => list_record_ages,
 }
 
 pub(super) async fn answer(

@@ -111,6 +111,9 @@ local_requests! {
     });
     DescribeConfigsRequest: |it| array_size(&it.resources, |it| (it.resource_name.len(), 0));
     DescribeGroupsRequest: |it| array_size(&it.groups, |id| (id.len(), 0));
+    DescribeGroupProgressRequest: |it| (it.group_id.len(), 0);
+    DescribeTrafficRequest: |_| (0, 0);
+    ListRecordAgesRequest: |it| array_size(&it.positions, |it| (it.topic.len(), 0));
     FindCoordinatorRequest: |it| (it.key.len(), 0);
     ListGroupsRequest: |_| (0, 0);
     ListOffsetsRequest: |it| array_size(&it.topics, |it| (it.name.len(), it.partitions.len()));

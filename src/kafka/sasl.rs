@@ -9,6 +9,7 @@ use crate::auth::AccessLevel;
 use crate::auth::sasl::{Exchange, Mechanism, Step};
 use crate::controller::ApiError;
 use crate::io::{coarse_now, now, sleep};
+use crate::metrics::traffic::shortened;
 use crate::metrics::{self, Counter};
 use crate::wire::messages::{ApiVersionsRequest, SaslAuthenticateRequest, SaslHandshakeRequest};
 use crate::wire::{ErrorCode, Request};
@@ -134,6 +135,7 @@ impl Context<'_> {
         self.login.replace(Login::Failed("its login was cut short"));
         let (view, address) = (self.shard.view(), self.principal.borrow().address);
         let judges = (&self.shard.node.authenticator, &*view.image.security);
+        let tried = exchange.user_in(message);
         let step = exchange
             .step(message, address, judges)
             .await
@@ -157,11 +159,17 @@ impl Context<'_> {
                     .min();
                 self.session.borrow_mut().expires = lifetime.map(|it| now() + it);
                 self.principal.replace(Rc::new(principal));
+                self.traffic.take();
                 self.login.replace(Login::Done);
                 Ok(reply)
             }
             Err(why) => {
                 metrics::add(Counter::AuthenticationFailures, 1);
+                let (user, mechanism) = (
+                    tried.as_deref().map(shortened),
+                    self.session.borrow().mechanism.map(Mechanism::name),
+                );
+                tracing::warn!(user, %address, mechanism, "a login failed: {why}");
                 self.login.replace(Login::Failed(why));
                 sleep(FAILURE_PAUSE).await;
                 let message = format!("Authentication failed: {why}.");

@@ -10,6 +10,7 @@ use super::context::Context;
 use crate::auth::Meter;
 use crate::auth::quota::{MILLION, QuotaType};
 use crate::io::{now, race, sleep};
+use crate::metrics::traffic::Traffic;
 use crate::metrics::{self, Counter};
 
 /// As in Kafka, so that one slow request cannot cost a consumer its session.
@@ -48,8 +49,15 @@ impl Context<'_> {
     pub(super) fn mute(&self, pause: Duration) -> i32 {
         if !pause.is_zero() {
             let until = &mut self.throttle.borrow_mut().muted_until;
+            // Pauses overlap.
+            let added =
+                (now() + pause).saturating_duration_since(until.unwrap_or_else(now).max(now()));
             *until = (*until).max(Some(now() + pause));
             metrics::add(Counter::ThrottledRequests, 1);
+            self.count(Traffic {
+                throttled_ms: added.as_millis() as u64,
+                ..Traffic::default()
+            });
         }
         pause.as_millis() as i32
     }

@@ -67,6 +67,8 @@ pub(crate) struct Broker {
     pub(crate) registration_id: Option<u64>,
     /// The broker's disk has no room for more records.
     pub(crate) is_full: bool,
+    /// The broker has been drained, and takes no new replicas.
+    pub(crate) is_cordoned: bool,
 }
 
 impl Broker {
@@ -94,6 +96,10 @@ impl Broker {
 
     pub(crate) fn is_writable(&self) -> bool {
         self.is_active() && !self.is_full
+    }
+
+    pub(crate) fn takes_replicas(&self) -> bool {
+        self.is_writable() && !self.is_cordoned
     }
 
     /// Whether a directory with these ids has seen this registration or a later one. If not, the

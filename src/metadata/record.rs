@@ -93,7 +93,7 @@ codec! {
     struct Broker {
         id, address, peer_address, rack, shards, partitions_max, directory_id, incarnation_id, broker_epoch, state, since,
         votes, has_served, listeners,
-    } tags { 1 => registration_id, 2 => is_full }
+    } tags { 1 => registration_id, 2 => is_full, 3 => is_cordoned }
     enum Record {
         1 => BrokerSet(broker),
         2 => TopicSet(topic),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use prometheus_client::encoding::{EncodeMetric, MetricEncoder, NoLabelSet};
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder, NoLabelSet, prometheus_text, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
@@ -10,9 +10,24 @@ use prometheus_client::registry::Registry;
 
 use super::clients::{Instance, Points};
 use super::stages::{BUCKETS, Histogram, STAGE_NAMES};
+use super::traffic::Traffic;
 use super::{Counter, Gauge, Sample};
+use crate::wire::{BrokerId, ErrorCode};
 
-pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+pub(crate) struct TopicMetrics {
+    pub(crate) name: String,
+    pub(crate) traffic: Traffic,
+    pub(crate) log_bytes: u64,
+}
+
+pub(crate) struct GroupLag {
+    pub(crate) records: i64,
+    /// The age of the oldest record that has not been consumed, if known.
+    pub(crate) ms: Option<i64>,
+}
 
 /// Metrics of the node as a whole.
 pub(crate) struct NodeMetrics {
@@ -28,7 +43,11 @@ pub(crate) struct NodeMetrics {
     pub(crate) nodes_active: u64,
     pub(crate) partitions_leaderless: u64,
     /// Consumer lag, by group and topic.
-    pub(crate) lags: BTreeMap<(String, String), i64>,
+    pub(crate) lags: BTreeMap<(String, String), GroupLag>,
+    pub(crate) partitions_moving: u64,
+    pub(crate) is_controller: bool,
+    pub(crate) topics: Vec<TopicMetrics>,
+    pub(crate) follower_lags: BTreeMap<BrokerId, i64>,
     pub(crate) clients: Vec<(Instance, Points)>,
 }
 
@@ -122,7 +141,108 @@ fn register_shards(registry: &mut Registry, samples: &[Sample]) {
     );
 }
 
+fn register_errors(registry: &mut Registry, samples: &[Sample]) {
+    let mut errors = BTreeMap::<_, u64>::new();
+    for (key, count) in samples.iter().flat_map(|it| &it.errors) {
+        *errors.entry(*key).or_default() += count;
+    }
+    let errors = errors.into_iter().map(|((api, code), count)| {
+        (
+            vec![
+                ("api", api.to_owned()),
+                ("error", ErrorCode(code).to_string()),
+            ],
+            ConstCounter::new(count),
+        )
+    });
+    registry.register(
+        "request_errors",
+        "Errors in replies, one for each partition or other item that has one",
+        Family(MetricType::Counter, errors.collect()),
+    );
+}
+
+fn register_topics(registry: &mut Registry, topics: &[TopicMetrics]) {
+    let label = |topic: &TopicMetrics| vec![("topic", topic.name.clone())];
+    let mut counter = |name, help, value: fn(&Traffic) -> u64| {
+        let counters = topics
+            .iter()
+            .map(|it| (label(it), ConstCounter::new(value(&it.traffic))));
+        registry.register(name, help, Family(MetricType::Counter, counters.collect()));
+    };
+    counter(
+        "topic_produced_records",
+        "Records that producers appended, counted on the leader",
+        |it| it.produced_records,
+    );
+    counter(
+        "topic_produced_bytes",
+        "Bytes that producers appended, counted on the leader",
+        |it| it.produced_bytes,
+    );
+    counter(
+        "topic_fetched_bytes",
+        "Record bytes in Fetch replies",
+        |it| it.fetched_bytes,
+    );
+    counter(
+        "topic_errors",
+        "Errors in Produce and Fetch replies",
+        |it| it.errors,
+    );
+    let sizes = topics
+        .iter()
+        .map(|it| (label(it), ConstGauge::new(it.log_bytes as i64)));
+    registry.register(
+        "topic_log_bytes",
+        "Bytes in the topic's replicas on this node",
+        Family(MetricType::Gauge, sizes.collect()),
+    );
+}
+
+fn register_lags(registry: &mut Registry, node: &NodeMetrics) {
+    let labels = |(group, topic): &(String, String)| {
+        vec![("group", group.clone()), ("topic", topic.clone())]
+    };
+    let records = node
+        .lags
+        .iter()
+        .map(|(key, lag)| (labels(key), ConstGauge::new(lag.records)));
+    registry.register(
+        "group_lag",
+        "Records after the group's commits that are still in the log; its coordinator reports it",
+        Family(MetricType::Gauge, records.collect()),
+    );
+    let times = node
+        .lags
+        .iter()
+        .filter_map(|(key, lag)| Some((labels(key), ConstGauge::new(lag.ms? as f64 / 1e3))));
+    registry.register(
+        "group_lag_seconds",
+        "Age of the oldest record that the group has yet to commit",
+        Family(MetricType::Gauge, times.collect()),
+    );
+    let followers = node
+        .follower_lags
+        .iter()
+        .map(|(id, lag)| (vec![("follower", id.to_string())], ConstGauge::new(*lag)));
+    registry.register(
+        "follower_lag_records",
+        "Records of the partitions led here that another node has yet to store",
+        Family(MetricType::Gauge, followers.collect()),
+    );
+}
+
 fn register_node(registry: &mut Registry, node: NodeMetrics) {
+    let build = (
+        vec![("version", env!("CARGO_PKG_VERSION").to_owned())],
+        ConstGauge::new(1),
+    );
+    registry.register(
+        "build_info",
+        "The version of this node, in the label",
+        Family(MetricType::Gauge, vec![build]),
+    );
     let (disk_total, disk_free) = node.disk_bytes.unzip();
     for (name, help, value) in [
         (
@@ -155,6 +275,16 @@ fn register_node(registry: &mut Registry, node: NodeMetrics) {
             "partitions_leaderless",
             "Partitions of the cluster that have no leader",
             Some(node.partitions_leaderless),
+        ),
+        (
+            "partitions_moving",
+            "Partitions of the cluster that are being reassigned",
+            Some(node.partitions_moving),
+        ),
+        (
+            "controller_active",
+            "1 on the node that is the controller",
+            Some(node.is_controller.into()),
         ),
     ] {
         if let Some(value) = value {
@@ -215,26 +345,28 @@ fn register_node(registry: &mut Registry, node: NodeMetrics) {
         "The latest values that clients have pushed to this node, if subscribed to",
         Family(MetricType::Gauge, pushed.collect()),
     );
-    let lags = node.lags.into_iter().map(|((group, topic), lag)| {
-        (
-            vec![("group", group), ("topic", topic)],
-            ConstGauge::new(lag),
-        )
-    });
-    registry.register(
-        "group_lag",
-        "Records after the group's commits that are still in the log; its coordinator reports it",
-        Family(MetricType::Gauge, lags.collect()),
-    );
 }
 
-/// `samples` are in shard order.
-pub(crate) fn render(samples: &[Sample], node: NodeMetrics) -> String {
+/// `samples` are in shard order. Returns the content type and the text.
+pub(crate) fn render(
+    samples: &[Sample],
+    node: NodeMetrics,
+    as_open_metrics: bool,
+) -> (&'static str, String) {
     let mut registry = Registry::with_prefix("ringmill");
     register_shards(&mut registry, samples);
+    register_errors(&mut registry, samples);
+    register_topics(&mut registry, &node.topics);
+    register_lags(&mut registry, &node);
     register_node(&mut registry, node);
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry)
-        .expect("a String accepts every write");
-    text
+    let mut out = String::new();
+    let (content_type, written) = match as_open_metrics {
+        true => (OPEN_METRICS, text::encode(&mut out, &registry)),
+        false => (
+            PROMETHEUS_TEXT,
+            prometheus_text::encode(&mut out, &registry),
+        ),
+    };
+    written.expect("a String accepts every write");
+    (content_type, out)
 }

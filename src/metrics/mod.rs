@@ -5,13 +5,17 @@ mod activity;
 pub(crate) mod clients;
 mod exposition;
 mod stages;
+pub(crate) mod traffic;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub(crate) use activity::{ReplicaSample, activity};
-pub(crate) use exposition::{CONTENT_TYPE, NodeMetrics, render};
+pub(crate) use exposition::{GroupLag, NodeMetrics, TopicMetrics, render};
 pub(crate) use stages::{Stage, time, time_request};
+
+use crate::wire::{Message, Request};
 
 macro_rules! metrics {
     ($kind:ident { $($variant:ident = $name:literal: $help:literal,)* }) => {
@@ -55,12 +59,15 @@ metrics!(Counter {
     TransactionsAborted = "transactions_aborted": "Transactions aborted, by their producers, by successors or by timeout",
     ReplicatedBytes = "replicated_bytes": "Record bytes sent to followers",
     LeaderElections = "leader_elections": "Times a partition here became the leader",
+    IsrShrinks = "isr_shrinks": "Replicas that left an ISR, as counted by the controller",
+    IsrExpands = "isr_expands": "Replicas that joined an ISR, as counted by the controller",
     ReplicaTruncations = "replica_truncations": "Times a follower cut records that its leader lacked",
     ReplicaTruncationsRefused = "replica_truncations_refused": "Times a follower kept committed records that its leader lacked",
     ReplicaResets = "replica_resets": "Times a follower began anew at its leader's start",
     PartitionWork = "partition_work": "What balancing evens out: bytes appended, and 4,096 for each append or read",
     PartitionsMoved = "partitions_moved": "Partitions taken over from a busier shard",
     ConnectionsMoved = "connections_moved": "Connections taken over from another shard",
+    LogLinesDropped = "log_lines_dropped": "Lines left out of the log by its rate limit",
     MeshMessages = "mesh_messages": "Messages sent to other shards",
     MeshBatches = "mesh_batches": "Batches that those messages went in",
     Allocations = "allocations": "Heap allocations",
@@ -93,12 +100,26 @@ metrics!(Gauge {
     DiskOperations = "disk_operations": "Reads, writes and syncs in flight",
 });
 
+/// By API and error code.
+type Errors = BTreeMap<(&'static str, i16), u64>;
+
 thread_local! {
+    static ERRORS: RefCell<Errors> = const { RefCell::new(Errors::new()) };
     static COUNTS: [Cell<u64>; Counter::ALL.len()] = const { [const { Cell::new(0) }; Counter::ALL.len()] };
 }
 
 pub(crate) fn add(counter: Counter, amount: usize) {
     COUNTS.with(|counts| counts[counter as usize].update(|count| count + amount as u64));
+}
+
+/// Counts the errors in a response, and returns how many it has.
+pub(crate) fn count_errors<R: Request>(response: &R::Response) -> u64 {
+    let mut count = 0;
+    response.for_each_error(&mut |code| {
+        count += 1;
+        ERRORS.with_borrow_mut(|errors| *errors.entry((R::NAME, code.0)).or_default() += 1);
+    });
+    count
 }
 
 /// One shard's metrics at one moment.
@@ -108,6 +129,7 @@ pub(crate) struct Sample {
     stages: stages::Stages,
     /// By API.
     requests: Vec<(&'static str, stages::Histogram)>,
+    errors: Errors,
     cpu_time: Duration,
 }
 
@@ -118,6 +140,7 @@ impl Sample {
             gauges: [0; _],
             stages: stages::of_this_shard(),
             requests: stages::requests_of_this_shard(),
+            errors: ERRORS.with_borrow(Errors::clone),
             cpu_time,
         }
     }

@@ -4,6 +4,10 @@ use std::cell::RefCell;
 use std::time::Instant;
 
 use crate::wire::Request;
+use crate::wire::messages::FIRST_EXTENSION_KEY;
+
+/// More than Kafka has. The APIs that it does not have follow them.
+const KAFKA_KEYS: usize = 128;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Stage {
@@ -70,7 +74,10 @@ pub(crate) fn time(stage: Stage, start: Instant, end: Instant) -> Instant {
 
 pub(crate) fn time_request<R: Request>(start: Instant, end: Instant) {
     REQUESTS.with_borrow_mut(|requests| {
-        let key = R::KEY as usize;
+        let key = match R::KEY - FIRST_EXTENSION_KEY {
+            ..0 => R::KEY as usize,
+            number => KAFKA_KEYS + number as usize,
+        };
         if requests.len() <= key {
             requests.resize(key + 1, ("", Histogram::EMPTY));
         }

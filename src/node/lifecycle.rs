@@ -167,6 +167,7 @@ impl BrokerServer {
         spawn(self.clone().follow_metadata());
         spawn(self.clone().work_off_backlog());
         spawn(self.clone().follow_controller());
+        spawn(self.clone().report_load());
         spawn(self.clone().store_journal_ends(superblock));
         if let Some(interval) = settings
             .balance_interval

@@ -4,6 +4,7 @@
 mod balancer;
 mod cluster_listener;
 mod lifecycle;
+mod load_reports;
 mod probe;
 mod publish;
 mod unsynced;

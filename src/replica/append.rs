@@ -8,6 +8,7 @@ use futures_channel::oneshot;
 use super::producer::state::{RETRY_WINDOW_MS, SequenceCheck, sequenced_by};
 use super::state::Waiting;
 use super::{Acks, AppendCallback, ProducerEpoch, Replica};
+use crate::metrics::traffic::Traffic;
 use crate::wire::batch::{Batch, BatchHeader};
 use crate::wire::{ErrorCode, Offset};
 
@@ -135,6 +136,15 @@ impl Replica {
                 self.wake_followers();
                 if stored.is_control() {
                     self.save_aborts_if_due();
+                } else {
+                    let traffic = Traffic {
+                        produced_bytes: stored.size as u64,
+                        produced_records: stored.record_count as u64,
+                        requests: 1,
+                        ..Traffic::default()
+                    };
+                    let (id, context) = (self.state.id, &self.state.context);
+                    context.traffic.add(id.topic, id.partition, traffic);
                 }
                 (stored.base_offset, stored.max_timestamp)
             }

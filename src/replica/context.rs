@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicUsize;
 use super::ProducerQuota;
 use crate::io::{Budget, Event};
 use crate::log::LogId;
+use crate::metrics::traffic::ShardTraffic;
 use crate::wire::BrokerId;
 
 /// How many logs a shard truncates, resets or trims at once at their leaders' request.
@@ -24,6 +25,11 @@ pub(crate) struct ReplicaQueue {
 impl ReplicaQueue {
     pub(crate) fn push(&self, id: LogId) {
         self.ids.borrow_mut().push_back(id);
+        self.filled.notify();
+    }
+
+    pub(crate) fn push_front(&self, id: LogId) {
+        self.ids.borrow_mut().push_front(id);
         self.filled.notify();
     }
 
@@ -58,6 +64,7 @@ pub(crate) struct ReplicaContext {
     pub(crate) node: BrokerId,
     pub(super) producer_quota: Rc<ProducerQuota>,
     pub(super) repairs: Rc<Budget>,
+    pub(crate) traffic: ShardTraffic,
     /// How many ticks a follower may lag and stay in the ISR.
     pub(super) lag_ticks_max: u32,
     /// The rest of the cluster may have moved on without this node.
@@ -85,6 +92,7 @@ impl ReplicaContext {
             node,
             producer_quota: ProducerQuota::new(producer_memory, replicas_on_node),
             repairs: Budget::new(REPAIRS_AT_ONCE),
+            traffic: ShardTraffic::default(),
             lag_ticks_max,
             is_isolated: Cell::new(false),
             knows_unclean_epochs: Cell::new(false),

@@ -2,12 +2,25 @@
 
 use super::Replica;
 use crate::wire::messages::ProducerState;
-use crate::wire::{ErrorCode, Offset, ProducerId};
+use crate::wire::{BrokerId, ErrorCode, Offset, ProducerId};
 
 impl Replica {
     pub(crate) fn size_bytes(&self) -> Result<u64, ErrorCode> {
         self.log().check_online()?;
         Ok(self.log().size_bytes())
+    }
+
+    /// How many records each follower of this leader has yet to store.
+    pub(crate) fn for_each_follower_lag(&self, mut visit: impl FnMut(BrokerId, i64)) {
+        let (start, end) = (self.log_start_offset(), self.log_end_offset());
+        self.state.read_leader(|leader, _| {
+            for it in &leader.followers {
+                visit(
+                    it.node(),
+                    (end.0 - it.durable.unwrap_or(start).max(start).0).max(0),
+                );
+            }
+        });
     }
 
     pub(crate) fn describe_producers(&self) -> Result<Vec<ProducerState>, ErrorCode> {

@@ -2,7 +2,10 @@
 
 use super::{Isolation, Replica};
 use crate::log::STORED_DECOMPRESSED_BYTES_MAX;
+use crate::wire::batch::BatchHeader;
 use crate::wire::{ErrorCode, LeaderEpoch, Offset, batch};
+
+const MARKERS_SKIPPED_MAX: usize = 16;
 
 /// An offset, with the timestamp and leader epoch of its record where they are known.
 #[derive(Clone, Copy)]
@@ -102,6 +105,33 @@ impl Replica {
             }
         }
         Ok(best)
+    }
+
+    /// The age of the first record from `offset` on, by its batch. 0 if there is no such record.
+    pub(crate) async fn age_at(
+        &self,
+        mut offset: Offset,
+        now_ms: i64,
+    ) -> Result<Option<i64>, ErrorCode> {
+        for _ in 0..MARKERS_SKIPPED_MAX {
+            offset = offset.max(self.log_start_offset());
+            if offset >= self.high_watermark() {
+                return Ok(Some(0));
+            }
+            let records = self.read(offset, 1, true, Isolation::Uncommitted).await?;
+            let bytes = records.slices.iter().flat_map(|it| it.iter().copied());
+            let Ok(header) = BatchHeader::parse(&Vec::from_iter(bytes.take(batch::HEADER_BYTES)))
+            else {
+                return Ok(Some(0));
+            };
+            if !header.is_control() && header.record_count > 0 {
+                return Ok(
+                    (header.max_timestamp >= 0).then(|| (now_ms - header.max_timestamp).max(0))
+                );
+            }
+            offset = header.next_offset();
+        }
+        Ok(None)
     }
 
     /// The largest known epoch not above `epoch`, and the offset at which it ends.

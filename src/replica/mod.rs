@@ -34,7 +34,7 @@ pub(crate) use replication::follower::ReceiverId;
 pub(crate) use replication::protocol::{
     AlterPartition, FollowerStatus, LogOffsets, ReplicateRequest, ReplicateResponse,
 };
-pub(crate) use replication::sending::{Next, OutboundBatch};
+pub(crate) use replication::sending::{Next, OutboundBatch, Pacing};
 pub(crate) use snapshot::read_snapshot;
 pub(crate) use state::{Acks, AppendCallback, ReplicaState, Watcher};
 pub(crate) use txn::verification::{MarkerOrigin, ProducerEpoch};

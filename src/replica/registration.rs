@@ -10,6 +10,10 @@ use crate::wire::{BrokerId, LeaderEpoch};
 pub(crate) struct Reassignment {
     pub(crate) from: Vec<BrokerId>,
     pub(crate) to: Vec<BrokerId>,
+    /// The controller chose the nodes, and may choose others.
+    pub(crate) is_planned: bool,
+    /// Bytes a second from each node, or 0 for none.
+    pub(crate) throttle: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -41,14 +45,16 @@ pub(crate) struct PartitionRegistration {
     pub(crate) replaced: BTreeMap<BrokerId, u64>,
     /// The last leader epoch whose leader may have lacked committed records.
     pub(crate) unclean_epoch: LeaderEpoch,
+    /// An operator chose the replicas, so the balancer leaves them alone.
+    pub(crate) is_pinned: bool,
 }
 
 codec! {
-    struct Reassignment { from, to }
+    struct Reassignment { from, to } tags { 1 => is_planned, 2 => throttle }
     struct PartitionRegistration {
         leader as MinusOne, leader_epoch, partition_epoch, replicas, isr, min_isr, elr,
         last_known_elr, offline, reassignment,
-    } tags { 1 => restarted, 2 => replaced, 3 => unclean_epoch }
+    } tags { 1 => restarted, 2 => replaced, 3 => unclean_epoch, 4 => is_pinned }
 }
 
 impl PartitionRegistration {
@@ -74,6 +80,21 @@ impl PartitionRegistration {
     /// Whether `node` has every committed record, barring undetected loss.
     pub(crate) fn is_complete(&self, node: BrokerId) -> bool {
         self.is_in_isr_or_elr(node) || self.restarted.contains(&node)
+    }
+
+    /// Whether a reassignment is adding a replica on `node`.
+    pub(crate) fn is_adding(&self, node: BrokerId) -> bool {
+        (self.reassignment.as_ref())
+            .is_some_and(|it| it.to.contains(&node) && !it.from.contains(&node))
+    }
+
+    /// A replica that is still being added does not count.
+    pub(crate) fn is_out_of_sync(&self, node: BrokerId) -> bool {
+        self.replicas.contains(&node) && !self.isr.contains(&node) && !self.is_adding(node)
+    }
+
+    pub(crate) fn is_moving_by_plan(&self) -> bool {
+        self.reassignment.as_ref().is_some_and(|it| it.is_planned)
     }
 
     /// The replicas once any reassignment is complete.

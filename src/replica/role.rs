@@ -155,7 +155,11 @@ impl Replica {
     /// minimum.
     pub(crate) fn under_replication(&self) -> Option<(usize, bool)> {
         self.state.read_leader(|leader, registration| {
-            let missing = registration.replicas.len() - registration.isr.len();
+            let missing = registration
+                .replicas
+                .iter()
+                .filter(|it| registration.is_out_of_sync(**it))
+                .count();
             (missing, !leader.can_commit(registration))
         })
     }

@@ -1,7 +1,7 @@
 //! Refuses unauthenticated listeners that other machines can reach, unless the operator opts in.
 
 use super::ServeError;
-use crate::config::{HostPort, Settings};
+use crate::config::{ClusterTls, HostPort, Settings};
 
 /// An explicit `auth=none` turns the error into a warning. The default `none` does not.
 pub(super) fn check(settings: &Settings) -> Result<(), ServeError> {
@@ -44,8 +44,10 @@ pub(super) fn check(settings: &Settings) -> Result<(), ServeError> {
         }
     }
 
-    let has_secret =
-        settings.cluster_secret_file.is_some() || settings.admin_password_file.is_some();
+    let has_secret = (settings.cluster_secret_file.is_some()
+        || settings.admin_password_file.is_some())
+        && !settings.accepts_nodes_without_secret();
+    let has_tls = has_tls && settings.cluster_tls == ClusterTls::Required;
     match &settings.cluster_listen {
         Some(address) if !(address.is_loopback() || has_tls || has_secret) => open(
             "--cluster-listen".to_owned(),

@@ -1,6 +1,7 @@
 //! Placing client connections on shards, and ending them when the broker stops.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -14,12 +15,30 @@ use super::balance::Traffic;
 use super::{FetchSession, Shard, ShardId};
 use crate::auth::Meter;
 use crate::config::ConnectionLimits;
-use crate::io::{Event, now};
+use crate::io::{Event, now, now_ms};
+use crate::metrics::traffic;
+
+/// What is shown of a Kafka connection. It has an address from its first request on.
+#[derive(Clone, Default)]
+pub(crate) struct ConnectionInfo {
+    pub(crate) address: String,
+    pub(crate) user: String,
+    pub(crate) client_id: String,
+    pub(crate) software: String,
+    pub(crate) opened_ms: i64,
+    pub(crate) traffic: traffic::Traffic,
+}
+
+#[derive(Default)]
+struct OpenConnection {
+    /// One event each, so that a connection's wait costs the same however many there are.
+    stop: Event,
+    info: RefCell<ConnectionInfo>,
+}
 
 #[derive(Default)]
 pub(crate) struct Connections {
-    /// One event each, so that a connection's wait costs the same however many there are.
-    open: RefCell<Slab<Rc<Event>>>,
+    open: RefCell<Slab<Rc<OpenConnection>>>,
     draining: Cell<bool>,
     began_draining: Event,
     closed: Event,
@@ -40,7 +59,7 @@ impl Connections {
         self.open
             .borrow()
             .iter()
-            .for_each(|(_, stop)| stop.notify());
+            .for_each(|(_, it)| it.stop.notify());
         self.closed.until(|| self.count() == 0).await;
     }
 }
@@ -71,7 +90,7 @@ impl Drop for AddressPermit {
 pub(crate) struct ConnectionSlot {
     pub(crate) shard: Rc<Shard>,
     key: usize,
-    stop: Rc<Event>,
+    open: Rc<OpenConnection>,
     /// Where its fetch session rests between fetches.
     pub(super) fetch_session: Cell<Option<u64>>,
     pub(super) traffic: Cell<Traffic>,
@@ -80,9 +99,14 @@ pub(crate) struct ConnectionSlot {
 impl ConnectionSlot {
     /// Waits until the connection should read no more requests.
     pub(crate) async fn stopping(&self) {
-        self.stop
+        self.open
+            .stop
             .until(|| self.shard.connections.draining.get())
             .await;
+    }
+
+    pub(crate) fn info(&self) -> RefMut<'_, ConnectionInfo> {
+        self.open.info.borrow_mut()
     }
 
     /// Calls `serve` on another shard, with a slot that has the same fetch session.
@@ -91,8 +115,10 @@ impl ConnectionSlot {
             self.shard.clone(),
             self.take_fetch_session().map(FetchSession::pack),
         );
+        let info = self.open.info.take();
         drop(self);
         let arrive = |slot: Self| {
+            *slot.info() = info;
             session
                 .into_iter()
                 .for_each(|it| slot.unpack_fetch_session(it));
@@ -123,6 +149,22 @@ impl Shard {
     pub(crate) fn connection_limits(&self) -> Arc<ConnectionLimits> {
         let known = self.view().connection_limits.clone();
         known.unwrap_or_else(|| Arc::new(self.settings().layers().connection_limits()))
+    }
+
+    /// How many are open on the node, and up to `count` of them.
+    pub(crate) async fn busiest_connections(&self, count: usize) -> (usize, Vec<ConnectionInfo>) {
+        let list = async move |shard: Rc<Self>| {
+            let open = shard.connections.open.borrow();
+            let infos = open
+                .iter()
+                .filter(|_| count > 0)
+                .map(|(_, it)| it.info.borrow().clone());
+            Vec::from_iter(infos.filter(|it| !it.address.is_empty()))
+        };
+        let mut all = Vec::from_iter(self.mesh.ask_all(list).await.into_iter().flatten());
+        all.sort_by_key(|it| Reverse(it.traffic.rank()));
+        all.truncate(count);
+        (self.node.connection_count(), all)
     }
 
     /// For the node, with what sets it.
@@ -197,12 +239,13 @@ impl Shard {
     ) {
         let admit = |shard: &Rc<Self>| {
             shard.lend_descriptors();
-            let stop = Rc::<Event>::default();
-            let key = shard.connections.open.borrow_mut().insert(stop.clone());
+            let open = Rc::<OpenConnection>::default();
+            open.info.borrow_mut().opened_ms = now_ms();
+            let key = shard.connections.open.borrow_mut().insert(open.clone());
             serve(ConnectionSlot {
                 shard: shard.clone(),
                 key,
-                stop,
+                open,
                 fetch_session: Cell::default(),
                 traffic: Cell::default(),
             });

@@ -22,6 +22,7 @@ mod replication;
 mod routing;
 mod shared;
 mod status;
+mod traffic;
 mod view;
 
 use std::rc::Rc;

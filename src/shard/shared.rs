@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::memory::Pools;
@@ -14,6 +14,7 @@ use crate::io::Liveness;
 use crate::log::SharedLogState;
 use crate::metadata::Broker;
 use crate::metrics::clients::ClientMetrics;
+use crate::metrics::traffic::NodeTraffic;
 use crate::wire::Uuid;
 
 /// What other threads may touch of a shard.
@@ -58,6 +59,9 @@ pub(crate) struct Node {
     pub(super) by_address: Arc<connections::ByAddress>,
     pub(super) connection_rate: Mutex<Option<Meter>>,
     pub(crate) client_metrics: ClientMetrics,
+    pub(super) traffic: Mutex<NodeTraffic>,
+    /// Whether clients wrote or read records in the last window of `traffic`.
+    pub(super) has_traffic: AtomicBool,
     phase: AtomicU8,
     pub(crate) cluster_id: OnceLock<Uuid>,
     /// This process, which the metadata may know to have been replaced.
@@ -80,6 +84,8 @@ impl Node {
             by_address: Arc::default(),
             connection_rate: Mutex::default(),
             client_metrics: ClientMetrics::default(),
+            traffic: Mutex::default(),
+            has_traffic: AtomicBool::new(false),
             settings: Arc::new(settings),
             pools: Pools::new(&limits),
             limits,

@@ -10,7 +10,9 @@ use rustc_hash::FxBuildHasher;
 
 use super::ShardId;
 use super::placement::Placement;
-use crate::config::{ClientMetricsConfig, ConnectionLimits, Durability, Settings, TopicConfig};
+use crate::config::{
+    ClientMetricsConfig, ConnectionLimits, Durability, RebalanceConfig, Settings, TopicConfig,
+};
 use crate::log::LogId;
 use crate::metadata::{Image, Topic};
 use crate::replica::{self, PartitionRegistration};
@@ -80,6 +82,7 @@ pub(crate) struct View {
     placement: Placement,
     /// `None` until the node has metadata.
     pub(super) connection_limits: Option<Arc<ConnectionLimits>>,
+    pub(crate) rebalance: RebalanceConfig,
     subscriptions: Arc<[ClientMetricsConfig]>,
 }
 
@@ -189,6 +192,7 @@ impl View {
         let layers = image.layers(settings);
         if self.connection_limits.is_none() || image.defaults != self.image.defaults {
             next.connection_limits = Some(Arc::new(layers.connection_limits()));
+            next.rebalance = layers.rebalance_config();
         }
         for topic in kept.iter().map(|id| &image.topics[id]) {
             let mut placed =

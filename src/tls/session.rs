@@ -191,6 +191,11 @@ impl Session {
         }
     }
 
+    /// The first byte that has been decrypted and not read.
+    pub(crate) fn peek(&mut self) -> Option<u8> {
+        self.tls.reader().fill_buf().ok()?.first().copied()
+    }
+
     /// After a transient error, the next call must begin with the same bytes.
     pub(crate) fn write(
         &mut self,

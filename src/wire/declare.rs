@@ -83,6 +83,11 @@ macro_rules! messages {
                 })*
             }
 
+            #[inline]
+            fn for_each_error(&self, visit: &mut impl FnMut($crate::wire::ErrorCode)) {
+                $($crate::wire::field::Field::visit_errors(&self.$field, visit);)*
+            }
+
             fn raise_throttle_time(&mut self, ms: i32) {
                 $(raise_if_throttle_time!($field, self, ms);)*
             }

@@ -16,6 +16,9 @@ pub trait Field: Sized {
     fn write(&self, writer: &mut Writer<'_>, nullable: bool);
     fn read(reader: &mut Reader<'_>, nullable: bool) -> Result<Self, DecodeError>;
 
+    #[inline]
+    fn visit_errors(&self, _: &mut impl FnMut(ErrorCode)) {}
+
     /// Like `read`, but may keep the memory that `self` has.
     #[inline]
     fn read_into(&mut self, reader: &mut Reader<'_>, nullable: bool) -> Result<(), DecodeError> {
@@ -81,7 +84,25 @@ fixed_width! {
     f64: f64::to_be_bytes, f64::from_be_bytes;
     bool: |flag| [u8::from(flag)], |[byte]: [u8; 1]| byte != 0;
     Uuid: |id: Uuid| id.0, Uuid;
-    ErrorCode: |code: ErrorCode| code.0.to_be_bytes(), |bytes| ErrorCode(i16::from_be_bytes(bytes));
+}
+
+impl Field for ErrorCode {
+    #[inline]
+    fn write(&self, writer: &mut Writer<'_>, _: bool) {
+        self.0.write(writer, false);
+    }
+
+    #[inline]
+    fn read(reader: &mut Reader<'_>, _: bool) -> Result<Self, DecodeError> {
+        i16::read(reader, false).map(Self)
+    }
+
+    #[inline]
+    fn visit_errors(&self, visit: &mut impl FnMut(ErrorCode)) {
+        if *self != Self::NONE {
+            visit(*self);
+        }
+    }
 }
 
 impl Field for String {
@@ -158,6 +179,11 @@ impl Field for Records {
 }
 
 impl<T: Field> Field for Vec<T> {
+    #[inline]
+    fn visit_errors(&self, visit: &mut impl FnMut(ErrorCode)) {
+        self.iter().for_each(|it| it.visit_errors(visit));
+    }
+
     fn write(&self, writer: &mut Writer<'_>, _: bool) {
         writer.length(Self::PREFIX, Some(self.len()));
         for element in self {
@@ -219,6 +245,11 @@ impl<T: Prefixed> Field for Option<T> {
 }
 
 impl<M: Message> Field for M {
+    #[inline]
+    fn visit_errors(&self, visit: &mut impl FnMut(ErrorCode)) {
+        self.for_each_error(visit);
+    }
+
     fn write(&self, writer: &mut Writer<'_>, _: bool) {
         self.encode(writer);
     }

@@ -11,7 +11,7 @@ use super::field::Field;
 use super::messages::ApiVersionsRequest;
 use super::reader::{Prefix, Reader};
 use super::writer::Writer;
-use super::{DecodeError, Output};
+use super::{DecodeError, ErrorCode, Output};
 
 /// A struct of the protocol. The cursor carries the version.
 pub trait Message: Default + 'static {
@@ -21,6 +21,9 @@ pub trait Message: Default + 'static {
 
     /// Does nothing to a message without a `throttle_time_ms`.
     fn raise_throttle_time(&mut self, ms: i32);
+
+    /// Visits each error code but `NONE`, at every depth.
+    fn for_each_error(&self, visit: &mut impl FnMut(ErrorCode));
 
     fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
         let mut message = Self::default();

@@ -94,7 +94,7 @@ impl GroupLink {
         match self.step {
             Step::Join => {
                 let request = member.join(
-                    &self.topic,
+                    std::slice::from_ref(&self.topic),
                     PROTOCOL,
                     SESSION_TIMEOUT_MS,
                     REBALANCE_TIMEOUT_MS,

@@ -12,7 +12,7 @@ use crate::error::Result;
 const NESTED: &str = "[...]";
 
 pub(super) fn entries(path: &Path) -> Result<Vec<Entry>> {
-    let text = file::read_text(path)?;
+    let text = file::read_text(path, file::FILE_BYTES_MAX)?;
     let mut parser = Parser::new_from_str(&text);
     let (mut entries, mut key, mut depth) = (Vec::new(), None, 0);
     loop {

@@ -1,5 +1,6 @@
 //! `ringmill cluster`.
 
+mod leaders;
 mod local;
 mod reassign;
 mod recover;
@@ -30,10 +31,16 @@ enum Command {
     Status(status::Status),
     /// Spread replicas and leaders evenly over the nodes that are up
     Rebalance(reassign::Rebalance),
-    /// Move every replica off a node
+    /// Move every replica off a node, and keep new ones off it
     Drain(reassign::Drain),
+    /// Let a drained node take replicas again
+    Uncordon(reassign::Uncordon),
     /// Remove a drained node from the cluster permanently
     Remove(reassign::Remove),
+    /// Give partitions their preferred leaders, or any leader at all
+    Elect(leaders::Elect),
+    /// Choose the voters of the metadata quorum
+    Voter(leaders::Voter),
     /// Turn a stopped node's directory, or a backup, into a new cluster
     Recover(recover::Recover),
     /// Run a cluster on this machine until SIGTERM or SIGINT
@@ -46,6 +53,9 @@ impl Cluster {
             Command::Status(status) => status.run(),
             Command::Rebalance(rebalance) => rebalance.run(),
             Command::Drain(drain) => drain.run(),
+            Command::Uncordon(uncordon) => uncordon.run(),
+            Command::Elect(elect) => elect.run(),
+            Command::Voter(voter) => voter.run(),
             Command::Remove(remove) => remove.run(),
             Command::Recover(recover) => recover.run(),
             Command::Local(local) => return local.run(),

@@ -1,28 +1,23 @@
-//! `ringmill cluster rebalance`, `drain` and `remove`.
+//! `ringmill cluster rebalance`, `drain`, `uncordon` and `remove`.
 
-use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::json;
 
 use crate::cli::failure::{Failure, Outcome};
-use crate::cli::output::{Format, Progress, Table, counted, row, say};
+use crate::cli::moves::{self, METADATA_TIMEOUT, MoveFlags, POLL_INTERVAL};
+use crate::cli::output::{Format, Table, counted, row, say};
 use crate::cli::target::Target;
-use crate::client::placement::{self, Placement, Racks};
 use crate::client::{Client, Error};
-
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// How long a broker's metadata may lag behind a reassignment that the controller has completed.
-const METADATA_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::wire::messages::{GOAL_DRAIN, GOAL_REBALANCE, GOAL_UNCORDON, PlanReassignmentsRequest};
 
 #[derive(clap::Args)]
 struct ReassignFlags {
     /// Show the reassignments without starting them
-    #[arg(long)]
+    #[arg(long, conflicts_with = "no_wait")]
     dry_run: bool,
-    /// Start the reassignments, and return without waiting for them
-    #[arg(long, conflicts_with = "dry_run")]
-    no_wait: bool,
+    #[command(flatten)]
+    moves: MoveFlags,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -31,21 +26,28 @@ struct ReassignFlags {
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-It keeps a partition's replicas in different racks, evens out each topic and then the whole, and
-hands each partition to its preferred leader. Moves that are under way are waited for first, and
-go on if this command is interrupted.
+The controller does this by itself, unless auto.replica.rebalance.enable is false. This command does
+it at once, and also hands the partitions that were assigned by hand back to the controller. Moves
+that are under way are waited for first, and go on if this command is interrupted.
 
 Examples:
   ringmill cluster rebalance --dry-run
-  ringmill cluster rebalance")]
+  ringmill cluster rebalance --leaders-only
+  ringmill cluster rebalance --throttle 50MiB")]
 pub(super) struct Rebalance {
+    /// Only change leaders, and copy nothing
+    #[arg(long)]
+    leaders_only: bool,
+    /// Leave alone the partitions that were assigned by hand
+    #[arg(long)]
+    keep_assigned: bool,
     #[command(flatten)]
     flags: ReassignFlags,
 }
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The node may be down. While it is up, new topics and a rebalance will use it again.
+The node may be down. It takes nothing new until `ringmill cluster uncordon`.
 
 Examples:
   ringmill cluster drain 4 --dry-run
@@ -78,101 +80,80 @@ pub(super) struct Remove {
     target: Target,
 }
 
-fn wait_for_reassignments(client: &mut Client) -> Outcome {
-    let (mut progress, mut total) = (Progress::new(true), 0);
-    while let left @ 1.. = client.moving()?.len() as u64 {
-        total = total.max(left);
-        progress.show(Some((total - left, total)), || {
-            format!("{} to move", counted(left, "partition"))
-        });
-        std::thread::sleep(POLL_INTERVAL);
-    }
-    Ok(())
-}
-
-/// Reassigning a partition that has no leader would never finish.
-fn check_leaders(client: &mut Client, targets: &Placement) -> Outcome {
-    for topic in client.topics()? {
-        for (partition, state) in topic.all().iter().zip(&topic.partitions) {
-            if state.leader_id < 0 && targets.contains_key(partition) {
-                return Err(Failure::Other(format!(
-                    "{partition} has no leader to copy it from. Start one of its nodes with its data, or delete the topic"
-                )));
-            }
-        }
-    }
-    Ok(())
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  ringmill cluster uncordon 4")]
+pub(super) struct Uncordon {
+    /// The node's id
+    #[arg(value_name = "N")]
+    node: i32,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    target: Target,
 }
 
 impl ReassignFlags {
-    /// Prints the plan and executes it. Returns true if it waited for completion.
-    fn run(
-        &self,
-        client: &mut Client,
-        plan: impl FnOnce(&Placement, &Racks) -> Outcome<Placement>,
-    ) -> Outcome<bool> {
-        if let count @ 1.. = client.moving()?.len() {
-            let message = format!("{} being reassigned", counted(count, "partition"));
-            if self.dry_run || self.no_wait {
-                return Err(Failure::Other(format!(
-                    "nothing can be planned with {message}"
-                )));
-            }
-            say(format_args!("note: waiting for {message}"));
-            wait_for_reassignments(client)?;
-        }
-        let up = client
-            .cluster()?
-            .nodes
-            .into_iter()
-            .filter(|(_, it)| it.is_up);
-        let racks = Racks::from_iter(up.map(|(id, node)| (id, node.rack)));
-        let now = client.placement()?;
-        let targets = plan(&now, &racks)?;
-        check_leaders(client, &targets)?;
-        if !self.dry_run && !targets.is_empty() {
-            client.reassign(&targets)?;
-        }
-        let rows = (targets.iter())
-            .map(|(it, to)| row![&*it.topic, it.index, now[it].clone(), to.clone()]);
+    fn waits(&self) -> bool {
+        !self.dry_run && !self.moves.no_wait
+    }
+
+    /// Prints the plan, and carries it out.
+    fn run(&self, client: &mut Client, request: PlanReassignmentsRequest) -> Outcome {
+        let started = self.moves.start(
+            client,
+            &PlanReassignmentsRequest {
+                validate_only: self.dry_run,
+                ..request
+            },
+        )?;
+        let rows = started.iter().map(|it| {
+            row![
+                &*it.topic,
+                it.partition_index,
+                it.from.clone(),
+                it.to.clone()
+            ]
+        });
         // A closed pipe is no reason to leave the work half done.
         if let Err(failure) = Table::new("topic partition from to", rows).print(self.format)
             && let status @ 1.. = failure.report()
         {
             return Err(Failure::Reported(status));
         }
-        let count = counted(targets.len(), "partition");
-        if self.dry_run || self.no_wait {
-            let verb = if self.dry_run { "Would move" } else { "Moving" };
-            say(format_args!("{verb} {count}."));
-            return Ok(false);
-        }
-        wait_for_reassignments(client)?;
-        let started = Instant::now();
-        loop {
-            let after = client.placement()?;
-            match (targets.iter()).find(|(it, to)| after.get(it).is_some_and(|now| now != *to)) {
-                None => break,
-                Some(_) if started.elapsed() < METADATA_TIMEOUT => {
-                    std::thread::sleep(POLL_INTERVAL)
-                }
-                Some((partition, _)) => {
-                    let why = format!("the move of {partition} was cancelled or changed");
-                    return Err(Failure::Other(why));
-                }
-            }
-        }
-        say(format_args!("Moved {count}."));
-        Ok(true)
+        let verb = match (self.dry_run, self.waits()) {
+            (true, _) => "Would move",
+            (_, false) => "Moving",
+            (_, true) => moves::finish(client, &started).map(|()| "Moved")?,
+        };
+        say(format_args!(
+            "{verb} {}.",
+            counted(started.len(), "partition")
+        ));
+        Ok(())
     }
 }
 
 impl Rebalance {
     pub(super) fn run(self) -> Outcome {
-        let client = &mut self.flags.target.client()?;
-        if (self.flags).run(client, |now, racks| Ok(placement::rebalance(now, racks)))? {
-            let elected = counted(client.elect_preferred()?, "leader");
-            say(format_args!("Changed {elected}."));
+        let (client, flags) = (&mut self.flags.target.client()?, &self.flags);
+        if flags.waits() && !self.leaders_only {
+            flags.moves.wait_for_earlier(client)?;
+        }
+        flags.run(
+            client,
+            PlanReassignmentsRequest {
+                goal: GOAL_REBALANCE,
+                leaders_only: self.leaders_only,
+                keeps_assigned: self.keep_assigned,
+                ..Default::default()
+            },
+        )?;
+        if flags.waits() {
+            let elected = client.elect(None, false)?.into_values().flatten().count();
+            say(format_args!(
+                "Changed {}.",
+                counted(elected, "other leader")
+            ));
         }
         Ok(())
     }
@@ -192,24 +173,51 @@ impl Drain {
     pub(super) fn run(self) -> Outcome {
         let (client, node) = (&mut self.flags.target.client()?, self.node);
         replicas_on(client, node)?;
-        let plan = |now: &Placement, racks: &Racks| {
-            let targets = placement::drain(now, racks, node);
-            if let Some((partition, _)) = targets.iter().find(|(_, to)| to.is_empty()) {
-                let why = format!("no other node is up to take {partition}");
-                return Err(Failure::Other(why));
-            }
-            let shrunk = targets.iter().filter(|(it, to)| to.len() < now[it].len());
-            let topics = Vec::from_iter(BTreeSet::from_iter(shrunk.map(|(it, _)| &it.topic)));
-            match topics.first().filter(|_| !self.shrink) {
-                None => Ok(targets),
-                Some(first) => Err(Failure::Other(format!(
-                    "too few nodes are up to keep the replicas of {}, such as {first:?}. Add a \
-                     node, or accept one replica fewer with --shrink",
-                    counted(topics.len(), "topic")
-                ))),
-            }
+        let request = PlanReassignmentsRequest {
+            goal: GOAL_DRAIN,
+            node_id: node,
+            may_shrink: self.shrink,
+            ..Default::default()
         };
-        self.flags.run(client, plan).map(drop)
+        self.flags.run(client, request.clone())?;
+        // A partition may have been created on it, or been on its way to it.
+        let mut idle_since = Instant::now();
+        while self.flags.waits()
+            && let left @ 1.. = replicas_on(client, node)?
+        {
+            let is_moving = client
+                .moving()?
+                .values()
+                .any(|it| it.replicas.contains(&node));
+            if !self.flags.moves.start(client, &request)?.is_empty() || is_moving {
+                moves::wait(client, |_, it| it.replicas.contains(&node))?;
+                idle_since = Instant::now();
+            } else if idle_since.elapsed() > METADATA_TIMEOUT {
+                return Err(Failure::Other(format!(
+                    "node {node} still has {}",
+                    counted(left, "replica")
+                )));
+            }
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        Ok(())
+    }
+}
+
+impl Uncordon {
+    pub(super) fn run(self) -> Outcome {
+        let (client, node) = (&mut self.target.client()?, self.node);
+        MoveFlags::default().start(
+            client,
+            &PlanReassignmentsRequest {
+                goal: GOAL_UNCORDON,
+                node_id: node,
+                ..Default::default()
+            },
+        )?;
+        let json = json!({ "node": node, "status": "uncordoned" });
+        self.format
+            .confirm(format_args!("Node {node} takes replicas again."), json)
     }
 }
 

@@ -2,7 +2,10 @@
 
 mod printer;
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
+
+use regex_lite::Regex;
 
 use self::printer::Printer;
 use super::failure::{Failure, Outcome};
@@ -10,10 +13,10 @@ use super::output::{Format, Progress, counted, say};
 use super::parse::{self, POSITIONS};
 use super::target::Target;
 use crate::client::consumer::{Fetcher, Member, Sink};
-use crate::client::{Client, Isolation, Offsets, Partition, Position};
+use crate::client::{Client, Isolation, Offsets, Partition, Position, Topic};
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
-/// How often to check for added partitions.
+/// How often to check for added partitions and topics.
 const METADATA_REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -30,11 +33,15 @@ Examples:
   ringmill consume orders --from latest
   ringmill consume orders --from -10 --offsets --exit
   ringmill consume orders --from 15m --json --exit | jq .value
-  ringmill consume orders --group billing -n 100"))]
+  ringmill consume orders payments --group billing -n 100
+  ringmill consume --pattern 'orders-.*' --json"))]
 pub(super) struct Consume {
-    /// The topic to read
-    #[arg(value_parser = parse::name)]
-    topic: String,
+    /// The topics to read
+    #[arg(value_name = "TOPIC", required_unless_present = "pattern", value_parser = parse::name)]
+    topics: Vec<String>,
+    /// Read the topics whose whole names match this regular expression, new ones too
+    #[arg(long, value_name = "REGEX", conflicts_with_all = ["topics", "partition"], value_parser = pattern)]
+    pattern: Option<Regex>,
     /// Read as a member of this group
     #[arg(short, long, value_parser = parse::name)]
     group: Option<String>,
@@ -60,7 +67,7 @@ pub(super) struct Consume {
     /// Print the key and SEP before the value. \t is a tab
     #[arg(short = 'K', long, value_name = "SEP", value_parser = parse::separator, conflicts_with = "json")]
     key_separator: Option<String>,
-    /// Print the partition, offset and time first, between tabs
+    /// Print the partition, offset and time first, between tabs. With several topics, the topic too
     #[arg(long, conflicts_with = "json")]
     offsets: bool,
     /// Include the records of open and aborted transactions
@@ -72,25 +79,58 @@ pub(super) struct Consume {
     target: Target,
 }
 
+fn pattern(text: &str) -> Result<Regex, regex_lite::Error> {
+    Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$")))
+}
+
 struct Reader<'a> {
     flags: &'a Consume,
     client: Client,
     isolation: Isolation,
     printer: Printer<'a>,
     fetcher: Fetcher,
-    /// The topic's partition count at the last refresh.
-    partition_count: usize,
+    /// Each topic's partition count at the last refresh.
+    partition_counts: BTreeMap<String, usize>,
     member: Option<Member>,
     /// The positions up to which the output has been written, and those last committed.
     printed: Offsets,
     committed: Offsets,
 }
 
+fn partition_counts(topics: &[Topic]) -> BTreeMap<String, usize> {
+    topics
+        .iter()
+        .map(|it| (it.name.clone(), it.partitions.len()))
+        .collect()
+}
+
 impl Consume {
+    fn find_topics(&self, client: &mut Client) -> Outcome<Vec<Topic>> {
+        let Some(pattern) = &self.pattern else {
+            return self
+                .topics
+                .iter()
+                .map(|name| Ok(client.topic(name)?))
+                .collect();
+        };
+        let mut topics = client.topics()?;
+        topics.retain(|it| !it.is_internal && pattern.is_match(&it.name));
+        Ok(topics)
+    }
+
     pub(super) fn run(self) -> Outcome {
         let mut client = self.target.stoppable_client()?;
-        let topic = client.topic(&self.topic)?;
-        let partitions = topic.select(&self.partition)?;
+        let (topics, mut partitions) = (self.find_topics(&mut client)?, Vec::new());
+        for topic in &topics {
+            partitions.extend(topic.select(&self.partition)?);
+        }
+        partitions.sort();
+        partitions.dedup();
+        match (topics.is_empty(), self.exit) {
+            (true, true) => return Err(Failure::Other("no topic matches the pattern".into())),
+            (true, false) => say("note: no topic matches the pattern yet"),
+            (false, _) => {}
+        }
         let isolation = match self.read_uncommitted {
             true => Isolation::Uncommitted,
             false => Isolation::Committed,
@@ -100,9 +140,9 @@ impl Consume {
             client,
             isolation,
             printer: Printer::new(&self),
-            fetcher: Fetcher::new(&self.topic, isolation),
-            partition_count: topic.partitions.len(),
-            member: (self.group.as_ref()).map(|group| Member::new(group, &self.topic)),
+            fetcher: Fetcher::new(isolation),
+            partition_counts: partition_counts(&topics),
+            member: self.group.as_deref().map(Member::new),
             printed: Offsets::new(),
             committed: Offsets::new(),
         };
@@ -145,7 +185,7 @@ impl Reader<'_> {
                 self.printer.offset_reset(partition, offset, start);
             }
             let end = ends.get(partition).copied().unwrap_or(i64::MAX);
-            self.fetcher.add(partition.index, start..end);
+            self.fetcher.add(partition.clone(), start..end);
         }
         Ok(())
     }
@@ -172,7 +212,10 @@ impl Reader<'_> {
             if self.member.is_some() {
                 self.printed = self.fetcher.positions();
             }
-            polled?;
+            // A topic that matched the pattern may have been deleted.
+            if polled.is_err() && !(flags.pattern.is_some() && self.refresh()?) {
+                polled?;
+            }
             if last_commit.elapsed() >= COMMIT_INTERVAL {
                 self.commit()?;
                 last_commit = Instant::now();
@@ -188,15 +231,31 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn refresh(&mut self) -> Outcome {
-        let mut added = self.client.topic(&self.flags.topic)?.all();
-        added.drain(..self.partition_count.min(added.len()));
-        self.partition_count += added.len();
-        match self.member {
-            _ if added.is_empty() => Ok(()),
-            Some(_) => self.join(),
-            None => self.add(added, Position::Earliest),
+    /// True if a topic has gone.
+    fn refresh(&mut self) -> Outcome<bool> {
+        let topics = self.flags.find_topics(&mut self.client)?;
+        let before = std::mem::replace(&mut self.partition_counts, partition_counts(&topics));
+        let added = Vec::from_iter(topics.iter().flat_map(|it| {
+            it.all()
+                .into_iter()
+                .skip(before.get(&it.name).copied().unwrap_or(0))
+        }));
+        let gone = Vec::from_iter(
+            before
+                .keys()
+                .filter(|it| !self.partition_counts.contains_key(*it)),
+        );
+        for name in &gone {
+            say(format_args!("warning: topic {name} is gone"));
+            self.fetcher.remove_topic(name);
+            self.printed.retain(|it, _| it.topic != **name);
         }
+        match self.member {
+            _ if added.is_empty() => {}
+            Some(_) => self.join()?,
+            None => self.add(added, Position::Earliest)?,
+        }
+        Ok(!gone.is_empty())
     }
 
     fn join(&mut self) -> Outcome {
@@ -205,15 +264,16 @@ impl Reader<'_> {
             return Ok(());
         };
         self.printed.clear();
+        member.topics = self.partition_counts.keys().cloned().collect();
         let partitions = member.join(&mut self.client)?;
-        if partitions.len() < self.partition_count {
-            let (own, all) = (partitions.len(), self.partition_count);
+        let (own, all) = (partitions.len(), self.partition_counts.values().sum());
+        if own < all {
             say(format_args!(
                 "note: reading {own} of {all} partitions; other members of the group have the rest"
             ));
         }
         self.committed = self.client.committed(group, true)?;
-        self.fetcher = Fetcher::new(&self.flags.topic, self.isolation);
+        self.fetcher = Fetcher::new(self.isolation);
         self.add(partitions, self.flags.from)
     }
 

@@ -48,16 +48,19 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn write(&mut self, partition: i32, record: &Record<'_>) -> io::Result<()> {
+    fn write(&mut self, partition: &Partition, record: &Record<'_>) -> io::Result<()> {
         if self.flags.format.json {
             let mut json = record_json(record);
-            json["topic"] = self.flags.topic.clone().into();
-            json["partition"] = partition.into();
+            json["topic"] = partition.topic.clone().into();
+            json["partition"] = partition.index.into();
             return self.out.write_all(json_line(&json).as_bytes());
         }
         if self.flags.offsets {
             let (offset, time) = (record.offset, time(record.timestamp));
-            write!(self.out, "{partition}\t{offset}\t{time}\t")?;
+            if self.flags.topics.len() != 1 {
+                write!(self.out, "{}\t", printable(partition.topic.as_bytes()))?;
+            }
+            write!(self.out, "{}\t{offset}\t{time}\t", partition.index)?;
         }
         if let Some(separator) = &self.flags.key_separator {
             self.write_bytes(record.key)?;
@@ -69,7 +72,7 @@ impl<'a> Printer<'a> {
 }
 
 impl Sink for Printer<'_> {
-    fn record(&mut self, partition: i32, record: &Record<'_>) -> ControlFlow<()> {
+    fn record(&mut self, partition: &Partition, record: &Record<'_>) -> ControlFlow<()> {
         if self.has_enough() || self.failure.is_some() {
             return ControlFlow::Break(());
         }

@@ -111,6 +111,17 @@ pub(super) fn time(ms: i64) -> String {
     )
 }
 
+/// As in `850ms`, `42s` and `3h5m`.
+pub(super) fn span(duration: std::time::Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{}ms", duration.as_millis()),
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m{}s", seconds / 60, seconds % 60),
+        seconds @ ..86_400 => format!("{}h{}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d{}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
 /// As in `1 record` and `2 records`.
 pub(super) fn counted(count: impl Display, noun: &str) -> String {
     let count = count.to_string();

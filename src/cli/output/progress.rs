@@ -44,6 +44,10 @@ impl Progress {
         Self { last_update }
     }
 
+    pub(in crate::cli) fn is_enabled(&self) -> bool {
+        self.last_update.is_some()
+    }
+
     /// `fraction` is the work done and the total. Without it, only the message is shown.
     pub(in crate::cli) fn show(
         &mut self,

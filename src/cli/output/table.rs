@@ -39,6 +39,13 @@ impl Cell {
         Self::new(&size(bytes.max(0) as u64), bytes)
     }
 
+    pub(in crate::cli) fn span(ms: i64) -> Self {
+        Self::new(
+            &super::span(std::time::Duration::from_millis(ms.max(0) as u64)),
+            ms,
+        )
+    }
+
     pub(in crate::cli) fn millis(ms: i64) -> Self {
         let duration = std::time::Duration::from_millis(ms.max(0) as u64);
         Self::new(&format!("{duration:?}"), ms)

@@ -88,9 +88,12 @@ struct Limit {
 }
 
 fn limit_of(client: &mut Client, topic: &str) -> Outcome<Limit> {
-    let settings = match client.settings(topic) {
-        Err(Error::Refused { .. } | Error::Unsupported(_)) => Vec::new(),
-        settings => settings?,
+    let settings = match client
+        .may_read_settings(topic)?
+        .then(|| client.settings(topic))
+    {
+        None | Some(Err(Error::Refused { .. } | Error::Unsupported(_))) => Vec::new(),
+        Some(settings) => settings?,
     };
     let size = |name| {
         let value = settings.iter().find(|it| it.name == name)?.value.as_ref()?;

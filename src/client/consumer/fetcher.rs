@@ -1,4 +1,4 @@
-//! Fetches some partitions of a topic, with one request in flight to each leader.
+//! Fetches some partitions, with one request in flight to each leader.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
@@ -27,7 +27,7 @@ const PARTITION_BYTES: i32 = 4 << 20;
 
 pub(crate) trait Sink {
     /// Returns `Break` if it did not accept the record.
-    fn record(&mut self, partition: i32, record: &Record<'_>) -> ControlFlow<()>;
+    fn record(&mut self, partition: &Partition, record: &Record<'_>) -> ControlFlow<()>;
     /// The log does not have offset `from`, so reading goes on at `to`.
     fn offset_reset(&mut self, partition: &Partition, from: i64, to: i64);
 }
@@ -46,9 +46,8 @@ struct InFlight {
 }
 
 pub(crate) struct Fetcher {
-    topic: String,
     isolation: Isolation,
-    states: BTreeMap<i32, FetchState>,
+    states: BTreeMap<Partition, FetchState>,
     idle: BTreeMap<i32, Connection>,
     pending: BTreeMap<i32, InFlight>,
     backoff: Option<Backoff>,
@@ -57,9 +56,8 @@ pub(crate) struct Fetcher {
 }
 
 impl Fetcher {
-    pub(crate) fn new(topic: &str, isolation: Isolation) -> Self {
+    pub(crate) fn new(isolation: Isolation) -> Self {
         Self {
-            topic: topic.to_owned(),
             isolation,
             states: BTreeMap::new(),
             idle: BTreeMap::new(),
@@ -69,7 +67,7 @@ impl Fetcher {
         }
     }
 
-    pub(crate) fn add(&mut self, partition: i32, wanted: Range<i64>) {
+    pub(crate) fn add(&mut self, partition: Partition, wanted: Range<i64>) {
         let state = FetchState {
             wanted,
             leader: None,
@@ -78,10 +76,13 @@ impl Fetcher {
         self.states.insert(partition, state);
     }
 
+    pub(crate) fn remove_topic(&mut self, name: &str) {
+        self.states.retain(|it, _| it.topic != name);
+    }
+
     /// The offset to read next in each partition.
     pub(crate) fn positions(&self) -> Offsets {
-        let partition = |index: &i32| Partition::new(&self.topic, *index);
-        Offsets::from_iter((self.states.iter()).map(|(at, it)| (partition(at), it.wanted.start)))
+        Offsets::from_iter((self.states.iter()).map(|(at, it)| (at.clone(), it.wanted.start)))
     }
 
     /// How many offsets are still wanted.
@@ -121,11 +122,15 @@ impl Fetcher {
     }
 
     fn find_leaders(&mut self, client: &mut Client) {
-        let mut topic = None;
-        for (&index, state) in &mut self.states {
+        let mut topics = BTreeMap::new();
+        for (partition, state) in &mut self.states {
             if state.leader.is_none() && !state.wanted.is_empty() {
-                let topic = topic.get_or_insert_with(|| client.fetch_topic(&self.topic, false));
-                match (topic.as_ref().map_err(Error::clone)).and_then(|it| it.leader(index)) {
+                let topic = topics
+                    .entry(&partition.topic)
+                    .or_insert_with(|| client.fetch_topic(&partition.topic, false));
+                match (topic.as_ref().map_err(Error::clone))
+                    .and_then(|it| it.leader(partition.index))
+                {
                     Ok(node) => state.leader = Some(node),
                     Err(error) => state.last_error = Some(error),
                 }
@@ -144,29 +149,37 @@ impl Fetcher {
     fn send(&mut self, client: &mut Client, node: i32) -> Result<()> {
         let led = self.states.iter();
         let led = led.filter(|(_, it)| it.leader == Some(node) && !it.wanted.is_empty());
-        let mut partitions = Vec::from_iter(led.map(|(&partition, state)| FetchPartition {
-            partition,
-            fetch_offset: state.wanted.start,
-            partition_max_bytes: PARTITION_BYTES,
-            ..Default::default()
+        let mut partitions = Vec::from_iter(led.map(|(partition, state)| {
+            (
+                &partition.topic,
+                FetchPartition {
+                    partition: partition.index,
+                    fetch_offset: state.wanted.start,
+                    partition_max_bytes: PARTITION_BYTES,
+                    ..Default::default()
+                },
+            )
         }));
         let Some(first) = self.rotation.checked_rem(partitions.len()) else {
             return Ok(());
         };
         partitions.rotate_left(first);
         self.rotation += 1;
-        let request = FetchRequest {
-            max_wait_ms: millis(FETCH_MAX_WAIT),
-            min_bytes: 1,
-            max_bytes: REPLY_BYTES,
-            isolation_level: self.isolation as i8,
-            topics: vec![FetchTopic {
-                topic: self.topic.clone(),
-                partitions,
+        let request =
+            FetchRequest {
+                max_wait_ms: millis(FETCH_MAX_WAIT),
+                min_bytes: 1,
+                max_bytes: REPLY_BYTES,
+                isolation_level: self.isolation as i8,
+                topics: Vec::from_iter(partitions.chunk_by(|a, b| a.0 == b.0).map(|same| {
+                    FetchTopic {
+                        topic: same[0].0.clone(),
+                        partitions: same.iter().map(|it| it.1.clone()).collect(),
+                        ..Default::default()
+                    }
+                })),
                 ..Default::default()
-            }],
-            ..Default::default()
-        };
+            };
         let mut connection = (self.idle.remove(&node)).map_or_else(|| client.dial(node), Ok)?;
         let version = (connection.versions).newest::<FetchRequest>(version_max::<FetchRequest>())?;
         let pending = InFlight {
@@ -193,7 +206,7 @@ impl Fetcher {
         client: &Client,
         node: i32,
         is_ready: bool,
-    ) -> Result<Vec<PartitionData>> {
+    ) -> Result<Vec<(Partition, PartitionData)>> {
         let mut pending = self.pending.remove(&node).expect("a fetch is in flight");
         if !is_ready {
             return Err(pending.connection.lost(&ErrorKind::TimedOut.into()));
@@ -202,20 +215,25 @@ impl Fetcher {
             .receive::<FetchRequest>(pending.pending_reply, client.request_timeout())?;
         self.idle.insert(node, pending.connection);
         Error::check(reply.error_code, None, || format!("fetch from node {node}"))?;
-        Ok((reply.responses.into_iter().flat_map(|it| it.partitions)).collect())
+        let answers = reply.responses.into_iter().flat_map(|topic| {
+            topic
+                .partitions
+                .into_iter()
+                .map(move |it| (Partition::new(&topic.topic, it.partition_index), it))
+        });
+        Ok(answers.collect())
     }
 
     fn take(
         &mut self,
         client: &mut Client,
-        data: PartitionData,
+        (partition, data): (Partition, PartitionData),
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let partition = Partition::new(&self.topic, data.partition_index);
-        let (Some(state), Records::Inline(bytes)) =
-            (self.states.get_mut(&partition.index), data.records)
+        let (Some(state), Records::Inline(bytes)) = (self.states.get_mut(&partition), data.records)
         else {
-            return Err(Error::BadReply(format!("{partition} was not asked for")));
+            // Its topic was removed while the request was under way.
+            return Ok(());
         };
         state.last_error = None;
         match data.error_code {
@@ -239,7 +257,7 @@ impl Fetcher {
         }
         let aborted = data.aborted_transactions;
         let aborted = aborted.filter(|_| self.isolation == Isolation::Committed);
-        let deliver = |record: &Record<'_>| sink.record(partition.index, record);
+        let deliver = |record: &Record<'_>| sink.record(&partition, record);
         read_visible(
             &bytes,
             aborted.unwrap_or_default(),

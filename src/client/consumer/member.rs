@@ -23,17 +23,17 @@ fn requires_rejoin(error: &Error) -> bool {
 
 pub(crate) struct Member {
     state: ClassicMember,
-    topic: String,
+    pub(crate) topics: Vec<String>,
     /// Heartbeats have their own thread, so the member stays alive while its output is blocked. The
     /// thread ends at the first error, or when the sender is dropped.
     heartbeats: Option<(mpsc::SyncSender<()>, JoinHandle<()>)>,
 }
 
 impl Member {
-    pub(crate) fn new(group: &str, topic: &str) -> Self {
+    pub(crate) fn new(group: &str) -> Self {
         Self {
             state: ClassicMember::new(group),
-            topic: topic.to_owned(),
+            topics: Vec::new(),
             heartbeats: None,
         }
     }
@@ -71,7 +71,7 @@ impl Member {
         let (session_ms, rebalance_ms) = (millis(SESSION_TIMEOUT), millis(REBALANCE_TIMEOUT));
         let request = self
             .state
-            .join(&self.topic, ASSIGNOR, session_ms, rebalance_ms);
+            .join(&self.topics, ASSIGNOR, session_ms, rebalance_ms);
         let joined = self.call(client, &request)?;
         self.state.on_join(&joined);
         let what = || format!("join group {:?}", self.state.group);
@@ -89,7 +89,7 @@ impl Member {
         let synced = self.call(client, &request)?;
         Error::check(synced.error_code, None, what)?;
         let topics = embedded::assigned(&synced.assignment);
-        let own = topics.iter().filter(|it| it.topic == self.topic);
+        let own = topics.iter().filter(|it| self.topics.contains(&it.topic));
         Ok(Vec::from_iter(
             own.flat_map(|it| partitions_of(&it.topic, &it.partitions)),
         ))

@@ -1,6 +1,7 @@
 //! The active controller's background tasks: broker liveness, leader rebalancing and quorum
 //! membership.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use crate::controller::peer::DialError;
 use crate::controller::raft::node_of;
 use crate::io::{now, race, sleep, spawn};
 use crate::metadata::{Broker, BrokerState};
+use crate::wire::BrokerId;
 
 impl Controller {
     /// Makes the active controller look for work at once.
@@ -70,7 +72,11 @@ impl Controller {
             self.sessions.replace(sessions);
             self.term.set(self.leading_term());
             self.raft_changed.notify();
-            (self.while_active(race(self.tick_sessions(), self.manage_cluster()))).await;
+            (self.while_active(race(
+                race(self.tick_sessions(), self.manage_cluster()),
+                race(self.balance(), self.return_leaders()),
+            )))
+            .await;
             self.term.set(None);
         }
     }
@@ -137,7 +143,9 @@ impl Controller {
                 }
                 delta.process_sessions(may_unfence);
                 if rebalance {
-                    delta.elect_preferred_leaders();
+                    delta.elect_preferred_leaders(&Vec::from_iter(
+                        delta.image.brokers.keys().copied(),
+                    ));
                 }
             });
             if decided.await.is_ok() && rebalance {
@@ -147,14 +155,56 @@ impl Controller {
         }
     }
 
+    /// Gives a node that has come back the partitions that prefer it, as its replicas catch up.
+    async fn return_leaders(&self) {
+        // By node, the version in which it became active, and whether it has all its partitions since.
+        let mut known = BTreeMap::<BrokerId, (u64, bool)>::new();
+        loop {
+            sleep(self.timing.timeout / 2).await;
+            let (image, mut due) = (self.applied.image(), Vec::new());
+            known.retain(|node, it| {
+                image
+                    .brokers
+                    .get(node)
+                    .is_some_and(|now| now.is_writable() && now.since == it.0)
+            });
+            let writable = image
+                .brokers
+                .values()
+                .filter(|it| it.is_writable() && self.settings.leader_rebalance);
+            for broker in writable {
+                // A node waits one round, so that one which fails at once takes nothing.
+                match known.get_mut(&broker.id) {
+                    None => drop(known.insert(broker.id, (broker.since, false))),
+                    Some((_, true)) => {}
+                    Some((_, is_done)) => {
+                        *is_done = image.partitions().all(|(_, it)| {
+                            it.replicas[0] != broker.id || it.leader == Some(broker.id)
+                        });
+                        due.extend((!*is_done).then_some(broker.id));
+                    }
+                }
+            }
+            if !due.is_empty() {
+                // The next round tries again.
+                let _ = self
+                    .decide(|delta| delta.elect_preferred_leaders(&due))
+                    .await;
+            }
+        }
+    }
+
     fn repair_quorum(self: &Rc<Self>) {
         if self.is_changing_members.get() {
             return;
         }
         let (step, is_voter) = self.with_metrics(|metrics| {
             let membership = metrics.membership_config.membership();
-            let step =
-                voters::next_step(&self.applied.image(), &self.sessions.borrow(), membership);
+            let step = voters::next_step(
+                &self.applied.image(),
+                (&self.sessions.borrow(), &self.dead.borrow()),
+                membership,
+            );
             (step, membership.voter_ids().any(|id| id == metrics.id))
         });
         if step.is_none() && is_voter {

@@ -2,9 +2,12 @@
 //! leader. It commits the records that [`super::decision`] produces.
 
 mod background;
+mod balancer;
+mod changes;
 mod requests;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -21,7 +24,7 @@ use crate::config::{HostPort, Settings, Timing};
 use crate::io::{Budget, Event, race, sleep, yield_now};
 use crate::metadata::record::{Batch, Record};
 use crate::metadata::{Image, PARTITIONS_PER_YIELD};
-use crate::wire::ErrorCode;
+use crate::wire::{BrokerId, ErrorCode};
 
 pub(super) struct Controller {
     pub(super) settings: Arc<Settings>,
@@ -34,6 +37,9 @@ pub(super) struct Controller {
     /// The term that `sessions` belong to.
     term: Cell<Option<u64>>,
     sessions: RefCell<Sessions>,
+    reports: RefCell<balancer::Reports>,
+    /// The nodes that the balancer has given up on.
+    dead: RefCell<BTreeSet<BrokerId>>,
     /// Held from the start of a decision until it is applied.
     decision_lock: Rc<Budget>,
     is_woken: Cell<bool>,
@@ -58,6 +64,8 @@ impl Controller {
             raft_changed: Event::default(),
             term: Cell::new(None),
             sessions: RefCell::default(),
+            reports: RefCell::default(),
+            dead: RefCell::default(),
             decision_lock: Budget::new(1),
             is_woken: Cell::new(false),
             woken: Event::default(),
@@ -139,7 +147,7 @@ impl Controller {
         let image = self.applied.image();
         self.sessions.borrow_mut().sync_with(&image);
         let based_on = image.version;
-        let mut draft = (image, Vec::new());
+        let mut draft = (image.clone(), Vec::new());
         let (outcome, edits) = self.extend(&mut draft, |delta| {
             (decide(delta), std::mem::take(&mut delta.edits_to_all))
         });
@@ -158,14 +166,18 @@ impl Controller {
                 yield_now().await;
             }
         }
-        let (_, records) = draft;
+        let (result, records) = draft;
         if records.is_empty() {
             return Ok(outcome);
         }
         let records = Arc::new(records);
-        let write = self.raft.client_write(Batch { based_on, records });
+        let write = self.raft.client_write(Batch {
+            based_on,
+            records: records.clone(),
+        });
         match self.while_active(write).await {
             Some(Ok(written)) if written.data => {
+                changes::log_partitions(&image, &result, &records);
                 self.wake();
                 Ok(outcome)
             }

@@ -8,7 +8,7 @@ use super::Controller;
 use crate::codec::Codec;
 use crate::controller::decision::delta::MetadataDelta;
 use crate::controller::protocol::{
-    Admin, Declined, Heartbeat, Quorum, QuorumMember, RegistrationRequest,
+    Admin, Declined, Heartbeat, Move, Quorum, QuorumMember, RegistrationRequest,
 };
 use crate::controller::raft::{Metrics, directory_of, node_of};
 use crate::controller::{ApiError, random_id};
@@ -68,7 +68,7 @@ impl Controller {
 
     pub(in crate::controller) fn handle_heartbeat(
         &self,
-        heartbeat: Heartbeat,
+        mut heartbeat: Heartbeat,
     ) -> Result<(), Declined> {
         self.check_active()?;
         let (image, node) = (self.applied.image(), heartbeat.node);
@@ -80,6 +80,9 @@ impl Controller {
             _ if heartbeat.broker_epoch > image.version => Err(Declined::NotController(None)),
             Some(session) if session.heartbeat.broker_epoch == heartbeat.broker_epoch => {
                 if heartbeat.count > session.heartbeat.count {
+                    if let Some(report) = heartbeat.load.take() {
+                        self.reports.borrow_mut().take(node, report);
+                    }
                     session.take(heartbeat);
                     self.wake();
                 }
@@ -102,8 +105,14 @@ impl Controller {
         request: Admin,
     ) -> Result<Vec<u8>, Declined> {
         let concerns_all_nodes = !matches!(request, Admin::TakeProducerIds);
+        // Planning takes long in a large cluster, and must not hold up other decisions.
+        let plan = match &request {
+            Admin::Plan { goal, .. } if self.is_active() => self.plan_goal(goal).await,
+            Admin::Plan { .. } => return Err(Declined::NotController(self.other_leader())),
+            _ => Ok(Vec::new()),
+        };
         let decide = |delta: &mut MetadataDelta| {
-            let outcome = self.decide_admin(delta, request);
+            let outcome = self.decide_admin(delta, request, plan);
             (outcome, concerns_all_nodes && !delta.records.is_empty())
         };
         let (outcome, must_propagate) = self.decide(decide).await?;
@@ -126,7 +135,12 @@ impl Controller {
         Ok([version.encoded(), outcome].concat())
     }
 
-    fn decide_admin(&self, delta: &mut MetadataDelta, request: Admin) -> Vec<u8> {
+    fn decide_admin(
+        &self,
+        delta: &mut MetadataDelta,
+        request: Admin,
+        plan: Result<Vec<Move>, ApiError>,
+    ) -> Vec<u8> {
         match request {
             Admin::ChangeTopics {
                 changes,
@@ -180,6 +194,15 @@ impl Controller {
                 let elect =
                     |(name, index): &(String, i32)| delta.elect_leader(name, *index, unclean);
                 Vec::from_iter(partitions.iter().map(elect)).encoded()
+            }
+            Admin::Plan {
+                goal,
+                throttle,
+                validate_only,
+            } => {
+                let outcome = plan.and_then(|moves| delta.start_goal(&goal, moves, throttle));
+                delta.discard_if(validate_only);
+                outcome.encoded()
             }
             Admin::DescribeQuorum => self.with_metrics(describe).encoded(),
             Admin::SetVoting { node, votes } => self.set_voting(delta, node, votes).encoded(),

@@ -65,6 +65,7 @@ impl MetadataDelta<'_> {
             has_served: old.as_ref().is_some_and(|old| old.has_served),
             registration_id: request.registration_id.filter(|_| self.has_tagged_fields()),
             is_full: false,
+            is_cordoned: old.as_ref().is_some_and(|old| old.is_cordoned),
             ..request.broker.clone()
         }));
         if request.next_producer_id > self.image.next_producer_id {
@@ -160,6 +161,9 @@ impl MetadataDelta<'_> {
             && sessions.all(|it| it.heartbeat.metadata_version >= MetadataVersion::LATEST)
         {
             self.record(Record::MetadataVersionSet(MetadataVersion::LATEST));
+            // The first version does not tell which replicas an operator chose.
+            let nodes = self.image.brokers.len();
+            self.edit_all(move |_, it| it.is_pinned = it.target().len() < nodes);
         }
     }
 

@@ -10,11 +10,12 @@ use std::sync::Arc;
 use super::election::Election;
 use super::sessions::Sessions;
 use crate::config::{Settings, TopicConfig};
+use crate::controller::ApiError;
 use crate::log::LogId;
 use crate::metadata::record::Record;
 use crate::metadata::{Image, MetadataVersion, Topic};
 use crate::replica::PartitionRegistration;
-use crate::wire::{BrokerId, Uuid};
+use crate::wire::{BrokerId, ErrorCode, Uuid};
 
 pub(in crate::controller) struct MetadataDelta<'a> {
     /// Shared with the shards until the first record.
@@ -70,6 +71,16 @@ impl<'a> MetadataDelta<'a> {
             .iter()
             .filter(|node| self.image.brokers.contains_key(node));
         BTreeSet::from_iter(known).len() == nodes.len()
+    }
+
+    pub(super) fn check_not_cordoned(&self, nodes: &[BrokerId]) -> Result<(), ApiError> {
+        let cordoned = nodes
+            .iter()
+            .find(|it| self.image.brokers.get(it).is_some_and(|it| it.is_cordoned));
+        cordoned.map_or(Ok(()), |node| {
+let message = format!("Node {node} is drained. It takes replicas after `ringmill cluster uncordon {node}`.");
+Err(ApiError::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message))
+})
     }
 
     fn reconcile(

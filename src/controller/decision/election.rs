@@ -223,9 +223,17 @@ impl Election<'_> {
         let enough_stay = reassignment.to.iter().filter(is_in_isr).count()
             >= self.effective_min_isr(&reassignment.to);
         if added.all(|node| is_in_isr(&node)) && (removes_none || enough_stay) {
-            let target = reassignment.to.clone();
+            let (target, is_planned) = (reassignment.to.clone(), reassignment.is_planned);
             registration.reassignment = None;
             set_replicas(registration, target);
+            // A plan spreads leaders too.
+            let preferred = registration.replicas[0];
+            if is_planned
+                && registration.leader != Some(preferred)
+                && self.isr_candidates(registration).first() == Some(&preferred)
+            {
+                elect(registration, preferred);
+            }
         }
     }
 

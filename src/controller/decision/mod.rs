@@ -6,6 +6,7 @@ pub(super) mod delta;
 pub(super) mod election;
 pub(super) mod internal_topics;
 pub(super) mod placement;
+pub(super) mod planned;
 pub(super) mod reassignment;
 pub(super) mod security;
 pub(super) mod sessions;

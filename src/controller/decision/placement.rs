@@ -94,13 +94,20 @@ impl<'a> Placer<'a> {
         room: &Room<'_>,
         replicas: usize,
     ) -> Result<Self, ApiError> {
-        let candidates =
-            Vec::from_iter(image.brokers.values().filter(|it| !room.is_used_up(it.id)));
+        let open = || image.brokers.values().filter(|it| !it.is_cordoned);
+        let candidates = Vec::from_iter(open().filter(|it| !room.is_used_up(it.id)));
         if candidates.len() < replicas || !candidates.iter().any(|it| it.is_active()) {
-            image
-                .brokers
-                .keys()
-                .try_for_each(|node| room.check(*node))?;
+            open().try_for_each(|it| room.check(it.id))?;
+        }
+        if candidates.len() < replicas {
+            let message = format!(
+                "{replicas} replicas need as many nodes, and {} are not drained.",
+                candidates.len()
+            );
+            return Err(ApiError::new(
+                ErrorCode::INVALID_REPLICATION_FACTOR,
+                message,
+            ));
         }
         let any_has_room = candidates.iter().any(|it| it.is_writable());
         let is_first_choice = |it: &&Broker| it.is_active() && !(it.is_full && any_has_room);

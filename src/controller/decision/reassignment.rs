@@ -17,11 +17,16 @@ fn original_replicas(registration: &PartitionRegistration) -> &Vec<BrokerId> {
         .map_or(&registration.replicas, |reassignment| &reassignment.from)
 }
 
-fn start_reassignment(registration: &mut PartitionRegistration, to: Vec<BrokerId>) {
+pub(super) fn start_reassignment(registration: &mut PartitionRegistration, to: Vec<BrokerId>) {
     let from = original_replicas(registration).clone();
     let leaving = from.iter().filter(|node| !to.contains(node));
     set_replicas(registration, to.iter().chain(leaving).copied().collect());
-    registration.reassignment = Some(Reassignment { from, to });
+    registration.reassignment = Some(Reassignment {
+        from,
+        to,
+        is_planned: false,
+        throttle: 0,
+    });
 }
 
 impl MetadataDelta<'_> {
@@ -46,6 +51,7 @@ impl MetadataDelta<'_> {
         let (id, registration) = self.find_partition(&asked.topic, asked.partition)?;
         let invalid = |message| ApiError::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message);
         let from = original_replicas(registration);
+        let is_cancellation = asked.replicas.is_none();
         let to = match asked.replicas {
             Some(to) => to,
             None if registration.reassignment.is_some() => from.clone(),
@@ -68,9 +74,14 @@ impl MetadataDelta<'_> {
             ));
         }
         let added = to.iter().filter(|it| !registration.replicas.contains(it));
-        Room::of(&self.image).take(&Vec::from_iter(added.copied()))?;
+        let added = Vec::from_iter(added.copied());
+        self.check_not_cordoned(&added)?;
+        Room::of(&self.image).take(&added)?;
         let mut after = registration.clone();
         start_reassignment(&mut after, to);
+        // The balancer would only start its own move again.
+        after.is_pinned |=
+            self.has_tagged_fields() && (!is_cancellation || registration.is_moving_by_plan());
         let has_complete_copy =
             |it: &PartitionRegistration| it.replicas.iter().any(|n| it.is_complete(*n));
         if has_complete_copy(registration) && !has_complete_copy(&after) {
@@ -85,7 +96,7 @@ impl MetadataDelta<'_> {
     /// Gives the internal topics as many replicas as their settings ask for and the nodes allow,
     /// and each new node its share of their coordinators.
     pub(super) fn raise_internal_replication(&mut self) {
-        let available = self.image.brokers.values().filter(|it| it.is_writable());
+        let available = self.image.brokers.values().filter(|it| it.takes_replicas());
         let available = Vec::from_iter(available.map(|it| it.id));
         for name in INTERNAL_TOPICS {
             let wanted = replication_factor(name, self.settings).unwrap_or(0);
@@ -156,8 +167,13 @@ impl MetadataDelta<'_> {
         Err(ApiError::new(code, message))
     }
 
-    pub(in crate::controller) fn elect_preferred_leaders(&mut self) {
-        let writable = self.image.brokers.values().filter(|it| it.is_writable());
+    /// Elects those that are on `nodes`.
+    pub(in crate::controller) fn elect_preferred_leaders(&mut self, nodes: &[BrokerId]) {
+        let writable = self
+            .image
+            .brokers
+            .values()
+            .filter(|it| it.is_writable() && nodes.contains(&it.id));
         let writable = Vec::from_iter(writable.map(|it| it.id));
         let is_due = move |it: &PartitionRegistration| {
             let node = it.replicas[0];

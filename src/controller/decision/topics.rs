@@ -108,8 +108,12 @@ impl MetadataDelta<'_> {
                     .or((default == -1).then_some(DEFAULT_REPLICAS_MAX));
                 let replicas = match (new.replication_factor, at_most) {
                     (None, Some(at_most)) => {
-                        let proven = self.image.brokers.values().filter(|it| it.has_served);
-                        proven.take(at_most).count()
+                        let proven = self
+                            .image
+                            .brokers
+                            .values()
+                            .filter(|it| it.has_served && !it.is_cordoned);
+                        proven.take(at_most).count().max(1)
                     }
                     (asked, _) => asked.unwrap_or(default).try_into().unwrap_or(0),
                 };
@@ -243,8 +247,12 @@ impl MetadataDelta<'_> {
         }
         (assignment.into_iter())
             .map(|replicas| {
-                room.take(&replicas)
-                    .and_then(|()| self.first_registration(replicas))
+                self.check_not_cordoned(&replicas)?;
+                room.take(&replicas)?;
+                Ok(PartitionRegistration {
+                    is_pinned: self.has_tagged_fields(),
+                    ..self.first_registration(replicas)?
+                })
             })
             .collect()
     }

@@ -11,13 +11,18 @@ use super::sessions::Sessions;
 use crate::config::HostPort;
 use crate::controller::raft::{MemberId, Membership, node_of};
 use crate::metadata::{Broker, Image};
+use crate::wire::BrokerId;
 
 const VOTERS_WANTED: usize = 3;
 
 pub(in crate::controller) type Step = ChangeMembers<MemberId, Option<HostPort>>;
 
 /// An active node has the log up to its last change of state, so it is not far behind.
-fn wanted_voters(image: &Image, voters: &BTreeSet<MemberId>) -> BTreeSet<MemberId> {
+fn wanted_voters(
+    image: &Image,
+    voters: &BTreeSet<MemberId>,
+    dead: &BTreeSet<BrokerId>,
+) -> BTreeSet<MemberId> {
     let is_open = image.brokers.values().any(Broker::is_active);
     let successor = |voter: &MemberId| match image.brokers.get(&node_of(*voter)) {
         Some(broker) if broker.votes == Some(false) => None,
@@ -40,12 +45,25 @@ fn wanted_voters(image: &Image, voters: &BTreeSet<MemberId>) -> BTreeSet<MemberI
     if spare.len() == missing || wanted.is_empty() {
         wanted.extend(spare);
     }
+    for broker in dead
+        .iter()
+        .filter_map(|it| image.brokers.get(it))
+        .filter(|it| !it.is_active() && it.votes.is_none())
+    {
+        let spare = active()
+            .find(|it| it.votes.is_none() && !it.is_cordoned && !wanted.contains(&it.member()));
+        if let Some(spare) = spare
+            && wanted.remove(&broker.member())
+        {
+            wanted.insert(spare.member());
+        }
+    }
     wanted
 }
 
 pub(in crate::controller) fn next_step(
     image: &Image,
-    sessions: &Sessions,
+    (sessions, dead): (&Sessions, &BTreeSet<BrokerId>),
     now: &Membership,
 ) -> Option<Step> {
     let (configs, brokers) = (now.get_joint_config(), image.brokers.values());
@@ -64,7 +82,7 @@ pub(in crate::controller) fn next_step(
             .get(&node_of(*id))
             .filter(|it| it.member() == *id)
     };
-    let wanted = wanted_voters(image, voters);
+    let wanted = wanted_voters(image, voters, dead);
     let up = (wanted.iter().filter_map(broker_of))
         .filter(|broker| broker.is_active() && sessions.is_alive(broker.id));
     if wanted != *voters && up.count() > wanted.len() / 2 {

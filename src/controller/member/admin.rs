@@ -13,7 +13,7 @@ use crate::codec::Codec;
 use crate::config::{Alteration, Resource};
 use crate::controller::protocol::{Admin, Declined, Request};
 use crate::controller::{
-    ApiError, Change, ClusterMember, Quorum, ReassignmentRequest, SecurityChange,
+    ApiError, Change, ClusterMember, Goal, Move, Quorum, ReassignmentRequest, SecurityChange,
 };
 use crate::io::{now, race, sleep, spawn, timeout};
 use crate::metadata::Topic;
@@ -186,6 +186,22 @@ impl ClusterMember {
             count,
             self.administer(Admin::Reassign { moves, may_resize }).await,
         )
+    }
+
+    /// Plans the moves that `goal` takes, and starts them.
+    pub(crate) async fn plan(
+        self: &Rc<Self>,
+        goal: Goal,
+        throttle: u64,
+        validate_only: bool,
+    ) -> Result<Vec<Move>, ApiError> {
+        crate::controller::require_v2(self.image().metadata_version)?;
+        self.administer(Admin::Plan {
+            goal,
+            throttle,
+            validate_only,
+        })
+        .await?
     }
 
     pub(crate) async fn elect(

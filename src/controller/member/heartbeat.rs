@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::discovery::ControllerNotFound;
-use crate::controller::protocol::{Heartbeat, RegistrationRequest, Request, Stage};
+use crate::controller::protocol::{Heartbeat, LoadReport, RegistrationRequest, Request, Stage};
 use crate::controller::recover::PRODUCER_IDS_SKIPPED;
 use crate::controller::{ApiError, ClusterMember};
 use crate::io::{now, race, sleep, timeout};
@@ -158,6 +158,10 @@ impl ClusterMember {
         self.wake();
     }
 
+    pub(crate) fn report_load(&self, report: LoadReport) {
+        self.update_status(|status| status.load = Some(report));
+    }
+
     /// Sends the next heartbeat at once.
     pub(crate) fn wake(&self) {
         self.is_woken.set(true);
@@ -191,7 +195,11 @@ impl ClusterMember {
             self.status.borrow_mut().count += 1;
             // Read the status first, so that the AlterPartition requests are at least as new as its
             // version.
-            let mut heartbeat = self.status.borrow().clone();
+            let load = self.status.borrow_mut().load.take();
+            let mut heartbeat = Heartbeat {
+                load,
+                ..self.status.borrow().clone()
+            };
             (heartbeat.alter_partitions, heartbeat.is_partial) = local.alter_partitions().await;
             heartbeat.is_full = local.is_full();
             let was_isolated = is_isolated;

@@ -109,6 +109,10 @@ impl ClusterMember {
         (self.controller).with_metrics(|metrics| metrics.current_leader.map(node_of))
     }
 
+    pub(crate) fn is_active_controller(&self) -> bool {
+        self.controller.is_active()
+    }
+
     pub(crate) async fn until_controller_is_not(&self, known: Option<BrokerId>) {
         let changed = &self.controller.raft_changed;
         changed.until(|| self.controller_id() != known).await;

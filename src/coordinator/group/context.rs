@@ -1,10 +1,12 @@
 //! The inputs of one operation on a group, and the records and responses that it produces.
 
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use super::record::GroupRecord;
 use crate::config::GroupConfig;
 use crate::coordinator::{Env, HeldReply, Responder};
+use crate::metrics::traffic::shortened;
 
 /// The part of a member's id that its client chooses.
 const ID_PREFIX_BYTES_MAX: usize = 255;
@@ -70,9 +72,16 @@ pub(super) struct OperationContext<'a> {
     pub(super) wakeup: Option<Instant>,
     /// False after a plain heartbeat or commit, which then costs nothing per member.
     pub(super) members_changed: bool,
+    pub(super) rebalance_reason: Option<String>,
 }
 
 impl OperationContext<'_> {
+    /// The first reason in an operation is the one that is kept.
+    pub(super) fn note_rebalance(&mut self, reason: impl Display) {
+        self.rebalance_reason
+            .get_or_insert_with(|| shortened(&reason.to_string()));
+    }
+
     pub(super) fn config(&self) -> GroupConfig {
         self.env
             .image

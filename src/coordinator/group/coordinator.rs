@@ -92,6 +92,7 @@ impl GroupCoordinator {
             producer: None,
             wakeup: None,
             members_changed: false,
+            rebalance_reason: None,
         };
         let outcome = work(group, &mut context);
         if context.members_changed {
@@ -101,8 +102,12 @@ impl GroupCoordinator {
             entries,
             wakeup,
             producer,
+            rebalance_reason,
             ..
         } = context;
+        if let Some(reason) = rebalance_reason {
+            group.last_rebalance = Some((env.now_ms, reason));
+        }
         (self.memory).resize(self.memory.amount() + group.size_in_memory(&id) - size_before);
         if !entries.is_empty() {
             if let Some(ProducerEpoch { id: producer, .. }) = producer {

@@ -1,5 +1,7 @@
 //! ListGroups, DescribeGroups and ConsumerGroupDescribe.
 
+use std::collections::BTreeSet;
+
 use super::classic::{ClassicGroup, ClassicGroupState};
 use super::consumer::Member;
 use super::coordinator::GroupCoordinator;
@@ -41,9 +43,31 @@ impl GroupCoordinator {
         })
     }
 
-    /// Adds whole groups while `found` is shorter than `count_max`.
-    pub(crate) fn list_offsets(
+    pub(crate) fn describe_progress(
         &self,
+        group_id: &str,
+        now_ms: i64,
+    ) -> Option<DescribeGroupProgressResponse> {
+        let group = self.groups.get(group_id)?;
+        let since_ms = match &group.membership {
+            Membership::ClassicGroup(it) => it.since_ms,
+            Membership::ConsumerGroup(it) => it.since_ms,
+        };
+        let (at_ms, last_rebalance_reason) = group.last_rebalance.clone().unzip();
+        Some(DescribeGroupProgressResponse {
+            consume_rate: group.offsets.rate.at(now_ms),
+            last_rebalance_ms: at_ms.or((since_ms > 0).then_some(since_ms)).unwrap_or(-1),
+            last_rebalance_reason,
+            commits: group.offsets.commit_times(),
+            ..Default::default()
+        })
+    }
+
+    /// Adds whole groups while `found` is shorter than `count_max`. A partition that a member owns and
+    /// has never committed is at 0.
+    pub(crate) fn list_positions(
+        &self,
+        image: &Image,
         found: &mut Vec<(String, (String, i32), i64)>,
         count_max: usize,
     ) {
@@ -53,6 +77,43 @@ impl GroupCoordinator {
                     (id.to_string(), (topic.to_owned(), index), offset)
                 };
                 found.extend(group.offsets.all().map(owned));
+                let assigned: BTreeSet<_> = match &group.membership {
+                    Membership::ClassicGroup(it) => {
+                        let members = it
+                            .members
+                            .values()
+                            .filter(|_| it.protocol_type == embedded::PROTOCOL_TYPE);
+                        let topics = members.flat_map(|it| embedded::assigned(&it.assignment));
+                        let known = topics
+                            .filter_map(|it| Some((image.topic_named(&it.topic)?, it.partitions)));
+                        known
+                            .flat_map(|(topic, indexes)| {
+                                indexes
+                                    .into_iter()
+                                    .filter(|it| topic.has_partition(*it))
+                                    .map(|it| (&topic.name[..], it))
+                            })
+                            .collect()
+                    }
+                    Membership::ConsumerGroup(it) => {
+                        let topics = it
+                            .members
+                            .values()
+                            .flat_map(|it| by_topic(&it.current.assigned));
+                        let known = topics.filter_map(|it| {
+                            Some((image.topics.get(&it.topic_id)?, it.partitions))
+                        });
+                        known
+                            .flat_map(|(topic, indexes)| {
+                                indexes.into_iter().map(|it| (&topic.name[..], it))
+                            })
+                            .collect()
+                    }
+                };
+                let uncommitted = assigned
+                    .into_iter()
+                    .filter(|(topic, index)| group.offsets.get(topic, *index).is_none());
+                found.extend(uncommitted.map(|(topic, index)| owned((topic, index, 0))));
             }
         }
     }

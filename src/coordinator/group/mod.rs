@@ -21,6 +21,7 @@ mod migration;
 mod offsets;
 mod partitions;
 mod pending;
+mod progress;
 mod record;
 mod requests;
 mod state;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::context::OperationContext;
 use super::pending::PendingOffsets;
+use super::progress::ConsumeRate;
 use super::record::{CommittedOffset, GroupRecord};
 use crate::wire::batch::Marker;
 use crate::wire::messages::*;
@@ -17,6 +18,7 @@ pub(super) struct Offsets {
     topics: BTreeMap<String, BTreeMap<i32, CommittedOffset>>,
     size_in_memory: usize,
     pending: PendingOffsets,
+    pub(super) rate: ConsumeRate,
 }
 
 impl Offsets {
@@ -35,7 +37,18 @@ impl Offsets {
         })
     }
 
-    fn get(&self, topic: &str, partition: i32) -> Option<&CommittedOffset> {
+    pub(super) fn commit_times(&self) -> Vec<CommitTime> {
+        let all = self.topics.iter().flat_map(|(topic, partitions)| {
+            partitions.iter().map(|(index, it)| CommitTime {
+                topic: topic.clone(),
+                partition_index: *index,
+                commit_ms: it.value.commit_ms,
+            })
+        });
+        all.collect()
+    }
+
+    pub(super) fn get(&self, topic: &str, partition: i32) -> Option<&CommittedOffset> {
         self.topics.get(topic)?.get(&partition)
     }
 
@@ -73,6 +86,12 @@ impl Offsets {
         self.size_in_memory += committed
             .as_ref()
             .map_or(0, CommittedOffset::size_in_memory);
+        if let Some(new) = &committed {
+            let advance = partitions
+                .get(&partition)
+                .map_or(0, |old| new.value.offset.saturating_sub(old.value.offset));
+            self.rate.note_commit(new.value.commit_ms, advance);
+        }
         let old = match committed {
             Some(committed) => partitions.insert(partition, committed),
             None => partitions.remove(&partition),

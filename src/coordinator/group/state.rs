@@ -33,6 +33,8 @@ pub(super) struct Group {
     pub(super) members_size: usize,
     /// No later than its earliest deadline.
     pub(super) wakeup: Option<Instant>,
+    /// When and why this coordinator last started a rebalance.
+    pub(super) last_rebalance: Option<(i64, String)>,
 }
 
 impl Group {

@@ -156,11 +156,17 @@ impl Host for LinuxHost {
     fn connect(&self, host: String, port: u16) -> Io<Box<dyn Link>> {
         let (resolver, authenticator) = (self.resolver.clone(), self.authenticator.clone());
         Box::pin(async move {
-            let mut socket = Socket::connect(resolver.find(&host, port).await?).await?;
-            if let Some(authenticator) = authenticator {
-                authenticator.call(&mut socket, &host).await?;
+            let (address, mut attempt) = (resolver.find(&host, port).await?, 0);
+            loop {
+                let mut socket = Socket::connect(address).await?;
+                let Some(authenticator) = &authenticator else {
+                    return Ok(TcpLink::over(socket));
+                };
+                match authenticator.call(&mut socket, &host, attempt).await {
+                    Err(_) if attempt + 1 < authenticator.attempts() => attempt += 1,
+                    outcome => return outcome.map(|()| TcpLink::over(socket)),
+                }
             }
-            Ok(TcpLink::over(socket))
         })
     }
 

@@ -34,10 +34,14 @@ pub(crate) trait Acceptor {
 
 /// Secures a new connection between nodes, and checks who is at its other end.
 pub(crate) trait PeerAuthenticator: Send + Sync {
+    /// In how many ways this node can call. Each needs a connection of its own.
+    fn attempts(&self) -> usize;
+
     fn call<'a>(
         &'a self,
         socket: &'a mut Socket,
         host: &'a str,
+        attempt: usize,
     ) -> LocalBoxFuture<'a, io::Result<()>>;
     fn answer<'a>(&'a self, socket: &'a mut Socket) -> LocalBoxFuture<'a, io::Result<()>>;
 }

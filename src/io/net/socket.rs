@@ -322,6 +322,30 @@ impl Socket {
         Ok(count)
     }
 
+    /// The next byte, which stays unread.
+    pub(crate) async fn peek(&self) -> io::Result<u8> {
+        let mut byte = [0];
+        loop {
+            self.readable().await;
+            let count = match &self.tls {
+                None => self.note_read(self.stream.peek(&mut byte), 1)?,
+                Some(session) => {
+                    let session = &mut *session.borrow_mut();
+                    let count = unless_blocked(session.read(&mut Wire(self), 0, |_| {}))?;
+                    if let Some(byte) = session.peek() {
+                        return Ok(byte);
+                    }
+                    count
+                }
+            };
+            match count {
+                Some(0) => return Err(ErrorKind::UnexpectedEof.into()),
+                Some(_) => return Ok(byte[0]),
+                None => {}
+            }
+        }
+    }
+
     /// Reads no more than `count` bytes.
     pub(crate) async fn read_exactly(&self, count: usize) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(count);

@@ -49,6 +49,7 @@ pub(in crate::kafka) async fn handle(
         };
     }
     let short = |text: &str| text[..text.floor_char_boundary(SOFTWARE_BYTES_MAX)].to_owned();
+    context.traffic.take();
     let mut session = context.session.borrow_mut();
     session.software_name = short(&request.client_software_name);
     session.software_version = short(&request.client_software_version);

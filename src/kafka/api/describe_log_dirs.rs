@@ -1,4 +1,4 @@
-//! DescribeLogDirs v1-5. v4 adds the size of the file system.
+//! DescribeLogDirs v1-5. v4 adds the size of the file system, and v5 whether the node is drained.
 //!
 //! As in Kafka, a partition that is unknown or offline is left out. Unlike there, a disk that
 //! counts as full has no usable bytes, whatever its reserve holds.
@@ -54,6 +54,11 @@ pub(in crate::kafka) async fn handle(
             .display()
             .to_string(),
         topics,
+        is_cordoned: view
+            .image
+            .brokers
+            .get(&shard.settings().node_id)
+            .is_some_and(|it| it.is_cordoned),
         ..Default::default()
     };
     // On failure the sizes stay at -1, which means unknown.

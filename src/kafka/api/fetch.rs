@@ -14,6 +14,7 @@ use crate::kafka::authorizer::Access;
 use crate::kafka::context::Context;
 use crate::kafka::reply::Response;
 use crate::log::LogId;
+use crate::metrics::traffic::Traffic;
 use crate::metrics::{self, Counter};
 use crate::replica::Isolation;
 use crate::shard::{FetchLimits, FetchSession, Fetched, PartitionFetch, PartitionKey, View};
@@ -192,12 +193,24 @@ pub(in crate::kafka) async fn handle(
 
     let (mut records, mut hints) = (Vec::new(), Hints::default());
     let read_committed = Isolation::of_level(request.isolation_level) == Isolation::Committed;
-    let count = outcomes.len();
+    let (count, view) = (outcomes.len(), shard.view());
     for (key, outcome) in outcomes {
+        if outcome.is_err() {
+            context.count_partition_error((&key.topic, key.topic_id, key.partition));
+        }
         let data = match outcome {
             Ok(fetched) => {
                 if fetched.records.bytes > 0 {
                     context.note_request_for(fetched.owner);
+                    let id = Some(key.topic_id)
+                        .filter(|_| version >= FIRST_VERSION_WITH_IDS)
+                        .or_else(|| Some(view.named(&key.topic).ok()?.topic.id));
+                    let traffic = Traffic {
+                        fetched_bytes: fetched.records.bytes as u64,
+                        requests: 1,
+                        ..Traffic::default()
+                    };
+                    id.inspect(|id| shard.traffic().add(*id, key.partition, traffic));
                 }
                 found(fetched, read_committed, &mut records)
             }
@@ -215,7 +228,11 @@ pub(in crate::kafka) async fn handle(
         add(&mut body.responses, key, data, count);
     }
     body.node_endpoints = hints.endpoints;
-    let sent = records.iter().map(|slice| slice.len()).sum();
+    let sent: usize = records.iter().map(|slice| slice.len()).sum();
+    context.count(Traffic {
+        fetched_bytes: sent as u64,
+        ..Traffic::default()
+    });
     body.throttle_time_ms = context.charge(QuotaType::Fetch, sent);
     Response {
         body,

@@ -120,6 +120,20 @@ async fn create_missing(context: &Context<'_>, asked: &[TopicKey]) -> BTreeMap<S
         })
     });
     let outcomes = context.shard.change_topics(changes.collect(), false).await;
+    for topic in outcomes.iter().flatten() {
+        let layout = format!(
+            "partitions={}, replicas={}",
+            topic.partitions.len(),
+            topic.replication_factor()
+        );
+        context.audit(
+            "Metadata",
+            (
+                format!("create topic {} [{layout}]", topic.name),
+                ErrorCode::NONE,
+            ),
+        );
+    }
     let refused = missing
         .into_iter()
         .zip(outcomes)

@@ -20,6 +20,7 @@ use crate::io::{Permit, coarse_now_ms, now, yield_now};
 use crate::kafka::context::Context;
 use crate::kafka::frames::Frame;
 use crate::kafka::{Fault, dispatch};
+use crate::metrics::traffic::Traffic;
 use crate::metrics::{self, Stage};
 use crate::replica::{Acks, ProducerEpoch};
 use crate::shard::{Append, AppendResults, AppendTimes, DISK_FULL, Shard};
@@ -127,6 +128,10 @@ pub(in crate::kafka) async fn start(context: &Context<'_>, received: Received) -
         _ => Acks::Leader,
     };
     let (mut appends, mut work) = (pool::take_appends(), 0);
+    let mut traffic = Traffic {
+        requests: 1,
+        ..Traffic::default()
+    };
     for (topic_slot, data) in request.topic_data.iter_mut().enumerate() {
         let id = (header.api_version >= 13).then_some(data.topic_id);
         let topic =
@@ -163,6 +168,8 @@ pub(in crate::kafka) async fn start(context: &Context<'_>, received: Received) -
                         reply.log_append_time_ms = LOG_TIME_WANTED;
                     }
                     context.note_request_for(route.shard);
+                    traffic.produced_bytes += batch.bytes.len() as u64;
+                    traffic.produced_records += batch.header.record_count as u64;
                     let tag = (topic_slot as u32, slot as u32);
                     appends.push(Append {
                         tag,
@@ -183,6 +190,7 @@ pub(in crate::kafka) async fn start(context: &Context<'_>, received: Received) -
         }
     }
     pool::put_request(request);
+    context.count(traffic);
     pending.sent_at = metrics::time(Stage::Socket, began, now());
     pending.send(shard, &mut appends).await;
     pool::put_appends(appends);
@@ -308,10 +316,21 @@ impl PendingProduce {
     }
 
     fn explain_errors(&mut self, context: &Context<'_>) {
+        let errors = metrics::count_errors::<ProduceRequest>(&self.response);
+        if errors == 0 {
+            return self.response.node_endpoints.clear();
+        }
+        context.count(Traffic {
+            errors,
+            ..Traffic::default()
+        });
         let mut hints = Hints::default();
         for topic in &mut self.response.responses {
             for reply in &mut topic.partition_responses {
                 let partition = (&topic.name[..], topic.topic_id, reply.index);
+                if reply.error_code != ErrorCode::NONE {
+                    context.count_partition_error(partition);
+                }
                 reply.current_leader = hints.leader_for(context, reply.error_code, partition);
                 if reply.error_code == ErrorCode::KAFKA_STORAGE_ERROR
                     && context.shard.is_disk_full()
@@ -345,8 +364,8 @@ impl PendingProduce {
     ) -> Result<Permit, Fault> {
         self.record_time();
         let before = output.bytes.len();
+        self.explain_errors(context);
         if self.wants_reply {
-            self.explain_errors(context);
             encode_response::<ProduceRequest>(
                 output,
                 self.header.correlation_id,

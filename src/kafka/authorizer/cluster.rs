@@ -25,7 +25,9 @@ open_to_all!(
     SaslHandshakeRequest,
     SaslAuthenticateRequest,
     GetTelemetrySubscriptionsRequest,
-    PushTelemetryRequest
+    PushTelemetryRequest,
+    // Its handler checks each topic.
+    ListRecordAgesRequest
 );
 
 whole! {
@@ -37,6 +39,10 @@ whole! {
     DescribeClientQuotasRequest => DescribeClientQuotasResponse: |_, access| access.check_cluster(DescribeConfigs);
     AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse: |_, access| access.check_cluster(Alter);
     ListConfigResourcesRequest => ListConfigResourcesResponse: |_, access| access.check_cluster(DescribeConfigs);
+    PlanReassignmentsRequest => PlanReassignmentsResponse: |it, access| {
+        access.check_cluster(if it.validate_only { Describe } else { Alter })
+    };
+    DescribeTrafficRequest => DescribeTrafficResponse: |_, access| access.check_cluster(Describe);
     UpdateFeaturesRequest => UpdateFeaturesResponse: |_, access| access.check_cluster(Alter);
     UnregisterBrokerRequest => UnregisterBrokerResponse: |_, access| access.check_cluster(Alter);
     AddRaftVoterRequest => AddRaftVoterResponse: |_, access| access.check_cluster(Alter);

@@ -141,6 +141,16 @@ impl Authorize for OffsetDeleteRequest {
     }
 }
 
+impl Authorize for DescribeGroupProgressRequest {
+    fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
+        (access.check(Describe, Group, &self.group_id))
+            .map_err(refusal!(DescribeGroupProgressResponse))?;
+        amend(|response: &mut DescribeGroupProgressResponse, access| {
+            response.commits.retain(|it| access.shows(Topic, &it.topic))
+        })
+    }
+}
+
 impl Authorize for ListGroupsRequest {
     fn authorize(&mut self, access: Access<'_>, _: i16) -> Authorized<Self> {
         let sees_all = access.allows_on_cluster(Describe);

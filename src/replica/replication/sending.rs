@@ -13,13 +13,20 @@ use crate::wire::{BrokerId, Offset};
 /// A request, and the batches that go with it.
 pub(crate) type OutboundBatch = (ReplicateRequest, Records);
 
+/// How fast a follower that cannot be elected may catch up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pacing {
+    Free,
+    Throttled,
+    /// A reassignment's new replica, which yields to clients.
+    Yielding,
+}
+
 pub(crate) enum Next {
     Nothing,
     Send(OutboundBatch),
     /// The follower is skipped until [`Replica::read_for`] has run.
-    Read {
-        is_throttled: bool,
-    },
+    Read(Pacing),
 }
 
 impl Replica {
@@ -127,13 +134,13 @@ impl Replica {
         });
     }
 
-    /// The next request of a replica from a peer's due queue. Records for a follower that
-    /// `is_throttled` always go by way of [`Next::Read`].
+    /// The next request of a replica from a peer's due queue. Records that are paced go
+    /// by way of [`Next::Read`].
     pub(crate) fn next_for(
         &self,
         node: BrokerId,
         bytes_max: usize,
-        is_throttled: impl FnOnce() -> bool,
+        pacing: impl FnOnce() -> Pacing,
     ) -> Next {
         let state = self.with_follower(node, |follower, is_electable| {
             follower.is_due = false;
@@ -142,7 +149,10 @@ impl Replica {
         let Some((phase, sent_watermarks, is_electable)) = state else {
             return Next::Nothing;
         };
-        let (log, is_throttled) = (self.log(), !is_electable && is_throttled());
+        let (log, pacing) = (
+            self.log(),
+            if is_electable { Pacing::Free } else { pacing() },
+        );
         let tail = |next| log.read_tail(next, self.unlimited(bytes_max));
         let batch = match phase {
             Phase::Waiting | Phase::BackingOff => None,
@@ -169,12 +179,16 @@ impl Replica {
                 != Some(self.watermarks()))
             .then(|| self.send_records(node, next, Records::default()))
             .flatten(),
-            Phase::Streaming { next } if !is_throttled && let Ok(Some(records)) = tail(next) => {
+            Phase::Streaming { next }
+                if pacing != Pacing::Throttled
+                    && let Ok(Some(records)) = tail(next)
+                    && (pacing == Pacing::Free || !records.has_more) =>
+            {
                 self.send_records(node, next, records)
             }
             Phase::Streaming { .. } | Phase::ToReset => {
                 self.with_follower(node, |follower, _| follower.is_due = true);
-                return Next::Read { is_throttled };
+                return Next::Read(pacing);
             }
         };
         batch.map_or(Next::Nothing, Next::Send)
@@ -232,6 +246,19 @@ impl Replica {
             _ => self.with_follower(node, |follower, _| follower.wake(id)),
         };
         None
+    }
+
+    /// Also returns if `node` stops being a follower.
+    pub(crate) async fn until_follower_has(&self, node: BrokerId, offset: Offset) {
+        let lacks = || {
+            self.state.read_leader(|leader, _| {
+                leader
+                    .followers
+                    .iter()
+                    .any(|it| it.node() == node && it.durable < Some(offset))
+            })
+        };
+        self.state.changed.until(|| lacks() != Some(true)).await;
     }
 
     /// Probes `node` again: in any phase with `all`, and otherwise only if it is backing off.

@@ -78,16 +78,19 @@ impl Shard {
     }
 
     /// Group, partition and offset, for whole groups on this node, up to about `count_max` in all.
-    pub(crate) async fn committed_offsets(
+    pub(crate) async fn group_positions(
         self: &Rc<Self>,
         count_max: usize,
     ) -> Vec<(String, (String, i32), i64)> {
-        let share = count_max.div_ceil(self.node.shards.len());
+        let (share, image) = (
+            count_max.div_ceil(self.node.shards.len()),
+            self.view().image.clone(),
+        );
         let list = async move |owner: Rc<Coordinators>| {
             let mut found = Vec::new();
             for slice in owner.runtime::<GroupCoordinator>().slices() {
                 // One that is loading has nothing to tell yet.
-                let _ = slice.read(|groups| groups.list_offsets(&mut found, share));
+                let _ = slice.read(|groups| groups.list_positions(&image, &mut found, share));
                 crate::io::yield_now().await;
             }
             found

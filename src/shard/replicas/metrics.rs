@@ -1,8 +1,14 @@
 //! What this shard's replicas show in the metrics, and to the balancer.
 
+use std::collections::BTreeMap;
+
 use super::ReplicaManager;
+use crate::io::yield_now;
+use crate::log::LogId;
+use crate::metadata::PARTITIONS_PER_YIELD;
 use crate::metrics::{Gauge, ReplicaSample, Sample};
 use crate::shard::balance::{CANDIDATES_MAX, Load, MEMORY_ROUNDS};
+use crate::wire::BrokerId;
 
 /// How many of a shard's replicas are listed.
 const REPLICAS_LISTED_MAX: usize = 256;
@@ -32,6 +38,34 @@ impl ReplicaManager {
         ] {
             sample.add_to_gauge(gauge, value);
         }
+    }
+
+    /// Each replica with its bytes, and whether it leads.
+    pub(in crate::shard) async fn sizes(&self) -> Vec<(LogId, u64, bool)> {
+        let (ids, mut sizes) = (
+            Vec::from_iter(self.replicas.borrow().keys().copied()),
+            Vec::new(),
+        );
+        for ids in ids.chunks(PARTITIONS_PER_YIELD) {
+            sizes.extend(ids.iter().filter_map(|id| {
+                let replica = self.replicas.borrow().get(id)?.clone();
+                Some((
+                    *id,
+                    replica.size_bytes().ok()?,
+                    replica.leader_epoch_if_leader().is_some(),
+                ))
+            }));
+            yield_now().await;
+        }
+        sizes
+    }
+
+    pub(in crate::shard) fn follower_lags(&self) -> BTreeMap<BrokerId, i64> {
+        let mut lags = BTreeMap::new();
+        for replica in self.replicas.borrow().values() {
+            replica.for_each_follower_lag(|node, lag| *lags.entry(node).or_default() += lag);
+        }
+        lags
     }
 
     pub(in crate::shard) fn count_damaged(&self) -> usize {

@@ -8,6 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tracing::Instrument;
@@ -16,15 +17,22 @@ use super::{ITEMS_MAX, ReplicateResponses, throttle};
 use crate::codec::Codec;
 use crate::config::Timing;
 use crate::controller::peer::{DialError, MESSAGE_BYTES_MAX, Purpose};
-use crate::io::{Event, Link, Part, race, sleep, spawn, timeout, yield_now};
+use crate::io::{Event, Link, Part, now, race, sleep, spawn, timeout, yield_now};
+use crate::log::LogId;
 use crate::metrics::{self, Counter};
-use crate::replica::{Next, OutboundBatch, PeerQueue, ReplicaQueue};
+use crate::replica::{Next, OutboundBatch, Pacing, PeerQueue, ReplicaQueue};
 use crate::shard::Shard;
 use crate::wire::BrokerId;
 
 /// A message takes no more records once it has this much.
 const MESSAGE_BYTES: usize = 1 << 20;
 const READERS: usize = 4;
+/// How much is copied to a new replica in one turn, and how many times that turn's time is then
+/// left to clients.
+const COPY_BYTES: usize = 128 << 10;
+const REST_FACTOR: u32 = 3;
+/// A partition that gains nothing in this many turns lets the others go first.
+const TURNS_LOST_MAX: u32 = 64;
 /// How long a new high watermark waits for records to travel with.
 const WATERMARKS_LINGER: Duration = Duration::from_millis(2);
 
@@ -33,6 +41,9 @@ pub(super) struct ReplicationSender {
     peer_queue: Rc<PeerQueue>,
     to_read: ReplicaQueue,
     to_read_slowly: ReplicaQueue,
+    to_copy: ReplicaQueue,
+    /// The one of `to_copy` that is finished before the others. It then keeps up at no cost.
+    copying: Cell<Option<LogId>>,
     /// At most one for each reader.
     read: RefCell<Vec<OutboundBatch>>,
     read_taken: Event,
@@ -58,9 +69,13 @@ impl ReplicationSender {
                 .stay_connected(shard.clone())
                 .instrument(span),
         );
-        for is_throttled in [false; READERS].into_iter().chain([true]) {
-            spawn(sender.clone().read_ahead(shard.clone(), is_throttled));
+        for pacing in [Pacing::Free; READERS]
+            .into_iter()
+            .chain([Pacing::Throttled])
+        {
+            spawn(sender.clone().read_ahead(shard.clone(), pacing));
         }
+        spawn(sender.clone().copy_beside_clients(shard.clone()));
         sender
     }
 
@@ -109,7 +124,13 @@ impl ReplicationSender {
             self.read.borrow_mut().clear();
             self.read_taken.notify();
             let PeerQueue { due, deferred, .. } = &*self.peer_queue;
-            for queue in [due, deferred, &self.to_read, &self.to_read_slowly] {
+            for queue in [
+                due,
+                deferred,
+                &self.to_read,
+                &self.to_read_slowly,
+                &self.to_copy,
+            ] {
                 while queue.pop().is_some() {}
             }
             sleep(timing.retry_pause()).await;
@@ -184,40 +205,61 @@ impl ReplicationSender {
             && batches.len() < ITEMS_MAX
             && let Some(id) = self.peer_queue.due.pop()
         {
-            let is_throttled = || throttle::applies_to(shard, id, node);
-            let next = (shard.replicas.get(id))
-                .map(|it| it.next_for(node, MESSAGE_BYTES - bytes, is_throttled));
+            let pacing = || throttle::pacing(shard, id, node);
+            let next =
+                (shard.replicas.get(id)).map(|it| it.next_for(node, MESSAGE_BYTES - bytes, pacing));
             match next {
                 Ok(Next::Send(batch)) => {
                     bytes += batch.0.bulk_bytes();
                     batches.push(batch);
                 }
-                Ok(Next::Read { is_throttled }) => self.queue_for(is_throttled).push(id),
+                Ok(Next::Read(Pacing::Yielding)) if self.copying.get() == Some(id) => {
+                    self.to_copy.push_front(id)
+                }
+                Ok(Next::Read(pacing)) => self.queue_for(pacing).push(id),
                 Ok(Next::Nothing) | Err(_) => {}
             }
         }
         batches
     }
 
-    fn queue_for(&self, is_throttled: bool) -> &ReplicaQueue {
-        match is_throttled {
-            true => &self.to_read_slowly,
-            false => &self.to_read,
+    fn queue_for(&self, pacing: Pacing) -> &ReplicaQueue {
+        match pacing {
+            Pacing::Free => &self.to_read,
+            Pacing::Throttled => &self.to_read_slowly,
+            Pacing::Yielding => &self.to_copy,
         }
     }
 
-    async fn read_ahead(self: Rc<Self>, shard: Rc<Shard>, is_throttled: bool) {
-        let (node, queue) = (self.peer_queue.node, self.queue_for(is_throttled));
+    /// `None` once the sender has ended.
+    async fn next_in(&self, queue: &ReplicaQueue) -> Option<LogId> {
         while !self.is_over.get() {
-            let Some(id) = queue.pop() else {
-                race(
-                    queue.until_filled(),
-                    self.ticked.until(|| self.is_over.get()),
-                )
-                .await;
-                continue;
-            };
-            let pace = is_throttled.then(|| throttle::pace(&shard, id, node));
+            match queue.pop() {
+                Some(id) => return Some(id),
+                None => {
+                    race(
+                        queue.until_filled(),
+                        self.ticked.until(|| self.is_over.get()),
+                    )
+                    .await
+                }
+            }
+        }
+        None
+    }
+
+    /// Returns once the batch is being sent, or the connection has ended.
+    async fn hand_over(&self, batch: OutboundBatch) {
+        self.read.borrow_mut().push(batch);
+        self.peer_queue.due.filled.notify();
+        let taken = self.read_taken.until(|| self.read.borrow().is_empty());
+        race(taken, self.ticked.until(|| self.is_over.get())).await;
+    }
+
+    async fn read_ahead(self: Rc<Self>, shard: Rc<Shard>, pacing: Pacing) {
+        let node = self.peer_queue.node;
+        while let Some(id) = self.next_in(self.queue_for(pacing)).await {
+            let pace = (pacing == Pacing::Throttled).then(|| throttle::pace(&shard, id, node));
             let bytes_max = match &pace {
                 Some(pace) => pace.next_turn().await.min(MESSAGE_BYTES),
                 None => MESSAGE_BYTES,
@@ -227,10 +269,53 @@ impl ReplicationSender {
                 && self.is_connected.get()
             {
                 pace.inspect(|pace| pace.charge(batch.1.bytes));
-                self.read.borrow_mut().push(batch);
-                self.peer_queue.due.filled.notify();
-                let taken = self.read_taken.until(|| self.read.borrow().is_empty());
-                race(taken, self.ticked.until(|| self.is_over.get())).await;
+                self.hand_over(batch).await;
+            }
+        }
+    }
+
+    /// While the node has clients, it copies a little, waits until that is stored, and then rests for
+    /// longer than it took. So it slows down with either node's disk and CPU. It rests only while it
+    /// gains on the partition's producers.
+    async fn copy_beside_clients(self: Rc<Self>, shard: Rc<Shard>) {
+        let (node, tick) = (self.peer_queue.node, shard.timing().tick());
+        let (mut least_behind, mut turns_lost) = (i64::MAX, 0);
+        while let Some(id) = self.next_in(&self.to_copy).await {
+            if self.copying.replace(Some(id)) != Some(id) {
+                (least_behind, turns_lost) = (i64::MAX, 0);
+            }
+            let (began, has_clients) = (now(), shard.node.has_traffic.load(Relaxed));
+            let bytes_max = if has_clients && turns_lost == 0 {
+                COPY_BYTES
+            } else {
+                MESSAGE_BYTES
+            };
+            let Ok(replica) = shard.replicas.get(id) else {
+                continue;
+            };
+            let Some(batch) = replica
+                .read_for(node, bytes_max)
+                .await
+                .filter(|_| self.is_connected.get())
+            else {
+                continue;
+            };
+            let sent_until = batch.1.next_offset;
+            let behind = replica.log_end_offset().0 - sent_until.0;
+            turns_lost = if behind < least_behind {
+                0
+            } else {
+                turns_lost + 1
+            };
+            least_behind = least_behind.min(behind);
+            if turns_lost > TURNS_LOST_MAX {
+                self.copying.set(None);
+            }
+            self.hand_over(batch).await;
+            if has_clients && turns_lost == 0 {
+                timeout(tick, replica.until_follower_has(node, sent_until)).await;
+                drop(replica);
+                sleep((now() - began).min(tick) * REST_FACTOR).await;
             }
         }
     }

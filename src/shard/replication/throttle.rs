@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use crate::io::{now, sleep};
 use crate::log::LogId;
-use crate::shard::Shard;
+use crate::replica::{Pacing, PartitionRegistration};
+use crate::shard::{Shard, View};
 use crate::wire::BrokerId;
 
 const TURNS_PER_SECOND: u64 = 10;
@@ -49,17 +50,48 @@ impl Pace<'_> {
     }
 }
 
-pub(super) fn applies_to(shard: &Shard, id: LogId, follower: BrokerId) -> bool {
-    shard.view().with_id(id.topic).is_ok_and(|topic| {
-        (topic.config.leader_throttled).covers(id.partition, shard.node_id())
-            || (topic.config.follower_throttled).covers(id.partition, follower)
-    })
+/// The limit on a reassignment's new replica, if it has one.
+fn move_rate(view: &View, registration: &PartitionRegistration, follower: BrokerId) -> Option<u64> {
+    let reassignment = registration
+        .reassignment
+        .as_ref()
+        .filter(|_| registration.is_adding(follower))?;
+    Some(reassignment.throttle)
+        .filter(|it| *it > 0)
+        .or(view.rebalance.throttle)
+}
+
+pub(super) fn pacing(shard: &Shard, id: LogId, follower: BrokerId) -> Pacing {
+    let view = shard.view();
+    let Some((topic, registration)) = view.with_id(id.topic).ok().zip(view.image.partition(id))
+    else {
+        return Pacing::Free;
+    };
+    let is_throttled = topic
+        .config
+        .leader_throttled
+        .covers(id.partition, shard.node_id())
+        || topic
+            .config
+            .follower_throttled
+            .covers(id.partition, follower)
+        || move_rate(&view, registration, follower).is_some();
+    match (is_throttled, registration.is_adding(follower)) {
+        (true, _) => Pacing::Throttled,
+        (false, true) => Pacing::Yielding,
+        (false, false) => Pacing::Free,
+    }
 }
 
 pub(super) fn pace(shard: &Shard, id: LogId, follower: BrokerId) -> Pace<'_> {
     let (view, own, mut limits) = (shard.view(), shard.node_id(), Vec::new());
+    let rate = view
+        .image
+        .partition(id)
+        .and_then(|it| move_rate(&view, it, follower));
+    limits.extend(rate.map(|rate| (own, rate)));
     if let Ok(topic) = view.with_id(id.topic) {
-        if topic.config.leader_throttled.covers(id.partition, own) {
+        if rate.is_none() && topic.config.leader_throttled.covers(id.partition, own) {
             limits.push((own, topic.config.leader_throttled_rate));
         }
         let layers = view.image.layers_on(follower, shard.settings());

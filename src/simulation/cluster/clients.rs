@@ -19,7 +19,7 @@ use crate::wire::{ErrorCode, Offset, ProducerId};
 
 const IN_FLIGHT_MAX: usize = 5;
 
-pub(super) fn start(world: &Rc<World>) {
+pub(super) fn start_load(world: &Rc<World>) {
     for history in world.histories.borrow().iter() {
         world.busy_clients.update(|count| count + 1);
         spawn(produce(world.clone(), history.clone()));
@@ -28,6 +28,11 @@ pub(super) fn start(world: &Rc<World>) {
             spawn(produce_with_acks_1(world.clone(), history.id));
         }
     }
+}
+
+/// With an operator at times.
+pub(super) fn start(world: &Rc<World>) {
+    start_load(world);
     if world.one_in(2) {
         spawn(operate(world.clone()));
     }

@@ -31,7 +31,10 @@ impl Nemesis<'_> {
     fn victim(&self) -> Rc<Machine> {
         let (world, image) = (self.world, self.world.image());
         let leaders = Vec::from_iter(image.partitions().map(|(_, it)| it.leader));
-        let leader = leaders[world.pick(0..leaders.len())];
+        let leader = leaders
+            .get(world.pick(0..leaders.len().max(1)))
+            .copied()
+            .flatten();
         let machine = world
             .machines
             .iter()

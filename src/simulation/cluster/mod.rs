@@ -4,6 +4,7 @@
 //! for the cluster to recover. [`history`] and [`outcomes`] check throughout that what clients see
 //! is consistent.
 
+mod balancer;
 mod checks;
 mod clients;
 mod disk_faults;
@@ -161,8 +162,9 @@ impl World {
         };
         let create =
             async |shard: Rc<Shard>| shard.change_topics(vec![Change::Create(new)], false).await;
-        let topic = self
-            .any_machine()
+        let machine = std::iter::repeat_with(|| self.any_machine()).find(|it| it.is_serving());
+        let topic = machine
+            .unwrap()
             .call(create)
             .await
             .unwrap()
@@ -257,6 +259,15 @@ fn run_with<F: Future<Output = ()> + 'static>(
     host: SimHost,
     main: impl FnOnce(Rc<World>) -> F,
 ) -> (u64, usize) {
+    let nodes = [3, 3, 3, 4][host.random() as usize % 4];
+    run_on(host, nodes, main)
+}
+
+fn run_on<F: Future<Output = ()> + 'static>(
+    host: SimHost,
+    nodes: i32,
+    main: impl FnOnce(Rc<World>) -> F,
+) -> (u64, usize) {
     /// Breaks the cycles through the tasks, even after a failed check.
     struct Teardown(Rc<World>);
 
@@ -268,7 +279,6 @@ fn run_with<F: Future<Output = ()> + 'static>(
         }
     }
 
-    let nodes = [3, 3, 3, 4][host.random() as usize % 4];
     let world = Teardown(Rc::new(World {
         machines: (1..=nodes)
             .map(|id| Machine::new(&host, "node", BrokerId(id)))

@@ -94,3 +94,8 @@ fn skipping_the_journals_syncs() {
     };
     assert_noticed(None, &[LOSS, RECOVERY_ADVICE], |seed| _ = run(seed, plan));
 }
+
+#[test]
+fn moving_a_replica_without_copying_it() {
+    assert_noticed(Some(Bug::MoveWithoutCopying), &[LOSS], super::balancer::run);
+}

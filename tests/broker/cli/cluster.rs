@@ -25,6 +25,7 @@ fn a_node_is_drained_refilled_and_removed() {
     assert_eq!(nodes("replicas"), json!([7, 7, 0]));
 
     cli.text("topic delete triple");
+    cli.text("cluster uncordon 3");
     cli.text("cluster rebalance");
     assert_eq!(
         [nodes("replicas"), nodes("leaders")],
@@ -91,4 +92,68 @@ fn a_groups_lag_is_unknown_while_one_of_its_partitions_has_no_leader() {
     let described = cli.json("group describe reader");
     assert_eq!(column(&described["offsets"], "lag"), json!([1, null]));
     assert_eq!(described["lag"], json!(null));
+}
+
+#[test]
+fn replicas_leaders_and_voters_are_changed_without_java() {
+    let mut cluster = Cluster::of_three();
+    let cli = Cli(cluster.nodes[&1].kafka);
+    let topic = cluster.create_on(&[2], &[]);
+    let (name, first) = (&topic.name, || {
+        cli.json(&format!("topic describe {}", topic.name))["partitions"][0].clone()
+    });
+    cli.pipe(numbers(0..100), &format!("produce {name}")).ok();
+    assert!(
+        cli.json("cluster status --check")["warnings"][0]
+            .as_str()
+            .unwrap()
+            .contains(name)
+    );
+    cli.run(&format!("topic alter {name} -r 4 -p 2"))
+        .fails(1, "4 replicas need");
+    cli.text(&format!("topic alter {name} -r 3"));
+    cli.text(&format!("topic alter {name} -r 2"));
+    let replicas = first()["replicas"].clone();
+    assert_eq!(
+        cli.json("topic list")[0],
+        json!({ "topic": name, "partition_count": 1, "replication_factor": 2 })
+    );
+    assert_eq!(
+        (
+            first()["in_sync"].as_array().unwrap().len(),
+            cli.text(&format!("consume {name} --exit"))
+        ),
+        (2, numbers(0..100))
+    );
+    assert_eq!(cli.json("cluster elect")["elected"], json!([]));
+    assert_eq!(first()["leader"], replicas[0]);
+
+    cluster.start(&[4]);
+    cli.text("cluster voter add 4");
+    cli.text("cluster voter remove 2");
+    cli.run("cluster voter add 9")
+        .fails(1, "node 9 does not exist");
+    cluster.until_quorum_is(&[1, 3, 4], &[2]);
+
+    let (pair, alone) = (
+        cluster.create_on(&[1, 2], &[]),
+        cluster.create_on(&[2], &[]).name,
+    );
+    cluster.wipe(2);
+    cluster.until_in_sync(&pair, &[1]);
+    let problems = cli.json("cluster status")["problems"].clone();
+    let refusing = problems
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|it| it.as_str())
+        .find(|it| it.contains("refusing acks=all"));
+    assert!(refusing.unwrap().contains(&pair.name), "{problems}");
+    cluster.start(&[2]);
+    cli.run(&format!("cluster elect {alone} --unclean"))
+        .fails(1, "--yes");
+    assert_eq!(
+        cli.json(&format!("cluster elect {alone} --unclean --yes"))["elected"],
+        json!([format!("{alone}-0")])
+    );
 }

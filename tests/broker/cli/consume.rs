@@ -106,3 +106,44 @@ fn it_crosses_the_gaps_of_compaction_and_notices_a_deleted_topic() {
     client.delete_topic(&topic).unwrap();
     consuming.finish().fails(1, "does not exist");
 }
+
+#[test]
+fn several_topics_are_read_by_name_or_by_a_pattern_that_takes_new_ones() {
+    let (_target, _, cli) = Cli::start();
+    let name = crate::support::unique_name();
+    let fill = |suffix: &str| {
+        cli.text(&format!("topic create {name}-{suffix}"));
+        cli.pipe(format!("{suffix}\n"), &format!("produce {name}-{suffix}"))
+            .ok();
+    };
+    ["a", "b", "ab"].into_iter().for_each(fill);
+    let read = cli
+        .run(&format!("consume {name}-a {name}-b --exit --json"))
+        .ok()
+        .json_lines();
+    let pairs = std::collections::BTreeSet::from_iter(
+        read.iter()
+            .map(|it| format!("{} {}", it["topic"].as_str().unwrap(), it["value"])),
+    );
+    assert!(
+        pairs
+            .into_iter()
+            .eq(["a", "b"].map(|it| format!("{name}-{it} \"{it}\"")))
+    );
+    cli.run(&format!("consume --pattern {name} --exit"))
+        .fails(1, "no topic matches");
+
+    let readers = ["", " --group g"]
+        .map(|group| cli.spawn(&format!("consume --pattern {name}-. --offsets{group}")));
+    for reader in &readers {
+        ["\ta\n", "\tb\n"]
+            .into_iter()
+            .for_each(|it| reader.until_printed(it));
+    }
+    cli.text(&format!("topic delete {name}-a"));
+    fill("c");
+    for reader in readers {
+        reader.until_printed(&format!("{name}-c\t0\t0\t"));
+        assert_eq!(reader.interrupt().ok().text().lines().count(), 3);
+    }
+}

@@ -1,5 +1,6 @@
 //! The client commands, `log` and `doctor`, as processes.
 
+mod apply;
 mod cluster;
 mod consume;
 mod doctor;
@@ -7,6 +8,7 @@ mod groups;
 mod log;
 mod produce;
 pub mod runner;
+mod top;
 mod topics;
 mod transactions;
 mod usage;

@@ -101,6 +101,17 @@ impl Running {
         running
     }
 
+    /// With a terminal for its input too, on which `answer` is typed.
+    pub fn answering(mut command: Command, answer: &str) -> Ended {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let mut screen = File::from(pty::openpt(flags).unwrap());
+        pty::unlockpt(&screen).unwrap();
+        let terminal = || pty::ioctl_tiocgptpeer(&screen, flags).unwrap();
+        let running = Self::new(command.stdin(terminal()).stderr(terminal()));
+        writeln!(screen, "{answer}").unwrap();
+        running.finish()
+    }
+
     /// A command may end without reading it all.
     pub fn feed(&mut self, bytes: &[u8]) {
         let _ = self.child.stdin.as_mut().unwrap().write_all(bytes);

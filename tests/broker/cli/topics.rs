@@ -75,3 +75,27 @@ PARTITION  OLD-START  NEW-START  DELETED
     cli.text(&format!("{trim} latest"));
     assert_eq!(client.start_offset(&topic, 0), 10);
 }
+
+#[test]
+fn deleting_asks_first_at_a_terminal() {
+    let (_target, _, cli) = Cli::start();
+    let name = crate::support::unique_name();
+    cli.text(&format!("topic create {name}"));
+    cli.pipe("line\n", &format!("produce {name}")).ok();
+    let answer = |words: &str, answer| {
+        super::runner::Running::answering(cli.command(&format!("topic {words} {name}")), answer)
+            .status
+    };
+    assert_eq!(
+        [answer("delete", ""), answer("trim --before latest", "no")],
+        [Some(1); 2]
+    );
+    assert_eq!(cli.text(&format!("consume {name} --exit")), "line\n");
+    assert_eq!(
+        [
+            answer("trim --before latest --yes", "no"),
+            answer("delete", "Y")
+        ],
+        [Some(0); 2]
+    );
+}

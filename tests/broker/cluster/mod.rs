@@ -1,6 +1,7 @@
 //! Clusters of real processes. The nodes have one, two and three shards.
 
 mod admin;
+mod balancer;
 mod disks;
 mod failover;
 mod membership;

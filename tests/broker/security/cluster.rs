@@ -94,3 +94,28 @@ fn each_listener_gives_its_clients_its_own_addresses() {
     let inside = cluster.connect(2).call(&request::metadata(&[])).brokers;
     assert!(inside.iter().all(|it| it.port == 19092));
 }
+
+#[test]
+fn a_secret_is_introduced_and_changed_one_node_at_a_time() {
+    let mut cluster = Cluster::of_three();
+    let topic = cluster.create_on(&FOUNDERS, &[]);
+    let [first, second] = ["first", "second"].map(|name| {
+        let file = cluster.base.parent_dir().join(name);
+        fs::write(&file, name).unwrap();
+        file.display().to_string()
+    });
+    for (secret, fallback) in [(&first, "none"), (&second, &first), (&second, "off")] {
+        cluster.base = (cluster.base.clone().set("cluster.secret.file", secret))
+            .set("cluster.secret.fallback.file", fallback);
+        for id in FOUNDERS {
+            cluster.stop(id);
+            cluster.start(&[id]);
+            cluster.until_in_sync(&topic, &FOUNDERS);
+        }
+    }
+    let outdated = cluster.setup(4).set("cluster.secret.file", &first);
+    let outdated = Process::spawn(outdated.command());
+    wait_until("the old secret is refused", || {
+        !outdated.lines_with("secret and TLS settings").is_empty()
+    });
+}

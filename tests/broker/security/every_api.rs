@@ -149,6 +149,25 @@ impl Table {
             own::DescribeLogDirsRequest::default(),
         );
         self.newest_row(&[on_cluster(ALTER)], own::AddRaftVoterRequest::default());
+        self.newest_row(
+            &[on_cluster(ALTER)],
+            own::PlanReassignmentsRequest::default(),
+        );
+        self.newest_row(
+            &[on_cluster(DESCRIBE)],
+            own::DescribeTrafficRequest::default(),
+        );
+        self.newest_row(
+            &[GROUP_DESCRIBE],
+            own::DescribeGroupProgressRequest {
+                group_id: "g".into(),
+            },
+        );
+        let positions = vec![own::RecordPosition {
+            topic: "t".into(),
+            ..Default::default()
+        }];
+        self.newest_row(&[TOPIC_DESCRIBE], own::ListRecordAgesRequest { positions });
         let topics = vec![own::WritableTxnMarkerTopic {
             name: "t".into(),
             partition_indexes: vec![0],

@@ -30,6 +30,8 @@ const ROWS: &[(&str, &str, &str, &[Need])] = &[
         "created",
         &[(CREATE, TOPIC, "t")],
     ),
+    ("GET /top", "", "clients", &[on_cluster(DESCRIBE)]),
+    ("GET /connections", "", "count", &[on_cluster(DESCRIBE)]),
     ("GET /topics", "", "\"t\"", &[SEE_TOPIC]),
     (
         "GET /topics/{topic}",

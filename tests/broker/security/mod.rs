@@ -57,6 +57,10 @@ fn basic(user: &str, password: &str) -> String {
     )
 }
 
+pub fn as_admin() -> String {
+    basic("admin", &password("admin"))
+}
+
 /// With the user `admin`, whose password file is as Notepad would save it.
 pub fn with_logins(setup: Setup) -> Setup {
     let file = setup.parent_dir().join("password");
@@ -128,7 +132,7 @@ impl Broker {
         client
     }
 
-    fn run_as(&self, user: &str, words: &str, input: &str) -> Ended {
+    pub fn run_as(&self, user: &str, words: &str, input: &str) -> Ended {
         let mut command = ringmill(&format!("{words} -b {} --user {user}", self.kafka));
         let mut running = Running::new(command.env("RINGMILL_PASSWORD", password(user)));
         running.feed(input.as_bytes());

@@ -118,7 +118,7 @@ impl Broker {
         });
         let line = process.lines_with(READY).remove(0);
         let address = |key| {
-            let value = line.split(' ').find_map(|word| word.strip_prefix(key));
+            let value = line.split([' ', '"']).find_map(|word| word.strip_prefix(key));
             value.unwrap().parse().unwrap()
         };
         Self {

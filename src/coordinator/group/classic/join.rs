@@ -1,6 +1,7 @@
 //! JoinGroup: the first phase of a classic rebalance, which forms the next generation.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use super::{ClassicGroup, ClassicGroupState, MEMBER_BYTES, Member, Protocol, protocols_size};
 use crate::coordinator::Responder;
@@ -92,7 +93,11 @@ impl ClassicGroup {
             self.pending_members.insert(id, until);
             return;
         }
-        let (version, old_leader) = (join.version, self.leader.clone());
+        let (version, old_leader, given_reason) = (
+            join.version,
+            self.leader.clone(),
+            join.request.reason.clone(),
+        );
         let has_changed = self.add_or_update_member(context, &id, &join_kind, join);
         let is_leader = self.leader.as_ref() == Some(&id);
         let keeps_generation = match (&join_kind, self.state) {
@@ -109,7 +114,16 @@ impl ClassicGroup {
             if let Some(earlier) = member.joining.replace(responder) {
                 context.reply(earlier, refused_join(ErrorCode::REBALANCE_IN_PROGRESS, &id));
             }
-            self.rebalance(context);
+            let what = match join_kind {
+                JoinKind::New => "joined",
+                JoinKind::Replacing(_) => "restarted",
+                JoinKind::Known if has_changed => "changed its subscription or its partitions",
+                JoinKind::Known => "asked for it",
+            };
+            let given = given_reason
+                .filter(|it| !it.is_empty())
+                .map_or(String::new(), |it| format!(": {it}"));
+            self.rebalance(context, format_args!("member {id} {what}{given}"));
             return self.try_complete_join(context);
         }
         let mut response = self.joined(&id);
@@ -205,10 +219,11 @@ impl ClassicGroup {
     }
 
     /// Starts a rebalance, unless one is already being prepared.
-    pub(super) fn rebalance(&mut self, context: &mut OperationContext) {
+    pub(super) fn rebalance(&mut self, context: &mut OperationContext, reason: impl Display) {
         if let ClassicGroupState::PreparingRebalance { .. } = self.state {
             return;
         }
+        context.note_rebalance(reason);
         for (id, member) in &mut self.members {
             member.sync_deadline = None;
             if member.syncing.is_some() {

@@ -286,8 +286,14 @@ impl ClassicGroup {
         });
         let outcomes = outcomes.map(error_code_of).collect();
         context.members_changed = true;
-        if self.members.len() < count {
-            self.rebalance(context);
+        if let Some(who) = leaving.first().filter(|_| self.members.len() < count) {
+            self.rebalance(
+                context,
+                format_args!(
+                    "member {} left",
+                    who.group_instance_id.as_ref().unwrap_or(&who.member_id)
+                ),
+            );
         }
         self.try_complete_join(context);
         outcomes
@@ -315,9 +321,10 @@ impl ClassicGroup {
             tracing::info!(group = context.group_id, member = id, "a member timed out");
             self.remove(context, id, ErrorCode::UNKNOWN_MEMBER_ID);
         }
-        if !overdue.is_empty() || (self.state == ClassicGroupState::Stable && self.leader.is_none())
-        {
-            self.rebalance(context);
+        if let Some(id) = overdue.first() {
+            self.rebalance(context, format_args!("member {id} timed out"));
+        } else if self.state == ClassicGroupState::Stable && self.leader.is_none() {
+            self.rebalance(context, "the group had no leader");
         }
         self.try_complete_join(context);
     }

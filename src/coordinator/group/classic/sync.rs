@@ -32,7 +32,10 @@ impl ClassicGroup {
             && self.leader.as_ref() == Some(&request.member_id);
         if is_assigning && let Err(code) = self.assign(context, request) {
             context.reply(responder, refused_sync(code));
-            self.rebalance(context);
+            self.rebalance(
+                context,
+                format_args!("the leader's assignment was refused with {code}"),
+            );
             return self.try_complete_join(context);
         }
         let template = SyncGroupResponse {

@@ -213,6 +213,7 @@ impl ConsumerGroup {
     }
 
     fn remove(&mut self, context: &mut OperationContext, id: &str) {
+        context.note_rebalance(format_args!("member {id} left"));
         self.erase_member(context, id);
         self.bump_group_epoch(context, self.topics_hash);
     }
@@ -273,6 +274,7 @@ impl ConsumerGroup {
         }
         for id in overdue {
             tracing::info!(group = context.group_id, member = id, "a member timed out");
+            context.note_rebalance(format_args!("member {id} timed out"));
             self.remove(context, &id);
         }
     }

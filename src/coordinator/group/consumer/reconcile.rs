@@ -149,6 +149,11 @@ impl ConsumerGroup {
                 );
             }
         }
+        if subscription_changed {
+            context.note_rebalance(format_args!(
+                "member {id} joined, or changed its subscription"
+            ));
+        }
         self.update_target_assignment(context, subscription_changed);
 
         let member = &self.members[id];
@@ -182,6 +187,7 @@ impl ConsumerGroup {
             || topics_hash != self.topics_hash
             || self.has_unsubscribed_target(&pools)
         {
+            context.note_rebalance("the subscribed topics or their partitions changed");
             self.bump_group_epoch(context, topics_hash);
         }
         if self.epoch == self.target_epoch {
