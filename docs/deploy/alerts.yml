@@ -67,3 +67,27 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations: { summary: "Group {{ $labels.group }} falls behind on {{ $labels.topic }}" }
+      - alert: RingmillGroupBehind
+        expr: max by (group, topic) (ringmill_group_lag_seconds) > 900
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "Group {{ $labels.group }} is {{ $value | humanizeDuration }} behind on {{ $labels.topic }}" }
+      - alert: RingmillNoController
+        expr: sum by (job) (ringmill_controller_active) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "The cluster has no controller; start its voters" }
+      - alert: RingmillIsrFlapping
+        expr: sum by (job) (changes(ringmill_isr_shrinks_total[30m])) > 10
+        labels: { severity: warning }
+        annotations: { summary: "Replicas keep leaving their ISRs; the controller's log says why" }
+      - alert: RingmillProduceErrors
+        expr: sum by (job, error) (rate(ringmill_request_errors_total{api="Produce"}[5m])) > 1
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "Producers keep getting {{ $labels.error }}; `ringmill top` shows which" }
+      - alert: RingmillMixedVersions
+        expr: count by (job) (count by (job, version) (ringmill_build_info)) > 1
+        for: 6h
+        labels: { severity: warning }
+        annotations: { summary: "The nodes run different versions; finish the upgrade" }

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from groups import Rebalance
 from groups.group import Group
 from harness.brokers.addresses import NODE_IDS
 from harness.brokers.cluster import Cluster
+from harness.brokers.ringmill import Ringmill
+from harness.paths import ROOT, broker_binary
 from harness.protocol.confluent import create_topic
 from harness.protocol.metadata import has_leader
 from harness.wait import wait_for
@@ -103,3 +106,19 @@ def test_kafkas_tools_move_partitions_and_remove_a_node(
     )
     assert "no longer registered" in run("ClusterTool", "--id", "1", command=("unregister",))
     assert java.consume(cluster.nodes[2].address, "orders", 1) == records
+
+
+def test_promtool_accepts_the_metrics_and_the_alerts(cluster: Cluster) -> None:
+    create_topic(cluster.address, "t", 3)
+    for words in ("produce t", "group seek g --to 0 --topic t"):
+        command = [broker_binary(), *words.split(), "-b", cluster.address]
+        subprocess.run(command, input=b"line\n", check=True)
+    pages = ""
+    for node in cluster.nodes.values():
+        assert isinstance(node, Ringmill)
+        page = subprocess.check_output(["curl", "-sf", f"{node.http_address}/metrics"], text=True)
+        subprocess.run(["promtool", "check", "metrics"], input=page, text=True, check=True)
+        pages += page
+    assert 'ringmill_group_lag_seconds{group="g",topic="t"}' in pages
+    assert "ringmill_follower_lag_records{follower=" in pages
+    subprocess.run(["promtool", "check", "rules", ROOT / "docs/deploy/alerts.yml"], check=True)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pytest
 from confluent_kafka import Consumer, Producer
@@ -18,7 +19,7 @@ from conftest import CLUSTER, Brokers
 from drivers.java import Java
 from drivers.program import FRANZ_GO
 from harness.brokers.addresses import loopback_addresses
-from harness.brokers.cluster import ringmill_cluster
+from harness.brokers.cluster import Cluster, ringmill_cluster
 from harness.brokers.ringmill import Ringmill
 from harness.net.certificates import CertificateAuthority
 from harness.net.namespace import private_network
@@ -332,6 +333,38 @@ def test_a_cluster_replicates_over_tls_under_load(ca: CertificateAuthority, tmp_
         output(BINARY.with_name("loadgen"), "run", *admin, *load, *metrics, "--out", tmp_path)
     result = read_result(tmp_path)
     assert result["consumed"] >= result["acked"] > 0
+
+
+def test_tls_and_a_secret_come_between_nodes_one_node_at_a_time(
+    ca: CertificateAuthority, tmp_path: Path
+) -> None:
+    (tmp_path / "secret").write_text(PASSWORD)
+    addresses, flags = loopback_addresses(), {at: tls_flags(ca, str(at)) for at in (1, 2, 3)}
+    usual = CLUSTER | {"shards": 1, "memory": "128MiB", "tls.cluster.ca": ca.certificate}
+    secret = {"cluster.secret.file": tmp_path / "secret"}
+    steps: list[dict[str, Any]] = [
+        {"cluster.tls": "off"},
+        {"cluster.tls": "optional"},
+        secret | {"cluster.secret.fallback.file": "none"},
+        secret,
+    ]
+    first, *later = [
+        ringmill_cluster(BINARY, tmp_path, addresses, usual | it, flags.__getitem__) for it in steps
+    ]
+    nodes, admin = dict(first.nodes), ["-b", first.address, "--tls-ca", ca.certificate]
+
+    def is_healthy() -> bool:
+        return bool(json.loads(output(BINARY, "cluster", "status", "--json", *admin))["healthy"])
+
+    with Cluster(nodes) as cluster:
+        cluster.start()
+        output(BINARY, "topic", "create", "t", "-p", 3, "-r", 3, *admin)
+        for step in later:
+            for at, node in step.nodes.items():
+                nodes[at].stop()
+                nodes[at] = node
+                cluster.start(at)
+                wait_for("every replica to be in sync", is_healthy, interval=0.1)
 
 
 def test_the_manuals_commands(tmp_path: Path) -> None:

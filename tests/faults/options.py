@@ -9,6 +9,8 @@ from pathlib import Path
 from harness.cli import BINARY_FLAGS, add_flags, count, path, require_executables
 from harness.paths import TARGET
 
+# The scenarios that start with three nodes and add others.
+GROWING = ("chores", "fill")
 DESCRIPTION = """Runs three ringmill nodes, each in a network namespace, and harms them while
 loadgen writes and checks records. Build first with `cargo build --release`. Each scenario has a
 new cluster. The status is 1 if a check fails."""
@@ -65,6 +67,7 @@ def parse(scenarios: Sequence[str], faults: Sequence[str]) -> Options:
         add(flag, action="store_true", help=meaning)
     arguments = parser.parse_intermixed_args()
     possible = [name for name in scenarios if name != "upgrade" or arguments.earlier]
+    possible = [name for name in possible if not (arguments.kafka and name in GROWING)]
     arguments.scenarios = list(dict.fromkeys(arguments.scenarios or possible))
     options = Options(**vars(arguments))
 
@@ -72,6 +75,8 @@ def parse(scenarios: Sequence[str], faults: Sequence[str]) -> Options:
         parser.error(f"no scenario is called {unknown[0]!r}; choose from {', '.join(scenarios)}")
     if ("upgrade" in options.scenarios) != bool(options.earlier and not options.kafka):
         parser.error("the scenario `upgrade` and --from go together, and not with --kafka")
+    if options.kafka and set(GROWING) & set(options.scenarios):
+        parser.error(f"{' and '.join(GROWING)} need a balancer, which Kafka does not have")
     if options.transactions and not {"random", "upgrade"} & set(options.scenarios):
         parser.error("--transactions applies only to the scenarios `random` and `upgrade`")
     if (

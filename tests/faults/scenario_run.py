@@ -8,17 +8,20 @@ from datetime import UTC, datetime
 from typing import Any
 
 from faults.network import Network
-from faults.options import Options
-from harness.brokers.addresses import loopback_addresses
+from faults.options import GROWING, Options
+from harness.brokers.addresses import NODE_IDS, loopback_addresses
 from harness.brokers.cluster import Cluster, kafka_cluster, ringmill_cluster
 from harness.brokers.ringmill import Ringmill
 from harness.process.jvm import SHORT_LIVED
 from harness.process.loadgen import Loadgen, record_errors
+from harness.process.server import Server
+from harness.protocol.metadata import is_in_sync
 from harness.wait import wait_for
 
 TOPIC = "faults"
 # Nodes need not have as many.
-SHARDS = {1: 2, 2: 1, 3: 2}
+SHARDS = {1: 2, 2: 1, 3: 2, 4: 1, 5: 1}
+EAGER_BALANCER = {"replica.rebalance.interval.ms": 300, "replica.rebalance.node.timeout.ms": 5000}
 # As quick to fence a node as ringmill, so that short faults move leaders.
 KAFKA_SETTINGS = {"broker.session.timeout.ms": 2000, "broker.heartbeat.interval.ms": 400}
 # Small segments, so that replicas also catch up from closed ones.
@@ -47,26 +50,28 @@ class ScenarioRun:
         self._cleanup = cleanup
         for old in ("loadgen", *(f"node-{node}" for node in SHARDS)):
             shutil.rmtree(self.directory / old, ignore_errors=True)
-        self.cluster = self._new_cluster()
+        self.cluster = self._new_cluster(name in GROWING)
+        self._running = set(NODE_IDS)
         if not options.keep_data:
             for node in self.cluster.nodes.values():
                 cleanup.callback(node.wipe)
         cleanup.enter_context(self.cluster)
 
-    def _new_cluster(self) -> Cluster:
+    def _new_cluster(self, grows: bool) -> Cluster:
         addresses = self.network.addresses() if self.network else loopback_addresses()
         settings = dict(it.split("=", 1) for it in self.options.set)
         if self.options.kafka:
             return kafka_cluster(self.directory, addresses, KAFKA_SETTINGS | settings, SHORT_LIVED)
         # In their namespaces, the nodes listen beyond loopback.
-        usual = {"memory": "256MiB", "auth": "none"}
+        usual = {"memory": "256MiB", "auth": "none"} | (EAGER_BALANCER if grows else {})
+        addresses = loopback_addresses(list(SHARDS)) if grows else addresses
         return ringmill_cluster(
             *(self.options.ringmill, self.directory, addresses, usual | settings),
             flags_of=lambda node: ("--shards", SHARDS[node]),
         )
 
     def begin(self, steps: int, shape: Sequence[object]) -> None:
-        self.cluster.start()
+        self.cluster.start(*NODE_IDS)
         self.cluster.wait_until_in_sync()
         flags = (*LOAD, "--rate", self.options.rate, *shape)
         directory, seconds_max = self.directory / "loadgen", (steps + 5) * STEP_S_MAX
@@ -78,15 +83,27 @@ class ScenarioRun:
         self.cluster.wait_until_balanced()
         self.sleep(1)
 
+    def start(self, *nodes: int) -> None:
+        self.cluster.start(*nodes)
+        self._running |= set(nodes)
+
+    def lose(self, node: int) -> None:
+        self._running.remove(node)
+        self.cluster.kill(node)
+        self.cluster.nodes[node].wipe()
+
+    def _nodes(self) -> list[Server]:
+        return [self.cluster.nodes[it] for it in self._running]
+
     def sleep(self, seconds: float) -> None:
         """Fails if a process has ended by itself."""
         time.sleep(seconds)
-        for process in (*self.cluster.nodes.values(), self._load):
+        for process in (*self._nodes(), self._load):
             process.check_running()
 
     def end(self) -> dict[str, Any]:
         """Returns loadgen's result."""
-        self.cluster.wait_until_in_sync()
+        self.cluster.wait_until("every replica to be in sync", is_in_sync, self._running)
         wait_for("the under-replicated gauges to be 0", self._is_replicated, interval=0.2)
         note("every replica is in sync")
         self.sleep(1)
@@ -104,7 +121,7 @@ class ScenarioRun:
             f"{due} {kind}, {reads[0]} read under load, {reads[1]} read again at the end",
             due > 0 and reads == (due, due),
         )
-        for node in self.cluster.nodes.values():
+        for node in self._nodes():
             node.check_running()
         return result
 
@@ -120,7 +137,7 @@ class ScenarioRun:
         note(f"the slowest commit took {result['commit_latency_us']['max'] / 1e6:.2f} s")
 
     def _is_replicated(self) -> bool:
-        nodes = [it for it in self.cluster.nodes.values() if isinstance(it, Ringmill)]
+        nodes = [it for it in self._nodes() if isinstance(it, Ringmill)]
         return all(set(it.metric("ringmill_partitions_under_replicated")) == {0} for it in nodes)
 
     def check(self, description: str, holds: bool) -> None:

@@ -8,6 +8,7 @@ from itertools import islice
 from random import Random
 
 from faults import injection
+from faults.balancer import chores, fill
 from faults.injection import Fault
 from faults.scenario_run import TOPIC, ScenarioRun, note
 from harness.brokers.addresses import NODE_IDS
@@ -176,5 +177,6 @@ def calm(run: ScenarioRun) -> None:
 
 
 ALL: dict[str, Callable[[ScenarioRun], None]] = {
-    scenario.__name__: scenario for scenario in (random, failover, rolling, upgrade, calm)
+    scenario.__name__: scenario
+    for scenario in (random, failover, rolling, upgrade, calm, chores, fill)
 }

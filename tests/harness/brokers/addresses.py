@@ -19,6 +19,6 @@ class NodeAddresses:
     wrapper: Sequence[object] = ()
 
 
-def loopback_addresses() -> dict[int, NodeAddresses]:
+def loopback_addresses(nodes: Sequence[int] = NODE_IDS) -> dict[int, NodeAddresses]:
     """Not on 127.0.0.1, where an outgoing connection could take the port of a stopped node."""
-    return {node: NodeAddresses(*free_addresses(3, f"127.0.0.{node + 1}")) for node in NODE_IDS}
+    return {node: NodeAddresses(*free_addresses(3, f"127.0.0.{node + 1}")) for node in nodes}

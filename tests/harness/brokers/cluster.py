@@ -110,7 +110,7 @@ def ringmill_cluster(
     settings: Mapping[str, object],
     flags_of: Callable[[int], Sequence[object]] = lambda _: (),
 ) -> Cluster:
-    seeds = ",".join(address.cluster for address in addresses.values())
+    seeds = ",".join(address.cluster for at, address in addresses.items() if at in NODE_IDS)
     common = set_flags({**SETTINGS, **settings})
 
     def node(at: int, address: NodeAddresses) -> Ringmill:
