@@ -186,6 +186,12 @@ impl Authenticator {
         (self.admin.as_ref()).is_some_and(|(name, _)| name == user)
     }
 
+    /// For the log of a failed login. People type passwords where names belong, so only a name
+    /// that exists is shown.
+    pub(crate) fn loggable<'a>(&self, security: &SecurityMetadata, user: &'a str) -> &'a str {
+        self.credentials(security, user).map_or("(unknown)", |_| user)
+    }
+
     fn credentials<'a>(
         &'a self,
         security: &'a SecurityMetadata,

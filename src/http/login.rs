@@ -70,7 +70,7 @@ pub(super) async fn check(
     );
     let (for_tokens, for_passwords): (Vec<_>, Vec<_>) =
         (settings.sasl_mechanisms.iter()).partition(|it| *it == Mechanism::OAuthBearer.name());
-    let tried = basic(headers).map(|(user, _)| shortened(&user));
+    let tried = basic(headers).map(|(user, _)| user);
     let outcome = match (bearer(headers), basic(headers)) {
         (Some(_), _) if for_tokens.is_empty() => Err("sasl.enabled.mechanisms allows no tokens"),
         (None, Some(_)) if for_passwords.is_empty() => {
@@ -96,7 +96,8 @@ pub(super) async fn check(
         }
         Err(why) => {
             metrics::add(Counter::AuthenticationFailures, 1);
-            tracing::warn!(user = tried, %address, mechanism = "HTTP", "a login failed: {why}");
+            let user = tried.as_deref().map(|it| authenticator.loggable(&shard.view().image.security, it));
+tracing::warn!(user, %address, mechanism = "HTTP", "a login failed: {why}");
             sleep(FAILURE_PAUSE).await;
             Err(refuse(why))
         }

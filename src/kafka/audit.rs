@@ -10,6 +10,8 @@ use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Message, Request};
 
 const CHANGE_BYTES_MAX: usize = 4096;
+/// Lines for one request.
+pub(super) const CHANGES_MAX: usize = 10_000;
 
 /// What was asked, in words, and its outcome.
 type Change = (String, ErrorCode);
@@ -125,8 +127,7 @@ fn entity(parts: &[QuotaEntity]) -> String {
 
 /// Consumers commit without joining a group too, all the time, so only tools count.
 fn is_seek(request: &OffsetCommitRequest, client_id: &str) -> bool {
-    request.member_id.is_empty()
-        && (client_id == "ringmill" || client_id.starts_with("adminclient"))
+    request.member_id.is_empty() && request.topics.iter().any(|it| !it.partitions.is_empty()) && (client_id == "ringmill" || client_id.starts_with("adminclient"))
 }
 
 macro_rules! audited {
@@ -174,7 +175,7 @@ audited! {
         })
     }
     DeleteRecordsRequest: |_request, response| {
-        let topics = response.topics.iter().map(|topic| {
+        let topics = response.topics.iter().filter(|it| !it.partitions.is_empty()).map(|topic| {
             let done = topic.partitions.iter().filter(|it| it.error_code == ErrorCode::NONE);
             let starts = list(done.map(|it| format!("{} before {}", it.partition_index, it.low_watermark)));
             let outcome = if starts.is_empty() { first_error(topic) } else { ErrorCode::NONE };
@@ -264,7 +265,7 @@ audited! {
     DeleteGroupsRequest: |_request, response| {
         response.results.iter().map(|it| (format!("delete group {}", it.group_id), it.error_code)).collect()
     }
-    OffsetDeleteRequest: |request, response| {
+    OffsetDeleteRequest: |request, response| if request.topics.iter().any(|it| !it.partitions.is_empty()) => {
         let topics = list(request.topics.iter().map(|it| it.name.clone()));
         whole(format!("delete offsets of group {} [{topics}]", request.group_id), response)
     }
@@ -274,7 +275,7 @@ audited! {
         });
         whole(format!("set offsets of group {} [{}]", request.group_id, list(offsets)), response)
     }
-    WriteTxnMarkersRequest: |request, response| {
+    WriteTxnMarkersRequest: |request, response| if request.markers.iter().any(|it| !it.topics.is_empty()) => {
         let producers = list(request.markers.iter().map(|it| it.producer_id.to_string()));
         whole(format!("end the transactions of producers [{producers}]"), response)
     }

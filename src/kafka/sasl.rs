@@ -166,7 +166,7 @@ impl Context<'_> {
             Err(why) => {
                 metrics::add(Counter::AuthenticationFailures, 1);
                 let (user, mechanism) = (
-                    tried.as_deref().map(shortened),
+                    tried.as_deref().map(|it| judges.0.loggable(judges.1, it)),
                     self.session.borrow().mechanism.map(Mechanism::name),
                 );
                 tracing::warn!(user, %address, mechanism, "a login failed: {why}");

@@ -207,9 +207,6 @@ mod tests {
             (CLIENTS_MAX + 1, 5)
         );
         connected.set(one);
-        assert_eq!(
-            (shard.clients.borrow().len(), shard.take().clients.len()),
-            (1, 1)
-        );
+        assert_eq!(shard.clients.borrow().len(), 1); assert_eq!(shard.take().clients.len(), 1);
     }
 }

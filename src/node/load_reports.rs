@@ -70,7 +70,8 @@ impl BrokerServer {
         let space = self.shard.disk_space().await.ok();
         LoadReport {
             disk: space.map(|it| DiskUse {
-                used_bytes: it.total_bytes.saturating_sub(it.usable_bytes),
+                // Writes stop where the reserve begins.
+used_bytes: it.total_bytes.saturating_sub(it.usable_bytes.min(self.shard.spare_bytes())),
                 total_bytes: it.total_bytes,
             }),
             partitions: partitions.into_iter().collect(),

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 
@@ -15,13 +15,15 @@ use super::txn::index::Transactions;
 use super::{PartitionRegistration, ReplicaContext};
 use crate::codec::Codec;
 use crate::codec::encoding::Malformed;
-use crate::io::{Event, now_ms};
+use crate::io::{Event, now, now_ms};
 use crate::log::{LogError, LogId, Observer};
 use crate::wire::batch::{BatchHeader, Marker};
 use crate::wire::{ErrorCode, LeaderEpoch, Offset};
 
 /// A longer queue of waiting appends is freed once it is empty.
 const WAITING_KEPT_MAX: usize = 64;
+/// For an append with `acks=1` that waits for the replica which is to take over.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What an append waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -180,11 +182,24 @@ impl ReplicaState {
         }
     }
 
-    pub(super) fn wait(&self, waiting: Waiting) {
+    /// Whether a new replica may become the leader at any moment, because a reassignment ends.
+fn is_handing_over(&self) -> bool {
+let has_successor = |leader: &Leader, registration: &PartitionRegistration| {
+registration.reassignment.is_some() && leader.isr(registration).any(|it| registration.is_adding(it.node()))
+};
+self.read_leader(has_successor) == Some(true)
+}
+
+pub(super) fn wait(&self, mut waiting: Waiting) {
         self.request_tick();
         if waiting.offset > self.durable.get() {
-            self.unstored.borrow_mut().push_back(waiting);
-        } else if waiting.acks == Acks::Leader || waiting.offset <= self.high_watermark.get() {
+            return self.unstored.borrow_mut().push_back(waiting);
+        }
+        // Moving a partition's only replica must not lose what it has acknowledged.
+        if waiting.acks == Acks::Leader && self.is_handing_over() {
+            waiting.acks = Acks::All(now() + HANDOVER_TIMEOUT);
+        }
+        if waiting.acks == Acks::Leader || waiting.offset <= self.high_watermark.get() {
             waiting.waiter.complete(waiting.slot, Ok(()));
         } else {
             waiting.waiter.stored(waiting.slot);

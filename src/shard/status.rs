@@ -16,7 +16,9 @@ impl Shard {
         self.host.space(self.settings().data_dir.clone()).await
     }
 
-    pub(crate) fn is_isolated(&self) -> bool {
+    pub(crate) fn spare_bytes(&self) -> u64 { self.host.spare_bytes() }
+
+pub(crate) fn is_isolated(&self) -> bool {
         self.replicas.context().is_isolated.get()
     }
 

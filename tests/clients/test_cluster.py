@@ -16,6 +16,7 @@ from harness.brokers.addresses import NODE_IDS
 from harness.brokers.cluster import Cluster
 from harness.brokers.ringmill import Ringmill
 from harness.paths import ROOT, broker_binary
+from harness.process.command import map_str
 from harness.protocol.confluent import create_topic
 from harness.protocol.metadata import has_leader
 from harness.wait import wait_for
@@ -112,7 +113,7 @@ def test_promtool_accepts_the_metrics_and_the_alerts(cluster: Cluster) -> None:
     create_topic(cluster.address, "t", 3)
     for words in ("produce t", "group seek g --to 0 --topic t"):
         command = [broker_binary(), *words.split(), "-b", cluster.address]
-        subprocess.run(command, input=b"line\n", check=True)
+        subprocess.run(map_str(command), input=b"line\n", check=True)
     pages = ""
     for node in cluster.nodes.values():
         assert isinstance(node, Ringmill)

@@ -59,6 +59,8 @@ struct History {
     /// The image in which there was nothing to do, and for how many rounds since.
     idle: (u64, u32),
     moved_at: BTreeMap<LogId, Instant>,
+/// When a replica that was moving to a node was last seen offline there.
+failed_at: BTreeMap<BrokerId, Instant>,
 }
 
 impl Controller {
@@ -129,15 +131,21 @@ impl Controller {
         }
     }
 
-    async fn abandon_stuck_moves(&self, config: &RebalanceConfig) {
+    async fn abandon_stuck_moves(&self, config: &RebalanceConfig, history: &mut History) {
         let (image, down) = (
             self.applied.image(),
             self.silent_for(config.node_timeout / ABANDON_DIVISOR),
         );
-        let stuck = image
+        let mut failed = BTreeSet::new();
+for (_, it) in image.partitions().filter(|(_, it)| it.is_moving_by_plan()) {
+failed.extend(it.offline.iter().copied().filter(|node| it.is_adding(*node) && image.brokers.get(node).is_some_and(Broker::is_active)));
+}
+history.failed_at.retain(|_, at| now() - *at < config.interval * RESTING_ROUNDS);
+history.failed_at.extend(failed.iter().map(|node| (*node, now())));
+let stuck = image
             .brokers
             .values()
-            .filter(|it| down.contains(&it.id) || it.is_full || it.is_cordoned);
+            .filter(|it| down.contains(&it.id) || failed.contains(&it.id) || it.is_full || it.is_cordoned);
         let nodes = Vec::from_iter(stuck.map(|it| it.id));
         if !nodes.is_empty()
             && let Ok(partitions @ 1..) = self.decide(|delta| delta.abandon_moves_to(&nodes)).await
@@ -146,7 +154,7 @@ impl Controller {
             tracing::warn!(
                 partitions,
                 ?nodes,
-                "giving up moves to nodes that are down, full or drained"
+                "giving up moves to nodes that are down, failing, full or drained"
             );
         }
     }
@@ -159,7 +167,7 @@ impl Controller {
                 "a node has been down for replica.rebalance.node.timeout.ms; others take its replicas"
             );
         }
-        self.abandon_stuck_moves(config).await;
+        self.abandon_stuck_moves(config, history).await;
 
         let image = self.applied.image();
         let is_steady = |it: &Broker| {
@@ -177,7 +185,7 @@ impl Controller {
         );
         history.quiet_rounds = count(
             history.quiet_rounds,
-            !image.partitions().any(|(_, it)| it.is_moving_by_plan()),
+            !image.partitions().any(|(_, it)| it.is_moving_by_plan() && it.leader.is_some()),
         );
         history.idle.1 += 1;
         if history.idle.0 == image.version && history.idle.1 < IDLE_ROUNDS {
@@ -192,7 +200,7 @@ impl Controller {
         let round = Round {
             dead,
             resting: history.moved_at.keys().copied().collect(),
-            relieves_disks: history.quiet_rounds >= SETTLING_ROUNDS,
+            failed: history.failed_at.keys().copied().collect(), relieves_disks: history.quiet_rounds >= SETTLING_ROUNDS,
             spreads_replicas: is_settled,
             spreads_leaders: is_settled && self.settings.leader_rebalance,
         };

@@ -133,13 +133,14 @@ fn one_round_evens_the_counts_and_leaves_nothing_for_a_second() {
 }
 
 #[test]
-fn loads_that_waver_move_nothing() {
+fn loads_that_waver_move_nothing_back() {
     for seed in 0..100 {
         let rng = &mut fastrand::Rng::with_seed(seed);
         let mut cluster = Cluster::crowded(rng, 5, 1);
         let ids = Vec::from_iter(cluster.image.partitions().map(|it| it.0));
         let usual = Vec::from_iter(ids.iter().map(|_| (rng.u64(..GIB), rng.u64(..4 << 20))));
-        let moved = (0..40).map(|_| {
+        let mut layouts = Vec::new();
+let moved = (0..60).map(|_| {
             for (id, (bytes, rate)) in ids.iter().zip(&usual) {
                 cluster.set_load(
                     *id,
@@ -147,10 +148,15 @@ fn loads_that_waver_move_nothing() {
                     rate * rng.u64(95..106) / 100,
                 );
             }
-            cluster.round(&[])
-        });
-        let late: usize = Vec::from_iter(moved)[20..].iter().sum();
-        assert!(late <= 2, "seed {seed}: {late}");
+            let count = cluster.round(&[]);
+let layout = Vec::from_iter(ids.iter().map(|it| cluster.replicas(*it)));
+assert!(count == 0 || !layouts.contains(&layout), "seed {seed}");
+layouts.push(layout);
+count
+});
+// A move that is barely worth it may wait for any round, but is made only once.
+let restless = Vec::from_iter(moved)[20..].iter().filter(|it| **it > 0).count();
+assert!(restless <= 4, "seed {seed}: {restless}");
     }
 }
 

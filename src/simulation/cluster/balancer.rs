@@ -2,12 +2,14 @@
 
 use std::rc::Rc;
 
-use super::history::{History, Kind};
+use super::history::{History, Kind, LOSS};
 use super::{NODE_TIMEOUT, World, checks, clients, faults, for_each_seed, run_on};
 use crate::config::{Alteration, Edit};
 use crate::io::sim::SimHost;
 use crate::io::{now, race, sleep, spawn};
+use crate::controller::ReassignmentRequest;
 use crate::metadata::Image;
+use crate::replica::Acks;
 use crate::shard::Shard;
 
 const NODES: i32 = 5;
@@ -111,4 +113,37 @@ pub(super) fn run(seed: u64) {
 #[test]
 fn it_settles_through_faults_and_loses_nothing() {
     for_each_seed(20, run);
+}
+
+/// No machine fails, so not even `acks=1` may lose a record.
+async fn move_a_sole_replica(world: Rc<World>) {
+    super::bootstrap(&world).await;
+    let id = world.create_topic("sole".into(), 1, Kind::Sole).await[0];
+    let produce = async {
+        let mut end = 0;
+        loop {
+            let (batch, entries) = clients::new_batch(&world, -1, -1);
+            let leader = clients::presumed_leader(&world, id);
+            if let [Ok(offset)] = clients::send(&leader, id, vec![batch], Acks::Leader).await[..] {
+                assert!(offset >= end, "{LOSS}: offset {offset} is given out again");
+                end = offset + entries.len() as i64;
+            }
+            sleep(world.some_time(NODE_TIMEOUT / 200)).await;
+        }
+    };
+    let reassign = async {
+        for machine in world.machines.iter().cycle().take(6) {
+            let asked = ReassignmentRequest { topic: "sole".into(), partition: 0, replicas: Some(vec![machine.id]) };
+            let work = async move |shard: Rc<Shard>| shard.with_member(0, async |it| it.reassign(vec![asked], true).await).await;
+            machine.call(work).await;
+            let has_moved = async || world.image().partition(id).is_some_and(|it| it.replicas == [machine.id]);
+            world.until("the replica has moved", has_moved).await;
+        }
+    };
+    race(reassign, produce).await;
+}
+
+#[test]
+fn moving_a_sole_replica_keeps_what_acks_1_acknowledged() {
+    for_each_seed(10, |seed| _ = run_on(SimHost::new(seed, None), 3, move_a_sole_replica));
 }

@@ -86,7 +86,7 @@ pub(super) fn presumed_leader(world: &World, id: LogId) -> Rc<Machine> {
     leader.unwrap_or(world.any_machine()).clone()
 }
 
-fn new_batch(world: &World, producer: i64, sequence: i32) -> (Batch, Vec<Entry>) {
+pub(super) fn new_batch(world: &World, producer: i64, sequence: i32) -> (Batch, Vec<Entry>) {
     let (mut builder, mut entries) = (BatchBuilder::new(Compression::None), Vec::new());
     for _ in 0..world.pick(1..4) {
         let entry = Entry {
@@ -122,7 +122,7 @@ fn new_batch(world: &World, producer: i64, sequence: i32) -> (Batch, Vec<Entry>)
 }
 
 /// Sends the batches as one connection would, without waiting between them.
-async fn send(
+pub(super) async fn send(
     leader: &Machine,
     id: LogId,
     batches: Vec<Batch>,

@@ -89,10 +89,13 @@ fn the_busiest_are_found_on_any_node_and_records_count_once() {
 fn a_group_that_is_stuck_before_its_first_commit_lags() {
     let broker = Setup::new(2).start();
     let cli = Cli(broker.kafka);
-    let record = json!({ "value": "x".repeat(500_000), "ts_ms": 1_000_000_000_000i64 });
-    broker.http_json("POST /topics/t", "").unwrap();
+    let mut batch = crate::support::Batch::of(["x".repeat(500_000).into()]);
+    batch.records[0].timestamp = 1_000_000_000_000;
+    let mut client = broker.connect();
+broker.http_json("POST /topics/t", "").unwrap();
+let topic = client.topic_named("t");
     for _ in 0..3 {
-        broker.http_json("POST /topics/t/produce", &record).unwrap();
+        client.produce(&topic, 0, &batch.encode()).unwrap();
     }
     // Nobody reads this pipe, so the member blocks before it commits.
     let (reader, writer) = std::io::pipe().unwrap();

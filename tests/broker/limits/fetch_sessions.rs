@@ -26,8 +26,8 @@ fn a_fetch_of_quiet_partitions_troubles_no_other_shard() {
             []
         );
     }
-    // Reading the metric takes a few.
-    assert!(broker.metric_total("ringmill_mesh_messages_total") - before < 20);
+    // Timers and reading the metric take a few. Asking the other shards would take 600.
+    assert!(broker.metric_total("ringmill_mesh_messages_total") - before < 200);
 }
 
 #[test]

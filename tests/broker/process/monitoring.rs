@@ -12,21 +12,21 @@ fn every_produce_request_is_timed_in_each_stage() {
     client.ping();
     let (_, page) = broker.http_get("/metrics");
     for stage in ["socket", "mesh", "disk", "reply"] {
-        let total = |series: &str| -> f64 {
+        let total = |series: &str, label: &str| -> f64 {
             let prefix = format!("ringmill_produce_stage_seconds_{series}");
             let lines = page
                 .lines()
-                .filter(|it| it.starts_with(&prefix) && it.contains(&format!("\"{stage}\"")));
+                .filter(|it| it.starts_with(&prefix) && it.contains(label) && it.contains(&format!("\"{stage}\"")));
             lines
                 .map(|it| it.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
                 .sum()
         };
         assert_eq!(
-            [total("count"), total("bucket{le=\"+Inf\"")],
+            [total("count", ""), total("bucket", "le=\"+Inf\"")],
             [7.0; 2],
             "{stage}"
         );
-        assert!(total("sum") > 0.0);
+        assert!(total("sum", "") > 0.0);
     }
 }
 

@@ -110,13 +110,16 @@ pub struct Broker {
 
 impl Broker {
     pub(super) fn start(command: Command, scratch: Arc<Scratch>) -> Self {
-        const READY: &str = "ready kafka=";
+        let ready_line = |process: &Process| {
+let mut lines = ["ready kafka=", r#""message":"ready""#].into_iter().flat_map(|it| process.lines_with(it));
+lines.next()
+};
         let mut process = Process::spawn(command);
         wait_until("the broker is ready", || {
             assert!(!process.has_exited(), "the broker exited while starting");
-            !process.lines_with(READY).is_empty()
+            ready_line(&process).is_some()
         });
-        let line = process.lines_with(READY).remove(0);
+        let line = ready_line(&process).unwrap().replace(r#"":""#, "=");
         let address = |key| {
             let value = line.split([' ', '"']).find_map(|word| word.strip_prefix(key));
             value.unwrap().parse().unwrap()
