@@ -14,7 +14,7 @@ from side_by_side.report import Measurement
 from side_by_side.workloads import LATENCY, MANY_PARTITIONS
 
 # A scrape, and what the console's overview asks for. A browser would take the load's CPU.
-PATHS = ("/metrics", "/nodes", "/nodes/1")
+PATHS = ("/metrics", "/session", "/nodes", "/nodes/1", "/moves")
 PERIOD_S = 1
 
 

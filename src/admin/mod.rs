@@ -4,6 +4,7 @@
 
 mod member;
 mod offsets;
+mod security;
 mod topics;
 mod traffic;
 
@@ -12,6 +13,7 @@ use std::fmt;
 
 pub use member::*;
 pub use offsets::*;
+pub(crate) use security::*;
 pub use topics::*;
 pub(crate) use traffic::*;
 

@@ -1,5 +1,7 @@
 //! Requests about topics and configs.
 
+use std::collections::BTreeMap;
+
 use crate::wire::Uuid;
 use crate::wire::messages::*;
 
@@ -61,5 +63,28 @@ pub fn describe_configs(resource_type: i8, name: &str) -> DescribeConfigsRequest
             configuration_keys: None,
         }],
         ..Default::default()
+    }
+}
+
+/// In the edits, `None` returns a setting to its default.
+pub(crate) fn alter_topic_configs(
+    topics: &[(String, BTreeMap<String, Option<String>>)],
+    validate_only: bool,
+) -> IncrementalAlterConfigsRequest {
+    let edit = |(key, value): (&String, &Option<String>)| IncrementalAlterableConfig {
+        name: key.clone(),
+        config_operation: value.as_ref().map_or(CONFIG_DELETE, |_| CONFIG_SET),
+        value: value.clone(),
+    };
+    let resources = topics
+        .iter()
+        .map(|(name, edits)| IncrementalAlterConfigsResource {
+            resource_type: TOPIC_RESOURCE,
+            resource_name: name.clone(),
+            configs: edits.iter().map(edit).collect(),
+        });
+    IncrementalAlterConfigsRequest {
+        resources: resources.collect(),
+        validate_only,
     }
 }

@@ -189,7 +189,8 @@ impl Authenticator {
     /// For the log of a failed login. People type passwords where names belong, so only a name
     /// that exists is shown.
     pub(crate) fn loggable<'a>(&self, security: &SecurityMetadata, user: &'a str) -> &'a str {
-        self.credentials(security, user).map_or("(unknown)", |_| user)
+        self.credentials(security, user)
+            .map_or("(unknown)", |_| user)
     }
 
     fn credentials<'a>(

@@ -11,8 +11,6 @@ use crate::auth::USER_PREFIX;
 use crate::auth::acl::{CLUSTER_NAME, EVERY, Kind, Operation, Pattern, Permission};
 use crate::wire::messages::{AclCreation, AclFilter};
 
-const ANY: i8 = 1;
-
 const EXAMPLES: &str = "\
 What no ACL allows is denied, and a deny overrides any allow. A producer needs write on its
 topics. A consumer needs read on its topics and its group.
@@ -106,11 +104,7 @@ fn operation(text: &str) -> Result<Operation, String> {
 pub(super) fn filter(user: Option<&str>) -> AclFilter {
     AclFilter {
         principal_filter: user.map(principal),
-        resource_type_filter: ANY,
-        pattern_type_filter: ANY,
-        operation: ANY,
-        permission_type: ANY,
-        ..Default::default()
+        ..crate::admin::any_acl()
     }
 }
 

@@ -14,21 +14,10 @@ pub(crate) type Quotas = BTreeMap<Entity, BTreeMap<String, f64>>;
 /// `None` removes a quota.
 pub(crate) type QuotaEdits = BTreeMap<String, Option<f64>>;
 
-const MATCH_ANY: i8 = 2;
-
 impl Client {
     pub(crate) fn quotas(&mut self) -> Result<Quotas> {
-        let of_addresses = QuotaComponent {
-            entity_type: "ip".to_owned(),
-            match_type: MATCH_ANY,
-            _match: None,
-        };
         let mut quotas = Quotas::new();
-        for components in [Vec::new(), vec![of_addresses]] {
-            let request = DescribeClientQuotasRequest {
-                components,
-                strict: false,
-            };
+        for request in crate::admin::describe_all_quotas() {
             let entries = self.retrying(|it| {
                 let reply = it.call_any(&request)?;
                 Error::check(reply.error_code, reply.error_message, || {

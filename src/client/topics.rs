@@ -247,20 +247,7 @@ impl Client {
         topics: &[(String, ConfigEdits)],
         validate_only: bool,
     ) -> Result<()> {
-        let edit = |(key, value): (&String, &Option<String>)| IncrementalAlterableConfig {
-            name: key.clone(),
-            config_operation: value.as_ref().map_or(CONFIG_DELETE, |_| CONFIG_SET),
-            value: value.clone(),
-        };
-        let resource = |(name, edits): &(String, ConfigEdits)| IncrementalAlterConfigsResource {
-            resource_type: TOPIC_RESOURCE,
-            resource_name: name.clone(),
-            configs: edits.iter().map(edit).collect(),
-        };
-        let request = IncrementalAlterConfigsRequest {
-            resources: topics.iter().map(resource).collect(),
-            validate_only,
-        };
+        let request = admin::alter_topic_configs(topics, validate_only);
         self.retrying(|it| {
             it.call_controller(&request)?
                 .responses

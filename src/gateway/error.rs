@@ -54,6 +54,7 @@ impl Error {
             code if code.is_retriable() => Kind::Unavailable,
             _ => Kind::Invalid,
         };
+        let message = message.or((kind == Kind::Forbidden).then(|| "no ACL allows it".to_owned()));
         let cause =
             message.map_or_else(|| code.to_string(), |message| format!("{message} ({code})"));
         Err(Self::new(kind, format!("cannot {}: {cause}", what())))

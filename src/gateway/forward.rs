@@ -42,7 +42,13 @@ pub(super) struct PeerConnection {
 
 pub(super) async fn activity(shard: &Rc<Shard>) -> Bytes {
     let (samples, replicas) = (shard.sample_all().await, shard.list_replicas().await);
-    metrics::activity(&samples, replicas, crate::io::now_ms()).into()
+    metrics::activity(
+        &samples,
+        replicas,
+        &shard.node_traffic().history,
+        crate::io::now_ms(),
+    )
+    .into()
 }
 
 /// The permit covers the parts.

@@ -11,7 +11,7 @@ use crate::wire::{BrokerId, ErrorCode};
 
 impl Gateway {
     /// Returns the coordinator's node id, and its response.
-    async fn call_coordinator<R: LocalRequest>(
+    pub(super) async fn call_coordinator<R: LocalRequest>(
         &self,
         group: &str,
         version: i16,
@@ -120,10 +120,19 @@ impl Gateway {
             )));
         }
         let topics = vec![admin::commit_topic(topic.clone(), [(*index, offset)])];
-        let request = ClassicMember::new(group).commit(topics);
+        self.commit_without_joining(&ClassicMember::new(group).commit(topics))
+            .await
+    }
+
+    /// `request` has one topic.
+    pub(super) async fn commit_without_joining(&self, request: &OffsetCommitRequest) -> Result<()> {
         self.retry_idempotent(async || {
-            let (_, reply) = self.call_coordinator(group, 9, &request).await?;
-            match only(only(reply.topics)?.partitions)?.error_code {
+            let (_, reply) = self.call_coordinator(&request.group_id, 9, request).await?;
+            let mut codes = only(reply.topics)?
+                .partitions
+                .into_iter()
+                .map(|it| it.error_code);
+            match codes.find(|it| *it != ErrorCode::NONE).unwrap_or_default() {
                 ErrorCode::UNKNOWN_MEMBER_ID => Err(Error::new(
                     Kind::Conflict,
                     "the group has live members, and only they may commit",

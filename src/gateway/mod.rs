@@ -3,25 +3,33 @@
 //! Each operation is made of Kafka requests, handled on this node or forwarded to the partition's
 //! leader. So every protocol has the same rules and sees the same records.
 
+mod changes;
+mod cluster;
 mod error;
+mod filter;
 mod forward;
 mod groups;
 mod offsets;
 mod progress;
 mod records;
+mod search;
 mod topics;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::rc::Rc;
 
 use bytes::Bytes;
 
+pub(crate) use self::cluster::ByNode;
 pub(crate) use self::error::{Error, Kind};
+pub(crate) use self::filter::Filter;
 pub(crate) use self::forward::serve_forwarded;
 use self::forward::{Forwarded, PeerConnection};
 pub(crate) use self::records::{NewRecord, Read, RecordMetadata};
-use crate::auth::{Principal, acl};
+pub(crate) use self::search::{Cursor, Position, Search};
+use crate::auth::{AccessLevel, Principal, acl};
 use crate::io::{now, sleep};
 use crate::kafka::Access;
 use crate::kafka::local::{self, LocalRequest};
@@ -51,18 +59,52 @@ impl Gateway {
         }
     }
 
-    /// Authorizes a read of this node's own state, which bypasses the Kafka handlers.
-    pub(crate) fn authorize_describe(&self, kind: acl::Kind, name: &str) -> Result<()> {
+    /// For what bypasses the Kafka handlers.
+    pub(crate) fn authorize(
+        &self,
+        operation: acl::Operation,
+        kind: acl::Kind,
+        name: &str,
+    ) -> Result<()> {
         let access = Access {
             shard: &self.shard,
             view: &self.shard.view(),
             principal: &self.principal.borrow(),
         };
         let code = access
-            .check(acl::Operation::Describe, kind, name)
+            .check(operation, kind, name)
             .err()
             .unwrap_or_default();
-        Error::check(code, None, || format!("describe {} {name}", kind.name()))
+        Error::check(code, None, || {
+            format!("{} {} {name}", operation.name(), kind.name())
+        })
+    }
+
+    pub(crate) fn authorize_describe(&self, kind: acl::Kind, name: &str) -> Result<()> {
+        self.authorize(acl::Operation::Describe, kind, name)
+    }
+
+    /// For leaving something out, which is no refusal.
+    pub(crate) fn allows(&self, operation: acl::Operation, kind: acl::Kind, name: &str) -> bool {
+        Access {
+            shard: &self.shard,
+            view: &self.shard.view(),
+            principal: &self.principal.borrow(),
+        }
+        .allows(operation, kind, name)
+    }
+
+    /// Runs `work` without the principal's ACLs. The caller must hide what the principal may not see.
+    pub(crate) async fn unrestricted<T>(&self, work: impl Future<Output = T>) -> T {
+        struct Restore<'a>(&'a Gateway, Rc<Principal>);
+        impl Drop for Restore<'_> {
+            fn drop(&mut self) {
+                self.0.principal.replace(self.1.clone());
+            }
+        }
+        let broker = Principal::anonymous(Ipv4Addr::LOCALHOST.into(), AccessLevel::Unrestricted);
+        let _restore = Restore(self, self.principal.replace(Rc::new(broker)));
+        work.await
     }
 
     fn own_node(&self) -> BrokerId {

@@ -24,7 +24,7 @@ impl Bounds {
 
 impl Gateway {
     /// Asks each leader once, and leaves out the partitions that get no answer.
-    async fn list_offsets(
+    pub(super) async fn list_offsets(
         &self,
         partitions: &[Partition],
         timestamp: i64,
@@ -32,7 +32,9 @@ impl Gateway {
     ) -> Offsets {
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         for partition in partitions {
-            if let Ok(node) = self.leader(&partition.topic, partition.index) {
+            if let Ok(node) = self.leader(&partition.topic, partition.index)
+                && self.shard.is_reachable(node)
+            {
                 by_leader.entry(node).or_default().push(partition);
             }
         }
@@ -57,8 +59,9 @@ impl Gateway {
         partitions: &[Partition],
     ) -> BTreeMap<Partition, Bounds> {
         let starts = self.list_offsets(partitions, EARLIEST, false).await;
+        // A leader that is slow is waited for only once.
         let ends = self
-            .list_offsets(partitions, LATEST, false)
+            .list_offsets(&Vec::from_iter(starts.keys().cloned()), LATEST, false)
             .await
             .into_iter();
         let both = ends.filter_map(|(partition, high_watermark)| {

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 
 use super::Gateway;
 use crate::admin::{self, Partition};
-use crate::io::timeout;
+
 use crate::kafka::local::LocalRequest;
 use crate::metadata::MetadataVersion;
 use crate::metrics::GroupLag;
@@ -20,14 +20,16 @@ const AGES_PER_TOPIC_MAX: usize = 16;
 const AGES_MAX: usize = 2000;
 
 impl Gateway {
-    /// `None` unless the node answers soon.
-    async fn ask<R: LocalRequest>(&self, node: BrokerId, request: &R) -> Option<R::Response> {
-        let may_know = node == self.own_node()
-            || self.shard.view().image.metadata_version >= MetadataVersion::V2;
-        (may_know && self.shard.is_listed(node)).then_some(())?;
-        timeout(self.shard.timing().timeout, self.call(node, 0, request))
-            .await?
-            .ok()
+    /// A node of the first release would close the connection.
+    async fn ask_if_upgraded<R: LocalRequest>(
+        &self,
+        node: BrokerId,
+        request: &R,
+    ) -> Option<R::Response> {
+        (node == self.own_node()
+            || self.shard.view().image.metadata_version >= MetadataVersion::V2)
+            .then_some(())?;
+        self.ask(node, 0, request).await
     }
 
     pub(crate) async fn traffic(
@@ -43,7 +45,7 @@ impl Gateway {
         let ask = async |node: BrokerId| {
             (
                 node.0,
-                self.ask(node, request)
+                self.ask_if_upgraded(node, request)
                     .await
                     .filter(|it| it.error_code == ErrorCode::NONE),
             )
@@ -59,7 +61,7 @@ impl Gateway {
         let request = DescribeGroupProgressRequest {
             group_id: group.to_owned(),
         };
-        self.ask(BrokerId(coordinator), &request)
+        self.ask_if_upgraded(BrokerId(coordinator), &request)
             .await
             .filter(|it| it.error_code == ErrorCode::NONE)
     }
@@ -76,7 +78,9 @@ impl Gateway {
             }
         }
         let ask = async |(node, positions): (BrokerId, Vec<(Partition, i64)>)| {
-            let response = self.ask(node, &admin::list_record_ages(&positions)).await;
+            let response = self
+                .ask_if_upgraded(node, &admin::list_record_ages(&positions))
+                .await;
             admin::listed_ages(positions, response.unwrap_or_default())
         };
         join_all(by_leader.into_iter().map(ask))
@@ -97,6 +101,14 @@ impl Gateway {
                 .or_default()
                 .push((partition, offset));
         }
+        self.lags_of(offsets).await
+    }
+
+    /// Takes a group's positions in a topic, and leaves out those whose lag is unknown.
+    pub(crate) async fn lags_of<K: Ord + Clone>(
+        &self,
+        mut offsets: BTreeMap<K, Vec<(Partition, i64)>>,
+    ) -> BTreeMap<K, GroupLag> {
         let mut partitions = Vec::from_iter(offsets.values().flatten().map(|it| it.0.clone()));
         partitions.sort();
         partitions.dedup();

@@ -150,8 +150,9 @@ impl Gateway {
         &self,
         name: &str,
         records: &[NewRecord],
+        may_create: bool,
     ) -> Result<Vec<RecordMetadata>> {
-        let topic = self.topic(name, true).await?;
+        let topic = self.topic(name, may_create).await?;
         let config = (self.shard.view().named(name))
             .map_or_else(|_| TopicConfig::default(), |it| it.config.clone());
         check(records, &config)?;
@@ -333,7 +334,7 @@ impl Gateway {
         }
     }
 
-    async fn fetch(
+    pub(super) async fn fetch(
         &self,
         Partition { topic, index }: &Partition,
         read: Read,

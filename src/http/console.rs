@@ -1,9 +1,11 @@
 //! The web console's files, which are part of the binary.
 
 use hyper::StatusCode;
+use serde_json::json;
 
 use super::reply::{Outcome, Reply};
 use super::request::Call;
+use crate::auth::acl::{CLUSTER_NAME, Kind, Operation};
 
 macro_rules! files {
     ($($name:literal),*) => {
@@ -12,17 +14,33 @@ macro_rules! files {
 }
 
 files!(
-    "console.css",
-    "main.js",
+    "access.js",
+    "activity.js",
     "api.js",
+    "chart.js",
+    "clients.js",
+    "console.css",
     "dom.js",
     "format.js",
-    "chart.js",
-    "activity.js",
+    "forms.js",
+    "group.js",
+    "groups.js",
+    "history.js",
+    "list.js",
+    "main.js",
+    "nodes.js",
     "overview.js",
-    "topics.js",
+    "place.js",
+    "poll.js",
+    "preview.js",
+    "produce.js",
+    "record.js",
     "records.js",
-    "groups.js"
+    "search.js",
+    "settings.js",
+    "topic.js",
+    "topics.js",
+    "values.js"
 );
 
 pub(super) async fn page(_: &Call<'_>) -> Outcome {
@@ -43,4 +61,17 @@ pub(super) async fn file(call: &Call<'_>) -> Outcome {
             "the console has no such file",
         )),
     }
+}
+
+/// Who is logged in, and whether what the pages show can be trusted.
+pub(super) async fn session(call: &Call<'_>) -> Outcome {
+    let (gateway, shard) = (call.gateway, &call.gateway.shard);
+    let user = shard
+        .settings()
+        .needs_login
+        .then(|| gateway.principal.borrow().user.clone());
+    let sees_cluster = gateway.allows(Operation::Describe, Kind::Cluster, CLUSTER_NAME);
+    Ok(Reply::json(
+        json!({ "user": user, "sees_cluster": sees_cluster, "has_quorum": shard.has_controller().await }),
+    ))
 }

@@ -1,12 +1,19 @@
 //! Committing offsets, and looking at groups.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::Deserialize;
 use serde_json::json;
 
+use super::cluster::missing;
 use super::reply::{Outcome, Reply};
 use super::request::Call;
-use crate::admin::{self, Partition};
+use crate::admin::{self, Offsets, Partition};
+use crate::auth::AccessLevel;
+use crate::auth::acl::{Kind, Operation};
+use crate::gateway::Gateway;
 use crate::wire::BrokerId;
+use crate::wire::described::Group;
 use crate::wire::messages::ListedGroup;
 
 #[derive(Deserialize)]
@@ -67,9 +74,66 @@ pub(super) async fn list(call: &Call<'_>) -> Outcome {
     Ok(Reply::json(json!({ "groups": Vec::from_iter(groups) })))
 }
 
+/// Takes out the topics that the principal may not see. True if there were any.
+fn hide_topics(gateway: &Gateway, group: &mut Group, committed: &mut Offsets) -> bool {
+    let mut has_hidden = false;
+    let mut is_shown = |topic: &str| {
+        let is_shown = gateway.allows(Operation::Describe, Kind::Topic, topic);
+        has_hidden |= !is_shown;
+        is_shown
+    };
+    committed.retain(|it, _| is_shown(&it.topic));
+    for member in &mut group.members {
+        member.partitions.retain(|topic, _| is_shown(topic));
+    }
+    has_hidden
+}
+
+/// Every group with its lag in each topic.
+pub(super) async fn lags(call: &Call<'_>) -> Outcome {
+    let gateway = call.gateway;
+    let answers = gateway.unrestricted(gateway.all_groups()).await;
+    let (missing_nodes, mut groups, mut positions) =
+        (missing(&answers), Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    for (mut group, mut committed) in answers.into_values().flatten().flatten() {
+        if gateway.allows(Operation::Describe, Kind::Group, &group.group) {
+            let (has_hidden, mut topics) = (
+                hide_topics(gateway, &mut group, &mut committed),
+                BTreeSet::new(),
+            );
+            for (partition, offset) in admin::positions(&group, &committed) {
+                topics.insert(partition.topic.clone());
+                positions
+                    .entry((groups.len(), partition.topic.clone()))
+                    .or_default()
+                    .push((partition, offset));
+            }
+            groups.push((group, has_hidden, topics));
+        }
+    }
+    let lags = gateway.lags_of(positions).await;
+    let groups = groups.into_iter().enumerate().map(|(index, (group, has_hidden, topics))| {
+let topics = topics.into_iter().map(|topic| {
+let lag = lags.get(&(index, topic.clone()));
+json!({ "topic": topic, "lag": lag.map(|it| it.records), "lag_time_ms": lag.and_then(|it| it.ms) })
+});
+        json!({
+            "group": group.group, "state": group.state, "protocol": group.protocol, "members": group.members.len(),
+            "has_hidden_topics": has_hidden, "topics": Vec::from_iter(topics),
+        })
+});
+    Ok(Reply::json(
+        json!({ "groups": Vec::from_iter(groups), "missing_nodes": missing_nodes }),
+    ))
+}
+
 pub(super) async fn describe(call: &Call<'_>) -> Outcome {
     let (gateway, name) = (call.gateway, &call.names[0]);
-    let (group, committed) = (gateway.group(name).await?, gateway.committed(name).await?);
+    gateway.authorize_describe(Kind::Group, name)?;
+    let whole =
+        async { Ok::<_, Reply>((gateway.group(name).await?, gateway.committed(name).await?)) };
+    let (mut group, mut committed) = gateway.unrestricted(whole).await?;
+    let has_hidden = hide_topics(gateway, &mut group, &mut committed);
     let positions = admin::positions(&group, &committed);
     let bounds = gateway
         .known_bounds(&Vec::from_iter(positions.keys().cloned()))
@@ -86,7 +150,20 @@ pub(super) async fn describe(call: &Call<'_>) -> Outcome {
         .map(admin::commit_times)
         .unwrap_or_default();
 
+    // A member's own words come after the colon, and may name topics.
+    let reason = progress
+        .as_ref()
+        .and_then(|it| it.last_rebalance_reason.as_deref());
+    let is_restricted = gateway.principal.borrow().access_level != AccessLevel::Unrestricted;
+    let reason = reason.and_then(|it| {
+        if is_restricted {
+            it.split(": ").next()
+        } else {
+            Some(it)
+        }
+    });
     let mut group = json!(group);
+    group["has_hidden_topics"] = has_hidden.into();
     group["lag"] = positions.keys().map(lag).sum::<Option<i64>>().into();
     group["lag_time_ms"] = positions
         .keys()
@@ -99,7 +176,7 @@ pub(super) async fn describe(call: &Call<'_>) -> Outcome {
         .map(|it| it.last_rebalance_ms)
         .filter(|it| *it >= 0)
         .into();
-    group["last_rebalance_reason"] = progress.and_then(|it| it.last_rebalance_reason).into();
+    group["last_rebalance_reason"] = reason.into();
     let offset = |partition: &Partition| {
         json!({
             "topic": partition.topic,

@@ -8,15 +8,19 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use hyper::header::AUTHORIZATION;
 use hyper::{HeaderMap, StatusCode};
 
+use serde_json::json;
+
 use super::reply::{Outcome, Reply};
+use super::request::Call;
 use crate::auth::sasl::Mechanism;
 use crate::gateway::Gateway;
 use crate::io::sleep;
-use crate::metrics::traffic::shortened;
 use crate::metrics::{self, Counter};
 
 /// Slows down the guessing of passwords.
 const FAILURE_PAUSE: Duration = Duration::from_millis(100);
+
+const LOGGED_OUT: &str = "logged-out";
 
 /// What is known of a connection before its first request.
 #[derive(Clone, Copy)]
@@ -46,6 +50,21 @@ fn bearer(headers: &HeaderMap) -> Option<&str> {
         .then_some(token.trim())
 }
 
+fn is_logged_out(headers: &HeaderMap) -> bool {
+    basic(headers).is_some_and(|(user, password)| user == LOGGED_OUT && password.is_empty())
+}
+
+/// A browser forgets a Basic login only once it is refused, and another is accepted in its place.
+pub(super) async fn log_out(call: &Call<'_>) -> Outcome {
+    match is_logged_out(call.headers) {
+        true => Ok(Reply::json(json!({ "status": "logged out" }))),
+        false => Err(Reply::error(
+            StatusCode::UNAUTHORIZED,
+            format!("log in as {LOGGED_OUT}, with no password"),
+        )),
+    }
+}
+
 /// Sets the gateway's principal. Each request on a connection carries its own credentials.
 pub(super) async fn check(
     gateway: &Gateway,
@@ -71,7 +90,10 @@ pub(super) async fn check(
     let (for_tokens, for_passwords): (Vec<_>, Vec<_>) =
         (settings.sasl_mechanisms.iter()).partition(|it| *it == Mechanism::OAuthBearer.name());
     let tried = basic(headers).map(|(user, _)| user);
-    let outcome = match (bearer(headers), basic(headers)) {
+    let outcome = match (
+        bearer(headers),
+        basic(headers).filter(|_| !is_logged_out(headers)),
+    ) {
         (Some(_), _) if for_tokens.is_empty() => Err("sasl.enabled.mechanisms allows no tokens"),
         (None, Some(_)) if for_passwords.is_empty() => {
             Err("sasl.enabled.mechanisms allows no passwords")
@@ -96,8 +118,10 @@ pub(super) async fn check(
         }
         Err(why) => {
             metrics::add(Counter::AuthenticationFailures, 1);
-            let user = tried.as_deref().map(|it| authenticator.loggable(&shard.view().image.security, it));
-tracing::warn!(user, %address, mechanism = "HTTP", "a login failed: {why}");
+            let user = tried
+                .as_deref()
+                .map(|it| authenticator.loggable(&shard.view().image.security, it));
+            tracing::warn!(user, %address, mechanism = "HTTP", "a login failed: {why}");
             sleep(FAILURE_PAUSE).await;
             Err(refuse(why))
         }

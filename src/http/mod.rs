@@ -1,5 +1,7 @@
 //! The HTTP API: records, topics and groups as JSON, the console, health probes and metrics.
 
+mod changes;
+mod cluster;
 mod connection;
 mod console;
 mod groups;
@@ -11,6 +13,7 @@ mod records;
 mod reply;
 mod request;
 mod routes;
+mod search;
 mod topics;
 mod traffic;
 mod transport;

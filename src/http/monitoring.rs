@@ -1,15 +1,14 @@
 //! Health probes, metrics, and the state of the nodes.
 
-use std::net::Ipv4Addr;
-use std::rc::Rc;
-
 use hyper::StatusCode;
+use hyper::header::ACCEPT;
 use serde_json::json;
 
 use super::reply::{Outcome, Reply};
 use super::request::Call;
+use super::topics::Health;
 use crate::auth::acl::{CLUSTER_NAME, Kind};
-use crate::auth::{AccessLevel, Principal};
+
 use crate::io::system::resident_bytes;
 use crate::metadata::{Broker, BrokerState};
 use crate::metrics::{self, NodeMetrics};
@@ -83,10 +82,10 @@ pub(super) async fn metrics(call: &Call<'_>) -> Outcome {
         .authorize_describe(Kind::Cluster, CLUSTER_NAME)?;
     let shard = &call.gateway.shard;
     // A principal that may read the metrics gets the lag of every group and topic.
-    let broker = Principal::anonymous(Ipv4Addr::LOCALHOST.into(), AccessLevel::Unrestricted);
-    let original = call.gateway.principal.replace(Rc::new(broker));
-    let lags = call.gateway.lags(LAG_OFFSETS_MAX).await;
-    call.gateway.principal.replace(original);
+    let lags = call
+        .gateway
+        .unrestricted(call.gateway.lags(LAG_OFFSETS_MAX))
+        .await;
     let (image, space) = (shard.view().image.clone(), shard.disk_space().await.ok());
     let node = NodeMetrics {
         resident_bytes: resident_bytes(),
@@ -118,7 +117,10 @@ pub(super) async fn metrics(call: &Call<'_>) -> Outcome {
     let (content_type, text) = metrics::render(
         &shard.sample_all().await,
         node,
-        call.accepted.contains("openmetrics"),
+        call.headers
+            .get(ACCEPT)
+            .and_then(|it| it.to_str().ok())
+            .is_some_and(|it| it.contains("openmetrics")),
     );
     Ok(Reply::of(content_type, text))
 }
@@ -141,12 +143,19 @@ pub(super) async fn nodes(call: &Call<'_>) -> Outcome {
             "address": it.reachable_at(&it.address).to_string(),
             "rack": it.rack,
             "drained": it.is_cordoned,
+            "reachable": shard.is_reachable(it.id),
             "shards": it.shards,
             "replicas": image.replicas_on(it.id),
             "leaders": partitions().filter(|of| of.leader == Some(it.id)).count(),
         })
     };
+    let health = Health::of(shard, image.partitions().map(|(_, it)| it));
     Ok(Reply::json(json!({
+        "has_quorum": shard.has_controller().await,
+        "partitions": image.partition_count,
+        "offline": health.offline,
+        "refusing_writes": health.refusing_writes,
+        "under_replicated": health.under_replicated,
         "cluster_id": shard.cluster_id(),
         "version": env!("CARGO_PKG_VERSION"),
         "metadata_version": image.metadata_version.0,

@@ -18,7 +18,7 @@ const HEADERS_BYTES_MAX: usize = 64 << 10;
 /// How a JSON string stands for bytes.
 #[derive(Clone, Copy, Deserialize, Serialize, PartialEq, Eq, Debug)]
 #[serde(rename_all = "lowercase")]
-enum Encoding {
+pub(super) enum Encoding {
     Text,
     Base64,
 }
@@ -117,7 +117,11 @@ fn compact(json: &str) -> Vec<u8> {
     json.bytes().filter(is_kept).collect()
 }
 
-fn decode(text: String, encoding: Option<Encoding>, field: &str) -> Result<Vec<u8>, String> {
+pub(super) fn decode(
+    text: String,
+    encoding: Option<Encoding>,
+    field: &str,
+) -> Result<Vec<u8>, String> {
     match encoding {
         Some(Encoding::Base64) => STANDARD
             .decode(text)

@@ -37,13 +37,14 @@ struct Consumed<'a> {
 
 pub(super) async fn produce(call: &Call<'_>) -> Outcome {
     let (topic, mut sent) = (&call.names[0], call.json::<Sent>()?);
+    let may_create = call.flag("create")?.unwrap_or(true);
     let Some(Unparsed(list)) = sent.records.take() else {
         let record = [sent.into_record().map_err(Reply::invalid)?];
         let RecordMetadata {
             partition,
             offset,
             timestamp,
-        } = call.gateway.produce(topic, &record).await?[0];
+        } = call.gateway.produce(topic, &record, may_create).await?[0];
         let [it] = &record;
         let headers = it
             .headers
@@ -77,7 +78,7 @@ pub(super) async fn produce(call: &Call<'_>) -> Outcome {
         .enumerate()
         .map(convert)
         .collect::<Outcome<Vec<_>>>()?;
-    let stored = call.gateway.produce(topic, &records).await?;
+    let stored = call.gateway.produce(topic, &records, may_create).await?;
     let to_json = |it: &RecordMetadata| json!({ "partition": it.partition, "offset": it.offset, "ts_ms": it.timestamp });
     Ok(Reply::json(
         json!({ "topic": topic, "records": Vec::from_iter(stored.iter().map(to_json)) }),
@@ -115,15 +116,7 @@ pub(super) async fn consume(call: &Call<'_>) -> Outcome {
         .number("limit", 1..=RECORDS_MAX as i64)?
         .unwrap_or(DEFAULT_LIMIT) as usize;
     let wait = Duration::from_millis(call.number("wait_ms", 0..=WAIT_MS_MAX)?.unwrap_or(0) as u64);
-    let read_committed = match call.text("isolation") {
-        None | Some("read_committed") => true,
-        Some("read_uncommitted") => false,
-        Some(_) => {
-            return Err(Reply::invalid(
-                "isolation must be read_committed or read_uncommitted",
-            ));
-        }
-    };
+    let read_committed = call.reads_committed()?;
     let partition = call.partition(index.map(|it| it as i32)).await?;
     let offset = start_offset(call, &partition, read_committed).await?;
     let (read, mut messages) = (

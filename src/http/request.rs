@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use http_body_util::BodyExt;
-use hyper::StatusCode;
 use hyper::body::{Body, Incoming};
+use hyper::{HeaderMap, StatusCode};
 use serde::Deserialize;
 
 use super::reply::{Outcome, Reply};
@@ -28,8 +28,7 @@ pub(super) struct Call<'a> {
     pub(super) names: Vec<String>,
     pub(super) query: BTreeMap<String, String>,
     pub(super) body: Vec<u8>,
-    /// The `Accept` header.
-    pub(super) accepted: &'a str,
+    pub(super) headers: &'a HeaderMap,
 }
 
 /// An empty value counts as none.
@@ -127,6 +126,24 @@ impl Call<'_> {
             })
         };
         self.text(name).map(parse).transpose()
+    }
+
+    pub(super) fn flag(&self, name: &str) -> Outcome<Option<bool>> {
+        let parse = |text: &str| {
+            text.parse()
+                .map_err(|_| Reply::invalid(format!("{name} must be true or false")))
+        };
+        self.text(name).map(parse).transpose()
+    }
+
+    pub(super) fn reads_committed(&self) -> Outcome<bool> {
+        match self.text("isolation") {
+            None | Some("read_committed") => Ok(true),
+            Some("read_uncommitted") => Ok(false),
+            Some(_) => Err(Reply::invalid(
+                "isolation must be read_committed or read_uncommitted",
+            )),
+        }
     }
 
     /// An empty body counts as an empty object.

@@ -1,14 +1,16 @@
 //! The table of routes. A test checks `openapi.json` against it.
 
 use hyper::body::Incoming;
-use hyper::header::{ACCEPT, ALLOW, HeaderValue};
+use hyper::header::{ALLOW, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 use percent_encoding::percent_decode_str;
 
 use super::login::{self, ConnectionInfo};
 use super::reply::{Outcome, Reply, Response};
 use super::request::{Call, parse_query, read_body};
-use super::{console, groups, monitoring, origin, records, topics, traffic};
+use super::{
+    changes, cluster, console, groups, monitoring, origin, records, search, topics, traffic,
+};
 use crate::gateway::Gateway;
 use crate::metrics::{self, Counter};
 
@@ -62,12 +64,29 @@ routes! {
     GET "/topics" [] Broker => topics::list,
     GET "/topics/{topic}" [] Broker => topics::describe,
     POST "/topics/{topic}" [] Broker => topics::create,
-    POST "/topics/{topic}/produce" [] Broker => records::produce,
+    POST "/topics/{topic}/produce" ["create"] Broker => records::produce,
     GET "/topics/{topic}/consume" ["group", "offset", "ts_ms", "limit", "partition", "wait_ms", "isolation"] Broker => records::consume,
     POST "/topics/{topic}/commit" [] Broker => groups::commit,
     GET "/topics/{topic}/groups/{group}" [] Broker => groups::lag,
     GET "/groups" [] Broker => groups::list,
     GET "/groups/{group}" [] Broker => groups::describe,
+    DELETE "/groups/{group}" [] Broker => changes::delete_group,
+    POST "/groups/{group}/seek" [] Broker => changes::seek,
+    GET "/lags" [] Broker => groups::lags,
+    DELETE "/topics/{topic}" [] Broker => changes::delete_topic,
+    POST "/topics/{topic}/alter" [] Broker => changes::alter_topic,
+    POST "/topics/{topic}/trim" [] Broker => changes::trim,
+    POST "/topics/{topic}/search" [] Broker => search::search,
+    GET "/topics/{topic}/latest" ["key", "key_encoding", "partition", "before"] Broker => search::latest,
+    GET "/topics/{topic}/records/{partition}/{offset}" ["isolation"] Broker => search::record,
+    GET "/sizes" [] Broker => cluster::sizes,
+    GET "/moves" [] Broker => cluster::moves,
+    GET "/users" [] Broker => cluster::users,
+    GET "/acls" [] Broker => cluster::acls,
+    GET "/quotas" [] Broker => cluster::quotas,
+    GET "/transactions" [] Broker => cluster::transactions,
+    GET "/session" [] Broker => console::session,
+    GET "/logout" [] Nothing => login::log_out,
 }
 
 async fn description(_: &Call<'_>) -> Outcome {
@@ -121,11 +140,7 @@ impl Route {
             names,
             query,
             body,
-            accepted: head
-                .headers
-                .get(ACCEPT)
-                .and_then(|it| it.to_str().ok())
-                .unwrap_or_default(),
+            headers: &head.headers,
         })
         .await
     }

@@ -8,11 +8,24 @@ use serde_json::{Value, json};
 use super::reply::{Outcome, Reply};
 use super::request::Call;
 use crate::admin::Partition;
-use crate::wire::messages::{
-    MetadataResponsePartition, MetadataResponseTopic, SET_ON_TOPIC, replication_factor,
-};
+use crate::auth::acl::{Kind, Operation};
+use crate::io::yield_now;
+use crate::metadata::Topic;
+use crate::replica::PartitionRegistration;
+use crate::shard::Shard;
+use crate::wire::BrokerId;
+use crate::wire::messages::SET_ON_TOPIC;
 
 const BODY_BYTES_MAX: usize = 64 << 10;
+const TOPICS_PER_YIELD: usize = 128;
+/// Those that the console has controls for.
+const OPERATIONS: [Operation; 5] = [
+    Operation::Read,
+    Operation::Write,
+    Operation::Delete,
+    Operation::Alter,
+    Operation::AlterConfigs,
+];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,6 +33,13 @@ struct NewTopic {
     partitions: Option<i32>,
     replication_factor: Option<i16>,
     configs: Option<BTreeMap<String, Value>>,
+}
+
+pub(super) fn setting_text(value: Value) -> String {
+    match value {
+        Value::String(text) => text,
+        other => other.to_string(),
+    }
 }
 
 pub(super) async fn create(call: &Call<'_>) -> Outcome {
@@ -34,11 +54,12 @@ pub(super) async fn create(call: &Call<'_>) -> Outcome {
             "partitions and replication_factor must be at least 1",
         ));
     }
-    let as_text = |(name, value)| match value {
-        Value::String(text) => (name, text),
-        other => (name, other.to_string()),
-    };
-    let configs = new.configs.into_iter().flatten().map(as_text).collect();
+    let configs = new
+        .configs
+        .into_iter()
+        .flatten()
+        .map(|(name, value)| (name, setting_text(value)))
+        .collect();
     let counts = (new.partitions, new.replication_factor);
     let is_new = call.gateway.create_topic(topic, counts, configs).await?;
     Ok(Reply::json(
@@ -46,58 +67,107 @@ pub(super) async fn create(call: &Call<'_>) -> Outcome {
     ))
 }
 
-fn summary(topic: &MetadataResponseTopic) -> Value {
-    let count = |holds: fn(&&MetadataResponsePartition) -> bool| {
-        topic.partitions.iter().filter(holds).count()
-    };
+/// Counts of partitions. A node that does not answer counts as down, whatever the metadata says,
+/// since that cannot change without a quorum.
+#[derive(Default)]
+pub(super) struct Health {
+    pub(super) offline: usize,
+    pub(super) refusing_writes: usize,
+    pub(super) under_replicated: usize,
+}
+
+impl Health {
+    pub(super) fn of<'a>(
+        shard: &Shard,
+        partitions: impl IntoIterator<Item = &'a PartitionRegistration>,
+    ) -> Self {
+        let (mut health, mut known) = (Self::default(), BTreeMap::new());
+        let mut is_up = |node: BrokerId| {
+            *known
+                .entry(node)
+                .or_insert_with(|| shard.is_reachable(node))
+        };
+        for it in partitions {
+            let (has_leader, in_sync) = (
+                it.leader.is_some_and(&mut is_up),
+                it.isr.iter().filter(|it| is_up(**it)).count(),
+            );
+            health.offline += usize::from(!has_leader);
+            health.refusing_writes += usize::from(has_leader && in_sync < it.min_isr.into());
+            health.under_replicated += usize::from(
+                in_sync < it.isr.len() || it.replicas.iter().any(|node| it.is_out_of_sync(*node)),
+            );
+        }
+        health
+    }
+}
+
+fn summary(shard: &Shard, topic: &Topic) -> Value {
+    let health = Health::of(shard, &topic.partitions);
     json!({
         "topic": topic.name,
-        "id": topic.topic_id.to_string(),
-        "internal": topic.is_internal,
+        "id": topic.id.to_string(),
+        "internal": topic.is_internal(),
         "partition_count": topic.partitions.len(),
-        "replication_factor": replication_factor(&topic.partitions),
-        "under_replicated": count(|it| it.isr_nodes.len() < it.replica_nodes.len()),
-        "offline": count(|it| it.leader_id < 0),
+        "replication_factor": topic.partitions.iter().map(|it| it.target().len()).min(),
+        "under_replicated": health.under_replicated,
+        "refusing_writes": health.refusing_writes,
+        "offline": health.offline,
     })
 }
 
 pub(super) async fn list(call: &Call<'_>) -> Outcome {
-    let topics = call.gateway.metadata(None, false).await?.topics;
-    Ok(Reply::json(
-        json!({ "topics": Vec::from_iter(topics.iter().map(summary)) }),
-    ))
+    let (shard, mut topics) = (&call.gateway.shard, Vec::new());
+    let image = shard.view().image.clone();
+    for (count, (name, id)) in (1..).zip(&image.topic_ids) {
+        if call.gateway.allows(Operation::Describe, Kind::Topic, name) {
+            topics.push(summary(shard, &image.topics[id]).to_string());
+        }
+        if count % TOPICS_PER_YIELD == 0 {
+            yield_now().await;
+        }
+    }
+    Ok(Reply::encoded_json(format!(
+        "{{\"topics\":[{}]}}\n",
+        topics.join(",")
+    )))
 }
 
 /// A partition without a leader has no offsets, and holds up no other.
 pub(super) async fn describe(call: &Call<'_>) -> Outcome {
-    let (gateway, name) = (call.gateway, &call.names[0]);
-    gateway.topic(name, false).await?;
-    let topic = gateway.metadata(Some(name), false).await?.topics.remove(0);
+    let (gateway, name, shard) = (call.gateway, &call.names[0], &call.gateway.shard);
+    let topic = gateway.topic(name, false).await?;
     let keys = Vec::from_iter(
         topic
-            .partitions
-            .iter()
-            .map(|it| Partition::new(name, it.partition_index)),
+            .partitions()
+            .map(|(id, _)| Partition::new(name, id.partition)),
     );
     let bounds = gateway.known_bounds(&keys).await;
     let partitions = topic.partitions.iter().zip(&keys).map(|(it, key)| {
         json!({
-            "partition": it.partition_index,
-            "leader": (it.leader_id >= 0).then_some(it.leader_id),
-            "leader_epoch": it.leader_epoch,
-            "replicas": it.replica_nodes,
-            "in_sync": it.isr_nodes,
+            "partition": key.index,
+            "leader": it.leader.filter(|it| shard.is_reachable(*it)),
+            "leader_epoch": it.leader_epoch.0,
+            "replicas": it.replicas,
+            "in_sync": Vec::from_iter(it.isr.iter().filter(|it| shard.is_reachable(**it))),
             "start_offset": bounds.get(key).map(|it| it.start),
             "high_watermark": bounds.get(key).map(|it| it.high_watermark),
         })
     });
-    let settings = gateway.topic_settings(name).await?;
-    let overridden = settings
-        .iter()
-        .filter(|it| it.config_source == SET_ON_TOPIC);
-    let mut described = summary(&topic);
+    let mut described = summary(shard, &topic);
     described["partitions"] = partitions.collect();
-    described["overridden"] = overridden.map(|it| &it.name[..]).collect();
-    described["configs"] = settings.into_iter().map(|it| (it.name, it.value)).collect();
+    let allowed = OPERATIONS
+        .iter()
+        .filter(|it| gateway.allows(**it, Kind::Topic, name));
+    described["allowed"] = allowed.map(|it| it.name()).collect();
+    if gateway.allows(Operation::DescribeConfigs, Kind::Topic, name) {
+        let settings = gateway.topic_settings(name).await?;
+        described["overridden"] = settings
+            .iter()
+            .filter(|it| it.config_source == SET_ON_TOPIC)
+            .map(|it| &it.name[..])
+            .collect();
+        described["configs"] = settings.into_iter().map(|it| (it.name, it.value)).collect();
+    }
     Ok(Reply::json(described))
 }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 
 use super::context::Context;
+use crate::auth::Principal;
 use crate::auth::acl::{Kind, Operation, Pattern, Permission};
 use crate::metrics::traffic::shortened;
 use crate::wire::messages::*;
@@ -19,29 +20,36 @@ type Change = (String, ErrorCode);
 /// Gives the changes, from the response.
 type Describe = Box<dyn FnOnce(&dyn Any) -> Vec<Change>>;
 
-impl Context<'_> {
-    pub(super) fn audit(&self, api: &str, (change, outcome): Change) {
-        let (principal, client_id) = (self.principal(), shortened(&self.client_id.borrow()));
-        let (user, address, client_id) = (
-            &principal.user[..],
-            principal.address.to_string(),
-            &client_id[..],
-        );
-        let text = &change[..change.floor_char_boundary(CHANGE_BYTES_MAX)];
-        match outcome {
-            // The field `change` exempts a line from the rate limit.
-            ErrorCode::NONE => tracing::info!(
-                user,
-                address,
-                client_id,
-                api,
-                change = text,
-                "an administrative change"
-            ),
-            error => {
-                tracing::warn!(user, address, client_id, api, asked = text, %error, "an administrative request failed")
-            }
+pub(crate) fn log(
+    (principal, client_id): (&Principal, &str),
+    api: &str,
+    (change, outcome): Change,
+) {
+    let (user, address, client_id) = (
+        &principal.user[..],
+        principal.address.to_string(),
+        &shortened(client_id)[..],
+    );
+    let text = &change[..change.floor_char_boundary(CHANGE_BYTES_MAX)];
+    match outcome {
+        // The field `change` exempts a line from the rate limit.
+        ErrorCode::NONE => tracing::info!(
+            user,
+            address,
+            client_id,
+            api,
+            change = text,
+            "an administrative change"
+        ),
+        error => {
+            tracing::warn!(user, address, client_id, api, asked = text, %error, "an administrative request failed")
         }
+    }
+}
+
+impl Context<'_> {
+    pub(super) fn audit(&self, api: &str, change: Change) {
+        log((&self.principal(), &self.client_id.borrow()), api, change);
     }
 }
 
@@ -127,7 +135,9 @@ fn entity(parts: &[QuotaEntity]) -> String {
 
 /// Consumers commit without joining a group too, all the time, so only tools count.
 fn is_seek(request: &OffsetCommitRequest, client_id: &str) -> bool {
-    request.member_id.is_empty() && request.topics.iter().any(|it| !it.partitions.is_empty()) && (client_id == "ringmill" || client_id.starts_with("adminclient"))
+    request.member_id.is_empty()
+        && request.topics.iter().any(|it| !it.partitions.is_empty())
+        && (client_id == "ringmill" || client_id.starts_with("adminclient"))
 }
 
 macro_rules! audited {

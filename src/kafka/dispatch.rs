@@ -89,11 +89,13 @@ pub(super) async fn execute<R: Api>(
         response
     };
     let mut changes = changes.map_or(Vec::new(), |describe| describe(&response.body));
-if let left_out @ 1.. = changes.len().saturating_sub(audit::CHANGES_MAX) {
-changes.truncate(audit::CHANGES_MAX);
-changes.push((format!("{left_out} more in the same request"), changes[0].1));
-}
-for change in changes { context.audit(R::NAME, change); }
+    if let left_out @ 1.. = changes.len().saturating_sub(audit::CHANGES_MAX) {
+        changes.truncate(audit::CHANGES_MAX);
+        changes.push((format!("{left_out} more in the same request"), changes[0].1));
+    }
+    for change in changes {
+        context.audit(R::NAME, change);
+    }
     context.count(Traffic {
         requests: 1,
         errors: metrics::count_errors::<R>(&response.body),

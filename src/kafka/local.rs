@@ -113,6 +113,19 @@ local_requests! {
     DescribeGroupsRequest: |it| array_size(&it.groups, |id| (id.len(), 0));
     DescribeGroupProgressRequest: |it| (it.group_id.len(), 0);
     DescribeTrafficRequest: |_| (0, 0);
+    CreatePartitionsRequest: |it| array_size(&it.topics, |it| (it.name.len(), 0));
+    DeleteGroupsRequest: |it| array_size(&it.groups_names, |id| (id.len(), 0));
+    DeleteRecordsRequest: |it| array_size(&it.topics, |it| (it.name.len(), it.partitions.len()));
+    DeleteTopicsRequest: |it| array_size(&it.topic_names, |name| (name.len(), 0));
+    DescribeAclsRequest: |_| (0, 0);
+    DescribeClientQuotasRequest: |_| (0, 0);
+    DescribeLogDirsRequest: |it| array_size(it.topics.iter().flatten(), |it| (it.topic.len(), it.partitions.len()));
+    DescribeTransactionsRequest: |it| array_size(&it.transactional_ids, |id| (id.len(), 0));
+    DescribeUserScramCredentialsRequest: |_| (0, 0);
+    IncrementalAlterConfigsRequest: |it| array_size(&it.resources, |resource| {
+        array_size(&resource.configs, |it| (it.name.len() + it.value.as_ref().map_or(0, String::len), 0))
+    });
+    ListTransactionsRequest: |_| (0, 0);
     ListRecordAgesRequest: |it| array_size(&it.positions, |it| (it.topic.len(), 0));
     FindCoordinatorRequest: |it| (it.key.len(), 0);
     ListGroupsRequest: |_| (0, 0);
@@ -124,7 +137,10 @@ local_requests! {
         let (bytes, elements) = array_size(&it.topics, |it| (it.name.len(), it.partitions.len()));
         (it.group_id.len() + bytes, elements)
     };
-    OffsetFetchRequest: |it| (it.group_id.len(), 0);
+    OffsetFetchRequest: |it| {
+        let (bytes, elements) = array_size(&it.groups, |it| (it.group_id.len(), 0));
+        (it.group_id.len() + bytes, elements)
+    };
     ProduceRequest: |it| array_size(&it.topic_data, |topic| {
         let (bytes, elements) = array_size(&topic.partition_data, |partition| {
             (partition.records.as_ref().map_or(0, Bytes::len), 0)

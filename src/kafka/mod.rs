@@ -1,7 +1,7 @@
 //! The Kafka protocol: the listener, connections, and one handler for each API.
 
 mod api;
-mod audit;
+pub(crate) mod audit;
 mod authorizer;
 mod buffers;
 mod connection;

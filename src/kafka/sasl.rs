@@ -9,7 +9,6 @@ use crate::auth::AccessLevel;
 use crate::auth::sasl::{Exchange, Mechanism, Step};
 use crate::controller::ApiError;
 use crate::io::{coarse_now, now, sleep};
-use crate::metrics::traffic::shortened;
 use crate::metrics::{self, Counter};
 use crate::wire::messages::{ApiVersionsRequest, SaslAuthenticateRequest, SaslHandshakeRequest};
 use crate::wire::{ErrorCode, Request};

@@ -3,7 +3,8 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::stages::Histogram;
+use super::history::History;
+use super::stages::{Histogram, STAGE_NAMES};
 use super::{Counter, Gauge, Sample};
 
 #[derive(Serialize)]
@@ -18,6 +19,7 @@ pub(crate) struct ReplicaSample {
 pub(crate) fn activity(
     samples: &[Sample],
     replicas: Vec<Vec<ReplicaSample>>,
+    history: &History,
     now_ms: i64,
 ) -> Vec<u8> {
     let named = |names: &[(&str, &str)], values: &[u64]| {
@@ -35,9 +37,11 @@ pub(crate) fn activity(
             "counters": named(Counter::ALL, &sample.counters),
             "gauges": named(Gauge::ALL, &sample.gauges),
             "produce_latency": produce.map_or(Histogram::EMPTY, |(_, it)| *it).counts,
+            "stages": Map::from_iter(STAGE_NAMES.iter().zip(sample.stages).map(|(name, it)| (name.to_string(), json!(it.counts)))),
             "replicas": replicas,
         })
     });
-    let activity = json!({ "ts_ms": now_ms, "shards": shards.collect::<Value>() });
+    let activity =
+        json!({ "ts_ms": now_ms, "shards": shards.collect::<Value>(), "history": history.points });
     activity.to_string().into_bytes()
 }

@@ -4,6 +4,7 @@
 mod activity;
 pub(crate) mod clients;
 mod exposition;
+pub(crate) mod history;
 mod stages;
 pub(crate) mod traffic;
 
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 pub(crate) use activity::{ReplicaSample, activity};
 pub(crate) use exposition::{GroupLag, NodeMetrics, TopicMetrics, render};
-pub(crate) use stages::{Stage, time, time_request};
+pub(crate) use stages::{Stage, produce_latencies, time, time_request};
 
 use crate::wire::{Message, Request};
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::time::Instant;
 
 use crate::wire::Request;
-use crate::wire::messages::FIRST_EXTENSION_KEY;
+use crate::wire::messages::{FIRST_EXTENSION_KEY, ProduceRequest};
 
 /// More than Kafka has. The APIs that it does not have follow them.
 const KAFKA_KEYS: usize = 128;
@@ -92,6 +92,15 @@ pub(super) fn requests_of_this_shard() -> Vec<(&'static str, Histogram)> {
             .filter(|(name, _)| !name.is_empty())
             .copied()
             .collect()
+    })
+}
+
+/// Of this shard's Produce requests.
+pub(crate) fn produce_latencies() -> [u64; BUCKETS] {
+    REQUESTS.with_borrow(|all| {
+        all.get(ProduceRequest::KEY as usize)
+            .map_or(Histogram::EMPTY, |it| it.1)
+            .counts
     })
 }
 

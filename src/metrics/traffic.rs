@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+use super::history::History;
 use crate::wire::Uuid;
 
 /// In one window. Further clients are counted together.
@@ -151,6 +152,7 @@ pub(crate) struct NodeTraffic {
     windows: [(Option<Instant>, Counts); 2],
     /// Since the process started.
     pub(crate) topics: FxHashMap<Uuid, Traffic>,
+    pub(crate) history: History,
 }
 
 impl NodeTraffic {
@@ -207,6 +209,7 @@ mod tests {
             (CLIENTS_MAX + 1, 5)
         );
         connected.set(one);
-        assert_eq!(shard.clients.borrow().len(), 1); assert_eq!(shard.take().clients.len(), 1);
+        assert_eq!(shard.clients.borrow().len(), 1);
+        assert_eq!(shard.take().clients.len(), 1);
     }
 }

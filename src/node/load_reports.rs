@@ -71,7 +71,9 @@ impl BrokerServer {
         LoadReport {
             disk: space.map(|it| DiskUse {
                 // Writes stop where the reserve begins.
-used_bytes: it.total_bytes.saturating_sub(it.usable_bytes.min(self.shard.spare_bytes())),
+                used_bytes: it
+                    .total_bytes
+                    .saturating_sub(it.usable_bytes.min(self.shard.spare_bytes())),
                 total_bytes: it.total_bytes,
             }),
             partitions: partitions.into_iter().collect(),

@@ -114,6 +114,8 @@ impl Replica {
         // So that the work here does not ask for another.
         state.wants_tick.set(true);
         if state.as_leader(tick).is_some() {
+            // A follower that was joining may have fallen behind.
+            state.maybe_advance_high_watermark();
             self.on_liveness_change();
             let is_late = |acks| matches!(acks, Acks::All(deadline) if deadline <= now);
             state.fail_waiters(|acks| is_late(acks).then_some(ErrorCode::REQUEST_TIMED_OUT));

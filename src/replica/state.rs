@@ -183,14 +183,17 @@ impl ReplicaState {
     }
 
     /// Whether a new replica may become the leader at any moment, because a reassignment ends.
-fn is_handing_over(&self) -> bool {
-let has_successor = |leader: &Leader, registration: &PartitionRegistration| {
-registration.reassignment.is_some() && leader.isr(registration).any(|it| registration.is_adding(it.node()))
-};
-self.read_leader(has_successor) == Some(true)
-}
+    fn is_handing_over(&self) -> bool {
+        let has_successor = |leader: &Leader, registration: &PartitionRegistration| {
+            registration.reassignment.is_some()
+                && leader
+                    .awaited(registration)
+                    .any(|it| registration.is_adding(it.node()))
+        };
+        self.read_leader(has_successor) == Some(true)
+    }
 
-pub(super) fn wait(&self, mut waiting: Waiting) {
+    pub(super) fn wait(&self, mut waiting: Waiting) {
         self.request_tick();
         if waiting.offset > self.durable.get() {
             return self.unstored.borrow_mut().push_back(waiting);

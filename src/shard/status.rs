@@ -16,9 +16,11 @@ impl Shard {
         self.host.space(self.settings().data_dir.clone()).await
     }
 
-    pub(crate) fn spare_bytes(&self) -> u64 { self.host.spare_bytes() }
+    pub(crate) fn spare_bytes(&self) -> u64 {
+        self.host.spare_bytes()
+    }
 
-pub(crate) fn is_isolated(&self) -> bool {
+    pub(crate) fn is_isolated(&self) -> bool {
         self.replicas.context().is_isolated.get()
     }
 
@@ -27,6 +29,17 @@ pub(crate) fn is_isolated(&self) -> bool {
     pub(crate) fn is_listed(&self, node: BrokerId) -> bool {
         self.view().image.state_of(node) != BrokerState::Fenced
             && !(node == self.node_id() && self.is_isolated())
+    }
+
+    /// Unlike the metadata, this stays true to the facts while there is no controller.
+    pub(crate) fn is_reachable(&self, node: BrokerId) -> bool {
+        node == self.node_id()
+            || (self.is_listed(node) && !self.replicas.context().peer_queue(node).is_silent.get())
+    }
+
+    /// Whether a controller has answered this node lately.
+    pub(crate) async fn has_controller(&self) -> bool {
+        self.with_member(0, async |it| it.has_controller()).await
     }
 
     pub(crate) async fn until_unlisted(&self, node: BrokerId) {

@@ -6,10 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{MutexGuard, PoisonError};
 
 use super::{ReplicaManager, Shard};
-use crate::io::{now, yield_now};
+use crate::io::{now, now_ms, yield_now};
 use crate::log::LogId;
-use crate::metrics::TopicMetrics;
-use crate::metrics::traffic::{ByPartition, NodeTraffic, ShardTraffic};
+use crate::metadata::INTERNAL_TOPICS;
+use crate::metrics::history::Point;
+use crate::metrics::traffic::{ByPartition, NodeTraffic, ShardTraffic, Traffic};
+use crate::metrics::{TopicMetrics, produce_latencies};
 use crate::wire::BrokerId;
 
 /// Topics beyond this many, in the order of their names, have no metrics of their own.
@@ -42,6 +44,11 @@ impl Shard {
     /// Returns the traffic of the window that has ended.
     pub(crate) async fn start_traffic_window(&self) -> ByPartition {
         self.collect_traffic().await;
+        let latencies = self
+            .mesh
+            .ask_all(async |_: Rc<Self>| produce_latencies())
+            .await;
+        let latencies = std::array::from_fn(|bucket| latencies.iter().map(|it| it[bucket]).sum());
         let (view, mut traffic) = (self.view(), self.node_traffic());
         // Not in each window, since a node may have very many idle topics.
         if traffic.topics.len() > view.image.topics.len() * 2 {
@@ -51,6 +58,34 @@ impl Shard {
         self.node
             .has_traffic
             .store(ended.values().any(|it| it.rank().0 > 0), Relaxed);
+        let internal = INTERNAL_TOPICS.map(|name| view.image.topic_ids.get(name));
+        let of_users = ended
+            .iter()
+            .filter(|((topic, _), _)| !internal.contains(&Some(topic)));
+        let Traffic {
+            produced_records,
+            produced_bytes,
+            fetched_bytes,
+            ..
+        } = of_users.fold(Traffic::default(), |sum, it| sum + *it.1);
+        let active_nodes = view
+            .image
+            .brokers
+            .values()
+            .filter(|it| it.is_active())
+            .map(|it| it.id)
+            .collect();
+        traffic.history.add(
+            Point {
+                to_ms: now_ms(),
+                produced_records,
+                produced_bytes,
+                fetched_bytes,
+                active_nodes,
+                ..Point::default()
+            },
+            latencies,
+        );
         ended
     }
 

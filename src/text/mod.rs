@@ -158,7 +158,7 @@ impl Session<'_> {
                 };
                 format!(
                     "OK {}\n",
-                    gateway.produce(topic, &[record]).await?[0].offset
+                    gateway.produce(topic, &[record], true).await?[0].offset
                 )
             }
             Command::Fetch {

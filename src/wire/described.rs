@@ -9,7 +9,7 @@ use super::messages::*;
 
 #[derive(Serialize)]
 pub(crate) struct Group {
-    group: String,
+    pub(crate) group: String,
     pub(crate) coordinator: i32,
     /// `classic` or `consumer`.
     pub(crate) protocol: &'static str,

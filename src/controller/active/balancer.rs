@@ -59,8 +59,8 @@ struct History {
     /// The image in which there was nothing to do, and for how many rounds since.
     idle: (u64, u32),
     moved_at: BTreeMap<LogId, Instant>,
-/// When a replica that was moving to a node was last seen offline there.
-failed_at: BTreeMap<BrokerId, Instant>,
+    /// When a replica that was moving to a node was last seen offline there.
+    failed_at: BTreeMap<BrokerId, Instant>,
 }
 
 impl Controller {
@@ -137,15 +137,20 @@ impl Controller {
             self.silent_for(config.node_timeout / ABANDON_DIVISOR),
         );
         let mut failed = BTreeSet::new();
-for (_, it) in image.partitions().filter(|(_, it)| it.is_moving_by_plan()) {
-failed.extend(it.offline.iter().copied().filter(|node| it.is_adding(*node) && image.brokers.get(node).is_some_and(Broker::is_active)));
-}
-history.failed_at.retain(|_, at| now() - *at < config.interval * RESTING_ROUNDS);
-history.failed_at.extend(failed.iter().map(|node| (*node, now())));
-let stuck = image
-            .brokers
-            .values()
-            .filter(|it| down.contains(&it.id) || failed.contains(&it.id) || it.is_full || it.is_cordoned);
+        for (_, it) in image.partitions().filter(|(_, it)| it.is_moving_by_plan()) {
+            failed.extend(it.offline.iter().copied().filter(|node| {
+                it.is_adding(*node) && image.brokers.get(node).is_some_and(Broker::is_active)
+            }));
+        }
+        history
+            .failed_at
+            .retain(|_, at| now() - *at < config.interval * RESTING_ROUNDS);
+        history
+            .failed_at
+            .extend(failed.iter().map(|node| (*node, now())));
+        let stuck = image.brokers.values().filter(|it| {
+            down.contains(&it.id) || failed.contains(&it.id) || it.is_full || it.is_cordoned
+        });
         let nodes = Vec::from_iter(stuck.map(|it| it.id));
         if !nodes.is_empty()
             && let Ok(partitions @ 1..) = self.decide(|delta| delta.abandon_moves_to(&nodes)).await
@@ -185,7 +190,9 @@ let stuck = image
         );
         history.quiet_rounds = count(
             history.quiet_rounds,
-            !image.partitions().any(|(_, it)| it.is_moving_by_plan() && it.leader.is_some()),
+            !image
+                .partitions()
+                .any(|(_, it)| it.is_moving_by_plan() && it.leader.is_some()),
         );
         history.idle.1 += 1;
         if history.idle.0 == image.version && history.idle.1 < IDLE_ROUNDS {
@@ -200,7 +207,8 @@ let stuck = image
         let round = Round {
             dead,
             resting: history.moved_at.keys().copied().collect(),
-            failed: history.failed_at.keys().copied().collect(), relieves_disks: history.quiet_rounds >= SETTLING_ROUNDS,
+            failed: history.failed_at.keys().copied().collect(),
+            relieves_disks: history.quiet_rounds >= SETTLING_ROUNDS,
             spreads_replicas: is_settled,
             spreads_leaders: is_settled && self.settings.leader_rebalance,
         };

@@ -109,6 +109,10 @@ impl ClusterMember {
         (self.controller).with_metrics(|metrics| metrics.current_leader.map(node_of))
     }
 
+    pub(crate) fn has_controller(&self) -> bool {
+        now() < self.last_contact.get() + self.timing.timeout
+    }
+
     pub(crate) fn is_active_controller(&self) -> bool {
         self.controller.is_active()
     }

@@ -34,8 +34,8 @@ pub(super) struct Round {
     /// Partitions whose replicas moved so recently that they stay.
     pub(super) resting: BTreeSet<LogId>,
     /// Nodes that lately could not store a new replica.
-pub(super) failed: BTreeSet<BrokerId>,
-pub(super) relieves_disks: bool,
+    pub(super) failed: BTreeSet<BrokerId>,
+    pub(super) relieves_disks: bool,
     pub(super) spreads_replicas: bool,
     pub(super) spreads_leaders: bool,
 }
@@ -163,9 +163,11 @@ pub(super) async fn plan_round(
     let is_draining = |it: &Broker| it.is_cordoned || round.dead.contains(&it.id);
     let mut draft = Draft::new(cluster, is_draining, rule, pause).await;
     let (search, image) = (&mut draft.search, cluster.0);
-for (id, node) in draft.node_ids.iter().zip(&mut search.nodes) {
-if node.role == Role::Open && round.failed.contains(id) { node.role = Role::Closed; }
-}
+    for (id, node) in draft.node_ids.iter().zip(&mut search.nodes) {
+        if node.role == Role::Open && round.failed.contains(id) {
+            node.role = Role::Closed;
+        }
+    }
     let moving = image
         .partitions()
         .filter(|(_, it)| it.is_moving_by_plan())

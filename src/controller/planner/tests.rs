@@ -140,7 +140,7 @@ fn loads_that_waver_move_nothing_back() {
         let ids = Vec::from_iter(cluster.image.partitions().map(|it| it.0));
         let usual = Vec::from_iter(ids.iter().map(|_| (rng.u64(..GIB), rng.u64(..4 << 20))));
         let mut layouts = Vec::new();
-let moved = (0..60).map(|_| {
+        let moved = (0..60).map(|_| {
             for (id, (bytes, rate)) in ids.iter().zip(&usual) {
                 cluster.set_load(
                     *id,
@@ -149,14 +149,17 @@ let moved = (0..60).map(|_| {
                 );
             }
             let count = cluster.round(&[]);
-let layout = Vec::from_iter(ids.iter().map(|it| cluster.replicas(*it)));
-assert!(count == 0 || !layouts.contains(&layout), "seed {seed}");
-layouts.push(layout);
-count
-});
-// A move that is barely worth it may wait for any round, but is made only once.
-let restless = Vec::from_iter(moved)[20..].iter().filter(|it| **it > 0).count();
-assert!(restless <= 4, "seed {seed}: {restless}");
+            let layout = Vec::from_iter(ids.iter().map(|it| cluster.replicas(*it)));
+            assert!(count == 0 || !layouts.contains(&layout), "seed {seed}");
+            layouts.push(layout);
+            count
+        });
+        // A move that is barely worth it may wait for any round, but is made only once.
+        let restless = Vec::from_iter(moved)[20..]
+            .iter()
+            .filter(|it| **it > 0)
+            .count();
+        assert!(restless <= 4, "seed {seed}: {restless}");
     }
 }
 

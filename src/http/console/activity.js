@@ -3,10 +3,12 @@
 /**
  * @typedef {{ topic: string, partition: number, leads: boolean, end_offset: number }} Replica
  * @typedef {{ cpu_seconds: number, counters: Record<string, number>, gauges: Record<string, number>,
- *   produce_latency: number[], replicas: Replica[] }} Shard
- * @typedef {{ ts_ms: number, shards: Shard[] }} Reading
+ *   stages: Record<string, number[]>, replicas: Replica[] }} Shard
+ * @typedef {{ ts_ms: number, shards: Shard[], history: import("./history.js").Point[] }} Reading
  * @typedef {ReturnType<typeof between>[number]} Core
  */
+
+const { compare } = new Intl.Collator("en", { numeric: true });
 
 /** @param {Replica} replica */
 const nameOf = (replica) => `${replica.topic}-${replica.partition}`;
@@ -32,30 +34,8 @@ export function between(before, now) {
     });
     return {
       load: Math.min((shard.cpu_seconds - old.cpu_seconds) / seconds, 1),
-      /** @param {string} counter */
-      rate: (counter) => Math.max(shard.counters[counter] - old.counters[counter], 0) / seconds,
       gauges: shard.gauges,
-      latency: shard.produce_latency.map((count, at) =>
-        Math.max(count - old.produce_latency[at], 0),
-      ),
-      replicas: replicas.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true })),
+      replicas: replicas.sort((a, b) => compare(a.name, b.name)),
     };
   });
-}
-
-/**
- * In microseconds, estimated within a bucket that spans a factor of two. Null without requests.
- * @param {Core[]} cores
- * @param {number} share
- */
-export function percentile(cores, share) {
-  const counts = (cores[0]?.latency ?? []).map((_, at) =>
-    cores.reduce((sum, core) => sum + core.latency[at], 0),
-  );
-  let rank = counts.reduce((sum, count) => sum + count, 0) * share;
-  for (const [at, count] of counts.entries()) {
-    if (count > 0 && rank <= count) return 2 ** (at - 1 + rank / count);
-    rank -= count;
-  }
-  return null;
 }

@@ -1,8 +1,9 @@
 // Builds elements. Text only ever becomes a text node, so no record or name can become markup.
 
-import { count } from "./format.js";
-
 /** @typedef {Node | string} Child */
+
+/** These have handlers or state of their own, so they are replaced as a whole. */
+const CONTROLS = ["A", "BUTTON", "INPUT", "SELECT", "DETAILS"];
 
 /**
  * @template {keyof HTMLElementTagNameMap} K
@@ -17,6 +18,9 @@ export function h(tag, properties = {}, ...children) {
   return element;
 }
 
+/** @param {string} id */
+export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
 /**
  * @param {string} className
  * @param {Child[]} children
@@ -28,6 +32,9 @@ export const box = (className, ...children) => h("div", { className }, ...childr
  * @param {string} text
  */
 export const tinted = (className, text) => h("span", { className }, text);
+
+/** @param {Child[]} children */
+export const note = (...children) => h("p", { className: "faint" }, ...children);
 
 /**
  * @param {string} title
@@ -51,30 +58,36 @@ export const link = (section, name) =>
   h("a", { href: `#/${section}/${encodeURIComponent(name)}` }, name);
 
 /**
- * A column whose first cell is a number, or null for an unknown one, is set to the right.
- * @param {string[]} titles
- * @param {(Child | number | null)[][]} rows
- * @param {string} ifEmpty
+ * @param {string} text
+ * @param {() => void} onclick
  */
-export function table(titles, rows, ifEmpty) {
-  if (rows.length === 0) return h("p", { className: "faint" }, ifEmpty);
-  const classes = rows[0].map((cell) =>
-    cell === null || typeof cell === "number" ? "number" : "",
-  );
-  /** @type {(cell: Child | number | null, at: number) => HTMLElement} */
-  const td = (cell, at) =>
-    h("td", { className: classes[at] }, typeof cell === "number" ? count(cell) : (cell ?? "?"));
-  const head = h(
-    "tr",
-    {},
-    ...titles.map((title, at) => h("th", { className: classes[at] }, title)),
-  );
-  return h(
-    "table",
-    {},
-    h("thead", {}, head),
-    h("tbody", {}, ...rows.map((row) => h("tr", {}, ...row.map(td)))),
-  );
+export const button = (text, onclick) => h("button", { type: "button", onclick }, text);
+
+/** @param {number[]} nodes */
+export const missingNodes = (nodes) =>
+  nodes.length > 0
+    ? h(
+        "p",
+        { className: "bad" },
+        `This leaves out what is on node ${nodes.join(" and ")}, which did not answer.`,
+      )
+    : "";
+
+/**
+ * @param {Node} old
+ * @param {Node} fresh
+ */
+function patchChildren(old, fresh) {
+  const [before, after] = [[...old.childNodes], [...fresh.childNodes]];
+  for (const [at, node] of after.entries()) {
+    const other = before[at];
+    if (!other) old.appendChild(node);
+    else if (other.isEqualNode(node)) continue;
+    else if (!CONTROLS.includes(node.nodeName) && other.cloneNode().isEqualNode(node.cloneNode()))
+      patchChildren(other, node);
+    else other.replaceWith(node);
+  }
+  for (const node of before.slice(after.length)) node.remove();
 }
 
 /**
@@ -83,36 +96,32 @@ export function table(titles, rows, ifEmpty) {
  * @param {Child[]} children
  */
 export function show(place, ...children) {
-  const fresh = /** @type {HTMLElement} */ (place.cloneNode());
-  fresh.append(...children);
-  if (!fresh.isEqualNode(place)) place.replaceChildren(...fresh.childNodes);
+  const focused = document.activeElement;
+  patchChildren(place, box("", ...children));
+  if (focused && !focused.isConnected) {
+    const controls = /** @type {HTMLElement[]} */ ([...place.querySelectorAll("a, button")]);
+    controls.find((it) => it.isEqualNode(focused))?.focus({ preventScroll: true });
+  }
 }
 
 /**
- * @param {string} text
- * @param {HTMLElement} control
+ * On a phone each row is a block, and each cell shows its column's title.
+ * @param {{ title: string, isNumber?: boolean }[]} columns
+ * @param {Child[][]} rows
+ * @param {HTMLElement[]} [heads]
  */
-export const labelled = (text, control, className = "") => h("label", { className }, text, control);
-
-/**
- * What `submit` returns or throws is shown under the form.
- * @param {string} action
- * @param {() => Promise<string>} submit
- * @param {Child[]} controls
- */
-export function form(action, submit, ...controls) {
-  const [outcome, button] = [h("output"), h("button", { type: "submit" }, action)];
-  /** @param {SubmitEvent} event */
-  const onsubmit = async (event) => {
-    event.preventDefault();
-    button.disabled = true;
-    outcome.replaceChildren(
-      await submit().then(
-        (text) => tinted("good", text),
-        (error) => tinted("bad", error.message),
-      ),
-    );
-    button.disabled = false;
+export function table(columns, rows, heads = columns.map((it) => h("th", {}, it.title))) {
+  /** @type {(content: Child, at: number) => HTMLElement} */
+  const cell = (content, at) => {
+    const td = h("td", { className: columns[at].isNumber ? "number" : "" }, content);
+    td.dataset.title = columns[at].title;
+    return td;
   };
-  return h("form", { onsubmit }, ...controls, button, outcome);
+  for (const [at, head] of heads.entries()) head.className = columns[at].isNumber ? "number" : "";
+  return h(
+    "table",
+    {},
+    h("thead", {}, h("tr", {}, ...heads)),
+    h("tbody", {}, ...rows.map((row) => h("tr", {}, ...row.map(cell)))),
+  );
 }

@@ -1,120 +1,109 @@
-// The cluster's page: its health, its traffic, and a picture of each core.
+// The cluster's page: its health, its traffic, its moves and its nodes.
 
-import { between, percentile } from "./activity.js";
-import { get, path, poll } from "./api.js";
-import { chart, POINTS } from "./chart.js";
-import { box, figure, h, show, tinted } from "./dom.js";
+import { between } from "./activity.js";
+import { get, path } from "./api.js";
+import { chart, histogram } from "./chart.js";
+import { box, button, card, figure, h, link, note, show, tinted } from "./dom.js";
 import { bytes, count, micros, short } from "./format.js";
+import { added, TrafficHistory } from "./history.js";
+import { list } from "./list.js";
+import { drawNode } from "./nodes.js";
+import { poll } from "./poll.js";
 
 /**
- * @typedef {import("./activity.js").Core} Core
- * @typedef {{ node: number, state: string, address: string, rack: string | null, leaders: number,
- *   replicas: number }} NodeSummary
+ * @typedef {import("./activity.js").Reading} Reading
+ * @typedef {import("./nodes.js").NodeSummary} NodeSummary
+ * @typedef {{ topic: string, partition: number, from: number[], to: number[],
+ *   size_bytes: number | null, left_bytes: number | null }} Move
  */
 
-/**
- * @param {Core} core
- * @param {number} number
- */
-function drawCore(core, number) {
-  const level = h("div");
-  level.style.width = `${Math.round(core.load * 100)}%`;
-  const replicas = core.replicas.map(({ topic, name, leads, rate }) =>
-    h("a", {
-      className: `replica ${leads ? "leads" : ""} ${rate > 0 ? "busy" : ""}`,
-      href: path`#/topics/${topic}`,
-      title: `${name}, ${leads ? "leader" : "follower"}, ${short(rate)} records/s`,
-    }),
-  );
-  const { partitions, connections } = core.gauges;
-  return box(
-    "core",
-    box("core-title", h("b", {}, `Shard ${number}`), `${count(core.load * 100)}% CPU`),
-    box("bar", level),
-    tinted("faint", `replicas: ${count(partitions)} · clients: ${count(connections)}`),
-    box("replicas", ...replicas),
-  );
-}
+const NODE_TIMEOUT_MS = 2000;
+const STAGES = ["socket", "mesh", "disk", "replication", "reply"];
 
-/**
- * @param {NodeSummary} node
- * @param {Core[] | null} cores
- * @param {number} controller
- */
-function drawNode(node, cores, controller) {
-  const facts = [
-    node.address,
-    node.rack && `rack ${node.rack}`,
-    node.node === controller && "controller",
-    `leads ${count(node.leaders)} of ${count(node.replicas)}`,
+/** @type {import("./list.js").Column<Move>[]} */
+const MOVE_COLUMNS = [
+  { title: "Topic", value: (it) => it.topic, cell: (it) => link("topics", it.topic) },
+  { title: "Partition", value: (it) => it.partition },
+  { title: "From", value: (it) => it.from.join(", ") },
+  { title: "To", value: (it) => it.to.join(", ") },
+  { title: "Size", value: (it) => it.size_bytes, format: bytes },
+  { title: "Left to copy", value: (it) => it.left_bytes, format: bytes },
+];
+
+/** @param {TrafficHistory} history */
+function drawCharts(history) {
+  const totals = history.totals();
+  /** @param {"records" | "produced" | "fetched" | "p50" | "p99"} name */
+  const series = (name) => totals.map((it) => it?.[name] ?? null);
+  return [
+    chart("Records a second", short, { produced: series("records") }),
+    chart("Bytes a second", bytes, { produced: series("produced"), fetched: series("fetched") }),
+    chart("Produce latency", micros, { p99: series("p99"), p50: series("p50") }),
   ];
-  const state = node.state === "active" && !cores ? "silent" : node.state;
-  const title = h(
-    "h2",
-    {},
-    `Node ${node.node} `,
-    tinted(state === "active" ? "good" : "bad", state),
-    tinted("faint", ` · ${facts.filter(Boolean).join(" · ")}`),
-  );
-  return h(
-    "section",
-    { className: "card node" },
-    title,
-    box("cores", ...(cores ?? []).map(drawCore)),
-  );
 }
 
 /**
- * @param {Core[]} cores
- * @param {(core: Core) => number} value
+ * @param {Map<number, Reading>} readings
+ * @param {Map<number, Reading>} base What is not to be counted.
  */
-const total = (cores, value) => cores.reduce((sum, core) => sum + value(core), 0);
-
-/** @param {Core[]} cores */
-function measure(cores) {
-  return {
-    records: total(cores, (core) => core.rate("appended_records")),
-    written: total(cores, (core) => core.rate("appended_bytes")),
-    read: total(cores, (core) => core.rate("fetch_bytes")),
-    p50: percentile(cores, 0.5),
-    p99: percentile(cores, 0.99),
-  };
+function drawStages(readings, base) {
+  return STAGES.map((stage) => {
+    const parts = [...readings].flatMap(([node, { shards }]) =>
+      shards.map((shard, number) => {
+        const [now, before] = [shard.stages[stage], base.get(node)?.shards[number]?.stages[stage]];
+        const hasRestarted = !before || now.some((it, at) => it < before[at]);
+        return hasRestarted ? now : now.map((it, at) => it - before[at]);
+      }),
+    );
+    return histogram(stage, added(parts));
+  });
 }
 
-/**
- * @param {HTMLElement} main
- * @param {AbortSignal} signal
- */
-export function overviewPage(main, signal) {
-  const [about, figures, charts, nodes] = [
-    h("p", { className: "faint" }),
+/** @param {number} value */
+const warning = (value) => tinted(value > 0 ? "bad" : "", count(value));
+
+/** @param {import("./main.js").Page} page */
+export function overviewPage({ main, signal }) {
+  const [about, figures, charts, stages, nodes] = [
+    note(),
     box("row"),
     box("row wide"),
-    box(""),
+    box("row"),
+    box("row wide"),
   ];
+  const [history, moves, since] = [
+    new TrafficHistory(),
+    list("moves", MOVE_COLUMNS),
+    tinted("faint", "Since each node started. "),
+  ];
+  const movesCard = Object.assign(card("Moves in progress", moves.element), { hidden: true });
+  /** @type {Map<number, Reading>} */
+  const readings = new Map();
+  let base = new Map(readings);
+  const restart = button("Count from now", () => {
+    base = new Map(readings);
+    show(since, `Since ${new Date().toLocaleTimeString()}. `);
+  });
   const key =
     "Each square is a partition of a user's topic: filled if it leads, orange while it is written to.";
   main.append(
     h("h1", {}, "Cluster"),
     figures,
     charts,
+    movesCard,
     nodes,
-    h("p", { className: "faint" }, key),
+    note(key),
+    card("Time in each stage of a write", stages, h("p", {}, since, restart)),
     about,
   );
-  /** @type {Map<number, import("./activity.js").Reading>} */
-  const readings = new Map();
-  /** @type {ReturnType<typeof measure>[]} */
-  let history = [];
 
   /** @param {NodeSummary} summary */
-  async function read({ node }) {
-    const reading = await get(
-      path`nodes/${node}`,
-      AbortSignal.any([signal, AbortSignal.timeout(2000)]),
-    );
+  async function read({ node, reachable }) {
+    if (!reachable) return null;
+    const reading = await get(path`nodes/${node}`, signal, NODE_TIMEOUT_MS);
     const cores = between(readings.get(node), reading);
     readings.set(node, reading);
+    history.add(node, reading);
     return cores;
   }
 
@@ -123,38 +112,39 @@ export function overviewPage(main, signal) {
     /** @type {NodeSummary[]} */
     const members = cluster.nodes;
     const byNode = await Promise.all(members.map((node) => read(node).catch(() => null)));
-    const cores = byNode.flatMap((found) => found ?? []);
-    history = [...history, measure(cores)].slice(-POINTS);
-    /** @param {keyof ReturnType<typeof measure>} name */
-    const series = (name) => history.map((point) => point[name]);
-    /** @param {string} name */
-    const gauge = (name) => total(cores, (core) => core.gauges[name]);
-    /** @param {number} value */
-    const warning = (value) => tinted(value > 0 ? "bad" : "", count(value));
-    const active = members.filter((node) => node.state === "active").length;
-
+    const stored = byNode
+      .flatMap((it) => it ?? [])
+      .reduce((sum, it) => sum + it.gauges.log_bytes, 0);
+    const active = members.filter((it, at) => it.state === "active" && byNode[at]).length;
     show(
       figures,
       figure(
         "Nodes active",
         tinted(active < members.length ? "bad" : "", `${active} of ${members.length}`),
       ),
-      figure("Partitions led", count(gauge("partitions_led"))),
-      figure("Under-replicated", warning(gauge("partitions_under_replicated"))),
-      figure("Replicas offline", warning(gauge("partitions_offline"))),
-      figure("Stored", bytes(gauge("log_bytes"))),
-      figure("Connections", count(gauge("connections"))),
+      figure("Quorum", cluster.has_quorum ? tinted("good", "yes") : tinted("bad", "none")),
+      figure("Partitions", count(cluster.partitions)),
+      figure("Without a leader", warning(cluster.offline)),
+      figure("Below min ISR", warning(cluster.refusing_writes)),
+      figure("Under-replicated", warning(cluster.under_replicated)),
+      figure("Stored in all", `${byNode.includes(null) ? "≥ " : ""}${bytes(stored)}`),
     );
+    show(charts, ...drawCharts(history));
+    show(stages, ...drawStages(readings, base));
     show(
-      charts,
-      chart("Records a second", short, { "appended, on all replicas": series("records") }),
-      chart("Bytes a second", bytes, { appended: series("written"), fetched: series("read") }),
-      chart("Produce latency", micros, { p99: series("p99"), p50: series("p50") }),
+      nodes,
+      ...members.map((node, at) =>
+        drawNode(node, byNode[at], cluster.has_quorum ? cluster.controller : null),
+      ),
     );
-    show(nodes, ...members.map((node, at) => drawNode(node, byNode[at], cluster.controller)));
     show(
       about,
       `ringmill ${cluster.version} · cluster ${cluster.cluster_id} · served by node ${cluster.this_node}`,
     );
+  });
+  poll(signal, 3000, async () => {
+    const found = (await get("moves", signal)).moves;
+    moves.set(found);
+    movesCard.hidden = found.length === 0;
   });
 }

@@ -1,197 +1,299 @@
-// Browsing a partition's records, following its end, and adding one.
+// Browsing, searching and following a topic's records.
 
-import { get, path, pause, post } from "./api.js";
-import { box, form, h, labelled, show, table, tinted } from "./dom.js";
-import { localTime } from "./format.js";
-
-/**
- * @typedef {{ offset: number, ts_ms: number, key: string | null, key_encoding?: string, value: unknown,
- *   encoding?: string, headers?: { key: string, value: string | null }[] }} Message
- */
-
-const PAGE = 25;
-const TAIL_MAX = 100;
-const SHOWN_LETTERS = 300;
+import { path, reason } from "./api.js";
+import { box, button, h, note, show, table, tinted } from "./dom.js";
+import { count, counted, localTime } from "./format.js";
+import { labelled, numberIn, numberInput, positionInput, select } from "./forms.js";
+import { param, remember } from "./place.js";
+import { viewInput } from "./record.js";
+import { follow, PAGE, readPage } from "./search.js";
+import { drawField, drawHeaders } from "./values.js";
 
 /**
- * @param {unknown} value
- * @param {string} [encoding]
+ * @typedef {import("./search.js").Found} Found
+ * @typedef {import("./search.js").Start} Start
  */
-function field(value, encoding) {
-  if (value === null) return tinted("faint", "null");
-  const text = typeof value === "string" ? value : JSON.stringify(value);
-  const start = h(
-    "code",
-    {},
-    tinted("faint", encoding ? `${encoding} ` : ""),
-    text.slice(0, SHOWN_LETTERS),
-  );
-  return text.length <= SHOWN_LETTERS
-    ? start
-    : h("details", {}, h("summary", {}, start), h("code", {}, text.slice(SHOWN_LETTERS)));
-}
 
-/** @param {Message[]} messages */
-function recordTable(messages) {
-  const rows = messages.map((it) => [
-    it.offset,
-    h("time", {}, localTime(it.ts_ms)),
-    field(it.key, it.key_encoding),
-    field(it.value, it.encoding),
-    field((it.headers ?? []).map(({ key, value }) => `${key}: ${value}`).join("\n")),
-  ]);
-  return table(["Offset", "Time", "Key", "Value", "Headers"], rows, "No records here.");
-}
+const COLUMNS = ["Record", "Time", "Key", "Value", "Headers"].map((title) => ({ title }));
+const FILTERS = {
+  key: "Key",
+  text: "Text",
+  header: "Header",
+  header_value: "Header's value",
+  field: "JSON field",
+  field_value: "Field's value",
+};
 
 /**
  * @param {string} topic
- * @param {number} partitions
+ * @param {import("./values.js").StoredRecord[]} records
+ */
+function recordTable(topic, records) {
+  const kept = new URLSearchParams(
+    ["keys", "values", "uncommitted"].filter(param).map((it) => [it, param(it)]),
+  );
+  const rows = records.map((it) => [
+    h(
+      "a",
+      {
+        href:
+          path`#/topics/${topic}/${it.partition}/${it.offset}` + (kept.size > 0 ? `?${kept}` : ""),
+        title: "Partition and offset",
+      },
+      `${it.partition}@${it.offset}`,
+    ),
+    h("time", {}, localTime(it.ts_ms)),
+    box("key", ...drawField(it.key, param("keys"), "no key")),
+    box("value", ...drawField(it.value, param("values"), "tombstone")),
+    box("headers", ...drawHeaders(it)),
+  ]);
+  return table(COLUMNS, rows);
+}
+
+/** The form's controls, which the address mirrors. */
+function searchControls() {
+  const [position, partition] = [
+    positionInput("From", { latest: "The newest", earliest: "The oldest" }),
+    numberInput("all"),
+  ];
+  const filters = Object.fromEntries(
+    Object.keys(FILTERS).map((name) => [
+      name,
+      h("input", { placeholder: name === "field" ? "user.id" : "" }),
+    ]),
+  );
+  const keyPlace = select({ "": "Its own partition", all: "Every partition" });
+  const isolation = select({ "": "Committed", yes: "Also open and aborted" });
+  const all = {
+    partition,
+    ...position.controls,
+    ...filters,
+    key_in: keyPlace,
+    uncommitted: isolation,
+  };
+  for (const [name, control] of Object.entries(all)) control.value = param(name) || control.value;
+  position.update();
+  const given = () => Object.entries(filters).filter(([, it]) => it.value);
+  const more = box(
+    "controls",
+    ...Object.entries(FILTERS)
+      .slice(2)
+      .map(([name, title]) => labelled(title, filters[name])),
+    labelled("Look for the key in", keyPlace),
+    labelled("Transactions", isolation),
+  );
+  const isUsed = ["header", "field", "uncommitted", "key_in"].some(param);
+  return {
+    all,
+    position,
+    main: [
+      labelled("Partition", partition),
+      ...position.elements,
+      labelled("Key", filters.key),
+      labelled("Text", filters.text, "grow"),
+    ],
+    more: h("details", { open: isUsed }, h("summary", {}, "More filters"), more),
+    params: () => Object.fromEntries(Object.entries(all).map(([name, it]) => [name, it.value])),
+    /** Whether only the key's own partition is searched. */
+    isByKey: () => Boolean(filters.key.value) && !keyPlace.value && !partition.value,
+    read: () => ({
+      isFiltered: given().length > 0,
+      query: {
+        ...Object.fromEntries(given().map(([name, it]) => [name, it.value])),
+        partition: numberIn(partition),
+        all_partitions: Boolean(keyPlace.value),
+        read_uncommitted: Boolean(isolation.value),
+      },
+    }),
+  };
+}
+
+/** @param {Found} found */
+function unreadPartitions({ unavailable }) {
+  const [all, [first]] = [Object.keys(unavailable), Object.values(unavailable)];
+  const names = `${all.slice(0, 20).join(", ")}${all.length > 20 ? ` and ${count(all.length - 20)} more` : ""}`;
+  return first
+    ? h("p", { className: "bad" }, `Partition ${names} could not be read: ${first}.`)
+    : "";
+}
+
+/**
+ * @param {import("./topic.js").Topic} described
  * @param {AbortSignal} left
  */
-export function recordBrowser(topic, partitions, left) {
-  const partition = h("input", {
-    name: "partition",
-    type: "number",
-    min: "0",
-    max: String(partitions - 1),
-    value: "0",
-    required: true,
-  });
-  const offset = h("input", {
-    name: "offset",
-    type: "number",
-    min: "0",
-    placeholder: "newest",
-    oninput: () => {
-      time.value = "";
-    },
-  });
-  const time = h("input", {
-    name: "time",
-    type: "datetime-local",
-    step: "1",
-    oninput: () => {
-      offset.value = "";
-    },
-  });
-  const live = h("button", { type: "button", name: "live", ariaPressed: "false" }, "Live tail");
-  const [next, list] = [h("button", { type: "button", name: "next" }, "Next page"), box("records")];
-  let [reading, nextOffset] = [new AbortController(), 0];
+export function recordBrowser({ topic, partition_count }, left) {
+  const [controls, status, rows] = [searchControls(), h("output"), box("records")];
+  const [older, newer] = [button("Older", () => turn(true)), button("Newer", () => turn(false))];
+  const stop = Object.assign(
+    button("Stop", () => reading.abort()),
+    { hidden: true },
+  );
+  const live = button("Live tail", () => (live.ariaPressed === "true" ? endTail() : tail()));
+  let [reading, partitions, asked, isNewestFirst] = [
+    new AbortController(),
+    partition_count,
+    controls.read(),
+    true,
+  ];
+  /** @type {Found | null} */
+  let found = null;
 
-  /** Ends the reading under way, and gives the means for another. */
-  function restart() {
+  function draw() {
+    [older.disabled, newer.disabled] = [!found?.hasOlder, !found];
+    const records = found && (isNewestFirst ? found.records.toReversed() : found.records);
+    show(
+      rows,
+      found ? unreadPartitions(found) : "",
+      records?.length ? recordTable(topic, records) : "",
+    );
+  }
+
+  /** Ends the reading under way, and prepares another. */
+  function restart(isLive = false) {
     reading.abort();
     reading = new AbortController();
-    live.ariaPressed = "false";
-    const [signal, index] = [AbortSignal.any([left, reading.signal]), partition.value];
-    /** @param {Record<string, string | number>} query */
-    const consume = (query) => {
-      const pairs = Object.entries({ partition: index, limit: PAGE, ...query }).map(
-        ([name, value]) => [name, String(value)],
-      );
-      return get(`${path`topics/${topic}/consume`}?${new URLSearchParams(pairs)}`, signal);
-    };
-    const lastPage = async () => {
-      const { start_offset, high_watermark } = await consume({ offset: "earliest", limit: 1 });
-      return Math.max(start_offset, high_watermark - PAGE);
-    };
-    return { signal, consume, lastPage };
+    [live.ariaPressed, stop.hidden] = [String(isLive), true];
+    return { topic, ...asked, signal: AbortSignal.any([left, reading.signal]) };
   }
 
-  async function browse() {
-    const { signal, consume, lastPage } = restart();
+  /** @param {Start} start */
+  async function load(start) {
+    const [search, own] = [restart(), reading];
+    const more = start.backward ? "Older" : "Newer";
+    let progress = "";
+    stop.hidden = false;
+    show(status, note("Reading…"));
     try {
-      const page = await consume(
-        time.value
-          ? { ts_ms: new Date(time.value).getTime() }
-          : { offset: offset.value || (await lastPage()) },
-      );
-      nextOffset = page.next_offset;
-      show(list, recordTable(page.messages));
-    } catch (error) {
-      if (!signal.aborted) show(list, tinted("bad", /** @type {Error} */ (error).message));
-    }
-    return "";
-  }
-
-  async function follow() {
-    const { signal, consume, lastPage } = restart();
-    live.ariaPressed = "true";
-    /** @type {Message[]} */
-    let newest = [];
-    for (let from = -1; !signal.aborted; await pause(250)) {
-      try {
-        const page = await consume({
-          offset: from < 0 ? await lastPage() : from,
-          limit: TAIL_MAX,
-          wait_ms: from < 0 ? 0 : 10_000,
-        });
-        newest = [...page.messages.reverse(), ...newest].slice(0, TAIL_MAX);
-        // It keeps to the end, and skips what it could not show anyway.
-        from = Math.max(page.next_offset, page.high_watermark - TAIL_MAX);
-        show(list, recordTable(newest));
-      } catch (error) {
-        if (!signal.aborted) show(list, tinted("bad", /** @type {Error} */ (error).message));
-        [from, newest] = [-1, []];
+      for await (found of readPage(search, start)) {
+        progress = `Searched ${counted(found.searched, "offset")}, with ${count(found.remaining)} to go.`;
+        show(
+          status,
+          h("progress", { max: found.searched + found.remaining, value: found.searched }),
+          note(progress),
+        );
+        draw();
       }
+    } catch (error) {
+      if (own !== reading) return;
+      if (!search.signal.aborted) found = null;
+      stop.hidden = true;
+      show(
+        status,
+        search.signal.aborted
+          ? note(`Stopped. ${progress} ${more} goes on.`)
+          : tinted("bad", reason(error)),
+      );
+      return draw();
+    }
+    const { records, remaining, low } = /** @type {Found} */ (found);
+    stop.hidden = true;
+    if (records.length === 0 && remaining === 0 && controls.isByKey() && !history.state?.start) {
+      // Not every client hashes keys as Java does.
+      controls.all.key_in.value = "all";
+      return submit(false);
+    }
+    const text = [
+      records.length === 0 &&
+        (search.isFiltered
+          ? "Nothing found."
+          : `No ${history.state?.start ? `${more.toLowerCase()} ` : ""}records.`),
+      search.isFiltered && progress,
+      search.isFiltered &&
+        controls.isByKey() &&
+        `Only partition ${Object.keys(low)} was read, where Java clients put this key.`,
+      records.length < PAGE &&
+        remaining > 0 &&
+        `The search has reached its time limit. ${more} goes on.`,
+    ];
+    show(status, note(text.filter(Boolean).join(" ")));
+  }
+
+  async function tail() {
+    const search = restart(true);
+    isNewestFirst = true;
+    remember({ live: "yes" });
+    const added = () =>
+      Array.from({ length: partitions - partition_count }, (_, at) => partition_count + at);
+    try {
+      for await (const step of follow(search, added)) {
+        if (search.signal.aborted) return;
+        found = step;
+        const text = [
+          `${counted(step.arrived, "record")} arrived.`,
+          step.arrived > step.records.length &&
+            `The newest ${count(step.records.length)} are shown, and Older shows the rest.`,
+          step.skipped > 0 && `${counted(step.skipped, "offset")} skipped, to keep up.`,
+          search.isFiltered &&
+            step.remaining > 0 &&
+            `${counted(step.remaining, "offset")} still to search.`,
+        ];
+        show(status, note(text.filter(Boolean).join(" ")));
+        draw();
+      }
+    } catch (error) {
+      if (search.signal.aborted) return;
+      endTail();
+      show(status, tinted("bad", `The tail has stopped. ${reason(error)}`));
     }
   }
 
-  /** @param {string} start */
-  function browseFrom(start) {
-    [offset.value, time.value] = [start, ""];
-    return browse();
+  function endTail() {
+    restart();
+    remember({ live: "" });
   }
 
-  live.onclick = () => (live.ariaPressed === "true" ? restart() : follow());
-  next.onclick = () => browseFrom(String(nextOffset));
-  browse();
-  const controls = form(
-    "Show",
-    browse,
-    labelled("Partition", partition),
-    labelled("From offset", offset),
-    labelled("Or from time", time),
+  /** @param {boolean} backward */
+  function turn(backward) {
+    if (!found) return;
+    const start = { from: { offsets: backward ? found.low : found.high }, backward };
+    remember({ live: "" }, { start, scroll: scrollY });
+    load(start);
+  }
+
+  function begin() {
+    const from = controls.position.read();
+    [asked, found, isNewestFirst] = [controls.read(), null, from === "latest"];
+    draw();
+    return param("live") ? tail() : load(history.state?.start ?? { from, backward: isNewestFirst });
+  }
+
+  /** @returns {Promise<void>} */
+  function submit(isNewStep = true) {
+    const isLive = live.ariaPressed === "true" && controls.position.read() === "latest";
+    remember(
+      { ...controls.params(), live: isLive ? "yes" : "" },
+      isNewStep ? { scroll: scrollY } : undefined,
+    );
+    return begin();
+  }
+
+  const form = h(
+    "form",
+    {},
+    ...controls.main,
+    h("button", { type: "submit" }, "Search"),
+    controls.more,
   );
-  controls.lastChild?.before(next, live);
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    submit();
+  };
+  controls.all.partition.onchange = () => form.checkValidity() && submit();
+  begin();
   return {
-    elements: [controls, list],
-    /** @param {number} index Shows this partition's newest records, unless a tail is running. */
-    reveal(index) {
-      if (live.ariaPressed === "true") return;
-      partition.value = String(index);
-      browseFrom("");
+    elements: [
+      form,
+      box("controls", newer, older, live, stop, viewInput("key", draw), viewInput("value", draw)),
+      status,
+      rows,
+    ],
+    /** @param {import("./topic.js").Topic} fresh */
+    update(fresh) {
+      partitions = fresh.partition_count;
+    },
+    /** Shows a record that was just produced, if the newest are on the page. */
+    refresh() {
+      if (live.ariaPressed !== "true" && isNewestFirst && !history.state?.start) begin();
     },
   };
-}
-
-/**
- * The value is stored as it is typed.
- * @param {string} topic
- * @param {(partition: number) => void} produced
- */
-export function produceForm(topic, produced) {
-  const [key, value] = [
-    h("input", { name: "key", placeholder: "none" }),
-    h("input", { name: "value" }),
-  ];
-  const partition = h("input", { name: "to", type: "number", min: "0", placeholder: "any" });
-  const send = async () => {
-    const record = {
-      key: key.value || null,
-      value: value.value,
-      encoding: "text",
-      partition: partition.value ? partition.valueAsNumber : null,
-    };
-    const place = await post(path`topics/${topic}/produce`, record);
-    produced(place.partition);
-    return `Stored in partition ${place.partition} at offset ${place.offset}.`;
-  };
-  return form(
-    "Produce",
-    send,
-    labelled("Key", key),
-    labelled("Value", value, "grow"),
-    labelled("Partition", partition),
-  );
 }

@@ -1,43 +1,41 @@
-// The list of topics, and one topic's page.
+// The list of topics, and creating one.
 
-import { get, path, poll, post } from "./api.js";
-import { box, card, figure, form, h, labelled, link, show, table, tinted } from "./dom.js";
-import { count } from "./format.js";
-import { produceForm, recordBrowser } from "./records.js";
+import { change, get, path } from "./api.js";
+import { box, card, h, link, tinted } from "./dom.js";
+import { bytes, count, short } from "./format.js";
+import { form, labelled, numberIn, numberInput } from "./forms.js";
+import { list } from "./list.js";
+import { poll } from "./poll.js";
 
 /**
  * @typedef {{ topic: string, internal: boolean, partition_count: number, replication_factor: number,
- *   under_replicated: number, offline: number }} Summary
- * @typedef {{ partition: number, leader: number | null, replicas: number[], in_sync: number[],
- *   start_offset: number | null, high_watermark: number | null }} Partition
- * @typedef {Summary & { partitions: Partition[], configs: Record<string, string | null>,
- *   overridden: string[] }} Topic
+ *   under_replicated: number, refusing_writes: number, offline: number }} Summary
+ * @typedef {{ topic: string, produced_records: number, produced_bytes: number }} Rates
  */
 
-const ROWS_MAX = 500;
+const BUSIEST_MAX = 1000;
 
 /** @param {Summary} topic */
-function health({ offline, under_replicated }) {
-  if (offline > 0) return tinted("bad", `${count(offline)} offline`);
-  return under_replicated > 0
-    ? tinted("bad", `${count(under_replicated)} under-replicated`)
-    : tinted("good", "healthy");
+function state({ offline, refusing_writes, under_replicated }) {
+  if (offline > 0) return `${count(offline)} without a leader`;
+  if (refusing_writes > 0) return `${count(refusing_writes)} below min ISR`;
+  return under_replicated > 0 ? `${count(under_replicated)} under-replicated` : "healthy";
 }
+
+/** @param {Summary} topic */
+export const health = (topic) => tinted(state(topic) === "healthy" ? "good" : "bad", state(topic));
 
 /** @param {() => Promise<void>} refresh */
 function createForm(refresh) {
-  const name = h("input", { name: "topic", required: true });
-  const [partitions, replicas] = ["partitions", "replicas"].map((name) =>
-    h("input", { name, type: "number", min: "1", placeholder: "default" }),
-  );
+  const name = h("input", { required: true });
+  const [partitions, replicas] = [numberInput("default", 1), numberInput("default", 1)];
   const create = async () => {
-    const shape = {
-      partitions: partitions.valueAsNumber || null,
-      replication_factor: replicas.valueAsNumber || null,
-    };
-    const { topic, existed } = await post(path`topics/${name.value.trim()}`, shape);
+    if (!name.value.trim()) throw new Error("Give a name.");
+    const shape = { partitions: numberIn(partitions), replication_factor: numberIn(replicas) };
+    const { topic, existed } = await change("POST", path`topics/${name.value.trim()}`, shape);
+    if (existed) throw new Error(`${topic} exists already.`);
     await refresh();
-    return existed ? `${topic} exists already.` : `Created ${topic}.`;
+    return `Created ${topic}.`;
   };
   return form(
     "Create",
@@ -48,103 +46,74 @@ function createForm(refresh) {
   );
 }
 
-/**
- * @param {HTMLElement} main
- * @param {AbortSignal} signal
- */
-export function topicsPage(main, signal) {
-  /** @type {Summary[]} */
-  let topics = [];
-  const [list, filter] = [box(""), h("input", { type: "search", name: "filter", oninput: draw })];
-  function draw() {
-    const found = topics.filter(({ topic }) =>
-      topic.toLowerCase().includes(filter.value.toLowerCase()),
-    );
-    found.sort((a, b) => Number(a.internal) - Number(b.internal));
-    const rows = found
-      .slice(0, ROWS_MAX)
-      .map((it) => [
-        link("topics", it.topic),
-        health(it),
-        it.partition_count,
-        it.replication_factor,
-      ]);
-    const more =
-      found.length > ROWS_MAX
-        ? `And ${count(found.length - ROWS_MAX)} more; filter to see them.`
-        : "";
-    show(list, table(["Topic", "State", "Partitions", "Replicas"], rows, "No topics."), more);
-  }
+/** @param {import("./main.js").Page} page */
+export function topicsPage({ main, signal, seesCluster }) {
+  /** @type {Summary[] | null} */
+  let topics = null;
+  /** @type {{ sizes: Map<string, number>, rates: Map<string, Rates> | null, readers: Map<string, number> | null, areOthersIdle: boolean }} */
+  const known = { sizes: new Map(), rates: null, readers: null, areOthersIdle: false };
+  /** @type {(it: Summary, name: "produced_records" | "produced_bytes") => number | null} */
+  const rate = (it, name) =>
+    known.rates && (known.rates.get(it.topic)?.[name] ?? (known.areOthersIdle ? 0 : null));
+  /** @type {import("./list.js").Column<Summary>[]} */
+  const ofCluster = [
+    { title: "Size", value: (it) => known.sizes.get(it.topic) ?? null, format: bytes },
+    { title: "Records/s", value: (it) => rate(it, "produced_records"), format: short },
+    { title: "Bytes/s", value: (it) => rate(it, "produced_bytes"), format: bytes },
+  ];
+  /** @type {import("./list.js").Column<Summary>[]} */
+  const columns = [
+    { title: "Topic", value: (it) => it.topic, cell: (it) => link("topics", it.topic) },
+    { title: "State", value: state, cell: health },
+    { title: "Partitions", value: (it) => it.partition_count, format: count },
+    { title: "Replicas", value: (it) => it.replication_factor, format: count },
+    ...(seesCluster ? ofCluster : []),
+    {
+      title: "Groups",
+      value: (it) => known.readers && (known.readers.get(it.topic) ?? 0),
+      format: count,
+    },
+  ];
+  const rows = list("topics", columns);
+  const draw = () => topics && rows.set(topics);
   async function refresh() {
-    ({ topics } = await get("topics", signal));
+    /** @type {Summary[]} */
+    const found = (await get("topics", signal)).topics;
+    /** @param {Summary} it The worst first, and the broker's own last. */
+    const rank = (it) =>
+      2 * [it.offline, it.refusing_writes, it.under_replicated, 1].findIndex(Boolean) +
+      Number(it.internal);
+    topics = found.sort((a, b) => rank(a) - rank(b));
     draw();
   }
   main.append(
     h("h1", {}, "Topics"),
-    box("card", labelled("Filter", filter), list),
+    box("card", rows.element),
     card("New topic", createForm(refresh)),
   );
   poll(signal, 3000, refresh);
-}
-
-/** @param {Topic} topic */
-function partitionTable({ partitions }) {
-  const rows = partitions
-    .slice(0, ROWS_MAX)
-    .map((it) => [
-      String(it.partition),
-      it.leader === null ? tinted("bad", "none") : String(it.leader),
-      it.replicas.join(", "),
-      tinted(it.in_sync.length < it.replicas.length ? "bad" : "", it.in_sync.join(", ")),
-      it.start_offset,
-      it.high_watermark,
+  poll(signal, 5000, async () => {
+    const { groups, missing_nodes } = await get("lags", signal);
+    /** @type {Map<string, number>} */
+    const readers = new Map();
+    for (const { topics } of groups) {
+      for (const { topic } of topics) readers.set(topic, (readers.get(topic) ?? 0) + 1);
+    }
+    known.readers = missing_nodes.length > 0 ? null : readers;
+    draw();
+  });
+  if (!seesCluster) return;
+  poll(signal, 5000, async () => {
+    const [sizes, top] = await Promise.all([
+      get("sizes", signal),
+      get(`top?limit=${BUSIEST_MAX}`, signal),
     ]);
-  return table(["Partition", "Leader", "Replicas", "In sync", "Start", "High watermark"], rows, "");
-}
-
-/** @param {Topic} topic */
-function settingTable({ configs, overridden }) {
-  const rows = Object.entries(configs).map(([name, value]) => [
-    name,
-    value ?? "",
-    overridden.includes(name) ? "this topic" : tinted("faint", "default"),
-  ]);
-  return table(["Setting", "Value", "From"], rows, "");
-}
-
-/**
- * @param {HTMLElement} main
- * @param {AbortSignal} signal
- * @param {string} name
- */
-export function topicPage(main, signal, name) {
-  const [figures, records, partitions, settings] = [box("row"), box(""), box(""), box("")];
-  main.append(
-    h("h1", {}, name),
-    figures,
-    records,
-    card("Partitions", partitions),
-    h("details", { className: "card" }, h("summary", {}, "Settings"), settings),
-  );
-  poll(signal, 2000, async () => {
-    /** @type {Topic} */
-    const topic = await get(path`topics/${name}`, signal);
-    const offsets = topic.partitions.reduce(
-      (sum, it) => sum + (it.high_watermark ?? 0) - (it.start_offset ?? 0),
-      0,
-    );
-    show(
-      figures,
-      figure("State", health(topic)),
-      figure("Offsets held", count(offsets)),
-      figure("Partitions", count(topic.partition_count)),
-      figure("Replicas", count(topic.replication_factor)),
-    );
-    show(partitions, partitionTable(topic));
-    show(settings, settingTable(topic));
-    if (records.hasChildNodes()) return;
-    const browser = recordBrowser(name, topic.partition_count, signal);
-    records.append(card("Records", ...browser.elements));
-    if (!topic.internal) records.append(card("Produce", produceForm(name, browser.reveal)));
+    known.sizes = new Map(sizes.topics.map((/** @type {any} */ it) => [it.topic, it.size_bytes]));
+    known.rates =
+      top.missing_nodes.length > 0
+        ? null
+        : new Map(top.topics.map((/** @type {Rates} */ it) => [it.topic, it]));
+    known.areOthersIdle = top.topics.length < BUSIEST_MAX;
+    draw();
   });
 }

@@ -81,7 +81,7 @@ fn denial(kind: Kind) -> ErrorCode {
 
 impl<'a> Access<'a> {
     /// For leaving things out of a list, which is no refusal.
-    fn allows(self, operation: Operation, kind: Kind, name: &str) -> bool {
+    pub(crate) fn allows(self, operation: Operation, kind: Kind, name: &str) -> bool {
         let (acls, who) = (&self.view.image.security.acls, self.principal.identity());
         match self.principal.access_level {
             AccessLevel::Unrestricted => true,

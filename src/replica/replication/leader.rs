@@ -131,6 +131,15 @@ impl Leader {
         })
     }
 
+    /// The followers that the high watermark waits for.
+    pub(in crate::replica) fn awaited<'a>(
+        &'a self,
+        registration: &'a PartitionRegistration,
+    ) -> impl Iterator<Item = &'a Progress> {
+        self.isr(registration)
+            .chain(self.followers.iter().filter(|it| it.is_joining()))
+    }
+
     /// How far the high watermark may go, given what is `durable` in the leader's own log.
     pub(in crate::replica) fn committed(
         &self,
@@ -141,7 +150,7 @@ impl Leader {
         if is_planted(Bug::AcknowledgeBeforeReplication) {
             return Some(durable);
         }
-        let offsets = self.isr(registration).map(|follower| follower.durable);
+        let offsets = self.awaited(registration).map(|follower| follower.durable);
         // An offset that is unknown counts as the lowest.
         (offsets.fold(Some(durable), Option::min)).filter(|_| registration.has_min_isr())
     }

@@ -10,6 +10,8 @@ use crate::wire::{BrokerId, LeaderEpoch, Offset};
 
 /// A follower whose response is overdue for this many ticks is probed again.
 const STALL_TICKS_MAX: u32 = 4;
+/// A follower outside the ISR that keeps pace for this many ticks is waited for.
+const PACE_TICKS_MIN: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::replica) enum Phase {
@@ -87,6 +89,8 @@ pub(in crate::replica) struct Progress {
     lag_target_offset: Offset,
     lag_ticks: u32,
     stall_ticks: u32,
+    /// For how long it has been outside the ISR and less than a tick behind.
+    pace_ticks: u32,
 }
 
 impl Progress {
@@ -108,6 +112,7 @@ impl Progress {
             lag_target_offset: Offset::ZERO,
             lag_ticks: 0,
             stall_ticks: 0,
+            pace_ticks: 0,
         }
     }
 
@@ -127,6 +132,12 @@ impl Progress {
         self.is_responsive() && self.lag_ticks <= lag_ticks_max
     }
 
+    /// Under steady writes a follower is always a round trip behind, so it reaches the high
+    /// watermark only if that waits for it, as in Kafka.
+    pub(in crate::replica) fn is_joining(&self) -> bool {
+        self.pace_ticks >= PACE_TICKS_MIN
+    }
+
     pub(in crate::replica) fn wake(&mut self, id: LogId) {
         if !std::mem::replace(&mut self.is_due, true) {
             self.peer_queue.due.push(id);
@@ -140,7 +151,7 @@ impl Progress {
     }
 
     pub(in crate::replica) fn enter(&mut self, phase: Phase, id: LogId) {
-        (self.phase, self.stall_ticks) = (phase, 0);
+        (self.phase, self.stall_ticks, self.pace_ticks) = (phase, 0, 0);
         match phase {
             Phase::Waiting => {}
             Phase::BackingOff => _ = self.peer_queue.backing_off.borrow_mut().insert(id),
@@ -232,6 +243,17 @@ impl Progress {
             (self.lag_target_offset, self.lag_ticks) = (log_end, 0);
         } else {
             self.lag_ticks = self.lag_ticks.saturating_add(1);
+        }
+        let is_active = self.peer_queue.active_broker_epoch.get() == Some(self.broker_epoch);
+        let keeps_pace = !is_in_isr && is_active && self.keeps_up(0);
+        self.pace_ticks = if keeps_pace {
+            self.pace_ticks.saturating_add(1)
+        } else {
+            0
+        };
+        if self.pace_ticks == PACE_TICKS_MIN && self.is_due {
+            // It may be in a catch-up queue, and clients now wait for it.
+            self.peer_queue.due.push(id);
         }
         if self.phase == Phase::BackingOff && (is_in_isr || !self.is_absent()) {
             return self.enter(Phase::ToProbe, id);

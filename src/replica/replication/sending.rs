@@ -144,14 +144,23 @@ impl Replica {
     ) -> Next {
         let state = self.with_follower(node, |follower, is_electable| {
             follower.is_due = false;
-            (follower.phase, follower.sent_watermarks, is_electable)
+            (
+                follower.phase,
+                follower.sent_watermarks,
+                is_electable,
+                follower.is_joining(),
+            )
         });
-        let Some((phase, sent_watermarks, is_electable)) = state else {
+        let Some((phase, sent_watermarks, is_electable, is_joining)) = state else {
             return Next::Nothing;
         };
         let (log, pacing) = (
             self.log(),
-            if is_electable { Pacing::Free } else { pacing() },
+            if is_electable || is_joining {
+                Pacing::Free
+            } else {
+                pacing()
+            },
         );
         let tail = |next| log.read_tail(next, self.unlimited(bytes_max));
         let batch = match phase {

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use super::history::{History, Kind, LOSS};
 use super::{NODE_TIMEOUT, World, checks, clients, faults, for_each_seed, run_on};
 use crate::config::{Alteration, Edit};
+use crate::controller::ReassignmentRequest;
 use crate::io::sim::SimHost;
 use crate::io::{now, race, sleep, spawn};
-use crate::controller::ReassignmentRequest;
 use crate::metadata::Image;
 use crate::replica::Acks;
 use crate::shard::Shard;
@@ -133,10 +133,23 @@ async fn move_a_sole_replica(world: Rc<World>) {
     };
     let reassign = async {
         for machine in world.machines.iter().cycle().take(6) {
-            let asked = ReassignmentRequest { topic: "sole".into(), partition: 0, replicas: Some(vec![machine.id]) };
-            let work = async move |shard: Rc<Shard>| shard.with_member(0, async |it| it.reassign(vec![asked], true).await).await;
+            let asked = ReassignmentRequest {
+                topic: "sole".into(),
+                partition: 0,
+                replicas: Some(vec![machine.id]),
+            };
+            let work = async move |shard: Rc<Shard>| {
+                shard
+                    .with_member(0, async |it| it.reassign(vec![asked], true).await)
+                    .await
+            };
             machine.call(work).await;
-            let has_moved = async || world.image().partition(id).is_some_and(|it| it.replicas == [machine.id]);
+            let has_moved = async || {
+                world
+                    .image()
+                    .partition(id)
+                    .is_some_and(|it| it.replicas == [machine.id])
+            };
             world.until("the replica has moved", has_moved).await;
         }
     };
@@ -145,5 +158,7 @@ async fn move_a_sole_replica(world: Rc<World>) {
 
 #[test]
 fn moving_a_sole_replica_keeps_what_acks_1_acknowledged() {
-    for_each_seed(10, |seed| _ = run_on(SimHost::new(seed, None), 3, move_a_sole_replica));
+    for_each_seed(10, |seed| {
+        _ = run_on(SimHost::new(seed, None), 3, move_a_sole_replica)
+    });
 }

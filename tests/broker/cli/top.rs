@@ -92,8 +92,8 @@ fn a_group_that_is_stuck_before_its_first_commit_lags() {
     let mut batch = crate::support::Batch::of(["x".repeat(500_000).into()]);
     batch.records[0].timestamp = 1_000_000_000_000;
     let mut client = broker.connect();
-broker.http_json("POST /topics/t", "").unwrap();
-let topic = client.topic_named("t");
+    broker.http_json("POST /topics/t", "").unwrap();
+    let topic = client.topic("t");
     for _ in 0..3 {
         client.produce(&topic, 0, &batch.encode()).unwrap();
     }

@@ -42,7 +42,8 @@ fn metrics_have_lag_latency_and_all_that_the_dashboard_and_alerts_use() {
     for name in used {
         let is_its = |line: &str| {
             // A single node has no series of followers.
-line.trim_start_matches("# TYPE ").strip_prefix(name)
+            line.trim_start_matches("# TYPE ")
+                .strip_prefix(name)
                 .is_some_and(|rest| rest.starts_with(['{', ' ']))
         };
         assert!(page.lines().any(is_its), "no metric {name}");

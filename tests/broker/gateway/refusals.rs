@@ -127,7 +127,7 @@ fn each_mistake_is_named() {
         ),
         ("GET /groups/nobody", "", 404, "no such group"),
         ("GET /nodes/9", "", 404, "no node 9"),
-        ("DELETE /topics/one", "", 405, "GET, POST"),
+        ("PUT /topics/one", "", 405, "DELETE"),
     ] {
         let (found, detail) = broker.http_json(line, body).unwrap_err();
         assert!(

@@ -14,9 +14,11 @@ fn every_produce_request_is_timed_in_each_stage() {
     for stage in ["socket", "mesh", "disk", "reply"] {
         let total = |series: &str, label: &str| -> f64 {
             let prefix = format!("ringmill_produce_stage_seconds_{series}");
-            let lines = page
-                .lines()
-                .filter(|it| it.starts_with(&prefix) && it.contains(label) && it.contains(&format!("\"{stage}\"")));
+            let lines = page.lines().filter(|it| {
+                it.starts_with(&prefix)
+                    && it.contains(label)
+                    && it.contains(&format!("\"{stage}\""))
+            });
             lines
                 .map(|it| it.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
                 .sum()

@@ -36,12 +36,12 @@ const ROWS: &[(&str, &str, &str, &[Need])] = &[
     (
         "GET /topics/{topic}",
         "",
-        "configs",
+        "retention.ms",
         &[SEE_TOPIC, (DESCRIBE_CONFIGS, TOPIC, "t")],
     ),
     (
         "POST /topics/{topic}/produce",
-        r#"{"value": 7}"#,
+        r#"{"key": "k", "value": 7}"#,
         "offset",
         &[(WRITE, TOPIC, "t")],
     ),
@@ -65,6 +65,63 @@ const ROWS: &[(&str, &str, &str, &[Need])] = &[
     ),
     ("GET /groups", "", "\"g\"", &[SEE_GROUP]),
     ("GET /groups/{group}", "", "\"t\"", &[SEE_GROUP, SEE_TOPIC]),
+    ("GET /lags", "", "\"t\"", &[SEE_GROUP, SEE_TOPIC]),
+    ("GET /session", "", "ann", &[]),
+    ("GET /sizes", "", "size_bytes", &[on_cluster(DESCRIBE)]),
+    ("GET /moves", "", "moves", &[on_cluster(DESCRIBE)]),
+    ("GET /users", "", "ann", &[on_cluster(DESCRIBE)]),
+    ("GET /acls", "", "User:ann", &[on_cluster(DESCRIBE)]),
+    ("GET /quotas", "", "quotas", &[on_cluster(DESCRIBE_CONFIGS)]),
+    // It lists only the ids that the user may describe.
+    ("GET /transactions", "", "transactions", &[]),
+    (
+        "POST /topics/{topic}/search",
+        "",
+        "\"text\":\"7\"",
+        &[(READ, TOPIC, "t")],
+    ),
+    (
+        "GET /topics/{topic}/latest",
+        "",
+        "\"text\":\"7\"",
+        &[(READ, TOPIC, "t")],
+    ),
+    (
+        "GET /topics/{topic}/records/{partition}/{offset}",
+        "",
+        "\"text\":\"7\"",
+        &[(READ, TOPIC, "t")],
+    ),
+    (
+        "POST /groups/{group}/seek",
+        r#"{"topic": "t", "to": "latest"}"#,
+        "new_offset",
+        &[(READ, TOPIC, "t"), (READ, GROUP, "g")],
+    ),
+    (
+        "DELETE /groups/{group}",
+        "",
+        "deleted",
+        &[(DELETE, GROUP, "g")],
+    ),
+    (
+        "POST /topics/{topic}/alter",
+        r#"{"configs": {"retention.ms": -1}, "partitions": 2}"#,
+        "altered",
+        &[(ALTER_CONFIGS, TOPIC, "t"), (ALTER, TOPIC, "t")],
+    ),
+    (
+        "POST /topics/{topic}/trim",
+        r#"{"before": "latest"}"#,
+        "new_offset",
+        &[(DELETE, TOPIC, "t")],
+    ),
+    (
+        "DELETE /topics/{topic}",
+        "",
+        "deleted",
+        &[(DELETE, TOPIC, "t")],
+    ),
 ];
 
 #[test]
@@ -78,6 +135,8 @@ fn each_is_refused_without_a_login_and_without_its_acls() {
             ("{node}", "1"),
             ("{topic}", "t"),
             ("{group}", "g"),
+            ("{partition}/{offset}", "0/0"),
+            ("/latest", "/latest?key=k"),
         ];
         let line = names
             .iter()
@@ -98,6 +157,12 @@ fn each_is_refused_without_a_login_and_without_its_acls() {
         .iter()
         .for_each(|probe| assert_eq!(ask(probe, "", "").0, 200));
 
+    assert_eq!(
+        [&as_ann, &basic("logged-out", "")]
+            .map(|login| [ask("GET /logout", login, "").0, ask("GET /", login, "").0]),
+        [[401, 200], [200, 401]]
+    );
+
     let description: Value = ask("GET /openapi.json", &as_ann, "").1.parse().unwrap();
     let routes = description["paths"]
         .as_object()
@@ -111,6 +176,7 @@ fn each_is_refused_without_a_login_and_without_its_acls() {
         .iter()
         .map(|row| row.0)
         .chain(PROBES)
+        .chain(["GET /logout"])
         .map(str::to_owned);
     assert_eq!(BTreeSet::from_iter(routes), rows.collect());
 }

@@ -111,9 +111,11 @@ pub struct Broker {
 impl Broker {
     pub(super) fn start(command: Command, scratch: Arc<Scratch>) -> Self {
         let ready_line = |process: &Process| {
-let mut lines = ["ready kafka=", r#""message":"ready""#].into_iter().flat_map(|it| process.lines_with(it));
-lines.next()
-};
+            let mut lines = ["ready kafka=", r#""message":"ready""#]
+                .into_iter()
+                .flat_map(|it| process.lines_with(it));
+            lines.next()
+        };
         let mut process = Process::spawn(command);
         wait_until("the broker is ready", || {
             assert!(!process.has_exited(), "the broker exited while starting");
@@ -121,7 +123,9 @@ lines.next()
         });
         let line = ready_line(&process).unwrap().replace(r#"":""#, "=");
         let address = |key| {
-            let value = line.split([' ', '"']).find_map(|word| word.strip_prefix(key));
+            let value = line
+                .split([' ', '"'])
+                .find_map(|word| word.strip_prefix(key));
             value.unwrap().parse().unwrap()
         };
         Self {

@@ -1,0 +1,184 @@
+// One group's page.
+
+import { change, get, path } from "./api.js";
+import { box, card, figure, h, link, note, show, tinted } from "./dom.js";
+import { count, duration, localTime, short } from "./format.js";
+import { confirmed, form, labelled, numberIn, numberInput, positionInput } from "./forms.js";
+import { list } from "./list.js";
+import { poll } from "./poll.js";
+import { preview } from "./preview.js";
+
+/**
+ * @typedef {{ member_id: string, client_id: string, host: string, partitions: Record<string, number[]> }} Member
+ * @typedef {{ topic: string, partition: number, committed_offset: number | null, high_watermark: number | null,
+ *   lag: number | null, lag_time_ms: number | null, owner?: Member }} Offset
+ * @typedef {{ state: string, protocol: string, coordinator: number, lag: number | null, lag_time_ms: number | null,
+ *   consume_rate: number | null, last_rebalance_ms: number | null, last_rebalance_reason: string | null,
+ *   has_hidden_topics: boolean, members: Member[], offsets: Offset[], uncommitted: Offset[] }} Group
+ */
+
+/** @type {import("./list.js").Column<Offset>[]} */
+const OFFSET_COLUMNS = [
+  { title: "Topic", value: (it) => it.topic, cell: (it) => link("topics", it.topic) },
+  { title: "Partition", value: (it) => it.partition },
+  { title: "Lag", value: (it) => it.lag, format: count },
+  { title: "Behind by", value: (it) => it.lag_time_ms, format: duration },
+  {
+    title: "Committed",
+    value: (it) => it.committed_offset ?? -1,
+    format: (it) => (it < 0 ? "none" : count(it)),
+  },
+  { title: "High watermark", value: (it) => it.high_watermark, format: count },
+  {
+    title: "Owner",
+    value: ({ owner }) => (owner ? `${owner.client_id} at ${owner.host}` : "none"),
+  },
+];
+
+/** @type {import("./list.js").Column<Member>[]} */
+const MEMBER_COLUMNS = [
+  { title: "Member", value: (it) => it.member_id },
+  { title: "Client", value: (it) => it.client_id },
+  { title: "Host", value: (it) => it.host },
+  {
+    title: "Partitions",
+    value: (it) =>
+      Object.entries(it.partitions)
+        .map(([topic, all]) => `${topic} ${all.join(", ")}`)
+        .join("; "),
+  },
+];
+
+/** @param {Group} group */
+function withOwners({ members, offsets, uncommitted }) {
+  const owners = new Map(
+    members.flatMap((member) =>
+      Object.entries(member.partitions).flatMap(([topic, all]) =>
+        all.map((it) => [`${topic} ${it}`, member]),
+      ),
+    ),
+  );
+  return [...offsets, ...uncommitted].map((it) => ({
+    ...it,
+    owner: owners.get(`${it.topic} ${it.partition}`),
+  }));
+}
+
+/**
+ * @param {string} group
+ * @param {HTMLSelectElement} topic
+ */
+function resetForm(group, topic) {
+  const [to, partition] = [
+    positionInput("Reset to", { earliest: "The start", latest: "The end" }),
+    numberInput("all"),
+  ];
+  async function reset() {
+    const [url, name] = [path`groups/${group}/seek`, topic.value];
+    const { offsets, rows } = await preview(
+      url,
+      { topic: name, to: to.read(), partition: numberIn(partition) },
+      ["Committed", "Will be"],
+    );
+    if (
+      !(await confirmed(
+        `Reset the offsets of group ${group} in topic ${name}?`,
+        "Reset offsets",
+        rows,
+      ))
+    )
+      return "";
+    await change("POST", url, { topic: name, to: { offsets } });
+    return "The offsets are reset.";
+  }
+  return form(
+    "Preview reset",
+    reset,
+    labelled("Topic", topic),
+    ...to.elements,
+    labelled("Partition", partition),
+  );
+}
+
+/** @param {string} group */
+function deleteForm(group) {
+  return form("Delete group", async () => {
+    if (
+      !(await confirmed(
+        `Delete group ${group} for good?`,
+        "Delete group",
+        h("p", {}, "Its committed offsets go with it."),
+      ))
+    )
+      return "";
+    await change("DELETE", path`groups/${group}`);
+    location.hash = "#/groups";
+    return "";
+  });
+}
+
+/**
+ * @param {number | null} value
+ * @param {(value: number) => string} format
+ */
+const known = (value, format) => (value === null ? tinted("faint", "unknown") : format(value));
+
+/**
+ * @param {import("./main.js").Page} page
+ * @param {string} name
+ */
+export function groupPage({ main, signal }, name) {
+  const [figures, notes, topic] = [box("row"), box(""), h("select", { required: true })];
+  const [offsets, members] = [
+    list("partitions", OFFSET_COLUMNS, { sort: "-Lag", pageRows: 1000 }),
+    list("members", MEMBER_COLUMNS),
+  ];
+  const changes = card(
+    "Changes",
+    note("Stop the group's members first."),
+    resetForm(name, topic),
+    deleteForm(name),
+  );
+  main.append(
+    h("h1", {}, name),
+    figures,
+    notes,
+    card("Partitions", offsets.element),
+    card("Members", members.element),
+    changes,
+  );
+  poll(signal, 2000, async () => {
+    /** @type {Group} */
+    const group = await get(path`groups/${name}`, signal);
+    show(
+      figures,
+      figure("State", group.state),
+      figure("Lag", known(group.lag, count)),
+      figure("Behind by", known(group.lag_time_ms, duration)),
+      figure("Records a second", known(group.consume_rate, short)),
+      figure("Protocol", group.protocol),
+      figure("Coordinator", `node ${group.coordinator}`),
+    );
+    const { last_rebalance_ms: at, last_rebalance_reason: why } = group;
+    show(
+      notes,
+      group.has_hidden_topics
+        ? note(
+            "The group also reads topics that are hidden from you. Their partitions and lag are left out.",
+          )
+        : "",
+      at === null
+        ? ""
+        : note(`Last rebalance: ${localTime(at).slice(0, -4)}${why ? `, because ${why}` : ""}.`),
+    );
+    const rows = withOwners(group);
+    offsets.set(rows);
+    members.set(group.members);
+    const chosen = topic.value;
+    show(
+      topic,
+      ...[...new Set(rows.map((it) => it.topic))].map((value) => h("option", { value }, value)),
+    );
+    if (chosen) topic.value = chosen;
+  });
+}
