@@ -257,7 +257,9 @@ def test_a_disk_without_inodes_is_full_and_can_be_freed(disk: Disk, how: str) ->
             disk.take_inodes()
             broker.start()
         bulk.check(broker.address)
-        assert problems(broker.address) == ["node 1 has a full disk"]
+        full, refusing = problems(broker.address)
+        assert full == "node 1 has a full disk"
+        assert refusing.startswith("8 partitions refusing writes")
 
         def segment_bytes() -> int:
             with suppress(FileNotFoundError):

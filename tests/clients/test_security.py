@@ -351,7 +351,7 @@ def test_tls_and_a_secret_come_between_nodes_one_node_at_a_time(
     first, *later = [
         ringmill_cluster(BINARY, tmp_path, addresses, usual | it, flags.__getitem__) for it in steps
     ]
-    nodes, admin = dict(first.nodes), ["-b", first.address, "--tls-ca", ca.certificate]
+    nodes, admin = dict(first.nodes), ["-b", addresses[1].kafka, "--tls-ca", ca.certificate]
 
     def is_healthy() -> bool:
         return bool(json.loads(output(BINARY, "cluster", "status", "--json", *admin))["healthy"])

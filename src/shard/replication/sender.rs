@@ -276,13 +276,13 @@ impl ReplicationSender {
 
     /// While the node has clients, it copies a little, waits until that is stored, and then rests for
     /// longer than it took. So it slows down with either node's disk and CPU. It rests only while it
-    /// gains on the partition's producers.
+    /// has copied twice what the partition's producers have added.
     async fn copy_beside_clients(self: Rc<Self>, shard: Rc<Shard>) {
         let (node, tick) = (self.peer_queue.node, shard.timing().tick());
-        let (mut least_behind, mut turns_lost) = (i64::MAX, 0);
+        let (mut first_turn, mut turns_lost) = (None, 0);
         while let Some(id) = self.next_in(&self.to_copy).await {
             if self.copying.replace(Some(id)) != Some(id) {
-                (least_behind, turns_lost) = (i64::MAX, 0);
+                (first_turn, turns_lost) = (None, 0);
             }
             let (began, has_clients) = (now(), shard.node.has_traffic.load(Relaxed));
             let bytes_max = if has_clients && turns_lost == 0 {
@@ -301,13 +301,10 @@ impl ReplicationSender {
                 continue;
             };
             let sent_until = batch.1.next_offset;
-            let behind = replica.log_end_offset().0 - sent_until.0;
-            turns_lost = if behind < least_behind {
-                0
-            } else {
-                turns_lost + 1
-            };
-            least_behind = least_behind.min(behind);
+            let end = replica.log_end_offset();
+            let (sent_before, end_before) = *first_turn.get_or_insert((sent_until, end));
+            let is_gaining = sent_until - sent_before >= 2 * (end - end_before);
+            turns_lost = if is_gaining { 0 } else { turns_lost + 1 };
             if turns_lost > TURNS_LOST_MAX {
                 self.copying.set(None);
             }

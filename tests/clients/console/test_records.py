@@ -251,6 +251,6 @@ def test_produce_stores_what_was_typed_once(page: Page, broker: Ringmill) -> Non
     page.request.delete(f"http://{broker.http_address}/topics/t")
     field(page, "Value is").select_option("Text")
     press(page, "Produce")
-    expect(page.locator("output .bad")).to_contain_text("does not exist")
-    expect(page.locator("#trouble")).to_contain_text("does not exist")
+    expect(page.locator("output .bad")).to_contain_text("is no topic t")
+    expect(page.locator("#trouble")).to_contain_text("is no topic t")
     assert "t" not in [it["topic"] for it in api(broker, "topics")["topics"]]

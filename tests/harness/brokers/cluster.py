@@ -38,7 +38,7 @@ class Cluster:
 
     @property
     def address(self) -> str:
-        return ",".join(node.address for node in self.nodes.values())
+        return ",".join(node.address for node in self.nodes.values() if node.address)
 
     def log_tail(self) -> str:
         return "\n".join(f"Node {at}:\n{node.log_tail()}" for at, node in self.nodes.items())

@@ -17,7 +17,8 @@ from harness.wait import wait_for
 class Server:
     """Keeps its data and its output in `directory`. Leaving a `with` block kills it."""
 
-    address: str
+    # Empty until it has started.
+    address = ""
     start_s_max = 30.0
     clean_status = 0
 
