@@ -142,11 +142,15 @@ pub fn checkpoints(input: &[u8]) {
     let _ = crate::replica::read_snapshot(input);
 }
 
-/// All that nodes send each other, which includes the metadata's records.
+/// All that nodes send each other, which includes the metadata's records and what is in object storage.
 pub fn peer_messages(input: &[u8]) {
     match input.split_first() {
         Some((0, message)) => crate::controller::fuzz_message(message),
         Some((1, message)) => crate::shard::fuzz_message(message),
+        Some((2, object)) => {
+            crate::log::remote::fuzz_object(object);
+            crate::node::remote::fuzz_point(object);
+        }
         Some((_, mut message)) => drop(crate::auth::Principal::get(&mut message)),
         None => {}
     }

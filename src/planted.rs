@@ -22,6 +22,9 @@ pub(crate) enum Bug {
     FreeJournalAlone,
     IgnoreWrittenPositions,
     MoveWithoutCopying,
+    UploadUnstable,
+
+    CutWhileCommitting,
 }
 
 thread_local! {

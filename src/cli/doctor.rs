@@ -23,6 +23,12 @@ pub(super) struct Doctor {
     /// Skip the disk test, and write nothing
     #[arg(long)]
     no_disk_test: bool,
+    /// The broker's remote.storage.url, to check that it can be read
+    #[arg(long, value_name = "URL", value_parser = crate::config::parse_store_url)]
+    remote_storage_url: Option<String>,
+    /// The broker's remote.storage.endpoint
+    #[arg(long, value_name = "URL", value_parser = crate::config::parse_store_endpoint)]
+    remote_storage_endpoint: Option<String>,
     #[command(flatten)]
     format: Format,
 }
@@ -38,7 +44,11 @@ fn status(finding: &Finding) -> &'static str {
 
 impl Doctor {
     pub(super) fn run(self) -> Outcome {
-        let findings = run_checks(&self.data_dir, !self.no_disk_test);
+        let store = self.remote_storage_url.map(|url| crate::io::StoreAddress {
+            url,
+            endpoint: self.remote_storage_endpoint,
+        });
+        let findings = run_checks(&self.data_dir, !self.no_disk_test, store);
         let cells = |(check, it): &(&str, Finding)| row![*check, status(it), &*it.text];
         let printed = if self.format.json {
             let rows = (findings.iter())

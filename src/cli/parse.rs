@@ -71,6 +71,16 @@ pub(super) fn position(text: &str) -> Result<Position, String> {
     })
 }
 
+pub(super) fn moment_ms(text: &str) -> Result<i64, String> {
+    match position_at(text, crate::io::now_ms()) {
+        Some(Position::Time(ms)) => Ok(ms),
+        _ => Err(
+            "expected a time such as 2026-01-31T09:00:00Z, an age such as 15m, or @MILLISECONDS"
+                .into(),
+        ),
+    }
+}
+
 fn position_at(text: &str, now_ms: i64) -> Option<Position> {
     let text = text.trim().to_ascii_uppercase();
     let unsigned = text.strip_prefix('-').unwrap_or(&text);

@@ -24,7 +24,7 @@ Examples:
   ringmill top
   ringmill top --once --json -n 100")]
 pub(super) struct TopCommand {
-    /// Print once, and exit
+    /// Print once, and exit. Text that goes to a pipe is always printed once
     #[arg(long)]
     once: bool,
     /// How many rows each table has at most [default: 10, or what fits the terminal]
@@ -132,7 +132,7 @@ impl TopCommand {
                 true => self.format.confirm("", top.json())?,
                 false => report(&top).print(self.format)?,
             }
-            if self.once {
+            if self.once || !(redraws || self.format.json) {
                 return Ok(());
             }
             std::thread::sleep(self.interval);

@@ -218,6 +218,15 @@ fn describe(client: &mut Client, name: &str, all_settings: bool) -> Outcome<Repo
     let (starts, ends) = client.bounds(&topic.all());
     let leaders = BTreeSet::from_iter(topic.partitions.iter().map(|it| it.leader_id));
     let disks = BTreeMap::from_iter(leaders.iter().map(|&node| (node, client.disk(node))));
+    let described = leaders
+        .last()
+        .and_then(|node| client.remote_storage(*node, Some(name)));
+    let remote = BTreeMap::from_iter(
+        described
+            .into_iter()
+            .flat_map(|it| it.partitions)
+            .map(|it| (it.partition_index, it)),
+    );
     let partitions = topic.partitions.iter().map(|it| {
         let partition = &Partition::new(name, it.partition_index);
         let disk = disks[&it.leader_id].as_ref();
@@ -231,9 +240,22 @@ fn describe(client: &mut Client, name: &str, all_settings: bool) -> Outcome<Repo
             ends.get(partition).copied(),
             disk.and_then(|disk| disk.sizes.get(partition).copied().map(Cell::bytes)),
         ]
+        .into_iter()
+        .chain(
+            remote
+                .get(&it.partition_index)
+                .into_iter()
+                .flat_map(|it| row![it.end_offset, Cell::bytes(it.size_bytes)]),
+        )
+        .chain(std::iter::repeat_with(|| None::<i64>.into()))
+        .take(if remote.is_empty() { 8 } else { 10 })
+        .collect::<Vec<_>>()
     });
-    let columns =
-        "partition leader leader_epoch replicas in_sync start_offset high_watermark size_bytes";
+    let columns = "partition leader leader_epoch replicas in_sync start_offset high_watermark size_bytes uploaded_until remote_bytes";
+    let columns = match remote.is_empty() {
+        true => columns.trim_end_matches(" uploaded_until remote_bytes"),
+        false => columns,
+    };
     let mut settings = client.settings(name)?;
     settings.retain(|it| all_settings || it.config_source == SET_ON_TOPIC);
     let settings = settings.into_iter().map(|it| {

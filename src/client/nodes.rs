@@ -96,6 +96,20 @@ impl Client {
         (reply.error_code == ErrorCode::NONE).then_some(disk)
     }
 
+    /// `None` if the node does not tell: it is Kafka or an older release, or the user may not know.
+    pub(crate) fn remote_storage(
+        &mut self,
+        node: i32,
+        topic: Option<&str>,
+    ) -> Option<DescribeRemoteStorageResponse> {
+        let request = DescribeRemoteStorageRequest {
+            topic: topic.map(str::to_owned),
+        };
+        self.call_node(node, &request)
+            .ok()
+            .filter(|it| it.error_code == crate::wire::ErrorCode::NONE)
+    }
+
     /// Each node's counts, if it gives them.
     pub(crate) fn traffic(&mut self) -> Result<Vec<(i32, Option<DescribeTrafficResponse>)>> {
         let request = DescribeTrafficRequest {

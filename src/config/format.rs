@@ -172,28 +172,6 @@ impl Format<bool> for Boolean {
     }
 }
 
-/// A Kafka switch that is always off here. It is accepted because tools often set the default
-/// explicitly.
-pub(super) struct Never;
-
-impl Format<bool> for Never {
-    fn kind(&self) -> Kind {
-        Kind::Boolean
-    }
-
-    fn accepts(&self) -> String {
-        "false".to_owned()
-    }
-
-    fn read(&self, text: &str) -> Option<bool> {
-        Boolean.read(text).filter(|is_on| !is_on)
-    }
-
-    fn show(&self, value: &bool) -> Option<String> {
-        Boolean.show(value)
-    }
-}
-
 /// A replication factor, where -1 leaves the choice to the broker.
 pub(super) struct Replicas;
 

@@ -10,14 +10,14 @@ use tracing::Level;
 use super::HostPort;
 use super::address::Address;
 use super::format::{
-    Boolean, Choice, Cleanup, CpuList, FilePath, Format, Integer, Label, Never, Or, Ratio,
-    Replicas, Url,
+    Boolean, Choice, Cleanup, CpuList, FilePath, Format, Integer, Label, Or, Ratio, Replicas, Url,
 };
 use super::listeners::{ADVERTISED, ByListener, LISTENING, PROTOCOLS, Security};
 use super::lists::{
     CountByAddress, Hosts, Mechanisms, Names, ReplicaList, Seeds, Throttled, Users,
 };
 use super::principal_rules::{PrincipalRules, Rules};
+use super::remote::{StoreEndpoint, StoreUrl};
 use super::size::{GIB, KIB, MIB, Size};
 use super::table::{Key, settings};
 use super::time::{micros, millis, minutes, seconds};
@@ -184,6 +184,15 @@ settings! {
         /// journals plus 64MiB, at most an eighth of the filesystem.
         disk_reserve_bytes: Option<u64> =
             "disk.reserve.bytes", Or("auto", Size(4 * MIB, i64::MAX)), "auto";
+        /// Where tiered topics and restore points are stored. Give every node the same, and no other
+        /// cluster.
+        remote_url: Option<String> = "remote.storage.url", Or("none", StoreUrl), "none";
+        /// The server of an object store other than the cloud's own.
+        remote_endpoint: Option<String> = "remote.storage.endpoint", Or("auto", StoreEndpoint), "auto";
+        /// How often a restore point is made, with all that is new in the tiered topics.
+        remote_upload_interval: Duration = "remote.upload.interval.ms", millis(50, 86_400_000), "60000";
+        /// How far back a restore can go. What is deleted stays in the store for this long.
+        remote_history: Duration = "remote.restore.history.ms", millis(100, YEAR_MS), "86400000";
         /// How shards reach sockets and the disk. With `auto`, io_uring if the system allows it.
         io_driver: Option<Driver> = "io.driver", Or("auto", DRIVERS), "auto";
         /// How many shards run. With `auto`, one for each CPU in use.
@@ -459,22 +468,27 @@ settings! {
         /// deletes it early.
         file_delete_delay: Duration =
             "file.delete.delay.ms" | "log.segment.delete.delay.ms", millis(0, YEAR_MS), "0";
-        /// Whether old segments move to remote storage. Only `false` is supported.
-        remote_storage: bool =
-            "remote.storage.enable" | "remote.log.storage.system.enable", Never, "false";
-        /// As in Kafka, it has no effect without `remote.storage.enable`.
+        /// Whether the topic's records are uploaded to `remote.storage.url`.
+        remote_storage: bool = "remote.storage.enable", Boolean, "false";
+        /// Kafka's switch for a broker. If true, `remote.storage.url` must be set, which alone turns
+        /// tiered storage on.
+        remote_system: bool = "remote.log.storage.system.enable", Boolean, "false";
+        /// A segment that is uploaded leaves the disk once its newest record is this old. With -2,
+        /// as `retention.ms`. With -1, never.
         local_retention_ms: i64 = "local.retention.ms" | "log.local.retention.ms", Integer(-2, i64::MAX), "-2";
-        /// As in Kafka, it has no effect without `remote.storage.enable`.
-        local_retention_bytes: i64 =
-            "local.retention.bytes" | "log.local.retention.bytes", Integer(-2, i64::MAX), "-2";
-        /// As in Kafka, it has no effect without `remote.storage.enable`.
+        /// A segment that is uploaded leaves the disk if at least this much data would remain there.
+        /// With -2, as `retention.bytes`. With -1, there is no size limit.
+        local_retention_bytes: i64 = "local.retention.bytes" | "log.local.retention.bytes", Integer(-2, i64::MAX), "-2";
+        /// A segment is uploaded once its newest record is this old. With -1, as
+        /// `local.retention.ms`. Restore points cover a topic only if this or the next is 0.
         remote_copy_lag_ms: i64 = "remote.copy.lag.ms" | "log.remote.copy.lag.ms", Integer(-1, i64::MAX), "0";
-        /// As in Kafka, it has no effect without `remote.storage.enable`.
-        remote_copy_lag_bytes: i64 =
-            "remote.copy.lag.bytes" | "log.remote.copy.lag.bytes", Integer(-1, i64::MAX), "-1";
-        /// As in Kafka, it has no effect without `remote.storage.enable`.
+        /// A segment is also uploaded once this much data follows it. With -1, as
+        /// `local.retention.bytes`.
+        remote_copy_lag_bytes: i64 = "remote.copy.lag.bytes" | "log.remote.copy.lag.bytes", Integer(-1, i64::MAX), "-1";
+        /// Whether uploads stop. What is in the store stays readable.
         remote_copy_disable: bool = "remote.log.copy.disable", Boolean, "false";
-        /// As in Kafka, it has no effect without `remote.storage.enable`.
+        /// Whether `remote.storage.enable` may be turned off, which deletes the records that only the
+        /// store has.
         remote_delete_on_disable: bool = "remote.log.delete.on.disable", Boolean, "false";
         /// As in Kafka, it has no effect without share groups.
         is_dead_letter_queue: bool = "errors.deadletterqueue.group.enable", Boolean, "false";

@@ -72,6 +72,7 @@ pub(crate) fn is_new_in_metadata_v2(name: &str, value: &str) -> bool {
     let is_small = || super::parse_size(value).is_some_and(|it| it < 1 << 20);
     PARTS.iter().any(|it| name.contains(it))
         || DROPPED_KEYS.contains(&name)
+        || (name.starts_with("remote.") && Boolean.read(value) == Some(true))
         || (name.ends_with("preallocate") && Boolean.read(value) == Some(true))
         || (["segment.index.bytes", "log.index.size.max.bytes"].contains(&name) && is_small())
 }

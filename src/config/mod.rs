@@ -21,6 +21,7 @@ mod names;
 mod principal_rules;
 mod profile;
 mod quantity;
+mod remote;
 mod resources;
 mod size;
 mod table;
@@ -48,6 +49,7 @@ pub(crate) use load::fuzz;
 pub use load::{Loaded, Sources, load};
 pub use principal_rules::PrincipalRules;
 pub use quantity::Quantity;
+pub(crate) use remote::{parse_store_endpoint, parse_store_url};
 pub(crate) use resources::{ClientMetricsConfig, GroupConfig, Resource};
 pub use size::parse_size;
 pub(crate) use time::parse_time_us;
@@ -84,6 +86,7 @@ impl Settings {
         self.check_cluster()?;
         self.check_security()?;
         self.check_tokens()?;
+        self.check_remote()?;
         self.topic_defaults.check()
     }
 
@@ -156,6 +159,7 @@ impl TopicConfig {
     }
 
     fn check(&self) -> Result<(), ConfigError> {
+        self.check_remote()?;
         ensure_at_most(
             ("min.compaction.lag.ms", self.min_compaction_lag_ms),
             ("max.compaction.lag.ms", self.max_compaction_lag_ms),

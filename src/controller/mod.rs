@@ -18,7 +18,7 @@ pub(crate) use member::{ClusterMember, LocalShards};
 pub(crate) use planner::{Usage, plan_goal};
 pub(crate) use protocol::{
     ApiError, Change, DiskUse, Goal, LoadReport, Move, NewTopic, PartitionLoad, Quorum,
-    ReassignmentRequest, SecurityChange, TopicKey, require_v2,
+    ReassignmentRequest, RemoteCommit, SecurityChange, TopicKey, require_v2,
 };
 pub(crate) use raft::StoredMetadata;
 

@@ -11,11 +11,11 @@ use crate::codec::codec;
 use crate::config::{Alteration, Edit, HostPort, Overrides, Resource};
 use crate::log::LogId;
 use crate::metadata::{Broker, MetadataVersion};
-use crate::replica::AlterPartition;
+use crate::replica::{AlterPartition, RemoteChange};
 use crate::wire::messages::{
     GOAL_DRAIN, GOAL_REBALANCE, GOAL_RESIZE, GOAL_UNCORDON, PlanReassignmentsRequest, PlannedMove,
 };
-use crate::wire::{BrokerId, ErrorCode, ProducerId, Uuid};
+use crate::wire::{BrokerId, ErrorCode, LeaderEpoch, ProducerId, Uuid};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ApiError {
@@ -248,6 +248,15 @@ pub(super) enum Admin {
         throttle: u64,
         validate_only: bool,
     },
+    /// For each, whether it took effect.
+    CommitRemote(Vec<RemoteCommit>),
+}
+
+#[derive(Clone)]
+pub(crate) struct RemoteCommit {
+    pub(crate) id: LogId,
+    pub(crate) leader_epoch: LeaderEpoch,
+    pub(crate) change: RemoteChange,
 }
 
 /// In the edits, `None` deletes.
@@ -354,7 +363,9 @@ codec! {
         9 => ChangeSecurity { changes, validate_only },
         10 => AlterResource { resource, alteration, validate_only },
         11 => Plan { goal, throttle, validate_only },
+        12 => CommitRemote(commits),
     }
+    struct RemoteCommit { id, leader_epoch, change }
     enum SecurityChange {
         1 => User(name, edits),
         2 => AddAcl(acl),

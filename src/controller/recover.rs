@@ -168,6 +168,7 @@ pub(crate) fn bootstrap_cluster(
                 leader_epoch,
                 elr: vec![node],
                 unclean_epoch: leader_epoch,
+                remote: registration.remote.take(),
                 ..PartitionRegistration::new(vec![node], Vec::new())
             };
         }

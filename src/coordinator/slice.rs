@@ -31,7 +31,7 @@ enum Failure {
 pub(crate) struct CoordinatorSlice<M: StateMachine> {
     shared: Rc<Shared<M>>,
     partition: i32,
-    leader_epoch: LeaderEpoch,
+    pub(crate) leader_epoch: LeaderEpoch,
     pub(crate) replica: Rc<Replica>,
     /// The error is what requests get meanwhile.
     state: RefCell<Result<M, ErrorCode>>,
@@ -67,7 +67,7 @@ impl<M: StateMachine> CoordinatorSlice<M> {
         slice
     }
 
-    pub(super) fn is_current(&self) -> bool {
+    pub(crate) fn is_current(&self) -> bool {
         self.replica.leader_epoch_if_leader() == Some(self.leader_epoch)
     }
 

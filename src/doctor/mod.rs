@@ -4,6 +4,7 @@
 mod disk;
 mod host;
 mod limits;
+mod store;
 
 use std::path::Path;
 
@@ -62,7 +63,11 @@ impl Finding {
 }
 
 /// Each check's name and finding. `data_dir` need not exist yet.
-pub(crate) fn run_checks(data_dir: &Path, tests_disk: bool) -> Vec<(&'static str, Finding)> {
+pub(crate) fn run_checks(
+    data_dir: &Path,
+    tests_disk: bool,
+    store: Option<crate::io::StoreAddress>,
+) -> Vec<(&'static str, Finding)> {
     let cpus = crate::io::system::allowed_cpus().unwrap_or_default();
     let host = host::Host(Path::new("/"));
     let shards = std::thread::available_parallelism().map_or(1, usize::from);
@@ -78,6 +83,12 @@ pub(crate) fn run_checks(data_dir: &Path, tests_disk: bool) -> Vec<(&'static str
         ("clock source", host.clock_source()),
     ];
     findings.extend(disk::run_checks(&host, data_dir, tests_disk));
+    let cluster = store.as_ref().and_then(|_| {
+        crate::controller::StoredMetadata::read(data_dir)
+            .ok()?
+            .cluster
+    });
+    findings.push(("object storage", store::check(store, cluster)));
     findings
 }
 

@@ -20,6 +20,7 @@ use crate::wire::{BrokerId, ErrorCode, Records};
 const BATCH_BYTES: usize = 512 << 10;
 /// About what one read delivers. A larger first record is delivered whole.
 const READ_BYTES: usize = 1 << 20;
+const REMOTE_WAIT: Duration = Duration::from_secs(10);
 const PRODUCE_TIMEOUT_MS: i32 = 30_000;
 
 /// Round-robin counters for records without a key, indexed by topic id. Topics seldom share one.
@@ -334,7 +335,27 @@ impl Gateway {
         }
     }
 
-    pub(super) async fn fetch(
+    /// A fetch finds nothing while object storage is being read, which must not look like the log's end.
+    pub(super) async fn fetch(&self, partition: &Partition, read: Read) -> Result<PartitionData> {
+        for wait in [read.wait, REMOTE_WAIT] {
+            let data = self.fetch_once(partition, Read { wait, ..read }).await?;
+            let end = if read.read_committed {
+                data.last_stable_offset
+            } else {
+                data.high_watermark
+            };
+            if read.offset >= end || !matches!(&data.records, Records::Inline(it) if it.is_empty())
+            {
+                return Ok(data);
+            }
+        }
+        Err(Error::new(
+            Kind::Unavailable,
+            format!("the records of {partition} are still being read from object storage"),
+        ))
+    }
+
+    async fn fetch_once(
         &self,
         Partition { topic, index }: &Partition,
         read: Read,

@@ -106,6 +106,8 @@ pub(super) async fn metrics(call: &Call<'_>) -> Outcome {
             .partitions()
             .filter(|(_, it)| it.reassignment.is_some())
             .count() as u64,
+        remote_bytes: image.remote_bytes(),
+        restore_point_age_seconds: shard.restore_point_age_ms().map(|it| it as u64 / 1000),
         is_controller: shard.node.phase() != Phase::Starting
             && shard
                 .with_member(0, async |it| it.is_active_controller())
@@ -153,6 +155,11 @@ pub(super) async fn nodes(call: &Call<'_>) -> Outcome {
     Ok(Reply::json(json!({
         "has_quorum": shard.has_controller().await,
         "partitions": image.partition_count,
+        "remote_storage": shard.has_remote_storage().then_some(json!({
+            "size_bytes": image.remote_bytes(),
+            "restore_point_age_ms": shard.restore_point_age_ms(),
+            "trouble": shard.remote_trouble().await,
+        })),
         "offline": health.offline,
         "refusing_writes": health.refusing_writes,
         "under_replicated": health.under_replicated,

@@ -113,6 +113,7 @@ fn summary(shard: &Shard, topic: &Topic) -> Value {
         "under_replicated": health.under_replicated,
         "refusing_writes": health.refusing_writes,
         "offline": health.offline,
+        "remote_bytes": topic.partitions.iter().filter_map(|it| Some(it.remote.as_ref()?.bytes)).reduce(|a, b| a + b),
     })
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 
-use super::{Link, Slice, SliceMut};
+use super::{Link, ObjectStore, Slice, SliceMut, StoreAddress};
 
 /// An operation on the disk. Its error names the file.
 pub(crate) type Io<T> = LocalBoxFuture<'static, io::Result<T>>;
@@ -50,6 +50,8 @@ pub(crate) trait Host {
     /// Has no time limit of its own.
     fn connect(&self, host: String, port: u16) -> Io<Box<dyn Link>>;
 
+    /// Makes no request. Call it once for each address.
+    fn object_store(&self, address: StoreAddress) -> io::Result<Rc<dyn ObjectStore>>;
     /// Opens a file for direct I/O.
     fn open(&self, path: PathBuf, create: bool) -> Io<Rc<dyn File>>;
     /// Reads a small file through the page cache; `None` if it does not exist.

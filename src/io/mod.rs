@@ -14,6 +14,7 @@ mod net;
 mod runtime;
 #[cfg(test)]
 pub(crate) mod sim;
+mod store;
 pub(crate) mod system;
 
 pub use allocator::CountingAllocator;
@@ -38,3 +39,4 @@ pub(crate) use runtime::slots::Slots;
 pub(crate) use runtime::sync::{Event, race};
 pub(crate) use runtime::timer::{Timer, coarse_now, coarse_now_ms, now, now_ms, sleep, timeout};
 pub(crate) use runtime::watchdog::{Liveness, Watchdog};
+pub(crate) use store::{BlockingStore, ObjectStore, StoreAddress};

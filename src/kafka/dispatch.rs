@@ -209,6 +209,7 @@ apis! {
     DescribeTrafficRequest => describe_traffic,
     DescribeGroupProgressRequest => describe_group_progress,
     ListRecordAgesRequest => list_record_ages,
+    DescribeRemoteStorageRequest => describe_remote_storage,
 }
 
 pub(super) async fn answer(

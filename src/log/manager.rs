@@ -14,6 +14,7 @@ use super::checkpoint::Checkpointer;
 use super::journal::Journal;
 use super::journal::group::Membership;
 use super::read::cold_cache::ColdCache;
+use super::remote::RemoteStorage;
 use super::segment::files::OpenFiles;
 use super::write::pace::Pacer;
 use super::write::tail_cache::TailCache;
@@ -41,6 +42,7 @@ pub(crate) struct LogManager {
     pub(super) logs: RefCell<BTreeMap<LogId, Rc<Log>>>,
     pub(super) cache: RefCell<TailCache>,
     pub(super) cold: ColdCache,
+    pub(crate) remote: Rc<RemoteStorage>,
     /// Whole blocks for gathered segment writes and journal writes.
     pub(super) scratch: RefCell<Arena>,
     pub(super) gather_memory: Rc<Budget>,
@@ -77,6 +79,7 @@ impl LogManager {
             logs: RefCell::default(),
             cache: RefCell::new(TailCache::new(&options)),
             cold: ColdCache::new(host.clone(), &options),
+            remote: RemoteStorage::new(host.clone(), &options),
             scratch: RefCell::new(Arena::new(options.chunk_bytes, options.gather_bytes)),
             gather_memory: Budget::new(options.gather_bytes),
             write_slots: Budget::new(options.segment_write_depth),
@@ -129,7 +132,7 @@ impl LogManager {
     }
 
     /// Whether clients have appended or read from disk since the last tick.
-    pub(super) fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         self.was_active.get()
     }
 
@@ -211,7 +214,8 @@ impl LogManager {
             chunk_bytes,
             ..
         } = self.options;
-        let shortfall = self.journal.membership.others.memory_shortfall();
+        let shortfall =
+            self.journal.membership.others.memory_shortfall() + self.remote.memory_bytes();
         let kept_percent = 100 - (100 * shortfall).div_ceil(tail + cold).min(100);
         let fitted = |bytes: usize, chunks_min| {
             (bytes * kept_percent / 100).max(bytes.min(chunks_min * chunk_bytes))

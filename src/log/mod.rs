@@ -18,6 +18,7 @@ mod manifest;
 pub(crate) mod offline;
 mod read;
 mod recovery;
+pub(crate) mod remote;
 mod remove;
 mod retention;
 mod segment;

@@ -39,6 +39,16 @@ fn first_retained_offset(
         .map_or(segments.next_offset, |segment| segment.base_offset)
 }
 
+impl Log {
+    pub(crate) fn first_retained_offset(
+        &self,
+        now_ms: i64,
+        (ms, bytes): (Option<i64>, Option<u64>),
+    ) -> Offset {
+        first_retained_offset(&self.state.borrow().segments, now_ms, ms, bytes)
+    }
+}
+
 impl LogManager {
     /// Deletes the log segments that exceed `retention.ms` or `retention.bytes`, but nothing from
     /// `end_offset` on.

@@ -9,8 +9,9 @@ use imbl::ordmap::DiffItem;
 
 use super::MetadataVersion;
 use crate::auth::SecurityMetadata;
-use crate::config::{GroupConfig, HostPort, Layers, Overrides, Resource, Settings};
+use crate::config::{GroupConfig, HostPort, Layers, Overrides, Resource, Settings, TopicConfig};
 use crate::log::LogId;
+use crate::log::remote::RemoteMetadata;
 use crate::replica::PartitionRegistration;
 use crate::wire::{BrokerId, ProducerId, Uuid};
 
@@ -124,6 +125,17 @@ pub(crate) struct Topic {
 }
 
 impl Topic {
+    /// Whether its records are uploaded as they are committed.
+    pub(crate) fn is_in_restore_points(&self, config: &TopicConfig) -> bool {
+        let is_catching_up = || {
+            self.partitions
+                .iter()
+                .flat_map(|it| &it.remote)
+                .any(|it| it.is_catching_up)
+        };
+        config.uploads() && config.copy_lag().is_none() && !self.is_internal() && !is_catching_up()
+    }
+
     pub(crate) fn has_partition(&self, index: i32) -> bool {
         self.partition(index).is_some()
     }
@@ -163,6 +175,7 @@ pub(crate) struct Image {
     /// Without nodes that have none.
     pub(crate) replica_counts: BTreeMap<BrokerId, usize>,
     pub(crate) next_producer_id: ProducerId,
+    pub(crate) remote: Arc<RemoteMetadata>,
 }
 
 impl Image {
@@ -176,6 +189,12 @@ impl Image {
 
     pub(crate) fn partitions(&self) -> impl Iterator<Item = (LogId, &PartitionRegistration)> {
         self.topics.values().flat_map(|topic| topic.partitions())
+    }
+
+    pub(crate) fn remote_bytes(&self) -> u64 {
+        self.partitions()
+            .filter_map(|(_, it)| Some(it.remote.as_ref()?.bytes))
+            .sum()
     }
 
     pub(crate) fn replicas_on(&self, node: BrokerId) -> usize {

@@ -14,6 +14,7 @@ use crate::codec::encoding::Malformed;
 use crate::codec::{Codec, codec};
 use crate::config::{HostPort, Overrides, Resource};
 use crate::log::LogId;
+use crate::log::remote::RemoteMetadata;
 use crate::replica::PartitionRegistration;
 use crate::wire::{BrokerId, ProducerId, Uuid};
 
@@ -45,6 +46,7 @@ pub(crate) enum Record {
     MetadataVersionSet(MetadataVersion),
     /// Replaces the settings of a group or a subscription.
     ConfigsSet(Resource, Overrides),
+    RemoteStorageSet(Arc<RemoteMetadata>),
 }
 
 /// One decision. It takes effect only on the version that it was made for, so a controller that
@@ -106,6 +108,7 @@ codec! {
         9 => SecurityChanged(record),
         10 => MetadataVersionSet(version),
         11 => ConfigsSet(resource, overrides),
+        12 => RemoteStorageSet(metadata),
     }
     enum Resource { 1 => Group(name), 2 => ClientMetrics(name) }
     struct Batch { based_on, records }
@@ -157,6 +160,11 @@ impl Codec for Image {
             )
             .chain(self.security.records().map(Record::SecurityChanged))
             .chain(raised.map(Record::MetadataVersionSet))
+            .chain(
+                Some(self.remote.clone())
+                    .filter(|it| **it != RemoteMetadata::default())
+                    .map(Record::RemoteStorageSet),
+            )
             .chain([Record::ProducerIdsTaken { until }]);
         (self.version, Vec::from_iter(records)).put(out);
     }
@@ -222,6 +230,7 @@ impl Image {
             Record::ConfigsSet(resource, it) => {
                 drop(self.configs.insert(resource.clone(), it.clone()))
             }
+            Record::RemoteStorageSet(it) => self.remote = it.clone(),
             Record::TopicPurged(id) => drop(self.deleted.remove(id)),
             Record::ProducerIdsTaken { until } => self.next_producer_id = *until,
             Record::DefaultsSet { broker, defaults } => {

@@ -45,6 +45,8 @@ pub(crate) struct NodeMetrics {
     /// Consumer lag, by group and topic.
     pub(crate) lags: BTreeMap<(String, String), GroupLag>,
     pub(crate) partitions_moving: u64,
+    pub(crate) remote_bytes: u64,
+    pub(crate) restore_point_age_seconds: Option<u64>,
     pub(crate) is_controller: bool,
     pub(crate) topics: Vec<TopicMetrics>,
     pub(crate) follower_lags: BTreeMap<BrokerId, i64>,
@@ -280,6 +282,16 @@ fn register_node(registry: &mut Registry, node: NodeMetrics) {
             "partitions_moving",
             "Partitions of the cluster that are being reassigned",
             Some(node.partitions_moving),
+        ),
+        (
+            "remote_bytes",
+            "Bytes of the cluster's records in object storage",
+            Some(node.remote_bytes),
+        ),
+        (
+            "restore_point_age_seconds",
+            "How much a restore from object storage would lose",
+            node.restore_point_age_seconds,
         ),
         (
             "controller_active",

@@ -168,6 +168,9 @@ impl BrokerServer {
         spawn(self.clone().work_off_backlog());
         spawn(self.clone().follow_controller());
         spawn(self.clone().report_load());
+        if settings.remote_url.is_some() {
+            spawn(self.clone().manage_remote_storage());
+        }
         spawn(self.clone().store_journal_ends(superblock));
         if let Some(interval) = settings
             .balance_interval

@@ -7,6 +7,7 @@ mod lifecycle;
 mod load_reports;
 mod probe;
 mod publish;
+pub(crate) mod remote;
 mod unsynced;
 
 use std::cell::{Cell, OnceCell};

@@ -103,7 +103,7 @@ impl Replica {
         let (log, producers) = (&*self.log.borrow(), &self.state.producers);
         self.admit(batch, acks, now_ms)?;
         self.log_manager.check_writable(log)?;
-        let log_start_offset = log.log_start_offset();
+        let log_start_offset = self.log_start_offset();
         let outcome =
             (producers.borrow()).check(&batch.header, log.log_end_offset() == Offset::ZERO);
         let (base_offset, max_timestamp) = match outcome {

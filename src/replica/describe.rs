@@ -12,7 +12,7 @@ impl Replica {
 
     /// How many records each follower of this leader has yet to store.
     pub(crate) fn for_each_follower_lag(&self, mut visit: impl FnMut(BrokerId, i64)) {
-        let (start, end) = (self.log_start_offset(), self.log_end_offset());
+        let (start, end) = (self.local_start_offset(), self.log_end_offset());
         self.state.read_leader(|leader, _| {
             for it in &leader.followers {
                 visit(

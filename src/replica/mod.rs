@@ -12,6 +12,7 @@ mod list_offsets;
 mod producer;
 mod read;
 mod registration;
+mod remote;
 mod replication;
 mod retention;
 mod role;
@@ -22,7 +23,7 @@ mod txn;
 use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 pub(crate) use append::Appended;
 pub(crate) use context::{PeerQueue, ReplicaContext, ReplicaQueue};
@@ -30,6 +31,7 @@ pub(crate) use handoff::ReplicaHandoff;
 pub(crate) use list_offsets::OffsetAndTimestamp;
 pub(crate) use read::{Isolation, ReadResult};
 pub(crate) use registration::{PartitionRegistration, Reassignment};
+pub(crate) use remote::{Cut, RemoteChange, UploadRound};
 pub(crate) use replication::follower::ReceiverId;
 pub(crate) use replication::protocol::{
     AlterPartition, FollowerStatus, LogOffsets, ReplicateRequest, ReplicateResponse,
@@ -81,6 +83,7 @@ pub(crate) fn policy(config: &TopicConfig, id: LogId, is_internal: bool) -> Poli
 }
 
 pub(crate) struct Replica {
+    this: Weak<Self>,
     log_manager: Rc<LogManager>,
     /// A reset replaces the log.
     log: RefCell<Rc<Log>>,
@@ -101,7 +104,8 @@ impl Replica {
         let (start, end) = (log.log_start_offset(), log.durable_offset());
         state.durable.set(end);
         (state.high_watermark).update(|stored| stored.min(end).max(start));
-        let replica = Rc::new(Self {
+        let replica = Rc::new_cyclic(|this| Self {
+            this: this.clone(),
             log_manager,
             log: RefCell::new(log),
             state,
@@ -132,7 +136,8 @@ impl Replica {
         self.state.high_watermark.get()
     }
 
-    pub(crate) fn log_start_offset(&self) -> Offset {
+    /// Of the log on this disk. A tiered partition may have earlier records in the store.
+    pub(crate) fn local_start_offset(&self) -> Offset {
         self.log.borrow().log_start_offset()
     }
 
@@ -178,7 +183,7 @@ impl Replica {
             && !context.is_isolated.get()
             && self.check_epoch(client_epoch).is_ok()
             // Only the leader may tell a consumer that its offset is out of range.
-            && (self.log_start_offset()..=self.log_end_offset()).contains(&offset)
+            && (self.log_start_offset().max(self.local_start_offset())..=self.log_end_offset()).contains(&offset)
     }
 
     /// Whether a consumer at `offset` would be served by this leader's follower on `node`.

@@ -70,8 +70,50 @@ impl Replica {
         }
     }
 
-    /// Committed batches. A read that finds only a compaction gap goes on past it, because
-    /// KafkaJS would ask for the same gap for ever.
+    /// Batches from the store come with their aborted transactions.
+    async fn read_once(
+        &self,
+        offset: Offset,
+        limits: ReadLimits,
+    ) -> Result<(Records, Option<AbortedSet>), ErrorCode> {
+        loop {
+            if let Some(remote) = self.remote_for(offset)? {
+                let (records, aborted) = self
+                    .remote_storage()
+                    .read(self.state.id, &remote, offset, limits)
+                    .await?;
+                return Ok((records, Some(aborted)));
+            }
+            match self.log_manager.read(&self.log(), offset, limits).await {
+                // Local retention has deleted it meanwhile.
+                Err(LogError::OutOfRange) if self.remote_for(offset)?.is_some() => {}
+                read => return Ok((read?, None)),
+            }
+        }
+    }
+
+    /// A read that finds only a compaction gap goes on past it, because KafkaJS would ask for the
+    /// same gap for ever.
+    async fn read_past_gaps(
+        &self,
+        offset: Offset,
+        bytes_max: usize,
+        at_least_one: bool,
+        isolation: Isolation,
+    ) -> Result<(Records, Option<AbortedSet>), ErrorCode> {
+        let read_from =
+            |offset| self.read_once(offset, self.limits(bytes_max, at_least_one, isolation));
+        let mut read = read_from(offset).await?;
+        for _ in 0..GAPS_SKIPPED_MAX {
+            match read.0.end_of_gap() {
+                Some(end) if end < self.readable_end(isolation) => read = read_from(end).await?,
+                _ => break,
+            }
+        }
+        Ok(read)
+    }
+
+    /// Committed batches.
     pub(crate) async fn read(
         &self,
         offset: Offset,
@@ -79,19 +121,10 @@ impl Replica {
         at_least_one: bool,
         isolation: Isolation,
     ) -> Result<Records, ErrorCode> {
-        let log = self.log();
-        let read_from = |offset| {
-            let limits = self.limits(bytes_max, at_least_one, isolation);
-            self.log_manager.read(&log, offset, limits)
-        };
-        let mut records = read_from(offset).await?;
-        for _ in 0..GAPS_SKIPPED_MAX {
-            match records.end_of_gap() {
-                Some(end) if end < self.readable_end(isolation) => records = read_from(end).await?,
-                _ => break,
-            }
-        }
-        Ok(records)
+        Ok(self
+            .read_past_gaps(offset, bytes_max, at_least_one, isolation)
+            .await?
+            .0)
     }
 
     pub(crate) fn bytes_from_at_most(&self, offset: Offset, enough: usize) -> usize {
@@ -100,7 +133,8 @@ impl Replica {
 
     pub(crate) fn last_stable_offset(&self) -> Offset {
         let first_unstable = self.state.transactions().first_unstable_offset();
-        let bound = first_unstable.map_or(Offset::MAX, |first| first.max(self.log_start_offset()));
+        let bound =
+            first_unstable.map_or(Offset::MAX, |first| first.max(self.local_start_offset()));
         bound.min(self.high_watermark())
     }
 
@@ -144,12 +178,16 @@ impl Replica {
         isolation: Isolation,
     ) -> Result<ReadResult, ErrorCode> {
         let (log, floor) = (self.log(), self.state.transactions().floor());
-        let records = self
-            .read(offset, bytes_max, at_least_one, isolation)
+        let (records, remote_aborted) = self
+            .read_past_gaps(offset, bytes_max, at_least_one, isolation)
             .await?;
         if isolation == Isolation::Uncommitted || records.bytes == 0 {
             return Ok(ReadResult::new(records, &AbortedSet::default()));
         }
+        if let Some(aborted) = remote_aborted {
+            return Ok(ReadResult::new(records, &aborted));
+        }
+        let offset = offset.max(records.base_offset().unwrap_or(offset));
         let aborted = self.find_aborted(offset..records.next_offset).await;
         if log.check_online() == Err(LogError::Removed) {
             return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);

@@ -1,8 +1,10 @@
 //! A partition's replicas, leader and ISR. The controller decides them, and every replica follows.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::codec::codec;
+use crate::log::remote::RemoteLog;
 use crate::wire::{BrokerId, LeaderEpoch};
 
 /// A reassignment under way. Meanwhile the partition has the replicas of both lists.
@@ -47,6 +49,8 @@ pub(crate) struct PartitionRegistration {
     pub(crate) unclean_epoch: LeaderEpoch,
     /// An operator chose the replicas, so the balancer leaves them alone.
     pub(crate) is_pinned: bool,
+    /// Set while the partition is tiered. It changes without a new partition epoch.
+    pub(crate) remote: Option<Arc<RemoteLog>>,
 }
 
 codec! {
@@ -54,7 +58,7 @@ codec! {
     struct PartitionRegistration {
         leader as MinusOne, leader_epoch, partition_epoch, replicas, isr, min_isr, elr,
         last_known_elr, offline, reassignment,
-    } tags { 1 => restarted, 2 => replaced, 3 => unclean_epoch, 4 => is_pinned }
+    } tags { 1 => restarted, 2 => replaced, 3 => unclean_epoch, 4 => is_pinned, 5 => remote }
 }
 
 impl PartitionRegistration {

@@ -31,11 +31,12 @@ impl Replica {
         // Each check asks for a tick, which brings the next check.
         let is_over = || is_done() != Ok(false) || deadline <= now();
         self.state.changed.until(is_over).await;
-        (is_done()?.then(|| self.log_start_offset())).ok_or(ErrorCode::REQUEST_TIMED_OUT)
+        (is_done()?.then(|| self.log_start_offset().max(offset)))
+            .ok_or(ErrorCode::REQUEST_TIMED_OUT)
     }
 
     pub(super) async fn trim(&self, offset: Offset) -> Result<(), LogError> {
-        let start_before = self.log_start_offset();
+        let start_before = self.local_start_offset();
         self.log_manager
             .increment_log_start_offset(&self.log(), offset)
             .await?;
@@ -48,21 +49,25 @@ impl Replica {
         let is_open = |id| self.state.transactions().open_since(id).is_some();
         (self.state.producers.borrow_mut()).expire(producers_since_ms, is_open);
         // A follower takes its log start offset from the leader.
-        if !config.cleanup_policy.delete || self.leader_epoch_if_leader().is_none() {
+        if self.leader_epoch_if_leader().is_none() {
             return;
         }
-        let (log, start_before) = (self.log(), self.log_start_offset());
-        let (ms, bytes) = (config.retention_ms, config.retention_bytes);
-        // A log that cannot be trimmed has already logged the reason.
-        let _ = (self
-            .log_manager
-            .delete_old_segments(&log, ms, bytes, self.last_stable_offset()))
-        .await;
+        let (log, start_before) = (self.log(), self.local_start_offset());
+        if let Some(remote) = self.remote_log() {
+            self.expire_local(&remote, config).await;
+        } else if config.cleanup_policy.delete {
+            let (ms, bytes) = (config.retention_ms, config.retention_bytes);
+            // A log that cannot be trimmed has already logged the reason.
+            let _ = self
+                .log_manager
+                .delete_old_segments(&log, ms, bytes, self.last_stable_offset())
+                .await;
+        }
         self.note_trim(start_before).await;
     }
 
     async fn note_trim(&self, start_before: Offset) {
-        let start = self.log_start_offset();
+        let start = self.local_start_offset();
         self.state.epochs.borrow_mut().forget_before(start);
         if start != start_before {
             self.state.fire_watchers();
@@ -72,19 +77,12 @@ impl Replica {
         }
     }
 
-    /// Runs one pass of compaction, if one is due. True if another may be.
-    pub(crate) async fn compact(
+    pub(super) fn cleaner_config(
         &self,
         config: &TopicConfig,
         limits: CleanerLimits,
-        map_memory: &mut Permit,
-    ) -> bool {
-        // Update `compacted_everywhere` first, so that the pass stores it along with the removals
-        // that it allowed.
-        if self.note_compaction() {
-            self.wake_followers();
-        }
-        let cleaner_config = CleanerConfig {
+    ) -> CleanerConfig {
+        CleanerConfig {
             delete_retention_ms: config.delete_retention_ms,
             lag_min_ms: config.min_compaction_lag_ms,
             lag_max_ms: config.max_compaction_lag_ms,
@@ -95,7 +93,26 @@ impl Replica {
                 false => Offset::MAX,
             },
             limits,
-        };
+        }
+    }
+
+    /// Runs one pass of compaction, if one is due. True if another may be.
+    pub(crate) async fn compact(
+        &self,
+        config: &TopicConfig,
+        limits: CleanerLimits,
+        map_memory: &mut Permit,
+    ) -> bool {
+        // The store's copy is compacted instead.
+        if self.remote_log().is_some() {
+            return false;
+        }
+        // Update `compacted_everywhere` first, so that the pass stores it along with the removals
+        // that it allowed.
+        if self.note_compaction() {
+            self.wake_followers();
+        }
+        let cleaner_config = self.cleaner_config(config, limits);
         let find_aborted: FindAborted = &|offsets| Box::pin(self.find_aborted(offsets));
         let more_may_be_due = self
             .log_manager

@@ -15,6 +15,15 @@ impl Replica {
     pub(crate) fn apply_registration(&self, registration: &PartitionRegistration) {
         let state = &self.state;
         if state.registration.borrow().partition_epoch == registration.partition_epoch {
+            let start = self.log_start_offset();
+            state
+                .registration
+                .borrow_mut()
+                .remote
+                .clone_from(&registration.remote);
+            if self.log_start_offset() != start {
+                state.fire_watchers();
+            }
             return;
         }
         let before = state.registration.replace(registration.clone());
@@ -47,6 +56,9 @@ impl Replica {
         let (state, context) = (&self.state, &self.state.context);
         let is_elected = state.registration.borrow().leader == Some(context.node);
         if is_elected && !self.is_repairing.get() && state.as_follower(|_| ()).is_some() {
+            if let Some(end) = self.overtaken_by_remote() {
+                return self.restart_at_remote_end(end);
+            }
             let mut leader = Leader::new(self.log().log_end_offset());
             state.epochs.borrow_mut().truncate(leader.epoch_start);
             if context.is_clustered() {

@@ -80,6 +80,8 @@ pub(crate) struct ReplicaState {
     transactions: RefCell<Transactions>,
     /// Aborted transactions are being written to a file.
     pub(super) is_saving_aborts: Cell<bool>,
+    /// The offsets that fetches wait for while object storage is read.
+    pub(super) remote_loads: RefCell<std::collections::BTreeSet<Offset>>,
     /// An operator has accepted the loss of some records, and the controller does not know yet.
     pub(super) is_shortened: Cell<bool>,
     /// The first and last leader epoch in which this replica refused to truncate committed records.
@@ -120,6 +122,7 @@ impl ReplicaState {
             epochs: RefCell::default(),
             transactions: RefCell::default(),
             is_saving_aborts: Cell::new(false),
+            remote_loads: RefCell::default(),
             is_shortened: Cell::new(false),
             truncation_refused_in: Cell::new(None),
             wants_tick: Cell::new(false),

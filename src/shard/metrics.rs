@@ -58,6 +58,10 @@ fn sample(shard: &Shard) -> Sample {
     shard.replicas.add_gauges(&mut sample);
     shard.coordinators.add_gauges(&mut sample);
     for (gauge, value) in [
+        (
+            Gauge::RemoteFailing,
+            shard.own_remote_trouble().is_some().into(),
+        ),
         (Gauge::DiskFull, shard.is_disk_full().into()),
         (Gauge::SplicedHeldBytes, shard.splicer.held_bytes()),
         (Gauge::Connections, shard.connections.count()),

@@ -17,6 +17,7 @@ mod metrics;
 mod placement;
 mod produce;
 mod producer_ids;
+mod remote;
 mod replicas;
 mod replication;
 mod routing;
@@ -35,6 +36,7 @@ pub(crate) use fetch::session_cache::FetchSession;
 pub(crate) use fetch::{FetchLimits, Fetched, PartitionFetch};
 pub(crate) use memory::{Limits, Memory, SHARD_BYTES_MIN, descriptors_min};
 pub(crate) use mesh::{Answer, AppendResults, AppendTimes, Inbox};
+pub(crate) use remote::{CaptureStep, Captured};
 pub(crate) use replicas::{Append, ReplicaManager};
 pub(crate) use replication::{Replication, receive_replication};
 pub(crate) use shared::{Node, Phase};
@@ -77,6 +79,7 @@ pub(crate) struct Shard {
     pub(crate) fetch_sessions: FetchSessions,
     pub(crate) replicas: Rc<ReplicaManager>,
     pub(crate) coordinators: Rc<Coordinators>,
+    remote: remote::RemoteWork,
     replication: Replication,
     txn_rpc_pool: TxnRpcPool,
 }
@@ -117,6 +120,7 @@ impl Shard {
                     metadata.clone(),
                     replicas.clone(),
                 ),
+                remote: Default::default(),
                 replication: Replication::default(),
                 txn_rpc_pool: TxnRpcPool::new(Timing::of(settings)),
                 node,
@@ -155,6 +159,7 @@ impl Shard {
         self.metadata.set_view(view.clone());
         self.replication.update(self);
         self.coordinators.set_image(&view.image);
+        self.start_remote_work();
     }
 
     /// After a change in which nodes can be reached.

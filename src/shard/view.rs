@@ -52,6 +52,10 @@ impl TopicView {
         })
     }
 
+    pub(crate) fn is_tiered(&self) -> bool {
+        self.config.remote_storage && !self.topic.is_internal()
+    }
+
     /// Whether this node may acknowledge records that only its kernel has, while there is another
     /// replica to compare with.
     pub(crate) fn is_unsynced(&self) -> bool {

@@ -166,6 +166,10 @@ impl Apply {
             return Ok(());
         }
         if self.check {
+            // Whoever checks may not be allowed to alter, so a refusal adds to the plan and no more.
+            if let Err(Failure::Other(why)) = self.alter(client, &plan, true) {
+                say(format_args!("note: {why}"));
+            }
             return Err(Failure::Reported(STATUS_FAILURE));
         }
         self.alter(client, &plan, true)
@@ -173,7 +177,7 @@ impl Apply {
         let count = counted(plan.steps.len(), "change");
         self.confirmation.require(&format!("Make {count}?"))?;
         self.carry_out(client, &plan).inspect_err(|_| {
-            say("Some changes may have been made. Apply the file again for the rest.")
+            say("Some changes may have been made. Once the cause is fixed, apply the file again for the rest.")
         })?;
         say(format_args!("Made {count}."));
         Ok(())

@@ -4,6 +4,7 @@ mod leaders;
 mod local;
 mod reassign;
 mod recover;
+mod restore;
 mod status;
 
 use std::process::ExitCode;
@@ -43,6 +44,8 @@ enum Command {
     Voter(leaders::Voter),
     /// Turn a stopped node's directory, or a backup, into a new cluster
     Recover(recover::Recover),
+    /// Make a new cluster from a restore point in object storage
+    Restore(restore::Restore),
     /// Run a cluster on this machine until SIGTERM or SIGINT
     Local(local::LocalCluster),
 }
@@ -58,6 +61,7 @@ impl Cluster {
             Command::Voter(voter) => voter.run(),
             Command::Remove(remove) => remove.run(),
             Command::Recover(recover) => recover.run(),
+            Command::Restore(restore) => restore.run(),
             Command::Local(local) => return local.run(),
         })
     }

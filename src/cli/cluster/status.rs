@@ -14,7 +14,7 @@ use crate::wire::messages::MetadataResponsePartition;
 const NAMED_MAX: usize = 5;
 
 const AFTER_HELP: &str = "\
-A cluster is healthy if its quorum has a leader, every node is up and has disk space, and every
+A cluster is healthy if its quorum has a leader, every node is up and can use its disk and object storage, and every
 partition has a leader and all its replicas in sync.
 
 Examples:
@@ -116,12 +116,22 @@ impl Status {
 
         let mut problems = Vec::new();
         let (mut rows, mut full) = (Vec::new(), BTreeSet::new());
-        let moving = client.moving_now().unwrap_or_default();
+        let (moving, mut remote) = (client.moving_now().unwrap_or_default(), None);
         for id in ids {
             let node = cluster.nodes.get(&id);
             let is_up = node.is_some_and(|it| it.is_up);
             problems.extend((!is_up).then(|| format!("node {id} is down")));
             let disk = is_up.then(|| client.disk(id)).flatten();
+            if let Some(described) = is_up.then(|| client.remote_storage(id, None)).flatten() {
+                problems.extend(
+                    described
+                        .trouble
+                        .iter()
+                        .map(|it| format!("node {id}: {it}")),
+                );
+                remote =
+                    remote.or(Some(described).filter(|it| it.url.is_some() || it.size_bytes > 0));
+            }
             let is_full = disk.as_ref().is_some_and(|it| it.free_bytes == Some(0));
             problems.extend(is_full.then(|| format!("node {id} has a full disk")));
             full.extend(is_full.then_some(id));
@@ -188,6 +198,19 @@ impl Status {
             "topic",
             "with one replica, which `ringmill topic alter -r` raises",
         );
+        let mut warnings = Vec::from_iter(of_lone);
+        if let Some(remote) = &remote {
+            warnings.extend(
+                sentence(
+                    remote.uncovered_topics.clone(),
+                    "topic",
+                    "not covered by restore points",
+                )
+                .1,
+            );
+            let until = crate::cli::output::time(remote.origin_kept_until_ms);
+            warnings.extend(remote.origin_url.iter().map(|url| format!("old records are still read from {url}, whose cluster may delete them after {until}")));
+        }
         let (bytes_left, ms_left) = measure(client, &moving);
         if let Err(error @ (Error::Refused { .. } | Error::Unreachable { .. })) = &quorum {
             problems.push(error.to_string());
@@ -207,9 +230,20 @@ impl Status {
             .fact("moving", moving.len())
             .fact("moving_left_bytes", Cell::bytes(bytes_left as i64))
             .fact("moving_time_ms", ms_left.map(Cell::span))
+            .fact(
+                "remote_bytes",
+                remote.as_ref().map(|it| Cell::bytes(it.size_bytes)),
+            )
+            .fact(
+                "restore_point_age_ms",
+                remote
+                    .map(|it| it.last_point_age_ms)
+                    .filter(|it| *it >= 0)
+                    .map(Cell::span),
+            )
             .table("nodes", Table::new(columns, rows))
             .list("problems", "problem", problems)
-            .list("warnings", "warning", Vec::from_iter(of_lone))
+            .list("warnings", "warning", warnings)
             .print(self.format);
         match self.check && !is_healthy {
             true => Err(Failure::Reported(STATUS_FAILURE)),

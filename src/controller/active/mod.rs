@@ -141,7 +141,10 @@ impl Controller {
     }
 
     /// Makes a decision, and returns once it is committed and applied here.
-    async fn decide<T>(&self, decide: impl FnOnce(&mut MetadataDelta) -> T) -> Result<T, Declined> {
+    pub(super) async fn decide<T>(
+        &self,
+        decide: impl FnOnce(&mut MetadataDelta) -> T,
+    ) -> Result<T, Declined> {
         let _permit = self.decision_lock.take(1).await;
         self.check_active()?;
         let image = self.applied.image();

@@ -104,7 +104,8 @@ impl Controller {
         self: &Rc<Self>,
         request: Admin,
     ) -> Result<Vec<u8>, Declined> {
-        let concerns_all_nodes = !matches!(request, Admin::TakeProducerIds);
+        let concerns_all_nodes =
+            !matches!(request, Admin::TakeProducerIds | Admin::CommitRemote(_));
         // Planning takes long in a large cluster, and must not hold up other decisions.
         let plan = match &request {
             Admin::Plan { goal, .. } if self.is_active() => self.plan_goal(goal).await,
@@ -203,6 +204,9 @@ impl Controller {
                 let outcome = plan.and_then(|moves| delta.start_goal(&goal, moves, throttle));
                 delta.discard_if(validate_only);
                 outcome.encoded()
+            }
+            Admin::CommitRemote(commits) => {
+                Vec::from_iter(commits.into_iter().map(|it| delta.commit_remote(it))).encoded()
             }
             Admin::DescribeQuorum => self.with_metrics(describe).encoded(),
             Admin::SetVoting { node, votes } => self.set_voting(delta, node, votes).encoded(),

@@ -8,6 +8,7 @@ pub(super) mod internal_topics;
 pub(super) mod placement;
 pub(super) mod planned;
 pub(super) mod reassignment;
+pub(super) mod remote;
 pub(super) mod security;
 pub(super) mod sessions;
 pub(super) mod topics;

@@ -41,8 +41,12 @@ impl MetadataDelta<'_> {
             } => self.grow(name, partitions, assignment)?,
             Change::Configure { name, alteration } => {
                 let mut topic = Topic::clone(self.find(&TopicKey::Name(name))?);
-                topic.overrides = (self.image.layers(self.settings))
+                let overrides = self
+                    .image
+                    .layers(self.settings)
                     .alter_topic(&topic.overrides, &alteration)?;
+                self.check_tiering(Some(&topic), &overrides)?;
+                topic.overrides = overrides;
                 self.check_readable_by_all(&topic.overrides)?;
                 topic
             }
@@ -96,7 +100,7 @@ impl MetadataDelta<'_> {
             );
             return Err(ApiError::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message));
         }
-        self.image.layers(self.settings).topic_config(&overrides)?;
+        self.check_tiering(None, &overrides)?;
         self.check_readable_by_all(&overrides)?;
         let room = Room::for_topic(&self.image, &name);
         let partitions = match new.assignment {

@@ -13,10 +13,13 @@ use crate::codec::Codec;
 use crate::config::{Alteration, Resource};
 use crate::controller::protocol::{Admin, Declined, Request};
 use crate::controller::{
-    ApiError, Change, ClusterMember, Goal, Move, Quorum, ReassignmentRequest, SecurityChange,
+    ApiError, Change, ClusterMember, Goal, Move, Quorum, ReassignmentRequest, RemoteCommit,
+    SecurityChange,
 };
-use crate::io::{now, race, sleep, spawn, timeout};
-use crate::metadata::Topic;
+use crate::io::{now, now_ms, race, sleep, spawn, timeout};
+use crate::log::remote::RemoteMetadata;
+use crate::metadata::record::Record;
+use crate::metadata::{Image, Topic};
 use crate::rpc::RpcError;
 use crate::wire::{BrokerId, ErrorCode, ProducerId};
 
@@ -215,6 +218,31 @@ impl ClusterMember {
             unclean,
         };
         for_each(count, self.administer(request).await)
+    }
+
+    pub(crate) async fn commit_remote(
+        self: &Rc<Self>,
+        commits: Vec<RemoteCommit>,
+    ) -> Result<Vec<bool>, ApiError> {
+        self.administer(Admin::CommitRemote(commits)).await
+    }
+
+    /// Only on the active controller. It commits even if `edit` changes nothing, so the image that
+    /// it returns was the newest at some moment during the call.
+    pub(crate) async fn edit_remote_metadata(
+        &self,
+        edit: impl FnOnce(&mut RemoteMetadata, i64),
+    ) -> Result<Arc<Image>, String> {
+        let decision = self.controller.decide(|delta| {
+            let mut metadata = delta.image.remote.clone();
+            edit(Arc::make_mut(&mut metadata), now_ms());
+            delta.record(Record::RemoteStorageSet(metadata));
+            delta.image.clone()
+        });
+        decision.await.map_err(|declined| match declined {
+            Declined::Refused(refusal) => refusal.message,
+            Declined::NotController(_) => "this node is no longer the controller".to_owned(),
+        })
     }
 
     pub(crate) async fn describe_quorum(self: &Rc<Self>) -> Result<Quorum, ApiError> {

@@ -234,7 +234,7 @@ fn check_leaders(image: &Image, moves: Vec<Move>) -> Result<Vec<Move>, ApiError>
     {
         None => Ok(moves),
         Some(Move { topic, id, .. }) => Err(refusal(format!(
-            "{topic}-{} has no leader to copy it from. Start one of its nodes with its data, or delete the topic",
+            "{topic}-{} has no leader to copy it from. Start one of its nodes. If its data is gone, start it on an empty directory, and run `ringmill cluster elect --unclean`",
             id.partition
         ))),
     }
@@ -271,7 +271,7 @@ async fn drain(
             if shrunk.len() == 1 { "" } else { "s" }
         );
         return Err(refusal(format!(
-            "too few nodes are up, with room, to keep the replicas of {topics}, such as {first:?}. Add a node, or accept one replica fewer with --shrink"
+            "too few nodes are up, with room, to keep the replicas of {topics}, such as {first:?}. Add or uncordon a node, or accept one replica fewer with --shrink"
         )));
     }
     check_leaders(cluster.0, draft.finish())

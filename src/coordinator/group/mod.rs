@@ -24,6 +24,7 @@ mod pending;
 mod progress;
 mod record;
 mod requests;
+mod saved;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -32,3 +33,4 @@ pub(crate) use classic::{refused_join, refused_sync};
 pub(crate) use context::Client;
 pub(crate) use coordinator::GroupCoordinator;
 pub(crate) use record::fuzz_record;
+pub(crate) use saved::{SavedOffset, batches_for};

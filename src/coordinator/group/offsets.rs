@@ -22,6 +22,13 @@ pub(super) struct Offsets {
 }
 
 impl Offsets {
+    pub(super) fn committed(&self) -> impl Iterator<Item = (i32, &CommittedOffset)> {
+        self.topics
+            .values()
+            .flatten()
+            .map(|(partition, it)| (*partition, it))
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.topics.is_empty() && self.pending.is_empty()
     }

@@ -5,6 +5,7 @@
 //! transaction between the two steps writes the markers again.
 
 mod describe;
+mod hold;
 mod partitions;
 mod requests;
 mod state;
@@ -52,6 +53,7 @@ pub(crate) struct PendingMarkers {
 }
 
 struct PendingCompletion {
+    commits: bool,
     token: VerificationToken,
     waiting: Vec<Box<dyn FnOnce()>>,
 }
@@ -70,6 +72,7 @@ pub(crate) struct TxnCoordinator {
     /// The ids to write to the log. Only the last state of each is written.
     changed: BTreeSet<Rc<str>>,
     decisions: Vec<PendingMarkers>,
+    hold: Option<hold::Hold>,
     replies: Vec<HeldReply>,
 }
 
@@ -163,20 +166,28 @@ impl TxnCoordinator {
         };
         DECISIONS.fetch_add(1, Ordering::Relaxed);
         let (token, waiting) = (self.token(), Vec::new());
-        self.ending
-            .insert(id.clone(), PendingCompletion { token, waiting });
-        self.decisions.push(PendingMarkers {
-            id: id.clone(),
-            marker: Marker {
-                producer_id: transaction.producer.id,
-                producer_epoch: transaction.producer.epoch,
+        self.ending.insert(
+            id.clone(),
+            PendingCompletion {
                 commits,
-                coordinator_epoch: Some(self.leader_epoch),
+                token,
+                waiting,
             },
-            token,
-            partitions: transaction.partitions.clone(),
-            metadata_version: transaction.metadata_version,
-        });
+        );
+        let held = self.hold.as_mut().filter(|_| commits);
+        held.map_or(&mut self.decisions, |it| &mut it.decisions)
+            .push(PendingMarkers {
+                id: id.clone(),
+                marker: Marker {
+                    producer_id: transaction.producer.id,
+                    producer_epoch: transaction.producer.epoch,
+                    commits,
+                    coordinator_epoch: Some(self.leader_epoch),
+                },
+                token,
+                partitions: transaction.partitions.clone(),
+                metadata_version: transaction.metadata_version,
+            });
     }
 }
 
@@ -199,6 +210,7 @@ impl StateMachine for TxnCoordinator {
             budget,
             changed: BTreeSet::new(),
             decisions: Vec::new(),
+            hold: None,
             replies: Vec::new(),
         }
     }
@@ -238,9 +250,15 @@ impl StateMachine for TxnCoordinator {
 
     fn next_wakeup(&self) -> Option<Instant> {
         self.wakeup
+            .into_iter()
+            .chain(self.hold.as_ref().map(|it| it.until))
+            .min()
     }
 
     fn tick(&mut self, env: &Env) {
+        if self.hold.as_ref().is_some_and(|it| it.until <= env.now) {
+            self.end_hold();
+        }
         self.wakeup.take_if(|at| *at <= env.now);
         while let Some((deadline, id)) = self.deadlines.first().cloned() {
             if deadline > env.now_ms {

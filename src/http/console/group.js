@@ -13,15 +13,21 @@ import { preview } from "./preview.js";
  * @typedef {{ topic: string, partition: number, committed_offset: number | null, high_watermark: number | null,
  *   lag: number | null, lag_time_ms: number | null, owner?: Member }} Offset
  * @typedef {{ state: string, protocol: string, coordinator: number, lag: number | null, lag_time_ms: number | null,
- *   consume_rate: number | null, last_rebalance_ms: number | null, last_rebalance_reason: string | null,
+ *   consume_rate: number | null, last_commit_ms: number | null, last_rebalance_ms: number | null, last_rebalance_reason: string | null,
  *   has_hidden_topics: boolean, members: Member[], offsets: Offset[], uncommitted: Offset[] }} Group
  */
+
+/** @param {Offset} offset */
+function drawLag({ lag, committed_offset, high_watermark }) {
+  const isBeyond = high_watermark !== null && (committed_offset ?? 0) > high_watermark;
+  return isBeyond ? tinted("bad", "beyond the end") : known(lag, count);
+}
 
 /** @type {import("./list.js").Column<Offset>[]} */
 const OFFSET_COLUMNS = [
   { title: "Topic", value: (it) => it.topic, cell: (it) => link("topics", it.topic) },
   { title: "Partition", value: (it) => it.partition },
-  { title: "Lag", value: (it) => it.lag, format: count },
+  { title: "Lag", value: (it) => it.lag, format: count, cell: drawLag },
   { title: "Behind by", value: (it) => it.lag_time_ms, format: duration },
   {
     title: "Committed",
@@ -74,6 +80,8 @@ function resetForm(group, topic) {
     numberInput("all"),
   ];
   async function reset() {
+    if ((await get(path`groups/${group}`, AbortSignal.any([]))).members.length > 0)
+      throw new Error("Stop the group's members first.");
     const [url, name] = [path`groups/${group}/seek`, topic.value];
     const { offsets, rows } = await preview(
       url,
@@ -133,20 +141,9 @@ export function groupPage({ main, signal }, name) {
     list("partitions", OFFSET_COLUMNS, { sort: "-Lag", pageRows: 1000 }),
     list("members", MEMBER_COLUMNS),
   ];
-  const changes = card(
-    "Changes",
-    note("Stop the group's members first."),
-    resetForm(name, topic),
-    deleteForm(name),
-  );
-  main.append(
-    h("h1", {}, name),
-    figures,
-    notes,
-    card("Partitions", offsets.element),
-    card("Members", members.element),
-    changes,
-  );
+  const hint = note();
+  const changes = card("Changes", hint, resetForm(name, topic), deleteForm(name));
+  main.append(h("h1", {}, name));
   poll(signal, 2000, async () => {
     /** @type {Group} */
     const group = await get(path`groups/${name}`, signal);
@@ -156,6 +153,12 @@ export function groupPage({ main, signal }, name) {
       figure("Lag", known(group.lag, count)),
       figure("Behind by", known(group.lag_time_ms, duration)),
       figure("Records a second", known(group.consume_rate, short)),
+      figure(
+        "Last commit",
+        group.last_commit_ms === null
+          ? "never"
+          : `${duration(Math.max(Date.now() - group.last_commit_ms, 0))} ago`,
+      ),
       figure("Protocol", group.protocol),
       figure("Coordinator", `node ${group.coordinator}`),
     );
@@ -171,6 +174,15 @@ export function groupPage({ main, signal }, name) {
         ? ""
         : note(`Last rebalance: ${localTime(at).slice(0, -4)}${why ? `, because ${why}` : ""}.`),
     );
+    if (!figures.isConnected)
+      main.append(
+        figures,
+        notes,
+        card("Partitions", offsets.element),
+        card("Members", members.element),
+        changes,
+      );
+    show(hint, group.members.length > 0 ? "The group has members. Stop them first." : "");
     const rows = withOwners(group);
     offsets.set(rows);
     members.set(group.members);

@@ -116,7 +116,7 @@ export function list(name, columns, { sort = "", pageRows = 100 } = {}) {
             cells,
             columns.map((it) => head(it, sorted)),
           )
-        : note(`No ${name}.`),
+        : note(`No ${name.replace("acls", "ACLs")}.`),
     );
   }
 

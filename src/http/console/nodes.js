@@ -48,7 +48,10 @@ export function drawNode(node, cores, controller) {
     node.drained && "drained",
     `leads ${count(node.leaders)} of ${count(node.replicas)}`,
   ];
-  const state = node.state === "active" && !cores ? "not answering" : node.state;
+  const state =
+    node.state === "active" && !cores
+      ? "not answering"
+      : node.state.replace("fenced", "down (fenced)");
   const title = h(
     "h2",
     {},

@@ -4,7 +4,7 @@ import { between } from "./activity.js";
 import { get, path } from "./api.js";
 import { chart, histogram } from "./chart.js";
 import { box, button, card, figure, h, link, note, show, tinted } from "./dom.js";
-import { bytes, count, micros, short } from "./format.js";
+import { bytes, count, duration, micros, short } from "./format.js";
 import { added, TrafficHistory } from "./history.js";
 import { list } from "./list.js";
 import { drawNode } from "./nodes.js";
@@ -59,6 +59,17 @@ function drawStages(readings, base) {
   });
 }
 
+/** @param {{ size_bytes: number, restore_point_age_ms: number | null, trouble: string | null } | null} store */
+function drawRemote(store) {
+  if (!store) return [];
+  const age = store.restore_point_age_ms;
+  return [
+    figure("In object storage", bytes(store.size_bytes)),
+    figure("Last restore point", age === null ? tinted("bad", "none") : `${duration(age)} ago`),
+    store.trouble ? box("card bad", store.trouble) : "",
+  ];
+}
+
 /** @param {number} value */
 const warning = (value) => tinted(value > 0 ? "bad" : "", count(value));
 
@@ -76,6 +87,7 @@ export function overviewPage({ main, signal }) {
     list("moves", MOVE_COLUMNS),
     tinted("faint", "Since each node started. "),
   ];
+  const remote = box("row");
   const movesCard = Object.assign(card("Moves in progress", moves.element), { hidden: true });
   /** @type {Map<number, Reading>} */
   const readings = new Map();
@@ -89,6 +101,7 @@ export function overviewPage({ main, signal }) {
   main.append(
     h("h1", {}, "Cluster"),
     figures,
+    remote,
     charts,
     movesCard,
     nodes,
@@ -129,6 +142,7 @@ export function overviewPage({ main, signal }) {
       figure("Under-replicated", warning(cluster.under_replicated)),
       figure("Stored in all", `${byNode.includes(null) ? "≥ " : ""}${bytes(stored)}`),
     );
+    show(remote, ...drawRemote(cluster.remote_storage));
     show(charts, ...drawCharts(history));
     show(stages, ...drawStages(readings, base));
     show(

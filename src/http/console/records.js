@@ -59,7 +59,7 @@ function searchControls() {
   const filters = Object.fromEntries(
     Object.keys(FILTERS).map((name) => [
       name,
-      h("input", { placeholder: name === "field" ? "user.id" : "" }),
+      h("input", { placeholder: { field: "user.id", text: "case matters" }[name] ?? "" }),
     ]),
   );
   const keyPlace = select({ "": "Its own partition", all: "Every partition" });
@@ -113,7 +113,11 @@ function unreadPartitions({ unavailable }) {
   const [all, [first]] = [Object.keys(unavailable), Object.values(unavailable)];
   const names = `${all.slice(0, 20).join(", ")}${all.length > 20 ? ` and ${count(all.length - 20)} more` : ""}`;
   return first
-    ? h("p", { className: "bad" }, `Partition ${names} could not be read: ${first}.`)
+    ? h(
+        "p",
+        { className: "bad" },
+        `${all.length > 1 ? "Partitions" : "Partition"} ${names} could not be read. The cause${all.length > 1 ? " for the first" : ""}: ${first}.`,
+      )
     : "";
 }
 
@@ -190,6 +194,7 @@ export function recordBrowser({ topic, partition_count }, left) {
     if (records.length === 0 && remaining === 0 && controls.isByKey() && !history.state?.start) {
       // Not every client hashes keys as Java does.
       controls.all.key_in.value = "all";
+      controls.more.open = true;
       return submit(false);
     }
     const text = [

@@ -79,7 +79,7 @@ function growForm(topic) {
 /** @param {string} topic */
 function trimForm(topic) {
   const [before, partition] = [
-    positionInput("Delete records before", { latest: "The end" }),
+    positionInput("Delete records before", { latest: "The end (all records)" }),
     numberInput("all"),
   ];
   async function trim() {
@@ -149,12 +149,12 @@ export function settingsTab(topic) {
   ].flat();
   return {
     elements: [
-      changes.length > 0 ? card("Changes that cannot be undone", ...changes) : "",
       card(
         "Settings",
         editor?.element ?? "",
         topic.configs ? rows.element : note("Seeing them needs describe-configs on the topic."),
       ),
+      changes.length > 0 ? card("Changes that cannot be undone", ...changes) : "",
     ],
     update(fresh) {
       current.topic = fresh;

@@ -50,9 +50,12 @@ function recordsTab(topic, signal) {
     card("Records", ...(browser?.elements ?? [note("No ACL lets you read this topic.")])),
   ];
   if (!topic.internal && topic.allowed.includes("write")) {
-    elements.push(
-      card(
-        "Produce",
+    const summary = h("summary", {}, "Produce a record");
+    elements.unshift(
+      h(
+        "details",
+        { className: "card", open: !browser },
+        summary,
         produceForm(topic.topic, () => browser?.refresh()),
       ),
     );
@@ -128,15 +131,14 @@ export function topicPage({ main, signal, seesCluster }, name) {
       figures,
       figure("State", health(topic)),
       figure("Offsets held", held === null ? unknown() : count(held)),
-      seesCluster
-        ? figure("Size of one replica", size === undefined ? unknown() : bytes(size))
-        : "",
+      seesCluster ? figure("On one disk", size === undefined ? unknown() : bytes(size)) : "",
       figure(
         "Records a second",
         ends.length < 2
           ? unknown()
           : short((Math.max(last[1] - first[1], 0) * 1000) / (last[0] - first[0])),
       ),
+      topic.remote_bytes === null ? "" : figure("In object storage", bytes(topic.remote_bytes)),
       figure("Partitions", count(topic.partition_count)),
       figure("Replicas", count(topic.replication_factor)),
     );

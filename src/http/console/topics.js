@@ -1,7 +1,7 @@
 // The list of topics, and creating one.
 
 import { change, get, path } from "./api.js";
-import { box, card, h, link, tinted } from "./dom.js";
+import { box, card, h, link, note, show, tinted } from "./dom.js";
 import { bytes, count, short } from "./format.js";
 import { form, labelled, numberIn, numberInput } from "./forms.js";
 import { list } from "./list.js";
@@ -9,7 +9,8 @@ import { poll } from "./poll.js";
 
 /**
  * @typedef {{ topic: string, internal: boolean, partition_count: number, replication_factor: number,
- *   under_replicated: number, refusing_writes: number, offline: number }} Summary
+ *   under_replicated: number, refusing_writes: number, offline: number,
+ *   remote_bytes: number | null }} Summary
  * @typedef {{ topic: string, produced_records: number, produced_bytes: number }} Rates
  */
 
@@ -54,10 +55,12 @@ export function topicsPage({ main, signal, seesCluster }) {
   const known = { sizes: new Map(), rates: null, readers: null, areOthersIdle: false };
   /** @type {(it: Summary, name: "produced_records" | "produced_bytes") => number | null} */
   const rate = (it, name) =>
-    known.rates && (known.rates.get(it.topic)?.[name] ?? (known.areOthersIdle ? 0 : null));
+    it.offline > 0
+      ? null
+      : known.rates && (known.rates.get(it.topic)?.[name] ?? (known.areOthersIdle ? 0 : null));
   /** @type {import("./list.js").Column<Summary>[]} */
   const ofCluster = [
-    { title: "Size", value: (it) => known.sizes.get(it.topic) ?? null, format: bytes },
+    { title: "On disk", value: (it) => known.sizes.get(it.topic) ?? null, format: bytes },
     { title: "Records/s", value: (it) => rate(it, "produced_records"), format: short },
     { title: "Bytes/s", value: (it) => rate(it, "produced_bytes"), format: bytes },
   ];
@@ -74,7 +77,7 @@ export function topicsPage({ main, signal, seesCluster }) {
       format: count,
     },
   ];
-  const rows = list("topics", columns);
+  const [rows, missing] = [list("topics", columns), box("")];
   const draw = () => topics && rows.set(topics);
   async function refresh() {
     /** @type {Summary[]} */
@@ -88,7 +91,7 @@ export function topicsPage({ main, signal, seesCluster }) {
   }
   main.append(
     h("h1", {}, "Topics"),
-    box("card", rows.element),
+    box("card", missing, rows.element),
     card("New topic", createForm(refresh)),
   );
   poll(signal, 3000, refresh);
@@ -99,7 +102,15 @@ export function topicsPage({ main, signal, seesCluster }) {
     for (const { topics } of groups) {
       for (const { topic } of topics) readers.set(topic, (readers.get(topic) ?? 0) + 1);
     }
-    known.readers = missing_nodes.length > 0 ? null : readers;
+    known.readers = readers;
+    show(
+      missing,
+      missing_nodes.length > 0
+        ? note(
+            `Groups on node ${missing_nodes.join(" and ")}, which did not answer, are not counted.`,
+          )
+        : "",
+    );
     draw();
   });
   if (!seesCluster) return;
@@ -109,10 +120,7 @@ export function topicsPage({ main, signal, seesCluster }) {
       get(`top?limit=${BUSIEST_MAX}`, signal),
     ]);
     known.sizes = new Map(sizes.topics.map((/** @type {any} */ it) => [it.topic, it.size_bytes]));
-    known.rates =
-      top.missing_nodes.length > 0
-        ? null
-        : new Map(top.topics.map((/** @type {Rates} */ it) => [it.topic, it]));
+    known.rates = new Map(top.topics.map((/** @type {Rates} */ it) => [it.topic, it]));
     known.areOthersIdle = top.topics.length < BUSIEST_MAX;
     draw();
   });

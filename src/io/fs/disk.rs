@@ -19,6 +19,7 @@ use crate::io::driver::{self, Call, retry};
 use crate::io::net::link::TcpLink;
 use crate::io::net::resolver::Resolver;
 use crate::io::runtime::blocking::ThreadPool;
+use crate::io::store::{ObjectStore, ShardStore, StoreAddress};
 use crate::io::{
     BLOCK, Entry, File, Host, Io, Link, PeerAuthenticator, Put, Slice, SliceMut, Socket, Space,
     system,
@@ -151,6 +152,10 @@ impl Host for LinuxHost {
         // Where the kernel does not tell, every start counts as a new boot.
         fs::read_to_string("/proc/sys/kernel/random/boot_id")
             .unwrap_or_else(|_| self.random().to_string())
+    }
+
+    fn object_store(&self, address: StoreAddress) -> io::Result<Rc<dyn ObjectStore>> {
+        Ok(Rc::new(ShardStore::new(address)?))
     }
 
     fn connect(&self, host: String, port: u16) -> Io<Box<dyn Link>> {

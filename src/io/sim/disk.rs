@@ -14,7 +14,9 @@ use super::content::Content;
 use super::names::{Inode, Names};
 use super::network::Network;
 use super::scheduler::Scheduler;
+use super::store::SimStore;
 use crate::io::{BLOCK, Entry, File, Host, Io, Link, Put, Slice, SliceMut};
+use crate::io::{ObjectStore, StoreAddress};
 
 /// A kind of sync that is skipped, to show that the tests depend on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -277,6 +279,13 @@ impl Host for SimHost {
 
     fn boot_id(&self) -> String {
         self.0.boots.get().to_string()
+    }
+
+    fn object_store(&self, address: StoreAddress) -> io::Result<Rc<dyn ObjectStore>> {
+        Ok(Rc::new(SimStore {
+            host: self.clone(),
+            bucket: self.network().bucket(&address.url),
+        }))
     }
 
     fn connect(&self, host: String, _: u16) -> Io<Box<dyn Link>> {

@@ -7,6 +7,7 @@ mod disk;
 mod names;
 mod network;
 mod scheduler;
+mod store;
 
 pub(crate) use copy::DiskCopy;
 pub(crate) use disk::{LostSync, SimHost};

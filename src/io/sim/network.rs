@@ -14,6 +14,7 @@ use futures_channel::mpsc;
 use futures_util::future::{LocalBoxFuture, pending};
 use futures_util::{StreamExt, lock};
 
+use super::store::Bucket;
 use super::{SimHost, current};
 use crate::io::net::link::Detached;
 use crate::io::{Acceptor, Host, Link, Part, race};
@@ -25,9 +26,19 @@ pub(crate) struct Network {
     pub(crate) blocked: RefCell<BTreeSet<(String, String)>>,
     /// The share of messages that are lost, that are late, and that are repeated.
     pub(crate) fault_rate: Cell<f64>,
+    /// By URL.
+    buckets: RefCell<BTreeMap<String, Rc<Bucket>>>,
 }
 
 impl Network {
+    pub(crate) fn bucket(&self, url: &str) -> Rc<Bucket> {
+        self.buckets
+            .borrow_mut()
+            .entry(url.to_owned())
+            .or_default()
+            .clone()
+    }
+
     pub(crate) fn is_healthy(&self) -> bool {
         self.blocked.borrow().is_empty() && self.fault_rate.get() == 0.0
     }

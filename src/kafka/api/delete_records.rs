@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::io::now;
 use crate::kafka::context::Context;
-use crate::replica::Replica;
+
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Offset};
 
@@ -27,19 +27,18 @@ pub(in crate::kafka) async fn handle(
             if policy.compact && !policy.delete {
                 return Err(ErrorCode::POLICY_VIOLATION);
             }
-            Ok((route, asked.offset))
+            Ok((
+                route,
+                (asked.offset != HIGH_WATERMARK).then_some(Offset(asked.offset)),
+            ))
         }));
     }
     let deadline = now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
-    let work = async move |partition: &Replica, offset| {
-        partition
-            .delete_before(
-                (offset != HIGH_WATERMARK).then_some(Offset(offset)),
-                deadline,
-            )
-            .await
-    };
-    let mut results = context.shard.on_replicas(items, work).await.into_iter();
+    let mut results = context
+        .shard
+        .delete_records(items, deadline)
+        .await
+        .into_iter();
 
     let answer = |topic: DeleteRecordsTopic| {
         let partitions = topic

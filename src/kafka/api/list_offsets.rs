@@ -1,5 +1,4 @@
-//! ListOffsets v1-11. v7 adds the largest timestamp; v8, v9 and v11 add tiered storage, which holds
-//! nothing here.
+//! ListOffsets v1-11. v7 adds the largest timestamp; v8, v9 and v11 add tiered storage.
 
 use std::collections::BTreeMap;
 
@@ -36,9 +35,11 @@ async fn look_up(
     match (timestamp, version) {
         (0.., _) => partition.by_time(timestamp, isolation).await,
         (LATEST, _) => Ok(Some(partition.latest(isolation))),
-        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Ok(Some(partition.earliest())),
+        (EARLIEST, _) => Ok(Some(partition.earliest())),
+        (EARLIEST_LOCAL, 8..) => Ok(Some(partition.earliest_local())),
         (MAX_TIMESTAMP, 7..) => partition.newest_by_time(isolation).await,
-        (LATEST_TIERED, 9..) | (EARLIEST_PENDING_UPLOAD, 11..) => Ok(None),
+        (LATEST_TIERED, 9..) => Ok(partition.around_remote_end().map(|it| it[0])),
+        (EARLIEST_PENDING_UPLOAD, 11..) => Ok(partition.around_remote_end().map(|it| it[1])),
         _ => Err(ErrorCode::UNSUPPORTED_VERSION),
     }
 }

@@ -42,6 +42,7 @@ whole! {
     PlanReassignmentsRequest => PlanReassignmentsResponse: |it, access| {
         access.check_cluster(if it.validate_only { Describe } else { Alter })
     };
+    DescribeRemoteStorageRequest => DescribeRemoteStorageResponse: |_, access| access.check_cluster(Describe);
     DescribeTrafficRequest => DescribeTrafficResponse: |_, access| access.check_cluster(Describe);
     UpdateFeaturesRequest => UpdateFeaturesResponse: |_, access| access.check_cluster(Alter);
     UnregisterBrokerRequest => UnregisterBrokerResponse: |_, access| access.check_cluster(Alter);

@@ -7,7 +7,7 @@
 //! Offsets stay contiguous on disk: one empty batch stands for each run of
 //! removed ones. So reading and recovery check a compacted log like any other.
 
-mod offset_map;
+pub(super) mod offset_map;
 mod plan;
 mod rewrite;
 mod swap;
@@ -21,6 +21,7 @@ use self::plan::Plan;
 use super::manifest::Segment;
 use super::segment::scan::Scanner;
 use super::{AbortedSet, FindAborted, Log, LogError, LogManager, OffsetPosition};
+use crate::config::Settings;
 use crate::io::{Permit, Slice};
 use crate::metrics::{self, Counter};
 use crate::wire::Offset;
@@ -52,6 +53,25 @@ pub(crate) struct CleanerLimits {
     pub(crate) bytes_per_second: Option<u64>,
 }
 
+impl CleanerLimits {
+    pub(crate) fn of(settings: &Settings, shards: usize) -> Self {
+        Self {
+            pause_while_busy: settings.cleaner_rest,
+            bytes_per_second: settings
+                .cleaner_bytes_per_second
+                .map(|rate| rate / shards as u64),
+        }
+    }
+
+    /// After a slice of work on `bytes`.
+    pub(super) fn pause(self, bytes: usize, is_busy: bool) -> Duration {
+        let throttle = self
+            .bytes_per_second
+            .map(|rate| Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64));
+        (self.pause_while_busy * u32::from(is_busy)).max(throttle.unwrap_or_default())
+    }
+}
+
 /// Why a pass ended early. The log is intact in every case.
 #[derive(Debug, thiserror::Error)]
 enum CleanerError {
@@ -78,6 +98,18 @@ struct CleanerPass<'a> {
 }
 
 impl LogManager {
+    /// Closes the active segment if it has a record older than `age_ms`. Returns where the active one then starts.
+    pub(crate) fn roll_if_older(self: &Rc<Self>, log: &Rc<Log>, age_ms: i64) -> Offset {
+        let active = || *log.state.borrow().segments.active();
+        if active().size > 0
+            && self.host.now_ms() - active().first_append_ms > age_ms
+            && self.check_writable(log).is_ok()
+        {
+            self.roll(log);
+        }
+        active().base_offset
+    }
+
     /// Runs one pass if the log is due for it. True if another may be due at once. If it had to wait
     /// for memory, it runs none and leaves that in `map_memory`: call it again, with a new `config`.
     pub(crate) async fn compact<'a>(
@@ -92,10 +124,7 @@ impl LogManager {
             return false;
         }
         let now_ms = self.host.now_ms();
-        let active = *log.state.borrow().segments.active();
-        if active.size > 0 && now_ms - active.first_append_ms > config.lag_max_ms {
-            self.roll(log);
-        }
+        self.roll_if_older(log, config.lag_max_ms);
         let (serial, plan) = {
             let state = log.state.borrow();
             let limit = config.end_offset.min(state.synced.position.segment);
@@ -239,20 +268,8 @@ impl CleanerPass<'_> {
         if self.work_since_pause >= SLICE_BYTES {
             self.work_since_pause = 0;
             let bytes = std::mem::take(&mut self.bytes_since_pause);
-            let throttle = self
-                .config
-                .limits
-                .bytes_per_second
-                .map(|rate| Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64));
-            let busy_pause = if self.log_manager.is_busy() {
-                self.config.limits.pause_while_busy
-            } else {
-                Duration::ZERO
-            };
-            self.log_manager
-                .host
-                .sleep(busy_pause.max(throttle.unwrap_or_default()))
-                .await;
+            let pause = self.config.limits.pause(bytes, self.log_manager.is_busy());
+            self.log_manager.host.sleep(pause).await;
         }
     }
 }

@@ -20,19 +20,19 @@ const SLOT_BYTES: usize = size_of::<(Digest, Offset)>() + 1;
 type Digest = [u64; 2];
 
 /// The memory of a map that can hold `keys`.
-pub(super) fn bytes_for(keys: usize) -> usize {
+pub(in crate::log) fn bytes_for(keys: usize) -> usize {
     (keys.div_ceil(7) * 8)
         .next_power_of_two()
         .saturating_mul(SLOT_BYTES)
 }
 
-pub(super) enum Filtered {
+pub(in crate::log) enum Filtered {
     Unchanged,
     Rewritten(Bytes),
     Emptied,
 }
 
-pub(super) struct OffsetMap {
+pub(in crate::log) struct OffsetMap {
     hashers: [RandomState; 2],
     last_offsets: HashMap<Digest, Offset, FxBuildHasher>,
     keys_max: usize,
@@ -49,7 +49,7 @@ pub(super) struct OffsetMap {
 }
 
 impl OffsetMap {
-    pub(super) fn new(
+    pub(in crate::log) fn new(
         config: &CleanerConfig,
         dirty: Range<Offset>,
         bytes_max: usize,
@@ -73,20 +73,20 @@ impl OffsetMap {
         }
     }
 
-    pub(super) fn is_full(&self) -> bool {
+    pub(in crate::log) fn is_full(&self) -> bool {
         self.is_full
     }
 
-    pub(super) fn mapped_until(&self) -> Offset {
+    pub(in crate::log) fn mapped_until(&self) -> Offset {
         self.mapped.end
     }
 
     /// When the first of the tombstones kept so far may be deleted.
-    pub(super) fn tombstones_due_ms(&self) -> Option<i64> {
+    pub(in crate::log) fn tombstones_due_ms(&self) -> Option<i64> {
         self.tombstones_due_ms
     }
 
-    pub(super) fn tombstones_held_from(&self) -> Option<Offset> {
+    pub(in crate::log) fn tombstones_held_from(&self) -> Option<Offset> {
         self.has_held_tombstones.then_some(self.tombstones_end)
     }
 
@@ -95,7 +95,7 @@ impl OffsetMap {
     }
 
     /// Adds the keys of the next batch to the map.
-    pub(super) fn add_keys(
+    pub(in crate::log) fn add_keys(
         &mut self,
         header: &BatchHeader,
         batch: &[u8],
@@ -121,7 +121,7 @@ impl OffsetMap {
     }
 
     /// Call for each batch from the log start offset on, except aborted ones.
-    pub(super) fn filter(
+    pub(in crate::log) fn filter(
         &mut self,
         header: &BatchHeader,
         batch: &[u8],

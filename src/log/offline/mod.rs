@@ -25,6 +25,33 @@ use super::{LogId, layout};
 use crate::codec::encoding::Malformed;
 use crate::wire::{LeaderEpoch, Offset};
 
+/// The files in `dir` of a new log that holds `batches`, each with its path.
+pub(crate) fn new_log(
+    id: LogId,
+    dir: &Path,
+    batches: impl Iterator<Item = bytes::Bytes>,
+) -> [(PathBuf, Vec<u8>); 2] {
+    let (mut segment, mut offset) = (Vec::new(), Offset::ZERO);
+    for batch in batches {
+        let mut header =
+            crate::wire::batch::BatchHeader::parse(&batch).expect("the batch was built here");
+        (header.base_offset, header.leader_epoch) = (offset, LeaderEpoch(0));
+        let start = segment.len();
+        segment.extend_from_slice(&batch);
+        header.seal(&mut segment[start..]);
+        offset = header.next_offset();
+    }
+    // Recovery finds the batches beyond the manifest, and takes the loss of any for damage.
+    let manifest = Manifest {
+        promised_offset: offset,
+        ..Manifest::empty(id, Offset::ZERO)
+    };
+    [
+        (layout::segment(dir, Offset::ZERO), segment),
+        (dir.join(layout::MANIFEST_FILE), manifest.to_file()),
+    ]
+}
+
 /// What the metadata says of a log that this node holds.
 #[derive(Clone, Copy)]
 pub(crate) struct Listed {

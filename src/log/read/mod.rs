@@ -121,7 +121,12 @@ impl Records {
     }
 
     /// False if the limits ended the read inside `range`.
-    fn add_range(&mut self, range: &BatchRange, offset: Offset, limits: &ReadLimits) -> bool {
+    pub(super) fn add_range(
+        &mut self,
+        range: &BatchRange,
+        offset: Offset,
+        limits: &ReadLimits,
+    ) -> bool {
         let bytes_before = self.bytes;
         let wanted = range
             .batches()
@@ -169,6 +174,22 @@ impl Log {
             records.add_tail(&state, offset, &limits);
         }
         Ok(Some(records))
+    }
+
+    /// An estimate, which takes a segment's records to be of one size.
+    pub(crate) fn bytes_between(&self, offsets: std::ops::Range<Offset>) -> u64 {
+        let segments = &self.state.borrow().segments;
+        let first = segments.locate(offsets.start);
+        let ends = segments
+            .all
+            .range(first + 1..)
+            .map(|it| it.base_offset)
+            .chain([segments.next_offset]);
+        let parts = segments.all.range(first..).zip(ends).map(|(it, end)| {
+            let count = (end.min(offsets.end) - it.base_offset.max(offsets.start)).max(0);
+            (u128::from(it.size) * count as u128 / (end - it.base_offset).max(1) as u128) as u64
+        });
+        parts.sum()
     }
 
     /// An upper bound on the bytes from `offset` on, capped at `enough`.

@@ -172,7 +172,7 @@ impl Replica {
 
     /// The leader epoch of the last record that is known to be committed, if it still has one.
     fn committed_epoch(&self) -> Option<LeaderEpoch> {
-        let last = Some(self.high_watermark() - 1).filter(|it| *it >= self.log_start_offset())?;
+        let last = Some(self.high_watermark() - 1).filter(|it| *it >= self.local_start_offset())?;
         self.state.epochs.borrow().at(last)
     }
 
@@ -244,13 +244,17 @@ impl Replica {
         Ok(())
     }
 
-    async fn reset(&self, start: Offset, mut producers: &[u8]) -> Result<(), LogError> {
+    pub(in crate::replica) async fn reset(
+        &self,
+        start: Offset,
+        mut producers: &[u8],
+    ) -> Result<(), LogError> {
         let (state, old) = (&self.state, self.log());
         let dir = old.dir();
         tracing::info!(
             ?dir,
             start = start.0,
-            "resetting this replica to copy the leader's log from its start"
+            "resetting this replica to an empty log"
         );
         let may_be_last_copy = old.log_end_offset() > start
             && (self.committed_epoch()).is_some_and(|it| self.predates_unclean_election(it));
@@ -325,7 +329,7 @@ impl Replica {
     fn follow_log_start(self: &Rc<Self>, start: Offset) {
         let must_trim = |follower: &mut Follower| {
             follower.start = start;
-            start > self.log_start_offset() && !std::mem::replace(&mut follower.is_trimming, true)
+            start > self.local_start_offset() && !std::mem::replace(&mut follower.is_trimming, true)
         };
         if self.state.as_follower(must_trim) == Some(true) {
             spawn(self.clone().trim_to_leader_start());

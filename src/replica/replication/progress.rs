@@ -36,6 +36,8 @@ pub(in crate::replica) struct LeaderOffsets<'a> {
     pub(in crate::replica) epochs: &'a LeaderEpochCache,
     pub(in crate::replica) leader_epoch: LeaderEpoch,
     pub(in crate::replica) start: Offset,
+    /// Object storage has the records before this.
+    pub(in crate::replica) uploaded_until: Offset,
     pub(in crate::replica) end: Offset,
     pub(in crate::replica) compacted_everywhere: Offset,
 }
@@ -53,7 +55,8 @@ impl LeaderOffsets<'_> {
                 Some(_) => self.epochs.contains(last),
                 None => return Phase::ToReset,
             },
-            None => log_offsets.end <= self.start,
+            None if log_offsets.end == Offset::ZERO && self.uploaded_until > Offset::ZERO => false,
+            None => log_offsets.end <= self.start.max(self.uploaded_until),
         };
         // `compacted_everywhere` rose while that node had no replica, so it may have missed removed
         // tombstones.
@@ -317,6 +320,7 @@ mod tests {
         }
         epochs.forget_before(Offset(15));
         let log = LeaderOffsets {
+            uploaded_until: Offset::ZERO,
             epochs: &epochs,
             leader_epoch: LeaderEpoch(6),
             start: Offset(15),

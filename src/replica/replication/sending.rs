@@ -51,6 +51,10 @@ impl Replica {
 
     /// Updates `compacted_everywhere`. True if it rose, and the followers must be told.
     pub(in crate::replica) fn note_compaction(&self) -> bool {
+        // No replica of a tiered partition may remove a tombstone that the store is yet to get.
+        if self.remote_log().is_some() {
+            return false;
+        }
         let own = self.log().compacted_until();
         let least = |leader: &mut Leader, _: &PartitionRegistration| {
             let offsets = leader.followers.iter().map(|follower| follower.compacted);
@@ -68,7 +72,7 @@ impl Replica {
         Watermarks {
             high_watermark: self.high_watermark(),
             last_stable: self.last_stable_offset(),
-            start: self.log_start_offset(),
+            start: self.local_start_offset(),
             compacted_everywhere: self.state.compacted_everywhere.get(),
         }
     }
@@ -218,7 +222,11 @@ impl Replica {
             Phase::Streaming { next } => Some(next),
             _ => None,
         };
-        let from = next.unwrap_or_default().max(log.log_start_offset());
+        // A follower that is reset need not copy what the store has (KIP-1023).
+        let start = log.log_start_offset();
+        let from = next
+            .filter(|it| *it >= start)
+            .unwrap_or(start.max(self.uploaded_until()));
         let limits = self.unlimited(if Some(from) == next { bytes_max } else { 1 });
         let read = self.log_manager.read(&log, from, limits).await;
 
@@ -297,6 +305,7 @@ impl Replica {
             state.as_leader(|leader, _| leader.is_fenced = true);
             self.fail_uncommittable_appends();
         }
+        let uploaded_until = self.uploaded_until();
         let has_compacted = self.with_follower(node, |follower, is_electable| {
             let compacted = follower.compacted;
             if follower.session == response.session {
@@ -304,6 +313,7 @@ impl Replica {
                     epochs: &state.epochs.borrow(),
                     leader_epoch: response.leader_epoch,
                     start: log.log_start_offset(),
+                    uploaded_until,
                     end: log.log_end_offset(),
                     compacted_everywhere: state.compacted_everywhere.get(),
                 };

@@ -89,6 +89,26 @@ impl Transactions {
         self.open.get(&producer_id).copied()
     }
 
+    /// The transactions with records before `high_watermark` and no marker, as if aborted there.
+    pub(in crate::replica) fn unsettled_at(&self, high_watermark: Offset) -> Vec<AbortedTxn> {
+        let ended = self
+            .ended
+            .iter()
+            .map(|it| (it.span.producer_id, it.span.first_offset));
+        let all = self
+            .open
+            .iter()
+            .map(|(id, first)| (*id, *first))
+            .chain(ended)
+            .filter(|it| it.1 < high_watermark);
+        all.map(|(producer_id, first_offset)| AbortedTxn {
+            producer_id,
+            first_offset,
+            marker_offset: high_watermark,
+        })
+        .collect()
+    }
+
     /// Whether an open transaction begins within `offsets`.
     pub(in crate::replica) fn any_open_from(&self, offsets: Range<Offset>) -> bool {
         self.first_unstable_offset()

@@ -75,6 +75,10 @@ impl Coordinators {
         found.expect("`new` lists every kind")
     }
 
+    pub(super) fn slices<M: StateMachine>(&self) -> Vec<Rc<CoordinatorSlice<M>>> {
+        self.runtime::<M>().slices()
+    }
+
     /// Keeps one slice for each partition that the shard leads, and none from an earlier epoch.
     pub(crate) fn update(&self) {
         if self.replicas.is_closing() {

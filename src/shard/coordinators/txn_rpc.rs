@@ -13,7 +13,7 @@ use crate::io::{Link, timeout};
 use crate::metadata::MetadataVersion;
 use crate::replica::VerificationToken;
 use crate::rpc::{Lanes, RpcError, RpcPool, serve_calls};
-use crate::shard::Shard;
+use crate::shard::{CaptureStep, Captured, Shard};
 use crate::wire::batch::Marker;
 use crate::wire::{BrokerId, ErrorCode};
 
@@ -26,10 +26,12 @@ pub(super) enum TxnRpc {
         token: VerificationToken,
         targets: Vec<Target>,
     },
+    /// A step of a restore point. The reply is a [`Captured`].
+    Capture(CaptureStep),
 }
 
 codec! {
-    enum TxnRpc { 1 => AddPartitions(id, asked), 2 => WriteMarkers { marker, token, targets } }
+    enum TxnRpc { 1 => AddPartitions(id, asked), 2 => WriteMarkers { marker, token, targets }, 3 => Capture(step) }
 }
 
 /// One shard's connections.
@@ -53,7 +55,7 @@ pub(super) async fn send<T: Codec + Send + 'static>(
     request: TxnRpc,
 ) -> Result<T, ErrorCode> {
     // AddPartitions may wait for markers, so markers must never wait for it.
-    let lane = u8::from(matches!(request, TxnRpc::WriteMarkers { .. }));
+    let lane = u8::from(!matches!(request, TxnRpc::AddPartitions(..)));
     let body = request.encoded();
     let reply = if shard.view().image.metadata_version >= MetadataVersion::V2 {
         call(shard, node, lane, body).await
@@ -65,6 +67,17 @@ pub(super) async fn send<T: Codec + Send + 'static>(
         .await
     };
     reply.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)
+}
+
+pub(crate) async fn capture_on(
+    shard: &Rc<Shard>,
+    node: BrokerId,
+    step: CaptureStep,
+) -> Option<Captured> {
+    match node == shard.node_id() {
+        true => Some(shard.capture(step).await),
+        false => send(shard, node, TxnRpc::Capture(step)).await.ok(),
+    }
 }
 
 /// After `None`, the call may or may not have been carried out.
@@ -101,6 +114,7 @@ pub(crate) async fn serve(shard: Rc<Shard>, body: Vec<u8>) -> Option<Vec<u8>> {
     let request = TxnRpc::get(&mut &body[..]).ok()?;
     let run = async {
         match request {
+            TxnRpc::Capture(step) => shard.capture(step).await.encoded(),
             TxnRpc::AddPartitions(id, asked) => shard.add_partitions(&id, asked).await.encoded(),
             TxnRpc::WriteMarkers {
                 marker,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 use super::{PARTITIONS_AT_ONCE, ReplicaManager};
-use crate::io::yield_now;
+use crate::io::{StoreAddress, yield_now};
 use crate::log::{Assigned, Log, LogId, Policy, layout};
 use crate::metadata::{Image, MetadataVersion, PARTITIONS_PER_YIELD};
 use crate::replica::{self, PartitionRegistration, Replica, ReplicaState};
@@ -83,9 +83,17 @@ fn policy(topic: &TopicView, id: LogId) -> Policy {
 }
 
 impl ReplicaManager {
-    /// Lets the leaders know which nodes may join an ISR.
+    /// Lets the leaders know which nodes may join an ISR, and where their objects are.
     pub(crate) fn note_brokers(&self, image: &Image) {
         (self.context.knows_unclean_epochs).set(image.metadata_version >= MetadataVersion::V2);
+        let settings = &self.node.settings;
+        let store = settings.remote_url.clone().map(|url| StoreAddress {
+            url,
+            endpoint: settings.remote_endpoint.clone(),
+        });
+        self.log_manager
+            .remote
+            .configure(store, image.remote.clone());
         let mut has_changed = false;
         for broker in image.brokers.values() {
             let broker_epoch = broker.is_active().then_some(broker.broker_epoch);

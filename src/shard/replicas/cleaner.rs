@@ -70,12 +70,7 @@ impl ReplicaManager {
 
     async fn compact_periodically(self: Rc<Self>, map_memory: Rc<Budget>) -> Infallible {
         let (settings, node) = (&self.node.settings, &self.node);
-        let limits = CleanerLimits {
-            pause_while_busy: settings.cleaner_rest,
-            bytes_per_second: settings
-                .cleaner_bytes_per_second
-                .map(|rate| rate / node.shards.len() as u64),
-        };
+        let limits = CleanerLimits::of(settings, node.shards.len());
         let mut more_may_be_due = false;
         loop {
             if !std::mem::take(&mut more_may_be_due) {

@@ -80,6 +80,18 @@ fn probe(replica: &Replica, fetch: &PartitionFetch, budget: &mut usize) -> Outco
             ..fetched(replica, ReadResult::default(), 0)
         });
     }
+    match replica.is_remote_loaded(fetch.offset)? {
+        Some(true) => {
+            return Ok(fetched(
+                replica,
+                ReadResult::postponed(),
+                fetch.bytes_max.max(1),
+            ));
+        }
+        // As if there were no records yet, so that the fetch waits no longer than it asked to.
+        Some(false) => return Ok(fetched(replica, ReadResult::default(), 0)),
+        None => {}
+    }
     let bytes_max = fetch.bytes_max.min(*budget);
     let reading = match replica.read_tail(fetch.offset, bytes_max, fetch.isolation)? {
         Some(reading) if reading.records.bytes > 0 || !reading.records.has_more => reading,

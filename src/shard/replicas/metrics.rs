@@ -33,6 +33,13 @@ impl ReplicaManager {
             (Gauge::PartitionsUnderReplicated, under_replicated),
             (Gauge::PartitionsUnderMinIsr, under_min_isr),
             (Gauge::LogBytes, sizes.sum::<u64>() as usize),
+            (
+                Gauge::RemoteLagBytes,
+                replicas
+                    .values()
+                    .filter_map(|it| it.bytes_to_upload())
+                    .sum::<u64>() as usize,
+            ),
             (Gauge::TailCacheBytes, self.log_manager.tail_cache_bytes()),
             (Gauge::AppendsWaiting, self.appends.waiting_count()),
         ] {

@@ -12,7 +12,7 @@ use super::{NODE_TIMEOUT, World};
 use crate::controller::ReassignmentRequest;
 use crate::io::{now, sleep, spawn, timeout};
 use crate::log::LogId;
-use crate::replica::{Acks, Isolation, Replica};
+use crate::replica::{Acks, Isolation};
 use crate::shard::{Append, AppendResults, FetchLimits, PartitionFetch, Route, Shard, ShardId};
 use crate::wire::batch::{Batch, BatchBuilder, BatchHeader, Compression};
 use crate::wire::{ErrorCode, Offset, ProducerId};
@@ -270,11 +270,11 @@ async fn operate(world: Rc<World>) {
         let work = async move |shard: Rc<Shard>| {
             if let Some(offset) = deletes_before {
                 let deadline = now() + NODE_TIMEOUT;
-                let delete = async move |it: &Replica, ()| {
-                    it.delete_before(Some(Offset(offset)), deadline).await
-                };
                 shard
-                    .on_replicas(vec![route(&shard, id).map(|it| (it, ()))], delete)
+                    .delete_records(
+                        vec![route(&shard, id).map(|it| (it, Some(Offset(offset))))],
+                        deadline,
+                    )
                     .await;
             } else if choice == 1 {
                 let partitions = vec![(topic, id.partition)];

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 
-use super::{NODE_TIMEOUT, World};
+use super::{NODE_TIMEOUT, World, tiering};
 use crate::config::{HostPort, Settings};
 use crate::io::sim::SimHost;
 use crate::io::{Event, Host, race};
@@ -90,7 +90,7 @@ impl Machine {
         if self.state.get() != State::Down {
             return;
         }
-        let settings = Settings {
+        let mut settings = Settings {
             data_dir: "/".into(),
             node_id: self.id,
             seeds: (1..=INITIAL_VOTERS)
@@ -108,6 +108,14 @@ impl Machine {
             transactions_topic_segment_bytes: 2000,
             ..Settings::default()
         };
+        if self.network == tiering::RESTORED {
+            settings.seeds.clear();
+        } else if world.is_tiered.get() {
+            settings.remote_url = Some(tiering::URL.into());
+            (settings.remote_upload_interval, settings.remote_history) =
+                (NODE_TIMEOUT / 4, 2 * NODE_TIMEOUT);
+            settings.retention_check_interval = NODE_TIMEOUT / 4;
+        }
         let shards = [1, 1, 2, 3][world.pick(0..4)];
         let limits = Limits {
             log_options: options(|range| world.pick(range)),

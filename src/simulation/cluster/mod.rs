@@ -17,6 +17,7 @@ mod outcomes;
 mod planted;
 mod rollback;
 mod settings;
+mod tiering;
 mod transactors;
 
 use std::cell::{Cell, RefCell};
@@ -70,6 +71,8 @@ struct World {
     is_rolled_back: Cell<bool>,
     /// Has the groups' members create topics as fast as they can.
     wants_topics: Cell<bool>,
+    /// The nodes have a store, and every new topic is tiered.
+    is_tiered: Cell<bool>,
     is_winding_down: Cell<bool>,
     busy_clients: Cell<usize>,
     next_id: Cell<i64>,
@@ -153,11 +156,19 @@ impl World {
     }
 
     async fn create_topic(&self, name: String, partitions: usize, kind: Kind) -> Vec<LogId> {
+        let mut overrides = kind.settings(self.pick(1024..6000));
+        if self.is_tiered.get() {
+            overrides.insert("remote.storage.enable".into(), "true".into());
+            overrides.insert(
+                "local.retention.bytes".into(),
+                [0, 0, 10_000][self.pick(0..3)].to_string(),
+            );
+        }
         let new = NewTopic {
             name,
             partitions: Some(partitions as i32),
             replication_factor: (kind != Kind::Sole).then_some(3),
-            overrides: kind.settings(self.pick(1024..6000)),
+            overrides,
             ..NewTopic::default()
         };
         let create =
@@ -290,6 +301,7 @@ fn run_on<F: Future<Output = ()> + 'static>(
         versions: RefCell::default(),
         is_rolled_back: Cell::new(false),
         wants_topics: Cell::new(false),
+        is_tiered: Cell::new(false),
         is_winding_down: Cell::new(false),
         busy_clients: Cell::new(0),
         next_id: Cell::new(0),

@@ -15,6 +15,7 @@ use super::{NODE_TIMEOUT, World};
 use crate::io::{sleep, timeout};
 use crate::log::{AbortedTxn, LogId, Records};
 use crate::metadata::OFFSETS_TOPIC;
+use crate::node::remote::Point;
 use crate::replica::Isolation;
 use crate::shard::{FetchLimits, Shard};
 use crate::wire::batch::{Marker, Unpacked};
@@ -25,6 +26,8 @@ pub(super) const TOPIC: &str = "transactional";
 /// The simulated `__consumer_offsets` has no other.
 pub(super) const GROUP_PARTITION: i32 = 0;
 pub(super) const ALL_ENDED: &str = "every transaction has ended on every replica";
+
+pub(super) const TORN: &str = "a restore point has a part of a transaction";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Outcome {
@@ -204,26 +207,68 @@ impl Outcomes {
         machine.call(read).await?
     }
 
-    async fn committed_offset(world: &World, group_id: String) -> Option<i64> {
-        let address = Address::Coordinator(OFFSETS_TOPIC, group_id.clone());
+    async fn fetch_offset(shard: Rc<Shard>, group_id: String) -> Result<i64, ErrorCode> {
         let topics = Some(vec![OffsetFetchRequestTopics {
             name: TOPIC.into(),
             partition_indexes: vec![0],
             ..Default::default()
         }]);
-        let fetch = async |shard: Rc<Shard>| {
-            let route = shard.group_route(&group_id);
-            let asked = OffsetFetchRequestGroup {
-                group_id,
-                topics,
-                ..Default::default()
-            };
-            shard
-                .ask_group(route, 0, |it, _| it.fetch_offsets(asked, true))
-                .await?
+        let route = shard.group_route(&group_id);
+        let asked = OffsetFetchRequestGroup {
+            group_id,
+            topics,
+            ..Default::default()
         };
-        let found = &ask(world, &address, fetch).await.ok()?[0].partitions[0];
-        (found.error_code == ErrorCode::NONE).then_some(found.committed_offset)
+        let found = &shard
+            .ask_group(route, 0, |it, _| it.fetch_offsets(asked, true))
+            .await??[0]
+            .partitions[0];
+        (found.error_code == ErrorCode::NONE)
+            .then_some(found.committed_offset)
+            .ok_or(found.error_code)
+    }
+
+    async fn committed_offset(world: &World, group_id: String) -> Option<i64> {
+        let address = Address::Coordinator(OFFSETS_TOPIC, group_id.clone());
+        ask(world, &address, async |shard| {
+            Self::fetch_offset(shard, group_id).await
+        })
+        .await
+        .ok()
+    }
+
+    /// Once every outcome is known. A point must have just the transactions that its groups' offsets name.
+    pub(super) async fn check_restored(&self, machine: &Machine, point: &Point) -> Option<()> {
+        let last_of = |group: &String| {
+            point
+                .offsets
+                .get(group)
+                .and_then(|it| it.first())
+                .map_or(-1, |it| it.offset.0)
+        };
+        let (mut found, mut expected) = (Committed::new(), self.committed());
+        for (index, id) in self.partitions.iter().enumerate() {
+            found.extend(
+                self.read_whole(machine, index, point.cuts[id].end.0)
+                    .await?,
+            );
+        }
+        expected.retain(|_, it| {
+            it.transaction as i64 <= last_of(&self.transactions.borrow()[it.transaction].1)
+        });
+        match self.kind {
+            Kind::Compacted => assert_eq!(table(&found), table(&expected), "{TORN}"),
+            _ => assert_eq!(found, expected, "{TORN}"),
+        }
+        for group in point.offsets.keys() {
+            let (name, end) = (group.clone(), point.cuts[&self.partitions[0]].end.0);
+            let restored = machine
+                .call(async |shard| Self::fetch_offset(shard, name).await)
+                .await?
+                .ok()?;
+            assert_eq!(restored, last_of(group).min(end));
+        }
+        Some(())
     }
 
     /// Once the producers have stopped. `None` until every transaction has ended.

@@ -99,3 +99,21 @@ fn skipping_the_journals_syncs() {
 fn moving_a_replica_without_copying_it() {
     assert_noticed(Some(Bug::MoveWithoutCopying), &[LOSS], super::balancer::run);
 }
+
+#[test]
+fn uploading_an_open_transaction() {
+    assert_noticed(
+        Some(Bug::UploadUnstable),
+        &["an aborted read", super::outcomes::TORN],
+        super::tiering::run,
+    );
+}
+
+#[test]
+fn cutting_the_logs_while_markers_are_written() {
+    assert_noticed(
+        Some(Bug::CutWhileCommitting),
+        &[super::outcomes::TORN],
+        super::tiering::run,
+    );
+}

@@ -30,7 +30,38 @@ api! {
     ListRecordAgesRequest => ListRecordAgesResponse
 }
 
+api! {
+    DescribeRemoteStorage, key 21_004, versions 0..=0, flexible 0;
+    DescribeRemoteStorageRequest => DescribeRemoteStorageResponse
+}
+
 messages! {
+    struct DescribeRemoteStorageRequest {
+        /// The topic whose partitions to describe.
+        topic: Option<String> [0.., null 0..],
+    }
+
+    struct DescribeRemoteStorageResponse {
+        error_code: ErrorCode [0..],
+        /// These two are the node's own, and the rest the cluster's.
+        url: Option<String> [0.., null 0..],
+        trouble: Option<String> [0.., null 0..],
+        size_bytes: i64 [0..],
+        last_point_age_ms: i64 [0..] = -1,
+        /// What is still read from the store of the cluster that this one was restored from.
+        origin_bytes: i64 [0..],
+        origin_url: Option<String> [0.., null 0..],
+        origin_kept_until_ms: i64 [0..] = -1,
+        uncovered_topics: Vec<String> [0..],
+        partitions: Vec<RemotePartition> [0..],
+    }
+
+    struct RemotePartition {
+        partition_index: i32 [0..],
+        end_offset: i64 [0..],
+        size_bytes: i64 [0..],
+    }
+
     struct PlanReassignmentsRequest {
         goal: i8 [0..],
         leaders_only: bool [0..],

@@ -101,7 +101,7 @@ fn api_versions_lists_the_apis_tested_here() {
             range::<PushTelemetryRequest>(),
         ]);
         // Kafka lacks these. The tests of the command line use them.
-        expected.extend((21_000..=21_003).map(|key| (key, 0..=0)));
+        expected.extend((21_000..=21_004).map(|key| (key, 0..=0)));
     }
     for key in [
         AddRaftVoterRequest::KEY,

@@ -158,6 +158,10 @@ impl Table {
             own::DescribeTrafficRequest::default(),
         );
         self.newest_row(
+            &[on_cluster(DESCRIBE)],
+            own::DescribeRemoteStorageRequest::default(),
+        );
+        self.newest_row(
             &[GROUP_DESCRIBE],
             own::DescribeGroupProgressRequest {
                 group_id: "g".into(),

@@ -36,6 +36,7 @@ def test_a_user_sees_and_does_what_its_acls_allow(
     page.locator("main").get_by_role("link", name="topics").click()
     expect(column(page, "topics", "Topic")).to_have_text(["mine"])
     page.get_by_role("link", name="mine").click()
+    page.get_by_text("Produce a record").click()
     field(page, "New value").fill("v")
     press(page, "Produce")
     expect(page.locator(".value")).to_have_text(["v"])

@@ -229,6 +229,7 @@ def test_a_tail_accounts_for_every_record(page: Page, broker: Ringmill) -> None:
 def test_produce_stores_what_was_typed_once(page: Page, broker: Ringmill) -> None:
     api(broker, "topics/t", {})
     visit(page, broker, "topics/t")
+    page.get_by_text("Produce a record").click()
     field(page, "New key").fill("k")
     field(page, "New value").fill("one\n two")
     field(page, "New headers").fill("a: b: c\n\nd:")

@@ -1,0 +1,88 @@
+//! Deleting old restore points, and then the objects that no later one can need.
+//!
+//! The oldest point that stays has an image that the cluster has committed. Every later index is
+//! made from that image's indexes and from new uploads, and no upload of an older generation than
+//! the one before that image's is committed any more.
+
+use std::collections::BTreeSet;
+
+use super::PointName;
+use crate::io::{now_ms, sleep, yield_now};
+use crate::log::remote::{OBJECTS_DIR, ObjectId, RemoteError};
+use crate::metrics::{self, Counter};
+use crate::node::BrokerServer;
+
+/// What S3 deletes in one request.
+const KEYS_AT_ONCE: usize = 1000;
+
+impl BrokerServer {
+    /// Never returns.
+    pub(super) async fn collect_periodically(&self) {
+        let settings = self.shard.settings();
+        // A controller that never lasts for a whole generation must get its turn too.
+        sleep(settings.remote_upload_interval).await;
+        loop {
+            if let Err(cause) = self.collect().await {
+                tracing::warn!(%cause, "old objects stay in the store until the next attempt");
+            }
+            sleep(settings.remote_generation_time()).await;
+        }
+    }
+
+    async fn delete_objects(&self, keys: &[String]) -> Result<(), RemoteError> {
+        for keys in keys.chunks(KEYS_AT_ONCE) {
+            self.remote_storage()
+                .request("delete from", async |it| it.delete(keys.to_vec()).await)
+                .await?;
+            metrics::add(Counter::RemoteObjectsDeleted, keys.len());
+        }
+        Ok(())
+    }
+
+    async fn collect(&self) -> Result<(), RemoteError> {
+        let (storage, since_ms) = (
+            self.remote_storage(),
+            now_ms() - self.shard.settings().remote_history.as_millis() as i64,
+        );
+        storage.check_owner().await?;
+        let names = storage
+            .request("list", async |it| PointName::list(it).await)
+            .await?;
+        // The last one from before the history began is what a restore to its beginning needs.
+        let Some(oldest) = names
+            .iter()
+            .take_while(|it| it.stored_ms <= since_ms)
+            .count()
+            .checked_sub(1)
+        else {
+            return Ok(());
+        };
+        let image = storage
+            .request("read from", async |it| names[oldest].read(it).await)
+            .await?
+            .image;
+        let mut live = BTreeSet::new();
+        for (id, registration) in image.partitions() {
+            if let Some(remote) = &registration.remote {
+                storage.mark(id, remote, &mut live).await?;
+            }
+        }
+        self.delete_objects(&Vec::from_iter(names[..oldest].iter().map(|it| it.key())))
+            .await?;
+        let is_garbage = |key: &&String| {
+            ObjectId::of_key(storage.own_store(), key).is_some_and(|it| {
+                it.generation.saturating_add(1) < image.remote.generation && !live.contains(&it)
+            })
+        };
+        let mut garbage = Vec::new();
+        for keys in storage
+            .request("list", async |it| it.list(OBJECTS_DIR).await)
+            .await?
+            .chunks(KEYS_AT_ONCE)
+        {
+            garbage.extend(keys.iter().filter(is_garbage).cloned());
+            yield_now().await;
+        }
+        self.delete_objects(&garbage).await
+    }
+}
