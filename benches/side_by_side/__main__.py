@@ -33,6 +33,7 @@ from side_by_side import (
     shard_costs,
     shards,
     soak,
+    tiering,
     tls,
     workloads,
 )
@@ -47,6 +48,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Measurement]]] = {
     "watched": monitoring.against_unmonitored,
     "console": console.with_many_topics,
     "search": console.against_no_search,
+    "tiering": tiering.measure,
     "footprint": footprint.against_kafka,
     "recovery": footprint.recovery,
     "memory": footprint.memory,

@@ -91,3 +91,16 @@ groups:
         for: 6h
         labels: { severity: warning }
         annotations: { summary: "The nodes run different versions; finish the upgrade" }
+      - alert: RingmillObjectStorageFailing
+        expr: max by (instance) (ringmill_remote_failing) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use object storage, so its disk may fill"
+          description: "`ringmill cluster status` names the cause."
+      - alert: RingmillRestorePointOld
+        expr: ringmill_restore_point_age_seconds > 1800
+        labels: { severity: warning }
+        annotations:
+          summary: "A restore would lose more than half an hour of records"
+          description: "Look for a partition without a leader, or a transaction that stays open."

@@ -180,6 +180,23 @@ impl Layers<'_> {
         Ok(config)
     }
 
+    /// The cluster's defaults that give a node without settings of its own the same topics.
+    pub(crate) fn flattened(&self) -> Overrides {
+        let keys = TOPIC_KEYS
+            .iter()
+            .filter(|key| self.settings.given.contains(key.name));
+        let own = keys.filter_map(|key| {
+            Some((
+                key.broker_name.to_owned(),
+                (key.get)(&self.settings.topic_defaults)
+                    .filter(|it| (key.set)(&mut TopicConfig::default(), it).is_ok())?,
+            ))
+        });
+        own.chain(self.cluster.clone())
+            .chain(self.broker.clone())
+            .collect()
+    }
+
     fn inherited(&self) -> Result<TopicConfig, ConfigError> {
         let mut config = self.settings.topic_defaults.clone();
         apply_defaults(&mut config, self.cluster)?;

@@ -145,6 +145,12 @@ pub(crate) fn bootstrap_cluster(
         .max(broker_epoch)
         .saturating_add(VERSIONS_SKIPPED);
     image.metadata_version = MetadataVersion::LATEST;
+    // The old cluster may still run, and each would delete the objects that only the other needs.
+    image.remote = Arc::new(
+        image
+            .remote
+            .inherited(image.remote.last_point_ms.unwrap_or(0)),
+    );
     image.next_producer_id =
         (image.next_producer_id.max(highest.producer_id)).after(PRODUCER_IDS_SKIPPED);
     (image.brokers, image.removed) = ([(node, broker)].into(), BTreeMap::new());
@@ -168,7 +174,10 @@ pub(crate) fn bootstrap_cluster(
                 leader_epoch,
                 elr: vec![node],
                 unclean_epoch: leader_epoch,
-                remote: registration.remote.take(),
+                remote: registration
+                    .remote
+                    .as_ref()
+                    .map(|it| Arc::new(it.inherited())),
                 ..PartitionRegistration::new(vec![node], Vec::new())
             };
         }

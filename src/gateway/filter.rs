@@ -25,7 +25,7 @@ fn field_of<'a>(value: &'a [u8], path: &str) -> Option<Cow<'a, str>> {
     let mut json = str::from_utf8(value).ok()?.trim_start();
     for name in path.split('.') {
         let inner: &RawValue = match json.starts_with('[') {
-            true => *serde_json::from_str::<Vec<_>>(json)
+            true => serde_json::from_str::<Vec<&RawValue>>(json)
                 .ok()?
                 .get(name.parse::<usize>().ok()?)?,
             false => serde_json::from_str::<BTreeMap<String, _>>(json)

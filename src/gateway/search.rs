@@ -295,7 +295,10 @@ impl Gateway {
                 false => {
                     let mut found = Vec::new();
                     let keep = |record: &Record<'_>| match found.len() < search.limit {
-                        true => ControlFlow::Continue(found.push(convert(record))),
+                        true => {
+                            found.push(convert(record));
+                            ControlFlow::Continue(())
+                        }
                         false => ControlFlow::Break(()),
                     };
                     let scanned = self
@@ -333,7 +336,7 @@ impl Gateway {
             .sum();
         if let Position::Offsets(given) = &search.from {
             unavailable.retain(|index, _| {
-                given.contains_key(index) || !self.leader(topic, *index).is_ok()
+                given.contains_key(index) || self.leader(topic, *index).is_err()
             });
             next = given.clone().into_iter().chain(next).collect();
         }

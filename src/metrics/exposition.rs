@@ -245,6 +245,14 @@ fn register_node(registry: &mut Registry, node: NodeMetrics) {
         "The version of this node, in the label",
         Family(MetricType::Gauge, vec![build]),
     );
+    let age = node
+        .restore_point_age_seconds
+        .map(|it| (Vec::new(), ConstGauge::new(it as i64)));
+    registry.register(
+        "restore_point_age_seconds",
+        "How much a restore from object storage would lose",
+        Family(MetricType::Gauge, Vec::from_iter(age)),
+    );
     let (disk_total, disk_free) = node.disk_bytes.unzip();
     for (name, help, value) in [
         (
@@ -287,11 +295,6 @@ fn register_node(registry: &mut Registry, node: NodeMetrics) {
             "remote_bytes",
             "Bytes of the cluster's records in object storage",
             Some(node.remote_bytes),
-        ),
-        (
-            "restore_point_age_seconds",
-            "How much a restore from object storage would lose",
-            node.restore_point_age_seconds,
         ),
         (
             "controller_active",

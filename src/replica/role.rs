@@ -153,6 +153,10 @@ impl Replica {
         }
     }
 
+    pub(crate) fn is_being_reassigned(&self) -> bool {
+        self.state.registration.borrow().reassignment.is_some()
+    }
+
     pub(crate) fn is_replicated(&self) -> bool {
         self.state.registration.borrow().replicas.len() > 1
     }

@@ -49,6 +49,16 @@ need_venv() {
   PATH=$cache/venv/bin:$PATH
 }
 
+need_minio() {
+  PATH=$cache/minio/bin:$PATH
+  command -v minio >/dev/null && return
+  if ! command -v micromamba >/dev/null; then
+    echo "error: put MinIO's server on the PATH, or install micromamba, which can fetch it" >&2
+    return 1
+  fi
+  micromamba create --quiet --yes --prefix "$cache/minio" --channel conda-forge minio-server
+}
+
 # need_jars POM DIRECTORY
 need_jars() {
   local pom=$root/tests/clients/$1 jars=$cache/$2

@@ -80,13 +80,13 @@ fn topic_row(point: &Point, topic: &Topic) -> Vec<Cell> {
         remotes().map(|it| it.end - it.start).sum::<i64>(),
         remotes().map(|it| it.bytes).sum::<u64>(),
     );
-    Vec::from(row![
+    row![
         &*topic.name,
         topic.partitions.len(),
         offsets,
         Cell::bytes(bytes as i64),
         status
-    ])
+    ]
 }
 
 impl Restore {

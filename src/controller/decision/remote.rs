@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::delta::MetadataDelta;
 use crate::config::Overrides;
 use crate::controller::{ApiError, RemoteCommit, require_v2};
+use crate::log::LogId;
 use crate::log::remote::RemoteLog;
 use crate::metadata::Topic;
 use crate::metadata::record::Record;
@@ -40,7 +41,10 @@ impl MetadataDelta<'_> {
                 let identity = |it: &RemoteLog| (it.index, it.end);
                 let is_collected = generation + 1 < self.image.remote.generation;
 
-                if known.map(identity) != before.as_deref().map(identity) || is_collected {
+                if known.map(identity) != before.as_deref().map(identity)
+                    || is_collected
+                    || (after.is_none() && self.is_tiered(id))
+                {
                     return false;
                 }
                 (after, known.map(|it| it.start))
@@ -58,6 +62,15 @@ impl MetadataDelta<'_> {
             self.record(Record::PartitionSet(id, registration));
         }
         true
+    }
+
+    /// A leader may have other defaults, and must not delete a remote log on those alone.
+    fn is_tiered(&self, id: LogId) -> bool {
+        !self
+            .image
+            .layers(self.settings)
+            .in_force(&self.image.topics[&id.topic].overrides)
+            .is_ok_and(|it| !it.remote_storage)
     }
 
     /// For a topic that is to have `overrides`. `before` is `None` for a new one.
@@ -79,7 +92,10 @@ impl MetadataDelta<'_> {
             (false, true) if before.is_some_and(Topic::is_internal) => {
                 "An internal topic cannot be tiered. Restore points have the groups' offsets anyway."
             }
-            (false, true) if self.settings.remote_url.is_none() => {
+            (false, true)
+                if self.settings.remote_url.is_none()
+                    && overrides.contains_key("remote.storage.enable") =>
+            {
                 "remote.storage.enable needs remote.storage.url on every node."
             }
             (true, false)
@@ -99,7 +115,6 @@ impl MetadataDelta<'_> {
 mod tests {
     use super::*;
     use crate::config::Settings;
-    use crate::log::LogId;
     use crate::metadata::{Image, MetadataVersion};
     use crate::wire::{BrokerId, LeaderEpoch, Offset, Uuid};
 

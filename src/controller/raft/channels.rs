@@ -1,7 +1,11 @@
 //! openraft's channels, as those of `tokio::sync`, which need no tokio runtime.
 
+use std::rc::Rc;
+
 use openraft::async_runtime::{self as rt, watch::RecvError};
 use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::io::Event;
 
 pub(crate) struct Channels;
 
@@ -49,37 +53,56 @@ impl<T> rt::MpscReceiver<T> for End<mpsc::Receiver<T>> {
     }
 }
 
-impl rt::Watch for Channels {
-    type Sender<T> = End<watch::Sender<T>>;
-    type Receiver<T> = End<watch::Receiver<T>>;
-    type Ref<'a, T: 'a> = watch::Ref<'a, T>;
+/// tokio wakes a watch's receivers in a random order, which no seed of the simulation would repeat.
+#[derive(Clone)]
+pub(crate) struct WatchEnd<T>(T, Rc<Event>);
 
-    fn channel<T>(first: T) -> (Self::Sender<T>, Self::Receiver<T>) {
-        let (sender, receiver) = watch::channel(first);
-        (End(sender), End(receiver))
+impl<T> Drop for WatchEnd<T> {
+    fn drop(&mut self) {
+        self.1.notify();
     }
 }
 
-impl<T> rt::WatchSender<Channels, T> for End<watch::Sender<T>> {
+impl rt::Watch for Channels {
+    type Sender<T> = WatchEnd<watch::Sender<T>>;
+    type Receiver<T> = WatchEnd<watch::Receiver<T>>;
+    type Ref<'a, T: 'a> = watch::Ref<'a, T>;
+
+    fn channel<T>(first: T) -> (Self::Sender<T>, Self::Receiver<T>) {
+        let ((sender, receiver), changed) = (watch::channel(first), Rc::<Event>::default());
+        (
+            WatchEnd(sender, changed.clone()),
+            WatchEnd(receiver, changed),
+        )
+    }
+}
+
+impl<T> rt::WatchSender<Channels, T> for WatchEnd<watch::Sender<T>> {
     fn send(&self, value: T) -> Result<(), rt::watch::SendError<T>> {
+        self.1.notify();
         (self.0.send(value)).map_err(|unsent| rt::watch::SendError(unsent.0))
     }
 
     fn send_if_modified<F: FnOnce(&mut T) -> bool>(&self, modify: F) -> bool {
-        self.0.send_if_modified(modify)
+        let is_modified = self.0.send_if_modified(modify);
+        if is_modified {
+            self.1.notify();
+        }
+        is_modified
     }
 
     fn borrow_watched(&self) -> watch::Ref<'_, T> {
         self.0.borrow()
     }
 
-    fn subscribe(&self) -> End<watch::Receiver<T>> {
-        End(self.0.subscribe())
+    fn subscribe(&self) -> WatchEnd<watch::Receiver<T>> {
+        WatchEnd(self.0.subscribe(), self.1.clone())
     }
 }
 
-impl<T> rt::WatchReceiver<Channels, T> for End<watch::Receiver<T>> {
+impl<T> rt::WatchReceiver<Channels, T> for WatchEnd<watch::Receiver<T>> {
     async fn changed(&mut self) -> Result<(), RecvError> {
+        self.1.until(|| self.0.has_changed().unwrap_or(true)).await;
         self.0.changed().await.or(Err(RecvError(())))
     }
 

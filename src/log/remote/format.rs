@@ -1,5 +1,6 @@
 //! The names and contents of objects. No I/O.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
@@ -8,7 +9,7 @@ use crate::codec::encoding::{self, Malformed};
 use crate::codec::{Codec, codec};
 use crate::log::{AbortedTxn, LogId};
 use crate::wire::batch::BatchHeader;
-use crate::wire::{Offset, Uuid};
+use crate::wire::{Offset, ProducerId, Uuid};
 
 pub(crate) const OWNER_KEY: &str = "owner";
 pub(crate) const OBJECTS_DIR: &str = "objects";
@@ -179,6 +180,8 @@ pub(super) struct BlockBuilder {
     bytes: Vec<u8>,
     batches_start: usize,
     aborted: Vec<AbortedTxn>,
+    /// The producers with aborted records here, and no marker after them.
+    unmarked: BTreeSet<ProducerId>,
     pub(super) end: Offset,
     pub(super) max_timestamp: i64,
 }
@@ -193,6 +196,7 @@ impl BlockBuilder {
             batches_start: bytes.len(),
             bytes,
             aborted: Vec::new(),
+            unmarked: BTreeSet::new(),
             end: Offset::ZERO,
             max_timestamp: -1,
         }
@@ -200,6 +204,14 @@ impl BlockBuilder {
 
     pub(super) fn batch_bytes(&self) -> usize {
         self.bytes.len() - self.batches_start
+    }
+
+    /// A client skips a producer's records until an abort marker, which an unclean election can take away.
+    pub(super) fn would_hide(&self, header: &BatchHeader) -> bool {
+        !header.is_control()
+            && header
+                .producer_id
+                .is_some_and(|it| self.unmarked.contains(&it))
     }
 
     pub(super) fn push(
@@ -210,6 +222,10 @@ impl BlockBuilder {
     ) {
         self.bytes.extend_from_slice(batch);
         self.aborted.extend(aborted_in);
+        self.unmarked.extend(aborted_in.map(|it| it.producer_id));
+        if let Some(producer) = header.producer_id.filter(|_| header.is_control()) {
+            self.unmarked.remove(&producer);
+        }
         (self.end, self.max_timestamp) = (
             header.next_offset(),
             self.max_timestamp.max(header.max_timestamp),

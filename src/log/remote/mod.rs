@@ -59,6 +59,16 @@ impl RemoteLog {
         }
     }
 
+    /// See [`RemoteMetadata::inherited`].
+    pub(crate) fn inherited(&self) -> Self {
+        Self {
+            last_epoch: None,
+            index_shared_ms: None,
+            origin_bytes: self.bytes.max(self.index.is_some().into()),
+            ..self.clone()
+        }
+    }
+
     pub(crate) fn advance_start(&mut self, start: Offset) {
         self.start = self.start.max(start);
         self.aborted.retain(|it| it.marker_offset > start);
@@ -86,6 +96,8 @@ pub(crate) struct Origin {
 pub(crate) struct RemoteMetadata {
     /// What the store's owner object must hold before a node writes there.
     pub(crate) store_id: Option<Uuid>,
+    /// Where the controller last found that store.
+    pub(crate) address: Option<StoreAddress>,
     /// Each object is named by the generation in which its upload began. Only an upload of this
     /// generation or the last is committed, so an older object that no index has is an orphan.
     pub(crate) generation: u64,
@@ -96,11 +108,24 @@ pub(crate) struct RemoteMetadata {
     pub(crate) last_point_ms: Option<i64>,
 }
 
-codec! {
-    struct RemoteLog { start, end, last_epoch, index, index_shared_ms, bytes, origin_bytes, is_catching_up, compacted_until, tombstones_due_ms, aborted }
+impl RemoteMetadata {
+    /// For a new cluster that takes over this one's remote logs. It may only read their objects.
+    pub(crate) fn inherited(&self, kept_until_ms: i64) -> Self {
+        let own = self.address.clone().map(|address| Origin {
+            address,
+            kept_until_ms,
+        });
+        Self {
+            origins: self.origins.iter().cloned().chain(own).collect(),
+            ..Self::default()
+        }
+    }
+}
+
+codec! { struct RemoteLog { start, end, last_epoch, index, index_shared_ms, bytes, origin_bytes, is_catching_up, compacted_until, tombstones_due_ms, aborted }
     struct StoreAddress { url, endpoint }
     struct Origin { address, kept_until_ms }
-    struct RemoteMetadata { store_id, generation, generation_began_ms, origins, last_point_ms }
+    struct RemoteMetadata { store_id, address, generation, generation_began_ms, origins, last_point_ms }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

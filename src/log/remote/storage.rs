@@ -81,6 +81,10 @@ impl RemoteStorage {
         self.metadata.borrow().generation
     }
 
+    pub(crate) fn address(&self) -> Option<StoreAddress> {
+        self.own.borrow().clone()
+    }
+
     /// Whether this node has a store, and the cluster has claimed one.
     pub(crate) fn can_upload(&self) -> bool {
         self.own.borrow().is_some() && self.metadata.borrow().store_id.is_some()

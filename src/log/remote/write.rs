@@ -201,7 +201,9 @@ impl<'a> ExtentWriter<'a> {
             "offsets have no gaps"
         );
         if self.block.as_ref().is_some_and(|it| {
-            it.batch_bytes() + batch.len() > block_bytes || header.base_offset < end
+            it.batch_bytes() + batch.len() > block_bytes
+                || header.base_offset < end
+                || (aborted_in.is_none() && it.would_hide(header))
         }) {
             self.close_block().await?;
         }

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use super::PointName;
-use crate::io::{now_ms, sleep, yield_now};
+use crate::io::{now, now_ms, sleep, yield_now};
 use crate::log::remote::{OBJECTS_DIR, ObjectId, RemoteError};
 use crate::metrics::{self, Counter};
 use crate::node::BrokerServer;
@@ -20,12 +20,21 @@ impl BrokerServer {
     pub(super) async fn collect_periodically(&self) {
         let settings = self.shard.settings();
         // A controller that never lasts for a whole generation must get its turn too.
-        sleep(settings.remote_upload_interval).await;
+        let mut pause = settings.remote_upload_interval;
         loop {
+            let (began, began_ms) = (now(), now_ms());
+            sleep(std::mem::replace(
+                &mut pause,
+                settings.remote_generation_time(),
+            ))
+            .await;
+            // A clock that has jumped ahead would make every point look old.
+            if now_ms() - began_ms > (now() - began + pause).as_millis() as i64 {
+                continue;
+            }
             if let Err(cause) = self.collect().await {
                 tracing::warn!(%cause, "old objects stay in the store until the next attempt");
             }
-            sleep(settings.remote_generation_time()).await;
         }
     }
 
@@ -49,12 +58,7 @@ impl BrokerServer {
             .request("list", async |it| PointName::list(it).await)
             .await?;
         // The last one from before the history began is what a restore to its beginning needs.
-        let Some(oldest) = names
-            .iter()
-            .take_while(|it| it.stored_ms <= since_ms)
-            .count()
-            .checked_sub(1)
-        else {
+        let Some(oldest) = names.iter().rposition(|it| it.stored_ms <= since_ms) else {
             return Ok(());
         };
         let image = storage

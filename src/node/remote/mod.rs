@@ -100,7 +100,9 @@ impl BrokerServer {
         });
         let store_id = claim.await.map_err(|it| it.to_string())?.store_id;
         self.member()
-            .edit_remote_metadata(|it, _| _ = it.store_id.get_or_insert(store_id))
+            .edit_remote_metadata(|it, _| {
+                (it.store_id, it.address) = (it.store_id.or(Some(store_id)), storage.address())
+            })
             .await
             .map(drop)
     }

@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use crate::codec::encoding::{self, Malformed};
 use crate::codec::{Codec, codec};
+use crate::config::Overrides;
 use crate::coordinator::group::SavedOffset;
 use crate::io::ObjectStore;
 use crate::log::LogId;
@@ -33,6 +34,8 @@ pub(crate) struct Point {
     /// For how long its cluster keeps it.
     pub(crate) history_ms: i64,
     pub(crate) needs_login: bool,
+    /// What topics inherited on the controller, from its own settings too.
+    pub(crate) topic_defaults: Overrides,
     /// From when the store had all that the cuts need, so its remote logs may go beyond them.
     pub(crate) image: Arc<Image>,
     pub(crate) cuts: BTreeMap<LogId, Cut>,
@@ -41,7 +44,7 @@ pub(crate) struct Point {
     pub(crate) offsets: BTreeMap<String, Vec<SavedOffset>>,
 }
 
-codec! { struct Point { cluster, cut_ms, history_ms, needs_login, image, cuts, partial, offsets } }
+codec! { struct Point { cluster, cut_ms, history_ms, needs_login, topic_defaults, image, cuts, partial, offsets } }
 
 impl PointName {
     pub(crate) fn key(self) -> String {

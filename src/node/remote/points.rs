@@ -137,7 +137,7 @@ impl BrokerServer {
 
         // A commit shows that this image is the newest.
         let image = self.member().edit_remote_metadata(|it, now_ms| {
-            if now_ms - it.generation_began_ms
+            if (now_ms - it.generation_began_ms).abs()
                 >= settings.remote_generation_time().as_millis() as i64
             {
                 (it.generation, it.generation_began_ms) = (it.generation + 1, now_ms);
@@ -221,6 +221,7 @@ impl BrokerServer {
             cut_ms,
             history_ms,
             needs_login: settings.needs_login,
+            topic_defaults: image.layers(settings).flattened(),
             image,
             cuts,
             partial,
@@ -235,7 +236,9 @@ impl BrokerServer {
             .await
             .map_err(|it| it.to_string())?;
         member
-            .edit_remote_metadata(|it, _| it.last_point_ms = Some(cut_ms))
+            .edit_remote_metadata(|it, _| {
+                (it.last_point_ms, it.address) = (Some(cut_ms), storage.address())
+            })
             .await
             .map(drop)
     }

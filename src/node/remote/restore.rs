@@ -9,7 +9,7 @@ use crate::controller::recover::{Highest, bootstrap_cluster};
 use crate::coordinator::group::{SavedOffset, batches_for};
 use crate::coordinator::partition_of;
 use crate::io::StoreAddress;
-use crate::log::remote::{Origin, RemoteLog, RemoteMetadata};
+use crate::log::remote::{RemoteLog, RemoteMetadata};
 use crate::log::superblock::Superblock;
 use crate::log::{LogId, layout, offline};
 use crate::metadata::record::Record;
@@ -55,9 +55,6 @@ impl Point {
                 });
             it.remote = remote.map(|it| {
                 Arc::new(RemoteLog {
-                    last_epoch: None,
-                    index_shared_ms: None,
-                    origin_bytes: it.bytes.max(it.index.is_some().into()),
                     is_catching_up: false,
                     ..it
                 })
@@ -102,22 +99,12 @@ impl Point {
         for topic in self.image.topics.values() {
             image.apply(&Record::TopicSet(Arc::new(self.restored_topic(topic))));
         }
-        let origin = Origin {
-            address,
-            kept_until_ms: name.stored_ms.saturating_add(self.history_ms),
+        let found = RemoteMetadata {
+            address: Some(address),
+            ..RemoteMetadata::clone(&image.remote)
         };
-        let origins = self
-            .image
-            .remote
-            .origins
-            .iter()
-            .cloned()
-            .chain([origin])
-            .collect();
-        image.remote = Arc::new(RemoteMetadata {
-            origins,
-            ..RemoteMetadata::default()
-        });
+        image.remote = Arc::new(found.inherited(name.stored_ms.saturating_add(self.history_ms)));
+        image.defaults = [(None, self.topic_defaults.clone())].into();
         image.deleted.clear();
 
         let (mut files, mut group_count) = (Vec::new(), 0);

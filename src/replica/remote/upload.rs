@@ -169,7 +169,7 @@ impl Replica {
         let generation = round
             .cleaned
             .as_ref()
-            .map_or(upload.generation, |it| it.generation);
+            .map_or(upload.generation, |it| it.generation.min(upload.generation));
         let replace = |before, after: Option<RemoteLog>| {
             Ok(Some(RemoteChange::Replace {
                 before,
@@ -192,10 +192,26 @@ impl Replica {
             );
         };
         if !config.remote_storage && config.remote_delete_on_disable {
-            return if self.local_start_offset() >= before.start {
-                replace(Some(before), None)
-            } else {
-                Ok(None)
+            // What a replica in the ISR lacks must go now, and not when that replica is elected.
+            let starts = self.state.read_leader(|leader, registration| {
+                leader
+                    .isr(registration)
+                    .map(|it| it.durable.map(|_| it.start))
+                    .collect::<Option<Vec<_>>>()
+            });
+            let Some(starts) = starts.flatten() else {
+                return Ok(None);
+            };
+            let mut after = RemoteLog::clone(&before);
+            after.advance_start(
+                starts
+                    .into_iter()
+                    .fold(self.local_start_offset(), Offset::max),
+            );
+            return match after.start > before.start {
+                true => replace(Some(before), Some(after)),
+                false if self.local_start_offset() >= before.start => replace(Some(before), None),
+                false => Ok(None),
             };
         }
         let (may_write, mut after) = (
@@ -261,7 +277,7 @@ impl Replica {
         }
         // Reads go by the old index, so each step must leave alone what an earlier one has changed.
         let (source, mut is_shared) = (remote.clone(), true);
-        if let Some(mut cleaned) = cleaned {
+        if let Some(mut cleaned) = cleaned.filter(|_| frozen <= remote.end) {
             cleaned.extents.retain(|it| it.end > remote.start);
             index.splice(cleaned.extents);
             index.keep_from(remote.start);

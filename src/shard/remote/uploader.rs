@@ -35,10 +35,10 @@ impl Shard {
             }
             storage.release_idle();
             let ids = self.tiered_leaders();
-            self.remote
-                .cleaning
-                .borrow_mut()
-                .retain(|id, it| it.result.is_none() || ids.binary_search(id).is_ok());
+            self.remote.cleaning.borrow_mut().retain(|id, _| {
+                self.leader_of(*id)
+                    .is_some_and(|it| it.0.remote_log().is_some())
+            });
             if require_v2(self.view().image.metadata_version).is_err() || ids.is_empty() {
                 if self.view().image.remote.store_id.is_some()
                     && self.remote.controller_trouble.borrow().is_none()
@@ -186,11 +186,10 @@ impl Shard {
                 );
                 match pass.await {
                     Ok(Some(cleaned)) => {
-                        cleaning
-                            .borrow_mut()
-                            .get_mut(&id)
-                            .expect("it is listed since it began")
-                            .result = Some(cleaned);
+                        // It is no longer listed if the partition has changed its leader, or stopped being tiered.
+                        if let Some(it) = cleaning.borrow_mut().get_mut(&id) {
+                            it.result = Some(cleaned);
+                        }
                         self.remote.wake();
                     }
                     outcome => {

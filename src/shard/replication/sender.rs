@@ -279,10 +279,17 @@ impl ReplicationSender {
     /// has copied twice what the partition's producers have added.
     async fn copy_beside_clients(self: Rc<Self>, shard: Rc<Shard>) {
         let (node, tick) = (self.peer_queue.node, shard.timing().tick());
-        let (mut first_turn, mut turns_lost) = (None, 0);
+        // By partition, how far it had been sent and written when its copy began.
+        let (mut first_turns, mut turns_lost) = (std::collections::BTreeMap::new(), 0);
         while let Some(id) = self.next_in(&self.to_copy).await {
             if self.copying.replace(Some(id)) != Some(id) {
-                (first_turn, turns_lost) = (None, 0);
+                turns_lost = 0;
+                first_turns.retain(|id, _| {
+                    shard
+                        .replicas
+                        .get(*id)
+                        .is_ok_and(|it| it.is_being_reassigned())
+                });
             }
             let (began, has_clients) = (now(), shard.node.has_traffic.load(Relaxed));
             let bytes_max = if has_clients && turns_lost == 0 {
@@ -302,7 +309,10 @@ impl ReplicationSender {
             };
             let sent_until = batch.1.next_offset;
             let end = replica.log_end_offset();
-            let (sent_before, end_before) = *first_turn.get_or_insert((sent_until, end));
+            let (sent_before, end_before) = *first_turns.entry(id).or_insert((sent_until, end));
+            if sent_until == end {
+                first_turns.remove(&id);
+            }
             let is_gaining = sent_until - sent_before >= 2 * (end - end_before);
             turns_lost = if is_gaining { 0 } else { turns_lost + 1 };
             if turns_lost > TURNS_LOST_MAX {

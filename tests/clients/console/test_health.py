@@ -2,11 +2,13 @@
 
 import re
 import signal
+from pathlib import Path
 
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 from playwright.sync_api import Page, expect
 
+from conftest import Brokers
 from console.support import (
     MARKUP,
     administer,
@@ -19,7 +21,7 @@ from console.support import (
     visit,
 )
 from harness.brokers.cluster import Cluster
-from harness.brokers.ringmill import Ringmill
+from harness.brokers.ringmill import Ringmill, set_flags
 from harness.wait import TIMEOUT_S
 
 ABOUT_2000 = re.compile(r"produced (1\.9\d?|2|2\.0\d|2\.1)k$")
@@ -41,7 +43,7 @@ def test_a_frozen_or_dead_broker_is_marked_wherever_one_looks(page: Page, broker
     expect(line).to_have_attribute("d", re.compile("^M[^M]+M[^M]+$"))
 
     visit(page, broker, "topics/t")
-    page.get_by_role("button", name="Produce").scroll_into_view_if_needed()
+    page.locator(".key").last.scroll_into_view_if_needed()
     assert page.evaluate("scrollY") > 0
     broker.kill()
     expect(banner).to_contain_text("s old")
@@ -99,3 +101,13 @@ def test_moves_are_shown_until_they_end(page: Page, cluster: Cluster) -> None:
     administer(shown, "topic alter t -r 2 --throttle 200KiB --no-wait", user="")
     expect(column(page, "moves", "Size")).to_have_text(["3.6 MB"])
     expect(page.locator(".moves")).to_be_hidden()
+
+
+def test_object_storage_is_shown(page: Page, brokers: Brokers, tmp_path: Path) -> None:
+    settings = {"remote.storage.url": f"file://{tmp_path}/store", "remote.upload.interval.ms": 100}
+    broker = brokers.start(*set_flags(settings | {"remote.storage.enable": "true"}))
+    fill(broker, "t", 1, 100)
+    for place in ["topics/t", ""]:
+        visit(page, broker, place)
+        expect(figure(page, "In object storage")).to_contain_text("kB")
+    expect(figure(page, "Last restore point")).to_contain_text("ago")
