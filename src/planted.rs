@@ -25,6 +25,8 @@ pub(crate) enum Bug {
     UploadUnstable,
 
     CutWhileCommitting,
+    IgnoreKeyOrder,
+    ConfirmBeforeStoring,
 }
 
 thread_local! {

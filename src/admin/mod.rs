@@ -5,6 +5,7 @@
 mod member;
 mod offsets;
 mod security;
+mod share_offsets;
 mod topics;
 mod traffic;
 
@@ -14,6 +15,7 @@ use std::fmt;
 pub use member::*;
 pub use offsets::*;
 pub(crate) use security::*;
+pub(crate) use share_offsets::*;
 pub use topics::*;
 pub(crate) use traffic::*;
 

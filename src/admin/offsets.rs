@@ -87,7 +87,12 @@ pub(crate) fn lag(committed: i64, log_start: i64, high_watermark: i64) -> i64 {
 
 /// Where a group will read next. In a partition that it owns and has never committed, that is 0.
 pub(crate) fn positions(group: &Group, committed: &Offsets) -> Offsets {
-    let owned = group.members.iter().flat_map(|it| &it.partitions);
+    // A share group starts wherever its first fetch finds it should.
+    let owned = group
+        .members
+        .iter()
+        .filter(|_| !group.is_share())
+        .flat_map(|it| &it.partitions);
     let owned = owned.flat_map(|(topic, indexes)| {
         indexes
             .iter()

@@ -44,6 +44,23 @@ enum Command {
     },
     /// Move the offsets of a group that has no members
     Seek(Seek),
+    /// Show a group's settings, after changing those that are given. The group need not exist
+    #[command(after_help = "\
+Examples:
+  ringmill group config workers
+  ringmill group config workers share.ordering=key share.retry.backoff.ms=500
+  ringmill group config workers --unset share.ordering")]
+    Config {
+        /// The group's id
+        #[arg(value_parser = parse::name)]
+        group: String,
+        /// The settings to change
+        #[arg(value_name = "KEY=VALUE", value_parser = parse::assignment)]
+        set: Vec<(String, String)>,
+        /// Return this setting to its default
+        #[arg(long, value_name = "KEY")]
+        unset: Vec<String>,
+    },
     /// Delete groups that have no members, with their offsets
     #[command(after_help = "\
 Examples:
@@ -96,6 +113,13 @@ impl Groups {
         match self.command {
             Command::List => list(client)?.print(format),
             Command::Describe { group } => describe(client, &group)?.print(format),
+            Command::Config { group, set, unset } => {
+                let edits = set
+                    .into_iter()
+                    .map(|(name, value)| (name, Some(value)))
+                    .chain(unset.into_iter().map(|it| (it, None)));
+                configure(client, &group, edits.collect())?.print(format)
+            }
             Command::Seek(seek) => seek.run(client)?.print(format),
             Command::Delete { groups, topic } => for_each(&groups, |group| {
                 let message = match &topic {
@@ -104,7 +128,10 @@ impl Groups {
                     }
                     Some(topic) => {
                         let partitions = client.topic(topic)?.all();
-                        let deleted = client.delete_offsets(group, &partitions);
+                        let deleted = match client.group(group)?.is_share() {
+                            true => client.delete_share_offsets(group, topic),
+                            false => client.delete_offsets(group, &partitions),
+                        };
                         deleted.map(|()| format!("Deleted the offsets of {group} for {topic}."))
                     }
                 };
@@ -127,8 +154,27 @@ fn list(client: &mut Client) -> Outcome<Table> {
     Ok(Table::new("group state protocol coordinator", rows))
 }
 
+fn configure(
+    client: &mut Client,
+    group: &str,
+    edits: crate::client::ConfigEdits,
+) -> Outcome<Table> {
+    if !edits.is_empty() {
+        client.configure_group(group, edits)?;
+    }
+    let rows = client
+        .group_settings(group)?
+        .into_iter()
+        .map(|it| row![it.name, it.value.as_deref()]);
+    Ok(Table::new("setting value", rows))
+}
+
 fn describe(client: &mut Client, name: &str) -> Outcome<Report> {
-    let (group, committed) = (client.group(name)?, client.committed(name, false)?);
+    let group = client.group(name)?;
+    if group.is_share() {
+        return super::share_group::describe(client, &group, members_of(&group));
+    }
+    let committed = client.committed(name, false)?;
     let members = group.members.iter();
     let owners = members.flat_map(|member| owned_by(member).map(move |it| (it, member)));
     let owners = BTreeMap::from_iter(owners);
@@ -216,10 +262,10 @@ fn members_of(group: &Group) -> Table {
 impl Seek {
     fn run(self, client: &mut Client) -> Outcome<Table> {
         let name = &self.group;
-        let members = match client.group(name) {
+        let (members, is_share) = match client.group(name) {
             // Seeking creates the group, so that it can start from a chosen position.
-            Err(Error::Missing(_)) if !self.topic.is_empty() => 0,
-            group => group?.members.len(),
+            Err(Error::Missing(_)) if !self.topic.is_empty() => (0, false),
+            group => group.map(|it| (it.members.len(), it.is_share()))?,
         };
         if members > 0 && !self.dry_run {
             return Err(Failure::Other(format!(
@@ -227,7 +273,10 @@ impl Seek {
                 counted(members, "member")
             )));
         }
-        let committed = client.committed(name, false)?;
+        let committed = match is_share {
+            true => client.share_offsets(name)?.starts,
+            false => client.committed(name, false)?,
+        };
         let topics = match self.topic.is_empty() {
             true => BTreeSet::from_iter(committed.keys().map(|it| &it.topic)),
             false => BTreeSet::from_iter(&self.topic),
@@ -241,8 +290,10 @@ impl Seek {
             partitions.extend(client.topic(topic)?.select(&self.partition)?);
         }
         let offsets = client.resolve_offsets(&partitions, self.to, Isolation::Uncommitted)?;
-        if !self.dry_run {
-            client.commit(name, &offsets)?;
+        match is_share {
+            _ if self.dry_run => {}
+            true => client.alter_share_offsets(name, &offsets)?,
+            false => client.commit(name, &offsets)?,
         }
         let rows = (offsets.iter())
             .map(|(it, &offset)| row![&*it.topic, it.index, committed.get(it).copied(), offset]);

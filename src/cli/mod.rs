@@ -20,6 +20,7 @@ mod parse;
 mod produce;
 mod quota;
 mod serve;
+mod share_group;
 mod target;
 mod top;
 mod topic;

@@ -13,7 +13,12 @@ pub(crate) fn partitions_of(topic: &str, indexes: &[i32]) -> impl Iterator<Item 
     indexes.iter().map(|&index| Partition::new(topic, index))
 }
 
-fn check(group: &str, verb: &str, code: ErrorCode, message: Option<String>) -> Result<()> {
+pub(super) fn check(
+    group: &str,
+    verb: &str,
+    code: ErrorCode,
+    message: Option<String>,
+) -> Result<()> {
     match code {
         ErrorCode::GROUP_ID_NOT_FOUND => Err(Error::Missing(format!("group {group:?}"))),
         _ => Error::check(code, message, || format!("{verb} group {group:?}")),
@@ -42,7 +47,16 @@ impl Client {
                 Err(error) if error.code() == Some(ErrorCode::UNSUPPORTED_VERSION) => {}
                 other => return other,
             }
-            it.classic_group(name, coordinator)
+            match it.classic_group(name, coordinator) {
+                Err(missing @ Error::Missing(_)) => match it.share_group(name, coordinator) {
+                    Err(Error::Unsupported(_)) => Err(missing),
+                    Err(error) if error.code() == Some(ErrorCode::UNSUPPORTED_VERSION) => {
+                        Err(missing)
+                    }
+                    other => other,
+                },
+                other => other,
+            }
         })
     }
 

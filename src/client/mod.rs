@@ -18,11 +18,13 @@ mod quotas;
 mod reassignments;
 mod routing;
 mod security;
+mod share_groups;
 mod stream;
 mod topics;
 mod transactions;
 
 pub use connection::{Connection, Dialer, FRAME_PREFIX_BYTES, Versions, decode_reply, reply_len};
+pub use consumer::{Delivery, Polled, ShareConsumer};
 pub use error::{Error, Result};
 pub(crate) use groups::partitions_of;
 pub(crate) use offsets::{Isolation, Position};

@@ -15,7 +15,7 @@ const NOT_NEEDED: &str = "
     confluent.metrics. confluent.support. confluent.telemetry.
     connection.failed.authentication.delay.ms control.plane.listener.name controlled.shutdown.
     controller. delegation.token.expiry. delegation.token.max. delete.records.purgatory.
-    early.start.listeners errors.deadletterqueue. fetch.purgatory. follower.fetch.
+    early.start.listeners fetch.purgatory. follower.fetch.
     group.consumer.assignment. group.consumer.assignors group.consumer.max.assignment.
     group.consumer.migration.policy group.consumer.min.assignment. group.coordinator. group.share.
     group.streams. initial.broker.registration.timeout.ms inter.broker.protocol.version kafka.csv.

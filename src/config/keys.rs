@@ -187,6 +187,9 @@ settings! {
         /// Where tiered topics and restore points are stored. Give every node the same, and no other
         /// cluster.
         remote_url: Option<String> = "remote.storage.url", Or("none", StoreUrl), "none";
+        /// Kafka's switch for a broker. If true, `remote.storage.url` must be set, which alone turns
+        /// tiered storage on.
+        remote_system: bool = "remote.log.storage.system.enable", Boolean, "false";
         /// The server of an object store other than the cloud's own.
         remote_endpoint: Option<String> = "remote.storage.endpoint", Or("auto", StoreEndpoint), "auto";
         /// How often a restore point is made, with all that is new in the tiered topics.
@@ -362,6 +365,63 @@ settings! {
             "group.consumer.max.heartbeat.interval.ms", millis(1, INT_MAX), "15000";
         /// The most members of a consumer group (KIP-848).
         consumer_group_size_max: usize = "group.consumer.max.size", Integer(1, INT_MAX), "10000";
+        /// How long a member of a share group may go without a heartbeat before it is removed.
+        share_session_timeout: Duration =
+            "group.share.session.timeout.ms", millis(1, INT_MAX), "45000";
+        /// The least that a group may set as its `share.session.timeout.ms`.
+        share_session_timeout_least: Duration =
+            "group.share.min.session.timeout.ms", millis(1, INT_MAX), "45000";
+        /// The most that a group may set as its `share.session.timeout.ms`.
+        share_session_timeout_most: Duration =
+            "group.share.max.session.timeout.ms", millis(1, INT_MAX), "60000";
+        /// How often the members of a share group are told to send a heartbeat.
+        share_heartbeat_interval: Duration =
+            "group.share.heartbeat.interval.ms", millis(1, INT_MAX), "5000";
+        /// The least that a group may set as its `share.heartbeat.interval.ms`.
+        share_heartbeat_interval_least: Duration =
+            "group.share.min.heartbeat.interval.ms", millis(1, INT_MAX), "5000";
+        /// The most that a group may set as its `share.heartbeat.interval.ms`.
+        share_heartbeat_interval_most: Duration =
+            "group.share.max.heartbeat.interval.ms", millis(1, INT_MAX), "15000";
+        /// How long a member may hold a record before it is delivered again.
+        share_lock_duration: Duration =
+            "group.share.record.lock.duration.ms", millis(1000, 3_600_000), "30000";
+        /// The least that a group may set as its `share.record.lock.duration.ms`.
+        share_lock_duration_least: Duration =
+            "group.share.min.record.lock.duration.ms", millis(1000, 3_600_000), "15000";
+        /// The most that a group may set as its `share.record.lock.duration.ms`.
+        share_lock_duration_most: Duration =
+            "group.share.max.record.lock.duration.ms", millis(1000, 3_600_000), "60000";
+        /// How often a record is delivered before the group gives up on it.
+        share_delivery_count_max: usize =
+            "group.share.delivery.count.limit", Integer(2, 25), "5";
+        /// The least that a group may set as its `share.delivery.count.limit`.
+        share_delivery_count_max_least: usize =
+            "group.share.min.delivery.count.limit", Integer(2, 25), "2";
+        /// The most that a group may set as its `share.delivery.count.limit`.
+        share_delivery_count_max_most: usize =
+            "group.share.max.delivery.count.limit", Integer(2, 25), "10";
+        /// How many records of one partition the members of a share group may hold together.
+        share_locks_max: usize =
+            "group.share.partition.max.record.locks", Integer(100, 10_000), "2000";
+        /// The least that a group may set as its `share.partition.max.record.locks`.
+        share_locks_max_least: usize =
+            "group.share.min.partition.max.record.locks", Integer(100, 10_000), "100";
+        /// The most that a group may set as its `share.partition.max.record.locks`.
+        share_locks_max_most: usize =
+            "group.share.max.partition.max.record.locks", Integer(100, 10_000), "4000";
+        /// The most members of a share group.
+        share_group_size_max: usize =
+            "group.share.max.size", Integer(1, 10_000), "1000";
+        /// The most share sessions on this node. A member has one with each leader of its partitions.
+        share_sessions_max: usize =
+            "group.share.max.share.sessions", Integer(1, INT_MAX), "2000";
+        /// Whether a share group's dead-letter topic is created when it is first needed.
+        creates_dead_letter_topics: bool =
+            "errors.deadletterqueue.auto.create.topics.enable", Boolean, "false";
+        /// What the name of a dead-letter topic must start with. Empty allows any name.
+        dead_letter_prefix: Option<String> =
+            "errors.deadletterqueue.topic.name.prefix", Or("", Label), "dlq.";
         /// The largest metadata string in an offset commit.
         offset_metadata_bytes_max: usize = "offset.metadata.max.bytes", Size(0, 32767), "4096";
         /// How long committed offsets are kept once their group is empty, or no longer subscribes
@@ -470,9 +530,6 @@ settings! {
             "file.delete.delay.ms" | "log.segment.delete.delay.ms", millis(0, YEAR_MS), "0";
         /// Whether the topic's records are uploaded to `remote.storage.url`.
         remote_storage: bool = "remote.storage.enable", Boolean, "false";
-        /// Kafka's switch for a broker. If true, `remote.storage.url` must be set, which alone turns
-        /// tiered storage on.
-        remote_system: bool = "remote.log.storage.system.enable", Boolean, "false";
         /// A segment that is uploaded leaves the disk once its newest record is this old. With -2,
         /// as `retention.ms`. With -1, never.
         local_retention_ms: i64 = "local.retention.ms" | "log.local.retention.ms", Integer(-2, i64::MAX), "-2";
@@ -490,7 +547,7 @@ settings! {
         /// Whether `remote.storage.enable` may be turned off, which deletes the records that only the
         /// store has.
         remote_delete_on_disable: bool = "remote.log.delete.on.disable", Boolean, "false";
-        /// As in Kafka, it has no effect without share groups.
+        /// Whether share groups may use this topic as their dead-letter topic.
         is_dead_letter_queue: bool = "errors.deadletterqueue.group.enable", Boolean, "false";
         /// The largest record in a compressed batch, measured after decompression.
         max_decompressed_record_bytes: i32 =

@@ -23,6 +23,7 @@ mod profile;
 mod quantity;
 mod remote;
 mod resources;
+mod share;
 mod size;
 mod table;
 #[cfg(test)]
@@ -51,6 +52,7 @@ pub use principal_rules::PrincipalRules;
 pub use quantity::Quantity;
 pub(crate) use remote::{parse_store_endpoint, parse_store_url};
 pub(crate) use resources::{ClientMetricsConfig, GroupConfig, Resource};
+pub use share::{AutoOffsetReset, ShareOrdering};
 pub use size::parse_size;
 pub(crate) use time::parse_time_us;
 pub(crate) use timing::Timing;

@@ -73,7 +73,7 @@ impl Settings {
     pub(super) fn check_remote(&self) -> Result<(), ConfigError> {
         let needs_url = self.remote_endpoint.is_some()
             || self.topic_defaults.remote_storage
-            || self.topic_defaults.remote_system;
+            || self.remote_system;
         let problem = match &self.remote_url {
             None if needs_url => "tiered storage needs remote.storage.url",
             Some(url) if url.starts_with("file:") && self.remote_endpoint.is_some() => {

@@ -7,6 +7,7 @@
 pub(crate) mod group;
 pub(crate) mod pattern;
 mod runtime;
+pub(crate) mod share;
 mod slice;
 pub(crate) mod txn;
 
@@ -56,6 +57,8 @@ pub(crate) enum Unreadable {
     Malformed(#[from] DecodeError),
     #[error("a record's kind, {0}, is unknown")]
     Kind(i16),
+    #[error("a share partition's state is malformed: {0}")]
+    ShareState(#[from] crate::codec::encoding::Malformed),
 }
 
 /// One kind of coordinator. A new kind implements this, and is listed in `Coordinators::new`.

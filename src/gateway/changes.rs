@@ -122,6 +122,12 @@ impl Gateway {
 
     pub(crate) async fn seek(&self, group: &str, topic: &str, offsets: &Cursor) -> Result<()> {
         self.authorize(Operation::Read, acl::Kind::Group, group)?;
+        if self.is_share_group(group).await {
+            let offsets = offsets
+                .iter()
+                .map(|(index, offset)| (admin::Partition::new(topic, *index), *offset));
+            return self.alter_share_offsets(group, &offsets.collect()).await;
+        }
         let request = ClassicMember::new(group)
             .commit(vec![admin::commit_topic(topic.to_owned(), offsets.clone())]);
         self.commit_without_joining(&request).await?;

@@ -149,11 +149,11 @@ impl Gateway {
             .filter(|it| it.error_code == ErrorCode::NONE)?;
         let mut all = Vec::new();
         for listed in listed.groups.chunks(GROUPS_AT_ONCE) {
-            let ids = |is_classic| {
+            let ids = |kind: &str| {
                 Vec::from_iter(
                     listed
                         .iter()
-                        .filter(|it| (it.group_type == "classic") == is_classic)
+                        .filter(|it| it.group_type == kind)
                         .map(|it| it.group_id.clone()),
                 )
             };
@@ -162,7 +162,7 @@ impl Gateway {
                     node,
                     6,
                     &DescribeGroupsRequest {
-                        groups: ids(true),
+                        groups: ids("classic"),
                         ..Default::default()
                     },
                 )
@@ -173,12 +173,13 @@ impl Gateway {
                     node,
                     1,
                     &ConsumerGroupDescribeRequest {
-                        group_ids: ids(false),
+                        group_ids: ids("consumer"),
                         ..Default::default()
                     },
                 )
                 .await?
                 .groups;
+            all.extend(self.share_groups_on(node, ids("share")).await?);
             let whole = |it: &ListedGroup| OffsetFetchRequestGroup {
                 group_id: it.group_id.clone(),
                 ..Default::default()

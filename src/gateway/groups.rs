@@ -61,7 +61,13 @@ impl Gateway {
             Err(Error {
                 kind: Kind::Missing,
                 ..
-            }) => self.classic_group(name).await,
+            }) => match self.classic_group(name).await {
+                Err(Error {
+                    kind: Kind::Missing,
+                    ..
+                }) => self.share_group(name).await,
+                other => other,
+            },
             other => other,
         });
         described.await.map_err(|error| match error.kind {

@@ -13,6 +13,7 @@ mod offsets;
 mod progress;
 mod records;
 mod search;
+mod share_groups;
 mod topics;
 
 use std::cell::RefCell;

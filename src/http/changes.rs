@@ -150,7 +150,10 @@ pub(super) async fn seek(call: &Call<'_>) -> Outcome {
     ) = (&call.names[0], call.json()?);
     let (offsets, committed) = (
         new_offsets(&place(call, &topic, partition, &to).await?),
-        call.gateway.committed(group).await?,
+        match call.gateway.is_share_group(group).await {
+            true => call.gateway.share_offsets(group).await?.starts,
+            false => call.gateway.committed(group).await?,
+        },
     );
     if !dry_run {
         call.gateway.seek(group, &topic, &offsets).await?;

@@ -130,15 +130,27 @@ json!({ "topic": topic, "lag": lag.map(|it| it.records), "lag_time_ms": lag.and_
 pub(super) async fn describe(call: &Call<'_>) -> Outcome {
     let (gateway, name) = (call.gateway, &call.names[0]);
     gateway.authorize_describe(Kind::Group, name)?;
-    let whole =
-        async { Ok::<_, Reply>((gateway.group(name).await?, gateway.committed(name).await?)) };
-    let (mut group, mut committed) = gateway.unrestricted(whole).await?;
+    let whole = async {
+        let group = gateway.group(name).await?;
+        let offsets = match group.is_share() {
+            true => gateway
+                .share_offsets(name)
+                .await
+                .map(|it| (it.starts, Some(it.lags)))?,
+            false => (gateway.committed(name).await?, None),
+        };
+        Ok::<_, Reply>((group, offsets))
+    };
+    let (mut group, (mut committed, share_lags)) = gateway.unrestricted(whole).await?;
     let has_hidden = hide_topics(gateway, &mut group, &mut committed);
     let positions = admin::positions(&group, &committed);
     let bounds = gateway
         .known_bounds(&Vec::from_iter(positions.keys().cloned()))
         .await;
-    let lag = |partition: &Partition| Some(bounds.get(partition)?.lag(positions[partition]));
+    let lag = |partition: &Partition| match &share_lags {
+        Some(lags) => lags.get(partition).copied(),
+        None => Some(bounds.get(partition)?.lag(positions[partition])),
+    };
     let behind = positions.iter().filter(|(it, _)| lag(it) > Some(0));
     let ages = gateway
         .record_ages(behind.map(|(it, offset)| (it.clone(), *offset)))
@@ -177,8 +189,9 @@ pub(super) async fn describe(call: &Call<'_>) -> Outcome {
         .filter(|it| *it >= 0)
         .into();
     group["last_rebalance_reason"] = reason.into();
+    let counts = admin::share_progress(progress.as_ref());
     let offset = |partition: &Partition| {
-        json!({
+        let mut offset = json!({
             "topic": partition.topic,
             "partition": partition.index,
             "committed_offset": committed.get(partition),
@@ -186,7 +199,13 @@ pub(super) async fn describe(call: &Call<'_>) -> Outcome {
             "lag": lag(partition),
             "lag_time_ms": lag_ms(partition),
             "last_commit_ms": commit_times.get(partition),
-        })
+        });
+        if let Some(it) = counts.get(partition) {
+            offset["in_flight"] = it.in_flight.into();
+            offset["delayed"] = it.delayed.into();
+            offset["redeliveries"] = it.redeliveries.into();
+        }
+        offset
     };
     let (with_commit, without) = positions
         .keys()

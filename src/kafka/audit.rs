@@ -279,6 +279,16 @@ audited! {
         let topics = list(request.topics.iter().map(|it| it.name.clone()));
         whole(format!("delete offsets of group {} [{topics}]", request.group_id), response)
     }
+    AlterShareGroupOffsetsRequest: |request, response| if !request.topics.is_empty() => {
+        let offsets = request.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|it| format!("{}-{} to {}", shortened(&topic.topic_name), it.partition_index, it.start_offset))
+        });
+        whole(format!("set offsets of group {} [{}]", request.group_id, list(offsets)), response)
+    }
+    DeleteShareGroupOffsetsRequest: |request, response| if !request.topics.is_empty() => {
+        let topics = list(request.topics.iter().map(|it| it.topic_name.clone()));
+        whole(format!("delete offsets of group {} [{topics}]", request.group_id), response)
+    }
     OffsetCommitRequest: |request, response| if is_seek(request, &client_id.borrow()) => {
         let offsets = request.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(|it| format!("{}-{} to {}", shortened(&topic.name), it.partition_index, it.committed_offset))

@@ -176,8 +176,14 @@ impl Connection {
             .instrument(span)
             .await;
         let (principal, unread) = (Principal::clone(&context.principal()), frames.into_unread());
-        let session = context.session.take();
+        let mut session = context.session.take();
         drop(context);
+        if !matches!(outcome, Ok(Some(_))) {
+            for ended in session.share_sessions.drain(..) {
+                let shard = slot.shard.clone();
+                spawn(async move { ended.end(&shard).await });
+            }
+        }
         match outcome {
             Ok(Some(to)) => {
                 Box::pin(self.move_to(

@@ -9,6 +9,7 @@ use tracing::Span;
 
 use super::authorizer::Access;
 use super::sasl::Login;
+use super::share_session::ShareSession;
 use super::throttle::Throttle;
 use crate::auth::sasl::Mechanism;
 use crate::auth::{AccessLevel, Principal};
@@ -33,6 +34,7 @@ pub(super) struct Session {
     pub(super) mechanism: Option<Mechanism>,
     /// When the client must have authenticated again (KIP-368).
     pub(super) expires: Option<Instant>,
+    pub(super) share_sessions: Vec<ShareSession>,
 }
 
 pub(super) struct Context<'a> {
@@ -105,6 +107,10 @@ impl<'a> Context<'a> {
         let is_parked = moved.is_some();
         self.request_memory.set(moved.or(held));
         is_parked
+    }
+
+    pub(super) fn has_socket(&self) -> bool {
+        self.socket.is_some()
     }
 
     pub(super) fn note_request_for(&self, owner: ShardId) {

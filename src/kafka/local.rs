@@ -113,6 +113,9 @@ local_requests! {
     DescribeGroupsRequest: |it| array_size(&it.groups, |id| (id.len(), 0));
     DescribeGroupProgressRequest: |it| (it.group_id.len(), 0);
     DescribeTrafficRequest: |_| (0, 0);
+    ShareGroupDescribeRequest: |it| array_size(&it.group_ids, |id| (id.len(), 0));
+    DescribeShareGroupOffsetsRequest: |it| array_size(&it.groups, |it| (it.group_id.len(), 0));
+    AlterShareGroupOffsetsRequest: |it| array_size(&it.topics, |it| (it.topic_name.len(), it.partitions.len()));
     CreatePartitionsRequest: |it| array_size(&it.topics, |it| (it.name.len(), 0));
     DeleteGroupsRequest: |it| array_size(&it.groups_names, |id| (id.len(), 0));
     DeleteRecordsRequest: |it| array_size(&it.topics, |it| (it.name.len(), it.partitions.len()));

@@ -13,6 +13,7 @@ mod oversized;
 mod pipeline;
 mod reply;
 mod sasl;
+mod share_session;
 mod throttle;
 mod topic_ids;
 

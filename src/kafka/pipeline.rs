@@ -19,7 +19,7 @@ use super::{Fault, dispatch};
 use crate::io::{Event, Part, Permit, Sender, Socket, now, race, timeout};
 use crate::metrics::{self, Counter, Stage};
 use crate::shard::{ConnectionSlot, ShardId};
-use crate::wire::messages::{FetchRequest, ProduceRequest};
+use crate::wire::messages::{FetchRequest, ProduceRequest, ShareFetchRequest};
 use crate::wire::{Output, Request, RequestHeader};
 
 /// Requests read and not yet answered, for one connection.
@@ -143,7 +143,7 @@ async fn read_requests(
         context.admit(header.api_key)?;
         let is_produce = header.api_key == ProduceRequest::KEY;
         if !is_produce {
-            if header.api_key != FetchRequest::KEY {
+            if ![FetchRequest::KEY, ShareFetchRequest::KEY].contains(&header.api_key) {
                 frame.copy_out();
             }
 

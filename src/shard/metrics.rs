@@ -57,6 +57,7 @@ fn sample(shard: &Shard) -> Sample {
     sample.set_counter(Counter::Stalls, stalls);
     shard.replicas.add_gauges(&mut sample);
     shard.coordinators.add_gauges(&mut sample);
+    shard.share_partitions.add_gauges(&mut sample);
     for (gauge, value) in [
         (
             Gauge::RemoteFailing,

@@ -21,6 +21,7 @@ mod remote;
 mod replicas;
 mod replication;
 mod routing;
+mod share;
 mod shared;
 mod status;
 mod traffic;
@@ -39,6 +40,7 @@ pub(crate) use mesh::{Answer, AppendResults, AppendTimes, Inbox};
 pub(crate) use remote::{CaptureStep, Captured};
 pub(crate) use replicas::{Append, ReplicaManager};
 pub(crate) use replication::{Replication, receive_replication};
+pub(crate) use share::{PartitionRequest, PartitionResult, ShareMember, ShareSessionPermit};
 pub(crate) use shared::{Node, Phase};
 pub(crate) use status::DISK_FULL;
 pub(crate) use view::{Route, TopicView, View};
@@ -80,6 +82,7 @@ pub(crate) struct Shard {
     pub(crate) replicas: Rc<ReplicaManager>,
     pub(crate) coordinators: Rc<Coordinators>,
     remote: remote::RemoteWork,
+    share_partitions: share::SharePartitions,
     replication: Replication,
     txn_rpc_pool: TxnRpcPool,
 }
@@ -121,6 +124,7 @@ impl Shard {
                     replicas.clone(),
                 ),
                 remote: Default::default(),
+                share_partitions: Default::default(),
                 replication: Replication::default(),
                 txn_rpc_pool: TxnRpcPool::new(Timing::of(settings)),
                 node,

@@ -70,6 +70,7 @@ pub(crate) struct Node {
     pub(super) logs: Arc<SharedLogState>,
     /// How many are open.
     pub(super) replicas: Arc<AtomicUsize>,
+    pub(super) share_sessions: Arc<AtomicUsize>,
 }
 
 impl Node {
@@ -99,6 +100,7 @@ impl Node {
             throttles: Throttles::default(),
             logs: SharedLogState::new(shards),
             replicas: Arc::default(),
+            share_sessions: Arc::default(),
         }))
     }
 

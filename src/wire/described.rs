@@ -1,4 +1,4 @@
-//! A group as people are shown it, from the description that either protocol gives.
+//! A group as people are shown it, from the description that its protocol gives.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use super::messages::*;
 pub(crate) struct Group {
     pub(crate) group: String,
     pub(crate) coordinator: i32,
-    /// `classic` or `consumer`.
+    /// `classic`, `consumer` or `share`.
     pub(crate) protocol: &'static str,
     pub(crate) state: String,
     pub(crate) assignor: String,
@@ -52,6 +52,34 @@ impl Group {
             assignor: found.assignor_name,
             coordinator,
         }
+    }
+
+    pub(crate) fn of_share(found: ShareGroupDescribedGroup, coordinator: i32) -> Self {
+        let members = found
+            .members
+            .into_iter()
+            .map(|it| ConsumerGroupDescribeMember {
+                member_id: it.member_id,
+                client_id: it.client_id,
+                client_host: it.client_host,
+                assignment: it.assignment,
+                ..Default::default()
+            });
+        let alike = ConsumerGroupDescribedGroup {
+            members: members.collect(),
+            group_id: found.group_id,
+            group_state: found.group_state,
+            assignor_name: found.assignor_name,
+            ..Default::default()
+        };
+        Self {
+            protocol: "share",
+            ..Self::of_consumers(alike, coordinator)
+        }
+    }
+
+    pub(crate) fn is_share(&self) -> bool {
+        self.protocol == "share"
     }
 
     pub(crate) fn of_classic(found: DescribedGroup, coordinator: i32) -> Self {

@@ -2,18 +2,19 @@
 
 use bytes::Bytes;
 
-use super::Versioned;
 use super::messages::{
     ConsumerGroupHeartbeatTopicPartitions, JoinGroupRequestProtocol, TransactionTopic,
 };
+use super::{Uuid, Versioned};
 
 messages! {
     /// Its version is the kind of the record.
     struct GroupKey {
         group: String [0..],
         topic: String [0..=1],
-        partition: i32 [0..=1],
-        member_id: String [5 | 7 | 8],
+        topic_id: Uuid [1000],
+        partition: i32 [0..=1 | 1000],
+        member_id: String [5 | 7 | 8 | 10],
     }
 
     struct OffsetValue {
@@ -69,6 +70,13 @@ messages! {
         protocols: Vec<JoinGroupRequestProtocol> [0..],
     }
 
+    struct ShareMemberValue {
+        rack_id: Option<String> [0.., null 0..],
+        client_id: String [0..],
+        client_host: String [0..],
+        topic_names: Vec<String> [0..],
+    }
+
     struct TargetEpochValue {
         epoch: i32 [0..],
     }
@@ -121,6 +129,7 @@ versioned! {
     ClassicGroupValue, flexible 4;
     EpochValue, flexible 0;
     MemberValue, flexible 0;
+    ShareMemberValue, flexible 0;
     TargetEpochValue, flexible 0;
     TargetValue, flexible 0;
     CurrentValue, flexible 0;

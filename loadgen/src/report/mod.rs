@@ -18,7 +18,9 @@ use ringmill::wire::ErrorCode;
 pub use self::interval_log::IntervalLog;
 pub use self::latency::{Latencies, Percentiles};
 use self::summary::BrokerUsage;
-pub use self::summary::{Counts, Findings, Pause, RESULT_FILE, Summary, TransactionCounts};
+pub use self::summary::{
+    Counts, Findings, Pause, RESULT_FILE, ShareCounts, Summary, TransactionCounts,
+};
 pub use self::timeline::{Sample, Timeline};
 use crate::broker::Observed;
 use crate::error::{Error, Result};
@@ -39,6 +41,7 @@ pub struct Measurement {
     /// When the warm-up ended.
     pub started: SystemTime,
     pub counts: Counts,
+    pub share_counts: Option<ShareCounts>,
     pub acked_while_measured: u64,
     pub backlog_records_per_s: Option<f64>,
     /// `None` without consumers.
@@ -88,6 +91,8 @@ impl Report {
             warnings: warnings(&run),
             label: run.label,
             counts: run.counts,
+            accepted_per_s: run.share_counts.map(|it| per_s(it.accepted_while_measured)),
+            share_groups: run.share_counts,
             checked: run.findings.is_some(),
             findings: run.findings.unwrap_or_default(),
             produce_latency_us: run.produce.percentiles(),

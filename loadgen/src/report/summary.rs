@@ -92,6 +92,16 @@ pub struct Findings {
     pub lost_writes: u64,
 }
 
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct ShareCounts {
+    pub accepted: u64,
+    #[serde(skip)]
+    pub accepted_while_measured: u64,
+    /// Accepted by a consumer, without the broker's word that it is stored.
+    pub unconfirmed: u64,
+    pub redelivered: u64,
+}
+
 impl Findings {
     /// Combines the findings of two passes over the same records.
     pub fn worst(self, other: Self) -> Self {
@@ -150,6 +160,11 @@ pub struct Summary {
     #[serde(default)]
     pub pauses: Vec<Pause>,
     pub backlog_mb_per_s: Option<f64>,
+    /// Acceptances that the broker confirmed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted_per_s: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share_groups: Option<ShareCounts>,
     pub loadgen_cpu_cores: f64,
     pub broker: Option<BrokerUsage>,
     #[serde(default)]
@@ -239,6 +254,13 @@ impl Summary {
         self.transactions_per_s = add_rates(self.transactions_per_s, other.transactions_per_s);
         self.records_per_s += other.records_per_s;
         self.mb_per_s += other.mb_per_s;
+        self.accepted_per_s = add_rates(self.accepted_per_s, other.accepted_per_s);
+        if let Some(more) = other.share_groups {
+            let all = self.share_groups.get_or_insert_default();
+            all.accepted += more.accepted;
+            all.unconfirmed += more.unconfirmed;
+            all.redelivered += more.redelivered;
+        }
         self.backlog_mb_per_s = add_rates(self.backlog_mb_per_s, other.backlog_mb_per_s);
         self.longest_pause_ms = self.longest_pause_ms.max(other.longest_pause_ms);
         self.pauses.extend(other.pauses);
@@ -276,6 +298,13 @@ impl fmt::Display for Summary {
             "throughput   {:.0} records/s, {:.1} MB/s",
             self.records_per_s, self.mb_per_s
         )?;
+        if let Some((rate, it)) = self.accepted_per_s.zip(self.share_groups) {
+            writeln!(
+                f,
+                "share groups {rate:.0} accepted/s; {} accepted, {} unconfirmed, {} redelivered",
+                it.accepted, it.unconfirmed, it.redelivered
+            )?;
+        }
         if let Some(rate) = self.backlog_mb_per_s {
             writeln!(f, "backlog      read at {rate:.1} MB/s")?;
         }

@@ -16,6 +16,7 @@ mod ranges;
 mod router;
 mod run_state;
 mod schedule;
+mod share;
 mod subscription;
 mod threads;
 mod topics;
@@ -37,6 +38,7 @@ use self::links::Links;
 use self::producer::{Pace, Producer};
 use self::run_state::RunState;
 use self::schedule::Schedule;
+use self::share::ShareGroups;
 use self::subscription::Subscription;
 use self::threads::Threads;
 use self::topics::{Topics, retry_until_ready};
@@ -47,7 +49,7 @@ use crate::client::Cluster;
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
 use crate::report::{Findings, Latencies, Measurement, Pause, Report, Transactions};
-use crate::workload::{Rate, Read, Target, Workload};
+use crate::workload::{Rate, Target, Workload};
 
 /// In order.
 #[derive(Clone, Copy, PartialEq)]
@@ -64,8 +66,10 @@ enum Stage {
 
 pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Result<Report> {
     workload.check()?;
-    if target.reread && workload.readings() == 0 {
-        return Err(Error::Settings("--reread needs consumers".to_owned()));
+    if target.reread && (workload.readings() == 0 || workload.share_groups) {
+        return Err(Error::Settings(
+            "--reread needs consumers that are not in share groups".to_owned(),
+        ));
     }
     reserve_descriptors(workload)?;
     let run_id = fastrand::u32(..);
@@ -111,7 +115,9 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
             &run_state,
             interrupt,
         )?;
-        links.subscriptions = subscriptions(thread, (workload, run_id), &ends);
+        if !workload.share_groups {
+            links.subscriptions = subscriptions(thread, (workload, run_id), &ends);
+        }
         let (clusters, limits) = (topics.clusters.clone(), (target.timeout, interrupt));
         Engine::new(
             clusters,
@@ -122,19 +128,44 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
         )
     };
     let mut engines = (0..threads.count).map(engine).collect::<Result<Vec<_>>>()?;
-    let outcome = threads
-        .run(&mut engines, |it| fill(it, workload))
-        .and_then(|_| {
-            run_before_load(target)?;
-            let origin = clock.now();
-            let cores = threads.run(&mut engines, |it| load(it, workload, origin, &monitor))?;
-            Ok((cores, check(threads, &mut engines, target)?))
-        });
+    let share_groups = workload
+        .share_groups
+        .then(|| {
+            ShareGroups::create(
+                workload,
+                (topics.clusters.clone(), &ends),
+                (run_id, target.timeout),
+                RunState::new(workload, batches.clone(), (clock, verifier.clone())),
+            )
+        })
+        .transpose()?;
+    let mut drive = || {
+        threads.run(&mut engines, |it| fill(it, workload))?;
+        run_before_load(target)?;
+        let origin = clock.now();
+        share_groups.iter().for_each(|it| it.schedule(origin));
+        let cores = threads.run(&mut engines, |it| load(it, workload, origin, &monitor))?;
+        let findings = match &share_groups {
+            Some(groups) => groups.check_records(interrupt, engines[0].run_state.measured.end)?,
+            None => check(threads, &mut engines, target)?,
+        };
+        Ok((cores, findings))
+    };
+    let outcome = match &share_groups {
+        Some(groups) => groups.beside(interrupt, drive),
+        None => drive(),
+    };
     engines.iter_mut().for_each(Engine::remove_groups);
     let (cores, findings) = outcome?;
 
     let last_failure = engines.iter().find_map(|it| it.last_failure.clone());
-    let mut states = Vec::from_iter(engines.into_iter().map(|it| it.run_state));
+    let (share_state, share_counts) = share_groups.map(ShareGroups::finish).unzip();
+    let mut states = Vec::from_iter(
+        engines
+            .into_iter()
+            .map(|it| it.run_state)
+            .chain(share_state),
+    );
     let elapsed = states[0].since_warmup(clock.now());
     let mut sum = |of: fn(&mut RunState) -> &mut Latencies| {
         let parts =
@@ -155,6 +186,7 @@ pub fn run(target: &Target, workload: &Workload, interrupt: &Interrupt) -> Resul
     };
     Ok(Report::new(Measurement {
         label: target.label.clone(),
+        share_counts,
         topic,
         workload: Workload {
             // A signal may have cut it short.
@@ -285,15 +317,7 @@ fn run_before_load(target: &Target) -> Result<()> {
 
 /// Returns how much of a core the thread used while it measured.
 fn load(engine: &mut Engine, workload: &Workload, origin: Nanos, monitor: &Monitor) -> Result<f64> {
-    let run_state = &mut engine.run_state;
-    let start = origin + nanos(workload.warmup);
-    run_state.load_start = origin;
-    run_state.measured = start..start + nanos(workload.duration);
-    run_state.reading_start = match workload.read {
-        Read::After => run_state.measured.end + SECOND / 10,
-        Read::During if workload.backlog > 0 => start,
-        Read::During => origin,
-    };
+    engine.run_state.schedule(workload, origin);
     for producer in &mut engine.links.producers {
         producer.set_pace(match workload.rate {
             Rate::Max => Pace::Max,

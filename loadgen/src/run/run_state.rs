@@ -7,7 +7,7 @@ use std::time::Duration;
 use ringmill::wire::ErrorCode;
 
 use super::batches::Batches;
-use super::clock::{Clock, Nanos, SECOND};
+use super::clock::{Clock, Nanos, SECOND, nanos};
 use super::pauses::Pauses;
 use super::verifier::{Outcome, Verifier};
 use crate::error::{Error, Result};
@@ -77,6 +77,18 @@ impl RunState {
             aborted_batches_dropped: 0,
             transient_error: None,
         }
+    }
+
+    /// For a load that begins at `origin`.
+    pub fn schedule(&mut self, workload: &Workload, origin: Nanos) {
+        let start = origin + nanos(workload.warmup);
+        self.load_start = origin;
+        self.measured = start..start + nanos(workload.duration);
+        self.reading_start = match workload.read {
+            Read::After => self.measured.end + SECOND / 10,
+            Read::During if workload.backlog > 0 => start,
+            Read::During => origin,
+        };
     }
 
     pub fn verifier(&self) -> MutexGuard<'_, Verifier> {

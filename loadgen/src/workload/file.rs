@@ -18,7 +18,7 @@ macro_rules! built_in {
     };
 }
 
-const WORKLOADS: [(&str, &str); 8] = built_in!(
+const WORKLOADS: [(&str, &str); 9] = built_in!(
     "bulk",
     "small-batches",
     "many-partitions",
@@ -26,7 +26,8 @@ const WORKLOADS: [(&str, &str); 8] = built_in!(
     "fan-out",
     "backlog",
     "retention",
-    "transactions"
+    "transactions",
+    "work-queue"
 );
 
 pub(super) fn invalid(path: &Path, line: usize, why: impl Display) -> Error {
@@ -44,7 +45,7 @@ pub fn flags_of(
     has_given: impl Fn(&str) -> bool,
 ) -> Result<Vec<String>> {
     let is_replaced = |it: &Setting| match &it.flag[..] {
-        "topic-config" => false,
+        "topic-config" | "group-config" => false,
         "partitions-per-shard" if has_given("partitions") => true,
         flag => has_given(flag),
     };
@@ -117,7 +118,7 @@ fn own_format(path: &Path, entries: Vec<Entry>) -> Vec<Setting> {
         let (head, config) = key.split_once('.').unwrap_or((&key, ""));
         let spelled = |text: &str| text.trim().to_ascii_lowercase().replace(['_', '.'], "-");
         let (flag, value) = match spelled(head) {
-            flag if flag == "topic-config" && !config.is_empty() => {
+            flag if flag.ends_with("-config") && !config.is_empty() => {
                 (flag, format!("{config}={value}"))
             }
             flag if flag == "payload-file" => (
@@ -160,7 +161,7 @@ fn check(path: &Path, settings: Vec<Setting>) -> Result<Vec<String>> {
         }
         if let Some(first) = lines
             .insert(flag.clone(), line)
-            .filter(|_| flag != "topic-config")
+            .filter(|_| !flag.ends_with("-config"))
         {
             return Err(invalid(format!("{key:?} is already set on line {first}")));
         }

@@ -25,6 +25,8 @@ const TRANSACTIONAL_RECORD_BYTES_MIN: usize = RECORD_BYTES_MIN + 8;
 /// The default `transaction.timeout.ms` of Kafka's clients.
 pub const TRANSACTION_TIMEOUT_DEFAULT: Duration = Duration::from_secs(60);
 const CLIENTS_MAX: u64 = 10_000_000;
+const SHARE_CONSUMERS_MAX: u64 = 5000;
+const WORK_MAX: Duration = Duration::from_secs(10);
 const RATES_MAX: usize = 100;
 
 #[derive(Args)]
@@ -67,7 +69,7 @@ pub struct Target {
 #[command(next_help_heading = "Workload")]
 pub struct Chosen {
     /// bulk, small-batches, many-partitions, latency, fan-out, backlog, retention, transactions,
-    /// or a file in TOML or OpenMessaging YAML; the flags below replace what it says
+    /// work-queue, or a file in TOML or OpenMessaging YAML; the flags below replace what it says
     #[arg(long = "workload", value_name = "NAME|FILE")]
     pub file: Option<PathBuf>,
     /// An OpenMessaging driver file for Kafka, with the producer's and the topic's settings
@@ -177,6 +179,24 @@ pub struct Workload {
     /// Make each subscription a consumer group that commits its offsets
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, hide_possible_values = true, default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new())]
     pub consumer_groups: bool,
+    /// Make each subscription a share group, whose consumers accept every record
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true,
+        hide_possible_values = true, default_value = "false", default_missing_value = "true",
+        value_parser = BoolishValueParser::new())]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub share_groups: bool,
+    /// A setting of each share group; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub group_config: Vec<(String, String)>,
+    /// How long a consumer of a share group takes for each record
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = units::duration)]
+    #[serde(
+        rename = "work_s",
+        serialize_with = "seconds",
+        skip_serializing_if = "Duration::is_zero"
+    )]
+    pub work: Duration,
     /// When consumers read; `after` checks the records without adding to the load
     #[arg(long, default_value = "during", ignore_case = true)]
     pub read: Read,
@@ -236,6 +256,19 @@ impl Workload {
             && (self.abort_share.is_some() || self.transaction_timeout.is_some())
         {
             "abort-share and transaction-timeout need transaction-records".to_owned()
+        } else if self.share_groups
+            && (self.is_transactional() || self.consumer_groups || consumers == 0)
+        {
+            "share-groups needs consumers, and neither consumer-groups nor transaction-records"
+                .to_owned()
+        } else if self.share_groups && u64::from(self.topics) * consumers > SHARE_CONSUMERS_MAX {
+            format!(
+                "share groups have at most {SHARE_CONSUMERS_MAX} consumers in all, since each has a thread"
+            )
+        } else if !self.share_groups && (!self.work.is_zero() || !self.group_config.is_empty()) {
+            "work and group-config need share-groups".to_owned()
+        } else if self.work > WORK_MAX {
+            "work is at most 10s".to_owned()
         } else {
             return Ok(());
         };

@@ -1,6 +1,7 @@
 //! `ringmill consume`.
 
 mod printer;
+mod share;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -27,6 +28,8 @@ and bytes that are not text are escaped. Records of open and aborted transaction
 With --group it joins the group, shares the partitions with any other members, and commits what it
 has printed. --from then applies only where the group has no offset.
 
+With --share-group the group's settings decide where it starts and what it sees.
+
 {POSITIONS}
 
 Examples:
@@ -45,6 +48,10 @@ pub(super) struct Consume {
     /// Read as a member of this group
     #[arg(short, long, value_parser = parse::name)]
     group: Option<String>,
+    /// Take records from this share group, and accept each once it is printed
+    #[arg(long, value_name = "GROUP", value_parser = parse::name)]
+    #[arg(conflicts_with_all = ["group", "pattern", "from", "exit", "partition", "read_uncommitted"])]
+    share_group: Option<String>,
     /// Where to start
     #[arg(long, value_name = "POSITION", default_value = "earliest")]
     #[arg(allow_hyphen_values = true, value_parser = parse::position)]
@@ -121,6 +128,9 @@ impl Consume {
     pub(super) fn run(self) -> Outcome {
         let mut client = self.target.stoppable_client()?;
         let (topics, mut partitions) = (self.find_topics(&mut client)?, Vec::new());
+        if let Some(group) = &self.share_group {
+            return self.run_in_share_group(client, group);
+        }
         for topic in &topics {
             partitions.extend(topic.select(&self.partition)?);
         }

@@ -2,6 +2,8 @@
 
 mod fetcher;
 mod member;
+mod share;
 
 pub(crate) use fetcher::{Fetcher, Sink};
 pub(crate) use member::Member;
+pub use share::{Delivery, Polled, ShareConsumer};

@@ -7,6 +7,7 @@ use super::consumer::Member;
 use super::coordinator::GroupCoordinator;
 use super::partitions::{Partitions, by_topic};
 use super::state::Membership;
+use crate::coordinator::Env;
 use crate::metadata::Image;
 use crate::wire::embedded;
 use crate::wire::messages::*;
@@ -30,6 +31,7 @@ impl GroupCoordinator {
         self.groups.iter().map(|(id, group)| {
             let (protocol_type, state, kind) = match &group.membership {
                 Membership::ClassicGroup(it) => (&it.protocol_type[..], state_name(it), "classic"),
+                Membership::ShareGroup(it) => ("share", it.state_name(), "share"),
                 Membership::ConsumerGroup(it) => {
                     (embedded::PROTOCOL_TYPE, it.state_name(), "consumer")
                 }
@@ -46,16 +48,30 @@ impl GroupCoordinator {
     pub(crate) fn describe_progress(
         &self,
         group_id: &str,
-        now_ms: i64,
+        Env { now_ms, image, .. }: &Env,
     ) -> Option<DescribeGroupProgressResponse> {
         let group = self.groups.get(group_id)?;
         let since_ms = match &group.membership {
             Membership::ClassicGroup(it) => it.since_ms,
             Membership::ConsumerGroup(it) => it.since_ms,
+            Membership::ShareGroup(it) => it.since_ms,
         };
         let (at_ms, last_rebalance_reason) = group.last_rebalance.clone().unzip();
         Some(DescribeGroupProgressResponse {
-            consume_rate: group.offsets.rate.at(now_ms),
+            consume_rate: group.offsets.rate.at(*now_ms) + group.share_states.rate.at(*now_ms),
+            share_partitions: group
+                .share_states
+                .started()
+                .filter_map(|(id, it)| {
+                    Some(SharePartitionProgress {
+                        topic: image.topics.get(&id.topic)?.name.clone(),
+                        partition_index: id.partition,
+                        in_flight: it.in_flight_count(),
+                        delayed: it.delayed_count(),
+                        redeliveries: it.redeliveries as i64,
+                    })
+                })
+                .collect(),
             last_rebalance_ms: at_ms.or((since_ms > 0).then_some(since_ms)).unwrap_or(-1),
             last_rebalance_reason,
             commits: group.offsets.commit_times(),
@@ -77,7 +93,15 @@ impl GroupCoordinator {
                     (id.to_string(), (topic.to_owned(), index), offset)
                 };
                 found.extend(group.offsets.all().map(owned));
+                found.extend(group.share_states.started().filter_map(|(id, it)| {
+                    Some(owned((
+                        &image.topics.get(&id.topic)?.name,
+                        id.partition,
+                        it.position(),
+                    )))
+                }));
                 let assigned: BTreeSet<_> = match &group.membership {
+                    Membership::ShareGroup(_) => continue,
                     Membership::ClassicGroup(it) => {
                         let members = it
                             .members

@@ -4,7 +4,10 @@ use bytes::Bytes;
 
 use super::assignment::{CurrentAssignment, MemberState};
 use super::partitions::{Partitions, by_topic, from_topics};
+use super::share::StoredShare;
+use crate::codec::Codec;
 use crate::coordinator::Unreadable;
+use crate::log::LogId;
 use crate::wire::batch::Record;
 use crate::wire::stored::*;
 use crate::wire::{DecodeError, Output, Uuid, Versioned};
@@ -16,6 +19,10 @@ const MEMBER: i16 = 5;
 const TARGET_EPOCH: i16 = 6;
 const TARGET: i16 = 7;
 const CURRENT: i16 = 8;
+const SHARE_MEMBER: i16 = 10;
+const SHARE_EPOCH: i16 = 11;
+/// Not Kafka's, whose tools skip it. Its value is a version of 0 and a [`StoredShare`].
+const SHARE_STATE: i16 = 1000;
 
 /// Distinguishes an offset from one in a deleted topic of the same name. It is a header so that the
 /// value stays in the version that every lag monitor reads.
@@ -50,6 +57,9 @@ pub(super) enum GroupRecord {
     TargetEpoch(Option<i32>),
     TargetAssignment(String, Option<Partitions>),
     CurrentAssignment(String, Option<CurrentAssignment>),
+    ShareEpoch(Option<EpochValue>),
+    ShareMember(String, Option<Box<ShareMemberValue>>),
+    ShareState(LogId, Option<Box<StoredShare>>),
 }
 
 impl GroupRecord {
@@ -68,6 +78,12 @@ impl GroupRecord {
             Self::TargetEpoch(_) => (TARGET_EPOCH, ""),
             Self::TargetAssignment(id, _) => (TARGET, &id[..]),
             Self::CurrentAssignment(id, _) => (CURRENT, &id[..]),
+            Self::ShareEpoch(_) => (SHARE_EPOCH, ""),
+            Self::ShareMember(id, _) => (SHARE_MEMBER, &id[..]),
+            Self::ShareState(id, _) => {
+                (key.topic_id, key.partition) = (id.topic, id.partition);
+                (SHARE_STATE, "")
+            }
         };
         member_id.clone_into(&mut key.member_id);
         key.write_to(kind, out);
@@ -82,7 +98,12 @@ impl GroupRecord {
                 value.write_to(if value.expire_ms < 0 { 3 } else { 1 }, out);
             }
             Self::ClassicGroup(value) => value.as_ref()?.write_to(3, out),
-            Self::Epoch(value) => value.as_ref()?.write_to(0, out),
+            Self::ShareMember(_, value) => value.as_ref()?.write_to(0, out),
+            Self::ShareState(_, stored) => {
+                0i16.put(&mut out.bytes);
+                stored.as_ref()?.put(&mut out.bytes);
+            }
+            Self::Epoch(value) | Self::ShareEpoch(value) => value.as_ref()?.write_to(0, out),
             Self::Member(_, value) => value.as_ref()?.write_to(0, out),
             Self::TargetEpoch(epoch) => TargetEpochValue { epoch: (*epoch)? }.write_to(0, out),
             Self::TargetAssignment(_, target) => {
@@ -131,6 +152,21 @@ impl GroupRecord {
                 value::<TargetValue>(record)?.map(|target| from_topics(&target.partitions)),
             ),
             CURRENT => Self::CurrentAssignment(key.member_id, value(record)?.map(current_from)),
+            SHARE_EPOCH => Self::ShareEpoch(value(record)?),
+            SHARE_MEMBER => Self::ShareMember(key.member_id, value(record)?.map(Box::new)),
+            SHARE_STATE => {
+                let stored = record
+                    .value
+                    .map(|mut bytes| <(i16, StoredShare)>::get(&mut bytes))
+                    .transpose()?;
+                Self::ShareState(
+                    LogId {
+                        topic: key.topic_id,
+                        partition: key.partition,
+                    },
+                    stored.map(|it| Box::new(it.1)),
+                )
+            }
             kind => return Err(Unreadable::Kind(kind)),
         };
         Ok((key.group, entry))

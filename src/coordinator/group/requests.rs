@@ -101,6 +101,10 @@ impl GroupCoordinator {
             };
             match &mut group.membership {
                 Membership::ClassicGroup(group) => group.join(context, join, responder),
+                Membership::ShareGroup(_) => context.reply(
+                    responder,
+                    refused_join(ErrorCode::INCONSISTENT_GROUP_PROTOCOL, &member_id),
+                ),
                 Membership::ConsumerGroup(group) => {
                     let joined = group.classic_join(context, join);
                     let response = joined.unwrap_or_else(|code| refused_join(code, &member_id));
@@ -119,6 +123,9 @@ impl GroupCoordinator {
         self.with_group(env, &request.group_id, |group, context| {
             match (check_id(&request.group_id), &mut group.membership) {
                 (Err(code), _) => context.reply(responder, refused_sync(code)),
+                (_, Membership::ShareGroup(_)) => {
+                    context.reply(responder, refused_sync(ErrorCode::UNKNOWN_MEMBER_ID))
+                }
                 (_, Membership::ClassicGroup(group)) => group.sync(context, request, responder),
                 (_, Membership::ConsumerGroup(group)) => {
                     let response = group.classic_sync(context, request);
@@ -143,6 +150,7 @@ impl GroupCoordinator {
             match &mut group.membership {
                 Membership::ClassicGroup(group) => group.heartbeat(context, &who),
                 Membership::ConsumerGroup(group) => group.classic_heartbeat(context, &who),
+                Membership::ShareGroup(_) => Err(ErrorCode::UNKNOWN_MEMBER_ID),
             }
         })
     }
@@ -159,6 +167,7 @@ impl GroupCoordinator {
             match &mut group.membership {
                 Membership::ClassicGroup(group) => group.leave(context, leaving),
                 Membership::ConsumerGroup(group) => group.classic_leave(context, leaving),
+                Membership::ShareGroup(_) => vec![ErrorCode::UNKNOWN_MEMBER_ID; leaving.len()],
             }
         }))
     }
@@ -176,6 +185,12 @@ impl GroupCoordinator {
             let classic = match &mut group.membership {
                 Membership::ConsumerGroup(group) => {
                     return group.heartbeat(context, request, client);
+                }
+                Membership::ShareGroup(_) => {
+                    return Err(ApiError::new(
+                        ErrorCode::GROUP_ID_NOT_FOUND,
+                        "The group is a share group.",
+                    ));
                 }
                 Membership::ClassicGroup(classic) if request.member_epoch == 0 => classic,
                 Membership::ClassicGroup(_) if is_vacant && request.member_epoch > 0 => {
@@ -220,6 +235,7 @@ impl GroupCoordinator {
             match &mut group.membership {
                 Membership::ClassicGroup(group) => group.check_commit(context, &who)?,
                 Membership::ConsumerGroup(group) => group.check_commit(&who, version)?,
+                Membership::ShareGroup(_) => return Err(ErrorCode::GROUP_ID_NOT_FOUND),
             }
             let outcomes = group.offsets.commit(context, request);
             metrics::add(Counter::OffsetCommits, context.entries.len());
@@ -241,6 +257,7 @@ impl GroupCoordinator {
                 who.generation >= 0 || !who.member_id.is_empty() || who.instance_id.is_some();
             let is_vacant = group.is_vacant();
             let checked = match &mut group.membership {
+                Membership::ShareGroup(_) => Err(ErrorCode::GROUP_ID_NOT_FOUND),
                 _ if !is_named => Ok(()),
                 _ if is_vacant && who.generation >= 0 => Err(ErrorCode::ILLEGAL_GENERATION),
                 Membership::ClassicGroup(group) => group.check_commit(context, &who),

@@ -9,6 +9,7 @@ use super::context::OperationContext;
 use super::migration;
 use super::offsets::Offsets;
 use super::record::GroupRecord;
+use super::share::{ShareGroup, ShareStates};
 use crate::metadata::Image;
 use crate::wire::ProducerId;
 
@@ -17,6 +18,7 @@ const GROUP_BYTES: usize = 512;
 pub(super) enum Membership {
     ClassicGroup(ClassicGroup),
     ConsumerGroup(ConsumerGroup),
+    ShareGroup(ShareGroup),
 }
 
 impl Default for Membership {
@@ -29,6 +31,7 @@ impl Default for Membership {
 pub(super) struct Group {
     pub(super) membership: Membership,
     pub(super) offsets: Offsets,
+    pub(super) share_states: ShareStates,
     /// The memory that `membership` took when it last changed.
     pub(super) members_size: usize,
     /// No later than its earliest deadline.
@@ -49,6 +52,20 @@ impl Group {
                 },
                 _,
             ) => self.offsets.apply(&topic, partition, committed, producer),
+            (ShareState(id, stored), _) => self.share_states.apply(id, stored.map(|it| *it)),
+            (ShareEpoch(None), Membership::ShareGroup(_)) => {
+                self.membership = Membership::default()
+            }
+            (entry @ (ShareEpoch(_) | ShareMember(..)), Membership::ShareGroup(group)) => {
+                group.apply(entry, at_ms)
+            }
+            (ShareEpoch(None) | ShareMember(_, None), _)
+            | (ClassicGroup(None), Membership::ShareGroup(_)) => {}
+            (entry @ (ShareEpoch(_) | ShareMember(..)), membership) => {
+                let mut group = ShareGroup::default();
+                group.apply(entry, at_ms);
+                *membership = Membership::ShareGroup(group);
+            }
             (ClassicGroup(Some(value)), membership) => {
                 *membership =
                     Membership::ClassicGroup(super::classic::ClassicGroup::restore(value));
@@ -78,20 +95,32 @@ impl Group {
     /// Whether the group has no members, offsets or records, and so can be dropped.
     pub(super) fn is_vacant(&self) -> bool {
         self.offsets.is_empty()
-            && matches!(&self.membership, Membership::ClassicGroup(it) if it.is_empty() && !it.is_recorded)
+            && self.share_states.is_empty()
+            && match &self.membership {
+                Membership::ClassicGroup(it) => it.is_empty() && !it.is_recorded,
+                Membership::ConsumerGroup(_) => false,
+                Membership::ShareGroup(it) => !it.is_recorded(),
+            }
     }
 
     pub(super) fn has_members(&self) -> bool {
         match &self.membership {
             Membership::ClassicGroup(group) => !group.members.is_empty(),
             Membership::ConsumerGroup(group) => !group.members.is_empty(),
+            Membership::ShareGroup(group) => group.has_members(),
         }
     }
 
     pub(super) fn size_in_memory(&self, id: &str) -> usize {
         match self.is_vacant() {
             true => 0,
-            false => GROUP_BYTES + id.len() + self.members_size + self.offsets.size_in_memory(),
+            false => {
+                GROUP_BYTES
+                    + id.len()
+                    + self.members_size
+                    + self.offsets.size_in_memory()
+                    + self.share_states.size_in_memory
+            }
         }
     }
 
@@ -105,6 +134,7 @@ impl Group {
         self.members_size = match &self.membership {
             Membership::ClassicGroup(group) => group.size_in_memory(),
             Membership::ConsumerGroup(group) => group.size_in_memory(),
+            Membership::ShareGroup(group) => group.size_in_memory(),
         };
     }
 
@@ -113,6 +143,7 @@ impl Group {
         match &mut self.membership {
             Membership::ClassicGroup(group) => group.tick(context),
             Membership::ConsumerGroup(group) => group.tick(context),
+            Membership::ShareGroup(group) => group.tick(context),
         }
     }
 
@@ -121,6 +152,7 @@ impl Group {
         match &self.membership {
             Membership::ClassicGroup(group) => group.subscribed_topics(),
             Membership::ConsumerGroup(group) => Some(group.subscribed_topics(image)),
+            Membership::ShareGroup(_) => None,
         }
     }
 
@@ -132,6 +164,10 @@ impl Group {
             }
             Membership::ClassicGroup(_) => {}
             Membership::ConsumerGroup(mut group) => group.erase(context),
+            Membership::ShareGroup(_) => {
+                self.share_states.delete_if(context, |_| true);
+                context.entries.push(GroupRecord::ShareEpoch(None));
+            }
         }
         context.members_changed = true;
     }
@@ -147,6 +183,8 @@ impl Group {
             },
             Membership::ConsumerGroup(group) if group.members.is_empty() => group.since_ms,
             Membership::ConsumerGroup(_) => 0,
+            // As in Kafka, it stays until it is deleted.
+            Membership::ShareGroup(_) => return,
         };
         let env = context.env;
         let Some(wanted) = self.subscribed_topics(env.image) else {
@@ -171,6 +209,8 @@ impl Group {
     pub(super) fn forget_deleted_topics(&mut self, context: &mut OperationContext) {
         let image = context.env.image;
         (self.offsets).delete_if(context, |_, it| image.deleted.contains_key(&it.topic_id));
+        self.share_states
+            .delete_if(context, |topic| image.deleted.contains_key(&topic));
         let recorded = context.entries.len();
         (self.offsets).delete_if(context, |_, it| !image.topics.contains_key(&it.topic_id));
         #[cfg(test)]

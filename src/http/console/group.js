@@ -11,7 +11,8 @@ import { preview } from "./preview.js";
 /**
  * @typedef {{ member_id: string, client_id: string, host: string, partitions: Record<string, number[]> }} Member
  * @typedef {{ topic: string, partition: number, committed_offset: number | null, high_watermark: number | null,
- *   lag: number | null, lag_time_ms: number | null, owner?: Member }} Offset
+ *   lag: number | null, lag_time_ms: number | null, owner?: Member,
+ *   in_flight?: number, delayed?: number, redeliveries?: number }} Offset
  * @typedef {{ state: string, protocol: string, coordinator: number, lag: number | null, lag_time_ms: number | null,
  *   consume_rate: number | null, last_commit_ms: number | null, last_rebalance_ms: number | null, last_rebalance_reason: string | null,
  *   has_hidden_topics: boolean, members: Member[], offsets: Offset[], uncommitted: Offset[] }} Group
@@ -39,6 +40,16 @@ const OFFSET_COLUMNS = [
     title: "Owner",
     value: ({ owner }) => (owner ? `${owner.client_id} at ${owner.host}` : "none"),
   },
+];
+
+/** @type {import("./list.js").Column<Offset>[]} */
+const SHARE_COLUMNS = [
+  ...OFFSET_COLUMNS.slice(0, 4),
+  { title: "In flight", value: (it) => it.in_flight ?? null, format: count },
+  { title: "Delayed", value: (it) => it.delayed ?? null, format: count },
+  { title: "Redeliveries", value: (it) => it.redeliveries ?? null, format: count },
+  { title: "Start offset", value: (it) => it.committed_offset, format: count },
+  { title: "High watermark", value: (it) => it.high_watermark, format: count },
 ];
 
 /** @type {import("./list.js").Column<Member>[]} */
@@ -137,23 +148,24 @@ const known = (value, format) => (value === null ? tinted("faint", "unknown") : 
  */
 export function groupPage({ main, signal }, name) {
   const [figures, notes, topic] = [box("row"), box(""), h("select", { required: true })];
-  const [offsets, members] = [
-    list("partitions", OFFSET_COLUMNS, { sort: "-Lag", pageRows: 1000 }),
-    list("members", MEMBER_COLUMNS),
-  ];
+  const members = list("members", MEMBER_COLUMNS);
+  /** @type {ReturnType<typeof list<Offset>> | undefined} */
+  let offsets;
   const hint = note();
   const changes = card("Changes", hint, resetForm(name, topic), deleteForm(name));
   main.append(h("h1", {}, name));
   poll(signal, 2000, async () => {
     /** @type {Group} */
     const group = await get(path`groups/${name}`, signal);
+    const isShare = group.protocol === "share";
+    offsets ??= list("partitions", isShare ? SHARE_COLUMNS : OFFSET_COLUMNS, { sort: "-Lag", pageRows: 1000 });
     show(
       figures,
       figure("State", group.state),
       figure("Lag", known(group.lag, count)),
       figure("Behind by", known(group.lag_time_ms, duration)),
       figure("Records a second", known(group.consume_rate, short)),
-      figure(
+      isShare ? figure("In flight", count(group.offsets.reduce((sum, it) => sum + (it.in_flight ?? 0), 0))) : figure(
         "Last commit",
         group.last_commit_ms === null
           ? "never"

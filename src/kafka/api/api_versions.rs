@@ -8,11 +8,13 @@ use crate::wire::messages::*;
 use crate::wire::{ErrorCode, Request};
 
 /// Each has only this level.
-pub(super) const FEATURES: [(&str, i16); 4] = [
+pub(super) const FEATURES: [(&str, i16); 5] = [
     ("group.version", 1),
     ("kraft.version", 1),
     // Kafka 4.4's, from which tools infer the broker's version. It says nothing of our own formats.
     ("metadata.version", 33),
+    // With dead-letter topics (KIP-1191).
+    ("share.version", 2),
     // Clients that know KIP-890 then raise their epoch with each transaction.
     ("transaction.version", 2),
 ];

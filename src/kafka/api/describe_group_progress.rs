@@ -13,7 +13,7 @@ pub(in crate::kafka) async fn handle(
     let route = context.shard.group_route(&request.group_id);
     let described = ask(context, route, move |coordinator, env| {
         coordinator
-            .describe_progress(&request.group_id, env.now_ms)
+            .describe_progress(&request.group_id, env)
             .ok_or(ErrorCode::GROUP_ID_NOT_FOUND)
     });
     described

@@ -23,7 +23,7 @@ use crate::wire::messages::*;
 use crate::wire::{BrokerId, ErrorCode, LeaderEpoch, Offset, Records};
 
 /// The longest that a fetch waits in memory that other requests need.
-const UNPARKED_WAIT_MAX: Duration = Duration::from_millis(100);
+pub(super) const UNPARKED_WAIT_MAX: Duration = Duration::from_millis(100);
 const FIRST_VERSION_WITH_IDS: i16 = 13;
 /// These two epochs ask for a full reply, and end the session that the request names.
 const OPEN_SESSION: i32 = 0;

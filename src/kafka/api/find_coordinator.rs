@@ -43,7 +43,9 @@ async fn find(context: &Context<'_>, key_type: i8, key: String) -> Coordinator {
                 .find_coordinator(TRANSACTIONS_TOPIC, &key)
                 .await
         }
-        _ => Err(unavailable("This broker has no share groups.")),
+        _ => Err(unavailable(
+            "A share partition's state is kept by its group's coordinator.",
+        )),
     };
     let view = context.shard.view();
     let found = node.and_then(|id| {

@@ -146,7 +146,10 @@ impl Authorize for DescribeGroupProgressRequest {
         (access.check(Describe, Group, &self.group_id))
             .map_err(refusal!(DescribeGroupProgressResponse))?;
         amend(|response: &mut DescribeGroupProgressResponse, access| {
-            response.commits.retain(|it| access.shows(Topic, &it.topic))
+            response.commits.retain(|it| access.shows(Topic, &it.topic));
+            response
+                .share_partitions
+                .retain(|it| access.shows(Topic, &it.topic));
         })
     }
 }

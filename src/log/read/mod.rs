@@ -61,6 +61,29 @@ impl Records {
         })
     }
 
+    /// Goes on while `visit` returns true. Only a batch that lies across slices is copied.
+    pub(crate) fn for_each_batch(&self, mut visit: impl FnMut(&BatchHeader, &[u8]) -> bool) {
+        let (mut slices, mut rest, mut joined) = (self.slices.iter(), &[][..], Vec::new());
+        for header in self.headers() {
+            joined.clear();
+            while joined.len() + rest.len() < header.size
+                && let Some(next) = slices.next()
+            {
+                joined.extend_from_slice(std::mem::replace(&mut rest, next));
+            }
+            let Some(mut batch) = rest.split_off(..header.size - joined.len()) else {
+                return;
+            };
+            if !joined.is_empty() {
+                joined.extend_from_slice(batch);
+                batch = &joined;
+            }
+            if !visit(&header, batch) {
+                return;
+            }
+        }
+    }
+
     pub(crate) fn base_offset(&self) -> Option<Offset> {
         self.headers().next().map(|header| header.base_offset)
     }

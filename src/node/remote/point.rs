@@ -9,7 +9,7 @@ use bytes::Bytes;
 use crate::codec::encoding::{self, Malformed};
 use crate::codec::{Codec, codec};
 use crate::config::Overrides;
-use crate::coordinator::group::SavedOffset;
+use crate::coordinator::group::SavedGroup;
 use crate::io::ObjectStore;
 use crate::log::LogId;
 use crate::metadata::Image;
@@ -41,7 +41,7 @@ pub(crate) struct Point {
     pub(crate) cuts: BTreeMap<LogId, Cut>,
     /// The topics that were not being uploaded in step with the rest. They come back as far as the store has them.
     pub(crate) partial: BTreeSet<Uuid>,
-    pub(crate) offsets: BTreeMap<String, Vec<SavedOffset>>,
+    pub(crate) offsets: BTreeMap<String, SavedGroup>,
 }
 
 codec! { struct Point { cluster, cut_ms, history_ms, needs_login, topic_defaults, image, cuts, partial, offsets } }

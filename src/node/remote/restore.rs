@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Point, PointName};
 use crate::controller::recover::{Highest, bootstrap_cluster};
-use crate::coordinator::group::{SavedOffset, batches_for};
+use crate::coordinator::group::{SavedGroup, SavedOffset, batches_for};
 use crate::coordinator::partition_of;
 use crate::io::StoreAddress;
 use crate::log::remote::{RemoteLog, RemoteMetadata};
@@ -68,9 +68,16 @@ impl Point {
         &self,
         image: &Image,
         partitions: usize,
-    ) -> BTreeMap<i32, Vec<(String, Vec<SavedOffset>)>> {
+    ) -> BTreeMap<i32, Vec<(String, SavedGroup)>> {
         let mut by_partition = BTreeMap::<_, Vec<_>>::new();
-        for (group, offsets) in &self.offsets {
+        for (
+            group,
+            SavedGroup {
+                offsets,
+                share_states,
+            },
+        ) in &self.offsets
+        {
             let within = |it: &SavedOffset| {
                 Some(SavedOffset {
                     offset: it.offset.min(image.partition(it.id)?.remote.as_ref()?.end),
@@ -78,11 +85,29 @@ impl Point {
                 })
             };
             let offsets = Vec::from_iter(offsets.iter().filter_map(within));
-            if !offsets.is_empty() {
+            let share_states = Vec::from_iter(share_states.iter().filter_map(|(id, state)| {
+                // A topic that is not tiered comes back empty, and all that it gets is for the group.
+                let mut state = state.clone().cut_at(
+                    image
+                        .partition(*id)?
+                        .remote
+                        .as_ref()
+                        .map_or(crate::wire::Offset::ZERO, |it| it.end),
+                );
+                state.leader_epoch = None;
+                Some((*id, state))
+            }));
+            if !offsets.is_empty() || !share_states.is_empty() {
                 by_partition
                     .entry(partition_of(group, partitions))
                     .or_default()
-                    .push((group.clone(), offsets));
+                    .push((
+                        group.clone(),
+                        SavedGroup {
+                            offsets,
+                            share_states,
+                        },
+                    ));
             }
         }
         by_partition

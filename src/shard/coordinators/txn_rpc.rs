@@ -1,4 +1,5 @@
-//! What one node's shards ask of another's, for transactions. Each shard has its own connections.
+//! What one node's shards ask of another's, for transactions, restore points and share groups.
+//! Each shard has its own connections.
 
 use std::rc::Rc;
 
@@ -13,11 +14,12 @@ use crate::io::{Link, timeout};
 use crate::metadata::MetadataVersion;
 use crate::replica::VerificationToken;
 use crate::rpc::{Lanes, RpcError, RpcPool, serve_calls};
+use crate::shard::share::ShareCall;
 use crate::shard::{CaptureStep, Captured, Shard};
 use crate::wire::batch::Marker;
 use crate::wire::{BrokerId, ErrorCode};
 
-pub(super) enum TxnRpc {
+pub(in crate::shard) enum TxnRpc {
     /// For this transactional id. The reply is a `Result<VerificationToken, ErrorCode>`.
     AddPartitions(String, AddPartitionsToTxn),
     /// The reply lists the partitions that are done.
@@ -28,10 +30,11 @@ pub(super) enum TxnRpc {
     },
     /// A step of a restore point. The reply is a [`Captured`].
     Capture(CaptureStep),
+    Share(ShareCall),
 }
 
 codec! {
-    enum TxnRpc { 1 => AddPartitions(id, asked), 2 => WriteMarkers { marker, token, targets }, 3 => Capture(step) }
+    enum TxnRpc { 1 => AddPartitions(id, asked), 2 => WriteMarkers { marker, token, targets }, 3 => Capture(step), 4 => Share(call) }
 }
 
 /// One shard's connections.
@@ -49,7 +52,7 @@ impl TxnRpcPool {
     }
 }
 
-pub(super) async fn send<T: Codec + Send + 'static>(
+pub(in crate::shard) async fn send<T: Codec + Send + 'static>(
     shard: &Rc<Shard>,
     node: BrokerId,
     request: TxnRpc,
@@ -114,6 +117,7 @@ pub(crate) async fn serve(shard: Rc<Shard>, body: Vec<u8>) -> Option<Vec<u8>> {
     let request = TxnRpc::get(&mut &body[..]).ok()?;
     let run = async {
         match request {
+            TxnRpc::Share(call) => shard.serve_share_call(call).await,
             TxnRpc::Capture(step) => shard.capture(step).await.encoded(),
             TxnRpc::AddPartitions(id, asked) => shard.add_partitions(&id, asked).await.encoded(),
             TxnRpc::WriteMarkers {

@@ -167,7 +167,7 @@ impl Shard {
     }
 
     /// Each fetch gets at most half of what is free, so a few slow readers cannot take it all.
-    fn allowance(&self) -> usize {
+    pub(super) fn allowance(&self) -> usize {
         (self.memory.replies.available() / 2).max(ALLOWANCE_MIN)
     }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use crate::codec::codec;
-use crate::coordinator::group::{GroupCoordinator, SavedOffset};
+use crate::coordinator::group::{GroupCoordinator, SavedGroup};
 use crate::coordinator::txn::TxnCoordinator;
 use crate::coordinator::{CoordinatorSlice, StateMachine};
 use crate::io::{now, sleep};
@@ -33,7 +33,7 @@ pub(crate) enum CaptureStep {
 pub(crate) struct Captured {
     /// The coordinators' partitions that have taken part, each with its leader epoch.
     pub(crate) coordinators: BTreeMap<LogId, LeaderEpoch>,
-    pub(crate) offsets: BTreeMap<String, Vec<SavedOffset>>,
+    pub(crate) offsets: BTreeMap<String, SavedGroup>,
     pub(crate) cuts: BTreeMap<LogId, Cut>,
 }
 

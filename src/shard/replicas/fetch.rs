@@ -14,7 +14,13 @@ use crate::shard::mesh::Reply;
 use crate::wire::ErrorCode;
 
 /// Kafka's delayed fetch. It waits on its replicas, and wakes the shard that has its connection.
-struct ParkedFetch(RefCell<Option<Reply<()>>>);
+pub(in crate::shard) struct ParkedFetch(RefCell<Option<Reply<()>>>);
+
+impl ParkedFetch {
+    pub(in crate::shard) fn new(changed: Reply<()>) -> Rc<Self> {
+        Rc::new(Self(RefCell::new(Some(changed))))
+    }
+}
 
 impl Watcher for ParkedFetch {
     fn fire(&self) {
@@ -135,7 +141,7 @@ impl ReplicaManager {
         mut budget: usize,
         changed: Option<Reply<()>>,
     ) -> impl Iterator<Item = (usize, Outcome)> {
-        let parked = changed.map(|reply| Rc::new(ParkedFetch(RefCell::new(Some(reply)))));
+        let parked = changed.map(ParkedFetch::new);
         let mut one = move |fetch: PartitionFetch| {
             let replica = self.get(fetch.route.id)?;
             if let Some(parked) = &parked {
@@ -165,7 +171,7 @@ impl ReplicaManager {
         for (id, changed) in watchers {
             // Without a replica the reply is dropped, which also counts as a change.
             if let Ok(replica) = self.get(id) {
-                replica.watch(Rc::new(ParkedFetch(RefCell::new(Some(changed)))));
+                replica.watch(ParkedFetch::new(changed));
             }
         }
     }

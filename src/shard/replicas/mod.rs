@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 pub(crate) use append::Append;
 use bytes::Bytes;
+pub(super) use fetch::ParkedFetch;
 use rustc_hash::FxHashMap;
 
 use self::append::PendingAppends;

@@ -106,6 +106,8 @@ impl Machine {
             offsets_topic_segment_bytes: 2000,
             transactions_topic_partitions: Some(2),
             transactions_topic_segment_bytes: 2000,
+            share_lock_duration: 2 * NODE_TIMEOUT,
+            share_delivery_count_max: 25,
             ..Settings::default()
         };
         if self.network == tiering::RESTORED {

@@ -17,6 +17,7 @@ mod outcomes;
 mod planted;
 mod rollback;
 mod settings;
+mod share;
 mod tiering;
 mod transactors;
 

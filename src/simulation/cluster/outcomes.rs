@@ -243,7 +243,7 @@ impl Outcomes {
             point
                 .offsets
                 .get(group)
-                .and_then(|it| it.first())
+                .and_then(|it| it.offsets.first())
                 .map_or(-1, |it| it.offset.0)
         };
         let (mut found, mut expected) = (Committed::new(), self.committed());

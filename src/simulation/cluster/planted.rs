@@ -117,3 +117,21 @@ fn cutting_the_logs_while_markers_are_written() {
         super::tiering::run,
     );
 }
+
+#[test]
+fn confirming_an_acceptance_before_it_is_stored() {
+    assert_noticed(
+        Some(Bug::ConfirmBeforeStoring),
+        &[super::share::AGAIN],
+        super::share::run,
+    );
+}
+
+#[test]
+fn delivering_a_key_out_of_order() {
+    assert_noticed(
+        Some(Bug::IgnoreKeyOrder),
+        &[super::share::MISORDERED],
+        super::share::run,
+    );
+}

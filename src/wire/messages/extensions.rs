@@ -139,6 +139,16 @@ messages! {
         last_rebalance_ms: i64 [0..] = -1,
         last_rebalance_reason: Option<String> [0.., null 0..],
         commits: Vec<CommitTime> [0..],
+        share_partitions: Vec<SharePartitionProgress> [0..],
+    }
+
+    struct SharePartitionProgress {
+        topic: String [0..],
+        partition_index: i32 [0..],
+        in_flight: i64 [0..],
+        delayed: i64 [0..],
+        /// Since the group began to read the partition, or was reset.
+        redeliveries: i64 [0..],
     }
 
     struct CommitTime {

@@ -161,7 +161,9 @@ def test_search_by_key_text_header_and_field(page: Page, broker: Ringmill) -> No
         *[(f"key=k{n}", [f"k{n}"]) for n in range(3)],
     ]:
         visit(page, broker, f"topics/t?{query}")
-        expect(shown).to_have_text(expected)
+        # Matches are shown as they are found, and the partitions are searched side by side.
+        expect(shown).to_have_count(len(expected))
+        assert sorted(shown.all_inner_texts()) == sorted(expected)
     for value in [1, 2]:
         partition = api(broker, "topics/t/produce", {"key": "é", "value": value})["partition"]
     field(page, "Key").fill("é")

@@ -1,13 +1,33 @@
 """TCP ports and connections."""
 
+import errno
+import random
 import socket
-from contextlib import ExitStack
+from collections import deque
+
+# Below the ports that the kernel gives to outgoing connections, which could take one at any time.
+PORTS = range(12_000, 32_000)
+# An abstract socket for each port keeps other test processes from choosing it.
+_reservations: deque[socket.socket] = deque(maxlen=200)
 
 
 def free_ports(count: int, host: str = "127.0.0.1") -> list[int]:
-    with ExitStack() as held:
-        listeners = [held.enter_context(socket.create_server((host, 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
+    ports: list[int] = []
+    while len(ports) < count:
+        port, reservation = random.SystemRandom().choice(PORTS), socket.socket(socket.AF_UNIX)
+        try:
+            reservation.bind(f"\0ringmill-test-port-{port}")
+            socket.create_server((host, port)).close()
+        except OSError as error:
+            reservation.close()
+            if error.errno != errno.EADDRINUSE:
+                raise
+        else:
+            if len(_reservations) == _reservations.maxlen:
+                _reservations.popleft().close()
+            _reservations.append(reservation)
+            ports.append(port)
+    return ports
 
 
 def free_addresses(count: int, host: str = "127.0.0.1") -> list[str]:

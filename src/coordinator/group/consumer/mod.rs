@@ -125,9 +125,7 @@ impl ConsumerGroup {
                 self.members.entry(id).and_modify(|it| it.target.clear());
             }
             GroupRecord::CurrentAssignment(id, current) => self.set_current(id, current),
-            GroupRecord::Epoch(None)
-            | GroupRecord::Offset { .. }
-            | GroupRecord::ClassicGroup(_) => {}
+            _ => {}
         }
     }
 
