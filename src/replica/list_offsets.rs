@@ -45,6 +45,11 @@ impl Replica {
         }
     }
 
+    /// Where the log ended when this leader was elected.
+    pub(crate) fn epoch_start(&self) -> Option<Offset> {
+        self.state.read_leader(|leader, _| leader.epoch_start)
+    }
+
     pub(crate) fn latest(&self, isolation: Isolation) -> OffsetAndTimestamp {
         OffsetAndTimestamp {
             offset: self.readable_end(isolation),

@@ -29,6 +29,7 @@ class Options:
     kills: int
     rate: int
     transactions: bool
+    share_groups: bool
     transaction_timeout: int
     set: list[str]
     timed: bool
@@ -59,6 +60,7 @@ def parse(scenarios: Sequence[str], faults: Sequence[str]) -> Options:
     add("--set", action="append", default=[], metavar="KEY=VALUE", help=text)
     for flag, meaning in (
         ("--transactions", "have `random` and `upgrade` use transactions, and abort a fifth"),
+        ("--share-groups", "consume in a share group that keeps each key's order"),
         ("--timed", "also fail if a target that depends on timing is missed"),
         ("--keep-data", "leave the nodes' data in --dir"),
         ("--no-namespaces", "run on loopback, without the network faults"),
@@ -84,6 +86,8 @@ def parse(scenarios: Sequence[str], faults: Sequence[str]) -> Options:
         and not options.transactions
     ):
         parser.error("--transaction-timeout needs --transactions")
+    if options.share_groups and (options.transactions or options.kafka or options.earlier):
+        parser.error("--share-groups goes with none of --transactions, --kafka and --from")
     if malformed := [setting for setting in options.set if "=" not in setting]:
         parser.error(f"--set takes KEY=VALUE, not {malformed[0]!r}")
     require_executables(parser, (options.loadgen, *([] if options.kafka else [options.ringmill])))

@@ -25,9 +25,11 @@ EAGER_BALANCER = {"replica.rebalance.interval.ms": 300, "replica.rebalance.node.
 # As quick to fence a node as ringmill, so that short faults move leaders.
 KAFKA_SETTINGS = {"broker.session.timeout.ms": 2000, "broker.heartbeat.interval.ms": 400}
 # Small segments, so that replicas also catch up from closed ones.
-LOAD = (
-    *("--topic", TOPIC, "--keep-topic", "--topic-config", "segment.bytes=2097152"),
-    *("--consumers", 2, "--consumer-groups", "--reread"),
+LOAD = (*("--topic", TOPIC, "--keep-topic", "--topic-config", "segment.bytes=2097152"),)
+CONSUMER_GROUPS = ("--consumers", 2, "--consumer-groups", "--reread")
+SHARE_GROUPS = (
+    *("--consumers", 3, "--share-groups", "--keys", "uniform", "--key-count", 1000),
+    *("--group-config", "share.ordering=key", "--group-config", "share.delivery.count.limit=10"),
 )
 TRANSACTION_FAULTS = ("aborted_reads", "torn_transactions", "lost_writes")
 # For one step of a scenario. It bounds the load, and so the disk that a stuck run fills.
@@ -73,7 +75,8 @@ class ScenarioRun:
     def begin(self, steps: int, shape: Sequence[object]) -> None:
         self.cluster.start(*NODE_IDS)
         self.cluster.wait_until_in_sync()
-        flags = (*LOAD, "--rate", self.options.rate, *shape)
+        consumers = SHARE_GROUPS if self.options.share_groups else CONSUMER_GROUPS
+        flags = (*LOAD, *consumers, "--rate", self.options.rate, *shape)
         directory, seconds_max = self.directory / "loadgen", (steps + 5) * STEP_S_MAX
         self._load = Loadgen(
             self.options.loadgen, directory, self.cluster.address, seconds_max, flags
@@ -117,10 +120,14 @@ class ScenarioRun:
             self.check(f"{failed} failed, {result['resent']} resent", failed == 0)
             due, kind = result["acked"], "acknowledged"
         reads = result["consumed"], result["reread"]
-        self.check(
-            f"{due} {kind}, {reads[0]} read under load, {reads[1]} read again at the end",
-            due > 0 and reads == (due, due),
-        )
+        if shared := result.get("share_groups"):
+            description = f"{due} {kind}, {reads[0]} delivered, {shared['redelivered']} redelivered"
+            self.check(description, due > 0 and reads[0] == due)
+        else:
+            self.check(
+                f"{due} {kind}, {reads[0]} read under load, {reads[1]} read again at the end",
+                due > 0 and reads == (due, due),
+            )
         for node in self._nodes():
             node.check_running()
         return result

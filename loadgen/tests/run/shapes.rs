@@ -127,3 +127,21 @@ fn records_that_are_partitioned_one_by_one_share_a_request_in_small_batches() {
     assert_eq!((run.count("/acked"), run.count("/requests")), (800, 1));
     assert!((50 * 100..200 * 120).contains(&broker.first_batch("t", 0).len()));
 }
+
+#[test]
+fn share_groups_get_every_record_once() {
+    let broker = Broker::start();
+    let run = brief(
+        &broker,
+        "--workload work-queue --consumers 6 --subscriptions 2 --backlog 100KB --work 100us --keys uniform --group-config share.ordering=key",
+    );
+    assert_eq!(run.count("/consumed"), 2 * run.count("/acked"));
+    assert_eq!(
+        (
+            run.count("/share_groups/redelivered"),
+            run.count("/share_groups/accepted") > 0
+        ),
+        (0, true)
+    );
+    assert_eq!(broker.call(4, &ListGroupsRequest::default()).groups, []);
+}

@@ -256,7 +256,7 @@ impl ShareConsumer {
         Ok(())
     }
 
-    /// The next poll of that leader, or the close, tells it.
+    /// Call it before the next poll. The next poll of that leader, or the close, tells it.
     pub fn accept(&mut self, delivery: Delivery) {
         let batches = delivery.acquired.iter().map(|it| AcknowledgementBatch {
             first_offset: it.first_offset,
@@ -267,7 +267,9 @@ impl ShareConsumer {
             .entry(delivery.node)
             .or_default()
             .accepted
-            .insert((delivery.topic_id, delivery.partition), batches.collect());
+            .entry((delivery.topic_id, delivery.partition))
+            .or_default()
+            .extend(batches);
     }
 
     /// Fetches from the next leader in turn. A failure that may pass gives no records. Without

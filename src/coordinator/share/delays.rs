@@ -25,7 +25,7 @@ pub(super) struct Region {
     pub(super) end: i64,
     /// None of its records is due earlier.
     earliest_ms: i64,
-    /// Too high if records have been deleted.
+    /// It may be too high, as when records have been deleted.
     pub(super) count: i64,
 }
 

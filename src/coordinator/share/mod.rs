@@ -54,6 +54,7 @@ pub(crate) struct ShareConfig {
     locks_max: usize,
     allows_renewal: bool,
     is_ordered: bool,
+    reads_committed: bool,
     backoff: Duration,
     backoff_max: Duration,
     has_dead_letter_topic: bool,
@@ -76,6 +77,7 @@ impl ShareConfig {
             locks_max: group.share_locks_max,
             allows_renewal: group.share_allows_renewal,
             is_ordered: group.share_ordering == ShareOrdering::Key,
+            reads_committed: group.share_reads_committed,
             backoff: group.share_backoff,
             backoff_max: group.share_backoff_max,
             has_dead_letter_topic: group.dead_letter_topic.is_some(),
@@ -110,9 +112,10 @@ pub(crate) struct DeadLetters {
 }
 
 pub(crate) struct SharePartition {
-    /// `is_ordered` must not change.
+    /// `is_ordered` and `reads_committed` must not change.
     pub(crate) config: ShareConfig,
     leader_epoch: LeaderEpoch,
+    epoch_start: Offset,
     /// A record below this is settled, unless one of the next three fields has it.
     next_offset: i64,
     spans: Spans,
@@ -129,7 +132,7 @@ impl SharePartition {
     pub(crate) fn restore(
         config: ShareConfig,
         saved: SavedState,
-        leader_epoch: LeaderEpoch,
+        (leader_epoch, epoch_start): (LeaderEpoch, Offset),
         log_end: Offset,
     ) -> Self {
         // The same process held the locks, on this shard or another.
@@ -142,9 +145,18 @@ impl SharePartition {
                 range.status = SavedStatus::Available;
             }
         }
+        if saved.reads_committed != config.reads_committed {
+            // Aborted records now count, or no longer do. A count that is too low would lose some.
+            saved
+                .delayed
+                .regions
+                .iter_mut()
+                .for_each(|it| it.count = it.end - it.first);
+        }
         Self {
             config,
             leader_epoch,
+            epoch_start,
             next_offset: saved.next_offset.0,
             spans: Spans::default(),
             to_restore: saved.unsettled.0.into(),
@@ -172,6 +184,8 @@ impl SharePartition {
         });
         SavedState {
             leader_epoch: Some(self.leader_epoch),
+            epoch_start: self.epoch_start,
+            reads_committed: self.config.reads_committed,
             next_offset: Offset(self.next_offset),
             unsettled: ranges.collect(),
             delayed: self.delays.index.clone(),

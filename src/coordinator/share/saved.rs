@@ -37,6 +37,9 @@ pub(super) struct SavedRanges(pub(super) Vec<SavedRange>);
 pub(crate) struct SavedState {
     /// Of the leader that wrote it. `None` if an operator or a restore did.
     pub(crate) leader_epoch: Option<LeaderEpoch>,
+    /// Where that leader's own records begin.
+    pub(crate) epoch_start: Offset,
+    pub(super) reads_committed: bool,
     pub(super) next_offset: Offset,
     pub(super) unsettled: SavedRanges,
     pub(super) delayed: DelayIndex,
@@ -46,7 +49,7 @@ pub(crate) struct SavedState {
 codec! {
     enum Cause { 1 => Rejected, 2 => DeliveryLimit }
     enum SavedStatus { 1 => Available, 2 => Acquired(holder), 3 => Archiving(cause) }
-    struct SavedState { leader_epoch as MinusOne, next_offset, unsettled, delayed, redeliveries }
+    struct SavedState { leader_epoch as MinusOne, epoch_start, reads_committed, next_offset, unsettled, delayed, redeliveries }
 }
 
 /// Joins the neighbours that are alike.

@@ -42,6 +42,8 @@ impl SharePartition {
         let offset = match scan {
             Scan::Saved => self.to_restore.front()?.offsets.start,
             Scan::Delayed => self.delays.wanted()?.start,
+            // A record that is overdue must get its place in its key's order first.
+            Scan::New if self.config.is_ordered && self.delays.wanted().is_some() => return None,
             Scan::New => (self.has_room() && self.spans.available_count < self.config.locks_max)
                 .then_some(self.next_offset)?,
         };
@@ -60,6 +62,9 @@ impl SharePartition {
         let (Some(Offset(from)), end) = (self.wanted(scan), header.next_offset().0) else {
             return false;
         };
+        if scan == Scan::New {
+            self.take_due(time);
+        }
         let region = self.delays.wanted().filter(|_| scan == Scan::Delayed);
         let (mut next, mut open, mut is_full) = (from.max(header.base_offset.0), None, false);
         let unsettled_before = self.spans.unsettled_count;

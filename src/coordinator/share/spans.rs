@@ -1,6 +1,5 @@
 //! The unsettled records of a share partition, in runs that have one state, with the indexes on them.
 
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -28,6 +27,12 @@ pub(super) enum Status {
     Archiving(Cause),
 }
 
+impl Status {
+    fn is_waiting(self) -> bool {
+        matches!(self, Self::Available | Self::BackingOff(_))
+    }
+}
+
 /// What reading a record has shown.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Origin {
@@ -49,7 +54,7 @@ pub(super) struct Span {
 #[derive(Default)]
 struct KeyQueue {
     /// More than one only if they were acquired before the ordering was turned on.
-    unblocked_count: usize,
+    unblocked: smallvec::SmallVec<[i64; 1]>,
     blocked: VecDeque<i64>,
 }
 
@@ -106,23 +111,30 @@ impl Spans {
         }
     }
 
-    /// Adds records, behind any others of their key.
-    pub(super) fn add(&mut self, first: i64, mut span: Span) {
-        if let Some(key) = span.origin.key {
-            let queue = self.keys.entry(key).or_default();
-            let waits = queue.unblocked_count > 0
-                && matches!(span.status, Status::Available | Status::BackingOff(_));
-            #[cfg(test)]
-            let waits = waits && !crate::planted::is_planted(crate::planted::Bug::IgnoreKeyOrder);
-            if waits {
-                queue.blocked.push_back(first);
-                span.status = Status::Blocked;
-            } else {
-                queue.unblocked_count += 1;
-            }
-        }
+    /// Adds records, behind any others of their key. One that was delivered before goes ahead of
+    /// those that were not, which are delayed ones.
+    pub(super) fn add(&mut self, first: i64, span: Span) {
         self.index(first, &span, true);
         self.all.insert(first, span);
+        let Some(key) = span.origin.key else { return };
+        #[cfg(test)]
+        if crate::planted::is_planted(crate::planted::Bug::IgnoreKeyOrder) {
+            return;
+        }
+        let queue = self.keys.entry(key).or_default();
+        let blocked = match queue.unblocked[..] {
+            [other] if span.delivery_count > 0 && self.all[&other].delivery_count == 0 => {
+                queue.unblocked[0] = first;
+                queue.blocked.push_front(other);
+                other
+            }
+            [_, ..] if span.status.is_waiting() => {
+                queue.blocked.push_back(first);
+                first
+            }
+            _ => return queue.unblocked.push(first),
+        };
+        self.update(blocked, |it| it.status = Status::Blocked);
     }
 
     pub(super) fn update(&mut self, first: i64, edit: impl FnOnce(&mut Span)) {
@@ -136,27 +148,52 @@ impl Spans {
 
     /// `None` settles the records.
     pub(super) fn change(&mut self, first: i64, status: Option<Status>) {
-        if let Some(status) = status {
-            return self.update(first, |span| span.status = status);
+        let span = self.get(first);
+        match status {
+            Some(status) => self.update(first, |it| it.status = status),
+            None => {
+                self.all.remove(&first);
+                self.index(first, &span, false);
+            }
         }
-        let span = self.all.remove(&first).expect("a span starts here");
-        self.index(first, &span, false);
-        let Some(Entry::Occupied(mut entry)) = span.origin.key.map(|key| self.keys.entry(key))
+        let Some((key, queue)) = span
+            .origin
+            .key
+            .and_then(|key| Some((key, self.keys.get_mut(&key)?)))
         else {
             return;
         };
-        let queue = entry.get_mut();
-        if span.status == Status::Blocked {
+        let was_delivered_before =
+            |other: &i64| *other < first && self.all[other].delivery_count > 0;
+        let steps_back = status.is_some_and(Status::is_waiting)
+            && (queue.unblocked.len() > 1
+                || queue.blocked.front().is_some_and(was_delivered_before));
+        if steps_back {
+            let place = queue
+                .blocked
+                .iter()
+                .take_while(|it| was_delivered_before(it))
+                .count();
+            queue.blocked.insert(place, first);
+        } else if status.is_some() {
+            return;
+        } else if span.status == Status::Blocked {
             let place = queue.blocked.iter().position(|it| *it == first);
             queue
                 .blocked
                 .remove(place.expect("a blocked record is queued"));
-        } else if queue.unblocked_count > 1 {
-            queue.unblocked_count -= 1;
-        } else if let Some(next) = queue.blocked.pop_front() {
-            self.change(next, Some(Status::Available));
-        } else {
-            entry.remove();
+        }
+        queue.unblocked.retain(|it| *it != first);
+        let next = queue.blocked.pop_front_if(|_| queue.unblocked.is_empty());
+        queue.unblocked.extend(next);
+        if queue.unblocked.is_empty() {
+            self.keys.remove(&key);
+        }
+        if steps_back {
+            self.update(first, |it| it.status = Status::Blocked);
+        }
+        if let Some(next) = next {
+            self.update(next, |it| it.status = Status::Available);
         }
     }
 

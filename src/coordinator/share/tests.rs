@@ -39,7 +39,7 @@ impl Fixture {
             partition: SharePartition::restore(
                 config,
                 SavedState::default(),
-                LeaderEpoch(0),
+                (LeaderEpoch(0), Offset::ZERO),
                 Offset::ZERO,
             ),
             log: Vec::new(),
@@ -102,7 +102,7 @@ impl Fixture {
         self.partition = SharePartition::restore(
             self.partition.config.clone(),
             saved,
-            LeaderEpoch(epoch),
+            (LeaderEpoch(epoch), Offset::ZERO),
             end,
         );
         while self.scan(Scan::Saved, 2) {}
@@ -167,7 +167,7 @@ fn every_record_is_settled_once_when_due_and_in_the_order_of_its_key() {
                     it.pass(STEP * rng.u32(0..4));
                     held.retain(|_, (_, until)| *until > it.time.now);
                 }
-                4 if rng.u8(0..8) == 0 => {
+                4 if step < 2000 && rng.u8(0..8) == 0 => {
                     if rng.bool() {
                         epoch += 1;
                         held.clear();
@@ -192,6 +192,15 @@ fn every_record_is_settled_once_when_due_and_in_the_order_of_its_key() {
                         assert_eq!(
                             held.insert(offset, (holder, it.time.now + 20 * STEP)),
                             None,
+                            "seed {seed}"
+                        );
+                        assert!(
+                            !is_ordered
+                                || held
+                                    .keys()
+                                    .filter(|at| it.records[**at as usize].0 == key)
+                                    .count()
+                                    == 1,
                             "seed {seed}"
                         );
                         let is_waited_for = |earlier: i64| {
@@ -333,9 +342,25 @@ fn retention_and_truncation_leave_only_records_that_exist() {
     it.partition.trim(Offset(10));
     assert!(it.say(0, 0..1, Verdict::Accept));
     let saved = it.partition.save();
-    it.partition = SharePartition::restore(config(), saved, LeaderEpoch(1), Offset(14));
+    it.partition =
+        SharePartition::restore(config(), saved, (LeaderEpoch(1), Offset::ZERO), Offset(14));
     while it.scan(Scan::Saved, 1) || it.scan(Scan::Delayed, 1) {}
     it.pass(100 * STEP);
     assert_eq!(it.take(0, demand(99)), [10, 11, 12, 13].map(|it| (it, 1)));
     assert_eq!(it.partition.wanted(Scan::New), Some(Offset(14)));
+}
+
+#[test]
+fn turning_the_ordering_on_orders_the_records_in_flight_once_they_come_back() {
+    let mut it = Fixture::new(config());
+    it.append([(0, None); 3]);
+    it.catch_up();
+    assert_eq!(it.take(0, demand(2)).len(), 2);
+    it.partition.config.is_ordered = true;
+    it.reload(0);
+    assert!(it.say(0, 0..1, Verdict::Release) && it.say(0, 1..2, Verdict::Release));
+    for (offset, count) in [(0, 2), (1, 2), (2, 1)] {
+        assert_eq!(it.take(0, demand(9)), [(offset, count)]);
+        assert!(it.say(0, offset..offset + 1, Verdict::Accept));
+    }
 }

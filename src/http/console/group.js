@@ -158,19 +158,27 @@ export function groupPage({ main, signal }, name) {
     /** @type {Group} */
     const group = await get(path`groups/${name}`, signal);
     const isShare = group.protocol === "share";
-    offsets ??= list("partitions", isShare ? SHARE_COLUMNS : OFFSET_COLUMNS, { sort: "-Lag", pageRows: 1000 });
+    offsets ??= list("partitions", isShare ? SHARE_COLUMNS : OFFSET_COLUMNS, {
+      sort: "-Lag",
+      pageRows: 1000,
+    });
     show(
       figures,
       figure("State", group.state),
       figure("Lag", known(group.lag, count)),
       figure("Behind by", known(group.lag_time_ms, duration)),
       figure("Records a second", known(group.consume_rate, short)),
-      isShare ? figure("In flight", count(group.offsets.reduce((sum, it) => sum + (it.in_flight ?? 0), 0))) : figure(
-        "Last commit",
-        group.last_commit_ms === null
-          ? "never"
-          : `${duration(Math.max(Date.now() - group.last_commit_ms, 0))} ago`,
-      ),
+      isShare
+        ? figure(
+            "In flight",
+            count(group.offsets.reduce((sum, it) => sum + (it.in_flight ?? 0), 0)),
+          )
+        : figure(
+            "Last commit",
+            group.last_commit_ms === null
+              ? "never"
+              : `${duration(Math.max(Date.now() - group.last_commit_ms, 0))} ago`,
+          ),
       figure("Protocol", group.protocol),
       figure("Coordinator", `node ${group.coordinator}`),
     );

@@ -313,12 +313,6 @@ impl ReplicationSender {
             if sent_until == end {
                 first_turns.remove(&id);
             }
-            if std::env::var_os("DBG").is_some() {
-                eprintln!(
-                    "DBG {:?} sent {sent_until} end {end} clients {has_clients} lost {turns_lost}",
-                    now()
-                );
-            }
             let is_gaining = sent_until - sent_before >= 2 * (end - end_before);
             turns_lost = if is_gaining { 0 } else { turns_lost + 1 };
             if turns_lost > TURNS_LOST_MAX {

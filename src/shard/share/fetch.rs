@@ -12,7 +12,7 @@ use futures_util::future::select_all;
 use super::partition::{Confirmation, SharePartitionLeader};
 use crate::controller::ApiError;
 use crate::coordinator::share::{Acknowledgement, Acquired, Demand, Holder};
-use crate::io::{Permit, Slice, now, race, timeout};
+use crate::io::{Permit, Slice, now, race, timeout, yield_now};
 use crate::log::LogId;
 use crate::metrics::{self, Counter};
 use crate::replica::Isolation;
@@ -118,6 +118,11 @@ impl SharePartitionLeader {
         }
         rest.iter()
             .for_each(|it| _ = self.change(|state| state.give_back(holder, it, false)));
+        if !rest.is_empty()
+            && let Ok(replica) = self.replica()
+        {
+            self.change(|state| state.trim(replica.log_start_offset()));
+        }
     }
 }
 
@@ -338,6 +343,8 @@ impl Shard {
                 true
             };
             may_wait = race(max_wait.as_mut(), changed).await;
+            // A fetch whose records could not be read is woken at once.
+            yield_now().await;
             if !may_wait {
                 break self.memory.replies.take(1).await;
             }

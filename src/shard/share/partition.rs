@@ -279,15 +279,23 @@ impl SharePartitionLeader {
             }
             (None, _) => SavedState::starting_at(replica.high_watermark()),
         };
-        let end = saved
+        let end = match saved
             .leader_epoch
-            .and_then(|it| replica.end_of_epoch(it))
-            .map_or(replica.log_end_offset(), |it| it.1);
+            .and_then(|it| Some((it, replica.end_of_epoch(it)?)))
+        {
+            Some((epoch, (found, end))) if found == epoch => end,
+            // This log has none of that leader's records.
+            Some((_, (_, end))) => end.min(saved.epoch_start),
+            None => replica.log_end_offset(),
+        };
+        let epoch_start = replica
+            .epoch_start()
+            .ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
         drop(replica);
         let state = RefCell::new(Some(SharePartition::restore(
             ShareConfig::of(&config, self.is_memory_short()),
             saved,
-            leader_epoch,
+            (leader_epoch, epoch_start),
             end,
         )));
         while state

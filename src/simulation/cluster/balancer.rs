@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::history::{History, Kind, LOSS};
 use super::{NODE_TIMEOUT, World, checks, clients, faults, for_each_seed, run_on};
 use crate::config::{Alteration, Edit};
-use crate::controller::ReassignmentRequest;
+use crate::controller::{Change, NewTopic, ReassignmentRequest};
 use crate::io::sim::SimHost;
 use crate::io::{now, race, sleep, spawn};
 use crate::metadata::Image;
@@ -118,7 +118,25 @@ fn it_settles_through_faults_and_loses_nothing() {
 /// No machine fails, so not even `acks=1` may lose a record.
 async fn move_a_sole_replica(world: Rc<World>) {
     super::bootstrap(&world).await;
-    let id = world.create_topic("sole".into(), 1, Kind::Sole).await[0];
+    // With tiny segments the producer would saturate a disk, and no replica could gain on it.
+    let new = NewTopic {
+        name: "sole".into(),
+        partitions: Some(1),
+        ..NewTopic::default()
+    };
+    let create =
+        async |shard: Rc<Shard>| shard.change_topics(vec![Change::Create(new)], false).await;
+    let topic = world.machines[0]
+        .call(create)
+        .await
+        .unwrap()
+        .remove(0)
+        .unwrap()
+        .id;
+    let id = crate::log::LogId {
+        topic,
+        partition: 0,
+    };
     let produce = async {
         let mut end = 0;
         loop {

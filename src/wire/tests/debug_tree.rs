@@ -21,6 +21,11 @@ const UNDECLARED: &[&str] = &[
     "ApiVersionsRequest.node_id",
     "DeletableGroupResult.error_message",
     "DescribeLogDirsResult.is_cordoned",
+    "ShareAcknowledgeRequest.is_renew_ack",
+    "ShareAcknowledgeResponse.acquisition_lock_timeout_ms",
+    "ShareFetchRequest.is_renew_ack",
+    "ShareFetchRequest.share_acquire_mode",
+    "ShareOffsetsPartition.lag",
     "TxnOffsetCommitRequestTopic.topic_id",
     "TxnOffsetCommitResponseTopic.topic_id",
     "WritableTxnMarker.transaction_version",
@@ -97,6 +102,10 @@ fn parse(text: &mut &str) -> Tree {
             if !UNDECLARED.contains(&name) && !UNDECLARED.contains(&&*format!("{word}.{name}")) {
                 fields.insert(name.trim_start_matches('_').to_owned(), value);
             }
+        }
+        // Only ShareFetch v0 had it, and the oracle names its struct as it does Fetch's.
+        if fields.contains_key("acknowledgement_batches") {
+            fields.remove("partition_max_bytes");
         }
         Tree::Struct(fields)
     } else if let (36, Ok(id)) = (word.len(), u128::from_str_radix(&word.replace('-', ""), 16)) {

@@ -115,3 +115,41 @@ fn it_joins_librdkafka_under_either_protocol() {
         consuming.interrupt().ok();
     }
 }
+
+#[test]
+fn a_share_group_is_configured_consumed_reset_and_deleted() {
+    let (_target, mut client, cli) = Cli::start();
+    let name = &client.create_topic(1, &[]).name;
+    let (consume, describe) = (
+        format!("consume {name} --share-group {name} -n"),
+        format!("group describe {name}"),
+    );
+    cli.run(&format!("group config {name} share.ordering=random"))
+        .fails(1, "none or key");
+    assert!(
+        cli.text(&format!(
+            "group config {name} share.auto.offset.reset=earliest"
+        ))
+        .contains("earliest")
+    );
+    cli.pipe(numbers(0..10), &format!("produce {name}")).ok();
+    assert_eq!(cli.text(&format!("{consume} 3")), numbers(0..3));
+    assert_eq!(cli.text(&format!("{consume} 2")), numbers(3..5));
+    let described = cli.json(&describe);
+    assert_eq!(
+        [
+            &described["lag"],
+            &described["in_flight"],
+            &described["redeliveries"]
+        ],
+        [5, 0, 0]
+    );
+    assert_eq!(column(&described["offsets"], "start_offset"), json!([5]));
+
+    cli.text(&format!("group seek {name} --to 1"));
+    assert_eq!(cli.text(&format!("{consume} 1")), numbers(1..2));
+    cli.text(&format!("group delete {name} --topic {name}"));
+    assert_eq!(cli.text(&format!("{consume} 1")), numbers(0..1));
+    cli.text(&format!("group delete {name}"));
+    cli.run(&describe).fails(1, "does not exist");
+}

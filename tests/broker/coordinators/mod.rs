@@ -1,4 +1,5 @@
 //! Groups and transactions across restarts, and under our own limits.
 
 mod groups;
+mod share_groups;
 pub mod transactions;

@@ -104,6 +104,87 @@ impl Table {
         });
     }
 
+    fn share_groups(&mut self, topic: &Topic) {
+        use ringmill::wire::messages as own;
+
+        let group = || GroupId("g".into());
+        let join = ShareGroupHeartbeatRequest::default()
+            .with_group_id(group())
+            .with_subscribed_topic_names(Some(vec![topic_name("t")]));
+        self.row(&[GROUP_READ, TOPIC_DESCRIBE], join);
+        self.row(
+            &[GROUP_DESCRIBE],
+            ShareGroupDescribeRequest::default().with_group_ids(vec![group()]),
+        );
+        let fetched = share_fetch_request::FetchTopic::default()
+            .with_topic_id(topic.id)
+            .with_partitions(vec![Default::default()]);
+        self.row(
+            &[GROUP_READ, TOPIC_READ],
+            ShareFetchRequest::default()
+                .with_group_id(Some(group()))
+                .with_member_id(Some("m".into()))
+                .with_topics(vec![fetched]),
+        );
+        self.newest_row(
+            &[GROUP_READ],
+            own::ShareFetchRequest {
+                group_id: Some("g".into()),
+                ..Default::default()
+            },
+        );
+        self.row(
+            &[GROUP_READ],
+            ShareAcknowledgeRequest::default().with_group_id(Some(group())),
+        );
+        self.newest_row(
+            &[GROUP_READ],
+            own::ShareAcknowledgeRequest {
+                group_id: Some("g".into()),
+                ..Default::default()
+            },
+        );
+        let whole =
+            describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup::default()
+                .with_group_id(group());
+        self.row(
+            &[GROUP_DESCRIBE],
+            DescribeShareGroupOffsetsRequest::default().with_groups(vec![whole]),
+        );
+        let topics = Some(vec![own::ShareOffsetsRequestTopic {
+            topic_name: "t".into(),
+            partitions: vec![0],
+        }]);
+        self.newest_row(
+            &[GROUP_DESCRIBE, TOPIC_DESCRIBE],
+            own::DescribeShareGroupOffsetsRequest {
+                groups: vec![own::ShareOffsetsRequestGroup {
+                    group_id: "g".into(),
+                    topics,
+                }],
+            },
+        );
+        let altered =
+            alter_share_group_offsets_request::AlterShareGroupOffsetsRequestTopic::default()
+                .with_topic_name(topic_name("t"))
+                .with_partitions(vec![Default::default()]);
+        self.row(
+            &[GROUP_READ, TOPIC_READ],
+            AlterShareGroupOffsetsRequest::default()
+                .with_group_id(group())
+                .with_topics(vec![altered]),
+        );
+        let deleted =
+            delete_share_group_offsets_request::DeleteShareGroupOffsetsRequestTopic::default()
+                .with_topic_name(topic_name("t"));
+        self.row(
+            &[(DELETE, GROUP, "g"), TOPIC_READ],
+            DeleteShareGroupOffsetsRequest::default()
+                .with_group_id(group())
+                .with_topics(vec![deleted]),
+        );
+    }
+
     /// The versions that `kafka-protocol` lacks.
     fn newest(&mut self, topic: &Topic) {
         use ringmill::wire::messages as own;
@@ -484,6 +565,7 @@ fn each_is_refused_without_a_login_and_without_its_acls() {
     table.settings();
     table.cluster(topic);
     table.newest(topic);
+    table.share_groups(topic);
 
     let before_login = [
         ApiVersionsRequest::KEY,

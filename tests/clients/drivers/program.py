@@ -24,14 +24,14 @@ class Program:
 
     def produce(self, address: str, topic: str, records: Sequence[Record], codec: str) -> None:
         request = {"address": address, "topic": topic, "codec": codec, "records": to_json(records)}
-        check_offsets(records, self._run("produce", request))
+        check_offsets(records, self.run("produce", request))
 
     def consume(
         self, address: str, topic: str, partitions: int, isolation: Isolation = "read_uncommitted"
     ) -> list[Record]:
         request = {"address": address, "topic": topic, "partitions": partitions}
-        return from_json(self._run("consume", request | {"isolation": isolation}))
+        return from_json(self.run("consume", request | {"isolation": isolation}))
 
-    def _run(self, operation: str, request: object) -> Any:
+    def run(self, operation: str, request: object) -> Any:
         command, text = [*self._command, operation], json.dumps(request).encode()
         return json.loads(subprocess.check_output(command, input=text, timeout=TIMEOUT_S))

@@ -2,6 +2,7 @@
 //
 //	clients CLIENT produce|consume             see drivers/program.py
 //	clients franz-go|sarama member SETTINGS    see groups/__init__.py
+//	clients franz-go share                     see shares/__init__.py
 //	clients franz-go transact                  see transactions/__init__.py
 package main
 
@@ -34,6 +35,8 @@ type request struct {
 	Address, Topic, Codec, Isolation string
 	Partitions                       int32
 	Records                          []record
+	Group                            string
+	Count                            int
 	Login                            *login
 }
 
@@ -75,6 +78,8 @@ func run(arguments []string) error {
 		return answer(chosen.produce)
 	case operation == "consume":
 		return answer(chosen.consume)
+	case operation == "share" && chosen == franzClient{}:
+		return answer(share)
 	case operation == "transact" && chosen == franzClient{}:
 		return transact()
 	case operation == "member" && len(arguments) == 3:

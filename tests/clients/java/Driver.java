@@ -55,6 +55,9 @@ public final class Driver {
             case "awaitOffsets" -> {
                 return records.awaitOffsets();
             }
+            case "share" -> {
+                return Shares.work(request);
+            }
             case "tool" -> {
                 return Tools.run(request);
             }

@@ -204,3 +204,20 @@ def test_a_recovered_copy_only_reads_the_originals_store(nodes: Nodes, directory
     wait_for("the refusal", lambda: "a prefix of its own" in str(status(original.address)))
     assert_has(original.address, "t", range(110))
     assert set(directory.path.rglob("*")) == stored
+
+
+def test_a_share_group_goes_on_where_the_point_has_it(nodes: Nodes, directory: Store) -> None:
+    def consume(address: str, count: int) -> list[int]:
+        ended = run("consume", "t", "--share-group", "g", "-n", count, "--json", "-b", address)
+        return [json.loads(line)["offset"] for line in ended.stdout.splitlines()]
+
+    original = nodes.start("original", directory.settings())
+    create_topic(original.address, "t", 1, TIERED)
+    cli("group", "config", "g", "share.auto.offset.reset=earliest", "-b", original.address)
+    produce(original.address, "t", range(3000))
+    until_only_remote(original.address, "t")
+    assert consume(original.address, 1234) == list(range(1234))
+    until_next_point(original.address)
+    original.kill()
+    restore(nodes, directory, "new")
+    assert consume(nodes.start("new", {}).address, 1766) == list(range(1234, 3000))
