@@ -102,6 +102,9 @@ struct Seek {
         requires = "topic"
     )]
     partition: Vec<i32>,
+    /// If the group does not exist, create it as a share group
+    #[arg(long)]
+    share_group: bool,
     /// Show the new offsets, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -264,8 +267,8 @@ impl Seek {
         let name = &self.group;
         let (members, is_share) = match client.group(name) {
             // Seeking creates the group, so that it can start from a chosen position.
-            Err(Error::Missing(_)) if !self.topic.is_empty() => (0, false),
-            group => group.map(|it| (it.members.len(), it.is_share()))?,
+            Err(Error::Missing(_)) if !self.topic.is_empty() => (0, self.share_group),
+            group => group.map(|it| (it.members.len(), self.share_group || it.is_share()))?,
         };
         if members > 0 && !self.dry_run {
             return Err(Failure::Other(format!(

@@ -35,7 +35,9 @@ fn reason(code: ErrorCode, message: &Option<String>) -> String {
         ErrorCode::NON_EMPTY_GROUP => "it has members; stop them first",
         ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC => "members of the group read that topic",
         ErrorCode::GROUP_ID_NOT_FOUND => "there is no such group",
-        ErrorCode::INCONSISTENT_GROUP_PROTOCOL => "its members do not offer the range assignor",
+        ErrorCode::INCONSISTENT_GROUP_PROTOCOL => {
+            "it is a share group, or its members do not offer the range assignor"
+        }
         ErrorCode::INVALID_TOPIC_EXCEPTION => {
             "a topic's name is 1 to 249 letters, digits, '.', '_' and '-'"
         }

@@ -105,6 +105,7 @@ metrics!(Gauge {
     Groups = "groups": "Groups coordinated",
     GroupMemoryBytes = "group_memory_bytes": "Memory counted for members and committed offsets",
     ShareRecordsInFlight = "share_records_in_flight": "Records that members of share groups hold",
+    ShareDeadLettersWaiting = "share_dead_letters_waiting": "Records that wait to be written to a dead-letter topic",
     TransactionalIds = "transactional_ids": "Transactional ids coordinated",
     TransactionsOpen = "transactions_open": "Transactions that have begun and not yet ended",
     TailCacheBytes = "tail_cache_bytes": "Memory in the tail cache",

@@ -27,6 +27,13 @@ pub(super) struct SharePartitions(RefCell<BTreeMap<(LogId, Arc<str>), Rc<SharePa
 impl SharePartitions {
     pub(super) fn add_gauges(&self, sample: &mut Sample) {
         for leader in self.0.borrow().values() {
+            let waiting = leader
+                .read(|it| it.dead_letters(usize::MAX))
+                .unwrap_or_default();
+            sample.add_to_gauge(
+                Gauge::ShareDeadLettersWaiting,
+                waiting.into_iter().map(|it| it.offsets.count()).sum(),
+            );
             sample.add_to_gauge(
                 Gauge::ShareRecordsInFlight,
                 leader.read(|it| it.in_flight_count()).unwrap_or(0),

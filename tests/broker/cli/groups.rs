@@ -152,4 +152,6 @@ fn a_share_group_is_configured_consumed_reset_and_deleted() {
     assert_eq!(cli.text(&format!("{consume} 1")), numbers(0..1));
     cli.text(&format!("group delete {name}"));
     cli.run(&describe).fails(1, "does not exist");
+    cli.text(&format!("group seek {name} --share-group -t {name} --to 7"));
+    assert_eq!(cli.text(&format!("{consume} 1")), numbers(7..8));
 }

@@ -298,6 +298,10 @@ fn a_rejected_record_waits_for_its_dead_letter_topic() {
     broker.wait_for_line("records wait for the dead-letter topic: it does not exist");
     let lag = || broker.http_json("GET /groups/workers", "").unwrap()["lag"].clone();
     assert_eq!(lag(), 1);
+    assert_eq!(
+        broker.metric_total("ringmill_share_dead_letters_waiting"),
+        1
+    );
     let letters = client
         .create_named(
             "dlq.late",
