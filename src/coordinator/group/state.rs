@@ -15,6 +15,7 @@ use crate::wire::ProducerId;
 
 const GROUP_BYTES: usize = 512;
 
+#[expect(clippy::enum_variant_names, reason = "these are Kafka's names")]
 pub(super) enum Membership {
     ClassicGroup(ClassicGroup),
     ConsumerGroup(ConsumerGroup),

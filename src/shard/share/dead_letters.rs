@@ -187,11 +187,11 @@ impl SharePartitionLeader {
                     match record.offset.0 {
                         offset if offset < next => ControlFlow::Continue(()),
                         offset if offset >= offsets.end => ControlFlow::Break(()),
-                        offset => (std::mem::replace(&mut next, offset + 1)..offset)
-                            .try_for_each(|it| push(it, None))
-                            .is_continue()
-                            .then(|| push(offset, Some(record)))
-                            .unwrap_or(ControlFlow::Break(())),
+                        offset => {
+                            (std::mem::replace(&mut next, offset + 1)..offset)
+                                .try_for_each(|it| push(it, None))?;
+                            push(offset, Some(record))
+                        }
                     }
                 });
                 false

@@ -21,8 +21,11 @@ use crate::log::LogId;
 use crate::metrics::{Gauge, Sample};
 use crate::wire::ErrorCode;
 
+/// A partition, and a group's id.
+type Key = (LogId, Arc<str>);
+
 #[derive(Default)]
-pub(super) struct SharePartitions(RefCell<BTreeMap<(LogId, Arc<str>), Rc<SharePartitionLeader>>>);
+pub(super) struct SharePartitions(RefCell<BTreeMap<Key, Rc<SharePartitionLeader>>>);
 
 impl SharePartitions {
     pub(super) fn add_gauges(&self, sample: &mut Sample) {
