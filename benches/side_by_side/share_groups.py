@@ -18,8 +18,10 @@ WORK_QUEUE = Workload("work-queue", 100, ())
 # Of its 300 consumers, at 5 ms a record.
 POSSIBLE_PER_S = 60_000
 NO_WORK = ("--work", 0, "--consumers", 8)
-# More than either broker's consumers can take in a second with no work.
-NO_WORK_RECORDS_PER_S = 4_000_000
+# The backlogs last for these rates. What is left has to be read for the check.
+NO_WORK_PER_S_MAX, KAFKA_NO_WORK_PER_S_MAX = 3_000_000, 800_000
+# Kafka takes seconds to start a share partition.
+WARMUP_S = 3
 KAFKA_SETTINGS = {"group.share.max.size": 1000}
 DELAYED = 1_000_000
 DELAY_S = 20
@@ -28,28 +30,30 @@ DELAY_S = 20
 def accepted_per_s(bench: Bench, broker: Server, records_per_s: int, *flags: object) -> float:
     bench.settle()
     seconds = bench.options.duration
-    backlog = round(records_per_s * seconds * WORK_QUEUE.record_bytes)
-    flags = ("--backlog", backlog, "--warmup", 0, "--duration", f"{seconds}s", *flags)
+    backlog = round(records_per_s * (WARMUP_S + seconds) * WORK_QUEUE.record_bytes)
+    flags = ("--backlog", backlog, "--warmup", f"{WARMUP_S}s", "--duration", f"{seconds}s", *flags)
     result = bench.loadgen(broker, WORK_QUEUE, *flags, "--timeout", "120s")
     note(f"  {result['accepted_per_s']:,.0f} accepted/s")
+    if result["accepted_per_s"] > 0.9 * records_per_s:
+        bench.warnings.add("a share group may have run out of backlog")
     return float(result["accepted_per_s"])
 
 
-def rates(bench: Bench, broker: Server) -> tuple[list[float], list[float]]:
+def rates(bench: Bench, broker: Server, most: int) -> tuple[list[float], list[float]]:
     rounds = range(bench.options.repeats)
     slow = [accepted_per_s(bench, broker, 2 * POSSIBLE_PER_S) for _ in rounds]
-    return slow, [accepted_per_s(bench, broker, NO_WORK_RECORDS_PER_S, *NO_WORK) for _ in rounds]
+    return slow, [accepted_per_s(bench, broker, most, *NO_WORK) for _ in rounds]
 
 
 def against_kafka(bench: Bench) -> Iterator[Measurement]:
     with bench.ringmill(*bench.one_core(), "--memory=1GiB") as broker:
         broker.start()
-        slow, fast = rates(bench, broker)
+        slow, fast = rates(bench, broker, NO_WORK_PER_S_MAX)
     with bench.directory() as directory, Kafka(directory, KAFKA_SETTINGS) as kafka:
         kafka.start()
-        accepted_per_s(bench, kafka, NO_WORK_RECORDS_PER_S, *NO_WORK)
+        accepted_per_s(bench, kafka, KAFKA_NO_WORK_PER_S_MAX, *NO_WORK)
         kafka.pin({bench.options.broker_cpu})
-        kafka_slow, kafka_fast = rates(bench, kafka)
+        kafka_slow, kafka_fast = rates(bench, kafka, KAFKA_NO_WORK_PER_S_MAX)
     name = "share group, 300 consumers with 5 ms of work, records/s"
     yield Measurement(name, slow, "the possible rate", [POSSIBLE_PER_S], at_least=0.9)
     yield Measurement(name, slow, KAFKA, kafka_slow)

@@ -86,7 +86,7 @@ impl RunState {
         self.measured = start..start + nanos(workload.duration);
         self.reading_start = match workload.read {
             Read::After => self.measured.end + SECOND / 10,
-            Read::During if workload.backlog > 0 => start,
+            Read::During if workload.backlog > 0 && !workload.share_groups => start,
             Read::During => origin,
         };
     }

@@ -36,8 +36,9 @@ impl SharePartition {
             .min(locks_max.saturating_sub(spans.acquired_count))
     }
 
-    pub(crate) fn note_member(&mut self, holder: Holder, now: Instant) {
-        self.spans.note_fetch(holder, now);
+    /// Otherwise the first to fetch would take all the locks.
+    pub(crate) fn expect_members(&mut self, count: usize, now: Instant) {
+        self.spans.expect_holders(count, now);
     }
 
     pub(crate) fn acquirable_count(&self) -> usize {

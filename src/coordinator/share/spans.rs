@@ -73,6 +73,8 @@ pub(super) struct Spans {
     keys: FxHashMap<u64, KeyQueue>,
     holders: FxHashMap<Holder, Holding>,
     next_sweep: Option<Instant>,
+    /// How many members the coordinator has assigned, and until when those count that have not fetched.
+    expected: Option<(usize, Instant)>,
     /// These three count records.
     pub(super) unsettled_count: usize,
     pub(super) available_count: usize,
@@ -262,7 +264,11 @@ impl Spans {
     }
 
     pub(super) fn holder_count(&self) -> usize {
-        self.holders.len()
+        self.holders.len().max(self.expected.map_or(0, |it| it.0))
+    }
+
+    pub(super) fn expect_holders(&mut self, count: usize, now: Instant) {
+        self.expected = Some((count, now + IDLE_HOLDER_MAX));
     }
 
     pub(super) fn note_fetch(&mut self, holder: Holder, last_fetch: Instant) {
@@ -276,6 +282,7 @@ impl Spans {
     }
 
     pub(super) fn forget_idle_holders(&mut self, now: Instant) {
+        self.expected.take_if(|it| it.1 <= now);
         if self.next_sweep <= Some(now) {
             self.next_sweep = Some(now + IDLE_HOLDER_MAX / 4);
             self.holders

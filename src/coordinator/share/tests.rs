@@ -262,6 +262,12 @@ fn the_locks_are_divided_among_the_members() {
     it.catch_up();
     (0..200).for_each(|holder| assert_eq!(it.take(holder, demand(500)).len(), 10));
     assert_eq!(it.take(0, demand(500)), []);
+
+    it.reload(1);
+    it.partition.expect_members(100, it.time.now);
+    assert_eq!(it.take(0, demand(5000)).len(), 20);
+    it.pass(Duration::from_secs(10));
+    assert_eq!(it.take(0, demand(5000)).len(), 1980);
 }
 
 #[test]

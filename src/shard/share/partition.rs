@@ -311,13 +311,7 @@ impl SharePartitionLeader {
         self.state.swap(&state);
         self.config_version.set(0);
         self.changed.notify();
-        // They count as members, before the first of them takes its part of the locks.
-        let holders = Vec::from_iter(self.parked.borrow().iter().map(|it| it.0));
-        self.with_state(|state| {
-            holders
-                .into_iter()
-                .for_each(|it| state.note_member(it, now()))
-        })?;
+        self.with_state(|it| it.expect_members(lease.member_count as usize, now()))?;
         Ok(lease.token)
     }
 

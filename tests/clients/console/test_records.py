@@ -4,6 +4,7 @@ import re
 import struct
 import zlib
 
+import pytest
 from confluent_kafka import Producer
 from playwright.sync_api import Page, Route, expect
 
@@ -174,6 +175,7 @@ def test_search_by_key_text_header_and_field(page: Page, broker: Ringmill) -> No
     expect(page.locator("main")).to_contain_text(f"Only partition {partition} was read")
 
 
+@pytest.mark.timeout(300)
 def test_a_long_search_shows_its_progress_and_stops(page: Page, broker: Ringmill) -> None:
     producer = Producer(
         {"bootstrap.servers": broker.address, "compression.type": "zstd", "batch.num.messages": 500}
@@ -196,7 +198,12 @@ def test_a_long_search_shows_its_progress_and_stops(page: Page, broker: Ringmill
     press(page, "Stop")
     expect(page.locator("main")).to_contain_text(re.compile(r"Stopped\. Searched [\d,]+ offsets"))
     page.unroute("**/search")
-    press(page, "Older")
+    # A search stops by itself after 30 s, which a slow machine can need more than once.
+    while not page.locator(".key").count():
+        with page.expect_response("**/search"):
+            press(page, "Older")
+        stop = page.get_by_role("button", name="Stop", exact=True)
+        expect(stop).to_be_hidden(timeout=2 * TIMEOUT_S * 1000)
     expect(page.locator(".key")).to_have_text(["k0"])
 
 

@@ -10,7 +10,7 @@ use crate::coordinator::group::coordinator::GroupCoordinator;
 use crate::coordinator::group::state::{Group, Membership};
 use crate::coordinator::share::SavedState;
 use crate::log::LogId;
-use crate::metadata::{Image, MetadataVersion};
+use crate::metadata::{Image, MetadataVersion, Topic};
 use crate::wire::messages::*;
 use crate::wire::{ErrorCode, LeaderEpoch, Offset, Uuid};
 
@@ -148,10 +148,28 @@ impl GroupCoordinator {
         leader_epoch: LeaderEpoch,
     ) -> Result<ShareLease, ErrorCode> {
         self.with_group(env, group_id, |group, context| {
-            group
+            let members = group
                 .as_share_group(group_id, false)
                 .map_err(|it| it.code)?;
-            group.share_states.load(context, id, leader_epoch)
+            let count = |topic: &Topic| {
+                Some(
+                    members
+                        .subscribers
+                        .get(&topic.name)?
+                        .len()
+                        .div_ceil(topic.partitions.len()) as u32,
+                )
+            };
+            let member_count = env
+                .image
+                .topics
+                .get(&id.topic)
+                .and_then(|it| count(it))
+                .unwrap_or(0);
+            Ok(ShareLease {
+                member_count,
+                ..group.share_states.load(context, id, leader_epoch)?
+            })
         })
     }
 

@@ -32,11 +32,13 @@ pub(crate) struct ShareLease {
     pub(crate) state: Option<SavedState>,
     /// The partition is younger than the group's subscription, so all its records are for the group.
     pub(crate) was_added: bool,
+    /// About how many members have the partition.
+    pub(crate) member_count: u32,
 }
 
 codec! {
     struct StoredShare { token, sequence, leader_epoch, first_partition_count, state }
-    struct ShareLease { token, state, was_added }
+    struct ShareLease { token, state, was_added, member_count }
 }
 
 impl StoredShare {
@@ -146,6 +148,7 @@ impl ShareStates {
         let lease = ShareLease {
             token: stored.token,
             state: stored.state.clone(),
+            member_count: 0,
             was_added: id.partition as u32 >= stored.first_partition_count,
         };
         self.set(
