@@ -1,7 +1,9 @@
 //! The calls to `object_store`.
 
+use std::fs::{self, DirEntry};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,11 +23,23 @@ const RETRIES_MAX: usize = 2;
 const RETRY_TIME_MAX: Duration = Duration::from_secs(10);
 const MESSAGE_BYTES_MAX: usize = 500;
 const SECRET_BYTES_MIN: usize = 4;
+/// A put that has written nothing for this long has died.
+const UNFINISHED_AGE: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 pub(super) struct Backend {
     store: Arc<dyn ObjectStore>,
     prefix: Path,
+    /// If the store is a directory.
+    root: Option<PathBuf>,
+}
+
+/// `object_store` writes to `NAME#N`, and then renames that.
+fn is_unfinished(entry: &DirEntry) -> bool {
+    let name = entry.file_name();
+    let number = name.to_str().and_then(|it| it.split_once('#'));
+    let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+    number.is_some_and(|it| it.1.parse::<u32>().is_ok()) && age() > Some(UNFINISHED_AGE)
 }
 
 fn secrets() -> impl Iterator<Item = String> {
@@ -131,7 +145,12 @@ impl Backend {
             _ => return Err(io::Error::other("its URL has an unknown scheme")),
         };
         let prefix = Path::parse(prefix).map_err(|error| to_io(error.into()))?;
-        Ok(Self { store, prefix })
+        let root = (scheme == "file").then(|| PathBuf::from("/").join(prefix.as_ref()));
+        Ok(Self {
+            store,
+            prefix,
+            root,
+        })
     }
 
     fn path(&self, key: &str) -> Path {
@@ -182,11 +201,65 @@ impl Backend {
         }
         Ok(())
     }
+
+    pub(super) async fn delete_unfinished(self, directory: &'static str) -> io::Result<()> {
+        let Some(root) = self.root else {
+            return Ok(());
+        };
+        let delete = move || {
+            let entries = fs::read_dir(root.join(directory))?.flatten();
+            entries
+                .filter(is_unfinished)
+                .try_for_each(|it| fs::remove_file(it.path()))
+        };
+        match tokio::task::spawn_blocking(delete).await? {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            outcome => outcome,
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::SystemTime;
+
+    use futures_util::FutureExt;
+
     use super::*;
+    use crate::io::{BlockingStore, ObjectStore as _};
+
+    #[test]
+    fn a_directory_loses_only_the_files_of_puts_that_died() {
+        let root = tempfile::tempdir().unwrap();
+        let store = BlockingStore(StoreAddress {
+            url: format!("file://{}", root.path().display()),
+            endpoint: None,
+        });
+        let collect = || {
+            store
+                .delete_unfinished("objects")
+                .now_or_never()
+                .unwrap()
+                .unwrap()
+        };
+        collect();
+        let (objects, now) = (root.path().join("objects"), SystemTime::now());
+        let old = now - 2 * UNFINISHED_AGE;
+        let files = [
+            ("whole", old),
+            ("died#1", old),
+            ("running#1", now),
+            ("other#a", old),
+        ];
+        fs::create_dir(&objects).unwrap();
+        for (name, modified) in files {
+            let file = fs::File::create(objects.join(name)).unwrap();
+            file.set_modified(modified).unwrap();
+        }
+        collect();
+        let left = files.map(|it| objects.join(it.0).exists());
+        assert_eq!(left, [true, false, true, true]);
+    }
 
     #[test]
     fn a_message_keeps_its_cause_and_loses_every_secret() {

@@ -95,6 +95,10 @@ impl<C: Caller> ObjectStore for C {
     fn delete(&self, keys: Vec<String>) -> Io<()> {
         self.call(|it| it.delete(keys))
     }
+
+    fn delete_unfinished(&self, directory: &'static str) -> Io<()> {
+        self.call(move |it| it.delete_unfinished(directory))
+    }
 }
 
 type Delivery = Box<dyn FnOnce() + Send>;

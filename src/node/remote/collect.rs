@@ -7,7 +7,8 @@
 use std::collections::BTreeSet;
 
 use super::PointName;
-use crate::io::{now, now_ms, sleep, yield_now};
+use super::point::POINTS_DIR;
+use crate::io::{ObjectStore, now, now_ms, sleep, yield_now};
 use crate::log::remote::{OBJECTS_DIR, ObjectId, RemoteError};
 use crate::metrics::{self, Counter};
 use crate::node::BrokerServer;
@@ -87,6 +88,11 @@ impl BrokerServer {
             garbage.extend(keys.iter().filter(is_garbage).cloned());
             yield_now().await;
         }
-        self.delete_objects(&garbage).await
+        self.delete_objects(&garbage).await?;
+        let unfinished = async |it: &dyn ObjectStore| {
+            it.delete_unfinished(OBJECTS_DIR).await?;
+            it.delete_unfinished(POINTS_DIR).await
+        };
+        storage.request("delete from", unfinished).await
     }
 }

@@ -16,7 +16,7 @@ use crate::metadata::Image;
 use crate::replica::Cut;
 use crate::wire::Uuid;
 
-const POINTS_DIR: &str = "points";
+pub(super) const POINTS_DIR: &str = "points";
 const MAGIC: [u8; 4] = *b"RMrp";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
