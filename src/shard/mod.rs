@@ -149,7 +149,7 @@ impl Shard {
         &self.node.settings
     }
 
-    fn node_id(&self) -> BrokerId {
+    pub(crate) fn node_id(&self) -> BrokerId {
         self.settings().node_id
     }
 

@@ -73,8 +73,9 @@ impl ObjectStore for SimStore {
 
     fn put(&self, key: String, parts: Vec<Bytes>) -> Io<()> {
         self.call(move |all| {
+            let may_change = key == crate::log::remote::OWNER_KEY;
             assert!(
-                all.insert(key, parts.concat().into()).is_none(),
+                all.insert(key, parts.concat().into()).is_none() || may_change,
                 "an object is overwritten"
             );
             Ok(())

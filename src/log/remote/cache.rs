@@ -15,7 +15,9 @@ const UNREAD_TIME: Duration = Duration::from_secs(2);
 const ERROR_TIME: Duration = Duration::from_millis(if cfg!(test) { 10 } else { 500 });
 /// After this long without use, a block's memory goes back to the system.
 const IDLE_TIME: Duration = Duration::from_secs(10);
-const LOADS_AT_ONCE: usize = 64;
+const LOADS_AT_ONCE: usize = 128;
+/// Reading ahead leaves this many to readers who wait.
+const LOADS_KEPT: usize = 32;
 const ENTRY_BYTES: usize = 256;
 
 pub(super) type Item = Result<Rc<dyn Any>, RemoteError>;
@@ -119,6 +121,11 @@ impl Cache {
         has_room
     }
 
+    /// `None` if it is neither loaded nor loading.
+    pub(super) fn is_read(&self, at: &Location) -> Option<bool> {
+        self.entries.borrow().get(at).map(|it| it.is_read)
+    }
+
     pub(super) fn look_up(&self, at: Location, need: Need) -> Lookup {
         let now = now();
         if let Some(entry) = self.entries.borrow_mut().get_mut(&at) {
@@ -132,7 +139,12 @@ impl Cache {
             }
         }
         self.remove(&at);
-        if self.loads.get() >= LOADS_AT_ONCE || !self.make_room(size_of(&at), need) {
+        let kept = if need == Need::ReadAhead {
+            LOADS_KEPT
+        } else {
+            0
+        };
+        if self.loads.get() + kept >= LOADS_AT_ONCE || !self.make_room(size_of(&at), need) {
             return Lookup::Wait;
         }
         self.loads.update(|it| it + 1);

@@ -24,6 +24,14 @@ pub(crate) struct Owner {
     pub(crate) cluster: Uuid,
     /// Tells apart two stores that one cluster has tried to claim.
     pub(crate) store_id: Uuid,
+    pub(crate) epoch: OwnerEpoch,
+}
+
+/// Tells apart two copies of one cluster. It is committed to the metadata before the store has it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct OwnerEpoch {
+    pub(crate) number: u64,
+    pub(crate) random: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,7 +69,8 @@ pub(crate) struct Extent {
 }
 
 codec! {
-    struct Owner { cluster, store_id }
+    struct Owner { cluster, store_id, epoch }
+    struct OwnerEpoch { number, random }
     struct ObjectId { store, generation, name }
     struct Location { object, position, len }
     struct Extent { start, end, at, depth, is_shared, bytes, max_timestamp, first_ms, last_ms }

@@ -9,14 +9,16 @@ mod cleaner;
 mod format;
 mod index;
 mod read;
+mod read_ahead;
 mod storage;
 mod write;
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 pub(crate) use self::cleaner::Cleaned;
 pub(crate) use self::format::{
-    Extent, Location, OBJECTS_DIR, OWNER_KEY, ObjectId, Owner, fuzz_object,
+    Extent, Location, OBJECTS_DIR, OWNER_KEY, ObjectId, Owner, OwnerEpoch, fuzz_object,
 };
 pub(crate) use self::index::Index;
 pub(crate) use self::storage::{RemoteStorage, read_owner};
@@ -96,6 +98,10 @@ pub(crate) struct Origin {
 pub(crate) struct RemoteMetadata {
     /// What the store's owner object must hold before a node writes there.
     pub(crate) store_id: Option<Uuid>,
+    /// The newest that the owner object may hold.
+    pub(crate) owner_epoch: OwnerEpoch,
+    /// The nodes' cluster addresses at that epoch.
+    pub(crate) node_addresses: BTreeSet<String>,
     /// Where the controller last found that store.
     pub(crate) address: Option<StoreAddress>,
     /// Each object is named by the generation in which its upload began. Only an upload of this
@@ -125,7 +131,7 @@ impl RemoteMetadata {
 codec! { struct RemoteLog { start, end, last_epoch, index, index_shared_ms, bytes, origin_bytes, is_catching_up, compacted_until, tombstones_due_ms, aborted }
     struct StoreAddress { url, endpoint }
     struct Origin { address, kept_until_ms }
-    struct RemoteMetadata { store_id, address, generation, generation_began_ms, origins, last_point_ms }
+    struct RemoteMetadata { store_id, owner_epoch, node_addresses, address, generation, generation_began_ms, origins, last_point_ms }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -16,13 +16,12 @@ use crate::log::segment::scan::BatchRange;
 use crate::log::{AbortedSet, AbortedTxn, LogError, LogId, OffsetPosition, ReadLimits, Records};
 use crate::wire::Offset;
 
-const READ_AHEAD_BLOCKS: usize = 8;
 /// Room also comes free as unread blocks age, which nothing announces.
 const ROOM_RECHECK: Duration = Duration::from_millis(100);
 
 type Polled<T> = Poll<Result<T, RemoteError>>;
 
-struct Block {
+pub(super) struct Block {
     batches: Slice,
     aborted: Vec<AbortedTxn>,
 }
@@ -58,19 +57,18 @@ impl RemoteStorage {
         self.poll_item(at, Need::List, move |_, bytes| decode_extents(id, bytes))
     }
 
-    fn poll_block(self: &Rc<Self>, id: LogId, at: Location, need: Need) -> Polled<Rc<Block>> {
-        self.poll_item(at, need, move |this, bytes| {
-            let (batches, aborted) = decode_block(id, bytes)?;
-            let mut copy = this
-                .cache
-                .arena
-                .borrow_mut()
-                .take_blocks(batches.len().max(1).next_multiple_of(BLOCK));
-            copy[..batches.len()].copy_from_slice(batches);
-            Ok(Block {
-                batches: copy.freeze().slice(0..batches.len()),
-                aborted,
-            })
+    fn poll_block(self: &Rc<Self>, id: LogId, at: Location) -> Polled<Rc<Block>> {
+        self.poll_item(at, Need::Block, move |this, bytes| this.to_block(id, bytes))
+    }
+
+    pub(super) fn to_block(&self, id: LogId, bytes: &[u8]) -> Result<Block, Malformed> {
+        let (batches, aborted) = decode_block(id, bytes)?;
+        let len = batches.len().max(1).next_multiple_of(BLOCK);
+        let mut copy = self.cache.arena.borrow_mut().take_blocks(len);
+        copy[..batches.len()].copy_from_slice(batches);
+        Ok(Block {
+            batches: copy.freeze().slice(0..batches.len()),
+            aborted,
         })
     }
 
@@ -116,7 +114,12 @@ impl RemoteStorage {
         Poll::Ready(Ok(None))
     }
 
-    fn poll_extent(self: &Rc<Self>, id: LogId, log: &RemoteLog, offset: Offset) -> Polled<Extent> {
+    pub(super) fn poll_extent(
+        self: &Rc<Self>,
+        id: LogId,
+        log: &RemoteLog,
+        offset: Offset,
+    ) -> Polled<Extent> {
         let root = log
             .index
             .filter(|_| (log.start..log.end).contains(&offset))
@@ -137,14 +140,8 @@ impl RemoteStorage {
         offset: Offset,
     ) -> Polled<(Extent, Rc<Block>)> {
         let extent = ready!(self.poll_extent(id, log, offset))?;
-        let (block, mut next) = (self.poll_block(id, extent.at, Need::Block), extent.end);
-        for _ in 0..READ_AHEAD_BLOCKS {
-            let Poll::Ready(Ok(later)) = self.poll_extent(id, log, next) else {
-                break;
-            };
-            let _ = self.poll_block(id, later.at, Need::ReadAhead);
-            next = later.end;
-        }
+        let block = self.poll_block(id, extent.at);
+        self.read_ahead(id, log, &extent);
         block.map_ok(|it| (extent, it))
     }
 

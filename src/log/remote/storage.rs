@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::cache::Cache;
-use super::{Location, OWNER_KEY, ObjectId, Owner, RemoteError, RemoteMetadata};
+use super::{Location, OWNER_KEY, ObjectId, Owner, OwnerEpoch, RemoteError, RemoteMetadata};
 use crate::codec::encoding::Malformed;
 use crate::io::{Budget, Host, ObjectStore, StoreAddress};
 use crate::log::Options;
@@ -21,6 +22,9 @@ const BLOCK_BYTES: usize = if cfg!(test) { 600 } else { 1 << 20 };
 const OBJECT_BYTES_MAX: usize = if cfg!(test) { 2500 } else { 16 << 20 };
 /// An upload fills two at once, and the log cleaner one.
 const OBJECTS_AT_ONCE: usize = 4;
+/// The store can have a new epoch before this node's metadata does.
+const EPOCH_CHECKS_MAX: u32 = 50;
+const EPOCH_RECHECK: Duration = Duration::from_millis(if cfg!(test) { 1 } else { 20 });
 
 /// What goes wrong with one is not mended by the other.
 #[derive(Clone, Copy)]
@@ -172,13 +176,25 @@ impl RemoteStorage {
         )
     }
 
+    /// Whether this cluster has written `epoch`, and not a copy of it.
+    async fn knows(&self, epoch: OwnerEpoch) -> bool {
+        let own = || self.metadata.borrow().owner_epoch;
+        for _ in (0..EPOCH_CHECKS_MAX).take_while(|_| own().number < epoch.number) {
+            self.host.sleep(EPOCH_RECHECK).await;
+        }
+        epoch.number < own().number || epoch == own()
+    }
+
     /// Each round of writes asks again, since a directory can be unmounted or a bucket replaced.
-    pub(crate) async fn check_owner(&self) -> Result<(), RemoteError> {
+    pub(crate) async fn check_owner(&self) -> Result<Owner, RemoteError> {
         let (store, expected) = (self.own_store(), self.metadata.borrow().store_id);
         let cause = match async { read_owner(&*self.open(store)?).await }.await {
             // This alone does not show that writes work again.
             Ok(Some(owner)) if Some(owner.store_id) == expected => {
-                return self.note(Direction::Read, Ok(()));
+                if self.knows(owner.epoch).await {
+                    return self.note(Direction::Read, Ok(owner));
+                }
+                "it has been used since this node's metadata was written. If this is a copy of the cluster, or a backup, run `ringmill cluster recover` and give it a store of its own".to_owned()
             }
             Ok(Some(owner)) => format!(
                 "it is not the store that this cluster claimed, and belongs to cluster {}",
@@ -217,7 +233,7 @@ impl RemoteStorage {
     pub(super) async fn get<T>(
         &self,
         at: Location,
-        decode: impl FnOnce(&[u8]) -> Result<T, Malformed>,
+        decode: impl FnOnce(&Bytes) -> Result<T, Malformed>,
     ) -> Result<T, RemoteError> {
         let read = async {
             self.open(at.object.store)?

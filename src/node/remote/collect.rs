@@ -4,6 +4,7 @@
 //! made from that image's indexes and from new uploads, and no upload of an older generation than
 //! the one before that image's is committed any more.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use super::PointName;
@@ -18,8 +19,11 @@ const KEYS_AT_ONCE: usize = 1000;
 
 impl BrokerServer {
     /// Never returns.
-    pub(super) async fn collect_periodically(&self) {
+    pub(super) async fn collect_periodically(&self, has_fenced: &Cell<bool>) {
         let settings = self.shard.settings();
+        while !has_fenced.get() {
+            sleep(self.shard.timing().tick()).await;
+        }
         // A controller that never lasts for a whole generation must get its turn too.
         let mut pause = settings.remote_upload_interval;
         loop {

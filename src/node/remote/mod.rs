@@ -2,10 +2,12 @@
 //! none of them needs.
 
 mod collect;
+mod fence;
 mod point;
 mod points;
 mod restore;
 
+use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 
@@ -14,7 +16,7 @@ pub(crate) use self::restore::Restored;
 use super::BrokerServer;
 use crate::controller::require_v2;
 use crate::io::{race, sleep};
-use crate::log::remote::{OWNER_KEY, Owner, RemoteStorage, read_owner};
+use crate::log::remote::{OWNER_KEY, Owner, OwnerEpoch, RemoteStorage, read_owner};
 use crate::metadata::Image;
 
 impl BrokerServer {
@@ -51,7 +53,12 @@ impl BrokerServer {
                 member
                     .until_shards_see(|it: &Image| it.remote.store_id.is_some())
                     .await;
-                race(self.make_points(), self.collect_periodically()).await;
+                let has_fenced = Cell::new(false);
+                race(
+                    self.make_points(&has_fenced),
+                    self.collect_periodically(&has_fenced),
+                )
+                .await;
             };
             let deposed = async {
                 while member.is_active_controller() {
@@ -90,6 +97,7 @@ impl BrokerServer {
                         Owner {
                             cluster,
                             store_id: storage.random_id(),
+                            epoch: OwnerEpoch::default(),
                         }
                         .to_object(),
                     )

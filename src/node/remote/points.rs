@@ -1,5 +1,6 @@
 //! Making restore points.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -63,11 +64,11 @@ fn first_missing(image: &Image, cuts: &BTreeMap<LogId, Cut>) -> Result<Option<Lo
 
 impl BrokerServer {
     /// Never returns.
-    pub(super) async fn make_points(&self) {
+    pub(super) async fn make_points(&self, has_fenced: &Cell<bool>) {
         let (interval, mut failures) = (self.shard.settings().remote_upload_interval, 0);
         loop {
             let began = now();
-            let outcome = self.make_point().await;
+            let outcome = self.make_point(has_fenced).await;
             failures = if outcome.is_ok() { 0 } else { failures + 1 };
             if failures == 0 || failures > QUIET_FAILURES {
                 self.shard.set_remote_trouble(
@@ -103,8 +104,9 @@ impl BrokerServer {
             .fold(Captured::default(), Captured::add)
     }
 
-    /// Returns the cuts of the topics that are in step, the other tiered topics, and the groups' offsets.
-    async fn take_cuts(&self) -> Result<(Captured, BTreeSet<Uuid>), String> {
+    /// Returns the groups' offsets with the cuts of the topics that are in step, the other tiered
+    /// topics, and the nodes that took part.
+    async fn take_cuts(&self) -> Result<(Captured, BTreeSet<Uuid>, BTreeSet<BrokerId>), String> {
         let (settings, image, id) = (
             self.shard.settings(),
             self.member().image(),
@@ -164,10 +166,10 @@ impl BrokerServer {
                 .map(|it| it.id),
         );
         cuts.retain(|id, _| !partial.contains(&id.topic));
-        Ok((Captured { cuts, ..groups }, partial))
+        Ok((Captured { cuts, ..groups }, partial, nodes))
     }
 
-    async fn make_point(&self) -> Result<(), String> {
+    async fn make_point(&self, has_fenced: &Cell<bool>) -> Result<(), String> {
         let (settings, member, storage, cut_ms) = (
             self.shard.settings(),
             self.member(),
@@ -179,7 +181,10 @@ impl BrokerServer {
                 mut cuts, offsets, ..
             },
             mut partial,
+            nodes,
         ) = self.take_cuts().await?;
+        self.fence_copies(&nodes).await?;
+        has_fenced.set(true);
         let image = loop {
             let image = member.image();
             let topics = BTreeSet::from_iter(cuts.keys().map(|it| it.topic));
