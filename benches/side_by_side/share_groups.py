@@ -19,7 +19,7 @@ WORK_QUEUE = Workload("work-queue", 100, ())
 POSSIBLE_PER_S = 60_000
 NO_WORK = ("--work", 0, "--consumers", 8)
 # The backlogs last for these rates. What is left has to be read for the check.
-NO_WORK_PER_S_MAX, KAFKA_NO_WORK_PER_S_MAX = 3_000_000, 800_000
+NO_WORK_PER_S_MAX, KAFKA_NO_WORK_PER_S_MAX = 4_000_000, 800_000
 # Kafka takes seconds to start a share partition.
 WARMUP_S = 3
 KAFKA_SETTINGS = {"group.share.max.size": 1000}

@@ -157,6 +157,10 @@ impl ColdCache {
         loop {
             let permit = self.read_permits.take(1).await;
             while is_full() && self.evict_oldest() {}
+            if is_full() {
+                // The arena itself holds on to its last chunk, which may be an outsize one.
+                self.arena.borrow_mut().release();
+            }
             if !is_full() || (must_read && steps == MEMORY_WAIT_STEPS_MAX) {
                 return Some(permit);
             }
@@ -198,6 +202,7 @@ impl LogManager {
         must_read: bool,
     ) -> Result<Option<BatchRange>, LogError> {
         let key = (log.state.borrow().serial, offset);
+        let generation = log.state.borrow().generation;
         self.cold
             .loaded
             .until(|| !self.cold.loading.borrow().contains(&key))
@@ -212,8 +217,19 @@ impl LogManager {
             .borrow()
             .get(&key)
             .map(|before| before.range.end);
-        let range = self.read_at(log, key, known, must_read).await?;
-        Ok(range.inspect(|range| self.cold.insert(key.0, range.clone(), false)))
+        let Some(_permit) = self.cold.read_permit(must_read).await else {
+            return Ok(None);
+        };
+        // Compaction may have swapped segments meanwhile. Starting again would mean waiting again.
+        let serial = match &*log.state.borrow() {
+            state if state.generation == generation => state.serial,
+            _ => return Err(LogError::Busy),
+        };
+        let range = self
+            .read_at(log, (serial, offset), known.filter(|_| serial == key.0))
+            .await?;
+        self.cold.insert(serial, range.clone(), false);
+        Ok(Some(range))
     }
 
     /// Starts reading what follows `end`, unless it is cached or too much read-ahead lies unused.
@@ -241,7 +257,9 @@ impl LogManager {
         let (loading, log) = (Loading::start(self, key), log.clone());
         self.host.spawn(Box::pin(async move {
             let log_manager = &loading.0;
-            if let Ok(Some(range)) = log_manager.read_at(&log, key, Some(end), false).await {
+            if let Some(_permit) = log_manager.cold.read_permit(false).await
+                && let Ok(range) = log_manager.read_at(&log, key, Some(end)).await
+            {
                 log_manager.cold.insert(key.0, range, true);
             }
         }));
@@ -253,11 +271,7 @@ impl LogManager {
         log: &Log,
         (serial, offset): Key,
         known: Option<OffsetPosition>,
-        must_read: bool,
-    ) -> Result<Option<BatchRange>, LogError> {
-        let Some(_permit) = self.cold.read_permit(must_read).await else {
-            return Ok(None);
-        };
+    ) -> Result<BatchRange, LogError> {
         let segment = {
             let segments = &log.state.borrow().segments;
             if offset < segments.start_offset {
@@ -289,6 +303,28 @@ impl LogManager {
             };
             Ok::<_, ReadFailure>(range.ok_or_else(missing)?)
         };
-        self.check_read(log, serial, segment, read.await).map(Some)
+        self.check_read(log, serial, segment, read.await)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::io::sim::SimHost;
+    use crate::simulation::node::options;
+
+    #[test]
+    fn an_outsize_read_holds_up_others_only_while_it_is_in_use() {
+        let options = options(|range| range.start);
+        let cache = ColdCache::new(Rc::new(SimHost::new(0, None)), &options);
+        let can_read = || cache.read_permit(false).now_or_never().unwrap().is_some();
+        let bytes = 2 * options.cold_cache_bytes;
+        let outsize = cache.arena.borrow_mut().take_blocks(bytes);
+        assert!(!can_read());
+        drop(outsize);
+        drop(cache.arena.borrow_mut().take_blocks(bytes));
+        assert!(can_read());
     }
 }

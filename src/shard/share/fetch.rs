@@ -62,7 +62,8 @@ fn not_leader() -> ApiError {
 
 impl SharePartitionLeader {
     /// Reads the batches of `result.acquired`, and takes out of it what they turn out not to have.
-    async fn read_acquired(&self, holder: Holder, result: &mut PartitionResult) {
+    /// Only a fetch's first read waits for memory, since a later one could wait for its own.
+    async fn read_acquired(&self, holder: Holder, result: &mut PartitionResult, had_some: bool) {
         let all = std::mem::take(&mut result.acquired);
         let mut rest = &all[..];
         while let Some(first) = rest.first() {
@@ -72,12 +73,13 @@ impl SharePartitionLeader {
                 .take_while(|it| it[1].batch_bytes == 0 || it[1].batch_offset == it[0].offsets.end)
                 .count();
             let bytes = rest[..count].iter().map(|it| it.batch_bytes).sum();
+            let is_first = !had_some && result.records.is_empty();
             let read = async {
                 self.replica()?
                     .read_isolated(
                         Offset(first.offsets.start),
                         bytes,
-                        true,
+                        is_first,
                         Isolation::Uncommitted,
                     )
                     .await
@@ -160,6 +162,7 @@ impl Shard {
                 return visited;
             }
         };
+        let had_some = demand.has_some;
         leader.change(|state| {
             let now = now();
             result.acknowledge_error = state
@@ -176,7 +179,7 @@ impl Shard {
             leader.confirm(confirmation);
         }
         if !result.acquired.is_empty() {
-            leader.read_acquired(holder, result).await;
+            leader.read_acquired(holder, result, had_some).await;
         } else if request.fetches {
             result.error = leader.error.get().unwrap_or_default();
         }
