@@ -78,6 +78,15 @@ impl ReplicaManager {
             }
             let mut memory = map_memory.take(0).await;
             let compact = async |replica: &Replica, config: &TopicConfig| {
+                // A restore point may be cut before the remote log exists, and needs its records.
+                let view = self.metadata.view();
+                let is_tiered = view
+                    .with_id(replica.id().topic)
+                    .is_ok_and(|it| it.is_tiered());
+                drop(view);
+                if is_tiered && settings.remote_url.is_some() {
+                    return false;
+                }
                 more_may_be_due |= replica.compact(config, limits, &mut memory).await;
                 memory.amount() > 0
             };
