@@ -141,7 +141,10 @@ impl RemoteStorage {
     ) -> Polled<(Extent, Rc<Block>)> {
         let extent = ready!(self.poll_extent(id, log, offset))?;
         let block = self.poll_block(id, extent.at);
-        self.read_ahead(id, log, &extent);
+        // Otherwise it waits for room, which later blocks would take for good.
+        if self.cache.is_read(&extent.at).is_some() {
+            self.read_ahead(id, log, &extent);
+        }
         block.map_ok(|it| (extent, it))
     }
 

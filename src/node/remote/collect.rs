@@ -4,10 +4,10 @@
 //! made from that image's indexes and from new uploads, and no upload of an older generation than
 //! the one before that image's is committed any more.
 
-use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use super::PointName;
+use super::fence::FencedAt;
 use super::point::POINTS_DIR;
 use crate::io::{ObjectStore, now, now_ms, sleep, yield_now};
 use crate::log::remote::{OBJECTS_DIR, ObjectId, RemoteError};
@@ -19,9 +19,9 @@ const KEYS_AT_ONCE: usize = 1000;
 
 impl BrokerServer {
     /// Never returns.
-    pub(super) async fn collect_periodically(&self, has_fenced: &Cell<bool>) {
+    pub(super) async fn collect_periodically(&self, fenced_at: &FencedAt) {
         let settings = self.shard.settings();
-        while !has_fenced.get() {
+        while fenced_at.get().is_none() {
             sleep(self.shard.timing().tick()).await;
         }
         // A controller that never lasts for a whole generation must get its turn too.

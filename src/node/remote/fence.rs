@@ -1,37 +1,52 @@
 //! Keeps a copy of the cluster away from the original's store.
 //!
 //! A copy has the same cluster id, and each would delete the other's objects as orphans. So the
-//! controller raises an epoch in the owner object before each restore point, and a copy that is left
-//! behind stops. A copy could be the first to raise it, so one at new addresses must be let in.
+//! controller keeps raising an epoch in the owner object, and a copy that is left behind stops. A
+//! copy could be the first to raise it, so one at new addresses must be let in.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
+use std::time::Instant;
 
+use futures_util::future::join_all;
+
+use crate::io::now;
 use crate::log::remote::{OWNER_KEY, Owner, OwnerEpoch};
 use crate::metadata::Image;
 use crate::node::BrokerServer;
+use crate::shard::{CaptureStep, txn_rpc};
 use crate::wire::BrokerId;
 
 /// An operator creates it after moving the whole cluster.
 const ACCEPT_MOVE_KEY: &str = "accept-move";
 
-fn addresses(image: &Image, nodes: impl IntoIterator<Item = BrokerId>) -> BTreeSet<String> {
-    let address = |node| Some(image.brokers.get(&node)?.peer_address.as_ref()?.to_string());
-    nodes.into_iter().filter_map(address).collect()
+/// When this controller last raised the epoch.
+pub(super) type FencedAt = Cell<Option<Instant>>;
+
+fn address_of(image: &Image, node: BrokerId) -> Option<String> {
+    Some(image.brokers.get(&node)?.peer_address.as_ref()?.to_string())
 }
 
 impl BrokerServer {
-    /// `running` have just answered this controller. True if an operator has accepted a move.
-    async fn check_move(&self, running: &BTreeSet<BrokerId>) -> Result<bool, String> {
-        let image = self.member().image();
-        let found = addresses(
-            &image,
-            running.iter().copied().chain([self.shard.node_id()]),
+    /// Whether no running node is where it was at the last epoch.
+    async fn has_moved(&self, image: &Image) -> bool {
+        let (known, own) = (
+            &image.remote.node_addresses,
+            address_of(image, self.shard.node_id()),
         );
-        let known = &image.remote.node_addresses;
-        if known.is_empty() || found.is_empty() || !known.is_disjoint(&found) {
-            return Ok(false);
+        if known.is_empty() || own.is_none_or(|it| known.contains(&it)) {
+            return false;
         }
+        // A copy's metadata still has the original's address for each node that was not copied.
+        let has_stayed =
+            |node: &&BrokerId| address_of(image, **node).is_some_and(|it| known.contains(&it));
+        let ping = |node: &BrokerId| txn_rpc::capture_on(&self.shard, *node, CaptureStep::Ping);
+        let answers = join_all(image.brokers.keys().filter(has_stayed).map(ping)).await;
+        answers.iter().all(Option::is_none)
+    }
+
+    async fn check_move_is_accepted(&self) -> Result<(), String> {
         let is_accepted = self.remote_storage().request("read from", async |it| {
             match it.get(ACCEPT_MOVE_KEY.into(), None).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
@@ -39,7 +54,7 @@ impl BrokerServer {
             }
         });
         match is_accepted.await.map_err(|it| it.to_string())? {
-            true => Ok(true),
+            true => Ok(()),
             false => Err(format!(
                 "every node has a new address, so this may be a copy of the cluster. If the original is gone for good, create an empty object `{ACCEPT_MOVE_KEY}` beside the store's `{OWNER_KEY}`"
             )),
@@ -53,21 +68,39 @@ impl BrokerServer {
         put.await.map_err(|it| it.to_string())
     }
 
+    /// Keeps the epoch rising while no restore point can be made.
+    pub(super) async fn fence_copies_if_due(&self, fenced_at: &FencedAt) -> Result<(), String> {
+        let interval = self.shard.settings().remote_upload_interval;
+        match fenced_at.get() {
+            Some(at) if now() - at < interval => Ok(()),
+            _ => self.fence_copies(fenced_at).await,
+        }
+    }
+
     /// Once it has succeeded, no earlier copy of the cluster can change the store.
-    pub(super) async fn fence_copies(&self, running: &BTreeSet<BrokerId>) -> Result<(), String> {
+    pub(super) async fn fence_copies(&self, fenced_at: &FencedAt) -> Result<(), String> {
         let (storage, member) = (self.remote_storage(), self.member());
-        let has_moved = self.check_move(running).await?;
-        let before = member.image().remote.owner_epoch;
+        let image = member.image();
+        let (before, known) = (image.remote.owner_epoch, &image.remote.node_addresses);
         let owner = storage.check_owner().await.map_err(|it| it.to_string())?;
-        // It goes first, so that no crash leaves it for a later copy.
-        if has_moved {
+        if self.has_moved(&image).await {
+            self.check_move_is_accepted().await?;
+        }
+        let addresses = BTreeSet::from_iter(
+            image
+                .brokers
+                .keys()
+                .filter_map(|it| address_of(&image, *it)),
+        );
+        // Even if it was not needed, and before the move counts, so that no later copy finds it.
+        if !known.is_subset(&addresses) {
             let delete = storage.request("delete from", async |it| {
                 it.delete(vec![ACCEPT_MOVE_KEY.into()]).await
             });
             delete.await.map_err(|it| it.to_string())?;
         }
         // The metadata stays at most one epoch ahead, or a copy could outrun the original's.
-        if owner.epoch != before {
+        if owner.epoch.number < before.number {
             self.put_owner(Owner {
                 epoch: before,
                 ..owner
@@ -78,11 +111,9 @@ impl BrokerServer {
             number: before.number.saturating_add(1),
             random: self.shard.host.random(),
         };
-        let image = member.image();
         let raise = member.edit_remote_metadata(|it, _| {
             if it.owner_epoch == before {
-                it.owner_epoch = epoch;
-                it.node_addresses = addresses(&image, image.brokers.keys().copied());
+                (it.owner_epoch, it.node_addresses) = (epoch, addresses);
             }
         });
         if raise.await?.remote.owner_epoch != epoch {
@@ -91,6 +122,8 @@ impl BrokerServer {
         member
             .until_shards_see(move |it: &Image| it.remote.owner_epoch.number >= epoch.number)
             .await;
-        self.put_owner(Owner { epoch, ..owner }).await
+        self.put_owner(Owner { epoch, ..owner }).await?;
+        fenced_at.set(Some(now()));
+        Ok(())
     }
 }

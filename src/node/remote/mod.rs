@@ -7,7 +7,6 @@ mod point;
 mod points;
 mod restore;
 
-use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 
@@ -30,6 +29,8 @@ impl BrokerServer {
         // Names a wrong bucket or key at once, and not only when this node first has something to upload.
         if self.shard.view().image.remote.store_id.is_some() {
             let _ = self.remote_storage().check_owner().await;
+            // If this is a copy and the original still runs, that raises the owner's epoch first.
+            sleep(2 * self.shard.settings().remote_upload_interval).await;
         } else {
             let _ = self
                 .remote_storage()
@@ -53,10 +54,10 @@ impl BrokerServer {
                 member
                     .until_shards_see(|it: &Image| it.remote.store_id.is_some())
                     .await;
-                let has_fenced = Cell::new(false);
+                let fenced_at = fence::FencedAt::default();
                 race(
-                    self.make_points(&has_fenced),
-                    self.collect_periodically(&has_fenced),
+                    self.make_points(&fenced_at),
+                    self.collect_periodically(&fenced_at),
                 )
                 .await;
             };

@@ -1,11 +1,11 @@
 //! Making restore points.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 
+use super::fence::FencedAt;
 use super::{Point, PointName};
 use crate::config::Settings;
 use crate::io::{now, now_ms, sleep, timeout};
@@ -64,11 +64,11 @@ fn first_missing(image: &Image, cuts: &BTreeMap<LogId, Cut>) -> Result<Option<Lo
 
 impl BrokerServer {
     /// Never returns.
-    pub(super) async fn make_points(&self, has_fenced: &Cell<bool>) {
+    pub(super) async fn make_points(&self, fenced_at: &FencedAt) {
         let (interval, mut failures) = (self.shard.settings().remote_upload_interval, 0);
         loop {
             let began = now();
-            let outcome = self.make_point(has_fenced).await;
+            let outcome = self.make_point(fenced_at).await;
             failures = if outcome.is_ok() { 0 } else { failures + 1 };
             if failures == 0 || failures > QUIET_FAILURES {
                 self.shard.set_remote_trouble(
@@ -104,9 +104,8 @@ impl BrokerServer {
             .fold(Captured::default(), Captured::add)
     }
 
-    /// Returns the groups' offsets with the cuts of the topics that are in step, the other tiered
-    /// topics, and the nodes that took part.
-    async fn take_cuts(&self) -> Result<(Captured, BTreeSet<Uuid>, BTreeSet<BrokerId>), String> {
+    /// Returns the cuts of the topics that are in step, the other tiered topics, and the groups' offsets.
+    async fn take_cuts(&self) -> Result<(Captured, BTreeSet<Uuid>), String> {
         let (settings, image, id) = (
             self.shard.settings(),
             self.member().image(),
@@ -166,10 +165,11 @@ impl BrokerServer {
                 .map(|it| it.id),
         );
         cuts.retain(|id, _| !partial.contains(&id.topic));
-        Ok((Captured { cuts, ..groups }, partial, nodes))
+        Ok((Captured { cuts, ..groups }, partial))
     }
 
-    async fn make_point(&self, has_fenced: &Cell<bool>) -> Result<(), String> {
+    async fn make_point(&self, fenced_at: &FencedAt) -> Result<(), String> {
+        self.fence_copies_if_due(fenced_at).await?;
         let (settings, member, storage, cut_ms) = (
             self.shard.settings(),
             self.member(),
@@ -181,10 +181,7 @@ impl BrokerServer {
                 mut cuts, offsets, ..
             },
             mut partial,
-            nodes,
         ) = self.take_cuts().await?;
-        self.fence_copies(&nodes).await?;
-        has_fenced.set(true);
         let image = loop {
             let image = member.image();
             let topics = BTreeSet::from_iter(cuts.keys().map(|it| it.topic));
@@ -212,6 +209,7 @@ impl BrokerServer {
                 member.until_applied(|it| it.version > image.version),
             )
             .await;
+            self.fence_copies_if_due(fenced_at).await?;
         };
         let name = PointName {
             version: image.version,
@@ -233,7 +231,8 @@ impl BrokerServer {
             offsets,
         }
         .to_object();
-        storage.check_owner().await.map_err(|it| it.to_string())?;
+        // A copy that lacks this point's image must not go on with the store.
+        self.fence_copies(fenced_at).await?;
         storage
             .request("write to", async |it| {
                 it.put(name.key(), vec![object]).await

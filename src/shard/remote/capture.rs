@@ -26,6 +26,8 @@ pub(crate) enum CaptureStep {
     ReadOffsets,
     CutLogs,
     ReleaseMarkers(u64),
+    /// Only shows that the node runs.
+    Ping,
 }
 
 /// What a partition cannot give is left out, and the controller then gives the point up.
@@ -38,7 +40,7 @@ pub(crate) struct Captured {
 }
 
 codec! {
-    enum CaptureStep { 1 => HoldMarkers(id), 2 => ReadOffsets, 3 => CutLogs, 4 => ReleaseMarkers(id) }
+    enum CaptureStep { 1 => HoldMarkers(id), 2 => ReadOffsets, 3 => CutLogs, 4 => ReleaseMarkers(id), 5 => Ping }
     struct Captured { coordinators, offsets, cuts }
 }
 
@@ -115,6 +117,7 @@ impl Shard {
                 }
                 self.remote.wake();
             }
+            CaptureStep::Ping => {}
         }
         captured
     }
