@@ -51,7 +51,7 @@ const REBUILT: [&str; 2] = [
 ];
 
 const NEXT_STEPS: &str = "start this node, and then the others on empty directories with this one as \
-    their seed. Every topic has one replica now: add more with kafka-reassign-partitions";
+    their seed. Every topic has one replica now: add more with `ringmill topic alter -r`";
 
 fn found(log: &StoredLog) -> Option<FoundLog> {
     let (topic, partition) = log.name.rsplit_once('-')?;
@@ -155,6 +155,13 @@ impl Recover {
         plan.notes.extend(required_auth.then(|| {
             "clients may have had to log in, so the node starts only if `auth` is set".to_owned()
         }));
+        let is_tiered = (plan.image.partitions())
+            .any(|(_, it)| it.remote.as_ref().is_some_and(|it| it.index.is_some()));
+        let store = plan.image.remote.address.as_ref().filter(|_| is_tiered);
+        plan.notes.extend(store.map(|it| format!(
+            "tiered topics have their older records only in {}, and the old cluster may have deleted some there. To have them copied, give the new cluster a remote.storage.url of its own",
+            it.url
+        )));
         let mut cluster = None;
         if self.yes {
             let epoch = before.broker_epoch.unwrap_or(0);

@@ -169,6 +169,18 @@ impl Restore {
             self.from,
             output::time(kept_until_ms)
         )];
+        let is_uncopied = (point.image.partitions())
+            .any(|(_, it)| it.remote.as_ref().is_some_and(|it| it.origin_bytes > 0));
+        let origins = point.image.remote.origins.iter().filter(|_| is_uncopied);
+        let kept_until_ms = origins
+            .clone()
+            .map(|it| it.kept_until_ms)
+            .fold(kept_until_ms, i64::min);
+        notes.extend(origins.map(|it| format!(
+            "some records had not been copied yet from {}, whose cluster may delete them after {}",
+            it.address.url,
+            output::time(it.kept_until_ms)
+        )));
         notes.extend(
             point.needs_login.then(|| {
                 "clients had to log in, so the node starts only if `auth` is set".to_owned()

@@ -194,7 +194,7 @@ impl RemoteStorage {
                 if self.knows(owner.epoch).await {
                     return self.note(Direction::Read, Ok(owner));
                 }
-                "it has been used since this node's metadata was written. If this is a copy of the cluster, or a backup, run `ringmill cluster recover` and give it a store of its own".to_owned()
+                "another copy of the cluster has used it since this one's data was copied or backed up. To go on with this one, run `ringmill cluster recover` and give it a store of its own".to_owned()
             }
             Ok(Some(owner)) => format!(
                 "it is not the store that this cluster claimed, and belongs to cluster {}",

@@ -56,7 +56,12 @@ impl BrokerServer {
         match is_accepted.await.map_err(|it| it.to_string())? {
             true => Ok(()),
             false => Err(format!(
-                "every node has a new address, so this may be a copy of the cluster. If the original is gone for good, create an empty object `{ACCEPT_MOVE_KEY}` beside the store's `{OWNER_KEY}`"
+                "every node has a new address, so this may be a copy of the cluster. If the original is gone for good, create the empty object {}/{ACCEPT_MOVE_KEY}",
+                self.remote_storage()
+                    .address()
+                    .map(|it| it.url)
+                    .unwrap_or_default()
+                    .trim_end_matches('/')
             )),
         }
     }
@@ -85,6 +90,9 @@ impl BrokerServer {
         let owner = storage.check_owner().await.map_err(|it| it.to_string())?;
         if self.has_moved(&image).await {
             self.check_move_is_accepted().await?;
+            tracing::info!(
+                "the object store has `{ACCEPT_MOVE_KEY}`, so this cluster goes on at its new addresses"
+            );
         }
         let addresses = BTreeSet::from_iter(
             image
