@@ -73,7 +73,8 @@ impl ObjectStore for SimStore {
 
     fn put(&self, key: String, parts: Vec<Bytes>) -> Io<()> {
         self.call(move |all| {
-            let may_change = key == crate::log::remote::OWNER_KEY;
+            // Only the owner object is in no directory.
+            let may_change = !key.contains('/');
             assert!(
                 all.insert(key, parts.concat().into()).is_none() || may_change,
                 "an object is overwritten"
