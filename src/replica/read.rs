@@ -106,7 +106,11 @@ impl Replica {
         let mut read = read_from(offset).await?;
         for _ in 0..GAPS_SKIPPED_MAX {
             match read.0.end_of_gap() {
-                Some(end) if end < self.readable_end(isolation) => read = read_from(end).await?,
+                Some(end) if end < self.readable_end(isolation) => {
+                    // The next read may wait for the memory that this one holds.
+                    drop(read);
+                    read = read_from(end).await?;
+                }
                 _ => break,
             }
         }
