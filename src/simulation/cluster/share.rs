@@ -349,9 +349,21 @@ async fn scenario(world: Rc<World>) {
     faults::inject(&world, None).await;
     let is_settled = async || {
         let (mut left, image) = (BTreeSet::new(), world.image());
-        for id in [other, queue] {
-            read_log(&world, id, |record| _ = left.insert((id, record.offset.0))).await?;
-        }
+        read_log(&world, queue, |it| _ = left.insert((queue, it.offset.0))).await?;
+        // Replicas compact by themselves, so an earlier leader may have lacked what this one has.
+        let mut latest = BTreeMap::new();
+        read_log(&world, other, |record| {
+            let place = (other, record.offset.0);
+            if kind == Kind::Compacted
+                && let Some(replaced) = latest.insert(record.key.map(<[u8]>::to_vec), place)
+            {
+                left.remove(&replaced);
+            }
+            if kind != Kind::Compacted || record.value.is_some() {
+                left.insert(place);
+            }
+        })
+        .await?;
         read_log(&world, dead_letters, |record| {
             let topic = image
                 .topic_named(&header(record, b"__dlq.errors.topic").unwrap())
