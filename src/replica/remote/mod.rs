@@ -72,9 +72,12 @@ impl Replica {
     /// The partition's first offset, wherever its record is.
     pub(crate) fn log_start_offset(&self) -> Offset {
         let local = self.local_start_offset();
-        match &self.state.registration.borrow().remote {
-            // The log starts beyond the store's part only after DeleteRecords, which took all of that.
-            Some(remote) if local <= remote.end => remote.start,
+        let registration = self.state.registration.borrow();
+        let is_elected = registration.leader == Some(self.state.context.node);
+        match &registration.remote {
+            // A leader's log starts beyond the store's part only after DeleteRecords, which took all
+            // of that. A follower may hear of deleted segments before it hears of their upload.
+            Some(remote) if local <= remote.end || !is_elected => remote.start,
             _ => local,
         }
     }
@@ -90,7 +93,9 @@ impl Replica {
     pub(super) fn remote_for(&self, offset: Offset) -> Result<Option<Arc<RemoteLog>>, ErrorCode> {
         match self.remote_log() {
             Some(_) if offset < self.log_start_offset() => Err(ErrorCode::OFFSET_OUT_OF_RANGE),
-            remote => Ok(remote.filter(|_| offset < self.local_start_offset())),
+            _ if offset >= self.local_start_offset() => Ok(None),
+            Some(remote) if offset >= remote.end => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
+            remote => Ok(remote),
         }
     }
 

@@ -69,10 +69,6 @@ pub(super) async fn read_whole(
         let (mut log, mut offset) = (BTreeMap::new(), replica.log_start_offset());
         (replica.high_watermark() == replica.log_end_offset() && replica.log_end_offset() >= end)
             .then_some(())?;
-        // A follower may hear of its leader's deleted segments before it hears of their upload.
-        if replica.remote_log().is_some_and(|it| it.end < offset) {
-            return None;
-        }
         while offset < replica.high_watermark() {
             let records = replica
                 .read(offset, 1 << 20, true, Default::default())
