@@ -121,9 +121,13 @@ impl Cache {
         has_room
     }
 
-    /// `None` if it is neither loaded nor loading.
-    pub(super) fn is_read(&self, at: &Location) -> Option<bool> {
-        self.entries.borrow().get(at).map(|it| it.is_read)
+    /// Whether it is loaded or loading.
+    pub(super) fn contains(&self, at: &Location) -> bool {
+        self.entries.borrow().contains_key(at)
+    }
+
+    pub(super) fn is_read(&self, at: &Location) -> bool {
+        self.entries.borrow().get(at).is_some_and(|it| it.is_read)
     }
 
     pub(super) fn look_up(&self, at: Location, need: Need) -> Lookup {

@@ -142,7 +142,7 @@ impl RemoteStorage {
         let extent = ready!(self.poll_extent(id, log, offset))?;
         let block = self.poll_block(id, extent.at);
         // Otherwise it waits for room, which later blocks would take for good.
-        if self.cache.is_read(&extent.at).is_some() {
+        if self.cache.contains(&extent.at) {
             self.read_ahead(id, log, &extent);
         }
         block.map_ok(|it| (extent, it))

@@ -29,7 +29,7 @@ impl RemoteStorage {
             Poll::Pending => None,
         };
         let is_sequential = extent_at(current.start - 1)
-            .is_some_and(|it| it.at != current.at && self.cache.is_read(&it.at) == Some(true));
+            .is_some_and(|it| it.at != current.at && self.cache.is_read(&it.at));
         let (count, per_request) = match is_sequential {
             true => (BLOCKS_MAX, BLOCKS_PER_REQUEST),
             false => (BLOCKS_AT_FIRST, 1),
@@ -40,13 +40,13 @@ impl RemoteStorage {
             // The last few wait until they fill a request.
             if place + per_request > count
                 && reserved.is_empty()
-                && self.cache.is_read(&extent.at).is_none()
+                && !self.cache.contains(&extent.at)
             {
                 break;
             }
             match self.cache.look_up(extent.at, Need::ReadAhead) {
                 Lookup::Reserved => reserved.push(extent.at),
-                Lookup::Wait if self.cache.is_read(&extent.at).is_none() => break,
+                Lookup::Wait if !self.cache.contains(&extent.at) => break,
                 _ => {}
             }
         }

@@ -8,6 +8,7 @@ use crate::config::TopicConfig;
 use crate::io::{Budget, now_ms, sleep, spawn, spawn_background, yield_now};
 use crate::log::CleanerLimits;
 use crate::replica::Replica;
+use crate::shard::view::TopicView;
 
 impl ReplicaManager {
     pub(crate) fn start_cleaning(self: Rc<Self>, map_memory: Rc<Budget>) {
@@ -18,14 +19,14 @@ impl ReplicaManager {
     /// A replica is visited again at once for as long as `visit` returns true.
     async fn visit_replicas(
         &self,
-        wanted: fn(&TopicConfig) -> bool,
+        wanted: impl Fn(&TopicView) -> bool,
         mut visit: impl AsyncFnMut(&Replica, &TopicConfig) -> bool,
     ) {
         let is_wanted = |topic| {
             self.metadata
                 .view()
                 .with_id(topic)
-                .is_ok_and(|topic| wanted(&topic.config))
+                .is_ok_and(|topic| wanted(topic))
         };
         let ids: Vec<_> = self
             .replicas
@@ -41,7 +42,7 @@ impl ReplicaManager {
                     .view()
                     .with_id(id.topic)
                     .ok()
-                    .filter(|topic| wanted(&topic.config))
+                    .filter(|topic| wanted(topic))
                     .cloned()
             };
             while let (Ok(replica), Some(topic)) = (self.get(id), topic())
@@ -78,20 +79,15 @@ impl ReplicaManager {
             }
             let mut memory = map_memory.take(0).await;
             let compact = async |replica: &Replica, config: &TopicConfig| {
-                // A restore point may be cut before the remote log exists, and needs its records.
-                let view = self.metadata.view();
-                let is_tiered = view
-                    .with_id(replica.id().topic)
-                    .is_ok_and(|it| it.is_tiered());
-                drop(view);
-                if is_tiered && settings.remote_url.is_some() {
-                    return false;
-                }
                 more_may_be_due |= replica.compact(config, limits, &mut memory).await;
                 memory.amount() > 0
             };
-            self.visit_replicas(|config| config.cleanup_policy.compact, compact)
-                .await;
+            // A restore point may be cut before the remote log exists, and needs its records.
+            let wanted = |it: &TopicView| {
+                it.config.cleanup_policy.compact
+                    && !(it.is_tiered() && settings.remote_url.is_some())
+            };
+            self.visit_replicas(wanted, compact).await;
         }
     }
 }
