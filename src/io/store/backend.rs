@@ -202,13 +202,22 @@ impl Backend {
         Ok(())
     }
 
-    pub(super) async fn delete_unfinished(self, directory: &'static str) -> io::Result<()> {
+    pub(super) async fn delete_unfinished(self, path: &'static str) -> io::Result<()> {
         let Some(root) = self.root else {
             return Ok(());
         };
         let delete = move || {
-            let entries = fs::read_dir(root.join(directory))?.flatten();
+            let (directory, prefix) = match root.join(path) {
+                it if it.is_dir() => (it, String::new()),
+                _ => (root, format!("{path}#")),
+            };
+            let entries = fs::read_dir(directory)?.flatten();
             entries
+                .filter(|it| {
+                    it.file_name()
+                        .as_encoded_bytes()
+                        .starts_with(prefix.as_bytes())
+                })
                 .filter(is_unfinished)
                 .try_for_each(|it| fs::remove_file(it.path()))
         };
@@ -236,11 +245,13 @@ mod tests {
             endpoint: None,
         });
         let collect = || {
-            store
-                .delete_unfinished("objects")
-                .now_or_never()
-                .unwrap()
-                .unwrap()
+            for path in ["objects", "owner"] {
+                store
+                    .delete_unfinished(path)
+                    .now_or_never()
+                    .unwrap()
+                    .unwrap();
+            }
         };
         collect();
         let (objects, now) = (root.path().join("objects"), SystemTime::now());
@@ -250,6 +261,8 @@ mod tests {
             ("died#1", old),
             ("running#1", now),
             ("other#a", old),
+            ("../owner#1", old),
+            ("../notes#1", old),
         ];
         fs::create_dir(&objects).unwrap();
         for (name, modified) in files {
@@ -258,7 +271,7 @@ mod tests {
         }
         collect();
         let left = files.map(|it| objects.join(it.0).exists());
-        assert_eq!(left, [true, false, true, true]);
+        assert_eq!(left, [true, false, true, true, false, true]);
     }
 
     #[test]

@@ -29,8 +29,9 @@ pub(crate) trait ObjectStore {
     fn list(&self, directory: &'static str) -> Io<Vec<String>>;
     /// An object that is missing counts as deleted.
     fn delete(&self, keys: Vec<String>) -> Io<()>;
-    /// Deletes what a crash during a `put` has left in `directory`, which `list` does not show.
-    fn delete_unfinished(&self, _directory: &'static str) -> Io<()> {
+    /// Deletes what a crash during a `put` has left, which `list` does not show. `path` is a
+    /// directory, or one object.
+    fn delete_unfinished(&self, _path: &'static str) -> Io<()> {
         Box::pin(std::future::ready(Ok(())))
     }
 }

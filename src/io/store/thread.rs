@@ -96,8 +96,8 @@ impl<C: Caller> ObjectStore for C {
         self.call(|it| it.delete(keys))
     }
 
-    fn delete_unfinished(&self, directory: &'static str) -> Io<()> {
-        self.call(move |it| it.delete_unfinished(directory))
+    fn delete_unfinished(&self, path: &'static str) -> Io<()> {
+        self.call(move |it| it.delete_unfinished(path))
     }
 }
 

@@ -10,7 +10,7 @@ use super::PointName;
 use super::fence::FencedAt;
 use super::point::POINTS_DIR;
 use crate::io::{ObjectStore, now, now_ms, sleep, yield_now};
-use crate::log::remote::{OBJECTS_DIR, ObjectId, RemoteError};
+use crate::log::remote::{OBJECTS_DIR, OWNER_KEY, ObjectId, RemoteError};
 use crate::metrics::{self, Counter};
 use crate::node::BrokerServer;
 
@@ -94,6 +94,7 @@ impl BrokerServer {
         }
         self.delete_objects(&garbage).await?;
         let unfinished = async |it: &dyn ObjectStore| {
+            it.delete_unfinished(OWNER_KEY).await?;
             it.delete_unfinished(OBJECTS_DIR).await?;
             it.delete_unfinished(POINTS_DIR).await
         };
