@@ -81,6 +81,8 @@ pub(super) struct RegistrationRequest {
     /// The directory was copied without a clean stop, so its logs may be short whatever its broker
     /// epoch.
     pub(super) is_copy_of_running: bool,
+    /// The directory was copied, with or without a clean stop.
+    pub(super) is_copy: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -337,6 +339,7 @@ codec! {
         4 => stopped_cleanly,
         5 => next_producer_id,
         6 => is_copy_of_running,
+        7 => is_copy,
     }
     enum Stage { 1 => Recovering, 2 => Serving, 3 => ControlledShutdown }
     struct Heartbeat { node, broker_epoch, count, stage, applied_version, cleaned, alter_partitions } trailer {

@@ -91,6 +91,16 @@ impl Broker {
         }
     }
 
+    /// Whether it has another directory than `old`, or seems to be on another machine.
+    pub(crate) fn has_moved_from(&self, old: &Self) -> bool {
+        let has_new_address = match (&old.peer_address, &self.peer_address) {
+            (Some(old), Some(new)) => old != new,
+            _ if old.address.is_wildcard() || old.address.is_loopback() => false,
+            _ => old.address.host != self.address.host,
+        };
+        has_new_address || old.directory_id != self.directory_id
+    }
+
     pub(crate) fn is_active(&self) -> bool {
         self.state == BrokerState::Active
     }

@@ -72,6 +72,10 @@ impl MetadataDelta<'_> {
             let until = request.next_producer_id;
             self.record(Record::ProducerIdsTaken { until });
         }
+        let has_moved = |old| request.broker.has_moved_from(old);
+        if request.is_copy || old.as_ref().is_none_or(has_moved) {
+            self.note_move(node);
+        }
         match old {
             Some(old) => self.handle_broker_restart(&old, &request),
             None => self.reconcile_all(),

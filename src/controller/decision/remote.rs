@@ -10,7 +10,7 @@ use crate::log::remote::RemoteLog;
 use crate::metadata::Topic;
 use crate::metadata::record::Record;
 use crate::replica::{PartitionRegistration, RemoteChange};
-use crate::wire::ErrorCode;
+use crate::wire::{BrokerId, ErrorCode};
 
 impl MetadataDelta<'_> {
     /// False if the leader has been replaced, or the change is not based on the remote log as it is.
@@ -64,6 +64,15 @@ impl MetadataDelta<'_> {
         true
     }
 
+    /// Until the owner's next epoch, `node` no longer shows that this cluster is the original.
+    pub(super) fn note_move(&mut self, node: BrokerId) {
+        if self.image.remote.unmoved_nodes.contains(&node) {
+            let mut metadata = self.image.remote.clone();
+            Arc::make_mut(&mut metadata).unmoved_nodes.remove(&node);
+            self.record(Record::RemoteStorageSet(metadata));
+        }
+    }
+
     /// A leader may have other defaults, and must not delete a remote log on those alone.
     fn is_tiered(&self, id: LogId) -> bool {
         !self
@@ -115,8 +124,32 @@ impl MetadataDelta<'_> {
 mod tests {
     use super::*;
     use crate::config::Settings;
-    use crate::metadata::{Image, MetadataVersion};
-    use crate::wire::{BrokerId, LeaderEpoch, Offset, Uuid};
+    use crate::metadata::{Broker, Image, MetadataVersion};
+    use crate::wire::{LeaderEpoch, Offset, Uuid};
+
+    #[test]
+    fn a_node_has_moved_if_an_address_that_names_its_machine_has_changed() {
+        let node = |(address, peer_address): (&str, Option<&str>)| Broker {
+            address: address.parse().unwrap(),
+            peer_address: peer_address.map(|it| it.parse().unwrap()),
+            ..Broker::default()
+        };
+        for (old, new, has_moved) in [
+            (("a:1", Some("a:2")), ("b:1", Some("a:2")), false),
+            (("a:1", Some("a:2")), ("a:1", Some("b:2")), true),
+            (("a:1", None), ("a:3", None), false),
+            (("a:1", None), ("b:1", None), true),
+            (("a:1", None), ("a:1", Some("a:2")), false),
+            (("localhost:1", None), ("a:1", None), false),
+            (("0.0.0.0:1", None), ("a:1", None), false),
+        ] {
+            assert_eq!(
+                node(new).has_moved_from(&node(old)),
+                has_moved,
+                "{old:?} {new:?}"
+            );
+        }
+    }
 
     #[test]
     fn an_upload_counts_only_from_the_leader_on_the_current_log_and_in_time() {

@@ -85,6 +85,7 @@ impl ClusterMember {
                 stopped_cleanly: peers.directory().stopped_cleanly,
                 next_producer_id: stored.next_producer_id.after(skipped),
                 is_copy_of_running,
+                is_copy: peers.is_copy(),
             });
             let was_active = self.controller.is_active();
             match self.call_controller(&request).await {

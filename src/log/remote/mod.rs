@@ -26,7 +26,7 @@ pub(crate) use self::write::{ExtentWriter, Upload};
 use super::{AbortedTxn, LogError};
 use crate::codec::codec;
 use crate::io::StoreAddress;
-use crate::wire::{LeaderEpoch, Offset, Uuid};
+use crate::wire::{BrokerId, LeaderEpoch, Offset, Uuid};
 
 /// What the cluster has committed of one partition's uploads.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -100,8 +100,8 @@ pub(crate) struct RemoteMetadata {
     pub(crate) store_id: Option<Uuid>,
     /// The newest that the owner object may hold.
     pub(crate) owner_epoch: OwnerEpoch,
-    /// The nodes' cluster addresses at that epoch.
-    pub(crate) node_addresses: BTreeSet<String>,
+    /// The nodes that still have the files and the address that they had at that epoch.
+    pub(crate) unmoved_nodes: BTreeSet<BrokerId>,
     /// Where the controller last found that store.
     pub(crate) address: Option<StoreAddress>,
     /// Each object is named by the generation in which its upload began. Only an upload of this
@@ -131,7 +131,7 @@ impl RemoteMetadata {
 codec! { struct RemoteLog { start, end, last_epoch, index, index_shared_ms, bytes, origin_bytes, is_catching_up, compacted_until, tombstones_due_ms, aborted }
     struct StoreAddress { url, endpoint }
     struct Origin { address, kept_until_ms }
-    struct RemoteMetadata { store_id, owner_epoch, node_addresses, address, generation, generation_began_ms, origins, last_point_ms }
+    struct RemoteMetadata { store_id, owner_epoch, unmoved_nodes, address, generation, generation_began_ms, origins, last_point_ms }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -2,7 +2,7 @@
 //!
 //! A copy has the same cluster id, and each would delete the other's objects as orphans. So the
 //! controller keeps raising an epoch in the owner object, and a copy that is left behind stops. A
-//! copy could be the first to raise it, so one at new addresses must be let in.
+//! copy could be the first to raise it, so one on copied files or at new addresses must be let in.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -16,7 +16,6 @@ use crate::log::remote::{OWNER_KEY, Owner, OwnerEpoch};
 use crate::metadata::Image;
 use crate::node::BrokerServer;
 use crate::shard::{CaptureStep, txn_rpc};
-use crate::wire::BrokerId;
 
 /// An operator creates it after moving the whole cluster.
 const ACCEPT_MOVE_KEY: &str = "accept-move";
@@ -24,26 +23,21 @@ const ACCEPT_MOVE_KEY: &str = "accept-move";
 /// When this controller last raised the epoch.
 pub(super) type FencedAt = Cell<Option<Instant>>;
 
-fn address_of(image: &Image, node: BrokerId) -> Option<String> {
-    Some(image.brokers.get(&node)?.peer_address.as_ref()?.to_string())
-}
-
 impl BrokerServer {
-    /// Whether no running node is where it was at the last epoch.
-    async fn has_moved(&self, image: &Image) -> bool {
-        let (known, own) = (
-            &image.remote.node_addresses,
-            address_of(image, self.shard.node_id()),
-        );
-        if known.is_empty() || own.is_none_or(|it| known.contains(&it)) {
+    /// Whether no running node has the files and the address that it had at the last epoch.
+    async fn has_moved(&self) -> bool {
+        let unmoved = || self.member().image().remote.unmoved_nodes.clone();
+        if unmoved().contains(&self.shard.node_id()) {
             return false;
         }
-        // A copy's metadata still has the original's address for each node that was not copied.
-        let has_stayed =
-            |node: &&BrokerId| address_of(image, **node).is_some_and(|it| known.contains(&it));
-        let ping = |node: &BrokerId| txn_rpc::capture_on(&self.shard, *node, CaptureStep::Ping);
-        let answers = join_all(image.brokers.keys().filter(has_stayed).map(ping)).await;
-        answers.iter().all(Option::is_none)
+        // A copy's metadata still lists each node of the original that was not copied.
+        let ping = async |node| {
+            let answer = txn_rpc::capture_on(&self.shard, node, CaptureStep::Ping).await;
+            // It may have registered since the list was read.
+            answer.is_some() && unmoved().contains(&node)
+        };
+        let answers = join_all(unmoved().into_iter().map(ping)).await;
+        !answers.contains(&true)
     }
 
     async fn check_move_is_accepted(&self) -> Result<(), String> {
@@ -56,7 +50,7 @@ impl BrokerServer {
         match is_accepted.await.map_err(|it| it.to_string())? {
             true => Ok(()),
             false => Err(format!(
-                "every node has a new address, so this may be a copy of the cluster. If the original is gone for good, create the empty object {}/{ACCEPT_MOVE_KEY}",
+                "every node has copied files or a new address, so this may be a copy of the cluster. If the original is gone for good, create the empty object {}/{ACCEPT_MOVE_KEY}",
                 self.remote_storage()
                     .address()
                     .map(|it| it.url)
@@ -86,22 +80,17 @@ impl BrokerServer {
     pub(super) async fn fence_copies(&self, fenced_at: &FencedAt) -> Result<(), String> {
         let (storage, member) = (self.remote_storage(), self.member());
         let image = member.image();
-        let (before, known) = (image.remote.owner_epoch, &image.remote.node_addresses);
+        let before = image.remote.owner_epoch;
         let owner = storage.check_owner().await.map_err(|it| it.to_string())?;
-        if self.has_moved(&image).await {
+        if self.has_moved().await {
             self.check_move_is_accepted().await?;
             tracing::info!(
-                "the object store has `{ACCEPT_MOVE_KEY}`, so this cluster goes on at its new addresses"
+                "the object store has `{ACCEPT_MOVE_KEY}`, so this cluster goes on where it is now"
             );
         }
-        let addresses = BTreeSet::from_iter(
-            image
-                .brokers
-                .keys()
-                .filter_map(|it| address_of(&image, *it)),
-        );
+        let nodes = BTreeSet::from_iter(image.brokers.keys().copied());
         // Even if it was not needed, and before the move counts, so that no later copy finds it.
-        if !known.is_subset(&addresses) {
+        if nodes != image.remote.unmoved_nodes {
             let delete = storage.request("delete from", async |it| {
                 it.delete(vec![ACCEPT_MOVE_KEY.into()]).await
             });
@@ -121,7 +110,7 @@ impl BrokerServer {
         };
         let raise = member.edit_remote_metadata(|it, _| {
             if it.owner_epoch == before {
-                (it.owner_epoch, it.node_addresses) = (epoch, addresses);
+                (it.owner_epoch, it.unmoved_nodes) = (epoch, nodes);
             }
         });
         if raise.await?.remote.owner_epoch != epoch {

@@ -110,7 +110,10 @@ impl BrokerServer {
         let store_id = claim.await.map_err(|it| it.to_string())?.store_id;
         self.member()
             .edit_remote_metadata(|it, _| {
-                (it.store_id, it.address) = (it.store_id.or(Some(store_id)), storage.address())
+                if it.store_id.is_none() {
+                    (it.store_id, it.address) = (Some(store_id), storage.address());
+                    it.unmoved_nodes = self.member().image().brokers.keys().copied().collect();
+                }
             })
             .await
             .map(drop)

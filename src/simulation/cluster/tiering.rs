@@ -209,6 +209,14 @@ async fn scenario(world: Rc<World>) -> usize {
         let since_ms = now_ms();
         world
             .until("there is a last restore point", async || {
+                // The faults may have replaced every directory while the store was down.
+                if world.image().remote.unmoved_nodes.is_empty() {
+                    bucket
+                        .objects
+                        .borrow_mut()
+                        .entry("accept-move".into())
+                        .or_default();
+                }
                 world.image().remote.last_point_ms > Some(since_ms)
             })
             .await;

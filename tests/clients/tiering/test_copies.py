@@ -47,6 +47,32 @@ def test_a_backup_that_is_started_changes_nothing(nodes: Nodes, directory: Store
     assert_has(original.address, "t", range(100))
 
 
+def test_a_copy_of_a_stopped_node_waits_to_be_let_in(nodes: Nodes, directory: Store) -> None:
+    original = nodes.start("original", directory.settings())
+    create_topic(original.address, "t", 1, TIERED)
+    produce(original.address, "t", range(100))
+    until_only_remote(original.address, "t")
+    original.stop()
+    for name in ("copy", "moved"):
+        shutil.copytree(original.data_dir, nodes.directory / name / original.data_dir.name)
+    stored = set(directory.path.rglob("*"))
+
+    copy = nodes.start("copy", directory.settings() | SHORT_HISTORY)
+    cli("topic", "delete", "t", "--yes", "-b", copy.address)
+    # After a restart its files no longer look copied.
+    copy.stop()
+    copy.start()
+    wait_for("the refusal", lambda: "accept-move" in str(status(copy.address)["problems"]))
+    copy.stop()
+    assert set(directory.path.rglob("*")) >= stored
+
+    (directory.path / "accept-move").touch()
+    moved = nodes.start("moved", directory.settings())
+    until_next_point(moved.address)
+    assert not (directory.path / "accept-move").exists()
+    assert_has(moved.address, "t", range(100))
+
+
 def test_a_cluster_at_new_addresses_waits_to_be_let_in(directory: Store, tmp_path: Path) -> None:
     def at_new_addresses() -> Cluster:
         settings = CLUSTER | QUICK | directory.settings()
