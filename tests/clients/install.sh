@@ -99,3 +99,15 @@ need_node_program() {
   fi
   PATH=$cache/node/node_modules/.bin:$PATH
 }
+
+# All that the client tests run.
+need_clients() {
+  need promtool:prometheus
+  need chromium:chromium curl:curl fusermount3:fuse3 ip:iproute2 kcat:kcat mkfs.ext4:e2fsprogs \
+    mkfs.xfs:xfsprogs nc:netcat-openbsd openssl:openssl strace:strace
+  need_venv
+  need_minio
+  need_java_programs
+  need_go_program
+  need_node_program
+}
