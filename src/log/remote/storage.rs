@@ -176,6 +176,21 @@ impl RemoteStorage {
         )
     }
 
+    /// For a small object in the cluster's own store.
+    pub(crate) async fn exists(&self, key: &str) -> Result<bool, RemoteError> {
+        let store = self.own_store();
+        let outcome = match async { self.open(store)?.get(key.into(), None).await }.await {
+            Ok(_) => Ok(true),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            Err(cause) => Err(RemoteError::Unavailable(self.describe(
+                store,
+                "read from",
+                cause,
+            ))),
+        };
+        self.note(Direction::Read, outcome)
+    }
+
     /// Whether this cluster has written `epoch`, and not a copy of it.
     async fn knows(&self, epoch: OwnerEpoch) -> bool {
         let own = || self.metadata.borrow().owner_epoch;

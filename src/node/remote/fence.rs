@@ -6,12 +6,11 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
 use std::time::Instant;
 
 use futures_util::future::join_all;
 
-use crate::io::now;
+use crate::io::{now, sleep};
 use crate::log::remote::{OWNER_KEY, Owner, OwnerEpoch};
 use crate::metadata::Image;
 use crate::node::BrokerServer;
@@ -40,23 +39,33 @@ impl BrokerServer {
         !answers.contains(&true)
     }
 
-    async fn check_move_is_accepted(&self) -> Result<(), String> {
-        let is_accepted = self.remote_storage().request("read from", async |it| {
-            match it.get(ACCEPT_MOVE_KEY.into(), None).await {
-                Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-                outcome => outcome.map(|_| true),
-            }
-        });
-        match is_accepted.await.map_err(|it| it.to_string())? {
-            true => Ok(()),
-            false => Err(format!(
-                "every node has copied files or a new address, so this may be a copy of the cluster. If the original is gone for good, create the empty object {}/{ACCEPT_MOVE_KEY}",
-                self.remote_storage()
-                    .address()
-                    .map(|it| it.url)
-                    .unwrap_or_default()
-                    .trim_end_matches('/')
-            )),
+    async fn has_accept_move(&self) -> Result<bool, String> {
+        let exists = self.remote_storage().exists(ACCEPT_MOVE_KEY).await;
+        exists.map_err(|it| it.to_string())
+    }
+
+    fn move_refusal(&self) -> String {
+        let url = self
+            .remote_storage()
+            .address()
+            .map(|it| it.url)
+            .unwrap_or_default();
+        format!(
+            "every node has copied files or a new address, so this may be a copy of the cluster. If it is, run `ringmill cluster recover` and give it a store of its own. If the original is gone for good, create the empty object {}/{ACCEPT_MOVE_KEY}",
+            url.trim_end_matches('/')
+        )
+    }
+
+    /// Says what the first fence will find, so that a cluster does not look healthy until then.
+    /// Never returns.
+    pub(super) async fn report_move(&self) {
+        loop {
+            let is_refused = self.member().image().remote.unmoved_nodes.is_empty()
+                && self.remote_storage().check_owner().await.is_ok()
+                && self.has_accept_move().await == Ok(false);
+            self.shard
+                .set_remote_trouble(is_refused.then(|| self.move_refusal()));
+            sleep(self.shard.timing().timeout).await;
         }
     }
 
@@ -82,15 +91,17 @@ impl BrokerServer {
         let image = member.image();
         let before = image.remote.owner_epoch;
         let owner = storage.check_owner().await.map_err(|it| it.to_string())?;
+        let is_accepted = self.has_accept_move().await?;
         if self.has_moved().await {
-            self.check_move_is_accepted().await?;
+            if !is_accepted {
+                return Err(self.move_refusal());
+            }
             tracing::info!(
                 "the object store has `{ACCEPT_MOVE_KEY}`, so this cluster goes on where it is now"
             );
         }
-        let nodes = BTreeSet::from_iter(image.brokers.keys().copied());
         // Even if it was not needed, and before the move counts, so that no later copy finds it.
-        if nodes != image.remote.unmoved_nodes {
+        if is_accepted {
             let delete = storage.request("delete from", async |it| {
                 it.delete(vec![ACCEPT_MOVE_KEY.into()]).await
             });
@@ -108,6 +119,7 @@ impl BrokerServer {
             number: before.number.saturating_add(1),
             random: self.shard.host.random(),
         };
+        let nodes = BTreeSet::from_iter(image.brokers.keys().copied());
         let raise = member.edit_remote_metadata(|it, _| {
             if it.owner_epoch == before {
                 (it.owner_epoch, it.unmoved_nodes) = (epoch, nodes);

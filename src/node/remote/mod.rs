@@ -30,7 +30,8 @@ impl BrokerServer {
         if self.shard.view().image.remote.store_id.is_some() {
             let _ = self.remote_storage().check_owner().await;
             // If this is a copy and the original still runs, that raises the owner's epoch first.
-            sleep(2 * self.shard.settings().remote_upload_interval).await;
+            let delay = sleep(2 * self.shard.settings().remote_upload_interval);
+            race(delay, self.report_move()).await;
         } else {
             let _ = self
                 .remote_storage()

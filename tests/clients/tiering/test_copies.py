@@ -40,7 +40,7 @@ def test_a_backup_that_is_started_changes_nothing(nodes: Nodes, directory: Store
     copy = nodes.start("copy", directory.settings() | SHORT_HISTORY)
     cli("topic", "delete", "t", "--yes", "-b", copy.address)
     wait_for("retries", lambda: sum(copy.metric("ringmill_remote_errors_total")) >= 4)
-    assert "copy of the cluster" in str(status(copy.address)["problems"])
+    wait_for("the refusal", lambda: "another copy" in str(status(copy.address)["problems"]))
     assert set(directory.path.rglob("*")) == stored
     original.start()
     until_next_point(original.address)
@@ -52,6 +52,9 @@ def test_a_copy_of_a_stopped_node_waits_to_be_let_in(nodes: Nodes, directory: St
     create_topic(original.address, "t", 1, TIERED)
     produce(original.address, "t", range(100))
     until_only_remote(original.address, "t")
+    # One that is not needed must not be left for a copy to find.
+    (directory.path / "accept-move").touch()
+    wait_for("its deletion", lambda: not (directory.path / "accept-move").exists())
     original.stop()
     for name in ("copy", "moved"):
         shutil.copytree(original.data_dir, nodes.directory / name / original.data_dir.name)
@@ -66,6 +69,9 @@ def test_a_copy_of_a_stopped_node_waits_to_be_let_in(nodes: Nodes, directory: St
     copy.stop()
     assert set(directory.path.rglob("*")) >= stored
 
+    moved = nodes.start("moved", directory.settings() | {"remote.upload.interval.ms": 3_600_000})
+    wait_for("an early refusal", lambda: "accept-move" in str(status(moved.address)["problems"]))
+    moved.stop()
     (directory.path / "accept-move").touch()
     moved = nodes.start("moved", directory.settings())
     until_next_point(moved.address)
