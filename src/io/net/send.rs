@@ -12,10 +12,12 @@ use rustix::pipe::{IoSliceRaw, SpliceFlags, splice, vmsplice};
 use smallvec::SmallVec;
 
 use super::splicer::{Pipe, SplicedChunk, Splicer};
-use crate::io::{BLOCK, Permit, Slice, Socket, timeout};
+use crate::io::{BLOCK, Permit, Slice, Socket, timeout, yield_now};
 use crate::metrics::{self, Counter};
 
 const IOVECS_MAX: usize = 1024;
+/// A fast reader must not keep the shard from its producers for longer than this takes to send.
+const BYTES_PER_YIELD: usize = 256 << 10;
 /// After this long a slow reader gets a private copy, so that it pins no chunk.
 const PIN_MAX: Duration = Duration::from_millis(250);
 
@@ -48,6 +50,7 @@ pub(crate) struct Sender<'a> {
     stall_max: Duration,
     parts: VecDeque<Part>,
     blocked_since: Option<Instant>,
+    sent_since_yield: usize,
     /// What the socket may still hold, and when that was last added to.
     lent: Option<(Vec<Rc<SplicedChunk>>, Instant)>,
 }
@@ -70,6 +73,7 @@ impl<'a> Sender<'a> {
             stall_max,
             parts: VecDeque::new(),
             blocked_since: None,
+            sent_since_yield: 0,
             lent: None,
         }
     }
@@ -117,6 +121,7 @@ impl<'a> Sender<'a> {
     pub(crate) async fn send_parts(&mut self, parts: Vec<Part>) -> io::Result<()> {
         self.end_loans();
         self.blocked_since = None;
+        self.sent_since_yield = 0;
         self.parts = parts.into();
         let pipe = self.prepare_splice();
         while !self.parts.is_empty() {
@@ -146,7 +151,15 @@ impl<'a> Sender<'a> {
                 })
     }
 
+    async fn yield_if_due(&mut self) {
+        if self.sent_since_yield >= BYTES_PER_YIELD {
+            self.sent_since_yield = 0;
+            yield_now().await;
+        }
+    }
+
     async fn write_some(&mut self, stop_at_large_range: bool) -> io::Result<()> {
+        self.yield_if_due().await;
         let limit = self.parts.len().min(IOVECS_MAX);
         let count = (1..limit)
             .find(|&index| stop_at_large_range && self.starts_large_range(index))
@@ -159,7 +172,10 @@ impl<'a> Sender<'a> {
         let sent = self.socket.try_write(&slices, count < self.parts.len())?;
         drop(slices);
         match sent {
-            Some(count) => self.advance(count),
+            Some(count) => {
+                self.sent_since_yield += count;
+                self.advance(count);
+            }
             None => self.wait_for_room().await?,
         }
         Ok(())
@@ -189,20 +205,19 @@ impl<'a> Sender<'a> {
             }
         };
         self.advance(in_pipe);
-        let more = if self.parts.is_empty() {
-            SpliceFlags::empty()
-        } else {
-            SpliceFlags::MORE
-        };
-        let flags = SpliceFlags::NONBLOCK | more;
         while in_pipe > 0 {
+            self.yield_if_due().await;
+            let len = in_pipe.min(BYTES_PER_YIELD);
+            let mut flags = SpliceFlags::NONBLOCK;
+            flags.set(SpliceFlags::MORE, len < in_pipe || !self.parts.is_empty());
             match self
                 .socket
-                .try_send_with(|fd| Ok(splice(&pipe.reader, None, fd, None, in_pipe, flags)?))?
+                .try_send_with(|fd| Ok(splice(&pipe.reader, None, fd, None, len, flags)?))?
             {
                 Some(0) => return Err(ErrorKind::WriteZero.into()),
                 Some(count) => {
                     in_pipe -= count;
+                    self.sent_since_yield += count;
                     metrics::add(Counter::FetchSplicedBytes, count);
                 }
                 None => self.wait_for_room().await?,
