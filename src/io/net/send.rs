@@ -16,7 +16,7 @@ use crate::io::{BLOCK, Permit, Slice, Socket, timeout, yield_now};
 use crate::metrics::{self, Counter};
 
 const IOVECS_MAX: usize = 1024;
-/// A fast reader must not keep the shard from its producers for longer than this takes to send.
+/// A fast reader must not keep the shard from its producers. One vectored write may exceed this.
 const BYTES_PER_YIELD: usize = 256 << 10;
 /// After this long a slow reader gets a private copy, so that it pins no chunk.
 const PIN_MAX: Duration = Duration::from_millis(250);
